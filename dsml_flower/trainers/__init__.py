@@ -1,0 +1,12 @@
+"""Local learning on arrays. Knows no Flower, and only the two estimators know scikit-learn."""
+
+from typing import TYPE_CHECKING
+
+from dsml_flower.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from .sgd_estimator import SGDLogistic
+    from .svm_estimator import OvoSVM
+
+__all__ = ["OvoSVM", "SGDLogistic"]
+__getattr__ = lazy_exports(__name__, {"OvoSVM": ".svm_estimator", "SGDLogistic": ".sgd_estimator"})

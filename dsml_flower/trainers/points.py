@@ -1,0 +1,109 @@
+"""Rows laid out for the kernel loops.
+
+A kernel value is a function of `offset(x) + offset(z) + x.z`, once the rows are shifted and scaled. One side is held
+as sparse `Points`, so the zeros of one-hot columns cost nothing; the other as panels, transposed WIDTH rows at a
+time, so one point meets a whole panel in a few vector instructions.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .checks import read_only
+from .kernel import KERNEL_NAMES, Kernel
+from .strips import WIDTH, compiled
+
+LINEAR, RBF, POLY, SIGMOID = (KERNEL_NAMES.index(name) for name in ("linear", "rbf", "poly", "sigmoid"))
+_CACHE_LINE = 64
+_CENTRE_SAMPLE = 64
+
+
+class Points(NamedTuple):
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    offsets: np.ndarray  # RBF: -|x|^2 / 2. Others: coef0 / 2.
+    features: int
+    kind: int
+    degree: int
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that starts on a cache line: a vector that straddles two takes twice as long to load."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array
+
+
+def panel_count(rows: int) -> int:
+    return -(-rows // WIDTH)
+
+
+def typical_row(X: np.ndarray) -> np.ndarray:
+    """Medians of a sample. As an origin it ignores outliers and keeps one-hot columns sparse."""
+    sample = np.sort(X[:: max(1, len(X) // _CENTRE_SAMPLE)], axis=0)
+    return sample[len(sample) // 2].copy()
+
+
+def origin_for(kernel: Kernel, X: np.ndarray) -> np.ndarray:
+    """Only the RBF kernel is unchanged by a shift, which saves the digits that a large offset would take."""
+    return typical_row(X) if kernel.name == "rbf" else np.zeros(X.shape[1])
+
+
+def to_points(kernel: Kernel, X: np.ndarray, origin: np.ndarray, dtype: DTypeLike) -> Points:
+    kind = KERNEL_NAMES.index(kernel.name)
+    # The loops compute powers of 2, not of e.
+    scale = math.sqrt({LINEAR: 1.0, RBF: 2 * kernel.gamma / math.log(2)}.get(kind, kernel.gamma))
+    capacity = np.count_nonzero(origin != X) + 1
+    points = Points(
+        starts=np.zeros(len(X) + 1, np.uint64),
+        columns=np.empty(capacity, np.uint32),
+        values=np.empty(capacity, dtype),
+        offsets=np.full(len(X), 0.0 if kind == LINEAR else kernel.coef0 / 2, dtype),
+        features=X.shape[1],
+        kind=kind,
+        degree=int(kernel.degree),
+    )
+    _fill_points(read_only(X), origin, scale, points)
+    return points
+
+
+def to_panels(points: Points, rows: np.ndarray) -> np.ndarray:
+    """(panels, features + 1, WIDTH): the offsets follow the features, and spare lanes are zero."""
+    panels = aligned_zeros((panel_count(len(rows)), points.features + 1, WIDTH), points.values.dtype)
+    _fill_panels(points, rows, panels)
+    return panels
+
+
+@compiled
+def _fill_points(X: np.ndarray, origin: np.ndarray, scale: float, points: Points) -> None:
+    used = 0
+    for row in range(X.shape[0]):
+        squares = 0.0
+        for column in range(X.shape[1]):
+            # Always writing, and advancing only past a non-zero, avoids a branch that cannot be predicted.
+            value = (X[row, column] - origin[column]) * scale
+            points.columns[used] = column
+            points.values[used] = value
+            used += X[row, column] != origin[column]
+            squares += value * value
+        points.starts[row + 1] = used
+        if points.kind == RBF:
+            points.offsets[row] = -0.5 * squares
+
+
+@compiled
+def _fill_panels(points: Points, rows: np.ndarray, panels: np.ndarray) -> None:
+    for position in range(len(rows)):
+        row, panel, lane = rows[position], position // WIDTH, position % WIDTH
+        for entry in range(points.starts[row], points.starts[row + 1]):
+            panels[panel, points.columns[entry], lane] = points.values[entry]
+        panels[panel, points.features, lane] = points.offsets[row]

@@ -1,0 +1,37 @@
+"""Estimates of float32's error in sums of kernel values. It is twice as fast as float64, where it will do."""
+
+import numpy as np
+
+from .kernel import Kernel
+from .kernel_loops import FAR
+
+_ROUNDING = 2.0**-23
+
+
+def float32_errors(kernel: Kernel, X: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """For each row, the typical absolute error of its kernel values.
+
+    For the RBF kernel this holds against any other row; for the rest, against rows like those of X.
+    """
+    shifted = X - origin
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = np.einsum("ij,ij->i", shifted, shifted)
+        if kernel.name == "rbf":
+            size = kernel.gamma * squares
+            return _ROUNDING * (1 + np.minimum(size, FAR) + np.sqrt(size))
+        dots = np.sqrt(squares * squares.max())
+        if kernel.name == "linear":
+            return _ROUNDING * dots
+        argument = kernel.gamma * dots + abs(kernel.coef0)
+        if kernel.name == "sigmoid":
+            return _ROUNDING * (1 + argument)
+        return _ROUNDING * (1 + kernel.degree) * argument**kernel.degree
+
+
+def float32_suffices(errors: np.ndarray, coef: np.ndarray, allowed: float, sums: np.ndarray | None = None) -> bool:
+    """Whether `sum(coef * K)` is within `allowed`; if `sums` says which sum each term is in, whether all are."""
+    if not (errors.max() < 1 and 1e-12 < np.abs(coef).max() < 1e12):
+        return False  # Too near the ends of float32's range.
+    squares = np.square(errors * coef)  # Rounding errors are independent, so they add in squares.
+    worst = squares.sum() if sums is None else np.bincount(sums, squares).max()
+    return bool(worst <= allowed**2)

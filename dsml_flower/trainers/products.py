@@ -1,0 +1,92 @@
+"""Kernel products: the whole cost of prediction, cross-evaluation and landmark features.
+
+A row's result depends neither on the other rows of X nor on the number of threads (bar BLAS's last digit, for the
+linear kernel).
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .checks import as_matrix, read_only
+from .cores import parallel_map, single_threaded_blas
+from .kernel import Kernel
+from .kernel_loops import add_products, fill_matrix
+from .points import aligned_empty, aligned_zeros, origin_for, to_panels, to_points
+from .precision import float32_errors, float32_suffices
+from .sparse import SparseRows
+from .strips import WIDTH
+
+_WORK_PER_CALL = 500_000_000  # Multiply-adds: a fraction of a second, so that Ctrl-C is heard.
+_VALUES_PER_BLOCK = 100_000  # A block's rows and results stay in the second-level cache.
+_ALLOWED_ERROR = 1e-3  # In a decision value, whose margin is 1; the solver's own tolerance is the same.
+
+
+def kernel_matrix(kernel: Kernel, X: ArrayLike, Z: ArrayLike) -> np.ndarray:
+    """K(X, Z) as float64 (n, m)."""
+    Z = as_matrix(Z, "Z")
+    X = as_matrix(X, "X", Z.shape[1])
+    out = aligned_empty((len(X), len(Z)), np.float64)
+    if not out.size:
+        return out
+    origin = origin_for(kernel, Z)
+    panels = to_panels(to_points(kernel, Z, origin, np.float64), np.arange(len(Z)))
+
+    def fill(block: slice) -> None:
+        fill_matrix(to_points(kernel, X[block], origin, np.float64), panels, np.empty(WIDTH), out[block])
+
+    parallel_map(fill, _blocks(X, len(Z) * (X.shape[1] + 20), X.shape[1]))
+    return out
+
+
+def kernel_product(
+    kernel: Kernel, X: ArrayLike, Z: ArrayLike, coef: ArrayLike | SparseRows, *, precise: bool = False
+) -> np.ndarray:
+    """K(X, Z) @ coef as float64 (n, k), in bounded memory.
+
+    RBF values are float32 where the estimated error of a result is below 0.001, unless `precise` is set.
+    """
+    Z = as_matrix(Z, "Z")
+    X = as_matrix(X, "X", Z.shape[1])
+    sparse = coef if isinstance(coef, SparseRows) else SparseRows.from_dense(as_matrix(coef, "coef"))
+    if sparse.height != len(Z):
+        raise ValueError(f"coef must have a row for each of the {len(Z)} rows of Z, but has {sparse.height}.")
+    if not len(X) or not len(sparse.values):
+        return np.zeros((len(X), sparse.width))
+    if kernel.name == "linear":
+        with single_threaded_blas():
+            return X @ (Z.T @ sparse.to_dense())
+
+    origin = origin_for(kernel, Z)
+    dtype = np.float64 if precise or _needs_float64(kernel, Z, origin, sparse) else np.float32
+    vectors = to_points(kernel, Z, origin, dtype)
+    entries = (
+        read_only(sparse.starts, np.uint64),
+        read_only(sparse.columns, np.uint32),
+        read_only(sparse.values, dtype),
+    )
+    out = np.empty((len(X), sparse.width))
+
+    def fill(block: slice) -> None:
+        rows = X[block]
+        panels = to_panels(to_points(kernel, rows, origin, dtype), np.arange(len(rows)))
+        sums = aligned_zeros((sparse.width, len(panels) * WIDTH), np.float64)
+        partial = aligned_zeros((sparse.width, WIDTH), dtype)
+        add_products(vectors, *entries, panels, partial, np.zeros(sparse.width, np.bool_), sums)
+        out[block] = sums[:, : len(rows)].T
+
+    work = len(Z) * (X.shape[1] + 20) + len(sparse.values)
+    parallel_map(fill, _blocks(X, work, X.shape[1] + sparse.width))
+    return out
+
+
+def _needs_float64(kernel: Kernel, Z: np.ndarray, origin: np.ndarray, coef: SparseRows) -> bool:
+    if kernel.name != "rbf":
+        return True  # The error of the others grows with |x|, so the choice would depend on the rest of the batch.
+    errors = float32_errors(kernel, Z, origin)[coef.entry_rows()]
+    return not float32_suffices(errors, coef.values, _ALLOWED_ERROR, coef.columns)
+
+
+def _blocks(X: np.ndarray, work_per_row: int, values_per_row: int) -> list[slice]:
+    rows = min(_WORK_PER_CALL // work_per_row, _VALUES_PER_BLOCK // max(values_per_row, 1))
+    rows = max(1, rows // WIDTH) * WIDTH
+    return [slice(start, start + rows) for start in range(0, len(X), rows)]

@@ -1,0 +1,66 @@
+"""Logistic regression by stochastic gradient descent, one row at a time.
+
+For two classes each row does  theta += rate * weight * (y - sigmoid(theta . x)) * x,  the update that Zinkevich,
+Weimer, Smola and Li (2010) run at each site; for more, softmax replaces the sigmoid. With `l2`, the same step also
+multiplies the coefficients, but not the intercept, by 1 - rate * l2.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .checks import as_class_indices, as_matrix, as_weights, read_only, require_count, require_positive
+from .cores import checkpoint
+from .sgd_loops import binary_steps, shuffle_passes, softmax_steps
+
+_ROWS_PER_SHUFFLE = 65_536  # Short passes are shuffled and run several to a call.
+_WORK_PER_CALL = 50_000_000
+
+
+def row_order(rows: int, epochs: int, seed: int | Sequence[int]) -> Iterator[np.ndarray]:
+    """The rows that `run_sgd` visits, in order: a fresh permutation for each pass, one or more passes to an array."""
+    state = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    together = max(1, _ROWS_PER_SHUFFLE // max(rows, 1))
+    for done in range(0, epochs, together):
+        passes = np.empty((min(together, epochs - done), rows), np.uint32)
+        shuffle_passes(state, passes)
+        yield passes.ravel()
+
+
+def run_sgd(
+    X: ArrayLike,
+    y: ArrayLike,
+    start: ArrayLike,
+    *,
+    learning_rate: float,
+    epochs: int,
+    l2: float = 0.0,
+    weights: ArrayLike | None = None,
+    seed: int | Sequence[int],
+) -> np.ndarray:
+    """Return the coefficients after `epochs` passes from `start`; they are not finite if the descent diverged.
+
+    Both have shape (1, d + 1) for two classes and (k, d + 1) for more, with the intercept in the last column.
+    """
+    X = as_matrix(X, "X")
+    coef = as_matrix(start, "start", X.shape[1] + 1).copy()
+    y = as_class_indices(y, len(X))
+    classes = 2 if len(coef) == 1 else len(coef)
+    if y.max(initial=0) >= classes:
+        raise ValueError(f"start has coefficients for {classes} classes, but y holds the index {y.max(initial=0)}.")
+    require_positive("learning_rate", learning_rate)
+    require_positive("l2", l2, or_zero=True)
+    require_count("epochs", epochs)
+    # Each row's label and step size lie side by side, so a shuffled visit fetches one more cache line, not two.
+    targets = read_only(np.column_stack([y, learning_rate * as_weights(weights, len(X))]))
+    decay = float(1 - learning_rate * l2)
+    chunk = max(1, _WORK_PER_CALL // (coef.size + 20 * len(coef)))
+    for order in row_order(len(X), epochs, seed):
+        for first in range(0, len(order), chunk):
+            checkpoint()
+            if len(coef) == 1:
+                binary_steps(X, targets, order[first : first + chunk], decay, coef[0])
+            else:
+                softmax_steps(X, targets, order[first : first + chunk], decay, np.empty(classes), coef)
+    return coef

@@ -1,0 +1,116 @@
+"""Compiled SMO on a working set, with the second-order choice of Fan, Chen and Lin (2005). Symbols are in `smo`."""
+
+from typing import Any
+
+import numpy as np
+
+from .kernel_loops import kernel_strip
+from .points import POLY, RBF, SIGMOID, Points
+from .strips import WIDTH, compiled, full_like, if_greater, inlined, lane_numbers, largest, load, store
+
+# The rows of the `state` array. A bar is 0 where a variable can move that way and infinite where it cannot.
+RESIDUAL, RISE_BAR, FALL_BAR, DIAGONAL = range(4)
+_MIN_CURVATURE = 1e-12  # Duplicate rows give 0, and the sigmoid kernel gives less.
+
+
+@compiled
+def _fill_row(points: Points, row: int, panels: np.ndarray, cache: np.ndarray, start: int) -> None:
+    for panel in range(len(panels)):
+        store(cache, start + panel * WIDTH, kernel_strip(points, row, panels, panel))
+
+
+@inlined
+def _self_kernel(points: Points, row: int) -> float:
+    if points.kind == RBF:
+        return 1.0
+    t = 2.0 * points.offsets[row]
+    for entry in range(points.starts[row], points.starts[row + 1]):
+        t += points.values[entry] * points.values[entry]
+    if points.kind == POLY:
+        return t ** float(points.degree)
+    return np.tanh(t) if points.kind == SIGMOID else t
+
+
+@inlined
+def _position_of_largest(best: Any, starts: Any) -> int:
+    """Each lane holds its best value, and the start of the strip where it saw it."""
+    return int(largest(if_greater(largest(best), best, -1.0, starts + lane_numbers(best))))
+
+
+@compiled
+def solve_block(
+    points: Points,
+    rows: np.ndarray,
+    panels: np.ndarray,
+    beta: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    state: np.ndarray,
+    cache: np.ndarray,
+    slots: np.ndarray,
+    tol: float,
+    max_steps: int,
+) -> int:
+    """Improve `beta` and `state[RESIDUAL]` in place until the gap is below `tol`; return the number of steps.
+
+    Kernel rows are computed when first needed, into `cache`; `slots` starts as -1 and says where each one is.
+    """
+    size = state.shape[1]
+    for k in range(size):
+        real = k < len(rows)
+        state[RISE_BAR, k] = 0.0 if real and beta[k] < upper[k] else np.inf
+        state[FALL_BAR, k] = 0.0 if real and beta[k] > lower[k] else np.inf
+        state[DIAGONAL, k] = _self_kernel(points, rows[k]) if real else 0.0
+    zero = full_like(state, 0.0)
+    filled, row_i, row_j, step = 0, 0, 0, 0.0
+
+    for steps in range(max_steps + 1):
+        # 1. Apply the last step, and find i, the variable that most wants to rise.
+        best, best_at, here = zero - np.inf, zero, zero
+        for start in range(0, size, WIDTH):
+            residual = load(state, start)
+            if steps:
+                residual = residual - (load(cache, row_i + start) - load(cache, row_j + start)) * step
+                store(state, start, residual)
+            rising = residual - load(state, RISE_BAR * size + start)
+            best_at = if_greater(rising, best, here, best_at)
+            best = if_greater(rising, best, rising, best)
+            here = here + WIDTH
+        top = largest(best)
+        if steps == max_steps or top == -np.inf:
+            return steps
+        i = _position_of_largest(best, best_at)
+        if slots[i] < 0:
+            _fill_row(points, rows[i], panels, cache, filled)
+            slots[i], filled = filled, filled + size
+        row_i = slots[i]
+
+        # 2. Find j, whose fall gains the most: slope^2 / curvature.
+        best, best_at, here, gap = zero, zero, zero, zero
+        for start in range(0, size, WIDTH):
+            slope = top - load(state, start) - load(state, FALL_BAR * size + start)
+            slope = if_greater(slope, 0.0, slope, 0.0)
+            gap = if_greater(slope, gap, slope, gap)
+            curve = load(state, DIAGONAL * size + start) + state[DIAGONAL, i] - load(cache, row_i + start) * 2.0
+            gain = slope * slope / if_greater(curve, _MIN_CURVATURE, curve, _MIN_CURVATURE)
+            best_at = if_greater(gain, best, here, best_at)
+            best = if_greater(gain, best, gain, best)
+            here = here + WIDTH
+        if not (largest(gap) >= tol and largest(best) > 0):
+            return steps
+        j = _position_of_largest(best, best_at)
+        if slots[j] < 0:
+            _fill_row(points, rows[j], panels, cache, filled)
+            slots[j], filled = filled, filled + size
+        row_j = slots[j]
+
+        # 3. Move both as far as the parabola's top, or a bound, which is then met exactly.
+        curvature = max(state[DIAGONAL, i] + state[DIAGONAL, j] - 2.0 * cache[row_i + j], _MIN_CURVATURE)
+        room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
+        step = min((top - state[RESIDUAL, j]) / curvature, room_i, room_j)
+        beta[i] = upper[i] if step == room_i else beta[i] + step
+        beta[j] = lower[j] if step == room_j else beta[j] - step
+        for k in (i, j):
+            state[RISE_BAR, k] = 0.0 if beta[k] < upper[k] else np.inf
+            state[FALL_BAR, k] = 0.0 if beta[k] > lower[k] else np.inf
+    return max_steps

@@ -1,0 +1,82 @@
+"""`ovo` as a scikit-learn classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .checks import as_weights
+from .kernel import Kernel
+from .ovo import fit_with_support
+
+
+class OvoSVM(ClassifierMixin, BaseEstimator):
+    """A one-versus-one C-SVM on our own SMO solver. The parameters mean what they mean in `sklearn.svm.SVC`.
+
+    Attributes
+    ----------
+    machine_ : the fitted `PairwiseMachine`, whose classes are positions in `classes_`.
+    support_ : the indices of the support rows.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str = "rbf",
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        class_weight: dict[Any, float] | str | None = None,
+        tol: float = 1e-3,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.class_weight = class_weight
+        self.tol = tol
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64, order="C")
+        check_classification_targets(y)
+        classes, indices = np.unique(y, return_inverse=True)
+        weights = as_weights(sample_weight, len(X))
+        if self.class_weight is not None:
+            weights = weights * compute_class_weight(self.class_weight, classes=classes, y=y)[indices]
+        kernel = Kernel(self.kernel, self._gamma(X), self.degree, self.coef0)
+        self.machine_, self.support_ = fit_with_support(X, indices, kernel, C=self.C, weights=weights, tol=self.tol)
+        self.classes_ = classes
+        return self
+
+    def _gamma(self, X: np.ndarray) -> float:
+        if not isinstance(self.gamma, str):
+            return self.gamma
+        if self.gamma == "auto":
+            return 1 / X.shape[1]
+        if self.gamma == "scale":
+            variance = float(X.var())
+            return 1 / (X.shape[1] * variance) if variance else 1.0
+        raise ValueError(f"gamma must be 'scale', 'auto' or a number, not {self.gamma!r}.")
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "machine_")
+        return validate_data(self, X, dtype=np.float64, order="C", reset=False)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """As `SVC`: for two classes one value, positive for the second; for more, votes plus a confidence."""
+        X = self._checked(X)
+        if len(self.classes_) == len(self.machine_.classes) == 2:
+            return -self.machine_.decision(X)[:, 0]
+        scores = np.full((len(X), len(self.classes_)), -1.0)  # A class whose rows all weigh 0 ranks last.
+        scores[:, self.machine_.classes] = self.machine_.scores(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._checked(X)
+        return self.classes_[self.machine_.predict(X)]
