@@ -1,5 +1,6 @@
-"""The two ways a run can end badly. Their text is written for people and holds no cell value."""
+"""The two ways a run can end badly."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 
 
@@ -12,15 +13,26 @@ class InputError(ValueError):
     def __init__(self, public: str, private: str = "") -> None:
         super().__init__(f"{public} {private}".strip())
         self.public = public
-        self.private = private
 
     def at(self, place: str) -> "InputError":
         """The same error, opened by the name of the site or file it belongs to."""
-        return InputError(f"{place}: {self.public}", self.private)
+        return self._worded(f"{place}: {self.public}", f"{place}: {self}")
+
+    @classmethod
+    def joined(cls, errors: Sequence["InputError"], most: int = 12) -> "InputError":
+        more = [cls(f"... and {len(errors) - most} more.")] if len(errors) > most else []
+        shown = [*errors[:most], *more]
+        return cls._worded("\n".join(error.public for error in shown), "\n".join(map(str, shown)))
+
+    @classmethod
+    def _worded(cls, public: str, whole: str) -> "InputError":
+        error = cls(whole)
+        error.public = public
+        return error
 
 
 class RunError(RuntimeError):
-    """The run failed although its input looked right (exit status 1)."""
+    """The run failed although its input looked right (exit status 1). Its text holds no cell value."""
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:

@@ -1,0 +1,1 @@
+"""Files, then typed columns, then the agreed numeric matrix. Knows no Flower."""

@@ -1,0 +1,46 @@
+"""Numbers as people write them: which mark is the decimal one, and which groups thousands."""
+
+import re
+from collections.abc import Iterable
+
+_GROUPING = " '\u2019"
+
+
+def _pattern(decimal: str) -> str:
+    mark, other = re.escape(decimal), "," if decimal == "." else r"\."
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{other}{_GROUPING}][0-9]{{3}})+)"
+    return rf"[+\-\u2212]?(?:(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
+
+
+_NUMBER = {mark: re.compile(_pattern(mark)) for mark in ".,"}
+_TO_PYTHON = {
+    ".": str.maketrans("\u2212", "-", "," + _GROUPING),
+    ",": str.maketrans("\u2212,", "-.", "." + _GROUPING),
+}
+_DECORATED = re.compile(
+    r"(?:[<>~\u2264\u2265$\u20ac\u00a3]=? ?)?[+-]?[0-9]*[.,]?[0-9][0-9.,]*(?: ?(?:[%\u20ac\u00b0]|[^\W\d])\S{0,9})?"
+)
+
+
+def parse(cell: str, decimal: str) -> float | None:
+    return float(cell.translate(_TO_PYTHON[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
+
+
+def is_decorated(cell: str) -> bool:
+    """A number with a bound, a currency or a unit, such as `<5` or `12 kg`."""
+    return len(cell) < 40 and bool(_DECORATED.fullmatch(cell))
+
+
+def marks_shown(cells: Iterable[str]) -> set[str]:
+    """The decimal marks that some cell proves: `1,5` and `1.234,5` prove the comma, and `1,234` proves nothing."""
+    shown: set[str] = set()
+    for cell in cells:
+        if "," in cell or "." in cell:
+            fitting = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+            if len(fitting) == 1 and not cell.endswith((".", ",")):
+                shown.update(fitting)
+    return shown

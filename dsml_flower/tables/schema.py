@@ -1,0 +1,115 @@
+"""The agreed columns and classes, and the numeric matrix that they make of a table."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, FiniteFloat
+
+from dsml_flower.errors import InputError
+from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
+from dsml_flower.tables.names import column_key, folded_key
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.summary import is_positive
+from dsml_flower.tables.table import Column, Table
+from dsml_flower.text import quoted
+
+MISSING_LEVEL = "(missing)"
+OTHER_LEVEL = "(other)"
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feature:
+    """A number, standardised; or, where there are `levels`, a category, one-hot and not scaled."""
+
+    name: str
+    mean: FiniteFloat = 0.0
+    scale: Positive = 1.0
+    levels: Annotated[tuple[str, ...], Field(max_length=MAX_LEVELS)] | None = None
+    other_level: bool = False  # for the categories that no site's policy would name
+    missing_level: bool = False
+
+    @property
+    def slots(self) -> list[str]:
+        """The name of each one-hot column."""
+        return [*(self.levels or ()), *[OTHER_LEVEL] * self.other_level, *[MISSING_LEVEL] * self.missing_level]
+
+    @property
+    def width(self) -> int:
+        return 1 if self.levels is None else len(self.slots)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    columns: Annotated[tuple[Feature, ...], Field(min_length=1, max_length=MAX_COLUMNS)]
+    classes: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_CLASSES)]
+    label: str
+    text_labels: bool
+    order: tuple[str, ...]  # of an array's columns; empty where the sites' files differed
+    variance: Positive  # of all cells of the pooled matrix, for gamma="scale"
+    options: ColumnOptions
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    def encode(self, table: Table) -> tuple[np.ndarray, dict[str, int]]:
+        """The matrix, and for each column the number of cells whose category is unknown (all zeros in the matrix)."""
+        names = self.order if table.origin.positional else table.columns
+        by_key = dict(zip(map(column_key, names), table.columns.values(), strict=True))
+        matrix = np.zeros((table.rows, self.width))
+        numeric: list[tuple[int, Feature, np.ndarray]] = []
+        unseen, at = {}, 0
+        for feature in self.columns:
+            column = by_key.get(column_key(feature.name))
+            if column is None or ((column.levels is None) != (feature.levels is None) and not column.missing().all()):
+                raise InputError(f"column {quoted(feature.name)} is not what the study agreed. Run the study again.")
+            if feature.levels is not None:
+                slots = self._slots(feature, column)
+                known = np.flatnonzero(slots >= 0)
+                matrix[known, at + slots[known]] = 1
+                if len(known) < table.rows:
+                    unseen[feature.name] = table.rows - len(known)
+            elif column.levels is None:
+                numeric.append((at, feature, column.values))
+            at += feature.width
+        _standardise_into(matrix, numeric)
+        return matrix, unseen
+
+    def encode_labels(self, table: Table) -> np.ndarray:
+        """Class indices; -1 for a class that the study does not know."""
+        labels = table.label_column()
+        if self.options.positive:
+            return np.array([is_positive(name, self.options, self.label) for name in labels.levels or ()], np.int64)[
+                labels.values
+            ]
+        return np.array(self._indices(self.label, labels.levels or (), self.classes, -1), np.int64)[labels.values]
+
+    def _slots(self, feature: Feature, column: Column) -> np.ndarray:
+        levels = feature.levels or ()
+        missing = feature.width - 1 if feature.missing_level else -1
+        if column.levels is None:
+            return np.full(len(column.values), missing)
+        other = len(levels) if feature.other_level else -1
+        return np.array([*self._indices(feature.name, column.levels, levels, other), missing])[column.values]
+
+    def _indices(self, column: str, names: tuple[str, ...], agreed: tuple[str, ...], unknown: int) -> list[int]:
+        key = str if self.options.lists("distinct_levels", column) else folded_key
+        index = {key(name): at for at, name in enumerate(agreed)}
+        return [index.get(key(name), unknown) for name in names]
+
+
+def _standardise_into(matrix: np.ndarray, numeric: list[tuple[int, Feature, np.ndarray]]) -> None:
+    if not numeric:
+        return
+    places = [at for at, _, _ in numeric]
+    target = slice(places[0], places[-1] + 1) if places[-1] - places[0] == len(places) - 1 else places
+    means, scales = np.array([[feature.mean, feature.scale] for _, feature, _ in numeric]).T[:, :, None]
+    step = max(256, 2**17 // len(numeric))  # blocks that stay in cache while columns become rows
+    for start in range(0, len(matrix), step):
+        block = np.array([values[start : start + step] for _, _, values in numeric])
+        block -= means
+        block /= scales
+        block[np.isnan(block)] = 0
+        matrix[start : start + step, target] = block.T

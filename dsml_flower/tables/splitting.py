@@ -1,0 +1,88 @@
+"""Dividing rows: one table into simulated sites, and a site's rows into folds."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dsml_flower.errors import InputError
+from dsml_flower.tables.names import folded_key, level_key, natural_order, shortest
+from dsml_flower.tables.table import Column, Table
+from dsml_flower.text import quoted
+
+MAX_SITES = 1_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fold:
+    """Which rows a site holds back: part `index` of `count`, or else the share `holdout`."""
+
+    index: int = 0
+    count: int = 1
+    holdout: float = 0.0
+    seed: int = 0
+
+    @property
+    def name(self) -> str:
+        return "holdout" if self.holdout else f"fold {self.index + 1}"
+
+    def held_back(self, labels: np.ndarray) -> np.ndarray:
+        """Deal the shuffled rows out class by class, so that every part has the site's mix of classes."""
+        order = np.random.default_rng(self.seed).permutation(len(labels))
+        order = order[np.argsort(labels[order], kind="stable")]
+        turn = np.arange(len(labels))
+        held = np.empty(len(labels), bool)
+        if self.holdout:
+            held[order] = np.floor((turn + 1) * self.holdout + 0.5) > np.floor(turn * self.holdout + 0.5)
+        else:
+            held[order] = turn % self.count == self.index
+        return held
+
+
+def class_indices(labels: Column) -> np.ndarray:
+    """Indices that do not depend on how the labels are spelled."""
+    keys = [folded_key(name) for name in labels.levels or ()]
+    order = sorted(set(keys), key=natural_order)
+    return np.array([order.index(key) for key in keys])[labels.values]
+
+
+def split_at_random(table: Table, sites: int, skew: float | None, seed: int) -> dict[str, Table]:
+    """Even, stratified parts; or, with `skew`, each class shared out by a draw from Dirichlet(skew)."""
+    if not 1 <= sites <= min(MAX_SITES, table.rows):
+        raise InputError(f"--sites must be between 1 and {min(MAX_SITES, table.rows):,} for {table.rows:,} rows.")
+    labels = class_indices(table.label_column())
+    if skew is None:
+        parts = [np.flatnonzero(Fold(index=at, count=sites, seed=seed).held_back(labels)) for at in range(sites)]
+    else:
+        parts = _skewed_parts(labels, sites, skew, np.random.default_rng(seed))
+    return _as_sites(table, {f"site-{at + 1:0{len(str(sites))}}": rows for at, rows in enumerate(parts)})
+
+
+def _skewed_parts(labels: np.ndarray, sites: int, skew: float, random: np.random.Generator) -> list[np.ndarray]:
+    owner = np.empty(len(labels), int)
+    for label in np.unique(labels):
+        rows = random.permutation(np.flatnonzero(labels == label))
+        bounds = np.cumsum(random.dirichlet(np.full(sites, skew)))[:-1] * len(rows)
+        owner[rows] = np.searchsorted(bounds, np.arange(len(rows)) + 0.5)
+    least = max(1, min(10, len(labels) // (2 * sites)))
+    for site in range(sites):  # a strong skew leaves sites empty, so they take a few rows from the largest
+        while np.sum(owner == site) < least:
+            owner[random.choice(np.flatnonzero(owner == np.bincount(owner).argmax()))] = site
+    return [np.flatnonzero(owner == site) for site in range(sites)]
+
+
+def split_by_column(table: Table, name: str) -> dict[str, Table]:
+    column = table.columns[name]
+    if missing := int(column.missing().sum()):
+        raise InputError(f"Column {quoted(name)} names no site in {missing:,} rows. Fill it in, or remove those rows.")
+    groups: dict[str, dict[str, int]] = {}
+    for code, site in enumerate(column.levels or ()):
+        groups.setdefault(level_key(site), {})[site] = code
+    if len(groups) > MAX_SITES:
+        raise InputError(f"Column {quoted(name)} names {len(groups):,} sites, and the limit is {MAX_SITES:,}.")
+    parts = {shortest(group): np.flatnonzero(np.isin(column.values, list(group.values()))) for group in groups.values()}
+    rest = {key: other for key, other in table.columns.items() if key != name}
+    return _as_sites(replace(table, columns=rest), {site: rows for site, rows in parts.items() if len(rows)})
+
+
+def _as_sites(table: Table, parts: dict[str, np.ndarray]) -> dict[str, Table]:
+    return {site: table.take(rows) for site, rows in parts.items()}
