@@ -1,6 +1,7 @@
 """From the sites' summaries to one schema, naming every disagreement on the way."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -169,13 +170,29 @@ class _Negotiation:
                 "--distinct-levels if not."
             )
         elif merged:
-            self.notes.append(f"{about}: {'; '.join(merged[:3])}. They were merged; --distinct-levels keeps them apart.")
+            spellings = "; ".join(merged[:3])
+            self.notes.append(f"{about}: {spellings}. They were merged; --distinct-levels keeps them apart.")
+        self._note_own_coding(column, groups)
         if len(groups) > limit:
             self.problems.append(
                 f"Column {quoted(column)} has {len(groups):,} values over all sites, and the limit is {limit:,}. "
                 "Group them first."
             )
         return tuple(shortest(groups[key]) for key in sorted(groups, key=natural_order))
+
+    def _note_own_coding(self, column: str, groups: dict[str, dict[str, list[str]]]) -> None:
+        """`M` and `F` at one site and `male` and `female` at another would be four levels without a word."""
+        holders = {shortest(group): set().union(*group.values()) for group in groups.values()}
+        held = Counter(site for sites in holders.values() for site in sites)
+        sharing = {site for sites in holders.values() if len(sites) > 1 for site in sites}
+        apart = sorted(site for site, count in held.items() if count > 1 and site not in sharing)
+        if apart and sum(count > 1 for count in held.values()) > 1:
+            own = [level for level, sites in holders.items() if apart[-1] in sites]
+            self.notes.append(
+                f"Column {quoted(column)} has no value at {sites_named(apart)} that another site has: "
+                f"{listed(own, 3)} against {listed((level for level in holders if level not in own), 3)}. "
+                "If they mean the same, code them the same way."
+            )
 
     def _classes(self, label: str) -> tuple[str, ...]:
         classes = self._union(label, {site: summary.labels for site, summary in self.summaries.items()}, MAX_CLASSES)

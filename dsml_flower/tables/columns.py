@@ -1,7 +1,9 @@
 """One column of cells to one typed column. Text is examined once for each different spelling, not for each cell."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +15,24 @@ from dsml_flower.tables.names import level_key, tidy
 from dsml_flower.tables.table import Column
 from dsml_flower.text import quoted
 
+_LARGEST = 1e150  # its square still fits a float
+_JUDGED_CELLS = 5_000
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What a whole file says about its decimal mark."""
+
+    shown: frozenset[str] = frozenset()
+    point_in_doubt: bool = False
+
 
 def spelling(value: object) -> str:
+    if isinstance(value, str):
+        return tidy(value)
     if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e16:
         return str(int(value))
-    return tidy(str(value))
+    return tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
 
 
 @dataclass
@@ -26,6 +41,7 @@ class Cells:
     series: pd.Series
     missing: frozenset[str]  # the spellings of a missing value
     place: Callable[[int], str]
+    _stored: set[str] = field(default_factory=set)  # spellings of true numbers among text, which no mark can change
 
     @property
     def stored_as_numbers(self) -> bool:
@@ -36,68 +52,94 @@ class Cells:
         """The cells as they are spelled."""
         try:
             codes, found = pd.factorize(self.series)
-        except TypeError:
+        except (TypeError, NotImplementedError):
             raise self.refusal("holds lists or records, not single values. Leave it out with --drop.") from None
-        absent = {level_key(value) for value in self.missing}
+        values = list(np.asarray(found, dtype=None if self.stored_as_numbers else object))
+        spellings = list(map(spelling, values))
+        pairs = zip(values, spellings, strict=True)
+        self._stored = {cell for value, cell in pairs if isinstance(value, float | np.floating | Decimal)}
+        codes_missing = {level_key(value) for value in self.missing if numbers.is_number(value)}
         levels: dict[str, int] = {}
-        spellings = map(spelling, np.asarray(found, dtype=object))
-        recode = [-1 if level_key(cell) in absent else levels.setdefault(cell, len(levels)) for cell in spellings]
+        recode = [
+            -1
+            if cell in self.missing or (codes_missing and level_key(cell.replace(",", ".")) in codes_missing)
+            else levels.setdefault(cell, len(levels))
+            for cell in spellings
+        ]
         return Column(np.array([*recode, -1], np.int32)[codes], tuple(levels))
 
     @property
     def spellings(self) -> tuple[str, ...]:
         return self.text.levels or ()
 
+    @cached_property
+    def _counts(self) -> dict[str, int]:
+        """Of all cells; or, where there are very many spellings, of cells spread evenly over the column."""
+        if len(self.spellings) <= _JUDGED_CELLS:
+            return self.text.counts()
+        present = self.text.values[self.text.values >= 0]
+        return Counter(self.spellings[code] for code in present[:: len(present) // _JUDGED_CELLS])
+
     def share(self, test: Callable[[str], object]) -> float:
         """The share of the present cells that pass."""
-        counts = self.text.counts()
-        return sum(count for cell, count in counts.items() if test(cell)) / max(sum(counts.values()), 1)
+        return sum(count for cell, count in self._counts.items() if test(cell)) / max(sum(self._counts.values()), 1)
 
+    def share_of_spellings(self, test: Callable[[str], object]) -> float:
+        return sum(1 for cell in self._counts if test(cell)) / max(len(self._counts), 1)
+
+    @cached_property
     def marks_shown(self) -> set[str]:
-        return set() if self.stored_as_numbers or self.share(numbers.is_number) < 1 else numbers.marks_shown(self.spellings)
+        if self.stored_as_numbers or self.share(numbers.is_number) < 0.5:
+            return set()
+        return numbers.marks_shown(cell for cell in self.spellings if cell not in self._stored)
 
-    def as_levels(self, marks: frozenset[str]) -> Column:
-        if marks != {","} or not all(map(numbers.is_number, self.spellings)):
+    def as_levels(self, marks: Marks) -> Column:
+        """With decimal commas, `1,0` is the level that other sites call `1`."""
+        if (marks.shown or self.marks_shown) != {","} or not all(map(numbers.is_number, self.spellings)):
             return self.text
         levels: dict[str, int] = {}
         recode = [levels.setdefault(cell.replace(",", "."), len(levels)) for cell in self.spellings]
         return Column(np.array([*recode, -1], np.int32)[self.text.values], tuple(levels))
 
-    def as_numbers(self, marks: frozenset[str]) -> Column:
-        """`marks` are the decimal marks that the whole file shows."""
+    def as_numbers(self, marks: Marks) -> Column:
         if self.stored_as_numbers:
             values = self.series.to_numpy(np.float64, na_value=np.nan)
         else:
-            values = np.array([*self._parse(marks), np.nan])[self.text.values]
+            values = np.array([*self._parse(self._decimal_mark(marks)), np.nan])[self.text.values]
         codes = [numbers.parse(value, "." if "," not in value else ",") for value in self.missing]
         if codes := [code for code in codes if code is not None]:
             values = np.where(np.isin(values, codes), np.nan, values)
-        if len(values) and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > 1e150:  # its square would overflow
+        if len(values) and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > _LARGEST:
             raise self.refusal(
-                f"has an infinite or absurdly large value on {self.where(np.abs(values) > 1e150)}. Correct it, "
+                f"has an infinite or absurdly large value on {self.where(np.abs(values) > _LARGEST)}. Correct it, "
                 "or declare it with --missing (as in --missing inf)."
             )
         return Column(values)
 
-    def _parse(self, marks: frozenset[str]) -> list[float | None]:
-        own = numbers.marks_shown(self.spellings)
-        known = marks if len(marks) == 1 and not own - marks else own
-        if len(own) > 1 or len(known) != 1:
-            doubtful = [cell for cell in self.spellings if "," in cell and numbers.is_number(cell)]
-            doubtful += [cell for cell in self.spellings if "." in cell and len(marks) > 1 and numbers.is_number(cell)]
-            if doubtful:
-                raise self.refusal_of(
-                    doubtful[0],
-                    "has a number on {place} whose decimal mark the file does not settle. Use --decimal comma or "
-                    "--decimal point, or correct the cell if the column mixes both.",
-                )
-        mark = next(iter(known)) if len(known) == 1 else "."
-        values = [numbers.parse(cell, mark) for cell in self.spellings]
+    def _decimal_mark(self, marks: Marks) -> str:
+        # `1.5` is one thing only, but among such numbers `1,5` may be a list of two answers.
+        if self.marks_shown == {"."}:
+            return "."
+        if len(marks.shown) == 1:
+            return next(iter(marks.shown))
+        for mark in ",." if marks.shown or marks.point_in_doubt else ",":
+            for cell in self.spellings:
+                if mark in cell.rstrip(".") and cell not in self._stored and numbers.is_number(cell):
+                    raise self.refusal_of(
+                        cell,
+                        "has a number on {place} whose decimal mark the file does not settle. Use --decimal comma "
+                        "or --decimal point, or correct the cell if the column mixes both.",
+                    )
+        return "."
+
+    def _parse(self, mark: str) -> list[float | None]:
+        values = [numbers.parse(cell, "." if cell in self._stored else mark) for cell in self.spellings]
         if None in values:
+            kind = "a number with a decimal comma" if mark == "," else "a plain number"
             raise self.refusal_of(
                 self.spellings[values.index(None)],
-                "holds numbers, but the cell on {place} is not a plain number. Correct it, declare it with "
-                "--missing, or use --categorical if the column holds codes.",
+                f"holds numbers, but the cell on {{place}} is not {kind}. "
+                "Correct it, declare it with --missing, or use --categorical if the column holds codes.",
             )
         return values
 

@@ -1,196 +1,163 @@
 """CSV and its relatives: a small front end finds the separator and the header, and pandas' C parser does the rest."""
 
-import csv
-import gzip
-import io
-import itertools
 import re
 import warnings
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import BinaryIO
 
-import numpy as np
 import pandas as pd
 
 from dsml_flower.errors import InputError
-from dsml_flower.tables.layout import SAMPLE_ROWS, Layout, Row, find_layout, make_row, table_rows, usual
-from dsml_flower.tables.names import column_key, tidy
+from dsml_flower.tables.decoding import Text, open_text
+from dsml_flower.tables.layout import COMMENT_MARKS, SAMPLE_ROWS, Row, find_layout, make_row, table_rows, usual
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.numbers import is_number, marks_shown
-from dsml_flower.tables.options import SEPARATORS, USUAL_MISSING, FileFormat
+from dsml_flower.tables.options import SEPARATORS, FileFormat
 from dsml_flower.tables.raw import RawTable, Wishes
+from dsml_flower.tables.records import Records, Shape, split_lines
 
-_HEAD_CHARACTERS = 1 << 20
-
-
-def read_delimited(path: Path, file_format: FileFormat, wishes: Wishes) -> RawTable:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    encoding = file_format.encoding or "utf-8"
-    try:
-        with opener(path, "rt", encoding=encoding) as file:
-            head = (file.read(_HEAD_CHARACTERS) + file.readline(_HEAD_CHARACTERS)).removeprefix("\ufeff")
-            if "\0" in head:
-                raise UnicodeError
-            separator, rows = _find_separator(head, file_format, wishes)
-            layout = find_layout(rows, file_format, wishes.expected)  # refuses before the rest is read
-            first_line = rows[layout.start].line if layout.start < len(rows) else head.count("\n") + 2
-            body = io.BytesIO()
-            body.write("\n".join(head.split("\n", first_line - 1)[first_line - 1 :]).encode())
-            while block := file.read(_HEAD_CHARACTERS):
-                body.write(block.encode())
-    except UnicodeError:
-        raise InputError(
-            f"the file is not {encoding} text. Save it as UTF-8, or name its encoding with --encoding "
-            "(cp1252 is usual on Windows, and Excel's 'Unicode text' is utf-16)."
-        ) from None
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError("the file is not a whole gzip file. Copy or export it again.") from None
-    text = _Body(body.getvalue(), separator, first_line, layout)
-    return text.parse([row for row in rows[layout.start :] if row.filled], file_format.decimal, wishes)
+_HEAD_CHARACTERS = 1_000_000
+_HEAD_LINES = 20_000
+_SEPARATOR_NAMES = {mark: name for name, mark in SEPARATORS.items()}
 
 
-def _records(lines: Iterator[str], separator: str, first_line: int = 1) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = first_line
-    try:
-        for cells in reader:
-            yield line, cells
-            line = first_line + reader.line_num
-    except csv.Error:
-        raise InputError(f"line {line} has a quote that is never closed, or a cell of over 128 KB.") from None
+def read_delimited(file: BinaryIO, file_format: FileFormat, wishes: Wishes) -> RawTable:
+    with open_text(file, file_format.encoding) as text:
+        head = _head(text, file_format.header_line or 0)
+    separator, rows = _find_separator(head, file_format.separator, wishes.expected)
+    layout = find_layout(rows, file_format, wishes.expected)
+    sample = [row for row in rows[layout.start :] if row.filled]
+    first_line = rows[layout.start].line if layout.start < len(rows) else len(head) + 1
+    shape = _shape(separator, first_line, layout.header, sample)
+    names = wishes.numbering(shape.length) if layout.header is None else layout.names(shape.length)
+    missing = [wishes.options.missing_in(name) for name in names]
+    spelled = {at for at, name in enumerate(names) if column_key(name) in wishes.as_text}
+    shown = _numeric_columns(sample, missing, spelled)
+    marks = frozenset(file_format.decimal or set().union(*shown.values()))
+    parser = _Parser(file, file_format.encoding, shape, "," if marks == {","} else ".", missing)
+    cells, records = parser.read(range(shape.length), numeric=shown)
+
+    # The parser forgets spellings. They are needed where it met text after all, and where `1.234` may be whole.
+    doubt = len(marks) != 1 and records.has_point and (separator != "," or records.has_quote)
+    kinds = {at: "iu" if doubt and not shown[at] else "iuf" for at in shown}
+    if again := [at for at in shown if cells[at].dtype.kind not in kinds[at]]:
+        cells |= parser.read(again, numeric=())[0]
+    form = f"text, {_SEPARATOR_NAMES[separator]}-separated" + ", decimal comma" * (parser.decimal == ",")
+    form += f", header on line {layout.header.line}" if layout.header else ", no header"
+    return RawTable(
+        names,
+        list(cells.values()),
+        form,
+        records.place,
+        marks,
+        point_in_doubt=separator != ",",
+        positional=layout.header is None,
+    )
 
 
-def _find_separator(head: str, file_format: FileFormat, wishes: Wishes) -> tuple[str, list[Row]]:
-    lines = head.split("\n", SAMPLE_ROWS + (file_format.header_line or 0))[:-1] if "\n" in head else [head]
-    if len(lines) < SAMPLE_ROWS:
-        lines = head.split("\n")
-    given = file_format.separator
-    if hint := re.fullmatch(r"sep=([,;|\t])", lines[0]):  # Excel's way to say it
-        given, lines[0] = given or hint[1], ""
-    # A quote in a comment opens no cell.
-    lines = [f"{line}\n".replace('"', "") if line.startswith("#") and line.count('"') % 2 else f"{line}\n" for line in lines]
+def _head(text: Text, header_line: int) -> list[str]:
+    """The first lines: enough to hold the header and a sample of the rows, however many comments come first."""
+    lines: list[str] = []
+    rows = characters = 0
+    while rows < SAMPLE_ROWS and characters < _HEAD_CHARACTERS and len(lines) < _HEAD_LINES and (line := text.line()):
+        comment = line.startswith(COMMENT_MARKS)
+        # A lone quote in a comment, or in a title that --header-line passes over, opens no cell.
+        if (comment or len(lines) + 1 < header_line) and line.count('"') % 2:
+            line = line.replace('"', "")
+        lines.append(line)
+        rows += len(lines) >= header_line and not comment and not line.isspace()
+        characters += len(line)
+    return lines
 
-    def rows_by(separator: str) -> list[Row]:
-        return [make_row(line, cells) for line, cells in _records(iter(lines), separator)]
 
-    def merit(separator: str) -> tuple[bool, bool, float, bool, int]:
-        rows = splits[separator]
-        widths = [len(row.cells) for row in table_rows(rows)]
-        width = usual(widths)
-        named = any(row.holds(wishes.expected) for row in rows[:30] if len(row.cells) > 1)
-        # Decimal commas split rows evenly too, so a comma loses every tie.
-        return width > 1, named, round(widths.count(width) / max(len(widths), 1), 1), separator != ",", width
-
-    present = [mark for mark in SEPARATORS.values() if any(mark in line for line in lines)]
-    splits = {separator: rows_by(separator) for separator in ([given] if given else present)}
-    best = max(splits, key=merit, default=";")
-    if given or (splits and merit(best)[0]):
+def _find_separator(lines: list[str], given: str | None, expected: frozenset[str]) -> tuple[str, list[Row]]:
+    if lines and (hint := re.fullmatch(r"sep=([,;|\t])\n", lines[0])):  # Excel's way to say it
+        given, lines = given or hint[1], ["\n", *lines[1:]]
+    if given:
+        return given, _rows(lines, given)
+    splits, failures = {}, []
+    for separator in SEPARATORS.values():
+        if any(separator in line for line in lines):
+            try:
+                splits[separator] = _rows(lines, separator)
+            except InputError as failure:  # the wrong separator makes one huge cell of a wide row
+                failures.append(failure)
+    merits = {separator: _merit(separator, rows, expected) for separator, rows in splits.items()}
+    if fitting := [separator for separator in splits if merits[separator][0]]:
+        best = max(fitting, key=merits.__getitem__)
         return best, splits[best]
-    return ";", rows_by(";")  # a single column
+    if failures:
+        raise failures[0]
+    return ";", _rows(lines, ";")  # a single column, whose commas are decimal ones
 
 
-class _Body:
-    """The lines below the header."""
+def _rows(lines: list[str], separator: str) -> list[Row]:
+    return [make_row(span.start, cells) for span, cells in split_lines(lines, separator)]
 
-    def __init__(self, data: bytes, separator: str, first_line: int, layout: Layout) -> None:
-        self.data, self.separator, self.first_line, self.layout = data, separator, first_line, layout
-        self.width = len(layout.names)
 
-    def parse(self, sample: list[Row], decimal: str | None, wishes: Wishes) -> RawTable:
-        names = self.layout.names
-        # Wide tables show their habits within a few rows.
-        sample = sample[: max(10, 20_000 // self.width)]
-        columns = [[row.cells[at] for row in sample if at < len(row.cells)] for at in range(self.width)]
-        spelled = {at for at, name in enumerate(names) if column_key(name) in wishes.as_text}
-        numeric = [at for at, cells in enumerate(columns) if all(is_number(c) or c in USUAL_MISSING for c in cells)]
-        shown = {at: marks_shown(columns[at]) for at in numeric if at not in spelled}
-        marks = {decimal} if decimal else set().union(*shown.values())
-        mark = "," if marks == {","} else "."
-        # `1.234` is left to the parser only once the mark is known: a later row may yet prove the comma.
-        unsettled = {at for at in shown if not shown[at] and marks != {"."} and any("." in c for c in columns[at])}
-        as_text = spelled | unsettled | (set(range(self.width)) - set(numeric))
-        frame = self._frame(max([self.width, *(len(row.cells) for row in sample[:1])]), as_text, mark, wishes)
-        cells = [frame[at] for at in range(self.width)]
-        form = f"text, {next(name for name, mark in SEPARATORS.items() if mark == self.separator)}-separated"
-        form += ", decimal comma" * (mark == ",")
-        form += f", header on line {self.layout.header_line}" if self.layout.header_line else ", no header"
-        return RawTable(names, cells, form, self._place, frozenset(marks), self.layout.header_line is None)
+def _merit(separator: str, rows: list[Row], expected: frozenset[str]) -> tuple[bool, bool, bool, float, bool, int]:
+    widths = [len(row.cells) for row in table_rows(rows)]
+    width = usual(widths)
+    naming = [row for row in rows if row.filled][:30]
+    named = any(row.holds(expected) for row in naming if len(row.cells) > 1)
+    alone = any(row.holds(expected) for row in naming[:1] if len(row.cells) == 1)  # the header of a single column
+    evenness = round(widths.count(width) / max(len(widths), 1), 1)
+    # Decimal commas split rows evenly too, so a comma loses every tie.
+    return named or (width > 1 and not alone), named, width > 1, evenness, separator != ",", width
 
-    def _frame(self, width: int, as_text: set[int], mark: str, wishes: Wishes) -> pd.DataFrame:
-        try:
-            frame = self._read(width, as_text, mark, wishes)
-        except pd.errors.ParserError as error:
-            if "EOF inside string" in str(error):
-                line = max(line for line, _ in self._records())
-                raise InputError(f"line {line} has a quote that is never closed. Correct the file.") from None
-            frame = self._read(self._check_lengths()[0], as_text, mark, wishes)
-        # The parser works in chunks, and forgets the spelling of what it took for a number or a truth value.
-        mixed = {at for at in range(self.width) if at not in as_text and frame[at].dtype.kind not in "iuf"}
-        if mixed and len(frame):
-            again = self._read(frame.shape[1], mixed, mark, wishes, usecols=sorted(mixed))
-            frame = pd.DataFrame({at: again[at] if at in mixed else frame[at] for at in frame.columns})
-        return frame.drop(index=empty) if (empty := self._empty_rows(frame)) else frame
 
-    def _read(self, width: int, as_text: set[int], mark: str, wishes: Wishes, **more: Any) -> pd.DataFrame:
-        usual_missing = sorted(USUAL_MISSING) if wishes.plain_missing else [""]
-        with warnings.catch_warnings():
+def _shape(separator: str, first_line: int, header: Row | None, sample: list[Row]) -> Shape:
+    length = usual([len(row.cells) for row in table_rows(sample)])
+    if header is None:
+        least = max(row.reach for row in sample if len(row.cells) == length)
+        return Shape(separator=separator, first_line=first_line, least=least, most=length, length=length)
+    length = max(length, header.reach)
+    most = min(length, len(header.cells))
+    if any(row.reach > most for row in sample):
+        length = most  # so that such a row stands out
+    return Shape(separator=separator, first_line=first_line, least=header.reach, most=most, length=length)
+
+
+def _numeric_columns(sample: list[Row], missing: list[frozenset[str]], spelled: set[int]) -> dict[int, set[str]]:
+    """The columns that hold only numbers in the sample, each with the decimal marks that it shows."""
+    sample = sample[: max(10, 5_000 // len(missing))]  # wide tables show their habits within a few rows
+    shown = {}
+    for at, absent in enumerate(missing):
+        cells = {row.cells[at] for row in sample if at < len(row.cells)} - absent
+        if at not in spelled and all(map(is_number, cells)):
+            shown[at] = marks_shown(cells)
+    return shown
+
+
+@dataclass(frozen=True)
+class _Parser:
+    file: BinaryIO
+    encoding: str | None
+    shape: Shape
+    decimal: str
+    missing: list[frozenset[str]]
+
+    def read(self, columns: Collection[int], numeric: Collection[int]) -> tuple[dict[int, pd.Series], Records]:
+        # Codes such as -99 are left for later, as the parser would take them for numbers with a decimal point.
+        words = {absent: [cell for cell in absent if not is_number(cell)] for absent in set(self.missing)}
+        with open_text(self.file, self.encoding) as text, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            return pd.read_csv(
-                io.BytesIO(self.data),
-                sep=self.separator,
-                header=None,
-                names=range(width),
-                dtype=dict.fromkeys(as_text, object),
-                decimal=mark,
-                keep_default_na=False,
-                na_values={at: [""] if at in as_text else usual_missing for at in range(width)},
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                **more,
-            )
-
-    def _empty_rows(self, frame: pd.DataFrame) -> list[int]:
-        """The rows to leave out. The parser pads short rows in silence, so they are looked for here."""
-        if not isinstance(frame.index, pd.RangeIndex) or frame.iloc[:, self.width :].notna().any(axis=None):
-            self._check_lengths()
-        suspects = np.flatnonzero(frame[self.width - 1].isna())
-        if not len(suspects):
-            return []
-        data = np.frombuffer(self.data, np.uint8)
-        ends = np.concatenate([np.flatnonzero(data[at : at + 2**24] == 10) + at for at in range(0, len(data), 2**24)])
-        ends = np.append(ends, len(data)) if not self.data.endswith(b"\n") else ends
-        if len(ends) != len(frame):  # some cell spans lines
-            return self._check_lengths()[1]
-        mark, empty = self.separator.encode(), []
-        starts = np.append(0, ends[:-1] + 1)
-        for row, start, end in zip(suspects.tolist(), starts[suspects].tolist(), ends[suspects].tolist(), strict=True):
-            line = self.data[start:end]
-            if not line.strip(mark + b' \t"'):
-                empty.append(row)
-            elif (re.sub(b'"[^"]*"', b"", line) if b'"' in line else line).count(mark) < self.width - 1:
-                return self._check_lengths()[1]
-        return empty
-
-    def _check_lengths(self) -> tuple[int, list[int]]:
-        """Refuse a row of the wrong length. Return the greatest length, and the empty rows."""
-        widest, empty = self.width, []
-        for row, (line, cells) in enumerate(self._records()):
-            widest = max(widest, len(cells))
-            if not any(map(tidy, cells)):
-                empty.append(row)
-            elif len(cells) < self.width or any(map(tidy, cells[self.width :])):
-                raise InputError(
-                    f"line {line} has {len(cells)} cells, but the table has {self.width} columns. Correct the line "
-                    "(a cell that holds the separator needs quotes), or use --separator or --header-line if the "
-                    "file was misread."
+            records = Records(text, self.shape)
+            try:
+                frame = pd.read_csv(
+                    records,
+                    sep=self.shape.separator,
+                    header=None,
+                    names=range(self.shape.length),
+                    usecols=list(columns) if len(columns) < self.shape.length else None,
+                    dtype={at: object for at in columns if at not in numeric},
+                    decimal=self.decimal,
+                    keep_default_na=False,
+                    na_values={at: words[self.missing[at]] if at in numeric else [""] for at in columns},
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
                 )
-        return widest, empty
-
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        return _records(io.TextIOWrapper(io.BytesIO(self.data), "utf-8"), self.separator, self.first_line)
-
-    def _place(self, row: int) -> str:
-        return f"line {next(itertools.islice(self._records(), row, None))[0]}"
+            except pd.errors.ParserError:
+                raise InputError("the file's quotes do not pair up. Export it again.") from None
+        return {at: frame[at] for at in columns}, records

@@ -1,9 +1,9 @@
 """Finding the header among the first rows of a text file or a sheet."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from dsml_flower.errors import InputError
 from dsml_flower.tables.limits import MAX_COLUMNS
@@ -13,19 +13,19 @@ from dsml_flower.tables.options import FileFormat
 from dsml_flower.text import listed
 
 SAMPLE_ROWS = 200
-_COMMENT_MARKS = ("#", "//")
+COMMENT_MARKS = ("#", "//")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
     line: int
     cells: list[str]
 
-    @property
+    @cached_property
     def filled(self) -> int:
         return sum(map(bool, self.cells))
 
-    @property
+    @cached_property
     def reach(self) -> int:
         """Its length without empty cells at the end."""
         return max((index + 1 for index, cell in enumerate(self.cells) if cell), default=0)
@@ -36,20 +36,24 @@ class Row:
 
 @dataclass(frozen=True)
 class Layout:
-    names: list[str]  # empty where the header's cell is
+    header: Row | None
     start: int  # the index of the first row of data
-    header_line: int | None
+
+    def names(self, count: int) -> list[str]:
+        """Empty where the header's cell is."""
+        return [*(self.header.cells if self.header else ()), *[""] * count][:count]
 
 
 def make_row(line: int, cells: Sequence[str]) -> Row:
-    if len(cells) > MAX_COLUMNS and any(cells[MAX_COLUMNS:]):
+    if any(cells[MAX_COLUMNS:]):
         raise InputError(f"line {line} has {len(cells):,} columns, and the limit is {MAX_COLUMNS:,}.")
     return Row(line, [tidy(cell) for cell in cells[:MAX_COLUMNS]])
 
 
 def table_rows(rows: Sequence[Row]) -> list[Row]:
-    """The rows that are neither empty nor comments."""
-    return [row for row in rows if row.filled and not row.cells[0].startswith(_COMMENT_MARKS)]
+    """The rows that are neither empty nor, if there are others, comments."""
+    filled = [row for row in rows if row.filled]
+    return [row for row in filled if not row.cells[0].startswith(COMMENT_MARKS)] or filled
 
 
 def usual(values: Sequence[int]) -> int:
@@ -66,32 +70,44 @@ def find_layout(rows: Sequence[Row], file_format: FileFormat, expected: frozense
         if first is None:
             raise InputError(f"line {file_format.header_line} holds no header. Correct --header-line.")
     else:
-        first = _first_row(rows, frozenset() if file_format.no_header else expected)
+        first = _first_data(rows) if file_format.no_header else _header(rows, expected)
     index = rows.index(first)
     if file_format.no_header:
-        width = max(row.reach for row in rows[index:] if len(row.cells) == len(first.cells))
-        return Layout([str(number + 1) for number in range(width)], index, None)
+        return Layout(None, index)
     if file_format.header_line is None and _looks_like_data(first, rows[index + 1 :], expected):
         raise InputError(
             f"line {first.line} looks like data, not like column names. Use --no-header if the file has no header, "
             f"or --header-line {first.line} if this is the header.",
             f"It holds {listed(first.cells, 4)}.",
         )
-    names = first.cells[: first.reach]
-    return Layout([re.sub(r"^# (?=\S)", "", names[0]), *names[1:]], index + 1, first.line)
+    name = first.cells[0]
+    if name.startswith("# ") or column_key(name.removeprefix("#")) in expected:
+        name = name.removeprefix("#").strip()
+    return Layout(Row(first.line, [name, *first.cells[1:]]), index + 1)
 
 
-def _first_row(rows: Sequence[Row], expected: frozenset[str]) -> Row:
-    """The header, or the first row of data where there is none."""
-    plain = table_rows(rows) or [row for row in rows if row.filled]
+def _wide_rows(rows: Sequence[Row]) -> tuple[list[Row], Row]:
+    """The rows that are too full for titles, and the first one that is shaped like the table's."""
+    plain = table_rows(rows)
     reach, filled = usual([row.reach for row in plain]), usual([row.filled for row in plain])
     wide = [row for row in rows if row.filled >= min(2, filled) and 2 * row.filled > filled]
     width = usual([len(row.cells) for row in plain])
-    fitting = [row for row in plain if row in wide and (row.reach >= reach or len(row.cells) == width)]
-    first = (fitting or plain)[0]
+    fitting = (row for row in plain if row in wide and (row.reach >= reach or len(row.cells) == width))
+    return wide, next(fitting, plain[0])
+
+
+def _first_data(rows: Sequence[Row]) -> Row:
+    """A row with numbers is no title, however short or empty it is."""
+    first = _wide_rows(rows)[1]
+    above = (row for row in rows[: rows.index(first)] if len(row.cells) > 1 and 2 * _numbers_in(row) >= row.filled > 0)
+    return next((row for row in above if not row.cells[0].startswith("# ")), first)
+
+
+def _header(rows: Sequence[Row], expected: frozenset[str]) -> Row:
+    plain, (wide, first) = table_rows(rows), _wide_rows(rows)
     if first.holds(expected):
         return first
-    for row in reversed([row for row in wide if row.line < first.line]):
+    for row in reversed([row for row in rows if row.line < first.line and row.filled > 1]):
         if row.holds(expected) and (row in plain or _numbers_in(first)):  # NumPy writes its header as a comment
             return row
     for row in (row for row in wide if row.line >= first.line):

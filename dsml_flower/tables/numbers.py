@@ -18,7 +18,9 @@ _TO_PYTHON = {
     ",": str.maketrans("\u2212,", "-.", "." + _GROUPING),
 }
 _DECORATED = re.compile(
-    r"(?:[<>~\u2264\u2265$\u20ac\u00a3]=? ?)?[+-]?[0-9]*[.,]?[0-9][0-9.,]*(?: ?(?:[%\u20ac\u00b0]|[^\W\d])\S{0,9})?"
+    r"[(+-]?(?:(?:[<>~\u2264\u2265$\u20ac\u00a3\u00a5]=?|[A-Z]{3} |ca\.) ?|['=])?"
+    r'"?[+-]?[0-9]*[.,]?[0-9][0-9.,]*(?:[ \'\u2019][0-9]{3}[0-9.,]*)*'
+    r'(?:[)*"-]| ?/ ?[0-9]+)?(?: ?(?:[%$(\u20ac\u00a3\u00b0]|[^\W\d])\S{0,12})?'
 )
 
 
@@ -31,7 +33,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_decorated(cell: str) -> bool:
-    """A number with a bound, a currency or a unit, such as `<5` or `12 kg`."""
+    """A number with a bound, a currency or a unit, such as `<5`, `12 kg` or `120/80`."""
     return len(cell) < 40 and bool(_DECORATED.fullmatch(cell))
 
 

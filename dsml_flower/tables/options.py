@@ -61,7 +61,7 @@ class ColumnOptions:
 
 def _split_scope(entry: str) -> tuple[str, str]:
     column, equals, value = entry.partition("=")
-    return (column, value) if equals else ("", entry)
+    return (column, value) if equals and column.strip("<>!") else ("", entry)  # `<=5` is a value
 
 
 def _values_for(column: str, entries: tuple[str, ...]) -> set[str]:

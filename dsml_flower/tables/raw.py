@@ -5,22 +5,26 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from dsml_flower.tables.options import ColumnOptions
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Wishes:
-    """What the caller knows before reading, as column keys."""
+    """What the caller knows before reading."""
 
-    expected: frozenset[str] = frozenset()  # should be in the header
-    as_text: frozenset[str] = frozenset()  # must keep their spelling
-    plain_missing: bool = True  # the usual spellings of missing hold in every other column
+    options: ColumnOptions
+    expected: frozenset[str]  # the keys of columns that should be in the header
+    as_text: frozenset[str]  # the keys of columns that must keep their spelling
+    numbering: Callable[[int], list[str]]  # names so many columns, where there is no header
 
 
 @dataclass(frozen=True)
 class RawTable:
     names: list[str]
-    cells: list[pd.Series]  # a column each, indexed by the row's number among the data rows
+    cells: list[pd.Series]  # a column each, indexed by what `place` takes
     form: str
     place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
-    marks: frozenset[str] = frozenset()  # the decimal marks that the file shows, or the one that was given
+    marks: frozenset[str] = frozenset()  # the decimal marks shown by cells that the reader has turned into numbers
+    point_in_doubt: bool = False  # `1.234` may as well be a whole number
     positional: bool = False
     in_memory: bool = False

@@ -5,72 +5,103 @@ import re
 import numpy as np
 
 from dsml_flower.tables import numbers
-from dsml_flower.tables.columns import Cells
+from dsml_flower.tables.columns import Cells, Marks
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_LEVELS
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DAY = r"\d\d?(?:\.|st|nd|rd|th)?"
 _DATE = re.compile(
-    r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d|\d{4})|\d{4}-[01]\d"
-    rf"|\d\d?\.?[ -]?{_MONTH}[ -]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ].{{0,30}})?|\d\d?:\d\d:\d\d",
+    r"(?:[a-z]{3,9},? )?"
+    r"(?:\d{4}([-/.]) ?\d\d?\1 ?\d\d?|\d\d?([-/.]) ?\d\d?\2 ?(?:\d\d|\d{4})"
+    r"|(?:19|20)\d\d[-/][01]\d|[01]?\d/(?:19|20)\d\d"
+    rf"|(?:{_DAY}[ /-]?)?{_MONTH}[ /-]?\d{{2,4}}|{_MONTH} {_DAY},? \d{{4}}|\d\d?-{_MONTH}|\d{{4}}年.{{2,8}})"
+    r"(?:[T :,].{0,30})?|\d\d?:\d\d(?::[\d.]{2,9})?(?: ?[ap]m)?",
     re.IGNORECASE,
 )
+_DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|dob|datetime|timestamp)(?:$|[\W_])|datum$|birthdate)|[a-z]Date$")
 _IDENTIFIER_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?:id|uid|uuid|mrn|ssn|identifier)(?:$|[\W_])|^(?:index|idx|row|no\.?|nr\.?|#)$"
-    r"|^(?:patient|subject|record|case|sample|row|obj|specobj|user|nhs|study)[\W_]?(?:id|no|nr|num|number)?$)|[a-z]I[Dd]$"
+    r"(?i:(?:^|[\W_])(?:id|uid|uuid|mrn|ssn|identifier)(?:$|[\W_])|^(?:index|idx|row|no\.?|nr\.?|#|pid|seqn)$"
+    r"|^(?:patient(?:en)?|participant|subject|record|case|sample|row|obj|specobj|user|nhs|study)$"
+    r"|^(?:pat|patient(?:en)?|participant|u?subj|subject|record|case|fall|sample|row|obj|specobj|user|nhs|study"
+    r"|hospital|encounter)[\W_]?(?:id|no|nr|nbr|num|number|nummer)\.?$)|[a-z]I[Dd]$"
 )
 _DROP = "Leave it out with --drop"
+_AS_NUMBER = "or turn it into a number such as an age"
 
 
-def type_feature(cells: Cells, options: ColumnOptions, marks: frozenset[str], named: bool) -> Column:
+def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool) -> Column:
     if options.lists("categorical", cells.name):
         return _within_limit(cells, cells.as_levels(marks))
     if options.lists("numeric", cells.name):
         return cells.as_numbers(marks)
-    declared = cells.series.dtype == "category"
+    if cells.series.dtype.kind in "mM":
+        raise cells.refusal(f"holds dates or times, {_onwards(cells)}. {_DROP}, {_AS_NUMBER}.")
+    declared = str(cells.series.dtype).startswith(("category", "dictionary"))
     if cells.stored_as_numbers or (not declared and _holds_numbers(cells)):
         column = cells.as_numbers(marks)
         if named:
-            _refuse_numbered_rows(cells, column.values)
+            _refuse_unfit_numbers(cells, column.values)
         return column
     _refuse_unfit_text(cells, declared)
     return _within_limit(cells, cells.as_levels(marks))
 
 
-def type_label(cells: Cells, marks: frozenset[str]) -> Column:
+def type_label(cells: Cells, options: ColumnOptions, marks: Marks) -> Column:
     labels = cells.as_levels(marks)
     values, rows = len(labels.levels or ()), int(np.sum(labels.values >= 0))
     measured = values > 20 and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
-    if values > MAX_CLASSES or measured or values > max(30, rows / 2):
+    sparse = (measured or values > max(30, rows / 2)) and not options.lists("categorical", cells.name)
+    if values > MAX_CLASSES or sparse:
         raise cells.refusal(
             f"has {values:,} different values in {rows:,} rows, so it is not a class (the limit is {MAX_CLASSES} "
             "classes). Choose another --label, or group its values first."
+            + " If they are classes, name it in --categorical."
+            * (values <= MAX_CLASSES)
         )
     return labels
 
 
+def counts_up(values: np.ndarray) -> bool:
+    """Whether these are row numbers, of which a few may have been taken out."""
+    return bool(np.mean(np.diff(values[:1000]) == 1) >= 0.8) if len(values) > 1 else True
+
+
+def _onwards(cells: Cells) -> str:
+    return f"from {cells.where(cells.series.notna().to_numpy())} on"
+
+
 def _holds_numbers(cells: Cells) -> bool:
     """Whether the column is meant to be numeric, even if some cells are not numbers."""
-    plain = cells.share(numbers.is_number)
-    kinds = len(cells.spellings)
-    if plain >= 0.5 or sum(map(numbers.is_number, cells.spellings)) >= max(5, kinds / 2):
+    plain, kinds = cells.share(numbers.is_number), len(cells.spellings)
+    if not kinds or plain >= 0.5 or cells.share_of_spellings(numbers.is_number) > 0.5:
         return True
     dressed = cells.share(lambda cell: numbers.is_number(cell) or numbers.is_decorated(cell))
-    return not kinds or (dressed >= 0.9 and (plain > 0 or kinds > 6))
+    return dressed >= 0.9 and (plain > 0 or kinds > 6) and cells.share(_DATE.fullmatch) <= 0.5
 
 
-def _refuse_numbered_rows(cells: Cells, values: np.ndarray) -> None:
-    by_name = bool(_IDENTIFIER_NAME.search(cells.name))
-    counts_up = len(values) >= 20 and np.all(np.diff(values[:20]) == 1) and np.all(np.diff(values) == 1)
-    if by_name:
-        present = values[~np.isnan(values)]
-        by_name = np.all(present % 1 == 0) and len(np.unique(present)) > max(4, len(present) / 4)
-    if by_name or counts_up:
-        raise cells.refusal(
-            f"looks like an identifier, from {cells.place(int(cells.series.index[0]))} on. {_DROP}, or keep it "
-            "with --numeric if it is a measurement."
-        )
+def _refuse_unfit_numbers(cells: Cells, values: np.ndarray) -> None:
+    first = values[:1000][~np.isnan(values[:1000])]
+    if not len(first):
+        return
+    override = f"{_DROP}, or keep it with --numeric if it is a measurement."
+    if _are_dates(first) or (_DATE_NAME.search(cells.name) and first.min() > 3000):  # days or seconds since an epoch
+        raise cells.refusal(f"holds dates written as numbers, {_onwards(cells)}. {override}")
+    if np.any(first % 1):
+        return
+    kinds = len(np.unique(first))
+    by_name = _IDENTIFIER_NAME.search(cells.name) and kinds > min(50, max(4, len(first) / 4))
+    if by_name or (kinds == len(first) >= 20 and counts_up(first)):
+        raise cells.refusal(f"looks like an identifier, {_onwards(cells)}. {override}")
+
+
+def _are_dates(values: np.ndarray) -> bool:
+    """As in 20240131."""
+    if len(values) < 5 or values.min() < 19_000_000 or values.max() > 21_000_000:
+        return False
+    month, day = values // 100 % 100, values % 100
+    return bool(np.all((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)))
 
 
 def _refuse_unfit_text(cells: Cells, declared: bool) -> None:
@@ -79,7 +110,7 @@ def _refuse_unfit_text(cells: Cells, declared: bool) -> None:
         return
     if cells.share(_DATE.fullmatch) > 0.5:
         date = next(filter(_DATE.fullmatch, cells.spellings))
-        raise cells.refusal_of(date, f"holds dates, as on {{place}}. {_DROP}, or turn it into a number such as an age.")
+        raise cells.refusal_of(date, f"holds dates or times, as on {{place}}. {_DROP}, {_AS_NUMBER}.")
     override = f"{_DROP}, or keep it with --categorical if these are categories."
     longest = max(cells.spellings, key=len)
     if not declared and (len(longest) > 200 or (kinds > rows / 4 and cells.share(lambda c: c.count(" ") > 4) > 0.5)):

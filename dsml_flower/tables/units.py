@@ -34,4 +34,7 @@ def _apart(means: np.ndarray, spreads: np.ndarray) -> bool:
     def scaled(by: float) -> bool:
         return bool(abs(means[large]) > by * abs(means[small]) and spreads[large] > 0.8 * by * spreads[small])
 
-    return bool(distance > 6 or (distance > 2.3 and scaled(1.9)) or (distance > 0.5 and spreads.min() > 0 and scaled(30)))
+    if distance > 6 or (distance > 2.3 and scaled(1.9)):
+        return True
+    # Skewed columns, as most laboratory values are, lie within a spread or two of zero in any unit.
+    return bool(spreads.min() > 0 and ((distance > 1 and scaled(8)) or (distance > 0.5 and scaled(30))))

@@ -1,0 +1,121 @@
+"""The rows of a text table, checked on their way to pandas, which pads short rows and merges lines in silence."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsml_flower.errors import InputError
+from dsml_flower.tables.decoding import Text
+from dsml_flower.text import counted
+
+_QUOTED = re.compile(rb'"[^"\n]*"')
+_BLANK = " \t\u00a0\x1a"  # DOS programs end a file with Ctrl-Z
+
+
+def split_lines(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[tuple[range, list[str]]]:
+    """Each row's lines and cells."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = first_line
+    try:
+        for cells in reader:
+            yield range(line, first_line + reader.line_num), cells
+            line = first_line + reader.line_num
+    except csv.Error:
+        raise InputError(f"line {line} has a quote that is never closed, or a cell of over 128 KB.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    separator: str
+    first_line: int
+    least: int  # the cells that a row must have
+    most: int  # the cells that it may fill
+    length: int  # the cells that rows usually have, with empty ones at the end
+
+
+class Records:
+    """A stream for pandas that holds no empty row, and whose rows all have the usual length."""
+
+    def __init__(self, text: Text, shape: Shape) -> None:
+        self._text, self._shape = text, shape
+        self._lines: list[Sequence[int]] = []  # the line of each row, block by block
+        self._skeleton = (shape.separator * (shape.length - 1) + "\n").encode()
+        self.has_point = self.has_quote = False
+        while text.next_line < shape.first_line and text.line():
+            pass
+
+    def read(self, size: int = -1) -> bytes:
+        while block := self._text.block():
+            self.has_point |= "." in block
+            self.has_quote |= '"' in block
+            if data := self._as_it_is(block) or self._row_by_row(block):
+                return data
+        return b""
+
+    def __iter__(self) -> Iterator[bytes]:  # pandas takes nothing else for a file
+        return iter(self.read, b"")
+
+    def place(self, row: int) -> str:
+        return f"line {next(itertools.islice(itertools.chain.from_iterable(self._lines), row, None))}"
+
+    def _as_it_is(self, block: str) -> bytes | None:
+        """The block, if its separators, quotes and line ends alone show that every line is a whole row."""
+        data = block.encode()
+        codes = np.frombuffer(data, np.uint8)
+        ends = codes == ord("\n")
+        marks = ends | (codes == ord(self._shape.separator))
+        if self.has_quote:
+            marks |= codes == ord('"')
+        skeleton = codes.compress(marks).tobytes()
+        if self.has_quote:
+            skeleton = _QUOTED.sub(b"", skeleton.replace(b'""', b""))
+        starts = np.append(0, np.flatnonzero(ends)[:-1] + 1)
+        if skeleton != self._skeleton * min(len(starts), len(skeleton) // len(self._skeleton) + 1):
+            return None
+        # A line is empty if it holds nothing above the space but separators and quotes.
+        if not np.logical_or.reduceat((codes > ord(" ")) & ~marks, starts).all():
+            return None
+        self._lines.append(range(self._text.next_line, self._text.next_line + len(starts)))
+        self._text.next_line += len(starts)
+        return data
+
+    def _row_by_row(self, block: str) -> bytes:
+        shape, first = self._shape, self._text.next_line
+        end = self._text.next_line = first + block.count("\n")
+        if not block.strip(_BLANK + "\n"):
+            return b""
+        # A cell may run on past the block. The extra line shows one that runs on past the file.
+        lines = itertools.chain(io.StringIO(block), iter(self._text.line, ""), ["\n"])
+        out, kept = io.StringIO(), []
+        writer = csv.writer(out, delimiter=shape.separator, lineterminator="\n")
+        for span, cells in split_lines(lines, shape.separator, first):
+            if len(span) > 1:
+                self._check_quote(span, cells)
+            if "".join(cells).strip(_BLANK) and not (len(cells) < shape.least and cells[0].startswith("# ")):
+                self._check_length(span.start, cells)
+                writer.writerow(cells[: shape.length] + [""] * (shape.length - len(cells)))
+                kept.append(span.start)
+            if span.stop >= end:
+                break
+        self._lines.append(kept)
+        return out.getvalue().encode()
+
+    def _check_quote(self, span: range, cells: list[str]) -> None:
+        """A stray quote takes in every row up to the next one."""
+        separator, least = self._shape.separator, self._shape.least
+        swallows = all(line.count(separator) >= least - 1 for line in separator.join(cells).split("\n"))
+        if swallows or span.stop > self._text.next_line:
+            raise InputError(f"line {span.start} has a quote that is not closed on that line. Correct the line.")
+
+    def _check_length(self, line: int, cells: list[str]) -> None:
+        if len(cells) < self._shape.least or "".join(cells[self._shape.most :]).strip(_BLANK):
+            raise InputError(
+                f"line {line} has {counted(len(cells), 'cell')}, but the table has {self._shape.least} columns. "
+                "Correct or remove the line (a cell that holds the separator needs quotes), or use --separator or "
+                "--header-line if the file was misread."
+            )
