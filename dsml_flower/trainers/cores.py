@@ -59,7 +59,10 @@ def checkpoint() -> None:
 
 
 def parallel_map(fn: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`[fn(item) for item in items]` on the granted threads. Calls nested inside `fn` are serial."""
+    """`[fn(item) for item in items]` on the granted threads. Calls nested inside `fn` are serial.
+
+    As in that loop, the error raised is the earliest item's, however the threads happen to run.
+    """
     work = list(items)
     threads = min(allowance().jobs, len(work))
 

@@ -4,38 +4,58 @@ from typing import Any
 
 import numpy as np
 
+from .jit import compiled, inlined
 from .points import POLY, RBF, SIGMOID, Points
-from .strips import WIDTH, compiled, exp2, full_like, if_greater, inlined, load, store
+from .strips import PART_BYTES, WIDTH, exp2, full_like, if_greater, load, load_part, store
 
 FAR = 16.0  # Beyond this |offset|, expanding |x - z|^2 into norms and a dot product cancels too many digits.
+RUN = 64  # Points handled together: their values stay in the first-level cache, and their float32 sum stays accurate.
 _TWO_LOG2_E = 2 / np.log(2)
-_RUN = 64  # float32 sums of this many terms are moved into float64 before rounding errors build up.
 
 
 @inlined
-def kernel_strip(points: Points, row: int, panels: np.ndarray, panel: int) -> Any:
-    """The kernel between one point and the WIDTH rows of a panel."""
-    base = panel * (points.features + 1) * WIDTH
+def _four_arguments(
+    points: Points, rows: np.ndarray, i: int, panels: np.ndarray, base: int, out: np.ndarray, at: int, stride: int
+) -> None:
+    """Four dense points share each load from the panel, so that arithmetic sets the pace and not the cache."""
+    features, values, offsets = np.uint64(points.features), points.values, points.offsets
+    r0, r1, r2, r3 = np.uint64(rows[i]), np.uint64(rows[i + 1]), np.uint64(rows[i + 2]), np.uint64(rows[i + 3])
+    for lane in range(0, WIDTH, PART_BYTES // panels.itemsize):
+        z = load_part(panels, base + points.features * WIDTH + lane)
+        t0, t1, t2, t3 = z + offsets[r0], z + offsets[r1], z + offsets[r2], z + offsets[r3]
+        for column in range(features):
+            z = load_part(panels, base + np.int64(column) * WIDTH + lane)
+            t0 = t0 + z * values[r0 * features + column]
+            t1 = t1 + z * values[r1 * features + column]
+            t2 = t2 + z * values[r2 * features + column]
+            t3 = t3 + z * values[r3 * features + column]
+        store(out, at + lane, t0)
+        store(out, at + lane + stride, t1)
+        store(out, at + lane + 2 * stride, t2)
+        store(out, at + lane + 3 * stride, t3)
+
+
+@inlined
+def _far_argument(points: Points, row: int, panels: np.ndarray, base: int) -> Any:
     entry, end = np.int64(points.starts[row]), np.int64(points.starts[row + 1])
-    if points.kind == RBF and points.offsets[row] < -FAR:
-        squares = full_like(panels, 0.0)
-        for column in range(points.features):
-            difference = load(panels, base + column * WIDTH)
-            if entry < end and points.columns[entry] == column:
-                difference = difference - points.values[entry]
-                entry += 1
-            squares = squares + difference * difference
-        t = squares * -0.5
-    else:
-        t = load(panels, base + points.features * WIDTH) + points.offsets[row]
-        for at in range(points.starts[row], points.starts[row + 1]):
-            t = t + load(panels, base + np.int64(points.columns[at]) * WIDTH) * points.values[at]
+    squares = full_like(panels, 0.0)
+    for column in range(points.features):
+        difference = load(panels, base + column * WIDTH)
+        if entry < end and points.columns[entry] == column:
+            difference = difference - points.values[entry]
+            entry += 1
+        squares = squares + difference * difference
+    return squares * -0.5
+
+
+@inlined
+def _kernel_of(points: Points, t: Any) -> Any:
     if points.kind == RBF:
         return exp2(t)
     if points.kind == SIGMOID:
         return 1.0 - 2.0 / (exp2(if_greater(t, 20.0, 20.0, t) * _TWO_LOG2_E) + 1.0)
     if points.kind == POLY:
-        power, degree = full_like(panels, 1.0), points.degree
+        power, degree = full_like(t, 1.0), points.degree
         while degree:
             if degree & 1:
                 power = power * t
@@ -46,57 +66,73 @@ def kernel_strip(points: Points, row: int, panels: np.ndarray, panel: int) -> An
 
 
 @compiled
-def fill_matrix(points: Points, panels: np.ndarray, tail: np.ndarray, out: np.ndarray) -> None:
-    """`out[i, j] = K(point i, panel row j)`. `tail` is scratch space for one strip."""
-    rows, columns = out.shape
-    for first in range(0, rows, _RUN):
+def fill_kernel(points: Points, rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+    """`out[i * len(panels) * WIDTH + j] = K(point rows[i], panel row j)`."""
+    stride = len(panels) * WIDTH
+    for first in range(0, len(rows), RUN):
+        last = min(first + RUN, len(rows))
+        in_fours = last - last % 4 if points.dense else first
         for panel in range(len(panels)):
-            start = panel * WIDTH
-            for row in range(first, min(first + _RUN, rows)):
-                strip = kernel_strip(points, row, panels, panel)
-                if start + WIDTH <= columns:
-                    store(out, row * columns + start, strip)
+            base = panel * (points.features + 1) * WIDTH
+            for i in range(first, in_fours, 4):
+                _four_arguments(points, rows, i, panels, base, out, i * stride + panel * WIDTH, stride)
+            for i in range(first, last):
+                row, at = np.uint64(rows[np.uint64(i)]), i * stride + panel * WIDTH
+                if points.kind == RBF and points.offsets[row] < -FAR:
+                    t = _far_argument(points, np.int64(row), panels, base)
+                elif i < in_fours:
+                    t = load(out, at)
                 else:
-                    store(tail, 0, strip)
-                    for lane in range(columns - start):
-                        out[row, start + lane] = tail[lane]
+                    t = load(panels, base + points.features * WIDTH) + points.offsets[row]
+                    for entry in range(points.starts[row], points.starts[row + np.uint64(1)]):
+                        t = t + load(panels, base + np.int64(points.columns[entry]) * WIDTH) * points.values[entry]
+                store(out, at, _kernel_of(points, t))
 
 
 @compiled
-def add_combination(points: Points, rows: np.ndarray, coef: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
-    """`out[j] += sum_i coef[i] K(point rows[i], panel row j)`. `out` is float64 and fills whole panels."""
+def add_combination(
+    points: Points, rows: np.ndarray, coef: np.ndarray, panels: np.ndarray, values: np.ndarray, out: np.ndarray
+) -> None:
+    """`out[j] += sum_i coef[i] K(point rows[i], panel row j)`.
+
+    `out` is float64 and fills whole panels. `values` is scratch space for RUN strips.
+    """
     for panel in range(len(panels)):
-        for first in range(0, len(rows), _RUN):
+        for first in range(0, len(rows), RUN):
+            run = rows[first : first + RUN]
+            fill_kernel(points, run, panels[panel : panel + 1], values)
             total = full_like(panels, 0.0)
-            for i in range(first, min(first + _RUN, len(rows))):
-                total = total + kernel_strip(points, rows[i], panels, panel) * coef[i]
+            for i in range(len(run)):
+                total = total + load(values, i * WIDTH) * coef[np.uint64(first + i)]
             store(out, panel * WIDTH, load(out, panel * WIDTH) + total)
 
 
 @compiled
 def add_products(
     points: Points,
+    rows: np.ndarray,
     starts: np.ndarray,
     columns: np.ndarray,
     coef: np.ndarray,
     panels: np.ndarray,
+    values: np.ndarray,
     partial: np.ndarray,
     touched: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`out[k, j] += sum_i coef[i, k] K(point i, panel row j)`, with `coef` in compressed sparse rows.
+    """`out[k, j] += sum_i coef[i, k] K(point rows[i], panel row j)`, with `coef` in compressed sparse rows.
 
-    `partial` (k, WIDTH) and `touched` (k,) are scratch space that starts and ends as zeros.
+    `values` is scratch space for RUN strips; so are `partial` (k, WIDTH) and `touched` (k,), which start as zeros.
     """
-    count = len(points.offsets)
-    for first in range(0, count, _RUN):
-        last = min(first + _RUN, count)
+    for first in range(0, len(rows), RUN):
+        last = min(first + RUN, len(rows))
         for entry in range(starts[first], starts[last]):
             touched[columns[entry]] = True
         for panel in range(len(panels)):
-            for row in range(first, last):
-                strip = kernel_strip(points, row, panels, panel)
-                for entry in range(starts[row], starts[row + 1]):
+            fill_kernel(points, rows[first:last], panels[panel : panel + 1], values)
+            for i in range(first, last):
+                strip = load(values, (i - first) * WIDTH)
+                for entry in range(starts[np.uint64(i)], starts[np.uint64(i + 1)]):
                     at = np.int64(columns[entry]) * WIDTH
                     store(partial, at, load(partial, at) + strip * coef[entry])
             for column in range(len(touched)):

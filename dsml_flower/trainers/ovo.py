@@ -1,5 +1,6 @@
 """Fit one binary SVM for each pair of classes."""
 
+from functools import cache, partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from .points import origin_for, to_points, typical_row
 from .precision import float32_errors, float32_suffices
 from .smo import solve_dual
 from .sparse import SparseRows
+
+_ROUGH = 100  # Times `tol`: a float32 solution this near leaves float64 little to do.
 
 
 class _PairFit(NamedTuple):
@@ -40,8 +43,11 @@ def fit_with_support(
     require_positive("C", C)
     require_positive("tol", tol)
     costs = C * as_weights(weights, len(X))
-    classes = np.unique(y[costs > 0])
-    members = [np.flatnonzero((y == label) & (costs > 0)) for label in classes]
+    kept = np.flatnonzero(costs)
+    if len(kept) < len(X):
+        X, y, costs = X[kept], y[kept], costs[kept]
+    classes = np.unique(y)
+    members = [np.flatnonzero(y == label) for label in classes]
 
     # A shift changes only the intercept of a linear SVM, because beta sums to 0.
     origin = typical_row(X) if kernel.name == "linear" else origin_for(kernel, X)
@@ -63,7 +69,7 @@ def fit_with_support(
         pairs = np.repeat(np.arange(len(fits)), [len(fit.support) for fit in fits])
         values = np.concatenate([np.empty(0), *(fit.beta for fit in fits)])
         vectors, coef = X[support], SparseRows.from_entries(position[entries], pairs, values, (len(support), len(fits)))
-    return PairwiseMachine(kernel, classes, vectors, coef, intercept), support
+    return PairwiseMachine(kernel, classes, vectors, coef, intercept), kept[support]
 
 
 def _fit_pairs(
@@ -74,15 +80,17 @@ def _fit_pairs(
         raise ValueError(
             f"The {kernel.name} kernel overflows on these rows. Scale the columns, or lower gamma or degree."
         )
-    # The two largest classes bound the number of terms in any pair's sums.
-    longest = np.concatenate(sorted(members, key=len)[-2:])
-    single = errors.max() < 1 and float32_suffices(errors[longest], np.full(len(longest), costs.max()), tol)
-    points = to_points(kernel, X, origin, np.float32 if single else np.float64)
+    points = cache(partial(to_points, kernel, X, origin))
 
     def fit_pair(pair: tuple[np.ndarray, np.ndarray]) -> _PairFit:
         rows = np.concatenate(pair)
-        signs = np.repeat([1.0, -1.0], [len(pair[0]), len(pair[1])])
-        beta, intercept = solve_dual(points, rows, signs, costs[rows], tol)
+        problem = rows, np.repeat([1.0, -1.0], [len(pair[0]), len(pair[1])]), costs[rows], tol
+        # float32 goes first if even the largest beta would leave it near the solution; float64 finishes if need be.
+        beta = None
+        if float32_suffices(errors[rows], costs[rows], _ROUGH * tol):
+            beta, intercept = solve_dual(points(np.float32), *problem)
+        if beta is None or not float32_suffices(errors[rows], beta, tol):
+            beta, intercept = solve_dual(points(np.float64), *problem, beta)
         used = np.flatnonzero(beta)
         return _PairFit(rows[used], beta[used], intercept)
 

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .checks import read_only
+from .jit import compiled
 from .kernel import KERNEL_NAMES, Kernel
-from .strips import WIDTH, compiled
+from .strips import WIDTH
 
 LINEAR, RBF, POLY, SIGMOID = (KERNEL_NAMES.index(name) for name in ("linear", "rbf", "poly", "sigmoid"))
 _CACHE_LINE = 64
 _CENTRE_SAMPLE = 64
+_DENSE_FROM = 0.5  # Above this share of non-zeros, the faster loop for dense rows pays for its multiplications by 0.
 
 
 class Points(NamedTuple):
@@ -25,6 +27,7 @@ class Points(NamedTuple):
     columns: np.ndarray
     values: np.ndarray
     offsets: np.ndarray  # RBF: -|x|^2 / 2. Others: coef0 / 2.
+    dense: bool  # Zeros are stored too.
     features: int
     kind: int
     degree: int
@@ -62,12 +65,15 @@ def to_points(kernel: Kernel, X: np.ndarray, origin: np.ndarray, dtype: DTypeLik
     kind = KERNEL_NAMES.index(kernel.name)
     # The loops compute powers of 2, not of e.
     scale = math.sqrt({LINEAR: 1.0, RBF: 2 * kernel.gamma / math.log(2)}.get(kind, kernel.gamma))
-    capacity = np.count_nonzero(origin != X) + 1
+    non_zeros = np.count_nonzero(origin != X)
+    dense = bool(non_zeros > _DENSE_FROM * X.size)
+    capacity = X.size if dense else non_zeros + 1
     points = Points(
         starts=np.zeros(len(X) + 1, np.uint64),
         columns=np.empty(capacity, np.uint32),
         values=np.empty(capacity, dtype),
         offsets=np.full(len(X), 0.0 if kind == LINEAR else kernel.coef0 / 2, dtype),
+        dense=dense,
         features=X.shape[1],
         kind=kind,
         degree=int(kernel.degree),
@@ -84,6 +90,14 @@ def to_panels(points: Points, rows: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def add_points(points: Points, rows: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
+    """`out += sum_i coef[i] * point rows[i]`."""
+    for i in range(len(rows)):
+        for entry in range(points.starts[rows[i]], points.starts[rows[i] + 1]):
+            out[points.columns[entry]] += coef[i] * points.values[entry]
+
+
+@compiled
 def _fill_points(X: np.ndarray, origin: np.ndarray, scale: float, points: Points) -> None:
     used = 0
     for row in range(X.shape[0]):
@@ -93,7 +107,7 @@ def _fill_points(X: np.ndarray, origin: np.ndarray, scale: float, points: Points
             value = (X[row, column] - origin[column]) * scale
             points.columns[used] = column
             points.values[used] = value
-            used += X[row, column] != origin[column]
+            used += points.dense | (X[row, column] != origin[column])
             squares += value * value
         points.starts[row + 1] = used
         if points.kind == RBF:
@@ -103,7 +117,7 @@ def _fill_points(X: np.ndarray, origin: np.ndarray, scale: float, points: Points
 @compiled
 def _fill_panels(points: Points, rows: np.ndarray, panels: np.ndarray) -> None:
     for position in range(len(rows)):
-        row, panel, lane = rows[position], position // WIDTH, position % WIDTH
+        row, panel, lane = rows[position], np.uint64(position // WIDTH), np.uint64(position % WIDTH)
         for entry in range(points.starts[row], points.starts[row + 1]):
             panels[panel, points.columns[entry], lane] = points.values[entry]
         panels[panel, points.features, lane] = points.offsets[row]

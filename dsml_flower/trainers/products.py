@@ -1,20 +1,26 @@
 """Kernel products: the whole cost of prediction, cross-evaluation and landmark features.
 
 A row's result depends neither on the other rows of X nor on the number of threads (bar BLAS's last digit, for the
-linear kernel).
+linear kernel). Under `cores.using(device="cuda")` they run on the card, all but a linear kernel's product, which is
+cheaper than sending the rows there.
 """
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .checks import as_matrix, read_only
-from .cores import parallel_map, single_threaded_blas
+from .cores import allowance, parallel_map, single_threaded_blas
 from .kernel import Kernel
-from .kernel_loops import add_products, fill_matrix
+from .kernel_loops import RUN, add_products, fill_kernel
 from .points import aligned_empty, aligned_zeros, origin_for, to_panels, to_points
 from .precision import float32_errors, float32_suffices
 from .sparse import SparseRows
 from .strips import WIDTH
+
+if TYPE_CHECKING:
+    from .torch_products import TorchProducts
 
 _WORK_PER_CALL = 500_000_000  # Multiply-adds: a fraction of a second, so that Ctrl-C is heard.
 _VALUES_PER_BLOCK = 100_000  # A block's rows and results stay in the second-level cache.
@@ -25,16 +31,21 @@ def kernel_matrix(kernel: Kernel, X: ArrayLike, Z: ArrayLike) -> np.ndarray:
     """K(X, Z) as float64 (n, m)."""
     Z = as_matrix(Z, "Z")
     X = as_matrix(X, "X", Z.shape[1])
-    out = aligned_empty((len(X), len(Z)), np.float64)
+    out = np.empty((len(X), len(Z)))
     if not out.size:
         return out
+    if allowance().device != "cpu":
+        return _on_device(kernel, Z).matrix(X)
     origin = origin_for(kernel, Z)
     panels = to_panels(to_points(kernel, Z, origin, np.float64), np.arange(len(Z)))
 
     def fill(block: slice) -> None:
-        fill_matrix(to_points(kernel, X[block], origin, np.float64), panels, np.empty(WIDTH), out[block])
+        rows = X[block]
+        padded = aligned_empty((len(rows), len(panels) * WIDTH), np.float64)
+        fill_kernel(to_points(kernel, rows, origin, np.float64), np.arange(len(rows)), panels, padded.ravel())
+        out[block] = padded[:, : len(Z)]
 
-    parallel_map(fill, _blocks(X, len(Z) * (X.shape[1] + 20), X.shape[1]))
+    parallel_map(fill, _blocks(X, len(Z) * (X.shape[1] + 20), X.shape[1] + len(Z)))
     return out
 
 
@@ -55,11 +66,14 @@ def kernel_product(
     if kernel.name == "linear":
         with single_threaded_blas():
             return X @ (Z.T @ sparse.to_dense())
+    if allowance().device != "cpu":
+        return _on_device(kernel, Z).product(X, sparse)
 
     origin = origin_for(kernel, Z)
     dtype = np.float64 if precise or _needs_float64(kernel, Z, origin, sparse) else np.float32
     vectors = to_points(kernel, Z, origin, dtype)
     entries = (
+        np.arange(len(Z)),
         read_only(sparse.starts, np.uint64),
         read_only(sparse.columns, np.uint32),
         read_only(sparse.values, dtype),
@@ -70,13 +84,19 @@ def kernel_product(
         rows = X[block]
         panels = to_panels(to_points(kernel, rows, origin, dtype), np.arange(len(rows)))
         sums = aligned_zeros((sparse.width, len(panels) * WIDTH), np.float64)
-        partial = aligned_zeros((sparse.width, WIDTH), dtype)
-        add_products(vectors, *entries, panels, partial, np.zeros(sparse.width, np.bool_), sums)
+        values, partial = aligned_empty((RUN * WIDTH,), dtype), aligned_zeros((sparse.width, WIDTH), dtype)
+        add_products(vectors, *entries, panels, values, partial, np.zeros(sparse.width, np.bool_), sums)
         out[block] = sums[:, : len(rows)].T
 
     work = len(Z) * (X.shape[1] + 20) + len(sparse.values)
     parallel_map(fill, _blocks(X, work, X.shape[1] + sparse.width))
     return out
+
+
+def _on_device(kernel: Kernel, Z: np.ndarray) -> "TorchProducts":
+    from .torch_products import TorchProducts
+
+    return TorchProducts(kernel, Z, origin_for(kernel, Z), allowance().device)
 
 
 def _needs_float64(kernel: Kernel, Z: np.ndarray, origin: np.ndarray, coef: SparseRows) -> bool:

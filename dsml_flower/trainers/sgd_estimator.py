@@ -63,8 +63,10 @@ class SGDLogistic(ClassifierMixin, BaseEstimator):
             weights=sample_weight,
             seed=self._seed(),
         )
-        if not np.isfinite(coef).all():
+        finite = np.isfinite(coef).all()
+        if not (finite and self.epochs):
             assert_all_finite(X, input_name="X")
+        if not finite:
             raise ValueError(f"SGD diverged with learning_rate={self.learning_rate}. Lower it, or scale the columns.")
         self.classes_, self.coef_, self.intercept_ = classes, coef[:, :-1], coef[:, -1]
         return self

@@ -1,14 +1,14 @@
 """The compiled loops of `sgd`. `targets` holds each row's class and step size; `coef` is overwritten."""
 
 import numpy as np
-from numba import njit
 
-from .strips import compiled, inlined, prefetch
+from .jit import compiled, inlined, reordered
+from .strips import prefetch
 
-# Sums may be reordered so that they vectorise, but NaN and infinity must survive: they reveal divergence.
-_vectorised = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
 _AHEAD = 8  # Rows between asking memory for a row and using it.
 _PER_CACHE_LINE = 8
+_LN_2 = np.log(2)
+_LOG2_E = 1 / _LN_2
 
 
 @compiled
@@ -35,22 +35,49 @@ def _fetch_ahead(X: np.ndarray, targets: np.ndarray, order: np.ndarray, visit: i
         prefetch(X, row * features + column)
 
 
-@_vectorised
+@inlined
+def _sigmoid(margin: float) -> float:
+    """Right to a few rounding errors, in half the time of exp and a division, which every step has to wait for."""
+    if not abs(margin) < 700:
+        return 1 / (1 + np.exp(-margin))
+    # exp(margin) = 2^n exp(r), and exp(r) = (even + odd) / (even - odd), its Pade approximant of order 5.
+    n = np.rint(margin * _LOG2_E)
+    r = margin - n * _LN_2
+    square = r * r
+    even = 1 + square * (1 / 9 + square * (1 / 1008))
+    odd = r * (1 / 2 + square * (1 / 72 + square * (1 / 30240)))
+    above = (even + odd) * np.int64((np.int64(n) + 1023) << 52).view(np.float64)
+    return above / (above + (even - odd))
+
+
+@reordered
 def binary_steps(X: np.ndarray, targets: np.ndarray, order: np.ndarray, decay: float, coef: np.ndarray) -> None:
-    features = X.shape[1]
+    """A step moves the next row's margin by step * (x . next x + 1), so the dot products need not wait for it."""
+    features, last = X.shape[1], len(order) - 1
+    before, row, step, intercept = order[0], order[0], 0.0, coef[features]
+    margin = intercept
+    for column in range(features):
+        margin += coef[column] * X[row, column]
+    shrink = 1.0
     for visit in range(len(order)):
         _fetch_ahead(X, targets, order, visit)
-        row = order[visit]
-        margin = coef[features]
+        after = order[np.uint64(min(visit + 1, last))]
+        owed, step = step, targets[row, 1] * (targets[row, 0] - _sigmoid(margin))
+        dot, overlap = 0.0, 1.0
         for column in range(features):
-            margin += coef[column] * X[row, column]
-        step = targets[row, 1] * (targets[row, 0] - 1 / (1 + np.exp(-margin)))
-        for column in range(features):
-            coef[column] = decay * coef[column] + step * X[row, column]
-        coef[features] += step
+            value = shrink * coef[column] + owed * X[before, column]
+            coef[column] = value
+            dot += value * X[after, column]
+            overlap += X[row, column] * X[after, column]
+        margin = decay * dot + intercept + step * overlap
+        intercept += step
+        before, row, shrink = row, after, decay
+    for column in range(features):
+        coef[column] = decay * coef[column] + step * X[before, column]
+    coef[features] = intercept
 
 
-@_vectorised
+@reordered
 def softmax_steps(
     X: np.ndarray, targets: np.ndarray, order: np.ndarray, decay: float, scores: np.ndarray, coef: np.ndarray
 ) -> None:

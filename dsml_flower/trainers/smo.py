@@ -11,18 +11,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from .cores import checkpoint
-from .kernel_loops import add_combination
-from .points import Points, aligned_empty, aligned_zeros, panel_count, to_panels
+from .kernel_rows import KernelRows
+from .points import Points, aligned_zeros
 from .smo_block import RESIDUAL, solve_block
-from .strips import WIDTH
 
-_WHOLE = 1024  # A problem up to this size is its own working set.
+_WHOLE = 2048  # A problem up to this size is its own working set from the start.
+_CACHE_BYTES = 128 << 20  # A larger one may become so, if its kernel values fit in this.
 _WORKING_SET = 512
 _BLOCK_PROGRESS = 0.2  # A working set is left when its gap has shrunk by this factor: the other rows have moved too.
-_STEPS_PER_CALL = 20_000
-_SHRINK_TO = 0.5  # Setting rows aside costs a copy and a later update, so wait until it leaves at most this share.
-_SHRINK_MARGIN = 0.2
-_WORK_PER_CALL = 1_000_000_000
+_STEPS_PER_ROUND = 2000
+_SHRINK_FROM = 128
+_SHRINK_TO = 0.75  # Setting rows aside costs a copy and a later update, so wait until it leaves at most this share,
+_SHRINK_CACHED_TO = 0.5  # or this one where the rest would also have to compute their kernel rows again.
+_SHRINK_MARGIN = 0.1
+_SHRUNK_PROGRESS = 0.03  # The rows set aside are looked at again when the gap has shrunk by this factor.
+_MIN_STEPS = 10_000_000  # As in LIBSVM, give up after this many steps, or 100 for each row if that is more.
 
 
 @dataclass
@@ -56,13 +59,19 @@ class _Variables:
 
 
 def solve_dual(
-    points: Points, rows: np.ndarray, signs: np.ndarray, costs: np.ndarray, tol: float
+    points: Points, rows: np.ndarray, signs: np.ndarray, costs: np.ndarray, tol: float, start: np.ndarray | None = None
 ) -> tuple[np.ndarray, float]:
-    """Return beta and the intercept for these rows of `points`, with labels of +1 and -1, and each one's own C."""
+    """Return beta and the intercept for these rows of `points`, with labels of +1 and -1, and each one's own C.
+
+    `start` is a beta that meets the constraints.
+    """
     bounds = signs * costs
     variables = _Variables(rows, np.zeros(len(rows)), np.minimum(bounds, 0), np.maximum(bounds, 0), signs.copy())
-    solver = _Solver(points, steps_left=max(10_000_000, 100 * len(rows)))  # LIBSVM's limit.
-    if not solver.improve(variables, tol):
+    kernel = KernelRows(points, rows)
+    if start is not None:
+        variables.beta += start
+        variables.residual -= kernel.combination(rows, start)
+    if not _Solver(points, max(_MIN_STEPS, 100 * len(rows))).improve(variables, kernel, tol):
         warnings.warn(
             "The SVM solver stopped before it converged. Scale the columns, lower C or raise tol.",
             RuntimeWarning,
@@ -75,14 +84,12 @@ class _Solver:
     def __init__(self, points: Points, steps_left: int) -> None:
         self.points = points
         self.steps_left = steps_left
-        self.cache = aligned_empty((_WHOLE * _WHOLE,), points.values.dtype)
 
-    def improve(self, variables: _Variables, tol: float) -> bool:
+    def improve(self, variables: _Variables, kernel: KernelRows, tol: float) -> bool:
         """Bring the gap below `tol`, in place. Return False if the steps, or the digits, run out first."""
-        panels = to_panels(self.points, variables.rows)
-        if len(variables.rows) <= _WHOLE:
-            return self._improve_whole(variables, panels, tol)
-        recent = np.empty(0, np.intp)
+        count = len(variables.rows)
+        whole, may_cache = count <= _WHOLE, count * count * self.points.values.itemsize <= _CACHE_BYTES
+        recent, computed = np.empty(0, np.intp), 0
         while True:
             rising, falling = variables.movable_residuals()
             top, bottom = rising.max(), falling.min()
@@ -92,60 +99,53 @@ class _Solver:
             # Shrinking: a variable at a bound whose residual presses it there is unlikely to move again.
             margin = _SHRINK_MARGIN * gap
             active = (rising > bottom - margin) | (falling < top + margin)
-            if np.count_nonzero(active) <= _SHRINK_TO * len(active):
+            few_enough = count * (_SHRINK_CACHED_TO if whole else _SHRINK_TO)
+            if count > _SHRINK_FROM and np.count_nonzero(active) <= few_enough:
                 chosen = np.flatnonzero(active)
                 part = variables.take(chosen)
-                self.improve(part, max(tol, gap * 0.01))
+                self.improve(part, KernelRows(self.points, part.rows), max(tol, gap * _SHRUNK_PROGRESS))
+            elif whole:
+                if not self._run_smo(variables, kernel, tol, max(_STEPS_PER_ROUND, count)):
+                    return True  # What is left of the gap is the rounding of the residuals.
+                continue
+            elif may_cache and computed > count:
+                # Working sets have by now cost as much as every kernel row once: they keep returning to the same rows.
+                kernel.fill()
+                whole = True
+                continue
             else:
                 chosen, recent = _working_set(rising, falling, recent)
                 part = variables.take(chosen)
-                goal = max(tol / 2, gap * _BLOCK_PROGRESS)
-                self._run_smo(part, to_panels(self.points, part.rows), goal, 4 * _WORKING_SET)
+                block = KernelRows(self.points, part.rows)
+                if self.points.dense:
+                    block.fill()
+                self._run_smo(part, block, max(tol / 2, gap * _BLOCK_PROGRESS), 4 * _WORKING_SET)
             change = part.beta - variables.beta[chosen]
             if not change.any():
                 return False
             variables.beta[chosen] = part.beta
-            variables.residual -= self._combination(part.rows, change, panels)[: len(active)]
+            variables.residual -= kernel.combination(part.rows, change)
+            computed += np.count_nonzero(change)
 
-    def _improve_whole(self, variables: _Variables, panels: np.ndarray, tol: float) -> bool:
-        while self.steps_left > 0:
-            start, residual = variables.beta.copy(), variables.residual
-            steps = self._run_smo(variables, panels, tol, _STEPS_PER_CALL)
-            if steps < _STEPS_PER_CALL:
-                return True
-            # Thousands of small updates have let the residuals drift.
-            variables.residual = (
-                residual - self._combination(variables.rows, variables.beta - start, panels)[: len(start)]
-            )
-        return False
-
-    def _run_smo(self, variables: _Variables, panels: np.ndarray, tol: float, max_steps: int) -> int:
+    def _run_smo(self, variables: _Variables, kernel: KernelRows, tol: float, max_steps: int) -> bool:
+        """Return whether it was stopped short of `tol`."""
         checkpoint()
-        count = len(variables.rows)
-        state = aligned_zeros((4, panel_count(count) * WIDTH), panels.dtype)
+        count, max_steps = len(variables.rows), min(max_steps, kernel.affordable_rows())
+        state = aligned_zeros((4, kernel.length), kernel.panels.dtype)
         state[RESIDUAL, :count] = variables.residual
         box = variables.beta, variables.lower, variables.upper
         steps = solve_block(
-            self.points, variables.rows, panels, *box, state, self.cache, np.full(count, -1), tol, max_steps
+            self.points, variables.rows, kernel.panels, *box, state, kernel.cache, kernel.slots, tol, max_steps
         )
         variables.residual = state[RESIDUAL, :count].astype(np.float64)
         self.steps_left -= max(steps, _WORKING_SET)  # A call that does little must also bring the end nearer.
-        return steps
-
-    def _combination(self, rows: np.ndarray, coef: np.ndarray, panels: np.ndarray) -> np.ndarray:
-        """K(panels, rows) @ coef."""
-        moved = np.flatnonzero(coef)
-        rows, coef = rows[moved], coef[moved].astype(panels.dtype)
-        out = np.zeros(len(panels) * WIDTH)
-        chunk = min(_WORKING_SET, max(1, _WORK_PER_CALL // (len(out) * (self.points.features + 20))))
-        for start in range(0, len(rows), chunk):
-            checkpoint()
-            add_combination(self.points, rows[start : start + chunk], coef[start : start + chunk], panels, out)
-        return out
+        return steps == max_steps
 
 
 def _working_set(rising: np.ndarray, falling: np.ndarray, recent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The worst violators on each side, joined by the last round's so that the rounds do not undo each other."""
     side = _WORKING_SET // 4
     worst = np.concatenate([np.argpartition(-rising, side)[:side], np.argpartition(falling, side)[:side]])
-    return np.union1d(worst, recent), worst
+    chosen = np.zeros(len(rising), np.bool_)
+    chosen[worst] = chosen[recent] = True
+    return np.flatnonzero(chosen), worst

@@ -4,19 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .kernel_loops import kernel_strip
+from .jit import compiled, inlined
+from .kernel_loops import fill_kernel
 from .points import POLY, RBF, SIGMOID, Points
-from .strips import WIDTH, compiled, full_like, if_greater, inlined, lane_numbers, largest, load, store
+from .strips import WIDTH, full_like, if_greater, lane_numbers, largest, load, store
 
 # The rows of the `state` array. A bar is 0 where a variable can move that way and infinite where it cannot.
 RESIDUAL, RISE_BAR, FALL_BAR, DIAGONAL = range(4)
 _MIN_CURVATURE = 1e-12  # Duplicate rows give 0, and the sigmoid kernel gives less.
-
-
-@compiled
-def _fill_row(points: Points, row: int, panels: np.ndarray, cache: np.ndarray, start: int) -> None:
-    for panel in range(len(panels)):
-        store(cache, start + panel * WIDTH, kernel_strip(points, row, panels, panel))
 
 
 @inlined
@@ -53,16 +48,17 @@ def solve_block(
 ) -> int:
     """Improve `beta` and `state[RESIDUAL]` in place until the gap is below `tol`; return the number of steps.
 
-    Kernel rows are computed when first needed, into `cache`; `slots` starts as -1 and says where each one is.
+    Kernel rows are computed when first needed, into `cache`; `slots` says where each one is, or holds -1.
     """
-    size = state.shape[1]
+    size, filled = state.shape[1], 0
     for k in range(size):
         real = k < len(rows)
         state[RISE_BAR, k] = 0.0 if real and beta[k] < upper[k] else np.inf
         state[FALL_BAR, k] = 0.0 if real and beta[k] > lower[k] else np.inf
         state[DIAGONAL, k] = _self_kernel(points, rows[k]) if real else 0.0
+        filled += size if real and slots[k] >= 0 else 0
     zero = full_like(state, 0.0)
-    filled, row_i, row_j, step = 0, 0, 0, 0.0
+    row_i, row_j, step = 0, 0, 0.0
 
     for steps in range(max_steps + 1):
         # 1. Apply the last step, and find i, the variable that most wants to rise.
@@ -81,7 +77,7 @@ def solve_block(
             return steps
         i = _position_of_largest(best, best_at)
         if slots[i] < 0:
-            _fill_row(points, rows[i], panels, cache, filled)
+            fill_kernel(points, rows[i : i + 1], panels, cache[filled:])
             slots[i], filled = filled, filled + size
         row_i = slots[i]
 
@@ -100,7 +96,7 @@ def solve_block(
             return steps
         j = _position_of_largest(best, best_at)
         if slots[j] < 0:
-            _fill_row(points, rows[j], panels, cache, filled)
+            fill_kernel(points, rows[j : j + 1], panels, cache[filled:])
             slots[j], filled = filled, filled + size
         row_j = slots[j]
 

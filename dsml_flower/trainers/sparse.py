@@ -35,6 +35,11 @@ class SparseRows(NamedTuple):
         """The row of each of `values`."""
         return np.repeat(np.arange(self.height), np.diff(self.starts))
 
+    def row_slice(self, rows: slice) -> "SparseRows":
+        starts = self.starts[rows.start : rows.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return SparseRows(starts - starts[0], self.columns[entries], self.values[entries], self.width)
+
     def to_dense(self) -> np.ndarray:
         matrix = np.zeros((self.height, self.width))
         np.add.at(matrix, (self.entry_rows(), self.columns), self.values)

@@ -2,7 +2,7 @@
 
 LLVM's loop vectoriser gives up on exp and on arg-max, and uses half of an AVX-512 register. Explicit vectors have
 neither problem, and LLVM splits them into whatever registers the CPU has. A scalar beside a strip is broadcast.
-Nothing here checks bounds. numba's cache does not notice edits to this file: delete `__pycache__` after one.
+Nothing here checks bounds.
 """
 
 import math
@@ -10,30 +10,38 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import njit, types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 64  # Several registers, so that independent multiply-adds hide each other's latency.
 
-# Without numba's runtime these functions cannot allocate, and so do not count references in their inner loops.
-compiled = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
-inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-
 _INT32 = ir.IntType(32)
 
 
+def _has_avx512() -> bool:
+    if config.CPU_FEATURES is not None:
+        return "+avx512f" in config.CPU_FEATURES
+    try:
+        return bool(binding.get_host_cpu_features().get("avx512f"))
+    except RuntimeError:  # LLVM cannot list them on every system.
+        return False
+
+
+PART_BYTES = 256 if _has_avx512() else 64  # Four parts of a strip fill half of the registers.
+
+
 class Strip(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Strip({dtype})")
+    def __init__(self, dtype: Any, lanes: int = WIDTH) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Strip({dtype}, {lanes})")
 
 
 @register_model(Strip)
 class _StripModel(models.PrimitiveModel):
     def __init__(self, manager: Any, strip: Strip) -> None:
-        super().__init__(manager, strip, ir.VectorType(manager.lookup(strip.dtype).get_value_type(), WIDTH))
+        super().__init__(manager, strip, ir.VectorType(manager.lookup(strip.dtype).get_value_type(), strip.lanes))
 
 
 def _lanes(indices: Any) -> Any:
@@ -48,7 +56,7 @@ def _as_strip(context: Any, builder: Any, value: Any, source: Any, strip: Strip)
         return builder.fpext(value, vector)
     empty = ir.Constant(vector, ir.Undefined)
     first = builder.insert_element(empty, context.cast(builder, value, source, strip.dtype), _INT32(0))
-    return builder.shuffle_vector(first, empty, _lanes([0] * WIDTH))
+    return builder.shuffle_vector(first, empty, _lanes([0] * strip.lanes))
 
 
 def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
@@ -78,30 +86,40 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, values: Any, strip: Strip) -> Any:
     array, start = signature.args[:2]
     data = context.make_array(array)(context, builder, values[0]).data
     element = builder.gep(data, [context.cast(builder, values[1], start, types.intp)])
-    return builder.bitcast(element, context.get_value_type(Strip(array.dtype)).as_pointer())
+    return builder.bitcast(element, context.get_value_type(strip).as_pointer())
+
+
+def _loading(strip: Strip, array: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, strip), align=4)
+
+    return strip(array, start), generate
 
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
     """`array.flat[start:start + WIDTH]` of a contiguous array."""
+    return _loading(Strip(array.dtype), array, start)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=4)
 
-    return Strip(array.dtype)(array, start), generate
+@intrinsic
+def load_part(_: Any, array: Any, start: Any) -> Any:
+    """As `load`, but only PART_BYTES."""
+    return _loading(Strip(array.dtype, PART_BYTES * 8 // array.dtype.bitwidth), array, start)
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, value: Any) -> Any:
-    """`array.flat[start:start + WIDTH] = value`."""
+    """`array.flat[start:start + WIDTH] = value`, or as far as a part reaches."""
+    strip = Strip(array.dtype, value.lanes if isinstance(value, Strip) else WIDTH)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        strip = _as_strip(context, builder, values[2], value, Strip(array.dtype))
-        builder.store(strip, _address(context, builder, signature, values), align=4)
+        lanes = _as_strip(context, builder, values[2], value, strip)
+        builder.store(lanes, _address(context, builder, signature, values, strip), align=4)
 
     return types.none(array, start, value), generate
 
@@ -174,7 +192,7 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Start fetching `array.flat[position]` from memory. A position outside the array is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        address = builder.bitcast(_address(context, builder, signature, values, Strip(array.dtype)), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # A read of data, into every cache.

@@ -1,0 +1,34 @@
+"""How the loops are compiled, and where the machine code is kept.
+
+numba keeps it in NUMBA_CACHE_DIR if that is set, else beside the source, else in the user's cache folder.
+"""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+# Without numba's runtime these functions cannot allocate, and so do not count references in their inner loops.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+# numba checks only a function's own file for changes, not the files whose code it inlines.
+_INLINED_FILES = ("jit.py", "kernel.py", "kernel_loops.py", "points.py", "strips.py")
+_STAMP = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _INLINED_FILES))
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile on first use, to run without the GIL."""
+    function.__qualname__ += f"_{_STAMP:08x}"  # The cache's files take this name.
+    dispatcher = njit(function, nogil=True, **_OPTIONS, **options)
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+# Sums may be reordered so that they vectorise, but NaN and infinity survive: they reveal divergence.
+reordered = partial(compiled, fastmath={"reassoc", "contract"})
+inlined = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)

@@ -1,0 +1,59 @@
+"""The kernel between the rows of one problem, for the solver."""
+
+import sys
+from functools import cached_property
+
+import numpy as np
+
+from .cores import checkpoint
+from .kernel_loops import RUN, add_combination, fill_kernel
+from .points import LINEAR, Points, add_points, aligned_empty, to_panels
+from .strips import WIDTH
+
+_WORK_PER_CALL = 2_000_000_000  # Multiply-adds: a fraction of a second, so that Ctrl-C is heard.
+_POINTS_PER_CALL = 512  # They stay in the second-level cache while the panels pass.
+
+
+class KernelRows:
+    """Row i of the kernel matrix starts at `cache[slots[i]]`, once it is computed; until then its slot is -1."""
+
+    def __init__(self, points: Points, rows: np.ndarray) -> None:
+        self.points, self.rows = points, rows
+        self.panels = to_panels(points, rows)
+        self.length = len(self.panels) * WIDTH
+        self.slots = np.full(len(rows), -1)
+        self._rows_per_call = max(4, _WORK_PER_CALL // (self.length * (points.features + 20)))
+
+    @cached_property
+    def cache(self) -> np.ndarray:
+        """Room for every row. The solver asks for it only where that is small."""
+        return aligned_empty((len(self.rows) * self.length,), self.panels.dtype)
+
+    def fill(self) -> None:
+        """Compute every row now, which for dense points is several times cheaper than one at a time."""
+        for start in range(0, len(self.rows), self._rows_per_call):
+            checkpoint()
+            rows = self.rows[start : start + self._rows_per_call]
+            fill_kernel(self.points, rows, self.panels, self.cache[start * self.length :])
+        self.slots = np.arange(len(self.rows)) * self.length
+
+    def affordable_rows(self) -> int:
+        """How many rows one compiled call may ask for."""
+        return sys.maxsize if np.count_nonzero(self.slots < 0) <= self._rows_per_call else self._rows_per_call
+
+    def combination(self, others: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """K(rows, others) @ coef."""
+        used = np.flatnonzero(coef)
+        others, coef = others[used], coef[used]
+        if self.points.kind == LINEAR:  # One weight vector stands for all the others.
+            normal = np.zeros(self.points.features + 1)
+            add_points(self.points, others, coef, normal)
+            return np.einsum("pfl,f->pl", self.panels, normal.astype(self.panels.dtype)).ravel()[: len(self.rows)]
+        coef = coef.astype(self.panels.dtype)
+        values, out = aligned_empty((RUN * WIDTH,), self.panels.dtype), np.zeros(self.length)
+        chunk = min(_POINTS_PER_CALL, self._rows_per_call)
+        for start in range(0, len(others), chunk):
+            checkpoint()
+            part = slice(start, start + chunk)
+            add_combination(self.points, others[part], coef[part], self.panels, values, out)
+        return out[: len(self.rows)]

@@ -1,0 +1,76 @@
+"""Kernel products through torch, a tile at a time, in float64. `products` imports this only for a device."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from .cores import checkpoint
+from .kernel import Kernel
+from .sparse import SparseRows
+
+_TILE_VALUES = 1 << 25  # 256 MB: larger tiles are no faster, and several sites may share the card.
+_TILES_IN_FREE_MEMORY = 32
+_TILE_VECTORS = 8192
+_FAR = 1e4  # Beyond this gamma |z|^2, expanding |x - z|^2 into norms and a dot product cancels too many digits.
+
+
+class TorchProducts:
+    """K(., Z) on a device, which is "cuda" or "torch:" and any name of torch's own. Rows are measured from `origin`."""
+
+    def __init__(self, kernel: Kernel, Z: np.ndarray, origin: np.ndarray, device: str) -> None:
+        self.kernel, self.origin, self.Z = kernel, origin, Z - origin
+        self.device = torch.device(device.removeprefix("torch:"))
+        self.far = kernel.gamma * np.einsum("ij,ij->i", self.Z, self.Z) > _FAR
+        self.tile_values = _TILE_VALUES
+        if self.device.type == "cuda":
+            free_values = torch.cuda.mem_get_info(self.device)[0] // 8
+            self.tile_values = min(_TILE_VALUES, free_values // _TILES_IN_FREE_MEMORY)
+
+    def matrix(self, X: np.ndarray) -> np.ndarray:
+        out = np.empty((len(X), len(self.Z)))
+        for vectors in self._vector_blocks(0):
+            for rows, tile in self._tiles(X, vectors, 0):
+                torch.from_numpy(out)[rows, vectors].copy_(tile)
+        return out
+
+    def product(self, X: np.ndarray, coef: SparseRows) -> np.ndarray:
+        out = np.zeros((len(X), coef.width))
+        for vectors in self._vector_blocks(coef.width):
+            dense = self._send(coef.row_slice(vectors).to_dense())
+            for rows, tile in self._tiles(X, vectors, coef.width):
+                out[rows] += (tile @ dense).cpu().numpy()
+        return out
+
+    def _vector_blocks(self, outputs: int) -> list[slice]:
+        return _slices(len(self.Z), min(_TILE_VECTORS, self.tile_values // (self.Z.shape[1] + outputs + 1)))
+
+    def _tiles(self, X: np.ndarray, vectors: slice, outputs: int) -> Iterator[tuple[slice, torch.Tensor]]:
+        z, origin = self._send(self.Z[vectors]), self._send(self.origin)
+        far = self._send(np.flatnonzero(self.far[vectors]))
+        for rows in _slices(len(X), self.tile_values // (len(z) + X.shape[1] + outputs)):
+            checkpoint()
+            yield rows, self._kernel(self._send(X[rows]) - origin, z, far)
+
+    def _kernel(self, x: torch.Tensor, z: torch.Tensor, far: torch.Tensor) -> torch.Tensor:
+        name, gamma = self.kernel.name, self.kernel.gamma
+        if name == "linear":
+            return x @ z.T
+        if name != "rbf":
+            argument = (x @ z.T).mul_(gamma).add_(self.kernel.coef0)
+            return argument.tanh_() if name == "sigmoid" else argument.pow_(self.kernel.degree)
+        # Two more columns bring the norms into the matrix product, which saves two passes over the tile.
+        x_norms, z_norms = (-gamma * rows.square().sum(1, keepdim=True) for rows in (x, z))
+        left = torch.cat([2 * gamma * x, x_norms, torch.ones_like(x_norms)], 1)
+        exponent = left @ torch.cat([z, torch.ones_like(z_norms), z_norms], 1).T
+        if len(far):
+            exponent[:, far] = -gamma * torch.cdist(x, z[far], compute_mode="donot_use_mm_for_euclid_dist").square_()
+        return exponent.exp_()
+
+    def _send(self, values: np.ndarray) -> torch.Tensor:
+        return torch.tensor(values, device=self.device)
+
+
+def _slices(length: int, size: int) -> list[slice]:
+    size = max(size, 1)
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
