@@ -20,15 +20,18 @@ _INLINED_FILES = ("jit.py", "kernel.py", "kernel_loops.py", "points.py", "strips
 _STAMP = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _INLINED_FILES))
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first use, to run without the GIL."""
+# Sums may be reordered so that they vectorise, but NaN and infinity survive: they reveal divergence.
+ANY_ORDER = {"reassoc", "contract"}
+
+inlined: Any = partial(njit, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile on first use, to run without the GIL. A decorator, with or without numba's options."""
+    if function is None:
+        return partial(compiled, **options)
     function.__qualname__ += f"_{_STAMP:08x}"  # The cache's files take this name.
     dispatcher = njit(function, nogil=True, **_OPTIONS, **options)
     with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
         dispatcher.enable_caching()
     return dispatcher
-
-
-# Sums may be reordered so that they vectorise, but NaN and infinity survive: they reveal divergence.
-reordered = partial(compiled, fastmath={"reassoc", "contract"})
-inlined = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)

@@ -101,23 +101,37 @@ def add_points(points: Points, rows: np.ndarray, coef: np.ndarray, out: np.ndarr
 def _fill_points(X: np.ndarray, origin: np.ndarray, scale: float, points: Points) -> None:
     used = 0
     for row in range(X.shape[0]):
-        squares = 0.0
-        for column in range(X.shape[1]):
-            # Always writing, and advancing only past a non-zero, avoids a branch that cannot be predicted.
-            value = (X[row, column] - origin[column]) * scale
-            points.columns[used] = column
-            points.values[used] = value
-            used += points.dense | (X[row, column] != origin[column])
-            squares += value * value
+        columns, values, count = points.columns[used:], points.values[used:], 0
+        if points.dense:
+            count = X.shape[1]
+            for column in range(count):
+                columns[column], values[column] = column, (X[row, column] - origin[column]) * scale
+        else:
+            for column in range(X.shape[1]):
+                # Always writing, and advancing only past a non-zero, avoids a branch that cannot be predicted.
+                columns[count], values[count] = column, (X[row, column] - origin[column]) * scale
+                count += X[row, column] != origin[column]
+        used += count
         points.starts[row + 1] = used
         if points.kind == RBF:
+            squares = 0.0  # Summed in order, so that it is the same with and without the zeros.
+            for entry in range(count):
+                squares += np.float64(values[entry]) * values[entry]
             points.offsets[row] = -0.5 * squares
 
 
 @compiled
 def _fill_panels(points: Points, rows: np.ndarray, panels: np.ndarray) -> None:
-    for position in range(len(rows)):
-        row, panel, lane = rows[position], np.uint64(position // WIDTH), np.uint64(position % WIDTH)
-        for entry in range(points.starts[row], points.starts[row + 1]):
-            panels[panel, points.columns[entry], lane] = points.values[entry]
-        panels[panel, points.features, lane] = points.offsets[row]
+    features = np.uint64(points.features)
+    for panel in range(len(panels)):
+        members = rows[panel * WIDTH : (panel + 1) * WIDTH]
+        if points.dense:
+            for column in range(features):
+                for lane in range(len(members)):
+                    panels[panel, column, lane] = points.values[np.uint64(members[lane]) * features + column]
+        for lane in range(len(members)):
+            row = members[lane]
+            panels[panel, features, lane] = points.offsets[row]
+            if not points.dense:
+                for entry in range(points.starts[row], points.starts[row + 1]):
+                    panels[panel, points.columns[entry], lane] = points.values[entry]

@@ -74,7 +74,7 @@ class SGDLogistic(ClassifierMixin, BaseEstimator):
     def _encode(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if y.dtype.kind not in "iub":  # Whole numbers are always valid labels, and the check sorts them twice.
             check_classification_targets(y)
-        present = np.unique(y)
+        present = np.unique(y, return_counts=True)[0]  # With counts it sorts, which is quicker than its hashing.
         classes = present if self.classes is None else np.unique(self.classes)
         unknown = set(present.tolist()) - set(classes.tolist())
         if unknown:

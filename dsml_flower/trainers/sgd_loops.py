@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .jit import compiled, inlined, reordered
+from .jit import ANY_ORDER, compiled, inlined
 from .strips import prefetch
 
-_AHEAD = 8  # Rows between asking memory for a row and using it.
+_AHEAD = 12  # Rows between asking memory for a row and using it.
 _PER_CACHE_LINE = 8
 _LN_2 = np.log(2)
 _LOG2_E = 1 / _LN_2
@@ -35,49 +35,54 @@ def _fetch_ahead(X: np.ndarray, targets: np.ndarray, order: np.ndarray, visit: i
         prefetch(X, row * features + column)
 
 
-@inlined
+@inlined(fastmath={"contract"})
 def _sigmoid(margin: float) -> float:
     """Right to a few rounding errors, in half the time of exp and a division, which every step has to wait for."""
     if not abs(margin) < 700:
         return 1 / (1 + np.exp(-margin))
-    # exp(margin) = 2^n exp(r), and exp(r) = (even + odd) / (even - odd), its Pade approximant of order 5.
+    # exp(margin) = 2^n exp(r), and exp(r) = (even + r odd) / (even - r odd), its Pade approximant of order 5.
     n = np.rint(margin * _LOG2_E)
     r = margin - n * _LN_2
+    power = np.int64((np.int64(n) + 1023) << 52).view(np.float64)
     square = r * r
-    even = 1 + square * (1 / 9 + square * (1 / 1008))
-    odd = r * (1 / 2 + square * (1 / 72 + square * (1 / 30240)))
-    above = (even + odd) * np.int64((np.int64(n) + 1023) << 52).view(np.float64)
-    return above / (above + (even - odd))
+    even = (1 + square * (1 / 9)) + square * square * (1 / 1008)
+    odd = (1 / 2 + square * (1 / 72)) + square * square * (1 / 30240)
+    return (even * power + odd * (r * power)) / (even * (power + 1) + odd * (r * (power - 1)))
 
 
-@reordered
+@inlined(fastmath=ANY_ORDER)
+def _move_and_dot(
+    X: np.ndarray, coef: np.ndarray, decay: float, step: float, before: int, row: int, after: int
+) -> tuple[float, float]:
+    """Take the step of the row before. Return coef . x and X[row] . x + 1, where x is the row after."""
+    dot, overlap = 0.0, 1.0
+    for column in range(X.shape[1]):
+        value = decay * coef[column] + step * X[before, column]
+        coef[column] = value
+        dot += value * X[after, column]
+        overlap += X[row, column] * X[after, column]
+    return dot, overlap
+
+
+@compiled(fastmath={"contract"})
 def binary_steps(X: np.ndarray, targets: np.ndarray, order: np.ndarray, decay: float, coef: np.ndarray) -> None:
-    """A step moves the next row's margin by step * (x . next x + 1), so the dot products need not wait for it."""
-    features, last = X.shape[1], len(order) - 1
-    before, row, step, intercept = order[0], order[0], 0.0, coef[features]
-    margin = intercept
-    for column in range(features):
-        margin += coef[column] * X[row, column]
-    shrink = 1.0
+    """A step moves the next row's margin by step * overlap, so `coef` can lag a row behind and not wait for it."""
+    before, row, step, intercept = order[0], order[0], 0.0, coef[-1]
+    margin = _move_and_dot(X, coef, 1.0, 0.0, row, row, row)[0] + intercept
     for visit in range(len(order)):
         _fetch_ahead(X, targets, order, visit)
-        after = order[np.uint64(min(visit + 1, last))]
-        owed, step = step, targets[row, 1] * (targets[row, 0] - _sigmoid(margin))
-        dot, overlap = 0.0, 1.0
-        for column in range(features):
-            value = shrink * coef[column] + owed * X[before, column]
-            coef[column] = value
-            dot += value * X[after, column]
-            overlap += X[row, column] * X[after, column]
-        margin = decay * dot + intercept + step * overlap
+        after = order[np.uint64(min(visit + 1, len(order) - 1))]
+        dot, overlap = _move_and_dot(X, coef, decay if visit else 1.0, step, before, row, after)
+        label, rate, chance = targets[row, 0], targets[row, 1], _sigmoid(margin)
+        step, pull = rate * (label - chance), rate * overlap
+        margin = (decay * dot + intercept + pull * label) - pull * chance
         intercept += step
-        before, row, shrink = row, after, decay
-    for column in range(features):
-        coef[column] = decay * coef[column] + step * X[before, column]
-    coef[features] = intercept
+        before, row = row, after
+    _move_and_dot(X, coef, decay, step, before, before, before)
+    coef[-1] = intercept
 
 
-@reordered
+@compiled(fastmath=ANY_ORDER)
 def softmax_steps(
     X: np.ndarray, targets: np.ndarray, order: np.ndarray, decay: float, scores: np.ndarray, coef: np.ndarray
 ) -> None:
