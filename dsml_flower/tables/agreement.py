@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from dsml_flower.errors import InputError
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_ENCODED_COLUMNS, MAX_LEVELS
-from dsml_flower.tables.names import column_key, folded_key, level_key, natural_order, shortest
+from dsml_flower.tables.names import column_key, folded_key, level_key, natural_order, shortest, without_zero_fraction
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Feature, Schema
 from dsml_flower.tables.summary import ColumnSummary, Counts, Summary, is_positive
@@ -155,7 +155,8 @@ class _Negotiation:
         for site, levels in by_site.items():
             for level in levels:
                 groups.setdefault(level if distinct else folded_key(level), {}).setdefault(level, []).append(site)
-        merged, undecided = [], []
+        merged: list[str] = []
+        undecided: list[str] = []
         for group in groups.values():
             if len(set(map(level_key, group))) > 1:
                 sites = [site for holders in group.values() for site in holders]
@@ -178,7 +179,10 @@ class _Negotiation:
                 f"Column {quoted(column)} has {len(groups):,} values over all sites, and the limit is {limit:,}. "
                 "Group them first."
             )
-        return tuple(shortest(groups[key]) for key in sorted(groups, key=natural_order))
+        names = [shortest(groups[key]) for key in sorted(groups, key=natural_order)]
+        # Strings given as labels in Python come back as they were given.
+        verbatim = distinct or all(s.origin.text_labels and s.origin.label == column for s in self.summaries.values())
+        return tuple(names if verbatim else map(without_zero_fraction, names))
 
     def _note_own_coding(self, column: str, groups: dict[str, dict[str, list[str]]]) -> None:
         """`M` and `F` at one site and `male` and `female` at another would be four levels without a word."""

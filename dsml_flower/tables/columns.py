@@ -30,7 +30,7 @@ class Marks:
 def spelling(value: object) -> str:
     if isinstance(value, str):
         return tidy(value)
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e16:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 1e16:
         return str(int(value))
     return tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
 
@@ -46,6 +46,11 @@ class Cells:
     @property
     def stored_as_numbers(self) -> bool:
         return self.series.dtype.kind in "iuf"
+
+    @property
+    def declared(self) -> bool:
+        """Whether its owner stored it as categories."""
+        return str(self.series.dtype).startswith(("category", "dictionary"))
 
     @cached_property
     def text(self) -> Column:

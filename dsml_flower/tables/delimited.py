@@ -18,6 +18,7 @@ from dsml_flower.tables.raw import RawTable, Wishes
 from dsml_flower.tables.records import Records, Shape, split_lines
 
 _HEAD_CHARACTERS = 1_000_000
+_SAMPLED_ROWS = 60
 _HEAD_LINES = 20_000
 _SEPARATOR_NAMES = {mark: name for name, mark in SEPARATORS.items()}
 
@@ -33,7 +34,10 @@ def read_delimited(file: BinaryIO, file_format: FileFormat, wishes: Wishes) -> R
     names = wishes.numbering(shape.length) if layout.header is None else layout.names(shape.length)
     missing = [wishes.options.missing_in(name) for name in names]
     spelled = {at for at, name in enumerate(names) if column_key(name) in wishes.as_text}
-    shown = _numeric_columns(sample, missing, spelled)
+    columns = _sampled_columns(sample, missing)
+    shown = {
+        at: marks_shown(cells) for at, cells in enumerate(columns) if at not in spelled and all(map(is_number, cells))
+    }
     marks = frozenset(file_format.decimal or set().union(*shown.values()))
     parser = _Parser(file, file_format.encoding, shape, "," if marks == {","} else ".", missing)
     cells, records = parser.read(range(shape.length), numeric=shown)
@@ -52,6 +56,7 @@ def read_delimited(file: BinaryIO, file_format: FileFormat, wishes: Wishes) -> R
         records.place,
         marks,
         point_in_doubt=separator != ",",
+        last_is_blank=shape.least < shape.length,
         positional=layout.header is None,
     )
 
@@ -119,15 +124,10 @@ def _shape(separator: str, first_line: int, header: Row | None, sample: list[Row
     return Shape(separator=separator, first_line=first_line, least=header.reach, most=most, length=length)
 
 
-def _numeric_columns(sample: list[Row], missing: list[frozenset[str]], spelled: set[int]) -> dict[int, set[str]]:
-    """The columns that hold only numbers in the sample, each with the decimal marks that it shows."""
-    sample = sample[: max(10, 5_000 // len(missing))]  # wide tables show their habits within a few rows
-    shown = {}
-    for at, absent in enumerate(missing):
-        cells = {row.cells[at] for row in sample if at < len(row.cells)} - absent
-        if at not in spelled and all(map(is_number, cells)):
-            shown[at] = marks_shown(cells)
-    return shown
+def _sampled_columns(sample: list[Row], missing: list[frozenset[str]]) -> list[set[str]]:
+    """The spellings in each column of the first rows."""
+    sample = sample[:_SAMPLED_ROWS]
+    return [{row.cells[at] for row in sample if at < len(row.cells)} - absent for at, absent in enumerate(missing)]
 
 
 @dataclass(frozen=True)
@@ -151,10 +151,10 @@ class _Parser:
                     header=None,
                     names=range(self.shape.length),
                     usecols=list(columns) if len(columns) < self.shape.length else None,
-                    dtype={at: object for at in columns if at not in numeric},
+                    dtype={at: str for at in columns if at not in numeric},  # "category" would turn 007 into 7
                     decimal=self.decimal,
                     keep_default_na=False,
-                    na_values={at: words[self.missing[at]] if at in numeric else [""] for at in columns},
+                    na_values={at: words[self.missing[at]] if at in numeric else [] for at in columns},
                     skipinitialspace=True,
                     skip_blank_lines=False,
                 )

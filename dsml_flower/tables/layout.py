@@ -28,7 +28,7 @@ class Row:
     @cached_property
     def reach(self) -> int:
         """Its length without empty cells at the end."""
-        return max((index + 1 for index, cell in enumerate(self.cells) if cell), default=0)
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1]), 0)
 
     def holds(self, keys: frozenset[str]) -> bool:
         return any(column_key(cell.lstrip("#")) in keys for cell in self.cells if not is_number(cell))
@@ -47,7 +47,7 @@ class Layout:
 def make_row(line: int, cells: Sequence[str]) -> Row:
     if any(cells[MAX_COLUMNS:]):
         raise InputError(f"line {line} has {len(cells):,} columns, and the limit is {MAX_COLUMNS:,}.")
-    return Row(line, [tidy(cell) for cell in cells[:MAX_COLUMNS]])
+    return Row(line, list(map(tidy, cells[:MAX_COLUMNS])))
 
 
 def table_rows(rows: Sequence[Row]) -> list[Row]:

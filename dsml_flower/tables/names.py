@@ -7,10 +7,14 @@ from decimal import Decimal
 
 # A leading zero marks a code (007), and so does a bare exponent (1E5): neither is a number here.
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-][0-9]{1,3})?")
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 
 
 def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """One Unicode form, single spaces, and none of the invisible marks that come with pasted text."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
 
 
 def column_key(name: str) -> str:
@@ -35,6 +39,11 @@ def folded_key(name: str) -> str:
 
 def shortest(spellings: Iterable[str]) -> str:
     return min(spellings, key=lambda name: (len(name), name))
+
+
+def without_zero_fraction(name: str) -> str:
+    """`1.0` is called `1`, so that the names in a model do not depend on the program that wrote the file."""
+    return level_key(name) if name.endswith("0") and name.rstrip("0").endswith(".") else name
 
 
 def natural_order(name: str) -> tuple[object, ...]:

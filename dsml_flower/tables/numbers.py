@@ -29,7 +29,7 @@ def parse(cell: str, decimal: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
+    return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
 
 
 def is_decorated(cell: str) -> bool:
@@ -39,10 +39,10 @@ def is_decorated(cell: str) -> bool:
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
     """The decimal marks that some cell proves: `1,5` and `1.234,5` prove the comma, and `1,234` proves nothing."""
-    shown: set[str] = set()
-    for cell in cells:
-        if "," in cell or "." in cell:
-            fitting = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
-            if len(fitting) == 1 and not cell.endswith((".", ",")):
-                shown.update(fitting)
-    return shown
+    marked = [cell for cell in cells if ("," in cell or "." in cell) and not cell.endswith((".", ","))]
+    point, comma = _NUMBER["."].fullmatch, _NUMBER[","].fullmatch
+    return {
+        mark
+        for mark, fits, other_fits in ((".", point, comma), (",", comma, point))
+        if any(fits(cell) and not other_fits(cell) for cell in marked)
+    }

@@ -26,5 +26,6 @@ class RawTable:
     place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
     marks: frozenset[str] = frozenset()  # the decimal marks shown by cells that the reader has turned into numbers
     point_in_doubt: bool = False  # `1.234` may as well be a whole number
+    last_is_blank: bool = False  # the first lines all end in a separator
     positional: bool = False
     in_memory: bool = False

@@ -32,9 +32,7 @@ def inspect_table(source: Any, options: ColumnOptions, file_format: FileFormat) 
     labels, origin = sheet.take_labels(lambda cells, marks: type_label(cells, options, marks))
     features = {key: cells for key, cells in sheet.cells.items() if not options.lists("drop", cells.name)}
     if sheet.raw.positional and not sheet.raw.in_memory:  # separators at the end of each line make no columns
-        for key in takewhile(lambda key: key in features, reversed(sheet.raw.names)):
-            if features[key].series.notna().any():
-                break
+        for key in takewhile(lambda key: key in features and not features[key].spellings, reversed(sheet.raw.names)):
             del features[key]
     marks = sheet.marks(cells for cells in features.values() if not options.lists("categorical", cells.name))
     columns, problems = {}, []
@@ -65,6 +63,8 @@ def read_like(
     )
     if lacking := [name for name in needed if column_key(name) not in sheet.cells]:
         raise InputError(f"the model needs {listed(lacking, 30)}, which the table lacks. Add or rename these columns.")
+    if sheet.raw.positional and not labelled:
+        _refuse_shifted(sheet, schema)
     shown = {name: sheet.find(name, "--keep").series for name in keep}
     labels, origin = sheet.take_labels(Cells.as_levels) if labelled else (None, Origin(form=sheet.raw.form))
     wanted = {name: sheet.find(name, "the model") for name in needed}
@@ -99,6 +99,16 @@ def _names_by_position(schema: Schema, count: int) -> list[str]:
     if not schema.order:
         raise InputError("the sites ordered their columns differently, so the model needs a table with column names.")
     raise InputError(f"the table has {count} columns without names, but the model takes {len(schema.order)}.")
+
+
+def _refuse_shifted(sheet: Sheet, schema: Schema) -> None:
+    """A separator at the end of each line makes a file without the label as wide as one with it."""
+    names = sheet.raw.names
+    if schema.label in names[:-1] and sheet.raw.last_is_blank:
+        raise InputError(
+            "the last column is empty, so it is unclear whether the file holds the label. Remove the separator at "
+            "the end of each line, or write NA after it."
+        )
 
 
 def _complete_cases(table: Table) -> Table:

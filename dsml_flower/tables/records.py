@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,6 @@ from dsml_flower.errors import InputError
 from dsml_flower.tables.decoding import Text
 from dsml_flower.text import counted
 
-_QUOTED = re.compile(rb'"[^"\n]*"')
 _BLANK = " \t\u00a0\x1a"  # DOS programs end a file with Ctrl-Z
 
 
@@ -27,6 +25,16 @@ def split_lines(lines: Iterable[str], separator: str, first_line: int = 1) -> It
             line = first_line + reader.line_num
     except csv.Error:
         raise InputError(f"line {line} has a quote that is never closed, or a cell of over 128 KB.") from None
+
+
+def _odd_so_far(flags: np.ndarray) -> np.ndarray:
+    """`np.logical_xor.accumulate`, 64 flags at a time."""
+    packed = np.packbits(flags, bitorder="little")
+    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
+    for shift in (1, 2, 4, 8, 16, 32):
+        words ^= words << shift
+    words[1:] ^= -np.bitwise_xor.accumulate(words >> 63)[:-1]
+    return np.unpackbits(words.view(np.uint8), count=len(flags), bitorder="little").view(bool)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +52,6 @@ class Records:
     def __init__(self, text: Text, shape: Shape) -> None:
         self._text, self._shape = text, shape
         self._lines: list[Sequence[int]] = []  # the line of each row, block by block
-        self._skeleton = (shape.separator * (shape.length - 1) + "\n").encode()
         self.has_point = self.has_quote = False
         while text.next_line < shape.first_line and text.line():
             pass
@@ -67,18 +74,23 @@ class Records:
         """The block, if its separators, quotes and line ends alone show that every line is a whole row."""
         data = block.encode()
         codes = np.frombuffer(data, np.uint8)
-        ends = codes == ord("\n")
-        marks = ends | (codes == ord(self._shape.separator))
-        if self.has_quote:
-            marks |= codes == ord('"')
-        skeleton = codes.compress(marks).tobytes()
-        if self.has_quote:
-            skeleton = _QUOTED.sub(b"", skeleton.replace(b'""', b""))
-        starts = np.append(0, np.flatnonzero(ends)[:-1] + 1)
-        if skeleton != self._skeleton * min(len(starts), len(skeleton) // len(self._skeleton) + 1):
+        ends = np.flatnonzero(codes == ord("\n"))
+        starts = np.append(0, ends[:-1] + 1)
+        separators = codes == ord(self._shape.separator)
+        content = (codes > ord(" ")) & ~separators
+        if '"' in block:
+            quotes = codes == ord('"')
+            quoted = _odd_so_far(quotes)
+            if quoted[ends].any():
+                return None
+            separators &= ~quoted
+            content &= ~quotes
+        # The narrowest type adds up fastest. A count that wraps around is caught by the total.
+        wanted = self._shape.length - 1
+        counts = np.add.reduceat(separators.view(np.uint8), starts, dtype=np.min_scalar_type(wanted))
+        if np.any(counts != wanted) or np.count_nonzero(separators) != wanted * len(starts):
             return None
-        # A line is empty if it holds nothing above the space but separators and quotes.
-        if not np.logical_or.reduceat((codes > ord(" ")) & ~marks, starts).all():
+        if not np.logical_or.reduceat(content, starts).all():
             return None
         self._lines.append(range(self._text.next_line, self._text.next_line + len(starts)))
         self._text.next_line += len(starts)
@@ -87,7 +99,7 @@ class Records:
     def _row_by_row(self, block: str) -> bytes:
         shape, first = self._shape, self._text.next_line
         end = self._text.next_line = first + block.count("\n")
-        if not block.strip(_BLANK + "\n"):
+        if not block.strip(_BLANK + shape.separator + "\n"):
             return b""
         # A cell may run on past the block. The extra line shows one that runs on past the file.
         lines = itertools.chain(io.StringIO(block), iter(self._text.line, ""), ["\n"])
@@ -96,7 +108,7 @@ class Records:
         for span, cells in split_lines(lines, shape.separator, first):
             if len(span) > 1:
                 self._check_quote(span, cells)
-            if "".join(cells).strip(_BLANK) and not (len(cells) < shape.least and cells[0].startswith("# ")):
+            if self._is_row(cells):
                 self._check_length(span.start, cells)
                 writer.writerow(cells[: shape.length] + [""] * (shape.length - len(cells)))
                 kept.append(span.start)
@@ -104,6 +116,11 @@ class Records:
                 break
         self._lines.append(kept)
         return out.getvalue().encode()
+
+    def _is_row(self, cells: list[str]) -> bool:
+        if not "".join(cells).strip(_BLANK):
+            return self._shape.length == len(cells) == 1  # `""` is how a single column writes a missing value
+        return len(cells) >= self._shape.least or not cells[0].startswith("# ")
 
     def _check_quote(self, span: range, cells: list[str]) -> None:
         """A stray quote takes in every row up to the next one."""

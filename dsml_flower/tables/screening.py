@@ -38,13 +38,14 @@ def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool
         return cells.as_numbers(marks)
     if cells.series.dtype.kind in "mM":
         raise cells.refusal(f"holds dates or times, {_onwards(cells)}. {_DROP}, {_AS_NUMBER}.")
-    declared = str(cells.series.dtype).startswith(("category", "dictionary"))
-    if cells.stored_as_numbers or (not declared and _holds_numbers(cells)):
+    if cells.series.dtype.kind == "c":
+        raise cells.refusal(f"holds complex numbers. {_DROP}, or split it in two.")
+    if cells.stored_as_numbers or (not cells.declared and _holds_numbers(cells)):
         column = cells.as_numbers(marks)
         if named:
             _refuse_unfit_numbers(cells, column.values)
         return column
-    _refuse_unfit_text(cells, declared)
+    _refuse_unfit_text(cells)
     return _within_limit(cells, cells.as_levels(marks))
 
 
@@ -104,7 +105,7 @@ def _are_dates(values: np.ndarray) -> bool:
     return bool(np.all((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)))
 
 
-def _refuse_unfit_text(cells: Cells, declared: bool) -> None:
+def _refuse_unfit_text(cells: Cells) -> None:
     kinds, rows = len(cells.spellings), int(np.sum(cells.text.values >= 0))
     if not kinds:
         return
@@ -113,7 +114,9 @@ def _refuse_unfit_text(cells: Cells, declared: bool) -> None:
         raise cells.refusal_of(date, f"holds dates or times, as on {{place}}. {_DROP}, {_AS_NUMBER}.")
     override = f"{_DROP}, or keep it with --categorical if these are categories."
     longest = max(cells.spellings, key=len)
-    if not declared and (len(longest) > 200 or (kinds > rows / 4 and cells.share(lambda c: c.count(" ") > 4) > 0.5)):
+    if not cells.declared and (
+        len(longest) > 200 or (kinds > rows / 4 and cells.share(lambda c: c.count(" ") > 4) > 0.5)
+    ):
         raise cells.refusal_of(longest, f"holds free text, as on {{place}}. {override}")
     nearly_unique = kinds >= max(8, 0.9 * rows) or kinds > max(50, 0.3 * rows)
     if nearly_unique or (_IDENTIFIER_NAME.search(cells.name) and kinds > max(2, rows / 4)):

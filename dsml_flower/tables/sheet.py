@@ -38,6 +38,7 @@ class Sheet:
         numbering: Callable[[int], list[str]] = numbered,
     ) -> None:
         self.options, self._decimal = options, file_format.decimal
+        self._given_labels: Any
         source, self._given_labels = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
         label = [options.label] if options.label and self._given_labels is None else []
         wishes = Wishes(

@@ -40,7 +40,7 @@ def _as_array(source: Any) -> np.ndarray:
         _check_size(math.prod(source.shape[:-1]), source.shape[-1])
         source = source.toarray()
     if isinstance(source, np.ma.MaskedArray):
-        source = np.where(source.mask, None, source.data)
+        source = source.astype(object).filled(np.nan)
     try:
         array = np.asarray(source)
     except ValueError:
