@@ -40,13 +40,17 @@ def read_delimited(file: BinaryIO, file_format: FileFormat, wishes: Wishes) -> R
     }
     marks = frozenset(file_format.decimal or set().union(*shown.values()))
     parser = _Parser(file, file_format.encoding, shape, "," if marks == {","} else ".", missing)
-    cells, records = parser.read(range(shape.length), numeric=shown)
+    # Text is read fastest where the parser is left to find that it is text.
+    worded = [at for at, cells in enumerate(columns) if any(map(_is_word, cells))]
+    cells, records = parser.read(range(shape.length), numeric=shown, worded=worded)
 
     # The parser forgets spellings. They are needed where it met text after all, and where `1.234` may be whole.
     doubt = len(marks) != 1 and records.has_point and (separator != "," or records.has_quote)
     kinds = {at: "iu" if doubt and not shown[at] else "iuf" for at in shown}
-    if again := [at for at in shown if cells[at].dtype.kind not in kinds[at]]:
-        cells |= parser.read(again, numeric=())[0]
+    again = [at for at in shown if cells[at].dtype.kind not in kinds[at]]
+    again += [at for at in worded if pd.api.types.infer_dtype(cells[at]) != "string"]
+    if again:
+        cells |= parser.read(sorted(again))[0]
     form = f"text, {_SEPARATOR_NAMES[separator]}-separated" + ", decimal comma" * (parser.decimal == ",")
     form += f", header on line {layout.header.line}" if layout.header else ", no header"
     return RawTable(
@@ -130,6 +134,10 @@ def _sampled_columns(sample: list[Row], missing: list[frozenset[str]]) -> list[s
     return [{row.cells[at] for row in sample if at < len(row.cells)} - absent for at, absent in enumerate(missing)]
 
 
+def _is_word(cell: str) -> bool:
+    return not is_number(cell) and cell.lower() not in {"true", "false"}
+
+
 @dataclass(frozen=True)
 class _Parser:
     file: BinaryIO
@@ -138,7 +146,9 @@ class _Parser:
     decimal: str
     missing: list[frozenset[str]]
 
-    def read(self, columns: Collection[int], numeric: Collection[int]) -> tuple[dict[int, pd.Series], Records]:
+    def read(
+        self, columns: Collection[int], numeric: Collection[int] = (), worded: Collection[int] = ()
+    ) -> tuple[dict[int, pd.Series], Records]:
         # Codes such as -99 are left for later, as the parser would take them for numbers with a decimal point.
         words = {absent: [cell for cell in absent if not is_number(cell)] for absent in set(self.missing)}
         with open_text(self.file, self.encoding) as text, warnings.catch_warnings():
@@ -151,7 +161,7 @@ class _Parser:
                     header=None,
                     names=range(self.shape.length),
                     usecols=list(columns) if len(columns) < self.shape.length else None,
-                    dtype={at: str for at in columns if at not in numeric},  # "category" would turn 007 into 7
+                    dtype={at: object for at in columns if at not in numeric and at not in worded},
                     decimal=self.decimal,
                     keep_default_na=False,
                     na_values={at: words[self.missing[at]] if at in numeric else [] for at in columns},

@@ -12,7 +12,7 @@ from dsml_flower.tables.numbers import is_number
 from dsml_flower.tables.options import FileFormat
 from dsml_flower.text import listed
 
-SAMPLE_ROWS = 200
+SAMPLE_ROWS = 100
 COMMENT_MARKS = ("#", "//")
 
 

@@ -77,24 +77,30 @@ class Records:
         ends = np.flatnonzero(codes == ord("\n"))
         starts = np.append(0, ends[:-1] + 1)
         separators = codes == ord(self._shape.separator)
-        content = (codes > ord(" ")) & ~separators
         if '"' in block:
             quotes = codes == ord('"')
             quoted = _odd_so_far(quotes)
             if quoted[ends].any():
                 return None
             separators &= ~quoted
-            content &= ~quotes
         # The narrowest type adds up fastest. A count that wraps around is caught by the total.
         wanted = self._shape.length - 1
         counts = np.add.reduceat(separators.view(np.uint8), starts, dtype=np.min_scalar_type(wanted))
         if np.any(counts != wanted) or np.count_nonzero(separators) != wanted * len(starts):
             return None
-        if not np.logical_or.reduceat(content, starts).all():
+        # Most lines show near one of their ends that they are not empty.
+        edges = codes[np.clip([starts, starts + 1, ends - 2, ends - 1], starts, ends)]
+        if (
+            not self._written(edges).any(axis=0).all()
+            and not np.logical_or.reduceat(self._written(codes), starts).all()
+        ):
             return None
         self._lines.append(range(self._text.next_line, self._text.next_line + len(starts)))
         self._text.next_line += len(starts)
         return data
+
+    def _written(self, codes: np.ndarray) -> np.ndarray:
+        return (codes > ord('"')) & (codes != ord(self._shape.separator))
 
     def _row_by_row(self, block: str) -> bytes:
         shape, first = self._shape, self._text.next_line

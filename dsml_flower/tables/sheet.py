@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower.errors import InputError
-from dsml_flower.tables.columns import Cells, Marks
+from dsml_flower.tables.columns import Cells, Marks, spelling
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions, FileFormat
 from dsml_flower.tables.raw import Wishes
@@ -149,5 +149,5 @@ class Sheet:
         if self.raw.positional or label.name not in label.spellings:
             return
         rows = label.text.values == label.spellings.index(label.name)
-        if all(str(cells.series.iloc[np.argmax(rows)]).strip() == cells.name for cells in self.cells.values()):
+        if all(spelling(cells.series.iloc[np.argmax(rows)]) == cells.name for cells in self.cells.values()):
             raise InputError(f"{label.where(rows)} repeats the header. Remove it.")

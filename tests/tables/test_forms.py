@@ -189,3 +189,8 @@ def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True).start()
     assert read(pipe).rows == 40
+
+
+def test_a_text_column_may_turn_to_codes(write):
+    table = read(write("x,y,outcome\n1,x,a\n" + "2,007,b\n" * 300_000), categorical=("y",))
+    assert table.columns["y"].counts() == {"x": 1, "007": 300_000}
