@@ -1,5 +1,7 @@
 """Typed values to and from JSON and plain arrays, checked on the way in."""
 
+import io
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 Arrays = dict[str, np.ndarray]
+MAX_STACKED = 10_000
 
 
 @cache
@@ -18,7 +21,7 @@ def to_json(kind: Any, value: Any) -> str:
     return _adapter(kind).dump_json(value).decode()
 
 
-def from_json(kind: Any, text: str) -> Any:
+def from_json(kind: Any, text: str | bytes) -> Any:
     try:
         return _adapter(kind).validate_json(text)
     except ValidationError as error:
@@ -45,9 +48,32 @@ def require_finite(arrays: Arrays) -> None:
             raise ValueError(f"{name!r} holds NaN or infinite values")
 
 
-def nested(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+def stack(items: Sequence[Arrays]) -> Arrays:
+    """Several models of one kind as one set of arrays: Flower's cost is per array, and DSVM sends sites^2 models."""
+    stacked = {}
+    for name in items[0]:
+        stacked[f"each/{name}"] = np.concatenate([item[name].ravel() for item in items])
+        stacked[f"shapes/{name}"] = np.array([item[name].shape for item in items], np.int64)
+    return stacked
 
 
-def within(prefix: str, arrays: Arrays) -> Arrays:
-    return {name[len(prefix) + 1 :]: array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+def unstack(stacked: Arrays) -> list[Arrays]:
+    columns = {}
+    for name in (key.removeprefix("each/") for key in stacked if key.startswith("each/")):
+        values = checked(stacked, f"each/{name}", (None,), "fiuU")
+        shapes = checked(stacked, f"shapes/{name}", (None, None), "i")
+        ends = np.cumsum(shapes.prod(axis=1))
+        if not 0 < len(shapes) <= MAX_STACKED or (shapes < 0).any() or ends[-1] != len(values):
+            raise ValueError(f"the parts of '{name}' do not add up")
+        columns[name] = [part.reshape(shape) for part, shape in zip(np.split(values, ends[:-1]), shapes, strict=True)]
+    return [dict(zip(columns, parts, strict=True)) for parts in zip(*columns.values(), strict=True)]
+
+
+def text_array(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def to_npz(arrays: Arrays) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()

@@ -4,6 +4,8 @@ import difflib
 import unicodedata
 from collections.abc import Iterable
 
+from dsml_flower.errors import InputError
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot move a terminal's cursor or reverse a line."""
@@ -33,3 +35,8 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the closest choice, or nothing."""
     close = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
     return f" Did you mean {quoted(close[0])}?" if close else ""
+
+
+def check_site_name(name: str) -> None:
+    if not name.strip() or len(name) > 100:
+        raise InputError(f"A site's name must have 1 to 100 characters, and {quoted(name)} does not. Rename it.")

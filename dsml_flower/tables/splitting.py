@@ -13,29 +13,32 @@ MAX_SITES = 1_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fold:
-    """Which rows a site holds back: part `index` of `count`, or else the share `holdout`."""
+class Split:
+    """How a site deals its rows into parts: `count` equal ones, or the share `holdout` (part 0) and the rest."""
 
-    index: int = 0
     count: int = 1
     holdout: float = 0.0
     seed: int = 0
 
     @property
-    def name(self) -> str:
-        return "holdout" if self.holdout else f"fold {self.index + 1}"
+    def folds(self) -> range:
+        """The parts that are held back in turn."""
+        return range(1 if self.holdout else self.count if self.count > 1 else 0)
 
-    def held_back(self, labels: np.ndarray) -> np.ndarray:
+    def parts(self, table: Table) -> np.ndarray:
         """Deal the shuffled rows out class by class, so that every part has the site's mix of classes."""
-        order = np.random.default_rng(self.seed).permutation(len(labels))
+        parts = np.zeros(table.rows, np.int64)
+        if not self.folds:
+            return parts
+        labels = class_indices(table.label_column())
+        order = np.random.default_rng(self.seed).permutation(table.rows)
         order = order[np.argsort(labels[order], kind="stable")]
-        turn = np.arange(len(labels))
-        held = np.empty(len(labels), bool)
+        turn = np.arange(table.rows)
         if self.holdout:
-            held[order] = np.floor((turn + 1) * self.holdout + 0.5) > np.floor(turn * self.holdout + 0.5)
+            parts[order] = np.floor((turn + 1) * self.holdout + 0.5) == np.floor(turn * self.holdout + 0.5)
         else:
-            held[order] = turn % self.count == self.index
-        return held
+            parts[order] = turn % self.count
+        return parts
 
 
 def class_indices(labels: Column) -> np.ndarray:
@@ -49,15 +52,14 @@ def split_at_random(table: Table, sites: int, skew: float | None, seed: int) -> 
     """Even, stratified parts; or, with `skew`, each class shared out by a draw from Dirichlet(skew)."""
     if not 1 <= sites <= min(MAX_SITES, table.rows):
         raise InputError(f"--sites must be between 1 and {min(MAX_SITES, table.rows):,} for {table.rows:,} rows.")
-    labels = class_indices(table.label_column())
     if skew is None:
-        parts = [np.flatnonzero(Fold(index=at, count=sites, seed=seed).held_back(labels)) for at in range(sites)]
+        owner = Split(count=sites, seed=seed).parts(table)
     else:
-        parts = _skewed_parts(labels, sites, skew, np.random.default_rng(seed))
-    return _as_sites(table, {f"site-{at + 1:0{len(str(sites))}}": rows for at, rows in enumerate(parts)})
+        owner = _skewed_owners(class_indices(table.label_column()), sites, skew, np.random.default_rng(seed))
+    return _as_sites(table, {f"site-{at + 1:0{len(str(sites))}}": np.flatnonzero(owner == at) for at in range(sites)})
 
 
-def _skewed_parts(labels: np.ndarray, sites: int, skew: float, random: np.random.Generator) -> list[np.ndarray]:
+def _skewed_owners(labels: np.ndarray, sites: int, skew: float, random: np.random.Generator) -> np.ndarray:
     owner = np.empty(len(labels), int)
     for label in np.unique(labels):
         rows = random.permutation(np.flatnonzero(labels == label))
@@ -67,7 +69,7 @@ def _skewed_parts(labels: np.ndarray, sites: int, skew: float, random: np.random
     for site in range(sites):  # a strong skew leaves sites empty, so they take a few rows from the largest
         while np.sum(owner == site) < least:
             owner[random.choice(np.flatnonzero(owner == np.bincount(owner).argmax()))] = site
-    return [np.flatnonzero(owner == site) for site in range(sites)]
+    return owner
 
 
 def split_by_column(table: Table, name: str) -> dict[str, Table]:

@@ -1,0 +1,75 @@
+"""Our handlers on a Flower ClientApp."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from dsml_flower.clients.gate import answer
+from dsml_flower.clients.policy import Policy
+from dsml_flower.clients.site import Loaded, Site
+from dsml_flower.errors import InputError
+from dsml_flower.protocol.internals import app_mods
+from dsml_flower.protocol.messages import ACTION
+from dsml_flower.tables.options import ColumnOptions
+
+
+def add_handlers(
+    app: ClientApp,
+    load_data: Callable[[Context], Any],
+    *,
+    policy: Policy | None = None,
+    out: str | PathLike[str] | Callable[[Context], str | PathLike[str]] | None = None,
+    mods: Sequence[Any] = (),
+) -> ClientApp:
+    """Let `app` take part in `run_study`, beside its own handlers.
+
+    load_data: returns the site's rows as a data frame, `(X, y)`, a dataset with `to_pandas`, or a file's path. It is
+        called for every message, and must give the same rows each time.
+    policy: the default lets no row leave.
+    out: the folder, or a function that gives it, for the site's model and audit log. Without it neither is kept.
+    mods: Flower mods, such as `LocalDpMod`, for one-shot SGD's coefficients. They see no other message.
+
+    The site's name is `site` in the node's config, else it is made from `partition-id` or the node's id.
+    """
+    if any(getattr(mod, "__name__", "") in {"secaggplus_mod", "secagg_mod"} for mod in [*app_mods(app), *mods]):
+        raise InputError(
+            "This ClientApp uses SecAgg+, which masks only plain 'train' messages: ours would leave unmasked. "
+            "Use secure_average with secure_average_mod, or add our handlers to an app without that mod."
+        )
+
+    def open_site(context: Context) -> Site:
+        def load(options: ColumnOptions) -> Loaded:
+            from dsml_flower.tables.reading import read_table
+
+            table = read_table(load_data(context), options)
+            return Loaded(table, table.digest())
+
+        config, folder = context.node_config, out(context) if callable(out) else out
+        unnamed = f"site-{config['partition-id']}" if "partition-id" in config else f"node-{context.node_id}"
+        name = str(config.get("site", unnamed))
+        return Site(name=name, load=load, policy=policy or Policy(), out=None if folder is None else Path(folder))
+
+    return serve(app, open_site, mods)
+
+
+def serve(app: ClientApp, open_site: Callable[[Context], Site], mods: Sequence[Any] = ()) -> ClientApp:
+    def handle(message: Message, context: Context) -> Message:
+        return answer(message, context, open_site)
+
+    app.train(ACTION, mods=list(mods))(handle)
+    app.query(ACTION)(handle)
+    return app
+
+
+def _configured_site(context: Context) -> Site:
+    from dsml_flower.clients.site_file import site_of_node
+
+    return site_of_node(context.node_config)
+
+
+client_app = serve(ClientApp(), _configured_site)
+"""The ClientApp of a deployed study. Each SuperNode names its site.toml in `site-config`."""

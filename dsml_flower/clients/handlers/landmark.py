@@ -1,0 +1,19 @@
+"""A site's half of the landmark SVM."""
+
+from dsml_flower.clients.site import Rows
+from dsml_flower.protocol.landmark import Cluster, HingeGradient, Means
+from dsml_flower.protocol.messages import Sums
+from dsml_flower.solvers.clusters import cluster_means
+from dsml_flower.solvers.hinge import hinge_sums
+
+
+def cluster(request: Cluster, rows: Rows) -> Means:
+    clusters = cluster_means(rows.X, rows.y, rows.cluster_parts, request.wanted, rows.site.policy.min_group_rows)
+    return Means(**clusters._asdict())
+
+
+def hinge_gradient(request: HingeGradient, rows: Rows) -> Sums:
+    return Sums(rows=len(rows.y), arrays=hinge_sums(request.kernel, rows.X, rows.y, request.landmarks, request.coef))
+
+
+HANDLERS = {Cluster: cluster, HingeGradient: hinge_gradient}

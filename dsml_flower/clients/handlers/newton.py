@@ -1,0 +1,37 @@
+"""A site's half of Newton's method. It needs NumPy only, so each deployed trip starts quickly."""
+
+import numpy as np
+
+from dsml_flower.clients.site import Rows
+from dsml_flower.plain import Arrays
+from dsml_flower.protocol.messages import Sums
+from dsml_flower.protocol.newton import Differentiate, FitLocally
+from dsml_flower.solvers.logistic import derivatives, fit_penalised, quadratic_model
+
+
+def fit_locally(request: FitLocally, rows: Rows) -> Sums:
+    coef = fit_penalised(rows.X, rows.y, len(rows.schema.classes), request.settings.C, tolerance=1e-2)
+    shape = (len(coef), rows.schema.width + request.intercepts)
+    return _placed(quadratic_model(rows.X, rows.y, coef), rows, shape, request.own_intercept)
+
+
+def differentiate(request: Differentiate, rows: Rows) -> Sums:
+    width = rows.schema.width
+    loss, gradient, hessian = derivatives(
+        rows.X, rows.y, request.coef[:, [*range(width), width + request.own_intercept]]
+    )
+    sums = _placed({"gradient": gradient, "hessian": hessian}, rows, request.coef.shape, request.own_intercept)
+    return Sums(rows=sums.rows, arrays={"loss": np.array([loss]), **sums.arrays})
+
+
+def _placed(own: Arrays, rows: Rows, shape: tuple[int, ...], intercept: int) -> Sums:
+    """Among the parameters of all sites, with zeros for the others' intercepts, so that the replies just add up."""
+    size, width = shape[0] * shape[1], rows.schema.width
+    places = np.arange(size).reshape(shape)[:, [*range(width), width + intercept]].ravel()
+    placed = {name: np.zeros((size,) * values.ndim) for name, values in own.items()}
+    for name, values in own.items():
+        placed[name][np.ix_(*[places] * values.ndim)] = values
+    return Sums(rows=len(rows.y), arrays=placed)
+
+
+HANDLERS = {FitLocally: fit_locally, Differentiate: differentiate}

@@ -1,0 +1,73 @@
+"""A site, and its rows as one request sees them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.clients.policy import Policy
+from dsml_flower.protocol.messages import Header
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
+
+
+class Loaded(NamedTuple):
+    table: Table
+    digest: str  # changes when the data does
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    name: str
+    load: Callable[[ColumnOptions], Loaded]
+    policy: Policy
+    out: Path | None = None  # for its models and its audit log
+    jobs: int | None = None
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`X` and `y` are the training rows of the header's fold. A handler reaches held-back rows only by `table`."""
+
+    site: Site
+    run: int
+    header: Header
+    table: Table
+    fingerprint: str
+
+    @property
+    def schema(self) -> Schema:
+        if self.header.schema is None:
+            raise ValueError("the request came before the columns were agreed")
+        return self.header.schema
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        return self.header.split.parts(self.table)
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        return self.schema.encode_labels(self.table)
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """Positions in `table`. A class that no site's policy would name is unknown, and its rows are left out."""
+        return np.flatnonzero((self._labels >= 0) & (self.parts != self.header.fold))
+
+    @cached_property
+    def X(self) -> np.ndarray:
+        return self.schema.encode(self.table if len(self.kept) == self.table.rows else self.table.take(self.kept))[0]
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        return self._labels[self.kept]
+
+    @property
+    def cluster_parts(self) -> np.ndarray:
+        """Two folds' means of nearly the same rows would reveal the rest, so a policy keeps clusters within parts."""
+        return self.parts[self.kept] * (self.site.policy.min_group_rows > 1)

@@ -1,0 +1,110 @@
+"""site.toml: an institution's name, data file, output folder and policy."""
+
+import hashlib
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dsml_flower.clients.policy import Policy
+from dsml_flower.clients.site import Loaded, Site
+from dsml_flower.errors import InputError
+from dsml_flower.files import write_atomically
+from dsml_flower.plain import text_array, to_npz
+from dsml_flower.settings_file import read_settings, settings_from
+from dsml_flower.tables.options import ColumnOptions, FileFormat
+from dsml_flower.tables.table import Table
+from dsml_flower.text import check_site_name, quoted
+from dsml_flower.trainers.cores import available_cores
+
+FORMAT_VERSION = 1
+CACHE_NAME = "table-cache.npz"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFile(FileFormat):
+    file: str
+    drop: tuple[str, ...] = ()  # never read, whatever a study asks
+    missing: tuple[str, ...] = ()  # this file's own codes
+
+    def file_format(self) -> FileFormat:
+        return FileFormat(**{field.name: getattr(self, field.name) for field in fields(FileFormat)})
+
+    def options_for(self, study: ColumnOptions) -> ColumnOptions:
+        options = replace(study, drop=(*study.drop, *self.drop), missing=(*study.missing, *self.missing))
+        if study.label is not None and ColumnOptions(drop=self.drop).lists("drop", study.label):
+            raise InputError(f"its site.toml drops the column {quoted(study.label)}. Choose another --label.")
+        return options
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteFile:
+    name: str
+    out: str
+    data: DataFile
+    policy: Policy = Policy()
+    jobs: int | None = None
+    device: str = "cpu"
+
+    def load(self, options: ColumnOptions) -> Loaded:
+        """Every message starts a new process, so the typed table is kept on disk until the model is delivered."""
+        try:
+            with open(self.data.file, "rb") as file:
+                contents = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise InputError(
+                f"its data file cannot be read: {error.strerror}. Its operator should run dsml-flower check.",
+                f"The file is {self.data.file}.",
+            ) from None
+        digest = hashlib.sha256(repr((contents, self.data, options, version("dsml-flower"))).encode()).hexdigest()
+        cache = Path(self.out) / CACHE_NAME
+        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
+            if stored["digest"].tobytes() == digest.encode():
+                return Loaded(Table.from_arrays(stored), digest)
+        from dsml_flower.tables.reading import read_table
+
+        table = read_table(Path(self.data.file), self.data.options_for(options), self.data.file_format())
+        with suppress(InputError):  # the audit log will report a folder that cannot be written
+            write_atomically({cache: to_npz({"digest": text_array(digest), **table.to_arrays()})}, 0o600)
+        return Loaded(table, digest)
+
+
+def read_site_file(path: Path) -> SiteFile:
+    """Relative paths in it start from its own folder."""
+    site: SiteFile = settings_from(SiteFile, read_settings(path, FORMAT_VERSION), path)
+    check_site_name(site.name)
+    if site.jobs is not None and site.jobs < 1:
+        raise InputError(f"{path}: jobs must be at least 1.")
+    data = replace(site.data, file=str(path.parent / Path(site.data.file).expanduser()))
+    return replace(site, data=data, out=str(path.parent / Path(site.out).expanduser()))
+
+
+def read_policy(path: Path) -> Policy:
+    """The policy table of a site.toml, whose other settings need not be there."""
+    settings = read_settings(path, FORMAT_VERSION)
+    own = {field.name for field in fields(SiteFile)} - {"policy"}
+    return settings_from(_PolicyOnly, {key: settings[key] for key in settings if key not in own}, path).policy
+
+
+@dataclass(frozen=True)
+class _PolicyOnly:
+    policy: Policy = Policy()
+
+
+def site_of_node(node_config: Mapping[str, Any]) -> Site:
+    """Only the node's own config is read: the run's config is the coordinator's."""
+    if "site-config" not in node_config:
+        raise InputError("its SuperNode was started without --node-config 'site-config=\"/path/to/site.toml\"'.")
+    try:
+        site = read_site_file(Path(node_config["site-config"]))
+    except InputError as error:
+        raise InputError(
+            "its site.toml cannot be used. Its operator should run dsml-flower check.", str(error)
+        ) from None
+    jobs = site.jobs or available_cores()
+    return Site(name=site.name, load=site.load, policy=site.policy, out=Path(site.out), jobs=jobs, device=site.device)

@@ -1,0 +1,1 @@
+"""Studies on one machine: simulated sites, and the two engines that carry their messages."""

@@ -1,0 +1,107 @@
+"""Reading the simulated sites' tables. One person owns them all, so errors here may quote cells."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from os import PathLike, fspath
+from typing import Any
+
+from dsml_flower.errors import InputError
+from dsml_flower.study.settings import Study, flag_of, names_in
+from dsml_flower.study.study_file import named_file
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import FileFormat
+from dsml_flower.tables.reading import read_table
+from dsml_flower.tables.splitting import split_at_random, split_by_column
+from dsml_flower.tables.table import Table
+from dsml_flower.text import check_site_name, listed, nearest, quoted
+
+TEST = "test"  # the test file's name in SITE=VALUE
+
+
+def named_sources(sites: Any) -> dict[str, Any]:
+    """From a mapping, a list of files or tables, or one table that is to be split."""
+    pairs: Iterable[tuple[Any, Any]]
+    if isinstance(sites, Mapping):
+        pairs = sites.items()
+    else:
+        sources = sites if isinstance(sites, list) else [sites]
+        pairs = [
+            named_file(fspath(source))
+            if isinstance(source, str | PathLike)
+            else (f"site-{at + 1:0{len(str(len(sources)))}}", source)
+            for at, source in enumerate(sources)
+        ]
+    named: dict[str, Any] = {}
+    for name, source in pairs:
+        check_site_name(name := str(name))
+        if name in named:
+            raise InputError(f"Two sites have the name {quoted(name)}. Give each its own, as in NAME=FILE.")
+        named[name] = source
+    if not named:
+        raise InputError("There is no site. Give one file for each site, or one file with --sites N.")
+    return named
+
+
+def file_format(study: Study, site: str | None) -> FileFormat:
+    """`SITE=VALUE` wins over a bare value."""
+    values: dict[str, Any] = {}
+    for name in names_in("format"):
+        entries = getattr(study, name)
+        if isinstance(entries, tuple):
+            bare = [entry for entry in entries if "=" not in entry]
+            own = [entry.removeprefix(f"{site}=") for entry in entries if entry.startswith(f"{site}=")]
+            values[name] = (bare + own or [None])[-1]
+    line = values.pop("header_line")
+    if line is not None and not line.isdecimal():
+        raise InputError(f"--header-line takes the number of a line, not {quoted(line)}.")
+    return FileFormat(**values, header_line=line and int(line), no_header=study.no_header)
+
+
+def check_format_sites(study: Study, sites: Iterable[str]) -> None:
+    sites = [*sites, TEST]
+    for name in names_in("format"):
+        for entry in entries if isinstance(entries := getattr(study, name), tuple) else ():
+            if "=" in entry and not any(entry.startswith(f"{site}=") for site in sites):
+                stranger = entry.partition("=")[0]
+                raise InputError(
+                    f"{flag_of(name)} names {quoted(stranger)}, which is no site.{nearest(stranger, sites)}"
+                )
+
+
+def place_of(site: str, source: Any) -> str:
+    return f"Site {quoted(site)}" + (f" ({fspath(source)})" if isinstance(source, str | PathLike) else "")
+
+
+def read_sites(sources: Mapping[str, Any], study: Study) -> dict[str, Table]:
+    """The tables as they were given, before any split."""
+    if (study.sites is not None or study.site_column is not None) and len(sources) > 1:
+        raise InputError(f"--sites and --site-column split one file, and there are {len(sources)}: {listed(sources)}.")
+    check_format_sites(study, sources)
+    options = study.column_options()
+    if study.site_column is not None:
+        drop = tuple(name for name in options.drop if column_key(name) != column_key(study.site_column))
+        options = replace(options, categorical=(*options.categorical, study.site_column), drop=drop)
+    tables, problems = {}, []
+    for site, source in sorted(sources.items()):
+        form = file_format(study, site)
+        try:
+            tables[site] = source if isinstance(source, Table) else read_table(source, options, form)
+        except InputError as problem:
+            problems.append(problem.at(place_of(site, source)))
+    if problems:
+        raise InputError.joined(problems)
+    return tables
+
+
+def split_sites(tables: dict[str, Table], study: Study) -> dict[str, Table]:
+    if study.sites is None and study.site_column is None:
+        return tables
+    (table,) = tables.values()
+    if study.sites is not None:
+        return split_at_random(table, study.sites, study.skew, study.seed)
+    names = {column_key(name): name for name in table.columns}
+    if (key := column_key(study.site_column or "")) not in names:
+        raise InputError(
+            f"There is no column {quoted(study.site_column or '')} for --site-column.{nearest(key, table.columns)}"
+        )
+    return split_by_column(table, names[key])

@@ -1,0 +1,125 @@
+"""A whole study on one machine."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import Strategy
+
+from dsml_flower.clients.app import serve
+from dsml_flower.clients.policy import UNRESTRICTED, Policy
+from dsml_flower.clients.site import Loaded, Site
+from dsml_flower.clients.site_file import read_policy
+from dsml_flower.engines.embedded import EmbeddedGrid
+from dsml_flower.engines.local_sites import named_sources, read_sites, split_sites
+from dsml_flower.engines.testing import check_test_file, is_a_site, score_test_file
+from dsml_flower.errors import InputError
+from dsml_flower.log import log
+from dsml_flower.protocol.internals import task_identity
+from dsml_flower.study.conduct import conduct, innermost
+from dsml_flower.study.run import Run
+from dsml_flower.study.settings import Study, study_of
+from dsml_flower.study.study_file import with_paths_from
+from dsml_flower.tables.table import Table
+from dsml_flower.text import counted, listed
+from dsml_flower.trainers import cores
+from dsml_flower.trainers.devices import require_device
+
+
+def simulate(
+    strategy: Strategy, data: Any, /, *, label: str | None = None, verbose: bool = False, **settings: Any
+) -> Run:
+    """Run a study on this machine, through real Flower messages.
+
+    data: each site's rows by its name, as a file's path, a data frame or `(X, y)`; or a list of these; or one of
+        them, with `sites=` or `site_column=` to split it.
+    settings: the keys of a study.toml, other than the strategy's own. `test` may also be a table, and `policy` a
+        `Policy`. Without a policy, simulated sites allow everything.
+    verbose: show Flower's log lines.
+    """
+    test, policy = settings.get("test"), settings.get("policy")
+    settings |= {name: None for name in ("test", "policy") if not isinstance(settings.get(name), str | PathLike)}
+    groups = ("columns", "format", "validation", "simulation", "sites")
+    study, sources = study_of(innermost(strategy), {"label": label, **settings}, groups), named_sources(data)
+    if all(isinstance(source, str | PathLike) for source in sources.values()):
+        study = replace(study, files=tuple(f"{name}={fspath(source)}" for name, source in sources.items()))
+    with flower_lines(logging.INFO if verbose else logging.WARNING):
+        return simulate_study(
+            with_paths_from(study, Path()), strategy, sources, test, policy if isinstance(policy, Policy) else None
+        )
+
+
+def simulate_study(
+    study: Study, strategy: Strategy, sources: Mapping[str, Any], test: Any = None, policy: Policy | None = None
+) -> Run:
+    require_device(study.device)
+    policy = policy or (read_policy(Path(study.policy)) if study.policy else UNRESTRICTED)
+    test = study.test if test is None else test
+    log.info("Reading %s", counted(len(sources), "table"))
+    whole = read_sites(sources, study)
+    tables = split_sites(whole, study)
+    _check_sites(study, tables)
+    if test is not None:
+        check_test_file(test, tables, study)
+    jobs = study.jobs or cores.available_cores()
+    with cores.using(jobs, study.device), cores.single_threaded_blas():
+        if study.engine == "ray":
+            from dsml_flower.engines.ray_engine import conduct_on_ray
+
+            run = conduct_on_ray(strategy, study, tables, policy)
+        else:
+            run = _conduct_embedded(strategy, study, tables, policy)
+        if tables is not whole:
+            run.report["notes"][:0] = _before_the_split(*whole.values())
+        if test is not None:
+            log.info("Scoring the test rows")
+            run.report["test"] = score_test_file(test, run.model, study, run.report["notes"])
+            run.report["test"]["trained_on"] = is_a_site(test, sources)
+    return run
+
+
+def _check_sites(study: Study, tables: Mapping[str, Table]) -> None:
+    expected = study.expected()
+    if isinstance(expected, tuple) and (strangers := [site for site in tables if site not in expected]):
+        raise InputError(f"The study expects the sites {listed(expected)}, not {listed(strangers)}. Use NAME=FILE.")
+    if study.min_sites is not None and study.min_sites > len(tables):
+        raise InputError(f"--min-sites is {study.min_sites}, but the study has {counted(len(tables), 'site')}.")
+
+
+def _conduct_embedded(strategy: Strategy, study: Study, tables: Mapping[str, Table], policy: Policy) -> Run:
+    sites = {name: simulated_site(name, table, policy) for name, table in tables.items()}
+    app = serve(ClientApp(), lambda context: sites[str(context.node_config["site"])])
+    largest_first = sorted(tables, key=lambda name: -tables[name].rows)  # so that no core ends up waiting for it
+    grid = EmbeddedGrid(app, [{"site": name} for name in largest_first])
+    with task_identity():
+        return conduct(grid, strategy, study, dict(zip(grid.get_node_ids(), largest_first, strict=True)))
+
+
+def simulated_site(name: str, table: Table, policy: Policy, device: str | None = None) -> Site:
+    """Its table is already typed, and cannot change."""
+    return Site(name=name, load=lambda options: Loaded(table, name), policy=policy, device=device)
+
+
+def _before_the_split(table: Table) -> list[str]:
+    left_out = {"without a label": table.origin.unlabelled_rows, "with a missing value": table.origin.incomplete_rows}
+    return [
+        f"Before the split into sites, left out {counted(rows, 'row')} {why}." for why, rows in left_out.items() if rows
+    ]
+
+
+@contextmanager
+def flower_lines(least: int) -> Iterator[None]:
+    """Let Flower's console show only lines of this level and above."""
+    levels = {handler: handler.level for handler in logging.getLogger("flwr").handlers}
+    for handler, level in levels.items():
+        handler.setLevel(max(level, least))
+    try:
+        yield
+    finally:
+        for handler, level in levels.items():
+            handler.setLevel(level)

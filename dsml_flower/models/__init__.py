@@ -1,0 +1,1 @@
+"""What predicts, and the model file. Knows no Flower."""

@@ -1,0 +1,83 @@
+"""A predictor with its preprocessing and its labels' names."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dsml_flower.errors import InputError
+from dsml_flower.files import write_atomically
+from dsml_flower.models.predictors import Predictor
+from dsml_flower.models.storage import read_model_file, to_model_file
+from dsml_flower.tables.names import level_key
+from dsml_flower.tables.options import FileFormat
+from dsml_flower.tables.schema import Schema
+from dsml_flower.trainers.cores import single_threaded_blas
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A trained model. Its methods take a file's path, a data frame, or an array in the sites' column order.
+
+    `site` chooses that site's baseline in a model fitted with site intercepts.
+    """
+
+    _schema: Schema
+    _predictor: Predictor
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels, as numbers or truth values if all were written so. The columns of scores follow this order."""
+        return _typed(self._schema.classes, self._schema.text_labels)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the model needs."""
+        return list(self._schema.order or (column.name for column in self._schema.columns))
+
+    def predict(self, data: Any, *, site: str | None = None) -> np.ndarray:
+        with single_threaded_blas():
+            return self.classes[self._predictor.at_site(site).predict(self._encode(data))]
+
+    def scores(self, data: Any, *, site: str | None = None) -> np.ndarray:
+        """(rows, classes); higher is likelier. They are probabilities for a logistic model only."""
+        with single_threaded_blas():
+            return self._predictor.at_site(site).scores(self._encode(data))
+
+    def predict_proba(self, data: Any, *, site: str | None = None) -> np.ndarray:
+        if not self._predictor.gives_probabilities:
+            raise InputError("An SVM gives no probabilities. Use scores(), or the strategy 'newton' or 'one-shot-sgd'.")
+        return self.scores(data, site=site)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_atomically({Path(path): to_model_file(self._schema, self._predictor)})
+
+    def _encode(self, data: Any) -> np.ndarray:
+        from dsml_flower.tables.reading import read_like  # a site that only stores the model needs no pandas
+
+        return self._schema.encode(read_like(data, self._schema, FileFormat())[0])[0]
+
+    def __repr__(self) -> str:
+        return f"<Model: {self._predictor.kind}, {len(self.columns)} columns, {len(self.classes)} classes>"
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """Open a `model.npz`."""
+    return Model(*read_model_file(Path(path)))
+
+
+def _typed(names: tuple[str, ...], as_text: bool) -> np.ndarray:
+    if not as_text:
+        if set(names) == {"False", "True"}:
+            return np.array([name == "True" for name in names])
+        for kind in (int, float):
+            try:
+                values = np.array([kind(level_key(name)) for name in names])
+            except ValueError:
+                continue
+            # A code such as 007 is text, although Python reads it as a number.
+            if values.dtype.kind in "if" and [level_key(str(v)) for v in values] == list(map(level_key, names)):
+                return values
+    return np.array(names, object)

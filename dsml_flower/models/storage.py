@@ -1,0 +1,64 @@
+"""The model file: a NumPy archive of the predictor's arrays, and `about`, JSON with the version and the schema."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dsml_flower.errors import InputError
+from dsml_flower.models.predictors import Predictor, predictor_from
+from dsml_flower.plain import checked, from_json, text_array, to_json, to_npz
+from dsml_flower.tables.schema import Schema
+from dsml_flower.text import printable
+
+FORMAT_VERSION = 1
+MAX_UNPACKED_BYTES = 2 * 1024**3
+
+
+@dataclass(frozen=True)
+class _About:
+    format_version: int
+    schema: Schema
+
+
+def to_model_file(schema: Schema, predictor: Predictor) -> bytes:
+    arrays = {"about": text_array(to_json(_About, _About(FORMAT_VERSION, schema))), **predictor.to_arrays()}
+    if sum(array.nbytes for array in arrays.values()) > MAX_UNPACKED_BYTES:
+        raise InputError("The model is larger than the limit of 2 GB. Use --strategy landmark-svm or --row-free.")
+    return to_npz(arrays)
+
+
+def read_model_file(path: Path) -> tuple[Schema, Predictor]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise InputError("it unpacks to more than the limit of 2 GB, so it is no model of ours.")
+            about = checked({"about": _member(archive, "about.npy")}, "about", (None,), "u").tobytes()
+            version = json.loads(about)["format_version"]
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade dsml-flower to open this newer model."
+                )
+            schema: Schema = from_json(_About, about).schema
+            arrays = {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
+        return schema, predictor_from(arrays, schema.width, len(schema.classes))
+    except InputError as error:
+        raise error.at(f"Cannot open the model {path}") from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot open the model {path}: {error.strerror}. Give the path of a model.npz.") from None
+    except (
+        zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, MemoryError
+    ) as error:  # fmt: skip
+        raise InputError(
+            f"Cannot open the model {path}: it is damaged, or not a dsml-flower model ({printable(str(error))[:200]}). "
+            "Copy it again, or repeat the run that wrote it."
+        ) from None
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(name) as file:
+        return np.lib.format.read_array(file, allow_pickle=False)

@@ -1,0 +1,88 @@
+"""What every request and reply has in common."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+from pydantic import PositiveInt
+
+from dsml_flower.plain import Arrays, checked
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.splitting import Split
+
+# Flower's actions. Only SGD's coefficients travel as `train`, which is where its privacy mods belong.
+ACTION = "dsml"
+TRAIN, QUERY = f"train.{ACTION}", f"query.{ACTION}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """Goes with every request, so that a site keeps no state and can restart between trips."""
+
+    options: ColumnOptions
+    split: Split = field(default_factory=Split)
+    fold: int | None = None  # the part of the rows that is held back
+    schema: Schema | None = None  # None until the columns are agreed
+    fingerprint: str = ""  # of the site's data, as the site gave it in the first trip
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reply:
+    """Arrays travel as arrays, under their field's name or from the field `arrays`; other fields as JSON."""
+
+    def points(self) -> np.ndarray | None:
+        """The vectors that lie in the space of the rows. The site searches them for its rows before they leave."""
+        return None
+
+    def group_sizes(self) -> np.ndarray:
+        """The rows behind each mean."""
+        return np.empty(0)
+
+    def hessian_columns(self) -> int:
+        return 0
+
+
+Answer = TypeVar("Answer", bound=Reply)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Request(ABC, Generic[Answer]):
+    answer: ClassVar[type[Reply]]
+    doing: ClassVar[str]  # for the progress line
+    message_type: ClassVar[str] = QUERY
+
+    @property
+    def asks_for_rows(self) -> bool:
+        return False
+
+    @abstractmethod
+    def check(self, reply: Answer, schema: Schema) -> None:
+        """Raise ValueError if the reply does not fit this request."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sums(Reply):
+    """The one shape of whatever the server only adds up, so that secure aggregation could cover it all."""
+
+    rows: PositiveInt
+    arrays: Arrays
+
+    def hessian_columns(self) -> int:
+        return int(np.count_nonzero(self.arrays["hessian"].diagonal())) if "hessian" in self.arrays else 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SumsRequest(Request[Sums]):
+    answer = Sums
+
+    @abstractmethod
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]: ...
+
+    def check(self, reply: Sums, schema: Schema) -> None:
+        shapes = self.shapes(schema)
+        for name, shape in shapes.items():
+            checked(reply.arrays, name, shape)
+        if len(reply.arrays) != len(shapes):
+            raise ValueError("it holds arrays that were not asked for")

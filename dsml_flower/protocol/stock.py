@@ -1,0 +1,70 @@
+"""Plain `train` and `evaluate`, as Flower's own strategies speak them to clients that have never heard of us."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+
+from dsml_flower.plain import require_finite
+from dsml_flower.protocol.wire import from_record
+from dsml_flower.text import listed, quoted
+
+EXAMPLES = "num-examples"
+
+
+class Trained(NamedTuple):
+    arrays: ArrayRecord
+    metrics: MetricRecord
+
+
+def instruction(arrays: ArrayRecord, config: Mapping[str, Any], server_round: int) -> RecordDict:
+    return RecordDict({"arrays": arrays, "config": ConfigRecord({**config, "server-round": server_round})})
+
+
+def read_instruction(content: RecordDict) -> tuple[ArrayRecord, ConfigRecord]:
+    return content.array_records["arrays"], content.config_records["config"]
+
+
+def answer(metrics: Mapping[str, Any], arrays: ArrayRecord | None = None) -> RecordDict:
+    content = RecordDict({"metrics": MetricRecord(dict(metrics))})
+    if arrays is not None:
+        content["arrays"] = arrays
+    return content
+
+
+def read_trained(content: RecordDict) -> Trained:
+    records = list(content.array_records.values())
+    if len(records) != 1 or not records[0]:
+        raise ValueError(f"it must hold one ArrayRecord with the model, and holds {sum(map(bool, records))}")
+    require_finite(from_record(records[0]))
+    return Trained(records[0], read_metrics(content))
+
+
+def read_metrics(content: RecordDict) -> MetricRecord:
+    metrics = MetricRecord({key: value for record in content.metric_records.values() for key, value in record.items()})
+    if EXAMPLES in metrics and metric(metrics, EXAMPLES) < 0:
+        raise ValueError(f"{EXAMPLES!r} is negative")
+    return metrics
+
+
+def metric(metrics: MetricRecord, name: str, remedy: str = "") -> float:
+    if name not in metrics:
+        raise ValueError(f"it lacks the metric {quoted(name)}; it holds {listed(metrics, 20) or 'no metric'}{remedy}")
+    value = metrics[name]
+    if isinstance(value, list) or not math.isfinite(value):
+        raise ValueError(f"the metric {quoted(name)} is NaN, infinite or a list")
+    return float(value)
+
+
+def mean_metrics(records: list[MetricRecord]) -> MetricRecord | None:
+    """Each number that all sites sent, weighted by their examples as FedAvg weights it."""
+    weights = [metric(record, EXAMPLES) if EXAMPLES in record else 1.0 for record in records]
+    if not sum(weights):
+        return None
+    means = MetricRecord()
+    for name in records[0].keys() - {EXAMPLES}:
+        values = [value for record in records if isinstance(value := record.get(name), int | float)]
+        if len(values) == len(records):
+            means[name] = sum(weight * value for weight, value in zip(weights, values, strict=True)) / sum(weights)
+    return MetricRecord(dict(sorted(means.items())))

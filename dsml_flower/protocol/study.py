@@ -1,0 +1,94 @@
+"""The messages that open and close every study."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
+
+from dsml_flower.models.tally import WITHHELD, Tally
+from dsml_flower.plain import Arrays, checked
+from dsml_flower.protocol.messages import Reply, Request
+from dsml_flower.protocol.newton import LogisticSettings
+from dsml_flower.protocol.sgd import SGDSettings
+from dsml_flower.protocol.svm import SVMSettings
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.summary import Summary
+
+OwnModel = SVMSettings | SGDSettings | LogisticSettings
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Description(Reply):
+    summary: Summary
+    folds: tuple[Summary, ...]  # of each fold's training rows
+    fingerprint: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Describe(Request[Description]):
+    answer = Description
+    doing = "agreeing the columns"
+
+    def check(self, reply: Description, schema: Schema) -> None:
+        """There is no schema yet; agreeing on one is the check."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Evaluation(Reply):
+    """A `Tally` of the shared model over all held-back rows, and the rows where just one of two models was right."""
+
+    rows: PositiveInt
+    correct: NonNegativeInt
+    log_loss: FiniteFloat | None
+    by_class: np.ndarray
+    bins: np.ndarray
+    only_shared: NonNegativeInt
+    only_own: NonNegativeInt
+
+    def tally(self) -> Tally:
+        return Tally(
+            rows=self.rows, correct=self.correct, log_loss=self.log_loss, by_class=self.by_class, bins=self.bins
+        )
+
+    def group_sizes(self) -> np.ndarray:
+        return self.bins[:, 3]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Evaluate(Request[Evaluation]):
+    """One request covers all folds, so that only their total leaves the site."""
+
+    answer = Evaluation
+    doing = "scoring the held-back rows"
+
+    arrays: Arrays  # the folds' models, stacked
+    schemas: tuple[Schema, ...]
+    own: OwnModel  # how a site would have trained alone
+
+    def check(self, reply: Evaluation, schema: Schema) -> None:
+        by_class = checked(vars(reply), "by_class", (len(schema.classes), 2), "i")
+        bins = checked(vars(reply), "bins", (None, 4))
+        if (
+            reply.only_shared > reply.correct
+            or reply.correct + reply.only_own > reply.rows
+            or (by_class < WITHHELD).any()
+            or (by_class[:, 1] > by_class[:, 0]).any()
+            or (bins[:, 3] < 1).any()
+        ):
+            raise ValueError("its counts do not add up")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Delivered(Reply):
+    stored: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Deliver(Request[Delivered]):
+    answer = Delivered
+    doing = "delivering the model"
+
+    arrays: Arrays
+
+    def check(self, reply: Delivered, schema: Schema) -> None:
+        """Its one field was checked when it was read."""

@@ -1,0 +1,37 @@
+"""What the sites' sizes and class counts say about a strategy before it runs."""
+
+import numpy as np
+
+from dsml_flower.protocol.federation import Federation
+
+_LONG_SECONDS = 300
+_MULTIPLY_ADDS_PER_SECOND = 3e10  # of one core; only the order of magnitude matters
+_UNEVEN = 0.2
+
+
+def mixes_differ(sites: Federation) -> bool:
+    """Whether a fifth of the rows would have to change class to give all sites one mix, beyond what chance does."""
+    counts = np.array([[count or 0 for count in member.class_counts.values()] for member in sites.members.values()])
+    rows = counts.sum(axis=1, keepdims=True)
+    if not rows.any():
+        return False
+    even = rows * counts.sum(axis=0) / rows.sum()
+    by_chance = 0.8 * np.sqrt(even * (1 - even / np.maximum(rows, 1)) * (1 - rows / rows.sum()))
+    return bool((np.abs(counts - even) - by_chance).sum() / 2 > _UNEVEN * rows.sum())
+
+
+def svm_fitting_work(sites: Federation) -> float:
+    """Kernel values for each site's own fit."""
+    return sum(float(member.rows) ** 2 for member in sites.members.values())
+
+
+def long_kernel_job(sites: Federation, kernel_values: float) -> list[str]:
+    return long_job(kernel_values * (sites.schema.width + 20), "landmark-svm")
+
+
+def long_job(multiply_adds: float, quicker: str) -> list[str]:
+    seconds = multiply_adds / _MULTIPLY_ADDS_PER_SECOND
+    if seconds < _LONG_SECONDS:
+        return []
+    span = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+    return [f"This may take very long: in the order of {span} of one core. --strategy {quicker} would not."]

@@ -1,0 +1,176 @@
+"""DSVM: each site fits a model, every other site scores it, and the sites vote (arXiv 1512.00664)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.serverapp import Grid
+
+from dsml_flower.errors import InputError
+from dsml_flower.log import log
+from dsml_flower.models.predictors import Pairwise
+from dsml_flower.plain import stack
+from dsml_flower.protocol import stock
+from dsml_flower.protocol.federation import Federation
+from dsml_flower.protocol.svm import FitSVM, ScoreSVMs
+from dsml_flower.strategies import advice
+from dsml_flower.strategies.base import EvaluateFn, KernelStrategy, SitesResult, require_count
+from dsml_flower.strategies.plain_clients import PlainStrategy
+from dsml_flower.strategies.voting import count_votes, scoring_plan
+from dsml_flower.text import listed, quoted
+from dsml_flower.trainers.pairwise import PairwiseMachine
+
+_LOWER_IS_BETTER = ("loss", "error", "mse", "mae", "perplexity", "entropy", "nll")
+_MANY_SITES = 64
+
+
+@dataclass(repr=False)
+class DSVMResult(SitesResult):
+    """`accuracy_matrix[i, j]` is the score of `sites[i]`'s model at `sites[j]`, or NaN. `winner` is a site's name."""
+
+    accuracy_matrix: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    winner: str = ""
+
+
+@dataclass(kw_only=True, eq=False)
+class DSVM(KernelStrategy, PlainStrategy):
+    """The published method. In a study its models are kernel SVMs, whose support vectors are training rows.
+
+    row_free: publish each SVM over cluster means in place of its support vectors.
+    score_sites: score each model at a seeded sample of so many sites; traffic otherwise grows with sites squared.
+    metric, higher_is_better, rounds: for stock clients. A metric named like a loss or an error is minimised, and
+        each further round starts from the winner.
+    """
+
+    row_free: bool = False
+    score_sites: int | None = None
+    metric: str = "accuracy"
+    higher_is_better: bool | None = None
+
+    _for_our_clients = ("C", "kernel", "gamma", "degree", "coef0", "row_free")
+    _for_stock_clients = ("metric", "higher_is_better", "rounds")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.score_sites is not None:
+            require_count(self, "score_sites")
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None = None,
+        num_rounds: int | None = None,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: EvaluateFn | None = None,
+    ) -> SitesResult:
+        arguments = (grid, initial_arrays, num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
+        if isinstance(grid, Federation):
+            return super().start(*arguments)
+        self._evaluate_config = dict(evaluate_config or {})
+        return self._result(self._run_hooks(*arguments))
+
+    def _train(self, sites: Federation, rounds: int) -> DSVMResult:
+        names = sites.sites
+        if len(names) < 2:
+            raise InputError(
+                f"DSVM needs at least two sites, and there is only {quoted(names[0])}. Give more files, split this one "
+                "with --sites N or --site-column, or use another --strategy."
+            )
+        if self.metric != "accuracy" or self.higher_is_better is False:
+            raise InputError("In a study DSVM votes on accuracy; metric= is for stock clients. Leave it out.")
+        # 1. Each site fits its own SVM.
+        models = [
+            reply.arrays for reply in sites.ask(FitSVM(settings=self._own_model(), row_free=self.row_free)).values()
+        ]
+        # 2. The models circulate, and each site scores the others'.
+        plan = scoring_plan(len(names), self.score_sites, self.seed)
+        if self.score_sites is None:
+            everyone = stack(models)
+            requests = [ScoreSVMs(arrays=everyone, chosen=tuple(chosen)) for chosen in plan]
+        else:
+            requests = [
+                ScoreSVMs(arrays=stack([models[at] for at in chosen]), chosen=tuple(range(len(chosen))))
+                for chosen in plan
+            ]
+        matrix = np.full((len(names), len(names)), np.nan)
+        for site, reply in enumerate(sites.ask(dict(zip(names, requests, strict=True))).values()):
+            matrix[plan[site], site] = reply.accuracies
+        # 3. Each site votes for the model that did best on its rows.
+        winner, choices = count_votes(matrix, True, [member.rows for member in sites.members.values()])
+        machine = PairwiseMachine.from_arrays(models[winner])
+        result = DSVMResult.of(
+            Pairwise(machine, len(sites.schema.classes)),
+            sites,
+            accuracy_matrix=np.where(np.isnan(matrix), None, matrix).tolist(),  # type: ignore[call-overload]
+            votes=[None if choice is None else names[choice] for choice in choices],
+            winner=names[winner],
+            warnings=_doubts(sites, names[winner], machine.classes.tolist()),
+        )
+        result.accuracy_matrix, result.winner = matrix, names[winner]
+        return result
+
+    def _advice(self, sites: Federation) -> list[str]:
+        others = len(sites.sites) - 1
+        scored = min(self.score_sites or others, others)
+        scoring = 0.3 * sites.rows**2 * scored / len(sites.sites)  # about a third of the rows are support vectors
+        warnings = advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + scoring)
+        if scored >= _MANY_SITES:
+            warnings.append(f"Every site will download {scored:,} models. --score-sites 8 would send each site 8.")
+        return warnings
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        if self._wrapped:
+            self._refuse_wrapper()
+        self._grid = grid
+        messages = super().configure_train(server_round, arrays, config, grid)
+        self._require_sites(2)
+        return messages
+
+    def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
+        names, nodes = list(models), self._roster.nodes
+        self._require_sites(2)
+        plan = scoring_plan(len(names), self.score_sites, self.seed)
+        cells = [(model, site) for site, chosen in enumerate(plan) for model in chosen]
+        contents = [stock.instruction(models[name].arrays, self._evaluate_config, server_round) for name in names]
+        sent = [Message(contents[m], nodes[names[s]], "evaluate", group_id=f"{server_round}-{m}") for m, s in cells]
+        scores, failure = self._roster.collect(
+            sent, self._grid.send_and_receive(sent, timeout=self._timeout), self._score
+        )
+        self._lose(failure)
+        self._require_sites(2)
+        matrix = np.full((len(names), len(names)), np.nan)
+        for at, score in scores.items():
+            matrix[cells[at]] = score
+        staying = [at for at, name in enumerate(names) if name not in self._roster.absent]
+        names, matrix = [names[at] for at in staying], matrix[np.ix_(staying, staying)]
+        rows: Sequence[Any] = [models[name].metrics.get(stock.EXAMPLES, 0) for name in names]
+        higher = not any(word in self.metric.lower() for word in _LOWER_IS_BETTER)
+        winner = names[
+            count_votes(matrix, higher if self.higher_is_better is None else self.higher_is_better, rows).winner
+        ]
+        log.info("The model of site %s won the vote on %s", quoted(winner), quoted(self.metric))
+        self._vote: dict[str, Any] = {"sites": names, "accuracy_matrix": matrix, "winner": winner}
+        return models[winner].arrays
+
+    def _score(self, content: RecordDict) -> float:
+        return stock.metric(stock.read_metrics(content), self.metric, ". Name one with DSVM(metric=...)")
+
+    def _result(self, found: dict[str, Any]) -> DSVMResult:
+        return DSVMResult(**found, **self._vote, absent=self._roster.absent)
+
+
+def _doubts(sites: Federation, winner: str, known: list[int]) -> list[str]:
+    remedy = "--strategy landmark-svm learns from all sites' rows."
+    if lacking := [name for at, name in enumerate(sites.schema.classes) if at not in known]:
+        return [
+            f"The winner, site {quoted(winner)}, lacks the classes {listed(lacking)}, so the model never predicts them. {remedy}"
+        ]
+    if advice.mixes_differ(sites):
+        return [f"The sites' class mixes differ widely, and the winner learnt from one site's rows only. {remedy}"]
+    return []

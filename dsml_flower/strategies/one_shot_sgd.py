@@ -1,0 +1,134 @@
+"""Parallel SGD with one average (Zinkevich, Weimer, Smola and Li, 2010)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+
+from dsml_flower.errors import InputError
+from dsml_flower.models.predictors import columns_for
+from dsml_flower.plain import checked
+from dsml_flower.protocol import stock
+from dsml_flower.protocol.federation import Federation, added
+from dsml_flower.protocol.roster import SitesFailed
+from dsml_flower.protocol.sgd import RunSGD, RunSGDWithCurvature, SGDSettings
+from dsml_flower.protocol.wire import from_record, to_record
+from dsml_flower.solvers.logistic import for_every_class, penalty_matrix
+from dsml_flower.strategies import advice
+from dsml_flower.strategies.averaging import average, misfits
+from dsml_flower.strategies.base import EvaluateFn, SitesResult, require_choice, require_count, require_number
+from dsml_flower.strategies.newton import require_narrow
+from dsml_flower.strategies.plain_clients import PlainStrategy
+from dsml_flower.tables.schema import Schema
+
+
+@dataclass(kw_only=True, eq=False)
+class OneShotSGD(PlainStrategy):
+    """One common start, SGD at each site, one average. It lives in Flower's hooks, so Flower's wrappers work on it.
+
+    learning_rate, epochs, l2: as in `SGDLogistic`. Stock clients train in their own way.
+    weighted: weight each site by its rows. False gives the plain mean.
+    merge: "average", or "curvature", where the server minimises the sum of the sites' quadratic models.
+    rounds: repeat from the average so many times.
+    """
+
+    learning_rate: float = 0.01
+    epochs: int = 20
+    l2: float = 0.0
+    weighted: bool = True
+    merge: str = "average"
+
+    _for_our_clients = ("learning_rate", "epochs", "l2")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_number(self, "learning_rate")
+        require_number(self, "l2", zero=True)
+        require_count(self, "epochs")
+        require_choice(self, "merge", ("average", "curvature"))
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None = None,
+        num_rounds: int | None = None,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: EvaluateFn | None = None,
+    ) -> SitesResult:
+        if isinstance(grid, Federation):
+            initial_arrays = initial_arrays or zero_start(grid.schema)
+        found = self._run_hooks(grid, initial_arrays, num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
+        return SitesResult(**found, sites=grid.sites) if isinstance(grid, Federation) else self._result(found)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        self._sites = grid if isinstance(grid, Federation) else None
+        if self._sites is None:
+            if self.merge == "curvature":
+                raise InputError("merge='curvature' needs our handlers at the sites: use add_handlers and run_study.")
+            return super().configure_train(server_round, arrays, config, grid)
+        if self.merge == "curvature":
+            if self._wrapped:
+                self._refuse_wrapper()
+            require_narrow(self._sites.schema, 1)
+        coef = checked(from_record(arrays), "coef", tuple(zero_start(self._sites.schema)["coef"].shape))
+        kind = RunSGD if self.merge == "average" else RunSGDWithCurvature
+        self._request = kind(coef=coef, settings=self._own_model(), round=server_round)
+        return self._sites.messages(self._request, config)
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, MetricRecord | None]:
+        if self._sites is None:
+            return super().aggregate_train(server_round, replies)
+        sums = self._sites.answers(self._request, replies).values()
+        if self.merge == "average":
+            return average(
+                [to_record(one.arrays) for one in sums], [one.rows if self.weighted else 1 for one in sums]
+            ), None
+        total, schema = added(sums), self._sites.schema
+        # One-hot columns leave flat directions, so scikit-learn's default penalty is the least that is used.
+        strengths = np.append(np.full(schema.width, max(1.0, self.l2 * self._sites.rows)), 0)
+        coef = np.linalg.solve(total["hessian"] + penalty_matrix(len(schema.classes), strengths), total["moment"])
+        return to_record({"coef": for_every_class(coef.reshape(-1, schema.width + 1))}), None
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        """A study delivers and validates the model itself."""
+        return super().configure_evaluate(server_round, arrays, config, grid) if self._sites is None else []
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        return super().aggregate_evaluate(server_round, replies) if self._sites is None else None
+
+    def _read_trained(self, content: RecordDict) -> stock.Trained:
+        trained = stock.read_trained(content)
+        if self.weighted:
+            stock.metric(trained.metrics, stock.EXAMPLES, ". Send it, or use OneShotSGD(weighted=False)")
+        return trained
+
+    def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
+        if causes := misfits({site: model.arrays for site, model in models.items()}, self._start_arrays):
+            self._lose(SitesFailed(causes))
+        fitting = [models[site] for site in self._roster.nodes]
+        weights = [stock.metric(model.metrics, stock.EXAMPLES) if self.weighted else 1 for model in fitting]
+        return average([model.arrays for model in fitting], weights)
+
+    def _own_model(self) -> SGDSettings:
+        rate, l2 = float(self.learning_rate), float(self.l2)
+        return SGDSettings(learning_rate=rate, epochs=int(self.epochs), l2=l2, seed=int(self.seed))
+
+    def _advice(self, sites: Federation) -> list[str]:
+        if self.merge == "curvature" or not advice.mixes_differ(sites):
+            return []
+        return [
+            "The sites' class mixes differ widely, and an average of their models will do badly. Use --merge "
+            "curvature, or --strategy newton for the pooled fit."
+        ]
+
+
+def zero_start(schema: Schema) -> ArrayRecord:
+    return to_record({"coef": np.zeros((columns_for(len(schema.classes)), schema.width + 1))})

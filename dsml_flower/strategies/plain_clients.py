@@ -1,0 +1,126 @@
+"""Flower's hooks for clients that answer only plain `train` and `evaluate`, and whose models are opaque arrays."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, TypeVar
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from dsml_flower.errors import RunError
+from dsml_flower.log import log
+from dsml_flower.protocol import stock
+from dsml_flower.protocol.roster import Roster, SitesFailed, wait_for_nodes
+from dsml_flower.strategies.base import EvaluateFn, SitesResult, SiteStrategy
+from dsml_flower.text import counted
+
+Value = TypeVar("Value")
+_MOD_FAILED = 6  # Flower's error code
+
+
+@dataclass(kw_only=True, eq=False)
+class PlainStrategy(SiteStrategy):
+    """A subclass says how to make one model of the sites' models, in `_combine`."""
+
+    rounds: int = 1
+
+    _for_our_clients: ClassVar[tuple[str, ...]] = ()  # settings that a stock client never sees
+
+    def _run_hooks(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None,
+        num_rounds: int | None,
+        timeout: float,
+        train_config: ConfigRecord | None,
+        evaluate_config: ConfigRecord | None,
+        evaluate_fn: EvaluateFn | None,
+    ) -> dict[str, Any]:
+        """Flower's own loop over our hooks. Returns the fields of the result."""
+        self._begin(timeout)
+        try:
+            arrays, rounds = initial_arrays or ArrayRecord(), self._rounds(num_rounds)
+            return vars(Strategy.start(self, grid, arrays, rounds, timeout, train_config, evaluate_config, evaluate_fn))
+        finally:
+            self._unwrapped = False
+
+    def _begin(self, timeout: float | None) -> None:
+        """A wrapper calls the hooks and never `start`, so it does not come this way."""
+        self._unwrapped, self._timeout = True, timeout
+
+    @property
+    def _wrapped(self) -> bool:
+        return not getattr(self, "_unwrapped", False)
+
+    def _result(self, found: dict[str, Any]) -> SitesResult:
+        return SitesResult(**found, sites=list(self._roster.nodes), absent=self._roster.absent)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        if server_round == 1 or not hasattr(self, "_roster"):
+            self._roster = self._gather(grid)
+        self._start_arrays = arrays
+        return self._to_all("train", stock.instruction(arrays, config, server_round), server_round)
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, MetricRecord | None]:
+        models = self._by_site(replies, self._read_trained)
+        arrays = self._combine(models, server_round)
+        return arrays, stock.mean_metrics([models[site].metrics for site in self._roster.nodes])
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        return self._to_all("evaluate", stock.instruction(arrays, config, server_round), server_round)
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        replies = list(replies)
+        if replies and all(reply.has_error() and reply.error.code == _MOD_FAILED for reply in replies):
+            log.warning("No site evaluated the model: a mod, such as an app-wide LocalDpMod, turns down 'evaluate'.")
+            return None
+        return stock.mean_metrics(list(self._by_site(replies, stock.read_metrics).values()))
+
+    def _read_trained(self, content: RecordDict) -> stock.Trained:
+        return stock.read_trained(content)
+
+    def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
+        raise NotImplementedError
+
+    def _gather(self, grid: Grid) -> Roster:
+        changed = [
+            f.name for f in fields(self) if f.name in self._for_our_clients and getattr(self, f.name) != f.default
+        ]
+        if changed:
+            log.warning("Your clients train in their own way and ignore %s. Use train_config.", ", ".join(changed))
+        expected = self.expected_sites
+        count = expected if expected is None or isinstance(expected, int) else len(expected)
+        roster = Roster(wait_for_nodes(grid, count, self.wait), self.min_sites)
+        if expected is not None and not isinstance(expected, int):
+            roster.check_names(expected, among=roster.nodes)
+        roster.require_present(expected, self.wait)
+        return roster
+
+    def _to_all(self, message_type: str, content: RecordDict, server_round: int) -> list[Message]:
+        nodes = self._roster.nodes.values()
+        self._sent = [Message(content, node, message_type, group_id=str(server_round)) for node in nodes]
+        return self._sent
+
+    def _by_site(self, replies: Iterable[Message], read: Callable[[RecordDict], Value]) -> dict[str, Value]:
+        sites = [self._roster.names[message.metadata.dst_node_id] for message in self._sent]
+        values, failure = self._roster.collect(self._sent, replies, read)
+        self._lose(failure)
+        return {sites[at]: value for at, value in values.items()}
+
+    def _lose(self, failure: SitesFailed | None) -> None:
+        if failure is not None:
+            self._roster.lose(failure)
+
+    def _require_sites(self, least: int) -> None:
+        if len(self._roster.names) < least:
+            raise RunError(
+                f"{type(self).__name__} needs {least} sites or more, and has {counted(len(self._roster.names), 'site')}."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.get_params()  # a copy starts afresh, and a run's grid cannot be copied

@@ -1,0 +1,166 @@
+"""The course of a study, the same on every engine."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+
+from dsml_flower.errors import InputError, RunError
+from dsml_flower.log import log
+from dsml_flower.models.model import Model
+from dsml_flower.models.predictors import predictor_from
+from dsml_flower.plain import stack
+from dsml_flower.protocol import wire
+from dsml_flower.protocol.federation import Exchange, Federation, Member
+from dsml_flower.protocol.messages import Header
+from dsml_flower.protocol.roster import Roster, SitesFailed, wait_for_nodes
+from dsml_flower.protocol.study import Deliver, Description, Evaluate, Evaluation
+from dsml_flower.strategies.base import SiteStrategy
+from dsml_flower.study.gathering import gather
+from dsml_flower.study.link import Link
+from dsml_flower.study.reporting import build_report
+from dsml_flower.study.run import Run
+from dsml_flower.study.settings import Study, study_of
+from dsml_flower.study.shared_trips import run_together
+from dsml_flower.tables.agreement import Agreement, agree
+
+
+def run_study(grid: Grid, strategy: Strategy, *, label: str | None = None, **settings: Any) -> Run:
+    """In a ServerApp whose clients have our handlers: agree the columns, run `strategy`, and deliver the model.
+
+    `settings` are the keys of a study.toml that concern columns (`drop`, `positive`, ...), validation (`holdout`,
+    `cv`) and waiting (`expected_sites`, `min_sites`, `wait`, `timeout`). `label` is not needed for `(X, y)`.
+    """
+    return conduct(
+        grid, strategy, study_of(innermost(strategy), {"label": label, **settings}, ("columns", "validation", "sites"))
+    )
+
+
+def innermost(strategy: Any) -> SiteStrategy:
+    """Our strategy, under any of Flower's wrappers."""
+    while not isinstance(strategy, SiteStrategy):
+        if not hasattr(strategy, "strategy"):
+            raise InputError(f"A study needs a strategy from dsml_flower.strategies, such as DSVM(), not {strategy!r}.")
+        strategy = strategy.strategy
+    return strategy
+
+
+def conduct(grid: Grid, strategy: Strategy, study: Study, names: dict[int, str] | None = None) -> Run:
+    """`names` are the nodes, where an engine knows them and there is nothing to wait for."""
+    began, expected = time.monotonic(), study.expected()
+    if strategy is not innermost(strategy) and study.split().folds:
+        raise InputError(
+            "Validation trains several times and sends scores without noise, so it cannot run under a privacy wrapper."
+        )
+    count = expected if expected is None or isinstance(expected, int) else len(expected)
+    roster = Roster(dict(names) if names else wait_for_nodes(grid, count, study.wait), study.min_sites)
+    link, header = (
+        Link(grid, roster, study.timeout or None),
+        Header(options=study.column_options(), split=study.split()),
+    )
+    try:
+        descriptions = gather(link, header, len(names) if names else expected, study.wait)
+        while True:
+            try:
+                trained = _train(link, strategy, header, {site: descriptions[site] for site in roster.nodes})
+                break
+            except SitesFailed as failure:
+                roster.lose(failure)  # and start afresh, so that no sum mixes different sets of sites
+        sites = trained.sites
+        model = Model(sites.schema, _predictor(trained.result, sites))
+        _deliver(link, sites, model)
+    except SitesFailed as failure:
+        raise (InputError if failure.bad_input else RunError)(str(failure)) from None
+    report = build_report(
+        study=study,
+        link=link,
+        sites=sites,
+        summaries={site: descriptions[site].summary for site in sites.sites},
+        found=getattr(trained.result, "_report", {}),
+        notes=trained.agreement.notes,
+        warnings=trained.warnings,
+        evaluations=trained.evaluations,
+    )
+    return Run(model, report | {"seconds": time.monotonic() - began}, trained.result)
+
+
+@dataclass(frozen=True)
+class _Trained:
+    sites: Federation
+    agreement: Agreement
+    result: Result
+    warnings: list[str]
+    evaluations: dict[str, Evaluation]
+
+
+def _train(link: Link, strategy: Strategy, header: Header, descriptions: dict[str, Description]) -> _Trained:
+    def federation(fold: int | None) -> tuple[Callable[[Exchange], Federation], Agreement]:
+        summaries = {site: one.summary if fold is None else one.folds[fold] for site, one in descriptions.items()}
+        agreement, nodes = agree(summaries, header.options), link.roster.nodes
+        members = {
+            site: Member(
+                node=nodes[site],
+                rows=summaries[site].rows,
+                fingerprint=one.fingerprint,
+                class_counts=agreement.class_counts[site],
+            )
+            for site, one in descriptions.items()
+        }
+        agreed = replace(header, fold=fold, schema=_in_fold(fold, agreement.settled))
+        return partial(Federation, header=agreed, members=members), agreement
+
+    (whole, agreement), *folds = (federation(fold) for fold in (None, *header.split.folds))
+    sites, ours = whole(link.exchange), innermost(strategy)
+    warnings = ours._advice(sites)
+    for warning in warnings:
+        log.warning("%s", warning)
+
+    def job(fold: int | None, make: Callable[[Exchange], Federation], exchange: Exchange) -> Result:
+        return _in_fold(fold, partial(_start, strategy if fold is None else copy.deepcopy(strategy), make(exchange)))
+
+    jobs = [partial(job, None, whole), *(partial(job, fold, make) for fold, (make, _) in enumerate(folds))]
+    result, *fold_results = run_together(jobs, link.exchange)
+    if not folds:
+        return _Trained(sites, agreement, result, warnings, {})
+    models = stack([wire.from_record(one.arrays) for one in fold_results])
+    request = Evaluate(arrays=models, schemas=tuple(one.settled() for _, one in folds), own=ours._own_model())
+    return _Trained(sites, agreement, result, warnings, sites.ask(request))
+
+
+def _start(strategy: Strategy, sites: Federation) -> Result:
+    ours = innermost(strategy)
+    if strategy is ours:
+        return ours.start(sites)
+    from dsml_flower.strategies.one_shot_sgd import zero_start
+
+    return strategy.start(sites, zero_start(sites.schema), num_rounds=ours._rounds(None))
+
+
+def _in_fold(fold: int | None, work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except (InputError, RunError) as error:
+        if fold is None or isinstance(error, SitesFailed):
+            raise
+        raise type(error)(f"Without the held-back rows of fold {fold + 1}: {error}") from None
+
+
+def _predictor(result: Result, sites: Federation) -> Any:
+    if not result.arrays:
+        raise RunError("Flower's wrapper dropped the round, so there is no model. Its log line above gives the reason.")
+    return predictor_from(wire.from_record(result.arrays), sites.schema.width, len(sites.schema.classes))
+
+
+def _deliver(link: Link, sites: Federation, model: Model) -> None:
+    """A site that is lost now has already done its part, so the model stands."""
+    request = Deliver(arrays=model._predictor.to_arrays())
+    try:
+        sites.ask(request)
+    except SitesFailed as failure:
+        causes = {site: f"it took part, but did not get the model: {cause}" for site, cause in failure.causes.items()}
+        link.roster.lose(SitesFailed(causes))

@@ -1,0 +1,106 @@
+"""The contents of report.json."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+from dsml_flower.protocol.federation import Federation
+from dsml_flower.protocol.study import Evaluation
+from dsml_flower.study.link import Link
+from dsml_flower.study.measures import measures, verdict
+from dsml_flower.study.settings import Study
+from dsml_flower.tables.summary import Summary
+from dsml_flower.text import counted, quoted
+
+
+def build_report(
+    *,
+    study: Study,
+    link: Link,
+    sites: Federation,
+    summaries: Mapping[str, Summary],
+    found: Mapping[str, Any],
+    notes: list[str],
+    warnings: list[str],
+    evaluations: Mapping[str, Evaluation],
+) -> dict[str, Any]:
+    """`found` is what the strategy adds."""
+    entries = [
+        {
+            "name": site,
+            "rows": member.rows,
+            **asdict(link.traffic[member.node]),
+            "class_counts": member.class_counts,
+            "unlabelled_rows": summaries[site].origin.unlabelled_rows,
+            "incomplete_rows": summaries[site].origin.incomplete_rows,
+            "withheld": list(summaries[site].withheld),
+        }
+        for site, member in sites.members.items()
+    ]
+    lost = {name: node for node, name in link.names_seen.items()}
+    absent = [
+        {"name": site, "cause": cause, **asdict(link.traffic[lost.get(site, 0)])}
+        for site, cause in sorted(link.roster.absent.items())
+    ]
+    report = {
+        "version": version("dsml-flower"),
+        "strategy": study.strategy,
+        "label": sites.schema.label,
+        "classes": list(sites.schema.classes),
+        "columns": [column.name for column in sites.schema.columns],
+        "trips": link.trips,
+        "rows_disclosed": sum(traffic.rows_disclosed for traffic in link.traffic.values()),
+        "bytes_sent": sum(traffic.bytes_sent for traffic in link.traffic.values()),
+        "sites": entries,
+        "absent": absent,
+        **found,
+        "notes": [*notes, *_row_notes(study, summaries), *found.get("notes", [])],
+        "warnings": [*warnings, *found.get("warnings", [])],
+        "settings": study.to_settings(),
+    }
+    return report | {"validation": _validation(study, evaluations)} if evaluations else report
+
+
+def _row_notes(study: Study, summaries: Mapping[str, Summary]) -> list[str]:
+    notes = []
+    for site, summary in summaries.items():
+        if summary.origin.unlabelled_rows:
+            notes.append(
+                f"Site {quoted(site)}: left out {counted(summary.origin.unlabelled_rows, 'row')} without a label."
+            )
+        if summary.withheld:
+            notes.append(
+                f"Site {quoted(site)}: its policy withheld {', '.join(summary.withheld[:8])}, as too few rows stand behind them."
+            )
+    if study.complete_cases:
+        dropped = sum(summary.origin.incomplete_rows for summary in summaries.values())
+        return [
+            *notes,
+            f"Complete cases only: {counted(dropped, 'row')} with a missing value left out, and nothing imputed.",
+        ]
+    if gaps := sum(
+        one.rows - c.present
+        for one in summaries.values()
+        for c in one.columns
+        if not (c.withheld and c.kind == "number")
+    ):
+        notes.append(
+            f"Imputed {counted(gaps, 'missing value')}: a number takes the mean over all sites, and a category the "
+            "level '(missing)'. --complete-cases would leave out those rows."
+        )
+    return notes
+
+
+def _validation(study: Study, evaluations: Mapping[str, Evaluation]) -> dict[str, Any]:
+    by_site = [
+        {"name": site, **measures([one.tally()]), **verdict(one.rows, one.correct, one.only_shared, one.only_own)}
+        for site, one in evaluations.items()
+    ]
+    totals = (
+        sum(getattr(one, name) for one in evaluations.values())
+        for name in ("rows", "correct", "only_shared", "only_own")
+    )
+    overall = measures([one.tally() for one in evaluations.values()]) | verdict(*totals)
+    method = f"{study.cv}-fold cross-validation" if study.cv else f"a holdout of {100 * (study.holdout or 0):g}%"
+    return {"method": method, "overall": overall, "sites": by_site}

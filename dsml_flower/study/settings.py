@@ -1,0 +1,189 @@
+"""Every setting of a study, once: as a flag of `fit`, a key of study.toml, and a keyword in Python.
+
+`--help` imports this module, so it imports nothing heavy.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
+from importlib import import_module
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from dsml_flower.catalogue import STRATEGIES
+from dsml_flower.errors import InputError
+from dsml_flower.text import nearest, quoted
+
+if TYPE_CHECKING:
+    from dsml_flower.strategies.base import SiteStrategy
+    from dsml_flower.tables.options import ColumnOptions
+    from dsml_flower.tables.splitting import Split
+
+Texts = tuple[str, ...]
+
+
+def _setting(group: str, default: Any, value: str, help: str, *, commas: bool = False) -> Any:
+    """`value` names the flag's value in the help. With `commas`, one flag can hold several values."""
+    return field(default=default, metadata={"group": group, "value": value, "help": help, "commas": commas})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """A method's setting that is None takes the strategy's default."""
+
+    files: Texts = _setting("run", (), "[NAME=]FILE", "One file is one site, named by its stem or by NAME=.")
+    out: str | None = _setting("run", None, "DIR", "The folder for the model and the reports.")
+
+    label: str | None = _setting("columns", None, "COL", "The column that holds the class.")
+    positive: Texts = _setting("columns", (), "V,V", "Label values that make class 1; the rest make 0.", commas=True)
+    drop: Texts = _setting("columns", (), "C,C", "Columns to leave out.", commas=True)
+    categorical: Texts = _setting("columns", (), "C,C", "Columns whose values are codes.", commas=True)
+    numeric: Texts = _setting("columns", (), "C,C", "Measurements, though they look like identifiers.", commas=True)
+    missing: Texts = _setting("columns", (), "[COL=]V", "A further spelling of a missing value.")
+    not_missing: Texts = _setting("columns", (), "[COL=]V", "A spelling, such as NA, that is a real value.")
+    merge_levels: Texts = _setting(
+        "columns", (), "C,C", "Columns where case and a final dot do not count.", commas=True
+    )
+    distinct_levels: Texts = _setting("columns", (), "C,C", "Columns where they do count.", commas=True)
+    complete_cases: bool = _setting("columns", False, "", "Leave out incomplete rows in place of imputing.")
+
+    encoding: Texts = _setting("format", (), "[SITE=]E", "The text encoding, if not UTF-8.")
+    sheet: Texts = _setting("format", (), "[SITE=]S", "The sheet of a workbook.")
+    separator: Texts = _setting("format", (), "[SITE=]S", "comma, semicolon, tab or bar, where it is not found.")
+    decimal: Texts = _setting("format", (), "[SITE=]M", "point or comma, where the file does not show it.")
+    header_line: Texts = _setting("format", (), "[SITE=]N", "The line of the header, where it is not found.")
+    no_header: bool = _setting("format", False, "", "The files have no header; columns are numbered from 1.")
+
+    strategy: str = _setting("method", "dsvm", "NAME", f"{', '.join(STRATEGIES)} (default: dsvm).")
+    C: float | None = _setting("method", None, "X", "Inverse penalty (SVMs: 1; newton: no penalty).")
+    kernel: str | None = _setting("method", None, "NAME", "rbf (default), linear, poly or sigmoid.")
+    gamma: float | str | None = _setting("method", None, "X", "A number, scale (default) or auto.")
+    degree: int | None = _setting("method", None, "N", "Of the poly kernel (3).")
+    coef0: float | None = _setting("method", None, "X", "Of the poly and sigmoid kernels (0).")
+    row_free: bool | None = _setting("method", None, "", "dsvm, ensemble-svm: send cluster means, not rows.")
+    score_sites: int | None = _setting("method", None, "N", "dsvm: score each model at a sample of N sites.")
+    landmarks: int | None = _setting("method", None, "N", "landmark-svm: cluster means in all (2000).")
+    learning_rate: float | None = _setting("method", None, "X", "one-shot-sgd: the step size (0.01).")
+    epochs: int | None = _setting("method", None, "N", "one-shot-sgd: passes over a site's rows (20).")
+    l2: float | None = _setting("method", None, "X", "one-shot-sgd: the L2 penalty of each row (0).")
+    weighted: bool | None = _setting("method", None, "", "one-shot-sgd: weight sites by rows (default), or not.")
+    merge: str | None = _setting("method", None, "HOW", "one-shot-sgd: average (default) or curvature.")
+    site_intercepts: bool | None = _setting("method", None, "", "newton: give each site its own baseline.")
+    reference: Texts = _setting("method", (), "COL=V", "newton: a reference level or class (default: the first).")
+    rounds: int | None = _setting("method", None, "N", "Most training trips (sgd 1, cascade 2, landmark 9, newton 40).")
+
+    holdout: float | None = _setting("validation", None, "SHARE", "Validate on this share of each site's rows.")
+    cv: int | None = _setting("validation", None, "K", "Validate on K folds of each site's rows.")
+    seed: int = _setting("validation", 0, "N", "Seeds the splits, the folds and the training (0).")
+
+    sites: int | None = _setting("simulation", None, "N", "Split one file into N sites.")
+    skew: float | None = _setting("simulation", None, "ALPHA", "With --sites: Dirichlet label skew; 0.1 is strong.")
+    site_column: str | None = _setting("simulation", None, "COL", "Split one file into sites by this column.")
+    test: str | None = _setting("simulation", None, "FILE", "Score the model on this file.")
+    policy: str | None = _setting("simulation", None, "FILE", "Apply this site.toml's policy at every site.")
+    engine: str = _setting("simulation", "embedded", "NAME", "embedded (default), or ray: Flower's simulation engine.")
+    jobs: int | None = _setting("simulation", None, "N", "Cores to use (default: all that the process may).")
+    device: str = _setting("simulation", "cpu", "NAME", "cpu (default), or cuda for kernel products.")
+
+    expected_sites: Texts = _setting("sites", (), "NAME,NAME", "The sites to wait for.", commas=True)
+    min_sites: int | None = _setting("sites", None, "N", "Go on without a failed site while N remain.")
+    wait: float = _setting("sites", 600.0, "SECONDS", "How long sites have to connect (600).")
+    timeout: float | None = _setting("sites", None, "SECONDS", "How long a trip may take (deployed: 3600).")
+
+    def __post_init__(self) -> None:
+        if self.strategy not in STRATEGIES:
+            raise InputError(f"--strategy takes one of: {', '.join(STRATEGIES)}.{nearest(self.strategy, STRATEGIES)}")
+        rules = {
+            "Use --holdout or --cv, not both.": self.holdout is not None and self.cv is not None,
+            "--holdout takes a share between 0 and 1, such as 0.2.": self.holdout is not None
+            and not 0 < self.holdout < 1,
+            "--cv takes a number of folds from 2 to 100.": self.cv is not None and not 2 <= self.cv <= 100,
+            "Use --sites or --site-column, not both.": self.sites is not None and self.site_column is not None,
+            "--skew needs --sites.": self.skew is not None and self.sites is None,
+            "--engine takes embedded or ray.": self.engine not in ("embedded", "ray"),
+            "--seed must be 0 or more.": self.seed < 0,
+            "--expected-sites names a site twice.": len(set(self.expected_sites)) < len(self.expected_sites),
+        }
+        for name in ("skew", "jobs", "min_sites", "timeout"):
+            value = getattr(self, name)
+            rules[f"{flag_of(name)} must be above 0."] = value is not None and not 0 < value < math.inf
+        if broken := [message for message, applies in rules.items() if applies]:
+            raise InputError(broken[0])
+
+    def column_options(self) -> "ColumnOptions":
+        from dsml_flower.tables.options import ColumnOptions
+
+        return ColumnOptions(**{name: getattr(self, name) for name in names_in("columns")})
+
+    def split(self) -> "Split":
+        from dsml_flower.tables.splitting import Split
+
+        return Split(count=self.cv or 1, holdout=self.holdout or 0.0, seed=self.seed)
+
+    def expected(self) -> int | Texts | None:
+        """One whole number is a count of sites."""
+        if len(self.expected_sites) == 1 and self.expected_sites[0].isdecimal():
+            return int(self.expected_sites[0])
+        return self.expected_sites or None
+
+    def make_strategy(self) -> "SiteStrategy":
+        kind = getattr(import_module("dsml_flower.strategies"), STRATEGIES[self.strategy].class_name)
+        given = {name: getattr(self, name) for name in _taken_by(kind) if getattr(self, name) not in (None, ())}
+        if "reference" in given:
+            if not all("=" in entry for entry in self.reference):
+                raise InputError("--reference takes COLUMN=LEVEL.")
+            given["reference"] = dict(entry.split("=", 1) for entry in self.reference)
+        return kind(**given, seed=self.seed)
+
+    def resolved(self, strategy: "SiteStrategy") -> "Study":
+        """With that strategy's own settings, defaults included, and no other strategy's."""
+        taken = _taken_by(type(strategy))
+        method = {f.name: getattr(strategy, f.name) if f.name in taken else f.default for f in _fields_in("method")}
+        if "reference" in taken:
+            method["reference"] = tuple(f"{column}={level}" for column, level in (method["reference"] or {}).items())
+        plain = {name: value.item() if hasattr(value, "item") else value for name, value in method.items()}
+        return replace(self, **plain | {"strategy": strategy._name})
+
+    def to_settings(self) -> dict[str, Any]:
+        """What differs from an empty study, under the keys of study.toml."""
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        changed = {f.name for f in fields(self) if values[f.name] != f.default} | {"strategy", "seed"}
+        return {n.replace("_", "-"): list(v) if isinstance(v, tuple) else v for n, v in values.items() if n in changed}
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _fields_in(*groups: str) -> list[Any]:
+    return [setting for setting in fields(Study) if setting.metadata["group"] in groups]
+
+
+def names_in(*groups: str) -> list[str]:
+    return [setting.name for setting in _fields_in(*groups)]
+
+
+def _taken_by(kind: type) -> list[str]:
+    own = {setting.name for setting in fields(kind)} - set(getattr(kind, "_for_stock_clients", ()))
+    return [name for name in names_in("method") if name in own]
+
+
+def study_of(strategy: "SiteStrategy", keywords: Mapping[str, Any], groups: Collection[str]) -> Study:
+    """The study that a call from Python describes. The strategy's seed and waiting are the defaults."""
+    allowed = names_in(*groups)
+    values = {name: getattr(strategy, name) for name in ("seed", "min_sites", "wait", "expected_sites")}
+    for name, value in keywords.items():
+        if name not in allowed:
+            hint = " Give it to the strategy." if name in names_in("method") else nearest(name, allowed)
+            raise InputError(f"{quoted(name)} is not a setting here.{hint}")
+        values[name] = value
+    for setting in fields(Study):
+        value = values.get(setting.name)
+        if value is not None and setting.default == ():
+            items = [f"{k}={v}" for k, v in value.items()] if isinstance(value, Mapping) else value
+            values[setting.name] = tuple(
+                map(str, items if isinstance(items, Collection) and not isinstance(items, str) else [items])
+            )
+        elif isinstance(value, PathLike) or (setting.name in ("label", "site_column") and value is not None):
+            values[setting.name] = str(value)
+    return Study(**{name: value for name, value in values.items() if value is not None}).resolved(strategy)

@@ -1,0 +1,45 @@
+"""study.toml."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from dsml_flower.settings_file import read_settings, settings_from
+from dsml_flower.study.settings import Study
+
+FORMAT_VERSION = 1
+
+
+def read_study(path: Path) -> Study:
+    """Relative paths in it start from its own folder."""
+    return with_paths_from(settings_from(Study, read_settings(path, FORMAT_VERSION), path), path.parent)
+
+
+def to_toml(settings: dict[str, Any]) -> str:
+    return tomli_w.dumps({"format-version": FORMAT_VERSION, **settings})
+
+
+def named_file(entry: str, folder: Path = Path()) -> tuple[str, Path]:
+    """A site's name and file from `NAME=FILE` or `FILE`. A path may itself hold an equals sign."""
+    name, equals, path = entry.partition("=")
+    if equals and "/" not in name and not (folder / entry).is_file():
+        return name, folder / Path(path).expanduser()
+    return Path(Path(entry).name.removesuffix(".gz")).stem, folder / Path(entry).expanduser()
+
+
+def with_paths_from(study: Study, folder: Path) -> Study:
+    folder = folder.absolute()
+    files = tuple(
+        "{}={}".format(*named_file(entry, folder)) if _nameable(entry, folder) else str(folder / entry)
+        for entry in study.files
+    )
+    paths: dict[str, Any] = {name: getattr(study, name) for name in ("out", "test", "policy")}
+    return replace(
+        study, files=files, **{name: path and str(folder / Path(path).expanduser()) for name, path in paths.items()}
+    )
+
+
+def _nameable(entry: str, folder: Path) -> bool:
+    return "=" not in named_file(entry, folder)[0]
