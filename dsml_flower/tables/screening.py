@@ -76,7 +76,7 @@ def _onwards(cells: Cells) -> str:
 def _holds_numbers(cells: Cells) -> bool:
     """Whether the column is meant to be numeric, even if some cells are not numbers."""
     plain, kinds = cells.share(numbers.is_number), len(cells.spellings)
-    if not kinds or plain >= 0.5 or cells.share_of_spellings(numbers.is_number) > 0.5:
+    if not kinds or plain >= 0.5 or cells.share_of_spellings(numbers.is_number) >= 0.5:
         return True
     dressed = cells.share(lambda cell: numbers.is_number(cell) or numbers.is_decorated(cell))
     return dressed >= 0.9 and (plain > 0 or kinds > 6) and cells.share(_DATE.fullmatch) <= 0.5

@@ -185,3 +185,8 @@ def test_a_path_stays_at_the_site(tmp_path):
 def test_bad_options(given):
     with pytest.raises(InputError, match=next(iter(given)).replace("_", "-")):
         FileFormat(**given)
+
+
+def test_numbers_among_much_text_are_no_categories(write):
+    path = write("crp,outcome\n" + "not done,a\n" * 9 + "22.1,b\n")
+    assert_says(refusal(path), "'crp'", "line 2", "--missing", cell="not done")
