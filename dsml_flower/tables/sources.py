@@ -40,7 +40,7 @@ def _as_array(source: Any) -> np.ndarray:
         _check_size(math.prod(source.shape[:-1]), source.shape[-1])
         source = source.toarray()
     if isinstance(source, np.ma.MaskedArray):
-        source = source.astype(object).filled(np.nan)
+        source = np.ma.filled(source.astype(object), np.nan)
     try:
         array = np.asarray(source)
     except ValueError:
