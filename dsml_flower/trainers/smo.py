@@ -19,7 +19,7 @@ _WHOLE = 2048  # A problem up to this size is its own working set from the start
 _CACHE_BYTES = 128 << 20  # A larger one may become so, if its kernel values fit in this.
 _WORKING_SET = 512
 _BLOCK_PROGRESS = 0.2  # A working set is left when its gap has shrunk by this factor: the other rows have moved too.
-_STEPS_PER_ROUND = 2000
+_FEWEST_STEPS_PER_ROUND, _MOST_STEPS_PER_ROUND = 2000, 50_000
 _SHRINK_FROM = 128
 _SHRINK_TO = 0.75  # Setting rows aside costs a copy and a later update, so wait until it leaves at most this share,
 _SHRINK_CACHED_TO = 0.5  # or this one where the rest would also have to compute their kernel rows again.
@@ -89,6 +89,8 @@ class _Solver:
         """Bring the gap below `tol`, in place. Return False if the steps, or the digits, run out first."""
         count = len(variables.rows)
         whole, may_cache = count <= _WHOLE, count * count * self.points.values.itemsize <= _CACHE_BYTES
+        # Shrinking computes kernel rows again, so a round lasts until its steps have cost about as much as that.
+        steps = min(max(count * (1 + self.points.features // 20), _FEWEST_STEPS_PER_ROUND), _MOST_STEPS_PER_ROUND)
         recent, computed = np.empty(0, np.intp), 0
         while True:
             rising, falling = variables.movable_residuals()
@@ -105,11 +107,11 @@ class _Solver:
                 part = variables.take(chosen)
                 self.improve(part, KernelRows(self.points, part.rows), max(tol, gap * _SHRUNK_PROGRESS))
             elif whole:
-                if not self._run_smo(variables, kernel, tol, max(_STEPS_PER_ROUND, count)):
+                if not self._run_smo(variables, kernel, tol, steps):
                     return True  # What is left of the gap is the rounding of the residuals.
                 continue
-            elif may_cache and computed > count:
-                # Working sets have by now cost as much as every kernel row once: they keep returning to the same rows.
+            elif may_cache and computed > count / 2:
+                # Working sets have cost half as much as all the kernel rows, and they return to the same ones.
                 kernel.fill()
                 whole = True
                 continue
@@ -119,13 +121,14 @@ class _Solver:
                 block = KernelRows(self.points, part.rows)
                 if self.points.dense:
                     block.fill()
+                    computed += len(chosen) ** 2 // count
                 self._run_smo(part, block, max(tol / 2, gap * _BLOCK_PROGRESS), 4 * _WORKING_SET)
             change = part.beta - variables.beta[chosen]
             if not change.any():
                 return False
             variables.beta[chosen] = part.beta
             variables.residual -= kernel.combination(part.rows, change)
-            computed += np.count_nonzero(change)
+            computed += int(np.count_nonzero(change))
 
     def _run_smo(self, variables: _Variables, kernel: KernelRows, tol: float, max_steps: int) -> bool:
         """Return whether it was stopped short of `tol`."""

@@ -11,13 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 WIDTH = 64  # Several registers, so that independent multiply-adds hide each other's latency.
 
 _INT32 = ir.IntType(32)
+intrinsic: Any = extending.intrinsic  # Its type hints wrongly ask callers for the typing context.
 
 
 def _has_avx512() -> bool:
