@@ -22,8 +22,9 @@ intrinsic: Any = extending.intrinsic  # Its type hints wrongly ask callers for t
 
 
 def _has_avx512() -> bool:
-    if config.CPU_FEATURES is not None:
-        return "+avx512f" in config.CPU_FEATURES
+    chosen = getattr(config, "CPU_FEATURES", None)  # NUMBA_CPU_FEATURES, which numba sets at import.
+    if chosen is not None:
+        return "+avx512f" in chosen
     try:
         return bool(binding.get_host_cpu_features().get("avx512f"))
     except RuntimeError:  # LLVM cannot list them on every system.
