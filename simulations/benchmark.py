@@ -228,9 +228,9 @@ def limit_rows(_: Path | None) -> Iterator[Row]:
 def start_up_rows(_: Path | None) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         for run in ("first, compiling every loop", "later, from the cache"):
-            start = time.perf_counter()
+            start = sum(os.times()[2:4])  # The CPU time of child processes.
             subprocess.run([sys.executable, "-c", FIRST_RUN], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
-            yield run, duration(time.perf_counter() - start)
+            yield run, duration(sum(os.times()[2:4]) - start)
 
 
 def gpu_rows(_: Path | None) -> Iterator[Row]:
@@ -267,7 +267,7 @@ PARTS: dict[str, tuple[Row, Callable[[Path | None], Iterator[Row]]]] = {
     "svm": (RATIOS, svm_rows),
     "other": (("table", "fit: SVC, intelex", "predict: SVC, intelex", "agreement with SVC"), other_rows),
     "limits": (("work", "measured", "limit", "share"), limit_rows),
-    "start-up": (("run", "whole process"), start_up_rows),
+    "start-up": (("run", "CPU time of the whole process"), start_up_rows),
     "gpu": (("work: rows x vectors x columns", "one core", "GPU", "ratio", "largest difference"), gpu_rows),
 }
 
