@@ -10,14 +10,16 @@ if TYPE_CHECKING:
     from .engines.simulation import simulate
     from .models.model import load_model
     from .study.conduct import run_study
+    from .study.server import server_app_for
 
-__all__ = ["FederatedClassifier", "InputError", "RunError", "load_model", "run_study", "simulate"]
+__all__ = ["FederatedClassifier", "InputError", "RunError", "load_model", "run_study", "server_app_for", "simulate"]
 __getattr__ = lazy_exports(
     __name__,
     {
         "FederatedClassifier": ".engines.estimator",
         "load_model": ".models.model",
         "run_study": ".study.conduct",
+        "server_app_for": ".study.server",
         "simulate": ".engines.simulation",
     },
 )

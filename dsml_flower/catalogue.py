@@ -1,8 +1,16 @@
 """The strategies by name. One line here registers a strategy with the command line, the server and the sites."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Sent = Literal["rows", "hessian", "sums"]  # the most revealing thing that a site sends, as its policy sees it
+
+
+class Variant(NamedTuple):
+    """An option that changes what is sent."""
+
+    flags: str
+    settings: dict[str, Any]
+    sends: Sent
 
 
 class Entry(NamedTuple):
@@ -10,13 +18,16 @@ class Entry(NamedTuple):
     module: str  # in strategies/
     topic: str  # the module of its messages in protocol/, and of their handlers in clients/handlers/
     sends: Sent
-    variant: tuple[str, Sent] | None = None  # an option that changes what is sent
+    variant: Variant | None = None
 
+
+_ROW_FREE = Variant("--row-free", {"row_free": True}, "sums")
+_CURVATURE = Variant("--merge curvature", {"merge": "curvature"}, "hessian")
 
 STRATEGIES = {
-    "dsvm": Entry("DSVM", "dsvm", "svm", "rows", ("--row-free", "sums")),
-    "one-shot-sgd": Entry("OneShotSGD", "one_shot_sgd", "sgd", "sums", ("--merge curvature", "hessian")),
-    "ensemble-svm": Entry("EnsembleSVM", "ensemble", "svm", "rows", ("--row-free", "sums")),
+    "dsvm": Entry("DSVM", "dsvm", "svm", "rows", _ROW_FREE),
+    "one-shot-sgd": Entry("OneShotSGD", "one_shot_sgd", "sgd", "sums", _CURVATURE),
+    "ensemble-svm": Entry("EnsembleSVM", "ensemble", "svm", "rows", _ROW_FREE),
     "newton": Entry("NewtonLogistic", "newton", "newton", "hessian"),
     "landmark-svm": Entry("LandmarkSVM", "landmark", "landmark", "sums"),
     "cascade-svm": Entry("CascadeSVM", "cascade", "cascade", "rows"),

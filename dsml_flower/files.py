@@ -28,3 +28,10 @@ def write_atomically(contents: Mapping[Path, bytes], mode: int = 0o666) -> None:
     finally:
         for part in staged.values():
             part.unlink(missing_ok=True)
+
+
+def require_writable(folder: Path) -> None:
+    """Find out before the work, not after."""
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write in {folder}: {nearest} is not a folder that you may write in. Choose another.")

@@ -31,15 +31,18 @@ def add_handlers(
         called for every message, and must give the same rows each time.
     policy: the default lets no row leave.
     out: the folder, or a function that gives it, for the site's model and audit log. Without it neither is kept.
-    mods: Flower mods, such as `LocalDpMod`, for one-shot SGD's coefficients. They see no other message.
+    mods: Flower mods, such as `LocalDpMod`, for one-shot SGD's coefficients. With any, the site refuses the other
+        methods, which would get round them.
 
     The site's name is `site` in the node's config, else it is made from `partition-id` or the node's id.
     """
-    if any(getattr(mod, "__name__", "") in {"secaggplus_mod", "secagg_mod"} for mod in [*app_mods(app), *mods]):
+    names = {getattr(mod, "__name__", "") for mod in [*app_mods(app), *mods]}
+    if names & {"secaggplus_mod", "secagg_mod"}:
         raise InputError(
-            "This ClientApp uses SecAgg+, which masks only plain 'train' messages: ours would leave unmasked. "
-            "Use secure_average with secure_average_mod, or add our handlers to an app without that mod."
+            "Flower's SecAgg+ mod masks only plain 'train' messages, so ours would leave unmasked. Put "
+            "dsml_flower.clients.secure_average_mod in its place."
         )
+    average_only = bool(mods) or "secure_average_mod" in names
 
     def open_site(context: Context) -> Site:
         def load(options: ColumnOptions) -> Loaded:
@@ -51,7 +54,8 @@ def add_handlers(
         config, folder = context.node_config, out(context) if callable(out) else out
         unnamed = f"site-{config['partition-id']}" if "partition-id" in config else f"node-{context.node_id}"
         name = str(config.get("site", unnamed))
-        return Site(name=name, load=load, policy=policy or Policy(), out=None if folder is None else Path(folder))
+        kept = None if folder is None else Path(folder)
+        return Site(name=name, load=load, policy=policy or Policy(), out=kept, average_only=average_only)
 
     return serve(app, open_site, mods)
 

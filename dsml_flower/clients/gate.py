@@ -16,7 +16,8 @@ from dsml_flower.clients.withholding import withhold
 from dsml_flower.errors import InputError, RunError
 from dsml_flower.log import site_log
 from dsml_flower.protocol import wire
-from dsml_flower.protocol.messages import Reply, Request
+from dsml_flower.protocol.messages import TRAIN, Reply, Request
+from dsml_flower.protocol.study import Deliver, Describe
 from dsml_flower.protocol.wire import Trouble
 from dsml_flower.solvers.row_keys import found_among
 from dsml_flower.trainers import cores
@@ -80,9 +81,11 @@ class _Visit:
 
     def _admit(self, request: Request, rows: Rows) -> None:
         policy, table = self.site.policy, rows.table
+        if self.site.average_only and request.message_type != TRAIN and not isinstance(request, Describe | Deliver):
+            raise Refusal("mods", "its mods protect one-shot SGD's average only. Use that, with no validation.")
         policy.check_columns([*table.columns, table.origin.label])
         policy.check_rows(table.rows if rows.header.schema is None else len(rows.kept))
-        if (smallest := _smallest_part(rows)) is not None:
+        if (smallest := rows.header.split.smallest_part(rows.table)) is not None:
             if not smallest:
                 raise InputError(f"its {table.rows} rows are too few for this split. Use fewer folds or another share.")
             policy.check_rows(table.rows, smallest)
@@ -94,7 +97,7 @@ class _Visit:
         policy = self.site.policy
         policy.check_groups(reply.group_sizes().min(initial=policy.min_group_rows))
         if columns := reply.hessian_columns():
-            policy.check_hessian(columns, len(rows.kept), _smallest_part(rows))
+            policy.check_hessian(columns, len(rows.kept), rows.header.split.smallest_part(rows.table))
         points = reply.points()
         if points is None or not (found := rows.kept[found_among(rows.X, points)]).size:
             return 0
@@ -104,13 +107,6 @@ class _Visit:
         new = int(np.sum(~self.disclosed[found]))
         self.disclosed[found] = True
         return new
-
-
-def _smallest_part(rows: Rows) -> int | None:
-    folds = rows.header.split.folds
-    if len(folds) > rows.table.rows:
-        return 0
-    return int(np.bincount(rows.parts, minlength=max(2, len(folds))).min()) if folds else None
 
 
 def _handler_for(name: str) -> tuple[type[Request], Callable[[Any, Rows], Reply]]:

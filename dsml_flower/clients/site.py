@@ -28,6 +28,12 @@ class Site:
     out: Path | None = None  # for its models and its audit log
     jobs: int | None = None
     device: str | None = None
+    average_only: bool = False  # mods protect its SGD coefficients, so no other method may be run
+
+
+def simulated_site(name: str, table: Table, policy: Policy) -> Site:
+    """Its table is already typed, and cannot change."""
+    return Site(name=name, load=lambda options: Loaded(table, name), policy=policy)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Taking out of a reply whatever too few rows stand behind, so that the run can go on without it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -40,11 +40,11 @@ def _description(reply: Description, least: int) -> Description:
         for whole, part in zip(reply.summary.columns, fold.columns, strict=True)
         if 0 < whole.present - part.present < least
     }
-    folds = tuple(_uncounted(_summary(fold, least, thin)) for fold in reply.folds)
-    return replace(reply, summary=_summary(reply.summary, least, set()), folds=folds)
+    folds = tuple(_uncounted(withheld_summary(fold, least, thin)) for fold in reply.folds)
+    return replace(reply, summary=withheld_summary(reply.summary, least), folds=folds)
 
 
-def _summary(summary: Summary, least: int, thin: set[str]) -> Summary:
+def withheld_summary(summary: Summary, least: int, thin: Collection[str] = ()) -> Summary:
     columns = tuple(_column(column, least, column.name in thin) for column in summary.columns)
     told = [
         f"{'the mean' if column.kind == 'number' else 'rare categories'} of {quoted(column.name)}"

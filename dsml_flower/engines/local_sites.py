@@ -8,10 +8,12 @@ from typing import Any
 from dsml_flower.errors import InputError
 from dsml_flower.study.settings import Study, flag_of, names_in
 from dsml_flower.study.study_file import named_file
+from dsml_flower.tables.agreement import Agreement, agree
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import FileFormat
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.splitting import split_at_random, split_by_column
+from dsml_flower.tables.summary import summarise
 from dsml_flower.tables.table import Table
 from dsml_flower.text import check_site_name, listed, nearest, quoted
 
@@ -42,21 +44,6 @@ def named_sources(sites: Any) -> dict[str, Any]:
     return named
 
 
-def file_format(study: Study, site: str | None) -> FileFormat:
-    """`SITE=VALUE` wins over a bare value."""
-    values: dict[str, Any] = {}
-    for name in names_in("format"):
-        entries = getattr(study, name)
-        if isinstance(entries, tuple):
-            bare = [entry for entry in entries if "=" not in entry]
-            own = [entry.removeprefix(f"{site}=") for entry in entries if entry.startswith(f"{site}=")]
-            values[name] = (bare + own or [None])[-1]
-    line = values.pop("header_line")
-    if line is not None and not line.isdecimal():
-        raise InputError(f"--header-line takes the number of a line, not {quoted(line)}.")
-    return FileFormat(**values, header_line=line and int(line), no_header=study.no_header)
-
-
 def check_format_sites(study: Study, sites: Iterable[str]) -> None:
     sites = [*sites, TEST]
     for name in names_in("format"):
@@ -72,18 +59,24 @@ def place_of(site: str, source: Any) -> str:
     return f"Site {quoted(site)}" + (f" ({fspath(source)})" if isinstance(source, str | PathLike) else "")
 
 
+def options_for_reading(study: Study) -> ColumnOptions:
+    """The site column is read as a category, and is taken out when the table is split."""
+    options = study.column_options()
+    if study.site_column is None:
+        return options
+    drop = tuple(name for name in options.drop if column_key(name) != column_key(study.site_column))
+    return replace(options, categorical=(*options.categorical, study.site_column), drop=drop)
+
+
 def read_sites(sources: Mapping[str, Any], study: Study) -> dict[str, Table]:
     """The tables as they were given, before any split."""
     if (study.sites is not None or study.site_column is not None) and len(sources) > 1:
         raise InputError(f"--sites and --site-column split one file, and there are {len(sources)}: {listed(sources)}.")
     check_format_sites(study, sources)
-    options = study.column_options()
-    if study.site_column is not None:
-        drop = tuple(name for name in options.drop if column_key(name) != column_key(study.site_column))
-        options = replace(options, categorical=(*options.categorical, study.site_column), drop=drop)
+    options = options_for_reading(study)
     tables, problems = {}, []
     for site, source in sorted(sources.items()):
-        form = file_format(study, site)
+        form = study.file_format(site)
         try:
             tables[site] = source if isinstance(source, Table) else read_table(source, options, form)
         except InputError as problem:
@@ -105,3 +98,9 @@ def split_sites(tables: dict[str, Table], study: Study) -> dict[str, Table]:
             f"There is no column {quoted(study.site_column or '')} for --site-column.{nearest(key, table.columns)}"
         )
     return split_by_column(table, names[key])
+
+
+def agreement_of(tables: Mapping[str, Table], study: Study) -> Agreement:
+    """What the first trip would find, where all tables are at hand."""
+    options = study.column_options()
+    return agree({site: summarise(table, options) for site, table in tables.items()}, options)

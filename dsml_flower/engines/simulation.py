@@ -12,8 +12,9 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import Strategy
 
 from dsml_flower.clients.app import serve
+from dsml_flower.clients.masking import secure_average_mod
 from dsml_flower.clients.policy import UNRESTRICTED, Policy
-from dsml_flower.clients.site import Loaded, Site
+from dsml_flower.clients.site import simulated_site
 from dsml_flower.clients.site_file import read_policy
 from dsml_flower.engines.embedded import EmbeddedGrid
 from dsml_flower.engines.local_sites import named_sources, read_sites, split_sites
@@ -93,16 +94,12 @@ def _check_sites(study: Study, tables: Mapping[str, Table]) -> None:
 
 def _conduct_embedded(strategy: Strategy, study: Study, tables: Mapping[str, Table], policy: Policy) -> Run:
     sites = {name: simulated_site(name, table, policy) for name, table in tables.items()}
-    app = serve(ClientApp(), lambda context: sites[str(context.node_config["site"])])
+    mods = [secure_average_mod] if getattr(strategy, "secagg", None) else []
+    app = serve(ClientApp(), lambda context: sites[str(context.node_config["site"])], mods)
     largest_first = sorted(tables, key=lambda name: -tables[name].rows)  # so that no core ends up waiting for it
     grid = EmbeddedGrid(app, [{"site": name} for name in largest_first])
     with task_identity():
         return conduct(grid, strategy, study, dict(zip(grid.get_node_ids(), largest_first, strict=True)))
-
-
-def simulated_site(name: str, table: Table, policy: Policy, device: str | None = None) -> Site:
-    """Its table is already typed, and cannot change."""
-    return Site(name=name, load=lambda options: Loaded(table, name), policy=policy, device=device)
 
 
 def _before_the_split(table: Table) -> list[str]:

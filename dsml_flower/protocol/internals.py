@@ -5,13 +5,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
-from flwr.app import Message
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 
+SECAGG_RECORD = "secaggplus_configs"
 _IDENTITY_FIELDS = ("_run_id", "_node_id", "_task_id")
 _identity_lock = threading.Lock()
 _borrowers: list[object] = []
+
+
+class SecAggLimits(NamedTuple):
+    sample_num: int
+    clipping_range: float
+    target_range: int
+    mod_range: int
+    max_weight: float
 
 
 def empty_run(run_id: int) -> Any:
@@ -47,3 +57,33 @@ def task_identity() -> Iterator[None]:
             if borrowed and _borrowers.pop() and not _borrowers:
                 for name in _IDENTITY_FIELDS:
                     setattr(identity, name, None)
+
+
+def run_secagg(workflow: Any, grid: Any, strategy: Any) -> None:
+    """One round of a `SecAggPlusWorkflow`, without the legacy server loop around it."""
+    from flwr.server import LegacyContext
+    from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
+
+    state = RecordDict({MAIN_CONFIGS_RECORD: ConfigRecord({Key.CURRENT_ROUND: 1}), MAIN_PARAMS_RECORD: ArrayRecord()})
+    workflow(grid, LegacyContext(Context(0, 0, {}, state, {}), strategy=strategy))
+
+
+def secagg_limits(context: Context) -> SecAggLimits:
+    """What the workflow's first stage told this site."""
+    state: Any = context.state.config_records["secaggplus_state"]
+    return SecAggLimits(*(state[name] for name in SecAggLimits._fields))
+
+
+def fit_result_records(arrays: list[np.ndarray], examples: int) -> RecordDict:
+    from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
+    from flwr.compat.common.recorddict_compat import fitres_to_recorddict
+
+    return fitres_to_recorddict(FitRes(Status(Code.OK, ""), ndarrays_to_parameters(arrays), examples, {}), False)
+
+
+def read_fit_result(content: RecordDict) -> tuple[list[np.ndarray], int]:
+    from flwr.common import parameters_to_ndarrays
+    from flwr.compat.common.recorddict_compat import recorddict_to_fitres
+
+    result = recorddict_to_fitres(content, keep_input=True)
+    return parameters_to_ndarrays(result.parameters), result.num_examples

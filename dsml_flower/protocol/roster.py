@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 
 from dsml_flower.errors import RunError
 from dsml_flower.log import log
+from dsml_flower.protocol.internals import SECAGG_RECORD
 from dsml_flower.protocol.wire import Trouble, decode_error
 from dsml_flower.text import counted, listed, printable, quoted, sites_named
 
@@ -150,10 +151,10 @@ def _cause_of(error: Error) -> str:
     if error.code in _FLOWER_CAUSES:
         return _FLOWER_CAUSES[error.code]
     reason = error.reason or ""
-    if "secaggplus_configs" in reason:
+    if SECAGG_RECORD in reason or "fitres.parameters" in reason:
         return (
-            "its ClientApp masks with SecAgg+, which only secure_average(OneShotSGD(), ...) can unmask. DSVM cannot "
-            "run under SecAgg+: it needs each site's model, and masking reveals only their sum."
+            "its ClientApp masks with SecAgg+. Use OneShotSGD(secagg=...), with secure_average_mod in place of "
+            "secaggplus_mod. DSVM cannot run so: it needs each site's model, and masking reveals only their sum."
         )
     if "function registered with name 'dsml'" in reason or "Invalid message type" in reason:
         return "its ClientApp lacks our handlers. Call dsml_flower.clients.add_handlers on it."

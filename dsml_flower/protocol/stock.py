@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
@@ -26,8 +27,14 @@ def read_instruction(content: RecordDict) -> tuple[ArrayRecord, ConfigRecord]:
     return content.array_records["arrays"], content.config_records["config"]
 
 
+def numbers_in(metrics: Mapping[str, Any]) -> MetricRecord:
+    """Legacy metrics may also be text."""
+    numbers = {name: value for name, value in metrics.items() if isinstance(value, Real)}
+    return MetricRecord({name: int(v) if isinstance(v, Integral) else float(v) for name, v in numbers.items()})
+
+
 def answer(metrics: Mapping[str, Any], arrays: ArrayRecord | None = None) -> RecordDict:
-    content = RecordDict({"metrics": MetricRecord(dict(metrics))})
+    content = RecordDict({"metrics": numbers_in(metrics)})
     if arrays is not None:
         content["arrays"] = arrays
     return content

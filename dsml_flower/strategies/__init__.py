@@ -11,12 +11,11 @@ if TYPE_CHECKING:
     from .ensemble import EnsembleSVM as EnsembleSVM
     from .landmark import LandmarkSVM as LandmarkSVM
     from .legacy import as_legacy as as_legacy
-    from .masked import secure_average as secure_average
     from .newton import NewtonLogistic as NewtonLogistic
     from .one_shot_sgd import OneShotSGD as OneShotSGD
     from .voting import vote as vote
 
 _MODULES = {entry.class_name: f".{entry.module}" for entry in STRATEGIES.values()}
-_MODULES |= {"as_legacy": ".legacy", "secure_average": ".masked", "vote": ".voting"}
+_MODULES |= {"as_legacy": ".legacy", "vote": ".voting"}
 __all__ = sorted(_MODULES)
 __getattr__ = lazy_exports(__name__, _MODULES)

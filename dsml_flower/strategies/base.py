@@ -73,7 +73,7 @@ class SiteStrategy(Strategy):
         if not isinstance(grid, Federation):
             raise InputError(
                 f"{type(self).__name__} needs agreed columns and our handlers at the sites. Call "
-                "dsml_flower.run_study(grid, strategy, label=...), and dsml_flower.clients.add_handlers on the ClientApp."
+                "run_study(grid, strategy, label=...) in the ServerApp, and add_handlers on the ClientApp."
             )
         rounds = self._rounds(num_rounds)
         result = self._train(grid, rounds)
@@ -92,6 +92,10 @@ class SiteStrategy(Strategy):
     def _own_model(self) -> OwnModel:
         """How a site would train alone, for validation's verdict."""
         raise NotImplementedError
+
+    def _masked(self, grid: Grid) -> Grid:
+        """The grid that its messages should take."""
+        return grid
 
     def _advice(self, sites: Federation) -> list[str]:
         """Warnings that the sites' sizes and class counts justify before any training."""

@@ -8,7 +8,7 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from dsml_flower.errors import InputError
+from dsml_flower.errors import InputError, RunError
 from dsml_flower.log import log
 from dsml_flower.models.predictors import Pairwise
 from dsml_flower.plain import stack
@@ -70,7 +70,6 @@ class DSVM(KernelStrategy, PlainStrategy):
         arguments = (grid, initial_arrays, num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
         if isinstance(grid, Federation):
             return super().start(*arguments)
-        self._evaluate_config = dict(evaluate_config or {})
         return self._result(self._run_hooks(*arguments))
 
     def _train(self, sites: Federation, rounds: int) -> DSVMResult:
@@ -129,12 +128,12 @@ class DSVM(KernelStrategy, PlainStrategy):
             self._refuse_wrapper()
         self._grid = grid
         messages = super().configure_train(server_round, arrays, config, grid)
-        self._require_sites(2)
+        self._require_two()
         return messages
 
     def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
         names, nodes = list(models), self._roster.nodes
-        self._require_sites(2)
+        self._require_two()
         plan = scoring_plan(len(names), self.score_sites, self.seed)
         cells = [(model, site) for site, chosen in enumerate(plan) for model in chosen]
         contents = [stock.instruction(models[name].arrays, self._evaluate_config, server_round) for name in names]
@@ -143,7 +142,7 @@ class DSVM(KernelStrategy, PlainStrategy):
             sent, self._grid.send_and_receive(sent, timeout=self._timeout), self._score
         )
         self._lose(failure)
-        self._require_sites(2)
+        self._require_two()
         matrix = np.full((len(names), len(names)), np.nan)
         for at, score in scores.items():
             matrix[cells[at]] = score
@@ -158,6 +157,10 @@ class DSVM(KernelStrategy, PlainStrategy):
         self._vote: dict[str, Any] = {"sites": names, "accuracy_matrix": matrix, "winner": winner}
         return models[winner].arrays
 
+    def _require_two(self) -> None:
+        if len(self._roster.names) < 2:
+            raise RunError(f"DSVM needs at least two sites, and there is only {listed(self._roster.nodes)}.")
+
     def _score(self, content: RecordDict) -> float:
         return stock.metric(stock.read_metrics(content), self.metric, ". Name one with DSVM(metric=...)")
 
@@ -169,7 +172,8 @@ def _doubts(sites: Federation, winner: str, known: list[int]) -> list[str]:
     remedy = "--strategy landmark-svm learns from all sites' rows."
     if lacking := [name for at, name in enumerate(sites.schema.classes) if at not in known]:
         return [
-            f"The winner, site {quoted(winner)}, lacks the classes {listed(lacking)}, so the model never predicts them. {remedy}"
+            f"The winner, site {quoted(winner)}, lacks the classes {listed(lacking)}, so the model never "
+            f"predicts them. {remedy}"
         ]
     if advice.mixes_differ(sites):
         return [f"The sites' class mixes differ widely, and the winner learnt from one site's rows only. {remedy}"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -12,6 +13,7 @@ from dsml_flower.models.predictors import columns_for
 from dsml_flower.plain import checked
 from dsml_flower.protocol import stock
 from dsml_flower.protocol.federation import Federation, added
+from dsml_flower.protocol.masking import MaskedGrid
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sgd import RunSGD, RunSGDWithCurvature, SGDSettings
 from dsml_flower.protocol.wire import from_record, to_record
@@ -31,6 +33,8 @@ class OneShotSGD(PlainStrategy):
     learning_rate, epochs, l2: as in `SGDLogistic`. Stock clients train in their own way.
     weighted: weight each site by its rows. False gives the plain mean.
     merge: "average", or "curvature", where the server minimises the sum of the sites' quadratic models.
+    secagg: a Flower `SecAggPlusWorkflow`, under which the server sees only the average. Clients need
+        `secure_average_mod`.
     rounds: repeat from the average so many times.
     """
 
@@ -39,6 +43,7 @@ class OneShotSGD(PlainStrategy):
     l2: float = 0.0
     weighted: bool = True
     merge: str = "average"
+    secagg: Any = None
 
     _for_our_clients = ("learning_rate", "epochs", "l2")
 
@@ -48,6 +53,10 @@ class OneShotSGD(PlainStrategy):
         require_number(self, "l2", zero=True)
         require_count(self, "epochs")
         require_choice(self, "merge", ("average", "curvature"))
+        if self.secagg is not None and self.merge == "curvature":
+            raise InputError(
+                "SecAgg+ covers the average only: its fixed range would clip a Hessian. Use merge='average'."
+            )
 
     def start(
         self,
@@ -61,12 +70,16 @@ class OneShotSGD(PlainStrategy):
     ) -> SitesResult:
         if isinstance(grid, Federation):
             initial_arrays = initial_arrays or zero_start(grid.schema)
+        else:
+            grid = self._masked(grid)
         found = self._run_hooks(grid, initial_arrays, num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
         return SitesResult(**found, sites=grid.sites) if isinstance(grid, Federation) else self._result(found)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
+        if self._wrapped and self.secagg is not None:
+            raise InputError("A wrapper would bypass secagg=, and needs each site's model. Use one or the other.")
         self._sites = grid if isinstance(grid, Federation) else None
         if self._sites is None:
             if self.merge == "curvature":
@@ -116,6 +129,9 @@ class OneShotSGD(PlainStrategy):
         fitting = [models[site] for site in self._roster.nodes]
         weights = [stock.metric(model.metrics, stock.EXAMPLES) if self.weighted else 1 for model in fitting]
         return average([model.arrays for model in fitting], weights)
+
+    def _masked(self, grid: Grid) -> Grid:
+        return grid if self.secagg is None else MaskedGrid(grid, self.secagg, self.weighted)
 
     def _own_model(self) -> SGDSettings:
         rate, l2 = float(self.learning_rate), float(self.l2)

@@ -1,6 +1,6 @@
 """Flower's hooks for clients that answer only plain `train` and `evaluate`, and whose models are opaque arrays."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, TypeVar
 
@@ -8,12 +8,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from dsml_flower.errors import RunError
 from dsml_flower.log import log
 from dsml_flower.protocol import stock
 from dsml_flower.protocol.roster import Roster, SitesFailed, wait_for_nodes
 from dsml_flower.strategies.base import EvaluateFn, SitesResult, SiteStrategy
-from dsml_flower.text import counted
 
 Value = TypeVar("Value")
 _MOD_FAILED = 6  # Flower's error code
@@ -38,16 +36,16 @@ class PlainStrategy(SiteStrategy):
         evaluate_fn: EvaluateFn | None,
     ) -> dict[str, Any]:
         """Flower's own loop over our hooks. Returns the fields of the result."""
-        self._begin(timeout)
+        self._begin(timeout, evaluate_config or {})
         try:
             arrays, rounds = initial_arrays or ArrayRecord(), self._rounds(num_rounds)
             return vars(Strategy.start(self, grid, arrays, rounds, timeout, train_config, evaluate_config, evaluate_fn))
         finally:
             self._unwrapped = False
 
-    def _begin(self, timeout: float | None) -> None:
+    def _begin(self, timeout: float | None, evaluate_config: Mapping[str, Any]) -> None:
         """A wrapper calls the hooks and never `start`, so it does not come this way."""
-        self._unwrapped, self._timeout = True, timeout
+        self._unwrapped, self._timeout, self._evaluate_config = True, timeout, evaluate_config
 
     @property
     def _wrapped(self) -> bool:
@@ -115,12 +113,6 @@ class PlainStrategy(SiteStrategy):
     def _lose(self, failure: SitesFailed | None) -> None:
         if failure is not None:
             self._roster.lose(failure)
-
-    def _require_sites(self, least: int) -> None:
-        if len(self._roster.names) < least:
-            raise RunError(
-                f"{type(self).__name__} needs {least} sites or more, and has {counted(len(self._roster.names), 'site')}."
-            )
 
     def __getstate__(self) -> dict[str, Any]:
         return self.get_params()  # a copy starts afresh, and a run's grid cannot be copied

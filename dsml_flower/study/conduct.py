@@ -53,14 +53,16 @@ def innermost(strategy: Any) -> SiteStrategy:
 def conduct(grid: Grid, strategy: Strategy, study: Study, names: dict[int, str] | None = None) -> Run:
     """`names` are the nodes, where an engine knows them and there is nothing to wait for."""
     began, expected = time.monotonic(), study.expected()
-    if strategy is not innermost(strategy) and study.split().folds:
+    masked = innermost(strategy)._masked(grid)
+    if study.split().folds and (strategy is not innermost(strategy) or masked is not grid):
         raise InputError(
-            "Validation trains several times and sends scores without noise, so it cannot run under a privacy wrapper."
+            "Validation sends each site's scores as they are, so it cannot run under a privacy wrapper or SecAgg+. "
+            "Leave out holdout and cv."
         )
     count = expected if expected is None or isinstance(expected, int) else len(expected)
     roster = Roster(dict(names) if names else wait_for_nodes(grid, count, study.wait), study.min_sites)
     link, header = (
-        Link(grid, roster, study.timeout or None),
+        Link(masked, roster, study.timeout or None),
         Header(options=study.column_options(), split=study.split()),
     )
     try:

@@ -49,7 +49,7 @@ def build_report(
         "label": sites.schema.label,
         "classes": list(sites.schema.classes),
         "columns": [column.name for column in sites.schema.columns],
-        "trips": link.trips,
+        "trips": link.trips + getattr(link.grid, "extra_trips", 0),
         "rows_disclosed": sum(traffic.rows_disclosed for traffic in link.traffic.values()),
         "bytes_sent": sum(traffic.bytes_sent for traffic in link.traffic.values()),
         "sites": entries,
@@ -70,9 +70,7 @@ def _row_notes(study: Study, summaries: Mapping[str, Summary]) -> list[str]:
                 f"Site {quoted(site)}: left out {counted(summary.origin.unlabelled_rows, 'row')} without a label."
             )
         if summary.withheld:
-            notes.append(
-                f"Site {quoted(site)}: its policy withheld {', '.join(summary.withheld[:8])}, as too few rows stand behind them."
-            )
+            notes.append(f"Site {quoted(site)}: its policy withheld {', '.join(summary.withheld[:8])} (too few rows).")
     if study.complete_cases:
         dropped = sum(summary.origin.incomplete_rows for summary in summaries.values())
         return [
@@ -102,5 +100,4 @@ def _validation(study: Study, evaluations: Mapping[str, Evaluation]) -> dict[str
         for name in ("rows", "correct", "only_shared", "only_own")
     )
     overall = measures([one.tally() for one in evaluations.values()]) | verdict(*totals)
-    method = f"{study.cv}-fold cross-validation" if study.cv else f"a holdout of {100 * (study.holdout or 0):g}%"
-    return {"method": method, "overall": overall, "sites": by_site}
+    return {"method": study.validation_method(), "overall": overall, "sites": by_site}

@@ -13,6 +13,8 @@ from dsml_flower.models.model import Model
 from dsml_flower.models.storage import to_model_file
 from dsml_flower.study.study_file import to_toml
 
+_WRITTEN_BY_A_RUN = "# The settings of the run in this folder. Repeat it with: dsml-flower fit --study study.toml\n"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
@@ -31,8 +33,11 @@ class Run:
             "model.npz": to_model_file(self.model._schema, self.model._predictor),
             "report.json": json.dumps(self.report, indent=1, allow_nan=False).encode() + b"\n",
             "report.html": run_page(self.report, settings).encode(errors="replace"),
-            "study.toml": settings.encode(errors="replace"),
+            "study.toml": (_WRITTEN_BY_A_RUN + settings).encode(errors="replace"),
         }
+        earlier = Path(folder) / "study.toml"
+        if earlier.is_file() and not earlier.read_bytes().startswith(_WRITTEN_BY_A_RUN.encode()):
+            contents["study.previous.toml"] = earlier.read_bytes()  # somebody's own file, comments and all
         write_atomically({Path(folder) / name: content for name, content in contents.items()})
 
     def __str__(self) -> str:

@@ -10,13 +10,13 @@ from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from dsml_flower.catalogue import STRATEGIES
+from dsml_flower.catalogue import STRATEGIES, Sent
 from dsml_flower.errors import InputError
 from dsml_flower.text import nearest, quoted
 
 if TYPE_CHECKING:
     from dsml_flower.strategies.base import SiteStrategy
-    from dsml_flower.tables.options import ColumnOptions
+    from dsml_flower.tables.options import ColumnOptions, FileFormat
     from dsml_flower.tables.splitting import Split
 
 Texts = tuple[str, ...]
@@ -115,16 +115,51 @@ class Study:
 
         return ColumnOptions(**{name: getattr(self, name) for name in names_in("columns")})
 
+    def file_format(self, site: str) -> "FileFormat":
+        """`SITE=VALUE` wins over a bare value."""
+        from dsml_flower.tables.options import FileFormat
+
+        values: dict[str, Any] = {}
+        for name in set(names_in("format")) - {"no_header"}:
+            bare = [entry for entry in getattr(self, name) if "=" not in entry]
+            own = [entry.removeprefix(f"{site}=") for entry in getattr(self, name) if entry.startswith(f"{site}=")]
+            values[name] = (bare + own or [None])[-1]
+        line = values.pop("header_line")
+        if line is not None and not line.isdecimal():
+            raise InputError(f"--header-line takes the number of a line, not {quoted(line)}.")
+        return FileFormat(**values, header_line=line and int(line), no_header=self.no_header)
+
+    def sends(self) -> Sent:
+        entry = STRATEGIES[self.strategy]
+        if entry.variant and all(getattr(self, name) == value for name, value in entry.variant.settings.items()):
+            return entry.variant.sends
+        return "sums" if entry.topic == "svm" and self.kernel == "linear" else entry.sends
+
     def split(self) -> "Split":
         from dsml_flower.tables.splitting import Split
 
         return Split(count=self.cv or 1, holdout=self.holdout or 0.0, seed=self.seed)
+
+    def validation_method(self) -> str:
+        return f"{self.cv}-fold cross-validation" if self.cv else f"a holdout of {100 * (self.holdout or 0):g}%"
 
     def expected(self) -> int | Texts | None:
         """One whole number is a count of sites."""
         if len(self.expected_sites) == 1 and self.expected_sites[0].isdecimal():
             return int(self.expected_sites[0])
         return self.expected_sites or None
+
+    def require_deployable(self) -> None:
+        local = [
+            name
+            for name in ("files", *names_in("format", "simulation"))
+            if name.replace("_", "-") in self.to_settings()
+        ]
+        if local:
+            raise InputError(
+                f"study.toml sets {quoted(local[0].replace('_', '-'))}, which only a simulation can use. Remove it: "
+                "each site's own site.toml names its file, its format and its policy."
+            )
 
     def make_strategy(self) -> "SiteStrategy":
         kind = getattr(import_module("dsml_flower.strategies"), STRATEGIES[self.strategy].class_name)

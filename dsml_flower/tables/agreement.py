@@ -50,6 +50,8 @@ class _Negotiation:
         features = [self._feature(by_key[key]) for key in sorted(by_key, key=natural_order)]
         columns = tuple(feature for feature in features if feature is not None)
         label = next(iter(self.summaries.values())).origin.label
+        if not any(summary.labels or summary.withheld for summary in self.summaries.values()):
+            return self.result  # `check` without a label
         classes = self._classes(label)
         cells = self.rows * (width := sum(column.width for column in columns))
         if width > MAX_ENCODED_COLUMNS:

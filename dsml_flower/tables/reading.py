@@ -26,10 +26,14 @@ def read_table(source: Any, options: ColumnOptions, file_format: FileFormat | No
     return table
 
 
-def inspect_table(source: Any, options: ColumnOptions, file_format: FileFormat) -> tuple[Table, list[InputError]]:
+def inspect_table(
+    source: Any, options: ColumnOptions, file_format: FileFormat, *, labelled: bool = True
+) -> tuple[Table, list[InputError]]:
     """The table, and the problem of each column that could not be typed (it is then left empty)."""
     sheet = Sheet(source, options, file_format, as_text=options.categorical)
-    labels, origin = sheet.take_labels(lambda cells, marks: type_label(cells, options, marks))
+    labels, origin = None, Origin(form=sheet.raw.form)
+    if labelled:
+        labels, origin = sheet.take_labels(lambda cells, marks: type_label(cells, options, marks))
     features = {key: cells for key, cells in sheet.cells.items() if not options.lists("drop", cells.name)}
     if sheet.raw.positional and not sheet.raw.in_memory:  # separators at the end of each line make no columns
         for key in takewhile(lambda key: key in features and not features[key].spellings, reversed(sheet.raw.names)):
@@ -47,7 +51,7 @@ def inspect_table(source: Any, options: ColumnOptions, file_format: FileFormat) 
     if not columns:
         raise InputError("the table has no column but its label. Check --drop and --separator.")
     absent = tuple(name for name in options.named_columns() if column_key(name) not in sheet.keys)
-    table = Table(len(labels.values), columns, labels, replace(origin, absent_columns=absent))
+    table = Table(len(next(iter(columns.values())).values), columns, labels, replace(origin, absent_columns=absent))
     return _complete_cases(table) if options.complete_cases and not problems else table, problems
 
 

@@ -12,7 +12,7 @@ from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.summary import is_positive
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.text import quoted
+from dsml_flower.text import counted, quoted
 
 MISSING_LEVEL = "(missing)"
 OTHER_LEVEL = "(other)"
@@ -113,3 +113,11 @@ def _standardise_into(matrix: np.ndarray, numeric: list[tuple[int, Feature, np.n
         block /= scales
         block[np.isnan(block)] = 0
         matrix[start : start + step, target] = block.T
+
+
+def unseen_lines(unseen: dict[str, int]) -> list[str]:
+    """The counts that `Schema.encode` returns, in words."""
+    return [
+        f"{counted(cells, 'cell')} of {quoted(column)} held an unseen category, taken as none of the known ones."
+        for column, cells in unseen.items()
+    ]

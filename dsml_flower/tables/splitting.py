@@ -25,6 +25,11 @@ class Split:
         """The parts that are held back in turn."""
         return range(1 if self.holdout else self.count if self.count > 1 else 0)
 
+    def smallest_part(self, table: Table) -> int | None:
+        if len(self.folds) > table.rows:
+            return 0
+        return int(np.bincount(self.parts(table), minlength=max(2, len(self.folds))).min()) if self.folds else None
+
     def parts(self, table: Table) -> np.ndarray:
         """Deal the shuffled rows out class by class, so that every part has the site's mix of classes."""
         parts = np.zeros(table.rows, np.int64)

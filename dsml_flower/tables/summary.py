@@ -36,7 +36,11 @@ class Summary:
 
 
 def summarise(table: Table, options: ColumnOptions) -> Summary:
-    labels = _level_counts(table.label_column(), options.lists("distinct_levels", table.origin.label))
+    labels = (
+        {}
+        if table.labels is None
+        else _level_counts(table.labels, options.lists("distinct_levels", table.origin.label))
+    )
     outcomes: Counts | None = None
     if options.positive:
         positives = sum(count for name, count in labels.items() if is_positive(name, options, table.origin.label))

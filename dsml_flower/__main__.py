@@ -1,0 +1,3 @@
+from dsml_flower.cli import main
+
+main()

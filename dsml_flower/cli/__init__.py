@@ -1,0 +1,51 @@
+"""The `dsml-flower` command. A command imports what it needs when it runs, so that `--help` is instant."""
+
+import os
+import sys
+
+import click
+
+from dsml_flower.cli import checking, deploying, predicting, training
+from dsml_flower.errors import InputError, RunError
+from dsml_flower.text import printable
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="dsml-flower")
+def commands() -> None:
+    """Logistic regression and SVMs on tables that institutions cannot pool.
+
+    Start with `dsml-flower demo`. Exit status: 0 done, 2 bad input or options, 1 the run failed.
+    """
+
+
+for command in (
+    training.demo,
+    training.fit,
+    training.compare,
+    predicting.predict,
+    checking.check,
+    deploying.new,
+    deploying.run,
+    deploying.audit,
+):
+    command.short_help = (command.help or "").partition("\n")[0]
+    commands.add_command(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+    os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # a name must not fail on a terminal's encoding
+    try:
+        commands.main(arguments, "dsml-flower")
+    except (InputError, RunError) as error:
+        click.echo("Error: " + "\n".join(map(printable, str(error).splitlines())), err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        click.echo(
+            "Error: out of memory. Use fewer columns (--drop), fewer --jobs, or --strategy one-shot-sgd.", err=True
+        )
+        sys.exit(1)

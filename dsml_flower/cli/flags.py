@@ -1,0 +1,100 @@
+"""The flags of the commands, made from the fields of `Study`."""
+
+import csv
+from collections.abc import Callable, Collection
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from dsml_flower.errors import InputError
+from dsml_flower.study.settings import Study, flag_of
+
+_TITLES = {
+    "run": "Options",
+    "columns": "Columns",
+    "format": "Reading files (SITE= limits a value to one site, or to 'test')",
+    "method": "Method",
+    "validation": "Validation",
+    "simulation": "Simulation",
+    "sites": "Sites",
+}
+_GROUPS = {setting.name: setting.metadata["group"] for setting in fields(Study)}
+
+
+class GroupedCommand(click.Command):
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        for group, title in _TITLES.items():
+            options = [p for p in self.get_params(context) if _GROUPS.get(p.name or "", "run") == group]
+            if records := [record for option in options if (record := option.get_help_record(context))]:
+                with formatter.section(title):
+                    formatter.write_dl(records, col_max=34)
+
+
+def study_flags(names: Collection[str]) -> Callable[[Any], Any]:
+    """A flag that is not given is None or empty, so that it leaves a study.toml's value alone."""
+
+    def decorate(command: Any) -> Any:
+        for setting in reversed([setting for setting in fields(Study) if setting.name in names]):
+            about, flag, kinds = setting.metadata, flag_of(setting.name), get_args(setting.type) or (setting.type,)
+            how: dict[str, Any] = {"metavar": about["value"]}
+            if bool in kinds:
+                flag, how = flag if flag.startswith("--no-") else f"{flag}/--no-{flag[2:]}", {"is_flag": True}
+            elif setting.default == ():
+                how |= {"multiple": True, "callback": split_at_commas if about["commas"] else None}
+            else:
+                how["type"] = number_or_word if float in kinds and str in kinds else kinds[0]
+            command = click.option(flag, setting.name, default=None, help=about["help"], **how)(command)
+        return command
+
+    return decorate
+
+
+study_option = click.option(
+    "--study", "study_file", type=click.Path(path_type=Path), metavar="FILE", help="A study.toml. Flags override it."
+)
+verbose_option = click.option("--verbose", is_flag=True, help="Show Flower's own log lines.")
+
+
+def split_at_commas(context: Any, parameter: Any, values: tuple[str, ...]) -> tuple[str, ...]:
+    """Double quotes keep a comma inside a name."""
+    rows = csv.reader((value.replace("\n", " ").replace("\r", " ") for value in values or ()), skipinitialspace=True)
+    return tuple(part for row in rows for part in row if part)
+
+
+def number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value not in (None, ())}
+
+
+def study_from(study_file: Path | None, flags: dict[str, Any]) -> Study:
+    from dsml_flower.study.study_file import read_study
+
+    chosen = given(flags)
+    # A flag also replaces the setting that it excludes.
+    for one, others in (
+        ("holdout", ["cv"]),
+        ("cv", ["holdout"]),
+        ("sites", ["site_column"]),
+        ("site_column", ["sites", "skew"]),
+    ):
+        if one in chosen:
+            chosen = dict.fromkeys(others) | chosen
+    return replace(read_study(study_file) if study_file else Study(), **chosen)
+
+
+def require(study: Study, *names: str) -> None:
+    wanted = {
+        "files": "one FILE for each site",
+        "label": "--label, the column that holds the class",
+        "out": "--out DIR",
+    }
+    if missing := [wanted[name] for name in names if not getattr(study, name)]:
+        raise InputError(f"Give {' and '.join(missing)}.")

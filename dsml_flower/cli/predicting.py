@@ -1,0 +1,85 @@
+"""`predict`."""
+
+import csv
+import io
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dsml_flower.cli import flags
+from dsml_flower.errors import InputError
+from dsml_flower.files import write_atomically
+from dsml_flower.study.settings import Study, names_in
+from dsml_flower.text import counted, listed, printable, quoted
+
+_HARMLESS = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]")
+
+
+@click.command(cls=flags.GroupedCommand)
+@click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Write here, not to standard output.")
+@click.option("--keep", multiple=True, metavar="C,C", callback=flags.split_at_commas, help="Columns to copy through.")
+@click.option("--site", metavar="NAME", help="For a model with site intercepts: whose baseline to use.")
+@flags.study_flags({*names_in("format"), "missing", "jobs", "device"})
+def predict(
+    model_file: Path, file: Path, out: Path | None, keep: tuple[str, ...], site: str | None, **given: Any
+) -> None:
+    """Write a CSV with a prediction for each row of FILE, and p_<class> where the model has probabilities.
+
+    \b
+    dsml-flower predict results/model.npz new-patients.csv --keep id --out predictions.csv
+    """
+    from dataclasses import replace
+
+    from dsml_flower.models.storage import read_model_file
+    from dsml_flower.tables.reading import read_like
+    from dsml_flower.tables.schema import unseen_lines
+    from dsml_flower.trainers import cores
+    from dsml_flower.trainers.devices import require_device
+
+    study = Study(**flags.given(given))
+    require_device(study.device)
+    schema, predictor = read_model_file(model_file / "model.npz" if model_file.is_dir() else model_file)
+    if out is not None and out.exists() and any(path.exists() and out.samefile(path) for path in (file, model_file)):
+        raise InputError(f"--out {out} would overwrite an input. Choose another file.")
+    notes, baselines = [], getattr(predictor, "site_intercepts", {})
+    if baselines and site not in (None, *baselines):
+        raise InputError(f"--site names {quoted(site or '')}, but the model's sites are {listed(baselines)}.")
+    if baselines and site is None:
+        notes.append("The sites' median baseline was used. Choose one site's with --site.")
+    schema = replace(schema, options=replace(schema.options, missing=(*schema.options.missing, *study.missing)))
+    try:
+        table, kept = read_like(file, schema, study.file_format(file.stem), keep=keep)
+    except InputError as error:
+        raise error.at(str(file)) from None
+    X, unseen = schema.encode(table)
+    with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
+        scores = predictor.at_site(site).scores(X)
+    show = printable if out is None and sys.stdout.isatty() else str
+    names = [as_text(show(name)) for name in schema.classes]
+    columns = [(name, [as_text(show(cell)) for cell in cells]) for name, cells in kept.items()]
+    columns.append(("prediction", [names[at] for at in predictor.choose(scores)]))
+    if predictor.gives_probabilities:
+        columns += [(f"p_{name}", column) for name, column in zip(schema.classes, scores.T.tolist(), strict=True)]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(as_text(show(name)) for name, _ in columns)
+    writer.writerows(zip(*(cells for _, cells in columns), strict=True))
+    if out is None:
+        click.echo(text.getvalue().encode(), nl=False)
+    else:
+        write_atomically({out: text.getvalue().encode()})
+        click.echo(printable(f"Wrote {counted(table.rows, 'prediction')} to {out}"), err=True)
+    for note in [*notes, *unseen_lines(unseen)]:
+        click.echo(f"Note: {note}", err=True)
+
+
+def as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula. A number stays a number."""
+    cell = cell.replace("\r\n", "\n").replace("\r", "\n")  # a bare return would start a new row
+    risky = cell.startswith(("\t", "\n")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky and not _HARMLESS.fullmatch(cell.strip()) else cell

@@ -1,0 +1,138 @@
+"""`demo`, `fit` and `compare`."""
+
+import json
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dsml_flower.catalogue import STRATEGIES
+from dsml_flower.cli import flags
+from dsml_flower.errors import InputError
+from dsml_flower.files import require_writable, write_atomically
+from dsml_flower.study.settings import Study, flag_of, names_in
+from dsml_flower.text import printable
+
+_FIT_FLAGS = {"out", "min_sites", "timeout", *names_in("columns", "format", "method", "validation", "simulation")}
+_VARIED = {"strategy", "C", "gamma", "skew"}
+
+
+@click.command()
+@flags.verbose_option
+def demo(verbose: bool) -> None:
+    """Run both published methods on the digits that scikit-learn ships."""
+    from sklearn.datasets import load_digits
+
+    from dsml_flower.cli.progress import progress
+    from dsml_flower.engines.simulation import simulate
+    from dsml_flower.report.terminal import line, run_summary, show
+    from dsml_flower.strategies import DSVM, OneShotSGD
+
+    X, y = load_digits(return_X_y=True)
+    training, test = (X[::2], y[::2]), (X[1::2], y[1::2])
+    for title, strategy in (("DSVM", DSVM(C=10)), ("One-shot SGD", OneShotSGD())):
+        with progress(verbose):
+            run = simulate(strategy, training, label="digit", sites=3, test=test, verbose=True)
+        show(
+            [
+                line(f"== {title}: handwritten digits, dealt out to 3 sites ==\n", "bold"),
+                *run_summary(run.report),
+                line(""),
+            ]
+        )
+    click.echo("Next, on your own files: dsml-flower fit leeds.csv bern.csv --label COLUMN --out results")
+
+
+@click.command(cls=flags.GroupedCommand)
+@click.argument("files", nargs=-1, metavar="[NAME=]FILE...")
+@flags.study_option
+@flags.study_flags(_FIT_FLAGS)
+@flags.verbose_option
+def fit(study_file: Path | None, verbose: bool, **given: Any) -> None:
+    """Train one model over sites simulated on this machine. One file is one site.
+
+    \b
+    dsml-flower fit leeds.csv bern=export.xlsx --label disease --strategy newton --cv 5 --out results
+    dsml-flower fit all.csv --sites 4 --skew 0.1 --label digit --C 10 --test test.csv --out results
+    """
+    study = flags.study_from(study_file, given)
+    flags.require(study, "files", "label", "out")
+    require_writable(out := Path(study.out or ""))
+
+    from dsml_flower.cli.progress import progress
+    from dsml_flower.engines.local_sites import named_sources
+    from dsml_flower.engines.simulation import simulate_study
+    from dsml_flower.report.terminal import remark, run_summary, show
+    from dsml_flower.study.study_file import with_paths_from
+
+    strategy = study.make_strategy()
+    used = with_paths_from(study.resolved(strategy), Path())
+    with progress(verbose):
+        run = simulate_study(used, strategy, named_sources(list(study.files)))
+        run.save(out)
+    show(run_summary(run.report))
+    if idle := [
+        flag_of(name) for name in flags.given(given) if name in names_in("method") and getattr(used, name) in (None, ())
+    ]:
+        show([remark("Note", f"{', '.join(idle)} had no effect: {study.strategy} has no such setting.")])
+    click.echo(printable(f"Saved model.npz, report.json, report.html and study.toml in {out}"))
+
+
+def _list_flag(name: str, value: str, help: str) -> Any:
+    return click.option(flag_of(name), name, multiple=True, metavar=value, callback=flags.split_at_commas, help=help)
+
+
+@click.command(cls=flags.GroupedCommand)
+@click.argument("files", nargs=-1, metavar="[NAME=]FILE...")
+@flags.study_option
+@_list_flag("strategy", "NAME,NAME", "The strategies to compare (default: all).")
+@_list_flag("C", "X,X", "Values of C to search (default: 1).")
+@_list_flag("gamma", "X,X", "Values of gamma to search (default: scale).")
+@_list_flag("skew", "ALPHA,ALPHA", "With --sites: Dirichlet label skews, or 'even'.")
+@flags.study_flags(_FIT_FLAGS - _VARIED - {"engine", "min_sites", "timeout"})
+@flags.verbose_option
+def compare(study_file: Path | None, verbose: bool, **given: Any) -> None:
+    """Set the strategies against each site alone, Flower's FedAvg and pooled training.
+
+    Scores are on --test, or on held-back rows (by default a fifth of each site's).
+
+    \b
+    dsml-flower compare leeds.csv bern.csv oslo.csv --label disease --C 1,10 --out results
+    dsml-flower compare all.csv --sites 4 --skew even,1,0.1 --label digit --out results
+    """
+    varied = {name: given.pop(name) for name in _VARIED}
+    study = replace(flags.study_from(study_file, given), engine="embedded")
+    flags.require(study, "files", "label")
+    if study.out:
+        require_writable(Path(study.out))
+
+    from dsml_flower.cli.progress import progress
+    from dsml_flower.engines import comparison
+    from dsml_flower.engines.local_sites import named_sources
+    from dsml_flower.report.page import comparison_page
+    from dsml_flower.report.terminal import comparison_summary, show
+
+    choices = comparison.Choices(
+        strategies=[replace(study, strategy=name).strategy for name in dict.fromkeys(varied["strategy"] or STRATEGIES)],
+        **{name: _values(study, name, varied[name]) for name in ("C", "gamma", "skew")},
+    )
+    with progress(verbose, warnings=False):
+        report = comparison.compare(study, named_sources(list(study.files)), choices)
+    show(comparison_summary(report))
+    if study.out:
+        page = comparison_page(report, shlex.join(["dsml-flower", *sys.argv[1:]]))
+        contents = {"comparison.json": json.dumps(report, indent=1) + "\n", "report.html": page}
+        write_atomically({Path(study.out) / name: text.encode(errors="replace") for name, text in contents.items()})
+        click.echo(printable(f"Saved comparison.json and report.html in {study.out}"))
+
+
+def _values(study: Study, name: str, texts: tuple[str, ...]) -> list[Any]:
+    values: list[Any] = [None if (name, text) == ("skew", "even") else flags.number_or_word(text) for text in texts]
+    for value in values:
+        if name != "gamma" and isinstance(value, str):
+            raise InputError(f"{flag_of(name)} takes numbers with commas between them, not {value!r}.")
+        replace(study, strategy="ensemble-svm", **{name: value}).make_strategy()  # refuses a bad value before any work
+    return list(dict.fromkeys(values)) or [getattr(study, name)]

@@ -1,0 +1,80 @@
+"""Flower's SecAgg+ mod, with its two silent failures made loud."""
+
+from collections.abc import Callable
+
+import numpy as np
+from flwr.app import Context, Error, Message, RecordDict
+
+from dsml_flower.protocol import internals, stock, wire
+from dsml_flower.protocol.masking import RECORD, layout_record
+
+
+class _Withheld(Exception):
+    def __init__(self, cause: str | Error) -> None:
+        self.error = cause if isinstance(cause, Error) else wire.encode_error(wire.Trouble.REFUSED, "", cause)
+
+
+def secure_average_mod(message: Message, context: Context, call_next: Callable[[Message, Context], Message]) -> Message:
+    """Use it in place of `secaggplus_mod`, with a client of either API.
+
+    No reply to any kind of `train` leaves unmasked, and a value that SecAgg+ would clip stops the run.
+    """
+    from flwr.client.mod import secaggplus_mod
+
+    about = message.metadata
+    message_type = about.message_type
+    if message_type.partition(".")[0] != "train":
+        return call_next(message, context)
+
+    def train(message: Message, context: Context) -> Message:
+        about.message_type = message_type
+        masking = message.content.config_records.pop(RECORD, {})
+        del message.content[internals.SECAGG_RECORD]
+        reply = call_next(message, context)
+        if reply.has_error():
+            raise _Withheld(reply.error)
+        reply.content = _as_fit_result(
+            reply.content, internals.secagg_limits(context), bool(masking.get("weighted", True))
+        )
+        return reply
+
+    try:
+        if internals.SECAGG_RECORD not in message.content:
+            raise _Withheld(
+                "it sends its model only under SecAgg+. Use OneShotSGD(secagg=...). DSVM cannot run so: it needs each "
+                "site's model, and masking reveals only their sum."
+            )
+        about.message_type = "train"  # Flower's mod lets any other type pass unmasked
+        return secaggplus_mod(message, context, train)
+    except _Withheld as withheld:
+        return Message(withheld.error, reply_to=message)
+
+
+def _as_fit_result(content: RecordDict, limits: internals.SecAggLimits, weighted: bool) -> RecordDict:
+    if "fitres.parameters" in content:  # a legacy client
+        _require_unclipped(*internals.read_fit_result(content), limits)
+        return content
+    try:
+        trained = stock.read_trained(content)
+        examples = int(stock.metric(trained.metrics, stock.EXAMPLES) if weighted else limits.max_weight)
+    except ValueError as error:
+        raise _Withheld(f"its reply cannot be averaged: {error}.") from None
+    arrays = dict(sorted(wire.from_record(trained.arrays).items()))
+    values = [array.astype(np.float64).ravel() for array in arrays.values()]
+    _require_unclipped(values, examples, limits)
+    rest = {key: record for key, record in content.items() if key not in content.array_records}
+    return RecordDict({**rest, **internals.fit_result_records(values, examples), RECORD: layout_record(arrays)})
+
+
+def _require_unclipped(arrays: list[np.ndarray], examples: int, limits: internals.SecAggLimits) -> None:
+    """The causes name no value: the server must not learn one site's."""
+    share = examples / limits.max_weight
+    if not all(np.abs(share * array).max(initial=0) <= limits.clipping_range for array in arrays):
+        raise _Withheld(
+            f"SecAgg+ would clip its weighted model at {limits.clipping_range:g}, or it holds NaN. Raise the "
+            "workflow's max_weight to the largest site's rows, or its clipping_range."
+        )
+    if max(share, 1) * limits.sample_num * limits.target_range >= min(limits.mod_range, 2**32):
+        raise _Withheld(
+            "the masked sum would overflow. Lower the workflow's quantization_range, or raise its max_weight."
+        )

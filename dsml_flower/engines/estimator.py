@@ -1,0 +1,78 @@
+"""A simulated study as a scikit-learn classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from dsml_flower.engines.simulation import simulate
+from dsml_flower.errors import InputError
+from dsml_flower.protocol.svm import SVMSettings
+from dsml_flower.study.conduct import innermost
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.reading import read_table
+
+_LABEL = "(label)"  # so that no column of X is taken for it
+
+
+class FederatedClassifier(ClassifierMixin, BaseEstimator):
+    """Fits by running `strategy` over sites made from the rows. A search can vary its settings, as `strategy__C`.
+
+    sites: into how many even parts `fit` deals the rows when it is not told each row's site.
+    After `fit`, `run_` is the run, with its report.
+    """
+
+    def __init__(self, strategy: Any, *, sites: int = 4) -> None:
+        self.strategy = strategy
+        self.sites = sites
+
+    def fit(self, X: Any, y: Any, sites: ArrayLike | int | None = None) -> Self:
+        """`sites` names each row's site, or is a number of even parts."""
+        X, y = self._table(X, reset=True), column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        self.classes_, indices = np.unique(y, return_inverse=True)
+        # A frame's numeric columns are features by the caller's choice, whatever their names.
+        numeric = tuple(map(str, X.select_dtypes("number").columns)) if hasattr(X, "select_dtypes") else ()
+        table = read_table((X, indices), ColumnOptions(label=_LABEL, numeric=numeric))
+        strategy, owners = clone(self.strategy, safe=False), np.asarray(self.sites if sites is None else sites)
+        if not owners.ndim:
+            self.run_ = simulate(strategy, table, label=_LABEL, sites=int(owners))
+        elif owners.shape != y.shape:
+            raise InputError(
+                f"sites must name a site for each of the {len(y):,} rows, but has the shape {owners.shape}."
+            )
+        else:
+            parts = {site: table.take(np.flatnonzero(owners == site)) for site in dict.fromkeys(owners.tolist())}
+            self.run_ = simulate(strategy, parts, label=_LABEL)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.classes_[self.run_.model.predict(self._table(X))]
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        scores = self.run_.model.scores(self._table(X))
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    @available_if(lambda self: not isinstance(innermost(self.strategy)._own_model(), SVMSettings))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.run_.model.predict_proba(self._table(X))
+
+    def _table(self, X: Any, reset: bool = False) -> Any:
+        X = X.toarray() if sparse.issparse(X) else X
+        if hasattr(X, "columns"):  # text columns and missing values are the study's business
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags

@@ -1,0 +1,153 @@
+"""What `check` finds: how each file is read, where the files disagree, and what a site's policy would allow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dsml_flower.catalogue import STRATEGIES, Sent
+from dsml_flower.clients.policy import Policy, Refusal
+from dsml_flower.clients.site_file import read_site_file
+from dsml_flower.clients.withholding import withheld_summary
+from dsml_flower.engines.local_sites import check_format_sites, options_for_reading, place_of, split_sites
+from dsml_flower.errors import InputError
+from dsml_flower.files import require_writable
+from dsml_flower.study.settings import Study
+from dsml_flower.study.study_file import named_file
+from dsml_flower.tables.agreement import agree
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions, FileFormat
+from dsml_flower.tables.reading import inspect_table
+from dsml_flower.tables.summary import ColumnSummary, Summary, summarise
+from dsml_flower.tables.table import Table
+from dsml_flower.text import quoted
+from dsml_flower.trainers.devices import require_device
+
+_THIS_STUDY = "this study"
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    path: Path
+    options: ColumnOptions
+    file_format: FileFormat
+    policy: Policy | None = None
+
+
+def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
+    found: dict[str, Any] = {"files": [], "problems": [], "notes": []}
+    tables: dict[str, Table] = {}
+    troubled: set[str] = set()  # columns that could not be typed, so that they are not reported twice
+    for source in _sources(study, found["problems"]):
+        place = place_of(source.name, source.path)
+        try:
+            table, problems = inspect_table(source.path, source.options, source.file_format, labelled=bool(study.label))
+        except InputError as problem:
+            found["problems"].append(str(problem.at(place)))
+            continue
+        found["problems"] += [str(problem.at(place)) for problem in problems]
+        own = {name for name in table.columns if any(quoted(name) in problem.public for problem in problems)}
+        tables[source.name], troubled = table, troubled | set(map(column_key, own))
+        summary = summarise(table, source.options)
+        found["files"].append(_described(source, summary, own))
+        if source.policy is not None:
+            permissions = _permissions(source.policy, table, summary, study, with_study)
+            found["files"][-1] |= permissions
+            if refusal := dict(permissions["allows"]).get(_THIS_STUDY):
+                found["problems"].append(f"{place}: {refusal[1]}")
+    if study.site_column is not None and len(tables) == 1 and study.label and not found["problems"]:
+        tables = split_sites(tables, study)
+    if tables:
+        _compare(tables, troubled, study, found)
+    return found
+
+
+def _sources(study: Study, problems: list[str]) -> list[_Source]:
+    sources: dict[str, _Source] = {}
+    for name, path in map(named_file, study.files):
+        source = _Source(name, path, options_for_reading(study), study.file_format(name))
+        if path.suffix == ".toml":
+            try:
+                site = read_site_file(path)
+                options = site.data.options_for(study.column_options())
+                source = _Source(site.name, Path(site.data.file), options, site.data.file_format(), site.policy)
+                require_writable(Path(site.out))
+                require_device(site.device)
+            except InputError as problem:
+                problems.append(str(problem))
+                if source.policy is None:
+                    continue
+        if sources.setdefault(source.name, source) is not source:
+            problems.append(f"Two sites have the name {quoted(source.name)}. Give each its own, as in NAME=FILE.")
+    if all(source.policy is None for source in sources.values()):
+        check_format_sites(study, sources)
+    return list(sources.values())
+
+
+def _described(source: _Source, summary: Summary, troubled: set[str]) -> dict[str, Any]:
+    def about(column: ColumnSummary) -> dict[str, Any]:
+        spread = (column.squares / max(column.present, 1)) ** 0.5
+        figures = {"missing": summary.rows - column.present, "mean": column.mean, "spread": spread}
+        kind = "refused" if column.name in troubled else column.kind
+        return {"name": column.name, "kind": kind, "levels": list(column.levels or ()), **figures}
+
+    origin = summary.origin
+    return {
+        "name": source.name,
+        "path": str(source.path),
+        "form": origin.form,
+        "rows": summary.rows,
+        "unlabelled_rows": origin.unlabelled_rows,
+        "incomplete_rows": origin.incomplete_rows,
+        "label": origin.label,
+        "classes": summary.labels if summary.outcomes is None else summary.outcomes,
+        "columns": [about(column) for column in summary.columns],
+    }
+
+
+def _compare(tables: dict[str, Table], troubled: set[str], study: Study, found: dict[str, Any]) -> None:
+    options, summaries = study.column_options(), {}
+    for site, table in tables.items():
+        columns = {name: column for name, column in table.columns.items() if column_key(name) not in troubled}
+        summaries[site] = summarise(replace(table, columns=columns), options)
+    agreement = agree(summaries, options)
+    found["notes"] += agreement.notes
+    # One operator's file is not the whole study: other sites may hold the class or the column that it lacks.
+    partial = len(study.files) == 1 and study.site_column is None and study.sites is None
+    for problem in agreement.problems:
+        if partial and ("fewer than two classes" in problem or problem.startswith("--positive names")):
+            found["notes"].append(f"If this were the only site: {problem}")
+        elif not (troubled and problem.startswith("No column")):
+            found["problems"].append(problem)
+    if not study.label:
+        found["notes"].append("No --label was given, so the classes were not checked.")
+
+
+def _permissions(policy: Policy, table: Table, summary: Summary, study: Study, with_study: bool) -> dict[str, Any]:
+    """By the checks that the gate makes. The Hessian's width is this site's own, and other sites' classes add to it."""
+    classes = len(summary.labels if summary.outcomes is None else summary.outcomes)
+    width = sum(len(c.levels) + (c.present < table.rows) if c.levels else c.kind == "number" for c in summary.columns)
+    held_back = study.split().smallest_part(table) if study.label else None
+
+    def refusal(sent: Sent) -> tuple[str, str] | None:
+        try:
+            policy.check_columns([*table.columns, *[table.origin.label] * bool(study.label)])
+            policy.check_rows(table.rows, held_back)
+            if sent == "rows":
+                policy.check_disclosure()
+            if sent == "hessian":
+                policy.check_hessian(max(classes - 1, 1) * (width + 1), table.rows, held_back)
+        except Refusal as refused:
+            return refused.rule, str(refused)
+        return None
+
+    allows = [(name, refusal(sent)) for name, sent in [*[(_THIS_STUDY, study.sends())] * with_study, *_ways()]]
+    return {"allows": allows, "withheld": list(withheld_summary(summary, policy.min_group_rows).withheld)}
+
+
+def _ways() -> Iterator[tuple[str, Sent]]:
+    for name, entry in STRATEGIES.items():
+        yield name, entry.sends
+        if entry.variant:
+            yield f"{name} {entry.variant.flags}", entry.variant.sends

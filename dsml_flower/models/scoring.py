@@ -1,0 +1,28 @@
+"""A model's answers on labelled rows, in terms of a study's classes."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.models.predictors import Predictor
+from dsml_flower.tables.names import folded_key
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
+
+
+class Scored(NamedTuple):
+    y: np.ndarray  # -1 for a class that the study does not know
+    predicted: np.ndarray
+    scores: np.ndarray
+
+
+def score(predictor: Predictor, schema: Schema, table: Table, classes: tuple[str, ...]) -> Scored:
+    """A fold's `schema` lacks any of the study's `classes` whose rows were all held back."""
+    key = str if schema.options.lists("distinct_levels", schema.label) else folded_key
+    known = [key(name) for name in classes]
+    places = np.arange(2) if schema.options.positive else np.array([known.index(key(name)) for name in schema.classes])
+    own = predictor.scores(schema.encode(table)[0])
+    scores = np.full((table.rows, len(classes)), 0.0 if predictor.gives_probabilities else own.min(initial=0) - 1)
+    scores[:, places] = own
+    return Scored(replace(schema, classes=classes).encode_labels(table), places[predictor.choose(own)], scores)

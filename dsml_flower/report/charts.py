@@ -1,0 +1,205 @@
+"""The geometry of the page's charts. The template draws them as inline SVG, and escapes every name."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dsml_flower.report import words
+from dsml_flower.report.words import Report
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Dashes differ too.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES = ("", "6 3", "2 3")
+_INK, _PALE = "#1b1f24", "#b4bcc6"
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 380, 300, 58, 366, 12, 256
+_MOST_NAMED_CURVES = 8
+
+
+class Series(NamedTuple):
+    name: str
+    points: Sequence[Sequence[float]]
+    colour: str
+    dash: str = ""
+    marks: bool = False
+
+
+@dataclass
+class Axis:
+    title: str
+    low: float
+    high: float
+    ticks: list[tuple[float, str]]
+
+    def share(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low)
+
+
+@dataclass
+class Plot:
+    title: str
+    x: Axis
+    y: Axis
+    series: list[Series] = field(default_factory=list)
+    diagonal: bool = False
+
+    def across(self, value: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * self.x.share(value), 1)
+
+    def down(self, value: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * self.y.share(value), 1)
+
+
+def _axis(
+    title: str, values: Sequence[float], show: Callable[[float], str] = "{:,.6g}".format, whole: bool = False
+) -> Axis:
+    low, high = min(values), max(values)
+    if high - low <= 1e-5 * abs(high):
+        low, high = low - (abs(low) / 20 or 1), high + (abs(high) / 20 or 1)
+    rough = max((high - low) / 5, whole)
+    step = next(
+        m * 10.0 ** math.floor(math.log10(rough))
+        for m in (1, 2, 5, 10)
+        if m * 10.0 ** math.floor(math.log10(rough)) >= rough * 0.999
+    )
+    ticks = [step * at for at in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
+    return Axis(title, ticks[0], ticks[-1], [(tick, show(tick)) for tick in ticks])
+
+
+def _styled(at: int) -> tuple[str, str]:
+    return _COLOURS[at % len(_COLOURS)], _DASHES[at // len(_COLOURS) % len(_DASHES)]
+
+
+def _scored(report: Report) -> list[tuple[str, Report]]:
+    overall = [("all sites", report["validation"]["overall"])] if "validation" in report else []
+    test = report.get("test")
+    return overall + ([("training file" if test["trained_on"] else "test file", test)] if test else [])
+
+
+def roc(report: Report) -> Plot | None:
+    sites = [site for site in report.get("validation", {}).get("sites", []) if site["roc"]]
+    if len(sites) > _MOST_NAMED_CURVES:
+        series = [Series("" if at else "each site", site["roc"], _PALE) for at, site in enumerate(sites)]
+    else:
+        series = [Series(site["name"], site["roc"], *_styled(at)) for at, site in enumerate(sites)]
+    series += [
+        Series(name, one["roc"], _INK, _DASHES[at]) for at, (name, one) in enumerate(_scored(report)) if one["roc"]
+    ]
+    title = "ROC curves" + ", each class against the rest, averaged" * (len(report["classes"]) > 2)
+    return (
+        Plot(title, _axis("false positive rate", (0, 1)), _axis("true positive rate", (0, 1)), series, True)
+        if series
+        else None
+    )
+
+
+def calibration(report: Report) -> Plot | None:
+    series = [
+        Series(name, [(b["predicted"], b["observed"]) for b in one["calibration"]], _COLOURS[at], _DASHES[at], True)
+        for at, (name, one) in enumerate(_scored(report))
+        if one["calibration"]
+    ]
+    return (
+        Plot("Calibration", _axis("predicted probability", (0, 1)), _axis("observed share", (0, 1)), series, True)
+        if series
+        else None
+    )
+
+
+def convergence(report: Report) -> Plot | None:
+    found = report.get("convergence")
+    if not found or len(found["values"]) < 2:
+        return None
+    points = list(enumerate(found["values"], 1))
+    x, y = _axis("training trip", (1, len(points)), whole=True), _axis(found["measure"], found["values"], _short)
+    title = "Convergence" if found["settled"] else "Convergence: stopped before it settled"
+    return Plot(title, x, y, [Series("", points, _COLOURS[0], marks=True)])
+
+
+def _short(value: float) -> str:
+    return (
+        f"{value / 1e6:.5g}M" if abs(value) >= 1e6 else f"{value / 1e3:.5g}k" if abs(value) >= 1e4 else f"{value:.5g}"
+    )
+
+
+def accuracy_against_skew(report: Report) -> list[Plot]:
+    """One chart for the kernel methods and one for the linear, from even mixing to the strongest skew."""
+    splits = sorted(report["splits"], key=lambda split: -(split["skew"] or math.inf))
+    lines: dict[bool, dict[str, list[tuple[float, float]]]] = {True: {}, False: {}}
+    for at, split in enumerate(splits):
+        for result in (one for one in split["results"] if one["kind"] != "alone" and "failure" not in one):
+            lines["gamma" in result["settings"]].setdefault(result["name"], []).append((at, 100 * result["accuracy"]))
+    x = Axis(
+        "Dirichlet skew (smaller is stronger)",
+        -0.2,
+        len(splits) - 0.8,
+        [(at, words.skew_name(s["skew"])) for at, s in enumerate(splits)],
+    )
+    return [
+        Plot(
+            "SVMs" if kernel else "Logistic regression",
+            x,
+            _axis("accuracy, %", [value for points in named.values() for _, value in points]),
+            [
+                Series(name, points, *((_INK, "2 3") if name.startswith("pooled") else _styled(at)), marks=True)
+                for at, (name, points) in enumerate(named.items())
+            ],
+        )
+        for kernel, named in lines.items()
+        if named and len(splits) > 1
+    ]
+
+
+def shade(value: float, low: float, high: float) -> str:
+    """One hue from white to dark, which reads in any colour vision and in grey print."""
+    depth = 0.5 if high <= low else (value - low) / (high - low)
+    red, green, blue = (round(255 + depth * (dark - 255)) for dark in (86, 160, 211))
+    return f"#{red:02x}{green:02x}{blue:02x}"
+
+
+def vote_graph(report: Report) -> dict[str, Any]:
+    """The paper's graph: an edge leads from a model to a site that scored it. Those that won a vote are heavy."""
+    names, matrix = [site["name"] for site in report["sites"]], report["accuracy_matrix"]
+    radius = max(5, min(17, 330 / len(names)))
+    angles = [2 * math.pi * at / len(names) - (math.pi if len(names) == 2 else math.pi / 2) for at in range(len(names))]
+    places = [(190 + 135 * math.cos(angle), 170 + 135 * math.sin(angle)) for angle in angles]
+    edges = []
+    for model, row in enumerate(matrix):
+        for site, accuracy in enumerate(row):
+            voted = report["votes"][site] == names[model]
+            if accuracy is not None and (voted or len(names) <= 6):
+                edges.append(
+                    {"voted": voted, "label": words.percent(accuracy), **_curve(places[model], places[site], radius)}
+                )
+    nodes = [{"x": round(x, 1), "y": round(y, 1), "name": name} for (x, y), name in zip(places, names, strict=True)]
+    return {"radius": radius, "nodes": nodes, "edges": sorted(edges, key=lambda edge: edge["voted"])}
+
+
+def _curve(start: tuple[float, float], end: tuple[float, float], radius: float) -> dict[str, Any]:
+    """Bent to its own side, so that the two edges between a pair of sites stay apart."""
+    a, b = complex(*start), complex(*end)
+    bend = (a + b) / 2 + (b - a) * 0.12j
+    a, b = (point + (bend - point) / abs(bend - point) * gap for point, gap in ((a, radius), (b, radius + 2)))
+    label = 0.09 * a + 0.42 * bend + 0.49 * b
+    path = "M{:.1f} {:.1f}Q{:.1f} {:.1f} {:.1f} {:.1f}".format(*(v for p in (a, bend, b) for v in (p.real, p.imag)))
+    return {"path": path, "x": round(label.real, 1), "y": round(label.imag, 1)}
+
+
+def forest(terms: list[Report]) -> dict[str, Any]:
+    """Each term's interval on a log scale, in percent of the width. An intercept is no odds ratio, and has none."""
+    drawn = {
+        at: term
+        for at, term in enumerate(terms)
+        if term["estimate"] is not None and not term["term"].startswith("(intercept)")
+    }
+    reach = max((abs(term["estimate"]) + 1.96 * term["std_error"] for term in drawn.values()), default=0)
+    edge = next((edge for edge in (1.25, 2, 4, 10, 25) if math.log(edge) >= reach), 100)
+
+    def place(log_odds: float) -> float:
+        return round(50 + 46 * max(-1, min(1, log_odds / math.log(edge))), 1)
+
+    bars = {
+        at: [place(term["estimate"] + side * 1.96 * term["std_error"]) for side in (-1, 0, 1)]
+        for at, term in drawn.items()
+    }
+    return {"bars": bars, "ticks": [f"{1 / edge:g}", "1", f"{edge:g}"]}

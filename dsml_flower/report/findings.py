@@ -1,0 +1,91 @@
+"""What `check` and `audit` show."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+
+from dsml_flower.report.terminal import line, remark, table
+from dsml_flower.report.words import Grid, Report, size
+from dsml_flower.text import counted, listed, quoted
+
+_MOST_COLUMNS = 60
+
+
+def findings_summary(found: Report) -> Iterator[RenderableType]:
+    for file in found["files"]:
+        yield from _file(file)
+    yield from (remark("Note", note) for note in found["notes"])
+    yield from (remark("Problem", problem) for problem in found["problems"])
+
+
+def _file(file: Report) -> Iterator[RenderableType]:
+    yield line(f"Site {quoted(file['name'])}: {file['path']} ({file['form']})", "bold")
+    left_out = {"without a label": file["unlabelled_rows"], "with a missing value": file["incomplete_rows"]}
+    yield line(
+        f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
+        + "".join(f"; left out {counted(rows, 'row')} {why}" for why, rows in left_out.items() if rows)
+    )
+    if file["classes"]:
+        counts = ", ".join(f"{quoted(name)}: {rows:,}" for name, rows in file["classes"].items())
+        yield line(f"Classes of {quoted(file['label'])}: {counts}")
+    # In a wide table, the complete numeric columns say least.
+    plain = [column["kind"] == "number" and not column["missing"] for column in file["columns"]]
+    shown = [c for at, c in enumerate(file["columns"]) if at < _MOST_COLUMNS or not plain[at]]
+    yield table(Grid(["column", "type", "missing", "values"], [_column(column) for column in shown]), [1, 3])
+    if hidden := len(plain) - len(shown):
+        yield line(f"... and {counted(hidden, 'more numeric column')} with no missing value")
+    if "allows" in file:
+        yield line("\nWhat the policy allows", "bold")
+        yield table(Grid(["strategy", "allowed"], [[name, _verdict(refusal)] for name, refusal in file["allows"]]), [1])
+        if file["withheld"]:
+            yield line(f"Withheld, as too few rows stand behind them: {', '.join(file['withheld'])}.")
+    yield line("")
+
+
+def _column(column: Report) -> list[str]:
+    if column["kind"] == "refused":
+        return [column["name"], "refused", "", "see below"]
+    values = (
+        listed(column["levels"], 4)
+        if column["mean"] is None
+        else f"mean {column['mean']:.4g}, sd {column['spread']:.3g}"
+    )
+    return [column["name"], column["kind"], f"{column['missing']:,}", values]
+
+
+def _verdict(refusal: tuple[str, str] | None) -> str:
+    return "yes" if refusal is None else f"no ({refusal[0]})"
+
+
+def audit_summary(lines: Sequence[Any], *, each: bool) -> Iterator[RenderableType]:
+    """A row for each run, or for `each` message."""
+    if each:
+        rows = [
+            [one.time, one.type, one.outcome, f"{one.bytes:,}", f"{one.rows_disclosed:,}", _shapes(one)]
+            for one in lines
+        ]
+        yield table(Grid(["time", "type", "outcome", "bytes", "rows disclosed", "shapes or rule"], rows), [1, 2, 5])
+    else:
+        runs: dict[str, list[Any]] = {}
+        for one in lines:
+            runs.setdefault(one.run, []).append(one)
+        header = ["run", "began", "methods", "sent", "refused", "failed", "bytes", "rows disclosed"]
+        yield table(Grid(header, [_run(run, messages) for run, messages in runs.items()]), [1, 2])
+    outcomes = [one.outcome for one in lines]
+    yield line(
+        f"\nIn all: {counted(outcomes.count('sent'), 'message')} sent ({size(sum(one.bytes for one in lines))}), "
+        f"{outcomes.count('refused')} refused, {counted(sum(one.rows_disclosed for one in lines), 'row')} disclosed.",
+        "bold",
+    )
+
+
+def _shapes(one: Any) -> str:
+    return one.rule or ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in list(one.shapes.items())[:8])
+
+
+def _run(run: str, messages: list[Any]) -> list[str]:
+    topics = dict.fromkeys(one.type.partition(".")[0] for one in messages if not one.type.startswith("study."))
+    counts = [str(sum(one.outcome == outcome for one in messages)) for outcome in ("sent", "refused", "failed")]
+    totals = (f"{sum(getattr(one, name) for one in messages):,}" for name in ("bytes", "rows_disclosed"))
+    return [run, messages[0].time, ", ".join(topics), *counts, *totals]

@@ -1,0 +1,44 @@
+"""report.html: one file with no script and nothing to fetch."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from dsml_flower.report import charts, words
+from dsml_flower.report.words import Report
+from dsml_flower.text import printable
+
+
+def run_page(report: Report, settings: str) -> str:
+    return _templates().get_template("run.html.jinja").render(report=report, settings=settings)
+
+
+def comparison_page(report: Report, command: str) -> str:
+    return _templates().get_template("comparison.html.jinja").render(report=report, command=command)
+
+
+def run_fragment(report: Report) -> str:
+    """For a notebook, which brings its own styles."""
+    return _templates().get_template("notebook.html.jinja").render(report=report)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("dsml_flower.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+    templates.globals |= {"words": words, "charts": charts}
+    return templates
+
+
+def _visible(value: Any) -> Any:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return "\n".join(map(printable, value.split("\n")))
+    return value

@@ -1,0 +1,108 @@
+"""Reports in a terminal. Everything is printed as plain text, so no name can act as markup or move the cursor."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.measure import Measurement
+from rich.table import Table
+from rich.text import Text
+
+from dsml_flower.report import words
+from dsml_flower.report.words import Grid, Report
+from dsml_flower.text import listed, printable
+
+_MOST_MATRIX_SITES = 12
+_MOST_TERMS = 150
+_COLOURS = {"Warning": "yellow", "Absent": "yellow", "Failed": "red", "Problem": "red"}
+
+
+def line(text: str, style: str = "") -> Text:
+    return Text("\n".join(map(printable, text.split("\n"))), style=style)
+
+
+def remark(kind: str, text: str) -> Text:
+    return Text.assemble((f"{kind}: ", f"bold {_COLOURS.get(kind, '')}"), line(text))
+
+
+def table(grid: Grid, left: Iterable[int] = ()) -> Table:
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for at, name in enumerate(grid.header):
+        shown.add_column(Text(printable(name)), justify="left" if at in (0, *left) else "right", overflow="fold")
+    for row in grid.rows:
+        shown.add_row(*(Text(printable(cell)) for cell in row))
+    return shown
+
+
+def show(parts: Iterable[RenderableType], console: Console | None = None) -> None:
+    """Neither a sentence nor a table is broken in a file or a pipe, where there is no width to keep to."""
+    console = console or Console(highlight=False)
+    for part in parts:
+        if isinstance(part, Table) and not console.is_terminal:
+            console.width = Measurement.get(console, console.options.update_width(10_000), part).maximum
+        console.print(part, soft_wrap=not console.is_terminal and not isinstance(part, Table))
+
+
+def as_text(parts: Iterable[RenderableType]) -> str:
+    buffer = io.StringIO()
+    show(parts, Console(file=buffer, force_terminal=False, force_jupyter=False, color_system=None))
+    return buffer.getvalue()
+
+
+def run_summary(report: Report) -> Iterator[RenderableType]:
+    if "accuracy_matrix" in report:
+        yield from _vote(report)
+    if "coefficients" in report:
+        yield from _coefficients(report)
+    if (scores := words.scores(report)).rows:
+        yield from _titled("Scores", table(scores))
+        if footnote := words.scores_footnote(report):
+            yield line(footnote + "\n")
+    if "validation" in report:
+        yield from _titled(
+            "Did joining help? Accuracy on each site's held-back rows", table(words.verdicts(report), [4])
+        )
+    yield from _titled("What left each site", table(words.traffic(report)))
+    yield from (line(sentence, "bold") for sentence in words.headline(report))
+    yield line(words.disclosure(report))
+    yield from (remark(*one) for one in words.remarks(report))
+
+
+def comparison_summary(report: Report) -> Iterator[RenderableType]:
+    splits = report["splits"]
+    yield table(words.comparison(report, splits[0]) if len(splits) == 1 else words.accuracy_by_skew(report))
+    yield line("")
+    yield from (line(sentence, "bold") for sentence in words.comparison_headline(report))
+    yield line(words.NOT_ANONYMITY)
+    yield from (remark(*one) for one in words.comparison_remarks(report))
+
+
+def _titled(title: str, shown: RenderableType) -> Iterator[RenderableType]:
+    yield from (line(title, "bold"), shown, line(""))
+
+
+def _vote(report: Report) -> Iterator[RenderableType]:
+    names = [site["name"] for site in report["sites"]]
+    if len(names) > _MOST_MATRIX_SITES:
+        leaders = [[name, str(votes)] for name, votes in Counter(filter(None, report["votes"])).most_common(5)]
+        yield from _titled("Most votes (report.json has the accuracy matrix)", table(Grid(["model", "votes"], leaders)))
+        return
+    rows = [
+        [name, *("-" if value is None else words.percent(value, 2) for value in row)]
+        for name, row in zip(names, report["accuracy_matrix"], strict=True)
+    ]
+    grid = Grid(["model of", *names], [*rows, ["votes for", *(vote or "-" for vote in report["votes"])]])
+    yield from _titled("Accuracy of each site's model (row) at each other site (column)", table(grid))
+
+
+def _coefficients(report: Report) -> Iterator[RenderableType]:
+    groups, printed = words.coefficient_groups(report), 0
+    for title, terms in groups.items():
+        if printed and printed + len(terms) > _MOST_TERMS:
+            rest = dict.fromkeys(term["class"] for term in report["coefficients"][printed:])
+            yield line(f"The terms of the classes {listed(rest)} are in report.json and report.html.\n")
+            return
+        yield from _titled(title, table(words.coefficients(terms)))
+        printed += len(terms)

@@ -1,0 +1,167 @@
+"""Our two strategies for plain clients as strategies of Flower's legacy API. It only translates."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message
+from flwr.common import Code, EvaluateIns, FitIns, FitRes, Parameters, ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.server.strategy import Strategy as LegacyStrategy
+from flwr.serverapp.strategy import Result
+
+from dsml_flower.errors import InputError
+from dsml_flower.protocol import stock
+from dsml_flower.protocol.grid import TripGrid
+from dsml_flower.strategies.base import SitesResult
+from dsml_flower.strategies.dsvm import DSVM
+from dsml_flower.strategies.plain_clients import PlainStrategy
+
+Scalars = dict[str, Any]
+_CLIENT_RAISED = 2
+
+
+def as_legacy(
+    strategy: PlainStrategy,
+    *,
+    initial_parameters: Parameters | None = None,
+    on_fit_config_fn: Callable[[int], Scalars] | None = None,
+    on_evaluate_config_fn: Callable[[int], Scalars] | None = None,
+    evaluate_fn: Callable[[int, list[Any], Scalars], tuple[float, Scalars] | None] | None = None,
+) -> "_Adapter":
+    """`DSVM` or `OneShotSGD` for `NumPyClient`s and `server_fn`. The keywords are those of the legacy `FedAvg`.
+
+    `ServerConfig` sets the rounds. After each, `.result` holds what `start` would have returned.
+    """
+    if not isinstance(strategy, PlainStrategy):
+        raise InputError(f"as_legacy takes DSVM or OneShotSGD. {type(strategy).__name__} needs run_study.")
+    if getattr(strategy, "secagg", None) is not None:
+        raise InputError("With the legacy API, give the SecAggPlusWorkflow to DefaultWorkflow(fit_workflow=...).")
+    return _Adapter(strategy, initial_parameters, on_fit_config_fn, on_evaluate_config_fn, evaluate_fn)
+
+
+class _Adapter(LegacyStrategy):
+    def __init__(
+        self, inner: PlainStrategy, initial: Any, fit_config: Any, evaluate_config: Any, evaluate_fn: Any
+    ) -> None:
+        self.result: SitesResult | None = None
+        self._inner, self._initial, self._evaluate_fn = inner, initial, evaluate_fn
+        self._fit_config, self._evaluate_config = fit_config or (lambda _: {}), evaluate_config or (lambda _: {})
+        self._found = Result()
+
+    def initialize_parameters(self, client_manager: Any) -> Parameters | None:
+        self._found = Result()
+        return self._initial
+
+    def configure_fit(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[tuple[Any, FitIns]]:
+        # A legacy wrapper leaves no trace in what it passes on, so only the caller can show that there is one.
+        caller = inspect.stack(0)[1].frame.f_locals.get("self")
+        if isinstance(self._inner, DSVM) and any(hasattr(caller, name) for name in ("noise_multiplier", "max_weight")):
+            self._inner._refuse_wrapper()
+        self._grid = _ProxyGrid(client_manager)
+        self._inner._begin(3600, self._evaluate_config(server_round))
+        config = ConfigRecord(self._fit_config(server_round))
+        return self._instruct(
+            FitIns, self._inner.configure_train(server_round, _to_record(parameters), config, self._grid)
+        )
+
+    def aggregate_fit(self, server_round: int, results: list[Any], failures: list[Any]) -> tuple[Parameters, Scalars]:
+        self._found.arrays, metrics = self._inner.aggregate_train(server_round, self._replies(results, failures))
+        if metrics is not None:
+            self._found.train_metrics_clientapp[server_round] = metrics
+        self.result = self._inner._result(vars(self._found))
+        return _to_parameters(self._found.arrays), dict(metrics or {})
+
+    def configure_evaluate(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[Any]:
+        if self.result is None:
+            raise InputError("No model came of the round; Flower's log above gives the reason.")
+        self._found.arrays = self.result.arrays = _to_record(parameters)  # a wrapper may have added noise
+        config = ConfigRecord(self._evaluate_config(server_round))
+        return self._instruct(
+            EvaluateIns, self._inner.configure_evaluate(server_round, self.result.arrays, config, self._grid)
+        )
+
+    def aggregate_evaluate(self, server_round: int, results: list[Any], failures: list[Any]) -> tuple[Any, Scalars]:
+        metrics = self._inner.aggregate_evaluate(server_round, self._replies(results, failures))
+        if metrics is None:
+            return None, {}
+        self._found.evaluate_metrics_clientapp[server_round] = metrics
+        return metrics.get("loss"), {name: value for name, value in metrics.items() if name != "loss"}
+
+    def evaluate(self, server_round: int, parameters: Parameters) -> tuple[float, Scalars] | None:
+        scores = self._evaluate_fn and self._evaluate_fn(server_round, parameters_to_ndarrays(parameters), {})
+        if scores is not None:
+            self._found.evaluate_metrics_serverapp[server_round] = stock.numbers_in({**scores[1], "loss": scores[0]})
+        return scores
+
+    def _instruct(self, kind: Any, messages: Iterable[Message]) -> list[tuple[Any, Any]]:
+        self._sent = {message.metadata.dst_node_id: message for message in messages}
+        return [(self._grid.proxies[node], _instruction(kind, message)) for node, message in self._sent.items()]
+
+    def _replies(self, results: list[Any], failures: list[Any]) -> list[Message]:
+        """The legacy loop does not say whose exception is whose, so the silent sites share them."""
+        answers = {
+            proxy.node_id: answer for proxy, answer in [*results, *(f for f in failures if isinstance(f, tuple))]
+        }
+        reasons = dict.fromkeys(
+            getattr(f.args[0], "reason", None) or str(f) for f in failures if isinstance(f, BaseException) and f.args
+        )
+        unanswered = RuntimeError("; ".join(reasons) or "no reply")
+        return [_reply(answers.get(node, unanswered), message) for node, message in self._sent.items()]
+
+
+class _ProxyGrid(TripGrid):
+    """For DSVM's cross-evaluation: the legacy loop cannot send one client several instructions."""
+
+    def __init__(self, client_manager: Any) -> None:
+        super().__init__()
+        self._manager = client_manager
+
+    @property
+    def proxies(self) -> dict[int, Any]:
+        return {proxy.node_id: proxy for proxy in list(self._manager.all().values())}
+
+    def get_node_ids(self) -> list[int]:
+        return list(self.proxies)
+
+    def get_nodes(self) -> Iterable[Any]:
+        grid = getattr(next(iter(self.proxies.values()), None), "grid", None)
+        return getattr(grid, "get_nodes", list)()
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        proxies = self.proxies
+
+        def evaluate(message: Message) -> Message:
+            try:
+                answer = proxies[message.metadata.dst_node_id].evaluate(
+                    _instruction(EvaluateIns, message), timeout, None
+                )
+            except Exception as error:
+                answer = error
+            return _reply(answer, message)
+
+        with ThreadPoolExecutor(64) as pool:
+            return list(pool.map(evaluate, messages))
+
+
+def _to_record(parameters: Parameters) -> ArrayRecord:
+    return ArrayRecord(parameters_to_ndarrays(parameters))
+
+
+def _to_parameters(arrays: ArrayRecord) -> Parameters:
+    return ndarrays_to_parameters(arrays.to_numpy_ndarrays())
+
+
+def _instruction(kind: Any, message: Message) -> Any:
+    arrays, config = stock.read_instruction(message.content)
+    return kind(_to_parameters(arrays), dict(config))
+
+
+def _reply(answer: Any, message: Message) -> Message:
+    if isinstance(answer, Exception) or answer.status.code != Code.OK:
+        reason = str(answer) if isinstance(answer, Exception) else answer.status.message
+        return Message(Error(_CLIENT_RAISED, reason), reply_to=message)
+    metrics = {**answer.metrics, stock.EXAMPLES: answer.num_examples}
+    if isinstance(answer, FitRes):
+        return Message(stock.answer(metrics, _to_record(answer.parameters)), reply_to=message)
+    return Message(stock.answer(metrics | {"loss": answer.loss}), reply_to=message)
