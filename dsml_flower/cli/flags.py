@@ -74,7 +74,7 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
-def study_from(study_file: Path | None, flags: dict[str, Any]) -> Study:
+def study_from(study_file: Path | None, flags: dict[str, Any], *, any_strategy: bool = False) -> Study:
     from dsml_flower.study.study_file import read_study
 
     chosen = given(flags)
@@ -87,7 +87,10 @@ def study_from(study_file: Path | None, flags: dict[str, Any]) -> Study:
     ):
         if one in chosen:
             chosen = dict.fromkeys(others) | chosen
-    return replace(read_study(study_file) if study_file else Study(), **chosen)
+    study = read_study(study_file) if study_file else Study()
+    if study_file and (any_strategy or chosen.get("strategy", study.strategy) != study.strategy):
+        study = study.without_defaults()
+    return replace(study, **chosen)
 
 
 def require(study: Study, *names: str) -> None:

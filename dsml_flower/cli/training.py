@@ -92,7 +92,7 @@ def _list_flag(name: str, value: str, help: str) -> Any:
 @_list_flag("C", "X,X", "Values of C to search (default: 1).")
 @_list_flag("gamma", "X,X", "Values of gamma to search (default: scale).")
 @_list_flag("skew", "ALPHA,ALPHA", "With --sites: Dirichlet label skews, or 'even'.")
-@flags.study_flags(_FIT_FLAGS - _VARIED - {"engine", "min_sites", "timeout"})
+@flags.study_flags(_FIT_FLAGS - _VARIED - {"engine", "min_sites", "rounds", "timeout"})
 @flags.verbose_option
 def compare(study_file: Path | None, verbose: bool, **given: Any) -> None:
     """Set the strategies against each site alone, Flower's FedAvg and pooled training.
@@ -104,7 +104,7 @@ def compare(study_file: Path | None, verbose: bool, **given: Any) -> None:
     dsml-flower compare all.csv --sites 4 --skew even,1,0.1 --label digit --out results
     """
     varied = {name: given.pop(name) for name in _VARIED}
-    study = replace(flags.study_from(study_file, given), engine="embedded")
+    study = replace(flags.study_from(study_file, given, any_strategy=True), engine="embedded", rounds=None)
     flags.require(study, "files", "label")
     if study.out:
         require_writable(Path(study.out))

@@ -42,6 +42,12 @@ def add_handlers(
             "Flower's SecAgg+ mod masks only plain 'train' messages, so ours would leave unmasked. Put "
             "dsml_flower.clients.secure_average_mod in its place."
         )
+    app_wide = {getattr(mod, "__name__", type(mod).__name__) for mod in app_mods(app)}
+    if noisy := sorted(app_wide & {"LocalDpMod", "fixedclipping_mod", "adaptiveclipping_mod"}):
+        raise InputError(
+            f"An app-wide {noisy[0]} fails on every message that holds no weights, such as a study's first. Give it "
+            "to add_handlers(mods=[...]), and to your own @app.train(mods=[...])."
+        )
     average_only = bool(mods) or "secure_average_mod" in names
 
     def open_site(context: Context) -> Site:

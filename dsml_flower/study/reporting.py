@@ -43,7 +43,7 @@ def build_report(
         {"name": site, "cause": cause, **asdict(link.traffic[lost.get(site, 0)])}
         for site, cause in sorted(link.roster.absent.items())
     ]
-    report = {
+    report: dict[str, Any] = {
         "version": version("dsml-flower"),
         "strategy": study.strategy,
         "label": sites.schema.label,
@@ -59,7 +59,11 @@ def build_report(
         "warnings": [*warnings, *found.get("warnings", [])],
         "settings": study.to_settings(),
     }
-    return report | {"validation": _validation(study, evaluations)} if evaluations else report
+    if evaluations:
+        report["validation"] = _validation(study, evaluations)
+        if study.site_intercepts is False and any(one["verdict"] == "worse" for one in report["validation"]["sites"]):
+            report["notes"].append("A site with its own mix of classes often does better with --site-intercepts.")
+    return report
 
 
 def _row_notes(study: Study, summaries: Mapping[str, Summary]) -> list[str]:

@@ -1,5 +1,6 @@
 """`ovo` as a scikit-learn classifier."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .checks import as_weights
 from .kernel import Kernel
 from .ovo import fit_with_support
+from .pairwise import PairwiseMachine
 
 
 class OvoSVM(ClassifierMixin, BaseEstimator):
@@ -53,6 +55,22 @@ class OvoSVM(ClassifierMixin, BaseEstimator):
         self.machine_, self.support_ = fit_with_support(X, indices, kernel, C=self.C, weights=weights, tol=self.tol)
         self.classes_ = classes
         return self
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """The fitted model as plain arrays. Unless the kernel is linear, `vectors` holds training rows."""
+        check_is_fitted(self, "machine_")
+        return {**self.machine_.to_arrays(), "labels": np.array(self.classes_.tolist())}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        """A model that predicts as the one that gave `arrays`. It has no `support_`, and C is not kept."""
+        machine, labels = PairwiseMachine.from_arrays(arrays), np.asarray(arrays.get("labels", ()))
+        if labels.ndim != 1 or len(labels) <= machine.classes[-1]:
+            raise ValueError("The array 'labels' must name every class.")
+        kernel = machine.kernel
+        model = cls(kernel=kernel.name, gamma=kernel.gamma, degree=kernel.degree, coef0=kernel.coef0)
+        model.machine_, model.classes_, model.n_features_in_ = machine, labels, machine.n_features
+        return model
 
     def _gamma(self, X: np.ndarray) -> float:
         if not isinstance(self.gamma, str):

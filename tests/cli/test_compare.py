@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_circles
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from support import command
+
+from dsml_flower import simulate
+from dsml_flower.strategies import DSVM
+
+
+def results(at=0):
+    return {one["name"]: one for one in json.loads(Path("out/comparison.json").read_text())["splits"][at]["results"]}
+
+
+@pytest.fixture
+def rings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = make_circles(900, noise=0.15, factor=0.5, random_state=0)
+    table = pd.DataFrame(X, columns=["u", "v"]).assign(label=y)
+    table[:600].to_csv("train.csv", index=False)
+    table[600:].to_csv("test.csv", index=False)
+    return ("compare", "train.csv", "--sites", "3", "--label", "label", "--test", "test.csv", "--out", "out")
+
+
+def test_every_contender_is_in_one_table_and_equals_its_own_run(files):
+    shown = command("compare", *files, "--label", "label", "--cv", "2", "--out", "out")
+    found = results()
+    assert shown.status == 0 and len(found) == 18 and all(name in shown.out for name in found)
+    assert all(one["rows"] == 360 and one["accuracy"] > 0.65 for one in found.values())
+    assert (
+        found["dsvm"]["accuracy"]
+        == simulate(DSVM(), files, label="label", cv=2).report["validation"]["overall"]["accuracy"]
+    )
+    assert found["newton"]["log_loss"] == pytest.approx(found["pooled logistic"]["log_loss"], abs=1e-3)
+    assert found["pooled SVM"]["rows_disclosed"] == 180 > found["dsvm"]["rows_disclosed"] > 0
+    assert found["Flower's FedAvg"]["trips"] == 12 and found["dsvm --row-free"]["rows_disclosed"] == 0
+
+
+def test_the_search_finds_the_good_setting_without_the_test_rows(rings):
+    search = ("--strategy", "landmark-svm", "--C", "0.001,10", "--gamma", "1e-6,1")
+    command(*rings, *search)
+    found, train, test = results(), pd.read_csv("train.csv"), pd.read_csv("test.csv")
+    assert found["pooled SVM"]["settings"] == {"C": 10, "gamma": 1} and found["landmark-svm"]["accuracy"] > 0.9
+    peer = make_pipeline(StandardScaler(), SVC(C=10, gamma=1)).fit(train[["u", "v"]], train["label"])
+    assert found["pooled SVM"]["accuracy"] == peer.score(test[["u", "v"]], test["label"])
+    test.assign(label=np.random.default_rng(0).permutation(test["label"])).to_csv("test.csv", index=False)
+    command(*rings, *search)
+    assert [one["settings"] for one in results().values()] == [one["settings"] for one in found.values()]
+
+
+def test_several_skews_are_drawn(rings):
+    shown = command(*rings, "--strategy", "dsvm,landmark-svm", "--skew", "even,0.02")
+    assert "accuracy at skew" in shown.out and "Accuracy against skew" in Path("out/report.html").read_text()
+    assert (
+        results(1)["landmark-svm"]["accuracy"] > 0.9 and results(0)["dsvm"]["accuracy"] > results(1)["dsvm"]["accuracy"]
+    )
+
+
+def test_a_refused_strategy_is_shown_as_such(rings):
+    Path("site.toml").write_text("[policy]\n")
+    shown = command(*rings, "--strategy", "dsvm", "--policy", "site.toml")
+    assert shown.status == 0 and "allow-rows" in results()["dsvm"]["failure"] and "Failed: dsvm" in shown.out
+
+
+@pytest.mark.parametrize("flags", ["--C 1,ten", "--C -1", "--gamma wide", "--strategy best", "--cv 3", "--skew 0"])
+def test_a_bad_option_is_refused(rings, flags):
+    assert command(*rings, *flags.split()).status == 2 and not Path("out").exists()

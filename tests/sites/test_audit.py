@@ -1,0 +1,68 @@
+import json
+
+import numpy as np
+import pytest
+from support import command, hospitals, patients, study_on
+
+from dsml_flower import RunError, load_model
+from dsml_flower.clients import Policy
+from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD
+
+
+def lines_of(folder):
+    return [json.loads(line) for line in (folder / "audit.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize(("strategy", "cv"), [(DSVM(), None), (DSVM(), 3), (NewtonLogistic(), None)])
+def test_the_logs_totals_equal_the_reports_and_each_site_keeps_the_model(strategy, cv, tmp_path):
+    run, new = study_on(hospitals(), strategy, out=tmp_path, cv=cv), patients(30, 9)
+    for site in run.report["sites"]:
+        lines = lines_of(tmp_path / site["name"])
+        assert len(lines) == run.report["trips"] == len({line["digest"] for line in lines})
+        assert sum(line["bytes"] for line in lines) == site["bytes_sent"]
+        assert sum(line["rows_disclosed"] for line in lines) == site["rows_disclosed"]
+        assert np.array_equal(load_model(tmp_path / site["name"] / "model.npz").scores(new), run.model.scores(new))
+        assert not any(word in json.dumps(lines) for word in ("east", "west", "yes"))
+
+
+def test_a_site_keeps_its_own_baseline(tmp_path):
+    run, new = study_on(hospitals(), NewtonLogistic(site_intercepts=True), out=tmp_path), patients(30, 9)
+    assert np.array_equal(load_model(tmp_path / "oslo" / "model.npz").scores(new), run.model.scores(new, site="oslo"))
+
+
+def test_a_refusal_is_logged_and_leaves_the_earlier_model(tmp_path):
+    study_on(hospitals(), OneShotSGD(), out=tmp_path)
+    earlier = (tmp_path / "bern" / "model.npz").read_bytes()
+    with pytest.raises(RunError):
+        study_on(hospitals(), DSVM(), out=tmp_path, policy=Policy())
+    last = lines_of(tmp_path / "bern")[-1]
+    assert (last["outcome"], last["type"], last["rule"]) == ("refused", "svm.FitSVM", "allow-rows = false")
+    assert (tmp_path / "bern" / "model.npz").read_bytes() == earlier
+    assert "4 messages sent" in command("audit", tmp_path / "bern").out
+    assert "allow-rows = false" in command("audit", tmp_path / "bern", "--run", last["run"]).out
+
+
+def test_nothing_goes_if_the_log_cannot_be_written(tmp_path):
+    (tmp_path / "leeds" / "audit.jsonl").mkdir(parents=True)
+    replies = {}
+
+    def watch(message, context, call_next):
+        return replies.setdefault(context.node_config["site"], call_next(message, context))
+
+    with pytest.raises(RunError, match="site 'leeds': its audit log cannot be written"):
+        study_on(hospitals(), OneShotSGD(), out=tmp_path, mods=[watch])
+    assert replies["bern"].has_content() and not replies["leeds"].has_content()
+
+
+def test_a_torn_line_spoils_no_other(tmp_path):
+    (tmp_path / "bern").mkdir()
+    (tmp_path / "bern" / "audit.jsonl").write_text('{"format_version": 1, "ti')
+    study_on(hospitals(), OneShotSGD(), out=tmp_path)
+    shown = command("audit", tmp_path / "bern", "--json")
+    assert len(json.loads(shown.out)) == 3 and "damaged, and are not counted: 1." in shown.err
+
+
+def test_a_newer_log_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "audit.jsonl").write_text('{"format_version": 2}\n')
+    shown = command("audit", tmp_path)
+    assert shown.status == 2 and "Upgrade" in shown.err
