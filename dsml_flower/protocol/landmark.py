@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from dsml_flower.plain import checked
 from dsml_flower.protocol.messages import Reply, Request, SumsRequest
@@ -44,7 +44,8 @@ class HingeGradient(SumsRequest):
 
     kernel: Kernel
     landmarks: np.ndarray
-    coef: np.ndarray  # (landmarks + 1, columns)
+    coef: np.ndarray  # (landmarks + 1, columns), with a block of columns for each length of step
+    knee: PositiveFloat  # the slack at which the loss turns from square to straight
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"loss": self.coef.shape[1:], "gradient": self.coef.shape}

@@ -1,23 +1,40 @@
-"""The one-versus-rest squared hinge loss, summed over one site's rows. Two classes share one column."""
+"""The one-versus-rest smoothed hinge loss. Two classes share one column.
+
+With the slack s = max(0, 1 - y f), a row's loss is s^2 up to s = `knee`, and goes straight on from there.
+"""
 
 import numpy as np
 
 from dsml_flower.trainers.kernel import Kernel
+from dsml_flower.trainers.products import kernel_product
+
+_VALUES_PER_BLOCK = 2_000_000
 
 
 def signs_of(y: np.ndarray, columns: int) -> np.ndarray:
     return np.where(y[:, None] == (np.arange(columns) if columns > 1 else 1), 1.0, -1.0)
 
 
-def hinge_sums(
-    kernel: Kernel, X: np.ndarray, y: np.ndarray, landmarks: np.ndarray, coef: np.ndarray
-) -> dict[str, np.ndarray]:
-    """For f = K(X, landmarks) @ coef[:-1] + coef[-1]: each column's sum of max(0, 1 - y f)^2, and its gradient."""
-    from dsml_flower.trainers.products import kernel_product  # the server needs only `signs_of`
+def smoothed_hinge(signs: np.ndarray, decisions: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each decision's loss and its derivative. `decisions` may hold several blocks of the columns of `signs`."""
+    signs = np.tile(signs, decisions.shape[1] // signs.shape[1])
+    slack = np.maximum(0, 1 - signs * decisions)
+    capped = np.minimum(slack, knee)
+    return capped * (2 * slack - capped), -2 * signs * capped
 
-    signs = signs_of(y, coef.shape[1])
-    slack = np.maximum(0, 1 - signs * (kernel_product(kernel, X, landmarks, coef[:-1], precise=True) + coef[-1]))
-    active = np.flatnonzero(slack.any(axis=1))
-    pull = -2 * (signs * slack)[active]
-    gradient = np.vstack([kernel_product(kernel, landmarks, X[active], pull, precise=True), pull.sum(axis=0)])
-    return {"loss": np.square(slack).sum(axis=0), "gradient": gradient}
+
+def hinge_sums(
+    kernel: Kernel, X: np.ndarray, y: np.ndarray, columns: int, landmarks: np.ndarray, coef: np.ndarray, knee: float
+) -> dict[str, np.ndarray]:
+    """For f = K(X, landmarks) @ coef[:-1] + coef[-1]: each column's summed loss, and its gradient."""
+    loss, gradient = np.zeros(coef.shape[1]), np.zeros(coef.shape)
+    step = max(1_000, _VALUES_PER_BLOCK // coef.shape[1])
+    for start in range(0, len(X), step):
+        rows, signs = X[start : start + step], signs_of(y[start : start + step], columns)
+        decisions = kernel_product(kernel, rows, landmarks, coef[:-1], precise=True) + coef[-1]
+        losses, pull = smoothed_hinge(signs, decisions, knee)
+        active = np.flatnonzero(pull.any(axis=1))
+        loss += losses.sum(axis=0)
+        gradient[:-1] += kernel_product(kernel, landmarks, rows[active], pull[active], precise=True)
+        gradient[-1] += pull.sum(axis=0)
+    return {"loss": loss, "gradient": gradient}

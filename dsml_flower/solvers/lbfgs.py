@@ -1,36 +1,61 @@
-"""Full-memory L-BFGS with no line search, since every evaluation costs a trip."""
+"""Full-memory L-BFGS for several problems at once, one in each column, where every evaluation costs a trip."""
 
 from collections.abc import Callable
 
 import numpy as np
 
+# The loss changes its curvature along a step, so a lone trial often overshoots. Three share a trip's kernel values.
+_LENGTHS = np.array([1 / 9, 1 / 3, 1])
+_FIRST_SCALES = np.array([1 / 2, 1, 2])
+
 
 class Descent:
-    """Evaluate at `trial`, then call `advance`. `point` is the best place so far."""
+    """Evaluate at `trials`, whose columns are one block for each length of step, then call `advance`.
+
+    `point` holds the best place so far of each problem, and `loss` its loss.
+    """
 
     def __init__(self, start: np.ndarray, precondition: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.point = self.trial = start
-        self.loss = self.expected_gain = np.inf
-        self._gradient = np.zeros_like(start)
+        self.point, self._gradient = start, np.zeros_like(start)
+        self.loss = self.expected_gain = np.full(start.shape[1], np.inf)
+        self.trials = np.hstack([scale * start for scale in _FIRST_SCALES])
         self._precondition = precondition
-        self._pairs: list[tuple[np.ndarray, np.ndarray]] = []
+        self._pairs: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._scale, self._reach = np.ones((2, start.shape[1]))
 
-    def advance(self, loss: float, gradient: np.ndarray) -> None:
-        """A step that raised the loss is not taken, but what it showed of the curvature is kept."""
-        moved, turned = self.trial - self.point, gradient - self._gradient
-        if moved @ turned > 0:
-            self._pairs.append((moved, turned))
-        if loss <= self.loss:
-            self.point, self.loss, self._gradient = self.trial, loss, gradient
+    def advance(self, losses: np.ndarray, gradients: np.ndarray) -> None:
+        """Take the best trial. If it raised the loss, keep only what it showed of the curvature."""
+        problems = len(self.loss)
+        best = losses.reshape(-1, problems).argmin(axis=0)
+        chosen = best * problems + np.arange(problems)
+        trial, loss, gradient = self.trials[:, chosen], losses[chosen], gradients[:, chosen]
+        better = loss <= self.loss
+        if np.isfinite(self.loss).all():
+            self._learn(trial - self.point, gradient - self._gradient)
+            self._reach = np.minimum(1, self._reach * _LENGTHS[best] * np.where(better, 3, 1 / 3))
+        self.point, self._gradient = np.where(better, trial, self.point), np.where(better, gradient, self._gradient)
+        self.loss = np.minimum(loss, self.loss)
         step = -self._inverse_hessian(self._gradient)
-        self.trial, self.expected_gain = self.point + step, float(-self._gradient @ step / 2)
+        self.expected_gain = -_dot(self._gradient, step) / 2
+        self.trials = np.hstack([self.point + length * self._reach * step for length in _LENGTHS])
 
-    def _inverse_hessian(self, vector: np.ndarray) -> np.ndarray:
+    def _learn(self, moved: np.ndarray, turned: np.ndarray) -> None:
+        bend, assumed = _dot(moved, turned), _dot(turned, self._precondition(turned))
+        usable = (bend > 1e-100) & (assumed > 1e-100)
+        self._pairs.append((moved, turned, np.divide(1, bend, out=np.zeros_like(bend), where=usable)))
+        # The root of the usual scale: one direction says only so much about the others.
+        self._scale = np.sqrt(np.clip(np.divide(bend, assumed, out=self._scale**2, where=usable), 1e-4, 4))
+
+    def _inverse_hessian(self, vectors: np.ndarray) -> np.ndarray:
         shares = []
-        for moved, turned in reversed(self._pairs):
-            shares.append(moved @ vector / (moved @ turned))
-            vector = vector - shares[-1] * turned
-        vector = self._precondition(vector)
-        for (moved, turned), share in zip(self._pairs, reversed(shares), strict=True):
-            vector = vector + (share - turned @ vector / (moved @ turned)) * moved
-        return vector
+        for moved, turned, weight in reversed(self._pairs):
+            shares.append(weight * _dot(moved, vectors))
+            vectors = vectors - shares[-1] * turned
+        vectors = self._scale * self._precondition(vectors)
+        for (moved, turned, weight), share in zip(self._pairs, reversed(shares), strict=True):
+            vectors = vectors + (share - weight * _dot(turned, vectors)) * moved
+        return vectors
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", first, second)

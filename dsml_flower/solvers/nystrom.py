@@ -1,73 +1,43 @@
-"""The server's side of the landmark SVM: Nystrom features, a start, and a preconditioner, all from the landmarks."""
-
-from collections.abc import Callable
+"""The feature space of the landmark SVM."""
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, lapack, solve_triangular
-from scipy.special import expit
+from scipy.linalg import lapack, solve_triangular
 
-from dsml_flower.trainers.cores import checkpoint
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.products import kernel_matrix
 
-_RANK_TOLERANCE = 1e-7  # a landmark that the others span this well adds only rounding error
-_SOFTNESS = 0.25
+_RANK_TOLERANCE = 1e-6  # a landmark that the others span this well adds little but cost
+_CONSTANT = 3.0  # above 1, because an SVM's intercept is not penalised
 
 
 class NystromSpace:
-    """Weights w act on the features [inverse(L) K(basis, x), 1], where L L' is the kernel matrix of the basis."""
+    """Weights w act on the features [inverse(L) K(basis, x), constant], where L L' is the basis's kernel matrix."""
 
     def __init__(self, kernel: Kernel, landmarks: np.ndarray) -> None:
         gram = kernel_matrix(kernel, landmarks, landmarks)
-        factor, pivots, rank, _ = lapack.dpstrf(gram, tol=_RANK_TOLERANCE * np.median(gram.diagonal()), lower=True)
-        factor = np.tril(factor[:, :rank])
-        self.basis = landmarks[pivots[:rank] - 1]
-        self._factor = np.asfortranarray(factor[:rank])
-        self._features = np.ones((len(landmarks), rank + 1))
-        self._features[pivots - 1, :rank] = factor
-        self._gram = self._features @ self._features.T
+        if not np.abs(gram).max() < 1e100:
+            raise OverflowError
+        tolerance = _RANK_TOLERANCE * np.median(gram.diagonal())
+        factor, pivots, rank, _ = lapack.dpstrf(gram.T, tol=tolerance, lower=True, overwrite_a=True)
+        self.kernel, self.basis = kernel, landmarks[pivots[: max(rank, 1)] - 1]
+        self._factor = np.asfortranarray(factor[:rank, :rank]) if rank else np.ones((1, 1))
+
+    def features(self, X: np.ndarray) -> np.ndarray:
+        spanned = self._solve(kernel_matrix(self.kernel, X, self.basis).T, "N")
+        return np.column_stack([spanned.T, np.full(len(X), _CONSTANT)])
+
+    def unexplained(self, X: np.ndarray, features: np.ndarray) -> float:
+        """The part of a typical row's K(x, x) that lies outside this space."""
+        blocks = np.array_split(X, len(X) // 64 + 1)
+        own = np.concatenate([kernel_matrix(self.kernel, block, block).diagonal() for block in blocks])
+        return max(0.0, float(np.median(own - np.einsum("ij,ij->i", features[:, :-1], features[:, :-1]))))
 
     def coefficients(self, weights: np.ndarray) -> np.ndarray:
-        """Of K(x, basis), then of the constant: the form in which sites and the model use the weights."""
-        return np.vstack([solve_triangular(self._factor, weights[:-1], lower=True, trans="T"), weights[-1]])
+        """Of K(x, basis), then the intercept: the form in which sites and the model use the weights."""
+        return np.vstack([self._solve(weights[:-1], "T"), _CONSTANT * weights[-1]])
 
     def gradient(self, of_coefficients: np.ndarray) -> np.ndarray:
-        return np.vstack([solve_triangular(self._factor, of_coefficients[:-1], lower=True), of_coefficients[-1]])
+        return np.vstack([self._solve(of_coefficients[:-1], "N"), _CONSTANT * of_coefficients[-1]])
 
-    def start(self, signs: np.ndarray, costs: np.ndarray) -> np.ndarray:
-        """Minimise |w|^2 / 2 + sum(costs * max(0, 1 - signs * f)^2) over the landmarks, by active sets in the dual."""
-        active = np.arange(len(signs))
-        for _ in range(30):
-            checkpoint()
-            system = self._gram[np.ix_(active, active)]
-            system.flat[:: len(active) + 1] += 1 / (2 * costs[active]) + 1e-12 * system.diagonal()
-            dual = np.zeros(len(signs))
-            dual[active] = cho_solve(cho_factor(system.T, overwrite_a=True, check_finite=False), signs[active])
-            violating = np.flatnonzero(signs * (self._gram @ dual) < 1)
-            if not len(violating) or np.array_equal(violating, active):
-                break
-            active = violating
-        return self._features.T @ dual
-
-    def preconditioner(
-        self, signs: np.ndarray, costs: np.ndarray, weights: np.ndarray, keep: bool
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        """The inverse Hessian of that loss at `weights`, by Woodbury's identity, with activity softened.
-
-        A landmark stands for rows on both sides of the margin. Its factor takes 16 MB, so it is kept only if `keep`.
-        """
-        roots = np.sqrt(2 * costs * expit((1 - signs * (self._features @ weights)) / _SOFTNESS))
-
-        def factorise() -> np.ndarray:
-            system = self._gram * roots * roots[:, None]
-            system.flat[:: len(roots) + 1] += 1 + 1e-12 * system.diagonal()
-            return lapack.dtrttp(cho_factor(system.T, overwrite_a=True, check_finite=False)[0])[0]
-
-        kept = factorise() if keep else None
-
-        def apply(vector: np.ndarray) -> np.ndarray:
-            right = (roots * (self._features @ vector))[:, None]
-            solved = lapack.dpptrs(len(roots), factorise() if kept is None else kept, right)[0][:, 0]
-            return vector - self._features.T @ (roots * solved)
-
-        return apply
+    def _solve(self, right: np.ndarray, trans: str) -> np.ndarray:
+        return solve_triangular(self._factor, right, lower=True, trans=trans, check_finite=False)

@@ -9,9 +9,15 @@ _MULTIPLY_ADDS_PER_SECOND = 3e10  # of one core; only the order of magnitude mat
 _UNEVEN = 0.2
 
 
+def class_counts(sites: Federation) -> np.ndarray:
+    """(sites, classes), with 0 for a count that is withheld."""
+    members, classes = sites.members.values(), sites.schema.classes
+    return np.array([[member.class_counts.get(name) or 0 for name in classes] for member in members])
+
+
 def mixes_differ(sites: Federation) -> bool:
     """Whether a fifth of the rows would have to change class to give all sites one mix, beyond what chance does."""
-    counts = np.array([[count or 0 for count in member.class_counts.values()] for member in sites.members.values()])
+    counts = class_counts(sites)
     rows = counts.sum(axis=1, keepdims=True)
     if not rows.any():
         return False

@@ -8,21 +8,28 @@ from dsml_flower.errors import InputError
 from dsml_flower.models.predictors import OneVersusRest, columns_for
 from dsml_flower.protocol.federation import Federation
 from dsml_flower.protocol.landmark import Cluster, HingeGradient
+from dsml_flower.solvers.clusters import Clusters
 from dsml_flower.solvers.hinge import signs_of
 from dsml_flower.solvers.lbfgs import Descent
 from dsml_flower.solvers.nystrom import NystromSpace
+from dsml_flower.solvers.rehearsal import Rehearsal
+from dsml_flower.solvers.stand_ins import StandIns, stand_ins
+from dsml_flower.strategies import advice
 from dsml_flower.strategies.base import KernelStrategy, SitesResult, require_count
+from dsml_flower.tables.schema import Schema
 from dsml_flower.text import listed
-from dsml_flower.trainers.cores import parallel_map, single_threaded_blas
+from dsml_flower.trainers.cores import single_threaded_blas
 
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
-_UNSETTLED = 0.05
-_KEPT_FACTOR_VALUES = 128_000_000  # classes x landmarks^2, or 512 MB packed
+_UNSETTLED = 0.1
+_LEAST_BASIS = 200
+_MOST_PULL = 1.0
+_OWN_SLACK = 0.8  # 2 would mimic the full SVM if rows shared nothing outside the space; measured, less is better
 
 
 @dataclass(kw_only=True, eq=False)
 class LandmarkSVM(KernelStrategy):
-    """Minimises |w|^2 / 2 + C * sum(max(0, 1 - y f)^2), one class against the rest, on Nystrom features.
+    """An SVM with a smoothed hinge loss, one class against the rest, on Nystrom features. It discloses no row.
 
     landmarks: about how many cluster means the sites send in all.
     rounds: the most gradient trips.
@@ -43,45 +50,67 @@ class LandmarkSVM(KernelStrategy):
     def _train(self, sites: Federation, rounds: int) -> SitesResult:
         kernel, classes = self._own_model().kernel_for(sites.schema), sites.schema.classes
         # 1. Sites send cluster means.
-        shares = {
-            site: max(1, round(self.landmarks * member.rows / sites.rows)) for site, member in sites.members.items()
-        }
-        replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()}).values()
-        means, labels, counts = (
-            np.concatenate([getattr(r, name) for r in replies]) for name in ("means", "labels", "counts")
-        )
-        if not len(means):
-            raise InputError(
-                "No site has enough distinct rows of one class for a cluster mean, so there are no landmarks. "
-                "Use --strategy newton or one-shot-sgd."
-            )
-        # 2. The means give the features, a start and a preconditioner.
-        space, costs = NystromSpace(kernel, means), self.C * counts
-        signs = signs_of(labels, columns_for(len(classes)))
-        keep = signs.shape[1] * len(means) ** 2 <= _KEPT_FACTOR_VALUES
-
-        def descent_for(column: np.ndarray) -> Descent:
-            start = space.start(column, costs)
-            return Descent(start, space.preconditioner(column, costs, start, keep))
-
-        descents, losses = parallel_map(descent_for, signs.T), []
+        clusters = self._gather_means(sites)
+        # 2. Rows made up around the means give the features, a start and a preconditioner.
+        size = min(self.landmarks, max(sites.rows, _LEAST_BASIS))
+        made_up = stand_ins(clusters, _class_rows(sites), _level_shares(sites.schema), size, self.seed)
+        try:
+            space = NystromSpace(kernel, made_up.basis)
+        except OverflowError:
+            raise InputError(f"The {kernel.name} kernel overflows on these rows. Lower --gamma or --degree.") from None
+        descent, cost, knee = self._rehearse(space, made_up, columns_for(len(classes)))
         # 3. Each trip gives every class one L-BFGS step.
+        losses = []
         for _ in range(rounds):
-            weights = np.column_stack([descent.trial for descent in descents])
-            sums = sites.total(HingeGradient(kernel=kernel, landmarks=space.basis, coef=space.coefficients(weights)))
-            loss = np.square(weights).sum(axis=0) / 2 + self.C * sums["loss"]
-            gradient = weights + self.C * space.gradient(sums["gradient"])
-            parallel_map(lambda step: step[0].advance(*step[1:]), zip(descents, loss, gradient.T, strict=True))
-            losses.append(float(sum(descent.loss for descent in descents)))
-            to_gain = sum(descent.expected_gain for descent in descents) / losses[-1]
+            weights = descent.trials
+            request = HingeGradient(kernel=kernel, landmarks=space.basis, coef=space.coefficients(weights), knee=knee)
+            sums = sites.total(request)
+            descent.advance(
+                np.square(weights).sum(axis=0) / 2 + cost * sums["loss"],
+                weights + cost * space.gradient(sums["gradient"]),
+            )
+            losses.append(float(descent.loss.sum()))
+            to_gain = descent.expected_gain.sum() / losses[-1]
             if to_gain < _SETTLED:
                 break
-        coef = space.coefficients(np.column_stack([descent.point for descent in descents]))
         warnings = []
         if to_gain > _UNSETTLED:
             warnings.append(f"The loss was still falling after {rounds} gradient trips. Raise --rounds, or lower --C.")
-        if bare := [name for at, name in enumerate(classes) if at not in labels]:
-            warnings.append(f"No site has enough rows of {listed(bare)} for a landmark, so they are learnt less well.")
+        if bare := [name for at, name in enumerate(classes) if at not in clusters.labels]:
+            warnings.append(
+                f"No site has enough distinct rows of {listed(bare)} for a landmark, so they may be learnt less well."
+            )
         convergence = {"measure": "loss", "values": losses, "settled": bool(to_gain <= _UNSETTLED)}
-        predictor = OneVersusRest(kernel, space.basis, coef)
-        return SitesResult.of(predictor, sites, landmarks=len(means), convergence=convergence, warnings=warnings)
+        predictor = OneVersusRest(kernel, space.basis, space.coefficients(descent.point))
+        return SitesResult.of(
+            predictor, sites, landmarks=len(clusters.means), convergence=convergence, warnings=warnings
+        )
+
+    def _gather_means(self, sites: Federation) -> Clusters:
+        shares = {site: max(1, round(self.landmarks * one.rows / sites.rows)) for site, one in sites.members.items()}
+        replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()}).values()
+        return Clusters(*(np.concatenate([getattr(reply, name) for reply in replies]) for name in Clusters._fields))
+
+    def _rehearse(self, space: NystromSpace, made_up: StandIns, columns: int) -> tuple[Descent, float, float]:
+        """The descent at its start, and the loss's weight and knee.
+
+        In the full SVM a row can also be fitted along its own direction, outside this space, which acts as further
+        slack. Without that allowance, wide noisy tables are overfitted. The knee holds a row's pull to C, as in SVC.
+        """
+        features = space.features(made_up.rows)
+        cost = 1 / (1 / self.C + _OWN_SLACK * space.unexplained(made_up.rows, features))
+        knee = _MOST_PULL * self.C / (2 * cost)
+        rehearsal = Rehearsal(features, signs_of(made_up.labels, columns), cost * made_up.weights, knee)
+        start = rehearsal.start()
+        return Descent(start, rehearsal.preconditioner(start)), cost, knee
+
+
+def _class_rows(sites: Federation) -> np.ndarray:
+    """The rows whose class counts are withheld are shared out evenly."""
+    counts = advice.class_counts(sites).sum(axis=0)
+    return counts + (sites.rows - counts.sum()) / len(counts)
+
+
+def _level_shares(schema: Schema) -> np.ndarray:
+    shares = [0 if column.levels is None else 1 / max(column.width, 1) for column in schema.columns]
+    return np.repeat(shares, [column.width for column in schema.columns])
