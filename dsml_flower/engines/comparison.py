@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -153,6 +154,8 @@ def _judge(contender: _Contender, folds: list[_Fold], choices: Choices, classes:
     """Scores are over all folds' held-back rows, and costs are those of one fit."""
     log.info("Comparing: %s", contender.name)
     about, tallies, costs, chosen = {"name": contender.name, "kind": contender.kind}, [], [], []
+    if contender.kind == "strategy":
+        _warm_up(contender, folds[0][0])
     try:
         for training, held in folds:
             study = _search(contender, training, choices, classes)
@@ -173,6 +176,13 @@ def _judge(contender: _Contender, folds: list[_Fold], choices: Choices, classes:
         for name, values in zip(_COSTS, zip(*costs, strict=True), strict=True)
     }
     return about | scores | means | {"settings": max(chosen, key=chosen.count)}
+
+
+def _warm_up(contender: _Contender, tables: Tables) -> None:
+    """So that loading or compiling code is not in the time of whichever strategy comes first."""
+    few = {site: table.take(np.arange(0, table.rows, table.rows // 60 + 1)) for site, table in list(tables.items())[:2]}
+    with suppress(InputError, RunError):
+        contender.fit(few, replace(contender.study, rounds=1))
 
 
 def _search(contender: _Contender, training: Tables, choices: Choices, classes: tuple[str, ...]) -> Study:

@@ -169,7 +169,11 @@ def vote_graph(report: Report) -> dict[str, Any]:
             voted = report["votes"][site] == names[model]
             if accuracy is not None and (voted or len(names) <= 6):
                 edges.append(
-                    {"voted": voted, "label": words.percent(accuracy), **_curve(places[model], places[site], radius)}
+                    {
+                        "voted": voted and (len(names) <= 12 or names[model] == report["winner"]),
+                        "label": words.percent(accuracy),
+                        **_curve(places[model], places[site], radius),
+                    }
                 )
     nodes = [{"x": round(x, 1), "y": round(y, 1), "name": name} for (x, y), name in zip(places, names, strict=True)]
     return {"radius": radius, "nodes": nodes, "edges": sorted(edges, key=lambda edge: edge["voted"])}

@@ -1,5 +1,6 @@
 """Figures and sentences that the terminal and the page share."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,12 +52,13 @@ def headline(report: Report) -> list[str]:
         kind = "Training accuracy (the test file is a site's own)" if test["trained_on"] else "Test accuracy"
         lines.append(f"{kind}: {percent(test['accuracy'], 2)} on {counted(test['rows'], 'row')}.")
     if validation := report.get("validation"):
-        overall, verdicts = validation["overall"], [site["verdict"] for site in validation["sites"]]
+        overall, verdicts = validation["overall"], Counter(site["verdict"] for site in validation["sites"])
         lines.append(
             f"Accuracy on {counted(overall['rows'], 'held-back row')}: {percent(overall['accuracy'], 2)}, by "
-            f"{validation['method']}. The shared model is better than their own for {verdicts.count('better')} of "
-            f"{counted(len(verdicts), 'site')}, and worse for {verdicts.count('worse')}."
+            f"{validation['method']}."
         )
+        found = (f"{verdict} at {counted(verdicts[verdict], 'site')}" for verdict in sorted(verdicts, key=len))
+        lines.append(f"The shared model against each site's own: {', '.join(found)}.")
     if not test and not validation:
         lines.append("The model was not scored on unseen rows: use --holdout, --cv or a test file.")
     return lines
@@ -173,21 +175,30 @@ def comparison_headline(report: Report) -> list[str]:
         done = [result for result in split["results"] if "failure" not in result]
         strategies = [result for result in done if result["kind"] == "strategy"]
         ranked = {
-            "Best": strategies,
-            "with no row sent": [result for result in strategies if not result["rows_disclosed"]],
-            "pooled": [result for result in done if result["name"].startswith("pooled ")],
-            "alone": [result for result in done if result["kind"] == "alone"],
+            "The best strategy is {name} ({score}).": strategies,
+            "The best that sends no row is {name} ({score}).": [one for one in strategies if not one["rows_disclosed"]],
+            "Pooling the rows gives {score}.": [
+                one for one in done if one["kind"] == "baseline" and one["trips"] is None
+            ],
+            "The best site alone gets {score}.": [one for one in done if one["kind"] == "alone"],
         }
-        best = {title: max(results, key=lambda one: one["accuracy"]) for title, results in ranked.items() if results}
-        where = f"Skew {skew_name(split['skew'])}. " if len(report["splits"]) > 1 else ""
-        lines.append(
-            where + "; ".join(f"{t}: {one['name']} ({percent(one['accuracy'])})" for t, one in best.items()) + "."
-        )
+        if strategies and not _best(strategies)["rows_disclosed"]:
+            del ranked["The best that sends no row is {name} ({score})."]
+        said = [
+            sentence.format(name=_best(results)["name"], score=percent(_best(results)["accuracy"]))
+            for sentence, results in ranked.items()
+            if results
+        ]
+        lines.append(" ".join([f"Skew {skew_name(split['skew'])}:"] * (len(report["splits"]) > 1) + said))
     if report["searched"]:
         lines.append(
             f"{' and '.join(report['searched'])}: chosen on a quarter of the training rows. Costs are of the last fit."
         )
     return lines
+
+
+def _best(results: list[Report]) -> Report:
+    return max(results, key=lambda one: (one["accuracy"], -one["rows_disclosed"]))
 
 
 def comparison(report: Report, split: Report) -> Grid:

@@ -30,16 +30,13 @@ def named_file(entry: str, folder: Path = Path()) -> tuple[str, Path]:
 
 
 def with_paths_from(study: Study, folder: Path) -> Study:
-    folder = folder.absolute()
+    """With every path absolute and every site named, so that the study means the same wherever it is saved."""
+    named = [named_file(entry, folder) for entry in study.files]
     files = tuple(
-        "{}={}".format(*named_file(entry, folder)) if _nameable(entry, folder) else str(folder / entry)
-        for entry in study.files
+        str(path.absolute()) if {"=", "/"} & set(name) else f"{name}={path.resolve()}" for name, path in named
     )
     paths: dict[str, Any] = {name: getattr(study, name) for name in ("out", "test", "policy")}
-    return replace(
-        study, files=files, **{name: path and str(folder / Path(path).expanduser()) for name, path in paths.items()}
-    )
-
-
-def _nameable(entry: str, folder: Path) -> bool:
-    return "=" not in named_file(entry, folder)[0]
+    absolute: dict[str, Any] = {
+        name: str((folder / Path(path).expanduser()).resolve()) for name, path in paths.items() if path
+    }
+    return replace(study, files=files, **absolute)
