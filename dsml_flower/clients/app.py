@@ -14,6 +14,7 @@ from dsml_flower.clients.site import Loaded, Site
 from dsml_flower.errors import InputError
 from dsml_flower.protocol.internals import app_mods
 from dsml_flower.protocol.messages import ACTION
+from dsml_flower.protocol.wire import Trouble, encode_error
 from dsml_flower.tables.options import ColumnOptions
 
 
@@ -63,7 +64,15 @@ def add_handlers(
         kept = None if folder is None else Path(folder)
         return Site(name=name, load=load, policy=policy or Policy(), out=kept, average_only=average_only)
 
-    return serve(app, open_site, mods)
+    return serve(app, open_site, [_refuse_folds, *mods] if mods else [])
+
+
+def _refuse_folds(message: Message, context: Context, call_next: Any) -> Message:
+    """Flower's mods expect one model in a message, and their own error does not say why there are more."""
+    if len(message.content.array_records) < 2:
+        return call_next(message, context)
+    cause = "its mods protect one-shot SGD's average only. Leave out holdout and cv."
+    return Message(encode_error(Trouble.REFUSED, "", cause), reply_to=message)
 
 
 def serve(app: ClientApp, open_site: Callable[[Context], Site], mods: Sequence[Any] = ()) -> ClientApp:

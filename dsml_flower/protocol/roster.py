@@ -156,6 +156,8 @@ def _cause_of(error: Error) -> str:
             "its ClientApp masks with SecAgg+. Use OneShotSGD(secagg=...), with secure_average_mod in place of "
             "secaggplus_mod. DSVM cannot run so: it needs each site's model, and masking reveals only their sum."
         )
+    if "fitins.parameters" in reason:
+        return "its ClientApp uses the legacy API. Give as_legacy(strategy) to server_fn in place of calling start()."
     if "function registered with name 'dsml'" in reason or "Invalid message type" in reason:
         return "its ClientApp lacks our handlers. Call dsml_flower.clients.add_handlers on it."
     # Flower's simulation engine sends the whole traceback, and the cause is at its end.
