@@ -1,12 +1,16 @@
 """Flower's SecAgg+ mod, with its two silent failures made loud."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from flwr.app import Context, Error, Message, RecordDict
 
+from dsml_flower.log import site_log
 from dsml_flower.protocol import internals, stock, wire
 from dsml_flower.protocol.masking import RECORD, layout_record
+
+_LEAST_LEVELS = 100  # a site's weight is rounded to whole levels, so this keeps it within 0.5%
 
 
 class _Withheld(Exception):
@@ -45,9 +49,14 @@ def secure_average_mod(message: Message, context: Context, call_next: Callable[[
                 "site's model, and masking reveals only their sum."
             )
         about.message_type = "train"  # Flower's mod lets any other type pass unmasked
-        return secaggplus_mod(message, context, train)
+        outcome: Any = secaggplus_mod(message, context, train).content
     except _Withheld as withheld:
-        return Message(withheld.error, reply_to=message)
+        outcome = withheld.error
+        # Flower's own workflow does not show a site's reason.
+        site_log.error("The site sent no model: %s", (wire.decode_error(outcome) or ("", outcome.reason))[1])
+    finally:
+        about.message_type = message_type
+    return Message(outcome, reply_to=message)
 
 
 def _as_fit_result(content: RecordDict, limits: internals.SecAggLimits, weighted: bool) -> RecordDict:
@@ -73,6 +82,11 @@ def _require_unclipped(arrays: list[np.ndarray], examples: int, limits: internal
         raise _Withheld(
             f"SecAgg+ would clip its weighted model at {limits.clipping_range:g}, or it holds NaN. Raise the "
             "workflow's max_weight to the largest site's rows, or its clipping_range."
+        )
+    if examples and share * limits.target_range < _LEAST_LEVELS:
+        raise _Withheld(
+            "SecAgg+ would round its weight and its model away. Lower the workflow's max_weight to the largest site's "
+            "rows, or raise its quantization_range."
         )
     if max(share, 1) * limits.sample_num * limits.target_range >= min(limits.mod_range, 2**32):
         raise _Withheld(

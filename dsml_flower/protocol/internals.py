@@ -1,5 +1,6 @@
 """Every non-public part of Flower that we use. tests/test_flower_internals.py says which has moved, if one has."""
 
+import inspect
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,16 @@ def app_mods(app: Any) -> list[Any]:
     return app._mods
 
 
+def called_from(*kinds: type) -> bool:
+    """Whether a method of one of these classes is running. Legacy wrappers and workflows leave no other trace."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",) and isinstance(frame.f_locals.get("self"), kinds):
+            return True
+        frame = frame.f_back
+    return False
+
+
 @contextmanager
 def task_identity() -> Iterator[None]:
     """From Flower 1.38, a message cannot be made outside a run. The identity is the process's, so a run's stays."""
@@ -66,6 +77,11 @@ def run_secagg(workflow: Any, grid: Any, strategy: Any) -> None:
 
     state = RecordDict({MAIN_CONFIGS_RECORD: ConfigRecord({Key.CURRENT_ROUND: 1}), MAIN_PARAMS_RECORD: ArrayRecord()})
     workflow(grid, LegacyContext(Context(0, 0, {}, state, {}), strategy=strategy))
+
+
+def secagg_stage(content: RecordDict) -> str:
+    """One of "setup", "share_keys", "collect_masked_vectors" and "unmask"."""
+    return str(content.config_records[SECAGG_RECORD]["stage"])
 
 
 def secagg_limits(context: Context) -> SecAggLimits:

@@ -3,12 +3,14 @@
 The server's half is a Grid that turns one trip into the workflow's four. The sites' half is in clients/masking.py.
 """
 
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from dsml_flower.errors import RunError
@@ -19,6 +21,9 @@ from dsml_flower.protocol.roster import pair_up
 
 RECORD = "dsml-masking"
 Layout = list[tuple[str, list[int], str]]  # each array's name, shape and type
+_LEAST_SITES = 3
+_HANDLER_ERRORS = (2, *wire.Trouble)  # the mod answers the first stage itself, so no handler should see it
+_NO_MOD = "it did not take up SecAgg+. Give its ClientApp the mod dsml_flower.clients.secure_average_mod."
 
 
 def layout_record(arrays: dict[str, np.ndarray]) -> ConfigRecord:
@@ -44,12 +49,28 @@ class MaskedGrid(TripGrid):
         messages = list(messages)
         if not messages or not messages[0].metadata.message_type.startswith("train"):
             return list(self._grid.send_and_receive(messages, timeout=timeout))
-        if len(messages) < 3:
+        if len(messages) < _LEAST_SITES:
             raise RunError("SecAgg+ needs three sites or more: with two, each could work out the other's model.")
-        stages = _Stages(self._grid, messages, self._weighted, timeout)
-        internals.run_secagg(self._workflow, stages, stages)
-        self.extra_trips += 3
-        return stages.replies()
+        errors: list[Message] = []
+        self.extra_trips -= 1  # the caller counts one
+        while len(messages) >= _LEAST_SITES:
+            stages = _Stages(self._grid, messages, self._weighted, timeout)
+            with suppress(_Abandoned):
+                internals.run_secagg(self._workflow, stages, stages)
+            self.extra_trips += stages.trips
+            errors += stages.errors()
+            if stages.average is not None:
+                return errors + stages.replies(stages.average)
+            if not stages.failed:
+                raise RunError(f"SecAgg+ halted with {len(messages)} sites. Lower its reconstruction_threshold.")
+            # Whether the run may go on without the failed sites is for the caller to say.
+            messages = [message for message in messages if message.metadata.dst_node_id not in stages.failed]
+        halted = _failure("fewer than three sites remained, so no average was unmasked.")
+        return errors + [Message(halted, reply_to=message) for message in messages]
+
+
+class _Abandoned(Exception):
+    """Leaves Flower's workflow before it unmasks anything."""
 
 
 class _Stages:
@@ -58,11 +79,12 @@ class _Stages:
     def __init__(self, grid: Grid, messages: list[Message], weighted: bool, timeout: float | None) -> None:
         self._grid, self._weighted, self._timeout = grid, weighted, timeout
         self._asked = {message.metadata.dst_node_id: message for message in messages}
-        self._answered: dict[int, RecordDict] = {}
-        self._failed: dict[int, Any] = {}  # an Error, or None for silence
-        self._average: list[np.ndarray] | None = None
+        self._masked: dict[int, RecordDict] = {}  # the replies that are in the sum
+        self.failed: dict[int, Error | None] = {}  # None is silence
+        self.average: list[np.ndarray] | None = None
+        self.trips = 0
 
-    def configure_fit(self, *_: Any) -> list[tuple[Any, Any]]:
+    def configure_fit(self, *_: Any, **__: Any) -> list[tuple[Any, Any]]:
         from flwr.common import FitIns, Parameters
 
         return [(SimpleNamespace(node_id=node), FitIns(Parameters([], ""), {})) for node in self._asked]
@@ -70,51 +92,65 @@ class _Stages:
     def aggregate_fit(self, _: int, results: list[tuple[Any, Any]], failures: Any) -> tuple[None, dict[str, Any]]:
         from flwr.common import parameters_to_ndarrays
 
-        self._average = parameters_to_ndarrays(results[0][1].parameters)
+        self.average = parameters_to_ndarrays(results[0][1].parameters)
+        # A site that was lost while unmasking is in the average all the same. Another average without it would
+        # give its model away.
+        self.failed = {node: error for node, error in self.failed.items() if node not in self._masked}
         return None, {}
 
     def send_and_receive(self, messages: list[Message], *, timeout: float | None = None) -> list[Message]:
-        sent = [self._dressed(message) for message in messages]
+        stage = internals.secagg_stage(messages[0].content)
+        trains = stage == "collect_masked_vectors"
+        sent = [self._dressed(message, trains) for message in messages]
         replies = pair_up(sent, self._grid.send_and_receive(sent, timeout=timeout or self._timeout))
-        usable = []
+        self.trips += 1
+        usable = {}
         for message, reply in zip(sent, replies, strict=True):
             node = message.metadata.dst_node_id
-            if reply is None or reply.has_error():
-                self._failed[node] = reply and reply.error
-            elif internals.SECAGG_RECORD not in reply.content:
-                self._fail(node, "it does not mask its replies. Add dsml_flower.clients.secure_average_mod to it.")
-            elif RECORD in reply.content and not self._fits(reply.content):
-                self._fail(node, "its arrays differ in name or shape from the others', so they cannot be averaged.")
+            if reply is None:
+                self.failed[node] = None
+            elif reply.has_error() and not (stage == "setup" and reply.error.code in _HANDLER_ERRORS):
+                self.failed[node] = reply.error
+            elif reply.has_error() or internals.SECAGG_RECORD not in reply.content:
+                self.failed[node] = _failure(_NO_MOD)
             else:
-                usable.append(reply)
-                if RECORD in reply.content:
-                    self._answered[node] = reply.content
-        return usable
+                usable[node] = reply
+        if trains:
+            self._keep_usual({node: reply.content for node, reply in usable.items()})
+            if len(self._masked) < _LEAST_SITES:
+                raise _Abandoned
+        elif self.failed and stage != "unmask":
+            raise _Abandoned  # Flower can do without a site only once that site has shared its keys
+        return [reply for node, reply in usable.items() if node not in self.failed]
 
-    def _dressed(self, message: Message) -> Message:
+    def _dressed(self, message: Message, trains: bool) -> Message:
         """The stage's own record, under the original type; in the stage that trains, with the original content."""
         asked = self._asked[message.metadata.dst_node_id]
-        content = RecordDict(dict(asked.content) if message.content.array_records else {})
+        content = RecordDict(dict(asked.content) if trains else {})
         content[internals.SECAGG_RECORD] = message.content[internals.SECAGG_RECORD]
         content[RECORD] = ConfigRecord({"weighted": self._weighted})
         about = asked.metadata
-        return Message(content, about.dst_node_id, about.message_type, group_id=about.group_id)
+        return Message(content, about.dst_node_id, about.message_type, ttl=about.ttl, group_id=about.group_id)
 
-    def _fits(self, content: RecordDict) -> bool:
-        return all(other[RECORD]["layout"] == content[RECORD]["layout"] for other in self._answered.values())
+    def _keep_usual(self, contents: dict[int, RecordDict]) -> None:
+        layouts = {node: str(one.config_records.get(RECORD, {}).get("layout", "")) for node, one in contents.items()}
+        counts = Counter(layouts.values())
+        usual = max(sorted(counts), key=counts.__getitem__, default="")
+        for node, layout in layouts.items():
+            if not layout:
+                self.failed[node] = _failure(_NO_MOD)
+            elif layout != usual:
+                self.failed[node] = _failure("its arrays differ in name, shape or type from most, so have no average.")
+            else:
+                self._masked[node] = contents[node]
 
-    def _fail(self, node: int, cause: str) -> None:
-        self._failed[node] = wire.encode_error(wire.Trouble.FAILED, "", cause)
+    def errors(self) -> list[Message]:
+        return [Message(error, reply_to=self._asked[node]) for node, error in self.failed.items() if error is not None]
 
-    def replies(self) -> list[Message]:
-        errors = [Message(error, reply_to=self._asked[node]) for node, error in self._failed.items() if error]
-        if self._average is None:
-            halted = wire.encode_error(wire.Trouble.FAILED, "", "too few other sites remained to unmask the average.")
-            return errors + [Message(halted, reply_to=self._asked[n]) for n in self._asked if n not in self._failed]
-        return errors + [
-            Message(self._with_average(content, self._average), reply_to=self._asked[node])
-            for node, content in self._answered.items()
-            if node not in self._failed
+    def replies(self, average: list[np.ndarray]) -> list[Message]:
+        return [
+            Message(self._with_average(content, average), reply_to=self._asked[node])
+            for node, content in self._masked.items()
         ]
 
     def _with_average(self, content: RecordDict, average: list[np.ndarray]) -> RecordDict:
@@ -126,3 +162,7 @@ class _Stages:
         ours = (RECORD, internals.SECAGG_RECORD)
         rest = {key: record for key, record in content.items() if key not in ours and not key.startswith("fitres.")}
         return RecordDict({**rest, "arrays": wire.to_record(arrays)})
+
+
+def _failure(cause: str) -> Error:
+    return wire.encode_error(wire.Trouble.FAILED, "", cause)

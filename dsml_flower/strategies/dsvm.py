@@ -17,7 +17,7 @@ from dsml_flower.protocol.federation import Federation
 from dsml_flower.protocol.svm import FitSVM, ScoreSVMs
 from dsml_flower.strategies import advice
 from dsml_flower.strategies.base import EvaluateFn, KernelStrategy, SitesResult, require_count
-from dsml_flower.strategies.plain_clients import PlainStrategy
+from dsml_flower.strategies.plain_clients import PlainStrategy, cannot_evaluate
 from dsml_flower.strategies.voting import count_votes, scoring_plan
 from dsml_flower.text import listed, quoted
 from dsml_flower.trainers.pairwise import PairwiseMachine
@@ -138,9 +138,13 @@ class DSVM(KernelStrategy, PlainStrategy):
         cells = [(model, site) for site, chosen in enumerate(plan) for model in chosen]
         contents = [stock.instruction(models[name].arrays, self._evaluate_config, server_round) for name in names]
         sent = [Message(contents[m], nodes[names[s]], "evaluate", group_id=f"{server_round}-{m}") for m, s in cells]
-        scores, failure = self._roster.collect(
-            sent, self._grid.send_and_receive(sent, timeout=self._timeout), self._score
-        )
+        replies = list(self._grid.send_and_receive(sent, timeout=self._timeout))
+        if replies and all(map(cannot_evaluate, replies)):
+            raise InputError(
+                "DSVM votes on the sites' replies to 'evaluate', and the ClientApp gives none: it has no such handler, "
+                "or an app-wide mod such as LocalDpMod turns them down. Add the handler, or put the mod on train only."
+            )
+        scores, failure = self._roster.collect(sent, replies, self._score)
         self._lose(failure)
         self._require_two()
         matrix = np.full((len(names), len(names)), np.nan)

@@ -1,24 +1,29 @@
 """Our two strategies for plain clients as strategies of Flower's legacy API. It only translates."""
 
-import inspect
+import copy
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message
 from flwr.common import Code, EvaluateIns, FitIns, FitRes, Parameters, ndarrays_to_parameters, parameters_to_ndarrays
-from flwr.server.strategy import Strategy as LegacyStrategy
+from flwr.server import strategy as legacy
+from flwr.server.workflow import SecAggPlusWorkflow
 from flwr.serverapp.strategy import Result
 
 from dsml_flower.errors import InputError
+from dsml_flower.log import log
 from dsml_flower.protocol import stock
 from dsml_flower.protocol.grid import TripGrid
+from dsml_flower.protocol.internals import called_from
 from dsml_flower.strategies.base import SitesResult
-from dsml_flower.strategies.dsvm import DSVM
+from dsml_flower.strategies.one_shot_sgd import EQUAL_WEIGHTS, OneShotSGD
 from dsml_flower.strategies.plain_clients import PlainStrategy
 
 Scalars = dict[str, Any]
 _CLIENT_RAISED = 2
+_SILENCE = "Expected one Message but got: 0"
+_WRAPPERS = tuple(getattr(legacy, name) for name in legacy.__all__ if name.startswith(("DifferentialPrivacy", "DP")))
 
 
 def as_legacy(
@@ -37,28 +42,27 @@ def as_legacy(
         raise InputError(f"as_legacy takes DSVM or OneShotSGD. {type(strategy).__name__} needs run_study.")
     if getattr(strategy, "secagg", None) is not None:
         raise InputError("With the legacy API, give the SecAggPlusWorkflow to DefaultWorkflow(fit_workflow=...).")
-    return _Adapter(strategy, initial_parameters, on_fit_config_fn, on_evaluate_config_fn, evaluate_fn)
+    return _Adapter(copy.copy(strategy), initial_parameters, on_fit_config_fn, on_evaluate_config_fn, evaluate_fn)
 
 
-class _Adapter(LegacyStrategy):
+class _Adapter(legacy.Strategy):
     def __init__(
         self, inner: PlainStrategy, initial: Any, fit_config: Any, evaluate_config: Any, evaluate_fn: Any
     ) -> None:
         self.result: SitesResult | None = None
         self._inner, self._initial, self._evaluate_fn = inner, initial, evaluate_fn
-        self._fit_config, self._evaluate_config = fit_config or (lambda _: {}), evaluate_config or (lambda _: {})
+        self._fit_config: Callable[[int], Scalars] = fit_config or (lambda _: {})
+        self._evaluate_config: Callable[[int], Scalars] = evaluate_config or (lambda _: {})
         self._found = Result()
 
     def initialize_parameters(self, client_manager: Any) -> Parameters | None:
-        self._found = Result()
+        self._found, self.result = Result(), None
         return self._initial
 
     def configure_fit(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[tuple[Any, FitIns]]:
-        # A legacy wrapper leaves no trace in what it passes on, so only the caller can show that there is one.
-        caller = inspect.stack(0)[1].frame.f_locals.get("self")
-        if isinstance(self._inner, DSVM) and any(hasattr(caller, name) for name in ("noise_multiplier", "max_weight")):
-            self._inner._refuse_wrapper()
-        self._grid = _ProxyGrid(client_manager)
+        if server_round == 1:
+            self._check_privacy_tools()
+            self._grid = _ProxyGrid(client_manager)
         self._inner._begin(3600, self._evaluate_config(server_round))
         config = ConfigRecord(self._fit_config(server_round))
         return self._instruct(
@@ -73,13 +77,11 @@ class _Adapter(LegacyStrategy):
         return _to_parameters(self._found.arrays), dict(metrics or {})
 
     def configure_evaluate(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[Any]:
-        if self.result is None:
-            raise InputError("No model came of the round; Flower's log above gives the reason.")
-        self._found.arrays = self.result.arrays = _to_record(parameters)  # a wrapper may have added noise
-        config = ConfigRecord(self._evaluate_config(server_round))
-        return self._instruct(
-            EvaluateIns, self._inner.configure_evaluate(server_round, self.result.arrays, config, self._grid)
-        )
+        arrays, config = _to_record(parameters), ConfigRecord(self._evaluate_config(server_round))
+        messages = self._inner.configure_evaluate(server_round, arrays, config, self._grid)
+        if self.result is not None:
+            self.result.arrays = arrays  # a wrapper may have added noise
+        return self._instruct(EvaluateIns, messages)
 
     def aggregate_evaluate(self, server_round: int, results: list[Any], failures: list[Any]) -> tuple[Any, Scalars]:
         metrics = self._inner.aggregate_evaluate(server_round, self._replies(results, failures))
@@ -94,20 +96,33 @@ class _Adapter(LegacyStrategy):
             self._found.evaluate_metrics_serverapp[server_round] = stock.numbers_in({**scores[1], "loss": scores[0]})
         return scores
 
+    def _check_privacy_tools(self) -> None:
+        masked, noised = called_from(SecAggPlusWorkflow), called_from(*_WRAPPERS)
+        if not isinstance(self._inner, OneShotSGD):
+            if masked or noised:
+                self._inner._refuse_wrapper()
+        elif masked and not self._inner.weighted:
+            raise InputError(
+                "Under DefaultWorkflow, SecAgg+ weights each site by its examples, whatever the strategy says. Leave "
+                "out weighted=False; for a plain mean, have every client report the same count."
+            )
+        elif noised and self._inner.weighted:
+            log.warning(EQUAL_WEIGHTS)
+
     def _instruct(self, kind: Any, messages: Iterable[Message]) -> list[tuple[Any, Any]]:
         self._sent = {message.metadata.dst_node_id: message for message in messages}
-        return [(self._grid.proxies[node], _instruction(kind, message)) for node, message in self._sent.items()]
+        proxies = self._grid.proxies
+        return [(proxies[node], _instruction(kind, message)) for node, message in self._sent.items()]
 
     def _replies(self, results: list[Any], failures: list[Any]) -> list[Message]:
         """The legacy loop does not say whose exception is whose, so the silent sites share them."""
         answers = {
             proxy.node_id: answer for proxy, answer in [*results, *(f for f in failures if isinstance(f, tuple))]
         }
-        reasons = dict.fromkeys(
-            getattr(f.args[0], "reason", None) or str(f) for f in failures if isinstance(f, BaseException) and f.args
-        )
-        unanswered = RuntimeError("; ".join(reasons) or "no reply")
-        return [_reply(answers.get(node, unanswered), message) for node, message in self._sent.items()]
+        errors = [error for f in failures if isinstance(f, BaseException) and (error := _as_error(f)) is not None]
+        reasons = dict.fromkeys(error.reason or "" for error in errors)
+        shared = Error(_CLIENT_RAISED, "; ".join(reasons)) if len(reasons) > 1 else next(iter(errors), None)
+        return _replies((answers.get(node, shared), message) for node, message in self._sent.items())
 
 
 class _ProxyGrid(TripGrid):
@@ -116,32 +131,27 @@ class _ProxyGrid(TripGrid):
     def __init__(self, client_manager: Any) -> None:
         super().__init__()
         self._manager = client_manager
-
-    @property
-    def proxies(self) -> dict[int, Any]:
-        return {proxy.node_id: proxy for proxy in list(self._manager.all().values())}
+        self.proxies: dict[int, Any] = {}  # kept after a node goes offline, so that it fails under its name
 
     def get_node_ids(self) -> list[int]:
-        return list(self.proxies)
+        online = {proxy.node_id: proxy for proxy in list(self._manager.all().values())}
+        self.proxies |= online
+        return list(online)
 
     def get_nodes(self) -> Iterable[Any]:
         grid = getattr(next(iter(self.proxies.values()), None), "grid", None)
         return getattr(grid, "get_nodes", list)()
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
-        proxies = self.proxies
-
-        def evaluate(message: Message) -> Message:
+        def evaluate(message: Message) -> tuple[Any, Message]:
+            proxy = self.proxies[message.metadata.dst_node_id]
             try:
-                answer = proxies[message.metadata.dst_node_id].evaluate(
-                    _instruction(EvaluateIns, message), timeout, None
-                )
+                return proxy.evaluate(_instruction(EvaluateIns, message), timeout, None), message
             except Exception as error:
-                answer = error
-            return _reply(answer, message)
+                return _as_error(error), message
 
         with ThreadPoolExecutor(64) as pool:
-            return list(pool.map(evaluate, messages))
+            return _replies(pool.map(evaluate, messages))
 
 
 def _to_record(parameters: Parameters) -> ArrayRecord:
@@ -157,10 +167,22 @@ def _instruction(kind: Any, message: Message) -> Any:
     return kind(_to_parameters(arrays), dict(config))
 
 
+def _as_error(failure: BaseException) -> Error | None:
+    """None is silence. A workflow wraps the client's `Error`; a proxy only quotes it."""
+    if failure.args and isinstance(failure.args[0], Error):
+        return failure.args[0]
+    return None if str(failure) == _SILENCE else Error(_CLIENT_RAISED, str(failure))
+
+
+def _replies(answers: Iterable[tuple[Any, Message]]) -> list[Message]:
+    return [_reply(answer, message) for answer, message in answers if answer is not None]
+
+
 def _reply(answer: Any, message: Message) -> Message:
-    if isinstance(answer, Exception) or answer.status.code != Code.OK:
-        reason = str(answer) if isinstance(answer, Exception) else answer.status.message
-        return Message(Error(_CLIENT_RAISED, reason), reply_to=message)
+    if isinstance(answer, Error):
+        return Message(answer, reply_to=message)
+    if answer.status.code != Code.OK:
+        return Message(Error(_CLIENT_RAISED, answer.status.message), reply_to=message)
     metrics = {**answer.metrics, stock.EXAMPLES: answer.num_examples}
     if isinstance(answer, FitRes):
         return Message(stock.answer(metrics, _to_record(answer.parameters)), reply_to=message)

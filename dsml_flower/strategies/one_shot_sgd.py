@@ -9,6 +9,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import Grid
 
 from dsml_flower.errors import InputError
+from dsml_flower.log import log
 from dsml_flower.models.predictors import columns_for
 from dsml_flower.plain import checked
 from dsml_flower.protocol import stock
@@ -24,6 +25,11 @@ from dsml_flower.strategies.base import EvaluateFn, SitesResult, require_choice,
 from dsml_flower.strategies.newton import require_narrow
 from dsml_flower.strategies.plain_clients import PlainStrategy
 from dsml_flower.tables.schema import Schema
+
+EQUAL_WEIGHTS = (
+    "Flower's differential-privacy wrappers size their noise for sites of equal weight, so a larger site gets less "
+    "protection than they state. Use OneShotSGD(weighted=False)."
+)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -53,6 +59,8 @@ class OneShotSGD(PlainStrategy):
         require_number(self, "l2", zero=True)
         require_count(self, "epochs")
         require_choice(self, "merge", ("average", "curvature"))
+        if not (self.secagg is None or callable(self.secagg)):
+            raise InputError(f"secagg must be a SecAggPlusWorkflow from flwr.server.workflow, not {self.secagg!r}.")
         if self.secagg is not None and self.merge == "curvature":
             raise InputError(
                 "SecAgg+ covers the average only: its fixed range would clip a Hessian. Use merge='average'."
@@ -80,6 +88,8 @@ class OneShotSGD(PlainStrategy):
     ) -> list[Message]:
         if self._wrapped and self.secagg is not None:
             raise InputError("A wrapper would bypass secagg=, and needs each site's model. Use one or the other.")
+        if self._wrapped and self.weighted and server_round == 1:
+            log.warning(EQUAL_WEIGHTS)
         self._sites = grid if isinstance(grid, Federation) else None
         if self._sites is None:
             if self.merge == "curvature":

@@ -8,6 +8,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from dsml_flower.errors import RunError
 from dsml_flower.log import log
 from dsml_flower.protocol import stock
 from dsml_flower.protocol.roster import Roster, SitesFailed, wait_for_nodes
@@ -15,6 +16,7 @@ from dsml_flower.strategies.base import EvaluateFn, SitesResult, SiteStrategy
 
 Value = TypeVar("Value")
 _MOD_FAILED = 6  # Flower's error code
+_NO_HANDLER = ("No evaluate function registered", "does not implement `evaluate`")  # in each of Flower's APIs
 
 
 @dataclass(kw_only=True, eq=False)
@@ -52,7 +54,7 @@ class PlainStrategy(SiteStrategy):
         return not getattr(self, "_unwrapped", False)
 
     def _result(self, found: dict[str, Any]) -> SitesResult:
-        return SitesResult(**found, sites=list(self._roster.nodes), absent=self._roster.absent)
+        return SitesResult(**found, sites=self._combined[1], absent=self._roster.absent)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -60,22 +62,29 @@ class PlainStrategy(SiteStrategy):
         if server_round == 1 or not hasattr(self, "_roster"):
             self._roster = self._gather(grid)
         self._start_arrays = arrays
+        self._combined: tuple[int, list[str]] = (0, [])  # the last round that gave a model, and its sites
         return self._to_all("train", stock.instruction(arrays, config, server_round), server_round)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, MetricRecord | None]:
         models = self._by_site(replies, self._read_trained)
         arrays = self._combine(models, server_round)
+        self._combined = (server_round, list(self._roster.nodes))
         return arrays, stock.mean_metrics([models[site].metrics for site in self._roster.nodes])
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
+        if self._combined[0] != server_round:  # Flower would go on, and end with no model or an old one
+            raise RunError(
+                f"Round {server_round} gave no model: Flower's privacy wrapper or SecAgg+ dropped it, as they do when "
+                "sites fail. See Flower's log above, and the sites' own logs."
+            )
         return self._to_all("evaluate", stock.instruction(arrays, config, server_round), server_round)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         replies = list(replies)
-        if replies and all(reply.has_error() and reply.error.code == _MOD_FAILED for reply in replies):
-            log.warning("No site evaluated the model: a mod, such as an app-wide LocalDpMod, turns down 'evaluate'.")
+        if len(replies) == len(self._sent) and all(map(cannot_evaluate, replies)):
+            log.warning("No site evaluated the model: there is no handler, or a mod such as LocalDpMod is app-wide.")
             return None
         return stock.mean_metrics(list(self._by_site(replies, stock.read_metrics).values()))
 
@@ -116,3 +125,10 @@ class PlainStrategy(SiteStrategy):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.get_params()  # a copy starts afresh, and a run's grid cannot be copied
+
+
+def cannot_evaluate(reply: Message) -> bool:
+    """The ClientApp is built so; nothing went wrong at the site."""
+    if not reply.has_error():
+        return False
+    return reply.error.code == _MOD_FAILED or any(words in (reply.error.reason or "") for words in _NO_HANDLER)

@@ -1,0 +1,240 @@
+"""Both strategies with clients of Flower's Message API that have only `train` and `evaluate`."""
+
+import logging
+import time
+
+import numpy as np
+import pytest
+from flower.kit import (
+    ROWS,
+    SCORES,
+    SITES,
+    WireGrid,
+    at,
+    crash,
+    mean_step,
+    record,
+    reply,
+    stepping_app,
+    voting_app,
+    zeros,
+)
+from flwr.app import ConfigRecord, MetricRecord
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAvg
+
+from dsml_flower import InputError, RunError
+from dsml_flower.engines.embedded import EmbeddedGrid
+from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD
+
+pytestmark = pytest.mark.usefixtures("in_a_run")
+
+
+def embedded(app):
+    return EmbeddedGrid(app, [{"site": site} for site in SITES])
+
+
+@pytest.mark.parametrize("grid", [WireGrid, embedded])
+@pytest.mark.parametrize("weighted", [True, False])
+def test_the_average_is_numpys(grid, weighted):
+    result = OneShotSGD(weighted=weighted, expected_sites=4).start(grid(stepping_app()), record(w=np.ones(2)))
+    np.testing.assert_allclose(result.arrays["w"].numpy(), 1 + mean_step(weighted=weighted), rtol=1e-14)
+    assert result.train_metrics_clientapp[1]["size"] == pytest.approx(5000 / 120)
+    assert list(result.evaluate_metrics_clientapp) == [1]
+
+
+@pytest.mark.parametrize("grid", [WireGrid, embedded])
+def test_the_most_votes_win_among_models_of_different_shapes(grid):
+    result = DSVM(expected_sites=4).start(grid(voting_app()), zeros())
+    assert result.winner == result.sites[1]
+    assert result.arrays["w"].numpy().tolist() == [1, 1]
+    np.testing.assert_array_equal(result.accuracy_matrix, np.where(np.eye(4), np.nan, SCORES))
+
+
+def test_the_last_evaluate_hands_every_site_the_winner():
+    grid = WireGrid(voting_app())
+    DSVM(expected_sites=4).start(grid, zeros())
+    assert [message.metadata.message_type for _, message in grid.asked] == ["train"] * 4 + ["evaluate"] * 16
+    assert {site: sent.content["arrays"]["w"].shape[0] for site, sent in grid.asked[-4:]} == dict.fromkeys(SITES, 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "winner"),
+    [
+        ({"metric": "eval_loss"}, "leeds"),
+        ({"metric": "eval_loss", "higher_is_better": True}, "pisa"),
+        ({"higher_is_better": False}, "pisa"),
+    ],
+)
+def test_a_loss_is_minimised_unless_told_otherwise(settings, winner):
+    assert DSVM(expected_sites=4, **settings).start(WireGrid(voting_app()), zeros()).winner == winner
+
+
+def test_a_sample_of_sites_can_score_each_model():
+    scored = ~np.isnan(DSVM(expected_sites=4, score_sites=2).start(WireGrid(voting_app()), zeros()).accuracy_matrix)
+    assert scored.sum(axis=0).tolist() == scored.sum(axis=1).tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("kind", [OneShotSGD, DSVM])
+def test_configs_timeout_and_evaluate_fn_are_honoured(kind):
+    grid, train_config = WireGrid(stepping_app()), ConfigRecord({"lr": 0.5})
+    result = kind(expected_sites=4).start(
+        grid,
+        zeros(),
+        num_rounds=2,
+        timeout=7,
+        train_config=train_config,
+        evaluate_config=ConfigRecord({"batch": 8}),
+        evaluate_fn=lambda _, arrays: MetricRecord({"first": float(arrays["w"].numpy()[0])}),
+    )
+    configs = {(sent.metadata.message_type, *sorted(sent.content["config"].items())) for _, sent in grid.asked}
+    assert configs == {
+        (action, setting, ("server-round", number))
+        for action, setting in (("train", ("lr", 0.5)), ("evaluate", ("batch", 8)))
+        for number in (1, 2)
+    }
+    assert set(grid.timeouts) == {7}
+    assert dict(train_config) == {"lr": 0.5}
+    step = mean_step()[0] if kind is OneShotSGD else 0.5  # each round starts from the average, or from leeds' model
+    firsts = {number: metrics["first"] for number, metrics in result.evaluate_metrics_serverapp.items()}
+    assert firsts == pytest.approx({0: 0, 1: step, 2: 2 * step})
+
+
+def test_rounds_can_be_the_strategys_own_and_it_can_start_again():
+    strategy = OneShotSGD(rounds=3, expected_sites=4)
+    for _ in range(2):
+        result = strategy.start(WireGrid(stepping_app()), zeros())
+        np.testing.assert_allclose(result.arrays["w"].numpy(), 3 * mean_step())
+
+
+class LateGrid(WireGrid):
+    """No node at first, then one more every 0.2 s."""
+
+    began = None
+
+    def get_node_ids(self):
+        self.began = self.began or time.monotonic()
+        return list(self.sites)[: int((time.monotonic() - self.began) / 0.2)]
+
+
+@pytest.mark.parametrize("expected", [None, 4, SITES])
+def test_late_nodes_are_waited_for(expected, caplog):
+    with caplog.at_level(logging.INFO, "flwr.dsml"):
+        assert OneShotSGD(expected_sites=expected).start(LateGrid(stepping_app()), zeros()).sites == SITES
+    assert "4 sites connected" in caplog.text
+
+
+def test_a_site_that_never_connects_is_named():
+    with pytest.raises(RunError, match=r"'rome'.*did not connect"):
+        DSVM(expected_sites=[*SITES, "rome"], wait=0).start(WireGrid(voting_app()), zeros())
+
+
+def test_dsvm_needs_two_sites():
+    with pytest.raises(RunError, match="at least two sites"):
+        DSVM(expected_sites=1).start(WireGrid(voting_app(), ["bern"]), zeros())
+
+
+def send(**arrays):
+    return lambda content: content.update({"their-model": record(**arrays)})
+
+
+def report(**metrics):
+    return lambda content: content.update({"their-metrics": MetricRecord(metrics)})
+
+
+FAULTS = {
+    "fails": (crash, "the disk is full"),
+    "is silent": (None, "no reply came in time"),
+    "sends NaN": (send(w=[np.nan, 1]), "NaN"),
+    "sends another shape": (send(w=np.ones(1)), r"shape \(1,\), not \(2,\)"),
+    "sends another array": (send(v=np.ones(2)), "cannot be averaged"),
+    "sends no model": (lambda content: content.pop("their-model"), "one ArrayRecord"),
+    "lacks its count": (report(rows=3), "lacks the metric 'num-examples'; it holds 'rows'"),
+    "counts below zero": (report(**{"num-examples": -1}), "negative"),
+}
+
+
+def faulty(app, action, fault, site="bern"):
+    if fault is None:
+        return WireGrid(app(), silent=lambda name, sent: (name, sent.metadata.message_type) == (site, action))
+    return WireGrid(app([at(site, action, fault)]))
+
+
+@pytest.mark.parametrize(("fault", "cause"), FAULTS.values(), ids=FAULTS)
+def test_a_faulty_site_stops_the_average_unless_min_sites_allows_going_on(fault, cause):
+    for least in (None, 4):
+        with pytest.raises(RunError, match=f"^At site 'bern': .*{cause}"):
+            OneShotSGD(expected_sites=4, min_sites=least).start(faulty(stepping_app, "train", fault), zeros())
+    result = OneShotSGD(expected_sites=4, min_sites=3).start(faulty(stepping_app, "train", fault), zeros())
+    np.testing.assert_allclose(result.arrays["w"].numpy(), mean_step(SITES[1:]))
+    assert (result.sites, list(result.absent)) == (SITES[1:], ["bern"])
+
+
+def test_fedavg_averages_nan_silently():
+    result = FedAvg().start(faulty(stepping_app, "train", send(w=[np.nan, 1])), zeros(), num_rounds=1)
+    assert np.isnan(result.arrays["w"].numpy()[0])
+
+
+@pytest.mark.parametrize(
+    ("action", "fault", "cause"),
+    [
+        ("train", crash, "the disk is full"),
+        ("train", None, "no reply"),
+        ("train", send(w=[np.inf]), "NaN"),
+        ("evaluate", crash, "the disk is full"),
+        ("evaluate", None, "no reply"),
+        ("evaluate", report(acc=1.0, f1=0.5), r"lacks the metric 'accuracy'; it holds 'acc'.*'f1'.*DSVM\(metric="),
+        ("evaluate", report(accuracy=float("nan")), "NaN"),
+    ],
+)
+def test_a_faulty_site_stops_the_vote_unless_min_sites_allows_going_on(action, fault, cause):
+    with pytest.raises(RunError, match=f"^At site 'leeds': .*{cause}"):
+        DSVM(expected_sites=4).start(faulty(voting_app, action, fault, "leeds"), zeros())
+    result = DSVM(expected_sites=4, min_sites=3).start(faulty(voting_app, action, fault, "leeds"), zeros())
+    assert (result.winner, result.sites, list(result.absent)) == ("bern", ["bern", "oslo", "pisa"], ["leeds"])
+    assert result.accuracy_matrix.shape == (3, 3)
+
+
+def test_a_site_lost_after_the_average_still_counts_as_in_it():
+    result = OneShotSGD(expected_sites=4, min_sites=3).start(faulty(stepping_app, "evaluate", crash), zeros())
+    assert (result.sites, list(result.absent)) == (SITES, ["bern"])
+
+
+def test_a_node_without_a_name_goes_by_its_id():
+    grid = WireGrid(stepping_app([at("bern", "train", crash)]), named=False)
+    with pytest.raises(RunError, match=f"node-{grid.get_node_ids()[0]}"):
+        OneShotSGD(expected_sites=4).start(grid, zeros())
+
+
+def test_only_the_vote_needs_an_evaluate_handler():
+    result = OneShotSGD(expected_sites=4).start(WireGrid(stepping_app(evaluates=False)), zeros())
+    np.testing.assert_allclose(result.arrays["w"].numpy(), mean_step())
+    with pytest.raises(InputError, match="no such handler"):
+        DSVM(expected_sites=4).start(WireGrid(stepping_app(evaluates=False)), zeros())
+
+
+def test_each_array_keeps_its_type_and_no_start_is_needed():
+    app = ClientApp()
+
+    @app.train()
+    def train(message, context):
+        rows = ROWS[context.node_config["site"]]
+        return reply(message, {"num-examples": rows}, record(w=np.float32([rows]), n=rows, labels=["no", "yes"]))
+
+    mean = OneShotSGD(expected_sites=4).start(WireGrid(app)).arrays
+    assert [(mean[name].dtype, mean[name].numpy().tolist()) for name in mean] == [
+        ("float32", [np.float32(5000 / 120)]),
+        ("int64", 42),
+        ("<U3", ["no", "yes"]),
+    ]
+
+
+def test_settings_that_stock_clients_never_see_are_pointed_out(caplog):
+    DSVM(C=10, expected_sites=4).start(WireGrid(voting_app()), zeros())
+    assert "ignore C" in caplog.text
+
+
+@pytest.mark.parametrize("strategy", [NewtonLogistic(), OneShotSGD(merge="curvature")])
+def test_methods_that_need_our_handlers_say_so(strategy):
+    with pytest.raises(InputError, match="add_handlers"):
+        strategy.start(WireGrid(stepping_app()), zeros())
