@@ -27,7 +27,8 @@ from dsml_flower.clients import client_app
 
 app = client_app
 '''
-_IGNORED = "# Flower sends every file that is not ignored here to every site.\nresults/\n*.json\n*.jsonl\n"
+# Without a list, Flower sends every site any JSON, YAML, TOML or Markdown file that lies in the folder.
+_SENT_TO_SITES = ["/study.toml", "/study_server.py", "/study_client.py"]
 _HINTS = {
     "label": '# label = "disease"  # the column that holds the class\n',
     "expected-sites": '# expected-sites = ["leeds", "bern"]  # the names in the sites\' site.toml files\n',
@@ -52,6 +53,7 @@ def write_app(folder: Path, study: Study) -> None:
             "flwr": {
                 "app": {
                     "publisher": "consortium",
+                    "fab-include": _SENT_TO_SITES,
                     "components": {"serverapp": "study_server:app", "clientapp": "study_client:app"},
                     "config": {"out": str(folder.resolve() / "results")},
                 }
@@ -65,7 +67,7 @@ def write_app(folder: Path, study: Study) -> None:
         "study.toml": to_toml(settings) + "".join(hint for key, hint in _HINTS.items() if key not in settings),
         "study_server.py": _SERVER,
         "study_client.py": _CLIENT,
-        ".gitignore": _IGNORED,
+        ".gitignore": "results/\n",
     }
     if taken := [name for name in contents if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} exists already. Edit that study, or choose another folder.")

@@ -15,40 +15,63 @@ from dsml_flower.errors import InputError, RunError
 from dsml_flower.files import require_writable
 from dsml_flower.study.study_file import read_study
 
+# The ServerApp opens its error with one of these.
+FAILED = "The study failed, and earlier results are untouched."
+BAD_INPUT = "The study's settings or a site's data must be corrected. Earlier results are untouched."
+
 
 def submit(folder: Path, connection: str, out: Path) -> None:
     study = read_study(folder / "study.toml")  # a mistake in it should not cost a trip
     study.require_deployable()
     study.make_strategy()
+    if study.label is None:
+        raise InputError(f"Set label in {folder / 'study.toml'} to the column that holds the class.")
     require_writable(out)
     with tempfile.TemporaryDirectory() as scratch:
         config = Path(scratch) / "run.toml"
         config.write_text(tomli_w.dumps({"out": str(out.resolve())}), "utf-8")
         run = str(_ask("run", str(folder.resolve()), connection, "--run-config", str(config))["run-id"])
-    print(f"Run {run} has been submitted.", flush=True)
     try:
-        _flwr("log", run, connection, "--stream")
-        while not (status := _ask("ls", connection, "--run-id", run)["runs"][0]["status"]).startswith("finished"):
+        print(f"Run {run} has been submitted.", flush=True)
+        _show_log(run, connection)
+        while not (state := _ask("ls", connection, "--run-id", run)["runs"][0])["status"].startswith("finished"):
             time.sleep(2)
     except KeyboardInterrupt:
-        _flwr("stop", run, connection)
+        _ask("stop", run, connection)
+        print(f"Run {run} has been stopped.", flush=True)
         raise
-    if status != "finished:completed":
-        raise RunError(f"Run {run} ended as '{status}'. The log above gives the cause; earlier results are untouched.")
+    if state["status"] != "finished:completed":
+        details = str(state.get("status-details") or "").removeprefix("ServerApp failed with exception: ")
+        if details.startswith((BAD_INPUT, FAILED)):
+            raise (InputError if details.startswith(BAD_INPUT) else RunError)(details)
+        raise RunError(f"Run {run} ended as '{state['status']}'. {details}".strip())
 
 
-def _flwr(*arguments: str, capture: bool = False) -> subprocess.CompletedProcess[str]:
+def _flwr(*arguments: str, errors_to: int) -> subprocess.Popen[str]:
     # Flower starts its helpers by name, so its folder must be on PATH even if the environment is not active.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    return subprocess.run(["flwr", *arguments], env=os.environ | {"PATH": path}, capture_output=capture, text=True)
+    env = os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+    return subprocess.Popen(
+        ["flwr", *arguments], env=env, stdout=subprocess.PIPE, stderr=errors_to, encoding="utf-8", errors="replace"
+    )
+
+
+def _show_log(run: str, connection: str) -> None:
+    """Up to a failure that we can explain: after it comes only Flower's traceback, which would bury the cause."""
+    with _flwr("log", run, connection, "--stream", errors_to=subprocess.STDOUT) as stream:
+        explained = False
+        for line in stream.stdout or ():
+            explained = explained or line.rstrip().endswith(FAILED)
+            if not explained:
+                print(line, end="", flush=True)
 
 
 def _ask(*arguments: str) -> dict[str, Any]:
-    done = _flwr(*arguments, "--format", "json", capture=True)
+    out, err = _flwr(*arguments, "--format", "json", errors_to=subprocess.PIPE).communicate()
     try:
-        answer = json.loads(done.stdout)
+        answer = json.loads(out)
     except ValueError:
-        answer = {"error-message": (done.stdout + done.stderr).strip()}
+        answer = {"error-message": out + err}
     if not answer.get("success"):
         failure = InputError if "not found" in answer["error-message"] else RunError
         raise failure(f"flwr {arguments[0]} failed. {answer['error-message'].strip()}")
