@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 # The loss changes its curvature along a step, so a lone trial often overshoots. Three share a trip's kernel values.
-_LENGTHS = np.array([1 / 9, 1 / 3, 1])
+_LENGTHS = np.array([0.15, 0.45, 1.35])
 _FIRST_SCALES = np.array([1 / 2, 1, 2])
 
 

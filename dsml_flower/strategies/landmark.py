@@ -23,7 +23,7 @@ from dsml_flower.trainers.cores import single_threaded_blas
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
 _UNSETTLED = 0.1
 _LEAST_BASIS = 200
-_MOST_PULL = 1.0
+_MOST_PULL = 2.0  # of one row, in units of C; unbounded, as in the squared hinge, outliers move the boundary
 _OWN_SLACK = 0.8  # 2 would mimic the full SVM if rows shared nothing outside the space; measured, less is better
 
 
@@ -95,7 +95,7 @@ class LandmarkSVM(KernelStrategy):
         """The descent at its start, and the loss's weight and knee.
 
         In the full SVM a row can also be fitted along its own direction, outside this space, which acts as further
-        slack. Without that allowance, wide noisy tables are overfitted. The knee holds a row's pull to C, as in SVC.
+        slack. Without that allowance, wide noisy tables are overfitted.
         """
         features = space.features(made_up.rows)
         cost = 1 / (1 / self.C + _OWN_SLACK * space.unexplained(made_up.rows, features))

@@ -1,0 +1,80 @@
+"""statsmodels' answer on the pooled rows, in the terms of our table."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from scipy import sparse
+from scipy.optimize import linprog
+
+
+def design(table, references=None, sites=None):
+    """Text columns become contrasts with their reference level, and a missing number takes the mean."""
+    if sites is None:
+        columns = {"(intercept)": np.ones(len(table))}
+    else:
+        columns = {f"(intercept) site={site}": sites == site for site in sorted(set(sites))}
+    for name, values in table.drop(columns="label").sort_index(axis=1).items():
+        if pd.api.types.is_numeric_dtype(values):
+            columns[name] = values.fillna(values.mean()).to_numpy()
+            continue
+        levels = [*sorted(values.dropna().unique(), key=_by_number), *["(missing)"] * int(values.isna().any())]
+        levels.remove((references or {}).get(name, levels[0]))
+        columns |= {f"{name}={level}": (values.fillna("(missing)") == level).to_numpy() for level in levels}
+    return pd.DataFrame(columns).astype(float)
+
+
+def _by_number(level):
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), level.lower())
+
+
+def logit(X, y):
+    return sm.Logit(np.asarray(y, float), X).fit(disp=False, tol=1e-12, maxiter=100)
+
+
+def table_of(report):
+    return pd.DataFrame(report["coefficients"]).set_index("term")
+
+
+def assert_equal_fits(ours, estimates, errors):
+    np.testing.assert_allclose(ours["estimate"].astype(float), estimates, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(ours["std_error"].astype(float), errors, rtol=1e-6)
+
+
+def independent(X):
+    """The columns that earlier ones do not determine."""
+    kept, unit = [], X / np.maximum(np.linalg.norm(X, axis=0), 1e-300)
+    R = pd.DataFrame(np.linalg.qr(unit, mode="r"), columns=X.columns)
+    for name in X:
+        if np.linalg.matrix_rank(R[[*kept, name]], tol=1e-8) > len(kept):
+            kept.append(name)
+    return kept
+
+
+def separated_rows(X, y):
+    """The rows that some direction fits perfectly at no cost to any other, by a linear programme."""
+    rows, width = X.shape
+    signed = (2 * np.asarray(y, float) - 1)[:, None] * X.to_numpy()
+    found = linprog(
+        np.append(np.zeros(width), -np.ones(rows)),
+        A_ub=sparse.hstack([-signed, sparse.eye(rows)]),
+        b_ub=np.zeros(rows),
+        bounds=[(None, None)] * width + [(0, 1)] * rows,
+    )
+    return found.x[width:] > 0.5
+
+
+def assert_limit_fit(report, X, y, separated):
+    """The limit of the likelihood is the fit to the other rows. A term is estimable if those rows determine it."""
+    full = independent(X)
+    assert report["collinear"] == [name for name in X if name not in full]
+    rest = X.loc[~separated, full]
+    kept = independent(rest)
+    unit = rest / np.maximum(np.linalg.norm(rest, axis=0), 1e-300)
+    null = np.linalg.svd(np.linalg.qr(unit, mode="r"))[2][len(kept) :]
+    finite = [name for name, weight in zip(full, np.linalg.norm(null, axis=0), strict=True) if weight < 1e-7]
+    assert report["not_estimable"] == [name for name in full if name not in finite]
+    fit, table = logit(rest[kept], np.asarray(y)[~separated]), table_of(report)
+    assert_equal_fits(table.loc[finite], fit.params[finite], fit.bse[finite])
+    assert table.loc[report["not_estimable"], ["estimate", "p_value"]].isna().all(axis=None)
