@@ -62,7 +62,7 @@ def compare(study: Study, sources: Mapping[str, Any], choices: Choices) -> dict[
     if study.test is None and not study.split().folds:
         study = replace(study, holdout=_DEFAULT_HOLDOUT)
     policy, whole = read_policy(Path(study.policy)) if study.policy else UNRESTRICTED, read_sites(sources, study)
-    splits = []
+    splits: list[dict[str, Any]] = []
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
         for skew in choices.skew:
             tables = split_sites(whole, replace(study, skew=skew))
@@ -81,7 +81,7 @@ def compare(study: Study, sources: Mapping[str, Any], choices: Choices) -> dict[
     if all("failure" in result for split in splits for result in split["results"] if result["kind"] == "strategy"):
         raise RunError(f"No strategy could be run. {splits[0]['results'][0]['failure']}")
     method = "the test file" if study.test else study.validation_method()
-    searched = {"C": list(choices.C), "gamma": list(choices.gamma)}
+    searched: dict[str, list[Any]] = {"C": list(choices.C), "gamma": list(choices.gamma)}
     report = {
         "version": version("dsml-flower"),
         "label": agreement.settled().label,

@@ -1,7 +1,7 @@
 """Messages to and from Flower's records."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from enum import IntEnum
 from functools import cache
@@ -98,13 +98,15 @@ def decode(kind: type[Body], content: RecordDict) -> Body:
             values[name] = arrays.pop(name)
         else:
             raise ValueError(f"the array '{name}' is missing")
-    return kind(**values)  # type: ignore[return-value]
+    return kind(**values)
 
 
-@cache
-def _hints(kind: Any) -> dict[str, Any]:
+def _read_hints(kind: Any) -> dict[str, Any]:
     hints = get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in fields(kind)}
+
+
+_hints: Callable[[type], dict[str, Any]] = cache(_read_hints)
 
 
 def _arrays_of(body: Request | Reply) -> Arrays:

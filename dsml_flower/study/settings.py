@@ -177,14 +177,16 @@ class Study:
         if "reference" in taken:
             method["reference"] = tuple(f"{column}={level}" for column, level in (method["reference"] or {}).items())
         plain = {name: value.item() if hasattr(value, "item") else value for name, value in method.items()}
-        return replace(self, **plain | {"strategy": strategy._name})
+        plain["strategy"] = strategy._name
+        return replace(self, **plain)
 
     def without_defaults(self) -> "Study":
         """A run records its strategy's defaults, and another strategy must not inherit them."""
         strategy = Study(strategy=self.strategy).make_strategy()
         usual = self.resolved(strategy)
         same = {f.name: f.default for f in _fields_in("method") if getattr(self, f.name) == getattr(usual, f.name)}
-        return replace(self, **same | {"strategy": self.strategy})
+        same["strategy"] = self.strategy
+        return replace(self, **same)
 
     def to_settings(self) -> dict[str, Any]:
         """What differs from an empty study, under the keys of study.toml."""

@@ -1,0 +1,178 @@
+"""Time whole federated jobs against their peers, by the wall clock. Run it with nothing else running.
+
+    python simulations/whole_jobs.py --data-dir DATA
+
+Each time is the median of --repeats runs after a warm-up; a peer that takes over 30 s runs once.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from datasets import load
+from sklearn.datasets import make_classification
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from dsml_flower import simulate
+from dsml_flower.strategies import DSVM, LandmarkSVM, OneShotSGD, vote
+from dsml_flower.trainers import SGDLogistic
+from dsml_flower.trainers.cores import available_cores
+
+Row = tuple[str, str, float, float, str]  # work, peer, our seconds, the peer's, how their results compare
+SLOW_SECONDS = 30
+TEST_ROWS = 4_999
+
+
+def race(ours: Callable[[], Any], peer: Callable[[], Any], repeats: int) -> tuple[float, float, Any, Any]:
+    """The two take turns, so that a slow spell of the machine falls on both."""
+    ours()
+    seconds: list[list[float]] = [[], []]
+    results = [None, None]
+    for _ in range(repeats):
+        for at, work in enumerate((ours, peer)):
+            if max(seconds[at], default=0) < SLOW_SECONDS:
+                began = time.perf_counter()
+                results[at] = work()
+                seconds[at].append(time.perf_counter() - began)
+    return statistics.median(seconds[0]), statistics.median(seconds[1]), results[0], results[1]
+
+
+def sgd_rows(_: Path | None, repeats: int) -> Iterator[Row]:
+    for rows, columns, epochs in ((100_000, 20, 1_000), (500_000, 100, 20)):
+        X, y = make_classification(rows + 20_000, columns, random_state=0)
+        X, y, test_X, test_y = X[:rows], y[:rows], X[rows:], y[rows:]
+        sites = {"a": (X[: rows // 2], y[: rows // 2]), "b": (X[rows // 2 :], y[rows // 2 :])}
+        settings: dict[str, Any] = {"learning_rate": 0.001, "epochs": epochs}
+        ours, theirs, run, serial = race(
+            partial(simulate, OneShotSGD(**settings), sites, jobs=2),
+            partial(SGDLogistic(**settings).fit, X, y),
+            repeats,
+        )
+        scores = f"accuracy {np.mean(run.model.predict(test_X) == test_y):.2%}, {serial.score(test_X, test_y):.2%}"
+        yield (
+            f"One-shot SGD, {rows:,} x {columns}, {epochs:,} passes, 2 cores",
+            "serial `SGDLogistic`",
+            ours,
+            theirs,
+            scores,
+        )
+
+
+def _fit_svc(site: tuple[np.ndarray, np.ndarray]) -> SVC:
+    return SVC(C=10, gamma=1 / site[0].shape[1]).fit(*site)
+
+
+def _score(task: tuple[SVC, tuple[np.ndarray, np.ndarray]]) -> float:
+    return task[0].score(*task[1])
+
+
+def dsvm_on_svc(frames: list[pd.DataFrame]) -> np.ndarray:
+    scaler = StandardScaler().fit(pd.concat(frames).drop(columns="label"))
+    sites = [(scaler.transform(frame.drop(columns="label")), frame["label"].to_numpy()) for frame in frames]
+    others = ~np.eye(len(sites), dtype=bool)
+    matrix = np.full(others.shape, np.nan)
+    with ProcessPoolExecutor(available_cores()) as pool:
+        models = list(pool.map(_fit_svc, sites))
+        matrix[others] = list(pool.map(_score, [(models[i], sites[j]) for i, j in np.argwhere(others)]))
+    return matrix
+
+
+def dsvm_rows(data_dir: Path | None, repeats: int) -> Iterator[Row]:
+    table = pd.concat(load("sdss", data_dir))
+    frames = [table.iloc[at::4] for at in range(4)]
+    ours, theirs, run, matrix = race(
+        partial(simulate, DSVM(C=10), frames, label="label"), partial(dsvm_on_svc, frames), repeats
+    )
+    same = run.result.sites[vote(matrix)] == run.result.winner
+    scores = f"matrices within {100 * np.nanmax(np.abs(matrix - run.result.accuracy_matrix)):.2f} points, "
+    scores += "same winner" if same else "another winner"
+    yield (
+        f"DSVM, SDSS {len(table):,} rows, 4 sites, {available_cores()} cores",
+        "`SVC` in a process pool",
+        ours,
+        theirs,
+        scores,
+    )
+
+
+def landmark_rows(data_dir: Path | None, repeats: int) -> Iterator[Row]:
+    table = pd.concat(load("sdss", data_dir))
+    train, test = table.iloc[:-TEST_ROWS], table.iloc[-TEST_ROWS:]
+    X, test_X = train.drop(columns="label"), test.drop(columns="label")
+    ours, theirs, run, pooled = race(
+        partial(simulate, LandmarkSVM(C=10), train, label="label", sites=4, jobs=1),
+        partial(make_pipeline(StandardScaler(), SVC(C=10)).fit, X, train["label"]),
+        repeats,
+    )
+    scores = (
+        f"accuracy {np.mean(run.model.predict(test_X) == test['label']):.2%}, {pooled.score(test_X, test['label']):.2%}"
+    )
+    yield f"`landmark-svm`, SDSS {len(train):,} rows, 4 sites, 1 core", "pooled `SVC`", ours, theirs, scores
+
+
+def demo_rows(_: Path | None, repeats: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as home:
+        # Flower and Ray contact outside hosts without these.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        offline = dict.fromkeys(
+            ("FLWR_TELEMETRY_ENABLED", "RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"), "0"
+        )
+        environment = os.environ | offline | {"HOME": home, "FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_ADDRESS": "local"}
+
+        def accuracies(*arguments: str) -> str:
+            done = subprocess.run(
+                [sys.executable, *arguments], env=environment, capture_output=True, text=True, check=True
+            )
+            return " and ".join(
+                line.split()[2] for line in done.stdout.splitlines() if line.startswith("Test accuracy")
+            )
+
+        peer = str(Path(__file__).with_name("fedavg_on_ray.py"))
+        ours, theirs, mine, its = race(
+            partial(accuracies, "-m", "dsml_flower", "demo"), partial(accuracies, peer), repeats
+        )
+    yield (
+        "`dsml-flower demo`, whole process",
+        "`FedAvg` with scikit-learn on Ray",
+        ours,
+        theirs,
+        f"accuracy {mine}, {its}",
+    )
+
+
+PARTS = {
+    "sgd": (sgd_rows, 1.7, 1.95),
+    "dsvm": (dsvm_rows, 5, 15),
+    "landmark": (landmark_rows, 10, 30),
+    "demo": (demo_rows, 2.5, 5),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data-dir", type=Path, help="folder of public tables (default: download them)")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    print("| work | peer | required | aim | measured | ours | peer's | results: ours, peer's |\n" + "|---" * 8 + "|")
+    for rows, required, aim in map(PARTS.__getitem__, options.only):
+        for work, peer, ours, theirs, scores in rows(options.data_dir, options.repeats):
+            times = f"**{theirs / ours:.2f}x** | {ours:.3g} s | {theirs:.3g} s"
+            print(f"| {work} | {peer} | {required}x | {aim}x | {times} | {scores} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""What users stored with any release still opens. Add a folder for each new format version; never change an old one."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import command
+
+from dsml_flower import load_model
+from dsml_flower.clients import Policy
+from dsml_flower.clients.site_file import read_site_file
+from dsml_flower.study.study_file import read_study
+
+FIRST = Path(__file__).parent / "stored" / "1"
+
+
+@pytest.mark.parametrize("kind", ["logistic", "pairwise", "ensemble", "one-versus-rest"])
+def test_a_model_scores_as_it_did(kind):
+    model, expected = load_model(FIRST / f"{kind}.npz"), pd.read_csv(FIRST / "scores.csv").filter(like=f"{kind} ")
+    assert model.classes.tolist() == ["a", "b", "c"]
+    np.testing.assert_allclose(model.scores(FIRST / "rows.csv", site="oslo")[:10], expected, atol=2e-3)
+
+
+def test_a_study_keeps_its_settings_and_runs(tmp_path):
+    study = read_study(FIRST / "study.toml")
+    assert (study.strategy, study.C, study.row_free, study.missing, study.sites, study.seed) == (
+        "dsvm",
+        10,
+        True,
+        ("dose=-999",),
+        2,
+        3,
+    )
+    assert command("fit", "--study", FIRST / "study.toml", "--out", tmp_path).status == 0
+
+
+def test_a_site_file_keeps_its_settings(tmp_path):
+    site = read_site_file(FIRST / "site.toml")
+    assert site.policy == Policy(
+        allow_rows=True,
+        allowed_columns=["age", "dose", "ward", "label"],
+        min_rows=20,
+        min_group_rows=6,
+        max_hessian_columns_per_row=0.25,
+    )
+    assert (site.name, site.jobs, site.data.encoding, site.data.drop) == ("oslo", 2, "cp1252", ("id",))
+    assert command("check", shutil.copytree(FIRST, tmp_path / "site") / "site.toml", "--label", "label").status == 0
+
+
+def test_an_audit_log_adds_up():
+    shown = command("audit", FIRST / "audit.jsonl")
+    assert "5 messages sent" in shown.out and "1 refused" in shown.out and not shown.err
