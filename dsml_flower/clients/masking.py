@@ -68,7 +68,9 @@ def _as_fit_result(content: RecordDict, limits: internals.SecAggLimits, weighted
         examples = int(stock.metric(trained.metrics, stock.EXAMPLES) if weighted else limits.max_weight)
     except ValueError as error:
         raise _Withheld(f"its reply cannot be averaged: {error}.") from None
-    arrays = dict(sorted(wire.from_record(trained.arrays).items()))
+    arrays = wire.from_record(trained.arrays)
+    if any(array.dtype.kind not in "biuf" for array in arrays.values()):
+        raise _Withheld("its model holds an array that is not of real numbers, which SecAgg+ cannot average.")
     values = [array.astype(np.float64).ravel() for array in arrays.values()]
     _require_unclipped(values, examples, limits)
     rest = {key: record for key, record in content.items() if key not in content.array_records}

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
@@ -42,11 +43,15 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         table = read_table((X, indices), ColumnOptions(label=_LABEL, numeric=numeric))
         strategy, owners = clone(self.strategy, safe=False), np.asarray(self.sites if sites is None else sites)
         if not owners.ndim:
+            if owners.dtype.kind not in "iu":
+                raise InputError(f"sites must be a number of sites or each row's site, not {owners.item()!r}.")
             self.run_ = simulate(strategy, table, label=_LABEL, sites=int(owners))
         elif owners.shape != y.shape:
             raise InputError(
                 f"sites must name a site for each of the {len(y):,} rows, but has the shape {owners.shape}."
             )
+        elif pd.isna(owners).any():
+            raise InputError("Some rows have no site. Give them one, or leave them out.")
         else:
             parts = {site: table.take(np.flatnonzero(owners == site)) for site in dict.fromkeys(owners.tolist())}
             self.run_ = simulate(strategy, parts, label=_LABEL)

@@ -140,7 +140,7 @@ class _Stages:
             if not layout:
                 self.failed[node] = _failure(_NO_MOD)
             elif layout != usual:
-                self.failed[node] = _failure("its arrays differ in name, shape or type from most, so have no average.")
+                self.failed[node] = _failure("its arrays differ from most in name, order, shape or type.")
             else:
                 self._masked[node] = contents[node]
 
