@@ -80,6 +80,11 @@ class LandmarkSVM(KernelStrategy):
             warnings.append(
                 f"No site has enough distinct rows of {listed(bare)} for a landmark, so they may be learnt less well."
             )
+        if kernel.name == "linear" and len(classes) > 2:
+            warnings.append(
+                "One plane for each class against the rest often does worse than SVC's planes for pairs of classes. "
+                "--strategy newton fits all classes' planes together."
+            )
         convergence = {"measure": "loss", "values": losses, "settled": bool(to_gain <= _UNSETTLED)}
         predictor = OneVersusRest(kernel, space.basis, space.coefficients(descent.point))
         return SitesResult.of(

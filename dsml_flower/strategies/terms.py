@@ -85,8 +85,9 @@ class Terms:
         notes = [f"Dropped as collinear with the other columns: {listed(collinear, 30)}."] if collinear else []
         if unbounded:
             notes.append(
-                f"Not estimable, because the rows behind them have one outcome only (separation): {listed(unbounded, 30)}. "
-                "The other terms are unaffected. A penalty (--C) or another --reference gives finite estimates."
+                "Not estimable, because the rows behind them have one outcome only (separation): "
+                f"{listed(unbounded, 30)}. The other terms come from the remaining rows. A penalty (--C) gives finite "
+                "estimates, and so may another --reference."
             )
         keys = {"coefficients": rows, "reference_class": classes[self.base_class]}
         return keys | {"collinear": collinear, "not_estimable": unbounded}, notes

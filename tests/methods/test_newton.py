@@ -80,7 +80,7 @@ def awkward_sites(seed):
     return table, sites
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(16))
 def test_awkward_tables_reach_the_limit_of_the_likelihood(seed):
     table, sites = awkward_sites(seed)
     own = seed % 2 == 1

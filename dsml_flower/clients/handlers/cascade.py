@@ -6,6 +6,7 @@ from dsml_flower.clients.handlers.svm import fit
 from dsml_flower.clients.site import Rows
 from dsml_flower.models.predictors import checked_machine
 from dsml_flower.protocol.cascade import SendSupport, SendViolators, TrainingRows
+from dsml_flower.solvers.row_keys import found_among
 
 _TOLERANCE = 2e-3  # twice the solver's: a row that is this near the margin would not move it
 _ONE_CLASS_ROWS = 20
@@ -31,6 +32,8 @@ def send_violators(request: SendViolators, rows: Rows) -> TrainingRows:
 
 
 def _chosen(rows: Rows, positions: np.ndarray) -> TrainingRows:
+    """With their copies, which are disclosed too. Sent in a later trip, those would be counted twice."""
+    positions = np.flatnonzero(found_among(rows.X, rows.X[positions]))
     return TrainingRows(vectors=rows.X[positions], labels=rows.y[positions], positions=positions)
 
 

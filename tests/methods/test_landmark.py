@@ -1,0 +1,174 @@
+import numpy as np
+import pytest
+from methods.methodkit import frame_of, halves, points, pooled_points, run
+from scipy.optimize import approx_fprime
+from sklearn import datasets
+from sklearn.metrics.pairwise import rbf_kernel
+
+from dsml_flower.clients.policy import Policy
+from dsml_flower.errors import InputError
+from dsml_flower.solvers.clusters import cluster_means
+from dsml_flower.solvers.hinge import hinge_sums
+from dsml_flower.solvers.lbfgs import Descent
+from dsml_flower.strategies import LandmarkSVM
+from dsml_flower.trainers import OvoSVM
+from dsml_flower.trainers.kernel import Kernel
+
+
+def made(training, columns, **shape):
+    """With many test rows, so that a point of accuracy is more than chance."""
+    table = frame_of(*datasets.make_classification(training + 3_000, columns, random_state=3, **shape))
+    return table[:training], table[training:]
+
+
+def duplicates():
+    X, y = datasets.make_classification(200, 8, n_informative=5, n_classes=3, random_state=0)
+    drawn = np.random.default_rng(0).integers(len(y), size=2_000)
+    return halves(X[drawn], y[drawn])
+
+
+def categories():
+    random = np.random.default_rng(0)
+    X = random.integers(3, size=(2_000, 5))
+    return halves(np.array(list("abc"))[X], ((X[:, 0] == X[:, 1]) | (X[:, 2] == 0)) ^ (random.random(len(X)) < 0.05))
+
+
+TABLES = {
+    "digits": lambda: halves(*datasets.load_digits(return_X_y=True)),
+    "cancer": lambda: halves(*datasets.load_breast_cancer(return_X_y=True)),
+    "noisy": lambda: made(1_000, 20, n_informative=6, n_classes=3, flip_y=0.2),
+    "imbalanced": lambda: made(1_000, 40, n_informative=10, weights=[0.9]),
+    "wide": lambda: made(1_000, 100, n_informative=10),
+    "duplicates": duplicates,
+    "categories": categories,
+}
+
+
+@pytest.mark.parametrize("skew", [pytest.param(None, marks=pytest.mark.slow), 0.1])
+@pytest.mark.parametrize("name", TABLES)
+def test_within_a_point_of_pooled_training(name, skew):
+    train, test = TABLES[name]()
+    result = run(LandmarkSVM(C=10), train, skew=skew)
+    assert points(result.model, test) >= pooled_points(train, test, C=10) - 1
+    assert result.report["trips"] <= 12
+    assert result.report["rows_disclosed"] == 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"C": 0.01},
+        {"C": 1},
+        {"C": 1000},
+        {"C": 10, "gamma": 0.005},
+        {"C": 10, "gamma": 0.5},
+        {"kernel": "linear"},
+        {"C": 10, "kernel": "poly"},
+        {"kernel": "poly", "degree": 2, "coef0": 1},
+    ],
+    ids=str,
+)
+def test_other_settings(settings):
+    train, test = made(600, 8, n_informative=5, class_sep=1.5)
+    ours = points(run(LandmarkSVM(**settings), train, skew=0.1).model, test)
+    assert ours >= pooled_points(train, test, **settings) - 1
+
+
+def test_a_class_with_no_landmark_anywhere_is_learnt():
+    centres = [[0, 0, 0], [4, 0, 0], [0, 4, 3]]
+    train, test = (
+        frame_of(*datasets.make_blobs([200, 200, rare], centers=centres, random_state=rare)) for rare in (12, 200)
+    )
+    result = run(LandmarkSVM(C=10), train)
+    assert "'2' for a landmark" in result.report["warnings"][-1]
+    assert points(result.model, test) >= pooled_points(train, test, C=10) - 1
+
+
+def test_a_table_with_no_landmark_at_all_is_learnt():
+    X = np.random.default_rng(0).integers(2, size=(400, 3))
+    table = frame_of(X, X[:, 0] ^ (X[:, 1] & X[:, 2]))
+    result = run(LandmarkSVM(C=10), table)
+    assert result.report["landmarks"] == 0
+    assert points(result.model, table) == 100
+
+
+def test_the_model_does_not_depend_on_the_threads():
+    train, test = made(500, 6, n_informative=4, n_classes=3)
+    one, many = (run(LandmarkSVM(C=10), train, jobs=jobs).model.scores(test) for jobs in (1, 8))
+    np.testing.assert_array_equal(one, many)
+
+
+def test_validation_under_the_default_policy():
+    train, test = made(400, 6, n_informative=4, class_sep=2)
+    result = run(LandmarkSVM(C=10), train, cv=3, policy=Policy())
+    assert 100 * result.report["validation"]["overall"]["accuracy"] == pytest.approx(points(result.model, test), abs=4)
+
+
+def test_too_few_rounds_are_reported():
+    report = run(LandmarkSVM(C=1000, rounds=1), duplicates()[0][:400]).report
+    assert not report["convergence"]["settled"]
+    assert "Raise --rounds" in report["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"kernel": "sigmoid"}, "positive definite"), ({"kernel": "poly", "gamma": 1e9, "degree": 30}, "overflows")],
+)
+def test_unusable_kernels_are_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        run(LandmarkSVM(**settings), made(200, 5)[0])
+
+
+def test_a_sites_sums_are_the_loss_and_its_gradient():
+    random = np.random.default_rng(0)
+    X, y, Z, coef = (
+        random.normal(size=(60, 3)),
+        np.arange(60) % 3,
+        random.normal(size=(5, 3)),
+        random.normal(size=(6, 6)),
+    )
+
+    def losses(flat):
+        at, signs = flat.reshape(coef.shape), np.tile(2 * np.eye(3)[y] - 1, 2)
+        slack = np.maximum(0, 1 - signs * (rbf_kernel(X, Z, gamma=0.4) @ at[:-1] + at[-1]))
+        return np.where(slack < 0.7, slack**2, 1.4 * slack - 0.49).sum(axis=0)
+
+    sums = hinge_sums(Kernel("rbf", 0.4), X, y, 3, Z, coef, 0.7)
+    np.testing.assert_allclose(sums["loss"], losses(coef.ravel()))
+    np.testing.assert_allclose(
+        sums["gradient"].ravel(), approx_fprime(coef.ravel(), lambda at: losses(at).sum()), atol=1e-4
+    )
+
+
+def test_descent_recovers_from_a_preconditioner_of_the_wrong_size():
+    random = np.random.default_rng(0)
+    root, minimum = random.normal(size=(30, 6)), random.normal(size=(6, 2))
+    descent = Descent(np.zeros((6, 2)), lambda vectors: 1000 * vectors)
+    for _ in range(30):
+        errors = root @ (descent.trials - np.tile(minimum, 3))
+        descent.advance(np.square(errors).sum(axis=0) / 2, root.T @ errors)
+    np.testing.assert_allclose(descent.point, minimum, atol=1e-5)
+
+
+def test_every_mean_stands_for_five_distinct_rows():
+    X = np.eye(83)  # so that a mean shows which rows it is made of
+    y = np.repeat([0, 1, 2], [60, 19, 4])
+    clusters = cluster_means(np.repeat(X, 3, axis=0), np.repeat(y, 3), np.zeros(249, int), 1_000, 1)
+    members = clusters.means > 0
+    assert members.sum(axis=1).min() >= 5
+    np.testing.assert_array_equal(members.sum(axis=0), y < 2)
+    np.testing.assert_array_equal(clusters.counts, 3 * members.sum(axis=1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [("pendigits", 0.5), ("letter", 0.5), ("sdss", 0.5), ("mfeat", 1.5), ("shuttle", 1), ("adult", 1)],
+)
+def test_public_tables(public, name, allowed):
+    """simulations/skew.py has more seeds and splits. SVC takes minutes on the large tables, so our solver stands in."""
+    train, test = public(name)
+    result = run(LandmarkSVM(C=10), train, skew=0.1)
+    peer = {"peer": OvoSVM} if len(train) > 20_000 else {}
+    assert points(result.model, test) >= pooled_points(train, test, C=10, **peer) - allowed
+    assert result.report["trips"] <= 12
