@@ -41,8 +41,8 @@ def cluster_means(X: np.ndarray, y: np.ndarray, parts: np.ndarray, wanted: int, 
 
 def _bisect(X: np.ndarray, wanted: int, least: int) -> list[np.ndarray]:
     """Split the cluster with the most scatter until there are enough, or none can give two of `least` rows."""
-    done, everything = [], np.arange(len(X))
-    waiting = [(0.0, 0, everything)]
+    done: list[np.ndarray] = []
+    waiting = [(0.0, 0, np.arange(len(X)))]
     while waiting and len(done) + len(waiting) < wanted:
         checkpoint()
         members = heapq.heappop(waiting)[2]

@@ -23,6 +23,7 @@ from dsml_flower.trainers.cores import single_threaded_blas
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
 _UNSETTLED = 0.1
 _LEAST_BASIS = 200
+_WIDE = 50  # columns, from which a basis of one point for each row is too small
 _MOST_PULL = 2.0  # of one row, in units of C; unbounded, as in the squared hinge, outliers move the boundary
 _OWN_SLACK = 0.8  # 2 would mimic the full SVM if rows shared nothing outside the space; measured, less is better
 
@@ -52,7 +53,7 @@ class LandmarkSVM(KernelStrategy):
         # 1. Sites send cluster means.
         clusters = self._gather_means(sites)
         # 2. Rows made up around the means give the features, a start and a preconditioner.
-        size = min(self.landmarks, max(sites.rows, _LEAST_BASIS))
+        size = min(self.landmarks, max(sites.rows * (2 if sites.schema.width >= _WIDE else 1), _LEAST_BASIS))
         made_up = stand_ins(clusters, _class_rows(sites), _level_shares(sites.schema), size, self.seed)
         try:
             space = NystromSpace(kernel, made_up.basis)
