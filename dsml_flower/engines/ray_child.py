@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -38,7 +39,7 @@ def main(folder: Path) -> None:
     job, study = json.loads((folder / "job.json").read_text()), read_study(folder / "study.toml")
     log.addHandler(_ToParent())
     log.propagate = False
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
 
     def open_site(context: Context) -> Site:
         at = int(context.node_config["partition-id"])
@@ -68,9 +69,10 @@ def main(folder: Path) -> None:
     run_simulation(server, serve(ClientApp(), open_site), len(job["sites"]), backend_config=backend)
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(folder: Path) -> None:
     """The parent holds the other end of standard input, however it dies."""
     os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)  # it holds the sites' rows
     os.killpg(0, signal.SIGKILL)
 
 

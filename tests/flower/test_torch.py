@@ -16,20 +16,11 @@ from dsml_flower.trainers import cores
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-pytestmark = pytest.mark.usefixtures("in_a_run")
+pytestmark = pytest.mark.usefixtures("in_a_run", "torch_on_one_thread")
 
 X, y = make_blobs(400, 4, centers=3, cluster_std=0.3, center_box=(-2, 2), random_state=0)
 PARTS = {"bern": slice(0, 65), "leeds": slice(65, 165), "oslo": slice(165, 400)}  # 2, 3 and 7 batches
 COUNTER = "1.num_batches_tracked"
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """Torch's threads wait for each other by spinning, which is very slow on a busy machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 def network():

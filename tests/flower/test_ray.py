@@ -1,0 +1,132 @@
+"""`--engine ray`: Flower's own simulation engine."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flower.processes import MARK, eventually, listening, offline, started_with
+from flwr.server.workflow import SecAggPlusWorkflow
+from support import command, hospitals, write_sites
+
+from dsml_flower import InputError, load_model, simulate
+from dsml_flower.catalogue import STRATEGIES
+from dsml_flower.strategies import OneShotSGD
+from dsml_flower.study.settings import Study
+
+TABLES = hospitals(classes=("high", "low", "mid"))
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="finds its processes in /proc")
+
+
+@pytest.fixture
+def environment(tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    with offline(tmp_path) as environment:
+        for name in (MARK, "SPT_NOENV"):
+            monkeypatch.setenv(name, environment[name])
+        yield environment
+
+
+def start_fit(folder, environment, *options):
+    arguments = [*write_sites(folder, TABLES), "--label", "label", "--engine", "ray", "--out", folder / "out", *options]
+    return subprocess.Popen(
+        [sys.executable, "-m", "dsml_flower", "fit", *arguments],
+        env=environment,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+    )
+
+
+def assert_none_left(environment):
+    eventually(lambda: not started_with(environment), 5)
+    assert started_with(environment) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in STRATEGIES if name != "dsvm"])  # which the next test runs
+def test_ray_and_the_embedded_engine_agree(name, environment):
+    strategy = Study(strategy=name, seed=3).make_strategy()
+    ray, embedded = (simulate(strategy, TABLES, label="label", engine=engine) for engine in ("ray", "embedded"))
+    np.testing.assert_array_equal(ray.model.scores(TABLES["bern"]), embedded.model.scores(TABLES["bern"]))
+    assert ray.report["trips"] == embedded.report["trips"]
+    assert ray.result.sites == embedded.result.sites
+    assert_none_left(environment)
+
+
+@pytest.mark.slow
+@on_linux
+def test_fit_agrees_too_uses_a_worker_for_each_core_and_listens_only_on_loopback(tmp_path, environment):
+    # The engine must keep Ray on loopback by itself.
+    environment = {name: value for name, value in environment.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
+    fit, hosts, actors = start_fit(tmp_path, environment, "--cv", "2", "--jobs", "2"), set(), set()
+    while fit.poll() is None:
+        processes = started_with(environment)
+        hosts |= listening(processes)
+        actors |= {pid for pid, line in processes.items() if "ClientAppActor" in line}
+        time.sleep(0.3)
+    assert fit.returncode == 0, fit.stderr.read()
+    assert (hosts, len(actors)) == ({"127.0.0.1"}, 2)
+    assert_none_left(environment)
+    embedded = simulate(Study().make_strategy(), TABLES, label="label", cv=2).model
+    np.testing.assert_array_equal(
+        load_model(tmp_path / "out" / "model.npz").scores(TABLES["bern"]), embedded.scores(TABLES["bern"])
+    )
+
+
+@pytest.mark.slow
+def test_a_failed_run_is_reported(tmp_path, environment):
+    fit = start_fit(tmp_path, environment, "--strategy", "one-shot-sgd", "--learning-rate", "1e6")
+    errors = fit.communicate(timeout=300)[1]
+    assert fit.returncode == 1
+    assert "'bern'" in errors
+    assert "SGD diverged" in errors
+    assert not (tmp_path / "out" / "model.npz").exists()
+    assert_none_left(environment)
+
+
+@pytest.mark.slow
+@on_linux
+@pytest.mark.parametrize(
+    ("victim", "how"), [("fit", signal.SIGINT), ("fit", signal.SIGKILL), ("ray_child", signal.SIGKILL)]
+)
+def test_an_interrupted_run_leaves_no_process(victim, how, tmp_path, environment):
+    def find(word):
+        return [pid for pid, line in started_with(environment).items() if word in line]
+
+    fit = start_fit(tmp_path, environment, "--strategy", "one-shot-sgd", "--epochs", "100000000")
+    assert eventually(lambda: find("ClientAppActor"), 200)
+    child = find("dsml_flower.engines.ray_child")[0]
+    scratch = Path(started_with(environment)[child].split()[-1])
+    assert (scratch / "job.json").exists()
+    os.kill(fit.pid if victim == "fit" else child, how)
+    errors = fit.communicate(timeout=30)[1]
+    assert fit.returncode != 0
+    assert victim == "fit" or "simulation engine failed" in errors
+    assert_none_left(environment)
+    assert not (scratch / "0.npz").exists()
+
+
+def test_a_missing_extra_names_the_install_command(tmp_path, monkeypatch):
+    from dsml_flower.clients import add_torch_handlers
+
+    files = write_sites(tmp_path, TABLES)
+    with monkeypatch.context() as hidden:
+        hidden.setitem(sys.modules, "ray", None)
+        done = command("fit", *files, "--label", "label", "--engine", "ray", "--out", tmp_path / "out")
+        hidden.setitem(sys.modules, "torch", None)
+        with pytest.raises(InputError, match=r"pip install 'dsml-flower\[torch\]'"):
+            add_torch_handlers(None, None, None)
+    assert done.status == 2
+    assert "pip install 'dsml-flower[simulation]'" in done.err
+
+
+def test_a_strategy_that_cannot_be_rebuilt_in_rays_process_is_refused():
+    pytest.importorskip("ray")
+    with pytest.raises(InputError, match="run_study with flwr run"):
+        simulate(OneShotSGD(secagg=SecAggPlusWorkflow(3, 2)), TABLES, label="label", engine="ray")
