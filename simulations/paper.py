@@ -107,8 +107,9 @@ def measure(sites: list[Part], test: Part, scaled: bool, C: float) -> Measured:
     models, seconds = zip(*(timed(OvoSVM(**settings).fit, *part) for part in parts), strict=True)
     central, central_seconds = timed(OvoSVM(**settings).fit, prepare(X), y)
     if scaled:
-        dsvm = simulate(DSVM(**settings), sites, jobs=1)
-        matrix, winner = np.array(dsvm.report["accuracy_matrix"], float), dsvm.result.sites.index(dsvm.result.winner)
+        report = simulate(DSVM(**settings), sites, jobs=1).report
+        matrix = np.array(report["accuracy_matrix"], float)
+        winner = [site["name"] for site in report["sites"]].index(report["winner"])
         ensemble = simulate(EnsembleSVM(**settings), sites, jobs=1).model.predict(test[0])
     else:
         matrix = np.array([[model.score(*part) for part in parts] for model in models])
