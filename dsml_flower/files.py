@@ -32,6 +32,9 @@ def write_atomically(contents: Mapping[Path, bytes], mode: int = 0o666) -> None:
 
 def require_writable(folder: Path) -> None:
     """Find out before the work, not after."""
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.exists(path))
+    try:
+        nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from None
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write in {folder}: {nearest} is not a folder that you may write in. Choose another.")

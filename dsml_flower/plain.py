@@ -13,17 +13,17 @@ MAX_STACKED = 10_000
 
 
 @cache
-def _adapter(kind: Any) -> TypeAdapter:
+def adapter_for(kind: Any) -> TypeAdapter:
     return TypeAdapter(kind)
 
 
 def to_json(kind: Any, value: Any) -> str:
-    return _adapter(kind).dump_json(value).decode()
+    return adapter_for(kind).dump_json(value).decode()
 
 
 def from_json(kind: Any, text: str | bytes) -> Any:
     try:
-        return _adapter(kind).validate_json(text)
+        return adapter_for(kind).validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, first['loc'])) or 'a field'}: {first['msg']}") from None

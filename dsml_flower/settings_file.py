@@ -6,9 +6,10 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, get_origin, get_type_hints
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from dsml_flower.errors import InputError
+from dsml_flower.plain import adapter_for
 from dsml_flower.text import nearest, printable, quoted
 
 
@@ -32,10 +33,10 @@ def read_settings(path: Path, newest: int) -> dict[str, Any]:
     return settings
 
 
-def settings_from(kind: Any, settings: dict[str, Any], path: Path) -> Any:
+def settings_from(kind: Any, settings: dict[str, Any], path: Path | str) -> Any:
     try:
         # Strict, so that "false" is not taken for true; through JSON, so that a list may stand for a tuple.
-        return TypeAdapter(kind).validate_json(json.dumps(_named(kind, settings), default=str), strict=True)
+        return adapter_for(kind).validate_json(json.dumps(_named(kind, settings), default=str), strict=True)
     except InputError as error:
         raise error.at(str(path)) from None
     except ValidationError as error:

@@ -44,6 +44,9 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, RunError) as error:
         click.echo("Error: " + "\n".join(map(printable, str(error).splitlines())), err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        click.echo(printable(f"Error: {error}"), err=True)
+        sys.exit(2 if error.filename else 1)
     except MemoryError:
         click.echo(
             "Error: out of memory. Use fewer columns (--drop), fewer --jobs, or --strategy one-shot-sgd.", err=True

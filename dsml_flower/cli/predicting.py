@@ -13,7 +13,7 @@ from dsml_flower.cli import flags
 from dsml_flower.errors import InputError
 from dsml_flower.files import write_atomically
 from dsml_flower.study.settings import Study, names_in
-from dsml_flower.text import counted, listed, printable, quoted
+from dsml_flower.text import counted, printable
 
 _HARMLESS = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]")
 
@@ -35,7 +35,7 @@ def predict(
     """
     from dataclasses import replace
 
-    from dsml_flower.models.storage import read_model_file
+    from dsml_flower.models.storage import model_path, read_model_file
     from dsml_flower.tables.reading import read_like
     from dsml_flower.tables.schema import unseen_lines
     from dsml_flower.trainers import cores
@@ -43,14 +43,16 @@ def predict(
 
     study = Study(**flags.given(given))
     require_device(study.device)
-    schema, predictor = read_model_file(model_file / "model.npz" if model_file.is_dir() else model_file)
+    study.check_format_sites([file.stem])
+    schema, predictor = read_model_file(model_file := model_path(model_file))
     if out is not None and out.exists() and any(path.exists() and out.samefile(path) for path in (file, model_file)):
         raise InputError(f"--out {out} would overwrite an input. Choose another file.")
-    notes, baselines = [], getattr(predictor, "site_intercepts", {})
-    if baselines and site not in (None, *baselines):
-        raise InputError(f"--site names {quoted(site or '')}, but the model's sites are {listed(baselines)}.")
-    if baselines and site is None:
+    notes, has_baselines = [], bool(getattr(predictor, "site_intercepts", None))
+    if has_baselines and site is None:
         notes.append("The sites' median baseline was used. Choose one site's with --site.")
+    if site is not None and not has_baselines:
+        notes.append("--site had no effect: the model has one baseline.")
+    predictor = predictor.at_site(site)
     schema = replace(schema, options=replace(schema.options, missing=(*schema.options.missing, *study.missing)))
     try:
         table, kept = read_like(file, schema, study.file_format(file.stem), keep=keep)
@@ -58,13 +60,15 @@ def predict(
         raise error.at(str(file)) from None
     X, unseen = schema.encode(table)
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
-        scores = predictor.at_site(site).scores(X)
+        scores = predictor.scores(X)
     show = printable if out is None and sys.stdout.isatty() else str
     names = [as_text(show(name)) for name in schema.classes]
     columns = [(name, [as_text(show(cell)) for cell in cells]) for name, cells in kept.items()]
     columns.append(("prediction", [names[at] for at in predictor.choose(scores)]))
     if predictor.gives_probabilities:
         columns += [(f"p_{name}", column) for name, column in zip(schema.classes, scores.T.tolist(), strict=True)]
+    made = {name for name, _ in columns[len(kept) :]}
+    columns[: len(kept)] = [(f"{name} (kept)" if name in made else name, cells) for name, cells in columns[: len(kept)]]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(as_text(show(name)) for name, _ in columns)

@@ -74,9 +74,8 @@ def fit(study_file: Path | None, verbose: bool, **given: Any) -> None:
         run = simulate_study(used, strategy, named_sources(list(study.files)))
         run.save(out)
     show(run_summary(run.report))
-    if idle := [
-        flag_of(name) for name in flags.given(given) if name in names_in("method") and getattr(used, name) in (None, ())
-    ]:
+    unused = [name for name in names_in("method") if getattr(used, name) in (None, ())]
+    if idle := [flag_of(name) for name in unused if getattr(study, name) not in (None, ())]:
         show([remark("Note", f"{', '.join(idle)} had no effect: {study.strategy} has no such setting.")])
     click.echo(printable(f"Saved model.npz, report.json, report.html and study.toml in {out}"))
 
@@ -105,6 +104,7 @@ def compare(study_file: Path | None, verbose: bool, **given: Any) -> None:
     """
     varied = {name: given.pop(name) for name in _VARIED}
     study = replace(flags.study_from(study_file, given, any_strategy=True), engine="embedded", rounds=None)
+    study = replace(study, out=given["out"])  # a study's own folder holds its fit's report
     flags.require(study, "files", "label")
     if study.out:
         require_writable(Path(study.out))

@@ -87,7 +87,7 @@ class _Visit:
         policy.check_rows(table.rows if rows.header.schema is None else len(rows.kept))
         if (smallest := rows.header.split.smallest_part(rows.table)) is not None:
             if not smallest:
-                raise InputError(f"its {table.rows} rows are too few for this split. Use fewer folds or another share.")
+                raise InputError("it has too few rows for this split. Use fewer folds or another share.")
             policy.check_rows(table.rows, smallest)
         if request.asks_for_rows:
             policy.check_disclosure()

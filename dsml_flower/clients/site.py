@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.clients.policy import Policy
+from dsml_flower.clients.withholding import without_thin_columns
 from dsml_flower.protocol.messages import Header
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
@@ -67,7 +68,8 @@ class Rows:
 
     @cached_property
     def X(self) -> np.ndarray:
-        return self.schema.encode(self.table if len(self.kept) == self.table.rows else self.table.take(self.kept))[0]
+        table = self.table if len(self.kept) == self.table.rows else self.table.take(self.kept)
+        return self.schema.encode(without_thin_columns(table, self.site.policy.min_group_rows))[0]
 
     @cached_property
     def y(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from dsml_flower.models.tally import WITHHELD
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.study import Description, Evaluation
 from dsml_flower.tables.summary import ColumnSummary, Counts, Summary
+from dsml_flower.tables.table import Column, Table
 from dsml_flower.text import quoted
 
 Key = TypeVar("Key")
@@ -21,6 +22,23 @@ def withhold(reply: Reply, least: int) -> Reply:
     if least > 1 and isinstance(reply, Evaluation):
         return _evaluation(reply, least)
     return reply
+
+
+def without_thin_columns(table: Table, least: int) -> Table:
+    """A numeric column whose mean is withheld counts as missing, or the gradients would carry its few values."""
+    numeric = {name: column for name, column in table.columns.items() if column.levels is None and least > 1}
+    thin = [name for name, column in numeric.items() if 0 < np.sum(~column.missing()) < least]
+    return replace(table, columns=table.columns | {name: Column(np.full(table.rows, np.nan)) for name in thin})
+
+
+def telling_columns(table: Table, least: int) -> list[str]:
+    """Where a few rows stand apart from all the rest, a Hessian has a line that only they contribute to."""
+
+    def stand_apart(column: Column) -> bool:
+        counts = np.unique(column.values, return_counts=True)[1]
+        return 0 < (table.rows - counts.max() if column.levels is None else counts.min()) < least
+
+    return [name for name, column in without_thin_columns(table, least).columns.items() if stand_apart(column)]
 
 
 def hidden_counts(counts: Mapping[Key, int], least: int) -> set[Key]:
@@ -47,12 +65,13 @@ def _description(reply: Description, least: int) -> Description:
 def withheld_summary(summary: Summary, least: int, thin: Collection[str] = ()) -> Summary:
     columns = tuple(_column(column, least, column.name in thin) for column in summary.columns)
     told = [
-        f"{'the mean' if column.kind == 'number' else 'rare categories'} of {quoted(column.name)}"
+        f"{'the few values' if column.kind == 'number' else 'rare categories'} of {quoted(column.name)}"
         for column in columns
         if column.withheld
     ]
     labels = _named(summary.labels, least)
-    if len(labels) < len(summary.labels):
+    summary = replace(summary, unnamed_labels=len(labels) < len(summary.labels))
+    if summary.unnamed_labels:
         told.append(f"rare values of {quoted(summary.origin.label)}")
     classes = summary.labels if summary.outcomes is None else summary.outcomes
     hidden = hidden_counts({name: count or 0 for name, count in classes.items()}, least)

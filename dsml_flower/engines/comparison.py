@@ -7,26 +7,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsml_flower.catalogue import STRATEGIES
-from dsml_flower.clients.policy import UNRESTRICTED, Policy
-from dsml_flower.clients.site_file import read_policy
+from dsml_flower.clients.policy import Policy
 from dsml_flower.engines import baselines
 from dsml_flower.engines.baselines import Fitted, Tables
 from dsml_flower.engines.local_sites import agreement_of, read_sites, split_sites
-from dsml_flower.engines.simulation import simulate_study
-from dsml_flower.engines.testing import is_a_site, read_test_file, tally_of
+from dsml_flower.engines.simulation import policy_of, simulate_study
+from dsml_flower.engines.testing import Held, is_a_site, read_test_rows, tallies_of
 from dsml_flower.errors import InputError, RunError
 from dsml_flower.log import log
-from dsml_flower.models.tally import Tally
 from dsml_flower.study.measures import measures
-from dsml_flower.study.settings import Study
+from dsml_flower.study.reporting import left_out_notes
+from dsml_flower.study.settings import Study, names_in
 from dsml_flower.tables.splitting import Split
-from dsml_flower.tables.table import Table
 from dsml_flower.text import quoted
 from dsml_flower.trainers import cores
 from dsml_flower.trainers.devices import require_device
@@ -61,16 +58,18 @@ def compare(study: Study, sources: Mapping[str, Any], choices: Choices) -> dict[
         )
     if study.test is None and not study.split().folds:
         study = replace(study, holdout=_DEFAULT_HOLDOUT)
-    policy, whole = read_policy(Path(study.policy)) if study.policy else UNRESTRICTED, read_sites(sources, study)
+    policy, whole = policy_of(study), read_sites(sources, study)
     splits: list[dict[str, Any]] = []
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
         for skew in choices.skew:
             tables = split_sites(whole, replace(study, skew=skew))
             agreement = agreement_of(tables, study)
+            notes, warnings = agreement.notes, agreement.warnings
             if study.test is None:
                 folds = list(_folds(tables, study.split()))
             else:
-                folds = [(tables, [(None, read_test_file(study.test, agreement.settled(), study))])]
+                test = read_test_rows(study.test, agreement.settled(), study, list(tables))
+                folds, notes, warnings = [(tables, test.held)], notes + test.notes, warnings + test.warnings
             classes = agreement.settled().classes
             results = [_judge(one, folds, choices, classes) for one in _contenders(study, tables, choices, policy)]
             sites = [
@@ -78,8 +77,9 @@ def compare(study: Study, sources: Mapping[str, Any], choices: Choices) -> dict[
                 for name in sorted(tables)
             ]
             splits.append({"skew": skew, "sites": sites, "results": results})
+    first = splits[0]["results"][0]
     if all("failure" in result for split in splits for result in split["results"] if result["kind"] == "strategy"):
-        raise RunError(f"No strategy could be run. {splits[0]['results'][0]['failure']}")
+        raise (InputError if first["bad_input"] else RunError)(f"No strategy could be run. {first['failure']}")
     method = "the test file" if study.test else study.validation_method()
     searched: dict[str, list[Any]] = {"C": list(choices.C), "gamma": list(choices.gamma)}
     report = {
@@ -89,24 +89,12 @@ def compare(study: Study, sources: Mapping[str, Any], choices: Choices) -> dict[
         "method": method,
     }
     searched = {name: values for name, values in searched.items() if len(values) > 1}
-    return report | {"searched": searched, "splits": splits, "notes": agreement.notes}
+    notes += left_out_notes({site: table.origin for site, table in whole.items()}, "Table")
+    return report | {"searched": searched, "splits": splits, "notes": notes, "warnings": warnings}
 
 
 def _contenders(study: Study, tables: Tables, choices: Choices, policy: Policy) -> list[_Contender]:
-    plain = replace(
-        study,
-        holdout=None,
-        cv=None,
-        sites=None,
-        skew=None,
-        site_column=None,
-        test=None,
-        encoding=(),
-        sheet=(),
-        separator=(),
-        decimal=(),
-        header_line=(),
-    )
+    plain = study.without("holdout", "cv", "sites", "skew", "site_column", "test", *names_in("format"))
     contenders, run = [], partial(_run_strategy, policy)
     for name in choices.strategies:
         contenders.append(_Contender(name, "strategy", replace(plain, strategy=name), run))
@@ -132,7 +120,7 @@ def _run_strategy(policy: Policy, tables: Tables, study: Study) -> Fitted:
     return Fitted(run.model, run.report["trips"], run.report["bytes_sent"], run.report["rows_disclosed"])
 
 
-_Fold = tuple[Tables, list[tuple[str | None, Table]]]  # the training rows, and the held-back rows with their site
+_Fold = tuple[Tables, Held]
 
 
 def _folds(tables: Tables, split: Split) -> Iterator[_Fold]:
@@ -162,10 +150,10 @@ def _judge(contender: _Contender, folds: list[_Fold], choices: Choices, classes:
             began = time.monotonic()
             fitted = contender.fit(training, study)
             costs.append([*fitted[1:], time.monotonic() - began])
-            tallies += _tallies(fitted, held, classes)
+            tallies += tallies_of(fitted.model, held, classes)
             chosen.append({name: getattr(study, name) for name in ("C", "gamma") if getattr(study, name) is not None})
     except (InputError, RunError) as error:
-        return about | {"failure": str(error)}
+        return about | {"failure": str(error), "bad_input": isinstance(error, InputError)}
     scores = {
         name: value
         for name, value in measures(tallies).items()
@@ -197,13 +185,8 @@ def _search(contender: _Contender, training: Tables, choices: Choices, classes: 
 
     def correct(study: Study) -> int:
         try:
-            return sum(one.correct for one in _tallies(contender.fit(inner, study), own or held, classes))
+            return sum(one.correct for one in tallies_of(contender.fit(inner, study).model, own or held, classes))
         except RunError:
             return -1
 
     return max(candidates, key=correct)
-
-
-def _tallies(fitted: Fitted, held: list[tuple[str | None, Table]], classes: tuple[str, ...]) -> list[Tally]:
-    schema, predictor = fitted.model._schema, fitted.model._predictor
-    return [tally_of(predictor.at_site(site), schema, rows, classes) for site, rows in held]

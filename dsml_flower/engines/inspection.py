@@ -8,8 +8,8 @@ from typing import Any
 from dsml_flower.catalogue import STRATEGIES, Sent
 from dsml_flower.clients.policy import Policy, Refusal
 from dsml_flower.clients.site_file import read_site_file
-from dsml_flower.clients.withholding import withheld_summary
-from dsml_flower.engines.local_sites import check_format_sites, options_for_reading, place_of, split_sites
+from dsml_flower.clients.withholding import telling_columns, withheld_summary
+from dsml_flower.engines.local_sites import TEST, options_for_reading, place_of, split_sites
 from dsml_flower.errors import InputError
 from dsml_flower.files import require_writable
 from dsml_flower.study.settings import Study
@@ -20,7 +20,7 @@ from dsml_flower.tables.options import ColumnOptions, FileFormat
 from dsml_flower.tables.reading import inspect_table
 from dsml_flower.tables.summary import ColumnSummary, Summary, summarise
 from dsml_flower.tables.table import Table
-from dsml_flower.text import quoted
+from dsml_flower.text import listed, quoted
 from dsml_flower.trainers.devices import require_device
 
 _THIS_STUDY = "this study"
@@ -36,7 +36,7 @@ class _Source:
 
 
 def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
-    found: dict[str, Any] = {"files": [], "problems": [], "notes": []}
+    found: dict[str, Any] = {"files": [], "problems": [], "notes": [], "warnings": []}
     tables: dict[str, Table] = {}
     troubled: set[str] = set()  # columns that could not be typed, so that they are not reported twice
     for source in _sources(study, found["problems"]):
@@ -54,6 +54,12 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
         if source.policy is not None:
             permissions = _permissions(source.policy, table, summary, study, with_study)
             found["files"][-1] |= permissions
+            if telling := telling_columns(table, source.policy.min_group_rows):
+                found["warnings"].append(
+                    f"{place}: in {listed(telling)}, fewer than {source.policy.min_group_rows} rows stand apart from "
+                    "the rest. A Hessian (newton, --merge curvature) can reveal such a row whole. Group or drop these "
+                    "columns, or set max-hessian-columns-per-row = 0."
+                )
             if refusal := dict(permissions["allows"]).get(_THIS_STUDY):
                 found["problems"].append(f"{place}: {refusal[1]}")
     if study.site_column is not None and len(tables) == 1 and study.label and not found["problems"]:
@@ -81,7 +87,7 @@ def _sources(study: Study, problems: list[str]) -> list[_Source]:
         if sources.setdefault(source.name, source) is not source:
             problems.append(f"Two sites have the name {quoted(source.name)}. Give each its own, as in NAME=FILE.")
     if all(source.policy is None for source in sources.values()):
-        check_format_sites(study, sources)
+        study.check_format_sites([*sources, TEST])
     return list(sources.values())
 
 
@@ -98,8 +104,7 @@ def _described(source: _Source, summary: Summary, troubled: set[str]) -> dict[st
         "path": str(source.path),
         "form": origin.form,
         "rows": summary.rows,
-        "unlabelled_rows": origin.unlabelled_rows,
-        "incomplete_rows": origin.incomplete_rows,
+        "left_out": origin.left_out(),
         "label": origin.label,
         "classes": summary.labels if summary.outcomes is None else summary.outcomes,
         "columns": [about(column) for column in summary.columns],
@@ -113,12 +118,13 @@ def _compare(tables: dict[str, Table], troubled: set[str], study: Study, found: 
         summaries[site] = summarise(replace(table, columns=columns), options)
     agreement = agree(summaries, options)
     found["notes"] += agreement.notes
+    found["warnings"] += agreement.warnings
     # One operator's file is not the whole study: other sites may hold the class or the column that it lacks.
     partial = len(study.files) == 1 and study.site_column is None and study.sites is None
     for problem in agreement.problems:
-        if partial and ("fewer than two classes" in problem or problem.startswith("--positive names")):
+        if partial and problem in agreement.too_few_classes:
             found["notes"].append(f"If this were the only site: {problem}")
-        elif not (troubled and problem.startswith("No column")):
+        elif any(summary.columns for summary in summaries.values()):
             found["problems"].append(problem)
     if not study.label:
         found["notes"].append("No --label was given, so the classes were not checked.")

@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from dsml_flower.errors import InputError
-from dsml_flower.study.settings import Study, flag_of, names_in
+from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import named_file
 from dsml_flower.tables.agreement import Agreement, agree
 from dsml_flower.tables.names import column_key
@@ -44,17 +44,6 @@ def named_sources(sites: Any) -> dict[str, Any]:
     return named
 
 
-def check_format_sites(study: Study, sites: Iterable[str]) -> None:
-    sites = [*sites, TEST]
-    for name in names_in("format"):
-        for entry in entries if isinstance(entries := getattr(study, name), tuple) else ():
-            if "=" in entry and not any(entry.startswith(f"{site}=") for site in sites):
-                stranger = entry.partition("=")[0]
-                raise InputError(
-                    f"{flag_of(name)} names {quoted(stranger)}, which is no site.{nearest(stranger, sites)}"
-                )
-
-
 def place_of(site: str, source: Any) -> str:
     return f"Site {quoted(site)}" + (f" ({fspath(source)})" if isinstance(source, str | PathLike) else "")
 
@@ -72,7 +61,7 @@ def read_sites(sources: Mapping[str, Any], study: Study) -> dict[str, Table]:
     """The tables as they were given, before any split."""
     if (study.sites is not None or study.site_column is not None) and len(sources) > 1:
         raise InputError(f"--sites and --site-column split one file, and there are {len(sources)}: {listed(sources)}.")
-    check_format_sites(study, sources)
+    study.check_format_sites([*sources, TEST])
     options = options_for_reading(study)
     tables, problems = {}, []
     for site, source in sorted(sources.items()):
@@ -97,7 +86,7 @@ def split_sites(tables: dict[str, Table], study: Study) -> dict[str, Table]:
         raise InputError(
             f"There is no column {quoted(study.site_column or '')} for --site-column.{nearest(key, table.columns)}"
         )
-    return split_by_column(table, names[key])
+    return split_by_column(table, names[key], study.column_options())
 
 
 def agreement_of(tables: Mapping[str, Table], study: Study) -> Agreement:

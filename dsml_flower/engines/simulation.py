@@ -17,12 +17,14 @@ from dsml_flower.clients.policy import UNRESTRICTED, Policy
 from dsml_flower.clients.site import simulated_site
 from dsml_flower.clients.site_file import read_policy
 from dsml_flower.engines.embedded import EmbeddedGrid
-from dsml_flower.engines.local_sites import named_sources, read_sites, split_sites
-from dsml_flower.engines.testing import check_test_file, is_a_site, score_test_file
+from dsml_flower.engines.local_sites import agreement_of, named_sources, read_sites, split_sites
+from dsml_flower.engines.testing import is_a_site, read_test_rows, tallies_of
 from dsml_flower.errors import InputError
 from dsml_flower.log import log
 from dsml_flower.protocol.internals import task_identity
 from dsml_flower.study.conduct import conduct, innermost
+from dsml_flower.study.measures import measures
+from dsml_flower.study.reporting import left_out_notes
 from dsml_flower.study.run import Run
 from dsml_flower.study.settings import Study, study_of
 from dsml_flower.study.study_file import with_paths_from
@@ -44,29 +46,36 @@ def simulate(
     verbose: show Flower's log lines.
     """
     test, policy = settings.get("test"), settings.get("policy")
+    if not isinstance(policy, Policy | str | PathLike | None):
+        raise InputError("policy takes a dsml_flower.clients.Policy, or the path of a site.toml.")
     settings |= {name: None for name in ("test", "policy") if not isinstance(settings.get(name), str | PathLike)}
     groups = ("columns", "format", "validation", "simulation", "sites")
     study, sources = study_of(innermost(strategy), {"label": label, **settings}, groups), named_sources(data)
     if all(isinstance(source, str | PathLike) for source in sources.values()):
         study = replace(study, files=tuple(f"{name}={fspath(source)}" for name, source in sources.items()))
+    study = with_paths_from(study, Path())
+    if isinstance(policy, Policy):  # so that the saved study.toml cannot be repeated without a policy
+        study = replace(study, policy="(a Policy was given in Python)")
     with flower_lines(logging.INFO if verbose else logging.WARNING):
-        return simulate_study(
-            with_paths_from(study, Path()), strategy, sources, test, policy if isinstance(policy, Policy) else None
-        )
+        return simulate_study(study, strategy, sources, test, policy if isinstance(policy, Policy) else None)
+
+
+def policy_of(study: Study) -> Policy:
+    return read_policy(Path(study.policy)) if study.policy else UNRESTRICTED
 
 
 def simulate_study(
     study: Study, strategy: Strategy, sources: Mapping[str, Any], test: Any = None, policy: Policy | None = None
 ) -> Run:
     require_device(study.device)
-    policy = policy or (read_policy(Path(study.policy)) if study.policy else UNRESTRICTED)
+    policy = policy or policy_of(study)
     test = study.test if test is None else test
     log.info("Reading %s", counted(len(sources), "table"))
     whole = read_sites(sources, study)
     tables = split_sites(whole, study)
     _check_sites(study, tables)
-    if test is not None:
-        check_test_file(test, tables, study)
+    if test is not None and (schema := agreement_of(tables, study).schema):
+        read_test_rows(test, schema, study, list(tables))  # a fault in it should show before the training
     jobs = study.jobs or cores.available_cores()
     with cores.using(jobs, study.device), cores.single_threaded_blas():
         if study.engine == "ray":
@@ -76,11 +85,15 @@ def simulate_study(
         else:
             run = _conduct_embedded(strategy, study, tables, policy)
         if tables is not whole:
-            run.report["notes"][:0] = _before_the_split(*whole.values())
+            run.report["notes"][:0] = left_out_notes({site: table.origin for site, table in whole.items()}, "Table")
         if test is not None:
             log.info("Scoring the test rows")
-            run.report["test"] = score_test_file(test, run.model, study, run.report["notes"])
-            run.report["test"]["trained_on"] = is_a_site(test, sources)
+            schema, report = run.model._schema, run.report
+            rows = read_test_rows(test, schema, study, [site["name"] for site in report["sites"]])
+            scores = measures(tallies_of(run.model, rows.held, schema.classes))
+            report["test"] = scores | {"trained_on": is_a_site(test, sources)}
+            report["notes"] += rows.notes
+            report["warnings"] += rows.warnings
     return run
 
 
@@ -100,13 +113,6 @@ def _conduct_embedded(strategy: Strategy, study: Study, tables: Mapping[str, Tab
     grid = EmbeddedGrid(app, [{"site": name} for name in largest_first])
     with task_identity():
         return conduct(grid, strategy, study, dict(zip(grid.get_node_ids(), largest_first, strict=True)))
-
-
-def _before_the_split(table: Table) -> list[str]:
-    left_out = {"without a label": table.origin.unlabelled_rows, "with a missing value": table.origin.incomplete_rows}
-    return [
-        f"Before the split into sites, left out {counted(rows, 'row')} {why}." for why, rows in left_out.items() if rows
-    ]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A predictor with its preprocessing and its labels' names."""
 
+import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,10 +11,10 @@ import numpy as np
 from dsml_flower.errors import InputError
 from dsml_flower.files import write_atomically
 from dsml_flower.models.predictors import Predictor
-from dsml_flower.models.storage import read_model_file, to_model_file
+from dsml_flower.models.storage import model_path, read_model_file, to_model_file
 from dsml_flower.tables.names import level_key
 from dsml_flower.tables.options import FileFormat
-from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.schema import Schema, unseen_lines
 from dsml_flower.trainers.cores import single_threaded_blas
 
 
@@ -57,15 +58,18 @@ class Model:
     def _encode(self, data: Any) -> np.ndarray:
         from dsml_flower.tables.reading import read_like  # a site that only stores the model needs no pandas
 
-        return self._schema.encode(read_like(data, self._schema, FileFormat())[0])[0]
+        X, unseen = self._schema.encode(read_like(data, self._schema, FileFormat())[0])
+        for line in unseen_lines(unseen):
+            warnings.warn(line, stacklevel=3)
+        return X
 
     def __repr__(self) -> str:
         return f"<Model: {self._predictor.kind}, {len(self.columns)} columns, {len(self.classes)} classes>"
 
 
 def load_model(path: str | PathLike[str]) -> Model:
-    """Open a `model.npz`."""
-    return Model(*read_model_file(Path(path)))
+    """Open a `model.npz`, or the one in a folder."""
+    return Model(*read_model_file(model_path(Path(path))))
 
 
 def _typed(names: tuple[str, ...], as_text: bool) -> np.ndarray:

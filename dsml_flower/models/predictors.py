@@ -6,7 +6,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from dsml_flower.errors import InputError
 from dsml_flower.plain import Arrays, checked, stack, unstack
+from dsml_flower.text import listed, quoted
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.pairwise import PairwiseMachine
 
@@ -60,8 +62,12 @@ class Logistic(Predictor):
         return odds / odds.sum(axis=1, keepdims=True)
 
     def at_site(self, site: str | None) -> "Logistic":
-        if site not in self.site_intercepts:
+        if site is None or not self.site_intercepts:
             return self
+        if site not in self.site_intercepts:
+            raise InputError(
+                f"The model has no baseline for site {quoted(site)}, only for {listed(self.site_intercepts)}."
+            )
         return Logistic(np.column_stack([self.coef[:, :-1], self.site_intercepts[site]]))
 
     def _arrays(self) -> Arrays:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.models.predictors import Predictor
-from dsml_flower.tables.names import folded_key
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
@@ -19,7 +18,7 @@ class Scored(NamedTuple):
 
 def score(predictor: Predictor, schema: Schema, table: Table, classes: tuple[str, ...]) -> Scored:
     """A fold's `schema` lacks any of the study's `classes` whose rows were all held back."""
-    key = str if schema.options.lists("distinct_levels", schema.label) else folded_key
+    key = schema.options.level_key(schema.label)
     known = [key(name) for name in classes]
     places = np.arange(2) if schema.options.positive else np.array([known.index(key(name)) for name in schema.classes])
     own = predictor.scores(schema.encode(table)[0])

@@ -1,6 +1,7 @@
 """The model file: a NumPy archive of the predictor's arrays, and `about`, JSON with the version and the schema."""
 
 import json
+import os
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -29,6 +30,10 @@ def to_model_file(schema: Schema, predictor: Predictor) -> bytes:
     if sum(array.nbytes for array in arrays.values()) > MAX_UNPACKED_BYTES:
         raise InputError("The model is larger than the limit of 2 GB. Use --strategy landmark-svm or --row-free.")
     return to_npz(arrays)
+
+
+def model_path(path: Path) -> Path:
+    return path / "model.npz" if os.path.isdir(path) else path
 
 
 def read_model_file(path: Path) -> tuple[Schema, Predictor]:

@@ -31,7 +31,9 @@ class SitesFailed(RunError):
         by_cause: dict[str, list[str]] = {}
         for site in sorted(causes):
             by_cause.setdefault(causes[site], []).append(site)
-        lines = [f"At {sites_named(sites)}: {cause}" for cause, sites in by_cause.items()]
+        lines = [
+            f"At {'each of the ' * (len(sites) > 1)}{sites_named(sites)}: {cause}" for cause, sites in by_cause.items()
+        ]
         more = [f"... and {len(lines) - _MOST_CAUSES} more."] if len(lines) > _MOST_CAUSES else []
         super().__init__("\n".join(lines[:_MOST_CAUSES] + more))
         self.causes, self.bad_input = causes, bad_input

@@ -80,7 +80,7 @@ class Evaluate(Request[Evaluation]):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Delivered(Reply):
-    stored: bool
+    """A site that could not store the model sends an error."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,4 +91,4 @@ class Deliver(Request[Delivered]):
     arrays: Arrays
 
     def check(self, reply: Delivered, schema: Schema) -> None:
-        """Its one field was checked when it was read."""
+        """It holds nothing."""

@@ -16,16 +16,14 @@ def findings_summary(found: Report) -> Iterator[RenderableType]:
     for file in found["files"]:
         yield from _file(file)
     yield from (remark("Note", note) for note in found["notes"])
+    yield from (remark("Warning", warning) for warning in found["warnings"])
     yield from (remark("Problem", problem) for problem in found["problems"])
 
 
 def _file(file: Report) -> Iterator[RenderableType]:
     yield line(f"Site {quoted(file['name'])}: {file['path']} ({file['form']})", "bold")
-    left_out = {"without a label": file["unlabelled_rows"], "with a missing value": file["incomplete_rows"]}
-    yield line(
-        f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
-        + "".join(f"; left out {counted(rows, 'row')} {why}" for why, rows in left_out.items() if rows)
-    )
+    size_of = f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
+    yield line("; ".join([size_of, *(told.removesuffix(".") for told in file["left_out"])]))
     if file["classes"]:
         counts = ", ".join(f"{quoted(name)}: {rows:,}" for name, rows in file["classes"].items())
         yield line(f"Classes of {quoted(file['label'])}: {counts}")

@@ -75,9 +75,8 @@ def disclosure(report: Report) -> str:
 
 
 def traffic(report: Report) -> Grid:
-    lost = [
-        site | {"name": f"{site['name']} (absent)"} for site in report["absent"] if "took part" not in site["cause"]
-    ]
+    present = {site["name"] for site in report["sites"]}
+    lost = [site | {"name": f"{site['name']} (absent)"} for site in report["absent"] if site["name"] not in present]
     rows = [
         [
             site["name"],
@@ -192,7 +191,7 @@ def comparison_headline(report: Report) -> list[str]:
         lines.append(" ".join([f"Skew {skew_name(split['skew'])}:"] * (len(report["splits"]) > 1) + said))
     if report["searched"]:
         lines.append(
-            f"{' and '.join(report['searched'])}: chosen on a quarter of the training rows. Costs are of the last fit."
+            f"{' and '.join(report['searched'])}: chosen on a quarter of the training rows. Costs omit that search."
         )
     return lines
 

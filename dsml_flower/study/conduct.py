@@ -118,7 +118,7 @@ def _train(link: Link, strategy: Strategy, header: Header, descriptions: dict[st
 
     (whole, agreement), *folds = (federation(fold) for fold in (None, *header.split.folds))
     sites, ours = whole(link.exchange), innermost(strategy)
-    warnings = ours._advice(sites)
+    warnings = [*agreement.warnings, *ours._advice(sites)]
     for warning in warnings:
         log.warning("%s", warning)
 

@@ -11,6 +11,7 @@ from dsml_flower.study.link import Link
 from dsml_flower.study.measures import measures, verdict
 from dsml_flower.study.settings import Study
 from dsml_flower.tables.summary import Summary
+from dsml_flower.tables.table import Origin
 from dsml_flower.text import counted, quoted
 
 
@@ -66,21 +67,17 @@ def build_report(
     return report
 
 
+def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[str]:
+    return [f"{kind} {quoted(name)}: {told}" for name, origin in origins.items() for told in origin.left_out()]
+
+
 def _row_notes(study: Study, summaries: Mapping[str, Summary]) -> list[str]:
-    notes = []
+    notes = left_out_notes({site: summary.origin for site, summary in summaries.items()})
     for site, summary in summaries.items():
-        if summary.origin.unlabelled_rows:
-            notes.append(
-                f"Site {quoted(site)}: left out {counted(summary.origin.unlabelled_rows, 'row')} without a label."
-            )
         if summary.withheld:
             notes.append(f"Site {quoted(site)}: its policy withheld {', '.join(summary.withheld[:8])} (too few rows).")
     if study.complete_cases:
-        dropped = sum(summary.origin.incomplete_rows for summary in summaries.values())
-        return [
-            *notes,
-            f"Complete cases only: {counted(dropped, 'row')} with a missing value left out, and nothing imputed.",
-        ]
+        return [*notes, "Complete cases only: rows with a missing value were left out, and nothing was imputed."]
     if gaps := sum(
         one.rows - c.present
         for one in summaries.values()

@@ -1,6 +1,7 @@
 """What a study gives back."""
 
 import json
+import zlib
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,8 +13,6 @@ from dsml_flower.files import write_atomically
 from dsml_flower.models.model import Model
 from dsml_flower.models.storage import to_model_file
 from dsml_flower.study.study_file import to_toml
-
-_WRITTEN_BY_A_RUN = "# The settings of the run in this folder. Repeat it with: dsml-flower fit --study study.toml\n"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,16 +27,16 @@ class Run:
         """Replace model.npz, report.json, report.html and study.toml in `folder`: all of them, or none."""
         from dsml_flower.report.page import run_page
 
-        settings = to_toml(self.report["settings"])
+        settings = to_toml(self.report["settings"] | {"out": "."})
         contents = {
             "model.npz": to_model_file(self.model._schema, self.model._predictor),
             "report.json": json.dumps(self.report, indent=1, allow_nan=False).encode() + b"\n",
             "report.html": run_page(self.report, settings).encode(errors="replace"),
-            "study.toml": (_WRITTEN_BY_A_RUN + settings).encode(errors="replace"),
+            "study.toml": _signed(settings.encode(errors="replace")),
         }
         earlier = Path(folder) / "study.toml"
-        if earlier.is_file() and not earlier.read_bytes().startswith(_WRITTEN_BY_A_RUN.encode()):
-            contents["study.previous.toml"] = earlier.read_bytes()  # somebody's own file, comments and all
+        if earlier.is_file() and (text := earlier.read_bytes()) != _signed(text.partition(b"\n")[2]):
+            contents["study.previous.toml"] = text  # somebody wrote or edited it
         write_atomically({Path(folder) / name: content for name, content in contents.items()})
 
     def __str__(self) -> str:
@@ -52,3 +51,11 @@ class Run:
         from dsml_flower.report.page import run_fragment
 
         return run_fragment(self.report)
+
+
+def _signed(settings: bytes) -> bytes:
+    """The checksum tells a later run that nobody's edits would be lost with this file."""
+    return (
+        f"# Written by a run ({zlib.crc32(settings):08x}). Repeat it: dsml-flower fit --study FILE\n".encode()
+        + settings
+    )

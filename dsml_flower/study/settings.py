@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from importlib import import_module
-from os import PathLike
+from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
 from dsml_flower.catalogue import STRATEGIES, Sent
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dsml_flower.tables.splitting import Split
 
 Texts = tuple[str, ...]
+_WEEK = 7 * 24 * 3600
 
 
 def _setting(group: str, default: Any, value: str, help: str, *, commas: bool = False) -> Any:
@@ -99,6 +100,10 @@ class Study:
             and not 0 < self.holdout < 1,
             "--cv takes a number of folds from 2 to 100.": self.cv is not None and not 2 <= self.cv <= 100,
             "Use --sites or --site-column, not both.": self.sites is not None and self.site_column is not None,
+            "The label cannot also be dropped, or name the sites.": self.label
+            in {*self.drop, self.site_column} - {None},
+            "--wait must be 0 or more seconds, up to a week.": not 0 <= self.wait <= _WEEK,
+            "--timeout can be at most a week.": (self.timeout or 0) > _WEEK,
             "--skew needs --sites.": self.skew is not None and self.sites is None,
             "--engine takes embedded or ray.": self.engine not in ("embedded", "ray"),
             "--seed must be 0 or more.": self.seed < 0,
@@ -128,6 +133,15 @@ class Study:
         if line is not None and not line.isdecimal():
             raise InputError(f"--header-line takes the number of a line, not {quoted(line)}.")
         return FileFormat(**values, header_line=line and int(line), no_header=self.no_header)
+
+    def check_format_sites(self, sites: list[str]) -> None:
+        for name in set(names_in("format")) - {"no_header"}:
+            for entry in getattr(self, name):
+                stranger, equals, _ = entry.partition("=")
+                if equals and not any(entry.startswith(f"{site}=") for site in sites):
+                    raise InputError(
+                        f"{flag_of(name)} names {quoted(stranger)}, which is no site.{nearest(stranger, sites)}"
+                    )
 
     def sends(self) -> Sent:
         entry = STRATEGIES[self.strategy]
@@ -180,13 +194,15 @@ class Study:
         plain["strategy"] = strategy._name
         return replace(self, **plain)
 
+    def without(self, *names: str) -> "Study":
+        unset: dict[str, Any] = {setting.name: setting.default for setting in fields(self) if setting.name in names}
+        return replace(self, **unset)
+
     def without_defaults(self) -> "Study":
         """A run records its strategy's defaults, and another strategy must not inherit them."""
-        strategy = Study(strategy=self.strategy).make_strategy()
-        usual = self.resolved(strategy)
-        same = {f.name: f.default for f in _fields_in("method") if getattr(self, f.name) == getattr(usual, f.name)}
-        same["strategy"] = self.strategy
-        return replace(self, **same)
+        usual = self.resolved(Study(strategy=self.strategy).make_strategy())
+        same = {name for name in names_in("method") if getattr(self, name) == getattr(usual, name)}
+        return self.without(*same - {"strategy"})
 
     def to_settings(self) -> dict[str, Any]:
         """What differs from an empty study, under the keys of study.toml."""
@@ -221,13 +237,17 @@ def study_of(strategy: "SiteStrategy", keywords: Mapping[str, Any], groups: Coll
             hint = " Give it to the strategy." if name in names_in("method") else nearest(name, allowed)
             raise InputError(f"{quoted(name)} is not a setting here.{hint}")
         values[name] = value
-    for setting in fields(Study):
-        value = values.get(setting.name)
-        if value is not None and setting.default == ():
-            items = [f"{k}={v}" for k, v in value.items()] if isinstance(value, Mapping) else value
-            values[setting.name] = tuple(
-                map(str, items if isinstance(items, Collection) and not isinstance(items, str) else [items])
-            )
-        elif isinstance(value, PathLike) or (setting.name in ("label", "site_column") and value is not None):
-            values[setting.name] = str(value)
-    return Study(**{name: value for name, value in values.items() if value is not None}).resolved(strategy)
+    from dsml_flower.settings_file import settings_from  # the same checks as for a study.toml
+
+    plain = {name: _plain(value) for name, value in values.items() if value is not None}
+    return settings_from(Study, plain, "The settings").resolved(strategy)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return [f"{key}={item}" for key, item in value.items()]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Collection) and not isinstance(value, str):
+        return [_plain(item) for item in value]
+    return fspath(value) if isinstance(value, PathLike) else value

@@ -1,6 +1,7 @@
 """study.toml."""
 
 from dataclasses import replace
+from os.path import expanduser, isfile
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,9 @@ def to_toml(settings: dict[str, Any]) -> str:
 def named_file(entry: str, folder: Path = Path()) -> tuple[str, Path]:
     """A site's name and file from `NAME=FILE` or `FILE`. A path may itself hold an equals sign."""
     name, equals, path = entry.partition("=")
-    if equals and "/" not in name and not (folder / entry).is_file():
-        return name, folder / Path(path).expanduser()
-    return Path(Path(entry).name.removesuffix(".gz")).stem, folder / Path(entry).expanduser()
+    if equals and "/" not in name and not isfile(folder / entry):
+        return name, folder / expanduser(path)
+    return Path(Path(entry).name.removesuffix(".gz")).stem, folder / expanduser(entry)
 
 
 def with_paths_from(study: Study, folder: Path) -> Study:
@@ -37,6 +38,6 @@ def with_paths_from(study: Study, folder: Path) -> Study:
     )
     paths: dict[str, Any] = {name: getattr(study, name) for name in ("out", "test", "policy")}
     absolute: dict[str, Any] = {
-        name: str((folder / Path(path).expanduser()).resolve()) for name, path in paths.items() if path
+        name: str((folder / expanduser(path)).resolve()) for name, path in paths.items() if path
     }
     return replace(study, files=files, **absolute)

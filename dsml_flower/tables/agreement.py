@@ -20,6 +20,8 @@ class Agreement:
     schema: Schema | None = None  # only where there is no problem
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    too_few_classes: list[str] = field(default_factory=list)  # the problems that one more site could settle
     class_counts: dict[str, dict[str, int | None]] = field(default_factory=dict)  # by site; None is withheld
 
     def settled(self) -> Schema:
@@ -37,7 +39,7 @@ class _Negotiation:
         self.summaries, self.options = summaries, options
         self.rows = sum(summary.rows for summary in summaries.values())
         self.result = Agreement()
-        self.problems, self.notes = self.result.problems, self.result.notes
+        self.problems, self.notes, self.warnings = self.result.problems, self.result.notes, self.result.warnings
         self.total = self.total_squares = 0.0  # over all cells of the pooled matrix
 
     def conclude(self) -> Agreement:
@@ -50,7 +52,7 @@ class _Negotiation:
         features = [self._feature(by_key[key]) for key in sorted(by_key, key=natural_order)]
         columns = tuple(feature for feature in features if feature is not None)
         label = next(iter(self.summaries.values())).origin.label
-        if not any(summary.labels or summary.withheld for summary in self.summaries.values()):
+        if not any(summary.labels or summary.unnamed_labels for summary in self.summaries.values()):
             return self.result  # `check` without a label
         classes = self._classes(label)
         cells = self.rows * (width := sum(column.width for column in columns))
@@ -135,7 +137,7 @@ class _Negotiation:
         # Imputed rows sit at the mean, so they count as rows and add no spread.
         scale = math.sqrt(squares / self.rows)
         self.total_squares += self.rows * (scale > 0)
-        self.notes += unit_warnings(name, by_site)
+        self.warnings += unit_warnings(name, by_site)
         return Feature(name=name, mean=base + offset, scale=scale or 1.0)
 
     def _category(self, name: str, text: dict[str, ColumnSummary], by_site: dict[str, ColumnSummary]) -> Feature | None:
@@ -194,7 +196,7 @@ class _Negotiation:
         apart = sorted(site for site, count in held.items() if count > 1 and site not in sharing)
         if apart and sum(count > 1 for count in held.values()) > 1:
             own = [level for level, sites in holders.items() if apart[-1] in sites]
-            self.notes.append(
+            self.warnings.append(
                 f"Column {quoted(column)} has no value at {sites_named(apart)} that another site has: "
                 f"{listed(own, 3)} against {listed((level for level in holders if level not in own), 3)}. "
                 "If they mean the same, code them the same way."
@@ -202,7 +204,7 @@ class _Negotiation:
 
     def _classes(self, label: str) -> tuple[str, ...]:
         classes = self._union(label, {site: summary.labels for site, summary in self.summaries.items()}, MAX_CLASSES)
-        key = str if self.options.lists("distinct_levels", label) else folded_key
+        key = self.options.level_key(label)
         index = {key(name): at for at, name in enumerate(classes)}
         if self.options.positive:
             classes, index = self._two_classes(label, classes), {"0": 0, "1": 1}
@@ -214,21 +216,38 @@ class _Negotiation:
                     seen.setdefault(classes[index[key(name)]], []).append(count)
             counts |= {name: None if None in parts else sum(filter(None, parts)) for name, parts in seen.items()}
             self.result.class_counts[site] = counts
-        held = [name for name in classes if any(counts[name] != 0 for counts in self.result.class_counts.values())]
-        if len(held) < 2:
-            self.problems.append(
-                f"Column {quoted(label)} has fewer than two classes over {sites_named(self.summaries)}, so there is "
-                "nothing to tell apart. Check --label and --positive, or add a site that holds another class."
-            )
+        self._judge_classes(label, classes)
         return classes
+
+    def _judge_classes(self, label: str, classes: tuple[str, ...]) -> None:
+        by_class = {name: [counts[name] for counts in self.result.class_counts.values()] for name in classes}
+        hiding = [site for site, summary in self.summaries.items() if summary.unnamed_labels]
+        unnamed = f"The policy (min-group-rows) withheld rare values of {quoted(label)} at {sites_named(hiding)}."
+        if sum(any(count != 0 for count in counts) for counts in by_class.values()) < 2:
+            remedy = "Check --label and --positive, or add a site that holds another class."
+            self._lacks_class(
+                f"Column {quoted(label)} has fewer than two classes over {sites_named(self.summaries)}, so there is "
+                f"nothing to tell apart. {f'{unnamed} Name the outcome with --positive.' if hiding else remedy}"
+            )
+        elif hiding and not self.options.positive:
+            self.warnings.append(f"{unnamed} If no site named one, its rows were left out, and it is never predicted.")
+        lone = [name for name, counts in by_class.items() if None not in counts and sum(filter(None, counts)) == 1]
+        if lone and self.rows >= 20 * len(classes):
+            self.warnings.append(f"Only one row in all has the class {listed(lone)}. Is it a slip of the pen?")
+
+    def _lacks_class(self, problem: str) -> None:
+        self.problems.append(problem)
+        self.result.too_few_classes.append(problem)
 
     def _two_classes(self, label: str, values: tuple[str, ...]) -> tuple[str, str]:
         positive = [name for name in values if is_positive(name, self.options, label)]
         negative = [name for name in values if name not in positive]
         unknown = [value for value in self.options.positive if folded_key(value.strip()) not in map(folded_key, values)]
-        withheld = any(summary.withheld for summary in self.summaries.values())
-        if unknown and not withheld:
-            self.problems.append(f"--positive names {listed(unknown)}, but {quoted(label)} holds {listed(values)}.")
+        stray = f"--positive names {listed(unknown)}, but {quoted(label)} holds {listed(values)}"
+        if unknown and any(summary.unnamed_labels for summary in self.summaries.values()):
+            self.warnings.append(f"{stray}, and values that the sites' policies withheld. Check its spelling.")
+        elif unknown:
+            self._lacks_class(f"{stray}.")
         if len(positive) == len(negative) == len(self.options.positive) == 1:
             return negative[0], positive[0]
         self.notes.append(f"Class 1 stands for {listed(self.options.positive)} in {quoted(label)}, and 0 for the rest.")

@@ -168,6 +168,8 @@ class _Parser:
                     skipinitialspace=True,
                     skip_blank_lines=False,
                 )
+            except IndexError:  # pandas' way of saying that there is no row, when given `usecols`
+                frame = pd.DataFrame(columns=list(columns))
             except pd.errors.ParserError:
                 raise InputError("the file's quotes do not pair up. Export it again.") from None
         return {at: frame[at] for at in columns}, records

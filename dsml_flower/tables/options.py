@@ -1,9 +1,10 @@
 """What a file cannot say about itself."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dsml_flower.errors import InputError
-from dsml_flower.tables.names import column_key, tidy
+from dsml_flower.tables.names import column_key, folded_key, tidy
 
 USUAL_MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "Null"})
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
@@ -48,6 +49,10 @@ class ColumnOptions:
 
     def lists(self, option: str, column: str) -> bool:
         return column_key(column) in map(column_key, getattr(self, option))
+
+    def level_key(self, column: str) -> Callable[[str], str]:
+        """What two values of this column must share to be one level."""
+        return str if self.lists("distinct_levels", column) else folded_key
 
     def missing_in(self, column: str) -> frozenset[str]:
         """The spellings that stand for a missing value in this column."""

@@ -8,7 +8,7 @@ from pydantic import Field, FiniteFloat
 
 from dsml_flower.errors import InputError
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
-from dsml_flower.tables.names import column_key, folded_key
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.summary import is_positive
 from dsml_flower.tables.table import Column, Table
@@ -95,7 +95,7 @@ class Schema:
         return np.array([*self._indices(feature.name, column.levels, levels, other), missing])[column.values]
 
     def _indices(self, column: str, names: tuple[str, ...], agreed: tuple[str, ...], unknown: int) -> list[int]:
-        key = str if self.options.lists("distinct_levels", column) else folded_key
+        key = self.options.level_key(column)
         index = {key(name): at for at, name in enumerate(agreed)}
         return [index.get(key(name), unknown) for name in names]
 

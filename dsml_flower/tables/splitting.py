@@ -6,8 +6,9 @@ import numpy as np
 
 from dsml_flower.errors import InputError
 from dsml_flower.tables.names import folded_key, level_key, natural_order, shortest
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.text import quoted
+from dsml_flower.text import listed, quoted
 
 MAX_SITES = 1_000
 
@@ -77,13 +78,19 @@ def _skewed_owners(labels: np.ndarray, sites: int, skew: float, random: np.rando
     return owner
 
 
-def split_by_column(table: Table, name: str) -> dict[str, Table]:
+def split_by_column(table: Table, name: str, options: ColumnOptions) -> dict[str, Table]:
     column = table.columns[name]
     if missing := int(column.missing().sum()):
         raise InputError(f"Column {quoted(name)} names no site in {missing:,} rows. Fill it in, or remove those rows.")
     groups: dict[str, dict[str, int]] = {}
     for code, site in enumerate(column.levels or ()):
-        groups.setdefault(level_key(site), {})[site] = code
+        groups.setdefault(options.level_key(name)(site), {})[site] = code
+    alike = [group for group in groups.values() if len(set(map(level_key, group))) > 1]
+    if alike and not options.lists("merge_levels", name):
+        raise InputError(
+            f"Column {quoted(name)} names the sites {listed(alike[0])}. Use --merge-levels if they are one site, or "
+            "--distinct-levels if not."
+        )
     if len(groups) > MAX_SITES:
         raise InputError(f"Column {quoted(name)} names {len(groups):,} sites, and the limit is {MAX_SITES:,}.")
     parts = {shortest(group): np.flatnonzero(np.isin(column.values, list(group.values()))) for group in groups.values()}

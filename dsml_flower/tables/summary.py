@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
-from dsml_flower.tables.names import folded_key, level_key, natural_order, shortest
+from dsml_flower.tables.names import level_key, natural_order, shortest
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Origin, Table
 
@@ -32,7 +32,8 @@ class Summary:
     labels: Annotated[Counts, Field(max_length=MAX_CLASSES)]
     outcomes: Counts | None  # under --positive, the rows of "0" and "1"
     origin: Origin
-    withheld: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()  # in words
+    unnamed_labels: bool = False  # its policy withheld some of the label's values
 
 
 def summarise(table: Table, options: ColumnOptions) -> Summary:
@@ -50,7 +51,7 @@ def summarise(table: Table, options: ColumnOptions) -> Summary:
 
 
 def is_positive(name: str, options: ColumnOptions, label: str) -> bool:
-    key = str if options.lists("distinct_levels", label) else folded_key
+    key = options.level_key(label)
     return key(name) in {key(value.strip()) for value in options.positive}
 
 

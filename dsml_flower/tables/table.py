@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dsml_flower.plain import Arrays, from_json, to_json
+from dsml_flower.text import counted
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Origin:
     unlabelled_rows: int = 0
     incomplete_rows: int = 0
     absent_columns: tuple[str, ...] = ()  # named by an option, and not in the file
+
+    def left_out(self) -> list[str]:
+        rows = {"without a label": self.unlabelled_rows, "with a missing value": self.incomplete_rows}
+        return [f"left out {counted(count, 'row')} {why}." for why, count in rows.items() if count]
 
 
 @dataclass(frozen=True)

@@ -57,3 +57,10 @@ def test_a_mistake_in_a_site_file_is_named(files):
         Path("site.toml").write_text(text)
         shown = command("check", "site.toml")
         assert shown.status == 2 and message in shown.out
+
+
+def test_an_operator_is_warned_of_columns_that_single_out_a_row(files):
+    Path("site.toml").write_text(SITE)
+    assert "Warning" not in command("check", "site.toml", "--label", "label").out
+    patients().assign(flag=[1, *[0] * 119], ward=["south", *["east"] * 119]).to_csv("bern.csv", index=False)
+    assert "in 'ward', 'flag', fewer than 5 rows stand apart" in command("check", "site.toml", "--label", "label").out

@@ -68,6 +68,18 @@ def test_a_refused_strategy_is_shown_as_such(rings):
     assert shown.status == 0 and "allow-rows" in results()["dsvm"]["failure"] and "Failed: dsvm" in shown.out
 
 
-@pytest.mark.parametrize("flags", ["--C 1,ten", "--C -1", "--gamma wide", "--strategy best", "--cv 3", "--skew 0"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--C 1,ten",
+        "--C -1",
+        "--gamma wide",
+        "--strategy best",
+        "--cv 3",
+        "--skew 0",
+        "--test gone.csv",
+        "--strategy newton --reference zz=1",
+    ],
+)
 def test_a_bad_option_is_refused(rings, flags):
     assert command(*rings, *flags.split()).status == 2 and not Path("out").exists()

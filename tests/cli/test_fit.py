@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from support import command, patients
 
+from dsml_flower import InputError, load_model
+
 FIT = ("--label", "label", "--out", "out")
 
 
@@ -183,3 +185,53 @@ def test_ctrl_c_stops_a_long_fit_and_writes_nothing(files):
     finally:
         process.kill()
     assert process.returncode == 1 and "Traceback" not in err and not Path("out").exists()
+
+
+@pytest.mark.parametrize("header", ["label,age,dose,ward", "age,dose,ward,label", "age;label;dose;ward\n;;;"])
+def test_a_file_with_only_a_header_is_an_empty_site(files, header):
+    Path("empty.csv").write_text(header + "\n")
+    shown = command("fit", "empty.csv", *files, *FIT)
+    assert shown.status == 2 and "'empty'" in shown.err and "no rows" in shown.err
+    command("fit", *files, *FIT)
+    assert command("predict", "out", "empty.csv").out == "prediction\n"
+
+
+@pytest.mark.parametrize(
+    "more", [["~$lock.xlsx"], ["a=" + "x" * 300], ["--out", "x" * 300], ["--timeout", "1e300"], ["--drop", "label"]]
+)
+def test_odd_paths_and_values_get_a_message(files, more):
+    assert command("fit", *files, *FIT, *more).status == 2
+
+
+def test_doubts_about_the_data_are_warnings(files):
+    table = pd.read_csv("bern.csv")
+    table.loc[0, "label"] = "yse"
+    table.assign(age=table["age"] * 12).to_csv("bern.csv", index=False)
+    command("fit", *files, *FIT, "--strategy", "one-shot-sgd")
+    unit, slip = report()["warnings"]
+    assert "Is the unit different" in unit and "'yse'" in slip
+
+
+def test_a_test_file_in_another_coding_is_not_scored_in_silence(files):
+    patients(classes=("N", "Y")).to_csv("test.csv", index=False)
+    assert "none of its labels" in command("fit", *files, *FIT, "--test", "test.csv").err
+    assert "--positive matches none" in command("fit", *files, *FIT, "--test", "test.csv", "--positive", "yes").out
+
+
+def test_a_site_column_gives_test_rows_their_own_baseline_and_refuses_two_spellings(files):
+    def table(seed):
+        frame = patients(400, seed).assign(centre=["bern", "oslo"] * 200)
+        return frame[(frame["centre"] == "bern") | (frame["label"] == "yes") | (frame.index < 40)]
+
+    table(0).to_csv("all.csv", index=False)
+    table(1).to_csv("test.csv", index=False)
+    flags = ("all.csv", *FIT, "--site-column", "centre", "--strategy", "newton", "--site-intercepts")
+    command("fit", *flags, "--test", "test.csv")
+    model = load_model("out")
+    right = sum((model.predict(rows, site=site) == rows["label"]).sum() for site, rows in table(1).groupby("centre"))
+    assert report()["test"]["accuracy"] == right / len(table(1))
+    with pytest.raises(InputError, match="no baseline for site 'Oslo'"):
+        model.predict(table(1), site="Oslo")
+    pd.concat([table(0), table(1).assign(centre="Oslo")]).to_csv("all.csv", index=False)
+    assert "--merge-levels" in command("fit", *flags).err
+    assert command("fit", *flags, "--merge-levels", "centre").status == 0 and len(report()["sites"]) == 2

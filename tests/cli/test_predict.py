@@ -43,6 +43,8 @@ def test_unseen_categories_are_counted(files):
     patients(10).assign(ward=["south"] * 3 + ["east"] * 7).to_csv("new.csv", index=False)
     table, err = predicted()
     assert len(table) == 10 and "3 cells of 'ward' held an unseen category" in err
+    with pytest.warns(UserWarning, match="3 cells of 'ward'"):
+        load_model("out").predict("new.csv")
 
 
 def test_a_sites_baseline_can_be_chosen(files):
@@ -72,6 +74,8 @@ def test_no_cell_is_a_formula_and_numbers_stay_numbers(files):
         ("out/model.npz short.csv", "the model needs 'dose'"),
         ("out/model.npz bern.csv --keep id", "--keep"),
         ("out/model.npz bern.csv --out bern.csv", "overwrite"),
+        ("out bern.csv --out out/model.npz", "overwrite"),
+        ("out bern.csv --encoding zz=cp1252", "no site"),
         ("bern.csv bern.csv", "not a dsml-flower model"),
         ("gone.npz bern.csv", "No such file"),
     ],

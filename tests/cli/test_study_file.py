@@ -1,3 +1,4 @@
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -58,3 +59,15 @@ def test_a_mistake_names_the_file_and_the_key(files, text, message):
     Path("s.toml").write_text(text)
     shown = command("fit", *files, "--study", "s.toml", "--out", "out")
     assert shown.status == 2 and "s.toml" in shown.err and message in shown.err
+
+
+def test_a_copied_or_edited_study_overwrites_nothing_else(files):
+    command("fit", *files, "--label", "label", "--out", "first")
+    before = {path: path.read_bytes() for path in Path("first").iterdir()}
+    study = shutil.copytree("first", "second") / Path("study.toml")
+    assert command("fit", "--study", study, "--C", "5").status == 0 and not Path("second/study.previous.toml").exists()
+    study.write_text(edited := study.read_text() + "# my note\n")
+    command("fit", "--study", study)
+    assert Path("second/study.previous.toml").read_text() == edited
+    assert command("compare", "--study", "first/study.toml", "--strategy", "newton").status == 0
+    assert {path: path.read_bytes() for path in Path("first").iterdir()} == before

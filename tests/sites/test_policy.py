@@ -92,13 +92,13 @@ def test_small_groups_are_withheld_and_the_run_goes_on():
     assert not any(secret in told for secret in ("leprosy", "plague", "123.45"))
     site = run.report["sites"][0]
     assert site["withheld"] == [
-        "the mean of 'dose'",
+        "the few values of 'dose'",
         "rare categories of 'ward'",
         "rare values of 'label'",
         "class counts",
     ]
     assert list(site["class_counts"].values()).count(None) == 1  # or the total would give the rare count away
-    assert "its policy withheld the mean of 'dose'" in str(run)
+    assert "its policy withheld the few values of 'dose'" in str(run)
 
 
 @pytest.mark.parametrize(
@@ -157,3 +157,34 @@ def test_scores_of_a_class_with_few_held_back_rows_are_withheld():
 def test_a_policy_that_could_be_misread_is_refused(setting):
     with pytest.raises(InputError, match=next(iter(setting)).replace("_", "-")):
         Policy(**setting)
+
+
+def test_the_values_behind_a_withheld_mean_are_in_no_sum():
+    def sums(value):
+        sites = hospitals()
+        sites["bern"]["dose"] = [value, *[np.nan] * 119]
+        return watched(sites, NewtonLogistic(), Policy())[1][1]["arrays"]["hessian"].numpy()
+
+    assert np.array_equal(sums(9.5), sums(-1.0))
+
+
+def test_withholding_excuses_no_misspelt_positive_value():
+    sites = hospitals()
+    sites["bern"].loc[:2, "ward"] = "south"
+    with pytest.raises(InputError, match="--positive names 'yse'"):
+        simulate(OneShotSGD(), sites, label="label", policy=Policy(), positive=["yes", "yse"])
+    sites["bern"].loc[:2, "label"] = "dead"
+    run = simulate(OneShotSGD(), sites, label="label", policy=Policy(), positive=["yes", "yse"])
+    assert "--positive names 'yse'" in run.report["warnings"][0]
+    assert (
+        "its rows were left out" in simulate(OneShotSGD(), sites, label="label", policy=Policy()).report["warnings"][0]
+    )
+
+
+def test_an_outcome_too_rare_to_name_is_put_down_to_the_policy():
+    sites = {
+        name: frame.assign(label=np.where(frame.index < 4, "dead", "alive")) for name, frame in hospitals().items()
+    }
+    with pytest.raises(InputError, match=r"min-group-rows.*--positive"):
+        simulate(OneShotSGD(), sites, label="label", policy=Policy())
+    assert len(simulate(OneShotSGD(), sites, label="label", policy=Policy(), positive="dead").model.classes) == 2

@@ -129,6 +129,13 @@ def test_labels_come_back_as_they_were_given(labels):
     assert {type(label) for label in predicted.tolist()} == {type(labels[0])}
 
 
+def test_numpys_numbers_are_settings_like_any_other(tmp_path):
+    simulate(DSVM(C=np.float32(2), seed=np.int64(1)), patients(), label="label", sites=np.int64(2), cv=np.int8(2)).save(
+        tmp_path
+    )
+    assert "cv = 2" in (tmp_path / "study.toml").read_text()
+
+
 def test_files_frames_and_arrays_mix(tmp_path):
     sites = {name: frame.drop(columns="ward") for name, frame in hospitals().items()}
     expected = simulate(NewtonLogistic(), sites, label="label").model.predict_proba(NEW)
@@ -174,6 +181,8 @@ def test_diverging_sgd_is_named(rate):
         (lambda: DSVM(expected_sites="leeds"), "expected_sites"),
         (lambda: simulate(DSVM(), hospitals(), label="label", C=10), "Give it to the strategy"),
         (lambda: simulate(DSVM(), hospitals(), label="label", holdot=0.2), "'holdout'"),
+        (lambda: simulate(DSVM(), hospitals(), label="label", cv=2.5), "'cv' is wrong"),
+        (lambda: simulate(DSVM(), hospitals(), label="label", policy={"allow_rows": False}), "policy takes"),
         (lambda: simulate("dsvm", hospitals(), label="label"), r"such as DSVM\(\)"),
         (lambda: simulate(DSVM(), {}, label="label"), "no site"),
         (lambda: simulate(DSVM(), hospitals(), label="label").model.predict_proba(NEW), "no probabilities"),

@@ -144,7 +144,7 @@ def test_a_class_that_is_wholly_held_back_counts_as_wrong():
 
 
 def test_a_site_too_small_for_the_folds_is_named():
-    with pytest.raises(InputError, match="site 'leeds': its 3 rows are too few"):
+    with pytest.raises(InputError, match="site 'leeds': it has too few rows"):
         simulate(OneShotSGD(), hospitals((50, 3, 50)), label="label", cv=5)
 
 

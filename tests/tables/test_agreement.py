@@ -70,9 +70,9 @@ def test_spellings_that_differ_within_a_site_need_a_decision():
 
 
 def test_sites_with_their_own_coding_are_noted():
-    notes = agreement({"leeds": site(sex=["M", "F"]), "bern": site(sex=["male", "female"])}).notes
+    notes = agreement({"leeds": site(sex=["M", "F"]), "bern": site(sex=["male", "female"])}).warnings
     assert_one_names(notes, "'sex'", "'leeds'", "'bern'", "'male'", "'M'")
-    assert_one_names(agreement({"leeds": site([0, 1], x=[1, 2]), "bern": site(x=[1, 2])}).notes, "'outcome'")
+    assert_one_names(agreement({"leeds": site([0, 1], x=[1, 2]), "bern": site(x=[1, 2])}).warnings, "'outcome'")
 
 
 @pytest.mark.parametrize(("cells", "row"), [([1, 3], [0]), (["u", "v"], [0, 0, 1])])
@@ -99,7 +99,7 @@ def test_another_unit_is_a_warning(mean, spread, convert, warned):
     first, second = mean * np.random.default_rng(0).lognormal(0, spread, (2, 200))
     result = agreement({"leeds": site(rows=200, x=first), "bern": site(rows=200, x=convert(second))})
     assert result.schema is not None
-    assert [all(part in note for part in ("'x'", "'leeds'", "'bern'", "unit")) for note in result.notes] == [
+    assert [all(part in note for part in ("'x'", "'leeds'", "'bern'", "unit")) for note in result.warnings] == [
         True
     ] * warned
 

@@ -40,7 +40,7 @@ def test_the_skyserver_reply(data_dir):
 
 def test_the_raw_heart_files_agree(data_dir):
     files = {name: data_dir / f"heart/raw/processed.{name}.data" for name in HOSPITALS}
-    assert ["'switzerland'" in note for note in agreement(files, no_header=True, label="14").notes] == [True]
+    assert ["'switzerland'" in note for note in agreement(files, no_header=True, label="14").warnings] == [True]
     given = {"categorical": ("3", "7", "11", "13"), "missing": ("5=0",), "positive": ("1", "2", "3", "4")}
     result = agreement(files, no_header=True, label="14", **given)
     assert result.schema.columns[2].levels == ("1", "2", "3", "4")
@@ -60,7 +60,7 @@ def test_clean_tables_raise_no_alarm(folder, data_dir):
         frame = pd.read_csv(*files.values()).sample(frac=1, random_state=0)
         files |= {f"part {at}": frame[100 * at : 100 * at + 100] for at in range(3)}
     result = agreement(files, label="label")
-    assert (result.problems, result.notes) == ([], [])
+    assert (result.problems, result.notes + result.warnings) == ([], [])
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits"])
@@ -68,4 +68,4 @@ def test_clean_tables_raise_no_alarm(folder, data_dir):
 def test_bundled_tables_raise_no_alarm(name, as_frame):
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=as_frame)
     result = agreement({"all": (x, y), **{str(at): (x[at::3], y[at::3]) for at in range(3)}})
-    assert (result.problems, result.notes, result.schema.width) == ([], [], x.shape[1])
+    assert (result.problems, result.notes + result.warnings, result.schema.width) == ([], [], x.shape[1])

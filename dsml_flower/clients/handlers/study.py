@@ -48,7 +48,7 @@ def evaluate(request: Evaluate, rows: Rows) -> Evaluation:
 def deliver(request: Deliver, rows: Rows) -> Delivered:
     predictor, out = predictor_from(request.arrays, rows.schema.width, len(rows.schema.classes)), rows.site.out
     if out is None:
-        return Delivered(stored=False)
+        return Delivered()
     model = to_model_file(rows.schema, predictor.at_site(rows.site.name))
     try:
         write_atomically({out / "models" / f"{rows.run}.npz": model, out / "model.npz": model})
@@ -57,7 +57,7 @@ def deliver(request: Deliver, rows: Rows) -> Delivered:
             "it cannot store the model. Its operator should check the output folder.", str(error)
         ) from None
     (out / CACHE_NAME).unlink(missing_ok=True)
-    return Delivered(stored=True)
+    return Delivered()
 
 
 HANDLERS = {Describe: describe, Evaluate: evaluate, Deliver: deliver}
