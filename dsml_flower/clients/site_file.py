@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -80,8 +81,8 @@ def read_site_file(path: Path) -> SiteFile:
     check_site_name(site.name)
     if site.jobs is not None and site.jobs < 1:
         raise InputError(f"{path}: jobs must be at least 1.")
-    data = replace(site.data, file=str(path.parent / Path(site.data.file).expanduser()))
-    return replace(site, data=data, out=str(path.parent / Path(site.out).expanduser()))
+    data = replace(site.data, file=str(path.parent / expanduser(site.data.file)))
+    return replace(site, data=data, out=str(path.parent / expanduser(site.out)))
 
 
 def read_policy(path: Path) -> Policy:
