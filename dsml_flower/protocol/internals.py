@@ -92,14 +92,18 @@ def secagg_limits(context: Context) -> SecAggLimits:
 
 def fit_result_records(arrays: list[np.ndarray], examples: int) -> RecordDict:
     from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
-    from flwr.compat.common.recorddict_compat import fitres_to_recorddict
 
-    return fitres_to_recorddict(FitRes(Status(Code.OK, ""), ndarrays_to_parameters(arrays), examples, {}), False)
+    result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters(arrays), examples, {})
+    return _legacy_records().fitres_to_recorddict(result, keep_input=False)
 
 
 def read_fit_result(content: RecordDict) -> tuple[list[np.ndarray], int]:
     from flwr.common import parameters_to_ndarrays
-    from flwr.compat.common.recorddict_compat import recorddict_to_fitres
 
-    result = recorddict_to_fitres(content, keep_input=True)
+    result = _legacy_records().recorddict_to_fitres(content, keep_input=True)
     return parameters_to_ndarrays(result.parameters), result.num_examples
+
+
+def _legacy_records() -> Any:
+    moved = "flwr.compat.common.recorddict_compat"
+    return import_module(moved if find_spec(moved) else "flwr.common.recorddict_compat")
