@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 
 from dsml_flower.log import site_log
 from dsml_flower.protocol import internals, stock, wire
@@ -32,7 +32,7 @@ def secure_average_mod(message: Message, context: Context, call_next: Callable[[
 
     def train(message: Message, context: Context) -> Message:
         about.message_type = message_type
-        masking = message.content.config_records.pop(RECORD, {})
+        masking = message.content.config_records.pop(RECORD, ConfigRecord())
         del message.content[internals.SECAGG_RECORD]
         reply = call_next(message, context)
         if reply.has_error():

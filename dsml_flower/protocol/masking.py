@@ -133,7 +133,8 @@ class _Stages:
         return Message(content, about.dst_node_id, about.message_type, ttl=about.ttl, group_id=about.group_id)
 
     def _keep_usual(self, contents: dict[int, RecordDict]) -> None:
-        layouts = {node: str(one.config_records.get(RECORD, {}).get("layout", "")) for node, one in contents.items()}
+        records = {node: one.config_records.get(RECORD, ConfigRecord()) for node, one in contents.items()}
+        layouts = {node: str(record.get("layout", "")) for node, record in records.items()}
         counts = Counter(layouts.values())
         usual = max(sorted(counts), key=counts.__getitem__, default="")
         for node, layout in layouts.items():

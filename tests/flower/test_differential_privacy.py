@@ -118,6 +118,11 @@ def test_local_dp_on_stock_clients_app_wide_or_on_train(place):
     assert bool(result.evaluate_metrics_clientapp) == (place == "train_mods")
 
 
+def test_dsvm_votes_on_what_local_dp_on_train_lets_out():
+    result = DSVM(expected_sites=4).start(WireGrid(stepping_app(train_mods=[local_dp()])), zeros())
+    assert (result.winner, np.linalg.norm(result.arrays["w"].numpy())) == ("pisa", pytest.approx(1, abs=0.02))
+
+
 def test_dsvm_with_app_wide_local_dp_is_refused():
     with pytest.raises(InputError, match="LocalDpMod"):
         DSVM(expected_sites=4).start(WireGrid(stepping_app([local_dp()])), zeros())
