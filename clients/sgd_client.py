@@ -3,6 +3,8 @@
 Coefficients, the number of rows and the scores leave the site. To try it: python clients/sgd_client.py
 """
 
+from typing import Any
+
 import numpy as np
 from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -26,7 +28,8 @@ def load_data(context: Context) -> tuple[np.ndarray, np.ndarray]:
 @app.train()
 def train(message: Message, context: Context) -> Message:
     X, y = load_data(context)
-    arrays, config = message.content.array_records["arrays"], message.content.config_records["config"]
+    arrays = message.content.array_records["arrays"]
+    config: Any = message.content.config_records["config"]
     model = SGDLogistic(
         learning_rate=config.get("learning-rate", 0.01),
         epochs=config.get("epochs", 20),
@@ -45,7 +48,7 @@ def evaluate(message: Message, context: Context) -> Message:
     scores = X @ coef[:, :-1].T + coef[:, -1]
     if len(CLASSES) == 2:  # one row of coefficients, for the second class
         scores = np.column_stack([np.zeros(len(y)), scores])
-    metrics = {
+    metrics: dict[str, Any] = {
         "num-examples": len(y),
         "accuracy": float(np.mean(CLASSES[scores.argmax(axis=1)] == y)),
         "loss": float(-log_softmax(scores, axis=1)[np.arange(len(y)), np.searchsorted(CLASSES, y)].mean()),

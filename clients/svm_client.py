@@ -4,6 +4,8 @@ THE MODEL HOLDS TRAINING ROWS. Its support vectors are rows of this site, and DS
 every other site. No policy checks them here, as one does under `add_handlers`. To try it: python clients/svm_client.py
 """
 
+from typing import Any
+
 import numpy as np
 from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -24,7 +26,7 @@ def load_data(context: Context) -> tuple[np.ndarray, np.ndarray]:
 @app.train()
 def train(message: Message, context: Context) -> Message:
     X, y = load_data(context)
-    config = message.content.config_records["config"]
+    config: Any = message.content.config_records["config"]
     arrays = OvoSVM(C=config.get("C", 10.0), gamma=config.get("gamma", "scale")).fit(X, y).to_arrays()
     trained = ArrayRecord({name: Array(array) for name, array in arrays.items()})
     metrics = MetricRecord({"num-examples": len(y), "rows-disclosed": len(arrays["vectors"])})

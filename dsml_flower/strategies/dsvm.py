@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
@@ -66,10 +66,10 @@ class DSVM(KernelStrategy, PlainStrategy):
         train_config: ConfigRecord | None = None,
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: EvaluateFn | None = None,
-    ) -> SitesResult:
+    ) -> DSVMResult:
         arguments = (grid, initial_arrays, num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
         if isinstance(grid, Federation):
-            return super().start(*arguments)
+            return cast(DSVMResult, super().start(*arguments))
         return self._result(self._run_hooks(*arguments))
 
     def _train(self, sites: Federation, rounds: int) -> DSVMResult:

@@ -16,7 +16,6 @@ from dsml_flower.log import log
 from dsml_flower.protocol import stock
 from dsml_flower.protocol.grid import TripGrid
 from dsml_flower.protocol.internals import called_from
-from dsml_flower.strategies.base import SitesResult
 from dsml_flower.strategies.one_shot_sgd import EQUAL_WEIGHTS, OneShotSGD
 from dsml_flower.strategies.plain_clients import PlainStrategy
 
@@ -49,7 +48,7 @@ class _Adapter(legacy.Strategy):
     def __init__(
         self, inner: PlainStrategy, initial: Any, fit_config: Any, evaluate_config: Any, evaluate_fn: Any
     ) -> None:
-        self.result: SitesResult | None = None
+        self.result: Any = None  # until a round has ended; then of the type that the strategy's `start` returns
         self._inner, self._initial, self._evaluate_fn = inner, initial, evaluate_fn
         self._fit_config: Callable[[int], Scalars] = fit_config or (lambda _: {})
         self._evaluate_config: Callable[[int], Scalars] = evaluate_config or (lambda _: {})

@@ -1,5 +1,7 @@
 """An ordinary Flower client. It would work under FedAvg as it is."""
 
+from typing import Any
+
 import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -21,13 +23,14 @@ def train(message: Message, context: Context) -> Message:
     network, X, y = unpack(message, context)
     optimiser = torch.optim.SGD(network.parameters(), lr=0.05, momentum=0.9)
     shuffle = torch.Generator().manual_seed(0)
-    for _ in range(message.content.config_records["config"]["epochs"]):
+    config: Any = message.content.config_records["config"]
+    for _ in range(config["epochs"]):
         for batch in torch.randperm(len(y), generator=shuffle).tensor_split(max(1, len(y) // 32)):
             optimiser.zero_grad()
             torch.nn.functional.cross_entropy(network(X[batch]), y[batch]).backward()
             optimiser.step()
-    content = {"arrays": ArrayRecord(network.state_dict()), "metrics": MetricRecord({"num-examples": len(y)})}
-    return Message(RecordDict(content), reply_to=message)
+    arrays, metrics = ArrayRecord(network.state_dict()), MetricRecord({"num-examples": len(y)})
+    return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
 
 
 @app.evaluate()
