@@ -6,15 +6,12 @@ repository and SDSS's SkyServer, into a cache folder of the same layout.
 The commands' common options, and the writing of their result tables and pictures, are at the end.
 """
 
-import argparse
 import io
 import os
 import subprocess
-import time
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
@@ -145,53 +142,3 @@ _DOWNLOADS: dict[str, Callable[[], list[pd.DataFrame]]] = {
     "sdss": _sdss,
     "adult": _adult,
 }
-
-Result = TypeVar("Result")
-
-
-def options(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data-dir", type=Path, help="the public tables; without it they are downloaded once")
-    parser.add_argument("--out", type=Path, default=Path("results"), help="for tables and pictures (default: results)")
-    return parser
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError("takes a whole number of 1 or more")
-    return int(text)
-
-
-def timed(work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
-    """With the CPU seconds of the calling thread, which other processes disturb less than they do the clock."""
-    began = time.thread_time()
-    return work(*arguments), time.thread_time() - began
-
-
-def markdown(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join([f"## {title}", "", *(f"| {' | '.join(map(str, line))} |" for line in lines), ""])
-
-
-def publish(path: Path, tables: Iterable[str]) -> None:
-    text = "\n".join(tables)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
-    print(text)
-
-
-def new_figure(width: float, height: float) -> Any:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise SystemExit("The pictures need matplotlib: pip install -e '.[dev]'") from None
-    return Figure(figsize=(width, height), layout="constrained")
-
-
-def save_figure(figure: Any, path: Path) -> None:
-    """Text stays text, and the same results give the same file."""
-    from matplotlib import rc_context
-
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "dsml-flower"}):
-        figure.savefig(path, metadata={"Date": None})
-    print(f"Drew {path}")

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from datasets import load, markdown, options, publish, timed
+from datasets import load
+from output import markdown, options, publish, timed
 from sklearn.preprocessing import StandardScaler
 
 from dsml_flower import simulate

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from datasets import markdown, new_figure, options, positive, publish, save_figure, timed
+from output import markdown, new_figure, options, positive, publish, save_figure, timed
 from sklearn.datasets import make_classification
 from sklearn.metrics import roc_auc_score, roc_curve
 from sklearn.pipeline import make_pipeline

@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from datasets import FILES, as_arrays, load, markdown, new_figure, options, positive, publish, save_figure, timed
+from datasets import FILES, as_arrays, load
+from output import markdown, new_figure, options, positive, publish, save_figure, timed
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 # The loss changes its curvature along a step, so a lone trial often overshoots. Three share a trip's kernel values.
-_LENGTHS = np.array([0.15, 0.45, 1.35])
+_LENGTHS = np.array([0.4, 1, 2.5])
+_MOST_REACH = 20
 _FIRST_SCALES = np.array([1 / 2, 1, 2])
 
 
@@ -32,7 +33,7 @@ class Descent:
         better = loss <= self.loss
         if np.isfinite(self.loss).all():
             self._learn(trial - self.point, gradient - self._gradient)
-            self._reach = np.minimum(1, self._reach * _LENGTHS[best] * np.where(better, 3, 1 / 3))
+            self._reach = np.minimum(_MOST_REACH, self._reach * np.where(better, _LENGTHS[best], _LENGTHS[0] / 3))
         self.point, self._gradient = np.where(better, trial, self.point), np.where(better, gradient, self._gradient)
         self.loss = np.minimum(loss, self.loss)
         step = -self._inverse_hessian(self._gradient)

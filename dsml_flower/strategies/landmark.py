@@ -106,9 +106,12 @@ class LandmarkSVM(KernelStrategy):
         features = space.features(made_up.rows)
         cost = 1 / (1 / self.C + _OWN_SLACK * space.unexplained(made_up.rows, features))
         knee = _MOST_PULL * self.C / (2 * cost)
-        rehearsal = Rehearsal(features, signs_of(made_up.labels, columns), cost * made_up.weights, knee)
+        # A real row that no made-up one resembles bends the loss this much more, in a direction taken to be flat.
+        damping = 1 + cost * float(np.median(np.square(features[:, :-1]).sum(axis=1)))
+        rehearsal = Rehearsal(features, signs_of(made_up.labels, columns), cost / damping * made_up.weights, knee)
         start = rehearsal.start()
-        return Descent(start, rehearsal.preconditioner(start)), cost, knee
+        precondition = rehearsal.preconditioner(start)
+        return Descent(start, lambda vectors: precondition(vectors) / damping), cost, knee
 
 
 def _class_rows(sites: Federation) -> np.ndarray:
