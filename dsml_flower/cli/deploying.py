@@ -1,7 +1,7 @@
 """`new` and `run` for a coordinator, and `audit` for a site's operator."""
 
 import json
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import click
 
 from dsml_flower.cli import flags
 from dsml_flower.errors import InputError
-from dsml_flower.study.settings import Study, names_in
+from dsml_flower.study.settings import names_in
 from dsml_flower.text import printable
 
 
@@ -25,9 +25,7 @@ def new(folder: Path, study_file: Path | None, **given: Any) -> None:
     """
     from dsml_flower.study.scaffold import write_app
 
-    study = flags.study_from(study_file, given)
-    local = {"files", "out", *names_in("format", "simulation")}
-    study = replace(study, **{setting.name: setting.default for setting in fields(Study) if setting.name in local})  # type: ignore[arg-type]
+    study = flags.study_from(study_file, given).without("files", "out", *names_in("format", "simulation"))
     if study.sends() == "rows" and given["row_free"] is None:
         study = replace(study, row_free=True)
     study = study.resolved(study.make_strategy())

@@ -88,7 +88,7 @@ class Study:
 
     expected_sites: Texts = _setting("sites", (), "NAME,NAME", "The sites to wait for.", commas=True)
     min_sites: int | None = _setting("sites", None, "N", "Go on without a failed site while N remain.")
-    wait: float = _setting("sites", 600.0, "SECONDS", "How long sites have to connect (600).")
+    wait: float = _setting("sites", 600.0, "SECONDS", "How long sites have to connect or come back (600).")
     timeout: float | None = _setting("sites", None, "SECONDS", "How long a trip may take (deployed: 3600).")
 
     def __post_init__(self) -> None:
