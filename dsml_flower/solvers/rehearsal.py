@@ -16,7 +16,7 @@ _AT_FIRST = 0.03  # the share of all rows' curvature that is assumed while the m
 _ELSEWHERE = 0.03  # the share of the margin's curvature that is assumed to lie anywhere
 _SOFTNESS = 0.3  # a made-up row stands for real ones on both sides of the margin
 _NEGLIGIBLE = 0.03
-_FACTOR_VALUES = 64_000_000  # of all classes' factors together
+_FACTOR_VALUES = 64_000_000  # of all problems' factors together
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -46,9 +46,9 @@ class Rehearsal:
         return descent.point
 
     def preconditioner(self, weights: np.ndarray) -> Operator:
-        """Each class's inverse Hessian near `weights`: a part that the classes share, and its rows near the margin."""
+        """Each problem's inverse Hessian near `weights`: a part that all share, and its own rows near the margin."""
         slack = 1 - self._signs * (self._features @ weights.astype(np.float32))
-        activity = expit(slack / _SOFTNESS) - expit((slack - self._knee) / _SOFTNESS)
+        activity = np.abs(self._signs) * (expit(slack / _SOFTNESS) - expit((slack - self._knee) / _SOFTNESS))
         share = _ELSEWHERE * np.average(activity.mean(axis=1), weights=self._costs)
         factor = _factor_with_identity(share * self._curvature, 1e-12)
         whitened = blas.strsm(1, factor.astype(np.float32), self._features.T, lower=True).T

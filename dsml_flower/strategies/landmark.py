@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsml_flower.errors import InputError
-from dsml_flower.models.predictors import OneVersusRest, columns_for
+from dsml_flower.models.predictors import OneVersusRest, Pairwise, Predictor
 from dsml_flower.protocol.federation import Federation
 from dsml_flower.protocol.landmark import Cluster, HingeGradient
 from dsml_flower.solvers.clusters import Clusters
-from dsml_flower.solvers.hinge import signs_of
+from dsml_flower.solvers.hinge import in_pairs, signs_of
 from dsml_flower.solvers.lbfgs import Descent
 from dsml_flower.solvers.nystrom import NystromSpace
 from dsml_flower.solvers.rehearsal import Rehearsal
@@ -19,6 +19,7 @@ from dsml_flower.strategies.base import KernelStrategy, SitesResult, require_cou
 from dsml_flower.tables.schema import Schema
 from dsml_flower.text import listed
 from dsml_flower.trainers.cores import single_threaded_blas
+from dsml_flower.trainers.pairwise import PairwiseMachine
 
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
 _UNSETTLED = 0.1
@@ -26,11 +27,12 @@ _LEAST_BASIS = 200
 _WIDE = 50  # columns, from which a basis of one point for each row is too small
 _MOST_PULL = 2.0  # of one row, in units of C; unbounded, as in the squared hinge, outliers move the boundary
 _OWN_SLACK = 0.8  # 2 would mimic the full SVM if rows shared nothing outside the space; measured, less is better
+_PAIR_DAMPING = 10  # measured: a smoother start and steps find a thin margin in fewer trips
 
 
 @dataclass(kw_only=True, eq=False)
 class LandmarkSVM(KernelStrategy):
-    """An SVM with a smoothed hinge loss, one class against the rest, on Nystrom features. It discloses no row.
+    """An SVM with a smoothed hinge loss on Nystrom features. It discloses no row.
 
     landmarks: about how many cluster means the sites send in all.
     rounds: the most gradient trips.
@@ -59,8 +61,8 @@ class LandmarkSVM(KernelStrategy):
             space = NystromSpace(kernel, made_up.basis)
         except OverflowError:
             raise InputError(f"The {kernel.name} kernel overflows on these rows. Lower --gamma or --degree.") from None
-        descent, cost, knee = self._rehearse(space, made_up, columns_for(len(classes)))
-        # 3. Each trip gives every class one L-BFGS step.
+        descent, cost, knee = self._rehearse(space, made_up, len(classes))
+        # 3. Each trip gives every binary problem one L-BFGS step.
         losses = []
         for _ in range(rounds):
             weights = descent.trials
@@ -81,13 +83,13 @@ class LandmarkSVM(KernelStrategy):
             warnings.append(
                 f"No site has enough distinct rows of {listed(bare)} for a landmark, so they may be learnt less well."
             )
-        if kernel.name == "linear" and len(classes) > 2:
+        if kernel.name == "linear" and not in_pairs(len(classes)):
             warnings.append(
                 "One plane for each class against the rest often does worse than SVC's planes for pairs of classes. "
                 "--strategy newton fits all classes' planes together."
             )
         convergence = {"measure": "loss", "values": losses, "settled": bool(to_gain <= _UNSETTLED)}
-        predictor = OneVersusRest(kernel, space.basis, space.coefficients(descent.point))
+        predictor = _predictor(space, descent.point, len(classes))
         return SitesResult.of(
             predictor, sites, landmarks=len(clusters.means), convergence=convergence, warnings=warnings
         )
@@ -97,7 +99,7 @@ class LandmarkSVM(KernelStrategy):
         replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()}).values()
         return Clusters(*(np.concatenate([getattr(reply, name) for reply in replies]) for name in Clusters._fields))
 
-    def _rehearse(self, space: NystromSpace, made_up: StandIns, columns: int) -> tuple[Descent, float, float]:
+    def _rehearse(self, space: NystromSpace, made_up: StandIns, classes: int) -> tuple[Descent, float, float]:
         """The descent at its start, and the loss's weight and knee.
 
         In the full SVM a row can also be fitted along its own direction, outside this space, which acts as further
@@ -107,11 +109,19 @@ class LandmarkSVM(KernelStrategy):
         cost = 1 / (1 / self.C + _OWN_SLACK * space.unexplained(made_up.rows, features))
         knee = _MOST_PULL * self.C / (2 * cost)
         # A real row that no made-up one resembles bends the loss this much more, in a direction taken to be flat.
-        damping = 1 + cost * float(np.median(np.square(features[:, :-1]).sum(axis=1)))
-        rehearsal = Rehearsal(features, signs_of(made_up.labels, columns), cost / damping * made_up.weights, knee)
+        own_curvature = cost * float(np.median(np.square(features[:, :-1]).sum(axis=1)))
+        damping = 1 + (_PAIR_DAMPING if in_pairs(classes) else 1) * own_curvature
+        rehearsal = Rehearsal(features, signs_of(made_up.labels, classes), cost / damping * made_up.weights, knee)
         start = rehearsal.start()
         precondition = rehearsal.preconditioner(start)
         return Descent(start, lambda vectors: precondition(vectors) / damping), cost, knee
+
+
+def _predictor(space: NystromSpace, weights: np.ndarray, classes: int) -> Predictor:
+    coef = space.coefficients(weights)
+    if not in_pairs(classes):
+        return OneVersusRest(space.kernel, space.basis, coef)
+    return Pairwise(PairwiseMachine.over(space.kernel, np.arange(classes), space.basis, coef[:-1], coef[-1]), classes)
 
 
 def _class_rows(sites: Federation) -> np.ndarray:

@@ -33,6 +33,13 @@ def categories():
     return halves(np.array(list("abc"))[X], ((X[:, 0] == X[:, 1]) | (X[:, 2] == 0)) ^ (random.random(len(X)) < 0.05))
 
 
+def stages():
+    """Ordered classes, of which the middle ones lie between the others."""
+    X, score = datasets.make_friedman1(5_000, 8, noise=1, random_state=0)
+    table = frame_of(X, np.digitize(score, np.quantile(score, [0.2, 0.4, 0.6, 0.8])))
+    return table[:2_000], table[2_000:]
+
+
 TABLES = {
     "digits": lambda: halves(*datasets.load_digits(return_X_y=True)),
     "cancer": lambda: halves(*datasets.load_breast_cancer(return_X_y=True)),
@@ -41,6 +48,8 @@ TABLES = {
     "wide": lambda: made(1_000, 100, n_informative=10),
     "duplicates": duplicates,
     "categories": categories,
+    "stages": stages,
+    "many classes": lambda: halves(*datasets.make_blobs(2_000, 4, centers=18, cluster_std=1.5, random_state=0)),
 }
 
 
@@ -72,6 +81,12 @@ def test_other_settings(settings):
     train, test = made(600, 8, n_informative=5, class_sep=1.5)
     ours = points(run(LandmarkSVM(**settings), train, skew=0.1).model, test)
     assert ours >= pooled_points(train, test, **settings) - 1
+
+
+def test_a_linear_kernel_has_a_plane_for_each_pair():
+    train, test = stages()
+    ours = points(run(LandmarkSVM(kernel="linear"), train, skew=0.1).model, test)
+    assert ours >= pooled_points(train, test, kernel="linear") - 1
 
 
 def test_a_class_with_no_landmark_anywhere_is_learnt():
@@ -119,21 +134,22 @@ def test_unusable_kernels_are_refused(settings, message):
         run(LandmarkSVM(**settings), made(200, 5)[0])
 
 
-def test_a_sites_sums_are_the_loss_and_its_gradient():
+@pytest.mark.parametrize("sides", [np.array([[1, 1, 0], [-1, 0, 1], [0, -1, -1]]), 2 * np.eye(16) - 1])
+def test_a_sites_sums_are_the_loss_and_its_gradient(sides):
     random = np.random.default_rng(0)
     X, y, Z, coef = (
         random.normal(size=(60, 3)),
-        np.arange(60) % 3,
+        np.arange(60) % len(sides),
         random.normal(size=(5, 3)),
-        random.normal(size=(6, 6)),
+        random.normal(size=(6, 2 * len(sides))),
     )
 
     def losses(flat):
-        at, signs = flat.reshape(coef.shape), np.tile(2 * np.eye(3)[y] - 1, 2)
+        at, signs = flat.reshape(coef.shape), np.tile(sides[y], 2)
         slack = np.maximum(0, 1 - signs * (rbf_kernel(X, Z, gamma=0.4) @ at[:-1] + at[-1]))
-        return np.where(slack < 0.7, slack**2, 1.4 * slack - 0.49).sum(axis=0)
+        return np.where(slack < 0.7, slack**2, 1.4 * slack - 0.49).sum(axis=0, where=signs != 0)
 
-    sums = hinge_sums(Kernel("rbf", 0.4), X, y, 3, Z, coef, 0.7)
+    sums = hinge_sums(Kernel("rbf", 0.4), X, y, len(sides), Z, coef, 0.7)
     np.testing.assert_allclose(sums["loss"], losses(coef.ravel()))
     np.testing.assert_allclose(
         sums["gradient"].ravel(), approx_fprime(coef.ravel(), lambda at: losses(at).sum()), atol=1e-4

@@ -1,7 +1,6 @@
 """A site's half of the landmark SVM."""
 
 from dsml_flower.clients.site import Rows
-from dsml_flower.models.predictors import columns_for
 from dsml_flower.protocol.landmark import Cluster, HingeGradient, Means
 from dsml_flower.protocol.messages import Sums
 from dsml_flower.solvers.clusters import cluster_means
@@ -14,8 +13,8 @@ def cluster(request: Cluster, rows: Rows) -> Means:
 
 
 def hinge_gradient(request: HingeGradient, rows: Rows) -> Sums:
-    columns = columns_for(len(rows.schema.classes))
-    sums = hinge_sums(request.kernel, rows.X, rows.y, columns, request.landmarks, request.coef, request.knee)
+    classes = len(rows.schema.classes)
+    sums = hinge_sums(request.kernel, rows.X, rows.y, classes, request.landmarks, request.coef, request.knee)
     return Sums(rows=len(rows.y), arrays=sums)
 
 
