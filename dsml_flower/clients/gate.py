@@ -73,7 +73,7 @@ class _Visit:
         table, digest = self._loaded[header.options]
         fingerprint = hashlib.sha256(f"{self.run} {digest}".encode()).hexdigest()
         if header.schema is not None and header.fingerprint != fingerprint:
-            raise RunError("its data changed during the run. Leave the file as it is, and run again.")
+            raise RunError("its data changed during the run. It must give the same rows throughout; run again.")
         rows = Rows(self.site, self.run, header, table, fingerprint)
         self._admit(request, rows)
         reply = withhold(handle(request, rows), self.site.policy.min_group_rows)
@@ -129,4 +129,6 @@ def _as_error(error: Exception, site: str) -> Error:
     if isinstance(error, RunError):
         return wire.encode_error(Trouble.REFUSED if isinstance(error, Refusal) else Trouble.FAILED, site, str(error))
     what = "it ran out of memory" if isinstance(error, MemoryError) else f"it failed with {type(error).__name__}"
-    return wire.encode_error(Trouble.FAILED, site, f"{what}. The details are in its own log (or use --verbose).")
+    return wire.encode_error(
+        Trouble.FAILED, site, f"{what}. The details are in its own log; `fit --verbose` shows that of a simulated site."
+    )

@@ -9,8 +9,10 @@ from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from dsml_flower.log import site_log
 from dsml_flower.protocol import internals, stock, wire
 from dsml_flower.protocol.masking import RECORD, layout_record
+from dsml_flower.text import listed
 
 _LEAST_LEVELS = 100  # a site's weight is rounded to whole levels, so this keeps it within 0.5%
+_LEAST_MODEL_LEVELS = 20  # for a typical value, which keeps the rounding within about 2% of it
 
 
 class _Withheld(Exception):
@@ -34,11 +36,12 @@ def secure_average_mod(message: Message, context: Context, call_next: Callable[[
         about.message_type = message_type
         masking = message.content.config_records.pop(RECORD, ConfigRecord())
         del message.content[internals.SECAGG_RECORD]
+        shapes = internals.fit_instruction_shapes(message.content)
         reply = call_next(message, context)
         if reply.has_error():
             raise _Withheld(reply.error)
         reply.content = _as_fit_result(
-            reply.content, internals.secagg_limits(context), bool(masking.get("weighted", True))
+            reply.content, internals.secagg_limits(context), bool(masking.get("weighted", True)), shapes
         )
         return reply
 
@@ -59,9 +62,14 @@ def secure_average_mod(message: Message, context: Context, call_next: Callable[[
     return Message(outcome, reply_to=message)
 
 
-def _as_fit_result(content: RecordDict, limits: internals.SecAggLimits, weighted: bool) -> RecordDict:
+def _as_fit_result(
+    content: RecordDict, limits: internals.SecAggLimits, weighted: bool, sent: list[tuple[int, ...]]
+) -> RecordDict:
     if "fitres.parameters" in content:  # a legacy client
-        _require_unclipped(*internals.read_fit_result(content), limits)
+        parameters, examples = internals.read_fit_result(content)
+        if sent and [array.shape for array in parameters] != sent:  # the masks would not cancel
+            raise _Withheld("its parameters differ in shape from those that it was sent. Give all sites one model.")
+        _require_unclipped({str(at): array for at, array in enumerate(parameters)}, examples, limits)
         return content
     try:
         trained = stock.read_trained(content)
@@ -72,23 +80,34 @@ def _as_fit_result(content: RecordDict, limits: internals.SecAggLimits, weighted
     if any(array.dtype.kind not in "biuf" for array in arrays.values()):
         raise _Withheld("its model holds an array that is not of real numbers, which SecAgg+ cannot average.")
     values = [array.astype(np.float64).ravel() for array in arrays.values()]
-    _require_unclipped(values, examples, limits)
+    _require_unclipped(arrays, examples, limits)
     rest = {key: record for key, record in content.items() if key not in content.array_records}
     return RecordDict({**rest, **internals.fit_result_records(values, examples), RECORD: layout_record(arrays)})
 
 
-def _require_unclipped(arrays: list[np.ndarray], examples: int, limits: internals.SecAggLimits) -> None:
+def _require_unclipped(arrays: dict[str, np.ndarray], examples: int, limits: internals.SecAggLimits) -> None:
     """The causes name no value: the server must not learn one site's."""
     share = examples / limits.max_weight
-    if not all(np.abs(share * array).max(initial=0) <= limits.clipping_range for array in arrays):
+    sizes = {name: share * np.abs(array.astype(np.float64)) for name, array in arrays.items()}
+    if clipped := [name for name, size in sizes.items() if not size.max(initial=0) <= limits.clipping_range]:
+        counts = any(arrays[name].dtype.kind in "iu" for name in clipped)
         raise _Withheld(
-            f"SecAgg+ would clip its weighted model at {limits.clipping_range:g}, or it holds NaN. Raise the "
-            "workflow's max_weight to the largest site's rows, or its clipping_range."
+            f"SecAgg+ would clip {listed(clipped)} of its weighted model at {limits.clipping_range:g}, or it holds "
+            "NaN. Raise the workflow's max_weight to the largest site's rows, or its clipping_range."
+            + " A count, such as BatchNorm's, grows with every batch: allow for it, or leave it out."
+            * counts
         )
     if examples and share * limits.target_range < _LEAST_LEVELS:
         raise _Withheld(
             "SecAgg+ would round its weight and its model away. Lower the workflow's max_weight to the largest site's "
             "rows, or raise its quantization_range."
+        )
+    weights = np.concatenate([[], *(size.ravel() for name, size in sizes.items() if arrays[name].dtype.kind == "f")])
+    level = 2 * limits.clipping_range / limits.target_range
+    if weights.any() and np.sqrt(np.mean(weights**2)) < _LEAST_MODEL_LEVELS * level:
+        raise _Withheld(
+            "SecAgg+ would round its model away. Lower the workflow's clipping_range or max_weight, or raise its "
+            "quantization_range."
         )
     if max(share, 1) * limits.sample_num * limits.target_range >= min(limits.mod_range, 2**32):
         raise _Withheld(

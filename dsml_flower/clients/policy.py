@@ -70,7 +70,8 @@ class Policy:
             raise Refusal(
                 "allow-rows = false",
                 "support vectors are training rows. Use --row-free (with dsvm or ensemble-svm) or --strategy "
-                "landmark-svm, or ask for the operator's consent: allow-rows = true in site.toml.",
+                "landmark-svm, or ask for the operator's consent: allow-rows = true in site.toml, or "
+                "Policy(allow_rows=True).",
             )
 
     def check_groups(self, smallest: float) -> None:

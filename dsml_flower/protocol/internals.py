@@ -104,6 +104,16 @@ def read_fit_result(content: RecordDict) -> tuple[list[np.ndarray], int]:
     return parameters_to_ndarrays(result.parameters), result.num_examples
 
 
+def fit_instruction_shapes(content: RecordDict) -> list[tuple[int, ...]]:
+    """Empty unless it is for a legacy client."""
+    from flwr.common import parameters_to_ndarrays
+
+    if "fitins.parameters" not in content:
+        return []
+    instruction = _legacy_records().recorddict_to_fitins(content, keep_input=True)
+    return [array.shape for array in parameters_to_ndarrays(instruction.parameters)]
+
+
 def _legacy_records() -> Any:
     moved = "flwr.compat.common.recorddict_compat"
     return import_module(moved if find_spec(moved) else "flwr.common.recorddict_compat")

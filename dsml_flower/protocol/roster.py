@@ -8,7 +8,7 @@ from typing import TypeVar
 from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
 
-from dsml_flower.errors import RunError
+from dsml_flower.errors import InputError, RunError
 from dsml_flower.log import log
 from dsml_flower.protocol.internals import SECAGG_RECORD
 from dsml_flower.protocol.wire import Trouble, decode_error
@@ -46,15 +46,20 @@ def unusable(error: Exception) -> str:
     return f"its reply cannot be used: {printable(str(error))[:500].rstrip('.')}."
 
 
-def wait_for_nodes(grid: Grid, expected: int | None, seconds: float) -> dict[int, str]:
+def wait_for_nodes(
+    grid: Grid, expected: int | Sequence[str] | None, seconds: float, least: int | None = None
+) -> dict[int, str]:
     """Each node's registered name, else `node-<id>`. A run can begin before any node is visible."""
+    count = expected if expected is None or isinstance(expected, int) else len(expected)
+    if count is not None and least is not None and least > count:
+        raise InputError(f"min-sites is {least}, but the run expects only {counted(count, 'site')}.")
     began = changed = time.monotonic()
     nodes: set[int] = set()
     while True:
         now, seen = time.monotonic(), set(grid.get_node_ids())
         if seen != nodes:
             nodes, changed = seen, now
-        settled = len(nodes) >= 2 and now - changed >= _QUIET_SECONDS if expected is None else len(nodes) >= expected
+        settled = len(nodes) >= (count or max(2, least or 0)) and (count is not None or now - changed >= _QUIET_SECONDS)
         if settled or now - began >= seconds:
             break
         time.sleep(0.2)
@@ -91,7 +96,7 @@ class Roster:
         heard = [*self.names.values(), *self.absent]
         cause = f"it did not connect within {waited:g} s. Start its SuperNode, or go on without it by min-sites."
         if expected is None or isinstance(expected, int):
-            least = 2 if expected is None else expected
+            least = max(2, self.min_sites or 0) if expected is None else expected
             if len(heard) < least and (self.min_sites is None or len(self.names) < self.min_sites):
                 raise RunError(
                     f"Only {counted(len(heard), 'site')} connected within {waited:g} s ({listed(sorted(heard))}), and "
@@ -160,6 +165,10 @@ def _cause_of(error: Error) -> str:
         )
     if "fitins.parameters" in reason:
         return "its ClientApp uses the legacy API. Give as_legacy(strategy) to server_fn in place of calling start()."
+    if "No train function registered with name 'default'" in reason:
+        return (
+            "its ClientApp has no plain train handler. For the handlers of add_handlers, call run_study, not start()."
+        )
     if "function registered with name 'dsml'" in reason or "Invalid message type" in reason:
         return "its ClientApp lacks our handlers. Call dsml_flower.clients.add_handlers on it."
     # Flower's simulation engine sends the whole traceback, and the cause is at its end.

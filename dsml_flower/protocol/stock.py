@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 from dsml_flower.plain import require_finite
@@ -55,23 +56,28 @@ def read_metrics(content: RecordDict) -> MetricRecord:
     return metrics
 
 
-def metric(metrics: MetricRecord, name: str, remedy: str = "") -> float:
+def number(metrics: MetricRecord, name: str, remedy: str = "") -> float:
     if name not in metrics:
         raise ValueError(f"it lacks the metric {quoted(name)}; it holds {listed(metrics, 20) or 'no metric'}{remedy}")
-    value = metrics[name]
-    if isinstance(value, list) or not math.isfinite(value):
-        raise ValueError(f"the metric {quoted(name)} is NaN, infinite or a list")
+    if isinstance(value := metrics[name], list):
+        raise ValueError(f"the metric {quoted(name)} is a list")
     return float(value)
 
 
+def metric(metrics: MetricRecord, name: str, remedy: str = "") -> float:
+    if not math.isfinite(value := number(metrics, name, remedy)):
+        raise ValueError(f"the metric {quoted(name)} is NaN or infinite")
+    return value
+
+
 def mean_metrics(records: list[MetricRecord]) -> MetricRecord | None:
-    """Each number that all sites sent, weighted by their examples as FedAvg weights it."""
+    """Each number or list that all sites sent, weighted by their examples as FedAvg weights it."""
     weights = [metric(record, EXAMPLES) if EXAMPLES in record else 1.0 for record in records]
     if not sum(weights):
         return None
     means = MetricRecord()
     for name in records[0].keys() - {EXAMPLES}:
-        values = [value for record in records if isinstance(value := record.get(name), int | float)]
-        if len(values) == len(records):
-            means[name] = sum(weight * value for weight, value in zip(weights, values, strict=True)) / sum(weights)
+        values: list[Any] = [record[name] for record in records if name in record]
+        if len(values) == len(records) and len(set(map(np.shape, values))) == 1:
+            means[name] = np.average(values, axis=0, weights=weights).tolist()
     return MetricRecord(dict(sorted(means.items())))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -58,6 +58,7 @@ class SiteStrategy(Strategy):
                 require_count(self, name)
         if isinstance(self.expected_sites, str | Real) or self.expected_sites in ([], ()):
             require_count(self, "expected_sites")
+            self.expected_sites = int(cast(int, self.expected_sites))  # it may be NumPy's
 
     def start(
         self,

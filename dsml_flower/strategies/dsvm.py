@@ -14,6 +14,7 @@ from dsml_flower.models.predictors import Pairwise
 from dsml_flower.plain import stack
 from dsml_flower.protocol import stock
 from dsml_flower.protocol.federation import Federation
+from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.svm import FitSVM, ScoreSVMs
 from dsml_flower.strategies import advice
 from dsml_flower.strategies.base import EvaluateFn, KernelStrategy, SitesResult, require_count
@@ -49,7 +50,7 @@ class DSVM(KernelStrategy, PlainStrategy):
     metric: str = "accuracy"
     higher_is_better: bool | None = None
 
-    _for_our_clients = ("C", "kernel", "gamma", "degree", "coef0", "row_free")
+    _for_our_clients = ("C", "kernel", "gamma", "degree", "coef0")
     _for_stock_clients = ("metric", "higher_is_better", "rounds")
 
     def __post_init__(self) -> None:
@@ -126,6 +127,11 @@ class DSVM(KernelStrategy, PlainStrategy):
     ) -> list[Message]:
         if self._wrapped:
             self._refuse_wrapper()
+        if self.row_free:
+            raise InputError(
+                "row_free needs our handlers at the sites: use add_handlers and run_study. Your own clients' models "
+                "would go to every site as they are."
+            )
         self._grid = grid
         messages = super().configure_train(server_round, arrays, config, grid)
         self._require_two()
@@ -146,18 +152,24 @@ class DSVM(KernelStrategy, PlainStrategy):
             )
         scores, failure = self._roster.collect(sent, replies, self._score)
         self._lose(failure)
-        self._require_two()
-        matrix = np.full((len(names), len(names)), np.nan)
+        higher = self._maximises()
+        matrix, causes = np.full((len(names), len(names)), np.nan), {}
         for at, score in scores.items():
-            matrix[cells[at]] = score
+            model, site = cells[at]
+            matrix[model, site] = score
+            # An infinite loss is the model's fault, and only puts it last.
+            if not (score if higher else -score) < np.inf and names[site] not in self._roster.absent:
+                causes[names[site]] = (
+                    f"its {quoted(self.metric)} for the model of {quoted(names[model])} is NaN or infinite."
+                )
+        self._lose(SitesFailed(causes) if causes else None)
+        self._require_two()
         staying = [at for at, name in enumerate(names) if name not in self._roster.absent]
         names, matrix = [names[at] for at in staying], matrix[np.ix_(staying, staying)]
         rows: Sequence[Any] = [models[name].metrics.get(stock.EXAMPLES, 0) for name in names]
-        higher = not any(word in self.metric.lower() for word in _LOWER_IS_BETTER)
-        winner = names[
-            count_votes(matrix, higher if self.higher_is_better is None else self.higher_is_better, rows).winner
-        ]
-        log.info("The model of site %s won the vote on %s", quoted(winner), quoted(self.metric))
+        winner = names[count_votes(matrix, higher, rows).winner]
+        best = "highest" if higher else "lowest"
+        log.info("The model of site %s won the vote for the %s %s", quoted(winner), best, quoted(self.metric))
         self._vote: dict[str, Any] = {"sites": names, "accuracy_matrix": matrix, "winner": winner}
         return models[winner].arrays
 
@@ -166,7 +178,13 @@ class DSVM(KernelStrategy, PlainStrategy):
             raise RunError(f"DSVM needs at least two sites, and there is only {listed(self._roster.nodes)}.")
 
     def _score(self, content: RecordDict) -> float:
-        return stock.metric(stock.read_metrics(content), self.metric, ". Name one with DSVM(metric=...)")
+        return stock.number(stock.read_metrics(content), self.metric, ". Name one with DSVM(metric=...)")
+
+    def _maximises(self) -> bool:
+        if self.higher_is_better is not None:
+            return self.higher_is_better
+        name = self.metric.lower()
+        return name.startswith("neg_") or not any(word in name for word in _LOWER_IS_BETTER)
 
     def _result(self, found: dict[str, Any]) -> DSVMResult:
         return DSVMResult(**found, **self._vote, absent=self._roster.absent)

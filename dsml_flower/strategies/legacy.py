@@ -11,12 +11,13 @@ from flwr.server import strategy as legacy
 from flwr.server.workflow import SecAggPlusWorkflow
 from flwr.serverapp.strategy import Result
 
-from dsml_flower.errors import InputError
+from dsml_flower.errors import InputError, RunError
 from dsml_flower.log import log
 from dsml_flower.protocol import stock
 from dsml_flower.protocol.grid import TripGrid
 from dsml_flower.protocol.internals import called_from
-from dsml_flower.strategies.one_shot_sgd import EQUAL_WEIGHTS, OneShotSGD
+from dsml_flower.strategies import privacy_wrappers
+from dsml_flower.strategies.one_shot_sgd import OneShotSGD
 from dsml_flower.strategies.plain_clients import PlainStrategy
 
 Scalars = dict[str, Any]
@@ -37,10 +38,14 @@ def as_legacy(
 
     `ServerConfig` sets the rounds. After each, `.result` holds what `start` would have returned.
     """
+    if isinstance(strategy, type):
+        raise InputError(f"as_legacy takes a strategy, not its class. Write as_legacy({strategy.__name__}()).")
     if not isinstance(strategy, PlainStrategy):
         raise InputError(f"as_legacy takes DSVM or OneShotSGD. {type(strategy).__name__} needs run_study.")
     if getattr(strategy, "secagg", None) is not None:
         raise InputError("With the legacy API, give the SecAggPlusWorkflow to DefaultWorkflow(fit_workflow=...).")
+    if strategy.rounds != 1:
+        log.warning("With the legacy API, ServerConfig(num_rounds=...) sets the rounds, and rounds= has no effect.")
     return _Adapter(copy.copy(strategy), initial_parameters, on_fit_config_fn, on_evaluate_config_fn, evaluate_fn)
 
 
@@ -56,19 +61,24 @@ class _Adapter(legacy.Strategy):
 
     def initialize_parameters(self, client_manager: Any) -> Parameters | None:
         self._found, self.result = Result(), None
+        # Flower would ask one client for the start, and wait a day for it.
+        if self._initial is None and not client_manager.wait_for(1, self._inner.wait):
+            raise RunError(f"No site connected within {self._inner.wait:g} s. Start the sites, or raise wait.")
         return self._initial
 
     def configure_fit(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[tuple[Any, FitIns]]:
         if server_round == 1:
-            self._check_privacy_tools()
+            self._check_privacy_tools(_to_record(parameters))
             self._grid = _ProxyGrid(client_manager)
         self._inner._begin(3600, self._evaluate_config(server_round))
         config = ConfigRecord(self._fit_config(server_round))
-        return self._instruct(
-            FitIns, self._inner.configure_train(server_round, _to_record(parameters), config, self._grid)
-        )
+        messages = self._inner.configure_train(server_round, _to_record(parameters), config, self._grid)
+        self._instructions = self._instruct(FitIns, messages)
+        return self._instructions
 
     def aggregate_fit(self, server_round: int, results: list[Any], failures: list[Any]) -> tuple[Parameters, Scalars]:
+        if isinstance(self._inner, OneShotSGD) and called_from(*_WRAPPERS):  # they add to the config after us
+            self._inner._clipping_norm = self._instructions[0][1].config.get(privacy_wrappers.CLIPPING_NORM)
         self._found.arrays, metrics = self._inner.aggregate_train(server_round, self._replies(results, failures))
         if metrics is not None:
             self._found.train_metrics_clientapp[server_round] = metrics
@@ -95,7 +105,7 @@ class _Adapter(legacy.Strategy):
             self._found.evaluate_metrics_serverapp[server_round] = stock.numbers_in({**scores[1], "loss": scores[0]})
         return scores
 
-    def _check_privacy_tools(self) -> None:
+    def _check_privacy_tools(self, start: ArrayRecord) -> None:
         masked, noised = called_from(SecAggPlusWorkflow), called_from(*_WRAPPERS)
         if not isinstance(self._inner, OneShotSGD):
             if masked or noised:
@@ -105,8 +115,9 @@ class _Adapter(legacy.Strategy):
                 "Under DefaultWorkflow, SecAgg+ weights each site by its examples, whatever the strategy says. Leave "
                 "out weighted=False; for a plain mean, have every client report the same count."
             )
-        elif noised and self._inner.weighted:
-            log.warning(EQUAL_WEIGHTS)
+        elif noised:
+            for doubt in privacy_wrappers.doubts(start, self._inner.weighted):
+                log.warning("%s", doubt)
 
     def _instruct(self, kind: Any, messages: Iterable[Message]) -> list[tuple[Any, Any]]:
         self._sent = {message.metadata.dst_node_id: message for message in messages}

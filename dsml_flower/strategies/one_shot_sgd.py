@@ -19,17 +19,12 @@ from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sgd import RunSGD, RunSGDWithCurvature, SGDSettings
 from dsml_flower.protocol.wire import from_record, to_record
 from dsml_flower.solvers.logistic import for_every_class, penalty_matrix
-from dsml_flower.strategies import advice
+from dsml_flower.strategies import advice, privacy_wrappers
 from dsml_flower.strategies.averaging import average, misfits
 from dsml_flower.strategies.base import EvaluateFn, SitesResult, require_choice, require_count, require_number
 from dsml_flower.strategies.newton import require_narrow
 from dsml_flower.strategies.plain_clients import PlainStrategy
 from dsml_flower.tables.schema import Schema
-
-EQUAL_WEIGHTS = (
-    "Flower's differential-privacy wrappers size their noise for sites of equal weight, so a larger site gets less "
-    "protection than they state. Use OneShotSGD(weighted=False)."
-)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -88,8 +83,11 @@ class OneShotSGD(PlainStrategy):
     ) -> list[Message]:
         if self._wrapped and self.secagg is not None:
             raise InputError("A wrapper would bypass secagg=, and needs each site's model. Use one or the other.")
-        if self._wrapped and self.weighted and server_round == 1:
-            log.warning(EQUAL_WEIGHTS)
+        if self._wrapped and server_round == 1:
+            for doubt in privacy_wrappers.doubts(arrays, self.weighted):
+                log.warning("%s", doubt)
+        self._start_arrays = arrays
+        self._clipping_norm: Any = config.get(privacy_wrappers.CLIPPING_NORM) if self._wrapped else None
         self._sites = grid if isinstance(grid, Federation) else None
         if self._sites is None:
             if self.merge == "curvature":
@@ -107,12 +105,13 @@ class OneShotSGD(PlainStrategy):
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, MetricRecord | None]:
         if self._sites is None:
             return super().aggregate_train(server_round, replies)
-        sums = self._sites.answers(self._request, replies).values()
+        sums = self._sites.answers(self._request, replies)
         if self.merge == "average":
-            return average(
-                [to_record(one.arrays) for one in sums], [one.rows if self.weighted else 1 for one in sums]
-            ), None
-        total, schema = added(sums), self._sites.schema
+            models = {site: to_record(one.arrays) for site, one in sums.items()}
+            if causes := self._unclipped(models):
+                raise SitesFailed(causes)
+            return average(list(models.values()), [one.rows if self.weighted else 1 for one in sums.values()]), None
+        total, schema = added(sums.values()), self._sites.schema
         # One-hot columns leave flat directions, so scikit-learn's default penalty is the least that is used.
         strengths = np.append(np.full(schema.width, max(1.0, self.l2 * self._sites.rows)), 0)
         coef = np.linalg.solve(total["hessian"] + penalty_matrix(len(schema.classes), strengths), total["moment"])
@@ -136,9 +135,16 @@ class OneShotSGD(PlainStrategy):
     def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
         if causes := misfits({site: model.arrays for site, model in models.items()}, self._start_arrays):
             self._lose(SitesFailed(causes))
+        if causes := self._unclipped({site: models[site].arrays for site in self._roster.nodes}):
+            self._lose(SitesFailed(causes))
         fitting = [models[site] for site in self._roster.nodes]
         weights = [stock.metric(model.metrics, stock.EXAMPLES) if self.weighted else 1 for model in fitting]
         return average([model.arrays for model in fitting], weights)
+
+    def _unclipped(self, models: dict[str, ArrayRecord]) -> dict[str, str]:
+        if self._clipping_norm is None:
+            return {}
+        return privacy_wrappers.unclipped(models, self._start_arrays, self._clipping_norm)
 
     def _masked(self, grid: Grid) -> Grid:
         return grid if self.secagg is None else MaskedGrid(grid, self.secagg, self.weighted)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from dsml_flower.errors import RunError
+from dsml_flower.errors import InputError, RunError
 from dsml_flower.log import log
 from dsml_flower.protocol import stock
 from dsml_flower.protocol.roster import Roster, SitesFailed, wait_for_nodes
@@ -38,6 +38,8 @@ class PlainStrategy(SiteStrategy):
         evaluate_fn: EvaluateFn | None,
     ) -> dict[str, Any]:
         """Flower's own loop over our hooks. Returns the fields of the result."""
+        if not isinstance(initial_arrays, ArrayRecord | None):
+            raise InputError("start takes the model as an ArrayRecord, such as ArrayRecord(list_of_arrays).")
         self._begin(timeout, evaluate_config or {})
         try:
             arrays, rounds = initial_arrays or ArrayRecord(), self._rounds(num_rounds)
@@ -101,8 +103,7 @@ class PlainStrategy(SiteStrategy):
         if changed:
             log.warning("Your clients train in their own way and ignore %s. Use train_config.", ", ".join(changed))
         expected = self.expected_sites
-        count = expected if expected is None or isinstance(expected, int) else len(expected)
-        roster = Roster(wait_for_nodes(grid, count, self.wait), self.min_sites)
+        roster = Roster(wait_for_nodes(grid, expected, self.wait, self.min_sites), self.min_sites)
         if expected is not None and not isinstance(expected, int):
             roster.check_names(expected, among=roster.nodes)
         roster.require_present(expected, self.wait)
@@ -122,6 +123,10 @@ class PlainStrategy(SiteStrategy):
     def _lose(self, failure: SitesFailed | None) -> None:
         if failure is not None:
             self._roster.lose(failure)
+
+    def initialize_parameters(self, client_manager: Any) -> NoReturn:
+        """The first call of Flower's legacy server."""
+        raise InputError(f"The legacy API needs the adapter: strategy=as_legacy({type(self).__name__}(...)).")
 
     def __getstate__(self) -> dict[str, Any]:
         return self.get_params()  # a copy starts afresh, and a run's grid cannot be copied

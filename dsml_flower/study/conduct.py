@@ -59,8 +59,9 @@ def conduct(grid: Grid, strategy: Strategy, study: Study, names: dict[int, str] 
             "Validation sends each site's scores as they are, so it cannot run under a privacy wrapper or SecAgg+. "
             "Leave out holdout and cv."
         )
-    count = expected if expected is None or isinstance(expected, int) else len(expected)
-    roster = Roster(dict(names) if names else wait_for_nodes(grid, count, study.wait), study.min_sites)
+    roster = Roster(
+        dict(names) if names else wait_for_nodes(grid, expected, study.wait, study.min_sites), study.min_sites
+    )
     link, header = (
         Link(masked, roster, study.timeout or None),
         Header(options=study.column_options(), split=study.split()),

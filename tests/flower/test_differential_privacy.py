@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from flower.kit import STEPS, WireGrid, at, crash, stepping_app, zeros
+from flower.kit import STEPS, WireGrid, at, crash, record, stepping_app, zeros
 from flwr.clientapp import ClientApp
 from flwr.clientapp.mod import LocalDpMod, adaptiveclipping_mod, fixedclipping_mod
 from flwr.serverapp import strategy as flower
@@ -77,6 +77,20 @@ def test_a_round_that_a_wrapper_drops_stops_the_run(name):
     grid = WireGrid(stepping_app([at("oslo", "train", crash)], WRAPPERS[name][2]))
     with pytest.raises(RunError, match="Round 1 gave no model"):
         wrapped(name, OneShotSGD(expected_sites=4)).start(grid, zeros(), num_rounds=1)
+
+
+def test_sites_that_do_not_clip_for_a_client_side_wrapper_stop_the_run():
+    with pytest.raises(RunError, match="was not clipped"):
+        wrapped("client fixed", OneShotSGD(expected_sites=4)).start(WireGrid(stepping_app()), zeros(), num_rounds=1)
+    with pytest.raises(RunError, match="was not clipped"):
+        study(study_grid(), wrapped("client fixed", OneShotSGD(), 3))
+
+
+def test_an_integer_array_under_a_wrapper_is_warned_of(caplog):
+    counting = [at(site, "train", lambda content: content["their-model"].update(record(n=9))) for site in STEPS]
+    strategy = wrapped("server fixed", OneShotSGD(expected_sites=4))
+    strategy.start(WireGrid(stepping_app(counting)), record(w=np.zeros(2), n=0), num_rounds=1)
+    assert "integer arrays 'n'" in caplog.text
 
 
 def test_a_site_that_fails_under_a_wrapper_in_a_study_is_named():

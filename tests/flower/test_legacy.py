@@ -193,3 +193,29 @@ def test_legacy_privacy_wrappers(wrapper, settings, mods):
 def test_what_has_no_legacy_form_is_refused(strategy, remedy):
     with pytest.raises(InputError, match=remedy):
         as_legacy(strategy)
+
+
+def test_forgetting_the_adapter_or_the_brackets_is_explained():
+    with pytest.raises(InputError, match=r"as_legacy\(DSVM\(\.\.\.\)\)"):
+        serve(grid_of(Voting), DSVM())
+    with pytest.raises(InputError, match="not its class"):
+        as_legacy(DSVM)
+
+
+def test_a_run_with_no_site_ends_after_the_wait():
+    with pytest.raises(RunError, match=r"No site connected within 0\.1 s"):
+        serve(grid_of(Stepping, sites=[]), as_legacy(OneShotSGD(wait=0.1)))
+
+
+def test_another_shape_is_never_masked(caplog):
+    grid = grid_of(Stepping, [secure_average_mod], **FAULTS["sends another shape"][0])
+    strategy = as_legacy(OneShotSGD(expected_sites=4), initial_parameters=ndarrays_to_parameters([np.zeros(2)]))
+    with pytest.raises(RunError):
+        in_workflow(grid, strategy, SecAggPlusWorkflow(4, 3))
+    assert "differ in shape" in caplog.text
+
+
+def test_clients_that_do_not_clip_for_a_client_side_wrapper_stop_the_run():
+    strategy = legacy.DifferentialPrivacyClientSideFixedClipping(as_legacy(OneShotSGD(expected_sites=4)), 1e-3, 1.0, 4)
+    with pytest.raises(RunError, match="was not clipped"):
+        serve(grid_of(Stepping), strategy)

@@ -98,6 +98,7 @@ def test_flowers_mod_beside_our_handlers_is_refused():
         ({"max_weight": 60, "clipping_range": 2.5}, "At site 'oslo': SecAgg. would clip"),
         ({"quantization_range": 2**30}, "would overflow"),
         ({"max_weight": 1e9}, "would round its weight and its model away"),
+        ({"clipping_range": 1e5}, "would round its model away"),
     ],
 )
 def test_nothing_is_clipped_or_rounded_away_silently(workflow, cause):
@@ -108,6 +109,12 @@ def test_nothing_is_clipped_or_rounded_away_silently(workflow, cause):
 def test_sites_larger_than_max_weight_are_averaged_rightly_while_nothing_clips():
     result = masked(max_weight=min(ROWS.values()), clipping_range=20.0).start(stock_grid(), zeros())
     np.testing.assert_allclose(result.arrays["w"].numpy(), mean_step(), atol=1e-3)
+
+
+def test_a_count_that_would_be_clipped_is_named():
+    fault = at("oslo", "train", lambda content: content.update({"their-model": record(w=[1.0, 1], batches=500)}))
+    with pytest.raises(RunError, match=r"would clip 'batches' .* BatchNorm"):
+        masked().start(stock_grid(fault), zeros())
 
 
 def send(values):

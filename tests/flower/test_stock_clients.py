@@ -238,3 +238,45 @@ def test_settings_that_stock_clients_never_see_are_pointed_out(caplog):
 def test_methods_that_need_our_handlers_say_so(strategy):
     with pytest.raises(InputError, match="add_handlers"):
         strategy.start(WireGrid(stepping_app()), zeros())
+
+
+def scoring_app(score):
+    """`score(model, site)` is the metric `neg_log_loss`, and its negative is `loss`."""
+
+    def mod(message, context, call_next):
+        if message.metadata.message_type == "train":
+            return call_next(message, context)
+        value = score(message.content["arrays"]["w"].shape[0] - 1, SITES.index(context.node_config["site"]))
+        return reply(message, {"neg_log_loss": float(value), "loss": -float(value), "by-class": [1.0, 3.0]})
+
+    return WireGrid(voting_app([mod]))
+
+
+@pytest.mark.parametrize("metric", ["loss", "neg_log_loss"])
+def test_a_model_with_an_infinite_loss_comes_last_and_no_site_is_blamed(metric):
+    grid = scoring_app(lambda model, site: -np.inf if model == 1 else SCORES[model, site])
+    result = DSVM(expected_sites=4, metric=metric).start(grid, zeros())
+    assert (result.winner, result.sites) == ("bern", SITES)
+    assert result.evaluate_metrics_clientapp[1]["by-class"] == [1, 3]
+
+
+def test_a_score_of_nan_names_the_model_too():
+    grid = scoring_app(lambda model, site: np.nan if (model, site) == (1, 2) else 0)
+    with pytest.raises(RunError, match=r"^At site 'oslo': its 'loss' for the model of 'leeds' is NaN"):
+        DSVM(expected_sites=4, metric="loss").start(grid, zeros())
+
+
+def test_min_sites_is_a_floor_from_the_start():
+    with pytest.raises(RunError, match=r"Only 4 sites connected .* 5 are needed"):
+        OneShotSGD(min_sites=5, wait=0).start(WireGrid(stepping_app()), zeros())
+    with pytest.raises(InputError, match="min-sites is 5, but the run expects only 4"):
+        OneShotSGD(min_sites=5, expected_sites=np.int64(4)).start(WireGrid(stepping_app()), zeros())
+
+
+def test_common_slips_are_explained():
+    with pytest.raises(InputError, match="as they are"):
+        DSVM(row_free=True).start(WireGrid(voting_app()), zeros())
+    with pytest.raises(InputError, match="ArrayRecord"):
+        OneShotSGD().start(WireGrid(stepping_app()), [np.zeros(2)])
+    with pytest.raises(RunError, match="no plain train handler"):
+        OneShotSGD(expected_sites=4).start(WireGrid(ClientApp()), zeros())
