@@ -36,7 +36,9 @@ def read_settings(path: Path, newest: int) -> dict[str, Any]:
 def settings_from(kind: Any, settings: dict[str, Any], path: Path | str) -> Any:
     try:
         # Strict, so that "false" is not taken for true; through JSON, so that a list may stand for a tuple.
-        return adapter_for(kind).validate_json(json.dumps(_named(kind, settings), default=str), strict=True)
+        return adapter_for(kind).validate_json(
+            json.dumps(_named(kind, settings, _homes(kind)), default=str), strict=True
+        )
     except InputError as error:
         raise error.at(str(path)) from None
     except ValidationError as error:
@@ -48,13 +50,25 @@ def settings_from(kind: Any, settings: dict[str, Any], path: Path | str) -> Any:
         raise InputError(f"{path}: {quoted('.'.join(_known(kind, keys)))} {problem}.") from None
 
 
-def _named(kind: Any, settings: dict[str, Any]) -> dict[str, Any]:
+def _homes(kind: Any) -> dict[str, str]:
+    """Where each key belongs. In TOML, a key lands in whichever table was opened last."""
+    homes = {}
+    for name, hint in get_type_hints(kind).items():
+        homes[name] = "above the first [table]"
+        if is_dataclass(hint):
+            homes |= {field.name: f"under the line [{name}]" for field in fields(hint)}
+    return homes
+
+
+def _named(kind: Any, settings: dict[str, Any], homes: dict[str, str]) -> dict[str, Any]:
     hints = get_type_hints(kind)
     names = {field.name.replace("_", "-"): field.name for field in fields(kind)}
     values: dict[str, Any] = {}
     for key, value in settings.items():
         name = names.get(key.replace("_", "-"))
         if name is None:
+            if home := homes.get(key.replace("-", "_")):
+                raise InputError(f"{quoted(key)} is in the wrong place. Put it {home}.")
             choices = [*names, "format-version"]
             same = [choice for choice in choices if choice.lower() == key.lower()]
             raise InputError(f"{quoted(key)} is not a setting.{nearest(same[0] if same else key, choices, 0)}")
@@ -62,7 +76,7 @@ def _named(kind: Any, settings: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"{quoted(key)} is set twice.")
         hint = hints[name]
         if is_dataclass(hint) and isinstance(value, dict):
-            value = _named(hint, value)
+            value = _named(hint, value, homes)
         elif get_origin(hint) is tuple:  # one value may stand for a list, and a number for its text
             value = [_as_text(item) for item in (value if isinstance(value, list) else [value])]
         elif hint == str | None:

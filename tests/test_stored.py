@@ -45,7 +45,7 @@ def test_a_site_file_keeps_its_settings(tmp_path):
         min_group_rows=6,
         max_hessian_columns_per_row=0.25,
     )
-    assert (site.name, site.jobs, site.data.encoding, site.data.drop) == ("oslo", 2, "cp1252", ("id",))
+    assert (site.name, site.jobs, site.data.encoding, site.data.drop) == ("oslo", 2, "cp1252", ("ward",))
     assert command("check", shutil.copytree(FIRST, tmp_path / "site") / "site.toml", "--label", "label").status == 0
 
 

@@ -15,7 +15,7 @@ from dsml_flower.errors import InputError
 from dsml_flower.protocol.internals import app_mods
 from dsml_flower.protocol.messages import ACTION
 from dsml_flower.protocol.wire import Trouble, encode_error
-from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.options import ColumnOptions, Guard
 
 
 def add_handlers(
@@ -49,20 +49,20 @@ def add_handlers(
             f"An app-wide {noisy[0]} fails on every message that holds no weights, such as a study's first. Give it "
             "to add_handlers(mods=[...]), and to your own @app.train(mods=[...])."
         )
-    average_only = bool(mods) or "secure_average_mod" in names
+    average_only, rules = bool(mods) or "secure_average_mod" in names, policy or Policy()
 
     def open_site(context: Context) -> Site:
         def load(options: ColumnOptions) -> Loaded:
             from dsml_flower.tables.reading import read_table
 
-            table = read_table(load_data(context), options)
+            table = read_table(load_data(context), options, guard=Guard(admit=rules.check_columns))
             return Loaded(table, table.digest())
 
         config, folder = context.node_config, out(context) if callable(out) else out
         unnamed = f"site-{config['partition-id']}" if "partition-id" in config else f"node-{context.node_id}"
         name = str(config.get("site", unnamed))
         kept = None if folder is None else Path(folder)
-        return Site(name=name, load=load, policy=policy or Policy(), out=kept, average_only=average_only)
+        return Site(name=name, load=load, policy=rules, out=kept, average_only=average_only)
 
     return serve(app, open_site, [_refuse_folds, *mods] if mods else [])
 

@@ -15,6 +15,8 @@ from dsml_flower.plain import from_json
 if TYPE_CHECKING:
     from flwr.app import Error, RecordDict
 
+    from dsml_flower.tables.summary import Summary
+
 FORMAT_VERSION = 1
 FILE_NAME = "audit.jsonl"
 
@@ -28,6 +30,9 @@ class Line:
     type: str  # of the request
     outcome: Literal["sent", "refused", "failed"]
     rule: str | None = None
+    sentence: str | None = None  # what went in place of a reply
+    columns: tuple[str, ...] = ()  # that a study's first reply describes, with the label last
+    withheld: tuple[str, ...] = ()
     shapes: dict[str, list[int]]
     bytes: int
     rows_disclosed: int
@@ -41,9 +46,15 @@ def sent(content: "RecordDict", rows_disclosed: int) -> dict[str, Any]:
     return {"outcome": "sent", **facts, "digest": content.object_id}
 
 
+def described(summary: "Summary") -> dict[str, Any]:
+    return {"columns": [*(one.name for one in summary.columns), summary.origin.label], "withheld": summary.withheld}
+
+
 def not_sent(error: "Error", rule: str | None) -> dict[str, Any]:
     """Only the error's own sentence leaves."""
-    facts = {"shapes": {}, "bytes": 0, "rows_disclosed": 0}
+    from dsml_flower.protocol.wire import decode_error
+
+    facts = {"sentence": (decode_error(error) or ("", ""))[1], "shapes": {}, "bytes": 0, "rows_disclosed": 0}
     digest = hashlib.sha256((error.reason or "").encode()).hexdigest()
     return {"outcome": "failed" if rule is None else "refused", "rule": rule, **facts, "digest": digest}
 

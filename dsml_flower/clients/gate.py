@@ -17,7 +17,7 @@ from dsml_flower.errors import InputError, RunError
 from dsml_flower.log import site_log
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import TRAIN, Reply, Request
-from dsml_flower.protocol.study import Deliver, Describe
+from dsml_flower.protocol.study import Deliver, Describe, Description
 from dsml_flower.protocol.wire import Trouble
 from dsml_flower.solvers.row_keys import found_among
 from dsml_flower.trainers import cores
@@ -37,6 +37,7 @@ def answer(message: Message, context: Context, open_site: Callable[[Context], Si
         with cores.using(site.jobs, site.device), cores.single_threaded_blas():
             outgoing = wire.bundle([visit.serve(part) for part in wire.unbundle(message.content)])
         line = audit.sent(outgoing, int(visit.disclosed.sum()))  # its digest encodes the reply, so that can fail here
+        line |= visit.described
     except Exception as error:
         outgoing = _as_error(error, site.name)
         line = audit.not_sent(outgoing, error.rule if isinstance(error, Refusal) else None)
@@ -57,6 +58,7 @@ class _Visit:
         self.site, self.run, self.message_type = site, run, message_type
         self.types: list[str] = []
         self.disclosed = np.zeros(0, bool)  # by row of the table
+        self.described: dict[str, Any] = {}
         self._loaded: dict[Any, Any] = {}
 
     def serve(self, content: RecordDict) -> RecordDict:
@@ -77,6 +79,8 @@ class _Visit:
         rows = Rows(self.site, self.run, header, table, fingerprint)
         self._admit(request, rows)
         reply = withhold(handle(request, rows), self.site.policy.min_group_rows)
+        if isinstance(reply, Description):
+            self.described = audit.described(reply.summary)
         return wire.encode_reply(reply, wire.Stamp(self.site.name, self._release(reply, rows)))
 
     def _admit(self, request: Request, rows: Rows) -> None:

@@ -25,6 +25,7 @@ class Loaded(NamedTuple):
 class Site:
     name: str
     load: Callable[[ColumnOptions], Loaded]
+    options_for: Callable[[ColumnOptions], ColumnOptions] = lambda study: study  # adds what is the site's own
     policy: Policy
     out: Path | None = None  # for its models and its audit log
     jobs: int | None = None

@@ -18,7 +18,7 @@ from dsml_flower.errors import InputError
 from dsml_flower.files import write_atomically
 from dsml_flower.plain import text_array, to_npz
 from dsml_flower.settings_file import read_settings, settings_from
-from dsml_flower.tables.options import ColumnOptions, FileFormat
+from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.table import Table
 from dsml_flower.text import check_site_name, quoted
 from dsml_flower.trainers.cores import available_cores
@@ -37,10 +37,13 @@ class DataFile(FileFormat):
         return FileFormat(**{field.name: getattr(self, field.name) for field in fields(FileFormat)})
 
     def options_for(self, study: ColumnOptions) -> ColumnOptions:
-        options = replace(study, drop=(*study.drop, *self.drop), missing=(*study.missing, *self.missing))
+        options = replace(study, drop=(*study.drop, *self.drop), site_missing=self.missing)
         if study.label is not None and ColumnOptions(drop=self.drop).lists("drop", study.label):
             raise InputError(f"its site.toml drops the column {quoted(study.label)}. Choose another --label.")
         return options
+
+    def named_columns(self) -> list[str]:
+        return ColumnOptions(drop=self.drop, missing=self.missing).named_columns()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +72,8 @@ class SiteFile:
                 return Loaded(Table.from_arrays(stored), digest)
         from dsml_flower.tables.reading import read_table
 
-        table = read_table(Path(self.data.file), self.data.options_for(options), self.data.file_format())
+        guard = Guard(self.data.named_columns(), self.policy.check_columns)
+        table = read_table(Path(self.data.file), self.data.options_for(options), self.data.file_format(), guard)
         with suppress(InputError):  # the audit log will report a folder that cannot be written
             write_atomically({cache: to_npz({"digest": text_array(digest), **table.to_arrays()})}, 0o600)
         return Loaded(table, digest)
@@ -107,5 +111,12 @@ def site_of_node(node_config: Mapping[str, Any]) -> Site:
         raise InputError(
             "its site.toml cannot be used. Its operator should run dsml-flower check.", str(error)
         ) from None
-    jobs = site.jobs or available_cores()
-    return Site(name=site.name, load=site.load, policy=site.policy, out=Path(site.out), jobs=jobs, device=site.device)
+    return Site(
+        name=site.name,
+        load=site.load,
+        options_for=site.data.options_for,
+        policy=site.policy,
+        out=Path(site.out),
+        jobs=site.jobs or available_cores(),
+        device=site.device,
+    )

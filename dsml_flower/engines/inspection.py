@@ -12,11 +12,11 @@ from dsml_flower.clients.withholding import telling_columns, withheld_summary
 from dsml_flower.engines.local_sites import TEST, options_for_reading, place_of, split_sites
 from dsml_flower.errors import InputError
 from dsml_flower.files import require_writable
-from dsml_flower.study.settings import Study
+from dsml_flower.study.settings import Study, flag_of, names_in
 from dsml_flower.study.study_file import named_file
 from dsml_flower.tables.agreement import agree
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import ColumnOptions, FileFormat
+from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.reading import inspect_table
 from dsml_flower.tables.summary import ColumnSummary, Summary, summarise
 from dsml_flower.tables.table import Table
@@ -33,16 +33,19 @@ class _Source:
     options: ColumnOptions
     file_format: FileFormat
     policy: Policy | None = None
+    guard: Guard | None = None
 
 
 def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
     found: dict[str, Any] = {"files": [], "problems": [], "notes": [], "warnings": []}
     tables: dict[str, Table] = {}
     troubled: set[str] = set()  # columns that could not be typed, so that they are not reported twice
-    for source in _sources(study, found["problems"]):
+    for source in (sources := _sources(study, found["problems"])):
         place = place_of(source.name, source.path)
         try:
-            table, problems = inspect_table(source.path, source.options, source.file_format, labelled=bool(study.label))
+            table, problems = inspect_table(
+                source.path, source.options, source.file_format, labelled=bool(study.label), guard=source.guard
+            )
         except InputError as problem:
             found["problems"].append(str(problem.at(place)))
             continue
@@ -66,6 +69,9 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
         tables = split_sites(tables, study)
     if tables:
         _compare(tables, troubled, study, found)
+    flags = map(flag_of, names_in("format"))
+    if any(source.guard for source in sources) and any(flag in " ".join(found["problems"]) for flag in flags):
+        found["notes"].append('In a site.toml, a flag such as --encoding E is a key under [data]: encoding = "E".')
     return found
 
 
@@ -77,7 +83,10 @@ def _sources(study: Study, problems: list[str]) -> list[_Source]:
             try:
                 site = read_site_file(path)
                 options = site.data.options_for(study.column_options())
-                source = _Source(site.name, Path(site.data.file), options, site.data.file_format(), site.policy)
+                guard = Guard(site.data.named_columns())
+                source = _Source(site.name, Path(site.data.file), options, site.data.file_format(), site.policy, guard)
+                if isinstance(expected := study.expected(), tuple) and site.name not in expected:
+                    problems.append(f"{path}: the study expects {listed(expected, 30)}, not {quoted(site.name)}.")
                 require_writable(Path(site.out))
                 require_device(site.device)
             except InputError as problem:

@@ -29,6 +29,12 @@ class Describe(Request[Description]):
     answer = Description
     doing = "agreeing the columns"
 
+    rows_wanted: bool = False  # said at once, so that no site discloses rows for a study that another will refuse
+
+    @property
+    def asks_for_rows(self) -> bool:
+        return self.rows_wanted
+
     def check(self, reply: Description, schema: Schema) -> None:
         """There is no schema yet; agreeing on one is the check."""
 

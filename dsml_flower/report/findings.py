@@ -64,6 +64,13 @@ def audit_summary(lines: Sequence[Any], *, each: bool) -> Iterator[RenderableTyp
             for one in lines
         ]
         yield table(Grid(["time", "type", "outcome", "bytes", "rows disclosed", "shapes or rule"], rows), [1, 2, 5])
+        for one in lines:
+            if one.columns:
+                yield line(f"Columns described, with the label last: {listed(one.columns, len(one.columns))}.")
+            if one.withheld:
+                yield line(f"Withheld: {', '.join(one.withheld)}.")
+            if one.sentence:
+                yield line(f"Sent in place of {one.type}: {one.sentence}")
     else:
         runs: dict[str, list[Any]] = {}
         for one in lines:

@@ -19,7 +19,7 @@ from dsml_flower.protocol import wire
 from dsml_flower.protocol.federation import Exchange, Federation, Member
 from dsml_flower.protocol.messages import Header
 from dsml_flower.protocol.roster import Roster, SitesFailed, wait_for_nodes
-from dsml_flower.protocol.study import Deliver, Description, Evaluate, Evaluation
+from dsml_flower.protocol.study import Deliver, Describe, Description, Evaluate, Evaluation
 from dsml_flower.strategies.base import SiteStrategy
 from dsml_flower.study.gathering import gather
 from dsml_flower.study.link import Link
@@ -67,7 +67,8 @@ def conduct(grid: Grid, strategy: Strategy, study: Study, names: dict[int, str] 
         Header(options=study.column_options(), split=study.split()),
     )
     try:
-        descriptions = gather(link, header, len(names) if names else expected, study.wait)
+        request = Describe(rows_wanted=study.sends() == "rows")
+        descriptions = gather(link, request, header, len(names) if names else expected, study.wait)
         while True:
             try:
                 trained = _train(link, strategy, header, {site: descriptions[site] for site in roster.nodes})

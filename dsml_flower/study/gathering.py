@@ -16,12 +16,14 @@ from dsml_flower.study.link import Link
 from dsml_flower.text import check_site_name, listed
 
 
-def gather(link: Link, header: Header, expected: int | Sequence[str] | None, waited: float) -> dict[str, Description]:
+def gather(
+    link: Link, request: Describe, header: Header, expected: int | Sequence[str] | None, waited: float
+) -> dict[str, Description]:
     roster = link.roster
     names = None if expected is None or isinstance(expected, int) else expected
     if names is None or not roster.names:
         roster.require_present(expected, waited)
-    contents = wire.encode_requests(dict.fromkeys(roster.nodes, (Describe(), header)))
+    contents = wire.encode_requests(dict.fromkeys(roster.nodes, (request, header)))
     sent, replies = link.send(Trip(contents, Describe.message_type, Describe.doing))
     told = {
         message.metadata.dst_node_id: name

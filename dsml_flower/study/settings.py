@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsml_flower.catalogue import STRATEGIES, Sent
 from dsml_flower.errors import InputError
-from dsml_flower.text import nearest, quoted
+from dsml_flower.text import counted, nearest, quoted
 
 if TYPE_CHECKING:
     from dsml_flower.strategies.base import SiteStrategy
@@ -109,6 +109,10 @@ class Study:
             "--seed must be 0 or more.": self.seed < 0,
             "--expected-sites names a site twice.": len(set(self.expected_sites)) < len(self.expected_sites),
         }
+        if (expected := self.expected()) is not None:
+            count = expected if isinstance(expected, int) else len(expected)
+            too_many = f"min-sites is {self.min_sites}, but the run expects only {counted(count, 'site')}."
+            rules[too_many] = (self.min_sites or 0) > count
         for name in ("skew", "jobs", "min_sites", "timeout"):
             value = getattr(self, name)
             rules[f"{flag_of(name)} must be above 0."] = value is not None and not 0 < value < math.inf

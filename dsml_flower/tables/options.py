@@ -1,6 +1,6 @@
 """What a file cannot say about itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dsml_flower.errors import InputError
@@ -46,6 +46,7 @@ class ColumnOptions:
     merge_levels: tuple[str, ...] = ()
     distinct_levels: tuple[str, ...] = ()
     complete_cases: bool = False
+    site_missing: tuple[str, ...] = ()  # added by a site for its own file, and beyond the reach of `not_missing`
 
     def lists(self, option: str, column: str) -> bool:
         return column_key(column) in map(column_key, getattr(self, option))
@@ -56,12 +57,22 @@ class ColumnOptions:
 
     def missing_in(self, column: str) -> frozenset[str]:
         """The spellings that stand for a missing value in this column."""
-        return (USUAL_MISSING | _values_for(column, self.missing)) - (_values_for(column, self.not_missing) - {""})
+        real = _values_for(column, self.not_missing) - {""}
+        return ((USUAL_MISSING | _values_for(column, self.missing)) - real) | _values_for(column, self.site_missing)
 
     def named_columns(self) -> list[str]:
         scoped = [_split_scope(entry)[0] for entry in (*self.missing, *self.not_missing)]
         plain = (*self.drop, *self.categorical, *self.numeric, *self.merge_levels, *self.distinct_levels)
         return list(dict.fromkeys([*plain, *filter(None, scoped)]))
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A site reads its file for somebody else's study. That study's label may not help to find the header, or a
+    label that equals a cell would turn its row into column names."""
+
+    own_columns: Sequence[str] = ()  # which the site's settings name, so the file must have them
+    admit: Callable[[Sequence[str]], None] = lambda names: None  # before typing, whose errors tell of the cells
 
 
 def _split_scope(entry: str) -> tuple[str, str]:

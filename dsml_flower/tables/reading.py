@@ -11,26 +11,30 @@ import pandas as pd
 from dsml_flower.errors import InputError
 from dsml_flower.tables.columns import Cells, spelling
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import ColumnOptions, FileFormat
+from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.screening import type_feature, type_label
 from dsml_flower.tables.sheet import Sheet, numbered
 from dsml_flower.tables.table import Column, Origin, Table
-from dsml_flower.text import listed, quoted
+from dsml_flower.text import listed, nearest, quoted
 
 
-def read_table(source: Any, options: ColumnOptions, file_format: FileFormat | None = None) -> Table:
-    table, problems = inspect_table(source, options, file_format or FileFormat())
+def read_table(
+    source: Any, options: ColumnOptions, file_format: FileFormat | None = None, guard: Guard | None = None
+) -> Table:
+    table, problems = inspect_table(source, options, file_format or FileFormat(), guard=guard)
     if problems:
         raise InputError.joined(problems)
     return table
 
 
 def inspect_table(
-    source: Any, options: ColumnOptions, file_format: FileFormat, *, labelled: bool = True
+    source: Any, options: ColumnOptions, file_format: FileFormat, *, labelled: bool = True, guard: Guard | None = None
 ) -> tuple[Table, list[InputError]]:
     """The table, and the problem of each column that could not be typed (it is then left empty)."""
-    sheet = Sheet(source, options, file_format, as_text=options.categorical)
+    sheet = Sheet(source, options, file_format, as_text=options.categorical, guard=guard)
+    if guard is not None:
+        _require_own_columns(sheet, guard)
     labels, origin = None, Origin(form=sheet.raw.form)
     if labelled:
         labels, origin = sheet.take_labels(lambda cells, marks: type_label(cells, options, marks))
@@ -53,6 +57,15 @@ def inspect_table(
     absent = tuple(name for name in options.named_columns() if column_key(name) not in sheet.keys)
     table = Table(len(next(iter(columns.values())).values), columns, labels, replace(origin, absent_columns=absent))
     return _complete_cases(table) if options.complete_cases and not problems else table, problems
+
+
+def _require_own_columns(sheet: Sheet, guard: Guard) -> None:
+    """A misspelt `drop` would let the real column leave."""
+    if absent := [name for name in guard.own_columns if column_key(name) not in sheet.keys]:
+        raise InputError(
+            "its site.toml names a column that its file lacks. Its operator should correct drop or missing there.",
+            f"There is no {listed(absent)}.{nearest(absent[0], sheet.raw.names)}",
+        )
 
 
 def read_like(

@@ -12,7 +12,7 @@ import pandas as pd
 from dsml_flower.errors import InputError
 from dsml_flower.tables.columns import Cells, Marks, spelling
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import ColumnOptions, FileFormat
+from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.raw import Wishes
 from dsml_flower.tables.screening import counts_up
 from dsml_flower.tables.sources import read_raw
@@ -36,14 +36,15 @@ class Sheet:
         expected: Iterable[str] = (),
         as_text: Iterable[str] = (),
         numbering: Callable[[int], list[str]] = numbered,
+        guard: Guard | None = None,
     ) -> None:
-        self.options, self._decimal = options, file_format.decimal
+        self.options, self._decimal, self._guard = options, file_format.decimal, guard
         self._given_labels: Any
         source, self._given_labels = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
         label = [options.label] if options.label and self._given_labels is None else []
         wishes = Wishes(
             options=options if label else replace(options, label=None),
-            expected=frozenset(map(column_key, [*label, *expected])),
+            expected=frozenset(map(column_key, [*label, *expected] if guard is None else guard.own_columns)),
             as_text=frozenset(map(column_key, [*label, *as_text])),
             numbering=numbering,
         )
@@ -96,6 +97,10 @@ class Sheet:
         if self.raw.positional:
             raise InputError(f"the columns have no names, so {option} takes a number from 1 to {len(names)}.")
         advice = "" if len(names) > 1 else " The table has one column only; is its separator one of , ; | or tab?"
+        if self._guard is not None and "header" in self.raw.form:
+            advice += (
+                " If the wrong line or sheet was taken for the header, the site's operator can name the right one."
+            )
         raise InputError(
             f"there is no column {quoted(name)}. Correct {option}.{advice}",
             f"The columns are {listed(names)}.{nearest(name, names)}",
@@ -113,6 +118,9 @@ class Sheet:
     def take_labels(self, typed: Callable[[Cells, Marks], Column]) -> tuple[Column, Origin]:
         """Type the label, and remove it and the rows without one from the other columns."""
         cells = self._label_cells()
+        if self._guard is not None:
+            used = [one.name for one in self.cells.values() if not self.options.lists("drop", one.name)]
+            self._guard.admit([*used, cells.name])
         self._refuse_repeated_header(cells)
         labels = typed(cells, self.marks())
         labelled = labels.values >= 0

@@ -64,3 +64,17 @@ def test_an_operator_is_warned_of_columns_that_single_out_a_row(files):
     assert "Warning" not in command("check", "site.toml", "--label", "label").out
     patients().assign(flag=[1, *[0] * 119], ward=["south", *["east"] * 119]).to_csv("bern.csv", index=False)
     assert "in 'ward', 'flag', fewer than 5 rows stand apart" in command("check", "site.toml", "--label", "label").out
+
+
+def test_an_operator_learns_of_slips_before_the_run(files):
+    Path("study.toml").write_text("label = 'label'\nrow-free = true\nexpected-sites = ['berne', 'oslo']")
+    Path("latin.csv").write_bytes("größe,label\n1,a\n".encode("cp1252"))
+    for text, message in (
+        (SITE, "expects 'berne', 'oslo', not 'bern'"),
+        (SITE + "allow-rows = true", "Put it under the line [policy]"),
+        (SITE + "jobs = 2", "Put it above the first [table]"),
+        (SITE.replace("bern.csv", "latin.csv"), "is a key under [data]"),
+    ):
+        Path("site.toml").write_text(text)
+        shown = command("check", "site.toml", "--study", "study.toml")
+        assert shown.status == 2 and message in shown.out

@@ -146,3 +146,8 @@ def test_a_study_without_a_label_is_not_submitted(tmp_path):
     assert command("new", tmp_path / "study").status == 0
     done = command("run", tmp_path / "study", "consortium")
     assert (done.status, "Set label in" in done.err) == (2, True)
+
+
+def test_a_study_that_could_never_have_enough_sites_is_not_written(tmp_path):
+    done = command("new", tmp_path / "study", "--expected-sites", "a,b", "--min-sites", 3)
+    assert (done.status, "expects only 2 sites" in done.err, (tmp_path / "study").exists()) == (2, True, False)

@@ -36,10 +36,22 @@ def test_a_refusal_is_logged_and_leaves_the_earlier_model(tmp_path):
     with pytest.raises(RunError):
         study_on(hospitals(), DSVM(), out=tmp_path, policy=Policy())
     last = lines_of(tmp_path / "bern")[-1]
-    assert (last["outcome"], last["type"], last["rule"]) == ("refused", "svm.FitSVM", "allow-rows = false")
+    assert (last["outcome"], last["type"], last["rule"]) == ("refused", "study.Describe", "allow-rows = false")
     assert (tmp_path / "bern" / "model.npz").read_bytes() == earlier
-    assert "4 messages sent" in command("audit", tmp_path / "bern").out
+    assert "3 messages sent" in command("audit", tmp_path / "bern").out
     assert "allow-rows = false" in command("audit", tmp_path / "bern", "--run", last["run"]).out
+
+
+def test_the_log_names_the_columns_what_was_withheld_and_the_sentence_that_left(tmp_path):
+    sites = hospitals()
+    sites["bern"].loc[:2, "ward"] = "leprosy"
+    with pytest.raises(RunError) as refusal:
+        study_on(sites, NewtonLogistic(), out=tmp_path, policy=Policy(max_hessian_columns_per_row=0))
+    first, last = lines_of(tmp_path / "bern")
+    assert (first["columns"], first["withheld"]) == (["age", "dose", "ward", "label"], ["rare categories of 'ward'"])
+    assert last["sentence"] in str(refusal.value)
+    shown = command("audit", tmp_path / "bern", "--run", last["run"]).out
+    assert all(words in shown for words in ("'dose', 'ward', 'label'", "rare categories", "Sent in place of newton"))
 
 
 def test_nothing_goes_if_the_log_cannot_be_written(tmp_path):

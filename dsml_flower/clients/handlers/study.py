@@ -21,9 +21,7 @@ _MOST_BINS = 4_000  # over all classes
 
 
 def describe(request: Describe, rows: Rows) -> Description:
-    options = rows.header.options
-    absent = tuple(name for name in rows.table.origin.absent_columns if name in options.named_columns())
-    table = replace(rows.table, origin=replace(rows.table.origin, absent_columns=absent))
+    options, table = rows.header.options, rows.table
     folds = [summarise(table.take(np.flatnonzero(rows.parts != fold)), options) for fold in rows.header.split.folds]
     return Description(summary=summarise(table, options), folds=tuple(folds), fingerprint=rows.fingerprint)
 
@@ -49,7 +47,8 @@ def deliver(request: Deliver, rows: Rows) -> Delivered:
     predictor, out = predictor_from(request.arrays, rows.schema.width, len(rows.schema.classes)), rows.site.out
     if out is None:
         return Delivered()
-    model = to_model_file(rows.schema, predictor.at_site(rows.site.name))
+    schema = replace(rows.schema, options=rows.site.options_for(rows.schema.options))  # to predict as it trained
+    model = to_model_file(schema, predictor.at_site(rows.site.name))
     try:
         write_atomically({out / "models" / f"{rows.run}.npz": model, out / "model.npz": model})
     except InputError as error:
