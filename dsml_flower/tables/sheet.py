@@ -97,7 +97,7 @@ class Sheet:
         if self.raw.positional:
             raise InputError(f"the columns have no names, so {option} takes a number from 1 to {len(names)}.")
         advice = "" if len(names) > 1 else " The table has one column only; is its separator one of , ; | or tab?"
-        if self._guard is not None and "header" in self.raw.form:
+        if self._guard is not None and not self.raw.in_memory and self.raw.form != "Parquet":
             advice += (
                 " If the wrong line or sheet was taken for the header, the site's operator can name the right one."
             )
