@@ -1,5 +1,6 @@
 """Figures and sentences that the terminal and the page share."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -28,6 +29,13 @@ def fixed(value: float | None) -> str:
 
 def significant(value: float | None) -> str:
     return "too large" if value is None else f"{value:#.4g}".rstrip(".")
+
+
+def ratio(value: float | None) -> str:
+    """Near 1, as for one unit of a large quantity, the digits that matter come after the leading 1.00."""
+    if value is None or not 0 < abs(value - 1) < 0.01:
+        return significant(value)
+    return f"{value:.{min(12, 1 - math.floor(math.log10(abs(value - 1))))}f}"
 
 
 def size(count: float) -> str:
@@ -149,8 +157,8 @@ def coefficients(terms: list[Report]) -> Grid:
         if term["estimate"] is None:
             rows.append([name, "not estimable", "", "", "", ""])
             continue
-        figures = [significant(term[key]) for key in ("estimate", "std_error", "odds_ratio")]
-        interval = f"{significant(term['ci_low'])} to {significant(term['ci_high'])}"
+        figures = [significant(term["estimate"]), significant(term["std_error"]), ratio(term["odds_ratio"])]
+        interval = f"{ratio(term['ci_low'])} to {ratio(term['ci_high'])}"
         rows.append([name, *figures, interval, "<0.001" if term["p_value"] < 0.001 else f"{term['p_value']:.3f}"])
     return Grid(["term", "estimate", "std error", "odds ratio", "95% CI", "p"], rows)
 

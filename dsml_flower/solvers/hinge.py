@@ -9,7 +9,7 @@ from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.products import kernel_product
 
 _VALUES_PER_BLOCK = 2_000_000
-_MOST_CLASSES_IN_PAIRS = 15  # traffic and the server's work grow with the square of the classes
+_MOST_CLASSES_IN_PAIRS = 20  # traffic and the server's work grow with the square of the classes
 
 
 def in_pairs(classes: int) -> bool:

@@ -3,10 +3,14 @@
 import numpy as np
 
 from dsml_flower.protocol.federation import Federation
+from dsml_flower.protocol.svm import LocalSVM
+from dsml_flower.text import sites_named
+from dsml_flower.trainers.pairwise import PairwiseMachine
 
 _LONG_SECONDS = 300
 _MULTIPLY_ADDS_PER_SECOND = 3e10  # of one core; only the order of magnitude matters
 _UNEVEN = 0.2
+_FEWEST_MEANS_OF_A_CLASS = 3
 
 
 def class_counts(sites: Federation) -> np.ndarray:
@@ -26,18 +30,32 @@ def mixes_differ(sites: Federation) -> bool:
     return bool((np.abs(counts - even) - by_chance).sum() / 2 > _UNEVEN * rows.sum())
 
 
+def has_few_means(model: LocalSVM) -> bool:
+    """Whether a row-free SVM rests on too few cluster means to be like the site's own."""
+    machine = PairwiseMachine.from_arrays(model.arrays)
+    classes = len(machine.classes)
+    return classes > 1 and machine.kernel.name != "linear" and len(model.counts) < _FEWEST_MEANS_OF_A_CLASS * classes
+
+
+def few_means(sites: list[str]) -> str:
+    return (
+        f"There are too few cluster means at {sites_named(sites)}, so the row-free model may be as poor as chance. "
+        "--strategy landmark-svm sends no rows either, and needs no means."
+    )
+
+
 def svm_fitting_work(sites: Federation) -> float:
     """Kernel values for each site's own fit."""
     return sum(float(member.rows) ** 2 for member in sites.members.values())
 
 
 def long_kernel_job(sites: Federation, kernel_values: float) -> list[str]:
-    return long_job(kernel_values * (sites.schema.width + 20), "landmark-svm")
+    return long_job(kernel_values * (sites.schema.width + 20), "--strategy landmark-svm would not.")
 
 
-def long_job(multiply_adds: float, quicker: str) -> list[str]:
+def long_job(multiply_adds: float, remedy: str) -> list[str]:
     seconds = multiply_adds / _MULTIPLY_ADDS_PER_SECOND
     if seconds < _LONG_SECONDS:
         return []
     span = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
-    return [f"This may take very long: in the order of {span} of one core. --strategy {quicker} would not."]
+    return [f"This may take very long: in the order of {span} of one core. {remedy}"]

@@ -11,6 +11,8 @@ from dsml_flower.strategies import advice
 from dsml_flower.strategies.base import KernelStrategy, SitesResult
 from dsml_flower.trainers.ovo import fit_pairwise
 
+_UNSETTLED = 0.6
+
 
 @dataclass(kw_only=True, eq=False)
 class CascadeSVM(KernelStrategy):
@@ -40,7 +42,14 @@ class CascadeSVM(KernelStrategy):
                 pool[site].append(reply)
             collected.append(sum(len(reply.labels) for reply in replies.values()))
         convergence = {"measure": "rows collected", "values": collected, "settled": not collected[-1]}
-        return SitesResult.of(Pairwise(machine, len(sites.schema.classes)), sites, convergence=convergence)
+        warnings = []
+        if len(collected) > 1 and collected[-1] > _UNSETTLED * sum(collected):
+            warnings.append(
+                f"The last trip still collected {collected[-1] / sum(collected):.0%} of the rows used, so the model "
+                "may be far from the pooled SVM. Raise --rounds: the cascade stops by itself once it has settled."
+            )
+        predictor = Pairwise(machine, len(sites.schema.classes))
+        return SitesResult.of(predictor, sites, convergence=convergence, warnings=warnings)
 
     def _advice(self, sites: Federation) -> list[str]:
         return advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + self.rounds * (0.5 * sites.rows) ** 2)

@@ -25,6 +25,7 @@ from dsml_flower.trainers.pairwise import PairwiseMachine
 
 _LOWER_IS_BETTER = ("loss", "error", "mse", "mae", "perplexity", "entropy", "nll")
 _MANY_SITES = 64
+_FEWEST_SCORES = 4
 
 
 @dataclass(repr=False)
@@ -83,9 +84,8 @@ class DSVM(KernelStrategy, PlainStrategy):
         if self.metric != "accuracy" or self.higher_is_better is False:
             raise InputError("In a study DSVM votes on accuracy; metric= is for stock clients. Leave it out.")
         # 1. Each site fits its own SVM.
-        models = [
-            reply.arrays for reply in sites.ask(FitSVM(settings=self._own_model(), row_free=self.row_free)).values()
-        ]
+        fitted = list(sites.ask(FitSVM(settings=self._own_model(), row_free=self.row_free)).values())
+        models = [reply.arrays for reply in fitted]
         # 2. The models circulate, and each site scores the others'.
         plan = scoring_plan(len(names), self.score_sites, self.seed)
         if self.score_sites is None:
@@ -102,13 +102,16 @@ class DSVM(KernelStrategy, PlainStrategy):
         # 3. Each site votes for the model that did best on its rows.
         winner, choices = count_votes(matrix, True, [member.rows for member in sites.members.values()])
         machine = PairwiseMachine.from_arrays(models[winner])
+        warnings = _doubts(sites, names[winner], machine.classes.tolist())
+        if self.row_free and advice.has_few_means(fitted[winner]):
+            warnings.append(advice.few_means([names[winner]]))
         result = DSVMResult.of(
             Pairwise(machine, len(sites.schema.classes)),
             sites,
             accuracy_matrix=np.where(np.isnan(matrix), None, matrix).tolist(),  # type: ignore[call-overload]
             votes=[None if choice is None else names[choice] for choice in choices],
             winner=names[winner],
-            warnings=_doubts(sites, names[winner], machine.classes.tolist()),
+            warnings=warnings,
         )
         result.accuracy_matrix, result.winner = matrix, names[winner]
         return result
@@ -120,6 +123,8 @@ class DSVM(KernelStrategy, PlainStrategy):
         warnings = advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + scoring)
         if scored >= _MANY_SITES:
             warnings.append(f"Every site will download {scored:,} models. --score-sites 8 would send each site 8.")
+        if scored < min(others, _FEWEST_SCORES):
+            warnings.append(f"With --score-sites {scored}, a poor model can win by luck. Use {_FEWEST_SCORES} or more.")
         return warnings
 
     def configure_train(

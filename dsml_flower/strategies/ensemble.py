@@ -30,6 +30,9 @@ class EnsembleSVM(KernelStrategy):
         elif advice.mixes_differ(sites):
             warnings.append("The sites' class mixes differ widely, so sites that hardly know a class outvote the rest.")
         warnings = [f"{warning} --strategy landmark-svm learns from all sites' rows." for warning in warnings]
+        coarse = [site for site, reply in replies.items() if self.row_free and advice.has_few_means(reply)]
+        if 2 * len(coarse) >= len(machines):
+            warnings.append(advice.few_means(coarse))
         return SitesResult.of(Ensemble(machines, len(classes)), sites, warnings=warnings)
 
     def _advice(self, sites: Federation) -> list[str]:

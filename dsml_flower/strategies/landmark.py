@@ -17,7 +17,7 @@ from dsml_flower.solvers.stand_ins import StandIns, stand_ins
 from dsml_flower.strategies import advice
 from dsml_flower.strategies.base import KernelStrategy, SitesResult, require_count
 from dsml_flower.tables.schema import Schema
-from dsml_flower.text import listed
+from dsml_flower.text import counted, listed
 from dsml_flower.trainers.cores import single_threaded_blas
 from dsml_flower.trainers.pairwise import PairwiseMachine
 
@@ -78,15 +78,17 @@ class LandmarkSVM(KernelStrategy):
                 break
         warnings = []
         if to_gain > _UNSETTLED:
-            warnings.append(f"The loss was still falling after {rounds} gradient trips. Raise --rounds, or lower --C.")
+            warnings.append(
+                f"The loss was still falling after {counted(rounds, 'gradient trip')}. Raise --rounds, or lower --C."
+            )
         if bare := [name for at, name in enumerate(classes) if at not in clusters.labels]:
             warnings.append(
                 f"No site has enough distinct rows of {listed(bare)} for a landmark, so they may be learnt less well."
             )
-        if kernel.name == "linear" and not in_pairs(len(classes)):
+        if not in_pairs(len(classes)):
             warnings.append(
-                "One plane for each class against the rest often does worse than SVC's planes for pairs of classes. "
-                "--strategy newton fits all classes' planes together."
+                f"With {len(classes)} classes, each is set against all the rest. That does far worse than SVC if the "
+                "classes are ordered or the kernel is linear; then use --strategy cascade-svm or newton."
             )
         convergence = {"measure": "loss", "values": losses, "settled": bool(to_gain <= _UNSETTLED)}
         predictor = _predictor(space, descent.point, len(classes))
@@ -109,7 +111,9 @@ class LandmarkSVM(KernelStrategy):
         cost = 1 / (1 / self.C + _OWN_SLACK * space.unexplained(made_up.rows, features))
         knee = _MOST_PULL * self.C / (2 * cost)
         # A real row that no made-up one resembles bends the loss this much more, in a direction taken to be flat.
-        own_curvature = cost * float(np.median(np.square(features[:, :-1]).sum(axis=1)))
+        # What all rows share, which is most of a wide kernel's features, is no such direction.
+        apart = features - np.average(features, axis=0, weights=made_up.weights)
+        own_curvature = cost * float(np.median(np.einsum("ij,ij->i", apart, apart)))
         damping = 1 + (_PAIR_DAMPING if in_pairs(classes) else 1) * own_curvature
         rehearsal = Rehearsal(features, signs_of(made_up.labels, classes), cost / damping * made_up.weights, knee)
         start = rehearsal.start()

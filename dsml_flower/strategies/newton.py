@@ -15,6 +15,7 @@ from dsml_flower.strategies import advice
 from dsml_flower.strategies.base import SitesResult, SiteStrategy, require_number
 from dsml_flower.strategies.terms import Terms
 from dsml_flower.tables.schema import Schema
+from dsml_flower.text import counted
 from dsml_flower.trainers.cores import single_threaded_blas
 
 MAX_PARAMETERS = 4_000  # a Hessian of 128 MB
@@ -95,8 +96,8 @@ class NewtonLogistic(SiteStrategy):
             )
         if not minimum.converged:
             raise RunError(
-                f"Newton's method did not converge in {rounds} trips, so there is no result. Raise --rounds, or add a "
-                "stronger penalty, such as --C 1."
+                f"Newton's method did not converge in {counted(rounds, 'trip')}, so there is no result. Raise "
+                "--rounds, or add a stronger penalty, such as --C 1."
             )
 
     def _predictor(self, coef: np.ndarray, sites: Federation) -> Logistic:
@@ -111,7 +112,9 @@ class NewtonLogistic(SiteStrategy):
         return LogisticSettings(C=float(self.C or _LOCAL_C))
 
     def _advice(self, sites: Federation) -> list[str]:
-        return advice.long_job(15.0 * sites.rows * parameter_count(sites.schema) ** 2, "one-shot-sgd")
+        return advice.long_job(
+            15.0 * sites.rows * parameter_count(sites.schema) ** 2, "--strategy one-shot-sgd would not."
+        )
 
 
 def require_narrow(schema: Schema, intercepts: int) -> None:

@@ -26,6 +26,8 @@ from dsml_flower.strategies.newton import require_narrow
 from dsml_flower.strategies.plain_clients import PlainStrategy
 from dsml_flower.tables.schema import Schema
 
+_COST_OF_A_COLUMN = 15  # in a matrix product's multiply-adds: each update waits for the one before
+
 
 @dataclass(kw_only=True, eq=False)
 class OneShotSGD(PlainStrategy):
@@ -54,6 +56,8 @@ class OneShotSGD(PlainStrategy):
         require_number(self, "l2", zero=True)
         require_count(self, "epochs")
         require_choice(self, "merge", ("average", "curvature"))
+        if self.merge == "curvature" and not self.weighted:
+            raise InputError("--merge curvature weighs each site by its curvature. Leave out --no-weighted.")
         if not (self.secagg is None or callable(self.secagg)):
             raise InputError(f"secagg must be a SecAggPlusWorkflow from flwr.server.workflow, not {self.secagg!r}.")
         if self.secagg is not None and self.merge == "curvature":
@@ -154,11 +158,14 @@ class OneShotSGD(PlainStrategy):
         return SGDSettings(learning_rate=rate, epochs=int(self.epochs), l2=l2, seed=int(self.seed))
 
     def _advice(self, sites: Federation) -> list[str]:
+        updates = float(sites.rows) * self.epochs * self.rounds * columns_for(len(sites.schema.classes))
+        warnings = advice.long_job(updates * _COST_OF_A_COLUMN * (sites.schema.width + 20), "Lower --epochs.")
         if self.merge == "curvature" or not advice.mixes_differ(sites):
-            return []
+            return warnings
         return [
-            "The sites' class mixes differ widely, and an average of their models will do badly. Use --merge "
-            "curvature, or --strategy newton for the pooled fit."
+            *warnings,
+            "The sites' class mixes differ widely, and an average of their models will do badly. Use --strategy "
+            "newton for the pooled fit, or --merge curvature to keep to one training trip.",
         ]
 
 

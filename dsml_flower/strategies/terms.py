@@ -22,6 +22,7 @@ class _Term(NamedTuple):
     reference: str | None
     column: int
     contrast: np.ndarray  # its estimate is contrast @ one class's parameters
+    feature: str | None = None
 
 
 class Terms:
@@ -35,7 +36,7 @@ class Terms:
         slopes, at, centre = [], 0, np.zeros(self.width)
         for feature in schema.columns:
             if feature.levels is None:
-                slopes.append(_Term(feature.name, None, at, self._unit(at) / feature.scale))
+                slopes.append(_Term(feature.name, None, at, self._unit(at) / feature.scale, feature.name))
                 centre[at] = feature.mean / feature.scale
             else:
                 base = _position(chosen.pop(column_key(feature.name), None), feature.slots, feature.name)
@@ -46,6 +47,7 @@ class Terms:
                         feature.slots[base],
                         at + slot,
                         self._unit(at + slot) - self._unit(at + base),
+                        feature.name,
                     )
                     for slot, level in enumerate(feature.slots)
                     if slot != base
@@ -63,6 +65,22 @@ class Terms:
 
     def _unit(self, column: int) -> np.ndarray:
         return np.eye(1, self.width, column)[0]
+
+    def _causes(self, terms: list[_Term], unbounded: list[str]) -> str:
+        """The two causes that a list of the terms would hide."""
+        causes = []
+        for feature in self.schema.columns:
+            own = [term for term in terms if term.feature == feature.name]
+            if not own or any(term.name not in unbounded for term in own):
+                continue
+            if (reference := own[0].reference) is None:
+                causes.append(f"If {quoted(feature.name)} holds an extreme code for no value, name it with --missing. ")
+            else:
+                causes.append(
+                    f"The reference level {quoted(reference)} of {quoted(feature.name)} may be the one that lacks an "
+                    "outcome; if so, choose another with --reference. "
+                )
+        return "".join(causes[:3])
 
     def table(self, minimum: Minimum, columns: list[int]) -> tuple[dict[str, Any], list[str]]:
         """The report's keys, and notes."""
@@ -85,9 +103,9 @@ class Terms:
         notes = [f"Dropped as collinear with the other columns: {listed(collinear, 30)}."] if collinear else []
         if unbounded:
             notes.append(
-                "Not estimable, because the rows behind them have one outcome only (separation): "
-                f"{listed(unbounded, 30)}. The other terms come from the remaining rows. A penalty (--C) gives finite "
-                "estimates, and so may another --reference."
+                f"Not estimable, because they can fit some rows perfectly (separation): {listed(unbounded, 30)}. "
+                f"{self._causes(kept, unbounded)}The other terms come from the remaining rows. A penalty (--C) gives "
+                "finite estimates."
             )
         keys = {"coefficients": rows, "reference_class": classes[self.base_class]}
         return keys | {"collinear": collinear, "not_estimable": unbounded}, notes

@@ -151,7 +151,9 @@ def _in_fold(fold: int | None, work: Callable[[], Any]) -> Any:
     except (InputError, RunError) as error:
         if fold is None or isinstance(error, SitesFailed):
             raise
-        raise type(error)(f"Without the held-back rows of fold {fold + 1}: {error}") from None
+        raise type(error)(
+            f"Without the held-back rows of fold {fold + 1}: {error} Going without --cv and --holdout may also do."
+        ) from None
 
 
 def _predictor(result: Result, sites: Federation) -> Any:

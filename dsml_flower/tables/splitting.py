@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dsml_flower.errors import InputError
+from dsml_flower.log import log
 from dsml_flower.tables.names import folded_key, level_key, natural_order, shortest
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.text import listed, quoted
+from dsml_flower.text import listed, quoted, sites_named
 
 MAX_SITES = 1_000
 
@@ -94,6 +95,10 @@ def split_by_column(table: Table, name: str, options: ColumnOptions) -> dict[str
     if len(groups) > MAX_SITES:
         raise InputError(f"Column {quoted(name)} names {len(groups):,} sites, and the limit is {MAX_SITES:,}.")
     parts = {shortest(group): np.flatnonzero(np.isin(column.values, list(group.values()))) for group in groups.values()}
+    if table.origin.left_out() and (emptied := [site for site, rows in parts.items() if not len(rows)]):
+        log.warning(
+            "No row is left of %s: each lacks its label or, under --complete-cases, a value.", sites_named(emptied)
+        )
     rest = {key: other for key, other in table.columns.items() if key != name}
     return _as_sites(replace(table, columns=rest), {site: rows for site, rows in parts.items() if len(rows)})
 

@@ -49,7 +49,7 @@ TABLES = {
     "duplicates": duplicates,
     "categories": categories,
     "stages": stages,
-    "many classes": lambda: halves(*datasets.make_blobs(2_000, 4, centers=18, cluster_std=1.5, random_state=0)),
+    "many classes": lambda: halves(*datasets.make_blobs(2_000, 4, centers=22, cluster_std=1.5, random_state=0)),
 }
 
 
@@ -134,7 +134,7 @@ def test_unusable_kernels_are_refused(settings, message):
         run(LandmarkSVM(**settings), made(200, 5)[0])
 
 
-@pytest.mark.parametrize("sides", [np.array([[1, 1, 0], [-1, 0, 1], [0, -1, -1]]), 2 * np.eye(16) - 1])
+@pytest.mark.parametrize("sides", [np.array([[1, 1, 0], [-1, 0, 1], [0, -1, -1]]), 2 * np.eye(21) - 1])
 def test_a_sites_sums_are_the_loss_and_its_gradient(sides):
     random = np.random.default_rng(0)
     X, y, Z, coef = (
