@@ -77,7 +77,9 @@ class LandmarkSVM(KernelStrategy):
             if to_gain < _SETTLED:
                 break
         warnings = []
-        if to_gain > _UNSETTLED:
+        # The promise can be far too low, so the last trip's real fall counts too.
+        fell = to_gain >= _SETTLED and len(losses) > 1 and losses[-2] > (1 + _UNSETTLED) * losses[-1]
+        if unsettled := bool(to_gain > _UNSETTLED or fell):
             warnings.append(
                 f"The loss was still falling after {counted(rounds, 'gradient trip')}. Raise --rounds, or lower --C."
             )
@@ -90,7 +92,7 @@ class LandmarkSVM(KernelStrategy):
                 f"With {len(classes)} classes, each is set against all the rest. That does far worse than SVC if the "
                 "classes are ordered or the kernel is linear; then use --strategy cascade-svm or newton."
             )
-        convergence = {"measure": "loss", "values": losses, "settled": bool(to_gain <= _UNSETTLED)}
+        convergence = {"measure": "loss", "values": losses, "settled": not unsettled}
         predictor = _predictor(space, descent.point, len(classes))
         return SitesResult.of(
             predictor, sites, landmarks=len(clusters.means), convergence=convergence, warnings=warnings

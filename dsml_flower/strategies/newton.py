@@ -35,7 +35,7 @@ class NewtonLogistic(SiteStrategy):
     C: float | None = None
     site_intercepts: bool = False
     reference: Mapping[str, str] | None = None
-    rounds: int = 40
+    rounds: int = 99
 
     def __post_init__(self) -> None:
         super().__post_init__()

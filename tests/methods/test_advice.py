@@ -4,6 +4,7 @@ from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from dsml_flower.errors import InputError
 from dsml_flower.strategies import DSVM, EnsembleSVM, OneShotSGD
 
 DIGITS = frame_of(*load_digits(return_X_y=True))[:600]
@@ -22,6 +23,24 @@ def test_advice_comes_with_skew_and_only_then(kind, remedy, seed):
 def test_a_small_site_of_one_class_is_no_reason_against_dsvm():
     table = frame_of(*make_classification(400, random_state=0))
     assert not run(DSVM(), {"a": table[:200], "b": table[200:], "c": table[table["label"] == 1][:9]}).report["warnings"]
+
+
+@pytest.mark.parametrize("kind", [DSVM, EnsembleSVM])
+def test_row_free_models_with_too_few_means_are_warned_of(kind):
+    table = frame_of(*make_classification(400, random_state=0))
+    assert "too few cluster means" in run(kind(row_free=True), table[:48]).report["warnings"][-1]
+    assert not run(kind(row_free=True), table).report["warnings"]
+    assert not run(kind(row_free=True, kernel="linear"), table[:48]).report["warnings"]
+
+
+def test_a_vote_on_very_few_scores_is_warned_of():
+    assert "by luck" in run(DSVM(score_sites=1), DIGITS).report["warnings"][0]
+    assert not run(DSVM(score_sites=3), DIGITS).report["warnings"]
+
+
+def test_the_curvature_merge_has_no_plain_mean():
+    with pytest.raises(InputError, match="--no-weighted"):
+        OneShotSGD(merge="curvature", weighted=False)
 
 
 def test_the_advised_merge_helps():

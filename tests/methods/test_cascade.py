@@ -15,6 +15,7 @@ def test_the_default_rounds_are_near_pooled_training(skew):
     train, test = digits()
     result = run(CascadeSVM(C=10), train, skew=skew)
     assert points(result.model, test) >= pooled_points(train, test, C=10) - 0.3
+    assert not result.report["warnings"]
     assert result.report["rows_disclosed"] == sum(result.report["convergence"]["values"])
 
 
@@ -24,6 +25,11 @@ def test_run_to_the_end_it_is_the_pooled_svm_though_each_site_has_one_class(kern
     result = run(CascadeSVM(kernel=kernel, rounds=50), dict(list(train.groupby("label"))))
     assert result.report["convergence"]["settled"]
     assert np.mean(result.model.predict(test) == pooled_predictions(train, test, kernel=kernel)) >= 0.998
+
+
+def test_two_rounds_over_sites_of_one_class_are_reported_as_too_few():
+    train, _ = halves(*make_classification(2_000, 8, n_informative=5, random_state=0))
+    assert "Raise --rounds" in run(CascadeSVM(), dict(list(train.groupby("label")))).report["warnings"][-1]
 
 
 @pytest.mark.slow

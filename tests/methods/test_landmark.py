@@ -83,6 +83,24 @@ def test_other_settings(settings):
     assert ours >= pooled_points(train, test, **settings) - 1
 
 
+@pytest.mark.parametrize("settings", [{"C": 1000, "gamma": 0.001}, {"C": 100, "gamma": 0.005}], ids=str)
+def test_a_wide_kernel_with_a_hard_margin(settings):
+    train, test = stages()
+    assert points(run(LandmarkSVM(**settings), train).model, test) >= pooled_points(train, test, **settings) - 1
+
+
+def test_a_loss_that_still_falls_fast_is_not_settled():
+    train, _ = made(1_500, 10, n_informative=6, weights=[0.98], flip_y=0, class_sep=1.5)
+    found = run(LandmarkSVM(C=1000, rounds=5), train).report["convergence"]
+    assert found["values"][-2] > 1.1 * found["values"][-1]
+    assert not found["settled"]
+
+
+def test_classes_past_the_limit_for_pairs_are_warned_of():
+    table = frame_of(*datasets.make_blobs(840, 2, centers=21, random_state=0))
+    assert "against all the rest" in run(LandmarkSVM(landmarks=100), table).report["warnings"][-1]
+
+
 def test_a_linear_kernel_has_a_plane_for_each_pair():
     train, test = stages()
     ours = points(run(LandmarkSVM(kernel="linear"), train, skew=0.1).model, test)

@@ -12,6 +12,7 @@ from sklearn.datasets import load_breast_cancer, load_wine, make_classification
 from sklearn.linear_model import LogisticRegression
 
 from dsml_flower.errors import InputError, RunError
+from dsml_flower.report.words import coefficients
 from dsml_flower.strategies import NewtonLogistic
 
 
@@ -106,6 +107,32 @@ def test_complete_separation_is_no_result(seed):
     with pytest.raises(RunError, match=r"separate the classes completely.*--C"):
         run(NewtonLogistic(), table)
     assert np.mean(run(NewtonLogistic(C=1), table).model.predict(table) == table["label"]) > 0.9
+
+
+def test_a_reference_level_with_one_outcome_is_named():
+    table = patients(0)
+    table.loc[table["ward"] == "a", "label"] = 0
+    assert "reference level 'a' of 'ward'" in " ".join(run(NewtonLogistic(), table).report["notes"])
+    report = run(NewtonLogistic(reference={"ward": "b"}), table).report
+    assert report["not_estimable"] == ["ward=a"]
+    assert "reference level" not in " ".join(report["notes"])
+
+
+def test_an_odds_ratio_near_one_is_printed_with_its_digits():
+    table = patients(0).assign(dose=lambda table: 10_000 * table["dose"])
+    fit = logit(design(table), table["label"])
+    row = next(
+        row for row in coefficients(run(NewtonLogistic(), table).report["coefficients"]).rows if row[0] == "dose"
+    )
+    assert float(row[3]) - 1 == pytest.approx(fit.params["dose"], rel=0.05)
+
+
+def test_a_site_with_no_complete_row_is_named(caplog):
+    table = patients(0).assign(hospital=np.resize(["north", "south", "west"], 400))
+    table.loc[table["hospital"] == "west", "age"] = np.nan
+    report = run(NewtonLogistic(), table, sites=None, site_column="hospital", complete_cases=True).report
+    assert [site["name"] for site in report["sites"]] == ["north", "south"]
+    assert "No row is left of site 'west'" in caplog.text
 
 
 def test_an_unfinished_fit_is_no_result():
