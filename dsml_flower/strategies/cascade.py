@@ -21,7 +21,7 @@ class CascadeSVM(KernelStrategy):
     rounds: the most trips that collect rows. The first takes the support vectors, and the rest the violators.
     """
 
-    rounds: int = 2
+    rounds: int = 3
 
     def _train(self, sites: Federation, rounds: int) -> SitesResult:
         kernel = self._own_model().kernel_for(sites.schema)

@@ -71,7 +71,7 @@ class Study:
     merge: str | None = _setting("method", None, "HOW", "one-shot-sgd: average (default) or curvature.")
     site_intercepts: bool | None = _setting("method", None, "", "newton: give each site its own baseline.")
     reference: Texts = _setting("method", (), "COL=V", "newton: a reference level or class (default: the first).")
-    rounds: int | None = _setting("method", None, "N", "Most training trips (sgd 1, cascade 2, landmark 9, newton 99).")
+    rounds: int | None = _setting("method", None, "N", "Most training trips (sgd 1, cascade 3, landmark 9, newton 99).")
 
     holdout: float | None = _setting("validation", None, "SHARE", "Validate on this share of each site's rows.")
     cv: int | None = _setting("validation", None, "K", "Validate on K folds of each site's rows.")
