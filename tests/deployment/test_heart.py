@@ -1,5 +1,6 @@
 """The guides, followed on the four heart hospitals: SuperLink, nginx and SuperNodes, with TLS and node keys."""
 
+import copy
 import http.client
 import json
 import os
@@ -92,12 +93,15 @@ class Study:
         )
         arrays = [array.numpy() for reply in replies for array in reply.content["arrays"].values()]
         vectors = [vector for array in arrays if array.shape[1:] == (schema.width,) for vector in array]
-        return sum(bool((np.abs(rows - vector).max(axis=1) < 1e-5).any()) for vector in vectors)
+        # Two hospitals have too few values of `ca` to give its mean, so it counts as missing in their rows.
+        compared = [column.name != "ca" for column in schema.columns for _ in range(column.width)]
+        return sum(bool((np.abs(rows - vector)[:, compared].max(axis=1) < 1e-5).any()) for vector in vectors)
 
 
 def contents(model):
     with np.load(model) as stored:
-        return {name: stored[name].tolist() for name in stored}
+        arrays = {name: stored[name].tolist() for name in stored}
+    return arrays | {"about": json.loads(bytes(arrays["about"]))}
 
 
 @pytest.fixture(scope="module")
@@ -132,8 +136,10 @@ def assert_audits_match(consortium, study):
 
 def test_the_model_equals_the_rehearsal_and_every_site_has_it(consortium, study):
     assert contents(study.results / "model.npz") == study.rehearsed
+    expected = copy.deepcopy(study.rehearsed)
+    expected["about"]["schema"]["options"]["drop"] = ["patient"]  # a site's copy keeps the site's own settings
     for name, site in consortium.sites.items():
-        assert study.at_sites[name] == contents(site.out / "models" / f"{study.id}.npz") == study.rehearsed
+        assert study.at_sites[name] == contents(site.out / "models" / f"{study.id}.npz") == expected
 
 
 def test_the_audit_logs_add_up_to_the_report(consortium, study):
