@@ -63,5 +63,5 @@ def test_curvature_closes_half_of_the_gap_on_adult(public, record_property):
         models = [run(OneShotSGD(merge=merge), train, skew=0.1, seed=seed).model for seed in range(3)]
         return sum(roc_auc_score(y_test, model.scores(test)[:, 1]) for model in models) / 3
 
-    record_property("aucs", aucs := (auc("average"), auc("curvature"), pooled))
+    record_property("aucs", aucs := [float(value) for value in (auc("average"), auc("curvature"), pooled)])
     assert aucs[1] - aucs[0] >= (pooled - aucs[0]) / 2 > 0

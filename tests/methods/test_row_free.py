@@ -13,7 +13,7 @@ def mean_loss(train, test, **settings):
     for site in range(4):
         models = [run(EnsembleSVM(**settings, row_free=free), {"a": train[site::4]}).model for free in (False, True)]
         losses.append(points(models[0], test) - points(models[1], test))
-    return np.mean(losses)
+    return float(np.mean(losses))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
