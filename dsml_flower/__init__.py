@@ -8,15 +8,18 @@ from dsml_flower.wording.errors import InputError, RunError
 if TYPE_CHECKING:
     from .deployment.server_app import server_app_for
     from .models.model import load_model
+    from .simulation.comparison import compare
     from .simulation.estimator import FederatedClassifier
-    from .simulation.simulate import describe, simulate
+    from .simulation.simulate import describe, evaluate, simulate
     from .study.course import run_study
 
 __all__ = [
     "FederatedClassifier",
     "InputError",
     "RunError",
+    "compare",
     "describe",
+    "evaluate",
     "load_model",
     "run_study",
     "server_app_for",
@@ -26,7 +29,9 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "FederatedClassifier": ".simulation.estimator",
+        "compare": ".simulation.comparison",
         "describe": ".simulation.simulate",
+        "evaluate": ".simulation.simulate",
         "load_model": ".models.model",
         "run_study": ".study.course",
         "server_app_for": ".deployment.server_app",

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from dsml_flower.cli import checking, consortium, deploying, predicting, site, training
+from dsml_flower.cli import checking, comparing, consortium, deploying, predicting, site, training
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.settings import settings_as
 from dsml_flower.wording.text import printable
@@ -24,8 +24,10 @@ for command in (
     training.demo,
     training.fit,
     training.describe,
-    training.compare,
+    training.evaluate,
+    comparing.compare,
     predicting.predict,
+    predicting.export,
     checking.check,
     consortium.consortium,
     site.site,

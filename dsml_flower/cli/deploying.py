@@ -16,7 +16,7 @@ from dsml_flower.wording.text import printable
 @click.command(cls=flags.GroupedCommand)
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @flags.study_option
-@flags.study_flags({*names_in("columns", "method", "validation", "sites"), "table", "purpose"})
+@flags.study_flags({*names_in("columns", "method", "prediction", "validation", "sites"), "table", "purpose"})
 def new(folder: Path, study_file: Path | None, **given: Any) -> None:
     """Write a Flower app for a study across institutions. It holds no data.
 

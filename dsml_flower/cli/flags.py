@@ -1,15 +1,18 @@
 """The flags of the commands, made from the fields of `Study`."""
 
 import csv
+import re
 from collections.abc import Callable, Collection
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
 from dsml_flower.methods import description
-from dsml_flower.study.settings import Study
+from dsml_flower.methods.entry import SEARCHED
+from dsml_flower.study.settings import EVALUATE, Study
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import flag_of
 
@@ -18,6 +21,7 @@ _TITLES = {
     "columns": "Columns",
     "format": "Reading files (SITE= limits a value to one site, or to 'test')",
     "method": "Method",
+    "prediction": "Prediction",
     "description": "Description",
     "validation": "Validation",
     "simulation": "Simulation",
@@ -47,6 +51,13 @@ def study_flags(names: Collection[str]) -> Callable[[Any], Any]:
                 flag, how = flag if flag.startswith("--no-") else f"{flag}/--no-{flag[2:]}", {"is_flag": True}
             elif setting.default == ():
                 how |= {"multiple": True, "callback": split_at_commas if about["commas"] else None}
+            elif setting.name in SEARCHED:
+                how |= {
+                    "multiple": True,
+                    "callback": partial(_one_or_several, int if int in kinds else float, str in kinds),
+                }
+            elif int in kinds and str in kinds:
+                how["type"] = lambda text: int(text) if text.isdecimal() else text
             else:
                 how["type"] = number_or_word if float in kinds and str in kinds else kinds[0]
             command = click.option(flag, setting.name, default=None, help=about["help"], **how)(command)
@@ -65,6 +76,20 @@ def split_at_commas(context: Any, parameter: Any, values: tuple[str, ...]) -> tu
     """Double quotes keep a comma inside a name."""
     rows = csv.reader((value.replace("\n", " ").replace("\r", " ") for value in values or ()), skipinitialspace=True)
     return tuple(part for row in rows for part in row if part)
+
+
+def _one_or_several(kind: type, words: bool, context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
+    """A repeated flag adds to the list."""
+    convert = number_or_word if words else partial(click.types.convert_type(kind), param=parameter, ctx=context)
+    parts = split_at_commas(context, parameter, texts)
+    if texts and (
+        not parts
+        or any(re.fullmatch(r"0\d+", part) for part in parts)
+        or (parts[0] == "0" and len(parts) == 2 and parts[1].isdecimal())
+    ):
+        raise click.BadParameter("it takes numbers with a decimal point, and commas between them.")
+    values = tuple(map(convert, parts))
+    return values[0] if len(values) == 1 else values or None
 
 
 def number_or_word(text: str) -> float | str:
@@ -102,8 +127,9 @@ def study_from(
         study = study.without(*study.only_for_simulation())
     if describing:
         return replace(study.as_description(), **chosen)
-    if chosen.get("strategy", study.strategy) == description.NAME:
-        raise InputError("These settings are a description's. Run them with: dsml-flower describe")
+    if (other := chosen.get("strategy", study.strategy)) in (description.NAME, EVALUATE):
+        whose = "an evaluation's" if other == EVALUATE else "a description's"
+        raise InputError(f"These settings are {whose}. Run them with: dsml-flower {other}")
     if study_file and (any_strategy or chosen.get("strategy", study.strategy) != study.strategy):
         study = study.without_defaults()
     return replace(study, **chosen)

@@ -1,18 +1,18 @@
-"""`demo`, `fit`, `describe` and `compare`."""
+"""`demo`, `fit`, `describe` and `evaluate`."""
 
 import json
 import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from dsml_flower.cli import flags
 from dsml_flower.cli.consortium import require_flower
 from dsml_flower.methods.catalogue import STRATEGIES
-from dsml_flower.study.settings import Study, names_in
+from dsml_flower.study.settings import EVALUATE, EVALUATION_SETTINGS, Study, names_in
 from dsml_flower.system.files import require_writable, write_atomically
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import flag_of
@@ -21,9 +21,14 @@ from dsml_flower.wording.text import printable
 if TYPE_CHECKING:
     from dsml_flower.study.run import Results
 
-_FIT_FLAGS = {"out", "min_sites", "timeout", *names_in("columns", "format", "method", "validation", "simulation")}
+_FIT_FLAGS = {
+    "out",
+    "min_sites",
+    "timeout",
+    *names_in("columns", "format", "method", "prediction", "validation", "simulation"),
+}
 _OF_MODELS = {
-    *names_in("method"),
+    *names_in("method", "prediction"),
     "family",
     "exposure",
     "weights",
@@ -100,6 +105,27 @@ def describe(study_file: Path | None, verbose: bool, **given: Any) -> None:
     flags.require(study, *["files"] * (not study.consortium), "out")
     require_writable(Path(study.out or ""), "table1.csv", "report.json", "report.html")
     _run_and_save(study, verbose)
+
+
+@click.command(cls=flags.GroupedCommand)
+@click.argument("model")
+@click.argument("files", nargs=-1, metavar="[NAME=]FILE...")
+@flags.study_flags({"out", *EVALUATION_SETTINGS, *names_in("consortium")})
+@flags.verbose_option
+def evaluate(verbose: bool, **given: Any) -> None:
+    """Score a saved model at each site and overall. The sites need never have seen it.
+
+    Their files are read as the model's own were; a flag adds to that, or replaces it.
+
+    \b
+    dsml-flower evaluate results/model.npz leeds.csv bern.csv oslo.csv --out validation
+    """
+    from dsml_flower.study.evaluating import Evaluator, for_model
+
+    study = Study(strategy=EVALUATE, **flags.given(given))
+    flags.require(study, *["files"] * (not study.consortium), "out")
+    require_writable(Path(study.out or ""), "validation.csv", "report.json", "report.html")
+    _run_and_save(for_model(study, cast(Evaluator, study.make_strategy()).model), verbose)
 
 
 def _run_and_save(study: Study, verbose: bool) -> None:

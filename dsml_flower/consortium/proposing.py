@@ -28,7 +28,18 @@ from dsml_flower.system.log import log
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import counted, listed, nearest, printable, quoted, sites_named
 
-_OWN = ("out", "consortium", "wait", "timeout", "strict", "jobs", "min_sites", "expected_sites")  # no site's concern
+_OWN = (
+    "out",
+    "consortium",
+    "wait",
+    "timeout",
+    "strict",
+    "jobs",
+    "min_sites",
+    "expected_sites",
+    "model",
+    "columns",
+)  # no site's concern
 
 
 class Approved(NamedTuple):
@@ -126,6 +137,11 @@ class Proposer:
             raise RunError(
                 f"{study.strategy} sends training rows, which the policy of {sites_named(wary)} refuses (allow-rows = "
                 "false). Use ⟦strategy=newton⟧, ⟦strategy=landmark-svm⟧, or ⟦row_free=True⟧ with dsvm or ensemble-svm."
+            )
+        if study.cv == "sites" and (wary := [name for name in names if told[name].min_sites_in_total > 1]):
+            raise RunError(
+                f"The totals of ⟦cv=sites⟧ give each site's sums by difference, which the policy of {sites_named(wary)} "
+                "refuses (min-sites-in-total). Use ⟦cv=5⟧, or fit without a site and evaluate the model there."
             )
         study.check_recode_sites([*names, *self._absent])
         masked = study.masked or any(one.min_sites_in_total > 1 for one in told.values())

@@ -18,11 +18,12 @@ from dsml_flower.federation.study_messages import Close
 from dsml_flower.flower.internals import task_identity
 from dsml_flower.flower.relay import RelayGrid, opened, parcel_of
 from dsml_flower.methods.base import Method
+from dsml_flower.methods.description import NAME
 from dsml_flower.report.contents import Absentee, Figures, Heterogeneity, Report
 from dsml_flower.site.approvals import account
 from dsml_flower.study.course import as_one_error, first_header, results_on_grid
 from dsml_flower.study.run import Results
-from dsml_flower.study.settings import Study
+from dsml_flower.study.settings import EVALUATE, Study
 from dsml_flower.system import cores
 from dsml_flower.system.log import log
 from dsml_flower.wording.errors import InputError
@@ -42,6 +43,7 @@ def run_in_consortium(study: Study, method: Method) -> Results:
     for warning in certificates.warnings(register.folder):
         log.warning("%s", warning)
     usual = "A description of the patients" if study.describing else f"A model of {quoted(study.label or '')}"
+    usual = f"Validating a model of {quoted(study.label or '')}" if study.evaluating else usual
     purpose = " ".join((study.purpose or "").split()) or usual
     ticket = Ticket(run=str(run), purpose=purpose, asker=account())
     with task_identity(), place_in(register.folder, ticket) as place, closing(Line(register, run, study.wait)) as line:
@@ -71,7 +73,9 @@ def _share(report: Report, line: Line, header: Header) -> None:
         parcels.append(parcel_of(content, QUERY, site, line.run))
     replies = line.carry(parcels, _SHARING_SECONDS)
     if missed := [p.site for p in parcels if not isinstance(opened(p.site, replies.get(p.id, "")), wire.Content)]:
-        report.notes.append(f"The report did not reach {sites_named(missed)}.{' The model did.' * (not report.table1)}")
+        report.notes.append(
+            f"The report did not reach {sites_named(missed)}.{' The model did.' * (report.strategy not in (NAME, EVALUATE))}"
+        )
 
 
 def shared_with(report: Report, site: str, names: Sequence[str]) -> Report:

@@ -1,42 +1,62 @@
-"""Accuracy, AUC, log loss and calibration from tallies. A measure that is undefined is None."""
+"""The measures of a model of classes, from tallies. A measure that is undefined is None."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from statistics import NormalDist
-from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.federation.study_messages import Evaluation
+from dsml_flower.evaluation import clinical, ranking
+from dsml_flower.evaluation.ranking import Ranked
+from dsml_flower.federation.score_messages import Evaluation
 from dsml_flower.models.tally import WITHHELD, Tally
-from dsml_flower.report.contents import CalibrationBin, Gain, Measure, Scores, Unwithheld, Verdict
+from dsml_flower.report.contents import CalibrationBin, Estimate, Gain, Measure, Measured, Scores, Unwithheld, Verdict
 
-_Z = NormalDist().inv_cdf(0.975)
-_CURVE_POINTS = 101
+MEASURES = (
+    *("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier", "observed_over_expected"),
+    *("calibration_slope", "sensitivity", "specificity", "positive_predictive_value", "negative_predictive_value"),
+    "net_benefit",
+)
+_ROC_GRID = np.linspace(0, 1, 101) ** 2  # the curve bends near the origin
+_RECALLS = np.arange(1, 101) / 100
+_FEWEST_IN_GROUP = 10
 _CALIBRATION_BINS = 10
 RARE = 0.8  # with so many rows in one class, accuracy says little
 _LEAST_BALANCED_GAIN = 0.03
 
 
-def measures(tallies: Sequence[Tally]) -> Scores:
-    """With more than two classes, AUC and the ROC curve are the means of each class against the rest."""
+def measures(tallies: Sequence[Tally], threshold: float | None = None, event: int = 1, least: int = 1) -> Scores:
+    """With more than two classes, what needs a ranking is the mean of each class against the rest.
+
+    event: which of two classes the probabilities and the measures at the `threshold` are of.
+    least: the fewest rows in a group of the calibration curve.
+    """
     rows = sum(one.rows for one in tallies)
     totals, correct = sum(np.maximum(one.by_class, 0) for one in tallies).T  # type: ignore[union-attr]
-    bins = np.vstack([one.bins for one in tallies])
-    curves = list(curves_of(bins).values())
+    by_class = [bins if event else bins.mirrored() for bins in ranking.ranked(tallies).values()]
+    both = [bins for bins in by_class if bins.pairs]
     losses = [one.log_loss for one in tallies if one.log_loss is not None]
-    grid = np.linspace(0, 1, _CURVE_POINTS) ** 2  # the curve bends near the origin
-    mean_curve = [np.interp(grid, curve.false, curve.true) for curve in curves]
     recalls = correct[totals > 0] / totals[totals > 0]
     balanced = float(recalls.mean()) if len(recalls) > 1 else None
-    withheld = any(bool((one.by_class == WITHHELD).any()) for one in tallies)
+    withheld = any(one.withheld for one in tallies)
     told = int(totals.sum()) if withheld else rows  # a guess gets a class that the model never met wrong too
     baseline = float(totals.max() / told) if totals.any() else None
-    effect = sum(one.rows * one.design_effect for one in tallies) / rows
+    effect, right = sum(one.rows * one.design_effect for one in tallies) / rows, sum(one.correct for one in tallies)
+    widest, risks = widest_effect(tallies), by_class[0] if losses and by_class and len(totals) == 2 else None
+    figures = {
+        "accuracy": clinical.share(right, rows, widest),
+        "balanced_accuracy": Estimate(balanced),
+        **_of_ranks(both, len(totals), widest),
+        "log_loss": Estimate(sum(losses) / rows if losses else None),
+    }
+    if briers := [one.brier for one in tallies if one.brier]:
+        total, squares = np.sum(briers, axis=0)
+        figures["brier"] = clinical.mean_of(total, squares, rows, widest)
+    if len(totals) == 2:
+        figures |= _of_the_event(tallies, risks, threshold if losses else None, event, widest)
     return Scores(
         rows=rows,
-        accuracy=sum(one.correct for one in tallies) / rows,
+        figures=dict.fromkeys(MEASURES, Estimate()) | figures,
+        accuracy=right / rows,
         baseline_accuracy=baseline,
         balanced_accuracy=balanced,
         baseline_balanced_accuracy=None if balanced is None else 1 / len(recalls),
@@ -44,30 +64,85 @@ def measures(tallies: Sequence[Tally]) -> Scores:
         beats_baseline=None
         if balanced is None
         else _beats_guessing(totals / effect, correct / effect, balanced - 1 / len(recalls)),
-        auc=float(np.mean([curve.area for curve in curves])) if curves else None,
-        log_loss=sum(losses) / rows if losses else None,
-        calibration=_calibration(bins) if losses and len(bins) else None,
-        roc=[[0, 0], *np.column_stack([grid, np.mean(mean_curve, axis=0)]).round(4).tolist()] if curves else None,
+        auc=figures["auc"].value,
+        log_loss=figures["log_loss"].value,
+        calibration=_calibration(by_class) if losses and by_class else None,
+        roc=[[0, 0], *_mean_curve(_ROC_GRID, [np.interp(_ROC_GRID, *ranking.roc(bins)) for bins in both])]
+        if both
+        else None,
         partly_withheld=withheld,
         unwithheld=Unwithheld(told, float(correct.sum() / told)) if withheld and totals.any() else None,
         auc_within_sites=_auc_within_sites(tallies),
+        average_precision_bounds=np.mean(list(map(ranking.average_precision_bounds, both)), axis=0).tolist()
+        if both
+        else None,
+        confusion=_confusion(tallies),
+        precision_recall=_mean_curve(_RECALLS, list(map(_precisions, both))) if both else None,
+        calibration_curve=risks and clinical.risk_groups(risks, max(least, _FEWEST_IN_GROUP), widest),
+        decision_curve=risks and clinical.decision_curve(risks),
+        threshold=threshold if len(totals) == 2 else None,
     )
 
 
-def of_first_class(scores: Scores) -> Scores:
-    """With the calibration of the first of two classes, for a fit whose odds are of that one."""
-    bins = [CalibrationBin(1 - one.predicted, 1 - one.observed, one.rows) for one in scores.calibration or ()]
-    return replace(scores, calibration=bins[::-1] or None)
+def widest_effect(tallies: Sequence[Tally]) -> float:
+    rows = sum(one.rows for one in tallies)
+    return sum(one.rows * max(one.design_effect, one.outcome_effect) for one in tallies) / rows
+
+
+def _of_ranks(both: list[Ranked], classes: int, effect: float) -> dict[str, Estimate]:
+    if not both:
+        return {"auc": Estimate()}
+    areas, variances = zip(*map(ranking.auc, both), strict=True)
+    variance = variances[0] * effect if classes == 2 and variances[0] else None
+    precision = float(np.mean(list(map(ranking.average_precision, both))))
+    return {"auc": clinical.normal(float(np.mean(areas)), variance, 0, 1), "average_precision": Estimate(precision)}
+
+
+def _of_the_event(
+    tallies: Sequence[Tally], risks: Ranked | None, threshold: float | None, event: int, effect: float
+) -> dict[str, Estimate]:
+    """Over the sites that told both classes."""
+    told = [one for one in tallies if not one.withheld]
+    confusion = sum((one.confusion for one in told), np.zeros((2, 2), int))[:: 2 * event - 1, :: 2 * event - 1]
+    figures = clinical.at_threshold(confusion, threshold, effect)
+    if risks and (rows := confusion.sum()):
+        expected = sum(one.expected or 0 for one in told)
+        figures["observed_over_expected"] = clinical.observed_over_expected(
+            confusion[1].sum(), expected if event else rows - expected, rows, effect
+        )
+    if risks and risks.pairs:
+        figures["calibration_slope"] = clinical.slope_of(*clinical.calibration_line(risks), effect)
+    return figures
+
+
+def _confusion(tallies: Sequence[Tally]) -> list[list[int | None]]:
+    """With two classes, over the sites that told both. With more, a cell that any site withheld is None."""
+    told = [one.confusion for one in tallies if len(one.confusion) > 2 or not one.withheld] or [tallies[0].confusion]
+    return np.where((np.array(told) == WITHHELD).any(axis=0), np.array(None), np.sum(told, axis=0)).tolist()
+
+
+def _precisions(bins: Ranked) -> np.ndarray:
+    recall, precision = ranking.precision_recall(bins)
+    return precision[np.searchsorted(recall, _RECALLS - 1e-12)]
+
+
+def _mean_curve(grid: np.ndarray, heights: list[np.ndarray]) -> list[list[float]]:
+    return np.column_stack([grid, np.mean(heights, axis=0)]).round(4).tolist()
+
+
+def areas_of(one: Tally) -> dict[int, tuple[float, float]]:
+    """By scored class: the pairs of a case and a control that are in the right order, and all such pairs."""
+    return {
+        at: (bins.pairs * ranking.auc(bins)[0], bins.pairs) for at, bins in ranking.ranked([one]).items() if bins.pairs
+    }
 
 
 def _auc_within_sites(tallies: Sequence[Tally]) -> float | None:
     """Over the pairs of a case and a control at one site, so that telling the sites apart earns nothing."""
-    by_class: dict[float, list[Curve]] = {}
-    for one in tallies:
-        for scored, curve in curves_of(one.bins).items():
-            by_class.setdefault(scored, []).append(curve)
-    areas = [np.average([c.area for c in own], weights=[c.pairs for c in own]) for own in by_class.values()]
-    return float(np.mean(areas)) if areas else None
+    by_class: dict[int, np.ndarray] = {}
+    for scored, own in (pair for one in tallies for pair in areas_of(one).items()):
+        by_class[scored] = by_class.get(scored, 0) + np.array(own)
+    return float(np.mean([right / pairs for right, pairs in by_class.values()])) if by_class else None
 
 
 def _beats_guessing(totals: np.ndarray, correct: np.ndarray, balanced_gain: float) -> bool:
@@ -77,12 +152,19 @@ def _beats_guessing(totals: np.ndarray, correct: np.ndarray, balanced_gain: floa
     return bool(gained - lost > math.sqrt(gained + lost) and balanced_gain >= _LEAST_BALANCED_GAIN)
 
 
-def guessing_warnings(scores: Scores, where: str) -> list[str]:
-    if scores.beats_baseline is not False:
+def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> list[str]:
+    """Class weights and thresholds give up plain accuracy on purpose, so a `weighted` model is judged by the balanced."""
+    if not isinstance(scores, Scores) or scores.beats_baseline is not False:
         return []
+    if weighted:
+        gain = (scores.balanced_accuracy or 0) - (scores.baseline_balanced_accuracy or 0)
+        told = f"On {where}, the model is hardly better than chance: its balanced accuracy is {scores.balanced_accuracy:.1%}."
+        return [told] * (gain < _LEAST_BALANCED_GAIN)
     accuracy, baseline = (scores.unwithheld or scores).accuracy, scores.baseline_accuracy or 0
     where += " whose classes were not withheld" * bool(scores.unwithheld)
-    ranks = f" Its scores do rank the rows (AUC {scores.auc or 0:.2f}), so use them with a threshold of your own."
+    ranks = (
+        f" Its scores do rank the rows (AUC {scores.auc or 0:.2f}), so use ⟦class_weight=balanced⟧ or a ⟦threshold⟧."
+    )
     how = "no better" if accuracy <= baseline else "hardly better, if at all,"
     return [
         f"On {where}, the model is {how} than always guessing the commonest class: its accuracy is {accuracy:.1%} "
@@ -92,29 +174,9 @@ def guessing_warnings(scores: Scores, where: str) -> list[str]:
     ]
 
 
-class Curve(NamedTuple):
-    false: np.ndarray  # positive rates, from the highest score down
-    true: np.ndarray
-    pairs: float
-
-    @property
-    def area(self) -> float:
-        return float(np.trapezoid(self.true, self.false))
-
-
-def curves_of(bins: np.ndarray) -> dict[float, Curve]:
-    curves = {}
-    for scored in np.unique(bins[:, 0]).tolist():
-        _, members, score, size = bins[bins[:, 0] == scored].T
-        ranks = np.unique(-score, return_inverse=True)[1]
-        false, true = (np.append(0, np.bincount(ranks, side).cumsum()) for side in (size - members, members))
-        if false[-1] and true[-1]:
-            curves[scored] = Curve(false / false[-1], true / true[-1], false[-1] * true[-1])
-    return curves
-
-
-def _calibration(bins: np.ndarray) -> list[CalibrationBin]:
-    _, members, score, size = bins.T
+def _calibration(by_class: list[Ranked]) -> list[CalibrationBin]:
+    members, others, score, _, _ = np.hstack(by_class)
+    size = members + others
     place = np.searchsorted(np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1], score)
     rows, predicted, observed = (np.bincount(place, weight) for weight in (size, size * score, members))
     return [
@@ -142,7 +204,7 @@ def _paired(strata: np.ndarray) -> Gain:
     """Means over strata: the own share, the difference, and Bonett and Price's 95% interval for paired shares."""
     rows, correct, only_shared, only_own = strata.T
     better, worse = (only_shared + 1) / (rows + 2), (only_own + 1) / (rows + 2)
-    margin = _Z * math.sqrt(np.sum((better + worse - (better - worse) ** 2) / (rows + 2))) / len(strata)
+    margin = clinical.Z * math.sqrt(np.sum((better + worse - (better - worse) ** 2) / (rows + 2))) / len(strata)
     centre = float(np.mean(better - worse))
     own, difference = np.mean([(correct - only_shared + only_own) / rows, (only_shared - only_own) / rows], axis=1)
     return Gain(float(own), float(difference), max(centre - margin, -1), min(centre + margin, 1))

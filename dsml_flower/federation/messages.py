@@ -59,12 +59,16 @@ class Header:
     options: ColumnOptions
     split: Split = field(default_factory=Split)
     fold: int | None = None  # the part of the rows that is held back
+    also: int | None = None  # a second one, while settings are chosen for a fold
     schema: Schema | None = None  # None until the columns are agreed
     fingerprint: str = ""  # of the site's data, as the site gave it in the first trip
     peers: tuple[Peer, ...] = ()  # among whom sums are masked; empty if they are not
     own_rules: bool = False  # too few sites hide in the totals, so each is to hold its own part to its rules
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
     proposal: Proposal = Proposal()
+
+    def trains_on(self, parts: np.ndarray) -> np.ndarray:
+        return (parts != self.fold) & (parts != self.also)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)

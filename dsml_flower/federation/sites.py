@@ -44,13 +44,14 @@ class Federation:
         members: Mapping[str, Member],
         heard: dict[type[Reply], None],
         totals: Totals | None = None,
+        delivered: bool = True,
     ) -> None:
-        """The types of the replies are noted in `heard`."""
+        """The types of the replies are noted in `heard`. A model that is not `delivered` will only be scored."""
         assert header.schema is not None
         self.exchange, self.header, self.schema = exchange, header, header.schema
         self.design, self.outcome = self.schema.design, self.schema.outcome
         self.members, self.totals, self._heard = dict(sorted(members.items())), totals, heard
-        self.names = list(self.members)
+        self.names, self.delivered = list(self.members), delivered
         self.rows = sum(member.rows for member in members.values())
 
     def ask(self, requests: Request[Answer] | Mapping[str, Request[Answer]]) -> dict[str, Answer]:
@@ -76,7 +77,7 @@ class Federation:
     def under(self, schema: Schema, exchange: Exchange | None = None) -> "Federation":
         """The same rows, for another model of them."""
         header = replace(self.header, schema=schema)
-        return Federation(exchange or self.exchange, header, self.members, self._heard, self.totals)
+        return Federation(exchange or self.exchange, header, self.members, self._heard, self.totals, self.delivered)
 
     def together(self, jobs: Sequence[tuple[Schema, Callable[["Federation"], Any]]]) -> list[Any]:
         """Each job's result. Their messages share trips."""

@@ -1,16 +1,15 @@
 """The messages that open and close every study."""
 
-from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from dsml_flower.federation.disclosure import Discloses
 from dsml_flower.federation.messages import Peer, Reply, Request
-from dsml_flower.models.tally import WITHHELD, Tally
 from dsml_flower.report.contents import Report
-from dsml_flower.serialisation.arrays import Arrays, checked
+from dsml_flower.serialisation.arrays import Arrays
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.summary import Summary
 
@@ -72,54 +71,6 @@ class Describe(Request[Introduction], name="study.Describe"):
 
     def check(self, reply: Introduction, schema: Schema) -> None:
         """There is no schema yet; agreeing on one is the check."""
-
-
-class Evaluation(Reply, name="study.Evaluation"):
-    """A `Tally` of the shared model over all held-back rows, and the rows where just one of two models was right."""
-
-    rows: Annotated[PositiveInt, Discloses("names", "the number of held-back rows")]
-    correct: Annotated[NonNegativeInt, Discloses("results", "how many are predicted rightly")]
-    log_loss: Annotated[FiniteFloat | None, Discloses("results", "a summed log loss")]
-    by_class: Annotated[np.ndarray, Discloses("counts", "rows and correct rows, by class")]
-    bins: Annotated[np.ndarray, Discloses("counts", "binned scores")]
-    only_shared: Annotated[NonNegativeInt, Discloses("results", "the rows that only the shared model gets right")]
-    only_own: Annotated[NonNegativeInt, Discloses("results", "those that only its own gets right")]
-    only_by_class: Annotated[
-        np.ndarray, Discloses("counts", "the rows that only one of two models gets right, by class")
-    ]
-    design_effect: Annotated[FiniteFloat, Field(ge=1), Discloses("results", "how alike a patient's rows score")] = 1.0
-
-    def tally(self) -> Tally:
-        return Tally(**{field.name: getattr(self, field.name) for field in fields(Tally)})
-
-    def group_sizes(self) -> np.ndarray:
-        return self.bins[:, 3]
-
-
-class Evaluate(Request[Evaluation], name="study.Evaluate"):
-    """One request covers all folds, so that only their total leaves the site."""
-
-    doing = "scoring the held-back rows"
-
-    arrays: Arrays  # the folds' models, stacked
-    schemas: tuple[Schema, ...]
-    own: dict[str, Any] | None  # how a site would have trained alone; `method` names a registered trainer
-
-    def check(self, reply: Evaluation, schema: Schema) -> None:
-        by_class = checked(vars(reply), "by_class", (schema.outcome.count, 2), "i")
-        only = checked(vars(reply), "only_by_class", by_class.shape, "i")
-        bins = checked(vars(reply), "bins", (None, 4))
-        if (
-            reply.only_shared > reply.correct
-            or reply.correct + reply.only_own > reply.rows
-            or (by_class < WITHHELD).any()
-            or (by_class[:, 1] > by_class[:, 0]).any()
-            or (only < WITHHELD).any()
-            or (np.maximum(only, 0).sum(axis=1) > np.maximum(by_class[:, 0], 0)).any()
-            or (bins[:, 3] < 1).any()
-            or ((bins[:, 1] < 0) | (bins[:, 1] > bins[:, 3])).any()
-        ):
-            raise ValueError("its counts do not add up")
 
 
 class Delivered(Reply, name="study.Delivered"):

@@ -1,20 +1,15 @@
 """The messages by which a masked study learns as totals what another learns from each site."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import NonNegativeInt
 
 from dsml_flower.federation.disclosure import Discloses
 from dsml_flower.federation.messages import ANY, Sums, SumsRequest
-from dsml_flower.federation.study_messages import Evaluate
-from dsml_flower.report.contents import Measure, VerdictWords
-from dsml_flower.serialisation.arrays import Arrays
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.support import compound_terms, parts_of
 from dsml_flower.tables.table import LEFT_OUT
-
-SCORE_BINS, SCORE_REACH = 1024, 16.0  # even in the log odds, or in 4 asinh(score), out to this
 
 
 class Counted(Sums):
@@ -98,29 +93,12 @@ class Compare(SumsRequest[Unlikeness], name="totals.Compare"):
         return {"excess": (1,)}
 
 
-class ScoreTotals(Counted):
-    overall: Annotated[np.ndarray, Discloses("counts", "the held-back rows that each model gets right")]
-    by_class: Annotated[np.ndarray, Discloses("counts", "those by class")]
-    bins: Annotated[np.ndarray, Discloses("counts", "the rows of each class in each of 1,024 bins of scores")]
-    sums: Annotated[np.ndarray, Discloses("moments", "a log loss, and how alike a patient's rows score")]
-    areas: Annotated[np.ndarray, Discloses("moments", "the AUC within sites")]
-    verdict: Annotated[VerdictWords | None, Discloses("results", "whether the shared model beats its own, in a word")]
+class ClassWeights(Counted):
+    copies: Annotated[np.ndarray, Discloses("counts", "the sum of each class's weights")]
 
 
-class SumScores(SumsRequest[ScoreTotals], name="totals.SumScores"):
-    doing = Evaluate.doing
-
-    arrays: Arrays  # as in `Evaluate`
-    schemas: tuple[Schema, ...]
-    own: dict[str, Any] | None
-    measure: Measure
+class SumWeights(SumsRequest[ClassWeights], name="totals.SumWeights"):
+    doing = "adding up the weights"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        classes = schema.outcome.count
-        return {
-            "overall": (4,),
-            "by_class": (classes, 5),
-            "bins": (classes, SCORE_BINS, 2),
-            "sums": (2,),
-            "areas": (classes, 2),
-        }
+        return {"copies": (schema.outcome.count,)}

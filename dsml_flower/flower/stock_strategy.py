@@ -112,11 +112,13 @@ class StockStrategy(FlowerStrategy):
             log.warning("%s For the published method, set num_rounds=1.", said)
 
     def _unused_by_stock_clients(self) -> list[str]:
-        return self._changed(self._for_our_clients)
+        return self._changed([*self._for_our_clients, "class_weight", "scaling", "probability", "threshold"])
 
     def _gather(self, grid: Grid) -> Roster:
         if self._wrapped and self.rounds != 1:
             log.warning("Under a wrapper, num_rounds in its start() sets the rounds, and rounds= has no effect.")
+        if len(self._candidates()) > 1:
+            raise InputError("A list of settings is chosen from in a study. Use add_handlers and run_study.")
         if changed := self._unused_by_stock_clients():
             log.warning("Your clients train in their own way and ignore %s. Use train_config.", ", ".join(changed))
         expected = self.expected_sites

@@ -1,14 +1,17 @@
 """What the server's half of every method has in common."""
 
+import copy
 import inspect
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from itertools import product
 from numbers import Integral, Real
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 from dsml_flower.federation.messages import Reply
 from dsml_flower.federation.sites import Federation
+from dsml_flower.methods.entry import SEARCHED
 from dsml_flower.methods.keywords import require_known
 from dsml_flower.methods.regression.messages import LogisticSettings
 from dsml_flower.models.predictors import Predictor
@@ -16,6 +19,8 @@ from dsml_flower.report.contents import Findings
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import STRATEGY_CLASSES
+
+MOST_CANDIDATES = 100
 
 
 @dataclass
@@ -36,6 +41,7 @@ class Method:
     expected_sites: int | Sequence[str] | None = None
     min_sites: int | None = None
     wait: float = 600.0
+    takes_weights: ClassVar[bool] = False  # its handlers heed `rows.weights`
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         _, *taken = inspect.signature(cls.__init__).parameters.values()
@@ -64,7 +70,8 @@ class Method:
         formula = options.formulas().model
         beyond = {
             f"⟦family={options.family}⟧": options.family not in (None, "binomial"),
-            "⟦weights⟧": options.weights is not None,
+            "⟦weights⟧": options.weights is not None and not self.takes_weights,
+            "⟦class_weight⟧": options.class_weight is not None and not self.takes_weights,
             "⟦against⟧": options.against is not None,
             "A ⟦formula⟧ without an intercept": formula is not None and not formula.intercept,
         }
@@ -87,9 +94,13 @@ class Method:
         """A warning for each setting that was given and will change nothing."""
         return []
 
+    def _candidates(self) -> dict[tuple[tuple[str, Any], ...], Self]:
+        """By the settings that they differ in, the methods of which a study is to choose one."""
+        return {(): self}
+
     def _changed(self, names: Iterable[str]) -> list[str]:
         defaults = {setting.name: setting.default for setting in fields(self)}
-        return [name for name in names if getattr(self, name) != defaults[name]]
+        return [name for name in names if values_of(getattr(self, name)) != [defaults[name]]]
 
     @property
     def _name(self) -> str:
@@ -107,18 +118,56 @@ class Method:
         return self
 
 
-def require_number(strategy: Method, name: str, *, zero: bool = False, also: str = "") -> None:
+@dataclass(kw_only=True, eq=False)
+class Tunable(Method):
+    """One of our own methods. It can hold these settings of its study, and a list for each of `SEARCHED`."""
+
+    class_weight: str | None = None
+    scaling: str | None = None
+    probability: bool | None = None
+    threshold: float | str | None = None
+    takes_weights = True
+
+    def _candidates(self) -> dict[tuple[tuple[str, Any], ...], Self]:
+        given = {name: getattr(self, name) for name in SEARCHED if _is_list(getattr(self, name, None))}
+        lists = {name: list(dict.fromkeys(values_of(values))) for name, values in given.items()}
+        if (count := math.prod(map(len, lists.values()))) > MOST_CANDIDATES:
+            raise InputError(f"The lists make {count:,} combinations of settings, and the limit is {MOST_CANDIDATES}.")
+        candidates = {}
+        for values in product(*lists.values()):
+            vars(one := copy.copy(self)).update(settings := dict(zip(lists, values, strict=True)))
+            candidates[tuple(pair for pair in settings.items() if len(lists[pair[0]]) > 1)] = one
+        return candidates
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+
+
+def values_of(value: Any) -> list[Any]:
+    """Of a setting that may be a list."""
+    return [one.item() if hasattr(one, "item") else one for one in value] if _is_list(value) else [value]
+
+
+def _each(strategy: Method, name: str) -> list[Any]:
     value = getattr(strategy, name)
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (zero or value != 0)):
-        raise InputError(
-            f"{name} must be {also}a finite number {'of 0 or more' if zero else 'above 0'}, not {value!r}."
-        )
+    return (name in SEARCHED and values_of(value)) or [value]
+
+
+def require_number(strategy: Method, name: str, *, zero: bool = False, words: Sequence[str] = ()) -> None:
+    for value in _each(strategy, name):
+        number = isinstance(value, Real) and 0 <= float(value) < math.inf and (zero or value != 0)
+        if not (number or (isinstance(value, str) and value in words)):
+            also = f"{', '.join(map(repr, words))} or " * bool(words)
+            raise InputError(
+                f"{name} must be {also}a finite number {'of 0 or more' if zero else 'above 0'}, not {value!r}."
+            )
 
 
 def require_count(strategy: Method, name: str, least: int = 1, most: int = 2**31 - 1) -> None:
-    value = getattr(strategy, name)
-    if not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    for value in _each(strategy, name):
+        if not (isinstance(value, Integral) and least <= int(value) <= most):
+            raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
 def require_choice(strategy: Method, name: str, choices: Sequence[str]) -> None:

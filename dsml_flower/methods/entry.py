@@ -19,6 +19,8 @@ class Entry(NamedTuple):
     cases: tuple[str, ...] = ()  # subclasses in the same module, which Python users get too
 
 
+SEARCHED = ("C", "gamma", "learning_rate", "l2", "landmarks")  # these take lists, of which a study chooses
+
 KERNEL_SETTINGS = {
     "C": Setting(float, "X", "the inverse penalty (1)"),
     "kernel": Setting(str, "NAME", "rbf (default), linear, poly or sigmoid"),

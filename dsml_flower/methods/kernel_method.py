@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from dsml_flower.methods.base import Method, require_choice, require_count, require_number
+from dsml_flower.methods.base import Tunable, require_choice, require_count, require_number
 from dsml_flower.methods.dsvm.messages import SVMSettings
 from dsml_flower.trainers.kernel import KERNEL_NAMES
 from dsml_flower.wording.errors import InputError
@@ -14,7 +14,7 @@ _KERNELS_THAT_USE = {"gamma": ("rbf", "poly", "sigmoid"), "degree": ("poly",), "
 
 
 @dataclass(kw_only=True, eq=False)
-class KernelMethod(Method):
+class KernelMethod(Tunable):
     """These settings mean what they mean in scikit-learn's `SVC`, on columns standardised over all sites."""
 
     C: float = 1.0
@@ -28,8 +28,7 @@ class KernelMethod(Method):
         require_number(self, "C")
         require_choice(self, "kernel", KERNEL_NAMES)
         require_count(self, "degree", least=0)
-        if self.gamma not in ("scale", "auto"):
-            require_number(self, "gamma", also="'scale', 'auto' or ")
+        require_number(self, "gamma", words=("scale", "auto"))
         if not (isinstance(self.coef0, Real) and math.isfinite(self.coef0)):
             raise InputError(f"coef0 must be a finite number, not {self.coef0!r}.")
 

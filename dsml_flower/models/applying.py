@@ -14,7 +14,7 @@ from dsml_flower.tables.recodes import sites_in
 from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.text import counted, listed, nearest, printable, quoted
 
-_MEDIAN = "The sites' median baseline was used. Choose one site's with ⟦site⟧."
+MEDIAN = "The sites' median baseline was used. Choose one site's with ⟦site⟧."
 
 
 class Prepared(NamedTuple):
@@ -24,6 +24,10 @@ class Prepared(NamedTuple):
     notes: list[str]
     warnings: list[str]
     exposure: np.ndarray | None
+
+
+def baselines_of(predictor: Predictor) -> list[str]:
+    return list(plain.site_intercepts) if isinstance(plain := predictor.plain, Linear) else []
 
 
 def amounts(schema: Schema, rows: Prepared) -> dict[str, np.ndarray]:
@@ -52,9 +56,9 @@ def prepare(
     from dsml_flower.tables.reading import read_like  # a site that only stores the model needs no pandas
 
     options, own = schema.options, own or ColumnOptions()
-    baselines = list(predictor.site_intercepts) if isinstance(predictor, Linear) else []
+    baselines = baselines_of(predictor)
     recoded = [name for name in sites_in(options.recode) if name != "test"] if options.site is None else []
-    notes = [_MEDIAN] * bool(baselines and site is None)
+    notes = [MEDIAN] * bool(baselines and site is None)
     if site is not None and (baselines or sites_in(options.recode)):
         site = site_among(site, baselines) or site
         options = replace(options, site=site, site_column=None)
@@ -79,9 +83,9 @@ def prepare(
         (warnings if meant else notes).append(
             f"The model has recodes for {listed(recoded)}, and none for {quoted(site)}.{meant}"
         )
-    if isinstance(predictor, Linear) and predictor.guessed and not predictor.site_intercepts:
+    if isinstance(plain := predictor.plain, Linear) and plain.guessed and not plain.site_intercepts:
         warnings.append(
-            f"Site {quoted(predictor.guessed[0])} lacked an outcome in training, so its baseline is not estimable, and "
+            f"Site {quoted(plain.guessed[0])} lacked an outcome in training, so its baseline is not estimable, and "
             "these risks rest on a guess."
         )
     exposure = None if options.exposure is None else table.column(options.exposure).values
@@ -91,7 +95,7 @@ def prepare(
     if options.where is not None:
         notes.append(f"The model was fitted to the rows where {printable(options.where)}. Every row here is predicted.")
     notes += (filled := filled_in(schema.design, table))
-    if isinstance(predictor, Linear) and schema.design.terms and any("none of the known" in one for one in filled):
+    if isinstance(plain, Linear) and schema.design.terms and any("none of the known" in one for one in filled):
         notes.append(
             "To a regression without a penalty, none of the known categories is the same as the reference level."
         )

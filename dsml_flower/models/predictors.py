@@ -1,29 +1,61 @@
 """The kinds of fitted function. Each takes the encoded matrix, and is stored as plain arrays."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
+from dsml_flower.models.probabilities import coupled, expit
 from dsml_flower.serialisation.arrays import Arrays, checked, stack, unstack
+from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, quoted
 
+_VALUES_PER_BLOCK = 4_000_000
+
 
 class Predictor(ABC):
     kind: ClassVar[str]
-    gives_probabilities: ClassVar[bool] = False
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return False
+
+    @property
+    def machines(self) -> list[PairwiseMachine]:
+        return []
+
+    @property
+    def holds_rows(self) -> bool:
+        return any(machine.over_support_vectors for machine in self.machines)
+
+    @property
+    def plain(self) -> "Predictor":
+        """Without a threshold or sigmoids."""
+        return self
 
     @abstractmethod
     def scores(self, X: np.ndarray) -> np.ndarray:
         """(rows, classes); higher is likelier."""
 
+    def answers(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores, and each row's class."""
+        return (scores := self.scores(X)), self.choose(scores)
+
+    def margins(self, X: np.ndarray) -> np.ndarray:
+        """(rows, pairs of classes), positive for a pair's second class."""
+        decisions = self.decision(X)
+        if decisions.ndim == 1:
+            return decisions[:, None]
+        first, second = np.triu_indices(decisions.shape[1], 1)
+        return decisions[:, second] - decisions[:, first]
+
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.choose(self.scores(X))
+        return self.answers(X)[1]
 
     def choose(self, scores: np.ndarray) -> np.ndarray:
         return scores.argmax(axis=1)
@@ -36,6 +68,11 @@ class Predictor(ABC):
     def at_site(self, site: str | None) -> "Predictor":
         """The function for one site's rows."""
         return self
+
+    def near(self, site: str) -> "Predictor":
+        """The same, for a site that may have taken no part in the training."""
+        plain = self.plain
+        return self.at_site(site if isinstance(plain, Linear) and site in plain.site_intercepts else None)
 
     def to_arrays(self) -> Arrays:
         return {"kind": np.array(self.kind), **self._arrays()}
@@ -75,6 +112,13 @@ class Linear(Predictor):
         coef = np.column_stack([self.coef[:, :-1], self.site_intercepts[site]])
         return type(self)(coef, guessed=(site,) * (site in self.guessed))
 
+    def unscaled(self, design: Design) -> Self:
+        """The same function of columns that `design` has not centred and scaled."""
+        centres, scales = design.scalings()
+        slopes = self.coef[:, :-1] / scales
+        intercepts = {site: own - slopes @ centres for site, own in self.site_intercepts.items()}
+        return type(self)(np.column_stack([slopes, self.coef[:, -1] - slopes @ centres]), intercepts, self.guessed)
+
     def _arrays(self) -> Arrays:
         arrays = {"coef": self.coef} | ({"guessed": np.array(self.guessed)} if self.guessed else {})
         if not self.site_intercepts:
@@ -98,7 +142,10 @@ class Logistic(Linear):
     """Its functions are log odds."""
 
     kind = "logistic"
-    gives_probabilities = True
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return True
 
     def scores(self, X: np.ndarray) -> np.ndarray:
         scores = self.decision(X)
@@ -139,8 +186,21 @@ class Pairwise(Predictor):
         scores[:, self.machine.classes] = self.machine.scores(X)
         return scores
 
+    @property
+    def machines(self) -> list[PairwiseMachine]:
+        return [self.machine]
+
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.machine.predict(X)
+
+    def margins(self, X: np.ndarray) -> np.ndarray:
+        known, (first, second) = (
+            np.isin(np.arange(self.classes), self.machine.classes),
+            np.triu_indices(self.classes, 1),
+        )
+        margins = np.tile(1.0 * known[second] - known[first], (len(X), 1))
+        margins[:, known[first] & known[second]] = -self.machine.decision(X)
+        return margins
 
     def choose(self, scores: np.ndarray) -> np.ndarray:
         """By votes alone, as LIBSVM does."""
@@ -160,8 +220,12 @@ class Ensemble(Predictor):
 
     kind = "ensemble"
 
-    machines: list[PairwiseMachine]
+    members: list[PairwiseMachine]
     classes: int
+
+    @property
+    def machines(self) -> list[PairwiseMachine]:
+        return self.members
 
     def scores(self, X: np.ndarray) -> np.ndarray:
         if self.classes == 2:
@@ -217,8 +281,78 @@ class OneVersusRest(Predictor):
         return cls(Kernel.from_arrays(arrays), landmarks, coef)
 
 
+@dataclass(frozen=True, eq=False)
+class Adjusted(Predictor):
+    """A model of classes with Platt's sigmoids, a threshold, or both. The sigmoids alone change no prediction."""
+
+    inner: Predictor
+    classes: int
+    sigmoids: np.ndarray | None = None  # (pairs, 2): each margin's slope, and an intercept
+    threshold: float | None = None  # of two classes, the second is predicted from this score on
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.sigmoids is not None or self.inner.gives_probabilities
+
+    @property
+    def machines(self) -> list[PairwiseMachine]:
+        return self.inner.machines
+
+    @property
+    def plain(self) -> Predictor:
+        return self.inner
+
+    def scores(self, X: np.ndarray) -> np.ndarray:
+        return self.inner.scores(X) if self.sigmoids is None else self._probabilities(X, self.sigmoids)
+
+    def _probabilities(self, X: np.ndarray, sigmoids: np.ndarray) -> np.ndarray:
+        blocks = np.array_split(X, len(X) * self.classes**2 // _VALUES_PER_BLOCK + 1)
+        odds = (self.inner.margins(block) * sigmoids[:, 0] + sigmoids[:, 1] for block in blocks)
+        return np.vstack([coupled(one, self.classes) for one in odds])
+
+    def answers(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = self.scores(X)
+        return scores, self.inner.predict(X) if self.threshold is None else 1 * (scores[:, 1] >= self.threshold)
+
+    def decision(self, X: np.ndarray) -> np.ndarray:
+        return self.inner.decision(X)
+
+    def at_site(self, site: str | None) -> Self:
+        return replace(self, inner=self.inner.at_site(site))
+
+    def to_arrays(self) -> Arrays:
+        return self.inner.to_arrays() | self._arrays()
+
+    def _arrays(self) -> Arrays:
+        own = {"sigmoids": self.sigmoids, "threshold": self.threshold}
+        return {name: np.asarray(value, float) for name, value in own.items() if value is not None}
+
+    @classmethod
+    def _from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
+        count = schema.outcome.count
+        if schema.outcome.kind != "classes" or ("threshold" in arrays and count != 2):
+            raise ValueError("its threshold or sigmoids do not suit its outcome")
+        sigmoids = checked(arrays, "sigmoids", (count * (count - 1) // 2, 2)) if "sigmoids" in arrays else None
+        threshold = float(checked(arrays, "threshold", ())) if "threshold" in arrays else None
+        return cls(_plain_from(arrays, schema), count, sigmoids, threshold)
+
+
+def cut_of(predictor: Predictor) -> float | None:
+    """The score of the second of two classes from which it is predicted."""
+    if not isinstance(predictor, Adjusted):
+        return 0.5 * predictor.gives_probabilities
+    if predictor.threshold is not None or predictor.sigmoids is None:
+        return predictor.threshold
+    return float(expit(predictor.sigmoids[0, 1])) if predictor.sigmoids[0, 0] > 0 else None
+
+
 def predictor_from(arrays: Arrays, schema: Schema) -> Predictor:
     """Check and load what came from a file or another machine. Bare coefficients, as SGD averages, are logistic."""
+    adjusted = "sigmoids" in arrays or "threshold" in arrays
+    return Adjusted._from_arrays(arrays, schema) if adjusted else _plain_from(arrays, schema)
+
+
+def _plain_from(arrays: Arrays, schema: Schema) -> Predictor:
     kind = str(checked(arrays, "kind", (), "U")) if "kind" in arrays else Logistic.kind
     kinds: list[type[Predictor]] = (
         [Logistic, Pairwise, Ensemble, OneVersusRest] if schema.outcome.kind == "classes" else [Linear]

@@ -17,17 +17,18 @@ class Scored(NamedTuple):
     scores: np.ndarray
 
 
-def score(predictor: Predictor, schema: Schema, table: Table, classes: tuple[str, ...]) -> Scored:
-    """A fold's `schema` lacks any of the study's `classes` whose rows were all held back."""
-    assert isinstance(schema.outcome, Classes)
+def places_in(classes: tuple[str, ...], schema: Schema) -> np.ndarray:
+    """Of a fold's classes among the study's. It lacks any whose rows were all held back."""
+    if schema.options.positive:
+        return np.arange(2)
     key = schema.options.level_key(schema.outcome.column)
     known = [key(name) for name in classes]
-    places = (
-        np.arange(2) if schema.options.positive else np.array([known.index(key(name)) for name in schema.outcome.names])
-    )
-    own = predictor.scores(schema.design.encode(table)[0])
+    return np.array([known.index(key(name)) for name in schema.outcome.names])
+
+
+def score(predictor: Predictor, schema: Schema, table: Table, classes: tuple[str, ...]) -> Scored:
+    assert isinstance(schema.outcome, Classes)
+    places, (own, predicted) = places_in(classes, schema), predictor.answers(schema.design.encode(table)[0])
     scores = np.full((table.rows, len(classes)), 0.0 if predictor.gives_probabilities else own.min(initial=0) - 1)
     scores[:, places] = own
-    return Scored(
-        replace(schema.outcome, names=classes).encode(table, schema.options), places[predictor.choose(own)], scores
-    )
+    return Scored(replace(schema.outcome, names=classes).encode(table, schema.options), places[predicted], scores)

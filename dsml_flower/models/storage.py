@@ -23,7 +23,7 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import printable
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_UNPACKED_BYTES = 2 * 1024**3
 
 
@@ -44,9 +44,12 @@ class _StoredSchema:
     intercept: bool = True
     knots: dict[str, tuple[FiniteFloat, ...]] = field(default_factory=dict)
 
+    # Version 4
+    scaled: bool = True
+
     def opened(self) -> Schema:
         same = {name: getattr(self.options, name) for name in ("distinct_levels", "merge_levels")}
-        same |= {name: getattr(self, name) for name in ("order", "variance", "terms", "intercept", "knots")}
+        same |= {name: getattr(self, name) for name in ("order", "variance", "terms", "intercept", "knots", "scaled")}
         outcome: Outcome
         if self.outcome == "measurement" or self.outcome == "count":
             outcome = Numbers(kind=self.outcome, column=self.label)
@@ -67,12 +70,13 @@ class _About:
 
 def to_model_file(schema: Schema, predictor: Predictor) -> bytes:
     design, y = schema.for_prediction().design, schema.outcome
-    # An older reader would pass over the terms, or the recodes.
+    # An older reader would pass over what each version added.
     version = 3 if design.terms is not None else 2 if schema.options.recodes() else 1
+    version = version if design.scaled and predictor.plain is predictor else 4
     assert y.kind != "none"
     stored = _StoredSchema(
         *(design.features, y.names, y.column, isinstance(y, Classes) and y.as_text, design.order, design.variance),
-        *(schema.options, y.kind, design.terms, design.intercept, design.knots),
+        *(schema.options, y.kind, design.terms, design.intercept, design.knots, design.scaled),
     )
     arrays = {"about": text_array(to_json(_About, _About(version, stored))), **predictor.to_arrays()}
     if sum(array.nbytes for array in arrays.values()) > MAX_UNPACKED_BYTES:

@@ -41,9 +41,43 @@ class Verdict(NamedTuple):
         return self.gains[self.measure]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scores:
+class Estimate(NamedTuple):
+    """With its 95% interval, if it has one."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class RiskGroup(NamedTuple):
+    """The interval is the observed share's."""
+
+    predicted: float
+    observed: float
+    low: float
+    high: float
     rows: int
+
+
+class Benefit(NamedTuple):
+    threshold: float
+    model: float
+    treat_all: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    """All that is known of another family than binomial, and of a site in a masked evaluation."""
+
+    rows: int
+    figures: dict[str, Estimate]  # by their keys in report.json
+
+    def of(self, name: str) -> float | None:
+        return self.figures.get(name, Estimate()).value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores(Measured):
     accuracy: float
     baseline_accuracy: float | None
     balanced_accuracy: float | None
@@ -57,6 +91,12 @@ class Scores:
     partly_withheld: bool
     unwithheld: Unwithheld | None
     auc_within_sites: float | None
+    average_precision_bounds: list[float] | None  # that binning leaves
+    confusion: list[list[int | None]]
+    precision_recall: list[list[float]] | None
+    calibration_curve: list[RiskGroup] | None
+    decision_curve: list[Benefit] | None
+    threshold: float | None
 
     @property
     def score(self) -> float:
@@ -65,15 +105,29 @@ class Scores:
 
 class Validated(NamedTuple):
     name: str
-    scores: Scores | None  # a masked study learns only a site's verdict
-    verdict: Verdict
+    scores: Scores | Measured | None  # of its folds, a masked study learns only a site's verdict
+    verdict: Verdict | None  # where the site trained a model of its own
 
 
 class Validation(NamedTuple):
     method: str
-    scores: Scores
-    verdict: Verdict
+    scores: Scores | Measured
+    verdict: Verdict | None
     sites: list[Validated]
+
+
+class Candidate(NamedTuple):
+    settings: dict[str, Any]
+    score: float | None  # None if it could not be fitted
+
+
+class Tuning(NamedTuple):
+    """The scores chose the settings, so they are no estimate of performance."""
+
+    metric: str
+    candidates: list[Candidate]
+    chosen: dict[str, Any]
+    by_fold: list[dict[str, Any]]  # what each validated fold chose without its own rows
 
 
 class Vote(NamedTuple):
@@ -295,15 +349,22 @@ class Report(Findings):
     class_counts: dict[str, int | None]  # over all sites
     rows_flow: RowsFlow | None = None  # unknown if some sites mask their counts and too few do for a total
     validation: Validation | None = None
-    test: Scores | None = None
+    tuning: Tuning | None = None
+    threshold: float | None = None  # of the delivered model, if one was asked for
+    event: str | None = None  # of two classes, the one that sensitivity and the like are of
+    test: Scores | Measured | None = None
     trained_on_test: bool = False
     run: str | None = None  # Flower's id, in a deployment
 
     @property
-    def scored(self) -> dict[str, Scores]:
+    def scored(self) -> dict[str, Measured]:
         """The figures over all sites, by what was scored."""
         overall = {"all sites": self.validation.scores} if self.validation else {}
         return overall | ({"training file" if self.trained_on_test else "test file": self.test} if self.test else {})
+
+    @property
+    def classified(self) -> dict[str, Scores]:
+        return {name: one for name, one in self.scored.items() if isinstance(one, Scores)}
 
 
 class Costs(NamedTuple):

@@ -12,6 +12,7 @@ from dsml_flower.report.contents import (
     Curve,
     Estimates,
     Heterogeneity,
+    Measured,
     Report,
     SiteCoefficient,
     Validation,
@@ -19,6 +20,7 @@ from dsml_flower.report.contents import (
 )
 from dsml_flower.wording.settings import spelled
 
+_NO_INTERVAL = ("balanced_accuracy", "average_precision", "log_loss", "r_squared")
 _IF_ASKED = ("likelihood_ratio", "by_site", "heterogeneity")
 
 
@@ -27,6 +29,11 @@ def as_json(report: Report | Comparison) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
+    if isinstance(value, Measured):
+        own = {name: plain(part) for name, part in vars(value).items() if name != "figures"}
+        for name, (figure, low, high) in value.figures.items():
+            own |= {name: figure} | ({} if name in _NO_INTERVAL else {f"{name}_low": low, f"{name}_high": high})
+        return own
     if isinstance(value, list):
         return list(map(plain, value))
     if not (is_dataclass(value) or isinstance(value, tuple)):
@@ -48,8 +55,8 @@ def plain(value: Any) -> Any:
             for site in keys["sites"]:
                 site.pop("scores", None)
                 site.update({name: site.get(name) for name in overall})
-                del site["auc_within_sites"]
-            keys["overall"] = overall | keys.pop("verdict")
+                site.pop("auc_within_sites", None)
+            keys["overall"] = overall | (keys.pop("verdict") or {"verdict": None})
         case Verdict():
             keys = {"measure": value.measure, "verdict": value.words}
             for measure, gain in value.gains.items():
@@ -69,7 +76,7 @@ def plain(value: Any) -> Any:
                         row[RATIOS[value.family].replace(" ", "_") if name == "ratio" else name] = figure
             keys = {name: part for name, part in keys.items() if part is not None or name not in _IF_ASKED}
         case Contender():
-            for name in ("roc", "calibration", "partly_withheld", "auc_within_sites"):
+            for name in ("calibration", "partly_withheld", "auc_within_sites", "calibration_curve", "decision_curve"):
                 del keys["scores"][name]
     for name in ("vote", "estimates", "scores", "costs", "verdict"):  # these have no level of their own
         if isinstance(keys.get(name), dict):

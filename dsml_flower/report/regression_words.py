@@ -168,7 +168,8 @@ def _methods(report: Report) -> Iterator[str]:
         else "maximum likelihood"
     )
     how = "Firth's penalised likelihood" if settings.get("firth") else how
-    how += f" with an L2 penalty on the standardised terms (C = {settings['C']:g})" if settings.get("C") else ""
+    if C := (report.tuning.chosen if report.tuning else {}).get("C", settings.get("C")):
+        how += f" with an L2 penalty on the {'standardised ' * (settings.get('scaling') != 'none')}terms (C = {C:g})"
     yield (
         f"We fitted a {model_name(report)} ({formula}) to {counted(rows, 'record')}{of} at "
         f"{counted(len(report.sites), 'site')}, by {how}."
@@ -184,6 +185,7 @@ def _methods(report: Report) -> Iterator[str]:
         "positive": f"The event was {report.label} = {' or '.join(settings.get('positive', ()))}.",
         "exposure": f"The logarithm of {settings.get('exposure')} was the offset.",
         "weights": f"Records were weighted by the frequencies in {settings.get('weights')}.",
+        "class-weight": "Each class was weighted by the inverse of its frequency over all sites.",
         "site-intercepts": "Each site had its own intercept.",
         "where": f"Records were eligible if {settings.get('where')}.",
     }

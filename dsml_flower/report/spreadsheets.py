@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dsml_flower.report.contents import TableOne
+from dsml_flower.report.contents import Report, TableOne
 
 _HARMLESS = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]")
 
@@ -57,3 +57,20 @@ def table1_rows(table: TableOne, withheld: str | None = "withheld") -> list[list
         cells = [withheld if hidden else value for value, hidden in zip(one.values, one.withheld, strict=True)]
         rows.append([name, one.statistic, *cells, *[one.smd] * compares])
     return rows
+
+
+def validation_rows(report: Report) -> list[list[Any]]:
+    """Each measure that is known anywhere, with its interval."""
+    assert report.validation is not None
+    scored = [
+        *((one.name, one.scores) for one in report.validation.sites if one.scores),
+        ("all sites", report.validation.scores),
+    ]
+    parts = [
+        (name, at)
+        for name in report.validation.scores.figures
+        for at in range(3)
+        if any(one.figures[name][at] is not None for _, one in scored)
+    ]
+    header = ["site", "rows", *(name + ("", "_low", "_high")[at] for name, at in parts)]
+    return [header, *([site, one.rows, *(one.figures[name][at] for name, at in parts)] for site, one in scored)]

@@ -88,7 +88,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
             return -decisions if self._places[0] else decisions
         return decisions[:, np.argsort(self._places)]
 
-    @available_if(lambda self: not isinstance(innermost(self.strategy), KernelMethod))
+    @available_if(lambda self: not isinstance(own := innermost(self.strategy), KernelMethod) or bool(own.probability))
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self.run_.model.predict_proba(self._table(X))[:, np.argsort(self._places)]

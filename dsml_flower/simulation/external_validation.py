@@ -10,17 +10,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsml_flower.evaluation.errors import error_measures, error_sums
+from dsml_flower.evaluation.measures import measures
 from dsml_flower.models.model import Model
+from dsml_flower.models.predictors import cut_of
 from dsml_flower.models.scoring import score
 from dsml_flower.models.tally import Tally, tally
-from dsml_flower.simulation.local_sites import TEST
+from dsml_flower.report.contents import Measured
+from dsml_flower.simulation.local_sites import TEST, options_for_reading
 from dsml_flower.simulation.owner_warnings import copied_test_rows
 from dsml_flower.study.settings import Study
 from dsml_flower.tables.design import filled_in
 from dsml_flower.tables.findings import file_warnings
-from dsml_flower.tables.names import level_key, site_among
-from dsml_flower.tables.reading import complete_cases, complete_rows, read_like
+from dsml_flower.tables.names import column_key, level_key, site_among
+from dsml_flower.tables.reading import complete_cases, complete_rows, read_like, read_table
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.splitting import split_by_column
 from dsml_flower.tables.summary import is_positive
 from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import InputError
@@ -47,6 +52,8 @@ def read_test_rows(
     test: Any, schema: Schema, study: Study, sites: list[str], training: Mapping[str, Table], sources: Mapping[str, Any]
 ) -> TestRows:
     schema = replace(schema, options=replace(schema.options, site=TEST))
+    if schema.outcome.kind != "classes":
+        return _of_another_family(test, schema, study, sites, training)
     try:
         whole = read_like(test, schema, study.file_format(TEST), labelled=True)[0]
         table = complete_cases(whole) if schema.options.complete_cases else whole
@@ -56,7 +63,7 @@ def read_test_rows(
                 f"none of its labels is a class of the sites': {listed(schema.outcome.names)}.", f"It holds {values}."
             )
     except InputError as error:
-        raise error.at("The test file" + (f" ({fspath(test)})" if isinstance(test, str | PathLike) else "")) from None
+        raise error.at(_place_of(test)) from None
     notes, warnings = filled_in(schema.design, table) + table.origin.left_out(), copied_test_rows(table, training)
     if strangers := int(np.sum(y < 0)):
         warnings.append(
@@ -73,6 +80,42 @@ def read_test_rows(
         held = [(site, table.take(np.flatnonzero(owners == site))) for site in dict.fromkeys(owners)]
     if baselines and (unplaced := sum(rows.rows for site, rows in held if site is None)):
         notes.append(f"{counted(unplaced, 'row')} named no site in a ⟦site_column⟧, and took the median baseline.")
+    return _told(table, held, notes, warnings)
+
+
+def _place_of(test: Any) -> str:
+    return "The test file" + (f" ({fspath(test)})" if isinstance(test, str | PathLike) else "")
+
+
+def _of_another_family(
+    test: Any, schema: Schema, study: Study, sites: list[str], training: Mapping[str, Table]
+) -> TestRows:
+    """They need the outcome, its time and its exposure too, so they are read as a site's are."""
+    plain, design = [one for one in schema.design.predictors if one.source is None], schema.for_prediction().design
+    options = replace(
+        options_for_reading(study),
+        **dict.fromkeys(("weights", "group", "against")),  # type: ignore[arg-type]
+        site=TEST,
+        columns=tuple(design.columns),
+        numeric=tuple(one.name for one in plain if one.levels is None),
+    )
+    options = replace(
+        options, categorical=(*options.categorical, *(one.name for one in plain if one.levels is not None))
+    )
+    try:
+        table = read_table(test, options, study.file_format(TEST))
+        notes = filled_in(schema.design, table) + table.origin.left_out()
+    except InputError as error:
+        raise error.at(_place_of(test)) from None
+    column = next((name for name in table.columns if column_key(name) == column_key(study.site_column or "")), None)
+    by_site = {None: table} if column is None else split_by_column(table, column, options)
+    held = [(site and site_among(site, sites), rows) for site, rows in by_site.items()]
+    if study.to_settings().get("site-intercepts") and any(site is None for site, _ in held):
+        notes.append("Rows that named no site in a ⟦site_column⟧ took the median baseline.")
+    return _told(table, held, notes, copied_test_rows(table, training))
+
+
+def _told(table: Table, held: Held, notes: list[str], warnings: list[str]) -> TestRows:
     public, in_full = file_warnings(finding.public() for finding in table.findings), file_warnings(table.findings)
     told = zip([*public, *warnings], [*in_full, *warnings], strict=True)
     return TestRows(held, list(map(_about_test, notes)), {_about_test(a): _about_test(b) for a, b in told})
@@ -146,3 +189,14 @@ def tallies_of(model: Model, held: Held, classes: tuple[str, ...]) -> list[Tally
         tally(*score(predictor.at_site(site), schema, rows, classes), probabilities=probabilities)
         for site, rows in held
     ]
+
+
+def measured_on(model: Model, held: Held, event: int) -> Measured:
+    schema, predictor = model._schema, model._predictor
+    if schema.outcome.kind == "classes":
+        scores = measures(tallies := tallies_of(model, held, schema.outcome.names), cut_of(predictor), event)
+        return scores if len(tallies) > 1 else replace(scores, auc_within_sites=None)
+    linear = [(rows, predictor.at_site(site).decision(schema.design.encode(rows)[0])) for site, rows in held]
+    count = sum(rows.rows for _, rows in held)
+    unit = (float(schema.encode_outcome(held[0][1]).mean()) * (schema.outcome.kind == "measurement"), 1.0)
+    return error_measures(schema.outcome.kind, error_sums(schema, linear, unit), count, unit, False)

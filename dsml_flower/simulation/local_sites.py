@@ -7,6 +7,10 @@ from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from dsml_flower.models.model import Model
 from dsml_flower.site.policy import Policy
 from dsml_flower.site.site import Site, simulated_site
 from dsml_flower.study.settings import Study
@@ -47,6 +51,19 @@ def named_sources(sites: Any) -> dict[str, Any]:
     if not named:
         raise InputError("There is no site. Give one file for each site, or one file with ⟦sites=N⟧.")
     return named
+
+
+def with_names(source: Any, model: Model) -> Any:
+    """The columns of a bare `(X, y)` are the model's, in their order."""
+    if not (isinstance(source, tuple) and len(source) == 2 and np.ndim(source[0]) == 2) or hasattr(
+        source[0], "columns"
+    ):
+        return source
+    if (count := np.shape(source[0])[1]) != len(model._schema.design.order):
+        raise InputError(
+            f"The array has {count} columns without names. Give a data frame with {listed(model.columns)}."
+        )
+    return pd.DataFrame(source[0], columns=model.columns).infer_objects(), source[1]
 
 
 def place_of(site: str, source: Any) -> str:

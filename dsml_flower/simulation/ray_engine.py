@@ -22,8 +22,8 @@ from dsml_flower.serialisation.arrays import to_npz
 from dsml_flower.serialisation.json import from_json, to_json
 from dsml_flower.site.policy import Policy
 from dsml_flower.site.site import Site, simulated_site
-from dsml_flower.study.course import run_on_grid
-from dsml_flower.study.run import Run
+from dsml_flower.study.course import results_on_grid
+from dsml_flower.study.run import Evaluated, Results, Run
 from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import read_study, to_toml
 from dsml_flower.system import cores
@@ -32,9 +32,9 @@ from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import InputError, RunError, import_extra, require_extra
 
 
-def run_on_ray(strategy: Any, study: Study, tables: Mapping[str, Table], policy: Policy) -> Run:
+def run_on_ray(strategy: Any, study: Study, tables: Mapping[str, Table], policy: Policy) -> Results:
     require_extra("ray", "simulation", "⟦engine=ray⟧")
-    if (
+    if not study.evaluating and (
         study.strategy not in STRATEGIES
         or type(strategy)
         not in (
@@ -54,6 +54,8 @@ def run_on_ray(strategy: Any, study: Study, tables: Mapping[str, Table], policy:
         job["secrets"] = [secrets.token_hex(32) for _ in tables]
         (folder / "job.json").write_text(json.dumps(job))
         (folder / "study.toml").write_text(to_toml(study.to_settings()), "utf-8")
+        if study.evaluating:
+            strategy.model.save(folder / "model.npz")
         last_lines = run_child(__name__, folder)
         if (folder / "error.json").exists():
             text, bad_input = json.loads((folder / "error.json").read_text())
@@ -61,6 +63,8 @@ def run_on_ray(strategy: Any, study: Study, tables: Mapping[str, Table], policy:
         if not (folder / "report.json").exists():
             raise RunError(f"Flower's simulation engine failed. Its last lines were:\n{last_lines}")
         model, report = load_model(folder / "model.npz"), from_json(Report, (folder / "report.json").read_bytes())
+    if study.evaluating:
+        return Evaluated(report)
     return Run(report, model, result_of(model._predictor, report, [site.name for site in report.sites]))
 
 
@@ -81,8 +85,10 @@ def _in_child(folder: Path) -> None:
 
     def run(grid: Any) -> None:
         with _telling_errors(folder), cores.using(job["jobs"], study.device), cores.single_threaded_blas():
-            done = run_on_grid(grid, study.make_strategy(), study, wait_for_nodes(grid, len(job["sites"]), study.wait))
-            done.model.save(folder / "model.npz")
+            strategy = study.having(model=str(folder)).make_strategy()
+            done = results_on_grid(grid, strategy, study, wait_for_nodes(grid, len(job["sites"]), study.wait))
+            if isinstance(done, Run):
+                done.model.save(folder / "model.npz")
             (folder / "report.json").write_text(to_json(Report, done._contents), "utf-8")
 
     with _telling_errors(folder):

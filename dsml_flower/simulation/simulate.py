@@ -11,7 +11,8 @@ from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.flower.embedded import embedded
 from dsml_flower.flower.strategy import innermost
 from dsml_flower.methods.description.server import Describer
-from dsml_flower.simulation.external_validation import is_a_site, matched_in_test, read_test_rows, tallies_of
+from dsml_flower.models.model import Model, load_model
+from dsml_flower.simulation.external_validation import is_a_site, matched_in_test, measured_on, read_test_rows
 from dsml_flower.simulation.local_sites import (
     TEST,
     agreement_of,
@@ -19,14 +20,16 @@ from dsml_flower.simulation.local_sites import (
     read_sites,
     simulated_sites,
     split_sites,
+    with_names,
 )
 from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.site.policy import UNRESTRICTED, Policy
 from dsml_flower.site.site_file import read_policy
 from dsml_flower.study.course import results_on_grid
-from dsml_flower.study.reporting import flow_of, left_out_notes, scores_for
-from dsml_flower.study.run import Characteristics, Results, Run
-from dsml_flower.study.settings import Study, study_of
+from dsml_flower.study.evaluating import Evaluator, for_model
+from dsml_flower.study.reporting import event_of, flow_of, is_weighted, left_out_notes
+from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
+from dsml_flower.study.settings import EVALUATION_SETTINGS, Study, names_in, study_of
 from dsml_flower.study.study_file import with_paths_from
 from dsml_flower.system import cores
 from dsml_flower.system.files import require_writable
@@ -35,7 +38,7 @@ from dsml_flower.tables.specification import specified
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
 from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import counted, listed
+from dsml_flower.wording.text import counted, listed, nearest
 
 
 def simulate(strategy: Any, data: Any, /, *, label: str | None = None, verbose: bool = False, **settings: Any) -> Run:
@@ -55,9 +58,25 @@ def describe(data: Any, /, *, by: str | None = None, verbose: bool = False, **se
 
     `data` and `settings` are as for `simulate`. A `formula` chooses the columns.
     """
-    for name in {"family", "exposure", "against", "cv", "holdout", "test", "engine"} & set(settings):
+    for name in {"family", "exposure", "against", "cv", "holdout", "test", "engine", *names_in("prediction")} & set(
+        settings
+    ):
         raise InputError(f"describe fits no model, so it does not take {name}.")
     return cast(Characteristics, _from_python(Describer(), data, {"by": by, **settings}, verbose))
+
+
+def evaluate(model: Model | str | PathLike[str], data: Any, /, *, verbose: bool = False, **settings: Any) -> Evaluated:
+    """Score a model, or the one saved at a path, at each site and overall.
+
+    `data` and `settings` are as for `simulate`. The rows are read as the model's own were, unless a setting differs.
+    """
+    for name in sorted(set(settings) - set(EVALUATION_SETTINGS)):
+        raise InputError(f"evaluate does not take {name}.{nearest(name, EVALUATION_SETTINGS)}")
+    path = fspath(model) if isinstance(model, str | PathLike) else None
+    if not isinstance(loaded := model if path is None else load_model(path), Model):
+        raise InputError(f"evaluate takes a model, such as run.model, or its path; not {type(model).__name__}.")
+    sources = {site: with_names(source, loaded) for site, source in named_sources(data).items()}
+    return cast(Evaluated, _from_python(Evaluator(model=loaded), sources, settings | {"model": path}, verbose))
 
 
 def _from_python(strategy: Any, data: Any, settings: dict[str, Any], verbose: bool) -> Results:
@@ -65,10 +84,13 @@ def _from_python(strategy: Any, data: Any, settings: dict[str, Any], verbose: bo
     if not isinstance(policy, Policy | str | PathLike | None):
         raise InputError("policy takes a dsml_flower.clients.Policy, or the path of a site.toml.")
     settings |= {name: None for name in ("test", "policy") if not isinstance(settings.get(name), str | PathLike)}
-    groups = ("columns", "format", "validation", "simulation", "sites", "description")
+    groups: tuple[str, ...] = ("columns", "format", "prediction", "validation", "simulation", "sites", "description")
+    groups += ("evaluation",) if isinstance(strategy, Evaluator) else ()
     study, sources = study_of(innermost(strategy), settings, groups), named_sources(data)
-    if test is not None:
-        replace(study, test=TEST)  # so that a table is refused where a file would be
+    if isinstance(strategy, Evaluator):
+        study = for_model(study, strategy.model)
+    if test is not None and not ({"cv", "holdout"} & {name for name, one in settings.items() if one is not None}):
+        study = study.without("cv")  # which tuning takes only for want of any other validation
     if study.describing:
         study = study.resolved(strategy := study.make_strategy())
     if all(isinstance(source, str | PathLike) for source in sources.values()):
@@ -100,13 +122,16 @@ def simulate_study(
     doubts, trained_on = owner_warnings(whole, tables), is_a_site(test, sources)
     training = {} if trained_on else whole  # the headline then calls it training accuracy
     # A fault in the test file should show before the training.
-    if (test is not None or study.strict) and (agreement := agreement_of(tables, study)).schema:
+    if (test is not None or (study.strict and not study.evaluating)) and (
+        agreement := agreement_of(tables, study)
+    ).schema:
         in_test: Collection[str] = ()
         if test is not None:
             rows = read_test_rows(test, specified(agreement.schema), study, list(tables), training, sources)
             tables, in_test = matched_in_test(tables, rows), rows.warnings.values()
         warnings = [*doubts.before(agreement_of(tables, study).warnings), *in_test] if study.strict else []
         study.refuse_if_strict(doubts.for_owner(warnings))
+    study.refuse_if_strict(doubts.for_owner(doubts.beyond_sites))
     jobs = study.jobs or cores.available_cores()
     with cores.using(jobs, study.device), cores.single_threaded_blas(), doubts.logged_in_full():
         for warning in doubts.beyond_sites:
@@ -132,13 +157,11 @@ def simulate_study(
             log.info("Scoring the test rows")
             schema = run.model._schema
             rows = read_test_rows(test, schema, study, [site.name for site in report.sites], training, sources)
-            report.test = scores_for(report, tallies := tallies_of(run.model, rows.held, schema.outcome.names))
-            if len(tallies) == 1:
-                report.test = replace(report.test, auc_within_sites=None)
+            report.test = measured_on(run.model, rows.held, event_of(report, report.classes))
             report.trained_on_test = trained_on
             report.notes += rows.notes
             run._in_full.update(rows.warnings)
-            for warning in [*rows.warnings, *guessing_warnings(report.test, "the test file")]:
+            for warning in [*rows.warnings, *guessing_warnings(report.test, "the test file", is_weighted(run.model))]:
                 report.warnings.append(warning)
                 log.warning("%s", run._in_full.get(warning, warning))
     return run

@@ -12,7 +12,8 @@ from dsml_flower.federation import wire
 from dsml_flower.federation.disclosure import MASKABLE, Undeclared, declarations, kinds_of, summed_fields
 from dsml_flower.federation.masking import key_fingerprint, mask
 from dsml_flower.federation.messages import ANY, TRAIN, Reply, Request, Sums, SumsRequest, learnt_from
-from dsml_flower.federation.study_messages import Close, Deliver, Describe, Evaluation, Introduction, Standing
+from dsml_flower.federation.score_messages import Evaluation
+from dsml_flower.federation.study_messages import Close, Deliver, Describe, Introduction, Standing
 from dsml_flower.federation.total_messages import ColumnTotals
 from dsml_flower.federation.wire import ErrorCode
 from dsml_flower.site import audit, copies, workspace
@@ -169,6 +170,7 @@ class _Visit:
             raise Refusal(
                 "mods", "its mods protect one-shot SGD's average only. Use that, with no validation or masking."
             )
+        policy.check_split(rows.header.split)
         if peers or isinstance(request, SumsRequest):
             policy.check_peers(self.site.name, peers)
         if peers:
@@ -196,7 +198,7 @@ class _Visit:
 
     def _masked(self, reply: Sums, request: Request, rows: Rows) -> Sums:
         # Or it would tell the rows of a class that the site has not named.
-        reply = replace(reply, rows=int(np.count_nonzero(rows.parts != rows.header.fold)))
+        reply = replace(reply, rows=int(np.count_nonzero(rows.header.trains_on(rows.parts))))
         digest, weight = wire.digest_of_request(request, rows.header), reply.rows if rows.header.weighted else 1
         try:
             return mask(reply, self._pair_keys(rows), digest, weight)

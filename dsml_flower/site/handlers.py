@@ -16,6 +16,7 @@ ENTRY_POINTS = "dsml_flower.handlers"
 _HANDLERS: dict[str, tuple[type[Request], Callable[..., Reply]]] = {}
 _OWN_TRAINERS: dict[str, tuple[type, Callable[..., Predictor]]] = {}
 _MODULES = {"study": "dsml_flower.site.study", "totals": "dsml_flower.site.totals"}
+_MODULES |= dict.fromkeys(("scores", "study.Evaluate", "totals.SumScores"), "dsml_flower.site.scoring")
 
 
 def handles(kind: type[Request]) -> Callable[[Handler], Handler]:
@@ -54,7 +55,7 @@ def own_trainer_for(name: str) -> tuple[type, Callable[..., Predictor]]:
 
 
 def _find(table: dict[str, Any], name: str) -> Any:
-    if name not in table and (module := _MODULES.get(name.partition(".")[0])):
+    if name not in table and (module := _MODULES.get(name) or _MODULES.get(name.partition(".")[0])):
         import_module(module)
     for installed in () if name in table else entry_points(group=ENTRY_POINTS):
         installed.load()

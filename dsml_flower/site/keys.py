@@ -48,7 +48,7 @@ def key_of(rows: Rows) -> SiteKey:
 
 def own_line(rows: Rows, key: SiteKey) -> Peer:
     site, groups, parts = rows.site, rows.table.groups, rows.parts
-    count = 2 if rows.header.split.holdout else max(rows.header.split.count, 1)
+    count = rows.header.split.part_count
     firsts = None if groups is None else parts[np.unique(groups, return_index=True)[1]]
     return Peer(
         name=site.name,

@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
         """The roster's word can be taken, since a site that was given another roster spoils the total."""
         rows = np.sum([peer.rows for peer in header.peers], axis=0)
         patients = np.sum([peer.patients or peer.rows for peer in header.peers], axis=0)
-        kept, split = np.arange(len(rows)) != header.fold, bool(header.split.folds)
+        kept, split = header.trains_on(np.arange(len(rows))), bool(header.split.folds)
         held_patients = int(patients.min()) if split and header.options.group else None
         return cls(int(rows[kept].sum()), int(patients[kept].sum()), int(rows.min()) if split else None, held_patients)
 
@@ -102,6 +102,14 @@ class Policy:
             unknown := [p.name for p in peers if p.name != own and key_fingerprint(p.key) not in self.mask_with]
         ):
             raise Refusal("mask-with", f"it does not know the key of {sites_named(unknown)}. Ask the operator.")
+
+    def check_split(self, split: Split) -> None:
+        if split.by_site and self.min_sites_in_total > 1:
+            raise Refusal(
+                f"min-sites-in-total = {self.min_sites_in_total}",
+                "the totals of ⟦cv=sites⟧ give each site's sums by difference. Use ⟦cv=5⟧, or fit without this site "
+                "and evaluate the model there.",
+            )
 
     def allows(self, sizes: Sizes) -> bool:
         with suppress(Refusal):

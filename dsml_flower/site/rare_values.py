@@ -25,6 +25,9 @@ def telling_in(table: Table, least: int, schema: Schema) -> list[str]:
     found += [name for name in names if name and _has_few_apart(table.column(name).values, table.groups, least)]
     if outcome.kind == "survival" and 0 < table.patients(schema.encode_outcome(table) == 1) < least:
         found.append(outcome.column)
+    # Against an unweighted Hessian, a weighted one lays a class's own bare.
+    if outcome.weights and _has_thin_level(schema.encode_outcome(table), table.groups, least):
+        found.append(outcome.column)
     for term in compound_terms(design):
         behind = patients_behind(design, term, table, [np.ones(table.rows, bool)])
         found += [name_of(term)] * bool(np.any((behind > 0) & (behind < least)))

@@ -18,8 +18,9 @@ from dsml_flower.wording.errors import InputError, RunError
 # Two studies that differ in one of these can differ by a few rows, or a few rows' outcomes.
 ROW_SETTINGS = (
     *("label", "positive", "negative", "group", "missing", "not_missing", "recode", "complete_cases", "site_column"),
-    *("merge_levels", "distinct_levels", "where", "weights", "exposure", "time", "describing"),
+    *("merge_levels", "distinct_levels", "where", "weights", "class_weight", "exposure", "time", "describing"),
 )
+_NO_SETTINGS = (*OWN_OPTIONS, "describing", "columns")
 
 
 class NotApproved(Refusal):
@@ -101,15 +102,17 @@ def check_schemas(header: Header, request: Request) -> None:
     for schema in filter(None, (header.schema, *getattr(request, "schemas", ()))):
         options = header.options
         named = {column_key(name or "") for name in (options.label, options.formulas().outcome or options.label)}
-        if schema.options != options or column_key(schema.outcome.column) not in named:
+        weighted = bool(schema.outcome.weights) and options.class_weight is None
+        if schema.options != options or weighted or column_key(schema.outcome.column) not in named:
             raise NotApproved("the study changed after its first message.")
 
 
 def with_the_settings_in_force(header: Header) -> Proposal:
     """The proposal's settings are the coordinator's word. The header's are those that the site will apply."""
-    split, shared = header.split, [name for name in vars(header.options) if name not in (*OWN_OPTIONS, "describing")]
+    split, shared = header.split, [name for name in vars(header.options) if name not in _NO_SETTINGS]
     true = _those_set(header.options, shared) | {"masked": header.proposal.masked, "table": header.proposal.table}
-    true |= {"cv": split.count > 1 and split.count, "holdout": split.holdout, "seed": split.seed}
+    cv = "sites" if split.by_site else split.count > 1 and not split.inner and split.count
+    true |= {"cv": cv, "holdout": split.holdout, "seed": split.seed}
     told = {
         key: value for key, value in header.proposal.settings.items() if key.replace("-", "_") not in {*shared, *true}
     }

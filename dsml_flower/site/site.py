@@ -174,7 +174,7 @@ class Rows:
     def _kept_outcomes(self) -> tuple[np.ndarray, np.ndarray]:
         def choose() -> tuple[np.ndarray, np.ndarray]:
             y = self.schema.encode_outcome(self.table)
-            kept = np.flatnonzero(self.outcome.usable(y) & (self.parts != self.header.fold))
+            kept = np.flatnonzero(self.outcome.usable(y) & self.header.trains_on(self.parts))
             return kept, y[kept]
 
         return self.keep("y", choose)
@@ -187,6 +187,17 @@ class Rows:
     @property
     def y(self) -> np.ndarray:
         return self._kept_outcomes[1]
+
+    @property
+    def copies(self) -> np.ndarray:
+        """How many rows each training row stands for."""
+        name = self.schema.options.weights
+        return np.ones(len(self.y)) if name is None else self.table.column(name).values[self.kept]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Each training row's copies, times the weight of its class."""
+        return self.copies * np.array(self.outcome.weights)[self.y] if self.outcome.weights else self.copies
 
     @property
     def training(self) -> Table:

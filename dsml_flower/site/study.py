@@ -1,12 +1,10 @@
-"""What a site does in any study: answer the proposal, describe the table, judge the models, keep the results."""
+"""What a site does in any study: answer the proposal, describe the table, keep the results."""
 
 import json
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from dsml_flower.evaluation.measures import measures, verdict
 from dsml_flower.federation.study_messages import (
     Close,
     Closed,
@@ -14,24 +12,17 @@ from dsml_flower.federation.study_messages import (
     Delivered,
     Describe,
     Description,
-    Evaluate,
-    Evaluation,
     Introduction,
     Offer,
     Propose,
     Standing,
 )
-from dsml_flower.federation.total_messages import SumScores
 from dsml_flower.models.predictors import Predictor, predictor_from
-from dsml_flower.models.scoring import score
 from dsml_flower.models.storage import to_model_file
-from dsml_flower.models.tally import design_effect, tally
-from dsml_flower.report.json_view import as_json, plain
-from dsml_flower.serialisation.arrays import unstack
+from dsml_flower.report.json_view import as_json
 from dsml_flower.site.approvals import Approvals
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.keys import key_of, own_line
-from dsml_flower.site.own_model import train_alone
 from dsml_flower.site.site import Call, Rows
 from dsml_flower.site.study_folder import MODEL, add_own_results, folder_of
 from dsml_flower.site.withholding import withheld_summary
@@ -41,8 +32,7 @@ from dsml_flower.tables.findings import file_warnings
 from dsml_flower.tables.summary import names_only, summarise
 from dsml_flower.wording.errors import InputError, RunError
 
-_MOST_BINS = 4_000  # over all classes
-_TRIED_ROWS = 1_000  # likewise
+_TRIED_ROWS = 1_000  # over all classes
 
 
 @handles(Describe)
@@ -78,39 +68,6 @@ def _offer(rows: Rows) -> Offer:
         on_totals=policy.on_totals,
         in_every_part=tuple(in_every_part),
     )
-
-
-@handles(Evaluate)
-def evaluate(request: Evaluate | SumScores, rows: Rows) -> Evaluation:
-    classes, shared, own, patients = rows.outcome.names, [], [], list[Any]()
-    for fold, schema, arrays in zip(rows.header.split.folds, request.schemas, unstack(request.arrays), strict=True):
-        held = rows.table.take(np.flatnonzero(rows.parts == fold))
-        if not held.rows:
-            continue
-        model = predictor_from(arrays, schema).at_site(rows.site.name)
-        shared.append(score(model, schema, held, classes))
-        patients.append(held.groups)
-        if request.own is None:
-            own.append(shared[-1].predicted)
-            continue
-        training = replace(rows, header=replace(rows.header, fold=fold, schema=schema))
-        own_schema, own_model = train_alone(request.own, training)
-        own.append(score(own_model, own_schema, held, classes).predicted)
-    y, predicted, scores = map(np.concatenate, zip(*shared, strict=True))
-    shared_right, own_right = predicted == y, np.concatenate(own) == y
-    least, most = min(rows.least, rows.site.held_back_policy.min_group_rows), max(200, _MOST_BINS // len(classes))
-    counted = tally(y, predicted, scores, probabilities=model.gives_probabilities, least=least, most=most)
-    if rows.table.groups is not None:
-        counted = replace(counted, design_effect=design_effect(y, shared_right, own_right, np.concatenate(patients)))
-    sides = (shared_right & ~own_right, own_right & ~shared_right)
-    only = np.column_stack([np.bincount(y[side], minlength=len(classes)) for side in sides])
-    only_shared, only_own = only.sum(axis=0).tolist()
-    reply = Evaluation(**vars(counted), only_shared=only_shared, only_own=only_own, only_by_class=only)
-    if rows.study_folder is not None:
-        own_scores = measures([counted])
-        found = plain(own_scores) | plain(verdict([reply], own_scores.measure))
-        add_own_results(rows.study_folder, {"validation": found})
-    return reply
 
 
 def _only_class(predictor: Predictor, rows: Rows) -> int | None:

@@ -9,24 +9,19 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.evaluation.class_mix import excess
-from dsml_flower.evaluation.measures import curves_of, verdict
 from dsml_flower.federation.total_messages import (
-    SCORE_BINS,
-    SCORE_REACH,
+    ClassWeights,
     ColumnTotals,
     Compare,
     CountTerms,
-    ScoreTotals,
     SumColumns,
-    SumScores,
+    SumWeights,
     TermTotals,
     Unlikeness,
 )
-from dsml_flower.models.tally import WITHHELD
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.site.study import evaluate
-from dsml_flower.site.withholding import hidden_counts, withheld_evaluation
+from dsml_flower.site.withholding import hidden_counts
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.support import compound_terms, patients_behind
 from dsml_flower.tables.table import LEFT_OUT, Column, Table
@@ -151,23 +146,8 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
     return Unlikeness(rows=len(rows.y), excess=np.array([excess(counts, request.class_rows)]), unlike=tuple(unlike))
 
 
-@handles(SumScores)
-def sum_scores(request: SumScores, rows: Rows) -> ScoreTotals:
-    sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
-    if not np.isin(rows.parts, rows.header.split.folds).any():  # a holdout can pass a tiny site over
-        return ScoreTotals(rows=rows.table.rows, verdict=None, **sums)
-    own = withheld_evaluation(evaluate(request, rows), rows.least)
-    sums["overall"][:] = own.rows, own.correct, own.only_shared, own.only_own
-    sums["by_class"][:] = np.column_stack(
-        [np.maximum(np.hstack([own.by_class, own.only_by_class]), 0), own.by_class[:, 0] == WITHHELD]
-    )
-    sums["sums"][:] = own.log_loss or 0, own.rows * own.design_effect
-    scored, members, score, size = own.bins.T
-    with np.errstate(divide="ignore"):
-        place = 4 * np.arcsinh(score) if own.log_loss is None else np.log(score) - np.log1p(-score)
-    bins = np.clip((place / SCORE_REACH + 1) * SCORE_BINS / 2, 0, SCORE_BINS - 1).astype(int)
-    np.add.at(sums["bins"], (scored.astype(int), bins), np.column_stack([members, size]))
-    for at, curve in curves_of(own.bins).items():
-        sums["areas"][int(at)] = curve.pairs * curve.area, curve.pairs
-    told = verdict([own], request.measure).words if rows.site.policy.allows(rows.sizes) else None
-    return ScoreTotals(rows=rows.table.rows, verdict=told, **sums)
+@handles(SumWeights)
+def sum_weights(request: SumWeights, rows: Rows) -> ClassWeights:
+    counts, copies = (np.bincount(rows.y, one, rows.outcome.count) for one in (None, rows.copies))
+    copies[list(hidden_counts(dict(enumerate(counts.tolist())), rows.least))] = 0
+    return ClassWeights(rows=len(rows.y), copies=copies)

@@ -7,7 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from dsml_flower.federation.messages import Reply
-from dsml_flower.federation.study_messages import Description, Evaluation
+from dsml_flower.federation.score_messages import Evaluation
+from dsml_flower.federation.study_messages import Description
 from dsml_flower.models.tally import WITHHELD
 from dsml_flower.site.policy import Policy
 from dsml_flower.tables.summary import ColumnSummary, Counts, Summary
@@ -103,4 +104,9 @@ def withheld_evaluation(reply: Evaluation, least: int) -> Evaluation:
     by_class[hidden] = only[hidden] = WITHHELD
     thin = reply.bins[reply.group_sizes() < least, 0]
     bins = reply.bins[~np.isin(reply.bins[:, 0], [*hidden, *thin])]
-    return replace(reply, by_class=by_class, only_by_class=only, bins=bins)
+    # Of two classes, the confusion is no more than `by_class`. Of more, one small mistake is given away by the others.
+    mistakes = ~np.eye(len(by_class), dtype=bool) & (len(by_class) > 2)
+    small = (mistakes & (reply.confusion > 0) & (reply.confusion < least)).any(axis=1)
+    confusion = np.where((mistakes & small[:, None]) | (by_class[:, :1] == WITHHELD), WITHHELD, reply.confusion)
+    expected = None if hidden else reply.expected
+    return replace(reply, by_class=by_class, only_by_class=only, bins=bins, confusion=confusion, expected=expected)

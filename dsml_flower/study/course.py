@@ -10,7 +10,7 @@ from dsml_flower.federation.messages import QUERY, Header, Proposal
 from dsml_flower.federation.roster import Roster, SitesFailed
 from dsml_flower.federation.shared_trips import Trip
 from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.study_messages import Close, Deliver, Evaluation
+from dsml_flower.federation.study_messages import Close, Deliver
 from dsml_flower.federation.wire import encode_requests
 from dsml_flower.flower.first_trip import gather
 from dsml_flower.flower.link import Link
@@ -18,22 +18,21 @@ from dsml_flower.flower.nodes import wait_for_nodes
 from dsml_flower.flower.strategy import innermost, masked
 from dsml_flower.methods.description.server import Describer
 from dsml_flower.models.model import Model
-from dsml_flower.report.contents import Findings
+from dsml_flower.report.contents import Findings, Validation
+from dsml_flower.study.choosing import Chooser
+from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.jobs import (
     CompareJob,
-    DescribeJob,
-    FitJob,
     Fitted,
     Job,
-    ScoreJob,
-    ScoresInTotal,
     Session,
-    SumScoresJob,
+    SitesJob,
     is_masked,
     opening,
 )
-from dsml_flower.study.reporting import build_report
-from dsml_flower.study.run import Characteristics, Results, Run
+from dsml_flower.study.reporting import Outcomes, build_report, event_of
+from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
+from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.settings import Study, study_of
 from dsml_flower.system.log import log
 from dsml_flower.wording.errors import InputError, RunError
@@ -61,7 +60,9 @@ def run_study(grid: "Grid", strategy: Any, *, label: str | None = None, **settin
     `cv`) and waiting (`expected_sites`, `min_sites`, `wait`, `timeout`). `label` is not needed for `(X, y)`.
     """
     return run_on_grid(
-        grid, strategy, study_of(innermost(strategy), {"label": label, **settings}, ("columns", "validation", "sites"))
+        grid,
+        strategy,
+        study_of(innermost(strategy), {"label": label, **settings}, ("columns", "prediction", "validation", "sites")),
     )
 
 
@@ -74,20 +75,24 @@ def run_on_grid(
 def results_on_grid(
     grid: "Grid", strategy: Any, study: Study, names: dict[int, str] | None = None, proposal: Proposal | None = None
 ) -> Results:
-    """Of a fit or a description. `names` are the nodes, where an engine knows them and there is nothing to wait for."""
+    """Of a fit, a description or an evaluation. `names` are the nodes, where an engine knows them and there is nothing to wait for."""
     began, expected = time.monotonic(), study.expected()
     if innermost(strategy).seed != study.seed:  # the saved study.toml has one seed
         strategy = copy.deepcopy(strategy)
         innermost(strategy).seed = study.seed
-    ours, route, folds = innermost(strategy), masked(strategy, grid), study.split().folds
+    ours, route, folds = innermost(strategy), masked(strategy, grid), study.split().folds or study.cv
     protected = strategy is not ours or route is not grid
     if study.masked and protected:
         raise InputError(_NOT_BOTH)
     if folds and protected:
         raise InputError(
             "Validation sends each site's scores as they are, so it cannot run under a privacy wrapper or SecAgg+. "
-            "Leave out holdout and cv."
+            "Leave out holdout, cv, probability, and any list of settings or threshold that is to be found."
         )
+    if protected and (study.weights or study.class_weight):
+        raise InputError("⟦weights⟧ and ⟦class_weight⟧ need sums that a privacy wrapper or SecAgg+ would not protect.")
+    if strategy is not ours:  # a list of one is that value
+        vars(ours).update(vars(next(iter(ours._candidates().values()))))
     roster = Roster(dict(names or wait_for_nodes(grid, expected, study.wait, study.min_sites)), study.min_sites)
     link = Link(route, roster, study.timeout or None)
     header = first_header(study, proposal or Proposal(purpose=study.purpose or "", table=study.table))
@@ -104,7 +109,7 @@ def results_on_grid(
             try:
                 # 2. They agree the columns, and 3. the jobs are run.
                 session = Session(link, header, first, ours)
-                fitted, warnings, scored = _run_jobs(session, strategy, study)
+                found, fitted = _run_jobs(session, strategy, study)
                 break
             except SitesFailed as failure:
                 if is_masked(first):
@@ -115,20 +120,23 @@ def results_on_grid(
         # 4. Every site gets the model.
         tried = not (protected or scored)
         only_class = _deliver(link, session.sites(), fitted.model, tried) if isinstance(fitted, Fitted) else None
-    found = fitted.findings if isinstance(fitted, Fitted) else fitted
-    report = build_report(study, session, found, warnings, scored, only_class, time.monotonic() - began)
-    return Run(report, fitted.model, fitted.result) if isinstance(fitted, Fitted) else Characteristics(report)
+    report = build_report(study, session, found, only_class, time.monotonic() - began)
+    if fitted:
+        return Run(report, fitted.model, fitted.result)
+    return Evaluated(report) if study.evaluating else Characteristics(report)
 
 
 def first_header(study: Study, proposal: Proposal) -> Header:
     return Header(options=study.column_options(), split=study.split(), proposal=proposal)
 
 
-def _run_jobs(
-    session: Session, strategy: Any, study: Study
-) -> tuple[Fitted | Findings, list[str], ScoresInTotal | dict[str, Evaluation]]:
+def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, Fitted | None]:
     """The model and each fold's are fitted together, and the folds' are scored."""
-    ours, agreed, folds, warnings = innermost(strategy), session.agreements[None], study.split().folds, list[str]()
+    ours, agreed, warnings = (
+        next(iter(innermost(strategy)._candidates().values())),
+        session.agreements[None],
+        list[str](),
+    )
 
     def tell(found: Iterable[str]) -> None:
         for warning in (one for one in found if one not in warnings):
@@ -139,18 +147,36 @@ def _run_jobs(
         study.refuse_if_strict(about_the_data)
         tell(about_the_data)
 
-    heed(agreed.warnings)
-    tell([*agreed.advice, *ours.advice(session.sites()), *ours.unused_settings()])
+    if isinstance(ours, Evaluator):
+        heed([*ours.relevant(agreed), *ours.departures(agreed.settled().design, session.summaries)])
+    else:
+        heed(agreed.warnings)
+    tell([*agreed.advice, *session.warnings, *ours.advice(session.sites()), *ours.unused_settings()])
     comparing: list[Job] = [CompareJob(session.pool.compare, heed)] if session.pool else []
     if isinstance(ours, Describer):
-        return session.run([*comparing, DescribeJob(ours)])[-1], warnings, {}
-    fitted, *in_folds = session.run([*comparing, *(FitJob(strategy, fold) for fold in (None, *folds))])[
-        len(comparing) :
-    ]
+        return Outcomes(session.run([*comparing, SitesJob(ours.describe)])[-1], warnings), None
+    if isinstance(ours, Evaluator):
+        job = SitesJob(lambda sites: _validation(sites, [(ours.model_for(sites), None)], study, None, 1))
+        findings = Findings(notes=list(ours.notes(list(session.first))))
+        return Outcomes(findings, warnings, session.run([*comparing, job])[-1], model=ours.model), None
+
+    fitted, in_folds, method, tuning = Chooser(session, strategy, study).run(comparing)
     tell(ours.advice(session.sites()) if comparing else [])  # only now is it known whether the class mixes differ
-    models, own = [one.model for one in in_folds], ours.own_model()
-    scoring: Job = SumScoresJob(models, own) if session.masked else ScoreJob(models, own)
-    return fitted, warnings, session.run([scoring])[0] if folds else {}
+    found = Outcomes(fitted.findings, warnings, tuning=tuning, model=fitted.model)
+    if not in_folds:
+        return found, fitted
+    by_site = {held.site: [(model, None)] for held, model in in_folds.items() if held.site}
+    models = by_site or [(model, held.parts[0]) for held, model in in_folds.items()]
+    # A site's own model has no threshold, so at another than the usual one the two cannot be compared.
+    own = (
+        None if by_site or study.threshold is not None or study.family not in (None, "binomial") else method.own_model()
+    )
+    event = event_of(fitted.findings, session.sites().outcome.names)
+    return found._replace(validation=_validation(session.sites(), models, study, own, event)), fitted
+
+
+def _validation(sites: Federation, models: Any, study: Study, own: Any, event: int) -> Validation:
+    return Scorer(sites, models, reported=True).validation(study.validation_method(), own, event)
 
 
 @contextmanager

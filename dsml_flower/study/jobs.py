@@ -2,36 +2,41 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-from dsml_flower.evaluation.measures import RARE
 from dsml_flower.federation.messages import Header, Reply, kinds_needed
 from dsml_flower.federation.roster import SitesFailed
+from dsml_flower.federation.score_messages import ErrorSums, Evaluation, OwnFigures, ScoreTotals, SigmoidSums
 from dsml_flower.federation.shared_trips import Exchange, run_together
 from dsml_flower.federation.sites import Federation, Member
 from dsml_flower.federation.study_messages import (
     Delivered,
     Describe,
     Description,
-    Evaluate,
-    Evaluation,
     Introduction,
     Offer,
 )
-from dsml_flower.federation.total_messages import ColumnTotals, Compare, ScoreTotals, SumScores, TermTotals, Unlikeness
+from dsml_flower.federation.total_messages import (
+    ClassWeights,
+    ColumnTotals,
+    Compare,
+    SumWeights,
+    TermTotals,
+    Unlikeness,
+)
 from dsml_flower.flower.link import Link
 from dsml_flower.flower.strategy import StudyGrid, train
 from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.base import Method
 from dsml_flower.methods.description.messages import Bins
 from dsml_flower.methods.description.quantiles import knots_of
-from dsml_flower.methods.description.server import Describer
 from dsml_flower.models.model import Model
-from dsml_flower.report.contents import Findings, Measure, VerdictWords
-from dsml_flower.serialisation.arrays import stack
-from dsml_flower.study.pooling import Pool, count_terms, evaluation_of, pool
+from dsml_flower.report.contents import Findings
+from dsml_flower.study.class_weights import PARTLY_COUNTED, balanced
+from dsml_flower.study.evaluating import Evaluator
+from dsml_flower.study.pooling import Pool, count_terms, pool
 from dsml_flower.study.settings import Study
 from dsml_flower.tables.agreement import Agreement, agree
 from dsml_flower.tables.schema import Schema
@@ -47,59 +52,44 @@ class Fitted(NamedTuple):
     result: Any  # Flower's `Result`
 
 
-class ScoresInTotal(NamedTuple):
-    """What a masked study learns of its held-back rows."""
+class Held(NamedTuple):
+    """What a job does not train on."""
 
-    overall: list[Evaluation]
-    verdicts: dict[str, VerdictWords]
-    measure: Measure
-    auc_within_sites: float | None
+    parts: tuple[int, ...] = ()
+    site: str | None = None
+
+    @property
+    def agreed(self) -> int | str | None:
+        """Whose columns and scaling it has. A fit that only chooses for a fold takes that fold's."""
+        return self.site or (self.parts[0] if self.parts else None)
 
 
 class FitJob(NamedTuple):
-    """Fit `strategy` to the rows that `fold` does not hold back."""
+    """Fit `strategy` to the rows that are not `held` back."""
 
     strategy: Any
-    fold: int | None = None
+    held: Held = Held()
+    on_trial: bool = False  # if it has no fit, that is its result, and the study goes on
 
-    def run(self, sites: Federation, link: Link) -> Fitted:
-        strategy = self.strategy if self.fold is None else copy.deepcopy(self.strategy)
-        predictor, findings, result = train(strategy, StudyGrid(sites, link.roster.nodes))
+    def run(self, sites: Federation, link: Link) -> Fitted | RunError:
+        strategy = self.strategy if self.held == Held() else copy.deepcopy(self.strategy)
+        try:
+            predictor, findings, result = train(strategy, StudyGrid(sites, link.roster.nodes))
+        except RunError as error:
+            if self.on_trial and type(error) is RunError:
+                return error
+            raise
         return Fitted(Model(sites.schema, predictor), findings, result)
 
 
-class ScoreJob(NamedTuple):
-    """Score each fold's model on the rows that it held back, beside what each site would train with `own`."""
+class SitesJob(NamedTuple):
+    """Anything else that asks the sites, such as a description or a scoring."""
 
-    models: Sequence[Model]
-    own: Any = None
-    at: Sequence[str] | None = None  # the sites, if not all
-    fold: None = None
+    work: Callable[[Federation], Any]
+    held: Held = Held()
 
-    def run(self, sites: Federation, link: Link) -> dict[str, Evaluation]:
-        return sites.ask(dict.fromkeys(self.at or sites.names, Evaluate(**_to_score(self.models, self.own))))
-
-
-class SumScoresJob(NamedTuple):
-    """The same in a masked study: the total, and each site's verdict."""
-
-    models: Sequence[Model]
-    own: Any
-    fold: None = None
-
-    def run(self, sites: Federation, link: Link) -> ScoresInTotal:
-        counts = class_rows(sites)
-        measure: Measure = "balanced_accuracy" if counts.max() >= RARE * counts.sum() else "accuracy"
-        total, own = sites.total_and_own(SumScores(**_to_score(self.models, self.own), measure=measure))
-        overall, within = evaluation_of(total, self.models[0]._predictor.gives_probabilities)
-        return ScoresInTotal(
-            overall, {site: one.verdict or "too few rows to tell" for site, one in own.items()}, measure, within
-        )
-
-
-def _to_score(models: Sequence[Model], own: Any) -> dict[str, Any]:
-    arrays = stack([model._predictor.to_arrays() for model in models])
-    return {"arrays": arrays, "schemas": tuple(model._schema for model in models), "own": own and asdict(own)}
+    def run(self, sites: Federation, link: Link) -> Any:
+        return self.work(sites)
 
 
 class CompareJob(NamedTuple):
@@ -107,7 +97,7 @@ class CompareJob(NamedTuple):
 
     request: Compare
     heed: Callable[[list[str]], None]  # called with them at once, so that it can stop the other jobs
-    fold: None = None
+    held: Held = Held()
 
     def run(self, sites: Federation, link: Link) -> list[str]:
         total, own = sites.total_and_own(self.request)
@@ -124,15 +114,7 @@ class CompareJob(NamedTuple):
         return warnings
 
 
-class DescribeJob(NamedTuple):
-    method: Describer
-    fold: None = None
-
-    def run(self, sites: Federation, link: Link) -> Findings:
-        return self.method.describe(sites)
-
-
-Job = FitJob | DescribeJob | ScoreJob | SumScoresJob | CompareJob
+Job = FitJob | SitesJob | CompareJob
 
 
 class Session:
@@ -146,14 +128,43 @@ class Session:
         self.first = first = {site: first[site] for site in link.roster.nodes}
         self.heard: dict[type[Reply], None] = dict.fromkeys(map(type, first.values()))
         self.summaries = {site: one.summary for site, one in first.items()}
-        self.agreements: dict[int | None, Agreement] = {}
-        self._schemas: dict[int | None, Schema] = {}  # with the model's terms
+        self.agreements: dict[int | str | None, Agreement] = {}  # by the part or the site that is held back
+        self._schemas: dict[int | str | None, Schema] = {}  # with the model's terms
+        self.warnings: list[str] = []
+        self._known = method.model._schema.outcome if isinstance(method, Evaluator) else None
         self._agree(method)
+        if self._known is not None:
+            return
         knots = knots_of(sites := self.sites(), splines_of(sites.schema))
         for fold, agreement in self.agreements.items():  # the knots are those of all rows, and use no outcome
             self._schemas[fold] = _in_fold(fold, partial(specified, agreement.settled(), knots))
         if self.pool and header.options.formula and not header.options.describing:
             self.pool.few_hold.extend(count_terms(self.sites(), method))
+        if header.options.class_weight:
+            self._balance()
+
+    def _balance(self) -> None:
+        """A fold whose counts are not all known takes those of all rows, whose mix of classes it has."""
+
+        def told(held: Held) -> dict[str, float]:
+            return dict(zip((sites := self.sites(held)).outcome.names, class_rows(sites).tolist(), strict=True))
+
+        whole, copies = told(Held()), None
+        self.warnings += [PARTLY_COUNTED] * (sum(whole.values()) < self.sites().rows)
+        if self.header.options.weights:
+            total, copies = self.sites().total_and_own(SumWeights())
+            whole = dict(zip(whole, total.copies.tolist(), strict=True))
+        for key, schema in self._schemas.items():
+            if isinstance(key, str):
+                own = (
+                    told(Held(site=key))
+                    if copies is None
+                    else dict(zip(whole, total.copies - copies[key].copies, strict=True))
+                )
+            else:
+                own = told(held := Held(() if key is None else (key,)))
+                own = own if copies is None and sum(own.values()) == self.sites(held).rows else whole
+            self._schemas[key] = _in_fold(key, partial(balanced, schema, own))
 
     def _agree(self, method: Method) -> None:
         first, header = self.first, self.header
@@ -170,17 +181,22 @@ class Session:
                 return
         for fold in (None, *header.split.folds):
             summaries = {site: self._summary(site, fold) for site in first}
-            self.agreements[fold] = agree(summaries, header.options)
+            self.agreements[fold] = agree(summaries, header.options, self._known)
             _in_fold(fold, self.agreements[fold].settled)
+        if header.split.by_site and len(first) < 2:
+            raise InputError("⟦cv=sites⟧ needs two sites or more.")
+        for site in first if header.split.by_site else ():
+            self.agreements[site] = agree({s: one.summary for s, one in first.items() if s != site}, header.options)
+            _in_fold(site, self.agreements[site].settled)
 
     def _pool(self, offers: Mapping[str, Offer], method: Method) -> None:
         self.summaries = {site: names_only(summary) for site, summary in self.summaries.items()}
-        self.agreements[None] = draft = agree(self.summaries, self.header.options)
+        self.agreements[None] = draft = agree(self.summaries, self.header.options, self._known)
         schema = draft.settled()
         features = tuple(replace(one, missing_level=one.levels is not None) for one in schema.design.features)
         draft.schema = replace(schema, design=replace(schema.design, features=features))
         self.pool = pool(draft, self.sites(), offers, self.summaries, method)
-        self.agreements = self.pool.agreements
+        self.agreements = {**self.pool.agreements}
 
     def _summary(self, site: str, fold: int | None) -> Summary:
         """A site that gave only names, among others that gave their figures, adds none to the scaling."""
@@ -203,25 +219,28 @@ class Session:
             else one.summary.rows - cast(Offer, one.offer).peer.rows[fold]
         )
 
-    def sites(self, fold: int | None = None, exchange: Exchange | None = None) -> Federation:
-        agreement = self.agreements[fold]
+    def sites(self, held: Held = Held(), exchange: Exchange | None = None, all_classes: bool = False) -> Federation:
+        """With `all_classes`, the outcome is that of all rows, so that any two folds' margins are of the same pairs."""
+        agreement, (fold, also, *_) = self.agreements[held.agreed], (*held.parts, None, None)
         members = {
             site: Member(
-                rows=self.rows(site, fold),
+                rows=self.rows(site, fold) + self.rows(site, also) - one.summary.rows,
                 fingerprint=one.fingerprint,
                 class_counts=agreement.class_counts[site],
-                groups=one.summary.groups if fold is None else None,
+                groups=None if held.parts else one.summary.groups,
             )
             for site, one in self.first.items()
+            if site != held.site
         }
-        header = replace(self.header, fold=fold, schema=self._schemas.get(fold) or agreement.settled())
-        return Federation(
-            exchange or self.link.exchange, header, members, self.heard, self.pool.totals if self.pool else None
-        )
+        schema = self._schemas.get(held.agreed) or agreement.settled()
+        if all_classes and schema.outcome.names != (whole := self._schemas[None].outcome).names:
+            schema = replace(schema, outcome=whole)
+        header, totals = replace(self.header, fold=fold, also=also, schema=schema), self.pool and self.pool.totals
+        return Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == Held())
 
-    def run(self, jobs: Sequence[Job]) -> list[Any]:
+    def run(self, jobs: Sequence[Job], all_classes: bool = False) -> list[Any]:
         def one(job: Job, exchange: Exchange) -> Any:
-            return _in_fold(job.fold, partial(job.run, self.sites(job.fold, exchange), self.link))
+            return _in_fold(job.held.agreed, partial(job.run, self.sites(job.held, exchange, all_classes), self.link))
 
         return run_together([partial(one, job) for job in jobs], self.link.exchange)
 
@@ -233,7 +252,9 @@ def opening(method: Method, masked: bool) -> Describe:
 
 def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
     """All that a site may send in the study."""
-    formulas, fits = study.column_options().formulas(), not study.describing
+    formulas, fits = study.column_options().formulas(), not (study.describing or study.evaluating)
+    split, classes = study.split(), study.family in (None, "binomial")
+    whole_sites, scores = study.evaluating or split.by_site, study.evaluating or split.by_site or bool(split.folds)
     terms = [term for one in filter(None, (formulas.model, formulas.against)) for term in one.terms if fits]
     asked: dict[type[Reply], bool] = {
         Description: not masked,
@@ -241,7 +262,10 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
         Bins: any(one.df and not one.knots for term in terms for one in term),
         TermTotals: masked and any(len(term) > 1 or term[0].df for term in terms),
         **dict.fromkeys(method.replies(), True),
-        ScoreTotals if masked else Evaluation: bool(study.split().folds),
+        ClassWeights: bool(study.class_weight and study.weights),
+        (ScoreTotals if masked else Evaluation) if classes else ErrorSums: scores,
+        SigmoidSums: classes and (whole_sites or study.probability),
+        OwnFigures: whole_sites,
         Delivered: fits,
     }
     return [reply for reply, wanted in asked.items() if wanted]
@@ -269,12 +293,16 @@ def _offers(first: Mapping[str, Introduction]) -> dict[str, Offer]:
     return offers
 
 
-def _in_fold(fold: int | None, work: Callable[[], Any]) -> Any:
+def _in_fold(fold: int | str | None, work: Callable[[], Any]) -> Any:
     try:
         return work()
     except (InputError, RunError) as error:
         if fold is None or isinstance(error, SitesFailed):
             raise
+        if isinstance(fold, str):
+            raise type(error)(
+                f"Without site {quoted(fold)}, which ⟦cv=sites⟧ leaves out in turn: {error.text}"
+            ) from None
         raise type(error)(
             f"Without the held-back rows of fold {fold + 1}: {error.text} Going without ⟦cv⟧ and ⟦holdout⟧ may also do."
         ) from None

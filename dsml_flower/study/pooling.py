@@ -3,24 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.federation.disclosure import kinds_of
 from dsml_flower.federation.sites import Federation, Totals
-from dsml_flower.federation.study_messages import Evaluation, Offer
+from dsml_flower.federation.study_messages import Offer
 from dsml_flower.federation.total_messages import (
-    SCORE_BINS,
-    SCORE_REACH,
     ColumnTotals,
     Compare,
     CountTerms,
-    ScoreTotals,
     SumColumns,
 )
 from dsml_flower.methods.base import Method
-from dsml_flower.models.tally import WITHHELD
 from dsml_flower.tables.agreement import Agreement
 from dsml_flower.tables.design import ROUNDING_NOISE, Design, Feature
 from dsml_flower.tables.formula import Formula, name_of
@@ -77,9 +73,10 @@ def pool(
         agreements[fold] = replace(
             draft, schema=replace(sites.schema, design=design), warnings=_still_true(draft, total)
         )
-    if whole and sites.outcome.kind == "survival" and not total.class_rows[0, 1]:
+    fits = whole and not sites.schema.options.columns
+    if fits and sites.outcome.kind == "survival" and not total.class_rows[0, 1]:
         raise InputError(f"Column {quoted(sites.outcome.column)} has no event at any site. Check ⟦positive⟧.")
-    if whole and sites.outcome.kind == "classes" and np.count_nonzero(total.class_rows[0]) < 2:
+    if fits and sites.outcome.kind == "classes" and np.count_nonzero(total.class_rows[0]) < 2:
         raise InputError(
             f"Column {quoted(sites.outcome.column)} has fewer than two classes over all sites. Check ⟦label⟧ and "
             f"⟦positive⟧."
@@ -193,27 +190,3 @@ def _require_enough(few: np.ndarray, names: list[str], least: int) -> None:
                 f"was asked for. You can {remedy}merge a rare level with another (⟦recode=COL:OLD=NEW⟧), leave the "
                 "column or the term out (⟦drop⟧, ⟦formula⟧), or use ⟦complete_cases=True⟧ if the few are gaps."
             )
-
-
-def evaluation_of(total: ScoreTotals, probabilities: bool) -> tuple[list[Evaluation], float | None]:
-    """The total as if one site had sent it, and the AUC within sites. A second entry marks what was withheld."""
-    (rows, correct, only_shared, only_own), by_class = total.overall.astype(int).tolist(), total.by_class.astype(int)
-    scored, place = np.nonzero(total.bins[..., 1])
-    middle = ((place + 0.5) * 2 / SCORE_BINS - 1) * SCORE_REACH
-    members, sizes = total.bins[scored, place].T
-    found = Evaluation(
-        rows=rows,
-        correct=correct,
-        log_loss=float(total.sums[0]) if probabilities else None,
-        by_class=by_class[:, :2],
-        bins=np.column_stack([scored, members, 1 / (1 + np.exp(-middle)), sizes]),
-        only_shared=only_shared,
-        only_own=only_own,
-        only_by_class=by_class[:, 2:4],
-        design_effect=float(total.sums[1]) / rows,
-    )
-    marks = WITHHELD * np.sign(by_class[:, [4, 4]])
-    nothing: dict[str, Any] = dict.fromkeys(("rows", "correct", "only_shared", "only_own"), 0)
-    withheld = Evaluation(**nothing, log_loss=None, by_class=marks, only_by_class=marks, bins=np.empty((0, 4)))
-    areas = [area / pairs for area, pairs in total.areas.tolist() if pairs]
-    return [found, withheld], float(np.mean(areas)) if areas else None

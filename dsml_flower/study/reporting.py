@@ -3,31 +3,29 @@
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
+from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.evaluation.measures import guessing_warnings, measures, of_first_class, verdict
+from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import learnt_from
-from dsml_flower.federation.study_messages import Description, Evaluation
-from dsml_flower.models.tally import Tally
+from dsml_flower.federation.study_messages import Description
+from dsml_flower.models.applying import baselines_of
+from dsml_flower.models.model import Model
 from dsml_flower.report import words
 from dsml_flower.report.contents import (
     Absentee,
     Findings,
-    Gain,
-    Measure,
     Participant,
     Report,
     RowsFlow,
-    Scores,
     Traffic,
-    Validated,
+    Tuning,
     Validation,
-    Verdict,
 )
-from dsml_flower.study.jobs import ScoresInTotal, Session
+from dsml_flower.study.jobs import Session
 from dsml_flower.study.pooling import FEW_HOLDERS
 from dsml_flower.study.settings import Study
 from dsml_flower.system.log import log
@@ -45,15 +43,17 @@ _NOT_POOLED = (
 )
 
 
-def build_report(
-    study: Study,
-    session: Session,
-    found: Findings,
-    warnings: list[str],
-    evaluations: ScoresInTotal | Mapping[str, Evaluation],
-    only_class: int | None,
-    seconds: float,
-) -> Report:
+class Outcomes(NamedTuple):
+    """Of a study's jobs."""
+
+    findings: Findings
+    warnings: list[str]
+    validation: Validation | None = None
+    tuning: Tuning | None = None
+    model: Model | None = None
+
+
+def build_report(study: Study, session: Session, outcomes: Outcomes, only_class: int | None, seconds: float) -> Report:
     """`only_class` is what the model gives to every row, if it does."""
     link, sites, summaries = session.link, session.sites(), session.summaries
     masked, peers = session.masked, {peer.name: key_fingerprint(peer.key) for peer in session.header.peers}
@@ -94,25 +94,28 @@ def build_report(
         learnt=learnt_from(session.heard, masked),
         class_counts=session.pool.class_counts if session.pool else dict(zip(sites.outcome.names, totals, strict=True)),
         rows_flow=flow_of(origins, sites.rows) if session.pool or not masked else None,
-        **{part.name: copy.copy(getattr(found, part.name)) for part in fields(Findings)},
+        validation=outcomes.validation,
+        tuning=outcomes.tuning,
+        **{part.name: copy.copy(getattr(outcomes.findings, part.name)) for part in fields(Findings)},
     )
     report.notes[:0] = [
         *session.agreements[None].notes,
         *_row_notes(study, summaries, session.pool.gaps if session.pool else 0 if masked else None),
     ]
-    report.warnings[:0] = warnings
+    report.warnings[:0] = outcomes.warnings
     if masked:
         few = _few_holders(session) if len(peers) > 2 else []
         report.learnt.about_each_site.extend(f"the sums behind {name}, of its few holders" for name in few[:12])
         report.notes += _masking_notes(session, few)
         warn(report, [_TWO_SITES] * (len(peers) == 2) + [_NOT_POOLED] * (session.pool is None))
-    if evaluations:
-        report.validation = validation = _validation(study.validation_method(), evaluations, report)
-        if report.settings.get("site-intercepts") is False and any(
-            one.verdict.words == "worse" for one in validation.sites
-        ):
+    if outcomes.model is not None:
+        _on_prediction(report, study, outcomes.model)
+    if validation := report.validation:
+        worse = any(one.verdict and one.verdict.words == "worse" for one in validation.sites)
+        if worse and report.settings.get("site-intercepts") is False:
             report.notes.append("A site with its own mix of classes often does better with ⟦site_intercepts=True⟧.")
-        warn(report, guessing_warnings(validation.scores, "the held-back rows"))
+        where = "these rows" if study.evaluating else "the held-back rows"
+        warn(report, guessing_warnings(validation.scores, where, is_weighted(outcomes.model)))
     if only_class is not None:
         told = (
             f"The model predicts {quoted(report.classes[only_class])} for all, or nearly all, of the sites' own "
@@ -145,30 +148,45 @@ def warn(report: Report, warnings: Iterable[str]) -> None:
         report.warnings.append(warning)
 
 
-def scores_for(report: Report, tallies: Sequence[Tally]) -> Scores:
-    """The calibration is of the class that the odds are of."""
-    return of_first_class(measures(tallies)) if words.odds_of(report) == 0 else measures(tallies)
+def is_weighted(model: Model | None) -> bool:
+    return model is not None and bool(
+        model._schema.options.class_weight or getattr(model._predictor, "threshold", None) is not None
+    )
 
 
-def _validation(method: str, scored: ScoresInTotal | Mapping[str, Evaluation], report: Report) -> Validation:
-    overall = scored.overall if isinstance(scored, ScoresInTotal) else list(scored.values())
-    scores = scores_for(report, [one.tally() for one in overall])
-    if isinstance(scored, ScoresInTotal):
-        scores = replace(
-            scores,
-            measure=scored.measure if scores.balanced_accuracy is not None else "accuracy",
-            auc_within_sites=scored.auc_within_sites,
-        )
-        unknown: dict[Measure, Gain | None] = {"accuracy": None, "balanced_accuracy": None}
-        sites = [
-            Validated(site, None, Verdict(unknown, scores.measure, said)) for site, said in scored.verdicts.items()
-        ]
-    else:
-        sites = [
-            Validated(site, scores_for(report, [one.tally()]), verdict([one], scores.measure))
-            for site, one in scored.items()
-        ]
-    return Validation(method, scores, verdict(overall, scores.measure), sites)
+def event_of(findings: Findings, classes: Sequence[str]) -> int:
+    """Of two classes, the one that the odds are of."""
+    return int(len(classes) != 2 or findings.estimates is None or findings.estimates.reference_class != classes[1])
+
+
+def _on_prediction(report: Report, study: Study, model: Model) -> None:
+    predictor, scored = model._predictor, bool(report.validation or study.test)
+    report.threshold = getattr(predictor, "threshold", None)
+    if len(report.classes) == 2 and model._schema.outcome.kind == "classes":
+        report.event = report.classes[event := event_of(report, report.classes)]
+        counts = [report.class_counts[name] or 0 for name in report.classes]
+        asked = study.evaluating or study.cv == "sites" or study.threshold is not None
+        if asked and not study.positive and counts[event] > 2 * counts[1 - event] > 0:
+            report.notes.append(
+                f"The event is {quoted(report.event)}, because it sorts last, though it is the commoner class. Name "
+                "the cases with ⟦positive⟧ when fitting."
+            )
+    natural = predictor.plain.gives_probabilities
+    notes = {
+        "⟦probability=True⟧ had no effect: a logistic model has probabilities already.": study.probability
+        and natural
+        and not study.class_weight,
+        "With balanced weights, the probabilities are those of equally common classes, and too high for a rare one. "
+        "⟦probability=True⟧ would recalibrate them.": natural and study.class_weight and not study.probability,
+        "⟦metric⟧ had no effect: no setting has a list to choose from.": study.metric and not study.tunes,
+        "The scores count each row once, whatever its ⟦weights⟧.": scored and model._schema.options.weights,
+        "A site that was left out took the median of the others' baselines.": study.cv == "sites"
+        and baselines_of(predictor),
+    }
+    report.notes += [note for note, applies in notes.items() if applies]
+    if tuning := report.tuning:
+        failed = [words.settings_of(one.settings) for one in tuning.candidates if one.score is None]
+        warn(report, [f"No fit or no score came of {'; '.join(failed[:6])}."] * bool(failed))
 
 
 def _few_holders(session: Session) -> list[str]:

@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from dsml_flower.models.model import Model
 from dsml_flower.models.storage import to_model_file
 from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
-from dsml_flower.report.spreadsheets import coefficient_rows, csv_bytes, table1_rows
+from dsml_flower.report.spreadsheets import coefficient_rows, csv_bytes, table1_rows, validation_rows
 from dsml_flower.study.study_file import to_toml
 from dsml_flower.system.files import write_atomically
 from dsml_flower.system.log import log
@@ -97,8 +96,9 @@ class Run(Results):
             contents[_kept_as(folder, text)] = text  # somebody wrote or edited it
         if is_comparison(page):
             contents["comparison.html"] = page.read_bytes()
-        elif "table1" in earlier and page.is_file():
-            contents |= {f"table1.{end}": (folder / f"report.{end}").read_bytes() for end in ("json", "html")}
+        elif ("table1" in earlier or earlier.get("strategy") == "evaluate") and page.is_file():
+            stem = "table1" if "table1" in earlier else "validation"
+            contents |= {f"{stem}.{end}": (folder / f"report.{end}").read_bytes() for end in ("json", "html")}
         write_atomically({folder / name: content for name, content in contents.items()})
         if "log_likelihood" in earlier and not self._contents.estimates:  # they are the replaced model's
             (folder / "coefficients.csv").unlink(missing_ok=True)
@@ -129,12 +129,33 @@ class Characteristics(Results):
         return list(contents)
 
 
-def _earlier_report(folder: Path) -> Collection[str]:
-    """Its keys."""
+class Evaluated(Results):
+    """`table` has each measure by site and overall, and `report` is the contents of report.json."""
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        header, *rows = validation_rows(self._contents)
+        return pd.DataFrame(rows, columns=header).set_index("site").astype(float)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write validation.csv, report.json and report.html. Beside another report those are validation.json and so on."""
+        self._save(Path(folder))
+
+    def _save(self, folder: Path) -> list[str]:
+        taken = (folder / "report.html").exists() and _earlier_report(folder).get("strategy") != self._contents.strategy
+        contents = {"validation.csv": csv_bytes(validation_rows(self._contents))}
+        contents |= self._reports("validation" if taken else "report", to_toml(self.report["settings"]))
+        write_atomically({folder / name: content for name, content in contents.items()})
+        return list(contents)
+
+
+def _earlier_report(folder: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError, TypeError):
         if (path := folder / "report.json").is_file():
-            return list(json.loads(path.read_bytes()))
-    return ()
+            return dict(json.loads(path.read_bytes()))
+    return {}
 
 
 def _kept_as(folder: Path, text: bytes) -> str:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dsml_flower.methods import description
 from dsml_flower.methods.catalogue import STRATEGIES, server_half
-from dsml_flower.methods.entry import KERNEL_SETTINGS, Setting
+from dsml_flower.methods.entry import KERNEL_SETTINGS, SEARCHED, Setting
 from dsml_flower.methods.regression import FAMILIES
+from dsml_flower.study.prediction_settings import Target, metric_named, threshold_of
 from dsml_flower.tables.formula import parse_formulas
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.errors import InputError
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 Texts = tuple[str, ...]
 Kind = TypeVar("Kind", bound=type)
 _WEEK = 7 * 24 * 3600
+_INNER_FOLDS = 5
+EVALUATE = "evaluate"  # in the place of a strategy
 
 
 class _Default(str):
@@ -51,6 +54,8 @@ def _with_the_methods_settings(study: Kind) -> Kind:
         help = "; ".join(
             f"{'SVMs' if use in KERNEL_SETTINGS.values() else ', '.join(by)}: {use.help}" for use, by in uses.items()
         )
+        if name in SEARCHED:
+            kind, value = kind | tuple[kind, ...], f"{value},{value}"  # type: ignore[valid-type]
         hints.insert(after, (name, kind if kind == Texts else kind | None))
         setattr(study, name, _setting("method", () if kind == Texts else None, value, f"{help}."))
     study.__annotations__ = dict(hints)
@@ -104,13 +109,22 @@ class Study:
         f"{', '.join(STRATEGIES)} (default: dsvm; newton with a formula or a family).",
     )
 
+    class_weight: str | None = _setting("prediction", None, "balanced", "Weight each class by its pooled rarity.")
+    scaling: str | None = _setting("prediction", None, "HOW", "standard (default), or none: numbers stay as they are.")
+    probability: bool = _setting("prediction", False, "", "Give an SVM, or a fit with class weights, probabilities.")
+    threshold: float | str | None = _setting(
+        "prediction", None, "X", "Predict the event from this score on; or sensitivity=0.9, or specificity=0.9."
+    )
+    metric: str | None = _setting("prediction", None, "NAME", "What chooses among lists of settings, such as auc.")
+    model: str | None = _setting("evaluation", None, "MODEL", "The saved model to score.")
+    columns: Texts = _setting("evaluation", (), "C,C", "Those that it needs.")
     by: str | None = _setting("description", None, "COL", "Also describe each group of this column.")
     times: Texts = _setting(
         "description", (), "T,T", "Where to give the survival curves (default: round times).", commas=True
     )
 
     holdout: float | None = _setting("validation", None, "SHARE", "Validate on this share of each site's rows.")
-    cv: int | None = _setting("validation", None, "K", "Validate on K folds of each site's rows.")
+    cv: int | str | None = _setting("validation", None, "K|sites", "Validate on K folds, or on each site in turn.")
     seed: int = _setting("validation", 0, "N", "Seeds the splits, the folds and the training (0).")
     masked: bool = _setting("validation", False, "", "Mask every sum, so that only totals over the sites are seen.")
     strict: bool = _setting("validation", False, "", "Stop with status 2 at a warning about the data.")
@@ -142,7 +156,10 @@ class Study:
         if self.against is not None and self.formula is None:
             raise InputError("⟦against⟧ needs a ⟦formula⟧ to test against it.")
         self._take_label()
-        scored = next((name for name in ("cv", "holdout", "test") if getattr(self, name) is not None), None)
+        of_classes = [
+            name for name in ("class_weight", "probability", "threshold") if getattr(self, name) not in (None, False)
+        ]
+        of_classes += ["threshold"] * (self.threshold == 0)
         rules = {
             f"⟦family⟧ takes one of: {', '.join(FAMILIES)}.": self.family not in (None, *FAMILIES),
             "⟦family=cox⟧ needs ⟦time⟧.": self.family == "cox" and self.time is None,
@@ -150,14 +167,22 @@ class Study:
             "⟦exposure⟧ needs ⟦family=poisson⟧.": self.exposure is not None and self.family != "poisson",
             f"⟦positive⟧ makes classes, and the outcome of ⟦family={self.family}⟧ is a number.": bool(self.positive)
             and self.family in ("gaussian", "poisson"),
-            f"⟦{scored}⟧ scores classes, so it cannot be combined with ⟦family={self.family}⟧.": bool(scored)
+            f"⟦{''.join(of_classes[:1])}⟧ is for classes, so it cannot be combined with ⟦family={self.family}⟧.": bool(
+                of_classes
+            )
             and self.family not in (None, "binomial"),
-            f"⟦{scored}⟧ counts each row once, so it cannot be combined with ⟦weights⟧.": bool(scored and self.weights),
+            "⟦class_weight⟧ takes balanced. For weights of your own, use ⟦weights⟧.": self.class_weight
+            not in (None, "balanced"),
+            "⟦scaling⟧ takes standard or none.": self.scaling not in (None, "standard", "none"),
+            "The totals of ⟦cv=sites⟧ give each site's sums by difference, so it cannot be ⟦masked=True⟧. Use "
+            "⟦cv=5⟧.": self.cv == "sites" and self.masked,
+            "Choosing within each fold needs ⟦cv=3⟧ or more.": self.cv == 2 and self.chooses,
             "⟦by⟧ and ⟦times⟧ are for describe.": bool(self.by or self.times) and not self.describing,
             "Use ⟦holdout⟧ or ⟦cv⟧, not both.": self.holdout is not None and self.cv is not None,
             "⟦holdout⟧ takes a share between 0 and 1, such as 0.2.": self.holdout is not None
             and not 0 < self.holdout < 1,
-            "⟦cv⟧ takes a number of folds from 2 to 100.": self.cv is not None and not 2 <= self.cv <= 100,
+            "⟦cv⟧ takes a number of folds from 2 to 100, or the word sites.": self.cv
+            not in (None, "sites", *range(2, 101)),
             "Use ⟦sites⟧ or ⟦site_column⟧, not both.": self.sites is not None and self.site_column is not None,
             "The label cannot also be dropped, or name the sites.": self.label
             in {*self.drop, self.site_column} - {None},
@@ -179,6 +204,10 @@ class Study:
             rules[f"⟦{name}⟧ must be above 0."] = value is not None and not 0 < value < math.inf
         if broken := [message for message, applies in rules.items() if applies]:
             raise InputError(broken[0])
+        if self.metric is not None:
+            object.__setattr__(self, "metric", metric_named(self.metric, self.family))
+        if self.threshold is not None:
+            threshold_of(self.threshold)
 
     def _take_label(self) -> None:
         """From the left of the formula."""
@@ -195,9 +224,32 @@ class Study:
     def describing(self) -> bool:
         return self.strategy == description.NAME
 
+    @property
+    def evaluating(self) -> bool:
+        return self.strategy == EVALUATE
+
+    @property
+    def tunes(self) -> bool:
+        return any(isinstance(values := getattr(self, name), tuple) and len(set(values)) > 1 for name in SEARCHED)
+
+    @property
+    def chooses(self) -> bool:
+        """Whether anything in the model comes from held-back scores."""
+        sought = self.threshold is not None and isinstance(threshold_of(self.threshold), Target)
+        return self.tunes or self.probability or sought
+
     def as_description(self) -> "Study":
         """Of the same rows and columns, whatever model the settings were for."""
-        unused = [*names_in("method"), "family", "exposure", "against", "cv", "holdout", "test", "engine"]
+        unused = [
+            *names_in("method", "prediction", "evaluation"),
+            "family",
+            "exposure",
+            "against",
+            "cv",
+            "holdout",
+            "test",
+            "engine",
+        ]
         unset: dict[str, Any] = {setting.name: setting.default for setting in fields(self) if setting.name in unused}
         unset["strategy"] = description.NAME
         return replace(self, **unset)
@@ -205,7 +257,10 @@ class Study:
     def column_options(self) -> "ColumnOptions":
         from dsml_flower.tables.options import ColumnOptions
 
-        given = {name: getattr(self, name) for name in (*names_in("columns"), "site_column", "by")}
+        given = {
+            name: getattr(self, name) for name in (*names_in("columns"), "site_column", "by", "class_weight", "columns")
+        }
+        given |= {"scaling": "none"} if self.scaling == "none" else {}
         if self.complete_cases is None:  # a mean in place of a gap would make a regression's errors too small
             given["complete_cases"] = bool(self.formula or self.family) and not self.describing
         return ColumnOptions(**given, describing=self.describing)
@@ -214,7 +269,7 @@ class Study:
         from dsml_flower.tables.names import site_among
         from dsml_flower.tables.recodes import sites_in
 
-        for site in sites_in(self.recode):
+        for site in () if self.evaluating else sites_in(self.recode):  # a model's are for the sites that it came from
             if site_among(site, sites) is None:
                 raise InputError(f"⟦recode⟧ names {quoted(site)}, which is no site.{nearest(site, sites)}")
 
@@ -247,10 +302,15 @@ class Study:
     def split(self) -> "Split":
         from dsml_flower.tables.splitting import Split
 
-        return Split(count=self.cv or 1, holdout=self.holdout or 0.0, seed=self.seed)
+        inner = self.chooses and not isinstance(self.cv, int)
+        count = self.cv if isinstance(self.cv, int) else _INNER_FOLDS if inner else 1
+        return Split(count=count, holdout=self.holdout or 0.0, seed=self.seed, inner=inner, by_site=self.cv == "sites")
 
     def validation_method(self) -> str:
-        return f"{self.cv}-fold cross-validation" if self.cv else f"a holdout of {100 * (self.holdout or 0):g}%"
+        if self.evaluating or self.cv == "sites":
+            return "external validation" if self.evaluating else "leaving out one site at a time"
+        folds = f"{'nested ' * self.chooses}{self.cv}-fold cross-validation"
+        return folds if self.cv else f"a holdout of {100 * (self.holdout or 0):g}%"
 
     def expected(self) -> int | Texts | None:
         """One whole number is a count of sites."""
@@ -277,6 +337,11 @@ class Study:
             from dsml_flower.methods.description.server import Describer
 
             return Describer(times=self._times(), seed=self.seed)
+        if self.evaluating:
+            from dsml_flower.models.model import load_model
+            from dsml_flower.study.evaluating import Evaluator
+
+            return Evaluator(model=load_model(self.model or ""), seed=self.seed)
         if self.strategy not in STRATEGIES:
             raise InputError(f"⟦strategy⟧ takes one of: {', '.join(STRATEGIES)}.{nearest(self.strategy, STRATEGIES)}")
         kind = strategy_class(self.strategy)
@@ -295,13 +360,20 @@ class Study:
 
     def resolved(self, strategy: "Method") -> "Study":
         """With that strategy's own settings, defaults included, and no other strategy's."""
+        from dsml_flower.methods.base import values_of
+
         taken = _taken_by(type(strategy))
         method = {f.name: getattr(strategy, f.name) if f.name in taken else f.default for f in _fields_in("method")}
         if "reference" in taken:
             method["reference"] = tuple(f"{column}={level}" for column, level in (method["reference"] or {}).items())
-        plain = {name: value.item() if hasattr(value, "item") else value for name, value in method.items()}
+        plain = {name: value.item() if getattr(value, "ndim", 1) == 0 else value for name, value in method.items()}
+        for name in set(SEARCHED) & set(taken):
+            values = tuple(dict.fromkeys(values_of(plain[name])))
+            plain[name] = values if len(values) > 1 else values[0]
         plain["strategy"] = strategy._name
         study = replace(self, **plain)
+        if study.tunes and (study.cv, study.holdout, study.test) == (None, None, None):
+            study = replace(study, cv=_INNER_FOLDS)  # or the only scores to be seen would be those that chose
         strategy.require_suited(study.column_options())
         return study
 
@@ -341,6 +413,13 @@ def names_in(*groups: str) -> list[str]:
     return [setting.name for setting in _fields_in(*groups)]
 
 
+EVALUATION_SETTINGS = [
+    *("label", "positive", "negative", "where", "time", "exposure", "group", "missing", "not_missing", "recode"),
+    *("merge_levels", "complete_cases", "masked", "strict", "seed", *names_in("format", "sites")),
+    *(name for name in names_in("simulation") if name != "test"),
+]
+
+
 def _taken_by(kind: type) -> list[str]:
     own = {setting.name for setting in fields(kind)} - set(getattr(kind, "_for_stock_clients", ()))
     return [name for name in names_in("method") if name in own]
@@ -348,6 +427,8 @@ def _taken_by(kind: type) -> list[str]:
 
 def study_of(strategy: "Method", keywords: Mapping[str, Any], groups: Collection[str]) -> Study:
     """The study that a call from Python describes. The strategy's seed and waiting are the defaults."""
+    from dsml_flower.methods.base import Tunable
+
     allowed = names_in(*groups)
     values = {name: getattr(strategy, name) for name in ("seed", "min_sites", "wait", "expected_sites")}
     for name, value in keywords.items():
@@ -355,8 +436,9 @@ def study_of(strategy: "Method", keywords: Mapping[str, Any], groups: Collection
             hint = " Give it to the strategy." if name in names_in("method") else nearest(name, allowed)
             raise InputError(f"{quoted(name)} is not a setting here.{hint}")
         values[name] = value
-    for name in ("family", "against"):  # a regression can hold them
-        if (own := getattr(strategy, name, None)) is not None and isinstance(strategy, server_half("newton")):
+    holders = dict.fromkeys(("family", "against"), server_half("newton"))
+    for name, holder in (holders | dict.fromkeys(set(names_in("prediction")) - {"metric"}, Tunable)).items():
+        if isinstance(strategy, holder) and (own := getattr(strategy, name)) is not None:
             if values.get(name) not in (None, own):
                 raise InputError(f"The strategy has one {name}, and the study another. Give it once.")
             values[name] = own

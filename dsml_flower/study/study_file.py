@@ -36,7 +36,9 @@ def with_paths_from(study: Study, folder: Path) -> Study:
     files = tuple(
         str(path.absolute()) if {"=", "/"} & set(name) else f"{name}={path.resolve()}" for name, path in named
     )
-    paths: dict[str, Any] = {name: getattr(study, name) for name in ("out", "test", "policy", "audit", "consortium")}
+    paths: dict[str, Any] = {
+        name: getattr(study, name) for name in ("out", "test", "policy", "audit", "consortium", "model")
+    }
     absolute: dict[str, Any] = {
         name: str((folder / expanduser(path)).resolve()) for name, path in paths.items() if path
     }

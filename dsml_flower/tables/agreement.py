@@ -50,13 +50,14 @@ class Agreement:
         return self.schema
 
 
-def agree(summaries: Mapping[str, Summary], options: ColumnOptions) -> Agreement:
-    return _Merge(dict(sorted(summaries.items())), options).conclude()
+def agree(summaries: Mapping[str, Summary], options: ColumnOptions, known: Outcome | None = None) -> Agreement:
+    """A saved model's outcome is `known`, and the sites that score it need not hold each of its classes."""
+    return _Merge(dict(sorted(summaries.items())), options, known).conclude()
 
 
 class _Merge:
-    def __init__(self, summaries: dict[str, Summary], options: ColumnOptions) -> None:
-        self.summaries, self.options = summaries, options
+    def __init__(self, summaries: dict[str, Summary], options: ColumnOptions, known: Outcome | None) -> None:
+        self.summaries, self.options, self.known = summaries, options, known
         self.rows = sum(summary.rows for summary in summaries.values())
         self.result = Agreement()
         self.problems, self.notes, self.warnings = self.result.problems, self.result.notes, self.result.warnings
@@ -298,6 +299,10 @@ class _Merge:
         index = {key(name): at for at, name in enumerate(classes)}
         if self.options.positive:
             classes, index = self._two_classes(label, classes), {"0": 0, "1": 1}
+            classes = classes if self.known is None else self.known.names
+        elif self.known is not None and self.options.family != "cox":
+            self._check_known(label, classes, self.known.names)
+            classes, index = self.known.names, {key(name): at for at, name in enumerate(self.known.names)}
         elif self.options.family == "cox":  # each site has made sure of that
             classes, index = ("0", "1"), {"0": 0, "1": 1}
         for site, summary in self.summaries.items():
@@ -331,7 +336,17 @@ class _Merge:
         if lone and self.rows >= 20 * len(classes):
             self.warnings.append(f"Only one row in all has the class {listed(lone)}. Is it a slip of the pen?")
 
+    def _check_known(self, label: str, held: tuple[str, ...], known: tuple[str, ...]) -> None:
+        key = self.options.level_key(label)
+        if strangers := [name for name in held if key(name) not in map(key, known)]:
+            self.problems.append(
+                f"Column {quoted(label)} holds {listed(strangers)}, and the model knows only {listed(known)}. Code them "
+                "as the model does (⟦recode=COL:OLD=NEW⟧), or leave those rows out (⟦missing=COL=V⟧)."
+            )
+
     def _lacks_class(self, problem: str) -> None:
+        if self.known is not None:
+            return
         self.problems.append(problem)
         self.result.too_few_classes.append(problem)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Annotated
@@ -61,6 +61,7 @@ class Design:
     variance: Positive  # of all cells of the pooled matrix, for gamma="scale"
     distinct_levels: tuple[str, ...] = ()  # the study's settings, which say how a cell finds its level
     merge_levels: tuple[str, ...] = ()
+    scaled: bool = True  # if not, numbers go into the matrix as they are, and a gap as the mean
 
     # Under a formula, the matrix is made of these. A feature that no term uses is an outcome, a weight or the like.
     terms: tuple[Term, ...] | None = None
@@ -115,12 +116,32 @@ class Design:
 
         Only an intercept can take up a centre, and only one that is the same in every row.
         """
+        if not self.scaled:
+            return 0.0, 1.0
         numbers = self.numbers_in(term)
         if self.intercept and len(term) == len(numbers) == 1:
             return numbers[0].mean, numbers[0].scale
         centre = math.prod(one.mean for one in numbers) * (self.intercept and len(term) == len(numbers))
         size = math.prod(math.hypot(one.mean, one.scale) for one in numbers)
         return centre, size * math.sqrt(max(1 - (centre / size) ** 2, 1e-12))
+
+    def scalings(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the scale of each column of the matrix."""
+        both = np.repeat(np.reshape([self.scaling_of(term) for term in self.model_terms], (-1, 2)), self.widths, axis=0)
+        return both[:, 0], both[:, 1]
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of each column of the matrix. A level's are those of equally common levels."""
+        means, variances = [], []
+        for term, width in zip(self.model_terms, self.widths, strict=True):
+            if numbers := self.numbers_in(term):
+                mean, spread = (0.0, 1.0) if self.scaled else replace(self, scaled=True).scaling_of(term)
+                means.append(mean)
+                variances.append(spread**2 * (not any(one.constant for one in numbers)))
+            else:
+                means.append(1 / width)
+                variances.append(1 / width - 1 / width**2)
+        return np.repeat(means, self.widths), np.repeat(variances, self.widths)
 
     def encode(self, table: Table) -> tuple[np.ndarray, dict[str, int]]:
         """The matrix, and for each column the number of cells whose category is unknown (all zeros in the matrix)."""
@@ -132,7 +153,7 @@ class Design:
         numeric: list[tuple[int, Feature, np.ndarray]] = []
         for term, at, width in zip(self.model_terms, accumulate(self.widths, initial=0), self.widths, strict=False):
             first = self.feature(term[0].feature)
-            if len(term) == 1 and self.numbers_in(term) and self.intercept:
+            if len(term) == 1 and self.numbers_in(term) and self.intercept and self.scaled:
                 numeric.append((at, first, cells[first.name]))
             elif len(term) == 1 and first.levels is not None:
                 known = np.flatnonzero(cells[first.name] >= 0)

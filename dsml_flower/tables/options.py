@@ -70,6 +70,9 @@ class ColumnOptions:
     exposure: str | None = None
     time: str | None = None
     weights: str | None = None
+    class_weight: str | None = None
+    scaling: str | None = None
+    columns: tuple[str, ...] = ()  # a saved model's, where it is scored: a file's others are not read
     describing: bool = False  # no model is fitted, so the label is a column like any other
     by: str | None = None
     # A site adds these for its own file.
@@ -135,6 +138,7 @@ class ColumnOptions:
         used = [(f"the term {quoted(term)} of ⟦formula⟧", name) for term, one in terms for name in one.source.columns()]
         if condition := self.condition():
             used += [("⟦where⟧", name) for name in condition.columns()]
+        used += [("the file, since the model needs it", name) for name in self.columns]
         named = self.roles() | {"by": self.by, "label": self.label if self.describing else None}
         return used + [(f"⟦{role}⟧", name) for role, name in named.items() if name is not None]
 
@@ -146,7 +150,8 @@ class ColumnOptions:
     def is_variable(self, column: str) -> bool:
         """Whether a file's column goes into the table as it is."""
         splits = column_key(column) == column_key(self.site_column or "")
-        return self.names_as_variable(column) or ((splits or self.formula is None) and not self.lists("drop", column))
+        wanted = self.formula is None and (not self.columns or self.lists("columns", column))
+        return self.names_as_variable(column) or ((splits or wanted) and not self.lists("drop", column))
 
     def recodes(self) -> tuple[Recode, ...]:
         return *parse_recodes(self.site_recode), *parse_recodes(self.recode)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from dsml_flower.tables.design import level_indices
+from dsml_flower.tables.design import Positive, level_indices
 from dsml_flower.tables.limits import MAX_CLASSES
 from dsml_flower.tables.names import folded_key
 from dsml_flower.tables.options import ColumnOptions
@@ -42,6 +42,7 @@ class Classes:
     column: str
     names: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_CLASSES)]
     as_text: bool  # they were strings in memory, even if they look like numbers
+    weights: tuple[Positive, ...] = ()  # of each class, in training
 
     @property
     def count(self) -> int:
@@ -91,6 +92,7 @@ class Numbers:
     kind: Literal["measurement", "count", "none"]
     column: str
     names: ClassVar[tuple[str, ...]] = ()
+    weights: ClassVar[tuple[float, ...]] = ()
     count: ClassVar[int] = 0
     functions: ClassVar[int] = 1
 

@@ -156,7 +156,7 @@ def read_like(
     categories = [feature.name for feature in features if feature.levels is not None]
     numbering = partial(_names_by_position, schema)
     # New rows need none of the columns that only the training did, and a test file only those of the condition.
-    options = replace(_keeping_levels(schema), formula=None, against=None, time=None, exposure=None, weights=None)
+    options = replace(keeping_levels(schema), formula=None, against=None, time=None, exposure=None, weights=None)
     options = options if labelled else replace(options, where=None)
     sheet = Sheet(source, options, file_format, expected=needed, as_text=[*categories, *keep], numbering=numbering)
     if lacking := [name for name in needed if column_key(name) not in sheet.cells]:
@@ -192,7 +192,7 @@ def read_like(
     return replace(table, findings=departures(schema, table, places, marks)), kept
 
 
-def _keeping_levels(schema: Schema) -> ColumnOptions:
+def keeping_levels(schema: Schema) -> ColumnOptions:
     """A spelling that was a level when the model was trained stays one, though a later release takes it for missing."""
     levels = {feature.name: feature.levels or () for feature in schema.design.features} | {
         schema.outcome.column: schema.outcome.names

@@ -19,6 +19,15 @@ def splines_of(agreed: Schema) -> list[Factor]:
 
 def specified(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None = None) -> Schema:
     """`agreed` has a feature for each variable. Without `knots`, the result serves only to read a file."""
+    schema = _with_model(agreed, knots)
+    if agreed.options.scaling != "none":
+        return schema
+    means, variances = (design := replace(schema.design, scaled=False)).moments()
+    variance = float(variances.mean() + means.var()) if design.width else 1.0
+    return replace(schema, design=replace(design, variance=variance or 1.0))
+
+
+def _with_model(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None) -> Schema:
     options, design = agreed.options, agreed.design
     roles = [*options.roles().values(), *[agreed.outcome.column] * (not options.has_classes)]
     if options.describing or not (roles or options.formula):

@@ -17,16 +17,27 @@ MAX_SITES = 1_000
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """How a site deals its rows into parts: `count` equal ones, or the share `holdout` (part 0) and the rest."""
+    """How a site deals its rows into parts: `count` equal ones, after the share `holdout` (part 0) if there is one."""
 
     count: int = 1
     holdout: float = 0.0
     seed: int = 0
+    inner: bool = False  # the `count` parts serve only to choose settings, and no performance is reported from them
+    by_site: bool = False  # each whole site is held back in turn
 
     @property
     def folds(self) -> range:
         """The parts that are held back in turn."""
-        return range(1 if self.holdout else self.count if self.count > 1 else 0)
+        return range(self.part_count if self.count > 1 else bool(self.holdout))
+
+    @property
+    def part_count(self) -> int:
+        return max(self.count, 1) + bool(self.holdout)
+
+    @property
+    def validated(self) -> range:
+        """The folds whose scores are reported."""
+        return range(bool(self.holdout)) if self.inner else self.folds
 
     def smallest_part(self, table: Table, *, patients: bool = False) -> int | None:
         """Its rows, or its patients."""
@@ -37,7 +48,7 @@ class Split:
         parts = self.parts(table)
         if patients and table.groups is not None:
             parts = parts[np.unique(table.groups, return_index=True)[1]]
-        return int(np.bincount(parts, minlength=max(2, len(self.folds))).min())
+        return int(np.bincount(parts, minlength=self.part_count).min())
 
     def parts(self, table: Table) -> np.ndarray:
         """Deal the shuffled patients out class by class, so that every part has the site's mix of classes."""
@@ -47,10 +58,8 @@ class Split:
         order = np.random.default_rng(self.seed).permutation(len(labels))
         order = order[np.argsort(labels[order], kind="stable")]
         turn, parts = np.arange(len(labels)), np.zeros(len(labels), np.int64)
-        if self.holdout:
-            parts[order] = np.floor((turn + 1) * self.holdout + 0.5) == np.floor(turn * self.holdout + 0.5)
-        else:
-            parts[order] = turn % self.count
+        rest = order[np.floor((turn + 1) * self.holdout + 0.5) == np.floor(turn * self.holdout + 0.5)]
+        parts[rest] = bool(self.holdout) + turn[: len(rest)] % self.count
         return parts[patients]
 
 

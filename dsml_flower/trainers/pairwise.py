@@ -44,6 +44,12 @@ class PairwiseMachine:
     def n_features(self) -> int:
         return self.vectors.shape[1]
 
+    @property
+    def over_support_vectors(self) -> bool:
+        """Whether `vectors` are training rows. Only the dual's own solution has weights that cancel in every pair."""
+        net, gross = (np.bincount(self.coef.columns, one) for one in (self.coef.values, np.abs(self.coef.values)))
+        return bool(len(self.vectors) and gross.any() and np.all(np.abs(net) <= 1e-9 * gross))
+
     def decision(self, X: ArrayLike) -> np.ndarray:
         """(n, pairs)."""
         X = as_matrix(X, "X", self.n_features)

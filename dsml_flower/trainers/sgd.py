@@ -3,6 +3,8 @@
 For two classes each row does  theta += rate * weight * (y - sigmoid(theta . x)) * x,  the update that Zinkevich,
 Weimer, Smola and Li (2010) run at each site; for more, softmax replaces the sigmoid. With `l2`, the same step also
 multiplies the coefficients, but not the intercept, by 1 - rate * l2.
+
+A weight above 1 is spent over several visits in a pass, as repeated rows would be: one long step could overshoot.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +19,7 @@ from .sgd_loops import binary_steps, shuffle_passes, softmax_steps
 
 _ROWS_PER_SHUFFLE = 65_536  # Short passes are shuffled and run several to a call.
 _WORK_PER_CALL = 50_000_000
+_MOST_MEAN_WEIGHT = 32  # Larger weights are scaled down together, so that time is bounded by the rows.
 
 
 def row_order(rows: int, epochs: int, seed: int | Sequence[int]) -> Iterator[np.ndarray]:
@@ -53,11 +56,13 @@ def run_sgd(
     require_positive("learning_rate", learning_rate)
     require_positive("l2", l2, or_zero=True)
     require_count("epochs", epochs)
+    visited, shares, decays = _visits(as_weights(weights, len(X)))
     # Each row's label and step size lie side by side, so a shuffled visit fetches one more cache line, not two.
-    targets = read_only(np.column_stack([y, learning_rate * as_weights(weights, len(X))]))
-    decay = float(1 - learning_rate * l2)
+    targets = read_only(np.column_stack([y, learning_rate * shares]))
+    decay = float(1 - learning_rate * l2 * decays)
     chunk = max(1, _WORK_PER_CALL // (coef.size + 20 * len(coef)))
-    for order in row_order(len(X), epochs, seed):
+    for order in row_order(len(X if visited is None else visited), epochs, seed):
+        order = order if visited is None else visited[order]
         for first in range(0, len(order), chunk):
             checkpoint()
             if len(coef) == 1:
@@ -65,3 +70,13 @@ def run_sgd(
             else:
                 softmax_steps(X, targets, order[first : first + chunk], decay, np.empty(classes), coef)
     return coef
+
+
+def _visits(weights: np.ndarray) -> tuple[np.ndarray | None, np.ndarray, float]:
+    """The row of each visit in a pass (None: each once), each row's weight in a visit, and a visit's share of `l2`."""
+    if not len(weights) or 0 < weights.min() <= weights.max() <= 1:
+        return None, weights, 1.0
+    weights = weights / max(1, weights.mean() / _MOST_MEAN_WEIGHT)
+    visits = np.ceil(weights).astype(np.int64)
+    visited = np.repeat(np.arange(len(weights), dtype=np.uint32), visits)
+    return visited, weights / np.maximum(visits, 1), max(weights.sum(), np.count_nonzero(visits)) / len(visited)

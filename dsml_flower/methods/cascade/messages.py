@@ -14,6 +14,7 @@ from dsml_flower.tables.schema import Schema
 class TrainingRows(Reply, name="cascade.TrainingRows"):
     vectors: Annotated[np.ndarray, Discloses("rows", "training rows")]
     labels: Annotated[np.ndarray, Discloses("rows", "their classes")]
+    weights: Annotated[np.ndarray, Discloses("rows", "their weights")]
     positions: Annotated[np.ndarray, Discloses("rows", "their positions in the table")]
 
 
@@ -22,6 +23,8 @@ class _RowsRequest(Request[TrainingRows]):
         vectors = checked(vars(reply), "vectors", (None, schema.design.width))
         labels, _ = (checked(vars(reply), name, (len(vectors),), "i") for name in ("labels", "positions"))
         schema.outcome.require_known(labels)
+        if (checked(vars(reply), "weights", labels.shape) <= 0).any():
+            raise ValueError("a weight is not above 0")
 
 
 class SendSupport(_RowsRequest, name="cascade.SendSupport"):

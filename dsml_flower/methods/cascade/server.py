@@ -36,7 +36,7 @@ class CascadeSVM(KernelMethod):
             # 2. One SVM is fitted to the pool. The pool only grows, so the cascade must end.
             parts = [reply for site in sites.names for reply in pool[site]]
             X, y = np.vstack([part.vectors for part in parts]), np.concatenate([part.labels for part in parts])
-            machine = fit_pairwise(X, y, kernel, C=self.C)
+            machine = fit_pairwise(X, y, kernel, C=self.C, weights=np.concatenate([part.weights for part in parts]))
             if len(collected) == self.rounds:
                 break
             # 3. It goes back to the sites, which add the rows that violate its margin.

@@ -37,4 +37,6 @@ def send_violators(request: SendViolators, rows: Rows) -> TrainingRows:
 def _chosen(rows: Rows, positions: np.ndarray) -> TrainingRows:
     """With their copies, which are disclosed too. Sent in a later trip, those would be counted twice."""
     positions = np.flatnonzero(found_among(rows.X, rows.X[positions]))
-    return TrainingRows(vectors=rows.X[positions], labels=rows.y[positions], positions=positions)
+    return TrainingRows(
+        vectors=rows.X[positions], labels=rows.y[positions], weights=rows.weights[positions], positions=positions
+    )

@@ -9,7 +9,7 @@ from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit
 from dsml_flower.methods.dsvm.coarse_means import few_means, has_few_means
-from dsml_flower.methods.dsvm.messages import FitSVM
+from dsml_flower.methods.dsvm.messages import FitSVM, published_as
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.models.predictors import Ensemble
 from dsml_flower.trainers.pairwise import PairwiseMachine
@@ -39,7 +39,7 @@ class EnsembleSVM(KernelMethod):
         return Fit(Ensemble(machines, len(classes)), warnings=warnings)
 
     def replies(self) -> tuple[type[Reply], ...]:
-        return (FitSVM(settings=self.own_model(), row_free=self.row_free).answer,)
+        return (published_as(self.kernel, self.row_free),)
 
     def advice(self, sites: Federation) -> list[str]:
         return advice.long_kernel_job(sites, advice.svm_fitting_work(sites))

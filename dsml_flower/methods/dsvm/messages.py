@@ -45,6 +45,10 @@ class SVMOverMeans(LocalSVM):
     arrays: Annotated[Arrays, Discloses("means", "if row-free, cluster means with their weights")]
 
 
+def published_as(kernel: str, row_free: bool) -> type[LocalSVM]:
+    return LocalSVM if kernel == "linear" else SVMOverMeans if row_free else SVMOverRows
+
+
 class FitSVM(Request[LocalSVM], name="svm.FitSVM"):
     doing = "fitting an SVM at each site"
 
@@ -53,7 +57,7 @@ class FitSVM(Request[LocalSVM], name="svm.FitSVM"):
 
     @property
     def answer(self) -> type[LocalSVM]:
-        return LocalSVM if self.settings.kernel == "linear" else SVMOverMeans if self.row_free else SVMOverRows
+        return published_as(self.settings.kernel, self.row_free)
 
     def check(self, reply: LocalSVM, schema: Schema) -> None:
         checked_machine(reply.arrays, schema)

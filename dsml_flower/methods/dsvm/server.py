@@ -9,7 +9,7 @@ from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, require_count
 from dsml_flower.methods.dsvm.coarse_means import few_means, has_few_means
-from dsml_flower.methods.dsvm.messages import Accuracies, FitSVM, ScoreSVMs
+from dsml_flower.methods.dsvm.messages import Accuracies, FitSVM, ScoreSVMs, published_as
 from dsml_flower.methods.dsvm.voting import count_votes, scoring_plan
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.models.predictors import Pairwise
@@ -73,7 +73,7 @@ class DSVM(KernelMethod):
         return Fit(Pairwise(machine, sites.outcome.count), vote=vote, warnings=warnings)
 
     def replies(self) -> tuple[type[Reply], ...]:
-        return FitSVM(settings=self.own_model(), row_free=self.row_free).answer, Accuracies
+        return published_as(self.kernel, self.row_free), Accuracies
 
     def advice(self, sites: Federation) -> list[str]:
         others = len(sites.names) - 1

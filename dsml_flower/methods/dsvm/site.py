@@ -19,7 +19,7 @@ def fit(settings: SVMSettings, rows: Rows) -> tuple[PairwiseMachine, np.ndarray]
 
     X, y = rows.X, rows.y
     try:
-        return fit_with_support(X, y, settings.kernel_for(rows.design), C=settings.C)
+        return fit_with_support(X, y, settings.kernel_for(rows.design), C=settings.C, weights=rows.weights)
     except ValueError as error:  # the solver's messages speak of settings only
         raise RunError(f"its SVM cannot be fitted. {error}") from None
 
@@ -46,4 +46,5 @@ def fit_svm(request: FitSVM, rows: Rows) -> LocalSVM:
 def score_svms(request: ScoreSVMs, rows: Rows) -> Accuracies:
     models, schema = unstack(request.arrays), rows.schema
     machines = (checked_machine(models[at], schema) for at in request.chosen)
-    return Accuracies(accuracies=np.array([np.mean(machine.predict(rows.X) == rows.y) for machine in machines]))
+    right = (machine.predict(rows.X) == rows.y for machine in machines)
+    return Accuracies(accuracies=np.array([min(np.average(one, weights=rows.weights), 1) for one in right]))

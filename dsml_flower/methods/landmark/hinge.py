@@ -25,7 +25,7 @@ def signs_of(y: np.ndarray, classes: int) -> np.ndarray:
     return (y[:, None] == first).astype(float) - (y[:, None] == second)
 
 
-def smoothed_hinge(signs: np.ndarray, decisions: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
+def smoothed_hinge(signs: np.ndarray, decisions: np.ndarray, knee: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each decision's loss and its derivative. `decisions` may hold several blocks of the columns of `signs`."""
     signs = np.tile(signs, decisions.shape[1] // signs.shape[1])
     slack = np.maximum(0, np.abs(signs) - signs * decisions)
@@ -33,8 +33,21 @@ def smoothed_hinge(signs: np.ndarray, decisions: np.ndarray, knee: float) -> tup
     return capped * (2 * slack - capped), -2 * signs * capped
 
 
+def weighted(weights: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
+    """The factor of each row's loss, and its knee. A weight multiplies C, on which the study's own `knee` depends."""
+    knees = 1 + weights * (knee - 1)
+    return weights * knee / knees, knees
+
+
 def hinge_sums(
-    kernel: Kernel, X: np.ndarray, y: np.ndarray, classes: int, landmarks: np.ndarray, coef: np.ndarray, knee: float
+    kernel: Kernel,
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    classes: int,
+    landmarks: np.ndarray,
+    coef: np.ndarray,
+    knee: float,
 ) -> dict[str, np.ndarray]:
     """For f = K(X, landmarks) @ coef[:-1] + coef[-1]: each column's summed loss, and its gradient."""
     loss, gradient = np.zeros(coef.shape[1]), np.zeros(coef.shape)
@@ -42,7 +55,8 @@ def hinge_sums(
     for start in range(0, len(X), step):
         rows, signs = X[start : start + step], signs_of(y[start : start + step], classes)
         decisions = kernel_product(kernel, rows, landmarks, coef[:-1], precise=True) + coef[-1]
-        losses, pull = smoothed_hinge(signs, decisions, knee)
+        factors, knees = weighted(weights[start : start + step, None], knee)
+        losses, pull = (factors * one for one in smoothed_hinge(signs, decisions, knees))
         active = np.flatnonzero(pull.any(axis=1))
         loss += losses.sum(axis=0)
         gradient[:-1] += kernel_product(kernel, landmarks, rows[active], pull[active], precise=True)

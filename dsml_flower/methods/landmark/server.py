@@ -9,7 +9,7 @@ from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, require_count
 from dsml_flower.methods.kernel_method import KernelMethod
-from dsml_flower.methods.landmark.hinge import in_pairs, signs_of
+from dsml_flower.methods.landmark.hinge import in_pairs, signs_of, weighted
 from dsml_flower.methods.landmark.lbfgs import Descent
 from dsml_flower.methods.landmark.messages import Cluster, HingeGradient, HingeSums, Means
 from dsml_flower.methods.landmark.nystrom import NystromSpace
@@ -59,12 +59,14 @@ class LandmarkSVM(KernelMethod):
         clusters = self._gather_means(sites)
         # 2. Synthetic rows around the means give the features, a start and a preconditioner.
         size = min(self.landmarks, max(sites.rows * (2 if sites.design.width >= _WIDE else 1), _LEAST_BASIS))
-        synthetic = synthetic_rows(clusters, _class_rows(sites), _level_shares(sites.design), size, self.seed)
+        synthetic = synthetic_rows(
+            clusters, _class_rows(sites), _level_shares(sites.design), sites.design.moments(), size, self.seed
+        )
         try:
             space = NystromSpace(kernel, synthetic.basis)
         except OverflowError:
             raise InputError(f"The {kernel.name} kernel overflows on these rows. Lower ⟦gamma⟧ or ⟦degree⟧.") from None
-        descent, cost, knee = self._warm_start(space, synthetic, len(classes))
+        descent, cost, knee = self._warm_start(space, synthetic, _class_weights(sites))
         # 3. Each trip gives every binary problem one L-BFGS step.
         losses = []
         for _ in range(self.rounds):
@@ -108,13 +110,15 @@ class LandmarkSVM(KernelMethod):
         replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()}).values()
         return Clusters(*(np.concatenate([getattr(reply, name) for reply in replies]) for name in Clusters._fields))
 
-    def _warm_start(self, space: NystromSpace, synthetic: SyntheticRows, classes: int) -> tuple[Descent, float, float]:
+    def _warm_start(
+        self, space: NystromSpace, synthetic: SyntheticRows, weights: np.ndarray
+    ) -> tuple[Descent, float, float]:
         """The descent at its start, and the loss's weight and knee.
 
         In the full SVM a row can also be fitted along its own direction, outside this space, which acts as further
         slack. Without that allowance, wide noisy tables are overfitted.
         """
-        features = space.features(synthetic.rows)
+        features, classes = space.features(synthetic.rows), len(weights)
         cost = 1 / (1 / self.C + _OWN_SLACK * space.unexplained(synthetic.rows, features))
         knee = _MOST_PULL * self.C / (2 * cost)
         # A real row that no synthetic one resembles bends the loss this much more, in a direction taken to be flat.
@@ -122,8 +126,9 @@ class LandmarkSVM(KernelMethod):
         apart = features - np.average(features, axis=0, weights=synthetic.weights)
         own_curvature = cost * float(np.median(np.einsum("ij,ij->i", apart, apart)))
         damping = 1 + (_PAIR_DAMPING if in_pairs(classes) else 1) * own_curvature
+        factors, knees = weighted(weights[synthetic.labels], knee)
         problem = SyntheticProblem(
-            features, signs_of(synthetic.labels, classes), cost / damping * synthetic.weights, knee
+            features, signs_of(synthetic.labels, classes), cost / damping * synthetic.weights * factors, knees[:, None]
         )
         start = problem.start()
         precondition = problem.preconditioner(start)
@@ -140,7 +145,15 @@ def _predictor(space: NystromSpace, weights: np.ndarray, classes: int) -> Predic
 def _class_rows(sites: Federation) -> np.ndarray:
     """The rows whose class counts are withheld are shared out evenly."""
     counts = advice.class_rows(sites)
+    counts = counts * min(1, sites.rows / max(counts.sum(), 1))  # they may be of more rows than this job's
     return counts + (sites.rows - counts.sum()) / len(counts)
+
+
+def _class_weights(sites: Federation) -> np.ndarray:
+    """A typical row's, for each class."""
+    name = sites.schema.options.weights
+    copies = 1.0 if name is None else sites.design.feature(name).mean
+    return copies * np.array(sites.outcome.weights or [1.0] * sites.outcome.count)
 
 
 def _level_shares(design: Design) -> np.ndarray:

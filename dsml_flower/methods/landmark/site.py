@@ -16,5 +16,7 @@ def cluster(request: Cluster, rows: Rows) -> Means:
 @handles(HingeGradient)
 def hinge_gradient(request: HingeGradient, rows: Rows) -> HingeSums:
     classes = rows.outcome.count
-    sums = hinge_sums(request.kernel, rows.X, rows.y, classes, request.landmarks, request.coef, request.knee)
+    sums = hinge_sums(
+        request.kernel, rows.X, rows.y, rows.weights, classes, request.landmarks, request.coef, request.knee
+    )
     return HingeSums(rows=len(rows.y), **sums)

@@ -23,15 +23,21 @@ class SyntheticRows(NamedTuple):
 
 
 def synthetic_rows(
-    clusters: Clusters, class_rows: np.ndarray, level_shares: np.ndarray, size: int, seed: int
+    clusters: Clusters,
+    class_rows: np.ndarray,
+    level_shares: np.ndarray,
+    moments: tuple[np.ndarray, np.ndarray],
+    size: int,
+    seed: int,
 ) -> SyntheticRows:
     """A basis of about `size` points, and twice as many rows.
 
     class_rows: the rows of each class. Those that no mean covers may lie anywhere.
-    level_shares: 1 / levels for a one-hot column, and 0 for a standardised one.
+    level_shares: 1 / levels for a one-hot column, and 0 for a number.
+    moments: the mean and the variance of each number.
     """
     random, (means, labels, counts) = np.random.default_rng(seed), clusters
-    middle, variance = _moments(clusters, level_shares)
+    middle, variance = _moments(clusters, level_shares, *moments)
     uncovered = np.maximum(0, class_rows - np.bincount(labels, counts, len(class_rows)))
     total = counts.sum() + uncovered.sum()
     strays = np.repeat(np.arange(len(class_rows)), np.ceil(size * uncovered / total).astype(int))
@@ -55,12 +61,13 @@ def synthetic_rows(
     )
 
 
-def _moments(clusters: Clusters, level_shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _moments(
+    clusters: Clusters, level_shares: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and variance over the rows."""
     means, _, counts = clusters
-    middle = np.where(level_shares > 0, (counts @ means + level_shares) / (counts.sum() + 1), 0)
-    varies = (np.abs(means) > 1e-9).any(axis=0) | (len(means) < _NEIGHBOURS)
-    return middle, np.where(level_shares > 0, middle * (1 - middle), varies)
+    middle = np.where(level_shares > 0, (counts @ means + level_shares) / (counts.sum() + 1), mean)
+    return middle, np.where(level_shares > 0, middle * (1 - middle), variance)
 
 
 class _Scatter:

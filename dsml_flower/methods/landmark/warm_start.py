@@ -27,7 +27,7 @@ class SyntheticProblem:
     Its results only guide the real descent, so float32 suffices for the products.
     """
 
-    def __init__(self, features: np.ndarray, signs: np.ndarray, costs: np.ndarray, knee: float) -> None:
+    def __init__(self, features: np.ndarray, signs: np.ndarray, costs: np.ndarray, knee: np.ndarray) -> None:
         self._features, self._signs, self._costs, self._knee = features.astype(np.float32), signs, costs, knee
         self._curvature = blas.dsyrk(2, (features * np.sqrt(costs)[:, None]).T, lower=True)
 

@@ -24,6 +24,11 @@ class Coefficients(Sums):
     coef: Annotated[np.ndarray, Discloses("gradients", "the site's coefficients, to be averaged")]
 
 
+class WeightedCoefficients(Sums):
+    coef: Annotated[np.ndarray, Discloses("gradients", "the site's coefficients, to be averaged")]  # times `copies`
+    copies: Annotated[np.ndarray, Discloses("moments", "the mean of the weights")]
+
+
 class SGDRequest(SumsRequest[Total]):
     doing = "running SGD at each site"
 
@@ -39,6 +44,13 @@ class RunSGD(SGDRequest[Coefficients], name="sgd.RunSGD"):
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"coef": self.coef.shape}
+
+
+class RunWeightedSGD(SGDRequest[WeightedCoefficients], name="sgd.RunWeightedSGD"):
+    """For an average in which a site counts by the weights of its rows."""
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"coef": self.coef.shape, "copies": (1,)}
 
 
 class RunSGDWithCurvature(SGDRequest[Quadratic], name="sgd.RunSGDWithCurvature"):

@@ -8,8 +8,16 @@ import numpy as np
 from dsml_flower.federation.messages import Reply
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
-from dsml_flower.methods.base import Fit, Method, require_choice, require_count, require_number
-from dsml_flower.methods.one_shot_sgd.messages import Coefficients, RunSGD, RunSGDWithCurvature, SGDRequest, SGDSettings
+from dsml_flower.methods.base import Fit, Tunable, require_choice, require_count, require_number
+from dsml_flower.methods.one_shot_sgd.messages import (
+    Coefficients,
+    RunSGD,
+    RunSGDWithCurvature,
+    RunWeightedSGD,
+    SGDRequest,
+    SGDSettings,
+    WeightedCoefficients,
+)
 from dsml_flower.methods.regression.logistic import for_every_class, penalty_matrix
 from dsml_flower.methods.regression.messages import Quadratic, require_narrow
 from dsml_flower.models.predictors import Logistic
@@ -20,7 +28,7 @@ _COST_OF_A_COLUMN = 15  # in a matrix product's multiply-adds: each update waits
 
 
 @dataclass(kw_only=True, eq=False)
-class OneShotSGD(Method):
+class OneShotSGD(Tunable):
     """One common start, SGD at each site, one average.
 
     learning_rate, epochs, l2: as in `SGDLogistic`. Stock clients train in their own way.
@@ -57,11 +65,14 @@ class OneShotSGD(Method):
 
     def request(self, sites: Federation, coef: np.ndarray, number: int) -> SGDRequest:
         if self.merge == "average":
-            return RunSGD(coef=coef, settings=self.own_model(), round=number)
+            kind = RunWeightedSGD if self.weighted and sites.schema.options.weights else RunSGD
+            return kind(coef=coef, settings=self.own_model(), round=number)
         require_narrow(sites.schema)
         return RunSGDWithCurvature(coef=coef, settings=self.own_model(), round=number)
 
     def merged(self, sites: Federation, total: Any) -> np.ndarray:
+        if isinstance(total, WeightedCoefficients):
+            return total.coef / total.copies
         if self.merge == "average":
             return total.coef / (total.rows if self.weighted else len(sites.names))
         # One-hot columns leave flat directions, so scikit-learn's default penalty is the least that is used.

@@ -4,7 +4,14 @@ import zlib
 
 import numpy as np
 
-from dsml_flower.methods.one_shot_sgd.messages import Coefficients, RunSGD, RunSGDWithCurvature, SGDSettings
+from dsml_flower.methods.one_shot_sgd.messages import (
+    Coefficients,
+    RunSGD,
+    RunSGDWithCurvature,
+    RunWeightedSGD,
+    SGDSettings,
+    WeightedCoefficients,
+)
 from dsml_flower.methods.regression.logistic import against_first_class, log_loss, quadratic_model
 from dsml_flower.methods.regression.messages import Quadratic
 from dsml_flower.models.predictors import Logistic
@@ -20,12 +27,14 @@ def descend(settings: SGDSettings, rows: Rows, start: np.ndarray, server_round: 
 
     seed = (settings.seed, server_round, zlib.crc32(rows.site.name.encode(errors="replace")))
     rate, epochs = settings.learning_rate, settings.epochs
-    coef = run_sgd(rows.X, rows.y, start, learning_rate=rate, epochs=epochs, l2=settings.l2, seed=seed)
+    coef = run_sgd(
+        rows.X, rows.y, start, learning_rate=rate, epochs=epochs, l2=settings.l2, weights=rows.weights, seed=seed
+    )
     # Logistic steps are bounded, so a rate that is far too high seldom overflows. It ends far worse than it began.
     sample = slice(None, None, max(1, len(rows.y) // _SAMPLE_ROWS))
-    X, y = rows.X[sample], rows.y[sample]
+    X, y, weights = rows.X[sample], rows.y[sample], rows.weights[sample]
     with np.errstate(all="ignore"):
-        before, after = (log_loss(X, y, against_first_class(at)) / len(y) for at in (start, coef))
+        before, after = (log_loss(X, y, against_first_class(at), weights) / weights.sum() for at in (start, coef))
     if not (after <= 10 * max(before, np.log(rows.outcome.count)) and np.abs(coef).max() < 1e5):
         raise RunError(f"SGD diverged with a learning rate of {rate:g}. Lower ⟦learning_rate⟧.")
     return coef
@@ -41,7 +50,13 @@ def run_sgd(request: RunSGD, rows: Rows) -> Coefficients:
     return Coefficients(rows=len(rows.y), coef=descend(request.settings, rows, request.coef, request.round))
 
 
+@handles(RunWeightedSGD)
+def run_weighted_sgd(request: RunWeightedSGD, rows: Rows) -> WeightedCoefficients:
+    coef, copies = descend(request.settings, rows, request.coef, request.round), rows.copies.mean(keepdims=True)
+    return WeightedCoefficients(rows=len(rows.y), coef=copies * coef, copies=copies)
+
+
 @handles(RunSGDWithCurvature)
 def run_sgd_with_curvature(request: RunSGDWithCurvature, rows: Rows) -> Quadratic:
     coef = descend(request.settings, rows, request.coef, request.round)
-    return Quadratic(rows=len(rows.y), **quadratic_model(rows.X, rows.y, against_first_class(coef)))
+    return Quadratic(rows=len(rows.y), **quadratic_model(rows.X, rows.y, against_first_class(coef), rows.weights))

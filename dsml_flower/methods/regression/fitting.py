@@ -87,7 +87,9 @@ def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
     gram = np.einsum("kikj->ij", merged.hessian.reshape(functions, terms.width, functions, terms.width))
     columns = independent_columns(gram, terms.order) if C is None else terms.penalised_columns()
     free, (copies, saturated) = _free(terms, columns), merged.constants
-    penalty = penalty_matrix(functions + 1, (np.array(columns, int) < schema.design.width) / (C or np.inf))
+    # The sums are always of scaled columns. Without scaling, it is the penalty that is put in the columns' own units.
+    units = schema.design.scalings()[1] if schema.options.scaling == "none" else np.ones(schema.design.width)
+    penalty = penalty_matrix(functions + 1, np.append(units**-2, 0)[columns] / (C or np.inf))
     metric, heard = merged.hessian[np.ix_(free, free)] + penalty, list[tuple[float, float]]()
 
     # 2. Each trip sums the loss and its derivatives at one point. The penalty is added once, here.

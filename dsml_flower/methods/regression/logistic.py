@@ -90,12 +90,15 @@ def own_penalty(classes: int, width: int, C: float) -> np.ndarray:
     return penalty_matrix(classes, np.append(np.full(width, 1 / C), 0.01))
 
 
-def fit_penalised(X: np.ndarray, y: np.ndarray, classes: int, C: float) -> np.ndarray:
+def fit_penalised(
+    X: np.ndarray, y: np.ndarray, classes: int, C: float, weights: np.ndarray | float = 1.0
+) -> np.ndarray:
     start, penalty = np.zeros((classes - 1, X.shape[1] + 1)), own_penalty(classes, X.shape[1], C)
-    return minimise_alone(partial(log_loss, X, y), partial(derivatives, X, y), start, penalty, 1e-6)
+    loss, slopes = partial(log_loss, X, y, weights=weights), partial(derivatives, X, y, weights=weights)
+    return minimise_alone(loss, slopes, start, penalty, 1e-6)
 
 
-def quadratic_model(X: np.ndarray, y: np.ndarray, coef: np.ndarray) -> dict[str, np.ndarray]:
+def quadratic_model(X: np.ndarray, y: np.ndarray, coef: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
     """The loss near `coef` as t'Ht / 2 - moment't. Such models add up over sites, wherever each was taken."""
-    _, gradient, hessian = derivatives(X, y, coef, FLOOR)
+    _, gradient, hessian = derivatives(X, y, coef, FLOOR, weights)
     return {"hessian": hessian, "moment": hessian @ coef.ravel() - gradient}

@@ -10,7 +10,7 @@ import numpy as np
 from dsml_flower.federation.messages import Reply
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
-from dsml_flower.methods.base import Fit, Method, require_choice, require_number
+from dsml_flower.methods.base import Fit, Tunable, require_choice, require_number
 from dsml_flower.methods.regression import FAMILIES, site_intercepts
 from dsml_flower.methods.regression.fitting import LOCAL_C, Solution, Summed, solve
 from dsml_flower.methods.regression.logistic import for_every_class
@@ -27,7 +27,7 @@ from dsml_flower.methods.regression.messages import (
     parameter_count,
 )
 from dsml_flower.methods.regression.terms import outcome_scaling
-from dsml_flower.models.predictors import Linear, Logistic, Predictor
+from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.report.contents import Convergence
 from dsml_flower.system.cores import single_threaded_blas
 from dsml_flower.tables.formula import Formula, Term, name_of
@@ -42,14 +42,14 @@ _MOST_CRUDE = 200
 
 
 @dataclass(kw_only=True, eq=False)
-class Regression(Method):
+class Regression(Tunable):
     """Logistic, linear, Poisson or Cox regression, with the table of estimates that pooled rows would give.
 
     family: binomial (the default), gaussian, poisson or cox. The study can name it instead.
     C: scikit-learn's L2 penalty. None is no penalty.
     site_intercepts: give each site its own baseline.
     reference: the reference level of a category, or the reference class, by column name. The default is the first.
-    se: model or robust. The default is model, and under a study's `group` it is robust, clustered by patient.
+    se: model or robust. The default is model; robust under `class_weight`; and clustered under a study's `group`.
     against: a formula to test the study's against. The study can name it instead.
     unadjusted: also fit each term alone.
     firth: use Firth's penalty.
@@ -78,7 +78,8 @@ class Regression(Method):
 
     def require_suited(self, options: ColumnOptions) -> None:
         family, formulas = options.family or "binomial", options.formulas()
-        sandwich = "⟦se=robust⟧" if options.group is None else "the clustered errors of ⟦group⟧"
+        implied = "the clustered errors of ⟦group⟧" if options.group else "the robust errors of ⟦class_weight⟧"
+        sandwich = "⟦se=robust⟧" if self.se and not options.group else implied
         clashes = {
             f"⟦firth=True⟧ is for ⟦family=binomial⟧ and ⟦family=poisson⟧, not {family}.": self.firth
             and family in ("gaussian", "cox"),
@@ -99,14 +100,15 @@ class Regression(Method):
             raise InputError(clash)
 
     def _robust(self, options: ColumnOptions) -> bool:
-        return self.se == "robust" or (self.se is None and options.group is not None)
+        return self.se == "robust" or (self.se is None and bool(options.group or options.class_weight))
 
     @single_threaded_blas()
     def train(self, sites: Federation) -> Fit:
         from dsml_flower.methods.regression.inference import likelihood_ratio  # SciPy is slow to import
         from dsml_flower.methods.regression.table import Table
 
-        schema, whole = sites.schema, sites.header.fold is None  # a fold needs only the coefficients
+        schema, whole = sites.schema, sites.delivered  # a fold needs only the coefficients
+        schema = replace(schema, design=replace(schema.design, scaled=True))
         if self.firth and schema.outcome.count > 2:
             raise InputError("⟦firth=True⟧ is for two classes. Name the cases with ⟦positive⟧.")
         settings = FitSettings(
@@ -132,7 +134,7 @@ class Regression(Method):
         done = dict(zip(jobs, sites.together(list(jobs.values())), strict=True))
         solution: Solution = done["model"]
         # With site intercepts, each site then fits its own to the slopes.
-        own = sites.ask(site_intercepts.request_for(solution)) if self.site_intercepts else {}
+        own = sites.under(schema).ask(site_intercepts.request_for(solution)) if self.site_intercepts else {}
         table = Table(solution, settings)
         estimates = table.estimates(own, {term: done[term] for term in crude})
         if "against" in done:
@@ -141,7 +143,7 @@ class Regression(Method):
         if "sites" in done:
             estimates = table.with_sites(estimates, done["sites"])
         return Fit(
-            _predictor(solution, own),
+            _predictor(solution, own) if sites.design.scaled else _predictor(solution, own).unscaled(schema.design),
             estimates=estimates,
             convergence=Convergence("loss", solution.minimum.losses, settled=True),
             notes=[*table.notes(estimates), *self._notes(solution, patients)],
@@ -158,6 +160,10 @@ class Regression(Method):
             yield (
                 f"Each row counts as {quoted(options.weights)} copies of itself, {solution.copies:,.10g} in all. The "
                 "errors would be wrong for sampling or propensity weights."
+            )
+        if options.class_weight is not None:
+            yield "The classes were weighted, so the intercept is that of equally common classes." + (
+                " ⟦se=model⟧ takes those weights for copies, so the errors are far too small." * (self.se == "model")
             )
         if self.C is not None:
             yield f"The fit is penalised (C = {self.C:g}): estimates are shrunk, and intervals are approximate."
@@ -217,7 +223,7 @@ def _or_none(fit: Callable[[Federation], Solution], sites: Federation) -> Soluti
         return None
 
 
-def _predictor(solution: Solution, own: Mapping[str, SiteIntercept]) -> Predictor:
+def _predictor(solution: Solution, own: Mapping[str, SiteIntercept]) -> Linear:
     schema, coef = solution.terms.schema, solution.coef
     if schema.outcome.kind == "survival":
         return Linear(np.column_stack([coef, -coef @ solution.terms.row_of({})]))

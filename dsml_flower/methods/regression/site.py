@@ -42,7 +42,7 @@ def family_of(rows: Rows) -> Family:
     def column(name: str | None) -> np.ndarray:
         return np.ones(len(rows.y)) if name is None else rows.table.column(name).values[rows.kept]
 
-    weights, functions = column(options.weights), functions_of(rows.schema)
+    weights, functions = rows.weights, functions_of(rows.schema)
     if kind == "classes":
         return Binomial(rows.X, rows.y, weights, functions)
     if kind == "survival":
@@ -58,7 +58,7 @@ def family_of(rows: Rows) -> Family:
 
 @trains_alone(LogisticSettings)
 def fit_alone(settings: LogisticSettings, rows: Rows) -> Logistic:
-    return Logistic(for_every_class(fit_penalised(rows.X, rows.y, rows.outcome.count, settings.C)))
+    return Logistic(for_every_class(fit_penalised(rows.X, rows.y, rows.outcome.count, settings.C, rows.weights)))
 
 
 @handles(FitLocally)
@@ -166,8 +166,11 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
 
 
 def _by_patient(rows: Rows, family: Family, coef: np.ndarray) -> np.ndarray:
-    """A row's copies are one patient's. Without groups each row is a patient, and so is each copy."""
+    """A row's copies are one patient's. Without groups each row is a patient, and so is each copy.
+
+    A class's weight makes no copies: it multiplies a patient's score.
+    """
     scores, groups = family.scores(coef), rows.table.groups
-    sizes = np.sqrt(family.weights) if groups is None else family.weights
+    sizes = rows.weights / np.sqrt(rows.copies) if groups is None else rows.weights
     patients = np.arange(len(rows.y)) if groups is None else groups[rows.kept]
     return score_products(lambda own: scores(own) * sizes[own, None], coef.size, patients)

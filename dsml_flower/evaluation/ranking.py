@@ -1,0 +1,110 @@
+"""What the order of the scores tells: AUC, average precision, and the score that reaches a sensitivity."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.models.tally import Tally
+
+
+class Ranked(NamedTuple):
+    """One class's bins, from all sites. A bin's scores lie from `low` to `high`, and are taken to be `score`."""
+
+    cases: np.ndarray
+    controls: np.ndarray
+    score: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def mirrored(self) -> "Ranked":
+        """Of the other class's probabilities."""
+        return Ranked(self.controls, self.cases, 1 - self.score, 1 - self.high, 1 - self.low)
+
+    def tied(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The cases and the controls at each distinct score, from the highest down, and those scores."""
+        scores, ranks = np.unique(-self.score, return_inverse=True)
+        return np.bincount(ranks, self.cases), np.bincount(ranks, self.controls), -scores
+
+    @property
+    def pairs(self) -> float:
+        return float(self.cases.sum() * self.controls.sum())
+
+
+def ranked(tallies: Sequence[Tally]) -> dict[int, Ranked]:
+    """By the class that is scored."""
+    parts: dict[int, list[np.ndarray]] = {}
+    for one in tallies:
+        for scored in np.unique(one.bins[:, 0]).astype(int).tolist():
+            _, cases, score, size = one.bins[own := one.bins[:, 0] == scored].T
+            if one.edges is not None:
+                low, high = one.edges[own].T
+            else:  # a site's bins follow each other, so each lies between its neighbours' means
+                alone = (size == 1) | one.exact
+                low = np.where(alone, score, np.append(-np.inf, score[:-1]))
+                high = np.where(alone, score, np.append(score[1:], np.inf))
+            parts.setdefault(scored, []).append(np.array([cases, size - cases, score, low, high]))
+    return {scored: Ranked(*np.hstack(own)) for scored, own in sorted(parts.items())}
+
+
+def roc(bins: Ranked) -> tuple[np.ndarray, np.ndarray]:
+    """The false and the true positive rates."""
+    cases, controls, _ = bins.tied()
+    return np.append(0, controls.cumsum() / controls.sum()), np.append(0, cases.cumsum() / cases.sum())
+
+
+def auc(bins: Ranked) -> tuple[float, float | None]:
+    """And its variance (DeLong, DeLong and Clarke-Pearson, 1988)."""
+    cases, controls, _ = bins.tied()
+    beaten = 1 - (controls.cumsum() - controls / 2) / controls.sum()
+    beating = (cases.cumsum() - cases / 2) / cases.sum()
+    area = float(cases @ beaten / cases.sum())
+    if min(cases.sum(), controls.sum()) < 2:
+        return area, None
+    sides = ((cases, beaten), (controls, beating))
+    return area, sum(float(rows @ np.square(own - area) / rows.sum() / (rows.sum() - 1)) for rows, own in sides)
+
+
+def tied_share(bins: Ranked) -> float:
+    """Of the pairs of a case and a control. Binning can have moved the AUC by half of this."""
+    cases, controls, _ = bins.tied()
+    return float(cases @ controls) / (bins.pairs or 1)
+
+
+def precision_recall(bins: Ranked) -> tuple[np.ndarray, np.ndarray]:
+    """The recall and the precision at each distinct score."""
+    cases, controls, _ = bins.tied()
+    return cases.cumsum() / cases.sum(), cases.cumsum() / (cases + controls).cumsum()
+
+
+def average_precision(bins: Ranked) -> float:
+    recall, precision = precision_recall(bins)
+    return float(np.diff(recall, prepend=0) @ precision)
+
+
+def average_precision_bounds(bins: Ranked) -> tuple[float, float]:
+    """Whatever the scores within their bins. The k-th case's lies between the k-th `low` and the k-th `high`."""
+    cases = np.rint(bins.cases).astype(np.int64)
+    low, high = (-np.sort(-np.repeat(edge, cases)) for edge in (bins.low, bins.high))
+
+    def reaching(edges: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        order = np.argsort(-edges)
+        return np.append(0, rows[order].cumsum())[np.searchsorted(-edges[order], -scores, "right")]
+
+    fewest = np.maximum(np.arange(1, len(low) + 1), reaching(bins.low, bins.cases, high))
+    most = reaching(bins.high, bins.cases, low)
+    worst = fewest / (fewest + reaching(bins.high, bins.controls, low))
+    return float(worst.mean()), float(np.mean(most / (most + reaching(bins.low, bins.controls, high))))
+
+
+def cut_for(bins: Ranked, measure: str, share: float) -> float:
+    """A threshold that reaches this sensitivity or specificity. It lies between two scores, and so is nobody's."""
+    side, rows = (1, bins.cases) if measure == "sensitivity" else (-1, bins.controls)
+    edges = bins.low if side == 1 else -bins.high
+    order = np.argsort(-edges)
+    last = order[np.searchsorted(rows[order].cumsum(), math.ceil(share * rows.sum() - 1e-9))]
+    scores = side * bins.score
+    edge = edges[last] if np.isfinite(edges[last]) else scores.min() - max(np.ptp(scores), 1e-6)
+    below = scores[scores < edge]
+    return float(side * (edge + below.max()) / 2 if len(below) else side * (edge - 1e-6 * max(abs(edge), 1e-3)))

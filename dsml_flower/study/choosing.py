@@ -1,0 +1,158 @@
+"""Fitting a study's model and its folds', and choosing their settings, sigmoids and thresholds.
+
+Whatever is chosen for a fold comes from folds within its own training rows, so its held-back rows choose nothing.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from dsml_flower.evaluation import ranking
+from dsml_flower.federation.sites import Federation
+from dsml_flower.flower.strategy import innermost
+from dsml_flower.methods.kernel_method import KernelMethod
+from dsml_flower.models.model import Model
+from dsml_flower.models.predictors import Adjusted
+from dsml_flower.report.contents import Candidate, Measured, Tuning
+from dsml_flower.study.jobs import FitJob, Fitted, Held, Job, Session, SitesJob
+from dsml_flower.study.prediction_settings import METRICS, OF_PROBABILITIES, Target, merit, threshold_of
+from dsml_flower.study.scoring import Models, Scorer
+from dsml_flower.study.settings import Study
+from dsml_flower.tables.names import column_key
+from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.wording.text import listed
+
+
+class Chosen(NamedTuple):
+    fitted: Fitted
+    in_folds: dict[Held, Model]
+    method: Any  # with the settings that were chosen
+    tuning: Tuning | None
+
+
+class Chooser:
+    def __init__(self, session: Session, strategy: Any, study: Study) -> None:
+        self.session, self.study, split = session, study, session.header.split
+        candidates = innermost(strategy)._candidates()
+        self.settings = [dict(own) for own in candidates]
+        self.strategies = list(candidates.values()) if strategy is innermost(strategy) else [strategy]
+        self.folds = [Held((fold,)) for fold in split.validated]
+        self.folds += [Held(site=site) for site in session.first if split.by_site]
+        self.threshold = None if study.threshold is None else threshold_of(study.threshold)
+        self.natural = not isinstance(innermost(strategy), KernelMethod)  # it has probabilities of its own
+        self.calibrates = study.probability and not (self.natural and not study.class_weight)
+        self.fits: dict[tuple[int, Held], Fitted | RunError] = {}
+        self._require_suited(session.sites())
+
+    def _require_suited(self, sites: Federation) -> None:
+        if self.study.metric in OF_PROBABILITIES and not self.natural and self.study.tunes:
+            raise InputError(
+                f"An SVM's settings are chosen before it has probabilities, so not by {self.study.metric}."
+            )
+        if self.threshold is None:
+            return
+        if sites.outcome.count != 2:
+            raise InputError("⟦threshold⟧ is for two classes. Name the cases with ⟦positive⟧.")
+        if column_key(sites.outcome.column) in (column_key(one.partition("=")[0]) for one in self.study.reference):  # type: ignore[attr-defined]
+            raise InputError("Under ⟦threshold⟧, name the cases with ⟦positive⟧, and not with ⟦reference⟧.")
+        if isinstance(self.threshold, float) and (self.natural or self.calibrates) and not 0 < self.threshold < 1:
+            raise InputError("This model has probabilities, so ⟦threshold⟧ must lie between 0 and 1.")
+
+    def run(self, besides: Sequence[Job]) -> Chosen:
+        """The jobs `besides` share the first trip."""
+        contexts, several = [Held(), *self.folds], len(self.strategies) > 1
+        picks, tuning = dict.fromkeys(contexts, 0), None
+        inner = [held for context in contexts for held, _ in self._inner(context)] if self._needs_inner() else []
+        wanted = [(at, held) for at in range(len(self.strategies)) for held in inner]
+        self._fit([*[(0, context) for context in contexts] * (not several), *wanted], besides, on_trial=several)
+        if several:
+            picks, tuning = self._pick(contexts)
+            self._fit([(picks[context], context) for context in contexts], (), on_trial=False)
+        fitted = [self._fitted(picks[context], context) for context in contexts]
+        models = [one.model for one in fitted]
+        if self.calibrates or self.threshold is not None:
+            jobs = [SitesJob(partial(self._adjusted, picks[one], one), one._replace(parts=())) for one in contexts]
+            models = self.session.run(jobs)
+        method = innermost(self.strategies[picks[Held()]])
+        return Chosen(
+            fitted[0]._replace(model=models[0]), dict(zip(self.folds, models[1:], strict=True)), method, tuning
+        )
+
+    def _needs_inner(self) -> bool:
+        return len(self.strategies) > 1 or self.calibrates or isinstance(self.threshold, Target)
+
+    def _inner(self, context: Held) -> list[tuple[Held, int]]:
+        """The fits that choose for it, each with the part that it is scored on. Two folds share such a fit."""
+        split = self.session.header.split
+        outer = (0,) if split.holdout else context.parts  # so the choice that a holdout validates is the delivered one
+        return [(Held(tuple(sorted((*outer, at))), context.site), at) for at in split.folds if at not in outer]
+
+    def _fit(self, wanted: list[tuple[int, Held]], besides: Sequence[Job], on_trial: bool) -> None:
+        new = [key for key in dict.fromkeys(wanted) if key not in self.fits]
+        jobs = [FitJob(self.strategies[at], held, on_trial) for at, held in new]
+        done = self.session.run([*besides, *jobs], all_classes=self._needs_inner())
+        self.fits.update(zip(new, done[len(besides) :], strict=True))
+
+    def _fitted(self, at: int, held: Held) -> Fitted:
+        if isinstance(found := self.fits[at, held], RunError):
+            raise found
+        return found
+
+    def _held_back(self, at: int, context: Held) -> Models:
+        return [(self._fitted(at, held).model, part) for held, part in self._inner(context)]
+
+    def _pick(self, contexts: list[Held]) -> tuple[dict[Held, int], Tuning]:
+        failed = {at: found for (at, _), found in self.fits.items() if isinstance(found, RunError)}
+        if not (usable := [at for at in range(len(self.strategies)) if at not in failed]):
+            raise RunError(f"None of the settings could be fitted in every fold. {failed[0].text}")
+
+        def scored(at: int, context: Held, sites: Federation) -> Measured:
+            cut = self.threshold if isinstance(self.threshold, float) and not self.calibrates else None
+            return Scorer(
+                sites, [(_with(one, None, cut), part) for one, part in self._held_back(at, context)]
+            ).overall()
+
+        keys = [(context, at) for context in contexts for at in usable]
+        jobs = [SitesJob(partial(scored, at, context), context._replace(parts=())) for context, at in keys]
+        scores = dict(zip(keys, self.session.run(jobs), strict=True))
+        metric = self._metric(scores[Held(), usable[0]])
+        picks = {one: max(usable, key=lambda at: merit(scores[one, at], metric)) for one in contexts}  # noqa: B023
+        if scores[Held(), picks[Held()]].of(metric) is None:
+            raise RunError(f"The sites withheld too much for {metric} to choose a setting. Use another ⟦metric⟧.")
+        candidates = [
+            Candidate(own, None if at in failed else scores[Held(), at].of(metric))
+            for at, own in enumerate(self.settings)
+        ]
+        chosen, *by_fold = (self.settings[picks[context]] for context in contexts)
+        return picks, Tuning(metric, candidates, chosen, by_fold)
+
+    def _metric(self, example: Any) -> str:
+        if self.study.metric or self.study.family not in (None, "binomial"):
+            return self.study.metric or METRICS[self.study.family or ""][0]
+        return "auc" if self.threshold is not None or self.study.probability else example.measure
+
+    def _adjusted(self, at: int, context: Held, sites: Federation) -> Model:
+        sigmoids, threshold = None, self.threshold
+        if self.calibrates:
+            sigmoids, counts = Scorer(sites, self._held_back(at, context)).sigmoids()
+            if lacking := [name for name, rows in zip(sites.outcome.names, counts, strict=True) if not rows]:
+                raise RunError(_TOO_FEW.format("⟦probability=True⟧", listed(lacking)))
+        if isinstance(threshold, Target):
+            models = [(_with(one, sigmoids, None), part) for one, part in self._held_back(at, context)]
+            bins = ranking.ranked(Scorer(sites, models).tallied().tallies).get(1)
+            if bins is None or not bins.pairs:
+                raise RunError(_TOO_FEW.format("⟦threshold⟧", "a class"))
+            threshold = ranking.cut_for(bins, *threshold)
+        return _with(self._fitted(at, context).model, sigmoids, threshold)
+
+
+_TOO_FEW = (
+    "{} needs held-back scores of each class, and the sites hold or told none of {} (min-group-rows). Merge rare "
+    "classes with ⟦positive⟧ or ⟦recode⟧."
+)
+
+
+def _with(model: Model, sigmoids: Any, threshold: float | None) -> Model:
+    if sigmoids is None and threshold is None:
+        return model
+    return Model(model._schema, Adjusted(model._predictor, model._schema.outcome.count, sigmoids, threshold))

@@ -1,0 +1,51 @@
+"""What `--metric` and `--threshold` can say. `--help` imports this, so it stays light."""
+
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import nearest
+
+if TYPE_CHECKING:
+    from dsml_flower.report.contents import Measured
+
+METRICS = {  # by family; the first of another family than binomial is its default
+    "binomial": ("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier"),
+    "gaussian": ("rmse", "mae"),
+    "poisson": ("mean_deviance", "rmse", "mae"),
+    "cox": ("concordance",),
+}
+OF_PROBABILITIES = ("log_loss", "brier")
+_LOSSES = (*OF_PROBABILITIES, "rmse", "mae", "mean_deviance")
+_OTHER_NAMES = {"roc_auc": "auc", "deviance": "mean_deviance", "brier_score": "brier"}
+
+
+class Target(NamedTuple):
+    """A threshold that is to be found."""
+
+    measure: str
+    share: float
+
+
+def metric_named(name: str, family: str | None) -> str:
+    key, known = name.lower().replace("-", "_"), METRICS[family or "binomial"]
+    if (key := _OTHER_NAMES.get(key, key)) not in known:
+        raise InputError(f"⟦metric⟧ takes one of: {', '.join(known)}.{nearest(key, known)}")
+    return key
+
+
+def threshold_of(given: float | str) -> float | Target:
+    measure, equals, number = str(given).rpartition("=")
+    with suppress(ValueError):
+        if not equals and math.isfinite(value := float(number)):
+            return value
+        if measure.strip() in ("sensitivity", "specificity") and 0 < (value := float(number)) <= 1:
+            return Target(measure.strip(), value)
+    raise InputError("⟦threshold⟧ takes a number, or a share to reach, as in sensitivity=0.9 or specificity=0.9.")
+
+
+def merit(scores: "Measured", metric: str) -> tuple[float, float]:
+    """Higher is better. The AUC breaks a tie, as among models that all never predict a rare class."""
+    value = scores.of(metric)
+    return -math.inf if value is None else -value if metric in _LOSSES else value, scores.of("auc") or 0
