@@ -114,7 +114,7 @@ def study_from(
         ("holdout", ["cv"]),
         ("cv", ["holdout"]),
         ("sites", ["site_column"]),
-        ("site_column", ["sites", "skew"]),
+        ("site_column", ["sites", "skew", "skew_by"]),
     ):
         if one in chosen:
             chosen = dict.fromkeys(others) | chosen

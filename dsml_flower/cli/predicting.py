@@ -1,4 +1,4 @@
-"""`predict`."""
+"""`predict` and `export`."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from dsml_flower.study.settings import Study, names_in
 from dsml_flower.system.files import require_writable_file, write_atomically
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, printable
+from dsml_flower.wording.text import counted, listed, printable
 
 
 @click.command(cls=flags.GroupedCommand)
@@ -23,9 +23,10 @@ from dsml_flower.wording.text import counted, printable
 @click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Write here, not to standard output.")
 @click.option("--keep", multiple=True, metavar="C,C", callback=flags.split_at_commas, help="Columns to copy through.")
 @click.option("--site", metavar="NAME", help="The site of these rows, for its own baseline and recodes.")
+@click.option("--scores", "scored", is_flag=True, help="Also write the scores, such as an SVM's margins.")
 @flags.study_flags({*names_in("format"), "missing", "not_missing", "recode", "strict", "jobs", "device"})
 def predict(
-    model_file: Path, file: Path, out: Path | None, keep: tuple[str, ...], site: str | None, **given: Any
+    model_file: Path, file: Path, out: Path | None, keep: tuple[str, ...], site: str | None, scored: bool, **given: Any
 ) -> None:
     """Write a CSV with a prediction for each row of FILE, and p_<class> where the model has probabilities.
 
@@ -34,7 +35,7 @@ def predict(
     \b
     dsml-flower predict results/model.npz new-patients.csv --keep id --out predictions.csv
     """
-    from dsml_flower.models.applying import amounts, prepare
+    from dsml_flower.models.applying import amounts, baselines_of, prepare
     from dsml_flower.models.storage import model_path, read_model_file
     from dsml_flower.report.spreadsheets import as_text
     from dsml_flower.system import cores
@@ -51,7 +52,7 @@ def predict(
         if out.exists() and any(path.exists() and out.samefile(path) for path in (file, model_file)):
             raise InputError(f"--out {out} would overwrite an input. Choose another file.")
         require_writable_file(out)
-    own = getattr(predictor, "site_intercepts", None) or sites_in(schema.options.recode)
+    own = baselines_of(predictor) or sites_in(schema.options.recode)
     idle = ["--site had no effect: the model has one baseline."] * (site is not None and not own)
     try:
         form = study.file_format(file.stem)
@@ -66,15 +67,21 @@ def predict(
     ]
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
         if schema.outcome.kind == "classes":
-            scores, names = predictor.scores(X), [as_text(show(name)) for name in schema.outcome.names]
-            columns.append(("prediction", [names[at] for at in predictor.choose(scores)]))
+            (scores, chosen), names = predictor.answers(X), [as_text(show(name)) for name in schema.outcome.names]
+            columns.append(("prediction", [names[at] for at in chosen]))
         else:
             columns += [
                 (name, ["" if math.isnan(one) else one for one in own.tolist()])
                 for name, own in amounts(schema, rows).items()
             ]
-    if predictor.gives_probabilities:
-        columns += [(f"p_{name}", column) for name, column in zip(schema.outcome.names, scores.T.tolist(), strict=True)]
+        if predictor.gives_probabilities:
+            columns += [(f"p_{name}", own) for name, own in zip(schema.outcome.names, scores.T.tolist(), strict=True)]
+        if scored and (decisions := predictor.decision(X)).ndim == 1:
+            columns.append(("score", decisions.tolist()))
+        elif scored:
+            columns += [
+                (f"score_{name}", own) for name, own in zip(schema.outcome.names, decisions.T.tolist(), strict=True)
+            ]
     made = {name for name, _ in columns[len(kept) :]}
     columns[: len(kept)] = [(f"{name} (kept)" if name in made else name, cells) for name, cells in columns[: len(kept)]]
     text = io.StringIO()
@@ -88,5 +95,37 @@ def predict(
         click.echo(printable(f"Wrote {counted(len(X), 'prediction')} to {out}"), err=True)
     click.echo(printable(f"The model predicts {schema.outcome.in_words(schema.options)}."), err=True)
     for kind, told in (("Warning", warnings), ("Note", [*idle, *notes])):
+        for sentence in told:
+            click.echo(f"{kind}: {spelled(sentence)}", err=True)
+
+
+@click.command()
+@click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="FILE", help="The ONNX file to write.")
+@click.option("--site", metavar="NAME", help="Build in this site's own baseline and recodes.")
+def export(model_file: Path, out: Path, site: str | None) -> None:
+    """Write the model as ONNX, from raw columns to predictions, so that it runs without this package.
+
+    \b
+    dsml-flower export results/model.npz --out model.onnx
+    """
+    from importlib.util import find_spec
+
+    from dsml_flower.models.storage import model_path, read_model_file
+
+    if out.suffix.lower() != ".onnx":
+        raise InputError("--out takes a file whose name ends in .onnx.")
+    if find_spec("onnx") is None:
+        raise InputError("export needs ONNX. Install it with: pip install 'dsml-flower[onnx]'")
+    from dsml_flower.export.onnx_model import to_onnx
+    from dsml_flower.export.portable import portable
+
+    require_writable_file(out)
+    model = portable(*read_model_file(model_path(model_file)), site)
+    exported = to_onnx(model)
+    write_atomically({out: exported.SerializeToString()})
+    inputs, outputs = (listed([one.name for one in side], 30) for side in (exported.graph.input, exported.graph.output))
+    click.echo(printable(f"Wrote {out}. It takes {inputs}, and gives {outputs}."))
+    for kind, told in (("Warning", model.warnings), ("Note", model.notes)):
         for sentence in told:
             click.echo(f"{kind}: {spelled(sentence)}", err=True)

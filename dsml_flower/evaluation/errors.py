@@ -18,7 +18,7 @@ _LARGEST = 1e30
 
 
 def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: tuple[float, float]) -> np.ndarray:
-    """Each of `held` has its rows' linear function. `unit` is a centre and a scale, so that masking keeps the digits."""
+    """Each of `held` has its rows' linear function. `unit`, a centre and a scale, lets masking keep the digits."""
     kind, options, sums = schema.outcome.kind, schema.options, np.zeros(SHAPE)
     for table, linear in held:
         y, ones = schema.encode_outcome(table), np.ones(table.rows)

@@ -153,13 +153,13 @@ def _beats_guessing(totals: np.ndarray, correct: np.ndarray, balanced_gain: floa
 
 
 def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> list[str]:
-    """Class weights and thresholds give up plain accuracy on purpose, so a `weighted` model is judged by the balanced."""
+    """Class weights and thresholds give up accuracy on purpose, so a `weighted` model is judged by the balanced."""
     if not isinstance(scores, Scores) or scores.beats_baseline is not False:
         return []
     if weighted:
         gain = (scores.balanced_accuracy or 0) - (scores.baseline_balanced_accuracy or 0)
-        told = f"On {where}, the model is hardly better than chance: its balanced accuracy is {scores.balanced_accuracy:.1%}."
-        return [told] * (gain < _LEAST_BALANCED_GAIN)
+        told = f"the model is hardly better than chance: its balanced accuracy is {scores.balanced_accuracy:.1%}."
+        return [f"On {where}, {told}"] * (gain < _LEAST_BALANCED_GAIN)
     accuracy, baseline = (scores.unwithheld or scores).accuracy, scores.baseline_accuracy or 0
     where += " whose classes were not withheld" * bool(scores.unwithheld)
     ranks = (

@@ -33,9 +33,10 @@ def fedavg(sites: Mapping[str, Rows], settings: SGDSettings) -> tuple[Logistic, 
             learning_rate=settings.learning_rate,
             epochs=max(1, settings.epochs // ROUNDS),
             l2=settings.l2,
+            weights=rows.weights,
             seed=(settings.seed, int(str(config["server-round"])), context.node_id),
         )
-        content = stock.answer({stock.EXAMPLES: len(rows.y)}, wire.to_record({"coef": coef}))
+        content = stock.answer({stock.EXAMPLES: float(rows.copies.sum())}, wire.to_record({"coef": coef}))
         sizes.append(wire.size_of(content))
         return Message(content, reply_to=message)
 

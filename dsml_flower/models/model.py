@@ -51,7 +51,7 @@ class Model:
         return self.classes[self._apply("predict", data, site)]
 
     def scores(self, data: Any, *, site: str | None = None) -> np.ndarray:
-        """(rows, classes); higher is likelier. They are probabilities for a logistic model only."""
+        """(rows, classes); higher is likelier. They are probabilities if the model has any."""
         return self._apply("scores", data, site)
 
     def decision_function(self, data: Any, *, site: str | None = None) -> np.ndarray:
@@ -63,7 +63,7 @@ class Model:
 
     def predict_proba(self, data: Any, *, site: str | None = None) -> np.ndarray:
         if self._schema.outcome.kind == "classes" and not self._predictor.gives_probabilities:
-            raise InputError("An SVM gives no probabilities. Use scores(), or the strategy 'newton' or 'one-shot-sgd'.")
+            raise InputError("This SVM gives no probabilities. Use scores(), or fit it with probability=True.")
         return self._apply("scores", data, site)
 
     def save(self, path: str | PathLike[str]) -> None:

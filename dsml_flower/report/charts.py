@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dsml_flower.report import words
-from dsml_flower.report.contents import RATIOS, Coefficient, Comparison, Curve, Figures, Report, Validation, Vote
+from dsml_flower.report.contents import RATIOS, Coefficient, Curve, Figures, Report, Vote
 from dsml_flower.wording.text import quoted
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Dashes differ too.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_DASHES = ("", "6 3", "2 3")
-_INK, _PALE = "#1b1f24", "#b4bcc6"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+DASHES = ("", "6 3", "2 3")
+INK, PALE = "#1b1f24", "#b4bcc6"
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 380, 300, 58, 366, 12, 256
-_MOST_NAMED_CURVES = 8
 
 
 class Series(NamedTuple):
@@ -52,7 +51,7 @@ class Plot:
         return round(BOTTOM - (BOTTOM - TOP) * self.y.share(value), 1)
 
 
-def _axis(
+def axis(
     title: str, values: Sequence[float], show: Callable[[float], str] = "{:,.6g}".format, whole: bool = False
 ) -> Axis:
     low, high = min(values), max(values)
@@ -68,39 +67,12 @@ def _axis(
     return Axis(title, ticks[0], ticks[-1], [(tick, show(tick)) for tick in ticks])
 
 
-def _styled(at: int) -> tuple[str, str]:
-    return _COLOURS[at % len(_COLOURS)], _DASHES[at // len(_COLOURS) % len(_DASHES)]
+def styled(at: int) -> tuple[str, str]:
+    return COLOURS[at % len(COLOURS)], DASHES[at // len(COLOURS) % len(DASHES)]
 
 
-def roc(report: Report) -> Plot | None:
-    sites = [
-        (one.name, one.scores.roc)
-        for one in (report.validation.sites if report.validation else ())
-        if one.scores and one.scores.roc
-    ]
-    if len(sites) > _MOST_NAMED_CURVES:
-        series = [Series("" if at else "each site", curve, _PALE) for at, (_, curve) in enumerate(sites)]
-    else:
-        series = [Series(name, curve, *_styled(at)) for at, (name, curve) in enumerate(sites)]
-    series += [
-        Series(name, one.roc, _INK, _DASHES[at]) for at, (name, one) in enumerate(report.scored.items()) if one.roc
-    ]
-    title = "ROC curves" + ", each class against the rest, averaged" * (len(report.classes) > 2)
-    return _square(title, "false positive rate", "true positive rate", series)
-
-
-def calibration(report: Report) -> Plot | None:
-    title = "Calibration" if (of := words.odds_of(report)) is None else f"Calibration of {quoted(report.classes[of])}"
-    series = [
-        Series(name, [place[:2] for place in one.calibration], _COLOURS[at], _DASHES[at], True)
-        for at, (name, one) in enumerate(report.scored.items())
-        if one.calibration
-    ]
-    return _square(title, "predicted probability", "observed share", series)
-
-
-def _square(title: str, across: str, up: str, series: list[Series]) -> Plot | None:
-    return Plot(title, _axis(across, (0, 1)), _axis(up, (0, 1)), series, True) if series else None
+def square(title: str, across: str, up: str, series: list[Series], diagonal: bool = True) -> Plot | None:
+    return Plot(title, axis(across, (0, 1)), axis(up, (0, 1)), series, diagonal) if series else None
 
 
 def convergence(report: Report) -> Plot | None:
@@ -108,53 +80,15 @@ def convergence(report: Report) -> Plot | None:
     if not found or len(found.values) < 2:
         return None
     points = list(enumerate(found.values, 1))
-    x, y = _axis("training trip", (1, len(points)), whole=True), _axis(found.measure, found.values, _short)
+    x, y = axis("training trip", (1, len(points)), whole=True), axis(found.measure, found.values, _short)
     title = "Convergence" if found.settled else "Convergence: stopped before it settled"
-    return Plot(title, x, y, [Series("", points, _COLOURS[0], marks=True)])
+    return Plot(title, x, y, [Series("", points, COLOURS[0], marks=True)])
 
 
 def _short(value: float) -> str:
     return (
         f"{value / 1e6:.5g}M" if abs(value) >= 1e6 else f"{value / 1e3:.5g}k" if abs(value) >= 1e4 else f"{value:.5g}"
     )
-
-
-def accuracy_against_skew(report: Comparison) -> list[Plot]:
-    """One chart for the kernel methods and one for the linear, from even mixing to the strongest skew."""
-    splits = sorted(report.splits, key=lambda split: -(split.skew or math.inf))
-    lines: dict[bool, dict[str, list[tuple[float, float]]]] = {True: {}, False: {}}
-    measure = splits[0].measure
-    for at, split in enumerate(splits):
-        for result in (one for one in split.done if one.kind != "alone"):
-            lines["gamma" in result.settings].setdefault(result.name, []).append(
-                (at, 100 * getattr(result.scores, measure))
-            )
-    x = Axis(
-        "Dirichlet skew (smaller is stronger)",
-        -0.2,
-        len(splits) - 0.8,
-        [(at, words.skew_name(s.skew)) for at, s in enumerate(splits)],
-    )
-    return [
-        Plot(
-            "SVMs" if kernel else "Logistic regression",
-            x,
-            _axis(f"{measure.replace('_', ' ')}, %", [value for points in named.values() for _, value in points]),
-            [
-                Series(name, points, *((_INK, "2 3") if name.startswith("pooled") else _styled(at)), marks=True)
-                for at, (name, points) in enumerate(named.items())
-            ],
-        )
-        for kernel, named in lines.items()
-        if named and len(splits) > 1
-    ]
-
-
-def gain_bars(validation: Validation) -> list[list[float]]:
-    """Each site's gain and its interval, in percent of the width."""
-    gains = [(site.verdict.gain or ())[1:] for site in validation.sites]
-    reach = max((abs(value) for gain in gains for value in gain), default=1)
-    return [[round(50 + 46 * value / reach, 1) for value in gain] for gain in gains]
 
 
 def shade(value: float, low: float, high: float) -> str:
@@ -212,7 +146,7 @@ def forest(rows: Mapping[int, Figures], ratios: bool) -> dict[str, Any]:
         edge = next((edge for edge in (1.25, 2, 4, 10, 25) if math.log(edge) >= reach), 100)
         reach, ticks = math.log(edge), [f"{1 / edge:g}", "1", f"{edge:g}"]
     else:
-        reach = _axis("", (0, reach or 1)).high
+        reach = axis("", (0, reach or 1)).high
         ticks = [f"{-reach:g}", "0", f"{reach:g}"]
 
     def place(value: float) -> float:
@@ -225,7 +159,7 @@ def forest(rows: Mapping[int, Figures], ratios: bool) -> dict[str, Any]:
 def spline(curve: Curve, report: Report) -> Plot:
     assert report.estimates is not None
     name, heights = RATIOS.get(report.estimates.family), [*curve.low, *curve.high]
-    y = _axis("difference", heights, _short)
+    y = axis("difference", heights, _short)
     if name is not None:  # the logarithms are drawn, and the ticks name the ratios
         low, high = max(min(heights), -30), min(max(heights), 30)
         base = next((base for base in (1.02, 1.05, 1.1, 1.25, 1.5, 2, 4, 10) if high - low < 6 * math.log(base)), 1e5)
@@ -234,11 +168,11 @@ def spline(curve: Curve, report: Report) -> Plot:
         y = Axis(name, ticks[0][0], ticks[-1][0], ticks)
     title = curve.term + f", for {quoted(curve.outcome or '')}" * (len(report.classes) > 2)
     lines = [
-        Series("", [(curve.values[0], 0), (curve.values[-1], 0)], _PALE, _DASHES[2]),
-        Series("", list(zip(curve.values, curve.estimates, strict=True)), _COLOURS[0]),
+        Series("", [(curve.values[0], 0), (curve.values[-1], 0)], PALE, DASHES[2]),
+        Series("", list(zip(curve.values, curve.estimates, strict=True)), COLOURS[0]),
     ]
     band = list(zip([*curve.values, *curve.values[::-1]], [*curve.low, *curve.high[::-1]], strict=True))
-    return Plot(title, _axis(curve.column, curve.values), y, lines, bands=[Series("", band, _COLOURS[0])])
+    return Plot(title, axis(curve.column, curve.values), y, lines, bands=[Series("", band, COLOURS[0])])
 
 
 def survival(report: Report) -> Plot:
@@ -250,11 +184,11 @@ def survival(report: Report) -> Plot:
 
     return Plot(
         "Kaplan-Meier curves",
-        _axis(str(report.settings.get("time")), [0, *(one.times[-1] for one in curves)], _short),
-        _axis("survival", (0, 1)),
-        [Series(one.group, steps(one.times, one.survival), *_styled(at)) for at, one in enumerate(curves)],
+        axis(str(report.settings.get("time")), [0, *(one.times[-1] for one in curves)], _short),
+        axis("survival", (0, 1)),
+        [Series(one.group, steps(one.times, one.survival), *styled(at)) for at, one in enumerate(curves)],
         bands=[
-            Series("", steps(one.times, one.low) + steps(one.times, one.high)[::-1], _styled(at)[0])
+            Series("", steps(one.times, one.low) + steps(one.times, one.high)[::-1], styled(at)[0])
             for at, one in enumerate(curves if len(curves) <= 4 else ())
         ],
     )

@@ -1,11 +1,14 @@
 """What a report holds. report.json, the terminal and the page are views of these. None is undefined."""
 
 from dataclasses import dataclass, field
+from statistics import fmean, stdev
 from typing import Any, Literal, NamedTuple
 
 Measure = Literal["accuracy", "balanced_accuracy"]
 VerdictWords = Literal["better", "worse", "too few rows to tell"]
 StatisticName = Literal["rows", "patients", "count", "percent", "mean", "sd", "median", "q1", "q3", "missing"]
+Kind = Literal["strategy", "baseline", "alone", "guess"]  # of a method in a comparison
+LOSSES = ("log_loss", "brier", "rmse", "mae", "mean_deviance")  # the measures in which lower is better
 RATIOS = {"binomial": "odds ratio", "poisson": "rate ratio", "cox": "hazard ratio"}  # by family
 
 
@@ -378,21 +381,35 @@ class Costs(NamedTuple):
 
 class Contender(NamedTuple):
     name: str
-    kind: Literal["strategy", "baseline", "alone"]
-    scores: Scores
+    kind: Kind
+    by_seed: list[Scores]
     costs: Costs
     settings: dict[str, Any]
+
+    @property
+    def scores(self) -> Scores:
+        """The first seed's, which give the curves."""
+        return self.by_seed[0]
+
+    def mean(self, measure: str) -> float | None:
+        return fmean(values) if (values := self._known(measure)) else None
+
+    def spread(self, measure: str) -> float | None:
+        return stdev(values) if len(values := self._known(measure)) > 1 else None
+
+    def _known(self, measure: str) -> list[float]:
+        return [value for one in self.by_seed if (value := one.of(measure)) is not None]
 
 
 class Failed(NamedTuple):
     name: str
-    kind: Literal["strategy", "baseline", "alone"]
+    kind: Kind
     failure: str
     bad_input: bool
 
 
 class Compared(NamedTuple):
-    """All methods on one split into sites."""
+    """All methods at one skew. The `sites` are the first seed's."""
 
     skew: float | None
     sites: list[Holding]
@@ -402,17 +419,15 @@ class Compared(NamedTuple):
     def done(self) -> list[Contender]:
         return [result for result in self.results if isinstance(result, Contender)]
 
-    @property
-    def measure(self) -> Measure:
-        """All are scored on the same rows, so it is the same for all."""
-        return self.done[0].scores.measure if self.done else "accuracy"
-
 
 @dataclass(kw_only=True)
 class Comparison:
     label: str
     classes: list[str]
     method: str
+    metric: str
+    seeds: list[int]
+    skew_by: str
     searched: dict[str, list[Any]]
     splits: list[Compared]
     notes: list[str]

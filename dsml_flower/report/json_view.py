@@ -76,8 +76,13 @@ def plain(value: Any) -> Any:
                         row[RATIOS[value.family].replace(" ", "_") if name == "ratio" else name] = figure
             keys = {name: part for name, part in keys.items() if part is not None or name not in _IF_ASKED}
         case Contender():
+            keys["scores"] = first = keys.pop("by_seed")[0]
             for name in ("calibration", "partly_withheld", "auc_within_sites", "calibration_curve", "decision_curve"):
-                del keys["scores"][name]
+                del first[name]
+            for name in value.scores.figures if len(value.by_seed) > 1 else ():  # an interval is of one seed
+                first |= {end: None for end in (f"{name}_low", f"{name}_high") if end in first}
+                first |= {name: value.mean(name), f"{name}_sd": value.spread(name)}
+                first.setdefault("by_seed", {})[name] = [one.of(name) for one in value.by_seed]
     for name in ("vote", "estimates", "scores", "costs", "verdict"):  # these have no level of their own
         if isinstance(keys.get(name), dict):
             keys |= keys.pop(name)

@@ -9,7 +9,16 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dsml_flower.report import audit_words, charts, description_words, regression_words, words
+from dsml_flower.report import (
+    audit_words,
+    charts,
+    comparison_words,
+    description_words,
+    prediction_charts,
+    prediction_words,
+    regression_words,
+    words,
+)
 from dsml_flower.report.contents import Comparison, Report
 from dsml_flower.wording.text import printable
 
@@ -52,6 +61,7 @@ def _templates() -> Environment:
     )
     templates.globals |= {"words": words, "charts": charts, "version": version("dsml-flower")}
     templates.globals |= {"regression": regression_words, "description": description_words, "enumerate": enumerate}
+    templates.globals |= {"prediction": prediction_words, "curves": prediction_charts, "compared": comparison_words}
     return templates
 
 

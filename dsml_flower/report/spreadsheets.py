@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dsml_flower.report.contents import Report, TableOne
+from dsml_flower.report.contents import Comparison, Costs, Failed, Report, TableOne
+from dsml_flower.wording.settings import spelled
 
 _HARMLESS = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]")
 
@@ -74,3 +75,22 @@ def validation_rows(report: Report) -> list[list[Any]]:
     ]
     header = ["site", "rows", *(name + ("", "_low", "_high")[at] for name, at in parts)]
     return [header, *([site, one.rows, *(one.figures[name][at] for name, at in parts)] for site, one in scored)]
+
+
+def comparison_rows(report: Comparison) -> list[list[Any]]:
+    """A line for each method at each skew. With several seeds, a measure has their mean and their spread."""
+    done = [one for split in report.splits for one in split.done]
+    names = [name for name in done[0].scores.figures if any(one.mean(name) is not None for one in done)]
+    settings = list(dict.fromkeys(name for one in done for name in one.settings))
+    rows = []
+    for split in report.splits:
+        for one in split.results:
+            row: dict[str, Any] = {"skew": split.skew, "method": one.name, "kind": one.kind}
+            if isinstance(one, Failed):
+                rows.append(row | {"failure": spelled(one.failure)})
+                continue
+            row |= {name: one.mean(name) for name in names} | {f"{name}_sd": one.spread(name) for name in names}
+            rows.append(row | one.costs._asdict() | one.settings)
+    figures = [name + end for name in names for end in ("", "_sd")[: len(report.seeds)]]
+    header = ["skew", "method", "kind", *figures, *Costs._fields, *settings, "failure"]
+    return [header, *([row.get(key) for key in header] for row in rows)]

@@ -10,7 +10,7 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
-from dsml_flower.report import description_words, regression_words, words
+from dsml_flower.report import comparison_words, description_words, prediction_words, regression_words, words
 from dsml_flower.report.contents import Comparison, Estimates, Report, Vote
 from dsml_flower.report.words import Grid
 from dsml_flower.wording.settings import spelled
@@ -63,30 +63,42 @@ def run_summary(report: Report) -> Iterator[RenderableType]:
         yield from (table(description_words.table(found)), line(description_words.FOOTNOTE + "\n"))
         if found.survival:
             yield from _titled("Survival", table(description_words.survival(found.survival)))
-    if (scores := words.scores(report)).rows:
-        yield from (line("Scores", "bold"), table(scores), line(words.scores_footnote(report) + "\n"))
-    if validation := report.validation:
-        yield from _titled(
-            f"Did joining help? {words.verdicts_title(validation)}", table(words.verdicts(validation), [4])
-        )
+    yield from _predictions(report)
     yield from (line("What left each site", "bold"), table(words.traffic(report)))
     yield line("\n".join([*words.learnt(report.learnt), ""]))
-    yield from (line(sentence, "bold") for sentence in (description_words if report.table1 else words).headline(report))
+    headline = (description_words if report.table1 else prediction_words).headline(report)
+    yield from (line(sentence, "bold") for sentence in headline)
     yield line(words.disclosure(report))
     yield from (remark(*one) for one in words.remarks(report))
 
 
 def comparison_summary(report: Comparison) -> Iterator[RenderableType]:
     splits = report.splits
-    yield table(words.comparison(report, splits[0]) if len(splits) == 1 else words.accuracy_by_skew(report))
+    yield table(comparison_words.table(report, splits[0]) if len(splits) == 1 else comparison_words.by_skew(report))
     yield line("")
-    yield from (line(sentence, "bold") for sentence in words.comparison_headline(report))
+    yield from (line(sentence, "bold") for sentence in comparison_words.headline(report))
     yield line(words.NOT_ANONYMITY)
     yield from (remark(*one) for one in words.remarks(report))
 
 
 def _titled(title: str, shown: RenderableType) -> Iterator[RenderableType]:
     yield from (line(title, "bold"), shown, line(""))
+
+
+def _predictions(report: Report) -> Iterator[RenderableType]:
+    if report.tuning:
+        yield from (line("Tuning", "bold"), table(prediction_words.tuning(report.tuning)))
+        yield line(prediction_words.TUNING_FOOTNOTE + "\n")
+    if (scores := prediction_words.scores(report)).rows:
+        yield from (line("Scores", "bold"), table(scores), line(prediction_words.scores_footnote(report) + "\n"))
+    if grids := prediction_words.clinical(report):
+        for title, grid in (grids | (prediction_words.confusions(report) if report.event else {})).items():
+            yield from _titled(title, table(grid))
+        if footnote := prediction_words.clinical_footnote(report):
+            yield line(footnote + "\n")
+    if (validation := report.validation) and validation.verdict:
+        title = f"Did joining help? {prediction_words.verdicts_title(validation)}"
+        yield from _titled(title, table(prediction_words.verdicts(validation), [4]))
 
 
 def _vote(report: Report, vote: Vote) -> Iterator[RenderableType]:

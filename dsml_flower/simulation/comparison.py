@@ -1,243 +1,177 @@
-"""The strategies side by side on one split, with each site alone, Flower's FedAvg and pooled training."""
+"""The methods side by side, at each skew and over several seeds."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from itertools import product
-from typing import Any, Literal, NamedTuple
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from os import PathLike
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from dsml_flower.evaluation.measures import measures
-from dsml_flower.federation.messages import Header
-from dsml_flower.federation.roster import Roster
-from dsml_flower.flower.embedded import embedded
-from dsml_flower.flower.fedavg import ROUNDS, fedavg
-from dsml_flower.flower.first_trip import gather
-from dsml_flower.flower.link import Link
-from dsml_flower.methods.catalogue import variants
-from dsml_flower.methods.dsvm.messages import SVMSettings
-from dsml_flower.methods.regression.logistic import fit_penalised, for_every_class
-from dsml_flower.methods.regression.messages import LogisticSettings, require_narrow
-from dsml_flower.models.model import Model
-from dsml_flower.models.predictors import Logistic, Pairwise
-from dsml_flower.models.tally import Tally
-from dsml_flower.report.contents import Compared, Comparison, Contender, Costs, Failed, Holding
+from dsml_flower.evaluation.measures import RARE
+from dsml_flower.methods.base import MOST_CANDIDATES, values_of
+from dsml_flower.methods.catalogue import STRATEGIES
+from dsml_flower.methods.entry import SEARCHED
+from dsml_flower.report.contents import Compared, Comparison, Contender, Failed, Holding
+from dsml_flower.report.spreadsheets import comparison_rows
+from dsml_flower.report.words import measure_name
+from dsml_flower.simulation.contest import Choices, contest, mean_costs
 from dsml_flower.simulation.external_validation import (
-    Held,
     TestRows,
     is_a_site,
     matched_in_test,
     read_test_rows,
-    tallies_of,
 )
-from dsml_flower.simulation.local_sites import TEST, agreement_of, read_sites, simulated_sites, split_sites
+from dsml_flower.simulation.local_sites import TEST, agreement_of, named_sources, read_sites, split_sites
 from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.simulation.simulate import policy_of
-from dsml_flower.site.own_model import train_alone
-from dsml_flower.site.policy import UNRESTRICTED, Policy
-from dsml_flower.site.site import Rows
-from dsml_flower.study.course import as_one_error
-from dsml_flower.study.jobs import FitJob, ScoreJob, Session, opening
+from dsml_flower.site.policy import Policy
+from dsml_flower.study.prediction_settings import OF_PROBABILITIES
 from dsml_flower.study.reporting import left_out_notes
-from dsml_flower.study.settings import Study
+from dsml_flower.study.settings import NOT_COMPARED, VARIED, Study, names_in, study_with
 from dsml_flower.system import cores
-from dsml_flower.system.log import log
+from dsml_flower.system.log import flower_lines, log
 from dsml_flower.tables.specification import specified
-from dsml_flower.tables.splitting import Split
-from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
-from dsml_flower.trainers.ovo import fit_pairwise
 from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import quoted
+from dsml_flower.wording.text import nearest
 
-Tables = Mapping[str, Table]
 _DEFAULT_HOLDOUT = 0.2
-_SEARCH_HOLDOUT = 0.25
+MOST_SEEDS = 100
 
 
-@dataclass(frozen=True, kw_only=True)
-class Choices:
-    """What `compare` varies. None is a setting's default, or the even split."""
+def compare(
+    data: Any, /, *, label: str | None = None, seeds: int = 1, verbose: bool = False, **settings: Any
+) -> pd.DataFrame:
+    """Set the strategies against each site alone, Flower's FedAvg, pooled training and always guessing one class.
 
-    strategies: Sequence[str]
-    C: Sequence[float | None]
-    gamma: Sequence[float | str | None]
-    skew: Sequence[float | None]
+    `data` and `settings` are as for `simulate`, with the strategies' own settings. `strategy`, `skew`, `C`, `gamma`,
+    `learning_rate`, `l2` and `landmarks` take lists. The result is comparison.csv, by method or by skew and method.
+    """
+    allowed = set(names_in("columns", "format", "method", "prediction", "validation", "simulation")) - set(NOT_COMPARED)
+    for name in sorted(set(settings) - allowed):
+        raise InputError(f"compare does not take {name}.{nearest(name, allowed)}")
+    varied = {name: values_of(settings.pop(name)) for name in VARIED if settings.get(name) is not None}
+    apart = {
+        name: settings.pop(name)
+        for name in ("test", "policy")
+        if not isinstance(settings.get(name), str | PathLike | None)
+    }
+    if not isinstance(apart.get("policy"), Policy | None):
+        raise InputError("policy takes a dsml_flower.clients.Policy, or the path of a site.toml.")
+    study = study_with(settings | {"label": label})
+    with flower_lines(logging.INFO if verbose else logging.ERROR):
+        report, in_full = compare_study(study, named_sources(data), choices_of(study, varied, seeds), **apart)
+    for warning in in_full:
+        log.warning("%s", warning)
+    header, *rows = comparison_rows(report)
+    table = pd.DataFrame(rows, columns=header).fillna(np.nan).infer_objects()
+    if len(report.splits) == 1:
+        return table.drop(columns="skew").set_index("method")
+    return table.assign(skew=[row[0] or "even" for row in rows]).set_index(["skew", "method"])
 
 
-class _Entrant(NamedTuple):
-    name: str
-    kind: Literal["strategy", "baseline", "alone"]
-    study: Study
-    policy: Policy = UNRESTRICTED
-    fit_here: Callable[[dict[str, Rows], Any], tuple[Model, Costs]] | None = None  # for one that is no strategy
-    site: str | None = None  # whose rows alone it may see
+def choices_of(study: Study, given: Mapping[str, Sequence[Any]], seeds: int) -> Choices:
+    """A bad value is refused before any work. What is not `given` is the study's own."""
+    if not (isinstance(seeds, Integral) and 1 <= seeds <= MOST_SEEDS):
+        raise InputError(f"⟦seeds⟧ takes a whole number from 1 to {MOST_SEEDS}.")
+    plain, lists = study.without(*SEARCHED), {}
+    for name in SEARCHED:
+        lists[name] = list(dict.fromkeys(given.get(name) or values_of(getattr(study, name))))
+        taker = next(strategy for strategy, entry in STRATEGIES.items() if name in entry.settings)
+        for value in lists[name]:
+            plain.having(strategy=taker, **{name: value}).make_strategy()
+    if (count := math.prod(map(len, lists.values()))) > MOST_CANDIDATES:
+        raise InputError(f"The lists make {count:,} combinations of settings, and the limit is {MOST_CANDIDATES}.")
+    skews = list(dict.fromkeys(None if one == "even" else one for one in given.get("skew") or [study.skew_used]))
+    for skew in skews:
+        if not isinstance(skew, Real | None):
+            raise InputError(f"⟦skew⟧ takes numbers, or the word even, not {skew!r}.")
+        plain.having(skew=skew)
+    names = list(dict.fromkeys(given.get("strategy") or STRATEGIES))
+    for name in (one for one in names if one not in list(STRATEGIES)):
+        raise InputError(f"⟦strategy⟧ takes names among: {', '.join(STRATEGIES)}.{nearest(str(name), STRATEGIES)}")
+    for name in names:
+        plain.having(strategy=name).make_strategy()
+    return Choices(strategies=names, lists=lists, skews=skews, seeds=list(range(study.seed, study.seed + seeds)))
 
 
-def compare(study: Study, sources: Mapping[str, Any], choices: Choices) -> tuple[Comparison, list[str]]:
+def compare_study(
+    study: Study, sources: Mapping[str, Any], choices: Choices, test: Any = None, policy: Policy | None = None
+) -> tuple[Comparison, list[str]]:
     """The report, and its warnings as the files' owner sees them."""
-    require_device(study.device)
-    if study.test is not None and (study.split().folds or is_a_site(study.test, sources)):
-        raise InputError(
-            "compare scores on ⟦test⟧, which must not be a site's file, or on ⟦holdout⟧ or ⟦cv⟧; not both."
-        )
-    if study.family not in (None, "binomial") or study.weights or study.against:
-        raise InputError("compare scores classes, so it cannot take ⟦family⟧, ⟦weights⟧ or ⟦against⟧. Use fit.")
-    if study.test is None and not study.split().folds:
-        study = replace(study, holdout=_DEFAULT_HOLDOUT)
-    policy, whole, splits = policy_of(study), read_sites(sources, study), []
+    test, idle = study.test if test is None else test, study.probability or study.threshold is not None
+    study = _comparable(study.without(*SEARCHED, "probability", "threshold"), sources, test)
+    policy, whole, splits = policy or policy_of(study), read_sites(sources, study), []
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
-        for skew in choices.skew:
-            tables = split_sites(whole, replace(study, skew=skew))
-            study.check_recode_sites([*whole, *tables, TEST])
-            doubts, test = owner_warnings(whole, tables), TestRows([], [], {})
-            if study.test is not None:
-                test = read_test_rows(
-                    study.test, specified(agreement_of(tables, study).settled()), study, list(tables), whole, sources
-                )
-                tables = matched_in_test(tables, test)
-            agreement = agreement_of(tables, study)
-            outcome, warnings = agreement.settled().outcome, doubts.before(agreement.warnings)
-            study.refuse_if_strict(in_full := [*doubts.for_owner(warnings), *test.warnings.values()])
-            _require_rows(tables, study.split())
-            results = [_judge(one, tables, test.held, choices) for one in _entrants(study, tables, choices, policy)]
-            counts = agreement.class_counts
-            sites = [Holding(name=site, rows=tables[site].rows, class_counts=counts[site]) for site in sorted(tables)]
-            splits.append(Compared(skew, sites, results))
+        for skew in choices.skews:
+            by_seed, sites = [], list[Holding]()
+            for seed in choices.seeds:
+                own = study.having(skew=skew, skew_by=skew and study.skew_by, seed=seed)
+                tables = split_sites(whole, own)
+                study.check_recode_sites([*whole, *tables, TEST])
+                doubts, tested = owner_warnings(whole, tables), TestRows([], [], {})
+                if test is not None:
+                    schema = specified(agreement_of(tables, study).settled())
+                    tested = read_test_rows(test, schema, study, list(tables), whole, sources)
+                    tables = matched_in_test(tables, tested)
+                agreement = agreement_of(tables, study)
+                outcome, warnings = agreement.settled().outcome, doubts.before(agreement.warnings)
+                study.refuse_if_strict(in_full := [*doubts.for_owner(warnings), *tested.warnings.values()])
+                counts = agreement.class_counts
+                totals = {name: sum(one[name] or 0 for one in counts.values()) for name in outcome.names}
+                rare = max(totals.values()) >= RARE * sum(totals.values())
+                metric = study.metric or ("balanced_accuracy" if rare else "accuracy")
+                by_seed.append(contest(own, tables, tested.held, choices, policy, metric, totals))
+                sites = sites or [Holding(name=s, rows=tables[s].rows, class_counts=counts[s]) for s in sorted(tables)]
+            splits.append(Compared(skew, sites, list(map(_over_seeds, zip(*by_seed, strict=True)))))
     ran = any(one.kind == "strategy" for split in splits for one in split.done)
     if not ran and isinstance(first := splits[0].results[0], Failed):
         raise (InputError if first.bad_input else RunError)(f"No strategy could be run. {first.failure}")
+    notes = {
+        "⟦probability=True⟧ and ⟦threshold⟧ had no effect: they are for fit.": idle,
+        f"An SVM has no {measure_name(metric)}, so the AUC chose its settings.": metric in OF_PROBABILITIES,
+        "The scores count each row once, whatever its ⟦weights⟧.": study.weights,
+        "The outcome is rare. ⟦class_weight=balanced⟧ would make the methods heed it.": rare and not study.class_weight,
+    }
     left_out = left_out_notes({site: table.origin for site, table in whole.items()}, "Table")
     return Comparison(
         label=outcome.column,
         classes=list(outcome.names),
-        method="the test file" if study.test else study.validation_method(),
-        searched={name: list(values) for name in ("C", "gamma") if len(values := getattr(choices, name)) > 1},
+        method=study.validation_method() if test is None else "the test file",
+        metric=metric,
+        seeds=list(choices.seeds),
+        skew_by=study.skew_by or "label",
+        searched={name: list(values) for name, values in choices.lists.items() if len(values) > 1},
         splits=splits,
-        notes=[*agreement.notes, *test.notes, *left_out],
-        warnings=[*warnings, *test.warnings],
+        notes=[*agreement.notes, *tested.notes, *left_out, *(note for note, applies in notes.items() if applies)],
+        warnings=[*warnings, *tested.warnings],
     ), in_full
 
 
-def _require_rows(tables: Tables, split: Split) -> None:
-    for fold in split.folds:
-        held = {site: np.mean(split.parts(table) == fold) for site, table in tables.items()}
-        if max(held.values()) in (0, 1):
-            smallest = min(tables, key=lambda site: tables[site].rows)
-            raise InputError(
-                f"Site {quoted(smallest)} has too few rows for this split. Use fewer folds or another share."
-            )
+def _comparable(study: Study, sources: Mapping[str, Any], test: Any) -> Study:
+    require_device(study.device)
+    if study.cv == "sites":
+        raise InputError("compare scores each site alone too, so it cannot take ⟦cv=sites⟧. Use fit.")
+    if test is not None and (study.split().folds or is_a_site(test, sources)):
+        raise InputError(
+            "compare scores on ⟦test⟧, which must not be a site's file, or on ⟦holdout⟧ or ⟦cv⟧; not both."
+        )
+    if study.family not in (None, "binomial") or study.against:
+        raise InputError("compare scores classes, so it cannot take ⟦family⟧ or ⟦against⟧. Use fit.")
+    return study.having(holdout=_DEFAULT_HOLDOUT) if test is None and not study.split().folds else study
 
 
-def _entrants(study: Study, tables: Tables, choices: Choices, policy: Policy) -> list[_Entrant]:
-    plain, ours = study.without("recode", "site_column"), {}  # the tables have been recoded and split
-    for name in choices.strategies:
-        for title, settings in variants(name):  # the user may have asked for the variant already
-            ours[plain.having(strategy=name, **settings)] = title
-    families = {"SVM": plain.having(strategy="ensemble-svm"), "logistic": plain.having(strategy="newton")}
-    return [
-        *(_Entrant(title, "strategy", one, policy) for one, title in ours.items()),
-        _Entrant("Flower's FedAvg", "baseline", plain.having(strategy="one-shot-sgd"), fit_here=_fedavg),
-        *(_Entrant(f"pooled {family}", "baseline", one, fit_here=_pooled) for family, one in families.items()),
-        *(
-            _Entrant(f"{site} alone, {family}", "alone", one, fit_here=partial(_alone, site), site=site)
-            for (family, one), site in product(families.items(), sorted(tables))
-        ),
-    ]
-
-
-def _judge(entrant: _Entrant, tables: Tables, test: Held, choices: Choices) -> Contender | Failed:
-    """Scores are over all folds' held-back rows, and costs are those of one fit."""
-    log.info("Comparing: %s", entrant.name)
-    study, split = entrant.study, entrant.study.split()
-    if entrant.kind == "strategy":  # so that loading or compiling code is not in the time of whichever comes first
-        few = {site: one.take(np.arange(0, one.rows, one.rows // 60 + 1)) for site, one in list(tables.items())[:2]}
-        with suppress(InputError, RunError):
-            _fit_and_score(entrant, few, Split(), [study.having(rounds=1)])
-    try:
-        chosen = [_search(entrant, tables, fold, choices) for fold in split.folds or [None]]
-        tallies, costs = _fit_and_score(entrant, tables, split, chosen, test)
-    except (InputError, RunError) as error:
-        return Failed(entrant.name, entrant.kind, error.text, isinstance(error, InputError))
-    means: list[Any] = [None if None in values else float(np.mean(values)) for values in zip(*costs, strict=True)]
-    settings = {
-        name: value for name in ("C", "gamma") if (value := getattr(max(chosen, key=chosen.count), name)) is not None
-    }
-    return Contender(entrant.name, entrant.kind, measures([one for _, one in tallies]), Costs(*means), settings)
-
-
-def _search(entrant: _Entrant, tables: Tables, fold: int | None, choices: Choices) -> Study:
-    """The best settings on rows held back from the training rows, so the rows that are scored choose nothing."""
-    # Logistic fits get scikit-learn's default penalty, as the SVMs do: without one, many tables have no estimate.
-    grid = [entrant.study.having(C=C or 1.0, gamma=gamma) for C, gamma in product(choices.C, choices.gamma)]
-    candidates = list(dict.fromkeys(study.resolved(study.make_strategy()) for study in grid))
-    if len(candidates) == 1:
-        return candidates[0]
-    training = {
-        site: one.take(np.flatnonzero(entrant.study.split().parts(one) != fold)) for site, one in tables.items()
-    }
-    _require_rows(training, split := Split(holdout=_SEARCH_HOLDOUT, seed=entrant.study.seed))
-
-    def merit(study: Study) -> float:
-        try:
-            tallies = _fit_and_score(entrant, training, split, [study])[0]
-        except RunError:
-            return -1
-        return measures([one for site, one in tallies if site == entrant.site] or [one for _, one in tallies]).score
-
-    return max(candidates, key=merit)
-
-
-def _fit_and_score(
-    entrant: _Entrant, tables: Tables, split: Split, studies: list[Study], test: Held | None = None
-) -> tuple[list[tuple[str | None, Tally]], list[Costs]]:
-    """A job for each fold, with that fold's settings, and one to score them. They take turns, so that each is timed."""
-    sites = [replace(site, lends_held_back=True) for site in simulated_sites(tables, entrant.policy)]
-    header, models, costs = Header(options=entrant.study.column_options(), split=split), [], []
-    with embedded(sites) as (grid, names), as_one_error():
-        link = Link(grid, Roster(names), None)
-        method = studies[0].make_strategy()
-        describe = opening(method, entrant.study.masked and not entrant.fit_here)
-        session = Session(link, header, gather(link, describe, header, len(names), 0), method)
-        besides = link.totals() * [1, 1 / len(session.agreements), 0] + [1, 0, 0]  # with the delivery
-        for fold, study in zip(split.folds or [None], studies, strict=True):
-            strategy, before, began = study.make_strategy(), link.totals(), time.monotonic()
-            if entrant.fit_here is None:
-                model = session.run([FitJob(strategy, fold)])[0].model
-                cost = Costs._make([*link.totals() - before + besides, 0])
-            else:
-                agreed = session.sites(fold).header
-                rows = {site.name: Rows(site, 0, agreed, tables[site.name]) for site in sites}
-                model, cost = entrant.fit_here(dict(sorted(rows.items())), strategy.own_model())
-            models.append(model)
-            costs.append(cost._replace(seconds=time.monotonic() - began))
-        if not split.folds:
-            return [(None, one) for one in tallies_of(model, test or [], session.sites().outcome.names)], costs
-        holding = [site for site in tables if any(session.rows(site, fold) < tables[site].rows for fold in split.folds)]
-        return [(site, one.tally()) for site, one in session.run([ScoreJob(models, at=holding)])[0].items()], costs
-
-
-def _alone(site: str, sites: dict[str, Rows], settings: Any) -> tuple[Model, Costs]:
-    if isinstance(settings, LogisticSettings):
-        require_narrow(sites[site].schema)
-    return Model(*train_alone(asdict(settings), sites[site])), Costs(0, 0, 0, 0)
-
-
-def _pooled(sites: dict[str, Rows], settings: Any) -> tuple[Model, Costs]:
-    """Every row is sent to one place."""
-    X, y = np.vstack([rows.X for rows in sites.values()]), np.concatenate([rows.y for rows in sites.values()])
-    schema, costs = next(iter(sites.values())).schema, Costs(None, None, len(y), 0)
-    if isinstance(settings, SVMSettings):
-        machine = fit_pairwise(X, y, settings.kernel_for(schema.design), C=settings.C)
-        return Model(schema, Pairwise(machine, schema.outcome.count)), costs
-    require_narrow(schema)
-    return Model(schema, Logistic(for_every_class(fit_penalised(X, y, schema.outcome.count, settings.C)))), costs
-
-
-def _fedavg(sites: dict[str, Rows], settings: Any) -> tuple[Model, Costs]:
-    """It too would need a trip to agree the columns and one to deliver the model."""
-    predictor, sent = fedavg(sites, settings)
-    return Model(next(iter(sites.values())).schema, predictor), Costs(ROUNDS + 2, sent, 0, 0)
+def _over_seeds(results: Sequence[Contender | Failed]) -> Contender | Failed:
+    """A mean over only the seeds that went well would flatter a method, so one failure is its result."""
+    done = [one for one in results if isinstance(one, Contender)]
+    if len(done) < len(results):
+        return next(one for one in results if isinstance(one, Failed))
+    settings = [one.settings for one in done]
+    return done[0]._replace(
+        by_seed=[one.scores for one in done],
+        costs=mean_costs([one.costs for one in done]),
+        settings=max(settings, key=settings.count),
+    )

@@ -103,14 +103,20 @@ def split_sites(tables: dict[str, Table], study: Study) -> dict[str, Table]:
     if study.sites is None and study.site_column is None:
         return tables
     (table,) = tables.values()
-    if study.sites is not None:
-        return split_at_random(table, study.sites, study.skew, study.seed)
-    names = {column_key(name): name for name in table.columns}
-    if (key := column_key(study.site_column or "")) not in names:
-        raise InputError(
-            f"There is no column {quoted(study.site_column or '')} for ⟦site_column⟧.{nearest(key, table.columns)}"
-        )
-    return split_by_column(table, names[key], study.column_options())
+    if study.sites is None:
+        return split_by_column(table, _column(table, study.site_column or "", "site_column"), study.column_options())
+    by = study.skew_by or "label"
+    if by != "quantity" and column_key(by) == column_key(study.label or "") and table.labels is not None:
+        by = "label"
+    strata = by if by in ("label", "quantity") else table.columns[_column(table, by, "skew_by")]
+    return split_at_random(table, study.sites, study.skew_used, study.seed, strata)
+
+
+def _column(table: Table, name: str, setting: str) -> str:
+    names = {column_key(one): one for one in table.columns}
+    if (key := column_key(name)) not in names:
+        raise InputError(f"There is no column {quoted(name)} for ⟦{setting}⟧.{nearest(key, table.columns)}")
+    return names[key]
 
 
 def agreement_of(tables: Mapping[str, Table], study: Study) -> Agreement:

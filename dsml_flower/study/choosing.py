@@ -116,7 +116,7 @@ class Chooser:
         jobs = [SitesJob(partial(scored, at, context), context._replace(parts=())) for context, at in keys]
         scores = dict(zip(keys, self.session.run(jobs), strict=True))
         metric = self._metric(scores[Held(), usable[0]])
-        picks = {one: max(usable, key=lambda at: merit(scores[one, at], metric)) for one in contexts}  # noqa: B023
+        picks = {one: max(usable, key=lambda at: merit(scores[one, at], metric)) for one in contexts}
         if scores[Held(), picks[Held()]].of(metric) is None:
             raise RunError(f"The sites withheld too much for {metric} to choose a setting. Use another ⟦metric⟧.")
         candidates = [

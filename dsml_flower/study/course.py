@@ -75,7 +75,7 @@ def run_on_grid(
 def results_on_grid(
     grid: "Grid", strategy: Any, study: Study, names: dict[int, str] | None = None, proposal: Proposal | None = None
 ) -> Results:
-    """Of a fit, a description or an evaluation. `names` are the nodes, where an engine knows them and there is nothing to wait for."""
+    """Of any kind of study. `names` are the nodes, where an engine knows them and there is nothing to wait for."""
     began, expected = time.monotonic(), study.expected()
     if innermost(strategy).seed != study.seed:  # the saved study.toml has one seed
         strategy = copy.deepcopy(strategy)
@@ -118,8 +118,8 @@ def results_on_grid(
                     ) from None
                 roster.lose(failure)  # and start afresh, so that no sum mixes different sets of sites
         # 4. Every site gets the model.
-        tried = not (protected or scored)
-        only_class = _deliver(link, session.sites(), fitted.model, tried) if isinstance(fitted, Fitted) else None
+        tried = not (protected or found.validation)
+        only_class = _deliver(link, session.sites(), fitted.model, tried) if fitted else None
     report = build_report(study, session, found, only_class, time.monotonic() - began)
     if fitted:
         return Run(report, fitted.model, fitted.result)

@@ -64,15 +64,18 @@ class Held(NamedTuple):
         return self.site or (self.parts[0] if self.parts else None)
 
 
+ALL_ROWS = Held()
+
+
 class FitJob(NamedTuple):
     """Fit `strategy` to the rows that are not `held` back."""
 
     strategy: Any
-    held: Held = Held()
+    held: Held = ALL_ROWS
     on_trial: bool = False  # if it has no fit, that is its result, and the study goes on
 
     def run(self, sites: Federation, link: Link) -> Fitted | RunError:
-        strategy = self.strategy if self.held == Held() else copy.deepcopy(self.strategy)
+        strategy = self.strategy if self.held == ALL_ROWS else copy.deepcopy(self.strategy)
         try:
             predictor, findings, result = train(strategy, StudyGrid(sites, link.roster.nodes))
         except RunError as error:
@@ -86,7 +89,7 @@ class SitesJob(NamedTuple):
     """Anything else that asks the sites, such as a description or a scoring."""
 
     work: Callable[[Federation], Any]
-    held: Held = Held()
+    held: Held = ALL_ROWS
 
     def run(self, sites: Federation, link: Link) -> Any:
         return self.work(sites)
@@ -97,7 +100,7 @@ class CompareJob(NamedTuple):
 
     request: Compare
     heed: Callable[[list[str]], None]  # called with them at once, so that it can stop the other jobs
-    held: Held = Held()
+    held: Held = ALL_ROWS
 
     def run(self, sites: Federation, link: Link) -> list[str]:
         total, own = sites.total_and_own(self.request)
@@ -219,7 +222,7 @@ class Session:
             else one.summary.rows - cast(Offer, one.offer).peer.rows[fold]
         )
 
-    def sites(self, held: Held = Held(), exchange: Exchange | None = None, all_classes: bool = False) -> Federation:
+    def sites(self, held: Held = ALL_ROWS, exchange: Exchange | None = None, all_classes: bool = False) -> Federation:
         """With `all_classes`, the outcome is that of all rows, so that any two folds' margins are of the same pairs."""
         agreement, (fold, also, *_) = self.agreements[held.agreed], (*held.parts, None, None)
         members = {
@@ -236,7 +239,7 @@ class Session:
         if all_classes and schema.outcome.names != (whole := self._schemas[None].outcome).names:
             schema = replace(schema, outcome=whole)
         header, totals = replace(self.header, fold=fold, also=also, schema=schema), self.pool and self.pool.totals
-        return Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == Held())
+        return Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == ALL_ROWS)
 
     def run(self, jobs: Sequence[Job], all_classes: bool = False) -> list[Any]:
         def one(job: Job, exchange: Exchange) -> Any:

@@ -2,13 +2,11 @@
 
 import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from dsml_flower.report.contents import LOSSES, Measured
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import nearest
-
-if TYPE_CHECKING:
-    from dsml_flower.report.contents import Measured
 
 METRICS = {  # by family; the first of another family than binomial is its default
     "binomial": ("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier"),
@@ -17,7 +15,6 @@ METRICS = {  # by family; the first of another family than binomial is its defau
     "cox": ("concordance",),
 }
 OF_PROBABILITIES = ("log_loss", "brier")
-_LOSSES = (*OF_PROBABILITIES, "rmse", "mae", "mean_deviance")
 _OTHER_NAMES = {"roc_auc": "auc", "deviance": "mean_deviance", "brier_score": "brier"}
 
 
@@ -45,7 +42,7 @@ def threshold_of(given: float | str) -> float | Target:
     raise InputError("⟦threshold⟧ takes a number, or a share to reach, as in sensitivity=0.9 or specificity=0.9.")
 
 
-def merit(scores: "Measured", metric: str) -> tuple[float, float]:
+def merit(scores: Measured, metric: str) -> tuple[float, float]:
     """Higher is better. The AUC breaks a tie, as among models that all never predict a rare class."""
     value = scores.of(metric)
-    return -math.inf if value is None else -value if metric in _LOSSES else value, scores.of("auc") or 0
+    return -math.inf if value is None else -value if metric in LOSSES else value, scores.of("auc") or 0

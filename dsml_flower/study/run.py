@@ -140,7 +140,7 @@ class Evaluated(Results):
         return pd.DataFrame(rows, columns=header).set_index("site").astype(float)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write validation.csv, report.json and report.html. Beside another report those are validation.json and so on."""
+        """Write validation.csv, report.json and report.html. Beside another report, all three are validation.*."""
         self._save(Path(folder))
 
     def _save(self, folder: Path) -> list[str]:

@@ -60,7 +60,7 @@ class Scorer:
         return added((replies := self._ask(kind, **fields)).values(), False), replies
 
     def tallied(self, own: Any = None, refined: bool = True) -> Tallied:
-        """`own` is how each site would have trained alone. A masked total takes a further trip if its bins are crowded."""
+        """`own` is how each site would have trained alone. A masked total with crowded bins takes a further trip."""
         if not self.masked:
             replies = self._ask(Evaluate, own=own and asdict(own))
             return Tallied([one.tally() for one in replies.values()], replies)

@@ -29,6 +29,7 @@ Texts = tuple[str, ...]
 Kind = TypeVar("Kind", bound=type)
 _WEEK = 7 * 24 * 3600
 _INNER_FOLDS = 5
+_USUAL_SKEW = 0.5
 EVALUATE = "evaluate"  # in the place of a strategy
 
 
@@ -130,9 +131,8 @@ class Study:
     strict: bool = _setting("validation", False, "", "Stop with status 2 at a warning about the data.")
 
     sites: int | None = _setting("simulation", None, "N", "Split one file into N sites.")
-    skew: float | None = _setting(
-        "simulation", None, "ALPHA", "The Dirichlet label skew of such a split; 0.1 is strong."
-    )
+    skew: float | None = _setting("simulation", None, "ALPHA", "The Dirichlet skew of such a split; 0.1 is strong.")
+    skew_by: str | None = _setting("simulation", None, "WHAT", "What it skews: label (default), quantity, or a column.")
     site_column: str | None = _setting("simulation", None, "COL", "Split one file into sites by this column.")
     test: str | None = _setting("simulation", None, "FILE", "Score the model on this file.")
     policy: str | None = _setting("simulation", None, "FILE", "Apply this site.toml's policy at every site.")
@@ -189,6 +189,7 @@ class Study:
             "⟦wait⟧ must be 0 or more seconds, up to a week.": not 0 <= self.wait <= _WEEK,
             "⟦timeout⟧ can be at most a week.": (self.timeout or 0) > _WEEK,
             "⟦skew⟧ needs ⟦sites⟧.": self.skew is not None and self.sites is None,
+            "⟦skew_by⟧ needs ⟦sites⟧.": self.skew_by is not None and self.sites is None,
             "⟦engine⟧ takes embedded or ray.": self.engine not in ("embedded", "ray"),
             "⟦seed⟧ must be 0 or more.": self.seed < 0,
             "⟦purpose⟧ takes at most 500 characters.": len(self.purpose or "") > 500,
@@ -253,6 +254,10 @@ class Study:
         unset: dict[str, Any] = {setting.name: setting.default for setting in fields(self) if setting.name in unused}
         unset["strategy"] = description.NAME
         return replace(self, **unset)
+
+    @property
+    def skew_used(self) -> float | None:
+        return _USUAL_SKEW if self.skew is None and self.skew_by is not None else self.skew
 
     def column_options(self) -> "ColumnOptions":
         from dsml_flower.tables.options import ColumnOptions
@@ -413,6 +418,11 @@ def names_in(*groups: str) -> list[str]:
     return [setting.name for setting in _fields_in(*groups)]
 
 
+VARIED = ("strategy", "skew", *SEARCHED)  # `compare` takes lists of these
+NOT_COMPARED = (
+    *("family", "exposure", "time", "against", "se", "unadjusted", "by_site", "firth", "probability", "threshold"),
+    *("audit", "engine", "rounds"),
+)
 EVALUATION_SETTINGS = [
     *("label", "positive", "negative", "where", "time", "exposure", "group", "missing", "not_missing", "recode"),
     *("merge_levels", "complete_cases", "masked", "strict", "seed", *names_in("format", "sites")),
@@ -442,11 +452,14 @@ def study_of(strategy: "Method", keywords: Mapping[str, Any], groups: Collection
             if values.get(name) not in (None, own):
                 raise InputError(f"The strategy has one {name}, and the study another. Give it once.")
             values[name] = own
-    values["strategy"] = strategy._name
+    return study_with(values | {"strategy": strategy._name}).resolved(strategy)
+
+
+def study_with(keywords: Mapping[str, Any]) -> Study:
     from dsml_flower.serialisation.toml import settings_from  # the same checks as for a study.toml
 
-    plain = {name: _plain(value) for name, value in values.items() if value is not None}
-    return settings_from(Study, plain, "The settings").resolved(strategy)
+    plain = {name: _plain(value) for name, value in keywords.items() if value is not None}
+    return settings_from(Study, plain, "The settings")
 
 
 def _plain(value: Any) -> Any:

@@ -80,8 +80,13 @@ def class_indices(labels: Column) -> np.ndarray:
     return np.array([order.index(key) for key in keys])[labels.values]
 
 
-def split_at_random(table: Table, sites: int, skew: float | None, seed: int) -> dict[str, Table]:
-    """Even, stratified parts; or, with `skew`, each class shared out by a draw from Dirichlet(skew)."""
+def split_at_random(
+    table: Table, sites: int, skew: float | None, seed: int, by: str | Column = "label"
+) -> dict[str, Table]:
+    """Even, stratified parts; or, with `skew`, each stratum shared out by a draw from Dirichlet(skew).
+
+    The strata are the classes, a column's levels or tenths or, `by` quantity, all rows as one.
+    """
     if not 1 <= sites <= (most := min(MAX_SITES, table.patients())):
         unit = "rows" if table.groups is None else "patients"
         raise InputError(f"⟦sites⟧ must be between 1 and {most:,} for {table.patients():,} {unit}.")
@@ -89,9 +94,22 @@ def split_at_random(table: Table, sites: int, skew: float | None, seed: int) -> 
         owner = Split(count=sites, seed=seed).parts(table)
     else:
         labels, patients = _patients(table)
+        if isinstance(by, Column):  # a patient goes by their first row
+            labels = _strata(by)[
+                np.unique(np.arange(table.rows) if table.groups is None else patients, return_index=True)[1]
+            ]
+        elif by == "quantity":
+            labels = np.zeros_like(labels)
         owner = _skewed_owners(labels, sites, skew, np.random.default_rng(seed))[patients]
     table = replace(table, origin=replace(table.origin, dealt=True))
     return _as_sites(table, {f"site-{at + 1:0{len(str(sites))}}": np.flatnonzero(owner == at) for at in range(sites)})
+
+
+def _strata(column: Column) -> np.ndarray:
+    if column.levels is not None or (missing := column.missing()).all():
+        return np.nan_to_num(column.values, nan=-1)
+    tenths = np.quantile(column.values[~missing], np.arange(1, 10) / 10)
+    return np.where(missing, -1, np.searchsorted(tenths, column.values))
 
 
 def _skewed_owners(labels: np.ndarray, sites: int, skew: float, random: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,69 @@
+"""`compare`."""
+
+import json
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dsml_flower.cli import flags
+from dsml_flower.cli.training import FIT_FLAGS
+from dsml_flower.study.settings import NOT_COMPARED, VARIED
+from dsml_flower.system.files import require_writable, write_atomically
+from dsml_flower.wording.settings import flag_of
+from dsml_flower.wording.text import printable
+
+
+def _list_flag(name: str, value: str, help: str) -> Any:
+    return click.option(flag_of(name), name, multiple=True, metavar=value, callback=flags.split_at_commas, help=help)
+
+
+@click.command(cls=flags.GroupedCommand)
+@click.argument("files", nargs=-1, metavar="[NAME=]FILE...")
+@flags.study_option
+@click.option("--seeds", type=int, default=1, metavar="N", help="Repeat with N seeds, and give the mean and spread.")
+@_list_flag("strategy", "NAME,NAME", "The strategies to compare (default: all).")
+@_list_flag("skew", "ALPHA,ALPHA", "With --sites: Dirichlet skews, or 'even'.")
+@flags.study_flags(FIT_FLAGS - {"strategy", "skew", "min_sites", "timeout", *NOT_COMPARED})
+@flags.verbose_option
+def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) -> None:
+    """Set the strategies against each site alone, Flower's FedAvg and pooled training.
+
+    Scores are on --test, or on held-back rows (by default a fifth of each site's).
+
+    \b
+    dsml-flower compare leeds.csv bern.csv oslo.csv --label disease --C 1,10 --metric auc --seeds 5 --out results
+    dsml-flower compare all.csv --sites 4 --skew even,1,0.1 --label digit --out results
+    """
+    varied = {name: one if isinstance(one, tuple) else [one] for name in VARIED if (one := given.pop(name)) is not None}
+    varied["skew"] = [flags.number_or_word(text) for text in varied["skew"]]
+    study = flags.study_from(study_file, given, any_strategy=True).having(engine="embedded", rounds=None)
+    study = replace(study, out=given["out"])  # a study's own folder holds its fit's report
+    flags.require(study, "files", "label")
+    if study.out:
+        require_writable(Path(study.out))
+
+    from dsml_flower.cli.progress import progress
+    from dsml_flower.report.json_view import as_json
+    from dsml_flower.report.page import comparison_page, is_comparison
+    from dsml_flower.report.spreadsheets import comparison_rows, csv_bytes
+    from dsml_flower.report.terminal import comparison_summary, show
+    from dsml_flower.simulation.comparison import choices_of, compare_study
+    from dsml_flower.simulation.local_sites import named_sources
+
+    choices = choices_of(study, varied, seeds)
+    with progress(verbose, warnings=False):
+        report, in_full = compare_study(study, named_sources(list(study.files)), choices)
+    show(comparison_summary(replace(report, warnings=in_full)))
+    if study.out:
+        page = comparison_page(report, shlex.join(["dsml-flower", *sys.argv[1:]]))
+        out = Path(study.out)
+        taken = (out / "report.html").exists() and not is_comparison(out / "report.html")  # by a fit
+        page_name = "comparison.html" if taken else "report.html"
+        texts = {"comparison.json": json.dumps(as_json(report), indent=1) + "\n", page_name: page}
+        contents = {out / name: text.encode(errors="replace") for name, text in texts.items()}
+        write_atomically(contents | {out / "comparison.csv": csv_bytes(comparison_rows(report))})
+        click.echo(printable(f"Saved comparison.csv, comparison.json and {page_name} in {study.out}"))

@@ -1,0 +1,86 @@
+"""The tables and sentences of a comparison."""
+
+from dsml_flower.report.contents import LOSSES, Compared, Comparison, Contender, Failed
+from dsml_flower.report.words import Grid, figure, measure_name, setting, size
+from dsml_flower.wording.text import quoted
+
+_HEADERS = {"balanced_accuracy": "balanced"}
+
+
+def skew_name(skew: float | None) -> str:
+    return "even" if skew is None else f"{skew:g}"
+
+
+def score(one: Contender, measure: str) -> str:
+    mean, spread = one.mean(measure), one.spread(measure)
+    if mean is None:
+        return "-"
+    return figure(measure, mean) + ("" if spread is None else f" ± {figure(measure, spread).removesuffix('%')}")
+
+
+def headline(report: Comparison) -> list[str]:
+    lines = [f"Each method learnt {quoted(report.label)} from the same rows, and was scored by {report.method}."]
+    if (count := len(report.seeds)) > 1:
+        lines.append(f"Each figure is the mean over {count} seeds ± their standard deviation.")
+    for split in report.splits:
+        done = [one for one in split.done if one.mean(report.metric) is not None]
+        strategies = [one for one in done if one.kind == "strategy"]
+        discloses = bool(strategies and _best(strategies, report.metric).costs.rows_disclosed)
+        ranked = {
+            "The best strategy is {name} ({score}).": strategies,
+            "The best that sends no row is {name} ({score}).": [
+                one for one in strategies if discloses and not one.costs.rows_disclosed
+            ],
+            "Pooling the rows gives {score}.": [one for one in done if one.costs.trips is None],
+            "The best site alone gets {score}.": [one for one in done if one.kind == "alone"],
+            "Always guessing the commonest class gets {score}.": [one for one in done if one.kind == "guess"],
+        }
+        said = [f"Skew {skew_name(split.skew)}:"] * (len(report.splits) > 1)
+        said += [f"The measure is {measure_name(report.metric)}."] * (report.metric != "accuracy")
+        for sentence, results in ranked.items():
+            if results:
+                best = _best(results, report.metric)
+                said.append(sentence.format(name=best.name, score=score(best, report.metric)))
+        lines.append(" ".join(said))
+    if report.searched:
+        lines.append(
+            f"{' and '.join(report.searched).replace('_', '-')}: chosen by {measure_name(report.metric)} on a quarter "
+            "of the training rows. Costs omit that search."
+        )
+    return lines
+
+
+def _best(results: list[Contender], metric: str) -> Contender:
+    sign = -1 if metric in LOSSES else 1
+    return max(results, key=lambda one: (sign * (one.mean(metric) or 0), -one.costs.rows_disclosed))
+
+
+def bar(one: Contender, metric: str) -> float:
+    """In percent of the width. A loss has no top, so its bar is the accuracy's."""
+    return round(100 * (one.mean("accuracy" if metric in LOSSES else metric) or 0), 1)
+
+
+def table(report: Comparison, split: Compared) -> Grid:
+    rare = any(one.scores.measure != "accuracy" for one in split.done)
+    shown = ["accuracy", *["balanced_accuracy"] * rare, "auc", *["average_precision"] * rare, report.metric]
+    measures, rows = list(dict.fromkeys(shown)), []
+    header = ["method", *(_HEADERS.get(name, measure_name(name)) for name in measures)]
+    header += ["trips", "bytes", "rows disclosed", "time", *(name.replace("_", "-") for name in report.searched)]
+    for one in split.results:
+        if isinstance(one, Failed):
+            rows.append([one.name, "failed", *[""] * (len(header) - 2)])
+            continue
+        trips, sent, disclosed, seconds = one.costs
+        travel = ["", ""] if trips is None or sent is None else [f"{trips:.0f}", size(sent)]
+        chosen = [setting(one.settings.get(name, "")) for name in report.searched]
+        figures = [score(one, name) for name in measures]
+        rows.append([one.name, *figures, *travel, f"{disclosed:,.0f}", f"{seconds:.2f} s", *chosen])
+    return Grid(header, rows)
+
+
+def by_skew(report: Comparison) -> Grid:
+    rows: dict[str, list[str]] = {}
+    for one in (one for split in report.splits for one in split.results):
+        rows.setdefault(one.name, []).append("failed" if isinstance(one, Failed) else score(one, report.metric))
+    header = [f"{measure_name(report.metric)} at skew", *(skew_name(split.skew) for split in report.splits)]
+    return Grid(header, [[name, *cells] for name, cells in rows.items()])

@@ -1,0 +1,256 @@
+"""How well a model predicts, and how its settings were chosen, for the terminal and the page."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from dsml_flower.report.contents import Estimate, Measured, Report, Scores, Tuning, Validation
+from dsml_flower.report.words import Grid, capitalised, figure, fixed, measure_name, percent, setting, settings_of
+from dsml_flower.wording.settings import spelled
+from dsml_flower.wording.text import counted, quoted
+
+TUNING_FOOTNOTE = "These scores chose the settings, so they flatter the best. The other scores chose nothing."
+_IN_SCORES = ("balanced_accuracy", "log_loss")  # they have no interval, and the table of scores has them
+_LEADING = ("auc", "concordance", "rmse", "mean_deviance", "observed_over_expected", "calibration_slope")
+_SHORT = {"positive_predictive_value": "PPV", "negative_predictive_value": "NPV"}
+_MOST_CONFUSED_CLASSES = 30
+
+
+def is_evaluation(report: Report) -> bool:
+    return report.strategy == "evaluate"
+
+
+def scores_whole_sites(report: Report) -> bool:
+    return is_evaluation(report) or report.settings.get("cv") == "sites"
+
+
+def headline(report: Report) -> list[str]:
+    sites = report.sites
+    rows = counted(sum(site.rows for site in sites), "row")
+    done = "The model of {} was scored on" if is_evaluation(report) else f"{report.strategy} learnt {{}} from"
+    lines = [
+        f"{done.format(quoted(report.label))} {rows} at {counted(len(sites), 'site')}, in "
+        f"{counted(report.trips, 'trip')}{', with every sum masked' * report.masked}."
+    ]
+    if vote := report.vote:
+        votes = vote.votes.count(vote.winner)
+        lines.append(f"The winner is the model of site {quoted(vote.winner)}, with {votes} of {len(sites)} votes.")
+    if tuning := report.tuning:
+        among = counted(len(tuning.candidates), "setting")
+        lines.append(f"Chosen by {measure_name(tuning.metric)} among {among}: {settings_of(tuning.chosen)}.")
+    if report.threshold is not None:
+        lines.append(f"It predicts {quoted(report.event or '')} from a score of {report.threshold:.4g} on.")
+    if test := report.test:
+        kind = "Training {} (the test file is a site's own)" if report.trained_on_test else "Test {}"
+        measure, value = _leading(test)
+        lines += [f"{kind.format(measure)}: {value} on {counted(test.rows, 'row')}.", *_beside(test)]
+    if validation := report.validation:
+        lines += _validated(report, validation)
+    if not (test or validation):
+        lines.append(spelled("The model was not scored on unseen rows: use ⟦holdout⟧, ⟦cv⟧ or a test file."))
+    return lines
+
+
+def _validated(report: Report, validation: Validation) -> Iterator[str]:
+    overall, (measure, value) = validation.scores, _leading(validation.scores)
+    if is_evaluation(report):
+        yield f"{capitalised(measure)}: {value}."
+    else:
+        yield f"{capitalised(measure)} on {counted(overall.rows, 'held-back row')}: {value}, by {validation.method}."
+    yield from _beside(overall)
+    if scores_whole_sites(report):
+        known = [name for name in _LEADING if overall.of(name) is not None and measure_name(name) != measure]
+        if told := [f"{measure_name(name)} {with_interval(name, overall.figures[name])}" for name in known]:
+            yield f"{capitalised('; '.join(told))}."
+        yield from _miscalibrated(validation)
+    if verdicts := Counter(site.verdict.words for site in validation.sites if site.verdict):
+        found = (f"{verdict} at {counted(verdicts[verdict], 'site')}" for verdict in sorted(verdicts, key=len))
+        yield f"The shared model against each site's own: {', '.join(found)}."
+
+
+def _miscalibrated(validation: Validation) -> Iterator[str]:
+    """The site that is furthest from its expected events, among those whose interval leaves out 1."""
+    ratios = {
+        site.name: ratio.value
+        for site in validation.sites
+        if site.scores and (ratio := site.scores.figures.get("observed_over_expected"))
+        if ratio.value and ratio.low and ratio.high and not ratio.low <= 1 <= ratio.high
+    }
+    if ratios and len(validation.sites) > 1:
+        worst = max(ratios, key=lambda site: max(ratios[site], 1 / ratios[site]))
+        yield (
+            f"The events differ from those expected at {len(ratios)} of {len(validation.sites)} sites: site "
+            f"{quoted(worst)} has {ratios[worst]:.2f} times as many."
+        )
+
+
+def _leading(scores: Measured) -> tuple[str, str]:
+    if isinstance(scores, Scores):
+        return measure_name(scores.measure), percent(scores.score, 2)
+    name, estimate = next(iter(scores.figures.items()))
+    return measure_name(name), with_interval(name, estimate)
+
+
+def with_interval(measure: str, estimate: Estimate) -> str:
+    value, low, high = (figure(measure, one) for one in estimate)
+    return "-" if estimate.value is None else value + f" ({low} to {high})" * (estimate.low is not None)
+
+
+def _beside(scores: Measured) -> list[str]:
+    """What a headline figure must be read against."""
+    if not isinstance(scores, Scores):
+        return []
+    guess, baseline = "Always guessing the commonest class", scores.baseline_accuracy
+    if baseline is None:
+        lines = [f"{guess} cannot be scored: the sites withheld their class counts."]
+    elif told := scores.unwithheld:
+        lines = [
+            f"On the {counted(told.rows, 'row')} whose classes were not withheld, the accuracy is "
+            f"{percent(told.accuracy, 2)}. {guess} gives {percent(baseline, 2)} there."
+        ]
+    elif scores.measure == "accuracy":
+        lines = [f"{guess} gives {percent(baseline, 2)}."]
+    else:
+        lines = [
+            f"{guess} gives {percent(scores.baseline_balanced_accuracy, 2)}. In plain accuracy, the model has "
+            f"{percent(scores.accuracy, 2)} and that guess {percent(baseline, 2)}."
+        ]
+    within = scores.auc_within_sites
+    if within is not None and (scores.auc or 0) - within >= 0.03:
+        lines.append(
+            f"The AUC is {fixed(within)} within sites. Its {fixed(scores.auc)} over all sites also rewards telling "
+            "the sites apart."
+        )
+    return lines
+
+
+def by_site(report: Report) -> list[tuple[str, Measured]]:
+    sites = report.validation.sites if report.validation else ()
+    return [*((site.name, site.scores) for site in sites if site.scores), *report.scored.items()]
+
+
+def scores(report: Report) -> Grid:
+    if not report.classified:
+        return _wide(by_site(report), known_measures(report))
+    scored = [(name, one) for name, one in by_site(report) if isinstance(one, Scores)]
+    columns: dict[str, Callable[[Scores], str]] = {
+        "rows": lambda one: f"{one.rows:,}",
+        "accuracy": lambda one: percent(one.accuracy),
+        "baseline": lambda one: _or_withheld(one, one.baseline_accuracy, percent),
+        "balanced": lambda one: _or_withheld(one, one.balanced_accuracy, percent),
+        "AUC": lambda one: _or_withheld(one, one.auc, fixed),
+    }
+    if any(one.log_loss is not None for _, one in scored):
+        columns["log loss"] = lambda one: fixed(one.log_loss)
+    return Grid(["scored on", *columns], [[name, *(cell(one) for cell in columns.values())] for name, one in scored])
+
+
+def _or_withheld(one: Scores, value: float | None, show: Callable[[float | None], str]) -> str:
+    return show(value) if not one.partly_withheld else "withheld" if value is None else f"{show(value)}*"
+
+
+def scores_footnote(report: Report) -> str:
+    if not report.classified:
+        within = " Concordance is over the pairs of rows at one site." * ("concordance" in known_measures(report))
+        return f"In brackets are 95% intervals.{within}"
+    held_back, test = report.classified.get("all sites"), report.test if isinstance(report.test, Scores) else None
+    note = "The baseline is the accuracy of always guessing the commonest class."
+    for scored, one in (("sites' rows" if is_evaluation(report) else "held-back rows", held_back), ("test file", test)):
+        if one and len(report.sites) > 1 and one.auc_within_sites is not None:
+            note += f" AUC within sites, on the {scored}: {fixed(one.auc_within_sites)}."
+    partial = bool(held_back and held_back.partly_withheld)
+    return note + "\n* Without the classes of which a site held back too few rows for its policy." * partial
+
+
+def known_measures(report: Report) -> list[str]:
+    scored = [one for _, one in by_site(report)]
+    names = dict.fromkeys(name for one in scored for name in one.figures)
+    return [name for name in names if any(one.of(name) is not None for one in scored)]
+
+
+def _wide(scored: Iterable[tuple[str, Measured]], names: list[str]) -> Grid:
+    rows = [
+        [site, f"{one.rows:,}", *(with_interval(name, one.figures.get(name, Estimate())) for name in names)]
+        for site, one in scored
+    ]
+    return Grid(["scored on", "rows", *(_SHORT.get(name, measure_name(name)) for name in names)], rows)
+
+
+def clinical(report: Report) -> dict[str, Grid]:
+    """By title: what a paper on a model of classes reports. Where whole sites were scored, each has its line."""
+    names = [name for name in known_measures(report) if name not in _IN_SCORES] if report.classified else []
+    of = f" of {quoted(report.event)}" if report.event else ", each class against the rest, averaged"
+    if not scores_whole_sites(report):
+        scored = report.scored
+        rows = [
+            [measure_name(name), *(with_interval(name, one.figures[name]) for one in scored.values())] for name in names
+        ]
+        return {f"Predictions{of} (95% CI)": Grid(["measure", *scored], rows)} if rows and report.event else {}
+    groups = {
+        f"Discrimination{of} (95% CI)": ("auc", "average_precision", "brier"),
+        f"Calibration{of} (95% CI)": ("observed_over_expected", "calibration_slope"),
+        "At the threshold (95% CI)": ("sensitivity", "specificity", "net_benefit"),
+        "Predictive values (95% CI)": ("positive_predictive_value", "negative_predictive_value"),
+    }
+    grids = {title: [name for name in group if name in names] for title, group in groups.items()}
+    return {title: _wide(by_site(report), own) for title, own in grids.items() if own}
+
+
+def clinical_footnote(report: Report) -> str:
+    told = []
+    for name, one in report.classified.items():
+        of = f" ({name})" * (len(report.classified) > 1)
+        if one.threshold is not None:
+            told.append(f"The threshold{of} is a score of {one.threshold:.4g}.")
+        elif report.threshold is not None:
+            told.append(f"Each fold found its own threshold{of}, without the rows that it was scored on.")
+        low, high = one.average_precision_bounds or (0, 0)
+        if high - low >= 0.0005:
+            told.append(f"The scores came in bins, so the average precision{of} lies from {low:.3f} to {high:.3f}.")
+    if any(one.of(name) is None for _, one in by_site(report) for name in known_measures(report)):
+        told.append("A dash is undefined there, or withheld.")
+    return " ".join(dict.fromkeys(told))
+
+
+def confusions(report: Report) -> dict[str, Grid]:
+    return {
+        f"Confusion matrix, {name}": Grid(
+            ["observed \\ predicted", *report.classes],
+            [
+                [label, *("?" if count is None else f"{count:,}" for count in row)]
+                for label, row in zip(report.classes, one.confusion, strict=True)
+            ],
+        )
+        for name, one in report.classified.items()
+        if len(report.classes) <= _MOST_CONFUSED_CLASSES
+    }
+
+
+def tuning(found: Tuning) -> Grid:
+    rows = [
+        [
+            *map(setting, settings.values()),
+            "failed" if score is None else figure(found.metric, score),
+            *[str(found.by_fold.count(settings) or "")] * bool(found.by_fold),
+            "chosen" * (settings == found.chosen),
+        ]
+        for settings, score in found.candidates
+    ]
+    names = [name.replace("_", "-") for name in found.chosen]
+    return Grid([*names, measure_name(found.metric), *["folds that chose it"] * bool(found.by_fold), ""], rows)
+
+
+def verdicts_title(validation: Validation) -> str:
+    assert validation.verdict is not None
+    return f"{capitalised(measure_name(validation.verdict.measure))} on each site's held-back rows"
+
+
+def verdicts(validation: Validation) -> Grid:
+    rows = []
+    for name, scores, verdict in validation.sites:
+        assert verdict is not None
+        figures = ["-"] * 3
+        if gain := verdict.gain:
+            points = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain[1:]))
+            figures = [percent(gain.own), percent(getattr(scores, verdict.measure)), points]
+        rows.append([name, *figures, verdict.words])
+    return Grid(["site", "own", "shared", "points gained (95% CI)", "shared model is"], rows)
