@@ -117,8 +117,8 @@ def export(model_file: Path, out: Path, site: str | None) -> None:
         raise InputError("--out takes a file whose name ends in .onnx.")
     if find_spec("onnx") is None:
         raise InputError("export needs ONNX. Install it with: pip install 'dsml-flower[onnx]'")
-    from dsml_flower.export.onnx_model import to_onnx
-    from dsml_flower.export.portable import portable
+    from dsml_flower.models.onnx_model import to_onnx
+    from dsml_flower.models.portable import portable
 
     require_writable_file(out)
     model = portable(*read_model_file(model_path(model_file)), site)

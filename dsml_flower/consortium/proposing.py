@@ -140,8 +140,9 @@ class Proposer:
             )
         if study.cv == "sites" and (wary := [name for name in names if told[name].min_sites_in_total > 1]):
             raise RunError(
-                f"The totals of ⟦cv=sites⟧ give each site's sums by difference, which the policy of {sites_named(wary)} "
-                "refuses (min-sites-in-total). Use ⟦cv=5⟧, or fit without a site and evaluate the model there."
+                "The totals of ⟦cv=sites⟧ give each site's sums by difference, which the policy of "
+                f"{sites_named(wary)} refuses (min-sites-in-total). Use ⟦cv=5⟧, or fit without a site and evaluate "
+                "the model there."
             )
         study.check_recode_sites([*names, *self._absent])
         masked = study.masked or any(one.min_sites_in_total > 1 for one in told.values())

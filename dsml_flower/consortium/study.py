@@ -74,7 +74,8 @@ def _share(report: Report, line: Line, header: Header) -> None:
     replies = line.carry(parcels, _SHARING_SECONDS)
     if missed := [p.site for p in parcels if not isinstance(opened(p.site, replies.get(p.id, "")), wire.Content)]:
         report.notes.append(
-            f"The report did not reach {sites_named(missed)}.{' The model did.' * (report.strategy not in (NAME, EVALUATE))}"
+            f"The report did not reach {sites_named(missed)}."
+            + " The model did." * (report.strategy not in (NAME, EVALUATE))
         )
 
 

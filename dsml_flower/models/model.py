@@ -4,12 +4,12 @@ import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dsml_flower.models.applying import amounts, prepare
-from dsml_flower.models.predictors import Predictor
+from dsml_flower.models.predictors import Linear, Predictor, as_linear
 from dsml_flower.models.storage import model_path, read_model_file, to_model_file
 from dsml_flower.system.cores import single_threaded_blas
 from dsml_flower.system.files import write_atomically
@@ -19,6 +19,10 @@ from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import spelled
+from dsml_flower.wording.text import quoted
+
+if TYPE_CHECKING:
+    from sklearn.pipeline import Pipeline
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +47,40 @@ class Model:
         """The columns that the model needs."""
         design = self._schema.for_prediction().design
         return list(design.order or design.columns)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Of a linear model, in scikit-learn's shape and in the columns' own units. `coef_names` names them."""
+        coef = self._linear().coef[:, :-1]
+        return coef if self._schema.outcome.kind == "classes" else coef[0]
+
+    @property
+    def intercept_(self) -> np.ndarray | float:
+        """With site intercepts, it is their median."""
+        intercept = self._linear().coef[:, -1]
+        return intercept if self._schema.outcome.kind == "classes" else float(intercept[0])
+
+    @property
+    def coef_names(self) -> list[str]:
+        """A category has an entry for every level."""
+        return self._schema.design.names
+
+    def _linear(self) -> Linear:
+        if (linear := as_linear(self._predictor.plain)) is None:
+            raise AttributeError("Only a linear model has coef_ and intercept_: a regression, SGD or a linear kernel.")
+        return linear.unscaled(self._schema.design)
+
+    def to_sklearn(self, *, site: str | None = None) -> "Pipeline":
+        """A fitted pipeline of scikit-learn's own parts, from raw columns to predictions."""
+        from dsml_flower.models.pipeline import to_pipeline
+        from dsml_flower.models.portable import portable
+
+        model = portable(self._schema, self._predictor, site)
+        pipeline, exposure = to_pipeline(model, self.classes), self._schema.options.exposure
+        rate = [f"The pipeline predicts the rate. Multiply it by {quoted(exposure)} for a count."] if exposure else []
+        for line in [*model.warnings, *model.notes, *rate]:
+            warnings.warn(spelled(line), stacklevel=2)
+        return pipeline
 
     def predict(self, data: Any, *, site: str | None = None) -> np.ndarray:
         """A class, a mean, an expected count, or a hazard against that at the means and reference levels."""

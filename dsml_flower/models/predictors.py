@@ -337,6 +337,18 @@ class Adjusted(Predictor):
         return cls(_plain_from(arrays, schema), count, sigmoids, threshold)
 
 
+def as_linear(plain: Predictor) -> Linear | None:
+    """With several classes, a one-versus-one SVM has a function for each pair, as `SVC` has."""
+    if isinstance(plain, OneVersusRest) and plain.kernel.name == "linear":
+        return Linear(np.column_stack([plain.coef[:-1].T @ plain.landmarks, plain.coef[-1]]))
+    if isinstance(plain, Pairwise) and plain.machine.kernel.name == "linear" and len(plain.machine.classes) > 1:
+        coef = np.column_stack([plain.machine.coef.to_dense().T, plain.machine.intercept])
+        return Linear(-coef if plain.classes == 2 else coef)
+    if isinstance(plain, Linear) and len(plain.coef) > 1:  # only differences count, and scikit-learn's sum to zero
+        return Linear(plain.coef - plain.coef.mean(axis=0))
+    return plain if isinstance(plain, Linear) else None
+
+
 def cut_of(predictor: Predictor) -> float | None:
     """The score of the second of two classes from which it is predicted."""
     if not isinstance(predictor, Adjusted):

@@ -14,6 +14,12 @@ def logit(risks: np.ndarray) -> np.ndarray:
     return np.log(risks) - np.log1p(-risks)
 
 
+def second_less_first(classes: int) -> np.ndarray:
+    """(classes, pairs): 1 for a pair's second class, and -1 for its first."""
+    first, second = np.triu_indices(classes, 1)
+    return np.eye(classes)[:, second] - np.eye(classes)[:, first]
+
+
 def coupled(odds: np.ndarray, classes: int) -> np.ndarray:
     """Each class's probability, from the log odds of each pair's second class.
 

@@ -197,7 +197,7 @@ def _fit_and_score(
         if not split.folds:
             return [(None, one) for one in tallies_of(model, test or [], session.sites().outcome.names)], costs
         holding = [site for site in tables if any(session.rows(site, fold) < tables[site].rows for fold in split.folds)]
-        scored = dict.fromkeys(tables if session.masked else holding, list(zip(models, split.folds, strict=True)))
+        scored = dict.fromkeys(tables if session.masked else holding, tuple(zip(models, split.folds, strict=True)))
         found = Scorer(session.sites(), scored).tallied()
         owners: list[Any] = [None] * len(found.tallies) if session.masked else list(found.replies)
         return list(zip(owners, found.tallies, strict=True)), costs

@@ -340,8 +340,8 @@ class _Merge:
         key = self.options.level_key(label)
         if strangers := [name for name in held if key(name) not in map(key, known)]:
             self.problems.append(
-                f"Column {quoted(label)} holds {listed(strangers)}, and the model knows only {listed(known)}. Code them "
-                "as the model does (⟦recode=COL:OLD=NEW⟧), or leave those rows out (⟦missing=COL=V⟧)."
+                f"Column {quoted(label)} holds {listed(strangers)}, and the model knows only {listed(known)}. "
+                "Code them as the model does (⟦recode=COL:OLD=NEW⟧), or leave those rows out (⟦missing=COL=V⟧)."
             )
 
     def _lacks_class(self, problem: str) -> None:

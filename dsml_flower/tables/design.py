@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Annotated
 
 import numpy as np
@@ -107,6 +107,18 @@ class Design:
     @property
     def width(self) -> int:
         return sum(self.widths)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the matrix's columns."""
+
+        def of(factor: Factor) -> list[str]:
+            if factor.df:
+                return [f"{factor.name}={knot:.10g}" for knot in self.knots[factor.name][1:]]
+            feature = self.feature(factor.feature)
+            return [feature.name] if feature.levels is None else [f"{feature.name}={slot}" for slot in feature.slots]
+
+        return [":".join(parts) for term in self.model_terms for parts in product(*map(of, term))]
 
     def numbers_in(self, term: Term) -> list[Feature]:
         return [one for factor in term if not factor.df and (one := self.feature(factor.feature)).levels is None]

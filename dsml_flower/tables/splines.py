@@ -16,12 +16,16 @@ def basis(values: np.ndarray, knots: Sequence[float]) -> np.ndarray:
 
     So a coefficient is the curve at its knot, less the curve at the first. Beyond the outer knots it is a line.
     """
-    places = (np.array(knots) - knots[0]) / (knots[-1] - knots[0])
+    return _truncated_powers(values, knots) @ from_powers(knots)
 
-    def truncated_powers(at: np.ndarray) -> np.ndarray:
-        inside, beyond = np.minimum(at, 1)[:, None], np.maximum(at - 1, 0)[:, None]
-        past = np.maximum(inside - places[:-1], 0)
-        cubes = (past**3 + 3 * past**2 * beyond) / (1 - places[:-1])
-        return np.column_stack([at, cubes[:, :-1] - cubes[:, -1:]])
 
-    return truncated_powers((values - knots[0]) / (knots[-1] - knots[0])) @ np.linalg.inv(truncated_powers(places[1:]))
+def from_powers(knots: Sequence[float]) -> np.ndarray:
+    return np.linalg.inv(_truncated_powers(np.array(knots[1:]), knots))
+
+
+def _truncated_powers(values: np.ndarray, knots: Sequence[float]) -> np.ndarray:
+    at, places = ((one - knots[0]) / (knots[-1] - knots[0]) for one in (values, np.array(knots[:-1])))
+    inside, beyond = np.minimum(at, 1)[:, None], np.maximum(at - 1, 0)[:, None]
+    past = np.maximum(inside - places, 0)
+    cubes = (past**3 + 3 * past**2 * beyond) / (1 - places)
+    return np.column_stack([at, cubes[:, :-1] - cubes[:, -1:]])
