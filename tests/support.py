@@ -62,3 +62,12 @@ def study_on(sites, strategy, *, mods=(), policy=None, out=None, grid=EmbeddedGr
     with task_identity():
         nodes = grid(app, [{"site": name} for name in sites])
         return run_study(nodes, strategy, **{"label": "label", "expected_sites": len(sites), **settings})
+
+
+def rare_patients(rows, seed=0, share=0.04):
+    """As `patients`, with about that share of events."""
+    frame, random = patients(rows, seed), np.random.default_rng([seed, 1])
+    risk = (
+        (frame["age"] - 60) / 10 - frame["dose"].fillna(0) + (frame["ward"] == "west") + random.logistic(0, 0.6, rows)
+    )
+    return frame.assign(label=np.where(risk > risk.quantile(1 - share), "yes", "no"))

@@ -17,6 +17,8 @@ study.Introduction totals.SumColumns totals.Compare totals.SumScores
 study.Propose study.Standing study.Close study.Closed
 newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 describe.CountCells describe.SumMoments describe.CountBins
+scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
+sgd.RunWeightedSGD
 messages.Sums messages.Reply
 """
 
@@ -29,5 +31,7 @@ def test_no_message_changes_its_name():
     for module in pkgutil.walk_packages(dsml_flower.__path__, "dsml_flower."):
         if "messages" in module.name:
             import_module(module.name)
-    ours = [kind for kind in below(Body) if kind.__module__.startswith("dsml_flower.") and "wire_name" in vars(kind)]
+    ours = [
+        kind for kind in set(below(Body)) if kind.__module__.startswith("dsml_flower.") and "wire_name" in vars(kind)
+    ]
     assert sorted(kind.wire_name for kind in ours) == sorted(NAMES.split())

@@ -102,3 +102,16 @@ class SumWeights(SumsRequest[ClassWeights], name="totals.SumWeights"):
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"copies": (schema.outcome.count,)}
+
+
+class WeightedMoments(Sums):
+    moments: Annotated[np.ndarray, Discloses("moments", "each numeric column's weighted mean and spread")]
+
+
+class SumWeightedMoments(SumsRequest[WeightedMoments], name="totals.SumWeightedMoments"):
+    """For each numeric feature, standardised, the weighted sums of: rows, values present, values and squares."""
+
+    doing = "weighting the columns' means"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"moments": (sum(one.levels is None for one in schema.design.features), 4)}

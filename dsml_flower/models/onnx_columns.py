@@ -100,7 +100,7 @@ def _spelled(cell: str, by_value: bool, zeros: bool = False) -> str:
         sign, whole, fraction = number.groups()
         start = (sign or r"\+?") + "0*" * zeros + whole + "?" * bool(fraction and whole == "0")
         return start + (f"[.,]{fraction}0*" if fraction else r"(?:\.0*|,0+)?")
-    forms = dict.fromkeys(unicodedata.normalize(form, cell) for form in ("NFC", "NFD"))  # type: ignore[arg-type]
+    forms = dict.fromkeys(unicodedata.normalize(form, cell) for form in ("NFC", "NFD"))
     return f"(?:{'|'.join(''.join(map(_escaped, form)) for form in forms)})"
 
 

@@ -43,22 +43,17 @@ def _square(kind: str, classes: int, series: list[Series]) -> Plot | None:
 def _calibration(report: Report) -> Plot | None:
     """Of two classes, tenths of the rows by their risk, on axes that end where the risks do."""
     title, across, up = "Calibration", "predicted probability", "observed share"
-    named = [(name, one, COLOURS[at], DASHES[at]) for at, (name, one) in enumerate(report.classified.items())]
-    curves = [(name, one.calibration_curve, *style) for name, one, *style in named if one.calibration_curve]
+    curves, bins = [], []
+    for at, (name, one) in enumerate(report.classified.items()):
+        groups, style = one.calibration_curve or [], (COLOURS[at], DASHES[at], True)
+        curves += [Series(name, [group[:2] for group in groups], *style)] * bool(groups)
+        curves += [Series("", [(risk, low), (risk, high)], style[0]) for risk, _, low, high, _ in groups]
+        bins += [Series(name, [place[:2] for place in one.calibration], *style)] if one.calibration else []
     if not curves:
-        bins = [(name, one.calibration, *style) for name, one, *style in named if one.calibration]
-        return square(title, across, up, [Series(name, [at[:2] for at in own], a, b, True) for name, own, a, b in bins])
-    series = [
-        Series(name, [group[:2] for group in groups], colour, dash, True) for name, groups, colour, dash in curves
-    ]
-    series += [
-        Series("", [(group.predicted, group.low), (group.predicted, group.high)], colour)
-        for _, groups, colour, _ in curves
-        for group in groups
-    ]
-    reach = (0, max(value for one in series for point in one.points for value in point))
+        return square(title, across, up, bins)
+    reach = (0, max(value for one in curves for point in one.points for value in point))
     title += f" of {quoted(report.event or '')}, with 95% intervals"
-    return Plot(title, axis(across, reach), axis(up, reach), series, True)
+    return Plot(title, axis(across, reach), axis(up, reach), curves, True)
 
 
 def _decision_curve(report: Report) -> Plot | None:

@@ -17,7 +17,7 @@ from dsml_flower.flower.embedded import embedded
 from dsml_flower.flower.fedavg import ROUNDS, fedavg
 from dsml_flower.flower.first_trip import gather
 from dsml_flower.flower.link import Link
-from dsml_flower.methods.catalogue import variants
+from dsml_flower.methods.catalogue import STRATEGIES, variants
 from dsml_flower.methods.dsvm.messages import SVMSettings
 from dsml_flower.methods.regression.logistic import fit_penalised, for_every_class
 from dsml_flower.methods.regression.messages import LogisticSettings, require_narrow
@@ -145,7 +145,7 @@ def _candidates(entrant: _Entrant, choices: Choices, rows: int) -> dict[Study, d
             own["l2"] = 1 / (own["C"] * rows)
         study = (study := entrant.study.having(**own)).resolved(study.make_strategy())
         used = {name: getattr(study, name) for name in lists if name in ("C", "gamma") or len(lists[name]) > 1}
-        used |= {"C": own["C"], "l2": study.l2} if by_c and study.l2 is not None else {}
+        used |= {"C": own["C"], "l2": own["l2"]} if by_c and "l2" in STRATEGIES[study.strategy].settings else {}
         candidates[study] = {name: value for name, value in used.items() if value is not None}
     return candidates
 

@@ -86,7 +86,7 @@ def _evaluation(request: Scoring, rows: Rows, own: dict | None, least: int, most
     own_right = shared_right if own is None else np.concatenate(list(map(alone, held))) == y
     counted = tally(y, predicted, scores, probabilities=held[0].model.gives_probabilities, least=least, most=most)
     if rows.table.groups is not None:
-        patients = np.concatenate([one.table.groups for one in held])  # type: ignore[arg-type]
+        patients = np.concatenate([one.table.groups for one in held])
         effect, commonest = design_effect(y, shared_right, own_right, patients), np.bincount(y + 1).argmax() - 1
         counted = replace(counted, design_effect=effect, outcome_effect=kish(1.0 * (y == commonest), patients))
     sides = (shared_right & ~own_right, own_right & ~shared_right)
@@ -114,7 +114,7 @@ def evaluate(request: Evaluate, rows: Rows) -> Evaluation:
 @handles(SumScores)
 def sum_scores(request: SumScores, rows: Rows) -> ScoreTotals:
     sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
-    if not (None in request.parts or np.isin(rows.parts, request.parts).any()):
+    if not (None in request.parts or set(rows.parts.tolist()) & set(request.parts)):
         return ScoreTotals(rows=rows.table.rows, verdict=None, **sums)
     own = withheld_evaluation(_evaluation(request, rows, request.own, _least(rows), _UNBINNED), rows.least)
     sums["overall"][:] = own.rows, own.correct, own.only_shared, own.only_own, not own.exact

@@ -15,13 +15,15 @@ from dsml_flower.federation.total_messages import (
     Compare,
     CountTerms,
     SumColumns,
+    SumWeightedMoments,
     SumWeights,
     TermTotals,
     Unlikeness,
+    WeightedMoments,
 )
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.site.withholding import hidden_counts
+from dsml_flower.site.withholding import hidden_counts, without_thin_columns
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.support import compound_terms, patients_behind
 from dsml_flower.tables.table import LEFT_OUT, Column, Table
@@ -151,3 +153,15 @@ def sum_weights(request: SumWeights, rows: Rows) -> ClassWeights:
     counts, copies = (np.bincount(rows.y, one, rows.outcome.count) for one in (None, rows.copies))
     copies[list(hidden_counts(dict(enumerate(counts.tolist())), rows.least))] = 0
     return ClassWeights(rows=len(rows.y), copies=copies)
+
+
+@handles(SumWeightedMoments)
+def sum_weighted_moments(request: SumWeightedMoments, rows: Rows) -> WeightedMoments:
+    """A few gaps count as values at the mean, or their rows' weights would be told."""
+    numeric, moments = [one for one in rows.design.features if one.levels is None], []
+    for feature, column in rows.design.paired_with(without_thin_columns(rows.training, rows.least), numeric):
+        values = (rows.design.cells_of(feature, column) - feature.mean) / feature.scale
+        present = ~np.isnan(values) | (np.isnan(values).sum() < min(rows.least, len(values)))
+        values = np.nan_to_num(values)
+        moments.append(np.array([np.ones(len(values)), present, values, values**2]) @ rows.copies)
+    return WeightedMoments(rows=len(rows.y), moments=np.reshape(moments, (-1, 4)))

@@ -106,7 +106,7 @@ def withheld_evaluation(reply: Evaluation, least: int) -> Evaluation:
     bins = reply.bins[~np.isin(reply.bins[:, 0], [*hidden, *thin])]
     # Of two classes, the confusion is no more than `by_class`. Of more, one small mistake is given away by the others.
     mistakes = ~np.eye(len(by_class), dtype=bool) & (len(by_class) > 2)
-    small = (mistakes & (reply.confusion > 0) & (reply.confusion < least)).any(axis=1)
-    confusion = np.where((mistakes & small[:, None]) | (by_class[:, :1] == WITHHELD), WITHHELD, reply.confusion)
+    small = np.any(mistakes & (reply.confusion > 0) & (reply.confusion < least), axis=1, keepdims=True)
+    confusion = np.where((mistakes & small) | (by_class[:, :1] == WITHHELD), WITHHELD, reply.confusion)
     expected = None if hidden else reply.expected
     return replace(reply, by_class=by_class, only_by_class=only, bins=bins, confusion=confusion, expected=expected)

@@ -17,6 +17,7 @@ from dsml_flower.tables.agreement import Agreement
 from dsml_flower.tables.design import Design, Feature, level_indices
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions, split_scope
+from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.recodes import parse_recodes
 from dsml_flower.tables.summary import Summary
 from dsml_flower.tables.units import apart
@@ -42,7 +43,7 @@ class Evaluator(Method):
         """A site takes no model whose options are not the study's own."""
         schema = self.model._schema.for_prediction()
         outcome = replace(schema.outcome, column=sites.outcome.column)
-        outcome = replace(outcome, weights=()) if outcome.weights else outcome  # type: ignore[call-arg]
+        outcome = replace(outcome, weights=()) if isinstance(outcome, Classes) else outcome
         return Model(replace(schema, outcome=outcome, options=sites.schema.options), self.model._predictor)
 
     def relevant(self, agreed: Agreement) -> list[str]:

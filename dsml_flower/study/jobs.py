@@ -25,6 +25,7 @@ from dsml_flower.federation.total_messages import (
     SumWeights,
     TermTotals,
     Unlikeness,
+    WeightedMoments,
 )
 from dsml_flower.flower.link import Link
 from dsml_flower.flower.strategy import StudyGrid, train
@@ -34,10 +35,10 @@ from dsml_flower.methods.description.messages import Bins
 from dsml_flower.methods.description.quantiles import knots_of
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings
-from dsml_flower.study.class_weights import PARTLY_COUNTED, balanced
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.pooling import Pool, count_terms, pool
 from dsml_flower.study.settings import Study
+from dsml_flower.study.weights import PARTLY_COUNTED, balanced, scaling_needs_weights, with_weighted_moments
 from dsml_flower.tables.agreement import Agreement, agree
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.specification import specified, splines_of
@@ -138,6 +139,13 @@ class Session:
         self._agree(method)
         if self._known is not None:
             return
+        if scaling_needs_weights(method, header.options):
+            held = [
+                Held(site=key) if isinstance(key, str) else Held(() if key is None else (key,))
+                for key in self.agreements
+            ]
+            for one, schema in zip(held, self.run([SitesJob(with_weighted_moments, one) for one in held]), strict=True):
+                self.agreements[one.agreed].schema = schema
         knots = knots_of(sites := self.sites(), splines_of(sites.schema))
         for fold, agreement in self.agreements.items():  # the knots are those of all rows, and use no outcome
             self._schemas[fold] = _in_fold(fold, partial(specified, agreement.settled(), knots))
@@ -199,7 +207,7 @@ class Session:
         features = tuple(replace(one, missing_level=one.levels is not None) for one in schema.design.features)
         draft.schema = replace(schema, design=replace(schema.design, features=features))
         self.pool = pool(draft, self.sites(), offers, self.summaries, method)
-        self.agreements = {**self.pool.agreements}
+        self.agreements.update(self.pool.agreements.items())
 
     def _summary(self, site: str, fold: int | None) -> Summary:
         """A site that gave only names, among others that gave their figures, adds none to the scaling."""
@@ -265,6 +273,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
         Bins: any(one.df and not one.knots for term in terms for one in term),
         TermTotals: masked and any(len(term) > 1 or term[0].df for term in terms),
         **dict.fromkeys(method.replies(), True),
+        WeightedMoments: scaling_needs_weights(method, study.column_options()),
         ClassWeights: bool(study.class_weight and study.weights),
         (ScoreTotals if masked else Evaluation) if classes else ErrorSums: scores,
         SigmoidSums: classes and (whole_sites or study.probability),

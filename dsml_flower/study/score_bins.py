@@ -36,7 +36,7 @@ def refined(edges: np.ndarray, bins: np.ndarray, probabilities: bool) -> np.ndar
     cases, controls = bins[..., 0], bins[..., 1] - bins[..., 0]
     shares = sum(one / np.maximum(one.sum(axis=1, keepdims=True), 1) for one in (cases, controls)).mean(axis=0) / 2  # type: ignore[union-attr]
     places = np.concatenate([[-_FARTHEST], _spread(edges, probabilities), [_FARTHEST]])
-    parts = [np.linspace(*places[at : at + 2], int(_BINS * shares[at]) + 2) for at in np.flatnonzero(shares)]
+    parts = [np.linspace(places[at], places[at + 1], int(_BINS * shares[at]) + 2) for at in np.flatnonzero(shares)]
     return _edges(np.concatenate(parts), probabilities)
 
 

@@ -70,7 +70,7 @@ class Scorer:
         tied = np.inf
         for _ in range(_REFINEMENTS * refined):
             by_class = ranking.ranked(score_bins.tallies_of(total, edges, probabilities)).values()
-            before, tied = tied, np.mean(list(map(ranking.tied_share, by_class)) or [0])
+            before, tied = tied, float(np.mean(list(map(ranking.tied_share, by_class)) or [0]))
             if tied <= _MOST_TIED or tied > 0.9 * before or total.overall[4]:  # what is left are true ties
                 break
             edges = score_bins.refined(edges, total.bins, probabilities)

@@ -95,9 +95,8 @@ def split_at_random(
     else:
         labels, patients = _patients(table)
         if isinstance(by, Column):  # a patient goes by their first row
-            labels = _strata(by)[
-                np.unique(np.arange(table.rows) if table.groups is None else patients, return_index=True)[1]
-            ]
+            firsts = slice(None) if table.groups is None else np.unique(table.groups, return_index=True)[1]
+            labels = _strata(by)[firsts]
         elif by == "quantity":
             labels = np.zeros_like(labels)
         owner = _skewed_owners(labels, sites, skew, np.random.default_rng(seed))[patients]

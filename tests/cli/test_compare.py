@@ -8,10 +8,12 @@ from sklearn.datasets import make_circles
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from support import command
+from support import command, rare_patients
 
-from dsml_flower import simulate
+from dsml_flower import compare, simulate
+from dsml_flower.simulation.local_sites import read_sites, split_sites
 from dsml_flower.strategies import DSVM
+from dsml_flower.study.settings import Study
 
 
 def results(at=0):
@@ -31,7 +33,11 @@ def rings(tmp_path, monkeypatch):
 def test_every_contender_is_in_one_table_and_equals_its_own_run(files):
     shown = command("compare", *files, "--label", "label", "--cv", "2", "--out", "out")
     found = results()
-    assert shown.status == 0 and len(found) == 18 and all(name in shown.out for name in found)
+    assert shown.status == 0 and len(found) == 19 and all(name in shown.out for name in found)
+    guess = found.pop("commonest class")
+    assert guess["accuracy"] == guess["baseline_accuracy"] and guess["auc"] == 0.5
+    assert "Precision and recall" in Path("out/report.html").read_text()
+    assert pd.read_csv("out/comparison.csv", index_col="method")["auc"]["dsvm"] == pytest.approx(found["dsvm"]["auc"])
     assert all(one["rows"] == 360 and one["accuracy"] > 0.65 for one in found.values())
     assert (
         found["dsvm"]["accuracy"]
@@ -62,6 +68,27 @@ def test_several_skews_are_drawn(rings):
     )
 
 
+def test_a_rare_outcome_is_tuned_by_its_metric_over_seeds():
+    rows = rare_patients(900, 0, 0.08).dropna().drop(columns="ward")
+    how = {"label": "label", "sites": 2, "strategy": "newton", "C": [0.1, 1], "class_weight": "balanced"}
+    table = compare(rows, seeds=2, metric="average_precision", **how)
+    each = pd.concat([compare(rows, seed=seed, metric="average_precision", **how) for seed in (0, 1)]).groupby("method")
+    assert table["auc"].to_dict() == pytest.approx(each["auc"].mean().to_dict())
+    assert table["auc_sd"].to_dict() == pytest.approx(each["auc"].std().to_dict())
+    assert table.loc["commonest class", "balanced_accuracy"] == 0.5 and table["C"].notna().sum() == len(table) - 1
+    assert (table.loc[["newton", "pooled logistic", "pooled SVM", "Flower's FedAvg"], "balanced_accuracy"] > 0.7).all()
+
+
+@pytest.mark.parametrize("by", ["quantity", "ward", "age"])
+def test_sites_can_differ_in_size_or_in_a_column(by, tmp_path):
+    rare_patients(3000, 0, 0.5).to_csv(tmp_path / "all.csv", index=False)
+    study = Study(label="label", sites=3, skew=0.3, skew_by=by)
+    sites = split_sites(read_sites({"all": tmp_path / "all.csv"}, study), study).values()
+    spread = {name: np.ptp([one.columns[name].values.mean() for one in sites]) for name in ("ward", "age")}
+    assert sum(one.rows for one in sites) == 3000
+    assert np.ptp([one.rows for one in sites]) > 1000 if by == "quantity" else spread[by] > {"ward": 0.5, "age": 4}[by]
+
+
 def test_a_refused_strategy_is_shown_as_such(rings):
     Path("site.toml").write_text("[policy]\n")
     shown = command(*rings, "--strategy", "dsvm", "--policy", "site.toml")
@@ -77,6 +104,9 @@ def test_a_refused_strategy_is_shown_as_such(rings):
         "--strategy best",
         "--cv 3",
         "--skew 0",
+        "--seeds 0",
+        "--metric rmse",
+        "--skew-by nothing",
         "--test gone.csv",
         "--strategy newton --reference zz=1",
     ],

@@ -49,7 +49,7 @@ def test_a_file_as_people_write_it_is_understood_and_kept(files):
         ("learning_rat = 1", "Did you mean 'learning-rate'?"),
         ("epochs = 'many'", "'epochs' is wrong"),
         ("row-free = 'false'", "'row-free' is wrong"),
-        ("gamma = [1]", "'gamma' is wrong"),
+        ("gamma = [[1]]", "'gamma' is wrong"),
         ("cv = 1", "--cv takes"),
         ("format-version = 2\nnovelty = 1", "Upgrade"),
         ("label = label", "not valid TOML"),

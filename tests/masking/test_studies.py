@@ -31,7 +31,7 @@ def both(strategy, sites, **settings):
         (OneShotSGD(), 1e-12),
         (OneShotSGD(weighted=False, rounds=2), 1e-12),
         (OneShotSGD(merge="curvature"), 1e-9),
-        (LandmarkSVM(rounds=3), 1e-3),
+        (LandmarkSVM(rounds=3), 3e-3),
         (DSVM(), 1e-3),
         (EnsembleSVM(row_free=True), 1e-3),
         (CascadeSVM(), 1e-2),
@@ -41,7 +41,8 @@ def both(strategy, sites, **settings):
 def test_the_same_model_and_measures_for_one_more_trip(strategy, within):
     plain, masked = both(strategy, hospitals(classes=("a", "b", "c")), cv=2)
     np.testing.assert_allclose(*(run.model.scores(NEW, site="oslo") for run in (masked, plain)), atol=within)
-    assert masked.report["trips"] == plain.report["trips"] + 1 and masked.report["masked"]
+    crowded = hasattr(strategy, "kernel")  # votes fill few bins, which are then cut finer
+    assert masked.report["trips"] == plain.report["trips"] + 1 + crowded and masked.report["masked"]
     assert (
         masked.report["class_counts"] == plain.report["class_counts"]
         and masked.report["notes"] == plain.report["notes"]

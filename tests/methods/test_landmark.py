@@ -167,7 +167,7 @@ def test_a_sites_sums_are_the_loss_and_its_gradient(sides):
         slack = np.maximum(0, 1 - signs * (rbf_kernel(X, Z, gamma=0.4) @ at[:-1] + at[-1]))
         return np.where(slack < 0.7, slack**2, 1.4 * slack - 0.49).sum(axis=0, where=signs != 0)
 
-    sums = hinge_sums(Kernel("rbf", 0.4), X, y, len(sides), Z, coef, 0.7)
+    sums = hinge_sums(Kernel("rbf", 0.4), X, y, np.ones(len(y)), len(sides), Z, coef, 0.7)
     np.testing.assert_allclose(sums["loss"], losses(coef.ravel()))
     np.testing.assert_allclose(
         sums["gradient"].ravel(), approx_fprime(coef.ravel(), lambda at: losses(at).sum()), atol=1e-4

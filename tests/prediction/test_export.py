@@ -1,4 +1,3 @@
-import os
 import pickle
 import subprocess
 import sys
@@ -50,7 +49,11 @@ NO_PART = {
 
 def widened(frame, seed=0):
     random, rows = np.random.default_rng(seed), len(frame)
-    more = {"weight": random.uniform(50, 90, rows), "stage": random.integers(1, 4, rows), "visits": random.poisson(3, rows)}
+    more = {
+        "weight": random.uniform(50, 90, rows),
+        "stage": random.integers(1, 4, rows),
+        "visits": random.poisson(3, rows),
+    }
     return frame.assign(**more, days=random.exponential(100, rows), age=frame["age"].round())
 
 
@@ -115,7 +118,8 @@ def test_a_pipeline_gives_what_predict_gives_or_is_refused_by_name(name, new):
         with pytest.raises(InputError, match=f"no part for .*{NO_PART[name]}"):
             model.to_sklearn()
         return
-    assert b"dsml_flower" not in (kept := pickle.dumps(model.to_sklearn()))
+    kept = pickle.dumps(model.to_sklearn())
+    assert b"dsml_flower" not in kept
     pipeline, over = pickle.loads(kept), new["weight"].to_numpy() if name == "poisson" else 1
     assert pipeline.predict(new) * over == pytest.approx(model.predict(new), nan_ok=True)
     if hasattr(pipeline, "predict_proba") or name.startswith("newton"):
@@ -146,7 +150,10 @@ def test_a_sites_baseline_and_recodes_and_worded_numbers_are_built_in(tmp_path):
     sites["oslo"]["age"] = sites["oslo"]["age"].astype(object).where(sites["oslo"]["age"] < 75, ">74")
     recode = ["oslo:ward:Øst (2)=east", "age:>74=78"]
     model = simulate(NewtonLogistic(site_intercepts=True), sites, label="label", recode=recode).model
-    assert "median baseline" in exported(model, tmp_path).err and "'oslo'" in exported(model, tmp_path, "--site", "olso").err
+    assert (
+        "median baseline" in exported(model, tmp_path).err
+        and "'oslo'" in exported(model, tmp_path, "--site", "olso").err
+    )
     assert "prediction_" in exported(model, tmp_path, "--site", "oslo").out
     expected = model.predict_proba(sites["oslo"], site="oslo")
     assert run_onnx(tmp_path, sites["oslo"])["probabilities"] == pytest.approx(expected)
@@ -165,7 +172,9 @@ def test_coefficients_are_scikit_learns_in_the_columns_own_units(classes):
     X, y = rows[["age", "dose"]].to_numpy(), rows["label"].to_numpy()
     model = simulate(NewtonLogistic(C=0.1), (X, y), sites=3, scaling="none").model
     peer = LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-12).fit(X, y)
-    assert model.coef_ == pytest.approx(peer.coef_, abs=1e-6) and model.intercept_ == pytest.approx(peer.intercept_, abs=1e-5)
+    assert model.coef_ == pytest.approx(peer.coef_, abs=1e-6) and model.intercept_ == pytest.approx(
+        peer.intercept_, abs=1e-5
+    )
     assert model.to_sklearn().predict_proba(X) == pytest.approx(peer.predict_proba(X), abs=1e-6)
     svm = simulate(CascadeSVM(kernel="linear"), (X, y), sites=3, scaling="none").model
     assert svm.coef_ == pytest.approx(SVC(kernel="linear").fit(X, y).coef_, abs=0.02)
@@ -175,7 +184,9 @@ def test_coefficients_are_scikit_learns_in_the_columns_own_units(classes):
 def test_a_regressions_coefficients_are_named():
     rows = widened(patients(300)).dropna()
     model = simulate(Regression(family="gaussian"), rows, sites=3, formula="visits ~ age * dose + ward").model
-    terms = pd.get_dummies(rows[["age", "dose", "ward"]], prefix_sep="=", drop_first=True).assign(**{"age:dose": rows["age"] * rows["dose"]})
+    terms = pd.get_dummies(rows[["age", "dose", "ward"]], prefix_sep="=", drop_first=True).assign(
+        **{"age:dose": rows["age"] * rows["dose"]}
+    )
     peer, found = LinearRegression().fit(terms, rows["visits"]), dict(zip(model.coef_names, model.coef_, strict=True))
     assert found == pytest.approx(dict(zip(terms, peer.coef_, strict=True)) | {"ward=east": 0}, abs=1e-7)
     assert model.intercept_ == pytest.approx(peer.intercept_)

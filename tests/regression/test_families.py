@@ -211,9 +211,7 @@ def test_overdispersed_counts_and_counts_as_classes_get_a_warning():
         ("binomial", {"against": "~ bmi"}, "Only `against` has 'bmi'"),
         ("binomial", {"against": "falls ~ age"}, "has the outcome 'falls'"),
         ("binomial", {"exposure": "years"}, "needs family"),
-        ("binomial", {"weights": "copies", "cv": 3}, "counts each row once"),
-        ("poisson", {"holdout": 0.2}, "`holdout` scores classes"),
-        ("gaussian", {"test": cohort()}, "`test` scores classes"),
+        ("poisson", {"threshold": 0.2}, "is for classes"),
     ],
 )
 def test_a_pair_that_cannot_work_is_refused_by_name(family, settings, words):
@@ -221,10 +219,9 @@ def test_a_pair_that_cannot_work_is_refused_by_name(family, settings, words):
         fit(cohort(), "age", family, **settings)
 
 
-def test_only_a_regression_takes_a_family_or_weights():
-    for strategy, settings in [(DSVM(), {"family": "gaussian"}), (DSVM(), {"weights": "copies"})]:
-        with pytest.raises(InputError, match=r"cannot be combined with dsvm. Use Regression\(\)"):
-            simulate(strategy, sites_of(cohort()), formula="died ~ age", **settings)
+def test_only_a_regression_takes_a_family():
+    with pytest.raises(InputError, match=r"cannot be combined with dsvm. Use Regression\(\)"):
+        simulate(DSVM(), sites_of(cohort()), formula="died ~ age", family="gaussian")
     with pytest.raises(InputError, match="NewtonLogistic is binomial"):
         simulate(NewtonLogistic(), sites_of(cohort()), formula="falls ~ age", family="poisson")
     assert isinstance(NewtonLogistic(), Regression)

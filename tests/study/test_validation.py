@@ -14,7 +14,7 @@ from support import hospitals, patients, study_on
 from dsml_flower import InputError, simulate
 from dsml_flower.evaluation.measures import verdict
 from dsml_flower.federation import wire
-from dsml_flower.federation.study_messages import Evaluation
+from dsml_flower.federation.score_messages import Evaluation
 from dsml_flower.serialisation.arrays import unstack
 from dsml_flower.site.policy import UNRESTRICTED
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
@@ -166,7 +166,9 @@ def scored(*classes):
     """From each class's rows, correct rows, and rows where only the shared or only the own model is right."""
     counts = np.array(classes)
     totals = dict(zip(("rows", "correct", "only_shared", "only_own"), counts.sum(axis=0), strict=True))
-    return Evaluation(**totals, log_loss=None, by_class=counts[:, :2], only_by_class=counts[:, 2:], bins=None)
+    return Evaluation(
+        **totals, log_loss=None, by_class=counts[:, :2], only_by_class=counts[:, 2:], bins=None, confusion=None
+    )
 
 
 @pytest.mark.parametrize("rows", [20, 100, 1000])

@@ -32,11 +32,19 @@ def test_equals_a_plain_loop(classes, features, l2, weighted):
     X, y = table(classes, features=features)
     rng = np.random.default_rng(1)
     start = rng.normal(size=(1 if classes == 2 else classes, features + 1))
-    weights = rng.integers(0, 3, len(X)) * 0.7 if weighted else np.ones(len(X))
+    weights = rng.uniform(0.1, 1, len(X)) if weighted else np.ones(len(X))
     model = SGDLogistic(learning_rate=0.05, epochs=3, l2=l2, random_state=7, start=start)
     model.fit(X, y, weights if weighted else None)
     expected = plain_loop(X, y, start, np.concatenate(list(row_order(len(X), 3, 7))), 0.05, l2, weights)
     assert_allclose(np.column_stack([model.coef_, model.intercept_]), expected, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_whole_weights_are_repeated_rows(classes):
+    (X, y), copies = table(classes), np.arange(60) % 5
+    weighed = SGDLogistic(l2=0.1, random_state=7).fit(X, y, copies)
+    repeated = SGDLogistic(l2=0.1, random_state=7).fit(X.repeat(copies, axis=0), y.repeat(copies))
+    assert_array_equal(weighed.coef_, repeated.coef_)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
