@@ -48,7 +48,8 @@ def encode(row, schema):
         cell = cells[name_key(column["name"])]
         missing = is_missing(cell, column["name"], options)
         if column["levels"] is None:
-            x.append(0 if missing else (float(cell) - column["mean"]) / column["scale"])
+            value = column["mean"] if missing else float(cell)
+            x.append((value - column["mean"]) / column["scale"] if schema.get("scaled", True) else value)
             continue
         exact = name_key(column["name"]) in map(name_key, options["distinct_levels"])
         key = str if exact else lambda text: by_value(text.casefold().removesuffix("."))
@@ -230,3 +231,15 @@ def test_the_manual_is_enough_to_predict_from_terms():
         x += [(np.prod(parts, axis=0) - c) / np.sqrt(r**2 - c**2) for parts in product(*map(entries, term))]
     predicted = np.exp(coef[:-1] @ np.array(x) + coef[-1]) * rows[schema["options"]["exposure"]]
     np.testing.assert_allclose(predicted, pd.read_csv(STORED.with_name("3") / "predictions.csv").prediction, rtol=1e-9)
+
+
+def test_the_manual_is_enough_for_sigmoids_and_a_threshold():
+    arrays, expected = (
+        dict(np.load(STORED.with_name("4") / "adjusted.npz")),
+        pd.read_csv(STORED.with_name("4") / "predictions.csv"),
+    )
+    t = predict(STORED.with_name("4") / "adjusted.npz", STORED / "rows.csv", None)[1][:20, 1]
+    third = 3 * (t - np.rint(t))  # a score holds the margin m as m / (3 * (abs(m) + 1))
+    (a, b), m = arrays["sigmoids"][0], third / (1 - abs(third))
+    np.testing.assert_allclose(p := 1 / (1 + np.exp(-a * m - b)), expected["p"], atol=1e-4)
+    assert (p >= arrays["threshold"]).tolist() == expected["prediction"].astype(bool).tolist()

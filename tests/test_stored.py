@@ -92,3 +92,13 @@ def test_a_model_of_version_3_computes_its_terms():
     third = FIRST.with_name("3")
     expected = pd.read_csv(third / "predictions.csv").prediction
     np.testing.assert_allclose(load_model(third / "count.npz").predict(FIRST / "rows.csv")[:10], expected, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:Imputed")
+def test_a_model_of_version_4_keeps_its_probabilities_and_threshold():
+    model, expected = (
+        load_model(FIRST.with_name("4") / "adjusted.npz"),
+        pd.read_csv(FIRST.with_name("4") / "predictions.csv"),
+    )
+    np.testing.assert_allclose(model.predict_proba(FIRST / "rows.csv")[:20, 1], expected["p"], atol=1e-4)
+    assert model.predict(FIRST / "rows.csv")[:20].tolist() == expected["prediction"].tolist()

@@ -33,7 +33,7 @@ _EMPTY = ("", "nan", "None", "<NA>")  # what an empty cell of a data frame becom
 
 def to_pipeline(model: Portable, classes: np.ndarray) -> Pipeline:
     for what in _beyond_scikit_learn(model):
-        raise InputError(f"scikit-learn has no part for {what}. ONNX has: dsml-flower export MODEL --out model.onnx")
+        raise InputError(f"scikit-learn has no part for {what}. ONNX has: use the command dsml-flower export.")
     return Pipeline([("columns", _columns(model)), *_predictor(model, classes)])
 
 

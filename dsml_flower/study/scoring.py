@@ -132,6 +132,10 @@ class Scorer:
             figures = {name: Estimate(*(reply.figures or {}).get(name, ())) for name in found.scores.figures}
             scores = known.get(site) or Measured(rows=self.sites.members[site].rows, figures={})
             sites.append(Validated(site, with_figures(scores, figures), None))
+        benefits = [(one.scores.rows, one.scores.of("net_benefit")) for one in sites if one.scores]
+        if found.scores.of("net_benefit") is None and all(value is not None for _, value in benefits):
+            mean = sum(rows * (value or 0) for rows, value in benefits) / found.scores.rows  # each at its own threshold
+            found = found._replace(scores=with_figures(found.scores, {"net_benefit": Estimate(mean)}))
         return found._replace(sites=sites)
 
     def _validation(self, method: str, own: Any, event: int, exact: bool) -> Validation:
