@@ -169,14 +169,6 @@ def test_an_ensemble_whose_members_lack_classes(kernel, tmp_path):
     assert_fit_is_read_alike(tmp_path, EnsembleSVM(kernel=kernel), sites, "ensemble")
 
 
-@pytest.mark.parametrize("kernel", ["linear", "poly"])
-def test_many_classes(kernel, tmp_path):
-    random, label = np.random.default_rng(0), np.arange(21 * 24) % 21
-    rows = pd.DataFrame(random.normal(random.normal(0, 3, (21, 3))[label]), columns=list("uvw")).assign(label=label)
-    strategy = LandmarkSVM(kernel=kernel, rounds=2)
-    assert_fit_is_read_alike(tmp_path, strategy, [rows[:252], rows[252:]], "one-versus-rest", rows[:80])
-
-
 def test_awkward_cells(tmp_path):
     random = np.random.default_rng(0)
     choices = {"Blood Group": ["A", "a", "B"], "stage": ["1", "2", "007", ""], "region": ["NA", "EU", "Asia"]}

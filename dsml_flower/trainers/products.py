@@ -38,7 +38,7 @@ def kernel_matrix(kernel: Kernel, X: ArrayLike, Z: ArrayLike) -> np.ndarray:
     if not out.size:
         return out
     if allowance().device != "cpu":
-        return _on_device(kernel, Z).matrix(X)
+        return on_device(kernel, Z).matrix(X)
     origin = origin_for(kernel, Z)
     panels = to_panels(to_points(kernel, Z, origin, np.float64), np.arange(len(Z)))
 
@@ -70,7 +70,7 @@ def kernel_product(
         with single_threaded_blas():
             return X @ (Z.T @ sparse.to_dense())
     if allowance().device != "cpu":
-        return _on_device(kernel, Z).product(X, sparse)
+        return on_device(kernel, Z).product(X, sparse)
 
     origin = origin_for(kernel, Z)
     dtype = np.float64 if precise or _needs_float64(kernel, Z, origin, sparse) else np.float32
@@ -102,7 +102,7 @@ def _require_card() -> None:
     require_device("cuda")
 
 
-def _on_device(kernel: Kernel, Z: np.ndarray) -> "TorchProducts":
+def on_device(kernel: Kernel, Z: np.ndarray) -> "TorchProducts":
     if allowance().device == "cuda":
         _require_card()
     from .torch_products import TorchProducts

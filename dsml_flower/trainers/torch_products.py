@@ -1,6 +1,6 @@
 """Kernel products through torch, a tile at a time, in float64. `products` imports this only for a device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -33,6 +33,9 @@ def _memory_explained() -> Iterator[None]:
 class TorchProducts:
     """K(., Z) on a device, which is "cuda" or "torch:" and any name of torch's own. Rows are measured from `origin`."""
 
+    KEPT_TILE_VALUES = _TILE_VALUES
+    working = staticmethod(_memory_explained)
+
     @_memory_explained()
     def __init__(self, kernel: Kernel, Z: np.ndarray, origin: np.ndarray, device: str) -> None:
         self.kernel, self.origin, self.Z = kernel, origin, Z - origin
@@ -57,20 +60,30 @@ class TorchProducts:
     def product(self, X: np.ndarray, coef: SparseRows) -> np.ndarray:
         out = np.zeros((len(X), coef.width))
         for vectors in self._vector_blocks(coef.width):
-            dense = self._send(coef.row_slice(vectors).to_dense())
+            dense = self.send(coef.row_slice(vectors).to_dense())
             for rows, tile in self._tiles(X, vectors, coef.width):
                 out[rows] += (tile @ dense).cpu().numpy()
         return out
+
+    def tile(self, X: np.ndarray) -> torch.Tensor:
+        """K(X, Z), left on the device."""
+        return self._kernel(
+            self.send(X) - self.send(self.origin), self.send(self.Z), self.send(np.flatnonzero(self.far))
+        )
+
+    @staticmethod
+    def fetch(parts: Sequence[torch.Tensor]) -> np.ndarray:
+        return torch.cat(list(parts)).cpu().numpy()
 
     def _vector_blocks(self, outputs: int) -> list[slice]:
         return _slices(len(self.Z), min(_TILE_VECTORS, self.tile_values // (self.Z.shape[1] + outputs + 1)))
 
     def _tiles(self, X: np.ndarray, vectors: slice, outputs: int) -> Iterator[tuple[slice, torch.Tensor]]:
-        z, origin = self._send(self.Z[vectors]), self._send(self.origin)
-        far = self._send(np.flatnonzero(self.far[vectors]))
+        z, origin = self.send(self.Z[vectors]), self.send(self.origin)
+        far = self.send(np.flatnonzero(self.far[vectors]))
         for rows in _slices(len(X), self.tile_values // (len(z) + X.shape[1] + outputs)):
             checkpoint()
-            yield rows, self._kernel(self._send(X[rows]) - origin, z, far)
+            yield rows, self._kernel(self.send(X[rows]) - origin, z, far)
 
     def _kernel(self, x: torch.Tensor, z: torch.Tensor, far: torch.Tensor) -> torch.Tensor:
         name, gamma = self.kernel.name, self.kernel.gamma
@@ -87,7 +100,7 @@ class TorchProducts:
             exponent[:, far] = -gamma * torch.cdist(x, z[far], compute_mode="donot_use_mm_for_euclid_dist").square_()
         return exponent.exp_()
 
-    def _send(self, values: np.ndarray) -> torch.Tensor:
+    def send(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, device=self.device)
 
 

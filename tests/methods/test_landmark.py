@@ -1,3 +1,6 @@
+from itertools import combinations
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from methods.methodkit import frame_of, halves, points, pooled_points, run
@@ -5,10 +8,15 @@ from scipy.optimize import approx_fprime
 from sklearn import datasets
 from sklearn.metrics.pairwise import rbf_kernel
 
-from dsml_flower.methods.landmark.hinge import hinge_sums
+from dsml_flower.methods.landmark import warm_start
+from dsml_flower.methods.landmark.hinge import LENGTHS
 from dsml_flower.methods.landmark.lbfgs import Descent
+from dsml_flower.methods.landmark.messages import HingeGradient
+from dsml_flower.methods.landmark.pairs import Pairs
+from dsml_flower.methods.landmark.site import hinge_gradient
 from dsml_flower.site.policy import Policy
 from dsml_flower.strategies import LandmarkSVM
+from dsml_flower.system import cores
 from dsml_flower.trainers import OvoSVM
 from dsml_flower.trainers.clusters import cluster_means
 from dsml_flower.trainers.kernel import Kernel
@@ -59,7 +67,7 @@ def test_within_a_point_of_pooled_training(name, skew):
     train, test = TABLES[name]()
     result = run(LandmarkSVM(C=10), train, skew=skew)
     assert points(result.model, test) >= pooled_points(train, test, C=10) - 1
-    assert result.report["trips"] <= 12
+    assert result.report["trips"] <= 10
     assert result.report["rows_disclosed"] == 0
 
 
@@ -96,9 +104,17 @@ def test_a_loss_that_still_falls_fast_is_not_settled():
     assert not found["settled"]
 
 
-def test_classes_past_the_limit_for_pairs_are_warned_of():
-    table = frame_of(*datasets.make_blobs(840, 2, centers=21, random_state=0))
-    assert "against all the rest" in run(LandmarkSVM(landmarks=100), table).report["warnings"][-1]
+def test_many_ordered_classes_are_learnt_in_pairs():
+    table = frame_of(X := np.random.default_rng(0).random((3_000, 2)), (24 * X[:, 0]).astype(int))
+    train, test = table[:1_500], table[1_500:]
+    assert points(run(LandmarkSVM(C=10), train).model, test) >= pooled_points(train, test, C=10) - 3
+
+
+def test_fits_beyond_the_bound_on_memory_give_the_same_model(monkeypatch):
+    train, _ = made(300, 6, n_informative=4, n_classes=3)
+    kept = run(LandmarkSVM(), train, cv=2).report["validation"]
+    monkeypatch.setattr(warm_start, "_MOST_BYTES", 0)
+    assert run(LandmarkSVM(), train, cv=2).report["validation"] == kept
 
 
 def test_a_linear_kernel_has_a_plane_for_each_pair():
@@ -152,36 +168,42 @@ def test_unusable_kernels_are_refused(settings, message):
         run(LandmarkSVM(**settings), made(200, 5)[0])
 
 
-@pytest.mark.parametrize("sides", [np.array([[1, 1, 0], [-1, 0, 1], [0, -1, -1]]), 2 * np.eye(21) - 1])
-def test_a_sites_sums_are_the_loss_and_its_gradient(sides):
-    random = np.random.default_rng(0)
-    X, y, Z, coef = (
-        random.normal(size=(60, 3)),
-        np.arange(60) % len(sides),
-        random.normal(size=(5, 3)),
-        random.normal(size=(6, 2 * len(sides))),
-    )
+@pytest.mark.parametrize("sizes", [(5, 0, 0, 0), (0, 2, 0, 3, 4), (2, 1, 3, 2)])
+@pytest.mark.parametrize("device", ["cpu", "torch:cpu"])
+def test_a_sites_sums_are_the_loss_and_its_gradient(sizes, device):
+    if device != "cpu":
+        pytest.importorskip("torch")
+    random, pairs = np.random.default_rng(0), Pairs(sizes)
+    X, y, Z = random.normal(size=(60, 3)), np.arange(60) % pairs.classes, random.normal(size=(sum(sizes), 3))
+    coef, owners = random.normal(size=(2, pairs.starts[-1])), np.repeat(np.arange(-1, pairs.classes), sizes)
 
     def losses(flat):
-        at, signs = flat.reshape(coef.shape), np.tile(sides[y], 2)
-        slack = np.maximum(0, 1 - signs * (rbf_kernel(X, Z, gamma=0.4) @ at[:-1] + at[-1]))
-        return np.where(slack < 0.7, slack**2, 1.4 * slack - 0.49).sum(axis=0, where=signs != 0)
+        for (a, b), own in zip(combinations(range(pairs.classes), 2), np.split(flat, pairs.starts[1:-1]), strict=True):
+            decisions = rbf_kernel(X, Z[np.isin(owners, [-1, a, b])], gamma=0.4) @ own[:-1] + own[-1]
+            slack = np.maximum(0, 1 - np.append(decisions[y == a], -decisions[y == b]))
+            yield np.where(slack < 0.7, slack**2, 1.4 * slack - 0.49).sum()
 
-    sums = hinge_sums(Kernel("rbf", 0.4), X, y, np.ones(len(y)), len(sides), Z, coef, 0.7)
-    np.testing.assert_allclose(sums["loss"], losses(coef.ravel()))
-    np.testing.assert_allclose(
-        sums["gradient"].ravel(), approx_fprime(coef.ravel(), lambda at: losses(at).sum()), atol=1e-4
-    )
+    schema = SimpleNamespace(outcome=SimpleNamespace(count=pairs.classes))
+    rows = SimpleNamespace(X=X, y=y, weights=np.ones(60), schema=schema, remember=lambda key, compute: compute())
+    with cores.using(device=device):
+        sums = hinge_gradient(
+            HingeGradient(kernel=Kernel("rbf", 0.4), landmarks=Z, sizes=sizes, coef=coef, knee=0.7), rows
+        )
+    np.testing.assert_allclose(sums.loss, [list(losses(coef[0] + at * (coef[1] - coef[0]))) for at in LENGTHS])
+    np.testing.assert_allclose(sums.gradient, approx_fprime(coef[1], lambda at: sum(losses(at))), atol=1e-4)
 
 
 def test_descent_recovers_from_a_preconditioner_of_the_wrong_size():
     random = np.random.default_rng(0)
-    root, minimum = random.normal(size=(30, 6)), random.normal(size=(6, 2))
-    descent = Descent(np.zeros((6, 2)), lambda vectors: 1000 * vectors)
+    root, targets = random.normal(size=(30, 6)), random.normal(size=(2, 30))
+    descent = Descent(np.zeros(12), np.array([0, 6, 12]))
     for _ in range(30):
-        errors = root @ (descent.trials - np.tile(minimum, 3))
-        descent.advance(np.square(errors).sum(axis=0) / 2, root.T @ errors)
-    np.testing.assert_allclose(descent.point, minimum, atol=1e-5)
+        errors = [
+            (descent.point + at * (descent.trial - descent.point)).reshape(2, 6) @ root.T - targets for at in LENGTHS
+        ]
+        descent.advance(np.square(errors).sum(axis=2) / 2, (errors[-1] @ root).ravel(), lambda vector: 1000 * vector)
+    ridge = np.linalg.solve(root.T @ root + np.eye(6), root.T @ targets.T)
+    np.testing.assert_allclose(descent.point, ridge.T.ravel(), atol=1e-5)
 
 
 def test_every_mean_stands_for_five_distinct_rows():
@@ -197,7 +219,7 @@ def test_every_mean_stands_for_five_distinct_rows():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "allowed"),
-    [("pendigits", 0.5), ("letter", 0.5), ("sdss", 0.5), ("mfeat", 1.5), ("shuttle", 1), ("adult", 1)],
+    [("pendigits", 0.5), ("letter", 0.5), ("sdss", 0.5), ("mfeat", 0.5), ("shuttle", 1), ("adult", 1)],
 )
 def test_public_tables(public, name, allowed):
     """simulations/skew.py has more seeds and splits. SVC takes minutes on the large tables, so our solver stands in."""
@@ -205,4 +227,4 @@ def test_public_tables(public, name, allowed):
     result = run(LandmarkSVM(C=10), train, skew=0.1)
     peer = {"peer": OvoSVM} if len(train) > 20_000 else {}
     assert points(result.model, test) >= pooled_points(train, test, C=10, **peer) - allowed
-    assert result.report["trips"] <= 12
+    assert result.report["trips"] <= 10

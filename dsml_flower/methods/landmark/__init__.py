@@ -4,6 +4,6 @@ from dsml_flower.methods.entry import KERNEL_SETTINGS, Entry, Setting
 
 _SETTINGS = KERNEL_SETTINGS | {
     "landmarks": Setting(int, "N", "cluster means in all (2000)"),
-    "rounds": Setting(int, "N", "most gradient trips (9)"),
+    "rounds": Setting(int, "N", "most gradient trips (7)"),
 }
 ENTRIES = {"landmark-svm": Entry("server.LandmarkSVM", ("landmark",), _SETTINGS)}

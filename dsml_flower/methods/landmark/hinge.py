@@ -1,36 +1,30 @@
-"""The smoothed hinge loss of the landmark SVM, with one column for each binary problem.
+"""The smoothed hinge loss of the landmark SVM.
 
 With the slack s = max(0, 1 - y f), a row's loss is s^2 up to s = `knee`, and goes straight on from there.
 """
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import numpy as np
 
-from dsml_flower.trainers.kernel import Kernel
-from dsml_flower.trainers.products import kernel_product
+from dsml_flower.methods.landmark.pairs import Pairs
 
-_VALUES_PER_BLOCK = 2_000_000
-_MOST_CLASSES_IN_PAIRS = 20  # traffic and the server's work grow with the square of the classes
-
-
-def in_pairs(classes: int) -> bool:
-    """Pairs are better: a middle class, such as a stage of a disease, is hard to set against all the rest."""
-    return classes <= _MOST_CLASSES_IN_PAIRS
+# Of a step. The loss changes its curvature along one, so the whole step often overshoots.
+LENGTHS = np.array([0.03, 0.1, 0.3, 0.6, 1.0])
 
 
-def signs_of(y: np.ndarray, classes: int) -> np.ndarray:
-    """Each row's side in each problem, or 0 where it takes no part. Pairs are in the order of `PairwiseMachine`."""
-    if not in_pairs(classes):
-        return np.where(y[:, None] == np.arange(classes), 1.0, -1.0)
-    first, second = np.triu_indices(classes, 1)
-    return (y[:, None] == first).astype(float) - (y[:, None] == second)
+def along_step(before: Any, after: Any, factors: Any, knees: Any) -> tuple[list[Any], Any]:
+    """From the rows' margins at both ends: the summed loss at each of `LENGTHS`, and each row's pull at the end.
 
-
-def smoothed_hinge(signs: np.ndarray, decisions: np.ndarray, knee: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each decision's loss and its derivative. `decisions` may hold several blocks of the columns of `signs`."""
-    signs = np.tile(signs, decisions.shape[1] // signs.shape[1])
-    slack = np.maximum(0, np.abs(signs) - signs * decisions)
-    capped = np.minimum(slack, knee)
-    return capped * (2 * slack - capped), -2 * signs * capped
+    The arrays are NumPy's or a card's.
+    """
+    losses, change = [], after - before
+    for length in LENGTHS.tolist():
+        slack = (1 - before - length * change).clip(min=0)
+        capped = slack.clip(max=knees)
+        losses.append(factors @ (capped * (2 * slack - capped)))
+    return losses, 2 * capped
 
 
 def weighted(weights: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
@@ -39,26 +33,28 @@ def weighted(weights: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
     return weights * knee / knees, knees
 
 
-def hinge_sums(
-    kernel: Kernel,
-    X: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-    classes: int,
-    landmarks: np.ndarray,
-    coef: np.ndarray,
-    knee: float,
-) -> dict[str, np.ndarray]:
-    """For f = K(X, landmarks) @ coef[:-1] + coef[-1]: each column's summed loss, and its gradient."""
-    loss, gradient = np.zeros(coef.shape[1]), np.zeros(coef.shape)
-    step = max(1_000, _VALUES_PER_BLOCK // coef.shape[1])
-    for start in range(0, len(X), step):
-        rows, signs = X[start : start + step], signs_of(y[start : start + step], classes)
-        decisions = kernel_product(kernel, rows, landmarks, coef[:-1], precise=True) + coef[-1]
-        factors, knees = weighted(weights[start : start + step, None], knee)
-        losses, pull = (factors * one for one in smoothed_hinge(signs, decisions, knees))
-        active = np.flatnonzero(pull.any(axis=1))
-        loss += losses.sum(axis=0)
-        gradient[:-1] += kernel_product(kernel, landmarks, rows[active], pull[active], precise=True)
-        gradient[-1] += pull.sum(axis=0)
-    return {"loss": loss, "gradient": gradient}
+def class_sums(
+    pairs: Pairs, own: int, tiles: Iterable[tuple[Any, Any]], coef: np.ndarray, knee: float, send: Callable[..., Any]
+) -> tuple[np.ndarray, np.ndarray, list[Any], list[Any]]:
+    """Of the rows of class `own`: the places of its pairs and of their coefficients, and the losses and gradient there.
+
+    tiles: kernel values (rows, landmarks), with those rows' weights. `send` takes an array to where they are.
+    coef: all pairs' coefficients, at the start of a step and at its end.
+    """
+    places, blocks = pairs.seen_from(own)
+    last, sides = pairs.starts[places + 1] - 1, np.where(np.arange(len(places)) < own, -1.0, 1.0)
+    parts = [send(coef.T[entries].reshape(len(entries), -1)) for _, _, entries in blocks]
+    intercepts, signs = send(coef.T[last].ravel()), send(sides)
+    losses, pulls, gradients = [0 * signs for _ in LENGTHS], 0 * signs, [0 * part[:, ::2] for part in parts]
+    for values, weights in tiles:
+        decisions = 0 * weights[:, None] + intercepts
+        for (group, served, _), part in zip(blocks, parts, strict=True):
+            decisions[:, 2 * served.start : 2 * served.stop] += values[:, group] @ part
+        factors, knees = weighted(weights, knee)
+        along, pull = along_step(signs * decisions[:, ::2], signs * decisions[:, 1::2], factors, knees[:, None])
+        losses, pull = [a + b for a, b in zip(losses, along, strict=True)], pull * -factors[:, None] * signs
+        pulls += pull.sum(0)
+        for (group, served, _), gradient in zip(blocks, gradients, strict=True):
+            gradient += values[:, group].T @ pull[:, served]
+    entries = np.concatenate([*(entries.ravel() for _, _, entries in blocks), last])
+    return places, entries, losses, [one.ravel() for one in (*gradients, pulls)]

@@ -1,12 +1,14 @@
 """The messages of the landmark SVM."""
 
+import math
 from typing import Annotated
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from dsml_flower.federation.disclosure import Discloses
 from dsml_flower.federation.messages import Reply, Request, Sums, SumsRequest
+from dsml_flower.methods.landmark.hinge import LENGTHS
 from dsml_flower.serialisation.arrays import checked
 from dsml_flower.tables.schema import Schema
 from dsml_flower.trainers.kernel import Kernel
@@ -32,8 +34,8 @@ class Cluster(Request[Means], name="landmark.Cluster"):
 
 
 class HingeSums(Sums):
-    loss: Annotated[np.ndarray, Discloses("gradients", "each binary problem's loss at three points")]
-    gradient: Annotated[np.ndarray, Discloses("gradients", "its gradient at each")]
+    loss: Annotated[np.ndarray, Discloses("gradients", "each pair of classes' loss at five points")]
+    gradient: Annotated[np.ndarray, Discloses("gradients", "its gradient at the last")]
 
 
 class HingeGradient(SumsRequest[HingeSums], name="landmark.HingeGradient"):
@@ -41,8 +43,9 @@ class HingeGradient(SumsRequest[HingeSums], name="landmark.HingeGradient"):
 
     kernel: Kernel
     landmarks: np.ndarray
-    coef: np.ndarray  # (landmarks + 1, columns), with a block of columns for each length of step
+    sizes: tuple[NonNegativeInt, ...]  # of the landmarks' groups, as `Pairs` takes them
+    coef: np.ndarray  # (2, all pairs' coefficients): where a step starts, and where it ends
     knee: PositiveFloat  # the slack at which the loss turns from square to straight
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"loss": self.coef.shape[1:], "gradient": self.coef.shape}
+        return {"loss": (len(LENGTHS), math.comb(schema.outcome.count, 2)), "gradient": self.coef.shape[1:]}

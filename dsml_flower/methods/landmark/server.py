@@ -1,6 +1,7 @@
 """The landmark SVM: the Nystrom approximation (Williams and Seeger, 2001), minimised by L-BFGS on summed gradients."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,18 +10,20 @@ from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, require_count
 from dsml_flower.methods.kernel_method import KernelMethod
-from dsml_flower.methods.landmark.hinge import in_pairs, signs_of, weighted
 from dsml_flower.methods.landmark.lbfgs import Descent
 from dsml_flower.methods.landmark.messages import Cluster, HingeGradient, HingeSums, Means
-from dsml_flower.methods.landmark.nystrom import NystromSpace
-from dsml_flower.methods.landmark.synthetic_rows import SyntheticRows, synthetic_rows
-from dsml_flower.methods.landmark.warm_start import SyntheticProblem
-from dsml_flower.models.predictors import OneVersusRest, Pairwise, Predictor
+from dsml_flower.methods.landmark.nystrom import chosen_basis
+from dsml_flower.methods.landmark.pairs import Pairs
+from dsml_flower.methods.landmark.synthetic_rows import synthetic_rows
+from dsml_flower.methods.landmark.warm_start import Geometry, kept_or_remade
+from dsml_flower.models.predictors import Pairwise
 from dsml_flower.report.contents import Convergence
 from dsml_flower.system.cores import single_threaded_blas
 from dsml_flower.tables.design import Design
 from dsml_flower.trainers.clusters import Clusters
+from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.pairwise import PairwiseMachine
+from dsml_flower.trainers.sparse import SparseRows
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import counted, listed
 
@@ -28,9 +31,9 @@ _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
 _UNSETTLED = 0.1
 _LEAST_BASIS = 200
 _WIDE = 50  # columns, from which a basis of one point for each row is too small
-_MOST_PULL = 2.0  # of one row, in units of C; unbounded, as in the squared hinge, outliers move the boundary
-_OWN_SLACK = 0.8  # 2 would mimic the full SVM if rows shared nothing outside the space; measured, less is better
-_PAIR_DAMPING = 10  # measured: a smoother start and steps find a thin margin in fewer trips
+_MOST_SHARING = 12  # classes; the server's work on a shared basis grows with their square
+_FEW = 6
+_FOR_A_CLASS, _MOST_FILLING = 0.08, 4  # of the landmarks
 
 
 @dataclass(kw_only=True, eq=False)
@@ -42,7 +45,7 @@ class LandmarkSVM(KernelMethod):
     """
 
     landmarks: int = 2_000
-    rounds: int = 9
+    rounds: int = 7
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,26 +60,26 @@ class LandmarkSVM(KernelMethod):
         kernel, classes = self.own_model().kernel_for(sites.design), sites.outcome.names
         # 1. Sites send cluster means.
         clusters = self._gather_means(sites)
-        # 2. Synthetic rows around the means give the features, a start and a preconditioner.
-        size = min(self.landmarks, max(sites.rows * (2 if sites.design.width >= _WIDE else 1), _LEAST_BASIS))
+        # 2. Synthetic rows around the means give each pair of classes its features, a start and a preconditioner.
+        size, shared = self._basis_size(sites)
         synthetic = synthetic_rows(
             clusters, _class_rows(sites), _level_shares(sites.design), sites.design.moments(), size, self.seed
         )
         try:
-            space = NystromSpace(kernel, synthetic.basis)
+            basis, pairs = chosen_basis(kernel, synthetic.basis, synthetic.basis_labels, len(classes), shared)
+            make = partial(Geometry, kernel, basis, pairs, synthetic, self.C, _class_weights(sites))
+            start = (geometry := make()).start()
         except OverflowError:
             raise InputError(f"The {kernel.name} kernel overflows on these rows. Lower ⟦gamma⟧ or ⟦degree⟧.") from None
-        descent, cost, knee = self._warm_start(space, synthetic, _class_weights(sites))
-        # 3. Each trip gives every binary problem one L-BFGS step.
-        losses = []
+        # 3. Each trip gives every pair one L-BFGS step.
+        descent, again, losses = Descent(start, pairs.starts), kept_or_remade(geometry, make), []
         for _ in range(self.rounds):
-            weights = descent.trials
-            request = HingeGradient(kernel=kernel, landmarks=space.basis, coef=space.coefficients(weights), knee=knee)
-            sums = sites.total(request)
-            descent.advance(
-                np.square(weights).sum(axis=0) / 2 + cost * sums.loss,
-                weights + cost * space.gradient(sums.gradient),
-            )
+            coef = np.array([geometry.coefficients(descent.point), geometry.coefficients(descent.trial)])
+            request = HingeGradient(kernel=kernel, landmarks=basis, sizes=pairs.sizes, coef=coef, knee=geometry.knee)
+            del geometry
+            sums, geometry = sites.total(request), again()
+            gradient = geometry.cost * geometry.gradient(sums.gradient)
+            descent.advance(geometry.cost * sums.loss, gradient, partial(geometry.preconditioned, start))
             losses.append(float(descent.loss.sum()))
             to_gain = descent.expected_gain.sum() / losses[-1]
             if to_gain < _SETTLED:
@@ -93,13 +96,8 @@ class LandmarkSVM(KernelMethod):
             warnings.append(
                 f"No site has enough distinct rows of {listed(bare)} for a landmark, so they may be learnt less well."
             )
-        if not in_pairs(len(classes)):
-            warnings.append(
-                f"With {len(classes)} classes, each is set against all the rest. That does far worse than SVC if the "
-                "classes are ordered or the kernel is linear; then use ⟦strategy=cascade-svm⟧ or newton."
-            )
         convergence = Convergence("loss", losses, settled=not unsettled)
-        predictor = _predictor(space, descent.point, len(classes))
+        predictor = Pairwise(_machine(kernel, basis, pairs, geometry.coefficients(descent.last())), len(classes))
         return Fit(predictor, figures={"landmarks": len(clusters.means)}, convergence=convergence, warnings=warnings)
 
     def replies(self) -> tuple[type[Reply], ...]:
@@ -110,36 +108,25 @@ class LandmarkSVM(KernelMethod):
         replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()}).values()
         return Clusters(*(np.concatenate([getattr(reply, name) for reply in replies]) for name in Clusters._fields))
 
-    def _warm_start(
-        self, space: NystromSpace, synthetic: SyntheticRows, weights: np.ndarray
-    ) -> tuple[Descent, float, float]:
-        """The descent at its start, and the loss's weight and knee.
+    def _basis_size(self, sites: Federation) -> tuple[int, bool]:
+        """How many points the means are filled up to, and whether all pairs share them.
 
-        In the full SVM a row can also be fitted along its own direction, outside this space, which acts as further
-        slack. Without that allowance, wide noisy tables are overfitted.
+        In many columns, the other classes' points add directions that a pair needs.
         """
-        features, classes = space.features(synthetic.rows), len(weights)
-        cost = 1 / (1 / self.C + _OWN_SLACK * space.unexplained(synthetic.rows, features))
-        knee = _MOST_PULL * self.C / (2 * cost)
-        # A real row that no synthetic one resembles bends the loss this much more, in a direction taken to be flat.
-        # What all rows share, which is most of a wide kernel's features, is no such direction.
-        apart = features - np.average(features, axis=0, weights=synthetic.weights)
-        own_curvature = cost * float(np.median(np.einsum("ij,ij->i", apart, apart)))
-        damping = 1 + (_PAIR_DAMPING if in_pairs(classes) else 1) * own_curvature
-        factors, knees = weighted(weights[synthetic.labels], knee)
-        problem = SyntheticProblem(
-            features, signs_of(synthetic.labels, classes), cost / damping * synthetic.weights * factors, knees[:, None]
-        )
-        start = problem.start()
-        precondition = problem.preconditioner(start)
-        return Descent(start, lambda vectors: precondition(vectors) / damping), cost, knee
+        wide, classes = sites.design.width >= _WIDE, sites.outcome.count
+        shared = classes == 2 or (wide and classes <= _MOST_SHARING)
+        size = self.landmarks * max(shared or classes <= _FEW, min(_FOR_A_CLASS * classes, _MOST_FILLING))
+        return min(int(size), max(sites.rows * (1 + wide), _LEAST_BASIS)), shared
 
 
-def _predictor(space: NystromSpace, weights: np.ndarray, classes: int) -> Predictor:
-    coef = space.coefficients(weights)
-    if not in_pairs(classes):
-        return OneVersusRest(space.kernel, space.basis, coef)
-    return Pairwise(PairwiseMachine.over(space.kernel, np.arange(classes), space.basis, coef[:-1], coef[-1]), classes)
+def _machine(kernel: Kernel, basis: np.ndarray, pairs: Pairs, coef: np.ndarray) -> PairwiseMachine:
+    last, count = pairs.starts[1:] - 1, len(pairs.members)
+    rows = np.concatenate([pairs.basis_of(pair) for pair in pairs.members])
+    columns = np.repeat(np.arange(count), np.diff(pairs.starts) - 1)
+    sparse = SparseRows.from_entries(rows, columns, np.delete(coef, last), (len(basis), count))
+    if kernel.name == "linear":
+        return PairwiseMachine.over(kernel, np.arange(pairs.classes), basis, sparse.to_dense(), coef[last])
+    return PairwiseMachine(kernel, np.arange(pairs.classes), basis, sparse, coef[last])
 
 
 def _class_rows(sites: Federation) -> np.ndarray:

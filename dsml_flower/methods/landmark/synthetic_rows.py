@@ -17,6 +17,7 @@ _NEAR = 0.4  # how far from its mean a further basis point lies, relative to a r
 
 class SyntheticRows(NamedTuple):
     basis: np.ndarray  # the means, and further points near them
+    basis_labels: np.ndarray
     rows: np.ndarray
     labels: np.ndarray
     weights: np.ndarray  # the real rows that each stands for
@@ -55,6 +56,7 @@ def synthetic_rows(
     weights = np.append(counts[owners] / np.bincount(owners)[owners], uncovered[strays] / np.bincount(strays)[strays])
     return SyntheticRows(
         basis=np.vstack([means, further]),
+        basis_labels=np.concatenate([labels, labels[owners[len(means) :]], strays]),
         rows=np.vstack([centres + shifts, centres - shifts]),  # opposite pairs keep each cluster's mean
         labels=np.tile(np.append(labels[owners], strays), 2),
         weights=np.tile(weights / 2, 2),
