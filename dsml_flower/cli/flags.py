@@ -22,6 +22,7 @@ _TITLES = {
     "format": "Reading files (SITE= limits a value to one site, or to 'test')",
     "method": "Method",
     "prediction": "Prediction",
+    "evaluation": "Evaluation",
     "description": "Description",
     "validation": "Validation",
     "simulation": "Simulation",

@@ -21,6 +21,7 @@ from dsml_flower.methods.base import Method
 from dsml_flower.site.scope import name_of
 from dsml_flower.site.site_file import DEFAULT_TABLE
 from dsml_flower.study.course import first_header
+from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.jobs import replies_of
 from dsml_flower.study.settings import Study
 from dsml_flower.system.files import write_atomically
@@ -153,7 +154,8 @@ class Proposer:
             fellows=tuple(Fellow(name, members[name].fingerprint) for name in names),
             masked=masked,
             replies=tuple(map(name_of, replies_of(self.method, study, masked))),
-            settings=replace(study.without(*_OWN), masked=masked, table=table).to_settings(),
+            settings=replace(study.without(*_OWN), masked=masked, table=table).to_settings()
+            | ({"model": self.method.in_words()} if isinstance(self.method, Evaluator) else {}),
         )
 
     def _pursue(self, site: str, proposal: Proposal | None, told: Presence | None) -> str | None:

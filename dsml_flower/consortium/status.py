@@ -142,7 +142,10 @@ def serviceable(folder: Path, one: Approval) -> dict[str, Any]:
     from dsml_flower.simulation.check import inspect
     from dsml_flower.study.settings import Study, names_in
 
-    taken = {name.replace("_", "-") for name in names_in("columns", "method", "validation", "description")}
+    taken = {
+        name.replace("_", "-")
+        for name in (*names_in("columns", "method", "prediction", "validation", "description"), "columns")
+    }
     try:
         study = settings_from(Study, {k: v for k, v in one.proposal.settings.items() if k in taken}, "The request")
         found = inspect(

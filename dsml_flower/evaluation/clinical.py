@@ -49,6 +49,8 @@ def mean_of(total: float, squares: float, rows: int, effect: float) -> Estimate:
 
 def observed_over_expected(events: float, expected: float, rows: float, effect: float) -> Estimate:
     """The interval of Debray and others (2017), which takes the expected events as given."""
+    if expected > 0 and not events:  # Poisson's exact limit
+        return Estimate(0.0, 0.0, float(-math.log(0.025) * effect / expected))
     if not (expected > 0 and 0 < events < rows):
         return Estimate(float(events / expected) if expected > 0 else None)
     return on_log_scale(events / expected, (1 - events / rows) / events * effect)

@@ -1,5 +1,6 @@
 """The messages by which models are scored on rows that they were not trained on."""
 
+import hashlib
 from dataclasses import fields
 from typing import Annotated, Any
 
@@ -12,6 +13,8 @@ from dsml_flower.federation.total_messages import Counted
 from dsml_flower.models.tally import WITHHELD, Tally
 from dsml_flower.report.contents import Measure, VerdictWords
 from dsml_flower.serialisation.arrays import Arrays, checked
+from dsml_flower.serialisation.json import to_json
+from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
 
 _Effect = Annotated[FiniteFloat, Field(ge=1), Discloses("results", "how alike a patient's rows score")]
@@ -148,3 +151,25 @@ class OwnFigures(Reply, name="scores.OwnFigures"):
 
 class Judge(Scoring, Request[OwnFigures], name="scores.Judge"):
     doing = Evaluate.doing
+    event: Annotated[int, Field(ge=0, le=1)] = 1
+
+
+class SmallSites(Counted):
+    sites: Annotated[np.ndarray, Discloses("counts", "how many sites withhold a figure")]
+
+
+class CountSmallSites(SumsRequest[SmallSites], name="scores.CountSmallSites"):
+    """Those that add to a masked total what they would not tell of themselves."""
+
+    doing = Evaluate.doing
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"sites": (1,)}
+
+
+def model_digest(arrays: Arrays, schema: Schema) -> str:
+    """Of one model, stacked. It stands in a request for approval, and a site holds `evaluate` to it."""
+    digest = hashlib.sha256(to_json(Design, schema.design).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()[:32]

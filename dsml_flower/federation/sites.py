@@ -31,6 +31,7 @@ class Totals:
 
     class_rows: dict[int | None, np.ndarray]  # by fold
     least: int  # the fewest rows that a count in a total may stand for
+    sites_needed: int = 1  # the fewest among whom some site's policy lets its sum hide
     excess: float = 0.0  # of `class_mix.excess` over the sites, once they have compared themselves with the total
 
 

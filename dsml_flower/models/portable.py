@@ -11,7 +11,6 @@ from dsml_flower.tables.options import USUAL_MISSING
 from dsml_flower.tables.reading import keeping_levels
 from dsml_flower.tables.recodes import parse_recodes, sites_in
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, nearest, printable, quoted
 
 
@@ -57,8 +56,7 @@ def portable(schema: Schema, predictor: Predictor, site: str | None) -> Portable
     options = schema.options
     recoded = [name for name in sites_in(options.recode) if name != "test"]
     known = list(dict.fromkeys([*baselines, *recoded]))
-    if site is not None and known and not site_among(site, known) and (meant := nearest(site, known)):
-        raise InputError(f"The model knows no site {quoted(site)}.{meant}")
+    meant = nearest(site, known) if site is not None and not site_among(site, known) else ""
     own = options.site if site is None else site_among(site, known) or site
     predictor = predictor.at_site(site and own)
     guessed = isinstance(plain := predictor.plain, Linear) and plain.guessed and not plain.site_intercepts
@@ -66,6 +64,7 @@ def portable(schema: Schema, predictor: Predictor, site: str | None) -> Portable
         "The model holds training rows, as support vectors, and so does what is exported. Share it only as you would "
         "those rows. ⟦strategy=landmark-svm⟧ and ⟦row_free=True⟧ hold none.": predictor.holds_rows,
         f"Site {quoted(own or '')} lacked an outcome in training, so its baseline rests on a guess.": guessed,
+        f"The model has no recodes for {quoted(site or '')}.{meant}": meant,
     }
     notes = {
         MEDIAN: baselines and site is None,

@@ -38,7 +38,7 @@ def headline(report: Report) -> list[str]:
         among = counted(len(tuning.candidates), "setting")
         lines.append(f"Chosen by {measure_name(tuning.metric)} among {among}: {settings_of(tuning.chosen)}.")
     if report.threshold is not None:
-        lines.append(f"It predicts {quoted(report.event or '')} from a score of {report.threshold:.4g} on.")
+        lines.append(f"It predicts {quoted(report.event or '')} from a {_scale(report)} of {report.threshold:.4g} on.")
     if test := report.test:
         kind = "Training {} (the test file is a site's own)" if report.trained_on_test else "Test {}"
         measure, value = _leading(test)
@@ -48,6 +48,12 @@ def headline(report: Report) -> list[str]:
     if not (test or validation):
         lines.append(spelled("The model was not scored on unseen rows: use ⟦holdout⟧, ⟦cv⟧ or a test file."))
     return lines
+
+
+def _scale(report: Report) -> str:
+    """Of the threshold."""
+    fitted = report.settings.get("probability") or not ("kernel" in report.settings or is_evaluation(report))
+    return "probability" if fitted or any(one.log_loss is not None for one in report.classified.values()) else "margin"
 
 
 def _validated(report: Report, validation: Validation) -> Iterator[str]:
@@ -60,7 +66,7 @@ def _validated(report: Report, validation: Validation) -> Iterator[str]:
     if scores_whole_sites(report):
         known = [name for name in _LEADING if overall.of(name) is not None and measure_name(name) != measure]
         if told := [f"{measure_name(name)} {with_interval(name, overall.figures[name])}" for name in known]:
-            yield f"{capitalised('; '.join(told))}."
+            yield f"{capitalised('; '.join(told))}{', without the classes that sites withheld' * _partial(overall)}."
         yield from _miscalibrated(validation)
     if verdicts := Counter(site.verdict.words for site in validation.sites if site.verdict):
         found = (f"{verdict} at {counted(verdicts[verdict], 'site')}" for verdict in sorted(verdicts, key=len))
@@ -73,10 +79,13 @@ def _miscalibrated(validation: Validation) -> Iterator[str]:
         site.name: ratio.value
         for site in validation.sites
         if site.scores and (ratio := site.scores.figures.get("observed_over_expected"))
-        if ratio.value and ratio.low and ratio.high and not ratio.low <= 1 <= ratio.high
+        if ratio.value is not None
+        and ratio.low is not None
+        and ratio.high is not None
+        and not ratio.low <= 1 <= ratio.high
     }
     if ratios and len(validation.sites) > 1:
-        worst = max(ratios, key=lambda site: max(ratios[site], 1 / ratios[site]))
+        worst = max(ratios, key=lambda site: max(ratios[site], 1 / max(ratios[site], 1e-9)))
         yield (
             f"The events differ from those expected at {len(ratios)} of {len(validation.sites)} sites: site "
             f"{quoted(worst)} has {ratios[worst]:.2f} times as many."
@@ -167,9 +176,17 @@ def known_measures(report: Report) -> list[str]:
     return [name for name in names if any(one.of(name) is not None for one in scored)]
 
 
+def _partial(scores: Measured) -> bool:
+    return isinstance(scores, Scores) and scores.partly_withheld
+
+
 def _wide(scored: Iterable[tuple[str, Measured]], names: list[str]) -> Grid:
     rows = [
-        [site, f"{one.rows:,}", *(with_interval(name, one.figures.get(name, Estimate())) for name in names)]
+        [
+            site + "*" * _partial(one),
+            f"{one.rows:,}",
+            *(with_interval(name, one.figures.get(name, Estimate())) for name in names),
+        ]
         for site, one in scored
     ]
     return Grid(["scored on", "rows", *(_SHORT.get(name, measure_name(name)) for name in names)], rows)
@@ -184,7 +201,15 @@ def clinical(report: Report) -> dict[str, Grid]:
         rows = [
             [measure_name(name), *(with_interval(name, one.figures[name]) for one in scored.values())] for name in names
         ]
-        return {f"Predictions{of} (95% CI)": Grid(["measure", *scored], rows)} if rows and report.event else {}
+        return (
+            {
+                f"Predictions{of} (95% CI)": Grid(
+                    ["measure", *(name + "*" * _partial(one) for name, one in scored.items())], rows
+                )
+            }
+            if rows and report.event
+            else {}
+        )
     groups = {
         f"Discrimination{of} (95% CI)": ("auc", "average_precision", "brier"),
         f"Calibration{of} (95% CI)": ("observed_over_expected", "calibration_slope"),
@@ -200,9 +225,13 @@ def clinical_footnote(report: Report) -> str:
     for name, one in report.classified.items():
         of = f" ({name})" * (len(report.classified) > 1)
         if one.threshold is not None:
-            told.append(f"The threshold{of} is a score of {one.threshold:.4g}.")
+            told.append(f"The threshold{of} is a {_scale(report)} of {one.threshold:.4g}.")
         elif report.threshold is not None:
             told.append(f"Each fold found its own threshold{of}, without the rows that it was scored on.")
+        if one.partly_withheld:
+            told.append("* But for the accuracy and the Brier score, a site that withheld a class is left out.")
+        if one.average_precision_bounds is None and one.of("average_precision") is not None:
+            told.append(f"Sites merged their scores before masking them, so the average precision{of} is approximate.")
         low, high = one.average_precision_bounds or (0, 0)
         if high - low >= 0.0005:
             told.append(f"The scores came in bins, so the average precision{of} lies from {low:.3f} to {high:.3f}.")

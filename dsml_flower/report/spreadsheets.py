@@ -74,7 +74,10 @@ def validation_rows(report: Report) -> list[list[Any]]:
         if any(one.figures[name][at] is not None for _, one in scored)
     ]
     header = ["site", "rows", *(name + ("", "_low", "_high")[at] for name, at in parts)]
-    return [header, *([site, one.rows, *(one.figures[name][at] for name, at in parts)] for site, one in scored)]
+    rows = [[site, one.rows, *(one.figures[name][at] for name, at in parts)] for site, one in scored]
+    if not any(partial := [int(getattr(one, "partly_withheld", False)) for _, one in scored]):
+        return [header, *rows]
+    return [[*header, "partly_withheld"], *([*row, flag] for row, flag in zip(rows, partial, strict=True))]
 
 
 def comparison_rows(report: Comparison) -> list[list[Any]]:

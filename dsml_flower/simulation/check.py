@@ -204,6 +204,7 @@ def _permissions(policy: Policy, table: Table, summary: Summary, study: Study, w
         kinds = kinds_needed(one.make_strategy().replies())
         try:
             policy.check_columns(table.columns_read()[: None if study.label or table.origin.read else -1])
+            policy.check_split(one.split())
             if not policy.on_totals or {"results", "rows"} & set(kinds):
                 policy.admit([], sizes)
             if "rows" in kinds:

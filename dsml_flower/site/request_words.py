@@ -17,7 +17,7 @@ _KINDS: dict[Kind, str] = {
     "results": "this site's own model, intercept, score or verdict",
     "rows": "WHOLE ROWS of the table",
 }
-_MODEL = ("formula", "against", "family", "by")
+_MODEL = ("model", "formula", "against", "family", "by")
 _OUTCOME = ("label", "positive", "negative", "describing")
 
 

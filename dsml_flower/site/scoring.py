@@ -11,6 +11,7 @@ from dsml_flower.evaluation import errors
 from dsml_flower.evaluation.measures import areas_of, measures, verdict
 from dsml_flower.evaluation.sigmoids import sigmoid_sums
 from dsml_flower.federation.score_messages import (
+    CountSmallSites,
     ErrorSums,
     Evaluate,
     Evaluation,
@@ -19,9 +20,11 @@ from dsml_flower.federation.score_messages import (
     ScoreTotals,
     Scoring,
     SigmoidSums,
+    SmallSites,
     SumErrors,
     SumScores,
     SumSigmoids,
+    model_digest,
 )
 from dsml_flower.models.predictors import Predictor, cut_of, predictor_from
 from dsml_flower.models.probabilities import logit
@@ -38,6 +41,7 @@ from dsml_flower.site.study_folder import add_own_results
 from dsml_flower.site.withholding import hidden_counts, withheld_evaluation
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
+from dsml_flower.wording.errors import RunError
 
 _MOST_BINS = 4_000  # over all classes
 _MOST_BINS_OF_A_SITE = 100_000  # where all its rows are scored, as for a paper
@@ -53,6 +57,9 @@ class _Held(NamedTuple):
 
 
 def _held(request: Scoring, rows: Rows) -> Iterator[_Held]:
+    proposed = rows.header.proposal.settings.get("model")
+    if proposed is not None and str(proposed).split()[:1] != [model_digest(request.arrays, request.schemas[0])]:
+        raise RunError("it was sent another model than the one in the request for approval.")
     for part, schema, arrays in zip(request.parts, request.schemas, unstack(request.arrays), strict=True):
         table = rows.table if part is None else rows.table.take(np.flatnonzero(rows.parts == part))
         if table.rows:  # a holdout can pass a tiny site over
@@ -180,16 +187,31 @@ def _of_errors(rows: Rows, sums: np.ndarray, scored: int, unit: tuple[float, flo
     return errors.error_measures(rows.outcome.kind, sums, scored, unit, rows.table.groups is not None)
 
 
+def _is_small(rows: Rows) -> bool:
+    return not rows.site.policy.allows(rows.sizes) or rows.sizes.patients < rows.site.policy.min_group_rows
+
+
+def _has_few_of_a_class(rows: Rows) -> bool:
+    classes = {"classes": range(rows.outcome.count), "survival": [1]}.get(rows.outcome.kind, ())
+    return any(0 < rows.table.patients(rows.kept[rows.y == at]) < rows.site.policy.min_group_rows for at in classes)
+
+
+@handles(CountSmallSites)
+def count_small_sites(request: CountSmallSites, rows: Rows) -> SmallSites:
+    hides = rows.on_totals and (_is_small(rows) or _has_few_of_a_class(rows))
+    return SmallSites(rows=len(rows.y), sites=np.array([float(hides)]))
+
+
 @handles(Judge)
 def judge(request: Judge, rows: Rows) -> OwnFigures:
     """No total hides these, so the rules on small numbers are for the site's own rows."""
     least = rows.site.policy.min_group_rows
-    if not rows.site.policy.allows(rows.sizes) or rows.sizes.patients < least:
+    if _is_small(rows):
         return OwnFigures(figures=None)
     if rows.outcome.kind != "classes":
         unit = errors.unit_of(rows.schema, rows.table.rows)
         return OwnFigures(figures=dict(_of_errors(rows, *_error_sums(request, rows, unit, least), unit).figures))
     own = _evaluation(request, rows, None, 1, _UNBINNED)
-    figures = measures([own.tally()], cut_of(next(_held(request, rows)).model)).figures
-    few = any(0 < rows.table.patients(rows.kept[rows.y == at]) < least for at in range(rows.outcome.count))
+    figures = measures([own.tally()], cut_of(next(_held(request, rows)).model), request.event).figures
+    few = _has_few_of_a_class(rows)
     return OwnFigures(figures={name: one for name, one in figures.items() if name in _OF_NO_CLASS or not few})

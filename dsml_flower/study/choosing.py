@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dsml_flower.evaluation import ranking
+from dsml_flower.evaluation.measures import RARE
 from dsml_flower.federation.sites import Federation
 from dsml_flower.flower.strategy import innermost
+from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
@@ -45,9 +47,10 @@ class Chooser:
         self._require_suited(session.sites())
 
     def _require_suited(self, sites: Federation) -> None:
-        if self.study.metric in OF_PROBABILITIES and not self.natural and self.study.tunes:
+        if self.study.metric in OF_PROBABILITIES and self.study.tunes and (self.calibrates or not self.natural):
             raise InputError(
-                f"An SVM's settings are chosen before it has probabilities, so not by {self.study.metric}."
+                f"This model's settings are chosen before it has probabilities, so not by {self.study.metric}. "
+                "Use ⟦metric=auc⟧."
             )
         if self.threshold is None:
             return
@@ -106,16 +109,17 @@ class Chooser:
         if not (usable := [at for at in range(len(self.strategies)) if at not in failed]):
             raise RunError(f"None of the settings could be fitted in every fold. {failed[0].text}")
 
+        metric = self._metric()
+
         def scored(at: int, context: Held, sites: Federation) -> Measured:
             cut = self.threshold if isinstance(self.threshold, float) and not self.calibrates else None
-            return Scorer(
-                sites, [(_with(one, None, cut), part) for one, part in self._held_back(at, context)]
-            ).overall()
+            return Scorer(sites, [(_with(one, None, cut), part) for one, part in self._held_back(at, context)]).overall(
+                metric in ("auc", "average_precision")
+            )
 
         keys = [(context, at) for context in contexts for at in usable]
         jobs = [SitesJob(partial(scored, at, context), context._replace(parts=())) for context, at in keys]
         scores = dict(zip(keys, self.session.run(jobs), strict=True))
-        metric = self._metric(scores[Held(), usable[0]])
         picks = {one: max(usable, key=lambda at: merit(scores[one, at], metric)) for one in contexts}
         if scores[Held(), picks[Held()]].of(metric) is None:
             raise RunError(f"The sites withheld too much for {metric} to choose a setting. Use another ⟦metric⟧.")
@@ -126,10 +130,15 @@ class Chooser:
         chosen, *by_fold = (self.settings[picks[context]] for context in contexts)
         return picks, Tuning(metric, candidates, chosen, by_fold)
 
-    def _metric(self, example: Any) -> str:
+    def _metric(self) -> str:
         if self.study.metric or self.study.family not in (None, "binomial"):
             return self.study.metric or METRICS[self.study.family or ""][0]
-        return "auc" if self.threshold is not None or self.study.probability else example.measure
+        counts = class_rows(self.session.sites())
+        rare = counts.max() >= RARE * counts.sum()
+        # Without weights a model seldom predicts a rare class, so how often it does so rightly is mostly chance.
+        if self.threshold is not None or self.study.probability or (rare and not self.study.class_weight):
+            return "auc"
+        return "balanced_accuracy" if rare else "accuracy"
 
     def _adjusted(self, at: int, context: Held, sites: Federation) -> Model:
         sigmoids, threshold = None, self.threshold

@@ -36,6 +36,7 @@ from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.settings import Study, study_of
 from dsml_flower.system.log import log
 from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.wording.text import sites_named
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid
@@ -148,7 +149,12 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
         tell(about_the_data)
 
     if isinstance(ours, Evaluator):
-        heed([*ours.relevant(agreed), *ours.departures(agreed.settled().design, session.summaries)])
+        heed(
+            [
+                *ours.relevant(agreed),
+                *ours.departures(agreed.settled().design, {} if session.masked else session.summaries),
+            ]
+        )
     else:
         heed(agreed.warnings)
     tell([*agreed.advice, *session.warnings, *ours.advice(session.sites()), *ours.unused_settings()])
@@ -156,13 +162,16 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     if isinstance(ours, Describer):
         return Outcomes(session.run([*comparing, SitesJob(ours.describe)])[-1], warnings), None
     if isinstance(ours, Evaluator):
-        job = SitesJob(lambda sites: _validation(sites, [(ours.model_for(sites), None)], study, None, 1))
-        findings = Findings(notes=list(ours.notes(list(session.first))))
-        return Outcomes(findings, warnings, session.run([*comparing, job])[-1], model=ours.model), None
+        findings, event = Findings(notes=list(ours.notes(list(session.first)))), ours.event(study.event)
+        job = SitesJob(
+            lambda sites: _validation(sites, [(ours.model_for(sites), None)], study, None, event, findings.notes)
+        )
+        return Outcomes(findings, warnings, session.run([*comparing, job])[-1], model=ours.model, event=event), None
 
     fitted, in_folds, method, tuning = Chooser(session, strategy, study).run(comparing)
     tell(ours.advice(session.sites()) if comparing else [])  # only now is it known whether the class mixes differ
-    found = Outcomes(fitted.findings, warnings, tuning=tuning, model=fitted.model)
+    event = event_of(fitted.findings, session.sites().outcome.names)
+    found = Outcomes(fitted.findings, warnings, tuning=tuning, model=fitted.model, event=event)
     if not in_folds:
         return found, fitted
     by_site = {held.site: [(model, None)] for held, model in in_folds.items() if held.site}
@@ -171,12 +180,19 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     own = (
         None if by_site or study.threshold is not None or study.family not in (None, "binomial") else method.own_model()
     )
-    event = event_of(fitted.findings, session.sites().outcome.names)
-    return found._replace(validation=_validation(session.sites(), models, study, own, event)), fitted
+    return found._replace(
+        validation=_validation(session.sites(), models, study, own, event, found.findings.notes)
+    ), fitted
 
 
-def _validation(sites: Federation, models: Any, study: Study, own: Any, event: int) -> Validation:
-    return Scorer(sites, models, reported=True).validation(study.validation_method(), own, event)
+def _validation(sites: Federation, models: Any, study: Study, own: Any, event: int, notes: list[str]) -> Validation:
+    found = (scorer := Scorer(sites, models, reported=True)).validation(study.validation_method(), own, event)
+    if scorer.unasked:
+        notes.append(
+            f"Some site has too few rows or events for figures of its own. So {sites_named(scorer.unasked)} gave none "
+            "either, or the total would tell them by difference."
+        )
+    return found
 
 
 @contextmanager

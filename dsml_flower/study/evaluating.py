@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.federation.messages import Reply
-from dsml_flower.federation.score_messages import ErrorSums, OwnFigures
+from dsml_flower.federation.score_messages import OwnFigures, model_digest
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.base import Method
 from dsml_flower.models.applying import baselines_of
 from dsml_flower.models.model import Model
+from dsml_flower.study.scoring import stacked
 from dsml_flower.study.settings import EVALUATE, Study
 from dsml_flower.tables.agreement import Agreement
 from dsml_flower.tables.design import Design, Feature, level_indices
-from dsml_flower.tables.names import column_key
+from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.options import ColumnOptions, split_scope
 from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.recodes import parse_recodes
@@ -37,7 +38,26 @@ class Evaluator(Method):
         """Any model can be scored."""
 
     def replies(self) -> tuple[type[Reply], ...]:
-        return OwnFigures, *[ErrorSums] * (self.model._schema.outcome.kind != "classes")
+        return (OwnFigures,)
+
+    def event(self, name: str | None) -> int:
+        outcome = self.model._schema.outcome
+        keys = list(map(folded_key, outcome.names)) if outcome.kind == "classes" else []
+        if name is None or keys[1:] == [folded_key(name)]:
+            return 1
+        if len(keys) != 2 or keys[0] != folded_key(name):
+            raise InputError(
+                f"⟦event⟧ takes one of a model's two classes, and this one has {listed(outcome.names) or 'none'}."
+            )
+        if getattr(self.model._predictor, "threshold", None) is not None:
+            raise InputError(f"The model's threshold is for {quoted(outcome.names[1])}, so that is its ⟦event⟧.")
+        return 0
+
+    def in_words(self) -> str:
+        """For a request for approval. The digest comes first."""
+        model, rows = self.model, " and holds training rows" * self.model._predictor.holds_rows
+        digest = model_digest(stacked([(model, None)])["arrays"], model._schema.for_prediction())
+        return f"{digest} (it is {model._predictor.plain.kind}{rows})"
 
     def model_for(self, sites: Federation) -> Model:
         """A site takes no model whose options are not the study's own."""
@@ -121,6 +141,13 @@ def for_model(study: Study, model: Model) -> Study:
         settings["negative"] = ()
     if study.positive and schema.outcome.count != 2:
         raise InputError("⟦positive⟧ makes two classes, and the model does not have two.")
+    if not stored.positive and folded_key("".join(schema.outcome.names[:1])) in map(folded_key, study.positive):
+        first = schema.outcome.names[0]
+        raise InputError(
+            f"⟦positive⟧ lists what the model's second class is called in these files, and {quoted(first)} is its "
+            f"first. Use ⟦event={first}⟧."
+        )
+    Evaluator(model=model).event(study.event)
     settings["label"] = settings["label"] or schema.outcome.column
     settings["complete_cases"] = stored.complete_cases if study.complete_cases is None else study.complete_cases
     return replace(

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple, cast
 
 from dsml_flower.federation.messages import Header, Reply, kinds_needed
 from dsml_flower.federation.roster import SitesFailed
-from dsml_flower.federation.score_messages import ErrorSums, Evaluation, OwnFigures, ScoreTotals, SigmoidSums
+from dsml_flower.federation.score_messages import (
+    ErrorSums,
+    Evaluation,
+    OwnFigures,
+    ScoreTotals,
+    SigmoidSums,
+    SmallSites,
+)
 from dsml_flower.federation.shared_trips import Exchange, run_together
 from dsml_flower.federation.sites import Federation, Member
 from dsml_flower.federation.study_messages import (
@@ -278,6 +285,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
         (ScoreTotals if masked else Evaluation) if classes else ErrorSums: scores,
         SigmoidSums: classes and (whole_sites or study.probability),
         OwnFigures: whole_sites,
+        SmallSites: whole_sites and masked,
         Delivered: fits,
     }
     return [reply for reply, wanted in asked.items() if wanted]

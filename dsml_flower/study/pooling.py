@@ -96,7 +96,11 @@ def pool(
     counts = total.class_rows[0].astype(int).tolist()
     return Pool(
         agreements,
-        Totals(dict(zip(agreements, total.class_rows, strict=True)), least),
+        Totals(
+            dict(zip(agreements, total.class_rows, strict=True)),
+            least,
+            max(one.sites_needed for one in offers.values()),
+        ),
         Compare(moments=np.array(moments, float).reshape(-1, 3), class_rows=total.class_rows[0]),
         Origin(**{name: int(count) for name, count in zip(LEFT_OUT, total.left_out, strict=True)}),  # type: ignore[arg-type]
         int((sites.rows - total.present[0]).sum()),

@@ -51,6 +51,7 @@ class Outcomes(NamedTuple):
     validation: Validation | None = None
     tuning: Tuning | None = None
     model: Model | None = None
+    event: int = 1  # of two classes
 
 
 def build_report(study: Study, session: Session, outcomes: Outcomes, only_class: int | None, seconds: float) -> Report:
@@ -109,7 +110,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         report.notes += _masking_notes(session, few)
         warn(report, [_TWO_SITES] * (len(peers) == 2) + [_NOT_POOLED] * (session.pool is None))
     if outcomes.model is not None:
-        _on_prediction(report, study, outcomes.model)
+        _on_prediction(report, study, outcomes.model, outcomes.event)
     if validation := report.validation:
         worse = any(one.verdict and one.verdict.words == "worse" for one in validation.sites)
         if worse and report.settings.get("site-intercepts") is False:
@@ -159,17 +160,17 @@ def event_of(findings: Findings, classes: Sequence[str]) -> int:
     return int(len(classes) != 2 or findings.estimates is None or findings.estimates.reference_class != classes[1])
 
 
-def _on_prediction(report: Report, study: Study, model: Model) -> None:
+def _on_prediction(report: Report, study: Study, model: Model, event: int) -> None:
     predictor, scored = model._predictor, bool(report.validation or study.test)
     report.threshold = getattr(predictor, "threshold", None)
     if len(report.classes) == 2 and model._schema.outcome.kind == "classes":
-        report.event = report.classes[event := event_of(report, report.classes)]
+        report.event = report.classes[event]
         counts = [report.class_counts[name] or 0 for name in report.classes]
         asked = study.evaluating or study.cv == "sites" or study.threshold is not None
-        if asked and not study.positive and counts[event] > 2 * counts[1 - event] > 0:
+        if asked and not (study.positive or study.event or not event) and counts[event] > 2 * counts[1 - event] > 0:
             report.notes.append(
                 f"The event is {quoted(report.event)}, because it sorts last, though it is the commoner class. Name "
-                "the cases with ⟦positive⟧ when fitting."
+                f"the cases with {'⟦event⟧' if study.evaluating else '⟦positive⟧'}."
             )
     natural = predictor.plain.gives_probabilities
     notes = {
@@ -221,6 +222,7 @@ def _row_notes(study: Study, summaries: Mapping[str, Summary], gaps: int | None)
             notes.append(f"Site {quoted(site)}: its policy withheld {', '.join(summary.withheld[:8])} (too few rows).")
     if study.describing:
         return notes
+    mean = "the model's training mean" if study.evaluating else "the mean over all sites"
     if study.column_options().complete_cases:
         return [*notes, "Complete cases only: rows with a missing value were left out, and nothing was imputed."]
     if (
@@ -234,7 +236,7 @@ def _row_notes(study: Study, summaries: Mapping[str, Summary], gaps: int | None)
         )
     ):
         notes.append(
-            f"Imputed {counted(gaps, 'missing value')}: a number takes the mean over all sites, and a category the "
+            f"Imputed {counted(gaps, 'missing value')}: a number takes {mean}, and a category the "
             "level '(missing)'. ⟦complete_cases=True⟧ would leave out those rows."
         )
     return notes

@@ -10,9 +10,11 @@ from dsml_flower.evaluation import clinical, errors, ranking
 from dsml_flower.evaluation.measures import RARE, measures, verdict, widest_effect
 from dsml_flower.evaluation.sigmoids import fit_lines
 from dsml_flower.federation.score_messages import (
+    CountSmallSites,
     Evaluate,
     Evaluation,
     Judge,
+    OwnFigures,
     ScoreTotals,
     SumErrors,
     SumScores,
@@ -45,11 +47,12 @@ class Scorer:
 
     def __init__(self, sites: Federation, models: Models | Mapping[str, Models], reported: bool = False) -> None:
         self.sites, self.masked = sites, bool(sites.header.peers)
+        self.unasked: list[str] = []  # for figures of their own
         self._each = models if isinstance(models, Mapping) else dict.fromkeys(sites.names, models)
         self._predictors = [model._predictor for own in self._each.values() for model, _ in own]
         distinct = {id(own): own for own in self._each.values()}  # so that the same arrays are held once
-        stacked = {key: _stacked(own) | {"reported": reported} for key, own in distinct.items()}
-        self._fields = {site: stacked[id(own)] for site, own in self._each.items()}
+        fields = {key: stacked(own) | {"reported": reported} for key, own in distinct.items()}
+        self._fields = {site: fields[id(own)] for site, own in self._each.items()}
 
     def _ask(self, kind: Any, **fields: Any) -> dict[str, Any]:
         return self.sites.ask({site: kind(**own, **fields) for site, own in self._fields.items()})
@@ -94,10 +97,10 @@ class Scorer:
 
         return measured(total), {} if self.masked else {site: measured(one) for site, one in replies.items()}
 
-    def overall(self) -> Measured:
-        """For choosing, in one trip."""
+    def overall(self, ranks: bool) -> Measured:
+        """For choosing. Unless `ranks` decide, it takes one trip."""
         return (
-            measures(self.tallied(refined=False).tallies) if self.sites.outcome.kind == "classes" else self.errors()[0]
+            measures(self.tallied(refined=ranks).tallies) if self.sites.outcome.kind == "classes" else self.errors()[0]
         )
 
     def sigmoids(self) -> tuple[np.ndarray, np.ndarray]:
@@ -124,12 +127,14 @@ class Scorer:
             return self._validation(method, own, event, False)
         jobs = [
             lambda sites: Scorer(sites, self._each, True)._validation(method, own, event, True),
-            lambda sites: Scorer(sites, self._each, True)._ask(Judge),
+            lambda sites: Scorer(sites, self._each, True)._own_figures(event),
         ]
         found, judged = self.sites.together([(self.sites.schema, job) for job in jobs])
         known, sites = {one.name: one.scores for one in found.sites}, []
-        for site, reply in judged.items():
-            figures = {name: Estimate(*(reply.figures or {}).get(name, ())) for name in found.scores.figures}
+        self.unasked = [site for site in self._each if site not in judged]
+        for site in self._each:
+            told = judged[site].figures or {} if site in judged else {}
+            figures = {name: Estimate(*told.get(name, ())) for name in found.scores.figures}
             scores = known.get(site) or Measured(rows=self.sites.members[site].rows, figures={})
             sites.append(Validated(site, with_figures(scores, figures), None))
         benefits = [(one.scores.rows, one.scores.of("net_benefit")) for one in sites if one.scores]
@@ -137,6 +142,15 @@ class Scorer:
             mean = sum(rows * (value or 0) for rows, value in benefits) / found.scores.rows  # each at its own threshold
             found = found._replace(scores=with_figures(found.scores, {"net_benefit": Estimate(mean)}))
         return found._replace(sites=sites)
+
+    def _own_figures(self, event: int) -> dict[str, OwnFigures]:
+        """A total, less all other sites' figures, would be those that a small site withholds, so some are left out."""
+        names, totals = sorted(self._fields, key=lambda site: self.sites.members[site].rows), self.sites.totals
+        if totals and totals.sites_needed > 1 and self.sites.total(CountSmallSites()).sites[0]:
+            names = names[totals.sites_needed :]
+        return (
+            self.sites.ask({site: Judge(**self._fields[site], event=event) for site in sorted(names)}) if names else {}
+        )
 
     def _validation(self, method: str, own: Any, event: int, exact: bool) -> Validation:
         if self.sites.outcome.kind != "classes":
@@ -183,7 +197,7 @@ def with_figures(scores: Any, figures: dict[str, Estimate]) -> Any:
     return replace(scores, figures=scores.figures | figures, **own)
 
 
-def _stacked(models: Models) -> dict[str, Any]:
+def stacked(models: Models) -> dict[str, Any]:
     arrays = [
         {name: one for name, one in model._predictor.to_arrays().items() if name != "guessed"} for model, _ in models
     ]

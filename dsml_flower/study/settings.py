@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from dsml_flower.methods import description
 from dsml_flower.methods.catalogue import STRATEGIES, server_half
@@ -118,6 +118,9 @@ class Study:
     )
     metric: str | None = _setting("prediction", None, "NAME", "What chooses among lists of settings, such as auc.")
     model: str | None = _setting("evaluation", None, "MODEL", "The saved model to score.")
+    event: str | None = _setting(
+        "evaluation", None, "CLASS", "Of two classes, the one to measure (default: the second)."
+    )
     columns: Texts = _setting("evaluation", (), "C,C", "Those that it needs.")
     by: str | None = _setting("description", None, "COL", "Also describe each group of this column.")
     times: Texts = _setting(
@@ -346,7 +349,8 @@ class Study:
             from dsml_flower.models.model import load_model
             from dsml_flower.study.evaluating import Evaluator
 
-            return Evaluator(model=load_model(self.model or ""), seed=self.seed)
+            # A site that checks a request has no model, and needs none.
+            return Evaluator(model=cast(Any, self.model and load_model(self.model)), seed=self.seed)
         if self.strategy not in STRATEGIES:
             raise InputError(f"⟦strategy⟧ takes one of: {', '.join(STRATEGIES)}.{nearest(self.strategy, STRATEGIES)}")
         kind = strategy_class(self.strategy)
@@ -425,7 +429,7 @@ NOT_COMPARED = (
 )
 EVALUATION_SETTINGS = [
     *("label", "positive", "negative", "where", "time", "exposure", "group", "missing", "not_missing", "recode"),
-    *("merge_levels", "complete_cases", "masked", "strict", "seed", *names_in("format", "sites")),
+    *("event", "merge_levels", "complete_cases", "masked", "strict", "seed", *names_in("format", "sites")),
     *(name for name in names_in("simulation") if name != "test"),
 ]
 

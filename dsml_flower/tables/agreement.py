@@ -358,6 +358,8 @@ class _Merge:
         if unknown and any(summary.unnamed_labels for summary in self.summaries.values()):
             self.warnings.append(f"{stray}, and values that the sites' policies withheld. Check its spelling.")
             self.result.uncounted += self.warnings[-1:] * (len(self.options.positive) == 1)
+        elif unknown and self.known is not None and not positive:
+            self.warnings.append(f"{stray}, so no row is a case. If they are coded differently here, give ⟦positive⟧.")
         elif unknown:
             self._lacks_class(f"{stray}.")
         controls, cases = controls_note(self.summaries, self.options), listed(self.options.positive)

@@ -244,3 +244,25 @@ def test_a_scope_covers_further_models_but_no_other_rows_and_no_new_arithmetic(s
         assert "still waiting for approval" in shared.fit(*flags, *other).err
     assert "It computes 'I(1/(dose - 0.1234)^2)'" in done("site", "status", shared.root / "bern")
     shared.approve()
+
+
+def test_a_saved_model_is_scored_under_an_approval_that_names_it(shared, tmp_path):
+    for name in ("newton", "dsvm"):
+        done("fit", *shared.files.values(), "--label", "label", "--strategy", name, "--out", tmp_path / name)
+
+    def scored(name):
+        where = ("--consortium", shared.root / "hub", "--wait", 0, "--purpose", "scoring")
+        return command("evaluate", tmp_path / name, *where, "--out", tmp_path / "found")
+
+    assert "waiting for approval" in scored("newton").err
+    (request,) = (one for one in shared.status("oslo")["pending"] if one["purpose"] == "scoring")
+    assert request["can_serve"] and "it is logistic" in request["in_words"]["Method"]
+    shared.approve("--once")
+    assert "waiting for approval" in scored("dsvm").err and "holds training rows" in str(shared.status("oslo"))
+    assert scored("newton").status == 0
+    done("evaluate", tmp_path / "newton", *shared.files.values(), "--out", tmp_path / "plain")
+    found, plain = (json.loads((tmp_path / name / "report.json").read_text()) for name in ("found", "plain"))
+    assert found["masked"] and not found["warnings"]
+    assert found["validation"]["overall"]["brier"] == pytest.approx(plain["validation"]["overall"]["brier"], abs=1e-9)
+    assert [one["auc"] for one in found["validation"]["sites"]] == [one["auc"] for one in plain["validation"]["sites"]]
+    shared.approve()

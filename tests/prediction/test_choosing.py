@@ -157,3 +157,13 @@ def test_the_command_keeps_the_threshold_and_its_study_repeats(tmp_path, monkeyp
 def test_what_cannot_be_chosen_is_refused(strategy, settings, named):
     with pytest.raises(InputError, match=named):
         simulate(strategy, hospitals(), **{"label": "label"} | settings)
+
+
+def test_masked_scores_that_crowd_together_still_rank():
+    plain, masked = (
+        simulate(NewtonLogistic(C=[1e-6, 1]), hospitals(), label="label", metric="auc", cv=3, masked=one).report[
+            "tuning"
+        ]
+        for one in (False, True)
+    )
+    assert masked["candidates"][0]["score"] == pytest.approx(plain["candidates"][0]["score"], abs=0.005)

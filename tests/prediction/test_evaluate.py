@@ -84,6 +84,7 @@ def test_under_a_policy_ranks_are_near_and_sums_exact(model, share, masked):
     assert overall["auc"] == pytest.approx(expected["auc"], abs=0.005)
     assert_holds(overall, {name: expected[name] for name in ("brier", "observed_over_expected", "log_loss")})
     assert overall["calibration_slope"] == pytest.approx(expected["calibration_slope"], abs=1e-6)
+    assert not [warning for warning in report["warnings"] if "unit" in warning]
     assert report["validation"]["sites"][2]["auc"] == pytest.approx(peers_on(model, sites["c"])["auc"])
     assert any("measures on its rows" in told for told in report["learnt"]["about_each_site"])
 
@@ -91,7 +92,9 @@ def test_under_a_policy_ranks_are_near_and_sums_exact(model, share, masked):
 def test_a_site_with_very_few_events_keeps_its_figures_and_counts_in_the_total(model):
     sites = new_sites() | {"d": rare_patients(200, 5, 0.01)}
     found = evaluate(model, sites, policy=KIT, masked=True)
-    assert np.isnan(found.table.loc["d", ["auc", "observed_over_expected", "sensitivity"]]).all()
+    assert found.table["brier"].dropna().index.tolist() == ["c", "all sites"] and "by difference" in str(found)
+    plain = evaluate(model, sites, policy=Policy())
+    assert plain.table["partly_withheld"].tolist() == [0, 0, 0, 1, 1] and "all sites*" in str(plain)
     assert found.table.loc["all sites", "sensitivity"] == peers_on(model, pd.concat(sites.values()))["sensitivity"]
 
 
@@ -218,3 +221,15 @@ def test_a_model_with_rows_says_that_the_sites_got_them():
     warnings.simplefilter("ignore")
     found = evaluate(simulate(DSVM(), hospitals(), label="label").model, new_sites())
     assert any("training rows" in note for note in found.report["notes"]) and "brier" not in found.table
+
+
+def test_the_measures_are_of_the_event_that_is_meant():
+    sites = {name: rows.replace({"label": {"yes": "died", "no": "lived"}}) for name, rows in new_sites().items()}
+    run = simulate(NewtonLogistic(reference={"label": "lived"}), sites, label="label", cv="sites")
+    assert all(one["sensitivity"] < 0.7 for one in run.report["validation"]["sites"])
+    died, risks = (sites["a"]["label"] == "died").to_numpy(), run.model.predict_proba(sites["a"])[:, 0]
+    assert_holds(evaluate(run.model, sites, event="died").table.loc["a"], by_peers(died, risks, 0.5))
+    with pytest.raises(InputError, match='event="died"'):
+        evaluate(run.model, sites, positive=["died"])
+    cases = simulate(NewtonLogistic(), sites, label="label", positive=["died"]).model
+    assert "no row is a case" in evaluate(cases, new_sites()).report["warnings"][0]
