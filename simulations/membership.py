@@ -112,7 +112,9 @@ def contributions(trips: list[Trip], X: np.ndarray, y: np.ndarray) -> list[Terms
         decisions = features @ np.hstack([trip.request.coef for trip in trips])
         return [Terms(features, smoothed_hinge(signs_of(y, 2), decisions, first.knee)[1])]
     Z = np.column_stack([X, ones])
-    p = np.column_stack([np.exp(log_probabilities(X, trip.request.coef)[:, 1]) for trip in trips])
+    p = np.column_stack(
+        [np.exp(log_probabilities(trip.request.coef[:, :-1] @ X.T + trip.request.coef[:, -1:])[1]) for trip in trips]
+    )
     left, right = np.triu_indices(Z.shape[1])
     return [Terms(Z, p - y[:, None]), Terms(Z[:, left] * Z[:, right], p * (1 - p))]
 

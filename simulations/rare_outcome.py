@@ -64,7 +64,7 @@ def probabilities(data_dir: Path | None) -> str:
 
 
 def tuning(data_dir: Path | None) -> str:
-    rows = adult(data_dir)[0][:1_200]
+    rows = adult(data_dir)[0][:500]
     noise = rows.assign(label=np.random.default_rng(0).permutation(rows["label"]))
     kernels = {"C": [0.1, 1, 10, 100], "gamma": [0.01, 0.1, 1]}
     grids = {

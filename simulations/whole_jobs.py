@@ -1,11 +1,14 @@
 """Time whole federated jobs against their peers, by the wall clock. Run it with nothing else running.
 
-    python simulations/whole_jobs.py --data-dir DATA
+    pip install glum lifelines
+    python simulations/whole_jobs.py --data-dir DATA --earlier CHECKOUT
 
 Each time is the median of --repeats runs after a warm-up; a peer that takes over 30 s runs once.
 """
 
 import argparse
+import json
+import logging
 import os
 import statistics
 import subprocess
@@ -22,12 +25,15 @@ import numpy as np
 import pandas as pd
 from datasets import load
 from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from studies import cohort, in_sites
+from threadpoolctl import threadpool_limits
 
 from dsml_flower import simulate
-from dsml_flower.strategies import DSVM, LandmarkSVM, OneShotSGD, vote
+from dsml_flower.strategies import DSVM, LandmarkSVM, OneShotSGD, Regression, vote
 from dsml_flower.system.cores import available_cores
 from dsml_flower.trainers import SGDLogistic
 
@@ -153,25 +159,103 @@ def demo_rows(_: Path | None, repeats: int) -> Iterator[Row]:
     )
 
 
-PARTS = {
-    "sgd": (sgd_rows, 1.7, 1.95),
-    "dsvm": (dsvm_rows, 5, 15),
-    "landmark": (landmark_rows, 10, 30),
-    "demo": (demo_rows, 2.5, 5),
-}
+def regression_rows(family: str, factors: int, _: Path | None, repeats: int) -> Iterator[Row]:
+    """A peer gets the pooled data frame, and does its own encoding. It gives no errors, except for Cox."""
+    from glum import GeneralizedLinearRegressor
+
+    table = cohort(300_000, 20 if factors else 100, factors, family)
+    X, y, sites = table.drop(columns=["label", "time"], errors="ignore"), table["label"], in_sites(table)
+    peers: dict[str, Callable[[], Any]] = {
+        "`glum`": lambda: GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True).fit(X, y).coef_[0],
+        "`newton-cholesky`": lambda: (
+            LogisticRegression(C=np.inf, solver="newton-cholesky")
+            .fit(pd.get_dummies(X, drop_first=True) if factors else X, y)
+            .coef_[0, 0]
+        ),
+    }
+    settings: dict[str, Any] = {"label": "label", "family": family, "jobs": 1}
+    if family == "poisson":
+        del peers["`newton-cholesky`"]
+    elif family == "cox":
+        from lifelines import CoxPHFitter
+        from statsmodels.api import PHReg
+
+        strata, settings["time"] = np.repeat(np.arange(4), list(map(len, sites))), "time"
+        peers = {
+            "`lifelines`": lambda: (
+                CoxPHFitter().fit(table.assign(site=strata), "time", "label", strata="site").params_.iloc[0]
+            )
+        }
+        if os.environ.get("WITH_STATSMODELS"):  # it takes many minutes
+            peers["statsmodels"] = lambda: PHReg(table["time"], X, y, strata=strata, ties="efron").fit().params[0]
+    work = f"`newton`, {family}, 300,000 x {f'20 numbers and {factors} factors' if factors else 100}, 1 core"
+    with threadpool_limits(1):
+        for name, peer in peers.items():
+            ours, theirs, run, first = race(partial(simulate, Regression(), sites, **settings), peer, repeats)
+            own = next(one["estimate"] for one in run.report["coefficients"] if one["term"] == "x0")
+            yield work, name, ours, theirs, f"first slope {own:.5f}, {first:.5f}"
+
+
+def release_rows(name: str, work: str, earlier: Path | None, data_dir: Path | None, _: int) -> Iterator[Row]:
+    """Each in a process of its own, once."""
+    if earlier is None:
+        return
+
+    def measured(checkout: Path) -> dict[str, float]:
+        command = [
+            sys.executable,
+            str(Path(__file__).with_name("studies.py")),
+            name,
+            *map(str, filter(None, [data_dir])),
+        ]
+        environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
+        return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+
+    ours, theirs, kind = (
+        measured(Path(__file__).parents[1]),
+        measured(earlier),
+        "clock" if name == "many-sites" else "cpu",
+    )
+    sent = f"{ours['bytes'] / 1e6:.3g} MB in {ours['trips']} trips, {theirs['bytes'] / 1e6:.3g} MB in {theirs['trips']}"
+    yield (
+        work,
+        "the first release",
+        ours[kind],
+        theirs[kind],
+        f"{sent}: {theirs['bytes'] / ours['bytes']:.1f}x fewer bytes",
+    )
+
+
+def parts(earlier: Path | None) -> dict[str, Callable[[Path | None, int], Iterator[Row]]]:
+    return {
+        "logistic": partial(regression_rows, "binomial", 0),
+        "factors": partial(regression_rows, "binomial", 8),
+        "poisson": partial(regression_rows, "poisson", 0),
+        "cox": partial(regression_rows, "cox", 0),
+        "mfeat": partial(release_rows, "mfeat", "`newton`, Mfeat, 10 classes, 1 core", earlier),
+        "pendigits": partial(release_rows, "pendigits", "`landmark-svm`, Pendigits, 1 core", earlier),
+        "landmark": landmark_rows,
+        "sgd": sgd_rows,
+        "dsvm": dsvm_rows,
+        "many-sites": partial(release_rows, "many-sites", "DSVM, 175,000 rows, 256 sites, all cores", earlier),
+        "demo": demo_rows,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data-dir", type=Path, help="folder of public tables (default: download them)")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--earlier", type=Path, help="a checkout of the first release, for the rows against it")
+    parser.add_argument("--only", nargs="+", choices=parts(None), default=list(parts(None)))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    print("| work | peer | required | aim | measured | ours | peer's | results: ours, peer's |\n" + "|---" * 8 + "|")
-    for rows, required, aim in map(PARTS.__getitem__, options.only):
+    logging.disable(logging.WARNING)
+    print("| study | peer | ratio | ours | peer's | results: ours, peer's |\n" + "|---" * 6 + "|")
+    for rows in map(parts(options.earlier).__getitem__, options.only):
         for work, peer, ours, theirs, scores in rows(options.data_dir, options.repeats):
-            times = f"**{theirs / ours:.2f}x** | {ours:.3g} s | {theirs:.3g} s"
-            print(f"| {work} | {peer} | {required}x | {aim}x | {times} | {scores} |", flush=True)
+            print(
+                f"| {work} | {peer} | **{theirs / ours:.2f}x** | {ours:.3g} s | {theirs:.3g} s | {scores} |", flush=True
+            )
 
 
 if __name__ == "__main__":

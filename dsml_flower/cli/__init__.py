@@ -1,5 +1,7 @@
 """The `dsml-flower` command. A command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -43,6 +45,9 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
     os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
+    if arguments is None:  # the process is ours. Imports make a million objects, which each collection would visit
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a name must not fail on a terminal's encoding

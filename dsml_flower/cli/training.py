@@ -35,18 +35,28 @@ _OF_MODELS = {
 }
 
 
+def digits() -> tuple[Any, Any]:
+    """From scikit-learn's file, since importing that library takes longer than the demo."""
+    from importlib.metadata import distribution
+
+    import numpy as np
+
+    table = np.loadtxt(
+        str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
+    )
+    return table[:, :-1], table[:, -1].astype(int)
+
+
 @click.command()
 @flags.verbose_option
 def demo(verbose: bool) -> None:
     """Run both published methods on the digits that scikit-learn ships."""
-    from sklearn.datasets import load_digits
-
     from dsml_flower.cli.progress import progress
     from dsml_flower.report.terminal import line, run_summary, show
     from dsml_flower.simulation.simulate import simulate
     from dsml_flower.strategies import DSVM, OneShotSGD
 
-    X, y = load_digits(return_X_y=True)
+    X, y = digits()
     training, test = (X[::2], y[::2]), (X[1::2], y[1::2])
     for title, strategy in (("DSVM", DSVM(C=10)), ("One-shot SGD", OneShotSGD())):
         with progress(verbose):

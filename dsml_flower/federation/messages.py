@@ -68,7 +68,7 @@ class Header:
     proposal: Proposal = Proposal()
 
     def trains_on(self, parts: np.ndarray) -> np.ndarray:
-        return (parts != self.fold) & (parts != self.also)
+        return (parts != (-1 if self.fold is None else self.fold)) & (parts != (-1 if self.also is None else self.also))
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)

@@ -12,7 +12,7 @@ from dsml_flower.federation.messages import Body, Reply, Request, SumsRequest
 from dsml_flower.federation.total_messages import Counted
 from dsml_flower.models.tally import WITHHELD, Tally
 from dsml_flower.report.contents import Measure, VerdictWords
-from dsml_flower.serialisation.arrays import Arrays, checked
+from dsml_flower.serialisation.arrays import Arrays, checked, digest_of
 from dsml_flower.serialisation.json import to_json
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
@@ -169,7 +169,4 @@ class CountSmallSites(SumsRequest[SmallSites], name="scores.CountSmallSites"):
 
 def model_digest(arrays: Arrays, schema: Schema) -> str:
     """Of one model, stacked. It stands in a request for approval, and a site holds `evaluate` to it."""
-    digest = hashlib.sha256(to_json(Design, schema.design).encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.shape}".encode() + array.tobytes())
-    return digest.hexdigest()[:32]
+    return hashlib.sha256(to_json(Design, schema.design).encode() + digest_of(arrays)).hexdigest()[:32]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,8 @@ def added(
     def summed(name: str) -> Any:
         if masked_shapes is not None:
             return unmasked_total(replies, name, masked_shapes[name])
-        return sum(getattr(one, name) * (one.rows if weighted else 1) for one in replies)
+        parts = (getattr(one, name) * one.rows if weighted else getattr(one, name) for one in replies)
+        return reduce(iadd, parts, 0.0)
 
     first = next(iter(replies))
     return replace(

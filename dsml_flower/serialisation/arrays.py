@@ -1,5 +1,6 @@
 """Named arrays: checking them, joining several sets, and the archive."""
 
+import hashlib
 import io
 from collections.abc import Sequence
 
@@ -57,3 +58,11 @@ def to_npz(arrays: Arrays) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
+
+
+def digest_of(arrays: Arrays) -> bytes:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.shape} {array.dtype}".encode())
+        digest.update(array.tobytes())
+    return digest.digest()

@@ -19,7 +19,9 @@ from dsml_flower.flower.first_trip import gather
 from dsml_flower.flower.link import Link
 from dsml_flower.methods.catalogue import STRATEGIES, variants
 from dsml_flower.methods.dsvm.messages import SVMSettings
-from dsml_flower.methods.regression.logistic import fit_penalised, for_every_class
+from dsml_flower.methods.regression.families import fit_penalised
+from dsml_flower.methods.regression.logistic import for_every_class
+from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.messages import LogisticSettings, require_narrow
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Logistic, Pairwise
@@ -228,7 +230,8 @@ def _pooled(sites: dict[str, Rows], settings: Any) -> tuple[Model, Costs]:
         return Model(schema, Pairwise(machine, schema.outcome.count)), costs
     require_narrow(schema)
     return Model(
-        schema, Logistic(for_every_class(fit_penalised(X, y, schema.outcome.count, settings.C, weights)))
+        schema,
+        Logistic(for_every_class(fit_penalised(Matrix.of_array(X), y, schema.outcome.count, settings.C, weights))),
     ), costs
 
 

@@ -85,18 +85,27 @@ def read_sites(sources: Mapping[str, Any], study: Study) -> dict[str, Table]:
         raise InputError(f"⟦sites⟧ and ⟦site_column⟧ split one file, and there are {len(sources)}: {listed(sources)}.")
     study.check_format_sites([*sources, TEST])
     options = options_for_reading(study)
-    tables, problems = {}, []
-    for site, source in sorted(sources.items()):
-        form = study.file_format(site)
+
+    def read(site: str) -> Table | InputError:
+        source = sources[site]
         try:
-            with cores.using(study.jobs or cores.available_cores()):
-                own = replace(options, site=site)
-                tables[site] = source if isinstance(source, Table) else read_table(source, own, form)
+            return (
+                source
+                if isinstance(source, Table)
+                else read_table(source, replace(options, site=site), study.file_format(site))
+            )
         except InputError as problem:
-            problems.append(problem.at(place_of(site, source)))
-    if problems:
+            return problem.at(place_of(site, source))
+
+    with cores.using(study.jobs or cores.available_cores()):
+        # A file's reader has threads of its own.
+        in_memory = not any(isinstance(source, str | PathLike) for source in sources.values())
+        found = dict(
+            zip(sorted(sources), (cores.parallel_map if in_memory else map)(read, sorted(sources)), strict=True)
+        )
+    if problems := [one for one in found.values() if isinstance(one, InputError)]:
         raise InputError.joined(problems)
-    return tables
+    return {site: one for site, one in found.items() if isinstance(one, Table)}
 
 
 def split_sites(tables: dict[str, Table], study: Study) -> dict[str, Table]:

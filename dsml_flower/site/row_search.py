@@ -4,6 +4,7 @@ It finds encoded rows in the usual layouts, and a whole column, encoded or raw, 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from dsml_flower.federation.disclosure import kinds_of
 from dsml_flower.federation.messages import Reply
 from dsml_flower.site.site import Rows
+from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.trainers.row_keys import found_among
 
 _PROBES, _MOST_MISSES = 16, 4
@@ -45,11 +47,14 @@ def rows_in(reply: Reply, rows: Rows) -> np.ndarray:
 
 def _varied_column(rows: Rows) -> tuple[int, np.ndarray, list[np.ndarray]]:
     """The encoded column that best tells rows apart, its distinct cells, and some of those as encoded and as read."""
-    at = int(np.count_nonzero(np.diff(np.sort(rows.X[:200], axis=0), axis=0), axis=0).argmax())
-    cells = np.unique(rows.X[:, at])
+    design, table = rows.design, without_thin_columns(rows.training, rows.least)
+    first = design.encode(table.take(np.arange(min(table.rows, 200))))[0]
+    at = int(np.count_nonzero(np.diff(np.sort(first, axis=0), axis=0), axis=0).argmax())
+    place = int(np.searchsorted(np.cumsum(design.widths), at, "right"))
+    term = design.model_terms[place]  # only this is encoded, since a regression never makes the whole matrix
+    cells = np.unique(replace(design, terms=(term,)).encode(table)[0][:, at - sum(design.widths[:place])])
     if len(cells) < _PROBES:
         return at, cells, []
-    term = rows.design.model_terms[np.searchsorted(np.cumsum(rows.design.widths), at, "right")]
     raw = next(rows.design.paired_with(rows.table, [rows.design.feature(term[0].feature)]))[1].values[rows.kept]
     both = [one for one in (cells, np.unique(raw[~np.isnan(raw)])) if len(one) >= _PROBES]
     return at, cells, [one[np.linspace(0, len(one) - 1, _PROBES).astype(int)] for one in both]

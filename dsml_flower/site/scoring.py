@@ -32,7 +32,7 @@ from dsml_flower.models.scoring import Scored, score
 from dsml_flower.models.tally import WITHHELD, design_effect, kish, tally
 from dsml_flower.report.contents import Measured
 from dsml_flower.report.json_view import plain
-from dsml_flower.serialisation.arrays import unstack
+from dsml_flower.serialisation.arrays import digest_of, unstack
 from dsml_flower.serialisation.json import to_json
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.own_model import train_alone
@@ -67,10 +67,8 @@ def _held(request: Scoring, rows: Rows) -> Iterator[_Held]:
 
 
 def _digest(request: Scoring) -> bytes:
-    digest = hashlib.sha256(f"{request.parts} {to_json(tuple[Schema, ...], request.schemas)}".encode())
-    for name, array in sorted(request.arrays.items()):
-        digest.update(f"{name} {array.shape}".encode() + array.tobytes())
-    return digest.digest()
+    about = f"{request.parts} {to_json(tuple[Schema, ...], request.schemas)}"
+    return hashlib.sha256(about.encode() + digest_of(request.arrays)).digest()
 
 
 def _scored(request: Scoring, rows: Rows) -> Scored:

@@ -1,7 +1,7 @@
 """The audit of a file's values: what may be right, and would spoil the answer if it were not."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -38,7 +38,7 @@ def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None) -> Tabl
     signed = any(column.levels is None and is_signed_scale(column.values) for column in table.columns.values())
     for name, column in table.columns.items():
         if column.levels is None:
-            odd = list(odd_values(used[name], column.values, options))
+            odd = list(odd_values(used[name], column.values, options, column.ends))
             findings += odd or _stray(used[name], column.values, options, signed)
             findings += doubtful_marks(used[name], column, marks, options)
         elif not any(options.lists(option, name) for option in ("merge_levels", "distinct_levels")):
@@ -55,8 +55,10 @@ def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None) -> Tabl
     return replace(table, findings=tuple(findings), origin=origin)
 
 
-def odd_values(cells: Cells, values: np.ndarray, options: ColumnOptions) -> Iterator[Finding]:
-    for kind, odd in suspects(values, real_numbers(cells.name, options)):
+def odd_values(
+    cells: Cells, values: np.ndarray, options: ColumnOptions, ends: Sequence[float] = ()
+) -> Iterator[Finding]:
+    for kind, odd in suspects(values, real_numbers(cells.name, options), ends):
         yield Finding(cells.name, kind, cells_holding(cells, values, odd), tuple(map(written, odd[:6])))
 
 

@@ -51,6 +51,8 @@ def _readings(spellings: Iterable[str]) -> list[float]:
 
 
 def _with_true_zeros(values: np.ndarray) -> np.ndarray:
+    if len(values) > _JUDGED_CELLS and np.count_nonzero(values[:200] % 1 > 1e-9) == 200:  # a measurement, seldom 0
+        return values
     blurred = (values > 0.999 * SAS_ZERO) & (values < 1.001 * SAS_ZERO)
     return np.where(blurred, 0.0, values) if blurred.any() else values
 
@@ -157,16 +159,16 @@ class Cells:
             values = _with_true_zeros(np.array([*self._parse(self._decimal_mark(marks)), np.nan]))[self.text.values]
         if codes := _readings(self.missing - USUAL_MISSING):
             values = np.where(np.isin(values, codes), np.nan, values)
-        low, high = (float(end.reduce(values, initial=np.nan)) for end in (np.fmin, np.fmax))
+        low, high = (column := Column(values)).ends
         if low < high and level_key(repr(low)) == level_key(repr(high)):  # one value, and rounding noise
-            values = np.where(np.isnan(values), np.nan, float(level_key(repr(low))))
+            column = Column(np.where(np.isnan(values), np.nan, float(level_key(repr(low)))))
         if max(high, -low) > LARGEST_NUMBER:
             raise self.refusal(
                 f"has an infinite or absurdly large value on {self.where(np.abs(values) > LARGEST_NUMBER)}. Correct "
                 "it, "
                 "or declare it with ⟦missing⟧ (as in ⟦missing=inf⟧)."
             )
-        return Column(values)
+        return column
 
     def _decimal_mark(self, marks: Marks) -> str:
         # `1.5` is one thing only, but among such numbers `1,5` may be a list of two answers.

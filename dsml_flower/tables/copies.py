@@ -51,6 +51,8 @@ def shared_rows(tables: Mapping[str, Table]) -> list[Shared]:
         keys = [
             _row_keys([*own, *map(columns.__getitem__, looked_at)]) for own, columns in zip(labels, by_key, strict=True)
         ]
+        if np.count_nonzero(np.diff(np.sort(np.concatenate(keys))) == 0) < 3:
+            return []
         distinct, counts = zip(*(np.unique(one, return_counts=True) for one in keys), strict=True)
         every, index = np.unique(np.concatenate(distinct), return_inverse=True)
         if len(every) > len(index) - 3:

@@ -83,7 +83,7 @@ class Design:
     def feature(self, name: str) -> Feature:
         return self._by_key[column_key(name)]
 
-    @property
+    @cached_property
     def model_terms(self) -> tuple[Term, ...]:
         return tuple((Factor(feature.name),) for feature in self.features) if self.terms is None else self.terms
 

@@ -6,6 +6,7 @@ column may reach far, and a column of ages may not. docs/data-files.md gives the
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -41,16 +42,20 @@ class _Counted(NamedTuple):
         return float(self.values[np.searchsorted(ends, share * ends[-1])])
 
 
-def suspects(values: np.ndarray, real: Sequence[float] = ()) -> list[Suspect]:
-    """NaN is missing. The `real` values are beyond suspicion."""
+def suspects(values: np.ndarray, real: Sequence[float] = (), ends: Sequence[float] = ()) -> list[Suspect]:
+    """NaN is missing. The `real` values are beyond suspicion. `ends` are the least and greatest, if known."""
     if real:
-        values = values[~np.isin(values, real)]
+        values, ends = values[~np.isin(values, real)], ()
     if len(values) > 4 * _SAMPLE_ROWS:  # whatever stands out among all rows does so in a sample that holds the ends
-        picked = np.random.default_rng(0).integers(len(values), size=_SAMPLE_ROWS)
-        sample = np.append(values[picked], [np.fmin.reduce(values), np.fmax.reduce(values)])
+        sample = np.append(values[_picked(len(values))], ends or [np.fmin.reduce(values), np.fmax.reduce(values)])
         if np.isnan(sample).mean() < 0.9 and not _suspects(sample):
             return []
     return _suspects(values)
+
+
+@lru_cache(maxsize=4)
+def _picked(rows: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS))
 
 
 def stray_code(values: np.ndarray) -> float | None:
@@ -167,11 +172,11 @@ def _zero(column: _Counted) -> Iterator[float]:
 
 def _wild(column: _Counted) -> Iterator[float]:
     for sign, side in ((1, column), (-1, column.mirrored())):
-        median, beyond = side.quantile(0.5), np.cumsum(side.rows[::-1])[::-1]
+        ends = np.cumsum(side.rows)
         # Each place where the distance from the median jumps, with few rows or a single value beyond it.
-        few = (beyond[1:] <= max(1, _MOST_WILD * beyond[0])) | (np.arange(len(beyond) - 1) == len(beyond) - 2)
-        distances = np.maximum(side.values - median, 0)
-        for at in np.flatnonzero(few & (distances[1:] > _WILD_REACH * distances[:-1]))[-8:] + 1:
+        first = max(0, min(int(np.searchsorted(ends, ends[-1] - int(max(1, _MOST_WILD * ends[-1])))), len(ends) - 2))
+        distances = np.maximum(side.values[first:] - side.values[np.searchsorted(ends, 0.5 * ends[-1])], 0)
+        for at in np.flatnonzero(distances[1:] > _WILD_REACH * distances[:-1])[-8:] + first + 1:
             rest, nearest = side.part(slice(at)), float(side.values[at])
             if at < 2 or _reach(rest, nearest) < _WILD_REACH:
                 continue

@@ -126,7 +126,9 @@ def _for_the_model(table: Table, sheet: Sheet, marks: Marks) -> Table:
     used = {name: one for name, one in table.columns.items() if options.is_variable(name) or column_key(name) in needed}
     sites = [name for name in used if column_key(name) == column_key(options.site_column or "")]
     required = used if options.complete_cases else sites if options.describing else options.roles().values()
-    complete = ~np.logical_or.reduce([np.zeros(table.rows, bool), *(table.column(n).missing() for n in required)])
+    complete = ~np.logical_or.reduce(
+        [np.zeros(table.rows, bool), *(one.missing() for one in map(table.column, required) if not one.complete)]
+    )
     if not complete.any() and table.rows:
         raise _none_complete(replace(table, columns=used))
     table = with_variables(table, sheet.cells, marks, options, complete)

@@ -81,17 +81,18 @@ def is_positive(name: str, options: ColumnOptions, label: str) -> bool:
 
 
 def _summarise(name: str, column: Column, options: ColumnOptions, suspect: bool) -> ColumnSummary:
-    values = column.values[~column.missing()]
+    values = column.values if column.complete else column.values[~column.missing()]
     if not len(values):
         return ColumnSummary(name=name, kind="empty", present=0)
     if column.levels is not None:
         levels = _level_counts(column, options.lists("distinct_levels", name))
         return ColumnSummary(name=name, kind="category", present=len(values), levels=dict(levels))
     # Measured from one of the values, a constant column has no spread at all, and a large offset costs no digits.
-    shifted = values - values[0]
+    shifted = values - (middle := np.sort(values[:61])[min(len(values), 61) // 2])
     offset = shifted.mean()
-    squares = float(np.square(shifted - offset).sum())
-    mean, codes = float(values[0] + offset), None if suspect else _codes(values)
+    if (squares := float(shifted @ shifted - len(values) * offset**2)) < len(values) * offset**2:  # as in sorted rows
+        squares = float(np.square(shifted - offset).sum())
+    mean, codes = float(middle + offset), None if suspect else _codes(values)
     return ColumnSummary(name=name, kind="number", present=len(values), mean=mean, squares=squares, codes=codes)
 
 

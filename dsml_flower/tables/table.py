@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,24 @@ class Column:
     values: np.ndarray
     levels: tuple[str, ...] | None = None
 
+    @cached_property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest value, without the gaps."""
+        if self.complete and len(self.values):
+            return self._least, float(self.values.max())
+        return float(np.fmin.reduce(self.values, initial=np.nan)), float(np.fmax.reduce(self.values, initial=np.nan))
+
+    @cached_property
+    def _least(self) -> float:
+        return float(self.values.min()) if len(self.values) else 0.0
+
+    @property
+    def complete(self) -> bool:
+        return not np.isnan(self._least) if self.levels is None else self._least >= 0
+
     def missing(self) -> np.ndarray:
+        if self.complete:
+            return np.zeros(len(self.values), bool)
         return np.isnan(self.values) if self.levels is None else self.values < 0
 
     def counts(self) -> dict[str, int]:

@@ -64,7 +64,10 @@ class PairwiseMachine:
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the most votes; as in LIBSVM, a tie goes to the lowest."""
-        return self.classes[self._by_block(X, lambda decisions: self._votes(decisions).argmax(axis=1))]
+        return self._by_block(X, self.winners)
+
+    def winners(self, decisions: np.ndarray) -> np.ndarray:
+        return self.classes[self._votes(decisions).argmax(axis=1)]
 
     def scores(self, X: ArrayLike) -> np.ndarray:
         """(n, classes): the votes, plus a confidence within 1/3 that can only order classes with equal votes."""

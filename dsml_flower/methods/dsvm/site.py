@@ -1,16 +1,22 @@
 """A site's half of DSVM and the ensemble."""
 
+from collections.abc import Iterable
+from weakref import WeakValueDictionary
+
 import numpy as np
 
 from dsml_flower.methods.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans, SVMSettings
+from dsml_flower.methods.dsvm.scoring import Panel
 from dsml_flower.models.predictors import Pairwise, checked_machine
-from dsml_flower.serialisation.arrays import unstack
+from dsml_flower.serialisation.arrays import digest_of, unstack
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.wording.errors import RunError
 
 _MOST_MEANS = 1_000
+_MANY_MODELS = 16
+_panels: WeakValueDictionary[object, Panel] = WeakValueDictionary()  # while a site's workspace holds them
 
 
 def fit(settings: SVMSettings, rows: Rows) -> tuple[PairwiseMachine, np.ndarray]:
@@ -44,7 +50,14 @@ def fit_svm(request: FitSVM, rows: Rows) -> LocalSVM:
 
 @handles(ScoreSVMs)
 def score_svms(request: ScoreSVMs, rows: Rows) -> Accuracies:
-    models, schema = unstack(request.arrays), rows.schema
-    machines = (checked_machine(models[at], schema) for at in request.chosen)
-    right = (machine.predict(rows.X) == rows.y for machine in machines)
-    return Accuracies(accuracies=np.array([min(np.average(one, weights=rows.weights), 1) for one in right]))
+    def panel_of(chosen: Iterable[int]) -> Panel:
+        models = unstack(request.arrays)
+        return Panel([checked_machine(models[at], rows.schema) for at in chosen])
+
+    if len(request.chosen) < _MANY_MODELS:
+        return Accuracies(accuracies=panel_of(request.chosen).accuracies(rows.X, rows.y, rows.weights))
+    # Simulated sites share one process and get the same models, so they check and join them once.
+    key = digest_of(request.arrays), rows.design.width, rows.outcome.count
+    panel = _panels.get(key) or _panels.setdefault(key, panel_of(range(len(request.arrays["shapes/kernel"]))))
+    accuracies = rows.remember(key, lambda: panel).accuracies(rows.X, rows.y, rows.weights)
+    return Accuracies(accuracies=accuracies[list(request.chosen)])

@@ -18,8 +18,9 @@ from dsml_flower.methods.one_shot_sgd.messages import (
     SGDSettings,
     WeightedCoefficients,
 )
-from dsml_flower.methods.regression.logistic import for_every_class, penalty_matrix
+from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import Quadratic, require_narrow
+from dsml_flower.methods.regression.newton import Penalty
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.wording.errors import InputError
 
@@ -77,7 +78,7 @@ class OneShotSGD(Tunable):
             return total.coef / (total.rows if self.weighted else len(sites.names))
         # One-hot columns leave flat directions, so scikit-learn's default penalty is the least that is used.
         strengths = np.append(np.full(sites.design.width, max(1.0, self.l2 * sites.rows)), 0)
-        coef = np.linalg.solve(total.hessian + penalty_matrix(sites.outcome.count, strengths), total.moment)
+        coef = np.linalg.solve(Penalty(sites.outcome.count, strengths).add_to(total.hessian.copy()), total.moment)
         return for_every_class(coef.reshape(-1, sites.design.width + 1))
 
     def replies(self) -> tuple[type[Reply], ...]:

@@ -12,8 +12,9 @@ from dsml_flower.methods.one_shot_sgd.messages import (
     SGDSettings,
     WeightedCoefficients,
 )
-from dsml_flower.methods.regression.logistic import against_first_class, log_loss, quadratic_model
+from dsml_flower.methods.regression.logistic import against_first_class, log_loss
 from dsml_flower.methods.regression.messages import Quadratic
+from dsml_flower.methods.regression.site import family_of, quadratic_model
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
@@ -59,4 +60,5 @@ def run_weighted_sgd(request: RunWeightedSGD, rows: Rows) -> WeightedCoefficient
 @handles(RunSGDWithCurvature)
 def run_sgd_with_curvature(request: RunSGDWithCurvature, rows: Rows) -> Quadratic:
     coef = descend(request.settings, rows, request.coef, request.round)
-    return Quadratic(rows=len(rows.y), **quadratic_model(rows.X, rows.y, against_first_class(coef), rows.weights))
+    hessian, moment = quadratic_model(family_of(rows), against_first_class(coef))
+    return Quadratic(rows=len(rows.y), hessian=hessian, moment=moment)

@@ -3,9 +3,8 @@
 No risk set spans two sites, so the sums leave without any time. A row of weight w is w tied copies of it.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,24 +43,19 @@ def risk_sets(time: np.ndarray, y: np.ndarray, weights: np.ndarray) -> RiskSets:
 class Cox(Family):
     sets: RiskSets
 
-    @cached_property
-    def _by_time(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that are ever at risk, by their last time, and where each time's begin."""
-        order = np.argsort(self.sets.last, kind="stable")[np.count_nonzero(self.sets.last < 0) :]
-        return order, np.searchsorted(self.sets.last[order], np.arange(len(self.sets.events)))
+    def _sums(self, risks: np.ndarray, of_rows: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """For each time, the sums over those at risk and over its events: of the risks, or of the rows times those."""
+        groups, count = 2 * (self.sets.last + 1) + self.y, 2 * (len(self.sets.events) + 1)
+        sums = self.X.by_group(groups, risks, count) if of_rows else np.bincount(groups, risks, count)
+        return np.cumsum((sums[2::2] + sums[3::2])[::-1], axis=0)[::-1], sums[3::2]
 
-    def _sums(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each time, over those at risk and over its events. `values` has a row for each row."""
-        order, starts = self._by_time
-        if not len(starts):
-            return values[:0], values[:0]
-        ordered = values[order]
-        leaving = np.add.reduceat(ordered, starts)
-        return np.cumsum(leaving[::-1], axis=0)[::-1], np.add.reduceat((ordered.T * self.y[order]).T, starts)
+    def every(self, step: int) -> Self:
+        some = super().every(step)
+        return replace(some, sets=risk_sets(self.sets.last[::step], some.y, some.weights))
 
     def _risks(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         """Each row's risk, each time's sum of them, what Efron's terms leave of that sum, and the loss."""
-        linear, sets = self.linear(coef), self.sets
+        linear, sets = self.X.times(coef)[0], self.sets
         linear -= linear[sets.last >= 0].max(initial=linear.min())
         risks = np.exp(np.clip(linear, -_REACH, 0))
         at_risk, tied = self._sums(self.weights * risks)
@@ -73,10 +67,10 @@ class Cox(Family):
             float(sets.size @ np.log(left * at_risk[sets.time]) - self.weights * self.y @ linear),
         )
 
-    def loss(self, coef: np.ndarray) -> float:
-        return self._risks(coef)[3]
+    def by_row(self, linear: np.ndarray, rows: slice, floor: float = 0.0) -> tuple[float, np.ndarray, Any]:
+        raise TypeError("a row's part of a partial likelihood depends on the other rows")
 
-    def derivatives(self, coef: np.ndarray, floor: float = 0.0) -> Derivatives:
+    def derivatives(self, coef: np.ndarray, floor: float = 0.0, curved: bool = True) -> Derivatives:
         (risks, at_risk, left, loss), sets = self._risks(coef), self.sets
         risks = risks * self.weights
 
@@ -85,26 +79,32 @@ class Cox(Family):
 
         hazard = np.append(np.cumsum(by_time(1 / left) / at_risk), 0)[sets.last]
         expected = risks * (hazard - self.y * np.append(by_time(sets.share / left) / at_risk, 0)[sets.last])
-        gradient, hessian = self.summed(expected - self.weights * self.y, expected + floor * self.weights)
-        means, tied = (one / at_risk[:, None] for one in self._sums(self.X * risks[:, None]))
+        slopes, curvatures = expected - self.weights * self.y, np.maximum(expected, 0) + floor * self.weights
+        _, gradient, hessian = self.X.derivatives(
+            coef, lambda _, rows: (0, slopes[None, rows], curvatures[rows]), curved
+        )
+        gradient[-1] = 0
+        if not curved:
+            return Derivatives(loss, gradient, hessian)
+        means, tied = (one / at_risk[:, None] for one in self._sums(risks, True))
         whole, mixed, own = (by_time(sets.share**power / left**2)[:, None] for power in range(3))
         hessian[:-1, :-1] -= means.T @ (whole * means - mixed * tied) - tied.T @ (mixed * means - own * tied)
         if floor:  # within the site, since the likelihood does not see a site's own level
-            centre = self.weights @ self.X
+            centre = self.X.by_group(np.zeros(len(risks), int), self.weights, 1)[0]
             hessian[:-1, :-1] -= floor * np.outer(centre, centre) / self.weights.sum()
-        gradient[-1] = hessian[-1] = hessian[:, -1] = 0
+        hessian[-1] = hessian[:, -1] = 0
         return Derivatives(loss, gradient, (hessian + hessian.T) / 2)
 
     def scores(self, coef: np.ndarray) -> Scores:
         """Lin and Wei's (1989) score residuals, which take Breslow's hazard at ties, as those of statsmodels do."""
         (risks, at_risk, _, _), sets = self._risks(coef), self.sets
-        nowhere = np.zeros((1, self.X.shape[1]))  # for the rows that are never at risk
-        means, jumps = self._sums(self.X * (risks * self.weights)[:, None])[0] / at_risk[:, None], sets.events / at_risk
+        nowhere = np.zeros((1, self.X.width))  # for the rows that are never at risk
+        means, jumps = self._sums(risks * self.weights, True)[0] / at_risk[:, None], sets.events / at_risk
         hazard, passed = np.append(np.cumsum(jumps), 0), np.vstack([np.cumsum(means * jumps[:, None], 0), nowhere])
         means = np.vstack([means, nowhere])
 
         def scores(rows: np.ndarray) -> np.ndarray:
-            X, last = self.X[rows], sets.last[rows]
+            X, last = self.X.take(rows).dense()[:, :-1], sets.last[rows]
             own = risks[rows, None] * (X * hazard[last, None] - passed[last]) - self.y[rows, None] * (X - means[last])
             return np.column_stack([own, np.zeros(len(rows))])
 

@@ -6,36 +6,39 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from dsml_flower.methods.regression import logistic
-from dsml_flower.methods.regression.newton import Derivatives, minimise_alone
+from dsml_flower.methods.regression.logistic import log_probabilities
+from dsml_flower.methods.regression.matrix import Matrix
+from dsml_flower.methods.regression.newton import Derivatives, Penalty, descend_alone, minimise_alone
 from dsml_flower.methods.regression.profiling import HALF_A_ROW, NEVER, best_intercepts
-from dsml_flower.system.cores import checkpoint
 
 Scores = Callable[[np.ndarray], np.ndarray]  # the gradient of one copy of each of some rows
-_VALUES_PER_BLOCK = 250_000
+_MOST_FOR_HESSIANS = 300  # parameters of a site's own fit; beyond that, many gradients cost less than a few Hessians
+_LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER = 4_000, 30
 
 
 @dataclass
 class Family(ABC):
-    X: np.ndarray
+    X: Matrix
     y: np.ndarray
     weights: np.ndarray  # the copies that each row stands for
     functions: int
 
     @abstractmethod
-    def loss(self, coef: np.ndarray) -> float:
-        """Half the deviance."""
+    def by_row(self, linear: np.ndarray, rows: slice, floor: float = 0.0) -> tuple[float, np.ndarray, Any]:
+        """As `Matrix.derivatives` asks. The loss is half the deviance, and `floor` is added to each row's curvature."""
 
-    @abstractmethod
-    def derivatives(self, coef: np.ndarray, floor: float = 0.0) -> Derivatives:
-        """`floor` is added to each row's curvature."""
+    def derivatives(self, coef: np.ndarray, floor: float = 0.0, curved: bool = True) -> Derivatives:
+        return self.X.derivatives(coef, partial(self.by_row, floor=floor), curved)
 
-    @abstractmethod
-    def scores(self, coef: np.ndarray) -> Scores: ...
+    def scores(self, coef: np.ndarray) -> Scores:
+        residuals = replace(self, weights=np.ones(len(self.y))).by_row(self.X.times(coef), slice(None))[1].T
+        return lambda rows: (residuals[rows, :, None] * self.X.take(rows).dense()[:, None, :]).reshape(len(rows), -1)
 
     @abstractmethod
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
@@ -49,86 +52,80 @@ class Family(ABC):
         """The log-likelihood of a perfect fit."""
         return 0.0
 
-    def pearson(self, coef: np.ndarray) -> float:
-        """Only where the loss does not tell the dispersion."""
-        return 0.0
+    def with_pearson(self, coef: np.ndarray) -> tuple[Derivatives, float]:
+        """Pearson's sum is given only where the loss does not tell the dispersion."""
+        return self.derivatives(coef), 0.0
 
     def with_intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
         return np.column_stack([slopes, self.intercepts(slopes, guess)])
 
     def start(self) -> np.ndarray:
-        return np.zeros((self.functions, self.X.shape[1] + 1))
+        return np.zeros((self.functions, self.X.width + 1))
 
-    def own_fit(self, C: float) -> np.ndarray:
-        """Rough, and lightly penalised."""
-        penalty = logistic.own_penalty(self.functions + 1, self.X.shape[1], C)
-        return minimise_alone(self.loss, self.derivatives, self.start(), penalty, 1e-2)
+    def every(self, step: int) -> Self:
+        """Some of the rows, standing for all."""
+        return replace(
+            self, X=self.X.take(slice(None, None, step)), y=self.y[::step], weights=step * self.weights[::step]
+        )
 
-    def linear(self, coef: np.ndarray) -> np.ndarray:
-        return self.X @ coef[0, :-1] + coef[0, -1]
-
-    def summed(self, slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A gradient and a Hessian, from each row's derivatives by its linear function."""
-        width = self.X.shape[1] + 1
-        hessian, step = np.zeros((width, width)), max(256, _VALUES_PER_BLOCK // width)
-        for start in range(0, len(self.X), step):
-            checkpoint()
-            roots = np.sqrt(curvature[start : start + step, None])
-            weighted = np.hstack([self.X[start : start + step] * roots, roots])
-            hessian += weighted.T @ weighted
-        return np.append(slope @ self.X, slope.sum()), hessian
-
-    def times_rows(self, residuals: np.ndarray) -> Scores:
-        """`residuals` has a column for each function."""
-
-        def scores(rows: np.ndarray) -> np.ndarray:
-            Z = np.column_stack([self.X[rows], np.ones(len(rows))])
-            return (residuals[rows, :, None] * Z[:, None, :]).reshape(len(rows), -1)
-
-        return scores
+    def own_fit(self, C: float, exact: bool = False) -> np.ndarray:
+        """Lightly penalised and, unless `exact`, rough. Of many rows, a sample gives a start and its curvature."""
+        coef, flat = self.start(), partial(self.derivatives, curved=False)
+        penalty = Penalty(self.functions + 1, np.append(np.full(self.X.width, 1 / C), 0.01))  # one class has no minimum
+        if coef.size > _MOST_FOR_HESSIANS:
+            coef = descend_alone(flat, coef, penalty, lambda vector: vector, 1e-3)
+        elif (step := len(self.y) // max(_LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER * coef.size)) > 2:
+            coef, hessian = minimise_alone(self.every(step).derivatives, coef, penalty, 10.0 * step)
+            coef = descend_alone(
+                flat, coef, penalty, np.linalg.inv(hessian).dot, 5 * coef.size * float(self.weights.mean())
+            )
+        elif not exact:
+            coef = minimise_alone(self.derivatives, coef, penalty, 1e-2)[0]
+        return minimise_alone(self.derivatives, coef, penalty, 1e-6)[0] if exact else coef
 
 
 class Binomial(Family):
-    """With more than two classes it is multinomial."""
+    """With more than two classes it is multinomial, and the first class's function is 0."""
 
-    def loss(self, coef: np.ndarray) -> float:
-        return logistic.log_loss(self.X, self.y, coef, self.weights)
-
-    def derivatives(self, coef: np.ndarray, floor: float = 0.0) -> Derivatives:
-        return logistic.derivatives(self.X, self.y, coef, floor, self.weights)
-
-    def scores(self, coef: np.ndarray) -> Scores:
-        held = self.y[:, None] == np.arange(self.functions + 1)
-        return self.times_rows((np.exp(logistic.log_probabilities(self.X, coef)) - held)[:, 1:])
+    def by_row(self, linear: np.ndarray, rows: slice, floor: float = 0.0) -> tuple[float, np.ndarray, Any]:
+        y, weights = self.y[rows], self.weights[rows]
+        if self.functions == 1:
+            margins = linear[0] * (sides := 2.0 * y - 1)
+            likelier = 1 / (1 + (odds := np.exp(-np.abs(margins))))
+            loss, wrong = (
+                weights @ (-np.log(likelier) - np.minimum(margins, 0)),
+                likelier * np.where(margins < 0, 1, odds),
+            )
+            return loss, (-weights * sides * wrong)[None], weights * (odds * likelier**2 + floor)
+        logs = log_probabilities(linear)
+        p, held = np.exp(logs), y == np.arange(len(logs))[:, None]
+        rest = (1 - np.eye(len(p))) @ p  # 1 - p, with its digits kept where p is nearly 1
+        curvatures = weights * (p * rest + floor)[1:], np.sqrt(weights) * p[1:]
+        return -weights @ logs[y, np.arange(len(y))], weights * np.where(held, -rest, p)[1:], curvatures
 
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
-        return best_intercepts(self.X, self.y, self.weights, slopes, guess)[1:]
+        return best_intercepts(self.X.times(slopes).T, self.y, self.weights, guess)[1:]
 
     def lacking(self) -> np.ndarray:
         return np.bincount(self.y, minlength=self.functions + 1) == 0
 
     def skews(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's curvature, and the slope of its logarithm. For two classes."""
-        q, p = np.exp(logistic.log_probabilities(self.X, coef)).T
+        q, p = np.exp(log_probabilities(self.X.times(coef)))
         return self.weights * p * q, q - p
 
 
 class Gaussian(Family):
     """`y` is standardised, so that masked sums keep their digits in any unit."""
 
-    def loss(self, coef: np.ndarray) -> float:
-        return float(self.weights @ np.square(self.linear(coef) - self.y) / 2)
-
-    def derivatives(self, coef: np.ndarray, floor: float = 0.0) -> Derivatives:
-        return Derivatives(self.loss(coef), *self.summed(self.weights * (self.linear(coef) - self.y), self.weights))
-
-    def scores(self, coef: np.ndarray) -> Scores:
-        return self.times_rows((self.linear(coef) - self.y)[:, None])
+    def by_row(self, linear: np.ndarray, rows: slice, floor: float = 0.0) -> tuple[float, np.ndarray, Any]:
+        errors, weights = linear - self.y[rows], self.weights[rows]
+        return weights @ np.square(errors[0]) / 2, weights * errors, weights
 
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
-        return np.array([np.average(self.y - self.X @ slopes[0], weights=self.weights)])
+        return np.array([np.average(self.y - self.X.times(slopes)[0], weights=self.weights)])
 
-    def own_fit(self, C: float) -> np.ndarray:
+    def own_fit(self, C: float, exact: bool = False) -> np.ndarray:
         """The loss is quadratic, so any point gives the same model of it."""
         return self.start()
 
@@ -138,29 +135,33 @@ class Poisson(Family):
     offset: np.ndarray
     ceiling: float  # a log mean far above any count. The loss goes on from there as a parabola, and cannot overflow
 
-    def _rows(self, coef: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The loss, and each row's mean and curvature."""
-        linear = self.linear(coef) + self.offset
-        curvature, beyond = np.exp(np.minimum(linear, self.ceiling)), np.maximum(linear - self.ceiling, 0)
-        logs = np.log(np.maximum(self.y, 1))
-        losses = curvature * (1 + beyond + beyond**2 / 2) - self.y * (1 + linear - logs)
+    def _means(self, linear: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's log mean, its curvature, and how far it lies beyond the ceiling."""
+        linear = linear[0] + self.offset[rows]
+        return linear, np.exp(np.minimum(linear, self.ceiling)), np.maximum(linear - self.ceiling, 0)
+
+    def by_row(self, linear: np.ndarray, rows: slice, floor: float = 0.0) -> tuple[float, np.ndarray, Any]:
+        (linear, curvature, beyond), y, weights = self._means(linear, rows), self.y[rows], self.weights[rows]
+        apart = linear - np.log(np.maximum(y, 1))
+        losses = curvature * (1 + beyond + beyond**2 / 2) - y * (1 + apart)
         # Near a large count those two nearly cancel, which this form avoids.
-        near = np.flatnonzero((self.y > 0) & (np.abs(linear - logs) < 1))
-        losses[near] = self.y[near] * (np.expm1(apart := (linear - logs)[near]) - apart)
-        return float(self.weights @ losses), curvature * (1 + beyond), curvature
+        near = np.flatnonzero((y > 10) & (np.abs(apart) < 1))
+        losses[near] = y[near] * (np.expm1(apart[near]) - apart[near])
+        return weights @ losses, (weights * (curvature * (1 + beyond) - y))[None], weights * (curvature + floor)
 
-    def loss(self, coef: np.ndarray) -> float:
-        return self._rows(coef)[0]
+    def with_pearson(self, coef: np.ndarray) -> tuple[Derivatives, float]:
+        parts = []
 
-    def derivatives(self, coef: np.ndarray, floor: float = 0.0) -> Derivatives:
-        loss, mean, curvature = self._rows(coef)
-        return Derivatives(loss, *self.summed(self.weights * (mean - self.y), self.weights * (curvature + floor)))
+        def by_row(linear: np.ndarray, rows: slice) -> tuple[float, np.ndarray, Any]:
+            (_, curvature, beyond), y = self._means(linear, rows), self.y[rows]
+            mean = curvature * (1 + beyond)
+            parts.append(self.weights[rows] @ (np.square(y - mean) / np.maximum(mean, 1e-9 * y**2 + 1e-300)))
+            return self.by_row(linear, rows)
 
-    def scores(self, coef: np.ndarray) -> Scores:
-        return self.times_rows((self._rows(coef)[1] - self.y)[:, None])
+        return self.X.derivatives(coef, by_row), float(sum(parts))
 
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
-        linear, events = self.X @ slopes[0] + self.offset, self.weights @ self.y
+        linear, events = self.offset + (self.X.times(slopes)[0] if slopes.any() else 0), self.weights @ self.y
         expected = linear.max() + np.log(self.weights @ np.exp(linear - linear.max()))
         return np.array([np.log(events or HALF_A_ROW) - expected - NEVER * (not (events or guess))])
 
@@ -171,12 +172,16 @@ class Poisson(Family):
         counts, at = np.unique(self.y, return_inverse=True)
         return float(self.weights @ np.array([y * math.log(y or 1) - y - math.lgamma(y + 1) for y in counts])[at])
 
-    def pearson(self, coef: np.ndarray) -> float:
-        mean = self._rows(coef)[1]
-        return float(self.weights @ (np.square(self.y - mean) / np.maximum(mean, 1e-9 * self.y**2 + 1e-300)))
-
     def start(self) -> np.ndarray:
-        return self.with_intercepts(np.zeros((1, self.X.shape[1])), guess=True)
+        return self.with_intercepts(np.zeros((1, self.X.width)), guess=True)
+
+    def every(self, step: int) -> Self:
+        return replace(super().every(step), offset=self.offset[::step])
 
     def skews(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.weights * self._rows(coef)[2], np.ones(len(self.y))
+        return self.weights * self._means(self.X.times(coef), slice(None))[1], np.ones(len(self.y))
+
+
+def fit_penalised(X: Matrix, y: np.ndarray, classes: int, C: float, weights: np.ndarray) -> np.ndarray:
+    """A logistic model of rows that are all at hand."""
+    return Binomial(X, y, weights, classes - 1).own_fit(C, exact=True)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.methods.regression.firth import minimise_firth
-from dsml_flower.methods.regression.logistic import penalty_matrix
 from dsml_flower.methods.regression.messages import (
     Differentiate,
     FitLocally,
@@ -18,7 +17,7 @@ from dsml_flower.methods.regression.messages import (
     SumPatients,
     require_narrow,
 )
-from dsml_flower.methods.regression.newton import Derivatives, Minimum, independent_columns, minimise
+from dsml_flower.methods.regression.newton import Derivatives, Minimum, Penalty, independent_columns, minimise
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
 from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.errors import RunError
@@ -77,6 +76,10 @@ def _coef(terms: Terms, columns: list[int], point: np.ndarray) -> np.ndarray:
     return coef
 
 
+def _among(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
+    return matrix.copy() if len(free) == len(matrix) else matrix[np.ix_(free, free)]
+
+
 def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
     kind, functions, C = schema.outcome.kind, functions_of(schema), settings.C
     profiled = settings.site_intercepts or kind == "survival"
@@ -89,15 +92,19 @@ def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
     free, (copies, saturated) = _free(terms, columns), merged.constants
     # The sums are always of scaled columns. Without scaling, it is the penalty that is put in the columns' own units.
     units = schema.design.scalings()[1] if schema.options.scaling == "none" else np.ones(schema.design.width)
-    penalty = penalty_matrix(functions + 1, np.append(units**-2, 0)[columns] / (C or np.inf))
-    metric, heard = merged.hessian[np.ix_(free, free)] + penalty, list[tuple[float, float]]()
+    penalty = Penalty(functions + 1, np.append(units**-2, 0)[columns] / (C or np.inf))
+    metric, heard = penalty.add_to(_among(merged.hessian, free)), list[tuple[float, float]]()
+
+    unweighted = schema.options.weights is None and schema.options.class_weight is None
 
     # 2. Each trip sums the loss and its derivatives at one point. The penalty is added once, here.
     def evaluate(point: np.ndarray) -> Derivatives:
         sums = rows.total(Differentiate(coef=_coef(terms, columns, point), profiled=profiled))
         heard.append((float(sums.loss[0]), float(sums.pearson[0])))
-        loss = float(sums.loss[0] + point @ penalty @ point / 2)
-        return Derivatives(loss, sums.gradient[free] + penalty @ point, sums.hessian[np.ix_(free, free)] + penalty)
+        # Below log 2, every row's own class is the likeliest, and a steeper model would do better still.
+        if unweighted and heard[-1][0] < 0.69:
+            _refuse_separation(schema, settings)
+        return penalty.applied(point, Derivatives(heard[-1][0], sums.gradient[free], _among(sums.hessian, free)))
 
     def pull(point: np.ndarray, root: np.ndarray) -> np.ndarray:
         request = SumLeverages(coef=_coef(terms, columns, point), root=np.eye(terms.width)[:, free] @ root)
@@ -108,7 +115,7 @@ def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
         minimum = minimise_firth(evaluate, pull, start, settings.rounds)
     else:
         at_zero = copies * np.log(functions + 1) if kind == "classes" else math.inf
-        minimum = minimise(evaluate, start, metric, at_zero, settings.rounds)
+        minimum = minimise(evaluate, start, metric, at_zero, settings.rounds, C is not None)
     parameters = len(free) + settings.site_intercepts * rows.sites * functions
     (loss, pearson), by_model, correction = heard[-1], minimum.covariance, 0.0
     _require_estimates(minimum, schema, settings, loss / min(copies / merged.rows, 1), copies - parameters)
@@ -141,14 +148,19 @@ def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
     )
 
 
-def _require_estimates(minimum: Minimum, schema: Schema, settings: FitSettings, loss: float, spare: float) -> None:
-    if schema.outcome.kind == "classes" and not (settings.C or settings.firth) and loss < 1e-3:
+def _refuse_separation(schema: Schema, settings: FitSettings) -> None:
+    if schema.outcome.kind == "classes" and not (settings.C or settings.firth):
         firth = " or ⟦firth=True⟧" * (schema.outcome.count == 2)
         raise RunError(
             "The columns separate the classes completely, so no finite estimate exists. Add a penalty with "
             f"⟦C=1⟧{firth}"
             ", or leave out a column that gives the label away with ⟦drop⟧."
         )
+
+
+def _require_estimates(minimum: Minimum, schema: Schema, settings: FitSettings, loss: float, spare: float) -> None:
+    if loss < 1e-3:
+        _refuse_separation(schema, settings)
     if not minimum.converged:
         raise RunError(
             f"Newton's method did not converge in {counted(settings.rounds, 'trip')}, so there is no result. Raise "

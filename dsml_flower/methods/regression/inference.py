@@ -42,7 +42,10 @@ def wald_tests(solution: Solution, found: Estimated) -> Iterator[WaldTest]:
             found.contrasts[own] / np.where(found.errors[own], found.errors[own], 1)[:, None],
             int(own.sum()),
         )
-        spreads, axes = np.linalg.eigh(contrasts @ solution.minimum.covariance @ contrasts.T)
+        used = np.flatnonzero(contrasts.any(axis=0))
+        spreads, axes = np.linalg.eigh(
+            contrasts[:, used] @ solution.minimum.covariance[np.ix_(used, used)] @ contrasts[:, used].T
+        )
         if not found.errors[own].all() or spreads.min() < 1e-12:  # as with fewer patients than coefficients
             yield WaldTest(name_of(term), None, df, None)
             continue

@@ -1,5 +1,6 @@
 """Newton's method on summed derivatives, where each evaluation costs a trip and a finite minimum may not exist."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,7 @@ _COLLINEAR = 1e-10  # the share of a column's weighted variance that the earlier
 _FLAT = 1e-9  # curvature, relative to the start's, at which a direction's rows are fitted perfectly
 _FADING = 0.5  # separated rows lose a factor e of their curvature at every Newton step; other rows settle
 _STRETCH = 25.0
+_WIDE = 200  # parameters
 _SETTLED = 1e-7  # the last step, in standard errors
 
 
@@ -19,6 +21,9 @@ class Derivatives(NamedTuple):
     loss: float
     gradient: np.ndarray
     hessian: np.ndarray
+
+
+Evaluate = Callable[[np.ndarray], Derivatives]
 
 
 @dataclass(frozen=True)
@@ -45,29 +50,81 @@ def independent_columns(gram: np.ndarray, order: list[int]) -> list[int]:
     return sorted(kept)
 
 
+class Penalty(NamedTuple):
+    """scikit-learn's L2 penalty, which treats more than two classes alike, in our parameters."""
+
+    classes: int
+    strengths: np.ndarray  # of one function's parameters
+
+    def times(self, point: np.ndarray) -> np.ndarray:
+        coef = point.reshape(self.classes - 1, -1)
+        return (self.strengths * (coef - coef.sum(axis=0) * (self.classes > 2) / self.classes)).ravel()
+
+    def add_to(self, hessian: np.ndarray) -> np.ndarray:
+        functions, each = self.classes - 1, np.arange(len(self.strengths))
+        mixing = np.eye(functions) - (self.classes > 2) / self.classes
+        places = np.arange(functions)[:, None] * len(each) + each
+        hessian[places[:, None], places[None]] += mixing[:, :, None] * self.strengths
+        return hessian
+
+    def applied(self, point: np.ndarray, sums: Derivatives) -> Derivatives:
+        """It changes the Hessian in place."""
+        pull = self.times(point)
+        hessian = self.add_to(sums.hessian) if sums.hessian.size else sums.hessian
+        return Derivatives(sums.loss + float(point.ravel() @ pull) / 2, sums.gradient + pull, hessian)
+
+
+def _downhill(
+    evaluate: Evaluate, penalty: Penalty, coef: np.ndarray, loss: float, step: np.ndarray
+) -> tuple[np.ndarray, Derivatives]:
+    while (
+        not (found := penalty.applied(coef + step, evaluate(coef + step))).loss <= loss and np.abs(step).max() > 1e-12
+    ):
+        step = step / 2
+    return coef + step, found
+
+
 def minimise_alone(
-    loss: Callable[[np.ndarray], float],
-    derivatives: Callable[[np.ndarray], Derivatives],
-    start: np.ndarray,
-    penalty: np.ndarray,
-    tolerance: float,
-) -> np.ndarray:
-    """At one site, where an evaluation is cheap and the penalty makes sure of a minimum."""
-    coef = start.copy()
-
-    def objective(at: np.ndarray) -> float:
-        return loss(at) + at.ravel() @ penalty @ at.ravel() / 2
-
+    evaluate: Evaluate, coef: np.ndarray, penalty: Penalty, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """At one site, where an evaluation is cheap and the penalty makes sure of a minimum. With the last Hessian."""
+    found = penalty.applied(coef, evaluate(coef))
     for _ in range(100):
-        _, gradient, hessian = derivatives(coef)
-        gradient += penalty @ coef.ravel()
-        step = -np.linalg.solve(hessian + penalty, gradient).reshape(coef.shape)
-        gain, current = -gradient @ step.ravel(), objective(coef)
-        while objective(coef + step) > current and np.abs(step).max() > 1e-12:
-            step /= 2
-        coef += step
+        step = -np.linalg.solve(found.hessian, found.gradient).reshape(coef.shape)
+        if (gain := -found.gradient @ step.ravel()) < 1e-6:
+            return coef + step, found.hessian
+        coef, found = _downhill(evaluate, penalty, coef, found.loss, step)
         if gain < tolerance:
             break
+    return coef, found.hessian
+
+
+def descend_alone(
+    evaluate: Evaluate,
+    coef: np.ndarray,
+    penalty: Penalty,
+    precondition: Callable[[np.ndarray], np.ndarray],
+    tolerance: float,
+) -> np.ndarray:
+    """The same without Hessians, by L-BFGS."""
+    found, pairs = penalty.applied(coef, evaluate(coef)), deque[tuple[np.ndarray, np.ndarray]](maxlen=20)
+    for _ in range(300):
+        step, shares = -found.gradient, []
+        for s, y in reversed(pairs):
+            shares.append(s @ step / (s @ y))
+            step = step - shares[-1] * y
+        step = precondition(step) * (pairs[-1][0] @ (y := pairs[-1][1]) / (y @ precondition(y)) if pairs else 1)
+        for (s, y), share in zip(pairs, reversed(shares), strict=True):
+            step = step + (share - y @ step / (s @ y)) * s
+        if -found.gradient @ step < tolerance:
+            return coef + step.reshape(coef.shape)
+        (earlier, before), (coef, found) = (
+            (coef, found),
+            _downhill(evaluate, penalty, coef, found.loss, step.reshape(coef.shape)),
+        )
+        if (s := (coef - earlier).ravel()) @ (y := found.gradient - before.gradient) <= 0:
+            break
+        pairs.append((s, y))
     return coef
 
 
@@ -77,9 +134,10 @@ def minimise(
     metric: np.ndarray,
     loss_at_zero: float,
     trips: int,
+    penalised: bool,
 ) -> Minimum:
     """`metric` is a positive definite Hessian near `start`; curvature is judged relative to it."""
-    unwhiten = np.linalg.inv(np.linalg.cholesky(metric)).T
+    unwhiten = None
     point, loss, step = np.zeros(len(start)), loss_at_zero, start
     fallback: np.ndarray | None = None  # the plain Newton step, while a stretched one is on trial
     before: np.ndarray | None = None  # the Hessian at the last accepted point
@@ -94,6 +152,18 @@ def minimise(
                 step, fallback, patience = fallback, None, 3
             continue
         point, loss, fallback, patience = point + step, trial.loss, None, patience - 1
+        # Eigenvectors cost twenty times a factor. A wide fit goes without them while no direction is flat or fading.
+        steady = penalised or before is None or patience > 0
+        if (
+            len(start) > _WIDE
+            and _is_positive(trial.hessian - _FLAT * metric)
+            and (steady or _is_positive(trial.hessian - _FADING * before))
+        ):  # type: ignore[operator]
+            step, before = -np.linalg.solve(trial.hessian, trial.gradient), trial.hessian
+            if -trial.gradient @ step < _SETTLED**2 and np.abs(step).max() < 1e-3:
+                return Minimum(point + step, np.linalg.inv(trial.hessian), np.empty((len(point), 0)), losses, True)
+            continue
+        unwhiten = np.linalg.inv(np.linalg.cholesky(metric)).T if unwhiten is None else unwhiten
         curvatures, axes = np.linalg.eigh(unwhiten.T @ trial.hessian @ unwhiten)
         axes = unwhiten @ axes
         flat = (curvatures < _FLAT) & (np.abs(axes.T @ trial.gradient) < 1e-6)
@@ -106,6 +176,14 @@ def minimise(
             step, fallback = step + _STRETCH * basis @ fading, step
         before = trial.hessian
     return Minimum(point, np.empty((0, 0)), np.empty((len(point), 0)), losses, False)
+
+
+def _is_positive(matrix: np.ndarray) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def _shorter(before: float, after: float, slope_after: float) -> float:

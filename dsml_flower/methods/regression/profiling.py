@@ -9,9 +9,9 @@ HALF_A_ROW = 0.5  # the usual correction for an empty cell
 NEVER = 750.0  # log odds at which a probability is 0 in floating point
 
 
-def best_intercepts(X: np.ndarray, y: np.ndarray, weights: np.ndarray, slopes: np.ndarray, guess: bool) -> np.ndarray:
+def best_intercepts(linear: np.ndarray, y: np.ndarray, weights: np.ndarray, guess: bool) -> np.ndarray:
     """For each class, the first included. One without rows is never predicted or, as a `guess`, for half a row."""
-    scores = np.column_stack([np.zeros(len(X)), X @ slopes.T])
+    scores = np.vstack([np.zeros(len(y)), linear.T]).T  # by columns, along which NumPy's sums are faster
     counts = np.bincount(y, weights, scores.shape[1])
     held, own = counts > 0, scores[:, counts > 0]
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from dsml_flower.methods.regression.cox import Cox, risk_sets
 from dsml_flower.methods.regression.estimates import entangled, estimated
-from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, Poisson
+from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, Poisson, fit_penalised
 from dsml_flower.methods.regression.firth import penalty_sums
 from dsml_flower.methods.regression.fitting import Summed, solve
-from dsml_flower.methods.regression.logistic import FLOOR, fit_penalised, for_every_class, score_products
+from dsml_flower.methods.regression.logistic import FLOOR, for_every_class, score_products
+from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.messages import (
     Differentiate,
     FitAlone,
@@ -33,7 +34,18 @@ from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_sc
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handler_for, handles, trains_alone
 from dsml_flower.site.site import Rows
+from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.wording.errors import RunError
+
+
+def matrix_of(rows: Rows) -> Matrix:
+    return rows.keep("matrix", lambda: Matrix.of(rows.design, without_thin_columns(rows.training, rows.least)))
+
+
+def quadratic_model(family: Family, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The loss near `coef` as t'Ht / 2 - moment't. Such models add up over sites, wherever each was taken."""
+    _, gradient, hessian = family.derivatives(coef, FLOOR)
+    return hessian, hessian @ coef.ravel() - gradient
 
 
 def family_of(rows: Rows) -> Family:
@@ -44,33 +56,33 @@ def family_of(rows: Rows) -> Family:
 
     weights, functions = rows.weights, functions_of(rows.schema)
     if kind == "classes":
-        return Binomial(rows.X, rows.y, weights, functions)
+        return Binomial(matrix_of(rows), rows.y, weights, functions)
     if kind == "survival":
         sets = rows.remember("risk sets", lambda: risk_sets(column(options.time), rows.y, weights))
-        return Cox(rows.X, rows.y, weights, functions, sets)
+        return Cox(matrix_of(rows), rows.y, weights, functions, sets)
     if kind == "measurement":
         centre, scale = outcome_scaling(rows.schema)
-        return Gaussian(rows.X, (rows.y - centre) / scale, weights, functions)
+        return Gaussian(matrix_of(rows), (rows.y - centre) / scale, weights, functions)
     counts = rows.design.feature(rows.outcome.column)
     ceiling = math.log(1e6 * (counts.mean + counts.scale + 1))
-    return Poisson(rows.X, rows.y, weights, functions, np.log(column(options.exposure)), ceiling)
+    return Poisson(matrix_of(rows), rows.y, weights, functions, np.log(column(options.exposure)), ceiling)
 
 
 @trains_alone(LogisticSettings)
 def fit_alone(settings: LogisticSettings, rows: Rows) -> Logistic:
-    return Logistic(for_every_class(fit_penalised(rows.X, rows.y, rows.outcome.count, settings.C, rows.weights)))
+    return Logistic(
+        for_every_class(fit_penalised(matrix_of(rows), rows.y, rows.outcome.count, settings.C, rows.weights))
+    )
 
 
 @handles(FitLocally)
 def fit_locally(request: FitLocally, rows: Rows) -> Start:
-    """The loss near its own fit, as a quadratic. Such models add up over sites, wherever each was taken."""
     family = family_of(rows)
     coef = family.own_fit(request.settings.C)
-    _, gradient, hessian = family.derivatives(coef, FLOOR)
-    moment = hessian @ coef.ravel() - gradient
+    hessian, moment = quadratic_model(family, coef)
     if request.profiled:
         eliminate = Elimination(hessian, rows.design.width)
-        varies = np.tile(np.ptp(rows.X, axis=0) > 0, len(coef))  # the others would be left as rounding noise
+        varies = np.tile(family.X.varies(), len(coef))  # the others would be left as rounding noise
         hessian, moment = eliminate.both(hessian) * np.outer(varies, varies), eliminate.left(moment) * varies
     constants = np.array([family.weights.sum(), family.saturated()])
     return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=constants)
@@ -80,13 +92,12 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
 def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
     family = family_of(rows)
     coef = family.with_intercepts(request.coef) if request.profiled else request.coef
-    loss, gradient, hessian = family.derivatives(coef)
+    (loss, gradient, hessian), pearson = family.with_pearson(coef)
     if request.profiled:
         eliminate = Elimination(hessian, rows.design.width)
         gradient, hessian = eliminate.left(gradient), eliminate.both(hessian)
-    pearson = np.array([family.pearson(coef)])
     return SummedDerivatives(
-        rows=len(rows.y), loss=np.array([loss]), pearson=pearson, gradient=gradient, hessian=hessian
+        rows=len(rows.y), loss=np.array([loss]), pearson=np.array([pearson]), gradient=gradient, hessian=hessian
     )
 
 
@@ -94,8 +105,7 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
 def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
     if not isinstance(family := family_of(rows), Binomial | Poisson):
         raise RunError("it was asked for Firth's penalty in a family that has none.")
-    Z = np.column_stack([rows.X, np.ones(len(rows.y))])
-    return Leverages(rows=len(rows.y), pull=penalty_sums(Z, *family.skews(request.coef), request.root))
+    return Leverages(rows=len(rows.y), pull=penalty_sums(family.X.dense(), *family.skews(request.coef), request.root))
 
 
 @handles(SumPatients)
