@@ -18,7 +18,7 @@ study.Propose study.Standing study.Close study.Closed
 newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 describe.CountCells describe.SumMoments describe.CountBins
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
-sgd.RunWeightedSGD scores.CountSmallSites
+sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 messages.Sums messages.Reply
 """
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from dsml_flower.site.policy import UNRESTRICTED, Policy, Sizes
 from dsml_flower.site.rare_values import telling_in
 from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.site.workspace import Remember, Value
+from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Outcome

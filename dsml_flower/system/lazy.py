@@ -1,8 +1,24 @@
-"""Public names that load on first use: every deployed message starts a new process and pays for its imports."""
+"""What is loaded or computed on first use. Every deployed message starts a new process, and pays for its imports."""
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """Python 3.11's own has one lock for all instances, so sites in threads would wait for each other."""
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            self._compute = compute
+
+        def __get__(self, instance: Any, owner: type) -> Any:
+            return (
+                self if instance is None else vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+            )
 
 
 def lazy_exports(package: str, modules: dict[str, str]) -> Callable[[str], Any]:

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables import numbers
 from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import SAS_ZERO, level_key, tidy

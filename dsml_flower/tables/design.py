@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import accumulate, product
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field, FiniteFloat
 
+from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.expressions import Expression
 from dsml_flower.tables.formula import Factor, Term
 from dsml_flower.tables.limits import MAX_COLUMNS, MAX_LEVELS
@@ -155,10 +155,10 @@ class Design:
                 variances.append(1 / width - 1 / width**2)
         return np.repeat(means, self.widths), np.repeat(variances, self.widths)
 
-    def encode(self, table: Table) -> tuple[np.ndarray, dict[str, int]]:
+    def encode(self, table: Table, dtype: type = np.float64) -> tuple[np.ndarray, dict[str, int]]:
         """The matrix, and for each column the number of cells whose category is unknown (all zeros in the matrix)."""
         try:
-            matrix = np.zeros((table.rows, self.width))
+            matrix = np.zeros((table.rows, self.width), dtype)
         except MemoryError:
             raise RunError(f"it ran out of memory. {self.size_in_words(table.rows)}") from None
         cells = {one.name: self.cells_of(one, column) for one, column in self.paired_with(table, self.predictors)}
@@ -248,13 +248,14 @@ def _standardise_into(matrix: np.ndarray, numeric: list[tuple[int, Feature, np.n
     places = [at for at, _, _ in numeric]
     target = slice(places[0], places[-1] + 1) if places[-1] - places[0] == len(places) - 1 else places
     means, scales = np.array([[feature.mean, feature.scale] for _, feature, _ in numeric]).T[:, :, None]
-    step = max(256, 2**17 // len(numeric))  # blocks that stay in cache while columns become rows
+    step = max(256, 2**18 // len(numeric))  # blocks that stay in cache while columns become rows
     for start in range(0, len(matrix), step):
         block = np.array([values[start : start + step] for _, _, values in numeric])
         block -= means
         block /= scales
-        block[np.isnan(block)] = 0
-        matrix[start : start + step, target] = block.T
+        if np.isnan(block.min()):
+            block[np.isnan(block)] = 0
+        matrix[start : start + step, target] = block.astype(matrix.dtype, copy=False).T
 
 
 def filled_in(design: Design, table: Table) -> list[str]:

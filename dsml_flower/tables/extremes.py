@@ -48,7 +48,7 @@ def suspects(values: np.ndarray, real: Sequence[float] = (), ends: Sequence[floa
         values, ends = values[~np.isin(values, real)], ()
     if len(values) > 4 * _SAMPLE_ROWS:  # whatever stands out among all rows does so in a sample that holds the ends
         sample = np.append(values[_picked(len(values))], ends or [np.fmin.reduce(values), np.fmax.reduce(values)])
-        if np.isnan(sample).mean() < 0.9 and not _suspects(sample):
+        if _is_smooth(sample) or (np.isnan(sample).mean() < 0.9 and not _suspects(sample)):
             return []
     return _suspects(values)
 
@@ -56,6 +56,16 @@ def suspects(values: np.ndarray, real: Sequence[float] = (), ends: Sequence[floa
 @lru_cache(maxsize=4)
 def _picked(rows: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS))
+
+
+def _is_smooth(sample: np.ndarray) -> bool:
+    """Whether it has no gap, no code at an end, no heap and no jump, so that `_suspects` could find nothing."""
+    low, high = (values := np.sort(sample))[[0, -1]].tolist()
+    if np.isnan(high) or not low or is_code(low) or is_code(high) or np.any(values[7:] == values[:-7]):
+        return False
+    tail, median = int(_MOST_WILD * len(values)) + 9, values[len(values) // 2]
+    distances = np.array([values[-tail:] - median, median - values[tail - 1 :: -1]])
+    return not np.any(distances[:, 1:] > 0.9 * _WILD_REACH * distances[:, :-1])
 
 
 def stray_code(values: np.ndarray) -> float | None:

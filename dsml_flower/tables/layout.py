@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.limits import MAX_COLUMNS
 from dsml_flower.tables.names import column_key, tidy
 from dsml_flower.tables.numbers import is_number

@@ -2,13 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dsml_flower.serialisation.arrays import Arrays
 from dsml_flower.serialisation.json import from_json, to_json
+from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.text import counted

@@ -47,7 +47,11 @@ def run_sgd(
 
     Both have shape (1, d + 1) for two classes and (k, d + 1) for more, with the intercept in the last column.
     """
-    X = as_matrix(X, "X")
+    X = (
+        read_only(X, np.float32)
+        if isinstance(X, np.ndarray) and X.dtype == np.float32 and X.ndim == 2
+        else as_matrix(X, "X")
+    )
     coef = as_matrix(start, "start", X.shape[1] + 1).copy()
     y = as_class_indices(y, len(X))
     classes = 2 if len(coef) == 1 else len(coef)

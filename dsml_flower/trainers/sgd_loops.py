@@ -6,7 +6,7 @@ from .jit import ANY_ORDER, compiled, inlined
 from .strips import prefetch
 
 _AHEAD = 12  # Rows between asking memory for a row and using it.
-_PER_CACHE_LINE = 8
+_CACHE_LINE = 64  # bytes
 _LN_2 = np.log(2)
 _LOG2_E = 1 / _LN_2
 
@@ -30,8 +30,9 @@ def shuffle_passes(state: np.ndarray, passes: np.ndarray) -> None:
 def _fetch_ahead(X: np.ndarray, targets: np.ndarray, order: np.ndarray, visit: int) -> None:
     """The hardware cannot guess a shuffled order, and would wait for memory at every row."""
     row, features = np.int64(order[min(visit + _AHEAD, len(order) - 1)]), X.shape[1]
+    in_line = _CACHE_LINE // X.itemsize
     prefetch(targets, 2 * row)
-    for column in range(0, features + _PER_CACHE_LINE - 1, _PER_CACHE_LINE):
+    for column in range(0, features + in_line - 1, in_line):
         prefetch(X, row * features + column)
 
 
@@ -60,7 +61,7 @@ def _move_and_dot(
         value = decay * coef[column] + step * X[before, column]
         coef[column] = value
         dot += value * X[after, column]
-        overlap += X[row, column] * X[after, column]
+        overlap += np.float64(X[row, column]) * X[after, column]
     return dot, overlap
 
 

@@ -18,9 +18,20 @@ from dsml_flower.methods.regression.site import family_of, quadratic_model
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
+from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.wording.errors import RunError
 
 _SAMPLE_ROWS = 5_000
+_LARGE = 8_000_000  # cells
+
+
+def _matrix(rows: Rows) -> np.ndarray:
+    """Beyond the cache, a pass waits for memory. Standardised values then go in 32 bits, and the sums stay in 64."""
+    if len(rows.y) * rows.design.width < _LARGE or not rows.design.scaled:
+        return rows.X
+    return rows.keep(
+        "X in 32 bits", lambda: rows.design.encode(without_thin_columns(rows.training, rows.least), np.float32)[0]
+    )
 
 
 def descend(settings: SGDSettings, rows: Rows, start: np.ndarray, server_round: int) -> np.ndarray:
@@ -28,12 +39,11 @@ def descend(settings: SGDSettings, rows: Rows, start: np.ndarray, server_round: 
 
     seed = (settings.seed, server_round, zlib.crc32(rows.site.name.encode(errors="replace")))
     rate, epochs = settings.learning_rate, settings.epochs
-    coef = run_sgd(
-        rows.X, rows.y, start, learning_rate=rate, epochs=epochs, l2=settings.l2, weights=rows.weights, seed=seed
-    )
+    X = _matrix(rows)
+    coef = run_sgd(X, rows.y, start, learning_rate=rate, epochs=epochs, l2=settings.l2, weights=rows.weights, seed=seed)
     # Logistic steps are bounded, so a rate that is far too high seldom overflows. It ends far worse than it began.
     sample = slice(None, None, max(1, len(rows.y) // _SAMPLE_ROWS))
-    X, y, weights = rows.X[sample], rows.y[sample], rows.weights[sample]
+    X, y, weights = X[sample], rows.y[sample], rows.weights[sample]
     with np.errstate(all="ignore"):
         before, after = (log_loss(X, y, against_first_class(at), weights) / weights.sum() for at in (start, coef))
     if not (after <= 10 * max(before, np.log(rows.outcome.count)) and np.abs(coef).max() < 1e5):

@@ -76,9 +76,9 @@ class Family(ABC):
             coef = descend_alone(flat, coef, penalty, lambda vector: vector, 1e-3)
         elif (step := len(self.y) // max(_LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER * coef.size)) > 2:
             coef, hessian = minimise_alone(self.every(step).derivatives, coef, penalty, 10.0 * step)
-            coef = descend_alone(
-                flat, coef, penalty, np.linalg.inv(hessian).dot, 5 * coef.size * float(self.weights.mean())
-            )
+            # A last step is safe if it is within the sampling error, or moves a row's function by under a half.
+            near = max(5 * coef.size * float(self.weights.mean()), hessian[-1, -1] / 4)
+            coef = descend_alone(flat, coef, penalty, np.linalg.inv(hessian).dot, near)
         elif not exact:
             coef = minimise_alone(self.derivatives, coef, penalty, 1e-2)[0]
         return minimise_alone(self.derivatives, coef, penalty, 1e-6)[0] if exact else coef

@@ -13,6 +13,7 @@ from dsml_flower.methods.regression.messages import (
     FitLocally,
     FitSettings,
     LogisticSettings,
+    SumGradients,
     SumLeverages,
     SumPatients,
     require_narrow,
@@ -24,6 +25,7 @@ from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import counted
 
 LOCAL_C = 1.0
+_ROWS_FOR_A_PARAMETER, _WORTH_SPARING = 500, 1e9  # multiplications in a Hessian
 
 
 class Summed(NamedTuple):
@@ -110,12 +112,23 @@ def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
         request = SumLeverages(coef=_coef(terms, columns, point), root=np.eye(terms.width)[:, free] @ root)
         return rows.total(request).pull[free]
 
-    start = np.linalg.solve(metric, merged.moment[free])
+    start, early = np.linalg.solve(metric, merged.moment[free]), list[float]()
+    # Many rows put the start so near that its own Hessian serves for two steps, and the sites are spared theirs.
+    large = merged.rows > _ROWS_FOR_A_PARAMETER * len(free) and merged.rows * len(free) ** 2 > _WORTH_SPARING
+    for _ in range(2 * (large and kind != "measurement" and not settings.firth and settings.rounds > 10)):
+        sums = rows.total(SumGradients(coef=_coef(terms, columns, start), profiled=profiled))
+        loss, gradient, _ = penalty.applied(start, Derivatives(sums.loss[0], sums.gradient[free], np.empty(0)))
+        early.append(float(loss))
+        reach = np.linalg.norm(step := np.linalg.solve(metric, gradient))
+        start = start - step * (reach < 0.5)
+        if reach > 0.05:  # the sites are unlike
+            break
     if settings.firth:
         minimum = minimise_firth(evaluate, pull, start, settings.rounds)
     else:
         at_zero = copies * np.log(functions + 1) if kind == "classes" else math.inf
-        minimum = minimise(evaluate, start, metric, at_zero, settings.rounds, C is not None)
+        minimum = minimise(evaluate, start, metric, at_zero, settings.rounds - len(early), C is not None)
+        minimum = replace(minimum, losses=early + minimum.losses)
     parameters = len(free) + settings.site_intercepts * rows.sites * functions
     (loss, pearson), by_model, correction = heard[-1], minimum.covariance, 0.0
     _require_estimates(minimum, schema, settings, loss / min(copies / merged.rows, 1), copies - parameters)

@@ -64,6 +64,11 @@ class SummedDerivatives(Sums):
     hessian: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns at that model (its Hessian)")]
 
 
+class SummedGradient(Sums):
+    loss: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]
+    gradient: Annotated[np.ndarray, Discloses("gradients", "sums that show how to improve it (its gradient)")]
+
+
 class ScoreProducts(Sums):
     score_products: Annotated[
         np.ndarray,
@@ -92,6 +97,16 @@ class Differentiate(SumsRequest[SummedDerivatives], name="newton.Differentiate")
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         size = self.coef.size
         return {"loss": (1,), "pearson": (1,), "gradient": (size,), "hessian": (size, size)}
+
+
+class SumGradients(SumsRequest[SummedGradient], name="newton.SumGradients"):
+    doing = "summing gradients"
+
+    coef: np.ndarray
+    profiled: bool
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"loss": (1,), "gradient": (self.coef.size,)}
 
 
 class SumLeverages(SumsRequest[Leverages], name="newton.SumLeverages"):

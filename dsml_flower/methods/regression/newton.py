@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ _COLLINEAR = 1e-10  # the share of a column's weighted variance that the earlier
 _FLAT = 1e-9  # curvature, relative to the start's, at which a direction's rows are fitted perfectly
 _FADING = 0.5  # separated rows lose a factor e of their curvature at every Newton step; other rows settle
 _STRETCH = 25.0
+_UNMOVED = 3e-7  # about the change of a row's linear function, and so of its curvature
 _WIDE = 200  # parameters
 _SETTLED = 1e-7  # the last step, in standard errors
 
@@ -160,7 +161,7 @@ def minimise(
             and (steady or _is_positive(trial.hessian - _FADING * before))
         ):  # type: ignore[operator]
             step, before = -np.linalg.solve(trial.hessian, trial.gradient), trial.hessian
-            if -trial.gradient @ step < _SETTLED**2 and np.abs(step).max() < 1e-3:
+            if _is_last(step, abs(trial.gradient @ step) ** 0.5):
                 return Minimum(point + step, np.linalg.inv(trial.hessian), np.empty((len(point), 0)), losses, True)
             continue
         unwhiten = np.linalg.inv(np.linalg.cholesky(metric)).T if unwhiten is None else unwhiten
@@ -170,12 +171,19 @@ def minimise(
         basis = axes[:, ~flat] / np.sqrt(np.maximum(curvatures[~flat], _FLAT))  # the Hessian is the identity here
         newton = -basis.T @ trial.gradient
         step = basis @ newton
-        if np.linalg.norm(newton) < _SETTLED and np.abs(step).max(initial=0) < 1e-3:
+        if _is_last(step, np.linalg.norm(newton)):
             return Minimum(point + step, basis @ basis.T, np.linalg.qr(axes[:, flat])[0], losses, True)
         if before is not None and patience <= 0 and (fading := _fading_part(newton, basis.T @ before @ basis)).any():
             step, fallback = step + _STRETCH * basis @ fading, step
         before = trial.hessian
     return Minimum(point, np.empty((0, 0)), np.empty((len(point), 0)), losses, False)
+
+
+def _is_last(step: np.ndarray, errors: Any) -> bool:
+    """It is still taken. With many rows, a step of more standard `errors` leaves the Hessian as it is too."""
+    if errors < _SETTLED:
+        return bool(np.abs(step).max(initial=0) < 1e-3)
+    return bool(errors < 1e-3 and np.linalg.norm(step) < _UNMOVED)
 
 
 def _is_positive(matrix: np.ndarray) -> bool:

@@ -24,6 +24,7 @@ from dsml_flower.methods.regression.messages import (
     SiteIntercept,
     Start,
     SummedDerivatives,
+    SummedGradient,
     parameter_count,
 )
 from dsml_flower.methods.regression.terms import outcome_scaling
@@ -172,7 +173,8 @@ class Regression(Tunable):
 
     def replies(self) -> tuple[type[Reply], ...]:
         asked = {SiteIntercept: self.site_intercepts, Leverages: self.firth, SiteEstimates: self.by_site}
-        return Start, SummedDerivatives, ScoreProducts, *(reply for reply, wanted in asked.items() if wanted)
+        always = Start, SummedGradient, SummedDerivatives, ScoreProducts
+        return *always, *(reply for reply, wanted in asked.items() if wanted)
 
     def own_model(self) -> LogisticSettings:
         return LogisticSettings(C=float(self.C or LOCAL_C))

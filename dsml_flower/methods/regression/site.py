@@ -24,8 +24,10 @@ from dsml_flower.methods.regression.messages import (
     SiteEstimates,
     SiteIntercept,
     Start,
+    SumGradients,
     SumLeverages,
     SummedDerivatives,
+    SummedGradient,
     SumPatients,
     require_narrow,
 )
@@ -99,6 +101,16 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
     return SummedDerivatives(
         rows=len(rows.y), loss=np.array([loss]), pearson=np.array([pearson]), gradient=gradient, hessian=hessian
     )
+
+
+@handles(SumGradients)
+def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
+    """At a site's best intercepts their own gradient is 0, so there is nothing to eliminate."""
+    family = family_of(rows)
+    coef = family.with_intercepts(request.coef) if request.profiled else request.coef
+    loss, gradient, _ = family.derivatives(coef, curved=False)
+    gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]].ravel()
+    return SummedGradient(rows=len(rows.y), loss=np.array([loss]), gradient=gradient)
 
 
 @handles(SumLeverages)

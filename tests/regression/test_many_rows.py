@@ -1,0 +1,90 @@
+"""The ways that only large tables take, at sizes where an independent fit is still quick."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from regression.regressionkit import KIT, assert_same, cohort, fit, pooled
+from sklearn.datasets import load_digits, make_classification
+from sklearn.linear_model import LogisticRegression
+from support import hospitals
+
+from dsml_flower import RunError, simulate
+from dsml_flower.cli.training import digits
+from dsml_flower.methods.dsvm import site as dsvm_site
+from dsml_flower.methods.one_shot_sgd import site as sgd_site
+from dsml_flower.methods.regression import families, fitting, matrix
+from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD
+from dsml_flower.tables import extremes
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(matrix, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(matrix, "_MOST_BLOCK_ROWS", 700)
+    monkeypatch.setattr(families, "_LEAST_SAMPLE", 0)
+    monkeypatch.setattr(fitting, "_WORTH_SPARING", 0)
+    monkeypatch.setattr(fitting, "_ROWS_FOR_A_PARAMETER", 0)
+
+
+@pytest.mark.parametrize("how", [{}, {"policy": KIT, "se": "robust"}], ids=["plain", "masked and robust"])
+@pytest.mark.parametrize("family", ["binomial", "gaussian", "poisson", "cox"])
+def test_codes_samples_and_spared_hessians_give_the_pooled_fit(as_if_large, family, how):
+    frame, terms = cohort((1_500, 200, 1_100)), "age + sex + arm + log(crp) + sex:bmi"
+    assert_same(fit(frame, terms, family, **how).report, pooled(frame, terms, family, how.get("se", "model")))
+
+
+def test_site_intercepts_of_many_rows_are_the_pooled_fits(as_if_large):
+    frame = cohort((1_500, 200, 1_100))
+    report = fit(frame, "age + arm", site_intercepts=True).report
+    found = {row["term"]: row["std_error"] for row in report["coefficients"]}
+    assert found["arm=B"] == pytest.approx(pooled(frame, "age + arm + site").bse["arm=B"], rel=1e-6)
+
+
+def test_a_wide_fit_is_scikit_learns():
+    X, y = make_classification(400, 110, n_informative=20, n_classes=4, random_state=0)
+    model = simulate(NewtonLogistic(C=0.3), (X, y), sites=3, scaling="none").model
+    peer = LogisticRegression(C=0.3, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    assert model.coef_ == pytest.approx(peer.coef_, abs=1e-6)
+
+
+def test_plain_separation_stops_the_fit_at_once(tmp_path):
+    X = np.random.default_rng(0).normal(size=(600, 5))
+    with pytest.raises(RunError, match="separate the classes"):
+        simulate(NewtonLogistic(), (X + np.sign(X), X[:, 0] > 0), sites=2, audit=tmp_path)
+    assert len((tmp_path / "site-1" / "audit.jsonl").read_text().splitlines()) <= 6
+
+
+def test_sgd_on_values_of_32_bits_gives_the_same_model(monkeypatch):
+    exact = simulate(OneShotSGD(), hospitals(classes=("a", "b", "c")), label="label").model
+    monkeypatch.setattr(sgd_site, "_LARGE", 0)
+    model = simulate(OneShotSGD(), hospitals(classes=("a", "b", "c")), label="label").model
+    assert model.coef_ == pytest.approx(exact.coef_, abs=1e-6)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_models_that_are_scored_together_score_as_each_does_alone(kernel, monkeypatch):
+    rows = pd.concat(hospitals(classes=("a", "b", "c")).values())
+    how = {"label": "label", "sites": 18, "skew": 0.5}
+    together = simulate(DSVM(kernel=kernel), rows, **how)
+    monkeypatch.setattr(dsvm_site, "_MANY_MODELS", 99)
+    monkeypatch.setattr(dsvm_site, "Panel", Alone)
+    assert simulate(DSVM(kernel=kernel), rows, **how).report["accuracy_matrix"] == together.report["accuracy_matrix"]
+
+
+class Alone(list):
+    def accuracies(self, X, y, weights):
+        return np.array([np.mean(machine.predict(X) == y) for machine in self])
+
+
+def test_a_sample_that_is_smooth_has_no_suspect():
+    random, smooth = np.random.default_rng(0), 0
+    for at in range(300):
+        values = random.standard_t(1 + at % 7, 5_000) * 10.0 ** (at % 5) + at % 3 * 50
+        values[: at % 11] = random.choice([0, -1, 99, -999, 9999, 1e4 * values.std()])
+        smooth += (passed := extremes._is_smooth(values))
+        assert not (passed and extremes._suspects(values))
+    assert 20 < smooth < 280
+
+
+def test_the_demos_digits_are_scikit_learns():
+    assert all(map(np.array_equal, digits(), load_digits(return_X_y=True)))
