@@ -9,11 +9,12 @@ import logging
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,10 +25,28 @@ from flwr.serverapp import Grid, ServerApp
 from dsml_flower.flower.client_app import serve
 from dsml_flower.site.site import Site
 from dsml_flower.system.log import log
-from dsml_flower.wording.text import printable
+from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import printable, quoted
 
 LOG_MARK = "dsml-log "
+CLUSTER = "DSML_RAY_CLUSTER"
 _ending = threading.RLock()  # so that the main thread cannot end the process with the rows half removed
+
+
+def cluster_address() -> str | None:
+    """It is no setting of a study, or a study.toml from elsewhere could say where the rows are sent."""
+    return os.environ.get(CLUSTER) or None
+
+
+def require_reachable(address: str) -> None:
+    """Ray itself would go on trying for many minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), 10).close()
+    except (OSError, ValueError, OverflowError):
+        raise InputError(
+            f"{CLUSTER} takes the HOST:PORT of a running Ray head, and none answers at {quoted(address)}."
+        ) from None
 
 
 def run_child(module: str, folder: Path) -> str:
@@ -44,8 +63,9 @@ def run_child(module: str, folder: Path) -> str:
         "FLWR_DISABLE_UPDATE_CHECK": "1",
         "RAY_ADDRESS": "local",
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps every listener on 127.0.0.1
     }
+    if not cluster_address():  # on Linux too, this keeps every listener on 127.0.0.1
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     command = [sys.executable, "-m", module, str(folder)]
     others: list[str] = []
     with subprocess.Popen(
@@ -95,6 +115,19 @@ def as_child(work: Callable[[Path], None], folder: Path) -> NoReturn:
         _end()
 
 
+def readable_by_workers(files: Sequence[Path]) -> Callable[[int], bytes]:
+    """A cluster's machines need share no file system: the contents go into Ray's store."""
+    if not (address := cluster_address()):
+        return lambda at: files[at].read_bytes()
+    import ray
+
+    ray.init(address, runtime_env={"env_vars": {"PYTHONPATH": os.environ["PYTHONPATH"]}})
+    stored: Any = ray.put(
+        [ray.put(file.read_bytes()) for file in files]
+    )  # one reference, since every message carries it
+    return lambda at: ray.get(ray.get(stored)[at])
+
+
 def simulate_on_ray(
     run: Callable[[Grid], None], open_site: Callable[[int], Site], sites: int, jobs: int, card: bool
 ) -> None:
@@ -105,6 +138,14 @@ def simulate_on_ray(
     app = serve(ClientApp(), lambda context: open_site(int(context.node_config["partition-id"])))
     workers = min(jobs, sites)  # Flower's default of 2 CPUs for each site would leave a small machine with one worker
     backend: Any = {"client_resources": {"num_cpus": 1, "num_gpus": card / workers}, "init_args": {"num_cpus": workers}}
+    if cluster_address():
+        import ray
+
+        held = ray.cluster_resources()
+        log.info("The cluster has %d nodes and %d CPUs", sum(one["Alive"] for one in ray.nodes()), held.get("CPU", 0))
+        if not held.get("CPU") or (card and not held.get("GPU")):
+            raise InputError(f"The Ray cluster has no {'GPU' if held.get('CPU') else 'CPU'}.")
+        backend = {"client_resources": {"num_cpus": 1, "num_gpus": card * min(1, held.get("GPU", 0) / held["CPU"])}}
     run_simulation(server, app, sites, backend_config=backend)
 
 

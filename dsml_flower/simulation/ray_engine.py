@@ -1,5 +1,6 @@
 """A study on Flower's Ray simulation. Its process is started with the folder that holds the job."""
 
+import io
 import json
 import secrets
 import sys
@@ -13,7 +14,14 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.flower.nodes import wait_for_nodes
-from dsml_flower.flower.ray import as_child, run_child, simulate_on_ray
+from dsml_flower.flower.ray import (
+    as_child,
+    cluster_address,
+    readable_by_workers,
+    require_reachable,
+    run_child,
+    simulate_on_ray,
+)
 from dsml_flower.flower.strategy import result_of, strategy_class
 from dsml_flower.methods.catalogue import STRATEGIES
 from dsml_flower.models.model import load_model
@@ -46,6 +54,10 @@ def run_on_ray(strategy: Any, study: Study, tables: Mapping[str, Table], policy:
         raise InputError(
             "engine='ray' runs our strategies as they are. For a wrapped one or your own, use run_study with flwr run."
         )
+    if address := cluster_address():
+        if study.audit:
+            raise InputError("⟦audit⟧ needs a site to stay on one machine, so it cannot be used on a Ray cluster.")
+        require_reachable(address)
     with unwinding(), tempfile.TemporaryDirectory(prefix="dsml-flower-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         for at, table in enumerate(tables.values()):
@@ -73,7 +85,7 @@ def _in_child(folder: Path) -> None:
 
     def open_site(at: int) -> Site:
         def table() -> Table:
-            with np.load(folder / f"{at}.npz") as arrays:
+            with np.load(io.BytesIO(read(at))) as arrays:
                 return Table.from_arrays(arrays)
 
         return replace(
@@ -93,6 +105,7 @@ def _in_child(folder: Path) -> None:
 
     with _telling_errors(folder):
         import_extra("ray", "simulation", "⟦engine=ray⟧")
+        read = readable_by_workers([folder / f"{at}.npz" for at in range(len(job["sites"]))])
         simulate_on_ray(run, open_site, len(job["sites"]), job["jobs"], study.device == "cuda")
 
 

@@ -5,13 +5,15 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from flower.processes import CHECKOUT, MARK, eventually, listening, offline, started_with
 from flwr.server.workflow import SecAggPlusWorkflow
-from support import command, hospitals, write_sites
+from support import command, hospitals, patients, write_sites
 
 from dsml_flower import InputError, load_model, simulate
 from dsml_flower.flower.ray import run_child
@@ -78,6 +80,31 @@ def test_fit_agrees_too_uses_a_worker_for_each_core_and_listens_only_on_loopback
     np.testing.assert_array_equal(
         load_model(tmp_path / "out" / "model.npz").scores(TABLES["bern"]), embedded.scores(TABLES["bern"])
     )
+
+
+@pytest.mark.slow
+@on_linux
+def test_a_cluster_of_two_nodes_gives_the_embedded_engines_model(environment, monkeypatch):
+    address = f"127.0.0.1:{environment['FLWR_LOCAL_SUPERLINK_HTTP_API_PORT']}"  # a free port
+    node = ["ray", "start", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--object-store-memory=200000000"]
+    monkeypatch.setenv("DSML_RAY_CLUSTER", address)
+    rows, how = patients(256 * 30), {"label": "label", "sites": 256}
+    with pytest.raises(InputError, match="none answers"):
+        simulate(OneShotSGD(), rows, engine="ray", **how)
+    for own in (
+        ["--head", f"--port={address.partition(':')[2]}", "--include-dashboard=false"],
+        [f"--address={address}"],
+    ):
+        subprocess.run([*node, *own], env=environment, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    with ThreadPoolExecutor() as pool:
+        running, nodes = pool.submit(simulate, OneShotSGD(), rows, engine="ray", **how), set()
+        while not running.done():
+            actors = [pid for pid, line in started_with(environment).items() if "ClientAppActor" in line]
+            with suppress(OSError):  # a worker's parent is its node's raylet
+                nodes |= {Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1] for pid in actors}
+            time.sleep(0.3)
+    np.testing.assert_array_equal(running.result().model.coef_, simulate(OneShotSGD(), rows, **how).model.coef_)
+    assert len(nodes) == 2
 
 
 @pytest.mark.slow

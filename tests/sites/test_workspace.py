@@ -4,10 +4,10 @@ from support import hospitals, study_on, write_sites
 
 from dsml_flower import RunError, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.site import workspace
 from dsml_flower.strategies import DSVM, CascadeSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 from dsml_flower.tables import reading
-from dsml_flower.tables.design import Design
 
 
 @pytest.fixture(autouse=True)
@@ -43,9 +43,9 @@ def test_a_site_that_loses_it_sends_the_same_bytes(strategy):
 
 
 def test_a_file_is_typed_and_encoded_once_and_nothing_stays(monkeypatch, tmp_path):
-    typed, encoded = calls_of(monkeypatch, reading, "inspect_table"), calls_of(monkeypatch, Design, "encode")
+    typed, encoded = calls_of(monkeypatch, reading, "inspect_table"), calls_of(monkeypatch, Matrix, "of")
     run = study_on({path.stem: path for path in write_sites(tmp_path, hospitals())}, NewtonLogistic())
-    assert run.report["trips"] > 5 and (len(typed), len(encoded)) == (3, 6)  # delivery tries the model on some rows
+    assert run.report["trips"] > 5 and (len(typed), len(encoded)) == (3, 3)
     assert workspace._workspaces == {}
 
 

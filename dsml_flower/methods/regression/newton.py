@@ -11,7 +11,7 @@ _COLLINEAR = 1e-10  # the share of a column's weighted variance that the earlier
 _FLAT = 1e-9  # curvature, relative to the start's, at which a direction's rows are fitted perfectly
 _FADING = 0.5  # separated rows lose a factor e of their curvature at every Newton step; other rows settle
 _STRETCH = 25.0
-_UNMOVED = 3e-7  # about the change of a row's linear function, and so of its curvature
+_UNMOVED = 3e-6  # about the change of a row's linear function. A standard error moves by far less than half of it
 _WIDE = 200  # parameters
 _SETTLED = 1e-7  # the last step, in standard errors
 
