@@ -35,18 +35,14 @@ from dsml_flower.trainers.points import aligned_zeros
 from dsml_flower.trainers.products import kernel_matrix, kernel_product
 
 Row = Sequence[str]
-Goals = dict[str, tuple[float, float]]  # A peer's name, then the required ratio and the aim.
 
-RATIOS = ("work", "peer", "required", "aim", "measured", "ours", "peer's", "accuracy: ours, peer's", "agreement")
-LARGE_FIT: Goals = {"SVC": (4, 15), "intelex": (1.5, 4)}
-SMALL_FIT: Goals = {"SVC": (1, 4)}
-PREDICT: Goals = {"SVC": (20, 50)}
-PUBLIC_TABLES: dict[str, tuple[int | None, float, Goals, Goals]] = {  # Training rows, C, goals to fit and to predict.
-    "SDSS": (30_000, 10, LARGE_FIT, PREDICT),
-    "Adult": (None, 1, LARGE_FIT, PREDICT),
-    "Pendigits": (None, 10, SMALL_FIT, {}),
-    "Letter": (None, 10, SMALL_FIT, PREDICT),
-    "Mfeat": (None, 10, SMALL_FIT, {}),
+RATIOS = ("work", "peer", "ratio", "ours", "peer's", "accuracy: ours, peer's", "agreement")
+PUBLIC_TABLES: dict[str, tuple[int | None, float]] = {  # Training rows, and C.
+    "SDSS": (30_000, 10),
+    "Adult": (None, 1),
+    "Pendigits": (None, 10),
+    "Letter": (None, 10),
+    "Mfeat": (None, 10),
 }
 RUNS, LEAST_SECONDS, MOST_SECONDS = 5, 0.25, 4.0
 FIRST_RUN = """
@@ -81,9 +77,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
 
 
-def compare(
-    models: dict[str, Any], arrays: Sequence[np.ndarray], fit: tuple[str, Goals], predict: tuple[str, Goals] | None
-) -> Iterator[Row]:
+def compare(models: dict[str, Any], arrays: Sequence[np.ndarray], fit: str, predict: str | None) -> Iterator[Row]:
     """Rows for the first model against each of the others."""
     X, y, test_X, test_y = arrays
     every, predicted = max(1, len(X) // 300), {}
@@ -96,14 +90,11 @@ def compare(
     fit_times = medians(*(partial(model.fit, X, y) for model in models.values()))
     predict_times = medians(*(partial(run_predict, name) for name in models))
     ours, *peers = models
-    for (work, goals), (our_time, *times) in zip(
-        filter(None, (fit, predict)), (fit_times, predict_times), strict=False
-    ):
+    for work, (our_time, *times) in zip(filter(None, (fit, predict)), (fit_times, predict_times), strict=False):
         for peer, seconds in zip(peers, times, strict=True):
-            required, aim = (f"{goal:g}x" for goal in goals[peer]) if peer in goals else ("", "")
             accuracy = ", ".join(f"{np.mean(predicted[name] == test_y):.2%}" for name in (ours, peer))
             timing = f"**{seconds / our_time:.1f}x**", duration(our_time), duration(seconds)
-            yield work, peer, required, aim, *timing, accuracy, f"{np.mean(predicted[ours] == predicted[peer]):.2%}"
+            yield work, peer, *timing, accuracy, f"{np.mean(predicted[ours] == predicted[peer]):.2%}"
 
 
 def split(table: Sequence[np.ndarray], rows: int) -> list[np.ndarray]:
@@ -133,18 +124,14 @@ class PythonLoop:
 
 def sgd_rows(_: Path | None) -> Iterator[Row]:
     rate = 0.001
-    cases: list[tuple[int, int, int, Goals]] = [
-        (1_000_000, 100, 3, {"SGDClassifier": (3, 5)}),
-        (1_000, 20, 1_000, {"SGDClassifier": (2.5, 4), "Python loop": (80, 150)}),
-    ]
-    for rows, features, epochs, goals in cases:
+    for rows, features, epochs in ((1_000_000, 100, 3), (1_000, 20, 1_000)):
         table = make_classification(rows + min(rows // 2, 50_000), features, shuffle=False, random_state=0)
         peer = SGDClassifier("log_loss", penalty=None, learning_rate="constant", tol=None, random_state=0)
         models: dict[str, Any] = {"ours": SGDLogistic(learning_rate=rate, epochs=epochs)}
         models["SGDClassifier"] = peer.set_params(eta0=rate, max_iter=epochs)
-        if "Python loop" in goals:
+        if rows <= 1_000:
             models["Python loop"] = PythonLoop(rate, epochs)
-        yield from compare(models, split(table, rows), (f"SGD, {rows:,} x {features}, {epochs:,} passes", goals), None)
+        yield from compare(models, split(table, rows), f"SGD, {rows:,} x {features}, {epochs:,} passes", None)
 
 
 def svm_models(**options: Any) -> dict[str, Any]:
@@ -157,12 +144,12 @@ def svm_models(**options: Any) -> dict[str, Any]:
 
 
 def svm_rows(data_dir: Path | None) -> Iterator[Row]:
-    for name, (rows, C, fit_goals, predict_goals) in PUBLIC_TABLES.items():
+    for name, (rows, C) in PUBLIC_TABLES.items():
         train, test = load(name.lower(), data_dir)
         arrays = as_arrays(train.iloc[:rows], test)
-        fit = f"SVM fit, {name} {len(arrays[0]):,} x {arrays[0].shape[1]}, C={C}", fit_goals
-        models = {peer: model for peer, model in svm_models(C=C).items() if peer in ("ours", *fit_goals)}
-        yield from compare(models, arrays, fit, (f"SVM predict, {name} {len(test):,} rows", predict_goals))
+        fit = f"SVM fit, {name} {len(arrays[0]):,} x {arrays[0].shape[1]}, C={C}"
+        models = {peer: model for peer, model in svm_models(C=C).items() if peer != "intelex" or len(train) > 30_000}
+        yield from compare(models, arrays, fit, f"SVM predict, {name} {len(test):,} rows")
 
 
 def other_rows(_: Path | None) -> Iterator[Row]:
@@ -176,7 +163,7 @@ def other_rows(_: Path | None) -> Iterator[Row]:
     for name, kernel, C in [*cases, ("noisy", "linear", 1), ("digits", "linear", 100), ("digits", "rbf", 1)]:
         models, (rows, features) = svm_models(kernel=kernel, C=C), tables[name][0].shape
         case = f"{name} {rows:,} x {features}, {kernel}, C={C}"
-        ratios = [row[4].strip("*") for row in compare(models, tables[name], (case, {}), (case, {}))]
+        ratios = [row[2].strip("*") for row in compare(models, tables[name], case, case)]
         ours, theirs = (models[model].predict(tables[name][2]) for model in ("ours", "SVC"))
         half = len(ratios) // 2
         yield case, ", ".join(ratios[:half]), ", ".join(ratios[half:]), f"{np.mean(ours == theirs):.2%}"
@@ -228,8 +215,11 @@ def limit_rows(_: Path | None) -> Iterator[Row]:
 def start_up_rows(_: Path | None) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         for run in ("first, compiling every loop", "later, from the cache"):
-            start = sum(os.times()[2:4])  # The CPU time of child processes.
-            subprocess.run([sys.executable, "-c", FIRST_RUN], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
+            start, environment = (
+                sum(os.times()[2:4]),
+                os.environ | {"NUMBA_CACHE_DIR": cache},
+            )  # The children's CPU time.
+            subprocess.run([sys.executable, "-c", FIRST_RUN], env=environment, cwd=cache, check=True)
             yield run, duration(sum(os.times()[2:4]) - start)
 
 

@@ -4,6 +4,7 @@
     python simulations/whole_jobs.py --data-dir DATA --earlier CHECKOUT
 
 Each time is the median of --repeats runs after a warm-up; a peer that takes over 30 s runs once.
+The part `gpu` runs only when named.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from benchmark import FIRST_RUN
 from datasets import load
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
@@ -186,8 +188,7 @@ def regression_rows(family: str, factors: int, _: Path | None, repeats: int) -> 
                 CoxPHFitter().fit(table.assign(site=strata), "time", "label", strata="site").params_.iloc[0]
             )
         }
-        if os.environ.get("WITH_STATSMODELS"):  # it takes many minutes
-            peers["statsmodels"] = lambda: PHReg(table["time"], X, y, strata=strata, ties="efron").fit().params[0]
+        peers["statsmodels"] = lambda: PHReg(table["time"], X, y, strata=strata, ties="efron").fit().params[0]
     work = f"`newton`, {family}, 300,000 x {f'20 numbers and {factors} factors' if factors else 100}, 1 core"
     with threadpool_limits(1):
         for name, peer in peers.items():
@@ -226,6 +227,34 @@ def release_rows(name: str, work: str, earlier: Path | None, data_dir: Path | No
     )
 
 
+def compiling_rows(earlier: Path | None, _: Path | None, repeats: int) -> Iterator[Row]:
+    def first_run(checkout: Path) -> None:
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"PYTHONPATH": str(checkout.absolute()), "NUMBA_CACHE_DIR": cache}
+            subprocess.run([sys.executable, "-c", FIRST_RUN], env=environment, cwd=cache, check=True)
+
+    if earlier is not None:
+        ours, theirs, *_runs = race(partial(first_run, Path(__file__).parents[1]), partial(first_run, earlier), repeats)
+        yield "A first run, which compiles the trainers", "the first release", ours, theirs, ""
+
+
+def gpu_rows(_: Path | None, repeats: int) -> Iterator[Row]:
+    cases = [
+        (DSVM(C=10), 200_000, 20, 8),
+        (DSVM(C=10), 200_000, 20, 256),
+        (LandmarkSVM(C=10), 100_000, 20, 4),
+        (LandmarkSVM(C=10), 2_000_000, 20, 4),
+        (LandmarkSVM(C=10), 500_000, 200, 4),
+    ]
+    for strategy, rows, columns, sites in cases:
+        table = cohort(rows, columns)
+        study = partial(simulate, strategy, in_sites(table, sites), label="label")
+        ours, theirs, *runs = race(partial(study, device="cuda"), study, repeats)
+        alike = np.mean(np.equal(*(run.model.predict(table[:5_000]) for run in runs)))
+        work = f"`{runs[0].report['strategy']}`, {rows:,} x {columns}, {sites} sites, GPU"
+        yield work, f"{available_cores()} cores", ours, theirs, f"{alike:.2%} alike"
+
+
 def parts(earlier: Path | None) -> dict[str, Callable[[Path | None, int], Iterator[Row]]]:
     return {
         "logistic": partial(regression_rows, "binomial", 0),
@@ -239,6 +268,8 @@ def parts(earlier: Path | None) -> dict[str, Callable[[Path | None, int], Iterat
         "dsvm": dsvm_rows,
         "many-sites": partial(release_rows, "many-sites", "DSVM, 175,000 rows, 256 sites, all cores", earlier),
         "demo": demo_rows,
+        "compiling": partial(compiling_rows, earlier),
+        "gpu": gpu_rows,
     }
 
 
@@ -246,7 +277,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data-dir", type=Path, help="folder of public tables (default: download them)")
     parser.add_argument("--earlier", type=Path, help="a checkout of the first release, for the rows against it")
-    parser.add_argument("--only", nargs="+", choices=parts(None), default=list(parts(None)))
+    parser.add_argument("--only", nargs="+", choices=parts(None), default=list(parts(None))[:-1])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     logging.disable(logging.WARNING)

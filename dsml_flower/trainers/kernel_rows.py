@@ -1,11 +1,11 @@
 """The kernel between the rows of one problem, for the solver."""
 
 import sys
-from functools import cached_property
 
 import numpy as np
 
 from dsml_flower.system.cores import checkpoint
+from dsml_flower.system.lazy import cached_property
 
 from .kernel_loops import RUN, add_combination, fill_kernel
 from .points import LINEAR, Points, add_points, aligned_empty, to_panels
@@ -40,7 +40,8 @@ class KernelRows:
 
     def affordable_rows(self) -> int:
         """How many rows one compiled call may ask for."""
-        return sys.maxsize if np.count_nonzero(self.slots < 0) <= self._rows_per_call else self._rows_per_call
+        few = len(self.slots) <= self._rows_per_call or np.count_nonzero(self.slots < 0) <= self._rows_per_call
+        return sys.maxsize if few else self._rows_per_call
 
     def combination(self, others: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """K(rows, others) @ coef."""

@@ -83,16 +83,20 @@ def _fit_pairs(
         )
     points = cache(partial(to_points, kernel, X, origin))
 
-    def fit_pair(pair: tuple[np.ndarray, np.ndarray]) -> _PairFit:
-        rows = np.concatenate(pair)
-        problem = rows, np.repeat([1.0, -1.0], [len(pair[0]), len(pair[1])]), costs[rows], tol
+    moderate = errors.max() < 1 and 1e-12 < costs.min() <= costs.max() < 1e12  # for float32's range
+    worst = [float(np.square(errors[own] * costs[own]).sum()) if moderate else np.inf for own in members]
+
+    def fit_pair(pair: tuple[int, int]) -> _PairFit:
+        rows = np.concatenate([members[at] for at in pair])
+        signs = np.ones(len(rows))
+        signs[len(members[pair[0]]) :] = -1
+        problem, beta, error = (rows, signs, costs[rows], tol), None, (worst[pair[0]] + worst[pair[1]]) ** 0.5
         # float32 goes first if even the largest beta would leave it near the solution; float64 finishes if need be.
-        beta = None
-        if float32_suffices(errors[rows], costs[rows], _ROUGH * tol):
+        if error <= _ROUGH * tol:
             beta, intercept = solve_dual(points(np.float32), *problem)
-        if beta is None or not float32_suffices(errors[rows], beta, tol):
+        if beta is None or not (error <= tol or float32_suffices(errors[rows], beta, tol)):
             beta, intercept = solve_dual(points(np.float64), *problem, beta)
-        used = np.flatnonzero(beta)
+        used = beta.nonzero()[0]
         return _PairFit(rows[used], beta[used], intercept)
 
-    return parallel_map(fit_pair, combinations(members, 2))
+    return parallel_map(fit_pair, combinations(range(len(members)), 2))

@@ -30,8 +30,8 @@ def float32_errors(kernel: Kernel, X: np.ndarray, origin: np.ndarray) -> np.ndar
 
 def float32_suffices(errors: np.ndarray, coef: np.ndarray, allowed: float, sums: np.ndarray | None = None) -> bool:
     """Whether `sum(coef * K)` is within `allowed`; if `sums` says which sum each term is in, whether all are."""
-    if not (errors.max() < 1 and 1e-12 < np.abs(coef).max() < 1e12):
+    if not (np.maximum.reduce(errors) < 1 and 1e-12 < np.maximum.reduce(np.abs(coef)) < 1e12):
         return False  # Too near the ends of float32's range.
     squares = np.square(errors * coef)  # Rounding errors are independent, so they add in squares.
-    worst = squares.sum() if sums is None else np.bincount(sums, squares).max()
+    worst = np.add.reduce(squares) if sums is None else np.bincount(sums, squares).max()
     return bool(worst <= allowed**2)

@@ -18,7 +18,7 @@ from .smo_block import RESIDUAL, solve_block
 
 _WHOLE = 2048  # A problem up to this size is its own working set from the start.
 _CACHE_BYTES = 128 << 20  # A larger one may become so, if its kernel values fit in this.
-_WORKING_SET = 512
+_WORKING_SET = _SMALL = 512
 _BLOCK_PROGRESS = 0.2  # A working set is left when its gap has shrunk by this factor: the other rows have moved too.
 _FEWEST_STEPS_PER_ROUND, _MOST_STEPS_PER_ROUND = 2000, 50_000
 _SHRINK_FROM = 128
@@ -52,9 +52,8 @@ class _Variables:
         )
 
     def intercept(self) -> float:
-        free = (self.beta > self.lower) & (self.beta < self.upper)
-        if free.any():
-            return float(self.residual[free].mean())
+        if len(free := self.residual[(self.beta > self.lower) & (self.beta < self.upper)]):
+            return float(np.add.reduce(free)) / len(free)
         rising, falling = self.movable_residuals()
         return float(rising.max() + falling.min()) / 2
 
@@ -72,7 +71,12 @@ def solve_dual(
     if start is not None:
         variables.beta += start
         variables.residual -= kernel.combination(rows, start)
-    if not _Solver(points, max(_MIN_STEPS, 100 * len(rows))).improve(variables, kernel, tol):
+    solver = _Solver(points, max(_MIN_STEPS, 100 * len(rows)))
+    # Many classes make many small problems, and one round settles most, with no call for a look at the gap.
+    settled = (
+        len(rows) <= _SMALL and start is None and not solver.run_smo(variables, kernel, tol, _FEWEST_STEPS_PER_ROUND)
+    )
+    if not (settled or solver.improve(variables, kernel, tol)):
         warnings.warn(
             "The SVM solver stopped before it converged. Scale the columns, lower C or raise tol.",
             RuntimeWarning,
@@ -108,7 +112,7 @@ class _Solver:
                 part = variables.take(chosen)
                 self.improve(part, KernelRows(self.points, part.rows), max(tol, gap * _SHRUNK_PROGRESS))
             elif whole:
-                if not self._run_smo(variables, kernel, tol, steps):
+                if not self.run_smo(variables, kernel, tol, steps):
                     return True  # What is left of the gap is the rounding of the residuals.
                 continue
             elif may_cache and computed > count / 2:
@@ -123,7 +127,7 @@ class _Solver:
                 if self.points.dense:
                     block.fill()
                     computed += len(chosen) ** 2 // count
-                self._run_smo(part, block, max(tol / 2, gap * _BLOCK_PROGRESS), 4 * _WORKING_SET)
+                self.run_smo(part, block, max(tol / 2, gap * _BLOCK_PROGRESS), 4 * _WORKING_SET)
             change = part.beta - variables.beta[chosen]
             if not change.any():
                 return False
@@ -131,7 +135,7 @@ class _Solver:
             variables.residual -= kernel.combination(part.rows, change)
             computed += int(np.count_nonzero(change))
 
-    def _run_smo(self, variables: _Variables, kernel: KernelRows, tol: float, max_steps: int) -> bool:
+    def run_smo(self, variables: _Variables, kernel: KernelRows, tol: float, max_steps: int) -> bool:
         """Return whether it was stopped short of `tol`."""
         checkpoint()
         count, max_steps = len(variables.rows), min(max_steps, kernel.affordable_rows())

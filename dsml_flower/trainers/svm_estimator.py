@@ -46,7 +46,8 @@ class OvoSVM(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, order="C")
-        check_classification_targets(y)
+        if y.dtype.kind not in "iub":  # Whole numbers are always valid labels, and the check sorts them twice.
+            check_classification_targets(y)
         classes, indices = np.unique(y, return_inverse=True)
         weights = as_weights(sample_weight, len(X))
         if self.class_weight is not None:
@@ -75,7 +76,7 @@ class OvoSVM(ClassifierMixin, BaseEstimator):
     def _gamma(self, X: np.ndarray) -> float:
         if not isinstance(self.gamma, str):
             return self.gamma
-        if self.gamma == "auto":
+        if self.gamma == "auto" or (self.gamma, self.kernel) == ("scale", "linear"):  # which has no use for it
             return 1 / X.shape[1]
         if self.gamma == "scale":
             variance = float(X.var())

@@ -16,6 +16,7 @@ from .products import on_device
 from .strips import WIDTH
 
 _TILE_VALUES = 100_000  # It stays in the second-level cache while it is used.
+_CARD_TILE_VALUES = 1 << 26
 _LEAST_TILE_ROWS = 192
 _WORTH_KEEPING = 32  # columns. With fewer, a value is computed as fast as it is read from memory.
 
@@ -34,11 +35,15 @@ class KernelTiles:
 
     def of(self, X: np.ndarray, rows: np.ndarray, keep: Keep) -> Iterator[tuple[np.ndarray, Any]]:
         """Parts of `rows`, with their values. `keep(start, compute)` may hold a tile for the next trip."""
-        step = max(_LEAST_TILE_ROWS, (self.card.KEPT_TILE_VALUES if self.card else _TILE_VALUES) // len(self.Z))
+        step = max(_LEAST_TILE_ROWS, (_CARD_TILE_VALUES if self.card else _TILE_VALUES) // len(self.Z))
         for start in range(0, len(rows), step):
             checkpoint()
             compute = partial(self._tile, X, part := rows[start : start + step])
-            yield part, keep(start, compute) if self.card or X.shape[1] >= _WORTH_KEEPING else compute()
+            kept = keep(start, partial(self._if_room, compute)) if self.card or X.shape[1] >= _WORTH_KEEPING else None
+            yield part, compute() if kept is None else kept
+
+    def _if_room(self, compute: Callable[[], Any]) -> Any:
+        return compute() if self.card is None or self.card.has_room() else None
 
     def _tile(self, X: np.ndarray, rows: np.ndarray) -> Any:
         if self.card:

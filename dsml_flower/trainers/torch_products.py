@@ -33,7 +33,6 @@ def _memory_explained() -> Iterator[None]:
 class TorchProducts:
     """K(., Z) on a device, which is "cuda" or "torch:" and any name of torch's own. Rows are measured from `origin`."""
 
-    KEPT_TILE_VALUES = _TILE_VALUES
     working = staticmethod(_memory_explained)
 
     @_memory_explained()
@@ -64,6 +63,15 @@ class TorchProducts:
             for rows, tile in self._tiles(X, vectors, coef.width):
                 out[rows] += (tile @ dense).cpu().numpy()
         return out
+
+    def has_room(self) -> bool:
+        """For one more tile that stays. Half the card is left for the work, and for other programs."""
+        if self.device.type != "cuda":
+            return True
+        free, whole = torch.cuda.mem_get_info(
+            torch.cuda.current_device() if self.device.index is None else self.device.index
+        )
+        return free + torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device) > whole / 2
 
     def tile(self, X: np.ndarray) -> torch.Tensor:
         """K(X, Z), left on the device."""

@@ -22,6 +22,16 @@ from dsml_flower.strategies import OneShotSGD
 from dsml_flower.study.settings import Study
 
 TABLES = hospitals(classes=("high", "low", "mid"))
+# `ray start` adds no node to a cluster that is kept on loopback.
+TWO_NODES = """
+import time
+from ray.cluster_utils import Cluster
+cluster = Cluster()
+for _ in range(2):
+    cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=200_000_000)
+print(cluster.address, flush=True)
+time.sleep(600)
+"""
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="finds its processes in /proc")
 
 
@@ -85,17 +95,14 @@ def test_fit_agrees_too_uses_a_worker_for_each_core_and_listens_only_on_loopback
 @pytest.mark.slow
 @on_linux
 def test_a_cluster_of_two_nodes_gives_the_embedded_engines_model(environment, monkeypatch):
-    address = f"127.0.0.1:{environment['FLWR_LOCAL_SUPERLINK_HTTP_API_PORT']}"  # a free port
-    node = ["ray", "start", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--object-store-memory=200000000"]
-    monkeypatch.setenv("DSML_RAY_CLUSTER", address)
     rows, how = patients(256 * 30), {"label": "label", "sites": 256}
+    monkeypatch.setenv(
+        "DSML_RAY_CLUSTER", f"127.0.0.1:{environment['FLWR_LOCAL_SUPERLINK_HTTP_API_PORT']}"
+    )  # it is free
     with pytest.raises(InputError, match="none answers"):
         simulate(OneShotSGD(), rows, engine="ray", **how)
-    for own in (
-        ["--head", f"--port={address.partition(':')[2]}", "--include-dashboard=false"],
-        [f"--address={address}"],
-    ):
-        subprocess.run([*node, *own], env=environment, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    cluster = subprocess.Popen([sys.executable, "-c", TWO_NODES], env=environment, stdout=subprocess.PIPE, text=True)
+    monkeypatch.setenv("DSML_RAY_CLUSTER", next(line for line in cluster.stdout if line.startswith("127.")).strip())
     with ThreadPoolExecutor() as pool:
         running, nodes = pool.submit(simulate, OneShotSGD(), rows, engine="ray", **how), set()
         while not running.done():
@@ -104,7 +111,7 @@ def test_a_cluster_of_two_nodes_gives_the_embedded_engines_model(environment, mo
                 nodes |= {Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1] for pid in actors}
             time.sleep(0.3)
     np.testing.assert_array_equal(running.result().model.coef_, simulate(OneShotSGD(), rows, **how).model.coef_)
-    assert len(nodes) == 2
+    assert len(nodes) == 2 and listening(started_with(environment)) == {"127.0.0.1"}
 
 
 @pytest.mark.slow
