@@ -32,7 +32,7 @@ from scipy.special import expit
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
 from dsml_flower.federation.sites import Federation
-from dsml_flower.methods.landmark.hinge import signs_of, smoothed_hinge
+from dsml_flower.methods.landmark.hinge import along_step
 from dsml_flower.methods.landmark.messages import HingeGradient
 from dsml_flower.methods.regression.logistic import log_probabilities
 from dsml_flower.methods.regression.messages import Differentiate
@@ -109,8 +109,9 @@ def contributions(trips: list[Trip], X: np.ndarray, y: np.ndarray) -> list[Terms
     first, ones = trips[0].request, np.ones(len(X))
     if isinstance(first, HingeGradient):
         features = np.column_stack([kernel_matrix(first.kernel, X, first.landmarks), ones])
-        decisions = features @ np.hstack([trip.request.coef for trip in trips])
-        return [Terms(features, smoothed_hinge(signs_of(y, 2), decisions, first.knee)[1])]
+        signs = 1 - 2 * y[:, None]
+        margins = signs * (features @ np.column_stack([trip.request.coef[-1] for trip in trips]))
+        return [Terms(features, -signs * along_step(margins, margins, ones, first.knee)[1])]
     Z = np.column_stack([X, ones])
     p = np.column_stack(
         [np.exp(log_probabilities(trip.request.coef[:, :-1] @ X.T + trip.request.coef[:, -1:])[1]) for trip in trips]

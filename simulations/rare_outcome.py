@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def balanced(data_dir: Path | None) -> str:
         for skew in SKEWS:
             how = {"label": "label", "sites": 4, "skew": skew, "class_weight": "balanced"}
             cells = []
-            for kind in (LandmarkSVM, CascadeSVM):
+            for kind in (LandmarkSVM, partial(LandmarkSVM, rounds=25), CascadeSVM):
                 runs = (simulate(kind(seed=seed), train, test=test, **how) for seed in SEEDS)
                 gaps = [100 * run.report["test"]["balanced_accuracy"] - pooled for run in runs]
                 cells.append(f"{min(gaps):+.1f} to {max(gaps):+.1f}")
@@ -47,7 +48,16 @@ def balanced(data_dir: Path | None) -> str:
             apart = np.abs(ours - peer.predict_proba(X_test)).max()
             lines.append([name, skew or "even", f"{plain:.1f}", f"{pooled:.1f}", *cells, f"{apart:.0e}"])
             print(lines[-1], flush=True)
-    header = ["table", "skew", "`SVC`", "balanced `SVC`", "`landmark-svm`", "`cascade-svm`", "`newton`'s probabilities"]
+    header = [
+        "table",
+        "skew",
+        "`SVC`",
+        "balanced `SVC`",
+        "`landmark-svm`",
+        "`--rounds 25`",
+        "`cascade-svm`",
+        "`newton`",
+    ]
     return markdown("Balanced accuracy, and the gap to the pooled fit with balanced weights", header, lines)
 
 

@@ -16,10 +16,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from datasets import load
+from studies import enlarged
 
 PAPER_SITES = (20_000, 30_000, 50_000, 75_000)
-NOISE = 0.02  # magnitudes
 METHODS = (
     "dsvm --C 10",
     "dsvm --C 10 --score-sites 8",
@@ -32,14 +31,6 @@ METHODS = (
 )
 
 
-def enlarged(table: pd.DataFrame, rows: int) -> pd.DataFrame:
-    random = np.random.default_rng(0)
-    extra = table.sample(rows - len(table), replace=True, random_state=0)
-    numbers = extra.columns.drop("label")
-    extra[numbers] += random.normal(0, NOISE, extra[numbers].shape)
-    return pd.concat([table, extra]).sample(frac=1, random_state=0)
-
-
 def write_sites(table: pd.DataFrame, sizes: list[int], folder: Path) -> list[str]:
     folder.mkdir()
     ends = np.cumsum(sizes)
@@ -48,21 +39,23 @@ def write_sites(table: pd.DataFrame, sizes: list[int], folder: Path) -> list[str
     return [str(folder / f"{at}.csv") for at in range(len(sizes))]
 
 
-def measure(inputs: list[str], method: str, out: Path) -> str:
+def measure(inputs: list[str], method: str, out: Path) -> tuple[float, float]:
+    """The seconds and the peak megabytes of a whole `fit`."""
     command = [sys.executable, "-m", "dsml_flower", "fit", *inputs, "--label", "label", "--out", str(out)]
     began = time.perf_counter()
     process = subprocess.Popen(
         [*command, "--strategy", *method.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(process.pid, 0)
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return "failed" if status else f"{time.perf_counter() - began:.1f} s, {megabytes:.0f} MB"
+    if status:
+        raise SystemExit(f"This failed: {process.args}")
+    return time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data-dir", type=Path, help="folder of public tables (default: download them)")
-    table = enlarged(pd.concat(load("sdss", parser.parse_args().data_dir)), sum(PAPER_SITES))
+    table = enlarged("sdss", sum(PAPER_SITES), parser.parse_args().data_dir).sample(frac=1, random_state=0)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         whole = write_sites(table, [len(table)], folder / "whole")
@@ -74,7 +67,9 @@ def main() -> None:
         }
         print(f"| `--strategy` | {' | '.join(cases)} |\n" + "|---" * (len(cases) + 1) + "|")
         for method in METHODS:
-            cells = [measure(inputs, method, folder / "out") for inputs in cases.values()]
+            cells = [
+                "{:.1f} s, {:.0f} MB".format(*measure(inputs, method, folder / "out")) for inputs in cases.values()
+            ]
             print(f"| `{method}` | {' | '.join(cells)} |", flush=True)
 
 

@@ -43,19 +43,19 @@ def in_sites(table: pd.DataFrame, count: int = 4) -> list[pd.DataFrame]:
     return [table.iloc[at * len(table) // count : (at + 1) * len(table) // count] for at in range(count)]
 
 
-def sdss(rows: int, data_dir: Path | None) -> pd.DataFrame:
-    """Filled up with slightly moved copies of its rows."""
-    table, random = pd.concat(load("sdss", data_dir), ignore_index=True), np.random.default_rng(0)
+def enlarged(name: str, rows: int, data_dir: Path | None, noise: float = 0.02) -> pd.DataFrame:
+    """A public table, filled up with slightly moved copies of its rows."""
+    table, random = pd.concat(load(name, data_dir), ignore_index=True), np.random.default_rng(0)
     more = table.sample(max(rows - len(table), 0), replace=True, random_state=0)
     numbers = more.columns.drop("label")
-    more[numbers] += random.normal(0, 0.02, (len(more), len(numbers)))
+    more[numbers] = more[numbers] + random.normal(0, noise, (len(more), len(numbers)))
     return pd.concat([table, more], ignore_index=True)[:rows]
 
 
 STUDIES: dict[str, Callable[[Path | None], tuple[Any, pd.DataFrame, dict[str, Any]]]] = {
     "mfeat": lambda data: (NewtonLogistic(C=10), load("mfeat", data)[0], {"sites": 4, "jobs": 1}),
     "pendigits": lambda data: (LandmarkSVM(C=10), load("pendigits", data)[0], {"sites": 4, "jobs": 1}),
-    "many-sites": lambda data: (DSVM(C=10), sdss(175_000, data), {"sites": 256}),
+    "many-sites": lambda data: (DSVM(C=10), enlarged("sdss", 175_000, data), {"sites": 256}),
 }
 
 if __name__ == "__main__":

@@ -51,7 +51,9 @@ class Scorer:
         self._each = models if isinstance(models, Mapping) else dict.fromkeys(sites.names, models)
         self._predictors = [model._predictor for own in self._each.values() for model, _ in own]
         distinct = {id(own): own for own in self._each.values()}  # so that the same arrays are held once
-        fields = {key: stacked(own) | {"reported": reported} for key, own in distinct.items()}
+        fields: dict[int, dict[str, Any]] = {
+            key: stacked(own) | {"reported": reported} for key, own in distinct.items()
+        }
         self._fields = {site: fields[id(own)] for site, own in self._each.items()}
 
     def _ask(self, kind: Any, **fields: Any) -> dict[str, Any]:

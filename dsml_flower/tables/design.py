@@ -158,7 +158,7 @@ class Design:
     def encode(self, table: Table, dtype: type = np.float64) -> tuple[np.ndarray, dict[str, int]]:
         """The matrix, and for each column the number of cells whose category is unknown (all zeros in the matrix)."""
         try:
-            matrix = np.zeros((table.rows, self.width), dtype)
+            matrix: np.ndarray = np.zeros((table.rows, self.width), dtype)
         except MemoryError:
             raise RunError(f"it ran out of memory. {self.size_in_words(table.rows)}") from None
         cells = {one.name: self.cells_of(one, column) for one, column in self.paired_with(table, self.predictors)}

@@ -29,6 +29,7 @@ from dsml_flower.wording.text import counted, listed
 
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
 _UNSETTLED = 0.1
+_HEAVY, _HEAVY_ROUNDS = 100, 25  # a class's weight multiplies C, and the loss then falls a little at a time
 _LEAST_BASIS = 200
 _WIDE = 50  # columns, from which a basis of one point for each row is too small
 _MOST_SHARING = 12  # classes; the server's work on a shared basis grows with their square
@@ -91,6 +92,10 @@ class LandmarkSVM(KernelMethod):
             warnings.append(
                 f"The loss was still falling after {counted(self.rounds, 'gradient trip')}. "
                 "Raise ⟦rounds⟧, or lower ⟦C⟧."
+            )
+        elif to_gain >= _SETTLED and self.rounds < _HEAVY_ROUNDS and max(sites.outcome.weights or [1]) > _HEAVY:
+            warnings.append(
+                f"Classes this rare are learnt slowly, and the fit has not settled. Try ⟦rounds={_HEAVY_ROUNDS}⟧."
             )
         if bare := [name for at, name in enumerate(classes) if at not in clusters.labels]:
             warnings.append(

@@ -47,7 +47,8 @@ class _Problem(NamedTuple):
         return by_row[:count] @ self.first - by_row[count:] @ self.second
 
     def evaluated(self, point: np.ndarray, trial: np.ndarray) -> tuple[list[float], np.ndarray]:
-        losses, pull = along_step(*self.margins(np.column_stack([point, trial])).T, self.costs, self.knees)
+        before, after = self.margins(np.column_stack([point, trial])).T
+        losses, pull = along_step(before, after, self.costs, self.knees)
         return losses, -self.combined(self.costs * pull)
 
     def inverse_hessian(self, weights: np.ndarray | None) -> Operator:

@@ -37,7 +37,8 @@ class Matrix:
     def of(cls, design: Design, table: Table) -> Self:
         cells = {one.name: design.cells_of(one, column) for one, column in design.paired_with(table, design.predictors)}
         complete = {one.name for one, column in design.paired_with(table, design.predictors) if column.complete}
-        numbers, places, centres, scales, codes = [], [], [], np.ones(design.width + 1), []
+        places: list[int] = []
+        numbers, centres, scales, codes = [], [], np.ones(design.width + 1), []
         for term, at in zip(design.model_terms, accumulate(design.widths, initial=0), strict=False):
             own = cells[(first := design.feature(term[0].feature)).name]
             if len(term) == 1 and first.levels is not None:

@@ -154,12 +154,12 @@ def minimise(
             continue
         point, loss, fallback, patience = point + step, trial.loss, None, patience - 1
         # Eigenvectors cost twenty times a factor. A wide fit goes without them while no direction is flat or fading.
-        steady = penalised or before is None or patience > 0
+        earlier = None if penalised or patience > 0 else before
         if (
             len(start) > _WIDE
             and _is_positive(trial.hessian - _FLAT * metric)
-            and (steady or _is_positive(trial.hessian - _FADING * before))
-        ):  # type: ignore[operator]
+            and (earlier is None or _is_positive(trial.hessian - _FADING * earlier))
+        ):
             step, before = -np.linalg.solve(trial.hessian, trial.gradient), trial.hessian
             if _is_last(step, abs(trial.gradient @ step) ** 0.5):
                 return Minimum(point + step, np.linalg.inv(trial.hessian), np.empty((len(point), 0)), losses, True)
