@@ -75,7 +75,7 @@ def probabilities(data_dir: Path | None) -> str:
 
 def tuning(data_dir: Path | None) -> str:
     rows = adult(data_dir)[0][:500]
-    noise = rows.assign(label=np.random.default_rng(0).permutation(rows["label"]))
+    noise = [rows.assign(label=np.random.default_rng(seed).permutation(rows["label"])) for seed in range(4)]
     kernels = {"C": [0.1, 1, 10, 100], "gamma": [0.01, 0.1, 1]}
     grids = {
         **dict.fromkeys((DSVM, CascadeSVM, LandmarkSVM), kernels),
@@ -84,15 +84,16 @@ def tuning(data_dir: Path | None) -> str:
     }
     lines, how = [], {"label": "label", "sites": 4}
     for kind, grid in grids.items():
-        tuned, by_chance = (simulate(kind(**grid), own, cv=5, metric="auc", **how).report for own in (rows, noise))
-        one = simulate(kind(**tuned["tuning"]["chosen"]), rows, **how).report
-        found = by_chance["validation"]["overall"]
-        chance = "{auc:.3f} ({auc_low:.3f} to {auc_high:.3f})".format(**found)
-        lines.append([f"`{one['strategy']}`", one["trips"], tuned["trips"], chance])
+        tuned, *by_chance = (simulate(kind(**grid), own, cv=5, metric="auc", **how).report for own in (rows, *noise))
+        alone = [
+            simulate(kind(**one["settings"]), rows, **how).report["trips"] for one in tuned["tuning"]["candidates"]
+        ]
+        found = [one["validation"]["overall"]["auc"] for one in by_chance]
+        chance = f"{np.mean(found):.2f} ({min(found):.2f} to {max(found):.2f})"
+        lines.append([f"`{tuned['strategy']}`", max(alone), tuned["trips"], chance])
         print(lines[-1], tuned["seconds"], flush=True)
-    return markdown(
-        "12 settings on 5 folds", ["strategy", "trips of one fit", "trips", "AUC of a random outcome"], lines
-    )
+    header = ["strategy", "trips of the longest fit alone", "trips of the study", "AUC of 4 random outcomes"]
+    return markdown("12 settings on 5 folds", header, lines)
 
 
 if __name__ == "__main__":

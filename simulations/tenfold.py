@@ -59,7 +59,8 @@ def main() -> None:
     print("| study | ten times the rows | time | times as long | files | peak | peak / files |\n" + "|---" * 7 + "|")
     for name in options.only:
         rows = CASES[name][0]
-        fixed, own, large = (measured(name, count, options.data_dir) for count in (600, rows, 10 * rows))
+        counts = (rows, 600, rows, 10 * rows)  # the first run compiles
+        _, fixed, own, large = (measured(name, count, options.data_dir) for count in counts)
         seconds, peak, stored = large[0] - fixed[0], large[1] - fixed[1], large[2]
         time = f"{seconds:.1f} s | {seconds / (own[0] - fixed[0]):.1f}"
         print(

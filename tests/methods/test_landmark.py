@@ -104,6 +104,13 @@ def test_a_loss_that_still_falls_fast_is_not_settled():
     assert not found["settled"]
 
 
+def test_a_very_rare_class_with_balanced_weights_asks_for_more_trips():
+    train, _ = made(3_000, 6, n_informative=4, weights=[0.996], flip_y=0)
+    few, more = (run(LandmarkSVM(landmarks=200, rounds=rounds), train, class_weight="balanced") for rounds in (7, 25))
+    assert any("`rounds" in warning for warning in few.report["warnings"])
+    assert not any("`rounds" in warning for warning in more.report["warnings"])
+
+
 def test_many_ordered_classes_are_learnt_in_pairs():
     table = frame_of(X := np.random.default_rng(0).random((3_000, 2)), (24 * X[:, 0]).astype(int))
     train, test = table[:1_500], table[1_500:]
