@@ -51,8 +51,6 @@ def _readings(spellings: Iterable[str]) -> list[float]:
 
 
 def _with_true_zeros(values: np.ndarray) -> np.ndarray:
-    if len(values) > _JUDGED_CELLS and np.count_nonzero(values[:200] % 1 > 1e-9) == 200:  # a measurement, seldom 0
-        return values
     blurred = (values > 0.999 * SAS_ZERO) & (values < 1.001 * SAS_ZERO)
     return np.where(blurred, 0.0, values) if blurred.any() else values
 

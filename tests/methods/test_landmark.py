@@ -8,7 +8,7 @@ from scipy.optimize import approx_fprime
 from sklearn import datasets
 from sklearn.metrics.pairwise import rbf_kernel
 
-from dsml_flower.methods.landmark import warm_start
+from dsml_flower.methods.landmark import server, warm_start
 from dsml_flower.methods.landmark.hinge import LENGTHS
 from dsml_flower.methods.landmark.lbfgs import Descent
 from dsml_flower.methods.landmark.messages import HingeGradient
@@ -122,6 +122,20 @@ def test_fits_beyond_the_bound_on_memory_give_the_same_model(monkeypatch):
     kept = run(LandmarkSVM(), train, cv=2).report["validation"]
     monkeypatch.setattr(warm_start, "_MOST_BYTES", 0)
     assert run(LandmarkSVM(), train, cv=2).report["validation"] == kept
+
+
+def test_one_large_class_among_many_is_held_to_the_bound_on_memory(monkeypatch):
+    monkeypatch.setattr(server, "_MOST_BYTES", 2e7)
+    X, y = datasets.make_blobs([3_200, *[80] * 10], 8, cluster_std=4, random_state=0)
+    (train, test), sizes, make = halves(X, y), [], warm_start.Geometry
+    monkeypatch.setattr(server, "Geometry", lambda *given: sizes.append((made := make(*given)).size) or made)
+    assert points(run(LandmarkSVM(landmarks=500), train).model, test) >= pooled_points(train, test) - 1
+    assert sizes[0] < 1.1 * (2e7 + 24 * 500**2)
+
+
+def test_one_landmark_serves_eight_classes():
+    train, test = halves(*datasets.make_blobs(800, 4, centers=8, random_state=0))
+    assert points(run(LandmarkSVM(landmarks=1), train).model, test) > 50
 
 
 def test_a_linear_kernel_has_a_plane_for_each_pair():

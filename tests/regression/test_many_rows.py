@@ -12,8 +12,8 @@ from dsml_flower import RunError, simulate
 from dsml_flower.cli.training import digits
 from dsml_flower.methods.dsvm import site as dsvm_site
 from dsml_flower.methods.one_shot_sgd import site as sgd_site
-from dsml_flower.methods.regression import families, fitting, matrix
-from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD
+from dsml_flower.methods.regression import cox, families, fitting, matrix
+from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD, Regression
 from dsml_flower.tables import extremes
 
 
@@ -31,6 +31,44 @@ def as_if_large(monkeypatch):
 def test_codes_samples_and_spared_hessians_give_the_pooled_fit(as_if_large, family, how):
     frame, terms = cohort((1_500, 200, 1_100)), "age + sex + arm + log(crp) + sex:bmi"
     assert_same(fit(frame, terms, family, **how).report, pooled(frame, terms, family, how.get("se", "model")))
+
+
+@pytest.mark.parametrize("odd", ["a rare level", "a far value"])
+@pytest.mark.parametrize("family", ["binomial", "poisson", "cox"])
+def test_what_a_sites_sample_misses_costs_no_trips(family, odd, monkeypatch):
+    random, rows = np.random.default_rng(2), 100_000
+    frame = pd.DataFrame({"x": random.normal(size=rows), "arm": random.choice(list("abc"), rows)})
+    if odd == "a rare level":
+        frame.loc[1:19:2, "arm"] = "rare"
+    risk = 0.3 * frame["x"] + 2 * (frame["arm"] == "rare")
+    frame.loc[1, "x"] += 999 * (odd == "a far value")
+    frame["y"] = random.poisson(np.exp(risk)) if family == "poisson" else 1 * (random.logistic(size=rows) < risk - 1)
+    frame["time"], sites = random.exponential(np.exp(-risk)), (slice(80_000), slice(80_000, None))
+    how = {"formula": "y ~ x + arm", "family": family, **({"time": "time"} if family == "cox" else {})}
+    sampled = simulate(Regression(), [frame[own] for own in sites], **how).report
+    monkeypatch.setattr(families, "_LEAST_SAMPLE", rows)
+    whole = simulate(Regression(), [frame[own] for own in sites], **how).report
+    assert sampled["trips"] <= whole["trips"] + 1
+    assert sampled["log_likelihood"] == pytest.approx(whole["log_likelihood"], abs=1e-6)
+
+
+def test_a_heavy_row_in_a_sites_sample_counts_once_towards_the_limit(as_if_large, monkeypatch):
+    monkeypatch.setattr(cox, "MAX_EVENTS", 5_000)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=2_000), "time": random.exponential(size=2_000), "copies": 1})
+    frame["y"], frame.loc[0, "copies"] = 1 * (frame.index % 3 < 2), 2_000
+    how = {"formula": "y ~ x", "family": "cox", "time": "time"}
+    weighted = simulate(Regression(), [frame[:1_500], frame[1_500:]], weights="copies", **how).report
+    repeated = simulate(Regression(), [frame.loc[frame.index.repeat(frame["copies"])][:-500], frame[1_500:]], **how)
+    assert weighted["log_likelihood"] == pytest.approx(repeated.report["log_likelihood"])
+
+
+def test_a_transport_files_zeros_are_found_far_down_a_measurement():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"chol": random.normal(200, 30, 12_000), "y": random.integers(2, size=12_000)})
+    frame.loc[11_000:, "chol"] = 16.0**-65
+    report = simulate(Regression(), [frame[:6_000], frame[6_000:]], formula="y ~ chol", missing="chol=0").report
+    assert report["rows_flow"]["incomplete"] == 1_000
 
 
 def test_site_intercepts_of_many_rows_are_the_pooled_fits(as_if_large):

@@ -9,6 +9,14 @@ from dsml_flower.trainers.products import kernel_matrix
 
 _RANK_TOLERANCE = 1e-6  # a landmark that the others span this well adds little but cost
 _CONSTANT = 3.0  # above 1, because an SVM's intercept is not penalised
+BYTES_FOR_A_SQUARE = 24  # of a pair's basis size: its factor, its rows' features, and its inverse Hessian
+
+
+def most_for_a_class(points: np.ndarray, most_bytes: float) -> int:
+    """A class's points are in each of its pairs, so one large class among many would fill the memory."""
+    kept = np.minimum(points, np.arange(1, points.max() + 1)[:, None])
+    squares = (len(points) - 2) * np.square(kept).sum(axis=1) + np.square(kept.sum(axis=1))
+    return max(1, int(np.count_nonzero(BYTES_FOR_A_SQUARE * squares <= most_bytes)))
 
 
 def chosen_basis(

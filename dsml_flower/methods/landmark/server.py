@@ -1,5 +1,6 @@
 """The landmark SVM: the Nystrom approximation (Williams and Seeger, 2001), minimised by L-BFGS on summed gradients."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +13,7 @@ from dsml_flower.methods.base import Fit, require_count
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.methods.landmark.lbfgs import Descent
 from dsml_flower.methods.landmark.messages import Cluster, HingeGradient, HingeSums, Means
-from dsml_flower.methods.landmark.nystrom import chosen_basis
+from dsml_flower.methods.landmark.nystrom import BYTES_FOR_A_SQUARE, chosen_basis, most_for_a_class
 from dsml_flower.methods.landmark.pairs import Pairs
 from dsml_flower.methods.landmark.synthetic_rows import synthetic_rows
 from dsml_flower.methods.landmark.warm_start import Geometry, kept_or_remade
@@ -30,6 +31,7 @@ from dsml_flower.wording.text import counted, listed
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
 _UNSETTLED = 0.1
 _HEAVY, _HEAVY_ROUNDS = 100, 25  # a class's weight multiplies C, and the loss then falls a little at a time
+_MOST_BYTES = 1e9
 _LEAST_BASIS = 200
 _WIDE = 50  # columns, from which a basis of one point for each row is too small
 _MOST_SHARING = 12  # classes; the server's work on a shared basis grows with their square
@@ -66,6 +68,10 @@ class LandmarkSVM(KernelMethod):
         synthetic = synthetic_rows(
             clusters, _class_rows(sites), _level_shares(sites.design), sites.design.moments(), size, self.seed
         )
+        if not shared:
+            synthetic = synthetic.thinned(
+                most_for_a_class(np.bincount(synthetic.basis_labels, minlength=len(classes)), self._most_bytes)
+            )
         try:
             basis, pairs = chosen_basis(kernel, synthetic.basis, synthetic.basis_labels, len(classes), shared)
             make = partial(Geometry, kernel, basis, pairs, synthetic, self.C, _class_weights(sites))
@@ -113,15 +119,21 @@ class LandmarkSVM(KernelMethod):
         replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()}).values()
         return Clusters(*(np.concatenate([getattr(reply, name) for reply in replies]) for name in Clusters._fields))
 
+    @property
+    def _most_bytes(self) -> float:
+        """For all pairs' features and factors. More landmarks than the default raise it by what one pair would need."""
+        return _MOST_BYTES + BYTES_FOR_A_SQUARE * self.landmarks**2
+
     def _basis_size(self, sites: Federation) -> tuple[int, bool]:
         """How many points the means are filled up to, and whether all pairs share them.
 
         In many columns, the other classes' points add directions that a pair needs.
         """
         wide, classes = sites.design.width >= _WIDE, sites.outcome.count
-        shared = classes == 2 or (wide and classes <= _MOST_SHARING)
+        fits = 8 * math.comb(classes, 2) * self.landmarks**2 < 2 * self._most_bytes
+        shared = classes == 2 or (wide and classes <= _MOST_SHARING and fits)
         size = self.landmarks * max(shared or classes <= _FEW, min(_FOR_A_CLASS * classes, _MOST_FILLING))
-        return min(int(size), max(sites.rows * (1 + wide), _LEAST_BASIS)), shared
+        return min(math.ceil(size), max(sites.rows * (1 + wide), _LEAST_BASIS)), shared
 
 
 def _machine(kernel: Kernel, basis: np.ndarray, pairs: Pairs, coef: np.ndarray) -> PairwiseMachine:

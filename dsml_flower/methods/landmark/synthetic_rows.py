@@ -22,6 +22,22 @@ class SyntheticRows(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray  # the real rows that each stands for
 
+    def thinned(self, most: int) -> "SyntheticRows":
+        """With at most so many basis points in a class, and twice as many rows."""
+        basis, rows = _spaced(self.basis_labels, most), np.tile(_spaced(self.labels[: len(self.labels) // 2], most), 2)
+        whole, labels = np.bincount(self.labels, self.weights), self.labels[rows]
+        weights = self.weights[rows] * (whole[labels] / np.bincount(labels, self.weights[rows])[labels])
+        return SyntheticRows(self.basis[basis], self.basis_labels[basis], self.rows[rows], labels, weights)
+
+
+def _spaced(labels: np.ndarray, most: int) -> np.ndarray:
+    """Evenly, since the means come site by site."""
+    kept = np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        own = np.flatnonzero(labels == label)
+        kept[own[np.arange(most) * len(own) // most]] = True
+    return kept
+
 
 def synthetic_rows(
     clusters: Clusters,

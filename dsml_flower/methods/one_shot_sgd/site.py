@@ -12,7 +12,7 @@ from dsml_flower.methods.one_shot_sgd.messages import (
     SGDSettings,
     WeightedCoefficients,
 )
-from dsml_flower.methods.regression.logistic import against_first_class, log_loss
+from dsml_flower.methods.regression.logistic import FLOOR, against_first_class, log_loss
 from dsml_flower.methods.regression.messages import Quadratic
 from dsml_flower.methods.regression.site import family_of, quadratic_model
 from dsml_flower.models.predictors import Logistic
@@ -70,5 +70,6 @@ def run_weighted_sgd(request: RunWeightedSGD, rows: Rows) -> WeightedCoefficient
 @handles(RunSGDWithCurvature)
 def run_sgd_with_curvature(request: RunSGDWithCurvature, rows: Rows) -> Quadratic:
     coef = descend(request.settings, rows, request.coef, request.round)
-    hessian, moment = quadratic_model(family_of(rows), against_first_class(coef))
+    coef = against_first_class(coef)
+    hessian, moment = quadratic_model(coef, family_of(rows).derivatives(coef, FLOOR))
     return Quadratic(rows=len(rows.y), hessian=hessian, moment=moment)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dsml_flower.methods.regression.logistic import log_probabilities
+from dsml_flower.methods.regression.logistic import FLOOR, log_probabilities
 from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.newton import Derivatives, Penalty, descend_alone, minimise_alone
 from dsml_flower.methods.regression.profiling import HALF_A_ROW, NEVER, best_intercepts
@@ -20,6 +20,7 @@ from dsml_flower.methods.regression.profiling import HALF_A_ROW, NEVER, best_int
 Scores = Callable[[np.ndarray], np.ndarray]  # the gradient of one copy of each of some rows
 _MOST_FOR_HESSIANS = 300  # parameters of a site's own fit; beyond that, many gradients cost less than a few Hessians
 _LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER = 4_000, 30
+_TRUSTED_MOVE = 0.7  # of a row's function, by one coefficient's Newton step. Far too high a log mean moves by 1
 
 
 @dataclass
@@ -63,25 +64,45 @@ class Family(ABC):
         return np.zeros((self.functions, self.X.width + 1))
 
     def every(self, step: int) -> Self:
-        """Some of the rows, standing for all."""
-        return replace(
-            self, X=self.X.take(slice(None, None, step)), y=self.y[::step], weights=step * self.weights[::step]
-        )
+        return replace(self, X=self.X.take(slice(None, None, step)), y=self.y[::step], weights=self.weights[::step])
 
-    def own_fit(self, C: float, exact: bool = False) -> np.ndarray:
-        """Lightly penalised and, unless `exact`, rough. Of many rows, a sample gives a start and its curvature."""
-        coef, flat = self.start(), partial(self.derivatives, curved=False)
-        penalty = Penalty(self.functions + 1, np.append(np.full(self.X.width, 1 / C), 0.01))  # one class has no minimum
+    def _penalty(self, C: float) -> Penalty:
+        return Penalty(self.functions + 1, np.append(np.full(self.X.width, 1 / C), 0.01))  # one class has no minimum
+
+    def _rough_fit(self, C: float) -> np.ndarray | None:
+        """Without a Hessian of all rows, if those are many or wide. A sample gives a start and its curvature."""
+        coef, flat, penalty = self.start(), partial(self.derivatives, curved=False), self._penalty(C)
         if coef.size > _MOST_FOR_HESSIANS:
-            coef = descend_alone(flat, coef, penalty, lambda vector: vector, 1e-3)
-        elif (step := len(self.y) // max(_LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER * coef.size)) > 2:
-            coef, hessian = minimise_alone(self.every(step).derivatives, coef, penalty, 10.0 * step)
-            # A last step is safe if it is within the sampling error, or moves a row's function by under a half.
-            near = max(5 * coef.size * float(self.weights.mean()), hessian[-1, -1] / 4)
-            coef = descend_alone(flat, coef, penalty, np.linalg.inv(hessian).dot, near)
-        elif not exact:
-            coef = minimise_alone(self.derivatives, coef, penalty, 1e-2)[0]
-        return minimise_alone(self.derivatives, coef, penalty, 1e-6)[0] if exact else coef
+            return descend_alone(flat, coef, penalty, lambda vector: vector, 1e-3)
+        if (step := len(self.y) // max(_LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER * coef.size)) <= 2:
+            return None
+        lighter = penalty._replace(strengths=penalty.strengths / step)
+        coef, hessian = minimise_alone(self.every(step).derivatives, coef, lighter, 10.0)
+        # It stops within the sampling error, or where a typical row's function moves by under a half.
+        near = max(5 * coef.size * float(self.weights.mean()), step * hessian[-1, -1] / 4)
+        return descend_alone(flat, coef, penalty, np.linalg.inv(step * hessian).dot, near)
+
+    def exact_fit(self, C: float) -> np.ndarray:
+        rough = self._rough_fit(C)
+        return minimise_alone(self.derivatives, self.start() if rough is None else rough, self._penalty(C), 1e-6)[0]
+
+    def own_fit(self, C: float) -> tuple[np.ndarray, Derivatives]:
+        """Lightly penalised and rough, with the derivatives of a quadratic model there."""
+        penalty, coef = self._penalty(C), self._rough_fit(C)
+        if coef is not None:
+            found = self.derivatives(coef, FLOOR)
+            if coef.size > _MOST_FOR_HESSIANS:
+                return coef, found
+            # A sample can miss a rare level or a far value, and that coefficient may then be anywhere.
+            _, gradient, hessian = penalty.applied(coef, found._replace(hessian=found.hessian.copy()))
+            moves = np.abs(np.linalg.solve(hessian, gradient)).reshape(coef.shape) * self.X.reaches
+            if (sound := moves < _TRUSTED_MOVE).all():
+                return coef, found
+            coef = np.where(sound, coef, self.start())
+            if not self.derivatives(coef, curved=False).loss < self.derivatives(self.start(), curved=False).loss:
+                coef = None
+        coef = minimise_alone(self.derivatives, self.start() if coef is None else coef, penalty, 1e-2)[0]
+        return coef, self.derivatives(coef, FLOOR)
 
 
 class Binomial(Family):
@@ -125,9 +146,9 @@ class Gaussian(Family):
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
         return np.array([np.average(self.y - self.X.times(slopes)[0], weights=self.weights)])
 
-    def own_fit(self, C: float, exact: bool = False) -> np.ndarray:
+    def own_fit(self, C: float) -> tuple[np.ndarray, Derivatives]:
         """The loss is quadratic, so any point gives the same model of it."""
-        return self.start()
+        return self.start(), self.derivatives(self.start(), FLOOR)
 
 
 @dataclass
@@ -184,4 +205,4 @@ class Poisson(Family):
 
 def fit_penalised(X: Matrix, y: np.ndarray, classes: int, C: float, weights: np.ndarray) -> np.ndarray:
     """A logistic model of rows that are all at hand."""
-    return Binomial(X, y, weights, classes - 1).own_fit(C, exact=True)
+    return Binomial(X, y, weights, classes - 1).exact_fit(C)

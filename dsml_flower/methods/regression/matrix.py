@@ -32,11 +32,13 @@ class Matrix:
     centres: np.ndarray  # of the numbers
     scales: np.ndarray  # of every column, and of the ones
     codes: np.ndarray  # (factors, rows): the column that holds a 1, or `width + 1` for none
+    reaches: np.ndarray  # no value of a scaled column is further from 0
 
     @classmethod
     def of(cls, design: Design, table: Table) -> Self:
         cells = {one.name: design.cells_of(one, column) for one, column in design.paired_with(table, design.predictors)}
-        complete = {one.name for one, column in design.paired_with(table, design.predictors) if column.complete}
+        own_columns = {one.name: column for one, column in design.paired_with(table, design.predictors)}
+        reaches = np.ones(design.width + 1)
         places: list[int] = []
         numbers, centres, scales, codes = [], [], np.ones(design.width + 1), []
         for term, at in zip(design.model_terms, accumulate(design.widths, initial=0), strict=False):
@@ -46,14 +48,19 @@ class Matrix:
                 continue
             if len(term) == 1 and not term[0].df:
                 centre, scales[at] = design.scaling_of(term)
-                columns = [own if first.name in complete else np.nan_to_num(own, nan=first.mean)]
+                column = own_columns[first.name]
+                columns = [own if column.complete else np.nan_to_num(own, nan=first.mean)]
+                reaches[at] = np.fmax.reduce(np.abs(np.append(column.ends, first.mean) - centre)) / scales[at]
             else:
                 centre, columns = 0.0, list(design.block_of(term, cells).T.copy())
+                reaches[at : at + len(columns)] = [np.abs(one).max(initial=0) for one in columns]
             numbers += columns
             places += range(at, at + len(columns))
             centres += [centre] * len(columns)
         factors = np.array(codes, np.uint32).reshape(len(codes), table.rows)
-        return cls(table.rows, design.width, numbers, np.array(places, int), np.array(centres), scales, factors)
+        return cls(
+            table.rows, design.width, numbers, np.array(places, int), np.array(centres), scales, factors, reaches
+        )
 
     @classmethod
     def of_array(cls, X: np.ndarray) -> Self:
@@ -66,6 +73,7 @@ class Matrix:
             np.zeros(width),
             np.ones(width + 1),
             np.empty((0, rows), np.uint32),
+            np.append(np.abs(X).max(axis=0, initial=0), 1),
         )
 
     def take(self, rows: Any) -> Self:

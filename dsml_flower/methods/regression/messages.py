@@ -42,14 +42,22 @@ def quadratic_shapes(schema: Schema, profiled: bool = False) -> dict[str, tuple[
     return {"hessian": (size, size), "moment": (size,)}
 
 
+_Hessian = Annotated[np.ndarray, Discloses("hessians", "sums of products of columns (a Hessian) at a site's own fit")]
+_Moment = Annotated[np.ndarray, Discloses("gradients", "sums that point to that fit, as a start for the shared one")]
+
+
 class Quadratic(Sums):
     """A loss as t'Ht / 2 - moment't."""
 
-    hessian: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns (a Hessian) at a site's own fit")]
-    moment: Annotated[np.ndarray, Discloses("gradients", "sums that point to that fit, as a start for the shared one")]
+    hessian: _Hessian
+    moment: _Moment
 
 
-class Start(Quadratic):
+class Start(Sums):
+    """No subclass of `Quadratic`, whose requests would then seem to disclose the constants too."""
+
+    hessian: _Hessian
+    moment: _Moment
     constants: Annotated[np.ndarray, Discloses("moments", "the sum of the weights, and of a count's log factorials")]
 
 

@@ -11,7 +11,7 @@ from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, Poisson, fit_penalised
 from dsml_flower.methods.regression.firth import penalty_sums
 from dsml_flower.methods.regression.fitting import Summed, solve
-from dsml_flower.methods.regression.logistic import FLOOR, for_every_class, score_products
+from dsml_flower.methods.regression.logistic import for_every_class, score_products
 from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.messages import (
     Differentiate,
@@ -31,6 +31,7 @@ from dsml_flower.methods.regression.messages import (
     SumPatients,
     require_narrow,
 )
+from dsml_flower.methods.regression.newton import Derivatives
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
 from dsml_flower.models.predictors import Logistic
@@ -44,10 +45,9 @@ def matrix_of(rows: Rows) -> Matrix:
     return rows.keep("matrix", lambda: Matrix.of(rows.design, without_thin_columns(rows.training, rows.least)))
 
 
-def quadratic_model(family: Family, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def quadratic_model(coef: np.ndarray, there: Derivatives) -> tuple[np.ndarray, np.ndarray]:
     """The loss near `coef` as t'Ht / 2 - moment't. Such models add up over sites, wherever each was taken."""
-    _, gradient, hessian = family.derivatives(coef, FLOOR)
-    return hessian, hessian @ coef.ravel() - gradient
+    return there.hessian, there.hessian @ coef.ravel() - there.gradient
 
 
 def family_of(rows: Rows) -> Family:
@@ -80,8 +80,8 @@ def fit_alone(settings: LogisticSettings, rows: Rows) -> Logistic:
 @handles(FitLocally)
 def fit_locally(request: FitLocally, rows: Rows) -> Start:
     family = family_of(rows)
-    coef = family.own_fit(request.settings.C)
-    hessian, moment = quadratic_model(family, coef)
+    coef, there = family.own_fit(request.settings.C)
+    hessian, moment = quadratic_model(coef, there)
     if request.profiled:
         eliminate = Elimination(hessian, rows.design.width)
         varies = np.tile(family.X.varies(), len(coef))  # the others would be left as rounding noise
