@@ -3,7 +3,8 @@
     pip install glum lifelines
     python simulations/whole_jobs.py --data-dir DATA --earlier CHECKOUT
 
-Each time is the median of --repeats runs after a warm-up; a peer that takes over 30 s runs once.
+Each time is the median of --repeats runs after a warm-up. A peer runs once if it takes over 30 s,
+and the first release if it takes over 60 s.
 The part `gpu` runs only when named.
 """
 
@@ -197,8 +198,8 @@ def regression_rows(family: str, factors: int, _: Path | None, repeats: int) -> 
             yield work, name, ours, theirs, f"first slope {own:.5f}, {first:.5f}"
 
 
-def release_rows(name: str, work: str, earlier: Path | None, data_dir: Path | None, _: int) -> Iterator[Row]:
-    """Each in a process of its own, once."""
+def release_rows(name: str, work: str, earlier: Path | None, data_dir: Path | None, repeats: int) -> Iterator[Row]:
+    """Each run is a process of its own, which times the study alone."""
     if earlier is None:
         return
 
@@ -212,19 +213,14 @@ def release_rows(name: str, work: str, earlier: Path | None, data_dir: Path | No
         environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
         return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
 
-    ours, theirs, kind = (
-        measured(Path(__file__).parents[1]),
-        measured(earlier),
-        "clock" if name == "many-sites" else "cpu",
-    )
-    sent = f"{ours['bytes'] / 1e6:.3g} MB in {ours['trips']} trips, {theirs['bytes'] / 1e6:.3g} MB in {theirs['trips']}"
-    yield (
-        work,
-        "the first release",
-        ours[kind],
-        theirs[kind],
-        f"{sent}: {theirs['bytes'] / ours['bytes']:.1f}x fewer bytes",
-    )
+    kind, runs = "clock" if name == "many-sites" else "cpu", ([], [])
+    for _ in range(repeats):
+        for done, checkout in zip(runs, (Path(__file__).parents[1], earlier), strict=True):
+            if not done or done[0][kind] < 2 * SLOW_SECONDS:
+                done.append(measured(checkout))
+    ours, theirs = (statistics.median(one[kind] for one in done) for done in runs)
+    sent = ", ".join(f"{done[0]['bytes'] / 1e6:,.1f} MB in {done[0]['trips']} trips" for done in runs)
+    yield work, "the first release", ours, theirs, f"{sent}: {runs[1][0]['bytes'] / runs[0][0]['bytes']:.1f}x fewer"
 
 
 def compiling_rows(earlier: Path | None, _: Path | None, repeats: int) -> Iterator[Row]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from enum import IntEnum
 from functools import cache
+from io import BytesIO
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
@@ -39,7 +40,15 @@ class Stamp(NamedTuple):
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
+    return ArrayRecord({name: _packed(np.asarray(array)) for name, array in arrays.items()})
+
+
+def _packed(array: np.ndarray) -> Array:
+    """The bytes of Flower's `Array(array)`, which copies them several times."""
+    if array.dtype.kind != "f" or not array.flags.c_contiguous:
+        return Array(array)
+    np.lib.format.write_array_header_1_0(header := BytesIO(), np.lib.format.header_data_from_array_1_0(array))
+    return Array(str(array.dtype), array.shape, "numpy.ndarray", b"".join([header.getvalue(), array.data]))
 
 
 def from_record(record: ArrayRecord) -> Arrays:
@@ -58,7 +67,7 @@ def encode_requests(
         arrays = _arrays_of(request)
         for array in arrays.values():
             if id(array) not in shared:  # one copy in memory, however many sites
-                shared[id(array)] = Array(np.asarray(array))
+                shared[id(array)] = _packed(np.asarray(array))
         record = ArrayRecord({name: shared[id(array)] for name, array in arrays.items()})
         settings = {**(config or {}), **_fields_of(request), "dsml-header": to_json(Header, header)}
         contents[site] = RecordDict({"arrays": record, "config": ConfigRecord(settings)})

@@ -5,7 +5,6 @@ It finds encoded rows in the usual layouts, and a whole column, encoded or raw, 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from dsml_flower.trainers.row_keys import found_among
 
 _PROBES, _MOST_MISSES = 16, 4
 _FEWEST_COARSE_ROWS = 10
+_CACHED_CELLS = 2**15
 
 
 def rows_in(reply: Reply, rows: Rows) -> np.ndarray:
@@ -62,8 +62,15 @@ def _varied_column(rows: Rows) -> tuple[int, np.ndarray, list[np.ndarray]]:
 
 def _holds(array: np.ndarray, probes: np.ndarray) -> bool:
     with np.errstate(over="ignore"):
-        misses = (probe for probe in probes.astype(array.dtype) if not np.any(array == probe))
-        return next(islice(misses, _MOST_MISSES, None), None) is None
+        probes, cells = probes.astype(array.dtype), array.ravel("K")
+
+    def misses(some: np.ndarray) -> int:
+        found = np.zeros(len(some), bool)
+        for start in range(0, len(cells), _CACHED_CELLS):
+            found |= (cells[start : start + _CACHED_CELLS] == some[:, None]).any(axis=1)
+        return int(np.count_nonzero(~found))
+
+    return misses(probes[: _MOST_MISSES + 1]) <= _MOST_MISSES and misses(probes) <= _MOST_MISSES
 
 
 def _layouts(array: np.ndarray, width: int) -> Iterator[np.ndarray]:

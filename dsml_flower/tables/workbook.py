@@ -35,7 +35,7 @@ def read_workbook(file: BinaryIO, file_format: FileFormat, request: ReadRequest)
     if survey.uncomputed and not any(row.filled for row in head):
         first = min(map(min, survey.uncomputed.values()))
         raise InputError("the sheet holds only " + _UNCOMPUTED.format(first + 1, _RECALCULATE))
-    merges = sheet.merged_cell_ranges or survey.merges
+    merges = _merges(sheet) or survey.merges
     layout = widen_header(find_layout(head, file_format, request.expected), head, merges)
     width = len(head[0].cells)
     rows, cells = _body(sheet, layout.start, width)
@@ -50,6 +50,16 @@ def read_workbook(file: BinaryIO, file_format: FileFormat, request: ReadRequest)
         positional=layout.header is None,
         faults=_formula_faults(survey, frame, names, layout.start, request),
     )
+
+
+def _merges(sheet: Any) -> Any:
+    """For OpenDocument and .xlsb, calamine has none. Its older releases give None, and the newer ones raise."""
+    from python_calamine import CalamineError
+
+    try:
+        return sheet.merged_cell_ranges
+    except CalamineError:
+        return None
 
 
 def _body(sheet: Any, start: int, width: int) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from flwr.app import Array
 from regression.regressionkit import KIT, assert_same, cohort, fit, pooled
 from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import LogisticRegression
@@ -10,9 +11,10 @@ from support import hospitals
 
 from dsml_flower import RunError, simulate
 from dsml_flower.cli.training import digits
+from dsml_flower.federation.wire import to_record
 from dsml_flower.methods.dsvm import site as dsvm_site
 from dsml_flower.methods.one_shot_sgd import site as sgd_site
-from dsml_flower.methods.regression import cox, families, fitting, matrix
+from dsml_flower.methods.regression import cox, families, fitting, matrix, newton
 from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD, Regression
 from dsml_flower.tables import extremes
 
@@ -83,6 +85,25 @@ def test_a_wide_fit_is_scikit_learns():
     model = simulate(NewtonLogistic(C=0.3), (X, y), sites=3, scaling="none").model
     peer = LogisticRegression(C=0.3, solver="newton-cholesky", tol=1e-12).fit(X, y)
     assert model.coef_ == pytest.approx(peer.coef_, abs=1e-6)
+
+
+@pytest.mark.parametrize("C", [None, 1])
+def test_wide_blocks_and_factored_steps_give_the_same_errors(C, monkeypatch):
+    X, y = make_classification(1_500, 8, n_informative=5, n_redundant=0, n_classes=4, flip_y=0.2, random_state=0)
+    plain = simulate(NewtonLogistic(C=C), (X, y), sites=2).report["coefficients"]
+    monkeypatch.setattr(matrix, "_WIDE_BLOCK", 0)
+    monkeypatch.setattr(matrix, "_MOST_BLOCK_ROWS", 300)
+    monkeypatch.setattr(newton, "_WIDE", 0)
+    wide = simulate(NewtonLogistic(C=C), (X, y), sites=2).report["coefficients"]
+    for name in ("estimate", "std_error"):
+        assert [one[name] for one in wide] == pytest.approx([one[name] for one in plain], abs=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (5,), (4, 3)])
+def test_a_packed_array_is_flowers_own(shape):
+    values = np.random.default_rng(0).normal(size=shape)
+    for array in map(np.asarray, (values, values.T, values.astype(">f4"), values.astype(int))):
+        assert to_record({"one": array})["one"] == Array(array)
 
 
 def test_plain_separation_stops_the_fit_at_once(tmp_path):

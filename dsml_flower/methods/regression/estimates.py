@@ -23,7 +23,9 @@ def estimated(solution: Solution) -> Estimated:
     in_class = np.reshape([line.contrast[solution.columns] for line in lines], (len(lines), len(fitted)))
     contrasts = scale * np.kron(terms.contrasts, in_class)
     shifts = np.tile([centre * (line.name == INTERCEPT and not line.term) for line in lines], len(terms.contrasts))
-    errors = np.sqrt(np.maximum(np.einsum("ij,ij->i", contrasts @ minimum.covariance, contrasts), 0))
+    blocks = minimum.covariance.reshape((terms.contrasts.shape[1], len(fitted)) * 2)
+    by_class = np.einsum("ckl,kilj->cij", terms.contrasts[:, :, None] * terms.contrasts[:, None], blocks, optimize=True)
+    errors = abs(scale) * np.sqrt(np.maximum(((in_class @ by_class) * in_class).sum(axis=2).ravel(), 0))
     return Estimated(lines, contrasts, contrasts @ minimum.point + shifts, errors * minimum.estimable(contrasts))
 
 

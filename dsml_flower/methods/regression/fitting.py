@@ -114,7 +114,8 @@ def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
 
     start, early = np.linalg.solve(metric, merged.moment[free]), list[float]()
     # Many rows put the start so near that its own Hessian serves for two steps, and the sites are spared theirs.
-    large = merged.rows > _ROWS_FOR_A_PARAMETER * len(free) and merged.rows * len(free) ** 2 > _WORTH_SPARING
+    costly = merged.rows * len(free) ** 2 > _WORTH_SPARING
+    large = costly and merged.rows > _ROWS_FOR_A_PARAMETER * len(free)
     for _ in range(2 * (large and kind != "measurement" and not settings.firth and settings.rounds > 10)):
         sums = rows.total(SumGradients(coef=_coef(terms, columns, start), profiled=profiled))
         loss, gradient, _ = penalty.applied(start, Derivatives(sums.loss[0], sums.gradient[free], np.empty(0)))
@@ -127,7 +128,7 @@ def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
         minimum = minimise_firth(evaluate, pull, start, settings.rounds)
     else:
         at_zero = copies * np.log(functions + 1) if kind == "classes" else math.inf
-        minimum = minimise(evaluate, start, metric, at_zero, settings.rounds - len(early), C is not None)
+        minimum = minimise(evaluate, start, metric, at_zero, settings.rounds - len(early), C is not None, costly)
         minimum = replace(minimum, losses=early + minimum.losses)
     parameters = len(free) + settings.site_intercepts * rows.sites * functions
     (loss, pearson), by_model, correction = heard[-1], minimum.covariance, 0.0

@@ -34,8 +34,10 @@ def figures(estimate: float | None, error: float | None, family: str, freedom: f
 def wald_tests(solution: Solution, found: Estimated) -> Iterator[WaldTest]:
     """That all of a term's coefficients are 0: for each category, spline and interaction."""
     design, classes = solution.terms.schema.design, len(solution.terms.contrasts)
-    for term in design.model_terms:
-        own = np.tile([line.term == term for line in found.lines], classes).astype(bool)
+    places = {term: at for at, term in enumerate(design.model_terms)}
+    owners = np.tile([places.get(line.term, -1) for line in found.lines], classes)
+    for term, at in places.items():
+        own = owners == at
         if not own.any() or (len(term) == classes == 1 and design.numbers_in(term)):
             continue
         contrasts, df = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, combinations
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from dsml_flower.tables.table import Table
 
 _BLOCK_VALUES = 400_000  # a block stays in the cache for its loss, its gradient and its Hessian
 _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 512, 4_096
+_WIDE_BLOCK = 64
 _WORTH_COMPILING = 2_000_000  # cells of a one-hot matrix
 
 # From some rows' linear functions (functions, rows): their loss, its slopes, and their curvatures. With several
@@ -132,29 +133,35 @@ class Matrix:
         """In one pass. Unless `curved`, the Hessian is left empty."""
         coded = len(coef) == 1 and len(self.codes) and self.rows * self.width > _WORTH_COMPILING
         sums = (self._by_codes if coded else self._one_hot)(coef / self.scales, by_row, curved)
-        scales = np.tile(self.scales, len(coef))
         if curved:
-            np.multiply(np.multiply(sums.hessian, 1 / scales, out=sums.hessian), 1 / scales[:, None], out=sums.hessian)
-        return sums._replace(gradient=sums.gradient / scales)
+            blocks = sums.hessian.reshape(coef.shape * 2)  # a view, since it only splits axes
+            blocks *= np.outer(1 / self.scales, 1 / self.scales)[:, None]
+        return sums._replace(gradient=sums.gradient / np.tile(self.scales, len(coef)))
 
     def _one_hot(self, coef: np.ndarray, by_row: ByRow, curved: bool) -> Derivatives:
         functions, width = coef.shape
-        loss, gradient, own = 0.0, np.zeros(coef.shape), np.zeros((functions * curved, width, width))
-        hessian = np.zeros((coef.size * curved,) * 2)
-        for part, block in self._blocks(True, functions if curved else 1):
+        loss, gradient, hessian = 0.0, np.zeros(coef.shape), np.zeros((coef.size * curved,) * 2)
+        lines = [slice(at * width, (at + 1) * width) for at in range(functions * curved)]
+        # Two functions' block of the Hessian is symmetric itself. That halves the work, if it is wide enough for BLAS.
+        by_pairs, own = width >= _WIDE_BLOCK, np.zeros((len(lines), width, width))
+        for part, block in self._blocks(True, functions if curved and not by_pairs else 1):
             part_loss, slopes, curvatures = by_row(coef @ block, part)
             loss, gradient = loss + part_loss, gradient + slopes @ block.T
             if curved and functions == 1:
                 block *= np.sqrt(curvatures)
                 own[0] += block @ block.T  # NumPy computes only half of a symmetric product
             elif curved:
-                spread = (curvatures[1][:, None] * block).reshape(coef.size, -1)
-                crossed = spread @ spread.T
-                hessian = np.subtract(hessian if part.start else 0, crossed, out=crossed)
-                for total, diagonal in zip(own, curvatures[0], strict=True):
+                diagonals, vector = curvatures
+                for total, diagonal in zip(own, diagonals, strict=True):
                     total += (weighted := block * np.sqrt(diagonal)) @ weighted.T
-        for at, total in enumerate(own):
-            hessian[at * width : (at + 1) * width, at * width : (at + 1) * width] = total
+                if not by_pairs:
+                    hessian -= (spread := (vector[:, None] * block).reshape(coef.size, -1)) @ spread.T
+                for first, second in combinations(range(functions * by_pairs), 2):
+                    weighted = block * np.sqrt(vector[first] * vector[second])
+                    total = (hessian[lines[first], lines[second]] if part.start else 0) - weighted @ weighted.T
+                    hessian[lines[first], lines[second]] = hessian[lines[second], lines[first]] = total
+        for line, total in zip(lines, own, strict=True):
+            hessian[line, line] = total
         return Derivatives(float(loss), gradient.ravel(), hessian)
 
     def _by_codes(self, coef: np.ndarray, by_row: ByRow, curved: bool) -> Derivatives:

@@ -136,8 +136,12 @@ def minimise(
     loss_at_zero: float,
     trips: int,
     penalised: bool,
+    costly: bool = False,
 ) -> Minimum:
-    """`metric` is a positive definite Hessian near `start`; curvature is judged relative to it."""
+    """`metric` is a positive definite Hessian near `start`; curvature is judged relative to it.
+
+    If Hessians are `costly`, none is spent on the errors' seventh digit.
+    """
     unwhiten = None
     point, loss, step = np.zeros(len(start)), loss_at_zero, start
     fallback: np.ndarray | None = None  # the plain Newton step, while a stretched one is on trial
@@ -157,12 +161,18 @@ def minimise(
         earlier = None if penalised or patience > 0 else before
         if (
             len(start) > _WIDE
-            and _is_positive(trial.hessian - _FLAT * metric)
-            and (earlier is None or _is_positive(trial.hessian - _FADING * earlier))
+            and (factor := _factor(trial.hessian, _FLAT, metric)) is not None
+            and (earlier is None or _factor(trial.hessian, _FADING, earlier) is not None)
         ):
-            step, before = -np.linalg.solve(trial.hessian, trial.gradient), trial.hessian
-            if _is_last(step, abs(trial.gradient @ step) ** 0.5):
-                return Minimum(point + step, np.linalg.inv(trial.hessian), np.empty((len(point), 0)), losses, True)
+            from scipy.linalg import cho_solve, lapack  # SciPy is slow to import
+
+            # That factor is of a matrix so near the Hessian that it serves for the step.
+            step, before = -cho_solve((factor, True), trial.gradient, check_finite=False), trial.hessian
+            if _is_last(step, abs(trial.gradient @ step) ** 0.5, costly):
+                half = lapack.dpotri(_factor(trial.hessian, 0, metric), lower=True, overwrite_c=True)[0]
+                covariance = half + half.T
+                np.fill_diagonal(covariance, half.diagonal())
+                return Minimum(point + step, covariance, np.empty((len(point), 0)), losses, True)
             continue
         unwhiten = np.linalg.inv(np.linalg.cholesky(metric)).T if unwhiten is None else unwhiten
         curvatures, axes = np.linalg.eigh(unwhiten.T @ trial.hessian @ unwhiten)
@@ -171,7 +181,7 @@ def minimise(
         basis = axes[:, ~flat] / np.sqrt(np.maximum(curvatures[~flat], _FLAT))  # the Hessian is the identity here
         newton = -basis.T @ trial.gradient
         step = basis @ newton
-        if _is_last(step, np.linalg.norm(newton)):
+        if _is_last(step, np.linalg.norm(newton), costly):
             return Minimum(point + step, basis @ basis.T, np.linalg.qr(axes[:, flat])[0], losses, True)
         if before is not None and patience <= 0 and (fading := _fading_part(newton, basis.T @ before @ basis)).any():
             step, fallback = step + _STRETCH * basis @ fading, step
@@ -179,19 +189,21 @@ def minimise(
     return Minimum(point, np.empty((0, 0)), np.empty((len(point), 0)), losses, False)
 
 
-def _is_last(step: np.ndarray, errors: Any) -> bool:
+def _is_last(step: np.ndarray, errors: Any, costly: bool) -> bool:
     """It is still taken. With many rows, a step of more standard `errors` leaves the Hessian as it is too."""
     if errors < _SETTLED:
         return bool(np.abs(step).max(initial=0) < 1e-3)
-    return bool(errors < 1e-3 and np.linalg.norm(step) < _UNMOVED)
+    return bool(costly and errors < 1e-3 and np.linalg.norm(step) < _UNMOVED)
 
 
-def _is_positive(matrix: np.ndarray) -> bool:
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return False
-    return True
+def _factor(hessian: np.ndarray, share: float, other: np.ndarray) -> np.ndarray | None:
+    """Cholesky's lower one, of the Hessian less a `share` of the `other`, if that is positive definite."""
+    from scipy.linalg import lapack
+
+    difference = -share * other
+    difference += hessian
+    factor, fault = lapack.dpotrf(difference.T, lower=True, overwrite_a=True)
+    return None if fault else factor
 
 
 def _shorter(before: float, after: float, slope_after: float) -> float:
