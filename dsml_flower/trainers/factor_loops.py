@@ -3,6 +3,9 @@
 import numpy as np
 
 from .jit import compiled
+from .strips import PART_BYTES, load_part, store
+
+LANES = PART_BYTES // 8
 
 
 @compiled
@@ -21,17 +24,33 @@ def add_slopes(codes: np.ndarray, start: int, slopes: np.ndarray, gradient: np.n
 
 
 @compiled
-def add_curvatures(codes: np.ndarray, start: int, weighted: np.ndarray, across: np.ndarray, among: np.ndarray) -> None:
-    """Add each row's `weighted` numbers to its levels' lines of `across`, and the last to each pair of its levels."""
-    for first in range(len(codes)):
-        levels = codes[first, start:]
-        for row in range(len(weighted)):
-            line, values = across[levels[row]], weighted[row]
-            for column in range(len(values)):
-                line[column] += values[column]
-    for row in range(len(weighted)):
-        at, weight = np.uint64(start + row), weighted[row, weighted.shape[1] - 1]
-        for first in range(len(codes)):
-            pairs = among[codes[first, at]]
-            for second in range(first):
-                pairs[codes[second, at]] += weight
+def add_curvatures(
+    codes: np.ndarray,
+    start: int,
+    block: np.ndarray,
+    curvatures: np.ndarray,
+    room: np.ndarray,
+    across: np.ndarray,
+    among: np.ndarray,
+) -> None:
+    """Add each row's numbers, times its curvature, to its levels' lines of `across`, and that to each pair of levels.
+
+    `block` is (numbers, rows). `room` (any rows, width) and `across` (levels, width) are a multiple of `LANES` wide.
+    """
+    width = room.shape[1]
+    for begin in range(0, len(curvatures), len(room)):
+        own = curvatures[begin : begin + len(room)]
+        for column in range(len(block)):
+            values = block[column, begin:]
+            for row in range(len(own)):
+                room[row, column] = values[row] * own[row]
+        for factor in range(len(codes)):
+            levels = codes[factor, start + begin :]
+            for row in range(len(own)):
+                line = np.int64(levels[row]) * width
+                for at in range(0, width, LANES):
+                    store(across, line + at, load_part(across, line + at) + load_part(room, row * width + at))
+            for other in range(factor):
+                others = codes[other, start + begin :]
+                for row in range(len(own)):
+                    among[levels[row], others[row]] += own[row]

@@ -13,7 +13,7 @@ from dsml_flower.tables.design import Design
 from dsml_flower.tables.table import Table
 
 _BLOCK_VALUES = 400_000  # a block stays in the cache for its loss, its gradient and its Hessian
-_LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 512, 4_096
+_LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 512, 4_000  # at a power of two, its lines would evict each other
 _WIDE_BLOCK = 64
 _WORTH_COMPILING = 2_000_000  # cells of a one-hot matrix
 
@@ -34,6 +34,7 @@ class Matrix:
     scales: np.ndarray  # of every column, and of the ones
     codes: np.ndarray  # (factors, rows): the column that holds a 1, or `width + 1` for none
     reaches: np.ndarray  # no value of a scaled column is further from 0
+    large: bool  # enough to repay loading compiled loops, which a sample of it then uses too
 
     @classmethod
     def of(cls, design: Design, table: Table) -> Self:
@@ -59,9 +60,8 @@ class Matrix:
             places += range(at, at + len(columns))
             centres += [centre] * len(columns)
         factors = np.array(codes, np.uint32).reshape(len(codes), table.rows)
-        return cls(
-            table.rows, design.width, numbers, np.array(places, int), np.array(centres), scales, factors, reaches
-        )
+        large, fixed = table.rows * design.width > _WORTH_COMPILING, (np.array(places, int), np.array(centres), scales)
+        return cls(table.rows, design.width, numbers, *fixed, factors, reaches, large)
 
     @classmethod
     def of_array(cls, X: np.ndarray) -> Self:
@@ -75,6 +75,7 @@ class Matrix:
             np.ones(width + 1),
             np.empty((0, rows), np.uint32),
             np.append(np.abs(X).max(axis=0, initial=0), 1),
+            large=False,
         )
 
     def take(self, rows: Any) -> Self:
@@ -131,7 +132,7 @@ class Matrix:
 
     def derivatives(self, coef: np.ndarray, by_row: ByRow, curved: bool = True) -> Derivatives:
         """In one pass. Unless `curved`, the Hessian is left empty."""
-        coded = len(coef) == 1 and len(self.codes) and self.rows * self.width > _WORTH_COMPILING
+        coded = len(coef) == 1 and len(self.codes) and self.large
         sums = (self._by_codes if coded else self._one_hot)(coef / self.scales, by_row, curved)
         if curved:
             blocks = sums.hessian.reshape(coef.shape * 2)  # a view, since it only splits axes
@@ -165,22 +166,24 @@ class Matrix:
         return Derivatives(float(loss), gradient.ravel(), hessian)
 
     def _by_codes(self, coef: np.ndarray, by_row: ByRow, curved: bool) -> Derivatives:
-        from dsml_flower.trainers.factor_loops import add_curvatures, add_effects, add_slopes  # numba is slow to import
+        from dsml_flower.trainers.factor_loops import LANES, add_curvatures, add_effects, add_slopes  # numba is slow
+        from dsml_flower.trainers.points import aligned_zeros
 
         dense, size = np.append(self.places, self.width), self.width + 2
         loss, gradient, coef = 0.0, np.zeros(size), np.pad(coef, ((0, 0), (0, 1)))
-        among, across, hessian = np.zeros((len(dense),) * 2), np.zeros((size, len(dense))), np.zeros((size, size))
+        among, hessian = np.zeros((len(dense),) * 2), np.zeros((size, size))
+        across, room = (aligned_zeros((rows, -(-len(dense) // LANES) * LANES), np.float64) for rows in (size, 64))
         for part, block in self._blocks(False):
             add_effects(self.codes, part.start, coef[0], linear := coef[0, dense] @ block)
             part_loss, (slopes,), curvatures = by_row(linear[None], part)
             loss, gradient[dense] = loss + part_loss, gradient[dense] + block @ slopes
             add_slopes(self.codes, part.start, slopes, gradient)
             if curved:
-                weighted = np.multiply(block.T, curvatures[:, None], order="C")
-                among += block @ weighted
-                add_curvatures(self.codes, part.start, weighted, across, hessian)
-        np.fill_diagonal(hessian, across[:, -1] / 2)
-        hessian[:, dense] = across
+                add_curvatures(self.codes, part.start, block, curvatures, room, across, hessian)
+                block *= np.sqrt(curvatures)
+                among += block @ block.T
+        np.fill_diagonal(hessian, across[:, len(dense) - 1] / 2)
+        hessian[:, dense] = across[:, : len(dense)]
         hessian[np.ix_(dense, dense)] = among / 2
         return Derivatives(
             float(loss), gradient[:-1], (hessian + hessian.T)[: (size - 1) * curved, : (size - 1) * curved]
