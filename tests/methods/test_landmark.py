@@ -20,6 +20,7 @@ from dsml_flower.system import cores
 from dsml_flower.trainers import OvoSVM
 from dsml_flower.trainers.clusters import cluster_means
 from dsml_flower.trainers.kernel import Kernel
+from dsml_flower.trainers.tiles import KernelTiles
 from dsml_flower.wording.errors import InputError
 
 
@@ -212,6 +213,16 @@ def test_a_sites_sums_are_the_loss_and_its_gradient(sizes, device):
         )
     np.testing.assert_allclose(sums.loss, [list(losses(coef[0] + at * (coef[1] - coef[0]))) for at in LENGTHS])
     np.testing.assert_allclose(sums.gradient, approx_fprime(coef[1], lambda at: sum(losses(at))), atol=1e-4)
+
+
+def test_compiled_loops_stay_within_the_landmarks():
+    tiles, tile, lines = KernelTiles(Kernel("rbf", 1.0), np.eye(3)), np.ones((2, 64)), np.ones((2, 4))
+    for beyond in (
+        lambda: tiles.times(tile, slice(0, 4), lines),
+        lambda: tiles.add_rows(lines, lines, tile, slice(0, 4)),
+    ):
+        with pytest.raises(ValueError, match="beyond the landmarks"):
+            beyond()
 
 
 def test_descent_recovers_from_a_preconditioner_of_the_wrong_size():

@@ -31,7 +31,7 @@ def hinge_gradient(request: HingeGradient, rows: Rows) -> HingeSums:
         members = np.flatnonzero(rows.y == own)
         values = tiles.of(rows.X, members, lambda start, compute: rows.remember((key, own, start), compute))
         weighed = ((tile, tiles.send(rows.weights[part])) for part, tile in values)
-        places, entries, losses, gradients = class_sums(pairs, own, weighed, request.coef, request.knee, tiles.send)
+        places, entries, losses, gradients = class_sums(pairs, own, weighed, request.coef, request.knee, tiles)
         return places, entries, tiles.fetch(losses), tiles.fetch(gradients)
 
     with tiles.working():
