@@ -20,7 +20,7 @@ _TILE_VALUES = 100_000  # It stays in the second-level cache while it is used.
 _CARD_TILE_VALUES = 1 << 26
 _LEAST_TILE_ROWS = 192
 _FEW_PRODUCTS = 6
-_WORTH_KEEPING = 32  # columns. With fewer, a value is computed as fast as it is read from memory.
+
 
 Keep = Callable[[int, Callable[[], Any]], Any]
 
@@ -65,7 +65,7 @@ class KernelTiles:
         for start in range(0, len(rows), step):
             checkpoint()
             compute = partial(self._tile, X, part := rows[start : start + step])
-            kept = keep(start, partial(self._if_room, compute)) if self.card or X.shape[1] >= _WORTH_KEEPING else None
+            kept = keep(start, partial(self._if_room, compute))
             yield part, compute() if kept is None else kept
 
     def _if_room(self, compute: Callable[[], Any]) -> Any:
