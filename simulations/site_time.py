@@ -12,7 +12,7 @@ from datasets import load
 
 from dsml_flower import simulate
 from dsml_flower.flower.embedded import EmbeddedGrid
-from dsml_flower.methods.regression import site
+from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.strategies import NewtonLogistic
 
 
@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path)
     table = load("adult", parser.parse_args().data_dir)[0]
     whole, mathematics, trip = Counter(), Counter(), [0]
-    deliver, derivatives = EmbeddedGrid._deliver, site.derivatives
+    deliver, derivatives = EmbeddedGrid._deliver, Matrix.derivatives
 
     def timed(seconds, function, *arguments):
         began = time.thread_time()
@@ -33,7 +33,8 @@ def main() -> None:
         trip[0] = int(message.metadata.group_id)
         return timed(whole, deliver, grid, message)
 
-    EmbeddedGrid._deliver, site.derivatives = delivering, lambda *arguments: timed(mathematics, derivatives, *arguments)
+    EmbeddedGrid._deliver = delivering
+    Matrix.derivatives = lambda *arguments: timed(mathematics, derivatives, *arguments)
     simulate(NewtonLogistic(), table, label="label", sites=4, jobs=1, not_missing="capital_gain=99999")
     for at in mathematics:
         print(f"trip {at}: {mathematics[at] / whole[at]:.0%} of {1000 * whole[at]:.0f} ms of CPU at the four sites")

@@ -165,6 +165,7 @@ def follow(session):
         assert [line for line in printed if line != "..." and line not in map(str.rstrip, shown.out.splitlines())] == []
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_help_and_the_readmes_table_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tables = {name: frame.rename(columns={"label": "disease"}) for name, frame in hospitals().items()}

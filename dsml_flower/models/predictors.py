@@ -12,6 +12,7 @@ from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.pairwise import PairwiseMachine
+from dsml_flower.trainers.panel import Panel
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, quoted
 
@@ -231,15 +232,19 @@ class Ensemble(Predictor):
         if self.classes == 2:
             return _both_sides(self._median_margin(X))
         votes, confidence = np.zeros((2, len(X), self.classes))
-        for machine in self.machines:
-            scores = machine.scores(X)
-            votes[np.arange(len(X)), machine.classes[np.rint(scores).argmax(axis=1)]] += 1
-            confidence[:, machine.classes] += scores
+        for places, first, rows, decisions in Panel(self.machines).decisions(X):
+            scores = first.scores_of(decisions).reshape(-1, len(places), len(first.classes))
+            chosen = np.rint(scores).argmax(axis=2)[:, :, None] == np.arange(len(first.classes))
+            votes[rows, first.classes] += chosen.sum(axis=1)
+            confidence[rows, first.classes] += scores.sum(axis=1)
         return votes + confidence / (2 * self.classes * len(self.machines))
 
     def _median_margin(self, X: np.ndarray) -> np.ndarray:
         """It has the sign of the vote, and in a tie is given that of the members' confidence."""
-        margins = np.array([_margin(machine, X) for machine in self.machines])
+        margins = np.empty((len(self.machines), len(X)))
+        for places, first, rows, decisions in Panel(self.machines).decisions(X):
+            both = len(first.classes) == 2
+            margins[places, rows] = -decisions.reshape(-1, len(places)).T if both else _margin(first, X[rows])
         paired = margins[[len(machine.classes) == 2 for machine in self.machines]]
         lead = np.where(margins >= 0, 1, -1).sum(axis=0)
         confidence = np.sum(np.where(paired >= 0, 1, -1) + 2 * paired / (3 * (np.abs(paired) + 1)), axis=0)

@@ -71,12 +71,11 @@ class PairwiseMachine:
 
     def scores(self, X: ArrayLike) -> np.ndarray:
         """(n, classes): the votes, plus a confidence within 1/3 that can only order classes with equal votes."""
+        return self._by_block(X, self.scores_of)
 
-        def score(decisions: np.ndarray) -> np.ndarray:
-            confidence = self._net(decisions, np.float64)
-            return self._votes(decisions) + confidence / (3 * (np.abs(confidence) + 1))
-
-        return self._by_block(X, score)
+    def scores_of(self, decisions: np.ndarray) -> np.ndarray:
+        confidence = self._net(decisions, np.float64)
+        return self._votes(decisions) + confidence / (3 * (np.abs(confidence) + 1))
 
     def _by_block(self, X: ArrayLike, summarise: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         X = as_matrix(X, "X", self.n_features)

@@ -6,12 +6,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from dsml_flower.methods.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans, SVMSettings
-from dsml_flower.methods.dsvm.scoring import Panel
 from dsml_flower.models.predictors import Pairwise, checked_machine
 from dsml_flower.serialisation.arrays import digest_of, unstack
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.trainers.pairwise import PairwiseMachine
+from dsml_flower.trainers.panel import Panel
 from dsml_flower.wording.errors import RunError
 
 _MOST_MEANS = 1_000

@@ -1,12 +1,12 @@
-"""Scoring many SVMs on one site's rows."""
+"""Scoring many SVMs on the same rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.trainers.pairwise import PairwiseMachine
-from dsml_flower.trainers.sparse import SparseRows
+from .pairwise import PairwiseMachine
+from .sparse import SparseRows
 
 _DECISIONS_PER_BLOCK = 2_000_000
 
@@ -30,14 +30,18 @@ class Panel:
         self.count = len(machines)
         self._groups = [_Alike(own, machines[own[0]], _joined([machines[at] for at in own])) for own in kinds.values()]
 
-    def accuracies(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        right = np.zeros(self.count)
+    def decisions(self, X: np.ndarray) -> Iterator[tuple[list[int], PairwiseMachine, slice, np.ndarray]]:
+        """Some machines' places, one of them, some rows, and the decisions: a line for each row and machine in turn."""
         for places, first, joined in self._groups:
             step = max(64, _DECISIONS_PER_BLOCK // max(len(joined.intercept), 1))
             for rows in (slice(start, start + step) for start in range(0, len(X), step)):
-                decisions = joined.decision(X[rows])
-                chosen = first.winners(decisions.reshape(len(decisions) * len(places), len(first.intercept)))
-                right[places] += weights[rows] @ (chosen.reshape(-1, len(places)) == y[rows, None])
+                found = joined.decision(X[rows])
+                yield places, first, rows, found.reshape(len(found) * len(places), len(first.intercept))
+
+    def accuracies(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        right = np.zeros(self.count)
+        for places, first, rows, decisions in self.decisions(X):
+            right[places] += weights[rows] @ (first.winners(decisions).reshape(-1, len(places)) == y[rows, None])
         return np.minimum(right / weights.sum(), 1)
 
 
