@@ -24,6 +24,7 @@ def offline(home):
         "FLWR_HOME": str(home / "flwr"),
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "RAY_ADDRESS": "local",  # or Ray joins the cluster that was last started on this machine
         "SPT_NOENV": "1",  # or Ray's workers write their titles over the mark
         MARK: str(home),
     }

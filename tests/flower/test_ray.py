@@ -25,7 +25,9 @@ TABLES = hospitals(classes=("high", "low", "mid"))
 # `ray start` adds no node to a cluster that is kept on loopback.
 TWO_NODES = """
 import time
+import ray._private.utils
 from ray.cluster_utils import Cluster
+ray._private.utils.write_ray_address = lambda *_: None  # or every later ray.init() would look for this cluster
 cluster = Cluster()
 for _ in range(2):
     cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=200_000_000)
