@@ -46,7 +46,8 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
     os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
     if arguments is None:  # the process is ours. Imports make a million objects, which each collection would visit
-        gc.set_threshold(200_000)
+        if "serve" not in sys.argv[1:]:  # a service would pile up its studies' garbage
+            gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
