@@ -38,8 +38,9 @@ class Matrix:
 
     @classmethod
     def of(cls, design: Design, table: Table) -> Self:
-        cells = {one.name: design.cells_of(one, column) for one, column in design.paired_with(table, design.predictors)}
-        own_columns = {one.name: column for one, column in design.paired_with(table, design.predictors)}
+        paired = list(design.paired_with(table, design.predictors))
+        cells = {one.name: design.cells_of(one, column) for one, column in paired}
+        own_columns = {one.name: column for one, column in paired}
         reaches = np.ones(design.width + 1)
         places: list[int] = []
         numbers, centres, scales, codes = [], [], np.ones(design.width + 1), []
@@ -60,8 +61,10 @@ class Matrix:
             places += range(at, at + len(columns))
             centres += [centre] * len(columns)
         factors = np.array(codes, np.uint32).reshape(len(codes), table.rows)
-        large, fixed = table.rows * design.width > _WORTH_COMPILING, (np.array(places, int), np.array(centres), scales)
-        return cls(table.rows, design.width, numbers, *fixed, factors, reaches, large)
+        large = table.rows * design.width > _WORTH_COMPILING
+        return cls(
+            table.rows, design.width, numbers, np.array(places, int), np.array(centres), scales, factors, reaches, large
+        )
 
     @classmethod
     def of_array(cls, X: np.ndarray) -> Self:
