@@ -161,6 +161,8 @@ class Coefficient(NamedTuple):
     ci_high: float | None = None
     p_value: float | None = None
     unadjusted: Figures | None = None
+    within_sites: Figures | None = None  # adjusted for site as well
+    differs_within_sites: bool = False  # by enough to change a conclusion
 
     @property
     def figures(self) -> Figures:
