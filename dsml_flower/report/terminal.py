@@ -53,7 +53,7 @@ def as_text(parts: Iterable[RenderableType]) -> str:
     return buffer.getvalue()
 
 
-def run_summary(report: Report) -> Iterator[RenderableType]:
+def run_summary(report: Report, verbose: bool = False) -> Iterator[RenderableType]:
     yield from (line(f"{sentence}\n", "bold") for sentence in words.flow(report))
     if report.vote:
         yield from _vote(report, report.vote)
@@ -64,8 +64,9 @@ def run_summary(report: Report) -> Iterator[RenderableType]:
         if found.survival:
             yield from _titled("Survival", table(description_words.survival(found.survival)))
     yield from _predictions(report)
-    yield from (line("What left each site", "bold"), table(words.traffic(report)))
-    yield line("\n".join([*words.learnt(report.learnt), ""]))
+    if verbose:
+        yield from (line("What left each site", "bold"), table(words.traffic(report)))
+        yield line("\n".join([*words.learnt(report.learnt), ""]))
     headline = (description_words if report.table1 else prediction_words).headline(report)
     yield from (line(sentence, "bold") for sentence in headline)
     yield line(words.disclosure(report))
