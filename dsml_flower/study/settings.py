@@ -31,6 +31,8 @@ _WEEK = 7 * 24 * 3600
 _INNER_FOLDS = 5
 _USUAL_SKEW = 0.5
 EVALUATE = "evaluate"  # in the place of a strategy
+FOR_CLASSES = "landmark-svm"  # it sends no row, and learns from all sites however unlike they are
+_OF_DSVM = ("row_free", "score_sites")
 
 
 class _Default(str):
@@ -105,9 +107,9 @@ class Study:
 
     strategy: str = _setting(
         "method",
-        _Default("dsvm"),
+        _Default(FOR_CLASSES),
         "NAME",
-        f"{', '.join(STRATEGIES)} (default: dsvm; newton with a formula or a family).",
+        f"{', '.join(STRATEGIES)} (default: {FOR_CLASSES}; newton with a formula or a family).",
     )
 
     class_weight: str | None = _setting("prediction", None, "balanced", "Weight each class by its pooled rarity.")
@@ -155,7 +157,7 @@ class Study:
 
     def __post_init__(self) -> None:
         if isinstance(self.strategy, _Default):
-            object.__setattr__(self, "strategy", _Default("newton" if self.formula or self.family else "dsvm"))
+            object.__setattr__(self, "strategy", _Default("newton" if self.formula or self.family else FOR_CLASSES))
         if self.against is not None and self.formula is None:
             raise InputError("⟦against⟧ needs a ⟦formula⟧ to test against it.")
         self._take_label()
@@ -353,6 +355,7 @@ class Study:
             return Evaluator(model=cast(Any, self.model and load_model(self.model)), seed=self.seed)
         if self.strategy not in STRATEGIES:
             raise InputError(f"⟦strategy⟧ takes one of: {', '.join(STRATEGIES)}.{nearest(self.strategy, STRATEGIES)}")
+        self._refuse_dsvm_settings_without_it()
         kind = strategy_class(self.strategy)
         given = {name: getattr(self, name) for name in _taken_by(kind) if getattr(self, name) not in (None, ())}
         if "reference" in given:
@@ -360,6 +363,17 @@ class Study:
                 raise InputError("⟦reference⟧ takes COLUMN=LEVEL.")
             given["reference"] = dict(entry.split("=", 1) for entry in given["reference"])
         return kind(**given, seed=self.seed)
+
+    def _refuse_dsvm_settings_without_it(self) -> None:
+        """Whoever gives one of them and names no strategy expects DSVM, and would get another model."""
+        if not isinstance(self.strategy, _Default):
+            return
+        for name in _OF_DSVM:
+            if getattr(self, name) is not None:
+                raise InputError(
+                    f"⟦{name}⟧ is a setting of DSVM. Add ⟦strategy=dsvm⟧, or leave ⟦{name}⟧ out: the default strategy, "
+                    f"{self.strategy}, sends no rows."
+                )
 
     def _times(self) -> list[float]:
         with suppress(ValueError):

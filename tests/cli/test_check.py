@@ -45,7 +45,7 @@ def test_a_site_file_says_what_its_policy_allows(files):
     for row in (r"dsvm +no \(allow-rows", "dsvm --row-free +yes", r"newton +no \(max-hessian", "landmark-svm +yes"):
         assert re.search(row, shown.out)
     for study, status in (("", 2), ("row-free = true", 0), ("row-free = true\ncv = 20", 2)):
-        Path("study.toml").write_text(f"label = 'label'\n{study}")
+        Path("study.toml").write_text(f"label = 'label'\nstrategy = 'dsvm'\n{study}")
         assert command("check", "site.toml", "--study", "study.toml").status == status
 
 
@@ -69,7 +69,7 @@ def test_an_operator_is_told_of_columns_that_single_out_a_row(files):
 
 
 def test_an_operator_learns_of_slips_before_the_run(files):
-    Path("study.toml").write_text("label = 'label'\nrow-free = true\nexpected-sites = ['berne', 'oslo']")
+    Path("study.toml").write_text("label = 'label'\nexpected-sites = ['berne', 'oslo']")
     Path("latin.csv").write_bytes("größe,label\n1,a\n".encode("cp1252"))
     for text, message in (
         (SITE, "expects 'berne', 'oslo', not 'bern'"),

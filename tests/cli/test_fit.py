@@ -13,6 +13,7 @@ from support import command, patients
 from dsml_flower import InputError, load_model
 
 FIT = ("--label", "label", "--out", "out")
+DSVM = ("--strategy", "dsvm")
 
 
 def report():
@@ -43,7 +44,7 @@ def test_flowers_lines_appear_only_when_asked_for(files):
 
 def test_fit_shows_what_a_person_wants_to_know(files):
     patients(100, 9).to_csv("test.csv", index=False)
-    shown = command("fit", *files, *FIT, "--C", "2", "--test", "test.csv")
+    shown = command("fit", *files, *FIT, *DSVM, "--C", "2", "--test", "test.csv")
     found = report()
     assert shown.status == 0 and found["settings"]["C"] == 2
     assert f"{100 * found['accuracy_matrix'][0][1]:.2f}%" in shown.out and "votes for" in shown.out
@@ -74,7 +75,7 @@ def test_the_order_of_the_files_changes_no_byte_of_the_model(files):
         ("bern.csv empty.csv", 2, ["'empty'", "no rows"]),
         ("bern.csv bern=leeds.csv", 2, ["Two sites", "'bern'", "NAME=FILE"]),
         ("a=yes.csv b=yes.csv", 2, ["fewer than two classes", "--label"]),
-        ("bern.csv", 2, ["at least two sites", "'bern'", "--sites"]),
+        ("bern.csv --strategy dsvm", 2, ["at least two sites", "'bern'", "--sites"]),
         ("bern.csv infinite.csv", 2, ["'infinite'", "'age'", "line 4", "--missing"]),
         (
             "bern.csv leeds.csv --strategy one-shot-sgd --learning-rate 1e9",
@@ -84,7 +85,12 @@ def test_the_order_of_the_files_changes_no_byte_of_the_model(files):
         ("bern.csv leeds.csv --strategy dsmv", 2, ["Did you mean 'dsvm'"]),
         ("bern.csv leeds.csv --C 0", 2, ["C must be"]),
         ("bern.csv leeds.csv --C nan", 2, ["C must be"]),
-        ("bern.csv leeds.csv --kernel poly --degree 500 --gamma 50", 1, ["'bern'", "overflows"]),
+        ("bern.csv leeds.csv --strategy dsvm --kernel poly --degree 500 --gamma 50", 1, ["'bern'", "overflows"]),
+        ("bern.csv leeds.csv --kernel poly --degree 500 --gamma 50", 2, ["overflows", "--gamma"]),
+        ("bern.csv leeds.csv --row-free", 2, ["--row-free", "--strategy dsvm"]),
+        ("bern.csv leeds.csv --no-row-free", 2, ["--strategy dsvm"]),
+        ("bern.csv leeds.csv --score-sites 1", 2, ["--score-sites", "--strategy dsvm"]),
+        ("bern.csv leeds.csv --kernel sigmoid", 2, ["positive definite", "--strategy dsvm"]),
         ("bern.csv leeds.csv --holdout 20", 2, ["between 0 and 1"]),
         ("bern.csv leeds.csv --sites 2", 2, ["split one file"]),
         ("bern.csv --sites 500", 2, ["--sites must be between"]),
@@ -121,7 +127,7 @@ def test_a_file_that_cannot_be_replaced_leaves_all_the_others(files):
 
 
 def test_each_site_can_have_its_own_format(files):
-    command("fit", *files, *FIT)
+    command("fit", *files, *FIT, *DSVM)
     expected = report()["accuracy_matrix"]
     table = pd.read_csv("bern.csv")
     table.assign(note="é").to_csv("bern.csv", sep=";", decimal=",", encoding="cp1252", index=False)
@@ -129,7 +135,7 @@ def test_each_site_can_have_its_own_format(files):
         pd.DataFrame({"about": ["an export"]}).to_excel(book, sheet_name="cover")
         pd.read_csv("leeds.csv").to_excel(book, sheet_name="rows", index=False)
     flags = ("--encoding", "bern=cp1252", "--sheet", "leeds=rows", "--drop", "note")
-    assert command("fit", "bern.csv", "leeds.xlsx", "oslo.csv", *FIT, *flags).status == 0
+    assert command("fit", "bern.csv", "leeds.xlsx", "oslo.csv", *FIT, *DSVM, *flags).status == 0
     assert report()["accuracy_matrix"] == expected
 
 
@@ -156,9 +162,9 @@ def test_a_flag_of_another_strategy_is_not_ignored_silently(files):
 
 def test_a_policy_can_be_rehearsed(files):
     Path("site.toml").write_text('name = "x"\n[data]\nfile = "elsewhere.csv"\n[policy]\nmin-rows = 100\n')
-    shown = command("fit", *files, *FIT, "--row-free", "--policy", "site.toml")
+    shown = command("fit", *files, *FIT, *DSVM, "--row-free", "--policy", "site.toml")
     assert shown.status == 1 and "site 'leeds'" in shown.err and "min-rows = 100" in shown.err
-    assert command("fit", *files, *FIT, "--row-free", "--policy", "site.toml", "--min-sites", "2").status == 0
+    assert command("fit", *files, *FIT, *DSVM, "--row-free", "--policy", "site.toml", "--min-sites", "2").status == 0
     assert report()["absent"][0]["name"] == "leeds"
     Path("site.toml").write_text("[policy]\nallow-row = true\n")
     assert "Did you mean 'allow-rows'" in command("fit", *files, *FIT, "--policy", "site.toml").err
@@ -176,7 +182,7 @@ def test_ctrl_c_stops_a_long_fit_and_writes_nothing(files):
     pd.DataFrame(random.normal(size=(200_000, 8))).add_prefix("x").assign(
         label=random.integers(2, size=200_000)
     ).to_parquet("noise.parquet")
-    process = in_a_process("fit", "noise.parquet", "--sites", "2", "--C", "100", *FIT, "--verbose")
+    process = in_a_process("fit", "noise.parquet", "--sites", "2", "--C", "100", *FIT, *DSVM, "--verbose")
     try:
         next(line for line in process.stderr if "Trip 2" in line)
         time.sleep(3)

@@ -18,7 +18,9 @@ def test_the_written_study_repeats_the_run_from_anywhere(files, tmp_path, monkey
 
 
 def test_flags_override_the_file(files):
-    Path("s.toml").write_text(f"files = {files}\nlabel = 'label'\nC = 5\nrow-free = true\ncv = 3\nout = 'out'\n")
+    Path("s.toml").write_text(
+        f"files = {files}\nlabel = 'label'\nstrategy = 'dsvm'\nC = 5\nrow-free = true\ncv = 3\nout = 'out'\n"
+    )
     assert command("fit", "--study", "s.toml", "--C", "7", "--no-row-free", "--holdout", "0.3").status == 0
     used = tomllib.loads(Path("out/study.toml").read_text())
     assert (used["C"], used["row-free"], used["holdout"], "cv" in used) == (7, False, 0.3, False)
@@ -33,7 +35,15 @@ def test_another_strategy_does_not_inherit_the_first_ones_defaults(files):
 
 def test_a_file_as_people_write_it_is_understood_and_kept(files):
     written = "\r\n".join(
-        ["\ufeff# ours", f"files = {files}", "label = 'label'", "drop = 'ward'", "missing = [-999]", "row_free = true"]
+        [
+            "\ufeff# ours",
+            f"files = {files}",
+            "label = 'label'",
+            "drop = 'ward'",
+            "missing = [-999]",
+            "strategy = 'dsvm'",
+            "row_free = true",
+        ]
     )
     Path("study.toml").write_bytes(written.encode())
     assert command("fit", "--study", "study.toml", "--out", ".").status == 0

@@ -64,7 +64,7 @@ def assert_none_left(environment):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in STRATEGIES if name != "dsvm"])  # which the next test runs
+@pytest.mark.parametrize("name", [name for name in STRATEGIES if name != Study().strategy])  # which the next test runs
 def test_ray_and_the_embedded_engine_agree(name, environment):
     strategy = Study(strategy=name, seed=3).make_strategy()
     ray, embedded = (simulate(strategy, TABLES, label="label", engine=engine) for engine in ("ray", "embedded"))

@@ -55,7 +55,8 @@ class LandmarkSVM(KernelMethod):
         require_count(self, "landmarks", most=10_000)
         if self.kernel == "sigmoid" or (self.kernel == "poly" and self.coef0 < 0):
             raise InputError(
-                "landmark-svm needs a positive definite kernel: rbf, linear, or poly with a coef0 of 0 or more."
+                "landmark-svm needs a positive definite kernel: rbf, linear, or poly with a coef0 of 0 or more. "
+                "⟦strategy=dsvm⟧ takes any kernel."
             )
 
     @single_threaded_blas()
