@@ -12,8 +12,9 @@ from dsml_flower.tables.names import folded_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.summary import is_positive
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.wording.text import listed, quoted
+from dsml_flower.wording.text import listed, printable, quoted
 
+EVENT, CENSORED, NO_STATUS = 1, 0, -1
 _EVENTS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
 
 
@@ -21,17 +22,23 @@ def plain_event(level: str) -> int | None:
     return _EVENTS.get(folded_key(level))
 
 
+def status_of(level: str, options: ColumnOptions) -> int:
+    """Of one value of a survival study's label."""
+    if not options.positive:
+        return EVENT if plain_event(level) else CENSORED
+    label = options.label or ""
+    if is_positive(level, options, label):
+        return EVENT
+    key = options.level_key(label)
+    if options.negative and key(level) not in (key(value.strip()) for value in options.negative):
+        return NO_STATUS
+    return CENSORED
+
+
 def events_in(column: Column, options: ColumnOptions) -> np.ndarray:
-    """1 for an event, 0 for a censored time, and -1 for neither."""
-    label, key = options.label or "", options.level_key(options.label or "")
-
-    def code(level: str) -> int:
-        if not options.positive:
-            return plain_event(level) or 0
-        censored = not options.negative or key(level) in (key(value.strip()) for value in options.negative)
-        return 1 if is_positive(level, options, label) else 0 if censored else -1
-
-    return np.array([*map(code, column.levels or ()), -1], np.int32)[column.values]
+    """Each row's status."""
+    statuses = [status_of(level, options) for level in column.levels or ()]
+    return np.array([*statuses, NO_STATUS], np.int32)[column.values]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +77,8 @@ class Classes:
 
     def in_words(self, options: ColumnOptions) -> str:
         if self.kind == "survival":
-            return f"the hazard of {quoted(self.column)}, against a patient at the means and reference levels"
+            event = f"{quoted(self.column)} = {' or '.join(map(printable, options.positive)) or 1}"
+            return f"the hazard of {event}, against a patient at the means and reference levels"
         if not options.positive:
             return f"{quoted(self.column)}: {listed(self.names)}"
         return (
