@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dsml_flower.system.log import log
+from dsml_flower.tables.names import in_natural_order
 from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import counted, listed, printable, quoted, sites_named
 
@@ -13,7 +14,7 @@ _MOST_CAUSES = 8
 class SitesFailed(RunError):
     def __init__(self, causes: dict[str, str], *, bad_input: bool = False) -> None:
         by_cause: dict[str, list[str]] = {}
-        for site in sorted(causes):
+        for site in in_natural_order(causes):
             by_cause.setdefault(causes[site], []).append(site)
         lines = [
             f"At {'each of the ' * (len(sites) > 1)}{sites_named(sites)}: {cause}" for cause, sites in by_cause.items()
@@ -39,7 +40,7 @@ class Roster:
     @property
     def nodes(self) -> dict[str, int]:
         """In the order of the names, which is the order of every sum."""
-        return dict(sorted((name, node) for node, name in self.names.items()))
+        return in_natural_order({name: node for node, name in self.names.items()})
 
     def check_names(self, expected: Sequence[str], among: Iterable[str]) -> None:
         if strangers := sorted(set(among) - set(expected)):

@@ -14,6 +14,7 @@ from dsml_flower.federation.masking import require_masked, unmasked_total
 from dsml_flower.federation.messages import Answer, Header, Reply, Request, Sums, SumsRequest, Total
 from dsml_flower.federation.roster import SitesFailed, unusable
 from dsml_flower.federation.shared_trips import Exchange, Trip, run_together
+from dsml_flower.tables.names import in_natural_order
 from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.errors import InputError, RunError
 
@@ -52,7 +53,7 @@ class Federation:
         assert header.schema is not None
         self.exchange, self.header, self.schema = exchange, header, header.schema
         self.design, self.outcome = self.schema.design, self.schema.outcome
-        self.members, self.totals, self._heard = dict(sorted(members.items())), totals, heard
+        self.members, self.totals, self._heard = in_natural_order(members), totals, heard
         self.names, self.delivered = list(self.members), delivered
         self.rows = sum(member.rows for member in members.values())
 
@@ -100,7 +101,7 @@ class Federation:
     def decode(self, each: Mapping[str, Request[Answer]], contents: dict[str, wire.Content]) -> dict[str, Answer]:
         answers: dict[str, Any] = {}
         causes = {}
-        for site, request in sorted(each.items()):
+        for site, request in in_natural_order(each).items():
             self._heard[request.answer] = None
             try:
                 answers[site] = wire.decode(request.answer, contents.pop(site))

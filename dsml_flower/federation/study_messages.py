@@ -16,7 +16,8 @@ from dsml_flower.tables.summary import Summary
 _SITE, _COLUMNS, _FINDINGS = (
     Discloses("names", "the site's name, its numbers of rows and patients, and how its file is laid out"),
     Discloses(
-        "names", "the names of its columns, categories, classes and small codes, with a digest of each value label"
+        "names",
+        "the names of its columns, categories, classes and small codes, in order, with a digest of each value label",
     ),
     Discloses(
         "names", "the column and kind of each finding of the audit, and which of the study's values matched no cell"
@@ -52,7 +53,7 @@ class Description(Introduction, name="study.Description"):
         _COLUMNS,
         _FINDINGS,
         Discloses("counts", "the rows of each class, and the missing values of each column"),
-        Discloses("moments", "each numeric column's mean and variance"),
+        Discloses("moments", "each numeric column's mean and variance, and their rough size before rows are chosen"),
     ]
     folds: Annotated[tuple[Summary, ...], Discloses("moments", "the same for each fold, without counts of classes")]
 

@@ -1,5 +1,6 @@
 """The messages by which a masked study learns as totals what another learns from each site."""
 
+from dataclasses import field
 from typing import Annotated
 
 import numpy as np
@@ -32,6 +33,7 @@ class ColumnTotals(Counted):
         np.ndarray, Discloses("counts", "how many sites hold each level, and how many have few values of a number")
     ]
     left_out: Annotated[np.ndarray, Discloses("counts", "the rows that were left out")]
+    condition: Annotated[np.ndarray, Discloses("moments", "the rough size of each measurement that chooses rows")]
 
 
 class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
@@ -54,6 +56,7 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
             "varying": (jobs + self.folds, lines),
             "holders": (2, lines),
             "left_out": (len(LEFT_OUT),),
+            "condition": (len(schema.options.condition_columns()), 3),  # sites, and the sums of their two moments
         }
 
 
@@ -88,6 +91,7 @@ class Compare(SumsRequest[Unlikeness], name="totals.Compare"):
 
     moments: np.ndarray  # for each numeric column: its values, their mean and their variance
     class_rows: np.ndarray
+    condition: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # as in `ColumnTotals`
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"excess": (1,)}

@@ -25,9 +25,12 @@ from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.site.withholding import hidden_counts, without_thin_columns
 from dsml_flower.tables.design import Feature
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.support import compound_terms, patients_behind
 from dsml_flower.tables.table import LEFT_OUT, Column, Table
-from dsml_flower.tables.units import apart
+from dsml_flower.tables.units import Moments, advice_on_units, apart_from_the_rest
+from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import quoted
 
 _PLENTY = 100
 _COMPARED_ROWS = 2_000
@@ -80,7 +83,22 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
         varying=varying,
         holders=1 * np.array([varying[0] > 0, sparse]),
         left_out=np.array([getattr(table.origin, name) for name in LEFT_OUT]),
+        condition=_condition_moments(rows),
     )
+
+
+def _condition_moments(rows: Rows) -> np.ndarray:
+    """For each column of the condition that is a measurement here: 1, its rough mean, and its rough mean square."""
+    own = {column_key(column.name): column for column in rows.table.origin.condition}
+    moments = []
+    for name in rows.schema.options.condition_columns():
+        column = own.get(column_key(name))
+        if column is None or column.mean is None or column.rows < rows.site.policy.min_group_rows:
+            moments.append([Fraction(0)] * 3)
+        else:
+            mean, spread = Fraction(column.mean), Fraction(column.spread)
+            moments.append([Fraction(1), mean, mean**2 + spread**2])
+    return np.array(moments, object).reshape(-1, 3)
 
 
 def _mask(table: Table, part: np.ndarray | slice) -> np.ndarray:
@@ -130,22 +148,33 @@ def count_terms(request: CountTerms, rows: Rows) -> TermTotals:
 
 @handles(Compare)
 def compare(request: Compare, rows: Rows) -> Unlikeness:
+    _require_condition_alike(request.condition, rows)
     numeric = [pair for pair in rows.design.paired_with(rows.table) if pair[0].levels is None]
     unlike = []
     for (feature, column), (count, mean, variance) in zip(numeric, request.moments, strict=True):
         own = column.values[:: len(column.values) // _COMPARED_ROWS + 1]  # a unit shows in a sample
         present, own = np.count_nonzero(~column.missing()), own[~np.isnan(own)]
-        if len(own) >= max(5, rows.site.policy.min_group_rows) and (others := count - present) >= 5:
-            shift = own.mean() - mean
-            squares = count * variance - present * (own.var() + shift**2 * count / others)
-            means, variances = [own.mean(), mean - shift * present / others], [own.var(), max(squares, 0) / others]
-            # Another site's unit widens the rest, where a unit of its own leaves the relative spread as it is.
-            mixed = variances[1] * means[0] ** 2 > 4 * variances[0] * means[1] ** 2 and variances[1] > shift**2
-            unlike += [feature.name] * (apart(np.array(means), np.sqrt(variances)) and not (mixed or feature.constant))
+        if feature.constant or len(own) < max(5, rows.site.policy.min_group_rows) or count - present < 5:
+            continue
+        if apart_from_the_rest(Moments(present, own.mean(), own.var()), Moments(count, mean, variance)):
+            unlike.append(feature.name)
     counts = np.bincount(rows.outcome.classes_of(rows.y) + 1, minlength=rows.outcome.count + 1)[1:]
     counts[list(hidden_counts(dict(enumerate(counts.tolist())), rows.least))] = 0
     unlike = [] if rows.table.origin.dealt else unlike
     return Unlikeness(rows=len(rows.y), excess=np.array([excess(counts, request.class_rows)]), unlike=tuple(unlike))
+
+
+def _require_condition_alike(total: np.ndarray, rows: Rows) -> None:
+    """Each site counts as one, since the total of all rows, less that of the chosen ones, would tell of the others."""
+    names = rows.schema.options.condition_columns()
+    for name, own, whole in zip(names, _condition_moments(rows), total, strict=False):
+        if not own[0] or whole[0] < 2:
+            continue
+        if apart_from_the_rest(Moments.of_sums(*own), Moments.of_sums(*whole)):
+            raise InputError(
+                f"its values of {quoted(name)} are unlike the other sites' taken together, so ⟦where⟧ may choose "
+                f"other rows there than is meant. {advice_on_units(name)}"
+            )
 
 
 @handles(SumWeights)

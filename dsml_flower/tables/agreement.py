@@ -14,11 +14,21 @@ from dsml_flower.tables.codings import (
     stripped_zeros,
     twin_warnings,
 )
+from dsml_flower.tables.condition_agreement import condition_problems
 from dsml_flower.tables.design import ROUNDING_NOISE, Design, Feature
 from dsml_flower.tables.findings import site_warnings
 from dsml_flower.tables.label_audit import controls_note, label_warnings
+from dsml_flower.tables.level_order import Declared, in_declared_order, levels_by_code
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_ENCODED_COLUMNS, MAX_LEVELS
-from dsml_flower.tables.names import column_key, folded_key, level_key, natural_order, shortest, without_zero_fraction
+from dsml_flower.tables.names import (
+    column_key,
+    folded_key,
+    in_natural_order,
+    level_key,
+    natural_order,
+    shortest,
+    without_zero_fraction,
+)
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes, Numbers, Outcome
 from dsml_flower.tables.schema import Schema
@@ -52,7 +62,7 @@ class Agreement:
 
 def agree(summaries: Mapping[str, Summary], options: ColumnOptions, known: Outcome | None = None) -> Agreement:
     """A saved model's outcome is `known`, and the sites that score it need not hold each of its classes."""
-    return _Merge(dict(sorted(summaries.items())), options, known).conclude()
+    return _Merge(in_natural_order(summaries), options, known).conclude()
 
 
 class _Merge:
@@ -62,6 +72,7 @@ class _Merge:
         self.result = Agreement()
         self.problems, self.notes, self.warnings = self.result.problems, self.result.notes, self.result.warnings
         self.total = self.total_squares = 0.0  # over all cells of the pooled matrix
+        self.level_codes: dict[str, dict[str, str]] = {}
         self.one_file = all(summary.origin.dealt for summary in summaries.values())
 
     def conclude(self) -> Agreement:
@@ -72,7 +83,10 @@ class _Merge:
                 by_key.setdefault(column_key(column.name), {})[site] = column
         self._check_options(by_key)
         self.warnings += site_warnings({site: summary.findings for site, summary in self.summaries.items()})
-        self.warnings += [] if self.one_file else twin_warnings(self.summaries)
+        if not self.one_file:
+            self.warnings += twin_warnings(self.summaries)
+            conditions = {site: summary.origin.condition for site, summary in self.summaries.items()}
+            self.problems += condition_problems(conditions, self.options)
         features = [self._feature(by_key[key]) for key in sorted(by_key, key=natural_order)]
         columns = tuple(feature for feature in features if feature is not None)
         label = next(iter(self.summaries.values())).origin.label
@@ -96,6 +110,7 @@ class _Merge:
                 variance=variance if variance > 1e-12 else 1.0,
                 distinct_levels=self.options.distinct_levels,
                 merge_levels=self.options.merge_levels,
+                level_codes=self.level_codes,
             )
             self.result.schema = Schema(outcome=outcome, design=design, options=self.options)
             largest = max(summary.rows for summary in self.summaries.values())
@@ -212,6 +227,7 @@ class _Merge:
         levels = self._union(name, codings, MAX_LEVELS, MAX_CODES)
         if not levels:
             return None
+        levels = self._as_declared(name, levels)
         self.total += self.rows
         self.total_squares += self.rows
         return Feature(
@@ -220,6 +236,26 @@ class _Merge:
             other_level=any(column.withheld for column in text.values()),
             missing_level=any(column.present < self.summaries[site].rows for site, column in by_site.items()),
         )
+
+    def _as_declared(self, column: str, levels: tuple[str, ...]) -> tuple[str, ...]:
+        """In the order of the files' own value labels or categories, where they have one."""
+        by_site: dict[str, Declared] = {
+            site: declared
+            for site, summary in self.summaries.items()
+            for name, declared in summary.origin.declared_levels.items()
+            if column_key(name) == column_key(column)
+        }
+        key = self.options.level_key(column)
+        if codes := levels_by_code(levels, by_site.values(), key):
+            self.level_codes[column] = codes
+        ordered = in_declared_order(levels, by_site.values(), key)
+        if ordered is None:
+            self.notes.append(
+                f"The files of {sites_named(by_site)} order the levels of {quoted(column)} differently, so they are "
+                "in the order of their names."
+            )
+            return levels
+        return tuple(ordered)
 
     def _union(self, column: str, codings: dict[str, Coding], limit: int, most_codes: int) -> tuple[str, ...]:
         distinct, warned = self.options.lists("distinct_levels", column), len(self.warnings)
@@ -238,7 +274,7 @@ class _Merge:
                 doubtful = len(set(sites)) < len(sites) and not self.options.lists("merge_levels", column)
                 where = " and ".join(f"{quoted(level)} at {sites_named(holders)}" for level, holders in group.items())
                 (undecided if doubtful else merged).append(where)
-        about = f"Column {quoted(column)} has values that differ only in case or a trailing dot"
+        about = f"Column {quoted(column)} has values that differ only in case, width or a trailing dot"
         if undecided:
             self.problems.append(
                 f"{about}: {'; '.join(undecided[:3])}. Use ⟦merge_levels⟧ if they mean the same, or "
@@ -295,6 +331,8 @@ class _Merge:
         if not self.options.lists("distinct_levels", label):
             self.problems += split_classes(label, self.summaries)
         self.warnings += label_warnings(self.summaries, classes, self.options)
+        if self.options.formula or self.options.family:  # a classifier's are sorted, as scikit-learn expects
+            classes = self._as_declared(label, classes)
         key = self.options.level_key(label)
         index = {key(name): at for at, name in enumerate(classes)}
         if self.options.positive:

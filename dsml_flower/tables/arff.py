@@ -24,7 +24,7 @@ _COMMA = re.compile(r"\s*[,\t]\s*")
 class _Attribute(NamedTuple):
     name: str
     kind: str
-    levels: frozenset[str]
+    levels: dict[str, None]  # in their order
 
     def read(self, cell: str) -> str | float | None:
         if self.kind not in _TYPES:
@@ -46,8 +46,10 @@ def read_arff(file: BinaryIO, encoding: str | None, request: ReadRequest) -> Raw
             check_size(len(places), len(attributes))
             rows.append(_row(line, places[-1], attributes))
     cells, faults = [], {}
-    for at, (name, kind, _) in enumerate(attributes):
-        cells.append(pd.Series([row[at] for row in rows], dtype=_TYPES.get(kind, float)))
+    for at, (name, kind, levels) in enumerate(attributes):
+        ordered = pd.CategoricalDtype(list(dict.fromkeys(map(unquote, levels))), ordered=True)
+        dtype = ordered if kind == "nominal" else _TYPES.get(kind, float)
+        cells.append(pd.Series([row[at] for row in rows], dtype=dtype))
         if kind == "date" and not wanted_as_text(name, request):
             faults[at] = column_fault(name, DATES)
     return RawTable([one.name for one in attributes], cells, "ARFF", lambda row: f"line {places[row]}", faults=faults)
@@ -61,7 +63,7 @@ def _header(lines: Iterator[str], text: Text) -> Iterator[_Attribute]:
             name, kind = spelling(unquote(found[1])), (found[3] or "nominal").lower()
             if kind == "relational":
                 raise column_fault(name, "holds tables of its own. Export one row for each case.")
-            yield _Attribute(name, kind, frozenset(_COMMA.split((found[2] or "").strip("{} \t"))))
+            yield _Attribute(name, kind, dict.fromkeys(_COMMA.split((found[2] or "").strip("{} \t"))))
         elif line.startswith("@") and not line.lower().startswith("@relation"):
             break
     raise InputError(f"the ARFF header is not valid, on or just before line {text.next_line - 1}. Correct it.")

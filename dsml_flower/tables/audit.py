@@ -14,7 +14,7 @@ from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.names import column_key, level_key, tidy
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, Guard, split_scope
 from dsml_flower.tables.recodes import parse_recodes
-from dsml_flower.tables.screening import IDENTIFIER_NAME
+from dsml_flower.tables.screening import CODE_NAME, IDENTIFIER_NAME
 from dsml_flower.tables.sheet import Sheet
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.totals import summary_row
@@ -60,6 +60,12 @@ def odd_values(
 ) -> Iterator[Finding]:
     for kind, odd in suspects(values, real_numbers(cells.name, options), ends):
         yield Finding(cells.name, kind, cells_holding(cells, values, odd), tuple(map(written, odd[:6])))
+
+
+def odd_values_among(chosen: np.ndarray, cells: Cells, values: np.ndarray, options: ColumnOptions) -> list[Finding]:
+    """Those in the `chosen` rows. They are judged against all rows, where a code stands out more clearly."""
+    findings = list(odd_values(cells, values, options)) or _stray(cells, values, options, is_signed_scale(values))
+    return [one for one in findings if np.isin(values[chosen], list(map(float, one.values))).any()]
 
 
 def _stray(cells: Cells, values: np.ndarray, options: ColumnOptions, signed: bool) -> list[Finding]:
@@ -140,6 +146,8 @@ def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding
     for key, cells in sheet.cells.items():
         if cells is sheet.site_cells or any(options.lists(option, cells.name) for option in ("numeric", "categorical")):
             continue
+        if _names_no_patient(cells.name, options):
+            continue
         named = IDENTIFIER_NAME.search(cells.name) or _PATIENT_NAME.fullmatch(cells.name)
         if key in sheet.faults or not (named or _numbers_visits(cells)):
             continue
@@ -149,7 +157,10 @@ def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding
             continue
         sites = 0 if sheet.site_cells is None else sheet.site_cells.text.values.astype(np.int64)  # they reuse numbers
         rows = np.unique((values + sites * len(values))[values >= 0], return_counts=True)[1]
-        if len(rows) >= _FEWEST_PATIENTS and 1.05 <= rows.mean() <= _MOST_VISITS:
+        site_count = 1 if sheet.site_cells is None else len(sheet.site_cells.spellings)
+        # A study's or a ward's code is shared by a site's patients, and so has few values in all or at each site.
+        varied = len(cells.spellings) >= _FEWEST_PATIENTS and len(rows) >= 2 * site_count
+        if varied and 1.05 <= rows.mean() <= _MOST_VISITS:
             told = f"{counted(len(rows), 'value')} in {counted(int(rows.sum()), 'row')}"
             hidden = (key in private and options.lists("drop", cells.name)) or bool(
                 guard and options.formula and not sheet.is_read(cells.name)
@@ -157,6 +168,13 @@ def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding
             yield Finding(
                 "" if hidden else cells.name, "patient", f"{quoted(cells.name)} has {told}" if hidden else told
             )
+
+
+def _names_no_patient(name: str, options: ColumnOptions) -> bool:
+    """By its name, or because the study takes it for a category."""
+    categories = [one.source.value for one in options.formulas().variables.values() if one.categorical]
+    as_category = column_key(name) in (column_key(str(column)) for column in (*categories, options.by or ""))
+    return as_category or bool(CODE_NAME.search(name))
 
 
 def _numbers_visits(cells: Cells) -> bool:

@@ -1,7 +1,7 @@
 """One column of cells to one typed column. Text is examined once for each different spelling, not for each cell."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -13,6 +13,7 @@ from dsml_flower.tables import numbers
 from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import SAS_ZERO, level_key, tidy
 from dsml_flower.tables.options import USUAL_MISSING
+from dsml_flower.tables.precision import are_blurred, as_decimals
 from dsml_flower.tables.table import Column
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
@@ -61,6 +62,7 @@ class Cells:
     series: pd.Series
     missing: frozenset[str]  # the spellings of a missing value
     place: Callable[[int], str]
+    codes: Mapping[str, str] = field(default_factory=dict)  # of its value labels
     _stored: set[str] = field(default_factory=set)  # spellings of true numbers among text, which no mark can change
     _absent: set[str] = field(default_factory=set)  # the spellings of missing that it holds
 
@@ -72,6 +74,19 @@ class Cells:
     def declared(self) -> bool:
         """Whether its owner stored it as categories."""
         return str(self.series.dtype).startswith(("category", "dictionary")) and UNDECLARED not in self.series.attrs
+
+    @property
+    def declared_order(self) -> list[str]:
+        """Its levels, if its owner gave them an order."""
+        kind = self.series.dtype
+        return list(map(spelling, kind.categories)) if isinstance(kind, pd.CategoricalDtype) and kind.ordered else []
+
+    def as_codes(self) -> np.ndarray | None:
+        """The numbers behind its value labels, if it has them."""
+        if not self.codes or self.stored_as_numbers:
+            return None
+        codes = [numbers.parse(self.codes.get(cell, cell), ".") for cell in self.spellings]
+        return None if None in codes else np.array([*codes, np.nan])[self.text.values]
 
     @cached_property
     def factorised(self) -> tuple[np.ndarray, list[object]]:
@@ -155,6 +170,8 @@ class Cells:
             values = self._as_floats()
         else:
             values = _with_true_zeros(np.array([*self._parse(self._decimal_mark(marks)), np.nan]))[self.text.values]
+        if are_blurred(values):
+            values = as_decimals(values)
         if codes := _readings(self.missing - USUAL_MISSING):
             values = np.where(np.isin(values, codes), np.nan, values)
         low, high = (column := Column(values)).ends

@@ -11,6 +11,7 @@ from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.table import Column, Table
 
 _FIRST_LOOK = 4  # of the most varied columns; rows that differ in these need no further look
+_CHANCE_OF_FALSE_ALARM = 0.002  # in a whole study
 
 
 class Shared(NamedTuple):
@@ -61,17 +62,25 @@ def shared_rows(tables: Mapping[str, Table]) -> list[Shared]:
 
     holds = csr_array((np.ones(len(index)), (np.repeat(range(len(tables)), list(map(len, distinct))), index)))
     shared, rows = np.triu((holds @ holds.T).toarray(), 1), np.array(list(map(len, keys)), float)
-    # The chance that two rows of one table agree, taken generously, says how many would agree between two tables.
-    agreeing = np.array([np.sum(one * (one - 1.0)) for one in counts])
-    chance = (np.add.outer(agreeing, agreeing) + 1) / np.maximum(np.add.outer(rows**2 - rows, rows**2 - rows), 1)
-    expected = np.outer(rows, rows) * chance
-    beyond = (shared > 1.5 * expected + 5 * np.sqrt(expected)) & (shared >= 0.02 * np.minimum.outer(rows, rows))
+    beyond = _beyond_chance(shared, rows, counts) & (shared >= 0.02 * np.minimum.outer(rows, rows))
     whole = np.array([[len(a) >= 10 and np.array_equal(a, b) for b in keys] for a in keys]) & (shared > 0)
     names = list(tables)
     return [
         Shared(names[one], names[other], int(np.isin(keys[other], distinct[one]).sum()))
         for one, other in np.argwhere((beyond & (shared >= 3)) | whole)[:20]
     ]
+
+
+def _beyond_chance(shared: np.ndarray, rows: np.ndarray, counts: Sequence[np.ndarray]) -> np.ndarray:
+    """The chance that two rows of one table agree says how many would agree between two tables."""
+    from scipy.special import pdtrc
+
+    agreeing, pairs = np.array([np.sum(one * (one - 1.0)) for one in counts]), rows**2 - rows
+    in_the_two = np.add.outer(agreeing, agreeing) / np.maximum(np.add.outer(pairs, pairs), 1)
+    in_all = (agreeing.sum() + 1) / max(pairs.sum(), 1)  # two small tables may show none by luck
+    expected = 1.5 * np.outer(rows, rows) * np.maximum(in_the_two, in_all)
+    comparisons = len(rows) * (len(rows) - 1) / 2
+    return pdtrc(np.maximum(shared - 1, 0), expected) < _CHANCE_OF_FALSE_ALARM / comparisons
 
 
 def _row_keys(columns: Sequence[Column]) -> np.ndarray:

@@ -67,6 +67,8 @@ class Design:
     terms: tuple[Term, ...] | None = None
     intercept: bool = True
     knots: dict[str, tuple[FiniteFloat, ...]] = field(default_factory=dict, hash=False)  # by the spline's name
+    # By category, the level that each code of the files' value labels stands for. A model does not keep them.
+    level_codes: dict[str, dict[str, str]] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         for factor in (factor for term in self.terms or () for factor in term):
@@ -82,6 +84,10 @@ class Design:
 
     def feature(self, name: str) -> Feature:
         return self._by_key[column_key(name)]
+
+    def level_meant(self, column: str, given: str | None) -> str | None:
+        """A user may name a level by its code."""
+        return self.level_codes.get(column, {}).get(given or "", given)
 
     @cached_property
     def model_terms(self) -> tuple[Term, ...]:

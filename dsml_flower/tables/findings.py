@@ -7,7 +7,7 @@ from typing import Literal
 from dsml_flower.wording.text import printable, quoted, sites_named
 
 Kind = Literal[
-    "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "copied", "idle",
+    "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "copied", "idle", "gaps",
     "blank", "unit", "far", "other codes",
 ]  # fmt: skip
 
@@ -36,6 +36,10 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     ),
     "copied": ("holds many of its rows exactly twice", "If they were pasted or joined twice, remove the copies."),
     "idle": ("has a setting of the site's own that matched no cell", "Correct it in site.toml."),
+    "gaps": (
+        "is missing so often that most rows were left out as incomplete",
+        "Leave it out (⟦drop={column}⟧, ⟦formula⟧), or impute with ⟦complete_cases=False⟧.",
+    ),
     # Against the rows that a model was trained on.
     "blank": ("is wholly missing", "No prediction rests on it."),
     "unit": ("is unlike the training data", "Is the unit different, or does a code stand for missing (⟦missing⟧)?"),

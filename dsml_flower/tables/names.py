@@ -3,10 +3,12 @@
 import re
 import struct
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
+from typing import TypeVar
 
+Value = TypeVar("Value")
 # A leading zero marks a code (007), and so does a bare exponent (1E5): neither is a number here.
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-][0-9]{1,3})?")
 SAS_ZERO = 16.0**-65  # what pandas makes of a zero in a SAS transport file
@@ -64,7 +66,9 @@ def site_among(name: str, sites: Iterable[str]) -> str | None:
 
 
 def folded_key(name: str) -> str:
-    """As `level_key`, and neither letter case nor a trailing dot counts."""
+    """As `level_key`, and neither letter case, nor a letter's width, nor a trailing dot counts."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFKC", name)
     return level_key((name.removesuffix(".") or name).casefold())
 
 
@@ -84,3 +88,7 @@ def natural_order(name: str) -> tuple[object, ...]:
         return 0, float(name), name
     parts = re.split(r"([0-9]{1,18})", name.casefold())
     return 1, [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def in_natural_order(by_name: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: by_name[name] for name in sorted(by_name, key=natural_order)}

@@ -12,12 +12,15 @@ from dsml_flower.tables.recodes import Recode, parse_recodes
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, quoted
 
+_IN_BRACKETS = ("Not Available", "Not Applicable", "Not Evaluated", "Not Reported", "Unknown", "Discrepancy", "Pending")
 USUAL_MISSING = frozenset(
-    {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null", "Null"}
+    {"", "?", "NA", "N/A", "n/a", "N.A.", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null", "Null"}
     | {".", "._", *(f".{letter}" for letter in ascii_letters)}  # SAS and Stata
     | {"#NULL!", "$null$", "$sysmis", "SYSMIS"}  # SPSS
     | {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NV", "#WERT!", "#ZAHL!", "#BEZUG!"}  # Excel, also in German
     | {"\\N", "(null)", "[NULL]", "<null>", "<undefined>"}  # databases, and MATLAB
+    | {"<missing>", "(Missing)", "(blank)", "NaT"}  # MATLAB, R's forcats, Excel's pivot tables, pandas
+    | {"'--", *(f"[{case(words)}]" for words in _IN_BRACKETS for case in (str, str.lower, str.upper))}  # TCGA, GDC
 )
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
 OWN_OPTIONS = ("site", "site_missing", "site_recode")
@@ -120,6 +123,10 @@ class ColumnOptions:
 
     def condition(self) -> Expression | None:
         return None if self.where is None else parse_condition(self.where)
+
+    def condition_columns(self) -> list[str]:
+        condition = self.condition()
+        return [] if condition is None else condition.columns()
 
     def roles(self) -> dict[str, str]:
         """The numeric columns that have a part of their own in the model, by setting."""

@@ -36,3 +36,4 @@ class RawTable:
     in_memory: bool = False
     faults: dict[int, InputError] = field(default_factory=dict)  # by position; raised only if that column is used
     codebooks: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Origin`, before any recode
+    codes: dict[str, dict[str, str]] = field(default_factory=dict)  # by column, the code of each label that it shows

@@ -1,6 +1,6 @@
 """A source to a typed table, for training or for a model that already has its columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -12,6 +12,7 @@ import pandas as pd
 from dsml_flower.tables.audit import audit, unmatched
 from dsml_flower.tables.columns import Cells, Marks, spelling
 from dsml_flower.tables.drift import departures
+from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.formula import Variable
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
@@ -23,6 +24,8 @@ from dsml_flower.tables.table import Column, Origin, Table
 from dsml_flower.tables.variables import as_events, made_of, with_variables
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, nearest, quoted
+
+_MOST_BLAMED = 3
 
 
 def read_table(
@@ -46,7 +49,9 @@ def inspect_table(
     read = sheet.admit(labelled)
     for setting, name in options.used_columns():
         sheet.find(name, setting)
-    idle = select(sheet)
+    if not any(len(cells.series) for cells in sheet.cells.values()):
+        raise InputError("the table has no rows. Export it again, or leave it out.")
+    selection = select(sheet)
     labels, origin = _take_outcome(sheet) if labelled else (None, Origin(form=sheet.raw.form))
     groups = sheet.take_groups()
     features = {key: cells for key, cells in sheet.cells.items() if _is_typed(cells, sheet)}
@@ -67,17 +72,36 @@ def inspect_table(
         raise InputError("the table has no column but its label. Check ⟦drop⟧ and ⟦separator⟧.")
     absent = tuple(name for name in options.named_columns() if column_key(name) not in sheet.keys)
     counts: dict[str, Any] = sheet.rows_left_out
-    origin = replace(origin, absent_columns=absent, group=options.group, **counts)
+    origin = replace(origin, absent_columns=absent, group=options.group, condition=selection.columns, **counts)
+    origin = replace(origin, declared_levels=_declared_levels([*features.values(), *filter(None, [sheet.label])]))
     table = Table(len(next(iter(columns.values())).values), columns, labels, origin, groups, left_out=sheet.left_out)
     try:
         table = audit(table, sheet, marks, guard)
+        table = replace(table, findings=_each_once([*selection.findings, *table.findings]))
         if not problems:
             table = _for_the_model(table, sheet, marks)
     except InputError as problem:
         problems.append(problem)
     if options.used_columns() or not options.has_classes:
-        table = replace(table, origin=replace(table.origin, read=tuple(read), unmatched=table.origin.unmatched + idle))
+        idle = table.origin.unmatched + selection.unmatched
+        table = replace(table, origin=replace(table.origin, read=tuple(read), unmatched=idle))
     return table, problems
+
+
+def _declared_levels(columns: Iterable[Cells]) -> dict[str, dict[str, str | None]]:
+    return {
+        cells.name: {level: cells.codes.get(level) for level in cells.declared_order}
+        for cells in columns
+        if cells.declared_order
+    }
+
+
+def _each_once(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """A column of the condition is looked at before the rows are chosen, and after."""
+    first: dict[Finding, Finding] = {}
+    for finding in findings:
+        first.setdefault(finding.public() if finding.column else finding, finding)
+    return tuple(first.values())
 
 
 def _typing(options: ColumnOptions) -> ColumnOptions:
@@ -131,6 +155,8 @@ def _for_the_model(table: Table, sheet: Sheet, marks: Marks) -> Table:
     )
     if not complete.any() and table.rows:
         raise _none_complete(replace(table, columns=used))
+    if options.complete_cases:
+        table = replace(table, findings=(*table.findings, *_costly_gaps(used, complete)))
     table = with_variables(table, sheet.cells, marks, options, complete)
     if options.describing and options.time and options.label:
         as_events(options.label, table.column(options.label), options)
@@ -138,6 +164,17 @@ def _for_the_model(table: Table, sheet: Sheet, marks: Marks) -> Table:
     if weightless.sum() == complete.sum() > 0:
         raise InputError("no row has ⟦weights⟧ above 0.")
     return _without(table, {"incomplete_rows": ~complete, "weightless_rows": weightless}, options.site_column)
+
+
+def _costly_gaps(columns: Mapping[str, Column], complete: np.ndarray) -> list[Finding]:
+    """Where most rows are left out as incomplete, the columns that are most to blame."""
+    if 2 * complete.sum() >= len(complete):
+        return []
+    gaps = {name: int(column.missing().sum()) for name, column in columns.items()}
+    worst = sorted(gaps, key=gaps.__getitem__, reverse=True)[:_MOST_BLAMED]
+    left = f"{complete.sum():,} of {len(complete):,} rows are complete"
+    blamed = [name for name in worst if 2 * gaps[name] > gaps[worst[0]]]
+    return [Finding(name, "gaps", f"it lacks {gaps[name]:,} values, and {left}") for name in blamed]
 
 
 def _require_own_columns(sheet: Sheet, guard: Guard) -> None:
@@ -166,7 +203,7 @@ def read_like(
     if sheet.raw.positional and not labelled:
         _refuse_shifted(sheet, schema)
     shown = {name: sheet.as_written[column_key(sheet.find(name, "⟦keep⟧").name)] for name in keep}
-    select(sheet)
+    selection = select(sheet)
     labels, origin = sheet.take_labels(Cells.as_levels) if labelled else (None, Origin(form=sheet.raw.form))
     wanted = {name: sheet.find(name, "the model") for name in needed}
     marks = sheet.marks(cells for name, cells in wanted.items() if name not in categories)
@@ -189,7 +226,7 @@ def read_like(
     idle = unmatched(sheet, wanted) + unmatched(sheet, wanted, own=True)
     counts: dict[str, Any] = sheet.rows_left_out
     origin = replace(origin, positional=False, unmatched=idle, by_site=sheet.site_cells is not None, **counts)
-    table = Table(len(rows), columns, labels, origin)
+    table = Table(len(rows), columns, labels, replace(origin, condition=selection.columns))
     places = {one.name: sheet.find(one.columns[0], "the model") for one in features}
     return replace(table, findings=departures(schema, table, places, marks)), kept
 

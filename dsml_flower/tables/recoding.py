@@ -1,6 +1,6 @@
 """Replacing cells as `--recode` asks, before anything else looks at them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,20 +20,49 @@ def recoded(
         return cell if distinct else level_key(cell.replace(",", ".") if numbers.is_number(cell) else cell)
 
     old, found = cells.factorised
+    by_label = _by_label(recodes, cells.codes)
     keys = np.array([*(key(spelling(value)) for value in found), ""], object)  # -1 is an empty cell
     values, new, matched = [*found, None], old % len(keys), set()
     for recode in sorted(recodes, key=lambda recode: recode.site is not None):  # a site's own has the last word
-        rows = (keys == key(recode.old))[old] & (recode.site is None or rows_of(recode.site))
+        meant = by_label.get(recode, recode)
+        rows = (keys == key(meant.old))[old] & (recode.site is None or rows_of(recode.site))
         if rows.any():
             matched.add(recode)
             new[rows] = len(values)
-            values.append(_cell(recode.new, cells.stored_as_numbers))
+            values.append(_cell(meant.new, cells.stored_as_numbers))
     if not matched:
         return cells.series, matched
     series = pd.Series(np.array(values, object)[new], cells.series.index, object)
+    if cells.declared_order:
+        return series.map(spelling, na_action="ignore").astype(_recoded_order(cells, series)), matched
     if cells.stored_as_numbers:
         return series.astype(float) if not any(isinstance(value, str) for value in values) else series, matched
     return series.astype("category") if cells.declared else series, matched
+
+
+def _by_label(recodes: Sequence[Recode], codes: Mapping[str, str]) -> dict[Recode, Recode]:
+    """The recodes that name a value by its code, with its label in that place.
+
+    The new code takes its label too, unless it is itself recoded: under `1=0,2=1`, the label of 1 no longer holds.
+    """
+    labels = {code: label for label, code in codes.items() if code not in codes}
+    by_code = [recode for recode in recodes if level_key(recode.old) in labels]
+    moved = {level_key(recode.old) for recode in by_code}
+    staying = {code: label for code, label in labels.items() if code not in moved}
+    return {
+        recode: recode._replace(old=labels[level_key(recode.old)], new=staying.get(level_key(recode.new), recode.new))
+        for recode in by_code
+    }
+
+
+def _recoded_order(cells: Cells, new: pd.Series) -> pd.CategoricalDtype:
+    """A level keeps its place, and a new one takes that of the first that went into it."""
+    places = {level: at for at, level in enumerate(cells.declared_order)}
+    old_places = cells.series.cat.codes.astype(int).replace(-1, len(places))
+    inherited = {spelling(level): at for level, at in old_places.groupby(new, sort=False).min().items()}
+    levels = sorted(inherited, key=lambda level: places.get(level, inherited[level]))
+    # Numbers are taken in their own order, so that two codes can be swapped.
+    return pd.CategoricalDtype(levels, ordered=not all(map(numbers.is_number, levels)))
 
 
 def _cell(new: str, among_numbers: bool) -> str | float | None:

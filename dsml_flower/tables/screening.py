@@ -28,6 +28,10 @@ IDENTIFIER_NAME = re.compile(
     r"|^(?:pat|patient(?:en)?|participant|u?subj|subject|record|case|fall|sample|row|obj|specobj|user|nhs|study"
     r"|hospital|encounter)[\W_]?(?:id|no|nr|nbr|num|number|nummer)\.?$)|[a-z]I[Dd]$"
 )
+# An ID of something that many patients share: an OMOP concept, a place or a class.
+CODE_NAME = re.compile(
+    r"(?:concept|site|cent(?:er|re)|type|race|gender|sex|ethnicity|arm|region|country)[\W_]?id$", re.IGNORECASE
+)
 _DROP = "Leave it out with ⟦drop⟧"
 _OR_GROUP = " If it names patients who have several rows, use ⟦group⟧."
 _AS_NUMBER = "or turn it into a number such as an age"

@@ -1,40 +1,53 @@
 """The rows of a file that meet a study's condition."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.tables import numbers
-from dsml_flower.tables.columns import Cells
+from dsml_flower.tables.audit import odd_values_among
+from dsml_flower.tables.columns import Cells, Marks
 from dsml_flower.tables.computing import UNKNOWN, truth
+from dsml_flower.tables.condition_columns import ConditionColumn
+from dsml_flower.tables.condition_summary import summarise_condition
 from dsml_flower.tables.expressions import Expression, texts_in
+from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.options import where_setting
+from dsml_flower.tables.precision import as_decimals
 from dsml_flower.tables.screening import identifies
 from dsml_flower.tables.sheet import Sheet
 from dsml_flower.wording.errors import InputError
 
 
-def select(sheet: Sheet) -> tuple[str, ...]:
-    """Leave out the other rows, and those of which it cannot be told. Return the texts that matched no cell."""
+class Selection(NamedTuple):
+    unmatched: tuple[str, ...] = ()  # the condition's texts that are in no cell
+    columns: tuple[ConditionColumn, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+def select(sheet: Sheet) -> Selection:
+    """Leave out the other rows, and those of which it cannot be told."""
     if (condition := sheet.options.condition()) is None:
-        return ()
+        return Selection()
     cells = {name: sheet.find(name, "⟦where⟧") for name in condition.columns()}
     for one in (one for one in cells.values() if sheet.guarded and identifies(one)):
         raise one.refusal("looks like an identifier, so ⟦where⟧ cannot use it: that could ask about one patient.")
     marks = sheet.marks(cells.values())
+    compared: dict[str, np.ndarray] = {}
+
+    def as_numbers(name: str) -> np.ndarray:
+        if name not in compared:
+            compared[name] = _numbers_of(cells[name], marks)
+        return compared[name]
 
     @cache
-    def as_numbers(name: str) -> np.ndarray:
-        try:
-            return cells[name].as_numbers(marks).values
-        except InputError as error:
-            if cells[name].share(numbers.is_number) >= 0.5:
-                raise error.at("⟦where⟧ needs numbers") from None
-            raise cells[name].refusal("is text, so ⟦where⟧ can only ask whether it equals a text in quotes.") from None
-
     def equals(name: str, text: str) -> np.ndarray:
         column, key = cells[name].as_levels(marks), sheet.options.level_key(name)
-        return np.array([*(float(key(level) == key(text)) for level in column.levels or ()), UNKNOWN])[column.values]
+        spellings = {key(text), *(key(label) for label, code in cells[name].codes.items() if key(code) == key(text))}
+        if key(text) in map(key, cells[name].codes):  # it is a label, whatever else it may be the code of
+            spellings = {key(text)}
+        return np.array([*(float(key(level) in spellings) for level in column.levels or ()), UNKNOWN])[column.values]
 
     def special(part: Expression) -> np.ndarray | None:
         if part.of[0].op != "column":
@@ -47,15 +60,36 @@ def select(sheet: Sheet) -> tuple[str, ...]:
         return None
 
     inside = truth(condition, as_numbers, special) == 1
-    idle = tuple(where_setting(name, text) for name, text in texts_in(condition) if not np.any(equals(name, text) == 1))
+    matches = {(name, text): equals(name, text) == 1 for name, text in texts_in(condition)}
+    unmatched = tuple(where_setting(name, text) for (name, text), rows in matches.items() if not rows.any())
+    columns = summarise_condition(sheet, marks, compared, matches)
+    findings = [
+        finding
+        for name, values in compared.items()
+        if cells[name].as_codes() is None and not identifies(cells[name])
+        for finding in odd_values_among(inside, cells[name], values, sheet.options)
+    ]
     if len(inside) and not inside.any():
         raise InputError("no row meets ⟦where⟧. Correct the condition, or go without this table.")
     sheet.leave_out({"outside_rows": ~inside})
-    return idle
+    return Selection(unmatched, columns, tuple(findings))
+
+
+def _numbers_of(cells: Cells, marks: Marks) -> np.ndarray:
+    codes = cells.as_codes()
+    if codes is not None:
+        return codes
+    try:
+        # Even one blurred value in a column could fall on the wrong side of a bound.
+        return as_decimals(cells.as_numbers(marks).values)
+    except InputError as error:
+        if cells.share(numbers.is_number) >= 0.5:
+            raise error.at("⟦where⟧ needs numbers") from None
+        raise cells.refusal("is text, so ⟦where⟧ can only ask whether it equals a text in quotes.") from None
 
 
 def _as_text(cells: Cells, other: Expression) -> str | None:
     """A number is a code like any other in a column such as 1, 2, 3a."""
-    if other.op == "number" and not cells.stored_as_numbers and 0 < cells.share(numbers.is_number) < 1:
-        return str(other)
+    if other.op == "number" and not cells.stored_as_numbers and cells.as_codes() is None:
+        return str(other) if 0 < cells.share(numbers.is_number) < 1 else None
     return str(other.value) if other.op == "text" else None

@@ -123,7 +123,7 @@ class Sheet:
         return np.array([*(key(name) == key(site) for name in cells.spellings), False])[cells.text.values]
 
     def _cells(self, name: str, series: pd.Series) -> Cells:
-        return Cells(name, series, self.options.missing_in(name), self.raw.place)
+        return Cells(name, series, self.options.missing_in(name), self.raw.place, self.raw.codes.get(name, {}))
 
     def _add(self, number: int, cells: Cells) -> None:
         if _UNNAMED.fullmatch(cells.name):

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.system.log import log
-from dsml_flower.tables.names import folded_key, level_key, natural_order, shortest
+from dsml_flower.tables.names import (
+    folded_key,
+    in_natural_order,
+    level_key,
+    natural_order,
+    shortest,
+    without_zero_fraction,
+)
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.wording.errors import InputError
@@ -139,7 +146,13 @@ def split_by_column(table: Table, name: str, options: ColumnOptions) -> dict[str
         )
     if len(groups) > MAX_SITES:
         raise InputError(f"Column {quoted(name)} names {len(groups):,} sites, and the limit is {MAX_SITES:,}.")
-    parts = {shortest(group): np.flatnonzero(np.isin(column.values, list(group.values()))) for group in groups.values()}
+    plain = str if options.lists("distinct_levels", name) else without_zero_fraction
+    parts = in_natural_order(
+        {
+            plain(shortest(group)): np.flatnonzero(np.isin(column.values, list(group.values())))
+            for group in groups.values()
+        }
+    )
     staying = {options.level_key(name)(site) for site, rows in parts.items() if len(rows)}
     gone = {site for counts in table.left_out.values() for site in counts}
     if emptied := sorted(site for site in gone if options.level_key(name)(site) not in staying):

@@ -56,7 +56,7 @@ def read_statistical(file: BinaryIO, path: Path, kind: str, encoding: str | None
     with _refusing(f"the file is not a whole {package} file. Copy or export it again."):
         columns, about = _read(file, kind, encoding)
     label_sets = about.value_labels | (_catalog(path, encoding) if about.variable_to_label and package == "SAS" else {})
-    cells, faults, codebooks = [], {}, {}
+    cells, faults, codebooks, codes = [], {}, {}, {}
     for at, (name, series) in enumerate(columns.items()):
         stored, shown = about.readstat_variable_types[name], about.original_variable_types[name] or ""
         if stored != "string":  # whole numbers with gaps come as objects
@@ -69,9 +69,9 @@ def read_statistical(file: BinaryIO, path: Path, kind: str, encoding: str | None
                 advice = "Leave it out with ⟦drop⟧, or keep the stored number with ⟦numeric⟧."
                 faults[at] = column_fault(name, f"holds dates or times (its format is {quoted(shown)}). {advice}")
         elif labels := label_sets.get(about.variable_to_label.get(name)):
-            series, codebooks[spelling(name)] = apply_labels(name, series, labels, request)
+            series, codebooks[spelling(name)], codes[spelling(name)] = apply_labels(name, series, labels, request)
         cells.append(series)
-    return RawTable(list(map(spelling, columns)), cells, package, faults=faults, codebooks=codebooks)
+    return RawTable(list(map(spelling, columns)), cells, package, faults=faults, codebooks=codebooks, codes=codes)
 
 
 def _read(file: BinaryIO, kind: str, encoding: str | None) -> tuple[dict[str, pd.Series], Any]:

@@ -1,7 +1,7 @@
 """What a site says about its table in a study's first trip."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import numpy as np
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
@@ -13,6 +13,7 @@ from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Origin, Table
 
 Counts = dict[str, NonNegativeInt | None]  # None: the site's policy withheld the count
+Fact = TypeVar("Fact")
 MAX_CODES = 12
 _CODES = range(-1, 51)  # the whole numbers that may be answers to a question, and not measurements
 
@@ -43,14 +44,29 @@ class Summary:
     groups: PositiveInt | None = None  # the patients, under --group
 
     def __post_init__(self) -> None:
-        """A label's digest goes only with a code that is named, so a policy that withholds the one withholds both."""
-        if books := self.origin.codebooks:
-            named = {one.name: one.codes or one.levels or {} for one in self.columns} | {self.origin.label: self.labels}
-            books = {
-                name: {code: digest for code, digest in book.items() if code in named.get(name, ())}
-                for name, book in books.items()
-            }
-            object.__setattr__(self, "origin", replace(self.origin, codebooks=books))
+        """What a file declares of a value goes only with its name, so a policy that withholds one withholds both."""
+        if not (self.origin.codebooks or self.origin.declared_levels):
+            return
+        named = {one.name: one.codes or one.levels or {} for one in self.columns}
+        if self.labels:
+            named[self.origin.label] = self.labels
+        origin = replace(
+            self.origin,
+            codebooks=_of_named_values(self.origin.codebooks, named),
+            declared_levels=_of_named_values(self.origin.declared_levels, named),
+        )
+        object.__setattr__(self, "origin", origin)
+
+    def with_condition_withheld(self, least: int) -> "Summary":
+        condition = tuple(column.withheld(least, self.rows) for column in self.origin.condition)
+        return replace(self, origin=replace(self.origin, condition=condition))
+
+
+def _of_named_values(by_column: dict[str, dict[str, Fact]], named: dict[str, Counts]) -> dict[str, dict[str, Fact]]:
+    return {
+        column: {value: fact for value, fact in facts.items() if value in named.get(column, ())}
+        for column, facts in by_column.items()
+    }
 
 
 def summarise(table: Table, options: ColumnOptions) -> Summary:
@@ -92,11 +108,12 @@ def _summarise(name: str, column: Column, options: ColumnOptions, suspect: bool)
     offset = shifted.mean()
     if (squares := float(shifted @ shifted - len(values) * offset**2)) < len(values) * offset**2:  # as in sorted rows
         squares = float(np.square(shifted - offset).sum())
-    mean, codes = float(middle + offset), None if suspect else _codes(values)
+    mean, codes = float(middle + offset), None if suspect else small_codes(values)
     return ColumnSummary(name=name, kind="number", present=len(values), mean=mean, squares=squares, codes=codes)
 
 
-def _codes(values: np.ndarray) -> Counts | None:
+def small_codes(values: np.ndarray) -> Counts | None:
+    """The rows of each value, if the values are a few small whole numbers."""
     if len(first := set(values[:60].tolist())) > MAX_CODES or not first.issubset(_CODES):
         return None
     if values.min() < _CODES[0] or values.max() > _CODES[-1] or np.any((whole := values.astype(np.int8)) != values):
@@ -127,12 +144,13 @@ def names_only(summary: Summary, contributes_all: bool = False) -> Summary:
             codes=column.codes and dict.fromkeys(column.codes),
         )
 
+    condition = tuple(column.names_only(summary.rows) for column in summary.origin.condition)
     return replace(
         summary,
         columns=tuple(map(bare, summary.columns)),
         labels=dict.fromkeys(summary.labels),
         outcomes=summary.outcomes and dict.fromkeys("01"),
-        origin=summary.origin.uncounted(),
+        origin=replace(summary.origin.uncounted(), condition=condition),
         withheld=tuple(
             told for told in summary.withheld if told.startswith(("rare", *["the few"] * (not contributes_all)))
         ),

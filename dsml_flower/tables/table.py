@@ -9,6 +9,7 @@ import numpy as np
 from dsml_flower.serialisation.arrays import Arrays
 from dsml_flower.serialisation.json import from_json, to_json
 from dsml_flower.system.lazy import cached_property
+from dsml_flower.tables.condition_columns import ConditionColumn
 from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.text import counted
@@ -80,6 +81,9 @@ class Origin:
     dealt: bool = False  # a random part of a file, so it cannot be coded unlike the other parts
     # By column and code, a digest of each value label that the column does not go by.
     codebooks: dict[str, dict[str, str]] = field(default_factory=dict)
+    # By column, the levels in the order that the file declares, each with its code if it has one.
+    declared_levels: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    condition: tuple[ConditionColumn, ...] = ()
 
     def uncounted(self) -> "Origin":
         nothing: dict[str, Any] = dict.fromkeys(LEFT_OUT, 0)

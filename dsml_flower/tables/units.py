@@ -1,27 +1,72 @@
 """Noticing a site that probably measures a column in another unit."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from dsml_flower.tables.summary import ColumnSummary
-from dsml_flower.wording.text import quoted, sites_named
+from dsml_flower.wording.text import printable, quoted, sites_named
+
+FEWEST_VALUES = 5  # that show a site's unit
+
+
+class Moments(NamedTuple):
+    count: float
+    mean: float
+    variance: float
+
+    @classmethod
+    def of_sums(cls, count: Any, total: Any, squares: Any) -> "Moments":
+        mean = total / count
+        return cls(float(count), float(mean), max(float(squares / count - mean**2), 0.0))
 
 
 def unit_warnings(name: str, by_site: dict[str, ColumnSummary]) -> list[str]:
-    usable = {site: column for site, column in by_site.items() if column.mean is not None and column.present >= 5}
-    if len(usable) < 2:
+    measured = {
+        site: (column.mean, (column.squares / column.present) ** 0.5)
+        for site, column in by_site.items()
+        if column.mean is not None and column.present >= FEWEST_VALUES
+    }
+    difference = unit_difference(measured)
+    if difference is None:
         return []
-    sites = list(usable)
-    means = np.array([column.mean for column in usable.values()])
-    spreads = np.sqrt([column.squares / column.present for column in usable.values()])
+    return [f"Column {quoted(name)} {difference}. Is the unit different, or does a code stand for missing (⟦missing⟧)?"]
+
+
+def unit_difference(by_site: dict[str, tuple[float, float]]) -> str | None:
+    """From each site's mean and spread, the words for those that are far from the typical site's."""
+    if len(by_site) < 2:
+        return None
+    sites = list(by_site)
+    means, spreads = np.array(list(by_site.values())).T
     typical = np.argsort(means, kind="stable")[len(sites) // 2]
     odd = [at for at in range(len(sites)) if apart(means[[at, typical]], spreads[[at, typical]])]
     if not odd:
-        return []
-    return [
-        f"Column {quoted(name)} averages {means[odd[0]]:.4g} at {sites_named(sites[at] for at in odd)} but "
-        f"{means[typical]:.4g} at site {quoted(sites[typical])}. Is the unit different, or does a code stand for "
-        "missing (⟦missing⟧)?"
-    ]
+        return None
+    return (
+        f"averages {means[odd[0]]:.4g} at {sites_named(sites[at] for at in odd)} but {means[typical]:.4g} at site "
+        f"{quoted(sites[typical])}"
+    )
+
+
+def advice_on_units(column: str) -> str:
+    return (
+        "If the unit differs, export the column in one unit. If a code stands for missing, use ⟦missing⟧. If the "
+        f"patients really differ so, say so with ⟦distinct_levels={printable(column)}⟧."
+    )
+
+
+def apart_from_the_rest(own: Moments, whole: Moments) -> bool:
+    """`whole` includes `own`."""
+    others = whole.count - own.count
+    shift = own.mean - whole.mean
+    other_mean = whole.mean - shift * own.count / others
+    other_squares = whole.count * whole.variance - own.count * (own.variance + shift**2 * whole.count / others)
+    other_variance = max(other_squares, 0) / others
+    # Another site's unit widens the rest, where a unit of its own leaves the relative spread as it is.
+    if other_variance * own.mean**2 > 4 * own.variance * other_mean**2 and other_variance > shift**2:
+        return False
+    return apart(np.array([own.mean, other_mean]), np.sqrt([own.variance, other_variance]))
 
 
 def apart(means: np.ndarray, spreads: np.ndarray) -> bool:

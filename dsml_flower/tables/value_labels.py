@@ -4,10 +4,11 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from dsml_flower.tables import numbers
 from dsml_flower.tables.columns import spelling
 from dsml_flower.tables.frames import is_label, wanted_as_text
 from dsml_flower.tables.names import folded_key, level_key, natural_order, tidy
@@ -23,13 +24,14 @@ _NO_VALUE = re.compile(
 )
 
 
-def apply_labels(
-    name: str, series: pd.Series, labels: Mapping[Any, str], request: ReadRequest
-) -> tuple[pd.Series, dict[str, str]]:
-    """A column of codes becomes a category with its labels, in the codes' order. A measurement keeps its numbers.
+class Labelled(NamedTuple):
+    series: pd.Series
+    codebook: dict[str, str]  # where the codes remain, since another site's labels may contradict them
+    codes: dict[str, str]  # of the labels that took their place
 
-    Where the codes remain, their codebook comes too, since another site's may contradict it.
-    """
+
+def apply_labels(name: str, series: pd.Series, labels: Mapping[Any, str], request: ReadRequest) -> Labelled:
+    """A column of codes becomes a category with its labels, in the codes' order. A measurement keeps its numbers."""
     options, numeric = request.options, series.dtype.kind in "iuf"
     absent = set(map(level_key, options.missing_in(name)))
     # Labels of `.a` to `.z` come as text. A code that --missing names keeps its spelling, to be found by it.
@@ -50,14 +52,27 @@ def apply_labels(
     ):
         # 99 = "refused" is no age, though nobody declared it missing.
         gaps = [code for code in labels if code not in meant and not _is_kept(name, code, options)]
-        return series.mask(series.isin([*gaps, *named_absent])), _codebook(labels, {})
+        return Labelled(series.mask(series.isin([*gaps, *named_absent])), _codebook(labels, {}), {})
     names = {code: shown.get(code, spelling(code)) for code in codes}
-    return series.map(names).astype(pd.CategoricalDtype(list(dict.fromkeys(names.values())))), _codebook(labels, shown)
+    # Codes that are letters have no order of their own.
+    levels = pd.CategoricalDtype(list(dict.fromkeys(names.values())), ordered=numeric)
+    return Labelled(series.map(names).astype(levels), _codebook(labels, shown), _codes_of(shown))
+
+
+def _codes_of(shown: Mapping[Any, str]) -> dict[str, str]:
+    """There are none if a setting's number could mean either a code or a label, or if a label has two codes."""
+    codes = {label: spelling(code) for code, label in shown.items()}
+    numbered_otherwise = any(numbers.is_number(label) and level_key(label) != code for label, code in codes.items())
+    return {} if numbered_otherwise or len(codes) < len(shown) else codes
+
+
+def label_digest(label: str) -> str:
+    return hashlib.sha256(folded_key(label).encode()).hexdigest()[:4]
 
 
 def _codebook(labels: Mapping[Any, str], shown: Mapping[Any, str]) -> dict[str, str]:
     return {
-        shown.get(code, spelling(code)): hashlib.sha256(folded_key(label).encode()).hexdigest()[:4]
+        shown.get(code, spelling(code)): label_digest(label)
         for code, label in labels.items()
         if shown.get(code) != label
     }

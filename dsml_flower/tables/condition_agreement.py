@@ -1,0 +1,70 @@
+"""Comparing the columns of a study's condition between the sites.
+
+A predictor that is coded unlike the others shows in the table of estimates. A column that only chooses rows shows
+nowhere, so a doubt about it stops the study.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from dsml_flower.tables.codings import Coding, codebook_warnings, overlap_warnings, stray_warnings
+from dsml_flower.tables.condition_columns import ConditionColumn
+from dsml_flower.tables.names import column_key, folded_key, natural_order
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.units import advice_on_units, unit_difference
+from dsml_flower.wording.text import listed, printable, quoted, sites_named
+
+_MOST_WITH_STRAYS = 4
+_CONSEQUENCE = "⟦where⟧ may choose other rows at one site than at another."
+
+
+def condition_problems(by_site: Mapping[str, Iterable[ConditionColumn]], options: ColumnOptions) -> list[str]:
+    by_column: dict[str, dict[str, ConditionColumn]] = {}
+    for site in sorted(by_site, key=natural_order):
+        for column in by_site[site]:
+            by_column.setdefault(column_key(column.name), {})[site] = column
+    doubts = (_doubt(columns, options) for columns in by_column.values() if len(columns) > 1)
+    return [f"{_CONSEQUENCE} {doubt}" for doubt in doubts if doubt is not None]
+
+
+def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str | None:
+    name = next(iter(by_site.values())).name
+    codings = {site: Coding(one.values, one.rows, one.rare_values) for site, one in by_site.items() if one.values}
+    if any(column.is_text for column in by_site.values()):
+        return _doubt_about_texts(name, by_site, codings)
+    doubts = [
+        *codebook_warnings(name, {site: column.codebook for site, column in by_site.items()}),
+        *overlap_warnings(name, codings),
+        *stray_warnings(name, codings, options.real_in(name), _MOST_WITH_STRAYS),
+    ]
+    if doubts:
+        return doubts[0]
+    difference = unit_difference(
+        {site: (one.mean, one.spread) for site, one in by_site.items() if one.mean is not None}
+    )
+    if difference is None:
+        return None
+    return f"Column {quoted(name)} {difference}. {advice_on_units(name)}"
+
+
+def _doubt_about_texts(name: str, by_site: dict[str, ConditionColumn], codings: dict[str, Coding]) -> str | None:
+    """Where every site has the texts that the condition names, its other values may be spelled as they like."""
+    lacking = [site for site, column in by_site.items() if column.lacks_a_text]
+    having = [site for site in by_site if site not in lacking]
+    if not lacking:
+        return None
+    overlap = next(overlap_warnings(name, codings), None)
+    if overlap is not None or not having:
+        return overlap
+    usual = {folded_key(value): value for site in having for value in by_site[site].values}
+    for site in lacking:
+        own = by_site[site]
+        # A single value may well be the site's own, as its region is.
+        varies = len(own.values) > 1 or not (own.is_text or own.values)
+        if usual and varies and not any(folded_key(value) in usual for value in own.values):
+            return (
+                f"Column {quoted(name)} holds {listed(own.values, 4) or 'numbers'} at {sites_named([site])} but "
+                f"{listed(usual.values(), 4)} at {sites_named(having)}. If they mean the same, mend each with "
+                f"⟦recode={printable(site)}:{printable(name)}:OLD=NEW⟧. If not, say so with "
+                f"⟦distinct_levels={printable(name)}⟧."
+            )
+    return None

@@ -1,0 +1,41 @@
+"""What a site says of the columns that choose its rows, as they were before any row was left out."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from pydantic import Field, FiniteFloat, NonNegativeInt
+
+from dsml_flower.tables.limits import MAX_LEVELS
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConditionColumn:
+    """A column of the study's condition. It holds text, a few small codes, or a measurement."""
+
+    name: str
+    rows: NonNegativeInt  # that have a value
+    is_text: bool = False
+    values: Annotated[dict[str, NonNegativeInt | None], Field(max_length=MAX_LEVELS)] = field(default_factory=dict)
+    rare_values: bool = False  # the site's policy withheld some
+    codebook: dict[str, str] = field(default_factory=dict)  # a digest of each code's value label
+    lacks_a_text: bool = False  # the condition names a text that is in no cell
+    # Of a measurement. They are rough, so that the figures of the chosen rows cannot be subtracted from them.
+    mean: FiniteFloat | None = None
+    spread: Annotated[FiniteFloat, Field(ge=0)] = 0.0
+
+    def withheld(self, least: int, chosen_rows: int) -> "ConditionColumn":
+        """Without counts, and without what fewer than `least` rows stand behind."""
+        named = [value for value, count in self.values.items() if count is None or count >= least]
+        measured = self.rows >= least
+        return replace(
+            self,
+            rows=chosen_rows,
+            values=dict.fromkeys(named),
+            rare_values=self.rare_values or len(named) < len(self.values),
+            codebook={code: digest for code, digest in self.codebook.items() if code in named},
+            mean=self.mean if measured else None,
+            spread=self.spread if measured else 0.0,
+        )
+
+    def names_only(self, chosen_rows: int) -> "ConditionColumn":
+        return replace(self, rows=chosen_rows, values=dict.fromkeys(self.values), mean=None, spread=0.0)

@@ -1,0 +1,132 @@
+"""A file's own order of levels, its codes and its spellings are kept."""
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+import statsmodels.formula.api as smf
+
+from dsml_flower import InputError, Model, simulate
+from dsml_flower.strategies import NewtonLogistic
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.reading import read_table
+from dsml_flower.tables.summary import summarise
+from tests.values.valuekit import cohort
+
+LEVELS = ["Never", "Former", "Current"]
+LABELS = dict(enumerate(LEVELS, 1))
+
+
+def smokers(seed, rows=200):
+    frame = cohort(seed, rows)
+    frame["smoke"] = np.random.default_rng(seed + 50).integers(1, 4, rows)
+    return frame
+
+
+def as_category(frame, ordered=True):
+    return frame.assign(smoke=pd.Categorical(frame["smoke"].map(LABELS), LEVELS, ordered))
+
+
+def saved(frame, path):
+    if path.suffix == ".sav":
+        pyreadstat.write_sav(frame, path, variable_value_labels={"smoke": LABELS})
+    elif path.suffix == ".dta":
+        as_category(frame).to_stata(path, write_index=False)
+    elif path.suffix == ".parquet":
+        as_category(frame).to_parquet(path)
+    elif path.suffix == ".arff":
+        header = [f"@attribute {name} numeric" for name in frame.columns[:-1]]
+        header += ["@attribute smoke {Never,Former,Current}", "@data"]
+        path.write_text("\n".join(["@relation r", *header, as_category(frame).to_csv(index=False, header=False)]))
+    else:
+        return as_category(frame, ordered=path.suffix == ".ordered")
+    return path
+
+
+def lines(run):
+    return {row["term"]: (row["reference"], row["estimate"]) for row in run.report["coefficients"][1:]}
+
+
+def fitted(sites, reference=None, **settings):
+    return simulate(NewtonLogistic(reference=reference), sites, formula="event ~ smoke", **settings)
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    return {name: saved(smokers(ord(name)), tmp_path / f"{name}.sav") for name in "abc"}
+
+
+def pooled():
+    return pd.concat([smokers(ord(name)) for name in "abc"], ignore_index=True)
+
+
+@pytest.mark.parametrize("settings", [{}, {"masked": True, "policy": "clients/site.toml"}, {"cv": 3}])
+@pytest.mark.parametrize("form", ["sav", "dta", "parquet", "arff", "ordered", "unordered"])
+def test_the_first_declared_level_is_the_reference(form, settings, tmp_path):
+    sites = {name: saved(smokers(ord(name)), tmp_path / f"{name}.{form}") for name in "abc"}
+    expected = smf.logit("event ~ smoke", as_category(pooled())).fit(disp=0)
+    run = fitted(sites, **settings)
+    assert list(lines(run)) == ["smoke=Former", "smoke=Current"]
+    assert [line[0] for line in lines(run).values()] == ["Never", "Never"]
+    np.testing.assert_allclose([line[1] for line in lines(run).values()], expected.params[1:], rtol=1e-6)
+    run.model.save(tmp_path / "model.npz")
+    new = as_category(pooled()).astype({"smoke": str})
+    risks = Model.load(tmp_path / "model.npz").predict_proba(new)[:, 1]
+    np.testing.assert_allclose(risks, expected.predict(), rtol=1e-6)
+
+
+def test_a_site_without_labels_follows_and_a_contradiction_is_told(labelled):
+    plain = as_category(smokers(5)).astype({"smoke": str})
+    assert lines(fitted(labelled | {"0 plain": plain}))["smoke=Former"][0] == "Never"
+    backwards = plain.assign(smoke=pd.Categorical(plain["smoke"], LEVELS[::-1], ordered=True))
+    run = fitted(labelled | {"d": backwards})
+    assert lines(run)["smoke=Former"][0] == "Current"
+    assert any("order the levels of 'smoke' differently" in note for note in run.report["notes"])
+
+
+def test_codes_work_wherever_labels_do(labelled):
+    for where in ("smoke >= 2", "smoke != 1", "smoke in [2, 3]", "smoke != '1'", "smoke != 'Never'"):
+        assert fitted(labelled, where=where).report["rows_flow"]["analysed"] == (pooled()["smoke"] > 1).sum()
+    assert lines(fitted(labelled, {"smoke": "3"})) == lines(fitted(labelled, {"smoke": "Current"}))
+    assert list(lines(fitted(labelled, recode=["smoke:3=2"]))) == ["smoke=Former"]
+    ever = lines(fitted(labelled, recode=["smoke:2=Ever,Current=Ever"]))
+    expected = smf.logit("event ~ I(smoke > 1)", pooled()).fit(disp=0).params.iloc[1]
+    assert ever == {"smoke=Ever": ("Never", pytest.approx(expected))}
+    # A code that is itself recoded lends nobody its label.
+    assert lines(fitted(labelled, recode=["smoke:1=0,2=1,3=1"])) == {"smoke=1": ("0", pytest.approx(expected))}
+
+
+def test_the_odds_are_of_the_later_declared_class():
+    frame = pooled()
+    named = frame.assign(event=pd.Categorical.from_codes(frame["event"], ["survived", "died"], ordered=True))
+    run = simulate(NewtonLogistic(), named, formula="event ~ age", sites=2)
+    expected = smf.logit("event ~ age", frame).fit(disp=0)
+    assert lines(run)["age"][1] == pytest.approx(expected.params["age"])
+    assert list(run.model.predict(frame[:20])) == [
+        "died" if risk > 0.5 else "survived" for risk in expected.predict()[:20]
+    ]
+
+
+def test_a_level_that_the_policy_withholds_is_not_told_by_its_order():
+    from dsml_flower.site.withholding import withheld_summary
+
+    frame = as_category(smokers(1).assign(smoke=[3] + [1, 2] * 99 + [1]))
+    options = ColumnOptions(label="event")
+    assert "Current" not in repr(withheld_summary(summarise(read_table(frame, options), options), 5))
+
+
+@pytest.mark.parametrize("word", ["[Not Available]", "[Unknown]", "[not evaluated]", "'--", "(Missing)", "n.a."])
+def test_a_registrys_word_for_missing_is_missing(word):
+    frame = as_category(pooled()).astype({"smoke": str, "age": object})
+    frame.loc[:19, "smoke"] = word
+    frame.loc[20:29, "age"] = word
+    run = simulate(NewtonLogistic(), frame, formula="event ~ age + smoke", sites=2)
+    assert run.report["rows_flow"]["incomplete"] == 30
+
+
+def test_full_width_letters_are_treated_as_capitals_are():
+    frame = cohort(1).assign(sex=["ｍａｌｅ"] + ["male", "female"] * 74 + ["male"])  # noqa: RUF001
+    with pytest.raises(InputError, match="differ only in case"):
+        simulate(NewtonLogistic(), {"a": frame}, formula="event ~ sex")
+    run = simulate(NewtonLogistic(), {"a": frame}, formula="event ~ sex", merge_levels=["sex"])
+    assert list(lines(run)) == ["sex=male"]
