@@ -33,6 +33,7 @@ from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes, Numbers, Outcome
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.summary import MAX_CODES, ColumnSummary, Counts, Summary, is_positive
+from dsml_flower.tables.survival_status import status_doubts
 from dsml_flower.tables.units import unit_warnings
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, nearest, printable, quoted, sites_named
@@ -93,6 +94,7 @@ class _Merge:
         if self.options.has_classes and not any(one.labels or one.unnamed_labels for one in self.summaries.values()):
             return self.result  # `check` without a label
         outcome = self._outcome(label)
+        self._check_follow_up()
         cells = self.rows * (width := sum(column.width for column in columns))
         if width > MAX_ENCODED_COLUMNS:
             widest = max(columns, key=lambda column: column.width).name
@@ -127,6 +129,12 @@ class _Merge:
         if self.options.describing:
             return Numbers(kind="none", column=self.options.label or "")
         return Numbers(kind="count" if self.options.family == "poisson" else "measurement", column=label)
+
+    def _check_follow_up(self) -> None:
+        doubts = status_doubts(self.summaries, self.options)
+        self.problems += [*doubts.problems, *doubts.none_censored]
+        self.result.too_few_classes += doubts.none_censored
+        self.warnings += doubts.warnings
 
     def _name_array_columns(self) -> tuple[str, ...]:
         """The order that all named tables share. Sites that hold bare arrays take their names from it."""
@@ -202,6 +210,8 @@ class _Merge:
             self.warnings += self._overlaps(name, codings) or unit_warnings(name, by_site)
         known = len(codings) == len(by_site) and not any(coding.incomplete for coding in codings.values())
         codes = sorted({int(code) for coding in codings.values() for code in coding.counts}) if known else []
+        if all(column.zero_or_one for column in by_site.values()):  # also where a policy withheld a rare one
+            codes = [0, 1]
         return Feature(name=name, mean=base + offset, scale=scale or 1.0, constant=not scale, codes=tuple(codes))
 
     def _overlaps(self, column: str, codings: dict[str, Coding], most: int = MAX_CODES) -> list[str]:
@@ -402,11 +412,13 @@ class _Merge:
             self._lacks_class(f"{stray}.")
         controls, cases = controls_note(self.summaries, self.options), listed(self.options.positive)
         if len(positive) == len(negative) == len(self.options.positive) == 1:
-            self.notes.append(f"The cases are {cases} in {quoted(label)}. {controls}")
-            return negative[0], positive[0]
-        rest = listed(self.options.negative) or "the rest"
-        self.notes.append(f"Class 1 stands for {cases} in {quoted(label)}, and 0 for {rest}. {controls}")
-        return "0", "1"
+            classes, note = (negative[0], positive[0]), f"The cases are {cases} in {quoted(label)}."
+        else:
+            rest = listed(self.options.negative) or "the rest"
+            classes, note = ("0", "1"), f"Class 1 stands for {cases} in {quoted(label)}, and 0 for {rest}."
+        if self.options.family != "cox":  # whose report names the event and the censored values
+            self.notes.append(f"{note} {controls}")
+        return classes
 
 
 def _is_constant(parts: list[tuple[int, float, float]]) -> bool:

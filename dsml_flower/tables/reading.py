@@ -20,8 +20,10 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.screening import looks_unfit, type_feature, type_label
 from dsml_flower.tables.selection import select
 from dsml_flower.tables.sheet import Sheet, numbered
+from dsml_flower.tables.survival_checks import check_follow_up
+from dsml_flower.tables.survival_status import as_events
 from dsml_flower.tables.table import Column, Origin, Table
-from dsml_flower.tables.variables import as_events, made_of, with_variables
+from dsml_flower.tables.variables import made_of, with_variables
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, nearest, quoted
 
@@ -51,7 +53,9 @@ def inspect_table(
         sheet.find(name, setting)
     if not any(len(cells.series) for cells in sheet.cells.values()):
         raise InputError("the table has no rows. Export it again, or leave it out.")
+    unselected = dict(sheet.cells)
     selection = select(sheet)
+    check_follow_up(sheet, unselected)
     labels, origin = _take_outcome(sheet) if labelled else (None, Origin(form=sheet.raw.form))
     groups = sheet.take_groups()
     features = {key: cells for key, cells in sheet.cells.items() if _is_typed(cells, sheet)}

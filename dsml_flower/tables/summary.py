@@ -29,6 +29,7 @@ class ColumnSummary:
     withheld: bool = False
     codes: Annotated[Counts, Field(max_length=MAX_CODES)] | None = None  # of a column of a few small whole numbers
     rare_codes: bool = False  # its policy withheld some of them
+    zero_or_one: bool = False  # in a description, which then counts its ones
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +110,10 @@ def _summarise(name: str, column: Column, options: ColumnOptions, suspect: bool)
     if (squares := float(shifted @ shifted - len(values) * offset**2)) < len(values) * offset**2:  # as in sorted rows
         squares = float(np.square(shifted - offset).sum())
     mean, codes = float(middle + offset), None if suspect else small_codes(values)
-    return ColumnSummary(name=name, kind="number", present=len(values), mean=mean, squares=squares, codes=codes)
+    zero_or_one = options.describing and bool(np.all((values == 0) | (values == 1)))
+    return ColumnSummary(
+        name=name, kind="number", present=len(values), mean=mean, squares=squares, codes=codes, zero_or_one=zero_or_one
+    )
 
 
 def small_codes(values: np.ndarray) -> Counts | None:

@@ -11,10 +11,10 @@ from dsml_flower.tables.computing import computed
 from dsml_flower.tables.formula import Variable
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.outcome import events_in, plain_event
+from dsml_flower.tables.survival_checks import check_rows_kept
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import listed, quoted
+from dsml_flower.wording.text import quoted
 
 _SCOPED = "Correct it, declare a code with ⟦missing⟧, or leave such rows out with ⟦where⟧."
 
@@ -66,6 +66,7 @@ def with_variables(
         refuse(table.origin.label, "the count", "a negative value", lambda values: values < 0)
         rate = "a fraction (for a rate, give the count and its ⟦exposure⟧)"
         refuse(table.origin.label, "the count", rate, lambda values: np.abs(values - np.rint(values)) > 1e-9)
+    check_rows_kept(table, options, checked)
     return table
 
 
@@ -83,18 +84,3 @@ def _refuse(
             f"column {quoted(name)}, {role}, holds {what}. {_SCOPED}",
             f"It is {values[rows][0]:g} on {cells.where(rows)}.",
         )
-
-
-def as_events(name: str, column: Column, options: ColumnOptions) -> Column:
-    """An event is 0 or 1, no or yes, or what the user says. In R 1/2 means alive/dead, and elsewhere often not."""
-    if options.positive:
-        return column
-    held = column.counts()
-    if any(plain_event(level) is None for level in held):
-        what = f"has {len(held)} values, where an event has two" if len(held) > 2 else "is not coded 0/1 or no/yes"
-        raise InputError(
-            f"column {quoted(name)}, the event, {what}. Name the event's value with ⟦positive⟧; the others then count "
-            "as censored.",
-            f"It holds {listed(held)}.",
-        )
-    return Column(events_in(column, options), ("0", "1"))

@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 import statsmodels.formula.api as smf
 
-from dsml_flower import InputError, Model, simulate
+from dsml_flower import InputError, load_model, simulate
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
@@ -71,7 +71,7 @@ def test_the_first_declared_level_is_the_reference(form, settings, tmp_path):
     np.testing.assert_allclose([line[1] for line in lines(run).values()], expected.params[1:], rtol=1e-6)
     run.model.save(tmp_path / "model.npz")
     new = as_category(pooled()).astype({"smoke": str})
-    risks = Model.load(tmp_path / "model.npz").predict_proba(new)[:, 1]
+    risks = load_model(tmp_path / "model.npz").predict_proba(new)[:, 1]
     np.testing.assert_allclose(risks, expected.predict(), rtol=1e-6)
 
 
