@@ -4,28 +4,41 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from dsml_flower.report.terminal import remark
-from dsml_flower.system.log import flower_lines, log, site_log
+from dsml_flower.system.log import flower_lines, is_reported, log, site_log
 from dsml_flower.wording.text import printable
 
 _QUIET_SECONDS = 3
+_MOST_LIVE_WARNINGS = 4  # what scrolls off the screen cannot be erased
+
+
+class _Spinner(Progress):
+    """With the warnings so far above it, so that a long run can be stopped early. All of it is erased at the end."""
+
+    def __init__(self, console: Console, warnings: list[str]) -> None:
+        self.warnings = warnings
+        columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+        super().__init__(*columns, console=console, transient=True)
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield from (remark("Warning", warning) for warning in self.warnings[-_MOST_LIVE_WARNINGS:])
+        yield from super().get_renderables()
 
 
 class _Steps(logging.Handler):
     """A spinner on a terminal. Elsewhere, a line for each step that is still running after a few seconds."""
 
-    def __init__(self, warnings: bool) -> None:
+    def __init__(self, warnings: bool, held: list[str]) -> None:
         super().__init__()
         self.console, self.warnings, self.step = Console(stderr=True, soft_wrap=True), warnings, ""
-        columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
-        self.spinner = Progress(*columns, console=self.console, transient=True)
+        self.spinner = _Spinner(Console(stderr=True), held)
         self.task = self.spinner.add_task("Starting")
         self.done = threading.Event()
 
@@ -33,8 +46,8 @@ class _Steps(logging.Handler):
         if record.levelno < logging.WARNING:
             self.step = printable(record.getMessage())
             self.spinner.update(self.task, description=self.step)
-        elif self.warnings:
-            self.console.print(remark("Warning", record.getMessage()))
+        elif self.warnings and not is_reported(record):
+            self.spinner.console.print(remark("Warning", record.getMessage()), soft_wrap=True)
 
     def tell_slow_steps(self) -> None:
         began, told = time.monotonic(), ""
@@ -44,12 +57,49 @@ class _Steps(logging.Handler):
                 self.console.out(f"[{time.monotonic() - began:.0f} s] {told}", highlight=False)
 
 
+class _Holder(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if is_reported(record) and record.getMessage() not in self.warnings:
+            self.warnings.append(record.getMessage())
+
+
 @contextmanager
 def progress(verbose: bool, *, warnings: bool = True) -> Iterator[None]:
-    if verbose:
+    """A warning that the report has is left to its summary, and is printed here only if the work fails."""
+    holder = _Holder()
+    log.addHandler(holder)
+    try:
+        with _flowers_log() if verbose else _steps(warnings, holder.warnings):
+            yield
+    except BaseException:
+        console = Console(stderr=True, soft_wrap=True)
+        for warning in holder.warnings:
+            console.print(remark("Warning", warning))
+        raise
+    finally:
+        log.removeHandler(holder)
+
+
+@contextmanager
+def _flowers_log() -> Iterator[None]:
+    def is_unreported(record: logging.LogRecord) -> bool:
+        return not is_reported(record)
+
+    import_module("flwr")  # it sets up the console handler
+    with ExitStack() as stack:
+        for handler in logging.getLogger("flwr").handlers:
+            handler.addFilter(is_unreported)
+            stack.callback(handler.removeFilter, is_unreported)
         yield
-        return
-    steps = _Steps(warnings)
+
+
+@contextmanager
+def _steps(warnings: bool, held: list[str]) -> Iterator[None]:
+    steps = _Steps(warnings, held)
     with ExitStack() as stack:
         stack.enter_context(flower_lines(logging.CRITICAL + 1))
         log.addHandler(steps)

@@ -22,6 +22,7 @@ _FEWEST_IN_GROUP = 10
 _CALIBRATION_BINS = 10
 RARE = 0.8  # with so many rows in one class, accuracy says little
 _LEAST_BALANCED_GAIN = 0.03
+_USEFUL_AUC = 0.6
 
 
 def measures(tallies: Sequence[Tally], threshold: float | None = None, event: int = 1, least: int = 1) -> Scores:
@@ -154,23 +155,45 @@ def _beats_guessing(totals: np.ndarray, correct: np.ndarray, balanced_gain: floa
 
 def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> list[str]:
     """Class weights and thresholds give up accuracy on purpose, so a `weighted` model is judged by the balanced."""
-    if not isinstance(scores, Scores) or scores.beats_baseline is not False:
+    if not isinstance(scores, Scores):
+        return []
+    if scores.leads_with_auc:
+        return _probability_warnings(scores, where, weighted)
+    if scores.beats_baseline is not False or scores.log_loss is not None:
         return []
     if weighted:
         gain = (scores.balanced_accuracy or 0) - (scores.baseline_balanced_accuracy or 0)
         told = f"the model is hardly better than chance: its balanced accuracy is {scores.balanced_accuracy:.1%}."
-        return [f"On {where}, {told}"] * (gain < _LEAST_BALANCED_GAIN)
+        return [f"On {where}, {told}"] if gain < _LEAST_BALANCED_GAIN else []
     accuracy, baseline = (scores.unwithheld or scores).accuracy, scores.baseline_accuracy or 0
-    where += " whose classes were not withheld" * bool(scores.unwithheld)
-    ranks = (
-        f" Its scores do rank the rows (AUC {scores.auc or 0:.2f}), so use ⟦class_weight=balanced⟧ or a ⟦threshold⟧."
-    )
+    if scores.unwithheld:
+        where += " whose classes were not withheld"
     how = "no better" if accuracy <= baseline else "hardly better, if at all,"
-    return [
+    told = (
         f"On {where}, the model is {how} than always guessing the commonest class: its accuracy is {accuracy:.1%} "
         f"against {baseline:.1%}, and its balanced accuracy {scores.balanced_accuracy:.1%}."
-        + ranks
-        * ((scores.auc or 0) >= 0.6)
+    )
+    if scores.auc is not None and scores.auc >= _USEFUL_AUC:
+        told += f" Its scores do rank the rows (AUC {scores.auc:.2f}), so fit it with ⟦probability=True⟧ for risks"
+        told += ", or with a ⟦threshold⟧." if len(scores.confusion) == 2 else "."
+    return [told]
+
+
+def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[str]:
+    """Guessing gives every row the classes' overall shares. That has an AUC of one half, and a known Brier score."""
+    auc, low, _ = scores.figures["auc"]
+    if auc is not None and auc < _USEFUL_AUC and (low is None or low <= 0.5):
+        return [f"On {where}, the model ranks the rows hardly better than chance, if at all: its AUC is {auc:.3f}."]
+    least_brier = scores.figures["brier"].low
+    if weighted or scores.partly_withheld or least_brier is None or any(None in row for row in scores.confusion):
+        return []
+    shares = np.sum(np.array(scores.confusion), axis=1) / scores.rows
+    guess = (1 - shares @ shares) / (2 if len(shares) == 2 else 1)
+    if least_brier <= guess:
+        return []
+    return [
+        f"On {where}, the model's probabilities are worse than always guessing the classes' shares: its Brier score "
+        f"is {scores.of('brier'):.4f} against {guess:.4f}."
     ]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from dsml_flower.federation.disclosure import Discloses, Kind, declarations, kinds_of, summed_fields
-from dsml_flower.report.contents import Learnt
+from dsml_flower.report.contents import Learnt, Sent
 from dsml_flower.serialisation.arrays import checked
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
@@ -168,6 +168,15 @@ def learnt_from(replies: Iterable[type[Reply]], masked: bool) -> Learnt:
         for name, own in declarations(reply).items():
             (totals if name in hidden else alone).update({one.what: None for one in own})
     return Learnt(list(totals), list(alone))
+
+
+def kinds_sent(replies: Iterable[type[Reply]], masked: bool) -> Sent:
+    under_masks, in_the_clear = set[str](), set[str]()
+    for reply in replies:
+        hidden = summed_fields(reply) if masked and issubclass(reply, Sums) else []
+        for name, own in declarations(reply).items():
+            (under_masks if name in hidden else in_the_clear).update(one.kind for one in own)
+    return Sent(sorted(under_masks), sorted(in_the_clear))
 
 
 def kinds_needed(replies: Iterable[type[Reply]]) -> list[Kind]:

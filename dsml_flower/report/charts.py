@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dsml_flower.report import words
-from dsml_flower.report.contents import RATIOS, Coefficient, Curve, Figures, Report, Vote
+from dsml_flower.report.coefficient_tables import POOLED, WITHIN_SITES, Line
+from dsml_flower.report.contents import RATIOS, Curve, Figures, Report, Vote
 from dsml_flower.wording.text import quoted
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Dashes differ too.
@@ -130,12 +131,14 @@ def _curve(start: tuple[float, float], end: tuple[float, float], radius: float) 
     return {"path": path, "x": round(label.real, 1), "y": round(label.imag, 1)}
 
 
-def forest_of_terms(terms: Sequence[Coefficient], ratios: bool) -> dict[str, Any]:
-    """An intercept is no effect, and has no bar."""
-    return forest({at: one.figures for at, one in enumerate(terms) if not one.term.startswith("(intercept)")}, ratios)
+def forest_of_terms(lines: Sequence[Line], fits: Sequence[str], ratios: bool) -> dict[str, Any]:
+    """The bars by row and fit. An intercept is no effect, and has no bar."""
+    drawn = [fit for fit in (POOLED, WITHIN_SITES) if fit in fits]
+    effects = {at: line.fits for at, line in enumerate(lines) if not line.is_intercept}
+    return forest({(at, fit): own[fit] for at, own in effects.items() for fit in drawn if fit in own}, ratios)
 
 
-def forest(rows: Mapping[int, Figures], ratios: bool) -> dict[str, Any]:
+def forest(rows: Mapping[Any, Figures], ratios: bool) -> dict[str, Any]:
     """Each row's interval in percent of the width, with no effect in the middle. Ratios are on a log scale."""
     drawn = {}
     for at, one in rows.items():

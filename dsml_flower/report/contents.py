@@ -12,6 +12,10 @@ LOSSES = ("log_loss", "brier", "rmse", "mae", "mean_deviance")  # the measures i
 RATIOS = {"binomial": "odds ratio", "poisson": "rate ratio", "cox": "hazard ratio"}  # by family
 
 
+class Routine(str):
+    """A note that changes no reading of the result. The page has it, and a summary only if it is verbose."""
+
+
 class CalibrationBin(NamedTuple):
     predicted: float
     observed: float
@@ -85,7 +89,7 @@ class Scores(Measured):
     baseline_accuracy: float | None
     balanced_accuracy: float | None
     baseline_balanced_accuracy: float | None
-    measure: Measure  # that leads
+    measure: Measure  # that leads, for a model without probabilities
     beats_baseline: bool | None
     auc: float | None
     log_loss: float | None
@@ -104,6 +108,11 @@ class Scores(Measured):
     @property
     def score(self) -> float:
         return getattr(self, self.measure)
+
+    @property
+    def leads_with_auc(self) -> bool:
+        """A model with probabilities is judged by how it ranks rows and by its calibration, at no threshold."""
+        return self.log_loss is not None and self.auc is not None
 
 
 class Validated(NamedTuple):
@@ -163,6 +172,7 @@ class Coefficient(NamedTuple):
     unadjusted: Figures | None = None
     within_sites: Figures | None = None  # adjusted for site as well
     differs_within_sites: bool = False  # by enough to change a conclusion
+    units: int = 1  # of its column, for which the terminal and the page give the ratio
 
     @property
     def figures(self) -> Figures:
@@ -292,6 +302,13 @@ class Learnt(NamedTuple):
     about_each_site: list[str]
 
 
+class Sent(NamedTuple):
+    """The kinds of disclosure among the sites' replies."""
+
+    masked: list[str]
+    in_the_clear: list[str]
+
+
 @dataclass(kw_only=True)
 class Findings:
     """What a method has to say. `figures` are further numbers, each under its own key of report.json."""
@@ -351,6 +368,7 @@ class Report(Findings):
     seconds: float
     masked: bool
     learnt: Learnt
+    sent: Sent
     class_counts: dict[str, int | None]  # over all sites
     rows_flow: RowsFlow | None = None  # unknown if some sites mask their counts and too few do for a total
     validation: Validation | None = None

@@ -45,6 +45,7 @@ def plain(value: Any) -> Any:
         keys[name] = spelled(keys[name])
     match value:
         case Report():
+            del keys["sent"]  # `learnt` says it in full
             trained_on = keys.pop("trained_on_test")
             keys["test"] = keys["test"] and keys["test"] | {"trained_on": trained_on}
             keys |= keys.pop("table1") or {}
@@ -64,12 +65,14 @@ def plain(value: Any) -> Any:
                 keys |= zip((f"own_{measure}", stem, f"{stem}_low", f"{stem}_high"), gain or [None] * 4, strict=True)
         case Coefficient() | SiteCoefficient() | Heterogeneity() | Curve():
             keys |= keys.pop("figures", {})
+            keys.pop("units", None)  # here every figure is for one unit
             keys = {"class" if name == "outcome" else name: part for name, part in keys.items()}
             if keys.get("unadjusted", True) is None:
                 del keys["unadjusted"]
         case Estimates():
             rows = [*keys["coefficients"], *(keys["by_site"] or ())]
-            for row in [*rows, *(row["unadjusted"] for row in rows if "unadjusted" in row)]:
+            beside = [row[fit] for row in rows for fit in ("unadjusted", "within_sites") if row.get(fit)]
+            for row in [*rows, *beside]:
                 for name in list(row):  # in their order
                     figure = row.pop(name)
                     if name != "ratio" or value.family in RATIOS:

@@ -12,11 +12,14 @@ from markupsafe import Markup
 from dsml_flower.report import (
     audit_words,
     charts,
+    coefficient_tables,
     comparison_words,
     description_words,
+    headlines,
     prediction_charts,
     prediction_words,
     regression_words,
+    summary,
     words,
 )
 from dsml_flower.report.contents import Comparison, Report
@@ -46,7 +49,7 @@ def audit_page(lines: Sequence[Any], approvals: Sequence[Any], faults: Sequence[
 
 def run_fragment(report: Report) -> str:
     """For a notebook, which brings its own styles."""
-    return _templates().get_template("notebook.html.jinja").render(report=report)
+    return _templates().get_template("notebook.html.jinja").render(blocks=summary.of_run(report))
 
 
 @cache
@@ -62,6 +65,7 @@ def _templates() -> Environment:
     templates.globals |= {"words": words, "charts": charts, "version": version("dsml-flower")}
     templates.globals |= {"regression": regression_words, "description": description_words, "enumerate": enumerate}
     templates.globals |= {"prediction": prediction_words, "curves": prediction_charts, "compared": comparison_words}
+    templates.globals |= {"coefficients": coefficient_tables, "headlines": headlines}
     return templates
 
 

@@ -1,14 +1,13 @@
 """How well a model predicts, and how its settings were chosen, for the terminal and the page."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from dsml_flower.report.contents import Estimate, Measured, Report, Scores, Tuning, Validation
-from dsml_flower.report.words import Grid, capitalised, figure, fixed, measure_name, percent, setting, settings_of
-from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, quoted
+from dsml_flower.report.words import Grid, capitalised, figure, fixed, measure_name, percent, setting
+from dsml_flower.wording.text import quoted
 
 TUNING_FOOTNOTE = "These scores chose the settings, so they flatter the best. The other scores chose nothing."
+WITHHELD_FOOTNOTE = "* Without the classes of which a site held back too few rows for its policy."
 _IN_SCORES = ("balanced_accuracy", "log_loss")  # they have no interval, and the table of scores has them
 _LEADING = ("auc", "concordance", "rmse", "mean_deviance", "observed_over_expected", "calibration_slope")
 _SHORT = {"positive_predictive_value": "PPV", "negative_predictive_value": "NPV"}
@@ -23,80 +22,10 @@ def scores_whole_sites(report: Report) -> bool:
     return is_evaluation(report) or report.settings.get("cv") == "sites"
 
 
-def headline(report: Report) -> list[str]:
-    sites = report.sites
-    rows = counted(sum(site.rows for site in sites), "row")
-    done = "The model of {} was scored on" if is_evaluation(report) else f"{report.strategy} learnt {{}} from"
-    lines = [
-        f"{done.format(quoted(report.label))} {rows} at {counted(len(sites), 'site')}, in "
-        f"{counted(report.trips, 'trip')}{', with every sum masked' * report.masked}."
-    ]
-    if vote := report.vote:
-        votes = vote.votes.count(vote.winner)
-        lines.append(f"The winner is the model of site {quoted(vote.winner)}, with {votes} of {len(sites)} votes.")
-    if tuning := report.tuning:
-        among = counted(len(tuning.candidates), "setting")
-        lines.append(f"Chosen by {measure_name(tuning.metric)} among {among}: {settings_of(tuning.chosen)}.")
-    if report.threshold is not None:
-        lines.append(f"It predicts {quoted(report.event or '')} from a {_scale(report)} of {report.threshold:.4g} on.")
-    if test := report.test:
-        kind = "Training {} (the test file is a site's own)" if report.trained_on_test else "Test {}"
-        measure, value = _leading(test)
-        lines += [f"{kind.format(measure)}: {value} on {counted(test.rows, 'row')}.", *_beside(test)]
-    if validation := report.validation:
-        lines += _validated(report, validation)
-    if not (test or validation):
-        lines.append(spelled("The model was not scored on unseen rows: use ⟦holdout⟧, ⟦cv⟧ or a test file."))
-    return lines
-
-
-def _scale(report: Report) -> str:
+def scale_of(report: Report) -> str:
     """Of the threshold."""
     fitted = report.settings.get("probability") or not ("kernel" in report.settings or is_evaluation(report))
     return "probability" if fitted or any(one.log_loss is not None for one in report.classified.values()) else "margin"
-
-
-def _validated(report: Report, validation: Validation) -> Iterator[str]:
-    overall, (measure, value) = validation.scores, _leading(validation.scores)
-    if is_evaluation(report):
-        yield f"{capitalised(measure)}: {value}."
-    else:
-        yield f"{capitalised(measure)} on {counted(overall.rows, 'held-back row')}: {value}, by {validation.method}."
-    yield from _beside(overall)
-    if scores_whole_sites(report):
-        known = [name for name in _LEADING if overall.of(name) is not None and measure_name(name) != measure]
-        if told := [f"{measure_name(name)} {with_interval(name, overall.figures[name])}" for name in known]:
-            yield f"{capitalised('; '.join(told))}{', without the classes that sites withheld' * _partial(overall)}."
-        yield from _miscalibrated(validation)
-    if verdicts := Counter(site.verdict.words for site in validation.sites if site.verdict):
-        found = (f"{verdict} at {counted(verdicts[verdict], 'site')}" for verdict in sorted(verdicts, key=len))
-        yield f"The shared model against each site's own: {', '.join(found)}."
-
-
-def _miscalibrated(validation: Validation) -> Iterator[str]:
-    """The site that is furthest from its expected events, among those whose interval leaves out 1."""
-    ratios = {
-        site.name: ratio.value
-        for site in validation.sites
-        if site.scores and (ratio := site.scores.figures.get("observed_over_expected"))
-        if ratio.value is not None
-        and ratio.low is not None
-        and ratio.high is not None
-        and not ratio.low <= 1 <= ratio.high
-    }
-    if ratios and len(validation.sites) > 1:
-        worst = max(ratios, key=lambda site: max(ratios[site], 1 / max(ratios[site], 1e-9)))
-        yield (
-            f"The events differ from those expected at {len(ratios)} of {len(validation.sites)} sites: site "
-            f"{quoted(worst)} has {ratios[worst]:.2f} times as many."
-        )
-
-
-def _leading(scores: Measured) -> tuple[str, str]:
-    if isinstance(scores, Scores):
-        return measure_name(scores.measure), percent(scores.score, 2)
-    name, estimate = next(iter(scores.figures.items()))
-    return measure_name(name), with_interval(name, estimate)
 
 
 def with_interval(measure: str, estimate: Estimate) -> str:
@@ -104,37 +33,24 @@ def with_interval(measure: str, estimate: Estimate) -> str:
     return "-" if estimate.value is None else value + f" ({low} to {high})" * (estimate.low is not None)
 
 
-def _beside(scores: Measured) -> list[str]:
-    """What a headline figure must be read against."""
-    if not isinstance(scores, Scores):
-        return []
-    guess, baseline = "Always guessing the commonest class", scores.baseline_accuracy
-    if baseline is None:
-        lines = [f"{guess} cannot be scored: the sites withheld their class counts."]
-    elif told := scores.unwithheld:
-        lines = [
-            f"On the {counted(told.rows, 'row')} whose classes were not withheld, the accuracy is "
-            f"{percent(told.accuracy, 2)}. {guess} gives {percent(baseline, 2)} there."
-        ]
-    elif scores.measure == "accuracy":
-        lines = [f"{guess} gives {percent(baseline, 2)}."]
-    else:
-        lines = [
-            f"{guess} gives {percent(scores.baseline_balanced_accuracy, 2)}. In plain accuracy, the model has "
-            f"{percent(scores.accuracy, 2)} and that guess {percent(baseline, 2)}."
-        ]
-    within = scores.auc_within_sites
-    if within is not None and (scores.auc or 0) - within >= 0.03:
-        lines.append(
-            f"The AUC is {fixed(within)} within sites. Its {fixed(scores.auc)} over all sites also rewards telling "
-            "the sites apart."
-        )
-    return lines
-
-
 def by_site(report: Report) -> list[tuple[str, Measured]]:
     sites = report.validation.sites if report.validation else ()
     return [*((site.name, site.scores) for site in sites if site.scores), *report.scored.items()]
+
+
+def leads_with_accuracy(report: Report) -> bool:
+    return any(not one.leads_with_auc for one in report.classified.values())
+
+
+def leading_scores(report: Report) -> Grid:
+    """The headline's measures, at each site and overall."""
+    if leads_with_accuracy(report):
+        return scores(report)
+    known = known_measures(report)
+    names = [name for name in _LEADING if name in known]
+    if len(report.classes) > 2:
+        names += ["brier", "accuracy"]
+    return _wide(by_site(report), names)
 
 
 def scores(report: Report) -> Grid:
@@ -167,7 +83,7 @@ def scores_footnote(report: Report) -> str:
         if one and len(report.sites) > 1 and one.auc_within_sites is not None:
             note += f" AUC within sites, on the {scored}: {fixed(one.auc_within_sites)}."
     partial = bool(held_back and held_back.partly_withheld)
-    return note + "\n* Without the classes of which a site held back too few rows for its policy." * partial
+    return f"{note}\n{WITHHELD_FOOTNOTE}" if partial else note
 
 
 def known_measures(report: Report) -> list[str]:
@@ -225,7 +141,7 @@ def clinical_footnote(report: Report) -> str:
     for name, one in report.classified.items():
         of = f" ({name})" * (len(report.classified) > 1)
         if one.threshold is not None:
-            told.append(f"The threshold{of} is a {_scale(report)} of {one.threshold:.4g}.")
+            told.append(f"The threshold{of} is a {scale_of(report)} of {one.threshold:.4g}.")
         elif report.threshold is not None:
             told.append(f"Each fold found its own threshold{of}, without the rows that it was scored on.")
         if one.partly_withheld:

@@ -1,10 +1,11 @@
-"""A regression's tables and its methods paragraph, for the terminal and the page."""
+"""A regression's tests, its footnotes and its methods paragraph, for the terminal and the page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.metadata import version
 
-from dsml_flower.report.contents import RATIOS, Coefficient, Estimates, Figures, Heterogeneity, Report
-from dsml_flower.report.words import Grid, ratio, significant
+from dsml_flower.report.coefficient_tables import differing, measure, shared_line
+from dsml_flower.report.contents import Estimates, Heterogeneity, Report
+from dsml_flower.report.words import Grid, p_value, significant
 from dsml_flower.wording.text import counted, quoted
 
 _MODELS = {
@@ -20,66 +21,22 @@ def model_name(report: Report) -> str:
     return "multinomial " * (len(report.classes) > 2) + _MODELS[report.estimates.family]
 
 
-def measure(estimates: Estimates) -> str:
-    return RATIOS.get(estimates.family, "difference")
-
-
-def p_value(value: float | None) -> str:
-    return "" if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"
-
-
-def coefficient_groups(estimates: Estimates, label: str) -> dict[str, list[Coefficient]]:
-    """The terms under the title of each class."""
-    groups: dict[str, list[Coefficient]] = {}
-    for term in estimates.coefficients:
-        if term.outcome is None:
-            title = {"gaussian": "Mean", "poisson": "Rate", "cox": "Hazard"}[estimates.family] + f" of {quoted(label)}"
-        else:
-            title = (
-                f"Odds of {quoted(term.outcome)} against {quoted(estimates.reference_class or '')} in {quoted(label)}"
-            )
-        groups.setdefault(title, []).append(term)
-    return groups
-
-
-def effect(one: Figures, family: str) -> list[str]:
-    """The ratio or the difference, and its interval."""
-    if one.estimate is None:
-        return ["not estimable", ""]
-    show, size = (ratio, one.ratio) if family in RATIOS else (significant, one.estimate)
-    return [show(size), f"{show(one.ci_low)} to {show(one.ci_high)}"]
-
-
-def coefficients(terms: Sequence[Coefficient], family: str) -> Grid:
-    ratios, crude, rows = family in RATIOS, any(term.unadjusted is not None for term in terms), []
-    for term in terms:
-        row = [term.term + ("" if term.reference is None else f" (vs {term.reference})")]
-        if term.p_value is None:
-            row += ["not estimable", *[""] * (3 + ratios)]
-        else:
-            row += [significant(term.estimate), significant(term.std_error)]
-            row += [*effect(term.figures, family)[not ratios :], p_value(term.p_value)]
-        beside = [] if term.unadjusted is None else [*effect(term.unadjusted, family), p_value(term.unadjusted.p_value)]
-        rows.append(row + (beside or [""] * 3) * crude)
-    header = ["term", "estimate", "std error", *[RATIOS.get(family, "")] * ratios, "95% CI", "p"]
-    return Grid(header + ["unadjusted", "95% CI", "p"] * crude, rows)
-
-
 def coefficients_footnote(estimates: Estimates) -> str:
     intercepts = [term.term for term in estimates.coefficients if term.term.startswith("(intercept)")]
     whose, told = "that site's" if intercepts[1:] and " site=" in intercepts[0] else "the", []
     if intercepts:
         baseline = {"binomial": "odds", "poisson": "rate", "gaussian": "mean"}.get(estimates.family)
         told.append(
-            f"An intercept gives no {measure(estimates)}, but {whose} baseline {baseline}: with every number at 0, "
-            f"{'each spline at its first knot, ' * bool(estimates.splines)}at the reference levels."
+            f"An intercept gives no {measure(estimates.family)}, but {whose} baseline {baseline}: with every number "
+            f"at 0, {'each spline at its first knot, ' * bool(estimates.splines)}at the reference levels."
         )
     if estimates.splines:
         told.append("A spline's line sets one of its knots against the first.")
     return " ".join(told)
 
 
-def tests(estimates: Estimates) -> Grid:
+def tests(estimates: Estimates, single_lines: bool = True) -> Grid:
+    """The test of a term of one line repeats that line's p-value."""
     rows = [
         [
             one.term,
@@ -89,6 +46,7 @@ def tests(estimates: Estimates) -> Grid:
             p_value(one.p_value),
         ]
         for one in estimates.wald_tests
+        if single_lines or one.df > 1
     ]
     if other := estimates.likelihood_ratio:
         rows.append(
@@ -116,6 +74,12 @@ def term_title(one: Heterogeneity, report: Report) -> str:
     return one.term + f", for {quoted(one.outcome or '')}" * (len(report.classes) > 2)
 
 
+def by_site_title(one: Heterogeneity, report: Report) -> str:
+    assert report.estimates is not None
+    units = shared_line(report.estimates, one).units
+    return term_title(one, report) + (f" (per {units:,})" if units > 1 else "")
+
+
 def heterogeneity(report: Report) -> Grid:
     rows = []
     for one in (report.estimates and report.estimates.heterogeneity) or ():
@@ -124,26 +88,6 @@ def heterogeneity(report: Report) -> Grid:
             figures = [significant(one.q), p_value(one.p_value), f"{one.i_squared or 0:.0%}", f"{one.tau_squared:.4g}"]
         rows.append([term_title(one, report), str(one.sites), *figures])
     return Grid(["term", "sites", "Q", "p", "I²", "τ²"], rows)
-
-
-def by_site(estimates: Estimates, spread: Heterogeneity) -> list[tuple[str, Figures, list[str]]]:
-    """Each site's figures for one term, and last those of the shared fit."""
-    place = spread.term, spread.outcome
-    rows = [
-        (
-            one.site,
-            one.figures,
-            ["withheld", ""]
-            if one.withheld
-            else ["-", ""]
-            if one.figures.estimate is None
-            else effect(one.figures, estimates.family),
-        )
-        for one in estimates.by_site or ()
-        if (one.term, one.outcome) == place
-    ]
-    pooled = next(one.figures for one in estimates.coefficients if (one.term, one.outcome) == place)
-    return [*rows, ("all sites", pooled, effect(pooled, estimates.family))]
 
 
 def methods(report: Report) -> str:
@@ -207,7 +151,7 @@ def _methods(report: Report) -> Iterator[str]:
     }
     kind = "t-based" if family == "gaussian" and estimates.errors == "model" else "Wald"
     yield (
-        f"Standard errors were {errors[estimates.errors]}, and we give {measure(estimates)}s with 95% {kind} intervals."
+        f"Standard errors were {errors[estimates.errors]}, and we give {measure(family)}s with 95% {kind} intervals."
     )
     if any(one.df > 1 for one in estimates.wald_tests):
         yield "Each term of several coefficients was tested as a whole by a Wald test."
@@ -219,6 +163,7 @@ def _methods(report: Report) -> Iterator[str]:
     if settings.get("unadjusted"):
         crossed = " (an interaction with its main effects)" * any(":" in one.term for one in estimates.wald_tests)
         yield f"Unadjusted estimates came from a model of each term alone{crossed}, on the same records."
+    yield from _adjusting_for_site(report, estimates)
     if estimates.heterogeneity is not None:
         told = len({one.site for one in estimates.by_site or () if not one.withheld})
         yield (
@@ -231,3 +176,21 @@ def _methods(report: Report) -> Iterator[str]:
         "of a "
         "pooled analysis."
     )
+
+
+def _adjusting_for_site(report: Report, estimates: Estimates) -> Iterator[str]:
+    if terms := differing(estimates):
+        names = ", ".join(dict.fromkeys(term.term for term in terms))
+        yield (
+            f"We also adjusted the model for site. That changed the conclusion for {names}, so we give the estimates "
+            "both pooled and within sites."
+        )
+    elif is_adjusted_for_site(report, estimates):
+        yield "We also adjusted the model for site, which changed no conclusion."
+
+
+def is_adjusted_for_site(report: Report, estimates: Estimates) -> bool:
+    """By a second set of estimates. A Cox model, or one with sites' intercepts, is within sites already."""
+    if estimates.family == "cox" or report.settings.get("site-intercepts") or len(report.sites) < 2:
+        return False
+    return any(term.within_sites and term.within_sites.estimate is not None for term in estimates.coefficients)

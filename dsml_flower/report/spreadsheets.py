@@ -9,6 +9,7 @@ from typing import Any
 from dsml_flower.report.contents import Comparison, Costs, Failed, Report, TableOne
 from dsml_flower.wording.settings import spelled
 
+_BESIDE = ("unadjusted", "within_sites")  # a coefficient's figures from other fits
 _HARMLESS = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]")
 
 
@@ -32,8 +33,9 @@ def coefficient_rows(report: dict[str, Any]) -> list[list[Any]]:
     """From report.json. A level comes with its column's name, since a spreadsheet makes a date of a bare 1-2."""
     rows = []
     for one in report["coefficients"]:
-        crude = {f"unadjusted_{key}": value for key, value in one.get("unadjusted", {}).items()}
-        row = {key: value for key, value in one.items() if key != "unadjusted"} | crude
+        row = {key: value for key, value in one.items() if key not in _BESIDE}
+        for fit in _BESIDE:
+            row |= {f"{fit}_{key}": value for key, value in (one.get(fit) or {}).items()}
         if one["reference"] is not None:
             row["reference"] = f"{_variable(one['term'], report['columns'])}={one['reference']}"
         row["class"] = one["class"] and f"{report['label']}={one['class']}"
@@ -41,6 +43,7 @@ def coefficient_rows(report: dict[str, Any]) -> list[list[Any]]:
     keys = [
         key for key in dict.fromkeys(key for row in rows for key in row) if key != "class" or report["reference_class"]
     ]
+    keys.sort(key=lambda key: "within_sites" in key)  # after the columns that programs may know by their place
     return [list(keys or ["term"]), *([row.get(key) for key in keys] for row in rows)]
 
 

@@ -1,8 +1,9 @@
 """Figures and sentences that the terminal and the page share."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
+
+from rich.cells import cell_len
 
 from dsml_flower.report.contents import (
     Comparison,
@@ -10,10 +11,11 @@ from dsml_flower.report.contents import (
     Holding,
     Learnt,
     Report,
+    Routine,
     Traffic,
 )
 from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, quoted
+from dsml_flower.wording.text import counted, quoted, sites_named
 
 UNDEFINED = "undefined"
 NOT_ANONYMITY = "Sending no rows is not anonymity: sums and means can still reveal facts about a person."
@@ -26,6 +28,17 @@ _MEASURE_NAMES = {
     "mae": "MAE",
     "r_squared": "R squared",
 }
+_KINDS_IN_WORDS = {  # of disclosure
+    "names": "column and level names",
+    "counts": "counts",
+    "moments": "sums",
+    "gradients": "sums",
+    "hessians": "sums",
+    "means": "cluster means",
+    "results": "sites' own results",
+    "rows": "sites' own results",  # a reply that may hold rows and held none, such as a linear model
+}
+_MOST_NOTES = 6  # in a summary that is not verbose
 SHARES = (  # these are shown in percent
     *("accuracy", "balanced_accuracy", "sensitivity", "specificity"),
     *("positive_predictive_value", "negative_predictive_value"),
@@ -37,6 +50,15 @@ class Grid(NamedTuple):
 
     header: list[str]
     rows: list[list[str]]
+
+    @property
+    def width(self) -> int:
+        """In a terminal, with two spaces between columns."""
+        columns = zip(self.header, *self.rows, strict=True)
+        return sum(max(map(cell_len, column)) + 2 for column in columns) - 2
+
+    def with_columns(self, columns: Sequence[int]) -> "Grid":
+        return Grid([self.header[at] for at in columns], [[row[at] for at in columns] for row in self.rows])
 
 
 def percent(value: float | None, digits: int = 1) -> str:
@@ -51,11 +73,10 @@ def significant(value: float | None) -> str:
     return "too large" if value is None else f"{value:#.4g}".rstrip(".")
 
 
-def ratio(value: float | None) -> str:
-    """Near 1, as for one unit of a large quantity, the digits that matter come after the leading 1.00."""
-    if value is None or not 0 < abs(value - 1) < 0.01:
-        return significant(value)
-    return f"{value:.{min(12, 1 - math.floor(math.log10(abs(value - 1))))}f}"
+def p_value(value: float | None) -> str:
+    if value is None:
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def size(count: float) -> str:
@@ -84,6 +105,8 @@ def figure(measure: str, value: float | None) -> str:
         return percent(value)
     if measure in ("rmse", "mae", "mean_error", "mean_deviance"):  # in the outcome's unit
         return significant(value)
+    if measure in ("observed_over_expected", "calibration_slope"):
+        return f"{value:.2f}"
     return f"{value:.4f}" if measure in ("brier", "net_benefit") else fixed(value)
 
 
@@ -96,13 +119,23 @@ def measure_name(measure: str) -> str:
 
 
 def disclosure(report: Report) -> str:
-    if not report.rows_disclosed:
-        return f"No row left any site. {NOT_ANONYMITY}"
-    remedy = "⟦strategy=landmark-svm⟧" if report.strategy == "cascade-svm" else "⟦row_free=True⟧"
-    return spelled(
-        f"{counted(report.rows_disclosed, 'training row')} left the sites, as support vectors; the model holds "
-        f"such rows too. {remedy} would send none."
-    )
+    """One line on what left the sites."""
+    if report.rows_disclosed:
+        remedy = "⟦strategy=landmark-svm⟧" if report.strategy == "cascade-svm" else "⟦row_free=True⟧"
+        return spelled(
+            f"{counted(report.rows_disclosed, 'training row')} left the sites, as support vectors; the model holds "
+            f"such rows too. {remedy} would send none."
+        )
+    kinds = _in_words(report.sent.in_the_clear)
+    if report.sent.masked:
+        kinds.append("masked sums")
+    sent = " and ".join(filter(None, [", ".join(kinds[:-1]), *kinds[-1:]]))
+    return f"No row left any site, only {sent}. That is not anonymity."
+
+
+def _in_words(kinds: Iterable[str]) -> list[str]:
+    sent = set(kinds)
+    return list(dict.fromkeys(name for kind, name in _KINDS_IN_WORDS.items() if kind in sent))
 
 
 def learnt(found: Learnt, whose: str = "each site") -> list[str]:
@@ -143,11 +176,25 @@ def vote_baselines(report: Report) -> list[float | None]:
     return [None if None in own else max(own) / sum(own) for own in counts]
 
 
-def remarks(report: Report | Comparison) -> list[tuple[str, str]]:
+def remarks(report: Report | Comparison, verbose: bool = True) -> list[tuple[str, str]]:
+    """Each warning, each site or method that dropped out, and the notes: all of them only if `verbose`."""
     if isinstance(report, Report):
         mishaps = [("Absent", f"site {quoted(site.name)}: {site.cause}") for site in report.absent]
     else:
         failed = (one for split in report.splits for one in split.results if isinstance(one, Failed))
         mishaps = list(dict.fromkeys(("Failed", f"{one.name}: {one.failure}") for one in failed))
-    told = [*(("Warning", text) for text in report.warnings), *mishaps, *(("Note", text) for text in report.notes)]
-    return [(kind, spelled(text)) for kind, text in told]
+    notes = report.notes if verbose else _pressing_notes(report)
+    told = [*(("Warning", text) for text in report.warnings), *mishaps, *(("Note", text) for text in notes)]
+    return list(dict.fromkeys((kind, spelled(text)) for kind, text in told))
+
+
+def _pressing_notes(report: Report | Comparison) -> list[str]:
+    notes = [note for note in report.notes if not isinstance(note, Routine)]
+    if len(notes) > _MOST_NOTES + 1:
+        notes[_MOST_NOTES:] = [f"report.html and ⟦verbose=True⟧ have {len(notes) - _MOST_NOTES} more notes."]
+    if isinstance(report, Report) and (withholding := [site for site in report.sites if site.withheld]):
+        withheld = list(dict.fromkeys(what for site in withholding for what in site.withheld))
+        more = f" and {len(withheld) - 4} more" if len(withheld) > 4 else ""
+        who = sites_named(site.name for site in withholding) if len(withholding) < 4 else f"{len(withholding)} sites"
+        notes.append(f"The policy of {who} withheld {', '.join(withheld[:4])}{more} (too few rows).")
+    return notes

@@ -133,6 +133,9 @@ class Chooser:
     def _metric(self) -> str:
         if self.study.metric or self.study.family not in (None, "binomial"):
             return self.study.metric or METRICS[self.study.family or ""][0]
+        if self.natural:
+            # The log loss rewards calibration as well as ranking. Class weights spoil calibration on purpose.
+            return "auc" if self.study.class_weight else "log_loss"
         counts = class_rows(self.session.sites())
         rare = counts.max() >= RARE * counts.sum()
         # Without weights a model seldom predicts a rare class, so how often it does so rightly is mostly chance.

@@ -8,18 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.evaluation.measures import guessing_warnings
+from dsml_flower.evaluation.measures import RARE, guessing_warnings
 from dsml_flower.federation.masking import key_fingerprint
-from dsml_flower.federation.messages import learnt_from
+from dsml_flower.federation.messages import kinds_sent, learnt_from
 from dsml_flower.federation.study_messages import Description
 from dsml_flower.models.applying import baselines_of
 from dsml_flower.models.model import Model
-from dsml_flower.report import words
+from dsml_flower.report import ratios, words
 from dsml_flower.report.contents import (
+    RATIOS,
     Absentee,
+    Estimates,
     Findings,
     Participant,
     Report,
+    Routine,
     RowsFlow,
     Traffic,
     Tuning,
@@ -28,7 +31,8 @@ from dsml_flower.report.contents import (
 from dsml_flower.study.jobs import Session
 from dsml_flower.study.pooling import FEW_HOLDERS
 from dsml_flower.study.settings import Study
-from dsml_flower.system.log import log
+from dsml_flower.system.log import log_reported
+from dsml_flower.tables.design import Design
 from dsml_flower.tables.label_audit import controls_of
 from dsml_flower.tables.summary import Summary
 from dsml_flower.tables.table import LEFT_OUT, Origin
@@ -93,12 +97,15 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         seconds=seconds,
         masked=masked,
         learnt=learnt_from(session.heard, masked),
+        sent=kinds_sent(session.heard, masked),
         class_counts=session.pool.class_counts if session.pool else dict(zip(sites.outcome.names, totals, strict=True)),
         rows_flow=flow_of(origins, sites.rows) if session.pool or not masked else None,
         validation=outcomes.validation,
         tuning=outcomes.tuning,
         **{part.name: copy.copy(getattr(outcomes.findings, part.name)) for part in fields(Findings)},
     )
+    if report.estimates and report.estimates.family in RATIOS:
+        report.estimates = _with_units(report.estimates, sites.schema.design)
     report.notes[:0] = [
         *session.agreements[None].notes,
         *_row_notes(study, summaries, session.pool.gaps if session.pool else 0 if masked else None),
@@ -118,15 +125,32 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         where = "these rows" if study.evaluating else "the held-back rows"
         warn(report, guessing_warnings(validation.scores, where, is_weighted(outcomes.model)))
     if only_class is not None:
-        told = (
-            f"The model predicts {quoted(report.classes[only_class])} for all, or nearly all, of the sites' own "
-            "rows, so it is no better than always guessing that class."
-        )
-        if report.estimates:  # such a fit is usual, and its table is sound
-            report.notes.append(f"{told} That does not affect its odds ratios or its probabilities.")
-        else:
-            warn(report, [f"{told} With ⟦cv=5⟧, the AUC tells whether its scores rank the rows."])
+        _on_one_class(report, outcomes.model, report.classes[only_class])
     return report
+
+
+def _with_units(estimates: Estimates, design: Design) -> Estimates:
+    """Ten units have no meaning for a level, or for a column that varies as little as one of 0 and 1."""
+    large = {feature.name for feature in design.features if feature.levels is None and feature.scale >= 1}
+    terms = [
+        term._replace(units=ratios.units_to_show(term.figures)) if large & {term.term, *term.term.split(":")} else term
+        for term in estimates.coefficients
+    ]
+    return estimates._replace(coefficients=terms)
+
+
+def _on_one_class(report: Report, model: Model | None, name: str) -> None:
+    """A risk of a rare event may never reach one half, and be a sound risk all the same."""
+    told = f"The model predicts {quoted(name)} for all, or nearly all, of the sites' own rows"
+    counts = [count or 0 for count in report.class_counts.values()]
+    is_commonest = (report.class_counts[name] or 0) >= RARE * sum(counts)
+    if report.threshold is not None:
+        warn(report, [f"{told}. Is the ⟦threshold⟧ as you meant it?"])
+    elif report.estimates or (is_commonest and model is not None and model._predictor.gives_probabilities):
+        report.notes.append(Routine(f"{told}, as the likeliest class. Judge it by its probabilities."))
+    else:
+        told += ", so it is no better than always guessing that class."
+        warn(report, [f"{told} With ⟦cv=5⟧, the AUC tells whether its scores rank the rows."])
 
 
 def flow_of(origins: Iterable[Origin], analysed: int) -> RowsFlow:
@@ -145,7 +169,7 @@ def flow_of(origins: Iterable[Origin], analysed: int) -> RowsFlow:
 
 def warn(report: Report, warnings: Iterable[str]) -> None:
     for warning in warnings:
-        log.warning("%s", warning)
+        log_reported(warning)
         report.warnings.append(warning)
 
 
@@ -197,7 +221,8 @@ def _few_holders(session: Session) -> list[str]:
 
 
 def _masking_notes(session: Session, few: list[str]) -> list[str]:
-    notes = [f"All sites together {told}" for told in session.pool.left_out.left_out()] if session.pool else []
+    left_out = session.pool.left_out.left_out() if session.pool else []
+    notes: list[str] = [Routine(f"All sites together {told}") for told in left_out]
     if plain := [site for site, one in session.first.items() if isinstance(one, Description)]:
         notes.append(
             f"The study was masked because a site requires it, after {sites_named(plain)} had sent means and counts "
@@ -216,15 +241,19 @@ def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[st
 
 
 def _row_notes(study: Study, summaries: Mapping[str, Summary], gaps: int | None) -> list[str]:
-    notes = left_out_notes({site: summary.origin for site, summary in summaries.items()})
+    # A summary has one line on the rows that were left out, and one on what was withheld.
+    origins = {site: summary.origin for site, summary in summaries.items()}
+    notes: list[str] = [Routine(note) for note in left_out_notes(origins)]
     for site, summary in summaries.items():
         if summary.withheld:
-            notes.append(f"Site {quoted(site)}: its policy withheld {', '.join(summary.withheld[:8])} (too few rows).")
+            withheld = ", ".join(summary.withheld[:8])
+            notes.append(Routine(f"Site {quoted(site)}: its policy withheld {withheld} (too few rows)."))
     if study.describing:
         return notes
     mean = "the model's training mean" if study.evaluating else "the mean over all sites"
     if study.column_options().complete_cases:
-        return [*notes, "Complete cases only: rows with a missing value were left out, and nothing was imputed."]
+        notes.append(Routine("Complete cases only: rows with a missing value were left out, and nothing was imputed."))
+        return notes
     if (
         gaps := gaps
         if gaps is not None

@@ -19,6 +19,15 @@ log.addFilter(_spell)
 site_log.addFilter(_spell)
 
 
+def log_reported(warning: str) -> None:
+    """Log a warning that the study's report has too. A command, which shows that report, then prints it only once."""
+    log.warning("%s", warning, extra={"reported": True})
+
+
+def is_reported(record: logging.LogRecord) -> bool:
+    return getattr(record, "reported", False)
+
+
 @contextmanager
 def flower_lines(least: int) -> Iterator[None]:
     """Let Flower's console show only lines of this level and above."""

@@ -1,0 +1,155 @@
+"""The sentences that every view of a study has: what it found, and what it did."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from dsml_flower.report import coefficient_tables, description_words, words
+from dsml_flower.report.contents import Measured, Report, Scores, Validation
+from dsml_flower.report.prediction_words import is_evaluation, scale_of, scores_whole_sites, with_interval
+from dsml_flower.report.words import capitalised, figure, fixed, measure_name, percent, settings_of
+from dsml_flower.wording.settings import spelled
+from dsml_flower.wording.text import counted, quoted
+
+_CALIBRATION = {"observed_over_expected": "observed / expected", "calibration_slope": "slope"}
+_NOTABLE_AUC_GAP = 0.03  # between the AUC over all sites and that within them
+
+
+def results(report: Report) -> list[str]:
+    """What a reader wants first. A table of estimates, or Table 1, may need no such sentence."""
+    lines = []
+    if report.estimates:
+        lines += coefficient_tables.within_sites_headline(report.estimates, len(report.classes) > 2)
+    if report.test:
+        lines += _tested(report, report.test)
+    if report.validation:
+        lines += _validated(report, report.validation)
+    if report.threshold is not None:
+        event = quoted(report.event or "")
+        lines.append(f"It predicts {event} from a {scale_of(report)} of {report.threshold:.4g} on.")
+    if tuning := report.tuning:
+        among = counted(len(tuning.candidates), "setting")
+        lines.append(f"Chosen by {measure_name(tuning.metric)} among {among}: {settings_of(tuning.chosen)}.")
+    if vote := report.vote:
+        votes = f"{vote.votes.count(vote.winner)} of {len(report.sites)} votes"
+        lines.append(f"The winner is the model of site {quoted(vote.winner)}, with {votes}.")
+    if not (report.scored or report.estimates or report.table1):
+        lines.append(spelled("The model was not scored on unseen rows: use ⟦holdout⟧, ⟦cv⟧ or a test file."))
+    return lines
+
+
+def account(report: Report) -> list[str]:
+    """Which rows were used, and for what."""
+    if report.table1:
+        return [*words.flow(report), *description_words.headline(report)]
+    label, rows = quoted(report.label), counted(sum(site.rows for site in report.sites), "row")
+    done = f"The model of {label} was scored on" if is_evaluation(report) else f"{report.strategy} learnt {label} from"
+    masked = ", with every sum masked" if report.masked else ""
+    where = f"at {counted(len(report.sites), 'site')}, in {counted(report.trips, 'trip')}{masked}"
+    return [*words.flow(report), f"{done} {rows} {where}."]
+
+
+def _tested(report: Report, scores: Measured) -> Iterator[str]:
+    measure, value = _leading(scores)
+    rows = counted(scores.rows, "row")
+    if report.trained_on_test:
+        yield f"Training {measure} (the test file is a site's own): {value} on {rows}."
+    else:
+        yield f"Test {measure}: {value} on {rows}."
+    yield from _beside(report, scores, "Training accuracy" if report.trained_on_test else "Test accuracy")
+
+
+def _validated(report: Report, validation: Validation) -> Iterator[str]:
+    overall = validation.scores
+    measure, value = _leading(overall)
+    if is_evaluation(report):
+        yield f"{capitalised(measure)}: {value}."
+    else:
+        yield f"{capitalised(measure)} on {counted(overall.rows, 'held-back row')}: {value}, by {validation.method}."
+    yield from _beside(report, overall, "Accuracy")
+    if scores_whole_sites(report):
+        yield from _miscalibrated(validation)
+    if verdicts := Counter(site.verdict.words for site in validation.sites if site.verdict):
+        found = (f"{verdict} at {counted(verdicts[verdict], 'site')}" for verdict in sorted(verdicts, key=len))
+        yield f"The shared model against each site's own: {', '.join(found)}."
+
+
+def _leading(scores: Measured) -> tuple[str, str]:
+    if not isinstance(scores, Scores):
+        name, estimate = next(iter(scores.figures.items()))
+        return measure_name(name), with_interval(name, estimate)
+    if scores.leads_with_auc:
+        return "AUC", with_interval("auc", scores.figures["auc"])
+    return measure_name(scores.measure), percent(scores.score, 2)
+
+
+def _beside(report: Report, scores: Measured, accuracy: str) -> Iterator[str]:
+    """What the leading figure must be read with."""
+    known = [name for name in _CALIBRATION if scores.of(name) is not None]
+    if calibration := [f"{_CALIBRATION[name]} {with_interval(name, scores.figures[name])}" for name in known]:
+        yield f"Calibration: {', '.join(calibration)}."
+    if not isinstance(scores, Scores):
+        return
+    if report.threshold is not None and scores.of("sensitivity") is not None:
+        sensitivity, specificity = (with_interval(one, scores.figures[one]) for one in ("sensitivity", "specificity"))
+        yield f"Sensitivity {sensitivity}, specificity {specificity}."
+    if scores.leads_with_auc:
+        yield from _beside_auc(report, scores, accuracy)
+    else:
+        yield _against_guessing(scores)
+        if scores.auc is not None and scores_whole_sites(report):
+            yield f"AUC: {with_interval('auc', scores.figures['auc'])}."
+    within = scores.auc_within_sites
+    if within is not None and (scores.auc or 0) - within >= _NOTABLE_AUC_GAP:
+        yield (
+            f"The AUC is {fixed(within)} within sites. Its {fixed(scores.auc)} over all sites also rewards telling "
+            "the sites apart."
+        )
+
+
+def _beside_auc(report: Report, scores: Scores, accuracy: str) -> Iterator[str]:
+    if len(report.classes) > 2:
+        losses = f"Brier score {figure('brier', scores.of('brier'))}, log loss {fixed(scores.log_loss)}"
+        yield f"That is each class against the rest, averaged. {losses}."
+    if scores.partly_withheld:
+        yield "These figures are without the classes that sites withheld."
+    # A risk of a rare event seldom reaches one half, so the accuracy at that threshold says nothing of the model.
+    is_risk = len(report.classes) == 2 and scores.measure != "accuracy"
+    if not is_risk and report.threshold is None:
+        guess = ""
+        if not scores.partly_withheld:
+            guess = f" Always guessing the commonest class gives {percent(scores.baseline_accuracy, 2)}."
+        yield f"{accuracy}: {percent(scores.accuracy, 2)}.{guess}"
+
+
+def _against_guessing(scores: Scores) -> str:
+    guess, baseline = "Always guessing the commonest class", scores.baseline_accuracy
+    if baseline is None:
+        return f"{guess} cannot be scored: the sites withheld their class counts."
+    if told := scores.unwithheld:
+        return (
+            f"On the {counted(told.rows, 'row')} whose classes were not withheld, the accuracy is "
+            f"{percent(told.accuracy, 2)}. {guess} gives {percent(baseline, 2)} there."
+        )
+    if scores.measure == "accuracy":
+        return f"{guess} gives {percent(baseline, 2)}."
+    return (
+        f"{guess} gives {percent(scores.baseline_balanced_accuracy, 2)}. In plain accuracy, the model has "
+        f"{percent(scores.accuracy, 2)} and that guess {percent(baseline, 2)}."
+    )
+
+
+def _miscalibrated(validation: Validation) -> Iterator[str]:
+    """The site that is furthest from its expected events, among those whose interval leaves out 1."""
+    ratios = {}
+    for site in validation.sites:
+        if site.scores is None or "observed_over_expected" not in site.scores.figures:
+            continue
+        value, low, high = site.scores.figures["observed_over_expected"]
+        if value is not None and low is not None and high is not None and not low <= 1 <= high:
+            ratios[site.name] = value
+    if ratios and len(validation.sites) > 1:
+        worst = max(ratios, key=lambda site: max(ratios[site], 1 / max(ratios[site], 1e-9)))
+        yield (
+            f"The events differ from those expected at {len(ratios)} of {len(validation.sites)} sites: site "
+            f"{quoted(worst)} has {ratios[worst]:.2f} times as many."
+        )

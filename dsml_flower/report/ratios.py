@@ -1,0 +1,67 @@
+"""Odds, rate and hazard ratios as a paper prints them."""
+
+import math
+from collections.abc import Callable, Iterable
+
+from dsml_flower.report.contents import Figures
+
+Format = Callable[[float | None], str]
+
+_TWO_DECIMALS_FROM, _TWO_DECIMALS_BELOW = 0.05, 100  # outside, two decimals show too little or too much
+_LEAST_VISIBLE_LOG = 0.05  # of a ratio whose size two decimals show well enough
+_LEAST_VISIBLE_WIDTH = 0.01  # of an interval whose ends differ at two decimals
+
+
+def two_decimals(value: float | None) -> str:
+    return "too large" if value is None else f"{value:.2f}"
+
+
+def three_figures(value: float | None) -> str:
+    if value is None:
+        return "too large"
+    rounded = float(f"{value:.3g}")
+    if 1000 <= rounded < 1e6:
+        return f"{rounded:,.0f}"
+    return f"{value:#.3g}".rstrip(".")
+
+
+def format_for(lines: Iterable[Figures]) -> Format:
+    """One format for all the ratios of a table, and for their intervals."""
+    values = [value for line in lines for value in (line.ratio, line.ci_low, line.ci_high) if value is not None]
+    if all(_TWO_DECIMALS_FROM <= value < _TWO_DECIMALS_BELOW for value in values):
+        return two_decimals
+    return three_figures
+
+
+def units_to_show(line: Figures) -> int:
+    """For one unit of a large quantity, such as an income, a ratio would read 1.00 (1.00 to 1.00).
+
+    This is the power of ten for which the ratio, or the width of its interval, shows at two decimals.
+    """
+    if line.estimate is None or not line.ci_low or not line.ci_high:
+        return 1
+    width = math.log(line.ci_high / line.ci_low)
+    shortfall = max(abs(line.estimate) / _LEAST_VISIBLE_LOG, width / _LEAST_VISIBLE_WIDTH)
+    if not 0 < shortfall < 1:
+        return 1
+    return 10 ** math.ceil(-math.log10(shortfall))
+
+
+def for_units(line: Figures, units: int) -> Figures:
+    """The figures for a difference of so many units."""
+    if units == 1 or line.estimate is None:
+        return line
+
+    def raised(ratio: float | None) -> float | None:
+        try:
+            return None if ratio is None else ratio**units
+        except OverflowError:
+            return None
+
+    return line._replace(
+        estimate=line.estimate * units,
+        std_error=line.std_error and line.std_error * units,
+        ratio=raised(line.ratio),
+        ci_low=raised(line.ci_low),
+        ci_high=raised(line.ci_high),
+    )
