@@ -17,8 +17,8 @@ from dsml_flower.strategies import DSVM, LandmarkSVM, NewtonLogistic
 
 HOSTILE = '<img src="x" onerror="console.error(1)">'
 PAGES = {
-    "dsvm": ["Did joining help?", "Who holds which classes", "The vote", "How well it predicts", "What left each site"],
-    "newton": ["Odds ratios", "Methods", "Did joining help?", "How well it predicts", "Training", "To repeat the run"],
+    "dsvm": ["How well it predicts", "Did joining help?", "Who holds which classes", "The vote", "What left each site"],
+    "newton": ["Odds ratios", "Methods", "How well it predicts", "Did joining help?", "Training", "To repeat the run"],
     "landmark": ["Who holds which classes", "Training"],
     "crowd": ["Who holds which classes", "The vote"],
     "compare": ["Accuracy against skew", "Skew even", "Skew 0.5"],
