@@ -63,6 +63,7 @@ def withheld_summary(summary: Summary, least: int, thin: Collection[str] = ()) -
         if column.withheld
     ]
     labels = _named(summary.labels, least)
+    summary = summary.with_condition_withheld(least)
     summary = replace(summary, unnamed_labels=len(labels) < len(summary.labels))
     if summary.unnamed_labels:
         told.append(f"rare values of {quoted(summary.origin.label)}")
