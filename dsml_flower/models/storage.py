@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field, FiniteFloat
 
 from dsml_flower.models.predictors import Predictor, predictor_from
+from dsml_flower.models.stored_formula import restate_formulas
 from dsml_flower.serialisation.arrays import checked, text_array, to_npz
 from dsml_flower.serialisation.json import from_json, to_json
 from dsml_flower.tables.design import Design, Feature, Positive
@@ -94,13 +95,15 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor]:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise InputError("it unpacks to more than the limit of 2 GB, so it is no model of ours.")
             about = checked({"about": _member(archive, "about.npy")}, "about", (None,), "u").tobytes()
-            version = json.loads(about)["format_version"]
+            fields = json.loads(about)
+            version = fields["format_version"]
             if version > FORMAT_VERSION:
                 raise InputError(
                     f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                     "Upgrade dsml-flower to open this newer model."
                 )
-            schema: Schema = from_json(_About, about).schema.opened()
+            restate_formulas(fields["schema"])
+            schema: Schema = from_json(_About, json.dumps(fields).encode()).schema.opened()
             arrays = {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
         return schema, predictor_from(arrays, schema)
     except InputError as error:

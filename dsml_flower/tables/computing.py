@@ -48,6 +48,17 @@ def truth(condition: Expression, numbers: Numbers, special: Callable[[Expression
         return (
             1 - next(parts) if condition.op == "not" else reduce(np.fmin if condition.op == "and" else np.fmax, parts)
         )
-    sides = [computed(part, numbers, lambda why, rows: None) for part in condition.of]
+    sides = [_with_infinities(part, numbers) for part in condition.of]
     gaps = reduce(np.logical_or, map(np.isnan, sides))
     return 1.0 * gaps if condition.op == "missing" else np.where(gaps, UNKNOWN, _COMPARISONS[condition.op](*sides))
+
+
+def _with_infinities(expression: Expression, numbers: Numbers) -> np.ndarray:
+    """As in R, `log(0)` and `1/0` are infinite, and so can be compared. Only NaN is missing."""
+    if expression.op == "column":
+        return numbers(str(expression.value))
+    if expression.op == "number":
+        return np.array([expression.value], float)
+    parts = [_with_infinities(part, numbers) for part in expression.of]
+    with np.errstate(all="ignore"):
+        return _ARITHMETIC[expression.op](*parts)

@@ -28,7 +28,16 @@ _ARITHMETIC: dict[type, Operator] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", 
 _COMPARISONS: dict[type, Operator] = {
     ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
 }  # fmt: skip
+_PLAIN_CHAINS = ({ast.Lt, ast.LtE}, {ast.Gt, ast.GtE}, {ast.Eq})
 _OF_R = {"&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in", "^": "**"}
+
+# Between terms, each of R's operators is given to `ast` as one of Python's that has the same rank.
+_BETWEEN_TERMS = {"^": "**", "**": "**", ":": "@", "%in%": "+", "*": "<<", "/": ">>", "+": "<", "-": ">", "~": "and"}
+TERM_OPERATORS: dict[type, str] = {
+    ast.Pow: "^", ast.MatMult: ":", ast.Add: "%in%", ast.LShift: "*", ast.RShift: "/", ast.Lt: "+", ast.Gt: "-",
+}  # fmt: skip
+_CONDITION_FUNCTIONS = ("log", "sqrt", "is.na", "c")
+_HINTS = {"=": " Use == to compare."}
 _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "^": 4}
 _PARTS = {"column": 0, "number": 0, "text": 0, "negative": 1, "log": 1, "sqrt": 1, "missing": 1, "not": 1}
 _INSTEAD = {
@@ -121,8 +130,8 @@ class Source:
                 raise self._refusal(at, f"uses the unknown function {quoted(token.text)}. {remedy}")
         for at, (token, word) in enumerate(zip(self._tokens, words, strict=True)):
             if word == "?":
-                hint = {".": " Name each column.", "^": " Put a power inside I().", "=": " Use == to compare."}
-                raise self._refusal(at, f"holds {quoted(token.text)}, which is not allowed.{hint.get(token.text, '')}")
+                hint = _HINTS.get(token.text, "")
+                raise self._refusal(at, f"holds {quoted(token.text)}, which is not allowed.{hint}")
         try:
             self.tree = ast.parse(" ".join(words), mode="eval").body
         except SyntaxError as error:
@@ -144,10 +153,13 @@ class Source:
                 signs |= {one: one for one in ("and", "or", "not", "in")}
             elif any(calls):
                 signs = {"^": "**"} | {one: one for one in (*"+-*/()[],=", "**")}
-            else:  # between terms, where R's `:` binds tightest
-                signs = {":": "**", "~": "<"} | {one: one for one in "+-*()"}
+            else:
+                signs = _BETWEEN_TERMS | {"(": "(", ")": ")", ".": f"v{at}"}
+                follows_operand = bool(words) and words[-1][0] in "v)"
+                if not follows_operand:
+                    signs |= {"+": "+", "-": "-", "%in%": "?"}
             words.append(signs.get(text, "?" if kind == "sign" else f"v{at}"))
-            if not calls and words[-1] in (("and", "or") if condition else ("+", "<")):
+            if not calls and words[-1] in (("and", "or") if condition else ("<", "and")):
                 self._breaks.append(at)
         return words
 
@@ -163,6 +175,11 @@ class Source:
 
     def word(self, placeholder: str) -> str:
         return self._tokens[int(placeholder[1:])].text
+
+    def left_side(self) -> str:
+        """The text before a formula's `~`, which is empty if it has no outcome."""
+        tildes = [token.start for token in self._tokens if token.text == "~"]
+        return self.text[: tildes[0]].strip() if tildes else ""
 
     def function(self, node: ast.expr) -> str | None:
         return self.word(node.func.id) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
@@ -229,10 +246,8 @@ class Source:
 
     def _compared(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Expression:
         if isinstance(op, ast.In | ast.NotIn):
-            if not (items := self.items(right)) or not isinstance(left, ast.Name):
-                raise self.refusal(right, "must be a column in a list of values.")
-            found = Expression("or", of=tuple(self._compared(ast.Eq(), left, item) for item in items))
-            return found if isinstance(op, ast.In) else Expression("not", of=(found,))
+            listed = self._among(left, right)
+            return listed if isinstance(op, ast.In) else Expression("not", of=(listed,))
         sides = tuple(map(self._side, (left, right)))
         if not any(side.columns() for side in sides):
             raise self.refusal(left, "names no column.")
@@ -241,6 +256,34 @@ class Source:
                 raise self.refusal(left, "can set text only against a column, with ==, != or in.")
             sides = tuple(sorted(sides, key=lambda side: side.op))
         return Expression(_COMPARISONS[type(op)], of=sides)
+
+    def _among(self, left: ast.expr, right: ast.expr) -> Expression:
+        """As R's %in%, it is never in doubt: a missing value is in no list."""
+        items = self.items(right)
+        if not items or not isinstance(left, ast.Name):
+            raise self.refusal(right, "must be a column in a list of values.")
+        present = Expression("not", of=(Expression("missing", of=(self._side(left),)),))
+        equal = Expression("or", of=tuple(self._compared(ast.Eq(), left, item) for item in items))
+        return Expression("and", of=(present, equal))
+
+    def refuse_unclear_comparisons(self) -> None:
+        """Those that mean one thing in Python and another in R."""
+        for node in ast.walk(self.tree):
+            if not isinstance(node, ast.Compare):
+                continue
+            signs = set(map(type, node.ops))
+            if len(node.ops) > 1 and not any(signs <= chain for chain in _PLAIN_CHAINS):
+                raise self.refusal(
+                    node, "chains comparisons that make no range, as 1 < x <= 3 does. Join them with and."
+                )
+            if signs.isdisjoint((ast.In, ast.NotIn)):
+                continue
+            # R applies %in% before any arithmetic, and looks among all of another column's values.
+            values = node.comparators[0]
+            if isinstance(values, ast.BinOp) or any(self._side(item).columns() for item in self.items(values)):
+                raise self.refusal(
+                    node, "needs a list of plain values. Put text in quotes, and compare columns with ==."
+                )
 
     def _side(self, node: ast.expr) -> Expression:
         if isinstance(node, ast.Name) and (word := self.word(node.id))[0] in "'\"":
@@ -254,8 +297,13 @@ class Source:
 
 @lru_cache(maxsize=32)
 def parse_condition(text: str) -> Expression:
-    source = Source(text, "where", ("log", "sqrt", "is.na", "c"), {})
+    source = Source(text, "where", _CONDITION_FUNCTIONS, {})
     return source.condition(source.tree)
+
+
+def require_clear_condition(text: str) -> None:
+    """For a condition that is to choose rows. A saved model must still open, whatever its own was."""
+    Source(text, "where", _CONDITION_FUNCTIONS, {}).refuse_unclear_comparisons()
 
 
 def texts_in(condition: Expression) -> list[tuple[str, str]]:

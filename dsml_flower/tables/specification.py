@@ -1,10 +1,10 @@
 """From the agreed variables to a model's terms, and what one set of terms says of another."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from dsml_flower.tables.design import Design
-from dsml_flower.tables.formula import Factor, Formula, Term, name_of
+from dsml_flower.tables.formula import Factor, Formula, Formulas, Term, name_of, parse_formulas
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
@@ -15,6 +15,24 @@ from dsml_flower.wording.text import quoted
 def splines_of(agreed: Schema) -> list[Factor]:
     factors = [] if agreed.options.describing else agreed.options.formulas().factors()
     return [_as_agreed(one, agreed.design) for one in factors if one.df]
+
+
+def formulas_of(agreed: Schema) -> Formulas:
+    """The study's, with a dot standing for the agreed columns that have no other part in the model."""
+    options = agreed.options
+    named = options.formulas()
+    if not named.has_dot:
+        return named
+    computed = [name for name, one in named.variables.items() if name != one.source.value]
+    taken = [*options.roles().values(), options.label, options.site_column, agreed.outcome.column, *computed]
+    taken_keys = {column_key(name) for name in taken if name is not None}
+    others = [feature.name for feature in agreed.design.features if column_key(feature.name) not in taken_keys]
+    if not others:
+        raise InputError("No column is left for the dot in ⟦formula⟧. Check ⟦drop⟧.")
+    in_the_files = {column_key(name): position for position, name in enumerate(agreed.design.order)}
+    others.sort(key=lambda name: in_the_files.get(column_key(name), 0))
+    # A subtracted column was never read, but the formula's algebra must find it there to take it out.
+    return parse_formulas(options.formula, options.against, (*others, *named.subtracted))
 
 
 def specified(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None = None) -> Schema:
@@ -44,7 +62,31 @@ def _with_model(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None) -
     if not (rest or options.formula):
         raise InputError("No column is left to be a predictor. Check ⟦drop⟧.")
     agreed = replace(agreed, design=replace(design, features=features, knots=placed))
-    return with_terms(agreed, options.formulas().model or Formula(tuple(rest), True))
+    formulas = formulas_of(agreed)
+    if formulas.against is not None:
+        _refuse_missing_margins(with_terms(agreed, formulas.against).design, "⟦against⟧")
+    schema = with_terms(agreed, formulas.model or Formula(tuple(rest), True))
+    _refuse_missing_margins(schema.design, "⟦formula⟧")
+    return schema
+
+
+def _refuse_missing_margins(design: Design, setting: str) -> None:
+    """R leaves a category's first level out of an interaction if the rest of the term is part of any earlier term.
+
+    In `x:z + x:arm` that forces the first arm's slope to 0. Fitting every slope would silently be another model.
+    """
+    for position, term in enumerate(design.model_terms):
+        earlier = design.model_terms[:position]
+        for factor in term:
+            margin = tuple(other for other in term if other != factor)
+            if not margin or design.feature(factor.feature).levels is None:
+                continue
+            level_left_out = any(set(margin) <= set(other) for other in earlier)
+            if level_left_out and not is_spanned(margin, earlier, design, design.intercept):
+                raise InputError(
+                    f"In {setting}, the term {quoted(name_of(term))} needs {quoted(name_of(margin))} beside it, or "
+                    f"the model would depend on which level of {quoted(factor.feature)} comes first. Add that term."
+                )
 
 
 def with_terms(schema: Schema, formula: Formula) -> Schema:
@@ -79,7 +121,7 @@ def with_margins(term: Term, terms: Iterable[Term]) -> tuple[Term, ...]:
     return tuple(other for other in terms if set(other) <= set(term))
 
 
-def is_spanned(term: Term, by: Iterable[Term], design: Design, intercept: bool) -> bool:
+def is_spanned(term: Term, by: Sequence[Term], design: Design, intercept: bool) -> bool:
     """Whether other terms' columns add up to this one's, as a category's levels add up to a constant."""
 
     def covers(other: Term) -> bool:
@@ -87,6 +129,10 @@ def is_spanned(term: Term, by: Iterable[Term], design: Design, intercept: bool) 
         for factor in term:
             if (wider := next((one for one in rest if _within(factor, one, design)), None)) is None:
                 return False
+            if wider.df and not factor.df:  # a spline is 0 at its first knot, so a line takes a constant too
+                without_line = tuple(one for one in term if one != factor)
+                if not is_spanned(without_line, by, design, intercept):
+                    return False
             rest.remove(wider)
         return all(design.feature(one.feature).levels is not None for one in rest)
 
