@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from dsml_flower.system.log import log
+from dsml_flower.system.log import log_reported
 from dsml_flower.tables.names import in_natural_order
 from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import counted, listed, printable, quoted, sites_named
@@ -75,4 +75,4 @@ class Roster:
         self.names = staying
         self.absent |= failure.causes
         for site, cause in failure.causes.items():
-            log.warning("Going on without site %s: %s", quoted(site), cause)
+            log_reported(f"Going on without site {quoted(site)}: {cause}")

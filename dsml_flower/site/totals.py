@@ -156,7 +156,7 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
         present, own = np.count_nonzero(~column.missing()), own[~np.isnan(own)]
         if feature.constant or len(own) < max(5, rows.site.policy.min_group_rows) or count - present < 5:
             continue
-        if apart_from_the_rest(Moments(present, own.mean(), own.var()), Moments(count, mean, variance)):
+        if apart_from_the_rest(Moments(int(present), own.mean(), own.var()), Moments(count, mean, variance)):
             unlike.append(feature.name)
     counts = np.bincount(rows.outcome.classes_of(rows.y) + 1, minlength=rows.outcome.count + 1)[1:]
     counts[list(hidden_counts(dict(enumerate(counts.tolist())), rows.least))] = 0

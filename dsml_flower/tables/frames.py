@@ -28,17 +28,6 @@ def from_frame(frame: pd.DataFrame, form: str, request: ReadRequest, *, in_memor
     return RawTable(list(map(spelling, frame.columns)), cells, form, in_memory=in_memory)
 
 
-def with_declared_orders(raw: RawTable) -> RawTable:
-    """As in R, the order of a category's levels counts even if they are not ranked. A sorted one says nothing."""
-
-    def declared(series: pd.Series) -> pd.Series:
-        if not isinstance(series.dtype, pd.CategoricalDtype) or series.cat.categories.is_monotonic_increasing:
-            return series
-        return series.cat.as_ordered()
-
-    return replace(raw, cells=list(map(declared, raw.cells)))
-
-
 def column_fault(name: str, predicate: str) -> InputError:
     return InputError(f"column {quoted(name)} {predicate}")
 

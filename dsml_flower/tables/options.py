@@ -157,7 +157,8 @@ class ColumnOptions:
     def is_variable(self, column: str) -> bool:
         """Whether a file's column goes into the table as it is."""
         splits = column_key(column) == column_key(self.site_column or "")
-        wanted = self.formula is None and (not self.columns or self.lists("columns", column))
+        takes_the_rest = self.formula is None or self.formulas().dot_takes(column)
+        wanted = takes_the_rest and (not self.columns or self.lists("columns", column))
         return self.names_as_variable(column) or ((splits or wanted) and not self.lists("drop", column))
 
     def recodes(self) -> tuple[Recode, ...]:
@@ -195,7 +196,8 @@ class ColumnOptions:
         scoped = [split_scope(entry)[0] for entry in (*self.missing, *self.not_missing)]
         scoped += [recode.column for recode in parse_recodes(self.recode)]
         plain = (*self.drop, *self.categorical, *self.numeric, *self.merge_levels, *self.distinct_levels)
-        return list(dict.fromkeys([*plain, *filter(None, scoped)]))
+        subtracted = () if self.columns else self.formulas().subtracted  # a saved model's test file need not have them
+        return list(dict.fromkeys([*plain, *subtracted, *filter(None, scoped)]))
 
 
 @dataclass(frozen=True)

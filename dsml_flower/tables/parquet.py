@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from dsml_flower.tables.columns import spelling
-from dsml_flower.tables.frames import DATES, column_fault, from_frame, wanted_as_text, with_declared_orders
+from dsml_flower.tables.frames import DATES, column_fault, from_frame, wanted_as_text
 from dsml_flower.tables.limits import check_size
 from dsml_flower.tables.raw import RawTable, ReadRequest
 from dsml_flower.wording.errors import InputError
@@ -34,7 +34,5 @@ def read_parquet(file: BinaryIO, request: ReadRequest) -> RawTable:
     # Long identifiers keep their digits, and the types that pandas noted for the replaced columns no longer hold.
     frame = table.to_pandas(integer_object_nulls=True, types_mapper={pa.string(): pd.StringDtype()}.get)
     raw = from_frame(frame, "Parquet", request)
-    if {b"pandas", b"r"} & set(parquet.schema_arrow.metadata or ()):  # other programs list levels as they first came
-        raw = with_declared_orders(raw)
     faults = {at: column_fault(name, unfit[name]) for at, name in enumerate(raw.names) if name in unfit}
     return replace(raw, faults=faults)

@@ -11,13 +11,15 @@ from dsml_flower.tables.columns import Cells, Marks
 from dsml_flower.tables.computing import UNKNOWN, truth
 from dsml_flower.tables.condition_columns import ConditionColumn
 from dsml_flower.tables.condition_summary import summarise_condition
-from dsml_flower.tables.expressions import Expression, texts_in
+from dsml_flower.tables.expressions import Expression, require_clear_condition, texts_in
 from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.options import where_setting
 from dsml_flower.tables.precision import as_decimals
 from dsml_flower.tables.screening import identifies
 from dsml_flower.tables.sheet import Sheet
 from dsml_flower.wording.errors import InputError
+
+_TRUTH_VALUES = {"TRUE": "1", "FALSE": "0"}  # as R compares them with a column of numbers
 
 
 class Selection(NamedTuple):
@@ -30,6 +32,7 @@ def select(sheet: Sheet) -> Selection:
     """Leave out the other rows, and those of which it cannot be told."""
     if (condition := sheet.options.condition()) is None:
         return Selection()
+    require_clear_condition(sheet.options.where or "")
     cells = {name: sheet.find(name, "⟦where⟧") for name in condition.columns()}
     for one in (one for one in cells.values() if sheet.guarded and identifies(one)):
         raise one.refusal("looks like an identifier, so ⟦where⟧ cannot use it: that could ask about one patient.")
@@ -47,6 +50,8 @@ def select(sheet: Sheet) -> Selection:
         spellings = {key(text), *(key(label) for label, code in cells[name].codes.items() if key(code) == key(text))}
         if key(text) in map(key, cells[name].codes):  # it is a label, whatever else it may be the code of
             spellings = {key(text)}
+        if text.upper() in _TRUTH_VALUES and cells[name].stored_as_numbers:
+            spellings = {_TRUTH_VALUES[text.upper()]}
         return np.array([*(float(key(level) in spellings) for level in column.levels or ()), UNKNOWN])[column.values]
 
     def special(part: Expression) -> np.ndarray | None:

@@ -13,7 +13,7 @@ import pandas as pd
 from dsml_flower.tables.arff import read_arff
 from dsml_flower.tables.delimited import read_delimited
 from dsml_flower.tables.formats import find_format
-from dsml_flower.tables.frames import from_frame, settle_types, with_declared_orders
+from dsml_flower.tables.frames import from_frame, settle_types
 from dsml_flower.tables.libsvm import read_libsvm
 from dsml_flower.tables.limits import check_size
 from dsml_flower.tables.options import FileFormat
@@ -31,12 +31,10 @@ def read_raw(source: Any, file_format: FileFormat, request: ReadRequest) -> RawT
 
 
 def _read_memory(source: Any, request: ReadRequest) -> RawTable:
-    converted = hasattr(source, "to_pandas")  # flwr-datasets, pyarrow and Polars, whose levels are as they first came
-    if converted:
+    if hasattr(source, "to_pandas"):  # flwr-datasets, pyarrow and Polars
         source = source.to_pandas()
     if isinstance(source, pd.DataFrame):
         raw = from_frame(source, "data frame", request, in_memory=True)
-        raw = raw if converted else with_declared_orders(raw)
         # pandas' own numbers are names only if the label is called by one.
         if not isinstance(source.columns, pd.RangeIndex) or request.options.label in raw.names:
             return raw

@@ -11,7 +11,7 @@ FEWEST_VALUES = 5  # that show a site's unit
 
 
 class Moments(NamedTuple):
-    count: float
+    weight: float  # the rows or the sites behind them
     mean: float
     variance: float
 
@@ -58,10 +58,10 @@ def advice_on_units(column: str) -> str:
 
 def apart_from_the_rest(own: Moments, whole: Moments) -> bool:
     """`whole` includes `own`."""
-    others = whole.count - own.count
+    others = whole.weight - own.weight
     shift = own.mean - whole.mean
-    other_mean = whole.mean - shift * own.count / others
-    other_squares = whole.count * whole.variance - own.count * (own.variance + shift**2 * whole.count / others)
+    other_mean = whole.mean - shift * own.weight / others
+    other_squares = whole.weight * whole.variance - own.weight * (own.variance + shift**2 * whole.weight / others)
     other_variance = max(other_squares, 0) / others
     # Another site's unit widens the rest, where a unit of its own leaves the relative spread as it is.
     if other_variance * own.mean**2 > 4 * own.variance * other_mean**2 and other_variance > shift**2:

@@ -35,10 +35,11 @@ ARFF = r"""% Weka's own way of writing
 66,?,x,?,yes
 67,50+,x,?,yes
 """
+WARDS = ["plain", "day unit", "Zürich", "A, B", "St John's", "50+"]
 FRAME = pd.DataFrame(
     {
         "body mass": [70.5, None, 61, 80, 55, 66, 67],
-        "ward": ["plain", "day unit", "Zürich", "A, B", "St John's", None, "50+"],
+        "ward": pd.Categorical([*WARDS[:5], None, "50+"], WARDS, ordered=True),
         "note": ["x", "y, z", None, "x", "x", "x", "x"],
         "outcome": ["no", "yes", "no", "yes", "no", "yes", "yes"],
     }

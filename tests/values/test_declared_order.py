@@ -23,8 +23,8 @@ def smokers(seed, rows=200):
     return frame
 
 
-def as_category(frame, ordered=True):
-    return frame.assign(smoke=pd.Categorical(frame["smoke"].map(LABELS), LEVELS, ordered))
+def as_category(frame):
+    return frame.assign(smoke=pd.Categorical(frame["smoke"].map(LABELS), LEVELS, ordered=True))
 
 
 def saved(frame, path):
@@ -39,7 +39,7 @@ def saved(frame, path):
         header += ["@attribute smoke {Never,Former,Current}", "@data"]
         path.write_text("\n".join(["@relation r", *header, as_category(frame).to_csv(index=False, header=False)]))
     else:
-        return as_category(frame, ordered=path.suffix == ".ordered")
+        return as_category(frame)
     return path
 
 
@@ -61,7 +61,7 @@ def pooled():
 
 
 @pytest.mark.parametrize("settings", [{}, {"masked": True, "policy": "clients/site.toml"}, {"cv": 3}])
-@pytest.mark.parametrize("form", ["sav", "dta", "parquet", "arff", "ordered", "unordered"])
+@pytest.mark.parametrize("form", ["sav", "dta", "parquet", "arff", "frame"])
 def test_the_first_declared_level_is_the_reference(form, settings, tmp_path):
     sites = {name: saved(smokers(ord(name)), tmp_path / f"{name}.{form}") for name in "abc"}
     expected = smf.logit("event ~ smoke", as_category(pooled())).fit(disp=0)
