@@ -2,14 +2,16 @@
 
 import ssl
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from dsml_flower.consortium import protocol
+from dsml_flower.consortium import network, protocol
 from dsml_flower.consortium.protocol import JOIN, PULL, Joining, Refused
 from dsml_flower.federation.masking import SiteKey
 from dsml_flower.serialisation.json import from_json, to_json
@@ -30,6 +32,7 @@ _REFUSALS = {
     "twice": "Another process is serving as this site, with a copy of its folder. Stop one of the two.",
     "unasked": "The coordinator no longer waits for this reply.",
 }
+_CONNECT_SECONDS = 10
 _NOT_YET_VALID, _HAS_EXPIRED = 9, 10  # OpenSSL's codes
 
 
@@ -65,21 +68,24 @@ class NoContact(RunError):
 
 
 class Connection:
-    """It trusts only the consortium's own authority, and follows no redirect. httpx applies HTTPS_PROXY."""
+    """It trusts only the consortium's own authority, and follows no redirect."""
 
     def __init__(self, membership: Membership) -> None:
         self.membership = membership
         self._key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(membership.signing_secret))
+        self._last_piece = -float("inf")  # when a piece of a large message last moved
         tls = ssl.create_default_context(cadata=membership.authority)
         try:
             self._client = httpx.Client(
                 verify=tls,
-                timeout=httpx.Timeout(protocol.PULL_SECONDS + 10, connect=10),
+                proxy=network.proxy_for(membership.address),
+                trust_env=False,
+                timeout=httpx.Timeout(protocol.STALL_SECONDS, connect=_CONNECT_SECONDS),
                 limits=httpx.Limits(keepalive_expiry=2 * protocol.PULL_SECONDS),
             )
         except (ValueError, ImportError, httpx.InvalidURL):  # its message could show the proxy's password
             raise InputError(
-                "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Write it as http://HOST:PORT."
+                "The proxy in HTTPS_PROXY or ALL_PROXY cannot be used. Write it as http://HOST:PORT."
             ) from None
 
     def join(self, masking: SiteKey) -> None:
@@ -93,8 +99,14 @@ class Connection:
         address, headers = self.membership.address, protocol.signed(self._key, self.membership.site, route, message)
         most, parts = protocol.MOST_BYTES[protocol.PUSH] if route == PULL else 1 << 20, []
         try:
-            with self._client.stream("POST", f"https://{address}{route}", content=body, headers=headers) as response:
-                for part in response.iter_raw():
+            with self._client.stream(
+                "POST",
+                f"https://{address}{route}",
+                content=self._watched(protocol.pieces_of(body)),
+                headers=headers | {"content-length": str(len(body))},
+                extensions={"trace": self._adjust},
+            ) as response:
+                for part in self._watched(response.iter_raw()):
                     parts.append(part)
                     if (most := most - len(part)) < 0:
                         raise NoContact(f"The coordinator at {address} sent more than a site takes.")
@@ -103,6 +115,31 @@ class Connection:
         if not response.is_success:
             raise _refusal(b"".join(parts), response.status_code, address)
         return b"".join(parts), response.headers.get(protocol.MESSAGE, "")
+
+    def is_transferring(self) -> bool:
+        """Whether a large message is on its way. It may fill the line, and hold up other calls."""
+        return time.monotonic() - self._last_piece < protocol.STALL_SECONDS
+
+    def _watched(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        moved = 0
+        try:
+            for piece in pieces:
+                moved += len(piece)
+                if moved > protocol.PIECE_BYTES:
+                    self._last_piece = time.monotonic()
+                yield piece
+        finally:
+            if moved > protocol.PIECE_BYTES:
+                self._last_piece = -float("inf")
+
+    def _adjust(self, event: str, details: dict[str, Any]) -> None:
+        """httpcore passes no socket options to a proxy's connection, and gives a proxy IPv6 without its brackets."""
+        if event == "connection.connect_tcp.complete":
+            network.limit_unsent_bytes(details["return_value"].get_extra_info("socket"))
+        elif event == "http11.send_request_headers.started" and details["request"].method == b"CONNECT":
+            tunnel, target = details["request"], self.membership.address.encode()
+            tunnel.url.target = target
+            tunnel.headers = [(name, target if name.lower() == b"host" else value) for name, value in tunnel.headers]
 
     def close(self) -> None:
         self._client.close()

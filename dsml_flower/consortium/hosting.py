@@ -1,7 +1,6 @@
 """Holding the consortium's port. Studies reach the hub by a socket in the folder, which only its owner can open."""
 
 import asyncio
-import errno
 import json
 import logging
 import os
@@ -19,8 +18,8 @@ from typing import Any
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from dsml_flower.consortium import certificates, protocol
-from dsml_flower.consortium.hub import Hub, Waiting
+from dsml_flower.consortium import certificates, network, protocol
+from dsml_flower.consortium.hub import Hub, Progress, Waiting
 from dsml_flower.consortium.register import Register
 from dsml_flower.system import locks
 from dsml_flower.system.log import log
@@ -54,12 +53,15 @@ class _Limited(H11Protocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        transport.set_write_buffer_limits(protocol.PIECE_BYTES)  # What waits here is lost when keep-alive ends.
+        self.hub.hang_up[self.client] = transport.abort
         self.began, self._timer = time.monotonic(), self.loop.call_later(STRANGER_SECONDS, self._check)
         self._thin(None, MOST_STRANGERS)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
         self.hub.callers.pop(self.client, None)
+        self.hub.hang_up.pop(self.client, None)
         super().connection_lost(exc)
 
     def _check(self) -> None:
@@ -70,7 +72,7 @@ class _Limited(H11Protocol):
 
     def _thin(self, site: str | None, most: int) -> None:
         alike: list[Any] = [one for one in self.connections if self.hub.callers.get(one.client) == site]
-        for one in sorted(alike, key=lambda one: one.began)[:-most]:
+        for one in sorted(alike, key=lambda one: (one.client in self.hub.transferring, one.began))[:-most]:
             one.transport.abort()
 
 
@@ -81,7 +83,7 @@ class Host:
         self.register, self._held = register, ExitStack()
         self._held.enter_context(lock)
         try:
-            self._port = self._held.enter_context(_listen(register.settings.listen))
+            self._ports = [self._held.enter_context(port) for port in network.listeners(register.settings.listen)]
             self._studies = self._held.enter_context(socket.socket(socket.AF_UNIX))
             (register.folder / SOCKET).unlink(missing_ok=True)
             with socket_path(register.folder) as path:
@@ -105,7 +107,7 @@ class Host:
             server_header=False,
             log_config=None,
             log_level=logging.ERROR,
-            timeout_keep_alive=int(3 * protocol.PULL_SECONDS),
+            timeout_keep_alive=int(2 * protocol.STALL_SECONDS),
             ssl_context_factory=lambda *_: self._tls,
         )
         self._server = uvicorn.Server(config)
@@ -123,7 +125,7 @@ class Host:
 
     async def _serve(self) -> None:
         async with await asyncio.start_unix_server(self._study, sock=self._studies.dup(), limit=1 << 24):
-            serving, certificate = asyncio.create_task(self._server.serve([self._port])), self._certificate_time()
+            serving, certificate = asyncio.create_task(self._server.serve(self._ports)), self._certificate_time()
             while not (self._server.should_exit or serving.done()):
                 await asyncio.sleep(0.1)
                 if certificate != (certificate := self._certificate_time()):
@@ -146,28 +148,20 @@ class Host:
             cause, body = (reply, b"") if isinstance(reply, str) else (None, reply)
             writer.writelines([frame_head([id, cause], body), body])
 
+        def tell_progress(id: str, progress: Progress) -> None:
+            writer.write(frame_head([id, progress._asdict()], b""))
+
         run = None
         with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while True:
                 sizes = SIZES.unpack(await reader.readexactly(SIZES.size))
                 about, body = [await reader.readexactly(size) for size in sizes]
                 run, site, id = json.loads(about)
-                self._hub.post(site, id, Waiting(run, body, partial(answer, id)))
+                self._hub.post(site, id, Waiting(run, body, partial(answer, id), partial(tell_progress, id)))
                 del body
         if run is not None:
             self._hub.withdraw(run)
         writer.close()
-
-
-def _listen(address: str) -> socket.socket:
-    host, port = protocol.host_and_port(address)
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = "another program has that port" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
-        raise InputError(f"Cannot listen on {address}: {cause}. The address is 'listen' in consortium.json.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def serve(register: Register) -> None:

@@ -9,15 +9,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 
 from dsml_flower.consortium import protocol
 from dsml_flower.consortium.protocol import JOIN, MESSAGE, PRESENCE, PULL, Joining, News, Presence, Refusal, Refused
 from dsml_flower.consortium.register import Register
+from dsml_flower.consortium.streaming import BrokenOff, Exchange
 from dsml_flower.serialisation.json import from_json, to_json
 from dsml_flower.system.log import log
 from dsml_flower.wording.text import quoted
@@ -34,11 +35,26 @@ _STATUS: dict[Refusal, int] = {
 }
 
 
+class Progress(NamedTuple):
+    """Of a message that takes a while, in bytes."""
+
+    part: Literal["request", "reply"]
+    done: int
+    size: int
+
+
+class _Answer(NamedTuple):
+    body: bytes = b""
+    status: int = 200
+    headers: dict[str, str] = {}  # noqa: RUF012
+
+
 @dataclass
 class Waiting:
     run: int
     body: bytes
     answer: Callable[[bytes | str], None]  # with the reply, or with why there will be none
+    tell_progress: Callable[[Progress], None]
     deliveries: int = 0
 
 
@@ -54,6 +70,8 @@ class Hub:
         self.waiting: dict[str, dict[str, Waiting]] = defaultdict(dict)  # by site and id
         self.running: set[int] = set()
         self.callers: dict[Any, str] = {}  # the site of each connection that has shown a signature
+        self.hang_up: dict[Any, Callable[[], None]] = {}  # for each connection
+        self.transferring: set[Any] = set()  # the connections on which a large message is moving
         self._wake: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._failed_joins, self._minute = Counter[str](), 0
 
@@ -69,18 +87,30 @@ class Hub:
                 del requests[id]
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        exchange = Exchange(scope, receive, send)
+        client = exchange.request.client
+        with suppress(ClientDisconnect, asyncio.CancelledError):  # the second when the server stops
+            try:
+                await exchange.answer(*await self._answer_or_refuse(exchange))
+            except BrokenOff:
+                if client in self.hang_up:
+                    self.hang_up[client]()
+                while (await receive())["type"] != "http.disconnect":  # or uvicorn logs an unfinished answer
+                    pass
+            finally:
+                self.transferring.discard(client)
+
+    async def _answer_or_refuse(self, exchange: Exchange) -> _Answer:
         try:
-            response = await self._respond(Request(scope, receive))
+            return await self._respond(exchange)
         except _Refuse as refusal:
             why: Refusal = refusal.args[0]
-            told = to_json(Refused, Refused(why, time.time()))
-            response = Response(told, _STATUS.get(why, 403), {"connection": "close"})  # its body may be unread
-        except (ClientDisconnect, asyncio.CancelledError):  # the second when the server stops
-            return
-        await response(scope, receive, send)
+        told = to_json(Refused, Refused(why, time.time())).encode()
+        return _Answer(told, _STATUS.get(why, 403), {"connection": "close"})  # its body may be unread
 
-    async def _respond(self, request: Request) -> Response:
+    async def _respond(self, exchange: Exchange) -> _Answer:
         """Nothing large is read before the caller is known, and was asked for it."""
+        request = exchange.request
         route, headers = request.scope["raw_path"].decode("latin-1"), dict(request.headers)
         if request.method != "POST" or route not in protocol.MOST_BYTES or request.scope["query_string"]:
             raise _Refuse("route")
@@ -95,12 +125,12 @@ class Hub:
         if route == PRESENCE:
             self.register.hear(site, _parsed(Presence, await request.body()))
             news = News(release=self.release, running=tuple(self.running), withdrawn=tuple(self.register.withdrawn()))
-            return Response(to_json(News, news))
+            return _Answer(to_json(News, news).encode())
         if route == PULL:
-            return await self._pull(site, request, lambda: self.register.member(site) == member)
-        return await self._push(site, headers[MESSAGE], request)
+            return await self._pull(site, exchange, lambda: self.register.member(site) == member)
+        return await self._push(site, headers[MESSAGE], exchange)
 
-    async def _join(self, site: str, request: Request, headers: dict[str, str]) -> Response:
+    async def _join(self, site: str, request: Request, headers: dict[str, str]) -> _Answer:
         address = request.client.host if request.client else ""
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._failed_joins, self._minute = Counter(), minute
@@ -117,41 +147,53 @@ class Hub:
             raise
         if (member := self.register.member(site)) and member != earlier:
             log.info("Site %s joined, with the fingerprint %s", quoted(site), member.fingerprint)
-        return Response()
+        return _Answer()
 
-    async def _pull(self, site: str, request: Request, is_member: Callable[[], bool]) -> Response:
+    async def _pull(self, site: str, exchange: Exchange, is_member: Callable[[], bool]) -> _Answer:
         """The call is held open until there is a request. A site's newer call ends its older one."""
         self._wake[site].set()
         self._wake[site] = wake = asyncio.Event()
         if not (self.waiting[site] or self._left_for(site)):
             with suppress(TimeoutError):
                 await asyncio.wait_for(wake.wait(), protocol.PULL_SECONDS)
-        if not is_member() or await request.is_disconnected():
-            return Response(status_code=204)
+        if not is_member() or await exchange.request.is_disconnected():
+            return _Answer(status=204)
         if self._wake[site] is not wake:
             raise _Refuse("twice")
         for id, one in list(self.waiting[site].items()):
             one.deliveries += 1
             if one.deliveries <= MOST_DELIVERIES:
-                return Response(one.body, headers={MESSAGE: id})
+                exchange.on_progress = partial(self._note_progress, exchange, site, id, "request")
+                return _Answer(one.body, headers={MESSAGE: id})
             self.waiting[site].pop(id).answer(
                 f"it took the request {MOST_DELIVERIES} times and never answered. It may be running out of memory, or "
                 "its uploads may be breaking off. See its log."
             )
         for id in self._left_for(site):
-            return Response((self.register.outbox(site) / id).read_bytes(), headers={MESSAGE: id})
-        return Response(status_code=204)
+            return _Answer((self.register.outbox(site) / id).read_bytes(), headers={MESSAGE: id})
+        return _Answer(status=204)
 
-    async def _push(self, site: str, id: str, request: Request) -> Response:
+    async def _push(self, site: str, id: str, exchange: Exchange) -> _Answer:
         left = id in self._left_for(site)
         if not (left or id in self.waiting[site]):
             raise _Refuse("unasked")
-        body = await request.body()
+        if not left:
+            exchange.on_progress = partial(self._note_progress, exchange, site, id, "reply")
+        body = await exchange.read()
         if left:
             (self.register.outbox(site) / id).unlink(missing_ok=True)
         if one := self.waiting[site].pop(id, None):
             one.answer(body)
-        return Response()
+        return _Answer()
+
+    def _note_progress(
+        self, exchange: Exchange, site: str, id: str, part: Literal["request", "reply"], done: int, size: int
+    ) -> None:
+        if id not in self.waiting[site] or exchange.request.client not in self.hang_up:
+            raise BrokenOff  # Its study has ended, or its site has hung up.
+        self.transferring.add(exchange.request.client)
+        self.register.hear_again(site)
+        self.waiting[site][id].tell_progress(Progress(part, done, size))
 
     def _left_for(self, site: str) -> list[str]:
         return [path.name for path in self.register.outbox(site).glob("[0-9a-f]*")]

@@ -8,8 +8,10 @@ from contextlib import suppress
 
 from dsml_flower.consortium import protocol
 from dsml_flower.consortium.hosting import SIZES, Host, frame_head, socket_path
+from dsml_flower.consortium.hub import Progress
 from dsml_flower.consortium.register import Register
 from dsml_flower.flower.relay import Parcel
+from dsml_flower.report.words import size
 from dsml_flower.system.log import log
 from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import quoted
@@ -26,6 +28,8 @@ class Line:
         self._socket: socket.socket | None = None
         self._host: Host | None = None
         self._since = 0.0
+        self._moved_at: dict[str, float] = {}  # by site: when a piece of its request or reply last moved
+        self._shown: dict[str, tuple[str, int]] = {}  # by site: which of the two was last logged, and at which tenth
 
     def close(self) -> None:
         self._hang_up()
@@ -45,12 +49,26 @@ class Line:
         try:
             if not select.select([line], [], [], seconds)[0]:
                 return {}
-            about, body = (_read(line, size) for size in SIZES.unpack(_read(line, SIZES.size)))
+            about, body = (_read(line, length) for length in SIZES.unpack(_read(line, SIZES.size)))
         except OSError:
             self._hang_up()
             return {}
-        id, cause = json.loads(about)
-        return {id: cause or body} if self._open.pop(id, None) else {}
+        id, news = json.loads(about)
+        if id not in self._open:
+            return {}
+        if isinstance(news, dict):
+            self._note_progress(self._open[id].site, Progress(**news))
+            return {}
+        del self._open[id]
+        return {id: news or body}
+
+    def _note_progress(self, site: str, progress: Progress) -> None:
+        self._moved_at[site] = time.monotonic()
+        stage = (progress.part, 10 * progress.done // progress.size)
+        if self._shown.get(site) != stage:
+            self._shown[site] = stage
+            doing = "Sending to" if progress.part == "request" else "Receiving from"
+            log.info("%s site %s: %s of %s", doing, quoted(site), size(progress.done), size(progress.size))
 
     def forget(self) -> None:
         """Give up the open requests, so that no site answers them later."""
@@ -59,14 +77,17 @@ class Line:
             self._hang_up()
 
     def carry(self, parcels: list[Parcel], timeout: float | None) -> dict[str, bytes | str]:
-        """One trip."""
+        """One trip. A site has `timeout` seconds to work, and the time that its messages travel does not count."""
         if large := [one for one in parcels if len(one.body) > protocol.MOST_BYTES[protocol.PUSH]]:
             raise RunError(f"The request for site {quoted(large[0].site)} is over 1 GB. Use fewer columns or folds.")
         replies, lost, began = dict[str, bytes | str](), dict[str, float](), time.monotonic()
         for parcel in parcels:
             self.send(parcel)
         checked = began
-        while len(replies) < len(parcels) and (timeout is None or time.monotonic() - began < timeout):
+        while awaited := [parcel.site for parcel in parcels if parcel.id not in replies]:
+            last_moved = max(began, *(self._moved_at.get(site, began) for site in awaited))
+            if timeout is not None and time.monotonic() - last_moved >= timeout:
+                break
             replies |= self.receive(0.25)
             if time.monotonic() - checked > 0.5:
                 checked = time.monotonic()
@@ -115,11 +136,11 @@ class Line:
             self._socket = None
 
 
-def _read(line: socket.socket, size: int) -> bytes:
+def _read(line: socket.socket, length: int) -> bytes:
     parts = []
-    while size:
-        parts.append(line.recv(min(size, 1 << 20)))
+    while length:
+        parts.append(line.recv(min(length, 1 << 20)))
         if not parts[-1]:
             raise ConnectionResetError
-        size -= len(parts[-1])
+        length -= len(parts[-1])
     return b"".join(parts)

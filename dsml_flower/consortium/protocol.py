@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from importlib.metadata import version
@@ -23,6 +24,8 @@ JOIN, PRESENCE, PULL, PUSH = "/dsml/join", "/dsml/presence", "/dsml/pull", "/dsm
 MOST_BYTES = {JOIN: 4_096, PRESENCE: 262_144, PULL: 0, PUSH: 1 << 30}
 SITE, TIME, SIGNATURE, MESSAGE = "dsml-site", "dsml-time", "dsml-signature", "dsml-message"
 BEAT_SECONDS, OFFLINE_SECONDS, PULL_SECONDS, CLOCK_SECONDS = 5.0, 15.0, 20.0, 300
+STALL_SECONDS = 30.0  # A site gives up a call in which nothing moves for so long. It must outlast a held pull.
+PIECE_BYTES = 65_536
 
 Refusal = Literal[
     "route", "size", "attempts", "clock", "key", "invitation", "expired", "used", "malformed", "unasked", "twice"
@@ -116,6 +119,12 @@ def is_signed(public: str, route: str, headers: dict[str, str]) -> bool:
 
 def _to_sign(route: str, headers: dict[str, str]) -> bytes:
     return "\n".join([route, headers[SITE], headers[TIME], headers[MESSAGE]]).encode()
+
+
+def pieces_of(body: bytes) -> Iterator[bytes]:
+    """A timeout covers a whole write, so a body that is written at once would have to travel within it."""
+    for start in range(0, len(body), PIECE_BYTES):
+        yield body[start : start + PIECE_BYTES]
 
 
 def digest_of_token(token: str) -> str:

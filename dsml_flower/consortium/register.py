@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dsml_flower.consortium import certificates, protocol
+from dsml_flower.consortium import certificates, network, protocol
 from dsml_flower.consortium.protocol import Invitation, Joining, Presence, Refusal
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.serialisation.records import read_record, record_bytes
@@ -68,13 +68,11 @@ class Register:
 
     @classmethod
     def create(cls, folder: Path, address: str, name: str | None, listen: str | None) -> "Register":
-        host, port = protocol.host_and_port(address)
+        host, _ = protocol.host_and_port(address)
         ip = protocol.ip_of(host)
         if ip and ip.is_unspecified:
             raise InputError(f"No site can call {host}. Give this machine's name or address, as the sites reach it.")
-        # An address that only this machine can call must not open a port to others.
-        usual = f"127.0.0.1:{port}" if host == "localhost" else address if ip and ip.is_loopback else None
-        listen = listen or usual or (f"[::]:{port}" if ":" in host else f"0.0.0.0:{port}")
+        listen = listen or network.usual_listen(address)
         protocol.host_and_port(listen)
         if folder.exists() and any(folder.iterdir()):
             there = "holds a consortium already" if (folder / SETTINGS).exists() else "is not empty"
@@ -167,6 +165,11 @@ class Register:
             os.utime(path)
         else:
             write_atomically({path: told})
+
+    def hear_again(self, name: str) -> None:
+        """A site whose message is moving is there, even if that message holds up its other calls."""
+        with suppress(OSError):
+            os.utime(self._path("seen", name))
 
     def seen(self, name: str) -> Seen | None:
         with suppress(FileNotFoundError):

@@ -180,6 +180,8 @@ class SiteLoop:
             self._void(news.withdrawn)
             running = news.running
         except (NoContact, InputError) as failure:
+            if isinstance(failure, NoContact) and not failure.why and self.connection.is_transferring():
+                return tuple(self._runs)  # The line is full, and not dead.
             trouble = str(failure)
         except ValueError:
             trouble = "The coordinator's answer cannot be read. Install the same release of dsml-flower at both."
