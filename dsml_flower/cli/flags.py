@@ -70,7 +70,9 @@ def study_flags(names: Collection[str]) -> Callable[[Any], Any]:
 study_option = click.option(
     "--study", "study_file", type=click.Path(path_type=Path), metavar="FILE", help="A study.toml. Flags override it."
 )
-verbose_option = click.option("--verbose", is_flag=True, help="Show Flower's own log lines.")
+verbose_option = click.option(
+    "--verbose", is_flag=True, help="Also show each site's traffic, routine notes and Flower's log lines."
+)
 
 
 def split_at_commas(context: Any, parameter: Any, values: tuple[str, ...]) -> tuple[str, ...]:
@@ -140,7 +142,6 @@ def require(study: Study, *names: str) -> None:
     wanted = {
         "files": "one FILE for each site",
         "label": "--label, the column that holds the outcome, or --formula",
-        "out": "--out DIR",
     }
     if missing := [wanted[name] for name in names if not getattr(study, name)]:
         raise InputError(f"Give {' and '.join(missing)}.")

@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from dsml_flower.cli import flags
+from dsml_flower.cli import flags, out_folder
 from dsml_flower.cli.consortium import require_flower
 from dsml_flower.study.settings import EVALUATE, EVALUATION_SETTINGS, Study, names_in
-from dsml_flower.system.files import require_writable
-from dsml_flower.wording.settings import flag_of
 from dsml_flower.wording.text import printable
 
 if TYPE_CHECKING:
@@ -64,11 +62,11 @@ def demo(verbose: bool) -> None:
         show(
             [
                 line(f"== {title}: handwritten digits, dealt out to 3 sites ==\n", "bold"),
-                *run_summary(run._contents),
+                *run_summary(run._contents, verbose=verbose),
                 line(""),
             ]
         )
-    click.echo("Next, on your own files: dsml-flower fit leeds.csv bern.csv --label COLUMN --out results")
+    click.echo("Next, on your own files: dsml-flower fit leeds.csv bern.csv --label COLUMN")
 
 
 @click.command(cls=flags.GroupedCommand)
@@ -85,8 +83,8 @@ def fit(study_file: Path | None, verbose: bool, **given: Any) -> None:
     dsml-flower fit leeds.csv bern.csv --formula "disease ~ ward + spline(age, 3)" --unadjusted --out results
     """
     study = flags.study_from(study_file, given)
-    flags.require(study, *["files"] * (not study.consortium), "label", "out")
-    require_writable(Path(study.out or ""), "model.npz", "report.json", "report.html", "study.toml", "coefficients.csv")
+    flags.require(study, *["files"] * (not study.consortium), "label")
+    out_folder.require_usable(study.out, "model.npz", "report.json", "report.html", "study.toml", "coefficients.csv")
     _run_and_save(study, verbose)
 
 
@@ -104,8 +102,8 @@ def describe(study_file: Path | None, verbose: bool, **given: Any) -> None:
     dsml-flower describe leeds.csv bern.csv --by disease --out table
     """
     study = flags.study_from(study_file, given, describing=True)
-    flags.require(study, *["files"] * (not study.consortium), "out")
-    require_writable(Path(study.out or ""), "table1.csv", "report.json", "report.html")
+    flags.require(study, *["files"] * (not study.consortium))
+    out_folder.require_usable(study.out, "table1.csv", "report.json", "report.html")
     _run_and_save(study, verbose)
 
 
@@ -125,28 +123,31 @@ def evaluate(verbose: bool, **given: Any) -> None:
     from dsml_flower.study.evaluating import Evaluator, for_model
 
     study = Study(strategy=EVALUATE, **flags.given(given))
-    flags.require(study, *["files"] * (not study.consortium), "out")
-    require_writable(Path(study.out or ""), "validation.csv", "report.json", "report.html")
+    flags.require(study, *["files"] * (not study.consortium))
+    out_folder.require_usable(study.out, "validation.csv", "report.json", "report.html")
     _run_and_save(for_model(study, cast(Evaluator, study.make_strategy()).model), verbose)
 
 
 def _run_and_save(study: Study, verbose: bool) -> None:
     from dsml_flower.cli.progress import progress
     from dsml_flower.report.terminal import remark, run_summary, show
-    from dsml_flower.study.study_file import with_paths_from
+    from dsml_flower.study.defaults import run_as_the_label_suits
 
-    strategy, out = study.make_strategy(), Path(study.out or "")
-    used = with_paths_from(study.resolved(strategy), Path())
     with progress(verbose):
-        results = _run(used, strategy, study.files)
-        *names, last = results._save(out)
-    show(run_summary(results._for_owner()))
-    if idle := list(map(flag_of, study.ignored_by(used))):
-        show([remark("Note", f"{', '.join(idle)} had no effect: {study.strategy} has no such setting.")])
+        results = run_as_the_label_suits(study, _run)
+        with out_folder.folder_for(study.out) as out:
+            *names, last = results._save(out)
+    show(run_summary(results._for_owner(), verbose=verbose))
+    for name, why in study.ignored_by(results._contents.strategy).items():
+        show([remark("Note", f"⟦{name}⟧ had no effect: {why}")])
     click.echo(printable(f"Saved {', '.join(names)} and {last} in {out}"))
 
 
-def _run(study: Study, strategy: Any, files: tuple[str, ...]) -> "Results":
+def _run(given: Study) -> "Results":
+    from dsml_flower.study.study_file import with_paths_from
+
+    strategy = given.make_strategy()
+    study = with_paths_from(given.resolved(strategy), Path())
     if study.consortium:
         require_flower()
         from dsml_flower.consortium.study import run_in_consortium
@@ -155,4 +156,4 @@ def _run(study: Study, strategy: Any, files: tuple[str, ...]) -> "Results":
     from dsml_flower.simulation.local_sites import named_sources
     from dsml_flower.simulation.simulate import simulate_study
 
-    return simulate_study(study, strategy, named_sources(list(files)))
+    return simulate_study(study, strategy, named_sources(list(given.files)))

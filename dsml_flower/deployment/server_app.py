@@ -1,6 +1,7 @@
 """The ServerApp of a deployed study."""
 
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from dsml_flower.federation.messages import Proposal
 from dsml_flower.flower.patience import PatientGrid
 from dsml_flower.site.approvals import account
 from dsml_flower.study.course import run_on_grid
+from dsml_flower.study.defaults import run_as_the_label_suits
+from dsml_flower.study.run import Run
+from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import read_study
 from dsml_flower.system import cores
 from dsml_flower.system.files import require_writable
@@ -31,18 +35,7 @@ def server_app_for(study_file: str | PathLike[str]) -> ServerApp:
             study, out = read_study(Path(study_file)), Path(str(context.run_config["out"])).absolute()
             study.require_deployable()
             require_writable(out)
-            strategy = study.make_strategy()
-            used = replace(study.resolved(strategy), timeout=study.timeout or 3600)
-            unused = [
-                f"⟦{name}⟧ in study.toml has no effect: {used.strategy} has no such setting."
-                for name in study.ignored_by(used)
-            ]
-            for warning in unused:
-                log.warning("%s", warning)
-            with cores.using(cores.available_cores()), cores.single_threaded_blas():
-                proposal = Proposal(purpose=study.purpose or "", asker=account(), table=study.table)
-                run = run_on_grid(PatientGrid(grid, study.wait), strategy, used, proposal=proposal)
-            run._contents.warnings += unused
+            run = run_as_the_label_suits(study, partial(_run, grid))
             run._contents.run = str(context.run_id)
             *names, last = run._save(out)
         except (InputError, RunError) as error:
@@ -52,3 +45,16 @@ def server_app_for(study_file: str | PathLike[str]) -> ServerApp:
         print(f"{run}\nSaved {', '.join(names)} and {last} in {out}", flush=True)
 
     return app
+
+
+def _run(grid: Grid, study: Study) -> Run:
+    strategy = study.make_strategy()
+    used = replace(study.resolved(strategy), timeout=study.timeout or 3600)
+    unused = [f"⟦{name}⟧ in study.toml has no effect: {why}" for name, why in study.ignored_by(used.strategy).items()]
+    for warning in unused:
+        log.warning("%s", warning)
+    with cores.using(cores.available_cores()), cores.single_threaded_blas():
+        proposal = Proposal(purpose=study.purpose or "", asker=account(), table=study.table)
+        run = run_on_grid(PatientGrid(grid, study.wait), strategy, used, proposal=proposal)
+    run._contents.warnings += unused
+    return run

@@ -30,6 +30,7 @@ class ErrorCode(IntEnum):
     REFUSED = 91
     FAILED = 92
     NOT_NAMED = 93  # the site is not among those of the study
+    MEASUREMENT = 94  # bad input of one kind: the label holds no classes
 
 
 class Stamp(NamedTuple):

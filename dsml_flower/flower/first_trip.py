@@ -16,7 +16,7 @@ from dsml_flower.federation.study_messages import Describe, Description, Introdu
 from dsml_flower.flower.link import Link
 from dsml_flower.flower.nodes import pair_up
 from dsml_flower.system.log import log
-from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.errors import InputError, LabelIsMeasurement
 from dsml_flower.wording.text import check_site_name, listed, quoted, sites_named
 
 _Heard = tuple[list[Message], list[Message], dict[int, str]]  # the requests, the replies, and the names that they told
@@ -36,6 +36,8 @@ def gather(
         sent, replies, told = _ask_the_named(link, replace(request, among=tuple(names)), header, began + waited)
     roster.names = _with_names(roster.names, told, names)
     contents, failure = link.read(sent, replies)
+    if failure and any(reply.has_error() and reply.error.code == wire.ErrorCode.MEASUREMENT for reply in replies):
+        raise LabelIsMeasurement(failure.text)  # the fault is the study's, so `min_sites` must not drop these sites
     descriptions, causes = {}, dict(failure.causes) if failure else {}
     for site, content in contents.items():
         try:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from dsml_flower.flower.strategy import innermost
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.simulation.simulate import simulate
+from dsml_flower.study.settings import Study
 from dsml_flower.system.log import log
 from dsml_flower.tables.findings import file_warnings
 from dsml_flower.tables.options import ColumnOptions
@@ -35,11 +36,12 @@ def _class_names(classes: np.ndarray) -> tuple[str, ...]:
 class FederatedClassifier(ClassifierMixin, BaseEstimator):
     """Fits by running `strategy` over sites made from the rows. A search can vary its settings, as `strategy__C`.
 
+    strategy: by default, `LandmarkSVM()`.
     sites: into how many even parts `fit` deals the rows when it is not told each row's site.
     After `fit`, `run_` is the run, with its report.
     """
 
-    def __init__(self, strategy: Any, *, sites: int = 4) -> None:
+    def __init__(self, strategy: Any = None, *, sites: int = 4) -> None:
         self.strategy = strategy
         self.sites = sites
 
@@ -52,13 +54,13 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, indices = np.unique(y, return_inverse=True)
         # A frame's numeric columns are features by the caller's choice, whatever their names.
         numeric = tuple(map(str, X.select_dtypes("number").columns)) if hasattr(X, "select_dtypes") else ()
-        table = read_table((X, indices), ColumnOptions(label=_LABEL, numeric=numeric))
+        table = read_table((X, indices), ColumnOptions(label=_LABEL, numeric=numeric, categorical=(_LABEL,)))
         table = replace(
             table,
             labels=Column(indices, _class_names(self.classes_)),
             origin=replace(table.origin, text_labels=self.classes_.dtype.kind in "OU"),
         )
-        strategy, owners = clone(self.strategy, safe=False), np.asarray(self.sites if sites is None else sites)
+        strategy, owners = clone(self._strategy, safe=False), np.asarray(self.sites if sites is None else sites)
         settings: dict[str, Any] = {"label": _LABEL, "distinct_levels": [_LABEL]}  # a class is whatever y says
         if not owners.ndim:
             if owners.dtype.kind not in "iu":
@@ -88,10 +90,14 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
             return -decisions if self._places[0] else decisions
         return decisions[:, np.argsort(self._places)]
 
-    @available_if(lambda self: not isinstance(own := innermost(self.strategy), KernelMethod) or bool(own.probability))
+    @available_if(lambda self: not isinstance(own := innermost(self._strategy), KernelMethod) or bool(own.probability))
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self.run_.model.predict_proba(self._table(X))[:, np.argsort(self._places)]
+
+    @property
+    def _strategy(self) -> Any:
+        return Study().make_strategy() if self.strategy is None else self.strategy
 
     @property
     def _places(self) -> np.ndarray:

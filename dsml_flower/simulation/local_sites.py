@@ -23,7 +23,7 @@ from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.splitting import split_at_random, split_by_column
 from dsml_flower.tables.summary import summarise
 from dsml_flower.tables.table import Table
-from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.errors import InputError, LabelIsMeasurement
 from dsml_flower.wording.text import check_site_name, listed, nearest, quoted
 
 TEST = "test"  # the test file's name in SITE=VALUE
@@ -104,7 +104,8 @@ def read_sites(sources: Mapping[str, Any], study: Study) -> dict[str, Table]:
             zip(sorted(sources), (cores.parallel_map if in_memory else map)(read, sorted(sources)), strict=True)
         )
     if problems := [one for one in found.values() if isinstance(one, InputError)]:
-        raise InputError.joined(problems)
+        measured = any(isinstance(problem, LabelIsMeasurement) for problem in problems)
+        raise (LabelIsMeasurement if measured else InputError).joined(problems)
     return {site: one for site, one in found.items() if isinstance(one, Table)}
 
 

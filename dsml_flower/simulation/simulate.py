@@ -10,6 +10,7 @@ from typing import Any, cast
 from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.flower.embedded import embedded
 from dsml_flower.flower.strategy import innermost
+from dsml_flower.methods.base import Method
 from dsml_flower.methods.description.server import Describer
 from dsml_flower.models.model import Model, load_model
 from dsml_flower.simulation.external_validation import is_a_site, matched_in_test, measured_on, read_test_rows
@@ -26,6 +27,7 @@ from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.site.policy import UNRESTRICTED, Policy
 from dsml_flower.site.site_file import read_policy
 from dsml_flower.study.course import results_on_grid
+from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.evaluating import Evaluator, for_model
 from dsml_flower.study.reporting import event_of, flow_of, is_weighted, left_out_notes
 from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
@@ -41,16 +43,28 @@ from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import counted, listed, nearest
 
 
-def simulate(strategy: Any, data: Any, /, *, label: str | None = None, verbose: bool = False, **settings: Any) -> Run:
+def simulate(
+    strategy: Any, data: Any = None, /, *, label: str | None = None, verbose: bool = False, **settings: Any
+) -> Run:
     """Run a study on this machine, through real Flower messages.
 
+    strategy: one of `dsml_flower.strategies`. `simulate(data, ...)` fits the model that `dsml-flower fit` would choose.
     data: each site's rows by its name, as a file's path, a data frame or `(X, y)`; or a list of these; or one of
         them, with `sites=` or `site_column=` to split it.
     settings: the keys of a study.toml, other than the strategy's own. `test` may also be a table, and `policy` a
         `Policy`. Without a policy, simulated sites allow everything.
     verbose: show Flower's log lines.
     """
-    return cast(Run, _from_python(strategy, data, {"label": label, **settings}, verbose))
+    if data is None:
+        if strategy is None or isinstance(strategy, Method | type) or hasattr(strategy, "configure_train"):
+            raise InputError("simulate needs the sites' data, after the strategy or in its place.")
+        strategy, data = None, strategy
+
+    def run(chosen: Any, keywords: dict[str, Any]) -> Run:
+        return cast(Run, _from_python(chosen, data, keywords, verbose))
+
+    settings["label"] = label
+    return run_with_the_default_strategy(settings, run) if strategy is None else run(strategy, settings)
 
 
 def describe(data: Any, /, *, by: str | None = None, verbose: bool = False, **settings: Any) -> Characteristics:

@@ -20,6 +20,7 @@ from dsml_flower.methods.description.server import Describer
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings, Validation
 from dsml_flower.study.choosing import Chooser
+from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.jobs import (
     CompareJob,
@@ -54,12 +55,17 @@ _NO_SECOND_TOTAL = (
 )
 
 
-def run_study(grid: "Grid", strategy: Any, *, label: str | None = None, **settings: Any) -> Run:
+def run_study(grid: "Grid", strategy: Any = None, *, label: str | None = None, **settings: Any) -> Run:
     """In a ServerApp whose clients have our handlers: agree the columns, run `strategy`, and deliver the model.
 
     `settings` are the keys of a study.toml that concern columns (`drop`, `positive`, ...), validation (`holdout`,
     `cv`) and waiting (`expected_sites`, `min_sites`, `wait`, `timeout`). `label` is not needed for `(X, y)`.
+    Without a strategy, the model is the one that `dsml-flower fit` would choose.
     """
+    if strategy is None:
+        return run_with_the_default_strategy(
+            {"label": label, **settings}, lambda chosen, keywords: run_study(grid, chosen, **keywords)
+        )
     return run_on_grid(
         grid,
         strategy,

@@ -71,12 +71,16 @@ class Study:
     """A method's setting that is None takes the strategy's default."""
 
     files: Texts = _setting("run", (), "[NAME=]FILE", "One file is one site, named by its stem or by NAME=.")
-    out: str | None = _setting("run", None, "DIR", "The folder for the model and the reports.")
+    out: str | None = _setting(
+        "run", None, "DIR", "The folder for the files (default: a new one, results or results-N)."
+    )
 
     label: str | None = _setting("columns", None, "COL", "The column that holds the outcome.")
     formula: str | None = _setting("columns", None, "F", 'The model, as in "died ~ age + sex*arm + spline(bmi, 4)".')
     where: str | None = _setting("columns", None, "W", """The rows to use, as in "age >= 18 and arm != 'C'".""")
-    family: str | None = _setting("columns", None, "NAME", "binomial (default), gaussian, poisson or cox.")
+    family: str | None = _setting(
+        "columns", None, "NAME", "binomial, gaussian, poisson or cox (default: by the label)."
+    )
     exposure: str | None = _setting("columns", None, "COL", "poisson: what each count is over, such as person-years.")
     time: str | None = _setting("columns", None, "COL", "The time to the event or to censoring.")
     weights: str | None = _setting("columns", None, "COL", "How many copies each row stands for.")
@@ -109,7 +113,7 @@ class Study:
         "method",
         _Default(FOR_CLASSES),
         "NAME",
-        f"{', '.join(STRATEGIES)} (default: {FOR_CLASSES}; newton with a formula or a family).",
+        f"{', '.join(STRATEGIES)} (default: {FOR_CLASSES}; newton with a formula, a family or a measured label).",
     )
 
     class_weight: str | None = _setting("prediction", None, "balanced", "Weight each class by its pooled rarity.")
@@ -243,6 +247,18 @@ class Study:
         """Whether anything in the model comes from held-back scores."""
         sought = self.threshold is not None and isinstance(threshold_of(self.threshold), Target)
         return self.tunes or self.probability or sought
+
+    def as_measurement(self) -> "Study | None":
+        """The gaussian fit that takes this study's place, or None if some setting asks for a model of classes."""
+        if self.family or self.positive or self.class_weight or self.probability or self.metric:
+            return None
+        if self.threshold is not None:
+            return None
+        if self.strategy != "newton":
+            of_an_svm = any(getattr(self, name) is not None for name in STRATEGIES[FOR_CLASSES].settings)
+            if of_an_svm or not isinstance(self.strategy, _Default):
+                return None
+        return replace(self, family="gaussian")
 
     def as_description(self) -> "Study":
         """Of the same rows and columns, whatever model the settings were for."""
@@ -407,16 +423,18 @@ class Study:
         unset: dict[str, Any] = {setting.name: setting.default for setting in fields(self) if setting.name in names}
         return replace(self, **unset)
 
-    def ignored_by(self, used: "Study") -> list[str]:
-        """The method's settings that were given here, and that the `resolved` study has no use for."""
-        unset = (None, ())
-        return [
-            name for name in names_in("method") if getattr(used, name) in unset and getattr(self, name) not in unset
-        ]
+    def ignored_by(self, strategy: str) -> dict[str, str]:
+        """The methods' settings that were given here, and that the strategy which ran has no use for. Each says why."""
+        ignored = {}
+        for name in names_in("method"):
+            takers = [taker for taker, entry in STRATEGIES.items() if name in entry.settings]
+            if takers and strategy not in takers and getattr(self, name) not in (None, ()):
+                ignored[name] = f"{strategy} has no such setting. It is for ⟦strategy={takers[0]}⟧."
+        return ignored
 
     def without_defaults(self) -> "Study":
         """A run records its strategy's defaults, and another strategy must not inherit them."""
-        usual = self.resolved(Study(strategy=self.strategy).make_strategy())
+        usual = self.resolved(Study(strategy=str(self.strategy)).make_strategy())
         same = {name for name in names_in("method") if getattr(self, name) == getattr(usual, name)}
         return self.without(*same - {"strategy"})
 

@@ -52,6 +52,10 @@ class InputError(_Spelled, ValueError):
         return error
 
 
+class LabelIsMeasurement(InputError):
+    """The label was read as classes, and plainly holds none. A study that named no model fits a gaussian one."""
+
+
 class RunError(_Spelled, RuntimeError):
     """The run failed although its input looked right (exit status 1). Its text holds no cell value."""
 
