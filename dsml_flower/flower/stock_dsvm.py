@@ -15,7 +15,7 @@ from dsml_flower.flower.nodes import collect, pair_up
 from dsml_flower.flower.stock_strategy import StockStrategy, cannot_evaluate
 from dsml_flower.flower.strategy import DSVMResult, EvaluateFn, StudyGrid
 from dsml_flower.methods.dsvm import server
-from dsml_flower.methods.dsvm.voting import count_votes, scoring_plan
+from dsml_flower.methods.dsvm.voting import count_votes, over_all_rows, scoring_plan
 from dsml_flower.system.log import log
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import listed, quoted
@@ -82,6 +82,8 @@ class DSVM(StockStrategy, server.DSVM):
                 "would go to every site as they are."
             )
         self._grid = grid
+        if server_round == 1:
+            self._guesses: dict[str, float] = {}  # by site, the score of a start that has learnt nothing
         messages = super().configure_train(server_round, arrays, config, grid)
         self._require_two()
         # Most clients fail on an empty model, and the default is too often right to be worth their traceback.
@@ -98,14 +100,16 @@ class DSVM(StockStrategy, server.DSVM):
         sent = [Message(content, node, "evaluate", group_id="1-start") for node in nodes.values()]
         replies = list(self._grid.send_and_receive(sent, timeout=min(self._timeout or np.inf, _TRIAL_SECONDS)))
         _require_evaluate(replies)
-        causes = {}
+        causes, scores = {}, {}
         for site, reply in zip(nodes, pair_up(sent, replies), strict=True):
             try:
                 if reply is not None and reply.has_content() and stock.holds_scores(reply.content):
-                    self._score(reply.content)
+                    scores[site] = self._score(reply.content)
             except ValueError as error:
                 causes[site] = unusable(error)
         self._lose(SitesFailed(causes) if causes else None)
+        if start and not any(array.numpy().any() for array in start.values()):
+            self._guesses = scores
 
     def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
         names, nodes = list(models), self._roster.nodes
@@ -133,11 +137,57 @@ class DSVM(StockStrategy, server.DSVM):
         staying = [at for at, name in enumerate(names) if name not in self._roster.absent]
         names, matrix = [names[at] for at in staying], matrix[np.ix_(staying, staying)]
         rows: Sequence[Any] = [models[name].metrics.get(stock.EXAMPLES, 0) for name in names]
-        winner = names[count_votes(matrix, higher, rows).winner]
+        winner = names[self._elect({name: models[name] for name in names}, matrix, rows, server_round)]
         best = "highest" if higher else "lowest"
         log.info("The model of site %s won the vote for the %s %s", quoted(winner), best, quoted(self.metric))
         self._vote: dict[str, Any] = {"sites": names, "accuracy_matrix": matrix, "winner": winner}
         return models[winner].arrays
+
+    def _elect(
+        self, models: dict[str, stock.Trained], matrix: np.ndarray, rows: Sequence[float], server_round: int
+    ) -> int:
+        """A site scores its own model only where that can change the outcome, since it costs a trip."""
+        names, sign = list(models), 1 if self._maximises() else -1
+        scores = sign * matrix
+        ballot = count_votes(scores, True, rows)
+        guesses = sign * np.array([self._guesses.get(name, np.nan) for name in names])
+
+        def below_guessing(model: int, at_home: float = np.nan) -> bool:
+            compared = ~np.isnan(scores[model]) & np.isfinite(guesses)
+            guess_at_home = np.nan if np.isnan(at_home) else guesses[model]
+            ours = over_all_rows(np.where(compared, scores[model], np.nan), model, at_home, rows)
+            return ours < over_all_rows(np.where(compared, guesses, np.nan), model, guess_at_home, rows)
+
+        if len(ballot.leaders) == 1 and not below_guessing(ballot.winner):
+            return ballot.winner
+        leaders = {names[model]: models[names[model]] for model in ballot.leaders}
+        at_home = dict(zip(ballot.leaders, sign * self._scores_at_home(leaders, server_round), strict=True))
+        winner = max(
+            ballot.leaders, key=lambda model: (over_all_rows(scores[model], model, at_home[model], rows), rows[model])
+        )
+        if below_guessing(winner) and below_guessing(winner, at_home[winner]):
+            raise RunError(
+                f"DSVM's winner, the model of site {quoted(names[winner])}, does worse than guessing: at the other "
+                f"sites and over all rows, the start of all zeros has the better {quoted(self.metric)}. The sites may "
+                "be too unlike for one site's model to serve all. OneShotSGD and FedAvg learn from every site."
+            )
+        return winner
+
+    def _scores_at_home(self, models: dict[str, stock.Trained], server_round: int) -> np.ndarray:
+        """NaN for a site that gives none: the vote can do without, and the last `evaluate` will find a lost site."""
+        sent = [
+            Message(
+                stock.instruction(model.arrays, self._evaluate_config, server_round),
+                self._roster.nodes[site],
+                "evaluate",
+                group_id=f"{server_round}-home",
+            )
+            for site, model in models.items()
+        ]
+        replies = self._grid.send_and_receive(sent, timeout=self._timeout)
+        scores, _ = collect(self._roster, sent, replies, self._score)
+        found = np.array([scores.get(at, np.nan) for at in range(len(sent))])
+        return np.where(np.isfinite(found), found, np.nan)
 
     def _require_two(self) -> None:
         if len(self._roster.names) < 2:

@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from dsml_flower.flower.strategy import innermost
+from dsml_flower.methods.dsvm.server import DSVM
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.simulation.simulate import simulate
 from dsml_flower.study.settings import Study
@@ -54,13 +55,15 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, indices = np.unique(y, return_inverse=True)
         # A frame's numeric columns are features by the caller's choice, whatever their names.
         numeric = tuple(map(str, X.select_dtypes("number").columns)) if hasattr(X, "select_dtypes") else ()
-        table = read_table((X, indices), ColumnOptions(label=_LABEL, numeric=numeric, categorical=(_LABEL,)))
+        table = read_table((X, indices), ColumnOptions(label=_LABEL, numeric=numeric, family="binomial"))
         table = replace(
             table,
             labels=Column(indices, _class_names(self.classes_)),
             origin=replace(table.origin, text_labels=self.classes_.dtype.kind in "OU"),
         )
         strategy, owners = clone(self._strategy, safe=False), np.asarray(self.sites if sites is None else sites)
+        if isinstance(own := innermost(strategy), DSVM):
+            own._only_measured = True  # scikit-learn's searches expect a poor setting to give a poor model
         settings: dict[str, Any] = {"label": _LABEL, "distinct_levels": [_LABEL]}  # a class is whatever y says
         if not owners.ndim:
             if owners.dtype.kind not in "iu":

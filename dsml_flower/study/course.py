@@ -17,6 +17,7 @@ from dsml_flower.flower.link import Link
 from dsml_flower.flower.nodes import wait_for_nodes
 from dsml_flower.flower.strategy import innermost, masked
 from dsml_flower.methods.description.server import Describer
+from dsml_flower.methods.dsvm.server import DSVM
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings, Validation
 from dsml_flower.study.choosing import Chooser
@@ -175,6 +176,8 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
         return Outcomes(findings, warnings, session.run([*comparing, job])[-1], model=ours.model, event=event), None
 
     fitted, in_folds, method, tuning = Chooser(session, strategy, study).run(comparing)
+    if isinstance(method, DSVM):
+        method.judge(fitted.findings, only_ranks=study.probability or study.threshold is not None)
     tell(ours.advice(session.sites()) if comparing else [])  # only now is it known whether the class mixes differ
     event = event_of(fitted.findings, session.sites().outcome.names)
     found = Outcomes(fitted.findings, warnings, tuning=tuning, model=fitted.model, event=event)

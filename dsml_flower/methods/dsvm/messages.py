@@ -64,11 +64,11 @@ class FitSVM(Request[LocalSVM], name="svm.FitSVM"):
 
 
 class Accuracies(Reply, name="svm.Accuracies"):
-    accuracies: Annotated[np.ndarray, Discloses("results", "the accuracy of each other site's model")]
+    accuracies: Annotated[np.ndarray, Discloses("results", "the accuracy of each site's model")]
 
 
 class ScoreSVMs(Request[Accuracies], name="svm.ScoreSVMs"):
-    doing = "scoring the other sites' models"
+    doing = "scoring the sites' models"
 
     arrays: Arrays  # stacked; the same arrays for every site are uploaded once
     chosen: tuple[int, ...]  # which of them this site scores

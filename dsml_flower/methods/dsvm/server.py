@@ -9,14 +9,15 @@ from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, require_count
 from dsml_flower.methods.dsvm.coarse_means import few_means, has_few_means
+from dsml_flower.methods.dsvm.guessing import Elected, fault_of, standing_of, weight_of_classes
 from dsml_flower.methods.dsvm.messages import Accuracies, FitSVM, ScoreSVMs, published_as
-from dsml_flower.methods.dsvm.voting import count_votes, scoring_plan
+from dsml_flower.methods.dsvm.voting import count_votes, over_all_rows, scoring_plan
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.models.predictors import Pairwise
-from dsml_flower.report.contents import Vote
-from dsml_flower.serialisation.arrays import stack
+from dsml_flower.report.contents import Findings, Vote
+from dsml_flower.serialisation.arrays import Arrays, stack
 from dsml_flower.trainers.pairwise import PairwiseMachine
-from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import listed, quoted
 
 _MANY_SITES = 64
@@ -33,6 +34,7 @@ class DSVM(KernelMethod):
 
     row_free: bool = False
     score_sites: int | None = None
+    _only_measured = False  # a search or an experiment wants a poor winner's score, and so gets it with a warning
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,7 +52,25 @@ class DSVM(KernelMethod):
         fitted = list(sites.ask(FitSVM(settings=self.own_model(), row_free=self.row_free)).values())
         models = [reply.arrays for reply in fitted]
         # 2. The models circulate, and each site scores the others'.
-        plan = scoring_plan(len(names), self.score_sites, self.seed)
+        matrix, at_home = self._cross_scores(sites, models)
+        # 3. Each site votes for the model that did best on its rows.
+        classes = weight_of_classes(sites)
+        rows = classes.sum(axis=1).tolist()
+        winner, choices, _ = count_votes(matrix, True, rows, at_home)
+        machine = PairwiseMachine.from_arrays(models[winner])
+        warnings = _doubts(sites, names[winner], machine.classes.tolist())
+        if self.row_free and has_few_means(fitted[winner]):
+            warnings.append(few_means([names[winner]]))
+        votes = [None if choice is None else names[choice] for choice in choices]
+        vote = Vote(np.where(np.isnan(matrix), None, matrix).tolist(), votes, names[winner])  # type: ignore[call-overload]
+        overall = over_all_rows(matrix[winner], winner, at_home[winner], rows)
+        standing = standing_of(names[winner], len(machine.classes) < 2, matrix[winner], overall, classes)
+        return Elected(Pairwise(machine, sites.outcome.count), vote=vote, warnings=warnings, standing=standing)
+
+    def _cross_scores(self, sites: Federation, models: list[Arrays]) -> tuple[np.ndarray, np.ndarray]:
+        """The accuracy of site i's model at site j; and at its own site, which only settles ties."""
+        others = scoring_plan(len(models), self.score_sites, self.seed)
+        plan = [sorted([site, *chosen]) for site, chosen in enumerate(others)]
         if self.score_sites is None:
             everyone = stack(models)
             requests = [ScoreSVMs(arrays=everyone, chosen=tuple(chosen)) for chosen in plan]
@@ -59,18 +79,20 @@ class DSVM(KernelMethod):
                 ScoreSVMs(arrays=stack([models[at] for at in chosen]), chosen=tuple(range(len(chosen))))
                 for chosen in plan
             ]
-        matrix = np.full((len(names), len(names)), np.nan)
-        for site, reply in enumerate(sites.ask(dict(zip(names, requests, strict=True))).values()):
+        matrix = np.full((len(models), len(models)), np.nan)
+        for site, reply in enumerate(sites.ask(dict(zip(sites.names, requests, strict=True))).values()):
             matrix[plan[site], site] = reply.accuracies
-        # 3. Each site votes for the model that did best on its rows.
-        winner, choices = count_votes(matrix, True, [member.rows for member in sites.members.values()])
-        machine = PairwiseMachine.from_arrays(models[winner])
-        warnings = _doubts(sites, names[winner], machine.classes.tolist())
-        if self.row_free and has_few_means(fitted[winner]):
-            warnings.append(few_means([names[winner]]))
-        votes = [None if choice is None else names[choice] for choice in choices]
-        vote = Vote(np.where(np.isnan(matrix), None, matrix).tolist(), votes, names[winner])  # type: ignore[call-overload]
-        return Fit(Pairwise(machine, sites.outcome.count), vote=vote, warnings=warnings)
+        at_home = matrix.diagonal().copy()
+        np.fill_diagonal(matrix, np.nan)
+        return matrix, at_home
+
+    def judge(self, fit: Findings, only_ranks: bool) -> None:
+        """Refuse a winner that does no better than guessing. Folds, candidates and `compare` are not judged."""
+        if not (isinstance(fit, Elected) and (fault := fault_of(fit.standing, only_ranks))):
+            return
+        if not self._only_measured:
+            raise RunError(f"No model was delivered. {fault}")
+        fit.warnings.append(fault)
 
     def replies(self) -> tuple[type[Reply], ...]:
         return published_as(self.kernel, self.row_free), Accuracies
@@ -78,7 +100,7 @@ class DSVM(KernelMethod):
     def advice(self, sites: Federation) -> list[str]:
         others = len(sites.names) - 1
         scored = min(self.score_sites or others, others)
-        scoring = 0.3 * sites.rows**2 * scored / len(sites.names)  # about a third of the rows are support vectors
+        scoring = 0.3 * sites.rows**2 * (scored + 1) / len(sites.names)  # about a third of the rows are support vectors
         warnings = advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + scoring)
         if scored >= _MANY_SITES:
             warnings.append(f"Every site will download {scored:,} models. ⟦score_sites=8⟧ would send each site 8.")

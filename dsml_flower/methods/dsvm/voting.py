@@ -14,33 +14,35 @@ from dsml_flower.wording.errors import InputError
 class Ballot(NamedTuple):
     winner: int
     choices: list[int | None]  # the model that each site voted for
+    leaders: list[int]  # the models with most votes
 
 
 def vote(matrix: ArrayLike, *, higher_is_better: bool = True, rows: Sequence[float] | None = None) -> int:
     """The index of the winning model, where `matrix[i][j]` is the score of site i's model on site j's rows.
 
     Each column votes for its best row; the diagonal and NaN are ignored. Ties, within a column and between vote
-    counts, go to the better mean score over the other sites, then to more training `rows`, then to the lowest index.
+    counts, go to the better score over the other sites' `rows`, then to more training rows, then to the lowest index.
     """
     return count_votes(matrix, higher_is_better, rows).winner
 
 
-def count_votes(matrix: ArrayLike, higher_is_better: bool, rows: Sequence[float] | None) -> Ballot:
-    scores = np.array(matrix, np.float64) * (1 if higher_is_better else -1)
+def count_votes(
+    matrix: ArrayLike, higher_is_better: bool, rows: Sequence[float] | None, at_home: ArrayLike | None = None
+) -> Ballot:
+    """With each model's score `at_home`, which casts no vote, a tie goes to the best over all rows."""
+    sign = 1 if higher_is_better else -1
+    scores = sign * np.array(matrix, np.float64)
     if scores.ndim != 2 or scores.shape[0] != scores.shape[1] or (rows is not None and len(rows) != len(scores)):
         raise InputError(f"The vote needs a square matrix, and one count of rows for each site; not {scores.shape}.")
     np.fill_diagonal(scores, np.nan)
     known = ~np.isnan(scores)
     if not known.any():
         raise InputError("The vote needs a score of one site's model at another site.")
-    # Rounded, so that means which differ only by the order of their terms tie.
-    means = [
-        float(f"{math.fsum(row[seen]) / seen.sum():.12g}") if seen.any() else -math.inf
-        for row, seen in zip(scores, known, strict=True)
-    ]
+    own = np.full(len(scores), np.nan) if at_home is None else sign * np.array(at_home, np.float64)
+    overall = [over_all_rows(scores[model], model, own[model], rows) for model in range(len(scores))]
 
     def merit(model: int) -> tuple[float, float, int]:
-        return means[model], 0 if rows is None else rows[model], -model
+        return overall[model], 0 if rows is None else rows[model], -model
 
     choices = [
         max(
@@ -51,7 +53,22 @@ def count_votes(matrix: ArrayLike, higher_is_better: bool, rows: Sequence[float]
         for site in range(len(scores))
     ]
     votes = Counter(choice for choice in choices if choice is not None)
-    return Ballot(max(votes, key=lambda model: (votes[model], *merit(model))), choices)
+    most = max(votes.values())
+    leaders = sorted(model for model in votes if votes[model] == most)
+    return Ballot(max(leaders, key=merit), choices, leaders)
+
+
+def over_all_rows(scores: np.ndarray, home: int, at_home: float, rows: Sequence[float] | None) -> float:
+    """One model's mean score. Where only a sample of the other sites scored it, they stand for all the others."""
+    weights = np.ones(len(scores)) if rows is None or min(rows) <= 0 else np.array(rows, np.float64)
+    scored = ~np.isnan(scores)
+    if not scored.any():
+        return -math.inf
+    mean = math.fsum(scores[scored] * weights[scored]) / math.fsum(weights[scored])
+    if not math.isnan(at_home):
+        share = weights[home] / math.fsum(weights)
+        mean = share * at_home + (1 - share) * mean
+    return float(f"{mean:.12g}")  # so that means which differ only by the order of their terms tie
 
 
 def scoring_plan(sites: int, each: int | None, seed: int) -> list[list[int]]:
