@@ -57,7 +57,7 @@ def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) ->
     choices = choices_of(study, varied, seeds)
     with progress(verbose, warnings=False):
         report, in_full = compare_study(study, named_sources(list(study.files)), choices)
-    show(comparison_summary(replace(report, warnings=in_full)))
+    show(comparison_summary(replace(report, warnings=in_full), verbose))
     if study.out:
         page = comparison_page(report, shlex.join(["dsml-flower", *sys.argv[1:]]))
         out = Path(study.out)

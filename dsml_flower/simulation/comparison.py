@@ -123,7 +123,7 @@ def compare_study(
                 counts = agreement.class_counts
                 totals = {name: sum(one[name] or 0 for one in counts.values()) for name in outcome.names}
                 rare = max(totals.values()) >= RARE * sum(totals.values())
-                metric = study.metric or ("balanced_accuracy" if rare else "accuracy")
+                metric = study.metric or _default_metric(study, choices, rare)
                 by_seed.append(contest(own, tables, tested.held, choices, policy, metric, totals))
                 sites = sites or [Holding(name=s, rows=tables[s].rows, class_counts=counts[s]) for s in sorted(tables)]
             splits.append(Compared(skew, sites, list(map(_over_seeds, zip(*by_seed, strict=True)))))
@@ -134,7 +134,6 @@ def compare_study(
         "⟦probability=True⟧ and ⟦threshold⟧ had no effect: they are for fit.": idle,
         f"An SVM has no {measure_name(metric)}, so the AUC chose its settings.": metric in OF_PROBABILITIES,
         "The scores count each row once, whatever its ⟦weights⟧.": study.weights,
-        "The outcome is rare. ⟦class_weight=balanced⟧ would make the methods heed it.": rare and not study.class_weight,
     }
     left_out = left_out_notes({site: table.origin for site, table in whole.items()}, "Table")
     return Comparison(
@@ -149,6 +148,14 @@ def compare_study(
         notes=[*agreement.notes, *tested.notes, *left_out, *(note for note, applies in notes.items() if applies)],
         warnings=[*warnings, *tested.warnings],
     ), in_full
+
+
+def _default_metric(study: Study, choices: Choices, rare: bool) -> str:
+    """Models with probabilities, and any unweighted model of a rare outcome, are judged at no threshold."""
+    if rare:
+        return "balanced_accuracy" if study.class_weight else "auc"
+    has_kernel = any("kernel" in STRATEGIES[name].settings for name in choices.strategies)
+    return "accuracy" if has_kernel else "auc"
 
 
 def _comparable(study: Study, sources: Mapping[str, Any], test: Any) -> Study:

@@ -35,7 +35,7 @@ from dsml_flower.study.settings import EVALUATION_SETTINGS, Study, names_in, stu
 from dsml_flower.study.study_file import with_paths_from
 from dsml_flower.system import cores
 from dsml_flower.system.files import require_writable
-from dsml_flower.system.log import flower_lines, log
+from dsml_flower.system.log import flower_lines, log, log_reported
 from dsml_flower.tables.specification import specified
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
@@ -149,7 +149,7 @@ def simulate_study(
     jobs = study.jobs or cores.available_cores()
     with cores.using(jobs, study.device), cores.single_threaded_blas(), doubts.logged_in_full():
         for warning in doubts.beyond_sites:
-            log.warning("%s", warning)
+            log_reported(warning)
         if study.engine == "ray":
             from dsml_flower.simulation.ray_engine import run_on_ray
 
@@ -177,7 +177,7 @@ def simulate_study(
             run._in_full.update(rows.warnings)
             for warning in [*rows.warnings, *guessing_warnings(report.test, "the test file", is_weighted(run.model))]:
                 report.warnings.append(warning)
-                log.warning("%s", run._in_full.get(warning, warning))
+                log_reported(run._in_full.get(warning, warning))
     return run
 
 

@@ -36,7 +36,7 @@ from dsml_flower.study.reporting import Outcomes, build_report, event_of
 from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
 from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.settings import Study, study_of
-from dsml_flower.system.log import log
+from dsml_flower.system.log import log_reported
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import sites_named
 
@@ -148,7 +148,7 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
 
     def tell(found: Iterable[str]) -> None:
         for warning in (one for one in found if one not in warnings):
-            log.warning("%s", warning)
+            log_reported(warning)
             warnings.append(warning)
 
     def heed(about_the_data: list[str]) -> None:

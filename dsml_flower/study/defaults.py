@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from dsml_flower.methods.base import Method
 from dsml_flower.study.run import Results
 from dsml_flower.study.settings import Study, names_in, study_with
-from dsml_flower.system.log import log
+from dsml_flower.system.log import log_reported
 from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
 from dsml_flower.wording.text import quoted
 
@@ -21,7 +21,7 @@ def run_as_the_label_suits(study: Study, run: Callable[[Study], Outcome]) -> Out
         if (gaussian := study.as_measurement()) is None:
             raise
     told = measurement_notice(gaussian)
-    log.warning("%s", told)
+    log_reported(told)
     try:
         results = run(gaussian)
     except InputError as error:
