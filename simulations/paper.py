@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from datasets import load
 from output import markdown, options, publish, timed
-from published import DSVM
 from sklearn.preprocessing import StandardScaler
 
 from dsml_flower import simulate
+from dsml_flower.flower.stock_dsvm import MeasuredDSVM as DSVM
 from dsml_flower.strategies import EnsembleSVM, vote
 from dsml_flower.system.cores import single_threaded_blas
 from dsml_flower.trainers import OvoSVM

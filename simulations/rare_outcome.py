@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from datasets import as_arrays, load
 from output import markdown, options, publish
-from published import DSVM
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.svm import SVC
 
 from dsml_flower import simulate
+from dsml_flower.flower.stock_dsvm import MeasuredDSVM as DSVM
 from dsml_flower.strategies import CascadeSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 
 SKEWS = (None, 0.5, 0.1)

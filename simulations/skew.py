@@ -18,11 +18,11 @@ import numpy as np
 import pandas as pd
 from datasets import FILES, as_arrays, load
 from output import markdown, new_figure, options, positive, publish, save_figure, timed
-from published import DSVM
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 from dsml_flower import simulate
+from dsml_flower.flower.stock_dsvm import MeasuredDSVM as DSVM
 from dsml_flower.strategies import CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 from dsml_flower.system.cores import single_threaded_blas
 from dsml_flower.system.files import write_atomically

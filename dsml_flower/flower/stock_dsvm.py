@@ -206,6 +206,12 @@ class DSVM(StockStrategy, server.DSVM):
         return DSVMResult(**found, **self._vote, absent=self._roster.absent)
 
 
+class MeasuredDSVM(DSVM):
+    """For a search or an experiment, which wants a poor winner's score: it is delivered, with a warning."""
+
+    _refuses_a_guess = False
+
+
 def _require_evaluate(replies: list[Message]) -> None:
     if any(reply.has_error() and LOCAL_DP_REFUSAL in (reply.error.reason or "") for reply in replies):
         raise InputError(local_noise.REFUSAL)

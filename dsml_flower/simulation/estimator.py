@@ -14,8 +14,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from dsml_flower.flower.stock_dsvm import DSVM, MeasuredDSVM
 from dsml_flower.flower.strategy import innermost
-from dsml_flower.methods.dsvm.server import DSVM
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.simulation.simulate import simulate
 from dsml_flower.study.settings import Study
@@ -62,8 +62,8 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
             origin=replace(table.origin, text_labels=self.classes_.dtype.kind in "OU"),
         )
         strategy, owners = clone(self._strategy, safe=False), np.asarray(self.sites if sites is None else sites)
-        if isinstance(own := innermost(strategy), DSVM):
-            own._only_measured = True  # scikit-learn's searches expect a poor setting to give a poor model
+        if type(strategy) is DSVM:  # scikit-learn's searches expect a poor setting to give a poor model, not an error
+            strategy = MeasuredDSVM(**strategy.get_params())
         settings: dict[str, Any] = {"label": _LABEL, "distinct_levels": [_LABEL]}  # a class is whatever y says
         if not owners.ndim:
             if owners.dtype.kind not in "iu":

@@ -7,7 +7,7 @@ from dsml_flower.methods.base import Method
 from dsml_flower.study.run import Results
 from dsml_flower.study.settings import Study, names_in, study_with
 from dsml_flower.system.log import log_reported
-from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.wording.errors import LabelIsMeasurement
 from dsml_flower.wording.text import quoted
 
 Outcome = TypeVar("Outcome", bound=Results)
@@ -22,12 +22,7 @@ def run_as_the_label_suits(study: Study, run: Callable[[Study], Outcome]) -> Out
             raise
     told = measurement_notice(gaussian)
     log_reported(told)
-    try:
-        results = run(gaussian)
-    except InputError as error:
-        raise InputError.joined([InputError(told), error]) from None
-    except RunError as error:
-        raise RunError(f"{told}\n{error.text}") from None
+    results = run(gaussian)
     results._contents.warnings.insert(0, told)
     return results
 

@@ -142,8 +142,8 @@ def test_each_site_can_have_its_own_format(files):
 def test_rows_without_a_label_are_counted(files):
     table = pd.read_csv("bern.csv")
     table.assign(label=table["label"].where(table.index >= 7)).to_csv("bern.csv", index=False)
-    assert "left out 7 rows without a label" in command("fit", *files, *FIT).out
-    assert "left out 7 rows without a label" in command("fit", "bern.csv", "--sites", "2", *FIT).out
+    assert "left out 7 rows without a label" in command("fit", *files, *FIT, "--verbose").out
+    assert "left out 7 rows without a label" in command("fit", "bern.csv", "--sites", "2", *FIT, "--verbose").out
 
 
 def test_names_stay_text_in_the_terminal(files):
@@ -151,7 +151,7 @@ def test_names_stay_text_in_the_terminal(files):
         table = pd.read_csv(file).rename(columns={"age": "[/b]\x1b[2J"})
         table.replace({"label": {"yes": "[red]\x07"}}).to_csv(file, index=False)
     for strategy in ("dsvm", "newton"):
-        shown = command("fit", "[bold]\x1b[31m:smile:=bern.csv", "leeds.csv", *FIT, "--strategy", strategy)
+        shown = command("fit", "[bold]\x1b[31m:smile:=bern.csv", "leeds.csv", *FIT, "--strategy", strategy, "--verbose")
         assert r"[bold]\x1b[31m:smile:" in shown.out and not {"\x1b", "\x07"} & set(shown.out + shown.err)
     assert r"[/b]\x1b[2J" in shown.out
 
@@ -172,7 +172,9 @@ def test_a_policy_can_be_rehearsed(files):
 
 def test_the_demo_runs_both_methods():
     shown = command("demo")
-    scores = [float(line.split()[2].rstrip("%")) for line in shown.out.splitlines() if line.startswith("Test accuracy")]
+    scores = [
+        float(line.split()[2].rstrip("%.")) for line in shown.out.splitlines() if line.startswith("Test accuracy")
+    ]
     assert shown.status == 0 and len(scores) == 2 and min(scores) > 90
 
 

@@ -1,6 +1,7 @@
 """DSVM: each site fits a model, the others score it, and the sites vote (Govada, Gauri and Sahay, arXiv 1512.00664)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class DSVM(KernelMethod):
 
     row_free: bool = False
     score_sites: int | None = None
-    _only_measured = False  # a search or an experiment wants a poor winner's score, and so gets it with a warning
+    _refuses_a_guess: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,7 +91,7 @@ class DSVM(KernelMethod):
         """Refuse a winner that does no better than guessing. Folds, candidates and `compare` are not judged."""
         if not (isinstance(fit, Elected) and (fault := fault_of(fit.standing, only_ranks))):
             return
-        if not self._only_measured:
+        if self._refuses_a_guess:
             raise RunError(f"No model was delivered. {fault}")
         fit.warnings.append(fault)
 
