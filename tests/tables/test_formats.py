@@ -39,7 +39,7 @@ WARDS = ["plain", "day unit", "Zürich", "A, B", "St John's", "50+"]
 FRAME = pd.DataFrame(
     {
         "body mass": [70.5, None, 61, 80, 55, 66, 67],
-        "ward": pd.Categorical([*WARDS[:5], None, "50+"], WARDS, ordered=True),
+        "ward": [*WARDS[:5], None, "50+"],
         "note": ["x", "y, z", None, "x", "x", "x", "x"],
         "outcome": ["no", "yes", "no", "yes", "no", "yes", "yes"],
     }
@@ -49,7 +49,8 @@ FRAME = pd.DataFrame(
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")])
 def test_arff(pack, write):
     limit = csv.field_size_limit()
-    assert_same(learnt(write(pack(ARFF.encode())), drop=("seen",)), learnt(FRAME))
+    in_order = FRAME.astype({"ward": pd.CategoricalDtype(WARDS, ordered=True)})
+    assert_same(learnt(write(pack(ARFF.encode())), drop=("seen",)), learnt(in_order))
     assert csv.field_size_limit() == limit
 
 
