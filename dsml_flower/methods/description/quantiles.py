@@ -13,12 +13,13 @@ import numpy as np
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.description.messages import CountBins, Series
 from dsml_flower.tables.formula import Factor
-from dsml_flower.tables.splines import knot_quantiles
+from dsml_flower.tables.splines import Tie, knot_quantiles, quantiles_counting_once
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
 
 _STEPS_IN_A_BIN = 50
 _MOST_TRIPS = 4
+_MOST_TIED_VALUES = 30
 
 
 class Wanted(NamedTuple):
@@ -99,11 +100,31 @@ def knots_of(sites: Federation, splines: Sequence[Factor]) -> Mapping[str, tuple
         wanted.append(Wanted(Series(feature.name), feature.mean, feature.scale, knot_quantiles(spline.df).tolist()))
     knots = {}
     margin = max(2, sites.totals.least if sites.totals else 1)
-    for spline, found in zip(splines, quantiles(sites, wanted, margin), strict=True):
-        if found is None or np.any(np.diff(places := np.round(*found)) <= 0):
-            raise InputError(
-                f"The term {quoted(spline.name)} needs {spline.df + 1} different knots, and too many rows share a "
-                "value, or too few have one. Use fewer degrees of freedom, or give knots=[...]."
-            )
-        knots[spline.name] = tuple(places.tolist())
+    for spline, column, found in zip(splines, wanted, quantiles(sites, wanted, margin), strict=True):
+        knots[spline.name] = _among_different_values(sites, spline, column, found, margin)
     return knots
+
+
+def _among_different_values(
+    sites: Federation, spline: Factor, column: Wanted, found: tuple[np.ndarray, int] | None, margin: int
+) -> tuple[float, ...]:
+    """A value on which two knots fall is counted as one row, and the quantiles are taken again until they differ."""
+    ties: dict[float, Tie] = {}
+    while found is not None and len(ties) <= _MOST_TIED_VALUES:
+        places, half_step = np.round(*found), 0.5 / 10.0 ** found[1]
+        if np.all(np.diff(places) > 0):
+            return tuple(places.tolist())
+        tied = sorted(set(places[1:][np.diff(places) <= 0].tolist()))
+        around = [(column.series, np.array([value - half_step, value + half_step])) for value in tied]
+        counts = bin_counts(sites, around)[0]
+        # A tie is known by its rank, since a further search may give its value to other decimals.
+        new = {below: Tie(below, at) for below, at, _ in counts if at > 1 and below not in ties}
+        ties |= new
+        shares = quantiles_counting_once(ties.values(), counts[0].sum(), spline.df)
+        if not new or shares is None:
+            break
+        found = quantiles(sites, [column._replace(shares=shares.tolist())], margin)[0]
+    raise InputError(
+        f"The term {quoted(spline.name)} needs {spline.df + 1} different knots, and {quoted(spline.feature)} has too "
+        "few different values, or too few rows that differ. Use it without a spline."
+    )
