@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from dsml_flower.report import ratios
-from dsml_flower.report.contents import RATIOS, Coefficient, Estimates, Figures, Heterogeneity
+from dsml_flower.report import follow_up_words, ratios
+from dsml_flower.report.contents import RATIOS, Coefficient, Estimates, Figures, FollowUp, Heterogeneity
 from dsml_flower.report.words import Grid, p_value, significant
 from dsml_flower.wording.text import counted, quoted
 
@@ -40,11 +40,13 @@ def differing(estimates: Estimates) -> list[Coefficient]:
     return [term for term in estimates.coefficients if term.differs_within_sites]
 
 
-def groups(estimates: Estimates, label: str) -> dict[str, list[Coefficient]]:
+def groups(estimates: Estimates, label: str, follow_up: FollowUp | None = None) -> dict[str, list[Coefficient]]:
     """The terms under the title of each class."""
     by_title: dict[str, list[Coefficient]] = {}
     for term in estimates.coefficients:
-        if term.outcome is None:
+        if follow_up is not None:
+            title = f"Hazard of {follow_up_words.event(follow_up)}"
+        elif term.outcome is None:
             title = {"gaussian": "Mean", "poisson": "Rate", "cox": "Hazard"}[estimates.family] + f" of {quoted(label)}"
         else:
             reference = quoted(estimates.reference_class or "")

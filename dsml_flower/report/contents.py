@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 Measure = Literal["accuracy", "balanced_accuracy"]
 VerdictWords = Literal["better", "worse", "too few rows to tell"]
-StatisticName = Literal["rows", "patients", "count", "percent", "mean", "sd", "median", "q1", "q3", "missing"]
+StatisticName = Literal[
+    "rows", "patients", "count", "percent", "mean", "sd", "median", "q1", "q3", "missing", "followed", "events"
+]
 Kind = Literal["strategy", "baseline", "alone", "guess"]  # of a method in a comparison
 LOSSES = ("log_loss", "brier", "rmse", "mae", "mean_deviance")  # the measures in which lower is better
 RATIOS = {"binomial": "odds ratio", "poisson": "rate ratio", "cox": "hazard ratio"}  # by family
@@ -271,6 +273,22 @@ class Survival(NamedTuple):
     high: list[float]
     at_risk: list[int | None]  # None is withheld
     events: list[int]  # so far
+    rows: int = 0
+    all_events: int | None = None  # None is withheld
+
+
+class FollowUp(NamedTuple):
+    """What a survival study took for the event. A count of None is withheld or unknown."""
+
+    status: str
+    event: list[str]
+    censored: list[str]
+    recoded: list[str]
+    may_censor_other_events: bool
+    time: str
+    rows: int | None
+    patients: int | None
+    events: int | None
 
 
 class TableOne(NamedTuple):
@@ -371,6 +389,7 @@ class Report(Findings):
     sent: Sent
     class_counts: dict[str, int | None]  # over all sites
     rows_flow: RowsFlow | None = None  # unknown if some sites mask their counts and too few do for a total
+    follow_up: FollowUp | None = None
     validation: Validation | None = None
     tuning: Tuning | None = None
     threshold: float | None = None  # of the delivered model, if one was asked for

@@ -12,10 +12,12 @@ WITHHELD = "withheld"
 FOOTNOTE = (
     "A percentage is of the rows with a value. SMD is the standardised difference between the groups; with more than "
     "two, its mean over all pairs. Quartiles come from counts, and are within a hundredth of an SD unless a site's "
-    "policy "
-    "merges its small counts."
+    "policy merges its small counts."
 )
 _MOST_TIMES = 8
+_MOST_LINES = 30  # of Table 1 in a summary
+_QUARTILES: tuple[StatisticName, ...] = ("median", "q1", "q3")
+_OF_CURVES = ("followed", "events")
 
 
 def headline(report: Report) -> list[str]:
@@ -26,12 +28,23 @@ def headline(report: Report) -> list[str]:
 
 def table(found: TableOne) -> Grid:
     compares, rows = len(found.groups) > 2, []
-    for column, lines in groupby(found.table1, lambda line: line.column):
+    characteristics = (line for line in found.table1 if line.statistic not in _OF_CURVES)
+    for column, lines in groupby(characteristics, lambda line: line.column):
         own = {(line.level, line.statistic): line for line in lines}
         smd = next((f"{line.smd:.3f}" for line in own.values() if line.smd is not None), "")
         for at, row in enumerate(_rows(column, own)):
             rows.append(row + ["" if at else smd] * compares)
     return Grid(["", *found.groups, *["SMD"] * compares], rows)
+
+
+def shortened(grid: Grid) -> tuple[Grid, str]:
+    """The first lines of a long Table 1, and a sentence that says where the others are."""
+    if len(grid.rows) <= _MOST_LINES + 2:
+        return grid, ""
+    column_starts = [at for at, row in enumerate(grid.rows[: _MOST_LINES + 1]) if not row[0].startswith(" ")]
+    end = column_starts[-1] if column_starts[-1] > _MOST_LINES // 2 else _MOST_LINES
+    rest = f"The other {len(grid.rows) - end:,} lines are in table1.csv and on the page."
+    return Grid(grid.header, grid.rows[:end]), rest
 
 
 def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic]) -> Iterator[list[str]]:
@@ -48,10 +61,15 @@ def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic])
         spread = next(filter(None, lines[None, "sd"].values), 10)
         number = f"{{:,.{max(0, 2 - math.floor(math.log10(spread)))}f}}" if 1e-6 < spread < 1e12 else "{:.4g}"
         yield [f"{column}, mean (SD)", *cells(f"{number} ({number})", None, "mean", "sd")]
-        yield ["  median (quartiles)", *cells(f"{number} ({number}, {number})", None, "median", "q1", "q3")]
+        quartiles = [value for name in _QUARTILES for value in lines[None, name].values if value is not None]
+        if 1 < spread < 1e12 and all(value % 1 == 0 for value in quartiles):  # as of an age in whole years
+            number = "{:,.0f}"
+        yield ["  median (Q1, Q3)", *cells(f"{number} ({number}, {number})", None, *_QUARTILES)]
+    elif len(levels := [level for level, name in lines if name == "count"]) == 1:  # as the ones of a 0/1 column
+        yield [f"{column} = {levels[0]}, n (%)", *cells("{:,} ({:.1f}%)", levels[0], "count", "percent")]
     else:
         yield [f"{column}, n (%)", *[""] * len(lines[None, "missing"].values)]
-        for level in (level for level, name in lines if name == "count"):
+        for level in levels:
             yield [f"  {level}", *cells("{:,} ({:.1f}%)", level, "count", "percent")]
     if any(lines[None, "missing"].values) or lines[None, "missing"].withheld[0]:
         yield ["  missing", *cells("{:,}", None, "missing")]
@@ -70,7 +88,7 @@ def survival(curves: list[Survival]) -> Grid:
     for curve in curves:
         for title, pattern, values in (
             (f"{curve.group}, survival", "{:.1%}", curve.survival),
-            ("  at risk", "{:,}", curve.at_risk),
+            (_at_risk_title(curve), "{:,}", curve.at_risk),
         ):
             known = {time: value for time, value in zip(curve.times, values, strict=True) if value is not None}
             rows.append(
@@ -85,9 +103,14 @@ def survival(curves: list[Survival]) -> Grid:
     return Grid(["time", *(f"{time:,.10g}" for time in times)], rows)
 
 
+def _at_risk_title(curve: Survival) -> str:
+    return "  at risk" if curve.all_events is None else f"  at risk ({counted(curve.all_events, 'event')})"
+
+
 def survival_footnote(curves: list[Survival]) -> str:
     times = sorted({time for curve in curves for time in curve.times})
     grid = ", ".join(f"{time:.10g}" for time in times)
     if len(times) > 5 and all(math.isclose(time, at * times[1]) for at, time in enumerate(times)):
         grid = f"0 to {times[-1]:.10g}, in steps of {times[1]:.10g}"
-    return f"Kaplan-Meier estimates at the times {grid}, with pointwise 95% intervals."
+    intervals = ", with pointwise 95% intervals" if curves[0].low else ""
+    return f"Kaplan-Meier estimates at the times {grid}{intervals}."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
+from dsml_flower.report import follow_up_words
 from dsml_flower.report.coefficient_tables import differing, measure, shared_line
 from dsml_flower.report.contents import Estimates, Heterogeneity, Report
 from dsml_flower.report.words import Grid, p_value, significant
@@ -118,15 +119,12 @@ def _methods(report: Report) -> Iterator[str]:
         f"We fitted a {model_name(report)} ({formula}) to {counted(rows, 'record')}{of} at "
         f"{counted(len(report.sites), 'site')}, by {how}."
     )
-    if family == "cox":
-        events = report.class_counts.get(report.classes[1])
-        seen = f", and {counted(events, 'record')} had the event" if events else ""
-        yield (
-            f"Follow-up was measured by {settings.get('time')}{seen}. "
-            "The baseline hazard was stratified by site, and tied times were handled by Efron's method."
-        )
+    if report.follow_up is not None:
+        yield follow_up_words.methods(report.follow_up)
+        yield "The baseline hazard was stratified by site, and tied times were handled by Efron's method."
+    elif settings.get("positive"):
+        yield f"The event was {report.label} = {' or '.join(settings['positive'])}."
     optional = {
-        "positive": f"The event was {report.label} = {' or '.join(settings.get('positive', ()))}.",
         "exposure": f"The logarithm of {settings.get('exposure')} was the offset.",
         "weights": f"Records were weighted by the frequencies in {settings.get('weights')}.",
         "class-weight": "Each class was weighted by the inverse of its frequency over all sites.",

@@ -44,6 +44,13 @@ def coefficient_rows(report: dict[str, Any]) -> list[list[Any]]:
         key for key in dict.fromkeys(key for row in rows for key in row) if key != "class" or report["reference_class"]
     ]
     keys.sort(key=lambda key: "within_sites" in key)  # after the columns that programs may know by their place
+    if follow_up := report.get("follow_up"):
+        about = {
+            "event": f"{follow_up['status']}={' or '.join(follow_up['event'])}",
+            "patients": follow_up["patients"],
+            "events": follow_up["events"],
+        }
+        keys, rows = [*keys, *about], [row | about for row in rows]
     return [list(keys or ["term"]), *([row.get(key) for key in keys] for row in rows)]
 
 

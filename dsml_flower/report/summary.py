@@ -102,7 +102,7 @@ def _regression(report: Report, estimates: Estimates, verbose: bool) -> Iterator
     family, fits = estimates.family, coefficient_tables.fits_shown(estimates)
     room = _MOST_TERMS_IF_VERBOSE if verbose else _MOST_TERMS
     unshown = 0
-    for title, terms in coefficient_tables.groups(estimates, report.label).items():
+    for title, terms in coefficient_tables.groups(estimates, report.label, report.follow_up).items():
         lines = coefficient_tables.lines_of(terms)
         shown = lines[:room]
         room -= len(shown)
@@ -144,7 +144,9 @@ def _coefficients(title: str, lines: Sequence[Line], family: str, fits: Sequence
 
 
 def _description(found: TableOne, verbose: bool) -> Iterator[Block]:
-    yield from _in_parts("", description_words.table(found), description_words.FOOTNOTE if verbose else "")
+    grid = description_words.table(found)
+    grid, footnote = (grid, description_words.FOOTNOTE) if verbose else description_words.shortened(grid)
+    yield from _in_parts("", grid, footnote)
     if found.survival:
         yield from _in_parts("Survival", description_words.survival(found.survival))
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, cast
 
 from rich.cells import cell_len
 
+from dsml_flower.report import follow_up_words
 from dsml_flower.report.contents import (
     Comparison,
     Failed,
@@ -88,6 +89,13 @@ def size(count: float) -> str:
 
 
 def flow(report: Report) -> list[str]:
+    """Which rows were analysed and, in a survival study, how many of them had which event."""
+    if report.follow_up is None:
+        return _flow_of_rows(report)
+    return [*_flow_of_rows(report), follow_up_words.summary(report.follow_up)]
+
+
+def _flow_of_rows(report: Report) -> list[str]:
     if (rows := report.rows_flow) is None:
         return [f"Rows: {sum(site.rows for site in report.sites):,} analysed. The sites masked how many they left out."]
     steps = {

@@ -141,7 +141,8 @@ def for_model(study: Study, model: Model) -> Study:
         settings["negative"] = ()
     if study.positive and schema.outcome.count != 2:
         raise InputError("⟦positive⟧ makes two classes, and the model does not have two.")
-    if not stored.positive and folded_key("".join(schema.outcome.names[:1])) in map(folded_key, study.positive):
+    names_first_class = folded_key("".join(schema.outcome.names[:1])) in map(folded_key, study.positive)
+    if schema.outcome.kind == "classes" and names_first_class and not stored.positive:
         first = schema.outcome.names[0]
         raise InputError(
             f"⟦positive⟧ lists what the model's second class is called in these files, and {quoted(first)} is its "

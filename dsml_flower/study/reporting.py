@@ -28,6 +28,7 @@ from dsml_flower.report.contents import (
     Tuning,
     Validation,
 )
+from dsml_flower.study.follow_up import follow_up_of, follow_up_warnings
 from dsml_flower.study.jobs import Session
 from dsml_flower.study.pooling import FEW_HOLDERS
 from dsml_flower.study.settings import Study
@@ -111,6 +112,10 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         *_row_notes(study, summaries, session.pool.gaps if session.pool else 0 if masked else None),
     ]
     report.warnings[:0] = outcomes.warnings
+    report.follow_up = follow_up_of(report, sites.schema.options, summaries, sites.totals.least if sites.totals else 1)
+    if report.follow_up is not None:
+        unlisted_rows = sum(origin.unlisted_rows for origin in origins)
+        warn(report, follow_up_warnings(report.follow_up, sites.schema.options, summaries, unlisted_rows))
     if masked:
         few = _few_holders(session) if len(peers) > 2 else []
         report.learnt.about_each_site.extend(f"the sums behind {name}, of its few holders" for name in few[:12])

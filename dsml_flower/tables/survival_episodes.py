@@ -135,7 +135,7 @@ def _possible_starts(sheet: Sheet, followed: Followed) -> Iterator[tuple[Cells, 
 
 
 def _lie_before(starts: np.ndarray, times: np.ndarray) -> bool:
-    return not np.any(starts > times) and np.mean(starts < times) > 0.5
+    return not np.any(starts > times) and bool(np.mean(starts < times) > 0.5)
 
 
 def _refuse_start(

@@ -49,7 +49,7 @@ def test_small_cells_are_withheld_with_what_would_give_them_away(policy):
     frame.loc[[*frame.index[frame.sex == "F"][:2], *frame.index[frame.sex == "M"][::3]], "stroke"] = 1
     table = describe(sites_of(frame), by="sex", formula="~ arm + stroke + bmi", policy=policy).table.drop(columns="smd")
     assert table.loc[["arm=C", "arm=A"], ["sex=F", "sex=M"]].isna().all(axis=None)
-    assert table.loc["stroke"].drop("missing")[["sex=F", "sex=M"]].isna().all(axis=None)
+    assert table.loc["stroke=1"][["sex=F", "sex=M"]].isna().all(axis=None)
     assert table.loc["arm=B", "count"].tolist() == [
         (frame.arm == "B").sum(),
         *frame[frame.arm == "B"].groupby("sex").size(),
@@ -142,7 +142,7 @@ def test_the_command_writes_a_spreadsheet_and_a_page_and_replaces_no_fits_report
     files = write_sites(tmp_path, sites_of(frame.rename(columns={"age": "@age"})))
     flags = ("--drop", "seen,patient", "--by", "arm", "--label", "event", "--time", "days", "--out", tmp_path)
     shown = command("describe", *files, *flags)
-    assert shown.status == 0 and shown.out.startswith("Rows: 500 read") and "at risk" in shown.out
+    assert shown.status == 0 and "Rows: 500 read" in shown.out and "at risk" in shown.out
     table = pd.read_csv(tmp_path / "table1.csv", index_col=[0, 1])
     assert list(table) == ["overall", "arm=1-2", "arm=<b>", "arm=C", "smd"]
     assert table.overall["'@age", "mean"] == pytest.approx(frame.age.mean())
@@ -153,4 +153,12 @@ def test_the_command_writes_a_spreadsheet_and_a_page_and_replaces_no_fits_report
         reports = [json.loads((tmp_path / name).read_text()) for name in ("report.json", "table1.json")]
         assert [one["strategy"] for one in reports] == ["newton", "describe"]
     assert command("describe", "--study", tmp_path / "study.toml", "--out", tmp_path / "own").status == 0
-    assert set(pd.read_csv(tmp_path / "own" / "table1.csv").characteristic) == {"all", "died", "sex", "sex=F", "sex=M"}
+    characteristics = pd.read_csv(tmp_path / "own" / "table1.csv").characteristic
+    assert set(characteristics) == {
+        "all",
+        "died",
+        "died=1",
+        "sex",
+        "sex=F",
+        "sex=M",
+    }

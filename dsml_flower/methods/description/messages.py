@@ -9,19 +9,30 @@ from dsml_flower.federation.disclosure import Discloses
 from dsml_flower.federation.messages import SumsRequest
 from dsml_flower.federation.total_messages import Counted
 from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, Feature
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
 
 _WITHHELD = Discloses("counts", "how many sites withhold a figure")
 
 
-def lines_of(feature: Feature) -> list[str]:
+def is_indicator(feature: Feature, schema: Schema) -> bool:
+    """Whether it is a number that is 0 or 1, so that its ones are counted. `numeric` keeps it a measurement."""
+    options = schema.options
+    if options.lists("numeric", feature.name) or column_key(feature.name) == column_key(options.time or ""):
+        return False
+    return feature.levels is None and feature.codes == (0, 1)
+
+
+def lines_of(feature: Feature, schema: Schema) -> list[str]:
     """What a row can have in this column."""
+    if is_indicator(feature, schema):
+        return ["0", "1", MISSING_LEVEL]
     levels = ["present"] if feature.levels is None else [*feature.levels, *[OTHER_LEVEL] * feature.other_level]
     return [*levels, MISSING_LEVEL]
 
 
 def groups_of(schema: Schema) -> list[str]:
-    return [] if schema.options.by is None else lines_of(schema.design.feature(schema.options.by))
+    return [] if schema.options.by is None else lines_of(schema.design.feature(schema.options.by), schema)
 
 
 def described(schema: Schema) -> list[Feature]:
@@ -30,7 +41,7 @@ def described(schema: Schema) -> list[Feature]:
 
 
 def numbers_of(schema: Schema) -> list[Feature]:
-    return [feature for feature in described(schema) if feature.levels is None]
+    return [feature for feature in described(schema) if feature.levels is None and not is_indicator(feature, schema)]
 
 
 class CellCounts(Counted):
@@ -47,7 +58,7 @@ class CountCells(SumsRequest[CellCounts], name="describe.CountCells"):
     doing = "counting each level"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        cells = 1 + sum(len(lines_of(feature)) for feature in described(schema)), len(groups_of(schema)) + 1
+        cells = 1 + sum(len(lines_of(feature, schema)) for feature in described(schema)), len(groups_of(schema)) + 1
         others = {"apart": (len(numbers_of(schema)), 2, cells[1]), "own_rules": (1,)}
         return dict.fromkeys(("counts", "patients", "withheld"), cells) | others
 

@@ -18,6 +18,7 @@ from dsml_flower.methods.description.messages import (
     SumMoments,
     described,
     groups_of,
+    is_indicator,
     lines_of,
     numbers_of,
 )
@@ -27,6 +28,8 @@ from dsml_flower.report.contents import Findings, Statistic, StatisticName, Tabl
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.outcome import EVENT
+from dsml_flower.tables.survival_status import values_meaning
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, quoted
 
@@ -47,10 +50,6 @@ class Describer(Method):
             raise InputError("A description counts rows, so it cannot take ⟦weights⟧. Take them out of the study.")
         if options.time is not None and options.label is None:
             raise InputError("⟦time⟧ needs ⟦label⟧, the column that says whether the event happened.")
-        if options.time is not None and options.group is not None:
-            raise InputError(
-                "A survival curve needs one row for each patient, so ⟦time⟧ cannot be combined with ⟦group⟧."
-            )
         if self.times and options.time is None:
             raise InputError("⟦times⟧ are those of the survival curves, which need ⟦time⟧.")
 
@@ -64,6 +63,12 @@ class Describer(Method):
         if sites.schema.options.time is not None:
             curves, found.warnings = table.curves(self.times)
             found.table1.survival.extend(curves)
+            found.table1.table1.extend(table.follow_up(curves))
+            if curves and table.has_clusters:
+                found.notes.append(
+                    "The curves count rows, and have no intervals: a patient's rows are not independent. Under a "
+                    "policy, each site merges neighbouring times, so the curves are approximate."
+                )
         if any(any(one.withheld) for one in found.table1.table1):
             found.notes.append(
                 "A figure is withheld if too few patients stand behind it (min-group-rows), or if it would give such "
@@ -99,9 +104,10 @@ class _Table:
         total, features = sites.total(CountCells()), described(self.schema)
         self.small = hidden_groups(total.patients[0], least, total.withheld[0] > 0)
         self.sizes, self.patients, self.by_sites = total.counts[0], total.patients[0], bool(total.own_rules[0])
+        self.has_clusters = self.patients[-1] < self.sizes[-1]
         self.shown = [len(self.groups), *np.flatnonzero(((self.sizes > 0) | self.small)[:-1])]
         self.compared = [at for at in self.shown[1:] if at < len(self.groups) - 1]  # a gap is no group to compare
-        ends = np.cumsum([len(lines_of(feature)) for feature in features])
+        ends = np.cumsum([len(lines_of(feature, self.schema)) for feature in features])
         self.counts, self.hidden, present = {}, {}, {}
         for feature, lines in zip(features, np.split(1 + np.arange(len(total.counts) - 1), ends), strict=False):
             self.hidden[feature] = hidden_cells(total.patients[lines], least, (total.withheld[lines] > 0) | self.small)
@@ -155,7 +161,7 @@ class _Table:
         smd: float | None = None,
     ) -> Statistic:
         told = [None if hidden[at] or np.isnan(values[at]) else float(values[at]) for at in self.shown]
-        whole = name in ("rows", "patients", "count", "missing")
+        whole = name in ("rows", "patients", "count", "missing", "followed", "events")
         return Statistic(
             *place,
             name,
@@ -168,10 +174,10 @@ class _Table:
         yield self._line(("", None), "rows", self.sizes, self.small)
         if self.schema.options.group is not None:
             yield self._line(("", None), "patients", self.patients, self.small)
-        order = list(map(column_key, self.schema.options.variables() or self.schema.design.order))
+        order = list(map(column_key, [*self.schema.options.variables(), *self.schema.design.order]))
         for feature in sorted(self.counts, key=lambda one: [*order, key := column_key(one.name)].index(key)):
             counts, hidden, place = self.counts[feature], self.hidden[feature], (feature.name, None)
-            if feature.levels is None:
+            if feature in self.numbers:
                 figures, unknown = (one[:, self.numbers.index(feature)] for one in (self.figures, self.unmeasured))
                 figures = np.column_stack(
                     [_rounded(own) if gaps else own for own, gaps in zip(figures.T, hidden[-1], strict=True)]
@@ -188,7 +194,11 @@ class _Table:
                 smd = differences.averaged(
                     differences.of_shares, list(np.where(unknown, np.nan, shares).T[self.compared])
                 )
-                levels = [(at, level) for at, level in enumerate(lines_of(feature)[:-1]) if (counts + hidden)[at].any()]
+                levels = list(enumerate(lines_of(feature, self.schema)[:-1]))
+                if is_indicator(feature, self.schema):
+                    levels = levels[1:]
+                else:
+                    levels = [(at, level) for at, level in levels if (counts + hidden)[at].any()]
                 for at, level in levels:
                     first = at == levels[0][0]
                     yield self._line((feature.name, level), "count", counts[at], hidden[at], smd if first else None)
@@ -207,9 +217,47 @@ class _Table:
         asked = [(name, self._series(time, at).group) for name, at in groups.items() if not hidden[at]]
         shown = np.union1d(0.0, times) if times else usual
         found = list(filter(None, survival.curves(self.sites, asked, shown, usual, self.least)))
+        if self.has_clusters:
+            found = [curve._replace(low=[], high=[]) for curve in found]
+        found = [self._without_telling_events(curve, groups[curve.group]) for curve in found]
+        self._require_censored(found, len(groups))
         warnings = []
         if lacking := [name for name in groups if name not in [one.group for one in found]]:
             warnings.append(f"There is no survival curve for {listed(lacking)}: it could give a small count away.")
         if found and not any(one.events[-1] for one in found):
             warnings.append(f"The curves show no event. Check ⟦positive⟧ against {quoted(options.label or '')}.")
         return found, warnings
+
+    def _without_telling_events(self, curve: survival.Survival, group: int) -> survival.Survival:
+        """Beside the table's count of events, the curve's would tell the status of a few rows that it lacks."""
+        lacking = self.sizes[group] - curve.rows
+        return curve._replace(all_events=None) if 0 < lacking < self.least else curve
+
+    def _require_censored(self, curves: list[survival.Survival], groups: int) -> None:
+        """Each site has looked at its own rows, but a small one cannot tell this from chance."""
+        followed = sum(curve.rows for curve in curves)
+        if len(curves) < groups or any(curve.all_events != curve.rows for curve in curves):
+            return
+        if followed < self.sizes[self.compared or -1].sum() and self.schema.options.negative == ():
+            options = self.schema.options
+            raise InputError(
+                f"No censored row is left once those without {quoted(options.time or '')} or "
+                f"{quoted(options.label or '')} are left out. Give each patient without the event a status and the "
+                "time of last contact. If every patient did have the event, say so by naming its value in ⟦positive⟧ "
+                "and the censored value in ⟦negative⟧."
+            )
+
+    def follow_up(self, curves: list[survival.Survival]) -> Iterator[Statistic]:
+        """The rows and the events behind each curve, and behind all of them."""
+        options, places = self.schema.options, dict(zip(self.names(), self.shown, strict=True))
+        counts = np.full((2, len(self.sizes)), np.nan)
+        for curve in curves:
+            counts[:, places[curve.group]] = curve.rows, np.nan if curve.all_events is None else curve.all_events
+        if self.groups:
+            counts[:, -1] = counts[:, self.compared].sum(axis=1)
+        has_curve = np.isin(np.arange(len(self.sizes)), [*self.compared, len(self.groups)])
+        status = self.schema.design.feature(options.label or "")
+        event = " or ".join(options.positive or values_meaning(EVENT, status.levels or (), options) or ["1"])
+        rows, events = counts
+        yield self._line((status.name, event), "followed", rows, np.isnan(rows) & has_curve)
+        yield self._line((status.name, event), "events", events, np.isnan(events) & has_curve)

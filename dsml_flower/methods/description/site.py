@@ -14,6 +14,7 @@ from dsml_flower.methods.description.messages import (
     SumMoments,
     described,
     groups_of,
+    is_indicator,
     lines_of,
     numbers_of,
 )
@@ -34,7 +35,9 @@ def _values(rows: Rows, feature: Feature) -> np.ndarray:
 
 
 def _lines(rows: Rows, feature: Feature) -> np.ndarray:
-    values, last = _values(rows, feature), len(lines_of(feature)) - 1
+    values, last = _values(rows, feature), len(lines_of(feature, rows.schema)) - 1
+    if is_indicator(feature, rows.schema):
+        return np.where(np.isnan(values), last, values == 1)
     return np.isnan(values).astype(int) if feature.levels is None else np.where(values < 0, last, values)
 
 
@@ -86,7 +89,8 @@ def _hidden(rows: Rows, feature: Feature) -> np.ndarray:
 @handles(CountCells)
 def count_cells(request: CountCells, rows: Rows) -> CellCounts:
     cells, small, least = [_cells(rows, np.zeros(rows.table.rows, int), 1)], _small_groups(rows), rows.least
-    cells += [_cells(rows, _lines(rows, feature), len(lines_of(feature))) for feature in described(rows.schema)]
+    for feature in described(rows.schema):
+        cells.append(_cells(rows, _lines(rows, feature), len(lines_of(feature, rows.schema))))
     hidden = np.vstack([small, *(hidden_cells(one.patients, least, small) for one in cells[1:])])
     counts, patients = (np.where(hidden, 0.0, np.vstack(parts)) for parts in zip(*cells, strict=True))
     apart = np.reshape(
@@ -138,12 +142,15 @@ def _told(rows: Rows, series: Series) -> np.ndarray | None:
     if series.event is not None:
         own = own[events_in(rows.table.column(options.label or ""), options)[own] == series.event]
     ordered = np.sort(values[own])
-    if rows.least == 1 or not len(own):
+    least = rows.least
+    if series.event is not None and rows.table.patients() < rows.table.rows:
+        least = rows.site.policy.min_group_rows  # a total of rows would not show how few patients make a step
+    if least == 1 or not len(own):
         return ordered
     hidden = _small_groups(rows) if series.event is not None else _hidden(rows, feature)
-    if hidden[group] or rows.table.patients(own) < rows.least:
+    if hidden[group] or rows.table.patients(own) < least:
         return None
-    size = rows.least * (1 if rows.table.groups is None else np.bincount(rows.table.groups[own]).max())
+    size = least * (1 if rows.table.groups is None else np.bincount(rows.table.groups[own]).max())
     lumps = np.arange(len(own)) * max(len(own) // size, 1) // len(own)
     first = ordered[np.searchsorted(lumps, lumps)]  # measured from it, equal values stay exactly what they are
     return first + (np.bincount(lumps, ordered - first) / np.bincount(lumps))[lumps]

@@ -1,6 +1,7 @@
 """Kaplan and Meier's curves from totals of the events and the censored times on a fine grid.
 
-A time that is on the grid counts exactly. Between two of its points, the censored count as at risk for half the way.
+A time that is on the grid, but for rounding, counts exactly. Between two of its points, the censored count as at risk
+for half the way.
 """
 
 import math
@@ -12,8 +13,10 @@ from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.description.messages import Series
 from dsml_flower.methods.description.quantiles import bin_counts
 from dsml_flower.report.contents import Survival
+from dsml_flower.tables.design import ROUNDING_NOISE
 
 _SHOWN, _FINER = 20, 20
+_TIED = math.sqrt(np.finfo(float).eps)  # of the mean time, as in the survival package of R
 _Z = 1.959963984540054
 
 
@@ -30,8 +33,10 @@ def curves(
 ) -> list[Survival | None]:
     """None where a site withheld its part, or too few rows are left."""
     fine = np.round(usual[1] / _FINER * np.arange(_FINER * len(usual)), 3 - math.floor(math.log10(usual[1])))
-    grid = np.union1d(fine[fine < shown[-1]], shown)
-    edges, time = np.column_stack([np.nextafter(grid, -1), grid]).ravel(), sites.schema.options.time or ""
+    is_shown = np.isclose(fine[:, None], shown, rtol=2 * ROUNDING_NOISE, atol=0).any(axis=1)
+    grid = np.union1d(fine[(fine < shown[-1]) & ~is_shown], shown)
+    time = sites.schema.options.time or ""
+    edges = _edges(grid, sites.design.feature(time).mean)
     counts, withheld = bin_counts(
         sites, [(Series(time, at, event), edges) for _, at in groups for event in (True, False)]
     )
@@ -41,6 +46,14 @@ def curves(
             groups, counts[::2], counts[1::2], withheld.reshape(-1, 2), strict=True
         )
     ]
+
+
+def _edges(grid: np.ndarray, mean_time: float) -> np.ndarray:
+    """Just below and just above each point, since subtraction and 32-bit storage blur a time's last digits."""
+    margins = np.maximum(ROUNDING_NOISE * grid, _TIED * (mean_time or 1.0))
+    gaps = np.diff(grid, prepend=-np.inf, append=np.inf)
+    margins = np.minimum(margins, np.minimum(gaps[:-1], gaps[1:]) / 3)
+    return np.column_stack([grid - margins, grid + margins]).ravel()
 
 
 def _curve(
@@ -63,7 +76,10 @@ def _curve(
     digits = 15 if len(counted) == len(at) else 3  # all of them would give the withheld numbers away
     survivals, low, high = (np.round(survival[at] ** one, digits).tolist() for one in (1, power, 1 / power))
     risks = [int(at_risk[own]) if place in counted else None for place, own in enumerate(at)]
-    return Survival(name, times[kept].tolist(), survivals, low, high, risks, happened[at].astype(int).tolist())
+    so_far = happened[at].astype(int).tolist()
+    is_small = any(0 < count < least for count in (happened[-1], left[-1]))
+    all_events = None if is_small else int(happened[-1])
+    return Survival(name, times[kept].tolist(), survivals, low, high, risks, so_far, int(at_risk[0]), all_events)
 
 
 def _spaced(passed: np.ndarray, whole: float, least: int) -> list[int]:
