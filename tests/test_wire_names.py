@@ -19,6 +19,7 @@ newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 describe.CountCells describe.SumMoments describe.CountBins
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
+newton.ExamineWeights newton.CountWithinSites
 messages.Sums messages.Reply
 """
 

@@ -22,7 +22,7 @@ from dsml_flower.tables.design import ROUNDING_NOISE, Design, Feature
 from dsml_flower.tables.formula import Formula, name_of
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.specification import with_terms
+from dsml_flower.tables.specification import formulas_of, with_terms
 from dsml_flower.tables.summary import Summary
 from dsml_flower.tables.support import compound_terms, parts_of
 from dsml_flower.tables.table import LEFT_OUT, Origin
@@ -101,7 +101,11 @@ def pool(
             least,
             max(one.sites_needed for one in offers.values()),
         ),
-        Compare(moments=np.array(moments, float).reshape(-1, 3), class_rows=total.class_rows[0]),
+        Compare(
+            moments=np.array(moments, float).reshape(-1, 3),
+            class_rows=total.class_rows[0],
+            condition=total.condition.astype(float),
+        ),
         Origin(**{name: int(count) for name, count in zip(LEFT_OUT, total.left_out, strict=True)}),  # type: ignore[arg-type]
         int((sites.rows - total.present[0]).sum()),
         dict(
@@ -169,8 +173,7 @@ def _sums_by_column(method: Method) -> bool:
 
 def count_terms(sites: Federation, method: Method) -> list[str]:
     """The same for interactions and splines, in one more trip. Return those with a part that few sites hold."""
-    formulas = sites.schema.options.formulas()
-    both = [term for one in filter(None, (formulas.model, formulas.against)) for term in one.terms]
+    both = formulas_of(sites.schema).terms()
     schema = with_terms(sites.schema, Formula(tuple(dict.fromkeys(both)), True))
     names = [name_of(term) for term in compound_terms(schema.design) for _ in range(parts_of(schema.design, term))]
     if not (names and sites.totals and _sums_by_column(method)):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import patsy
 import statsmodels.api as sm
+from statsmodels.duration.hazard_regression import PHRegResults
 
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
@@ -55,7 +56,8 @@ def fit(frame, terms, family="binomial", **settings):
     return simulate(strategy, sites_of(frame), formula=formula, **ROLES.get(family, {}), **settings)
 
 
-def pooled(frame, terms, family="binomial", errors="model", **how):
+def pooled(frame, terms, family="binomial", errors=None, **how):
+    errors = errors or ("robust" if family == "poisson" else "model")
     X, y = patsy.dmatrix(terms.replace("log(", "np.log("), frame, return_type="dataframe"), frame[OUTCOMES[family]]
     X.columns = [
         re.sub(r"\[(?:T\.)?([^]]+)\]", r"=\1", name).replace("np.", "").replace("Intercept", "(intercept)")
@@ -65,7 +67,8 @@ def pooled(frame, terms, family="binomial", errors="model", **how):
     if family == "cox":
         groups = {"model": None, "robust": np.arange(len(frame)), "clustered": patients}[errors]
         model = sm.PHReg(frame.days, X.drop(columns="(intercept)"), y, strata=frame.site.to_numpy(str), ties="efron")
-        return model.fit(groups=groups, tol=1e-12)
+        fitted = model.fit(tol=1e-12)
+        return fitted if groups is None else with_efrons_sandwich(fitted, frame, groups)
     how |= {"robust": {"cov_type": "HC0"}, "clustered": {"cov_type": "cluster", "cov_kwds": {"groups": patients}}}.get(
         errors, {}
     )
@@ -73,6 +76,21 @@ def pooled(frame, terms, family="binomial", errors="model", **how):
         return sm.OLS(y, X).fit(**how)
     kind = sm.families.Poisson() if family == "poisson" else sm.families.Binomial()
     return sm.GLM(y, X, kind, exposure=frame.years if family == "poisson" else None).fit(tol=1e-13, **how)
+
+
+def with_efrons_sandwich(fitted, frame, groups):
+    """statsmodels' residuals are Breslow's. These follow Efron's rule event by event, as R's do."""
+    X, beta = fitted.model.exog, np.asarray(fitted.params)
+    risks, residuals = np.exp(X @ beta), np.zeros(X.shape)
+    for site, day in frame.loc[frame.event == 1, ["site", "days"]].drop_duplicates().itertuples(index=False):
+        at_risk = ((frame.site == site) & (frame.days >= day)).to_numpy()
+        tied = at_risk & ((frame.days == day) & (frame.event == 1)).to_numpy()
+        for gone in range(tied.sum()):
+            shares = risks * (at_risk - tied * gone / tied.sum())
+            shares /= shares.sum()
+            residuals += (tied / tied.sum() - shares)[:, None] * (X - shares @ X)
+    influences = pd.DataFrame(residuals).groupby(groups).sum().to_numpy() @ np.asarray(fitted.cov_params())
+    return PHRegResults(fitted.model, beta, influences.T @ influences)
 
 
 def table_of(report, part=None):

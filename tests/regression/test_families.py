@@ -18,19 +18,14 @@ from dsml_flower.clients import Policy
 from dsml_flower.strategies import DSVM, NewtonLogistic, Regression
 
 TERMS = "age + sex*arm + log(crp)"
-ERRORS = {"model": {}, "robust": {"se": "robust"}, "clustered": {"group": "patient"}}
+ERRORS = {"model": {"se": "model"}, "robust": {"se": "robust"}, "clustered": {"group": "patient"}}
 each_family = pytest.mark.parametrize("family", OUTCOMES)
-
-
-def from_the_first_event(frame):
-    """statsmodels has no robust errors if a row is censored before its stratum's first event."""
-    return frame[frame.days >= frame.site.map(frame[frame.event == 1].groupby("site").days.min())]
 
 
 @each_family
 @pytest.mark.parametrize(("errors", "policy"), [("model", None), ("model", KIT), ("robust", KIT), ("clustered", None)])
 def test_estimates_errors_and_likelihood_are_the_pooled_ones(family, errors, policy):
-    frame = from_the_first_event(cohort())
+    frame = cohort()
     report = fit(frame, TERMS, family, policy=policy, **ERRORS[errors]).report
     assert_same(report, reference := pooled(frame, TERMS, family, errors))
     order = [report["covariance"]["terms"].index(name) for name in reference.model.exog_names]
@@ -42,10 +37,10 @@ def test_estimates_errors_and_likelihood_are_the_pooled_ones(family, errors, pol
 @each_family
 @pytest.mark.parametrize("errors", ERRORS)
 def test_a_weight_is_so_many_copies_of_the_row(family, errors):
-    frame = from_the_first_event(cohort())
+    frame = cohort()
     frame.loc[frame.index[::40], "copies"] = 0
     report = fit(frame, TERMS, family, weights="copies", masked=errors == "robust", **ERRORS[errors]).report
-    copied = from_the_first_event(frame.loc[frame.index.repeat(frame.copies)].reset_index(drop=True))
+    copied = frame.loc[frame.index.repeat(frame.copies)].reset_index(drop=True)
     assert_same(report, pooled(copied, TERMS, family, errors))
     assert report["rows_flow"]["zero_weight"] == len(frame[::40])
 
@@ -70,17 +65,17 @@ def test_site_intercepts_are_a_fixed_effect(family, errors):
 def test_tests_and_crude_estimates_share_the_trips(family):
     frame = cohort()
     frame.loc[::9, "crp"] = np.nan  # so that the smaller models could have had more rows
-    plain = fit(frame, TERMS, family).report
-    report = fit(frame, TERMS, family, against="~ age + sex", unadjusted=True, by_site=True).report
+    plain = fit(frame, TERMS, family, se="model").report
+    report = fit(frame, TERMS, family, se="model", against="~ age + sex", unadjusted=True, by_site=True).report
     frame = frame.dropna()
-    full, small = pooled(frame, TERMS, family), pooled(frame, "age + sex", family)
+    full, small = pooled(frame, TERMS, family, "model"), pooled(frame, "age + sex", family)
     assert report["trips"] <= plain["trips"] + 1
     statistic, test = 2 * (full.llf - small.llf), report["likelihood_ratio"]
     np.testing.assert_allclose(
         [test["statistic"], test["p_value"]], [statistic, stats.chi2.sf(statistic, 5)], rtol=1e-6
     )
     for term in ("age", "arm", "log(crp)", "sex*arm"):
-        crude = pooled(frame, term, family)
+        crude = pooled(frame, term, family, "model")
         name, ours = crude.model.exog_names[-1], table_of(report, "unadjusted")
         expected = np.asarray(crude.params)[-1], np.asarray(crude.bse)[-1]
         np.testing.assert_allclose(ours.loc[name, ["estimate", "std_error"]].astype(float), expected, rtol=1e-6)
@@ -92,7 +87,7 @@ def test_tests_and_crude_estimates_share_the_trips(family):
         deviance, pearson = (full.ssr,) * 2 if family == "gaussian" else (full.deviance, full.pearson_chi2)
         expected = [full.aic, deviance, 1 if family == "binomial" else pearson / full.df_resid]
         np.testing.assert_allclose([report["aic"], report["deviance"], report["dispersion"]], expected, rtol=1e-7)
-    alone = [pooled(rows, TERMS, family) for _, rows in frame.groupby("site")]
+    alone = [pooled(rows, TERMS, family, "model") for _, rows in frame.groupby("site")]
     own = np.array([[np.asarray(v)[one.model.exog_names.index("age")] for v in (one.params, one.bse)] for one in alone])
     ours = [[row["estimate"], row["std_error"]] for row in report["by_site"] if row["term"] == "age"]
     np.testing.assert_allclose(ours, own, rtol=1e-5)
@@ -191,10 +186,10 @@ def test_what_has_no_estimate_is_named():
         fit(frame.assign(weight=2 * frame.age), "age", "gaussian")
 
 
-def test_overdispersed_counts_and_counts_as_classes_get_a_warning():
+def test_the_models_errors_of_overdispersed_counts_and_counts_as_classes_get_a_warning():
     frame = cohort()
     frame["falls"] = np.random.default_rng(0).negative_binomial(2, 0.3, len(frame))
-    assert 'Use se="robust"' in fit(frame, "age", "poisson").report["warnings"][-1]
+    assert 'Leave out se="model"' in fit(frame, "age", "poisson", se="model").report["warnings"][-1]
     report = simulate(NewtonLogistic(C=1), sites_of(frame), formula="falls ~ age").report
     assert any('family="poisson"' in warning for warning in report["warnings"])
     with pytest.raises(InputError, match='family="gaussian"'):
@@ -266,7 +261,9 @@ def test_a_public_multi_centre_table_comes_out_as_it_does_pooled(name, tmp_path)
         assert command("fit", *again).status == 0 and pd.read_csv(tmp_path / "coefficients.csv").equals(ours)
         assert list(report["rows_flow"].values()) == [228, 0, 0, 2, 0, 226]
     elif name == "mlmRev/Mmmec":
-        reference = sm.GLM.from_formula(formula, frame, family=sm.families.Poisson(), exposure=frame.expected).fit()
+        reference = sm.GLM.from_formula(formula, frame, family=sm.families.Poisson(), exposure=frame.expected).fit(
+            cov_type="HC0"
+        )
     elif name == "medicaldata/opt":
         reference = sm.OLS.from_formula(formula, frame).fit()
     else:

@@ -32,7 +32,7 @@ def as_if_large(monkeypatch):
 @pytest.mark.parametrize("family", ["binomial", "gaussian", "poisson", "cox"])
 def test_codes_samples_and_spared_hessians_give_the_pooled_fit(as_if_large, family, how):
     frame, terms = cohort((1_500, 200, 1_100)), "age + sex + arm + log(crp) + sex:bmi"
-    assert_same(fit(frame, terms, family, **how).report, pooled(frame, terms, family, how.get("se", "model")))
+    assert_same(fit(frame, terms, family, **how).report, pooled(frame, terms, family, how.get("se")))
 
 
 @pytest.mark.parametrize("odd", ["a rare level", "a far value"])

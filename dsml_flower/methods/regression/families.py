@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from dsml_flower.methods.regression.logistic import FLOOR, log_probabilities
+from dsml_flower.methods.regression.logistic import FLOOR, log_probabilities, score_products
 from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.newton import Derivatives, Penalty, descend_alone, minimise_alone
-from dsml_flower.methods.regression.profiling import HALF_A_ROW, NEVER, best_intercepts
+from dsml_flower.methods.regression.profiling import HALF_A_ROW, NEVER, best_intercept, best_intercepts
 
 Scores = Callable[[np.ndarray], np.ndarray]  # the gradient of one copy of each of some rows
 _MOST_FOR_HESSIANS = 300  # parameters of a site's own fit; beyond that, many gradients cost less than a few Hessians
@@ -27,7 +27,7 @@ _TRUSTED_MOVE = 0.7  # of a row's function, by one coefficient's Newton step. Fa
 class Family(ABC):
     X: Matrix
     y: np.ndarray
-    weights: np.ndarray  # the copies that each row stands for
+    weights: np.ndarray  # the copies that each row stands for, or sampling weights whose mean is 1
     functions: int
 
     @abstractmethod
@@ -41,6 +41,23 @@ class Family(ABC):
         residuals = replace(self, weights=np.ones(len(self.y))).by_row(self.X.times(coef), slice(None))[1].T
         return lambda rows: (residuals[rows, :, None] * self.X.take(rows).dense()[:, None, :]).reshape(len(rows), -1)
 
+    def group_products(self, coef: np.ndarray, sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """The middle of a sandwich. Each row's score is multiplied by its size, and a group's are added."""
+        scores = self.scores(coef)
+        return score_products(lambda rows: scores(rows) * sizes[rows, None], coef.size, groups)
+
+    def row_products(self, coef: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The same where each row is a group. With one function, it is a Hessian of the squared slopes."""
+        if self.functions > 1:
+            return self.group_products(coef, sizes, np.arange(len(self.y)))
+        sized = replace(self, weights=sizes)
+
+        def by_row(linear: np.ndarray, rows: slice) -> tuple[float, np.ndarray, Any]:
+            slopes = sized.by_row(linear, rows)[1]
+            return 0.0, slopes, np.square(slopes[0])
+
+        return self.X.derivatives(coef, by_row).hessian
+
     @abstractmethod
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
         """The best for these slopes. As a `guess`, an outcome that no row has counts as half a row."""
@@ -48,6 +65,10 @@ class Family(ABC):
     def lacking(self) -> np.ndarray:
         """Of the outcomes that the intercepts set against each other, those that no row has."""
         return np.zeros(self.functions + 1, bool)
+
+    def has_one_outcome(self) -> bool:
+        """Its own intercept then fits every row, and the rows say nothing of the slopes."""
+        return bool(np.count_nonzero(~self.lacking()) < 2)
 
     def saturated(self) -> float:
         """The log-likelihood of a perfect fit."""
@@ -125,7 +146,10 @@ class Binomial(Family):
         return -weights @ logs[y, np.arange(len(y))], weights * np.where(held, -rest, p)[1:], curvatures
 
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
-        return best_intercepts(self.X.times(slopes).T, self.y, self.weights, guess)[1:]
+        linear = self.X.times(slopes)
+        if self.functions == 1 and not self.lacking().any():
+            return np.array([best_intercept(linear[0], self.y, self.weights)])
+        return best_intercepts(linear.T, self.y, self.weights, guess)[1:]
 
     def lacking(self) -> np.ndarray:
         return np.bincount(self.y, minlength=self.functions + 1) == 0

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,19 +13,27 @@ from dsml_flower.methods.regression.messages import (
     FitLocally,
     FitSettings,
     LogisticSettings,
+    ScoreProducts,
+    Start,
     SumGradients,
     SumLeverages,
+    SummedDerivatives,
     SumPatients,
     require_narrow,
 )
 from dsml_flower.methods.regression.newton import Derivatives, Minimum, Penalty, independent_columns, minimise
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
+from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import counted
 
+Asked = TypeVar("Asked")
 LOCAL_C = 1.0
+LEAST_FOR_A_SANDWICH = 10  # independent rows beyond the parameters. With none, a sandwich is 0
 _ROWS_FOR_A_PARAMETER, _WORTH_SPARING = 500, 1e9  # multiplications in a Hessian
+_MOST_TRUSTED_STEP = 0.5  # beyond this, the start's Hessian is too far off to use
+_STEP_OF_ALIKE_SITES = 0.05
 
 
 class Summed(NamedTuple):
@@ -34,6 +42,14 @@ class Summed(NamedTuple):
     total: Callable[[Any], Any]  # a request to the sum of its replies
     sites: int
     patients: int  # 0, unless the errors are to be clustered by them
+
+
+class Trial(NamedTuple):
+    """How badly some coefficients fit, with no penalty."""
+
+    coef: np.ndarray
+    loss: float
+    pearson: float
 
 
 @dataclass(frozen=True)
@@ -46,11 +62,13 @@ class Solution:
     minimum: Minimum  # its covariance is that of the errors which were asked for
     by_model: np.ndarray  # the inverse of the Hessian
     correction: float  # of a sandwich for small samples; 0 without one
-    copies: float  # the rows, by their weights
+    copies: float  # the rows, by their frequency weights
+    units: float  # those that are independent: the patients, or else the copies
     parameters: int  # with the sites' intercepts
     log_likelihood: float
     deviance: float
     dispersion: float | None  # Pearson's, in the outcome's own unit
+    last_trial: np.ndarray  # the coefficients at which the sites last gave a Hessian
 
     @property
     def free(self) -> np.ndarray:
@@ -59,6 +77,18 @@ class Solution:
     @property
     def coef(self) -> np.ndarray:
         return _coef(self.terms, self.columns, self.minimum.point)
+
+    @property
+    def spare_units(self) -> float:
+        return self.units - self.parameters
+
+    @property
+    def model_covariance(self) -> np.ndarray:
+        """What the covariance would be without a sandwich."""
+        schema = self.terms.schema
+        if schema.outcome.kind != "measurement":
+            return self.by_model
+        return self.by_model * (self.dispersion or 0) / outcome_scaling(schema)[1] ** 2
 
     @property
     def freedom(self) -> float | None:
@@ -82,83 +112,192 @@ def _among(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
     return matrix.copy() if len(free) == len(matrix) else matrix[np.ix_(free, free)]
 
 
-def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
-    kind, functions, C = schema.outcome.kind, functions_of(schema), settings.C
-    profiled = settings.site_intercepts or kind == "survival"
+@dataclass(frozen=True)
+class Problem:
+    """A model after its first trip, in which the sites sent the quadratic models of their own fits."""
+
+    terms: Terms
+    settings: FitSettings
+    profiled: bool
+    merged: Start  # the sum of those models
+    gram: np.ndarray
+    columns: list[int]
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        return _free(self.terms, self.columns)
+
+    @cached_property
+    def penalty(self) -> Penalty:
+        """The sums are always of scaled columns. Without scaling, the penalty is put in the columns' own units."""
+        schema = self.terms.schema
+        units = schema.design.scalings()[1] if schema.options.scaling == "none" else np.ones(schema.design.width)
+        return Penalty(functions_of(schema) + 1, np.append(units**-2, 0)[self.columns] / (self.settings.C or np.inf))
+
+    @cached_property
+    def metric(self) -> np.ndarray:
+        return self.penalty.add_to(_among(self.merged.hessian, self.free))
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        return np.linalg.solve(self.metric, self.merged.moment[self.free])
+
+    @property
+    def costly(self) -> bool:
+        """Whether a Hessian takes long enough to be worth sparing."""
+        return self.merged.rows * len(self.free) ** 2 > _WORTH_SPARING
+
+    @property
+    def copies(self) -> float:
+        """A row with a sampling weight is one patient, whatever its weight."""
+        return float(self.merged.rows if self.settings.weight_unit else self.merged.constants[0])
+
+    def coef(self, point: np.ndarray) -> np.ndarray:
+        return _coef(self.terms, self.columns, point)
+
+    def request(self, kind: Callable[..., Asked], coef: np.ndarray) -> Asked:
+        return kind(
+            coef=coef, profiled=self.profiled, weight_unit=self.settings.weight_unit, hidden=self.settings.hidden
+        )
+
+    def derivatives(self, point: np.ndarray, sums: SummedDerivatives) -> Derivatives:
+        """Of the fitted parameters. The penalty is added once, here."""
+        fitted = Derivatives(float(sums.loss[0]), sums.gradient[self.free], _among(sums.hessian, self.free))
+        return self.penalty.applied(point, fitted)
+
+
+def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
+    """One trip. Sites send the quadratic models of their own lightly penalised fits, whose sum gives a start."""
     require_narrow(schema)
-    terms = Terms(schema, profiled, settings.reference, penalised=C is not None)
-    # 1. Sites send the quadratic models of their own lightly penalised fits. Their sum gives a start.
-    merged = rows.total(FitLocally(settings=LogisticSettings(C=C or LOCAL_C), profiled=profiled))
+    profiled, functions = settings.site_intercepts or schema.outcome.kind == "survival", functions_of(schema)
+    terms = Terms(schema, profiled, settings.reference, penalised=settings.C is not None)
+    own_fit = LogisticSettings(C=settings.C or LOCAL_C)
+    merged = rows.total(
+        FitLocally(settings=own_fit, profiled=profiled, weight_unit=settings.weight_unit, hidden=settings.hidden)
+    )
     gram = np.einsum("kikj->ij", merged.hessian.reshape(functions, terms.width, functions, terms.width))
-    columns = independent_columns(gram, terms.order) if C is None else terms.penalised_columns()
-    free, (copies, saturated) = _free(terms, columns), merged.constants
-    # The sums are always of scaled columns. Without scaling, it is the penalty that is put in the columns' own units.
-    units = schema.design.scalings()[1] if schema.options.scaling == "none" else np.ones(schema.design.width)
-    penalty = Penalty(functions + 1, np.append(units**-2, 0)[columns] / (C or np.inf))
-    metric, heard = penalty.add_to(_among(merged.hessian, free)), list[tuple[float, float]]()
+    columns = independent_columns(gram, terms.order) if settings.C is None else terms.penalised_columns()
+    return Problem(terms, settings, profiled, merged, gram, columns)
 
+
+def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
+    return solve_posed(rows, pose(rows, schema, settings))
+
+
+def solve_posed(rows: Summed, problem: Problem) -> Solution:
+    """Each trip sums the loss and its derivatives at one point."""
+    schema, settings = problem.terms.schema, problem.settings
     unweighted = schema.options.weights is None and schema.options.class_weight is None
+    trials: list[Trial] = []
+    _require_rows(problem)
 
-    # 2. Each trip sums the loss and its derivatives at one point. The penalty is added once, here.
     def evaluate(point: np.ndarray) -> Derivatives:
-        sums = rows.total(Differentiate(coef=_coef(terms, columns, point), profiled=profiled))
-        heard.append((float(sums.loss[0]), float(sums.pearson[0])))
+        sums = rows.total(problem.request(Differentiate, problem.coef(point)))
+        trials.append(Trial(problem.coef(point), float(sums.loss[0]), float(sums.pearson[0])))
         # Below log 2, every row's own class is the likeliest, and a steeper model would do better still.
-        if unweighted and heard[-1][0] < 0.69:
+        if unweighted and trials[-1].loss < 0.69:
             _refuse_separation(schema, settings)
-        return penalty.applied(point, Derivatives(heard[-1][0], sums.gradient[free], _among(sums.hessian, free)))
+        return problem.derivatives(point, sums)
 
     def pull(point: np.ndarray, root: np.ndarray) -> np.ndarray:
-        request = SumLeverages(coef=_coef(terms, columns, point), root=np.eye(terms.width)[:, free] @ root)
-        return rows.total(request).pull[free]
+        among_all = np.eye(problem.terms.width)[:, problem.free] @ root
+        request = SumLeverages(coef=problem.coef(point), root=among_all, weight_unit=settings.weight_unit)
+        return rows.total(request).pull[problem.free]
 
-    start, early = np.linalg.solve(metric, merged.moment[free]), list[float]()
-    # Many rows put the start so near that its own Hessian serves for two steps, and the sites are spared theirs.
-    costly = merged.rows * len(free) ** 2 > _WORTH_SPARING
-    large = costly and merged.rows > _ROWS_FOR_A_PARAMETER * len(free)
-    for _ in range(2 * (large and kind != "measurement" and not settings.firth and settings.rounds > 10)):
-        sums = rows.total(SumGradients(coef=_coef(terms, columns, start), profiled=profiled))
-        loss, gradient, _ = penalty.applied(start, Derivatives(sums.loss[0], sums.gradient[free], np.empty(0)))
-        early.append(float(loss))
-        reach = np.linalg.norm(step := np.linalg.solve(metric, gradient))
-        start = start - step * (reach < 0.5)
-        if reach > 0.05:  # the sites are unlike
-            break
     if settings.firth:
-        minimum = minimise_firth(evaluate, pull, start, settings.rounds)
+        minimum = minimise_firth(evaluate, pull, problem.start, settings.rounds)
     else:
-        at_zero = copies * np.log(functions + 1) if kind == "classes" else math.inf
-        minimum = minimise(evaluate, start, metric, at_zero, settings.rounds - len(early), C is not None, costly)
+        start, early = _refined_start(rows, problem)
+        at_zero = math.inf
+        if schema.outcome.kind == "classes":
+            at_zero = problem.merged.constants[0] * math.log(functions_of(schema) + 1)
+        trips, penalised = settings.rounds - len(early), settings.C is not None
+        minimum = minimise(evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly)
         minimum = replace(minimum, losses=early + minimum.losses)
-    parameters = len(free) + settings.site_intercepts * rows.sites * functions
-    (loss, pearson), by_model, correction = heard[-1], minimum.covariance, 0.0
-    _require_estimates(minimum, schema, settings, loss / min(copies / merged.rows, 1), copies - parameters)
-    deviance, log_likelihood = 2 * loss, saturated - loss
-    dispersion = pearson / (copies - parameters) if kind == "count" and copies > parameters else None
-    if kind == "measurement":
-        deviance *= (unit := outcome_scaling(schema)[1] ** 2)
+    solution = solution_at(rows, problem, minimum, trials[-1])
+    if not settings.robust:
+        return solution
+    return with_sandwich(solution, rows.total(problem.request(SumPatients, solution.coef)), rows.patients)
+
+
+def _refined_start(rows: Summed, problem: Problem) -> tuple[np.ndarray, list[float]]:
+    """Many rows put the start so near that its own Hessian serves for two steps, and the sites are spared theirs."""
+    start, losses = problem.start, list[float]()
+    large = problem.costly and problem.merged.rows > _ROWS_FOR_A_PARAMETER * len(start)
+    if not large or problem.terms.schema.outcome.kind == "measurement" or problem.settings.rounds <= 10:
+        return start, losses
+    for _ in range(2):
+        sums = rows.total(problem.request(SumGradients, problem.coef(start)))
+        flat = Derivatives(float(sums.loss[0]), sums.gradient[problem.free], np.empty(0))
+        loss, gradient, _ = problem.penalty.applied(start, flat)
+        losses.append(loss)
+        step = np.linalg.solve(problem.metric, gradient)
+        if np.linalg.norm(step) < _MOST_TRUSTED_STEP:
+            start = start - step
+        if np.linalg.norm(step) > _STEP_OF_ALIKE_SITES:
+            break
+    return start, losses
+
+
+def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -> Solution:
+    """With the model's own standard errors."""
+    schema, copies = problem.terms.schema, problem.copies
+    parameters = len(problem.free)
+    if problem.settings.site_intercepts:
+        parameters += rows.sites * functions_of(schema)
+    spare = copies - parameters
+    _require_estimates(minimum, schema, problem.settings, last.loss, spare)
+    deviance, log_likelihood, dispersion = 2 * last.loss, float(problem.merged.constants[1]) - last.loss, None
+    if schema.outcome.kind == "count" and spare > 0:
+        dispersion = last.pearson / spare
+    if schema.outcome.kind == "measurement":
+        deviance *= outcome_scaling(schema)[1] ** 2
         log_likelihood = -copies / 2 * (math.log(2 * math.pi * deviance / copies) + 1)
-        dispersion = deviance / (copies - parameters)
-        minimum = replace(minimum, covariance=by_model * dispersion / unit)
-    # 3. One more sum gives errors that do not trust the model's variance, or that allow for a patient's rows.
-    if rows.patients or settings.robust:
-        request = SumPatients(coef=_coef(terms, columns, minimum.point), profiled=profiled)
-        products, correction = rows.total(request).score_products[np.ix_(free, free)], 1.0
-        if rows.patients and kind != "survival":  # Liang and Zeger's sandwich, corrected as in statsmodels
-            correction = rows.patients / max(rows.patients - 1, 1) * (copies - 1) / max(copies - parameters, 1)
-        minimum = replace(minimum, covariance=correction * by_model @ products @ by_model)
-    return Solution(
-        terms,
-        columns,
-        gram,
-        minimum,
-        by_model,
-        correction,
-        float(copies),
-        parameters,
-        float(log_likelihood),
-        deviance,
-        dispersion and float(dispersion),
+        dispersion = deviance / spare
+    solution = Solution(
+        terms=problem.terms,
+        columns=problem.columns,
+        gram=problem.gram,
+        minimum=minimum,
+        by_model=minimum.covariance,
+        correction=0.0,
+        copies=copies,
+        units=rows.patients or copies,
+        parameters=parameters,
+        log_likelihood=log_likelihood,
+        deviance=deviance,
+        dispersion=dispersion,
+        last_trial=last.coef,
+    )
+    return replace(solution, minimum=replace(minimum, covariance=solution.model_covariance))
+
+
+def with_sandwich(solution: Solution, sums: ScoreProducts, patients: int) -> Solution:
+    """Standard errors that do not trust the model's variance, and that allow for weights or for a patient's rows."""
+    products, correction = _among(sums.score_products, solution.free), 1.0
+    if patients and solution.terms.schema.outcome.kind != "survival":  # Liang and Zeger's, corrected as in statsmodels
+        copies = solution.copies
+        correction = patients / max(patients - 1, 1) * (copies - 1) / max(copies - solution.parameters, 1)
+    covariance = correction * solution.by_model @ products @ solution.by_model
+    return replace(solution, minimum=replace(solution.minimum, covariance=covariance), correction=correction)
+
+
+def _require_rows(problem: Problem) -> None:
+    """So few rows are always fitted exactly, which leaves a measurement no variance, and separates classes."""
+    schema, settings = problem.terms.schema, problem.settings
+    is_penalised = settings.C is not None or settings.firth
+    needs_spare_rows = schema.outcome.kind == "measurement" or (schema.outcome.kind == "classes" and not is_penalised)
+    if not needs_spare_rows or problem.copies > len(problem.columns):
+        return
+    remedy = "Use fewer terms (⟦formula⟧, ⟦drop⟧)."
+    if schema.options.complete_cases:
+        remedy = (
+            "Rows with a missing value are left out. Use fewer terms, above all those with many gaps (⟦formula⟧, "
+            "⟦drop⟧), or keep such rows with ⟦complete_cases=False⟧."
+        )
+    raise RunError(
+        f"The model has {counted(len(problem.terms.lines), 'coefficient')} and only "
+        f"{counted(round(problem.copies), 'row')} to estimate them from. {remedy}"
     )
 
 

@@ -61,9 +61,10 @@ def aic(solution: Solution) -> float:
     return 2 * (solution.parameters - solution.log_likelihood)
 
 
-def likelihood_ratio(ours: Solution, other: Solution, formula: str) -> LikelihoodRatio:
+def likelihood_ratio(ours: Solution, other: Solution, formula: str, design_effect: float) -> LikelihoodRatio:
     """Either may be the larger."""
-    statistic, df = 2 * abs(ours.log_likelihood - other.log_likelihood), abs(ours.parameters - other.parameters)
+    statistic = 2 * abs(ours.log_likelihood - other.log_likelihood) / design_effect
+    df = abs(ours.parameters - other.parameters)
     p_value = float(special.chdtrc(df, statistic)) if df else None
     return LikelihoodRatio(formula, statistic, df, p_value, other.log_likelihood, aic(other))
 

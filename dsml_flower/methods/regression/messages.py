@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import FiniteFloat, NonNegativeInt
+from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
 from dsml_flower.federation.disclosure import Discloses
-from dsml_flower.federation.messages import Reply, Request, Sums, SumsRequest
+from dsml_flower.federation.messages import Body, Reply, Request, Sums, SumsRequest
+from dsml_flower.federation.total_messages import Counted
 from dsml_flower.methods.regression.terms import Terms, functions_of
 from dsml_flower.serialisation.arrays import checked
 from dsml_flower.tables.design import Positive
@@ -31,6 +32,8 @@ class FitSettings:
     robust: bool
     firth: bool
     rounds: int
+    weight_unit: Positive | None = None  # as in `Weighted`
+    hidden: tuple[NonNegativeInt, ...] | None = None  # as in `OfSlopes`
 
 
 def parameter_count(schema: Schema, profiled: bool = False) -> int:
@@ -58,7 +61,11 @@ class Start(Sums):
 
     hessian: _Hessian
     moment: _Moment
-    constants: Annotated[np.ndarray, Discloses("moments", "the sum of the weights, and of a count's log factorials")]
+    constants: Annotated[
+        np.ndarray,
+        Discloses("moments", "the sum of the weights, and of a count's log factorials"),
+        Discloses("gradients", "how badly a trial model fits (its loss)"),  # last, twice what its intercept gains
+    ]
 
 
 class Leverages(Sums):
@@ -86,38 +93,78 @@ class ScoreProducts(Sums):
     ]
 
 
-class FitLocally(SumsRequest[Start], name="newton.FitLocally"):
+class WeightKind(Sums):
+    total: Annotated[np.ndarray, Discloses("moments", "the sum of the weights")]  # in units of the column's agreed mean
+    fractional: Annotated[np.ndarray, Discloses("moments", "how many sites have weights that are not whole numbers")]
+
+
+class ExamineWeights(SumsRequest[WeightKind], name="newton.ExamineWeights"):
+    doing = "telling sampling weights from frequencies"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"total": (1,), "fractional": (1,)}
+
+
+class Weighted(Body):
+    """Sampling weights are divided by `weight_unit`, their mean over all sites. Frequency weights have none."""
+
+    weight_unit: Positive | None = None
+
+
+class OfSlopes(Weighted):
+    """Under `profiled`, a site puts its best intercept beside a `coef` that has none, and takes one that has as it is.
+
+    `hidden` is given in the fit that adjusts a pooled one for site. Those columns are left out of the sums, and a site
+    whose rows all have one outcome adds nothing.
+    """
+
+    profiled: bool
+    hidden: tuple[NonNegativeInt, ...] | None = None
+
+
+class WithinSiteCounts(Counted):
+    columns: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
+    outcomes: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
+
+
+class CountWithinSites(SumsRequest[WithinSiteCounts], name="newton.CountWithinSites"):
+    doing = "counting the rows that differ within a site"
+
+    enough: PositiveInt  # a site counts no further
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"columns": (schema.design.width,), "outcomes": (max(schema.outcome.count, 1),)}
+
+
+class FitLocally(OfSlopes, SumsRequest[Start], name="newton.FitLocally"):
     doing = "fitting a start at each site"
 
     settings: LogisticSettings
-    profiled: bool
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return quadratic_shapes(schema, self.profiled) | {"constants": (2,)}
+        return quadratic_shapes(schema, self.profiled) | {"constants": (3,)}
 
 
-class Differentiate(SumsRequest[SummedDerivatives], name="newton.Differentiate"):
+class Differentiate(OfSlopes, SumsRequest[SummedDerivatives], name="newton.Differentiate"):
     doing = "summing gradients and Hessians"
 
     coef: np.ndarray  # (classes - 1, width), and then the intercept unless it is profiled
-    profiled: bool
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        size = self.coef.size
+        size = parameter_count(schema, self.profiled)
         return {"loss": (1,), "pearson": (1,), "gradient": (size,), "hessian": (size, size)}
 
 
-class SumGradients(SumsRequest[SummedGradient], name="newton.SumGradients"):
+class SumGradients(OfSlopes, SumsRequest[SummedGradient], name="newton.SumGradients"):
     doing = "summing gradients"
 
     coef: np.ndarray
-    profiled: bool
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"loss": (1,), "gradient": (self.coef.size,)}
+        return {"loss": (1,), "gradient": (parameter_count(schema, self.profiled),)}
 
 
-class SumLeverages(SumsRequest[Leverages], name="newton.SumLeverages"):
+class SumLeverages(Weighted, SumsRequest[Leverages], name="newton.SumLeverages"):
     doing = "summing the leverages, for Firth's penalty"
 
     coef: np.ndarray
@@ -127,14 +174,13 @@ class SumLeverages(SumsRequest[Leverages], name="newton.SumLeverages"):
         return {"pull": (self.coef.size,)}
 
 
-class SumPatients(SumsRequest[ScoreProducts], name="newton.SumPatients"):
+class SumPatients(OfSlopes, SumsRequest[ScoreProducts], name="newton.SumPatients"):
     doing = "summing over patients, for the robust errors"
 
     coef: np.ndarray
-    profiled: bool
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"score_products": (self.coef.size, self.coef.size)}
+        return {"score_products": (parameter_count(schema, self.profiled),) * 2}
 
 
 class SiteIntercept(Reply, name="newton.SiteIntercept"):
@@ -143,7 +189,7 @@ class SiteIntercept(Reply, name="newton.SiteIntercept"):
     lacking: Annotated[tuple[NonNegativeInt, ...], Discloses("results", "the classes of which it has no row")]
 
 
-class FitIntercept(Request[SiteIntercept], name="newton.FitIntercept"):
+class FitIntercept(Weighted, Request[SiteIntercept], name="newton.FitIntercept"):
     """The site works out the errors itself: they rest on its own line of the Hessian."""
 
     doing = "fitting each site's intercept"

@@ -189,6 +189,34 @@ def minimise(
     return Minimum(point, np.empty((0, 0)), np.empty((len(point), 0)), losses, False)
 
 
+class NewtonStep:
+    """From `origin`, in the directions that have curvature. `metric` is as in `minimise`."""
+
+    def __init__(self, origin: np.ndarray, there: Derivatives, metric: np.ndarray) -> None:
+        self.origin, self.loss, self._hessian = origin, there.loss, there.hessian
+        self.unbounded, self._basis = np.empty((len(origin), 0)), None
+        if _is_positive_definite(there.hessian - _FLAT * metric):
+            self.step = -np.linalg.solve(there.hessian, there.gradient)
+        else:
+            unwhiten = np.linalg.inv(np.linalg.cholesky(metric)).T
+            curvatures, axes = np.linalg.eigh(unwhiten.T @ there.hessian @ unwhiten)
+            axes, flat = unwhiten @ axes, curvatures < _FLAT
+            self.unbounded, self._basis = np.linalg.qr(axes[:, flat])[0], axes[:, ~flat] / np.sqrt(curvatures[~flat])
+            self.step = -self._basis @ (self._basis.T @ there.gradient)
+        self.in_errors = float(abs(there.gradient @ self.step)) ** 0.5  # its length, in standard errors
+
+    def covariance(self) -> np.ndarray:
+        return np.linalg.inv(self._hessian) if self._basis is None else self._basis @ self._basis.T
+
+
+def _is_positive_definite(matrix: np.ndarray) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 def _is_last(step: np.ndarray, errors: Any, costly: bool) -> bool:
     """It is still taken. With many rows, a step of more standard `errors` leaves the Hessian as it is too."""
     if errors < _SETTLED:

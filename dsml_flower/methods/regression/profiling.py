@@ -3,10 +3,31 @@
 Left in, each would make a line of the summed Hessian that is one site's alone.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 HALF_A_ROW = 0.5  # the usual correction for an empty cell
 NEVER = 750.0  # log odds at which a probability is 0 in floating point
+
+
+def best_intercept(linear: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    """The same as `best_intercepts`, several times faster, for two classes that both have rows."""
+    total, events = weights.sum(), weights @ y
+    log_odds = np.log(events / (weights @ (1 - y)))
+    low, high = log_odds - linear.max(), log_odds - linear.min()  # the root lies between these
+    at = log_odds - weights @ linear / total
+    for _ in range(200):
+        halves = np.tanh((linear + at) / 2)  # 2p - 1
+        excess, curvature = (total + weights @ halves) / 2 - events, weights @ (1 - halves**2) / 4
+        low, high = (low, at) if excess > 0 else (at, high)
+        step = -excess / max(curvature, 1e-300)
+        if abs(step) < 1e-7:  # Newton's method then leaves an error of its square
+            return float(at + step)
+        at = at + step if low < at + step < high else (low + high) / 2
+        if high - low < 1e-12:
+            break
+    return float(at)
 
 
 def best_intercepts(linear: np.ndarray, y: np.ndarray, weights: np.ndarray, guess: bool) -> np.ndarray:
@@ -40,15 +61,25 @@ def best_intercepts(linear: np.ndarray, y: np.ndarray, weights: np.ndarray, gues
 
 
 class Elimination:
-    """Takes sums over all of a site's parameters to sums over the slopes, with the intercepts following them."""
+    """Takes sums over all of a site's parameters to sums over the slopes, with the intercepts following them.
 
-    def __init__(self, hessian: np.ndarray, width: int) -> None:
-        self.own = np.arange(len(hessian)) % (width + 1) == width
+    The lines of the `hidden` columns come out as 0.
+    """
+
+    def __init__(self, hessian: np.ndarray, width: int, hidden: Sequence[int] = ()) -> None:
+        columns = np.arange(len(hessian)) % (width + 1)
+        self.own, self._hidden = columns == width, np.isin(columns[columns < width], hidden)
         self.inverse = np.linalg.pinv(hessian[np.ix_(self.own, self.own)], 1e-12, hermitian=True)
         self._response = hessian[np.ix_(~self.own, self.own)] @ self.inverse
 
+    def gain(self, gradient: np.ndarray) -> float:
+        """How far a quadratic loss falls if the intercepts alone move to their best."""
+        return float(gradient[self.own] @ self.inverse @ gradient[self.own]) / 2
+
     def left(self, sums: np.ndarray) -> np.ndarray:
-        return sums[~self.own] - self._response @ sums[self.own]
+        left = sums[~self.own] - self._response @ sums[self.own]
+        left[self._hidden] = 0
+        return left
 
     def both(self, matrix: np.ndarray) -> np.ndarray:
         return self.left(self.left(matrix).T)

@@ -1,25 +1,29 @@
 """A site's half of a regression. It needs NumPy only, so each deployed trip starts quickly."""
 
 import math
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dsml_flower.methods.regression.cox import Cox, risk_sets
+from dsml_flower.methods.regression.cox import Cox, risk_sets, without_rounding
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, Poisson, fit_penalised
 from dsml_flower.methods.regression.firth import penalty_sums
-from dsml_flower.methods.regression.fitting import Summed, solve
-from dsml_flower.methods.regression.logistic import for_every_class, score_products
+from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, Summed, solve
+from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.messages import (
+    CountWithinSites,
     Differentiate,
+    ExamineWeights,
     FitAlone,
     FitIntercept,
     FitLocally,
     Leverages,
     LogisticSettings,
+    OfSlopes,
     ScoreProducts,
     SiteEstimates,
     SiteIntercept,
@@ -29,16 +33,23 @@ from dsml_flower.methods.regression.messages import (
     SummedDerivatives,
     SummedGradient,
     SumPatients,
+    WeightKind,
+    WithinSiteCounts,
     require_narrow,
 )
 from dsml_flower.methods.regression.newton import Derivatives
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
+from dsml_flower.methods.regression.thin_columns import patients_apart
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handler_for, handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.site.withholding import without_thin_columns
+from dsml_flower.site.workspace import Value
 from dsml_flower.wording.errors import RunError
+
+_MOST_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
+_WHOLE = 1e-9  # what rounding may add to a whole weight
 
 
 def matrix_of(rows: Rows) -> Matrix:
@@ -50,17 +61,21 @@ def quadratic_model(coef: np.ndarray, there: Derivatives) -> tuple[np.ndarray, n
     return there.hessian, there.hessian @ coef.ravel() - there.gradient
 
 
-def family_of(rows: Rows) -> Family:
+def family_of(rows: Rows, weight_unit: float | None = None) -> Family:
     options, kind = rows.schema.options, rows.outcome.kind
 
     def column(name: str | None) -> np.ndarray:
         return np.ones(len(rows.y)) if name is None else rows.table.column(name).values[rows.kept]
 
-    weights, functions = rows.weights, functions_of(rows.schema)
+    functions, sampling = functions_of(rows.schema), weight_unit is not None
+    weights = rows.weights if weight_unit is None else rows.weights / weight_unit
     if kind == "classes":
         return Binomial(matrix_of(rows), rows.y, weights, functions)
     if kind == "survival":
-        sets = rows.remember("risk sets", lambda: risk_sets(column(options.time), rows.y, weights))
+        sets = rows.remember(
+            ("risk sets", weight_unit),
+            lambda: risk_sets(without_rounding(column(options.time)), rows.y, weights, sampling),
+        )
         return Cox(matrix_of(rows), rows.y, weights, functions, sets)
     if kind == "measurement":
         centre, scale = outcome_scaling(rows.schema)
@@ -77,26 +92,53 @@ def fit_alone(settings: LogisticSettings, rows: Rows) -> Logistic:
     )
 
 
+@handles(ExamineWeights)
+def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
+    """The held-back rows are looked at too, so that every fold reads the weights alike."""
+    name = rows.schema.options.weights or ""
+    weights = rows.table.column(name).values
+    fractional = np.any(np.abs(weights - np.rint(weights)) > _WHOLE * np.minimum(weights, 1))
+    total = rows.copies.sum() / rows.design.feature(name).mean  # a masked sum has a fixed number of decimals
+    return WeightKind(rows=len(rows.y), total=np.array([total]), fractional=np.array([float(fractional)]))
+
+
+@handles(CountWithinSites)
+def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCounts:
+    family, groups = family_of(rows), None if rows.table.groups is None else rows.table.groups[rows.kept]
+    columns, outcomes = np.zeros(rows.design.width, int), np.zeros(max(rows.outcome.count, 1), int)
+    if not family.has_one_outcome():
+        columns = patients_apart(family.X, groups, request.enough)
+        for at in range(rows.outcome.count):
+            outcomes[at] = min(rows.table.patients(rows.kept[rows.y == at]), request.enough)
+    # A site whose rules are for its own rows tells no small count.
+    columns, outcomes = (
+        np.where(counts >= min(rows.least, request.enough), counts, 0) for counts in (columns, outcomes)
+    )
+    return WithinSiteCounts(rows=len(rows.y), columns=columns, outcomes=outcomes)
+
+
 @handles(FitLocally)
 def fit_locally(request: FitLocally, rows: Rows) -> Start:
-    family = family_of(rows)
-    coef, there = family.own_fit(request.settings.C)
+    family, C = family_of(rows, request.weight_unit), request.settings.C
+    coef, there = _shared(rows, ("own fit", C, request.weight_unit), lambda: family.own_fit(C))
     hessian, moment = quadratic_model(coef, there)
+    gain = 0.0
     if request.profiled:
-        eliminate = Elimination(hessian, rows.design.width)
+        eliminate = _elimination(request, family, hessian)
         varies = np.tile(family.X.varies(), len(coef))  # the others would be left as rounding noise
+        gain = 2 * eliminate.gain(moment) if request.hidden is not None else 0.0
         hessian, moment = eliminate.both(hessian) * np.outer(varies, varies), eliminate.left(moment) * varies
-    constants = np.array([family.weights.sum(), family.saturated()])
+    constants = np.array([family.weights.sum(), family.saturated(), gain])
     return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=constants)
 
 
 @handles(Differentiate)
 def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
-    family = family_of(rows)
-    coef = family.with_intercepts(request.coef) if request.profiled else request.coef
-    (loss, gradient, hessian), pearson = family.with_pearson(coef)
+    family = family_of(rows, request.weight_unit)
+    (loss, gradient, hessian), pearson = _derivatives(request, rows, family, _whole(request.coef, family))
     if request.profiled:
-        eliminate = Elimination(hessian, rows.design.width)
+        eliminate = _elimination(request, family, hessian)
+        loss -= eliminate.gain(gradient)
         gradient, hessian = eliminate.left(gradient), eliminate.both(hessian)
     return SummedDerivatives(
         rows=len(rows.y), loss=np.array([loss]), pearson=np.array([pearson]), gradient=gradient, hessian=hessian
@@ -106,8 +148,8 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
 @handles(SumGradients)
 def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
     """At a site's best intercepts their own gradient is 0, so there is nothing to eliminate."""
-    family = family_of(rows)
-    coef = family.with_intercepts(request.coef) if request.profiled else request.coef
+    family = family_of(rows, request.weight_unit)
+    coef = _whole(request.coef, family)
     loss, gradient, _ = family.derivatives(coef, curved=False)
     gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]].ravel()
     return SummedGradient(rows=len(rows.y), loss=np.array([loss]), gradient=gradient)
@@ -115,28 +157,28 @@ def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
 
 @handles(SumLeverages)
 def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
-    if not isinstance(family := family_of(rows), Binomial | Poisson):
+    if not isinstance(family := family_of(rows, request.weight_unit), Binomial | Poisson):
         raise RunError("it was asked for Firth's penalty in a family that has none.")
     return Leverages(rows=len(rows.y), pull=penalty_sums(family.X.dense(), *family.skews(request.coef), request.root))
 
 
 @handles(SumPatients)
 def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
-    family = family_of(rows)
-    coef = family.with_intercepts(request.coef) if request.profiled else request.coef
-    products = _by_patient(rows, family, coef)
+    family = family_of(rows, request.weight_unit)
+    coef = _whole(request.coef, family)
+    products = _by_patient(rows, family, coef, request.weight_unit)
     if request.profiled:
-        products = Elimination(family.derivatives(coef).hessian, rows.design.width).both(products)
+        products = _elimination(request, family, _derivatives(request, rows, family, coef)[0].hessian).both(products)
     return ScoreProducts(rows=len(rows.y), score_products=products)
 
 
 @handles(FitIntercept)
 def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
-    family = family_of(rows)
+    family = family_of(rows, request.weight_unit)
     coef, lacking = family.with_intercepts(request.coef), family.lacking()
     hessian = family.derivatives(coef).hessian
     eliminate = Elimination(hessian, rows.design.width)
-    products = _by_patient(rows, family, coef) if request.clustered.size else None
+    products = _by_patient(rows, family, coef, request.weight_unit) if request.clustered.size else None
 
     def variance(contrast: np.ndarray) -> float | None:
         """It has a part from the site's own rows at fixed slopes, and one from the slopes."""
@@ -176,8 +218,11 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
     patients = rows.sizes.patients * (request.clustered and rows.table.groups is not None)
     own, freedom = dict[tuple[int, int], tuple[float, float]](), None
     try:
-        found = estimated(solution := solve(Summed(total, 1, patients), schema, settings))
-        mixed, freedom = entangled(solution) if settings.C is None else set(), solution.freedom
+        solution = solve(Summed(total, 1, patients), schema, settings)
+        if solution.correction and solution.spare_units < LEAST_FOR_A_SANDWICH:
+            raise RunError("A sandwich of so few rows would give this site far too much weight.")
+        found, freedom = estimated(solution), solution.freedom
+        mixed = entangled(solution)
         places = [(at, line.column) for at in range(functions_of(schema)) for line in found.lines]
         pairs = zip(places, found.values.tolist(), found.errors.tolist(), strict=True)
         own = {place: (value, error) for place, value, error in pairs if error and place[1] not in mixed}
@@ -187,12 +232,36 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
     return SiteEstimates(estimates=estimates, errors=errors, freedom=freedom)
 
 
-def _by_patient(rows: Rows, family: Family, coef: np.ndarray) -> np.ndarray:
+def _whole(coef: np.ndarray, family: Family) -> np.ndarray:
+    """Slopes alone get the site's best intercepts."""
+    return family.with_intercepts(coef) if coef.shape[1] == family.X.width else coef
+
+
+def _shared(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
+    """Kept for the fit that adjusts for site, which a fold does not have."""
+    return rows.remember(key, compute) if rows.header.fold is None else compute()
+
+
+def _derivatives(request: OfSlopes, rows: Rows, family: Family, coef: np.ndarray) -> tuple[Derivatives, float]:
+    if coef.size > _MOST_TO_KEEP:
+        return family.with_pearson(coef)
+    return _shared(rows, ("derivatives", coef.tobytes(), request.weight_unit), lambda: family.with_pearson(coef))
+
+
+def _elimination(request: OfSlopes, family: Family, hessian: np.ndarray) -> Elimination:
+    hidden: Sequence[int] = request.hidden or ()
+    if request.hidden is not None and family.has_one_outcome():
+        hidden = range(family.X.width)
+    return Elimination(hessian, family.X.width, hidden)
+
+
+def _by_patient(rows: Rows, family: Family, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:
     """A row's copies are one patient's. Without groups each row is a patient, and so is each copy.
 
-    A class's weight makes no copies: it multiplies a patient's score.
+    A sampling weight, or a class's weight, makes no copies: it multiplies a patient's score.
     """
-    scores, groups = family.scores(coef), rows.table.groups
-    sizes = rows.weights / np.sqrt(rows.copies) if groups is None else rows.weights
-    patients = np.arange(len(rows.y)) if groups is None else groups[rows.kept]
-    return score_products(lambda own: scores(own) * sizes[own, None], coef.size, patients)
+    if rows.table.groups is not None:
+        return family.group_products(coef, family.weights, rows.table.groups[rows.kept])
+    if weight_unit is None:
+        return family.row_products(coef, family.weights / np.sqrt(rows.copies))
+    return family.row_products(coef, family.weights)

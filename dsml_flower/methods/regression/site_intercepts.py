@@ -10,7 +10,7 @@ from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.wording.text import listed, quoted
 
 
-def request_for(solution: Solution) -> FitIntercept:
+def request_for(solution: Solution, weight_unit: float | None) -> FitIntercept:
     among_all, minimum = np.eye(solution.coef.size)[:, solution.free], solution.minimum
     return FitIntercept(
         coef=solution.coef,
@@ -20,6 +20,7 @@ def request_for(solution: Solution) -> FitIntercept:
         unbounded=among_all @ minimum.unbounded,
         clustered=among_all @ minimum.covariance @ among_all.T if solution.correction else np.empty(0),
         correction=solution.correction,
+        weight_unit=weight_unit,
     )
 
 

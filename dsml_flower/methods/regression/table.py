@@ -4,19 +4,28 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dsml_flower.methods.regression import inference
-from dsml_flower.methods.regression.estimates import Estimated, entangled, estimated
+from dsml_flower.methods.regression import conclusions, inference
+from dsml_flower.methods.regression.estimates import Estimated, entangled, estimated, references
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.messages import FitSettings, SiteEstimates, SiteIntercept
 from dsml_flower.methods.regression.site_intercepts import own_estimates
-from dsml_flower.methods.regression.terms import INTERCEPT
-from dsml_flower.report.contents import Coefficient, Covariance, Estimates, Figures, SiteCoefficient
+from dsml_flower.methods.regression.terms import INTERCEPT, Line
+from dsml_flower.methods.regression.within_sites import Adjusted
+from dsml_flower.report.contents import Coefficient, Covariance, Estimates, Figures, Routine, SiteCoefficient
 from dsml_flower.tables.formula import Term, name_of
 from dsml_flower.tables.names import folded_key
+from dsml_flower.tables.specification import is_spanned, with_margins
 from dsml_flower.wording.text import listed, printable, quoted
 
 MOST_IN_COVARIANCE = 500
+# Of a log ratio, per SD or per level. Its interval would span eight powers of ten, which a Wald interval cannot mean.
+_MOST_SITE_ERROR = 5.0
 _PLAIN_OUTCOMES = {("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"), ("false", "true"), ("negative", "positive")}
+
+
+def _against(line: Line, changed: Mapping[int, str | None]) -> tuple[str, str | None]:
+    """Its name and its reference."""
+    return line.name, changed.get(line.column, line.reference)
 
 
 class Table:
@@ -27,31 +36,39 @@ class Table:
         self.base = outcome.names[self.terms.base_class] if outcome.kind == "classes" else None
         self.outcomes: list[str | None] = [name for name in outcome.names if name != self.base] if self.base else [None]
 
-    def _figures(self, solution: Solution, found: Estimated) -> dict[tuple[str | None, str], Figures]:
+    def _figures(self, found: Estimated, freedom: float | None) -> dict[tuple[str | None, str], Figures]:
         places = [(outcome, line.name) for outcome in self.outcomes for line in found.lines]
         return {
-            place: inference.figures(value, error, self.family, solution.freedom)
+            place: inference.figures(value, error, self.family, freedom)
             for place, value, error in zip(places, found.values, found.errors, strict=True)
         }
 
     def estimates(self, intercepts: Mapping[str, SiteIntercept], crude: Mapping[Term, Solution | None]) -> Estimates:
         solution, found, rows = self.solution, self.found, []
-        adjusted, unadjusted = self._figures(solution, found), dict[tuple[str | None, str], Figures]()
+        adjusted, unadjusted = self._figures(found, solution.freedom), dict[tuple[str | None, str], Figures]()
+        changed = references(solution)
         for term, one in crude.items():
             if one is not None:
                 # Its lines must be set against the same references as the model's.
-                own, mixed = estimated(one), entangled(one) if self.settings.C is None else set()
-                alike = {line[:2] for line in own.lines if line.term == term and line.column not in mixed}
-                names = {line.name for line in found.lines if line[:2] in alike}
-                unadjusted |= {place: told for place, told in self._figures(one, own).items() if place[1] in names}
+                own, its_changed = estimated(one), references(one)
+                mixed = entangled(one) - set(its_changed)
+                alike = {
+                    _against(line, its_changed) for line in own.lines if line.term == term and line.column not in mixed
+                }
+                names = {line.name for line in found.lines if _against(line, changed) in alike}
+                unadjusted |= {
+                    place: told for place, told in self._figures(own, one.freedom).items() if place[1] in names
+                }
         for at, outcome in enumerate(self.outcomes):
             for site, reply in intercepts.items():
                 told = inference.figures(*own_estimates(solution, reply)[at], self.family, solution.freedom)
                 rows.append(Coefficient(f"{INTERCEPT} site={site}", outcome, None, *told))
             for line in found.lines:
                 beside = unadjusted.get((outcome, line.name), Figures()) if line.term in crude else None
-                rows.append(Coefficient(line.name, outcome, line.reference, *adjusted[outcome, line.name], beside))
-        fitted, plain = set(solution.columns), not (self.settings.C or self.settings.firth)
+                rows.append(
+                    Coefficient(line.name, outcome, _against(line, changed)[1], *adjusted[outcome, line.name], beside)
+                )
+        fitted, plain = set(solution.columns), not (self.settings.C or self.settings.firth or self.settings.weight_unit)
         return Estimates(
             coefficients=rows,
             reference_class=self.base,
@@ -78,17 +95,38 @@ class Table:
         names = [line.name for _ in self.outcomes for line in found.lines]
         return Covariance(names, np.where(known, (matrix + matrix.T) / 2, np.array(None)).tolist())
 
+    def with_adjustment(self, estimates: Estimates, adjusted: Adjusted | None, sites: int) -> Estimates:
+        """Without `adjusted`, the model is within sites already. An intercept has no such figures."""
+        slopes = {line.name for line in self.found.lines if line.term}
+        within = {(row.outcome, row.term): row.figures for row in estimates.coefficients}
+        if adjusted is not None:
+            within = {} if adjusted.lines is None else self._figures(adjusted.lines, adjusted.freedom)
+        design = self.schema.design
+        # Without a constant in the pooled model, the sites' intercepts would change it even if they were all the same.
+        comparable = adjusted is not None and is_spanned((), design.model_terms, design, design.intercept)
+        sites_per_row = sites / self.solution.units if self.family == "binomial" else 0.0
+        lines, rows = len(slopes) * len(self.outcomes), []
+        for row in estimates.coefficients:
+            if row.term in slopes:
+                figures = within.get((row.outcome, row.term), Figures())
+                differs = comparable and conclusions.differs(row.figures, figures, lines, sites_per_row)
+                row = row._replace(within_sites=figures, differs_within_sites=differs)
+            rows.append(row)
+        return estimates._replace(coefficients=rows)
+
+    def _site_figures(self, line: Line, reply: SiteEstimates, at: int) -> Figures:
+        error, per_unit = reply.errors[at], abs(line.contrast[line.column])
+        if error is None or (self.family != "gaussian" and error > _MOST_SITE_ERROR * per_unit):
+            return Figures()
+        return inference.figures(reply.estimates[at], error, self.family, reply.freedom)
+
     def with_sites(self, estimates: Estimates, replies: Mapping[str, SiteEstimates]) -> Estimates:
         places = [(outcome, line) for outcome in self.outcomes for line in self.terms.lines if line.term]
         rows, spreads, fitted = [], [], set(self.solution.columns)
         for at, (outcome, line) in enumerate(places):
             if line.column not in fitted:
                 continue
-            own = {
-                site: inference.figures(one.estimates[at], one.errors[at], self.family, one.freedom)
-                for site, one in replies.items()
-                if one.estimates
-            }
+            own = {site: self._site_figures(line, reply, at) for site, reply in replies.items() if reply.estimates}
             rows += [
                 SiteCoefficient(site, line.name, outcome, site not in own, own.get(site, Figures())) for site in replies
             ]
@@ -104,12 +142,14 @@ class Table:
             f"collinear with the other columns{within}": [n for n in collinear if n not in constant],
         }
         yield from (f"Dropped as {why}: {listed(names, 30)}." for why, names in dropped.items() if names)
+        mixed = entangled(self.solution) - set(references(self.solution))
+        if names := [line.name for line in self.found.lines if line.term and line.column in mixed]:
+            yield f"The estimate of {listed(names, 10)} includes the effect of what was dropped."
         plain = tuple(map(folded_key, classes)) in _PLAIN_OUTCOMES
         if self.family == "binomial" and len(classes) == 2 and not (self.terms.base_chosen or plain):
-            other = printable(f"{self.schema.outcome.column}={classes[1]}")
             yield (
                 f"The odds are of {quoted(classes[1])}, only because it sorts after {quoted(classes[0])}. For the "
-                f"odds of {quoted(classes[0])}, use ⟦reference={other}⟧."
+                f"odds of {quoted(classes[0])}, use ⟦positive={printable(classes[0])}⟧."
             )
         if unbounded := estimates.not_estimable:
             firth = " or ⟦firth=True⟧" * (self.family == "poisson" or (self.family == "binomial" and len(classes) == 2))
@@ -119,11 +159,29 @@ class Table:
                 f"{self._causes(unbounded)}The other terms come from the remaining rows. A penalty (⟦C⟧{firth}) gives "
                 "finite estimates."
             )
-        if crossed := [name_of(term) for term in design.model_terms if len(term) > 1]:
-            yield (
+        if crossed := [name_of(term) for term in design.model_terms if len(with_margins(term, design.model_terms)) > 1]:
+            yield Routine(
                 f"A variable that is part of {listed(crossed, 3)} has its own line for where the others in that term "
                 "are 0, or at their reference levels."
             )
+
+    def notes_on_adjustment(self, estimates: Estimates, adjusted: Adjusted) -> Iterator[str]:
+        unknown = [
+            row.term
+            for row in estimates.coefficients
+            if row.estimate is not None and row.within_sites is not None and row.within_sites.estimate is None
+        ]
+        if not unknown:
+            return
+        cause = "The sites' own rows do not determine it"
+        if adjusted.withheld:
+            cause = (
+                f"In {listed(adjusted.withheld)}, too few patients differ from others at their site (min-group-rows)"
+            )
+        yield (
+            f"Not estimable within sites: {listed(dict.fromkeys(unknown), 10)}. {cause}, so the pooled estimate may "
+            "reflect other differences between the sites."
+        )
 
     def _causes(self, unbounded: Sequence[str]) -> str:
         """The two causes that a list of the terms would hide."""

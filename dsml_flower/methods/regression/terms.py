@@ -51,19 +51,25 @@ class Terms:
         chosen = {column_key(name): str(level) for name, level in references.items()}
         label = chosen.pop(column_key(outcome.column), None) if outcome.kind == "classes" else None
         self.base_chosen = label is not None or bool(schema.options.positive)
-        self.base_class = _position(label, outcome.names, outcome.column)
+        self.base_class = _position(design.level_meant(outcome.column, label), outcome.names, outcome.column)
         categories = {one.name: _keys(one) for one in design.features if one.levels is not None}
         if unknown := [key for key in chosen if not any(key in keys for keys in categories.values())]:
             raise InputError(f"⟦reference⟧ names {listed(unknown)}, which is neither a category nor the label.")
         self.bases = {
             name: _position(
-                next((chosen[key] for key in keys if key in chosen), None), design.feature(name).slots, name
+                design.level_meant(name, next((chosen[key] for key in keys if key in chosen), None)),
+                design.feature(name).slots,
+                name,
             )
             for name, keys in categories.items()
         }
         self.starts = dict(zip(design.model_terms, accumulate(design.widths, initial=0), strict=False))
         self.lines = [line for at, term in enumerate(design.model_terms) for line in self._lines(term, at)]
         self.centre = -self.row_of({}, at_means=False)
+        for line in self.lines:
+            # Where the reference cell has a line of its own, as in `y ~ a:b`, the intercept must leave it out.
+            if line.term and all(factor.feature in self.bases for factor in line.term):
+                self.centre[line.column] = 0
         if design.intercept and not profiled:
             self.lines.insert(0, Line(INTERCEPT, None, design.width, self._unit(design.width) - self.centre))
         of_class = np.eye(functions_of(schema) + 1)[:, 1:]  # the first class has no parameters

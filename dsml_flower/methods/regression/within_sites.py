@@ -1,0 +1,199 @@
+"""The same model with an intercept for each site, fitted beside the pooled one and in its trips.
+
+Where sites differ both in a term and in the outcome, the pooled estimate mixes that difference with the term's effect.
+Each site eliminates its own intercept from its sums, so none leaves. The fit takes at most one trip more than the
+pooled one, and a line that has not settled by then is given no estimate.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.federation.sites import Federation
+from dsml_flower.methods.regression.estimates import Estimated, estimated, shares_of
+from dsml_flower.methods.regression.fitting import (
+    Problem,
+    Solution,
+    Summed,
+    Trial,
+    pose,
+    solution_at,
+    solve_posed,
+    with_sandwich,
+)
+from dsml_flower.methods.regression.messages import CountWithinSites, Differentiate, FitSettings, SumPatients
+from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns
+from dsml_flower.methods.regression.terms import Terms
+from dsml_flower.methods.regression.thin_columns import Thin, thin_columns
+from dsml_flower.wording.errors import RunError
+
+_SETTLED = 1e-3  # the last step, in standard errors
+_SETTLED_IF_COSTLY = 0.01  # its length. It is still taken, and leaves an error of about its square
+_LONGEST_STEP = 5.0
+_DRIFTING = 0.2  # a line's last step, per SD or per level. Separation moves it by about 1 in every step
+_ALIKE = 0.5  # of `_sites_are_alike`: one step from the pooled fit then errs by about 0.1 standard errors or less
+
+
+class Adjusted(NamedTuple):
+    """`lines` is None if no line has an estimate."""
+
+    lines: Estimated | None
+    freedom: float | None = None
+    withheld: tuple[str, ...] = ()  # the terms in which too few patients differ from their site's others
+
+
+@dataclass
+class _Progress:
+    """Of the pooled fit. The two fits take turns, and the pooled one goes first after each trip."""
+
+    problem: Problem | None = None
+    solution: Solution | None = None
+
+
+def fit_both(
+    sites: Federation, rows_of: Callable[[Federation], Summed], settings: FitSettings
+) -> tuple[Solution, Adjusted]:
+    """The pooled fit, and its lines adjusted for site."""
+    pooled = _Progress()
+
+    def fit_pooled(job: Federation) -> Solution:
+        pooled.problem = pose(rows_of(job), job.schema, settings)
+        pooled.solution = solve_posed(rows_of(job), pooled.problem)
+        return pooled.solution
+
+    def fit_within(job: Federation) -> Callable[[], Adjusted]:
+        """Return what remains to be done once the pooled fit is known."""
+        thin = _thin(job, settings)
+        if thin.prevent_the_fit:
+            return lambda: Adjusted(None, withheld=thin.names)
+        own_intercepts = replace(settings, site_intercepts=True, firth=False, hidden=thin.hidden)
+        problem = pose(rows_of(job), job.schema, own_intercepts)
+        if not problem.columns:
+            return lambda: Adjusted(None, withheld=thin.names)
+        if _sites_are_alike(problem, pooled):
+            return lambda: _lines(_step_from_pooled(sites, rows_of, problem, pooled), thin, pooled)
+        fit = _follow(rows_of(job), problem, pooled)
+        return lambda: _lines(fit, thin, pooled)
+
+    solution, finish = sites.together([(sites.schema, fit_pooled), (sites.schema, fit_within)])
+    return solution, finish()
+
+
+def _thin(sites: Federation, settings: FitSettings) -> Thin:
+    """A site whose rules are for its own rows has been held to them in the pooled fit, which tells no less."""
+    if sites.totals is None or sites.totals.least == 1:
+        return Thin()
+    counts = sites.total(CountWithinSites(enough=sites.totals.least))
+    return thin_columns(Terms(sites.schema, True, settings.reference), counts, sites.totals.least)
+
+
+def _sites_are_alike(within: Problem, pooled: _Progress) -> bool:
+    """Whether a costly fit may be one Newton step from the pooled one, judged by the sites' quadratic models.
+
+    That step's error grows with the mean square by which the rows' linear predictors move, which is the gain from
+    the sites' intercepts over the information. A standard error is about the information's inverse root.
+    """
+    shared = pooled.problem
+    assert shared is not None
+    if not within.costly or shared.settings.firth or not shared.terms.schema.design.intercept:
+        return False
+    gain_of_intercepts = within.merged.constants[2]
+    gain = gain_of_intercepts + within.merged.moment[within.free] @ within.start
+    gain -= shared.merged.moment[shared.free] @ shared.start
+    return bool(gain < _ALIKE * math.sqrt(shared.gram[-1, -1]))
+
+
+class _Fit(NamedTuple):
+    solution: Solution
+    last_step: np.ndarray
+
+
+def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
+    """Newton's method on the profile likelihood: each site finds its best intercept for the slopes on trial."""
+    point, best, last = problem.start, None, None
+    while True:
+        is_extra_trip = pooled.solution is not None
+        if is_extra_trip and problem.settings.robust and best is not None:
+            break  # the sandwich needs that trip
+        sums = rows.total(problem.request(Differentiate, problem.coef(point)))
+        there = problem.derivatives(point, sums)
+        if best is not None and there.loss > best.loss + 1e-11 * (1 + abs(best.loss)):
+            point = (best.origin + point) / 2
+        else:
+            best = NewtonStep(point, there, problem.metric)
+            last = Trial(problem.coef(point), float(sums.loss[0]), float(sums.pearson[0]))
+            length = float(np.linalg.norm(best.step))
+            if best.in_errors < _SETTLED or (problem.costly and length < _SETTLED_IF_COSTLY):
+                break
+            point = point + best.step * min(1, _LONGEST_STEP / np.abs(best.step).max())
+        if is_extra_trip:
+            break
+    assert best is not None and last is not None
+    solution = _solution(rows, problem, best, last)
+    if solution is not None and problem.settings.robust:
+        products = rows.total(problem.request(SumPatients, solution.coef))
+        solution = with_sandwich(solution, products, rows.patients)
+    return solution and _Fit(solution, best.step)
+
+
+def _step_from_pooled(
+    sites: Federation, rows_of: Callable[[Federation], Summed], problem: Problem, pooled: _Progress
+) -> _Fit | None:
+    """One trip, in which the sites eliminate their intercepts from the Hessians that they gave last."""
+    assert pooled.solution is not None
+    coef, rows = pooled.solution.last_trial, rows_of(sites)
+
+    def asking(kind: type) -> Callable[[Federation], object]:
+        return lambda job: job.total(problem.request(kind, coef))
+
+    kinds = [Differentiate, SumPatients] if problem.settings.robust else [Differentiate]
+    sums, *products = sites.together([(sites.schema, asking(kind)) for kind in kinds])
+    # The slopes that this fit leaves out are taken back to 0 by the quadratic model.
+    slopes = coef[:, :-1].ravel()
+    point = slopes[problem.free]
+    left_out = slopes - problem.coef(point).ravel()
+    pull = sums.hessian @ left_out
+    loss = sums.loss - (sums.gradient - pull / 2) @ left_out
+    sums = replace(sums, loss=loss, gradient=sums.gradient - pull)
+    step = NewtonStep(point, problem.derivatives(point, sums), problem.metric)
+    solution = _solution(rows, problem, step, Trial(problem.coef(point), float(loss[0]), float(sums.pearson[0])))
+    if solution is not None and products:
+        solution = with_sandwich(solution, products[0], rows.patients)
+    return solution and _Fit(solution, np.zeros(len(point)))
+
+
+def _solution(rows: Summed, problem: Problem, step: NewtonStep, last: Trial) -> Solution | None:
+    minimum = Minimum(step.origin + step.step, step.covariance(), step.unbounded, [], converged=True)
+    try:
+        return solution_at(rows, problem, minimum, last._replace(loss=last.loss - step.in_errors**2 / 2))
+    except RunError:  # with the sites, the terms fit the outcome exactly
+        return None
+
+
+def _lines(fit: _Fit | None, thin: Thin, pooled: _Progress) -> Adjusted:
+    if fit is None:
+        return Adjusted(None, withheld=thin.names)
+    assert pooled.solution is not None
+    lines = estimated(fit.solution)
+    unknown = _confounded(fit.solution, pooled.solution) | set(thin.changed)
+    named = np.tile([line.column not in unknown for line in lines.lines], len(fit.solution.terms.contrasts))
+    units = np.abs(lines.contrasts).max(axis=1, initial=0)
+    settled = np.abs(lines.contrasts @ fit.last_step) <= _DRIFTING * units
+    return Adjusted(lines._replace(errors=lines.errors * (named & settled)), fit.solution.freedom, thin.names)
+
+
+def _confounded(within: Solution, pooled: Solution) -> set[int]:
+    """The columns that the sites' intercepts determine, and those that would take over their part."""
+    kept = independent_columns(within.gram, within.terms.order)  # a penalised fit has the others too
+    lost = sorted(set(within.terms.order) - set(kept))
+    if not lost:
+        return set()
+    # What is collinear in the pooled rows too has changed the pooled lines in the same way.
+    independent = set(independent_columns(pooled.gram, pooled.terms.order))
+    by_sites = [column for column in lost if column in independent]
+    shares = shares_of(within.gram, kept, by_sites)
+    constant = [column for column in lost if not within.gram[column, column]]
+    return {*by_sites, *constant, *(column for column, own in zip(kept, shares, strict=True) if own.any())}
