@@ -94,9 +94,7 @@ def predict(
         write_atomically({out: text.getvalue().encode()})
         click.echo(printable(f"Wrote {counted(len(X), 'prediction')} to {out}"), err=True)
     click.echo(printable(f"The model predicts {schema.outcome.in_words(schema.options)}."), err=True)
-    for kind, told in (("Warning", warnings), ("Note", [*idle, *notes])):
-        for sentence in told:
-            click.echo(f"{kind}: {spelled(sentence)}", err=True)
+    _tell(warnings, [*idle, *notes])
 
 
 @click.command()
@@ -109,23 +107,17 @@ def export(model_file: Path, out: Path, site: str | None) -> None:
     \b
     dsml-flower export results/model.npz --out model.onnx
     """
-    from importlib.util import find_spec
-
+    from dsml_flower.models.exporting import write_onnx
     from dsml_flower.models.storage import model_path, read_model_file
 
-    if out.suffix.lower() != ".onnx":
-        raise InputError("--out takes a file whose name ends in .onnx.")
-    if find_spec("onnx") is None:
-        raise InputError("export needs ONNX. Install it with: pip install 'dsml-flower[onnx]'")
-    from dsml_flower.models.onnx_model import to_onnx
-    from dsml_flower.models.portable import portable
-
-    require_writable_file(out)
-    model = portable(*read_model_file(model_path(model_file)), site)
-    exported = to_onnx(model)
-    write_atomically({out: exported.SerializeToString()})
-    inputs, outputs = (listed([one.name for one in side], 30) for side in (exported.graph.input, exported.graph.output))
+    schema, predictor = read_model_file(model_path(model_file))
+    exported = write_onnx(schema, predictor, out, site)
+    inputs, outputs = listed(exported.inputs, 30), listed(exported.outputs)
     click.echo(printable(f"Wrote {out}. It takes {inputs}, and gives {outputs}."))
-    for kind, told in (("Warning", model.warnings), ("Note", model.notes)):
-        for sentence in told:
-            click.echo(f"{kind}: {spelled(sentence)}", err=True)
+    _tell(exported.warnings, exported.notes)
+
+
+def _tell(warnings: list[str], notes: list[str]) -> None:
+    for kind, sentences in (("Warning", warnings), ("Note", notes)):
+        for sentence in sentences:
+            click.echo(f"{kind}: {printable(spelled(sentence))}", err=True)

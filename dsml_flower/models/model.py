@@ -24,6 +24,8 @@ from dsml_flower.wording.text import quoted
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
+_OTHER_FORMATS = (".pkl", ".pickle", ".joblib", ".skops", ".json", ".pmml", ".csv", ".pt", ".pth", ".h5", ".rds")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
@@ -105,7 +107,28 @@ class Model:
         return self._apply("scores", data, site)
 
     def save(self, path: str | PathLike[str]) -> None:
-        write_atomically({Path(path): to_model_file(self._schema, self._predictor)})
+        """Write the file that `load_model` opens; or ONNX, if the name ends in `.onnx`."""
+        suffix = Path(path).suffix.lower()
+        if suffix == ".onnx":
+            self._write_onnx(Path(path), None)
+        elif suffix in _OTHER_FORMATS:
+            raise InputError(
+                f"A model is saved as .npz or as .onnx, and not as {suffix}. to_sklearn() gives a pipeline that "
+                "other tools can store."
+            )
+        else:
+            write_atomically({Path(path): to_model_file(self._schema, self._predictor)})
+
+    def to_onnx(self, path: str | PathLike[str], *, site: str | None = None) -> None:
+        """Write it as ONNX, from raw columns to predictions, so that it runs without this package."""
+        self._write_onnx(Path(path), site)
+
+    def _write_onnx(self, path: Path, site: str | None) -> None:
+        from dsml_flower.models.exporting import write_onnx
+
+        exported = write_onnx(self._schema, self._predictor, path, site)
+        for line in [*exported.warnings, *exported.notes]:
+            warnings.warn(spelled(line), stacklevel=3)
 
     def _apply(self, method: str, data: Any, site: str | None) -> np.ndarray:
         rows = prepare(self._schema, self._predictor, data, FileFormat(), site=site)

@@ -1,35 +1,43 @@
-"""Raw columns to the design's matrix, in ONNX: recodes, missing values, levels, computed terms and splines."""
+"""Raw columns to the design's matrix, in ONNX: recodes, missing values, levels, computed terms and splines.
 
-import re
-import unicodedata
+A graph cannot refuse a row. So where `predict` would, or might read a cell otherwise, the row becomes NaN.
+"""
+
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from operator import or_
 
 import numpy as np
 
+from dsml_flower.models import onnx_patterns as patterns
 from dsml_flower.models.onnx_graph import Graph, Value
-from dsml_flower.models.portable import Portable, RawColumn
+from dsml_flower.models.portable import Portable, RawColumn, numbers_among, recode_key
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.expressions import Expression
 from dsml_flower.tables.formula import Term
-from dsml_flower.tables.names import column_key, level_key
+from dsml_flower.tables.limits import LARGEST_NUMBER
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.splines import from_powers
 
 _OPERATORS = {
     "+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "^": "Pow", "negative": "Neg", "log": "Log", "sqrt": "Sqrt",
 }  # fmt: skip
-_SPACE = r"[\s\pZ]"
+_SURE_DIGITS = 6  # every decimal of so many digits comes through 32 bits
 
 
 class Encoder:
     def __init__(self, graph: Graph, model: Portable) -> None:
         self.graph, self.design, self.columns = graph, model.schema.design, model.columns
+        self.doubts: list[Value] = []  # each is true in the rows that get no number
         self.texts = {key: self._recoded(one) for key, one in model.columns.items() if one.as_text}
         self.blocks = {one.name: self._feature(one) for one in self.design.predictors}
+        exposure = model.schema.options.exposure
+        self.exposure = None if exposure is None else self._numbers(exposure)
 
     def matrix(self) -> Value:
         centres, scales = self.design.scalings()
-        return (self.graph.joined([self._term(term) for term in self.design.model_terms]) - centres) / scales
+        matrix = (self.graph.joined([self._term(term) for term in self.design.model_terms]) - centres) / scales
+        return reduce(or_, self.doubts).choose(np.nan, matrix)
 
     def _term(self, term: Term) -> Value:
         parts = []
@@ -44,70 +52,108 @@ class Encoder:
     def _feature(self, feature: Feature) -> Value:
         if feature.levels is not None:
             return self._one_hot(feature, feature.levels)
-        given = {name: self.numbers(name) for name in feature.columns}
-        gaps = reduce(lambda a, b: a.op("Or", b), (one.op("IsNaN") for one in given.values()))
-        return gaps.choose(feature.mean, self._computed(feature.source or Expression("column", feature.name), given))
+        if feature.source is None:
+            values = self._numbers(feature.name)
+        else:
+            given = {name: self._numbers(name, exact=True) for name in feature.columns}
+            values = self._computed(feature.source, given)
+        return values.op("IsNaN").choose(feature.mean, values)
 
     def _computed(self, expression: Expression, given: dict[str, Value]) -> Value:
+        """As `tables.computing.computed`."""
         if expression.op == "column":
             return given[str(expression.value)]
         if expression.op == "number":
             return self.graph.constant(float(expression.value))
-        return self.graph.op(_OPERATORS[expression.op], *(self._computed(part, given) for part in expression.of))
+        parts = [self._computed(part, given) for part in expression.of]
+        values = self.graph.op(_OPERATORS[expression.op], *parts)
+        gaps = reduce(or_, (part.op("IsNaN") for part in parts))
+        self.doubts.append(~gaps & (values.op("IsNaN") | (abs(values) > LARGEST_NUMBER)))
+        return gaps.choose(np.nan, values)
 
-    def numbers(self, name: str) -> Value:
-        """NaN where a cell is missing."""
-        column = self.columns[key := column_key(name)]
-        if column.as_text:
-            return self._is_missing(key).choose("NaN", self.texts[key]).as_double()
-        raw = values = Value(self.graph, column.name)
-        for old, new in column.replaced_numbers().items():
+    def _numbers(self, name: str, exact: bool = False) -> Value:
+        """NaN where a cell is missing. With `exact` the last digit matters, as it does in `log(x - 0.1)`."""
+        column = self.columns[column_key(name)]
+        values = self._parsed(column) if column.as_text else Value(self.graph, column.name)
+        if exact or column.replaced_numbers():
+            values = _as_short_decimal(values)
+        if not column.as_text:
+            values = self._replaced(values, column.replaced_numbers())
+        else:
+            values = self._replaced(values, dict.fromkeys(column.missing_numbers(), np.nan))
+        self.doubts.append(abs(values) > LARGEST_NUMBER)
+        return values
+
+    def _parsed(self, column: RawColumn) -> Value:
+        cells = self.texts[column_key(column.name)]
+        missing = self._is_missing(column)
+        is_number = cells.op("RegexFullMatch", pattern=patterns.PLAIN_NUMBER)
+        self.doubts.append(~(missing | is_number))
+        return (is_number & ~missing).choose(cells, "NaN").as_double()
+
+    def _replaced(self, raw: Value, replacements: dict[float, float]) -> Value:
+        values = raw
+        for old, new in replacements.items():
             values = (raw.op("IsNaN") if np.isnan(old) else raw.op("Equal", old)).choose(new, values)
+        # Whether `predict` takes a value so near a code for that code depends on the rest of its column.
+        if codes := [code for code in replacements if not np.isnan(code)]:
+            self.doubts.append(_is_near(raw, codes) & ~reduce(or_, (raw.op("Equal", code) for code in codes)))
         return values
 
     def _recoded(self, column: RawColumn) -> Value:
         cells = Value(self.graph, column.name)
         for step in column.recodes:
-            before = cells
+            before, matches = cells, []
             for old, new in step.items():
-                cells = _matches(before, [_spelled(old, not column.distinct)]).choose(new, cells)
+                pattern = patterns.exactly(old) if column.distinct else patterns.by_value(recode_key(old))
+                matches.append(_matches(before, [pattern]))
+                cells = matches[-1].choose(new, cells)
+            if codes := numbers_among(step):  # `predict` also knows 100 as 1e+2, and 0.3 as 0.30000000000000004
+                values = before.op("RegexFullMatch", pattern=patterns.PLAIN_NUMBER).choose(before, "NaN").as_double()
+                is_short = _matches(before, [patterns.SHORT_NUMBER])
+                self.doubts.append(_is_near(values, codes) & ~is_short & ~reduce(or_, matches))
         return cells
 
-    def _is_missing(self, key: str) -> Value:
-        return _matches(self.texts[key], [_spelled(one, True) for one in sorted(self.columns[key].missing)])
+    def _is_missing(self, column: RawColumn) -> Value:
+        return _matches(self.texts[column_key(column.name)], map(patterns.by_value, sorted(column.missing)))
 
     def _one_hot(self, feature: Feature, levels: Sequence[str]) -> Value:
-        cells, column = self.texts[key := column_key(feature.columns[0])], self.columns[key]
+        key = column_key(feature.columns[0])
+        cells, column = self.texts[key], self.columns[key]
         merged = key in map(column_key, self.design.merge_levels)
-        slots = self.graph.constant(len(levels) if feature.other_level else -1)
+        unseen = len(levels) if feature.other_level else -1
+        slots = self.graph.constant(unseen)
         for at, level in enumerate(levels):
-            stem = _spelled(level.removesuffix(".") or level, True, merged)
-            slots = _matches(cells, [_spelled(level, False) if column.distinct else rf"(?i:{stem}\.?)"]).choose(
-                at, slots
-            )
-        slots = self._is_missing(key).choose(feature.width - 1 if feature.missing_level else -1, slots)
+            pattern = patterns.exactly(level) if column.distinct else patterns.as_level(level, merged)
+            slots = _matches(cells, [pattern]).choose(at, slots)
+        missing = self._is_missing(column)
+        self.doubts.append(slots.op("Equal", unseen) & ~missing & _may_be_a_level(cells))
+        slots = missing.choose(feature.width - 1 if feature.missing_level else -1, slots)
         return slots.op("Equal", np.arange(feature.width, dtype=float)).as_double()
 
 
-def _matches(cells: Value, patterns: Iterable[str]) -> Value:
-    return cells.op("RegexFullMatch", pattern=f"{_SPACE}*(?:{'|'.join(patterns)}){_SPACE}*")
+def _matches(cells: Value, alternatives: Iterable[str]) -> Value:
+    return cells.op("RegexFullMatch", pattern=f"{patterns.SPACE}*(?:{'|'.join(alternatives)}){patterns.SPACE}*")
 
 
-def _spelled(cell: str, by_value: bool, zeros: bool = False) -> str:
-    """A pattern in RE2's syntax. `by_value`, 1 is also 1.0 and +1; with `zeros`, it is 001 too."""
-    bare = re.sub(r"^0+(?=[0-9])", "", cell) if zeros else cell
-    if by_value and (number := re.fullmatch(r"(-?)(0|[1-9][0-9]*)(?:\.([0-9]+))?", level_key(bare))):
-        sign, whole, fraction = number.groups()
-        start = (sign or r"\+?") + "0*" * zeros + whole + "?" * bool(fraction and whole == "0")
-        return start + (f"[.,]{fraction}0*" if fraction else r"(?:\.0*|,0+)?")
-    forms = dict.fromkeys(unicodedata.normalize(form, cell) for form in ("NFC", "NFD"))
-    return f"(?:{'|'.join(''.join(map(_escaped, form)) for form in forms)})"
+def _may_be_a_level(cells: Value) -> Value:
+    """Whether `predict` may find a level for a cell that matches no pattern, by Unicode's rules or by its value."""
+    odd_number = _matches(cells, [patterns.NUMBER_LIKE]) & ~_matches(cells, [patterns.SHORT_NUMBER])
+    return odd_number | ~_matches(cells, [patterns.PLAIN_TEXT])
 
 
-def _escaped(character: str) -> str:
-    if character == " ":
-        return f"{_SPACE}+"
-    return character if character.isascii() and character.isalnum() else rf"\x{{{ord(character):x}}}"
+def _is_near(values: Value, codes: Sequence[float]) -> Value:
+    """Whether 32 bits cannot tell a value from one of the codes."""
+    narrow = values.through_32_bits()
+    with np.errstate(over="ignore"):
+        return reduce(or_, (narrow.op("Equal", float(np.float32(code))) for code in codes))
+
+
+def _as_short_decimal(values: Value) -> Value:
+    """A 32-bit 99.9 arrives as 99.9000015, and is 99.9 again. It is `tables.precision.as_decimals`."""
+    shift = values.graph.op("Pow", 10, _SURE_DIGITS - 1 - (abs(values).op("Log") / np.log(10)).op("Floor"))
+    short = (values * shift).op("Round") / shift
+    return ((shift >= 1) & short.through_32_bits().op("Equal", values)).choose(short, values)
 
 
 def _spline(values: Value, knots: Sequence[float]) -> Value:

@@ -66,12 +66,18 @@ class Value:
     __abs__ = partialmethod(op, "Abs")
     __gt__ = partialmethod(op, "Greater")
     __ge__ = partialmethod(op, "GreaterOrEqual")
+    __and__ = partialmethod(op, "And")
+    __or__ = partialmethod(op, "Or")
+    __invert__ = partialmethod(op, "Not")
 
     def choose(self, if_true: Any, if_false: Any) -> "Value":
         return self.op("Where", if_true, if_false)
 
     def as_double(self) -> "Value":
         return self.op("Cast", to=DOUBLE)
+
+    def through_32_bits(self) -> "Value":
+        return self.op("Cast", to=TensorProto.FLOAT).as_double()
 
     def total(self, axis: int = 1) -> "Value":
         """The axis stays, with a length of 1."""

@@ -24,7 +24,6 @@ def to_onnx(model: Portable) -> ModelProto:
     graph = Graph("/" * (1 + max(len(name) - len(name.lstrip("/")) for name in taken)))
     encoder = Encoder(graph, model)
     X = encoder.matrix()
-    X = X + 0 * X.total()  # a row with a term that has no finite value, such as log(0), is NaN throughout
     outputs = []
     for name, (value, kind, shape) in (_classes if schema.outcome.kind == "classes" else _amounts)(
         model, encoder, X
@@ -55,10 +54,10 @@ Outputs = dict[str, tuple[Value, int, tuple[int, ...]]]  # each with its type, a
 
 
 def _amounts(model: Portable, encoder: Encoder, X: Value) -> Outputs:
-    linear, kind, exposure = _decision(model.predictor, X), model.schema.outcome.kind, model.schema.options.exposure
+    linear, kind = _decision(model.predictor, X), model.schema.outcome.kind
     amounts = {"prediction": linear if kind == "measurement" else linear.op("Exp"), "scores": linear}
-    if exposure is not None:
-        rate, over = amounts["prediction"], encoder.numbers(exposure)
+    if encoder.exposure is not None:
+        rate, over = amounts["prediction"], encoder.exposure
         amounts |= {"prediction": rate * (over >= 0).choose(over, np.nan), "rate": rate}
     return {name: (value, DOUBLE, ()) for name, value in amounts.items()}
 
@@ -81,10 +80,12 @@ def _classes(model: Portable, encoder: Encoder, X: Value) -> Outputs:
         chosen = (decisions >= 0 if isinstance(plain, Pairwise) else decisions > 0).op("Cast", to=TensorProto.INT64)
     else:
         chosen = (decisions.op("Round") if isinstance(plain, Pairwise) else decisions).op("ArgMax", axis=1)
-    labels = X.total().op("IsNaN").choose("", X.graph.op("Gather", np.array(names), chosen))
+    # A vote or a bound would make a number of a row that has none.
+    unreadable = X.total().op("IsNaN")
+    labels = unreadable.choose("", X.graph.op("Gather", np.array(names), chosen))
     outputs: Outputs = {"prediction": (labels, STRING, ())}
-    outputs |= {} if risks is None else {"probabilities": (risks, DOUBLE, (count,))}
-    return outputs | {"scores": (decisions, DOUBLE, (count,) * (count > 2))}
+    outputs |= {} if risks is None else {"probabilities": (unreadable.choose(np.nan, risks), DOUBLE, (count,))}
+    return outputs | {"scores": (unreadable.choose(np.nan, decisions), DOUBLE, (count,) * (count > 2))}
 
 
 def _decision(predictor: Predictor, X: Value, pairs: Value | None = None) -> Value:

@@ -21,6 +21,7 @@ from dsml_flower.models.predictors import Adjusted, Ensemble, Linear, OneVersusR
 from dsml_flower.models.probabilities import second_less_first
 from dsml_flower.tables.design import Design, Feature
 from dsml_flower.tables.formula import Term
+from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.table import Column
 from dsml_flower.trainers.kernel import Kernel
@@ -28,6 +29,7 @@ from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
 
 _FUNCTIONS = {"log": np.log, "sqrt": np.sqrt}
+_LARGEST_BLURRED = 1e5  # the codes that `predict` also knows in their 32-bit form
 _EMPTY = ("", "nan", "None", "<NA>")  # what an empty cell of a data frame becomes as text
 
 
@@ -99,9 +101,14 @@ def _applying(function: Any, **keywords: Any) -> FunctionTransformer:
 
 def _replacing(column: RawColumn, feature: Feature) -> Iterator[FunctionTransformer]:
     if cells := column.named_cells():
-        replaced = {cell: as_number(column.read(cell)) for cell in cells} | column.replaced_numbers()
-        yield from (_applying(np.asarray, dtype=object), _applying(pd.DataFrame))
-        yield _applying(pd.DataFrame.replace, to_replace=replaced)
+        # Each named cell first becomes a number that no column holds, so that all are replaced at once and by value.
+        stand_ins = {cell: LARGEST_NUMBER * (2 + at) for at, cell in enumerate(cells)}
+        codes = column.replaced_numbers()
+        in_32_bits = {float(np.float32(old)): new for old, new in codes.items() if abs(old) < _LARGEST_BLURRED}
+        replaced = {stand_ins[cell]: as_number(column.read(cell)) for cell in cells} | in_32_bits | codes
+        for dtype, replacements in ((object, stand_ins), (float, replaced)):
+            yield from (_applying(np.asarray, dtype=dtype), _applying(pd.DataFrame))
+            yield _applying(pd.DataFrame.replace, to_replace=replacements)
     yield _applying(np.asarray, dtype=float)
     if feature.source is not None and feature.source.op in _FUNCTIONS:
         yield _applying(_FUNCTIONS[feature.source.op])

@@ -1,6 +1,6 @@
 """A model as another program needs it: one baseline, and for each raw column all that is done to its cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dsml_flower.models.applying import MEDIAN, baselines_of
@@ -23,7 +23,7 @@ class RawColumn(NamedTuple):
 
     def read(self, cell: str) -> str | None:
         """What a cell that is spelled so comes to. None is missing."""
-        key = str if self.distinct else level_key
+        key = str if self.distinct else recode_key
         for step in self.recodes:
             cell = {key(old): new for old, new in step.items()}.get(key(cell), cell)
         return None if level_key(cell) in map(level_key, self.missing) else cell
@@ -36,6 +36,18 @@ class RawColumn(NamedTuple):
         """NaN is an empty cell."""
         cells = [cell for cell in self.named_cells() if not cell or numbers.is_number(cell)]
         return {as_number(cell): as_number(self.read(cell)) for cell in cells}
+
+    def missing_numbers(self) -> list[float]:
+        return numbers_among(sorted(self.missing))
+
+
+def recode_key(cell: str) -> str:
+    """What a cell must share with a recode's old value."""
+    return level_key(cell.replace(",", ".") if numbers.is_number(cell) else cell)
+
+
+def numbers_among(cells: Iterable[str]) -> list[float]:
+    return [as_number(cell) for cell in cells if numbers.is_number(cell)]
 
 
 def as_number(cell: str | None) -> float:
