@@ -107,6 +107,8 @@ class Propose(Request[Standing], name="study.Propose"):
 
     reads_table = False
 
+    id: Annotated[str, Field(pattern="^[0-9a-f]{8}$")] | None = None  # the coordinator's, so that all sites share it
+
 
 class Closed(Reply, name="study.Closed"):
     """It says nothing."""

@@ -17,6 +17,7 @@ from dsml_flower.site.policy import Policy, Refusal, Sizes
 from dsml_flower.site.rare_values import columns_with_rare_values
 from dsml_flower.site.site_file import read_site_file
 from dsml_flower.site.withholding import withheld_summary
+from dsml_flower.study.defaults import measurement_notice
 from dsml_flower.study.jobs import replies_of
 from dsml_flower.study.settings import Study, names_in
 from dsml_flower.study.study_file import named_file
@@ -31,7 +32,7 @@ from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.summary import ColumnSummary, Summary, names_only, summarise
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
-from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.errors import InputError, LabelIsMeasurement
 from dsml_flower.wording.text import listed, quoted
 
 _THIS_STUDY = "this study"
@@ -63,6 +64,10 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
                 guard=source.guard,
             )
         except InputError as problem:
+            if isinstance(problem, LabelIsMeasurement) and (gaussian := study.as_measurement()):  # as `fit` does
+                found = inspect(gaussian, with_study=with_study)
+                found["notes"].insert(0, measurement_notice(gaussian))
+                return found
             found["problems"].append(problem.at(place).text)
             continue
         found["problems"] += [problem.at(place).text for problem in problems]

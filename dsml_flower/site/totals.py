@@ -28,7 +28,7 @@ from dsml_flower.tables.design import Feature
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.support import compound_terms, patients_behind
 from dsml_flower.tables.table import LEFT_OUT, Column, Table
-from dsml_flower.tables.units import Moments, advice_on_units, apart_from_the_rest
+from dsml_flower.tables.units import FEWEST_DURATIONS, Moments, advice_on_units, apart_from_the_rest
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
 
@@ -156,7 +156,9 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
         present, own = np.count_nonzero(~column.missing()), own[~np.isnan(own)]
         if feature.constant or len(own) < max(5, rows.site.policy.min_group_rows) or count - present < 5:
             continue
-        if apart_from_the_rest(Moments(int(present), own.mean(), own.var()), Moments(count, mean, variance)):
+        is_duration = rows.schema.options.is_duration(feature.name) and present >= FEWEST_DURATIONS
+        site, whole = Moments(int(present), own.mean(), own.var()), Moments(count, mean, variance)
+        if apart_from_the_rest(site, whole, bool(is_duration)):
             unlike.append(feature.name)
     counts = np.bincount(rows.outcome.classes_of(rows.y) + 1, minlength=rows.outcome.count + 1)[1:]
     counts[list(hidden_counts(dict(enumerate(counts.tolist())), rows.least))] = 0

@@ -132,6 +132,9 @@ class ColumnOptions:
         """The numeric columns that have a part of their own in the model, by setting."""
         return {role: name for role in ("time", "exposure", "weights") if (name := getattr(self, role)) is not None}
 
+    def is_duration(self, column: str) -> bool:
+        return column_key(column) in (column_key(name) for name in (self.time, self.exposure) if name is not None)
+
     def variables(self) -> dict[str, Variable]:
         """The formulas'. A table of characteristics shows the columns themselves."""
         if not self.describing:

@@ -11,28 +11,38 @@ _MOSTLY = 0.8
 
 def as_decimals(values: np.ndarray) -> np.ndarray:
     """Each value that is a short decimal in 32 bits becomes that decimal. The others stay as they are."""
-    sizes = np.abs(values)
-    places = np.flatnonzero((sizes > _SMALLEST) & (sizes < _LARGEST))
-    exact = values[places]
-    narrow = exact.astype(np.float32)
-    short, longer = _rounded(exact, _SURE_DIGITS), _rounded(exact, _SURE_DIGITS + 1)
-    # Only a value that has come straight from 32 bits can show that it had the further digit.
-    best = np.where((longer.astype(np.float32) == narrow) & (narrow == exact), longer, exact)
-    best = np.where(short.astype(np.float32) == narrow, short, best)
+    places = _in_range(values)
+    stored = values[places]
+    narrow = _is_narrow(stored)
     result = values.copy()
-    result[places] = best
+    for digits in (_SURE_DIGITS + 1, _SURE_DIGITS):  # the shorter has the last word
+        short = _rounded(stored, digits)
+        fits = narrow & (short.astype(np.float32) == stored.astype(np.float32))
+        result[places[fits]] = short[fits]
     return result
 
 
 def are_blurred(values: np.ndarray) -> bool:
     """Whether the long values of a sample are mostly short decimals in 32 bits, as few true ones are."""
     sample = values[:: len(values) // _SAMPLE_ROWS + 1]
-    sizes = np.abs(sample)
-    sample = sample[(sizes > _SMALLEST) & (sizes < _LARGEST)]
+    sample = sample[_in_range(sample)]
     short = _rounded(sample, _SURE_DIGITS)
     long = short != sample
     blurred = long & (short.astype(np.float32) == sample.astype(np.float32))
-    return bool(np.count_nonzero(blurred) > _MOSTLY * np.count_nonzero(long))
+    enough = _MOSTLY * np.count_nonzero(long)
+    return bool(np.count_nonzero(blurred) > enough and np.count_nonzero(_is_narrow(sample[blurred])) > enough)
+
+
+def _in_range(values: np.ndarray) -> np.ndarray:
+    sizes = np.abs(values)
+    return np.flatnonzero((sizes > _SMALLEST) & (sizes < _LARGEST))
+
+
+def _is_narrow(values: np.ndarray) -> np.ndarray:
+    """Whether each is a 32-bit number: in full, or as Stata and others print one, to eight or nine digits."""
+    widened = values.astype(np.float32).astype(np.float64)
+    in_full = np.abs(values - widened) <= 1e-14 * np.abs(values)
+    return in_full | (values == _rounded(widened, 8)) | (values == _rounded(widened, 9))
 
 
 def _rounded(values: np.ndarray, digits: int) -> np.ndarray:

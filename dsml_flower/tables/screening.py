@@ -7,6 +7,7 @@ import numpy as np
 from dsml_flower.tables import numbers
 from dsml_flower.tables.columns import Cells, Marks
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_LEVELS
+from dsml_flower.tables.measurements import refuse_measurement
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column
 from dsml_flower.wording.errors import InputError
@@ -58,6 +59,7 @@ def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool
 
 def type_label(cells: Cells, options: ColumnOptions, marks: Marks) -> Column:
     labels = cells.as_levels(marks)
+    refuse_measurement(cells.name, labels.counts(), options)
     values, rows = len(labels.levels or ()), int(np.sum(labels.values >= 0))
     measured = values > 20 and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
     sparse = (measured or values > max(30, rows / 2)) and not options.lists("categorical", cells.name)

@@ -5,7 +5,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from dsml_flower import InputError, simulate
+from dsml_flower import InputError, describe, simulate
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.precision import are_blurred, as_decimals
@@ -147,5 +147,18 @@ def test_short_decimals_come_back_from_32_bits_and_true_values_stay():
     whole = np.array([1_700_000_001.0, 999_999.0, 0.0, np.nan, -12345.67])
     np.testing.assert_array_equal(as_decimals(whole), whole)
     measured = random.normal(size=2000)
+    for tiny in (5 + measured * 1e-8, 6.1 + measured * 1e-7):
+        np.testing.assert_array_equal(as_decimals(tiny), tiny)
     assert not are_blurred(measured)
     assert not are_blurred(measured.astype(np.float32).astype(float))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("days_in_unit", [1, 7, 12, 365])
+def test_a_time_in_another_unit_is_noticed(days_in_unit, masked):
+    sites = three_sites()
+    for seed, frame in enumerate(sites.values()):
+        frame["time"] = np.random.default_rng(seed).exponential(400, len(frame))
+    sites["c"]["time"] /= days_in_unit
+    warnings = describe(sites, formula="~ age", label="event", time="time", masked=masked).report["warnings"]
+    assert any("Is the unit different" in warning for warning in warnings) == (days_in_unit > 1)
