@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,7 @@ def predict(
         raise error.at(str(file)) from None
     predictor, X, kept, notes, warnings, _ = rows
     study.refuse_if_strict(warnings)
-    show = printable if out is None and sys.stdout.isatty() else str
+    show = printable if _is_terminal(out) else str
     columns: list[tuple[str, list[Any]]] = [
         (name, [as_text(show(cell)) for cell in cells]) for name, cells in kept.items()
     ]
@@ -115,6 +116,19 @@ def export(model_file: Path, out: Path, site: str | None) -> None:
     inputs, outputs = listed(exported.inputs, 30), listed(exported.outputs)
     click.echo(printable(f"Wrote {out}. It takes {inputs}, and gives {outputs}."))
     _tell(exported.warnings, exported.notes)
+
+
+def _is_terminal(out: Path | None) -> bool:
+    """`--out` can name one too, as /dev/stdout or /dev/tty."""
+    if out is None:
+        return sys.stdout.isatty()
+    if not out.is_char_device():
+        return False
+    descriptor = os.open(out, os.O_WRONLY | getattr(os, "O_NOCTTY", 0))
+    try:
+        return os.isatty(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _tell(warnings: list[str], notes: list[str]) -> None:
