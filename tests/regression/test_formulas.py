@@ -97,7 +97,7 @@ def test_the_flow_of_rows_adds_up(how):
     run = simulate(Regression(), data, formula="died ~ log(crp)", where="age >= 50 and arm != 'C'", **how)
     steps = [500, 500 - len(inside), inside.died.isna().sum(), (inside.died.notna() & inside.crp.isna()).sum(), 0]
     assert list(run.report["rows_flow"].values()) == [*steps, len(inside.dropna())]
-    assert str(run).startswith("Rows: 500 read")
+    assert "\nRows: 500 read" in str(run)
     assert_same(run.report, pooled(inside.dropna(), "log(crp)"))
 
 
