@@ -13,6 +13,8 @@ from dsml_flower.wording.text import quoted
 
 _FEWEST_VALUES = 10
 _MANY_VALUES = 20  # above any usual scale of grades or stages
+_MOST_CODES = 50  # a longer list of numbers is far more often a measurement
+_USUAL_LAST_CLASS = 100
 _FIRST_CLASS_NUMBERS = 10  # classes are numbered from 0 or 1, but a site may lack the first few
 _NEARLY_ALL_DIFFERENT = 0.9
 _LEAST_FRACTIONAL = 1 / 3  # of the values; a scale in halves has one in two
@@ -48,14 +50,20 @@ def is_measurement(column: str, rows_by_value: Mapping[str, int]) -> bool:
 
     many = len(values) > _MANY_VALUES
     fractional = np.mean(values % 1 != 0) > _LEAST_FRACTIONAL
-    if not fractional and 0 <= values[0] < _FIRST_CLASS_NUMBERS and values[-1] <= MAX_CLASSES:
+    if not fractional and _may_number_classes(values):
         return many and _thins_out(counts)
     if len(values) >= _NEARLY_ALL_DIFFERENT * counts.sum():
         return True
     if fractional:
         return many or _fills_its_scale(values)
-    seldom_repeated = len(values) > min(MAX_CLASSES, counts.sum() / 2)
-    return many and (seldom_repeated or _fills_its_scale(values) or _thins_out(counts))
+    too_many_for_codes = len(values) > min(_MOST_CODES, float(counts.sum()) / 2)
+    return many and (too_many_for_codes or _fills_its_scale(values) or _thins_out(counts))
+
+
+def _may_number_classes(values: np.ndarray) -> bool:
+    if not 0 <= values[0] < _FIRST_CLASS_NUMBERS or values[-1] > MAX_CLASSES:
+        return False
+    return bool(values[-1] <= _USUAL_LAST_CLASS or _fills_its_scale(values))
 
 
 def _fills_its_scale(values: np.ndarray) -> bool:
