@@ -29,6 +29,7 @@ from dsml_flower.site.site_file import read_policy
 from dsml_flower.study.course import results_on_grid
 from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.evaluating import Evaluator, for_model
+from dsml_flower.study.follow_up import repeats_an_identifier
 from dsml_flower.study.reporting import event_of, flow_of, is_weighted, left_out_notes
 from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
 from dsml_flower.study.settings import EVALUATION_SETTINGS, Study, names_in, study_of
@@ -163,6 +164,9 @@ def simulate_study(
         report = run._contents
         report.warnings = doubts.before(report.warnings)
         run._in_full.update(doubts.in_full)
+        findings = [finding for table in whole.values() for finding in table.findings]  # a split loses them
+        if report.follow_up is not None and repeats_an_identifier(findings):
+            report.follow_up = report.follow_up._replace(patients=None)
         if study.sites is not None:
             report.notes[:0] = left_out_notes({site: table.origin for site, table in whole.items()}, "Table")
         if tables is not whole and report.rows_flow:  # with the rows that went to no site
