@@ -20,6 +20,7 @@ from dsml_flower.report.contents import Measured
 from dsml_flower.simulation.local_sites import TEST, options_for_reading
 from dsml_flower.simulation.owner_warnings import copied_test_rows
 from dsml_flower.study.settings import Study
+from dsml_flower.tables.condition_agreement import condition_problems
 from dsml_flower.tables.design import filled_in
 from dsml_flower.tables.findings import file_warnings
 from dsml_flower.tables.names import column_key, level_key, site_among
@@ -56,6 +57,7 @@ def read_test_rows(
         return _of_another_family(test, schema, study, sites, training)
     try:
         whole = read_like(test, schema, study.file_format(TEST), labelled=True)[0]
+        _require_same_condition(whole, training, schema)
         table = complete_cases(whole) if schema.options.complete_cases else whole
         y, values = schema.encode_outcome(table), listed(table.label_column().counts())
         if (y < 0).all():
@@ -83,6 +85,16 @@ def read_test_rows(
     return _told(table, held, notes, warnings)
 
 
+def _require_same_condition(test: Table, training: Mapping[str, Table], schema: Schema) -> None:
+    """In a file with other codes or units, the study's condition would choose other patients."""
+    conditions = {site: table.origin.condition for site, table in training.items()}
+    if condition_problems(conditions, schema.options):
+        return  # the sites differ among themselves, which the study itself will report
+    name = TEST if TEST not in conditions else f"{TEST} file"
+    if problems := condition_problems(conditions | {name: test.origin.condition}, schema.options):
+        raise InputError(" ".join(problems))
+
+
 def _place_of(test: Any) -> str:
     return "The test file" + (f" ({fspath(test)})" if isinstance(test, str | PathLike) else "")
 
@@ -104,6 +116,7 @@ def _of_another_family(
     )
     try:
         table = read_table(test, options, study.file_format(TEST))
+        _require_same_condition(table, training, schema)
         notes = filled_in(schema.design, table) + table.origin.left_out()
     except InputError as error:
         raise error.at(_place_of(test)) from None

@@ -70,6 +70,10 @@ def place_of(site: str, source: Any) -> str:
     return f"Site {quoted(site)}" + (f" ({fspath(source)})" if isinstance(source, str | PathLike) else "")
 
 
+def _place_of_whole(source: Any) -> str:
+    return f"The file {fspath(source)}" if isinstance(source, str | PathLike) else "The table"
+
+
 def options_for_reading(study: Study) -> ColumnOptions:
     """The site column is read as a category, and is taken out when the table is split."""
     options = study.column_options()
@@ -81,7 +85,8 @@ def options_for_reading(study: Study) -> ColumnOptions:
 
 def read_sites(sources: Mapping[str, Any], study: Study) -> dict[str, Table]:
     """The tables as they were given, before any split."""
-    if (study.sites is not None or study.site_column is not None) and len(sources) > 1:
+    to_split = study.sites is not None or study.site_column is not None
+    if to_split and len(sources) > 1:
         raise InputError(f"⟦sites⟧ and ⟦site_column⟧ split one file, and there are {len(sources)}: {listed(sources)}.")
     study.check_format_sites([*sources, TEST])
     options = options_for_reading(study)
@@ -95,7 +100,7 @@ def read_sites(sources: Mapping[str, Any], study: Study) -> dict[str, Table]:
                 else read_table(source, replace(options, site=site), study.file_format(site))
             )
         except InputError as problem:
-            return problem.at(place_of(site, source))
+            return problem.at(_place_of_whole(source) if to_split else place_of(site, source))
 
     with cores.using(study.jobs or cores.available_cores()):
         # A file's reader has threads of its own.
