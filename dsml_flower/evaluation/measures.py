@@ -7,9 +7,8 @@ import numpy as np
 
 from dsml_flower.evaluation import clinical, ranking
 from dsml_flower.evaluation.ranking import Ranked
-from dsml_flower.federation.score_messages import Evaluation
 from dsml_flower.models.tally import WITHHELD, Tally
-from dsml_flower.report.contents import CalibrationBin, Estimate, Gain, Measure, Measured, Scores, Unwithheld, Verdict
+from dsml_flower.report.contents import CalibrationBin, Estimate, Measured, Scores, Unwithheld
 
 MEASURES = (
     *("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier", "observed_over_expected"),
@@ -206,28 +205,3 @@ def _calibration(by_class: list[Ranked]) -> list[CalibrationBin]:
         CalibrationBin(float(predicted[at] / rows[at]), float(observed[at] / rows[at]), int(rows[at]))
         for at in np.flatnonzero(rows)
     ]
-
-
-def verdict(evaluations: Sequence[Evaluation], measure: Measure) -> Verdict:
-    """Visits of one patient count for less than rows would, by each site's design effect."""
-    effect = sum(one.rows * one.design_effect for one in evaluations) / sum(one.rows for one in evaluations)
-    counts = [[one.rows, one.correct, one.only_shared, one.only_own] for one in evaluations]
-    by_class = sum(np.maximum(np.hstack([one.by_class, one.only_by_class]), 0) for one in evaluations)
-    held = np.array([row for row in np.asarray(by_class) if row[0]])
-    balanced = _paired(held / effect) if len(held) > 1 else None
-    gains: dict[Measure, Gain | None] = {
-        "accuracy": _paired(np.sum(counts, axis=0, keepdims=True) / effect),
-        "balanced_accuracy": balanced,
-    }
-    _, _, low, high = gains[measure] or (0, 0, 0, 0)
-    return Verdict(gains, measure, "better" if low > 0 else "worse" if high < 0 else "too few rows to tell")
-
-
-def _paired(strata: np.ndarray) -> Gain:
-    """Means over strata: the own share, the difference, and Bonett and Price's 95% interval for paired shares."""
-    rows, correct, only_shared, only_own = strata.T
-    better, worse = (only_shared + 1) / (rows + 2), (only_own + 1) / (rows + 2)
-    margin = clinical.Z * math.sqrt(np.sum((better + worse - (better - worse) ** 2) / (rows + 2))) / len(strata)
-    centre = float(np.mean(better - worse))
-    own, difference = np.mean([(correct - only_shared + only_own) / rows, (only_shared - only_own) / rows], axis=1)
-    return Gain(float(own), float(difference), max(centre - margin, -1), min(centre + margin, 1))

@@ -47,6 +47,9 @@ class Evaluation(Reply, name="study.Evaluation"):
     only_by_class: Annotated[
         np.ndarray, Discloses("counts", "the rows that only one of two models gets right, by class")
     ]
+    brier_difference: Annotated[  # summed over the rows, with the variance of that sum
+        tuple[FiniteFloat, FiniteFloat] | None, Discloses("results", "its Brier score less that of its own model")
+    ] = None
     design_effect: _Effect = 1.0
     outcome_effect: _Effect = 1.0
 
@@ -86,7 +89,7 @@ class ScoreTotals(Counted):
     bins: Annotated[np.ndarray, Discloses("counts", "the rows of each class in each of some 1,000 bins of scores")]
     sums: Annotated[
         np.ndarray,
-        Discloses("moments", "a log loss, a Brier score, the expected events, and how alike a patient's rows score"),
+        Discloses("moments", "a log loss, Brier scores, the expected events, and how alike a patient's rows score"),
     ]
     areas: Annotated[np.ndarray, Discloses("moments", "the AUC within sites")]
     verdict: Annotated[VerdictWords | None, Discloses("results", "whether the shared model beats its own, in a word")]
@@ -105,7 +108,7 @@ class SumScores(Scoring, SumsRequest[ScoreTotals], name="totals.SumScores"):
             "by_class": (classes, 5),
             "confusion": (classes, classes, 2),  # the rows, and the sites that withheld the cell
             "bins": (classes - (classes == 2), len(self.edges) + 1, 2),
-            "sums": (6,),
+            "sums": (9,),  # the last three: the difference in Brier scores, its variance, and the rows behind them
             "areas": (classes, 2),
         }
 

@@ -48,8 +48,7 @@ def tally(
         bins.append(np.column_stack([np.full(len(starts), scored), np.add.reduceat(members, starts), means, sizes]))
     truth = np.where(y >= 0, scores[np.arange(len(y)), y], 0)
     log_loss = float(-np.log(np.maximum(truth, np.finfo(float).eps)).sum()) if probabilities else None
-    errors = np.square(scores - (y[:, None] == np.arange(classes))).sum(axis=1) + (y < 0)
-    errors /= 1 + (classes == 2)
+    errors = squared_errors(y, scores)
     return Tally(
         rows=len(y),
         correct=int(right.sum()),
@@ -61,6 +60,13 @@ def tally(
         expected=float(scores[y >= 0, 1].sum()) if probabilities and classes == 2 else None,
         exact=exact,
     )
+
+
+def squared_errors(y: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Each row's part of the Brier score. Of two classes, only one counts."""
+    classes = probabilities.shape[1]
+    errors = np.square(probabilities - (y[:, None] == np.arange(classes))).sum(axis=1) + (y < 0)
+    return errors / 2 if classes == 2 else errors
 
 
 def design_effect(y: np.ndarray, shared_right: np.ndarray, own_right: np.ndarray, patients: np.ndarray) -> float:

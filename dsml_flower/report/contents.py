@@ -5,7 +5,8 @@ from statistics import fmean, stdev
 from typing import Any, Literal, NamedTuple
 
 Measure = Literal["accuracy", "balanced_accuracy"]
-VerdictWords = Literal["better", "worse", "too few rows to tell"]
+VerdictMeasure = Literal[Measure, "brier"]
+VerdictWords = Literal["better", "worse", "about the same", "too few rows to tell", "too few of a class to tell"]
 StatisticName = Literal[
     "rows", "patients", "count", "percent", "mean", "sd", "median", "q1", "q3", "missing", "followed", "events"
 ]
@@ -41,8 +42,8 @@ class Gain(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    gains: dict[Measure, Gain | None]
-    measure: Measure  # that decides
+    gains: dict[VerdictMeasure, Gain | None]
+    measure: VerdictMeasure  # that decides
     words: VerdictWords
 
     @property

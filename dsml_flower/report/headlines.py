@@ -33,7 +33,7 @@ def results(report: Report) -> list[str]:
         votes = f"{vote.votes.count(vote.winner)} of {len(report.sites)} votes"
         lines.append(f"The winner is the model of site {quoted(vote.winner)}, with {votes}.")
     if not (report.scored or report.estimates or report.table1):
-        lines.append(spelled("The model was not scored on unseen rows: use ⟦holdout⟧, ⟦cv⟧ or a test file."))
+        lines.append(spelled("The model was not scored on unseen rows: use ⟦cv=5⟧ or ⟦holdout=0.2⟧."))
     return lines
 
 
@@ -76,9 +76,9 @@ def _validated(report: Report, validation: Validation) -> Iterator[str]:
 def _leading(scores: Measured) -> tuple[str, str]:
     if not isinstance(scores, Scores):
         name, estimate = next(iter(scores.figures.items()))
-        return measure_name(name), with_interval(name, estimate)
+        return measure_name(name), with_interval(name, estimate, named=True)
     if scores.leads_with_auc:
-        return "AUC", with_interval("auc", scores.figures["auc"])
+        return "AUC", with_interval("auc", scores.figures["auc"], named=True)
     return measure_name(scores.measure), percent(scores.score, 2)
 
 
@@ -118,7 +118,7 @@ def _beside_auc(report: Report, scores: Scores, accuracy: str) -> Iterator[str]:
         guess = ""
         if not scores.partly_withheld:
             guess = f" Always guessing the commonest class gives {percent(scores.baseline_accuracy, 2)}."
-        yield f"{accuracy}: {percent(scores.accuracy, 2)}.{guess}"
+        yield f"{accuracy}: {percent(scores.accuracy, 2)} on {counted(scores.rows, 'row')}.{guess}"
 
 
 def _against_guessing(scores: Scores) -> str:

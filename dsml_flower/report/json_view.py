@@ -61,7 +61,7 @@ def plain(value: Any) -> Any:
         case Verdict():
             keys = {"measure": value.measure, "verdict": value.words}
             for measure, gain in value.gains.items():
-                stem = measure.replace("accuracy", "difference")
+                stem = "brier_difference" if measure == "brier" else measure.replace("accuracy", "difference")
                 keys |= zip((f"own_{measure}", stem, f"{stem}_low", f"{stem}_high"), gain or [None] * 4, strict=True)
         case Coefficient() | SiteCoefficient() | Heterogeneity() | Curve():
             keys |= keys.pop("figures", {})

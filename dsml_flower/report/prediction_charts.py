@@ -119,7 +119,9 @@ def _forest_axis(estimates: list[Estimate], mark: float | None, name: str) -> Ax
 def gain_bars(validation: Validation) -> list[list[float]]:
     """Each site's gain and its interval, in percent of the width."""
     gains = [((site.verdict and site.verdict.gain) or ())[1:] for site in validation.sites]
-    reach = max((abs(value) for gain in gains for value in gain), default=1)
+    reach = max((abs(value) for gain in gains for value in gain), default=0) or 1
+    if validation.verdict and validation.verdict.measure == "brier":
+        reach = -reach  # better is to the right
     return [[round(50 + 46 * value / reach, 1) for value in gain] for gain in gains]
 
 

@@ -28,9 +28,13 @@ def scale_of(report: Report) -> str:
     return "probability" if fitted or any(one.log_loss is not None for one in report.classified.values()) else "margin"
 
 
-def with_interval(measure: str, estimate: Estimate) -> str:
+def with_interval(measure: str, estimate: Estimate, named: bool = False) -> str:
     value, low, high = (figure(measure, one) for one in estimate)
-    return "-" if estimate.value is None else value + f" ({low} to {high})" * (estimate.low is not None)
+    if estimate.value is None:
+        return "-"
+    if estimate.low is None:
+        return value
+    return f"{value} (95% CI {low} to {high})" if named else f"{value} ({low} to {high})"
 
 
 def by_site(report: Report) -> list[tuple[str, Measured]]:
@@ -186,16 +190,22 @@ def tuning(found: Tuning) -> Grid:
 
 def verdicts_title(validation: Validation) -> str:
     assert validation.verdict is not None
-    return f"{capitalised(measure_name(validation.verdict.measure))} on each site's held-back rows"
+    lower = ", where lower is better" if validation.verdict.measure == "brier" else ""
+    return f"{capitalised(measure_name(validation.verdict.measure))} on each site's held-back rows{lower}"
 
 
 def verdicts(validation: Validation) -> Grid:
-    rows = []
-    for name, scores, verdict in validation.sites:
+    assert validation.verdict is not None
+    measure, rows = validation.verdict.measure, []
+    for name, _, verdict in validation.sites:
         assert verdict is not None
         figures = ["-"] * 3
         if gain := verdict.gain:
-            points = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain[1:]))
-            figures = [percent(gain.own), percent(getattr(scores, verdict.measure)), points]
+            if measure == "brier":
+                change = "{:+.4f} ({:+.4f} to {:+.4f})".format(*gain[1:])
+            else:
+                change = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain[1:]))
+            figures = [figure(measure, gain.own), figure(measure, gain.own + gain.difference), change]
         rows.append([name, *figures, verdict.words])
-    return Grid(["site", "own", "shared", "points gained (95% CI)", "shared model is"], rows)
+    change = "change (95% CI)" if measure == "brier" else "points gained (95% CI)"
+    return Grid(["site", "own", "shared", change, "shared model is"], rows)

@@ -176,9 +176,13 @@ def _scores_by_site(report: Report) -> Iterator[Block]:
     if not 1 < sites <= _MOST_SITES or (report.estimates and not prediction_words.scores_whole_sites(report)):
         return
     grid = prediction_words.leading_scores(report)
-    starred = any("*" in cell for row in grid.rows for cell in row)
-    footnote = prediction_words.WITHHELD_FOOTNOTE if starred else ""
-    yield Titled("", _narrowed(grid, ["rows", *reversed(grid.header[3:])]), footnote)
+    cells = [cell for row in grid.rows for cell in row]
+    footnotes = []
+    if any(" to " in cell for cell in cells):
+        footnotes.append("In brackets are 95% intervals.")
+    if any(cell.endswith("*") for cell in cells):
+        footnotes.append(prediction_words.WITHHELD_FOOTNOTE)
+    yield Titled("", _narrowed(grid, ["rows", *reversed(grid.header[3:])]), "\n".join(footnotes))
 
 
 def _all_scores(report: Report) -> Iterator[Block]:

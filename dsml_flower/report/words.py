@@ -16,7 +16,7 @@ from dsml_flower.report.contents import (
     Traffic,
 )
 from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, quoted, sites_named
+from dsml_flower.wording.text import counted, quoted
 
 UNDEFINED = "undefined"
 NOT_ANONYMITY = "Sending no rows is not anonymity: sums and means can still reveal facts about a person."
@@ -203,6 +203,9 @@ def _pressing_notes(report: Report | Comparison) -> list[str]:
     if isinstance(report, Report) and (withholding := [site for site in report.sites if site.withheld]):
         withheld = list(dict.fromkeys(what for site in withholding for what in site.withheld))
         more = f" and {len(withheld) - 4} more" if len(withheld) > 4 else ""
-        who = sites_named(site.name for site in withholding) if len(withholding) < 4 else f"{len(withholding)} sites"
-        notes.append(f"The policy of {who} withheld {', '.join(withheld[:4])}{more} (too few rows).")
+        what = f"{', '.join(withheld[:4])}{more} (too few rows)"
+        if len(withholding) == 1:
+            notes.append(f"Site {quoted(withholding[0].name)}: its policy withheld {what}.")
+        else:
+            notes.append(f"The policies of {len(withholding)} sites withheld {what}.")
     return notes

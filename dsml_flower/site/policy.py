@@ -107,8 +107,8 @@ class Policy:
         if split.by_site and self.min_sites_in_total > 1:
             raise Refusal(
                 f"min-sites-in-total = {self.min_sites_in_total}",
-                "the totals of ⟦cv=sites⟧ give each site's sums by difference. Use ⟦cv=5⟧, or fit without this site "
-                "and evaluate the model there.",
+                "the totals of ⟦cv=sites⟧ give each site's sums by difference. Use ⟦cv=5⟧, or evaluate the model at "
+                f"{self.min_sites_in_total} or more other sites at once.",
             )
 
     def allows(self, sizes: Sizes) -> bool:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.evaluation import errors
-from dsml_flower.evaluation.measures import areas_of, measures, verdict
+from dsml_flower.evaluation.measures import areas_of, measures
 from dsml_flower.evaluation.sigmoids import sigmoid_sums
+from dsml_flower.evaluation.verdicts import verdict
 from dsml_flower.federation.score_messages import (
     CountSmallSites,
     ErrorSums,
@@ -29,7 +30,7 @@ from dsml_flower.federation.score_messages import (
 from dsml_flower.models.predictors import Predictor, cut_of, predictor_from
 from dsml_flower.models.probabilities import logit
 from dsml_flower.models.scoring import Scored, score
-from dsml_flower.models.tally import WITHHELD, design_effect, kish, tally
+from dsml_flower.models.tally import WITHHELD, design_effect, kish, squared_errors, tally
 from dsml_flower.report.contents import Measured
 from dsml_flower.report.json_view import plain
 from dsml_flower.serialisation.arrays import digest_of, unstack
@@ -79,26 +80,43 @@ def _scored(request: Scoring, rows: Rows) -> Scored:
     return rows.keep(("scored", _digest(request)), compute) if request.reported else compute()
 
 
+def _scored_alone(settings: dict, held: list[_Held], rows: Rows) -> tuple[Scored, bool]:
+    """By the models that the site would have trained alone, and whether their scores are probabilities."""
+    each, probabilities = [], True
+    for one in held:
+        training = replace(rows, header=replace(rows.header, fold=one.part, schema=one.schema))
+        schema, model = train_alone(settings, training)
+        each.append(score(model, schema, one.table, rows.outcome.names))
+        probabilities &= model.gives_probabilities
+    return Scored(*map(np.concatenate, zip(*each, strict=True))), probabilities
+
+
 def _evaluation(request: Scoring, rows: Rows, own: dict | None, least: int, most: int) -> Evaluation:
     held, classes, (y, predicted, scores) = list(_held(request, rows)), rows.outcome.names, _scored(request, rows)
 
-    def alone(one: _Held) -> np.ndarray:
-        training = replace(rows, header=replace(rows.header, fold=one.part, schema=one.schema))
-        own_schema, own_model = train_alone(own or {}, training)
-        return score(own_model, own_schema, one.table, classes).predicted
-
-    shared_right = predicted == y
-    own_right = shared_right if own is None else np.concatenate(list(map(alone, held))) == y
-    counted = tally(y, predicted, scores, probabilities=held[0].model.gives_probabilities, least=least, most=most)
-    if rows.table.groups is not None:
-        patients = np.concatenate([one.table.groups for one in held])
+    shared_right = own_right = predicted == y
+    probabilities = held[0].model.gives_probabilities
+    patients = None if rows.table.groups is None else np.concatenate([one.table.groups for one in held])
+    brier_difference = None
+    if own is not None:
+        alone, has_probabilities = _scored_alone(own, held, rows)
+        own_right = alone.predicted == y
+        # Class weights make the probabilities those of equally common classes, which no Brier score should judge.
+        if probabilities and has_probabilities and not rows.schema.options.class_weight:
+            differences = squared_errors(y, scores) - squared_errors(y, alone.scores)
+            effect = 1.0 if patients is None else kish(differences, patients)
+            brier_difference = float(differences.sum()), float(effect * len(y) * differences.var())
+    counted = tally(y, predicted, scores, probabilities=probabilities, least=least, most=most)
+    if patients is not None:
         effect, commonest = design_effect(y, shared_right, own_right, patients), np.bincount(y + 1).argmax() - 1
         counted = replace(counted, design_effect=effect, outcome_effect=kish(1.0 * (y == commonest), patients))
     sides = (shared_right & ~own_right, own_right & ~shared_right)
     only = np.column_stack([np.bincount(y[side], minlength=len(classes)) for side in sides])
     only_shared, only_own = only.sum(axis=0).tolist()
     told = {name: value for name, value in vars(counted).items() if name != "edges"}
-    reply = Evaluation(**told, only_shared=only_shared, only_own=only_own, only_by_class=only)
+    reply = Evaluation(
+        **told, only_shared=only_shared, only_own=only_own, only_by_class=only, brier_difference=brier_difference
+    )
     if rows.study_folder is not None and request.reported:
         found = measures([counted])
         beside = {} if own is None else plain(verdict([reply], found.measure))
@@ -128,7 +146,9 @@ def sum_scores(request: SumScores, rows: Rows) -> ScoreTotals:
     )
     sums["confusion"][:] = np.stack([np.maximum(own.confusion, 0), own.confusion == WITHHELD], axis=2)
     effects = own.rows * np.array([own.design_effect, own.outcome_effect])
-    sums["sums"][:] = own.log_loss or 0, *(own.brier or (0, 0)), own.expected or 0, *effects
+    sums["sums"][:6] = own.log_loss or 0, *(own.brier or (0, 0)), own.expected or 0, *effects
+    if own.brier_difference is not None:
+        sums["sums"][6:] = *own.brier_difference, own.rows
     scored, members, scores, size = own.bins.T
     places = scored.astype(int) - (rows.outcome.count == 2), np.searchsorted(request.edges, scores, "right")
     np.add.at(sums["bins"], places, np.column_stack([members, size]))

@@ -57,7 +57,10 @@ class Chooser:
         if sites.outcome.count != 2:
             raise InputError("⟦threshold⟧ is for two classes. Name the cases with ⟦positive⟧.")
         if column_key(sites.outcome.column) in (column_key(one.partition("=")[0]) for one in self.study.reference):  # type: ignore[attr-defined]
-            raise InputError("Under ⟦threshold⟧, name the cases with ⟦positive⟧, and not with ⟦reference⟧.")
+            raise InputError(
+                "A ⟦threshold⟧ is for the cases, which ⟦reference⟧ does not name. Leave out the label's ⟦reference⟧, "
+                "and name the cases with ⟦positive⟧."
+            )
         if isinstance(self.threshold, float) and (self.natural or self.calibrates) and not 0 < self.threshold < 1:
             raise InputError("This model has probabilities, so ⟦threshold⟧ must lie between 0 and 1.")
 
@@ -122,7 +125,10 @@ class Chooser:
         scores = dict(zip(keys, self.session.run(jobs), strict=True))
         picks = {one: max(usable, key=lambda at: merit(scores[one, at], metric)) for one in contexts}
         if scores[Held(), picks[Held()]].of(metric) is None:
-            raise RunError(f"The sites withheld too much for {metric} to choose a setting. Use another ⟦metric⟧.")
+            remedy = "Use ⟦metric=accuracy⟧, which needs no class's count."
+            if self.study.family not in (None, "binomial"):
+                remedy = "Give each setting one value."
+            raise RunError(f"The sites hold or told too little for {metric} to choose a setting. {remedy}")
         candidates = [
             Candidate(own, None if at in failed else scores[Held(), at].of(metric))
             for at, own in enumerate(self.settings)
@@ -148,20 +154,27 @@ class Chooser:
         if self.calibrates:
             sigmoids, counts = Scorer(sites, self._held_back(at, context)).sigmoids()
             if lacking := [name for name, rows in zip(sites.outcome.names, counts, strict=True) if not rows]:
-                raise RunError(_TOO_FEW.format("⟦probability=True⟧", listed(lacking)))
+                raise RunError(_too_few("probability=True", listed(lacking), sites))
         if isinstance(threshold, Target):
             models = [(_with(one, sigmoids, None), part) for one, part in self._held_back(at, context)]
             bins = ranking.ranked(Scorer(sites, models).tallied().tallies).get(1)
             if bins is None or not bins.pairs:
-                raise RunError(_TOO_FEW.format("⟦threshold⟧", "a class"))
+                raise RunError(_too_few("threshold", "a class", sites))
             threshold = ranking.cut_for(bins, *threshold)
         return _with(self._fitted(at, context).model, sigmoids, threshold)
 
 
-_TOO_FEW = (
-    "{} needs held-back scores of each class, and the sites hold or told none of {} (min-group-rows). Merge rare "
-    "classes with ⟦positive⟧ or ⟦recode⟧."
-)
+def _too_few(setting: str, classes: str, sites: Federation) -> str:
+    if sites.outcome.count > 2:
+        remedy = "Merge rare classes with ⟦positive⟧ or ⟦recode⟧."
+    elif setting == "threshold":
+        remedy = "Give the ⟦threshold⟧ as a number, or go without it."
+    else:
+        remedy = "Go without it."
+    return (
+        f"⟦{setting}⟧ needs held-back scores of each class, and the sites hold or told none of {classes} "
+        f"(min-group-rows). {remedy}"
+    )
 
 
 def _with(model: Model, sigmoids: Any, threshold: float | None) -> Model:

@@ -144,9 +144,12 @@ def for_model(study: Study, model: Model) -> Study:
     names_first_class = folded_key("".join(schema.outcome.names[:1])) in map(folded_key, study.positive)
     if schema.outcome.kind == "classes" and names_first_class and not stored.positive:
         first = schema.outcome.names[0]
+        remedy = f"Use ⟦event={first}⟧ in its place."
+        if getattr(model._predictor, "threshold", None) is not None:
+            remedy = f"Its threshold is for the second: leave ⟦positive⟧ out, or fit again with ⟦positive={first}⟧."
         raise InputError(
             f"⟦positive⟧ lists what the model's second class is called in these files, and {quoted(first)} is its "
-            f"first. Use ⟦event={first}⟧."
+            f"first. {remedy}"
         )
     Evaluator(model=model).event(study.event)
     settings["label"] = settings["label"] or schema.outcome.column

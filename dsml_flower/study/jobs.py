@@ -202,7 +202,7 @@ class Session:
             self.agreements[fold] = agree(summaries, header.options, self._known)
             _in_fold(fold, self.agreements[fold].settled)
         if header.split.by_site and len(first) < 2:
-            raise InputError("⟦cv=sites⟧ needs two sites or more.")
+            raise InputError("⟦cv=sites⟧ needs two sites or more. Use ⟦cv=5⟧.")
         for site in first if header.split.by_site else ():
             self.agreements[site] = agree({s: one.summary for s, one in first.items() if s != site}, header.options)
             _in_fold(site, self.agreements[site].settled)
@@ -324,5 +324,6 @@ def _in_fold(fold: int | str | None, work: Callable[[], Any]) -> Any:
                 f"Without site {quoted(fold)}, which ⟦cv=sites⟧ leaves out in turn: {error.text}"
             ) from None
         raise type(error)(
-            f"Without the held-back rows of fold {fold + 1}: {error.text} Going without ⟦cv⟧ and ⟦holdout⟧ may also do."
+            f"Without the held-back rows of fold {fold + 1}: {error.text} It may also do to hold no rows back: go "
+            "without ⟦cv⟧, ⟦holdout⟧, ⟦probability⟧, lists of settings and a ⟦threshold⟧ that is to be found."
         ) from None

@@ -37,7 +37,7 @@ from dsml_flower.tables.design import Design
 from dsml_flower.tables.label_audit import controls_of
 from dsml_flower.tables.summary import Summary
 from dsml_flower.tables.table import LEFT_OUT, Origin
-from dsml_flower.wording.text import counted, quoted, sites_named
+from dsml_flower.wording.text import counted, printable, quoted, sites_named
 
 _TWO_SITES = "With two sites, masking hides nothing from either: each can work out the other's sums from a total."
 
@@ -125,7 +125,10 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         _on_prediction(report, study, outcomes.model, outcomes.event)
     if validation := report.validation:
         worse = any(one.verdict and one.verdict.words == "worse" for one in validation.sites)
-        if worse and report.settings.get("site-intercepts") is False:
+        takes_intercepts = not (
+            report.settings.get("firth") or masked
+        )  # a site that is too small to stand alone would refuse one
+        if worse and takes_intercepts and report.settings.get("site-intercepts") is False:
             report.notes.append("A site with its own mix of classes often does better with ⟦site_intercepts=True⟧.")
         where = "these rows" if study.evaluating else "the held-back rows"
         warn(report, guessing_warnings(validation.scores, where, is_weighted(outcomes.model)))
@@ -196,11 +199,10 @@ def _on_prediction(report: Report, study: Study, model: Model, event: int) -> No
         report.event = report.classes[event]
         counts = [report.class_counts[name] or 0 for name in report.classes]
         asked = study.evaluating or study.cv == "sites" or study.threshold is not None
-        if asked and not (study.positive or study.event or not event) and counts[event] > 2 * counts[1 - event] > 0:
-            report.notes.append(
-                f"The event is {quoted(report.event)}, because it sorts last, though it is the commoner class. Name "
-                f"the cases with {'⟦event⟧' if study.evaluating else '⟦positive⟧'}."
-            )
+        is_settled = study.positive or study.event or event == 0
+        # A table of odds ratios has its own note on this.
+        if asked and not is_settled and not report.estimates and counts[event] > 2 * counts[1 - event] > 0:
+            report.notes.append(_on_commoner_event(report, study))
     natural = predictor.plain.gives_probabilities
     notes = {
         "⟦probability=True⟧ had no effect: a logistic model has probabilities already.": study.probability
@@ -217,6 +219,20 @@ def _on_prediction(report: Report, study: Study, model: Model, event: int) -> No
     if tuning := report.tuning:
         failed = [words.settings_of(one.settings) for one in tuning.candidates if one.score is None]
         warn(report, [f"No fit or no score came of {'; '.join(failed[:6])}."] * bool(failed))
+
+
+def _on_commoner_event(report: Report, study: Study) -> str:
+    other = report.classes[0]
+    if not study.evaluating:
+        remedy = f"use ⟦positive={printable(other)}⟧"
+    elif report.threshold is None:
+        remedy = f"use ⟦event={printable(other)}⟧"
+    else:  # the threshold belongs to the model's own event
+        remedy = f"fit the model again with ⟦positive={printable(other)}⟧"
+    return (
+        f"The event is {quoted(report.event or '')}, because it sorts last, though it is the commoner class. If "
+        f"{quoted(other)} marks the cases, {remedy}."
+    )
 
 
 def _few_holders(session: Session) -> list[str]:
@@ -246,9 +262,9 @@ def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[st
 
 
 def _row_notes(study: Study, summaries: Mapping[str, Summary], gaps: int | None) -> list[str]:
-    # A summary has one line on the rows that were left out, and one on what was withheld.
-    origins = {site: summary.origin for site, summary in summaries.items()}
-    notes: list[str] = [Routine(note) for note in left_out_notes(origins)]
+    # A summary has one line on all rows that were left out, and one on all that was withheld. A lone site is named.
+    left_out = left_out_notes({site: summary.origin for site, summary in summaries.items()})
+    notes: list[str] = left_out if len(left_out) == 1 else [Routine(note) for note in left_out]
     for site, summary in summaries.items():
         if summary.withheld:
             withheld = ", ".join(summary.withheld[:8])

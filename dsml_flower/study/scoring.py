@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.evaluation import clinical, errors, ranking
-from dsml_flower.evaluation.measures import RARE, measures, verdict, widest_effect
+from dsml_flower.evaluation.measures import RARE, measures, widest_effect
 from dsml_flower.evaluation.sigmoids import fit_lines
+from dsml_flower.evaluation.verdicts import verdict
 from dsml_flower.federation.score_messages import (
     CountSmallSites,
     Evaluate,
@@ -25,7 +26,16 @@ from dsml_flower.methods.advice import class_rows
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import cut_of
 from dsml_flower.models.tally import Tally
-from dsml_flower.report.contents import Estimate, Gain, Measure, Measured, Scores, Validated, Validation, Verdict
+from dsml_flower.report.contents import (
+    Estimate,
+    Measure,
+    Measured,
+    Scores,
+    Validated,
+    Validation,
+    Verdict,
+    VerdictWords,
+)
 from dsml_flower.serialisation.arrays import stack
 from dsml_flower.study import score_bins
 
@@ -176,12 +186,13 @@ class Scorer:
             auc_within_sites=float(np.mean(areas)) if areas else None,
             average_precision_bounds=None if found.total.overall[4] else scores.average_precision_bounds,
         )
-        unknown: dict[Measure, Gain | None] = {"accuracy": None, "balanced_accuracy": None}
-        sites = [
-            Validated(site, None, own and Verdict(unknown, scores.measure, one.verdict or "too few rows to tell"))
-            for site, one in found.verdicts.items()
-        ]
-        return Validation(method, scores, own and verdict(list(found.replies.values()), scores.measure), sites)
+        of_all = own and verdict(list(found.replies.values()), scores.measure)
+        sites = []
+        for site, reply in found.verdicts.items():
+            # A site gives no word if it held no row back, or has fewer rows than its policy asks for.
+            words: VerdictWords = reply.verdict or "too few rows to tell"
+            sites.append(Validated(site, None, own and Verdict(dict.fromkeys(of_all.gains), of_all.measure, words)))
+        return Validation(method, scores, of_all, sites)
 
     def _slope(self, tallies: list[Tally]) -> Estimate:
         """The bins give a start that is so near that two trips do."""

@@ -76,7 +76,7 @@ def test_a_setting_that_cannot_be_fitted_is_passed_over():
             return super().train(sites)
 
     run = simulate(Fussy(learning_rate=[1, 0.01], l2=[0, 1e-9]), hospitals(), label="label", metric="log_loss")
-    assert run.report["tuning"]["chosen"]["learning_rate"] == 0.01 and "failed" in str(run)
+    assert run.report["tuning"]["chosen"]["learning_rate"] == 0.01 and "No fit or no score came of" in str(run)
     assert run.report["validation"]["method"] == "nested 5-fold cross-validation"
 
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import hospitals, patients, study_on
 
 from dsml_flower import InputError, simulate
-from dsml_flower.evaluation.measures import verdict
+from dsml_flower.evaluation.verdicts import verdict
 from dsml_flower.federation import wire
 from dsml_flower.federation.score_messages import Evaluation
 from dsml_flower.serialisation.arrays import unstack
