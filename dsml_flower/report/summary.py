@@ -135,12 +135,34 @@ def _coefficients(title: str, lines: Sequence[Line], family: str, fits: Sequence
         crude = [line for line in effects if UNADJUSTED in line.fits]
         yield Titled("", coefficient_tables.table(crude, family, [UNADJUSTED], errors=False))
         return
+    lean = coefficient_tables.table(effects, family, fits, errors=False, all_p=False)
     grids = (
         coefficient_tables.table(lines, family, fits),
         coefficient_tables.table(effects, family, fits, errors=False),
-        coefficient_tables.table(effects, family, fits, errors=False, all_p=False),
+        lean,
+        _with_intervals_in_brackets(lean),
     )
     yield Titled(title, next((grid for grid in grids if grid.width <= SCREEN_WIDTH), grids[-1]))
+
+
+def _with_intervals_in_brackets(grid: Grid) -> Grid:
+    """Each interval shares a column with its figure, which is narrower than a column of its own."""
+    header: list[str] = []
+    columns: list[list[str]] = []
+    for at, name in enumerate(grid.header):
+        cells = [row[at] for row in grid.rows]
+        if name != "95% CI":
+            header.append(name)
+            columns.append(cells)
+            continue
+        intervals = [f" ({cell})" if cell else "" for cell in cells]
+        width = max(map(len, intervals), default=0)
+        header[-1] += " (95% CI)"
+        columns[-1] = [
+            figure + interval.rjust(width) if interval else figure
+            for figure, interval in zip(columns[-1], intervals, strict=True)
+        ]
+    return Grid(header, [list(row) for row in zip(*columns, strict=True)])
 
 
 def _description(found: TableOne, verbose: bool) -> Iterator[Block]:

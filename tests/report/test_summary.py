@@ -1,5 +1,6 @@
 """What a person reads in the terminal: the result first, each warning once, and all of it on one screen."""
 
+import json
 import logging
 import math
 import re
@@ -59,7 +60,9 @@ def test_each_warning_is_printed_once(files, flags):
     leeds.assign(age=leeds["age"] * 365).to_csv("leeds.csv", index=False)
     shown = command("fit", *files, *FORMULA, "--test", "bern.csv", "--out", "out", *flags)
     assert shown.status == 0
-    assert shown.out.count("Is the unit different") == 1
+    warnings = json.loads(Path("out/report.json").read_text())["warnings"]
+    assert "Is the unit different" in " ".join(warnings)
+    assert [shown.out.count(warning) for warning in warnings] == [1] * len(warnings)
     assert "Is the unit different" not in shown.err
 
 
@@ -128,7 +131,7 @@ def test_three_fits_of_long_terms_fit_a_screen():
     shown = as_text(run_summary(replace(report, estimates=report.estimates._replace(coefficients=terms))))
     headers = [line.split()[1] for line in shown.splitlines() if line.startswith("term ")]
     assert headers == ["pooled", "unadjusted", "test"]
-    assert max(map(len, table_lines(shown))) <= 88
+    assert max(map(len, table_lines(shown))) <= 80
 
 
 def test_a_comparison_of_a_rare_outcome_leads_with_auc_and_calibration(tmp_path):
