@@ -10,6 +10,7 @@ import numpy as np
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
 from dsml_flower.federation.messages import kinds_needed, learnt_from
 from dsml_flower.methods.catalogue import STRATEGIES, variants
+from dsml_flower.report import follow_up_words
 from dsml_flower.simulation.local_sites import TEST, options_for_reading, place_of, split_sites
 from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.site import keys
@@ -17,7 +18,11 @@ from dsml_flower.site.policy import Policy, Refusal, Sizes
 from dsml_flower.site.rare_values import columns_with_rare_values
 from dsml_flower.site.site_file import read_site_file
 from dsml_flower.site.withholding import withheld_summary
+<<<<<<< ours
 from dsml_flower.study.defaults import measurement_notice
+=======
+from dsml_flower.study.follow_up import follow_up_in
+>>>>>>> theirs
 from dsml_flower.study.jobs import replies_of
 from dsml_flower.study.settings import Study, names_in
 from dsml_flower.study.study_file import named_file
@@ -75,6 +80,8 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
         tables[source.name], troubled = table, troubled | set(map(column_key, own))
         summary = summarise(table, source.options)
         found["files"].append(_described(source, summary, own))
+        if not problems and (follow_up := follow_up_in(table, source.options)) is not None:
+            found["notes"].append(f"Site {quoted(source.name)}: {follow_up_words.summary(follow_up)}")
         if source.policy is not None:
             permissions = _permissions(source.policy, table, summary, study, with_study)
             found["files"][-1] |= permissions | {"masking": _masking(source.policy, source.out or Path())}
