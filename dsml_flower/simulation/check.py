@@ -18,11 +18,8 @@ from dsml_flower.site.policy import Policy, Refusal, Sizes
 from dsml_flower.site.rare_values import columns_with_rare_values
 from dsml_flower.site.site_file import read_site_file
 from dsml_flower.site.withholding import withheld_summary
-<<<<<<< ours
 from dsml_flower.study.defaults import measurement_notice
-=======
 from dsml_flower.study.follow_up import follow_up_in
->>>>>>> theirs
 from dsml_flower.study.jobs import replies_of
 from dsml_flower.study.settings import Study, names_in
 from dsml_flower.study.study_file import named_file

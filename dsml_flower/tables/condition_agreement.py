@@ -14,6 +14,7 @@ from dsml_flower.tables.units import advice_on_units, unit_difference
 from dsml_flower.wording.text import listed, printable, quoted, sites_named
 
 _MOST_WITH_STRAYS = 4
+_MOST_TEXTS = 4  # of more categories, it is usual for each site to lack some
 _CONSEQUENCE = "⟦where⟧ may choose other rows at one site than at another."
 
 
@@ -52,7 +53,7 @@ def _doubt_about_texts(name: str, by_site: dict[str, ConditionColumn], codings: 
     having = [site for site in by_site if site not in lacking]
     if not lacking:
         return None
-    overlap = next(overlap_warnings(name, codings), None)
+    overlap = next(overlap_warnings(name, codings, _MOST_TEXTS), None)
     if overlap is not None or not having:
         return overlap
     usual = {folded_key(value): value for site in having for value in by_site[site].values}
