@@ -35,6 +35,7 @@ from dsml_flower.tables.summary import ColumnSummary, Summary, names_only, summa
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
 from dsml_flower.wording.errors import InputError, LabelIsMeasurement
+from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import listed, quoted
 
 _THIS_STUDY = "this study"
@@ -144,7 +145,7 @@ def _described(source: _Source, summary: Summary, troubled: set[str]) -> dict[st
         "path": str(source.path),
         "form": origin.form,
         "rows": summary.rows,
-        "left_out": origin.left_out(),
+        "left_out": list(map(spelled, origin.left_out())),
         "label": origin.label,
         "classes": summary.labels if summary.outcomes is None else summary.outcomes,
         "groups": summary.groups,

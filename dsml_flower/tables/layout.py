@@ -128,8 +128,8 @@ def _looks_like_data(row: Row, below: Sequence[Row], expected: frozenset[str]) -
         return False  # pandas' own numbering
     words = [at for at, cell in enumerate(row.cells) if cell and not is_number(cell)]
     awaited = [at for at in words if column_key(row.cells[at].lstrip("#")) in expected]
-    if awaited:  # numbers may then name the other columns, as years and wavelengths do
-        return all(_recurs(row, at, below) for at in awaited)
+    if not all(_recurs(row, at, below) for at in awaited):
+        return False  # numbers may then name the other columns, as years and wavelengths do
     signs = _numbers_in(row) + sum(_recurs(row, at, below) for at in words)
     return 3 * signs >= len(named)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from values.valuekit import cohort
 
 from dsml_flower import InputError, describe, simulate
 from dsml_flower.strategies import NewtonLogistic
@@ -11,7 +12,6 @@ from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.precision import are_blurred, as_decimals
 from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.summary import names_only, summarise
-from tests.values.valuekit import cohort
 
 WAYS = {
     "files": {},

@@ -5,13 +5,13 @@ import pandas as pd
 import pyreadstat
 import pytest
 import statsmodels.formula.api as smf
+from values.valuekit import cohort
 
 from dsml_flower import InputError, load_model, simulate
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.summary import summarise
-from tests.values.valuekit import cohort
 
 LEVELS = ["Never", "Former", "Current"]
 LABELS = dict(enumerate(LEVELS, 1))

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import command
+from values.valuekit import cohort, warned
 
 from dsml_flower import InputError, simulate
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
-from tests.values.valuekit import cohort, warned
 
 
 def centres(seed, count=40, each=12):
@@ -61,3 +62,15 @@ def test_a_header_alone_has_no_rows(tmp_path):
     (tmp_path / "empty.csv").write_text("age,sex\n")
     with pytest.raises(InputError, match="has no rows"):
         read_table(tmp_path / "empty.csv", ColumnOptions(describing=True))
+
+
+def test_a_label_may_hold_its_own_name(tmp_path):
+    frame = cohort(1).assign(married=["married", "single", "divorced"] * 50)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert read_table(tmp_path / "a.csv", ColumnOptions(label="married")).rows == 150
+
+
+def test_check_spells_the_setting_that_left_rows_out(tmp_path):
+    cohort(1).to_csv(tmp_path / "a.csv", index=False)
+    shown = command("check", tmp_path / "a.csv", "--label", "event", "--where", "age > 60").out
+    assert "rows outside --where" in shown
