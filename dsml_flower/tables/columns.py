@@ -210,7 +210,7 @@ class Cells:
             raise self.refusal_of(
                 self.spellings[values.index(None)],
                 f"holds numbers, but the cell on {{place}} is not {kind}. "
-                "Correct it, declare it with ⟦missing⟧, or use ⟦categorical⟧ if the column holds codes.",
+                "Correct it, declare it with ⟦missing⟧ or, in a fit, use ⟦categorical⟧ if the column holds codes.",
             )
         return values
 

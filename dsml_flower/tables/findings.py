@@ -38,7 +38,7 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     "idle": ("has a setting of the site's own that matched no cell", "Correct it in site.toml."),
     "gaps": (
         "is missing so often that most rows were left out as incomplete",
-        "Leave it out (⟦drop={column}⟧, ⟦formula⟧), or impute with ⟦complete_cases=False⟧.",
+        "Impute with ⟦complete_cases=False⟧ or, in a fit, leave it out (⟦drop={column}⟧, ⟦formula⟧).",
     ),
     # Against the rows that a model was trained on.
     "blank": ("is wholly missing", "No prediction rests on it."),

@@ -146,6 +146,8 @@ class ColumnOptions:
         """The columns that settings name for use, each after the words that say where."""
         terms = self.formulas().variables.items()
         used = [(f"the term {quoted(term)} of ⟦formula⟧", name) for term, one in terms for name in one.source.columns()]
+        if self.columns:  # a saved model's formula cannot be corrected
+            used = [("the file, since the model needs it", name) for _, name in used]
         if condition := self.condition():
             used += [("⟦where⟧", name) for name in condition.columns()]
         used += [("the file, since the model needs it", name) for name in self.columns]

@@ -287,8 +287,8 @@ def complete_cases(table: Table) -> Table:
 def _none_complete(table: Table) -> InputError:
     worst = max(table.columns, key=lambda name: table.columns[name].missing().sum())
     return InputError(
-        f"no row is complete; column {quoted(worst)} lacks the most. Leave it out with ⟦drop⟧ or from the ⟦formula⟧, "
-        "or impute with ⟦complete_cases=False⟧."
+        f"no row is complete; column {quoted(worst)} lacks the most. Impute with ⟦complete_cases=False⟧ or, in a "
+        "fit, leave it out with ⟦drop⟧ or from the ⟦formula⟧."
     )
 
 

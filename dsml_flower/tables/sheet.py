@@ -191,7 +191,10 @@ class Sheet:
         if labelled and self.label is None:
             if self.options.label is None:
                 raise InputError("no label column was named. Use ⟦label⟧.")
-            self.find(self.options.label, "⟦formula⟧" if self.options.formulas().outcome else "⟦label⟧")
+            source = "⟦label⟧"
+            if self.options.formulas().outcome:
+                source = "the file, since the model needs it" if self.options.columns else "⟦formula⟧"
+            self.find(self.options.label, source)
         label = self.label or (self.cells.get(column_key(self.options.label or "")) if labelled else None)
         used = [one.name for one in self.cells.values() if one is not label and self.is_read(one.name)]
         used = list(dict.fromkeys([*used, *filter(None, [self.options.group, label.name if label else None])]))

@@ -98,6 +98,8 @@ def _class_names(labels: dict[Any, str], meant: Mapping[Any, str], options: Colu
         named = {folded_key(tidy(value)) for value in options.positive}
         by_code = named & set(map(spelling, labels)) and not named & set(map(folded_key, labels.values()))
         return {} if by_code else labels
+    if options.time is not None:  # a status has no order, and its error message lists what --positive can name
+        return labels
     for names in (labels, {code: f"{spelling(code)} {label}" for code, label in labels.items()}):
         keys = [natural_order(folded_key(names[code])) for code in sorted(meant)]
         if keys == sorted(keys) or any(isinstance(code, str) for code in meant):
