@@ -461,7 +461,8 @@ NOT_COMPARED = (
 )
 EVALUATION_SETTINGS = [
     *("label", "positive", "negative", "where", "time", "exposure", "group", "missing", "not_missing", "recode"),
-    *("event", "merge_levels", "complete_cases", "masked", "strict", "seed", *names_in("format", "sites")),
+    *("event", "merge_levels", "distinct_levels", "complete_cases", "masked", "strict", "seed"),
+    *names_in("format", "sites"),
     *(name for name in names_in("simulation") if name != "test"),
 ]
 
