@@ -162,3 +162,42 @@ def test_the_command_writes_a_spreadsheet_and_a_page_and_replaces_no_fits_report
         "sex=F",
         "sex=M",
     }
+
+
+@pytest.mark.parametrize("how", [{}, {"masked": True}, {"policy": KIT}])
+def test_a_column_of_zeros_and_ones_is_a_count_and_a_percentage(how):
+    frame = cohort((260, 90, 150, 3)).assign(share=lambda rows: rows.copies / 3, never=0)
+    frame.loc[::9, "died"] = np.nan
+    found = describe(sites_of(frame), by="sex", formula="~ died + share + never + event", numeric=["event"], **how)
+    groups = [frame.died, *(rows.died for _, rows in frame.groupby("sex"))]
+    expected = [[died.sum() for died in groups], [100 * died.mean() for died in groups]]
+    np.testing.assert_allclose(found.table.loc["died=1"].drop(columns="smd"), expected)
+    women, men = (died.mean() for died in groups[1:])
+    smd = abs(women - men) / np.sqrt((women * (1 - women) + men * (1 - men)) / 2)
+    assert found.table.smd["died=1", "count"] == pytest.approx(smd)
+    assert found.table.overall["died"].to_dict() == {"missing": frame.died.isna().sum()}
+    assert found.table.overall["never=1", "count"] == 0
+    assert found.table.overall["share", "mean"] == pytest.approx(frame.share.mean())
+    assert found.table.overall["event", "mean"] == pytest.approx(frame.event.mean())
+    (line,) = (line for line in str(found).splitlines() if line.startswith("died = 1, n (%)"))
+    assert f" {frame.died.sum():.0f} ({frame.died.mean():.1%})" in line
+
+
+def test_levels_and_groups_are_in_the_files_own_order():
+    frame = cohort().assign(
+        arm=lambda rows: pd.Categorical(rows.arm, ["C", "A", "B"], ordered=True),
+        sex=lambda rows: pd.Categorical(rows.sex, ["M", "F"], ordered=True),
+    )
+    table = describe(sites_of(frame), by="sex", formula="~ arm", masked=True).table
+    assert list(table) == ["overall", "sex=M", "sex=F", "smd"]
+    counts = table.overall.xs("count", level="statistic")
+    assert list(counts.items()) == [(f"arm={arm}", (frame.arm == arm).sum()) for arm in "CAB"]
+
+
+def test_a_long_table_is_cut_to_a_screen_and_saved_whole():
+    frame = cohort()[["site", "sex"]].join(
+        pd.DataFrame(np.random.default_rng(0).normal(size=(500, 40))).add_prefix("x")
+    )
+    found = describe(sites_of(frame), by="sex")
+    assert len(str(found).splitlines()) < 45 and "The other 52 lines are in table1.csv" in str(found)
+    assert found.table.overall["x39", "mean"] == pytest.approx(frame.x39.mean())
