@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dsml_flower.report.contents import FollowUp, Report, TableOne
 from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.names import column_key, folded_key
-from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions
 from dsml_flower.tables.outcome import CENSORED, EVENT, NO_STATUS, events_in, status_of
 from dsml_flower.tables.recodes import Recode, parse_recodes
 from dsml_flower.tables.summary import Summary
@@ -99,7 +99,7 @@ def _in_words(recode: Recode) -> str:
 
 def _merges_into_censored(recodes: list[Recode], options: ColumnOptions) -> bool:
     """As `2=0` may, and `1=0,2=1`, which only renames the two values, does not."""
-    everywhere = [one for one in recodes if one.site is None and one.old and one.new]
+    everywhere = [one for one in recodes if one.site is None and one.old not in USUAL_MISSING and one.new]
     censored = [one for one in everywhere if status_of(one.new, options) == CENSORED]
     renames_the_event = any(status_of(one.new, options) == EVENT for one in everywhere)
     return len({folded_key(one.old) for one in censored}) > (1 if renames_the_event else 0)

@@ -34,7 +34,7 @@ def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
         return
     if not sheet.guarded:  # the coordinator judges a real site's values, so that it can name them
         refuse_third_status(outcome.name, outcome.values.counts(), options)
-    require_censored_rows(outcome.cohort, outcome.name, outcome.values.missing())
+    require_censored_rows(outcome.cohort, outcome.name, outcome.values.missing(), options)
     condition = options.condition()
     gaps_are_meant = condition is not None and _asks_if_missing(condition, options.time)
     require_times(outcome.cohort, options.time, outcome.times, gaps_are_meant)

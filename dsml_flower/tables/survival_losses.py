@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.tables.outcome import CENSORED, EVENT
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.outcome import CENSORED, EVENT, NO_STATUS, status_of
 from dsml_flower.tables.survival_status import in_a_condition
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import counted, printable, quoted
@@ -116,14 +117,17 @@ def require_both_statuses(cohort: Cohort, lost: np.ndarray, cause: str, remedy: 
             )
 
 
-def require_censored_rows(cohort: Cohort, name: str, is_empty: np.ndarray) -> None:
+def require_censored_rows(cohort: Cohort, name: str, is_empty: np.ndarray, options: ColumnOptions) -> None:
     """Rows without a usable status may be the censored ones, if there are no others."""
-    is_unlisted = ~is_empty & (cohort.status != EVENT) & (cohort.status != CENSORED)
+    is_unlisted = ~is_empty & (cohort.status == NO_STATUS)
+    censored = next((value for value in (*options.negative, "0", "1") if status_of(value, options) == CENSORED), "none")
+    recode = printable(f"{name}:={censored}")
     remedies = (
         (
             is_empty,
-            f"is empty in the others. If an empty cell means no event, use ⟦recode={printable(name)}:=0⟧; if the "
-            f"status is unknown there, add !is.na({in_a_condition(name)}) to ⟦where⟧.",
+            f"is empty in the others. If an empty cell means no event, use ⟦recode={recode}⟧; in "
+            "full it is SITE:COL:OLD=NEW, for one site or for a spelling such as NA. If the status is unknown, add "
+            f"!is.na({in_a_condition(name)}) to ⟦where⟧.",
         ),
         (is_unlisted, "has a value in the others that ⟦negative⟧ does not list. List it there, or use ⟦recode⟧."),
     )
