@@ -7,13 +7,16 @@ from values.valuekit import assert_pooled, cohort, cohorts, fit, visits, warned
 
 from dsml_flower import RunError
 from dsml_flower.clients import Policy
-from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD
+from dsml_flower.flower.stock_dsvm import MeasuredDSVM
+from dsml_flower.strategies import NewtonLogistic, OneShotSGD
 
 VISITS = {"a": visits(1), "b": visits(2)}
 
 
 def test_folds_by_patient_end_the_false_accuracy():
-    leaky, honest = (fit(VISITS, DSVM(C=10), cv=3, **how) for how in ({"drop": ["record_id"]}, {"group": "record_id"}))
+    leaky, honest = (
+        fit(VISITS, MeasuredDSVM(C=10), cv=3, **how) for how in ({"drop": ["record_id"]}, {"group": "record_id"})
+    )
     assert 'group="record_id"' in warned(leaky) and leaky.report["validation"]["overall"]["accuracy"] > 0.68
     assert honest.report["validation"]["overall"]["accuracy"] < 0.6 and "record_id" not in honest.model.columns
 
