@@ -16,9 +16,7 @@ _NOTABLE_AUC_GAP = 0.03  # between the AUC over all sites and that within them
 
 def results(report: Report) -> list[str]:
     """What a reader wants first. A table of estimates, or Table 1, may need no such sentence."""
-    lines = []
-    if report.estimates:
-        lines += coefficient_tables.within_sites_headline(report.estimates, len(report.classes) > 2)
+    lines: list[str] = []
     if report.test:
         lines += _tested(report, report.test)
     if report.validation:
@@ -32,6 +30,8 @@ def results(report: Report) -> list[str]:
     if vote := report.vote:
         votes = f"{vote.votes.count(vote.winner)} of {len(report.sites)} votes"
         lines.append(f"The winner is the model of site {quoted(vote.winner)}, with {votes}.")
+    if report.estimates:
+        lines += coefficient_tables.within_sites_headline(report.estimates, len(report.classes) > 2)
     if not (report.scored or report.estimates or report.table1):
         lines.append(spelled("The model was not scored on unseen rows: use ⟦cv=5⟧ or ⟦holdout=0.2⟧."))
     return lines

@@ -115,6 +115,8 @@ def _wide(scored: Iterable[tuple[str, Measured]], names: list[str]) -> Grid:
 def clinical(report: Report) -> dict[str, Grid]:
     """By title: what a paper on a model of classes reports. Where whole sites were scored, each has its line."""
     names = [name for name in known_measures(report) if name not in _IN_SCORES] if report.classified else []
+    if not leads_with_accuracy(report):
+        names.sort(key=lambda name: (name not in _LEADING, name == "accuracy"))
     of = f" of {quoted(report.event)}" if report.event else ", each class against the rest, averaged"
     if not scores_whole_sites(report):
         scored = report.scored

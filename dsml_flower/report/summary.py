@@ -193,8 +193,8 @@ def _vote(report: Report, vote: Vote, verbose: bool) -> Iterator[Block]:
 
 def _scores_by_site(report: Report) -> Iterator[Block]:
     """Where the sites' own scores are the result, or nothing else is. The page always has them."""
-    scored = prediction_words.by_site(report)
-    sites = len(scored) - len(report.scored)
+    scored = [one.scores for one in report.validation.sites if one.scores] if report.validation else []
+    sites = sum(any(one.of(name) is not None for name in one.figures) for one in scored)
     if not 1 < sites <= _MOST_SITES or (report.estimates and not prediction_words.scores_whole_sites(report)):
         return
     grid = prediction_words.leading_scores(report)

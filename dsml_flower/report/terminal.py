@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable, Iterator
 
 from rich import box
+from rich.cells import cell_len, chop_cells
 from rich.console import Console, RenderableType
 from rich.measure import Measurement
 from rich.table import Table
@@ -11,10 +12,11 @@ from rich.text import Text
 
 from dsml_flower.report import summary
 from dsml_flower.report.contents import Comparison, Report
-from dsml_flower.report.words import Grid
+from dsml_flower.report.words import Grid, unbroken_parts
 from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import printable
 
+_NARROWEST_NAMES = 26  # of a first column that is wrapped
 _COLOURS = {"Warning": "yellow", "Absent": "yellow", "Failed": "red", "Problem": "red"}
 
 
@@ -75,6 +77,30 @@ def _rendered(blocks: Iterable[summary.Block]) -> Iterator[RenderableType]:
             case summary.Titled(title, grid, footnote, left):
                 if title:
                     yield line(title, "bold")
-                yield table(grid, left)
+                yield table(_with_wrapped_names(grid), left)
                 if footnote:
                     yield line(footnote)
+
+
+def _with_wrapped_names(grid: Grid) -> Grid:
+    """A name that would push its figures off the screen goes on over further lines."""
+    figures = grid.with_columns(range(1, len(grid.header))).width + 2
+    room = max(summary.SCREEN_WIDTH - figures, _NARROWEST_NAMES)
+    rows = []
+    for name, *cells in grid.rows:
+        first, *rest = _wrapped(printable(name), room)
+        rows.append([first, *cells])
+        rows += [[part, *[""] * len(cells)] for part in rest]
+    return Grid(grid.header, rows)
+
+
+def _wrapped(name: str, room: int) -> list[str]:
+    if cell_len(name) <= room:
+        return [name]
+    indent, lines = "  ", [""]
+    for word in unbroken_parts(name):
+        for piece in chop_cells(word, room - len(indent)):
+            if lines[-1].strip() and cell_len((lines[-1] + piece).rstrip()) > room:
+                lines.append(indent)
+            lines[-1] += piece
+    return [one.rstrip() for one in lines if one.strip()]

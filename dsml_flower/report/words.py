@@ -1,5 +1,6 @@
 """Figures and sentences that the terminal and the page share."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -116,6 +117,11 @@ def figure(measure: str, value: float | None) -> str:
     if measure in ("observed_over_expected", "calibration_slope"):
         return f"{value:.2f}"
     return f"{value:.4f}" if measure in ("brier", "net_benefit") else fixed(value)
+
+
+def unbroken_parts(name: str) -> list[str]:
+    """A long name may go on in a new line after any of these."""
+    return re.split(r"(?<=[ =:_])", name)
 
 
 def capitalised(text: str) -> str:

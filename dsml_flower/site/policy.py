@@ -139,12 +139,12 @@ class Policy:
             raise Refusal(
                 f"min-rows = {self.min_rows}",
                 "a held-back part has fewer rows than that, and the difference of two sums would reveal it. Use "
-                "fewer folds or a larger ⟦holdout⟧.",
+                "fewer folds, or a larger ⟦holdout⟧ in their place.",
             )
         if sizes.held_back_patients is not None and sizes.held_back_patients < self.min_group_rows:
             raise Refusal(
                 f"min-group-rows = {self.min_group_rows}",
-                "a held-back part has fewer patients than that. Use fewer folds or a larger ⟦holdout⟧.",
+                "a held-back part has fewer patients than that. Use fewer folds, or a larger ⟦holdout⟧ in their place.",
             )
 
     def check_rare_values(self, columns: Sequence[str], grouped: bool = False, in_fold: bool = False) -> None:

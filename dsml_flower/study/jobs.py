@@ -309,7 +309,9 @@ def _offers(first: Mapping[str, Introduction]) -> dict[str, Offer]:
             f"sites, and the study has {len(offers)}. Add sites, or ask the operators."
         )
     if len(offers) < 2:
-        raise InputError("⟦masked=True⟧ needs two sites or more: the total of one site is its own sum.")
+        raise InputError(
+            "⟦masked=True⟧ needs two sites or more: the total of one site is its own sum. Add sites, or go without it."
+        )
     return offers
 
 

@@ -123,6 +123,30 @@ def test_a_page_is_whole_offline_and_fits_its_window(pages, browser, name, width
     assert asked - {"data:,"} == {page.as_uri()}
 
 
+def test_the_main_table_fits_a_laptops_window(browser, tmp_path):
+    random = np.random.default_rng(0)
+    site = random.integers(4, size=2000)
+    treated = random.random(2000) < 0.15 + 0.2 * site
+    rows = pd.DataFrame(
+        {
+            "site": site,
+            "treatment_received_at_index_admission": np.where(treated, "percutaneous intervention", "conservative"),
+            "Estimated glomerular filtration rate (ml/min/1.73 m2)": random.normal(70, 20, 2000).round(),
+            "smoking_status": random.choice(["never smoked", "stopped over a year ago", "current smoker"], 2000),
+            "died": 1 * (site - 2 + random.logistic(size=2000) > 0),
+        }
+    )
+    simulate(NewtonLogistic(unadjusted=True), rows, label="died", site_column="site", cv=2).save(tmp_path)
+    browser.open(tmp_path / "report.html", 1280)
+    table = "document.querySelector('table.estimates')"
+    assert {"pooled", "within sites", "unadjusted"} <= set(
+        browser.value(f"[...{table}.tHead.rows[0].cells].map(cell => cell.textContent)")
+    )
+    assert browser.value(f"{table}.parentNode.scrollWidth <= {table}.parentNode.clientWidth")
+    assert browser.value(f"{table}.getBoundingClientRect().bottom") <= 720
+    assert "That changed the conclusion for treatment_received" in browser.value("document.body.textContent")
+
+
 def test_the_browser_would_notice_an_error_and_a_request(browser, tmp_path):
     Path(tmp_path, "bad.html").write_text(HOSTILE)
     browser.open(tmp_path / "bad.html", 800)

@@ -116,7 +116,7 @@ def test_validation_shares_trips_and_delivers_the_model_of_all_rows(strategy):
 
 
 def test_a_row_that_several_folds_send_counts_once():
-    report = simulate(DSVM(C=0.01), hospitals(), label="label", cv=5).report
+    report = simulate(EnsembleSVM(C=0.01), hospitals(), label="label", cv=5).report
     assert all(site["rows"] / 2 < site["rows_disclosed"] <= site["rows"] for site in report["sites"])
 
 
