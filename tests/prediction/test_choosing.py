@@ -13,6 +13,7 @@ from support import command, hospitals, patients, rare_patients, write_sites
 
 from dsml_flower import InputError, RunError, load_model, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.flower.stock_dsvm import MeasuredDSVM
 from dsml_flower.models.probabilities import coupled
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD, Regression
 
@@ -48,7 +49,7 @@ def test_on_a_random_outcome_tuning_reports_chance():
     for seed in range(5):
         random = np.random.default_rng(seed)
         rows = random.normal(size=(90, 4)), random.permutation(90) % 2
-        report = simulate(DSVM(C=[1, 100], gamma=[0.03, 0.3, 3]), rows, sites=2, cv=3, metric="auc").report
+        report = simulate(MeasuredDSVM(C=[1, 100], gamma=[0.03, 0.3, 3]), rows, sites=2, cv=3, metric="auc").report
         reported.append(report["validation"]["overall"]["auc"])
         chose.append(max(one["score"] for one in report["tuning"]["candidates"]))
     assert np.mean(reported) == pytest.approx(0.5, abs=0.04) and np.mean(chose) > np.mean(reported) + 0.02
