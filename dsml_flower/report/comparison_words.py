@@ -17,7 +17,9 @@ def score(one: Contender, measure: str) -> str:
     mean, spread = one.mean(measure), one.spread(measure)
     if mean is None:
         return "-"
-    return figure(measure, mean) + ("" if spread is None else f" ± {figure(measure, spread).removesuffix('%')}")
+    if spread is None or measure in _CALIBRATION:  # comparison.csv has their spreads; a screen has no room
+        return figure(measure, mean)
+    return f"{figure(measure, mean)} ± {figure(measure, spread).removesuffix('%')}"
 
 
 def account(report: Comparison) -> list[str]:

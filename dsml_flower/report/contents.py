@@ -253,6 +253,7 @@ class Estimates(NamedTuple):
     likelihood_ratio: LikelihoodRatio | None = None
     by_site: list[SiteCoefficient] | None = None
     heterogeneity: list[Heterogeneity] | None = None
+    sampling_weights: bool = False  # or else any weights are frequencies
 
 
 class Statistic(NamedTuple):

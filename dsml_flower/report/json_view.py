@@ -70,6 +70,7 @@ def plain(value: Any) -> Any:
             if keys.get("unadjusted", True) is None:
                 del keys["unadjusted"]
         case Estimates():
+            del keys["sampling_weights"]  # a note says it
             rows = [*keys["coefficients"], *(keys["by_site"] or ())]
             beside = [row[fit] for row in rows for fit in ("unadjusted", "within_sites") if row.get(fit)]
             for row in [*rows, *beside]:

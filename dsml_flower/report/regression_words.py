@@ -7,7 +7,7 @@ from dsml_flower.report import follow_up_words
 from dsml_flower.report.coefficient_tables import differing, measure, shared_line
 from dsml_flower.report.contents import Estimates, Heterogeneity, Report
 from dsml_flower.report.words import Grid, p_value, significant
-from dsml_flower.wording.text import counted, quoted
+from dsml_flower.wording.text import counted, listed, quoted
 
 _MODELS = {
     "binomial": "logistic regression",
@@ -124,9 +124,10 @@ def _methods(report: Report) -> Iterator[str]:
         yield "The baseline hazard was stratified by site, and tied times were handled by Efron's method."
     elif settings.get("positive"):
         yield f"The event was {report.label} = {' or '.join(settings['positive'])}."
+    weights = "sampling weights" if estimates.sampling_weights else "frequencies"
     optional = {
         "exposure": f"The logarithm of {settings.get('exposure')} was the offset.",
-        "weights": f"Records were weighted by the frequencies in {settings.get('weights')}.",
+        "weights": f"Records were weighted by the {weights} in {settings.get('weights')}.",
         "class-weight": "Each class was weighted by the inverse of its frequency over all sites.",
         "site-intercepts": "Each site had its own intercept.",
         "where": f"Records were eligible if {settings.get('where')}.",
@@ -184,7 +185,17 @@ def _adjusting_for_site(report: Report, estimates: Estimates) -> Iterator[str]:
             "both pooled and within sites."
         )
     elif is_adjusted_for_site(report, estimates):
-        yield "We also adjusted the model for site, which changed no conclusion."
+        yield f"We also adjusted the model for site, which changed no conclusion{not_adjustable(estimates)}."
+
+
+def not_adjustable(estimates: Estimates) -> str:
+    """A clause on the terms that have a pooled estimate, and none within sites."""
+    names = [
+        term.term
+        for term in estimates.coefficients
+        if term.estimate is not None and term.within_sites is not None and term.within_sites.estimate is None
+    ]
+    return f", though {listed(dict.fromkeys(names))} could not be estimated within sites" if names else ""
 
 
 def is_adjusted_for_site(report: Report, estimates: Estimates) -> bool:

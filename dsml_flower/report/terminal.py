@@ -16,7 +16,7 @@ from dsml_flower.report.words import Grid, unbroken_parts
 from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import printable
 
-_NARROWEST_NAMES = 26  # of a first column that is wrapped
+_NARROWEST_NAMES, _USUAL_NAMES = 20, 40  # of a first column that is wrapped
 _COLOURS = {"Warning": "yellow", "Absent": "yellow", "Failed": "red", "Problem": "red"}
 
 
@@ -85,7 +85,9 @@ def _rendered(blocks: Iterable[summary.Block]) -> Iterator[RenderableType]:
 def _with_wrapped_names(grid: Grid) -> Grid:
     """A name that would push its figures off the screen goes on over further lines."""
     figures = grid.with_columns(range(1, len(grid.header))).width + 2
-    room = max(summary.SCREEN_WIDTH - figures, _NARROWEST_NAMES)
+    room = summary.SCREEN_WIDTH - figures
+    if room < _NARROWEST_NAMES:  # no wrapping would make it fit
+        room = _USUAL_NAMES
     rows = []
     for name, *cells in grid.rows:
         first, *rest = _wrapped(printable(name), room)
