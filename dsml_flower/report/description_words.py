@@ -1,7 +1,7 @@
 """Table 1 as a paper prints it, and the numbers under its survival curves."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from dsml_flower.report.contents import Report, Statistic, StatisticName, Survival, TableOne
@@ -14,7 +14,8 @@ FOOTNOTE = (
     "two, its mean over all pairs. Quartiles come from counts, and are within a hundredth of an SD unless a site's "
     "policy merges its small counts."
 )
-_MOST_TIMES = 8
+_FEWEST_TIMES, _MOST_TIMES = 5, 8
+_SCREEN_WIDTH = 80
 _MOST_LINES = 30  # of Table 1 in a summary
 _QUARTILES: tuple[StatisticName, ...] = ("median", "q1", "q3")
 _OF_CURVES = ("followed", "events")
@@ -64,7 +65,7 @@ def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic])
         quartiles = [value for name in _QUARTILES for value in lines[None, name].values if value is not None]
         if 1 < spread < 1e12 and all(value % 1 == 0 for value in quartiles):  # as of an age in whole years
             number = "{:,.0f}"
-        yield ["  median (Q1, Q3)", *cells(f"{number} ({number}, {number})", None, *_QUARTILES)]
+        yield ["  median (quartiles)", *cells(f"{number} ({number}, {number})", None, *_QUARTILES)]
     elif len(levels := [level for level, name in lines if name == "count"]) == 1:  # as the ones of a 0/1 column
         yield [f"{column} = {levels[0]}, n (%)", *cells("{:,} ({:.1f}%)", levels[0], "count", "percent")]
     else:
@@ -82,25 +83,34 @@ def _cell(pattern: str, values: list[int | float | None], withheld: bool) -> str
 
 
 def survival(curves: list[Survival]) -> Grid:
-    """A cell is empty once a curve has ended."""
+    """At every time if they are few, and otherwise at as many evenly spaced ones as fit a screen."""
     times = sorted({time for curve in curves for time in curve.times})
-    rows, times = [], times[:: -(-len(times) // _MOST_TIMES)]
+    step = math.ceil(len(times) / _MOST_TIMES)
+    grid = _survival_at(curves, times[::step])
+    while len(times) > _MOST_TIMES and grid.width > _SCREEN_WIDTH and len(times[:: step + 1]) >= _FEWEST_TIMES:
+        step += 1
+        grid = _survival_at(curves, times[::step])
+    return grid
+
+
+def _survival_at(curves: list[Survival], times: list[float]) -> Grid:
+    rows = []
     for curve in curves:
-        for title, pattern, values in (
-            (f"{curve.group}, survival", "{:.1%}", curve.survival),
-            (_at_risk_title(curve), "{:,}", curve.at_risk),
-        ):
-            known = {time: value for time, value in zip(curve.times, values, strict=True) if value is not None}
-            rows.append(
-                [
-                    title,
-                    *(
-                        pattern.format(known[t]) if t in known else WITHHELD * (t < curve.times[-1] or t in curve.times)
-                        for t in times
-                    ),
-                ]
-            )
+        rows.append([f"{curve.group}, survival", *_at_times(curve, curve.survival, "{:.1%}", times)])
+        rows.append([_at_risk_title(curve), *_at_times(curve, curve.at_risk, "{:,}", times)])
     return Grid(["time", *(f"{time:,.10g}" for time in times)], rows)
+
+
+def _at_times(curve: Survival, values: Sequence[float | None], pattern: str, times: list[float]) -> Iterator[str]:
+    """A cell is empty once the curve has ended."""
+    by_time = dict(zip(curve.times, values, strict=True))
+    for time in times:
+        if time > curve.times[-1]:
+            yield ""
+        elif by_time.get(time) is None:
+            yield WITHHELD
+        else:
+            yield pattern.format(by_time[time])
 
 
 def _at_risk_title(curve: Survival) -> str:
