@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_wine, make_classification
 from sklearn.linear_model import LogisticRegression
 
-from dsml_flower.report.regression_words import coefficients
+from dsml_flower.report import coefficient_tables
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.wording.errors import InputError, RunError
 
@@ -121,12 +121,10 @@ def test_a_reference_level_with_one_outcome_is_named():
 def test_an_odds_ratio_near_one_is_printed_with_its_digits():
     table = patients(0).assign(dose=lambda table: 10_000 * table["dose"])
     fit = logit(design(table), table["label"])
-    row = next(
-        row
-        for row in coefficients(run(NewtonLogistic(), table)._contents.estimates.coefficients, "binomial").rows
-        if row[0] == "dose"
-    )
-    assert float(row[3]) - 1 == pytest.approx(fit.params["dose"], rel=0.05)
+    lines = coefficient_tables.lines_of(run(NewtonLogistic(), table)._contents.estimates.coefficients)
+    rows = coefficient_tables.table(lines, "binomial", [coefficient_tables.POOLED]).rows
+    (line, row), *_ = ((line, row) for line, row in zip(lines, rows, strict=True) if line.name.startswith("dose"))
+    assert np.log(float(row[3])) / line.units == pytest.approx(fit.params["dose"], rel=0.05)
 
 
 def test_a_site_with_no_complete_row_is_named(caplog):
