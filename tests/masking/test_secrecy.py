@@ -62,7 +62,9 @@ def deployed(tmp_path):
         def study():
             asked.clear()
             assert run_study(grid, NewtonLogistic(), label="label", expected_sites=3).report["masked"]
-            return asked[3][0]
+            message = asked[3][0]
+            message.content = wire.unbundle(message.content)[0]  # the pooled fit's part
+            return message
 
         def ask(message, **edits):
             content = copy.deepcopy(message.content)
@@ -104,9 +106,10 @@ def test_no_pad_covers_two_different_values(deployed, tmp_path):
 def telling_leeds(edit, trip=4):
     def mod(message, context, call_next):
         if context.node_config["site"] == "leeds" and message.metadata.group_id == str(trip):
-            header = json.loads(message.content["config"]["dsml-header"])
-            edit(header, message.content)
-            message.content["config"]["dsml-header"] = json.dumps(header)
+            pooled = wire.unbundle(message.content)[0]
+            header = json.loads(pooled["config"]["dsml-header"])
+            edit(header, pooled)
+            pooled["config"]["dsml-header"] = json.dumps(header)
         return call_next(message, context)
 
     return [mod]

@@ -26,8 +26,6 @@ from dsml_flower.methods.regression.messages import (
     Start,
     SummedDerivatives,
     SummedGradient,
-    WeightKind,
-    WithinSiteCounts,
     parameter_count,
 )
 from dsml_flower.methods.regression.nested import design_effect, nested_models
@@ -215,7 +213,7 @@ class Regression(Tunable):
 
     def replies(self) -> tuple[type[Reply], ...]:
         asked = {SiteIntercept: self.site_intercepts, Leverages: self.firth, SiteEstimates: self.by_site}
-        always = Start, SummedGradient, SummedDerivatives, ScoreProducts, WeightKind, WithinSiteCounts
+        always = Start, SummedGradient, SummedDerivatives, ScoreProducts
         return *always, *(reply for reply, wanted in asked.items() if wanted)
 
     def own_model(self) -> LogisticSettings:
