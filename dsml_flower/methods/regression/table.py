@@ -80,6 +80,7 @@ class Table:
             deviance=solution.deviance,
             aic=inference.aic(solution) if plain else None,
             parameters=solution.parameters,
+            sampling_weights=self.settings.weight_unit is not None,
             dispersion=1.0 if self.family == "binomial" else solution.dispersion,
             covariance=self._covariance(),
             wald_tests=list(inference.wald_tests(solution, found)),
