@@ -1,38 +1,30 @@
 """From the sites' summaries to one schema, naming every disagreement on the way."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from dsml_flower.tables.codings import (
     Coding,
-    codebook_warnings,
-    overlap_warnings,
     split_classes,
-    stray_warnings,
-    stripped_zeros,
     twin_warnings,
 )
 from dsml_flower.tables.condition_agreement import condition_problems
 from dsml_flower.tables.design import ROUNDING_NOISE, Design, Feature
 from dsml_flower.tables.findings import site_warnings
 from dsml_flower.tables.label_audit import controls_note, label_warnings
-from dsml_flower.tables.level_order import Declared, in_declared_order, levels_by_code
+from dsml_flower.tables.level_agreement import LevelMerge
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_ENCODED_COLUMNS, MAX_LEVELS
 from dsml_flower.tables.names import (
     column_key,
     folded_key,
     in_natural_order,
-    level_key,
     natural_order,
-    shortest,
-    without_zero_fraction,
 )
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes, Numbers, Outcome
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.summary import MAX_CODES, ColumnSummary, Counts, Summary, is_positive
+from dsml_flower.tables.summary import MAX_CODES, ColumnSummary, Summary, is_positive
 from dsml_flower.tables.survival_status import status_doubts
 from dsml_flower.tables.units import unit_warnings
 from dsml_flower.wording.errors import InputError
@@ -40,7 +32,6 @@ from dsml_flower.wording.text import listed, nearest, printable, quoted, sites_n
 
 _LARGE_MATRIX = 2**27  # cells, which take a gigabyte
 _MOST_OUTCOMES = 3  # with more classes, it is usual for sites to hold different ones
-_MOST_WITH_STRAYS = 4  # values; more are a scale, of which the other sites use a part
 
 
 @dataclass
@@ -73,7 +64,7 @@ class _Merge:
         self.result = Agreement()
         self.problems, self.notes, self.warnings = self.result.problems, self.result.notes, self.result.warnings
         self.total = self.total_squares = 0.0  # over all cells of the pooled matrix
-        self.level_codes: dict[str, dict[str, str]] = {}
+        self.levels = LevelMerge(summaries, options, self.problems, self.notes, self.warnings)
         self.one_file = all(summary.origin.dealt for summary in summaries.values())
 
     def conclude(self) -> Agreement:
@@ -112,7 +103,7 @@ class _Merge:
                 variance=variance if variance > 1e-12 else 1.0,
                 distinct_levels=self.options.distinct_levels,
                 merge_levels=self.options.merge_levels,
-                level_codes=self.level_codes,
+                level_codes=self.levels.level_codes,
             )
             self.result.schema = Schema(outcome=outcome, design=design, options=self.options)
             largest = max(summary.rows for summary in self.summaries.values())
@@ -207,7 +198,7 @@ class _Merge:
         self.total_squares += self.rows * (scale > 0)
         codings = {s: Coding(c.codes, c.present, c.rare_codes) for s, c in by_site.items() if c.codes is not None}
         if not self.one_file:
-            self.warnings += self._overlaps(name, codings) or unit_warnings(
+            self.warnings += self.levels.overlaps(name, codings) or unit_warnings(
                 name, by_site, self.options.is_duration(name)
             )
         known = len(codings) == len(by_site) and not any(coding.incomplete for coding in codings.values())
@@ -216,30 +207,12 @@ class _Merge:
             codes = [0, 1]
         return Feature(name=name, mean=base + offset, scale=scale or 1.0, constant=not scale, codes=tuple(codes))
 
-    def _overlaps(self, column: str, codings: dict[str, Coding], most: int = MAX_CODES) -> list[str]:
-        if self.one_file or self.options.lists("distinct_levels", column):
-            return []
-        books = {
-            site: book
-            for site, summary in self.summaries.items()
-            for name, book in summary.origin.codebooks.items()
-            if column_key(name) == column_key(column)
-        }
-        meant = self.options.real_in(column)
-        if column_key(column) == column_key(self.options.label or ""):
-            meant |= {value.strip() for value in (*self.options.positive, *self.options.negative)}
-        return (
-            list(codebook_warnings(column, books))
-            or list(overlap_warnings(column, codings, most))
-            or list(stray_warnings(column, codings, meant, min(most, _MOST_WITH_STRAYS)))
-        )
-
     def _category(self, name: str, text: dict[str, ColumnSummary], by_site: dict[str, ColumnSummary]) -> Feature | None:
         codings = {site: Coding(column.levels or {}, column.present, column.withheld) for site, column in text.items()}
-        levels = self._union(name, codings, MAX_LEVELS, MAX_CODES)
+        levels = self.levels.union(name, codings, MAX_LEVELS, MAX_CODES)
         if not levels:
             return None
-        levels = self._as_declared(name, levels)
+        levels = self.levels.as_declared(name, levels)
         self.total += self.rows
         self.total_squares += self.rows
         return Feature(
@@ -249,102 +222,14 @@ class _Merge:
             missing_level=any(column.present < self.summaries[site].rows for site, column in by_site.items()),
         )
 
-    def _as_declared(self, column: str, levels: tuple[str, ...]) -> tuple[str, ...]:
-        """In the order of the files' own value labels or categories, where they have one."""
-        by_site: dict[str, Declared] = {
-            site: declared
-            for site, summary in self.summaries.items()
-            for name, declared in summary.origin.declared_levels.items()
-            if column_key(name) == column_key(column)
-        }
-        key = self.options.level_key(column)
-        if codes := levels_by_code(levels, by_site.values(), key):
-            self.level_codes[column] = codes
-        ordered = in_declared_order(levels, by_site.values(), key)
-        if ordered is None:
-            self.notes.append(
-                f"The files of {sites_named(by_site)} order the levels of {quoted(column)} differently, so they are "
-                "in the order of their names."
-            )
-            return levels
-        return tuple(ordered)
-
-    def _union(self, column: str, codings: dict[str, Coding], limit: int, most_codes: int) -> tuple[str, ...]:
-        distinct, warned = self.options.lists("distinct_levels", column), len(self.warnings)
-        by_site = {site: coding.counts for site, coding in codings.items()}
-        by_site = by_site if distinct else self._with_leading_zeros(column, by_site)
-        groups: dict[str, dict[str, list[str]]] = {}
-        for site, levels in by_site.items():
-            for level in levels:
-                groups.setdefault(level if distinct else folded_key(level), {}).setdefault(level, []).append(site)
-        merged: list[str] = []
-        undecided: list[str] = []
-        for group in groups.values():
-            if len(set(map(level_key, group))) > 1:
-                sites = [site for holders in group.values() for site in holders]
-                # Within one file the difference may be meant, as in the letters 'a' and 'A'.
-                doubtful = len(set(sites)) < len(sites) and not self.options.lists("merge_levels", column)
-                where = " and ".join(f"{quoted(level)} at {sites_named(holders)}" for level, holders in group.items())
-                (undecided if doubtful else merged).append(where)
-        about = f"Column {quoted(column)} has values that differ only in case, width or a trailing dot"
-        if undecided:
-            self.problems.append(
-                f"{about}: {'; '.join(undecided[:3])}. Use ⟦merge_levels⟧ if they mean the same, or "
-                "⟦distinct_levels⟧ if not."
-            )
-        elif merged:
-            spellings = "; ".join(merged[:3])
-            self.notes.append(f"{about}: {spellings}. They were merged; ⟦distinct_levels⟧ keeps them apart.")
-        if not self.one_file and not distinct:
-            self._note_own_coding(column, groups)
-        if len(self.warnings) == warned:
-            codings = {site: coding._replace(counts=by_site[site]) for site, coding in codings.items()}
-            self.warnings += self._overlaps(column, codings, most_codes)
-        if len(groups) > limit:
-            self.problems.append(
-                f"Column {quoted(column)} has {len(groups):,} values over all sites, and the limit is {limit:,}. "
-                "Group them first."
-            )
-        names = [shortest(groups[key]) for key in sorted(groups, key=natural_order)]
-        # Strings given as labels in Python come back as they were given.
-        verbatim = distinct or all(s.origin.text_labels and s.origin.label == column for s in self.summaries.values())
-        return tuple(names if verbatim else map(without_zero_fraction, names))
-
-    def _with_leading_zeros(self, column: str, by_site: dict[str, Counts]) -> dict[str, Counts]:
-        """A spreadsheet at one site has made `38` of `038`."""
-        if not (groups := stripped_zeros(by_site)):
-            return by_site
-        told = "; ".join(" and ".join(f"{quoted(n)} at {sites_named(s)}" for n, s in one.items()) for one in groups[:3])
-        about = f"Column {quoted(column)} has codes that differ only in leading zeros: {told}."
-        if not self.options.lists("merge_levels", column):
-            self.warnings.append(f"{about} Use ⟦merge_levels⟧ if they mean the same, or ⟦distinct_levels⟧ if not.")
-            return by_site
-        self.notes.append(f"{about} They were merged.")
-        full = {name: max(group, key=len) for group in groups for name in group}
-        return {site: {full.get(name, name): rows for name, rows in own.items()} for site, own in by_site.items()}
-
-    def _note_own_coding(self, column: str, groups: dict[str, dict[str, list[str]]]) -> None:
-        """`M` and `F` at one site and `male` and `female` at another would be four levels without a word."""
-        holders = {shortest(group): set().union(*group.values()) for group in groups.values()}
-        held = Counter(site for sites in holders.values() for site in sites)
-        sharing = {site for sites in holders.values() if len(sites) > 1 for site in sites}
-        apart = sorted(site for site, count in held.items() if count > 1 and site not in sharing)
-        if apart and sum(count > 1 for count in held.values()) > 1:
-            own = [level for level, sites in holders.items() if apart[-1] in sites]
-            self.warnings.append(
-                f"Column {quoted(column)} has no value at {sites_named(apart)} that another site has: "
-                f"{listed(own, 3)} against {listed((level for level in holders if level not in own), 3)}. "
-                "If they mean the same, code them the same way, as ⟦recode=SITE:COL:OLD=NEW⟧ can."
-            )
-
     def _classes(self, label: str) -> tuple[str, ...]:
         codings = {site: Coding(one.labels, one.rows, one.unnamed_labels) for site, one in self.summaries.items()}
-        classes = self._union(label, codings, MAX_CLASSES, _MOST_OUTCOMES)
+        classes = self.levels.union(label, codings, MAX_CLASSES, _MOST_OUTCOMES)
         if not self.options.lists("distinct_levels", label):
             self.problems += split_classes(label, self.summaries)
         self.warnings += label_warnings(self.summaries, classes, self.options)
         if self.options.formula or self.options.family:  # a classifier's are sorted, as scikit-learn expects
-            classes = self._as_declared(label, classes)
+            classes = self.levels.as_declared(label, classes)
         key = self.options.level_key(label)
         index = {key(name): at for at, name in enumerate(classes)}
         if self.options.positive:
