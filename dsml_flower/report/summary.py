@@ -19,6 +19,7 @@ from dsml_flower.report import (
 from dsml_flower.report.coefficient_tables import UNADJUSTED, Line
 from dsml_flower.report.contents import Comparison, Estimates, Report, TableOne, Vote
 from dsml_flower.report.words import Grid
+from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import counted
 
 SCREEN_WIDTH = 80
@@ -71,20 +72,26 @@ def of_comparison(report: Comparison, verbose: bool = False) -> Iterator[Block]:
     elif verbose:
         yield Titled("", comparison_words.table(report, report.splits[0]))
     else:
-        grid = comparison_words.table(report, comparison_words.with_best_sites(report, report.splits[0]))
-        yield Titled("", _narrowed(grid, comparison_words.least_needed(report)))
+        shown = comparison_words.with_best_sites(report, report.splits[0])
+        grid = _narrowed(comparison_words.table(report, shown), comparison_words.least_needed(report))
+        is_cut = len(shown.results) < len(report.splits[0].results)
+        yield Titled("", grid, spelled("⟦verbose=True⟧ shows every site's own models.") if is_cut else "")
     yield Sentences(comparison_words.account(report))
     yield from (Remark(*remark) for remark in words.remarks(report, verbose))
     yield Sentences([words.NOT_ANONYMITY])
 
 
-def _narrowed(grid: Grid, spare: Iterable[str]) -> Grid:
-    """Without as many of the `spare` columns, in their order, as it takes to fit a screen."""
-    for name in spare:
-        if grid.width <= SCREEN_WIDTH:
-            break
-        grid = grid.with_columns([at for at, header in enumerate(grid.header) if header != name])
-    return grid
+def _narrowed(grid: Grid, spare: Sequence[str]) -> Grid:
+    """With those of the `spare` columns that fit a screen. The last of them is the most wanted."""
+
+    def without(names: set[str]) -> Grid:
+        return grid.with_columns([at for at, name in enumerate(grid.header) if name not in names])
+
+    left_out = set(spare)
+    for name in reversed(spare):
+        if without(left_out - {name}).width <= SCREEN_WIDTH:
+            left_out.discard(name)
+    return without(left_out)
 
 
 def _in_parts(title: str, grid: Grid, footnote: str = "") -> Iterator[Titled]:
@@ -121,7 +128,7 @@ def _regression(report: Report, estimates: Estimates, verbose: bool) -> Iterator
         yield Sentences([text for text in (footnote, regression_words.fit(estimates)) if text])
     tests = regression_words.tests(estimates, single_lines=verbose)
     if tests.rows:
-        yield Titled("Tests of whole terms", _narrowed(tests, ["test"] * (not verbose)), left=(1,))
+        yield Titled("Tests of whole terms", tests, left=(1,))
     spread = regression_words.heterogeneity(report)
     if spread.rows:
         yield Titled("Differences among the sites' own estimates, which are in report.html", spread)
