@@ -120,6 +120,8 @@ def _of_another_family(
         notes = filled_in(schema.design, table) + table.origin.left_out()
     except InputError as error:
         raise error.at(_place_of(test)) from None
+    if study.group is not None:  # the test file was read without it, and the advice to give it would be idle
+        table = replace(table, findings=tuple(finding for finding in table.findings if finding.kind != "patient"))
     column = next((name for name in table.columns if column_key(name) == column_key(study.site_column or "")), None)
     by_site = {None: table} if column is None else split_by_column(table, column, options)
     held = [(site and site_among(site, sites), rows) for site, rows in by_site.items()]
