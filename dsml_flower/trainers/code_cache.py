@@ -39,3 +39,7 @@ class _Cache(FunctionCache):
 def keep_code_of(dispatcher: Any) -> None:
     with suppress(RuntimeError, OSError):  # No folder is writable, so each process compiles for itself.
         dispatcher._cache = _Cache(dispatcher.py_func)
+
+
+def is_kept(dispatcher: Any) -> bool:
+    return isinstance(dispatcher._cache, _Cache)

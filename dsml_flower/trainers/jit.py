@@ -9,6 +9,9 @@ from typing import Any
 from numba import njit
 
 from .code_cache import keep_code_of
+from .compile_notice import announce_long_compiling
+
+announce_long_compiling()
 
 # Without numba's runtime these functions cannot allocate, and so do not count references in their inner loops.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
