@@ -7,6 +7,7 @@ from dsml_flower.federation.sites import Federation
 
 _LONG_SECONDS = 300
 _MULTIPLY_ADDS_PER_SECOND = 3e10  # of one core; only the order of magnitude matters
+_COST_OF_A_KERNEL_COLUMN = 2.5  # in multiply-adds, with the solver's own work on each value
 
 
 def class_rows(sites: Federation) -> np.ndarray:
@@ -31,7 +32,14 @@ def svm_fitting_work(sites: Federation) -> float:
 
 
 def long_kernel_job(sites: Federation, kernel_values: float) -> list[str]:
-    return long_job(kernel_values * (sites.design.width + 20), "⟦strategy=landmark-svm⟧ would not.")
+    one_fit = kernel_values * _COST_OF_A_KERNEL_COLUMN * (sites.design.width + 20)
+    return long_job(one_fit * times_fitted(sites), "⟦strategy=landmark-svm⟧ would not.")
+
+
+def times_fitted(sites: Federation) -> int:
+    """On all rows, and without each fold or site that is held back."""
+    split = sites.header.split
+    return 1 + len(split.folds) + (len(sites.names) if split.by_site else 0)
 
 
 def long_job(multiply_adds: float, remedy: str) -> list[str]:
