@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from dsml_flower.wording.text import printable
+from dsml_flower.wording.text import printable, sites_named
 
 folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -77,7 +77,7 @@ def invite(folder: Path, names: tuple[str, ...], out: Path, days: float) -> None
 @folder_argument
 def serve(folder: Path) -> None:
     """Hold the sites' port, so that they can join and stay connected between studies."""
-    from dsml_flower.cli.progress import journal
+    from dsml_flower.cli.journal import journal
     from dsml_flower.consortium import hosting
     from dsml_flower.consortium.register import Register
 
@@ -89,7 +89,7 @@ def serve(folder: Path) -> None:
 @folder_argument
 @json_option
 def status(folder: Path, as_json: bool) -> None:
-    """Show each site, its approvals, and the studies that are waiting or running."""
+    """Show each site, its approvals, the open requests, and the studies that are waiting or running."""
     from dsml_flower.consortium.register import Register
     from dsml_flower.consortium.status import consortium_summary, of_consortium
     from dsml_flower.report.terminal import show
@@ -107,6 +107,21 @@ def remove(folder: Path, name: str) -> None:
 
     Register(folder).remove(name)
     say(f"Removed '{name}'. The approvals that named its key are void. A new invitation would let it join again.")
+
+
+@consortium.command()
+@folder_argument
+@click.argument("id")
+def withdraw(folder: Path, id: str) -> None:
+    """Take a request back, at every site. The approvals that it was given end too."""
+    from dsml_flower.consortium.open_requests import OpenRequests
+    from dsml_flower.consortium.register import Register
+
+    requests = OpenRequests(Register(folder))
+    requests.withdraw(id)
+    say(f"Request {id} is withdrawn.")
+    if unaware := requests.wait_until_void(id):
+        say(f"At {sites_named(unaware)} it becomes void at the next connection.")
 
 
 @consortium.command()

@@ -83,7 +83,11 @@ def audit(path: Path, run: str | None, as_json: bool, out: Path | None) -> None:
     read = list(log.read(path))
     lines = [line for line in read if isinstance(line, log.Line) and run in (None, line.run)]
     faults = log.faults_in(path)
+    damaged = [number for number in read if isinstance(number, int)]
+    damage = f"Warning: {log.about_damage(path, damaged, chain_is_whole=not faults)}"
     if not (lines or faults):
+        if damaged:
+            click.echo(damage, err=True)
         raise InputError(f"{path} holds no message{'' if run is None else ' of that run'}.")
     if as_json:
         click.echo(json.dumps([asdict(line) for line in lines], indent=1))
@@ -96,10 +100,12 @@ def audit(path: Path, run: str | None, as_json: bool, out: Path | None) -> None:
             raise InputError("--out takes the name of a page, which ends in .html.")
         write_page(path, lines[-1].run, out)
         click.echo(printable(f"Wrote the page of run {lines[-1].run} to {out}"), err=True)
-    if damaged := [str(number) for number in read if isinstance(number, int)]:
-        click.echo(f"Warning: these lines are damaged, and are not counted: {', '.join(damaged[:20])}.", err=True)
+    if damaged:
+        click.echo(damage, err=True)
     if faults:
-        raise RunError("\n".join([f"The chain of lines in {path} is broken.", *faults[:20]]))
+        raise RunError(
+            "\n".join([f"The chain of lines in {path} is broken.", *faults[:20], log.remedy_for_faults(path)])
+        )
     if not as_json and (last := [line for line in read if isinstance(line, log.Line)][-1]).seal:
         found = "No line is changed or missing."
         if not log.has_head(path):

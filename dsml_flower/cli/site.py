@@ -84,7 +84,7 @@ def _tables(data: tuple[str, ...], study: Study) -> dict[str, dict[str, Any]]:
 @folder_argument
 def serve(folder: Path) -> None:
     """Connect to the coordinator, print each request, and answer the approved studies. It opens no port."""
-    from dsml_flower.cli.progress import journal
+    from dsml_flower.cli.journal import journal
     from dsml_flower.consortium.site_loop import SiteLoop
 
     with journal():

@@ -30,6 +30,8 @@ _REFUSALS = {
     "attempts": "The coordinator has had too many failed attempts to join from this address. Try again in a minute.",
     "size": "The message is larger than the coordinator takes.",
     "twice": "Another process is serving as this site, with a copy of its folder. Stop one of the two.",
+    "folder": "The coordinator cannot read or write its own folder, which may be full. Nothing is wrong at this site: "
+    "tell the coordinator.",
     "unasked": "The coordinator no longer waits for this reply.",
 }
 _CONNECT_SECONDS = 10
@@ -157,6 +159,8 @@ def _refusal(body: bytes, status: int, address: str) -> NoContact:
             )
         if refused.why in _REFUSALS:
             return NoContact(_REFUSALS[refused.why], refused.why)
+    if status >= 500:
+        return NoContact(f"The coordinator at {address} has failed (status {status}). Tell it: its output says why.")
     return NoContact(
         f"The coordinator at {address} does not understand this site (status {status}). Install the same release of "
         f"dsml-flower at both; this is {protocol.release()}."

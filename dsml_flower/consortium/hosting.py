@@ -128,9 +128,11 @@ class Host:
             serving, certificate = asyncio.create_task(self._server.serve(self._ports)), self._certificate_time()
             while not (self._server.should_exit or serving.done()):
                 await asyncio.sleep(0.1)
-                if certificate != (certificate := self._certificate_time()):
-                    self._tls.load_cert_chain(self.register.folder / certificates.SERVER)
-                    log.info("The renewed certificate is in use")
+                with suppress(OSError):  # The certificate in memory serves until the file can be read again.
+                    if (written := self._certificate_time()) != certificate:
+                        self._tls.load_cert_chain(self.register.folder / certificates.SERVER)
+                        certificate = written
+                        log.info("The renewed certificate is in use")
             for connection in list(self._server.server_state.connections):  # or it would wait for their held calls
                 connection.transport.abort()
             for task in list(self._server.server_state.tasks):
@@ -166,6 +168,7 @@ class Host:
 
 def serve(register: Register) -> None:
     """Until the process is stopped."""
+    register.require_writable()
     if (lock := locks.take(register.folder / "serve.lock")) is None:
         raise InputError(f"Another process is already serving {register.folder}. A folder takes only one.")
     with lock:
@@ -188,7 +191,9 @@ def _watch(register: Register, host: Host) -> None:
             warned = time.monotonic()
             for warning in certificates.warnings(register.folder):
                 log.warning("%s", warning)
-        before, online = online, set(filter(register.is_online, register.members()))
+        before = online
+        with suppress(OSError, InputError):  # The hub says why, when a site calls.
+            online = set(filter(register.is_online, register.members()))
         for name in sorted(before ^ online):
             log.info("Site '%s' is %s", name, "online" if name in online else "offline")
         host.thread.join(2)

@@ -16,15 +16,19 @@ from urllib.parse import unquote
 from starlette.requests import ClientDisconnect, Request
 
 from dsml_flower.consortium import protocol
+from dsml_flower.consortium.open_requests import OpenRequests
 from dsml_flower.consortium.protocol import JOIN, MESSAGE, PRESENCE, PULL, Joining, News, Presence, Refusal, Refused
-from dsml_flower.consortium.register import Register
+from dsml_flower.consortium.register import Register, unusable_folder
 from dsml_flower.consortium.streaming import BrokenOff, Exchange
 from dsml_flower.serialisation.json import from_json, to_json
+from dsml_flower.system.files import cause_in_words
 from dsml_flower.system.log import log
+from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
 
 MOST_DELIVERIES = 5
 MOST_FAILED_JOINS = 10  # from one address, in a minute
+_REMINDER_SECONDS = 600  # between two lines about a folder that cannot be used
 _STATUS: dict[Refusal, int] = {
     "size": 413,
     "attempts": 429,
@@ -32,6 +36,7 @@ _STATUS: dict[Refusal, int] = {
     "malformed": 400,
     "unasked": 409,
     "twice": 409,
+    "folder": 503,
 }
 
 
@@ -74,6 +79,7 @@ class Hub:
         self.transferring: set[Any] = set()  # the connections on which a large message is moving
         self._wake: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._failed_joins, self._minute = Counter[str](), 0
+        self._complained_at = -float("inf")
 
     def post(self, site: str, id: str, request: Waiting) -> None:
         self.running.add(request.run)
@@ -105,6 +111,11 @@ class Hub:
             return await self._respond(exchange)
         except _Refuse as refusal:
             why: Refusal = refusal.args[0]
+        except (OSError, InputError) as error:
+            why = "folder"
+            if time.monotonic() - self._complained_at > _REMINDER_SECONDS:
+                self._complained_at = time.monotonic()
+                log.error("%s", unusable_folder(cause_in_words(error)))
         told = to_json(Refused, Refused(why, time.time())).encode()
         return _Answer(told, _STATUS.get(why, 403), {"connection": "close"})  # its body may be unread
 
@@ -123,12 +134,20 @@ class Hub:
         _authenticate(member.signing_key if member else None, route, headers)
         self.callers[request.client] = site
         if route == PRESENCE:
-            self.register.hear(site, _parsed(Presence, await request.body()))
-            news = News(release=self.release, running=tuple(self.running), withdrawn=tuple(self.register.withdrawn()))
-            return _Answer(to_json(News, news).encode())
+            return self._presence(site, _parsed(Presence, await request.body()))
         if route == PULL:
             return await self._pull(site, exchange, lambda: self.register.member(site) == member)
         return await self._push(site, headers[MESSAGE], exchange)
+
+    def _presence(self, site: str, presence: Presence) -> _Answer:
+        self.register.hear(site, presence)
+        news = News(
+            release=self.release,
+            running=tuple(self.running),
+            withdrawn=tuple(self.register.withdrawn()),
+            withdrawn_requests=tuple(filter(OpenRequests(self.register).is_withdrawn, presence.live_requests())),
+        )
+        return _Answer(to_json(News, news).encode())
 
     async def _join(self, site: str, request: Request, headers: dict[str, str]) -> _Answer:
         address = request.client.host if request.client else ""
@@ -170,7 +189,8 @@ class Hub:
                 "its uploads may be breaking off. See its log."
             )
         for id in self._left_for(site):
-            return _Answer((self.register.outbox(site) / id).read_bytes(), headers={MESSAGE: id})
+            with suppress(FileNotFoundError):  # It was withdrawn just now.
+                return _Answer((self.register.outbox(site) / id).read_bytes(), headers={MESSAGE: id})
         return _Answer(status=204)
 
     async def _push(self, site: str, id: str, exchange: Exchange) -> _Answer:

@@ -14,6 +14,7 @@ import tomli_w
 
 from dsml_flower.consortium import connection, protocol
 from dsml_flower.consortium.connection import Connection, Membership, NoContact
+from dsml_flower.consortium.contact import Contact
 from dsml_flower.consortium.protocol import Invitation, Presence
 from dsml_flower.consortium.site_loop import LOCK, SETTINGS, presence_of, settings_of
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
@@ -114,6 +115,7 @@ def join(invitation: Invitation, folder: Path) -> str:
                 Approvals(out, site.auto_approve).void({key_fingerprint(SiteKey(keys.secret_in(out)).public)})
                 keys.keep(out, secret)
             line.membership.write(folder)
+            Contact().write(folder)
             if not locks.is_held(folder / LOCK):
                 line.call(protocol.PRESENCE, to_json(Presence, presence_of(folder, site, leaving=True)).encode())
         except NoContact as failure:

@@ -103,8 +103,11 @@ class Line:
                 log.info("Site %s is back", quoted(site))
         elif site in lost:
             if time.monotonic() - lost[site] > self.wait:
+                if (seen := self.register.seen(site)) and (cause := protocol.why_stopped(seen.presence)):
+                    return f"{cause}. Tell its operator, and run again."
                 return f"it went offline, and was not back within {self.wait:g} s (⟦wait⟧). Start it, and run again."
         elif time.monotonic() - self._since > protocol.BEAT_SECONDS:  # after a new host, all need a moment
+            self.register.require_writable()  # or every site would look offline
             lost[site] = time.monotonic()
             log.warning("Site %s went offline. Waiting up to %g s for it to come back.", quoted(site), self.wait)
         return None

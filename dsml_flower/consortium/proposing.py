@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dsml_flower.consortium import protocol
 from dsml_flower.consortium.line import Line
+from dsml_flower.consortium.open_requests import OpenRequests
 from dsml_flower.consortium.protocol import Presence
 from dsml_flower.consortium.tickets import Place
 from dsml_flower.federation import wire
@@ -24,7 +25,6 @@ from dsml_flower.study.course import first_header
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.jobs import replies_of
 from dsml_flower.study.settings import Study
-from dsml_flower.system.files import write_atomically
 from dsml_flower.system.log import log
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import counted, listed, nearest, printable, quoted, sites_named
@@ -62,6 +62,9 @@ class Proposer:
         self._answers: dict[str, Standing | str] = {}  # by site, to its latest asking
         self._absent: dict[str, str] = {}
         self._notes: list[str] = []
+        self._requests = OpenRequests(self.register)
+        self._proposed: Proposal | None = None
+        self._id = ""  # of the request for what was last proposed
 
     def approved(self) -> Approved:
         """Under `min_sites` it goes on without those that fail, which makes it a new request to the others."""
@@ -70,8 +73,13 @@ class Proposer:
         while True:
             names, told = self._sites()
             proposal = self._proposal(names, told) if all(name in told for name in names) else None
+            if proposal and proposal != self._proposed:
+                self._proposed, self._id = proposal, self._requests.id_for(first_header(self.study, proposal))
+            if self._requests.is_withdrawn(self._id):
+                raise RunError(f"Request {self._id} was withdrawn. Running this command again makes a new one.")
             waits = {name: wait for name in names if (wait := self._pursue(name, proposal, told.get(name)))}
             if proposal and not waits:
+                self._requests.close(self._id)
                 return Approved(proposal, self._absent, self._notes)
             # However short the wait, a site has a moment to connect and to say how it stands.
             unheard = any(name not in self._answers for name in waits)
@@ -80,6 +88,7 @@ class Proposer:
                 if unheard and not late and time.monotonic() - began < 1:  # so that one error tells of all
                     self._listen()
                     continue
+                self.register.require_writable()  # or the sites would get the blame
                 if len(names) - len(causes) < (self.study.min_sites or len(names)):
                     raise SitesFailed(causes)
                 for name, cause in causes.items():
@@ -89,6 +98,8 @@ class Proposer:
                 continue
             by_wait = {wait: [name for name in waits if waits[name] == wait] for wait in waits.values()}
             doing = "; ".join(wait.format(sites_named(who)) for wait, who in by_wait.items())
+            if proposal:
+                doing += f" (request {self._id})"
             self.place.tell(doing[0].upper() + doing[1:], names)
             self._listen()
 
@@ -173,10 +184,12 @@ class Proposer:
             return "waiting for {}"
         waiting = isinstance(answer, Standing) and answer.state == "pending"
         if asked is None or asked.proposal != proposal or (waiting and asked.revision != told.revision):
-            (content,) = wire.encode_requests({site: (Propose(), first_header(self.study, proposal))}).values()
+            (content,) = wire.encode_requests(
+                {site: (Propose(id=self._id), first_header(self.study, proposal))}
+            ).values()
             parcel = parcel_of(content, QUERY, site, self.line.run)
             # On disk too, since a site that looks online may have just gone.
-            write_atomically({self.register.outbox(site) / parcel.id: parcel.body})
+            parcel = parcel._replace(id=self._requests.leave_for(site, self._id, parcel.body))
             self.line.send(parcel)
             self._asked[site] = _Asked(proposal, told.revision, parcel.id)
             if not (waiting and asked and asked.proposal == proposal):
@@ -204,7 +217,12 @@ class Proposer:
         if not late:
             return None
         if answer:
-            return "still waiting for approval. The request stays there: once it is approved, run this command again."
+            return (
+                f"still waiting for approval. Request {printable(answer.id)} stays there: once it is approved, run "
+                "this command again."
+            )
+        if (seen := self.register.seen(site)) and (cause := protocol.why_stopped(seen.presence)):
+            return f"{cause}. Tell its operator, and run this command again."
         if wait.endswith("join"):
             return f"it did not join {within}. Leave it out with ⟦expected_sites⟧, or send it a new invitation."
         return f"it did not connect and answer {within}. It gets the request when it does; then run this command again."

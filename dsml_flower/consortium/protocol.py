@@ -18,7 +18,7 @@ from pydantic import Field
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
 
-PROTOCOL = 1
+PROTOCOL = 2
 FLOWER = "1.42"
 JOIN, PRESENCE, PULL, PUSH = "/dsml/join", "/dsml/presence", "/dsml/pull", "/dsml/push"
 MOST_BYTES = {JOIN: 4_096, PRESENCE: 262_144, PULL: 0, PUSH: 1 << 30}
@@ -28,7 +28,18 @@ STALL_SECONDS = 30.0  # A site gives up a call in which nothing moves for so lon
 PIECE_BYTES = 65_536
 
 Refusal = Literal[
-    "route", "size", "attempts", "clock", "key", "invitation", "expired", "used", "malformed", "unasked", "twice"
+    "route",
+    "size",
+    "attempts",
+    "clock",
+    "key",
+    "invitation",
+    "expired",
+    "used",
+    "malformed",
+    "unasked",
+    "twice",
+    "folder",
 ]
 Key = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Short = Annotated[str, Field(max_length=500)]
@@ -71,6 +82,11 @@ class Presence:
     approvals: tuple[Decided, ...] = ()
     revision: Short = ""  # changes with site.toml and with the operator's decisions, so that a study asks again
     leaving: bool = False
+    stopped_by: Literal["folder", "error"] | None = None  # with `leaving`, since its own output may be lost
+
+    def live_requests(self) -> list[str]:
+        """The IDs of those that a withdrawal would end."""
+        return [request.id for request in self.approvals if request.state in ("pending", "approved", "used")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,12 +96,18 @@ class News:
     release: Short
     running: tuple[int, ...]
     withdrawn: tuple[str, ...]  # the fingerprints of keys that are no longer a site's
+    withdrawn_requests: tuple[Short, ...] = ()  # among those that the site has just named
 
 
 @dataclass(frozen=True)
 class Refused:
     why: Refusal
     time: float  # by the coordinator's clock
+
+
+def why_stopped(presence: Presence) -> str | None:
+    causes = {"folder": "its folder cannot be written", "error": "of an error, which its own output shows"}
+    return presence.stopped_by and f"it stopped because {causes[presence.stopped_by]}"
 
 
 def release() -> str:

@@ -18,11 +18,12 @@ from dsml_flower.consortium.protocol import Invitation, Joining, Presence, Refus
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.serialisation.records import read_record, record_bytes
 from dsml_flower.system import locks
-from dsml_flower.system.files import write_atomically
+from dsml_flower.system.files import why_unwritable, write_atomically
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import nearest, quoted
 
 SETTINGS = "consortium.json"
+_WRITTEN = ("*/", "outbox/*/", "seen/*.json", "*.lock")  # what serving and studies write in the folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,13 @@ class Seen(NamedTuple):
     online: bool
 
 
+def unusable_folder(cause: str) -> str:
+    return (
+        f"The coordinator cannot use its folder, so no site can be served. {cause}. "
+        "Check its disk, and that this account owns all of it."
+    )
+
+
 class Register:
     def __init__(self, folder: Path) -> None:
         try:
@@ -84,6 +92,15 @@ class Register:
         settings = Settings(name=(name or folder.resolve().name)[:100], address=address, listen=listen)
         write_atomically({folder / SETTINGS: record_bytes(settings)})
         return cls(folder)
+
+    def folder_fault(self) -> str | None:
+        written = (path for pattern in _WRITTEN for path in self.folder.glob(pattern))
+        cause = why_unwritable(self.folder, *written)
+        return cause and unusable_folder(cause)
+
+    def require_writable(self) -> None:
+        if fault := self.folder_fault():
+            raise InputError(fault)
 
     def invite(self, names: list[str], out: Path, days: float) -> list[Path]:
         """A new invitation replaces an open one. For a site that has joined, using it replaces the key."""

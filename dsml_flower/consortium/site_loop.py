@@ -5,10 +5,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from dsml_flower.consortium import protocol
 from dsml_flower.consortium.connection import Connection, Membership, NoContact
+from dsml_flower.consortium.contact import Contact
 from dsml_flower.consortium.protocol import PRESENCE, PULL, PUSH, Decided, News, Presence
 from dsml_flower.federation import wire
 from dsml_flower.federation.masking import SiteKey
@@ -24,13 +27,15 @@ from dsml_flower.site.site import Site
 from dsml_flower.site.site_file import SiteFile, read_site_file, site_from
 from dsml_flower.site.study_folder import folder_of, has_ended
 from dsml_flower.system import locks
-from dsml_flower.system.files import digest_of
+from dsml_flower.system.files import cause_in_words, digest_of, why_unwritable
 from dsml_flower.system.log import site_log
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
 
 SETTINGS, LOCK = "site.toml", "serve.lock"
 _RETRY_SECONDS, _MOST_TOLD = 1.0, 100
+_MOST_REPLY_BYTES = 10**9  # of its content. With Flower's wrapping, it is within what the coordinator takes.
+_WRITTEN = ("approvals", "approvals/runs", "studies", audit.FILE_NAME, audit.HEAD_NAME)  # in the site's `out`
 
 
 def settings_of(folder: Path, membership: Membership) -> SiteFile:
@@ -74,29 +79,51 @@ class SiteLoop:
         self._told: tuple[object, Presence] | None = None
         self._trouble: str | None = ""
         self._voided: tuple[str, ...] = ()
+        self._crash: BaseException | None = None  # of the thread that keeps in touch
 
     def serve(self) -> None:
         """Until `stop`, or until the process is stopped."""
+        self._require_writable()
         if (lock := locks.take(self.folder / LOCK)) is None:
             raise InputError(f"Another process is already serving {self.folder}. Two would take each other's messages.")
         with lock:
             load_on_demand(SITE_HALVES)
             load_all()
             (toucher := threading.Thread(target=self._keep_in_touch, daemon=True)).start()
+            stopped_by: Literal["error"] | None = None
             try:
                 while not self._stopped.is_set():
-                    if not toucher.is_alive():
-                        raise RuntimeError("the site can no longer call its coordinator")
                     if self._in_touch.wait(1):
                         self._answer_one()
+                if self._crash is not None:
+                    raise RuntimeError("the site can no longer call its coordinator") from self._crash
+            except Exception:
+                stopped_by = "error"
+                raise
             finally:
                 self.stop()
                 toucher.join(2)
                 if self._in_touch.is_set():
-                    with suppress(NoContact, InputError):
-                        self.connection.call(
-                            PRESENCE, to_json(Presence, presence_of(self.folder, self.site, True)).encode()
-                        )
+                    self._take_leave(stopped_by)
+
+    def _require_writable(self) -> None:
+        out = Path(self.site.out)
+        if cause := why_unwritable(self.folder, self.folder / LOCK, out, *(out / name for name in _WRITTEN)):
+            with suppress(OSError):
+                if not locks.is_held(self.folder / LOCK):
+                    self._take_leave("folder")
+            raise InputError(
+                f"The site cannot write its folder, so it cannot serve. {cause}. Check its disk, and that this "
+                "account owns all of it."
+            )
+
+    def _take_leave(self, stopped_by: Literal["folder", "error"] | None) -> None:
+        presence = Presence(release=protocol.release(), tables=tuple(self.site.all_tables))
+        with suppress(InputError, OSError):
+            presence = presence_of(self.folder, self.site)
+        with suppress(NoContact):
+            last_words = replace(presence, leaving=True, stopped_by=stopped_by)
+            self.connection.call(PRESENCE, to_json(Presence, last_words).encode())
 
     def stop(self) -> None:
         self._stopped.set()
@@ -121,11 +148,8 @@ class SiteLoop:
 
     def _answer(self, content: wire.Content, action: str, run: int) -> wire.Outgoing:
         self._runs[run] = float("inf")
-        outgoing = gate.answer(content, action, run, self._open_site)
+        outgoing = gate.answer(content, action, run, self._open_site, _MOST_REPLY_BYTES)
         self._runs[run] = time.monotonic()
-        if isinstance(outgoing, wire.Content) and wire.size_of(outgoing) > 0.99 * protocol.MOST_BYTES[PUSH]:
-            cause = "its reply would be over 1 GB. Use fewer columns or folds."
-            return wire.encode_error(wire.ErrorCode.FAILED, self.site.name, cause)
         return outgoing
 
     def _open_site(self) -> Site:
@@ -134,6 +158,13 @@ class SiteLoop:
         return site
 
     def _keep_in_touch(self) -> None:
+        try:
+            self._beat_until_stopped()
+        except BaseException as error:  # A thread that ends by SystemExit prints nothing.
+            self._crash = error
+            self.stop()
+
+    def _beat_until_stopped(self) -> None:
         last, sent = -float("inf"), None
         while not self._stopped.is_set():
             presence, began = self._presence(), time.monotonic()
@@ -167,6 +198,7 @@ class SiteLoop:
     def _beat(self, presence: Presence) -> tuple[int, ...]:
         """The runs that go on. Without a coordinator, none does."""
         membership, trouble, running = self.connection.membership, None, tuple[int, ...]()
+        removed = False
         try:
             if not membership.joined:
                 self.connection.join(SiteKey(secret_in(Path(self.site.out))))
@@ -177,28 +209,36 @@ class SiteLoop:
                     f"The coordinator has dsml-flower {quoted(news.release)}, and this site "
                     f"{quoted(presence.release)}. Install the same release at both."
                 )
-            self._void(news.withdrawn)
+            self._void(news)
             running = news.running
-        except (NoContact, InputError) as failure:
-            if isinstance(failure, NoContact) and not failure.why and self.connection.is_transferring():
+        except NoContact as failure:
+            if not failure.why and self.connection.is_transferring():
                 return tuple(self._runs)  # The line is full, and not dead.
-            trouble = str(failure)
+            trouble, removed = str(failure), failure.why == "key"
+        except (InputError, OSError) as error:
+            trouble = f"This site cannot use its folder. {cause_in_words(error)}."
         except ValueError:
             trouble = "The coordinator's answer cannot be read. Install the same release of dsml-flower at both."
         (self._in_touch.set if trouble is None else self._in_touch.clear)()
         if trouble != self._trouble:
             self._trouble = trouble
+            if removed or trouble is None or not Contact.read(self.folder).removed:  # A lost line undoes no removal.
+                Contact(trouble=trouble, removed=removed).write(self.folder)
             if trouble is None:
                 site_log.info("Connected to %s as %s", quoted(membership.consortium), quoted(membership.site))
             else:
                 site_log.warning("%s This site keeps trying.", trouble)
         return running
 
-    def _void(self, withdrawn: tuple[str, ...]) -> None:
-        if self._voided != withdrawn:
-            self._voided = withdrawn
-            for one in Approvals(Path(self.site.out), self.site.auto_approve).void(set(withdrawn)):
-                site_log.warning("Request %s is void: %s", one.id, one.latest.reason)
+    def _void(self, news: News) -> None:
+        approvals, voided = Approvals(Path(self.site.out), self.site.auto_approve), []
+        if self._voided != news.withdrawn:
+            voided += approvals.void(set(news.withdrawn))
+            self._voided = news.withdrawn
+        if news.withdrawn_requests:
+            voided += approvals.withdraw(news.withdrawn_requests)
+        for one in voided:
+            site_log.warning("Request %s is void: %s", one.id, one.latest.reason)
 
     def _tidy(self, running: tuple[int, ...], as_of: float) -> None:
         """Free what it held for the runs that are over, however they ended."""

@@ -11,6 +11,8 @@ from rich.console import RenderableType
 
 from dsml_flower.consortium import certificates, protocol
 from dsml_flower.consortium.connection import Membership
+from dsml_flower.consortium.contact import Contact
+from dsml_flower.consortium.open_requests import OpenRequests
 from dsml_flower.consortium.register import Register
 from dsml_flower.consortium.site_loop import LOCK, SETTINGS, settings_of
 from dsml_flower.consortium.tickets import tickets
@@ -37,6 +39,7 @@ def of_consortium(register: Register) -> dict[str, Any]:
                 "joined": name in members,
                 "online": bool(seen and seen.online),
                 "last_seen": seen and datetime.fromtimestamp(seen.time, UTC).isoformat(timespec="seconds"),
+                "stopped": seen and protocol.why_stopped(seen.presence),
                 "version": seen and seen.presence.release,
                 "fingerprint": members[name].fingerprint if name in members else None,
                 "tables": list(seen.presence.tables) if seen else [],
@@ -45,6 +48,12 @@ def of_consortium(register: Register) -> dict[str, Any]:
             }
         )
     other = [site["name"] for site in sites if site["version"] not in (None, protocol.release())]
+    warnings = certificates.warnings(register.folder)
+    if fault := register.folder_fault():
+        warnings.append(fault)
+    if other:
+        warnings.append(f"The release at {listed(other)} is not the coordinator's, {protocol.release()}.")
+    warnings += [f"Site {quoted(site['name'])}: {site['stopped']}." for site in sites if site["stopped"]]
     return {
         "name": register.settings.name,
         "address": register.settings.address,
@@ -56,8 +65,11 @@ def of_consortium(register: Register) -> dict[str, Any]:
             {key: asdict(one)[key] for key in ("run", "purpose", "asker", "sites", "doing")}
             for one in tickets(register.folder)
         ],
-        "warnings": certificates.warnings(register.folder)
-        + [f"The release at {listed(other)} is not the coordinator's, {protocol.release()}."] * bool(other),
+        "requests": [
+            {key: asdict(request)[key] for key in ("id", "purpose", "asker", "sites", "asked")}
+            for request in OpenRequests(register).all()
+        ],
+        "warnings": warnings,
     }
 
 
@@ -87,6 +99,8 @@ def consortium_summary(status: dict[str, Any]) -> Iterator[RenderableType]:
     ]
     if approvals:
         yield from (line(""), table(Grid(["site", "request", "state", "last day", "purpose"], approvals), range(5)))
+    if requests := [[one["id"], f"{one['asked']:%F}", one["asker"], one["purpose"]] for one in status["requests"]]:
+        yield from (line(""), table(Grid(["open request", "asked on", "by", "purpose"], requests[-20:]), range(4)))
     for study in status["studies"]:
         yield line(f"\nThe study {quoted(study['purpose'], 500)} of {quoted(study['asker'])}: {study['doing']}.")
     yield from (remark("Warning", warning) for warning in status["warnings"])
@@ -105,6 +119,7 @@ def of_site(folder: Path) -> dict[str, Any]:
     approvals = Approvals(Path(site.out), site.auto_approve)
     known, pending = approvals.all(), approvals.pending()
     entries = {one.id: entry_of(one, approvals, known) for one in known}
+    contact, running = Contact.read(folder), locks.is_held(folder / LOCK)
     return {
         "name": site.name,
         "fingerprint": key_fingerprint(SiteKey(secret_in(Path(site.out))).public),
@@ -112,7 +127,9 @@ def of_site(folder: Path) -> dict[str, Any]:
         "address": membership.address,
         "consortium_fingerprint": certificates.fingerprint_of(membership.authority),
         "joined": membership.joined,
-        "serving": locks.is_held(folder / LOCK),
+        "serving": running and not contact.removed,
+        "removed": contact.removed,
+        "trouble": contact.trouble if running or contact.removed else None,
         "tables": list(site.all_tables),
         "pending": [entries[one.id] | serviceable(folder, one) for one in pending],
         "approved": [entry for entry in entries.values() if entry["state"] == "approved"],
@@ -160,18 +177,36 @@ def serviceable(folder: Path, one: Approval) -> dict[str, Any]:
 
 
 def site_summary(status: dict[str, Any], folder: str) -> Iterator[RenderableType]:
-    state = ("serving" if status["serving"] else "not serving") + ", and not yet joined" * (not status["joined"])
-    yield line(f"Site {quoted(status['name'])}: {state}. Its key's fingerprint is {status['fingerprint']}.", "bold")
     yield line(
-        f"It belongs to {quoted(status['consortium'])} at {status['address']}, whose fingerprint is "
+        f"Site {quoted(status['name'])}: {_site_state(status)}. Its key's fingerprint is {status['fingerprint']}.",
+        "bold",
+    )
+    yield line(
+        f"Its consortium is {quoted(status['consortium'])} at {status['address']}, whose fingerprint is "
         f"{status['consortium_fingerprint']}. Its tables: {listed(status['tables'], 50)}."
     )
+    if status["trouble"]:
+        yield remark("Warning", status["trouble"])
+    if status["removed"]:
+        return  # No request or approval can be used any more.
     if closed := [[one["id"], one["state"], one["purpose"], one["history"][-1]["reason"]] for one in status["closed"]]:
         yield from (line(""), table(Grid(["request", "state", "purpose", "reason"], closed[-20:]), range(4)))
     for one in (*status["approved"], *status["pending"]):
         yield from request_summary(one, folder)
     if not status["pending"]:
         yield line("\nNo request is waiting.")
+
+
+def _site_state(status: dict[str, Any]) -> str:
+    if status["removed"]:
+        return "removed from the consortium"
+    if not status["serving"]:
+        state = "not serving"
+    elif status["trouble"]:
+        state = "trying to connect"
+    else:
+        state = "serving"
+    return state if status["joined"] else f"{state}, and not yet joined"
 
 
 def request_summary(one: dict[str, Any], folder: str) -> Iterator[RenderableType]:

@@ -40,6 +40,7 @@ def run_in_consortium(study: Study, method: Method) -> Results:
             "its policy."
         )
     register, run = Register(Path(study.consortium or "")), secrets.randbits(63)
+    register.require_writable()
     for warning in certificates.warnings(register.folder):
         log.warning("%s", warning)
     usual = "A description of the patients" if study.describing else f"A model of {quoted(study.label or '')}"

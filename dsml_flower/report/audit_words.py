@@ -15,28 +15,78 @@ _STUDY = {
     "table": "Table",
     "data_digest": "SHA-256 of its file",
 }
+_STATES = {
+    "finished": "The study finished.",
+    "refused": "The study did not finish here: this site refused a request.",
+    "failed": "The study did not finish here: this site could not answer a request.",
+    "only proposed": "The study was only proposed. Nothing of the table left.",
+    "unfinished": "The study did not finish: it was interrupted, or is still running. No model or report has come.",
+    "end not logged": "Outside a consortium, a site is not told when a study without a model ends.",
+}
+
+
+def _by_run(lines: Sequence[Any]) -> dict[str, list[Any]]:
+    by_run: dict[str, list[Any]] = {}
+    for line in lines:
+        by_run.setdefault(line.run, []).append(line)
+    return by_run
 
 
 def runs(lines: Sequence[Any]) -> Grid:
-    by_run: dict[str, list[Any]] = {}
-    for one in lines:
-        by_run.setdefault(one.run, []).append(one)
+    by_run = _by_run(lines)
     named = [name for name in ("study", "asked_by", "approval") if any(getattr(one, name) for one in lines)]
-    header = ["run", "began", "methods", "sent", "refused", "failed", "bytes", "rows disclosed"]
+    header = ["run", "began", "state", "methods", "sent", "refused", "failed", "bytes", "rows disclosed"]
     rows = [[*_run(run, own), *(", ".join(_values(own, name)) for name in named)] for run, own in by_run.items()]
     return Grid([*header, *(_STUDY[name].lower() for name in named)], rows)
 
 
 def _run(run: str, messages: list[Any]) -> list[str]:
-    topics = dict.fromkeys(
-        kind.partition(".")[0]
-        for one in messages
-        for kind in one.type.split("+")
-        if not kind.startswith(("study.", "totals."))
-    )
+    topics = _topics(messages)
     counts = [str(sum(one.outcome == outcome for one in messages)) for outcome in ("sent", "refused", "failed")]
     totals = (f"{sum(getattr(one, name) for one in messages):,}" for name in ("bytes", "rows_disclosed"))
-    return [run, messages[0].time, ", ".join(topics), *counts, *totals]
+    return [run, messages[0].time, state_of(messages), ", ".join(topics), *counts, *totals]
+
+
+def _topics(messages: Sequence[Any]) -> list[str]:
+    kinds = (kind for message in messages for kind in message.type.split("+"))
+    return list(dict.fromkeys(kind.partition(".")[0] for kind in kinds if not kind.startswith(("study.", "totals."))))
+
+
+def state_of(messages: Sequence[Any]) -> str:
+    """How far a run got at this site: one of `_STATES`."""
+    answered = {message.type for message in messages if message.outcome == "sent"}
+    outcomes = {message.outcome for message in messages}
+    in_consortium = any(message.approval for message in messages)
+    # A consortium closes a study to share its report. Elsewhere, only a study that has failed is closed.
+    if "study.Deliver" in answered or (in_consortium and "study.Close" in answered):
+        return "finished"
+    if "refused" in outcomes:
+        return "refused"
+    if "failed" in outcomes:
+        return "failed"
+    if answered == {"study.Propose"}:
+        return "only proposed"
+    if in_consortium or "study.Close" in answered or not _makes_no_model(messages):
+        return "unfinished"
+    return "end not logged"
+
+
+def _makes_no_model(messages: Sequence[Any]) -> bool:
+    topics = set(_topics(messages))
+    scored = any("study.Evaluate" in message.type or "totals.SumScores" in message.type for message in messages)
+    return topics <= {"describe", "scores"} and (bool(topics) or scored)
+
+
+def ending(messages: Sequence[Any]) -> str:
+    return _STATES[state_of(messages)]
+
+
+def unfinished(lines: Sequence[Any]) -> str | None:
+    """For a list of runs."""
+    count = sum(state_of(messages) == "unfinished" for messages in _by_run(lines).values())
+    if not count:
+        return None
+    return f"Unfinished: {counted(count, 'run')}, interrupted or still running. What was sent has left."
 
 
 def _values(lines: Sequence[Any], name: str) -> list[str]:

@@ -68,10 +68,13 @@ def audit_summary(lines: Sequence[Any], *, each: bool) -> Iterator[RenderableTyp
     """A row for each run, or for `each` message."""
     if each:
         yield from map(line, audit_words.study(lines))
+        yield line(audit_words.ending(lines))
         yield table(audit_words.messages(lines), [1, 2, 5])
         yield from map(line, audit_words.details(lines))
     else:
-        yield table(audit_words.runs(lines), [1, 2, 8, 9, 10])
+        yield table(audit_words.runs(lines), [1, 2, 3, 9, 10, 11])
+        if unfinished := audit_words.unfinished(lines):
+            yield line(unfinished)
     if learnt := audit_words.learnt(lines):
         yield line("\n".join(["", *learnt]))
     yield line(f"\n{audit_words.in_all(lines)}", "bold")

@@ -4,6 +4,7 @@ import getpass
 import hashlib
 import re
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -21,6 +22,7 @@ from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import listed, quoted
 
 DAYS = 180
+ID_DIGITS = 8
 MOST_PENDING = 100
 MOST_REQUEST_BYTES = 100_000
 WAITING = "waiting for approval."
@@ -65,6 +67,11 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")  # requests are listed in this order
 
 
+def shared_id(id: str) -> str:
+    """A request's ID at the coordinator. A site adds `-2` if it has used that ID already."""
+    return id.partition("-")[0]
+
+
 def digest_of_study(header: Header) -> str:
     """Of all that must stay the same from a run's first message to its last. Who asks may differ between runs."""
     fixed = Header(options=header.options, split=header.split, proposal=replace(header.proposal, asker=""))
@@ -80,7 +87,7 @@ class Approvals:
         return sorted(found, key=lambda one: (one.history[0].time, one.id))
 
     def named(self, id: str) -> Approval:
-        if not (re.fullmatch(r"\w+", id) and (path := self.folder / f"{id}.json").is_file()):
+        if not (re.fullmatch(r"[\w-]+", id) and (path := self.folder / f"{id}.json").is_file()):
             known = listed(one.id for one in self.all()) or "none"
             raise InputError(f"There is no request {quoted(id)} at this site. It has {known}.")
         return read_record(Approval, path, "a request for approval")
@@ -92,8 +99,8 @@ class Approvals:
             return "expired"
         return "used" if one.once and self._claim(one).exists() else "approved"
 
-    def standing(self, call: Call, ask: bool) -> Approval | None:
-        """The request that decides this study. With `ask`, a study that none decides becomes a new one."""
+    def standing(self, call: Call, ask: bool, id: str | None = None) -> Approval | None:
+        """The request that decides this study. With `ask`, a study that none decides becomes a new one, under `id`."""
         scope, study = scope_of(call), digest_of_study(call.header)
         states = [(self.state_of(one), one) for one in self.all()]
         related = [(state, one) for state, one in reversed(states) if one.covers(scope, study)]
@@ -107,24 +114,34 @@ class Approvals:
         revoked = next((one for state, one in related if state == "revoked"), None)
         if (refused := same.get("rejected") or revoked) or not ask:
             return refused
-        request = same.get("pending") or self._add(call, scope, study, [o for s, o in states if s == "pending"])
+        pending = [one for state, one in states if state == "pending"]
+        request = same.get("pending") or self._add(call, scope, study, pending, id)
         if self.auto_approve and not wary:
             return self._decide(replace(request, automatic=True, last_day=_usual_last_day()), "approved", "site.toml")
         return request
 
-    def _add(self, call: Call, scope: Scope, study: str, pending: list[Approval]) -> Approval:
+    def _add(self, call: Call, scope: Scope, study: str, pending: list[Approval], id: str | None) -> Approval:
         proposal = with_the_settings_in_force(call.header)
         if len(to_json(Proposal, proposal)) + len(str(scope.rows)) > MOST_REQUEST_BYTES:
             raise RunError(f"it takes no request of more than {MOST_REQUEST_BYTES:,} bytes.")
-        for stale in (one for one in pending if one.study == study):  # the table's columns have changed since
-            (self.folder / f"{stale.id}.json").unlink(missing_ok=True)
+        for stale in (one for one in pending if one.study == study):
+            self._decide(stale, "void", "dsml-flower", "the table's columns have changed since.")
         if len(self.pending()) >= MOST_PENDING:
             raise RunError(f"{MOST_PENDING} requests are waiting there already. Its operator should answer them.")
         learnt = learnt_from(replies_named(proposal.replies), proposal.masked)
         request = Approval(
-            id=secrets.token_hex(4), proposal=proposal, study=study, scope=scope, learnt=learnt, history=()
+            id=self._unused_id(id), proposal=proposal, study=study, scope=scope, learnt=learnt, history=()
         )
         return self._decide(request, "pending", proposal.asker)
+
+    def _unused_id(self, proposed: str | None) -> str:
+        """An ID never changes its meaning, or an operator could read one request and approve another."""
+        id = first = proposed or secrets.token_hex(ID_DIGITS // 2)
+        number = 1
+        while (self.folder / f"{id}.json").exists():
+            number += 1
+            id = f"{first}-{number}"
+        return id
 
     def pending(self) -> list[Approval]:
         """Without those that the approval of another covers."""
@@ -162,6 +179,11 @@ class Approvals:
             if gone and one.latest.decision != "void":
                 voided.append(self._decide(one, "void", "dsml-flower", f"the key of {listed(gone)} was withdrawn."))
         return voided
+
+    def withdraw(self, ids: Collection[str]) -> list[Approval]:
+        """At the coordinator's word. A no stays, so that withdrawing cannot clear it."""
+        live = [one for one in self.all() if one.id in ids and one.latest.decision in ("pending", "approved")]
+        return [self._decide(one, "void", "dsml-flower", "it was withdrawn by the coordinator.") for one in live]
 
     def require_live(self, id: str, run: int) -> Approval:
         """For each message of a run. Its first one uses up an approval that was given once."""

@@ -151,6 +151,29 @@ def faults_in(path: Path) -> list[str]:
     return faults
 
 
+def about_damage(path: Path, numbers: Sequence[int], chain_is_whole: bool) -> str:
+    """What lines that cannot be read mean, and what to do about them."""
+    told = f"these lines are damaged, and are not counted: {', '.join(map(str, numbers[:20]))}."
+    if not chain_is_whole:
+        return told
+    if has_head(path):
+        return (
+            f"{told} The chain is whole without them, so a full disk or a crash cut them short, and their messages "
+            "were never sent. See that the disk has room. The log needs no repair, and the site goes on using it."
+        )
+    return (
+        f"{told} A full disk or a crash does that, before the message is sent. To be sure, check the log in the "
+        f"site's own folder, beside {HEAD_NAME}, or compare it with a backup."
+    )
+
+
+def remedy_for_faults(path: Path) -> str:
+    return (
+        f"Do not edit the log. Stop the site, and restore the lines from a backup. Without one, move {path.name} and "
+        f"{HEAD_NAME} to another folder and keep them as evidence: the site then starts a new log."
+    )
+
+
 def has_head(path: Path) -> bool:
     return path.name == FILE_NAME and _head(path.parent) is not None
 

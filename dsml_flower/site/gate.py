@@ -16,6 +16,7 @@ from dsml_flower.federation.score_messages import Evaluation
 from dsml_flower.federation.study_messages import Close, Deliver, Describe, Introduction, Standing
 from dsml_flower.federation.total_messages import ColumnTotals
 from dsml_flower.federation.wire import ErrorCode
+from dsml_flower.report.words import size as size_in_words
 from dsml_flower.site import audit, copies, workspace
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.keys import key_of, own_line
@@ -30,8 +31,13 @@ from dsml_flower.system.log import site_log
 from dsml_flower.wording.errors import InputError, RunError
 
 
-def answer(content: wire.Content, message_type: str, run: int, open_site: Callable[[], Site]) -> wire.Outgoing:
-    """Every reply to a study is what this returns. Flower can always encode it, or a SuperNode would wedge."""
+def answer(
+    content: wire.Content, message_type: str, run: int, open_site: Callable[[], Site], most_bytes: int | None = None
+) -> wire.Outgoing:
+    """Every reply to a study is what this returns. Flower can always encode it, or a SuperNode would wedge.
+
+    `most_bytes` is the largest reply that the engine can carry. A larger one must not be logged as sent.
+    """
     try:
         site = open_site()
     except Exception as error:
@@ -42,6 +48,8 @@ def answer(content: wire.Content, message_type: str, run: int, open_site: Callab
         workspace.keep_open(run, site.name)
         with cores.using(site.jobs, site.device), cores.single_threaded_blas():
             outgoing = wire.bundle([visit.serve(part) for part in wire.unbundle(content)])
+        if most_bytes is not None and wire.size_of(outgoing) > most_bytes:
+            raise RunError(f"its reply would be over {size_in_words(most_bytes)}. Use fewer columns or folds.")
         if site.out is not None or not site.simulated:  # the digest encodes the reply, so that can fail here
             line = audit.sent(outgoing, kinds_of(*visit.replies), int(visit.disclosed.sum())) | visit.described
             line |= learnt_from(visit.replies, visit.masked)._asdict()

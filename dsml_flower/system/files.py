@@ -13,6 +13,8 @@ from typing import BinaryIO
 from dsml_flower.system.signals import uninterrupted, unwinding
 from dsml_flower.wording.errors import InputError
 
+_ELSEWHERE = " Choose another place."
+
 
 def write_atomically(contents: Mapping[Path, bytes], mode: int = 0o666) -> None:
     """Write every file beside its place first, and move them in only when all are on disk.
@@ -45,6 +47,28 @@ def require_writable(folder: Path, *names: str) -> None:
         _try_writing_in(Path(os.path.realpath(folder)))
     for name in names:
         require_writable_file(folder / name)
+
+
+def why_unwritable(*paths: Path) -> str | None:
+    """The first of these folders and files that is there and cannot be written, with the system's reason."""
+    for path in paths:
+        try:
+            if path.is_dir():
+                _try_writing_in(path)
+            else:
+                os.close(os.open(path, os.O_WRONLY))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            return f"{path}: {error.strerror}"
+    return None
+
+
+def cause_in_words(error: OSError | InputError) -> str:
+    """For a folder that a service lives in, where the advice to choose another place would be wrong."""
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+    return str(error).removesuffix(_ELSEWHERE).removesuffix(".")
 
 
 def require_writable_file(path: Path) -> None:
@@ -135,7 +159,7 @@ def _explained(failure: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{failure}: {error.strerror}. Choose another place.") from error
+        raise InputError(f"{failure}: {error.strerror}.{_ELSEWHERE}") from error
 
 
 def digest_of(path: str | os.PathLike[str]) -> str:

@@ -1,9 +1,10 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import command, hospitals, patients, study_on
+from support import command, hospitals, patients, study_on, write_sites
 
 from dsml_flower import RunError, load_model
 from dsml_flower.clients import Policy
@@ -116,3 +117,30 @@ def test_the_chain_takes_in_an_older_log_and_outlives_a_stale_head(tmp_path):
     assert "No line is changed or missing" in command("audit", folder).out
     (folder / "audit.jsonl").write_text((folder / "audit.jsonl").read_text().replace("refused", "failed", 1))
     assert "Before line 7" in command("audit", folder).err
+
+
+def test_a_torn_line_has_a_remedy_that_works(tmp_path):
+    study_on(hospitals(), OneShotSGD(), out=tmp_path)
+    log = tmp_path / "bern" / "audit.jsonl"
+    whole = log.read_text()
+    log.write_text(whole + whole[:50])
+    shown = command("audit", log)
+    assert shown.status == 0 and "never sent" in shown.err and "needs no repair" in shown.err
+
+    log.write_text(whole[:-50])  # This line's message did go.
+    shown = command("audit", log)
+    assert shown.status == 1 and "never sent" not in shown.err and "move audit.jsonl and audit.head" in shown.err
+    for name in ("audit.jsonl", "audit.head"):
+        log.with_name(name).rename(tmp_path / name)
+    study_on(hospitals(), OneShotSGD(), out=tmp_path)
+    assert "No line is changed or missing" in command("audit", log).out
+
+
+def test_a_rehearsal_without_a_model_is_not_called_interrupted(tmp_path):
+    files = write_sites(tmp_path, hospitals())
+    places = ("--audit", tmp_path / "logs", "--out")
+    assert command("fit", *files, "--label", "label", "--strategy", "newton", *places, tmp_path / "fit").status == 0
+    assert command("describe", *files, *places, tmp_path / "table").status == 0
+    assert command("evaluate", tmp_path / "fit", *files, *places, tmp_path / "scores").status == 0
+    shown = command("audit", tmp_path / "logs" / "bern").out
+    assert re.findall(r"\+00:00 +(end not logged|\w+)", shown) == ["finished", "end not logged", "end not logged"]

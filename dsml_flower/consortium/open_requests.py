@@ -1,0 +1,110 @@
+"""The coordinator's side of a request: the ID that every site knows it by, and taking it back."""
+
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from dsml_flower.consortium import protocol
+from dsml_flower.consortium.register import Register
+from dsml_flower.federation.messages import Header
+from dsml_flower.serialisation.records import read_record, record_bytes
+from dsml_flower.site.approvals import ID_DIGITS, digest_of_study, shared_id
+from dsml_flower.system.files import write_atomically
+from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import nearest, quoted
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenRequest:
+    """It lasts until its study starts, so that the same command asks under the same ID next week."""
+
+    id: str
+    study: str  # its digest
+    purpose: str
+    asker: str
+    sites: tuple[str, ...]
+    asked: datetime
+
+
+class OpenRequests:
+    def __init__(self, register: Register) -> None:
+        self.register, self.folder = register, register.folder / "requests"
+
+    def all(self) -> list[OpenRequest]:
+        requests = []
+        for path in self.folder.glob("*.json"):
+            with suppress(FileNotFoundError):
+                requests.append(read_record(OpenRequest, path, "an open request"))
+        return sorted(requests, key=lambda request: request.asked)
+
+    def id_for(self, header: Header) -> str:
+        """That of the open request for this study, which is made if there is none."""
+        study, proposal = digest_of_study(header), header.proposal
+        for request in self.all():
+            if request.study == study:
+                return request.id
+        request = OpenRequest(
+            id=secrets.token_hex(ID_DIGITS // 2),
+            study=study,
+            purpose=proposal.purpose,
+            asker=proposal.asker,
+            sites=tuple(fellow.name for fellow in proposal.fellows),
+            asked=datetime.now(UTC),
+        )
+        write_atomically({self.folder / f"{request.id}.json": record_bytes(request)})
+        return request.id
+
+    def close(self, id: str) -> None:
+        (self.folder / f"{id}.json").unlink(missing_ok=True)
+
+    def leave_for(self, site: str, id: str, body: bytes) -> str:
+        """Keep the proposal until the site has answered it. Return the message's ID, which begins with `id`."""
+        message = id + secrets.token_hex(16)[ID_DIGITS:]
+        write_atomically({self.register.outbox(site) / message: body})
+        return message
+
+    def withdraw(self, id: str) -> None:
+        """An open request, or one that a site holds, approved or not. Each site hears of it at its next call."""
+        id, members = shared_id(id), self.register.members()
+        known = {request.id for request in self.all()}
+        for seen in filter(None, map(self.register.seen, members)):
+            known.update(shared_id(approval.id) for approval in seen.presence.approvals)
+        if id not in known:
+            raise InputError(
+                f"There is no request {quoted(id)}.{nearest(id, sorted(known))} "
+                f"See: dsml-flower consortium status {self.register.folder}"
+            )
+        if not _is_well_formed(id):
+            raise InputError(f"{quoted(id)} is not the ID of a request.")
+        write_atomically({self._mark(id): b""})
+        self.close(id)
+        for site in members:
+            for message in self.register.outbox(site).glob(f"{id}*"):
+                message.unlink(missing_ok=True)
+
+    def wait_until_void(self, id: str) -> list[str]:
+        """Give the sites that are online the time to hear of a withdrawal. Return the sites that have not heard."""
+        deadline = time.monotonic() + protocol.OFFLINE_SECONDS
+        while True:
+            holders = [site for site in self.register.members() if self._holds(site, shared_id(id))]
+            if not any(map(self.register.is_online, holders)) or time.monotonic() > deadline:
+                return holders
+            time.sleep(0.1)
+
+    def _holds(self, site: str, id: str) -> bool:
+        seen = self.register.seen(site)
+        return seen is not None and id in map(shared_id, seen.presence.live_requests())
+
+    def is_withdrawn(self, id: str) -> bool:
+        return _is_well_formed(shared_id(id)) and self._mark(shared_id(id)).exists()
+
+    def _mark(self, id: str) -> Path:
+        return self.folder / f"{id}.withdrawn"
+
+
+def _is_well_formed(id: str) -> bool:
+    """A site's word must not name a file elsewhere."""
+    return len(id) == ID_DIGITS and id.isalnum()
