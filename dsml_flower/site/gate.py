@@ -28,7 +28,7 @@ from dsml_flower.site.study_folder import grant_for, has_ended
 from dsml_flower.site.withholding import withhold
 from dsml_flower.system import cores
 from dsml_flower.system.log import site_log
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
 
 
 def answer(
@@ -260,6 +260,8 @@ def _as_error(error: Exception, site: str) -> Any:
         site_log.error("%s", error)
     else:
         site_log.error("A handler failed", exc_info=error)
+    if isinstance(error, LabelIsMeasurement):
+        return wire.encode_error(ErrorCode.MEASUREMENT, site, error.unspelled_public)
     if isinstance(error, InputError):
         return wire.encode_error(ErrorCode.BAD_INPUT, site, error.unspelled_public)
     if isinstance(error, RunError):
