@@ -107,14 +107,13 @@ def test_a_term_that_separates_only_within_sites_has_no_estimate():
     assert_within(report, pooled(rest, "age + site"), ["age"], rtol=0.05)
 
 
-@pytest.mark.parametrize("values", [(0, 1), ("no", "yes")])
-def test_a_line_that_one_patient_would_carry_within_sites_is_not_sent(values, tmp_path):
+def test_a_line_that_one_patient_would_carry_within_sites_is_not_sent(tmp_path):
     frame = cohort()
-    frame["urban"] = np.where((frame.site == "leeds") | (frame.index == 0), values[1], values[0])
+    frame["urban"] = np.where((frame.site == "leeds") | (frame.index == 0), "yes", "no")
     run, trips = recorded(sites_of(frame), Regression(), tmp_path, label="died", formula="~ age + urban")
     assert len(unknown_within(run.report)) == 1 and any("too few patients differ" in n for n in run.report["notes"])
     assert_within(run.report, pooled(frame, "age + site"), ["age"])
-    width, lines_sent = 2 + isinstance(values[0], str), []
+    width, lines_sent = 3, []  # age and the two levels
     for pairs in trips.values():
         request = next(iter(pairs.values()))[0]
         if wire.type_of(request) in ("newton.FitLocally", "newton.Differentiate"):

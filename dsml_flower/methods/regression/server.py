@@ -26,11 +26,11 @@ from dsml_flower.methods.regression.messages import (
     Start,
     SummedDerivatives,
     SummedGradient,
-    parameter_count,
 )
 from dsml_flower.methods.regression.nested import design_effect, nested_models
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
+from dsml_flower.methods.regression.work import fitting_work
 from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.report.contents import Convergence
 from dsml_flower.system.cores import single_threaded_blas
@@ -220,9 +220,8 @@ class Regression(Tunable):
         return LogisticSettings(C=float(self.C or LOCAL_C))
 
     def advice(self, sites: Federation) -> list[str]:
-        return advice.long_job(
-            15.0 * sites.rows * parameter_count(sites.schema) ** 2, "⟦strategy=one-shot-sgd⟧ would not."
-        )
+        fits = advice.times_fitted(sites) + (sites.schema.options.against is not None) + bool(self.by_site)
+        return advice.long_job(fits * fitting_work(sites, self.firth), "⟦strategy=one-shot-sgd⟧ would not.")
 
 
 @dataclass(kw_only=True, eq=False)
