@@ -1,18 +1,17 @@
 """What a command shows on standard error while it works."""
 
 import logging
-import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from rich.console import Console, RenderableType
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from dsml_flower.report.terminal import remark
-from dsml_flower.system.log import flower_lines, is_reported, log, site_log
+from dsml_flower.system.log import flower_lines, is_reported, log
 from dsml_flower.wording.text import printable
 
 _QUIET_SECONDS = 3
@@ -109,25 +108,4 @@ def _steps(warnings: bool, held: list[str]) -> Iterator[None]:
             stack.enter_context(steps.spinner)
         else:
             threading.Thread(target=steps.tell_slow_steps, daemon=True).start()
-        yield
-
-
-class _Journal(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        kind = "" if record.levelno < logging.WARNING else f"{record.levelname.capitalize()}: "
-        text = "\n".join(map(printable, self.format(record).splitlines()))
-        print(f"{time.strftime('%F %T')} {kind}{text}", flush=True)
-
-
-@contextmanager
-def journal() -> Iterator[None]:
-    """For a service: a dated line for each event. Ctrl-C or SIGTERM is its usual end."""
-    handler = _Journal()
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
-        import_module("flwr")  # it sets up the console handler that is silenced here
-        stack.enter_context(flower_lines(logging.CRITICAL + 1))
-        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        for logger in (log, site_log):
-            logger.addHandler(handler)
-            stack.callback(logger.removeHandler, handler)
         yield

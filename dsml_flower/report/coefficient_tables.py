@@ -167,7 +167,7 @@ def by_site(estimates: Estimates, spread: Heterogeneity) -> list[tuple[str, Figu
         if site.withheld:
             cells = ["withheld", ""]
         elif own.estimate is None:
-            cells = ["-", ""]
+            cells = ["not estimable", ""]
         else:
             cells = effect(own, estimates.family, show)
         rows.append((site.site, own, cells))

@@ -159,6 +159,8 @@ def _methods(report: Report) -> Iterator[str]:
             f"The model was compared with {estimates.likelihood_ratio.against} by a likelihood-ratio test on the same "
             "records."
         )
+        if estimates.errors != "model":
+            yield "Its statistic was divided by the mean design effect of the terms tested (Rao and Scott)."
     if settings.get("unadjusted"):
         crossed = " (an interaction with its main effects)" * any(":" in one.term for one in estimates.wald_tests)
         yield f"Unadjusted estimates came from a model of each term alone{crossed}, on the same records."

@@ -204,9 +204,11 @@ def remarks(report: Report | Comparison, verbose: bool = True) -> list[tuple[str
 
 def _pressing_notes(report: Report | Comparison) -> list[str]:
     notes = [note for note in report.notes if not isinstance(note, Routine)]
+    if isinstance(report, Comparison):  # it may have no page
+        return notes
     if len(notes) > _MOST_NOTES + 1:
-        notes[_MOST_NOTES:] = [f"report.html and ⟦verbose=True⟧ have {len(notes) - _MOST_NOTES} more notes."]
-    if isinstance(report, Report) and (withholding := [site for site in report.sites if site.withheld]):
+        notes[_MOST_NOTES:] = [f"report.html has {len(notes) - _MOST_NOTES} more notes."]
+    if withholding := [site for site in report.sites if site.withheld]:
         withheld = list(dict.fromkeys(what for site in withholding for what in site.withheld))
         more = f" and {len(withheld) - 4} more" if len(withheld) > 4 else ""
         what = f"{', '.join(withheld[:4])}{more} (too few rows)"

@@ -40,6 +40,7 @@ from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.base import Method
 from dsml_flower.methods.description.messages import Bins
 from dsml_flower.methods.description.quantiles import knots_of
+from dsml_flower.methods.regression.messages import SummedDerivatives, WeightKind, WithinSiteCounts
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings
 from dsml_flower.study.evaluating import Evaluator
@@ -274,12 +275,15 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
     split, classes = study.split(), study.family in (None, "binomial")
     whole_sites, scores = study.evaluating or split.by_site, study.evaluating or split.by_site or bool(split.folds)
     terms = [term for one in filter(None, (formulas.model, formulas.against)) for term in one.terms if fits]
+    is_regression = SummedDerivatives in method.replies()
     asked: dict[type[Reply], bool] = {
         Description: not masked,
         **dict.fromkeys((Introduction, ColumnTotals, Unlikeness), masked),
         Bins: any(one.df and not one.knots for term in terms for one in term),
         TermTotals: masked and any(len(term) > 1 or term[0].df for term in terms),
         **dict.fromkeys(method.replies(), True),
+        WeightKind: is_regression and study.weights is not None,
+        WithinSiteCounts: is_regression and masked,
         WeightedMoments: scaling_needs_weights(method, study.column_options()),
         ClassWeights: bool(study.class_weight and study.weights),
         (ScoreTotals if masked else Evaluation) if classes else ErrorSums: scores,

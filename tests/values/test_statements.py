@@ -14,6 +14,7 @@ from values.valuekit import cohort, cohorts, fit, warned
 
 from dsml_flower import FederatedClassifier, InputError, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.flower.stock_dsvm import MeasuredDSVM
 from dsml_flower.report import charts
 from dsml_flower.strategies import DSVM, CascadeSVM, NewtonLogistic, OneShotSGD
 
@@ -53,11 +54,11 @@ def test_like_rows_get_no_warning_but_imputation_is_said(saved, tmp_path):
 
 def test_a_model_that_guesses_says_so():
     sites = cohorts(shift=-3)
-    run, events = fit(sites, DSVM(), cv=2), pd.concat(sites)["event"].mean()
+    run, events = fit(sites, MeasuredDSVM(), cv=2), pd.concat(sites)["event"].mean()
     overall = run.report["validation"]["overall"]
     assert overall["baseline_accuracy"] == pytest.approx(1 - events) and overall["measure"] == "balanced_accuracy"
     assert "no better than always guessing" in warned(run) and "Balanced accuracy on 300" in str(run)
-    assert "no better than always guessing" in warned(fit(sites, DSVM()))
+    assert "no better than always guessing" in warned(fit(sites, MeasuredDSVM()))
     assert warned(fit(cohorts(rows=400), cv=2)) == ""
 
 
