@@ -89,7 +89,7 @@ class OneShotSGD(Tunable):
         return SGDSettings(learning_rate=rate, epochs=int(self.epochs), l2=l2, seed=int(self.seed))
 
     def advice(self, sites: Federation) -> list[str]:
-        updates = float(sites.rows) * self.epochs * self.rounds * sites.outcome.functions
+        updates = float(sites.rows) * self.epochs * self.rounds * sites.outcome.functions * advice.times_fitted(sites)
         warnings = advice.long_job(updates * _COST_OF_A_COLUMN * (sites.design.width + 20), "Lower ⟦epochs⟧.")
         if self.merge == "curvature" or not advice.mixes_differ(sites):
             return warnings
