@@ -16,7 +16,7 @@ from dsml_flower.tables.design import Feature
 from dsml_flower.tables.expressions import Expression
 from dsml_flower.tables.formula import Term
 from dsml_flower.tables.limits import LARGEST_NUMBER
-from dsml_flower.tables.names import column_key
+from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.splines import from_powers
 
 _OPERATORS = {
@@ -126,6 +126,9 @@ class Encoder:
         for at, level in enumerate(levels):
             pattern = patterns.exactly(level) if column.distinct else patterns.as_level(level, merged)
             slots = _matches(cells, [pattern]).choose(at, slots)
+        if len(set(map(folded_key, levels))) < len(levels):  # an earlier release told such levels apart
+            for at, level in enumerate(levels):
+                slots = _matches(cells, [patterns.exactly(level)]).choose(at, slots)
         missing = self._is_missing(column)
         self.doubts.append(slots.op("Equal", unseen) & ~missing & _may_be_a_level(cells))
         slots = missing.choose(feature.width - 1 if feature.missing_level else -1, slots)

@@ -1,6 +1,7 @@
 """Whatever a cell holds, an exported model gives what `predict` gives for it, or no number."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -131,3 +132,15 @@ def test_a_files_name_says_what_it_holds(folder, tmp_path):
     with pytest.raises(InputError, match=r"ends in \.onnx"):
         model().to_onnx(tmp_path / "m.npz")
     assert load_model(tmp_path / "m.npz").columns == model().columns
+
+
+def test_levels_that_an_earlier_release_told_apart_stay_apart(tmp_path):
+    pytest.importorskip("onnx")
+    schema, wide = model()._schema, "\uff4d\uff41\uff4c\uff45"
+    ward = schema.design.feature("ward")
+    earlier = replace(ward, levels=tuple(wide if level == "Øst" else level for level in ward.levels))
+    features = tuple(earlier if feature is ward else feature for feature in schema.design.features)
+    stored = replace(model(), _schema=replace(schema, design=replace(schema.design, features=features)))
+    stored.to_onnx(tmp_path / "m.onnx")
+    found = run_onnx(tmp_path, rows_with("ward", ["male", wide]))["prediction"]
+    np.testing.assert_allclose(found, predicted(rows_with("ward", ["male", "Øst"])))
