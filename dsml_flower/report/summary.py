@@ -114,13 +114,12 @@ def _regression(report: Report, estimates: Estimates, verbose: bool) -> Iterator
         shown = lines[:room]
         room -= len(shown)
         unshown += len(lines) - len(shown)
-        only_intercepts = all(line.is_intercept for line in lines)
-        if shown and not only_intercepts:
-            yield from _coefficients(title, shown, family, fits)
-        if only_intercepts or (verbose and shown):
-            intercepts = coefficient_tables.intercepts(terms, family)
-            if intercepts.rows:
-                yield Titled(title if only_intercepts else "", intercepts)
+        if not shown:
+            continue
+        yield from _coefficients(title, shown, family, fits)
+        intercepts = coefficient_tables.intercepts(terms, family)
+        if verbose and intercepts.rows:
+            yield Titled("", intercepts)
     if unshown:
         yield Sentences([f"The other {counted(unshown, 'term')} are in coefficients.csv and report.html."])
     if verbose:

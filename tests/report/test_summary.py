@@ -123,6 +123,26 @@ def test_a_table_with_a_tiny_or_a_huge_ratio_has_three_figures():
     assert list(map(show, values)) == ["0.00342", "0.903", "1.50", "24.0", "1,000", "23,700", "3.00e+21"]
 
 
+def test_a_reversal_within_sites_is_in_the_headline_the_table_and_the_files(tmp_path):
+    """Within each site the odds ratio is 0.5. The treated are mostly at the site where the outcome is common."""
+    cells = {
+        "high": {(1, 1): 400, (1, 0): 200, (0, 1): 80, (0, 0): 20},
+        "low": {(1, 1): 10, (1, 0): 100, (0, 1): 100, (0, 0): 500},
+    }
+    sites = {
+        site: pd.DataFrame([cell for cell, rows in counts.items() for _ in range(rows)], columns=["treated", "y"])
+        for site, counts in cells.items()
+    }
+    run = simulate(Regression(), sites, formula="y ~ treated")
+    pooled, shown = f"{410 / 300 / (180 / 520):.2f}", str(run)
+    assert shown.startswith(f"The odds ratio of treated is {pooled} pooled, but 0.50 within sites.")
+    assert {pooled, "0.50"} <= set(cells_of(shown, "treated"))
+    run.save(tmp_path)
+    saved = pd.read_csv(tmp_path / "coefficients.csv", index_col="term").loc["treated"]
+    assert saved["within_sites_odds_ratio"] == pytest.approx(0.5, abs=1e-3)
+    assert saved["within_sites_std_error"] == pytest.approx(run.report["coefficients"][1]["within_sites"]["std_error"])
+
+
 def test_three_fits_of_long_terms_fit_a_screen():
     sites = {
         name: rows.rename(columns={"ward": "the_ward_to_which_the_patient_was_first_admitted"})
