@@ -26,6 +26,7 @@ from dsml_flower.site.site_file import DataFile, SiteFile
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     *(
         page
         for folder in ("docs", "clients", "simulations", "strategies")
