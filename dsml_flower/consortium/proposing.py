@@ -99,7 +99,7 @@ class Proposer:
             by_wait = {wait: [name for name in waits if waits[name] == wait] for wait in waits.values()}
             doing = "; ".join(wait.format(sites_named(who)) for wait, who in by_wait.items())
             if proposal:
-                doing += f" (request {self._id})"
+                doing += f" (ID {self._id})"
             self.place.tell(doing[0].upper() + doing[1:], names)
             self._listen()
 

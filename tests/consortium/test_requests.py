@@ -148,6 +148,7 @@ def test_a_reply_that_is_too_large_is_not_counted_as_sent(members, monkeypatch):
     assert (last["outcome"], last["shapes"], last["bytes"] < 500) == ("failed", {}, True)
 
 
+@pytest.mark.slow
 def test_a_request_of_an_earlier_release_keeps_its_id_and_can_be_withdrawn(members, monkeypatch):
     """That release let each site choose its own."""
     with monkeypatch.context() as patch:

@@ -25,14 +25,19 @@ LARGE = os.urandom(12_000_000)  # It outlasts every limit, and is more than the 
 
 @pytest.fixture(scope="module")
 def members(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+    sites = {name: patients() for name in "abc"}
+    with (
+        Members(tmp_path_factory.mktemp("slow"), sites, serving=False) as members,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         for limit in ("STALL_SECONDS", "OFFLINE_SECONDS"):
             patch.setattr(protocol, limit, PATIENCE_SECONDS)
         for pause in ("PULL_SECONDS", "BEAT_SECONDS"):
             patch.setattr(protocol, pause, PATIENCE_SECONDS / 2)
         patch.setattr(asyncio.constants, "SSL_SHUTDOWN_TIMEOUT", 0.01)
-        with Members(tmp_path_factory.mktemp("slow"), {name: patients() for name in "abc"}, serving=False) as members:
-            yield members
+        members.host.stop()
+        members.open_port()  # with these limits
+        yield members
 
 
 def trip(members, site, request, reply, hoarding=False):
@@ -62,6 +67,7 @@ def test_a_request_and_a_reply_may_take_longer_than_every_limit(members):
     assert (down.result(), up.result(), up_through_a_proxy.result()) == (True, True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", ["up", "down"])
 def test_both_ends_notice_a_line_that_dies_and_the_request_stays(members, direction, caplog):
     relay, hub = members.enter_context(SlowLine(members.port, RATE)), members.host._hub
