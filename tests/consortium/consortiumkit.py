@@ -4,14 +4,21 @@ import json
 import threading
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from importlib.metadata import version
 
+import pytest
 from deployment.consortium import free_ports, wait_until
 from support import command, hospitals, write_sites
 
-from dsml_flower.consortium.connection import Connection, Membership
-from dsml_flower.consortium.hosting import Host
+from dsml_flower.consortium import protocol
 from dsml_flower.consortium.register import Register
-from dsml_flower.consortium.site_loop import SiteLoop
+
+# Tests in other folders import this file, and also run on the oldest Flower, which brings no HTTP libraries.
+HAS_EXTRA = version("flwr").startswith(f"{protocol.FLOWER}.")
+if HAS_EXTRA:
+    from dsml_flower.consortium.connection import Connection, Membership
+    from dsml_flower.consortium.hosting import Host
+    from dsml_flower.consortium.site_loop import SiteLoop
 
 NEWTON = ("--label", "label", "--strategy", "newton")
 
@@ -24,6 +31,8 @@ def done(*arguments):
 
 class Members(ExitStack):
     def __init__(self, root, tables=None, serving=True):
+        if not HAS_EXTRA:
+            pytest.skip("needs the 'consortium' extra")
         super().__init__()
         self.root, self.folder, self.port, self.loops = root, root / "hub", free_ports(1)[0], {}
         self.files = {path.stem: path for path in write_sites(root, hospitals() if tables is None else tables)}
