@@ -83,7 +83,9 @@ class Study:
     )
     exposure: str | None = _setting("columns", None, "COL", "poisson: what each count is over, such as person-years.")
     time: str | None = _setting("columns", None, "COL", "The time to the event or to censoring.")
-    weights: str | None = _setting("columns", None, "COL", "How many copies each row stands for.")
+    weights: str | None = _setting(
+        "columns", None, "COL", "Copies of each row; in a regression, sampling weights unless all are whole."
+    )
     against: str | None = _setting("columns", None, "F", "A nested formula, for a likelihood-ratio test.")
     positive: Texts = _setting("columns", (), "V,V", "Label values that make class 1; the rest make 0.", commas=True)
     negative: Texts = _setting("columns", (), "V,V", "Those that make 0; other rows are left out.", commas=True)
