@@ -25,7 +25,7 @@ from dsml_flower.study.course import first_header
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.jobs import replies_of
 from dsml_flower.study.settings import Study
-from dsml_flower.system.log import log
+from dsml_flower.system.log import log_reported
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import counted, listed, nearest, printable, quoted, sites_named
 
@@ -92,7 +92,7 @@ class Proposer:
                 if len(names) - len(causes) < (self.study.min_sites or len(names)):
                     raise SitesFailed(causes)
                 for name, cause in causes.items():
-                    log.warning("Going on without site %s: %s", quoted(name), cause)
+                    log_reported(f"Going on without site {quoted(name)}: {cause}")
                 self._absent |= causes
                 began = time.monotonic()
                 continue
