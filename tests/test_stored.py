@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from support import command
 
-from dsml_flower import load_model
+from dsml_flower import load_model, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.consortium.joining import read_invitation
 from dsml_flower.consortium.protocol import digest_of_token
@@ -102,3 +102,24 @@ def test_a_model_of_version_4_keeps_its_probabilities_and_threshold():
     )
     np.testing.assert_allclose(model.predict_proba(FIRST / "rows.csv")[:20, 1], expected["p"], atol=1e-4)
     assert model.predict(FIRST / "rows.csv")[:20].tolist() == expected["prediction"].tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Imputed")
+def test_a_model_of_version_5_keeps_the_terms_of_its_dot():
+    fifth = FIRST.with_name("5")
+    expected = pd.read_csv(fifth / "predictions.csv").prediction
+    np.testing.assert_allclose(load_model(fifth / "dot.npz").predict(FIRST / "rows.csv")[:10], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("settings", "version"),
+    [
+        ({"formula": "age ~ I(dose^2/3) + ward", "where": "ward != 'x'"}, 3),
+        ({"formula": "age ~ (dose + ward)^2"}, 5),
+        ({"formula": "age ~ ."}, 5),
+        ({"formula": "age ~ dose", "where": "ward not in ['x']"}, 5),
+    ],
+)
+def test_a_model_has_the_lowest_version_that_reads_it_rightly(settings, version, tmp_path):
+    simulate(FIRST / "rows.csv", sites=2, family="gaussian", missing=["dose=-999"], **settings).save(tmp_path)
+    assert json.loads(np.load(tmp_path / "model.npz")["about"].tobytes())["format_version"] == version

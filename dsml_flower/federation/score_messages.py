@@ -89,8 +89,9 @@ class ScoreTotals(Counted):
     bins: Annotated[np.ndarray, Discloses("counts", "the rows of each class in each of some 1,000 bins of scores")]
     sums: Annotated[
         np.ndarray,
-        Discloses("moments", "a log loss, Brier scores, the expected events, and how alike a patient's rows score"),
+        Discloses("moments", "a log loss, a Brier score, the expected events, and how alike a patient's rows score"),
     ]
+    brier_difference: Annotated[np.ndarray, Discloses("moments", "the Brier score less that of the sites' own models")]
     areas: Annotated[np.ndarray, Discloses("moments", "the AUC within sites")]
     verdict: Annotated[VerdictWords | None, Discloses("results", "whether the shared model beats its own, in a word")]
 
@@ -108,7 +109,8 @@ class SumScores(Scoring, SumsRequest[ScoreTotals], name="totals.SumScores"):
             "by_class": (classes, 5),
             "confusion": (classes, classes, 2),  # the rows, and the sites that withheld the cell
             "bins": (classes - (classes == 2), len(self.edges) + 1, 2),
-            "sums": (9,),  # the last three: the difference in Brier scores, its variance, and the rows behind them
+            "sums": (6,),
+            "brier_difference": (3,),  # its sum, its variance, and the rows behind them
             "areas": (classes, 2),
         }
 

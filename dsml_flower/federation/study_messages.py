@@ -13,6 +13,7 @@ from dsml_flower.serialisation.arrays import Arrays
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.summary import Summary
 
+_RECODES = Discloses("names", "the label of each code that the study recodes")
 _SITE, _COLUMNS, _FINDINGS = (
     Discloses("names", "the site's name, its numbers of rows and patients, and how its file is laid out"),
     Discloses(
@@ -39,7 +40,7 @@ class Offer:
 class Introduction(Reply, name="study.Introduction"):
     """A site's first reply in a masked study. The summary holds names, and no count or moment."""
 
-    summary: Annotated[Summary, _SITE, _COLUMNS, _FINDINGS]
+    summary: Annotated[Summary, _SITE, _COLUMNS, _FINDINGS, _RECODES]
     fingerprint: Annotated[str, Discloses("names", "a hash of the data, salted with the run")]
     offer: Annotated[
         Offer | None, Discloses("names", "its public key and terms for masking, and the rows and patients of each fold")
@@ -52,6 +53,7 @@ class Description(Introduction, name="study.Description"):
         _SITE,
         _COLUMNS,
         _FINDINGS,
+        _RECODES,
         Discloses("counts", "the rows of each class, and the missing values of each column"),
         Discloses("moments", "each numeric column's mean and variance, and their rough size before rows are chosen"),
     ]

@@ -11,12 +11,13 @@ import numpy as np
 
 from dsml_flower.models import onnx_patterns as patterns
 from dsml_flower.models.onnx_graph import Graph, Value
-from dsml_flower.models.portable import Portable, RawColumn, numbers_among, recode_key
+from dsml_flower.models.portable import Portable, RawColumn, numbers_among
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.expressions import Expression
 from dsml_flower.tables.formula import Term
 from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import column_key, folded_key
+from dsml_flower.tables.recodes import recode_key
 from dsml_flower.tables.splines import from_powers
 
 _OPERATORS = {

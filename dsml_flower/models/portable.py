@@ -9,7 +9,7 @@ from dsml_flower.tables import numbers
 from dsml_flower.tables.names import column_key, level_key, site_among
 from dsml_flower.tables.options import USUAL_MISSING
 from dsml_flower.tables.reading import keeping_levels
-from dsml_flower.tables.recodes import parse_recodes, sites_in
+from dsml_flower.tables.recodes import parse_recodes, recode_key, sites_in
 from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.text import listed, nearest, printable, quoted
 
@@ -39,11 +39,6 @@ class RawColumn(NamedTuple):
 
     def missing_numbers(self) -> list[float]:
         return numbers_among(sorted(self.missing))
-
-
-def recode_key(cell: str) -> str:
-    """What a cell must share with a recode's old value."""
-    return level_key(cell.replace(",", ".") if numbers.is_number(cell) else cell)
 
 
 def numbers_among(cells: Iterable[str]) -> list[float]:

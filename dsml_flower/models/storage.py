@@ -16,6 +16,7 @@ from dsml_flower.models.stored_formula import restate_formulas
 from dsml_flower.serialisation.arrays import checked, text_array, to_npz
 from dsml_flower.serialisation.json import from_json, to_json
 from dsml_flower.tables.design import Design, Feature, Positive
+from dsml_flower.tables.expressions import has_notation_of_version_5
 from dsml_flower.tables.formula import MAX_ORDER, Term
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS
 from dsml_flower.tables.options import ColumnOptions
@@ -24,7 +25,7 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import printable
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MAX_UNPACKED_BYTES = 2 * 1024**3
 
 
@@ -71,18 +72,29 @@ class _About:
 
 def to_model_file(schema: Schema, predictor: Predictor) -> bytes:
     design, y = schema.for_prediction().design, schema.outcome
-    # An older reader would pass over what each version added.
-    version = 3 if design.terms is not None else 2 if schema.options.recodes() else 1
-    version = version if design.scaled and predictor.plain is predictor else 4
+    version = _lowest_version(schema, predictor)
     assert y.kind != "none"
     stored = _StoredSchema(
         *(design.features, y.names, y.column, isinstance(y, Classes) and y.as_text, design.order, design.variance),
-        *(schema.options, y.kind, design.terms, design.intercept, design.knots, design.scaled),
+        *(schema.model_options(), y.kind, design.terms, design.intercept, design.knots, design.scaled),
     )
     arrays = {"about": text_array(to_json(_About, _About(version, stored))), **predictor.to_arrays()}
     if sum(array.nbytes for array in arrays.values()) > MAX_UNPACKED_BYTES:
         raise InputError("The model is larger than the limit of 2 GB. Use ⟦strategy=landmark-svm⟧ or ⟦row_free=True⟧.")
     return to_npz(arrays)
+
+
+def _lowest_version(schema: Schema, predictor: Predictor) -> int:
+    """An older reader would pass over what each version added."""
+    options, design = schema.options, schema.design
+    texts = {"formula": options.formula, "against": options.against, "where": options.where}
+    if any(has_notation_of_version_5(text, setting) for setting, text in texts.items() if text is not None):
+        return 5
+    if not design.scaled or predictor.plain is not predictor:
+        return 4
+    if design.terms is not None:
+        return 3
+    return 2 if options.recodes() else 1
 
 
 def model_path(path: Path) -> Path:

@@ -108,6 +108,7 @@ def _of_another_family(
         options_for_reading(study),
         **dict.fromkeys(("weights", "group", "against")),  # type: ignore[arg-type]
         site=TEST,
+        recode=schema.model_options().recode,
         columns=tuple(design.columns),
         numeric=tuple(one.name for one in plain if one.levels is None),
     )

@@ -146,9 +146,9 @@ def sum_scores(request: SumScores, rows: Rows) -> ScoreTotals:
     )
     sums["confusion"][:] = np.stack([np.maximum(own.confusion, 0), own.confusion == WITHHELD], axis=2)
     effects = own.rows * np.array([own.design_effect, own.outcome_effect])
-    sums["sums"][:6] = own.log_loss or 0, *(own.brier or (0, 0)), own.expected or 0, *effects
+    sums["sums"][:] = own.log_loss or 0, *(own.brier or (0, 0)), own.expected or 0, *effects
     if own.brier_difference is not None:
-        sums["sums"][6:] = *own.brier_difference, own.rows
+        sums["brier_difference"][:] = *own.brier_difference, own.rows
     scored, members, scores, size = own.bins.T
     places = scored.astype(int) - (rows.outcome.count == 2), np.searchsorted(request.edges, scores, "right")
     np.add.at(sums["bins"], places, np.column_stack([members, size]))

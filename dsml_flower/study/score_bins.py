@@ -43,7 +43,7 @@ def refined(edges: np.ndarray, bins: np.ndarray, probabilities: bool) -> np.ndar
 def tallies_of(total: ScoreTotals, edges: np.ndarray, probabilities: bool) -> list[Tally]:
     """The total as if one site had sent it. A second entry marks what was withheld."""
     (rows, correct, *_), by_class = total.overall.astype(int).tolist(), total.by_class.astype(int)
-    log_loss, brier, squares, expected, design_effect, outcome_effect = total.sums[:6].tolist()
+    log_loss, brier, squares, expected, design_effect, outcome_effect = total.sums.tolist()
     (scored, place), classes = np.nonzero(total.bins[..., 1]), len(by_class)
     places = _spread(edges, probabilities)
     middles = np.concatenate([[places[0] - 1], (places[1:] + places[:-1]) / 2, [places[-1] + 1]])
@@ -72,7 +72,7 @@ def evaluations_of(total: ScoreTotals, tallies: list[Tally]) -> dict[str, Evalua
     told: dict[str, Any] = {name: value for name, value in vars(tallies[0]).items() if name != "edges"}
     only_shared, only_own = total.overall[2:4].astype(int).tolist()
     only = total.by_class[:, 2:4].astype(int)
-    difference, variance, compared_rows = total.sums[6:].tolist()
+    difference, variance, compared_rows = total.brier_difference.tolist()
     if round(compared_rows) == tallies[0].rows:
         told["brier_difference"] = difference, variance
     return {"": Evaluation(**told, only_shared=only_shared, only_own=only_own, only_by_class=only)}

@@ -23,6 +23,8 @@ from dsml_flower.tables.names import (
 )
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes, Numbers, Outcome
+from dsml_flower.tables.recodes import parse_recodes
+from dsml_flower.tables.recodes_by_code import agreed_by_label
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.summary import MAX_CODES, ColumnSummary, Summary, is_positive
 from dsml_flower.tables.survival_status import status_doubts
@@ -79,6 +81,9 @@ class _Merge:
             self.warnings += twin_warnings(self.summaries)
             conditions = {site: summary.origin.condition for site, summary in self.summaries.items()}
             self.problems += condition_problems(conditions, self.options)
+        origins = {site: summary.origin for site, summary in self.summaries.items()}
+        by_label, problems = agreed_by_label(parse_recodes(self.options.recode), origins)
+        self.problems += problems
         features = [self._feature(by_key[key]) for key in sorted(by_key, key=natural_order)]
         columns = tuple(feature for feature in features if feature is not None)
         label = next(iter(self.summaries.values())).origin.label
@@ -105,7 +110,9 @@ class _Merge:
                 merge_levels=self.options.merge_levels,
                 level_codes=self.levels.level_codes,
             )
-            self.result.schema = Schema(outcome=outcome, design=design, options=self.options)
+            self.result.schema = Schema(
+                outcome=outcome, design=design, options=self.options, recodes_by_label=tuple(by_label)
+            )
             largest = max(summary.rows for summary in self.summaries.values())
             if cells > _LARGE_MATRIX and width > 10 * len(columns):
                 self.result.advice.append(f"This may run out of memory: {design.size_in_words(largest)}")

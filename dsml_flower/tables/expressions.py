@@ -311,3 +311,19 @@ def texts_in(condition: Expression) -> list[tuple[str, str]]:
     if len(parts := condition.of) == 2 and parts[1].op == "text":
         return [(str(parts[0].value), str(parts[1].value))]
     return [pair for part in parts for pair in texts_in(part)]
+
+
+def has_notation_of_version_5(text: str, setting: str) -> bool:
+    """Whether a reader of earlier model files would refuse this formula, or choose other rows by this condition."""
+    tokens = [token[0] for token in _TOKEN.finditer(text)]
+    if setting == "where":
+        return bool({"in", "%in%"} & set(tokens) and {"not", "!"} & set(tokens))
+    in_call: list[bool] = []
+    for before, token in pairwise(["", *tokens]):
+        if token == "(":
+            in_call.append(bool(re.fullmatch(_NAME, before)))
+        elif token == ")":
+            in_call.pop()
+        elif token in (".", "^", "**", "/", "%in%") and not any(in_call):
+            return True
+    return False

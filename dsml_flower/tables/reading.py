@@ -44,7 +44,9 @@ def inspect_table(
 ) -> tuple[Table, list[InputError]]:
     """The table, and the problem of each column that could not be typed (it is then left empty)."""
     typing = _typing(options)
-    sheet = Sheet(source, options, file_format, as_text=typing.categorical, guard=guard)
+    sheet = Sheet(
+        source, options, file_format, as_text=typing.categorical, guard=guard, for_training=not options.columns
+    )
     if guard is not None:
         _require_own_columns(sheet, guard)
     labelled &= not options.describing
@@ -77,7 +79,8 @@ def inspect_table(
     absent = tuple(name for name in options.named_columns() if column_key(name) not in sheet.keys)
     counts: dict[str, Any] = sheet.rows_left_out
     origin = replace(origin, absent_columns=absent, group=options.group, condition=selection.columns, **counts)
-    origin = replace(origin, declared_levels=_declared_levels([*features.values(), *filter(None, [sheet.label])]))
+    declared = _declared_levels([*features.values(), *filter(None, [sheet.label])])
+    origin = replace(origin, declared_levels=declared, recodes_by_label=sheet.recodes_by_label)
     table = Table(len(next(iter(columns.values())).values), columns, labels, origin, groups, left_out=sheet.left_out)
     try:
         table = audit(table, sheet, marks, guard)
@@ -241,7 +244,7 @@ def keeping_levels(schema: Schema) -> ColumnOptions:
         schema.outcome.column: schema.outcome.names
     }
     real = [f"{name}={level}" for name, own in levels.items() for level in USUAL_MISSING.intersection(own)]
-    return replace(schema.options, not_missing=(*schema.options.not_missing, *real))
+    return replace(schema.model_options(), not_missing=(*schema.options.not_missing, *real))
 
 
 def _as_written(cell: Any) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from dsml_flower.tables.names import column_key, tidy
+from dsml_flower.tables import numbers
+from dsml_flower.tables.names import column_key, level_key, tidy
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
 
@@ -41,6 +42,11 @@ def parse_recodes(entries: tuple[str, ...]) -> tuple[Recode, ...]:
         if first.new != recode.new:
             raise InputError(f"⟦recode⟧ gives one value two meanings: {quoted(str(first))} and {quoted(str(recode))}.")
     return tuple(recodes.values())
+
+
+def recode_key(cell: str) -> str:
+    """What a cell must share with a recode's old value."""
+    return level_key(cell.replace(",", ".") if numbers.is_number(cell) else cell)
 
 
 def sites_in(entries: Iterable[str]) -> list[str]:

@@ -7,20 +7,19 @@ import pandas as pd
 
 from dsml_flower.tables import numbers
 from dsml_flower.tables.columns import Cells, spelling
-from dsml_flower.tables.names import level_key
-from dsml_flower.tables.recodes import Recode
+from dsml_flower.tables.recodes import Recode, recode_key
 
 
 def recoded(
-    cells: Cells, recodes: Sequence[Recode], rows_of: Callable[[str], np.ndarray | bool], distinct: bool
+    cells: Cells,
+    recodes: Sequence[Recode],
+    rows_of: Callable[[str], np.ndarray | bool],
+    distinct: bool,
+    by_label: Mapping[Recode, Recode],
 ) -> tuple[pd.Series, set[Recode]]:
     """The new cells, and the recodes that matched. All apply at once, so two codes can be swapped."""
-
-    def key(cell: str) -> str:
-        return cell if distinct else level_key(cell.replace(",", ".") if numbers.is_number(cell) else cell)
-
+    key = str if distinct else recode_key
     old, found = cells.factorised
-    by_label = _by_label(recodes, cells.codes)
     keys = np.array([*(key(spelling(value)) for value in found), ""], object)  # -1 is an empty cell
     values, new, matched = [*found, None], old % len(keys), set()
     for recode in sorted(recodes, key=lambda recode: recode.site is not None):  # a site's own has the last word
@@ -38,21 +37,6 @@ def recoded(
     if cells.stored_as_numbers:
         return series.astype(float) if not any(isinstance(value, str) for value in values) else series, matched
     return series.astype("category") if cells.declared else series, matched
-
-
-def _by_label(recodes: Sequence[Recode], codes: Mapping[str, str]) -> dict[Recode, Recode]:
-    """The recodes that name a value by its code, with its label in that place.
-
-    The new code takes its label too, unless it is itself recoded: under `1=0,2=1`, the label of 1 no longer holds.
-    """
-    labels = {code: label for label, code in codes.items() if code not in codes}
-    by_code = [recode for recode in recodes if level_key(recode.old) in labels]
-    moved = {level_key(recode.old) for recode in by_code}
-    staying = {code: label for code, label in labels.items() if code not in moved}
-    return {
-        recode: recode._replace(old=labels[level_key(recode.old)], new=staying.get(level_key(recode.new), recode.new))
-        for recode in by_code
-    }
 
 
 def _recoded_order(cells: Cells, new: pd.Series) -> pd.CategoricalDtype:

@@ -16,6 +16,11 @@ class Schema:
     outcome: Outcome
     design: Design
     options: ColumnOptions
+    recodes_by_label: tuple[str, ...] = ()  # what the sites made of the study's recodes of labelled codes
+
+    def model_options(self) -> ColumnOptions:
+        """How a model reads new rows, whose file need not have the codes."""
+        return replace(self.options, recode=tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label])))
 
     def encode_outcome(self, table: Table) -> np.ndarray:
         return self.outcome.encode(table, self.options)

@@ -10,7 +10,7 @@ from dsml_flower.tables.limits import MAX_CLASSES, MAX_LEVELS
 from dsml_flower.tables.measurements import refuse_measurement
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column
-from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.errors import InputError, LabelIsMeasurement
 
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DAY = r"\d\d?(?:\.|st|nd|rd|th)?"
@@ -59,7 +59,11 @@ def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool
 
 def type_label(cells: Cells, options: ColumnOptions, marks: Marks) -> Column:
     labels = cells.as_levels(marks)
-    refuse_measurement(cells.name, labels.counts(), options)
+    try:
+        refuse_measurement(cells.name, labels.counts(), options)
+    except LabelIsMeasurement:
+        _refuse_unfit_label(cells, marks)
+        raise
     values, rows = len(labels.levels or ()), int(np.sum(labels.values >= 0))
     measured = values > 20 and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
     sparse = (measured or values > max(30, rows / 2)) and not options.lists("categorical", cells.name)
@@ -71,6 +75,17 @@ def type_label(cells: Cells, options: ColumnOptions, marks: Marks) -> Column:
             * (values <= MAX_CLASSES)
         )
     return labels
+
+
+def _refuse_unfit_label(cells: Cells, marks: Marks) -> None:
+    """An identifier or a date has many values too, and must not get a linear regression unasked."""
+    try:
+        _refuse_unfit_numbers(cells, cells.as_numbers(marks).values)
+    except InputError:
+        raise cells.refusal(
+            "looks like an identifier or a date, so it is no outcome. Correct ⟦label⟧, or use ⟦family=gaussian⟧ if it "
+            "is a measurement."
+        ) from None
 
 
 def looks_unfit(cells: Cells) -> bool:

@@ -16,6 +16,7 @@ from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.pairs import given_labels, repeats_labels
 from dsml_flower.tables.raw import ReadRequest
 from dsml_flower.tables.recodes import Recode, parse_recodes
+from dsml_flower.tables.recodes_by_code import by_label
 from dsml_flower.tables.recoding import recoded
 from dsml_flower.tables.screening import counts_up
 from dsml_flower.tables.sources import read_raw
@@ -41,6 +42,7 @@ class Sheet:
         as_text: Iterable[str] = (),
         numbering: Callable[[int], list[str]] = numbered,
         guard: Guard | None = None,
+        for_training: bool = False,
     ) -> None:
         self.options, self._decimal, self._guard = options, file_format.decimal, guard
         self._given_labels: Any
@@ -69,27 +71,36 @@ class Sheet:
         self.left_out: dict[str, dict[str, int]] = {}
         self.rows_left_out: dict[str, int] = {}
         self.matched: set[Recode] = set()
+        self.recodes_by_label: dict[str, tuple[str, str]] = {}  # as in `Origin`
         if self._given_labels is not None:  # the recodes of the label are for y, not for a column of X
             self._set_apart_given_labels()
-        for entries in (options.site_recode, options.recode):
-            self._recode(parse_recodes(entries))
+        self._recode(parse_recodes(options.site_recode), by_code=False)
+        self._recode(parse_recodes(options.recode), by_code=for_training)
 
     @property
     def guarded(self) -> bool:
         """Whether it is read for somebody else's study."""
         return self._guard is not None
 
+    def is_dropped_by_site(self, name: str) -> bool:
+        own = map(column_key, self._guard.own_columns if self._guard else ())
+        return self.options.lists("drop", name) and column_key(name) in own
+
     def is_read(self, name: str) -> bool:
         label = self.options.label if self.label is None else self.label.name
         return column_key(name) in (*self._used, column_key(label or "")) or self.options.is_variable(name)
 
-    def _recode(self, recodes: Sequence[Recode]) -> None:
+    def _recode(self, recodes: Sequence[Recode], by_code: bool) -> None:
         def applied(cells: Cells) -> Cells:
             own = [recode for recode in recodes if column_key(recode.column) == column_key(cells.name)]
             if not own or not (self.is_read(cells.name) or self.options.is_group(cells.name)):
                 return cells
-            series, matched = recoded(cells, own, self._rows_of, self.options.lists("distinct_levels", cells.name))
+            labelled = by_label(own, cells.codes) if by_code else {}
+            distinct = self.options.lists("distinct_levels", cells.name)
+            series, matched = recoded(cells, own, self._rows_of, distinct, labelled)
             self.matched |= matched
+            for recode in sorted(matched & set(labelled), key=str):
+                self.recodes_by_label[str(recode)] = labelled[recode].old, labelled[recode].new
             return self._cells(cells.name, series)
 
         if recodes:
@@ -106,7 +117,7 @@ class Sheet:
         codes = pd.Series(list(book), dtype=object)
         for entries in (self.options.site_recode, self.options.recode):
             own = [recode for recode in parse_recodes(entries) if column_key(recode.column) == column_key(name)]
-            codes = recoded(self._cells(name, codes), own, lambda site: self._rows_of(site) is True, distinct)[0]
+            codes = recoded(self._cells(name, codes), own, lambda site: self._rows_of(site) is True, distinct, {})[0]
         digests = list(book.values())
         return {spelling(code): digests[at] for at, code in codes.dropna().drop_duplicates(keep=False).items()}
 

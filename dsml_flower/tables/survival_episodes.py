@@ -14,6 +14,7 @@ import pandas as pd
 from dsml_flower.tables.columns import Cells
 from dsml_flower.tables.design import ROUNDING_NOISE
 from dsml_flower.tables.names import column_key
+from dsml_flower.tables.recodes import parse_recodes
 from dsml_flower.tables.screening import IDENTIFIER_NAME
 from dsml_flower.tables.sheet import Sheet
 from dsml_flower.tables.survival_status import in_a_condition, words_of
@@ -115,8 +116,10 @@ def _repeated_patients(sheet: Sheet, followed: Followed) -> Iterator[_Patients]:
 
 
 def _possible_starts(sheet: Sheet, followed: Followed) -> Iterator[tuple[Cells, np.ndarray]]:
-    """The numeric columns that are never after the time, and not the same throughout."""
+    """The numeric columns that are hardly ever after the time, and not the same throughout."""
     for cells in _other_columns(sheet):
+        if _could_be_probed(sheet, cells):
+            continue
         is_named_so = _START_WORD.search(cells.name.casefold()) or _START.fullmatch(words_of(cells.name))
         if cells.stored_as_numbers:
             values = cells.series.to_numpy(np.float64, na_value=np.nan)
@@ -135,7 +138,15 @@ def _possible_starts(sheet: Sheet, followed: Followed) -> Iterator[tuple[Cells, 
 
 
 def _lie_before(starts: np.ndarray, times: np.ndarray) -> bool:
-    return not np.any(starts > times) and bool(np.mean(starts < times) > 0.5)
+    """No single row may decide, or a refusal would tell of that patient."""
+    return bool(np.mean(starts > times) <= 1 - _NEARLY_ALL and np.mean(starts < times) > 0.5)
+
+
+def _could_be_probed(sheet: Sheet, cells: Cells) -> bool:
+    """A study that rewrites the times could find the cells of a column that it may not read, by trial."""
+    time = column_key(sheet.options.time or "")
+    rewrites_times = any(column_key(recode.column) == time for recode in parse_recodes(sheet.options.recode))
+    return sheet.guarded and rewrites_times and not sheet.is_read(cells.name)
 
 
 def _refuse_start(
@@ -153,14 +164,17 @@ def _refuse_start(
             f"Another episode follows {counted(len(links), 'row')}, by {quoted(cells.name)}.",
         )
     is_scoring = bool(options.columns)  # `evaluate` and a test file could not settle a doubt that only a name raises
-    if is_scoring or options.lists("numeric", cells.name) or not np.any(starts > 0):
+    is_settled = options.lists("numeric", cells.name) or sheet.is_dropped_by_site(cells.name)
+    if is_scoring or is_settled or np.count_nonzero(starts > 0) < _FEWEST_LINKS:
         return
     if _is_start_name(cells.name, options.time or ""):
+        is_named = not sheet.guarded or sheet.is_read(cells.name)
+        remedy = "name it in ⟦numeric⟧" if is_named else "the site's operator can list it under drop in site.toml"
         raise InputError(
             f"{_name_of(sheet, cells)} looks like the time at which each row entered the follow-up that ends at "
             f"{time}. Every row would count as followed from time 0, and entry times are not supported. For survival "
             "from entry on, give ⟦time⟧ a column of the time since entry, with one row for each patient. If the "
-            "column is no entry time, name it in ⟦numeric⟧.",
+            f"column is no entry time, {remedy}.",
             f"That is ⟦numeric={printable(cells.name)}⟧.",
         )
 

@@ -83,6 +83,8 @@ class Origin:
     codebooks: dict[str, dict[str, str]] = field(default_factory=dict)
     # By column, the levels in the order that the file declares, each with its code if it has one.
     declared_levels: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    # For each of the study's recodes that matched by a code, the old and the new value as labels.
+    recodes_by_label: dict[str, tuple[str, str]] = field(default_factory=dict)
     condition: tuple[ConditionColumn, ...] = ()
 
     def uncounted(self) -> "Origin":

@@ -7,7 +7,7 @@ import pytest
 import statsmodels.formula.api as smf
 from values.valuekit import cohort
 
-from dsml_flower import InputError, load_model, simulate
+from dsml_flower import InputError, evaluate, load_model, simulate
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
@@ -130,3 +130,26 @@ def test_full_width_letters_are_treated_as_capitals_are():
         simulate(NewtonLogistic(), {"a": frame}, formula="event ~ sex")
     run = simulate(NewtonLogistic(), {"a": frame}, formula="event ~ sex", merge_levels=["sex"])
     assert list(lines(run)) == ["sex=male"]
+
+
+def test_a_model_keeps_a_recode_of_codes_for_the_labels(labelled, tmp_path):
+    run = fitted(labelled, recode=["smoke:3=2"], test=labelled["a"])
+    run.model.save(tmp_path / "model.npz")
+    expected = smf.logit("event ~ I(smoke > 1)", pooled()).fit(disp=0)
+    as_text = as_category(pooled()).astype({"smoke": str})
+    for model in (run.model, load_model(tmp_path / "model.npz")):
+        np.testing.assert_allclose(model.predict_proba(as_text)[:, 1], expected.predict(), rtol=1e-6)
+        np.testing.assert_allclose(model.predict_proba(labelled["a"])[:, 1], expected.predict()[:200], rtol=1e-6)
+        np.testing.assert_allclose(model.to_sklearn().predict_proba(as_text)[:, 1], expected.predict(), rtol=1e-6)
+        assert "smoke" not in " ".join(evaluate(model, labelled).report["warnings"])
+
+
+def test_a_recode_of_one_sites_codes_does_not_rewrite_anothers_labels(labelled):
+    reversed_codes = smokers(5)
+    sites, recode = labelled | {"d": reversed_codes}, "smoke:1=Current,2=Former,3=Never"
+    with pytest.raises(InputError, match="would change a labelled value at sites 'a', 'b', 'c'"):
+        fitted(sites, recode=[recode])
+    model = fitted(sites, recode=[f"d:{recode}"]).model
+    as_text = as_category(smokers(ord("a"))).astype({"smoke": str})
+    np.testing.assert_array_equal(model.predict_proba(labelled["a"], site="d"), model.predict_proba(as_text, site="d"))
+    assert lines(fitted(sites, recode=["smoke:1=Never,2=Former,3=Current"]))["smoke=Current"][0] == "Never"

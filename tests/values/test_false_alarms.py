@@ -74,3 +74,12 @@ def test_check_spells_the_setting_that_left_rows_out(tmp_path):
     cohort(1).to_csv(tmp_path / "a.csv", index=False)
     shown = command("check", tmp_path / "a.csv", "--label", "event", "--where", "age > 60").out
     assert "rows outside --where" in shown
+
+
+@pytest.mark.parametrize("name", ["mrn", "born"])
+def test_an_identifier_or_a_date_as_the_label_is_no_measurement(name):
+    frame = cohort(1)
+    frame["mrn"] = np.random.default_rng(0).permutation(150) * 37 + 100_000
+    frame["born"] = pd.date_range("1950-01-01", periods=150, freq="41D").strftime("%Y%m%d").astype(int)
+    with pytest.raises(InputError, match="is no outcome"):
+        simulate(frame[["age", name]], label=name, sites=2)
