@@ -168,7 +168,8 @@ def _compare(
         summaries[site] = summarise(replace(table, columns=columns), options)
     agreement = agree(summaries, options)
     found["notes"] += agreement.notes
-    doubts, elsewhere = owner_warnings(given, tables), agreement.unmatched if deployed and partial else []
+    doubts = owner_warnings(given, tables, options)
+    elsewhere = agreement.unmatched if deployed and partial else []
     found["notes"] += [f"At this site, {told}" for told in elsewhere]
     warnings = [told for told in doubts.before(agreement.warnings) if told not in elsewhere]
     found["warnings"] += [*doubts.for_owner(warnings), *agreement.advice]

@@ -112,7 +112,7 @@ def compare_study(
                 own = study.having(skew=skew, skew_by=skew and study.skew_by, seed=seed)
                 tables = split_sites(whole, own)
                 study.check_recode_sites([*whole, *tables, TEST])
-                doubts, tested = owner_warnings(whole, tables), TestRows([], [], {})
+                doubts, tested = owner_warnings(whole, tables, study.column_options()), TestRows([], [], {})
                 if test is not None:
                     schema = specified(agreement_of(tables, study).settled())
                     tested = read_test_rows(test, schema, study, list(tables), whole, sources)

@@ -9,9 +9,11 @@ from dsml_flower.system.log import log
 from dsml_flower.tables.codings import same_rows
 from dsml_flower.tables.copies import shared_rows
 from dsml_flower.tables.findings import file_warnings, leaving, site_warnings
+from dsml_flower.tables.names import column_key, natural_order, without_zero_fraction
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Table
 from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted
+from dsml_flower.wording.text import counted, sites_named
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class OwnerWarnings:
             log.removeFilter(reword)
 
 
-def owner_warnings(given: Mapping[str, Table], sites: Mapping[str, Table]) -> OwnerWarnings:
+def owner_warnings(given: Mapping[str, Table], sites: Mapping[str, Table], options: ColumnOptions) -> OwnerWarnings:
     """`sites` is `given`, unless one table was split."""
     if sites is given:
         public = site_warnings({site: leaving(table.findings) for site, table in sorted(sites.items())})
@@ -57,7 +59,27 @@ def owner_warnings(given: Mapping[str, Table], sites: Mapping[str, Table]) -> Ow
         return OwnerWarnings(copied_sites(sites), dict(zip(public, owners, strict=True)))
     findings = [finding for table in given.values() for finding in table.findings]
     public = file_warnings(finding.public() for finding in findings)
-    return OwnerWarnings([*public, *copied_sites(sites)], dict(zip(public, file_warnings(findings), strict=True)))
+    beyond_sites = [*public, *_emptied_sites(given, sites, options), *copied_sites(sites)]
+    return OwnerWarnings(beyond_sites, dict(zip(public, file_warnings(findings), strict=True)))
+
+
+def _emptied_sites(given: Mapping[str, Table], sites: Mapping[str, Table], options: ColumnOptions) -> list[str]:
+    """The sites that a file names, and of which no row is analysed. A condition on the site's name means to do that."""
+    column = options.site_column or ""
+    key = options.level_key(column)
+    chosen_by_name = column_key(column) in map(column_key, options.condition_columns())
+    named = {
+        without_zero_fraction(site)
+        for table in given.values()
+        for why, counts in table.left_out.items()
+        if not (chosen_by_name and why == "outside_rows")
+        for site in counts
+    }
+    staying = set(map(key, sites))
+    emptied = sorted((site for site in named if key(site) not in staying), key=natural_order)
+    if not emptied:
+        return []
+    return [f"No row is left of {sites_named(emptied)}: each lacks its label or a value, or is outside ⟦where⟧."]
 
 
 def copied_sites(sites: Mapping[str, Table]) -> list[str]:

@@ -134,7 +134,7 @@ def simulate_study(
     tables = split_sites(whole, study)
     _check_sites(study, tables)
     study.check_recode_sites([*whole, *tables, TEST])
-    doubts, trained_on = owner_warnings(whole, tables), is_a_site(test, sources)
+    doubts, trained_on = owner_warnings(whole, tables, study.column_options()), is_a_site(test, sources)
     training = {} if trained_on else whole  # the headline then calls it training accuracy
     # A fault in the test file should show before the training.
     if (test is not None or (study.strict and not study.evaluating)) and (

@@ -154,7 +154,9 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
     for (feature, column), (count, mean, variance) in zip(numeric, request.moments, strict=True):
         own = column.values[:: len(column.values) // _COMPARED_ROWS + 1]  # a unit shows in a sample
         present, own = np.count_nonzero(~column.missing()), own[~np.isnan(own)]
-        if feature.constant or len(own) < max(5, rows.site.policy.min_group_rows) or count - present < 5:
+        if feature.constant or feature.codes == (0, 1):  # these have no unit
+            continue
+        if len(own) < max(5, rows.site.policy.min_group_rows) or count - present < 5:
             continue
         is_duration = rows.schema.options.is_duration(feature.name) and present >= FEWEST_DURATIONS
         site, whole = Moments(int(present), own.mean(), own.var()), Moments(count, mean, variance)

@@ -44,7 +44,8 @@ def follow_up_in(table: Table, options: ColumnOptions) -> FollowUp | None:
         return None
     statuses = events_in(status, options)
     followed = (statuses != NO_STATUS) & ~table.column(options.time).missing()
-    return _meaning(options.label, list(status.counts()), options)._replace(
+    values = [table.origin.status_spellings.get(value, value) for value in status.counts()]
+    return _meaning(options.label, values, options)._replace(
         rows=int(followed.sum()),
         patients=None if repeats_an_identifier(table.findings) else table.patients(followed),
         events=int((statuses[followed] == EVENT).sum()),

@@ -205,9 +205,9 @@ class _Merge:
         self.total_squares += self.rows * (scale > 0)
         codings = {s: Coding(c.codes, c.present, c.rare_codes) for s, c in by_site.items() if c.codes is not None}
         if not self.one_file:
-            self.warnings += self.levels.overlaps(name, codings) or unit_warnings(
-                name, by_site, self.options.is_duration(name)
-            )
+            is_yes_or_no = len(codings) == len(by_site) and all(set(c.counts) <= {"0", "1"} for c in codings.values())
+            units = [] if is_yes_or_no else unit_warnings(name, by_site, self.options.is_duration(name))
+            self.warnings += self.levels.overlaps(name, codings) or units
         known = len(codings) == len(by_site) and not any(coding.incomplete for coding in codings.values())
         codes = sorted({int(code) for coding in codings.values() for code in coding.counts}) if known else []
         if all(column.zero_or_one for column in by_site.values()):  # also where a policy withheld a rare one

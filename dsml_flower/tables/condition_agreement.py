@@ -7,7 +7,7 @@ nowhere, so a doubt about it stops the study.
 from collections.abc import Iterable, Mapping
 
 from dsml_flower.tables.codings import Coding, codebook_warnings, overlap_warnings, stray_warnings
-from dsml_flower.tables.condition_columns import ConditionColumn
+from dsml_flower.tables.condition_columns import ConditionColumn, are_answer_codes
 from dsml_flower.tables.names import column_key, folded_key, natural_order
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.units import advice_on_units, unit_difference
@@ -32,11 +32,10 @@ def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str |
     codings = {site: Coding(one.values, one.rows, one.rare_values) for site, one in by_site.items() if one.values}
     if any(column.is_text for column in by_site.values()):
         return _doubt_about_texts(name, by_site, codings)
-    doubts = [
-        *codebook_warnings(name, {site: column.codebook for site, column in by_site.items()}),
-        *overlap_warnings(name, codings),
-        *stray_warnings(name, codings, options.real_in(name), _MOST_WITH_STRAYS),
-    ]
+    doubts = list(codebook_warnings(name, {site: column.codebook for site, column in by_site.items()}))
+    if any(are_answer_codes(column.values) for column in by_site.values()):
+        doubts += overlap_warnings(name, codings)
+        doubts += stray_warnings(name, codings, options.real_in(name), _MOST_WITH_STRAYS)
     if doubts:
         return doubts[0]
     difference = unit_difference(

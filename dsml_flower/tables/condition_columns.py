@@ -1,11 +1,17 @@
 """What a site says of the columns that choose its rows, as they were before any row was left out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from pydantic import Field, FiniteFloat, NonNegativeInt
 
 from dsml_flower.tables.limits import MAX_LEVELS
+
+
+def are_answer_codes(values: Iterable[str]) -> bool:
+    """Answers are numbered from 0 or 1. Other small whole numbers, such as 4, 6 and 8, are a measurement's."""
+    return any(value in ("0", "1") for value in values)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dsml_flower.tables.columns import Cells, Marks
 from dsml_flower.tables.condition_agreement import condition_problems
-from dsml_flower.tables.condition_columns import ConditionColumn
+from dsml_flower.tables.condition_columns import ConditionColumn, are_answer_codes
 from dsml_flower.tables.expressions import Expression, texts_in
 from dsml_flower.tables.names import column_key, natural_order, without_zero_fraction
 from dsml_flower.tables.screening import type_feature
@@ -103,7 +103,7 @@ def _summary(typed: _Typed, rows: np.ndarray | slice) -> ConditionColumn:
         )
     codes = small_codes(present) or {}
     # Codes have no unit: one site's patients may nearly all say yes, and another's no.
-    mean, spread = (None, 0.0) if codes or len(present) < FEWEST_VALUES else _rough_moments(present)
+    mean, spread = (None, 0.0) if are_answer_codes(codes) or len(present) < FEWEST_VALUES else _rough_moments(present)
     return ConditionColumn(
         name=typed.name,
         rows=len(present),

@@ -37,7 +37,10 @@ TERM_OPERATORS: dict[type, str] = {
     ast.Pow: "^", ast.MatMult: ":", ast.Add: "%in%", ast.LShift: "*", ast.RShift: "/", ast.Lt: "+", ast.Gt: "-",
 }  # fmt: skip
 _CONDITION_FUNCTIONS = ("log", "sqrt", "is.na", "c")
-_HINTS = {"=": " Use == to compare."}
+_HINTS = {
+    **dict.fromkeys(("<", "<=", ">", ">="), " Make such a group in the file, or choose rows with ⟦where⟧."),
+    "=": " Use == to compare.",
+}
 _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "^": 4}
 _PARTS = {"column": 0, "number": 0, "text": 0, "negative": 1, "log": 1, "sqrt": 1, "missing": 1, "not": 1}
 _INSTEAD = {

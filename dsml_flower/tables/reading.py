@@ -16,6 +16,7 @@ from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.formula import Variable
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.outcome import plain_event
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.screening import looks_unfit, type_feature, type_label
 from dsml_flower.tables.selection import select
@@ -138,7 +139,11 @@ def _take_outcome(sheet: Sheet) -> tuple[Column | None, Origin]:
     options = sheet.options
     if options.has_classes:
         labels, origin = sheet.take_labels(lambda cells, marks: type_label(cells, options, marks))
-        return as_events(origin.label, labels, options) if options.family == "cox" else labels, origin
+        if options.family != "cox":
+            return labels, origin
+        events = as_events(origin.label, labels, options)
+        spellings = {} if options.positive else {str(plain_event(value)): value for value in sorted(labels.counts())}
+        return events, replace(origin, status_spellings=spellings)
 
     def typed(cells: Cells, marks: Marks) -> Column:
         try:

@@ -1,5 +1,6 @@
 """The rows of a file that meet a study's condition."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from dsml_flower.tables.precision import as_decimals
 from dsml_flower.tables.screening import identifies
 from dsml_flower.tables.sheet import Sheet
 from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import listed, quoted
 
 _TRUTH_VALUES = {"TRUE": "1", "FALSE": "0"}  # as R compares them with a column of numbers
 
@@ -75,9 +77,24 @@ def select(sheet: Sheet) -> Selection:
         for finding in odd_values_among(inside, cells[name], values, sheet.options)
     ]
     if len(inside) and not inside.any():
-        raise InputError("no row meets ⟦where⟧. Correct the condition, or go without this table.")
+        raise _none_chosen([pair for pair, rows in matches.items() if not rows.any()], cells)
     sheet.leave_out({"outside_rows": ~inside})
     return Selection(unmatched, columns, tuple(findings))
+
+
+def _none_chosen(unmatched: list[tuple[str, str]], cells: Mapping[str, Cells]) -> InputError:
+    """It is said before the sites are compared, so it must name another coding as a cause itself."""
+    advice = (
+        "If a column is coded otherwise here, use ⟦recode=SITE:COL:OLD=NEW⟧. If not, correct the condition, or go "
+        "without this table."
+    )
+    if not unmatched:
+        return InputError(f"no row meets ⟦where⟧. {advice}")
+    name, text = unmatched[0]
+    return InputError(
+        f"no row meets ⟦where⟧, and {quoted(text)} is in no cell of {quoted(name)}. {advice}",
+        f"The column holds {listed(cells[name].spellings)}.",
+    )
 
 
 def _numbers_of(cells: Cells, marks: Marks) -> np.ndarray:

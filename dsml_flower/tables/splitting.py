@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.system.log import log
 from dsml_flower.tables.names import (
     folded_key,
     in_natural_order,
@@ -17,7 +16,7 @@ from dsml_flower.tables.names import (
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import listed, quoted, sites_named
+from dsml_flower.wording.text import listed, quoted
 
 MAX_SITES = 1_000
 
@@ -153,10 +152,6 @@ def split_by_column(table: Table, name: str, options: ColumnOptions) -> dict[str
             for group in groups.values()
         }
     )
-    staying = {options.level_key(name)(site) for site, rows in parts.items() if len(rows)}
-    gone = {site for counts in table.left_out.values() for site in counts}
-    if emptied := sorted(site for site in gone if options.level_key(name)(site) not in staying):
-        log.warning("No row is left of %s: each lacks its label or a value, or is not selected.", sites_named(emptied))
     rest = {key: other for key, other in table.columns.items() if key != name or options.names_as_variable(name)}
     sites = _as_sites(replace(table, columns=rest), {site: rows for site, rows in parts.items() if len(rows)})
     key = options.level_key(name)

@@ -46,7 +46,7 @@ class Summary:
 
     def __post_init__(self) -> None:
         """What a file declares of a value goes only with its name, so a policy that withholds one withholds both."""
-        if not (self.origin.codebooks or self.origin.declared_levels):
+        if not (self.origin.codebooks or self.origin.declared_levels or self.origin.status_spellings):
             return
         named = {one.name: one.codes or one.levels or {} for one in self.columns}
         if self.labels:
@@ -55,6 +55,7 @@ class Summary:
             self.origin,
             codebooks=_of_named_values(self.origin.codebooks, named),
             declared_levels=_of_named_values(self.origin.declared_levels, named),
+            status_spellings={code: word for code, word in self.origin.status_spellings.items() if code in self.labels},
         )
         object.__setattr__(self, "origin", origin)
 

@@ -15,7 +15,7 @@ from dsml_flower.wording.text import listed, printable, quoted, sites_named
 # A column of such a name may hold 1 for the patients who did not have the event. `cens` is used both ways.
 _FLAGS_CENSORING = re.compile(
     r"cnsr|censor|censur|zensi|zensur|alive|vivant|lebend"
-    r"|(?:^|_)(?:[a-z]{0,3}cens|cen|cnsrd|living|survived|survivors?|survives|surviving)(?:$|_)"
+    r"|(?:^|_)(?:[a-z]{0,3}cens|cen|cnsrd|living|lost|ltfu|survived|survivors?|survives|surviving)(?:$|_)"
     r"|^(?:is_|has_)?(?:surv|survival|ongoing|still_.*|no_event|[a-z]+_free)$"
 )
 _MEANS_NO_EVENT = re.compile(r"(?:\d+\W+)?(?:censor(?:ed)?|alive|living|no event|event.?free)", re.IGNORECASE)
@@ -139,7 +139,8 @@ class _Statuses(NamedTuple):
 def named_statuses(summary: Summary, options: ColumnOptions) -> tuple[list[str], bool]:
     """The values that a site named, and whether its policy withheld others."""
     if not options.describing:
-        return list(summary.labels), summary.unnamed_labels
+        spellings = summary.origin.status_spellings
+        return [spellings.get(value, value) for value in summary.labels], summary.unnamed_labels
     for column in summary.columns:
         if column_key(column.name) == column_key(options.label or ""):
             return list(column.levels or ()), column.withheld

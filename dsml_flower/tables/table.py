@@ -85,6 +85,7 @@ class Origin:
     declared_levels: dict[str, dict[str, str | None]] = field(default_factory=dict)
     # For each of the study's recodes that matched by a code, the old and the new value as labels.
     recodes_by_label: dict[str, tuple[str, str]] = field(default_factory=dict)
+    status_spellings: dict[str, str] = field(default_factory=dict)  # such as Yes, for a Cox model's "1" and "0"
     condition: tuple[ConditionColumn, ...] = ()
 
     def uncounted(self) -> "Origin":

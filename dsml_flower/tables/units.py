@@ -83,7 +83,7 @@ def apart(means: np.ndarray, spreads: np.ndarray, is_duration: bool = False) -> 
     def scaled(by: float) -> bool:
         return bool(abs(means[large]) > by * abs(means[small]) and spreads[large] > 0.8 * by * spreads[small])
 
-    if distance > 6 or (distance > 2.3 and scaled(1.9)):
+    if distance > 6 or (distance > 3 and scaled(1.5)) or (distance > 2.3 and scaled(1.9)):
         return True
     if is_duration and scaled(5):
         return True

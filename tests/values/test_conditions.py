@@ -162,3 +162,35 @@ def test_a_time_in_another_unit_is_noticed(days_in_unit, masked):
     sites["c"]["time"] /= days_in_unit
     warnings = describe(sites, formula="~ age", label="event", time="time", masked=masked).report["warnings"]
     assert any("Is the unit different" in warning for warning in warnings) == (days_in_unit > 1)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_haemoglobin_in_another_unit_stops_it_and_a_small_count_does_not(way):
+    sites = three_sites()
+    for seed, frame in enumerate(sites.values()):
+        random = np.random.default_rng(seed)
+        frame["hb"] = random.normal(13, 1.5, len(frame)).round(1)
+        frame["cylinders"] = random.choice([4, 6, 8] if seed else [4, 5, 6], len(frame))
+    assert rows_chosen(sites, "cylinders <= 6", **WAYS[way]) == len(pd.concat(sites).query("cylinders <= 6"))
+    sites["c"]["hb"] *= 0.6206
+    with pytest.raises(InputError, match="may choose other rows"):
+        rows_chosen(sites, "hb < 12", **WAYS[way])
+
+
+def test_a_site_that_loses_every_row_is_named_unless_it_was_meant_to():
+    sites = three_sites()
+    sites["a"]["creat"] = np.nan
+    frame = pd.concat(sites, names=["site", None]).reset_index(0)
+
+    def warnings(where):
+        return simulate(frame, formula="event ~ age", site_column="site", where=where).report["warnings"]
+
+    assert warnings("creat > 1")[0].startswith("No row is left of site 'a'")
+    assert warnings("site != 'a'") == []
+
+
+def test_a_site_without_a_chosen_row_is_told_of_its_own_spelling():
+    with pytest.raises(
+        InputError, match=r"'M' is in no cell of 'sex'.*recode.*holds 'female', 'male'|'male', 'female'"
+    ):
+        rows_chosen(unlike("text"), "sex == 'M'")

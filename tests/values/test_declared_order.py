@@ -153,3 +153,13 @@ def test_a_recode_of_one_sites_codes_does_not_rewrite_anothers_labels(labelled):
     as_text = as_category(smokers(ord("a"))).astype({"smoke": str})
     np.testing.assert_array_equal(model.predict_proba(labelled["a"], site="d"), model.predict_proba(as_text, site="d"))
     assert lines(fitted(sites, recode=["smoke:1=Never,2=Former,3=Current"]))["smoke=Current"][0] == "Never"
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_labelled_event_is_named_by_its_label(masked, tmp_path):
+    frame = pooled()
+    pyreadstat.write_sav(frame, tmp_path / "a.sav", variable_value_labels={"event": {0: "Yes", 1: "No"}})
+    run = simulate(tmp_path / "a.sav", formula="event ~ age", family="cox", time="creat", sites=3, masked=masked)
+    follow_up = run.report["follow_up"]
+    assert (follow_up["event"], follow_up["censored"]) == (["Yes"], ["No"])
+    assert follow_up["events"] == (frame["event"] == 0).sum()
