@@ -148,6 +148,12 @@ class Problem:
         return self.merged.rows * len(self.free) ** 2 > _WORTH_SPARING
 
     @property
+    def starts_near(self) -> bool:
+        """Whether the start is worth refining by gradients alone. A measurement's is exact."""
+        large = self.costly and self.merged.rows > _ROWS_FOR_A_PARAMETER * len(self.free)
+        return large and self.terms.schema.outcome.kind != "measurement" and self.settings.rounds > 10
+
+    @property
     def copies(self) -> float:
         """A row with a sampling weight is one patient, whatever its weight."""
         return float(self.merged.rows if self.settings.weight_unit else self.merged.constants[0])
@@ -207,7 +213,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
     if settings.firth:
         minimum = minimise_firth(evaluate, pull, problem.start, settings.rounds)
     else:
-        start, early = _refined_start(rows, problem)
+        start, early = refined_start(rows, problem)
         at_zero = math.inf
         if schema.outcome.kind == "classes":
             at_zero = problem.merged.constants[0] * math.log(functions_of(schema) + 1)
@@ -217,14 +223,20 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
     solution = solution_at(rows, problem, minimum, trials[-1])
     if not settings.robust:
         return solution
-    return with_sandwich(solution, rows.total(problem.request(SumPatients, solution.coef)), rows.patients)
+    # The last step is too short to change a sum, and at the last trial the adjustment for site can use these again.
+    coef = solution.last_trial if problem.costly else solution.coef
+    return with_sandwich(solution, rows.total(problem.request(SumPatients, coef)), rows.patients)
 
 
-def _refined_start(rows: Summed, problem: Problem) -> tuple[np.ndarray, list[float]]:
-    """Many rows put the start so near that its own Hessian serves for two steps, and the sites are spared theirs."""
+def refined_start(
+    rows: Summed, problem: Problem, most_step: float = _STEP_OF_ALIKE_SITES
+) -> tuple[np.ndarray, list[float]]:
+    """Many rows put the start so near that its own Hessian serves for two steps, and the sites are spared theirs.
+
+    After a first step that is longer than `most_step`, there is no second.
+    """
     start, losses = problem.start, list[float]()
-    large = problem.costly and problem.merged.rows > _ROWS_FOR_A_PARAMETER * len(start)
-    if not large or problem.terms.schema.outcome.kind == "measurement" or problem.settings.rounds <= 10:
+    if not problem.starts_near:
         return start, losses
     for _ in range(2):
         sums = rows.total(problem.request(SumGradients, problem.coef(start)))
@@ -234,7 +246,7 @@ def _refined_start(rows: Summed, problem: Problem) -> tuple[np.ndarray, list[flo
         step = np.linalg.solve(problem.metric, gradient)
         if np.linalg.norm(step) < _MOST_TRUSTED_STEP:
             start = start - step
-        if np.linalg.norm(step) > _STEP_OF_ALIKE_SITES:
+        if np.linalg.norm(step) > most_step:
             break
     return start, losses
 

@@ -15,6 +15,7 @@ from dsml_flower.tables.table import Table
 _BLOCK_VALUES = 400_000  # a block stays in the cache for its loss, its gradient and its Hessian
 _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 512, 4_000  # at a power of two, its lines would evict each other
 _WIDE_BLOCK = 64
+_FIRST_ROWS = 100  # most columns show in these that they vary
 _WORTH_COMPILING = 2_000_000  # cells of a one-hot matrix
 
 # From some rows' linear functions (functions, rows): their loss, its slopes, and their curvatures. With several
@@ -121,7 +122,7 @@ class Matrix:
     def varies(self) -> np.ndarray:
         counts = np.bincount(self.codes.ravel(), minlength=self.width)[: self.width]
         varies = (counts > 0) & (counts < self.rows)
-        varies[self.places] = [np.ptp(one) > 0 for one in self.numbers]
+        varies[self.places] = [np.ptp(values[:_FIRST_ROWS]) > 0 or np.ptp(values) > 0 for values in self.numbers]
         return varies
 
     def by_group(self, groups: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

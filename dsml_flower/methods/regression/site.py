@@ -1,7 +1,7 @@
 """A site's half of a regression. It needs NumPy only, so each deployed trip starts quickly."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -151,8 +151,9 @@ def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
     family = family_of(rows, request.weight_unit)
     coef = _whole(request.coef, family)
     loss, gradient, _ = family.derivatives(coef, curved=False)
-    gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]].ravel()
-    return SummedGradient(rows=len(rows.y), loss=np.array([loss]), gradient=gradient)
+    gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]]
+    gradient[:, _hidden(request, family)] = 0
+    return SummedGradient(rows=len(rows.y), loss=np.array([loss]), gradient=gradient.ravel())
 
 
 @handles(SumLeverages)
@@ -166,7 +167,8 @@ def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
 def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
     family = family_of(rows, request.weight_unit)
     coef = _whole(request.coef, family)
-    products = _by_patient(rows, family, coef, request.weight_unit)
+    key = "score products", coef.tobytes(), request.weight_unit
+    products = _shared(rows, key, lambda: _by_patient(rows, family, coef, request.weight_unit))
     if request.profiled:
         products = _elimination(request, family, _derivatives(request, rows, family, coef)[0].hessian).both(products)
     return ScoreProducts(rows=len(rows.y), score_products=products)
@@ -248,11 +250,14 @@ def _derivatives(request: OfSlopes, rows: Rows, family: Family, coef: np.ndarray
     return _shared(rows, ("derivatives", coef.tobytes(), request.weight_unit), lambda: family.with_pearson(coef))
 
 
-def _elimination(request: OfSlopes, family: Family, hessian: np.ndarray) -> Elimination:
-    hidden: Sequence[int] = request.hidden or ()
+def _hidden(request: OfSlopes, family: Family) -> list[int]:
     if request.hidden is not None and family.has_one_outcome():
-        hidden = range(family.X.width)
-    return Elimination(hessian, family.X.width, hidden)
+        return list(range(family.X.width))
+    return list(request.hidden or ())
+
+
+def _elimination(request: OfSlopes, family: Family, hessian: np.ndarray) -> Elimination:
+    return Elimination(hessian, family.X.width, _hidden(request, family))
 
 
 def _by_patient(rows: Rows, family: Family, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:

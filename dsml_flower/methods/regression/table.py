@@ -160,7 +160,8 @@ class Table:
                 f"{self._causes(unbounded)}The other terms come from the remaining rows. A penalty (⟦C⟧{firth}) gives "
                 "finite estimates."
             )
-        if crossed := [name_of(term) for term in design.model_terms if len(with_margins(term, design.model_terms)) > 1]:
+        interactions = [term for term in design.model_terms if len(term) > 1]
+        if crossed := [name_of(term) for term in interactions if len(with_margins(term, design.model_terms)) > 1]:
             yield Routine(
                 f"A variable that is part of {listed(crossed, 3)} has its own line for where the others in that term "
                 "are 0, or at their reference levels."
@@ -174,7 +175,7 @@ class Table:
         ]
         if not unknown:
             return
-        cause = "The sites' own rows do not determine it"
+        cause = "Comparing patients at the same site gives no finite estimate"
         if adjusted.withheld:
             cause = (
                 f"In {listed(adjusted.withheld)}, too few patients differ from others at their site (min-group-rows)"

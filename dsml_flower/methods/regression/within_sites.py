@@ -20,6 +20,7 @@ from dsml_flower.methods.regression.fitting import (
     Summed,
     Trial,
     pose,
+    refined_start,
     solution_at,
     solve_posed,
     with_sandwich,
@@ -32,7 +33,7 @@ from dsml_flower.wording.errors import RunError
 
 _SETTLED = 1e-3  # the last step, in standard errors
 _SETTLED_IF_COSTLY = 0.01  # its length. It is still taken, and leaves an error of about its square
-_LONGEST_STEP = 5.0
+_LONG_FIRST_STEP, _LONGEST_STEP = 0.5, 5.0
 _DRIFTING = 0.2  # a line's last step, per SD or per level. Separation moves it by about 1 in every step
 _ALIKE = 0.5  # of `_sites_are_alike`: one step from the pooled fit then errs by about 0.1 standard errors or less
 
@@ -113,7 +114,10 @@ class _Fit(NamedTuple):
 
 def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
     """Newton's method on the profile likelihood: each site finds its best intercept for the slopes on trial."""
+    assert pooled.problem is not None
     point, best, last = problem.start, None, None
+    if pooled.problem.starts_near:  # it then takes enough trips for these two. Unlike sites do not spoil this Hessian
+        point, _ = refined_start(rows, problem, most_step=_LONG_FIRST_STEP)
     while True:
         is_extra_trip = pooled.solution is not None
         if is_extra_trip and problem.settings.robust and best is not None:
