@@ -35,6 +35,16 @@ def test_codes_samples_and_spared_hessians_give_the_pooled_fit(as_if_large, fami
     assert_same(fit(frame, terms, family, **how).report, pooled(frame, terms, family, how.get("se")))
 
 
+@pytest.mark.parametrize(("unit", "collinear"), [(1, []), (1e-25, []), (1, ["sum"])])
+def test_a_start_of_32_bits_hides_no_collinear_column_and_costs_no_digit(as_if_large, unit, collinear):
+    frame = cohort((1_500, 200, 1_100)).assign(
+        years=lambda rows: rows.years * unit, sum=lambda rows: rows.age + rows.bmi
+    )
+    report = fit(frame, " + ".join(["age", "bmi", "years", *collinear])).report
+    assert report["collinear"] == collinear
+    assert_same(report, pooled(frame.assign(years=frame.years / unit), "age + bmi + years"), ["age", "bmi"])
+
+
 @pytest.mark.parametrize("odd", ["a rare level", "a far value"])
 @pytest.mark.parametrize("family", ["binomial", "poisson", "cox"])
 def test_what_a_sites_sample_misses_costs_no_trips(family, odd, monkeypatch):

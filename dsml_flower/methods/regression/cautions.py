@@ -11,7 +11,7 @@ from dsml_flower.report.contents import Routine
 from dsml_flower.wording.text import counted, listed, quoted
 
 _FEW_PATIENTS = 30
-_FEW_ROWS, _FEW_ROWS_FOR_A_PARAMETER = 50, 5
+_FEW_ROWS, _FEW_ROWS_FOR_A_PARAMETER = 100, 5
 _SUSPECT_SHRINKAGE = 0.25  # of a line's variance by the sandwich, against the model's
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dsml_flower.methods.regression.families import Family, Scores
+from dsml_flower.methods.regression.logistic import FLOOR
 from dsml_flower.methods.regression.newton import Derivatives
 from dsml_flower.wording.errors import InputError
 
@@ -107,6 +108,9 @@ class Cox(Family):
             hessian[:-1, :-1] -= floor * np.outer(centre, centre) / self.weights.sum()
         hessian[-1] = hessian[:, -1] = 0
         return Derivatives(loss, gradient, (hessian + hessian.T) / 2)
+
+    def _derivatives_for_a_start(self, coef: np.ndarray) -> Derivatives:
+        return self.derivatives(coef, FLOOR)
 
     def scores(self, coef: np.ndarray) -> Scores:
         """Lin and Wei's (1989) score residuals, with Efron's rule for ties as in R (Therneau and Grambsch, 2000)."""

@@ -14,12 +14,19 @@ import numpy as np
 
 from dsml_flower.methods.regression.logistic import FLOOR, log_probabilities, score_products
 from dsml_flower.methods.regression.matrix import Matrix
-from dsml_flower.methods.regression.newton import Derivatives, Penalty, descend_alone, minimise_alone
+from dsml_flower.methods.regression.newton import (
+    Derivatives,
+    Penalty,
+    descend_alone,
+    is_positive_definite,
+    minimise_alone,
+)
 from dsml_flower.methods.regression.profiling import HALF_A_ROW, NEVER, best_intercept, best_intercepts
 
 Scores = Callable[[np.ndarray], np.ndarray]  # the gradient of one copy of each of some rows
 _MOST_FOR_HESSIANS = 300  # parameters of a site's own fit; beyond that, many gradients cost less than a few Hessians
 _LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER = 4_000, 30
+_FAR_FROM_COLLINEAR = 1e-4  # the least eigenvalue of the columns' correlations
 _TRUSTED_MOVE = 0.7  # of a row's function, by one coefficient's Newton step. Far too high a log mean moves by 1
 
 
@@ -107,11 +114,21 @@ class Family(ABC):
         rough = self._rough_fit(C)
         return minimise_alone(self.derivatives, self.start() if rough is None else rough, self._penalty(C), 1e-6)[0]
 
+    def _derivatives_for_a_start(self, coef: np.ndarray) -> Derivatives:
+        """A 32-bit Hessian is quicker. It serves where it shows that the columns are far from collinear."""
+        if self.X.large and self.functions == 1 and not len(self.X.codes):
+            with np.errstate(over="ignore", invalid="ignore"):
+                found = self.X.derivatives(coef, partial(self.by_row, floor=FLOOR), rough=True)
+            margin = _FAR_FROM_COLLINEAR * np.diag(found.hessian.diagonal())
+            if np.isfinite(found.hessian).all() and is_positive_definite(found.hessian - margin):
+                return found
+        return self.derivatives(coef, FLOOR)
+
     def own_fit(self, C: float) -> tuple[np.ndarray, Derivatives]:
         """Lightly penalised and rough, with the derivatives of a quadratic model there."""
         penalty, coef = self._penalty(C), self._rough_fit(C)
         if coef is not None:
-            found = self.derivatives(coef, FLOOR)
+            found = self._derivatives_for_a_start(coef)
             if coef.size > _MOST_FOR_HESSIANS:
                 return coef, found
             # A sample can miss a rare level or a far value, and that coefficient may then be anywhere.

@@ -134,16 +134,18 @@ class Matrix:
             np.add.at(sums.ravel(), codes * np.int64(count) + groups, weights)
         return sums[: self.width].T
 
-    def derivatives(self, coef: np.ndarray, by_row: ByRow, curved: bool = True) -> Derivatives:
-        """In one pass. Unless `curved`, the Hessian is left empty."""
-        coded = len(coef) == 1 and len(self.codes) and self.large
-        sums = (self._by_codes if coded else self._one_hot)(coef / self.scales, by_row, curved)
+    def derivatives(self, coef: np.ndarray, by_row: ByRow, curved: bool = True, rough: bool = False) -> Derivatives:
+        """In one pass. Unless `curved`, the Hessian is left empty. A `rough` one may have only 32-bit precision."""
+        if len(coef) == 1 and len(self.codes) and self.large:
+            sums = self._by_codes(coef / self.scales, by_row, curved)
+        else:
+            sums = self._one_hot(coef / self.scales, by_row, curved, np.float32 if rough else np.float64)
         if curved:
             blocks = sums.hessian.reshape(coef.shape * 2)  # a view, since it only splits axes
             blocks *= np.outer(1 / self.scales, 1 / self.scales)[:, None]
         return sums._replace(gradient=sums.gradient / np.tile(self.scales, len(coef)))
 
-    def _one_hot(self, coef: np.ndarray, by_row: ByRow, curved: bool) -> Derivatives:
+    def _one_hot(self, coef: np.ndarray, by_row: ByRow, curved: bool, precision: type) -> Derivatives:
         functions, width = coef.shape
         loss, gradient, hessian = 0.0, np.zeros(coef.shape), np.zeros((coef.size * curved,) * 2)
         lines = [slice(at * width, (at + 1) * width) for at in range(functions * curved)]
@@ -153,8 +155,9 @@ class Matrix:
             part_loss, slopes, curvatures = by_row(coef @ block, part)
             loss, gradient = loss + part_loss, gradient + slopes @ block.T
             if curved and functions == 1:
-                block *= np.sqrt(curvatures)
-                own[0] += block @ block.T  # NumPy computes only half of a symmetric product
+                weighted: np.ndarray = block.astype(precision, copy=False)
+                weighted *= np.sqrt(curvatures).astype(precision)
+                own[0] += weighted @ weighted.T  # NumPy computes only half of a symmetric product
             elif curved:
                 diagonals, vector = curvatures
                 for total, diagonal in zip(own, diagonals, strict=True):

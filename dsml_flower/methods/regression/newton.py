@@ -195,7 +195,7 @@ class NewtonStep:
     def __init__(self, origin: np.ndarray, there: Derivatives, metric: np.ndarray) -> None:
         self.origin, self.loss, self._hessian = origin, there.loss, there.hessian
         self.unbounded, self._basis = np.empty((len(origin), 0)), None
-        if _is_positive_definite(there.hessian - _FLAT * metric):
+        if is_positive_definite(there.hessian - _FLAT * metric):
             self.step = -np.linalg.solve(there.hessian, there.gradient)
         else:
             unwhiten = np.linalg.inv(np.linalg.cholesky(metric)).T
@@ -209,7 +209,7 @@ class NewtonStep:
         return np.linalg.inv(self._hessian) if self._basis is None else self._basis @ self._basis.T
 
 
-def _is_positive_definite(matrix: np.ndarray) -> bool:
+def is_positive_definite(matrix: np.ndarray) -> bool:
     try:
         np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:

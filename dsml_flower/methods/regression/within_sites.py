@@ -140,7 +140,7 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
     if solution is not None and problem.settings.robust:
         products = rows.total(problem.request(SumPatients, solution.coef))
         solution = with_sandwich(solution, products, rows.patients)
-    return solution and _Fit(solution, best.step)
+    return None if solution is None else _Fit(solution, best.step)
 
 
 def _step_from_pooled(
@@ -166,7 +166,7 @@ def _step_from_pooled(
     solution = _solution(rows, problem, step, Trial(problem.coef(point), float(loss[0]), float(sums.pearson[0])))
     if solution is not None and products:
         solution = with_sandwich(solution, products[0], rows.patients)
-    return solution and _Fit(solution, np.zeros(len(point)))
+    return None if solution is None else _Fit(solution, np.zeros(len(point)))
 
 
 def _solution(rows: Summed, problem: Problem, step: NewtonStep, last: Trial) -> Solution | None:
