@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dsml_flower.consortium import protocol
-from dsml_flower.consortium.register import Register
+from dsml_flower.consortium.register import Register, Seen
 from dsml_flower.federation.messages import Header
 from dsml_flower.serialisation.records import read_record, record_bytes
 from dsml_flower.site.approvals import ID_DIGITS, digest_of_study, shared_id
@@ -87,22 +87,25 @@ class OpenRequests:
 
     def wait_until_void(self, id: str) -> list[str]:
         """Give the sites that are online the time to hear of a withdrawal. Return the sites that have not heard."""
-        deadline = time.monotonic() + protocol.OFFLINE_SECONDS
+        began = time.time()
         while True:
-            holders = [site for site in self.register.members() if self._holds(site, shared_id(id))]
-            if not any(map(self.register.is_online, holders)) or time.monotonic() > deadline:
+            sites = {site: seen for site in self.register.members() if (seen := self.register.seen(site))}
+            holders = [site for site, seen in sites.items() if _holds(seen, id)]
+            # A site may have got the request since its last call, so only a newer call shows that it has none.
+            awaited = [site for site, seen in sites.items() if seen.online and (site in holders or seen.time < began)]
+            if not awaited or time.time() - began > protocol.OFFLINE_SECONDS:
                 return holders
             time.sleep(0.1)
-
-    def _holds(self, site: str, id: str) -> bool:
-        seen = self.register.seen(site)
-        return seen is not None and id in map(shared_id, seen.presence.live_requests())
 
     def is_withdrawn(self, id: str) -> bool:
         return _is_well_formed(shared_id(id)) and self._mark(shared_id(id)).exists()
 
     def _mark(self, id: str) -> Path:
         return self.folder / f"{id}.withdrawn"
+
+
+def _holds(site: Seen, id: str) -> bool:
+    return shared_id(id) in map(shared_id, site.presence.live_requests())
 
 
 def _is_well_formed(id: str) -> bool:

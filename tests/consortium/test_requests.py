@@ -155,6 +155,7 @@ def test_a_request_of_an_earlier_release_keeps_its_id_and_can_be_withdrawn(membe
         patch.setattr(Approvals, "_unused_id", lambda self, proposed: f"{len(self.folder.parent.name):08}")
         own_ids = ids_told(members, "earlier")
     assert ids_told(members, "earlier") == own_ids == {"00000004", "00000005"}
+    wait_until(lambda: "00000005" in members.register.seen("leeds").presence.live_requests(), "the news", 20)
     done("consortium", "withdraw", members.folder, "00000005")
     assert states(members, "earlier")["leeds"] == {"00000005": "void"}
 
