@@ -16,6 +16,7 @@ from dsml_flower.federation.disclosure import declarations
 from dsml_flower.federation.messages import Body, Header, Reply, Request, Sums
 from dsml_flower.serialisation.arrays import Arrays, require_finite
 from dsml_flower.serialisation.json import from_json, to_json
+from dsml_flower.system.parsing import PARSER_LOCK
 
 PROTOCOL_VERSION = 2
 Content = RecordDict  # opaque to all but this module
@@ -54,7 +55,8 @@ def _packed(array: np.ndarray) -> Array:
 
 def from_record(record: ArrayRecord) -> Arrays:
     try:
-        return {name: array.numpy() for name, array in record.items()}
+        with PARSER_LOCK:
+            return {name: array.numpy() for name, array in record.items()}
     except (TypeError, ValueError, EOFError, MemoryError):
         raise ValueError("an array cannot be read") from None
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
+from dsml_flower.system.parsing import PARSER_LOCK
 from dsml_flower.tables.names import column_key, tidy
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
@@ -136,7 +137,8 @@ class Source:
                 hint = _HINTS.get(token.text, "")
                 raise self._refusal(at, f"holds {quoted(token.text)}, which is not allowed.{hint}")
         try:
-            self.tree = ast.parse(" ".join(words), mode="eval").body
+            with PARSER_LOCK:
+                self.tree = ast.parse(" ".join(words), mode="eval").body
         except SyntaxError as error:
             at = bisect_right(self._offsets, (error.offset or self._offsets[-1]) - 1) - 1
             raise self._refusal(at, "cannot be read. Put backticks around a name with spaces or signs.") from None
