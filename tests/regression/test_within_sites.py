@@ -5,12 +5,15 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from masking.maskkit import recorded
-from regression.regressionkit import KIT, cohort, fit, pooled, sites_of, table_of
+from regression.regressionkit import KIT, assert_same, cohort, fit, pooled, sites_of, table_of
 
+from dsml_flower import RunError
 from dsml_flower.federation import ring, wire
-from dsml_flower.methods.regression import fitting, server
+from dsml_flower.methods.regression import fitting, server, within_sites
 from dsml_flower.methods.regression.conclusions import differs
 from dsml_flower.methods.regression.inference import figures
+from dsml_flower.methods.regression.messages import FitLocally
+from dsml_flower.methods.regression.thin_columns import Thin
 from dsml_flower.strategies import Regression
 
 WITH_INTERCEPTS = ["binomial", "gaussian", "poisson"]
@@ -81,12 +84,12 @@ def test_each_of_several_classes_is_adjusted():
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
-def test_a_tiny_site_a_site_with_one_outcome_and_a_sites_own_term_stop_nothing(family):
-    frame = confounded(1, (260, 90, 150, 6))
+def test_a_small_site_a_site_with_one_outcome_and_a_sites_own_term_stop_nothing(family):
+    frame = confounded(1, (260, 90, 150, 10))
     frame["beds"] = frame.site.map({"bern": 300.5, "leeds": 120.5, "oslo": 80.5, "pisa": 50.5})
-    frame.loc[frame.site.isin(["leeds", "pisa"]), ["died", "falls"]] = 0
+    frame.loc[frame.site == "pisa", ["died", "falls"]] = 0
     report = fit(frame, "x + arm + beds", family, policy=KIT).report
-    assert_within(report, pooled(frame[frame.site.isin(["bern", "oslo"])], "x + arm + site", family), ["x", "arm=B"])
+    assert_within(report, pooled(frame[frame.site != "pisa"], "x + arm + site", family), ["x", "arm=B"])
     assert unknown_within(report) == ["beds"]
     assert any(note.startswith("Not estimable within sites: 'beds'") for note in report["notes"])
 
@@ -122,6 +125,57 @@ def test_a_line_that_one_patient_would_carry_within_sites_is_not_sent(tmp_path):
             if len(total := ring.values_of(limbs[:-2])) == width**2:
                 lines_sent.append(np.count_nonzero(total))
     assert len(lines_sent) > 1 and set(lines_sent) == {1}
+
+
+def assert_never_asked(run, trips, cause):
+    assert [row["within_sites"] for row in run.report["coefficients"]] == [None, None]
+    assert any("not adjusted for site" in told and cause in told for told in run.report["warnings"])
+    requests = [next(iter(pairs.values()))[0] for pairs in trips.values()]
+    starts = [request for request in requests if wire.type_of(request) == "newton.FitLocally"]
+    assert len(starts) == 1 and not wire.decode(FitLocally, starts[0]).profiled
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_tiny_site_among_few_is_not_adjusted_for_since_its_means_would_follow(rows, tmp_path):
+    frame = cohort((150, 200, rows))
+    run, trips = recorded(sites_of(frame), Regression(family="gaussian"), tmp_path, label="weight", formula="~ age")
+    assert_never_asked(run, trips, "min-rows")
+    assert_same(run.report, pooled(frame, "age", "gaussian"))
+
+
+def test_that_site_refuses_a_coordinator_that_asks_all_the_same(monkeypatch):
+    monkeypatch.setattr(within_sites, "_thin", lambda sites, settings: Thin())
+    with pytest.raises(RunError, match=r"'oslo'.*min-rows.*reveal their means"):
+        fit(cohort((150, 200, 1)), "age", "gaussian", policy=KIT)
+
+
+def test_a_tiny_site_hides_among_many():
+    frame = cohort().assign(site=lambda rows: np.append(np.arange(len(rows) - 1) % 9, 9).astype(str))
+    assert_within(fit(frame, "age", "gaussian", policy=KIT).report, pooled(frame, "age + site", "gaussian"), ["age"])
+
+
+def test_no_total_is_asked_for_to_which_only_two_sites_would_add(tmp_path):
+    frame = cohort().assign(died=lambda rows: rows.died * (rows.site != "leeds"))
+    assert_never_asked(*recorded(sites_of(frame), Regression(), tmp_path, label="died", formula="~ age"), "3 sites")
+
+
+def test_matched_pairs_get_no_inflated_odds_ratio():
+    report = fit(cohort((20, 20)).assign(site=np.repeat(np.arange(20), 2).astype(str)), "age").report
+    assert report["coefficients"][1]["within_sites"] is None
+    assert any("conditional logistic" in told for told in report["warnings"])
+
+
+def test_a_term_that_varies_far_more_between_sites_than_within_them_is_still_adjusted():
+    frame, random = cohort((400, 400, 400)), np.random.default_rng(0)
+    site, within = np.arange(len(frame)) % 6, random.normal(size=len(frame))
+    frame = frame.assign(site=site.astype(str), x=within - 8 * site)
+    frame["died"] = 1 * (5 * within + site - 2.5 > random.logistic(size=len(frame)))
+    assert_within(fit(frame, "x").report, pooled(frame, "x + site"), ["x"], rtol=0.2)
+
+
+def test_the_levels_that_stand_for_an_intercept_are_not_adjusted():
+    report = fit(cohort(), "0 + sex + age").report
+    assert [row["within_sites"] is None for row in report["coefficients"]] == [True, True, False]
 
 
 @pytest.mark.parametrize(("family", "how"), [("cox", {}), ("binomial", {"site_intercepts": True})])

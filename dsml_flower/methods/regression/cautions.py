@@ -7,6 +7,7 @@ import numpy as np
 from dsml_flower.methods.regression.estimates import Estimated
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.messages import FitSettings
+from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.report.contents import Routine
 from dsml_flower.wording.text import counted, listed, quoted
 
@@ -56,6 +57,17 @@ def warnings(
         )
     if solution.terms.schema.outcome.kind == "count":
         yield from _on_poissons_variance(solution, settings, se)
+
+
+def on_adjustment(adjusted: Adjusted) -> Iterator[str]:
+    if adjusted.obstacle is not None:
+        yield f"The estimates are not adjusted for site, and may reflect how the sites differ: {adjusted.obstacle}."
+    if adjusted.unsettled:
+        yield (
+            f"Adjusted for site, {listed(adjusted.unsettled, 10)} moved far from the pooled estimate and did not "
+            "settle, as under separation within sites. Do not rely on the pooled estimate before you have tried "
+            "⟦site_intercepts=True⟧."
+        )
 
 
 def _on_a_sandwich(solution: Solution, found: Estimated, patients: int) -> Iterator[str]:

@@ -123,8 +123,15 @@ class OfSlopes(Weighted):
 
 
 class WithinSiteCounts(Counted):
+    """It comes before every adjustment for site whose rules are for the total, so it declares what that adds."""
+
     columns: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
     outcomes: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
+    sites: Annotated[  # those that would add to the sums, and those that are too small to hide in them
+        np.ndarray,
+        Discloses("counts", "how many sites can be adjusted for"),
+        Discloses("moments", "how the sites' means differ, from which each one's follow if the sites are few"),
+    ]
 
 
 class CountWithinSites(SumsRequest[WithinSiteCounts], name="newton.CountWithinSites"):
@@ -133,7 +140,7 @@ class CountWithinSites(SumsRequest[WithinSiteCounts], name="newton.CountWithinSi
     enough: PositiveInt  # a site counts no further
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"columns": (schema.design.width,), "outcomes": (max(schema.outcome.count, 1),)}
+        return {"columns": (schema.design.width,), "outcomes": (max(schema.outcome.count, 1),), "sites": (2,)}
 
 
 class FitLocally(OfSlopes, SumsRequest[Start], name="newton.FitLocally"):

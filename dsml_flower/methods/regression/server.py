@@ -201,6 +201,8 @@ class Regression(Tunable):
         if "sites" in done:
             estimates = table.with_sites(estimates, done["sites"])
         warnings = site_intercepts.guess_warnings(own, schema.outcome.names)
+        if adjusted is not None:
+            warnings += cautions.on_adjustment(adjusted)
         if whole:
             warnings += cautions.warnings(solution, table.found, settings, self.se, patients)
         return Fit(

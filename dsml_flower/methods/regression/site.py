@@ -40,9 +40,10 @@ from dsml_flower.methods.regression.messages import (
 from dsml_flower.methods.regression.newton import Derivatives
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
-from dsml_flower.methods.regression.thin_columns import patients_apart
+from dsml_flower.methods.regression.thin_columns import patients_apart, sites_to_hide_among
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handler_for, handles, trains_alone
+from dsml_flower.site.policy import Refusal
 from dsml_flower.site.site import Rows
 from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.site.workspace import Value
@@ -114,12 +115,31 @@ def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCount
     columns, outcomes = (
         np.where(counts >= min(rows.least, request.enough), counts, 0) for counts in (columns, outcomes)
     )
-    return WithinSiteCounts(rows=len(rows.y), columns=columns, outcomes=outcomes)
+    sites = np.array([not family.has_one_outcome(), _would_stand_out(rows)], int)
+    return WithinSiteCounts(rows=len(rows.y), columns=columns, outcomes=outcomes, sites=sites)
+
+
+def _would_stand_out(rows: Rows) -> bool:
+    """Whether this site is too small to tell its means, and its fellows too few to hide them."""
+    policy = rows.site.policy
+    is_small = rows.sizes.patients < max(policy.min_rows, policy.min_group_rows)
+    return rows.on_totals and is_small and len(rows.header.peers) < sites_to_hide_among(rows.design)
+
+
+def _family_for(request: OfSlopes, rows: Rows) -> Family:
+    """A Cox model has no pooled sums to set these against."""
+    if request.profiled and rows.outcome.kind != "survival" and _would_stand_out(rows):
+        raise Refusal(
+            f"min-rows = {rows.site.policy.min_rows}",
+            "it has fewer usable rows than that, and among so few sites a model with an intercept for each would "
+            "reveal their means. Leave out that site or ⟦site_intercepts=True⟧, or ask the operator.",
+        )
+    return family_of(rows, request.weight_unit)
 
 
 @handles(FitLocally)
 def fit_locally(request: FitLocally, rows: Rows) -> Start:
-    family, C = family_of(rows, request.weight_unit), request.settings.C
+    family, C = _family_for(request, rows), request.settings.C
     coef, there = _shared(rows, ("own fit", C, request.weight_unit), lambda: family.own_fit(C))
     hessian, moment = quadratic_model(coef, there)
     gain = 0.0
@@ -134,7 +154,7 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
 
 @handles(Differentiate)
 def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
-    family = family_of(rows, request.weight_unit)
+    family = _family_for(request, rows)
     (loss, gradient, hessian), pearson = _derivatives(request, rows, family, _whole(request.coef, family))
     if request.profiled:
         eliminate = _elimination(request, family, hessian)
@@ -148,7 +168,7 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
 @handles(SumGradients)
 def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
     """At a site's best intercepts their own gradient is 0, so there is nothing to eliminate."""
-    family = family_of(rows, request.weight_unit)
+    family = _family_for(request, rows)
     coef = _whole(request.coef, family)
     loss, gradient, _ = family.derivatives(coef, curved=False)
     gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]]
@@ -165,7 +185,7 @@ def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
 
 @handles(SumPatients)
 def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
-    family = family_of(rows, request.weight_unit)
+    family = _family_for(request, rows)
     coef = _whole(request.coef, family)
     key = "score products", coef.tobytes(), request.weight_unit
     products = _shared(rows, key, lambda: _by_patient(rows, family, coef, request.weight_unit))

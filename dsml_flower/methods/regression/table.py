@@ -1,5 +1,6 @@
 """A regression's table, with what else was fitted for it, and the notes that it needs."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -98,7 +99,9 @@ class Table:
 
     def with_adjustment(self, estimates: Estimates, adjusted: Adjusted | None, sites: int) -> Estimates:
         """Without `adjusted`, the model is within sites already. An intercept has no such figures."""
-        slopes = {line.name for line in self.found.lines if line.term}
+        if adjusted is not None and adjusted.obstacle is not None:
+            return estimates
+        slopes = {line.name for line in self.found.lines if not self._is_intercept(line)}
         within = {(row.outcome, row.term): row.figures for row in estimates.coefficients}
         if adjusted is not None:
             within = {} if adjusted.lines is None else self._figures(adjusted.lines, adjusted.freedom)
@@ -114,6 +117,14 @@ class Table:
                 row = row._replace(within_sites=figures, differs_within_sites=differs)
             rows.append(row)
         return estimates._replace(coefficients=rows)
+
+    def _is_intercept(self, line: Line) -> bool:
+        """In `y ~ 0 + g`, each level of g is one."""
+        if not line.term or self.schema.design.intercept:
+            return not line.term
+        is_category = all(factor.feature in self.terms.bases for factor in line.term)
+        lines = sum(other.term == line.term for other in self.terms.lines)
+        return is_category and lines == math.prod(self.schema.design.shape_of(line.term))
 
     def _site_figures(self, line: Line, reply: SiteEstimates, at: int) -> Figures:
         error, per_unit = reply.errors[at], abs(line.contrast[line.column])
@@ -173,6 +184,7 @@ class Table:
             for row in estimates.coefficients
             if row.estimate is not None and row.within_sites is not None and row.within_sites.estimate is None
         ]
+        unknown = [name for name in unknown if name not in adjusted.unsettled]
         if not unknown:
             return
         cause = "Comparing patients at the same site gives no finite estimate"

@@ -22,6 +22,7 @@ from dsml_flower.methods.regression.fitting import (
     pose,
     refined_start,
     solution_at,
+    solve,
     solve_posed,
     with_sandwich,
 )
@@ -31,9 +32,13 @@ from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.methods.regression.thin_columns import Thin, thin_columns
 from dsml_flower.wording.errors import RunError
 
+_SITES_FOR_A_TOTAL = 3  # from here, a policy's rules are for the total
+_FEWEST_ROWS_A_SITE = 5  # on average, for a logistic fit. In pairs, the sites' intercepts double a log odds ratio
 _SETTLED = 1e-3  # the last step, in standard errors
 _SETTLED_IF_COSTLY = 0.01  # its length. It is still taken, and leaves an error of about its square
-_LONG_FIRST_STEP, _LONGEST_STEP = 0.5, 5.0
+_LONG_FIRST_STEP = 0.5
+_LONGEST_STEP = 5.0  # per SD or per level, unless a coefficient is larger already
+_FAR, _STRETCH = 3.0, 2.0  # standard errors, and what a logistic fit's step is multiplied by from that far
 _DRIFTING = 0.2  # a line's last step, per SD or per level. Separation moves it by about 1 in every step
 _ALIKE = 0.5  # of `_sites_are_alike`: one step from the pooled fit then errs by about 0.1 standard errors or less
 
@@ -44,6 +49,8 @@ class Adjusted(NamedTuple):
     lines: Estimated | None
     freedom: float | None = None
     withheld: tuple[str, ...] = ()  # the terms in which too few patients differ from their site's others
+    obstacle: str | None = None  # why the adjustment was not made at all
+    unsettled: tuple[str, ...] = ()  # the lines that were still moving at the last trip
 
 
 @dataclass
@@ -58,6 +65,12 @@ def fit_both(
     sites: Federation, rows_of: Callable[[Federation], Summed], settings: FitSettings
 ) -> tuple[Solution, Adjusted]:
     """The pooled fit, and its lines adjusted for site."""
+    if sites.outcome.kind == "classes" and _copies(sites, settings) < _FEWEST_ROWS_A_SITE * len(sites.names):
+        obstacle = (
+            f"with fewer than {_FEWEST_ROWS_A_SITE} rows to a site, an intercept for each inflates odds ratios. "
+            "Matched sets need conditional logistic regression"
+        )
+        return solve(rows_of(sites), sites.schema, settings), Adjusted(None, obstacle=obstacle)
     pooled = _Progress()
 
     def fit_pooled(job: Federation) -> Solution:
@@ -68,8 +81,8 @@ def fit_both(
     def fit_within(job: Federation) -> Callable[[], Adjusted]:
         """Return what remains to be done once the pooled fit is known."""
         thin = _thin(job, settings)
-        if thin.prevent_the_fit:
-            return lambda: Adjusted(None, withheld=thin.names)
+        if thin.obstacle is not None:
+            return lambda: Adjusted(None, obstacle=thin.obstacle)
         own_intercepts = replace(settings, site_intercepts=True, firth=False, hidden=thin.hidden)
         problem = pose(rows_of(job), job.schema, own_intercepts)
         if not problem.columns:
@@ -83,12 +96,18 @@ def fit_both(
     return solution, finish()
 
 
+def _copies(sites: Federation, settings: FitSettings) -> float:
+    name = sites.schema.options.weights
+    return sites.rows * (1 if name is None or settings.weight_unit else sites.design.feature(name).mean)
+
+
 def _thin(sites: Federation, settings: FitSettings) -> Thin:
     """A site whose rules are for its own rows has been held to them in the pooled fit, which tells no less."""
-    if sites.totals is None or sites.totals.least == 1:
+    totals = sites.totals
+    if totals is None or sites.header.own_rules or (totals.least == 1 and totals.sites_needed < _SITES_FOR_A_TOTAL):
         return Thin()
-    counts = sites.total(CountWithinSites(enough=sites.totals.least))
-    return thin_columns(Terms(sites.schema, True, settings.reference), counts, sites.totals.least)
+    counts = sites.total(CountWithinSites(enough=totals.least))
+    return thin_columns(Terms(sites.schema, True, settings.reference), counts, totals.least, totals.sites_needed)
 
 
 def _sites_are_alike(within: Problem, pooled: _Progress) -> bool:
@@ -132,7 +151,7 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
             length = float(np.linalg.norm(best.step))
             if best.in_errors < _SETTLED or (problem.costly and length < _SETTLED_IF_COSTLY):
                 break
-            point = point + best.step * min(1, _LONGEST_STEP / np.abs(best.step).max())
+            point = point + best.step * _stretch(best, problem)
         if is_extra_trip:
             break
     assert best is not None and last is not None
@@ -141,6 +160,16 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
         products = rows.total(problem.request(SumPatients, solution.coef))
         solution = with_sandwich(solution, products, rows.patients)
     return None if solution is None else _Fit(solution, best.step)
+
+
+def _stretch(step: NewtonStep, problem: Problem) -> float:
+    """A logistic fit that starts too flat only grows by about half in each Newton step, which would take many trips."""
+    if problem.terms.schema.outcome.kind == "classes" and step.in_errors > _FAR:
+        grows = step.origin @ problem.metric @ step.step > 0.25 * step.origin @ problem.metric @ step.origin
+        if grows:
+            return _STRETCH
+    longest = max(_LONGEST_STEP, float(np.abs(step.origin).max()))
+    return min(1, longest / float(np.abs(step.step).max()))
 
 
 def _step_from_pooled(
@@ -185,8 +214,15 @@ def _lines(fit: _Fit | None, thin: Thin, pooled: _Progress) -> Adjusted:
     unknown = _confounded(fit.solution, pooled.solution) | set(thin.changed)
     named = np.tile([line.column not in unknown for line in lines.lines], len(fit.solution.terms.contrasts))
     units = np.abs(lines.contrasts).max(axis=1, initial=0)
-    settled = np.abs(lines.contrasts @ fit.last_step) <= _DRIFTING * units
-    return Adjusted(lines._replace(errors=lines.errors * (named & settled)), fit.solution.freedom, thin.names)
+    moves, sizes = np.abs(lines.contrasts @ fit.last_step), np.abs(lines.values)
+    # Under separation an estimate is far smaller than its standard error, and so it never passes the second test.
+    settled = (moves <= _DRIFTING * units) | (
+        (moves < lines.errors) & (sizes > 10 * moves) & (sizes > 3 * lines.errors)
+    )
+    names = np.tile([line.name for line in lines.lines], len(fit.solution.terms.contrasts))
+    unsettled = tuple(dict.fromkeys(names[named & ~settled & (lines.errors > 0)].tolist()))
+    lines = lines._replace(errors=lines.errors * (named & settled))
+    return Adjusted(lines, fit.solution.freedom, thin.names, unsettled=unsettled)
 
 
 def _confounded(within: Solution, pooled: Solution) -> set[int]:
