@@ -90,6 +90,7 @@ def _flowers_log() -> Iterator[None]:
 
     import_module("flwr")  # it sets up the console handler
     with ExitStack() as stack:
+        stack.enter_context(flower_lines(logging.NOTSET))
         for handler in logging.getLogger("flwr").handlers:
             handler.addFilter(is_unreported)
             stack.callback(handler.removeFilter, is_unreported)

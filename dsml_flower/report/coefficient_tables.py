@@ -89,6 +89,11 @@ def format_for(lines: Sequence[Line], family: str, fits: Collection[str]) -> rat
     return ratios.format_for(line.fits[fit] for line in effects for fit in fits if fit in line.fits)
 
 
+def shared_format(estimates: Estimates) -> ratios.Format:
+    """For all of a model's tables, so that its classes can be compared."""
+    return format_for(lines_of(estimates.coefficients), estimates.family, fits_shown(estimates))
+
+
 def effect(figures: Figures, family: str, show: ratios.Format) -> list[str]:
     """The ratio or the difference, and its interval."""
     if figures.estimate is None:
@@ -99,13 +104,20 @@ def effect(figures: Figures, family: str, show: ratios.Format) -> list[str]:
     return [show(size), f"{show(figures.ci_low)} to {show(figures.ci_high)}"]
 
 
-def table(lines: Sequence[Line], family: str, fits: Sequence[str], errors: bool = True, all_p: bool = True) -> Grid:
+def table(
+    lines: Sequence[Line],
+    family: str,
+    fits: Sequence[str],
+    show: ratios.Format,
+    errors: bool = True,
+    all_p: bool = True,
+) -> Grid:
     """A row for each line, with the `fits` side by side.
 
     errors: whether the first fit has its estimate and standard error.
     all_p: whether each fit has its p-value, or only the first.
     """
-    show, of_ratios = format_for(lines, family, fits), family in RATIOS
+    of_ratios = family in RATIOS
     first_name = RATIOS.get(family, "estimate") if fits[0] == POOLED else fits[0]
     if fits[0] == POOLED and WITHIN_SITES in fits:
         first_name = POOLED

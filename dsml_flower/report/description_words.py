@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from dsml_flower.report.blocks import SCREEN_WIDTH
 from dsml_flower.report.contents import Report, Statistic, StatisticName, Survival, TableOne
 from dsml_flower.report.words import Grid
 from dsml_flower.wording.text import counted
@@ -15,9 +16,10 @@ FOOTNOTE = (
     "policy merges its small counts."
 )
 _FEWEST_TIMES, _MOST_TIMES = 5, 8
-_SCREEN_WIDTH = 80
 _MOST_LINES = 30  # of Table 1 in a summary
 _QUARTILES: tuple[StatisticName, ...] = ("median", "q1", "q3")
+_MEDIAN, _MEDIAN_IN_SHORT = "  median (quartiles)", "  median (IQR)"
+_GROUPED_FROM = 10_000  # commas in smaller numbers would only be confused with those between the quartiles
 _OF_CURVES = ("followed", "events")
 
 
@@ -38,7 +40,26 @@ def table(found: TableOne) -> Grid:
     return Grid(["", *found.groups, *["SMD"] * compares], rows)
 
 
-def shortened(grid: Grid) -> tuple[Grid, str]:
+def for_a_screen(grid: Grid) -> tuple[Grid, str]:
+    """With the sentences that say what was left out."""
+    grid, on_lines = _shortened(grid)
+    grid, on_columns = _narrowed(grid)
+    return grid, " ".join(filter(None, [on_lines, on_columns]))
+
+
+def _narrowed(grid: Grid) -> tuple[Grid, str]:
+    """The column of all rows goes only if the groups then fit a screen."""
+    if grid.width <= SCREEN_WIDTH:
+        return grid, ""
+    rows = [[_MEDIAN_IN_SHORT if name == _MEDIAN else name, *cells] for name, *cells in grid.rows]
+    grid = Grid(grid.header, rows)
+    groups = grid.with_columns([0, *range(2, len(grid.header))])
+    if len(groups.header) > 2 and groups.width <= SCREEN_WIDTH < grid.width:
+        return groups, "The overall column is in table1.csv and on the page."
+    return grid, ""
+
+
+def _shortened(grid: Grid) -> tuple[Grid, str]:
     """The first lines of a long Table 1, and a sentence that says where the others are."""
     if len(grid.rows) <= _MOST_LINES + 2:
         return grid, ""
@@ -59,13 +80,9 @@ def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic])
         yield from ([name, *cells("{:,}", None, name)] for _, name in lines)
         return
     if (None, "mean") in lines:
-        spread = next(filter(None, lines[None, "sd"].values), 10)
-        number = f"{{:,.{max(0, 2 - math.floor(math.log10(spread)))}f}}" if 1e-6 < spread < 1e12 else "{:.4g}"
-        yield [f"{column}, mean (SD)", *cells(f"{number} ({number})", None, "mean", "sd")]
-        quartiles = [value for name in _QUARTILES for value in lines[None, name].values if value is not None]
-        if 1 < spread < 1e12 and all(value % 1 == 0 for value in quartiles):  # as of an age in whole years
-            number = "{:,.0f}"
-        yield ["  median (quartiles)", *cells(f"{number} ({number}, {number})", None, *_QUARTILES)]
+        mean, median = _number_patterns(lines)
+        yield [f"{column}, mean (SD)", *cells(f"{mean} ({mean})", None, "mean", "sd")]
+        yield [_MEDIAN, *cells(f"{median} ({median}, {median})", None, *_QUARTILES)]
     elif len(levels := [level for level, name in lines if name == "count"]) == 1:  # as the ones of a 0/1 column
         yield [f"{column} = {levels[0]}, n (%)", *cells("{:,} ({:.1f}%)", levels[0], "count", "percent")]
     else:
@@ -74,6 +91,21 @@ def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic])
             yield [f"  {level}", *cells("{:,} ({:.1f}%)", level, "count", "percent")]
     if any(lines[None, "missing"].values) or lines[None, "missing"].withheld[0]:
         yield ["  missing", *cells("{:,}", None, "missing")]
+
+
+def _number_patterns(lines: dict[tuple[str | None, StatisticName], Statistic]) -> tuple[str, str]:
+    """For the mean, to three figures of the SD, and for the quartiles, without the decimals that none of them needs."""
+    spread = next(filter(None, lines[None, "sd"].values), 10)
+    if not 1e-6 < spread < 1e12:
+        return "{:.4g}", "{:.4g}"
+    decimals = max(0, 2 - math.floor(math.log10(spread)))
+    quartiles = [value for name in _QUARTILES for value in lines[None, name].values if value is not None]
+    needed = decimals
+    while needed and all(round(value, needed - 1) == round(value, decimals) for value in quartiles):
+        needed -= 1
+    largest = max(abs(value or 0) for value in [spread, *quartiles, *lines[None, "mean"].values])
+    comma = "," if largest >= _GROUPED_FROM else ""
+    return f"{{:{comma}.{decimals}f}}", f"{{:{comma}.{needed}f}}"
 
 
 def _cell(pattern: str, values: list[int | float | None], withheld: bool) -> str:
@@ -87,7 +119,7 @@ def survival(curves: list[Survival]) -> Grid:
     times = sorted({time for curve in curves for time in curve.times})
     step = math.ceil(len(times) / _MOST_TIMES)
     grid = _survival_at(curves, times[::step])
-    while len(times) > _MOST_TIMES and grid.width > _SCREEN_WIDTH and len(times[:: step + 1]) >= _FEWEST_TIMES:
+    while len(times) > _MOST_TIMES and grid.width > SCREEN_WIDTH and len(times[:: step + 1]) >= _FEWEST_TIMES:
         step += 1
         grid = _survival_at(curves, times[::step])
     return grid

@@ -8,9 +8,11 @@ from dsml_flower.report.contents import Measured, Report, Scores, Validation
 from dsml_flower.report.prediction_words import is_evaluation, scale_of, scores_whole_sites, with_interval
 from dsml_flower.report.words import capitalised, figure, fixed, measure_name, percent, settings_of
 from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, quoted
+from dsml_flower.wording.text import counted, listed, quoted
 
 _CALIBRATION = {"observed_over_expected": "observed / expected", "calibration_slope": "slope"}
+_MOST_NAMED_CLASSES = 5
+_UNDECIDED = {"too few rows to tell", "too few of a class to tell"}
 _NOTABLE_AUC_GAP = 0.03  # between the AUC over all sites and that within them
 
 
@@ -41,11 +43,21 @@ def account(report: Report) -> list[str]:
     """Which rows were used, and for what."""
     if report.table1:
         return [*words.flow(report), *description_words.headline(report)]
-    label, rows = quoted(report.label), counted(sum(site.rows for site in report.sites), "row")
+    label, rows = _label_with_classes(report), counted(sum(site.rows for site in report.sites), "row")
     done = f"The model of {label} was scored on" if is_evaluation(report) else f"{report.strategy} learnt {label} from"
     masked = ", with every sum masked" if report.masked else ""
     where = f"at {counted(len(report.sites), 'site')}, in {counted(report.trips, 'trip')}{masked}"
     return [*words.flow(report), f"{done} {rows} {where}."]
+
+
+def _label_with_classes(report: Report) -> str:
+    """So that a reader sees at once if a measurement, or a code for missing, was taken for classes."""
+    label = quoted(report.label)
+    if not report.classes or report.follow_up is not None:
+        return label
+    if cases := report.settings.get("positive"):
+        return f"{label} (2 classes; the cases are {listed(cases, _MOST_NAMED_CLASSES)})"
+    return f"{label} ({counted(len(report.classes), 'class')}: {listed(report.classes, _MOST_NAMED_CLASSES)})"
 
 
 def _tested(report: Report, scores: Measured) -> Iterator[str]:
@@ -65,10 +77,12 @@ def _validated(report: Report, validation: Validation) -> Iterator[str]:
         yield f"{capitalised(measure)}: {value}."
     else:
         yield f"{capitalised(measure)} on {counted(overall.rows, 'held-back row')}: {value}, by {validation.method}."
-    yield from _beside(report, overall, "Accuracy")
+    # Risks of an event are judged by the AUC and their calibration. Their accuracy is in the table of scores.
+    yield from _beside(report, overall, "Accuracy" if len(report.classes) > 2 else None)
     if scores_whole_sites(report):
         yield from _miscalibrated(validation)
-    if verdicts := Counter(site.verdict.words for site in validation.sites if site.verdict):
+    verdicts = Counter(site.verdict.words for site in validation.sites if site.verdict)
+    if set(verdicts) - _UNDECIDED:
         found = (f"{verdict} at {counted(verdicts[verdict], 'site')}" for verdict in sorted(verdicts, key=len))
         yield f"The shared model against each site's own: {', '.join(found)}."
 
@@ -82,8 +96,8 @@ def _leading(scores: Measured) -> tuple[str, str]:
     return measure_name(scores.measure), percent(scores.score, 2)
 
 
-def _beside(report: Report, scores: Measured, accuracy: str) -> Iterator[str]:
-    """What the leading figure must be read with."""
+def _beside(report: Report, scores: Measured, accuracy: str | None) -> Iterator[str]:
+    """What the leading figure must be read with. `accuracy` is the name of that figure, if it is wanted."""
     known = [name for name in _CALIBRATION if scores.of(name) is not None]
     if calibration := [f"{_CALIBRATION[name]} {with_interval(name, scores.figures[name])}" for name in known]:
         yield f"Calibration: {', '.join(calibration)}."
@@ -106,7 +120,7 @@ def _beside(report: Report, scores: Measured, accuracy: str) -> Iterator[str]:
         )
 
 
-def _beside_auc(report: Report, scores: Scores, accuracy: str) -> Iterator[str]:
+def _beside_auc(report: Report, scores: Scores, accuracy: str | None) -> Iterator[str]:
     if len(report.classes) > 2:
         losses = f"Brier score {figure('brier', scores.of('brier'))}, log loss {fixed(scores.log_loss)}"
         yield f"That is each class against the rest, averaged. {losses}."
@@ -114,7 +128,7 @@ def _beside_auc(report: Report, scores: Scores, accuracy: str) -> Iterator[str]:
         yield "These figures are without the classes that sites withheld."
     # A risk of a rare event seldom reaches one half, so the accuracy at that threshold says nothing of the model.
     is_risk = len(report.classes) == 2 and scores.measure != "accuracy"
-    if not is_risk and report.threshold is None:
+    if accuracy and not is_risk and report.threshold is None:
         guess = ""
         if not scores.partly_withheld:
             guess = f" Always guessing the commonest class gives {percent(scores.baseline_accuracy, 2)}."

@@ -9,7 +9,7 @@ Format = Callable[[float | None], str]
 
 _TWO_DECIMALS_FROM, _TWO_DECIMALS_BELOW = 0.05, 100  # outside, two decimals show too little or too much
 _LEAST_VISIBLE_LOG = 0.05  # of a ratio whose size two decimals show well enough
-_LEAST_VISIBLE_WIDTH = 0.01  # of an interval whose ends differ at two decimals
+_LEAST_VISIBLE_WIDTH = 0.05  # of an interval whose ends two decimals tell well from its ratio
 
 
 def two_decimals(value: float | None) -> str:

@@ -6,9 +6,11 @@ from importlib.metadata import version
 from dsml_flower.report import follow_up_words
 from dsml_flower.report.coefficient_tables import differing, measure, shared_line
 from dsml_flower.report.contents import Estimates, Heterogeneity, Report
-from dsml_flower.report.words import Grid, p_value, significant
+from dsml_flower.report.words import Grid, joined, p_value, significant
 from dsml_flower.wording.text import counted, listed, quoted
 
+_SIGNIFICANT = 0.05
+_MOST_NAMED_TERMS = 4
 _MODELS = {
     "binomial": "logistic regression",
     "gaussian": "linear regression",
@@ -89,6 +91,21 @@ def heterogeneity(report: Report) -> Grid:
             figures = [significant(one.q), p_value(one.p_value), f"{one.i_squared or 0:.0%}", f"{one.tau_squared:.4g}"]
         rows.append([term_title(one, report), str(one.sites), *figures])
     return Grid(["term", "sites", "Q", "p", "I²", "τ²"], rows)
+
+
+def heterogeneity_in_short(report: Report) -> list[str]:
+    """A sentence to stand for that table, if any term could be tested."""
+    spreads = (report.estimates and report.estimates.heterogeneity) or ()
+    tested = [(one, one.p_value) for one in spreads if one.p_value is not None]
+    if not tested:
+        return []
+    differing_terms = [one for one, p in sorted(tested, key=lambda pair: pair[1]) if p < _SIGNIFICANT]
+    share = f"{len(differing_terms) or 'none'} of {counted(len(tested), 'term')}"
+    names = [f"{term_title(one, report)} (I² {one.i_squared or 0:.0%})" for one in differing_terms]
+    if len(names) > _MOST_NAMED_TERMS:
+        names[_MOST_NAMED_TERMS:] = [f"{len(names) - _MOST_NAMED_TERMS} more"]
+    which = f": {joined(names)}" if names else ""
+    return [f"The sites' own estimates differ (p < {_SIGNIFICANT}) for {share}{which}."]
 
 
 def methods(report: Report) -> str:

@@ -5,56 +5,40 @@ The result comes first, then the rows behind it, then each warning, then one lin
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from dsml_flower.report import (
-    coefficient_tables,
     comparison_words,
     description_words,
     headlines,
     prediction_words,
-    regression_words,
+    regression_summary,
     words,
 )
-from dsml_flower.report.coefficient_tables import UNADJUSTED, Line
-from dsml_flower.report.contents import Comparison, Estimates, Report, TableOne, Vote
+from dsml_flower.report.blocks import SCREEN_HEIGHT, SCREEN_WIDTH, Block, Remark, Sentences, Titled, height
+from dsml_flower.report.contents import Comparison, Report, TableOne, Vote
 from dsml_flower.report.words import Grid
 from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted
 
-SCREEN_WIDTH = 80
 _WIDEST_TABLE = 120  # a terminal can wrap the cells of such a table to its width; a wider one is cut into several
 _MOST_SITES = 12  # in a table with a line for each
-_MOST_TERMS, _MOST_TERMS_IF_VERBOSE = 60, 150
-
-
-class Sentences(NamedTuple):
-    lines: Sequence[str]
-    bold: bool = False
-
-
-class Titled(NamedTuple):
-    title: str
-    grid: Grid
-    footnote: str = ""
-    left: tuple[int, ...] = ()  # the columns of text, besides the first
-
-
-class Remark(NamedTuple):
-    kind: str
-    text: str
-
-
-Block = Sentences | Titled | Remark
 
 
 def of_run(report: Report, verbose: bool = False) -> Iterator[Block]:
-    if results := headlines.results(report):
-        yield Sentences(results, bold=True)
-    if report.estimates:
-        yield from _regression(report, report.estimates, verbose)
+    results = headlines.results(report)
+    opening = [Sentences(results, bold=True)] if results else []
+    closing = list(_after_estimates(report, verbose))
+    room = SCREEN_HEIGHT - height([*opening, *closing]) - 1  # a command ends with a line on the files it saved
+    yield from opening
+    if report.estimates and verbose:
+        yield from regression_summary.in_full(report, report.estimates)
+    elif report.estimates:
+        yield from regression_summary.within(room, report, report.estimates)
     if report.table1:
         yield from _description(report.table1, verbose)
+    yield from closing
+
+
+def _after_estimates(report: Report, verbose: bool) -> Iterator[Block]:
     if report.vote:
         yield from _vote(report, report.vote, verbose)
     yield from _all_scores(report) if verbose else _scores_by_site(report)
@@ -105,75 +89,12 @@ def _in_parts(title: str, grid: Grid, footnote: str = "") -> Iterator[Titled]:
         yield Titled(title if part is parts[0] else "", grid.with_columns(part), footnote if part is parts[-1] else "")
 
 
-def _regression(report: Report, estimates: Estimates, verbose: bool) -> Iterator[Block]:
-    family, fits = estimates.family, coefficient_tables.fits_shown(estimates)
-    room = _MOST_TERMS_IF_VERBOSE if verbose else _MOST_TERMS
-    unshown = 0
-    for title, terms in coefficient_tables.groups(estimates, report.label, report.follow_up).items():
-        lines = coefficient_tables.lines_of(terms)
-        shown = lines[:room]
-        room -= len(shown)
-        unshown += len(lines) - len(shown)
-        if not shown:
-            continue
-        yield from _coefficients(title, shown, family, fits)
-        intercepts = coefficient_tables.intercepts(terms, family)
-        if verbose and intercepts.rows:
-            yield Titled("", intercepts)
-    if unshown:
-        yield Sentences([f"The other {counted(unshown, 'term')} are in coefficients.csv and report.html."])
-    if verbose:
-        footnote = regression_words.coefficients_footnote(estimates)
-        yield Sentences([text for text in (footnote, regression_words.fit(estimates)) if text])
-    tests = regression_words.tests(estimates, single_lines=verbose)
-    if tests.rows:
-        yield Titled("Tests of whole terms", tests, left=(1,))
-    spread = regression_words.heterogeneity(report)
-    if spread.rows:
-        yield Titled("Differences among the sites' own estimates, which are in report.html", spread)
-
-
-def _coefficients(title: str, lines: Sequence[Line], family: str, fits: Sequence[str]) -> Iterator[Titled]:
-    """The fullest table that fits a screen."""
-    effects = coefficient_tables.effects_only(lines, family)
-    if len(fits) > 2:  # three fits are too wide side by side
-        yield from _coefficients(title, lines, family, fits[:2])
-        crude = [line for line in effects if UNADJUSTED in line.fits]
-        yield Titled("", coefficient_tables.table(crude, family, [UNADJUSTED], errors=False))
-        return
-    lean = coefficient_tables.table(effects, family, fits, errors=False, all_p=False)
-    grids = (
-        coefficient_tables.table(lines, family, fits),
-        coefficient_tables.table(effects, family, fits, errors=False),
-        lean,
-        _with_intervals_in_brackets(lean),
-    )
-    yield Titled(title, next((grid for grid in grids if grid.width <= SCREEN_WIDTH), grids[-1]))
-
-
-def _with_intervals_in_brackets(grid: Grid) -> Grid:
-    """Each interval shares a column with its figure, which is narrower than a column of its own."""
-    header: list[str] = []
-    columns: list[list[str]] = []
-    for at, name in enumerate(grid.header):
-        cells = [row[at] for row in grid.rows]
-        if name != "95% CI":
-            header.append(name)
-            columns.append(cells)
-            continue
-        intervals = [f" ({cell})" if cell else "" for cell in cells]
-        width = max(map(len, intervals), default=0)
-        header[-1] += " (95% CI)"
-        columns[-1] = [
-            figure + interval.rjust(width) if interval else figure
-            for figure, interval in zip(columns[-1], intervals, strict=True)
-        ]
-    return Grid(header, [list(row) for row in zip(*columns, strict=True)])
-
-
 def _description(found: TableOne, verbose: bool) -> Iterator[Block]:
     grid = description_words.table(found)
-    grid, footnote = (grid, description_words.FOOTNOTE) if verbose else description_words.shortened(grid)
+    if verbose:
+        footnote = description_words.FOOTNOTE
+    else:
+        grid, footnote = description_words.for_a_screen(grid)
     yield from _in_parts("", grid, footnote)
     if found.survival:
         yield from _in_parts("Survival", description_words.survival(found.survival))

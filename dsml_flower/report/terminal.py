@@ -4,19 +4,18 @@ import io
 from collections.abc import Iterable, Iterator
 
 from rich import box
-from rich.cells import cell_len, chop_cells
 from rich.console import Console, RenderableType
 from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
 from dsml_flower.report import summary
+from dsml_flower.report.blocks import Block, Remark, Sentences, Titled, with_wrapped_names
 from dsml_flower.report.contents import Comparison, Report
-from dsml_flower.report.words import Grid, unbroken_parts
+from dsml_flower.report.words import Grid
 from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import printable
 
-_NARROWEST_NAMES, _USUAL_NAMES = 20, 40  # of a first column that is wrapped
 _COLOURS = {"Warning": "yellow", "Absent": "yellow", "Failed": "red", "Problem": "red"}
 
 
@@ -60,49 +59,23 @@ def comparison_summary(report: Comparison, verbose: bool = False) -> Iterator[Re
     return _rendered(summary.of_comparison(report, verbose))
 
 
-def _rendered(blocks: Iterable[summary.Block]) -> Iterator[RenderableType]:
+def _rendered(blocks: Iterable[Block]) -> Iterator[RenderableType]:
     """A blank line sets off each table, and the result from what follows it."""
-    previous: summary.Block | None = None
+    previous: Block | None = None
     for block in blocks:
-        after_result = isinstance(previous, summary.Sentences) and previous.bold
-        beside_table = isinstance(previous, summary.Titled) or isinstance(block, summary.Titled)
+        after_result = isinstance(previous, Sentences) and previous.bold
+        beside_table = isinstance(previous, Titled) or isinstance(block, Titled)
         if previous is not None and (after_result or beside_table):
             yield line("")
         previous = block
         match block:
-            case summary.Sentences(lines, bold):
+            case Sentences(lines, bold):
                 yield from (line(sentence, "bold" if bold else "") for sentence in lines)
-            case summary.Remark(kind, text):
+            case Remark(kind, text):
                 yield remark(kind, text)
-            case summary.Titled(title, grid, footnote, left):
+            case Titled(title, grid, footnote, left):
                 if title:
                     yield line(title, "bold")
-                yield table(_with_wrapped_names(grid), left)
+                yield table(with_wrapped_names(grid), left)
                 if footnote:
                     yield line(footnote)
-
-
-def _with_wrapped_names(grid: Grid) -> Grid:
-    """A name that would push its figures off the screen goes on over further lines."""
-    figures = grid.with_columns(range(1, len(grid.header))).width + 2
-    room = summary.SCREEN_WIDTH - figures
-    if room < _NARROWEST_NAMES:  # no wrapping would make it fit
-        room = _USUAL_NAMES
-    rows = []
-    for name, *cells in grid.rows:
-        first, *rest = _wrapped(printable(name), room)
-        rows.append([first, *cells])
-        rows += [[part, *[""] * len(cells)] for part in rest]
-    return Grid(grid.header, rows)
-
-
-def _wrapped(name: str, room: int) -> list[str]:
-    if cell_len(name) <= room:
-        return [name]
-    indent, lines = "  ", [""]
-    for word in unbroken_parts(name):
-        for piece in chop_cells(word, room - len(indent)):
-            if lines[-1].strip() and cell_len((lines[-1] + piece).rstrip()) > room:
-                lines.append(indent)
-            lines[-1] += piece
-    return [one.rstrip() for one in lines if one.strip()]

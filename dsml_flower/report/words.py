@@ -124,6 +124,11 @@ def unbroken_parts(name: str) -> list[str]:
     return re.split(r"(?<=[ =:_])", name)
 
 
+def joined(parts: Sequence[str]) -> str:
+    """As in `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
@@ -143,8 +148,7 @@ def disclosure(report: Report) -> str:
     kinds = _in_words(report.sent.in_the_clear)
     if report.sent.masked:
         kinds.append("masked sums")
-    sent = " and ".join(filter(None, [", ".join(kinds[:-1]), *kinds[-1:]]))
-    return f"No row left any site, only {sent}. That is not anonymity."
+    return f"No row left any site, only {joined(kinds)}. That is not anonymity."
 
 
 def _in_words(kinds: Iterable[str]) -> list[str]:

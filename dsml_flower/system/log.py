@@ -1,8 +1,9 @@
 """Our loggers are children of Flower's, so that their lines reach `flwr log` and a SuperNode's journal."""
 
 import logging
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from dsml_flower.wording.settings import spelled
 
@@ -30,12 +31,19 @@ def is_reported(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def flower_lines(least: int) -> Iterator[None]:
-    """Let Flower's console show only lines of this level and above."""
-    levels = {handler: handler.level for handler in logging.getLogger("flwr").handlers}
-    for handler, level in levels.items():
-        handler.setLevel(max(level, least))
-    try:
+    """Let Flower's console show only lines of this level and above, in colour only on a terminal."""
+    with ExitStack() as stack:
+        for handler in logging.getLogger("flwr").handlers:
+            stack.callback(handler.setLevel, handler.level)
+            handler.setLevel(max(handler.level, least))
+            if getattr(handler, "colored", False) and not _shows_colour(handler):
+                stack.callback(setattr, handler, "colored", True)
+                handler.colored = False  # type: ignore[attr-defined]
         yield
-    finally:
-        for handler, level in levels.items():
-            handler.setLevel(level)
+
+
+def _shows_colour(handler: logging.Handler) -> bool:
+    stream = getattr(handler, "stream", None)
+    if stream is None or getattr(stream, "closed", False) or os.environ.get("NO_COLOR"):
+        return False
+    return hasattr(stream, "isatty") and stream.isatty()

@@ -1,6 +1,6 @@
 """Noticing, from their summaries, sites that code one thing in different ways or that hold the same rows."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from dsml_flower.tables.summary import MAX_CODES, Counts, Summary
 from dsml_flower.wording.text import listed, printable, quoted, sites_named
 
 _MOST_CODINGS = 30
+_MOST_VALUES = 6  # that a warning lists for a site
+_MOST_SETTINGS, _FIRST_SETTINGS = 4, 2  # a warning spells out all of so few, and otherwise only the first
 _SURELY_SEEN, _STRIKING = 5, 20  # rows that a site would have had of a value, at the other's rate
 _CHANCE_OF_STRAY = 0.01
 _UNNAMED_ROWS = 4  # that a site may have of a value which the default policy does not name
@@ -37,11 +39,11 @@ def overlap_warnings(column: str, by_site: Mapping[str, Coding], most: int = MAX
         fewer, more = sorted(max(rows.values(), default=0) for rows in lacked)
         if fewer >= _SURELY_SEEN or (fewer and more >= _STRIKING and len(one.counts) == len(other.counts)):
             codes = sorted(other.counts if len(other.counts) <= 4 else lacked[1], key=natural_order)
-            example = " ".join(Recode(others[0], column, code, "NEW").setting for code in codes)
+            example = _examples([Recode(others[0], column, code, "NEW").setting for code in codes])
             yield (
                 f"Column {quoted(column)} holds {_values(one)} at {sites_named(sites)} but {_values(other)} at "
                 f"{sites_named(others)}. If the sites code it differently, mend each code that differs, as in "
-                f"{printable(example)}. If not, say so with ⟦distinct_levels⟧."
+                f"{example}. If not, say so with ⟦distinct_levels⟧."
             )
             return
 
@@ -70,8 +72,7 @@ def stray_warnings(column: str, by_site: Mapping[str, Coding], meant: Collection
     share = own.rows / max(own.rows + sum(coding.rows for coding in others.values() if not coding.incomplete), 1)
     if len(by_site) * share ** sum(own.counts[name] or _UNTOLD_ROWS for name in strays) < _CHANCE_OF_STRAY:
         missing, real = (
-            printable(" ".join(f"⟦{setting}={column}={name}⟧" for name in strays))
-            for setting in ("missing", "not_missing")
+            _examples([f"⟦{setting}={column}={name}⟧" for name in strays]) for setting in ("missing", "not_missing")
         )
         yield (
             f"Column {quoted(column)} has two values at {sites_named(others)}, but also {listed(strays)} at "
@@ -94,7 +95,7 @@ def codebook_warnings(column: str, books: Mapping[str, Mapping[str, str]]) -> It
             yield (
                 f"Column {quoted(column)} is read by its codes, but their value labels differ between "
                 f"{sites_named([first, second])}. Compare the codebooks, and mend each code that differs, as in "
-                f"{printable(' '.join(mends[:MAX_CODES]))}. If only the wording differs, say so with "
+                f"{_examples(mends)}. If only the wording differs, say so with "
                 f"⟦distinct_levels={printable(column)}⟧."
             )
             return
@@ -115,12 +116,18 @@ def split_classes(label: str, summaries: Mapping[str, Summary]) -> Iterator[str]
         yield (
             f"The sites' value labels give the classes of {quoted(label)} different codes, so each would count as "
             f"two. Name the cases by their label, as in ⟦positive={printable(case)}⟧, or keep all classes with "
-            f"{printable(' '.join(mend.setting for mend in mends[:MAX_CODES]))}."
+            f"{_examples([mend.setting for mend in mends])}."
         )
 
 
 def _values(coding: Coding) -> str:
-    return listed(sorted(coding.counts, key=natural_order), MAX_CODES)
+    return listed(sorted(coding.counts, key=natural_order), _MOST_VALUES)
+
+
+def _examples(settings: Sequence[str]) -> str:
+    if len(settings) <= _MOST_SETTINGS:
+        return printable(" ".join(settings))
+    return f"{printable(' '.join(settings[:_FIRST_SETTINGS]))} and likewise for {len(settings) - _FIRST_SETTINGS} more"
 
 
 def stripped_zeros(by_site: Mapping[str, Counts]) -> list[dict[str, list[str]]]:
