@@ -60,7 +60,7 @@ def test_the_ratios_of_all_classes_have_one_format(six_classes):
     terms = [term._replace(ratio=1.5, ci_low=0.5, ci_high=2.5, units=1) for term in report.estimates.coefficients]
     terms[-1] = terms[-1]._replace(ci_low=0.002)
     report = replace(report, estimates=report.estimates._replace(coefficients=terms))
-    for shown in (summary(report), summary(report, verbose=True), page.run_page(report)):
+    for shown in (summary(report), summary(report, verbose=True), page.run_page(report, "")):
         assert "0.500 to 2.50" in shown
         assert "0.50 to 2.50" not in shown
 
@@ -130,7 +130,7 @@ def test_a_warning_spells_out_only_a_few_settings():
 
 
 def test_quartiles_have_only_the_decimals_that_they_need():
-    rows = pd.DataFrame({"births": [0] * 60 + [1] * 40, "grams": np.repeat([2500, 3000, 3500, 4000], 25)})
+    rows = pd.DataFrame({"births": [0] * 60 + [1] * 35 + [2] * 5, "grams": np.repeat([2500, 3000, 3500, 4000], 25)})
     rows["dose"] = np.repeat([0.25, 0.5, 0.75], [35, 30, 35])
     shown = str(describe(rows, sites=2))
     medians = {cells[1] for cells in cells_of(shown, "median")}
