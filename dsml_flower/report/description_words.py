@@ -18,7 +18,7 @@ FOOTNOTE = (
 _FEWEST_TIMES, _MOST_TIMES = 5, 8
 _MOST_LINES = 30  # of Table 1 in a summary
 _QUARTILES: tuple[StatisticName, ...] = ("median", "q1", "q3")
-_MEDIAN, _MEDIAN_IN_SHORT = "  median (quartiles)", "  median (IQR)"
+_MEDIAN = "  median (quartiles)"
 _GROUPED_FROM = 10_000  # commas in smaller numbers would only be confused with those between the quartiles
 _OF_CURVES = ("followed", "events")
 
@@ -40,26 +40,22 @@ def table(found: TableOne) -> Grid:
     return Grid(["", *found.groups, *["SMD"] * compares], rows)
 
 
-def for_a_screen(grid: Grid) -> tuple[Grid, str]:
-    """With the sentences that say what was left out."""
-    grid, on_lines = _shortened(grid)
-    grid, on_columns = _narrowed(grid)
-    return grid, " ".join(filter(None, [on_lines, on_columns]))
-
-
-def _narrowed(grid: Grid) -> tuple[Grid, str]:
-    """The column of all rows goes only if the groups then fit a screen."""
+def narrowed(grid: Grid) -> Grid:
+    """The quartiles make the widest cells. In a table that is too wide for a screen, they take a line of their own."""
     if grid.width <= SCREEN_WIDTH:
-        return grid, ""
-    rows = [[_MEDIAN_IN_SHORT if name == _MEDIAN else name, *cells] for name, *cells in grid.rows]
-    grid = Grid(grid.header, rows)
-    groups = grid.with_columns([0, *range(2, len(grid.header))])
-    if len(groups.header) > 2 and groups.width <= SCREEN_WIDTH < grid.width:
-        return groups, "The overall column is in table1.csv and on the page."
-    return grid, ""
+        return grid
+    rows = []
+    for name, *cells in grid.rows:
+        if name != _MEDIAN:
+            rows.append([name, *cells])
+            continue
+        parts = [cell.partition(" ") for cell in cells]
+        rows.append(["  median", *(median for median, _, _ in parts)])
+        rows.append(["  quartiles", *(quartiles.strip("()") for _, _, quartiles in parts)])
+    return Grid(grid.header, rows)
 
 
-def _shortened(grid: Grid) -> tuple[Grid, str]:
+def shortened(grid: Grid) -> tuple[Grid, str]:
     """The first lines of a long Table 1, and a sentence that says where the others are."""
     if len(grid.rows) <= _MOST_LINES + 2:
         return grid, ""

@@ -94,7 +94,7 @@ def _description(found: TableOne, verbose: bool) -> Iterator[Block]:
     if verbose:
         footnote = description_words.FOOTNOTE
     else:
-        grid, footnote = description_words.for_a_screen(grid)
+        grid, footnote = description_words.shortened(description_words.narrowed(grid))
     yield from _in_parts("", grid, footnote)
     if found.survival:
         yield from _in_parts("Survival", description_words.survival(found.survival))

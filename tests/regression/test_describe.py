@@ -199,5 +199,7 @@ def test_a_long_table_is_cut_to_a_screen_and_saved_whole():
         pd.DataFrame(np.random.default_rng(0).normal(size=(500, 40))).add_prefix("x")
     )
     found = describe(sites_of(frame), by="sex")
-    assert len(str(found).splitlines()) < 45 and "The other 52 lines are in table1.csv" in str(found)
+    unshown_columns = 40 - str(found).count("mean (SD)")  # each has lines for its mean, median and quartiles
+    assert len(str(found).splitlines()) < 45
+    assert f"The other {3 * unshown_columns} lines are in table1.csv" in str(found)
     assert found.table.overall["x39", "mean"] == pytest.approx(frame.x39.mean())

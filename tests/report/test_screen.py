@@ -137,13 +137,14 @@ def test_quartiles_have_only_the_decimals_that_they_need():
     assert medians == {"0 (0, 1)", "3250 (2875, 3625)", "0.50 (0.25, 0.75)"}
 
 
-def test_table_one_of_groups_fits_a_screen_without_its_overall_column():
+def test_table_one_of_groups_fits_a_screen():
     rows = patients(300).assign(age=lambda frame: frame["age"] + 100)
-    run = describe(rows, sites=2, by="label")
-    shown = str(run)
+    shown = str(describe(rows, sites=2, by="label"))
     assert max(len(line) for line in shown.splitlines() if "  " in line) <= 80
-    assert "The overall column is in table1.csv" in shown
-    assert "overall" in summary(run._contents, verbose=True).splitlines()[0]
+    lower, median, upper = rows["age"].quantile([0.25, 0.5, 0.75])
+    assert float(cells_of(shown, "median")[0][1]) == pytest.approx(median, abs=0.06)
+    quartiles = cells_of(shown, "quartiles")[0][1].split(", ")
+    assert list(map(float, quartiles)) == pytest.approx([lower, upper], abs=0.06)
 
 
 class Terminal(io.StringIO):
