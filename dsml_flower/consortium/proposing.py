@@ -225,6 +225,11 @@ class Proposer:
             return f"{cause}. Tell its operator, and run this command again."
         if wait.endswith("join"):
             return f"it did not join {within}. Leave it out with ⟦expected_sites⟧, or send it a new invitation."
+        if self.register.is_online(site):
+            return (
+                f"it is online, but did not answer {within}. It may still be reading its table: run this command "
+                "again, with a longer wait if need be."
+            )
         return f"it did not connect and answer {within}. It gets the request when it does; then run this command again."
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dsml_flower.federation.disclosure import Kind
 from dsml_flower.site.approvals import DAYS, Approval
 from dsml_flower.wording.settings import flag_of
-from dsml_flower.wording.text import listed, printable, quoted
+from dsml_flower.wording.text import listed, printable, quoted, quoted_phrase
 
 _KINDS: dict[Kind, str] = {
     "names": "names of columns and categories, and numbers of rows",
@@ -37,7 +37,7 @@ def described(one: Approval, others: Sequence[Approval] = ()) -> dict[str, str]:
     model = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
     told = {
         "Asked by": f"{quoted(one.proposal.asker)} at the coordinator, on {one.history[0].time[:10]}",
-        "Purpose": quoted(scope.purpose, 500),
+        "Purpose": quoted_phrase(scope.purpose, 500),
         "Table": quoted(scope.table or "data"),
         "Outcome": outcome,
         "Columns": _whole(scope.columns) or "none, since the table could not be read for it",

@@ -16,6 +16,12 @@ def quoted(text: str, most: int = 60) -> str:
     return f"'{printable(text[:most])}{'...' if len(text) > most else ''}'"
 
 
+def quoted_phrase(text: str, most: int = 60) -> str:
+    """In double quotes if it has single ones of its own, as `A model of 'wage'` does."""
+    usual = quoted(text, most)
+    return f'"{usual[1:-1]}"' if "'" in text and '"' not in text else usual
+
+
 def listed(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""

@@ -44,7 +44,7 @@ def ids_told(members, purpose):
     """Propose a study, and again if a busy site has not answered in time."""
     for _ in range(20):
         ids = re.findall(r"Request (\w+)\S* stays there", told := members.fit(*NEWTON, "--purpose", purpose).err)
-        if "did not connect" not in told:
+        if "did not connect" not in told and "did not answer" not in told:
             break
     return set(ids)
 
