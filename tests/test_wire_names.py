@@ -14,7 +14,7 @@ newton.FitLocally newton.Differentiate newton.SumPatients newton.FitIntercept ne
 landmark.Means landmark.Cluster landmark.HingeGradient
 cascade.TrainingRows cascade.SendSupport cascade.SendViolators
 study.Introduction totals.SumColumns totals.Compare totals.SumScores
-study.Propose study.Standing study.Close study.Closed
+study.Propose study.Standing study.Close study.Closed study.Stop study.StopAtMeasurement
 newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 describe.CountCells describe.SumMoments describe.CountBins
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments

@@ -109,7 +109,7 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 def study_from(
     study_file: Path | None, flags: dict[str, Any], *, any_strategy: bool = False, describing: bool = False
 ) -> Study:
-    from dsml_flower.study.study_file import read_study
+    from dsml_flower.study.study_file import overridden, read_study
 
     chosen = given(flags)
     # A flag also replaces the setting that it excludes.
@@ -135,7 +135,7 @@ def study_from(
         raise InputError(f"These settings are {whose}. Run them with: dsml-flower {other}")
     if study_file and (any_strategy or chosen.get("strategy", study.strategy) != study.strategy):
         study = study.without_defaults()
-    return replace(study, **chosen)
+    return overridden(study, chosen)
 
 
 def require(study: Study, *names: str) -> None:

@@ -19,6 +19,11 @@ _STATES = {
     "finished": "The study finished.",
     "refused": "The study did not finish here: this site refused a request.",
     "failed": "The study did not finish here: this site could not answer a request.",
+    "stopped": "The coordinator stopped the study, so no model or report came. What was sent has left.",
+    "stopped: the label is a measurement": (
+        "The study was of classes, and the coordinator stopped it when a site found that the label is a measurement. A "
+        "regression that replaces it is listed as a study of its own."
+    ),
     "only proposed": "The study was only proposed. Nothing of the table left.",
     "unfinished": "The study did not finish: it was interrupted, or is still running. No model or report has come.",
     "end not logged": "Outside a consortium, a site is not told when a study without a model ends.",
@@ -57,16 +62,20 @@ def state_of(messages: Sequence[Any]) -> str:
     answered = {message.type for message in messages if message.outcome == "sent"}
     outcomes = {message.outcome for message in messages}
     in_consortium = any(message.approval for message in messages)
-    # A consortium closes a study to share its report. Elsewhere, only a study that has failed is closed.
+    # A consortium closes a study to share its report. Elsewhere, earlier releases closed only a study that failed.
     if "study.Deliver" in answered or (in_consortium and "study.Close" in answered):
         return "finished"
     if "refused" in outcomes:
         return "refused"
+    if messages[-1].type == "study.StopAtMeasurement":
+        return "stopped: the label is a measurement"
     if "failed" in outcomes:
         return "failed"
+    if answered & {"study.Stop", "study.Close"}:
+        return "stopped"
     if answered == {"study.Propose"}:
         return "only proposed"
-    if in_consortium or "study.Close" in answered or not _makes_no_model(messages):
+    if in_consortium or not _makes_no_model(messages):
         return "unfinished"
     return "end not logged"
 

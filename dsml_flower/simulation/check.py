@@ -11,14 +11,14 @@ from dsml_flower.federation.masking import SiteKey, key_fingerprint
 from dsml_flower.federation.messages import kinds_needed, learnt_from
 from dsml_flower.methods.catalogue import STRATEGIES, variants
 from dsml_flower.report import follow_up_words
-from dsml_flower.simulation.local_sites import TEST, options_for_reading, place_of, split_sites
+from dsml_flower.simulation.local_sites import TEST, class_totals, options_for_reading, place_of, split_sites
 from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.site import keys
 from dsml_flower.site.policy import Policy, Refusal, Sizes
 from dsml_flower.site.rare_values import columns_with_rare_values
 from dsml_flower.site.site_file import read_site_file
 from dsml_flower.site.withholding import withheld_summary
-from dsml_flower.study.defaults import measurement_notice
+from dsml_flower.study.defaults import replacement_for
 from dsml_flower.study.follow_up import follow_up_in
 from dsml_flower.study.jobs import replies_of
 from dsml_flower.study.settings import Study, names_in
@@ -26,6 +26,7 @@ from dsml_flower.study.study_file import named_file
 from dsml_flower.system.files import require_writable
 from dsml_flower.tables.agreement import agree
 from dsml_flower.tables.findings import site_warnings
+from dsml_flower.tables.measurements import LabelInDoubt, refuse_doubtful_label
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.reading import inspect_table
@@ -34,7 +35,7 @@ from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.summary import ColumnSummary, Summary, names_only, summarise
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
-from dsml_flower.wording.errors import InputError, LabelIsMeasurement
+from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import listed, quoted
 
@@ -67,9 +68,10 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
                 guard=source.guard,
             )
         except InputError as problem:
-            if isinstance(problem, LabelIsMeasurement) and (gaussian := study.as_measurement()):  # as `fit` does
-                found = inspect(gaussian, with_study=with_study)
-                found["notes"].insert(0, measurement_notice(gaussian))
+            if replacement := replacement_for(study, problem):  # as `fit` does
+                other, notice = replacement
+                found = inspect(other, with_study=with_study)
+                found["notes"].insert(0, notice)
                 return found
             found["problems"].append(problem.at(place).text)
             continue
@@ -181,6 +183,14 @@ def _compare(
             found["notes"].append(f"If this were the only site: {problem}")
         elif any(summary.columns for summary in summaries.values()):
             found["problems"].append(problem)
+    if agreement.schema and study.label and not study.as_repeated_classes():
+        try:
+            refuse_doubtful_label(agreement.schema.outcome.column, class_totals(agreement), options)
+        except LabelInDoubt as doubt:
+            if partial:
+                found["notes"].append(f"If this were the only site: {doubt.text}")
+            else:
+                found["problems"].append(doubt.text)
     if agreement.schema and not troubled:
         try:
             specified(agreement.schema)

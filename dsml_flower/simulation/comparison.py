@@ -24,7 +24,7 @@ from dsml_flower.simulation.external_validation import (
     matched_in_test,
     read_test_rows,
 )
-from dsml_flower.simulation.local_sites import TEST, agreement_of, named_sources, read_sites, split_sites
+from dsml_flower.simulation.local_sites import TEST, agreement_of, class_totals, named_sources, read_sites, split_sites
 from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.simulation.simulate import policy_of
 from dsml_flower.site.policy import Policy
@@ -33,10 +33,11 @@ from dsml_flower.study.reporting import left_out_notes
 from dsml_flower.study.settings import NOT_COMPARED, VARIED, Study, names_in, study_with
 from dsml_flower.system import cores
 from dsml_flower.system.log import flower_lines, log
+from dsml_flower.tables.measurements import LabelInDoubt, refuse_doubtful_label
 from dsml_flower.tables.specification import specified
 from dsml_flower.trainers.devices import require_device
-from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import nearest
+from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.wording.text import nearest, quoted
 
 _DEFAULT_HOLDOUT = 0.2
 MOST_SEEDS = 100
@@ -102,6 +103,20 @@ def compare_study(
     study: Study, sources: Mapping[str, Any], choices: Choices, test: Any = None, policy: Policy | None = None
 ) -> tuple[Comparison, list[str]]:
     """The report, and its warnings as the files' owner sees them."""
+    try:
+        return _compare_classes(study, sources, choices, test, policy)
+    except (LabelIsMeasurement, LabelInDoubt):
+        if classes := study.as_repeated_classes():
+            return _compare_classes(classes, sources, choices, test, policy)
+        raise InputError(
+            f"compare is for classes, and {quoted(study.label or '')} looks like a measurement or a count. Use fit, "
+            "which has linear and Poisson regression. If its values are classes, name it in ⟦categorical⟧."
+        ) from None
+
+
+def _compare_classes(
+    study: Study, sources: Mapping[str, Any], choices: Choices, test: Any, policy: Policy | None
+) -> tuple[Comparison, list[str]]:
     test, idle = study.test if test is None else test, study.probability or study.threshold is not None
     study = _comparable(study.without(*SEARCHED, "probability", "threshold"), sources, test)
     policy, whole, splits = policy or policy_of(study), read_sites(sources, study), []
@@ -119,9 +134,9 @@ def compare_study(
                     tables = matched_in_test(tables, tested)
                 agreement = agreement_of(tables, study)
                 outcome, warnings = agreement.settled().outcome, doubts.before(agreement.warnings)
+                counts, totals = agreement.class_counts, class_totals(agreement)
+                refuse_doubtful_label(outcome.column, totals, study.column_options())
                 study.refuse_if_strict(in_full := [*doubts.for_owner(warnings), *tested.warnings.values()])
-                counts = agreement.class_counts
-                totals = {name: sum(one[name] or 0 for one in counts.values()) for name in outcome.names}
                 rare = max(totals.values()) >= RARE * sum(totals.values())
                 metric = study.metric or _default_metric(study, choices, rare)
                 by_seed.append(contest(own, tables, tested.held, choices, policy, metric, totals))

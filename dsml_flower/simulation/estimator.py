@@ -64,7 +64,8 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         strategy, owners = clone(self._strategy, safe=False), np.asarray(self.sites if sites is None else sites)
         if type(strategy) is DSVM:  # scikit-learn's searches expect a poor setting to give a poor model, not an error
             strategy = MeasuredDSVM(**strategy.get_params())
-        settings: dict[str, Any] = {"label": _LABEL, "distinct_levels": [_LABEL]}  # a class is whatever y says
+        # A class is whatever y says.
+        settings: dict[str, Any] = {"label": _LABEL, "distinct_levels": [_LABEL], "categorical": [_LABEL]}
         if not owners.ndim:
             if owners.dtype.kind not in "iu":
                 raise InputError(f"sites must be a number of sites or each row's site, not {owners.item()!r}.")

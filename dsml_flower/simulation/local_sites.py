@@ -140,6 +140,12 @@ def agreement_of(tables: Mapping[str, Table], study: Study) -> Agreement:
     return agree({site: summarise(table, options) for site, table in tables.items()}, options)
 
 
+def class_totals(agreement: Agreement) -> dict[str, int]:
+    """The rows of each class over all sites."""
+    by_site = agreement.class_counts.values()
+    return {name: sum(counts[name] or 0 for counts in by_site) for name in next(iter(by_site))}
+
+
 def simulated_sites(tables: Mapping[str, Table], policy: Policy, audit: str | None = None) -> list[Site]:
     """The largest first, so that no core ends up waiting for it."""
     names = sorted(tables, key=lambda name: -tables[name].rows)

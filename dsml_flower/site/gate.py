@@ -256,7 +256,9 @@ def _as_error(error: Exception, site: str) -> Any:
     """Only text that we wrote leaves: a library's message may quote a cell."""
     if isinstance(error, _NotNamed):
         return wire.encode_error(ErrorCode.NOT_NAMED, site, error.text)
-    if isinstance(error, InputError | RunError):
+    if isinstance(error, LabelIsMeasurement):  # no fault of the site's, and its operator has nothing to do
+        site_log.info("The study asks for classes, but %s", error)
+    elif isinstance(error, InputError | RunError):
         site_log.error("%s", error)
     else:
         site_log.error("A handler failed", exc_info=error)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
 from dsml_flower.federation.study_messages import (
     Close,
     Closed,
@@ -114,6 +115,8 @@ def propose(request: Propose, call: Call) -> Standing:
 
 
 @handles(Close)
+@handles(Stop)
+@handles(StopAtMeasurement)
 def close(request: Close, call: Call) -> Closed:
     """The page is drawn here from the report's figures, since a page from elsewhere could hold a script."""
     folder = folder_of(call.site.out, call.run) if call.site.out and call.site.needs_approval else None

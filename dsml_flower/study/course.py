@@ -10,12 +10,14 @@ from dsml_flower.federation.messages import QUERY, Header, Proposal
 from dsml_flower.federation.roster import Roster, SitesFailed
 from dsml_flower.federation.shared_trips import Trip
 from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.study_messages import Close, Deliver
+from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
+from dsml_flower.federation.study_messages import Deliver
 from dsml_flower.federation.wire import encode_requests
 from dsml_flower.flower.first_trip import gather
 from dsml_flower.flower.link import Link
 from dsml_flower.flower.nodes import wait_for_nodes
 from dsml_flower.flower.strategy import innermost, masked
+from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.description.server import Describer
 from dsml_flower.methods.dsvm.server import DSVM
 from dsml_flower.models.model import Model
@@ -37,7 +39,8 @@ from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
 from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.settings import Study, study_of
 from dsml_flower.system.log import log_reported
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.tables.measurements import refuse_doubtful_label
+from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
 from dsml_flower.wording.text import sites_named
 
 if TYPE_CHECKING:
@@ -104,7 +107,7 @@ def results_on_grid(
     roster = Roster(dict(names or wait_for_nodes(grid, expected, study.wait, study.min_sites)), study.min_sites)
     link = Link(route, roster, study.timeout or None)
     header = first_header(study, proposal or Proposal(purpose=study.purpose or "", table=study.table))
-    with as_one_error(), _closed_on_failure(link, header) if proposal and names is None else nullcontext():
+    with as_one_error(), _closed_on_failure(link, header) if proposal else nullcontext():
         # 1. The sites describe their tables.
         request = opening(ours, study.masked)
         first = gather(link, request, header, len(names) if names else expected, study.wait, began)
@@ -163,6 +166,7 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
             ]
         )
     else:
+        _require_plain_classes(session.sites())
         heed(agreed.warnings)
     tell([*agreed.advice, *session.warnings, *ours.advice(session.sites()), *ours.unused_settings()])
     comparing: list[Job] = [CompareJob(session.pool.compare, heed)] if session.pool else []
@@ -177,7 +181,7 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
 
     fitted, in_folds, method, tuning = Chooser(session, strategy, study).run(comparing)
     if isinstance(method, DSVM):
-        method.judge(fitted.findings, only_ranks=study.probability or study.threshold is not None)
+        method.judge(fitted.findings)
     tell(ours.advice(session.sites()) if comparing else [])  # only now is it known whether the class mixes differ
     event = event_of(fitted.findings, session.sites().outcome.names)
     found = Outcomes(fitted.findings, warnings, tuning=tuning, model=fitted.model, event=event)
@@ -192,6 +196,12 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     return found._replace(
         validation=_validation(session.sites(), models, study, own, event, found.findings.notes)
     ), fitted
+
+
+def _require_plain_classes(sites: Federation) -> None:
+    if sites.outcome.kind == "classes":
+        rows_by_class = dict(zip(sites.outcome.names, class_rows(sites).tolist(), strict=True))
+        refuse_doubtful_label(sites.outcome.column, rows_by_class, sites.schema.options)
 
 
 def _validation(sites: Federation, models: Any, study: Study, own: Any, event: int, notes: list[str]) -> Validation:
@@ -214,7 +224,10 @@ def as_one_error() -> Iterator[None]:
 
 @contextmanager
 def _closed_on_failure(link: Link, header: Header) -> Iterator[None]:
-    """A stock site keeps its table on disk, and has no process that would notice the end of the run."""
+    """A stock site keeps its table on disk, and has no process that would notice the end of the run.
+
+    Any site's audit log could otherwise not tell a study that was stopped from one that was killed.
+    """
     try:
         yield
     except (InputError, RunError) as failure:
@@ -222,8 +235,9 @@ def _closed_on_failure(link: Link, header: Header) -> Iterator[None]:
         online = set(link.grid.get_node_ids()) & set(link.roster.names)
         if heard := [site for node, site in link.names_seen.items() if node in online and site not in lost]:
             link.timeout = _CLOSING_SECONDS
+            stop = StopAtMeasurement() if isinstance(failure, LabelIsMeasurement) else Stop()
             with suppress(InputError, RunError):
-                link.send(Trip(encode_requests(dict.fromkeys(heard, (Close(), header))), QUERY, Close.doing))
+                link.send(Trip(encode_requests(dict.fromkeys(heard, (stop, header))), QUERY, stop.doing))
         raise
 
 

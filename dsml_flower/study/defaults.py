@@ -7,7 +7,8 @@ from dsml_flower.methods.base import Method
 from dsml_flower.study.run import Results
 from dsml_flower.study.settings import Study, names_in, study_with
 from dsml_flower.system.log import log_reported
-from dsml_flower.wording.errors import LabelIsMeasurement
+from dsml_flower.tables.measurements import LabelInDoubt
+from dsml_flower.wording.errors import InputError, LabelIsMeasurement
 from dsml_flower.wording.text import quoted
 
 Outcome = TypeVar("Outcome", bound=Results)
@@ -17,21 +18,35 @@ def run_as_the_label_suits(study: Study, run: Callable[[Study], Outcome]) -> Out
     """A gaussian fit is a new study from its first step on, so a consortium's sites are asked to approve it."""
     try:
         return run(study)
-    except LabelIsMeasurement:
-        if (gaussian := study.as_measurement()) is None:
+    except (LabelIsMeasurement, LabelInDoubt) as refusal:
+        if (replacement := replacement_for(study, refusal)) is None:
             raise
-    told = measurement_notice(gaussian)
-    log_reported(told)
-    results = run(gaussian)
-    results._contents.warnings.insert(0, told)
+    other, notice = replacement
+    log_reported(notice)
+    results = run(other)
+    results._contents.warnings.insert(0, notice)
     return results
 
 
-def measurement_notice(study: Study) -> str:
-    return (
-        f"{quoted(study.label or '')} is a measurement, so the model is a linear regression, as with "
-        "⟦family=gaussian⟧. For a count use ⟦family=poisson⟧; if its values are classes, name it in ⟦categorical⟧."
-    )
+def replacement_for(study: Study, refusal: InputError) -> tuple[Study, str] | None:
+    """The study that runs in the place of one whose label was refused, and the warning that says so."""
+    if not isinstance(refusal, LabelIsMeasurement | LabelInDoubt):
+        return None
+    label = quoted(study.label or "")
+    if classes := study.as_repeated_classes():
+        return classes, (
+            f"{label} may be a count or a measurement, but the run that saved this study made each value a class, and "
+            "so does this one. For a regression use ⟦family=gaussian⟧ or ⟦family=poisson⟧, with ⟦strategy=newton⟧."
+        )
+    if isinstance(refusal, LabelIsMeasurement) and (gaussian := study.as_measurement()):
+        notice = (
+            f"{label} was taken for a measurement, so the model is a linear regression, as with ⟦family=gaussian⟧. For "
+            "a count use ⟦family=poisson⟧; if its values are classes, name it in ⟦categorical⟧."
+        )
+        if study.consortium:
+            notice += " With the family named, the sites get one study and not two."
+        return gaussian, notice
+    return None
 
 
 def run_with_the_default_strategy(

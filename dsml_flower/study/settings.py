@@ -32,11 +32,20 @@ _INNER_FOLDS = 5
 _USUAL_SKEW = 0.5
 EVALUATE = "evaluate"  # in the place of a strategy
 FOR_CLASSES = "landmark-svm"  # it sends no row, and learns from all sites however unlike they are
+OF_AMOUNTS = ("gaussian", "poisson")
 _OF_DSVM = ("row_free", "score_sites")
 
 
 class _Default(str):
     """A strategy that nobody named, so that a formula which is given later can still change it."""
+
+
+class Saved(str):
+    """A strategy from a study.toml that a run wrote. With no family that run fitted classes, so no other model may."""
+
+
+class Repeated(Saved):
+    """And its label and rows are still those of that run."""
 
 
 def _setting(group: str, default: Any, value: str, help: str, *, commas: bool = False) -> Any:
@@ -167,6 +176,11 @@ class Study:
         if self.against is not None and self.formula is None:
             raise InputError("⟦against⟧ needs a ⟦formula⟧ to test against it.")
         self._take_label()
+        if self.family in OF_AMOUNTS and self.names_its_label(self.categorical):
+            raise InputError(
+                f"⟦categorical⟧ makes classes of {quoted(self.label or '')}, and the outcome of ⟦family={self.family}⟧ "
+                "is a number. For classes use ⟦family=binomial⟧; otherwise take the label out of ⟦categorical⟧."
+            )
         of_classes = [
             name for name in ("class_weight", "probability", "threshold") if getattr(self, name) not in (None, False)
         ]
@@ -177,7 +191,7 @@ class Study:
             "⟦time⟧ needs ⟦family=cox⟧.": self.time is not None and self.family != "cox" and not self.describing,
             "⟦exposure⟧ needs ⟦family=poisson⟧.": self.exposure is not None and self.family != "poisson",
             f"⟦positive⟧ makes classes, and the outcome of ⟦family={self.family}⟧ is a number.": bool(self.positive)
-            and self.family in ("gaussian", "poisson"),
+            and self.family in OF_AMOUNTS,
             f"⟦{''.join(of_classes[:1])}⟧ is for classes, so it cannot be combined with ⟦family={self.family}⟧.": bool(
                 of_classes
             )
@@ -254,13 +268,22 @@ class Study:
         """The gaussian fit that takes this study's place, or None if some setting asks for a model of classes."""
         if self.family or self.positive or self.class_weight or self.probability or self.metric:
             return None
-        if self.threshold is not None:
+        if self.threshold is not None or isinstance(self.strategy, Saved):
             return None
         if self.strategy != "newton":
             of_an_svm = any(getattr(self, name) is not None for name in STRATEGIES[FOR_CLASSES].settings)
             if of_an_svm or not isinstance(self.strategy, _Default):
                 return None
         return replace(self, family="gaussian")
+
+    def as_repeated_classes(self) -> "Study | None":
+        """With its label said to be classes, if it repeats a run that took it so."""
+        if not isinstance(self.strategy, Repeated) or self.label is None:
+            return None
+        return replace(self, categorical=(*self.categorical, self.label))
+
+    def names_its_label(self, columns: Collection[str]) -> bool:
+        return self.label is not None and column_key(self.label) in map(column_key, columns)
 
     def as_description(self) -> "Study":
         """Of the same rows and columns, whatever model the settings were for."""

@@ -1,5 +1,7 @@
 """study.toml."""
 
+import re
+import zlib
 from dataclasses import replace
 from os.path import expanduser, isfile
 from pathlib import Path
@@ -8,14 +10,31 @@ from typing import Any
 import tomli_w
 
 from dsml_flower.serialisation.toml import read_settings, settings_from
-from dsml_flower.study.settings import Study
+from dsml_flower.study.settings import OF_AMOUNTS, Repeated, Saved, Study
 
 FORMAT_VERSION = 1
+_SIGNATURE = re.compile(rb"# Written by a run \(([0-9a-f]{8})\)[^\n]*\n")
+_OF_THE_LABELS_VALUES = {"files", "consortium", "table", "label", "formula", "where", "recode"}
 
 
 def read_study(path: Path) -> Study:
     """Relative paths in it start from its own folder."""
-    return with_paths_from(settings_from(Study, read_settings(path, FORMAT_VERSION), path), path.parent)
+    study = with_paths_from(settings_from(Study, read_settings(path, FORMAT_VERSION), path), path.parent)
+    text = path.read_bytes().replace(b"\r\n", b"\n")
+    if signature := _SIGNATURE.search(text):
+        unedited = int(signature[1], 16) == zlib.crc32(text[signature.end() :])
+        return replace(study, strategy=Repeated(study.strategy) if unedited else Saved(study.strategy))
+    return study
+
+
+def overridden(study: Study, flags: dict[str, Any]) -> Study:
+    """With these settings in the place of the file's."""
+    changes = dict(flags)
+    if study.family in OF_AMOUNTS and study.names_its_label(flags.get("categorical", ())):
+        changes = {"family": None} | changes  # a flag replaces the setting that it excludes
+    if isinstance(study.strategy, Saved) and flags.get("strategy", study.strategy) == study.strategy:
+        changes["strategy"] = Saved(study.strategy) if _OF_THE_LABELS_VALUES & set(flags) else study.strategy
+    return replace(study, **changes)
 
 
 def to_toml(settings: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """One column of cells to one typed column. Text is examined once for each different spelling, not for each cell."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,12 +15,14 @@ from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import SAS_ZERO, level_key, tidy
 from dsml_flower.tables.options import USUAL_MISSING
 from dsml_flower.tables.precision import are_blurred, as_decimals
+from dsml_flower.tables.recodes import Recode
 from dsml_flower.tables.table import Column
 from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import quoted
+from dsml_flower.wording.text import printable, quoted
 
 UNDECLARED = "undeclared"  # in the `attrs` of a series that is categorical only to save time and memory
 _JUDGED_CELLS = 5_000
+_BOUND = re.compile(r"(?:(?P<below>[<\u2264])|[>\u2265])=? ?(?P<limit>.{1,20})")
 
 
 @dataclass(frozen=True)
@@ -206,13 +209,27 @@ class Cells:
     def _parse(self, mark: str) -> list[float | None]:
         values = [numbers.parse(cell, "." if cell in self._stored else mark) for cell in self.spellings]
         if None in values:
+            cell = self.spellings[values.index(None)]
             kind = "a number with a decimal comma" if mark == "," else "a plain number"
             raise self.refusal_of(
-                self.spellings[values.index(None)],
-                f"holds numbers, but the cell on {{place}} is not {kind}. "
-                "Correct it, declare it with ⟦missing⟧ or, in a fit, use ⟦categorical⟧ if the column holds codes.",
+                cell,
+                f"holds numbers, but the cell on {{place}} is not {kind}. Correct it, give it a value with ⟦recode⟧, "
+                "declare it with ⟦missing⟧ or, in a fit, use ⟦categorical⟧ if the column holds codes.",
+                self.advice_on_bound(cell),
             )
         return values
+
+    def advice_on_bound(self, cell: str) -> str:
+        """For the owner alone: the setting that makes a number of a cell such as `<0.5`. Empty for any other cell."""
+        bound = _BOUND.fullmatch(cell)
+        mark = "," if self.marks_shown == {","} else "."
+        limit = numbers.parse(bound["limit"], mark) if bound else None
+        if bound is None or limit is None:
+            return ""
+        halved = bool(bound["below"]) and limit > 0
+        value = f"{limit / 2 if halved else limit:.12g}".replace(".", mark)
+        setting = printable(Recode(None, self.name, cell, value).setting)
+        return f"To take {'half the limit' if halved else 'the limit'}, use {setting}."
 
     def where(self, flags: np.ndarray) -> str:
         return self.place(int(self.series.index[np.argmax(flags)]))
@@ -220,6 +237,6 @@ class Cells:
     def refusal(self, predicate: str, private: str = "") -> InputError:
         return InputError(f"column {quoted(self.name)} {predicate}", private)
 
-    def refusal_of(self, cell: str, predicate: str) -> InputError:
+    def refusal_of(self, cell: str, predicate: str, private: str = "") -> InputError:
         place = self.where(self.text.values == self.spellings.index(cell))
-        return self.refusal(predicate.format(place=place), f"The cell is {quoted(cell)}.")
+        return self.refusal(predicate.format(place=place), f"The cell is {quoted(cell)}. {private}")

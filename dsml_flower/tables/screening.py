@@ -7,7 +7,7 @@ import numpy as np
 from dsml_flower.tables import numbers
 from dsml_flower.tables.columns import Cells, Marks
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_LEVELS
-from dsml_flower.tables.measurements import refuse_measurement
+from dsml_flower.tables.measurements import is_measurement, refuse_measurement, said_to_be_classes
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column
 from dsml_flower.wording.errors import InputError, LabelIsMeasurement
@@ -67,14 +67,36 @@ def type_label(cells: Cells, options: ColumnOptions, marks: Marks) -> Column:
     values, rows = len(labels.levels or ()), int(np.sum(labels.values >= 0))
     measured = values > 20 and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
     sparse = (measured or values > max(30, rows / 2)) and not options.lists("categorical", cells.name)
-    if values > MAX_CLASSES or sparse:
-        raise cells.refusal(
-            f"has {values:,} different values in {rows:,} rows, so it is not a class (the limit is {MAX_CLASSES} "
-            "classes). For a measurement use ⟦family=gaussian⟧, and for a count ⟦family=poisson⟧; or group its values."
-            + " If they are classes, name it in ⟦categorical⟧."
-            * (values <= MAX_CLASSES)
-        )
+    too_many = values > MAX_CLASSES or sparse
+    if not said_to_be_classes(cells.name, options):
+        _refuse_text_among_amounts(cells, labels, marks, too_many)
+    if too_many:
+        amounts = "For a measurement use ⟦family=gaussian⟧, and for a count ⟦family=poisson⟧; or group its values."
+        if values > MAX_CLASSES:
+            cause = f"has too many different values, so it is not a class (the limit is {MAX_CLASSES} classes)."
+        else:
+            cause = "has so many different values that it is not a class, unless you name it in ⟦categorical⟧."
+        raise cells.refusal(f"{cause} {amounts}", f"It has {values:,} different values in {rows:,} rows.")
     return labels
+
+
+def _refuse_text_among_amounts(cells: Cells, labels: Column, marks: Marks, too_many: bool) -> None:
+    """A few cells such as `<0.5` are then the fault, and not the number of values."""
+    counts = labels.counts()
+    amounts = {cell.replace(",", "."): rows for cell, rows in counts.items() if numbers.is_number(cell)}
+    if not len(counts) / 2 < len(amounts) < len(counts):
+        return
+    if not (too_many or is_measurement(cells.name, amounts)):
+        return
+    for cell in cells.spellings:
+        if advice := cells.advice_on_bound(cell):  # to call it missing would leave out just the extreme outcomes
+            raise cells.refusal_of(
+                cell,
+                "holds numbers, but the cell on {place} is a bound, such as a limit of detection, and not a plain "
+                "number. Give such cells a value with ⟦recode⟧.",
+                advice,
+            )
+    cells.as_numbers(marks)  # which refuses the first other text
 
 
 def _refuse_unfit_label(cells: Cells, marks: Marks) -> None:

@@ -41,7 +41,7 @@ def assert_is_least_squares(report, sites):
     estimates = [row["estimate"] for row in report["coefficients"]]
     np.testing.assert_allclose(estimates, [expected.intercept_, *expected.coef_], rtol=1e-6)
     assert (report["settings"]["strategy"], report["settings"]["family"]) == ("newton", "gaussian")
-    assert "'sbp' is a measurement" in report["warnings"][0]
+    assert "'sbp' was taken for a measurement" in report["warnings"][0]
 
 
 def counted(values):
@@ -83,7 +83,7 @@ def test_python_calls_have_the_commands_default():
 def test_a_measurement_gets_least_squares_and_the_saved_study_repeats_that(tmp_path, decimals, flags):
     sites = pressures(decimals=decimals)
     shown = command("fit", *write_sites(tmp_path, sites), *flags, "--out", tmp_path)
-    assert shown.status == 0 and (shown.out + shown.err).count("'sbp' is a measurement") == 1
+    assert shown.status == 0 and (shown.out + shown.err).count("'sbp' was taken for a measurement") == 1
     assert_is_least_squares(json.loads((tmp_path / "report.json").read_text()), sites)
     saved = tomllib.loads((tmp_path / "study.toml").read_text())
     assert (saved["strategy"], saved["family"], "C" in saved) == ("newton", "gaussian", False)
@@ -100,7 +100,7 @@ def test_a_study_that_asks_for_classes_is_stopped_at_a_measurement(tmp_path, fla
 def test_numbers_that_are_said_to_be_classes_stay_classes(tmp_path):
     sites = {name: rows.assign(sbp=rows["sbp"].clip(125, 150)) for name, rows in pressures().items()}
     files = write_sites(tmp_path, sites)
-    assert "is a measurement" in command("check", *files, "--label", "sbp").out
+    assert "was taken for a measurement" in command("check", *files, "--label", "sbp").out
     flags = ("--label", "sbp", "--categorical", "sbp", "--strategy", "one-shot-sgd", "--out", tmp_path)
     assert command("fit", *files, *flags).status == 0
     assert len(json.loads((tmp_path / "report.json").read_text())["classes"]) == 26
@@ -132,7 +132,7 @@ def test_a_consortium_fits_a_measurement_only_once_that_fit_is_approved(tmp_path
         assert "still waiting for approval" in members.fit("--label", "sbp").err
         members.approve()
         shown = members.fit("--label", "sbp")
-        assert "'sbp' is a measurement" in shown.err and "still waiting for approval" in shown.err
+        assert "'sbp' was taken for a measurement" in shown.err and "still waiting for approval" in shown.err
         assert not any("hessians" in line.get("discloses", ()) for line in members.audit("bern"))
         members.approve()
         shown = members.fit("--label", "sbp")

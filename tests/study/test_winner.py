@@ -84,3 +84,27 @@ def test_a_tie_among_your_own_clients_counts_each_models_own_rows_too():
 def test_a_winner_below_the_untrained_start_is_refused():
     with pytest.raises(RunError, match="worse than guessing"):
         own_clients([[0.7, 0.7], [0.8, 0.3], [0.2, 0.9]], rows=[100, 100])
+
+
+def rare_outcome(effect):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, 2))
+    return X, (random.random(len(X)) < 1 / (1 + np.exp(3.2 - effect * X[:, 0]))).astype(int)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"probability": True}, {"probability": True, "masked": True}, {"threshold": "sensitivity=0.9"}, {"threshold": -1}],
+)
+def test_probabilities_or_a_threshold_do_not_excuse_a_winner_without_skill(settings):
+    with pytest.raises(RunError, match="no better than guessing"):
+        simulate(DSVM(), rare_outcome(0), sites=3, **settings)
+
+
+def test_a_rare_class_needs_the_weights_that_the_refusal_names():
+    X, y = rare_outcome(1.6)
+    with pytest.raises(RunError, match='class_weight="balanced"'):  # this winner's AUC on new rows is 0.27
+        simulate(DSVM(C=0.01, kernel="linear"), (X, y), sites=3, probability=True)
+    run = simulate(DSVM(C=0.01, kernel="linear"), (X, y), sites=3, probability=True, class_weight="balanced")
+    risks = run.model.predict_proba(X)[:, 1]
+    assert np.mean(risks[y == 1, None] > risks[y == 0]) > 0.8

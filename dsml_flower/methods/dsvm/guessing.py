@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.evaluation.measures import RARE
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit
@@ -12,7 +13,6 @@ from dsml_flower.wording.text import quoted
 
 _ROUNDING = 1e-9
 _CLEAR_GAIN = 0.1  # of the errors that guessing makes
-_CLEAR_LOSS = 0.02  # of accuracy
 
 
 class Standing(NamedTuple):
@@ -65,26 +65,26 @@ def standing_of(winner: str, one_class: bool, scores: np.ndarray, overall: float
     )
 
 
-def fault_of(standing: Standing, only_ranks: bool) -> str | None:
+def fault_of(standing: Standing) -> str | None:
     """Why the winner is no better than guessing, if it is not.
 
-    A model that `only_ranks` gets a threshold or probabilities later, so it may never predict a rare class yet.
+    Probabilities or a threshold excuse nothing. An SVM that never predicts a rare class orders the rows haphazardly,
+    so even a good AUC of the folds' winners does not vouch for this one.
     """
-    if only_ranks:
-        guess = standing.guess_elsewhere
-        useful = standing.elsewhere > guess - _CLEAR_LOSS
-    else:
-        # Where the other sites hold little but the rarer class, a sound model cannot beat naming that class. It then
-        # has to show its worth over all rows.
-        clearly_better = standing.overall - standing.guess_overall > _CLEAR_GAIN * (1 - standing.guess_overall)
-        guess = standing.guess_elsewhere if clearly_better else standing.best_guess_elsewhere
-        useful = standing.elsewhere > guess + _ROUNDING
-    if useful and not standing.one_class:
-        return None
-    cause = f"it is right for {standing.elsewhere:.1%} of their rows, and always naming one class for {guess:.1%}"
+    # Where the other sites hold little but the rarer class, a sound model cannot beat naming that class. It then
+    # has to show its worth over all rows.
+    clearly_better = standing.overall - standing.guess_overall > _CLEAR_GAIN * (1 - standing.guess_overall)
+    guess = standing.guess_elsewhere if clearly_better else standing.best_guess_elsewhere
     if standing.one_class:
         cause = "it learnt from one class, and gives that to every row"
+    elif standing.elsewhere > guess + _ROUNDING:
+        return None
+    else:
+        cause = f"it is right for {standing.elsewhere:.1%} of their rows, and always naming one class for {guess:.1%}"
+    remedy = "⟦strategy=landmark-svm⟧ learns from all sites' rows."
+    if standing.guess_overall >= RARE and not standing.one_class:
+        remedy += " For a rare class, ⟦class_weight=balanced⟧ fits and judges the models by balanced accuracy."
     return (
         f"DSVM's winner, the model of site {quoted(standing.winner)}, does no better than guessing at the other sites: "
-        f"{cause}. ⟦strategy=landmark-svm⟧ learns from all sites' rows."
+        f"{cause}. {remedy}"
     )

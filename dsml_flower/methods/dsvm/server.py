@@ -87,9 +87,9 @@ class DSVM(KernelMethod):
         np.fill_diagonal(matrix, np.nan)
         return matrix, at_home
 
-    def judge(self, fit: Findings, only_ranks: bool) -> None:
+    def judge(self, fit: Findings) -> None:
         """Refuse a winner that does no better than guessing. Folds, candidates and `compare` are not judged."""
-        if not (isinstance(fit, Elected) and (fault := fault_of(fit.standing, only_ranks))):
+        if not (isinstance(fit, Elected) and (fault := fault_of(fit.standing))):
             return
         if self._refuses_a_guess:
             raise RunError(f"No model was delivered. {fault}")
