@@ -26,7 +26,7 @@ from dsml_flower.site.request_words import described
 from dsml_flower.system import locks
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import listed, quoted
+from dsml_flower.wording.text import listed, quoted, quoted_phrase
 
 
 def of_consortium(register: Register) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def consortium_summary(status: dict[str, Any]) -> Iterator[RenderableType]:
     if requests := [[one["id"], f"{one['asked']:%F}", one["asker"], one["purpose"]] for one in status["requests"]]:
         yield from (line(""), table(Grid(["open request", "asked on", "by", "purpose"], requests[-20:]), range(4)))
     for study in status["studies"]:
-        yield line(f"\nThe study {quoted(study['purpose'], 500)} of {quoted(study['asker'])}: {study['doing']}.")
+        yield line(f"\nThe study {quoted_phrase(study['purpose'], 500)} of {quoted(study['asker'])}: {study['doing']}.")
     yield from (remark("Warning", warning) for warning in status["warnings"])
 
 

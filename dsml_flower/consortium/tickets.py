@@ -10,7 +10,7 @@ from dsml_flower.serialisation.records import read_record, record_bytes
 from dsml_flower.system import locks
 from dsml_flower.system.files import write_atomically
 from dsml_flower.system.log import log
-from dsml_flower.wording.text import quoted
+from dsml_flower.wording.text import quoted, quoted_phrase
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,9 @@ class Place:
             one for one in tickets(self.folder) if (one.queued or queued) < queued and set(one.sites) & set(sites)
         ]:
             self.tell(
-                f"Waiting for the study {quoted(ahead[0].purpose)} of {quoted(ahead[0].asker)} to end", sites, queued
+                f"Waiting for the study {quoted_phrase(ahead[0].purpose)} of {quoted(ahead[0].asker)} to end",
+                sites,
+                queued,
             )
             time.sleep(0.2)
         self.tell("Running", sites, queued)

@@ -140,10 +140,11 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
 def _with_units(estimates: Estimates, design: Design) -> Estimates:
     """Ten units have no meaning for a level, or for a column that varies as little as one of 0 and 1."""
     large = {feature.name for feature in design.features if feature.levels is None and feature.scale >= 1}
-    terms = [
-        term._replace(units=ratios.units_to_show(term.figures)) if large & {term.term, *term.term.split(":")} else term
-        for term in estimates.coefficients
-    ]
+    units: dict[str, int] = defaultdict(lambda: 1)  # the same for every class, so that their tables compare
+    for term in estimates.coefficients:
+        if large & {term.term, *term.term.split(":")}:
+            units[term.term] = max(units[term.term], ratios.units_to_show(term.figures))
+    terms = [term._replace(units=units[term.term]) for term in estimates.coefficients]
     return estimates._replace(coefficients=terms)
 
 

@@ -40,6 +40,9 @@ def controls_note(summaries: Mapping[str, Summary], options: ColumnOptions) -> s
         parts += [f"{len(controls) - 8} more"] * (len(controls) > 8) + ["any rare value"] * summary.unnamed_labels
         return ", ".join(parts) or "none"
 
+    named = {tuple(controls_of(summary, options)) for summary in summaries.values()}
+    if len(named) == 1 and len(values := named.pop()) == 1 and not any(s.unnamed_labels for s in summaries.values()):
+        return f"The controls are {quoted(values[0])} at every site."
     sites = [f"at {quoted(site)} {told(summary)}" for site, summary in list(summaries.items())[:_SITES_IN_FULL]]
     more = "; report.json has the other sites" * (len(summaries) > _SITES_IN_FULL)
     return f"The controls are: {'; '.join(sites)}{more}."

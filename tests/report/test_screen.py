@@ -70,6 +70,18 @@ def test_a_ratio_whose_interval_hugs_one_is_for_ten_units():
     assert ratios.units_to_show(Figures(estimate=-0.004, ratio=0.996, ci_low=0.8, ci_high=1.24)) == 1
 
 
+def test_a_column_has_the_same_units_for_every_class():
+    sites = hospitals((400, 400, 400), classes=tuple("abcdef"))
+    rescaled = {name: rows.assign(age=rows["age"] * 5) for name, rows in sites.items()}
+    shown = summary(simulate(Regression(), rescaled, label="label")._contents, verbose=True)
+    assert [cells[0] for cells in cells_of(shown, "age (")] == ["age (per 10)"] * 5
+
+
+def test_one_value_of_controls_is_named_once():
+    run = simulate(Regression(), hospitals(classes=tuple("abc")), label="label", positive=["b", "c"])
+    assert "The controls are 'a' at every site." in str(run)
+
+
 def test_the_classes_are_counted_and_named(six_classes):
     assert "learnt 'label' (6 classes: 'a', 'b', 'c', 'd', 'e' and 1 more) from 1,200 rows" in str(six_classes)
     merged = simulate(Regression(), hospitals(classes=tuple("abc")), label="label", positive=["b", "c"])
