@@ -101,4 +101,6 @@ def test_a_setting_of_another_strategy_in_study_toml_is_warned_of(tmp_path):
         grid = EmbeddedGrid(app, [{"site": site} for site in tables])
         server_app_for(study)(grid, Context(1, 1, {}, RecordDict(), {"out": str(tmp_path / "out")}))
     warnings = json.loads((tmp_path / "out" / "report.json").read_text())["warnings"]
-    assert warnings[-1] == "`epochs` in study.toml has no effect: newton has no such setting."
+    assert warnings[-1] == (
+        '`epochs` in study.toml has no effect: newton has no such setting. It is for strategy = "one-shot-sgd".'
+    )

@@ -23,7 +23,7 @@ TABLES = hospitals()
 PRINTED = {
     "Change one line": r"^leeds \[\[",
     "The legacy API": r"^$",
-    "Our handlers in your app": r"\nOdds of 'yes'",
+    "Our handlers in your app": r"^Odds of 'yes'",
     "Differential privacy": r"3 trips",
     "SecAgg+": r"6 trips",
     "PyTorch": r"^0\.[89]",

@@ -11,6 +11,7 @@ from support import hospitals, patients, study_on
 
 from dsml_flower import InputError, RunError, run_study
 from dsml_flower.clients import add_handlers
+from dsml_flower.federation.wire import bundle, unbundle
 from dsml_flower.flower.embedded import EmbeddedGrid
 from dsml_flower.flower.internals import task_identity
 from dsml_flower.strategies import DSVM, CascadeSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
@@ -34,7 +35,10 @@ def at_leeds(trip, spoil):
 def editing(edit):
     def spoil(message, answer):
         reply = answer()
-        edit(reply.content)
+        parts = unbundle(reply.content)  # jobs share trips
+        for part in parts:
+            edit(part)
+        reply.content = bundle(parts)
         return reply
 
     return spoil
@@ -54,7 +58,8 @@ def raising(message, answer):
 
 
 def old_request(message, answer):
-    message.content["config"]["dsml-protocol"] = 99
+    for part in unbundle(message.content):
+        part["config"]["dsml-protocol"] = 99
     return answer()
 
 
