@@ -98,10 +98,52 @@ def test_a_small_table_of_counts_keeps_the_models_errors_since_its_sandwich_woul
     assert report["errors"] == "model" and any("too few for robust" in told for told in report["warnings"])
 
 
-def test_a_level_of_one_row_is_said_to_have_too_small_a_sandwich():
-    frame = cohort()
-    frame.loc[0, ["arm", "falls"]] = "D", 3
-    assert any("of 'arm=D' is less than half" in told for told in fit(frame, "arm", "poisson").report["warnings"])
+@pytest.mark.parametrize(
+    ("family", "how"),
+    [("poisson", {}), ("poisson", {"group": "patient"}), ("gaussian", {"weights": "w"}), ("cox", {"weights": "w"})],
+)
+@pytest.mark.parametrize("rare", ["arm=D", "flag"])
+def test_a_level_of_one_patient_has_no_less_than_the_models_error(family, how, rare):
+    frame = surveyed().assign(flag=0)
+    frame.loc[0, ["arm" if rare == "arm=D" else "flag", "falls", "event", "days"]] = (
+        "D" if rare == "arm=D" else 1,
+        3,
+        1,
+        9,
+    )
+    terms = "age + arm" if rare == "arm=D" else "age + flag"
+    report, plain = (
+        fit(frame, terms, family, **how).report,
+        table_of(fit(frame, terms, family, se="robust", **how).report),
+    )
+    ours, by_model = table_of(report), pooled(frame, terms, family, "model")
+    line = ours.loc[rare]
+    assert (
+        line.std_error
+        > 0.85 * np.asarray(by_model.bse)[by_model.model.exog_names.index(rare)]
+        > 2 * plain.std_error[rare]
+    )
+    assert line.within_sites["std_error"] >= line.std_error and not line.differs_within_sites
+    np.testing.assert_allclose(ours.std_error.drop(rare), plain.std_error.drop(rare), rtol=1e-9)
+    assert any(note.startswith(f"Too few patients stand behind '{rare}'") for note in report["notes"])
+
+
+def test_whole_weights_of_a_survey_get_a_warning_and_a_way_out():
+    frame = surveyed().assign(w=lambda rows: (1_000 * rows.w).round())
+    assert any('se="sampling"' in told for told in fit(frame, "age + sex", weights="w").report["warnings"])
+    assert_as_in_r(fit(frame, "age + sex", weights="w", se="sampling").report, "binomial")
+    cells = frame.groupby(["site", "sex", "died"], as_index=False).size()
+    assert not any("sampling" in told for told in fit(cells, "sex", weights="size").report["warnings"])
+    with pytest.raises(InputError, match="there are none"):
+        fit(frame, "age", se="sampling")
+
+
+def test_the_sandwich_of_pairs_allows_for_their_intercepts():
+    frame = cohort((30, 30)).assign(site=np.repeat(np.arange(30), 2).astype(str))
+    within = table_of(fit(frame, "age", "gaussian", se="robust").report, "within_sites")
+    assert within.std_error["age"] == pytest.approx(
+        2**0.5 * pooled(frame, "age + site", "gaussian", "robust").bse["age"]
+    )
 
 
 @pytest.mark.parametrize(

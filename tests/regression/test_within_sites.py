@@ -211,4 +211,7 @@ def test_a_reversal_by_site_is_in_the_headline():
     ],
 )
 def test_what_changes_a_conclusion(pooled_line, within_line, sites_per_row, expected):
-    assert differs(figures(*pooled_line, "binomial"), figures(*within_line, "binomial"), 1, sites_per_row) == expected
+    assert (
+        differs(figures(*pooled_line, "binomial"), figures(*within_line, "binomial"), 1, sites_per_row, True)
+        == expected
+    )

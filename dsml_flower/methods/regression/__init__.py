@@ -7,7 +7,7 @@ _SETTINGS = {
     "C": Setting(float, "X", "the same (no penalty)"),
     "site_intercepts": Setting(bool, "", "give each site its own baseline"),
     "reference": Setting(tuple[str, ...], "COL=V", "a reference level or class (default: the first)"),
-    "se": Setting(str, "KIND", "model or robust errors (robust for poisson, sampling weights and a group)"),
+    "se": Setting(str, "KIND", "model, robust or sampling errors (robust for poisson, sampling weights, a group)"),
     "unadjusted": Setting(bool, "", "also give each term's crude estimate"),
     "firth": Setting(bool, "", "Firth's penalty, for separation and rare events"),
     "by_site": Setting(bool, "", "also give each site's own estimates"),

@@ -1,19 +1,19 @@
 """What a reader must know about a regression's weights and standard errors."""
 
+import math
 from collections.abc import Iterator
 
-import numpy as np
-
-from dsml_flower.methods.regression.estimates import Estimated
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.messages import FitSettings
+from dsml_flower.methods.regression.sandwich import is_zero_or_one
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.report.contents import Routine
 from dsml_flower.wording.text import counted, listed, quoted
 
 _FEW_PATIENTS = 30
 _FEW_ROWS, _FEW_ROWS_FOR_A_PARAMETER = 100, 5
-_SUSPECT_SHRINKAGE = 0.25  # of a line's variance by the sandwich, against the model's
+_MANY_COPIES = 5  # of a row, on average
+_ROWS_FOR_A_CELL = 10  # in a table of counts whose outcome is a number
 
 
 def notes(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[str]:
@@ -27,12 +27,17 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
         yield Routine("The standard errors are robust (sandwich), so the counts need not vary as Poisson's do.")
     if options.weights is not None and settings.weight_unit is not None:
         kind = ", with robust (sandwich) standard errors" if settings.robust else ""
-        yield f"{quoted(options.weights)} is not all whole numbers, so it is taken for sampling weights{kind}."
+        reason = "" if se == "sampling" else " is not all whole numbers, so it"
+        yield f"{quoted(options.weights)}{reason} is taken for sampling weights{kind}."
     elif options.weights is not None:
         yield (
             f"{quoted(options.weights)} is all whole numbers, so each row counts as so many patients, "
-            f"{solution.copies:,.10g} in all. If these are sampling weights, the standard errors are too small: "
-            "divide them by their mean."
+            f"{solution.copies:,.10g} in all. For sampling weights, use ⟦se=sampling⟧."
+        )
+    if solution.of_few_patients:
+        yield (
+            f"Too few patients stand behind {listed(solution.of_few_patients, 10)} for a sandwich, so there the "
+            "standard error is the larger one that the model expects."
         )
     if options.class_weight is not None:
         yield "The classes were weighted, so the intercept is that of equally common classes."
@@ -44,11 +49,9 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
         yield "The estimates are Firth's. Their intervals are Wald's, which are rough for a term that separates."
 
 
-def warnings(
-    solution: Solution, found: Estimated, settings: FitSettings, se: str | None, patients: int
-) -> Iterator[str]:
+def warnings(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[str]:
     if settings.robust:
-        yield from _on_a_sandwich(solution, found, patients)
+        yield from _on_a_sandwich(solution, patients)
         return
     if settings.weight_unit is not None:
         yield (
@@ -57,6 +60,21 @@ def warnings(
         )
     if solution.terms.schema.outcome.kind == "count":
         yield from _on_poissons_variance(solution, settings, se)
+
+
+def on_whole_weights(solution: Solution, settings: FitSettings, rows: int, sites: int) -> Iterator[str]:
+    """A survey's weights are often rounded. A table of counts has large weights too, and a row for each cell."""
+    schema = solution.terms.schema
+    if schema.options.weights is None or settings.weight_unit or solution.copies < _MANY_COPIES * rows:
+        return
+    values = [
+        len(feature.slots) or len(feature.codes) or 2 * is_zero_or_one(feature) for feature in schema.design.predictors
+    ]
+    if rows > math.prod(values) * sites * (schema.outcome.count or _ROWS_FOR_A_CELL):
+        yield (
+            f"As frequencies, the weights make {counted(rows, 'row')} stand for {solution.copies:,.0f} patients. If "
+            "they are a survey's, these standard errors are far too small: use ⟦se=sampling⟧."
+        )
 
 
 def on_adjustment(adjusted: Adjusted) -> Iterator[str]:
@@ -70,7 +88,7 @@ def on_adjustment(adjusted: Adjusted) -> Iterator[str]:
         )
 
 
-def _on_a_sandwich(solution: Solution, found: Estimated, patients: int) -> Iterator[str]:
+def _on_a_sandwich(solution: Solution, patients: int) -> Iterator[str]:
     fitted = len(solution.free)
     if patients:
         if patients < max(_FEW_PATIENTS, 2 * fitted):
@@ -84,16 +102,6 @@ def _on_a_sandwich(solution: Solution, found: Estimated, patients: int) -> Itera
             f"With {counted(round(solution.units), 'row')} for {counted(solution.parameters, 'parameter')}, robust "
             "standard errors come out too small, and so do the p-values."
         )
-    elif solution.terms.schema.outcome.kind == "count":
-        # A level of one or two rows fits them nearly exactly, and so leaves no residuals for its sandwich.
-        by_model = np.einsum("ij,ij->i", found.contrasts @ solution.by_model, found.contrasts)
-        expected = min(solution.dispersion or 1, 1) * by_model
-        shrunk = (found.errors > 0) & (found.errors**2 < _SUSPECT_SHRINKAGE * expected)
-        if names := [line.name for line, suspect in zip(found.lines, shrunk, strict=True) if suspect]:
-            yield (
-                f"The robust standard error of {listed(names)} is less than half of the model's. If only a few rows "
-                "stand behind it, it is too small: merge a rare level with another (⟦recode⟧), or use ⟦se=model⟧."
-            )
 
 
 def _on_poissons_variance(solution: Solution, settings: FitSettings, se: str | None) -> Iterator[str]:

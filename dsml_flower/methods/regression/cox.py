@@ -91,8 +91,7 @@ class Cox(Family):
     def derivatives(self, coef: np.ndarray, floor: float = 0.0, curved: bool = True) -> Derivatives:
         (risks, at_risk, left, loss), sets = self._risks(coef), self.sets
         risks = risks * self.weights
-        hazard = np.append(np.cumsum(self._by_time(1 / left) / at_risk), 0)[sets.last]
-        expected = risks * (hazard - self.y * np.append(self._by_time(sets.share / left) / at_risk, 0)[sets.last])
+        expected = self._expected(risks, at_risk, left)
         slopes, curvatures = expected - self.weights * self.y, np.maximum(expected, 0) + floor * self.weights
         _, gradient, hessian = self.X.derivatives(
             coef, lambda _, rows: (0, slopes[None, rows], curvatures[rows]), curved
@@ -108,6 +107,16 @@ class Cox(Family):
             hessian[:-1, :-1] -= floor * np.outer(centre, centre) / self.weights.sum()
         hessian[-1] = hessian[:, -1] = 0
         return Derivatives(loss, gradient, (hessian + hessian.T) / 2)
+
+    def curvatures(self, coef: np.ndarray) -> np.ndarray:
+        """Roughly: each row's expected events."""
+        risks, at_risk, left, _ = self._risks(coef)
+        return self._expected(risks * self.weights, at_risk, left)
+
+    def _expected(self, risks: np.ndarray, at_risk: np.ndarray, left: np.ndarray) -> np.ndarray:
+        hazard = np.append(np.cumsum(self._by_time(1 / left) / at_risk), 0)[self.sets.last]
+        spared = np.append(self._by_time(self.sets.share / left) / at_risk, 0)[self.sets.last]
+        return risks * (hazard - self.y * spared)
 
     def _derivatives_for_a_start(self, coef: np.ndarray) -> Derivatives:
         return self.derivatives(coef, FLOOR)

@@ -48,6 +48,10 @@ class Family(ABC):
         residuals = replace(self, weights=np.ones(len(self.y))).by_row(self.X.times(coef), slice(None))[1].T
         return lambda rows: (residuals[rows, :, None] * self.X.take(rows).dense()[:, None, :]).reshape(len(rows), -1)
 
+    def curvatures(self, coef: np.ndarray) -> np.ndarray:
+        """Each row's, in a model of one function."""
+        return self.by_row(self.X.times(coef), slice(None))[2]
+
     def group_products(self, coef: np.ndarray, sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """The middle of a sandwich. Each row's score is multiplied by its size, and a group's are added."""
         scores = self.scores(coef)

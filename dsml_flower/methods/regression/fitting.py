@@ -7,18 +7,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from dsml_flower.methods.regression import sandwich
 from dsml_flower.methods.regression.firth import minimise_firth
 from dsml_flower.methods.regression.messages import (
     Differentiate,
     FitLocally,
     FitSettings,
     LogisticSettings,
-    ScoreProducts,
     Start,
     SumGradients,
     SumLeverages,
     SummedDerivatives,
-    SumPatients,
     require_narrow,
 )
 from dsml_flower.methods.regression.newton import Derivatives, Minimum, Penalty, independent_columns, minimise
@@ -69,6 +68,7 @@ class Solution:
     deviance: float
     dispersion: float | None  # Pearson's, in the outcome's own unit
     last_trial: np.ndarray  # the coefficients at which the sites last gave a Hessian
+    of_few_patients: tuple[str, ...] = ()  # the lines whose sandwich gave way to the model's variance
 
     @property
     def free(self) -> np.ndarray:
@@ -225,7 +225,13 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         return solution
     # The last step is too short to change a sum, and at the last trial the adjustment for site can use these again.
     coef = solution.last_trial if problem.costly else solution.coef
-    return with_sandwich(solution, rows.total(problem.request(SumPatients, coef)), rows.patients)
+    return robust(rows, problem, solution, coef)
+
+
+def robust(rows: Summed, problem: Problem, solution: Solution, coef: np.ndarray) -> Solution:
+    """One trip, for a sandwich at `coef`."""
+    sums = rows.total(sandwich.request_for(problem, solution, coef))
+    return sandwich.with_sandwich(solution, sums, rows.patients, rows.sites if problem.settings.site_intercepts else 0)
 
 
 def refined_start(
@@ -282,16 +288,6 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
         last_trial=last.coef,
     )
     return replace(solution, minimum=replace(minimum, covariance=solution.model_covariance))
-
-
-def with_sandwich(solution: Solution, sums: ScoreProducts, patients: int) -> Solution:
-    """Standard errors that do not trust the model's variance, and that allow for weights or for a patient's rows."""
-    products, correction = _among(sums.score_products, solution.free), 1.0
-    if patients and solution.terms.schema.outcome.kind != "survival":  # Liang and Zeger's, corrected as in statsmodels
-        copies = solution.copies
-        correction = patients / max(patients - 1, 1) * (copies - 1) / max(copies - solution.parameters, 1)
-    covariance = correction * solution.by_model @ products @ solution.by_model
-    return replace(solution, minimum=replace(solution.minimum, covariance=covariance), correction=correction)
 
 
 def _require_rows(problem: Problem) -> None:

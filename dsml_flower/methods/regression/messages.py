@@ -1,6 +1,6 @@
 """The messages of Newton's method. Under `profiled`, each site has its own intercept, and eliminates it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import numpy as np
@@ -34,6 +34,7 @@ class FitSettings:
     rounds: int
     weight_unit: Positive | None = None  # as in `Weighted`
     hidden: tuple[NonNegativeInt, ...] | None = None  # as in `OfSlopes`
+    guard_few_patients: bool = False  # see sandwich.py
 
 
 def parameter_count(schema: Schema, profiled: bool = False) -> int:
@@ -91,6 +92,7 @@ class ScoreProducts(Sums):
             "hessians", "for robust errors, the summed outer products of each patient's gradient", per_patient=True
         ),
     ]
+    concentration: Annotated[np.ndarray, Discloses("gradients", "for robust errors, how many patients a line rests on")]
 
 
 class WeightKind(Sums):
@@ -185,9 +187,12 @@ class SumPatients(OfSlopes, SumsRequest[ScoreProducts], name="newton.SumPatients
     doing = "summing over patients, for the robust errors"
 
     coef: np.ndarray
+    # For each line of the table, how a row's score moves its estimate, in the model's standard errors.
+    directions: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"score_products": (parameter_count(schema, self.profiled),) * 2}
+        size = parameter_count(schema, self.profiled)
+        return {"score_products": (size, size), "concentration": (2, len(self.directions))}
 
 
 class SiteIntercept(Reply, name="newton.SiteIntercept"):

@@ -51,7 +51,8 @@ class Regression(Tunable):
     C: scikit-learn's L2 penalty. None is no penalty.
     site_intercepts: give each site its own baseline.
     reference: the reference level of a category, or the reference class, by column name. The default is the first.
-    se: model or robust. The default is robust for poisson, for sampling weights and under `class_weight`; clustered
+    se: model, robust, or sampling, which takes even whole weights for sampling weights.
+        The default is robust for poisson, for sampling weights and under `class_weight`; clustered
         under a study's `group`; and otherwise model.
     against: a formula to test the study's against. The study can name it instead.
     unadjusted: also fit each term alone.
@@ -75,12 +76,14 @@ class Regression(Tunable):
         super().__post_init__()
         if self.C is not None:
             require_number(self, "C")
-        for name, choices in (("family", FAMILIES), ("se", ("model", "robust"))):
+        for name, choices in (("family", FAMILIES), ("se", ("model", "robust", "sampling"))):
             if getattr(self, name) is not None:
                 require_choice(self, name, choices)
 
     def require_suited(self, options: ColumnOptions) -> None:
         family, formulas = options.family or "binomial", options.formulas()
+        if self.se == "sampling" and options.weights is None:
+            raise InputError("⟦se=sampling⟧ says what the ⟦weights⟧ are, and there are none. Use ⟦se=robust⟧.")
         sandwich = self._reason_for_a_sandwich(options)
         clashes = {
             f"⟦firth=True⟧ is for ⟦family=binomial⟧ and ⟦family=poisson⟧, not {family}.": self.firth
@@ -107,8 +110,8 @@ class Regression(Tunable):
             return None
         if options.group:
             return "the clustered errors of ⟦group⟧"
-        if self.se == "robust":
-            return "⟦se=robust⟧"
+        if self.se is not None:
+            return f"⟦se={self.se}⟧"
         return "the robust errors of ⟦class_weight⟧" if options.class_weight else None
 
     def _settings(self, sites: Federation) -> FitSettings:
@@ -119,7 +122,7 @@ class Regression(Tunable):
         if options.weights is not None:
             kind = sites.total(ExamineWeights())
             total = float(kind.total[0]) * sites.design.feature(options.weights).mean
-            if kind.fractional[0]:
+            if kind.fractional[0] or self.se == "sampling":
                 weight_unit = total / kind.rows
             else:
                 patients = total
@@ -143,6 +146,7 @@ class Regression(Tunable):
             firth=bool(self.firth),
             rounds=int(self.rounds),
             weight_unit=weight_unit,
+            guard_few_patients=self.se != "robust",
         )
 
     @single_threaded_blas()
@@ -204,7 +208,8 @@ class Regression(Tunable):
         if adjusted is not None:
             warnings += cautions.on_adjustment(adjusted)
         if whole:
-            warnings += cautions.warnings(solution, table.found, settings, self.se, patients)
+            warnings += cautions.warnings(solution, settings, self.se, patients)
+            warnings += cautions.on_whole_weights(solution, settings, sites.rows, len(sites.names))
         return Fit(
             _predictor(solution, own) if sites.design.scaled else _predictor(solution, own).unscaled(schema.design),
             estimates=estimates,

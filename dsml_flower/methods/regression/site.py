@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.cox import Cox, risk_sets, without_rounding
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, Poisson, fit_penalised
@@ -191,7 +192,14 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
     products = _shared(rows, key, lambda: _by_patient(rows, family, coef, request.weight_unit))
     if request.profiled:
         products = _elimination(request, family, _derivatives(request, rows, family, coef)[0].hessian).both(products)
-    return ScoreProducts(rows=len(rows.y), score_products=products)
+    concentration = np.zeros((2, len(request.directions)))
+    if request.directions.size:
+        copies = rows.copies if request.weight_unit is None else np.ones(len(rows.y))
+        groups = None if rows.table.groups is None else rows.table.groups[rows.kept]
+        directions = request.directions.copy()
+        directions[:, _hidden(request, family)] = 0
+        concentration = concentration_of(family.X, family.curvatures(coef), directions, family.weights, copies, groups)
+    return ScoreProducts(rows=len(rows.y), score_products=products, concentration=concentration)
 
 
 @handles(FitIntercept)

@@ -108,12 +108,15 @@ class Table:
         design = self.schema.design
         # Without a constant in the pooled model, the sites' intercepts would change it even if they were all the same.
         comparable = adjusted is not None and is_spanned((), design.model_terms, design, design.intercept)
-        sites_per_row = sites / self.solution.units if self.family == "binomial" else 0.0
+        sites_per_row = sites / self.solution.units
         lines, rows = len(slopes) * len(self.outcomes), []
         for row in estimates.coefficients:
             if row.term in slopes:
                 figures = within.get((row.outcome, row.term), Figures())
-                differs = comparable and conclusions.differs(row.figures, figures, lines, sites_per_row)
+                is_comparable = comparable and row.term not in self.solution.of_few_patients
+                differs = is_comparable and conclusions.differs(
+                    row.figures, figures, lines, sites_per_row, self.family == "binomial"
+                )
                 row = row._replace(within_sites=figures, differs_within_sites=differs)
             rows.append(row)
         return estimates._replace(coefficients=rows)

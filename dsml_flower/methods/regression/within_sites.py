@@ -21,13 +21,14 @@ from dsml_flower.methods.regression.fitting import (
     Trial,
     pose,
     refined_start,
+    robust,
     solution_at,
     solve,
     solve_posed,
-    with_sandwich,
 )
 from dsml_flower.methods.regression.messages import CountWithinSites, Differentiate, FitSettings, SumPatients
 from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns
+from dsml_flower.methods.regression.sandwich import with_sandwich
 from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.methods.regression.thin_columns import Thin, thin_columns
 from dsml_flower.wording.errors import RunError
@@ -157,8 +158,7 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
     assert best is not None and last is not None
     solution = _solution(rows, problem, best, last)
     if solution is not None and problem.settings.robust:
-        products = rows.total(problem.request(SumPatients, solution.coef))
-        solution = with_sandwich(solution, products, rows.patients)
+        solution = robust(rows, problem, solution, solution.coef)
     return None if solution is None else _Fit(solution, best.step)
 
 
@@ -194,7 +194,7 @@ def _step_from_pooled(
     step = NewtonStep(point, problem.derivatives(point, sums), problem.metric)
     solution = _solution(rows, problem, step, Trial(problem.coef(point), float(loss[0]), float(sums.pearson[0])))
     if solution is not None and products:
-        solution = with_sandwich(solution, products[0], rows.patients)
+        solution = with_sandwich(solution, products[0], rows.patients, rows.sites)
     return None if solution is None else _Fit(solution, np.zeros(len(point)))
 
 
@@ -221,7 +221,12 @@ def _lines(fit: _Fit | None, thin: Thin, pooled: _Progress) -> Adjusted:
     )
     names = np.tile([line.name for line in lines.lines], len(fit.solution.terms.contrasts))
     unsettled = tuple(dict.fromkeys(names[named & ~settled & (lines.errors > 0)].tolist()))
-    lines = lines._replace(errors=lines.errors * (named & settled))
+    errors = lines.errors.copy()
+    if few := pooled.solution.of_few_patients:  # one step from the pooled fit has not looked for them
+        in_pooled = estimated(pooled.solution)
+        floors = {line.name: error for line, error in zip(in_pooled.lines, in_pooled.errors, strict=True)}
+        errors = np.maximum(errors, [floors[name] if name in few else 0 for name in names]) * (errors > 0)
+    lines = lines._replace(errors=errors * (named & settled))
     return Adjusted(lines, fit.solution.freedom, thin.names, unsettled=unsettled)
 
 
