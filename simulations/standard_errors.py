@@ -1,6 +1,6 @@
 """How often a regression's default 95% intervals hold the truth, and how often alike sites are said to differ.
 
-    python simulations/standard_errors.py --repeats 1000 --only rows
+    python simulations/standard_errors.py --repeats 1000
 
 Each repeat makes up new rows, deals them to sites, and runs the method's two halves. The truth is the model that made
 the rows. Two standard errors of a coverage near 95% are 1.4 points with 1,000 repeats.
