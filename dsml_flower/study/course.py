@@ -166,7 +166,7 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
             ]
         )
     else:
-        _require_plain_classes(session.sites())
+        _require_plain_classes(session)
         heed(agreed.warnings)
     tell([*agreed.advice, *session.warnings, *ours.advice(session.sites()), *ours.unused_settings()])
     comparing: list[Job] = [CompareJob(session.pool.compare, heed)] if session.pool else []
@@ -198,10 +198,12 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     ), fitted
 
 
-def _require_plain_classes(sites: Federation) -> None:
+def _require_plain_classes(session: Session) -> None:
+    sites = session.sites()
     if sites.outcome.kind == "classes":
         rows_by_class = dict(zip(sites.outcome.names, class_rows(sites).tolist(), strict=True))
-        refuse_doubtful_label(sites.outcome.column, rows_by_class, sites.schema.options)
+        withheld = any(summary.unnamed_labels for summary in session.summaries.values())
+        refuse_doubtful_label(sites.outcome.column, rows_by_class, sites.schema.options, withheld)
 
 
 def _validation(sites: Federation, models: Any, study: Study, own: Any, event: int, notes: list[str]) -> Validation:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from dsml_flower.tables import numbers
+from dsml_flower.tables.extremes import is_code
 from dsml_flower.tables.limits import MAX_CLASSES
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.wording.errors import InputError, LabelIsMeasurement
@@ -35,6 +36,7 @@ _NUMBERING = ("no", "nr", "num", "number")
 _COUNTING = ("n", *_NUMBERING, "count", "total", "mean")
 _LONGEST_SCALE = 11  # from 0 to 10
 _LONGEST_SCALE_IN_A_FORMULA = 7  # whoever writes a formula seldom wants a table of estimates for each of more values
+_MOST_NAMED, _MOST_NAMED_IN_A_FORMULA = 7, 5  # where a policy withholds rare values, which hides a count's tail
 _LEAST_NUMERIC = 0.8  # of the values; the rest may be such as `>20` or `unknown`
 _FEWEST_ROWS_PER_CLASS = 5  # on average
 # The coefficient of variation of the classes' sizes, beyond chance. That of a count or a score is near 1 or above.
@@ -51,25 +53,32 @@ def said_to_be_classes(column: str, options: ColumnOptions) -> bool:
     return bool(options.family or options.positive or options.columns or options.lists("categorical", column))
 
 
-def refuse_doubtful_label(column: str, rows_by_value: Mapping[str, float], options: ColumnOptions) -> None:
-    """`rows_by_value` are over all sites."""
+def refuse_doubtful_label(
+    column: str, rows_by_value: Mapping[str, float], options: ColumnOptions, withheld: bool = False
+) -> None:
+    """`rows_by_value` are over all sites. A site's policy may have `withheld` further values."""
     if not options.has_classes or said_to_be_classes(column, options):
         return
-    if is_in_doubt(column, rows_by_value, in_a_formula=options.formula is not None):
+    if is_in_doubt(column, rows_by_value, in_a_formula=options.formula is not None, withheld=withheld):
         raise LabelInDoubt(
-            f"{quoted(column)} holds {len(rows_by_value):,} different values, and they do not show whether its numbers "
-            "are amounts or classes. Say which: ⟦family=gaussian⟧ for a measurement or a score, ⟦family=poisson⟧ for a "
-            f"count (both are fitted by newton), or ⟦categorical={printable(column)}⟧ for classes."
+            f"{quoted(column)} holds {len(rows_by_value):,} different values{' or more' if withheld else ''}, and "
+            "they do not show whether its numbers are amounts or classes. Say which: ⟦family=gaussian⟧ for a "
+            "measurement or a score, ⟦family=poisson⟧ for a count (both are fitted by newton), or "
+            f"⟦categorical={printable(column)}⟧ for classes."
         )
 
 
-def is_in_doubt(column: str, rows_by_value: Mapping[str, float], in_a_formula: bool) -> bool:
+def is_in_doubt(column: str, rows_by_value: Mapping[str, float], in_a_formula: bool, withheld: bool = False) -> bool:
     """Whether there are more numbers than a usual scale has, and they are not plainly numbered classes."""
     if any(map(_LEADING_ZERO.match, rows_by_value)):
         return False
     parsed = ((numbers.parse(cell, "."), rows) for cell, rows in rows_by_value.items())
     numeric = sorted((value, rows) for value, rows in parsed if value is not None and np.isfinite(value))
     longest_scale = _LONGEST_SCALE_IN_A_FORMULA if in_a_formula else _LONGEST_SCALE
+    if withheld:
+        longest_scale = _MOST_NAMED_IN_A_FORMULA if in_a_formula else _MOST_NAMED
+        if _are_far_apart([value for value, _ in numeric if not is_code(value)]):
+            longest_scale = 1  # the named values may be the few common ones of a long scale
     if len(numeric) <= longest_scale or len(numeric) < _LEAST_NUMERIC * len(rows_by_value):
         return False
     values, counts = np.array(numeric, float).T
@@ -82,6 +91,10 @@ def is_in_doubt(column: str, rows_by_value: Mapping[str, float], in_a_formula: b
         return True
     unevenness = np.sqrt(max(counts.var() - counts.mean(), 0)) / counts.mean()
     return bool(unevenness > (_MOST_UNEVEN_IN_A_FORMULA if in_a_formula else _MOST_UNEVEN))
+
+
+def _are_far_apart(values: list[float]) -> bool:
+    return bool(values) and max(values) - min(values) > _LONGEST_SCALE
 
 
 def _names_a_kind(column: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import shlex
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -79,6 +80,19 @@ def test_a_count_stops_the_fit_and_names_each_meaning(tmp_path, flags):
     shown = command("fit", *files_of(tmp_path, visits()), *flags.split(), "--out", tmp_path / "out")
     assert shown.status == 2 and not (tmp_path / "out").exists()
     assert all(flag in shown.err for flag in ("--family gaussian", "--family poisson", "--categorical y"))
+
+
+def test_a_count_stops_the_fit_though_a_policy_hides_its_tail(tmp_path):
+    files = files_of(tmp_path, np.random.default_rng(0).poisson(2.5, ROWS))
+    policy = Path(__file__).parents[2] / "clients" / "site.toml"
+    shown = command("fit", *files, "--formula", "y ~ x", "--policy", policy, "--masked", "--out", tmp_path / "out")
+    assert shown.status == 2 and "different values or more" in shown.err
+
+
+def test_the_few_common_values_of_a_long_scale_are_in_doubt_where_others_are_withheld():
+    common = {"0": 190, "52": 5, "100": 170}
+    assert is_in_doubt("y", common, False, withheld=True) and not is_in_doubt("y", common, False)
+    assert not is_in_doubt("y", {"0": 190, "1": 50, "99": 7}, False, withheld=True)
 
 
 def test_check_agrees_with_fit_and_each_flag_settles_it(tmp_path):

@@ -94,7 +94,13 @@ def rare_outcome(effect):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"probability": True}, {"probability": True, "masked": True}, {"threshold": "sensitivity=0.9"}, {"threshold": -1}],
+    [
+        {"probability": True},
+        {"probability": True, "masked": True},
+        {"threshold": "sensitivity=0.9"},
+        {"threshold": -1},
+        {"probability": True, "class_weight": "balanced"},
+    ],
 )
 def test_probabilities_or_a_threshold_do_not_excuse_a_winner_without_skill(settings):
     with pytest.raises(RunError, match="no better than guessing"):

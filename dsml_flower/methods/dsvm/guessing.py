@@ -1,5 +1,7 @@
 """DSVM's winner against always guessing one class. Over unlike sites, a vote can elect a model that learnt nothing."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from dsml_flower.methods.base import Fit
 from dsml_flower.wording.text import quoted
 
 _ROUNDING = 1e-9
+_BEYOND_LUCK = 2  # standard errors
 _CLEAR_GAIN = 0.1  # of the errors that guessing makes
 
 
@@ -25,6 +28,7 @@ class Standing(NamedTuple):
     best_guess_elsewhere: float  # there, of the class that is commonest there
     overall: float
     guess_overall: float
+    luck: float  # the gain on a guess that chance could give there
 
 
 @dataclass(kw_only=True)
@@ -50,7 +54,14 @@ def weight_of_classes(sites: Federation) -> np.ndarray:
     return counts * np.array(sites.outcome.weights or 1.0) + _ROUNDING
 
 
-def standing_of(winner: str, one_class: bool, scores: np.ndarray, overall: float, classes: np.ndarray) -> Standing:
+def standing_of(
+    winner: str,
+    one_class: bool,
+    scores: np.ndarray,
+    overall: float,
+    classes: np.ndarray,
+    class_weights: Sequence[float] | None,
+) -> Standing:
     """`scores` are the winner's by site, with NaN at its own and where it was not scored."""
     scored = ~np.isnan(scores)
     everywhere, elsewhere = classes.sum(axis=0), classes[scored].sum(axis=0)
@@ -62,7 +73,15 @@ def standing_of(winner: str, one_class: bool, scores: np.ndarray, overall: float
         best_guess_elsewhere=elsewhere.max() / elsewhere.sum(),
         overall=overall,
         guess_overall=everywhere.max() / everywhere.sum(),
+        luck=_luck(elsewhere, class_weights) if class_weights else _ROUNDING,
     )
+
+
+def _luck(weight_by_class: np.ndarray, class_weights: Sequence[float]) -> float:
+    """Under class weights a few rare rows decide the score, so a model of noise is ahead of a guess half the time."""
+    effective_rows = weight_by_class.sum() ** 2 / (weight_by_class @ np.array(class_weights))  # Kish's
+    chance = 1 / len(weight_by_class)
+    return _BEYOND_LUCK * math.sqrt(chance * (1 - chance) / effective_rows)
 
 
 def fault_of(standing: Standing) -> str | None:
@@ -77,10 +96,12 @@ def fault_of(standing: Standing) -> str | None:
     guess = standing.guess_elsewhere if clearly_better else standing.best_guess_elsewhere
     if standing.one_class:
         cause = "it learnt from one class, and gives that to every row"
-    elif standing.elsewhere > guess + _ROUNDING:
+    elif standing.elsewhere > guess + standing.luck:
         return None
     else:
         cause = f"it is right for {standing.elsewhere:.1%} of their rows, and always naming one class for {guess:.1%}"
+        if standing.elsewhere > guess + _ROUNDING:
+            cause += ", a gap that chance could give with so few rows of some class"
     remedy = "⟦strategy=landmark-svm⟧ learns from all sites' rows."
     if standing.guess_overall >= RARE and not standing.one_class:
         remedy += " For a rare class, ⟦class_weight=balanced⟧ fits and judges the models by balanced accuracy."

@@ -65,7 +65,9 @@ class DSVM(KernelMethod):
         votes = [None if choice is None else names[choice] for choice in choices]
         vote = Vote(np.where(np.isnan(matrix), None, matrix).tolist(), votes, names[winner])  # type: ignore[call-overload]
         overall = over_all_rows(matrix[winner], winner, at_home[winner], rows)
-        standing = standing_of(names[winner], len(machine.classes) < 2, matrix[winner], overall, classes)
+        standing = standing_of(
+            names[winner], len(machine.classes) < 2, matrix[winner], overall, classes, sites.outcome.weights
+        )
         return Elected(Pairwise(machine, sites.outcome.count), vote=vote, warnings=warnings, standing=standing)
 
     def _cross_scores(self, sites: Federation, models: list[Arrays]) -> tuple[np.ndarray, np.ndarray]:
