@@ -28,6 +28,7 @@ from dsml_flower.report.contents import (
     Tuning,
     Validation,
 )
+from dsml_flower.report.regression_words import is_adjusted_for_site
 from dsml_flower.study.follow_up import follow_up_of, follow_up_warnings
 from dsml_flower.study.jobs import Session
 from dsml_flower.study.pooling import FEW_HOLDERS
@@ -118,6 +119,8 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         warn(report, follow_up_warnings(report.follow_up, sites.schema.options, summaries, unlisted_rows))
     if masked:
         few = _few_holders(session) if len(peers) > 2 else []
+        if report.estimates and is_adjusted_for_site(report, report.estimates):
+            report.learnt.about_each_site.append("its means, if the sites are few, from the adjustment for site")
         report.learnt.about_each_site.extend(f"the sums behind {name}, of its few holders" for name in few[:12])
         report.notes += _masking_notes(session, few)
         warn(report, [_TWO_SITES] * (len(peers) == 2) + [_NOT_POOLED] * (session.pool is None))

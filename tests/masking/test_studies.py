@@ -101,9 +101,10 @@ def test_a_tiny_site_takes_part_only_by_its_own_policy(strategy):
     sites = LARGE | {"pisa": patients(3, 5)}
     run = simulate(strategy, sites, label="label", policy=KIT, cv=5)
     assert run.report["masked"] and [site["rows"] for site in run.report["sites"]] == [300, 200, 250, 3]
-    assert (
-        run.report["validation"]["overall"]["rows"] == 753 and not run.report["warnings"][strategy._name != "newton" :]
-    )
+    assert run.report["validation"]["overall"]["rows"] == 753
+    assert not run.report["warnings"][1:]
+    if strategy._name == "newton":
+        assert "not adjusted for site" in run.report["warnings"][0]
     if "coefficients" in run.report:
         np.testing.assert_allclose(table_of(run), table_of(simulate(strategy, sites, label="label")), atol=1e-9)
     for policy in (Policy(), Policy(min_sites_in_total=2)):
