@@ -144,9 +144,13 @@ class FlowerStrategy(Method, Strategy):
         )
 
 
-@cache
 def strategy_class(name: str, case: str | None = None) -> Any:
     """The class that `dsml_flower.strategies` exports for a method, or for one of its cases."""
+    return _made_once(str(name), case)  # a cache tells a default's subclass of str from str
+
+
+@cache
+def _made_once(name: str, case: str | None) -> Any:
     method = server_half(name, case)
     if method.__name__ in _FOR_STOCK_CLIENTS:
         return getattr(import_module(_FOR_STOCK_CLIENTS[method.__name__]), method.__name__)

@@ -143,7 +143,7 @@ def test_no_row_reaches_the_server(newton):
 def test_the_summary_is_in_the_log(consortium, newton):
     for text in (newton.done.text, succeeded(consortium.shell(f"flwr log {newton.id} consortium --show"))):
         assert f"from 920 rows at 4 sites, in {newton.report['trips']} trips" in text
-        assert "What left each site" in text
+        assert "No row left any site" in text
         assert f"study.toml in {newton.results}" in text
 
 

@@ -122,7 +122,10 @@ def test_an_odds_ratio_near_one_is_printed_with_its_digits():
     table = patients(0).assign(dose=lambda table: 10_000 * table["dose"])
     fit = logit(design(table), table["label"])
     lines = coefficient_tables.lines_of(run(NewtonLogistic(), table)._contents.estimates.coefficients)
-    rows = coefficient_tables.table(lines, "binomial", [coefficient_tables.POOLED]).rows
+    fits = [coefficient_tables.POOLED]
+    rows = coefficient_tables.table(
+        lines, "binomial", fits, coefficient_tables.format_for(lines, "binomial", fits)
+    ).rows
     (line, row), *_ = ((line, row) for line, row in zip(lines, rows, strict=True) if line.name.startswith("dose"))
     assert np.log(float(row[3])) / line.units == pytest.approx(fit.params["dose"], rel=0.05)
 

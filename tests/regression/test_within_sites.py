@@ -150,7 +150,7 @@ def test_that_site_refuses_a_coordinator_that_asks_all_the_same(monkeypatch):
 
 
 def test_a_tiny_site_hides_among_many():
-    frame = cohort().assign(site=lambda rows: np.append(np.arange(len(rows) - 1) % 9, 9).astype(str))
+    frame = cohort().assign(site=lambda rows: np.append(np.arange(len(rows) - 1) % 19, 19).astype(str))
     assert_within(fit(frame, "age", "gaussian", policy=KIT).report, pooled(frame, "age + site", "gaussian"), ["age"])
 
 

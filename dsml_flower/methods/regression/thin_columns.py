@@ -19,7 +19,7 @@ from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula import name_of
 from dsml_flower.wording.text import counted, quoted
 
-_FEWEST_TO_HIDE_AMONG = 10
+_FEWEST_TO_HIDE_AMONG = 20
 _FIRST_ROWS = 500  # most columns show in these that plenty of patients differ
 
 
