@@ -105,7 +105,7 @@ def dsvm_rows(data_dir: Path | None, repeats: int) -> Iterator[Row]:
     ours, theirs, run, matrix = race(
         partial(simulate, DSVM(C=10), frames, label="label"), partial(dsvm_on_svc, frames), repeats
     )
-    same = run.result.sites[vote(matrix)] == run.result.winner
+    same = vote(matrix) == vote(run.result.accuracy_matrix)  # ours also scores a model at its own site, for a tie
     scores = f"matrices within {100 * np.nanmax(np.abs(matrix - run.result.accuracy_matrix)):.2f} points, "
     scores += "same winner" if same else "another winner"
     yield (
