@@ -186,12 +186,12 @@ def test_what_has_no_estimate_is_named():
         fit(frame.assign(weight=2 * frame.age), "age", "gaussian")
 
 
-def test_the_models_errors_of_overdispersed_counts_and_counts_as_classes_get_a_warning():
+def test_the_models_errors_of_overdispersed_counts_get_a_warning_and_counts_as_classes_stop():
     frame = cohort()
     frame["falls"] = np.random.default_rng(0).negative_binomial(2, 0.3, len(frame))
     assert 'Leave out se="model"' in fit(frame, "age", "poisson", se="model").report["warnings"][-1]
-    report = simulate(NewtonLogistic(C=1), sites_of(frame), formula="falls ~ age").report
-    assert any('family="poisson"' in warning for warning in report["warnings"])
+    with pytest.raises(InputError, match='family="poisson"'):
+        simulate(NewtonLogistic(C=1), sites_of(frame), formula="falls ~ age")
     with pytest.raises(InputError, match='family="gaussian"'):
         simulate(NewtonLogistic(), sites_of(frame), formula="weight ~ age")
 
