@@ -96,12 +96,14 @@ def _in_child(folder: Path) -> None:
         )
 
     def run(grid: Any) -> None:
-        with _telling_errors(folder), cores.using(job["jobs"], study.device), cores.single_threaded_blas():
+        with _telling_errors(folder):
+            # First, so that the limit on threads also covers the BLAS that the method imports.
             strategy = study.having(model=str(folder)).make_strategy()
-            done = results_on_grid(grid, strategy, study, wait_for_nodes(grid, len(job["sites"]), study.wait))
-            if isinstance(done, Run):
-                done.model.save(folder / "model.npz")
-            (folder / "report.json").write_text(to_json(Report, done._contents), "utf-8")
+            with cores.using(job["jobs"], study.device), cores.single_threaded_blas():
+                done = results_on_grid(grid, strategy, study, wait_for_nodes(grid, len(job["sites"]), study.wait))
+                if isinstance(done, Run):
+                    done.model.save(folder / "model.npz")
+                (folder / "report.json").write_text(to_json(Report, done._contents), "utf-8")
 
     with _telling_errors(folder):
         import_extra("ray", "simulation", "⟦engine=ray⟧")
