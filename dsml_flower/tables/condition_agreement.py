@@ -52,7 +52,8 @@ def _doubt_about_texts(name: str, by_site: dict[str, ConditionColumn], codings: 
     having = [site for site in by_site if site not in lacking]
     if not lacking:
         return None
-    overlap = next(overlap_warnings(name, codings, _MOST_TEXTS), None)
+    has_few_texts = all(len(column.values) <= _MOST_TEXTS for column in by_site.values())
+    overlap = next(overlap_warnings(name, codings), None) if has_few_texts else None
     if overlap is not None or not having:
         return overlap
     usual = {folded_key(value): value for site in having for value in by_site[site].values}

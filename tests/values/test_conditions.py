@@ -194,3 +194,10 @@ def test_a_site_without_a_chosen_row_is_told_of_its_own_spelling():
         InputError, match=r"'M' is in no cell of 'sex'.*recode.*holds 'female', 'male'|'male', 'female'"
     ):
         rows_chosen(unlike("text"), "sex == 'M'")
+
+
+def test_sites_may_each_lack_some_of_many_categories():
+    sites = three_sites()
+    for frame, wards in zip(sites.values(), ("uvwxy", "uvwz", "tvy"), strict=True):
+        frame["ward"] = np.resize(list(wards), len(frame))
+    assert rows_chosen(sites, "ward != 'y'") == len(pd.concat(sites).query("ward != 'y'"))
