@@ -83,7 +83,7 @@ def fit(study_file: Path | None, verbose: bool, **given: Any) -> None:
     dsml-flower fit leeds.csv bern.csv --formula "disease ~ ward + spline(age, 3)" --unadjusted --out results
     """
     study = flags.study_from(study_file, given)
-    flags.require(study, *["files"] * (not study.consortium), "label")
+    flags.require(study, *_sources_needed(study), "label")
     out_folder.require_usable(study.out, "model.npz", "report.json", "report.html", "study.toml", "coefficients.csv")
     _run_and_save(study, verbose)
 
@@ -102,7 +102,7 @@ def describe(study_file: Path | None, verbose: bool, **given: Any) -> None:
     dsml-flower describe leeds.csv bern.csv --by disease --out table
     """
     study = flags.study_from(study_file, given, describing=True)
-    flags.require(study, *["files"] * (not study.consortium))
+    flags.require(study, *_sources_needed(study))
     out_folder.require_usable(study.out, "table1.csv", "report.json", "report.html")
     _run_and_save(study, verbose)
 
@@ -123,9 +123,14 @@ def evaluate(verbose: bool, **given: Any) -> None:
     from dsml_flower.study.evaluating import Evaluator, for_model
 
     study = Study(strategy=EVALUATE, **flags.given(given))
-    flags.require(study, *["files"] * (not study.consortium))
+    flags.require(study, *_sources_needed(study))
     out_folder.require_usable(study.out, "validation.csv", "report.json", "report.html")
     _run_and_save(for_model(study, cast(Evaluator, study.make_strategy()).model), verbose)
+
+
+def _sources_needed(study: Study) -> list[str]:
+    """A consortium's sites have their own files."""
+    return [] if study.consortium else ["files"]
 
 
 def _run_and_save(study: Study, verbose: bool) -> None:

@@ -28,7 +28,7 @@ from dsml_flower.tables.design import Feature
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.support import compound_terms, patients_behind
 from dsml_flower.tables.table import LEFT_OUT, Column, Table
-from dsml_flower.tables.units import FEWEST_DURATIONS, Moments, advice_on_units, apart_from_the_rest
+from dsml_flower.tables.units import FEWEST_DURATIONS, FEWEST_VALUES, Moments, advice_on_units, apart_from_the_rest
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import quoted
 
@@ -156,7 +156,7 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
         present, own = np.count_nonzero(~column.missing()), own[~np.isnan(own)]
         if feature.constant or feature.codes == (0, 1):  # these have no unit
             continue
-        if len(own) < max(5, rows.site.policy.min_group_rows) or count - present < 5:
+        if len(own) < max(FEWEST_VALUES, rows.site.policy.min_group_rows) or count - present < FEWEST_VALUES:
             continue
         is_duration = rows.schema.options.is_duration(feature.name) and present >= FEWEST_DURATIONS
         site, whole = Moments(int(present), own.mean(), own.var()), Moments(count, mean, variance)
@@ -172,7 +172,8 @@ def _require_condition_alike(total: np.ndarray, rows: Rows) -> None:
     """Each site counts as one, since the total of all rows, less that of the chosen ones, would tell of the others."""
     names = rows.schema.options.condition_columns()
     for name, own, whole in zip(names, _condition_moments(rows), total, strict=False):
-        if not own[0] or whole[0] < 2:
+        is_measured_here, measuring_sites = own[0], whole[0]
+        if not is_measured_here or measuring_sites < 2:
             continue
         if apart_from_the_rest(Moments.of_sums(*own), Moments.of_sums(*whole)):
             raise InputError(

@@ -9,6 +9,7 @@ from dsml_flower.tables.recodes import Recode
 from dsml_flower.tables.summary import MAX_CODES, Counts, Summary
 from dsml_flower.wording.text import listed, printable, quoted, sites_named
 
+MOST_WITH_STRAYS = 4  # values; more are a scale, of which the other sites use a part
 _MOST_CODINGS = 30
 _MOST_VALUES = 6  # that a warning lists for a site
 _MOST_SETTINGS, _FIRST_SETTINGS = 4, 2  # a warning spells out all of so few, and otherwise only the first

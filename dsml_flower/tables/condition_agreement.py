@@ -6,22 +6,21 @@ nowhere, so a doubt about it stops the study.
 
 from collections.abc import Iterable, Mapping
 
-from dsml_flower.tables.codings import Coding, codebook_warnings, overlap_warnings, stray_warnings
+from dsml_flower.tables.codings import MOST_WITH_STRAYS, Coding, codebook_warnings, overlap_warnings, stray_warnings
 from dsml_flower.tables.condition_columns import ConditionColumn, are_answer_codes
-from dsml_flower.tables.names import column_key, folded_key, natural_order
+from dsml_flower.tables.names import column_key, folded_key, in_natural_order
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.units import advice_on_units, unit_difference
 from dsml_flower.wording.text import listed, printable, quoted, sites_named
 
-_MOST_WITH_STRAYS = 4
 _MOST_TEXTS = 4  # of more categories, it is usual for each site to lack some
 _CONSEQUENCE = "⟦where⟧ may choose other rows at one site than at another."
 
 
 def condition_problems(by_site: Mapping[str, Iterable[ConditionColumn]], options: ColumnOptions) -> list[str]:
     by_column: dict[str, dict[str, ConditionColumn]] = {}
-    for site in sorted(by_site, key=natural_order):
-        for column in by_site[site]:
+    for site, columns in in_natural_order(by_site).items():
+        for column in columns:
             by_column.setdefault(column_key(column.name), {})[site] = column
     doubts = (_doubt(columns, options) for columns in by_column.values() if len(columns) > 1)
     return [f"{_CONSEQUENCE} {doubt}" for doubt in doubts if doubt is not None]
@@ -35,7 +34,7 @@ def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str |
     doubts = list(codebook_warnings(name, {site: column.codebook for site, column in by_site.items()}))
     if any(are_answer_codes(column.values) for column in by_site.values()):
         doubts += overlap_warnings(name, codings)
-        doubts += stray_warnings(name, codings, options.real_in(name), _MOST_WITH_STRAYS)
+        doubts += stray_warnings(name, codings, options.real_in(name), MOST_WITH_STRAYS)
     if doubts:
         return doubts[0]
     difference = unit_difference(

@@ -20,7 +20,7 @@ from dsml_flower.tables.units import FEWEST_VALUES
 from dsml_flower.tables.value_labels import label_digest
 from dsml_flower.wording.errors import InputError
 
-_TAIL = 0.1  # the share at each end that is drawn in, so that no extreme patient moves the figures
+_TAIL = 0.1  # the share at each end that is winsorised, so that no extreme patient moves the figures
 
 
 class _Typed(NamedTuple):
@@ -88,15 +88,17 @@ def _codebook(sheet: Sheet, cells: Cells) -> dict[str, str]:
 
 def _summaries(typed: list[_Typed], rows: np.ndarray | slice) -> tuple[ConditionColumn, ...]:
     summaries = (_summary(one, rows) for one in typed)
-    return tuple(summary for summary in summaries if summary.rows)
+    return tuple(summary for summary in summaries if summary is not None)
 
 
-def _summary(typed: _Typed, rows: np.ndarray | slice) -> ConditionColumn:
+def _summary(typed: _Typed, rows: np.ndarray | slice) -> ConditionColumn | None:
     column = Column(typed.column.values[rows], typed.column.levels)
     present = column.values[~column.missing()]
     lacks_a_text = not all(match[rows].any() for match in typed.matches)
-    if column.levels is not None or not len(present):
-        counts = column.counts() if len(present) else {}
+    if not len(present):
+        return None
+    if column.levels is not None:
+        counts = column.counts()
         values: dict[str, int | None] = {level: counts[level] for level in sorted(counts, key=natural_order)}
         return ConditionColumn(
             name=typed.name, rows=len(present), is_text=True, values=values, lacks_a_text=lacks_a_text
@@ -117,9 +119,9 @@ def _summary(typed: _Typed, rows: np.ndarray | slice) -> ConditionColumn:
 
 def _rough_moments(values: np.ndarray) -> tuple[float | None, float]:
     """To two figures of the spread."""
-    drawn_in = np.clip(values, *np.quantile(values, [_TAIL, 1 - _TAIL], method="nearest"))
-    spread = float(drawn_in.std())
-    if np.ptp(drawn_in) == 0:
+    winsorised = np.clip(values, *np.quantile(values, [_TAIL, 1 - _TAIL], method="nearest"))
+    spread = float(winsorised.std())
+    if np.ptp(winsorised) == 0:
         return None, 0.0
     decimals = 1 - math.floor(math.log10(spread))
-    return round(float(drawn_in.mean()), decimals), round(spread, decimals)
+    return round(float(winsorised.mean()), decimals), round(spread, decimals)

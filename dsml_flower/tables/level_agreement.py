@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from dsml_flower.tables.codings import (
+    MOST_WITH_STRAYS,
     Coding,
     codebook_warnings,
     overlap_warnings,
@@ -22,8 +23,6 @@ from dsml_flower.tables.names import (
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.summary import MAX_CODES, Counts, Summary
 from dsml_flower.wording.text import listed, quoted, sites_named
-
-_MOST_WITH_STRAYS = 4  # values; more are a scale, of which the other sites use a part
 
 
 class LevelMerge:
@@ -145,5 +144,5 @@ class LevelMerge:
         return (
             list(codebook_warnings(column, books))
             or list(overlap_warnings(column, codings, most))
-            or list(stray_warnings(column, codings, meant, min(most, _MOST_WITH_STRAYS)))
+            or list(stray_warnings(column, codings, meant, min(most, MOST_WITH_STRAYS)))
         )

@@ -1,6 +1,6 @@
 """The rows of a file that meet a study's condition."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -49,12 +49,8 @@ def select(sheet: Sheet) -> Selection:
     @cache
     def equals(name: str, text: str) -> np.ndarray:
         column, key = cells[name].as_levels(marks), sheet.options.level_key(name)
-        spellings = {key(text), *(key(label) for label, code in cells[name].codes.items() if key(code) == key(text))}
-        if key(text) in map(key, cells[name].codes):  # it is a label, whatever else it may be the code of
-            spellings = {key(text)}
-        if text.upper() in _TRUTH_VALUES and cells[name].stored_as_numbers:
-            spellings = {_TRUTH_VALUES[text.upper()]}
-        return np.array([*(float(key(level) in spellings) for level in column.levels or ()), UNKNOWN])[column.values]
+        meant = _levels_meant(text, cells[name], key)
+        return np.array([*(float(key(level) in meant) for level in column.levels or ()), UNKNOWN])[column.values]
 
     def special(part: Expression) -> np.ndarray | None:
         if part.of[0].op != "column":
@@ -68,7 +64,7 @@ def select(sheet: Sheet) -> Selection:
 
     inside = truth(condition, as_numbers, special) == 1
     matches = {(name, text): equals(name, text) == 1 for name, text in texts_in(condition)}
-    unmatched = tuple(where_setting(name, text) for (name, text), rows in matches.items() if not rows.any())
+    unmatched = [pair for pair, rows in matches.items() if not rows.any()]
     columns = summarise_condition(sheet, marks, compared, matches)
     findings = [
         finding
@@ -77,9 +73,20 @@ def select(sheet: Sheet) -> Selection:
         for finding in odd_values_among(inside, cells[name], values, sheet.options)
     ]
     if len(inside) and not inside.any():
-        raise _none_chosen([pair for pair, rows in matches.items() if not rows.any()], cells)
+        raise _none_chosen(unmatched, cells)
     sheet.leave_out({"outside_rows": ~inside})
-    return Selection(unmatched, columns, tuple(findings))
+    settings = tuple(where_setting(name, text) for name, text in unmatched)
+    return Selection(settings, columns, tuple(findings))
+
+
+def _levels_meant(text: str, cells: Cells, key: Callable[[str], str]) -> set[str]:
+    """The keys of the levels that a text in the condition stands for."""
+    if text.upper() in _TRUTH_VALUES and cells.stored_as_numbers:
+        return {_TRUTH_VALUES[text.upper()]}
+    if key(text) in map(key, cells.codes):  # it is a label, whatever else it may be the code of
+        return {key(text)}
+    labels = [label for label, code in cells.codes.items() if key(code) == key(text)]
+    return {key(text), *map(key, labels)}
 
 
 def _none_chosen(unmatched: list[tuple[str, str]], cells: Mapping[str, Cells]) -> InputError:
