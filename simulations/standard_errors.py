@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from output import markdown, positive
 
+from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.federation.messages import QUERY, Header
 from dsml_flower.federation.shared_trips import Exchange, Trip
 from dsml_flower.federation.sites import Federation, Member
@@ -23,7 +24,6 @@ from dsml_flower.methods.regression import site as _handlers  # noqa: F401
 from dsml_flower.report.contents import Coefficient
 from dsml_flower.simulation.local_sites import agreement_of, read_sites, split_sites
 from dsml_flower.site.handlers import handler_for
-from dsml_flower.site.policy import UNRESTRICTED
 from dsml_flower.site.site import Rows, Site
 from dsml_flower.strategies import Regression
 from dsml_flower.study.settings import Study

@@ -15,7 +15,7 @@ from support import command, hospitals, patients, write_sites
 import dsml_flower
 from dsml_flower import clients, extending, strategies, trainers
 from dsml_flower.cli import commands
-from dsml_flower.federation.disclosure import Kind, declarations, kinds_of
+from dsml_flower.federation.declarations import Kind, declarations, kinds_of
 from dsml_flower.federation.messages import Request
 from dsml_flower.flower.strategy import strategy_class
 from dsml_flower.methods.catalogue import SITE_HALVES, STRATEGIES

@@ -24,7 +24,7 @@ def new(folder: Path, study_file: Path | None, **given: Any) -> None:
     dsml-flower new heart-study --label disease --strategy newton --expected-sites leeds,bern,oslo
     """
     from dsml_flower.deployment.scaffold import write_app
-    from dsml_flower.federation.disclosure import kinds_of
+    from dsml_flower.federation.declarations import kinds_of
 
     def sends_rows(study: Study) -> bool:
         return "rows" in kinds_of(*study.make_strategy().replies())

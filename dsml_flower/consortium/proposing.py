@@ -12,7 +12,7 @@ from dsml_flower.consortium.open_requests import OpenRequests
 from dsml_flower.consortium.protocol import Presence
 from dsml_flower.consortium.tickets import Place
 from dsml_flower.federation import wire
-from dsml_flower.federation.disclosure import kinds_of
+from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.federation.messages import QUERY, Fellow, Proposal
 from dsml_flower.federation.roster import SitesFailed, unusable
 from dsml_flower.federation.study_messages import Propose, Standing

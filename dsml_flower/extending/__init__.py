@@ -1,6 +1,6 @@
 """What a method of your own is written with. docs/architecture.md shows one."""
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Reply, Request, Sums, SumsRequest
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.models.predictors import Logistic

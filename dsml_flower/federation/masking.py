@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
 
 from dsml_flower.federation import ring
-from dsml_flower.federation.disclosure import summed_fields
+from dsml_flower.federation.declarations import summed_fields
 from dsml_flower.federation.messages import Peer, Sums, Total
 from dsml_flower.serialisation.arrays import checked
 from dsml_flower.serialisation.json import to_json

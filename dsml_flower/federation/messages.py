@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar, cast,
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from dsml_flower.federation.disclosure import Discloses, Kind, declarations, kinds_of, summed_fields
+from dsml_flower.federation.declarations import Discloses, Kind, declarations, kinds_of, summed_fields
 from dsml_flower.report.contents import Learnt, Sent
 from dsml_flower.serialisation.arrays import checked
 from dsml_flower.tables.options import ColumnOptions

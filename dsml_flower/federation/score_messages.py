@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Body, Reply, Request, SumsRequest
 from dsml_flower.federation.total_messages import Counted
 from dsml_flower.models.tally import WITHHELD, Tally

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.federation import wire
-from dsml_flower.federation.disclosure import summed_fields
+from dsml_flower.federation.declarations import summed_fields
 from dsml_flower.federation.masking import require_masked, unmasked_total
 from dsml_flower.federation.messages import Answer, Header, Reply, Request, Sums, SumsRequest, Total
 from dsml_flower.federation.roster import SitesFailed, unusable

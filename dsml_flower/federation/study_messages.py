@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Peer, Reply, Request
 from dsml_flower.report.contents import Report
 from dsml_flower.serialisation.arrays import Arrays

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import ANY, Sums, SumsRequest
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.support import compound_terms, parts_of

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, get_type_hints
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, MetricRecord, RecordDict
 
-from dsml_flower.federation.disclosure import declarations
+from dsml_flower.federation.declarations import declarations
 from dsml_flower.federation.messages import Body, Header, Reply, Request, Sums
 from dsml_flower.serialisation.arrays import Arrays, require_finite
 from dsml_flower.serialisation.json import from_json, to_json

@@ -12,6 +12,7 @@ from typing import Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.messages import ACTION
 from dsml_flower.federation.wire import ErrorCode, encode_error
 from dsml_flower.flower.internals import app_mods
@@ -19,7 +20,6 @@ from dsml_flower.flower.secagg_site import secure_average_mod
 from dsml_flower.methods.catalogue import SITE_HALVES
 from dsml_flower.site.gate import answer
 from dsml_flower.site.handlers import load_on_demand
-from dsml_flower.site.policy import Policy
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.system.files import digest_of
 from dsml_flower.tables.options import Guard

@@ -7,6 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS, RowsInReply
+from dsml_flower.disclosure.fellows import NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, RareValues, columns_with_rare_values
+from dsml_flower.disclosure.rule import Refusal
+from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian, Sizes
+from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
 from dsml_flower.federation.messages import kinds_needed, learnt_from
 from dsml_flower.methods.catalogue import STRATEGIES, variants
@@ -14,10 +21,7 @@ from dsml_flower.report import follow_up_words
 from dsml_flower.simulation.local_sites import TEST, class_totals, options_for_reading, place_of, split_sites
 from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.site import keys
-from dsml_flower.site.policy import Policy, Refusal, Sizes
-from dsml_flower.site.rare_values import columns_with_rare_values
 from dsml_flower.site.site_file import read_site_file
-from dsml_flower.site.withholding import withheld_summary
 from dsml_flower.study.defaults import replacement_for
 from dsml_flower.study.follow_up import follow_up_in
 from dsml_flower.study.jobs import replies_of
@@ -224,15 +228,14 @@ def _permissions(policy: Policy, table: Table, summary: Summary, study: Study, w
     def refusal(one: Study) -> tuple[str, str] | None:
         kinds = kinds_needed(one.make_strategy().replies())
         try:
-            policy.check_columns(table.columns_read()[: None if study.label or table.origin.read else -1])
-            policy.check_split(one.split())
+            ALLOWED_COLUMNS.require(table.columns_read()[: None if study.label or table.origin.read else -1], policy)
+            NO_SITE_BY_DIFFERENCE.require(one.split(), policy)
             if not policy.on_totals or {"results", "rows"} & set(kinds):
-                policy.admit([], sizes)
-            if "rows" in kinds:
-                policy.check_disclosure()
+                ENOUGH_PATIENTS.require(sizes, policy)
+            NO_WHOLE_ROWS.require(RowsInReply(declared="rows" in kinds), policy)
             if "hessians" in kinds and not policy.on_totals:
-                policy.check_hessian(max(classes - 1, 1) * (width + 1), sizes)
-                policy.check_rare_values(telling, table.groups is not None)
+                NARROW_HESSIAN.require(Hessian(max(classes - 1, 1) * (width + 1), sizes), policy)
+                NO_RARE_VALUES.require(RareValues(telling, table.groups is not None), policy)
         except Refusal as refused:
             return refused.rule, str(refused)
         return None

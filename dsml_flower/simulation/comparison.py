@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.methods.base import MOST_CANDIDATES, values_of
 from dsml_flower.methods.catalogue import STRATEGIES
@@ -27,7 +28,6 @@ from dsml_flower.simulation.external_validation import (
 from dsml_flower.simulation.local_sites import TEST, agreement_of, class_totals, named_sources, read_sites, split_sites
 from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.simulation.simulate import policy_of
-from dsml_flower.site.policy import Policy
 from dsml_flower.study.prediction_settings import OF_PROBABILITIES
 from dsml_flower.study.reporting import left_out_notes
 from dsml_flower.study.settings import NOT_COMPARED, VARIED, Study, names_in, study_with

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.evaluation.measures import measures
 from dsml_flower.federation.messages import Header
 from dsml_flower.federation.roster import Roster
@@ -33,7 +34,6 @@ from dsml_flower.simulation.external_validation import (
 )
 from dsml_flower.simulation.local_sites import simulated_sites
 from dsml_flower.site.own_model import train_alone
-from dsml_flower.site.policy import UNRESTRICTED, Policy
 from dsml_flower.site.site import Rows
 from dsml_flower.study.course import as_one_error
 from dsml_flower.study.jobs import FitJob, Held, Session, opening

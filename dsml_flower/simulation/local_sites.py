@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.models.model import Model
-from dsml_flower.site.policy import Policy
 from dsml_flower.site.site import Site, simulated_site
 from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import named_file

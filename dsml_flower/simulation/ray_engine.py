@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.flower.nodes import wait_for_nodes
 from dsml_flower.flower.ray import (
     as_child,
@@ -28,7 +29,6 @@ from dsml_flower.models.model import load_model
 from dsml_flower.report.contents import Report
 from dsml_flower.serialisation.arrays import to_npz
 from dsml_flower.serialisation.json import from_json, to_json
-from dsml_flower.site.policy import Policy
 from dsml_flower.site.site import Site, simulated_site
 from dsml_flower.study.course import results_on_grid
 from dsml_flower.study.run import Evaluated, Results, Run

@@ -7,6 +7,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, cast
 
+from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.flower.embedded import embedded
 from dsml_flower.flower.strategy import innermost
@@ -24,7 +25,6 @@ from dsml_flower.simulation.local_sites import (
     with_names,
 )
 from dsml_flower.simulation.owner_warnings import owner_warnings
-from dsml_flower.site.policy import UNRESTRICTED, Policy
 from dsml_flower.site.site_file import read_policy
 from dsml_flower.study.course import results_on_grid
 from dsml_flower.study.defaults import run_with_the_default_strategy

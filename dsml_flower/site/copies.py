@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsml_flower.federation.disclosure import declarations
+from dsml_flower.federation.declarations import declarations
 from dsml_flower.federation.messages import Reply
 from dsml_flower.federation.study_messages import Introduction
 from dsml_flower.system.files import write_atomically

@@ -1,27 +1,26 @@
 """The one way out of a site: every message is decoded, handled, held to the policy and logged here."""
 
 import hashlib
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.consent import ALLOWED_COLUMNS
+from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.federation import wire
-from dsml_flower.federation.disclosure import MASKABLE, Undeclared, declarations, kinds_of, summed_fields
-from dsml_flower.federation.masking import key_fingerprint, mask
-from dsml_flower.federation.messages import ANY, TRAIN, Reply, Request, Sums, SumsRequest, learnt_from
-from dsml_flower.federation.score_messages import Evaluation
+from dsml_flower.federation.declarations import Undeclared, kinds_of
+from dsml_flower.federation.masking import key_fingerprint
+from dsml_flower.federation.messages import ANY, Reply, Request, Sums, learnt_from
 from dsml_flower.federation.study_messages import Close, Deliver, Describe, Introduction, Standing
 from dsml_flower.federation.total_messages import ColumnTotals
 from dsml_flower.federation.wire import ErrorCode
 from dsml_flower.report.words import size as size_in_words
 from dsml_flower.site import audit, copies, workspace
+from dsml_flower.site.admission import admit
 from dsml_flower.site.handlers import handler_for
-from dsml_flower.site.keys import key_of, own_line
-from dsml_flower.site.policy import Refusal, Sizes
-from dsml_flower.site.row_search import rows_in
+from dsml_flower.site.masked_replies import masked
+from dsml_flower.site.release import release
 from dsml_flower.site.scope import NotApproved, Scope, check_schemas
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
 from dsml_flower.site.study_folder import grant_for, has_ended
@@ -112,13 +111,13 @@ class _Visit:
             return self._without_table(handle(request, call))
         rows, scope = self._rows(call, request)
         try:
-            self._admit(request, rows)
+            admit(request, rows)
             if not isinstance(reply := handle(request, rows), Reply):
                 raise RunError(f"the handler of {kind.wire_name} returned {type(reply).__name__}, not a Reply.")
             if scope is not None:
                 scope.check_reply(type(reply), bool(header.peers))
             reply = withhold(reply, self.site.policy, self.site.held_back_policy)
-            disclosed = self._release(reply, rows)
+            disclosed = self._newly_disclosed(release(reply, rows), rows)
         except MemoryError:
             size = "" if header.schema is None else f" {rows.design.size_in_words(rows.table.rows)}"
             raise RunError(f"it ran out of memory.{size}") from None
@@ -132,7 +131,7 @@ class _Visit:
             self.described = audit.described(reply.summary)
         elif isinstance(reply, ColumnTotals):
             self.described = {"masked_with": [f"{one.name}: {key_fingerprint(one.key)}" for one in header.peers]}
-        sent = self._masked(reply, request, rows) if isinstance(reply, Sums) and header.peers else reply
+        sent = masked(reply, request, rows) if isinstance(reply, Sums) and header.peers else reply
         self.sent += [copies.Sent(kind.wire_name, header.fold, sent, reply)] * self.site.keep_copies
         return wire.encode_reply(sent, wire.Stamp(self.site.name, disclosed))
 
@@ -156,95 +155,23 @@ class _Visit:
             if has_ended(folder) and not isinstance(request, Deliver):
                 raise NotApproved("that study has ended.")
 
-        def admit(columns: Sequence[str]) -> None:
+        def admit_columns(columns: Sequence[str]) -> None:
             if scope is not None:
                 scope.check_columns(columns)
-            self.site.policy.check_columns(columns)
+            ALLOWED_COLUMNS.require(columns, self.site.policy)
 
         if (key := (header.options, header.proposal.table)) not in self._loaded:
-            self._loaded[key] = call.load(admit)
+            self._loaded[key] = call.load(admit_columns)
         table, digest, self.study["data_digest"] = self._loaded[key]
         fingerprint = hashlib.sha256(f"{self.run} {digest}".encode()).hexdigest()
         if header.schema is not None and header.fingerprint != fingerprint:
             raise RunError("its data changed during the run. It must give the same rows throughout; run again.")
         return Rows(self.site, self.run, header, table, fingerprint, folder), scope
 
-    def _admit(self, request: Request, rows: Rows) -> None:
-        """What can be refused before any work."""
-        policy, peers = self.site.policy, rows.header.peers
-        if self.site.average_only and (
-            peers or (request.message_type != TRAIN and not isinstance(request, Describe | Deliver))
-        ):
-            raise Refusal(
-                "mods", "its mods protect one-shot SGD's average only. Use that, with no validation or masking."
-            )
-        policy.check_split(rows.header.split)
-        if peers or isinstance(request, SumsRequest):
-            policy.check_peers(self.site.name, peers)
-        if peers:
-            self._pair_keys(rows)
-        if not (
-            policy.on_totals and isinstance(request, Describe) and not request.results_wanted
-        ):  # the total is not known yet
-            sizes = Sizes.in_total(rows.header) if rows.on_totals else rows.sizes
-            if sizes.held_back == 0 or not rows.sizes.rows:
-                raise InputError("it has too few rows for this split. Use fewer folds or another share.")
-            policy.admit([], sizes)
-        if request.asks_for_rows:
-            policy.check_disclosure()
-
-    def _pair_keys(self, rows: Rows) -> list[tuple[bool, bytes]]:
-        """Only under a roster that has the site's present line, so that no pad covers two different values."""
-        key, peers = key_of(rows), rows.header.peers
-        if len(peers) < 2 or len({one.name for one in peers}) < len(peers) or len({len(one.rows) for one in peers}) > 1:
-            raise RunError("the list of sites to mask among is not valid.")
-        if rows.keep(("line", key.public), lambda: own_line(rows, key)) not in peers:
-            raise RunError(
-                "its key, site.toml, software or machine changed during the run, so it cannot mask. Run again."
-            )
-        return workspace.remember(self.run, self.site.name, peers, lambda: key.pair_keys(self.site.name, peers))
-
-    def _masked(self, reply: Sums, request: Request, rows: Rows) -> Sums:
-        # Or it would tell the rows of a class that the site has not named.
-        reply = replace(reply, rows=int(np.count_nonzero(rows.header.trains_on(rows.parts))))
-        digest, weight = wire.digest_of_request(request, rows.header), reply.rows if rows.header.weighted else 1
-        try:
-            return mask(reply, self._pair_keys(rows), digest, weight)
-        except ValueError as error:
-            raise RunError(f"a sum cannot be masked: {error}.") from None
-
-    def _release(self, reply: Reply, rows: Rows) -> int:
-        """Hold the reply itself to the policy, by what it declares. Return the rows that it newly discloses."""
-        policy = self.site.held_back_policy if isinstance(reply, Evaluation) else self.site.policy
-        kinds, masked = kinds_of(type(reply)), bool(rows.header.peers) and isinstance(reply, Sums)
-        hidden = summed_fields(type(reply)) if masked else []
-        clear = {
-            one.kind
-            for name, own in declarations(type(reply)).items()
-            for one in own
-            if name not in hidden
-            and (value := getattr(reply, name)) is not None
-            and not (isinstance(value, tuple) and not value)
-        }
-        if "rows" in kinds:
-            policy.check_disclosure()
-        if clear & (set(MASKABLE) - {"counts" if "means" in kinds else ""}):  # a mean comes with its count
-            policy.check_peers(self.site.name, ())
-        if clear & {"results", "rows"}:
-            policy.admit([], rows.sizes)
-        if not (on_totals := rows.on_totals and masked):
-            policy.check_groups(reply.group_sizes())
-        for declared, matrix in reply.disclosed():
-            if declared.kind == "hessians":
-                square = matrix.ndim == 2 and len(matrix) == matrix.shape[1]
-                columns = np.count_nonzero(matrix.diagonal()) if square else math.isqrt(matrix.size)
-                sizes = Sizes.in_total(rows.header) if on_totals else rows.sizes
-                policy.check_hessian(int(columns), sizes, declared.per_patient)
-                rare = rows.telling(rows.least)
-                policy.check_rare_values(rare, rows.table.groups is not None, rows.header.fold is not None)
-        if isinstance(reply, Introduction | ColumnTotals) or not (found := rows.kept[rows_in(reply, rows)]).size:
+    def _newly_disclosed(self, found: np.ndarray, rows: Rows) -> int:
+        """A row counts once in a message, however many of its replies hold it."""
+        if not found.size:
             return 0
-        self.site.policy.check_disclosure(declared="rows" in kinds_of(type(reply)))
         if len(self.disclosed) != rows.table.rows:
             self.disclosed = np.zeros(rows.table.rows, bool)
         new = int(np.sum(~self.disclosed[found]))

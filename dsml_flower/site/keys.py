@@ -47,7 +47,7 @@ def key_of(rows: Rows) -> SiteKey:
 
 
 def own_line(rows: Rows, key: SiteKey) -> Peer:
-    site, groups, parts = rows.site, rows.table.groups, rows.parts
+    site, groups, parts = rows.site, rows.table.patient_numbers, rows.parts
     count = rows.header.split.part_count
     firsts = None if groups is None else parts[np.unique(groups, return_index=True)[1]]
     return Peer(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dsml_flower.federation.disclosure import Kind
+from dsml_flower.federation.declarations import Kind
 from dsml_flower.site.approvals import DAYS, Approval
 from dsml_flower.wording.settings import flag_of
 from dsml_flower.wording.text import listed, printable, quoted, quoted_phrase

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsml_flower.federation.disclosure import kinds_of
+from dsml_flower.disclosure.summaries import without_thin_columns
+from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.federation.messages import Reply
 from dsml_flower.site.site import Rows
-from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.trainers.row_keys import found_among
 
 _PROBES, _MOST_MISSES = 16, 4

@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsml_flower.federation.disclosure import Kind, declarations, summed_fields
+from dsml_flower.disclosure.consent import ALLOWED_COLUMNS
+from dsml_flower.disclosure.rule import Refusal
+from dsml_flower.federation.declarations import Kind, declarations, summed_fields
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import Fellow, Header, Proposal, Reply, Request, Sums
 from dsml_flower.site.handlers import load_all
-from dsml_flower.site.policy import Refusal
 from dsml_flower.site.site import Call
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import OWN_OPTIONS, ColumnOptions
@@ -80,7 +81,7 @@ def scope_of(call: Call) -> Scope:
 
     def note(found: Sequence[str]) -> None:
         columns[:] = found
-        call.site.policy.check_columns(found)
+        ALLOWED_COLUMNS.require(found, call.site.policy)
 
     with suppress(InputError, RunError):  # the request shows the operator why the table cannot serve
         call.load(note)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.small_counts import hidden_counts
 from dsml_flower.evaluation import errors
 from dsml_flower.evaluation.measures import areas_of, measures
 from dsml_flower.evaluation.sigmoids import sigmoid_sums
@@ -39,7 +40,7 @@ from dsml_flower.site.handlers import handles
 from dsml_flower.site.own_model import train_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.site.study_folder import add_own_results
-from dsml_flower.site.withholding import hidden_counts, withheld_evaluation
+from dsml_flower.site.withholding import withheld_evaluation
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import RunError
@@ -154,7 +155,7 @@ def sum_scores(request: SumScores, rows: Rows) -> ScoreTotals:
     np.add.at(sums["bins"], places, np.column_stack([members, size]))
     for at, pairs in areas_of(own.tally()).items():
         sums["areas"][at] = pairs
-    judges = request.own is not None and rows.site.policy.allows(rows.sizes)
+    judges = request.own is not None and rows.has_enough_patients
     return ScoreTotals(rows=rows.table.rows, verdict=verdict([own], request.measure).words if judges else None, **sums)
 
 
@@ -206,7 +207,7 @@ def _of_errors(rows: Rows, sums: np.ndarray, scored: int, unit: tuple[float, flo
 
 
 def _is_small(rows: Rows) -> bool:
-    return not rows.site.policy.allows(rows.sizes) or rows.sizes.patients < rows.site.policy.min_group_rows
+    return not rows.has_enough_patients or rows.sizes.patients < rows.site.policy.min_group_rows
 
 
 def _has_few_of_a_class(rows: Rows) -> bool:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
+from dsml_flower.disclosure.rare_values import telling_in
+from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
+from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.federation.messages import Header
 from dsml_flower.serialisation.json import to_json
 from dsml_flower.site import workspace
-from dsml_flower.site.policy import UNRESTRICTED, Policy, Sizes
-from dsml_flower.site.rare_values import telling_in
-from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.site.workspace import Remember, Value
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.design import Design
@@ -118,6 +119,10 @@ class Rows:
         return self.schema.outcome
 
     @property
+    def split(self) -> Split:
+        return self.header.split
+
+    @property
     def on_totals(self) -> bool:
         """Whether the rules on small numbers are for a masked total here. Only its own policy can grant that."""
         return self.site.policy.on_totals and bool(self.header.peers) and not self.header.own_rules
@@ -135,6 +140,11 @@ class Rows:
 
         return self.keep("sizes", measure)
 
+    @property
+    def has_enough_patients(self) -> bool:
+        """For a result of this site alone."""
+        return ENOUGH_PATIENTS.allows(self.sizes, self.site.policy)
+
     def telling(self, least: int) -> list[str]:
         """The columns and terms in which fewer than `least` patients stand apart."""
         return self.keep(("rare", least), lambda: telling_in(self.training, least, self.schema))
@@ -145,7 +155,7 @@ class Rows:
         behind = [self.table.patients(self.kept[classes == at]) for at in range(self.outcome.count)]
         behind = behind[1:] if self.outcome.kind == "survival" else behind
         return (
-            policy.allows(self.sizes)
+            self.has_enough_patients
             and parameters < self.sizes.rows
             and parameters <= policy.max_hessian_columns_per_row * self.sizes.rows
             and not any(0 < patients < policy.min_group_rows for patients in behind)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.serialisation.arrays import text_array, to_npz
 from dsml_flower.serialisation.toml import read_settings, settings_from
-from dsml_flower.site.policy import Policy
 from dsml_flower.site.site import CACHE_NAME, Loaded, Reading, Site
 from dsml_flower.system.cores import available_cores
 from dsml_flower.system.files import digest_of, write_atomically

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
 from dsml_flower.federation.study_messages import (
     Close,
@@ -26,7 +27,6 @@ from dsml_flower.site.handlers import handles
 from dsml_flower.site.keys import key_of, own_line
 from dsml_flower.site.site import Call, Rows
 from dsml_flower.site.study_folder import MODEL, add_own_results, folder_of
-from dsml_flower.site.withholding import withheld_summary
 from dsml_flower.system.files import write_atomically
 from dsml_flower.system.log import site_log
 from dsml_flower.tables.findings import file_warnings
@@ -84,7 +84,7 @@ def _only_class(predictor: Predictor, rows: Rows) -> int | None:
 def deliver(request: Deliver, rows: Rows) -> Delivered:
     predictor, out = predictor_from(request.arrays, rows.schema), rows.site.out
     predictor = predictor.at_site(rows.site.name)
-    small = not rows.site.policy.allows(rows.sizes)
+    small = not rows.has_enough_patients
     tried = request.tried and rows.outcome.kind == "classes" and not (small or rows.site.average_only)
     reply = Delivered(only_class=_only_class(predictor, rows) if tried else None, abstains=small)
     if out is None:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.small_counts import hidden_counts
+from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.evaluation.class_mix import excess
 from dsml_flower.federation.total_messages import (
     ClassWeights,
@@ -23,7 +25,6 @@ from dsml_flower.federation.total_messages import (
 )
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.site.withholding import hidden_counts, without_thin_columns
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.support import compound_terms, patients_behind
@@ -129,10 +130,16 @@ def _lines(rows: Rows, feature: Feature, column: Column) -> tuple[np.ndarray, in
 
 def _patients(table: Table, lines: np.ndarray, width: int, chosen: Any) -> np.ndarray:
     if (own := lines[chosen]).dtype == bool:
-        return np.array([np.count_nonzero(own) if table.groups is None else len(np.unique(table.groups[chosen][own]))])
+        return np.array(
+            [
+                np.count_nonzero(own)
+                if table.patient_numbers is None
+                else len(np.unique(table.patient_numbers[chosen][own]))
+            ]
+        )
     own, behind = own[own >= 0], own >= 0
-    if table.groups is not None:
-        own = np.unique(table.groups[chosen][behind].astype(np.int64) * width + own) % width
+    if table.patient_numbers is not None:
+        own = np.unique(table.patient_numbers[chosen][behind].astype(np.int64) * width + own) % width
     return np.bincount(own, minlength=width)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.federation.disclosure import kinds_of
+from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.federation.sites import Federation, Totals
 from dsml_flower.federation.study_messages import Offer
 from dsml_flower.federation.total_messages import (

@@ -39,8 +39,8 @@ def patients_behind(design: Design, term: Term, table: Table, chosen: list[np.nd
     def count(rows: np.ndarray) -> np.ndarray:
         own = (
             cells[rows]
-            if table.groups is None
-            else np.unique(table.groups[rows].astype(np.int64) * width + cells[rows])
+            if table.patient_numbers is None
+            else np.unique(table.patient_numbers[rows].astype(np.int64) * width + cells[rows])
         )
         return np.bincount(own % width, minlength=width)
 

@@ -103,15 +103,20 @@ class Table:
     columns: dict[str, Column]
     labels: Column | None  # classes; an outcome that is a number is among the columns
     origin: Origin = field(default_factory=Origin)
-    groups: np.ndarray | None = None  # a number for each row's patient
+    groups: np.ndarray | None = None  # under --group, a number for each row's cluster
     findings: tuple[Finding, ...] = ()  # of the file as a whole
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # by `Origin`'s count, then by --site-column
 
+    @property
+    def patient_numbers(self) -> np.ndarray | None:
+        """A number for each row's patient, by which every rule counts. Without any, each row is a patient."""
+        return self.groups
+
     def patients(self, rows: np.ndarray | slice = slice(None)) -> int:
-        """Among these rows. Without groups, each row is a patient."""
-        if self.groups is None:
+        """Among these rows."""
+        if self.patient_numbers is None:
             return len(np.empty(self.rows, bool)[rows])
-        return int(np.count_nonzero(np.bincount(self.groups[rows])))
+        return int(np.count_nonzero(np.bincount(self.patient_numbers[rows])))
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows at these indices."""

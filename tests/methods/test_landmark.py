@@ -8,13 +8,13 @@ from scipy.optimize import approx_fprime
 from sklearn import datasets
 from sklearn.metrics.pairwise import rbf_kernel
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.methods.landmark import server, warm_start
 from dsml_flower.methods.landmark.hinge import LENGTHS
 from dsml_flower.methods.landmark.lbfgs import Descent
 from dsml_flower.methods.landmark.messages import HingeGradient
 from dsml_flower.methods.landmark.pairs import Pairs
 from dsml_flower.methods.landmark.site import hinge_gradient
-from dsml_flower.site.policy import Policy
 from dsml_flower.strategies import LandmarkSVM
 from dsml_flower.system import cores
 from dsml_flower.trainers import OvoSVM

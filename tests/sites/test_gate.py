@@ -16,7 +16,7 @@ from support import hospitals, patients
 from dsml_flower import RunError, load_model, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.extending import Discloses, Fit, Logistic, Method, Reply, Request, Sums, handles
-from dsml_flower.federation.disclosure import kinds_of
+from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.flower.strategy import strategy_class
 from dsml_flower.methods.catalogue import STRATEGIES, variants
 

@@ -6,8 +6,8 @@ from support import hospitals, patients, study_on
 
 from dsml_flower import InputError, RunError, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.disclosure.small_counts import hidden_counts
 from dsml_flower.federation import wire
-from dsml_flower.site.withholding import hidden_counts
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 
 

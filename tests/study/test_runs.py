@@ -7,8 +7,8 @@ from sklearn.svm import SVC
 from support import hospitals, patients, study_on
 
 from dsml_flower import InputError, RunError, load_model, simulate
+from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.flower.embedded import EmbeddedGrid
-from dsml_flower.site.policy import UNRESTRICTED
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 
 EVERY = [DSVM(), DSVM(row_free=True), EnsembleSVM(), CascadeSVM(), LandmarkSVM(), OneShotSGD(), NewtonLogistic()]

@@ -12,11 +12,11 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import hospitals, patients, study_on
 
 from dsml_flower import InputError, simulate
+from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.evaluation.verdicts import verdict
 from dsml_flower.federation import wire
 from dsml_flower.federation.score_messages import Evaluation
 from dsml_flower.serialisation.arrays import unstack
-from dsml_flower.site.policy import UNRESTRICTED
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table

@@ -10,9 +10,9 @@ from values.valuekit import assert_pooled, cohort, cohorts, fit, warned
 
 from dsml_flower import InputError, run_study
 from dsml_flower.clients import Policy, client_app
+from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.flower.embedded import EmbeddedGrid
 from dsml_flower.flower.internals import task_identity
-from dsml_flower.site.withholding import withheld_summary
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.extremes import stray_code
 from dsml_flower.tables.options import ColumnOptions

@@ -108,7 +108,7 @@ def test_the_odds_are_of_the_later_declared_class():
 
 
 def test_a_level_that_the_policy_withholds_is_not_told_by_its_order():
-    from dsml_flower.site.withholding import withheld_summary
+    from dsml_flower.disclosure.summaries import withheld_summary
 
     frame = as_category(smokers(1).assign(smoke=[3] + [1, 2] * 99 + [1]))
     options = ColumnOptions(label="event")

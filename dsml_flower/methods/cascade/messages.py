@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Reply, Request
 from dsml_flower.methods.dsvm.messages import SVMSettings
 from dsml_flower.serialisation.arrays import Arrays, checked

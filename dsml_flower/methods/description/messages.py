@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import NonNegativeInt
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import SumsRequest
 from dsml_flower.federation.total_messages import Counted
 from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, Feature

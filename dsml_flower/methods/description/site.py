@@ -56,7 +56,7 @@ def _members(rows: Rows) -> list[np.ndarray]:
 
 def _cells(rows: Rows, lines: np.ndarray, width: int) -> _Cells:
     counts = np.column_stack([np.bincount(lines[own], minlength=width) for own in _members(rows)])
-    if (patients := rows.table.groups) is None:
+    if (patients := rows.table.patient_numbers) is None:
         return _Cells(counts, counts)
     pairs = (np.unique(patients[own].astype(np.int64) * width + lines[own]) for own in _members(rows))
     return _Cells(counts, np.column_stack([np.bincount(own % width, minlength=width) for own in pairs]))
@@ -150,7 +150,7 @@ def _told(rows: Rows, series: Series) -> np.ndarray | None:
     hidden = _small_groups(rows) if series.event is not None else _hidden(rows, feature)
     if hidden[group] or rows.table.patients(own) < least:
         return None
-    size = least * (1 if rows.table.groups is None else np.bincount(rows.table.groups[own]).max())
+    size = least * (1 if rows.table.patient_numbers is None else np.bincount(rows.table.patient_numbers[own]).max())
     lumps = np.arange(len(own)) * max(len(own) // size, 1) // len(own)
     first = ordered[np.searchsorted(lumps, lumps)]  # measured from it, equal values stay exactly what they are
     return first + (np.bincount(lumps, ordered - first) / np.bincount(lumps))[lumps]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Reply, Request
 from dsml_flower.models.predictors import checked_machine
 from dsml_flower.serialisation.arrays import Arrays, checked

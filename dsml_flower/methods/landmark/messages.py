@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Reply, Request, Sums, SumsRequest
 from dsml_flower.methods.landmark.hinge import LENGTHS
 from dsml_flower.serialisation.arrays import checked

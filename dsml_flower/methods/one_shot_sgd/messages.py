@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import TRAIN, Sums, SumsRequest, Total
 from dsml_flower.methods.regression.messages import Quadratic, quadratic_shapes
 from dsml_flower.tables.schema import Schema

@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 
+from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.methods.one_shot_sgd.messages import (
     Coefficients,
     RunSGD,
@@ -18,7 +19,6 @@ from dsml_flower.methods.regression.site import family_of, quadratic_model
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
-from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.wording.errors import RunError
 
 _SAMPLE_ROWS = 5_000

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
-from dsml_flower.federation.disclosure import Discloses
+from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Body, Reply, Request, Sums, SumsRequest
 from dsml_flower.federation.total_messages import Counted
 from dsml_flower.methods.regression.terms import Terms, functions_of

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.rule import Refusal
+from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.cox import Cox, risk_sets, without_rounding
 from dsml_flower.methods.regression.estimates import entangled, estimated
@@ -44,9 +46,7 @@ from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_sc
 from dsml_flower.methods.regression.thin_columns import patients_apart, sites_to_hide_among
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handler_for, handles, trains_alone
-from dsml_flower.site.policy import Refusal
 from dsml_flower.site.site import Rows
-from dsml_flower.site.withholding import without_thin_columns
 from dsml_flower.site.workspace import Value
 from dsml_flower.wording.errors import RunError
 

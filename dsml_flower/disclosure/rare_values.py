@@ -1,15 +1,47 @@
 """The columns in which a few patients stand apart, so that a Hessian has a line that only they add to."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from dsml_flower.site.withholding import without_thin_columns
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula import name_of
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.support import compound_terms, patients_behind
 from dsml_flower.tables.table import Table
+from dsml_flower.wording.text import listed
 
 _FIRST_ROWS = 2_000  # most columns show in these that no value can be nearly universal
+
+
+class RareValues(NamedTuple):
+    columns: list[str]
+    has_patients: bool = False  # a patient can have several rows
+    in_fold: bool = False
+
+
+class NoRareValues(Limit[RareValues]):
+    setting = "min-group-rows"
+    promise = "Every level, class and column of a model rests on at least this many patients."
+
+    def judge(self, evidence: RareValues, policy: Policy) -> Refusal | None:
+        if not evidence.columns:
+            return None
+        unit = "patients" if evidence.has_patients else "rows"
+        when = " once a fold is held back" if evidence.in_fold else ""
+        return self.refusal(
+            policy,
+            f"in {listed(evidence.columns)}, fewer {unit} than that have one of the levels or stand off the commonest "
+            f"value{when}, and a Hessian would reveal their rows. Merge the rare level or value with another "
+            "(⟦recode=COL:OLD=NEW⟧), leave the column out (⟦drop⟧), use ⟦complete_cases=True⟧ if the few are gaps, or "
+            "use plain one-shot-sgd.",
+        )
+
+
+NO_RARE_VALUES = NoRareValues()
 
 
 def telling_in(table: Table, least: int, schema: Schema) -> list[str]:
@@ -22,11 +54,13 @@ def telling_in(table: Table, least: int, schema: Schema) -> list[str]:
     design, options, outcome = schema.design, schema.options, schema.outcome
     names = [options.exposure, options.weights, None if options.has_classes else outcome.column]
     found = columns_with_rare_values(table, least, design)
-    found += [name for name in names if name and _has_few_apart(table.column(name).values, table.groups, least)]
+    found += [
+        name for name in names if name and _has_few_apart(table.column(name).values, table.patient_numbers, least)
+    ]
     if outcome.kind == "survival" and 0 < table.patients(schema.encode_outcome(table) == 1) < least:
         found.append(outcome.column)
     # Against an unweighted Hessian, a weighted one lays a class's own bare.
-    if outcome.weights and _has_thin_level(schema.encode_outcome(table), table.groups, least):
+    if outcome.weights and _has_thin_level(schema.encode_outcome(table), table.patient_numbers, least):
         found.append(outcome.column)
     for term in compound_terms(design):
         behind = patients_behind(design, term, table, [np.ones(table.rows, bool)])
@@ -53,7 +87,7 @@ def columns_with_rare_values(table: Table, least: int, design: Design | None = N
     return [
         name
         for name, (values, levels) in cells.items()
-        if (_has_thin_level if levels else _has_few_apart)(values, table.groups, least)
+        if (_has_thin_level if levels else _has_few_apart)(values, table.patient_numbers, least)
     ]
 
 

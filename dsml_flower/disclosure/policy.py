@@ -1,0 +1,66 @@
+"""The settings by which a site tunes the rules. No request can loosen them."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal
+
+from dsml_flower.wording.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """The `[policy]` table of a site.toml, where the names have hyphens.
+
+    allow_rows: whether training rows, such as support vectors, may leave.
+    allowed_columns: the columns that a study may use, its label among them.
+    min_rows: the least rows in all (patients, under `group`), and in each part that validation holds back.
+    min_group_rows: the least rows behind a cluster mean, a column's mean, a category's name, a class count or
+        a line of a Hessian.
+    max_hessian_columns_per_row: a Hessian that is wide for its rows can be solved for them.
+    min_sites_in_total: above 1, a sum leaves only masked among so many sites. From 3, those rules are for the total.
+    mask_with: the fingerprints of the keys that it will mask with. Without any, it takes the coordinator's word.
+    """
+
+    allow_rows: bool = False
+    allowed_columns: Literal["all"] | Sequence[str] = "all"
+    min_rows: int = 10
+    min_group_rows: int = 5
+    max_hessian_columns_per_row: float = 0.33
+    min_sites_in_total: int = 1
+    mask_with: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.allow_rows, bool):
+            raise InputError("allow-rows must be true or false.")
+        if isinstance(self.allowed_columns, str) and self.allowed_columns != "all":
+            raise InputError('allowed-columns must be "all" or a list of names.')
+        if not all(isinstance(least, Integral) and least >= 1 for least in (self.min_rows, self.min_group_rows)):
+            raise InputError("min-rows and min-group-rows must be whole numbers of 1 or more.")
+        if not (isinstance(self.min_sites_in_total, Integral) and self.min_sites_in_total >= 1):
+            raise InputError("min-sites-in-total must be a whole number of 1 or more.")
+        if not all(re.fullmatch("[0-9a-f]{32}", str(one)) for one in self.mask_with):
+            raise InputError("mask-with must be a list of fingerprints, each of 32 digits from 0 to f.")
+        if not (isinstance(self.max_hessian_columns_per_row, Real) and self.max_hessian_columns_per_row >= 0):
+            raise InputError("max-hessian-columns-per-row must be a number of 0 or more.")
+
+    @property
+    def on_totals(self) -> bool:
+        """Among two sites, each could work out the other's part."""
+        return self.min_sites_in_total >= 3
+
+    def stated(self, key: str) -> str:
+        """A setting with its value, as a site.toml would have it. A list is left out, since it can be long."""
+        value = getattr(self, key.replace("-", "_"))
+        if isinstance(value, bool):
+            return f"{key} = {str(value).lower()}"
+        if isinstance(value, Integral):
+            return f"{key} = {value}"
+        if isinstance(value, Real):
+            return f"{key} = {float(value):g}"
+        return key
+
+
+UNRESTRICTED = Policy(allow_rows=True, min_rows=1, min_group_rows=1, max_hessian_columns_per_row=math.inf)

@@ -1,0 +1,20 @@
+"""Every rule, in the order in which a study meets them."""
+
+from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
+from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
+from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+
+RULES: tuple[Rule, ...] = (
+    ALLOWED_COLUMNS,
+    NO_WHOLE_ROWS,
+    ENOUGH_SITES,
+    KNOWN_KEYS,
+    NO_SITE_BY_DIFFERENCE,
+    ENOUGH_PATIENTS,
+    NO_SMALL_COUNTS,
+    NO_RARE_VALUES,
+    NARROW_HESSIAN,
+)

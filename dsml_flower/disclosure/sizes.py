@@ -1,0 +1,85 @@
+"""How many patients a study must have: in all, in each held-back part, and for the width of its model."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.tables.splitting import Split
+from dsml_flower.tables.table import Table
+from dsml_flower.wording.text import counted
+
+
+class Sizes(NamedTuple):
+    """Of a job's training rows, and of the smallest part that validation holds back."""
+
+    rows: int
+    patients: int
+    held_back: int | None
+    held_back_patients: int | None
+
+    @classmethod
+    def of(cls, table: Table, split: Split, kept: np.ndarray | None = None) -> "Sizes":
+        rows, patients = (table.rows, table.patients()) if kept is None else (len(kept), table.patients(kept))
+        held_patients = None if table.patient_numbers is None else split.smallest_part(table, patients=True)
+        return cls(rows, patients, split.smallest_part(table), held_patients)
+
+
+class EnoughPatients(Limit[Sizes]):
+    setting = "min-rows"
+    promise = "Every result rests on at least this many patients."
+
+    def judge(self, evidence: Sizes, policy: Policy) -> Refusal | None:
+        if evidence.patients < policy.min_rows:
+            return self.refusal(
+                policy,
+                "it has fewer usable rows than that, counting a ⟦group⟧ as one. Go on without it (⟦min_sites⟧), or ask "
+                "the operator.",
+            )
+        if evidence.held_back is not None and evidence.held_back < policy.min_rows:
+            return self.refusal(
+                policy,
+                "a held-back part has fewer rows than that, and the difference of two sums would reveal it. Use "
+                "fewer folds, or a larger ⟦holdout⟧ in their place.",
+            )
+        if evidence.held_back_patients is not None and evidence.held_back_patients < policy.min_group_rows:
+            return Refusal(
+                policy.stated("min-group-rows"),
+                "a held-back part has fewer patients than that. Use fewer folds, or a larger ⟦holdout⟧ in their place.",
+            )
+        return None
+
+
+class Hessian(NamedTuple):
+    columns: int  # those that are not all zero
+    sizes: Sizes
+    per_patient: bool = False  # it has one term for each patient, and not for each row
+
+
+class NarrowHessian(Limit[Hessian]):
+    setting = "max-hessian-columns-per-row"
+    promise = "A model has far fewer terms than patients, so that its sums cannot be solved for them."
+
+    def judge(self, evidence: Hessian, policy: Policy) -> Refusal | None:
+        sizes, columns = evidence.sizes, evidence.columns
+        most_per_row = policy.max_hessian_columns_per_row
+        if sizes.held_back and sizes.held_back < sizes.rows and columns > most_per_row * sizes.held_back:
+            where = f"{counted(sizes.held_back, 'row')} in a held-back part"
+            return self._too_wide(policy, columns, where, ", fewer folds or a larger ⟦holdout⟧")
+        if columns > most_per_row * sizes.rows:
+            return self._too_wide(policy, columns, counted(sizes.rows, "row"))
+        if evidence.per_patient and columns > most_per_row * sizes.patients:
+            return self._too_wide(policy, columns, counted(sizes.patients, "patient"))
+        return None
+
+    def _too_wide(self, policy: Policy, columns: int, where: str, further_remedy: str = "") -> Refusal:
+        return self.refusal(
+            policy,
+            f"a Hessian of {counted(columns, 'column')} is too wide for {where}. Use fewer columns (⟦drop⟧) or classes "
+            f"(⟦positive⟧){further_remedy}, or plain one-shot-sgd, or ask the operator.",
+        )
+
+
+ENOUGH_PATIENTS = EnoughPatients()
+NARROW_HESSIAN = NarrowHessian()

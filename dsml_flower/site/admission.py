@@ -1,0 +1,61 @@
+"""The rules that the gate applies to a request before any work is done for it."""
+
+import numpy as np
+
+from dsml_flower.disclosure.consent import NO_WHOLE_ROWS, RowsInReply
+from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.rule import Refusal
+from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
+from dsml_flower.federation.masking import key_fingerprint
+from dsml_flower.federation.messages import TRAIN, Header, Request, SumsRequest
+from dsml_flower.federation.study_messages import Deliver, Describe
+from dsml_flower.site.masked_replies import pair_keys
+from dsml_flower.site.site import Rows
+from dsml_flower.wording.errors import InputError
+
+
+def admit(request: Request, rows: Rows) -> None:
+    policy = rows.site.policy
+    _require_protected_by_mods(request, rows)
+    NO_SITE_BY_DIFFERENCE.require(rows.split, policy)
+    _require_fellows(request, rows)
+    _require_enough_patients(request, rows)
+    NO_WHOLE_ROWS.require(RowsInReply(declared=request.asks_for_rows), policy)
+
+
+def _require_protected_by_mods(request: Request, rows: Rows) -> None:
+    if not rows.site.average_only:
+        return
+    is_protected = request.message_type == TRAIN or isinstance(request, Describe | Deliver)
+    if rows.header.peers or not is_protected:
+        raise Refusal("mods", "its mods protect one-shot SGD's average only. Use that, with no validation or masking.")
+
+
+def _require_fellows(request: Request, rows: Rows) -> None:
+    policy, peers = rows.site.policy, rows.header.peers
+    if not peers:
+        if isinstance(request, SumsRequest):
+            ENOUGH_SITES.require(1, policy)
+        return
+    ENOUGH_SITES.require(len({peer.key for peer in peers}), policy)
+    KNOWN_KEYS.require({peer.name: key_fingerprint(peer.key) for peer in peers if peer.name != rows.site.name}, policy)
+    pair_keys(rows)  # it refuses a roster without the site's present line
+
+
+def _require_enough_patients(request: Request, rows: Rows) -> None:
+    policy = rows.site.policy
+    if policy.on_totals and isinstance(request, Describe) and not request.results_wanted:
+        return  # the total is not known yet
+    sizes = sizes_in_total(rows.header) if rows.on_totals else rows.sizes
+    if sizes.held_back == 0 or not rows.sizes.rows:
+        raise InputError("it has too few rows for this split. Use fewer folds or another share.")
+    ENOUGH_PATIENTS.require(sizes, policy)
+
+
+def sizes_in_total(header: Header) -> Sizes:
+    """The roster's word can be taken, since a site that was given another roster spoils the total."""
+    rows = np.sum([peer.rows for peer in header.peers], axis=0)
+    patients = np.sum([peer.patients or peer.rows for peer in header.peers], axis=0)
+    kept, split = header.trains_on(np.arange(len(rows))), bool(header.split.folds)
+    held_patients = int(patients.min()) if split and header.options.group else None
+    return Sizes(int(rows[kept].sum()), int(patients[kept].sum()), int(rows.min()) if split else None, held_patients)

@@ -1,0 +1,36 @@
+"""Masking a site's sums, under a roster that it has checked."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dsml_flower.federation import wire
+from dsml_flower.federation.masking import mask
+from dsml_flower.federation.messages import Request, Sums
+from dsml_flower.site import workspace
+from dsml_flower.site.keys import key_of, own_line
+from dsml_flower.site.site import Rows
+from dsml_flower.wording.errors import RunError
+
+
+def pair_keys(rows: Rows) -> list[tuple[bool, bytes]]:
+    """Only under a roster that has the site's present line, so that no pad covers two different values."""
+    key, peers = key_of(rows), rows.header.peers
+    names_differ = len({peer.name for peer in peers}) == len(peers)
+    parts_agree = len({len(peer.rows) for peer in peers}) == 1
+    if len(peers) < 2 or not names_differ or not parts_agree:
+        raise RunError("the list of sites to mask among is not valid.")
+    if rows.keep(("line", key.public), lambda: own_line(rows, key)) not in peers:
+        raise RunError("its key, site.toml, software or machine changed during the run, so it cannot mask. Run again.")
+    return workspace.remember(rows.run, rows.site.name, peers, lambda: key.pair_keys(rows.site.name, peers))
+
+
+def masked(reply: Sums, request: Request, rows: Rows) -> Sums:
+    # Or it would tell the rows of a class that the site has not named.
+    reply = replace(reply, rows=int(np.count_nonzero(rows.header.trains_on(rows.parts))))
+    digest = wire.digest_of_request(request, rows.header)
+    weight = reply.rows if rows.header.weighted else 1
+    try:
+        return mask(reply, pair_keys(rows), digest, weight)
+    except ValueError as error:
+        raise RunError(f"a sum cannot be masked: {error}.") from None

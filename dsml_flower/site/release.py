@@ -1,0 +1,78 @@
+"""The rules that the gate applies to a reply, by what its fields declare."""
+
+import math
+
+import numpy as np
+
+from dsml_flower.disclosure.consent import NO_WHOLE_ROWS, RowsInReply
+from dsml_flower.disclosure.fellows import ENOUGH_SITES
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, RareValues
+from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+from dsml_flower.federation.declarations import MASKABLE, Kind, declarations, kinds_of, summed_fields
+from dsml_flower.federation.messages import Reply, Sums
+from dsml_flower.federation.score_messages import Evaluation
+from dsml_flower.federation.study_messages import Introduction
+from dsml_flower.federation.total_messages import ColumnTotals
+from dsml_flower.site.admission import sizes_in_total
+from dsml_flower.site.row_search import rows_in
+from dsml_flower.site.site import Rows
+
+
+def release(reply: Reply, rows: Rows) -> np.ndarray:
+    """Raise unless the reply may leave. Return the positions of the table's rows that it holds."""
+    policy = rows.site.held_back_policy if isinstance(reply, Evaluation) else rows.site.policy
+    is_masked = bool(rows.header.peers) and isinstance(reply, Sums)
+    for_the_total = rows.on_totals and is_masked
+    declares_rows = "rows" in kinds_of(type(reply))
+    in_the_clear = _kinds_in_the_clear(reply, is_masked)
+
+    NO_WHOLE_ROWS.require(RowsInReply(declared=declares_rows), policy)
+    if _holds_clear_sums(reply, in_the_clear):
+        ENOUGH_SITES.require(1, policy)
+    if in_the_clear & {"results", "rows"}:
+        ENOUGH_PATIENTS.require(rows.sizes, policy)
+    if not for_the_total:
+        NO_SMALL_COUNTS.require(reply.group_sizes(), policy)
+    _require_safe_hessians(reply, rows, policy, for_the_total)
+
+    if isinstance(reply, Introduction | ColumnTotals):
+        return np.empty(0, int)
+    found = rows.kept[rows_in(reply, rows)]
+    if found.size:
+        NO_WHOLE_ROWS.require(RowsInReply(declared=declares_rows, found=True), rows.site.policy)
+    return found
+
+
+def _kinds_in_the_clear(reply: Reply, is_masked: bool) -> set[Kind]:
+    """Of the fields that hold anything."""
+    hidden = summed_fields(type(reply)) if is_masked else []
+    kinds = set[Kind]()
+    for name, declared in declarations(type(reply)).items():
+        value = getattr(reply, name)
+        is_empty = value is None or (isinstance(value, tuple) and not value)
+        if name not in hidden and not is_empty:
+            kinds.update(declaration.kind for declaration in declared)
+    return kinds
+
+
+def _holds_clear_sums(reply: Reply, in_the_clear: set[Kind]) -> bool:
+    clear_sums = in_the_clear.intersection(MASKABLE)
+    if "means" in kinds_of(type(reply)):
+        clear_sums.discard("counts")  # cluster means cannot be masked, and must come with their counts
+    return bool(clear_sums)
+
+
+def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_total: bool) -> None:
+    for declared, matrix in reply.disclosed():
+        if declared.kind != "hessians":
+            continue
+        is_square = matrix.ndim == 2 and len(matrix) == matrix.shape[1]
+        columns = np.count_nonzero(matrix.diagonal()) if is_square else math.isqrt(matrix.size)
+        sizes = sizes_in_total(rows.header) if for_the_total else rows.sizes
+        NARROW_HESSIAN.require(Hessian(int(columns), sizes, declared.per_patient), policy)
+        rare = RareValues(
+            rows.telling(rows.least), rows.table.patient_numbers is not None, rows.header.fold is not None
+        )
+        NO_RARE_VALUES.require(rare, policy)
