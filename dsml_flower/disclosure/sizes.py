@@ -1,5 +1,6 @@
 """How many patients a study must have: in all, in each held-back part, and for the width of its model."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.table import Table
+from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import counted
 
 
@@ -24,6 +26,29 @@ class Sizes(NamedTuple):
         rows, patients = (table.rows, table.patients()) if kept is None else (len(kept), table.patients(kept))
         held_patients = None if table.patient_numbers is None else split.smallest_part(table, patients=True)
         return cls(rows, patients, split.smallest_part(table), held_patients)
+
+
+class Census(NamedTuple):
+    """The rows and the patients in each part of the split, at one site or over all of them."""
+
+    rows: tuple[int, ...]
+    patients: tuple[int, ...]
+
+    @classmethod
+    def of(cls, table: Table, parts: np.ndarray, split: Split) -> "Census":
+        rows = np.bincount(parts, minlength=split.part_count).tolist()
+        if table.patient_numbers is None:
+            return cls(tuple(rows), tuple(rows))
+        return cls(tuple(rows), tuple(table.patients(parts == part) for part in range(split.part_count)))
+
+    def sizes(self, split: Split, held_back: Collection[int | None] = ()) -> Sizes:
+        """Of a job that trains on all parts but those `held_back`."""
+        training = [part for part in range(len(self.rows)) if part not in held_back]
+        rows = sum(self.rows[part] for part in training)
+        patients = sum(self.patients[part] for part in training)
+        if not split.folds:
+            return Sizes(rows, patients, None, None)
+        return Sizes(rows, patients, min(self.rows), None if self.patients == self.rows else min(self.patients))
 
 
 class EnoughPatients(Limit[Sizes]):
@@ -49,6 +74,19 @@ class EnoughPatients(Limit[Sizes]):
                 "a held-back part has fewer patients than that. Use fewer folds, or a larger ⟦holdout⟧ in their place.",
             )
         return None
+
+    def require_of_total(self, sizes: Sizes, policy: Policy) -> None:
+        """For the coordinator. The words are the same for no patient as for a few, and name no site."""
+        refusal = self.judge(sizes, policy)
+        if refusal is None:
+            return
+        why = refusal.why
+        if sizes.patients < policy.min_rows:
+            why = (
+                "all sites together have fewer usable patients than that, or none. Choose more rows (⟦where⟧), leave "
+                "out a column that has many gaps, or add sites."
+            )
+        raise RunError(f"The sites' policy refuses this ({refusal.rule}): {why}")
 
 
 class Hessian(NamedTuple):

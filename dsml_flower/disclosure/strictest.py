@@ -1,0 +1,32 @@
+"""One policy for a total over several sites: of each limit, the strictest that any of them has."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+
+from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
+
+Limits = dict[str, int | float]
+
+# A setting's name says which way is stricter.
+_FLOORS = [setting.name for setting in fields(Policy) if setting.name.startswith("min_")]
+_CEILINGS = [setting.name for setting in fields(Policy) if setting.name.startswith("max_")]
+
+
+def limits_of(policy: Policy) -> Limits:
+    """What a site tells the coordinator of its policy. An infinite limit is none."""
+    limits: Limits = {name: int(getattr(policy, name)) for name in _FLOORS}
+    for name in _CEILINGS:
+        if math.isfinite(getattr(policy, name)):
+            limits[name] = float(getattr(policy, name))
+    return limits
+
+
+def strictest(limits_by_site: Iterable[Mapping[str, int | float]]) -> Policy:
+    settings = {name: getattr(UNRESTRICTED, name) for name in (*_FLOORS, *_CEILINGS)}
+    for limits in limits_by_site:
+        for name in limits.keys() & _FLOORS:
+            settings[name] = max(settings[name], limits[name])
+        for name in limits.keys() & _CEILINGS:
+            settings[name] = min(settings[name], limits[name])
+    return replace(UNRESTRICTED, **settings)
