@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar, cast,
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from dsml_flower.disclosure.sizes import Census
 from dsml_flower.federation.declarations import Discloses, Kind, declarations, kinds_of, summed_fields
 from dsml_flower.report.contents import Learnt, Sent
 from dsml_flower.serialisation.arrays import checked
@@ -64,6 +65,7 @@ class Header:
     fingerprint: str = ""  # of the site's data, as the site gave it in the first trip
     peers: tuple[Peer, ...] = ()  # among whom sums are masked; empty if they are not
     own_rules: bool = False  # too few sites hide in the totals, so each is to hold its own part to its rules
+    census: Census | None = None  # of all sites, once it has been taken
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
     proposal: Proposal = Proposal()
 

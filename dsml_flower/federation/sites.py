@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation import wire
 from dsml_flower.federation.declarations import summed_fields
 from dsml_flower.federation.masking import require_masked, unmasked_total
@@ -32,9 +33,13 @@ class Totals:
     """What a masked study knows in place of each site's class counts."""
 
     class_rows: dict[int | None, np.ndarray]  # by fold
-    least: int  # the fewest rows that a count in a total may stand for
+    policy: Policy  # the strictest of those that are for the total. It allows everything if there is none
     sites_needed: int = 1  # the fewest among whom some site's policy lets its sum hide
     excess: float = 0.0  # of `class_mix.excess` over the sites, once they have compared themselves with the total
+
+    @property
+    def least(self) -> int:
+        return self.policy.min_group_rows
 
 
 class Federation:

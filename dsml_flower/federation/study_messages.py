@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from dsml_flower.disclosure.strictest import Limits
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Peer, Reply, Request
 from dsml_flower.report.contents import Report
@@ -33,6 +34,7 @@ class Offer:
     peer: Peer
     sites_needed: PositiveInt
     least: PositiveInt  # its min-group-rows
+    limits: Limits  # all the numbers of its policy, by which the coordinator is to judge a total
     on_totals: bool  # its rules on small numbers are for the total, and not for its own part
     in_every_part: tuple[int, ...]  # its numeric columns that have `least` values in each held-back part
 

@@ -6,6 +6,7 @@ from dsml_flower.disclosure.consent import NO_WHOLE_ROWS, RowsInReply
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
+from dsml_flower.federation.census_messages import CensusRequest
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import TRAIN, Header, Request, SumsRequest
 from dsml_flower.federation.study_messages import Deliver, Describe
@@ -46,6 +47,8 @@ def _require_enough_patients(request: Request, rows: Rows) -> None:
     policy = rows.site.policy
     if policy.on_totals and isinstance(request, Describe) and not request.results_wanted:
         return  # the total is not known yet
+    if rows.on_totals and isinstance(request, CensusRequest):
+        return
     sizes = sizes_in_total(rows.header) if rows.on_totals else rows.sizes
     if sizes.held_back == 0 or not rows.sizes.rows:
         raise InputError("it has too few rows for this split. Use fewer folds or another share.")

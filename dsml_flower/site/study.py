@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsml_flower.disclosure.strictest import limits_of
 from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
 from dsml_flower.federation.study_messages import (
@@ -66,6 +67,7 @@ def _offer(rows: Rows) -> Offer:
         peer=peer,
         sites_needed=policy.min_sites_in_total,
         least=policy.min_group_rows,
+        limits=limits_of(policy),
         on_totals=policy.on_totals,
         in_every_part=tuple(in_every_part),
     )

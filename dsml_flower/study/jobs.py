@@ -6,6 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+from dsml_flower.disclosure.policy import UNRESTRICTED
+from dsml_flower.disclosure.strictest import strictest
+from dsml_flower.federation.census_messages import Headcount
 from dsml_flower.federation.messages import Header, Reply, kinds_needed
 from dsml_flower.federation.roster import SitesFailed
 from dsml_flower.federation.score_messages import (
@@ -43,6 +46,7 @@ from dsml_flower.methods.description.quantiles import knots_of
 from dsml_flower.methods.regression.messages import SummedDerivatives, WeightKind, WithinSiteCounts
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings
+from dsml_flower.study.census import count_patients, require_enough_patients
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.pooling import Pool, count_terms, pool
 from dsml_flower.study.settings import Study
@@ -143,6 +147,7 @@ class Session:
         self.agreements: dict[int | str | None, Agreement] = {}  # by the part or the site that is held back
         self._schemas: dict[int | str | None, Schema] = {}  # with the model's terms
         self.warnings: list[str] = []
+        self.policy = UNRESTRICTED  # for the totals. A site whose rules are for its own rows has applied them
         self._known = method.model._schema.outcome if isinstance(method, Evaluator) else None
         self._agree(method)
         if self._known is not None:
@@ -195,6 +200,8 @@ class Session:
             pooled = len(first) - len(described) >= needed
             hiding = sum(one.on_totals or one.least == 1 for site, one in offers.items() if site not in described)
             self.header = replace(header, peers=tuple(one.peer for one in offers.values()), own_rules=hiding < needed)
+            if not self.header.own_rules:
+                self.policy = strictest(offer.limits for offer in offers.values() if offer.on_totals)
             if pooled:
                 self._pool(offers, method)
                 return
@@ -214,8 +221,20 @@ class Session:
         schema = draft.settled()
         features = tuple(replace(one, missing_level=one.levels is not None) for one in schema.design.features)
         draft.schema = replace(schema, design=replace(schema.design, features=features))
-        self.pool = pool(draft, self.sites(), offers, self.summaries, method)
+        if self.policy.on_totals:
+            self._take_census(method)
+        self.pool = pool(draft, self.sites(), offers, self.summaries, method, self.policy)
         self.agreements.update(self.pool.agreements.items())
+
+    def _take_census(self, method: Method) -> None:
+        """One trip under the draft schema, for all that must be judged before a value is asked for."""
+        sites = self.sites()
+        jobs: dict[str, Callable[[Federation], Any]] = {  # each asks one `CensusRequest`
+            "patients": count_patients,
+        }
+        found = dict(zip(jobs, sites.together([(sites.schema, job) for job in jobs.values()]), strict=True))
+        require_enough_patients(found["patients"], sites, self.policy)
+        self.header = replace(self.header, census=found["patients"])
 
     def _summary(self, site: str, fold: int | None) -> Summary:
         """A site that gave only names, among others that gave their figures, adds none to the scaling."""
@@ -278,7 +297,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
     is_regression = SummedDerivatives in method.replies()
     asked: dict[type[Reply], bool] = {
         Description: not masked,
-        **dict.fromkeys((Introduction, ColumnTotals, Unlikeness), masked),
+        **dict.fromkeys((Introduction, Headcount, ColumnTotals, Unlikeness), masked),
         Bins: any(one.df and not one.knots for term in terms for one in term),
         TermTotals: masked and any(len(term) > 1 or term[0].df for term in terms),
         **dict.fromkeys(method.replies(), True),

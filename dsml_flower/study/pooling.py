@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.federation.sites import Federation, Totals
 from dsml_flower.federation.study_messages import Offer
@@ -43,7 +44,12 @@ class Pool(NamedTuple):
 
 
 def pool(
-    draft: Agreement, sites: Federation, offers: Mapping[str, Offer], summaries: Mapping[str, Summary], method: Method
+    draft: Agreement,
+    sites: Federation,
+    offers: Mapping[str, Offer],
+    summaries: Mapping[str, Summary],
+    method: Method,
+    policy: Policy,
 ) -> Pool:
     """`sites` has the draft's schema."""
     features, folds, within = (
@@ -53,7 +59,7 @@ def pool(
     )
     on_totals = {site for site, offer in offers.items() if offer.on_totals and not sites.header.own_rules}
     wary = [site for site, offer in offers.items() if site not in on_totals and offer.least > 1]
-    least, whole = max((offers[site].least for site in on_totals), default=1), not wary
+    least, whole = policy.min_group_rows, not wary
 
     def steady(site: str) -> set[str]:
         names = (
@@ -98,7 +104,7 @@ def pool(
         agreements,
         Totals(
             dict(zip(agreements, total.class_rows, strict=True)),
-            least,
+            policy,
             max(one.sites_needed for one in offers.values()),
         ),
         Compare(
