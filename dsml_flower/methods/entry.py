@@ -9,6 +9,7 @@ class Setting(NamedTuple):
     type: Any
     value: str  # its name in the help
     help: str
+    varies: bool = False  # it may vary under one approval; otherwise another value is a new request
 
 
 class Entry(NamedTuple):
@@ -22,9 +23,9 @@ class Entry(NamedTuple):
 SEARCHED = ("C", "gamma", "learning_rate", "l2", "landmarks")  # these take lists, of which a study chooses
 
 KERNEL_SETTINGS = {
-    "C": Setting(float, "X", "the inverse penalty (1)"),
-    "kernel": Setting(str, "NAME", "rbf (default), linear, poly or sigmoid"),
-    "gamma": Setting(float | str, "X", "a number, scale (default) or auto"),
-    "degree": Setting(int, "N", "of the poly kernel (3)"),
-    "coef0": Setting(float, "X", "of the poly and sigmoid kernels (0)"),
+    "C": Setting(float, "X", "the inverse penalty (1)", varies=True),
+    "kernel": Setting(str, "NAME", "rbf (default), linear, poly or sigmoid", varies=True),
+    "gamma": Setting(float | str, "X", "a number, scale (default) or auto", varies=True),
+    "degree": Setting(int, "N", "of the poly kernel (3)", varies=True),
+    "coef0": Setting(float, "X", "of the poly and sigmoid kernels (0)", varies=True),
 }

@@ -49,8 +49,20 @@ class Repeated(Saved):
 
 
 def _setting(group: str, default: Any, value: str, help: str, *, commas: bool = False) -> Any:
-    """`value` names the flag's value in the help. With `commas`, one flag can hold several values."""
+    """`value` names the flag's value in the help. With `commas`, one flag can hold several values.
+
+    If it reaches a site, it is part of an approval's scope: a study with another value is a new request.
+    """
     return field(default=default, metadata={"group": group, "value": value, "help": help, "commas": commas})
+
+
+def _varying(group: str, default: Any, value: str, help: str, *, commas: bool = False) -> Any:
+    """A setting that may vary under one approval.
+
+    It chooses no rows, or the scope holds what follows from it: the columns, the arithmetic and the disclosures.
+    """
+    setting = _setting(group, default, value, help, commas=commas)
+    return field(default=default, metadata={**setting.metadata, "varies": True})
 
 
 def _with_the_methods_settings(study: Kind) -> Kind:
@@ -62,14 +74,15 @@ def _with_the_methods_settings(study: Kind) -> Kind:
     hints = list(study.__annotations__.items())
     after = list(study.__annotations__).index("strategy") + 1
     for name, uses in reversed(takers.items()):
-        kind, value, _ = next(iter(uses))
+        kind, value, *_ = next(iter(uses))
         help = "; ".join(
             f"{'SVMs' if use in KERNEL_SETTINGS.values() else ', '.join(by)}: {use.help}" for use, by in uses.items()
         )
         if name in SEARCHED:
             kind, value = kind | tuple[kind, ...], f"{value},{value}"  # type: ignore[valid-type]
         hints.insert(after, (name, kind if kind == Texts else kind | None))
-        setattr(study, name, _setting("method", () if kind == Texts else None, value, f"{help}."))
+        declare = _varying if all(use.varies for use in uses) else _setting
+        setattr(study, name, declare("method", () if kind == Texts else None, value, f"{help}."))
     study.__annotations__ = dict(hints)
     return study
 
@@ -85,9 +98,9 @@ class Study:
     )
 
     label: str | None = _setting("columns", None, "COL", "The column that holds the outcome.")
-    formula: str | None = _setting("columns", None, "F", 'The model, as in "died ~ age + sex*arm + spline(bmi, 4)".')
+    formula: str | None = _varying("columns", None, "F", 'The model, as in "died ~ age + sex*arm + spline(bmi, 4)".')
     where: str | None = _setting("columns", None, "W", """The rows to use, as in "age >= 18 and arm != 'C'".""")
-    family: str | None = _setting(
+    family: str | None = _varying(
         "columns", None, "NAME", "binomial, gaussian, poisson or cox (default: by the label)."
     )
     exposure: str | None = _setting("columns", None, "COL", "poisson: what each count is over, such as person-years.")
@@ -95,13 +108,13 @@ class Study:
     weights: str | None = _setting(
         "columns", None, "COL", "Copies of each row; in a regression, sampling weights unless all are whole."
     )
-    against: str | None = _setting("columns", None, "F", "A nested formula, for a likelihood-ratio test.")
+    against: str | None = _varying("columns", None, "F", "A nested formula, for a likelihood-ratio test.")
     positive: Texts = _setting("columns", (), "V,V", "Label values that make class 1; the rest make 0.", commas=True)
     negative: Texts = _setting("columns", (), "V,V", "Those that make 0; other rows are left out.", commas=True)
     group: str | None = _setting("columns", None, "COL", "The column that names the patient, if one has several rows.")
-    drop: Texts = _setting("columns", (), "C,C", "Columns to leave out.", commas=True)
-    categorical: Texts = _setting("columns", (), "C,C", "Columns whose values are codes.", commas=True)
-    numeric: Texts = _setting("columns", (), "C,C", "Measurements, though they look like identifiers.", commas=True)
+    drop: Texts = _varying("columns", (), "C,C", "Columns to leave out.", commas=True)
+    categorical: Texts = _varying("columns", (), "C,C", "Columns whose values are codes.", commas=True)
+    numeric: Texts = _varying("columns", (), "C,C", "Measurements, though they look like identifiers.", commas=True)
     missing: Texts = _setting("columns", (), "[COL=]V", "A further spelling of a missing value.")
     not_missing: Texts = _setting("columns", (), "[COL=]V", "A spelling, such as NA, that is a real value.")
     recode: Texts = _setting("columns", (), "[SITE:]COL:OLD=NEW", "Read a value as another, at one site or at all.")
@@ -120,7 +133,7 @@ class Study:
     header_line: Texts = _setting("format", (), "[SITE=]N", "The line of the header, where it is not found.")
     no_header: bool = _setting("format", False, "", "The files have no header; columns are numbered from 1.")
 
-    strategy: str = _setting(
+    strategy: str = _varying(
         "method",
         _Default(FOR_CLASSES),
         "NAME",
@@ -128,26 +141,26 @@ class Study:
     )
 
     class_weight: str | None = _setting("prediction", None, "balanced", "Weight each class by its pooled rarity.")
-    scaling: str | None = _setting("prediction", None, "HOW", "standard (default), or none: numbers stay as they are.")
-    probability: bool = _setting("prediction", False, "", "Give an SVM, or a fit with class weights, probabilities.")
-    threshold: float | str | None = _setting(
+    scaling: str | None = _varying("prediction", None, "HOW", "standard (default), or none: numbers stay as they are.")
+    probability: bool = _varying("prediction", False, "", "Give an SVM, or a fit with class weights, probabilities.")
+    threshold: float | str | None = _varying(
         "prediction", None, "X", "Predict the event from this score on; or sensitivity=0.9, or specificity=0.9."
     )
-    metric: str | None = _setting("prediction", None, "NAME", "What chooses among lists of settings, such as auc.")
-    model: str | None = _setting("evaluation", None, "MODEL", "The saved model to score.")
-    event: str | None = _setting(
+    metric: str | None = _varying("prediction", None, "NAME", "What chooses among lists of settings, such as auc.")
+    model: str | None = _varying("evaluation", None, "MODEL", "The saved model to score.")
+    event: str | None = _varying(
         "evaluation", None, "CLASS", "Of two classes, the one to measure (default: the second)."
     )
-    columns: Texts = _setting("evaluation", (), "C,C", "Those that it needs.")
-    by: str | None = _setting("description", None, "COL", "Also describe each group of this column.")
-    times: Texts = _setting(
+    columns: Texts = _varying("evaluation", (), "C,C", "Those that it needs.")
+    by: str | None = _varying("description", None, "COL", "Also describe each group of this column.")
+    times: Texts = _varying(
         "description", (), "T,T", "Where to give the survival curves (default: round times).", commas=True
     )
 
-    holdout: float | None = _setting("validation", None, "SHARE", "Validate on this share of each site's rows.")
-    cv: int | str | None = _setting("validation", None, "K|sites", "Validate on K folds, or on each site in turn.")
-    seed: int = _setting("validation", 0, "N", "Seeds the splits, the folds and the training (0).")
-    masked: bool = _setting("validation", False, "", "Mask every sum, so that only totals over the sites are seen.")
+    holdout: float | None = _varying("validation", None, "SHARE", "Validate on this share of each site's rows.")
+    cv: int | str | None = _varying("validation", None, "K|sites", "Validate on K folds, or on each site in turn.")
+    seed: int = _varying("validation", 0, "N", "Seeds the splits, the folds and the training (0).")
+    masked: bool = _varying("validation", False, "", "Mask every sum, so that only totals over the sites are seen.")
     strict: bool = _setting("validation", False, "", "Stop with status 2 at a warning about the data.")
 
     sites: int | None = _setting("simulation", None, "N", "Split one file into N sites.")
@@ -162,8 +175,8 @@ class Study:
     device: str = _setting("simulation", "cpu", "NAME", "cpu (default), or cuda for kernel products.")
 
     consortium: str | None = _setting("consortium", None, "DIR", "Run the study at this consortium's sites.")
-    table: str | None = _setting("consortium", None, "NAME", "The table to use, where sites have several.")
-    purpose: str | None = _setting("consortium", None, "TEXT", "What the study is for, as the sites are to read it.")
+    table: str | None = _varying("consortium", None, "NAME", "The table to use, where sites have several.")
+    purpose: str | None = _varying("consortium", None, "TEXT", "What the study is for, as the sites are to read it.")
 
     expected_sites: Texts = _setting("sites", (), "NAME,NAME", "The sites of the study.", commas=True)
     min_sites: int | None = _setting("sites", None, "N", "Go on without a failed site while N remain.")
@@ -477,6 +490,10 @@ def _fields_in(*groups: str) -> list[Any]:
 
 def names_in(*groups: str) -> list[str]:
     return [setting.name for setting in _fields_in(*groups)]
+
+
+def outside_any_scope() -> frozenset[str]:
+    return frozenset(setting.name for setting in fields(Study) if setting.metadata.get("varies"))
 
 
 VARIED = ("strategy", "skew", *SEARCHED)  # `compare` takes lists of these
