@@ -3,7 +3,7 @@
 from dsml_flower.methods.entry import KERNEL_SETTINGS, Entry, Setting
 
 _SETTINGS = KERNEL_SETTINGS | {
-    "landmarks": Setting(int, "N", "cluster means in all (2000)"),
-    "rounds": Setting(int, "N", "most gradient trips (7)"),
+    "landmarks": Setting(int, "N", "cluster means in all (2000)", varies=True),
+    "rounds": Setting(int, "N", "most gradient trips (7)", varies=True),
 }
 ENTRIES = {"landmark-svm": Entry("server.LandmarkSVM", ("landmark",), _SETTINGS)}
