@@ -216,7 +216,7 @@ class _Merge:
 
     def _category(self, name: str, text: dict[str, ColumnSummary], by_site: dict[str, ColumnSummary]) -> Feature | None:
         codings = {site: Coding(column.levels or {}, column.present, column.withheld) for site, column in text.items()}
-        levels = self.levels.union(name, codings, MAX_LEVELS, MAX_CODES)
+        levels = self.levels.agreed(name, codings, MAX_LEVELS, MAX_CODES)
         if not levels:
             return None
         levels = self.levels.as_declared(name, levels)
@@ -231,11 +231,12 @@ class _Merge:
 
     def _classes(self, label: str) -> tuple[str, ...]:
         codings = {site: Coding(one.labels, one.rows, one.unnamed_labels) for site, one in self.summaries.items()}
-        classes = self.levels.union(label, codings, MAX_CLASSES, _MOST_OUTCOMES)
+        classes = self.levels.agreed(label, codings, MAX_CLASSES, _MOST_OUTCOMES)
         if not self.options.lists("distinct_levels", label):
             self.problems += split_classes(label, self.summaries)
         self.warnings += label_warnings(self.summaries, classes, self.options)
-        if self.options.formula or self.options.family:  # a classifier's are sorted, as scikit-learn expects
+        # Unless they are declared, a classifier's are sorted, as scikit-learn expects.
+        if self.options.formula or self.options.family:
             classes = self.levels.as_declared(label, classes)
         key = self.options.level_key(label)
         index = {key(name): at for at, name in enumerate(classes)}

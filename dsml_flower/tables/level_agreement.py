@@ -1,7 +1,7 @@
 """From the values that each site holds of a category or a label to one list of levels."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dsml_flower.tables.codings import (
     MOST_WITH_STRAYS,
@@ -11,6 +11,7 @@ from dsml_flower.tables.codings import (
     stray_warnings,
     stripped_zeros,
 )
+from dsml_flower.tables.design import level_indices
 from dsml_flower.tables.level_order import Declared, in_declared_order, levels_by_code
 from dsml_flower.tables.names import (
     column_key,
@@ -23,6 +24,10 @@ from dsml_flower.tables.names import (
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.summary import MAX_CODES, Counts, Summary
 from dsml_flower.wording.text import listed, quoted, sites_named
+
+
+def left_out_as_empty(column: str, levels: Sequence[str]) -> str:
+    return f"No row has {listed(levels)} in {quoted(column)}, so the model is without that part of ⟦levels⟧."
 
 
 class LevelMerge:
@@ -42,7 +47,7 @@ class LevelMerge:
         self.one_file = all(summary.origin.dealt for summary in summaries.values())
 
     def as_declared(self, column: str, levels: tuple[str, ...]) -> tuple[str, ...]:
-        """In the order of the files' own value labels or categories, where they have one."""
+        """In the study's order, or else in that of the files' own value labels or categories."""
         by_site: dict[str, Declared] = {
             site: declared
             for site, summary in self.summaries.items()
@@ -52,6 +57,8 @@ class LevelMerge:
         key = self.options.level_key(column)
         if codes := levels_by_code(levels, by_site.values(), key):
             self.level_codes[column] = codes
+        if self.options.levels_of(column):
+            return levels
         ordered = in_declared_order(levels, by_site.values(), key)
         if ordered is None:
             self.notes.append(
@@ -61,7 +68,30 @@ class LevelMerge:
             return levels
         return tuple(ordered)
 
-    def union(self, column: str, codings: dict[str, Coding], limit: int, most_codes: int) -> tuple[str, ...]:
+    def agreed(self, column: str, codings: dict[str, Coding], limit: int, most_codes: int) -> tuple[str, ...]:
+        """The levels that the sites named, or those that the study declares."""
+        named = self._union(column, codings, limit, most_codes)
+        declared = self.options.levels_of(column)
+        if not declared:
+            return named
+        places = level_indices(self.options, column, named, declared, -1)
+        undeclared = [name for name, place in zip(named, places, strict=True) if place < 0]
+        if undeclared and self.options.columns:  # a saved model says for itself what it has never seen
+            return *declared, *undeclared
+        if undeclared:
+            self.problems.append(
+                f"Column {quoted(column)} holds {listed(undeclared)}, which ⟦levels⟧ does not list. Add each value "
+                "there, merge it with a level (⟦recode=COL:OLD=NEW⟧), or declare it with ⟦missing⟧."
+            )
+        # A level that no site named may be among those that their policies withheld.
+        if self.options.describing or any(coding.incomplete for coding in codings.values()):
+            return declared
+        empty = [level for place, level in enumerate(declared) if place not in places]
+        if empty and not self.options.columns:
+            self.notes.append(left_out_as_empty(column, empty))
+        return tuple(level for level in declared if level not in empty)
+
+    def _union(self, column: str, codings: dict[str, Coding], limit: int, most_codes: int) -> tuple[str, ...]:
         distinct, warned = self.options.lists("distinct_levels", column), len(self.warnings)
         by_site = {site: coding.counts for site, coding in codings.items()}
         by_site = by_site if distinct else self._with_leading_zeros(column, by_site)

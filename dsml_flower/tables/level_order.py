@@ -1,10 +1,31 @@
-"""The order of a category's levels: the one that the files declare, and else that of the names."""
+"""The order of a category's levels: the one that the study or the files declare, and else that of the names."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.table import Column
+
+if TYPE_CHECKING:
+    from dsml_flower.tables.columns import Cells  # pandas is slow to import
 
 Declared = Mapping[str, str | None]  # a site's levels in its file's order, each with its code if it has one
+
+
+def by_declared_codes(column: Column, cells: "Cells", options: ColumnOptions) -> Column:
+    """A labelled value goes by its code, where the study's `levels` list the code and not the label."""
+    key = options.level_key(cells.name)
+    declared = set(map(key, options.levels_of(cells.name)))
+    if not (declared and cells.codes and column.levels):
+        return column
+    names = []
+    for label in column.levels:
+        code = cells.codes.get(label, label)
+        by_code = key(code) in declared and key(label) not in declared and code not in column.levels
+        names.append(code if by_code else label)
+    return Column(column.values, tuple(names))
 
 
 def in_declared_order(
