@@ -15,6 +15,7 @@ from dsml_flower.models.model import Model
 from dsml_flower.study.scoring import stacked
 from dsml_flower.study.settings import EVALUATE, Study
 from dsml_flower.tables.agreement import Agreement
+from dsml_flower.tables.declared_levels import as_entries, parse_levels
 from dsml_flower.tables.design import Design, Feature, level_indices
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.options import ColumnOptions, split_scope
@@ -125,12 +126,14 @@ def for_model(study: Study, model: Model) -> Study:
     needed |= {column_key(name) for _, name in stored.used_columns()}
     plain = [one for one in features if one.source is None]
     recodes = [one for one in parse_recodes(stored.recode) if column_key(one.column) in needed]
+    declared = {name: levels for name, levels in parse_levels(stored.levels).items() if column_key(name) in needed}
     lists: dict[str, Any] = {
         "categorical": [one.name for one in plain if one.levels is not None],
         "numeric": [one.name for one in plain if one.levels is None],
         "missing": [one for one in stored.missing if _looks_in(one, needed)],
         "not_missing": [one for one in stored.not_missing if _looks_in(one, needed)],
         "recode": map(str, recodes),
+        "levels": [] if study.levels else as_entries(declared),
         **{name: [one for one in getattr(stored, name) if column_key(one) in needed] for name in _OF_LEVELS},
     }
     settings: dict[str, Any] = {

@@ -15,6 +15,7 @@ from dsml_flower.methods.catalogue import STRATEGIES, server_half
 from dsml_flower.methods.entry import KERNEL_SETTINGS, SEARCHED, Setting
 from dsml_flower.methods.regression import FAMILIES
 from dsml_flower.study.prediction_settings import Target, metric_named, threshold_of
+from dsml_flower.tables.declared_levels import as_entries
 from dsml_flower.tables.formula import parse_formulas
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.errors import InputError
@@ -114,6 +115,7 @@ class Study:
     group: str | None = _setting("columns", None, "COL", "The column that names the patient, if one has several rows.")
     drop: Texts = _varying("columns", (), "C,C", "Columns to leave out.", commas=True)
     categorical: Texts = _varying("columns", (), "C,C", "Columns whose values are codes.", commas=True)
+    levels: Texts = _setting("columns", (), "COL=V,V", "A column's levels, in order; the first is the reference.")
     numeric: Texts = _varying("columns", (), "C,C", "Measurements, though they look like identifiers.", commas=True)
     missing: Texts = _setting("columns", (), "[COL=]V", "A further spelling of a missing value.")
     not_missing: Texts = _setting("columns", (), "[COL=]V", "A spelling, such as NA, that is a real value.")
@@ -537,6 +539,8 @@ def study_of(strategy: "Method", keywords: Mapping[str, Any], groups: Collection
 def study_with(keywords: Mapping[str, Any]) -> Study:
     from dsml_flower.serialisation.toml import settings_from  # the same checks as for a study.toml
 
+    if isinstance(keywords.get("levels"), Mapping):
+        keywords = {**keywords, "levels": as_entries(keywords["levels"])}
     plain = {name: _plain(value) for name, value in keywords.items() if value is not None}
     return settings_from(Study, plain, "The settings")
 

@@ -11,6 +11,7 @@ import tomli_w
 
 from dsml_flower.serialisation.toml import read_settings, settings_from
 from dsml_flower.study.settings import OF_AMOUNTS, Repeated, Saved, Study
+from dsml_flower.tables.declared_levels import as_entries
 
 FORMAT_VERSION = 1
 _SIGNATURE = re.compile(rb"# Written by a run \(([0-9a-f]{8})\)[^\n]*\n")
@@ -19,7 +20,10 @@ _OF_THE_LABELS_VALUES = {"files", "consortium", "table", "label", "formula", "wh
 
 def read_study(path: Path) -> Study:
     """Relative paths in it start from its own folder."""
-    study = with_paths_from(settings_from(Study, read_settings(path, FORMAT_VERSION), path), path.parent)
+    settings = read_settings(path, FORMAT_VERSION)
+    if isinstance(settings.get("levels"), dict):
+        settings["levels"] = as_entries(settings["levels"])
+    study = with_paths_from(settings_from(Study, settings, path), path.parent)
     text = path.read_bytes().replace(b"\r\n", b"\n")
     if signature := _SIGNATURE.search(text):
         unedited = int(signature[1], 16) == zlib.crc32(text[signature.end() :])

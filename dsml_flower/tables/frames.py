@@ -69,7 +69,7 @@ def _spell_truths(
     present = np.array([spelling(cell) not in missing for cell in series]) & series.notna().to_numpy()
     others = present & ~truths
     truths &= present
-    if options.lists("categorical", name) or not truths.any() or not others.any():
+    if options.is_categorical(name) or not truths.any() or not others.any():
         return series, None
     rarer = min(truths, others, key=np.count_nonzero)
     return series, column_fault(

@@ -60,7 +60,7 @@ def label_warnings(summaries: Mapping[str, Summary], values: tuple[str, ...], op
             f"out with {remedy}, or keep them with ⟦not_missing⟧."
         )
     withheld = any(summary.unnamed_labels for summary in summaries.values())
-    if not (options.positive or options.lists("categorical", label)) and _are_amounts(values, summaries, withheld):
+    if not (options.positive or options.is_categorical(label)) and _are_amounts(values, summaries, withheld):
         yield (
             f"{quoted(label)} looks like a count or a measurement, but each of its {len(values)} values was made a "
             "class. Use ⟦family=poisson⟧ or ⟦family=gaussian⟧; or, if they are classes, name it in ⟦categorical⟧."

@@ -50,7 +50,7 @@ class LabelInDoubt(InputError):
 
 def said_to_be_classes(column: str, options: ColumnOptions) -> bool:
     """By the study, or by the saved model that it scores."""
-    return bool(options.family or options.positive or options.columns or options.lists("categorical", column))
+    return bool(options.family or options.positive or options.columns or options.is_categorical(column))
 
 
 def refuse_doubtful_label(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from string import ascii_letters
 
+from dsml_flower.tables.declared_levels import parse_levels
 from dsml_flower.tables.expressions import Expression, parse_condition, texts_in
 from dsml_flower.tables.formula import Formulas, Variable, parse_formulas
 from dsml_flower.tables.names import column_key, folded_key, tidy
@@ -56,6 +57,7 @@ class ColumnOptions:
     positive: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    levels: tuple[str, ...] = ()  # each as COL=V,V
     numeric: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     not_missing: tuple[str, ...] = ()
@@ -85,6 +87,7 @@ class ColumnOptions:
 
     def __post_init__(self) -> None:
         self.recodes()
+        self._check_levels()
         if self.negative and not self.positive:
             raise InputError("⟦negative⟧ lists the controls, so it needs ⟦positive⟧ to list the cases.")
         key = self.level_key(self.label or "")
@@ -97,6 +100,16 @@ class ColumnOptions:
                 raise InputError(f"⟦group⟧ names the patient, and its values go nowhere, so {setting} cannot use it.")
         if not self.describing:
             self._check_roles()
+
+    def _check_levels(self) -> None:
+        for column, levels in parse_levels(self.levels).items():
+            if self.lists("numeric", column):
+                raise InputError(f"⟦levels⟧ makes {quoted(column)} a category, so it cannot be ⟦numeric⟧.")
+            if len(set(map(self.level_key(column), levels))) < len(levels):
+                raise InputError(
+                    f"⟦levels⟧ lists a level of {quoted(column)} twice. If case or a final dot tells two levels "
+                    "apart, add ⟦distinct_levels⟧."
+                )
 
     def _check_roles(self) -> None:
         formulas = self.formulas()
@@ -175,6 +188,17 @@ class ColumnOptions:
     def lists(self, option: str, column: str) -> bool:
         return column_key(column) in map(column_key, getattr(self, option))
 
+    def levels_of(self, column: str) -> tuple[str, ...]:
+        """Those that the study declares, in order. Empty if it declares none."""
+        for name, levels in parse_levels(self.levels).items():
+            if column_key(name) == column_key(column):
+                return levels
+        return ()
+
+    def is_categorical(self, column: str) -> bool:
+        """By the study's word, whatever its cells look like."""
+        return self.lists("categorical", column) or bool(self.levels_of(column))
+
     def level_key(self, column: str) -> Callable[[str], str]:
         """What two values of this column must share to be one level."""
         return str if self.lists("distinct_levels", column) else folded_key
@@ -201,6 +225,7 @@ class ColumnOptions:
         scoped = [split_scope(entry)[0] for entry in (*self.missing, *self.not_missing)]
         scoped += [recode.column for recode in parse_recodes(self.recode)]
         plain = (*self.drop, *self.categorical, *self.numeric, *self.merge_levels, *self.distinct_levels)
+        scoped += parse_levels(self.levels)
         subtracted = () if self.columns else self.formulas().subtracted  # a saved model's test file need not have them
         return list(dict.fromkeys([*plain, *subtracted, *filter(None, scoped)]))
 

@@ -11,9 +11,11 @@ import pandas as pd
 
 from dsml_flower.tables.audit import audit, unmatched
 from dsml_flower.tables.columns import Cells, Marks, spelling
+from dsml_flower.tables.declared_levels import parse_levels
 from dsml_flower.tables.drift import departures
 from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.formula import Variable
+from dsml_flower.tables.level_order import by_declared_codes
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.outcome import plain_event
@@ -71,7 +73,8 @@ def inspect_table(
         try:
             if key in sheet.faults:
                 raise sheet.faults[key]
-            columns[cells.name] = type_feature(cells, typing, marks, named=not sheet.raw.positional)
+            column = type_feature(cells, typing, marks, named=not sheet.raw.positional)
+            columns[cells.name] = by_declared_codes(column, cells, options)
         except InputError as problem:
             problems.append(problem)
             columns[cells.name] = Column(np.full(len(cells.series), np.nan))
@@ -119,9 +122,10 @@ def _typing(options: ColumnOptions) -> ColumnOptions:
     categorical += filter(
         None, [options.by, options.label if options.describing and (options.time or options.positive) else None]
     )
+    categorical += parse_levels(options.levels)
     numeric = [*options.roles().values(), *[options.label or "label"] * (options.family in ("gaussian", "poisson"))]
-    for name in (name for name in numeric if options.lists("categorical", name)):
-        raise InputError(f"{quoted(name)} must be a number here, so it cannot be ⟦categorical⟧.")
+    for name in filter(options.is_categorical, numeric):
+        raise InputError(f"{quoted(name)} must be a number here, so it cannot be ⟦categorical⟧ or have ⟦levels⟧.")
     return replace(options, categorical=(*options.categorical, *categorical), numeric=(*options.numeric, *numeric))
 
 
@@ -138,7 +142,10 @@ def _is_typed(cells: Cells, sheet: Sheet) -> bool:
 def _take_outcome(sheet: Sheet) -> tuple[Column | None, Origin]:
     options = sheet.options
     if options.has_classes:
-        labels, origin = sheet.take_labels(lambda cells, marks: type_label(cells, options, marks))
+        typing = _typing(options) if options.levels else options
+        labels, origin = sheet.take_labels(
+            lambda cells, marks: by_declared_codes(type_label(cells, typing, marks), cells, options)
+        )
         if options.family != "cox":
             return labels, origin
         events = as_events(origin.label, labels, options)
@@ -216,7 +223,11 @@ def read_like(
         _refuse_shifted(sheet, schema)
     shown = {name: sheet.as_written[column_key(sheet.find(name, "⟦keep⟧").name)] for name in keep}
     selection = select(sheet)
-    labels, origin = sheet.take_labels(Cells.as_levels) if labelled else (None, Origin(form=sheet.raw.form))
+
+    def as_levels(cells: Cells, marks: Marks) -> Column:
+        return by_declared_codes(cells.as_levels(marks), cells, options)
+
+    labels, origin = sheet.take_labels(as_levels) if labelled else (None, Origin(form=sheet.raw.form))
     wanted = {name: sheet.find(name, "the model") for name in needed}
     marks = sheet.marks(cells for name, cells in wanted.items() if name not in categories)
     columns, problems = {}, []
@@ -228,7 +239,7 @@ def read_like(
             elif feature.levels is None:
                 columns[feature.name] = wanted[feature.name].as_numbers(marks)
             else:
-                columns[feature.name] = wanted[feature.name].as_levels(marks)
+                columns[feature.name] = as_levels(wanted[feature.name], marks)
         except InputError as problem:
             problems.append(problem)
     if problems:

@@ -94,6 +94,8 @@ def _class_names(labels: dict[Any, str], meant: Mapping[Any, str], options: Colu
 
     Only the labels decide, and not the rows, so that sites with one codebook agree.
     """
+    if options.levels_of(options.label or ""):  # which give the order
+        return labels
     if options.positive:
         named = {folded_key(tidy(value)) for value in options.positive}
         by_code = named & set(map(spelling, labels)) and not named & set(map(folded_key, labels.values()))
