@@ -20,6 +20,7 @@ from dsml_flower.site.site import CACHE_NAME, Loaded, Reading, Site
 from dsml_flower.system.cores import available_cores
 from dsml_flower.system.files import digest_of, write_atomically
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.patient_settings import PatientColumn, PatientSettings, require_patient_column
 from dsml_flower.tables.recodes import sites_in
 from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import InputError
@@ -32,12 +33,14 @@ DEFAULT_TABLE = "data"
 @dataclass(frozen=True, kw_only=True)
 class DataFile(FileFormat):
     file: str
+    patient: PatientColumn = None  # every rule counts by it, whatever a study asks
     drop: tuple[str, ...] = ()  # never read, whatever a study asks
     missing: tuple[str, ...] = ()  # this file's own codes
     recode: tuple[str, ...] = ()  # COL:OLD=NEW
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_patient_column(self.patient)
         if sites_in(self.recode):
             raise InputError("recode in a site.toml is the site's own, so it takes COL:OLD=NEW, with no site.")
 
@@ -81,6 +84,13 @@ class SiteFile:
             raise InputError(f"{cause}. Name one with ⟦table⟧.", f"Its tables are {listed(tables)}.")
         return tables[name or DEFAULT_TABLE]
 
+    def patient_settings(self, table: str | None, *, read_only: bool = False) -> PatientSettings:
+        data = self.table_named(table)
+        name = next(name for name, other in self.all_tables.items() if other is data)
+        return PatientSettings(
+            column=data.patient, protected=True, memory=Path(self.out), table=name, read_only=read_only
+        )
+
     def load(self, reading: Reading, cache: Path | None) -> Loaded:
         data = self.table_named(reading.table)
         try:
@@ -91,10 +101,13 @@ class SiteFile:
                 f"The file is {data.file}.",
             ) from None
         digest = hashlib.sha256(repr((contents, data, reading.options, version("dsml-flower"))).encode()).hexdigest()
-        return reading.remember(digest, lambda: Loaded(_typed(data, reading, digest, cache), digest, contents))
+        patients = self.patient_settings(reading.table)
+        return reading.remember(
+            digest, lambda: Loaded(_typed(data, patients, reading, digest, cache), digest, contents)
+        )
 
 
-def _typed(data: DataFile, reading: Reading, digest: str, cache: Path | None) -> Table:
+def _typed(data: DataFile, patients: PatientSettings, reading: Reading, digest: str, cache: Path | None) -> Table:
     if cache is not None:
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
             if stored["digest"].tobytes() == digest.encode():
@@ -102,7 +115,7 @@ def _typed(data: DataFile, reading: Reading, digest: str, cache: Path | None) ->
     from dsml_flower.tables.reading import read_table
 
     guard = Guard(data.named_columns(), reading.admit)
-    table = read_table(Path(data.file), data.options_for(reading.options), data.file_format(), guard)
+    table = read_table(Path(data.file), data.options_for(reading.options), data.file_format(), guard, patients)
     if cache is not None:
         with suppress(InputError):  # the audit log will report a folder that cannot be written
             write_atomically({cache: to_npz({"digest": text_array(digest), **table.to_arrays()})}, 0o600)
@@ -137,6 +150,17 @@ def read_policy(path: Path) -> Policy:
     own = {field.name for field in fields(SiteFile)} - {"policy"}
     rest = {key: settings[key] for key in settings if key.replace("-", "_") not in own}
     return settings_from(_PolicyOnly, rest, path).policy
+
+
+def read_patient_column(path: Path) -> PatientColumn:
+    """That of a site.toml's [data], whose other settings need not be there."""
+    data = read_settings(path, FORMAT_VERSION).get("data")
+    column = data.get("patient") if isinstance(data, dict) else None
+    try:
+        require_patient_column(column)
+    except InputError as error:
+        raise error.at(str(path)) from None
+    return column
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Literal
 from dsml_flower.wording.text import printable, quoted, sites_named
 
 Kind = Literal[
-    "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "copied", "idle", "gaps",
+    "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "copied", "idle", "gaps", "unmatched",
     "blank", "unit", "far", "other codes",
 ]  # fmt: skip
 
@@ -36,6 +36,12 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     ),
     "copied": ("holds many of its rows exactly twice", "If they were pasted or joined twice, remove the copies."),
     "idle": ("has a setting of the site's own that matched no cell", "Correct it in site.toml."),
+    "unmatched": (
+        "is a new export in which most patients of the last one cannot be found",
+        "A study that differs from an earlier one by a few of them would not be noticed. If they are the same "
+        'patients, export the same identifiers as before; for the future, name a lasting one with patient = "COL" in '
+        "site.toml.",
+    ),
     "gaps": (
         "is missing so often that most rows were left out as incomplete",
         "Impute with ⟦complete_cases=False⟧ or, in a fit, leave it out (⟦drop={column}⟧, ⟦formula⟧).",
@@ -47,6 +53,7 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     "other codes": ("is coded unlike the training data", "If the codes mean the same, use ⟦recode⟧."),
 }
 _SITES_IN_FULL = 3
+FOR_THE_OPERATOR: tuple[Kind, ...] = ("idle", "unmatched")  # no study is told of these
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Finding:
 
 def leaving(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """What a site sends of them."""
-    return tuple(dict.fromkeys(finding.public() for finding in findings if finding.kind != "idle"))
+    return tuple(dict.fromkeys(finding.public() for finding in findings if finding.kind not in FOR_THE_OPERATOR))
 
 
 def site_warnings(by_site: Mapping[str, Iterable[Finding]]) -> list[str]:

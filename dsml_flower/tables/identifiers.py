@@ -1,0 +1,88 @@
+"""Finding the column that names the patient, in a whole file and whatever a study makes of it."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dsml_flower.tables.cell_hashes import MISSING, CellHashes, combined, count_distinct
+from dsml_flower.tables.screening import CODE_NAME, IDENTIFIER_NAME
+
+_PERSON = (
+    "pat|patient|patienten|pt|participant|u?subj|subject|person|proband|child|individual|respondent|member|customer"
+    "|animal|donor|nhs"
+)
+_NUMBER = "id|no|nr|nbr|num|number|nummer|code|key|name|ref"
+_NAMES_A_PERSON = re.compile(
+    rf"(?:.*[\W_])?(?:(?:{_PERSON})[\W_]?(?:{_NUMBER})\.?|mrn|ssn|pseudonym)|{_PERSON}|pid|seqn", re.IGNORECASE
+)
+_NAMES_ANYTHING = re.compile(r"id|uid|uuid|identifier|(?:record|case|study|user)[\W_]?(?:id|no|nr|number)?", re.I)
+_NAMES_A_ROW = re.compile(r"|index|idx|rows?|row[\W_]?(?:id|no|nr|num|number|names?)|#|unnamed: .*|__index.*", re.I)
+_FEWEST_PATIENTS = 8
+_MOST_VISITS = 100
+_SAMPLED_ROWS = 2_000
+
+
+class Identifier(NamedTuple):
+    key: str
+    values: int  # where one file holds several sites, a value counts once at each
+    rows: int  # those that have a value
+
+    @property
+    def repeats(self) -> bool:
+        return self.values < self.rows
+
+
+def find_identifier(cells: CellHashes, site_key: str | None) -> Identifier | None:
+    """The column that most plainly names the patient. Of equally plain ones, that with the fewest values."""
+    keys = [key for key in cells if key != site_key and not CODE_NAME.search(cells.names[key])]
+    of_persons = [key for key in keys if _NAMES_A_PERSON.fullmatch(cells.names[key])]
+    of_anything = [key for key in keys if _NAMES_ANYTHING.fullmatch(cells.names[key])]
+    of_others = [key for key in keys if IDENTIFIER_NAME.search(cells.names[key]) or _numbers_visits(cells.series[key])]
+    for candidates in (of_persons, of_anything, of_others):
+        counted = [_counted(cells, key, site_key) for key in candidates if not is_row_number(cells, key)]
+        plausible = [identifier for identifier in counted if _is_plausible(identifier, cells, site_key)]
+        if plausible:
+            return min(plausible, key=lambda identifier: identifier.values)
+    return None
+
+
+def _counted(cells: CellHashes, key: str, site_key: str | None) -> Identifier:
+    present = cells[key] != MISSING
+    return Identifier(key, count_distinct(within_sites(cells[key], cells, site_key)[present]), int(present.sum()))
+
+
+def _is_plausible(identifier: Identifier, cells: CellHashes, site_key: str | None) -> bool:
+    """A study's or a ward's code is shared by a site's patients, and so has few values in all or at each site."""
+    sites = 1 if site_key is None else count_distinct(cells[site_key])
+    varied = count_distinct(cells[identifier.key]) >= _FEWEST_PATIENTS and identifier.values >= 2 * sites
+    return varied and identifier.rows <= _MOST_VISITS * identifier.values
+
+
+def within_sites(hashes: np.ndarray, cells: CellHashes, site_key: str | None) -> np.ndarray:
+    """Sites that share a file may each number their patients from 1."""
+    return hashes if site_key is None else combined(hashes, cells[site_key])
+
+
+def is_row_number(cells: CellHashes, key: str) -> bool:
+    """Whether a new export would number the rows anew. The rows may have been sorted, and a few taken out."""
+    if _NAMES_A_ROW.fullmatch(cells.names[key]):
+        return True
+    first = pd.to_numeric(cells.series[key].iloc[:20].astype(object), errors="coerce").to_numpy(float)
+    largest = 1.25 * cells.rows
+    if not np.all((first == np.rint(first)) & (first >= 0) & (first <= largest)):
+        return False
+    if count_distinct(cells[key]) < cells.rows:
+        return False
+    return bool(pd.to_numeric(cells.series[key].astype(object), errors="coerce").max() <= largest)
+
+
+def _numbers_visits(series: pd.Series) -> bool:
+    """As in 1, 1, 1, 2, 2, 3, whatever the column is called."""
+    if len(series) < 40 or str(series.iloc[0]) not in ("1", "1.0"):
+        return False
+    values = pd.to_numeric(series.iloc[:_SAMPLED_ROWS].astype(object), errors="coerce").to_numpy(float)
+    steps = np.diff(values)
+    runs = np.diff(np.flatnonzero(steps))
+    return bool(len(runs) >= 18 and np.isin(steps, (0, 1)).all() and runs.max() <= 4 * np.median(runs))
