@@ -23,6 +23,7 @@ from dsml_flower.site.handlers import load_on_demand
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.system.files import digest_of
 from dsml_flower.tables.options import Guard
+from dsml_flower.tables.patient_settings import PatientColumn, PatientSettings, require_patient_column
 from dsml_flower.wording.errors import InputError
 
 
@@ -31,6 +32,7 @@ def add_handlers(
     load_data: Callable[[Context], Any],
     *,
     policy: Policy | None = None,
+    patient: PatientColumn = None,
     out: str | PathLike[str] | Callable[[Context], str | PathLike[str]] | None = None,
     mods: Sequence[Any] = (),
 ) -> ClientApp:
@@ -39,12 +41,14 @@ def add_handlers(
     load_data: returns the site's rows as a data frame, `(X, y)`, a dataset with `to_pandas`, or a file's path. It is
         called for every message, and must give the same rows each time.
     policy: the default lets no row leave.
+    patient: the column that names the patient, by which the policy then counts; or False, to say that none does.
     out: the folder, or a function that gives it, for the site's model and audit log. Without it neither is kept.
     mods: Flower mods, such as `LocalDpMod`, for one-shot SGD's coefficients. With any, the site refuses the other
         methods, which would get round them.
 
     The site's name is `site` in the node's config, else it is made from `partition-id` or the node's id.
     """
+    require_patient_column(patient)
     average_only, rules = bool(mods), policy or Policy()
     if app_mods(app) or mods:
         _check_mods(app_mods(app), mods)
@@ -55,7 +59,8 @@ def add_handlers(
             from dsml_flower.tables.reading import read_table
 
             def typed() -> Loaded:
-                table = read_table(source, reading.options, guard=Guard(admit=reading.admit))
+                patients = PatientSettings(column=patient, protected=True, memory=kept, table=name)
+                table = read_table(source, reading.options, guard=Guard(admit=reading.admit), patient_settings=patients)
                 return Loaded(table, table.digest())
 
             if isinstance(source := load_data(context), str | PathLike) and os.path.isfile(source):

@@ -119,7 +119,8 @@ def _compare_classes(
 ) -> tuple[Comparison, list[str]]:
     test, idle = study.test if test is None else test, study.probability or study.threshold is not None
     study = _comparable(study.without(*SEARCHED, "probability", "threshold"), sources, test)
-    policy, whole, splits = policy or policy_of(study), read_sites(sources, study), []
+    policy = policy or policy_of(study)
+    whole, splits = read_sites(sources, study, policy), []
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
         for skew in choices.skews:
             by_seed, sites = [], list[Holding]()

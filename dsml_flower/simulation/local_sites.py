@@ -5,20 +5,23 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.models.model import Model
 from dsml_flower.site.site import Site, simulated_site
+from dsml_flower.site.site_file import read_patient_column
 from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import named_file
 from dsml_flower.system import cores
 from dsml_flower.tables.agreement import Agreement, agree
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.patient_settings import PatientSettings
 from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.splitting import split_at_random, split_by_column
 from dsml_flower.tables.summary import summarise
@@ -27,6 +30,7 @@ from dsml_flower.wording.errors import InputError, LabelIsMeasurement
 from dsml_flower.wording.text import check_site_name, listed, nearest, quoted
 
 TEST = "test"  # the test file's name in SITE=VALUE
+POLICY_FROM_PYTHON = "(a Policy was given in Python)"  # in the place of a file's name
 
 
 def named_sources(sites: Any) -> dict[str, Any]:
@@ -83,21 +87,33 @@ def options_for_reading(study: Study) -> ColumnOptions:
     return replace(options, categorical=(*options.categorical, study.site_column), drop=drop)
 
 
-def read_sites(sources: Mapping[str, Any], study: Study) -> dict[str, Table]:
+def rehearsed_patients(study: Study, policy: Policy) -> PatientSettings:
+    """A rehearsal takes the patient column from the file that has its policy, and remembers under ⟦audit⟧."""
+    if policy is UNRESTRICTED:
+        return PatientSettings()
+    has_file = study.policy is not None and study.policy != POLICY_FROM_PYTHON
+    return PatientSettings(
+        column=read_patient_column(Path(study.policy or "")) if has_file else None,
+        protected=True,
+        memory=Path(study.audit) if study.audit else None,
+    )
+
+
+def read_sites(sources: Mapping[str, Any], study: Study, policy: Policy = UNRESTRICTED) -> dict[str, Table]:
     """The tables as they were given, before any split."""
     to_split = study.sites is not None or study.site_column is not None
     if to_split and len(sources) > 1:
         raise InputError(f"⟦sites⟧ and ⟦site_column⟧ split one file, and there are {len(sources)}: {listed(sources)}.")
     study.check_format_sites([*sources, TEST])
-    options = options_for_reading(study)
+    options, patients = options_for_reading(study), rehearsed_patients(study, policy)
 
     def read(site: str) -> Table | InputError:
-        source = sources[site]
+        source, settings = sources[site], replace(patients, table="" if to_split else site)
         try:
             return (
                 source
                 if isinstance(source, Table)
-                else read_table(source, replace(options, site=site), study.file_format(site))
+                else read_table(source, replace(options, site=site), study.file_format(site), None, settings)
             )
         except InputError as problem:
             return problem.at(_place_of_whole(source) if to_split else place_of(site, source))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dsml_flower.system.log import log
 from dsml_flower.tables.codings import same_rows
 from dsml_flower.tables.copies import shared_rows
-from dsml_flower.tables.findings import file_warnings, leaving, site_warnings
+from dsml_flower.tables.findings import FOR_THE_OPERATOR, file_warnings, leaving, site_warnings
 from dsml_flower.tables.names import column_key, natural_order, without_zero_fraction
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Table
@@ -54,7 +54,10 @@ def owner_warnings(given: Mapping[str, Table], sites: Mapping[str, Table], optio
     if sites is given:
         public = site_warnings({site: leaving(table.findings) for site, table in sorted(sites.items())})
         owners = site_warnings(
-            {site: [f for f in table.findings if f.kind != "idle"] for site, table in sorted(sites.items())}
+            {
+                site: [f for f in table.findings if f.kind not in FOR_THE_OPERATOR]
+                for site, table in sorted(sites.items())
+            }
         )
         return OwnerWarnings(copied_sites(sites), dict(zip(public, owners, strict=True)))
     findings = [finding for table in given.values() for finding in table.findings]

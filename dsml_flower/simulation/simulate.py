@@ -16,6 +16,7 @@ from dsml_flower.methods.description.server import Describer
 from dsml_flower.models.model import Model, load_model
 from dsml_flower.simulation.external_validation import is_a_site, matched_in_test, measured_on, read_test_rows
 from dsml_flower.simulation.local_sites import (
+    POLICY_FROM_PYTHON,
     TEST,
     agreement_of,
     named_sources,
@@ -112,7 +113,7 @@ def _from_python(strategy: Any, data: Any, settings: dict[str, Any], verbose: bo
         study = replace(study, files=tuple(f"{name}={fspath(source)}" for name, source in sources.items()))
     study = with_paths_from(study, Path())
     if isinstance(policy, Policy):  # so that the saved study.toml cannot be repeated without a policy
-        study = replace(study, policy="(a Policy was given in Python)")
+        study = replace(study, policy=POLICY_FROM_PYTHON)
     with flower_lines(logging.INFO if verbose else logging.WARNING):
         return simulate_study(study, strategy, sources, test, policy if isinstance(policy, Policy) else None)
 
@@ -130,7 +131,7 @@ def simulate_study(
     policy = policy or policy_of(study)
     test = study.test if test is None else test
     log.info("Reading %s", counted(len(sources), "table"))
-    whole = read_sites(sources, study)
+    whole = read_sites(sources, study, policy)
     tables = split_sites(whole, study)
     _check_sites(study, tables)
     study.check_recode_sites([*whole, *tables, TEST])

@@ -19,6 +19,8 @@ from dsml_flower.tables.level_order import by_declared_codes
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.outcome import plain_event
+from dsml_flower.tables.patient_settings import PatientSettings
+from dsml_flower.tables.patients import patients_in, without_patient_column
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.screening import looks_unfit, type_feature, type_label
 from dsml_flower.tables.selection import select
@@ -34,18 +36,32 @@ _MOST_BLAMED = 3
 
 
 def read_table(
-    source: Any, options: ColumnOptions, file_format: FileFormat | None = None, guard: Guard | None = None
+    source: Any,
+    options: ColumnOptions,
+    file_format: FileFormat | None = None,
+    guard: Guard | None = None,
+    patient_settings: PatientSettings | None = None,
 ) -> Table:
-    table, problems = inspect_table(source, options, file_format or FileFormat(), guard=guard)
+    table, problems = inspect_table(
+        source, options, file_format or FileFormat(), guard=guard, patient_settings=patient_settings
+    )
     if problems:
         raise InputError.joined(problems)
     return table
 
 
 def inspect_table(
-    source: Any, options: ColumnOptions, file_format: FileFormat, *, labelled: bool = True, guard: Guard | None = None
+    source: Any,
+    options: ColumnOptions,
+    file_format: FileFormat,
+    *,
+    labelled: bool = True,
+    guard: Guard | None = None,
+    patient_settings: PatientSettings | None = None,
 ) -> tuple[Table, list[InputError]]:
     """The table, and the problem of each column that could not be typed (it is then left empty)."""
+    patient_settings = patient_settings or PatientSettings()
+    options = without_patient_column(options, patient_settings)
     typing = _typing(options)
     sheet = Sheet(
         source, options, file_format, as_text=typing.categorical, guard=guard, for_training=not options.columns
@@ -58,6 +74,7 @@ def inspect_table(
         sheet.find(name, setting)
     if not any(len(cells.series) for cells in sheet.cells.values()):
         raise InputError("the table has no rows. Export it again, or leave it out.")
+    patients = patients_in(sheet, patient_settings)
     unselected = dict(sheet.cells)
     selection = select(sheet)
     check_follow_up(sheet, unselected)
@@ -86,9 +103,10 @@ def inspect_table(
     declared = _declared_levels([*features.values(), *filter(None, [sheet.label])])
     origin = replace(origin, declared_levels=declared, recodes_by_label=sheet.recodes_by_label)
     table = Table(len(next(iter(columns.values())).values), columns, labels, origin, groups, left_out=sheet.left_out)
+    table = patients.added_to(table, sheet.positions)
     try:
         table = audit(table, sheet, marks, guard)
-        table = replace(table, findings=_each_once([*selection.findings, *table.findings]))
+        table = replace(table, findings=_each_once([*patients.findings, *selection.findings, *table.findings]))
         if not problems:
             table = _for_the_model(table, sheet, marks)
     except InputError as problem:

@@ -12,9 +12,9 @@ import pandas as pd
 from dsml_flower.tables import numbers
 from dsml_flower.tables.columns import Cells, Marks, spelling
 from dsml_flower.tables.names import column_key, folded_key, level_key, site_among, tidy
-from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.pairs import given_labels, repeats_labels
-from dsml_flower.tables.raw import ReadRequest
+from dsml_flower.tables.raw import RawTable, ReadRequest
 from dsml_flower.tables.recodes import Recode, parse_recodes
 from dsml_flower.tables.recodes_by_code import by_label
 from dsml_flower.tables.recoding import recoded
@@ -59,6 +59,8 @@ class Sheet:
             numbering=numbering,
         )
         self.raw = read_raw(source, file_format, request)
+        self._file_format, self._request = file_format, request
+        self.positions = np.arange(len(self.raw.cells[0]) if self.raw.cells else 0)  # in the file, of the rows left
         self.cells: dict[str, Cells] = {}
         self.faults: dict[str, InputError] = {}  # they matter only if the column is used
         for at, (name, series) in enumerate(zip(self.raw.names, self.raw.cells, strict=True)):
@@ -81,6 +83,15 @@ class Sheet:
     def guarded(self) -> bool:
         """Whether it is read for somebody else's study."""
         return self._guard is not None
+
+    def as_for_any_study(self) -> RawTable:
+        """The file's cells. They are read again where the study's settings have had a say in them."""
+        words_taken_for_gaps = bool(self.options.missing) and bool(self.raw.swallowed - USUAL_MISSING)
+        if not (words_taken_for_gaps or self.raw.codes or self.raw.codebooks):
+            return self.raw
+        options = ColumnOptions(site_missing=self.options.site_missing)
+        request = replace(self._request, options=options, as_text=frozenset(), spelled=frozenset())
+        return read_raw(self._source, self._file_format, request)
 
     def is_dropped_by_site(self, name: str) -> bool:
         own = map(column_key, self._guard.own_columns if self._guard else ())
@@ -219,6 +230,7 @@ class Sheet:
         if not (kept := ~np.logical_or.reduce(list(rows.values()))).all():
             if sites := self.site_cells:
                 self.left_out |= {why: sites.text.take(own).counts() for why, own in rows.items()}
+            self.positions = self.positions[kept]
             self.cells = {key: self._cells(old.name, old.series[kept]) for key, old in self.cells.items()}
             self.label = self.label and self._cells(self.label.name, self.label.series[kept])
 

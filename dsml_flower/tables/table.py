@@ -12,6 +12,7 @@ from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.condition_columns import ConditionColumn
 from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.names import column_key
+from dsml_flower.tables.patient_settings import Identities
 from dsml_flower.wording.text import counted
 
 LEFT_OUT = {
@@ -106,11 +107,15 @@ class Table:
     groups: np.ndarray | None = None  # under --group, a number for each row's cluster
     findings: tuple[Finding, ...] = ()  # of the file as a whole
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # by `Origin`'s count, then by --site-column
+    # The rest never leaves the site.
+    declared_patients: np.ndarray | None = None  # a number for each row's patient, by the site's own `patient` column
+    identities: Identities | None = None  # only where the site keeps a memory
+    repeating_identifier: str | None = None  # a column that seems to name patients, by which nothing counts them
 
     @property
     def patient_numbers(self) -> np.ndarray | None:
         """A number for each row's patient, by which every rule counts. Without any, each row is a patient."""
-        return self.groups
+        return self.groups if self.declared_patients is None else self.declared_patients
 
     def patients(self, rows: np.ndarray | slice = slice(None)) -> int:
         """Among these rows."""
@@ -121,9 +126,16 @@ class Table:
     def take(self, rows: np.ndarray) -> "Table":
         """The rows at these indices."""
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        origin = self.origin.uncounted()
-        groups = None if self.groups is None else self.groups[rows]
-        return Table(len(rows), columns, self.labels and self.labels.take(rows), origin, groups)
+        return Table(
+            rows=len(rows),
+            columns=columns,
+            labels=self.labels and self.labels.take(rows),
+            origin=self.origin.uncounted(),
+            groups=None if self.groups is None else self.groups[rows],
+            declared_patients=None if self.declared_patients is None else self.declared_patients[rows],
+            identities=None if self.identities is None else self.identities.take(rows),
+            repeating_identifier=self.repeating_identifier,
+        )
 
     def column(self, name: str) -> Column:
         return next(column for own, column in self.columns.items() if column_key(own) == column_key(name))
@@ -138,10 +150,14 @@ class Table:
 
     def to_arrays(self) -> Arrays:
         columns = [*filter(None, [self.labels]), *self.columns.values()]
-        about = _About(self.origin, list(self.columns), [column.levels for column in columns], self.findings)
+        levels = [column.levels for column in columns]
+        about = _About(self.origin, list(self.columns), levels, self.findings, self.repeating_identifier)
         text = np.frombuffer(to_json(_About, about).encode(), np.uint8)
-        groups = {} if self.groups is None else {"groups": self.groups}
-        return {"about": text, **groups} | {str(index): column.values for index, column in enumerate(columns)}
+        optional = {"groups": self.groups, "declared_patients": self.declared_patients}
+        if self.identities is not None:
+            optional |= {"row_identities": self.identities.rows, "patient_identities": self.identities.patients}
+        present = {name: array for name, array in optional.items() if array is not None}
+        return {"about": text, **present} | {str(index): column.values for index, column in enumerate(columns)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Table":
@@ -149,7 +165,20 @@ class Table:
         columns = [Column(arrays[str(index)], levels) for index, levels in enumerate(about.levels)]
         labels = columns.pop(0) if len(columns) > len(about.names) else None
         named = dict(zip(about.names, columns, strict=True))
-        return cls(len(columns[0].values), named, labels, about.origin, arrays.get("groups"), about.findings)
+        identities = None
+        if "row_identities" in arrays:
+            identities = Identities(arrays["row_identities"], arrays["patient_identities"])
+        return cls(
+            rows=len(columns[0].values),
+            columns=named,
+            labels=labels,
+            origin=about.origin,
+            groups=arrays.get("groups"),
+            findings=about.findings,
+            declared_patients=arrays.get("declared_patients"),
+            identities=identities,
+            repeating_identifier=about.repeating_identifier,
+        )
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -164,3 +193,4 @@ class _About:
     names: list[str]
     levels: list[tuple[str, ...] | None]
     findings: tuple[Finding, ...]
+    repeating_identifier: str | None = None
