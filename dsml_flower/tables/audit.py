@@ -13,6 +13,7 @@ from dsml_flower.tables.extremes import is_signed_scale, stray_code, suspects, w
 from dsml_flower.tables.findings import Finding
 from dsml_flower.tables.names import column_key, level_key, tidy
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, Guard, split_scope
+from dsml_flower.tables.patient_settings import PatientColumn
 from dsml_flower.tables.recodes import parse_recodes
 from dsml_flower.tables.screening import CODE_NAME, IDENTIFIER_NAME
 from dsml_flower.tables.sheet import Sheet
@@ -31,7 +32,7 @@ _FEWEST_PATIENTS = 8
 _MOST_VISITS = 100
 
 
-def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None) -> Table:
+def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None, patient: PatientColumn) -> Table:
     """The table with its findings. A row that is beyond doubt the total of the others is refused."""
     options, used = sheet.options, {name: sheet.cells[column_key(name)] for name in table.columns}
     findings: list[Finding] = []
@@ -44,8 +45,10 @@ def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None) -> Tabl
         elif not any(options.lists(option, name) for option in ("merge_levels", "distinct_levels")):
             findings += _merged_codes(name, column)
     findings = _with_totals(table, used, findings)
-    if options.group is None:
+    if options.group is None and patient is None:
         findings += _repeated_identifiers(sheet, guard)
+    elif options.group is None and isinstance(patient, str) and table.patients() < table.rows:
+        findings.append(_repeated_patients(patient, table, sheet))
     if (row := doubled_row(table)) is not None:
         findings.append(Finding("", "copied", f"{_place(used, row)} is one of the copies"))
     if idle := unmatched(sheet, used, own=True):
@@ -138,6 +141,14 @@ def _with_totals(table: Table, used: Mapping[str, Cells], findings: list[Finding
 def _place(used: Mapping[str, Cells], row: int) -> str:
     cells = next(iter(used.values()))
     return cells.place(int(cells.series.index[row]))
+
+
+def _repeated_patients(column: str, table: Table, sheet: Sheet) -> Finding:
+    """The rules count by the site's patient column, but standard errors still need ⟦group⟧."""
+    sizes = f"{counted(table.patients(), 'value')} in {counted(table.rows, 'row')}"
+    if sheet.is_dropped_by_site(column):
+        return Finding("", "patient", f"{quoted(column)} has {sizes}")
+    return Finding(column, "patient", sizes)
 
 
 def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding]:

@@ -27,7 +27,7 @@ def doubled_row(table: Table) -> int | None:
     counts, twice^2 <= 1.5 * once * thrice.
     """
     columns = [*filter(None, [table.labels]), *table.columns.values()]
-    columns += [] if table.groups is None else [Column(table.groups)]
+    columns += [Column(numbers) for numbers in (table.groups, table.declared_patients) if numbers is not None]
     varied = sorted(columns, key=lambda column: -len(np.unique(column.values[:100])))
     for looked_at in (varied[:_FIRST_LOOK], columns):
         keys = _row_keys(looked_at)

@@ -7,15 +7,22 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower.tables.cell_hashes import MISSING, CellHashes, combined, count_distinct
+from dsml_flower.tables.columns import spelling
+from dsml_flower.tables.numbers import is_number
+from dsml_flower.tables.options import USUAL_MISSING
 from dsml_flower.tables.screening import CODE_NAME, IDENTIFIER_NAME
 
-_PERSON = (
-    "pat|patient|patienten|pt|participant|u?subj|subject|person|proband|child|individual|respondent|member|customer"
-    "|animal|donor|nhs"
-)
+_PATIENT = "patient|patienten|participant|u?subj|subject|proband"
+_PERSON = f"{_PATIENT}|pat|person|child|individual|respondent|member|customer|animal|donor"
 _NUMBER = "id|no|nr|nbr|num|number|nummer|code|key|name|ref"
-_NAMES_A_PERSON = re.compile(
-    rf"(?:.*[\W_])?(?:(?:{_PERSON})[\W_]?(?:{_NUMBER})\.?|mrn|ssn|pseudonym)|{_PERSON}|pid|seqn", re.IGNORECASE
+_NUMBERS_A_PERSON = re.compile(rf"(?:.*[\W_])?(?:(?:{_PERSON}|pt|nhs)[\W_]?(?:{_NUMBER})\.?|mrn|ssn|pseudonym)", re.I)
+_NAMES_A_PATIENT = re.compile(_PATIENT, re.I)
+_NAMES_A_PERSON = re.compile(f"{_PERSON}|pt|pid|seqn", re.I)
+_SHARED_BY_PATIENTS = re.compile(
+    r"(?:hospital|clinic|ward|unit|department|facility|practice|provider|doctor|physician|surgeon|nurse|gp|rater|reader"
+    r"|location|district|county|state|village|school|class|cluster|block|stratum|group|batch|plate|lab|device|drug"
+    r"|diagnosis|procedure|treatment|category|source|payer|protocol|trial|org|organi[sz]ation)[\W_]?id$",
+    re.I,
 )
 _NAMES_ANYTHING = re.compile(r"id|uid|uuid|identifier|(?:record|case|study|user)[\W_]?(?:id|no|nr|number)?", re.I)
 _NAMES_A_ROW = re.compile(r"|index|idx|rows?|row[\W_]?(?:id|no|nr|num|number|names?)|#|unnamed: .*|__index.*", re.I)
@@ -36,16 +43,51 @@ class Identifier(NamedTuple):
 
 def find_identifier(cells: CellHashes, site_key: str | None) -> Identifier | None:
     """The column that most plainly names the patient. Of equally plain ones, that with the fewest values."""
-    keys = [key for key in cells if key != site_key and not CODE_NAME.search(cells.names[key])]
-    of_persons = [key for key in keys if _NAMES_A_PERSON.fullmatch(cells.names[key])]
+    keys = [key for key in cells if key != site_key and not _names_a_shared_code(cells.names[key])]
+
+    def fewest_values(candidates: list[str], *, in_doubt: bool = True) -> Identifier | None:
+        counted = [_counted(cells, key, site_key) for key in candidates]
+        kept = [found for found in counted if found.rows and (not in_doubt or _is_plausible(found, cells, site_key))]
+        return min(kept, key=lambda found: found.values, default=None)
+
+    of_patients = fewest_values([key for key in keys if _surely_names_patients(cells, key)], in_doubt=False)
+    of_persons = of_patients or fewest_values([key for key in keys if _may_name_persons(cells, key)])
+    if of_persons is not None:
+        return None if is_row_number(cells, of_persons.key) else of_persons
     of_anything = [key for key in keys if _NAMES_ANYTHING.fullmatch(cells.names[key])]
     of_others = [key for key in keys if IDENTIFIER_NAME.search(cells.names[key]) or _numbers_visits(cells.series[key])]
-    for candidates in (of_persons, of_anything, of_others):
-        counted = [_counted(cells, key, site_key) for key in candidates if not is_row_number(cells, key)]
-        plausible = [identifier for identifier in counted if _is_plausible(identifier, cells, site_key)]
-        if plausible:
-            return min(plausible, key=lambda identifier: identifier.values)
+    for candidates in (of_anything, of_others):
+        found = fewest_values([key for key in candidates if not is_row_number(cells, key)])
+        if found is not None:
+            return found
     return None
+
+
+def _names_a_shared_code(name: str) -> bool:
+    return bool(CODE_NAME.search(name) or _SHARED_BY_PATIENTS.search(name))
+
+
+def _surely_names_patients(cells: CellHashes, key: str) -> bool:
+    """However few its values are: a tiny site may hold the visits of two patients."""
+    if _NUMBERS_A_PERSON.fullmatch(cells.names[key]):
+        return True
+    if not _NAMES_A_PATIENT.fullmatch(cells.names[key]):
+        return False
+    values = _sample_of(cells.series[key])
+    is_a_flag = set(values) in ({"0", "1"}, {"1", "2"}, {"0"}, {"1"})  # a patient, or a control
+    return not is_a_flag and all(any(map(str.isdigit, value)) for value in values)
+
+
+def _may_name_persons(cells: CellHashes, key: str) -> bool:
+    name = cells.names[key]
+    if name.casefold() == "pt":  # as numbers, it is mostly the prothrombin time
+        return not any(map(is_number, _sample_of(cells.series[key])))
+    return bool(_NAMES_A_PERSON.fullmatch(name))
+
+
+def _sample_of(series: pd.Series) -> list[str]:
+    spellings = map(spelling, series.iloc[:_SAMPLED_ROWS].dropna().astype(object))
+    return [cell for cell in spellings if cell not in USUAL_MISSING]
 
 
 def _counted(cells: CellHashes, key: str, site_key: str | None) -> Identifier:

@@ -58,7 +58,7 @@ def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
     numbers = repeating = None
     if settings.name is not None:
         key: str | None = column_key(settings.name)
-        numbers = _numbers_by(settings.name, cells, sheet, site_key)
+        numbers = sheet.declared_patients = _numbers_by(settings.name, cells, sheet, site_key)
     else:
         identifier = find_identifier(cells, site_key)
         if identifier is not None and identifier.repeats and settings.column is False:

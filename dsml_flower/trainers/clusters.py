@@ -18,25 +18,45 @@ class Clusters(NamedTuple):
     counts: np.ndarray  # of rows, duplicates included
 
 
-def cluster_means(X: np.ndarray, y: np.ndarray, parts: np.ndarray, wanted: int, least: int) -> Clusters:
-    """About `wanted` means by bisecting 2-means. A cluster stays within one class and one part of the rows."""
+def cluster_means(
+    X: np.ndarray, y: np.ndarray, parts: np.ndarray, wanted: int, least: int, patients: np.ndarray | None = None
+) -> Clusters:
+    """About `wanted` means by bisecting 2-means. A cluster stays within one class and one part of the rows.
+
+    With `patients`, a number for each row, the points that are clustered are the patients' own means.
+    """
     keys, least = row_keys(X), max(least, LEAST_ROWS)
-    means, labels, counts = [], [], []
+    means, labels, counts, private_keys = [], [], [], [keys]
     groups = y * (parts.max(initial=0) + 1) + parts
     for group in np.unique(groups):
         rows = np.flatnonzero(groups == group)
-        # Duplicates count once in a mean: many copies of one row would pull the mean onto it.
-        _, first, copies = np.unique(keys[rows], return_index=True, return_counts=True)
-        if len(first) < least:
+        if patients is None:
+            # Duplicates count once in a mean: many copies of one row would pull the mean onto it.
+            _, first, copies = np.unique(keys[rows], return_index=True, return_counts=True)
+            distinct = np.ascontiguousarray(X[rows[first]])
+        else:
+            distinct, copies = _distinct_patients(X[rows], patients[rows])
+            private_keys.append(row_keys(distinct))
+        if len(distinct) < least:
             continue
-        distinct = np.ascontiguousarray(X[rows[first]])
         for members in _bisect(distinct, max(1, round(wanted * len(rows) / len(X))), least):
             means.append(distinct[members].mean(axis=0))
             labels.append(y[rows[0]])
             counts.append(copies[members].sum())
     found = np.array(means).reshape(-1, X.shape[1])
-    safe = ~np.isin(row_keys(found), keys)  # on a grid of values, a mean can be somebody's row
+    safe = ~np.isin(row_keys(found), np.concatenate(private_keys))  # on a grid of values, a mean can be somebody's row
     return Clusters(found[safe], np.array(labels, np.int64)[safe], np.array(counts, np.int64)[safe])
+
+
+def _distinct_patients(X: np.ndarray, patients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The different means of a patient's rows, and the rows behind each."""
+    _, first_row, patient, visits = np.unique(patients, return_index=True, return_inverse=True, return_counts=True)
+    # Measured from the first row, a value that never changes stays exact, so that equal patients are seen to be.
+    changes = np.zeros((len(visits), X.shape[1]))
+    np.add.at(changes, patient, X - X[first_row[patient]])
+    means = X[first_row] + changes / visits[:, None]
+    _, first, kind = np.unique(row_keys(means), return_index=True, return_inverse=True)
+    return np.ascontiguousarray(means[first]), np.bincount(kind, visits).astype(np.int64)
 
 
 def _bisect(X: np.ndarray, wanted: int, least: int) -> list[np.ndarray]:

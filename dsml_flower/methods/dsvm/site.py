@@ -41,9 +41,9 @@ def fit_svm(request: FitSVM, rows: Rows) -> LocalSVM:
     if not request.row_free or not len(machine.vectors):
         return request.answer(arrays=machine.to_arrays())
     from dsml_flower.methods.dsvm.row_free import refit_over_means
-    from dsml_flower.trainers.clusters import cluster_means
+    from dsml_flower.site.cluster_means import cluster_means_of
 
-    clusters = cluster_means(rows.X, rows.y, rows.cluster_parts, _MOST_MEANS, rows.site.policy.min_group_rows)
+    clusters = cluster_means_of(rows, _MOST_MEANS)
     machine = refit_over_means(machine, rows.X, rows.y, clusters.means)
     return SVMOverMeans(arrays=machine.to_arrays(), counts=tuple(clusters.counts.tolist()))
 

@@ -1,0 +1,11 @@
+"""The cluster means that a site lets stand in for its rows."""
+
+from dsml_flower.disclosure.patients import MEANS_OF_PATIENTS
+from dsml_flower.site.site import Rows
+from dsml_flower.trainers.clusters import Clusters, cluster_means
+
+
+def cluster_means_of(rows: Rows, wanted: int) -> Clusters:
+    policy = rows.site.policy
+    patients = MEANS_OF_PATIENTS.patients_to_weigh_alike(rows.training, policy)
+    return cluster_means(rows.X, rows.y, rows.cluster_parts, wanted, policy.min_group_rows, patients)
