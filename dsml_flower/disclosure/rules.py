@@ -2,6 +2,7 @@
 
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN
@@ -10,11 +11,14 @@ from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 RULES: tuple[Rule, ...] = (
     ALLOWED_COLUMNS,
     NO_WHOLE_ROWS,
+    PATIENT_IS_KNOWN,
     ENOUGH_SITES,
     KNOWN_KEYS,
     NO_SITE_BY_DIFFERENCE,
     ENOUGH_PATIENTS,
     NO_SMALL_COUNTS,
+    CLASSES_OF_ENOUGH_PATIENTS,
+    MEANS_OF_PATIENTS,
     NO_RARE_VALUES,
     NARROW_HESSIAN,
 )

@@ -11,20 +11,28 @@ from dsml_flower.tables.table import Column, Table
 from dsml_flower.wording.text import quoted
 
 
-def withheld_summary(summary: Summary, least: int, thin: Collection[str] = ()) -> Summary:
-    columns = tuple(_column(column, least, column.name in thin) for column in summary.columns)
+def withheld_summary(
+    summary: Summary, least: int, thin: Collection[str] = (), patients: Summary | None = None
+) -> Summary:
+    """`patients` is the same summary with counts of patients, where a patient can have several rows."""
+    patients = patients or summary
+    columns = tuple(
+        _column(column, behind, least, column.name in thin)
+        for column, behind in zip(summary.columns, patients.columns, strict=True)
+    )
     told = [
         f"{'the few values' if column.kind == 'number' else 'rare categories'} of {quoted(column.name)}"
         for column in columns
         if column.withheld
     ]
-    labels = _named(summary.labels, least)
+    labels = _named(patients.labels, least)
     summary = summary.with_condition_withheld(least)
     summary = replace(summary, unnamed_labels=len(labels) < len(summary.labels))
     if summary.unnamed_labels:
         told.append(f"rare values of {quoted(summary.origin.label)}")
     classes = summary.labels if summary.outcomes is None else summary.outcomes
-    hidden = hidden_counts({name: count or 0 for name, count in classes.items()}, least)
+    patients_by_class = patients.labels if patients.outcomes is None else patients.outcomes
+    hidden = hidden_counts({name: count or 0 for name, count in patients_by_class.items()}, least)
     counts = {name: None if name in hidden else count for name, count in classes.items()}
     told += ["class counts"] * bool(hidden)
     if summary.outcomes is None:
@@ -32,14 +40,14 @@ def withheld_summary(summary: Summary, least: int, thin: Collection[str] = ()) -
     return replace(summary, columns=columns, labels=labels, outcomes=counts, withheld=tuple(told))
 
 
-def _column(column: ColumnSummary, least: int, thin: bool) -> ColumnSummary:
+def _column(column: ColumnSummary, patients: ColumnSummary, least: int, thin: bool) -> ColumnSummary:
     if column.levels is not None:
-        levels = _named(column.levels, least)
+        levels = _named(patients.levels or {}, least)
         return replace(column, levels=levels, withheld=len(levels) < len(column.levels))
-    if column.kind == "number" and (column.present < least or thin):
+    if column.kind == "number" and (patients.present < least or thin):
         return replace(column, present=0, mean=None, squares=0.0, codes=None, withheld=True)
     if column.codes is not None:
-        codes = _named(column.codes, least)
+        codes = _named(patients.codes or {}, least)
         return replace(column, codes=codes, rare_codes=len(codes) < len(column.codes))
     return column
 
@@ -52,5 +60,7 @@ def _named(counts: Counts, least: int) -> Counts:
 def without_thin_columns(table: Table, least: int) -> Table:
     """A numeric column whose mean is withheld counts as missing, or the gradients would carry its few values."""
     numeric = {name: column for name, column in table.columns.items() if column.levels is None and least > 1}
-    thin = [name for name, column in numeric.items() if 0 < np.sum(~column.missing()) < least]
+    if table.patient_numbers is not None and table.patients() >= least:
+        numeric = {name: column for name, column in numeric.items() if not column.complete}
+    thin = [name for name, column in numeric.items() if 0 < table.patients(~column.missing()) < least]
     return replace(table, columns=table.columns | {name: Column(np.full(table.rows, np.nan)) for name in thin})

@@ -4,6 +4,7 @@ import numpy as np
 
 from dsml_flower.disclosure.consent import NO_WHOLE_ROWS, RowsInReply
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
 from dsml_flower.federation.census_messages import CensusRequest
@@ -18,6 +19,7 @@ from dsml_flower.wording.errors import InputError
 def admit(request: Request, rows: Rows) -> None:
     policy = rows.site.policy
     _require_protected_by_mods(request, rows)
+    PATIENT_IS_KNOWN.require(Repeats.of(rows.table, for_owner=rows.site.simulated), policy)
     NO_SITE_BY_DIFFERENCE.require(rows.split, policy)
     _require_fellows(request, rows)
     _require_enough_patients(request, rows)

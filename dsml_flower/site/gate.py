@@ -116,7 +116,7 @@ class _Visit:
                 raise RunError(f"the handler of {kind.wire_name} returned {type(reply).__name__}, not a Reply.")
             if scope is not None:
                 scope.check_reply(type(reply), bool(header.peers))
-            reply = withhold(reply, self.site.policy, self.site.held_back_policy)
+            reply = withhold(reply, rows)
             disclosed = self._newly_disclosed(release(reply, rows), rows)
         except MemoryError:
             size = "" if header.schema is None else f" {rows.design.size_in_words(rows.table.rows)}"

@@ -31,6 +31,7 @@ from dsml_flower.site.study_folder import MODEL, add_own_results, folder_of
 from dsml_flower.system.files import write_atomically
 from dsml_flower.system.log import site_log
 from dsml_flower.tables.findings import file_warnings
+from dsml_flower.tables.patient_summary import in_patients
 from dsml_flower.tables.summary import names_only, summarise
 from dsml_flower.wording.errors import InputError, RunError
 
@@ -48,7 +49,8 @@ def describe(request: Describe, rows: Rows) -> Introduction:
     # Another site may require masking, and this one should then not have to be asked again.
     offer = _offer(rows) if masked or (site.out is not None and not site.simulated) else None
     if masked:
-        named = names_only(withheld_summary(summary, site.policy.min_group_rows), site.policy.on_totals)
+        withheld = withheld_summary(summary, site.policy.min_group_rows, patients=in_patients(summary, table, options))
+        named = names_only(withheld, site.policy.on_totals)
         return Introduction(summary=named, fingerprint=rows.fingerprint, offer=offer)
     folds = [summarise(table.take(np.flatnonzero(rows.parts != fold)), options) for fold in rows.header.split.folds]
     bare = [replace(one, groups=None, columns=tuple(replace(c, codes=None) for c in one.columns)) for one in folds]
@@ -61,7 +63,8 @@ def _offer(rows: Rows) -> Offer:
         at
         for at, column in enumerate(rows.table.columns.values() if rows.header.split.folds else ())
         if column.levels is None
-        and np.bincount(rows.parts[~column.missing()], minlength=len(peer.rows)).min() >= policy.min_group_rows
+        and rows.table.patients_by(np.where(column.missing(), -1, rows.parts), len(peer.rows)).min()
+        >= policy.min_group_rows
     ]
     return Offer(
         peer=peer,
@@ -78,8 +81,9 @@ def _only_class(predictor: Predictor, rows: Rows) -> int | None:
     each = max(20, _TRIED_ROWS // rows.outcome.count)
     by_class = [rows.kept[rows.y == at] for at in np.unique(rows.y)]
     tried = np.concatenate([own[:: -(-len(own) // each)] for own in by_class])
-    predicted = np.bincount(predictor.predict(rows.design.encode(rows.table.take(tried))[0]))
-    return int(predicted.argmax()) if len(tried) - predicted.max() < rows.site.policy.min_group_rows else None
+    predicted = predictor.predict(rows.design.encode(rows.table.take(tried))[0])
+    usual = int(np.bincount(predicted).argmax())
+    return usual if rows.table.patients(tried[predicted != usual]) < rows.site.policy.min_group_rows else None
 
 
 @handles(Deliver)

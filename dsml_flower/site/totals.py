@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.disclosure.small_counts import hidden_counts
+from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.evaluation.class_mix import excess
 from dsml_flower.federation.total_messages import (
@@ -43,15 +43,22 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
     y, columns = rows.outcome.classes_of(rows.schema.encode_outcome(table)), list(rows.design.paired_with(table))
     held = [rows.parts == fold for fold in rows.header.split.folds]
     jobs: list[Any] = [slice(None), *(~part for part in held)]
-    moments, present = [], []
+    moments, present, measured = [], [], []
     for (feature, column), by_fold in zip(columns, request.by_fold, strict=True):
         gaps = column.missing()
         present.append([np.count_nonzero(~gaps[job]) for job in jobs])
+        patients_by_job = list(map(int, present[-1]))
+        if table.patient_numbers is not None:
+            patients_by_job = [table.patients(~gaps & _mask(table, job)) for job in jobs]
+        measured.append(patients_by_job[0])
         if feature.levels is None:
-            by_fold &= not any(0 < present[-1][0] - count < least for count in present[-1][1:])
+            by_fold &= not any(0 < patients_by_job[0] - count < least for count in patients_by_job[1:])
             values = column.values if column.levels is None else np.full(table.rows, np.nan)
-            own = [values[job] if by_fold else values[:0] for job in jobs[1:]]
-            moments.append([_moments(one, least) for one in (values, *own)])
+            own = [values, *(values[job] if by_fold else values[:0] for job in jobs[1:])]
+            enough = [count >= least for count in patients_by_job]
+            moments.append(
+                [_moments(part if is_enough else part[:0]) for part, is_enough in zip(own, enough, strict=True)]
+            )
     class_rows = np.array([np.bincount(y[job] + 1, minlength=classes + 1)[1:] for job in jobs])
     lines = [_lines(rows, feature, column) for feature, column in columns] + [(y, classes)]
     widths, parts = [width for _, width in lines], [*jobs, *held]
@@ -69,11 +76,11 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
         if rows.outcome.kind == "classes":
             varying[:, :-classes] *= np.count_nonzero(class_rows[0]) > 1
     sparse = np.repeat(
-        [*(0 < own[0] < rows.site.policy.min_group_rows and least == 1 for own in present), False], widths
+        [*(0 < count < rows.site.policy.min_group_rows and least == 1 for count in measured), False], widths
     )
     class_rows[1:] *= request.classes_by_fold
     if least > 1:
-        class_rows[0, list(hidden_counts(dict(enumerate(class_rows[0].tolist())), least))] = 0
+        class_rows[0, CLASSES_OF_ENOUGH_PATIENTS.hidden(table, y, classes, least)] = 0
         class_rows[1:], behind, varying = 0, least * (behind >= least), least * (varying >= least)
     return ColumnTotals(
         rows=table.rows,
@@ -106,9 +113,11 @@ def _mask(table: Table, part: np.ndarray | slice) -> np.ndarray:
     return np.ones(table.rows, bool) if isinstance(part, slice) else part
 
 
-def _moments(values: np.ndarray, least: int) -> list[Fraction]:
+def _moments(values: np.ndarray) -> list[Fraction]:
     """Exact fractions, so that no scale and no offset costs a digit when the server takes the sum's square away."""
-    if len(values := values[~gaps] if (gaps := np.isnan(values)).any() else values) < least:
+    gaps = np.isnan(values)
+    values = values[~gaps] if gaps.any() else values
+    if not len(values):
         return [Fraction(0)] * 4
     shifted = values - values[0]
     shifted -= (offset := shifted.mean())
@@ -163,16 +172,25 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
         present, own = np.count_nonzero(~column.missing()), own[~np.isnan(own)]
         if feature.constant or feature.codes == (0, 1):  # these have no unit
             continue
-        if len(own) < max(FEWEST_VALUES, rows.site.policy.min_group_rows) or count - present < FEWEST_VALUES:
+        if len(own) < FEWEST_VALUES or count - present < FEWEST_VALUES:
+            continue
+        if rows.table.patients(~column.missing()) < rows.site.policy.min_group_rows:
             continue
         is_duration = rows.schema.options.is_duration(feature.name) and present >= FEWEST_DURATIONS
         site, whole = Moments(int(present), own.mean(), own.var()), Moments(count, mean, variance)
         if apart_from_the_rest(site, whole, bool(is_duration)):
             unlike.append(feature.name)
     counts = np.bincount(rows.outcome.classes_of(rows.y) + 1, minlength=rows.outcome.count + 1)[1:]
-    counts[list(hidden_counts(dict(enumerate(counts.tolist())), rows.least))] = 0
+    counts[_hidden_classes(rows)] = 0
     unlike = [] if rows.table.origin.dealt else unlike
     return Unlikeness(rows=len(rows.y), excess=np.array([excess(counts, request.class_rows)]), unlike=tuple(unlike))
+
+
+def _hidden_classes(rows: Rows) -> list[int]:
+    if rows.least == 1:
+        return []
+    classes = rows.outcome.classes_of(rows.y)
+    return CLASSES_OF_ENOUGH_PATIENTS.hidden(rows.training, classes, rows.outcome.count, rows.least)
 
 
 def _require_condition_alike(total: np.ndarray, rows: Rows) -> None:
@@ -191,8 +209,8 @@ def _require_condition_alike(total: np.ndarray, rows: Rows) -> None:
 
 @handles(SumWeights)
 def sum_weights(request: SumWeights, rows: Rows) -> ClassWeights:
-    counts, copies = (np.bincount(rows.y, one, rows.outcome.count) for one in (None, rows.copies))
-    copies[list(hidden_counts(dict(enumerate(counts.tolist())), rows.least))] = 0
+    copies = np.bincount(rows.y, rows.copies, rows.outcome.count)
+    copies[_hidden_classes(rows)] = 0
     return ClassWeights(rows=len(rows.y), copies=copies)
 
 
@@ -202,7 +220,8 @@ def sum_weighted_moments(request: SumWeightedMoments, rows: Rows) -> WeightedMom
     numeric, moments = [one for one in rows.design.features if one.levels is None], []
     for feature, column in rows.design.paired_with(without_thin_columns(rows.training, rows.least), numeric):
         values = (rows.design.cells_of(feature, column) - feature.mean) / feature.scale
-        present = ~np.isnan(values) | (np.isnan(values).sum() < min(rows.least, len(values)))
+        gaps = np.isnan(values)
+        present = ~gaps | (not gaps.all() and rows.table.patients(rows.kept[gaps]) < rows.least)
         values = np.nan_to_num(values)
         moments.append(np.array([np.ones(len(values)), present, values, values**2]) @ rows.copies)
     return WeightedMoments(rows=len(rows.y), moments=np.reshape(moments, (-1, 4)))

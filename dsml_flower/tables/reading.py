@@ -105,7 +105,7 @@ def inspect_table(
     table = Table(len(next(iter(columns.values())).values), columns, labels, origin, groups, left_out=sheet.left_out)
     table = patients.added_to(table, sheet.positions)
     try:
-        table = audit(table, sheet, marks, guard)
+        table = audit(table, sheet, marks, guard, patient_settings.column)
         table = replace(table, findings=_each_once([*patients.findings, *selection.findings, *table.findings]))
         if not problems:
             table = _for_the_model(table, sheet, marks)

@@ -61,6 +61,7 @@ class Sheet:
         self.raw = read_raw(source, file_format, request)
         self._file_format, self._request = file_format, request
         self.positions = np.arange(len(self.raw.cells[0]) if self.raw.cells else 0)  # in the file, of the rows left
+        self.declared_patients: np.ndarray | None = None  # as in `Table`, for all rows of the file
         self.cells: dict[str, Cells] = {}
         self.faults: dict[str, InputError] = {}  # they matter only if the column is used
         for at, (name, series) in enumerate(zip(self.raw.names, self.raw.cells, strict=True)):
@@ -277,6 +278,14 @@ class Sheet:
                 f"It holds {listed(labels.counts())}.",
             )
         return rows
+
+    def patient_numbers(self) -> np.ndarray | None:
+        """As in `Table`, for the rows that are left. It is for use before `take_groups`."""
+        if self.declared_patients is not None:
+            return self.declared_patients[self.positions]
+        if self.options.group is None:
+            return None
+        return self.find(self.options.group, "⟦group⟧").text.values + 1  # a gap is refused later
 
     def take_groups(self) -> np.ndarray | None:
         """A number for each row's patient. The column's own values go no further."""

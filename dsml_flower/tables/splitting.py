@@ -52,8 +52,8 @@ class Split:
         if len(self.folds) > table.rows:
             return 0
         parts = self.parts(table)
-        if patients and table.groups is not None:
-            parts = parts[np.unique(table.groups, return_index=True)[1]]
+        if patients and table.patient_numbers is not None:
+            parts = parts[np.unique(table.patient_numbers, return_index=True)[1]]
         return int(np.bincount(parts, minlength=self.part_count).min())
 
     def parts(self, table: Table) -> np.ndarray:
@@ -72,11 +72,26 @@ class Split:
 def _patients(table: Table) -> tuple[np.ndarray, np.ndarray | slice]:
     """Each patient's class, which is the rarest among their rows, and each row's patient."""
     labels = np.zeros(table.rows, int) if table.labels is None else class_indices(table.labels)
-    if table.groups is None:
+    together = _kept_together(table)
+    if together is None:
         return labels, slice(None)
     rarest_first = np.argsort(np.bincount(labels)[labels], kind="stable")
-    first = np.unique(table.groups[rarest_first], return_index=True)[1]
-    return labels[rarest_first[first]], np.unique(table.groups, return_inverse=True)[1]
+    first = np.unique(together[rarest_first], return_index=True)[1]
+    return labels[rarest_first[first]], np.unique(together, return_inverse=True)[1]
+
+
+def _kept_together(table: Table) -> np.ndarray | None:
+    """A number for each row, so that neither a patient nor a cluster of ⟦group⟧ is divided."""
+    patients, groups = table.declared_patients, table.groups
+    if patients is None or groups is None or not table.rows:
+        return table.patient_numbers
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    first_group = int(patients.max()) + 1
+    nodes = first_group + int(groups.max()) + 1
+    links = coo_array((np.ones(table.rows, bool), (patients, first_group + groups)), shape=(nodes, nodes))
+    return connected_components(links, directed=False)[1][patients]
 
 
 def class_indices(labels: Column) -> np.ndarray:
@@ -93,15 +108,17 @@ def split_at_random(
 
     The strata are the classes, a column's levels or tenths or, `by` quantity, all rows as one.
     """
-    if not 1 <= sites <= (most := min(MAX_SITES, table.patients())):
-        unit = "rows" if table.groups is None else "patients"
-        raise InputError(f"⟦sites⟧ must be between 1 and {most:,} for {table.patients():,} {unit}.")
+    together = _kept_together(table)
+    patient_count = table.rows if together is None else len(np.unique(together))
+    if not 1 <= sites <= (most := min(MAX_SITES, patient_count)):
+        unit = "rows" if together is None else "patients"
+        raise InputError(f"⟦sites⟧ must be between 1 and {most:,} for {patient_count:,} {unit}.")
     if skew is None:
         owner = Split(count=sites, seed=seed).parts(table)
     else:
         labels, patients = _patients(table)
         if isinstance(by, Column):  # a patient goes by their first row
-            firsts = slice(None) if table.groups is None else np.unique(table.groups, return_index=True)[1]
+            firsts = slice(None) if together is None else np.unique(together, return_index=True)[1]
             labels = _strata(by)[firsts]
         elif by == "quantity":
             labels = np.zeros_like(labels)

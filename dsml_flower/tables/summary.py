@@ -89,7 +89,7 @@ def summarise(table: Table, options: ColumnOptions) -> Summary:
         outcomes=outcomes,
         origin=table.origin,
         findings=leaving(table.findings),
-        groups=None if table.groups is None else table.patients(),
+        groups=None if table.groups is None else int(np.count_nonzero(np.bincount(table.groups))),
     )
 
 

@@ -123,6 +123,14 @@ class Table:
             return len(np.empty(self.rows, bool)[rows])
         return int(np.count_nonzero(np.bincount(self.patient_numbers[rows])))
 
+    def patients_by(self, cells: np.ndarray, count: int) -> np.ndarray:
+        """The patients in each of `count` cells. `cells` has each row's, or -1."""
+        in_a_cell = cells >= 0
+        cells = cells[in_a_cell]
+        if self.patient_numbers is not None:
+            cells = np.unique(self.patient_numbers[in_a_cell].astype(np.int64) * count + cells) % count
+        return np.bincount(cells, minlength=count)
+
     def take(self, rows: np.ndarray) -> "Table":
         """The rows at these indices."""
         columns = {name: column.take(rows) for name, column in self.columns.items()}
