@@ -9,21 +9,29 @@ from dsml_flower.cli import flags
 from dsml_flower.study.settings import names_in
 from dsml_flower.wording.errors import InputError
 
+_OF_A_STUDY = {"formula", "family", "policy", *names_in("method", "prediction", "description"), "cv", "holdout"}
+_OF_SITES = {"site_column", "sites", "skew", "skew_by", "table"}
+
 
 @click.command(cls=flags.GroupedCommand)
 @click.argument("files", nargs=-1, metavar="[NAME=]FILE... | SITE.toml...")
 @flags.study_option
-@flags.study_flags({*names_in("columns", "format"), "site_column", "strict", "masked", "table"})
+@flags.study_flags({*names_in("columns", "format", "validation"), *_OF_A_STUDY, *_OF_SITES})
 def check(study_file: Path | None, **given: Any) -> None:
-    """Show how each file is understood, and every disagreement between them. Nothing is trained or sent.
+    """Show how each file is understood, and every disagreement between them. Nothing is written or sent.
 
-    Given a site.toml, it checks that file and its data, and says which strategies the policy allows.
+    Given a site.toml or --policy, it also rehearses the study, and says whether the rules allow it.
 
     \b
     dsml-flower check leeds.csv bern.xlsx --label disease
     dsml-flower check site.toml --study study.toml
+    dsml-flower check all.csv --site-column site --formula "died ~ age + sex*arm" --policy site.toml
     """
-    study = flags.study_from(study_file, given)
+    from dsml_flower.study.study_file import read_study
+
+    chosen = flags.given(given)
+    describing = bool(chosen.keys() & names_in("description")) or bool(study_file and read_study(study_file).describing)
+    study = flags.study_from(study_file, given, describing=describing)
     flags.require(study, "files")
 
     from dsml_flower.report.check_and_audit import findings_summary
@@ -31,14 +39,16 @@ def check(study_file: Path | None, **given: Any) -> None:
     from dsml_flower.simulation.check import inspect
     from dsml_flower.wording.text import counted
 
-    findings = inspect(study, with_study=study_file is not None)
+    findings = inspect(study, with_study=study_file is not None or bool(chosen.keys() & _OF_A_STUDY))
     show(findings_summary(findings))
     if findings["problems"]:
         raise InputError(f"{counted(len(findings['problems']), 'problem')} must be settled before training.")
-    if not findings["warnings"]:
+    warnings = f"{counted(len(findings['warnings']), 'warning')} about the data"
+    if study.strict and findings["warnings"]:
+        raise InputError(f"--strict stops at {warnings}.")
+    if "verdict" in findings and findings["verdict"].answer == "depends":
+        click.echo("Whether the rules allow this study depends on the other sites.")
+    elif findings["warnings"]:
+        click.echo(f"Training can go ahead, but read the {warnings} first.")
+    else:
         click.echo("No problem found.")
-        return
-    told = f"{counted(len(findings['warnings']), 'warning')} about the data"
-    if study.strict:
-        raise InputError(f"--strict stops at {told}.")
-    click.echo(f"Training can go ahead, but read the {told} first.")

@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import threading
+from contextvars import copy_context
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,8 @@ from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import counted, quoted
 
 if TYPE_CHECKING:
-    from dsml_flower.site.approvals import Approval, Approvals
+    from dsml_flower.site.approval import Approval
+    from dsml_flower.site.approvals import Approvals
 
 _OWN = ("drop", "missing", "recode")
 _reason_option = click.option("--reason", default="", metavar="TEXT", help="The coordinator is told it.")
@@ -37,8 +40,9 @@ def site() -> None:
 @click.argument("invite", type=click.Path(path_type=Path))
 @folder_argument
 @click.option("--data", multiple=True, metavar="[TABLE=]FILE", help="The site's table. Repeat it for several.")
+@click.option("--patient", metavar="COL", help="The column that names the patient, or false if none does.")
 @flags.study_flags({*names_in("format"), *_OWN})
-def join(invite: Path, folder: Path, data: tuple[str, ...], **given: Any) -> None:
+def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None, **given: Any) -> None:
     """Make the site's keys and site.toml, and test its file and the connection. Nothing of the file is sent.
 
     With a new invitation, a folder that has joined gets new keys.
@@ -47,7 +51,13 @@ def join(invite: Path, folder: Path, data: tuple[str, ...], **given: Any) -> Non
     from dsml_flower.report.terminal import remark, show
 
     invitation = joining.read_invitation(invite)
-    for name, found in joining.prepare(invitation, folder, _tables(data, Study(**flags.given(given)))).items():
+    tables = _tables(data, Study(**flags.given(given)))
+    if patient is not None:
+        if (folder / "site.toml").exists():
+            raise InputError(f"{folder} has a site.toml already. Write patient there, beside the table's file.")
+        for settings in tables.values():
+            settings["patient"] = False if patient == "false" else patient
+    for name, found in joining.prepare(invitation, folder, tables).items():
         (file,) = found["files"]
         size = f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
         say(f"Table {quoted(name)}: {size} in {file['path']} ({file['form']})")
@@ -86,21 +96,39 @@ def serve(folder: Path) -> None:
     """Connect to the coordinator, print each request, and answer the approved studies. It opens no port."""
     from dsml_flower.cli.journal import journal
     from dsml_flower.consortium.site_loop import SiteLoop
+    from dsml_flower.system.log import site_log
+
+    showing = threading.Lock()
+
+    def show_in_turn(request: "Approval") -> None:
+        with showing:
+            try:
+                _show(folder, request)
+            except (InputError, OSError) as error:
+                site_log.error("Request %s cannot be shown: %s", request.id, error)
+
+    def announce(request: "Approval") -> None:
+        """A request is rehearsed on the table first, and meanwhile the site must keep in touch."""
+        threading.Thread(target=copy_context().run, args=(show_in_turn, request), daemon=True).start()
 
     with journal():
-        SiteLoop(folder, lambda request: _show(folder, request)).serve()
+        SiteLoop(folder, announce).serve()
 
 
 @site.command()
 @folder_argument
 @json_option
-def status(folder: Path, as_json: bool) -> None:
+@click.option("--verbose", is_flag=True, help="Show each request and approval in full, with the sites' keys.")
+def status(folder: Path, as_json: bool, verbose: bool) -> None:
     """Show the requests that are waiting, whether this site can serve them, and those that were answered."""
     from dsml_flower.consortium.status import of_site, site_summary
     from dsml_flower.report.terminal import show
 
     found = of_site(folder)
-    click.echo(json.dumps(found, indent=1, default=str)) if as_json else show(site_summary(found, _typed(folder)))
+    if as_json:
+        click.echo(json.dumps(found, indent=1, default=str))
+    else:
+        show(site_summary(found, _typed(folder), verbose))
 
 
 @site.command()
@@ -110,10 +138,7 @@ def status(folder: Path, as_json: bool) -> None:
 @click.option("--until", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="The last day (in 180 days).")
 def approve(folder: Path, id: str, once: bool, until: datetime | None) -> None:
     """Say yes to a request."""
-    from dsml_flower.consortium.status import serviceable
-
-    approval = _approvals(folder).approve(id, once, until and until.date())
-    _show(folder, approval, serviceable(folder, approval))
+    _show(folder, _approvals(folder).approve(id, once, until and until.date()))
 
 
 @site.command()
@@ -137,7 +162,7 @@ def revoke(folder: Path, id: str, reason: str) -> None:
     live = [one for one in approvals.all() if approvals.state_of(one) == "approved" and not one.automatic]
     say(
         f"Approval {id} is revoked.",
-        *(f"Approval {one.id} still covers that study." for one in live if one.covers(gone.scope, gone.study)),
+        *(f"Approval {one.id} still covers that study." for one in live if one.covers(gone)),
     )
 
 
@@ -150,12 +175,12 @@ def _approvals(folder: Path) -> "Approvals":
     return Approvals(Path(settings.out), settings.auto_approve)
 
 
-def _show(folder: Path, one: "Approval", more: dict[str, Any] | None = None) -> None:
-    from dsml_flower.consortium.status import entry_of, request_summary
+def _show(folder: Path, request: "Approval") -> None:
+    from dsml_flower.consortium.request_view import assessed_entry_of, request_summary
     from dsml_flower.report.terminal import show
 
     approvals = _approvals(folder)
-    show(request_summary(entry_of(one, approvals, approvals.all()) | (more or {}), _typed(folder)))
+    show(request_summary(assessed_entry_of(request, approvals, approvals.all(), folder), _typed(folder)))
 
 
 def _typed(folder: Path) -> str:

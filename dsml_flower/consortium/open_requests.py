@@ -27,6 +27,7 @@ class OpenRequest:
     asker: str
     sites: tuple[str, ...]
     asked: datetime
+    nearness: str = ""  # the refusal that made it a new request, if it comes near an earlier study
 
 
 class OpenRequests:
@@ -40,12 +41,12 @@ class OpenRequests:
                 requests.append(read_record(OpenRequest, path, "an open request"))
         return sorted(requests, key=lambda request: request.asked)
 
-    def id_for(self, header: Header) -> str:
-        """That of the open request for this study, which is made if there is none."""
+    def request_for(self, header: Header, nearness: str = "") -> OpenRequest:
+        """The open one for this study, which is made if there is none."""
         study, proposal = digest_of_study(header), header.proposal
         for request in self.all():
-            if request.study == study:
-                return request.id
+            if request.study == study and (request.nearness or not nearness):
+                return request
         request = OpenRequest(
             id=secrets.token_hex(ID_DIGITS // 2),
             study=study,
@@ -53,9 +54,10 @@ class OpenRequests:
             asker=proposal.asker,
             sites=tuple(fellow.name for fellow in proposal.fellows),
             asked=datetime.now(UTC),
+            nearness=nearness,
         )
         write_atomically({self.folder / f"{request.id}.json": record_bytes(request)})
-        return request.id
+        return request
 
     def close(self, id: str) -> None:
         (self.folder / f"{id}.json").unlink(missing_ok=True)

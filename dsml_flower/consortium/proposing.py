@@ -19,13 +19,13 @@ from dsml_flower.federation.study_messages import Propose, Standing
 from dsml_flower.flower.nodes import cause_of
 from dsml_flower.flower.relay import opened, parcel_of
 from dsml_flower.methods.base import Method
-from dsml_flower.site.scope import name_of
+from dsml_flower.site.reply_names import name_of
 from dsml_flower.site.site_file import DEFAULT_TABLE
 from dsml_flower.study.course import first_header
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.jobs import replies_of
 from dsml_flower.study.settings import Study
-from dsml_flower.system.log import log_reported
+from dsml_flower.system.log import log, log_reported
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import counted, listed, nearest, printable, quoted, sites_named
 
@@ -56,7 +56,8 @@ class _Asked(NamedTuple):
 
 
 class Proposer:
-    def __init__(self, study: Study, method: Method, line: Line, place: Place) -> None:
+    def __init__(self, study: Study, method: Method, line: Line, place: Place, nearness: str = "") -> None:
+        """`nearness` is the sites' refusal of a run of this study, for coming near an earlier one."""
         self.study, self.method, self.line, self.place, self.register = study, method, line, place, line.register
         self._asked: dict[str, _Asked] = {}
         self._answers: dict[str, Standing | str] = {}  # by site, to its latest asking
@@ -65,6 +66,7 @@ class Proposer:
         self._requests = OpenRequests(self.register)
         self._proposed: Proposal | None = None
         self._id = ""  # of the request for what was last proposed
+        self._nearness = nearness
 
     def approved(self) -> Approved:
         """Under `min_sites` it goes on without those that fail, which makes it a new request to the others."""
@@ -74,7 +76,7 @@ class Proposer:
             names, told = self._sites()
             proposal = self._proposal(names, told) if all(name in told for name in names) else None
             if proposal and proposal != self._proposed:
-                self._proposed, self._id = proposal, self._requests.id_for(first_header(self.study, proposal))
+                self._open_request(proposal)
             if self._requests.is_withdrawn(self._id):
                 raise RunError(f"Request {self._id} was withdrawn. Running this command again makes a new one.")
             waits = {name: wait for name in names if (wait := self._pursue(name, proposal, told.get(name)))}
@@ -90,7 +92,7 @@ class Proposer:
                     continue
                 self.register.require_writable()  # or the sites would get the blame
                 if len(names) - len(causes) < (self.study.min_sites or len(names)):
-                    raise SitesFailed(causes)
+                    raise self._error(causes)
                 for name, cause in causes.items():
                     log_reported(f"Going on without site {quoted(name)}: {cause}")
                 self._absent |= causes
@@ -102,6 +104,21 @@ class Proposer:
                 doing += f" (ID {self._id})"
             self.place.tell(doing[0].upper() + doing[1:], names)
             self._listen()
+
+    def _open_request(self, proposal: Proposal) -> None:
+        request = self._requests.request_for(first_header(self.study, proposal), self._nearness)
+        self._proposed, self._id, self._nearness = proposal, request.id, request.nearness
+        if self._nearness and self.study.wait:
+            log.warning("%s", self._why_asked_again())
+
+    def _why_asked_again(self) -> str:
+        return (
+            f"{self._nearness}\nSo every site's operator is asked for a yes to this very study, as request {self._id}."
+        )
+
+    def _error(self, causes: dict[str, str]) -> RunError:
+        failure = SitesFailed(causes)
+        return RunError(f"{self._why_asked_again()}\n{failure.text}") if self._nearness else failure
 
     def _sites(self) -> tuple[list[str], dict[str, Presence]]:
         members, now = self.register.members(), datetime.now(UTC)
@@ -150,12 +167,6 @@ class Proposer:
                 f"{study.strategy} sends training rows, which the policy of {sites_named(wary)} refuses (allow-rows = "
                 "false). Use ⟦strategy=newton⟧, ⟦strategy=landmark-svm⟧, or ⟦row_free=True⟧ with dsvm or ensemble-svm."
             )
-        if study.cv == "sites" and (wary := [name for name in names if told[name].min_sites_in_total > 1]):
-            raise RunError(
-                "The totals of ⟦cv=sites⟧ give each site's sums by difference, which the policy of "
-                f"{sites_named(wary)} refuses (min-sites-in-total). Use ⟦cv=5⟧, or fit without a site and evaluate "
-                "the model there."
-            )
         study.check_recode_sites([*names, *self._absent])
         masked = study.masked or any(one.min_sites_in_total > 1 for one in told.values())
         return Proposal(
@@ -184,9 +195,8 @@ class Proposer:
             return "waiting for {}"
         waiting = isinstance(answer, Standing) and answer.state == "pending"
         if asked is None or asked.proposal != proposal or (waiting and asked.revision != told.revision):
-            (content,) = wire.encode_requests(
-                {site: (Propose(id=self._id), first_header(self.study, proposal))}
-            ).values()
+            request = Propose(id=self._id, near=bool(self._nearness))
+            (content,) = wire.encode_requests({site: (request, first_header(self.study, proposal))}).values()
             parcel = parcel_of(content, QUERY, site, self.line.run)
             # On disk too, since a site that looks online may have just gone.
             parcel = parcel._replace(id=self._requests.leave_for(site, self._id, parcel.body))

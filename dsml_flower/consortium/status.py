@@ -14,19 +14,18 @@ from dsml_flower.consortium.connection import Membership
 from dsml_flower.consortium.contact import Contact
 from dsml_flower.consortium.open_requests import OpenRequests
 from dsml_flower.consortium.register import Register
-from dsml_flower.consortium.site_loop import LOCK, SETTINGS, settings_of
+from dsml_flower.consortium.request_view import assessed_entry_of, entry_of, request_summary
+from dsml_flower.consortium.site_loop import LOCK, settings_of
 from dsml_flower.consortium.tickets import tickets
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
 from dsml_flower.report.terminal import line, remark, table
 from dsml_flower.report.words import Grid
-from dsml_flower.serialisation.toml import settings_from
-from dsml_flower.site.approvals import Approval, Approvals
+from dsml_flower.site.approvals import Approvals
 from dsml_flower.site.keys import secret_in
-from dsml_flower.site.request_words import described
 from dsml_flower.system import locks
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import listed, quoted, quoted_phrase
+
+_MOST_CLOSED = 20
 
 
 def of_consortium(register: Register) -> dict[str, Any]:
@@ -131,52 +130,13 @@ def of_site(folder: Path) -> dict[str, Any]:
         "removed": contact.removed,
         "trouble": contact.trouble if running or contact.removed else None,
         "tables": list(site.all_tables),
-        "pending": [entries[one.id] | serviceable(folder, one) for one in pending],
+        "pending": [assessed_entry_of(request, approvals, known, folder) for request in pending],
         "approved": [entry for entry in entries.values() if entry["state"] == "approved"],
         "closed": [entry for entry in entries.values() if entry["state"] not in ("approved", "pending")],
     }
 
 
-def entry_of(one: Approval, approvals: Approvals, known: list[Approval]) -> dict[str, Any]:
-    return {
-        "id": one.id,
-        "state": approvals.state_of(one),
-        "purpose": one.scope.purpose,
-        "asked_by": one.proposal.asker,
-        "table": one.scope.table,
-        "columns": list(one.scope.columns),
-        "sites": [fellow._asdict() for fellow in one.scope.fellows],
-        **one.learnt._asdict(),
-        "last_day": one.last_day,
-        "once": one.once,
-        "history": [event._asdict() for event in one.history],
-        "in_words": described(one, known),
-    }
-
-
-def serviceable(folder: Path, one: Approval) -> dict[str, Any]:
-    """Whether the site's file and policy can serve the study, by the checks of `check`. This may quote cells."""
-    from dsml_flower.simulation.check import inspect
-    from dsml_flower.study.settings import Study, names_in
-
-    taken = {
-        name.replace("_", "-")
-        for name in (*names_in("columns", "method", "prediction", "validation", "description"), "columns")
-    }
-    try:
-        study = settings_from(Study, {k: v for k, v in one.proposal.settings.items() if k in taken}, "The request")
-        found = inspect(
-            study.having(files=(str(folder.absolute() / SETTINGS),), table=one.scope.table), with_study=True
-        )
-    except InputError as error:
-        found = {"problems": [error.text], "warnings": []}
-    return {
-        "can_serve": not found["problems"],
-        **{key: list(map(spelled, found[key])) for key in ("problems", "warnings")},
-    }
-
-
-def site_summary(status: dict[str, Any], folder: str) -> Iterator[RenderableType]:
+def site_summary(status: dict[str, Any], folder: str, verbose: bool = False) -> Iterator[RenderableType]:
     yield line(
         f"Site {quoted(status['name'])}: {_site_state(status)}. Its key's fingerprint is {status['fingerprint']}.",
         "bold",
@@ -189,12 +149,19 @@ def site_summary(status: dict[str, Any], folder: str) -> Iterator[RenderableType
         yield remark("Warning", status["trouble"])
     if status["removed"]:
         return  # No request or approval can be used any more.
-    if closed := [[one["id"], one["state"], one["purpose"], one["history"][-1]["reason"]] for one in status["closed"]]:
-        yield from (line(""), table(Grid(["request", "state", "purpose", "reason"], closed[-20:]), range(4)))
-    for one in (*status["approved"], *status["pending"]):
-        yield from request_summary(one, folder)
+    answered = status["closed"][-_MOST_CLOSED:] + status["approved"]
+    if answered:
+        rows = [[entry["id"], _standing(entry), entry["purpose"], entry["history"][-1]["reason"]] for entry in answered]
+        yield line("")
+        yield table(Grid(["request", "state", "purpose", "reason"], rows), range(4))
+    for entry in [*status["approved"], *status["pending"]] if verbose else status["pending"]:
+        yield from request_summary(entry, folder, verbose)
     if not status["pending"]:
         yield line("\nNo request is waiting.")
+
+
+def _standing(entry: dict[str, Any]) -> str:
+    return f"approved until {entry['last_day']}" if entry["state"] == "approved" else entry["state"]
 
 
 def _site_state(status: dict[str, Any]) -> str:
@@ -207,25 +174,3 @@ def _site_state(status: dict[str, Any]) -> str:
     else:
         state = "serving"
     return state if status["joined"] else f"{state}, and not yet joined"
-
-
-def request_summary(one: dict[str, Any], folder: str) -> Iterator[RenderableType]:
-    waiting, last = one["state"] == "pending", one["history"][-1]
-    state = (
-        "is waiting for approval"
-        if waiting
-        else f"was {last['decision']} by {quoted(last['by'])} on {last['time'][:10]}"
-    )
-    yield line(f"\nRequest {one['id']} {state}", "bold")
-    told = dict(one["in_words"])
-    if "can_serve" in one:
-        told["This site can serve it"] = "\n".join(
-            ["yes" if one["can_serve"] else "NO", *one["problems"], *one["warnings"]]
-        )
-    for title, text in told.items():
-        yield line(
-            f"  {title}: " + "\n    ".join(["", *text.split("\n")] if title.startswith("Sites") else text.split("\n"))
-        )
-    if waiting:
-        yield line(f"  To say yes: dsml-flower site approve {folder} {one['id']}")
-        yield line(f"  To say no:  dsml-flower site reject {folder} {one['id']} --reason TEXT")

@@ -26,7 +26,7 @@ from dsml_flower.study.run import Results
 from dsml_flower.study.settings import EVALUATE, Study
 from dsml_flower.system import cores
 from dsml_flower.system.log import log
-from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import quoted, sites_named
 
 _TRIP_SECONDS, _SHARING_SECONDS = 3600, 30
@@ -39,23 +39,44 @@ def run_in_consortium(study: Study, method: Method) -> Results:
             f"{what} cannot be combined with ⟦consortium⟧: each site's own site.toml names its file, its format and "
             "its policy."
         )
-    register, run = Register(Path(study.consortium or "")), secrets.randbits(63)
+    register = Register(Path(study.consortium or ""))
     register.require_writable()
     for warning in certificates.warnings(register.folder):
         log.warning("%s", warning)
     usual = "A description of the patients" if study.describing else f"A model of {quoted(study.label or '')}"
     usual = f"Validating a model of {quoted(study.label or '')}" if study.evaluating else usual
     purpose = " ".join((study.purpose or "").split()) or usual
+    nearness = ""
+    while True:
+        try:
+            return _propose_and_run(study, method, register, purpose, nearness)
+        except _RefusedAsNear as refusal:
+            if refusal.text == nearness:  # the operators have said yes to just this
+                raise RunError(refusal.text) from None
+            nearness = refusal.text
+
+
+class _RefusedAsNear(RunError):
+    """The study comes near an earlier one, so it becomes a new request."""
+
+
+def _propose_and_run(study: Study, method: Method, register: Register, purpose: str, nearness: str) -> Results:
+    run = secrets.randbits(63)
     ticket = Ticket(run=str(run), purpose=purpose, asker=account())
     with task_identity(), place_in(register.folder, ticket) as place, closing(Line(register, run, study.wait)) as line:
         with as_one_error():
-            proposal, absent, notes = Proposer(study, method, line, place).approved()
+            proposal, absent, notes = Proposer(study, method, line, place, nearness).approved()
         line.forget()
         place.wait_for_turn(names := [fellow.name for fellow in proposal.fellows])
         grid = RelayGrid(names, run, line.carry)
         study = replace(study, masked=proposal.masked, timeout=study.timeout or _TRIP_SECONDS)
-        with cores.using(study.jobs or cores.available_cores()), cores.single_threaded_blas():
-            done = results_on_grid(grid, method, study, grid.names, proposal)
+        try:
+            with cores.using(study.jobs or cores.available_cores()), cores.single_threaded_blas():
+                done = results_on_grid(grid, method, study, grid.names, proposal)
+        except RunError as failure:
+            if grid.last_errors == {wire.ErrorCode.NEAR}:
+                raise _RefusedAsNear(failure.text) from None
+            raise
         report = done._contents
         report.run, report.notes[:0] = str(run), notes
         report.absent += [Absentee(name=name, cause=cause) for name, cause in sorted(absent.items())]

@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from dsml_flower.report import audit_words, words
 from dsml_flower.report.terminal import line, remark, table
 from dsml_flower.report.words import Grid
+from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import counted, listed, quoted
 
 _MOST_COLUMNS = 60
@@ -16,6 +17,7 @@ _MOST_COLUMNS = 60
 def findings_summary(found: dict[str, Any]) -> Iterator[RenderableType]:
     for file in found["files"]:
         yield from _file(file)
+    yield from _permissions(found)
     if "learnt" in found:
         yield line("\n".join(["In this study, by the coordinator", *words.learnt(found["learnt"], "this site"), ""]))
     yield from (remark("Note", note) for note in found["notes"])
@@ -37,15 +39,8 @@ def _file(file: dict[str, Any]) -> Iterator[RenderableType]:
     yield table(Grid(["column", "type", "missing", "values"], [_column(column) for column in shown]), [1, 3])
     if hidden := len(plain) - len(shown):
         yield line(f"... and {counted(hidden, 'more numeric column')} with no missing value")
-    if "allows" in file:
-        yield line("\nWhat the policy allows", "bold")
-        yield table(Grid(["strategy", "allowed"], [[name, _verdict(refusal)] for name, refusal in file["allows"]]), [1])
-        if file["masking"]:
-            yield line(file["masking"])
-        if file["telling"]:
-            yield line(f"No Hessian may leave, as too few rows stand apart from the rest in {listed(file['telling'])}.")
-        if file["withheld"]:
-            yield line(f"Withheld, as too few rows stand behind them: {', '.join(file['withheld'])}.")
+    if file.get("masking"):
+        yield line(file["masking"])
     yield line("")
 
 
@@ -60,8 +55,30 @@ def _column(column: dict[str, Any]) -> list[str]:
     return [column["name"], column["kind"], f"{column['missing']:,}", values]
 
 
-def _verdict(refusal: tuple[str, str] | None) -> str:
-    return "yes" if refusal is None else f"no ({refusal[0]})"
+def _permissions(found: dict[str, Any]) -> Iterator[RenderableType]:
+    this_study = found.get("verdict")
+    verdicts = ({"this study": this_study} if this_study else {}) | found.get("strategies", {})
+    if not verdicts:
+        return
+    yield line("What the policy allows", "bold")
+    yield table(Grid(["strategy", "allowed"], [[title, _allowed(verdict)] for title, verdict in verdicts.items()]), [1])
+
+    titles_by_reason: dict[str, list[str]] = {}
+    for title, verdict in verdicts.items():
+        is_a_problem = this_study and this_study.answer == "no" and verdict.why == this_study.why
+        if verdict.why and not is_a_problem:
+            alone = "on this site's rows alone: " if verdict.answer == "depends" else ""
+            titles_by_reason.setdefault(alone + verdict.why, []).append(title)
+    for reason, titles in titles_by_reason.items():
+        yield line(f"For {', '.join(titles)}: {spelled(reason)}")
+    if withheld := next(iter(verdicts.values())).withheld:
+        yield line(f"Withheld, as too few patients stand behind them: {', '.join(withheld)}.")
+    yield line("")
+
+
+def _allowed(verdict: Any) -> str:
+    answer = "depends on the other sites" if verdict.answer == "depends" else verdict.answer
+    return f"{answer} ({verdict.rule})" if verdict.rule else answer
 
 
 def audit_summary(lines: Sequence[Any], *, each: bool) -> Iterator[RenderableType]:

@@ -5,23 +5,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS, RowsInReply
-from dsml_flower.disclosure.fellows import NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, RareValues, columns_with_rare_values
-from dsml_flower.disclosure.rule import Refusal
-from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian, Sizes
-from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
-from dsml_flower.federation.messages import kinds_needed, learnt_from
-from dsml_flower.methods.catalogue import STRATEGIES, variants
+from dsml_flower.federation.messages import learnt_from
 from dsml_flower.report import follow_up_words
-from dsml_flower.simulation.local_sites import TEST, class_totals, options_for_reading, place_of, split_sites
+from dsml_flower.simulation.local_sites import (
+    TEST,
+    class_totals,
+    options_for_reading,
+    place_of,
+    rehearsed_patients,
+    simulated_sites,
+    split_sites,
+)
 from dsml_flower.simulation.owner_warnings import owner_warnings
+from dsml_flower.simulation.permissions import Rehearsal
+from dsml_flower.simulation.simulate import policy_of
 from dsml_flower.site import keys
-from dsml_flower.site.site_file import read_site_file
+from dsml_flower.site.site import Site
+from dsml_flower.site.site_file import read_site_file, site_from
 from dsml_flower.study.defaults import replacement_for
 from dsml_flower.study.follow_up import follow_up_in
 from dsml_flower.study.jobs import replies_of
@@ -29,21 +32,19 @@ from dsml_flower.study.settings import Study, names_in
 from dsml_flower.study.study_file import named_file
 from dsml_flower.system.files import require_writable
 from dsml_flower.tables.agreement import agree
-from dsml_flower.tables.findings import site_warnings
+from dsml_flower.tables.findings import FOR_THE_OPERATOR, site_warnings
 from dsml_flower.tables.measurements import LabelInDoubt, refuse_doubtful_label
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.patient_settings import PatientSettings
 from dsml_flower.tables.reading import inspect_table
 from dsml_flower.tables.specification import specified
-from dsml_flower.tables.splitting import Split
-from dsml_flower.tables.summary import ColumnSummary, Summary, names_only, summarise
+from dsml_flower.tables.summary import ColumnSummary, Summary, summarise
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import listed, quoted
-
-_THIS_STUDY = "this study"
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,12 @@ class _Source:
     policy: Policy | None = None
     guard: Guard | None = None
     out: Path | None = None
+    site_file: Path | None = None
+    patients: PatientSettings | None = None
 
 
-def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
+def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> dict[str, Any]:
+    """Without a study, a refusal of the default strategy is no problem: the list of strategies shows it."""
     found: dict[str, Any] = {"files": [], "problems": [], "notes": [], "warnings": []}
     tables: dict[str, Table] = {}
     troubled: set[str] = set()  # columns that could not be typed, so that they are not reported twice
@@ -70,11 +74,12 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
                 source.file_format,
                 labelled=bool(study.label),
                 guard=source.guard,
+                patient_settings=source.patients,
             )
         except InputError as problem:
             if replacement := replacement_for(study, problem):  # as `fit` does
                 other, notice = replacement
-                found = inspect(other, with_study=with_study)
+                found = inspect(other, with_study=with_study, each_strategy=each_strategy)
                 found["notes"].insert(0, notice)
                 return found
             found["problems"].append(problem.at(place).text)
@@ -83,16 +88,17 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
         own = {name for name in table.columns if any(quoted(name) in problem.public for problem in problems)}
         tables[source.name], troubled = table, troubled | set(map(column_key, own))
         summary = summarise(table, source.options)
-        found["files"].append(_described(source, summary, own))
+        found["files"].append(_described(source, table, summary, own))
         if not problems and (follow_up := follow_up_in(table, source.options)) is not None:
             found["notes"].append(f"Site {quoted(source.name)}: {follow_up_words.summary(follow_up)}")
         if source.policy is not None:
-            permissions = _permissions(source.policy, table, summary, study, with_study)
-            found["files"][-1] |= permissions | {"masking": _masking(source.policy, source.out or Path())}
-            if refusal := dict(permissions["allows"]).get(_THIS_STUDY):
-                found["problems"].append(f"{place}: {refusal[1]}")
+            found["files"][-1]["masking"] = _masking(source.policy, source.out or Path())
+            unknown_patient = PATIENT_IS_KNOWN.judge(Repeats.of(table, for_owner=True), source.policy)
+            if unknown_patient is not None:  # the gate's own refusal does not name the column
+                found["warnings"].append(f"{place} will answer nothing: {unknown_patient.why}")
     given = tables
-    if study.site_column is not None and len(tables) == 1 and study.label and not found["problems"]:
+    is_whole = bool(study.label or study.describing) and not found["problems"]
+    if len(tables) == 1 and is_whole:
         tables = split_sites(tables, study)
     # One operator's file is not the whole study: other sites may hold the class, column or value that it lacks.
     partial = len(study.files) == 1 and study.site_column is None and study.sites is None
@@ -101,8 +107,17 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
         study.check_recode_sites([*given, *tables, TEST])
     if tables:
         _compare(given, tables, troubled, study, found, partial, deployed)
+    policies = [source.policy for source in sources if source.policy is not None]
+    if study.policy:
+        policies.append(policy_of(study))
+    if policies and is_whole and not found["problems"]:
+        sites = _sites(sources, tables, study, is_split=tables is not given)
+        rehearsal = Rehearsal(sites, [tables[site.name].patients() for site in sites], others_are_absent=partial)
+        _apply_the_rules(rehearsal, study, found, with_study, each_strategy)
+    elif policies and not (study.label or study.describing):
+        found["notes"].append("With a ⟦label⟧ or a ⟦formula⟧, this also says what the policy allows.")
     if (with_study or study.masked) and found["files"]:
-        masked = study.masked or any(one.policy and one.policy.min_sites_in_total > 1 for one in sources)
+        masked = study.masked or any(policy.min_sites_in_total > 1 for policy in policies)
         replies = replies_of(study.make_strategy(), study, masked)
         found["learnt"] = learnt_from(replies, masked)
     formats = [f"⟦{name}" for name in names_in("format")]
@@ -113,15 +128,25 @@ def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
 
 def _sources(study: Study, problems: list[str]) -> list[_Source]:
     sources: dict[str, _Source] = {}
+    rehearsed = replace(rehearsed_patients(study, policy_of(study)), read_only=True)
+    is_split = study.sites is not None or study.site_column is not None
     for name, path in map(named_file, study.files):
-        source = _Source(name, path, options_for_reading(study), study.file_format(name))
+        patients = replace(rehearsed, table="" if is_split else name)
+        source = _Source(name, path, options_for_reading(study), study.file_format(name), patients=patients)
         if path.suffix == ".toml":
             try:
                 site = read_site_file(path)
                 data = site.table_named(study.table)
-                options, guard = data.options_for(study.column_options()), Guard(data.named_columns())
                 source = _Source(
-                    site.name, Path(data.file), options, data.file_format(), site.policy, guard, Path(site.out)
+                    name=site.name,
+                    path=Path(data.file),
+                    options=data.options_for(options_for_reading(study)),
+                    file_format=data.file_format(),
+                    policy=site.policy,
+                    guard=Guard(data.named_columns()),
+                    out=Path(site.out),
+                    site_file=path,
+                    patients=site.patient_settings(study.table, read_only=True),
                 )
                 if isinstance(expected := study.expected(), tuple) and site.name not in expected:
                     problems.append(f"{path}: the study expects {listed(expected, 30)}, not {quoted(site.name)}.")
@@ -138,7 +163,7 @@ def _sources(study: Study, problems: list[str]) -> list[_Source]:
     return list(sources.values())
 
 
-def _described(source: _Source, summary: Summary, troubled: set[str]) -> dict[str, Any]:
+def _described(source: _Source, table: Table, summary: Summary, troubled: set[str]) -> dict[str, Any]:
     def about(column: ColumnSummary) -> dict[str, Any]:
         spread = (column.squares / max(column.present - 1, 1)) ** 0.5
         figures = {"missing": summary.rows - column.present, "mean": column.mean, "spread": spread}
@@ -154,7 +179,9 @@ def _described(source: _Source, summary: Summary, troubled: set[str]) -> dict[st
         "left_out": list(map(spelled, origin.left_out())),
         "label": origin.label,
         "classes": summary.labels if summary.outcomes is None else summary.outcomes,
-        "groups": summary.groups,
+        "groups": None if table.patient_numbers is None else table.patients(),
+        "patients": table.patients(),
+        "unmatched": any(finding.kind == "unmatched" for finding in table.findings),
         "columns": [about(column) for column in summary.columns],
     }
 
@@ -180,7 +207,7 @@ def _compare(
     warnings = [told for told in doubts.before(agreement.warnings) if told not in elsewhere]
     found["warnings"] += [*doubts.for_owner(warnings), *agreement.advice]
     found["warnings"] += site_warnings(
-        {site: [f for f in table.findings if f.kind == "idle"] for site, table in given.items()}
+        {site: [f for f in table.findings if f.kind in FOR_THE_OPERATOR] for site, table in given.items()}
     )
     for problem in agreement.problems:
         if partial and problem in agreement.too_few_classes:
@@ -205,46 +232,40 @@ def _compare(
 
 
 def _masking(policy: Policy, out: Path) -> str:
-    told = [f"Sums leave only masked among {policy.min_sites_in_total} sites or more."] * (
-        policy.min_sites_in_total > 1
-    )
-    told += ["The rules on small numbers are for their total, which a rehearsal with fit checks."] * policy.on_totals
-    if os.access(out / keys.FILE_NAME, os.R_OK):  # made here, it could belong to the wrong account
-        told.append(f"The fingerprint of its key is {key_fingerprint(SiteKey(keys.secret_in(out)).public)}.")
-    return " ".join(told)
+    sentences = []
+    if policy.min_sites_in_total > 1:
+        sentences.append(f"Sums leave only masked among {policy.min_sites_in_total} sites or more.")
+    if policy.on_totals:
+        sentences.append("The rules on small numbers are for their total.")
+    if secret := _secret_in(out):
+        sentences.append(f"The fingerprint of its key is {key_fingerprint(SiteKey(secret).public)}.")
+    return " ".join(sentences)
 
 
-def _permissions(policy: Policy, table: Table, summary: Summary, study: Study, with_study: bool) -> dict[str, Any]:
-    """By the checks that the gate makes. The Hessian's width is this site's own, and other sites' classes add to it."""
-    classes = len(summary.labels if summary.outcomes is None else summary.outcomes)
-    width = sum(len(c.levels) + (c.present < table.rows) if c.levels else c.kind == "number" for c in summary.columns)
-    split = study.split() if study.label else Split()
-    sizes, parts = Sizes.of(table, split), split.parts(table)
-    training = [table, *(table.take(np.flatnonzero(parts != fold)) for fold in split.folds if sizes.held_back)]
-    telling = list(
-        dict.fromkeys(name for one in training for name in columns_with_rare_values(one, policy.min_group_rows))
-    )
+def _secret_in(out: Path) -> bytes | None:
+    """A key that was made here could belong to the wrong account."""
+    return keys.secret_in(out) if os.access(out / keys.FILE_NAME, os.R_OK) else None
 
-    def refusal(one: Study) -> tuple[str, str] | None:
-        kinds = kinds_needed(one.make_strategy().replies())
-        try:
-            ALLOWED_COLUMNS.require(table.columns_read()[: None if study.label or table.origin.read else -1], policy)
-            NO_SITE_BY_DIFFERENCE.require(one.split(), policy)
-            if not policy.on_totals or {"results", "rows"} & set(kinds):
-                ENOUGH_PATIENTS.require(sizes, policy)
-            NO_WHOLE_ROWS.require(RowsInReply(declared="rows" in kinds), policy)
-            if "hessians" in kinds and not policy.on_totals:
-                NARROW_HESSIAN.require(Hessian(max(classes - 1, 1) * (width + 1), sizes), policy)
-                NO_RARE_VALUES.require(RareValues(telling, table.groups is not None), policy)
-        except Refusal as refused:
-            return refused.rule, str(refused)
-        return None
 
-    told = withheld_summary(summary, policy.min_group_rows)
-    studies = {title: Study(strategy=name, **own) for name in STRATEGIES for title, own in variants(name)}
-    allows = [(title, refusal(one)) for title, one in (({_THIS_STUDY: study} if with_study else {}) | studies).items()]
-    return {
-        "allows": allows,
-        "telling": [] if policy.on_totals else telling,
-        "withheld": list((names_only(told, True) if policy.on_totals else told).withheld),
-    }
+def _sites(sources: list[_Source], tables: dict[str, Table], study: Study, is_split: bool) -> list[Site]:
+    """As `fit` would simulate them. One that has a site.toml is the site that would serve, with the table as read."""
+    if is_split:
+        return simulated_sites(tables, sources[0].policy or policy_of(study))
+    by_name = {site.name: site for site in simulated_sites(tables, policy_of(study))}
+    for source in sources:
+        if source.site_file is not None:
+            real = site_from(source.site_file, in_consortium=False)
+            secret = _secret_in(source.out or Path())
+            by_name[source.name] = replace(real, load=by_name[source.name].load, secret=secret)
+    return list(by_name.values())
+
+
+def _apply_the_rules(
+    rehearsal: Rehearsal, study: Study, found: dict[str, Any], with_study: bool, each_strategy: bool
+) -> None:
+    if with_study:
+        found["verdict"] = verdict = rehearsal.verdict(study)
+        if verdict.answer == "no":
+            found["problems"].append(verdict.why)
+    if each_strategy:
+        found["strategies"] = rehearsal.verdicts_by_strategy(study)

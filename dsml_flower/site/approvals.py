@@ -5,16 +5,17 @@ import hashlib
 import re
 import secrets
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from dsml_flower.federation.messages import Header, Proposal, learnt_from
-from dsml_flower.report.contents import Learnt
 from dsml_flower.serialisation.json import to_json
-from dsml_flower.serialisation.records import read_record, record_bytes
-from dsml_flower.site.scope import NotApproved, Scope, replies_named, scope_of, with_the_settings_in_force
+from dsml_flower.serialisation.records import record_bytes
+from dsml_flower.site.approval import Approval, Decision, Event, State, read_approval
+from dsml_flower.site.near_studies import NearStudies
+from dsml_flower.site.reply_names import replies_named
+from dsml_flower.site.scope import NotApproved, Scope, scope_of, with_the_settings_in_force
 from dsml_flower.site.site import Call
 from dsml_flower.system.files import write_atomically
 from dsml_flower.tables.names import column_key
@@ -26,41 +27,7 @@ ID_DIGITS = 8
 MOST_PENDING = 100
 MOST_REQUEST_BYTES = 100_000
 WAITING = "waiting for approval."
-Decision = Literal["pending", "approved", "rejected", "revoked", "void"]
-State = Decision | Literal["expired", "used"]
-
-
-class Event(NamedTuple):
-    time: str
-    decision: Decision
-    by: str
-    reason: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Approval:
-    """A request, and what became of it."""
-
-    id: str
-    proposal: Proposal
-    study: str  # a digest of that very study
-    scope: Scope
-    learnt: Learnt
-    history: tuple[Event, ...]
-    last_day: date | None = None
-    once: bool = False
-    automatic: bool = False
-
-    @property
-    def latest(self) -> Event:
-        return self.history[-1]
-
-    @property
-    def refused(self) -> bool:
-        return next(one.decision for one in reversed(self.history) if one.decision != "void") in ("rejected", "revoked")
-
-    def covers(self, scope: Scope, study: str) -> bool:
-        return self.scope.covers(scope) and (not self.once or self.study == study)
+_DESPITE_NEARNESS = "although it comes near an earlier study."
 
 
 def now() -> str:
@@ -81,16 +48,17 @@ def digest_of_study(header: Header) -> str:
 class Approvals:
     def __init__(self, out: Path, auto_approve: bool) -> None:
         self.folder, self.auto_approve = out / "approvals", auto_approve
+        self.near_studies = NearStudies(self.folder / "near")
 
     def all(self) -> list[Approval]:
-        found = (read_record(Approval, path, "a request for approval") for path in self.folder.glob("*.json"))
+        found = map(read_approval, self.folder.glob("*.json"))
         return sorted(found, key=lambda one: (one.history[0].time, one.id))
 
     def named(self, id: str) -> Approval:
         if not (re.fullmatch(r"[\w-]+", id) and (path := self.folder / f"{id}.json").is_file()):
             known = listed(one.id for one in self.all()) or "none"
             raise InputError(f"There is no request {quoted(id)} at this site. It has {known}.")
-        return read_record(Approval, path, "a request for approval")
+        return read_approval(path)
 
     def state_of(self, one: Approval) -> State:
         if one.latest.decision != "approved":
@@ -101,38 +69,56 @@ class Approvals:
 
     def standing(self, call: Call, ask: bool, id: str | None = None) -> Approval | None:
         """The request that decides this study. With `ask`, a study that none decides becomes a new one, under `id`."""
-        scope, study = scope_of(call), digest_of_study(call.header)
-        states = [(self.state_of(one), one) for one in self.all()]
-        related = [(state, one) for state, one in reversed(states) if one.covers(scope, study)]
+        asked = self._as_request(call)
+        states = [(self.state_of(request), request) for request in reversed(self.all())]
         # After a no, only a person's yes counts for that outcome, however the next request is worded.
-        wary = any(one.refused and _subject(one.scope) == _subject(scope) for _, one in states)
-        for state, one in related:
-            if state == "approved" and not (one.automatic and wary):
-                return one
-        same = {state: one for state, one in related if one.scope == scope and one.study == study}
+        after_a_no = any(request.refused and _subject(request.scope) == _subject(asked.scope) for _, request in states)
+        for state, request in states:
+            if state == "approved" and request.covers(asked) and not (request.automatic and after_a_no):
+                return request
+
+        same = {state: request for state, request in states if request.repeats(asked)}
+        if "rejected" in same:
+            return same["rejected"]
         # A revocation answers for all that it covered, or the answer would tell which columns the table has.
-        revoked = next((one for state, one in related if state == "revoked"), None)
-        if (refused := same.get("rejected") or revoked) or not ask:
-            return refused
-        pending = [one for state, one in states if state == "pending"]
-        request = same.get("pending") or self._add(call, scope, study, pending, id)
-        if self.auto_approve and not wary:
+        for state, request in states:
+            if state == "revoked" and request.covers(replace(asked, near=None)):
+                return request
+        if not ask:
+            return None
+
+        request = same.get("pending") or self._add(asked, id)
+        if self.auto_approve and not after_a_no and not request.is_near:
             return self._decide(replace(request, automatic=True, last_day=_usual_last_day()), "approved", "site.toml")
         return request
 
-    def _add(self, call: Call, scope: Scope, study: str, pending: list[Approval], id: str | None) -> Approval:
-        proposal = with_the_settings_in_force(call.header)
-        if len(to_json(Proposal, proposal)) + len(str(scope.rows)) > MOST_REQUEST_BYTES:
+    def note_nearness(self, header: Header, earlier_runs: Collection[str]) -> None:
+        """From now on, that study needs a yes that was given in the knowledge of it."""
+        self.near_studies.note(digest_of_study(header), earlier_runs)
+
+    def _as_request(self, call: Call) -> Approval:
+        """It has no ID or history yet."""
+        proposal, study = with_the_settings_in_force(call.header), digest_of_study(call.header)
+        return Approval(
+            id="",
+            proposal=proposal,
+            study=study,
+            scope=scope_of(call),
+            learnt=learnt_from(replies_named(proposal.replies), proposal.masked),
+            history=(),
+            near=self.near_studies.earlier_runs(study),
+        )
+
+    def _add(self, asked: Approval, id: str | None) -> Approval:
+        if len(to_json(Proposal, asked.proposal)) + len(str(asked.scope.rows)) > MOST_REQUEST_BYTES:
             raise RunError(f"it takes no request of more than {MOST_REQUEST_BYTES:,} bytes.")
-        for stale in (one for one in pending if one.study == study):
-            self._decide(stale, "void", "dsml-flower", "the table's columns have changed since.")
+        for stale in self.all():
+            if stale.latest.decision == "pending" and stale.is_same_study(asked):
+                change = "the table's columns have" if stale.scope.columns != asked.scope.columns else "its terms have"
+                self._decide(stale, "void", "dsml-flower", f"{change} changed since.")
         if len(self.pending()) >= MOST_PENDING:
             raise RunError(f"{MOST_PENDING} requests are waiting there already. Its operator should answer them.")
-        learnt = learnt_from(replies_named(proposal.replies), proposal.masked)
-        request = Approval(
-            id=self._unused_id(id), proposal=proposal, study=study, scope=scope, learnt=learnt, history=()
-        )
-        return self._decide(request, "pending", proposal.asker)
+        return self._decide(replace(asked, id=self._unused_id(id)), "pending", asked.proposal.asker)
 
     def _unused_id(self, proposed: str | None) -> str:
         """An ID never changes its meaning, or an operator could read one request and approve another."""
@@ -147,11 +133,8 @@ class Approvals:
         """Without those that the approval of another covers."""
         states = [(self.state_of(one), one) for one in self.all()]
         settled = [one for state, one in states if state == "approved" and not one.automatic]
-        return [
-            one
-            for state, one in states
-            if state == "pending" and not any(other.covers(one.scope, one.study) for other in settled)
-        ]
+        waiting = [one for state, one in states if state == "pending"]
+        return [request for request in waiting if not any(approval.covers(request) for approval in settled)]
 
     def approve(self, id: str, once: bool, until: date | None) -> Approval:
         if (one := self.named(id)).latest.decision == "void":
@@ -159,7 +142,8 @@ class Approvals:
         if until is not None and until < date.today():
             raise InputError(f"The last day, {until}, is in the past.")
         self._claim(one).unlink(missing_ok=True)
-        return self._decide(replace(one, once=once, automatic=False, last_day=until or _usual_last_day()), "approved")
+        approved = replace(one, once=once, automatic=False, last_day=until or _usual_last_day())
+        return self._decide(approved, "approved", reason=_DESPITE_NEARNESS if one.is_near else "")
 
     def reject(self, id: str, reason: str) -> Approval:
         if (state := self.state_of(one := self.named(id))) not in ("pending", "rejected"):

@@ -1,26 +1,26 @@
 """What an approval covers, so that a statistician can try ten models without asking ten times."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS
 from dsml_flower.disclosure.rule import Refusal
-from dsml_flower.federation.declarations import Kind, declarations, summed_fields
+from dsml_flower.federation.declarations import Kind, declarations, kinds_of, summed_fields
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import Fellow, Header, Proposal, Reply, Request, Sums
-from dsml_flower.site.handlers import load_all
+from dsml_flower.serialisation.json import to_json
+from dsml_flower.site.reply_names import name_of, replies_named
 from dsml_flower.site.site import Call
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import OWN_OPTIONS, ColumnOptions
 from dsml_flower.wording.errors import InputError, RunError
 
-# Two studies that differ in one of these can differ by a few rows, or a few rows' outcomes.
-ROW_SETTINGS = (
-    *("label", "positive", "negative", "group", "missing", "not_missing", "recode", "complete_cases", "site_column"),
-    *("merge_levels", "distinct_levels", "where", "weights", "class_weight", "exposure", "time", "describing"),
-)
+EACH_SITE_IN_TURN = "cv=sites"  # among a scope's own results: the fits without each site differ by that site's sums
+# These come with any model or its validation. Every other result of a site alone has to be approved by name.
+_ROUTINE_RESULTS = ("Delivered", "Evaluation", "ScoreTotals")
 _NO_SETTINGS = (*OWN_OPTIONS, "describing", "columns")
 
 
@@ -40,8 +40,9 @@ class Scope:
     fellows: tuple[Fellow, ...]
     in_the_clear: tuple[Kind, ...]
     masked: tuple[Kind, ...]
-    rows: dict[str, Any]  # those of ROW_SETTINGS that are set
+    rows: dict[str, Any]  # every setting that is set, but for those that are declared to vary
     computed: tuple[str, ...] = ()  # the formula's arithmetic that could single out a row
+    own_results: tuple[str, ...] = ()  # the types of reply that hold a result of this site alone
 
     def covers(self, other: "Scope") -> bool:
         return (
@@ -49,6 +50,7 @@ class Scope:
             == (other.purpose, other.table, other.fellows, other.rows)
             and self._has_columns(other.columns)
             and set(other.computed) <= set(self.computed)
+            and set(other.own_results) <= set(self.own_results)
             and self._has_kinds(other.in_the_clear, other.masked)
         )
 
@@ -73,6 +75,8 @@ class Scope:
     def check_reply(self, reply: type[Reply], masked: bool) -> None:
         if not self._has_kinds(*_kinds([reply], masked)):
             raise NotApproved("it is asked for a kind of disclosure that is not approved, or not in the clear.")
+        if not set(own_results_in([reply])) <= set(self.own_results):
+            raise NotApproved("it is asked for a result of this site alone that is not approved.")
 
 
 def scope_of(call: Call) -> Scope:
@@ -85,7 +89,11 @@ def scope_of(call: Call) -> Scope:
 
     with suppress(InputError, RunError):  # the request shows the operator why the table cannot serve
         call.load(note)
-    in_the_clear, masked = _kinds(replies_named(proposal.replies), proposal.masked)
+    replies = replies_named(proposal.replies)
+    in_the_clear, masked = _kinds(replies, proposal.masked)
+    own_results = own_results_in(replies)
+    if call.header.split.by_site:
+        own_results += (EACH_SITE_IN_TURN,)
     return Scope(
         purpose=proposal.purpose,
         table=proposal.table,
@@ -93,9 +101,32 @@ def scope_of(call: Call) -> Scope:
         fellows=tuple(sorted(proposal.fellows)),
         in_the_clear=in_the_clear,
         masked=masked,
-        rows=_those_set(call.header.options, ROW_SETTINGS),
+        rows=_fixed_settings(call.header, call.site.settings_that_vary),
         computed=tuple(name for name, one in call.header.options.variables().items() if not one.source.is_mild),
+        own_results=own_results,
     )
+
+
+def _fixed_settings(header: Header, varying: Collection[str]) -> dict[str, Any]:
+    """A setting that this site has never heard of is fixed too."""
+    stated = {key.replace("-", "_"): value for key, value in with_the_settings_in_force(header).settings.items()}
+    settings = stated | _those_set(header.options, vars(header.options))
+    return {name: value for name, value in settings.items() if is_set(value) and name not in varying}
+
+
+def is_set(value: Any) -> bool:
+    """The number 0 is a value like any other."""
+    return value is not None and value is not False and value not in ([], {})
+
+
+def own_results_in(replies: Iterable[type[Reply]]) -> tuple[str, ...]:
+    """Each by the most general type that holds the result, since a request may be answered with a subclass."""
+    names = set[str]()
+    for reply in replies:
+        holders = [kind for kind in reply.__mro__ if issubclass(kind, Reply) and "results" in kinds_of(kind)]
+        if holders:
+            names.add(name_of(holders[-1]))
+    return tuple(sorted(names.difference(_ROUTINE_RESULTS)))
 
 
 def check_schemas(header: Header, request: Request) -> None:
@@ -123,8 +154,9 @@ def with_the_settings_in_force(header: Header) -> Proposal:
 
 
 def _those_set(options: ColumnOptions, names: Iterable[str]) -> dict[str, Any]:
-    values = {name: getattr(options, name) for name in names}
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items() if value}
+    """As they are stored, so that they compare equal to an approval's."""
+    values = json.loads(to_json(ColumnOptions, options))
+    return {name: values[name] for name in names if is_set(values[name])}
 
 
 def _kinds(replies: Iterable[type[Reply]], masked: bool) -> tuple[tuple[Kind, ...], tuple[Kind, ...]]:
@@ -135,21 +167,3 @@ def _kinds(replies: Iterable[type[Reply]], masked: bool) -> tuple[tuple[Kind, ..
         for name, own in declarations(reply).items():
             (hidden if name in sums else clear).update(one.kind for one in own)
     return tuple(sorted(clear)), tuple(sorted(hidden))
-
-
-def name_of(reply: type[Reply]) -> str:
-    return f"{reply.__module__}.{reply.__qualname__}"
-
-
-def replies_named(names: Iterable[str]) -> list[type[Reply]]:
-    """Among those that are installed here: a name is looked up, and never imported."""
-    load_all()
-    known = {name_of(reply): reply for reply in _below(Reply)}
-    if not set(names := list(names)) <= set(known):
-        raise RunError("it does not have the study's method. Install the same release of dsml-flower everywhere.")
-    return [known[name] for name in names]
-
-
-def _below(kind: type[Reply]) -> Iterator[type[Reply]]:
-    for child in kind.__subclasses__():
-        yield from (child, *_below(child))

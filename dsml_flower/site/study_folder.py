@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import tomli_w
 
 from dsml_flower.serialisation.records import read_record, record_bytes
-from dsml_flower.site.approvals import WAITING, Approval, Approvals, digest_of_study
+from dsml_flower.site.approval import Approval
+from dsml_flower.site.approvals import WAITING, Approvals, digest_of_study
 from dsml_flower.site.scope import NotApproved, with_the_settings_in_force
 from dsml_flower.site.site import Call
 from dsml_flower.system.files import write_atomically
@@ -50,6 +51,12 @@ def grant_for(call: Call) -> Grant:
 
 def folder_of(out: Path, run: int) -> Path | None:
     return out / "studies" / known.folder if (known := _known(out, run)) else None
+
+
+def title_of(out: Path, run: str) -> str:
+    """The name of a run's folder, which has its day and purpose."""
+    folder = folder_of(out, int(run)) if run.isdecimal() else None
+    return f"run {run}" if folder is None else folder.name
 
 
 def has_ended(folder: Path) -> bool:

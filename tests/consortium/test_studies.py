@@ -62,13 +62,13 @@ def test_a_scope_covers_other_models_and_nothing_wider(shared):
         assert {line["type"] for line in shared.audit("oslo")[before:]} == {"study.Propose"}
     requests = shared.status("oslo")["pending"]
     assert len(requests) == len(wider)
-    assert sum("approve it once only" in one["in_words"].get("Take note", "") for one in requests) == 1
+    assert sum("only rows with no missing value" in one["in_brief"]["Study"] for one in requests) == 1
     shared.approve()
 
 
 def test_a_request_says_all_that_an_officer_signs(shared):
     shared.fit(*NEWTON, "--purpose", "[bold]words\x1b[2J", "--positive", "yes")
-    text = done("site", "status", shared.root / "leeds")
+    text = done("site", "status", shared.root / "leeds", "--verbose")
     fingerprints = [member.fingerprint for member in shared.register.members().values()]
     told = ["[bold]words\\x1b[2J", "'age', 'dose', 'ward', 'label'", "'yes' against the rest", "can serve it: yes"]
     assert [words for words in (*told, *fingerprints, "as a total: \n    - each numeric") if words not in text] == []
@@ -242,7 +242,7 @@ def test_a_scope_covers_further_models_but_no_other_rows_and_no_new_arithmetic(s
     assert shared.fit(*flags, "log(age) ~ spline(dose, 3) + I((dose - 1)^3)", "--se", "robust").status == 0
     for other in (["age ~ dose + label"], ["age ~ dose", "--where", "age > 41"], ["age ~ I(1/(dose - 0.1234)^2)"]):
         assert "still waiting for approval" in shared.fit(*flags, *other).err
-    assert "It computes 'I(1/(dose - 0.1234)^2)'" in done("site", "status", shared.root / "bern")
+    assert "it computes: 'I(1/(dose - 0.1234)^2)'" in done("site", "status", shared.root / "bern", "--verbose")
     shared.approve()
 
 

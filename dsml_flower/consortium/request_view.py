@@ -1,0 +1,135 @@
+"""A request as its site's operator sees it, with what a rehearsal on the site's own table finds."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import RenderableType
+
+from dsml_flower.consortium.site_loop import SETTINGS
+from dsml_flower.disclosure.fellows import KNOWN_KEYS
+from dsml_flower.report.terminal import line
+from dsml_flower.serialisation.toml import settings_from
+from dsml_flower.simulation.check import inspect
+from dsml_flower.simulation.rehearsal import Verdict
+from dsml_flower.site.approval import Approval
+from dsml_flower.site.approvals import Approvals
+from dsml_flower.site.request_words import Assessment, in_brief, in_full
+from dsml_flower.site.site_file import read_site_file
+from dsml_flower.site.study_folder import title_of
+from dsml_flower.study.settings import Study, names_in
+from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.settings import spelled
+from dsml_flower.wording.text import quoted
+
+_WIDTH, _TITLE_WIDTH = 100, 20
+
+
+def entry_of(request: Approval, approvals: Approvals, known: Sequence[Approval]) -> dict[str, Any]:
+    return {
+        "id": request.id,
+        "state": approvals.state_of(request),
+        "purpose": request.scope.purpose,
+        "asked_by": request.proposal.asker,
+        "table": request.scope.table,
+        "columns": list(request.scope.columns),
+        "sites": [fellow._asdict() for fellow in request.scope.fellows],
+        **request.learnt._asdict(),
+        "last_day": request.last_day,
+        "once": request.once,
+        "near": request.is_near,
+        "history": [event._asdict() for event in request.history],
+        "in_words": in_full(request, known),
+    }
+
+
+def assessed_entry_of(
+    request: Approval, approvals: Approvals, known: Sequence[Approval], folder: Path
+) -> dict[str, Any]:
+    """This reads the site's table, and may quote cells."""
+    assessment = _assess(request, folder / SETTINGS)
+    earlier = [title_of(approvals.folder.parent, run) for run in request.near or assessment.near]
+    return entry_of(request, approvals, known) | {
+        "patients": assessment.patients,
+        "earlier_studies": earlier,
+        "can_serve": not assessment.problems,
+        "depends_on_other_sites": assessment.doubt or None,
+        "problems": list(assessment.problems),
+        "warnings": list(assessment.warnings),
+        "in_brief": in_brief(request, assessment, known, earlier),
+    }
+
+
+def _assess(request: Approval, site_file: Path) -> Assessment:
+    """By `check`, which runs the gate."""
+    names = [*names_in("columns", "method", "prediction", "validation", "description"), "columns"]
+    settings = {key: value for key, value in request.proposal.settings.items() if key.replace("-", "_") in names}
+    try:
+        study = settings_from(Study, settings, "The request")
+        study = study.having(files=(str(site_file.absolute()),), table=request.scope.table)
+        found = inspect(study, with_study=True, each_strategy=False)
+        site = read_site_file(site_file)
+    except InputError as error:
+        return Assessment(problems=(str(error),))
+
+    problems, verdict = found["problems"], found.get("verdict")
+    reason = _reason(verdict) if verdict else ""
+    if verdict and verdict.answer == "no":
+        problems = [reason]
+    fellows = {fellow.name: fellow.fingerprint for fellow in request.scope.fellows if fellow.name != site.name}
+    if request.scope.masked and (refusal := KNOWN_KEYS.judge(fellows, site.policy)):  # the rehearsal had stand-ins
+        problems.append(refusal.why)
+    return Assessment(
+        patients=found["files"][0]["patients"] if found["files"] else None,
+        unmatched=any(file["unmatched"] for file in found["files"]),
+        problems=tuple(map(spelled, problems)),
+        doubt=spelled(reason) if verdict and verdict.answer == "depends" else "",
+        warnings=tuple(map(spelled, found["warnings"])),
+    )
+
+
+def _reason(verdict: Verdict) -> str:
+    return verdict.why if verdict.refusal is None else verdict.refusal.why
+
+
+def request_summary(entry: dict[str, Any], folder: str, verbose: bool = False) -> Iterator[RenderableType]:
+    is_waiting, last = entry["state"] == "pending", entry["history"][-1]
+    state = f"was {last['decision']} by {quoted(last['by'])} on {last['time'][:10]}"
+    yield line(f"\nRequest {entry['id']} {'is waiting for approval' if is_waiting else state}", "bold")
+    for title, text in entry.get("in_brief", {}).items():
+        yield line(_beside(title, text))
+    if verbose:
+        yield from _details(entry)
+    if not is_waiting:
+        return
+    commands = {
+        "To say yes": f"approve {folder} {entry['id']}",
+        "To say no": f"reject {folder} {entry['id']} --reason TEXT",
+    }
+    if not verbose:
+        commands["For the details"] = f"status {folder} --verbose"
+    for title, command in commands.items():
+        yield line(f"  {title}:".ljust(_TITLE_WIDTH) + f"dsml-flower site {command}")
+
+
+def _beside(title: str, text: str) -> str:
+    """Every further line is indented, so that an asker's words cannot pass for a title."""
+    lines = [
+        wrapped
+        for paragraph in text.split("\n")
+        for wrapped in textwrap.wrap(paragraph, _WIDTH - _TITLE_WIDTH, break_on_hyphens=False)
+    ]
+    return f"  {title}:".ljust(_TITLE_WIDTH) + ("\n" + " " * _TITLE_WIDTH).join(lines)
+
+
+def _details(entry: dict[str, Any]) -> Iterator[RenderableType]:
+    details = dict(entry["in_words"])
+    if "can_serve" in entry:
+        answer, doubt = "yes" if entry["can_serve"] else "NO", entry["depends_on_other_sites"]
+        if doubt and entry["can_serve"]:
+            answer = f"that depends on the other sites\n{doubt}"
+        details["This site can serve it"] = "\n".join([answer, *entry["problems"], *entry["warnings"]])
+        yield line("  In full", "bold")
+    for title, text in details.items():
+        yield line(f"  {title}: " + "\n    ".join(text.split("\n")))

@@ -1,0 +1,161 @@
+"""Whether the rules allow a study, found by running it through the real gate. Nothing is logged, kept or sent."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from dsml_flower.disclosure.rule import Refusal
+from dsml_flower.federation.messages import Reply, Request
+from dsml_flower.federation.sites import Federation
+from dsml_flower.flower.embedded import embedded
+from dsml_flower.methods.base import Fit, Method
+from dsml_flower.methods.kernel_method import KernelMethod
+from dsml_flower.site.site import Loaded, Reading, Site
+from dsml_flower.site.witness import Witness
+from dsml_flower.study.course import results_on_grid
+from dsml_flower.study.settings import Study
+from dsml_flower.system import cores
+from dsml_flower.system.log import silenced
+from dsml_flower.wording.errors import InputError, RunError
+
+# The rules on a study's later replies bind only where a site has few patients. With this many, a rehearsal stops early.
+MANY_PATIENTS = 5_000
+Answer = Literal["yes", "no", "depends"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: Answer  # "depends" is on what the other sites hold
+    refusal: Refusal | None = None  # if a rule stops the study
+    why: str = ""  # the error with which it would end
+    withheld: tuple[str, ...] = ()  # by the sites, as they describe their columns
+
+    @property
+    def rule(self) -> str | None:
+        return None if self.refusal is None else self.refusal.rule
+
+
+class _RulesHaveSpoken(RunError):
+    """All that remains of the study is arithmetic."""
+
+
+class _Watch(Witness):
+    def __init__(self, method: Method, to_the_end: bool) -> None:
+        self.method, self.to_the_end = method, to_the_end
+        self.errors: dict[str, Exception] = {}  # by site
+        self.answered_types: dict[str, set[str]] = {}  # by site
+        self.withheld: list[str] = []
+        self.stopped = False
+
+    def admitted(self, site: str, request: Request) -> None:
+        if self.to_the_end or not any(issubclass(reply, request.answer) for reply in self.method.replies()):
+            return
+        # An SVM's first trip is costly, and its replies are judged by their types. Other methods repeat theirs.
+        if isinstance(self.method, KernelMethod) or request.wire_name in self.answered_types.get(site, ()):
+            raise _RulesHaveSpoken
+
+    def answered(self, site: str, types: Sequence[str], withheld: Sequence[str]) -> None:
+        self.answered_types.setdefault(site, set()).update(types)
+        self.withheld += withheld
+
+    def failed(self, site: str, error: Exception) -> None:
+        if isinstance(error, _RulesHaveSpoken):
+            self.stopped = True
+        else:
+            self.errors[site] = error
+
+
+@dataclass(kw_only=True, eq=False)
+class _WithoutTheModel(Method):
+    """In the place of an evaluation, whose model a site gets only after its yes."""
+
+    sent: tuple[type[Reply], ...]
+
+    def replies(self) -> tuple[type[Reply], ...]:
+        return self.sent
+
+    def train(self, sites: Federation) -> Fit:
+        raise _RulesHaveSpoken
+
+
+def verdict_of_all(study: Study, sites: Sequence[Site], patients: Sequence[int], *, quickly: bool = False) -> Verdict:
+    """With every site at hand. `patients` are each site's."""
+    watch, failure = _rehearse(study, sites, patients, quickly)
+    withheld = tuple(dict.fromkeys(watch.withheld))
+    if failure is None:
+        return Verdict("yes", withheld=withheld)
+    return Verdict("no", _refusal_among([*watch.errors.values(), failure]), failure.text, withheld)
+
+
+def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = False) -> Verdict:
+    """Among stand-ins for the other sites, which give it no cover."""
+    site = replace(site, policy=replace(site.policy, mask_with=()))
+    stand_ins = [_stand_in(site, number) for number in range(1, max(site.policy.min_sites_in_total, 2))]
+    watch, failure = _rehearse(study, [site, *stand_ins], [patients], quickly)
+    withheld = tuple(dict.fromkeys(watch.withheld))
+    if failure is None:
+        return Verdict("yes", withheld=withheld)
+
+    error = watch.errors.get(site.name)
+    if error is None:  # the coordinator stopped at what all sites hold together
+        return Verdict("depends", _refusal_among([failure]), failure.text, withheld)
+    # In the first trip, a site has heard nothing of the others.
+    judged_a_total = site.policy.on_totals and isinstance(error, Refusal) and site.name in watch.answered_types
+    why = error.text if isinstance(error, InputError | RunError) else failure.text
+    return Verdict("depends" if judged_a_total else "no", _refusal_among([error]), why, withheld)
+
+
+def _stand_in(site: Site, number: int) -> Site:
+    """Under rules for the total it has no rows, so that each total is the site's own part. Otherwise it is a twin."""
+    name = f"(another site {number})"
+
+    def load(reading: Reading) -> Loaded:
+        table = site.load(reading).table
+        return Loaded(table.take(np.empty(0, int)) if site.policy.on_totals else table, name)
+
+    return Site(name=name, load=load, policy=site.policy)
+
+
+def _rehearse(
+    study: Study, sites: Sequence[Site], patients: Sequence[int], quickly: bool
+) -> tuple[_Watch, InputError | RunError | None]:
+    """Return what was seen, and the error with which the study would end."""
+    method = study.make_strategy()
+    if study.evaluating:
+        method = _WithoutTheModel(sent=method.replies())
+    else:
+        study = study.resolved(method)
+    study = study.without("strict", "min_sites", "expected_sites", "timeout")
+    is_small = (sum(patients) if isinstance(method, KernelMethod) else min(patients)) < MANY_PATIENTS
+    watch = _Watch(method, to_the_end=is_small and not (quickly and isinstance(method, KernelMethod)))
+    watched = [
+        replace(site, out=None, secret=site.secret or secrets.token_bytes(32), simulated=True, witness=watch)
+        for site in sites
+    ]
+    try:
+        with (
+            suppress(_RulesHaveSpoken),
+            silenced(),
+            cores.using(study.jobs or cores.available_cores()),
+            cores.single_threaded_blas(),
+            embedded(watched) as (grid, names),
+        ):
+            results_on_grid(grid, method, study, names)
+    except (InputError, RunError) as failure:
+        if watch.errors or not watch.stopped:
+            return watch, failure
+    return watch, None
+
+
+def _refusal_among(errors: Sequence[BaseException | None]) -> Refusal | None:
+    """The coordinator may have worded a refusal anew, as when it names the fold."""
+    for error in errors:
+        while error is not None:
+            if isinstance(error, Refusal):
+                return error
+            error = error.__context__
+    return None

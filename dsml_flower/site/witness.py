@@ -1,0 +1,18 @@
+"""What a rehearsal sees of the gate."""
+
+from collections.abc import Sequence
+
+from dsml_flower.federation.messages import Request
+
+
+class Witness:
+    """It can stop a site's work, and can allow nothing. A real site has this one, which does neither."""
+
+    def admitted(self, site: str, request: Request) -> None:
+        """The request has passed the rules that come before any work."""
+
+    def answered(self, site: str, types: Sequence[str], withheld: Sequence[str]) -> None:
+        """A message with requests of these types has been answered."""
+
+    def failed(self, site: str, error: Exception) -> None:
+        """The site sends an error in the place of a reply."""

@@ -1,0 +1,183 @@
+"""What one approval covers, whichever release stored it."""
+
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+from support import patients
+
+from dsml_flower.federation.messages import Fellow, Proposal, Reply
+from dsml_flower.methods.catalogue import SITE_HALVES
+from dsml_flower.methods.regression.messages import SiteEstimates, SiteIntercept, SummedDerivatives
+from dsml_flower.site.approvals import Approvals
+from dsml_flower.site.handlers import load_on_demand
+from dsml_flower.site.reply_names import installed_replies, name_of, replies_named
+from dsml_flower.site.request_words import in_full
+from dsml_flower.site.scope import NotApproved
+from dsml_flower.site.site import Call
+from dsml_flower.site.site_file import site_from
+from dsml_flower.study import settings
+from dsml_flower.study.course import first_header
+from dsml_flower.study.jobs import replies_of
+from dsml_flower.study.settings import Study, outside_any_scope
+
+STORED = Path(__file__).parents[1] / "stored"
+FELLOWS = tuple(Fellow(name, digit * 32) for name, digit in (("bern", "1"), ("leeds", "2"), ("oslo", "3")))
+BASE = {"family": "gaussian", "formula": "age ~ dose + ward + label"}
+
+
+class Desk:
+    """A site's approvals, asked as a coordinator would ask them."""
+
+    def __init__(self, folder, stored=None, auto_approve=False):
+        load_on_demand(SITE_HALVES)
+        patients().to_csv(folder / "oslo.csv", index=False)
+        (folder / "site.toml").write_text('name = "oslo"\nout = "."\n[data]\nfile = "oslo.csv"\n')
+        self.site = replace(site_from(folder / "site.toml", True), settings_that_vary=outside_any_scope())
+        self.approvals, self.fellows = Approvals(folder, auto_approve), FELLOWS
+        if stored:
+            shutil.copytree(stored, self.approvals.folder)
+            self.fellows = self.approvals.all()[0].scope.fellows
+
+    def call(self, kind=Study, purpose="a paper", **given):
+        study = kind(purpose=purpose, table="data", **given)
+        method = study.make_strategy()
+        study = study.resolved(method)
+        proposal = Proposal(
+            purpose=purpose,
+            table="data",
+            fellows=self.fellows,
+            masked=True,
+            replies=tuple(map(name_of, replies_of(method, study, True))),
+            settings=study.to_settings(),
+        )
+        return Call(self.site, 1, first_header(study, proposal))
+
+    def ask(self, **given):
+        return self.approvals.standing(self.call(**given), ask=True)
+
+    def approve(self, **given):
+        return self.approvals.approve(self.ask(**given).id, False, None)
+
+    def allows(self, **given):
+        decisive = self.approvals.standing(self.call(**given), ask=False)
+        return decisive is not None and decisive.latest.decision == "approved"
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path)
+
+
+def test_one_approval_lets_a_statistician_try_ten_models(desk):
+    desk.approve(**BASE)
+    models = [
+        {"formula": "age ~ dose"},
+        {"formula": "age ~ dose*ward"},
+        {"formula": "log(age) ~ dose + I(dose^2)"},
+        {"formula": "age ~ spline(dose, 3) + label"},
+        {"against": "age ~ dose"},
+        {"se": "robust"},
+        {"unadjusted": True},
+        {"reference": ("ward=west",)},
+        {"C": 1.0, "seed": 4},
+        {"cv": 5},
+    ]
+    assert [model for model in models if not desk.allows(**BASE | model)] == []
+
+
+@pytest.mark.parametrize("wider", [{"by_site": True}, {"site_intercepts": True}, {"cv": "sites"}])
+def test_a_pooled_model_does_not_approve_a_result_of_the_site_alone(desk, wider):
+    desk.approve(**BASE)
+    assert not desk.allows(**BASE | wider)
+    desk.approve(**BASE | wider, purpose="wider")
+    assert desk.allows(**BASE | wider, purpose="wider") and desk.allows(**BASE, purpose="wider")
+
+
+def test_the_gate_holds_each_reply_to_that_too(desk):
+    scope = desk.approve(**BASE, site_intercepts=True).scope
+    scope.check_reply(SiteIntercept, masked=True)
+    with pytest.raises(NotApproved, match="this site alone"):
+        scope.check_reply(SiteEstimates, masked=True)
+
+
+@pytest.mark.parametrize(("declare", "is_covered"), [(settings._setting, False), (settings._varying, True)])
+def test_a_new_setting_is_in_the_scope_unless_it_declares_otherwise(desk, monkeypatch, declare, is_covered):
+    @dataclass(frozen=True, kw_only=True)
+    class Later(Study):
+        trim: float | None = declare("validation", None, "X", "A setting of a later release.")
+
+    monkeypatch.setattr(settings, "Study", Later)
+    desk.site = replace(desk.site, settings_that_vary=outside_any_scope())
+    desk.approve(**BASE)
+    assert desk.allows(kind=Later, **BASE)
+    assert desk.allows(kind=Later, trim=0.0, **BASE) == is_covered
+
+
+def test_declared_levels_are_in_the_scope_and_the_groups_of_a_table_are_not(desk):
+    desk.approve(strategy="describe")
+    assert desk.allows(strategy="describe", by="ward")
+    assert not desk.allows(strategy="describe", levels=("ward=east,north,west",))
+
+
+def test_a_reply_is_found_wherever_its_module_was():
+    load_on_demand(SITE_HALVES)
+    assert replies_named(["dsml_flower.elsewhere.SummedDerivatives", "SummedDerivatives"]) == [SummedDerivatives] * 2
+
+    def below(kind):
+        return {kind}.union(*map(below, kind.__subclasses__()))
+
+    installed = set(installed_replies().values())
+    assert {kind for kind in below(Reply) - {Reply} if kind.__module__.startswith("dsml_flower.")} <= installed
+
+
+NEWTON = {"label": "label", "strategy": "newton"}
+
+
+def test_an_approval_of_format_1_covers_what_it_covered(tmp_path):
+    desk = Desk(tmp_path, STORED / "6" / "approvals-1")
+    for within in ({}, {"C": 1.0, "cv": 3}, {"drop": ("ward",)}, {"site_intercepts": True}):
+        assert desk.allows(purpose="pooled", **NEWTON | within)
+    assert desk.allows(purpose="by site", by_site=True, **NEWTON)
+    for wider in ({"by_site": True}, {"cv": "sites"}, {"where": "age > 50"}):
+        assert not desk.allows(purpose="pooled", **NEWTON | wider)
+    assert desk.allows(purpose="once", C=2.0, **NEWTON)
+    assert not desk.allows(purpose="once", C=3.0, **NEWTON)
+
+
+def test_a_waiting_request_of_format_1_can_be_read_and_answered(tmp_path):
+    desk = Desk(tmp_path, STORED / "6" / "approvals-1")
+    (request,) = desk.approvals.pending()
+    assert "its own baseline" in in_full(request)["An approval covers"]
+    assert desk.approve(purpose="waiting", site_intercepts=True, **NEWTON).id == request.id
+    assert desk.allows(purpose="waiting", site_intercepts=True, **NEWTON)
+    assert not desk.allows(purpose="waiting", by_site=True, **NEWTON)
+    assert json.loads((desk.approvals.folder / f"{request.id}.json").read_text())["format_version"] == 2
+
+
+@pytest.mark.parametrize("auto_approve", [False, True])
+def test_a_near_study_needs_a_yes_to_just_that(tmp_path, auto_approve):
+    desk = Desk(tmp_path, auto_approve=auto_approve)
+    near, other = BASE | {"formula": "age ~ dose"}, BASE | {"formula": "age ~ dose + ward"}
+    desk.approve(**BASE)
+    for study in (near, other):
+        desk.approvals.note_nearness(desk.call(**study).header, ["7"])
+    request = desk.ask(**other)
+    assert (request.latest.decision, request.near, desk.approvals.pending()) == ("pending", ("7",), [request])
+    assert "near an earlier study" in desk.approve(**other).latest.reason
+    assert desk.allows(**other) and desk.allows(**BASE) and not desk.allows(**near)
+
+    desk.approvals.note_nearness(desk.call(**other).header, ["8"])
+    assert not desk.allows(**other)
+    desk.approvals.reject(desk.ask(**other).id, "too close")
+    assert desk.ask(**other).latest.reason == "too close"
+
+
+def test_the_coordinators_word_on_nearness_lifts_no_rule(desk):
+    header = desk.call(**BASE).header
+    desk.approvals.note_nearness(header, ())
+    assert desk.approve(**BASE).near == ()
+    desk.approvals.note_nearness(header, ["7"])
+    assert not desk.allows(**BASE)
