@@ -19,13 +19,15 @@ from dsml_flower.flower.relay import reply_to
 from dsml_flower.methods.catalogue import SITE_HALVES
 from dsml_flower.serialisation.json import from_json, to_json
 from dsml_flower.site import audit, gate, workspace
-from dsml_flower.site.approvals import Approval, Approvals
+from dsml_flower.site.approval import Approval
+from dsml_flower.site.approvals import Approvals
 from dsml_flower.site.audit_page import write_page
 from dsml_flower.site.handlers import load_all, load_on_demand
 from dsml_flower.site.keys import secret_in
 from dsml_flower.site.site import Site
 from dsml_flower.site.site_file import SiteFile, read_site_file, site_from
 from dsml_flower.site.study_folder import folder_of, has_ended
+from dsml_flower.study.settings import outside_any_scope
 from dsml_flower.system import locks
 from dsml_flower.system.files import cause_in_words, digest_of, why_unwritable
 from dsml_flower.system.log import site_log
@@ -155,7 +157,7 @@ class SiteLoop:
     def _open_site(self) -> Site:
         if (site := site_from(self.folder / SETTINGS, in_consortium=True)).name != self.site.name:
             raise InputError("its site.toml has another name than it joined under. Its operator should change it back.")
-        return site
+        return replace(site, settings_that_vary=outside_any_scope())
 
     def _keep_in_touch(self) -> None:
         try:
@@ -184,7 +186,8 @@ class SiteLoop:
                 self.site = settings_of(self.folder, self.connection.membership)
                 presence = presence_of(self.folder, self.site)
                 for request in Approvals(Path(self.site.out), self.site.auto_approve).pending():
-                    if request.id not in self._announced and not self.site.auto_approve:
+                    needs_a_person = request.is_near or not self.site.auto_approve
+                    if needs_a_person and request.id not in self._announced:
                         self._announced.add(request.id)
                         self.announce(request)
             except (InputError, OSError) as error:

@@ -112,6 +112,7 @@ class Propose(Request[Standing], name="study.Propose"):
     reads_table = False
 
     id: Annotated[str, Field(pattern="^[0-9a-f]{8}$")] | None = None  # the coordinator's, so that all sites share it
+    near: bool = False  # some site refused it as near an earlier study. This can ask for a yes, and is never one
 
 
 class Closed(Reply, name="study.Closed"):

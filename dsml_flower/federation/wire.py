@@ -32,6 +32,7 @@ class ErrorCode(IntEnum):
     FAILED = 92
     NOT_NAMED = 93  # the site is not among those of the study
     MEASUREMENT = 94  # bad input of one kind: the label holds no classes
+    NEAR = 95  # a refusal of one kind: the study comes near an earlier one, and needs an operator's yes
 
 
 class Stamp(NamedTuple):

@@ -30,6 +30,7 @@ class RelayGrid(TripGrid):
         super().__init__()
         self.names, self._carry = dict(enumerate(names, 2)), carry  # 1 is the server
         self.set_run(run)
+        self.last_errors: set[int] = set()  # their codes, in the last trip that had any
 
     def get_node_ids(self) -> list[int]:
         return list(self.names)
@@ -37,9 +38,11 @@ class RelayGrid(TripGrid):
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         sent = [(one, _parcel(one, self.names[one.metadata.dst_node_id], self.run.run_id)) for one in messages]
         back = self._carry([parcel for _, parcel in sent], timeout)
-        return [
+        replies = [
             Message(opened(parcel.site, back[parcel.id]), reply_to=one) for one, parcel in sent if parcel.id in back
         ]
+        self.last_errors = {reply.error.code for reply in replies if reply.has_error()} or self.last_errors
+        return replies
 
 
 def parcel_of(content: wire.Content, message_type: str, site: str, run: int) -> Parcel:

@@ -5,12 +5,12 @@ from pathlib import Path
 from dsml_flower.report.page import audit_page
 from dsml_flower.site import audit
 from dsml_flower.site.approvals import Approvals
-from dsml_flower.site.request_words import described
+from dsml_flower.site.request_words import in_full
 from dsml_flower.system.files import write_atomically
 
 
 def write_page(log: Path, run: str, page: Path) -> None:
     lines = [line for line in audit.read(log, run) if isinstance(line, audit.Line)]
     ids = {line.approval for line in lines}
-    approvals = [(one, described(one)) for one in Approvals(log.parent, True).all() if one.id in ids]
+    approvals = [(one, in_full(one)) for one in Approvals(log.parent, True).all() if one.id in ids]
     write_atomically({page: audit_page(lines, approvals, audit.faults_in(log)).encode(errors="replace")})

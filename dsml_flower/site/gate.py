@@ -52,7 +52,9 @@ def answer(
         if site.out is not None or not site.simulated:  # the digest encodes the reply, so that can fail here
             line = audit.sent(outgoing, kinds_of(*visit.replies), int(visit.disclosed.sum())) | visit.described
             line |= learnt_from(visit.replies, visit.masked)._asdict()
+        site.witness.answered(site.name, visit.types, visit.described.get("withheld", ()))
     except Exception as error:
+        site.witness.failed(site.name, error)
         outgoing, visit.over = _as_error(error, site.name), True
         line = audit.not_sent(outgoing, error.rule if isinstance(error, Refusal) else None)
     if visit.over:
@@ -112,6 +114,7 @@ class _Visit:
         rows, scope = self._rows(call, request)
         try:
             admit(request, rows)
+            self.site.witness.admitted(self.site.name, request)
             if not isinstance(reply := handle(request, rows), Reply):
                 raise RunError(f"the handler of {kind.wire_name} returned {type(reply).__name__}, not a Reply.")
             if scope is not None:

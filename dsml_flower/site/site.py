@@ -17,6 +17,7 @@ from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.federation.messages import Header
 from dsml_flower.serialisation.json import to_json
 from dsml_flower.site import workspace
+from dsml_flower.site.witness import Witness
 from dsml_flower.site.workspace import Remember, Value
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.design import Design
@@ -55,10 +56,12 @@ class Site:
     settings: str = ""  # a digest of its site.toml
     needs_approval: bool = False  # it is in a consortium, and answers only within what its operator has approved
     auto_approve: bool = False
+    settings_that_vary: frozenset[str] = frozenset()  # under one approval
     keep_copies: bool = False
     simulated: bool = False
     lends_held_back: bool = False  # its owner is comparing methods, so the policy binds each fit and not the scoring
     average_only: bool = False  # mods protect its SGD coefficients, so no other method may be run
+    witness: Witness = field(default_factory=Witness)
 
     @property
     def held_back_policy(self) -> Policy:

@@ -115,7 +115,10 @@ def deliver(request: Deliver, rows: Rows) -> Delivered:
 def propose(request: Propose, call: Call) -> Standing:
     if call.site.out is None or not call.site.needs_approval:
         raise RunError("it is not in a consortium, and keeps no approvals.")
-    one = Approvals(call.site.out, call.site.auto_approve).standing(call, ask=True, id=request.id)
+    approvals = Approvals(call.site.out, call.site.auto_approve)
+    if request.near:
+        approvals.note_nearness(call.header, earlier_runs=())
+    one = approvals.standing(call, ask=True, id=request.id)
     assert one is not None and one.latest.decision != "void"
     return Standing(state=one.latest.decision, id=one.id, reason=one.latest.reason)
 

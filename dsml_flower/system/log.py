@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 from dsml_flower.wording.settings import spelled
 
@@ -11,9 +12,22 @@ log = logging.getLogger("flwr.dsml")
 site_log = logging.getLogger("flwr.dsml_site")  # may quote cells: it stays on the site's machine
 
 
+_is_silent = ContextVar("is_silent", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For this thread and those that it starts, so that a site that is serving goes on logging."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
+
 def _spell(record: logging.LogRecord) -> bool:
     record.msg, record.args = "%s", (spelled(record.getMessage()),)
-    return True
+    return not _is_silent.get()
 
 
 log.addFilter(_spell)
