@@ -1,0 +1,73 @@
+"""Counting the patients in a sum or difference of sets, from a few numbers that are kept of each set.
+
+The number of rows will not do, since twelve rows may be one patient's visits. So each row has a secret number r, and
+each patient a secret number x. Checksum j of a set is the sum of r * x**j over its rows, modulo a prime. Checksums can
+be added over sites, and those of a difference of sets are the difference of theirs. The rank of their Hankel matrix is
+the number of patients who are left in it, as in Prony's method; it errs about once in 100,000, and then too low.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+PRIME = 2_097_143  # below 2^21
+WEIGHT_BITS = 16
+MOST_PATIENTS = 16  # that checksums are made to count. A policy that asks for more has rows counted beyond these
+_BLOCK_ROWS = 2**15  # so that a block's sum stays below 2^53, and is exact
+
+
+class RowSecrets(NamedTuple):
+    """Salted digests, as uint64."""
+
+    rows: np.ndarray
+    patients: np.ndarray
+
+
+def checksums_needed(min_patients: int) -> int:
+    return 2 * min(min_patients, MOST_PATIENTS) - 1
+
+
+def checksums_of(weights_in: Callable[[slice], np.ndarray], secrets: RowSecrets, length: int) -> np.ndarray:
+    """A line for each line of weights, which are asked for a block of rows at a time. A set's are 0 or 1."""
+    total = np.zeros((len(weights_in(slice(0, 0))), length), np.int64)
+    for start in range(0, len(secrets.rows), _BLOCK_ROWS):
+        block = slice(start, min(start + _BLOCK_ROWS, len(secrets.rows)))
+        term = _not_zero(secrets.rows[block])
+        patient = _not_zero(secrets.patients[block])
+        terms = np.empty((length, len(term)))
+        for power in range(length):
+            terms[power] = term
+            term = term * patient
+            term -= term // PRIME * PRIME  # NumPy divides several times faster than it takes a remainder
+        total += (weights_in(block).astype(float) @ terms.T).astype(np.int64)
+        total %= PRIME
+    return total
+
+
+def _not_zero(digests: np.ndarray) -> np.ndarray:
+    return digests % np.uint64(PRIME - 1) + np.uint64(1)
+
+
+def patients_counted(checksums: np.ndarray) -> int | None:
+    """The patients behind these checksums, or None if there are more than they can count."""
+    size = (len(checksums) + 1) // 2
+    values = [int(value) % PRIME for value in checksums]
+    rank = _rank([values[start : start + size] for start in range(size)])
+    return rank if rank < size else None
+
+
+def _rank(lines: list[list[int]]) -> int:
+    """By Gaussian elimination, modulo the prime."""
+    rank = 0
+    while lines:
+        line = lines.pop()
+        column = next((column for column, value in enumerate(line) if value), None)
+        if column is None:
+            continue
+        rank += 1
+        lines = [
+            [(theirs * line[column] - ours * other[column]) % PRIME for ours, theirs in zip(line, other, strict=True)]
+            for other in lines
+        ]
+    return rank

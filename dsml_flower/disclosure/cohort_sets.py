@@ -1,0 +1,139 @@
+"""The sets of rows of which a study gives sums, and the columns that it sums."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.checksums import WEIGHT_BITS
+from dsml_flower.tables.design import Feature
+from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.specification import formulas_of
+from dsml_flower.tables.splitting import Split
+from dsml_flower.tables.table import Column, Table
+
+_NO_VALUE = np.uint64(0x5555_5555_5555_5555)
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How finely a study divides its rows."""
+
+    by_term: bool = False  # it asks for sums of products of columns, which hold the sums of each level
+    two_valued: dict[str, float] = field(default_factory=dict)  # the numbers that have two values, each with one
+
+
+class Division(NamedTuple):
+    """Of the rows into sets. Without a name it is no matter of columns: all rows, or the held-back parts."""
+
+    name: str
+    size: int
+    features: tuple[Feature, ...] = ()
+
+
+def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Division]:
+    """All rows come first. Before the columns are agreed, only the held-back parts follow."""
+    divisions = [Division("", 1)]
+    if split.folds:
+        divisions.append(Division("", split.part_count))
+    if schema is None:
+        return divisions
+    if schema.outcome.count:
+        divisions.append(Division(schema.outcome.column, schema.outcome.count))
+    for features in dict.fromkeys(_crossed_features(schema, detail)):
+        size = math.prod(2 if feature.levels is None else feature.width for feature in features)
+        if features and size <= MAX_ENCODED_COLUMNS:  # a model with more is refused
+            divisions.append(Division(":".join(feature.name for feature in features), size, features))
+    return divisions
+
+
+def _crossed_features(schema: Schema, detail: Detail) -> Iterator[tuple[Feature, ...]]:
+    """The column of `by`; or a model's categories and two-valued numbers, alone and as its terms cross them."""
+    options = schema.options
+    if options.describing:
+        terms = [[options.by]] if options.by else []
+    elif detail.by_term:
+        terms = [[feature.name] for feature in schema.design.features]
+        terms += [[factor.feature for factor in term] for term in formulas_of(schema).terms()]
+    else:
+        terms = []
+    dividing = {
+        column_key(feature.name): feature
+        for feature in schema.design.features
+        if feature.levels is not None or feature.name in detail.two_valued
+    }
+    for names in terms:
+        yield tuple(dividing[key] for key in map(column_key, names) if key in dividing)
+
+
+def sets_in(
+    table: Table, parts: np.ndarray, schema: Schema | None, split: Split, detail: Detail
+) -> Iterator[tuple[Division, np.ndarray]]:
+    """Each division, with each row's set in it, or -1."""
+    whole, *others = divisions_of(schema, split, detail)
+    yield whole, np.zeros(table.rows, np.int64)
+    for division in others:
+        if schema is None or not division.name:
+            yield division, parts
+        elif not division.features:
+            yield division, schema.encode_outcome(table)
+        else:
+            yield division, _cells_of(table, schema, division.features, detail.two_valued)
+
+
+def _cells_of(
+    table: Table, schema: Schema, features: tuple[Feature, ...], two_valued: Mapping[str, float]
+) -> np.ndarray:
+    cells, known = np.zeros(table.rows, np.int64), np.ones(table.rows, bool)
+    for feature, column in schema.design.paired_with(table, features):
+        values = schema.design.cells_of(feature, column)
+        if feature.levels is None:
+            cells = 2 * cells + (values == two_valued[feature.name])
+            known &= ~np.isnan(values)
+        else:
+            cells = feature.width * cells + values
+            known &= values >= 0
+    return np.where(known, cells, -1)
+
+
+def two_valued_in(table: Table, schema: Schema) -> dict[str, float]:
+    """By one site's rows."""
+    found = {}
+    for feature, column in schema.design.paired_with(table):
+        if feature.levels is None and column.levels is None:
+            least, greatest = column.ends
+            if least < greatest and not np.any((column.values > least) & (column.values < greatest)):
+                found[feature.name] = greatest
+    return found
+
+
+def summed_features(schema: Schema) -> list[Feature]:
+    """The numbers, and the categories that a description counts. A model's categories are among its sets."""
+    return [feature for feature in schema.design.features if feature.levels is None or schema.options.describing]
+
+
+def summed_columns(table: Table, schema: Schema | None, options: ColumnOptions) -> list[tuple[str, Column]]:
+    """Each under the name of the file's columns that it is made of, since arithmetic too can change a few values."""
+    if schema is None:
+        columns = {name: one for name, one in table.columns.items() if one.levels is None or options.describing}
+    else:
+        columns = {feature.name: one for feature, one in schema.design.paired_with(table, summed_features(schema))}
+    sources = {column_key(name): variable.source.columns() for name, variable in options.variables().items()}
+    return [(", ".join(sources.get(column_key(name), [name])), column) for name, column in columns.items()]
+
+
+def weights_of(column: Column, salt: int) -> np.ndarray:
+    """A short salted hash of each value, by multiplying and shifting. Only their checksums are kept."""
+    if column.levels is None:
+        bits = (column.values.astype(np.float64, copy=False) + 0.0).view(np.uint64)  # adding turns -0 into 0
+        bits[column.missing()] = _NO_VALUE
+    else:
+        digests = (hashlib.sha256(level.encode(errors="replace")).digest()[:8] for level in column.levels)
+        bits = np.append(np.frombuffer(b"".join(digests), "<u8"), _NO_VALUE)[column.values]
+    return (bits * np.uint64(salt | 1) >> np.uint64(64 - WEIGHT_BITS)).astype(np.uint16)

@@ -1,0 +1,133 @@
+"""What sums and differences of some sets of rows can make, found from the sets' overlaps alone.
+
+A set is a vector of zeros and ones, so the rows that two sets share are their inner product, and the matrix of all
+overlaps is their Gram matrix. A set that is a few rows from a sum or difference of others is as near to their span.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+ROUNDING = 1e-4  # a squared distance below this is none
+_MULTIPLES = (1, 2, 3, 4)  # A + B - C can be twice a set
+_SEARCH_WIDTH = 64
+
+
+class Combination(NamedTuple):
+    """A sum of sets, each taken a whole number of times."""
+
+    sets: np.ndarray
+    times: np.ndarray
+
+    def squared_length(self, overlaps: np.ndarray) -> float:
+        """It is no less than the number of rows that are left."""
+        return float(self.times @ overlaps[np.ix_(self.sets, self.sets)] @ self.times)
+
+
+class Span:
+    """Sets are known by their places in `overlaps`."""
+
+    def __init__(self, overlaps: np.ndarray, sets: Sequence[int] = ()) -> None:
+        self.overlaps = overlaps
+        self.basis: list[int] = []
+        self._factor = np.eye(len(overlaps), order="F")  # Cholesky's, of the basis, with room to grow
+        self.extend(sets)
+
+    def copy(self) -> "Span":
+        other = Span(self.overlaps)
+        other.basis = list(self.basis)
+        other._factor[:] = self._factor
+        return other
+
+    def extend(self, sets: Sequence[int]) -> None:
+        """Those that it holds already are passed over."""
+        if not len(sets):
+            return
+        across = self._solve(self.overlaps[np.ix_(self.basis, sets)])
+        beyond = self.overlaps[np.ix_(sets, sets)]
+        if self.basis:
+            beyond -= across.T @ across
+        if beyond.diagonal().max() <= ROUNDING:
+            return
+        factor, pivots, rank, _ = lapack.dpstrf(beyond.T, tol=ROUNDING, lower=True, overwrite_a=True)
+        chosen = pivots[:rank] - 1
+        old, new = slice(len(self.basis)), slice(len(self.basis), len(self.basis) + rank)
+        self._factor[new, old] = across[:, chosen].T
+        self._factor[new, new] = factor[:rank, :rank]  # only the lower triangle is ever read
+        self.basis += [sets[place] for place in chosen]
+
+    def holds(self, combination: Combination) -> bool:
+        products = self.overlaps[np.ix_(self.basis, combination.sets)] @ combination.times
+        projection = self._solve(products)
+        return bool(combination.squared_length(self.overlaps) - projection @ projection <= ROUNDING)
+
+    def project(self, target: int) -> "Projection":
+        coordinates = self._solve(self.overlaps[self.basis, target])
+        return Projection(self, target, coordinates, float(self.overlaps[target, target] - coordinates @ coordinates))
+
+    def coefficients_of(self, coordinates: np.ndarray) -> np.ndarray:
+        return self._solve(coordinates, transposed=True)
+
+    def whole_coefficients_near(self, coordinates: np.ndarray, reach: float) -> np.ndarray:
+        """Lines of whole numbers that come within a squared distance of `reach`, the nearest first.
+
+        It is Babai's nearest-plane method, with the best few choices kept at each step.
+        """
+        remainders = coordinates[None, :].copy()
+        chosen = np.zeros_like(remainders)
+        costs = np.zeros(1)
+        for step in reversed(range(len(self.basis))):
+            height = self._factor[step, step]
+            below = np.floor(remainders[:, step] / height)
+            options = np.concatenate([below, below + 1])
+            parents = np.tile(np.arange(len(costs)), 2)
+            costs = costs[parents] + (remainders[parents, step] - options * height) ** 2
+            best = np.argsort(costs, kind="stable")[:_SEARCH_WIDTH]
+            best = best[costs[best] <= reach + ROUNDING]
+            costs, chosen = costs[best], chosen[parents[best]]
+            if not len(best):
+                break
+            chosen[:, step] = options[best]
+            remainders = remainders[parents[best], :step] - np.outer(options[best], self._factor[step, :step])
+        return chosen
+
+    def _solve(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
+        if not self.basis:
+            return values
+        padded = np.zeros((len(self._factor), *values.shape[1:]))
+        padded[: len(values)] = values
+        solved = solve_triangular(self._factor, padded, trans=int(transposed), lower=True, check_finite=False)
+        return solved[: len(values)]
+
+
+class Projection(NamedTuple):
+    """Of one set on a span, by least squares."""
+
+    span: Span
+    target: int
+    coordinates: np.ndarray
+    squared_distance: float
+
+    @property
+    def is_exact(self) -> bool:
+        return self.squared_distance <= ROUNDING
+
+    def differences(self, most_rows: int) -> Iterator[Combination]:
+        """The set less each sum that may be nearest to it. The search is thorough if `most_rows` could be left."""
+        coefficients = self.span.coefficients_of(self.coordinates)
+        for multiple in _MULTIPLES:
+            yield self._less(np.rint(multiple * coefficients), multiple)
+        if self.span.basis:  # a patient with many visits can pull the coefficients far from whole numbers
+            overlaps, basis = self.span.overlaps, self.span.basis
+            rows_apart = overlaps.diagonal()[basis] - 2 * overlaps[basis, self.target]
+            yield self._less(np.arange(len(basis)) == rows_apart.argmin())
+        if self.squared_distance <= most_rows + ROUNDING:
+            for whole in self.span.whole_coefficients_near(self.coordinates, most_rows - self.squared_distance):
+                yield self._less(whole)
+
+    def _less(self, coefficients: np.ndarray, multiple: int = 1) -> Combination:
+        used = np.flatnonzero(coefficients)
+        sets = np.append(np.array(self.span.basis, np.int64)[used], self.target)
+        return Combination(sets, np.append(-coefficients[used].astype(np.int64), multiple))

@@ -1,0 +1,83 @@
+"""The messages by which sites with rules for the total compare a study's sets of patients with earlier ones."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import numpy as np
+from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
+
+from dsml_flower.disclosure.cohort_sets import Detail, divisions_of, summed_features
+from dsml_flower.federation.census_messages import CensusRequest
+from dsml_flower.federation.declarations import Discloses
+from dsml_flower.federation.messages import Reply, Request
+from dsml_flower.federation.total_messages import Counted
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.splitting import Split
+
+SetsByStudy = dict[str, tuple[NonNegativeInt, ...]]  # by a study's ID, places among its sets
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recollection:
+    """What a site with a memory says of it in the first trip."""
+
+    sets: SetsByStudy = field(default_factory=dict)  # those that it needs overlaps with
+    state: str = ""  # it changes whenever they do, or the memory's key
+
+
+@dataclass(frozen=True, kw_only=True)
+class OverlapPlan:
+    """Which sets are compared. It is the same at every site."""
+
+    earlier: SetsByStudy
+    states: dict[str, str]  # by site. Any other has no memory, or keeps to its own rules, and adds nothing
+    split: Split
+    by_term: bool
+    two_valued: dict[str, FiniteFloat]
+    checksums: PositiveInt  # of each set
+    memories_differ: bool  # then a set that is of no use to one site may be of use to another
+
+    @property
+    def detail(self) -> Detail:
+        return Detail(self.by_term, self.two_valued)
+
+    @property
+    def earlier_sets(self) -> list[tuple[str, int]]:
+        return [(study, place) for study, places in self.earlier.items() for place in places]
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        sets = sum(division.size for division in divisions_of(schema, self.split, self.detail))
+        return {
+            "overlaps": (sets, len(self.earlier_sets) + sets),
+            "checksums": (sets + len(summed_features(schema)), self.checksums),
+        }
+
+
+class Overlaps(Counted, name="cohorts.Overlaps"):
+    """A line for each set of the study. The checksums go on to each column that it sums."""
+
+    overlaps: Annotated[
+        np.ndarray, Discloses("counts", "the rows that its groups share with each other and with earlier studies'")
+    ]
+    checksums: Annotated[
+        np.ndarray, Discloses("counts", "checksums that show whether two studies differ by only a few patients")
+    ]
+
+
+class CountOverlaps(CensusRequest[Overlaps], name="cohorts.CountOverlaps"):
+    plan: OverlapPlan
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return self.plan.shapes(schema)
+
+
+class Remembered(Reply, name="cohorts.Remembered"):
+    """It says nothing. A site that finds the study near an earlier one sends a refusal."""
+
+
+class Remember(Request[Remembered], name="cohorts.Remember"):
+    """The total of the overlaps. It goes ahead of the first request for values, in the same message."""
+
+    plan: OverlapPlan
+    overlaps: np.ndarray
+    checksums: np.ndarray

@@ -1,0 +1,241 @@
+"""One study set against a site's memory: by the total over the sites, or by the site's own rows."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.cohort_sets import Detail
+from dsml_flower.disclosure.cohorts import EarlierStudy, Nearness, near_readings
+from dsml_flower.disclosure.differences import Sets, Standing, compare
+from dsml_flower.federation.messages import Header
+from dsml_flower.site import workspace
+from dsml_flower.site.memory import Ledger, Reading, SetRecord, StudyRecord
+from dsml_flower.site.study_sets import StudySets, measure_sets
+from dsml_flower.tables.names import column_key
+from dsml_flower.wording.errors import RunError
+
+if TYPE_CHECKING:
+    from dsml_flower.site.site import Rows
+
+_CHECKSUMS_OF_A_COHORT = 3  # enough to know it again, and every policy has so many
+
+
+class Figures(NamedTuple):
+    """Of a study's sets, at one site or over all."""
+
+    across: np.ndarray  # their overlaps with each set of the memory
+    within: np.ndarray  # and with each other
+    checksums: np.ndarray
+    column_checksums: np.ndarray
+
+
+class Verdict(NamedTuple):
+    nearness: Nearness = Nearness()
+    standings: Sequence[tuple[int, Standing]] = ()  # by place, of the sets that are worth remembering
+
+
+def digest_of_study(rows: "Rows") -> str:
+    header = rows.header
+    about = repr((rows.run, header.options, header.split, header.proposal.table, rows.fingerprint))
+    return hashlib.sha256(about.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def id_of_study(rows: "Rows") -> str:
+    return rows.header.cohort_id or digest_of_study(rows)
+
+
+def record_of(rows: "Rows", studies: dict[str, StudyRecord]) -> StudyRecord | None:
+    record = studies.get(id_of_study(rows))
+    if record is not None and record.digest != digest_of_study(rows):
+        raise RunError("it remembers another study under this one's ID. Run the study again.")
+    return record
+
+
+class Hearing:
+    def __init__(self, rows: "Rows", ledger: Ledger, detail: Detail | None, checksums: int) -> None:
+        """Without `detail` the columns are not agreed yet, and the sets are all rows and the held-back parts."""
+        self.rows, self.ledger, self.id = rows, ledger, id_of_study(rows)
+        self.studies, self.earlier = ledger.studies(), ledger.sets()
+        self.record = record_of(rows, self.studies)
+        self.columns = tuple(sorted({column_key(name) for name in rows.table.columns_read()}))
+
+        def measure() -> tuple[StudySets, Figures]:
+            schema = None if detail is None else rows.schema
+            sets = measure_sets(rows, rows.header.options, schema, detail or Detail(), ledger, checksums)
+            across = self.overlaps_with(sets, [earlier.members for earlier in self.earlier])
+            return sets, Figures(across, sets.overlaps_with(sets.bits), sets.checksums, sets.column_checksums)
+
+        state = (ledger.salt("state"), ledger.batches(), len(self.earlier))
+        key = ("sets", digest_of_study(rows), state, repr((detail, detail and rows.schema)), checksums)
+        self.sets, self.own = workspace.remember(rows.run, rows.site.name, key, measure)
+
+    def overlaps_with(self, sets: StudySets, members: Sequence[str]) -> np.ndarray:
+        distinct, places = np.unique(members, return_inverse=True)
+        return sets.overlaps_with(map(self.ledger.members, distinct))[:, places]
+
+    def on_the_total(self, total: Figures) -> Verdict:
+        """Every site of the earlier studies comes to the same verdict, so none is pointed at."""
+        numbers = [number for number, earlier in enumerate(self.earlier) if earlier.standing_in_total]
+        verdict = self._compare(total, numbers, in_total=True)
+        cohort = _total_cohort(total)
+        same_rows = [record for record in self.studies.values() if record.total_cohort == cohort]
+        readings = self._near_readings(total, same_rows, lambda reading: reading.in_total)
+        return verdict._replace(nearness=verdict.nearness.joined(readings))
+
+    def on_own_rows(self) -> Verdict:
+        """Against all that it remembers, since the other sites' parts of an earlier total may be told too."""
+        verdict = self._compare(self.own, range(len(self.earlier)), in_total=False)
+        same_rows = [record for record in self.studies.values() if record.cohort == self.sets.digests[0]]
+        readings = self._near_readings(self.own, same_rows, lambda reading: reading.at_site)
+        return verdict._replace(nearness=verdict.nearness.joined(readings))
+
+    def beside_studies_without_totals(self) -> Nearness:
+        """No total is known of a study that was judged site by site, so the site's own rows must stand in for it."""
+        without_totals = {record.study for record in self.studies.values() if not record.total_cohort}
+        if not without_totals:
+            return Nearness()
+        nearness = self.on_own_rows().nearness
+        return nearness if nearness.studies & without_totals else Nearness()
+
+    def on_figures_of_its_own(self, count: int | None = None) -> Verdict:
+        """For the first `count` sets, against those of which the site has given figures outside any total."""
+        numbers = [number for number, earlier in enumerate(self.earlier) if earlier.standing_at_site]
+        first = slice(count)
+        own = self.own._replace(
+            across=self.own.across[first], within=self.own.within[first, first], checksums=self.own.checksums[first]
+        )
+        return self._compare(own, numbers, in_total=False)
+
+    def _compare(self, figures: Figures, numbers: Sequence[int], in_total: bool) -> Verdict:
+        first_new = len(numbers)
+        overlaps = self.ledger.overlaps(numbers, in_total, room=len(figures.within))
+        overlaps[first_new:, :first_new] = figures.across[:, list(numbers)]
+        overlaps[:first_new, first_new:] = overlaps[first_new:, :first_new].T
+        overlaps[first_new:, first_new:] = figures.within
+        earlier = [self.earlier[number] for number in numbers]
+        checksums = [record.checksums_in_total if in_total else record.checksums_at_site for record in earlier]
+        is_safe = np.array([self._is_safe(record, in_total) for record in earlier], bool)
+        comparison = compare(
+            Sets(overlaps, [*map(np.array, checksums), *figures.checksums]),
+            safe=np.flatnonzero(is_safe).tolist(),
+            unsafe=np.flatnonzero(~is_safe).tolist(),
+            min_patients=self.rows.site.policy.min_group_rows,
+            is_model=not self.rows.header.options.describing,
+        )
+        nearness = Nearness()
+        for new, places in comparison.near.items():
+            # The study's own sets are among the earlier ones if it was heard before its columns were agreed.
+            studies = frozenset(self.studies[study].study for study in {earlier[p].study for p in places} - {self.id})
+            term = self.sets.terms[new - first_new]
+            if studies:
+                nearness = nearness.joined(Nearness(studies, in_rows=not term, terms=frozenset(filter(None, [term]))))
+            else:
+                comparison.standings[new] = "inner"
+        return Verdict(nearness, [(new - first_new, standing) for new, standing in comparison.standings.items()])
+
+    def _is_safe(self, record: SetRecord, in_total: bool) -> bool:
+        """An operator's yes to a near study holds for its rows again, in the columns that it read."""
+        standing = record.standing_in_total if in_total else record.standing_at_site
+        if standing == "near":
+            return set(self.columns) <= set(self.studies[record.study].columns)
+        return standing == "safe"
+
+    def _near_readings(
+        self, figures: Figures, same_rows: list[StudyRecord], checksums_of: Callable[[Reading], tuple[int, ...]]
+    ) -> Nearness:
+        by_column: dict[str, list[tuple[EarlierStudy, np.ndarray]]] = {}
+        for record in same_rows:
+            for reading in record.readings:
+                by_column.setdefault(reading.name, []).append((record.study, np.array(checksums_of(reading))))
+        nearness = Nearness()
+        for name, checksums in zip(self.sets.columns, figures.column_checksums, strict=True):
+            earlier = by_column.get(column_key(name), [])
+            places = near_readings(checksums, [line for _, line in earlier], self.rows.site.policy.min_group_rows)
+            studies = frozenset(earlier[place][0] for place in places if earlier[place][0].id != self.id)
+            if studies:
+                nearness = nearness.joined(Nearness(studies, columns=frozenset([name])))
+        return nearness
+
+    def remember(
+        self,
+        stages: Sequence[str],
+        at_site: Verdict,
+        in_total: Verdict | None = None,
+        total: Figures | None = None,
+        keep_every_set: bool = False,
+    ) -> None:
+        self.ledger.add_rows(self.sets.new_rows)
+        standings_at_site, standings_in_total = dict(at_site.standings), dict(in_total.standings if in_total else ())
+        places = sorted({*standings_at_site, *standings_in_total})
+        for count, place in enumerate(places):
+            new_set = SetRecord(
+                study=self.id,
+                place=place,
+                members=self.ledger.add_members(self.sets.bits[place]),
+                standing_at_site=standings_at_site.get(place),
+                standing_in_total=standings_in_total.get(place),
+                checksums_at_site=tuple(self.own.checksums[place].tolist()),
+                checksums_in_total=() if total is None else tuple(total.checksums[place].tolist()),
+            )
+            own_line = _line_of(self.own, place, places[: count + 1])
+            total_line = np.empty(0) if total is None else _line_of(total, place, places[: count + 1])
+            self.ledger.add_set(len(self.earlier) + count, new_set, own_line, total_line)
+        record = self.record or self._new_record(total)
+        if total is not None:
+            asked_about = range(len(self.sets.bits)) if keep_every_set else sorted(standings_in_total)
+            members = {place: self.ledger.add_members(self.sets.bits[place]) for place in asked_about}
+            record = replace(record, members=members)
+        self.ledger.keep_study(replace(record, judged=(*record.judged, *stages)))
+
+    def _new_record(self, total: Figures | None) -> StudyRecord:
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        cohort, total_cohort = self.ledger.add_members(self.sets.bits[0]), () if total is None else _total_cohort(total)
+        known = {
+            reading
+            for record in self.studies.values()
+            if (record.cohort, record.total_cohort) == (cohort, total_cohort)
+            for reading in record.readings
+        }
+        readings = [
+            Reading(
+                column_key(name),
+                tuple(self.own.column_checksums[place].tolist()),
+                () if total is None else tuple(total.column_checksums[place].tolist()),
+            )
+            for place, name in enumerate(self.sets.columns)
+        ]
+        return StudyRecord(
+            study=EarlierStudy(time=time, id=self.id, run=str(self.rows.run), about=_about(self.rows.header)),
+            digest=digest_of_study(self.rows),
+            columns=self.columns,
+            cohort=cohort,
+            total_cohort=total_cohort,
+            members={},
+            readings=tuple(reading for reading in readings if reading not in known),
+        )
+
+
+def _line_of(figures: Figures, place: int, new_places: list[int]) -> np.ndarray:
+    return np.concatenate([figures.across[place], figures.within[place, new_places]])
+
+
+def _total_cohort(total: Figures) -> tuple[int, ...]:
+    return tuple(total.checksums[0, :_CHECKSUMS_OF_A_COHORT].tolist())
+
+
+def _about(header: Header) -> str:
+    """Enough for its analyst to know it."""
+    options = header.options
+    if options.describing:
+        words = ["a description", options.by and f"by {options.by}"]
+    elif options.columns:
+        words = ["the scoring of a model"]
+    else:
+        words = [options.formula or f"a model of {options.label or 'the label'}"]
+    words.append(options.where and f"where {options.where}")
+    words.append(header.proposal.purpose and f"for {header.proposal.purpose}")
+    return " ".join(filter(None, words))

@@ -1,0 +1,80 @@
+"""A study's sets of rows at one site, as bits over all the rows that the site has seen."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsml_flower.disclosure.checksums import RowSecrets, checksums_of
+from dsml_flower.disclosure.cohort_sets import Detail, sets_in, summed_columns, weights_of
+from dsml_flower.disclosure.rule import StudyRows
+from dsml_flower.site.memory import Ledger, digest_of_members
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.patient_settings import Identities
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
+
+_WORD_BITS = 64
+
+
+@dataclass(frozen=True)
+class StudySets:
+    terms: list[str]  # for each set, what it is a level of. Empty for all rows, which come first, and held-back parts
+    bits: np.ndarray  # a line of words for each set
+    digests: list[str]
+    checksums: np.ndarray
+    columns: list[str]  # that the study sums
+    column_checksums: np.ndarray
+    new_rows: RowSecrets  # which the memory must take in before any of these bits
+
+    def overlaps_with(self, others: Iterable[np.ndarray]) -> np.ndarray:
+        """A line for each set, and a column for each of the others."""
+        columns = [np.empty((0, len(self.bits)), np.int64)]
+        for other in others:
+            words = min(len(other), self.bits.shape[1])
+            shared = np.bitwise_count(self.bits[:, :words] & other[:words])
+            columns.append(shared.sum(axis=1, dtype=np.uint32)[None])
+        return np.concatenate(columns).T
+
+
+def measure_sets(
+    rows: StudyRows, options: ColumnOptions, schema: Schema | None, detail: Detail, ledger: Ledger, checksums: int
+) -> StudySets:
+    placement = ledger.place(_identities_of(rows.table))
+    rows_seen = len(placement.secrets.rows)
+    padded_length = -(-rows_seen // _WORD_BITS) * _WORD_BITS
+
+    terms, packed = list[str](), list[np.ndarray]()
+    for division, cells in sets_in(rows.table, rows.parts, schema, rows.split, detail):
+        placed = np.full(padded_length, -1, np.int16)
+        placed[placement.positions] = cells
+        terms += [division.name] * division.size
+        packed += [np.packbits(placed == cell) for cell in range(division.size)]
+    set_bytes = np.array(packed)
+
+    columns = summed_columns(rows.table, schema, options)
+    salt = ledger.salt("values")
+    weights = np.zeros((len(columns), rows_seen), np.uint16)
+    for line, (_, column) in zip(weights, columns, strict=True):
+        line[placement.positions] = weights_of(column, salt)
+
+    def weights_in(block: slice) -> np.ndarray:
+        members = np.unpackbits(set_bytes[:, block.start // 8 :], axis=1, count=block.stop - block.start)
+        return np.vstack([members, weights[:, block]])
+
+    of_sets, of_columns = np.split(checksums_of(weights_in, placement.secrets, checksums), [len(terms)])
+    bits = set_bytes.view("<u8")
+    digests = [digest_of_members(line) for line in bits]
+    new_rows = RowSecrets(*(secrets[placement.known_rows :] for secrets in placement.secrets))
+    return StudySets(terms, bits, digests, of_sets, [name for name, _ in columns], of_columns, new_rows)
+
+
+def _identities_of(table: Table) -> Identities:
+    """Where only the study says which column is the patient, a patient goes by the least of their rows."""
+    identities, patients = table.identities, table.patient_numbers
+    assert identities is not None
+    if patients is None or not np.array_equal(identities.rows, identities.patients):
+        return identities
+    least = np.full(patients.max(initial=0) + 1, np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(least, patients, identities.rows)
+    return Identities(identities.rows, least[patients])

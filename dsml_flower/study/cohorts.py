@@ -1,0 +1,82 @@
+"""The coordinator's part in comparing a study with earlier ones. It adds up the overlaps, and the sites judge them."""
+
+import secrets
+import string
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from dsml_flower.disclosure.checksums import checksums_needed
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.federation.cohort_messages import CountOverlaps, OverlapPlan, Remember
+from dsml_flower.federation.declarations import kinds_of
+from dsml_flower.federation.sites import Federation
+from dsml_flower.federation.study_messages import Introduction
+from dsml_flower.methods.base import Method
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.summary import ColumnSummary, Summary
+
+Value = TypeVar("Value")
+_ID_LETTERS = 12
+
+
+def new_cohort_id() -> str:
+    return "".join(secrets.choice(string.ascii_lowercase) for _ in range(_ID_LETTERS))
+
+
+def plan_overlaps(
+    first: Mapping[str, Introduction], sites: Federation, method: Method, policy: Policy
+) -> OverlapPlan | None:
+    """None if too few sites keep a memory for their overlaps to hide in a total. Each then judges its own rows."""
+    memories = {site: reply.memory for site, reply in first.items() if reply.memory and reply.memory.state}
+    if len(memories) < policy.min_sites_in_total:
+        return None
+    earlier: dict[str, set[int]] = {}
+    for memory in memories.values():
+        for study, places in memory.sets.items():
+            earlier.setdefault(study, set()).update(places)
+    all_sets = {study: tuple(sorted(places)) for study, places in earlier.items()}
+    thresholds = {reply.offer.least for reply in first.values() if reply.offer}
+    return OverlapPlan(
+        earlier=all_sets,
+        states={site: memory.state for site, memory in memories.items()},
+        split=sites.header.split,
+        by_term="hessians" in kinds_of(*method.replies()),
+        two_valued=_two_valued(sites.schema, [reply.summary for reply in first.values()]),
+        checksums=checksums_needed(policy.min_group_rows),
+        memories_differ=len(thresholds) > 1 or any(memory.sets != all_sets for memory in memories.values()),
+    )
+
+
+def _two_valued(schema: Schema, summaries: Iterable[Summary]) -> dict[str, float]:
+    """By the codes that the sites named. Either value divides the rows, so it does no harm if one is too rare."""
+    by_name: dict[str, list[ColumnSummary]] = {}
+    for summary in summaries:
+        keys = schema.design.order if summary.origin.positional else [column.name for column in summary.columns]
+        for key, column in zip(keys, summary.columns, strict=False):
+            by_name.setdefault(column_key(key), []).append(column)
+    found = {}
+    for feature in schema.design.features:
+        columns = [column for column in by_name.get(column_key(feature.name), ()) if column.mean is not None]
+        codes = {float(code) for column in columns for code in column.codes or ()}
+        is_coded = all(column.codes is not None for column in columns)
+        if feature.levels is None and is_coded and len(codes) <= 2:
+            found[feature.name] = max(codes, default=1.0)
+    return found
+
+
+def count_overlaps(plan: OverlapPlan | None, sites: Federation) -> Remember | None:
+    """A job of the census. It gives the request that takes the total back to the sites."""
+    if plan is None:
+        return None
+    total = sites.total(CountOverlaps(plan=plan))
+    return Remember(plan=plan, overlaps=total.overlaps.astype(np.int64), checksums=total.checksums.astype(np.int64))
+
+
+def with_remembering(request: Remember | None, sites: Federation, job: Callable[[Federation], Value]) -> Value:
+    """Run `job`, whose first message the total goes ahead of."""
+    if request is None:
+        return job(sites)
+    return sites.together([(sites.schema, lambda own: own.ask(request)), (sites.schema, job)])[1]
