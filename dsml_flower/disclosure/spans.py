@@ -45,8 +45,8 @@ class Span:
         """Those that it holds already are passed over."""
         if not len(sets):
             return
-        across = self._solve(self.overlaps[np.ix_(self.basis, sets)])
-        beyond = self.overlaps[np.ix_(sets, sets)]
+        across = self._solve(self._between(self.basis, sets))
+        beyond = self._between(sets, sets)
         if self.basis:
             beyond -= across.T @ across
         if beyond.diagonal().max() <= ROUNDING:
@@ -59,7 +59,7 @@ class Span:
         self.basis += [sets[place] for place in chosen]
 
     def holds(self, combination: Combination) -> bool:
-        products = self.overlaps[np.ix_(self.basis, combination.sets)] @ combination.times
+        products = self._between(self.basis, combination.sets.tolist()) @ combination.times
         projection = self._solve(products)
         return bool(combination.squared_length(self.overlaps) - projection @ projection <= ROUNDING)
 
@@ -92,6 +92,9 @@ class Span:
             chosen[:, step] = options[best]
             remainders = remainders[parents[best], :step] - np.outer(options[best], self._factor[step, :step])
         return chosen
+
+    def _between(self, first: Sequence[int], second: Sequence[int]) -> np.ndarray:
+        return self.overlaps[np.ix_(first, second)]
 
     def _solve(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
         if not self.basis:

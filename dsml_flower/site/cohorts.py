@@ -26,7 +26,11 @@ OWN_FIGURES = "own figures"  # and figures of its own beside the total
 
 
 def memory_of(rows: "Rows") -> Memory | None:
-    return None if rows.table.identities is None else rows.site.memory
+    """A site without its output folder is only being tried out, as by `check`, and must leave no trace."""
+    memory = rows.site.memory
+    if memory is None or rows.table.identities is None:
+        return None
+    return memory if rows.site.out is not None else Memory(memory.folder, read_only=True)
 
 
 def require_remembered(request: Request, rows: "Rows") -> None:
