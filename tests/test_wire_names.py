@@ -20,6 +20,7 @@ describe.CountCells describe.SumMoments describe.CountBins
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites
+cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 messages.Sums messages.Reply
 """
 

@@ -1,5 +1,6 @@
 """Every rule, in the order in which a study meets them."""
 
+from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
@@ -16,6 +17,7 @@ RULES: tuple[Rule, ...] = (
     KNOWN_KEYS,
     NO_SITE_BY_DIFFERENCE,
     ENOUGH_PATIENTS,
+    NO_NEAR_STUDIES,
     NO_SMALL_COUNTS,
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,

@@ -66,6 +66,7 @@ class Header:
     peers: tuple[Peer, ...] = ()  # among whom sums are masked; empty if they are not
     own_rules: bool = False  # too few sites hide in the totals, so each is to hold its own part to its rules
     census: Census | None = None  # of all sites, once it has been taken
+    cohort_id: Annotated[str, Field(pattern="^[a-z]{0,12}$")] = ""  # by which every site remembers this study's rows
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
     proposal: Proposal = Proposal()
 

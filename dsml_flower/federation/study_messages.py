@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from dsml_flower.disclosure.strictest import Limits
+from dsml_flower.federation.cohort_messages import Recollection
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Peer, Reply, Request
 from dsml_flower.report.contents import Report
@@ -47,6 +48,9 @@ class Introduction(Reply, name="study.Introduction"):
     offer: Annotated[
         Offer | None, Discloses("names", "its public key and terms for masking, and the rows and patients of each fold")
     ]
+    memory: Annotated[Recollection | None, Discloses("names", "the IDs of the earlier studies that it remembers")] = (
+        None
+    )
 
 
 class Description(Introduction, name="study.Description"):

@@ -20,6 +20,7 @@ from dsml_flower.flower.secagg_site import secure_average_mod
 from dsml_flower.methods.catalogue import SITE_HALVES
 from dsml_flower.site.gate import answer
 from dsml_flower.site.handlers import load_on_demand
+from dsml_flower.site.memory import memory_in
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.system.files import digest_of
 from dsml_flower.tables.options import Guard
@@ -72,7 +73,8 @@ def add_handlers(
         unnamed = f"site-{config['partition-id']}" if "partition-id" in config else f"node-{context.node_id}"
         name = str(config.get("site", unnamed))
         kept = None if folder is None else Path(folder)
-        return Site(name=name, load=load, policy=rules, out=kept, average_only=average_only)
+        memory = memory_in(kept, rules)
+        return Site(name=name, load=load, policy=rules, out=kept, memory=memory, average_only=average_only)
 
     return serve(app, open_site, [_refuse_folds, *mods] if mods else [])
 

@@ -399,6 +399,7 @@ class Report(Findings):
     test: Scores | Measured | None = None
     trained_on_test: bool = False
     run: str | None = None  # Flower's id, in a deployment
+    cohort_id: str | None = None  # by which the sites remember its rows, if any keeps a memory
 
     @property
     def scored(self) -> dict[str, Measured]:

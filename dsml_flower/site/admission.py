@@ -11,6 +11,7 @@ from dsml_flower.federation.census_messages import CensusRequest
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import TRAIN, Header, Request, SumsRequest
 from dsml_flower.federation.study_messages import Deliver, Describe
+from dsml_flower.site.cohorts import require_remembered
 from dsml_flower.site.masked_replies import pair_keys
 from dsml_flower.site.site import Rows
 from dsml_flower.wording.errors import InputError
@@ -24,6 +25,7 @@ def admit(request: Request, rows: Rows) -> None:
     _require_fellows(request, rows)
     _require_enough_patients(request, rows)
     NO_WHOLE_ROWS.require(RowsInReply(declared=request.asks_for_rows), policy)
+    require_remembered(request, rows)
 
 
 def _require_protected_by_mods(request: Request, rows: Rows) -> None:

@@ -17,6 +17,7 @@ from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.federation.messages import Header
 from dsml_flower.serialisation.json import to_json
 from dsml_flower.site import workspace
+from dsml_flower.site.memory import Memory, memory_in
 from dsml_flower.site.witness import Witness
 from dsml_flower.site.workspace import Remember, Value
 from dsml_flower.system.lazy import cached_property
@@ -50,6 +51,7 @@ class Site:
     options_for: Callable[[ColumnOptions, str | None], ColumnOptions] = lambda study, table: study  # adds its own
     policy: Policy
     out: Path | None = None  # for its models and its audit log
+    memory: Memory | None = None  # of the sets of patients that it has answered for
     jobs: int | None = None
     device: str | None = None
     secret: bytes | None = field(default=None, repr=False)  # of its key, if that is not kept in `out`
@@ -76,6 +78,7 @@ def simulated_site(name: str, table: Callable[[], Table], policy: Policy, audit:
         load=lambda reading: Loaded(table(), name),
         policy=policy,
         out=out,
+        memory=memory_in(out, policy),
         secret=secret,
         simulated=True,
     )
@@ -106,6 +109,7 @@ class Rows:
     table: Table
     fingerprint: str = ""  # without one, nothing is remembered
     study_folder: Path | None = None  # in a consortium
+    accepted_near: frozenset[str] = frozenset()  # the earlier runs that its operator has let this very study be near
 
     @property
     def schema(self) -> Schema:

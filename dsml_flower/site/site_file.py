@@ -16,6 +16,7 @@ import numpy as np
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.serialisation.arrays import text_array, to_npz
 from dsml_flower.serialisation.toml import read_settings, settings_from
+from dsml_flower.site.memory import memory_in
 from dsml_flower.site.site import CACHE_NAME, Loaded, Reading, Site
 from dsml_flower.system.cores import available_cores
 from dsml_flower.system.files import digest_of, write_atomically
@@ -191,6 +192,7 @@ def site_from(path: Path, in_consortium: bool) -> Site:
         policy=site.policy,
         settings=digest_of(path),
         out=Path(site.out),
+        memory=memory_in(Path(site.out), site.policy),
         jobs=site.jobs or available_cores(),
         device=site.device,
         needs_approval=in_consortium,

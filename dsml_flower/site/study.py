@@ -24,6 +24,7 @@ from dsml_flower.models.predictors import Predictor, predictor_from
 from dsml_flower.models.storage import to_model_file
 from dsml_flower.report.json_view import as_json
 from dsml_flower.site.approvals import Approvals
+from dsml_flower.site.cohorts import recollection
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.keys import key_of, own_line
 from dsml_flower.site.site import Call, Rows
@@ -51,10 +52,12 @@ def describe(request: Describe, rows: Rows) -> Introduction:
     if masked:
         withheld = withheld_summary(summary, site.policy.min_group_rows, patients=in_patients(summary, table, options))
         named = names_only(withheld, site.policy.on_totals)
-        return Introduction(summary=named, fingerprint=rows.fingerprint, offer=offer)
+        return Introduction(summary=named, fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows))
     folds = [summarise(table.take(np.flatnonzero(rows.parts != fold)), options) for fold in rows.header.split.folds]
     bare = [replace(one, groups=None, columns=tuple(replace(c, codes=None) for c in one.columns)) for one in folds]
-    return Description(summary=summary, folds=tuple(bare), fingerprint=rows.fingerprint, offer=offer)
+    return Description(
+        summary=summary, folds=tuple(bare), fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows)
+    )
 
 
 def _offer(rows: Rows) -> Offer:

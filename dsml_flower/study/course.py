@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from dsml_flower.federation.messages import QUERY, Header, Proposal
@@ -23,6 +24,7 @@ from dsml_flower.methods.dsvm.server import DSVM
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings, Validation
 from dsml_flower.study.choosing import Chooser
+from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.jobs import (
@@ -107,6 +109,7 @@ def results_on_grid(
     roster = Roster(dict(names or wait_for_nodes(grid, expected, study.wait, study.min_sites)), study.min_sites)
     link = Link(route, roster, study.timeout or None)
     header = first_header(study, proposal or Proposal(purpose=study.purpose or "", table=study.table))
+    header = replace(header, cohort_id=new_cohort_id())
     with as_one_error(), _closed_on_failure(link, header) if proposal else nullcontext():
         # 1. The sites describe their tables.
         request = opening(ours, study.masked)
@@ -132,6 +135,8 @@ def results_on_grid(
         tried = not (protected or found.validation)
         only_class = _deliver(link, session.sites(), fitted.model, tried) if fitted else None
     report = build_report(study, session, found, only_class, time.monotonic() - began)
+    if any(introduction.memory for introduction in session.first.values()):
+        report.cohort_id = header.cohort_id
     if fitted:
         return Run(report, fitted.model, fitted.result)
     return Evaluated(report) if study.evaluating else Characteristics(report)

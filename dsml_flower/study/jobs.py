@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.strictest import strictest
 from dsml_flower.federation.census_messages import Headcount
+from dsml_flower.federation.cohort_messages import Overlaps, Remember
 from dsml_flower.federation.messages import Header, Reply, kinds_needed
 from dsml_flower.federation.roster import SitesFailed
 from dsml_flower.federation.score_messages import (
@@ -47,6 +48,7 @@ from dsml_flower.methods.regression.messages import SummedDerivatives, WeightKin
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings
 from dsml_flower.study.census import count_patients, require_enough_patients
+from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, with_remembering
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.pooling import Pool, count_terms, pool
 from dsml_flower.study.settings import Study
@@ -221,20 +223,23 @@ class Session:
         schema = draft.settled()
         features = tuple(replace(one, missing_level=one.levels is not None) for one in schema.design.features)
         draft.schema = replace(schema, design=replace(schema.design, features=features))
-        if self.policy.on_totals:
-            self._take_census(method)
-        self.pool = pool(draft, self.sites(), offers, self.summaries, method, self.policy)
+        overlaps = self._take_census(method) if self.policy.on_totals else None
+        self.pool = with_remembering(
+            overlaps, self.sites(), lambda sites: pool(draft, sites, offers, self.summaries, method, self.policy)
+        )
         self.agreements.update(self.pool.agreements.items())
 
-    def _take_census(self, method: Method) -> None:
+    def _take_census(self, method: Method) -> Remember | None:
         """One trip under the draft schema, for all that must be judged before a value is asked for."""
         sites = self.sites()
         jobs: dict[str, Callable[[Federation], Any]] = {  # each asks one `CensusRequest`
             "patients": count_patients,
+            "overlaps": partial(count_overlaps, plan_overlaps(self.first, sites, method, self.policy)),
         }
         found = dict(zip(jobs, sites.together([(sites.schema, job) for job in jobs.values()]), strict=True))
         require_enough_patients(found["patients"], sites, self.policy)
         self.header = replace(self.header, census=found["patients"])
+        return found["overlaps"]
 
     def _summary(self, site: str, fold: int | None) -> Summary:
         """A site that gave only names, among others that gave their figures, adds none to the scaling."""
@@ -297,7 +302,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
     is_regression = SummedDerivatives in method.replies()
     asked: dict[type[Reply], bool] = {
         Description: not masked,
-        **dict.fromkeys((Introduction, Headcount, ColumnTotals, Unlikeness), masked),
+        **dict.fromkeys((Introduction, Headcount, Overlaps, ColumnTotals, Unlikeness), masked),
         Bins: any(one.df and not one.knots for term in terms for one in term),
         TermTotals: masked and any(len(term) > 1 or term[0].df for term in terms),
         **dict.fromkeys(method.replies(), True),
