@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -16,6 +17,7 @@ from dsml_flower.report.contents import Benefit, Estimate, RiskGroup
 Z = NormalDist().inv_cdf(0.975)
 THRESHOLDS = np.arange(1, 100) / 100  # of the decision curve
 _RISK_GROUPS = 10
+_FEWEST_IN_GROUP = 10
 
 
 def normal(value: float, variance: float | None, least: float = -math.inf, most: float = math.inf) -> Estimate:
@@ -42,6 +44,29 @@ def share(hits: float, rows: float, effect: float = 1.0) -> Estimate:
     )
 
 
+def rounded_share(hits: float, rows: float, effect: float, unsure: Sequence[float]) -> Estimate:
+    """`unsure` are the hits and the misses that were too few to count. Where those outweigh the counted, it gives a
+    bound; and otherwise the interval allows for them."""
+    more_hits, more_misses = unsure
+    if not rows or (more_hits > hits and more_misses > rows - hits):
+        return Estimate()
+    if more_misses > rows - hits:
+        return over((hits - more_misses) / rows) if hits > more_misses else Estimate()
+    if more_hits > hits:
+        return under((hits + more_hits) / rows) if hits + more_hits < rows else Estimate()
+    low = share(max(hits - more_misses, 0), rows, effect).low
+    high = share(min(hits + more_hits, rows), rows, effect).high
+    return Estimate(float(hits / rows), low, high)
+
+
+def over(bound: float) -> Estimate:
+    return Estimate(float(bound), float(bound), 1.0)
+
+
+def under(bound: float) -> Estimate:
+    return Estimate(float(bound), 0.0, float(bound))
+
+
 def mean_of(total: float, squares: float, rows: int, effect: float) -> Estimate:
     variance = (squares - total**2 / rows) / (rows - 1) / rows * effect if rows > 1 else None
     return normal(total / rows, variance, 0)
@@ -56,14 +81,15 @@ def observed_over_expected(events: float, expected: float, rows: float, effect: 
     return on_log_scale(events / expected, (1 - events / rows) / events * effect)
 
 
-def at_threshold(confusion: np.ndarray, risk: float | None, effect: float) -> dict[str, Estimate]:
-    """`risk` is the threshold, if that is a probability."""
+def at_threshold(confusion: np.ndarray, risk: float | None, effect: float, unsure: np.ndarray) -> dict[str, Estimate]:
+    """`risk` is the threshold, if that is a probability. `unsure` has each class's right and wrong rows."""
     (cleared, alarmed), (missed, found) = confusion.tolist()
+    (more_cleared, more_alarmed), (more_found, more_missed) = unsure.tolist()
     figures = {
-        "sensitivity": share(found, found + missed, effect),
-        "specificity": share(cleared, cleared + alarmed, effect),
-        "positive_predictive_value": share(found, found + alarmed, effect),
-        "negative_predictive_value": share(cleared, cleared + missed, effect),
+        "sensitivity": rounded_share(found, found + missed, effect, (more_found, more_missed)),
+        "specificity": rounded_share(cleared, cleared + alarmed, effect, (more_cleared, more_alarmed)),
+        "positive_predictive_value": rounded_share(found, found + alarmed, effect, (more_found, more_alarmed)),
+        "negative_predictive_value": rounded_share(cleared, cleared + missed, effect, (more_cleared, more_missed)),
     }
     if risk is not None and 0 < risk < 1 and (rows := int(confusion.sum())):  # Vickers and Elkin, 2006
         odds = risk / (1 - risk)
@@ -84,19 +110,40 @@ def slope_of(line: np.ndarray, variance: float, effect: float) -> Estimate:
     return normal(line[0], variance * effect) if math.isfinite(variance) else Estimate()
 
 
-def risk_groups(bins: Ranked, least: int, effect: float) -> list[RiskGroup]:
-    """Tenths of the rows by their risk, or fewer groups where those would have under `least` rows."""
+def risk_groups(bins: Ranked, effect: float, merged: bool) -> list[RiskGroup]:
+    """Tenths of the rows by their risk, or fewer groups where those would be small."""
     cases, controls, risks = (one[::-1] for one in bins.tied())
-    rows, groups, start = cases + controls, [], 0
-    size, so_far = max(rows.sum() / _RISK_GROUPS, least), rows.cumsum()
-    while start < len(rows):
-        before = so_far[start] - rows[start]
-        end = int(np.searchsorted(so_far, max((before // size + 1) * size, before + least) - 1e-9)) + 1
-        own = slice(start, end if end < len(rows) and so_far[-1] - so_far[end - 1] >= least else len(rows))
-        observed, low, high = share(cases[own].sum(), held := rows[own].sum(), effect)
-        groups.append(RiskGroup(float(rows[own] @ risks[own] / held), observed or 0, low or 0, high or 0, int(held)))
-        start = own.stop
+    rows, starts = cases + controls, [0]
+    size, so_far = max(rows.sum() / _RISK_GROUPS, _FEWEST_IN_GROUP), rows.cumsum()
+    while True:
+        before = so_far[starts[-1]] - rows[starts[-1]]
+        end = int(np.searchsorted(so_far, max((before // size + 1) * size, before + _FEWEST_IN_GROUP) - 1e-9)) + 1
+        if end >= len(rows) or so_far[-1] - so_far[end - 1] < _FEWEST_IN_GROUP:
+            break
+        starts.append(end)
+    sums = np.add.reduceat(np.column_stack([cases, controls, rows * risks]), starts)
+    groups = []
+    for events, others, expected in with_both_classes(sums) if merged else sums:
+        observed, low, high = share(events, events + others, effect)
+        predicted = float(expected / (events + others))
+        groups.append(RiskGroup(predicted, observed or 0, low or 0, high or 0, int(events + others)))
     return groups
+
+
+def with_both_classes(sums: np.ndarray) -> np.ndarray:
+    """Join neighbouring groups, whose first two sums are their cases and controls, until each has both.
+
+    Merging gathers a few cases' scores in one place, so a group that seems to have none may have some.
+    """
+    joined = [np.zeros(sums.shape[1])]
+    for group in sums:
+        if joined[-1][:2].all():
+            joined.append(group.copy())
+        else:
+            joined[-1] += group
+    if len(joined) > 1 and not joined[-1][:2].all():
+        joined[-2:] = [joined[-2] + joined[-1]]
+    return np.array(joined)
 
 
 def decision_curve(bins: Ranked) -> list[Benefit]:

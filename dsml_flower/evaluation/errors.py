@@ -15,6 +15,11 @@ from dsml_flower.wording.errors import InputError
 
 SHAPE = (4, 5)
 _LARGEST = 1e30
+_MEASURES = {
+    "survival": ("concordance",),
+    "count": ("mean_deviance", "observed_over_expected", "rmse", "mae"),
+    "measurement": ("rmse", "mae", "r_squared", "mean_error", "calibration_slope"),
+}
 
 
 def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: tuple[float, float]) -> np.ndarray:
@@ -41,6 +46,18 @@ def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: tuple
     return sums
 
 
+def squared_errors(schema: Schema, table: Table, linear: np.ndarray, scale: float) -> np.ndarray:
+    """Each row's, in units of `scale`. A time has none."""
+    if schema.outcome.kind == "survival":
+        return np.zeros(table.rows)
+    predicted = linear
+    if schema.outcome.kind == "count":
+        exposure = table.column(schema.options.exposure).values if schema.options.exposure else 1
+        predicted = exposure * np.exp(np.minimum(linear, 2 * math.log(_LARGEST)))
+    with np.errstate(over="ignore"):
+        return np.square((schema.encode_outcome(table) - predicted) / scale)
+
+
 def unit_of(schema: Schema, rows: int) -> tuple[float, float]:
     """`rows` are all sites'."""
     if schema.outcome.kind == "survival":
@@ -51,6 +68,8 @@ def unit_of(schema: Schema, rows: int) -> tuple[float, float]:
 
 def error_measures(kind: str, sums: np.ndarray, rows: int, unit: tuple[float, float], grouped: bool) -> Measured:
     scale = unit[1]
+    if not rows:
+        return Measured(rows=0, figures=dict.fromkeys(_MEASURES[kind], Estimate()))
     if kind == "survival":  # Harrell's C. Each pair stands in the sums of both its rows
         share, variance = _ratio(sums[0]) if sums[0, 1] > 0 else (None, 0)
         return Measured(

@@ -17,71 +17,121 @@ MEASURES = (
 )
 _ROC_GRID = np.linspace(0, 1, 101) ** 2  # the curve bends near the origin
 _RECALLS = np.arange(1, 101) / 100
-_FEWEST_IN_GROUP = 10
+_NOTABLE_SHARE = 0.05  # of a class, for mistakes that are too few to count
 _CALIBRATION_BINS = 10
 RARE = 0.8  # with so many rows in one class, accuracy says little
 _LEAST_BALANCED_GAIN = 0.03
 _USEFUL_AUC = 0.6
 
 
-def measures(tallies: Sequence[Tally], threshold: float | None = None, event: int = 1, least: int = 1) -> Scores:
+def measures(
+    tallies: Sequence[Tally], threshold: float | None = None, event: int = 1, unmerged: Sequence[Tally] = ()
+) -> Scores:
     """With more than two classes, what needs a ranking is the mean of each class against the rest.
 
     event: which of two classes the probabilities and the measures at the `threshold` are of.
-    least: the fewest rows in a group of the calibration curve.
+    unmerged: a total before its scores were merged. Only the AUC, the average precision and the slope come from it.
     """
     rows = sum(one.rows for one in tallies)
+    right = sum(one.correct for one in tallies)
     totals, correct = sum(np.maximum(one.by_class, 0) for one in tallies).T  # type: ignore[union-attr]
-    by_class = [bins if event else bins.mirrored() for bins in ranking.ranked(tallies).values()]
-    both = [bins for bins in by_class if bins.pairs]
-    losses = [one.log_loss for one in tallies if one.log_loss is not None]
-    recalls = correct[totals > 0] / totals[totals > 0]
-    balanced = float(recalls.mean()) if len(recalls) > 1 else None
+    classes, present = len(totals), np.count_nonzero(totals)
+    merged = any(one.is_merged for one in tallies)
     withheld = any(one.withheld for one in tallies)
+    probabilities = any(one.log_loss is not None for one in tallies)
     told = int(totals.sum()) if withheld else rows  # a guess gets a class that the model never met wrong too
     baseline = float(totals.max() / told) if totals.any() else None
-    effect, right = sum(one.rows * one.design_effect for one in tallies) / rows, sum(one.correct for one in tallies)
-    widest, risks = widest_effect(tallies), by_class[0] if losses and by_class and len(totals) == 2 else None
+    effect = sum(one.rows * one.design_effect for one in tallies) / rows
+    widest = widest_effect(tallies)
+
+    by_class = list(_ranked_for(tallies, event).values())
+    both = [bins for bins in by_class if bins.pairs]
+    risks = by_class[0] if probabilities and by_class and classes == 2 else None
+    finest = unmerged if unmerged and both else tallies
+    finest_bins = {scored: bins for scored, bins in _ranked_for(finest, event).items() if bins.pairs}
+
     figures = {
-        "accuracy": clinical.share(right, rows, widest),
-        "balanced_accuracy": Estimate(balanced),
-        **_of_ranks(both, len(totals), widest),
-        "log_loss": Estimate(sum(losses) / rows if losses else None),
+        "accuracy": clinical.rounded_share(right, rows, widest, _unsure(tallies)[-1].tolist()),
+        "balanced_accuracy": _balanced_accuracy(tallies, totals, correct),
+        **_of_ranks(finest_bins, finest, event, widest),
+        **_of_losses(tallies, widest),
     }
-    if briers := [one.brier for one in tallies if one.brier]:
-        total, squares = np.sum(briers, axis=0)
-        figures["brier"] = clinical.mean_of(total, squares, rows, widest)
-    if len(totals) == 2:
-        figures |= _of_the_event(tallies, risks, threshold if losses else None, event, widest)
+    if classes == 2:
+        figures |= _of_the_event(tallies, risks, threshold if probabilities else None, event, widest)
+    if risks and finest_bins:
+        figures["calibration_slope"] = clinical.slope_of(*clinical.calibration_line(finest_bins[1]), widest)
+    accuracy, balanced = figures["accuracy"].value, figures["balanced_accuracy"].value
+    beats_baseline = None
+    if balanced is not None:
+        beats_baseline = _beats_guessing(totals / effect, correct / effect, balanced - 1 / present)
+    bounds = [ranking.average_precision_bounds(bins) for bins in finest_bins.values()]
+    heights = [np.interp(_ROC_GRID, *ranking.roc(bins)) for bins in both]
     return Scores(
         rows=rows,
         figures=dict.fromkeys(MEASURES, Estimate()) | figures,
-        accuracy=right / rows,
+        accuracy=right / rows if accuracy is None else accuracy,
         baseline_accuracy=baseline,
         balanced_accuracy=balanced,
-        baseline_balanced_accuracy=None if balanced is None else 1 / len(recalls),
+        baseline_balanced_accuracy=None if balanced is None else 1 / present,
         measure="balanced_accuracy" if balanced is not None and (baseline or 0) >= RARE else "accuracy",
-        beats_baseline=None
-        if balanced is None
-        else _beats_guessing(totals / effect, correct / effect, balanced - 1 / len(recalls)),
+        beats_baseline=beats_baseline,
         auc=figures["auc"].value,
         log_loss=figures["log_loss"].value,
-        calibration=_calibration(by_class) if losses and by_class else None,
-        roc=[[0, 0], *_mean_curve(_ROC_GRID, [np.interp(_ROC_GRID, *ranking.roc(bins)) for bins in both])]
-        if both
-        else None,
+        calibration=_calibration(by_class, merged) if probabilities and by_class else None,
+        roc=[[0, 0], *_mean_curve(_ROC_GRID, heights)] if both else None,
         partly_withheld=withheld,
+        merged=merged,
         unwithheld=Unwithheld(told, float(correct.sum() / told)) if withheld and totals.any() else None,
         auc_within_sites=_auc_within_sites(tallies),
-        average_precision_bounds=np.mean(list(map(ranking.average_precision_bounds, both)), axis=0).tolist()
-        if both
-        else None,
-        confusion=_confusion(tallies),
+        average_precision_bounds=np.mean(bounds, axis=0).tolist() if bounds else None,
+        confusion=_confusion(tallies, merged),
         precision_recall=_mean_curve(_RECALLS, list(map(_precisions, both))) if both else None,
-        calibration_curve=risks and clinical.risk_groups(risks, max(least, _FEWEST_IN_GROUP), widest),
+        calibration_curve=risks and clinical.risk_groups(risks, widest, merged),
         decision_curve=risks and clinical.decision_curve(risks),
-        threshold=threshold if len(totals) == 2 else None,
+        threshold=threshold if classes == 2 else None,
     )
+
+
+def _ranked_for(tallies: Sequence[Tally], event: int) -> dict[int, Ranked]:
+    return {scored: bins if event else bins.mirrored() for scored, bins in ranking.ranked(tallies).items()}
+
+
+def _unsure(tallies: Sequence[Tally]) -> np.ndarray:
+    nothing = np.zeros((len(tallies[0].by_class) + 1, 2))
+    return sum((one.unsure for one in tallies if one.unsure is not None), nothing)
+
+
+def _balanced_accuracy(tallies: Sequence[Tally], totals: np.ndarray, correct: np.ndarray) -> Estimate:
+    present = totals > 0
+    if present.sum() < 2:
+        return Estimate()
+    balanced = float(np.mean(correct[present] / totals[present]))
+    # Of several classes, a few mistakes in each are counted only in all.
+    whole = [one for one in tallies if one.is_merged and not one.withheld]
+    balanced -= sum(int(one.by_class[:, 1].sum()) - one.correct for one in whole) / totals.sum()
+    more_wrong = _unsure(tallies)[:-1, 1]
+    shortfalls = np.where(more_wrong > totals - correct, more_wrong / np.maximum(totals, 1), 0)[present]
+    if balanced < 1:
+        shortfalls[shortfalls < _NOTABLE_SHARE] = 0
+    if not shortfalls.any():
+        return Estimate(float(balanced))
+    return clinical.over(max(balanced - np.minimum(shortfalls, 1).mean(), 0))
+
+
+def _of_losses(tallies: Sequence[Tally], effect: float) -> dict[str, Estimate]:
+    """Over the rows whose losses were told. If there are none, it gives bounds."""
+    losses = [one.log_loss for one in tallies if one.log_loss is not None]
+    if not losses:
+        return {"log_loss": Estimate()}
+    withheld_rows, max_log_loss, max_brier = np.sum([one.withheld_losses for one in tallies], axis=0).tolist()
+    rows = round(sum(one.rows for one in tallies) - withheld_rows)
+    if not rows:
+        return {
+            "log_loss": clinical.under(max_log_loss / withheld_rows),
+            "brier": clinical.under(max_brier / withheld_rows),
+        }
+    total, squares = np.sum([one.brier for one in tallies if one.brier], axis=0)
+    return {"log_loss": Estimate(sum(losses) / rows), "brier": clinical.mean_of(total, squares, rows, effect)}
 
 
 def widest_effect(tallies: Sequence[Tally]) -> float:
@@ -89,13 +139,24 @@ def widest_effect(tallies: Sequence[Tally]) -> float:
     return sum(one.rows * max(one.design_effect, one.outcome_effect) for one in tallies) / rows
 
 
-def _of_ranks(both: list[Ranked], classes: int, effect: float) -> dict[str, Estimate]:
-    if not both:
+def _of_ranks(by_class: dict[int, Ranked], tallies: Sequence[Tally], event: int, effect: float) -> dict[str, Estimate]:
+    if not by_class:
         return {"auc": Estimate()}
-    areas, variances = zip(*map(ranking.auc, both), strict=True)
+    classes = len(tallies[0].by_class)
+    lost = sum((one.lost for one in tallies if one.lost is not None), np.zeros((classes, 3)))
+    areas, variances, precisions = [], [], []
+    for scored, bins in by_class.items():
+        members = bins.cases.sum() if event else bins.controls.sum()
+        lost_area, lost_variance, lost_precision = lost[scored] / [members, members**2, members]
+        area, variance = ranking.auc(bins)
+        areas.append(area + lost_area)
+        variances.append(None if variance is None else variance + lost_variance)
+        precisions.append(ranking.average_precision(bins) + (lost_precision if event else 0))
     variance = variances[0] * effect if classes == 2 and variances[0] else None
-    precision = float(np.mean(list(map(ranking.average_precision, both))))
-    return {"auc": clinical.normal(float(np.mean(areas)), variance, 0, 1), "average_precision": Estimate(precision)}
+    return {
+        "auc": clinical.normal(float(np.clip(np.mean(areas), 0, 1)), variance, 0, 1),
+        "average_precision": Estimate(float(np.clip(np.mean(precisions), 0, 1))),
+    }
 
 
 def _of_the_event(
@@ -104,21 +165,26 @@ def _of_the_event(
     """Over the sites that told both classes."""
     told = [one for one in tallies if not one.withheld]
     confusion = sum((one.confusion for one in told), np.zeros((2, 2), int))[:: 2 * event - 1, :: 2 * event - 1]
-    figures = clinical.at_threshold(confusion, threshold, effect)
+    figures = clinical.at_threshold(confusion, threshold, effect, _unsure(tallies)[:2][:: 2 * event - 1])
     if risks and (rows := confusion.sum()):
         expected = sum(one.expected or 0 for one in told)
         figures["observed_over_expected"] = clinical.observed_over_expected(
             confusion[1].sum(), expected if event else rows - expected, rows, effect
         )
-    if risks and risks.pairs:
-        figures["calibration_slope"] = clinical.slope_of(*clinical.calibration_line(risks), effect)
     return figures
 
 
-def _confusion(tallies: Sequence[Tally]) -> list[list[int | None]]:
-    """With two classes, over the sites that told both. With more, a cell that any site withheld is None."""
+def _confusion(tallies: Sequence[Tally], merged: bool) -> list[list[int | None]]:
+    """With two classes, over the sites that told both. With more, a cell that any site withheld is None.
+
+    So is an empty cell of merged scores, since it may hold a few rows.
+    """
     told = [one.confusion for one in tallies if len(one.confusion) > 2 or not one.withheld] or [tallies[0].confusion]
-    return np.where((np.array(told) == WITHHELD).any(axis=0), np.array(None), np.sum(told, axis=0)).tolist()
+    total = np.sum(told, axis=0)
+    unknown = (np.array(told) == WITHHELD).any(axis=0)
+    if merged:
+        unknown |= total == 0
+    return np.where(unknown, np.array(None), total).tolist()
 
 
 def _precisions(bins: Ranked) -> np.ndarray:
@@ -132,9 +198,12 @@ def _mean_curve(grid: np.ndarray, heights: list[np.ndarray]) -> list[list[float]
 
 def areas_of(one: Tally) -> dict[int, tuple[float, float]]:
     """By scored class: the pairs of a case and a control that are in the right order, and all such pairs."""
-    return {
-        at: (bins.pairs * ranking.auc(bins)[0], bins.pairs) for at, bins in ranking.ranked([one]).items() if bins.pairs
-    }
+    areas = {}
+    for scored, bins in ranking.ranked([one]).items():
+        if bins.pairs:
+            lost_pairs = 0 if one.lost is None else one.lost[scored, 0] * bins.controls.sum()
+            areas[scored] = bins.pairs * ranking.auc(bins)[0] + lost_pairs, bins.pairs
+    return areas
 
 
 def _auc_within_sites(tallies: Sequence[Tally]) -> float | None:
@@ -184,9 +253,9 @@ def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[st
     if auc is not None and auc < _USEFUL_AUC and (low is None or low <= 0.5):
         return [f"On {where}, the model ranks the rows hardly better than chance, if at all: its AUC is {auc:.3f}."]
     least_brier = scores.figures["brier"].low
-    if weighted or scores.partly_withheld or least_brier is None or any(None in row for row in scores.confusion):
+    if weighted or scores.partly_withheld or least_brier is None:
         return []
-    shares = np.sum(np.array(scores.confusion), axis=1) / scores.rows
+    shares = np.array([sum(count or 0 for count in line) for line in scores.confusion]) / scores.rows
     guess = (1 - shares @ shares) / (2 if len(shares) == 2 else 1)
     if least_brier <= guess:
         return []
@@ -196,12 +265,12 @@ def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[st
     ]
 
 
-def _calibration(by_class: list[Ranked]) -> list[CalibrationBin]:
+def _calibration(by_class: list[Ranked], merged: bool) -> list[CalibrationBin]:
     members, others, score, _, _ = np.hstack(by_class)
-    size = members + others
     place = np.searchsorted(np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1], score)
-    rows, predicted, observed = (np.bincount(place, weight) for weight in (size, size * score, members))
+    sums = np.column_stack([np.bincount(place, weight) for weight in (members, others, (members + others) * score)])
+    sums = sums[sums[:, :2].any(axis=1)]
     return [
-        CalibrationBin(float(predicted[at] / rows[at]), float(observed[at] / rows[at]), int(rows[at]))
-        for at in np.flatnonzero(rows)
+        CalibrationBin(expected / (cases + controls), cases / (cases + controls), int(cases + controls))
+        for cases, controls, expected in (clinical.with_both_classes(sums) if merged else sums).tolist()
     ]

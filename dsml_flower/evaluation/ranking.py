@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.models.probabilities import expit, logit
 from dsml_flower.models.tally import Tally
 
 
@@ -42,8 +43,11 @@ def ranked(tallies: Sequence[Tally]) -> dict[int, Ranked]:
                 low, high = one.edges[own].T
             else:  # a site's bins follow each other, so each lies between its neighbours' means
                 alone = (size == 1) | one.exact
-                low = np.where(alone, score, np.append(-np.inf, score[:-1]))
-                high = np.where(alone, score, np.append(score[1:], np.inf))
+                low, high = score.copy(), score.copy()
+                for run in (cases == 0, cases > 0) if one.is_merged else (np.ones(len(score), bool),):
+                    low[run] = np.append(-np.inf, score[run])[:-1]
+                    high[run] = np.append(score[run], np.inf)[1:]
+                low, high = np.where(alone, score, low), np.where(alone, score, high)
             parts.setdefault(scored, []).append(np.array([cases, size - cases, score, low, high]))
     return {scored: Ranked(*np.hstack(own)) for scored, own in sorted(parts.items())}
 
@@ -64,6 +68,24 @@ def auc(bins: Ranked) -> tuple[float, float | None]:
         return area, None
     sides = ((cases, beaten), (controls, beating))
     return area, sum(float(rows @ np.square(own - area) / rows.sum() / (rows.sum() - 1)) for rows, own in sides)
+
+
+def summed_ranks(bins: Ranked) -> np.ndarray:
+    """The AUC, its variance and the average precision, each scaled by the cases so that sites' parts add up."""
+    area, variance = auc(bins)
+    cases = bins.cases.sum()
+    return np.array([cases * area, cases**2 * (variance or 0), cases * average_precision(bins)])
+
+
+def lost(exact: Tally, merged: Tally) -> np.ndarray:
+    """By class, what merging took from `summed_ranks`. Adding it back makes one site's measures exact, and those of
+    several sites nearly so."""
+    differences = np.zeros((len(exact.by_class), 3))
+    exact_bins = ranked([exact])
+    for scored, bins in ranked([merged]).items():
+        if bins.pairs:
+            differences[scored] = summed_ranks(exact_bins[scored]) - summed_ranks(bins)
+    return differences
 
 
 def tied_share(bins: Ranked) -> float:
@@ -108,3 +130,17 @@ def cut_for(bins: Ranked, measure: str, share: float) -> float:
     edge = edges[last] if np.isfinite(edges[last]) else scores.min() - max(np.ptp(scores), 1e-6)
     below = scores[scores < edge]
     return float(side * (edge + below.max()) / 2 if len(below) else side * (edge - 1e-6 * max(abs(edge), 1e-3)))
+
+
+def cut_between_means(bins: Ranked, measure: str, share: float, probabilities: bool) -> float:
+    """The same for merged scores: halfway between the mean of the last group that is needed and that of the next."""
+    side, rows = (1, bins.cases) if measure == "sensitivity" else (-1, bins.controls)
+    places = side * (logit(bins.score) if probabilities else bins.score)
+    negated, group_of = np.unique(-places[rows > 0], return_inverse=True)
+    means, reached = -negated, np.bincount(group_of, rows[rows > 0]).cumsum()
+    last = int(np.searchsorted(reached, math.ceil(share * rows.sum() - 1e-9)))
+    if last + 1 < len(means):
+        place = (means[last] + means[last + 1]) / 2
+    else:  # The outermost group is spread about as widely as the means are.
+        place = means[last] - max(np.std(means if len(means) > 1 else places), 1e-6)
+    return float(expit(side * place) if probabilities else side * place)

@@ -8,6 +8,9 @@ from dsml_flower.wording.text import quoted
 
 TUNING_FOOTNOTE = "These scores chose the settings, so they flatter the best. The other scores chose nothing."
 WITHHELD_FOOTNOTE = "* Without the classes of which a site held back too few rows for its policy."
+MERGED_FOOTNOTE = (
+    "The policy merged the scores, so a count may be off by a few patients, and one too small to show leaves a bound."
+)
 _IN_SCORES = ("balanced_accuracy", "log_loss")  # they have no interval, and the table of scores has them
 _LEADING = ("auc", "concordance", "rmse", "mean_deviance", "observed_over_expected", "calibration_slope")
 _SHORT = {"positive_predictive_value": "PPV", "negative_predictive_value": "NPV"}
@@ -32,9 +35,17 @@ def with_interval(measure: str, estimate: Estimate, named: bool = False) -> str:
     value, low, high = (figure(measure, one) for one in estimate)
     if estimate.value is None:
         return "-"
+    if estimate.bound:
+        return f"{estimate.bound} {value}"
     if estimate.low is None:
         return value
     return f"{value} (95% CI {low} to {high})" if named else f"{value} ({low} to {high})"
+
+
+def bound_of(scores: Measured, measure: str) -> str:
+    """The word that goes before a figure which is only a bound."""
+    bound = scores.figures.get(measure, Estimate()).bound
+    return f"{bound} " if bound else ""
 
 
 def by_site(report: Report) -> list[tuple[str, Measured]]:
@@ -63,13 +74,13 @@ def scores(report: Report) -> Grid:
     scored = [(name, one) for name, one in by_site(report) if isinstance(one, Scores)]
     columns: dict[str, Callable[[Scores], str]] = {
         "rows": lambda one: f"{one.rows:,}",
-        "accuracy": lambda one: percent(one.accuracy),
+        "accuracy": lambda one: bound_of(one, "accuracy") + percent(one.accuracy),
         "baseline": lambda one: _or_withheld(one, one.baseline_accuracy, percent),
-        "balanced": lambda one: _or_withheld(one, one.balanced_accuracy, percent),
+        "balanced": lambda one: bound_of(one, "balanced_accuracy") + _or_withheld(one, one.balanced_accuracy, percent),
         "AUC": lambda one: _or_withheld(one, one.auc, fixed),
     }
     if any(one.log_loss is not None for _, one in scored):
-        columns["log loss"] = lambda one: fixed(one.log_loss)
+        columns["log loss"] = lambda one: bound_of(one, "log_loss") + fixed(one.log_loss)
     return Grid(["scored on", *columns], [[name, *(cell(one) for cell in columns.values())] for name, one in scored])
 
 
@@ -86,6 +97,8 @@ def scores_footnote(report: Report) -> str:
     for scored, one in (("sites' rows" if is_evaluation(report) else "held-back rows", held_back), ("test file", test)):
         if one and len(report.sites) > 1 and one.auc_within_sites is not None:
             note += f" AUC within sites, on the {scored}: {fixed(one.auc_within_sites)}."
+    if held_back and held_back.merged:
+        note += f" {MERGED_FOOTNOTE}"
     partial = bool(held_back and held_back.partly_withheld)
     return f"{note}\n{WITHHELD_FOOTNOTE}" if partial else note
 
@@ -150,6 +163,8 @@ def clinical_footnote(report: Report) -> str:
             told.append(f"The threshold{of} is a {scale_of(report)} of {one.threshold:.4g}.")
         elif report.threshold is not None:
             told.append(f"Each fold found its own threshold{of}, without the rows that it was scored on.")
+        if one.merged:
+            told.append(MERGED_FOOTNOTE)
         if one.partly_withheld:
             told.append("* But for the accuracy and the Brier score, a site that withheld a class is left out.")
         if one.average_precision_bounds is None and one.of("average_precision") is not None:

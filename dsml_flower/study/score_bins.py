@@ -1,15 +1,14 @@
 """The bins in which a masked study adds up the sites' scores, and the total as a tally."""
 
-from typing import Any
-
 import numpy as np
 
 from dsml_flower.evaluation.clinical import THRESHOLDS
-from dsml_flower.federation.score_messages import Evaluation, ScoreTotals
+from dsml_flower.federation.score_messages import ScoreTotals
 from dsml_flower.models.probabilities import expit, logit
-from dsml_flower.models.tally import WITHHELD, Tally
+from dsml_flower.models.tally import WITHHELD, Behind, Tally
 
-_BINS = 1024
+_BINS = 1024  # at most, and only where the first ones are too crowded
+_FIRST_BINS = 128
 _REACH, _FARTHEST = 16.0, 64.0  # of the first bins, and of the two outer ones, in log odds or 4 asinh(score)
 
 
@@ -23,12 +22,12 @@ def _scores(places: np.ndarray, probabilities: bool) -> np.ndarray:
 
 
 def _edges(places: np.ndarray, probabilities: bool) -> np.ndarray:
-    """The decision curve's thresholds are always among them."""
-    return np.unique(np.append(_scores(places, probabilities), THRESHOLDS if probabilities else ()))
+    """The decision curve's thresholds are always among them, and so is a margin of 0."""
+    return np.unique(np.append(_scores(places, probabilities), THRESHOLDS if probabilities else 0))
 
 
 def first_edges(probabilities: bool) -> np.ndarray:
-    return _edges(np.linspace(-_REACH, _REACH, _BINS + 1), probabilities)
+    return _edges(np.linspace(-_REACH, _REACH, _FIRST_BINS + 1), probabilities)
 
 
 def refined(edges: np.ndarray, bins: np.ndarray, probabilities: bool) -> np.ndarray:
@@ -40,39 +39,57 @@ def refined(edges: np.ndarray, bins: np.ndarray, probabilities: bool) -> np.ndar
     return _edges(np.concatenate(parts), probabilities)
 
 
-def tallies_of(total: ScoreTotals, edges: np.ndarray, probabilities: bool) -> list[Tally]:
-    """The total as if one site had sent it. A second entry marks what was withheld."""
-    (rows, correct, *_), by_class = total.overall.astype(int).tolist(), total.by_class.astype(int)
-    log_loss, brier, squares, expected, design_effect, outcome_effect = total.sums.tolist()
-    (scored, place), classes = np.nonzero(total.bins[..., 1]), len(by_class)
+def tally_of(total: ScoreTotals, edges: np.ndarray, probabilities: bool) -> Tally:
+    """The total as if one site had sent it."""
+    rows, correct = total.overall[:2].astype(int).tolist()
+    log_loss, brier, squares, _, expected, design_effect, outcome_effect = total.sums.tolist()
+    withheld_rows, max_log_loss, max_brier = total.withheld_losses.tolist()
+    scored, place = np.nonzero(total.bins[..., 1])
+    classes, was_merged = len(total.by_class), bool(total.merging_sites[0])
     places = _spread(edges, probabilities)
     middles = np.concatenate([[places[0] - 1], (places[1:] + places[:-1]) / 2, [places[-1] + 1]])
     within = np.column_stack([np.append(-np.inf, edges), np.nextafter(np.append(edges, np.inf), -np.inf)])[place]
     members, sizes = total.bins[scored, place].T
     scores = np.clip(_scores(middles[place], probabilities), *within.T)
-    found = Tally(
+    return Tally(
         rows=rows,
         correct=correct,
         log_loss=log_loss if probabilities else None,
-        by_class=by_class[:, :2],
+        by_class=total.by_class[:, :2].astype(int),
         bins=np.column_stack([scored + (classes == 2), members, scores, sizes]),
-        confusion=total.confusion[..., 0].astype(int),
+        confusion=total.confusion.astype(int),
         brier=(brier, squares) if probabilities else None,
         expected=expected if probabilities and classes == 2 else None,
         design_effect=max(design_effect / rows, 1),
         outcome_effect=max(outcome_effect / rows, 1),
         edges=within,
+        unsure=total.unsure.astype(int) if was_merged else None,
+        lost=total.lost if was_merged else None,
+        withheld_losses=(withheld_rows, max_log_loss, max_brier),
     )
-    marks, cells = WITHHELD * np.sign(by_class[:, [4, 4]]), WITHHELD * np.sign(total.confusion[..., 1]).astype(int)
-    return [found, Tally(rows=0, correct=0, log_loss=None, by_class=marks, bins=np.empty((0, 4)), confusion=cells)]
 
 
-def evaluations_of(total: ScoreTotals, tallies: list[Tally]) -> dict[str, Evaluation]:
-    """For the verdict over all sites."""
-    told: dict[str, Any] = {name: value for name, value in vars(tallies[0]).items() if name != "edges"}
-    only_shared, only_own = total.overall[2:4].astype(int).tolist()
-    only = total.by_class[:, 2:4].astype(int)
+def behind_of(total: ScoreTotals) -> Behind:
+    bins = total.bin_patients[np.nonzero(total.bins[..., 1])]
+    return Behind(total.class_patients, total.confusion_patients, bins, float(total.sums[3]))
+
+
+def marks_of(total: ScoreTotals) -> Tally:
+    """A tally of no rows, which marks the classes that some site withheld."""
+    classes = len(total.by_class)
+    marks = np.where(total.withholding_sites > 0, WITHHELD, 0)[:, None]
+    return Tally(
+        rows=0,
+        correct=0,
+        log_loss=None,
+        by_class=np.tile(marks, 2),
+        bins=np.empty((0, 4)),
+        confusion=np.tile(marks, classes),
+    )
+
+
+def comparison_of(total: ScoreTotals) -> tuple[np.ndarray, tuple[float, float] | None]:
+    """With the sites' own models, as `Evaluation.of` takes it."""
+    only = np.vstack([total.by_class[:, 2:], total.overall[2:]]).astype(int)
     difference, variance, compared_rows = total.brier_difference.tolist()
-    if round(compared_rows) == tallies[0].rows:
-        told["brier_difference"] = difference, variance
-    return {"": Evaluation(**told, only_shared=only_shared, only_own=only_own, only_by_class=only)}
+    return only, (difference, variance) if round(compared_rows) == total.overall[0] else None

@@ -6,17 +6,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT, spreads_of
+from dsml_flower.disclosure.fellows import ENOUGH_SITES
+from dsml_flower.disclosure.policy import UNRESTRICTED
+from dsml_flower.disclosure.scores import MERGED_SCORES
+from dsml_flower.disclosure.site_figures import (
+    ERRORS_WITHHELD,
+    SITE_FIGURES,
+    ScoredPatients,
+    small_sites_note,
+    withheld_by,
+)
 from dsml_flower.evaluation import clinical, errors, ranking
 from dsml_flower.evaluation.measures import RARE, measures, widest_effect
 from dsml_flower.evaluation.sigmoids import fit_lines
 from dsml_flower.evaluation.verdicts import verdict
 from dsml_flower.federation.score_messages import (
     CountSmallSites,
+    ErrorSums,
     Evaluate,
     Evaluation,
     Judge,
     OwnFigures,
     ScoreTotals,
+    SmallSites,
     SumErrors,
     SumScores,
     SumSigmoids,
@@ -46,52 +59,83 @@ _REFINEMENTS = 3
 
 
 class Tallied(NamedTuple):
-    tallies: list[Tally]
+    tallies: list[Tally]  # as they may be shown
     replies: dict[str, Evaluation]  # each site's or, if masked, the total as if one site had sent it
     total: ScoreTotals | None = None
     verdicts: Mapping[str, Any] = {}
+    unmerged: Sequence[Tally] = ()  # a masked total
+
+
+class Overall(NamedTuple):
+    shown: Measured
+    exact: Measured  # as far as the coordinator knows them. They only choose, and are never shown
 
 
 class Scorer:
-    """`models` are the same for all sites or, in the clear, each site's own."""
+    """`models` are the same for all sites, or each site's own. `notes` tell what a policy left out."""
 
-    def __init__(self, sites: Federation, models: Models | Mapping[str, Models], reported: bool = False) -> None:
+    def __init__(
+        self, sites: Federation, models: Models | Mapping[str, Models], reported: bool = False, **scope: Any
+    ) -> None:
+        """`scope` has the requests' fields that say which sites add to a total."""
         self.sites, self.masked = sites, bool(sites.header.peers)
-        self.unasked: list[str] = []  # for figures of their own
+        self.policy = sites.totals.policy if sites.totals else UNRESTRICTED
+        self.notes: list[str] = []
         self._each = models if isinstance(models, Mapping) else dict.fromkeys(sites.names, models)
         self._predictors = [model._predictor for own in self._each.values() for model, _ in own]
         distinct = {id(own): own for own in self._each.values()}  # so that the same arrays are held once
-        fields: dict[int, dict[str, Any]] = {
-            key: stacked(own) | {"reported": reported} for key, own in distinct.items()
-        }
+        fields = {key: stacked(own) | {"reported": reported} | scope for key, own in distinct.items()}
         self._fields = {site: fields[id(own)] for site, own in self._each.items()}
+        self._for_all: dict[str, Any] = next(iter(self._fields.values()))
+        if self.masked and isinstance(models, Mapping) and sites.header.split.by_site:
+            # Masks cancel only if all sites get the same request.
+            self._for_all = self._for_all | stacked([own[0] for own in models.values()]) | {"scored_at": tuple(models)}
 
     def _ask(self, kind: Any, **fields: Any) -> dict[str, Any]:
         return self.sites.ask({site: kind(**own, **fields) for site, own in self._fields.items()})
 
     def _total(self, kind: Any, **fields: Any) -> tuple[Any, dict[str, Any]]:
         if self.masked:
-            return self.sites.total_and_own(kind(**self._fields[self.sites.names[0]], **fields))
-        return added((replies := self._ask(kind, **fields)).values(), False), replies
+            return self.sites.total_and_own(kind(**self._for_all, **fields))
+        replies = self._ask(kind, **fields)
+        return added(replies.values(), False), replies
 
     def tallied(self, own: Any = None, refined: bool = True) -> Tallied:
         """`own` is how each site would have trained alone. A masked total with crowded bins takes a further trip."""
         if not self.masked:
             replies = self._ask(Evaluate, own=own and asdict(own))
-            return Tallied([one.tally() for one in replies.values()], replies)
+            return Tallied([reply.tally() for reply in replies.values()], replies)
         probabilities, measure = self._predictors[0].gives_probabilities, self._leading_measure()
         edges = score_bins.first_edges(probabilities)
         total, verdicts = self._total(SumScores, own=own and asdict(own), measure=measure, edges=edges)
-        tied = np.inf
-        for _ in range(_REFINEMENTS * refined):
-            by_class = ranking.ranked(score_bins.tallies_of(total, edges, probabilities)).values()
-            before, tied = tied, float(np.mean(list(map(ranking.tied_share, by_class)) or [0]))
-            if tied <= _MOST_TIED or tied > 0.9 * before or total.overall[4]:  # what is left are true ties
-                break
+        unmerged, previous_tied_share = score_bins.tally_of(total, edges, probabilities), np.inf
+        for _ in range(_REFINEMENTS if refined else 0):
+            tied_share = float(np.mean([ranking.tied_share(bins) for bins in ranking.ranked([unmerged]).values()] or 0))
+            if tied_share <= _MOST_TIED or tied_share > 0.9 * previous_tied_share or unmerged.is_merged:
+                break  # Finer bins would separate no more scores.
             edges = score_bins.refined(edges, total.bins, probabilities)
-            total = replace(total, bins=self._total(SumScores, measure=measure, edges=edges)[0].bins)
-        tallies = score_bins.tallies_of(total, edges, probabilities)
-        return Tallied(tallies, score_bins.evaluations_of(total, tallies), total, verdicts)
+            finer = self._total(SumScores, measure=measure, edges=edges)[0]
+            total = replace(total, bins=finer.bins, bin_patients=finer.bin_patients)
+            unmerged, previous_tied_share = score_bins.tally_of(total, edges, probabilities), tied_share
+
+        behind, marks = score_bins.behind_of(total), score_bins.marks_of(total)
+        only, brier_difference = score_bins.comparison_of(total)
+        merged = unmerged
+        if not self._for_all.get("merged_first"):
+            merged = MERGED_SCORES.merged(unmerged, behind, self.policy)
+            only = MERGED_SCORES.rounded_comparison(only, merged, behind, self.policy)
+        replies = {"": Evaluation.of(merged, only, brier_difference)}
+        return Tallied([merged, marks], replies, total, verdicts, [unmerged, marks])
+
+    def threshold_for(self, measure: str, share: float) -> float | None:
+        """That reaches this sensitivity or specificity. There is none without scores of both classes."""
+        tallies = self.tallied().tallies
+        bins = ranking.ranked(tallies).get(1)
+        if bins is None or not bins.pairs:
+            return None
+        if any(one.is_merged for one in tallies):
+            return ranking.cut_between_means(bins, measure, share, self._predictors[0].gives_probabilities)
+        return ranking.cut_for(bins, measure, share)
 
     def _leading_measure(self) -> Measure:
         counts = class_rows(self.sites)
@@ -100,20 +144,32 @@ class Scorer:
     def errors(self) -> tuple[Measured, dict[str, Measured]]:
         """Of another family than binomial: overall and, in the clear, by site."""
         schema = self.sites.schema
-        total, replies = self._total(SumErrors, unit=(unit := errors.unit_of(schema, self.sites.rows)))
+        unit = errors.unit_of(schema, self.sites.rows)
+        total, replies = self._total(SumErrors, unit=unit)
 
-        def measured(one: Any) -> Measured:
-            return errors.error_measures(
-                schema.outcome.kind, one.sums, int(one.scored[0]), unit, bool(schema.options.group)
-            )
+        def measured(sums: ErrorSums) -> Measured:
+            rows = int(sums.scored[0])
+            return errors.error_measures(schema.outcome.kind, sums.sums, rows, unit, bool(schema.options.group))
 
-        return measured(total), {} if self.masked else {site: measured(one) for site, one in replies.items()}
+        overall = measured(total)
+        if not SITE_FIGURES.errors_may_be_shown(total.with_events, total.squared_errors, self.policy):
+            self.notes.append(ERRORS_WITHHELD)
+            overall = replace(overall, figures=dict.fromkeys(overall.figures, Estimate()))
+        if self.masked:
+            return overall, {}
+        silent = [site for site, reply in replies.items() if not reply.scored[0]]
+        if silent:
+            self.notes.append(withheld_by(silent))
+        return overall, {site: measured(reply) for site, reply in replies.items()}
 
-    def overall(self, ranks: bool) -> Measured:
+    def overall(self, ranks: bool) -> Overall:
         """For choosing. Unless `ranks` decide, it takes one trip."""
-        return (
-            measures(self.tallied(refined=ranks).tallies) if self.sites.outcome.kind == "classes" else self.errors()[0]
-        )
+        if self.sites.outcome.kind != "classes":
+            measured = self.errors()[0]
+            return Overall(measured, measured)
+        found = self.tallied(refined=ranks)
+        shown = measures(found.tallies, unmerged=found.unmerged)
+        return Overall(shown, measures(found.unmerged) if found.unmerged and shown.merged else shown)
 
     def sigmoids(self) -> tuple[np.ndarray, np.ndarray]:
         """Platt's, with his targets, which keep a slope finite where the margins separate two classes.
@@ -134,45 +190,75 @@ class Scorer:
 
     def validation(self, method: str, own: Any, event: int) -> Validation:
         """Where whole sites are scored, each also gives its own figures, and a calibration slope is made exact."""
-        whole = next(iter(self._each.values()))[0][1] is None
-        if not whole:
+        scores_whole_sites = next(iter(self._each.values()))[0][1] is None
+        if not scores_whole_sites:
             return self._validation(method, own, event, False)
-        jobs = [
-            lambda sites: Scorer(sites, self._each, True)._validation(method, own, event, True),
-            lambda sites: Scorer(sites, self._each, True)._own_figures(event),
-        ]
-        found, judged = self.sites.together([(self.sites.schema, job) for job in jobs])
-        known, sites = {one.name: one.scores for one in found.sites}, []
-        self.unasked = [site for site in self._each if site not in judged]
-        for site in self._each:
-            told = judged[site].figures or {} if site in judged else {}
-            figures = {name: Estimate(*told.get(name, ())) for name in found.scores.figures}
-            scores = known.get(site) or Measured(rows=self.sites.members[site].rows, figures={})
-            sites.append(Validated(site, with_figures(scores, figures), None))
-        benefits = [(one.scores.rows, one.scores.of("net_benefit")) for one in sites if one.scores]
-        if found.scores.of("net_benefit") is None and all(value is not None for _, value in benefits):
-            mean = sum(rows * (value or 0) for rows, value in benefits) / found.scores.rows  # each at its own threshold
+        small_sites, are_left_out = self._small_sites()
+        contributing = len(self._each) - small_sites if are_left_out else len(self._each)
+        scope: dict[str, Any] = {
+            "among": "large" if are_left_out else "all",
+            "merged_first": self.masked and not ENOUGH_SITES.allows(contributing, self.policy),
+        }
+
+        def of_the_total(sites: Federation) -> Validation:
+            scorer = Scorer(sites, self._each, True, **scope)
+            scorer.notes = self.notes
+            return scorer._validation(method, own, event, True)
+
+        def of_each_site(sites: Federation) -> dict[str, OwnFigures]:
+            beside_small_sites = small_sites > 0 and not are_left_out
+            return Scorer(sites, self._each, True)._ask(Judge, event=event, beside_small_sites=beside_small_sites)
+
+        found, judged = self.sites.together([(self.sites.schema, job) for job in (of_the_total, of_each_site)])
+        small = [site for site, reply in judged.items() if reply.is_small]
+        if small:
+            self.notes.append(small_sites_note(small, are_left_out))
+        return self._with_own_figures(found, judged)._replace(left_out=tuple(small) if are_left_out else ())
+
+    def _small_sites(self) -> tuple[int, bool]:
+        """How many sites may give no figures of their own, and whether they must stay out of the total."""
+        if not MERGED_SCORES.applies(self.policy):
+            return 0, False
+        schema = self._for_all["schemas"][0]
+        survey: SmallSites = self._total(CountSmallSites)[0]
+        if not self.sites.header.split.by_site:
+            NO_DOMINANT_PATIENT.require_of_model(spreads_of(schema, survey.magnitudes), self.policy)
+        small_sites = round(survey.sites[0])
+        if small_sites in (0, len(self._each)):
+            return small_sites, False
+        together = ScoredPatients(round(survey.patients[0]), survey.patients[1:], [])
+        if SITE_FIGURES.may_be_shown(together, self.policy):
+            magnitudes = self._total(CountSmallSites, among="small")[0].magnitudes
+            together = together._replace(spreads=spreads_of(schema, magnitudes))
+        return small_sites, not SITE_FIGURES.may_be_shown(together, self.policy)
+
+    def _with_own_figures(self, found: Validation, judged: Mapping[str, OwnFigures]) -> Validation:
+        known = {site.name: site.scores for site in found.sites}
+        sites = []
+        for site, reply in judged.items():
+            scores = known.get(site)
+            if scores is None and reply.rows is not None:
+                scores = Measured(rows=reply.rows, figures={})
+            if scores is not None:
+                told = reply.figures or {}
+                scores = with_figures(scores, {name: Estimate(*told.get(name, ())) for name in found.scores.figures})
+            sites.append(Validated(site, scores, None))
+        benefits = [(site.scores.rows, site.scores.of("net_benefit")) for site in sites if site.scores]
+        counted = [(rows, benefit) for rows, benefit in benefits if benefit is not None]
+        if found.scores.of("net_benefit") is None and counted and sum(rows for rows, _ in counted) == found.scores.rows:
+            mean = sum(rows * benefit for rows, benefit in counted) / found.scores.rows  # each at its own threshold
             found = found._replace(scores=with_figures(found.scores, {"net_benefit": Estimate(mean)}))
         return found._replace(sites=sites)
-
-    def _own_figures(self, event: int) -> dict[str, OwnFigures]:
-        """A total, less all other sites' figures, would be those that a small site withholds, so some are left out."""
-        names, totals = sorted(self._fields, key=lambda site: self.sites.members[site].rows), self.sites.totals
-        if totals and totals.sites_needed > 1 and self.sites.total(CountSmallSites()).sites[0]:
-            names = names[totals.sites_needed :]
-        return (
-            self.sites.ask({site: Judge(**self._fields[site], event=event) for site in sorted(names)}) if names else {}
-        )
 
     def _validation(self, method: str, own: Any, event: int, exact: bool) -> Validation:
         if self.sites.outcome.kind != "classes":
             overall, by_site = self.errors()
             return Validation(method, overall, None, [Validated(site, one, None) for site, one in by_site.items()])
         found, cuts = self.tallied(own), set(map(cut_of, self._predictors))
-        cut, least = cuts.pop() if len(cuts) == 1 else None, self.sites.totals.least if self.sites.totals else 1
-        scores = measures(found.tallies, cut, event, least)
+        cut = cuts.pop() if len(cuts) == 1 else None
+        scores = measures(found.tallies, cut, event, found.unmerged)
         if exact and scores.of("calibration_slope") is not None and not all(one.exact for one in found.tallies):
-            scores = with_figures(scores, {"calibration_slope": self._slope(found.tallies)})
+            scores = with_figures(scores, {"calibration_slope": self._slope(found.unmerged or found.tallies)})
         if found.total is None:
             sites = [
                 Validated(site, measures([one.tally()], cut, event), own and verdict([one], scores.measure))
@@ -183,8 +269,8 @@ class Scorer:
         scores = replace(
             scores,
             measure=self._leading_measure() if scores.balanced_accuracy is not None else "accuracy",
-            auc_within_sites=float(np.mean(areas)) if areas else None,
-            average_precision_bounds=None if found.total.overall[4] else scores.average_precision_bounds,
+            auc_within_sites=float(np.mean(areas)) if areas and scores.auc is not None else None,
+            average_precision_bounds=None if found.total.merging_sites[0] else scores.average_precision_bounds,
         )
         of_all = own and verdict(list(found.replies.values()), scores.measure)
         sites = []
@@ -194,7 +280,7 @@ class Scorer:
             sites.append(Validated(site, None, own and Verdict(dict.fromkeys(of_all.gains), of_all.measure, words)))
         return Validation(method, scores, of_all, sites)
 
-    def _slope(self, tallies: list[Tally]) -> Estimate:
+    def _slope(self, tallies: Sequence[Tally]) -> Estimate:
         """The bins give a start that is so near that two trips do."""
         start, targets = clinical.calibration_line(ranking.ranked(tallies)[1])[0], np.array([[0.0, 1.0]])
         lines, variances = fit_lines(

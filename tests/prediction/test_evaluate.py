@@ -89,13 +89,15 @@ def test_under_a_policy_ranks_are_near_and_sums_exact(model, share, masked):
     assert any("measures on its rows" in told for told in report["learnt"]["about_each_site"])
 
 
-def test_a_site_with_very_few_events_keeps_its_figures_and_counts_in_the_total(model):
+def test_a_site_with_very_few_events_gives_no_figure_that_counts_them(model):
     sites = new_sites() | {"d": rare_patients(200, 5, 0.01)}
     found = evaluate(model, sites, policy=KIT, masked=True)
-    assert found.table["brier"].dropna().index.tolist() == ["c", "all sites"] and "by difference" in str(found)
+    assert found.table["brier"].dropna().index.tolist() == ["a", "b", "c", "d", "all sites"]
+    assert found.table["auc"].dropna().index.tolist() == ["a", "b", "c", "all sites"]
+    assert "are without site 'd'" in str(found)
+    assert_holds(found.table.loc["all sites"], {"brier": peers_on(model, pd.concat(new_sites().values()))["brier"]})
     plain = evaluate(model, sites, policy=Policy())
     assert plain.table["partly_withheld"].tolist() == [0, 0, 0, 1, 1] and "all sites*" in str(plain)
-    assert found.table.loc["all sites", "sensitivity"] == peers_on(model, pd.concat(sites.values()))["sensitivity"]
 
 
 def test_leaving_out_each_heart_hospital_is_a_loop_by_hand(data_dir):

@@ -166,9 +166,8 @@ def scored(*classes):
     """From each class's rows, correct rows, and rows where only the shared or only the own model is right."""
     counts = np.array(classes)
     totals = dict(zip(("rows", "correct", "only_shared", "only_own"), counts.sum(axis=0), strict=True))
-    return Evaluation(
-        **totals, log_loss=None, by_class=counts[:, :2], only_by_class=counts[:, 2:], bins=None, confusion=None
-    )
+    unused = dict.fromkeys(("log_loss", "bin_counts", "bin_scores", "confusion"))
+    return Evaluation(**totals, **unused, by_class=counts[:, :2], only_by_class=counts[:, 2:])
 
 
 @pytest.mark.parametrize("rows", [20, 100, 1000])

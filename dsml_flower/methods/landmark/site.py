@@ -8,16 +8,16 @@ import numpy as np
 from dsml_flower.methods.landmark.hinge import class_sums
 from dsml_flower.methods.landmark.messages import Cluster, HingeGradient, HingeSums, Means
 from dsml_flower.methods.landmark.pairs import Pairs
+from dsml_flower.site.cluster_means import cluster_means_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.system.cores import parallel_map
-from dsml_flower.trainers.clusters import cluster_means
 from dsml_flower.trainers.tiles import KernelTiles
 
 
 @handles(Cluster)
 def cluster(request: Cluster, rows: Rows) -> Means:
-    clusters = cluster_means(rows.X, rows.y, rows.cluster_parts, request.wanted, rows.site.policy.min_group_rows)
+    clusters = cluster_means_of(rows, request.wanted)
     return Means(**clusters._asdict())
 
 

@@ -1,0 +1,111 @@
+"""A model that is scored is a question: one whose score picks a patient out makes every sum nearly that patient's."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.tables.design import Feature
+from dsml_flower.tables.schema import Schema
+from dsml_flower.wording.errors import RunError
+from dsml_flower.wording.text import listed
+
+# A patient's share of a sum is told only by the power of two that it lies below.
+_LEAST_POWER, _GREATEST_POWER = -100, 40
+MAGNITUDES = _GREATEST_POWER - _LEAST_POWER + 1
+_MAX_SHARE_OF_ONE = 0.9
+_MAX_SHARE_OF_FEW = 0.999
+_MIN_EFFECTIVE_PATIENTS = 1.25  # one patient with nine tenths of a sum leaves fewer
+_FEWEST_FOR_A_MEDIAN = 3
+_ERROR = "error"
+
+
+class Spread(NamedTuple):
+    """Of one quantity, over one site or several."""
+
+    name: str
+    magnitudes: np.ndarray  # the patients at each
+    is_bounded: bool = False  # as a risk is. One patient at high risk of a rare event is then nothing unusual
+
+
+class NoDominantPatient(Limit[list[Spread]]):
+    setting = "min-group-rows"
+    promise = "No measure of a model is given that is nearly one patient's, or a few patients'."
+
+    def judge(self, evidence: list[Spread], policy: Policy) -> Refusal | None:
+        names = [spread.name for spread in evidence if self.is_dominated(spread, policy)]
+        if not names:
+            return None
+        return self.refusal(
+            policy,
+            f"in the model's {listed(names)}, fewer patients than that stand so far from all others that its "
+            "measures would be theirs. Leave out extreme values (⟦where⟧, ⟦missing⟧), add sites, or score a "
+            "model without such a term.",
+        )
+
+    def require_of_model(self, total: list[Spread], policy: Policy) -> None:
+        """For the coordinator, before any sum is asked for. An outlying outcome is no fault of the model's."""
+        refusal = self.judge([spread for spread in total if spread.name != _ERROR], policy)
+        if refusal is not None:
+            raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}")
+
+    def is_dominated(self, spread: Spread, policy: Policy) -> bool:
+        counts = np.rint(spread.magnitudes)
+        if policy.min_group_rows == 1 or not counts.any():
+            return False
+        if counts[-1]:
+            return True  # beyond the scale
+        sizes = 2.0 ** np.arange(MAGNITUDES)
+        patients_above = counts[::-1].cumsum()[::-1] - counts
+
+        def share_of_largest(patients: int) -> float:
+            return float(np.clip(patients - patients_above, 0, counts) @ sizes / (counts @ sizes))
+
+        if share_of_largest(policy.min_group_rows - 1) > _MAX_SHARE_OF_FEW:
+            return True
+        return not spread.is_bounded and share_of_largest(1) > _MAX_SHARE_OF_ONE
+
+    def rests_on_one(self, total: float, squares_by_patient: float) -> bool:
+        """For a sum of terms that are not negative, by Kish's effective number of patients."""
+        return total**2 < _MIN_EFFECTIVE_PATIENTS * squares_by_patient
+
+
+NO_DOMINANT_PATIENT = NoDominantPatient()
+
+
+def computed_terms(schema: Schema) -> list[Feature]:
+    """A model's arithmetic that could pick a row out. However small its coefficient, exact sums would show it."""
+    computed = [feature for feature in schema.design.predictors if feature.source and feature.levels is None]
+    return [feature for feature in computed if feature.source and not feature.source.is_mild]
+
+
+def quantities_of(schema: Schema) -> list[str]:
+    """What is looked at for patients who stand out. The second is the risk of a class, or else the error."""
+    return [
+        "score",
+        "risk" if schema.outcome.kind == "classes" else _ERROR,
+        *(one.name for one in computed_terms(schema)),
+    ]
+
+
+def spreads_of(schema: Schema, magnitudes: np.ndarray) -> list[Spread]:
+    spreads = [Spread(name, counts) for name, counts in zip(quantities_of(schema), magnitudes, strict=True)]
+    spreads[1] = spreads[1]._replace(is_bounded=schema.outcome.kind == "classes")
+    return spreads
+
+
+def magnitudes_of(squares: np.ndarray, patient_numbers: np.ndarray | None) -> np.ndarray:
+    """How many patients' summed `squares` have each magnitude. These counts can be added over sites."""
+    shares = squares if patient_numbers is None else np.bincount(patient_numbers, squares)
+    shares = np.nan_to_num(shares, nan=np.inf)
+    powers = np.frexp(shares[shares > 2.0**_LEAST_POWER])[1]
+    return np.bincount(np.minimum(powers, _GREATEST_POWER) - _LEAST_POWER, minlength=MAGNITUDES)
+
+
+def squared_distances(values: np.ndarray) -> np.ndarray:
+    """Of each row from the site's median, summed over any columns. The median of a row or two is the rows' own."""
+    values = values.reshape(len(values), -1)
+    centre = np.median(values, axis=0) if len(values) >= _FEWEST_FOR_A_MEDIAN else 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.square(values - centre).sum(axis=1)

@@ -1,0 +1,75 @@
+"""Which sites may give a model's measures on their own rows, and what becomes of the others.
+
+The total over all sites, less the figures of the large ones, gives the sums of the small ones together. So those must
+meet the same rule together, or stay out of the total.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT, Spread
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.wording.text import sites_named
+
+
+class ScoredPatients(NamedTuple):
+    """At one site, or over several."""
+
+    patients: int
+    by_outcome: np.ndarray  # those of each of two classes, or those with an event; otherwise zeros
+    spreads: list[Spread]
+
+
+class SiteFigures(Rule):
+    setting = "min-rows"
+    promise = (
+        "A model's measures at one site are given only if its own patients meet every rule. The total does not give "
+        "away those of the other sites."
+    )
+
+    def has_enough_patients(self, scored: ScoredPatients, policy: Policy) -> bool:
+        return scored.patients >= max(policy.min_rows, policy.min_group_rows)
+
+    def has_enough_outcomes(self, scored: ScoredPatients, policy: Policy) -> bool:
+        return not is_few(scored.by_outcome, policy.min_group_rows).any()
+
+    def may_be_shown(self, scored: ScoredPatients, policy: Policy) -> bool:
+        return (
+            self.has_enough_patients(scored, policy)
+            and self.has_enough_outcomes(scored, policy)
+            and NO_DOMINANT_PATIENT.allows(scored.spreads, policy)
+        )
+
+    def errors_may_be_shown(self, with_events: np.ndarray, squared_errors: np.ndarray, policy: Policy) -> bool:
+        """Of another family than binomial. `squared_errors` has their sum, and the summed squares of each patient's."""
+        if policy.min_group_rows == 1:
+            return True
+        return not is_few(with_events, policy.min_group_rows).any() and not NO_DOMINANT_PATIENT.rests_on_one(
+            *squared_errors.tolist()
+        )
+
+
+SITE_FIGURES = SiteFigures()
+
+ERRORS_WITHHELD = (
+    "The model's measures are withheld (min-group-rows): too few patients had an event, or one patient's error "
+    "outweighs all others'. If that is a wrong value or a code, leave it out with ⟦where⟧ or ⟦missing⟧."
+)
+_WHY_SMALL = "too few patients or events, or a patient who stands far from the others"
+
+
+def withheld_by(sites: Sequence[str]) -> str:
+    return f"The measures are without {sites_named(sites)}, for {_WHY_SMALL} (min-group-rows)."
+
+
+def small_sites_note(sites: Sequence[str], are_left_out: bool) -> str:
+    if are_left_out:
+        return (
+            f"The measures over all sites are without {sites_named(sites)}, for {_WHY_SMALL}. The total, less the "
+            "other sites' figures, would have shown them."
+        )
+    return f"The measures of {sites_named(sites)} are only in the total, for {_WHY_SMALL}."
