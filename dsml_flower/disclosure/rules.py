@@ -2,10 +2,13 @@
 
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
+from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.scores import MERGED_SCORES
+from dsml_flower.disclosure.site_figures import SITE_FIGURES
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 
@@ -23,4 +26,7 @@ RULES: tuple[Rule, ...] = (
     MEANS_OF_PATIENTS,
     NO_RARE_VALUES,
     NARROW_HESSIAN,
+    NO_DOMINANT_PATIENT,
+    MERGED_SCORES,
+    SITE_FIGURES,
 )

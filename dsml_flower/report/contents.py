@@ -58,6 +58,15 @@ class Estimate(NamedTuple):
     low: float | None = None
     high: float | None = None
 
+    @property
+    def bound(self) -> str | None:
+        """Where a few patients would show, the value is only a bound, and is also one end of the interval."""
+        if self.value and self.value == self.low and self.value < 1 == self.high:
+            return "over"
+        if self.value and self.value == self.high and self.value != 1 and self.low == 0:
+            return "under"
+        return None
+
 
 class RiskGroup(NamedTuple):
     """The interval is the observed share's."""
@@ -99,6 +108,7 @@ class Scores(Measured):
     calibration: list[CalibrationBin] | None
     roc: list[list[float]] | None
     partly_withheld: bool
+    merged: bool = False  # by a policy, so that its counts and curves are rounded
     unwithheld: Unwithheld | None
     auc_within_sites: float | None
     average_precision_bounds: list[float] | None  # that binning leaves
@@ -129,6 +139,7 @@ class Validation(NamedTuple):
     scores: Scores | Measured
     verdict: Verdict | None
     sites: list[Validated]
+    left_out: tuple[str, ...] = ()  # the sites that are in no figure, since the others' would have given theirs away
 
 
 class Candidate(NamedTuple):

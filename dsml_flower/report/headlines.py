@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dsml_flower.report import coefficient_tables, description_words, words
 from dsml_flower.report.contents import Measured, Report, Scores, Validation
-from dsml_flower.report.prediction_words import is_evaluation, scale_of, scores_whole_sites, with_interval
+from dsml_flower.report.prediction_words import bound_of, is_evaluation, scale_of, scores_whole_sites, with_interval
 from dsml_flower.report.words import capitalised, figure, fixed, measure_name, percent, settings_of
 from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import counted, listed, quoted
@@ -93,7 +93,7 @@ def _leading(scores: Measured) -> tuple[str, str]:
         return measure_name(name), with_interval(name, estimate, named=True)
     if scores.leads_with_auc:
         return "AUC", with_interval("auc", scores.figures["auc"], named=True)
-    return measure_name(scores.measure), percent(scores.score, 2)
+    return measure_name(scores.measure), bound_of(scores, scores.measure) + percent(scores.score, 2)
 
 
 def _beside(report: Report, scores: Measured, accuracy: str | None) -> Iterator[str]:
@@ -122,7 +122,8 @@ def _beside(report: Report, scores: Measured, accuracy: str | None) -> Iterator[
 
 def _beside_auc(report: Report, scores: Scores, accuracy: str | None) -> Iterator[str]:
     if len(report.classes) > 2:
-        losses = f"Brier score {figure('brier', scores.of('brier'))}, log loss {fixed(scores.log_loss)}"
+        brier = bound_of(scores, "brier") + figure("brier", scores.of("brier"))
+        losses = f"Brier score {brier}, log loss {bound_of(scores, 'log_loss')}{fixed(scores.log_loss)}"
         yield f"That is each class against the rest, averaged. {losses}."
     if scores.partly_withheld:
         yield "These figures are without the classes that sites withheld."
@@ -132,7 +133,8 @@ def _beside_auc(report: Report, scores: Scores, accuracy: str | None) -> Iterato
         guess = ""
         if not scores.partly_withheld:
             guess = f" Always guessing the commonest class gives {percent(scores.baseline_accuracy, 2)}."
-        yield f"{accuracy}: {percent(scores.accuracy, 2)} on {counted(scores.rows, 'row')}.{guess}"
+        value = bound_of(scores, "accuracy") + percent(scores.accuracy, 2)
+        yield f"{accuracy}: {value} on {counted(scores.rows, 'row')}.{guess}"
 
 
 def _against_guessing(scores: Scores) -> str:

@@ -34,7 +34,7 @@ def plain(value: Any) -> Any:
         for name, (figure, low, high) in value.figures.items():
             own |= {name: figure} | ({} if name in _NO_INTERVAL else {f"{name}_low": low, f"{name}_high": high})
         return own
-    if isinstance(value, list):
+    if isinstance(value, list) or type(value) is tuple:
         return list(map(plain, value))
     if not (is_dataclass(value) or isinstance(value, tuple)):
         return value
@@ -81,7 +81,14 @@ def plain(value: Any) -> Any:
             keys = {name: part for name, part in keys.items() if part is not None or name not in _IF_ASKED}
         case Contender():
             keys["scores"] = first = keys.pop("by_seed")[0]
-            for name in ("calibration", "partly_withheld", "auc_within_sites", "calibration_curve", "decision_curve"):
+            for name in (
+                "calibration",
+                "partly_withheld",
+                "merged",
+                "auc_within_sites",
+                "calibration_curve",
+                "decision_curve",
+            ):
                 del first[name]
             for name in value.scores.figures if len(value.by_seed) > 1 else ():  # an interval is of one seed
                 first |= {end: None for end in (f"{name}_low", f"{name}_high") if end in first}

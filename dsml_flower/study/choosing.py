@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from dsml_flower.evaluation import ranking
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.federation.sites import Federation
 from dsml_flower.flower.strategy import innermost
@@ -15,10 +14,10 @@ from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
-from dsml_flower.report.contents import Candidate, Measured, Tuning
+from dsml_flower.report.contents import Candidate, Tuning
 from dsml_flower.study.jobs import FitJob, Fitted, Held, Job, Session, SitesJob
 from dsml_flower.study.prediction_settings import METRICS, OF_PROBABILITIES, Target, merit, threshold_of
-from dsml_flower.study.scoring import Models, Scorer
+from dsml_flower.study.scoring import Models, Overall, Scorer
 from dsml_flower.study.settings import Study
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.errors import InputError, RunError
@@ -114,7 +113,7 @@ class Chooser:
 
         metric = self._metric()
 
-        def scored(at: int, context: Held, sites: Federation) -> Measured:
+        def scored(at: int, context: Held, sites: Federation) -> Overall:
             cut = self.threshold if isinstance(self.threshold, float) and not self.calibrates else None
             return Scorer(sites, [(_with(one, None, cut), part) for one, part in self._held_back(at, context)]).overall(
                 metric in ("auc", "average_precision")
@@ -123,14 +122,14 @@ class Chooser:
         keys = [(context, at) for context in contexts for at in usable]
         jobs = [SitesJob(partial(scored, at, context), context._replace(parts=())) for context, at in keys]
         scores = dict(zip(keys, self.session.run(jobs), strict=True))
-        picks = {one: max(usable, key=lambda at: merit(scores[one, at], metric)) for one in contexts}
-        if scores[Held(), picks[Held()]].of(metric) is None:
+        picks = {one: max(usable, key=lambda at: merit(scores[one, at].exact, metric)) for one in contexts}
+        if scores[Held(), picks[Held()]].shown.of(metric) is None:
             remedy = "Use ⟦metric=accuracy⟧, which needs no class's count."
             if self.study.family not in (None, "binomial"):
                 remedy = "Give each setting one value."
             raise RunError(f"The sites hold or told too little for {metric} to choose a setting. {remedy}")
         candidates = [
-            Candidate(own, None if at in failed else scores[Held(), at].of(metric))
+            Candidate(own, None if at in failed else scores[Held(), at].shown.of(metric))
             for at, own in enumerate(self.settings)
         ]
         chosen, *by_fold = (self.settings[picks[context]] for context in contexts)
@@ -157,10 +156,9 @@ class Chooser:
                 raise RunError(_too_few("probability=True", listed(lacking), sites))
         if isinstance(threshold, Target):
             models = [(_with(one, sigmoids, None), part) for one, part in self._held_back(at, context)]
-            bins = ranking.ranked(Scorer(sites, models).tallied().tallies).get(1)
-            if bins is None or not bins.pairs:
+            threshold = Scorer(sites, models).threshold_for(*threshold)
+            if threshold is None:
                 raise RunError(_too_few("threshold", "a class", sites))
-            threshold = ranking.cut_for(bins, *threshold)
         return _with(self._fitted(at, context).model, sigmoids, threshold)
 
 

@@ -43,7 +43,6 @@ from dsml_flower.study.settings import Study, study_of
 from dsml_flower.system.log import log_reported
 from dsml_flower.tables.measurements import refuse_doubtful_label
 from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
-from dsml_flower.wording.text import sites_named
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid
@@ -212,12 +211,9 @@ def _require_plain_classes(session: Session) -> None:
 
 
 def _validation(sites: Federation, models: Any, study: Study, own: Any, event: int, notes: list[str]) -> Validation:
-    found = (scorer := Scorer(sites, models, reported=True)).validation(study.validation_method(), own, event)
-    if scorer.unasked:
-        notes.append(
-            f"Some site has too few rows or events for figures of its own. So {sites_named(scorer.unasked)} gave none "
-            "either, or the total would tell them by difference."
-        )
+    scorer = Scorer(sites, models, reported=True)
+    found = scorer.validation(study.validation_method(), own, event)
+    notes += scorer.notes
     return found
 
 

@@ -118,7 +118,7 @@ def test_the_folds_cluster_means_are_the_same_or_share_no_row():
 def test_validation_sends_only_large_enough_bins_and_stays_close():
     sites = hospitals((400, 400, 400))
     run, parts = watched(sites, OneShotSGD(), Policy(), cv=4)
-    assert parts[-2]["arrays"]["bins"].numpy()[:, 3].min() >= 5
+    assert not set(parts[-2]["arrays"]["bin_counts"].numpy().ravel()) & {1, 2, 3, 4}
     exact = simulate(OneShotSGD(), sites, label="label", cv=4).report["validation"]["overall"]
     assert run.report["validation"]["overall"]["auc"] == pytest.approx(exact["auc"], abs=0.002)
     assert run.report["validation"]["overall"]["accuracy"] == exact["accuracy"]
@@ -129,7 +129,8 @@ def test_scores_of_a_class_with_few_held_back_rows_are_withheld():
     bern = sites["bern"]
     sites["bern"] = bern.drop(bern.index[bern["label"] == "no"][9:])
     run, parts = watched(sites, OneShotSGD(), Policy(), holdout=0.3)
-    assert not len(parts[-2]["arrays"]["bins"].numpy()) and (parts[-2]["arrays"]["by_class"].numpy() == -1).all()
+    assert not len(parts[-2]["arrays"]["bin_counts"].numpy())
+    assert (parts[-2]["arrays"]["by_class"].numpy() == -1).all()
     assert run.report["validation"]["sites"][0]["auc"] is None and "withheld" in str(run)
 
 
