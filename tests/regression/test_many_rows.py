@@ -14,7 +14,8 @@ from dsml_flower.cli.training import digits
 from dsml_flower.federation.wire import to_record
 from dsml_flower.methods.dsvm import site as dsvm_site
 from dsml_flower.methods.one_shot_sgd import site as sgd_site
-from dsml_flower.methods.regression import cox, families, fitting, matrix, newton
+from dsml_flower.methods.regression import cox, families, fitting, newton
+from dsml_flower.models import matrix
 from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD, Regression
 from dsml_flower.tables import extremes
 

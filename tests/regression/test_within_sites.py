@@ -8,12 +8,12 @@ from masking.maskkit import recorded
 from regression.regressionkit import KIT, assert_same, cohort, fit, pooled, sites_of, table_of
 
 from dsml_flower import RunError
+from dsml_flower.disclosure.within_sites import Thin
 from dsml_flower.federation import ring, wire
-from dsml_flower.methods.regression import fitting, server, within_sites
+from dsml_flower.methods.regression import adjustment_rules, fitting, server
 from dsml_flower.methods.regression.conclusions import differs
 from dsml_flower.methods.regression.inference import figures
 from dsml_flower.methods.regression.messages import FitLocally
-from dsml_flower.methods.regression.thin_columns import Thin
 from dsml_flower.strategies import Regression
 
 WITH_INTERCEPTS = ["binomial", "gaussian", "poisson"]
@@ -144,7 +144,7 @@ def test_a_tiny_site_among_few_is_not_adjusted_for_since_its_means_would_follow(
 
 
 def test_that_site_refuses_a_coordinator_that_asks_all_the_same(monkeypatch):
-    monkeypatch.setattr(within_sites, "_thin", lambda sites, settings: Thin())
+    monkeypatch.setattr(adjustment_rules, "_thin", lambda sites, settings, totals: Thin())
     with pytest.raises(RunError, match=r"'oslo'.*min-rows.*reveal their means"):
         fit(cohort((150, 200, 1)), "age", "gaussian", policy=KIT)
 

@@ -4,7 +4,7 @@ from support import hospitals, study_on, write_sites
 
 from dsml_flower import RunError, simulate
 from dsml_flower.clients import Policy
-from dsml_flower.methods.regression.matrix import Matrix
+from dsml_flower.models.matrix import Matrix
 from dsml_flower.site import workspace
 from dsml_flower.strategies import DSVM, CascadeSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 from dsml_flower.tables import reading

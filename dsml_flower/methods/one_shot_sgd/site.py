@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 
+from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.methods.one_shot_sgd.messages import (
     Coefficients,
@@ -14,10 +15,11 @@ from dsml_flower.methods.one_shot_sgd.messages import (
     WeightedCoefficients,
 )
 from dsml_flower.methods.regression.logistic import FLOOR, against_first_class, log_loss
-from dsml_flower.methods.regression.messages import Quadratic
+from dsml_flower.methods.regression.messages import MAX_PARAMETERS, Quadratic
 from dsml_flower.methods.regression.site import family_of, quadratic_model
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handles, trains_alone
+from dsml_flower.site.leverage import require_low_leverage
 from dsml_flower.site.site import Rows
 from dsml_flower.wording.errors import RunError
 
@@ -56,13 +58,27 @@ def fit_alone(settings: SGDSettings, rows: Rows) -> Logistic:
     return Logistic(descend(settings, rows, np.zeros((rows.outcome.functions, rows.design.width + 1)), 1))
 
 
+def _require_low_leverage(rows: Rows) -> None:
+    """The coefficients are a weighted sum of the rows, so their signs can give a lone patient's class.
+
+    Plain SGD stays the way for a site with a rare level, or with too few rows for a Hessian, so neither is judged.
+    """
+    if rows.on_totals or rows.site.average_only:
+        return
+    columns = rows.design.width + 1
+    if columns <= MAX_PARAMETERS and NARROW_HESSIAN.allows(Hessian(columns, rows.sizes), rows.site.policy):
+        require_low_leverage(rows, but_rare_columns=True)
+
+
 @handles(RunSGD)
 def run_sgd(request: RunSGD, rows: Rows) -> Coefficients:
+    _require_low_leverage(rows)
     return Coefficients(rows=len(rows.y), coef=descend(request.settings, rows, request.coef, request.round))
 
 
 @handles(RunWeightedSGD)
 def run_weighted_sgd(request: RunWeightedSGD, rows: Rows) -> WeightedCoefficients:
+    _require_low_leverage(rows)
     coef, copies = descend(request.settings, rows, request.coef, request.round), rows.copies.mean(keepdims=True)
     return WeightedCoefficients(rows=len(rows.y), coef=copies * coef, copies=copies)
 

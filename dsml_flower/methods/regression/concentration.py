@@ -6,7 +6,7 @@ The sum of the patients' squared shares is one over their effective number.
 
 import numpy as np
 
-from dsml_flower.methods.regression.matrix import Matrix
+from dsml_flower.models.matrix import Matrix
 
 _NEGLIGIBLE_SHARE = 0.02  # if no row can have more, a line needs no pass over the rows
 _VALUES_AT_ONCE = 4_000_000

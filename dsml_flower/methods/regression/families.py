@@ -13,15 +13,14 @@ from typing import Any, Self
 import numpy as np
 
 from dsml_flower.methods.regression.logistic import FLOOR, log_probabilities, score_products
-from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.newton import (
-    Derivatives,
     Penalty,
     descend_alone,
     is_positive_definite,
     minimise_alone,
 )
 from dsml_flower.methods.regression.profiling import HALF_A_ROW, NEVER, best_intercept, best_intercepts
+from dsml_flower.models.matrix import Derivatives, Matrix
 
 Scores = Callable[[np.ndarray], np.ndarray]  # the gradient of one copy of each of some rows
 _MOST_FOR_HESSIANS = 300  # parameters of a site's own fit; beyond that, many gradients cost less than a few Hessians

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dsml_flower.methods.regression.newton import Derivatives, Minimum
+from dsml_flower.methods.regression.newton import Minimum
+from dsml_flower.models.matrix import Derivatives
 
 _SETTLED = 1e-8  # the last step, in standard errors
 _LONGEST_STEP = 5.0

@@ -20,8 +20,9 @@ from dsml_flower.methods.regression.messages import (
     SummedDerivatives,
     require_narrow,
 )
-from dsml_flower.methods.regression.newton import Derivatives, Minimum, Penalty, independent_columns, minimise
+from dsml_flower.methods.regression.newton import Minimum, Penalty, independent_columns, minimise
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
+from dsml_flower.models.matrix import Derivatives
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.schema import Schema
 from dsml_flower.wording.errors import RunError

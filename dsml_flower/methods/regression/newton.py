@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsml_flower.models.matrix import Derivatives
+
 _COLLINEAR = 1e-10  # the share of a column's weighted variance that the earlier columns leave unexplained
 _FLAT = 1e-9  # curvature, relative to the start's, at which a direction's rows are fitted perfectly
 _FADING = 0.5  # separated rows lose a factor e of their curvature at every Newton step; other rows settle
@@ -14,15 +16,6 @@ _STRETCH = 25.0
 _UNMOVED = 3e-6  # about the change of a row's linear function. A standard error moves by far less than half of it
 _WIDE = 200  # parameters
 _SETTLED = 1e-7  # the last step, in standard errors
-
-
-class Derivatives(NamedTuple):
-    """Sums over rows, with no penalty. The parameters are in the order of `coef.ravel()`."""
-
-    loss: float
-    gradient: np.ndarray
-    hessian: np.ndarray
-
 
 Evaluate = Callable[[np.ndarray], Derivatives]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.disclosure.rule import Refusal
-from dsml_flower.disclosure.summaries import without_thin_columns
+from dsml_flower.disclosure.own_results import OWN_ESTIMATES
+from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.cox import Cox, risk_sets, without_rounding
 from dsml_flower.methods.regression.estimates import entangled, estimated
@@ -16,7 +16,6 @@ from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, 
 from dsml_flower.methods.regression.firth import penalty_sums
 from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, Summed, solve
 from dsml_flower.methods.regression.logistic import for_every_class
-from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.messages import (
     CountWithinSites,
     Differentiate,
@@ -40,22 +39,18 @@ from dsml_flower.methods.regression.messages import (
     WithinSiteCounts,
     require_narrow,
 )
-from dsml_flower.methods.regression.newton import Derivatives
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
-from dsml_flower.methods.regression.thin_columns import patients_apart, sites_to_hide_among
+from dsml_flower.models.matrix import Derivatives
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.handlers import handler_for, handles, trains_alone
+from dsml_flower.site.leverage import among_others, matrix_of, model_rows, would_stand_out
 from dsml_flower.site.site import Rows
 from dsml_flower.site.workspace import Value
 from dsml_flower.wording.errors import RunError
 
 _MOST_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
 _WHOLE = 1e-9  # what rounding may add to a whole weight
-
-
-def matrix_of(rows: Rows) -> Matrix:
-    return rows.keep("matrix", lambda: Matrix.of(rows.design, without_thin_columns(rows.training, rows.least)))
 
 
 def quadratic_model(coef: np.ndarray, there: Derivatives) -> tuple[np.ndarray, np.ndarray]:
@@ -106,35 +101,25 @@ def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
 
 @handles(CountWithinSites)
 def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCounts:
-    family, groups = family_of(rows), None if rows.table.groups is None else rows.table.groups[rows.kept]
+    family = family_of(rows)
     columns, outcomes = np.zeros(rows.design.width, int), np.zeros(max(rows.outcome.count, 1), int)
     if not family.has_one_outcome():
-        columns = patients_apart(family.X, groups, request.enough)
+        columns = NO_THIN_LINES.measure(family.X, rows.training.patient_numbers, request.enough)
         for at in range(rows.outcome.count):
             outcomes[at] = min(rows.table.patients(rows.kept[rows.y == at]), request.enough)
-    # A site whose rules are for its own rows tells no small count.
-    columns, outcomes = (
-        np.where(counts >= min(rows.least, request.enough), counts, 0) for counts in (columns, outcomes)
+    least = min(rows.least, request.enough)
+    return WithinSiteCounts(
+        rows=len(rows.y),
+        columns=NO_THIN_LINES.without_few(columns, least),
+        outcomes=NO_THIN_LINES.without_few(outcomes, least),
+        sites=np.array([not family.has_one_outcome(), would_stand_out(rows)], int),
     )
-    sites = np.array([not family.has_one_outcome(), _would_stand_out(rows)], int)
-    return WithinSiteCounts(rows=len(rows.y), columns=columns, outcomes=outcomes, sites=sites)
-
-
-def _would_stand_out(rows: Rows) -> bool:
-    """Whether this site is too small to tell its means, and its fellows too few to hide them."""
-    policy = rows.site.policy
-    is_small = rows.sizes.patients < max(policy.min_rows, policy.min_group_rows)
-    return rows.on_totals and is_small and len(rows.header.peers) < sites_to_hide_among(rows.design)
 
 
 def _family_for(request: OfSlopes, rows: Rows) -> Family:
-    """A Cox model has no pooled sums to set these against."""
-    if request.profiled and rows.outcome.kind != "survival" and _would_stand_out(rows):
-        raise Refusal(
-            f"min-rows = {rows.site.policy.min_rows}",
-            "it has fewer usable rows than that, and among so few sites a model with an intercept for each would "
-            "reveal their means. Leave out that site or ⟦site_intercepts=True⟧, or ask the operator.",
-        )
+    is_adjustment = request.hidden is not None
+    if is_adjustment and rows.on_totals:
+        HIDDEN_MEANS.require(among_others(rows), rows.site.policy)
     return family_of(rows, request.weight_unit)
 
 
@@ -239,7 +224,8 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
     require_narrow(schema)
     terms = Terms(schema, schema.outcome.kind == "survival", settings.reference)
     lines = [(at, line.column) for at in range(functions_of(schema)) for line in terms.lines if line.term]
-    if not rows.may_stand_alone(len(terms.lines) * functions_of(schema)):
+    parameters = len(terms.lines) * functions_of(schema)
+    if not OWN_ESTIMATES.may_leave(rows.training, model_rows(rows), schema, rows.sizes, parameters, rows.site.policy):
         return SiteEstimates(estimates=(), errors=(), freedom=None)
 
     def total(asked: Any) -> Any:

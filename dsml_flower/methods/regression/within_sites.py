@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.within_sites import Thin
 from dsml_flower.federation.sites import Federation
+from dsml_flower.methods.regression.adjustment_rules import pose_if_allowed
 from dsml_flower.methods.regression.estimates import Estimated, estimated, shares_of
 from dsml_flower.methods.regression.fitting import (
     Problem,
@@ -26,14 +28,11 @@ from dsml_flower.methods.regression.fitting import (
     solve,
     solve_posed,
 )
-from dsml_flower.methods.regression.messages import CountWithinSites, Differentiate, FitSettings, SumPatients
+from dsml_flower.methods.regression.messages import Differentiate, FitSettings, SumPatients
 from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns
 from dsml_flower.methods.regression.sandwich import with_sandwich
-from dsml_flower.methods.regression.terms import Terms
-from dsml_flower.methods.regression.thin_columns import Thin, thin_columns
 from dsml_flower.wording.errors import RunError
 
-_SITES_FOR_A_TOTAL = 3  # from here, a policy's rules are for the total
 _FEWEST_ROWS_A_SITE = 5  # on average, for a logistic fit. In pairs, the sites' intercepts double a log odds ratio
 _SETTLED = 1e-3  # the last step, in standard errors
 _SETTLED_IF_COSTLY = 0.01  # its length. It is still taken, and leaves an error of about its square
@@ -81,11 +80,14 @@ def fit_both(
 
     def fit_within(job: Federation) -> Callable[[], Adjusted]:
         """Return what remains to be done once the pooled fit is known."""
-        thin = _thin(job, settings)
-        if thin.obstacle is not None:
+
+        def pose_within(posing: Federation, hidden: tuple[int, ...]) -> Problem:
+            own_intercepts = replace(settings, site_intercepts=True, firth=False, hidden=hidden)
+            return pose(rows_of(posing), posing.schema, own_intercepts)
+
+        thin, problem = pose_if_allowed(job, settings, pose_within)
+        if problem is None:
             return lambda: Adjusted(None, obstacle=thin.obstacle)
-        own_intercepts = replace(settings, site_intercepts=True, firth=False, hidden=thin.hidden)
-        problem = pose(rows_of(job), job.schema, own_intercepts)
         if not problem.columns:
             return lambda: Adjusted(None, withheld=thin.names)
         if _sites_are_alike(problem, pooled):
@@ -100,15 +102,6 @@ def fit_both(
 def _copies(sites: Federation, settings: FitSettings) -> float:
     name = sites.schema.options.weights
     return sites.rows * (1 if name is None or settings.weight_unit else sites.design.feature(name).mean)
-
-
-def _thin(sites: Federation, settings: FitSettings) -> Thin:
-    """A site whose rules are for its own rows has been held to them in the pooled fit, which tells no less."""
-    totals = sites.totals
-    if totals is None or sites.header.own_rules or (totals.least == 1 and totals.sites_needed < _SITES_FOR_A_TOTAL):
-        return Thin()
-    counts = sites.total(CountWithinSites(enough=totals.least))
-    return thin_columns(Terms(sites.schema, True, settings.reference), counts, totals.least, totals.sites_needed)
 
 
 def _sites_are_alike(within: Problem, pooled: _Progress) -> bool:

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, combinations
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dsml_flower.methods.regression.newton import Derivatives
 from dsml_flower.system.cores import checkpoint
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.table import Table
@@ -21,6 +20,14 @@ _WORTH_COMPILING = 2_000_000  # cells of a one-hot matrix
 # From some rows' linear functions (functions, rows): their loss, its slopes, and their curvatures. With several
 # functions those are a diagonal and a vector, whose outer product is taken from it.
 ByRow = Callable[[np.ndarray, slice], tuple[float, np.ndarray, Any]]
+
+
+class Derivatives(NamedTuple):
+    """Sums over rows, with no penalty. The parameters are in the order of `coef.ravel()`."""
+
+    loss: float
+    gradient: np.ndarray
+    hessian: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +140,14 @@ class Matrix:
         for codes in self.codes:
             np.add.at(sums.ravel(), codes * np.int64(count) + groups, weights)
         return sums[: self.width].T
+
+    def products(self, weights: np.ndarray) -> np.ndarray:
+        """X'WX, with the column of ones."""
+
+        def by_row(linear: np.ndarray, rows: slice) -> tuple[float, np.ndarray, Any]:
+            return 0.0, linear, weights[rows]
+
+        return self.derivatives(np.zeros((1, self.width + 1)), by_row).hessian
 
     def derivatives(self, coef: np.ndarray, by_row: ByRow, curved: bool = True, rough: bool = False) -> Derivatives:
         """In one pass. Unless `curved`, the Hessian is left empty. A `rough` one may have only 32-bit precision."""

@@ -1,0 +1,176 @@
+"""The arithmetic of leverage: how much of all that a model knows in some direction comes from one patient.
+
+With G = X'WX over all rows of the model, a row's leverage is w x'G⁻¹x. That of a patient with several rows is the
+largest eigenvalue of their block of the hat matrix. A `root` is a matrix R with RR' = G⁻¹.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.models.matrix import Matrix
+
+# Added to G's diagonal, as a share of it. No direction is cut off: a collinear one then has no leverage, since no row
+# reaches into it. The share is a thousandth of that at which a regression drops a column as collinear.
+_RIDGE, _MOST_RIDGE = 1e-13, 1e-6
+_WIDE = 200  # columns, from which SciPy's triangular inverse repays its import
+_SAMPLE_ROWS_FOR_A_COLUMN = 400
+# Random directions, and the factor by which their mean square can fall short of a leverage once in ten million times.
+_SKETCHES = ((8, 100.0), (128, 3.0))
+_VALUES_AT_ONCE = 2_000_000
+_WHOLE_SITE = 1 - 1e-9  # a patient's share of a site's weight
+
+
+@dataclass(frozen=True)
+class ModelRows:
+    """One site's rows in one model."""
+
+    X: Matrix
+    weights: np.ndarray  # 0 for a row that is not in the model
+    patients: np.ndarray | None  # a number for each row's patient, unless each row is one
+    within_site: bool = False  # the site has an intercept of its own
+    shows_intercept: bool = False  # which may be published, so that a patient's share of it counts too
+
+    def sums(self) -> np.ndarray:
+        """Of the weighted rows. The last is the total weight."""
+        slopes = self.X.by_group(np.zeros(self.X.rows, np.int64), self.weights, 1)[0]
+        return np.append(slopes, self.weights.sum())
+
+    def between_products(self) -> np.ndarray:
+        """The part of X'WX that the site's means make."""
+        sums = self.sums()
+        return np.outer(sums, sums) / sums[-1] if sums[-1] else np.zeros((len(sums), len(sums)))
+
+    def products(self) -> np.ndarray:
+        """The site's part of G. Its last entry is the total weight, also within the site."""
+        products = self.X.products(self.weights)
+        total_weight = products[-1, -1]
+        if self.within_site and total_weight:
+            products -= np.outer(products[-1], products[-1]) / total_weight
+            products[-1, -1] = total_weight
+        return products
+
+    def every(self, step: int) -> "ModelRows":
+        return replace(self, X=self.X.take(slice(None, None, step)), weights=self.weights[::step], patients=None)
+
+
+class Patient(NamedTuple):
+    """One whose leverage is too high."""
+
+    leverage: float
+    direction: np.ndarray  # R'x of the combination of their rows that has that leverage
+    rows: np.ndarray
+
+
+def root_of(products: np.ndarray) -> np.ndarray:
+    sizes = np.sqrt(np.abs(products.diagonal()) + (products[-1, -1] or 1.0))
+    scaled = products / np.outer(sizes, sizes)
+    factor = _cholesky(scaled, _RIDGE)
+    if len(factor) < _WIDE:
+        return np.linalg.inv(factor).T / sizes[:, None]
+    from scipy.linalg import lapack
+
+    return lapack.dtrtri(factor, lower=True)[0].T / sizes[:, None]
+
+
+def is_plainly_below(rows: ModelRows, limit: float) -> bool:
+    """A quick test for many rows. More rows only lower a leverage, so a sample's G gives an upper bound."""
+    step = rows.X.rows // (_SAMPLE_ROWS_FOR_A_COLUMN * (rows.X.width + 1))
+    return step >= 2 and not len(_suspects(rows, root_of(rows.every(step).products()), limit))
+
+
+def patients_above(rows: ModelRows, root: np.ndarray, limit: float) -> Iterator[Patient]:
+    suspects = _suspects(rows, root, limit)
+    owners = _owners(rows)[suspects]
+    for owner in np.unique(owners):
+        own_rows = suspects[owners == owner]
+        _, singular_values, directions = np.linalg.svd(_block(rows, root, own_rows), full_matrices=False)
+        if singular_values[0] ** 2 > limit:
+            direction = singular_values[0] * directions[0, : root.shape[1]]
+            yield Patient(float(singular_values[0] ** 2), direction, own_rows)
+
+
+def leverage_of(rows: ModelRows, root: np.ndarray, own_rows: np.ndarray) -> float:
+    return float(np.linalg.norm(_block(rows, root, own_rows), 2) ** 2)
+
+
+def leverage_without(patient: Patient, root: np.ndarray, columns: slice) -> float:
+    """If these columns were left out of the model."""
+    basis = np.linalg.qr(root[columns].T)[0]
+    return patient.leverage - float(np.square(patient.direction @ basis).sum())
+
+
+def _cholesky(matrix: np.ndarray, ridge: float) -> np.ndarray:
+    try:
+        return np.linalg.cholesky(matrix + ridge * np.eye(len(matrix)))
+    except np.linalg.LinAlgError:
+        if ridge > _MOST_RIDGE:
+            raise
+        return _cholesky(matrix, 10 * ridge)  # rounding has taken a collinear direction further below 0
+
+
+def _owners(rows: ModelRows) -> np.ndarray:
+    return np.arange(rows.X.rows) if rows.patients is None else rows.patients
+
+
+def _means(rows: ModelRows) -> np.ndarray:
+    """What is taken from each row."""
+    if not rows.within_site:
+        return np.zeros(rows.X.width + 1)
+    sums = rows.sums()
+    return sums / sums[-1]
+
+
+def _block(rows: ModelRows, root: np.ndarray, own_rows: np.ndarray) -> np.ndarray:
+    """The patient's block of the hat matrix has the squares of this matrix's singular values."""
+    weights = rows.weights[own_rows]
+    block = np.sqrt(weights)[:, None] * (rows.X.take(own_rows).dense() - _means(rows)) @ root
+    if not rows.within_site:
+        return block
+    in_intercept = np.sqrt(weights / rows.weights.sum())
+    if rows.shows_intercept:
+        return np.column_stack([block, in_intercept])
+    share = in_intercept @ in_intercept
+    if share > _WHOLE_SITE:
+        return block
+    # Without the patient the site's means move, which takes this much more from the other rows' scatter.
+    return np.vstack([block, in_intercept @ block / np.sqrt(1 - share)])
+
+
+def _suspects(rows: ModelRows, root: np.ndarray, limit: float) -> np.ndarray:
+    """The rows of the patients whose block has a trace above the limit. The trace bounds its largest eigenvalue."""
+    suspects = np.flatnonzero(rows.weights)
+    random = np.random.default_rng(0)
+    for count, shortfall in _SKETCHES:
+        if count < root.shape[1] and len(suspects) * root.shape[1] > _VALUES_AT_ONCE:
+            sketch = root @ random.standard_normal((root.shape[1], count)) * np.sqrt(shortfall / count)
+            suspects = suspects[_traces(rows, sketch, suspects) > limit]
+    return suspects[_traces(rows, root, suspects) > limit]
+
+
+def _traces(rows: ModelRows, root: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """For each chosen row, that of its patient. All of a patient's rows are chosen, or none."""
+    if not len(chosen):
+        return np.empty(0)
+    at_means = (_means(rows) @ root)[:, None]
+    squares, step = np.empty(len(chosen)), max(_VALUES_AT_ONCE // root.shape[1], 1)
+    for start in range(0, len(chosen), step):
+        part = slice(start, start + step)
+        projected = rows.X.take(part if len(chosen) == rows.X.rows else chosen[part]).times(root.T)
+        projected -= at_means
+        squares[part] = np.einsum("ij,ij->j", projected, projected)
+
+    def by_patient(values: np.ndarray) -> np.ndarray:
+        if rows.patients is None:
+            return values
+        return np.bincount(rows.patients[chosen], values)[rows.patients[chosen]]
+
+    traces = by_patient(rows.weights[chosen] * squares)
+    if not rows.within_site:
+        return traces
+    shares = by_patient(rows.weights[chosen]) / rows.weights.sum()
+    if rows.shows_intercept:
+        return traces + shares
+    return traces / np.where(shares > _WHOLE_SITE, 1, 1 - shares)

@@ -1,0 +1,237 @@
+"""No patient nearly alone decides a figure of a model. `hat_matrix.py` has the arithmetic.
+
+A patient's leverage is the weight of their own outcome in their own fitted value. Near 1, the table of estimates gives
+that outcome, whatever made it so: a rare combination, knots, arithmetic, a recode, a weight or an exposure.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure import hat_matrix
+from dsml_flower.disclosure.hat_matrix import ModelRows, Patient
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.tables.design import Feature
+from dsml_flower.tables.formula import name_of
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.recodes import parse_recodes
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Column, Table
+from dsml_flower.wording.text import listed
+
+_MOST_EXAMINED = 20  # patients, for the names of the terms
+_AMONG_FELLOWS = 0.25  # the leverage of one among four
+_HEAVY = 10  # times the usual weight
+_SAMPLE_ROWS = 2_000
+
+
+class Carried(NamedTuple):
+    """The terms or columns that one patient carries."""
+
+    names: Sequence[str]
+    in_fold: bool = False  # only once some rows are held back
+
+
+class LowLeverage(Limit[Carried]):
+    setting = "max-leverage"
+    promise = "No estimate of a model is nearly one patient's own outcome."
+
+    def applies(self, policy: Policy) -> bool:
+        return policy.max_leverage < 1
+
+    def judge(self, evidence: Carried, policy: Policy) -> Refusal | None:
+        if not evidence.names:
+            return None
+        when = " once a fold is held back" if evidence.in_fold else ""
+        without_folds = " It may also do to hold no rows back." if evidence.in_fold else ""
+        return self.refusal(
+            policy,
+            f"one patient would nearly alone decide what the model makes of {listed(evidence.names)}{when}, and the "
+            "result would show that patient's outcome. Leave such a term, weight or exposure out (⟦formula⟧, ⟦drop⟧), "
+            "or make it simpler: fewer knots, the logarithm of a skewed column, or a rare value merged with another "
+            f"(⟦recode=COL:OLD=NEW⟧).{without_folds}",
+        )
+
+    def in_own_rows(self, rows: ModelRows, schema: Schema, policy: Policy) -> list[str]:
+        """If the site's rows were the only ones. Among more rows, no patient's leverage is higher."""
+        if not self.applies(policy) or hat_matrix.is_plainly_below(rows, policy.max_leverage):
+            return []
+        return self.in_total(rows, schema, hat_matrix.root_of(rows.products()), policy)
+
+    def in_total(self, rows: ModelRows, schema: Schema, root: np.ndarray, policy: Policy) -> list[str]:
+        """What this site's patients carry, in a model whose rows have that root."""
+        if not self.applies(policy):
+            return []
+        patients = islice(hat_matrix.patients_above(rows, root, policy.max_leverage), _MOST_EXAMINED)
+        causes = {name for patient in patients for name in _causes(patient, rows, schema, root, policy)}
+        return [name for name in possible_causes(schema) if name in causes]
+
+
+class NoDominantValue(Limit[Carried]):
+    """The same for each column alone, in every method: a model file holds the mean and the scale of each.
+
+    An outcome is judged too, since its sum and its sum of squares are in a regression's table.
+    """
+
+    setting = "max-leverage"
+    promise = "No column's mean and spread are nearly all one patient's."
+
+    def judge(self, evidence: Carried, policy: Policy) -> Refusal | None:
+        if not evidence.names:
+            return None
+        return self.refusal(
+            policy,
+            f"one patient makes nearly all the variation of {listed(evidence.names)}, and the result would show that "
+            "patient's value. Leave it out (⟦formula⟧, ⟦drop⟧), take the logarithm of a skewed column, or do without "
+            "the arithmetic or the ⟦recode⟧ that sets one value so far from the rest.",
+        )
+
+    def in_total(self, table: Table, schema: Schema, rows_in_all: int, policy: Policy) -> list[str]:
+        """What this site's patients dominate. The schema has the means and scales of `rows_in_all` rows."""
+        if not LOW_LEVERAGE.applies(policy) or not table.rows:
+            return []
+        n_rows, patients = max(rows_in_all, table.rows), table.patient_numbers
+        most_rows = 1 if patients is None else int(np.bincount(patients).max())
+        dominated = []
+        for feature, column in schema.design.paired_with(table, judged_columns(schema)):
+            if column.levels is not None:
+                continue  # it is empty here
+            reach = np.abs(np.subtract(column.ends, feature.mean)).max() / feature.scale
+            if feature.name == _feature_name(schema, schema.options.weights):
+                shares = column.values / max(n_rows * feature.mean, column.values.sum())
+            elif most_rows * (1 + reach**2) / n_rows > policy.max_leverage:
+                squares = np.nan_to_num((column.values - feature.mean) / feature.scale) ** 2
+                shares = 1 / n_rows + squares / max(n_rows, squares.sum())
+            else:
+                continue
+            if _largest_share(shares, table) > policy.max_leverage:
+                dominated.append(feature.name)
+        return dominated
+
+    def in_own_outcome(self, table: Table, schema: Schema, policy: Policy) -> bool:
+        """Whether one patient makes nearly all of this site's variation in the outcome."""
+        if schema.outcome.kind not in ("measurement", "count") or not LOW_LEVERAGE.applies(policy):
+            return False
+        outcome = schema.encode_outcome(table)
+        squares = np.square(outcome - outcome.mean())
+        if not squares.any():
+            return False
+        return _largest_share(1 / table.rows + squares / squares.sum(), table) > policy.max_leverage
+
+    def in_computed_outcome(self, rows: ModelRows, table: Table, schema: Schema, policy: Policy) -> bool:
+        """Arithmetic can make one patient all of the outcome's sum over a level, as in `I(cd4 * hiv) ~ art`.
+
+        That shows in the leverage where each row counts by how far its outcome lies from the usual one. No total can
+        be taken of that, so a site judges it alone, for a patient who has enough fellows in the model's own terms.
+        """
+        outcome = schema.encode_outcome(table)
+        by_outcome = np.abs(outcome - np.median(outcome))
+        if not by_outcome.any():
+            return False
+        weighted = replace(rows, weights=rows.weights * by_outcome / by_outcome.mean())
+        if hat_matrix.is_plainly_below(weighted, policy.max_leverage):
+            return False
+        root = hat_matrix.root_of(rows.products())
+        patients = hat_matrix.patients_above(weighted, hat_matrix.root_of(weighted.products()), policy.max_leverage)
+        return any(hat_matrix.leverage_of(rows, root, patient.rows) <= _AMONG_FELLOWS for patient in patients)
+
+
+LOW_LEVERAGE = LowLeverage()
+NO_DOMINANT_VALUE = NoDominantValue()
+
+
+def judged_columns(schema: Schema) -> list[Feature]:
+    """A survival time counts only by its rank, and no model keeps its mean."""
+    time = _feature_name(schema, schema.options.time)
+    numbers = [feature for feature in schema.design.features if feature.levels is None and not feature.constant]
+    return [feature for feature in numbers if feature.name != time or feature in schema.design.predictors]
+
+
+def possible_causes(schema: Schema) -> list[str]:
+    """A model's terms, and then what multiplies its rows."""
+    return [*map(name_of, schema.design.model_terms), *_multipliers(schema)]
+
+
+def row_weights(table: Table, schema: Schema) -> np.ndarray:
+    """A row counts by its weight and its exposure, in units of their usual size."""
+    weights = schema.contributing(table).astype(float)
+    for name in _multipliers(schema):
+        feature = schema.design.feature(name)
+        weights *= table.column(name).values / math.hypot(feature.mean, feature.scale)
+    return weights
+
+
+def as_published(schema: Schema) -> Schema:
+    """Every model's sums come with those of a column of ones, even if it has no intercept."""
+    return replace(schema, design=replace(schema.design, scaled=True, intercept=True))
+
+
+def has_computed_outcome(schema: Schema) -> bool:
+    """By a recode, or by arithmetic that could single out a row."""
+    if schema.outcome.kind != "measurement":
+        return False
+    feature = schema.design.feature(schema.outcome.column)
+    recoded = {column_key(recode.column) for recode in parse_recodes(schema.options.recode)}
+    is_recoded = any(column_key(name) in recoded for name in feature.columns)
+    return is_recoded or (feature.source is not None and not feature.source.is_mild)
+
+
+class RoughSize(NamedTuple):
+    centre: float
+    spread: float  # a power of two, or 0
+
+    @property
+    def scale(self) -> float:
+        return self.spread or abs(self.centre) or 1.0
+
+
+def rough_size(column: Column, patients: np.ndarray | None, policy: Policy) -> RoughSize | None:
+    """Of a number, so coarse that it is no patient's value, and that no few patients can move it."""
+    values = column.values if patients is None else column.values[np.unique(patients, return_index=True)[1]]
+    values = values[:: len(values) // _SAMPLE_ROWS + 1]
+    values, least = np.sort(values[~np.isnan(values)]), policy.min_group_rows
+    if column.levels is not None or len(values) < 2 * least:
+        return None
+    low, high = float(values[least - 1]), float(values[-least])
+    if low == high:
+        return RoughSize(low, 0.0) if np.count_nonzero(values == low) >= least else None
+    spread = 2.0 ** math.ceil(math.log2(high - low))
+    return RoughSize(spread * round((low + high) / 2 / spread), spread)
+
+
+def _largest_share(shares: np.ndarray, table: Table) -> float:
+    """Of any patient, from those of the rows."""
+    return float((shares if table.patient_numbers is None else np.bincount(table.patient_numbers, shares)).max())
+
+
+def _multipliers(schema: Schema) -> list[str]:
+    return [name for name in (schema.options.weights, schema.options.exposure) if name is not None]
+
+
+def _feature_name(schema: Schema, column: str | None) -> str | None:
+    return None if column is None else schema.design.feature(column).name
+
+
+def _causes(patient: Patient, rows: ModelRows, schema: Schema, root: np.ndarray, policy: Policy) -> Iterator[str]:
+    """The terms without which the leverage falls furthest. If no one term is enough, the patient's weight or all."""
+    design = schema.design
+    falls = {
+        name_of(term): patient.leverage - hat_matrix.leverage_without(patient, root, slice(start, start + width))
+        for term, start, width in zip(
+            design.model_terms, accumulate(design.widths, initial=0), design.widths, strict=False
+        )
+    }
+    furthest = max(falls.values(), default=0.0)
+    usual_weight = np.median(rows.weights[rows.weights > 0])
+    is_heavy = rows.weights[patient.rows].mean() > _HEAVY * usual_weight
+    if is_heavy:
+        yield from _multipliers(schema)
+    if patient.leverage - furthest <= policy.max_leverage:
+        yield from (name for name, fall in falls.items() if fall >= furthest / 2)
+    elif not (is_heavy and _multipliers(schema)):
+        yield from possible_causes(schema) or [schema.outcome.column]

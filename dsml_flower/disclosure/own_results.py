@@ -1,0 +1,80 @@
+"""A regression's results of one site alone. No total hides them, so the rules are for the site's own rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dsml_flower.disclosure.hat_matrix import ModelRows
+from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rare_values import telling_in
+from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian, Sizes
+from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
+
+# From the totals follow the sum of the withheld sites' means, and that of their squares.
+_SITES_TO_HIDE_MEANS = 3
+_SITES_TO_HIDE_A_COUNT = 2
+
+
+class OwnEstimates(Rule):
+    setting = "min-rows"
+    promise = "A site gives estimates of its own only if its own rows meet every rule on a model."
+
+    def may_leave(
+        self, table: Table, rows: ModelRows, schema: Schema, sizes: Sizes, parameters: int, policy: Policy
+    ) -> bool:
+        by_class = _patients_by_outcome(table, schema)
+        if schema.outcome.kind == "survival":
+            by_class = by_class[1:]  # a censored time is in no estimate by itself
+        if schema.outcome.kind == "count":
+            by_class = by_class[:0]  # `telling_in` judges a count as it does a measurement
+        of_all_rows = sizes._replace(held_back=None)
+        return (
+            ENOUGH_PATIENTS.allows(sizes, policy)
+            and parameters < sizes.rows
+            and NARROW_HESSIAN.allows(Hessian(parameters, of_all_rows), policy)
+            and not is_few(by_class, policy.min_group_rows).any()
+            and not telling_in(table, policy.min_group_rows, schema)
+            and not LOW_LEVERAGE.in_own_rows(rows, schema, policy)
+            and not NO_DOMINANT_VALUE.in_own_outcome(table, schema, policy)
+        )
+
+
+class OwnIntercept(Rule):
+    """A site whose intercept is withheld takes part all the same, since the slopes' sums do not hold it."""
+
+    setting = "min-rows"
+    promise = "A site's intercept is withheld if it has fewer patients, or fewer than min-group-rows of an outcome."
+
+    def sites_to_withhold(self, table: Table, schema: Schema, sizes: Sizes, policy: Policy) -> int:
+        """0 if the site's intercept may leave. Otherwise, among how many withheld ones it is hidden."""
+        if not ENOUGH_PATIENTS.allows(sizes._replace(held_back=None, held_back_patients=None), policy):
+            return _SITES_TO_HIDE_MEANS
+        if NO_DOMINANT_VALUE.in_own_outcome(table, schema, policy):
+            return _SITES_TO_HIDE_MEANS
+        # No patient with an outcome must look like a few.
+        if policy.min_group_rows > 1 and np.any(_patients_by_outcome(table, schema) < policy.min_group_rows):
+            return _SITES_TO_HIDE_A_COUNT
+        return 0
+
+    def withheld(self, sites_to_withhold: Mapping[str, int], rows: Mapping[str, int]) -> set[str]:
+        """Those that ask for it. If they are too few to hide among each other, the smallest of the rest too."""
+        asking = [site for site, count in sites_to_withhold.items() if count]
+        others = sorted((site for site, count in sites_to_withhold.items() if not count), key=rows.__getitem__)
+        lacking = max(max(sites_to_withhold.values()) - len(asking), 0)
+        return {*asking, *others[:lacking]}
+
+
+OWN_ESTIMATES = OwnEstimates()
+OWN_INTERCEPT = OwnIntercept()
+
+
+def _patients_by_outcome(table: Table, schema: Schema) -> np.ndarray:
+    """Those of each class, or those with a count above 0. A measurement has none."""
+    y = schema.encode_outcome(table)
+    if schema.outcome.kind == "count":
+        return np.array([table.patients(y > 0)])
+    return np.array([table.patients(y == index) for index in range(schema.outcome.count)], int)

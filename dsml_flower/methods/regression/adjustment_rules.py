@@ -1,0 +1,77 @@
+"""The trips in which the rules for the total allow the adjustment for site, or leave it out.
+
+Nobody has asked for that adjustment, so what the rules find in it never stops the pooled fit.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dsml_flower.disclosure.hat_matrix import root_of
+from dsml_flower.disclosure.leverage import as_published, possible_causes
+from dsml_flower.disclosure.within_sites import NO_THIN_LINES, PatientsApart, Thin, obstacle_of_leverage
+from dsml_flower.federation.leverage_messages import JudgeTerms, SumProducts
+from dsml_flower.federation.sites import Federation, Totals
+from dsml_flower.methods.regression.fitting import Problem
+from dsml_flower.methods.regression.messages import CountWithinSites, FitSettings
+from dsml_flower.methods.regression.terms import Terms
+
+_ALL_ROWS = ((),)
+
+
+class _Objection(Exception):
+    """It ends the job whose sums the objecting site has spoiled."""
+
+
+def pose_if_allowed(
+    sites: Federation, settings: FitSettings, pose: Callable[[Federation, tuple[int, ...]], Problem]
+) -> tuple[Thin, Problem | None]:
+    """`pose` takes the adjustment's first trip, without the columns that it is given.
+
+    A site whose rules are for its own rows has been held to them in the pooled fit, which tells no less.
+    """
+    totals = sites.totals
+    if totals is None or not totals.policy.on_totals:
+        return Thin(), pose(sites, ())
+    model, products = as_published(sites.schema), None
+    counting = partial(_thin, settings=settings, totals=totals)
+    if totals.leverage.in_doubt and totals.leverage.is_safe_within_sites:
+        thin, products = sites.together([(sites.schema, counting), (model, partial(_products, hidden=()))])
+    else:
+        thin = counting(sites)
+    if thin.obstacle is not None:
+        return thin, None
+
+    def posing(job: Federation) -> Problem:
+        return pose(job, thin.hidden)
+
+    if not totals.leverage.in_doubt:
+        return thin, posing(sites)
+    if products is None or thin.hidden:
+        products = _products(sites.under(model), thin.hidden)
+    judging = partial(_judge, products=products, hidden=thin.hidden)
+    try:
+        return thin, sites.together([(model, judging), (sites.schema, posing)])[1]
+    except _Objection as objection:
+        return Thin(obstacle=str(objection)), None
+
+
+def _thin(sites: Federation, settings: FitSettings, totals: Totals) -> Thin:
+    total = sites.total(CountWithinSites(enough=totals.least))
+    counts = PatientsApart(total.columns, total.outcomes, *map(int, total.sites))
+    references = Terms(sites.schema, True, settings.reference).bases
+    return NO_THIN_LINES.left_out(counts, sites.schema, references, totals.policy, totals.sites_needed)
+
+
+def _products(sites: Federation, hidden: tuple[int, ...]) -> np.ndarray:
+    return sites.total(SumProducts(fits=_ALL_ROWS, within_sites=True, adjustment=True, hidden=hidden)).products
+
+
+def _judge(sites: Federation, products: np.ndarray, hidden: tuple[int, ...]) -> None:
+    roots = np.array([root_of(matrix) for matrix in products])
+    request = JudgeTerms(fits=_ALL_ROWS, within_sites=True, adjustment=True, hidden=hidden, roots=roots)
+    (flags,) = sites.total(request).sites
+    if flags.any():
+        carried = [name for name, count in zip(possible_causes(sites.schema), flags, strict=False) if count]
+        raise _Objection(obstacle_of_leverage(carried))

@@ -1,0 +1,202 @@
+"""The coordinator's part in the rules on leverage, where they are for the total. It takes no trip of its own.
+
+1. In the census, each site flags whether its own rows leave a fit in doubt. More rows only lower a leverage.
+2. If any does, X'WX is totalled beside the columns' totals, or beside the counts of a formula's terms.
+3. In the method's first trip, each site judges its patients against that total.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dsml_flower.disclosure.hat_matrix import root_of
+from dsml_flower.disclosure.leverage import (
+    LOW_LEVERAGE,
+    NO_DOMINANT_VALUE,
+    Carried,
+    as_published,
+    judged_columns,
+    possible_causes,
+)
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Limit
+from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian, Sizes
+from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.federation.declarations import kinds_of
+from dsml_flower.federation.leverage_messages import FindDoubts, HeldBack, JudgeColumns, JudgeTerms, SumProducts
+from dsml_flower.federation.ring import LARGEST
+from dsml_flower.federation.sites import Federation, LeverageDoubts
+from dsml_flower.methods.base import Method
+from dsml_flower.methods.regression.messages import MAX_PARAMETERS
+from dsml_flower.tables.design import Feature
+from dsml_flower.tables.formula import Formula
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.specification import formulas_of, specified, splines_of, with_terms
+from dsml_flower.tables.splitting import Split
+from dsml_flower.tables.support import compound_terms
+from dsml_flower.wording.errors import RunError
+
+Result = TypeVar("Result")
+# How far a rough scaling may be off, in true scales, before the products lose digits or outgrow a masked number.
+_MOST_OFFSET, _MOST_SCALE = 16, 2**12
+
+
+class LeverageCheck:
+    def __init__(self, method: Method, split: Split, chooses: bool, policy: Policy) -> None:
+        """A study that `chooses` settings from held-back scores has folds within its folds."""
+        kinds = set(kinds_of(*method.replies()))
+        self.policy, self._split, self._fits = policy, split, _fits_of(split, chooses)
+        self._has_hessians = "hessians" in kinds
+        # Beside cluster means, a gradient is of kernel values. A method that declares nothing may send any sums.
+        self._is_linear = self._has_hessians or not kinds or ("gradients" in kinds and "means" not in kinds)
+        self._holds_rows = "rows" in kinds  # which a site has allowed in so many words
+        self._site_intercepts = bool(getattr(method, "site_intercepts", False))
+        self._in_doubt: tuple[HeldBack, ...] = ()
+        self._rough: Schema | None = None  # in which the products can be asked for with the columns' totals
+        self._has_thin_column = False
+        self._products: tuple[Schema, np.ndarray] | None = None
+        self._agreed: Schema | None = None
+        self.doubts = LeverageDoubts()
+
+    def census_job(self, sites: Federation) -> None:
+        """`sites` has the draft schema."""
+        if not self._is_linear:
+            return
+        features = tuple(replace(one, mean=0.0, scale=1.0, constant=False) for one in sites.design.features)
+        model = _spanning(specified(replace(sites.schema, design=replace(sites.design, features=features))))
+        lacks_knots = any(not spline.knots for spline in splines_of(sites.schema))
+        if lacks_knots:
+            lines = (tuple(replace(factor, df=0, knots=()) for factor in term) for term in model.design.model_terms)
+            model = with_terms(model, Formula(tuple(dict.fromkeys(lines)), True))
+        if not self._has_hessians and self._is_too_wide(model, sites):
+            return
+        least = self.policy.min_group_rows
+        total = sites.under(model).total(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=least))
+        *in_doubt, contributing, exposed = total.sites
+        self._in_doubt = tuple(fit for fit, count in zip(self._fits, in_doubt, strict=True) if count or lacks_knots)
+        # A thin column's line of products is a few patients' rows, so it waits for the rule on rare values.
+        self._has_thin_column = bool(is_few(total.apart, least).any())
+        is_safe = contributing >= self.policy.min_sites_in_total and not exposed
+        self.doubts = LeverageDoubts(() in self._in_doubt, is_safe and not is_few(total.apart[0], least).any())
+        if not (lacks_knots or compound_terms(model.design)):
+            self._rough = _roughly_scaled(model, total.sizes)
+
+    def beside_the_columns(self, sites: Federation, job: Callable[[Federation], Result]) -> Result:
+        """Run the job that totals the columns."""
+        return self._beside(sites, job, self._rough)
+
+    def beside_the_terms(self, sites: Federation, job: Callable[[Federation], Result]) -> Result:
+        """Run the job that counts the rows behind interactions and splines, if it has any to count."""
+        model = _spanning(sites.schema)
+        return self._beside(sites, job, model if compound_terms(model.design) else None)
+
+    def note_scaling(self, agreed: Schema) -> None:
+        """The unweighted means and scales of all rows."""
+        self._agreed = agreed
+
+    def settle(self, sites: Federation) -> None:
+        """A trip of its own, in the rare case that the products could not ride, or did in too rough a scaling."""
+        assert self._agreed is not None
+        if self._products is not None and self._products[0] is self._rough:
+            was_clipped = np.abs(self._products[1]).max() >= LARGEST / 4
+            if was_clipped or not _is_near(self._products[0], self._agreed, sites.rows):
+                self._products = None
+        model = _spanning(sites.schema)
+        if self._products is None and self._needs_products(model, sites):
+            self._sum_products(sites.under(model))
+
+    def verdict(self, sites: Federation) -> None:
+        """It shares the method's first trip, and must go first in it."""
+        assert self._agreed is not None
+        jobs: list[tuple[Schema, Callable[[Federation], Any]]] = []
+        if not self._holds_rows and judged_columns(self._agreed):
+            jobs.append((_spanning(specified(self._agreed, sites.design.knots)), self._judge_columns))
+        if self._products is not None:
+            jobs.append((self._products[0], self._judge_terms))
+        sites.together(jobs)
+
+    def _beside(self, sites: Federation, job: Callable[[Federation], Result], model: Schema | None) -> Result:
+        if model is None or self._has_thin_column or not self._needs_products(model, sites):
+            return job(sites)
+        return sites.together([(sites.schema, job), (model, self._sum_products)])[0]
+
+    def _needs_products(self, model: Schema, sites: Federation) -> bool:
+        if self._has_hessians:  # a wider one is refused
+            return bool(self._in_doubt) and model.design.width <= MAX_PARAMETERS
+        return bool(self._in_doubt) and not self._is_too_wide(model, sites)
+
+    def _is_too_wide(self, model: Schema, sites: Federation) -> bool:
+        """For a method without a Hessian. Its products could then be solved for the rows."""
+        columns = model.design.width + 1
+        return columns > MAX_PARAMETERS or not NARROW_HESSIAN.allows(Hessian(columns, _sizes(sites)), self.policy)
+
+    def _within_sites(self, model: Schema) -> bool:
+        return self._site_intercepts or model.outcome.kind == "survival"
+
+    def _sum_products(self, sites: Federation) -> None:
+        total = sites.total(SumProducts(fits=self._in_doubt, within_sites=self._within_sites(sites.schema)))
+        self._products = sites.schema, total.products
+
+    def _judge_terms(self, sites: Federation) -> None:
+        assert self._products is not None
+        roots = np.array([root_of(products) for products in self._products[1]])
+        request = JudgeTerms(fits=self._in_doubt, within_sites=self._within_sites(sites.schema), roots=roots)
+        for held_back, flags in zip(self._in_doubt, sites.total(request).sites, strict=True):
+            names = [name for name, count in zip(possible_causes(sites.schema), flags, strict=False) if count]
+            self._require(LOW_LEVERAGE, Carried(names, in_fold=bool(held_back)))
+
+    def _judge_columns(self, sites: Federation) -> None:
+        flags = sites.total(JudgeColumns()).sites
+        names = [feature.name for feature, count in zip(judged_columns(sites.schema), flags, strict=True) if count]
+        self._require(NO_DOMINANT_VALUE, Carried(names))
+
+    def _require(self, rule: Limit[Carried], evidence: Carried) -> None:
+        refusal = rule.judge(evidence, self.policy)
+        if refusal is not None:
+            raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}")
+
+
+def _sizes(sites: Federation) -> Sizes:
+    return Sizes(sites.rows, sites.rows, None, None)
+
+
+def _fits_of(split: Split, chooses: bool) -> tuple[HeldBack, ...]:
+    """What each fit of a study holds back, as `choosing.py` has them."""
+    folds = [(fold,) for fold in (split.validated if split.holdout else split.folds)]
+    nested = {tuple(sorted((outer, inner))) for outer in split.validated for inner in split.folds if inner != outer}
+    return (), *folds, *(sorted(nested) if chooses else ())
+
+
+def _spanning(schema: Schema) -> Schema:
+    """One model that has every column of the study's further models, none of which gives a patient more leverage."""
+    if schema.options.against is not None:
+        schema = with_terms(schema, Formula(tuple(dict.fromkeys(formulas_of(schema).terms())), True))
+    return as_published(schema)
+
+
+def _roughly_scaled(model: Schema, sizes: np.ndarray) -> Schema:
+    by_number = iter(sizes)
+
+    def scaled(feature: Feature) -> Feature:
+        if feature.levels is not None:
+            return feature
+        sites, centres, squares = next(by_number)
+        if not sites:
+            return feature
+        centre = centres / sites
+        spread = math.sqrt(squares / sites - centre**2)
+        return replace(feature, mean=float(centre), scale=spread or abs(float(centre)) or 1.0)
+
+    return replace(model, design=replace(model.design, features=tuple(map(scaled, model.design.features))))
+
+
+def _is_near(rough: Schema, agreed: Schema, rows: int) -> bool:
+    for feature in judged_columns(agreed):
+        guess = rough.design.feature(feature.name)
+        is_centred = abs(guess.mean - feature.mean) <= _MOST_OFFSET * feature.scale
+        if not (is_centred and rows**-0.5 <= feature.scale / guess.scale <= _MOST_SCALE):
+            return False
+    return True
