@@ -22,7 +22,7 @@ from dsml_flower.disclosure.leverage import (
     possible_causes,
 )
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.rule import Limit
+from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.federation.declarations import kinds_of
@@ -154,9 +154,10 @@ class LeverageCheck:
         self._require(NO_DOMINANT_VALUE, Carried(names))
 
     def _require(self, rule: Limit[Carried], evidence: Carried) -> None:
-        refusal = rule.judge(evidence, self.policy)
-        if refusal is not None:
-            raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}")
+        try:
+            rule.require(evidence, self.policy)
+        except Refusal as refusal:
+            raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}") from None
 
 
 def _sizes(sites: Federation) -> Sizes:

@@ -37,7 +37,7 @@ def rows():
 
 
 def test_a_patients_leverage_is_the_largest_eigenvalue_of_their_block(rows):
-    X, weights, patients, sites = rows
+    X, weights, patients, _ = rows
     np.testing.assert_allclose(ours(*rows), by_brute_force(X, weights, patients), rtol=1e-6)
 
 

@@ -53,6 +53,8 @@ def sites_of(frame):
 def fit(frame, terms, family="binomial", **settings):
     strategy = Regression(family=family, **{name: settings.pop(name) for name in _METHOD if name in settings})
     formula = terms if "~" in terms else f"{OUTCOMES[family]} ~ {terms}"
+    if "policy" in settings and "group" not in settings:  # a policy refuses an identifier that repeats unexplained
+        frame = frame.drop(columns="patient", errors="ignore")
     return simulate(strategy, sites_of(frame), formula=formula, **ROLES.get(family, {}), **settings)
 
 

@@ -38,6 +38,10 @@ def assert_within(report, reference, terms, rtol=1e-3):
     np.testing.assert_allclose(ours.std_error, reference.bse[terms], rtol=rtol)
 
 
+def unnamed(frame):
+    return sites_of(frame.drop(columns="patient"))
+
+
 def unknown_within(report):
     return [row["term"] for row in report["coefficients"] if (row["within_sites"] or {}).get("estimate", 0) is None]
 
@@ -114,7 +118,7 @@ def test_a_term_that_separates_only_within_sites_has_no_estimate():
 def test_a_line_that_one_patient_would_carry_within_sites_is_not_sent(tmp_path):
     frame = cohort()
     frame["urban"] = np.where((frame.site == "leeds") | (frame.index == 0), "yes", "no")
-    run, trips = recorded(sites_of(frame), Regression(), tmp_path, label="died", formula="~ age + urban")
+    run, trips = recorded(unnamed(frame), Regression(), tmp_path, label="died", formula="~ age + urban")
     assert len(unknown_within(run.report)) == 1 and any("too few patients differ" in n for n in run.report["notes"])
     assert_within(run.report, pooled(frame, "age + site"), ["age"])
     width, lines_sent = 3, []  # age and the two levels
@@ -138,7 +142,7 @@ def assert_never_asked(run, trips, cause):
 @pytest.mark.parametrize("rows", [1, 9])
 def test_a_tiny_site_among_few_is_not_adjusted_for_since_its_means_would_follow(rows, tmp_path):
     frame = cohort((150, 200, rows))
-    run, trips = recorded(sites_of(frame), Regression(family="gaussian"), tmp_path, label="weight", formula="~ age")
+    run, trips = recorded(unnamed(frame), Regression(family="gaussian"), tmp_path, label="weight", formula="~ age")
     assert_never_asked(run, trips, "min-rows")
     assert_same(run.report, pooled(frame, "age", "gaussian"))
 
@@ -156,7 +160,7 @@ def test_a_tiny_site_hides_among_many():
 
 def test_no_total_is_asked_for_to_which_only_two_sites_would_add(tmp_path):
     frame = cohort().assign(died=lambda rows: rows.died * (rows.site != "leeds"))
-    assert_never_asked(*recorded(sites_of(frame), Regression(), tmp_path, label="died", formula="~ age"), "3 sites")
+    assert_never_asked(*recorded(unnamed(frame), Regression(), tmp_path, label="died", formula="~ age"), "3 sites")
 
 
 def test_matched_pairs_get_no_inflated_odds_ratio():
