@@ -12,7 +12,7 @@ from datasets import load
 
 from dsml_flower import simulate
 from dsml_flower.flower.embedded import EmbeddedGrid
-from dsml_flower.methods.regression.matrix import Matrix
+from dsml_flower.models.matrix import Matrix
 from dsml_flower.strategies import NewtonLogistic
 
 

@@ -21,6 +21,7 @@ scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWei
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
+leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 messages.Sums messages.Reply
 """
 

@@ -20,6 +20,7 @@ class Policy:
     min_group_rows: the least rows behind a cluster mean, a column's mean, a category's name, a class count or
         a line of a Hessian.
     max_hessian_columns_per_row: a Hessian that is wide for its rows can be solved for them.
+    max_leverage: the most weight that a patient's own outcome may have in their own fitted value. 1 is no limit.
     min_sites_in_total: above 1, a sum leaves only masked among so many sites. From 3, those rules are for the total.
     mask_with: the fingerprints of the keys that it will mask with. Without any, it takes the coordinator's word.
     """
@@ -29,6 +30,7 @@ class Policy:
     min_rows: int = 10
     min_group_rows: int = 5
     max_hessian_columns_per_row: float = 0.33
+    max_leverage: float = 0.9
     min_sites_in_total: int = 1
     mask_with: Sequence[str] = ()
 
@@ -45,6 +47,8 @@ class Policy:
             raise InputError("mask-with must be a list of fingerprints, each of 32 digits from 0 to f.")
         if not (isinstance(self.max_hessian_columns_per_row, Real) and self.max_hessian_columns_per_row >= 0):
             raise InputError("max-hessian-columns-per-row must be a number of 0 or more.")
+        if not (isinstance(self.max_leverage, Real) and 0 < self.max_leverage <= 1):
+            raise InputError("max-leverage must be a number above 0 and at most 1.")
 
     @property
     def on_totals(self) -> bool:
@@ -63,4 +67,6 @@ class Policy:
         return key
 
 
-UNRESTRICTED = Policy(allow_rows=True, min_rows=1, min_group_rows=1, max_hessian_columns_per_row=math.inf)
+UNRESTRICTED = Policy(
+    allow_rows=True, min_rows=1, min_group_rows=1, max_hessian_columns_per_row=math.inf, max_leverage=1
+)

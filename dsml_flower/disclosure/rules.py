@@ -4,6 +4,8 @@ from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
 from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
+from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.rule import Rule
@@ -11,6 +13,7 @@ from dsml_flower.disclosure.scores import MERGED_SCORES
 from dsml_flower.disclosure.site_figures import SITE_FIGURES
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 
 RULES: tuple[Rule, ...] = (
     ALLOWED_COLUMNS,
@@ -29,4 +32,10 @@ RULES: tuple[Rule, ...] = (
     NO_DOMINANT_PATIENT,
     MERGED_SCORES,
     SITE_FIGURES,
+    NO_DOMINANT_VALUE,
+    LOW_LEVERAGE,
+    NO_THIN_LINES,
+    HIDDEN_MEANS,
+    OWN_ESTIMATES,
+    OWN_INTERCEPT,
 )

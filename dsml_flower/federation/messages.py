@@ -67,6 +67,7 @@ class Header:
     own_rules: bool = False  # too few sites hide in the totals, so each is to hold its own part to its rules
     census: Census | None = None  # of all sites, once it has been taken
     cohort_id: Annotated[str, Field(pattern="^[a-z]{0,12}$")] = ""  # by which every site remembers this study's rows
+    rows_in_all: NonNegativeInt = 0  # of which the schema has the means and scales
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
     proposal: Proposal = Proposal()
 

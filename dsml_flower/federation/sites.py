@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import iadd
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,13 @@ class Member:
     groups: int | None = None  # its patients, under --group
 
 
+class LeverageDoubts(NamedTuple):
+    """What the census says of the fit to all rows."""
+
+    in_doubt: bool = False  # some site's own rows do not show that every leverage is low
+    is_safe_within_sites: bool = False  # no rule will keep the sums within sites from the coordinator
+
+
 @dataclass
 class Totals:
     """What a masked study knows in place of each site's class counts."""
@@ -36,6 +43,7 @@ class Totals:
     policy: Policy  # the strictest of those that are for the total. It allows everything if there is none
     sites_needed: int = 1  # the fewest among whom some site's policy lets its sum hide
     excess: float = 0.0  # of `class_mix.excess` over the sites, once they have compared themselves with the total
+    leverage: LeverageDoubts = LeverageDoubts()
 
     @property
     def least(self) -> int:

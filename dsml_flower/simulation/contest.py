@@ -22,8 +22,8 @@ from dsml_flower.methods.catalogue import STRATEGIES, variants
 from dsml_flower.methods.dsvm.messages import SVMSettings
 from dsml_flower.methods.regression.families import fit_penalised
 from dsml_flower.methods.regression.logistic import for_every_class
-from dsml_flower.methods.regression.matrix import Matrix
 from dsml_flower.methods.regression.messages import LogisticSettings, require_narrow
+from dsml_flower.models.matrix import Matrix
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Logistic, Pairwise
 from dsml_flower.models.tally import Tally

@@ -20,6 +20,7 @@ from dsml_flower.site import audit, copies, workspace
 from dsml_flower.site.admission import admit
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.masked_replies import masked
+from dsml_flower.site.objecting import Objector
 from dsml_flower.site.release import release
 from dsml_flower.site.scope import NotApproved, Scope, check_schemas
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
@@ -93,6 +94,7 @@ class _Visit:
         self.sent: list[copies.Sent] = []
         self.over, self.named = False, True  # whether the run has ended here, and whether it concerns this site
         self._loaded: dict[Any, Loaded] = {}
+        self._objector = Objector()
 
     def serve(self, content: wire.Content) -> wire.Content:
         try:
@@ -135,6 +137,7 @@ class _Visit:
         elif isinstance(reply, ColumnTotals):
             self.described = {"masked_with": [f"{one.name}: {key_fingerprint(one.key)}" for one in header.peers]}
         sent = masked(reply, request, rows) if isinstance(reply, Sums) and header.peers else reply
+        sent = self._objector.to_send(sent, reply, request, rows)
         self.sent += [copies.Sent(kind.wire_name, header.fold, sent, reply)] * self.site.keep_copies
         return wire.encode_reply(sent, wire.Stamp(self.site.name, disclosed))
 

@@ -16,6 +16,7 @@ from dsml_flower.federation.score_messages import Evaluation
 from dsml_flower.federation.study_messages import Introduction
 from dsml_flower.federation.total_messages import ColumnTotals
 from dsml_flower.site.admission import sizes_in_total
+from dsml_flower.site.leverage import require_no_patient_stands_out
 from dsml_flower.site.row_search import rows_in
 from dsml_flower.site.site import Rows
 
@@ -36,6 +37,8 @@ def release(reply: Reply, rows: Rows) -> np.ndarray:
     if not for_the_total:
         NO_SMALL_COUNTS.require(reply.group_sizes(), policy)
     _require_safe_hessians(reply, rows, policy, for_the_total)
+    if not rows.on_totals:
+        require_no_patient_stands_out(kinds_of(type(reply)), rows)
 
     if isinstance(reply, Introduction | ColumnTotals):
         return np.empty(0, int)

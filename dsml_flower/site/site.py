@@ -156,19 +156,6 @@ class Rows:
         """The columns and terms in which fewer than `least` patients stand apart."""
         return self.keep(("rare", least), lambda: telling_in(self.training, least, self.schema))
 
-    def may_stand_alone(self, parameters: int) -> bool:
-        """Whether a model of just these rows may leave. No total hides it, so the rules are for the site's own rows."""
-        policy, classes = self.site.policy, self.outcome.classes_of(self.y)
-        behind = [self.table.patients(self.kept[classes == at]) for at in range(self.outcome.count)]
-        behind = behind[1:] if self.outcome.kind == "survival" else behind
-        return (
-            self.has_enough_patients
-            and parameters < self.sizes.rows
-            and parameters <= policy.max_hessian_columns_per_row * self.sizes.rows
-            and not any(0 < patients < policy.min_group_rows for patients in behind)
-            and not self.telling(policy.min_group_rows)
-        )
-
     def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """`compute()`, kept for later trips if there is room. It may depend only on `key` and on these rows."""
         return self.keep(("a handler's", key), compute)

@@ -121,7 +121,7 @@ def results_on_grid(
         while True:
             try:
                 # 2. They agree the columns, and 3. the jobs are run.
-                session = Session(link, header, first, ours)
+                session = Session(link, header, first, ours, study.chooses)
                 found, fitted = _run_jobs(session, strategy, study)
                 break
             except SitesFailed as failure:

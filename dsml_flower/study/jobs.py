@@ -6,10 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+from dsml_flower.disclosure.leverage import LOW_LEVERAGE
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.strictest import strictest
 from dsml_flower.federation.census_messages import Headcount
 from dsml_flower.federation.cohort_messages import Overlaps, Remember
+from dsml_flower.federation.leverage_messages import Doubts, Objections, Products
 from dsml_flower.federation.messages import Header, Reply, kinds_needed
 from dsml_flower.federation.roster import SitesFailed
 from dsml_flower.federation.score_messages import (
@@ -50,6 +52,7 @@ from dsml_flower.report.contents import Findings
 from dsml_flower.study.census import count_patients, require_enough_patients
 from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, with_remembering
 from dsml_flower.study.evaluating import Evaluator
+from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.study.pooling import Pool, count_terms, pool
 from dsml_flower.study.settings import Study
 from dsml_flower.study.weights import PARTLY_COUNTED, balanced, scaling_needs_weights, with_weighted_moments
@@ -141,7 +144,9 @@ class Session:
     It is masked if that was asked for or any site requires it, and agreeing from totals then takes a trip.
     """
 
-    def __init__(self, link: Link, header: Header, first: Mapping[str, Introduction], method: Method) -> None:
+    def __init__(
+        self, link: Link, header: Header, first: Mapping[str, Introduction], method: Method, chooses: bool = False
+    ) -> None:
         self.link, self.header, self.pool = link, header, cast(Pool | None, None)
         self.first = first = {site: first[site] for site in link.roster.nodes}
         self.heard: dict[type[Reply], None] = dict.fromkeys(map(type, first.values()))
@@ -150,10 +155,14 @@ class Session:
         self._schemas: dict[int | str | None, Schema] = {}  # with the model's terms
         self.warnings: list[str] = []
         self.policy = UNRESTRICTED  # for the totals. A site whose rules are for its own rows has applied them
+        self._chooses = chooses  # settings from held-back scores, so that its folds have folds
+        self._leverage: LeverageCheck | None = None  # until its verdict is in
         self._known = method.model._schema.outcome if isinstance(method, Evaluator) else None
         self._agree(method)
         if self._known is not None:
             return
+        if self._leverage is not None:
+            self._leverage.note_scaling(self.agreements[None].settled())
         if scaling_needs_weights(method, header.options):
             held = [
                 Held(site=key) if isinstance(key, str) else Held(() if key is None else (key,))
@@ -165,7 +174,13 @@ class Session:
         for fold, agreement in self.agreements.items():  # the knots are those of all rows, and use no outcome
             self._schemas[fold] = _in_fold(fold, partial(specified, agreement.settled(), knots))
         if self.pool and header.options.formula and not header.options.describing:
-            self.pool.few_hold.extend(count_terms(self.sites(), method))
+            counting = partial(count_terms, method=method)
+            self.pool.few_hold.extend(
+                self._leverage.beside_the_terms(self.sites(), counting) if self._leverage else counting(self.sites())
+            )
+        if self.pool and self._leverage is not None:
+            self._leverage.settle(self.sites())
+            self.pool.totals.leverage = self._leverage.doubts
         if header.options.class_weight:
             self._balance()
 
@@ -224,9 +239,10 @@ class Session:
         features = tuple(replace(one, missing_level=one.levels is not None) for one in schema.design.features)
         draft.schema = replace(schema, design=replace(schema.design, features=features))
         overlaps = self._take_census(method) if self.policy.on_totals else None
-        self.pool = with_remembering(
-            overlaps, self.sites(), lambda sites: pool(draft, sites, offers, self.summaries, method, self.policy)
-        )
+        pooling = partial(pool, draft, offers=offers, summaries=self.summaries, method=method, policy=self.policy)
+        if self._leverage is not None:
+            pooling = partial(self._leverage.beside_the_columns, job=pooling)
+        self.pool = with_remembering(overlaps, self.sites(), pooling)
         self.agreements.update(self.pool.agreements.items())
 
     def _take_census(self, method: Method) -> Remember | None:
@@ -236,6 +252,9 @@ class Session:
             "patients": count_patients,
             "overlaps": partial(count_overlaps, plan_overlaps(self.first, sites, method, self.policy)),
         }
+        if LOW_LEVERAGE.applies(self.policy) and self._known is None and not self.header.options.describing:
+            self._leverage = LeverageCheck(method, self.header.split, self._chooses, self.policy)
+            jobs["leverage"] = self._leverage.census_job
         found = dict(zip(jobs, sites.together([(sites.schema, job) for job in jobs.values()]), strict=True))
         require_enough_patients(found["patients"], sites, self.policy)
         self.header = replace(self.header, census=found["patients"])
@@ -279,13 +298,17 @@ class Session:
         if all_classes and schema.outcome.names != (whole := self._schemas[None].outcome).names:
             schema = replace(schema, outcome=whole)
         header, totals = replace(self.header, fold=fold, also=also, schema=schema), self.pool and self.pool.totals
+        header = replace(header, rows_in_all=sum(member.rows for member in members.values()))
         return Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == ALL_ROWS)
 
     def run(self, jobs: Sequence[Job], all_classes: bool = False) -> list[Any]:
         def one(job: Job, exchange: Exchange) -> Any:
             return _in_fold(job.held.agreed, partial(job.run, self.sites(job.held, exchange, all_classes), self.link))
 
-        return run_together([partial(one, job) for job in jobs], self.link.exchange)
+        ahead: list[Job] = []
+        if self._leverage is not None and any(isinstance(job, FitJob) for job in jobs):
+            ahead, self._leverage = [SitesJob(self._leverage.verdict)], None
+        return run_together([partial(one, job) for job in (*ahead, *jobs)], self.link.exchange)[len(ahead) :]
 
 
 def opening(method: Method, masked: bool) -> Describe:
@@ -303,6 +326,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
     asked: dict[type[Reply], bool] = {
         Description: not masked,
         **dict.fromkeys((Introduction, Headcount, Overlaps, ColumnTotals, Unlikeness), masked),
+        **dict.fromkeys((Doubts, Products, Objections), masked and fits),
         Bins: any(one.df and not one.knots for term in terms for one in term),
         TermTotals: masked and any(len(term) > 1 or term[0].df for term in terms),
         **dict.fromkeys(method.replies(), True),
