@@ -10,7 +10,7 @@ from dsml_flower.study.settings import names_in
 from dsml_flower.wording.errors import InputError
 
 _OF_A_STUDY = {"formula", "family", "policy", *names_in("method", "prediction", "description"), "cv", "holdout"}
-_OF_SITES = {"site_column", "sites", "skew", "skew_by", "table"}
+_OF_SITES = {"site_column", "sites", "skew", "skew_by", "table", "audit"}
 
 
 @click.command(cls=flags.GroupedCommand)

@@ -12,7 +12,6 @@ from dsml_flower.disclosure.fellows import KNOWN_KEYS
 from dsml_flower.report.terminal import line
 from dsml_flower.serialisation.toml import settings_from
 from dsml_flower.simulation.check import inspect
-from dsml_flower.simulation.rehearsal import Verdict
 from dsml_flower.site.approval import Approval
 from dsml_flower.site.approvals import Approvals
 from dsml_flower.site.request_words import Assessment, in_brief, in_full
@@ -73,24 +72,22 @@ def _assess(request: Approval, site_file: Path) -> Assessment:
     except InputError as error:
         return Assessment(problems=(str(error),))
 
-    problems, verdict = found["problems"], found.get("verdict")
-    reason = _reason(verdict) if verdict else ""
-    if verdict and verdict.answer == "no":
-        problems = [reason]
+    verdict = found.get("verdict_if_accepted") or found.get("verdict")  # nearness is for the operator to judge
+    problems, reason = found["problems"], ""
+    if verdict is not None:
+        reason = verdict.why if verdict.refusal is None else verdict.refusal.why
+        problems = [reason] if verdict.answer == "no" else []
     fellows = {fellow.name: fellow.fingerprint for fellow in request.scope.fellows if fellow.name != site.name}
     if request.scope.masked and (refusal := KNOWN_KEYS.judge(fellows, site.policy)):  # the rehearsal had stand-ins
         problems.append(refusal.why)
     return Assessment(
         patients=found["files"][0]["patients"] if found["files"] else None,
+        near=found.get("near", ()),
         unmatched=any(file["unmatched"] for file in found["files"]),
         problems=tuple(map(spelled, problems)),
         doubt=spelled(reason) if verdict and verdict.answer == "depends" else "",
         warnings=tuple(map(spelled, found["warnings"])),
     )
-
-
-def _reason(verdict: Verdict) -> str:
-    return verdict.why if verdict.refusal is None else verdict.refusal.why
 
 
 def request_summary(entry: dict[str, Any], folder: str, verbose: bool = False) -> Iterator[RenderableType]:

@@ -92,6 +92,7 @@ def audit_summary(lines: Sequence[Any], *, each: bool) -> Iterator[RenderableTyp
         yield table(audit_words.runs(lines), [1, 2, 3, 9, 10, 11])
         if unfinished := audit_words.unfinished(lines):
             yield line(unfinished)
+    yield from map(line, audit_words.yeses_to_near_studies(lines))
     if learnt := audit_words.learnt(lines):
         yield line("\n".join(["", *learnt]))
     yield line(f"\n{audit_words.in_all(lines)}", "bold")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
@@ -112,7 +113,7 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
         policies.append(policy_of(study))
     if policies and is_whole and not found["problems"]:
         sites = _sites(sources, tables, study, is_split=tables is not given)
-        rehearsal = Rehearsal(sites, [tables[site.name].patients() for site in sites], others_are_absent=partial)
+        rehearsal = Rehearsal(sites, tables, others_are_absent=partial)
         _apply_the_rules(rehearsal, study, found, with_study, each_strategy)
     elif policies and not (study.label or study.describing):
         found["notes"].append("With a ⟦label⟧ or a ⟦formula⟧, this also says what the policy allows.")
@@ -250,8 +251,8 @@ def _secret_in(out: Path) -> bytes | None:
 def _sites(sources: list[_Source], tables: dict[str, Table], study: Study, is_split: bool) -> list[Site]:
     """As `fit` would simulate them. One that has a site.toml is the site that would serve, with the table as read."""
     if is_split:
-        return simulated_sites(tables, sources[0].policy or policy_of(study))
-    by_name = {site.name: site for site in simulated_sites(tables, policy_of(study))}
+        return simulated_sites(tables, sources[0].policy or policy_of(study), study.audit)
+    by_name = {site.name: site for site in simulated_sites(tables, policy_of(study), study.audit)}
     for source in sources:
         if source.site_file is not None:
             real = site_from(source.site_file, in_consortium=False)
@@ -267,5 +268,8 @@ def _apply_the_rules(
         found["verdict"] = verdict = rehearsal.verdict(study)
         if verdict.answer == "no":
             found["problems"].append(verdict.why)
+        found["near"] = rehearsal.runs_near(study, verdict)
+        if isinstance(verdict.refusal, NearEarlierStudy):
+            found["verdict_if_accepted"] = rehearsal.without_memories().verdict(study)
     if each_strategy:
         found["strategies"] = rehearsal.verdicts_by_strategy(study)

@@ -1,19 +1,24 @@
 """Whether the rules allow a study, found by running it through the real gate. Nothing is logged, kept or sent."""
 
 import secrets
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 import numpy as np
 
+from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.federation.messages import Reply, Request
 from dsml_flower.federation.sites import Federation
 from dsml_flower.flower.embedded import embedded
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.kernel_method import KernelMethod
+from dsml_flower.site.memory import Memory
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.site.witness import Witness
 from dsml_flower.study.course import results_on_grid
@@ -84,16 +89,32 @@ class _WithoutTheModel(Method):
 
 def verdict_of_all(study: Study, sites: Sequence[Site], patients: Sequence[int], *, quickly: bool = False) -> Verdict:
     """With every site at hand. `patients` are each site's."""
-    watch, failure = _rehearse(study, sites, patients, quickly)
+    watch, failure = _rehearse(study, [replace(site, out=None) for site in sites], patients, quickly)
+    if any(isinstance(error, NearEarlierStudy) for error in watch.errors.values()):
+        # A memory that is only read judges by the site's own rows. The total may hide what those do not.
+        with TemporaryDirectory() as scratch:
+            copies = [_with_copied_memory(site, Path(scratch, str(number))) for number, site in enumerate(sites)]
+            watch, failure = _rehearse(study, copies, patients, quickly)
     withheld = tuple(dict.fromkeys(watch.withheld))
     if failure is None:
         return Verdict("yes", withheld=withheld)
     return Verdict("no", _refusal_among([*watch.errors.values(), failure]), failure.text, withheld)
 
 
+def _with_copied_memory(site: Site, folder: Path) -> Site:
+    if site.memory is None:
+        return replace(site, out=None)
+    folder.mkdir()
+    copy = Memory(folder)
+    if site.memory.path.exists():
+        with replace(site.memory, read_only=True).opened():  # no study can write to it meanwhile
+            shutil.copy(site.memory.path, copy.path)
+    return replace(site, out=folder, memory=copy)
+
+
 def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = False) -> Verdict:
     """Among stand-ins for the other sites, which give it no cover."""
-    site = replace(site, policy=replace(site.policy, mask_with=()))
+    site = replace(site, out=None, policy=replace(site.policy, mask_with=()))
     stand_ins = [_stand_in(site, number) for number in range(1, max(site.policy.min_sites_in_total, 2))]
     watch, failure = _rehearse(study, [site, *stand_ins], [patients], quickly)
     withheld = tuple(dict.fromkeys(watch.withheld))
@@ -133,8 +154,7 @@ def _rehearse(
     is_small = (sum(patients) if isinstance(method, KernelMethod) else min(patients)) < MANY_PATIENTS
     watch = _Watch(method, to_the_end=is_small and not (quickly and isinstance(method, KernelMethod)))
     watched = [
-        replace(site, out=None, secret=site.secret or secrets.token_bytes(32), simulated=True, witness=watch)
-        for site in sites
+        replace(site, secret=site.secret or secrets.token_bytes(32), simulated=True, witness=watch) for site in sites
     ]
     try:
         with (

@@ -10,6 +10,7 @@ from dsml_flower.report.contents import Learnt
 from dsml_flower.serialisation.records import read_record
 from dsml_flower.site.reply_names import without_our_module
 from dsml_flower.site.scope import EACH_SITE_IN_TURN, Scope, is_set
+from dsml_flower.wording.text import quoted
 
 FORMAT_VERSION = 2  # a reader of format 1 would overlook `near` and the scope's `own_results`
 Decision = Literal["pending", "approved", "rejected", "revoked", "void"]
@@ -61,6 +62,14 @@ class Approval:
     @property
     def is_near(self) -> bool:
         return self.near is not None
+
+    def yes_to_near(self) -> str:
+        """For the audit log."""
+        earlier = f"the earlier {'runs' if len(self.near) > 1 else 'run'} {', '.join(self.near)}" if self.near else ""
+        return (
+            f"On {self.latest.time}, {quoted(self.latest.by)} said yes to request {self.id}, although it comes near "
+            f"{earlier or 'an earlier study at another site'}."
+        )
 
     def covers(self, request: "Approval") -> bool:
         """Whether a yes to this one is a yes to that one."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 from itertools import count
@@ -47,6 +48,12 @@ def grant_for(call: Call) -> Grant:
     approval = approvals.require_live(known.approval, call.run)
     approval.scope.check_fellows(call.header)
     return Grant(approval, out / "studies" / known.folder)
+
+
+def note_refusal_as_near(call: Call, earlier_runs: Collection[str]) -> None:
+    """Outside a consortium there is nobody to ask, and the refusal stands."""
+    if call.site.needs_approval and call.site.out is not None:
+        Approvals(call.site.out, call.site.auto_approve).note_nearness(call.header, earlier_runs)
 
 
 def folder_of(out: Path, run: int) -> Path | None:
