@@ -107,6 +107,10 @@ def study(lines: Sequence[Any]) -> list[str]:
     return [f"{title}: {', '.join(quoted(one, 500) for one in own)}" for title, own in found.items() if own]
 
 
+def yeses_to_near_studies(lines: Sequence[Any]) -> list[str]:
+    return _values(lines, "yes_to_near")
+
+
 def messages(lines: Sequence[Any]) -> Grid:
     rows = [[o.time, o.type, o.outcome, f"{o.bytes:,}", f"{o.rows_disclosed:,}", _shapes(o)] for o in lines]
     return Grid(["time", "type", "outcome", "bytes", "rows disclosed", "shapes or rule"], rows)

@@ -55,6 +55,7 @@ class Line:
     asked_by: str | None = None
     table: str | None = None
     approval: str | None = None
+    yes_to_near: str | None = None  # who allowed the study although it comes near an earlier one, and when
     data_digest: str | None = None
     copy: str | None = None
     previous: str | None = None  # the seal of the line before, or a digest of all that came before the first seal

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.federation import wire
@@ -24,7 +25,7 @@ from dsml_flower.site.objecting import Objector
 from dsml_flower.site.release import release
 from dsml_flower.site.scope import NotApproved, Scope, check_schemas
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
-from dsml_flower.site.study_folder import grant_for, has_ended
+from dsml_flower.site.study_folder import grant_for, has_ended, note_refusal_as_near
 from dsml_flower.site.withholding import withhold
 from dsml_flower.system import cores
 from dsml_flower.system.log import site_log
@@ -123,6 +124,9 @@ class _Visit:
                 scope.check_reply(type(reply), bool(header.peers))
             reply = withhold(reply, rows)
             disclosed = self._newly_disclosed(release(reply, rows), rows)
+        except NearEarlierStudy as refusal:
+            note_refusal_as_near(call, refusal.earlier)
+            raise
         except MemoryError:
             size = "" if header.schema is None else f" {rows.design.size_in_words(rows.table.rows)}"
             raise RunError(f"it ran out of memory.{size}") from None
@@ -153,9 +157,12 @@ class _Visit:
     def _rows(self, call: Call, request: Request) -> tuple[Rows, Scope | None]:
         """In a consortium, nothing is said of the table, not even in an error, until the run is found approved."""
         header, scope, folder = call.header, None, None
+        accepted_near = frozenset[str]()
         if self.site.needs_approval:
             approval, folder = grant_for(call)
             scope, self.study["approval"] = approval.scope, approval.id
+            if approval.near is not None:
+                accepted_near, self.study["yes_to_near"] = frozenset(approval.near), approval.yes_to_near()
             scope.check_reply(request.answer, bool(header.peers))
             check_schemas(header, request)
             if has_ended(folder) and not isinstance(request, Deliver):
@@ -172,7 +179,7 @@ class _Visit:
         fingerprint = hashlib.sha256(f"{self.run} {digest}".encode()).hexdigest()
         if header.schema is not None and header.fingerprint != fingerprint:
             raise RunError("its data changed during the run. It must give the same rows throughout; run again.")
-        return Rows(self.site, self.run, header, table, fingerprint, folder), scope
+        return Rows(self.site, self.run, header, table, fingerprint, folder, accepted_near=accepted_near), scope
 
     def _newly_disclosed(self, found: np.ndarray, rows: Rows) -> int:
         """A row counts once in a message, however many of its replies hold it."""
@@ -197,6 +204,8 @@ def _as_error(error: Exception, site: str) -> Any:
         site_log.error("A handler failed", exc_info=error)
     if isinstance(error, LabelIsMeasurement):
         return wire.encode_error(ErrorCode.MEASUREMENT, site, error.unspelled_public)
+    if isinstance(error, NearEarlierStudy):
+        return wire.encode_error(ErrorCode.NEAR, site, error.text)
     if isinstance(error, InputError):
         return wire.encode_error(ErrorCode.BAD_INPUT, site, error.unspelled_public)
     if isinstance(error, RunError):
