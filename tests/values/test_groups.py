@@ -60,7 +60,8 @@ def test_a_hessian_with_a_line_of_few_rows_is_refused(usual, rare, strategy):
 
 def test_the_hessians_rule_counts_patients():
     sites = {site: rows.assign(flag=(rows["record_id"] < 7003) * 1) for site, rows in VISITS.items()}
-    assert fit(sites, NewtonLogistic(C=1), drop=["record_id"], policy=Policy()).report["trips"]
+    as_patients = {site: rows.drop(columns="record_id") for site, rows in sites.items()}
+    assert fit(as_patients, NewtonLogistic(C=1), policy=Policy()).report["trips"]
     with pytest.raises(RunError, match="'flag', fewer patients"):
         fit(sites, NewtonLogistic(C=1), group="record_id", policy=Policy())
 
