@@ -115,7 +115,7 @@ def _typed(data: DataFile, patients: PatientSettings, reading: Reading, digest: 
                 return Table.from_arrays(stored)
     from dsml_flower.tables.reading import read_table
 
-    guard = Guard(data.named_columns(), reading.admit)
+    guard = Guard(data.named_columns(), reading.admit, data.drop)
     table = read_table(Path(data.file), data.options_for(reading.options), data.file_format(), guard, patients)
     if cache is not None:
         with suppress(InputError):  # the audit log will report a folder that cannot be written

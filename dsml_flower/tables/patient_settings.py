@@ -1,5 +1,6 @@
 """What a table's owner says of its patients, and what its rows are known by."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,10 @@ class Identities(NamedTuple):
         return Identities(self.rows[rows], self.patients[rows])
 
 
+SiteColumn = tuple[Sequence[str], np.ndarray]  # its spellings, and each row's place among them
+Recall = Callable[[str, Identities, SiteColumn | None], np.ndarray]  # whether the cohort of that ID has each row
+
+
 @dataclass(frozen=True, kw_only=True)
 class PatientSettings:
     """No study has a say in these."""
@@ -32,6 +37,7 @@ class PatientSettings:
     protected: bool = False  # a policy counts its patients
     memory: Path | None = None  # where it remembers its patients. Without such a folder, rows get no identities
     table: str = ""  # its name in that folder
+    recall: Recall | None = None  # from that memory
     read_only: bool = False  # an operator is only looking, perhaps from another account
 
     def __post_init__(self) -> None:

@@ -1,0 +1,42 @@
+"""A study of an earlier result's rows takes them all. To drop a few would set those few apart by difference."""
+
+from collections.abc import Sequence
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.wording.text import listed, printable
+
+
+class WholeCohort(Limit[tuple[Sequence[str], ColumnOptions]]):
+    """The evidence is the columns whose gaps would cost rows, at one site or at any, and the study's settings."""
+
+    setting = "cohort"
+    promise = "A study of an earlier result's rows leaves none of them out for a missing value."
+
+    def judge(self, evidence: tuple[Sequence[str], ColumnOptions], policy: Policy) -> Refusal | None:
+        columns, options = evidence
+        if not columns:
+            return None
+        return Refusal(
+            self.setting,
+            f"⟦cohort⟧ takes exactly the earlier result's rows, but not all of them have a value of {listed(columns)}. "
+            + _ways_out(columns, options),
+        )
+
+
+def _ways_out(columns: Sequence[str], options: ColumnOptions) -> str:
+    tests = " and ".join(f"!is.na({name if name.isidentifier() else f'`{name}`'})" for name in columns)
+    condition = tests if options.where is None else f"({options.where}) and {tests}"
+    subgroup = f"⟦where={printable(condition)}⟧, which a policy allows only if they are more than a few."
+    essential = {column_key(name) for name in (options.label, *options.roles().values()) if name is not None}
+    if not options.describing and essential.intersection(map(column_key, columns)):
+        return f"That cannot be imputed. Leave the others out on purpose, with {subgroup}"
+    return (
+        "Keep all rows with ⟦complete_cases=False⟧, which imputes; leave out the column; or leave out those rows on "
+        f"purpose, with {subgroup}"
+    )
+
+
+WHOLE_COHORT = WholeCohort()

@@ -1,0 +1,19 @@
+"""⟦cohort⟧ where all tables are at hand."""
+
+from collections.abc import Mapping
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.study.earlier_result import require_no_gaps, require_same_rows, require_same_sites
+from dsml_flower.study.settings import Study
+from dsml_flower.tables.table import LEFT_OUT, Table
+
+
+def require_cohort(study: Study, given: Mapping[str, Table], sites: Mapping[str, Table], policy: Policy) -> None:
+    """`sites` is `given`, unless one table was split."""
+    if study.cohort is None:
+        return
+    require_same_sites(study, sites)
+    rows = sum(table.rows + sum(getattr(table.origin, step) for step in LEFT_OUT) for table in given.values())
+    require_same_rows(study, rows, is_subgroup=False)
+    gaps = dict.fromkeys(name for table in given.values() for name in table.cohort_gaps)
+    require_no_gaps(list(gaps), study.column_options(), policy)

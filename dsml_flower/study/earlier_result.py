@@ -1,0 +1,127 @@
+"""⟦cohort⟧ at the coordinator: reading the earlier result, and holding the study to its sites and its rows."""
+
+import json
+from collections.abc import Collection, Mapping
+from os import PathLike
+from os.path import expanduser
+from pathlib import Path
+from typing import Any
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
+from dsml_flower.federation.gap_messages import FindGaps
+from dsml_flower.federation.sites import Federation
+from dsml_flower.serialisation.toml import settings_from
+from dsml_flower.study.settings import Study
+from dsml_flower.tables.earlier_rows import EarlierRows, result_named
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.replay import choice_of
+from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import sites_named
+
+_REPORTS = ("report.json", "table1.json", "validation.json")
+
+
+def earlier_rows(result: Any, folder: Path = Path()) -> EarlierRows:
+    """`result` is a result's folder or report.json, starting from `folder`; or what a study in Python returned."""
+    if isinstance(result, EarlierRows):
+        return result
+    if not isinstance(result, str | PathLike):
+        if not isinstance(getattr(result, "report", None), Mapping):
+            raise InputError("⟦cohort⟧ takes an earlier result, or the folder that it was saved in.")
+        return _from_report(result.report, "", "The earlier result")
+    given = folder / expanduser(result)
+    path = next((given / name for name in _REPORTS if (given / name).is_file()), given)
+    try:
+        return _from_report(json.loads(path.read_bytes()), path.resolve().parent.name, str(path))
+    except OSError:
+        raise InputError(f"⟦cohort⟧ takes the folder of an earlier result, and {given} has no report.json.") from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise InputError(
+            f"⟦cohort⟧ takes the result of fit, describe or evaluate. {path} is none, or it is damaged."
+        ) from None
+
+
+def _from_report(report: Mapping[str, Any], name: str, place: str) -> EarlierRows:
+    study: Study = settings_from(Study, report["settings"], place)
+    options = study.column_options()
+    choices = [*(options.cohort.choices if options.cohort else ()), choice_of(options)]
+    flow = report.get("rows_flow")
+    return EarlierRows(
+        id=str(report.get("cohort_id") or ""),
+        choices=tuple(choice for choice in choices if choice is not None),
+        name=name,
+        sites=tuple(str(site["name"]) for site in report["sites"]),
+        rows=int(flow["analysed"] if flow else sum(site["rows"] for site in report["sites"])),
+    )
+
+
+def at_the_earlier_sites(study: Study) -> Study:
+    """In a consortium, so that a newer site is not asked, nor any operator for a study that must fail."""
+    cohort, expected = _described_cohort(study), study.expected()
+    if isinstance(expected, tuple):
+        require_same_sites(study, expected)
+    if cohort is None or expected is not None:
+        return study
+    return study.having(expected_sites=cohort.sites)
+
+
+def _described_cohort(study: Study) -> EarlierRows | None:
+    """A site's copy of a study lacks the earlier result's sites and rows."""
+    return study.cohort if isinstance(study.cohort, EarlierRows) and study.cohort.sites else None
+
+
+def require_same_sites(study: Study, sites: Collection[str]) -> None:
+    cohort = _described_cohort(study)
+    if cohort is None:
+        return
+    earlier, result = cohort.sites, result_named(cohort.name)
+    further = [site for site in sites if site not in earlier]
+    if further:
+        raise InputError(
+            f"⟦cohort⟧ takes exactly the rows of {result}, in which {sites_named(further)} had no part. Run the study "
+            f"at {sites_named(earlier)}, or without ⟦cohort⟧."
+        )
+    absent = [site for site in earlier if site not in sites]
+    may_be_outside_where = study.where is not None and study.site_column is not None
+    if absent and not may_be_outside_where:
+        raise InputError(
+            f"⟦cohort⟧ takes exactly the rows of {result}, so it needs {sites_named(absent)} too. Run the study at all "
+            "of that result's sites, or without ⟦cohort⟧."
+        )
+
+
+def require_same_rows(study: Study, rows: int, *, is_subgroup: bool) -> None:
+    """By how much the numbers differ is not said, since it may be one patient."""
+    cohort = _described_cohort(study)
+    if cohort is None:
+        return
+    if rows > cohort.rows or (rows < cohort.rows and not is_subgroup):
+        raise InputError(
+            f"⟦cohort⟧ finds another number of rows than {result_named(cohort.name)} had, so the data has changed "
+            "since. Use the same export as then, or run the study without ⟦cohort⟧."
+        )
+
+
+def chooses_a_subgroup(study: Study) -> bool:
+    return study.where is not None or bool(study.negative) or study.weights is not None
+
+
+def columns_with_gaps(sites: Federation) -> list[str]:
+    """At any site, within the cohort. It is a job of the census."""
+    options = sites.schema.options
+    named = [
+        options.label or sites.outcome.column,
+        *sites.design.columns,
+        *(name for _, name in options.used_columns()),
+    ]
+    columns = tuple({column_key(name): name for name in named}.values())
+    total = sites.total(FindGaps(columns=columns))
+    return [name for name, site_count in zip(columns, total.sites, strict=True) if site_count > 0]
+
+
+def require_no_gaps(columns: list[str], options: ColumnOptions, policy: Policy) -> None:
+    refusal = WHOLE_COHORT.judge((columns, options), policy)
+    if refusal is not None:
+        raise InputError(refusal.why)

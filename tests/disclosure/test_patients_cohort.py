@@ -1,0 +1,124 @@
+"""`--cohort` takes exactly the rows of an earlier result."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import command
+
+from dsml_flower import describe, evaluate, simulate
+from dsml_flower.clients import Policy
+from dsml_flower.wording.errors import InputError
+
+TOTALS = Policy(min_sites_in_total=3)
+FULL, SHORT = "cd4 ~ age + hiv + bmi", "cd4 ~ age + hiv"
+
+
+def made_up(rows=240, seed=0):
+    """One patient is 97, and another lacks `bmi`."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": random.integers(25, 85, rows),
+            "sbp": random.integers(95, 185, rows),
+            "hiv": random.integers(0, 2, rows),
+            "cd4": random.integers(200, 1200, rows),
+            "ldl": random.normal(3, 0.6, rows).round(2),
+            "bmi": random.normal(26, 3, rows).round(1),
+            "site": np.resize(["a", "b", "c"], rows),
+        }
+    )
+    frame.loc[0, "age"], frame.loc[1, "bmi"] = 97, np.nan
+    return frame
+
+
+def fit(frame, formula, **settings):
+    return simulate(frame, formula=formula, family="gaussian", site_column="site", **settings)
+
+
+def by_site(frame):
+    return {name: rows.drop(columns="site") for name, rows in frame.groupby("site")}
+
+
+def assert_fitted_to(report, rows):
+    X = np.column_stack([np.ones(len(rows)), rows.age, rows.hiv])
+    assert report["rows_flow"]["analysed"] == len(rows)
+    assert [line["estimate"] for line in report["coefficients"]] == pytest.approx(np.linalg.lstsq(X, rows.cd4)[0])
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return made_up()
+
+
+@pytest.fixture(scope="module")
+def earlier(frame):
+    return fit(frame, FULL, where="age >= 30")
+
+
+@pytest.fixture(scope="module")
+def cohort(frame):
+    return frame.query("age >= 30").dropna()
+
+
+def test_a_model_has_the_rows_of_an_earlier_one(frame, earlier, cohort):
+    assert_fitted_to(fit(frame, SHORT, cohort=earlier).report, cohort)
+
+
+def test_a_subgroup_of_a_cohort_is_a_cohort_too(frame, earlier, cohort):
+    subgroup = describe(frame, cohort=earlier, where="sbp > 120", site_column="site")
+    assert subgroup.table.loc[("age", "mean"), "overall"] == pytest.approx(cohort.query("sbp > 120").age.mean())
+    assert_fitted_to(fit(frame, SHORT, cohort=subgroup).report, cohort.query("sbp > 120"))
+
+
+def test_a_model_does_not_take_its_cohort_to_new_rows(frame, earlier, cohort):
+    run = fit(frame, SHORT, cohort=earlier, test=made_up(50, 1))
+    assert run.report["test"]["rows"] == len(run.model.predict(made_up(50, 1))) == 50
+    assert evaluate(run.model, frame, site_column="site").report["rows_flow"]["analysed"] == len(frame)
+    assert evaluate(run.model, frame, site_column="site", cohort=run).report["rows_flow"]["analysed"] == len(cohort)
+
+
+def test_the_flag_is_reported_and_its_study_file_needs_no_earlier_folder(frame, earlier, cohort, tmp_path):
+    frame.to_csv(tmp_path / "all.csv", index=False)
+    earlier.save(tmp_path / "first")
+    model = ("--site-column", "site", "--family", "gaussian", "--formula", SHORT)
+    done = command("fit", tmp_path / "all.csv", *model, "--cohort", tmp_path / "first", "--out", tmp_path / "second")
+    assert f"Rows: {len(cohort)} of the earlier result 'first'" in done.out
+    assert "exactly those of the earlier result" in (tmp_path / "second" / "report.html").read_text()
+    (tmp_path / "first" / "report.json").unlink()
+    assert command("fit", "--study", tmp_path / "second" / "study.toml", "--out", tmp_path / "third").status == 0
+    assert_fitted_to(json.loads((tmp_path / "third" / "report.json").read_text()), cohort)
+    assert "has no report.json" in command("fit", tmp_path / "all.csv", *model, "--cohort", tmp_path / "first").err
+
+
+def test_a_study_file_names_the_folder_from_its_own(frame, earlier, cohort, tmp_path):
+    frame.to_csv(tmp_path / "all.csv", index=False)
+    earlier.save(tmp_path / "first")
+    (tmp_path / "study.toml").write_text('files = "all.csv"\nsite-column = "site"\ncohort = "first"\n')
+    done = command("describe", "--study", tmp_path / "study.toml", "--out", tmp_path / "table")
+    assert f"{len(cohort)} analysed" in done.out
+
+
+def test_a_gap_within_the_cohort_stops_the_study_and_each_way_out_works(frame):
+    everyone = fit(frame, SHORT)
+    with pytest.raises(InputError, match=r"not all of them have a value of 'bmi'.*complete_cases=False.*!is.na\(bmi\)"):
+        fit(frame, FULL, cohort=everyone)
+    assert fit(frame, FULL, cohort=everyone, complete_cases=False).report["rows_flow"]["analysed"] == len(frame)
+    assert fit(frame, FULL, cohort=everyone, where="!is.na(bmi)").report["rows_flow"]["analysed"] == len(frame) - 1
+    with pytest.raises(InputError, match=r"'bmi'\. That cannot be imputed"):
+        fit(frame, "bmi ~ age", cohort=everyone)
+
+
+@pytest.mark.parametrize("settings", [{}, {"where": "sbp > 120"}], ids=str)
+def test_rows_that_are_chosen_again_must_be_as_many(frame, earlier, settings):
+    with pytest.raises(InputError, match="another number of rows than an earlier result had"):
+        fit(frame.drop(index=0), SHORT, cohort=earlier, **settings)
+
+
+def test_the_sites_must_be_the_same(frame, earlier):
+    sites = by_site(frame)
+    with pytest.raises(InputError, match="in which site 'd' had no part"):
+        describe(sites | {"d": made_up(30, 1).drop(columns="site")}, cohort=earlier)
+    with pytest.raises(InputError, match="needs site 'c' too"):
+        describe({"a": sites["a"], "b": sites["b"]}, cohort=earlier)
