@@ -1,11 +1,25 @@
 """⟦cohort⟧ where all tables are at hand."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.site.recall import recall, recall_at_sites
+from dsml_flower.site.site import simulated_folder
 from dsml_flower.study.earlier_result import require_no_gaps, require_same_rows, require_same_sites
 from dsml_flower.study.settings import Study
+from dsml_flower.tables.earlier_rows import EarlierRows
+from dsml_flower.tables.patient_settings import Recall
 from dsml_flower.tables.table import LEFT_OUT, Table
+
+
+def recall_in_rehearsal(study: Study, site: str | None) -> Recall | None:
+    """For one site's file, or without a `site` for the file that holds them all."""
+    if not study.audit or not isinstance(study.cohort, EarlierRows):
+        return None
+    if site is not None:
+        return partial(recall, simulated_folder(study.audit, site))
+    return partial(recall_at_sites, {name: simulated_folder(study.audit, name) for name in study.cohort.sites})
 
 
 def require_cohort(study: Study, given: Mapping[str, Table], sites: Mapping[str, Table], policy: Policy) -> None:

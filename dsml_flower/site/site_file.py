@@ -17,6 +17,7 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.serialisation.arrays import text_array, to_npz
 from dsml_flower.serialisation.toml import read_settings, settings_from
 from dsml_flower.site.memory import memory_in
+from dsml_flower.site.recall import settings_at_site
 from dsml_flower.site.site import CACHE_NAME, Loaded, Reading, Site
 from dsml_flower.system.cores import available_cores
 from dsml_flower.system.files import digest_of, write_atomically
@@ -88,9 +89,7 @@ class SiteFile:
     def patient_settings(self, table: str | None, *, read_only: bool = False) -> PatientSettings:
         data = self.table_named(table)
         name = next(name for name, other in self.all_tables.items() if other is data)
-        return PatientSettings(
-            column=data.patient, protected=True, memory=Path(self.out), table=name, read_only=read_only
-        )
+        return replace(settings_at_site(data.patient, Path(self.out), self.policy, name), read_only=read_only)
 
     def load(self, reading: Reading, cache: Path | None) -> Loaded:
         data = self.table_named(reading.table)

@@ -1,15 +1,17 @@
 """`--cohort` takes exactly the rows of an earlier result."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import command
+from consortium.consortiumkit import Members
+from support import command, study_on, write_sites
 
 from dsml_flower import describe, evaluate, simulate
 from dsml_flower.clients import Policy
-from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.errors import InputError, RunError
 
 TOTALS = Policy(min_sites_in_total=3)
 FULL, SHORT = "cd4 ~ age + hiv + bmi", "cd4 ~ age + hiv"
@@ -122,3 +124,88 @@ def test_the_sites_must_be_the_same(frame, earlier):
         describe(sites | {"d": made_up(30, 1).drop(columns="site")}, cohort=earlier)
     with pytest.raises(InputError, match="needs site 'c' too"):
         describe({"a": sites["a"], "b": sites["b"]}, cohort=earlier)
+
+
+@pytest.fixture(
+    params=[TOTALS, pytest.param(Policy(), marks=pytest.mark.slow)], ids=["rules for the total", "own rules"]
+)
+def remembering(request, tmp_path):
+    return {"policy": request.param, "audit": tmp_path / "sites"}
+
+
+def test_a_cohort_is_the_way_out_for_a_model_that_is_near_an_earlier_one(frame, remembering):
+    first = fit(frame, FULL, **remembering)
+    with pytest.raises(RunError, match="single out"):
+        fit(frame, SHORT, **remembering)
+    assert_fitted_to(fit(frame, SHORT, cohort=first, **remembering).report, frame.dropna())
+
+
+@pytest.mark.slow
+def test_a_cohort_is_the_way_out_for_a_description_and_its_subgroups_are_still_judged(frame, remembering):
+    sites = by_site(frame.drop(columns="bmi"))
+    first = describe(sites, where="age < 97", **remembering)
+    with pytest.raises(RunError, match="single out"):
+        describe(sites, by="hiv", **remembering)
+    second = describe(sites, by="hiv", cohort=first, **remembering)
+    assert second.table.loc[("cd4", "mean"), "overall"] == pytest.approx(frame.cd4[1:].mean())
+    with pytest.raises(RunError, match="single out"):
+        describe(sites, cohort=first, where=f"cd4 < {frame.cd4.max()}", **remembering)
+
+
+@pytest.mark.slow
+def test_imputing_is_a_way_out_under_the_rules_too(frame, remembering):
+    everyone = fit(frame, SHORT, **remembering)
+    with pytest.raises(InputError, match="a value of 'bmi'"):
+        fit(frame, FULL, cohort=everyone, **remembering)
+    run = fit(frame, FULL, cohort=everyone, complete_cases=False, **remembering)
+    assert run.report["rows_flow"]["analysed"] == len(frame)
+
+
+def test_a_remembered_cohort_is_found_in_a_new_export(frame, remembering):
+    first = fit(frame, FULL, **remembering)
+    export = pd.concat([frame.fillna({"bmi": 25.0}), made_up(90, 1)]).sample(frac=1, random_state=0)
+    export = export[export.columns[::-1]].assign(ward="icu")
+    assert_fitted_to(fit(export, SHORT, cohort=first, **remembering).report, frame.dropna())
+    with pytest.raises(InputError, match=r"not all rows of .* are in its file any more"):
+        fit(frame.drop(index=0), SHORT, cohort=first, **remembering)
+
+
+def test_a_site_says_that_it_does_not_know_a_cohort(frame, tmp_path):
+    first = fit(frame, FULL, policy=TOTALS, audit=tmp_path / "one")
+    with pytest.raises(InputError, match="no memory of the result"):
+        fit(frame, SHORT, cohort=first, policy=TOTALS, audit=tmp_path / "another")
+
+
+def test_a_site_admits_the_columns_by_which_rows_are_chosen_again(frame, earlier):
+    sites = by_site(frame)
+    with pytest.raises(RunError, match=r"allowed-columns.*'bmi'"):
+        study_on(
+            sites, None, label=None, formula=SHORT, cohort=earlier, policy=Policy(allowed_columns=["age", "hiv", "cd4"])
+        )
+
+
+@pytest.mark.slow
+def test_a_consortium_takes_a_cohort_by_its_memory_or_by_its_settings(frame, tmp_path):
+    model = ("--family", "gaussian", "--formula")
+    with Members(tmp_path, by_site(frame)) as members:
+        members.approved_fit(*model, FULL)
+        shutil.copytree(tmp_path / "results", tmp_path / "first")
+        older = members.report()
+        del older["cohort_id"]
+        (tmp_path / "older.json").write_text(json.dumps(older))
+        assert_fitted_to(members.approved_fit(*model, SHORT, "--cohort", tmp_path / "older.json"), frame.dropna())
+
+        export = pd.concat([made_up(30, 1), frame[::-1]])
+        write_sites(tmp_path, by_site(export))
+        assert_fitted_to(members.approved_fit(*model, SHORT, "--cohort", tmp_path / "first"), frame.dropna())
+        refused = members.fit(*model, SHORT, "--cohort", tmp_path / "first", "--expected-sites", "a,b")
+        assert "needs site 'c' too" in refused.err
+
+
+@pytest.mark.parametrize("policy, names_the_site", [(TOTALS, False), (Policy(), True)])
+def test_real_sites_stop_at_a_gap_and_a_total_does_not_say_whose(frame, tmp_path, policy, names_the_site):
+    study = {"label": None, "family": "gaussian", "policy": policy, "out": tmp_path}
+    everyone = study_on(by_site(frame), None, formula=SHORT, **study)
+    with pytest.raises((InputError, RunError), match="a value of 'bmi'") as stop:
+        study_on(by_site(frame), None, formula=FULL, cohort=everyone, **study)
+    assert ("'b'" in str(stop.value)) == names_the_site
