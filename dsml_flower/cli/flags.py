@@ -103,7 +103,12 @@ def number_or_word(text: str) -> float | str:
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value not in (None, ())}
+    chosen = {name: value for name, value in flags.items() if value not in (None, ())}
+    if "cohort" in chosen:
+        from dsml_flower.study.earlier_result import earlier_rows
+
+        chosen["cohort"] = earlier_rows(chosen["cohort"])
+    return chosen
 
 
 def study_from(

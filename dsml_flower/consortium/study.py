@@ -22,6 +22,7 @@ from dsml_flower.methods.description import NAME
 from dsml_flower.report.contents import Absentee, Figures, Heterogeneity, Report
 from dsml_flower.site.approvals import account
 from dsml_flower.study.course import as_one_error, first_header, results_on_grid
+from dsml_flower.study.earlier_result import at_the_earlier_sites
 from dsml_flower.study.run import Results
 from dsml_flower.study.settings import EVALUATE, Study
 from dsml_flower.system import cores
@@ -39,6 +40,7 @@ def run_in_consortium(study: Study, method: Method) -> Results:
             f"{what} cannot be combined with ⟦consortium⟧: each site's own site.toml names its file, its format and "
             "its policy."
         )
+    study = at_the_earlier_sites(study)
     register = Register(Path(study.consortium or ""))
     register.require_writable()
     for warning in certificates.warnings(register.folder):

@@ -13,6 +13,7 @@ from dsml_flower.disclosure.scores import MERGED_SCORES
 from dsml_flower.disclosure.site_figures import SITE_FIGURES
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 
 RULES: tuple[Rule, ...] = (
@@ -24,6 +25,7 @@ RULES: tuple[Rule, ...] = (
     NO_SITE_BY_DIFFERENCE,
     ENOUGH_PATIENTS,
     NO_NEAR_STUDIES,
+    WHOLE_COHORT,
     NO_SMALL_COUNTS,
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,

@@ -21,10 +21,11 @@ from dsml_flower.methods.catalogue import SITE_HALVES
 from dsml_flower.site.gate import answer
 from dsml_flower.site.handlers import load_on_demand
 from dsml_flower.site.memory import memory_in
+from dsml_flower.site.recall import settings_at_site
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.system.files import digest_of
 from dsml_flower.tables.options import Guard
-from dsml_flower.tables.patient_settings import PatientColumn, PatientSettings, require_patient_column
+from dsml_flower.tables.patient_settings import PatientColumn, require_patient_column
 from dsml_flower.wording.errors import InputError
 
 
@@ -60,7 +61,7 @@ def add_handlers(
             from dsml_flower.tables.reading import read_table
 
             def typed() -> Loaded:
-                patients = PatientSettings(column=patient, protected=True, memory=kept, table=name)
+                patients = settings_at_site(patient, kept, rules, name)
                 table = read_table(source, reading.options, guard=Guard(admit=reading.admit), patient_settings=patients)
                 return Loaded(table, table.digest())
 

@@ -7,6 +7,7 @@ from dsml_flower.report import follow_up_words
 from dsml_flower.report.coefficient_tables import differing, measure, shared_line
 from dsml_flower.report.contents import Estimates, Heterogeneity, Report
 from dsml_flower.report.words import Grid, joined, p_value, significant
+from dsml_flower.tables.earlier_rows import result_in
 from dsml_flower.wording.text import counted, listed, quoted
 
 _SIGNIFICANT = 0.05
@@ -147,6 +148,7 @@ def _methods(report: Report) -> Iterator[str]:
         "weights": f"Records were weighted by the {weights} in {settings.get('weights')}.",
         "class-weight": "Each class was weighted by the inverse of its frequency over all sites.",
         "site-intercepts": "Each site had its own intercept.",
+        "cohort": f"The records were exactly those of {result_in(settings)}.",
         "where": f"Records were eligible if {settings.get('where')}.",
     }
     yield from (sentence for key, sentence in optional.items() if settings.get(key))

@@ -16,6 +16,7 @@ from dsml_flower.report.contents import (
     Routine,
     Traffic,
 )
+from dsml_flower.tables.earlier_rows import result_in
 from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import counted, quoted
 
@@ -106,7 +107,8 @@ def _flow_of_rows(report: Report) -> list[str]:
         "with a weight of 0": (rows.zero_weight, False),
     }
     left_out = [f"{count:,} {why}" for why, (count, always) in steps.items() if count or always]
-    return [f"Rows: {', '.join([f'{rows.read:,} read', *left_out, f'{rows.analysed:,} analysed'])}."]
+    source = f"of {result_in(report.settings)}" if "cohort" in report.settings else "read"
+    return [f"Rows: {', '.join([f'{rows.read:,} {source}', *left_out, f'{rows.analysed:,} analysed'])}."]
 
 
 def figure(measure: str, value: float | None) -> str:

@@ -129,10 +129,8 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
 
 def _sources(study: Study, problems: list[str]) -> list[_Source]:
     sources: dict[str, _Source] = {}
-    rehearsed = replace(rehearsed_patients(study, policy_of(study)), read_only=True)
-    is_split = study.sites is not None or study.site_column is not None
     for name, path in map(named_file, study.files):
-        patients = replace(rehearsed, table="" if is_split else name)
+        patients = replace(rehearsed_patients(study, policy_of(study), name), read_only=True)
         source = _Source(name, path, options_for_reading(study), study.file_format(name), patients=patients)
         if path.suffix == ".toml":
             try:
@@ -144,7 +142,7 @@ def _sources(study: Study, problems: list[str]) -> list[_Source]:
                     options=data.options_for(options_for_reading(study)),
                     file_format=data.file_format(),
                     policy=site.policy,
-                    guard=Guard(data.named_columns()),
+                    guard=Guard(data.named_columns(), dropped=data.drop),
                     out=Path(site.out),
                     site_file=path,
                     patients=site.patient_settings(study.table, read_only=True),

@@ -25,6 +25,7 @@ from dsml_flower.simulation.external_validation import (
     matched_in_test,
     read_test_rows,
 )
+from dsml_flower.simulation.local_cohort import require_cohort
 from dsml_flower.simulation.local_sites import TEST, agreement_of, class_totals, named_sources, read_sites, split_sites
 from dsml_flower.simulation.owner_warnings import owner_warnings
 from dsml_flower.simulation.simulate import policy_of
@@ -127,6 +128,7 @@ def _compare_classes(
             for seed in choices.seeds:
                 own = study.having(skew=skew, skew_by=skew and study.skew_by, seed=seed)
                 tables = split_sites(whole, own)
+                require_cohort(study, whole, tables, policy)
                 study.check_recode_sites([*whole, *tables, TEST])
                 doubts, tested = owner_warnings(whole, tables, study.column_options()), TestRows([], [], {})
                 if test is not None:

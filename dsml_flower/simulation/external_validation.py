@@ -106,7 +106,7 @@ def _of_another_family(
     plain, design = [one for one in schema.design.predictors if one.source is None], schema.for_prediction().design
     options = replace(
         options_for_reading(study),
-        **dict.fromkeys(("weights", "group", "against")),  # type: ignore[arg-type]
+        **dict.fromkeys(("weights", "group", "against", "cohort")),  # type: ignore[arg-type]
         site=TEST,
         recode=schema.model_options().recode,
         columns=tuple(design.columns),

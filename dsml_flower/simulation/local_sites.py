@@ -13,8 +13,11 @@ import pandas as pd
 
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.models.model import Model
+from dsml_flower.simulation.local_cohort import recall_in_rehearsal
+from dsml_flower.site.memory import memory_in
 from dsml_flower.site.site import Site, simulated_site
 from dsml_flower.site.site_file import read_patient_column
+from dsml_flower.study.earlier_result import require_same_sites
 from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import named_file
 from dsml_flower.system import cores
@@ -87,15 +90,18 @@ def options_for_reading(study: Study) -> ColumnOptions:
     return replace(options, categorical=(*options.categorical, study.site_column), drop=drop)
 
 
-def rehearsed_patients(study: Study, policy: Policy) -> PatientSettings:
+def rehearsed_patients(study: Study, policy: Policy, site: str) -> PatientSettings:
     """A rehearsal takes the patient column from the file that has its policy, and remembers under ⟦audit⟧."""
     if policy is UNRESTRICTED:
         return PatientSettings()
+    is_split = study.sites is not None or study.site_column is not None
     has_file = study.policy is not None and study.policy != POLICY_FROM_PYTHON
     return PatientSettings(
         column=read_patient_column(Path(study.policy or "")) if has_file else None,
         protected=True,
-        memory=Path(study.audit) if study.audit else None,
+        memory=Path(study.audit) if study.audit and memory_in(Path(study.audit), policy) else None,
+        recall=recall_in_rehearsal(study, None if is_split else site),
+        table="" if is_split else site,
     )
 
 
@@ -105,10 +111,13 @@ def read_sites(sources: Mapping[str, Any], study: Study, policy: Policy = UNREST
     if to_split and len(sources) > 1:
         raise InputError(f"⟦sites⟧ and ⟦site_column⟧ split one file, and there are {len(sources)}: {listed(sources)}.")
     study.check_format_sites([*sources, TEST])
-    options, patients = options_for_reading(study), rehearsed_patients(study, policy)
+    options = options_for_reading(study)
+    if not to_split:
+        require_same_sites(study, sources)
+    patients = {site: rehearsed_patients(study, policy, site) for site in sources}
 
     def read(site: str) -> Table | InputError:
-        source, settings = sources[site], replace(patients, table="" if to_split else site)
+        source, settings = sources[site], patients[site]
         try:
             return (
                 source

@@ -15,6 +15,7 @@ from dsml_flower.methods.base import Method
 from dsml_flower.methods.description.server import Describer
 from dsml_flower.models.model import Model, load_model
 from dsml_flower.simulation.external_validation import is_a_site, matched_in_test, measured_on, read_test_rows
+from dsml_flower.simulation.local_cohort import require_cohort
 from dsml_flower.simulation.local_sites import (
     POLICY_FROM_PYTHON,
     TEST,
@@ -134,6 +135,7 @@ def simulate_study(
     whole = read_sites(sources, study, policy)
     tables = split_sites(whole, study)
     _check_sites(study, tables)
+    require_cohort(study, whole, tables, policy)
     study.check_recode_sites([*whole, *tables, TEST])
     doubts, trained_on = owner_warnings(whole, tables, study.column_options()), is_a_site(test, sources)
     training = {} if trained_on else whole  # the headline then calls it training accuracy

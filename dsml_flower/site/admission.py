@@ -7,6 +7,7 @@ from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
+from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
 from dsml_flower.federation.census_messages import CensusRequest
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import TRAIN, Header, Request, SumsRequest
@@ -24,6 +25,8 @@ def admit(request: Request, rows: Rows) -> None:
     NO_SITE_BY_DIFFERENCE.require(rows.split, policy)
     _require_fellows(request, rows)
     _require_enough_patients(request, rows)
+    if not (rows.on_totals or (policy.on_totals and isinstance(request, Describe))):  # otherwise the census asks
+        WHOLE_COHORT.require((rows.table.cohort_gaps, rows.header.options), policy)
     NO_WHOLE_ROWS.require(RowsInReply(declared=request.asks_for_rows), policy)
     require_remembered(request, rows)
 

@@ -70,9 +70,13 @@ class Site:
         return UNRESTRICTED if self.lends_held_back else self.policy
 
 
+def simulated_folder(audit: str, name: str) -> Path:
+    return Path(audit, re.sub(r"^\.|[^\w .-]", lambda odd: f"%{ord(odd[0]):02X}", name))
+
+
 def simulated_site(name: str, table: Callable[[], Table], policy: Policy, audit: str | None, secret: bytes) -> Site:
     """Its table is already typed, and cannot change."""
-    out = None if audit is None else Path(audit, re.sub(r"^\.|[^\w .-]", lambda odd: f"%{ord(odd[0]):02X}", name))
+    out = None if audit is None else simulated_folder(audit, name)
     return Site(
         name=name,
         load=lambda reading: Loaded(table(), name),

@@ -26,6 +26,7 @@ from dsml_flower.report.contents import Findings, Validation
 from dsml_flower.study.choosing import Chooser
 from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.defaults import run_with_the_default_strategy
+from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.jobs import (
     CompareJob,
@@ -121,7 +122,9 @@ def results_on_grid(
         while True:
             try:
                 # 2. They agree the columns, and 3. the jobs are run.
+                require_same_sites(study, [site for site in first if site not in roster.absent])
                 session = Session(link, header, first, ours, study.chooses)
+                require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
                 found, fitted = _run_jobs(session, strategy, study)
                 break
             except SitesFailed as failure:

@@ -11,6 +11,7 @@ from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.strictest import strictest
 from dsml_flower.federation.census_messages import Headcount
 from dsml_flower.federation.cohort_messages import Overlaps, Remember
+from dsml_flower.federation.gap_messages import SitesWithGaps
 from dsml_flower.federation.leverage_messages import Doubts, Objections, Products
 from dsml_flower.federation.messages import Header, Reply, kinds_needed
 from dsml_flower.federation.roster import SitesFailed
@@ -51,6 +52,7 @@ from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings
 from dsml_flower.study.census import count_patients, require_enough_patients
 from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, with_remembering
+from dsml_flower.study.earlier_result import columns_with_gaps, require_no_gaps
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.study.pooling import Pool, count_terms, pool
@@ -255,8 +257,11 @@ class Session:
         if LOW_LEVERAGE.applies(self.policy) and self._known is None and not self.header.options.describing:
             self._leverage = LeverageCheck(method, self.header.split, self._chooses, self.policy)
             jobs["leverage"] = self._leverage.census_job
+        if self.header.options.cohort is not None:
+            jobs["gaps"] = columns_with_gaps
         found = dict(zip(jobs, sites.together([(sites.schema, job) for job in jobs.values()]), strict=True))
         require_enough_patients(found["patients"], sites, self.policy)
+        require_no_gaps(found.get("gaps", []), self.header.options, self.policy)
         self.header = replace(self.header, census=found["patients"])
         return found["overlaps"]
 
@@ -327,6 +332,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
         Description: not masked,
         **dict.fromkeys((Introduction, Headcount, Overlaps, ColumnTotals, Unlikeness), masked),
         **dict.fromkeys((Doubts, Products, Objections), masked and fits),
+        SitesWithGaps: masked and study.cohort is not None,
         Bins: any(one.df and not one.knots for term in terms for one in term),
         TermTotals: masked and any(len(term) > 1 or term[0].df for term in terms),
         **dict.fromkeys(method.replies(), True),

@@ -16,6 +16,7 @@ from dsml_flower.methods.entry import KERNEL_SETTINGS, SEARCHED, Setting
 from dsml_flower.methods.regression import FAMILIES
 from dsml_flower.study.prediction_settings import Target, metric_named, threshold_of
 from dsml_flower.tables.declared_levels import as_entries
+from dsml_flower.tables.earlier_rows import EarlierRows
 from dsml_flower.tables.formula import parse_formulas
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.errors import InputError
@@ -101,6 +102,7 @@ class Study:
     label: str | None = _setting("columns", None, "COL", "The column that holds the outcome.")
     formula: str | None = _varying("columns", None, "F", 'The model, as in "died ~ age + sex*arm + spline(bmi, 4)".')
     where: str | None = _setting("columns", None, "W", """The rows to use, as in "age >= 18 and arm != 'C'".""")
+    cohort: str | EarlierRows | None = _setting("columns", None, "DIR", "Use exactly the rows of this earlier result.")
     family: str | None = _varying(
         "columns", None, "NAME", "binomial, gaussian, poisson or cox (default: by the label)."
     )
@@ -326,6 +328,9 @@ class Study:
         given = {
             name: getattr(self, name) for name in (*names_in("columns"), "site_column", "by", "class_weight", "columns")
         }
+        if isinstance(self.cohort, str):  # a site never opens a folder that a coordinator names
+            raise InputError("⟦cohort⟧ names a folder that has not been read.")
+        given["cohort"] = self.cohort and self.cohort.for_sites()
         given |= {"scaling": "none"} if self.scaling == "none" else {}
         if self.complete_cases is None:  # a mean in place of a gap would make a regression's errors too small
             given["complete_cases"] = bool(self.formula or self.family) and not self.describing
@@ -483,6 +488,8 @@ class Study:
         values = {f.name: getattr(self, f.name) for f in fields(self)}
         changed = {f.name for f in fields(self) if values[f.name] != f.default} | {"strategy", "seed"}
         values["strategy"] = str(self.strategy)
+        if isinstance(self.cohort, EarlierRows):
+            values["cohort"] = self.cohort.to_settings()
         return {n.replace("_", "-"): list(v) if isinstance(v, tuple) else v for n, v in values.items() if n in changed}
 
 
@@ -504,7 +511,19 @@ NOT_COMPARED = (
     *("audit", "engine", "rounds"),
 )
 EVALUATION_SETTINGS = [
-    *("label", "positive", "negative", "where", "time", "exposure", "group", "missing", "not_missing", "recode"),
+    *(
+        "label",
+        "positive",
+        "negative",
+        "where",
+        "cohort",
+        "time",
+        "exposure",
+        "group",
+        "missing",
+        "not_missing",
+        "recode",
+    ),
     *("event", "merge_levels", "distinct_levels", "complete_cases", "masked", "strict", "seed"),
     *names_in("format", "sites"),
     *(name for name in names_in("simulation") if name != "test"),
@@ -542,6 +561,10 @@ def study_with(keywords: Mapping[str, Any]) -> Study:
     if isinstance(keywords.get("levels"), Mapping):
         keywords = {**keywords, "levels": as_entries(keywords["levels"])}
     plain = {name: _plain(value) for name, value in keywords.items() if value is not None}
+    if "cohort" in plain:
+        from dsml_flower.study.earlier_result import earlier_rows
+
+        plain["cohort"] = earlier_rows(keywords["cohort"]).to_settings()
     return settings_from(Study, plain, "The settings")
 
 

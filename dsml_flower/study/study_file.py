@@ -15,7 +15,7 @@ from dsml_flower.tables.declared_levels import as_entries
 
 FORMAT_VERSION = 1
 _SIGNATURE = re.compile(rb"# Written by a run \(([0-9a-f]{8})\)[^\n]*\n")
-_OF_THE_LABELS_VALUES = {"files", "consortium", "table", "label", "formula", "where", "recode"}
+_OF_THE_LABELS_VALUES = {"files", "consortium", "table", "label", "formula", "where", "cohort", "recode"}
 
 
 def read_study(path: Path) -> Study:
@@ -65,4 +65,8 @@ def with_paths_from(study: Study, folder: Path) -> Study:
     absolute: dict[str, Any] = {
         name: str((folder / expanduser(path)).resolve()) for name, path in paths.items() if path
     }
+    if isinstance(study.cohort, str):
+        from dsml_flower.study.earlier_result import earlier_rows
+
+        absolute["cohort"] = earlier_rows(study.cohort, folder)
     return replace(study, files=files, **absolute)

@@ -6,6 +6,7 @@ from itertools import combinations
 from string import ascii_letters
 
 from dsml_flower.tables.declared_levels import parse_levels
+from dsml_flower.tables.earlier_rows import EarlierRows
 from dsml_flower.tables.expressions import Expression, parse_condition, texts_in
 from dsml_flower.tables.formula import Formulas, Variable, parse_formulas
 from dsml_flower.tables.names import column_key, folded_key, tidy
@@ -71,6 +72,7 @@ class ColumnOptions:
     formula: str | None = None
     against: str | None = None  # a second formula, whose columns are read too
     where: str | None = None
+    cohort: EarlierRows | None = None
     family: str | None = None
     exposure: str | None = None
     time: str | None = None
@@ -237,6 +239,7 @@ class Guard:
 
     own_columns: Sequence[str] = ()  # which the site's settings name, so the file must have them
     admit: Callable[[Sequence[str]], None] = lambda names: None  # before typing, whose errors tell of the cells
+    dropped: Sequence[str] = ()  # by the site, whatever a study asks
 
 
 def where_setting(column: str, text: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower.tables.audit import audit, unmatched
+from dsml_flower.tables.cohort_rows import find_cohort, with_gaps_noted
 from dsml_flower.tables.columns import Cells, Marks, spelling
 from dsml_flower.tables.declared_levels import parse_levels
 from dsml_flower.tables.drift import departures
@@ -58,8 +59,12 @@ def inspect_table(
     labelled: bool = True,
     guard: Guard | None = None,
     patient_settings: PatientSettings | None = None,
+    within: np.ndarray | None = None,
 ) -> tuple[Table, list[InputError]]:
-    """The table, and the problem of each column that could not be typed (it is then left empty)."""
+    """The table, and the problem of each column that could not be typed (it is then left empty).
+
+    `within` are the positions in the file of the only rows to consider. The table then has its own rows' positions.
+    """
     patient_settings = patient_settings or PatientSettings()
     options = without_patient_column(options, patient_settings)
     typing = _typing(options)
@@ -75,6 +80,12 @@ def inspect_table(
     if not any(len(cells.series) for cells in sheet.cells.values()):
         raise InputError("the table has no rows. Export it again, or leave it out.")
     patients = patients_in(sheet, patient_settings)
+    if options.cohort is not None:
+        read_again = partial(_read_again, source, file_format)
+        in_cohort, read = find_cohort(sheet, patients.identities, patient_settings, guard, read, read_again)
+        sheet.keep_only(in_cohort)
+    elif within is not None:
+        sheet.keep_only(within)
     unselected = dict(sheet.cells)
     selection = select(sheet)
     check_follow_up(sheet, unselected)
@@ -103,18 +114,33 @@ def inspect_table(
     declared = _declared_levels([*features.values(), *filter(None, [sheet.label])])
     origin = replace(origin, declared_levels=declared, recodes_by_label=sheet.recodes_by_label)
     table = Table(len(next(iter(columns.values())).values), columns, labels, origin, groups, left_out=sheet.left_out)
-    table = patients.added_to(table, sheet.positions)
+    table = replace(patients.added_to(table, sheet.positions), positions=None if within is None else sheet.positions)
     try:
         table = audit(table, sheet, marks, guard, patient_settings.column)
         table = replace(table, findings=_each_once([*patients.findings, *selection.findings, *table.findings]))
         if not problems:
-            table = _for_the_model(table, sheet, marks)
+            analysed = _for_the_model(table, sheet, marks)
+            table = analysed if options.cohort is None else with_gaps_noted(table, analysed, options)
     except InputError as problem:
         problems.append(problem)
-    if options.used_columns() or not options.has_classes:
+    if options.used_columns() or not options.has_classes or options.cohort is not None:
         idle = table.origin.unmatched + selection.unmatched
         table = replace(table, origin=replace(table.origin, read=tuple(read), unmatched=idle))
     return table, problems
+
+
+def _read_again(
+    source: Any,
+    file_format: FileFormat,
+    options: ColumnOptions,
+    guard: Guard | None,
+    settings: PatientSettings,
+    within: np.ndarray,
+) -> Table:
+    table, problems = inspect_table(source, options, file_format, guard=guard, patient_settings=settings, within=within)
+    if problems:
+        raise InputError.joined(problems)
+    return table
 
 
 def _declared_levels(columns: Iterable[Cells]) -> dict[str, dict[str, str | None]]:

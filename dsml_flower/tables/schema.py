@@ -20,7 +20,8 @@ class Schema:
 
     def model_options(self) -> ColumnOptions:
         """How a model reads new rows, whose file need not have the codes."""
-        return replace(self.options, recode=tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label])))
+        recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))
+        return replace(self.options, recode=recodes, cohort=None)
 
     def encode_outcome(self, table: Table) -> np.ndarray:
         return self.outcome.encode(table, self.options)

@@ -231,9 +231,13 @@ class Sheet:
         if not (kept := ~np.logical_or.reduce(list(rows.values()))).all():
             if sites := self.site_cells:
                 self.left_out |= {why: sites.text.take(own).counts() for why, own in rows.items()}
-            self.positions = self.positions[kept]
-            self.cells = {key: self._cells(old.name, old.series[kept]) for key, old in self.cells.items()}
-            self.label = self.label and self._cells(self.label.name, self.label.series[kept])
+            self.keep_only(kept)
+
+    def keep_only(self, kept: np.ndarray) -> None:
+        """The other rows are not counted anywhere."""
+        self.positions = self.positions[kept]
+        self.cells = {key: self._cells(old.name, old.series[kept]) for key, old in self.cells.items()}
+        self.label = self.label and self._cells(self.label.name, self.label.series[kept])
 
     def take_labels(self, typed: Callable[[Cells, Marks], Column]) -> tuple[Column, Origin]:
         """Type the label, and remove the rows without one. Classes leave the columns, and a number stays among them."""

@@ -111,6 +111,8 @@ class Table:
     declared_patients: np.ndarray | None = None  # a number for each row's patient, by the site's own `patient` column
     identities: Identities | None = None  # only where the site keeps a memory
     repeating_identifier: str | None = None  # a column that seems to name patients, by which nothing counts them
+    cohort_gaps: tuple[str, ...] = ()  # under --cohort, the columns whose gaps have cost it rows
+    positions: np.ndarray | None = None  # in the file, while the rows of a cohort are being chosen again
 
     @property
     def patient_numbers(self) -> np.ndarray | None:
@@ -143,6 +145,8 @@ class Table:
             declared_patients=None if self.declared_patients is None else self.declared_patients[rows],
             identities=None if self.identities is None else self.identities.take(rows),
             repeating_identifier=self.repeating_identifier,
+            cohort_gaps=self.cohort_gaps,
+            positions=None if self.positions is None else self.positions[rows],
         )
 
     def column(self, name: str) -> Column:
@@ -159,7 +163,9 @@ class Table:
     def to_arrays(self) -> Arrays:
         columns = [*filter(None, [self.labels]), *self.columns.values()]
         levels = [column.levels for column in columns]
-        about = _About(self.origin, list(self.columns), levels, self.findings, self.repeating_identifier)
+        about = _About(
+            self.origin, list(self.columns), levels, self.findings, self.repeating_identifier, self.cohort_gaps
+        )
         text = np.frombuffer(to_json(_About, about).encode(), np.uint8)
         optional = {"groups": self.groups, "declared_patients": self.declared_patients}
         if self.identities is not None:
@@ -186,6 +192,7 @@ class Table:
             declared_patients=arrays.get("declared_patients"),
             identities=identities,
             repeating_identifier=about.repeating_identifier,
+            cohort_gaps=about.cohort_gaps,
         )
 
     def digest(self) -> str:
@@ -202,3 +209,4 @@ class _About:
     levels: list[tuple[str, ...] | None]
     findings: tuple[Finding, ...]
     repeating_identifier: str | None = None
+    cohort_gaps: tuple[str, ...] = ()
