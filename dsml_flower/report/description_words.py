@@ -12,8 +12,8 @@ from dsml_flower.wording.text import counted
 WITHHELD = "withheld"
 FOOTNOTE = (
     "A percentage is of the rows with a value. SMD is the standardised difference between the groups; with more than "
-    "two, its mean over all pairs. Quartiles come from counts, and are within a hundredth of an SD unless a site's "
-    "policy merges its small counts."
+    "two, its mean over all pairs. Quartiles come from counts, and are within a hundredth of an SD unless a note says "
+    "otherwise."
 )
 _FEWEST_TIMES, _MOST_TIMES = 5, 8
 _MOST_LINES = 30  # of Table 1 in a summary
@@ -67,10 +67,8 @@ def shortened(grid: Grid) -> tuple[Grid, str]:
 
 def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic]) -> Iterator[list[str]]:
     def cells(pattern: str, level: str | None, *names: StatisticName) -> list[str]:
-        own = [lines[level, name] for name in names]
-        return [
-            _cell(pattern, [one.values[at] for one in own], own[0].withheld[at]) for at in range(len(own[0].values))
-        ]
+        parts = [lines[level, name] for name in names]
+        return [_cell(pattern, parts, group) for group in range(len(parts[0].values))]
 
     if (None, "rows") in lines:
         yield from ([name, *cells("{:,}", None, name)] for _, name in lines)
@@ -85,13 +83,18 @@ def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic])
         yield [f"{column}, n (%)", *[""] * len(lines[None, "missing"].values)]
         for level in levels:
             yield [f"  {level}", *cells("{:,} ({:.1f}%)", level, "count", "percent")]
-    if any(lines[None, "missing"].values) or lines[None, "missing"].withheld[0]:
+    if any(lines[None, "missing"].values) or any(lines[None, "missing"].withheld):
         yield ["  missing", *cells("{:,}", None, "missing")]
 
 
 def _number_patterns(lines: dict[tuple[str | None, StatisticName], Statistic]) -> tuple[str, str]:
     """For the mean, to three figures of the SD, and for the quartiles, without the decimals that none of them needs."""
-    spread = next(filter(None, lines[None, "sd"].values), 10)
+    between_quartiles = [
+        q3 - q1
+        for q1, q3 in zip(lines[None, "q1"].values, lines[None, "q3"].values, strict=True)
+        if q1 is not None and q3 is not None
+    ]
+    spread = next(filter(None, [*lines[None, "sd"].values, *between_quartiles]), 10)
     if not 1e-6 < spread < 1e12:
         return "{:.4g}", "{:.4g}"
     decimals = max(0, 2 - math.floor(math.log10(spread)))
@@ -104,9 +107,17 @@ def _number_patterns(lines: dict[tuple[str | None, StatisticName], Statistic]) -
     return f"{{:{comma}.{decimals}f}}", f"{{:{comma}.{needed}f}}"
 
 
-def _cell(pattern: str, values: list[int | float | None], withheld: bool) -> str:
-    if withheld or values[0] is None:
-        return WITHHELD if withheld else ""
+def _cell(pattern: str, parts: list[Statistic], group: int) -> str:
+    """The first of its parts stands alone if another is unknown."""
+    first = parts[0]
+    ends = first.ranges[group] if first.ranges else None
+    if ends is not None:
+        return f"{ends.low:,} to {ends.high:,}"
+    if first.withheld[group]:
+        return WITHHELD
+    values = [part.values[group] for part in parts]
+    if values[0] is None:
+        return ""
     return pattern.partition(" ")[0].format(values[0]) if None in values else pattern.format(*values)
 
 
@@ -133,12 +144,7 @@ def _at_times(curve: Survival, values: Sequence[float | None], pattern: str, tim
     """A cell is empty once the curve has ended."""
     by_time = dict(zip(curve.times, values, strict=True))
     for time in times:
-        if time > curve.times[-1]:
-            yield ""
-        elif by_time.get(time) is None:
-            yield WITHHELD
-        else:
-            yield pattern.format(by_time[time])
+        yield pattern.format(by_time[time]) if time in by_time else ""
 
 
 def _at_risk_title(curve: Survival) -> str:

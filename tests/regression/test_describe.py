@@ -6,13 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from regression.regressionkit import KIT, cohort, sites_of
-from scipy.optimize import linprog
 from statsmodels.duration.survfunc import SurvfuncRight
 from support import command, write_sites
 
 from dsml_flower import InputError, describe
 from dsml_flower.clients import Policy
-from dsml_flower.methods.description.small_cells import hidden_cells
 
 
 @pytest.mark.parametrize("how", [{}, {"masked": True}, {"policy": KIT}])
@@ -57,23 +55,6 @@ def test_small_cells_are_withheld_with_what_would_give_them_away(policy):
     assert abs(table.overall["bmi", "median"] - frame.bmi.median()) < 0.02 * frame.bmi.std()
     few = describe(sites_of(frame), by="arm", formula="~ age", where="sex == 'F'", policy=policy).table
     assert few.drop(columns=["overall", "arm=B"]).isna().all(axis=None) and few.overall.notna().all()
-
-
-def test_no_small_cell_follows_from_the_cells_and_margins_that_are_shown():
-    random = np.random.default_rng(0)
-    for _ in range(60):
-        inner = random.choice([0, 1, 3, 6, 9, 40], random.integers(2, 5, 2), p=[0.15, 0.07, 0.08, 0.2, 0.2, 0.3])
-        inner[0] += 5 * (inner.sum(axis=0) < 5)  # a small group is withheld whole
-        counts = np.column_stack([inner, inner.sum(axis=1)])
-        hidden, cells = (
-            hidden_cells(counts, 5, np.zeros(counts.shape, bool)),
-            np.eye(inner.size).reshape(*inner.shape, -1),
-        )
-        sums = np.concatenate([cells, cells.sum(axis=1, keepdims=True)], axis=1)
-        told = np.vstack([sums[~hidden], cells.sum(axis=0)])
-        for target in sums[(counts > 0) & (counts < 5)]:
-            low, high = (linprog(side * target, A_eq=told, b_eq=told @ inner.ravel()).fun for side in (1, -1))
-            assert -high - low >= 1, counts
 
 
 def test_neither_a_mean_nor_a_curve_gives_a_withheld_count_away():

@@ -8,81 +8,84 @@ from pydantic import NonNegativeInt
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import SumsRequest
 from dsml_flower.federation.total_messages import Counted
-from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, Feature
-from dsml_flower.tables.names import column_key
+from dsml_flower.methods.description.layout import described, groups_of, lines_of, numbers_of
 from dsml_flower.tables.schema import Schema
 
+DOUBLINGS = 24  # of the number of one patient's rows
 _WITHHELD = Discloses("counts", "how many sites withhold a figure")
-
-
-def is_indicator(feature: Feature, schema: Schema) -> bool:
-    """Whether it is a number that is 0 or 1, so that its ones are counted. `numeric` keeps it a measurement."""
-    options = schema.options
-    if options.lists("numeric", feature.name) or column_key(feature.name) == column_key(options.time or ""):
-        return False
-    return feature.levels is None and feature.codes == (0, 1)
-
-
-def lines_of(feature: Feature, schema: Schema) -> list[str]:
-    """What a row can have in this column."""
-    if is_indicator(feature, schema):
-        return ["0", "1", MISSING_LEVEL]
-    levels = ["present"] if feature.levels is None else [*feature.levels, *[OTHER_LEVEL] * feature.other_level]
-    return [*levels, MISSING_LEVEL]
-
-
-def groups_of(schema: Schema) -> list[str]:
-    return [] if schema.options.by is None else lines_of(schema.design.feature(schema.options.by), schema)
-
-
-def described(schema: Schema) -> list[Feature]:
-    by = schema.options.by and schema.design.feature(schema.options.by)
-    return [feature for feature in schema.design.features if feature is not by]
-
-
-def numbers_of(schema: Schema) -> list[Feature]:
-    return [feature for feature in described(schema) if feature.levels is None and not is_indicator(feature, schema)]
+_ROWS = Discloses("counts", "the rows of each level in each group")
+_OUTLIERS = Discloses("counts", "how many sites have an outlier in a numeric column")
 
 
 class CellCounts(Counted):
-    """The first line is the groups' sizes, and then come each column's."""
+    """The first line is the groups' sizes, and then come each column's. A site that withholds a count gives a range."""
 
-    counts: Annotated[np.ndarray, Discloses("counts", "the rows of each level in each group")]
+    counts: Annotated[np.ndarray, _ROWS]  # the lower end of a range
+    most: Annotated[np.ndarray, _ROWS]  # the upper end
     patients: Annotated[np.ndarray, Discloses("counts", "the patients among them")]
     apart: Annotated[np.ndarray, Discloses("counts", "those off a number's one or two commonest values")]
     withheld: Annotated[np.ndarray, _WITHHELD]
+    patients_withheld: Annotated[np.ndarray, _WITHHELD]  # the groups' numbers of patients
     own_rules: Annotated[np.ndarray, _WITHHELD]  # the sites that would
+    repeats: Annotated[np.ndarray, Discloses("counts", "how many sites have a patient with over 1, 2, 4... rows")]
 
 
 class CountCells(SumsRequest[CellCounts], name="describe.CountCells"):
+    """The rows without a value of `by` are a group of their own, unless `gaps_join` names another for them."""
+
     doing = "counting each level"
 
+    gaps_join: NonNegativeInt | None = None
+
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        cells = 1 + sum(len(lines_of(feature, schema)) for feature in described(schema)), len(groups_of(schema)) + 1
-        others = {"apart": (len(numbers_of(schema)), 2, cells[1]), "own_rules": (1,)}
-        return dict.fromkeys(("counts", "patients", "withheld"), cells) | others
+        lines = 1 + sum(len(lines_of(feature, schema)) for feature in described(schema))
+        columns = len(groups_of(schema)) + 1
+        return dict.fromkeys(("counts", "most", "patients", "withheld"), (lines, columns)) | {
+            "apart": (len(numbers_of(schema)), 2, columns),
+            "patients_withheld": (1,),
+            "own_rules": (1,),
+            "repeats": (DOUBLINGS, columns),
+        }
 
 
 class Moments(Counted):
     sums: Annotated[np.ndarray, Discloses("moments", "each numeric column's mean and variance in each group")]
     withheld: Annotated[np.ndarray, _WITHHELD]
+    in_doubt: Annotated[np.ndarray, _OUTLIERS]  # among their own rows, in any column
 
 
 class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
     doing = "adding up the numbers"
 
     wanted: np.ndarray  # for each numeric column and group, 1 if enough rows stand behind the total
+    gaps_join: NonNegativeInt | None = None
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"sums": (3, *self.wanted.shape), "withheld": self.wanted.shape}
+        return {"sums": (3, *self.wanted.shape), "withheld": self.wanted.shape, "in_doubt": (1,)}
+
+
+class Outliers(Counted):
+    dominated: Annotated[np.ndarray, _OUTLIERS]
+
+
+class FindOutliers(SumsRequest[Outliers], name="describe.FindOutliers"):
+    """After the groups and all rows, `spreads` has a further place for the `hidden` groups together."""
+
+    doing = "looking for outliers"
+
+    hidden: np.ndarray  # for each numeric column and group, 1 or 0
+    spreads: np.ndarray  # for each numeric column and place, the `Spread` of its standardised values at all sites
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"dominated": self.spreads.shape[:2]}
 
 
 class Series(NamedTuple):
-    """A numeric column's values in one group or in all rows; or only those of the events, or of the others."""
+    """A numeric column's values in one group, or in all rows."""
 
     column: str
     group: NonNegativeInt | None = None
-    event: bool | None = None
 
 
 class Bins(Counted):
@@ -98,6 +101,33 @@ class CountBins(SumsRequest[Bins], name="describe.CountBins"):
     series: tuple[Series, ...]
     sizes: tuple[NonNegativeInt, ...]  # of each one's part of the edges
     edges: np.ndarray
+    gaps_join: NonNegativeInt | None = None
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"counts": (len(self.edges) + len(self.series),), "withheld": (len(self.series),)}
+
+
+class TimeCounts(Counted):
+    """Here the first axis is the groups that were asked for."""
+
+    events: Annotated[np.ndarray, Discloses("counts", "each group's events between round times")]
+    censored: Annotated[np.ndarray, Discloses("counts", "its censored times between them")]
+    withheld: Annotated[np.ndarray, _WITHHELD]
+
+
+class CountTimes(SumsRequest[TimeCounts], name="describe.CountTimes"):
+    """The bins are as those of `CountBins`."""
+
+    doing = "counting events by time"
+
+    groups: tuple[NonNegativeInt, ...]
+    event_edges: np.ndarray
+    censored_edges: np.ndarray
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {
+            "events": (len(self.groups), len(self.event_edges) + 1),
+            "censored": (len(self.groups), len(self.censored_edges) + 1),
+            "withheld": (len(self.groups),),
+        }

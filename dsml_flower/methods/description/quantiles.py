@@ -19,6 +19,8 @@ from dsml_flower.wording.text import quoted
 
 _STEPS_IN_A_BIN = 50
 _MOST_TRIPS = 4
+_MOST_STEPS = 1e11  # beyond this, a hundredth of a step is lost to rounding
+_FEWEST_STEPS_APART = 10
 _MOST_TIED_VALUES = 30
 
 
@@ -27,27 +29,35 @@ class Wanted(NamedTuple):
     mean: float
     sd: float
     shares: Sequence[float]
+    window: int = 1  # each quantile is the mean of so many neighbouring values, unless so many are equal to it
 
     @property
     def digits(self) -> int:
         return -math.floor(math.log10(self.sd / 100))
 
 
-def bin_counts(sites: Federation, edges: Sequence[tuple[Series, np.ndarray]]) -> tuple[list[np.ndarray], np.ndarray]:
-    """One trip. Each series' counts, and whether a site withheld its part."""
+def bin_counts(
+    sites: Federation, edges: Sequence[tuple[Series, np.ndarray]], gaps_join: int | None = None
+) -> list[np.ndarray]:
+    """One trip, which gives each series' counts."""
     if not edges:
-        return [], np.empty(0, bool)
-    series, own = zip(*edges, strict=True)
-    total = sites.total(CountBins(series=series, sizes=tuple(map(len, own)), edges=np.concatenate(own)))
-    return np.split(total.counts, np.cumsum([len(one) + 1 for one in own])[:-1]), total.withheld > 0
+        return []
+    series, edges_of_each = zip(*edges, strict=True)
+    sizes = tuple(map(len, edges_of_each))
+    total = sites.total(CountBins(series=series, sizes=sizes, edges=np.concatenate(edges_of_each), gaps_join=gaps_join))
+    return np.split(total.counts, np.cumsum([size + 1 for size in sizes])[:-1])
 
 
 class _Search:
     """For the values at some ranks of one series. They are held as whole numbers of steps."""
 
     def __init__(self, wanted: Wanted, margin: int) -> None:
-        self.wanted, self.margin, self.digits = wanted, margin, wanted.digits
-        self.steps, self.rounds, self.rows = _coarse_steps(wanted), 0, 0.0
+        self.wanted = wanted
+        self.margin = margin
+        self.digits = wanted.digits
+        self.steps = _coarse_steps(wanted)
+        self.trips = 0
+        self.rows = 0.0
 
     @property
     def edges(self) -> tuple[Series, np.ndarray]:
@@ -55,41 +65,61 @@ class _Search:
 
     def learn(self, counts: np.ndarray) -> bool:
         """Return whether it needs another trip."""
-        below, self.rounds = np.cumsum(counts), self.rounds + 1
+        self.trips += 1
+        below = np.cumsum(counts)
         self.rows = below[-1]
-        places = np.clip(1 + (self.rows - 1) * np.array(self.wanted.shares), self.margin, self.rows + 1 - self.margin)
-        bins = np.minimum(np.searchsorted(below, [np.floor(places), np.ceil(places)]), len(self.steps) - 1)
-        if self.rounds == 1:
-            self.steps = np.unique(self.steps[np.maximum(bins, 1)][..., None] - np.arange(_STEPS_IN_A_BIN))
+        ranks = np.clip(1 + (self.rows - 1) * np.array(self.wanted.shares), self.margin, self.rows + 1 - self.margin)
+        window = np.arange(self.wanted.window) - self.wanted.window // 2
+        needed = np.vstack([np.floor(ranks), np.ceil(ranks), np.round(ranks) + window[:, None]])
+        bins = np.minimum(np.searchsorted(below, needed), len(self.steps) - 1)
+        if self.trips == 1:
+            self.steps = np.unique(self.steps[np.maximum(bins, 1)][..., None] - np.arange(_STEPS_IN_A_BIN + 1))
             return True
-        low, high = self.steps[bins]
-        found = low + (high - low) * (places % 1)
-        self.values = np.round(found / 10.0**self.digits, self.digits + 2)
-        crowded = np.ptp(found) < 30 or np.diff(found).min() < 10
-        if not crowded or self.rounds == _MOST_TRIPS or np.abs(found).max() > 1e11 or self.rows <= 2 * self.margin:
+
+        low, high, *neighbours = self.steps[bins]
+        is_shared = np.all(counts[bins[:2]] >= self.wanted.window, axis=0)
+        in_steps = np.where(is_shared, low + (high - low) * (ranks % 1), np.mean(neighbours, axis=0))
+        self.values = np.round(in_steps / 10.0**self.digits, self.digits + 2)
+        can_refine = self.trips < _MOST_TRIPS and np.abs(in_steps).max() <= _MOST_STEPS and self.rows > 2 * self.margin
+        compared = in_steps if len(in_steps) > 1 else np.concatenate([neighbours[0], neighbours[-1]])
+        if not can_refine or not _is_crowded(compared):
             return False
-        self.steps, self.digits = np.unique(100 * self.steps[bins][..., None] + np.arange(-50, 51)), self.digits + 2
+        self.steps = np.unique(100 * self.steps[bins][..., None] + np.arange(-51, 51))
+        self.digits += 2
         return True
 
 
-def quantiles(sites: Federation, wanted: Sequence[Wanted], margin: int = 2) -> list[tuple[np.ndarray, int] | None]:
+def _is_crowded(in_steps: np.ndarray) -> bool:
+    """Whether the steps are too coarse to tell these values apart."""
+    gaps = np.diff(in_steps)
+    return bool(gaps.sum() < 3 * _FEWEST_STEPS_APART or gaps.min() < _FEWEST_STEPS_APART)
+
+
+def quantiles(
+    sites: Federation, wanted: Sequence[Wanted], margin: int = 2, gaps_join: int | None = None
+) -> list[tuple[np.ndarray, int] | None]:
     """As NumPy's and R's default, but from no value nearer than the `margin`-th to either end. None is too few.
 
     Each comes with the decimals to which it is known.
     """
-    open_ones = searches = [_Search(one, margin) for one in wanted]
-    while open_ones:
-        counts = bin_counts(sites, [one.edges for one in open_ones])[0]
-        open_ones = [one for one, own in zip(open_ones, counts, strict=True) if one.learn(own)]
-    return [(one.values, one.digits) if one.rows > 2 * margin else None for one in searches]
+    searches = [_Search(series, margin) for series in wanted]
+    unfinished = searches
+    while unfinished:
+        answers = bin_counts(sites, [search.edges for search in unfinished], gaps_join)
+        unfinished = [search for search, counts in zip(unfinished, answers, strict=True) if search.learn(counts)]
+    return [(search.values, search.digits) if search.rows > 2 * margin else None for search in searches]
 
 
-def _coarse_steps(one: Wanted) -> np.ndarray:
+def _coarse_steps(wanted: Wanted) -> np.ndarray:
     """Cantelli's inequality says how far from the mean a quantile can be."""
-    reach, size = one.sd * math.sqrt(1 / min(one.shares[0], 1 - one.shares[-1])), 10.0**one.digits / _STEPS_IN_A_BIN
-    return _STEPS_IN_A_BIN * np.arange(
-        math.floor((one.mean - reach) * size), math.ceil((one.mean + reach) * size) + 1.0
-    )
+    tail = min(wanted.shares[0], 1 - wanted.shares[-1])
+    if wanted.window > 1:
+        tail /= 2  # a window reaches at most halfway to the end
+    reach = wanted.sd * math.sqrt(1 / tail)
+    bins_in_a_unit = 10.0**wanted.digits / _STEPS_IN_A_BIN
+    first = math.floor((wanted.mean - reach) * bins_in_a_unit)
+    last = math.ceil((wanted.mean + reach) * bins_in_a_unit)
+    return _STEPS_IN_A_BIN * np.arange(first, last + 1.0)
 
 
 def knots_of(sites: Federation, splines: Sequence[Factor]) -> Mapping[str, tuple[float, ...]]:
@@ -116,7 +146,7 @@ def _among_different_values(
             return tuple(places.tolist())
         tied = sorted(set(places[1:][np.diff(places) <= 0].tolist()))
         around = [(column.series, np.array([value - half_step, value + half_step])) for value in tied]
-        counts = bin_counts(sites, around)[0]
+        counts = bin_counts(sites, around)
         # A tie is known by its rank, since a further search may give its value to other decimals.
         new = {below: Tie(below, at) for below, at, _ in counts if at > 1 and below not in ties}
         ties |= new

@@ -1,156 +1,172 @@
-"""A site's half of a description. Unless its rules are for the total, it withholds from its own part."""
+"""A site's half of a description. Unless its rules are for the total, it applies them to its own part."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
+from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Ranges
+from dsml_flower.disclosure.table_numbers import NO_DOMINANT_PATIENT, NO_QUARTILE_OF_ONE_PATIENT, Spread
+from dsml_flower.methods.description.grouped_rows import GroupedRows
+from dsml_flower.methods.description.layout import described, numbers_of, stated_follow_up
 from dsml_flower.methods.description.messages import (
+    DOUBLINGS,
     Bins,
     CellCounts,
     CountBins,
     CountCells,
+    CountTimes,
+    FindOutliers,
     Moments,
+    Outliers,
     Series,
     SumMoments,
-    described,
-    groups_of,
-    is_indicator,
-    lines_of,
-    numbers_of,
+    TimeCounts,
 )
-from dsml_flower.methods.description.small_cells import hidden_cells, hidden_groups, hidden_numbers
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.tables.design import Feature
-from dsml_flower.tables.outcome import events_in
+from dsml_flower.tables.outcome import CENSORED, EVENT, events_in
 
 
-class _Cells(NamedTuple):
-    counts: np.ndarray
-    patients: np.ndarray
-
-
-def _values(rows: Rows, feature: Feature) -> np.ndarray:
-    return rows.design.cells_of(feature, next(rows.design.paired_with(rows.table, [feature]))[1])
-
-
-def _lines(rows: Rows, feature: Feature) -> np.ndarray:
-    values, last = _values(rows, feature), len(lines_of(feature, rows.schema)) - 1
-    if is_indicator(feature, rows.schema):
-        return np.where(np.isnan(values), last, values == 1)
-    return np.isnan(values).astype(int) if feature.levels is None else np.where(values < 0, last, values)
-
-
-def _members(rows: Rows) -> list[np.ndarray]:
-    """Each group's rows, and then all."""
-
-    def find() -> list[np.ndarray]:
-        groups = _lines(rows, rows.design.feature(by)) if (by := rows.schema.options.by) else np.empty(0)
-        return [
-            *(np.flatnonzero(groups == at) for at in range(len(groups_of(rows.schema)))),
-            np.arange(rows.table.rows),
-        ]
-
-    return rows.remember("groups", find)
-
-
-def _cells(rows: Rows, lines: np.ndarray, width: int) -> _Cells:
-    counts = np.column_stack([np.bincount(lines[own], minlength=width) for own in _members(rows)])
-    if (patients := rows.table.patient_numbers) is None:
-        return _Cells(counts, counts)
-    pairs = (np.unique(patients[own].astype(np.int64) * width + lines[own]) for own in _members(rows))
-    return _Cells(counts, np.column_stack([np.bincount(own % width, minlength=width) for own in pairs]))
-
-
-def _behind(rows: Rows, feature: Feature) -> np.ndarray:
-    """The patients with a value, and those off the commonest one and two: a mean and a variance would count them."""
-
-    def count(values: np.ndarray, own: np.ndarray) -> list[int]:
-        own = own[~np.isnan(values[own])]
-        _, at, counts = np.unique(values[own], return_inverse=True, return_counts=True)
-        places = np.argsort(np.argsort(-counts, kind="stable"))[at]
-        return [rows.table.patients(own[places >= commonest]) for commonest in range(3)]
-
-    return rows.remember(
-        ("behind", feature.name), lambda: np.array([count(_values(rows, feature), own) for own in _members(rows)]).T
+def _grouped(rows: Rows, gaps_join: int | None) -> GroupedRows:
+    return GroupedRows(
+        table=rows.table,
+        schema=rows.schema,
+        gaps_join=gaps_join,
+        policy=replace(rows.site.policy, min_group_rows=rows.least),
+        on_totals=rows.on_totals,
+        remember=rows.remember,
     )
-
-
-def _small_groups(rows: Rows) -> np.ndarray:
-    return hidden_groups(np.array([rows.table.patients(own) for own in _members(rows)]), rows.least)
-
-
-def _hidden(rows: Rows, feature: Feature) -> np.ndarray:
-    if rows.least == 1:
-        return np.zeros(len(_members(rows)), bool)
-    return hidden_numbers(_behind(rows, feature), rows.least, _small_groups(rows))
 
 
 @handles(CountCells)
 def count_cells(request: CountCells, rows: Rows) -> CellCounts:
-    cells, small, least = [_cells(rows, np.zeros(rows.table.rows, int), 1)], _small_groups(rows), rows.least
-    for feature in described(rows.schema):
-        cells.append(_cells(rows, _lines(rows, feature), len(lines_of(feature, rows.schema))))
-    hidden = np.vstack([small, *(hidden_cells(one.patients, least, small) for one in cells[1:])])
-    counts, patients = (np.where(hidden, 0.0, np.vstack(parts)) for parts in zip(*cells, strict=True))
-    apart = np.reshape(
-        [_behind(rows, one)[1:] for one in numbers_of(rows.schema)], request.shapes(rows.schema)["apart"]
-    )
-    apart = apart if least == 1 else least * (apart >= least)
+    grouped = _grouped(rows, request.gaps_join)
+    policy = grouped.policy
+    tables = [grouped.cells(feature) for feature in described(rows.schema)]
+    ranges = [grouped.size_ranges, *(NO_SMALL_CELLS.cells(table, grouped.size_ranges, policy) for table in tables)]
+    counts = NO_SMALL_CELLS.printable(Ranges(*map(np.vstack, zip(*ranges, strict=True))), policy)
+    patients = np.vstack([grouped.sizes.patients, *(table.patients for table in tables)])
+    apart = np.array([grouped.behind(feature)[1:] for feature in numbers_of(rows.schema)])
+    repeats = grouped.rows_of_a_patient > 2 ** np.arange(DOUBLINGS)[:, None]
+
+    patients_withheld = NO_SMALL_CELLS.few_are_in_two_groups(grouped.sizes.patients, policy)
+    if grouped.has_own_rules:
+        vague = counts.hidden.copy()
+        if grouped.has_repeats:  # the server prints only the groups' numbers of patients
+            vague[1:] = True
+            vague[0, :-1] |= patients_withheld
+        patients = np.where(vague, NO_SMALL_CELLS.enough_or_none(patients, policy), patients)
+        apart = NO_SMALL_CELLS.enough_or_none(apart, policy)
+    if not rows.on_totals:
+        repeats[:] = False
     return CellCounts(
         rows=rows.table.rows,
-        counts=counts,
-        patients=patients,
-        apart=1.0 * apart,
-        withheld=1.0 * hidden,
-        own_rules=np.array([least > 1], float),
+        counts=counts.low,
+        most=counts.high,
+        patients=patients.astype(float),
+        apart=apart.reshape(request.shapes(rows.schema)["apart"]).astype(float),
+        withheld=counts.hidden.astype(float),
+        patients_withheld=np.array([patients_withheld], float),
+        own_rules=np.array([grouped.has_own_rules], float),
+        repeats=repeats.astype(float),
     )
 
 
 @handles(SumMoments)
 def sum_moments(request: SumMoments, rows: Rows) -> Moments:
-    sums, withheld = (np.zeros(shape) for shape in request.shapes(rows.schema).values())
-    for at, feature in enumerate(numbers_of(rows.schema)):
-        values, withheld[at] = (_values(rows, feature) - feature.mean) / feature.scale, _hidden(rows, feature)
-        for group in np.flatnonzero((request.wanted[at] > 0) & (withheld[at] == 0)):
-            own = values[_members(rows)[group]]
-            own = own[~np.isnan(own)]
-            sums[:, at, group] = len(own), own.sum(), own @ own
-    return Moments(rows=rows.table.rows, sums=sums, withheld=withheld)
+    grouped = _grouped(rows, request.gaps_join)
+    sums = np.zeros((3, *request.wanted.shape))
+    withheld = np.zeros(request.wanted.shape)
+    in_doubt = False
+    for number, feature in enumerate(numbers_of(rows.schema)):
+        withheld[number] = grouped.withheld_numbers(feature)
+        hidden = (request.wanted[number] == 0) | (withheld[number] > 0)
+        for group in np.flatnonzero(~hidden):
+            values, _ = grouped.standardised(feature, grouped.members[group])
+            sums[:, number, group] = len(values), values.sum(), values @ values
+        if rows.on_totals and not in_doubt:
+            in_doubt = bool(grouped.dominated(feature, hidden).any())
+    return Moments(rows=rows.table.rows, sums=sums, withheld=withheld, in_doubt=np.array([in_doubt], float))
+
+
+@handles(FindOutliers)
+def find_outliers(request: FindOutliers, rows: Rows) -> Outliers:
+    grouped = _grouped(rows, request.gaps_join)
+    dominated = np.zeros(request.spreads.shape[:2])
+    for number, feature in enumerate(numbers_of(rows.schema)):
+        for place, members in enumerate(grouped.members_and_rest(request.hidden[number] > 0)):
+            values, patients = grouped.standardised(feature, members)
+            whole = Spread(*request.spreads[number, place])
+            dominated[number, place] = NO_DOMINANT_PATIENT.dominates(values, patients, whole, rows.site.policy)
+    return Outliers(rows=rows.table.rows, dominated=dominated)
 
 
 @handles(CountBins)
 def count_bins(request: CountBins, rows: Rows) -> Bins:
+    grouped = _grouped(rows, request.gaps_join)
+    edges_of_each = np.split(request.edges, np.cumsum(request.sizes)[:-1])
     counts, withheld = [np.empty(0)], []
-    for series, edges in zip(request.series, np.split(request.edges, np.cumsum(request.sizes)[:-1]), strict=True):
-        values = _told(rows, series)
-        withheld.append(values is None)
-        ordered = np.empty(0) if values is None else values
-        counts.append(np.diff(np.searchsorted(ordered, edges, "right"), prepend=0, append=len(ordered)))
+    for series, edges in zip(request.series, edges_of_each, strict=True):
+        ordered = _ordered_values(grouped, series)
+        withheld.append(ordered is None)
+        counts.append(_in_bins(np.empty(0) if ordered is None else ordered, edges))
     return Bins(rows=rows.table.rows, counts=np.concatenate(counts), withheld=np.array(withheld, float))
 
 
-def _told(rows: Rows, series: Series) -> np.ndarray | None:
-    """In order. Under the site's own rules, neighbouring values go together as their mean, so that no bin is small."""
-    feature, group, options = (
-        rows.design.feature(series.column),
-        -1 if series.group is None else series.group,
-        rows.schema.options,
-    )
-    values, own = _values(rows, feature), _members(rows)[group]
-    own = own[~np.isnan(values[own])]
-    if series.event is not None:
-        own = own[events_in(rows.table.column(options.label or ""), options)[own] == series.event]
-    ordered = np.sort(values[own])
-    least = rows.least
-    if series.event is not None and rows.table.patients() < rows.table.rows:
-        least = rows.site.policy.min_group_rows  # a total of rows would not show how few patients make a step
-    if least == 1 or not len(own):
-        return ordered
-    hidden = _small_groups(rows) if series.event is not None else _hidden(rows, feature)
-    if hidden[group] or rows.table.patients(own) < least:
+def _ordered_values(grouped: GroupedRows, series: Series) -> np.ndarray | None:
+    """None is withheld."""
+    feature = grouped.schema.design.feature(series.column)
+    group = -1 if series.group is None else series.group
+    if grouped.withheld_numbers(feature)[group]:
         return None
-    size = least * (1 if rows.table.patient_numbers is None else np.bincount(rows.table.patient_numbers[own]).max())
-    lumps = np.arange(len(own)) * max(len(own) // size, 1) // len(own)
-    first = ordered[np.searchsorted(lumps, lumps)]  # measured from it, equal values stay exactly what they are
-    return first + (np.bincount(lumps, ordered - first) / np.bincount(lumps))[lumps]
+    values, patients = grouped.present(feature, grouped.members[group])
+    return NO_QUARTILE_OF_ONE_PATIENT.in_lumps(values, patients, grouped.policy)
+
+
+def _in_bins(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.diff(np.searchsorted(ordered, edges, "right"), prepend=0, append=len(ordered))
+
+
+@handles(CountTimes)
+def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
+    grouped, options = _grouped(rows, request.gaps_join), rows.schema.options
+    time = rows.design.feature(options.time or "")
+    statuses = events_in(rows.table.column(options.label or ""), options)
+
+    def counted(group: int, status: int, edges: np.ndarray) -> np.ndarray:
+        members = grouped.members[group]
+        times, _ = grouped.present(time, members[statuses[members] == status])
+        return _in_bins(np.sort(times), edges)
+
+    curves = {
+        group: Times(counted(group, EVENT, request.event_edges), counted(group, CENSORED, request.censored_edges))
+        for group in request.groups
+    }
+    if grouped.has_own_rules:
+        curves = _coarsened(grouped, curves)
+
+    shapes = request.shapes(rows.schema)
+    events, censored, withheld = np.zeros(shapes["events"]), np.zeros(shapes["censored"]), np.zeros(shapes["withheld"])
+    for place, group in enumerate(request.groups):
+        if group in curves:
+            events[place], censored[place] = curves[group]
+        else:
+            withheld[place] = grouped.sizes.rows[group] > 0
+    return TimeCounts(rows=rows.table.rows, events=events, censored=censored, withheld=withheld)
+
+
+def _coarsened(grouped: GroupedRows, curves: dict[int, Times]) -> dict[int, Times]:
+    """Without the groups that may have no curve."""
+    sizes, policy = grouped.size_ranges, grouped.policy
+    features = described(grouped.schema)
+    tables = {feature: NO_SMALL_CELLS.cells(grouped.cells(feature), sizes, policy) for feature in features}
+    stated = stated_follow_up(grouped.schema, sizes, tables)
+    step = WHOLE_STEPS.step(grouped.rows_of_a_patient[list(curves)], policy)
+    allowed = WHOLE_STEPS.may_have_curves(stated, step)
+
+    groups = [group for group in curves if allowed[group]]
+    are_all_rows = grouped.sizes.rows[groups].sum() == grouped.sizes.rows[-1]
+    stated = Stated(stated.rows.at(groups), stated.events.at(groups))
+    coarse = WHOLE_STEPS.coarsened([curves[group] for group in groups], stated, step, are_all_rows)
+    return dict(zip(groups, coarse, strict=True))

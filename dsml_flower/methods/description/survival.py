@@ -1,93 +1,169 @@
-"""Kaplan and Meier's curves from totals of the events and the censored times on a fine grid.
-
-A time that is on the grid, but for rounding, counts exactly. Between two of its points, the censored count as at risk
-for half the way.
-"""
+"""The survival curves of a description, in one trip. Under `by` there is none of all rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.sites import Federation
-from dsml_flower.methods.description.messages import Series
-from dsml_flower.methods.description.quantiles import bin_counts
-from dsml_flower.report.contents import Survival
-from dsml_flower.tables.design import ROUNDING_NOISE
+from dsml_flower.methods.description.counts import Counts
+from dsml_flower.methods.description.kaplan_meier import USUAL_INTERVALS, CoarseGrid, FineGrid, round_times
+from dsml_flower.methods.description.layout import stated_follow_up
+from dsml_flower.methods.description.measurements import Figures
+from dsml_flower.methods.description.messages import CountTimes
+from dsml_flower.methods.description.table import line
+from dsml_flower.report.contents import Statistic, Survival
+from dsml_flower.tables.outcome import EVENT
+from dsml_flower.tables.survival_status import values_meaning
+from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import listed, quoted
 
-_SHOWN, _FINER = 20, 20
-_TIED = math.sqrt(np.finfo(float).eps)  # of the mean time, as in the survival package of R
-_Z = 1.959963984540054
-
-
-def default_times(mean: float, sd: float) -> np.ndarray:
-    """Round times, out to where few can be left. The longest time itself is not known."""
-    rough = (mean + 3 * sd) / _SHOWN or 1.0
-    digits = -math.floor(math.log10(rough))
-    step = max(size for size in (1, 2, 5) if size <= rough * 10.0**digits * 1.001) / 10.0**digits
-    return np.round(step * np.arange(math.ceil(rough * _SHOWN / step) + 1), digits)
+_FINER = 10  # than the usual times, and
+_LONGER = 2  # than them, is the grid of a study with events enough to fill it
 
 
-def curves(
-    sites: Federation, groups: Sequence[tuple[str, int | None]], shown: np.ndarray, usual: np.ndarray, least: int
-) -> list[Survival | None]:
-    """None where a site withheld its part, or too few rows are left."""
-    fine = np.round(usual[1] / _FINER * np.arange(_FINER * len(usual)), 3 - math.floor(math.log10(usual[1])))
-    is_shown = np.isclose(fine[:, None], shown, rtol=2 * ROUNDING_NOISE, atol=0).any(axis=1)
-    grid = np.union1d(fine[(fine < shown[-1]) & ~is_shown], shown)
-    time = sites.schema.options.time or ""
-    edges = _edges(grid, sites.design.feature(time).mean)
-    counts, withheld = bin_counts(
-        sites, [(Series(time, at, event), edges) for _, at in groups for event in (True, False)]
-    )
-    return [
-        None if hidden.any() else _curve(name, events, censored, np.searchsorted(grid, shown), shown, least)
-        for (name, _), events, censored, hidden in zip(
-            groups, counts[::2], counts[1::2], withheld.reshape(-1, 2), strict=True
+class Curves:
+    def __init__(self, sites: Federation, counts: Counts, times: Sequence[float]) -> None:
+        self.notes: list[str] = []
+        self._counts = counts
+        self._options = sites.schema.options
+        self._groups = counts.compared if counts.groups else [counts.everyone]
+        self._stated = stated_follow_up(sites.schema, counts.sizes, counts.tables)
+        self._step = WHOLE_STEPS.step(counts.rows_of_a_patient[self._groups], counts.policy)
+        self._grid = self._choose_grid(times)
+
+        counted = self._count(sites)
+        self._require_censored(counted)
+        groups = list(counted)
+        stated = Stated(self._stated.rows.at(groups), self._stated.events.at(groups))
+        are_all_rows = counts.rows[groups].sum() == counts.rows[-1]
+        coarse = WHOLE_STEPS.coarsened(list(counted.values()), stated, self._step, are_all_rows)
+
+        self.curves: list[Survival] = []
+        self._followed = np.full(len(counts.rows), np.nan)
+        self._events = np.full(len(counts.rows), np.nan)
+        for group, shown in zip(groups, coarse, strict=True):
+            self._add_curve(group, shown, counted[group])
+        if self.curves and counts.has_repeats:
+            self.notes.append("The curves count rows, and have no intervals: a patient's rows are not independent.")
+
+    def _choose_grid(self, times: Sequence[float]) -> FineGrid | CoarseGrid:
+        """It reaches to where few can be left. The longest time itself is not known."""
+        counts = self._counts
+        time = counts.schema.design.feature(self._options.time or "")
+        end = time.mean if time.constant else time.mean + 3 * time.scale
+        usual = round_times(end)
+        if not WHOLE_STEPS.applies(counts.policy) and not counts.sites_have_own_rules:
+            return FineGrid(np.union1d(0.0, times) if times else usual, usual, time.mean)
+
+        # Sites with rules of their own make their steps themselves, whatever the grid, so the default will do.
+        policy = counts.policy if WHOLE_STEPS.applies(counts.policy) else Policy()
+        intervals = WHOLE_STEPS.intervals(self._stated.events.low[-1], policy)
+        points = shown = round_times(end, min(intervals, USUAL_INTERVALS))
+        if intervals >= _FINER * _LONGER * len(usual):
+            decimals = 1 - math.floor(math.log10(usual[1]))
+            points = np.round(usual[1] / _FINER * np.arange(_FINER * _LONGER * len(usual)), decimals)
+        if times:
+            nearest = np.round(np.array(times) / points[1]).astype(int)
+            nearest = np.where(np.array(times) > 0, np.maximum(nearest, 1), 0)
+            shown = points[np.union1d(0, nearest[nearest < len(points)])]
+        self.notes.append(self._note_on_the_grid(points, bool(times) and not np.isin(times, shown).all()))
+        return CoarseGrid(points, shown, time.mean)
+
+    def _note_on_the_grid(self, points: np.ndarray, moved_times: bool) -> str:
+        note = f"Under the sites' policy, the curves are known only at multiples of {points[1]:,.10g}"
+        if moved_times:
+            note += f" up to {points[-1]:,.10g}. Each of ⟦times⟧ was moved to the nearest, and the figures hold there"
+        if self._counts.sites_have_own_rules:
+            rounding = "Each site rounds its events and censored times so far to whole steps of min-group-rows patients"
+        else:
+            rounding = (
+                f"The events and censored times so far move in steps of at least {self._step}, so each can be off by "
+                f"up to {self._step - 1}"
+            )
+        return f"{note}. {rounding}. The number at risk is that after a time's events."
+
+    def _count(self, sites: Federation) -> dict[int, Times]:
+        """For the groups that may have a curve."""
+        groups = self._groups
+        if WHOLE_STEPS.applies(self._counts.policy):
+            allowed = WHOLE_STEPS.may_have_curves(self._stated, self._step)
+            groups = [group for group in groups if allowed[group]]
+        if not groups:
+            return {}
+        request = CountTimes(
+            groups=tuple(groups),
+            event_edges=self._grid.event_edges,
+            censored_edges=self._grid.censored_edges,
+            gaps_join=self._counts.gaps_join,
         )
-    ]
+        total = sites.total(request)
+        return {
+            group: Times(total.events[place], total.censored[place])
+            for place, group in enumerate(groups)
+            if not total.withheld[place]
+        }
 
+    def _require_censored(self, counted: dict[int, Times]) -> None:
+        """Each site has looked at its own rows, but a small one cannot tell this from chance."""
+        options = self._options
+        if len(counted) < len(self._groups) or any(times.censored.any() for times in counted.values()):
+            return
+        if options.negative != () or self._stated.events.hidden[self._groups].any():
+            return
+        followed = sum(times.events.sum() for times in counted.values())
+        if followed < self._counts.rows[self._groups].sum():
+            raise InputError(
+                f"No censored row is left once those without {quoted(options.time or '')} or "
+                f"{quoted(options.label or '')} are left out. Give each patient without the event a status and the "
+                "time of last contact. If every patient did have the event, say so by naming its value in ⟦positive⟧ "
+                "and the censored value in ⟦negative⟧."
+            )
 
-def _edges(grid: np.ndarray, mean_time: float) -> np.ndarray:
-    """Just below and just above each point, since subtraction and 32-bit storage blur a time's last digits."""
-    margins = np.maximum(ROUNDING_NOISE * grid, _TIED * (mean_time or 1.0))
-    gaps = np.diff(grid, prepend=-np.inf, append=np.inf)
-    margins = np.minimum(margins, np.minimum(gaps[:-1], gaps[1:]) / 3)
-    return np.column_stack([grid - margins, grid + margins]).ravel()
+    def _add_curve(self, group: int, shown: Times, counted: Times) -> None:
+        estimates = self._grid.estimates(shown)
+        followed = np.flatnonzero(estimates.at_risk > 0)
+        if len(followed) == 0:
+            return
+        estimates = estimates.at(followed)
+        low, high = (np.empty(0), np.empty(0)) if self._counts.has_repeats else estimates.interval()
 
+        rows, events = int(shown.events.sum() + shown.censored.sum()), int(shown.events.sum())
+        if not self._stated.rows.hidden[group] and rows == counted.events.sum() + counted.censored.sum():
+            self._followed[group] = rows
+        is_hidden = self._stated.rows.hidden[group] or self._stated.events.hidden[group]
+        if not is_hidden and events == counted.events.sum():
+            self._events[group] = events
+        curve = Survival(
+            group=self._counts.name(group),
+            times=self._grid.times[followed].tolist(),
+            survival=np.round(estimates.survival, 15).tolist(),
+            low=np.round(low, 15).tolist(),
+            high=np.round(high, 15).tolist(),
+            at_risk=estimates.at_risk.astype(int).tolist(),
+            events=estimates.events.astype(int).tolist(),
+            rows=rows,
+            all_events=None if np.isnan(self._events[group]) else events,
+        )
+        self.curves.append(curve)
 
-def _curve(
-    name: str, events: np.ndarray, censored: np.ndarray, places: np.ndarray, times: np.ndarray, least: int
-) -> Survival | None:
-    """The bins are, in turn, before a point of the grid and at it."""
-    at_risk = np.cumsum((events + censored)[::-1])[::-1]
-    exposed = np.maximum(at_risk - censored / 2 * (np.arange(len(events)) % 2 == 0), 1e-300)
-    survival = np.cumprod(1 - events / exposed)
-    variance = np.cumsum(events / exposed / np.maximum(exposed - events, 1e-300))  # Greenwood's, of its logarithm
-    bins, happened, left = 2 * places + 1, np.cumsum(events), np.cumsum(censored)
-    kept = _spaced(happened[bins, None], happened[-1], least)
-    if not (kept := [at for at in kept if at_risk[bins[at]] >= least]):
-        return None
-    at = bins[kept]
-    # The number at risk at a time still has that time's events, so it gives the censored less those.
-    counted = _spaced(np.column_stack([left[at - 1] - events[at], left[at]]), left[-1], least)
-    with np.errstate(all="ignore"):  # the interval of log(-log S), which stays between 0 and 1
-        power = np.nan_to_num(np.exp(_Z * np.sqrt(variance[at]) / -np.log(survival[at])), nan=1.0)
-    digits = 15 if len(counted) == len(at) else 3  # all of them would give the withheld numbers away
-    survivals, low, high = (np.round(survival[at] ** one, digits).tolist() for one in (1, power, 1 / power))
-    risks = [int(at_risk[own]) if place in counted else None for place, own in enumerate(at)]
-    so_far = happened[at].astype(int).tolist()
-    is_small = any(0 < count < least for count in (happened[-1], left[-1]))
-    all_events = None if is_small else int(happened[-1])
-    return Survival(name, times[kept].tolist(), survivals, low, high, risks, so_far, int(at_risk[0]), all_events)
+    def warnings(self) -> Iterator[str]:
+        drawn = [curve.group for curve in self.curves]
+        lacking = [name for name in map(self._counts.name, self._groups) if name not in drawn]
+        if lacking:
+            yield f"There is no survival curve for {listed(lacking)}: it could give a small count away."
+        if self.curves and not any(curve.events[-1] or curve.all_events for curve in self.curves):
+            yield f"The curves show no event. Check ⟦positive⟧ against {quoted(self._options.label or '')}."
 
-
-def _spaced(passed: np.ndarray, whole: float, least: int) -> list[int]:
-    """The rows of cumulative counts between which, and after which, they grow by nothing or by enough to be told."""
-    kept, last = [], np.zeros(passed.shape[1])
-    for at, own in enumerate(passed):
-        steps = np.abs(np.append(own - last, whole - own[-1]))
-        if not np.any((steps > 0) & (steps < least)):
-            kept.append(at)
-            last = own
-    return kept
+    def statistics(self) -> Iterator[Statistic]:
+        """The rows and the events behind each curve, and behind all of them."""
+        counts, options = self._counts, self._options
+        status = counts.schema.design.feature(options.label or "")
+        event = " or ".join(options.positive or values_meaning(EVENT, status.levels or (), options) or ["1"])
+        has_curve = np.isin(np.arange(len(counts.rows)), [*self._groups, counts.everyone])
+        followed, events = self._followed.copy(), self._events.copy()
+        followed[-1], events[-1] = followed[self._groups].sum(), events[self._groups].sum()
+        yield line(counts, status.name, event, "followed", Figures(followed, np.isnan(followed) & has_curve))
+        yield line(counts, status.name, event, "events", Figures(events, np.isnan(events) & has_curve))

@@ -1,0 +1,174 @@
+"""The means, standard deviations and quartiles of Table 1. An array's last place is all patients, after the groups."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.small_counts import is_few
+
+_DIGITS_OF_SD = 3
+_MOST_DECIMALS = 6  # in which a measurement is looked for to have been recorded
+# In units of min-group-rows. Among so many patients, nobody can tell whose value lies at a given rank.
+_CROWD = 20
+
+
+class Spread(NamedTuple):
+    """Of some values."""
+
+    rows: float
+    mean: float
+    squares: float  # about the mean
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Spread":
+        if len(values) == 0:
+            return cls(0, 0, 0)
+        deviations = values - values.mean()
+        return cls(len(values), values.mean(), deviations @ deviations)
+
+
+class EnoughBehindAMean(Rule):
+    setting = "min-group-rows"
+    promise = "A mean and its SD rest on this many patients, and so does the overall mean less those of the groups."
+
+    def count_behind(self, values: np.ndarray, patients: np.ndarray | None) -> list[int]:
+        """The patients with a value, and those off the commonest one and two, whom a mean and an SD would count."""
+        _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
+        ranks = np.argsort(np.argsort(-counts, kind="stable"))[kinds]
+        if patients is None:
+            return [np.count_nonzero(ranks >= commonest) for commonest in range(3)]
+        return [len(np.unique(patients[ranks >= commonest])) for commonest in range(3)]
+
+    def withheld(self, behind: np.ndarray, known: np.ndarray, has_repeats: bool, policy: Policy) -> np.ndarray:
+        """`behind` has a column of `count_behind` for each group, and `known` are withheld in any case.
+
+        The withheld groups together follow from the overall figures, so the smallest others join them until they
+        are enough.
+        """
+        min_cell = policy.min_group_rows
+        hidden = is_few(behind, min_cell).any(axis=0) | known
+        groups, sizes = hidden[:-1], behind[0, :-1]
+        while min_cell > 1 and groups.any():
+            pooled = behind[:, :-1][:, groups]
+            # With repeats, two groups may hold the same patients.
+            patients = pooled.max(axis=1) if has_repeats else pooled.sum(axis=1)
+            would_help = behind[patients < min_cell, :-1].any(axis=0)
+            if np.count_nonzero(sizes[groups]) < 2:
+                would_help |= sizes > 0
+            candidates = np.flatnonzero(would_help & ~groups)
+            if len(candidates) == 0:
+                break
+            groups[candidates[sizes[candidates].argmin()]] = True
+        return hidden
+
+    def differ_only_by_site(self, apart: np.ndarray, sds: np.ndarray, policy: Policy) -> np.ndarray:
+        """Where no site has two different values, each value is a whole site's, and that site may be tiny."""
+        return (apart == 0) & (sds > 0) & (policy.min_group_rows > 1)
+
+    def decimals(self, group: Spread, overall: Spread) -> int | None:
+        """To which a mean and an SD are given if the number of values is hidden. None is any number.
+
+        One value more or less must be lost in the rounding: in the group's sum, which is a whole number of the
+        column's units, and in the overall figures, which are the groups' weighted by their numbers of values.
+        """
+        if group.rows < 2 or group.squares == 0:
+            return None
+        sd = math.sqrt(group.squares / (group.rows - 1))
+        steps = [_unit_of(group.rows * group.mean) / group.rows]
+        if overall.rows > 1:
+            overall_sd = math.sqrt(overall.squares / (overall.rows - 1))
+            steps.append(max(abs(group.mean - overall.mean), abs(sd - overall_sd)) / overall.rows)
+        decimals = _DIGITS_OF_SD - 1 - math.floor(math.log10(sd))
+        if max(steps) > 0:
+            decimals = min(decimals, -math.ceil(math.log10(max(steps))))
+        return decimals
+
+
+def _unit_of(total: float) -> float:
+    """The largest of 1, 0.1, 0.01 and so on of which the total is a multiple, or 0."""
+    for decimals in range(_MOST_DECIMALS + 1):
+        if abs(total - round(total, decimals)) < 1e-3 * 10.0**-decimals:
+            return 10.0**-decimals
+    return 0.0
+
+
+class NoDominantPatient(Rule):
+    setting = "max-leverage"
+    promise = "No mean or SD is given that one patient's value dominates, as an outlier can."
+
+    def applies(self, policy: Policy) -> bool:
+        return policy.max_leverage < 1
+
+    def dominates(self, values: np.ndarray, patients: np.ndarray | None, whole: Spread, policy: Policy) -> bool:
+        """Whether one of these patients does, among the values of `whole`.
+
+        The measure is the patient's leverage in a model of a constant and this column. It can only fall as other
+        sites' patients are added.
+        """
+        if len(values) == 0 or whole.rows == 0 or not self.applies(policy):
+            return False
+        constant = np.full(len(values), 1 / math.sqrt(whole.rows))
+        column = (values - whole.mean) / math.sqrt(whole.squares) if whole.squares > 0 else np.zeros(len(values))
+        if patients is None:
+            return bool(np.max(constant**2 + column**2) > policy.max_leverage)
+        # The larger eigenvalue of each patient's 2 by 2 matrix of products.
+        a, b, c = (np.bincount(patients, product) for product in (constant**2, constant * column, column**2))
+        return bool(np.max((a + c) / 2 + np.hypot((a - c) / 2, b)) > policy.max_leverage)
+
+    def withheld(self, hidden: np.ndarray, dominated: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """One step, to be repeated until it withholds no more.
+
+        `dominated` has one further place, for the hidden groups together, which follow from the overall figures.
+        """
+        if np.any(dominated[:-1] & ~hidden):
+            return hidden | dominated[:-1]
+        shown = np.flatnonzero(~hidden[:-1] & (sizes[:-1] > 0))
+        hidden = hidden.copy()
+        if dominated[-1] and not hidden[-1] and len(shown) > 0:
+            hidden[shown[sizes[shown].argmin()]] = True
+        return hidden
+
+
+class Quartiles(NamedTuple):
+    shares: tuple[float, ...]  # those that may be given
+    window: int  # each is the mean of so many neighbouring values
+
+
+class NoQuartileOfOnePatient(Rule):
+    setting = "min-group-rows"
+    promise = "In a small group, a median or a quartile is the mean of this many patients' values."
+
+    def allowed(self, rows: int, patients: int, rows_of_a_patient: int, policy: Policy) -> Quartiles:
+        """For a total. The windows leave as many values outside, or the mean and the SD would give the rest."""
+        window = policy.min_group_rows * rows_of_a_patient
+        if policy.min_group_rows == 1 or patients >= _CROWD * policy.min_group_rows:
+            return Quartiles((0.25, 0.5, 0.75), 1)
+        if rows >= 4 * window:
+            return Quartiles((0.25, 0.5, 0.75), window)
+        if rows >= 2 * window:
+            return Quartiles((0.5,), window)
+        return Quartiles((), window)
+
+    def in_lumps(self, values: np.ndarray, patients: np.ndarray | None, policy: Policy) -> np.ndarray | None:
+        """A site's own values, in order, with neighbours replaced by their mean, so that no bin can hold a few.
+
+        None if they are too few for one lump.
+        """
+        ordered = np.sort(values)
+        if policy.min_group_rows == 1 or len(values) == 0:
+            return ordered
+        rows_of_each = np.ones(len(values), int) if patients is None else np.unique(patients, return_counts=True)[1]
+        if len(rows_of_each) < policy.min_group_rows:
+            return None
+        lump_count = max(len(values) // (policy.min_group_rows * rows_of_each.max()), 1)
+        lumps = np.arange(len(values)) * lump_count // len(values)
+        first = ordered[np.searchsorted(lumps, lumps)]  # measured from it, equal values stay exactly what they are
+        return first + (np.bincount(lumps, ordered - first) / np.bincount(lumps))[lumps]
+
+
+ENOUGH_BEHIND_A_MEAN = EnoughBehindAMean()
+NO_DOMINANT_PATIENT = NoDominantPatient()
+NO_QUARTILE_OF_ONE_PATIENT = NoQuartileOfOnePatient()

@@ -1,0 +1,94 @@
+"""The counts of Table 1, as the server has them: what was counted, and what may be said of it."""
+
+import numpy as np
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells, Ranges
+from dsml_flower.federation.sites import Federation
+from dsml_flower.methods.description.layout import described, groups_of, lines_of, numbers_of
+from dsml_flower.methods.description.messages import CellCounts, CountCells
+from dsml_flower.tables.design import Feature
+from dsml_flower.wording.errors import InputError
+
+MAX_GROUPS = 50
+
+
+class Counts:
+    """An array's last axis is the groups, and then all rows. `policy` is for the total."""
+
+    def __init__(self, sites: Federation) -> None:
+        self.schema = sites.schema
+        self.policy = Policy(min_group_rows=sites.totals.least if sites.totals else 1)
+        self.groups = groups_of(sites.schema)
+        if len(self.groups) - 1 > MAX_GROUPS:
+            raise InputError(f"⟦by⟧ makes {len(self.groups) - 1:,} groups, and the limit is {MAX_GROUPS}.")
+
+        total = sites.total(CountCells())
+        self.sites_have_own_rules = bool(total.own_rules[0])
+        self.gaps_join = None
+        if not self.sites_have_own_rules:
+            self.gaps_join = NO_SMALL_CELLS.group_for_few_gaps(total.patients[0], self.policy)
+        if self.gaps_join is not None:
+            total = sites.total(CountCells(gaps_join=self.gaps_join))
+            self.groups[self.gaps_join] += f" or {self.groups[-1]}"
+
+        self.rows, self.patients = total.counts[0], total.patients[0]
+        self.has_repeats = bool(self.patients[-1] < self.rows[-1])
+        self.rows_of_a_patient = 2 ** np.count_nonzero(total.repeats, axis=0)  # at most
+        self.sizes = _with_sites_ranges(NO_SMALL_CELLS.sizes(Cells(self.rows, self.patients), self.policy), total, 0)
+        self.patients_hidden = self.sizes.hidden.copy()
+        if total.patients_withheld[0] or NO_SMALL_CELLS.few_are_in_two_groups(self.patients, self.policy):
+            self.patients_hidden[:-1] = True
+
+        self.tables: dict[Feature, Ranges] = {}
+        with_a_value = {}
+        start = 1
+        for feature in described(self.schema):
+            lines = slice(start, start + len(lines_of(feature, self.schema)))
+            cells = Cells(total.counts[lines], total.patients[lines])
+            ranges = NO_SMALL_CELLS.cells(cells, self.sizes, self.policy, self._declared(feature))
+            self.tables[feature] = _with_sites_ranges(ranges, total, lines)
+            with_a_value[feature] = total.patients[start]
+            start = lines.stop
+        self.behind = [
+            np.vstack([with_a_value[feature], apart])
+            for feature, apart in zip(numbers_of(self.schema), total.apart, strict=True)
+        ]
+
+    def _declared(self, feature: Feature) -> np.ndarray:
+        declared = self.schema.options.levels_of(feature.name) or ()
+        return np.isin(lines_of(feature, self.schema), declared)
+
+    @property
+    def everyone(self) -> int:
+        """The place of all rows."""
+        return len(self.groups)
+
+    @property
+    def shown(self) -> list[int]:
+        """The places of the table's columns, with all rows first. A group of too few patients is not even named."""
+        return [self.everyone, *np.flatnonzero(NO_SMALL_CELLS.are_enough(self.patients[:-1], self.policy)).tolist()]
+
+    @property
+    def compared(self) -> list[int]:
+        """A gap is no group to compare."""
+        return [group for group in self.shown[1:] if group < len(self.groups) - 1]
+
+    @property
+    def omits_a_group(self) -> bool:
+        return bool(np.delete(self.sizes.hidden, self.shown).any())
+
+    def name(self, group: int) -> str:
+        return "overall" if group == self.everyone else f"{self.schema.options.by}={self.groups[group]}"
+
+
+def _with_sites_ranges(ranges: Ranges, total: CellCounts, lines: int | slice) -> Ranges:
+    """Add what the sites with rules of their own have left open."""
+    at_sites = total.withheld[lines] > 0
+    if not at_sites.any():
+        return ranges
+    if not ranges.hidden.any():
+        return Ranges(total.counts[lines], total.most[lines], at_sites)
+    # The ranges for the total were worked out from counts that are not all exact, so they may not hold.
+    hidden = ranges.hidden | at_sites
+    return Ranges(np.where(hidden, 0, ranges.low), np.where(hidden, total.counts[0, -1], ranges.high), hidden)

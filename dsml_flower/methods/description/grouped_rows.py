@@ -1,0 +1,143 @@
+"""A site's rows in the groups of a description, and what its own rules make of them."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells, Ranges
+from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINANT_PATIENT, Spread
+from dsml_flower.methods.description.layout import groups_of, is_indicator, lines_of
+from dsml_flower.system.lazy import cached_property
+from dsml_flower.tables.design import Feature
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
+
+
+@dataclass(kw_only=True)
+class GroupedRows:
+    """An array's last axis is the groups, and then all rows."""
+
+    table: Table
+    schema: Schema
+    gaps_join: int | None  # the group of the rows without a value of `by`, if that is not one of their own
+    policy: Policy  # for the site's own part of a total
+    on_totals: bool
+    remember: Callable[[Hashable, Callable[[], Any]], Any]
+    _columns: dict[Feature, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def has_own_rules(self) -> bool:
+        return NO_SMALL_CELLS.applies(self.policy)
+
+    @property
+    def _patients(self) -> np.ndarray | None:
+        return self.table.patient_numbers
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """The positions of each group's rows."""
+        return self.remember(("groups", self.gaps_join), self._find_members)
+
+    def _find_members(self) -> list[np.ndarray]:
+        everyone = np.arange(self.table.rows)
+        if self.schema.options.by is None:
+            return [everyone]
+        group_count = len(groups_of(self.schema))
+        groups = self._lines(self.schema.design.feature(self.schema.options.by))
+        if self.gaps_join is not None:
+            groups = np.where(groups == group_count - 1, self.gaps_join, groups)
+        return [np.flatnonzero(groups == group) for group in range(group_count)] + [everyone]
+
+    def members_and_rest(self, hidden: np.ndarray) -> list[np.ndarray]:
+        """None for a hidden group. In a further place, those of all the hidden groups."""
+        nobody = np.empty(0, int)
+        shown = [nobody if is_hidden else members for members, is_hidden in zip(self.members, hidden, strict=True)]
+        rest = [self.members[group] for group in np.flatnonzero(hidden[:-1])]
+        return [*shown, np.concatenate([nobody, *rest])]
+
+    @cached_property
+    def rows_of_a_patient(self) -> np.ndarray:
+        """The most that any patient has in each group."""
+        if self._patients is None:
+            return np.ones(len(self.members), int)
+        return np.array([np.bincount(self._patients[members]).max(initial=1) for members in self.members])
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool(self.rows_of_a_patient[-1] > 1)
+
+    @cached_property
+    def sizes(self) -> Cells:
+        rows = [len(members) for members in self.members]
+        return Cells(np.array(rows), np.array([self.table.patients(members) for members in self.members]))
+
+    @cached_property
+    def size_ranges(self) -> Ranges:
+        return NO_SMALL_CELLS.sizes(self.sizes, self.policy)
+
+    def cells(self, feature: Feature) -> Cells:
+        lines, width = self._lines(feature), len(lines_of(feature, self.schema))
+        rows = np.column_stack([np.bincount(lines[members], minlength=width) for members in self.members])
+        if self._patients is None:
+            return Cells(rows, rows)
+        pairs = self._patients.astype(np.int64) * width + lines
+        patients = [np.bincount(np.unique(pairs[members]) % width, minlength=width) for members in self.members]
+        return Cells(rows, np.column_stack(patients))
+
+    def _values(self, feature: Feature) -> np.ndarray:
+        if feature not in self._columns:
+            _, column = next(self.schema.design.paired_with(self.table, [feature]))
+            self._columns = {feature: self.schema.design.cells_of(feature, column)}  # one at a time, to spare memory
+        return self._columns[feature]
+
+    def _lines(self, feature: Feature) -> np.ndarray:
+        """Each row's place among `lines_of`."""
+        values, gap = self._values(feature), len(lines_of(feature, self.schema)) - 1
+        if is_indicator(feature, self.schema):
+            return np.where(np.isnan(values), gap, values == 1)
+        if feature.levels is None:
+            return np.where(np.isnan(values), gap, 0)
+        return np.where(values < 0, gap, values)
+
+    def present(self, feature: Feature, members: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """A number's values in these rows, without the gaps, and whose they are."""
+        values = self._values(feature)
+        members = members[~np.isnan(values[members])]
+        return values[members], None if self._patients is None else self._patients[members]
+
+    def standardised(self, feature: Feature, members: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        values, patients = self.present(feature, members)
+        return (values - feature.mean) / feature.scale, patients
+
+    def behind(self, feature: Feature) -> np.ndarray:
+        def count() -> np.ndarray:
+            groups = (self.present(feature, members) for members in self.members)
+            return np.array([ENOUGH_BEHIND_A_MEAN.count_behind(*group) for group in groups]).T
+
+        return self.remember(("behind", feature.name, self.gaps_join), count)
+
+    def dominated(self, feature: Feature, hidden: np.ndarray) -> np.ndarray:
+        """For each place of `members_and_rest`, whether one patient dominates the site's own values."""
+        flags = []
+        for members in self.members_and_rest(hidden):
+            values, patients = self.standardised(feature, members)
+            flags.append(NO_DOMINANT_PATIENT.dominates(values, patients, Spread.of(values), self.policy))
+        return np.array(flags)
+
+    def withheld_numbers(self, feature: Feature) -> np.ndarray:
+        """The groups in which the site's own rules withhold this number's figures."""
+        hidden = np.zeros(len(self.members), bool)
+        if self.has_own_rules:
+            behind = self.behind(feature)
+            hidden = ENOUGH_BEHIND_A_MEAN.withheld(behind, self.size_ranges.hidden, self.has_repeats, self.policy)
+        # A spline's knots are asked for in the same way, and its model has a rule on leverage of its own.
+        if self.on_totals or not self.schema.options.describing or not NO_DOMINANT_PATIENT.applies(self.policy):
+            return hidden
+        while True:
+            wider = NO_DOMINANT_PATIENT.withheld(hidden, self.dominated(feature, hidden), self.behind(feature)[0])
+            if np.array_equal(wider, hidden):
+                return hidden
+            hidden = wider

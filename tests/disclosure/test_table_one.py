@@ -1,0 +1,115 @@
+"""Table 1 under a policy: honest figures appear, and none is one patient's."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from regression.regressionkit import KIT, cohort, sites_of
+
+from dsml_flower import describe
+from dsml_flower.clients import Policy
+
+BOTH_REGIMES = pytest.mark.parametrize("policy", [KIT, Policy()], ids=["for the total", "own rules"])
+
+
+def first(frame, condition, count):
+    return frame.index[condition][:count]
+
+
+def test_one_gap_costs_one_level_its_last_digit(tmp_path):
+    frame = cohort()
+    frame.loc[0, "arm"] = None
+    result = describe(sites_of(frame), by="sex", formula="~ arm", policy=KIT)
+    table, counts = result.table.drop(columns="smd"), pd.crosstab(frame.arm, frame.sex, margins=True)
+    for arm in "BC":
+        expected = counts.loc[arm, ["All", "F", "M"]].to_numpy()
+        assert table.loc[f"arm={arm}", "count"].tolist() == expected.tolist()
+        np.testing.assert_allclose(table.loc[f"arm={arm}", "percent"], 100 * expected / table.loc["all", "rows"])
+    assert table.loc[["arm=A", "arm"]].isna().all(axis=None)
+
+    result.save(tmp_path)
+    in_words = f"{counts.All['A'] - 3} to {counts.All['A']}"
+    for text in (str(result), (tmp_path / "table1.csv").read_text(), (tmp_path / "report.html").read_text()):
+        assert in_words in text
+
+
+def test_a_few_gaps_in_the_grouping_column_cost_no_group_its_figures():
+    frame = cohort()
+    frame.loc[:1, "sex"] = None
+    table = describe(sites_of(frame), by="sex", formula="~ age", policy=KIT).table
+    assert list(table) == ["overall", "sex=F or (missing)", "sex=M", "smd"]
+    assert table["sex=F or (missing)"]["age", "mean"] == pytest.approx(frame.age[frame.sex != "M"].mean())
+    assert table["sex=F or (missing)"]["age", "median"] == frame.age[frame.sex != "M"].median()
+
+
+def test_a_level_that_is_rare_at_every_site_is_counted_once_it_is_named():
+    frame = cohort()
+    frame.loc[frame.groupby("site").head(4).index, "arm"] = "D"
+    unnamed = describe(sites_of(frame), formula="~ arm", policy=KIT)
+    assert any("`levels`" in note or "levels=" in note for note in unnamed.report["notes"])
+    named = describe(sites_of(frame), formula="~ arm", levels={"arm": list("ABCD")}, policy=KIT)
+    assert named.table.overall["arm=D", "count"] == 12
+
+
+@BOTH_REGIMES
+def test_a_mean_that_one_patient_dominates_is_withheld(policy):
+    frame = cohort()
+    frame.loc[first(frame, frame.arm == "C", 1), "bmi"] = 21.37
+    settings = {"by": "arm", "formula": "~ bmi + crp", "recode": ["bmi:21.37=1000000"]}
+    table = describe(sites_of(frame), **settings, policy=policy).table.drop(columns="smd")
+    assert table.loc["bmi", "mean"].isna().tolist() == table.loc["bmi", "sd"].isna().tolist()
+    assert table.loc["bmi", "mean"].isna().tolist() == [True, False, False, True]
+    assert table.loc["crp"].notna().all(axis=None)  # skewed, and no more
+    if policy is KIT:
+        assert table["arm=C"]["bmi", "median"] == pytest.approx(frame.bmi[frame.arm == "C"].median(), abs=0.1)
+
+
+def test_an_outlier_does_not_follow_from_the_overall_mean_less_the_other_groups():
+    frame = cohort((2000, 1000, 1000))
+    frame["ward"] = np.select([frame.index < 8, frame.index < 18], ["a", "b"], np.where(frame.index < 900, "c", "d"))
+    frame.loc[0, "bmi"] = 150  # it dominates wards a and b together, and neither all rows nor a, b and c
+    table = describe(sites_of(frame), by="ward", formula="~ bmi", policy=KIT).table.drop(columns="smd")
+    assert table.loc["bmi", "mean"].isna().tolist() == [False, True, True, True, False]
+
+
+def test_one_patients_visits_can_dominate_a_mean_together():
+    frame = cohort().assign(patient=lambda rows: rows.index // 5)
+    frame.loc[frame.patient == 0, "bmi"] = 5000
+    table = describe(sites_of(frame), formula="~ bmi + age", group="patient", policy=KIT).table.overall
+    assert np.isnan(table["bmi", "mean"]) and table["age", "mean"] == pytest.approx(frame.age.mean())
+
+
+@pytest.mark.parametrize(("size", "given"), [(9, []), (11, ["median"]), (21, ["median", "q1", "q3"])])
+def test_a_small_groups_quartile_is_nobodys_value(size, given):
+    frame = cohort()
+    frame.loc[: size - 1, "arm"] = "D"
+    frame.loc[: size - 1, "bmi"] = values = 20 + np.arange(size) ** 2 / 10
+    frame["score"] = np.where(frame.arm == "D", np.resize([0, 2, 2, 2, 2, 7, 9], len(frame)), frame.age)
+    shown = describe(sites_of(frame), by="arm", formula="~ bmi + score", policy=KIT).table["arm=D"]
+    quartiles = shown["bmi"][["median", "q1", "q3"]].dropna()
+    assert list(quartiles.index) == given
+    for name, value in quartiles.items():
+        rank = round((size - 1) * {"q1": 0.25, "median": 0.5, "q3": 0.75}[name])
+        assert value == pytest.approx(values[rank - 2 : rank + 3].mean(), abs=0.05) and value not in values
+    assert size < 21 or shown["score", "median"] == 2  # enough patients share it
+
+
+def test_a_small_groups_mean_does_not_show_how_many_values_are_missing():
+    frame = cohort()
+    frame.loc[:19, "arm"] = "D"
+    frame.loc[:1, "falls"] = np.nan
+    frame.loc[2:19, "falls"] = np.resize([0, 1, 2, 3, 5, 4, 1], 18)
+    mean = describe(sites_of(frame), by="arm", formula="~ falls", policy=KIT).table["arm=D"]["falls", "mean"]
+    assert mean == pytest.approx(frame.falls[:20].mean(), abs=0.05)
+    for present in range(16, 20):
+        assert round(round(mean * present) / present, 1) == mean
+
+
+@BOTH_REGIMES
+def test_one_patients_visits_make_no_column(policy, tmp_path):
+    frame = cohort().assign(patient=lambda rows: np.maximum(rows.index // 2, 5))
+    frame.loc[:11, "arm"] = "Huntington"
+    result = describe(sites_of(frame), by="arm", formula="~ age + died", group="patient", policy=policy)
+    result.save(tmp_path)
+    assert not any("Huntington" in path.read_text() for path in tmp_path.iterdir())
+    assert list(result.table) == ["overall", "arm=A", "arm=B", "arm=C", "smd"]
+    assert result.table["arm=A"].drop(("age", "missing")).isna().all()  # or the rest would be that patient
