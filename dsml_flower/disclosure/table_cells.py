@@ -43,13 +43,13 @@ class NoSmallCells(Rule):
     def applies(self, policy: Policy) -> bool:
         return policy.min_group_rows > 1
 
-    def sizes(self, sizes: Cells, policy: Policy) -> Ranges:
+    def sizes(self, sizes: Cells, policy: Policy, asked_for: np.ndarray | bool = False) -> Ranges:
         """A small group is withheld, and another is given as a range, since their total is known."""
         groups = Cells(sizes.rows[:-1], sizes.patients[:-1])
-        return _joined(_one_way(groups, policy.min_group_rows), Ranges.exactly(sizes.rows[-1:]))
+        return _joined(_one_way(groups, policy.min_group_rows, asked_for), Ranges.exactly(sizes.rows[-1:]))
 
     def cells(self, table: Cells, sizes: Ranges, policy: Policy, asked_for: np.ndarray | bool = False) -> Ranges:
-        """`asked_for` are the levels that the study itself has named. Of these, none and a few look alike.
+        """`asked_for` are the levels that the study itself has named, and the line for all others.
 
         The column of all patients comes out the same whatever the groups, so a second table adds nothing to it.
         """
@@ -100,7 +100,9 @@ def _joined(left: Ranges, right: Ranges) -> Ranges:
 def _one_way(cells: Cells, min_cell: int, asked_for: np.ndarray | bool = False) -> Ranges:
     """Counts whose total is known. The small ones are pooled with others, until the pool can be divided many ways."""
     counts = Ranges.exactly(cells.rows)
-    fewest = np.where(asked_for, 0, np.ones(len(cells.rows), int))
+    fewest = np.ones(len(cells.rows), int)
+    if np.any(is_few(cells.patients, min_cell) & asked_for):
+        fewest[asked_for] = 0  # or a list of guesses would find the name of the rare level
     small = (cells.patients >= fewest) & (cells.patients < min_cell)
     if not small.any():
         return counts

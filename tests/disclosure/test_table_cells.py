@@ -75,12 +75,12 @@ def test_the_group_of_a_few_gaps_is_not_shown():
     assert shown[0].low[1].tolist() == [67, 41, 108] and not shown[0].hidden[1].any()
 
 
-@pytest.mark.parametrize("few", range(5))
-def test_a_level_that_the_study_names_looks_the_same_with_none_or_a_few(few):
-    table = with_totals(np.array([[100 - few], [50], [few]]))
+@pytest.mark.parametrize(("guessed", "other"), [(1, 0), (0, 1), (0, 4), (2, 1)])
+def test_a_guess_at_a_rare_level_looks_the_same_right_or_wrong(guessed, other):
+    table = with_totals(np.array([[100 - guessed - other], [50], [guessed], [other]]))
     sizes = NO_SMALL_CELLS.sizes(Cells(table.sum(axis=0), table.sum(axis=0)), Policy())
-    cells = NO_SMALL_CELLS.cells(Cells(table, table), sizes, Policy(), asked_for=np.ones(3, bool)).at(np.s_[:, -1])
-    assert (cells.low.tolist(), cells.high.tolist()) == ([96, 50, 0], [100, 50, 4])
+    cells = NO_SMALL_CELLS.cells(Cells(table, table), sizes, Policy(), asked_for=np.ones(4, bool)).at(np.s_[:, -1])
+    assert (cells.low.tolist(), cells.high.tolist()) == ([92, 50, 0, 0], [100, 50, 4, 4])
 
 
 def test_a_cell_of_one_patients_visits_is_small():

@@ -13,6 +13,10 @@ from dsml_flower.disclosure.table_cells import Ranges
 FEW = {1, 2, 3, 4}
 
 
+def patients(sizes=(260, 90, 150)):
+    return cohort(sizes).drop(columns="patient")
+
+
 def curves(frame, policy=KIT, **settings):
     return describe(sites_of(frame), formula="event ~ sex", time="days", policy=policy, **settings).report["survival"]
 
@@ -49,7 +53,7 @@ def test_the_overall_curve_less_one_group_does_not_give_the_others_few_events():
 
 @pytest.mark.parametrize("policy", [KIT, Policy()], ids=["for the total", "own rules"])
 def test_no_choice_of_times_shows_more_than_the_usual_curves(policy):
-    frame = cohort()
+    frame = patients()
     usual = curves(frame, policy, by="sex")
     for times in ([41, 42, 43, 44], [0.5, 17.2, 90, 4000]):
         for asked, whole in zip(curves(frame, policy, by="sex", times=times), usual, strict=True):
@@ -64,7 +68,7 @@ def test_no_choice_of_times_shows_more_than_the_usual_curves(policy):
 
 
 def test_moving_one_patient_within_an_interval_changes_nothing():
-    frame = cohort()
+    frame = patients()
     patient = frame.index[(frame.event == 1) & (frame.days == 42)][0]
     settings = {"by": "sex", "times": [41, 42, 43, 44]}
     assert curves(frame.assign(days=frame.days.mask(frame.index == patient, 44)), **settings) == curves(
@@ -73,7 +77,7 @@ def test_moving_one_patient_within_an_interval_changes_nothing():
 
 
 def test_a_group_with_few_events_does_not_cost_another_its_times():
-    frame = cohort()
+    frame = patients()
     frame["arm"] = np.where(frame.index % 12 == 0, "small", "large")
     for curve, (_, rows) in zip(curves(frame, by="arm"), frame.groupby("arm"), strict=True):
         assert curve["times"] == list(range(0, 5 * len(curve["times"]), 5)) and len(curve["times"]) > 10
@@ -81,7 +85,7 @@ def test_a_group_with_few_events_does_not_cost_another_its_times():
 
 
 def test_a_curve_does_not_count_a_few_missing_times_or_say_their_status():
-    frame = cohort()
+    frame = patients()
     for status in (0, 1):
         gaps = frame.assign(
             days=frame.days.mask(frame.index.isin(frame.index[frame.event == status][: 1 + 2 * status]))
@@ -91,7 +95,7 @@ def test_a_curve_does_not_count_a_few_missing_times_or_say_their_status():
 
 
 def test_a_curve_does_not_give_away_another_groups_few_events():
-    frame = cohort()
+    frame = patients()
     frame.loc[frame.sex == "M", "event"] = 0
     frame.loc[frame.index[frame.sex == "M"][:3], "event"] = 1
     (women,) = curves(frame, by="sex")
@@ -99,7 +103,7 @@ def test_a_curve_does_not_give_away_another_groups_few_events():
 
 
 def test_a_large_study_has_a_grid_that_is_fine_enough_for_a_year():
-    frame = cohort((9000, 4000, 4000)).assign(days=lambda rows: rows.days * 10 - rows.index % 10)
+    frame = patients((9000, 4000, 4000)).assign(days=lambda rows: rows.days * 10 - rows.index % 10)
     (curve,) = curves(frame, times=[365, 730])
     assert curve["times"] == [0, 365, 730]
     np.testing.assert_allclose(curve["survival"], kaplan_meier(frame, curve["times"]), atol=5e-4)

@@ -11,12 +11,16 @@ from dsml_flower.clients import Policy
 BOTH_REGIMES = pytest.mark.parametrize("policy", [KIT, Policy()], ids=["for the total", "own rules"])
 
 
+def patients(sizes=(260, 90, 150)):
+    return cohort(sizes).drop(columns="patient")
+
+
 def first(frame, condition, count):
     return frame.index[condition][:count]
 
 
 def test_one_gap_costs_one_level_its_last_digit(tmp_path):
-    frame = cohort()
+    frame = patients()
     frame.loc[0, "arm"] = None
     result = describe(sites_of(frame), by="sex", formula="~ arm", policy=KIT)
     table, counts = result.table.drop(columns="smd"), pd.crosstab(frame.arm, frame.sex, margins=True)
@@ -33,7 +37,7 @@ def test_one_gap_costs_one_level_its_last_digit(tmp_path):
 
 
 def test_a_few_gaps_in_the_grouping_column_cost_no_group_its_figures():
-    frame = cohort()
+    frame = patients()
     frame.loc[:1, "sex"] = None
     table = describe(sites_of(frame), by="sex", formula="~ age", policy=KIT).table
     assert list(table) == ["overall", "sex=F or (missing)", "sex=M", "smd"]
@@ -42,7 +46,7 @@ def test_a_few_gaps_in_the_grouping_column_cost_no_group_its_figures():
 
 
 def test_a_level_that_is_rare_at_every_site_is_counted_once_it_is_named():
-    frame = cohort()
+    frame = patients()
     frame.loc[frame.groupby("site").head(4).index, "arm"] = "D"
     unnamed = describe(sites_of(frame), formula="~ arm", policy=KIT)
     assert any("`levels`" in note or "levels=" in note for note in unnamed.report["notes"])
@@ -52,7 +56,7 @@ def test_a_level_that_is_rare_at_every_site_is_counted_once_it_is_named():
 
 @BOTH_REGIMES
 def test_a_mean_that_one_patient_dominates_is_withheld(policy):
-    frame = cohort()
+    frame = patients()
     frame.loc[first(frame, frame.arm == "C", 1), "bmi"] = 21.37
     settings = {"by": "arm", "formula": "~ bmi + crp", "recode": ["bmi:21.37=1000000"]}
     table = describe(sites_of(frame), **settings, policy=policy).table.drop(columns="smd")
@@ -64,7 +68,7 @@ def test_a_mean_that_one_patient_dominates_is_withheld(policy):
 
 
 def test_an_outlier_does_not_follow_from_the_overall_mean_less_the_other_groups():
-    frame = cohort((2000, 1000, 1000))
+    frame = patients((2000, 1000, 1000))
     frame["ward"] = np.select([frame.index < 8, frame.index < 18], ["a", "b"], np.where(frame.index < 900, "c", "d"))
     frame.loc[0, "bmi"] = 150  # it dominates wards a and b together, and neither all rows nor a, b and c
     table = describe(sites_of(frame), by="ward", formula="~ bmi", policy=KIT).table.drop(columns="smd")
@@ -72,7 +76,7 @@ def test_an_outlier_does_not_follow_from_the_overall_mean_less_the_other_groups(
 
 
 def test_one_patients_visits_can_dominate_a_mean_together():
-    frame = cohort().assign(patient=lambda rows: rows.index // 5)
+    frame = patients().assign(patient=lambda rows: rows.index // 5)
     frame.loc[frame.patient == 0, "bmi"] = 5000
     table = describe(sites_of(frame), formula="~ bmi + age", group="patient", policy=KIT).table.overall
     assert np.isnan(table["bmi", "mean"]) and table["age", "mean"] == pytest.approx(frame.age.mean())
@@ -80,7 +84,7 @@ def test_one_patients_visits_can_dominate_a_mean_together():
 
 @pytest.mark.parametrize(("size", "given"), [(9, []), (11, ["median"]), (21, ["median", "q1", "q3"])])
 def test_a_small_groups_quartile_is_nobodys_value(size, given):
-    frame = cohort()
+    frame = patients()
     frame.loc[: size - 1, "arm"] = "D"
     frame.loc[: size - 1, "bmi"] = values = 20 + np.arange(size) ** 2 / 10
     frame["score"] = np.where(frame.arm == "D", np.resize([0, 2, 2, 2, 2, 7, 9], len(frame)), frame.age)
@@ -94,7 +98,7 @@ def test_a_small_groups_quartile_is_nobodys_value(size, given):
 
 
 def test_a_small_groups_mean_does_not_show_how_many_values_are_missing():
-    frame = cohort()
+    frame = patients()
     frame.loc[:19, "arm"] = "D"
     frame.loc[:1, "falls"] = np.nan
     frame.loc[2:19, "falls"] = np.resize([0, 1, 2, 3, 5, 4, 1], 18)
@@ -106,10 +110,22 @@ def test_a_small_groups_mean_does_not_show_how_many_values_are_missing():
 
 @BOTH_REGIMES
 def test_one_patients_visits_make_no_column(policy, tmp_path):
-    frame = cohort().assign(patient=lambda rows: np.maximum(rows.index // 2, 5))
+    frame = patients().assign(patient=lambda rows: np.maximum(rows.index // 2, 5))
     frame.loc[:11, "arm"] = "Huntington"
     result = describe(sites_of(frame), by="arm", formula="~ age + died", group="patient", policy=policy)
     result.save(tmp_path)
     assert not any("Huntington" in path.read_text() for path in tmp_path.iterdir())
     assert list(result.table) == ["overall", "arm=A", "arm=B", "arm=C", "smd"]
     assert result.table["arm=A"].drop(("age", "missing")).isna().all()  # or the rest would be that patient
+
+
+@BOTH_REGIMES
+@pytest.mark.parametrize("settings", [{"formula": "~ arm", "by": "sex"}, {"formula": "~ age + died", "by": "arm"}])
+def test_a_list_of_levels_does_not_ask_for_one_patients_value(policy, settings):
+    frame = patients()
+    frame.loc[0, "arm"] = "right"
+    right, wrong = (
+        describe(sites_of(frame), **settings, levels={"arm": [*"ABC", guess]}, policy=policy).report["table1"]
+        for guess in ("right", "wrong")
+    )
+    assert str(right).replace("right", "wrong") == str(wrong)

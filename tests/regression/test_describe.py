@@ -13,9 +13,13 @@ from dsml_flower import InputError, describe
 from dsml_flower.clients import Policy
 
 
+def patients(sizes=(260, 90, 150)):
+    return cohort(sizes).drop(columns="patient")
+
+
 @pytest.mark.parametrize("how", [{}, {"masked": True}, {"policy": KIT}])
 def test_the_table_is_that_of_the_pooled_rows(how):
-    frame = cohort((260, 90, 150, 3)).assign(tiny=lambda rows: 5 + rows.bmi * 1e-9, huge=lambda rows: rows.crp * 1e12)
+    frame = patients((260, 90, 150, 3)).assign(tiny=lambda rows: 5 + rows.bmi * 1e-9, huge=lambda rows: rows.crp * 1e12)
     frame.loc[::5, "crp"], frame.loc[::8, "arm"] = np.nan, None
     table = describe(sites_of(frame), by="sex", formula="~ age + log(crp) + tiny + huge + arm", **how).table
     groups = {"overall": frame} | {f"sex={sex}": rows for sex, rows in frame.groupby("sex")}
@@ -42,7 +46,7 @@ def test_the_table_is_that_of_the_pooled_rows(how):
 
 @pytest.mark.parametrize("policy", [Policy(), KIT])
 def test_small_cells_are_withheld_with_what_would_give_them_away(policy):
-    frame = cohort().assign(stroke=0)
+    frame = patients().assign(stroke=0)
     frame.loc[frame.index[(frame.sex == "F") & (frame.arm == "C")][2:], "arm"] = "B"
     frame.loc[[*frame.index[frame.sex == "F"][:2], *frame.index[frame.sex == "M"][::3]], "stroke"] = 1
     table = describe(sites_of(frame), by="sex", formula="~ arm + stroke + bmi", policy=policy).table.drop(columns="smd")
@@ -58,7 +62,7 @@ def test_small_cells_are_withheld_with_what_would_give_them_away(policy):
 
 
 def test_neither_a_mean_nor_a_curve_gives_a_withheld_count_away():
-    frame = cohort()
+    frame = patients()
     frame.loc[frame.index[frame.sex == "F"][:3], "age"] = np.nan
     frame.loc[frame.sex == "M", "event"] = 1 * (np.arange((frame.sex == "M").sum()) > 3)
     found = describe(sites_of(frame.astype({"event": int})), by="sex", formula="event ~ age", time="days", policy=KIT)
@@ -72,7 +76,7 @@ def test_neither_a_mean_nor_a_curve_gives_a_withheld_count_away():
 
 
 def test_a_long_tail_does_not_blur_the_quartiles():
-    frame = cohort().assign(load=lambda rows: rows.crp**4)
+    frame = patients().assign(load=lambda rows: rows.crp**4)
     frame.loc[0, "bmi"] = 99999
     table = describe(sites_of(frame), formula="~ load + bmi").table.overall
     for name in ("load", "bmi"):
@@ -81,7 +85,7 @@ def test_a_long_tail_does_not_blur_the_quartiles():
 
 
 def test_a_quartile_is_never_an_extreme():
-    frame = cohort()
+    frame = patients()
     frame.loc[:3, "arm"] = "D"
     own = describe(sites_of(frame), by="arm", formula="~ bmi").table["arm=D"]["bmi"]
     assert own.isna().to_dict() == {
@@ -98,7 +102,7 @@ def test_a_quartile_is_never_an_extreme():
     ("how", "tolerance"), [({"masked": True}, 1e-9), ({"policy": KIT}, 1e-9), ({"policy": Policy()}, 0.04)]
 )
 def test_the_curves_are_kaplan_and_meiers(how, tolerance):
-    frame = cohort().assign(status=lambda rows: rows.event + 1)
+    frame = patients().assign(status=lambda rows: rows.event + 1)
     settings = {"by": "sex", "formula": "status ~ age", "time": "days", "positive": 2, "times": [5, 10, 20, 30, 40, 60]}
     curves = describe(sites_of(frame), **settings, **how).report["survival"]
     for curve, (sex, rows) in zip(curves, frame.groupby("sex"), strict=True):
@@ -119,7 +123,7 @@ def test_the_curves_are_kaplan_and_meiers(how, tolerance):
 
 
 def test_the_command_writes_a_spreadsheet_and_a_page_and_replaces_no_fits_report(tmp_path):
-    frame = cohort().assign(arm=lambda rows: rows.arm.replace({"A": "1-2", "B": "<b>"}), patient=range(500))
+    frame = patients().assign(arm=lambda rows: rows.arm.replace({"A": "1-2", "B": "<b>"}), patient=range(500))
     files = write_sites(tmp_path, sites_of(frame.rename(columns={"age": "@age"})))
     flags = ("--drop", "seen,patient", "--by", "arm", "--label", "event", "--time", "days", "--out", tmp_path)
     shown = command("describe", *files, *flags)
@@ -147,7 +151,7 @@ def test_the_command_writes_a_spreadsheet_and_a_page_and_replaces_no_fits_report
 
 @pytest.mark.parametrize("how", [{}, {"masked": True}, {"policy": KIT}])
 def test_a_column_of_zeros_and_ones_is_a_count_and_a_percentage(how):
-    frame = cohort((260, 90, 150, 3)).assign(share=lambda rows: rows.copies / 3, never=0)
+    frame = patients((260, 90, 150, 3)).assign(share=lambda rows: rows.copies / 3, never=0)
     frame.loc[::9, "died"] = np.nan
     found = describe(sites_of(frame), by="sex", formula="~ died + share + never + event", numeric=["event"], **how)
     groups = [frame.died, *(rows.died for _, rows in frame.groupby("sex"))]
@@ -165,7 +169,7 @@ def test_a_column_of_zeros_and_ones_is_a_count_and_a_percentage(how):
 
 
 def test_levels_and_groups_are_in_the_files_own_order():
-    frame = cohort().assign(
+    frame = patients().assign(
         arm=lambda rows: pd.Categorical(rows.arm, ["C", "A", "B"], ordered=True),
         sex=lambda rows: pd.Categorical(rows.sex, ["M", "F"], ordered=True),
     )
@@ -176,7 +180,7 @@ def test_levels_and_groups_are_in_the_files_own_order():
 
 
 def test_a_long_table_is_cut_to_a_screen_and_saved_whole():
-    frame = cohort()[["site", "sex"]].join(
+    frame = patients()[["site", "sex"]].join(
         pd.DataFrame(np.random.default_rng(0).normal(size=(500, 40))).add_prefix("x")
     )
     found = describe(sites_of(frame), by="sex")

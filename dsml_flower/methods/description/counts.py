@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells, Ranges
 from dsml_flower.federation.sites import Federation
-from dsml_flower.methods.description.layout import described, groups_of, lines_of, numbers_of
+from dsml_flower.methods.description.layout import declared_groups, declared_lines, described, groups_of, lines_of, numbers_of
 from dsml_flower.methods.description.messages import CellCounts, CountCells
 from dsml_flower.tables.design import Feature
 from dsml_flower.wording.errors import InputError
@@ -18,7 +18,7 @@ class Counts:
 
     def __init__(self, sites: Federation) -> None:
         self.schema = sites.schema
-        self.policy = Policy(min_group_rows=sites.totals.least if sites.totals else 1)
+        self.policy = sites.totals.policy if sites.totals else UNRESTRICTED
         self.groups = groups_of(sites.schema)
         if len(self.groups) - 1 > MAX_GROUPS:
             raise InputError(f"⟦by⟧ makes {len(self.groups) - 1:,} groups, and the limit is {MAX_GROUPS}.")
@@ -35,7 +35,8 @@ class Counts:
         self.rows, self.patients = total.counts[0], total.patients[0]
         self.has_repeats = bool(self.patients[-1] < self.rows[-1])
         self.rows_of_a_patient = 2 ** np.count_nonzero(total.repeats, axis=0)  # at most
-        self.sizes = _with_sites_ranges(NO_SMALL_CELLS.sizes(Cells(self.rows, self.patients), self.policy), total, 0)
+        sizes = NO_SMALL_CELLS.sizes(Cells(self.rows, self.patients), self.policy, declared_groups(self.schema))
+        self.sizes = _with_sites_ranges(sizes, total, 0)
         self.patients_hidden = self.sizes.hidden.copy()
         if total.patients_withheld[0] or NO_SMALL_CELLS.few_are_in_two_groups(self.patients, self.policy):
             self.patients_hidden[:-1] = True
@@ -46,7 +47,7 @@ class Counts:
         for feature in described(self.schema):
             lines = slice(start, start + len(lines_of(feature, self.schema)))
             cells = Cells(total.counts[lines], total.patients[lines])
-            ranges = NO_SMALL_CELLS.cells(cells, self.sizes, self.policy, self._declared(feature))
+            ranges = NO_SMALL_CELLS.cells(cells, self.sizes, self.policy, declared_lines(feature, self.schema))
             self.tables[feature] = _with_sites_ranges(ranges, total, lines)
             with_a_value[feature] = total.patients[start]
             start = lines.stop
@@ -54,10 +55,6 @@ class Counts:
             np.vstack([with_a_value[feature], apart])
             for feature, apart in zip(numbers_of(self.schema), total.apart, strict=True)
         ]
-
-    def _declared(self, feature: Feature) -> np.ndarray:
-        declared = self.schema.options.levels_of(feature.name) or ()
-        return np.isin(lines_of(feature, self.schema), declared)
 
     @property
     def everyone(self) -> int:

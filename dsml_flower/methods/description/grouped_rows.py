@@ -9,7 +9,7 @@ import numpy as np
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells, Ranges
 from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINANT_PATIENT, Spread
-from dsml_flower.methods.description.layout import groups_of, is_indicator, lines_of
+from dsml_flower.methods.description.layout import declared_groups, declared_lines, groups_of, is_indicator, lines_of
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.schema import Schema
@@ -76,7 +76,10 @@ class GroupedRows:
 
     @cached_property
     def size_ranges(self) -> Ranges:
-        return NO_SMALL_CELLS.sizes(self.sizes, self.policy)
+        return NO_SMALL_CELLS.sizes(self.sizes, self.policy, declared_groups(self.schema))
+
+    def ranges(self, feature: Feature, cells: Cells) -> Ranges:
+        return NO_SMALL_CELLS.cells(cells, self.size_ranges, self.policy, declared_lines(feature, self.schema))
 
     def cells(self, feature: Feature) -> Cells:
         lines, width = self._lines(feature), len(lines_of(feature, self.schema))

@@ -31,6 +31,19 @@ def lines_of(feature: Feature, schema: Schema) -> list[str]:
     return [*feature.levels, MISSING_LEVEL]
 
 
+def declared_lines(feature: Feature, schema: Schema) -> np.ndarray:
+    """Of a column whose levels the study lists, all lines but the gaps. Of any other, none."""
+    declared = np.full(len(lines_of(feature, schema)), bool(schema.options.levels_of(feature.name)))
+    declared[-1] = False
+    return declared
+
+
+def declared_groups(schema: Schema) -> np.ndarray:
+    if schema.options.by is None:
+        return np.zeros(0, bool)
+    return declared_lines(schema.design.feature(schema.options.by), schema)
+
+
 def groups_of(schema: Schema) -> list[str]:
     if schema.options.by is None:
         return []

@@ -43,10 +43,10 @@ def _grouped(rows: Rows, gaps_join: int | None) -> GroupedRows:
 def count_cells(request: CountCells, rows: Rows) -> CellCounts:
     grouped = _grouped(rows, request.gaps_join)
     policy = grouped.policy
-    tables = [grouped.cells(feature) for feature in described(rows.schema)]
-    ranges = [grouped.size_ranges, *(NO_SMALL_CELLS.cells(table, grouped.size_ranges, policy) for table in tables)]
+    tables = {feature: grouped.cells(feature) for feature in described(rows.schema)}
+    ranges = [grouped.size_ranges, *(grouped.ranges(feature, cells) for feature, cells in tables.items())]
     counts = NO_SMALL_CELLS.printable(Ranges(*map(np.vstack, zip(*ranges, strict=True))), policy)
-    patients = np.vstack([grouped.sizes.patients, *(table.patients for table in tables)])
+    patients = np.vstack([grouped.sizes.patients, *(cells.patients for cells in tables.values())])
     apart = np.array([grouped.behind(feature)[1:] for feature in numbers_of(rows.schema)])
     repeats = grouped.rows_of_a_patient > 2 ** np.arange(DOUBLINGS)[:, None]
 
@@ -159,8 +159,7 @@ def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
 def _coarsened(grouped: GroupedRows, curves: dict[int, Times]) -> dict[int, Times]:
     """Without the groups that may have no curve."""
     sizes, policy = grouped.size_ranges, grouped.policy
-    features = described(grouped.schema)
-    tables = {feature: NO_SMALL_CELLS.cells(grouped.cells(feature), sizes, policy) for feature in features}
+    tables = {feature: grouped.ranges(feature, grouped.cells(feature)) for feature in described(grouped.schema)}
     stated = stated_follow_up(grouped.schema, sizes, tables)
     step = WHOLE_STEPS.step(grouped.rows_of_a_patient[list(curves)], policy)
     allowed = WHOLE_STEPS.may_have_curves(stated, step)
