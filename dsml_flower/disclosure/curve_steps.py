@@ -4,6 +4,7 @@ The rule coarsens the counts of events and of censored times. Every figure of a 
 counts alone, so none can show more than they do.
 """
 
+import math
 from bisect import bisect
 from collections.abc import Sequence
 from itertools import pairwise
@@ -66,7 +67,7 @@ class WholeSteps(Rule):
         all_rows = _as_stated(events.sum(axis=1) + censored.sum(axis=1), stated.rows.low, step)
         all_censored = np.maximum(all_rows - all_events, 0)
 
-        bins_to_a_time = (censored.shape[1] - 1) // max(events.shape[1] - 1, 1)
+        bins_to_a_time = math.ceil(censored.shape[1] / events.shape[1])
         finer_strides = [stride * bins_to_a_time for stride in _STRIDES] + [1]
         events = _in_steps(events, all_events, step, _STRIDES if are_all_rows else ())
         censored = _in_steps(censored, all_censored, step, finer_strides if are_all_rows else ())
@@ -88,7 +89,7 @@ def _in_steps(counts: np.ndarray, totals: np.ndarray, step: int, strides: Sequen
     groups' curves would give the few patients of another.
     """
     running = np.cumsum(counts[:, :-1], axis=1)
-    candidates = [at for stride in strides for at in range(stride - 1, running.shape[1], max(stride, 1))]
+    candidates = [at for stride in strides for at in range(stride - 1, running.shape[1], stride)]
     overall = _cuts(running.sum(axis=0, keepdims=True), totals.sum(keepdims=True), candidates, step)
     cuts = sorted(_cuts(running, totals, overall, step))
 
@@ -99,7 +100,9 @@ def _in_steps(counts: np.ndarray, totals: np.ndarray, step: int, strides: Sequen
         exact = [0, *running[group, cuts], total]
         between = [np.arange(start, end - step + 1, step) for start, end in pairwise(exact)]
         allowed = np.concatenate([*between, [total]])
-        nearest = np.searchsorted((allowed[:-1] + allowed[1:]) / 2, running[group])
+        # A stated total can lie above the true one. A curve that never got there would show by how much.
+        halfway = np.minimum((allowed[:-1] + allowed[1:]) / 2, counts[group].sum() - 0.5)
+        nearest = np.searchsorted(halfway, running[group])
         coarse[group] = np.diff(allowed[nearest], prepend=0, append=total)
     return coarse
 

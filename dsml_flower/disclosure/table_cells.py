@@ -239,6 +239,7 @@ def _taken_apart(
     high = np.minimum(block.high, np.minimum.outer(level_totals.high, group_sizes.high))
 
     levels_shared = level_totals.hidden | (np.bincount(level_blocks)[level_blocks] > 1)
-    groups_shared = group_sizes.hidden | (np.bincount(group_blocks)[group_blocks] > 1)
+    groups_shared = np.bincount(group_blocks)[group_blocks] > 1
     hidden = (block.hidden | np.logical_or.outer(levels_shared, groups_shared)) & (high > 0)
+    hidden |= group_sizes.hidden
     return Ranges(np.where(hidden, low, high), high, hidden)

@@ -83,7 +83,7 @@ def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic])
         yield [f"{column}, n (%)", *[""] * len(lines[None, "missing"].values)]
         for level in levels:
             yield [f"  {level}", *cells("{:,} ({:.1f}%)", level, "count", "percent")]
-    if any(lines[None, "missing"].values) or any(lines[None, "missing"].withheld):
+    if any(lines[None, "missing"].values) or lines[None, "missing"].withheld[0]:
         yield ["  missing", *cells("{:,}", None, "missing")]
 
 

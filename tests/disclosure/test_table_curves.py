@@ -81,7 +81,8 @@ def test_a_group_with_few_events_does_not_cost_another_its_times():
     frame["arm"] = np.where(frame.index % 12 == 0, "small", "large")
     for curve, (_, rows) in zip(curves(frame, by="arm"), frame.groupby("arm"), strict=True):
         assert curve["times"] == list(range(0, 5 * len(curve["times"]), 5)) and len(curve["times"]) > 10
-        assert np.abs(curve["survival"] - kaplan_meier(rows, curve["times"])).max() < 6 / len(rows)
+        one_step = 5 * np.array(curve["survival"]) / curve["at_risk"]
+        assert np.all(np.abs(curve["survival"] - kaplan_meier(rows, curve["times"])) < one_step)
 
 
 def test_a_curve_does_not_count_a_few_missing_times_or_say_their_status():

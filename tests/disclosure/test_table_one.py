@@ -64,7 +64,9 @@ def test_a_mean_that_one_patient_dominates_is_withheld(policy):
     assert table.loc["bmi", "mean"].isna().tolist() == [True, False, False, True]
     assert table.loc["crp"].notna().all(axis=None)  # skewed, and no more
     if policy is KIT:
-        assert table["arm=C"]["bmi", "median"] == pytest.approx(frame.bmi[frame.arm == "C"].median(), abs=0.1)
+        assert table["arm=C"]["bmi", "median"] == pytest.approx(
+            frame.bmi[frame.arm == "C"].replace(21.37, 1e6).median()
+        )
 
 
 def test_an_outlier_does_not_follow_from_the_overall_mean_less_the_other_groups():
@@ -116,7 +118,7 @@ def test_one_patients_visits_make_no_column(policy, tmp_path):
     result.save(tmp_path)
     assert not any("Huntington" in path.read_text() for path in tmp_path.iterdir())
     assert list(result.table) == ["overall", "arm=A", "arm=B", "arm=C", "smd"]
-    assert result.table["arm=A"].drop(("age", "missing")).isna().all()  # or the rest would be that patient
+    assert result.table["arm=A"].isna().all()  # or the rest would be that patient
 
 
 @BOTH_REGIMES

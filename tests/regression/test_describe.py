@@ -70,7 +70,8 @@ def test_neither_a_mean_nor_a_curve_gives_a_withheld_count_away():
     assert np.isnan(women["missing"]) and women["mean"] == round(
         frame.age[frame.sex == "F"].mean(), 1 + (women["sd"] < 10)
     )
-    assert found.report["survival"] == [] and "could give a small count away" in found.report["warnings"][-1]
+    assert [curve["all_events"] for curve in found.report["survival"]] == [None, None]
+    assert found.table.loc["event=1"][["sex=F", "sex=M"]].drop("followed").isna().all(axis=None)
     visits = describe(sites_of(cohort()), formula="~ age", group="patient").table.overall["all"]
     assert visits.to_dict() == {"rows": 500, "patients": 250}
 
@@ -99,25 +100,24 @@ def test_a_quartile_is_never_an_extreme():
 
 
 @pytest.mark.parametrize(
-    ("how", "tolerance"), [({"masked": True}, 1e-9), ({"policy": KIT}, 1e-9), ({"policy": Policy()}, 0.04)]
+    ("how", "tolerance", "miscount"),
+    [({"masked": True}, 1e-9, 0), ({"policy": KIT}, 0.01, 8), ({"policy": Policy()}, 0.04, 16)],
 )
-def test_the_curves_are_kaplan_and_meiers(how, tolerance):
+def test_the_curves_are_kaplan_and_meiers(how, tolerance, miscount):
     frame = patients().assign(status=lambda rows: rows.event + 1)
     settings = {"by": "sex", "formula": "status ~ age", "time": "days", "positive": 2, "times": [5, 10, 20, 30, 40, 60]}
     curves = describe(sites_of(frame), **settings, **how).report["survival"]
     for curve, (sex, rows) in zip(curves, frame.groupby("sex"), strict=True):
         reference, times = SurvfuncRight(rows.days, rows.event), curve["times"]
         expected = np.append(1, reference.surv_prob)[np.searchsorted(reference.surv_times, times, "right")]
-        assert curve["group"] == f"sex={sex}" and len(times) >= 4
-        counted = [time for time, risk in zip(times, curve["at_risk"], strict=True) if risk is not None]
-        tolerance = max(tolerance, 6e-4 * (counted != times))
+        assert curve["group"] == f"sex={sex}" and times == [0, *settings["times"]]
         np.testing.assert_allclose(curve["survival"], expected, atol=tolerance)
-        at_risk = [(rows.days >= time).sum() for time in counted]
-        np.testing.assert_allclose(list(filter(None, curve["at_risk"])), at_risk, atol=200 * tolerance)
+        at_risk = [(rows.days >= time).sum() for time in times]
+        np.testing.assert_allclose(curve["at_risk"], at_risk, atol=miscount)
         error = reference.surv_prob_se[np.searchsorted(reference.surv_times, times[-1], "right") - 1]
         power = np.exp(1.959964 * error / expected[-1] / -np.log(expected[-1]))
         assert curve["low"][-1] == pytest.approx(expected[-1] ** power, abs=max(tolerance, 1e-6))
-        assert how.get("policy") != KIT or not {1, 2, 3, 4} & set(np.diff([*curve["events"], rows.event.sum()]))
+        assert "policy" not in how or not {1, 2, 3, 4} & set(np.diff([*curve["events"], rows.event.sum()]))
     with pytest.raises(InputError, match="not coded 0/1"):
         describe(sites_of(frame), **settings | {"positive": ()})
 

@@ -5,7 +5,14 @@ import numpy as np
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells, Ranges
 from dsml_flower.federation.sites import Federation
-from dsml_flower.methods.description.layout import declared_groups, declared_lines, described, groups_of, lines_of, numbers_of
+from dsml_flower.methods.description.layout import (
+    declared_groups,
+    declared_lines,
+    described,
+    groups_of,
+    lines_of,
+    numbers_of,
+)
 from dsml_flower.methods.description.messages import CellCounts, CountCells
 from dsml_flower.tables.design import Feature
 from dsml_flower.wording.errors import InputError
