@@ -181,7 +181,8 @@ def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[in
     """
     counts = Ranges.exactly(table.rows)
     is_a_total = (table.rows == table.rows.sum(axis=0)) | (table.rows == table.rows.sum(axis=1, keepdims=True))
-    small_cells = np.argwhere(is_few(table.patients, min_cell) & ~is_a_total).tolist()
+    is_small = is_few(table.patients, min_cell) & ~is_a_total
+    small_cells = [(level, group) for level, group in np.argwhere(is_small).tolist()]
     if _has_repeats(table):
         return counts, small_cells
 

@@ -39,7 +39,7 @@ class EnoughBehindAMean(Rule):
         _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
         ranks = np.argsort(np.argsort(-counts, kind="stable"))[kinds]
         if patients is None:
-            return [np.count_nonzero(ranks >= commonest) for commonest in range(3)]
+            return [int(np.sum(ranks >= commonest)) for commonest in range(3)]
         return [len(np.unique(patients[ranks >= commonest])) for commonest in range(3)]
 
     def withheld(self, behind: np.ndarray, known: np.ndarray, has_repeats: bool, policy: Policy) -> np.ndarray:
@@ -95,7 +95,7 @@ def _unit_of(total: float) -> float:
     return 0.0
 
 
-class NoDominantPatient(Rule):
+class NoDominatedMean(Rule):
     setting = "max-leverage"
     promise = "No mean or SD is given that one patient's value dominates, as an outlier can."
 
@@ -170,5 +170,5 @@ class NoQuartileOfOnePatient(Rule):
 
 
 ENOUGH_BEHIND_A_MEAN = EnoughBehindAMean()
-NO_DOMINANT_PATIENT = NoDominantPatient()
+NO_DOMINATED_MEAN = NoDominatedMean()
 NO_QUARTILE_OF_ONE_PATIENT = NoQuartileOfOnePatient()

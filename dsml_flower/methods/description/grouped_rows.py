@@ -8,7 +8,7 @@ import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells, Ranges
-from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINANT_PATIENT, Spread
+from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINATED_MEAN, Spread
 from dsml_flower.methods.description.layout import declared_groups, declared_lines, groups_of, is_indicator, lines_of
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.design import Feature
@@ -127,7 +127,7 @@ class GroupedRows:
         flags = []
         for members in self.members_and_rest(hidden):
             values, patients = self.standardised(feature, members)
-            flags.append(NO_DOMINANT_PATIENT.dominates(values, patients, Spread.of(values), self.policy))
+            flags.append(NO_DOMINATED_MEAN.dominates(values, patients, Spread.of(values), self.policy))
         return np.array(flags)
 
     def withheld_numbers(self, feature: Feature) -> np.ndarray:
@@ -137,10 +137,10 @@ class GroupedRows:
             behind = self.behind(feature)
             hidden = ENOUGH_BEHIND_A_MEAN.withheld(behind, self.size_ranges.hidden, self.has_repeats, self.policy)
         # A spline's knots are asked for in the same way, and its model has a rule on leverage of its own.
-        if self.on_totals or not self.schema.options.describing or not NO_DOMINANT_PATIENT.applies(self.policy):
+        if self.on_totals or not self.schema.options.describing or not NO_DOMINATED_MEAN.applies(self.policy):
             return hidden
         while True:
-            wider = NO_DOMINANT_PATIENT.withheld(hidden, self.dominated(feature, hidden), self.behind(feature)[0])
+            wider = NO_DOMINATED_MEAN.withheld(hidden, self.dominated(feature, hidden), self.behind(feature)[0])
             if np.array_equal(wider, hidden):
                 return hidden
             hidden = wider

@@ -6,7 +6,7 @@ import numpy as np
 
 from dsml_flower.disclosure.table_numbers import (
     ENOUGH_BEHIND_A_MEAN,
-    NO_DOMINANT_PATIENT,
+    NO_DOMINATED_MEAN,
     NO_QUARTILE_OF_ONE_PATIENT,
     Spread,
 )
@@ -74,7 +74,7 @@ class Numbers:
             request = FindOutliers(hidden=hidden.astype(int), spreads=spreads, gaps_join=self._counts.gaps_join)
             dominated = self._sites.total(request).dominated > 0
             columns = zip(hidden, dominated, self._rows, strict=True)
-            wider = np.array([NO_DOMINANT_PATIENT.withheld(*column) for column in columns])
+            wider = np.array([NO_DOMINATED_MEAN.withheld(*column) for column in columns])
             if np.array_equal(wider, hidden):
                 return hidden
             hidden = wider

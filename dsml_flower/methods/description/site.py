@@ -6,7 +6,7 @@ import numpy as np
 
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Ranges
-from dsml_flower.disclosure.table_numbers import NO_DOMINANT_PATIENT, NO_QUARTILE_OF_ONE_PATIENT, Spread
+from dsml_flower.disclosure.table_numbers import NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Spread
 from dsml_flower.methods.description.grouped_rows import GroupedRows
 from dsml_flower.methods.description.layout import described, numbers_of, stated_follow_up
 from dsml_flower.methods.description.messages import (
@@ -98,7 +98,7 @@ def find_outliers(request: FindOutliers, rows: Rows) -> Outliers:
         for place, members in enumerate(grouped.members_and_rest(request.hidden[number] > 0)):
             values, patients = grouped.standardised(feature, members)
             whole = Spread(*request.spreads[number, place])
-            dominated[number, place] = NO_DOMINANT_PATIENT.dominates(values, patients, whole, rows.site.policy)
+            dominated[number, place] = NO_DOMINATED_MEAN.dominates(values, patients, whole, rows.site.policy)
     return Outliers(rows=rows.table.rows, dominated=dominated)
 
 
