@@ -2,6 +2,7 @@
 
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
+from dsml_flower.disclosure.curve_steps import WHOLE_STEPS
 from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
@@ -13,6 +14,8 @@ from dsml_flower.disclosure.scores import MERGED_SCORES
 from dsml_flower.disclosure.site_figures import SITE_FIGURES
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
+from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT
 from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 
@@ -27,6 +30,11 @@ RULES: tuple[Rule, ...] = (
     NO_NEAR_STUDIES,
     WHOLE_COHORT,
     NO_SMALL_COUNTS,
+    NO_SMALL_CELLS,
+    ENOUGH_BEHIND_A_MEAN,
+    NO_DOMINATED_MEAN,
+    NO_QUARTILE_OF_ONE_PATIENT,
+    WHOLE_STEPS,
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,
     NO_RARE_VALUES,

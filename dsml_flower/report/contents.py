@@ -267,6 +267,11 @@ class Estimates(NamedTuple):
     sampling_weights: bool = False  # or else any weights are frequencies
 
 
+class CountRange(NamedTuple):
+    low: int
+    high: int
+
+
 class Statistic(NamedTuple):
     """A line of Table 1, with a value for each group."""
 
@@ -276,6 +281,7 @@ class Statistic(NamedTuple):
     values: list[int | float | None]
     withheld: list[bool]
     smd: float | None  # on a column's first line
+    ranges: list[CountRange | None] | None = None  # for the withheld counts that may be given roughly
 
 
 class Survival(NamedTuple):

@@ -66,6 +66,10 @@ def table1_rows(table: TableOne, withheld: str | None = "withheld") -> list[list
     for one in table.table1:
         name = (one.column or "all") + ("" if one.level is None else f"={one.level}")
         cells = [withheld if hidden else value for value, hidden in zip(one.values, one.withheld, strict=True)]
+        if withheld is not None and one.ranges is not None:
+            for group, ends in enumerate(one.ranges):
+                if ends is not None:
+                    cells[group] = f"{ends.low} to {ends.high}"
         rows.append([name, one.statistic, *cells, *[one.smd] * compares])
     return rows
 
