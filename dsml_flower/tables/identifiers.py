@@ -21,11 +21,13 @@ _NAMES_A_PERSON = re.compile(f"{_PERSON}|pt|pid|seqn", re.I)
 _SHARED_BY_PATIENTS = re.compile(
     r"(?:hospital|clinic|ward|unit|department|facility|practice|provider|doctor|physician|surgeon|nurse|gp|rater|reader"
     r"|location|district|county|state|village|school|class|cluster|block|stratum|group|batch|plate|lab|device|drug"
-    r"|diagnosis|procedure|treatment|category|source|payer|protocol|trial|org|organi[sz]ation)[\W_]?id$",
+    r"|diagnosis|procedure|treatment|category|source|payer|protocol|trial|org|organi[sz]ation"
+    r"|site|cent(?:er|re)|inst|institution|city|country|region)[\W_]?(?:id)?$",
     re.I,
 )
 _NAMES_ANYTHING = re.compile(r"id|uid|uuid|identifier|(?:record|case|study|user)[\W_]?(?:id|no|nr|number)?", re.I)
 _NAMES_A_ROW = re.compile(r"|index|idx|rows?|row[\W_]?(?:id|no|nr|num|number|names?)|#|unnamed: .*|__index.*", re.I)
+_FRACTION = re.compile(r"-?[0-9]*[.,][0-9]*[1-9][0-9]*")
 _FEWEST_PATIENTS = 8
 _MOST_VISITS = 100
 _SAMPLED_ROWS = 2_000
@@ -99,7 +101,9 @@ def _is_plausible(identifier: Identifier, cells: CellHashes, site_key: str | Non
     """A study's or a ward's code is shared by a site's patients, and so has few values in all or at each site."""
     sites = 1 if site_key is None else count_distinct(cells[site_key])
     varied = count_distinct(cells[identifier.key]) >= _FEWEST_PATIENTS and identifier.values >= 2 * sites
-    return varied and identifier.rows <= _MOST_VISITS * identifier.values
+    if not varied or identifier.rows > _MOST_VISITS * identifier.values:
+        return False
+    return not any(_FRACTION.fullmatch(cell) for cell in _sample_of(cells.series[identifier.key]))  # a child's height
 
 
 def within_sites(hashes: np.ndarray, cells: CellHashes, site_key: str | None) -> np.ndarray:

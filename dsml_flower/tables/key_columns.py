@@ -20,6 +20,7 @@ from dsml_flower.wording.errors import InputError
 FILE_NAME = "key-columns.json"
 FORMAT_VERSION = 1
 _SAMPLE_SIZE = 64
+_DROPPED_BITS = np.uint64(32)  # of a digest, since the whole hash of a number could be turned back into it
 _LEAST_MATCHED = 0.5
 _DAYS_OF_WARNING = 30
 _LOCK = threading.Lock()  # simulated sites share the file, and are read side by side
@@ -50,7 +51,7 @@ def recognise(
         before = stored.tables.get(settings.table)
         keys = _known_keys(cells, stored, before, site_key) or choose_key_columns(cells, identifier, site_key)
         identities = identities_of(cells, keys, identifier, site_key)
-        digests = np.sort(hash_array(identities.patients ^ np.uint64(stored.salt)))
+        digests = np.sort(hash_array(identities.patients ^ np.uint64(stored.salt)) >> _DROPPED_BITS)
         unmatched_on = None if before is None else before.unmatched_on
         if before is not None and _share_among(before.sample, digests) < _LEAST_MATCHED:
             unmatched_on = today

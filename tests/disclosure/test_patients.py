@@ -102,6 +102,8 @@ def test_a_real_site_does_not_name_the_column_that_repeats(visits):
         ("patient", [0, 1] * 30, False),
         ("subject", ["maths", "art", "music"] * 20, False),
         ("pt", [11 + row * 7 % 20 for row in range(60)], False),
+        ("child", [60.5 + row % 14 for row in range(60)], False),
+        ("centre", [1 + row // 3 for row in range(60)], False),
         ("provider_id", [row % 15 for row in range(60)], False),
         ("STUDYID", ["TRIAL01"] * 60, False),
         ("race_concept_id", [8500 + row % 10 for row in range(60)], False),

@@ -1,5 +1,7 @@
 """A site knows its rows again, in any study and after a new export."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,3 +142,13 @@ def test_a_damaged_file_of_key_columns_is_not_replaced(frame, read, tmp_path):
 def test_without_a_memory_there_are_no_identities(frame):
     table = read_table(frame, ColumnOptions(label="died"), patient_settings=PatientSettings(protected=True))
     assert table.identities is None
+
+
+def test_stored_key_columns_still_find_their_patients():
+    """Every site's memory rests on these hashes, so no release of this package or of pandas may change them."""
+    stored = Path(__file__).parents[1] / "stored"
+    settings = PatientSettings(memory=stored / "key-columns-1", table="data", read_only=True)
+    export = pd.read_csv(stored / "1" / "rows.csv").iloc[:, ::-1]
+    table = read_table(export, ColumnOptions(label="label"), patient_settings=settings)
+    assert not table.findings
+    assert table.identities.rows[:2].tolist() == [10384881032227261290, 14358996897230878600]
