@@ -57,6 +57,25 @@ def patients_counted(checksums: np.ndarray) -> int | None:
     return rank if rank < size else None
 
 
+def few_apart(checksums: np.ndarray, others: np.ndarray, min_patients: int) -> list[int]:
+    """Which lines of `others` differ from these checksums by some patients, but fewer than `min_patients`."""
+    differences = (others - checksums) % PRIME
+    doubtful = np.flatnonzero(_may_be_singular(differences)).tolist()
+    return [line for line in doubtful if 0 < (patients_counted(differences[line]) or 0) < min_patients]
+
+
+def _may_be_singular(lines: np.ndarray) -> np.ndarray:
+    """For many Hankel matrices at once. Elimination without exchanging lines meets a zero in any that is."""
+    size = (lines.shape[1] + 1) // 2
+    matrices = lines[:, np.add.outer(np.arange(size), np.arange(size))]
+    met_zero = np.zeros(len(lines), bool)
+    for _ in range(size):
+        pivots = matrices[:, :1, :1]
+        met_zero |= pivots[:, 0, 0] == 0
+        matrices = (matrices[:, 1:, 1:] * pivots - matrices[:, 1:, :1] * matrices[:, :1, 1:]) % PRIME
+    return met_zero
+
+
 def _rank(lines: list[list[int]]) -> int:
     """By Gaussian elimination, modulo the prime."""
     rank = 0

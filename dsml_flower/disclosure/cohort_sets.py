@@ -1,4 +1,10 @@
-"""The sets of rows of which a study gives sums, and the columns that it sums."""
+"""The sets of rows of which a study gives sums, and the columns that it sums.
+
+A result shows means of all its rows, of the groups of a description, and of the levels of a model that is adjusted
+for nothing else. Those sets, and the held-back parts, are compared with all earlier ones. Of an adjusted model's levels
+and of an outcome's classes it shows no mean, so those are compared only with other groups of the same rows. Comparing
+them more widely would refuse about one ordinary study in five, for some level with a few missing values.
+"""
 
 import hashlib
 import math
@@ -18,14 +24,13 @@ from dsml_flower.tables.specification import formulas_of
 from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.table import Column, Table
 
-_NO_VALUE = np.uint64(0x5555_5555_5555_5555)
-
 
 @dataclass(frozen=True)
 class Detail:
     """How finely a study divides its rows."""
 
     by_term: bool = False  # it asks for sums of products of columns, which hold the sums of each level
+    unadjusted: bool = False  # it also fits each term by itself
     two_valued: dict[str, float] = field(default_factory=dict)  # the numbers that have two values, each with one
 
 
@@ -34,6 +39,7 @@ class Division(NamedTuple):
 
     name: str
     size: int
+    shows_means: bool = True
     features: tuple[Feature, ...] = ()
 
 
@@ -45,31 +51,36 @@ def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Di
     if schema is None:
         return divisions
     if schema.outcome.count:
-        divisions.append(Division(schema.outcome.column, schema.outcome.count))
-    for features in dict.fromkeys(_crossed_features(schema, detail)):
-        size = math.prod(2 if feature.levels is None else feature.width for feature in features)
-        if features and size <= MAX_ENCODED_COLUMNS:  # a model with more is refused
-            divisions.append(Division(":".join(feature.name for feature in features), size, features))
-    return divisions
-
-
-def _crossed_features(schema: Schema, detail: Detail) -> Iterator[tuple[Feature, ...]]:
-    """The column of `by`; or a model's categories and two-valued numbers, alone and as its terms cross them."""
-    options = schema.options
-    if options.describing:
-        terms = [[options.by]] if options.by else []
-    elif detail.by_term:
-        terms = [[feature.name] for feature in schema.design.features]
-        terms += [[factor.feature for factor in term] for term in formulas_of(schema).terms()]
-    else:
-        terms = []
+        divisions.append(Division(schema.outcome.column, schema.outcome.count, shows_means=False))
     dividing = {
         column_key(feature.name): feature
         for feature in schema.design.features
         if feature.levels is not None or feature.name in detail.two_valued
     }
-    for names in terms:
-        yield tuple(dividing[key] for key in map(column_key, names) if key in dividing)
+    terms = _terms_of(schema, detail)
+    variables = {key for term in terms for key in term}
+    is_saturated = variables <= set(dividing) and any(set(term) == variables for term in terms)
+    crossed = (tuple(dividing[key] for key in term if key in dividing) for term in terms)
+    for features in dict.fromkeys(filter(None, crossed)):
+        size = math.prod(2 if feature.levels is None else feature.width for feature in features)
+        name = ":".join(feature.name for feature in features)
+        if size <= MAX_ENCODED_COLUMNS:  # a model with more is refused
+            divisions.append(Division(name, size, is_saturated or detail.unadjusted, features))
+    return divisions
+
+
+def _terms_of(schema: Schema, detail: Detail) -> list[list[str]]:
+    """Each as the keys of its variables. The column of `by` is a description's one term."""
+    options = schema.options
+    if options.describing:
+        return [[column_key(options.by)]] if options.by else []
+    if not detail.by_term:
+        return []
+    if options.formula:
+        return [[column_key(factor.feature) for factor in term] for term in formulas_of(schema).terms()]
+    others = {column_key(name) for name in (schema.outcome.column, *options.roles().values())}
+    keys = [column_key(feature.name) for feature in schema.design.features]
+    return [[key] for key in keys if key not in others]
 
 
 def sets_in(
@@ -129,11 +140,12 @@ def summed_columns(table: Table, schema: Schema | None, options: ColumnOptions) 
 
 
 def weights_of(column: Column, salt: int) -> np.ndarray:
-    """A short salted hash of each value, by multiplying and shifting. Only their checksums are kept."""
+    """A short salted hash of each value, by multiplying and shifting, or 0 for a gap. Only their checksums are kept."""
     if column.levels is None:
         bits = (column.values.astype(np.float64, copy=False) + 0.0).view(np.uint64)  # adding turns -0 into 0
-        bits[column.missing()] = _NO_VALUE
     else:
-        digests = (hashlib.sha256(level.encode(errors="replace")).digest()[:8] for level in column.levels)
-        bits = np.append(np.frombuffer(b"".join(digests), "<u8"), _NO_VALUE)[column.values]
-    return (bits * np.uint64(salt | 1) >> np.uint64(64 - WEIGHT_BITS)).astype(np.uint16)
+        digests = [hashlib.sha256(level.encode(errors="replace")).digest()[:8] for level in ("", *column.levels)]
+        bits = np.frombuffer(b"".join(digests), "<u8")[column.values + 1]
+    weights = (bits * np.uint64(salt | 1) >> np.uint64(64 - WEIGHT_BITS)).astype(np.uint16) | np.uint16(1)
+    weights[column.missing()] = 0
+    return weights

@@ -1,16 +1,13 @@
 """No study may, with earlier ones, single out a few patients by difference.
 
 `cohort_sets.py` says which sets of rows a study has, and `differences.py` compares them with those that the site
-remembers. Two studies of the same rows are near too if they read a column differently for a few patients.
+remembers. `readings.py` compares the values that it sums.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from dsml_flower.disclosure.checksums import patients_counted
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.wording.text import listed, quoted
@@ -36,7 +33,7 @@ class Nearness(NamedTuple):
     studies: frozenset[EarlierStudy] = frozenset()
     in_rows: bool = False
     terms: frozenset[str] = frozenset()  # whose levels or classes are near
-    columns: frozenset[str] = frozenset()  # that are read differently
+    columns: frozenset[str] = frozenset()  # whose values are near
 
     def joined(self, other: "Nearness") -> "Nearness":
         return Nearness(
@@ -88,22 +85,10 @@ def _way_out(nearness: Nearness) -> str:
             "patients as before, or let the groups differ by more patients."
         )
     return (
-        f"A few values of {listed(sorted(nearness.columns))} are not those of before. Read them as before (⟦recode⟧, "
-        "⟦missing⟧, and the same export), or leave that out."
+        f"It sums the values of {listed(sorted(nearness.columns))} as before, but for a few. Read them as before "
+        "(⟦recode⟧, ⟦missing⟧), or leave that out. If rows were dropped for a few gaps in other columns, "
+        "⟦complete_cases=False⟧ keeps them."
     )
-
-
-def near_readings(checksums: np.ndarray, earlier: Sequence[np.ndarray], min_patients: int) -> list[int]:
-    """Which earlier readings of a column, in the same rows, differ from this one for a few patients."""
-    near = []
-    for place, other in enumerate(earlier):
-        length = min(len(checksums), len(other))
-        patients = patients_counted(checksums[:length] - other[:length])
-        if patients == 0:
-            return []  # it was read just so before
-        if patients is not None and patients < min_patients:
-            near.append(place)
-    return near
 
 
 NO_NEAR_STUDIES = NoNearStudies()

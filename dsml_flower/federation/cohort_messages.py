@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 import numpy as np
-from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from dsml_flower.disclosure.cohort_sets import Detail, divisions_of, summed_features
 from dsml_flower.federation.census_messages import CensusRequest
@@ -32,29 +32,26 @@ class OverlapPlan:
     earlier: SetsByStudy
     states: dict[str, str]  # by site. Any other has no memory, or keeps to its own rules, and adds nothing
     split: Split
-    by_term: bool
-    two_valued: dict[str, FiniteFloat]
+    detail: Detail
     checksums: PositiveInt  # of each set
     memories_differ: bool  # then a set that is of no use to one site may be of use to another
-
-    @property
-    def detail(self) -> Detail:
-        return Detail(self.by_term, self.two_valued)
 
     @property
     def earlier_sets(self) -> list[tuple[str, int]]:
         return [(study, place) for study, places in self.earlier.items() for place in places]
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        sets = sum(division.size for division in divisions_of(schema, self.split, self.detail))
+        divisions = divisions_of(schema, self.split, self.detail)
+        sets = sum(division.size for division in divisions if division.shows_means)
+        groups = sum(division.size for division in divisions if division.name)
         return {
             "overlaps": (sets, len(self.earlier_sets) + sets),
-            "checksums": (sets + len(summed_features(schema)), self.checksums),
+            "checksums": (sets + groups + len(summed_features(schema)), self.checksums),
         }
 
 
 class Overlaps(Counted, name="cohorts.Overlaps"):
-    """A line for each set of the study. The checksums go on to each column that it sums."""
+    """A line for each set whose means the study shows. The checksums go on to each group, and each summed column."""
 
     overlaps: Annotated[
         np.ndarray, Discloses("counts", "the rows that its groups share with each other and with earlier studies'")

@@ -22,7 +22,7 @@ def count_overlaps(request: CountOverlaps, rows: Rows) -> Overlaps:
         with memory.opened() as ledger:
             hearing = _hearing(plan, rows, ledger)
             overlaps = np.hstack([_overlaps_with_earlier(hearing, plan), hearing.own.within])
-            checksums = np.vstack([hearing.own.checksums, hearing.own.column_checksums])
+            checksums = np.vstack([hearing.own.checksums, hearing.own.reading_checksums])
     return Overlaps(rows=rows.table.rows, overlaps=overlaps, checksums=checksums)
 
 
@@ -52,7 +52,7 @@ def remember(request: Remember, rows: Rows) -> Remembered:
         in_total = hearing.on_the_total(total)
         nearness = in_total.nearness.joined(hearing.beside_studies_without_totals())
         NO_NEAR_STUDIES.require_unless_accepted(nearness, rows.site.policy, rows.accepted_near)
-        stages = [ROWS, GROUPS, TERMS] if plan.by_term else [ROWS, GROUPS]
+        stages = [ROWS, GROUPS, TERMS] if plan.detail.by_term else [ROWS, GROUPS]
         own_size = hearing.on_figures_of_its_own(1)
         if own_size.nearness.studies:
             own_size = Verdict()
@@ -76,8 +76,8 @@ def _total_in(request: Remember, hearing: Hearing) -> Figures:
         if (record.study, record.place) not in columns:
             raise RunError("the study was not compared with all the earlier ones that it remembers.")
         across[:, number] = overlaps[:, columns[record.study, record.place]]
-    of_sets, of_columns = np.split(checksums % PRIME, [len(overlaps)])
-    return Figures(across, overlaps[:, len(columns) :], of_sets, of_columns)
+    of_sets, of_readings = np.split(checksums % PRIME, [len(overlaps)])
+    return Figures(across, overlaps[:, len(columns) :], of_sets, of_readings)
 
 
 def _memory_in_the_total(plan: OverlapPlan, rows: Rows) -> Memory | None:

@@ -63,7 +63,10 @@ def _stages_needed(request: Request, rows: "Rows") -> list[str]:
 
 
 def _hearing(rows: "Rows", ledger: Ledger, stage: str) -> Hearing:
-    detail = None if stage == ROWS else Detail(stage == TERMS, two_valued_in(rows.table, rows.schema))
+    detail = None
+    if stage != ROWS:
+        two_valued = two_valued_in(rows.table, rows.schema)
+        detail = Detail(by_term=stage == TERMS, unadjusted=rows.header.unadjusted, two_valued=two_valued)
     return Hearing(rows, ledger, detail, checksums_needed(rows.site.policy.min_group_rows))
 
 

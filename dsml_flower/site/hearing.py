@@ -1,7 +1,7 @@
 """One study set against a site's memory: by the total over the sites, or by the site's own rows."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.cohort_sets import Detail
-from dsml_flower.disclosure.cohorts import EarlierStudy, Nearness, near_readings
+from dsml_flower.disclosure.cohorts import EarlierStudy, Nearness
 from dsml_flower.disclosure.differences import Sets, Standing, compare
+from dsml_flower.disclosure.readings import Reading, compare_readings
 from dsml_flower.federation.messages import Header
 from dsml_flower.site import workspace
-from dsml_flower.site.memory import Ledger, Reading, SetRecord, StudyRecord
+from dsml_flower.site.memory import Ledger, SetRecord, StudyRecord
 from dsml_flower.site.study_sets import StudySets, measure_sets
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.errors import RunError
@@ -30,12 +31,13 @@ class Figures(NamedTuple):
     across: np.ndarray  # their overlaps with each set of the memory
     within: np.ndarray  # and with each other
     checksums: np.ndarray
-    column_checksums: np.ndarray
+    reading_checksums: np.ndarray
 
 
 class Verdict(NamedTuple):
     nearness: Nearness = Nearness()
     standings: Sequence[tuple[int, Standing]] = ()  # by place, of the sets that are worth remembering
+    readings: Sequence[Reading] = ()  # likewise
 
 
 def digest_of_study(rows: "Rows") -> str:
@@ -67,7 +69,7 @@ class Hearing:
             schema = None if detail is None else rows.schema
             sets = measure_sets(rows, rows.header.options, schema, detail or Detail(), ledger, checksums)
             across = self.overlaps_with(sets, [earlier.members for earlier in self.earlier])
-            return sets, Figures(across, sets.overlaps_with(sets.bits), sets.checksums, sets.column_checksums)
+            return sets, Figures(across, sets.overlaps_with(sets.bits), sets.checksums, sets.reading_checksums)
 
         state = (ledger.salt("state"), ledger.batches(), len(self.earlier))
         key = ("sets", digest_of_study(rows), state, repr((detail, detail and rows.schema)), checksums)
@@ -80,18 +82,12 @@ class Hearing:
     def on_the_total(self, total: Figures) -> Verdict:
         """Every site of the earlier studies comes to the same verdict, so none is pointed at."""
         numbers = [number for number, earlier in enumerate(self.earlier) if earlier.standing_in_total]
-        verdict = self._compare(total, numbers, in_total=True)
-        cohort = _total_cohort(total)
-        same_rows = [record for record in self.studies.values() if record.total_cohort == cohort]
-        readings = self._near_readings(total, same_rows, lambda reading: reading.in_total)
-        return verdict._replace(nearness=verdict.nearness.joined(readings))
+        return self._with_readings(self._compare(total, numbers, in_total=True), total, in_total=True)
 
     def on_own_rows(self) -> Verdict:
         """Against all that it remembers, since the other sites' parts of an earlier total may be told too."""
         verdict = self._compare(self.own, range(len(self.earlier)), in_total=False)
-        same_rows = [record for record in self.studies.values() if record.cohort == self.sets.digests[0]]
-        readings = self._near_readings(self.own, same_rows, lambda reading: reading.at_site)
-        return verdict._replace(nearness=verdict.nearness.joined(readings))
+        return self._with_readings(verdict, self.own, in_total=False)
 
     def beside_studies_without_totals(self) -> Nearness:
         """No total is known of a study that was judged site by site, so the site's own rows must stand in for it."""
@@ -144,21 +140,28 @@ class Hearing:
             return set(self.columns) <= set(self.studies[record.study].columns)
         return standing == "safe"
 
-    def _near_readings(
-        self, figures: Figures, same_rows: list[StudyRecord], checksums_of: Callable[[Reading], tuple[int, ...]]
-    ) -> Nearness:
-        by_column: dict[str, list[tuple[EarlierStudy, np.ndarray]]] = {}
-        for record in same_rows:
-            for reading in record.readings:
-                by_column.setdefault(reading.name, []).append((record.study, np.array(checksums_of(reading))))
-        nearness = Nearness()
-        for name, checksums in zip(self.sets.columns, figures.column_checksums, strict=True):
-            earlier = by_column.get(column_key(name), [])
-            places = near_readings(checksums, [line for _, line in earlier], self.rows.site.policy.min_group_rows)
-            studies = frozenset(earlier[place][0] for place in places if earlier[place][0].id != self.id)
-            if studies:
+    def _with_readings(self, verdict: Verdict, figures: Figures, in_total: bool) -> Verdict:
+        total_cohort = _total_cohort(figures)
+        earlier = list[tuple[EarlierStudy, Reading]]()
+        for record in self.studies.values():
+            same_rows = record.total_cohort == total_cohort if in_total else record.cohort == self.sets.cohort
+            remembered = record.readings_in_total if in_total else record.readings_at_site
+            earlier += [(record.study, reading) for reading in remembered if same_rows or not reading.is_group]
+        readings = [
+            Reading(column_key(name), is_group, tuple(checksums))
+            for (name, is_group), checksums in zip(self.sets.readings, figures.reading_checksums.tolist(), strict=True)
+        ]
+        min_patients = self.rows.site.policy.min_group_rows
+        comparison = compare_readings(readings, [reading for _, reading in earlier], min_patients)
+        nearness = verdict.nearness
+        for place, near in comparison.near.items():
+            studies = frozenset(earlier[line][0] for line in near if earlier[line][0].id != self.id)
+            name, is_group = self.sets.readings[place]
+            if studies and is_group:
+                nearness = nearness.joined(Nearness(studies, terms=frozenset([name])))
+            elif studies:
                 nearness = nearness.joined(Nearness(studies, columns=frozenset([name])))
-        return nearness
+        return Verdict(nearness, verdict.standings, [readings[place] for place in comparison.new])
 
     def remember(
         self,
@@ -184,38 +187,27 @@ class Hearing:
             own_line = _line_of(self.own, place, places[: count + 1])
             total_line = np.empty(0) if total is None else _line_of(total, place, places[: count + 1])
             self.ledger.add_set(len(self.earlier) + count, new_set, own_line, total_line)
-        record = self.record or self._new_record(total)
-        if total is not None:
+        record = self.record or self._new_record()
+        if total is not None and in_total is not None:
             asked_about = range(len(self.sets.bits)) if keep_every_set else sorted(standings_in_total)
-            members = {place: self.ledger.add_members(self.sets.bits[place]) for place in asked_about}
-            record = replace(record, members=members)
-        self.ledger.keep_study(replace(record, judged=(*record.judged, *stages)))
-
-    def _new_record(self, total: Figures | None) -> StudyRecord:
-        time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        cohort, total_cohort = self.ledger.add_members(self.sets.bits[0]), () if total is None else _total_cohort(total)
-        known = {
-            reading
-            for record in self.studies.values()
-            if (record.cohort, record.total_cohort) == (cohort, total_cohort)
-            for reading in record.readings
-        }
-        readings = [
-            Reading(
-                column_key(name),
-                tuple(self.own.column_checksums[place].tolist()),
-                () if total is None else tuple(total.column_checksums[place].tolist()),
+            record = replace(
+                record,
+                total_cohort=_total_cohort(total),
+                members={place: self.ledger.add_members(self.sets.bits[place]) for place in asked_about},
+                readings_in_total=tuple(in_total.readings),
             )
-            for place, name in enumerate(self.sets.columns)
-        ]
+            at_site = self._with_readings(Verdict(), self.own, in_total=False)  # for a later study without totals
+        readings = (*record.readings_at_site, *at_site.readings)
+        self.ledger.keep_study(replace(record, judged=(*record.judged, *stages), readings_at_site=readings))
+
+    def _new_record(self) -> StudyRecord:
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
         return StudyRecord(
             study=EarlierStudy(time=time, id=self.id, run=str(self.rows.run), about=_about(self.rows.header)),
             digest=digest_of_study(self.rows),
             columns=self.columns,
-            cohort=cohort,
-            total_cohort=total_cohort,
+            cohort=self.ledger.add_members(self.sets.bits[0]),
             members={},
-            readings=tuple(reading for reading in readings if reading not in known),
         )
 
 

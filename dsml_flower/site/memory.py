@@ -21,6 +21,7 @@ from dsml_flower.disclosure.checksums import RowSecrets
 from dsml_flower.disclosure.cohorts import EarlierStudy
 from dsml_flower.disclosure.differences import Standing
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.readings import Reading
 from dsml_flower.serialisation.json import from_json, to_json
 from dsml_flower.system import locks
 from dsml_flower.system.files import write_atomically
@@ -42,14 +43,6 @@ CREATE TABLE overlaps (number INTEGER PRIMARY KEY, at_site BLOB NOT NULL, in_tot
 """
 
 
-class Reading(NamedTuple):
-    """The checksums of a column's values in a study's rows."""
-
-    name: str
-    at_site: tuple[int, ...]
-    in_total: tuple[int, ...] = ()
-
-
 @dataclass(frozen=True, kw_only=True)
 class StudyRecord:
     study: EarlierStudy
@@ -59,7 +52,8 @@ class StudyRecord:
     total_cohort: tuple[int, ...] = ()  # that set's checksums over all sites, if it was judged on the total
     judged: tuple[str, ...] = ()  # what of it has been judged and remembered
     members: dict[int, str]  # by place among its sets, the digests of those that another site may ask about
-    readings: tuple[Reading, ...] = ()  # those that were new
+    readings_at_site: tuple[Reading, ...] = ()  # those that were new
+    readings_in_total: tuple[Reading, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsml_flower.disclosure.checksums import RowSecrets, checksums_of
-from dsml_flower.disclosure.cohort_sets import Detail, sets_in, summed_columns, weights_of
+from dsml_flower.disclosure.cohort_sets import Detail, Division, sets_in, summed_columns, weights_of
 from dsml_flower.disclosure.rule import StudyRows
 from dsml_flower.site.memory import Ledger, digest_of_members
 from dsml_flower.tables.options import ColumnOptions
@@ -19,12 +19,14 @@ _WORD_BITS = 64
 
 @dataclass(frozen=True)
 class StudySets:
+    """Those of which a result shows means, and then the checksums of every group and of each column's values."""
+
     terms: list[str]  # for each set, what it is a level of. Empty for all rows, which come first, and held-back parts
     bits: np.ndarray  # a line of words for each set
-    digests: list[str]
+    cohort: str  # the digest of the first
     checksums: np.ndarray
-    columns: list[str]  # that the study sums
-    column_checksums: np.ndarray
+    readings: list[tuple[str, bool]]  # each one's name, and whether it is of a group
+    reading_checksums: np.ndarray
     new_rows: RowSecrets  # which the memory must take in before any of these bits
 
     def overlaps_with(self, others: Iterable[np.ndarray]) -> np.ndarray:
@@ -44,11 +46,11 @@ def measure_sets(
     rows_seen = len(placement.secrets.rows)
     padded_length = -(-rows_seen // _WORD_BITS) * _WORD_BITS
 
-    terms, packed = list[str](), list[np.ndarray]()
+    divisions, packed = list[Division](), list[np.ndarray]()  # for each set
     for division, cells in sets_in(rows.table, rows.parts, schema, rows.split, detail):
         placed = np.full(padded_length, -1, np.int16)
         placed[placement.positions] = cells
-        terms += [division.name] * division.size
+        divisions += [division] * division.size
         packed += [np.packbits(placed == cell) for cell in range(division.size)]
     set_bytes = np.array(packed)
 
@@ -62,11 +64,19 @@ def measure_sets(
         members = np.unpackbits(set_bytes[:, block.start // 8 :], axis=1, count=block.stop - block.start)
         return np.vstack([members, weights[:, block]])
 
-    of_sets, of_columns = np.split(checksums_of(weights_in, placement.secrets, checksums), [len(terms)])
-    bits = set_bytes.view("<u8")
-    digests = [digest_of_members(line) for line in bits]
-    new_rows = RowSecrets(*(secrets[placement.known_rows :] for secrets in placement.secrets))
-    return StudySets(terms, bits, digests, of_sets, [name for name, _ in columns], of_columns, new_rows)
+    of_sets, of_columns = np.split(checksums_of(weights_in, placement.secrets, checksums), [len(divisions)])
+    shown = [place for place, division in enumerate(divisions) if division.shows_means]
+    groups = [place for place, division in enumerate(divisions) if division.name]
+    bits = set_bytes[shown].view("<u8")
+    return StudySets(
+        terms=[divisions[place].name for place in shown],
+        bits=bits,
+        cohort=digest_of_members(bits[0]),
+        checksums=of_sets[shown],
+        readings=[*((divisions[place].name, True) for place in groups), *((name, False) for name, _ in columns)],
+        reading_checksums=np.vstack([of_sets[groups], of_columns]),
+        new_rows=RowSecrets(*(secrets[placement.known_rows :] for secrets in placement.secrets)),
+    )
 
 
 def _identities_of(table: Table) -> Identities:

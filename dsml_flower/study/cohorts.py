@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from dsml_flower.disclosure.checksums import checksums_needed
+from dsml_flower.disclosure.cohort_sets import Detail
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.cohort_messages import CountOverlaps, OverlapPlan, Remember
 from dsml_flower.federation.declarations import kinds_of
@@ -43,8 +44,11 @@ def plan_overlaps(
         earlier=all_sets,
         states={site: memory.state for site, memory in memories.items()},
         split=sites.header.split,
-        by_term="hessians" in kinds_of(*method.replies()),
-        two_valued=_two_valued(sites.schema, [reply.summary for reply in first.values()]),
+        detail=Detail(
+            by_term="hessians" in kinds_of(*method.replies()),
+            unadjusted=sites.header.unadjusted,
+            two_valued=_two_valued(sites.schema, [reply.summary for reply in first.values()]),
+        ),
         checksums=checksums_needed(policy.min_group_rows),
         memories_differ=len(thresholds) > 1 or any(memory.sets != all_sets for memory in memories.values()),
     )

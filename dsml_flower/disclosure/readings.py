@@ -1,0 +1,69 @@
+"""Whether two studies sum the same values of a column, or have the same group, but for a few patients.
+
+A recode of one value changes a mean by that value. So does moving one patient from one level to another, or leaving
+out twenty patients of whom only one has a value.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.checksums import few_apart, patients_counted
+
+
+class Reading(NamedTuple):
+    """A column's values, or the members of one of its groups."""
+
+    name: str
+    is_group: bool
+    checksums: tuple[int, ...]
+
+    @property
+    def kind(self) -> str | None:
+        """Values are compared with those of the same column, and a group with any other of the same rows."""
+        return None if self.is_group else self.name
+
+
+@dataclass
+class ReadingComparison:
+    new: list[int] = field(default_factory=list)  # the study's readings that are worth remembering
+    near: dict[int, list[int]] = field(default_factory=dict)  # by reading, the earlier ones that it is near
+
+
+def compare_readings(readings: Sequence[Reading], earlier: Sequence[Reading], min_patients: int) -> ReadingComparison:
+    length = min((len(reading.checksums) for reading in (*readings, *earlier)), default=0)
+    places_by_kind: dict[str | None, list[int]] = {}
+    for place, reading in enumerate(earlier):
+        places_by_kind.setdefault(reading.kind, []).append(place)
+    known = {(reading.kind, reading.checksums[:length]) for reading in earlier}
+    earlier_checksums = _checksums_of(earlier, length)
+    groups = _checksums_of([reading for reading in readings if reading.is_group], length)
+    with_too_few = {(reading.name, reading.is_group) for reading in readings if _has_too_few(reading, min_patients)}
+
+    comparison = ReadingComparison()
+    for place, reading in enumerate(readings):
+        checksums = np.array(reading.checksums[:length])
+        if (reading.kind, reading.checksums[:length]) in known or not checksums.any():
+            continue
+        # What one study isolates is for the rules on one study, and it may then be mended either way.
+        if (reading.name, reading.is_group) in with_too_few:
+            continue
+        if reading.is_group and few_apart(checksums, groups, min_patients):
+            continue
+        comparison.new.append(place)
+        alike = places_by_kind.get(reading.kind, [])
+        near = few_apart(checksums, earlier_checksums[alike], min_patients)
+        if near:
+            comparison.near[place] = [alike[line] for line in near]
+    return comparison
+
+
+def _checksums_of(readings: Sequence[Reading], length: int) -> np.ndarray:
+    """An earlier study may have been under a laxer policy, and have fewer."""
+    return np.array([reading.checksums[:length] for reading in readings], np.int64).reshape(len(readings), length)
+
+
+def _has_too_few(reading: Reading, min_patients: int) -> bool:
+    return 0 < (patients_counted(np.array(reading.checksums)) or 0) < min_patients
