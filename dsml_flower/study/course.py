@@ -109,7 +109,7 @@ def results_on_grid(
     roster = Roster(dict(names or wait_for_nodes(grid, expected, study.wait, study.min_sites)), study.min_sites)
     link = Link(route, roster, study.timeout or None)
     header = first_header(study, proposal or Proposal(purpose=study.purpose or "", table=study.table))
-    header = replace(header, cohort_id=new_cohort_id())
+    header = replace(header, cohort_id=new_cohort_id(), unadjusted=bool(getattr(ours, "unadjusted", False)))
     with as_one_error(), _closed_on_failure(link, header) if proposal else nullcontext():
         # 1. The sites describe their tables.
         request = opening(ours, study.masked)
