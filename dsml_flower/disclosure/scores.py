@@ -217,7 +217,7 @@ def _unsure(merged: Tally, exact: Tally, step_size: int, hidden: list[int]) -> n
         bound *= 2
     unsure = np.where(is_empty, bound, 0)
     if len(merged.by_class) == 2 and not hidden:
-        unsure[-1] = unsure[:-1].sum(axis=0)
+        unsure[-1] = np.where((true[-1] - shown[-1]) < bound, unsure[:-1].max(axis=0), unsure[:-1].sum(axis=0))
     return unsure if exact.unsure is None else unsure + exact.unsure
 
 

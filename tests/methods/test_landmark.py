@@ -8,7 +8,7 @@ from scipy.optimize import approx_fprime
 from sklearn import datasets
 from sklearn.metrics.pairwise import rbf_kernel
 
-from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.methods.landmark import server, warm_start
 from dsml_flower.methods.landmark.hinge import LENGTHS
 from dsml_flower.methods.landmark.lbfgs import Descent
@@ -207,6 +207,11 @@ def test_a_sites_sums_are_the_loss_and_its_gradient(sizes, device):
 
     schema = SimpleNamespace(outcome=SimpleNamespace(count=pairs.classes))
     rows = SimpleNamespace(X=X, y=y, weights=np.ones(60), schema=schema, remember=lambda key, compute: compute())
+    rows.site, rows.table, rows.on_totals = (
+        SimpleNamespace(policy=UNRESTRICTED),
+        SimpleNamespace(patient_numbers=None),
+        False,
+    )
     with cores.using(device=device):
         sums = hinge_gradient(
             HingeGradient(kernel=Kernel("rbf", 0.4), landmarks=Z, sizes=sizes, coef=coef, knee=0.7), rows

@@ -35,8 +35,13 @@ class Descent:
     def _spread(self, by_problem: np.ndarray) -> np.ndarray:
         return np.repeat(by_problem, self._sizes)
 
-    def advance(self, losses: np.ndarray, gradient: np.ndarray, precondition: Operator) -> None:
-        """Both are without the penalty, |w|^2 / 2. Short of the whole step, the gradient is interpolated."""
+    def advance(
+        self, losses: np.ndarray, gradient: np.ndarray, precondition: Operator, redefined: bool = False
+    ) -> None:
+        """Both are without the penalty, |w|^2 / 2. Short of the whole step, the gradient is interpolated.
+
+        If the loss was `redefined` since the last step, that of the shortest length stands for the start's.
+        """
         step, problems = self.trial - self.point, np.arange(len(self.loss))
         places = self.point + np.outer(LENGTHS, step)
         losses, gradient = losses + self.dot(places, places) / 2, gradient + self.trial
@@ -44,6 +49,8 @@ class Descent:
         changes = gradient - self._gradient, preconditioned - self._preconditioned
         best, taken = np.full(len(problems), -1), np.ones(len(problems))
         if np.isfinite(self.loss).all():
+            if redefined:
+                self.loss = losses[0]
             self._add_pair(step, *changes)
             self._trusted = self.loss - losses[-1] >= _ENOUGH * np.maximum(self.loss - losses.min(axis=0), 0)
             best = np.where(self._trusted, -1, losses.argmin(axis=0))

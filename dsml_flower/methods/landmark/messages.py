@@ -4,7 +4,7 @@ import math
 from typing import Annotated
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Reply, Request, Sums, SumsRequest
@@ -18,6 +18,7 @@ class Means(Reply, name="landmark.Means"):
     means: Annotated[np.ndarray, Discloses("means", "cluster means")]
     labels: Annotated[np.ndarray, Discloses("names", "the class of each cluster")]
     counts: Annotated[np.ndarray, Discloses("counts", "the rows of each cluster")]
+    levels_shares: Annotated[bool, Discloses("names", "whether its policy changes the loss")] = False
 
 
 class Cluster(Request[Means], name="landmark.Cluster"):
@@ -46,6 +47,7 @@ class HingeGradient(SumsRequest[HingeSums], name="landmark.HingeGradient"):
     sizes: tuple[NonNegativeInt, ...]  # of the landmarks' groups, as `Pairs` takes them
     coef: np.ndarray  # (2, all pairs' coefficients): where a step starts, and where it ends
     knee: PositiveFloat  # the slack at which the loss turns from square to straight
+    hidden_pulls: tuple[Annotated[FiniteFloat, Field(ge=0)], ...] = ()  # for each pair; see `NoDominantRow`
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"loss": (len(LENGTHS), math.comb(schema.outcome.count, 2)), "gradient": self.coef.shape[1:]}

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dsml_flower.disclosure.gradient_shares import FIRST_HIDDEN_PULL, NO_DOMINANT_ROW, SAFE_SIDE_WEIGHT
 from dsml_flower.federation.messages import Reply
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
@@ -63,7 +64,7 @@ class LandmarkSVM(KernelMethod):
     def train(self, sites: Federation) -> Fit:
         kernel, classes = self.own_model().kernel_for(sites.design), sites.outcome.names
         # 1. Sites send cluster means.
-        clusters = self._gather_means(sites)
+        clusters, safe_side = self._gather_means(sites)
         # 2. Synthetic rows around the means give each pair of classes its features, a start and a preconditioner.
         size, shared = self._basis_size(sites)
         synthetic = synthetic_rows(
@@ -75,19 +76,30 @@ class LandmarkSVM(KernelMethod):
             )
         try:
             basis, pairs = chosen_basis(kernel, synthetic.basis, synthetic.basis_labels, len(classes), shared)
-            make = partial(Geometry, kernel, basis, pairs, synthetic, self.C, _class_weights(sites))
+            make = partial(Geometry, kernel, basis, pairs, synthetic, self.C, _class_weights(sites), safe_side)
             start = (geometry := make()).start()
         except OverflowError:
             raise InputError(f"The {kernel.name} kernel overflows on these rows. Lower ⟦gamma⟧ or ⟦degree⟧.") from None
         # 3. Each trip gives every pair one L-BFGS step.
         descent, again, losses = Descent(start, pairs.starts), kept_or_remade(geometry, make), []
+        hidden_pulls = _hidden_pulls(sites, None)
         for _ in range(self.rounds):
             coef = np.array([geometry.coefficients(descent.point), geometry.coefficients(descent.trial)])
-            request = HingeGradient(kernel=kernel, landmarks=basis, sizes=pairs.sizes, coef=coef, knee=geometry.knee)
+            request = HingeGradient(
+                kernel=kernel,
+                landmarks=basis,
+                sizes=pairs.sizes,
+                coef=coef,
+                knee=geometry.knee,
+                hidden_pulls=hidden_pulls,
+            )
             del geometry
             sums, geometry = sites.total(request), again()
+            hidden_pulls = _hidden_pulls(sites, sums.loss)
             gradient = geometry.cost * geometry.gradient(sums.gradient)
-            descent.advance(geometry.cost * sums.loss, gradient, partial(geometry.preconditioned, start))
+            descent.advance(
+                geometry.cost * sums.loss, gradient, partial(geometry.preconditioned, start), bool(hidden_pulls)
+            )
             losses.append(float(descent.loss.sum()))
             to_gain = descent.expected_gain.sum() / losses[-1]
             if to_gain < _SETTLED:
@@ -115,10 +127,13 @@ class LandmarkSVM(KernelMethod):
     def replies(self) -> tuple[type[Reply], ...]:
         return Means, HingeSums
 
-    def _gather_means(self, sites: Federation) -> Clusters:
+    def _gather_means(self, sites: Federation) -> tuple[Clusters, float]:
+        """Also the weight that the sites' policies give to a row on the safe side of the margin, on average."""
         shares = {site: max(1, round(self.landmarks * one.rows / sites.rows)) for site, one in sites.members.items()}
-        replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()}).values()
-        return Clusters(*(np.concatenate([getattr(reply, name) for reply in replies]) for name in Clusters._fields))
+        replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()})
+        parts = [np.concatenate([getattr(reply, name) for reply in replies.values()]) for name in Clusters._fields]
+        levelled_rows = sum(sites.members[site].rows for site, reply in replies.items() if reply.levels_shares)
+        return Clusters(*parts), SAFE_SIDE_WEIGHT * levelled_rows / sites.rows
 
     @property
     def _most_bytes(self) -> float:
@@ -152,6 +167,15 @@ def _class_rows(sites: Federation) -> np.ndarray:
     counts = advice.class_rows(sites)
     counts = counts * min(1, sites.rows / max(counts.sum(), 1))  # they may be of more rows than this job's
     return counts + (sites.rows - counts.sum()) / len(counts)
+
+
+def _hidden_pulls(sites: Federation, losses: np.ndarray | None) -> tuple[float, ...]:
+    """Under rules for the total, a row may have a larger share of its site's sum if the last total would hide it."""
+    if sites.totals is None or not NO_DOMINANT_ROW.applies(sites.totals.policy):
+        return ()
+    if losses is None:
+        return (FIRST_HIDDEN_PULL,) * math.comb(sites.outcome.count, 2)
+    return tuple(NO_DOMINANT_ROW.hidden_pulls(losses.min(axis=0), sites.totals.policy).tolist())
 
 
 def _class_weights(sites: Federation) -> np.ndarray:

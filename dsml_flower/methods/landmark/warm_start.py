@@ -37,6 +37,7 @@ class _Problem(NamedTuple):
     costs: np.ndarray
     knees: np.ndarray
     damping: float
+    safe_side: float
 
     def margins(self, weights: np.ndarray) -> np.ndarray:
         weights = weights.astype(np.float32)
@@ -48,7 +49,7 @@ class _Problem(NamedTuple):
 
     def evaluated(self, point: np.ndarray, trial: np.ndarray) -> tuple[list[float], np.ndarray]:
         before, after = self.margins(np.column_stack([point, trial])).T
-        losses, pull = along_step(before, after, self.costs, self.knees)
+        losses, pull = along_step(before, after, self.costs, self.knees, self.safe_side)
         return losses, -self.combined(self.costs * pull)
 
     def inverse_hessian(self, weights: np.ndarray | None) -> Operator:
@@ -58,6 +59,7 @@ class _Problem(NamedTuple):
             slack = (1 - self.margins(weights)) / (2 * _SOFTNESS)
             activity = np.maximum(np.tanh(slack) - np.tanh(slack - self.knees / (2 * _SOFTNESS)), 0) / 2
             activity += _ELSEWHERE * (activity @ self.costs) / self.costs.sum()
+        activity += self.safe_side * np.maximum(1 - activity, 0)
         roots, scaled = np.sqrt(2 * self.costs * activity), np.vstack([self.first, -self.second])
         scaled *= roots.astype(np.float32)[:, None]
         # The identity takes a difference, which float32 cannot bear where the loss is steep.
@@ -76,7 +78,14 @@ class Geometry:
     """Each pair's feature space and synthetic problem, and the weight `cost` and the `knee` of the real loss."""
 
     def __init__(
-        self, kernel: Kernel, basis: np.ndarray, pairs: Pairs, synthetic: SyntheticRows, C: float, weights: np.ndarray
+        self,
+        kernel: Kernel,
+        basis: np.ndarray,
+        pairs: Pairs,
+        synthetic: SyntheticRows,
+        C: float,
+        weights: np.ndarray,
+        safe_side: float = 0.0,
     ) -> None:
         self.pairs, self._inverses = pairs, list[Operator]()
         members = [np.flatnonzero(synthetic.labels == at) for at in range(pairs.classes)]
@@ -111,7 +120,7 @@ class Geometry:
             apart = squares - 2 * np.append(first @ centre, second @ centre) + centre @ centre
             damping = 1 + _DAMPING * novelty * self.cost * max(0.0, float(np.median(apart)) if len(own) else 0)
             costs = self.cost / damping * synthetic.weights[own] * factors[own]
-            self._problems.append(_Problem(first, second, costs, knees[own], damping))
+            self._problems.append(_Problem(first, second, costs, knees[own], damping, safe_side))
 
     @property
     def size(self) -> int:
