@@ -5,6 +5,7 @@ from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS
 from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
@@ -39,6 +40,7 @@ RULES: tuple[Rule, ...] = (
     MEANS_OF_PATIENTS,
     NO_RARE_VALUES,
     NARROW_HESSIAN,
+    NO_DOMINANT_ROW,
     NO_DOMINANT_PATIENT,
     MERGED_SCORES,
     SITE_FIGURES,
