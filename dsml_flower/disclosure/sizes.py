@@ -7,6 +7,7 @@ import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.disclosure.small_sites import Bounds
 from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import RunError
@@ -40,6 +41,13 @@ class Census(NamedTuple):
         if table.patient_numbers is None:
             return cls(tuple(rows), tuple(rows))
         return cls(tuple(rows), tuple(table.patients(parts == part) for part in range(split.part_count)))
+
+    def fits(self, roster: Collection[Bounds], split: Split) -> bool:
+        """Whether it can be the total of sites that have told these bounds."""
+        if not len(self.rows) == len(self.patients) == split.part_count or min(*self.rows, *self.patients) < 0:
+            return False
+        fewest, most = sum(site.fewest for site in roster), sum(site.most for site in roster)
+        return fewest <= sum(self.patients) <= min(most, sum(self.rows))
 
     def sizes(self, split: Split, held_back: Collection[int | None] = ()) -> Sizes:
         """Of a job that trains on all parts but those `held_back`."""

@@ -8,8 +8,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE, Bounds
 from dsml_flower.federation.masking import SiteKey
 from dsml_flower.federation.messages import Peer
 from dsml_flower.site.site import Rows
@@ -47,15 +46,12 @@ def key_of(rows: Rows) -> SiteKey:
 
 
 def own_line(rows: Rows, key: SiteKey) -> Peer:
-    site, groups, parts = rows.site, rows.table.patient_numbers, rows.parts
-    count = rows.header.split.part_count
-    firsts = None if groups is None else parts[np.unique(groups, return_index=True)[1]]
+    site, patients = rows.site, rows.table.patients()
     return Peer(
         name=site.name,
         key=key.public,
         nonce=key.nonce(repr((rows.fingerprint, site.policy, site.device, site.settings, _machine()))),
-        rows=tuple(np.bincount(parts, minlength=count).tolist()),
-        patients=None if firsts is None else tuple(np.bincount(firsts, minlength=count).tolist()),
+        patients=FEW_LOOK_LIKE_NONE.bounds(patients, site.policy) if rows.tells_roughly else Bounds(patients, patients),
     )
 
 

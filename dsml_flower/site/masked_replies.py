@@ -17,8 +17,7 @@ def pair_keys(rows: Rows) -> list[tuple[bool, bytes]]:
     """Only under a roster that has the site's present line, so that no pad covers two different values."""
     key, peers = key_of(rows), rows.header.peers
     names_differ = len({peer.name for peer in peers}) == len(peers)
-    parts_agree = len({len(peer.rows) for peer in peers}) == 1
-    if len(peers) < 2 or not names_differ or not parts_agree:
+    if len(peers) < 2 or not names_differ:
         raise RunError("the list of sites to mask among is not valid.")
     if rows.keep(("line", key.public), lambda: own_line(rows, key)) not in peers:
         raise RunError("its key, site.toml, software or machine changed during the run, so it cannot mask. Run again.")
@@ -26,10 +25,11 @@ def pair_keys(rows: Rows) -> list[tuple[bool, bytes]]:
 
 
 def masked(reply: Sums, request: Request, rows: Rows) -> Sums:
-    # Or it would tell the rows of a class that the site has not named.
-    reply = replace(reply, rows=int(np.count_nonzero(rows.header.trains_on(rows.parts))))
+    # Not `reply.rows`, which would tell the rows of a class that the site has not named.
+    training_rows = int(np.count_nonzero(rows.header.trains_on(rows.parts)))
+    reply = replace(reply, rows=0 if rows.on_totals else training_rows)  # the census has their total
     digest = wire.digest_of_request(request, rows.header)
-    weight = reply.rows if rows.header.weighted else 1
+    weight = training_rows if rows.header.weighted else 1
     try:
         return mask(reply, pair_keys(rows), digest, weight)
     except ValueError as error:

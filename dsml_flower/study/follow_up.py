@@ -20,7 +20,7 @@ def follow_up_of(
     """`min_cell` is the fewest rows that a count in a masked total may stand for."""
     if options.time is None:
         return None
-    all_rows = sum(site.rows for site in report.sites)
+    all_rows = report.rows
     rows: int | None = all_rows
     if report.table1 is None:
         events = _events_in_model(report, all_rows, min_cell)
@@ -28,7 +28,7 @@ def follow_up_of(
         rows, events = _counts_in_curves(report.table1)
     patients = rows
     if options.group is not None:  # the sites counted the patients of all rows, and a curve may lack some of those
-        patients = sum(site.groups or 0 for site in report.sites) if rows == all_rows else None
+        patients = report.groups if rows == all_rows else None
     elif repeats_an_identifier(finding for summary in summaries.values() for finding in summary.findings):
         patients = None
     meaning = _meaning(report.label, _values(summaries, options), options)

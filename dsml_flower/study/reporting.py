@@ -1,13 +1,14 @@
 """Putting a study's report together."""
 
 import copy
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.flow_of_rows import Count
 from dsml_flower.evaluation.measures import RARE, guessing_warnings
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import kinds_sent, learnt_from
@@ -17,13 +18,11 @@ from dsml_flower.models.model import Model
 from dsml_flower.report import ratios, words
 from dsml_flower.report.contents import (
     RATIOS,
-    Absentee,
     Estimates,
     Findings,
     Participant,
     Report,
     Routine,
-    RowsFlow,
     Traffic,
     Tuning,
     Validation,
@@ -33,11 +32,12 @@ from dsml_flower.study.follow_up import follow_up_of, follow_up_warnings
 from dsml_flower.study.jobs import Session
 from dsml_flower.study.pooling import FEW_HOLDERS
 from dsml_flower.study.settings import Study
+from dsml_flower.study.taking_part import absentees, gaps_of, origins_of, rows_flow_of, size_of, told_step
 from dsml_flower.system.log import log_reported
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.label_audit import controls_of
 from dsml_flower.tables.summary import Summary
-from dsml_flower.tables.table import LEFT_OUT, Origin
+from dsml_flower.tables.table import Origin
 from dsml_flower.wording.text import counted, printable, quoted, sites_named
 
 _TWO_SITES = "With two sites, masking hides nothing from either: each can work out the other's sums from a total."
@@ -67,7 +67,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
     counts = [list(member.class_counts.values()) for member in sites.members.values()]
     totals = [None if None in own else sum(own) for own in zip(*counts, strict=True)]
     traffic = defaultdict(Traffic, {name: link.traffic[node] for node, name in link.names_seen.items()})
-    origins = [session.pool.left_out] if session.pool else [one.origin for one in summaries.values()]
+    origins = origins_of(session)
     report = Report(
         strategy=str(study.strategy),
         label=sites.outcome.column,
@@ -79,29 +79,27 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         sites=[
             Participant(
                 name=site,
-                rows=one.rows,
+                **size_of(site, session),
                 class_counts=sites.members[site].class_counts,
-                unlabelled_rows=None if masked else one.origin.unlabelled_rows,
-                unlisted_rows=None if masked else one.origin.unlisted_rows,
+                unlabelled_rows=None if masked else told_step(one.origin, "unlabelled_rows"),
+                unlisted_rows=None if masked else told_step(one.origin, "unlisted_rows"),
                 controls=controls_of(one, sites.schema.options) if study.positive and not study.describing else None,
-                groups=one.groups,
-                incomplete_rows=None if masked else one.origin.incomplete_rows,
+                incomplete_rows=None if masked else told_step(one.origin, "incomplete_rows"),
                 withheld=list(one.withheld),
                 key_fingerprint=peers.get(site),
                 **vars(traffic[site]),
             )
             for site, one in summaries.items()
         ],
-        absent=[
-            Absentee(name=site, cause=why, **vars(traffic[site])) for site, why in sorted(link.roster.absent.items())
-        ],
+        absent=absentees(session, traffic),
         settings=study.to_settings(),
         seconds=seconds,
         masked=masked,
         learnt=learnt_from(session.heard, masked),
         sent=kinds_sent(session.heard, masked),
         class_counts=session.pool.class_counts if session.pool else dict(zip(sites.outcome.names, totals, strict=True)),
-        rows_flow=flow_of(origins, sites.rows) if session.pool or not masked else None,
+        rows_flow=rows_flow_of(session, origins) if session.pool or not masked else None,
+        groups=sum(member.groups or 0 for member in sites.members.values()) or None,
         validation=outcomes.validation,
         tuning=outcomes.tuning,
         **{part.name: copy.copy(getattr(outcomes.findings, part.name)) for part in fields(Findings)},
@@ -110,7 +108,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         report.estimates = _with_units(report.estimates, sites.schema.design)
     report.notes[:0] = [
         *session.agreements[None].notes,
-        *_row_notes(study, summaries, session.pool.gaps if session.pool else 0 if masked else None),
+        *_row_notes(study, summaries, gaps_of(session)),
     ]
     report.warnings[:0] = outcomes.warnings
     report.follow_up = follow_up_of(report, sites.schema.options, summaries, sites.totals.least if sites.totals else 1)
@@ -163,20 +161,6 @@ def _on_one_class(report: Report, model: Model | None, name: str) -> None:
     else:
         told += ", so it is no better than always guessing that class."
         warn(report, [f"{told} With ⟦cv=5⟧, the AUC tells whether its scores rank the rows."])
-
-
-def flow_of(origins: Iterable[Origin], analysed: int) -> RowsFlow:
-    left = Counter[str]()
-    for origin in origins:
-        left.update({why: getattr(origin, why) for why in LEFT_OUT})
-    return RowsFlow(
-        read=analysed + left.total(),
-        outside_where=left["outside_rows"],
-        without_outcome=left["unlabelled_rows"] + left["unlisted_rows"],
-        incomplete=left["incomplete_rows"],
-        zero_weight=left["weightless_rows"],
-        analysed=analysed,
-    )
 
 
 def warn(report: Report, warnings: Iterable[str]) -> None:
@@ -240,7 +224,11 @@ def _on_commoner_event(report: Report, study: Study) -> str:
 
 
 def _few_holders(session: Session) -> list[str]:
-    holders = np.count_nonzero([peer.rows for peer in session.header.peers], axis=0)
+    """A site that has told only its rough size is taken to have rows in every part, unless it is small."""
+    holders = np.zeros(session.header.split.part_count, int)
+    for reply in session.first.values():
+        census = reply.offer.census if reply.offer else None
+        holders += np.array(census.rows if census else reply.summary.rows) > 0
     parts = [f"held-back part {fold + 1}" for fold in session.header.split.folds if holders[fold] < FEW_HOLDERS]
     return [*map(quoted, session.pool.few_hold if session.pool else ()), *parts]
 
@@ -265,7 +253,7 @@ def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[st
     return [f"{kind} {quoted(name)}: {told}" for name, origin in origins.items() for told in origin.left_out()]
 
 
-def _row_notes(study: Study, summaries: Mapping[str, Summary], gaps: int | None) -> list[str]:
+def _row_notes(study: Study, summaries: Mapping[str, Summary], gaps: Count) -> list[str]:
     # A summary has one line on all rows that were left out, and one on all that was withheld. A lone site is named.
     left_out = left_out_notes({site: summary.origin for site, summary in summaries.items()})
     notes: list[str] = left_out if len(left_out) == 1 else [Routine(note) for note in left_out]
@@ -279,18 +267,12 @@ def _row_notes(study: Study, summaries: Mapping[str, Summary], gaps: int | None)
     if study.column_options().complete_cases:
         notes.append(Routine("Complete cases only: rows with a missing value were left out, and nothing was imputed."))
         return notes
-    if (
-        gaps := gaps
-        if gaps is not None
-        else sum(
-            one.rows - c.present
-            for one in summaries.values()
-            for c in one.columns
-            if not (c.withheld and c.kind == "number")
+    taken = f"a number takes {mean}, and a category the level '(missing)'"
+    if gaps.told:
+        amount = (
+            counted(gaps.told, "missing value") if gaps.is_exact else f"at least {counted(gaps.told, 'missing value')}"
         )
-    ):
-        notes.append(
-            f"Imputed {counted(gaps, 'missing value')}: a number takes {mean}, and a category the "
-            "level '(missing)'. ⟦complete_cases=True⟧ would leave out those rows."
-        )
+        notes.append(f"Imputed {amount}: {taken}. ⟦complete_cases=True⟧ would leave out those rows.")
+    elif not gaps.is_exact:
+        notes.append(Routine(f"No column lacks more than a few values. In the place of any gap, {taken}."))
     return notes

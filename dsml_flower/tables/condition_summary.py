@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dsml_flower.tables.columns import Cells, Marks
 from dsml_flower.tables.condition_agreement import condition_problems
@@ -40,10 +41,10 @@ def summarise_condition(
     typed = _typed_columns(sheet, marks, numbers, matches)
     sites = sheet.site_cells
     if sites is None or sheet.guarded:
-        return _summaries(typed, slice(None))
+        return _summaries(typed, slice(None), sheet)
     if len(sites.spellings) <= MAX_SITES:  # more are refused when the file is split
         by_site = {
-            without_zero_fraction(site): _summaries(typed, np.flatnonzero(sites.text.values == at))
+            without_zero_fraction(site): _summaries(typed, np.flatnonzero(sites.text.values == at), sheet)
             for at, site in enumerate(sites.spellings)
         }
         if problems := condition_problems(by_site, sheet.options):
@@ -86,24 +87,33 @@ def _codebook(sheet: Sheet, cells: Cells) -> dict[str, str]:
     return sheet.codebook(cells.name) | {code: label_digest(label) for label, code in cells.codes.items()}
 
 
-def _summaries(typed: list[_Typed], rows: np.ndarray | slice) -> tuple[ConditionColumn, ...]:
-    summaries = (_summary(one, rows) for one in typed)
+def _summaries(typed: list[_Typed], rows: np.ndarray | slice, sheet: Sheet) -> tuple[ConditionColumn, ...]:
+    summaries = (_summary(one, rows, sheet) for one in typed)
     return tuple(summary for summary in summaries if summary is not None)
 
 
-def _summary(typed: _Typed, rows: np.ndarray | slice) -> ConditionColumn | None:
+def _summary(typed: _Typed, rows: np.ndarray | slice, sheet: Sheet) -> ConditionColumn | None:
+    """Under a policy its counts are of patients, and a text that only a few have counts as lacking."""
     column = Column(typed.column.values[rows], typed.column.levels)
     present = column.values[~column.missing()]
-    lacks_a_text = not all(match[rows].any() for match in typed.matches)
-    if not len(present):
+    is_here = np.zeros(len(typed.column.values), bool)
+    is_here[rows] = True
+    lacks_a_text = any(sheet.are_few(match & is_here) for match in typed.matches)
+    if sheet.are_few(is_here & ~typed.column.missing()):
         return None
+    patients = (
+        None if sheet.choice is None or sheet.choice.patients is None else sheet.choice.patients[sheet.positions[rows]]
+    )
     if column.levels is not None:
-        counts = column.counts()
+        counts = _once_for_each_patient(column, patients).counts()
         values: dict[str, int | None] = {level: counts[level] for level in sorted(counts, key=natural_order)}
         return ConditionColumn(
             name=typed.name, rows=len(present), is_text=True, values=values, lacks_a_text=lacks_a_text
         )
     codes = small_codes(present) or {}
+    if codes and patients is not None:
+        distinct = _once_for_each_patient(column, patients)
+        codes = small_codes(distinct.values[~distinct.missing()]) or {}
     # Codes have no unit: one site's patients may nearly all say yes, and another's no.
     mean, spread = (None, 0.0) if are_answer_codes(codes) or len(present) < FEWEST_VALUES else _rough_moments(present)
     return ConditionColumn(
@@ -115,6 +125,12 @@ def _summary(typed: _Typed, rows: np.ndarray | slice) -> ConditionColumn | None:
         mean=mean,
         spread=spread,
     )
+
+
+def _once_for_each_patient(column: Column, patients: np.ndarray | None) -> Column:
+    if patients is None:
+        return column
+    return column.take(np.flatnonzero(~pd.DataFrame({"patient": patients, "value": column.values}).duplicated()))
 
 
 def _rough_moments(values: np.ndarray) -> tuple[float | None, float]:

@@ -26,6 +26,7 @@ _TRUTH_VALUES = {"TRUE": "1", "FALSE": "0"}  # as R compares them with a column 
 
 class Selection(NamedTuple):
     unmatched: tuple[str, ...] = ()  # the condition's texts that are in no cell
+    seldom_matched: tuple[str, ...] = ()  # with those that only a few patients have, under a policy
     columns: tuple[ConditionColumn, ...] = ()
     findings: tuple[Finding, ...] = ()
 
@@ -36,7 +37,7 @@ def select(sheet: Sheet) -> Selection:
         return Selection()
     require_clear_condition(sheet.options.where or "")
     cells = {name: sheet.find(name, "⟦where⟧") for name in condition.columns()}
-    for one in (one for one in cells.values() if sheet.guarded and identifies(one)):
+    for one in (one for one in cells.values() if (sheet.guarded or sheet.choice) and identifies(one)):
         raise one.refusal("looks like an identifier, so ⟦where⟧ cannot use it: that could ask about one patient.")
     marks = sheet.marks(cells.values())
     compared: dict[str, np.ndarray] = {}
@@ -66,17 +67,20 @@ def select(sheet: Sheet) -> Selection:
     matches = {(name, text): equals(name, text) == 1 for name, text in texts_in(condition)}
     unmatched = [pair for pair, rows in matches.items() if not rows.any()]
     columns = summarise_condition(sheet, marks, compared, matches)
+    # Under a policy, a finding must not tell whether the condition chose the patient who has the odd value.
+    audited = inside if sheet.choice is None else np.ones(len(inside), bool)
     findings = [
         finding
         for name, values in compared.items()
         if cells[name].as_codes() is None and not identifies(cells[name])
-        for finding in odd_values_among(inside, cells[name], values, sheet.options)
+        for finding in odd_values_among(audited, cells[name], values, sheet.options)
     ]
     if len(inside) and not inside.any():
-        raise _none_chosen(unmatched, cells)
+        sheet.note_no_row_is_left(_none_chosen(unmatched, cells))
     sheet.leave_out({"outside_rows": ~inside})
     settings = tuple(where_setting(name, text) for name, text in unmatched)
-    return Selection(settings, columns, tuple(findings))
+    seldom = tuple(where_setting(*pair) for pair, rows in matches.items() if sheet.are_few(rows))
+    return Selection(settings, seldom, columns, tuple(findings))
 
 
 def _levels_meant(text: str, cells: Cells, key: Callable[[str], str]) -> set[str]:

@@ -1,0 +1,64 @@
+"""A site's first reply is the same whether none or a few of the study's patients have a value, or lack one."""
+
+from dataclasses import replace
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
+from dsml_flower.tables.summary import ColumnSummary, Summary
+from dsml_flower.tables.table import Table
+
+
+class NoFewGaps(Rule):
+    setting = "min-group-rows"
+    promise = "A site does not tell whether none or fewer than this many patients lack a value, or have one."
+
+    def for_own_rules(self, summary: Summary, table: Table, policy: Policy) -> Summary:
+        """A few gaps are told as none, and so count as values at the site's mean. A few values are not described."""
+        columns = []
+        for column, cells in zip(summary.columns, table.columns.values(), strict=True):
+            gaps = cells.missing()
+            if policy.min_group_rows == 1:
+                columns.append(column)
+            elif table.patients(~gaps) < policy.min_group_rows:
+                columns.append(_as_in_the_file(column.name, table))
+            elif table.patients(gaps) < policy.min_group_rows:
+                columns.append(replace(column, present=table.rows))
+            else:
+                columns.append(column)
+        return replace(summary, columns=tuple(columns))
+
+    def for_the_total(self, named: Summary, table: Table, policy: Policy) -> Summary:
+        """`named` holds only names already. Its number of rows becomes rough, and it tells of no gap at all."""
+        is_small = FEW_LOOK_LIKE_NONE.is_small(table, policy)
+        rows = 0 if is_small else FEW_LOOK_LIKE_NONE.rough(table.rows, policy)
+        columns = []
+        for column, cells in zip(named.columns, table.columns.values(), strict=True):
+            if table.patients(~cells.missing()) < policy.min_group_rows:
+                column = _perhaps_with_values(column.name, table)
+            columns.append(replace(column, present=0 if column.kind == "empty" else rows))
+        rough = replace(named, rows=rows, groups=None, columns=tuple(columns))
+        if not is_small:
+            return rough
+        return replace(rough, labels={}, unnamed_labels=table.labels is not None, withheld=())
+
+
+def _as_in_the_file(name: str, table: Table) -> ColumnSummary:
+    """Its type, and nothing that rests on the chosen rows."""
+    kind = table.origin.kinds_in_file.get(name)
+    if kind == "empty":
+        return ColumnSummary(name=name, kind="empty", present=0)
+    if table.columns[name].levels is not None:
+        return ColumnSummary(name=name, kind="category", present=0, levels={})
+    return ColumnSummary(name=name, kind="number", present=0, zero_or_one=kind == "zero or one")
+
+
+def _perhaps_with_values(name: str, table: Table) -> ColumnSummary:
+    """Its few values, if it has any, will go into the totals."""
+    column = _as_in_the_file(name, table)
+    if column.kind == "number":
+        return replace(column, mean=0.0)
+    return replace(column, withheld=column.kind == "category")
+
+
+NO_FEW_GAPS = NoFewGaps()

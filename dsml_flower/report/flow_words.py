@@ -1,0 +1,92 @@
+"""Which rows and sites a study left out, for the summary and for the methods paragraph."""
+
+from dsml_flower.report.contents import Report, RowsFlow
+from dsml_flower.tables.earlier_rows import result_in
+from dsml_flower.wording.settings import spelled
+from dsml_flower.wording.text import counted, sites_named
+
+_UNCOUNTED_CLASS = "of a class too rare for any site to name"
+
+
+def _amount(flow: RowsFlow, step: str) -> str:
+    count = getattr(flow, step)
+    if flow.withheld is None or count is not None:
+        return f"{count:,}"
+    if flow.withheld.at_least[step]:
+        return f"at least {flow.withheld.at_least[step]:,}"
+    few = f"fewer than {flow.withheld.fewer_than}"
+    if flow.withheld.of_patients:
+        few = f"those of {few} patients"
+    return f"{few} at each site" if flow.withheld.at_each_site else few
+
+
+def _left_out(flow: RowsFlow, reasons: dict[str, str], shown_if_zero: set[str]) -> list[str]:
+    return [
+        f"{_amount(flow, step)} {reason}"
+        for step, reason in reasons.items()
+        if getattr(flow, step) != 0 or step in shown_if_zero
+    ]
+
+
+def summary(report: Report) -> list[str]:
+    flow = report.rows_flow
+    if flow is None:
+        sentences = [f"Rows: {report.rows:,} analysed. The sites masked how many they left out."]
+    else:
+        reasons = {
+            "outside_where": spelled("outside ⟦where⟧"),
+            "without_outcome": "without an outcome",
+            "incomplete": "incomplete",
+            "zero_weight": "with a weight of 0",
+            "unnamed_class": _UNCOUNTED_CLASS,
+        }
+        shown_if_zero = set() if report.table1 else {"without_outcome", "incomplete"}
+        if "where" in report.settings:
+            shown_if_zero.add("outside_where")
+        source = f"of {result_in(report.settings)}" if "cohort" in report.settings else "read"
+        steps = [
+            f"{_amount(flow, 'read')} {source}",
+            *_left_out(flow, reasons, shown_if_zero),
+            f"{flow.analysed:,} analysed",
+        ]
+        sentences = [f"Rows: {', '.join(steps)}."]
+        if flow.includes_unnamed_class:
+            sentences.append(f"That includes any rows {_UNCOUNTED_CLASS}, which were left out of the fit.")
+    if report.absent:
+        sentences.append(
+            f"Sites: {len(report.sites) + len(report.absent):,} asked, {len(report.absent):,} left out with all "
+            f"their rows ({sites_named(site.name for site in report.absent)}), {len(report.sites):,} analysed."
+        )
+    return sentences
+
+
+def methods(report: Report) -> list[str]:
+    """The rows outside the condition and the incomplete ones have sentences of their own."""
+    sentences = []
+    without_rows = [site for site in report.absent if site.had_no_rows]
+    lost = len(report.absent) - len(without_rows)
+    if without_rows:
+        which = "no" if all(site.rows == 0 for site in without_rows) else "no or too few"
+        sentences.append(f"We left out {counted(len(without_rows), 'further site')} with {which} usable records.")
+    if lost:
+        sentences.append(
+            f"We left out all records of {counted(lost, 'further site')} that declined or did not answer; their "
+            "number is not known."
+        )
+    flow = report.rows_flow
+    if flow is not None and flow.includes_unnamed_class:
+        sentences.append(f"Any records {_UNCOUNTED_CLASS} were left out of the fit, and are not counted apart.")
+    elif flow is not None and flow.unnamed_class != 0:
+        sentences.append(f"Records {_UNCOUNTED_CLASS} were left out ({_amount(flow, 'unnamed_class')}).")
+    return sentences
+
+
+def complete_cases(flow: RowsFlow | None) -> str:
+    if flow is None or flow.incomplete == flow.without_outcome == 0:
+        return "We analysed complete cases."
+    if flow.incomplete is not None and flow.without_outcome is not None:
+        return (
+            f"We analysed complete cases, which left out {counted(flow.incomplete + flow.without_outcome, 'record')}."
+        )
+    steps = _left_out(flow, {"without_outcome": "without an outcome", "incomplete": "with another gap"}, set())
+    return f"We analysed complete cases, which of the records left out {' and '.join(steps)}."

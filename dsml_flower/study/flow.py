@@ -1,0 +1,73 @@
+"""The flow of rows, from those that were read to those that were analysed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS, Count, added, step_over
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.strictest import strictest
+from dsml_flower.federation.study_messages import Offer
+from dsml_flower.federation.total_messages import ColumnTotals
+from dsml_flower.report.contents import RowsFlow, WithheldSteps
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.table import LEFT_OUT, Origin
+
+_STEPS = {  # of the report, and those of a table that each is made of
+    "outside_where": ("outside_rows",),
+    "without_outcome": ("unlabelled_rows", "unlisted_rows"),
+    "incomplete": ("incomplete_rows",),
+    "zero_weight": ("weightless_rows",),
+}
+
+
+def left_out_in_total(
+    total: ColumnTotals, offers: Mapping[str, Offer], options: ColumnOptions, policy: Policy
+) -> Origin:
+    """As if all sites of a masked study had one table."""
+    rows: dict[str, Any] = dict(zip(LEFT_OUT, map(int, total.left_out[0]), strict=True))
+    partly_withheld = tuple(step for step, sites in zip(LEFT_OUT, total.sites_withholding, strict=True) if sites)
+    origin = Origin(
+        patients_left_out=dict(zip(LEFT_OUT, map(int, total.left_out[1]), strict=True)),
+        withheld_steps=partly_withheld,
+        fewer_than=max(offer.least for offer in offers.values()) if partly_withheld else 0,
+        **rows,
+    )
+    return NO_SMALL_STEPS.withheld(origin, options, policy)
+
+
+def gaps_in_total(by_column: np.ndarray, offers: Mapping[str, Offer]) -> Count:
+    return NO_SMALL_STEPS.gaps(map(int, by_column), strictest(offer.limits for offer in offers.values()))
+
+
+def flow_of(
+    origins: Sequence[Origin],
+    analysed: int,
+    *,
+    unnamed_class: Count | None = Count(0),  # noqa: B008
+    at_each_site: bool = False,
+    of_patients: bool = False,
+) -> RowsFlow:
+    """The rule has been applied to `origins`. `unnamed_class` is None if nobody has counted those rows."""
+    counts = {name: step_over(origins, *steps) for name, steps in _STEPS.items()}
+    counts["unnamed_class"] = unnamed_class or Count(0)
+    counts["read"] = added([Count(analysed), *counts.values()])
+    at_least = {name: count.told for name, count in counts.items() if not count.is_exact}
+    exact = {name: count.told if count.is_exact else None for name, count in counts.items()}
+    withheld = WithheldSteps(max(origin.fewer_than for origin in origins), at_least, at_each_site, of_patients)
+    return RowsFlow(
+        **exact,
+        analysed=analysed,
+        includes_unnamed_class=unnamed_class is None,
+        withheld=withheld if at_least else None,
+    )
+
+
+def with_steps_of(origins: Sequence[Origin], flow: RowsFlow) -> RowsFlow:
+    """For a file that was split only after its rows had been chosen."""
+    unnamed_class = (
+        None if flow.includes_unnamed_class else Count(flow.unnamed_class or 0, flow.unnamed_class is not None)
+    )
+    of_patients = any(origin.has_patients for origin in origins)
+    return flow_of(origins, flow.analysed, unnamed_class=unnamed_class, of_patients=of_patients)

@@ -1,0 +1,51 @@
+"""The sites that a study leaves no usable row, and that it goes on without."""
+
+from collections.abc import Mapping
+
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
+from dsml_flower.federation.study_messages import Introduction
+from dsml_flower.tables.condition_agreement import condition_problems
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.summary import Summary
+from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import quoted, sites_named
+
+
+def is_idle(reply: Introduction) -> bool:
+    """A site with rules for the total tells 0 rows for a few too, and takes part."""
+    return reply.summary.rows == 0 and (reply.offer is None or reply.offer.peer.stands_aside)
+
+
+def require_same_condition(summaries: Mapping[str, Summary], options: ColumnOptions) -> None:
+    """Another coding of the condition's column may be just why a site has no row."""
+    if all(summary.origin.dealt for summary in summaries.values()):
+        return
+    conditions = {site: summary.origin.condition for site, summary in summaries.items()}
+    problems = condition_problems(conditions, options)
+    if problems:
+        raise InputError.joined([InputError(problem) for problem in problems])
+
+
+def cause_of(summary: Summary) -> str:
+    return summary.origin.emptied or FEW_LOOK_LIKE_NONE.why_aside(max(summary.origin.fewer_than, 1))
+
+
+def no_site_has_rows(idle: Mapping[str, Summary]) -> InputError:
+    by_cause: dict[str, list[str]] = {}
+    for site, summary in idle.items():
+        by_cause.setdefault(cause_of(summary), []).append(site)
+    if all(summary.origin.fewer_than for summary in idle.values()):
+        return InputError(
+            f"No site can take part. At each, {next(iter(by_cause))} Choose more rows (⟦where⟧), or leave out a "
+            "column that has many gaps."
+        )
+    causes = [InputError(f"At {sites_named(sites)}: {cause}") for cause, sites in by_cause.items()]
+    return InputError.joined([InputError("No site has a usable row."), *causes])
+
+
+def warnings_of(idle: Mapping[str, Summary]) -> list[str]:
+    if not idle:
+        return []
+    if all(summary.origin.fewer_than for summary in idle.values()):
+        return [f"Going on without site {quoted(site)}: {cause_of(summary)}" for site, summary in idle.items()]
+    return [f"No row is left of {sites_named(idle)}: each lacks its label or a value, or is outside ⟦where⟧."]

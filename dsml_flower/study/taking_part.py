@@ -1,0 +1,72 @@
+"""Who took part in a study and with how many rows, as far as the report may tell."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS, Count
+from dsml_flower.report.contents import Absentee, RowsFlow, Traffic
+from dsml_flower.study.flow import flow_of
+from dsml_flower.study.idle_sites import cause_of
+from dsml_flower.study.jobs import Session
+from dsml_flower.tables.table import Origin
+
+
+def size_of(site: str, session: Session) -> dict[str, Any]:
+    """A `Participant`'s rows and groups. After a census they are known only if the site was asked, and told them."""
+    if session.counted is None or session.pool is None:
+        return {"rows": session.summaries[site].rows, "groups": session.summaries[site].groups}
+    size = session.pool.totals.sizes.get(site)
+    return {"rows": None, "groups": None} if size is None else size._asdict()
+
+
+def told_step(origin: Origin, step: str) -> int | None:
+    return None if step in origin.withheld_steps else getattr(origin, step)
+
+
+def absentees(session: Session, traffic: Mapping[str, Traffic]) -> list[Absentee]:
+    absent = [Absentee(name=site, cause=why, **vars(traffic[site])) for site, why in session.link.roster.absent.items()]
+    for site, summary in session.idle.items():
+        rows = None if summary.origin.fewer_than else 0
+        absent.append(Absentee(name=site, cause=cause_of(summary), had_no_rows=True, rows=rows, **vars(traffic[site])))
+    return sorted(absent, key=lambda site: site.name)
+
+
+def origins_of(session: Session) -> list[Origin]:
+    """An idle site with a policy has told nothing of the rows that it left out."""
+    if session.pool is not None:
+        return [session.pool.left_out]
+    idle = [summary for summary in session.idle.values() if not summary.origin.fewer_than]
+    return [summary.origin for summary in (*session.summaries.values(), *idle)]
+
+
+def rows_flow_of(session: Session, origins: list[Origin]) -> RowsFlow:
+    sites = session.sites()
+    analysed, unnamed_class = sites.rows, None
+    may_lack_a_class = sites.outcome.kind == "classes" and not sites.schema.options.positive
+    if not (may_lack_a_class and any(summary.unnamed_labels for summary in session.summaries.values())):
+        unnamed_class = Count(0)
+    elif session.pool is not None and None not in session.pool.class_counts.values():
+        analysed = sum(count or 0 for count in session.pool.class_counts.values())
+        unnamed_class = NO_SMALL_STEPS.count(sites.rows - analysed, session.policy)
+    return flow_of(
+        origins,
+        analysed,
+        unnamed_class=unnamed_class,
+        at_each_site=len(session.summaries) > 1 and not session.policy.on_totals,
+        of_patients=any(summary.origin.has_patients for summary in session.summaries.values()),
+    )
+
+
+def gaps_of(session: Session) -> Count:
+    """The missing values. A site with a policy tells a few as none."""
+    if session.pool is not None:
+        return session.pool.gaps
+    if session.masked:
+        return Count(0)
+    gaps = sum(
+        summary.rows - column.present
+        for summary in session.summaries.values()
+        for column in summary.columns
+        if not (column.withheld and column.kind == "number")
+    )
+    return Count(gaps, is_exact=not any(summary.origin.fewer_than for summary in session.summaries.values()))

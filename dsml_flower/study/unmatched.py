@@ -1,0 +1,33 @@
+"""The settings of a study that matched no cell at any site, or too few for the sites to tell."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.summary import Summary
+from dsml_flower.wording.text import printable
+
+
+def with_unmatched_everywhere(summary: Summary, summaries: Mapping[str, Summary]) -> Summary:
+    """Those that surely matched nothing, also at the sites that the study goes on without."""
+    origins = [other.origin for other in summaries.values()]
+    if any(origin.fewer_than for origin in origins):
+        unmatched: tuple[str, ...] = ()
+    else:
+        idle = [other.origin for other in summaries.values() if not other.rows]
+        unmatched = tuple(flag for flag in summary.origin.unmatched if all(flag in other.unmatched for other in idle))
+    return replace(summary, origin=replace(summary.origin, unmatched=unmatched))
+
+
+def seldom_matched_warnings(summaries: Mapping[str, Summary], options: ColumnOptions) -> list[str]:
+    """They do not stop a strict study, since a code for missing may well be in just one cell."""
+    origins = [summary.origin for summary in summaries.values()]
+    fewer_than = max(origin.fewer_than for origin in origins)
+    warnings = []
+    for flag, column in options.valued_settings().items():
+        having = [origin for origin in origins if column not in origin.absent_columns]
+        if fewer_than and having and all(flag in origin.unmatched for origin in having):
+            warnings.append(
+                f"{printable(flag)} matched no cell, or fewer than {fewer_than} at each site. Check its spelling."
+            )
+    return warnings
