@@ -23,6 +23,7 @@ newton.ExamineWeights newton.CountWithinSites
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 gaps.FindGaps gaps.SitesWithGaps
+census.CountPatients census.Headcount
 messages.Sums messages.Reply
 """
 

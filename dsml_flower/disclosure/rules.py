@@ -5,16 +5,20 @@ from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS
 from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
+from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
+from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.scores import MERGED_SCORES
 from dsml_flower.disclosure.site_figures import SITE_FIGURES
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT
 from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
@@ -30,6 +34,10 @@ RULES: tuple[Rule, ...] = (
     ENOUGH_PATIENTS,
     NO_NEAR_STUDIES,
     WHOLE_COHORT,
+    FAULTS_OF_THE_FILE,
+    FEW_LOOK_LIKE_NONE,
+    NO_FEW_GAPS,
+    NO_SMALL_STEPS,
     NO_SMALL_COUNTS,
     NO_SMALL_CELLS,
     ENOUGH_BEHIND_A_MEAN,

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar, cast, dataclass_transform, get_args
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 
 from dsml_flower.disclosure.sizes import Census
+from dsml_flower.disclosure.small_sites import Bounds
 from dsml_flower.federation.declarations import Discloses, Kind, declarations, kinds_of, summed_fields
 from dsml_flower.report.contents import Learnt, Sent
 from dsml_flower.serialisation.arrays import checked
@@ -31,8 +32,12 @@ class Peer:
     name: str
     key: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     nonce: str  # changes whenever the site's answer to the same request could
-    rows: tuple[NonNegativeInt, ...]  # in each part of the split
-    patients: tuple[NonNegativeInt, ...] | None  # likewise, under --group
+    patients: Bounds  # exact, unless its rules are for the total
+
+    @property
+    def stands_aside(self) -> bool:
+        """It is known to add only zeros, and so hides nobody."""
+        return self.patients.most == 0
 
 
 class Fellow(NamedTuple):
@@ -151,13 +156,16 @@ class Sums(Reply, name="messages.Sums"):
     Under masking, those of a kind that can be masked reach the server only as a total.
     """
 
-    rows: Annotated[PositiveInt, Discloses("names", "the number of rows")]
+    rows: Annotated[NonNegativeInt, Discloses("names", "the number of rows, unless its rules are for the total")]
 
 
 Total = TypeVar("Total", bound=Sums)
 
 
 class SumsRequest(Request[Total]):
+    # A site without a row sends masked zeros, and no handler is run; unless the reply tells of the site itself.
+    counts_sites: ClassVar[bool] = False
+
     @abstractmethod
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]: ...
 

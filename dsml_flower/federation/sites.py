@@ -1,7 +1,7 @@
 """The sites as a method sees them once the columns are agreed: a trip is one call."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import iadd
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation import wire
+from dsml_flower.federation.census_messages import OwnSize
 from dsml_flower.federation.declarations import summed_fields
 from dsml_flower.federation.masking import require_masked, unmasked_total
 from dsml_flower.federation.messages import Answer, Header, Reply, Request, Sums, SumsRequest, Total
@@ -22,10 +23,13 @@ from dsml_flower.wording.errors import InputError, RunError
 
 @dataclass(frozen=True, kw_only=True)
 class Member:
+    """The numbers of a site with rules for the total are estimates. Their sum over the sites is exact."""
+
     rows: int
     fingerprint: str
     class_counts: dict[str, int | None]  # None is withheld
     groups: int | None = None  # its patients, under --group
+    is_small: bool = False  # it has a few patients or none, and nobody is to learn which
 
 
 class LeverageDoubts(NamedTuple):
@@ -42,6 +46,7 @@ class Totals:
     class_rows: dict[int | None, np.ndarray]  # by fold
     policy: Policy  # the strictest of those that are for the total. It allows everything if there is none
     sites_needed: int = 1  # the fewest among whom some site's policy lets its sum hide
+    sizes: dict[str, OwnSize] = field(default_factory=dict)  # of the sites that tell theirs after the census
     excess: float = 0.0  # of `class_mix.excess` over the sites, once they have compared themselves with the total
     leverage: LeverageDoubts = LeverageDoubts()
 
@@ -61,13 +66,18 @@ class Federation:
         heard: dict[type[Reply], None],
         totals: Totals | None = None,
         delivered: bool = True,
+        idle: Mapping[str, str] | None = None,
     ) -> None:
-        """The types of the replies are noted in `heard`. A model that is not `delivered` will only be scored."""
+        """The types of the replies are noted in `heard`. A model that is not `delivered` will only be scored.
+
+        `idle` has the fingerprint of each site without a usable row. It is no member, and is asked only for its pads.
+        """
         assert header.schema is not None
         self.exchange, self.header, self.schema = exchange, header, header.schema
         self.design, self.outcome = self.schema.design, self.schema.outcome
         self.members, self.totals, self._heard = in_natural_order(members), totals, heard
         self.names, self.delivered = list(self.members), delivered
+        self.idle = dict(idle or {})
         self.rows = sum(member.rows for member in members.values())
 
     def ask(self, requests: Request[Answer] | Mapping[str, Request[Answer]]) -> dict[str, Answer]:
@@ -84,16 +94,21 @@ class Federation:
     def total_and_own(self, request: SumsRequest[Total], weighted: bool = False) -> tuple[Total, dict[str, Total]]:
         """The total, and the replies for the sake of their fields that are no sums."""
         masked, shapes = bool(self.header.peers), request.shapes(self.schema)
-        replies = self._trip(dict.fromkeys(self.names, request), replace(self.header, weighted=weighted and masked))
+        asked = [*self.names, *self.idle] if masked else self.names
+        replies = self._trip(dict.fromkeys(asked, request), replace(self.header, weighted=weighted and masked))
         total = added(replies.values(), weighted, shapes if masked else None)
+        if self.header.census is not None:  # the sites do not tell their own rows
+            total = replace(total, rows=self.rows)
         if self.totals and np.any(((sizes := total.group_sizes()) > 0) & (sizes < self.totals.least)):
             raise RunError(f"A count over all sites is below their min-group-rows = {self.totals.least}.")
-        return total, replies
+        return total, {site: replies[site] for site in self.names}
 
     def under(self, schema: Schema, exchange: Exchange | None = None) -> "Federation":
         """The same rows, for another model of them."""
         header = replace(self.header, schema=schema)
-        return Federation(exchange or self.exchange, header, self.members, self._heard, self.totals, self.delivered)
+        return Federation(
+            exchange or self.exchange, header, self.members, self._heard, self.totals, self.delivered, self.idle
+        )
 
     def together(self, jobs: Sequence[tuple[Schema, Callable[["Federation"], Any]]]) -> list[Any]:
         """Each job's result. Their messages share trips."""
@@ -108,7 +123,8 @@ class Federation:
         return self.decode(each, self.exchange(Trip(self.encode(each, None, header), first.message_type, first.doing)))
 
     def encode(self, each: Mapping[str, Request], config: Any, header: Header | None = None) -> dict[str, wire.Content]:
-        headers = {site: replace(header or self.header, fingerprint=self.members[site].fingerprint) for site in each}
+        fingerprints = self.idle | {site: member.fingerprint for site, member in self.members.items()}
+        headers = {site: replace(header or self.header, fingerprint=fingerprints[site]) for site in each}
         return wire.encode_requests({site: (each[site], headers[site]) for site in each}, config)
 
     def decode(self, each: Mapping[str, Request[Answer]], contents: dict[str, wire.Content]) -> dict[str, Answer]:

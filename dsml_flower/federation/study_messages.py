@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from dsml_flower.disclosure.sizes import Census
 from dsml_flower.disclosure.strictest import Limits
 from dsml_flower.federation.cohort_messages import Recollection
 from dsml_flower.federation.declarations import Discloses
@@ -17,7 +18,7 @@ from dsml_flower.tables.summary import Summary
 
 _RECODES = Discloses("names", "the label of each code that the study recodes")
 _SITE, _COLUMNS, _FINDINGS = (
-    Discloses("names", "the site's name, its numbers of rows and patients, and how its file is laid out"),
+    Discloses("names", "the site's name, its numbers of rows and patients or their rough size, and its file's layout"),
     Discloses(
         "names",
         "the names of its columns, categories, classes and small codes, in order, with a digest of each value label",
@@ -33,6 +34,7 @@ class Offer:
     """The terms on which a site will mask."""
 
     peer: Peer
+    census: Census | None  # its own. With rules for the total, it tells none
     sites_needed: PositiveInt
     least: PositiveInt  # its min-group-rows
     limits: Limits  # all the numbers of its policy, by which the coordinator is to judge a total

@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt
 
+from dsml_flower.federation.census_messages import OwnSize
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import ANY, Sums, SumsRequest
 from dsml_flower.tables.schema import Schema
@@ -33,6 +34,7 @@ class ColumnTotals(Counted):
         np.ndarray, Discloses("counts", "how many sites hold each level, and how many have few values of a number")
     ]
     left_out: Annotated[np.ndarray, Discloses("counts", "the rows that were left out")]
+    sites_withholding: Annotated[np.ndarray, Discloses("counts", "how many sites withheld a small number of those")]
     condition: Annotated[np.ndarray, Discloses("moments", "the rough size of each measurement that chooses rows")]
 
 
@@ -40,6 +42,7 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
     """Its schema is a draft, which has every level that any site named, and no scaling."""
 
     doing = "adding up the columns"
+    counts_sites = True
 
     folds: NonNegativeInt
     by_fold: tuple[bool, ...]  # for each column, whether enough values stand behind the difference of two folds
@@ -55,7 +58,8 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
             "behind": (jobs + self.folds, lines),
             "varying": (jobs + self.folds, lines),
             "holders": (2, lines),
-            "left_out": (len(LEFT_OUT),),
+            "left_out": (2, len(LEFT_OUT)),  # rows, and patients
+            "sites_withholding": (len(LEFT_OUT),),
             "condition": (len(schema.options.condition_columns()), 3),  # sites, and the sums of their two moments
         }
 
@@ -82,16 +86,21 @@ class CountTerms(SumsRequest[TermTotals], name="totals.CountTerms"):
 class Unlikeness(Counted):
     excess: Annotated[np.ndarray, Discloses("moments", "how far the sites' mixes of classes differ")]
     unlike: Annotated[tuple[str, ...], Discloses("names", "the columns in which it seems to have another unit")]
+    size: Annotated[OwnSize | None, Discloses("names", "its numbers of rows and patients, if no site is too small")] = (
+        None
+    )
 
 
 class Compare(SumsRequest[Unlikeness], name="totals.Compare"):
     """A site compares itself with the total, in the trip that begins the training."""
 
     message_type = ANY
+    counts_sites = True
 
     moments: np.ndarray  # for each numeric column: its values, their mean and their variance
     class_rows: np.ndarray
     condition: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # as in `ColumnTotals`
+    to_count: tuple[str, ...] = ()  # the sites that are asked for their exact numbers
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"excess": (1,)}

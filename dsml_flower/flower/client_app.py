@@ -12,6 +12,7 @@ from typing import Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.messages import ACTION
 from dsml_flower.federation.wire import ErrorCode, encode_error
@@ -62,7 +63,8 @@ def add_handlers(
 
             def typed() -> Loaded:
                 patients = settings_at_site(patient, kept, rules, name)
-                table = read_table(source, reading.options, guard=Guard(admit=reading.admit), patient_settings=patients)
+                guard, for_a_site = Guard(admit=reading.admit), FAULTS_OF_THE_FILE.reading(rules)
+                table = read_table(source, reading.options, None, guard, patients, for_a_site)
                 return Loaded(table, table.digest())
 
             if isinstance(source := load_data(context), str | PathLike) and os.path.isfile(source):

@@ -317,13 +317,25 @@ class TableOne(NamedTuple):
     survival: list[Survival]
 
 
+class WithheldSteps(NamedTuple):
+    """Of a flow of rows in which some step left out `fewer_than` so many patients, or none."""
+
+    fewer_than: int
+    at_least: dict[str, int]  # for each number that is None, the sum of its parts that were not withheld
+    at_each_site: bool  # each site judged its own rows
+    of_patients: bool  # a patient can have several rows
+
+
 class RowsFlow(NamedTuple):
-    read: int
-    outside_where: int
-    without_outcome: int
-    incomplete: int
-    zero_weight: int
+    read: int | None
+    outside_where: int | None
+    without_outcome: int | None
+    incomplete: int | None
+    zero_weight: int | None
     analysed: int
+    unnamed_class: int | None = 0  # of a class that no site's policy would name
+    includes_unnamed_class: bool = False  # nobody counted those rows, so they are among the `analysed`
+    withheld: WithheldSteps | None = None
 
 
 class Convergence(NamedTuple):
@@ -369,7 +381,7 @@ class Traffic:
 @dataclass(kw_only=True)
 class Holding:
     name: str
-    rows: int
+    rows: int | None  # None is withheld
     class_counts: dict[str, int | None]  # None is withheld
 
 
@@ -388,6 +400,8 @@ class Participant(Traffic, Holding):
 class Absentee(Traffic):
     name: str
     cause: str
+    had_no_rows: bool = False  # or too few; it did not refuse or fail
+    rows: int | None = None  # 0 if it is known to have had none
 
 
 @dataclass(kw_only=True)
@@ -408,6 +422,7 @@ class Report(Findings):
     sent: Sent
     class_counts: dict[str, int | None]  # over all sites
     rows_flow: RowsFlow | None = None  # unknown if some sites mask their counts and too few do for a total
+    groups: int | None = None  # over all sites, under --group
     follow_up: FollowUp | None = None
     validation: Validation | None = None
     tuning: Tuning | None = None
@@ -417,6 +432,11 @@ class Report(Findings):
     trained_on_test: bool = False
     run: str | None = None  # Flower's id, in a deployment
     cohort_id: str | None = None  # by which the sites remember its rows, if any keeps a memory
+
+    @property
+    def rows(self) -> int:
+        """That were analysed."""
+        return self.rows_flow.analysed if self.rows_flow else sum(site.rows or 0 for site in self.sites)
 
     @property
     def scored(self) -> dict[str, Measured]:

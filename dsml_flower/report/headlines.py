@@ -43,7 +43,7 @@ def account(report: Report) -> list[str]:
     """Which rows were used, and for what."""
     if report.table1:
         return [*words.flow(report), *description_words.headline(report)]
-    label, rows = _label_with_classes(report), counted(sum(site.rows for site in report.sites), "row")
+    label, rows = _label_with_classes(report), counted(report.rows, "row")
     done = f"The model of {label} was scored on" if is_evaluation(report) else f"{report.strategy} learnt {label} from"
     masked = ", with every sum masked" if report.masked else ""
     where = f"at {counted(len(report.sites), 'site')}, in {counted(report.trips, 'trip')}{masked}"

@@ -14,6 +14,7 @@ from dsml_flower.report.contents import (
     Heterogeneity,
     Measured,
     Report,
+    RowsFlow,
     SiteCoefficient,
     Validation,
     Verdict,
@@ -50,7 +51,13 @@ def plain(value: Any) -> Any:
             keys["test"] = keys["test"] and keys["test"] | {"trained_on": trained_on}
             keys |= keys.pop("table1") or {}
             flow = {"rows_flow": keys.pop("rows_flow")}
+            if flow["rows_flow"] and value.absent:
+                flow["rows_flow"]["sites_left_out"] = [site.name for site in value.absent]
             keys = flow | keys.pop("figures") | {name: part for name, part in keys.items() if part is not None}
+        case RowsFlow():
+            for name, usual in RowsFlow._field_defaults.items():
+                if keys[name] == usual:
+                    del keys[name]
         case Validation():
             overall = keys.pop("scores")
             for site in keys["sites"]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from dsml_flower.report import follow_up_words
+from dsml_flower.report import flow_words, follow_up_words
 from dsml_flower.report.coefficient_tables import differing, measure, shared_line
 from dsml_flower.report.contents import Estimates, Heterogeneity, Report
 from dsml_flower.report.words import Grid, joined, p_value, significant
@@ -116,8 +116,7 @@ def methods(report: Report) -> str:
 def _methods(report: Report) -> Iterator[str]:
     estimates, settings, flow = report.estimates, report.settings, report.rows_flow
     assert estimates is not None
-    rows, family = sum(site.rows for site in report.sites), estimates.family
-    patients = sum(site.groups or 0 for site in report.sites)
+    rows, family, patients = report.rows, estimates.family, report.groups or 0
     of = f" of {counted(patients, 'patient')}" * bool(patients)
     formula = (
         settings.get("formula")
@@ -153,10 +152,10 @@ def _methods(report: Report) -> Iterator[str]:
     }
     yield from (sentence for key, sentence in optional.items() if settings.get(key))
     if settings.get("complete-cases", bool(settings.get("formula") or settings.get("family"))):
-        lacking = flow and flow.incomplete + flow.without_outcome
-        yield "We analysed complete cases" + (f", which left out {counted(lacking, 'record')}." if lacking else ".")
+        yield flow_words.complete_cases(flow)
     else:
         yield "A missing number, if any, was replaced by the mean, and a missing category formed a level of its own."
+    yield from flow_words.methods(report)
     for curve in {one.term: one for one in estimates.splines}.values():
         yield (
             f"We modelled {curve.column} by a natural cubic spline with knots at "

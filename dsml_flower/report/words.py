@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from rich.cells import cell_len
 
-from dsml_flower.report import follow_up_words
+from dsml_flower.report import flow_words, follow_up_words
 from dsml_flower.report.contents import (
     Comparison,
     Failed,
@@ -16,7 +16,6 @@ from dsml_flower.report.contents import (
     Routine,
     Traffic,
 )
-from dsml_flower.tables.earlier_rows import result_in
 from dsml_flower.wording.settings import spelled
 from dsml_flower.wording.text import counted, quoted
 
@@ -93,22 +92,8 @@ def size(count: float) -> str:
 def flow(report: Report) -> list[str]:
     """Which rows were analysed and, in a survival study, how many of them had which event."""
     if report.follow_up is None:
-        return _flow_of_rows(report)
-    return [*_flow_of_rows(report), follow_up_words.summary(report.follow_up)]
-
-
-def _flow_of_rows(report: Report) -> list[str]:
-    if (rows := report.rows_flow) is None:
-        return [f"Rows: {sum(site.rows for site in report.sites):,} analysed. The sites masked how many they left out."]
-    steps = {
-        spelled("outside ⟦where⟧"): (rows.outside_where, "where" in report.settings),
-        "without an outcome": (rows.without_outcome, report.table1 is None),
-        "incomplete": (rows.incomplete, report.table1 is None),
-        "with a weight of 0": (rows.zero_weight, False),
-    }
-    left_out = [f"{count:,} {why}" for why, (count, always) in steps.items() if count or always]
-    source = f"of {result_in(report.settings)}" if "cohort" in report.settings else "read"
-    return [f"Rows: {', '.join([f'{rows.read:,} {source}', *left_out, f'{rows.analysed:,} analysed'])}."]
+        return flow_words.summary(report)
+    return [*flow_words.summary(report), follow_up_words.summary(report.follow_up)]
 
 
 def figure(measure: str, value: float | None) -> str:
@@ -164,15 +149,22 @@ def learnt(found: Learnt, whose: str = "each site") -> list[str]:
 
 
 def class_mix(report: Report) -> list[Holding]:
-    rows = sum(site.rows for site in report.sites)
     return (
-        [Holding(name="all sites", rows=rows, class_counts=report.class_counts)] if report.masked else [*report.sites]
+        [Holding(name="all sites", rows=report.rows, class_counts=report.class_counts)]
+        if report.masked
+        else [*report.sites]
     )
 
 
 def traffic(report: Report) -> Grid:
-    rows = {site.name: (f"{site.rows:,}", cast(Traffic, site)) for site in report.sites}
-    rows |= {f"{site.name} (absent)": ("", site) for site in report.absent if site.name not in rows}
+    rows = {
+        site.name: ("withheld" if site.rows is None else f"{site.rows:,}", cast(Traffic, site)) for site in report.sites
+    }
+    rows |= {
+        f"{site.name} (absent)": ("0" if site.rows == 0 else "", site)
+        for site in report.absent
+        if site.name not in rows
+    }
     return Grid(
         ["site", "rows", "bytes sent", "received", "rows disclosed"],
         [
@@ -199,7 +191,9 @@ def vote_baselines(report: Report) -> list[float | None]:
 def remarks(report: Report | Comparison, verbose: bool = True) -> list[tuple[str, str]]:
     """Each warning, each site or method that dropped out, and the notes: all of them only if `verbose`."""
     if isinstance(report, Report):
-        mishaps = [("Absent", f"site {quoted(site.name)}: {site.cause}") for site in report.absent]
+        mishaps = [
+            ("Absent", f"site {quoted(site.name)}: {site.cause}") for site in report.absent if not site.had_no_rows
+        ]
     else:
         failed = (one for split in report.splits for one in split.results if isinstance(one, Failed))
         mishaps = list(dict.fromkeys(("Failed", f"{one.name}: {one.failure}") for one in failed))

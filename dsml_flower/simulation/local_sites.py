@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.models.model import Model
 from dsml_flower.simulation.local_cohort import recall_in_rehearsal
@@ -26,7 +27,7 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.patient_settings import PatientSettings
 from dsml_flower.tables.reading import read_table
-from dsml_flower.tables.splitting import split_at_random, split_by_column
+from dsml_flower.tables.splitting import MAX_SITES, dealt_to_the_first, split_at_random, split_by_column
 from dsml_flower.tables.summary import summarise
 from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import InputError, LabelIsMeasurement
@@ -105,8 +106,10 @@ def rehearsed_patients(study: Study, policy: Policy, site: str) -> PatientSettin
     )
 
 
-def read_sites(sources: Mapping[str, Any], study: Study, policy: Policy = UNRESTRICTED) -> dict[str, Table]:
-    """The tables as they were given, before any split."""
+def read_sites(
+    sources: Mapping[str, Any], study: Study, policy: Policy = UNRESTRICTED, *, as_sites: bool = False
+) -> dict[str, Table]:
+    """The tables as they were given, before any split. `as_sites`, each is read as a site with the policy reads it."""
     to_split = study.sites is not None or study.site_column is not None
     if to_split and len(sources) > 1:
         raise InputError(f"⟦sites⟧ and ⟦site_column⟧ split one file, and there are {len(sources)}: {listed(sources)}.")
@@ -115,6 +118,9 @@ def read_sites(sources: Mapping[str, Any], study: Study, policy: Policy = UNREST
     if not to_split:
         require_same_sites(study, sources)
     patients = {site: rehearsed_patients(study, policy, site) for site in sources}
+    # Without a policy, the owner of a single table is told at once why none of its rows is left.
+    is_for_a_site = as_sites and (policy is not UNRESTRICTED or len(sources) > 1)
+    for_a_site = FAULTS_OF_THE_FILE.reading(policy) if is_for_a_site else None
 
     def read(site: str) -> Table | InputError:
         source, settings = sources[site], patients[site]
@@ -122,7 +128,9 @@ def read_sites(sources: Mapping[str, Any], study: Study, policy: Policy = UNREST
             return (
                 source
                 if isinstance(source, Table)
-                else read_table(source, replace(options, site=site), study.file_format(site), None, settings)
+                else read_table(
+                    source, replace(options, site=site), study.file_format(site), None, settings, for_a_site
+                )
             )
         except InputError as problem:
             return problem.at(_place_of_whole(source) if to_split else place_of(site, source))
@@ -139,17 +147,30 @@ def read_sites(sources: Mapping[str, Any], study: Study, policy: Policy = UNREST
     return {site: one for site, one in found.items() if isinstance(one, Table)}
 
 
-def split_sites(tables: dict[str, Table], study: Study) -> dict[str, Table]:
+def split_sites(tables: dict[str, Table], study: Study, *, with_emptied: bool = False) -> dict[str, Table]:
     if study.sites is None and study.site_column is None:
         return tables
     (table,) = tables.values()
     if study.sites is None:
-        return split_by_column(table, _column(table, study.site_column or "", "site_column"), study.column_options())
+        column, options = _column(table, study.site_column or "", "site_column"), study.column_options()
+        return split_by_column(table, column, options, _emptied_sites(table, options) if with_emptied else ())
+    if table.origin.kinds_in_file and table.patients() < study.sites <= MAX_SITES:  # none must look like a few
+        return dealt_to_the_first(table, study.sites)
     by = study.skew_by or "label"
     if by != "quantity" and column_key(by) == column_key(study.label or "") and table.labels is not None:
         by = "label"
     strata = by if by in ("label", "quantity") else table.columns[_column(table, by, "skew_by")]
     return split_at_random(table, study.sites, study.skew_used, study.seed, strata)
+
+
+def _emptied_sites(table: Table, options: ColumnOptions) -> list[str]:
+    """The sites of which rows were left out. A condition on the site's name means to do without the others.
+
+    Under a policy every site stays, as it would in a consortium.
+    """
+    chosen_by_name = column_key(options.site_column or "") in map(column_key, options.condition_columns())
+    is_meant = chosen_by_name and not table.origin.kinds_in_file
+    return [site for why, sites in table.left_out.items() if not (is_meant and why == "outside_rows") for site in sites]
 
 
 def _column(table: Table, name: str, setting: str) -> str:
@@ -162,7 +183,7 @@ def _column(table: Table, name: str, setting: str) -> str:
 def agreement_of(tables: Mapping[str, Table], study: Study) -> Agreement:
     """What the first trip would find, where all tables are at hand."""
     options = study.column_options()
-    return agree({site: summarise(table, options) for site, table in tables.items()}, options)
+    return agree({site: summarise(table, options) for site, table in tables.items() if table.rows}, options)
 
 
 def class_totals(agreement: Agreement) -> dict[str, int]:

@@ -90,7 +90,7 @@ def copied_sites(sites: Mapping[str, Table]) -> list[str]:
         return []
     twins: dict[str, list[str]] = {}  # each site's list is shared with its twins
     partly = []
-    for one, other, rows in shared_rows(sites):
+    for one, other, rows in shared_rows({site: table for site, table in sites.items() if table.rows}):
         if rows == sites[one].rows == sites[other].rows:
             twins[other] = twins.setdefault(one, [one])
             twins[one].append(other)
@@ -100,6 +100,8 @@ def copied_sites(sites: Mapping[str, Table]) -> list[str]:
 
 
 def copied_test_rows(test: Table, given: Mapping[str, Table]) -> list[str]:
-    rows = sum(shared.rows for table in given.values() for shared in shared_rows({"site": table, "test": test}))
+    rows = sum(
+        shared.rows for table in given.values() if table.rows for shared in shared_rows({"site": table, "test": test})
+    )
     told = f"{min(rows, test.rows):,} of its {test.rows:,} rows are training rows too, so its scores are too good."
     return [told] * bool(rows)

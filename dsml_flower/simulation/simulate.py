@@ -7,6 +7,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, cast
 
+from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.flower.embedded import embedded
@@ -31,8 +32,9 @@ from dsml_flower.site.site_file import read_policy
 from dsml_flower.study.course import results_on_grid
 from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.evaluating import Evaluator, for_model
+from dsml_flower.study.flow import with_steps_of
 from dsml_flower.study.follow_up import repeats_an_identifier
-from dsml_flower.study.reporting import event_of, flow_of, is_weighted, left_out_notes
+from dsml_flower.study.reporting import event_of, is_weighted, left_out_notes
 from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
 from dsml_flower.study.settings import EVALUATION_SETTINGS, Study, names_in, study_of
 from dsml_flower.study.study_file import with_paths_from
@@ -132,17 +134,20 @@ def simulate_study(
     policy = policy or policy_of(study)
     test = study.test if test is None else test
     log.info("Reading %s", counted(len(sources), "table"))
-    whole = read_sites(sources, study, policy)
-    tables = split_sites(whole, study)
+    whole = read_sites(sources, study, policy, as_sites=True)
+    tables = split_sites(whole, study, with_emptied=True)
     _check_sites(study, tables)
     require_cohort(study, whole, tables, policy)
     study.check_recode_sites([*whole, *tables, TEST])
     doubts, trained_on = owner_warnings(whole, tables, study.column_options()), is_a_site(test, sources)
     training = {} if trained_on else whole  # the headline then calls it training accuracy
     # A fault in the test file should show before the training.
-    if (test is not None or (study.strict and not study.evaluating)) and (
-        agreement := agreement_of(tables, study)
-    ).schema:
+    has_rows = any(table.rows for table in tables.values())
+    if (
+        has_rows
+        and (test is not None or (study.strict and not study.evaluating))
+        and (agreement := agreement_of(tables, study)).schema
+    ):
         in_test: Collection[str] = ()
         if test is not None:
             rows = read_test_rows(test, specified(agreement.schema), study, list(tables), training, sources)
@@ -170,10 +175,12 @@ def simulate_study(
         findings = [finding for table in whole.values() for finding in table.findings]  # a split loses them
         if report.follow_up is not None and repeats_an_identifier(findings):
             report.follow_up = report.follow_up._replace(patients=None)
+        options = study.column_options()
+        origins = {name: NO_SMALL_STEPS.withheld(table.origin, options, policy) for name, table in whole.items()}
         if study.sites is not None:
-            report.notes[:0] = left_out_notes({site: table.origin for site, table in whole.items()}, "Table")
-        if tables is not whole and report.rows_flow:  # with the rows that went to no site
-            report.rows_flow = flow_of([table.origin for table in whole.values()], report.rows_flow.analysed)
+            report.notes[:0] = left_out_notes(origins, "Table")
+        if report.rows_flow and (study.sites is not None or (tables is not whole and policy is UNRESTRICTED)):
+            report.rows_flow = with_steps_of(list(origins.values()), report.rows_flow)  # of rows that went to no site
         if test is not None and isinstance(run, Run):
             log.info("Scoring the test rows")
             schema = run.model._schema

@@ -1,7 +1,5 @@
 """The rules that the gate applies to a request before any work is done for it."""
 
-import numpy as np
-
 from dsml_flower.disclosure.consent import NO_WHOLE_ROWS, RowsInReply
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
@@ -15,7 +13,7 @@ from dsml_flower.federation.study_messages import Deliver, Describe
 from dsml_flower.site.cohorts import require_remembered
 from dsml_flower.site.masked_replies import pair_keys
 from dsml_flower.site.site import Rows
-from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.errors import InputError, RunError
 
 
 def admit(request: Request, rows: Rows) -> None:
@@ -45,27 +43,28 @@ def _require_fellows(request: Request, rows: Rows) -> None:
         if isinstance(request, SumsRequest):
             ENOUGH_SITES.require(1, policy)
         return
-    ENOUGH_SITES.require(len({peer.key for peer in peers}), policy)
+    ENOUGH_SITES.require(len({peer.key for peer in peers if not peer.stands_aside}), policy)
     KNOWN_KEYS.require({peer.name: key_fingerprint(peer.key) for peer in peers if peer.name != rows.site.name}, policy)
     pair_keys(rows)  # it refuses a roster without the site's present line
 
 
 def _require_enough_patients(request: Request, rows: Rows) -> None:
     policy = rows.site.policy
-    if policy.on_totals and isinstance(request, Describe) and not request.results_wanted:
+    if rows.stands_aside and isinstance(request, Describe | SumsRequest | Deliver):
+        return  # it has nothing to tell
+    if rows.tells_roughly and isinstance(request, Describe) and not request.results_wanted:
         return  # the total is not known yet
     if rows.on_totals and isinstance(request, CensusRequest):
         return
     sizes = sizes_in_total(rows.header) if rows.on_totals else rows.sizes
-    if sizes.held_back == 0 or not rows.sizes.rows:
+    if sizes.held_back == 0 or not sizes.rows:
         raise InputError("it has too few rows for this split. Use fewer folds or another share.")
     ENOUGH_PATIENTS.require(sizes, policy)
 
 
 def sizes_in_total(header: Header) -> Sizes:
-    """The roster's word can be taken, since a site that was given another roster spoils the total."""
-    rows = np.sum([peer.rows for peer in header.peers], axis=0)
-    patients = np.sum([peer.patients or peer.rows for peer in header.peers], axis=0)
-    kept, split = header.trains_on(np.arange(len(rows))), bool(header.split.folds)
-    held_patients = int(patients.min()) if split and header.options.group else None
-    return Sizes(int(rows[kept].sum()), int(patients[kept].sum()), int(rows.min()) if split else None, held_patients)
+    """Each site has checked its own line of the roster, and a site that was given another roster spoils the total."""
+    census, roster = header.census, [peer.patients for peer in header.peers]
+    if census is None or not census.fits(roster, header.split):
+        raise RunError("it was sent no census of the patients, or one that does not fit the list of sites.")
+    return census.sizes(header.split, (header.fold, header.also))

@@ -27,6 +27,7 @@ from dsml_flower.site.scope import NotApproved, Scope, check_schemas
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
 from dsml_flower.site.study_folder import grant_for, has_ended, note_refusal_as_near
 from dsml_flower.site.withholding import withhold
+from dsml_flower.site.without_rows import adds_only_zeros, taking_part, zeros_for
 from dsml_flower.system import cores
 from dsml_flower.system.log import site_log
 from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
@@ -115,9 +116,12 @@ class _Visit:
         if not kind.reads_table:
             return self._without_table(handle(request, call))
         rows, scope = self._rows(call, request)
+        rows = taking_part(request, rows)
         try:
             admit(request, rows)
             self.site.witness.admitted(self.site.name, request)
+            if adds_only_zeros(request, rows):
+                handle = zeros_for
             if not isinstance(reply := handle(request, rows), Reply):
                 raise RunError(f"the handler of {kind.wire_name} returned {type(reply).__name__}, not a Reply.")
             if scope is not None:

@@ -40,7 +40,7 @@ def release(reply: Reply, rows: Rows) -> np.ndarray:
     if not rows.on_totals:
         require_no_patient_stands_out(kinds_of(type(reply)), rows)
 
-    if isinstance(reply, Introduction | ColumnTotals):
+    if isinstance(reply, Introduction | ColumnTotals) or not len(rows.kept):
         return np.empty(0, int)
     found = rows.kept[rows_in(reply, rows)]
     if found.size:
@@ -73,6 +73,8 @@ def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_tot
             continue
         is_square = matrix.ndim == 2 and len(matrix) == matrix.shape[1]
         columns = np.count_nonzero(matrix.diagonal()) if is_square else math.isqrt(matrix.size)
+        if for_the_total and is_square:
+            columns = len(matrix)  # the same at every site, or a refusal would tell which of them have rows
         sizes = sizes_in_total(rows.header) if for_the_total else rows.sizes
         NARROW_HESSIAN.require(Hessian(int(columns), sizes, declared.per_patient), policy)
         rare = RareValues(

@@ -114,6 +114,7 @@ class Rows:
     fingerprint: str = ""  # without one, nothing is remembered
     study_folder: Path | None = None  # in a consortium
     accepted_near: frozenset[str] = frozenset()  # the earlier runs that its operator has let this very study be near
+    stands_aside: bool = False  # the study leaves it too few patients, so `table` has no rows
 
     @property
     def schema(self) -> Schema:
@@ -137,6 +138,11 @@ class Rows:
     def on_totals(self) -> bool:
         """Whether the rules on small numbers are for a masked total here. Only its own policy can grant that."""
         return self.site.policy.on_totals and bool(self.header.peers) and not self.header.own_rules
+
+    @property
+    def tells_roughly(self) -> bool:
+        """Whether its first reply and its line in the roster have only the rough size of its table."""
+        return self.site.policy.on_totals and not (self.header.own_rules or self.stands_aside)
 
     @property
     def least(self) -> int:
@@ -172,7 +178,8 @@ class Rows:
 
     @cached_property
     def _job(self) -> bytes:
-        about = f"{self.fingerprint} {self.site.policy} {self.site.settings} {to_json(Header, self.header)}"
+        header = to_json(Header, self.header)
+        about = f"{self.fingerprint} {self.stands_aside} {self.site.policy} {self.site.settings} {header}"
         return hashlib.sha256(about.encode()).digest()
 
     @cached_property

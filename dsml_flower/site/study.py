@@ -5,6 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
+from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
+from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
+from dsml_flower.disclosure.sizes import Census
 from dsml_flower.disclosure.strictest import limits_of
 from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
@@ -33,7 +37,8 @@ from dsml_flower.system.files import write_atomically
 from dsml_flower.system.log import site_log
 from dsml_flower.tables.findings import file_warnings
 from dsml_flower.tables.patient_summary import in_patients
-from dsml_flower.tables.summary import names_only, summarise
+from dsml_flower.tables.summary import Summary, names_only, summarise
+from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import InputError, RunError
 
 _TRIED_ROWS = 1_000  # over all classes
@@ -41,23 +46,33 @@ _TRIED_ROWS = 1_000  # over all classes
 
 @handles(Describe)
 def describe(request: Describe, rows: Rows) -> Introduction:
-    options, table = rows.header.options, rows.table
+    table = rows.table
     if not rows.site.simulated:  # a simulation tells its user directly
         for warning in file_warnings(table.findings):
             site_log.warning("%s", warning)
-    summary, site = summarise(table, options), rows.site
+    summary, site = _summary_of(table, rows), rows.site
     masked = request.masked or site.policy.min_sites_in_total > 1
     # Another site may require masking, and this one should then not have to be asked again.
     offer = _offer(rows) if masked or (site.out is not None and not site.simulated) else None
     if masked:
-        withheld = withheld_summary(summary, site.policy.min_group_rows, patients=in_patients(summary, table, options))
+        patients = in_patients(summary, table, rows.header.options)
+        withheld = withheld_summary(summary, site.policy.min_group_rows, patients=patients)
         named = names_only(withheld, site.policy.on_totals)
+        if rows.tells_roughly:
+            named = NO_FEW_GAPS.for_the_total(named, table, site.policy)
         return Introduction(summary=named, fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows))
-    folds = [summarise(table.take(np.flatnonzero(rows.parts != fold)), options) for fold in rows.header.split.folds]
+    folds = [_summary_of(table.take(np.flatnonzero(rows.parts != fold)), rows) for fold in rows.header.split.folds]
     bare = [replace(one, groups=None, columns=tuple(replace(c, codes=None) for c in one.columns)) for one in folds]
     return Description(
         summary=summary, folds=tuple(bare), fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows)
     )
+
+
+def _summary_of(table: Table, rows: Rows) -> Summary:
+    options, policy = rows.header.options, rows.site.policy
+    summary = NO_FEW_GAPS.for_own_rules(summarise(table, options), table, policy)
+    origin = FAULTS_OF_THE_FILE.with_few_matches_as_none(summary.origin)
+    return replace(summary, origin=NO_SMALL_STEPS.withheld(origin, options, policy))
 
 
 def _offer(rows: Rows) -> Offer:
@@ -66,11 +81,12 @@ def _offer(rows: Rows) -> Offer:
         at
         for at, column in enumerate(rows.table.columns.values() if rows.header.split.folds else ())
         if column.levels is None
-        and rows.table.patients_by(np.where(column.missing(), -1, rows.parts), len(peer.rows)).min()
+        and rows.table.patients_by(np.where(column.missing(), -1, rows.parts), rows.split.part_count).min()
         >= policy.min_group_rows
     ]
     return Offer(
         peer=peer,
+        census=None if rows.tells_roughly else Census.of(rows.table, rows.parts, rows.split),
         sites_needed=policy.min_sites_in_total,
         least=policy.min_group_rows,
         limits=limits_of(policy),
@@ -92,7 +108,7 @@ def _only_class(predictor: Predictor, rows: Rows) -> int | None:
 @handles(Deliver)
 def deliver(request: Deliver, rows: Rows) -> Delivered:
     predictor, out = predictor_from(request.arrays, rows.schema), rows.site.out
-    predictor = predictor.at_site(rows.site.name)
+    predictor = predictor.at_site(rows.site.name) if rows.table.rows else predictor.near(rows.site.name)
     small = not rows.has_enough_patients
     tried = request.tried and rows.outcome.kind == "classes" and not (small or rows.site.average_only)
     reply = Delivered(only_class=_only_class(predictor, rows) if tried else None, abstains=small)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.evaluation.class_mix import excess
 from dsml_flower.federation.total_messages import (
@@ -23,6 +25,7 @@ from dsml_flower.federation.total_messages import (
     Unlikeness,
     WeightedMoments,
 )
+from dsml_flower.site.census import own_size
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.tables.design import Feature
@@ -39,7 +42,7 @@ _COMPARED_ROWS = 2_000
 
 @handles(SumColumns)
 def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
-    table, least, classes = rows.table, rows.least, rows.outcome.count
+    table, least, classes, policy = rows.table, rows.least, rows.outcome.count, rows.site.policy
     y, columns = rows.outcome.classes_of(rows.schema.encode_outcome(table)), list(rows.design.paired_with(table))
     held = [rows.parts == fold for fold in rows.header.split.folds]
     jobs: list[Any] = [slice(None), *(~part for part in held)]
@@ -82,6 +85,9 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
     if least > 1:
         class_rows[0, CLASSES_OF_ENOUGH_PATIENTS.hidden(table, y, classes, least)] = 0
         class_rows[1:], behind, varying = 0, least * (behind >= least), least * (varying >= least)
+    origin = table.origin if rows.on_totals else NO_SMALL_STEPS.withheld(table.origin, rows.schema.options, policy)
+    # A small site is not counted among those that hold a level, or the count would tell that it has a patient.
+    is_counted = not FEW_LOOK_LIKE_NONE.is_small(table, policy)
     return ColumnTotals(
         rows=table.rows,
         moments=np.array(moments, object).reshape(-1, len(jobs), 4).swapaxes(0, 1),
@@ -89,8 +95,9 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
         class_rows=class_rows,
         behind=behind,
         varying=varying,
-        holders=1 * np.array([varying[0] > 0, sparse]),
-        left_out=np.array([getattr(table.origin, name) for name in LEFT_OUT]),
+        holders=np.array([(varying[0] > 0) & is_counted, sparse], int),
+        left_out=np.array([[getattr(origin, step), origin.patients_at(step)] for step in LEFT_OUT]).T,
+        sites_withholding=np.array([step in origin.withheld_steps for step in LEFT_OUT], int),
         condition=_condition_moments(rows),
     )
 
@@ -159,7 +166,8 @@ def count_terms(request: CountTerms, rows: Rows) -> TermTotals:
     chosen = [counted, *(counted & ~part for part in held), *(counted & part for part in held)]
     behind = np.hstack([patients_behind(rows.design, term, rows.table, chosen) for term in compound_terms(rows.design)])
     behind = behind if least == 1 else least * (behind >= least)
-    return TermTotals(rows=rows.table.rows, behind=behind, holders=1 * (behind[0] > 0))
+    is_counted = not FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy)
+    return TermTotals(rows=rows.table.rows, behind=behind, holders=1 * ((behind[0] > 0) & is_counted))
 
 
 @handles(Compare)
@@ -183,7 +191,12 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
     counts = np.bincount(rows.outcome.classes_of(rows.y) + 1, minlength=rows.outcome.count + 1)[1:]
     counts[_hidden_classes(rows)] = 0
     unlike = [] if rows.table.origin.dealt else unlike
-    return Unlikeness(rows=len(rows.y), excess=np.array([excess(counts, request.class_rows)]), unlike=tuple(unlike))
+    return Unlikeness(
+        rows=len(rows.y),
+        excess=np.array([excess(counts, request.class_rows)]),
+        unlike=tuple(unlike),
+        size=own_size(rows) if rows.site.name in request.to_count else None,
+    )
 
 
 def _hidden_classes(rows: Rows) -> list[int]:

@@ -28,6 +28,7 @@ from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
 from dsml_flower.study.evaluating import Evaluator
+from dsml_flower.study.idle_sites import warnings_of
 from dsml_flower.study.jobs import (
     CompareJob,
     Fitted,
@@ -175,6 +176,7 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     else:
         _require_plain_classes(session)
         heed(agreed.warnings)
+    tell(warnings_of(session.idle))
     tell([*agreed.advice, *session.warnings, *ours.advice(session.sites()), *ours.unused_settings()])
     comparing: list[Job] = [CompareJob(session.pool.compare, heed)] if session.pool else []
     if isinstance(ours, Describer):
@@ -254,7 +256,11 @@ def _deliver(link: Link, sites: Federation, model: Model, tried: bool) -> int | 
     """
     request = Deliver(arrays=model._predictor.to_arrays(), tried=tried)
     try:
-        classes = {reply.only_class for reply in sites.ask(request).values() if not reply.abstains}
+        classes = {
+            reply.only_class
+            for reply in sites.ask(dict.fromkeys([*sites.names, *sites.idle], request)).values()
+            if not reply.abstains
+        }
         return classes.pop() if len(classes) == 1 else None
     except SitesFailed as failure:
         causes = {site: f"it took part, but did not get the model: {cause}" for site, cause in failure.causes.items()}

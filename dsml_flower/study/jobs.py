@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, cast
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.strictest import strictest
+from dsml_flower.federation import wire
 from dsml_flower.federation.census_messages import Headcount
 from dsml_flower.federation.cohort_messages import Overlaps, Remember
 from dsml_flower.federation.gap_messages import SitesWithGaps
 from dsml_flower.federation.leverage_messages import Doubts, Objections, Products
 from dsml_flower.federation.messages import Header, Reply, kinds_needed
-from dsml_flower.federation.roster import SitesFailed
+from dsml_flower.federation.roster import SitesFailed, unusable
 from dsml_flower.federation.score_messages import (
     ErrorSums,
     Evaluation,
@@ -23,7 +24,7 @@ from dsml_flower.federation.score_messages import (
     SigmoidSums,
     SmallSites,
 )
-from dsml_flower.federation.shared_trips import Exchange, run_together
+from dsml_flower.federation.shared_trips import Exchange, Trip, run_together
 from dsml_flower.federation.sites import Federation, Member
 from dsml_flower.federation.study_messages import (
     Delivered,
@@ -50,13 +51,23 @@ from dsml_flower.methods.description.quantiles import knots_of
 from dsml_flower.methods.regression.messages import SummedDerivatives, WeightKind, WithinSiteCounts
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings
-from dsml_flower.study.census import count_patients, require_enough_patients
+from dsml_flower.study.census import (
+    Counted,
+    count_patients,
+    require_enough_patients,
+    require_some_names,
+    shared_out,
+    sites_to_count,
+    with_a_row,
+)
 from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, with_remembering
 from dsml_flower.study.earlier_result import columns_with_gaps, require_no_gaps
 from dsml_flower.study.evaluating import Evaluator
+from dsml_flower.study.idle_sites import is_idle, no_site_has_rows, require_same_condition
 from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.study.pooling import Pool, count_terms, pool
 from dsml_flower.study.settings import Study
+from dsml_flower.study.unmatched import seldom_matched_warnings, with_unmatched_everywhere
 from dsml_flower.study.weights import PARTLY_COUNTED, balanced, scaling_needs_weights, with_weighted_moments
 from dsml_flower.tables.agreement import Agreement, agree
 from dsml_flower.tables.schema import Schema
@@ -126,6 +137,7 @@ class CompareJob(NamedTuple):
         total, own = sites.total_and_own(self.request)
         assert sites.totals is not None
         sites.totals.excess = float(total.excess[0])
+        sites.totals.sizes = {site: reply.size for site, reply in own.items() if reply.size is not None}
         unlike = {one.name: [site for site in own if one.name in own[site].unlike] for one in sites.design.features}
         warnings = [
             f"Column {quoted(name)} at {sites_named(where)} is unlike the other sites' taken together. Is the unit "
@@ -150,12 +162,11 @@ class Session:
         self, link: Link, header: Header, first: Mapping[str, Introduction], method: Method, chooses: bool = False
     ) -> None:
         self.link, self.header, self.pool = link, header, cast(Pool | None, None)
-        self.first = first = {site: first[site] for site in link.roster.nodes}
-        self.heard: dict[type[Reply], None] = dict.fromkeys(map(type, first.values()))
-        self.summaries = {site: one.summary for site, one in first.items()}
+        self.heard: dict[type[Reply], None] = dict.fromkeys(type(first[site]) for site in link.roster.nodes)
+        self.counted: Counted | None = None  # by the census
+        self._take_note_of({site: first[site] for site in link.roster.nodes})
         self.agreements: dict[int | str | None, Agreement] = {}  # by the part or the site that is held back
         self._schemas: dict[int | str | None, Schema] = {}  # with the model's terms
-        self.warnings: list[str] = []
         self.policy = UNRESTRICTED  # for the totals. A site whose rules are for its own rows has applied them
         self._chooses = chooses  # settings from held-back scores, so that its folds have folds
         self._leverage: LeverageCheck | None = None  # until its verdict is in
@@ -186,6 +197,18 @@ class Session:
         if header.options.class_weight:
             self._balance()
 
+    def _take_note_of(self, replies: dict[str, Introduction]) -> None:
+        self.replies = replies
+        self.idle = {site: reply.summary for site, reply in replies.items() if is_idle(reply)}
+        self.first = {site: reply for site, reply in replies.items() if site not in self.idle}
+        told = {site: reply.summary for site, reply in replies.items()}
+        self.summaries = {site: with_unmatched_everywhere(told[site], told) for site in self.first}
+        self.warnings = seldom_matched_warnings(told, self.header.options)
+        if any(summary.rows == 0 for summary in told.values()):
+            require_same_condition(told, self.header.options)
+        if not self.first:
+            raise no_site_has_rows(self.idle)
+
     def _balance(self) -> None:
         """A fold whose counts are not all known takes those of all rows, whose mix of classes it has."""
 
@@ -211,18 +234,25 @@ class Session:
 
     def _agree(self, method: Method) -> None:
         first, header = self.first, self.header
-        self.masked, described = is_masked(first), {s: one for s, one in first.items() if isinstance(one, Description)}
+        described = {site: reply for site, reply in first.items() if isinstance(reply, Description)}
+        self.masked = is_masked(self.replies)
         if self.masked:
-            offers = _offers(first)
+            offers = _offers(self.replies)
             needed = max(offer.sites_needed for offer in offers.values())
             # A part that the coordinator knows or can guess hides nobody's.
             pooled = len(first) - len(described) >= needed
-            hiding = sum(one.on_totals or one.least == 1 for site, one in offers.items() if site not in described)
-            self.header = replace(header, peers=tuple(one.peer for one in offers.values()), own_rules=hiding < needed)
+            hiding = sum(offers[site].on_totals or offers[site].least == 1 for site in first if site not in described)
+            if hiding < needed and not header.own_rules and any(offer.census is None for offer in offers.values()):
+                self._ask_under_own_rules([site for site, offer in offers.items() if offer.census is None], method)
+                self._agree(method)
+                return
+            self.header = replace(
+                header, peers=tuple(one.peer for one in offers.values()), own_rules=header.own_rules or hiding < needed
+            )
             if not self.header.own_rules:
                 self.policy = strictest(offer.limits for offer in offers.values() if offer.on_totals)
             if pooled:
-                self._pool(offers, method)
+                self._pool({site: offers[site] for site in first}, method)
                 return
         for fold in (None, *header.split.folds):
             summaries = {site: self._summary(site, fold) for site in first}
@@ -231,12 +261,28 @@ class Session:
         if header.split.by_site and len(first) < 2:
             raise InputError("⟦cv=sites⟧ needs two sites or more. Use ⟦cv=5⟧.")
         for site in first if header.split.by_site else ():
-            self.agreements[site] = agree({s: one.summary for s, one in first.items() if s != site}, header.options)
+            self.agreements[site] = agree({s: one for s, one in self.summaries.items() if s != site}, header.options)
             _in_fold(site, self.agreements[site].settled)
+
+    def _ask_under_own_rules(self, sites: list[str], method: Method) -> None:
+        """No total will hide these sites, so each is to judge its own rows, and then tell their number."""
+        self.header = replace(self.header, own_rules=True)
+        request = opening(method, masked=True)
+        contents = wire.encode_requests(dict.fromkeys(sites, (request, self.header)))
+        replies = dict(self.replies)
+        for site, content in self.link.exchange(Trip(contents, request.message_type, request.doing)).items():
+            try:
+                replies[site] = wire.decode(Introduction, content)
+            except ValueError as error:
+                raise SitesFailed({site: unusable(error)}) from None
+        self._take_note_of(replies)
 
     def _pool(self, offers: Mapping[str, Offer], method: Method) -> None:
         self.summaries = {site: names_only(summary) for site, summary in self.summaries.items()}
-        self.agreements[None] = draft = agree(self.summaries, self.header.options, self._known)
+        for_the_draft = {site: with_a_row(summary) for site, summary in self.summaries.items()}
+        self.agreements[None] = draft = agree(for_the_draft, self.header.options, self._known)
+        if draft.schema is None:
+            require_some_names(self.summaries, self.policy)
         schema = draft.settled()
         features = tuple(replace(one, missing_level=one.levels is not None) for one in schema.design.features)
         draft.schema = replace(schema, design=replace(schema.design, features=features))
@@ -245,6 +291,9 @@ class Session:
         if self._leverage is not None:
             pooling = partial(self._leverage.beside_the_columns, job=pooling)
         self.pool = with_remembering(overlaps, self.sites(), pooling)
+        if self.counted is not None:
+            to_count = sites_to_count(self.counted, self.sites(), self.policy)
+            self.pool = self.pool._replace(compare=replace(self.pool.compare, to_count=to_count))
         self.agreements.update(self.pool.agreements.items())
 
     def _take_census(self, method: Method) -> Remember | None:
@@ -260,41 +309,62 @@ class Session:
         if self.header.options.cohort is not None:
             jobs["gaps"] = columns_with_gaps
         found = dict(zip(jobs, sites.together([(sites.schema, job) for job in jobs.values()]), strict=True))
-        require_enough_patients(found["patients"], sites, self.policy)
+        self.counted = counted = found["patients"]
+        require_enough_patients(counted.census, sites, self.policy)
         require_no_gaps(found.get("gaps", []), self.header.options, self.policy)
-        self.header = replace(self.header, census=found["patients"])
+        self.header = replace(self.header, census=counted.census)
         return found["overlaps"]
 
     def _summary(self, site: str, fold: int | None) -> Summary:
         """A site that gave only names, among others that gave their figures, adds none to the scaling."""
         if isinstance(one := self.first[site], Description):
-            return one.summary if fold is None else one.folds[fold]
+            return self.summaries[site] if fold is None else one.folds[fold]
         columns = tuple(replace(column, mean=None) for column in one.summary.columns)
         gaps = {column.name: one.summary.rows - column.present for column in columns}
         rows = self.rows(site, fold)
         return replace(
-            one.summary, rows=rows, columns=tuple(replace(c, present=max(rows - gaps[c.name], 0)) for c in columns)
+            self.summaries[site],
+            rows=rows,
+            columns=tuple(replace(c, present=max(rows - gaps[c.name], 0)) for c in columns),
         )
 
     def rows(self, site: str, fold: int | None) -> int:
-        one = self.first[site]
-        if fold is None:
-            return one.summary.rows
-        return (
-            one.folds[fold].rows
-            if isinstance(one, Description)
-            else one.summary.rows - cast(Offer, one.offer).peer.rows[fold]
-        )
+        """Without those of the fold. Of a site with rules for the total, only their rough number in all is known."""
+        reply = self.first[site]
+        if fold is not None and isinstance(reply, Description):
+            return reply.folds[fold].rows
+        if fold is not None and reply.offer is not None and reply.offer.census is not None:
+            return reply.summary.rows - reply.offer.census.rows[fold]
+        return reply.summary.rows
+
+    def tells_roughly(self, site: str) -> bool:
+        offer = self.first[site].offer
+        return offer is not None and offer.census is None
+
+    def _sizes(self, fold: int | None, also: int | None) -> tuple[dict[str, int], Mapping[str, int | None]]:
+        """Each site's training rows, and its groups in all rows."""
+        rows = {site: self.rows(site, fold) + self.rows(site, also) - self.rows(site, None) for site in self.first}
+        groups = {site: summary.groups for site, summary in self.summaries.items()}
+        if self.counted is None:
+            return rows, groups
+        rough = {site: rows.pop(site) for site in self.first if self.tells_roughly(site)}
+        rows = shared_out(self.counted.census.sizes(self.header.split, (fold, also)).rows, rows, rough)
+        if self.header.options.group is None:
+            return rows, groups
+        exact_groups = {site: count for site, count in groups.items() if count is not None}
+        return rows, shared_out(self.counted.groups, exact_groups, rough)
 
     def sites(self, held: Held = ALL_ROWS, exchange: Exchange | None = None, all_classes: bool = False) -> Federation:
         """With `all_classes`, the outcome is that of all rows, so that any two folds' margins are of the same pairs."""
         agreement, (fold, also, *_) = self.agreements[held.agreed], (*held.parts, None, None)
+        rows, groups = self._sizes(fold, also)
         members = {
             site: Member(
-                rows=self.rows(site, fold) + self.rows(site, also) - one.summary.rows,
+                rows=rows[site],
                 fingerprint=one.fingerprint,
                 class_counts=agreement.class_counts[site],
-                groups=None if held.parts else one.summary.groups,
+                groups=None if held.parts else groups[site],
+                is_small=one.summary.rows == 0,
             )
             for site, one in self.first.items()
             if site != held.site
@@ -304,7 +374,8 @@ class Session:
             schema = replace(schema, outcome=whole)
         header, totals = replace(self.header, fold=fold, also=also, schema=schema), self.pool and self.pool.totals
         header = replace(header, rows_in_all=sum(member.rows for member in members.values()))
-        return Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == ALL_ROWS)
+        idle = {site: self.replies[site].fingerprint for site in self.idle}
+        return Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == ALL_ROWS, idle)
 
     def run(self, jobs: Sequence[Job], all_classes: bool = False) -> list[Any]:
         def one(job: Job, exchange: Exchange) -> Any:
@@ -360,11 +431,13 @@ def _offers(first: Mapping[str, Introduction]) -> dict[str, Offer]:
             f"folder: give add_handlers out=."
         )
     offers = {site: one.offer for site, one in first.items() if one.offer}
-    if wanting := [site for site, offer in offers.items() if offer.sites_needed > len(offers)]:
+    taking_part = sum(not offer.peer.stands_aside for offer in offers.values())
+    if wanting := [site for site, offer in offers.items() if offer.sites_needed > taking_part]:
         needed = max(offer.sites_needed for offer in offers.values())
+        usable = " with usable rows" if taking_part < len(offers) else ""
         raise RunError(
             f"The policy of {sites_named(wanting)} (min-sites-in-total) lets a sum leave only masked among {needed} "
-            f"sites, and the study has {len(offers)}. Add sites, or ask the operators."
+            f"sites, and the study has {taking_part}{usable}. Add sites, or ask the operators."
         )
     if len(offers) < 2:
         raise InputError(

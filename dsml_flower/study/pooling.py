@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.flow_of_rows import Count
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.federation.sites import Federation, Totals
@@ -18,6 +19,7 @@ from dsml_flower.federation.total_messages import (
     SumColumns,
 )
 from dsml_flower.methods.base import Method
+from dsml_flower.study.flow import gaps_in_total, left_out_in_total
 from dsml_flower.tables.agreement import Agreement
 from dsml_flower.tables.design import ROUNDING_NOISE, Design, Feature
 from dsml_flower.tables.formula import Formula, name_of
@@ -26,7 +28,7 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.specification import formulas_of, with_terms
 from dsml_flower.tables.summary import Summary
 from dsml_flower.tables.support import compound_terms, parts_of
-from dsml_flower.tables.table import LEFT_OUT, Origin
+from dsml_flower.tables.table import Origin
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import listed, quoted
 
@@ -38,7 +40,7 @@ class Pool(NamedTuple):
     totals: Totals
     compare: Compare
     left_out: Origin
-    gaps: int
+    gaps: Count
     class_counts: dict[str, int | None]
     few_hold: list[str]  # the lines of a total that are the sums of fewer than three sites
 
@@ -72,7 +74,9 @@ def pool(
     safe = ({column_key(one.name) for one in features} if least == 1 else enough).intersection(*map(steady, wary))
     by_fold = tuple(column_key(feature.name) in safe for feature in features)
     total = sites.total(SumColumns(folds=len(folds), by_fold=by_fold, classes_by_fold=whole, within_sites=within))
-    rows = [sites.rows, *(sites.rows - sum(offer.peer.rows[fold] for offer in offers.values()) for fold in folds)]
+    censuses = [sites.header.census] if sites.header.census else [offer.census for offer in offers.values()]
+    held_back = np.sum([census.rows for census in censuses if census], axis=0).tolist()
+    rows = [sites.rows, *(sites.rows - held_back[fold] for fold in folds)]
     agreements = {}
     for at, fold in enumerate((None, *folds)):
         design = _design(sites.design, total, at, rows[at], whole)
@@ -112,8 +116,8 @@ def pool(
             class_rows=total.class_rows[0],
             condition=total.condition.astype(float),
         ),
-        Origin(**{name: int(count) for name, count in zip(LEFT_OUT, total.left_out, strict=True)}),  # type: ignore[arg-type]
-        int((sites.rows - total.present[0]).sum()),
+        left_out_in_total(total, offers, sites.schema.options, policy),
+        gaps_in_total(sites.rows - total.present[0], offers),
         dict(
             zip(
                 sites.outcome.names, counts if sum(counts) == sites.rows or whole else [None] * len(counts), strict=True

@@ -122,11 +122,15 @@ class Cells:
     def holds(self, value: str) -> bool:
         """Whether some cell is what an option spells so."""
         if self.stored_as_numbers:
-            return bool(np.isin(self._as_floats(), _readings([value])).any())
+            return bool(self.rows_with_number(value).any())
         cells = {*self.spellings, *self._absent}
         if value in cells or not (wanted := set(_readings([value]))):
             return value in cells
         return any(numbers.parse(cell, mark) in wanted for cell in cells for mark in ".,")
+
+    def rows_with_number(self, value: str) -> np.ndarray:
+        """In a column that is stored as numbers."""
+        return np.isin(self._as_floats(), _readings([value]))
 
     @property
     def spellings(self) -> tuple[str, ...]:

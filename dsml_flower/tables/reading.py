@@ -1,6 +1,6 @@
 """A source to a typed table, for training or for a model that already has its columns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower.tables.audit import audit, unmatched
+from dsml_flower.tables.chosen_rows import ForASite, RowChoice
 from dsml_flower.tables.cohort_rows import find_cohort, with_gaps_noted
 from dsml_flower.tables.columns import Cells, Marks, spelling
 from dsml_flower.tables.declared_levels import parse_levels
@@ -21,15 +22,17 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.outcome import plain_event
 from dsml_flower.tables.patient_settings import PatientSettings
-from dsml_flower.tables.patients import patients_in, without_patient_column
+from dsml_flower.tables.patients import Patients, patients_in, without_patient_column
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.screening import looks_unfit, type_feature, type_label
 from dsml_flower.tables.selection import select
 from dsml_flower.tables.sheet import Sheet, numbered
-from dsml_flower.tables.survival_checks import check_follow_up
+from dsml_flower.tables.study_settings import findings_of_the_file, refuse_unfit_recodes, seldom_matched, without_places
+from dsml_flower.tables.survival_checks import check_follow_up, check_rows_kept
 from dsml_flower.tables.survival_status import as_events
 from dsml_flower.tables.table import Column, Origin, Table
 from dsml_flower.tables.variables import made_of, with_variables
+from dsml_flower.tables.whole_file import blank_text_among_numbers, kinds_in_file
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, nearest, quoted
 
@@ -42,9 +45,15 @@ def read_table(
     file_format: FileFormat | None = None,
     guard: Guard | None = None,
     patient_settings: PatientSettings | None = None,
+    for_a_site: ForASite | None = None,
 ) -> Table:
     table, problems = inspect_table(
-        source, options, file_format or FileFormat(), guard=guard, patient_settings=patient_settings
+        source,
+        options,
+        file_format or FileFormat(),
+        guard=guard,
+        patient_settings=patient_settings,
+        for_a_site=for_a_site,
     )
     if problems:
         raise InputError.joined(problems)
@@ -60,6 +69,7 @@ def inspect_table(
     guard: Guard | None = None,
     patient_settings: PatientSettings | None = None,
     within: np.ndarray | None = None,
+    for_a_site: ForASite | None = None,
 ) -> tuple[Table, list[InputError]]:
     """The table, and the problem of each column that could not be typed (it is then left empty).
 
@@ -67,9 +77,14 @@ def inspect_table(
     """
     patient_settings = patient_settings or PatientSettings()
     options = without_patient_column(options, patient_settings)
-    typing = _typing(options)
     sheet = Sheet(
-        source, options, file_format, as_text=typing.categorical, guard=guard, for_training=not options.columns
+        source,
+        options,
+        file_format,
+        as_text=_typing(options).categorical,
+        guard=guard,
+        for_training=not options.columns,
+        may_be_emptied=for_a_site is not None,
     )
     if guard is not None:
         _require_own_columns(sheet, guard)
@@ -80,15 +95,49 @@ def inspect_table(
     if not any(len(cells.series) for cells in sheet.cells.values()):
         raise InputError("the table has no rows. Export it again, or leave it out.")
     patients = patients_in(sheet, patient_settings)
+    choice = None if for_a_site is None or for_a_site.are_few is None else _choice(sheet, patients, for_a_site.are_few)
     if options.cohort is not None:
-        read_again = partial(_read_again, source, file_format)
+        read_again = partial(_read_again, source, file_format, for_a_site)
         in_cohort, read = find_cohort(sheet, patients.identities, patient_settings, guard, read, read_again)
         sheet.keep_only(in_cohort)
     elif within is not None:
         sheet.keep_only(within)
+    sheet.choice = choice
+    try:
+        table, problems = _typed(sheet, read, labelled, guard, patients, patient_settings, within is not None)
+    except InputError as error:
+        raise error if choice is None else without_places(error, options) from None
+    return table, problems if choice is None else [without_places(problem, options) for problem in problems]
+
+
+def _choice(sheet: Sheet, patients: Patients, are_few: Callable[[int], bool]) -> RowChoice:
+    numbers = patients.numbers
+    if numbers is None and sheet.options.group is not None:
+        numbers = sheet.find(sheet.options.group, "⟦group⟧").text.values
+    sites = None if sheet.site_cells is None else sheet.site_cells.text
+    return RowChoice(len(sheet.positions), numbers, sites, are_few)
+
+
+def _typed(
+    sheet: Sheet,
+    read: list[str],
+    labelled: bool,
+    guard: Guard | None,
+    patients: Patients,
+    patient_settings: PatientSettings,
+    with_positions: bool,
+) -> tuple[Table, list[InputError]]:
+    options, typing, choice = sheet.options, _typing(sheet.options), sheet.choice
     unselected = dict(sheet.cells)
+    if choice is not None:
+        refuse_unfit_recodes(sheet, typing)
     selection = select(sheet)
-    check_follow_up(sheet, unselected)
+    seldom = selection.seldom_matched
+    if choice is not None:
+        seldom += seldom_matched(sheet, choice, unselected.values())
+        blank_text_among_numbers(sheet, choice, typing)
+    if options.time is not None:
+        check_follow_up(sheet.of_chosen_rows(), unselected)
     labels, origin = _take_outcome(sheet) if labelled else (None, Origin(form=sheet.raw.form))
     groups = sheet.take_groups()
     features = {key: cells for key, cells in sheet.cells.items() if _is_typed(cells, sheet)}
@@ -112,12 +161,15 @@ def inspect_table(
     counts: dict[str, Any] = sheet.rows_left_out
     origin = replace(origin, absent_columns=absent, group=options.group, condition=selection.columns, **counts)
     declared = _declared_levels([*features.values(), *filter(None, [sheet.label])])
-    origin = replace(origin, declared_levels=declared, recodes_by_label=sheet.recodes_by_label)
+    origin = replace(origin, declared_levels=declared, recodes_by_label=sheet.recodes_by_label, seldom_matched=seldom)
     table = Table(len(next(iter(columns.values())).values), columns, labels, origin, groups, left_out=sheet.left_out)
-    table = replace(patients.added_to(table, sheet.positions), positions=None if within is None else sheet.positions)
+    table = replace(patients.added_to(table, sheet.positions), positions=sheet.positions if with_positions else None)
     try:
         table = audit(table, sheet, marks, guard, patient_settings.column)
         table = replace(table, findings=_each_once([*patients.findings, *selection.findings, *table.findings]))
+        if choice is not None:
+            origin = replace(table.origin, kinds_in_file=kinds_in_file(table, options))
+            table = replace(table, origin=origin, findings=findings_of_the_file(table.findings, sheet))
         if not problems:
             analysed = _for_the_model(table, sheet, marks)
             table = analysed if options.cohort is None else with_gaps_noted(table, analysed, options)
@@ -126,18 +178,21 @@ def inspect_table(
     if options.used_columns() or not options.has_classes or options.cohort is not None:
         idle = table.origin.unmatched + selection.unmatched
         table = replace(table, origin=replace(table.origin, read=tuple(read), unmatched=idle))
-    return table, problems
+    return replace(table, origin=replace(table.origin, emptied=sheet.emptied)), problems
 
 
 def _read_again(
     source: Any,
     file_format: FileFormat,
+    for_a_site: ForASite | None,
     options: ColumnOptions,
     guard: Guard | None,
     settings: PatientSettings,
     within: np.ndarray,
 ) -> Table:
-    table, problems = inspect_table(source, options, file_format, guard=guard, patient_settings=settings, within=within)
+    table, problems = inspect_table(
+        source, options, file_format, guard=guard, patient_settings=settings, within=within, for_a_site=for_a_site
+    )
     if problems:
         raise InputError.joined(problems)
     return table
@@ -216,24 +271,44 @@ def _for_the_model(table: Table, sheet: Sheet, marks: Marks) -> Table:
     complete = ~np.logical_or.reduce(
         [np.zeros(table.rows, bool), *(one.missing() for one in map(table.column, required) if not one.complete)]
     )
+    chosen = np.ones(table.rows, bool) if sheet.choice is None else sheet.choice.is_chosen(sheet.positions)
     if not complete.any() and table.rows:
-        raise _none_complete(replace(table, columns=used))
+        sheet.note_no_row_is_left(_none_complete(replace(table, columns=used)))
     if options.complete_cases:
-        table = replace(table, findings=(*table.findings, *_costly_gaps(used, complete)))
-    table = with_variables(table, sheet.cells, marks, options, complete)
+        table = replace(table, findings=(*table.findings, *_costly_gaps(used, complete, chosen, sheet)))
+    table = with_variables(table, sheet, marks, complete & chosen)
+    if options.time is not None:
+        check_rows_kept(table if chosen.all() else table.take(np.flatnonzero(chosen)), options, complete[chosen])
     if options.describing and options.time and options.label:
         as_events(options.label, table.column(options.label), options)
     weightless = complete & (options.weights is not None and table.column(options.weights).values == 0)
     if weightless.sum() == complete.sum() > 0:
-        raise InputError("no row has ⟦weights⟧ above 0.")
-    return _without(table, {"incomplete_rows": ~complete, "weightless_rows": weightless}, options.site_column)
+        sheet.note_no_row_is_left(InputError("no row has ⟦weights⟧ above 0."))
+    if sheet.choice is None:
+        return _without(table, {"incomplete_rows": ~complete, "weightless_rows": weightless}, options.site_column)
+    for name in _needed_in_every_row(table, options):  # a few values may have become gaps since
+        complete &= ~table.column(name).missing()
+    sheet.leave_out({"incomplete_rows": ~complete, "weightless_rows": weightless})
+    return sheet.choice.applied_to(table, sheet.positions)
 
 
-def _costly_gaps(columns: Mapping[str, Column], complete: np.ndarray) -> list[Finding]:
-    """Where most rows are left out as incomplete, the columns that are most to blame."""
+def _needed_in_every_row(table: Table, options: ColumnOptions) -> list[str]:
+    if options.complete_cases:
+        return list(table.columns)
+    if options.describing:
+        return []
+    return [*options.roles().values(), *([] if table.labels is not None else [table.origin.label])]
+
+
+def _costly_gaps(
+    columns: Mapping[str, Column], complete: np.ndarray, chosen: np.ndarray, sheet: Sheet
+) -> list[Finding]:
+    """Where most of the chosen rows are left out as incomplete, the columns that are most to blame."""
+    complete = complete[chosen]
     if 2 * complete.sum() >= len(complete):
         return []
-    gaps = {name: int(column.missing().sum()) for name, column in columns.items()}
+    missing = {name: column.missing() & chosen for name, column in columns.items()}
+    gaps = {name: int(rows.sum()) for name, rows in missing.items() if not sheet.are_few(rows)}
     worst = sorted(gaps, key=gaps.__getitem__, reverse=True)[:_MOST_BLAMED]
     left = f"{complete.sum():,} of {len(complete):,} rows are complete"
     blamed = [name for name in worst if 2 * gaps[name] > gaps[worst[0]]]

@@ -16,17 +16,17 @@ def recoded(
     rows_of: Callable[[str], np.ndarray | bool],
     distinct: bool,
     by_label: Mapping[Recode, Recode],
-) -> tuple[pd.Series, set[Recode]]:
-    """The new cells, and the recodes that matched. All apply at once, so two codes can be swapped."""
+) -> tuple[pd.Series, dict[Recode, np.ndarray]]:
+    """The new cells, and the rows that each recode matched. All apply at once, so two codes can be swapped."""
     key = str if distinct else recode_key
     old, found = cells.factorised
     keys = np.array([*(key(spelling(value)) for value in found), ""], object)  # -1 is an empty cell
-    values, new, matched = [*found, None], old % len(keys), set()
+    values, new, matched = [*found, None], old % len(keys), {}
     for recode in sorted(recodes, key=lambda recode: recode.site is not None):  # a site's own has the last word
         meant = by_label.get(recode, recode)
         rows = (keys == key(meant.old))[old] & (recode.site is None or rows_of(recode.site))
         if rows.any():
-            matched.add(recode)
+            matched[recode] = np.flatnonzero(rows)
             new[rows] = len(values)
             values.append(_cell(meant.new, cells.stored_as_numbers))
     if not matched:

@@ -1,5 +1,6 @@
 """A source's columns by name, without its index and its empty columns, and with its label set apart."""
 
+import copy
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower.tables import numbers
+from dsml_flower.tables.chosen_rows import RowChoice
 from dsml_flower.tables.columns import Cells, Marks, spelling
 from dsml_flower.tables.names import column_key, folded_key, level_key, site_among, tidy
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
@@ -43,8 +45,10 @@ class Sheet:
         numbering: Callable[[int], list[str]] = numbered,
         guard: Guard | None = None,
         for_training: bool = False,
+        may_be_emptied: bool = False,
     ) -> None:
         self.options, self._decimal, self._guard = options, file_format.decimal, guard
+        self._may_be_emptied = may_be_emptied
         self._given_labels: Any
         source, self._given_labels = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
         label = [options.label] if options.label and self._given_labels is None else []
@@ -73,7 +77,9 @@ class Sheet:
         self.label: Cells | None = None
         self.left_out: dict[str, dict[str, int]] = {}
         self.rows_left_out: dict[str, int] = {}
-        self.matched: set[Recode] = set()
+        self.matched: dict[Recode, np.ndarray] = {}  # the positions of the cells that each has changed
+        self.choice: RowChoice | None = None  # under a policy, where rows are left out only at the end
+        self.emptied = ""  # why no row is left
         self.recodes_by_label: dict[str, tuple[str, str]] = {}  # as in `Origin`
         if self._given_labels is not None:  # the recodes of the label are for y, not for a column of X
             self._set_apart_given_labels()
@@ -111,7 +117,7 @@ class Sheet:
             distinct = self.options.lists("distinct_levels", cells.name)
             series, matched = recoded(cells, own, self._rows_of, distinct, labelled)
             self.matched |= matched
-            for recode in sorted(matched & set(labelled), key=str):
+            for recode in sorted(matched.keys() & labelled.keys(), key=str):
                 self.recodes_by_label[str(recode)] = labelled[recode].old, labelled[recode].new
             return self._cells(cells.name, series)
 
@@ -136,6 +142,9 @@ class Sheet:
     @property
     def site_cells(self) -> Cells | None:
         return None if self.options.site_column is None else self.cells.get(column_key(self.options.site_column))
+
+    def may_be_site(self, site: str) -> bool:
+        return bool(np.any(self._rows_of(site)))
 
     def _rows_of(self, site: str) -> np.ndarray | bool:
         if self.options.site is not None and site_among(site, [self.options.site]):
@@ -225,8 +234,33 @@ class Sheet:
             self._guard.admit(used)
         return used
 
+    def note_no_row_is_left(self, error: InputError) -> None:
+        """A study goes on without such a site. A table that is needed by itself is refused."""
+        if not self._may_be_emptied:
+            raise error
+        if self.choice is None:  # under a policy, none must look like a few
+            self.emptied = self.emptied or error.unspelled_public
+
+    def are_few(self, rows: np.ndarray) -> bool:
+        """Whether no row is flagged or, under a policy, only those of a few patients."""
+        return not rows.any() if self.choice is None else self.choice.are_few(self.positions[rows])
+
+    def of_chosen_rows(self) -> "Sheet":
+        if self.choice is None or self.options.where is None:
+            return self
+        chosen = copy.copy(self)
+        chosen.keep_only(self.choice.is_chosen(self.positions))
+        return chosen
+
+    def blank(self, key: str, rows: np.ndarray) -> None:
+        self.cells[key] = self._cells(self.cells[key].name, self.cells[key].series.mask(rows))
+
     def leave_out(self, rows: Mapping[str, np.ndarray]) -> None:
         """By the name of `Origin`'s count."""
+        if self.choice is not None:
+            for why, own in rows.items():
+                self.choice.leave_out(why, self.positions[own])
+            return
         self.rows_left_out |= {why: int(own.sum()) for why, own in rows.items()}
         if not (kept := ~np.logical_or.reduce(list(rows.values()))).all():
             if sites := self.site_cells:
@@ -247,21 +281,32 @@ class Sheet:
         labelled = ~labels.missing()
         if not labelled.any():
             lack = " with a label" * bool(len(labelled))
-            raise InputError(f"the table has no rows{lack}. Export it again, or leave it out.")
+            self.note_no_row_is_left(InputError(f"the table has no rows{lack}. Export it again, or leave it out."))
         if self.options.time is not None:
             labelled &= ~self.as_numbers(self.options.time, "⟦time⟧").missing()
         kept = self._listed(cells.name, labels) & labelled if self.options.negative else labelled
         self.label = None
         self.cells |= {} if self.options.has_classes else {column_key(cells.name): cells}
         self.leave_out({"unlabelled_rows": ~labelled, "unlisted_rows": labelled & ~kept})
+        if self.choice is not None:  # such rows are often notes or totals, and no study has had a say in them
+            kept = ~(labels.missing() & self._is_blank_as_written(cells))
+            if not kept.all():
+                self.keep_only(kept)
         self.label = cells
         origin = Origin(
             form=self.raw.form,
             label=cells.name,
             positional=self.raw.positional and self.raw.in_memory and not self._used and self.options.has_classes,
-            text_labels=self.raw.in_memory and isinstance(cells.series.iloc[np.argmax(kept)], str),
+            text_labels=self.raw.in_memory and bool(kept.any()) and isinstance(cells.series.iloc[np.argmax(kept)], str),
         )
         return labels.take(np.flatnonzero(kept)), origin
+
+    def _is_blank_as_written(self, cells: Cells) -> np.ndarray:
+        written = self.as_written.get(column_key(cells.name))
+        series = cells.series if written is None or self._given_labels is not None else written.iloc[self.positions]
+        if series.dtype.kind in "iuf":
+            return series.isna().to_numpy()
+        return replace(self._cells(cells.name, series), missing=USUAL_MISSING).text.missing()
 
     def cells_read(self) -> list[Cells]:
         return [cells for cells in self.cells.values() if self.is_read(cells.name)]
@@ -276,9 +321,10 @@ class Sheet:
         key = self.options.level_key(label)
         known = {key(tidy(value)) for value in (*self.options.positive, *self.options.negative)}
         rows = np.array([*(key(name) in known for name in labels.levels or ()), False])[labels.values]
-        if not rows.any():
+        if self.are_few(rows) and not self.are_few(~rows & ~labels.missing()):
+            hardly = "" if self.choice is None else ", or hardly any"
             raise InputError(
-                f"no value of {quoted(label)} is in ⟦positive⟧ or ⟦negative⟧. Correct them, or use ⟦recode⟧.",
+                f"no value of {quoted(label)} is in ⟦positive⟧ or ⟦negative⟧{hardly}. Correct them, or use ⟦recode⟧.",
                 f"It holds {listed(labels.counts())}.",
             )
         return rows

@@ -1,5 +1,6 @@
 """Dividing rows: one table into simulated sites, and a site's rows into folds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,7 +59,7 @@ class Split:
 
     def parts(self, table: Table) -> np.ndarray:
         """Deal the shuffled patients out class by class, so that every part has the site's mix of classes."""
-        if not self.folds:
+        if not self.folds or not table.rows:
             return np.zeros(table.rows, np.int64)
         labels, patients = _patients(table)
         order = np.random.default_rng(self.seed).permutation(len(labels))
@@ -98,7 +99,7 @@ def class_indices(labels: Column) -> np.ndarray:
     """Indices that do not depend on how the labels are spelled."""
     keys = [folded_key(name) for name in labels.levels or ()]
     order = sorted(set(keys), key=natural_order)
-    return np.array([order.index(key) for key in keys])[labels.values]
+    return np.array([order.index(key) for key in keys], int)[labels.values]
 
 
 def split_at_random(
@@ -123,6 +124,14 @@ def split_at_random(
         elif by == "quantity":
             labels = np.zeros_like(labels)
         owner = _skewed_owners(labels, sites, skew, np.random.default_rng(seed))[patients]
+    return _dealt(table, owner, sites)
+
+
+def dealt_to_the_first(table: Table, sites: int) -> dict[str, Table]:
+    return _dealt(table, np.zeros(table.rows, int), sites)
+
+
+def _dealt(table: Table, owner: np.ndarray, sites: int) -> dict[str, Table]:
     table = replace(table, origin=replace(table.origin, dealt=True))
     return _as_sites(table, {f"site-{at + 1:0{len(str(sites))}}": np.flatnonzero(owner == at) for at in range(sites)})
 
@@ -147,7 +156,8 @@ def _skewed_owners(labels: np.ndarray, sites: int, skew: float, random: np.rando
     return owner
 
 
-def split_by_column(table: Table, name: str, options: ColumnOptions) -> dict[str, Table]:
+def split_by_column(table: Table, name: str, options: ColumnOptions, emptied: Iterable[str] = ()) -> dict[str, Table]:
+    """The `emptied` sites, of which all rows may have been left out, get a table all the same."""
     column = table.columns[name]
     if missing := int(column.missing().sum()):
         raise InputError(f"Column {quoted(name)} names no site in {missing:,} rows. Fill it in, or remove those rows.")
@@ -170,14 +180,22 @@ def split_by_column(table: Table, name: str, options: ColumnOptions) -> dict[str
         }
     )
     rest = {key: other for key, other in table.columns.items() if key != name or options.names_as_variable(name)}
-    sites = _as_sites(replace(table, columns=rest), {site: rows for site, rows in parts.items() if len(rows)})
     key = options.level_key(name)
-    for site, own in sites.items():
-        left_out: dict[str, Any] = {
-            why: sum(rows for cell, rows in counts.items() if key(cell) == key(site))
-            for why, counts in table.left_out.items()
+    parts = {site: rows for site, rows in parts.items() if len(rows)}
+    for site in map(plain, emptied):
+        if key(site) not in map(key, parts):
+            parts[site] = np.empty(0, int)
+    sites = _as_sites(replace(table, columns=rest), in_natural_order(parts))
+
+    def at_site(site: str, by_step: dict[str, dict[str, int]]) -> dict[str, Any]:
+        return {
+            step: sum(count for cell, count in counts.items() if key(cell) == key(site))
+            for step, counts in by_step.items()
         }
-        sites[site] = replace(own, origin=replace(own.origin, **left_out))
+
+    for site, own in sites.items():
+        origin = replace(own.origin, patients_left_out=at_site(site, table.patients_left_out))
+        sites[site] = replace(own, origin=replace(origin, **at_site(site, table.left_out)))
     return sites
 
 

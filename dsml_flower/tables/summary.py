@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Literal, TypeVar
 
 import numpy as np
-from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, FiniteFloat, NonNegativeInt
 
 from dsml_flower.tables.findings import Finding, leaving
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
 from dsml_flower.tables.names import level_key, natural_order, shortest
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.table import Column, Origin, Table
+from dsml_flower.tables.table import Column, KindInFile, Origin, Table
 
 Counts = dict[str, NonNegativeInt | None]  # None: the site's policy withheld the count
 Fact = TypeVar("Fact")
@@ -34,7 +34,7 @@ class ColumnSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    rows: PositiveInt
+    rows: NonNegativeInt  # rounded down, at a site with rules for the total
     columns: Annotated[tuple[ColumnSummary, ...], Field(max_length=MAX_COLUMNS)]
     labels: Annotated[Counts, Field(max_length=MAX_CLASSES)]
     outcomes: Counts | None  # under --positive, the rows of "0" and "1"
@@ -42,7 +42,7 @@ class Summary:
     withheld: tuple[str, ...] = ()  # in words
     unnamed_labels: bool = False  # its policy withheld some of the label's values
     findings: Annotated[tuple[Finding, ...], Field(max_length=4 * MAX_COLUMNS)] = ()
-    groups: PositiveInt | None = None  # the patients, under --group
+    groups: NonNegativeInt | None = None  # the patients, under --group
 
     def __post_init__(self) -> None:
         """What a file declares of a value goes only with its name, so a policy that withholds one withholds both."""
@@ -60,7 +60,7 @@ class Summary:
         object.__setattr__(self, "origin", origin)
 
     def with_condition_withheld(self, least: int) -> "Summary":
-        condition = tuple(column.withheld(least, self.rows) for column in self.origin.condition)
+        condition = tuple(column.withheld(least) for column in self.origin.condition)
         return replace(self, origin=replace(self.origin, condition=condition))
 
 
@@ -82,9 +82,13 @@ def summarise(table: Table, options: ColumnOptions) -> Summary:
         positives = sum(count for name, count in labels.items() if is_positive(name, options, table.origin.label))
         outcomes = {name: count for name, count in (("0", table.rows - positives), ("1", positives)) if count}
     suspect = {finding.column for finding in table.findings}  # a suspect value must not leave as a code
+    kinds = table.origin.kinds_in_file
     return Summary(
         rows=table.rows,
-        columns=tuple(_summarise(name, column, options, name in suspect) for name, column in table.columns.items()),
+        columns=tuple(
+            _summarise(name, column, options, name in suspect, kinds.get(name))
+            for name, column in table.columns.items()
+        ),
         labels=dict(labels),
         outcomes=outcomes,
         origin=table.origin,
@@ -98,7 +102,9 @@ def is_positive(name: str, options: ColumnOptions, label: str) -> bool:
     return key(name) in {key(value.strip()) for value in options.positive}
 
 
-def _summarise(name: str, column: Column, options: ColumnOptions, suspect: bool) -> ColumnSummary:
+def _summarise(
+    name: str, column: Column, options: ColumnOptions, suspect: bool, in_file: KindInFile | None
+) -> ColumnSummary:
     values = column.values if column.complete else column.values[~column.missing()]
     if not len(values):
         return ColumnSummary(name=name, kind="empty", present=0)
@@ -110,8 +116,10 @@ def _summarise(name: str, column: Column, options: ColumnOptions, suspect: bool)
     offset = shifted.mean()
     if (squares := float(shifted @ shifted - len(values) * offset**2)) < len(values) * offset**2:  # as in sorted rows
         squares = float(np.square(shifted - offset).sum())
-    mean, codes = float(middle + offset), None if suspect else small_codes(values)
-    zero_or_one = options.describing and bool(np.all((values == 0) | (values == 1)))
+    mean, codes = float(middle + offset), None if suspect or in_file == "other" else small_codes(values)
+    zero_or_one = (
+        options.describing and in_file in (None, "zero or one") and bool(np.all((values == 0) | (values == 1)))
+    )
     return ColumnSummary(
         name=name, kind="number", present=len(values), mean=mean, squares=squares, codes=codes, zero_or_one=zero_or_one
     )
@@ -149,7 +157,7 @@ def names_only(summary: Summary, contributes_all: bool = False) -> Summary:
             codes=column.codes and dict.fromkeys(column.codes),
         )
 
-    condition = tuple(column.names_only(summary.rows) for column in summary.origin.condition)
+    condition = tuple(column.names_only() for column in summary.origin.condition)
     return replace(
         summary,
         columns=tuple(map(bare, summary.columns)),

@@ -32,7 +32,9 @@ def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
     options = sheet.options
     if options.time is None or (outcome := _outcome_in(sheet.cells, sheet.label, sheet)) is None:
         return
-    if not sheet.guarded:  # the coordinator judges a real site's values, so that it can name them
+    if (
+        not sheet.guarded and sheet.choice is None
+    ):  # the coordinator judges a real site's values, so that it can name them
         refuse_third_status(outcome.name, outcome.values.counts(), options)
     require_censored_rows(outcome.cohort, outcome.name, outcome.values.missing(), options)
     condition = options.condition()

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.patient_settings import Identities
 from dsml_flower.wording.text import counted
 
+KindInFile = Literal["empty", "zero or one", "codes", "other"]
 LEFT_OUT = {
     "outside_rows": "outside ⟦where⟧",
     "unlabelled_rows": "without a label",
@@ -88,10 +89,21 @@ class Origin:
     recodes_by_label: dict[str, tuple[str, str]] = field(default_factory=dict)
     status_spellings: dict[str, str] = field(default_factory=dict)  # such as Yes, for a Cox model's "1" and "0"
     condition: tuple[ConditionColumn, ...] = ()
+    seldom_matched: tuple[str, ...] = ()  # like `unmatched`, in a few patients' cells. They leave as unmatched
+    # Under a policy, each column's type as all rows of the file show it, whichever of them the study chooses.
+    kinds_in_file: dict[str, KindInFile] = field(default_factory=dict)
+    emptied: str = ""  # why no row is left, at a site without a policy
+    has_patients: bool = False  # a patient can have several rows
+    patients_left_out: dict[str, int] = field(default_factory=dict)  # by step, if so. It never leaves in the clear
+    withheld_steps: tuple[str, ...] = ()  # those that left out `fewer_than` so many patients, and are counted as 0
+    fewer_than: int = 0
+
+    def patients_at(self, step: str) -> int:
+        return self.patients_left_out.get(step, getattr(self, step))
 
     def uncounted(self) -> "Origin":
         nothing: dict[str, Any] = dict.fromkeys(LEFT_OUT, 0)
-        return replace(self, **nothing)
+        return replace(self, patients_left_out={}, withheld_steps=(), **nothing)
 
     def left_out(self) -> list[str]:
         rows = {why: getattr(self, name) for name, why in LEFT_OUT.items()}
@@ -108,6 +120,7 @@ class Table:
     findings: tuple[Finding, ...] = ()  # of the file as a whole
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # by `Origin`'s count, then by --site-column
     # The rest never leaves the site.
+    patients_left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # as `left_out`, under a policy
     declared_patients: np.ndarray | None = None  # a number for each row's patient, by the site's own `patient` column
     identities: Identities | None = None  # only where the site keeps a memory
     repeating_identifier: str | None = None  # a column that seems to name patients, by which nothing counts them
