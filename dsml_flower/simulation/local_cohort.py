@@ -1,6 +1,6 @@
 """⟦cohort⟧ where all tables are at hand."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from dsml_flower.disclosure.policy import Policy
@@ -24,10 +24,14 @@ def recall_in_rehearsal(study: Study, site: str | None) -> Recall | None:
 
 def require_cohort(study: Study, given: Mapping[str, Table], sites: Mapping[str, Table], policy: Policy) -> None:
     """`sites` is `given`, unless one table was split."""
-    if study.cohort is None:
+    if not isinstance(study.cohort, EarlierRows):
         return
     require_same_sites(study, sites)
-    rows = sum(table.rows + sum(getattr(table.origin, step) for step in LEFT_OUT) for table in given.values())
-    require_same_rows(study, rows, is_subgroup=False)
+    idle = [table for site, table in sites.items() if site in study.cohort.idle_sites]
+    require_same_rows(study, _rows_read(given.values()) - _rows_read(idle), is_subgroup=False)
     gaps = dict.fromkeys(name for table in given.values() for name in table.cohort_gaps)
     require_no_gaps(list(gaps), study.column_options(), policy)
+
+
+def _rows_read(tables: Iterable[Table]) -> int:
+    return sum(table.rows + sum(getattr(table.origin, step) for step in LEFT_OUT) for table in tables)

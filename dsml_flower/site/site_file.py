@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.serialisation.arrays import text_array, to_npz
 from dsml_flower.serialisation.toml import read_settings, settings_from
@@ -100,14 +101,18 @@ class SiteFile:
                 f"its data file cannot be read: {error.strerror}. Its operator should run dsml-flower check.",
                 f"The file is {data.file}.",
             ) from None
-        digest = hashlib.sha256(repr((contents, data, reading.options, version("dsml-flower"))).encode()).hexdigest()
+        digest = hashlib.sha256(
+            repr((contents, data, reading.options, self.policy, version("dsml-flower"))).encode()
+        ).hexdigest()
         patients = self.patient_settings(reading.table)
         return reading.remember(
-            digest, lambda: Loaded(_typed(data, patients, reading, digest, cache), digest, contents)
+            digest, lambda: Loaded(_typed(data, patients, self.policy, reading, digest, cache), digest, contents)
         )
 
 
-def _typed(data: DataFile, patients: PatientSettings, reading: Reading, digest: str, cache: Path | None) -> Table:
+def _typed(
+    data: DataFile, patients: PatientSettings, policy: Policy, reading: Reading, digest: str, cache: Path | None
+) -> Table:
     if cache is not None:
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
             if stored["digest"].tobytes() == digest.encode():
@@ -115,7 +120,8 @@ def _typed(data: DataFile, patients: PatientSettings, reading: Reading, digest: 
     from dsml_flower.tables.reading import read_table
 
     guard = Guard(data.named_columns(), reading.admit, data.drop)
-    table = read_table(Path(data.file), data.options_for(reading.options), data.file_format(), guard, patients)
+    options, for_a_site = data.options_for(reading.options), FAULTS_OF_THE_FILE.reading(policy)
+    table = read_table(Path(data.file), options, data.file_format(), guard, patients, for_a_site)
     if cache is not None:
         with suppress(InputError):  # the audit log will report a folder that cannot be written
             write_atomically({cache: to_npz({"digest": text_array(digest), **table.to_arrays()})}, 0o600)

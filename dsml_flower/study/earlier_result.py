@@ -48,12 +48,17 @@ def _from_report(report: Mapping[str, Any], name: str, place: str) -> EarlierRow
     options = study.column_options()
     choices = [*(options.cohort.choices if options.cohort else ()), choice_of(options)]
     flow = report.get("rows_flow")
+    if flow:
+        rows = flow["analysed"] + (flow.get("unnamed_class") or 0)  # those are chosen, and left out only of the fit
+    else:
+        rows = sum(site["rows"] or 0 for site in report["sites"])
     return EarlierRows(
         id=str(report.get("cohort_id") or ""),
         choices=tuple(choice for choice in choices if choice is not None),
         name=name,
         sites=tuple(str(site["name"]) for site in report["sites"]),
-        rows=int(flow["analysed"] if flow else sum(site["rows"] for site in report["sites"])),
+        idle_sites=tuple(str(site["name"]) for site in report["absent"] if site.get("had_no_rows")),
+        rows=int(rows),
     )
 
 
@@ -64,7 +69,7 @@ def at_the_earlier_sites(study: Study) -> Study:
         require_same_sites(study, expected)
     if cohort is None or expected is not None:
         return study
-    return study.having(expected_sites=cohort.sites)
+    return study.having(expected_sites=(*cohort.sites, *cohort.idle_sites))
 
 
 def _described_cohort(study: Study) -> EarlierRows | None:
@@ -77,7 +82,7 @@ def require_same_sites(study: Study, sites: Collection[str]) -> None:
     if cohort is None:
         return
     earlier, result = cohort.sites, result_named(cohort.name)
-    further = [site for site in sites if site not in earlier]
+    further = [site for site in sites if site not in (*earlier, *cohort.idle_sites)]
     if further:
         raise InputError(
             f"⟦cohort⟧ takes exactly the rows of {result}, in which {sites_named(further)} had no part. Run the study "

@@ -147,8 +147,8 @@ def _repeated_patients(column: str, table: Table, sheet: Sheet) -> Finding:
     """The rules count by the site's patient column, but standard errors still need ⟦group⟧."""
     sizes = f"{counted(table.patients(), 'value')} in {counted(table.rows, 'row')}"
     if sheet.is_dropped_by_site(column):
-        return Finding("", "patient", f"{quoted(column)} has {sizes}")
-    return Finding(column, "patient", sizes)
+        return Finding("", "visits", f"{quoted(column)} has {sizes}")
+    return Finding(column, "visits", sizes)
 
 
 def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding]:

@@ -64,15 +64,15 @@ def _also_admitting(read: list[str], guard: Guard | None) -> Guard | None:
     return replace(guard, admit=admit)
 
 
-def with_gaps_noted(typed: Table, analysed: Table, options: ColumnOptions) -> Table:
-    """`analysed`, naming the columns whose gaps have cost it rows. `typed` still has the incomplete ones."""
+def as_of_a_cohort(typed: Table, analysed: Table, options: ColumnOptions) -> Table:
+    """`analysed`, with the columns whose gaps have cost it rows. `typed` still has the incomplete ones."""
     gaps = []
     if analysed.origin.unlabelled_rows:
         gaps += [options.label or analysed.origin.label, *filter(None, [options.time])]
     if analysed.origin.incomplete_rows:
         required = [name for name in typed.columns if _must_have_a_value(name, options)]
         gaps += [name for name in required if not typed.columns[name].complete] or required
-    return replace(analysed, cohort_gaps=tuple(dict.fromkeys(gaps)))
+    return replace(analysed, origin=replace(analysed.origin, of_a_cohort=True), cohort_gaps=tuple(dict.fromkeys(gaps)))
 
 
 def _must_have_a_value(column: str, options: ColumnOptions) -> bool:

@@ -17,6 +17,7 @@ class EarlierRows:
     # The rest is for the coordinator alone.
     name: str = ""  # of the result's folder
     sites: tuple[str, ...] = ()
+    idle_sites: tuple[str, ...] = ()  # they were asked, and had no rows to give
     rows: int = 0
 
     def for_sites(self) -> "EarlierRows":

@@ -7,8 +7,8 @@ from typing import Literal
 from dsml_flower.wording.text import printable, quoted, sites_named
 
 Kind = Literal[
-    "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "copied", "idle", "gaps", "unmatched",
-    "blank", "unit", "far", "other codes",
+    "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "visits", "copied", "idle", "gaps",
+    "unmatched", "blank", "unit", "far", "other codes",
 ]  # fmt: skip
 
 _DECLARE = "If it means missing, use {missing}; if it is real, {real}."
@@ -34,6 +34,10 @@ _WORDS: dict[Kind, tuple[str, str]] = {
         "If a patient has several rows, use ⟦group={column}⟧, or scores and p-values will be too good. If it is no "
         "identifier, say so with ⟦numeric⟧ or ⟦categorical⟧.",
     ),
+    "visits": (
+        "names patients who have several rows",
+        "The policy counts each patient once, but without ⟦group={column}⟧ intervals and p-values will be too good.",
+    ),
     "copied": ("holds many of its rows exactly twice", "If they were pasted or joined twice, remove the copies."),
     "idle": ("has a setting of the site's own that matched no cell", "Correct it in site.toml."),
     "unmatched": (
@@ -53,6 +57,7 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     "other codes": ("is coded unlike the training data", "If the codes mean the same, use ⟦recode⟧."),
 }
 _SITES_IN_FULL = 3
+REPEATS: tuple[Kind, ...] = ("patient", "visits")  # the rows may not be so many patients
 FOR_THE_OPERATOR: tuple[Kind, ...] = ("idle", "unmatched")  # no study is told of these
 
 
@@ -87,7 +92,7 @@ def file_warnings(findings: Iterable[Finding]) -> list[str]:
 
 def _warning(findings: list[Finding], sites: list[str]) -> str:
     column, kind = findings[0].column, findings[0].kind
-    subject = f"Column {quoted(column)}" if column else "A dropped column" if kind == "patient" else "The table"
+    subject = f"Column {quoted(column)}" if column else "A dropped column" if kind in REPEATS else "The table"
     what, remedy = _WORDS[kind]
     cells = [finding.cells for finding in findings if finding.cells][:_SITES_IN_FULL]
     if len(sites) > 1:

@@ -199,9 +199,8 @@ def _refuse_unfit_text(cells: Cells) -> None:
     if nearly_unique or (IDENTIFIER_NAME.search(cells.name) and kinds > max(2, rows / 4)):
         raise cells.refusal_of(
             cells.spellings[0],
-            f"looks like an identifier or free text: {kinds:,} different values in {rows:,} rows, from {{place}} on. "
-            + override
-            + _OR_GROUP * (kinds < rows),
+            "looks like an identifier or free text, from {place} on. " + override + _OR_GROUP * (kinds < rows),
+            f"It has {kinds:,} different values in {rows:,} rows.",
         )
 
 

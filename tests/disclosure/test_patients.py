@@ -193,3 +193,11 @@ def test_a_cluster_mean_weighs_five_or_more_patients_alike():
         members = of_one_mean[of_one_mean > 0]
         assert len(members) >= 5
         assert members == pytest.approx(1 / len(members))
+
+
+def test_the_patient_column_brings_advice_on_standard_errors_and_no_count_of_rows_as_patients(visits, policy_file):
+    frame = visits.assign(days=np.arange(len(visits)) * 37 % 400 + 1)
+    policy = policy_file('patient = "patient"')
+    report = describe(frame, formula="died ~ age", time="days", site_column="site", policy=policy).report
+    assert any("names patients who have several rows" in warning for warning in report["warnings"])
+    assert report["follow_up"]["patients"] in (None, 121)

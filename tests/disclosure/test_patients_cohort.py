@@ -170,6 +170,21 @@ def test_a_remembered_cohort_is_found_in_a_new_export(frame, remembering):
         fit(frame.drop(index=0), SHORT, cohort=first, **remembering)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", [None, TOTALS, Policy()], ids=["no policy", "rules for the total", "own rules"])
+@pytest.mark.parametrize("is_split", [True, False])
+@pytest.mark.parametrize("remembers", [True, False])
+@pytest.mark.parametrize("few", [0, 2])
+def test_a_cohort_may_have_no_rows_at_a_site_or_a_few(frame, tmp_path, policy, is_split, remembers, few):
+    young = made_up(30, 2).dropna().assign(site="d", age=lambda rows: np.where(np.arange(len(rows)) < few, 60, 20))
+    rows = pd.concat([frame, young], ignore_index=True)
+    settings = {"family": "gaussian", "policy": policy, "audit": tmp_path if remembers else None}
+    data, settings = (rows, settings | {"site_column": "site"}) if is_split else (by_site(rows), settings)
+    first = simulate(data, formula=FULL, where="age >= 40", **settings)
+    chosen = (frame if policy == Policy() else rows).query("age >= 40").dropna()
+    assert_fitted_to(simulate(data, formula=SHORT, cohort=first, **settings).report, chosen)
+
+
 def test_a_site_says_that_it_does_not_know_a_cohort(frame, tmp_path):
     first = fit(frame, FULL, policy=TOTALS, audit=tmp_path / "one")
     with pytest.raises(InputError, match="no memory of the result"):
