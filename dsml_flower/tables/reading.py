@@ -11,7 +11,7 @@ import pandas as pd
 
 from dsml_flower.tables.audit import audit, unmatched
 from dsml_flower.tables.chosen_rows import ForASite, RowChoice
-from dsml_flower.tables.cohort_rows import find_cohort, with_gaps_noted
+from dsml_flower.tables.cohort_rows import as_of_a_cohort, find_cohort
 from dsml_flower.tables.columns import Cells, Marks, spelling
 from dsml_flower.tables.declared_levels import parse_levels
 from dsml_flower.tables.drift import departures
@@ -172,7 +172,7 @@ def _typed(
             table = replace(table, origin=origin, findings=findings_of_the_file(table.findings, sheet))
         if not problems:
             analysed = _for_the_model(table, sheet, marks)
-            table = analysed if options.cohort is None else with_gaps_noted(table, analysed, options)
+            table = analysed if options.cohort is None else as_of_a_cohort(table, analysed, options)
     except InputError as problem:
         problems.append(problem)
     if options.used_columns() or not options.has_classes or options.cohort is not None:

@@ -80,6 +80,7 @@ class Origin:
     unmatched: tuple[str, ...] = ()  # the study's flags whose value is in no cell
     group: str | None = None  # the column that names the patient
     by_site: bool = False  # new rows that name their sites in the study's --site-column
+    of_a_cohort: bool = False  # the file may have further rows, which nothing counts
     dealt: bool = False  # a random part of a file, so it cannot be coded unlike the other parts
     # By column and code, a digest of each value label that the column does not go by.
     codebooks: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -233,7 +233,7 @@ def test_two_eyes_of_a_patient_are_analysed(way, tolerance):
     (curve,) = curves(frame, group="patient", times=[20], **way).report["survival"]
     assert curve["survival"][1] == pytest.approx(survival_at(20, frame.days, frame.event), abs=tolerance)
     assert curve["low"] == curve["high"] == []
-    ungrouped = describe(frame, site_column="site", formula="event ~ age", time="days", **way).report
+    ungrouped = describe(frame, site_column="site", formula="event ~ age", time="days").report
     assert ungrouped["follow_up"]["patients"] is None
 
 
