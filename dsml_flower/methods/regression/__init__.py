@@ -15,4 +15,6 @@ _SETTINGS = {
     "by_site": Setting(bool, "", "also give each site's own estimates", varies=True),
     "rounds": Setting(int, "N", "most gradient trips (99)", varies=True),
 }
-ENTRIES = {"newton": Entry("server.Regression", ("newton", "logistic"), _SETTINGS, cases=("NewtonLogistic",))}
+ENTRIES = {
+    "newton": Entry("server.Regression", ("newton", "logistic", "intercept"), _SETTINGS, cases=("NewtonLogistic",))
+}

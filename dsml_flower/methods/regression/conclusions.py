@@ -12,14 +12,14 @@ _CHANGE_IN_ESTIMATE = 0.2  # of the larger of the two
 _SMALL_SITE_BIAS = 2.0  # with m rows to a site, the sites' intercepts inflate a log odds ratio by up to 2 / m of itself
 
 
-def differs(pooled: Figures, within: Figures, lines: int, sites_per_row: float, of_odds: bool) -> bool:
+def differs(pooled: Figures, within: Figures, lines: int, sites_per_row: float, is_inflated: bool) -> bool:
     """The shift must be more than chance, at least a standard error, and either large or across p = 0.05.
 
-    `lines` are those of the table that are compared. Only a model `of_odds` has the bias of small sites.
+    `lines` are those of the table that are compared. A logistic fit with free intercepts `is_inflated` by small sites.
     """
     if pooled.estimate is None or within.estimate is None or not pooled.std_error or not within.std_error:
         return False
-    unbiased = within.estimate * max(1 - _SMALL_SITE_BIAS * sites_per_row, 0) if of_odds else within.estimate
+    unbiased = within.estimate * max(1 - _SMALL_SITE_BIAS * sites_per_row, 0) if is_inflated else within.estimate
     low, high = sorted((unbiased, within.estimate))
     shift = max(low - pooled.estimate, pooled.estimate - high, 0)
     # As in Hausman's (1978) test, the variance of the difference is the difference of the variances.

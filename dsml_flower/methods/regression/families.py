@@ -26,6 +26,7 @@ Scores = Callable[[np.ndarray], np.ndarray]  # the gradient of one copy of each 
 _MOST_FOR_HESSIANS = 300  # parameters of a site's own fit; beyond that, many gradients cost less than a few Hessians
 _LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER = 4_000, 30
 _FAR_FROM_COLLINEAR = 1e-4  # the least eigenvalue of the columns' correlations
+_MOST_LINEAR = 10.0  # a separated row's function has no bound
 _TRUSTED_MOVE = 0.7  # of a row's function, by one coefficient's Newton step. Far too high a log mean moves by 1
 
 
@@ -71,6 +72,10 @@ class Family(ABC):
     @abstractmethod
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
         """The best for these slopes. As a `guess`, an outcome that no row has counts as half a row."""
+
+    def sums_for_intercepts(self, slopes: np.ndarray) -> np.ndarray:
+        """(2, functions). Over all sites, their ratio, or else its log, is one intercept for these slopes."""
+        raise NotImplementedError
 
     def lacking(self) -> np.ndarray:
         """Of the outcomes that the intercepts set against each other, those that no row has."""
@@ -171,6 +176,12 @@ class Binomial(Family):
             return np.array([best_intercept(linear[0], self.y, self.weights)])
         return best_intercepts(linear.T, self.y, self.weights, guess)[1:]
 
+    def sums_for_intercepts(self, slopes: np.ndarray) -> np.ndarray:
+        """In each row, the two terms' means have the odds of the intercept as their ratio."""
+        root_odds = np.exp(np.clip(self.X.times(slopes), -_MOST_LINEAR, _MOST_LINEAR) / 2)
+        in_class = self.y == np.arange(1, self.functions + 1)[:, None]
+        return np.array([in_class / root_odds @ self.weights, (self.y == 0) * root_odds @ self.weights])
+
     def lacking(self) -> np.ndarray:
         return np.bincount(self.y, minlength=self.functions + 1) == 0
 
@@ -189,6 +200,9 @@ class Gaussian(Family):
 
     def intercepts(self, slopes: np.ndarray, guess: bool = False) -> np.ndarray:
         return np.array([np.average(self.y - self.X.times(slopes)[0], weights=self.weights)])
+
+    def sums_for_intercepts(self, slopes: np.ndarray) -> np.ndarray:
+        return np.array([(self.y - self.X.times(slopes)) @ self.weights, [self.weights.sum()]])
 
     def own_fit(self, C: float) -> tuple[np.ndarray, Derivatives]:
         """The loss is quadratic, so any point gives the same model of it."""
@@ -229,6 +243,10 @@ class Poisson(Family):
         linear, events = self.offset + (self.X.times(slopes)[0] if slopes.any() else 0), self.weights @ self.y
         expected = linear.max() + np.log(self.weights @ np.exp(linear - linear.max()))
         return np.array([np.log(events or HALF_A_ROW) - expected - NEVER * (not (events or guess))])
+
+    def sums_for_intercepts(self, slopes: np.ndarray) -> np.ndarray:
+        means = np.exp(np.minimum(self.X.times(slopes), _MOST_LINEAR) + self.offset)
+        return np.array([[self.weights @ self.y], means @ self.weights])
 
     def lacking(self) -> np.ndarray:
         return np.array([False, not self.y.any()])

@@ -64,7 +64,8 @@ class Solution:
     correction: float  # of a sandwich for small samples; 0 without one
     copies: float  # the rows, by their frequency weights
     units: float  # those that are independent: the patients, or else the copies
-    parameters: int  # with the sites' intercepts
+    parameters: int  # with the sites' intercepts, but for those that are conditioned out
+    conditional_sites: int  # that gave the conditional likelihood
     log_likelihood: float
     deviance: float
     dispersion: float | None  # Pearson's, in the outcome's own unit
@@ -159,18 +160,34 @@ class Problem:
         """A row with a sampling weight is one patient, whatever its weight."""
         return float(self.merged.rows if self.settings.weight_unit else self.merged.constants[0])
 
+    @property
+    def conditional_sites(self) -> int:
+        return round(self.merged.constants[3])
+
+    def free_intercepts(self, sites: int) -> int:
+        """The sites that have an intercept in the likelihood."""
+        return sites - self.conditional_sites if self.settings.site_intercepts else 0
+
     def coef(self, point: np.ndarray) -> np.ndarray:
         return _coef(self.terms, self.columns, point)
 
     def request(self, kind: Callable[..., Asked], coef: np.ndarray) -> Asked:
-        return kind(
-            coef=coef, profiled=self.profiled, weight_unit=self.settings.weight_unit, hidden=self.settings.hidden
-        )
+        return kind(coef=coef, **_of_slopes(self.settings, self.profiled))
 
     def derivatives(self, point: np.ndarray, sums: SummedDerivatives) -> Derivatives:
         """Of the fitted parameters. The penalty is added once, here."""
         fitted = Derivatives(float(sums.loss[0]), sums.gradient[self.free], _among(sums.hessian, self.free))
         return self.penalty.applied(point, fitted)
+
+
+def _of_slopes(settings: FitSettings, profiled: bool) -> dict[str, Any]:
+    """The fields that all requests of one fit share."""
+    return {
+        "profiled": profiled,
+        "weight_unit": settings.weight_unit,
+        "hidden": settings.hidden,
+        "conditional_up_to": settings.conditional_up_to,
+    }
 
 
 def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
@@ -179,9 +196,7 @@ def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
     profiled, functions = settings.site_intercepts or schema.outcome.kind == "survival", functions_of(schema)
     terms = Terms(schema, profiled, settings.reference, penalised=settings.C is not None)
     own_fit = LogisticSettings(C=settings.C or LOCAL_C)
-    merged = rows.total(
-        FitLocally(settings=own_fit, profiled=profiled, weight_unit=settings.weight_unit, hidden=settings.hidden)
-    )
+    merged = rows.total(FitLocally(settings=own_fit, **_of_slopes(settings, profiled)))
     gram = np.einsum("kikj->ij", merged.hessian.reshape(functions, terms.width, functions, terms.width))
     columns = independent_columns(gram, terms.order) if settings.C is None else terms.penalised_columns()
     return Problem(terms, settings, profiled, merged, gram, columns)
@@ -232,7 +247,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
 def robust(rows: Summed, problem: Problem, solution: Solution, coef: np.ndarray) -> Solution:
     """One trip, for a sandwich at `coef`."""
     sums = rows.total(sandwich.request_for(problem, solution, coef))
-    return sandwich.with_sandwich(solution, sums, rows.patients, rows.sites if problem.settings.site_intercepts else 0)
+    return sandwich.with_sandwich(solution, sums, rows.patients, problem.free_intercepts(rows.sites))
 
 
 def refined_start(
@@ -261,9 +276,7 @@ def refined_start(
 def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -> Solution:
     """With the model's own standard errors."""
     schema, copies = problem.terms.schema, problem.copies
-    parameters = len(problem.free)
-    if problem.settings.site_intercepts:
-        parameters += rows.sites * functions_of(schema)
+    parameters = len(problem.free) + problem.free_intercepts(rows.sites) * functions_of(schema)
     spare = copies - parameters
     _require_estimates(minimum, schema, problem.settings, last.loss, spare)
     deviance, log_likelihood, dispersion = 2 * last.loss, float(problem.merged.constants[1]) - last.loss, None
@@ -283,6 +296,7 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
         copies=copies,
         units=rows.patients or copies,
         parameters=parameters,
+        conditional_sites=problem.conditional_sites,
         log_likelihood=log_likelihood,
         deviance=deviance,
         dispersion=dispersion,

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
 from dsml_flower.federation.declarations import Discloses
-from dsml_flower.federation.messages import Body, Reply, Request, Sums, SumsRequest
+from dsml_flower.federation.messages import ANY, Body, Reply, Request, Sums, SumsRequest
 from dsml_flower.federation.total_messages import Counted
 from dsml_flower.methods.regression.terms import Terms, functions_of
 from dsml_flower.serialisation.arrays import checked
@@ -25,6 +25,14 @@ class LogisticSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class InterceptSettings:
+    """For a site that fits its own intercept to a model's slopes."""
+
+    method: Literal["intercept"] = "intercept"
+    slopes: list[list[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class FitSettings:
     C: float | None
     site_intercepts: bool
@@ -34,6 +42,7 @@ class FitSettings:
     rounds: int
     weight_unit: Positive | None = None  # as in `Weighted`
     hidden: tuple[NonNegativeInt, ...] | None = None  # as in `OfSlopes`
+    conditional_up_to: NonNegativeInt = 0  # likewise
     guard_few_patients: bool = False  # see sandwich.py
 
 
@@ -62,10 +71,10 @@ class Start(Sums):
 
     hessian: _Hessian
     moment: _Moment
-    constants: Annotated[
+    constants: Annotated[  # the last two: twice what its intercept gains, and whether its likelihood is conditional
         np.ndarray,
         Discloses("moments", "the sum of the weights, and of a count's log factorials"),
-        Discloses("gradients", "how badly a trial model fits (its loss)"),  # last, twice what its intercept gains
+        Discloses("gradients", "how badly a trial model fits (its loss)"),
     ]
 
 
@@ -118,10 +127,13 @@ class OfSlopes(Weighted):
 
     `hidden` is given in the fit that adjusts a pooled one for site. Those columns are left out of the sums, and a site
     whose rows all have one outcome adds nothing.
+
+    A site of two classes and at most `conditional_up_to` rows gives the likelihood of `conditional.py` in its place.
     """
 
     profiled: bool
     hidden: tuple[NonNegativeInt, ...] | None = None
+    conditional_up_to: NonNegativeInt = 0
 
 
 class WithinSiteCounts(Counted):
@@ -151,7 +163,7 @@ class FitLocally(OfSlopes, SumsRequest[Start], name="newton.FitLocally"):
     settings: LogisticSettings
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return quadratic_shapes(schema, self.profiled) | {"constants": (3,)}
+        return quadratic_shapes(schema, self.profiled) | {"constants": (4,)}
 
 
 class Differentiate(OfSlopes, SumsRequest[SummedDerivatives], name="newton.Differentiate"):
@@ -195,7 +207,30 @@ class SumPatients(OfSlopes, SumsRequest[ScoreProducts], name="newton.SumPatients
         return {"score_products": (size, size), "concentration": (2, len(self.directions))}
 
 
+class InterceptTerms(Reply, name="newton.InterceptTerms"):
+    withheld_among: Annotated[NonNegativeInt, Discloses("names", "whether its own intercept is withheld")]  # so many
+
+
+class AskAboutIntercept(Request[InterceptTerms], name="newton.AskAboutIntercept"):
+    message_type = ANY
+
+
+class InterceptSums(Sums):
+    sums: Annotated[np.ndarray, Discloses("gradients", "sums that give one intercept for all sites")]
+
+
+class SumForIntercept(Weighted, SumsRequest[InterceptSums], name="newton.SumForIntercept"):
+    doing = "fitting an intercept for all sites"
+
+    coef: np.ndarray
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"sums": (2, functions_of(schema))}
+
+
 class SiteIntercept(Reply, name="newton.SiteIntercept"):
+    may_be_withheld = True
+
     intercepts: Annotated[np.ndarray, Discloses("results", "the site's own intercept")]  # of every class
     variances: Annotated[tuple[FiniteFloat | None, ...], Discloses("results", "its standard error")]
     lacking: Annotated[tuple[NonNegativeInt, ...], Discloses("results", "the classes of which it has no row")]

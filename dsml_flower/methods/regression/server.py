@@ -18,6 +18,8 @@ from dsml_flower.methods.regression.messages import (
     ExamineWeights,
     FitAlone,
     FitSettings,
+    InterceptSums,
+    InterceptTerms,
     Leverages,
     LogisticSettings,
     ScoreProducts,
@@ -28,6 +30,7 @@ from dsml_flower.methods.regression.messages import (
     SummedGradient,
 )
 from dsml_flower.methods.regression.nested import design_effect, nested_models
+from dsml_flower.methods.regression.site_intercepts import Intercepts
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
 from dsml_flower.methods.regression.work import fitting_work
@@ -146,6 +149,7 @@ class Regression(Tunable):
             firth=bool(self.firth),
             rounds=int(self.rounds),
             weight_unit=weight_unit,
+            conditional_up_to=site_intercepts.conditional_up_to(sites, weight_unit),
             guard_few_patients=self.se != "robust",
         )
 
@@ -180,11 +184,13 @@ class Regression(Tunable):
         jobs |= {term: (own, partial(_or_none, fit)) for term, own in crude.items()}
         if whole and self.by_site:
             jobs["sites"] = schema, lambda job: job.ask(FitAlone(settings=settings, clustered=bool(patients)))
+        if self.site_intercepts:
+            jobs = {"withheld": (schema, site_intercepts.sites_that_withhold), **jobs}
         done = dict(zip(jobs, sites.together(list(jobs.values())), strict=True))
         solution, adjusted = done["model"]
-        own = {}
-        if self.site_intercepts:  # each site then fits its own to the slopes
-            own = sites.under(schema).ask(site_intercepts.request_for(solution, settings.weight_unit))
+        own = None
+        if self.site_intercepts:
+            own = site_intercepts.fit(sites.under(schema), solution, settings.weight_unit, done["withheld"])
 
         table = Table(solution, settings)
         estimates = table.estimates(own, {term: done[term] for term in crude})
@@ -193,6 +199,8 @@ class Regression(Tunable):
         notes = [*table.notes(estimates), *cautions.notes(solution, settings, self.se, patients)]
         if adjusted is not None:
             notes += table.notes_on_adjustment(estimates, adjusted)
+        if own is not None:
+            notes += site_intercepts.notes(own, solution, settings)
         if nested is not None:
             inflation = design_effect(done["joined"], nested.smaller) if settings.robust else 1.0
             test = likelihood_ratio(solution, done["against"], schema.options.against or "", inflation)
@@ -204,7 +212,7 @@ class Regression(Tunable):
                 )
         if "sites" in done:
             estimates = table.with_sites(estimates, done["sites"])
-        warnings = site_intercepts.guess_warnings(own, schema.outcome.names)
+        warnings = site_intercepts.guess_warnings(own.shown if own else {}, schema.outcome.names)
         if adjusted is not None:
             warnings += cautions.on_adjustment(adjusted)
         if whole:
@@ -219,7 +227,11 @@ class Regression(Tunable):
         )
 
     def replies(self) -> tuple[type[Reply], ...]:
-        asked = {SiteIntercept: self.site_intercepts, Leverages: self.firth, SiteEstimates: self.by_site}
+        asked: dict[type[Reply], bool] = {
+            **dict.fromkeys((InterceptTerms, SiteIntercept, InterceptSums), self.site_intercepts),
+            Leverages: self.firth,
+            SiteEstimates: self.by_site,
+        }
         always = Start, SummedGradient, SummedDerivatives, ScoreProducts
         return *always, *(reply for reply, wanted in asked.items() if wanted)
 
@@ -257,14 +269,22 @@ def _or_none(fit: Callable[[Federation], Solution], sites: Federation) -> Soluti
         return None
 
 
-def _predictor(solution: Solution, own: Mapping[str, SiteIntercept]) -> Linear:
+def _predictor(solution: Solution, intercepts: Intercepts | None) -> Linear:
     schema, coef = solution.terms.schema, solution.coef
     if schema.outcome.kind == "survival":
         return Linear(np.column_stack([coef, -coef @ solution.terms.row_of({})]))
-    coef = np.column_stack([coef, site_intercepts.typical(own)[1:]]) if own else coef
-    first, guessed = int(len(coef) == 1), tuple(site for site, one in own.items() if one.lacking)
+    by_site, guessed, withheld = dict[str, np.ndarray](), tuple[str, ...](), tuple[str, ...]()
+    if intercepts is not None:
+        coef = np.column_stack([coef, intercepts.typical[1:]])
+        by_site = dict.fromkeys(intercepts.sites, intercepts.typical)
+        by_site |= {site: reply.intercepts for site, reply in intercepts.shown.items()}
+        guessed, withheld = (
+            tuple(site for site, reply in intercepts.shown.items() if reply.lacking),
+            intercepts.withheld,
+        )
     if schema.outcome.kind == "classes":
-        return Logistic(for_every_class(coef), {site: one.intercepts[first:] for site, one in own.items()}, guessed)
+        first = 1 if len(coef) == 1 else 0  # two classes share one function
+        return Logistic(for_every_class(coef), {site: own[first:] for site, own in by_site.items()}, guessed, withheld)
     centre, scale = outcome_scaling(schema)
-    intercepts = {site: centre + scale * one.intercepts[1:] for site, one in own.items()}
-    return Linear(scale * coef + centre * np.eye(1, coef.size, coef.size - 1), intercepts, guessed)
+    coef = scale * coef + centre * np.eye(1, coef.size, coef.size - 1)
+    return Linear(coef, {site: centre + scale * own[1:] for site, own in by_site.items()}, guessed, withheld)

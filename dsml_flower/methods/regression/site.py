@@ -7,22 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.disclosure.own_results import OWN_ESTIMATES
+from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.methods.regression.concentration import concentration_of
+from dsml_flower.methods.regression.conditional import Conditional
 from dsml_flower.methods.regression.cox import Cox, risk_sets, without_rounding
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, Poisson, fit_penalised
 from dsml_flower.methods.regression.firth import penalty_sums
 from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, Summed, solve
-from dsml_flower.methods.regression.logistic import for_every_class
+from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
 from dsml_flower.methods.regression.messages import (
+    AskAboutIntercept,
     CountWithinSites,
     Differentiate,
     ExamineWeights,
     FitAlone,
     FitIntercept,
     FitLocally,
+    InterceptSettings,
+    InterceptSums,
+    InterceptTerms,
     Leverages,
     LogisticSettings,
     OfSlopes,
@@ -30,6 +35,7 @@ from dsml_flower.methods.regression.messages import (
     SiteEstimates,
     SiteIntercept,
     Start,
+    SumForIntercept,
     SumGradients,
     SumLeverages,
     SummedDerivatives,
@@ -42,7 +48,7 @@ from dsml_flower.methods.regression.messages import (
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
 from dsml_flower.models.matrix import Derivatives
-from dsml_flower.models.predictors import Logistic
+from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.site.handlers import handler_for, handles, trains_alone
 from dsml_flower.site.leverage import among_others, matrix_of, model_rows, would_stand_out
 from dsml_flower.site.site import Rows
@@ -123,6 +129,22 @@ def _family_for(request: OfSlopes, rows: Rows) -> Family:
     return family_of(rows, request.weight_unit)
 
 
+def _likelihood_for(request: OfSlopes, rows: Rows) -> Family:
+    family = _family_for(request, rows)
+    if _is_conditional(request, rows):
+        return Conditional(family.X, family.y, np.rint(family.weights), family.functions)
+    return family
+
+
+def _is_conditional(request: OfSlopes, rows: Rows) -> bool:
+    """By all the site's rows, so that its folds are fitted as the whole is."""
+    if not (request.profiled and rows.outcome.kind == "classes" and rows.outcome.count == 2):
+        return False
+    weights = rows.schema.options.weights
+    copies = rows.table.rows if weights is None else rows.table.column(weights).values.sum()
+    return bool(copies <= request.conditional_up_to)
+
+
 @handles(FitLocally)
 def fit_locally(request: FitLocally, rows: Rows) -> Start:
     family, C = _family_for(request, rows), request.settings.C
@@ -134,13 +156,13 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
         varies = np.tile(family.X.varies(), len(coef))  # the others would be left as rounding noise
         gain = 2 * eliminate.gain(moment) if request.hidden is not None else 0.0
         hessian, moment = eliminate.both(hessian) * np.outer(varies, varies), eliminate.left(moment) * varies
-    constants = np.array([family.weights.sum(), family.saturated(), gain])
+    constants = np.array([family.weights.sum(), family.saturated(), gain, _is_conditional(request, rows)])
     return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=constants)
 
 
 @handles(Differentiate)
 def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
-    family = _family_for(request, rows)
+    family = _likelihood_for(request, rows)
     (loss, gradient, hessian), pearson = _derivatives(request, rows, family, _whole(request.coef, family))
     if request.profiled:
         eliminate = _elimination(request, family, hessian)
@@ -154,7 +176,7 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
 @handles(SumGradients)
 def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
     """At a site's best intercepts their own gradient is 0, so there is nothing to eliminate."""
-    family = _family_for(request, rows)
+    family = _likelihood_for(request, rows)
     coef = _whole(request.coef, family)
     loss, gradient, _ = family.derivatives(coef, curved=False)
     gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]]
@@ -171,9 +193,9 @@ def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
 
 @handles(SumPatients)
 def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
-    family = _family_for(request, rows)
+    family = _likelihood_for(request, rows)
     coef = _whole(request.coef, family)
-    key = "score products", coef.tobytes(), request.weight_unit
+    key = "score products", type(family), coef.tobytes(), request.weight_unit
     products = _shared(rows, key, lambda: _by_patient(rows, family, coef, request.weight_unit))
     if request.profiled:
         products = _elimination(request, family, _derivatives(request, rows, family, coef)[0].hessian).both(products)
@@ -187,8 +209,37 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
     return ScoreProducts(rows=len(rows.y), score_products=products, concentration=concentration)
 
 
+@handles(AskAboutIntercept)
+def tell_about_intercept(request: AskAboutIntercept, rows: Rows) -> InterceptTerms:
+    return InterceptTerms(withheld_among=_sites_to_withhold(rows))
+
+
+def _sites_to_withhold(rows: Rows) -> int:
+    return OWN_INTERCEPT.sites_to_withhold(rows.training, rows.schema, rows.sizes, rows.site.policy)
+
+
+@handles(SumForIntercept)
+def sum_for_intercept(request: SumForIntercept, rows: Rows) -> InterceptSums:
+    if rows.outcome.kind == "survival":
+        raise RunError("it was asked for an intercept in a family that has none.")
+    return InterceptSums(rows=len(rows.y), sums=family_of(rows, request.weight_unit).sums_for_intercepts(request.coef))
+
+
+@trains_alone(InterceptSettings)
+def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
+    family, slopes = family_of(rows), np.array(settings.slopes)
+    guessed = (rows.site.name,) if family.lacking().any() else ()
+    if rows.outcome.kind == "classes":
+        coef = family.with_intercepts(against_first_class(slopes), guess=True)
+        return Logistic(for_every_class(coef), guessed=guessed)
+    centre, scale = outcome_scaling(rows.schema)
+    intercept = centre + scale * family.intercepts(slopes / scale, guess=True)
+    return Linear(np.column_stack([slopes, intercept]), guessed=guessed)
+
+
 @handles(FitIntercept)
 def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
+    OWN_INTERCEPT.require(_sites_to_withhold(rows), rows.site.policy)
     family = family_of(rows, request.weight_unit)
     coef, lacking = family.with_intercepts(request.coef), family.lacking()
     hessian = family.derivatives(coef).hessian
@@ -261,7 +312,9 @@ def _shared(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
 def _derivatives(request: OfSlopes, rows: Rows, family: Family, coef: np.ndarray) -> tuple[Derivatives, float]:
     if coef.size > _MOST_TO_KEEP:
         return family.with_pearson(coef)
-    return _shared(rows, ("derivatives", coef.tobytes(), request.weight_unit), lambda: family.with_pearson(coef))
+    return _shared(
+        rows, ("derivatives", type(family), coef.tobytes(), request.weight_unit), lambda: family.with_pearson(coef)
+    )
 
 
 def _hidden(request: OfSlopes, family: Family) -> list[int]:

@@ -8,8 +8,8 @@ import numpy as np
 from dsml_flower.methods.regression import conclusions, inference
 from dsml_flower.methods.regression.estimates import Estimated, entangled, estimated, references
 from dsml_flower.methods.regression.fitting import Solution
-from dsml_flower.methods.regression.messages import FitSettings, SiteEstimates, SiteIntercept
-from dsml_flower.methods.regression.site_intercepts import own_estimates
+from dsml_flower.methods.regression.messages import FitSettings, SiteEstimates
+from dsml_flower.methods.regression.site_intercepts import Intercepts, own_estimates
 from dsml_flower.methods.regression.terms import INTERCEPT, Line
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.report.contents import Coefficient, Covariance, Estimates, Figures, Routine, SiteCoefficient
@@ -44,7 +44,7 @@ class Table:
             for place, value, error in zip(places, found.values, found.errors, strict=True)
         }
 
-    def estimates(self, intercepts: Mapping[str, SiteIntercept], crude: Mapping[Term, Solution | None]) -> Estimates:
+    def estimates(self, intercepts: Intercepts | None, crude: Mapping[Term, Solution | None]) -> Estimates:
         solution, found, rows = self.solution, self.found, []
         adjusted, unadjusted = self._figures(found, solution.freedom), dict[tuple[str | None, str], Figures]()
         changed = references(solution)
@@ -61,9 +61,8 @@ class Table:
                     place: told for place, told in self._figures(own, one.freedom).items() if place[1] in names
                 }
         for at, outcome in enumerate(self.outcomes):
-            for site, reply in intercepts.items():
-                told = inference.figures(*own_estimates(solution, reply)[at], self.family, solution.freedom)
-                rows.append(Coefficient(f"{INTERCEPT} site={site}", outcome, None, *told))
+            if intercepts is not None:
+                rows += self._site_intercepts(intercepts, at)
             for line in found.lines:
                 beside = unadjusted.get((outcome, line.name), Figures()) if line.term in crude else None
                 rows.append(
@@ -74,19 +73,30 @@ class Table:
             coefficients=rows,
             reference_class=self.base,
             collinear=[line.name for line in self.terms.lines if line.column not in fitted],
-            not_estimable=list(dict.fromkeys(row.term for row in rows if row.estimate is None)),
+            not_estimable=list(dict.fromkeys(row.term for row in rows if row.estimate is None and not row.withheld)),
             family=self.family,
             errors="model" if not solution.correction else "clustered" if self.schema.options.group else "robust",
             log_likelihood=solution.log_likelihood,
             deviance=solution.deviance,
             aic=inference.aic(solution) if plain else None,
             parameters=solution.parameters,
+            conditional_sites=solution.conditional_sites,
             sampling_weights=self.settings.weight_unit is not None,
             dispersion=1.0 if self.family == "binomial" else solution.dispersion,
             covariance=self._covariance(),
             wald_tests=list(inference.wald_tests(solution, found)),
             splines=list(inference.curves(solution, self.family, self.outcomes)),
         )
+
+    def _site_intercepts(self, intercepts: Intercepts, at: int) -> Iterator[Coefficient]:
+        for site in intercepts.sites:
+            name, outcome = f"{INTERCEPT} site={site}", self.outcomes[at]
+            if site in intercepts.shown:
+                estimate, error = own_estimates(self.solution, intercepts.shown[site])[at]
+                figures = inference.figures(estimate, error, self.family, self.solution.freedom)
+                yield Coefficient(name, outcome, None, *figures)
+            else:
+                yield Coefficient(name, outcome, None, withheld=True)
 
     def _covariance(self) -> Covariance | None:
         found = self.found
@@ -108,18 +118,18 @@ class Table:
         design = self.schema.design
         # Without a constant in the pooled model, the sites' intercepts would change it even if they were all the same.
         comparable = adjusted is not None and is_spanned((), design.model_terms, design, design.intercept)
+        is_inflated = self.family == "binomial" and not self.settings.conditional_up_to
         sites_per_row = sites / self.solution.units
         lines, rows = len(slopes) * len(self.outcomes), []
         for row in estimates.coefficients:
             if row.term in slopes:
                 figures = within.get((row.outcome, row.term), Figures())
                 is_comparable = comparable and row.term not in self.solution.of_few_patients
-                differs = is_comparable and conclusions.differs(
-                    row.figures, figures, lines, sites_per_row, self.family == "binomial"
-                )
+                differs = is_comparable and conclusions.differs(row.figures, figures, lines, sites_per_row, is_inflated)
                 row = row._replace(within_sites=figures, differs_within_sites=differs)
             rows.append(row)
-        return estimates._replace(coefficients=rows)
+        conditional_sites = estimates.conditional_sites if adjusted is None else adjusted.conditional_sites
+        return estimates._replace(coefficients=rows, conditional_sites=conditional_sites)
 
     def _is_intercept(self, line: Line) -> bool:
         """In `y ~ 0 + g`, each level of g is one."""

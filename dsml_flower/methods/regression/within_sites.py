@@ -51,6 +51,7 @@ class Adjusted(NamedTuple):
     withheld: tuple[str, ...] = ()  # the terms in which too few patients differ from their site's others
     obstacle: str | None = None  # why the adjustment was not made at all
     unsettled: tuple[str, ...] = ()  # the lines that were still moving at the last trip
+    conditional_sites: int = 0
 
 
 @dataclass
@@ -65,10 +66,11 @@ def fit_both(
     sites: Federation, rows_of: Callable[[Federation], Summed], settings: FitSettings
 ) -> tuple[Solution, Adjusted]:
     """The pooled fit, and its lines adjusted for site."""
-    if sites.outcome.kind == "classes" and _copies(sites, settings) < _FEWEST_ROWS_A_SITE * len(sites.names):
+    has_free_intercepts = sites.outcome.kind == "classes" and not settings.conditional_up_to
+    if has_free_intercepts and _copies(sites, settings) < _FEWEST_ROWS_A_SITE * len(sites.names):
         obstacle = (
             f"with fewer than {_FEWEST_ROWS_A_SITE} rows to a site, an intercept for each inflates odds ratios. "
-            "Matched sets need conditional logistic regression"
+            "The conditional likelihood, which does not, is for two classes without sampling or class weights"
         )
         return solve(rows_of(sites), sites.schema, settings), Adjusted(None, obstacle=obstacle)
     pooled = _Progress()
@@ -187,7 +189,7 @@ def _step_from_pooled(
     step = NewtonStep(point, problem.derivatives(point, sums), problem.metric)
     solution = _solution(rows, problem, step, Trial(problem.coef(point), float(loss[0]), float(sums.pearson[0])))
     if solution is not None and products:
-        solution = with_sandwich(solution, products[0], rows.patients, rows.sites)
+        solution = with_sandwich(solution, products[0], rows.patients, problem.free_intercepts(rows.sites))
     return None if solution is None else _Fit(solution, np.zeros(len(point)))
 
 
@@ -220,7 +222,9 @@ def _lines(fit: _Fit | None, thin: Thin, pooled: _Progress) -> Adjusted:
         floors = {line.name: error for line, error in zip(in_pooled.lines, in_pooled.errors, strict=True)}
         errors = np.maximum(errors, [floors[name] if name in few else 0 for name in names]) * (errors > 0)
     lines = lines._replace(errors=errors * (named & settled))
-    return Adjusted(lines, fit.solution.freedom, thin.names, unsettled=unsettled)
+    return Adjusted(
+        lines, fit.solution.freedom, thin.names, unsettled=unsettled, conditional_sites=fit.solution.conditional_sites
+    )
 
 
 def _confounded(within: Solution, pooled: Solution) -> set[int]:

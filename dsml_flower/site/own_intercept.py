@@ -1,0 +1,17 @@
+"""A site whose intercept was withheld from a model fits it again, for its own predictions."""
+
+from dataclasses import replace
+
+from dsml_flower.models.predictors import Adjusted, Linear, Predictor
+from dsml_flower.site.handlers import own_trainer_for
+from dsml_flower.site.site import Rows
+
+
+def at_own_site(predictor: Predictor, rows: Rows) -> Predictor:
+    """The function for this site's patients. `rows` are those that the model was trained on here."""
+    plain, site = predictor.plain, rows.site.name
+    if not (isinstance(plain, Linear) and site in plain.withheld and len(rows.y)):
+        return predictor.near(site)
+    settings, fit = own_trainer_for("intercept")
+    own = fit(settings(slopes=plain.coef[:, :-1].tolist()), rows)
+    return replace(predictor, inner=own) if isinstance(predictor, Adjusted) else own
