@@ -8,14 +8,14 @@ from dsml_flower.disclosure.hat_matrix import ModelRows
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import telling_in
-from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.rule import Limit, Refusal, Rule
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
 # From the totals follow the sum of the withheld sites' means, and that of their squares.
-_SITES_TO_HIDE_MEANS = 3
+SITES_TO_HIDE_MEANS = 3
 _SITES_TO_HIDE_A_COUNT = 2
 
 
@@ -43,29 +43,40 @@ class OwnEstimates(Rule):
         )
 
 
-class OwnIntercept(Rule):
-    """A site whose intercept is withheld takes part all the same, since the slopes' sums do not hold it."""
+class OwnIntercept(Limit[int]):
+    """A site whose intercept is withheld takes part all the same, since the slopes' sums do not hold it.
+
+    The evidence is what `sites_to_withhold` gives. The coordinator asks for that first, and so meets no refusal.
+    """
 
     setting = "min-rows"
     promise = "A site's intercept is withheld if it has fewer patients, or fewer than min-group-rows of an outcome."
 
+    def judge(self, evidence: int, policy: Policy) -> Refusal | None:
+        return self.refusal(policy, "too few patients stand behind its intercept.") if evidence else None
+
     def sites_to_withhold(self, table: Table, schema: Schema, sizes: Sizes, policy: Policy) -> int:
         """0 if the site's intercept may leave. Otherwise, among how many withheld ones it is hidden."""
-        if not ENOUGH_PATIENTS.allows(sizes._replace(held_back=None, held_back_patients=None), policy):
-            return _SITES_TO_HIDE_MEANS
+        if not ENOUGH_PATIENTS.allows(sizes, policy):
+            return SITES_TO_HIDE_MEANS
         if NO_DOMINANT_VALUE.in_own_outcome(table, schema, policy):
-            return _SITES_TO_HIDE_MEANS
+            return SITES_TO_HIDE_MEANS
         # No patient with an outcome must look like a few.
         if policy.min_group_rows > 1 and np.any(_patients_by_outcome(table, schema) < policy.min_group_rows):
             return _SITES_TO_HIDE_A_COUNT
         return 0
 
-    def withheld(self, sites_to_withhold: Mapping[str, int], rows: Mapping[str, int]) -> set[str]:
+    def withheld(self, sites_to_withhold: Mapping[str, int], rows: Mapping[str, int], policy: Policy) -> set[str]:
         """Those that ask for it. If they are too few to hide among each other, the smallest of the rest too."""
-        asking = [site for site, count in sites_to_withhold.items() if count]
-        others = sorted((site for site, count in sites_to_withhold.items() if not count), key=rows.__getitem__)
-        lacking = max(max(sites_to_withhold.values()) - len(asking), 0)
-        return {*asking, *others[:lacking]}
+        withheld = {site for site, count in sites_to_withhold.items() if count}
+        if not withheld:
+            return withheld
+        fewest = max(sites_to_withhold.values())
+        for site in sorted((site for site in sites_to_withhold if site not in withheld), key=rows.__getitem__):
+            if len(withheld) >= fewest and sum(rows[hidden] for hidden in withheld) >= policy.min_rows:
+                break
+            withheld.add(site)
+        return withheld
 
 
 OWN_ESTIMATES = OwnEstimates()

@@ -72,6 +72,7 @@ def test_more_classes_have_free_intercepts_and_a_note():
     assert any("inflate each log odds ratio by about 3%" in note for note in notes)
 
 
+@pytest.mark.filterwarnings("ignore:.*baseline")
 def test_a_small_sites_intercept_is_never_asked_for_and_stays_in_its_own_model(tmp_path):
     frame = centres()
     sites = {site: rows.drop(columns="site") for site, rows in frame.groupby("site")}

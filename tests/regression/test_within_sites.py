@@ -164,9 +164,13 @@ def test_no_total_is_asked_for_to_which_only_two_sites_would_add(tmp_path):
 
 
 def test_matched_pairs_get_no_inflated_odds_ratio():
-    report = fit(cohort((20, 20)).assign(site=np.repeat(np.arange(20), 2).astype(str)), "age").report
-    assert report["coefficients"][1]["within_sites"] is None
-    assert any("conditional logistic" in told for told in report["warnings"])
+    pairs = cohort((20, 20)).assign(site=np.repeat(np.arange(20), 2).astype(str))
+    differences = pairs.groupby("site")[["age", "died"]].diff().dropna().query("died != 0")
+    conditional = sm.Logit(differences.died > 0, differences[["age"]]).fit(disp=0)
+    assert_within(fit(pairs, "age").report, conditional, ["age"])
+    weighted = fit(pairs, "age", class_weight="balanced").report
+    assert weighted["coefficients"][1]["within_sites"] is None
+    assert any("conditional likelihood" in told for told in weighted["warnings"])
 
 
 def test_a_term_that_varies_far_more_between_sites_than_within_them_is_still_adjusted():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
+from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT, SITES_TO_HIDE_MEANS
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.conditional import Conditional
@@ -49,6 +49,7 @@ from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
 from dsml_flower.models.matrix import Derivatives
 from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.site.cohorts import may_give_own_figures
 from dsml_flower.site.handlers import handler_for, handles, trains_alone
 from dsml_flower.site.leverage import among_others, matrix_of, model_rows, would_stand_out
 from dsml_flower.site.site import Rows
@@ -215,7 +216,10 @@ def tell_about_intercept(request: AskAboutIntercept, rows: Rows) -> InterceptTer
 
 
 def _sites_to_withhold(rows: Rows) -> int:
-    return OWN_INTERCEPT.sites_to_withhold(rows.training, rows.schema, rows.sizes, rows.site.policy)
+    count = OWN_INTERCEPT.sites_to_withhold(rows.training, rows.schema, rows.sizes, rows.site.policy)
+    if not count and not may_give_own_figures(rows):
+        return SITES_TO_HIDE_MEANS
+    return count
 
 
 @handles(SumForIntercept)
@@ -276,7 +280,10 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
     terms = Terms(schema, schema.outcome.kind == "survival", settings.reference)
     lines = [(at, line.column) for at in range(functions_of(schema)) for line in terms.lines if line.term]
     parameters = len(terms.lines) * functions_of(schema)
-    if not OWN_ESTIMATES.may_leave(rows.training, model_rows(rows), schema, rows.sizes, parameters, rows.site.policy):
+    may_leave = OWN_ESTIMATES.may_leave(
+        rows.training, model_rows(rows), schema, rows.sizes, parameters, rows.site.policy
+    )
+    if not (may_leave and may_give_own_figures(rows)):
         return SiteEstimates(estimates=(), errors=(), freedom=None)
 
     def total(asked: Any) -> Any:

@@ -107,9 +107,9 @@ def own_estimates(solution: Solution, reply: SiteIntercept) -> list[tuple[float,
 def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> Iterator[str]:
     if intercepts.withheld:
         yield (
-            f"The intercept is withheld at {sites_named(intercepts.withheld)}: too few patients stand behind it or "
-            "behind one of its outcomes, or it would give such a site's by difference. All their patients are in the "
-            "other estimates, and each site keeps its own intercept in its copy of the model."
+            f"The intercept is withheld at {sites_named(intercepts.withheld)}: it would show a few patients, alone or "
+            "by difference from other figures. All their patients are in the other estimates, and each site keeps its "
+            "own intercept in its copy of the model."
         )
     if solution.conditional_sites:
         yield (
