@@ -17,7 +17,7 @@ from dsml_flower.disclosure.leverage import (
     rough_size,
     row_weights,
 )
-from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES, SiteAmongOthers
 from dsml_flower.federation.declarations import Kind
@@ -106,6 +106,11 @@ def would_stand_out(rows: Rows) -> bool:
     return rows.on_totals and not HIDDEN_MEANS.allows(among_others(rows), rows.site.policy)
 
 
+def may_add_within_sites(rows: Rows) -> bool:
+    """A site of a few patients says so whatever it holds, as one of none does."""
+    return FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy) or outcome_varies(rows.y, rows.schema)
+
+
 @handles(FindDoubts)
 def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
     """The columns have no agreed scaling yet, and leverage needs none, so the site takes its own."""
@@ -123,7 +128,7 @@ def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
     everyone = model_rows(rows, schema)
 
     def is_in_doubt(held_back: HeldBack) -> bool:
-        if not (rows.on_totals and LOW_LEVERAGE.applies(policy) and table.rows):
+        if not (rows.on_totals and LOW_LEVERAGE.applies(policy)):
             return False
         if _is_tiny(rows):
             return True
@@ -137,7 +142,7 @@ def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
         apart.append(NO_THIN_LINES.measure(everyone.X.take(part), patients, request.enough))
     return Doubts(
         rows=len(rows.y),
-        sites=np.array([*map(is_in_doubt, request.fits), _outcome_varies(rows.y, schema), would_stand_out(rows)], int),
+        sites=np.array([*map(is_in_doubt, request.fits), may_add_within_sites(rows), would_stand_out(rows)], int),
         apart=NO_THIN_LINES.without_few(np.array(apart), min(rows.least, request.enough)),
         sizes=np.array(sizes, object).reshape(-1, 3),
     )
@@ -147,14 +152,12 @@ def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
 def sum_products(request: SumProducts, rows: Rows) -> Products:
     """A site whose rules are for its own rows adds nothing, since they have not been judged yet."""
     policy, shape = rows.site.policy, request.shapes(rows.schema)["products"]
-    if not len(rows.y) or (LOW_LEVERAGE.applies(policy) and not rows.on_totals):
+    if LOW_LEVERAGE.applies(policy) and not rows.on_totals:
         return Products(rows=len(rows.y), products=np.zeros(shape))
     if request.adjustment and rows.on_totals:
         HIDDEN_MEANS.require(among_others(rows), policy)
-    fits = _fits(request, rows)
     with np.errstate(all="ignore"):
-        matrices = [fit.products() for fit in fits]
-    NARROW_HESSIAN.require(Hessian(_columns_in_use(fits[0]), sizes_in_total(rows.header)), policy)
+        matrices = [fit.products() for fit in _fits(request, rows)]
     if request.adjustment:
         matrices.append(model_rows(rows).between_products())
     products = np.array(matrices)
@@ -167,7 +170,7 @@ def sum_products(request: SumProducts, rows: Rows) -> Products:
 @handles(JudgeTerms)
 def judge_terms(request: JudgeTerms, rows: Rows) -> Objections:
     policy, flags = rows.site.policy, np.zeros(request.shapes(rows.schema)["sites"], int)
-    if not (rows.on_totals and LOW_LEVERAGE.applies(policy) and len(rows.y)):
+    if not (rows.on_totals and LOW_LEVERAGE.applies(policy)):
         return Objections(rows=len(rows.y), sites=flags)
     roots = request.roots.copy()
     roots[:, request.hidden, :] = 0
@@ -190,12 +193,7 @@ def _is_tiny(rows: Rows) -> bool:
     return HIDDEN_MEANS.is_tiny(rows.sizes.patients, rows.site.policy)
 
 
-def _columns_in_use(fit: ModelRows) -> int:
-    """As the gate counts those of a Hessian."""
-    return int(np.count_nonzero(fit.X.varies())) + (not fit.within_site)
-
-
-def _outcome_varies(y: np.ndarray, schema: Schema) -> bool:
+def outcome_varies(y: np.ndarray, schema: Schema) -> bool:
     """Otherwise the site's own intercept fits every row, and the rows add nothing to the slopes."""
     if not len(y):
         return False
@@ -219,7 +217,7 @@ def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
         fit = _in_fit(everyone, rows, rows.schema, held_back)
         if request.within_sites:
             weights = fit.weights
-            if not _outcome_varies(rows.y[weights > 0], rows.schema):
+            if not outcome_varies(rows.y[weights > 0], rows.schema):
                 weights = np.zeros(len(weights))
             shows_intercept = rows.outcome.kind != "survival" and not _is_tiny(rows)
             fit = replace(fit, weights=weights, within_site=True, shows_intercept=shows_intercept)

@@ -6,9 +6,10 @@
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from dsml_flower.disclosure.leverage import (
 )
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
-from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian, Sizes
+from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.federation.leverage_messages import FindDoubts, HeldBack, JudgeColumns, JudgeTerms, SumProducts
@@ -44,20 +45,24 @@ Result = TypeVar("Result")
 _MOST_OFFSET, _MOST_SCALE = 16, 2**12
 
 
+class _Summed(NamedTuple):
+    model: Schema
+    products: dict[HeldBack, np.ndarray]
+
+
 class LeverageCheck:
     def __init__(self, method: Method, split: Split, chooses: bool, policy: Policy) -> None:
         """A study that `chooses` settings from held-back scores has folds within its folds."""
         kinds = set(kinds_of(*method.replies()))
         self.policy, self._split, self._fits = policy, split, _fits_of(split, chooses)
-        self._has_hessians = "hessians" in kinds
         # Beside cluster means, a gradient is of kernel values. A method that declares nothing may send any sums.
-        self._is_linear = self._has_hessians or not kinds or ("gradients" in kinds and "means" not in kinds)
+        self._is_linear = "hessians" in kinds or not kinds or ("gradients" in kinds and "means" not in kinds)
         self._holds_rows = "rows" in kinds  # which a site has allowed in so many words
         self._site_intercepts = bool(getattr(method, "site_intercepts", False))
         self._in_doubt: tuple[HeldBack, ...] = ()
         self._rough: Schema | None = None  # in which the products can be asked for with the columns' totals
         self._has_thin_column = False
-        self._products: tuple[Schema, np.ndarray] | None = None
+        self._summed: list[_Summed] = []
         self._agreed: Schema | None = None
         self.doubts = LeverageDoubts()
 
@@ -71,7 +76,7 @@ class LeverageCheck:
         if lacks_knots:
             lines = (tuple(replace(factor, df=0, knots=()) for factor in term) for term in model.design.model_terms)
             model = with_terms(model, Formula(tuple(dict.fromkeys(lines)), True))
-        if not self._has_hessians and self._is_too_wide(model, sites):
+        if model.design.width > 2 * MAX_PARAMETERS:  # a draft has more columns than the model
             return
         least = self.policy.min_group_rows
         total = sites.under(model).total(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=least))
@@ -97,16 +102,24 @@ class LeverageCheck:
         """The unweighted means and scales of all rows."""
         self._agreed = agreed
 
-    def settle(self, sites: Federation) -> None:
-        """A trip of its own, in the rare case that the products could not ride, or did in too rough a scaling."""
+    def settle(self, sites: Federation, by_fold: Mapping[int, Schema]) -> None:
+        """A trip of its own, in the rare case that the products could not ride, or that a fold has a simpler model."""
         assert self._agreed is not None
-        if self._products is not None and self._products[0] is self._rough:
-            was_clipped = np.abs(self._products[1]).max() >= LARGEST / 4
-            if was_clipped or not _is_near(self._products[0], self._agreed, sites.rows):
-                self._products = None
-        model = _spanning(sites.schema)
-        if self._products is None and self._needs_products(model, sites):
-            self._sum_products(sites.under(model))
+        if _is_too_wide(sites.design.width, sites, self.policy):
+            self._in_doubt = ()  # the gate refuses such a Hessian. Without one, only each column is judged
+        fits_by_model: list[tuple[Schema, list[HeldBack]]] = []
+        for fold, schema in by_fold.items():
+            if schema.design.names != sites.design.names:
+                fits_by_model.append((as_published(schema), [fit for fit in self._in_doubt if fit[:1] == (fold,)]))
+        simpler = {fit for _, fits in fits_by_model for fit in fits}
+        others = [fit for fit in self._in_doubt if fit not in simpler]
+        if self._summed and self._is_precise(self._summed[0], sites):
+            model, products = self._summed[0]
+            self._summed = [_Summed(model, {fit: products[fit] for fit in others})]
+        else:
+            self._summed = []
+            fits_by_model.insert(0, (_spanning(sites.schema), others))
+        sites.together([(model, partial(self._sum_products, fits)) for model, fits in fits_by_model if fits])
 
     def verdict(self, sites: Federation) -> None:
         """It shares the method's first trip, and must go first in it."""
@@ -114,37 +127,34 @@ class LeverageCheck:
         jobs: list[tuple[Schema, Callable[[Federation], Any]]] = []
         if not self._holds_rows and judged_columns(self._agreed):
             jobs.append((_spanning(specified(self._agreed, sites.design.knots)), self._judge_columns))
-        if self._products is not None:
-            jobs.append((self._products[0], self._judge_terms))
+        jobs += [(model, partial(self._judge_terms, products)) for model, products in self._summed if products]
         sites.together(jobs)
 
     def _beside(self, sites: Federation, job: Callable[[Federation], Result], model: Schema | None) -> Result:
-        if model is None or self._has_thin_column or not self._needs_products(model, sites):
+        if model is None or not self._in_doubt or self._has_thin_column:
             return job(sites)
-        return sites.together([(sites.schema, job), (model, self._sum_products)])[0]
+        if _is_too_wide(model.design.width + 1, sites, self.policy):
+            return job(sites)
+        return sites.together([(sites.schema, job), (model, partial(self._sum_products, self._in_doubt))])[0]
 
-    def _needs_products(self, model: Schema, sites: Federation) -> bool:
-        if self._has_hessians:  # a wider one is refused
-            return bool(self._in_doubt) and model.design.width <= MAX_PARAMETERS
-        return bool(self._in_doubt) and not self._is_too_wide(model, sites)
-
-    def _is_too_wide(self, model: Schema, sites: Federation) -> bool:
-        """For a method without a Hessian. Its products could then be solved for the rows."""
-        columns = model.design.width + 1
-        return columns > MAX_PARAMETERS or not NARROW_HESSIAN.allows(Hessian(columns, _sizes(sites)), self.policy)
+    def _is_precise(self, summed: _Summed, sites: Federation) -> bool:
+        assert self._agreed is not None
+        if summed.model is not self._rough:
+            return True
+        was_clipped = any(np.abs(matrix).max() >= LARGEST / 4 for matrix in summed.products.values())
+        return not was_clipped and _is_near(summed.model, self._agreed, sites.rows)
 
     def _within_sites(self, model: Schema) -> bool:
         return self._site_intercepts or model.outcome.kind == "survival"
 
-    def _sum_products(self, sites: Federation) -> None:
-        total = sites.total(SumProducts(fits=self._in_doubt, within_sites=self._within_sites(sites.schema)))
-        self._products = sites.schema, total.products
+    def _sum_products(self, fits: Sequence[HeldBack], sites: Federation) -> None:
+        total = sites.total(SumProducts(fits=tuple(fits), within_sites=self._within_sites(sites.schema)))
+        self._summed.append(_Summed(sites.schema, dict(zip(fits, total.products, strict=True))))
 
-    def _judge_terms(self, sites: Federation) -> None:
-        assert self._products is not None
-        roots = np.array([root_of(products) for products in self._products[1]])
-        request = JudgeTerms(fits=self._in_doubt, within_sites=self._within_sites(sites.schema), roots=roots)
-        for held_back, flags in zip(self._in_doubt, sites.total(request).sites, strict=True):
+    def _judge_terms(self, products: Mapping[HeldBack, np.ndarray], sites: Federation) -> None:
+        roots = np.array([root_of(matrix) for matrix in products.values()])
+        request = JudgeTerms(fits=tuple(products), within_sites=self._within_sites(sites.schema), roots=roots)
+        for held_back, flags in zip(products, sites.total(request).sites, strict=True):
             names = [name for name, count in zip(possible_causes(sites.schema), flags, strict=False) if count]
             self._require(LOW_LEVERAGE, Carried(names, in_fold=bool(held_back)))
 
@@ -160,8 +170,11 @@ class LeverageCheck:
             raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}") from None
 
 
-def _sizes(sites: Federation) -> Sizes:
-    return Sizes(sites.rows, sites.rows, None, None)
+def _is_too_wide(columns: int, sites: Federation, policy: Policy) -> bool:
+    """The products could then be solved for the rows, as a Hessian could. They are not asked for."""
+    assert sites.header.census is not None
+    sizes = sites.header.census.sizes(sites.header.split)
+    return columns > MAX_PARAMETERS or not NARROW_HESSIAN.allows(Hessian(columns, sizes), policy)
 
 
 def _fits_of(split: Split, chooses: bool) -> tuple[HeldBack, ...]:

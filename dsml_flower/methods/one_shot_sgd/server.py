@@ -23,6 +23,7 @@ from dsml_flower.methods.regression.messages import Quadratic, require_narrow
 from dsml_flower.methods.regression.newton import Penalty
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.wording.errors import InputError
+from dsml_flower.wording.text import sites_named
 
 WHEN_REPEATED = "one-shot SGD is FedAvg: each round starts from the last average."
 _COST_OF_A_COLUMN = 15  # in a matrix product's multiply-adds: each update waits for the one before
@@ -62,7 +63,11 @@ class OneShotSGD(Tunable):
             weighted = self.weighted and self.merge == "average"
             coef = self.merged(sites, sites.total(self.request(sites, coef, number), weighted))
         repeated = self.rounds > 1 and self.merge == "average"
-        return Fit(Logistic(coef), notes=[f"With {self.rounds} rounds, {WHEN_REPEATED}"] * repeated)
+        notes = [f"With {self.rounds} rounds, {WHEN_REPEATED}"] if repeated else []
+        left_out = [] if self.weighted else [site for site in sites.names if site not in _in_a_plain_mean(sites)]
+        if left_out:
+            notes.append(f"The plain mean is without {sites_named(left_out)}, of a few patients or none.")
+        return Fit(Logistic(coef), notes=notes)
 
     def request(self, sites: Federation, coef: np.ndarray, number: int) -> SGDRequest:
         if self.merge == "average":
@@ -75,7 +80,7 @@ class OneShotSGD(Tunable):
         if isinstance(total, WeightedCoefficients):
             return total.coef / total.copies
         if self.merge == "average":
-            return total.coef / (total.rows if self.weighted else len(sites.names))
+            return total.coef / (total.rows if self.weighted else len(_in_a_plain_mean(sites)))
         # One-hot columns leave flat directions, so scikit-learn's default penalty is the least that is used.
         strengths = np.append(np.full(sites.design.width, max(1.0, self.l2 * sites.rows)), 0)
         coef = np.linalg.solve(Penalty(sites.outcome.count, strengths).add_to(total.hessian.copy()), total.moment)
@@ -98,3 +103,11 @@ class OneShotSGD(Tunable):
             "The sites' class mixes differ widely, and an average of their models will do badly. Use "
             "⟦strategy=newton⟧ for the pooled fit, or ⟦merge=curvature⟧ to keep to one training trip.",
         ]
+
+
+def _in_a_plain_mean(sites: Federation) -> list[str]:
+    """A site of a few patients sends zeros for it, since it must look like a site of none."""
+    names = [site for site, member in sites.members.items() if not member.is_small]
+    if not names:
+        raise InputError("Each site has only a few patients, so none can give a model. Leave out ⟦weighted=False⟧.")
+    return names

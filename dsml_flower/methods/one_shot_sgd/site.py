@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.methods.one_shot_sgd.messages import (
     Coefficients,
@@ -73,6 +74,8 @@ def _require_low_leverage(rows: Rows) -> None:
 @handles(RunSGD)
 def run_sgd(request: RunSGD, rows: Rows) -> Coefficients:
     _require_low_leverage(rows)
+    if rows.on_totals and not rows.header.weighted and FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy):
+        return Coefficients(rows=len(rows.y), coef=np.zeros(request.coef.shape))  # as a site of no rows sends
     return Coefficients(rows=len(rows.y), coef=descend(request.settings, rows, request.coef, request.round))
 
 

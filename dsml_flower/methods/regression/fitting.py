@@ -160,13 +160,15 @@ class Problem:
         """A row with a sampling weight is one patient, whatever its weight."""
         return float(self.merged.rows if self.settings.weight_unit else self.merged.constants[0])
 
-    @property
-    def conditional_sites(self) -> int:
-        return round(self.merged.constants[3])
+    def conditional_sites(self, sites: int) -> int:
+        """A site without rows sends zeros, and so counts as a small one does."""
+        if not (self.profiled and self.settings.conditional_up_to):
+            return 0
+        return sites - round(self.merged.constants[3])
 
     def free_intercepts(self, sites: int) -> int:
         """The sites that have an intercept in the likelihood."""
-        return sites - self.conditional_sites if self.settings.site_intercepts else 0
+        return sites - self.conditional_sites(sites) if self.settings.site_intercepts else 0
 
     def coef(self, point: np.ndarray) -> np.ndarray:
         return _coef(self.terms, self.columns, point)
@@ -296,7 +298,7 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
         copies=copies,
         units=rows.patients or copies,
         parameters=parameters,
-        conditional_sites=problem.conditional_sites,
+        conditional_sites=problem.conditional_sites(rows.sites),
         log_likelihood=log_likelihood,
         deviance=deviance,
         dispersion=dispersion,

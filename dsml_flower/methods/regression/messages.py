@@ -71,7 +71,7 @@ class Start(Sums):
 
     hessian: _Hessian
     moment: _Moment
-    constants: Annotated[  # the last two: twice what its intercept gains, and whether its likelihood is conditional
+    constants: Annotated[  # the last two: twice what its intercept gains, and 0 if its likelihood is conditional
         np.ndarray,
         Discloses("moments", "the sum of the weights, and of a count's log factorials"),
         Discloses("gradients", "how badly a trial model fits (its loss)"),
@@ -150,6 +150,7 @@ class WithinSiteCounts(Counted):
 
 class CountWithinSites(SumsRequest[WithinSiteCounts], name="newton.CountWithinSites"):
     doing = "counting the rows that differ within a site"
+    counts_sites = True
 
     enough: PositiveInt  # a site counts no further
 

@@ -51,7 +51,14 @@ from dsml_flower.models.matrix import Derivatives
 from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.site.cohorts import may_give_own_figures
 from dsml_flower.site.handlers import handler_for, handles, trains_alone
-from dsml_flower.site.leverage import among_others, matrix_of, model_rows, would_stand_out
+from dsml_flower.site.leverage import (
+    among_others,
+    matrix_of,
+    may_add_within_sites,
+    model_rows,
+    outcome_varies,
+    would_stand_out,
+)
 from dsml_flower.site.site import Rows
 from dsml_flower.site.workspace import Value
 from dsml_flower.wording.errors import RunError
@@ -108,10 +115,9 @@ def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
 
 @handles(CountWithinSites)
 def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCounts:
-    family = family_of(rows)
     columns, outcomes = np.zeros(rows.design.width, int), np.zeros(max(rows.outcome.count, 1), int)
-    if not family.has_one_outcome():
-        columns = NO_THIN_LINES.measure(family.X, rows.training.patient_numbers, request.enough)
+    if outcome_varies(rows.y, rows.schema):
+        columns = NO_THIN_LINES.measure(matrix_of(rows), rows.training.patient_numbers, request.enough)
         for at in range(rows.outcome.count):
             outcomes[at] = min(rows.table.patients(rows.kept[rows.y == at]), request.enough)
     least = min(rows.least, request.enough)
@@ -119,7 +125,7 @@ def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCount
         rows=len(rows.y),
         columns=NO_THIN_LINES.without_few(columns, least),
         outcomes=NO_THIN_LINES.without_few(outcomes, least),
-        sites=np.array([not family.has_one_outcome(), would_stand_out(rows)], int),
+        sites=np.array([may_add_within_sites(rows), would_stand_out(rows)], int),
     )
 
 
@@ -157,7 +163,7 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
         varies = np.tile(family.X.varies(), len(coef))  # the others would be left as rounding noise
         gain = 2 * eliminate.gain(moment) if request.hidden is not None else 0.0
         hessian, moment = eliminate.both(hessian) * np.outer(varies, varies), eliminate.left(moment) * varies
-    constants = np.array([family.weights.sum(), family.saturated(), gain, _is_conditional(request, rows)])
+    constants = np.array([family.weights.sum(), family.saturated(), gain, not _is_conditional(request, rows)])
     return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=constants)
 
 

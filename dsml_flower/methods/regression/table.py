@@ -45,7 +45,7 @@ class Table:
         }
 
     def estimates(self, intercepts: Intercepts | None, crude: Mapping[Term, Solution | None]) -> Estimates:
-        solution, found, rows = self.solution, self.found, []
+        solution, found, rows = self.solution, self.found, list[Coefficient]()
         adjusted, unadjusted = self._figures(found, solution.freedom), dict[tuple[str | None, str], Figures]()
         changed = references(solution)
         for term, one in crude.items():
