@@ -19,7 +19,7 @@ newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes describe.FindOutliers
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
-newton.ExamineWeights newton.CountWithinSites
+newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 gaps.FindGaps gaps.SitesWithGaps

@@ -88,6 +88,11 @@ def prepare(
             f"Site {quoted(plain.guessed[0])} lacked an outcome in training, so its baseline is not estimable, and "
             "these risks rest on a guess."
         )
+    if isinstance(plain, Linear) and plain.withheld and not plain.site_intercepts:
+        notes.append(
+            f"Site {quoted(plain.withheld[0])} withheld its baseline, so a new site's was used. The site's own copy of "
+            "the model has its own."
+        )
     exposure = None if options.exposure is None else table.column(options.exposure).values
     if exposure is not None and (unusable := int(np.sum(~(exposure >= 0)))):
         warnings.append(f"{counted(unusable, 'row')} got no expected count: the exposure is missing or negative.")

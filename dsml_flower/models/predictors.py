@@ -95,6 +95,7 @@ class Linear(Predictor):
     coef: np.ndarray  # (functions, width + 1), the intercept last
     site_intercepts: Arrays = field(default_factory=dict)
     guessed: tuple[str, ...] = ()  # the sites whose intercept was not estimable
+    withheld: tuple[str, ...] = ()  # the sites that kept theirs. Each has a new site's in its place
 
     def decision(self, X: np.ndarray) -> np.ndarray:
         values = X @ self.coef[:, :-1].T + self.coef[:, -1]
@@ -111,19 +112,22 @@ class Linear(Predictor):
                 f"The model has no baseline for site {quoted(site)}, only for {listed(self.site_intercepts)}."
             )
         coef = np.column_stack([self.coef[:, :-1], self.site_intercepts[site]])
-        return type(self)(coef, guessed=(site,) * (site in self.guessed))
+        return type(self)(coef, guessed=(site,) * (site in self.guessed), withheld=(site,) * (site in self.withheld))
 
     def unscaled(self, design: Design) -> Self:
         """The same function of columns that `design` has not centred and scaled."""
         centres, scales = design.scalings()
         slopes = self.coef[:, :-1] / scales
         intercepts = {site: own - slopes @ centres for site, own in self.site_intercepts.items()}
-        return type(self)(np.column_stack([slopes, self.coef[:, -1] - slopes @ centres]), intercepts, self.guessed)
+        coef = np.column_stack([slopes, self.coef[:, -1] - slopes @ centres])
+        return replace(self, coef=coef, site_intercepts=intercepts)
 
     def _arrays(self) -> Arrays:
         arrays = {"coef": self.coef} | ({"guessed": np.array(self.guessed)} if self.guessed else {})
         if not self.site_intercepts:
             return arrays
+        if self.withheld:
+            arrays["withheld"] = np.array(self.withheld)
         names, intercepts = zip(*self.site_intercepts.items(), strict=True)
         return arrays | {"sites": np.array(names), "site_intercepts": np.array(intercepts)}
 
@@ -135,7 +139,8 @@ class Linear(Predictor):
             return cls(coef, guessed=guessed)
         sites = checked(arrays, "sites", (None,), "U").tolist()
         intercepts = checked(arrays, "site_intercepts", (len(sites), len(coef)))
-        return cls(coef, dict(zip(sites, intercepts, strict=True)), guessed)
+        withheld = tuple(checked(arrays, "withheld", (None,), "U").tolist()) if "withheld" in arrays else ()
+        return cls(coef, dict(zip(sites, intercepts, strict=True)), guessed, withheld)
 
 
 @dataclass(frozen=True, eq=False)

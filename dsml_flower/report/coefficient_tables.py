@@ -164,6 +164,7 @@ def intercepts(terms: Sequence[Coefficient], family: str) -> Grid:
     for term in filter(is_intercept, terms):
         estimate, error = ("" if value is None else significant(value) for value in term.figures[:2])
         size, interval = effect(term.figures, family, ratios.three_figures if baseline else significant)
+        size = "withheld" if term.withheld else size
         rows.append([term.term, estimate, error, size, interval] if baseline else [term.term, size, error, interval])
     return Grid(["term", "estimate", "std error", *([baseline] if baseline else []), "95% CI"], rows)
 

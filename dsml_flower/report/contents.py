@@ -187,6 +187,7 @@ class Coefficient(NamedTuple):
     within_sites: Figures | None = None  # adjusted for site as well
     differs_within_sites: bool = False  # by enough to change a conclusion
     units: int = 1  # of its column, for which the terminal and the page give the ratio
+    withheld: bool = False  # a site's intercept, by its policy
 
     @property
     def figures(self) -> Figures:
@@ -265,6 +266,7 @@ class Estimates(NamedTuple):
     by_site: list[SiteCoefficient] | None = None
     heterogeneity: list[Heterogeneity] | None = None
     sampling_weights: bool = False  # or else any weights are frequencies
+    conditional_sites: int = 0  # whose likelihood is conditional, in the model or else in its adjustment for site
 
 
 class CountRange(NamedTuple):

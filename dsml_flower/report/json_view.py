@@ -76,8 +76,10 @@ def plain(value: Any) -> Any:
             keys = {"class" if name == "outcome" else name: part for name, part in keys.items()}
             if keys.get("unadjusted", True) is None:
                 del keys["unadjusted"]
+            if isinstance(value, Coefficient) and not value.withheld:
+                del keys["withheld"]
         case Estimates():
-            del keys["sampling_weights"]  # a note says it
+            del keys["sampling_weights"], keys["conditional_sites"]  # the notes and the methods say it
             rows = [*keys["coefficients"], *(keys["by_site"] or ())]
             beside = [row[fit] for row in rows for fit in ("unadjusted", "within_sites") if row.get(fit)]
             for row in [*rows, *beside]:

@@ -183,6 +183,7 @@ def _methods(report: Report) -> Iterator[str]:
         crossed = " (an interaction with its main effects)" * any(":" in one.term for one in estimates.wald_tests)
         yield f"Unadjusted estimates came from a model of each term alone{crossed}, on the same records."
     yield from _adjusting_for_site(report, estimates)
+    yield from _small_sites(estimates)
     if estimates.heterogeneity is not None:
         told = len({one.site for one in estimates.by_site or () if not one.withheld})
         yield (
@@ -206,6 +207,17 @@ def _adjusting_for_site(report: Report, estimates: Estimates) -> Iterator[str]:
         )
     elif is_adjusted_for_site(report, estimates):
         yield f"We also adjusted the model for site, which changed no conclusion{not_adjustable(estimates)}."
+
+
+def _small_sites(estimates: Estimates) -> Iterator[str]:
+    if estimates.conditional_sites:
+        yield (
+            f"To adjust for site without the bias of small ones, we used the exact conditional likelihood at "
+            f"{counted(estimates.conditional_sites, 'site')}, and the profile likelihood at any larger one."
+        )
+    withheld = {term.term for term in estimates.coefficients if term.withheld}
+    if withheld:
+        yield f"The intercepts of {counted(len(withheld), 'site')} were withheld, and all their records were analysed."
 
 
 def not_adjustable(estimates: Estimates) -> str:

@@ -31,6 +31,7 @@ from dsml_flower.site.approvals import Approvals
 from dsml_flower.site.cohorts import recollection
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.keys import key_of, own_line
+from dsml_flower.site.own_intercept import at_own_site
 from dsml_flower.site.site import Call, Rows
 from dsml_flower.site.study_folder import MODEL, add_own_results, folder_of
 from dsml_flower.system.files import write_atomically
@@ -108,7 +109,7 @@ def _only_class(predictor: Predictor, rows: Rows) -> int | None:
 @handles(Deliver)
 def deliver(request: Deliver, rows: Rows) -> Delivered:
     predictor, out = predictor_from(request.arrays, rows.schema), rows.site.out
-    predictor = predictor.at_site(rows.site.name) if rows.table.rows else predictor.near(rows.site.name)
+    predictor = at_own_site(predictor, rows)
     small = not rows.has_enough_patients
     tried = request.tried and rows.outcome.kind == "classes" and not (small or rows.site.average_only)
     reply = Delivered(only_class=_only_class(predictor, rows) if tried else None, abstains=small)

@@ -192,7 +192,7 @@ class Session:
                 self._leverage.beside_the_terms(self.sites(), counting) if self._leverage else counting(self.sites())
             )
         if self.pool and self._leverage is not None:
-            self._leverage.settle(self.sites())
+            self._leverage.settle(self.sites(), {fold: self._schemas[fold] for fold in header.split.folds})
             self.pool.totals.leverage = self._leverage.doubts
         if header.options.class_weight:
             self._balance()

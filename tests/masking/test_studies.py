@@ -112,11 +112,12 @@ def test_a_tiny_site_takes_part_only_by_its_own_policy(strategy):
             simulate(strategy, sites, label="label", policy=policy, masked=True)
 
 
-def test_a_site_too_small_for_its_own_intercept_says_so_before_any_total():
+def test_a_site_too_small_for_its_own_intercept_takes_part_without_showing_it():
     run = simulate(
         NewtonLogistic(site_intercepts=True), LARGE | {"pisa": patients(3, 5)}, label="label", policy=KIT, min_sites=3
     )
-    assert "min-rows" in run.report["absent"][0]["cause"]
+    assert not run.report["absent"]
+    assert "(intercept) site=pisa" in [row["term"] for row in run.report["coefficients"] if row.get("withheld")]
 
 
 def test_sites_with_two_events_each_give_the_pooled_fit():
