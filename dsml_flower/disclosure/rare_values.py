@@ -1,126 +1,214 @@
-"""The columns in which a few patients stand apart, so that a Hessian has a line that only they add to."""
+"""No line of a gradient or a Hessian is a sum over only a few patients, for it would be their rows.
 
+A line belongs to a level, a class, the rows off a number's commonest value, a cell of an interaction or a stretch of
+a spline. Two folds' sums differ by the rows that one holds back, so each such part is counted too.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.disclosure.rule import LimitOnRows, Refusal, StudyRows
+from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.summaries import without_thin_columns
-from dsml_flower.tables.design import Design
-from dsml_flower.tables.formula import name_of
+from dsml_flower.tables.lines import Line, column_lines, patients_apart, patients_behind_columns, patients_by_slot
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.support import compound_terms, patients_behind
-from dsml_flower.tables.table import Table
-from dsml_flower.wording.text import listed
+from dsml_flower.tables.support import patients_behind_terms, term_lines
+from dsml_flower.tables.table import Column, Table
+from dsml_flower.wording.text import listed, printable, quoted
 
-_FIRST_ROWS = 2_000  # most columns show in these that no value can be nearly universal
-
-
-class RareValues(NamedTuple):
-    columns: list[str]
-    has_patients: bool = False  # a patient can have several rows
-    in_fold: bool = False
+_ON_THE_TOTAL = "With min-sites-in-total = 3 at three sites or more, only the total over the sites would count."
 
 
-class NoRareValues(Limit[RareValues]):
+class Support(NamedTuple):
+    """The patients behind each line, at one site or over all of them."""
+
+    schema: Schema
+    lines: list[Line]
+    patients: np.ndarray  # a row for all the study's rows, then one for each part of them that validation lays bare
+    is_total: bool = False
+    within_sites: bool = False  # each site has an intercept or a baseline hazard of its own
+
+    def only(self, wanted: Callable[[Line], bool]) -> "Support":
+        kept = [at for at, line in enumerate(self.lines) if wanted(line)]
+        return self._replace(lines=[self.lines[at] for at in kept], patients=self.patients[:, kept])
+
+    def where(self, flags: np.ndarray) -> list[Line]:
+        return list(dict.fromkeys(self.lines[at] for at in np.flatnonzero(flags)))
+
+
+class NoRareValues(LimitOnRows[Support]):
     setting = "min-group-rows"
-    promise = "Every level, class and column of a model rests on at least this many patients."
+    promise = "Every level, class and column of a model rests on at least this many patients, in each fold too."
 
-    def judge(self, evidence: RareValues, policy: Policy) -> Refusal | None:
-        if not evidence.columns:
+    def measure(self, rows: StudyRows) -> Support:
+        """For one job, in the site's own rows."""
+        return self.measure_in(rows.table, rows.schema, rows.least, rows.parts_laid_bare)
+
+    def measure_in(self, table: Table, schema: Schema, least: int, parts: Sequence[np.ndarray] = ()) -> Support:
+        """In all the table's rows, and in each mask of `parts`. No count goes past `least`."""
+        if not schema.exact:  # such a model takes a column with too few values for missing
+            table = without_thin_columns(table, least)
+        chosen = [np.ones(table.rows, bool), *parts]
+        counts = [self.measure_columns(schema, table, chosen, least), self.measure_terms(schema, table, chosen, least)]
+        return Support(schema, [*column_lines(schema), *term_lines(schema.design)], np.hstack(counts))
+
+    def measure_columns(
+        self, schema: Schema, table: Table, chosen: Sequence[np.ndarray], enough: int, within_sites: bool = False
+    ) -> np.ndarray:
+        """For each mask of `chosen` rows. A fit `within_sites` sums only what differs among a site's own rows."""
+        in_the_sums = _in_the_sums(schema, table)
+        summed = [mask & in_the_sums for mask in chosen]
+        counts = patients_behind_columns(schema, table, summed, enough)
+        lines = column_lines(schema)
+        if within_sites:
+            counts = _differing_within_the_site(schema, lines, counts, list(map(table.patients, summed)))
+        is_unlisted = np.array([line.kind == "unlisted" for line in lines], bool)
+        if is_unlisted.any():  # whether or not they would add to a sum
+            everyone = patients_behind_columns(schema, table, [np.ones(table.rows, bool)], enough)[0]
+            counts[0, is_unlisted] = everyone[is_unlisted]
+        return np.minimum(counts, enough)
+
+    def measure_terms(self, schema: Schema, table: Table, chosen: Sequence[np.ndarray], enough: int) -> np.ndarray:
+        in_the_sums = _in_the_sums(schema, table)
+        counts = patients_behind_terms(schema.design, table, [mask & in_the_sums for mask in chosen])
+        return np.minimum(counts, enough)
+
+    def is_enough(self, patients: float, policy: Policy) -> bool:
+        return patients >= policy.min_group_rows
+
+    def rare(self, evidence: Support, policy: Policy) -> list[Line]:
+        """The lines that too few of all the study's patients stand behind."""
+        return evidence.where(is_few(evidence.patients[0], policy.min_group_rows))
+
+    def thin(self, evidence: Support, policy: Policy) -> list[Line]:
+        """Those that too few stand behind in some part."""
+        return evidence.where(is_few(evidence.patients[1:], policy.min_group_rows).sum(axis=0) > 0)
+
+    def judge(self, evidence: Support, policy: Policy) -> Refusal | None:
+        """The words name a column, and never a rare value, a count or a site."""
+        if policy.min_group_rows == 1:
             return None
-        unit = "patients" if evidence.has_patients else "rows"
-        when = " once a fold is held back" if evidence.in_fold else ""
-        return self.refusal(
-            policy,
-            f"in {listed(evidence.columns)}, fewer {unit} than that have one of the levels or stand off the commonest "
-            f"value{when}, and a Hessian would reveal their rows. Merge the rare level or value with another "
-            "(⟦recode=COL:OLD=NEW⟧), leave the column out (⟦drop⟧), use ⟦complete_cases=True⟧ if the few are gaps, or "
-            "use plain one-shot-sgd.",
-        )
+        faulty = self.rare(evidence, policy)
+        faulty += [line for line in evidence.where(evidence.patients[0] > 0) if line.kind == "unlisted"]
+        if evidence.is_total and evidence.schema.outcome.count == 2:  # no event at all must look like a few
+            faulty += [line for line in evidence.where(evidence.patients[0] == 0) if line.kind == "class"]
+        if faulty:
+            sentences = list(_on_rare_lines(evidence, faulty, policy.min_group_rows))
+        else:
+            sentences = list(_on_thin_lines(self.thin(evidence, policy)))
+        if not sentences:
+            return None
+        if evidence.is_total:
+            who = "who differ from the others at their site" if evidence.within_sites else "of all sites together"
+            return self.refusal(policy, " ".join([f"it counts the patients {who}.", *sentences]))
+        return self.refusal(policy, " ".join(["it counts the site's own patients.", *sentences, _ON_THE_TOTAL]))
+
+    def is_thin_in_a_part(self, column: Column, table: Table, parts: Sequence[np.ndarray], least: int) -> bool:
+        """Before any schema: whether a level, or the rows off a number's commonest value, are few in some part."""
+        if column.levels is None:
+            indices = map(np.flatnonzero, parts)
+            counts = np.array([patients_apart(column.values, table.patient_numbers, rows, least) for rows in indices])
+        else:
+            counts = patients_by_slot(table, column.values + 1, len(column.levels) + 1, parts)  # the gaps are a level
+        return bool(is_few(counts, least).any())
 
 
 NO_RARE_VALUES = NoRareValues()
 
 
 def telling_in(table: Table, least: int, schema: Schema) -> list[str]:
-    """Among a model's predictors, their interactions and splines, and whatever else multiplies a row in its sums."""
-    if least <= 1:
+    """The columns and terms that have a line of fewer than `least` of the table's patients."""
+    if least == 1:
         return []
-    if not (contributing := schema.contributing(table)).any():
-        return []
-    table = table if contributing.all() else table.take(np.flatnonzero(contributing))
-    design, options, outcome = schema.design, schema.options, schema.outcome
-    names = [options.exposure, options.weights, None if options.has_classes else outcome.column]
-    found = columns_with_rare_values(table, least, design)
-    found += [
-        name for name in names if name and _has_few_apart(table.column(name).values, table.patient_numbers, least)
-    ]
-    if outcome.kind == "survival" and 0 < table.patients(schema.encode_outcome(table) == 1) < least:
-        found.append(outcome.column)
-    # Against an unweighted Hessian, a weighted one lays a class's own bare.
-    if outcome.weights and _has_thin_level(schema.encode_outcome(table), table.patient_numbers, least):
-        found.append(outcome.column)
-    for term in compound_terms(design):
-        behind = patients_behind(design, term, table, [np.ones(table.rows, bool)])
-        found += [name_of(term)] * bool(np.any((behind > 0) & (behind < least)))
-    return found
+    support = NO_RARE_VALUES.measure_in(table, schema, least)
+    return list(dict.fromkeys(line.name for line in support.where(is_few(support.patients[0], least))))
 
 
-def columns_with_rare_values(table: Table, least: int, design: Design | None = None) -> list[str]:
-    """Without a design, the site's own rare levels are taken to be merged as one, as its policy would have them."""
-    if least <= 1:
-        return []
-    table = without_thin_columns(table, least)
-    if design is None:
-        cells = {
-            name: (column.values, False) if column.levels is None else (_rare_as_one(column.values, least), True)
-            for name, column in table.columns.items()
-        }
-    else:
-        cells = {
-            feature.name: (column.values, False) if feature.levels is None else (design.slots_of(feature, column), True)
-            for feature, column in design.paired_with(table, design.predictors)
-            if feature.levels is not None or column.levels is None
-        }
-    return [
-        name
-        for name, (values, levels) in cells.items()
-        if (_has_thin_level if levels else _has_few_apart)(values, table.patient_numbers, least)
-    ]
+def _in_the_sums(schema: Schema, table: Table) -> np.ndarray:
+    return schema.contributing(table) & schema.outcome.usable(schema.encode_outcome(table))
 
 
-def _rare_as_one(levels: np.ndarray, least: int) -> np.ndarray:
-    rare = np.bincount(levels + 1)[levels + 1] < least
-    return np.where(rare & (levels >= 0), levels.max() + 1, levels)
-
-
-def _has_thin_level(slots: np.ndarray, groups: np.ndarray | None, least: int) -> bool:
-    """A reference level counts too: its line is the intercept's less the other levels'."""
-    slots, width = slots + 1, int(slots.max()) + 2
-    if groups is not None:
-        slots = np.unique(groups.astype(np.int64) * width + slots) % width
-    patients = np.bincount(slots)
-    return bool(np.any((patients > 0) & (patients < least)))
-
-
-def _has_few_apart(values: np.ndarray, groups: np.ndarray | None, least: int) -> bool:
-    """A column less its commonest value times the intercept's line leaves the other rows alone."""
-    present = ~np.isnan(values)
-    for rows in (present, np.ones(len(values), bool))[: 2 - bool(present.all())]:  # a gap is imputed as one more value
-        cells, owners = np.nan_to_num(values[rows], nan=np.inf), None if groups is None else groups[rows]
-        if not len(cells) or _patients_apart(cells[:_FIRST_ROWS], owners) >= least:
+def _differing_within_the_site(
+    schema: Schema, lines: list[Line], counts: np.ndarray, patients: list[int]
+) -> np.ndarray:
+    """Against the site's intercept, a level stands for its patients or for all the others, whichever are fewer."""
+    counts = counts.copy()
+    is_class = np.array([line.kind == "class" for line in lines], bool)
+    if schema.outcome.kind == "classes" and np.count_nonzero(counts[0, is_class]) < 2:
+        counts[:, ~is_class] = 0  # the intercept takes up all its rows
+        return counts
+    for at, line in enumerate(lines):
+        if line.kind not in ("level", "other", "gaps"):
             continue
-        if 0 < _patients_apart(cells, owners) < least:
-            return True
-    return False
+        others = np.array(patients) - counts[:, at]
+        if others[0] == 0:
+            counts[:, at] = 0
+        else:
+            counts[:, at] = np.where(others > 0, np.minimum(counts[:, at], others), counts[:, at])
+    return counts
 
 
-def _patients_apart(cells: np.ndarray, owners: np.ndarray | None) -> int:
-    """The fewest patients who have a row off one value, whichever value that is."""
-    if owners is None:
-        return len(cells) - int(np.unique(cells, return_counts=True)[1].max())
-    _, first, patient = np.unique(owners[: len(cells)], return_index=True, return_inverse=True)
-    steady = np.bincount(patient, cells != cells[first][patient]) == 0
-    return len(first) - int(np.unique(cells[first][steady], return_counts=True)[1].max(initial=0))
+def _on_rare_lines(evidence: Support, faulty: list[Line], least: int) -> Iterator[str]:
+    def names(*kinds: str) -> list[str]:
+        return list(dict.fromkeys(line.name for line in faulty if line.kind in kinds))
+
+    for column in names("level", "other", "class", "unlisted"):
+        yield _on_rare_value(evidence, column, least)
+    if gaps := names("gaps"):
+        yield (
+            f"Fewer patients than that lack {listed(gaps)}. "
+            "Leave out their rows (⟦complete_cases=True⟧) or the column (⟦drop⟧)."
+        )
+    if numbers := names("number"):
+        is_needed = any(map(evidence.schema.has_role, numbers))
+        remedy = "Add rows in which it differs" if is_needed else "Leave it out (⟦drop⟧, ⟦formula⟧)"
+        yield (
+            f"In {listed(numbers)}, fewer patients than that stand off the commonest value, and the sums would reveal "
+            f"their rows. {remedy}."
+        )
+    if terms := names("term"):
+        yield (
+            f"In {listed(terms)}, a cell or a stretch has fewer patients than that, and the sums would reveal their "
+            "rows. Merge levels (⟦recode=COL:OLD=NEW⟧), use fewer knots, or leave the term out (⟦formula⟧)."
+        )
+
+
+def _on_rare_value(evidence: Support, name: str, least: int) -> str:
+    """A rare value and one that `levels` lacks get the same words, or a list could ask whether anyone has a value."""
+    schema, column = evidence.schema, evidence.only(lambda line: line.name == name)
+    ample = column.where(column.patients[0] >= least)
+    is_declared = bool(schema.options.levels_of(name))
+    if column.is_total and not is_declared and any(line.kind == "unlisted" for line in ample):
+        return (
+            f"No site has enough patients to name some values of {quoted(name)}, and a regression neither merges "
+            f"values nor leaves their rows out. List all its values, as in ⟦levels={printable(name)}=V,V⟧; they then "
+            "count over all sites. Merge one that is rare there too with another (⟦recode=COL:OLD=NEW⟧)."
+        )
+    if name == schema.outcome.column and schema.outcome.kind == "survival":
+        return f"Fewer patients than that, or none, have the event in {quoted(name)}. Check ⟦positive⟧, or add rows."
+    unlisted = ", or is not in ⟦levels⟧" if is_declared else ""
+    common = [line.value for line in ample if line.value is not None]
+    enough = f" Enough have {listed(common, 12)}." if common else ""
+    if name == schema.outcome.column:
+        return (
+            f"A class of {quoted(name)} has fewer patients than that, or none{unlisted}.{enough} Check ⟦positive⟧ and "
+            "⟦levels⟧, merge it with another class (⟦positive⟧, ⟦recode=COL:OLD=NEW⟧), or add rows."
+        )
+    listing = "Complete that list, merge" if is_declared else "Merge"
+    return (
+        f"A value of {quoted(name)} has fewer patients than that{unlisted}.{enough} {listing} a rare value with "
+        "another (⟦recode=COL:OLD=NEW⟧), or leave the column out (⟦drop⟧, ⟦formula⟧)."
+    )
+
+
+def _on_thin_lines(thin: list[Line]) -> Iterator[str]:
+    if thin:
+        yield (
+            f"In a part that validation holds back, fewer patients than that stand behind a value of "
+            f"{listed(dict.fromkeys(line.name for line in thin))}, and the difference of two fits would reveal their "
+            "rows. The model itself can be fitted: go without ⟦cv⟧, ⟦holdout⟧, ⟦probability⟧, lists of settings and a "
+            "⟦threshold⟧ that is to be found."
+        )

@@ -13,7 +13,7 @@ from dsml_flower.tables.condition_agreement import condition_problems
 from dsml_flower.tables.design import ROUNDING_NOISE, Design, Feature
 from dsml_flower.tables.findings import site_warnings
 from dsml_flower.tables.label_audit import controls_note, label_warnings
-from dsml_flower.tables.level_agreement import LevelMerge
+from dsml_flower.tables.level_agreement import LevelMerge, with_the_other_answer
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_ENCODED_COLUMNS, MAX_LEVELS
 from dsml_flower.tables.names import (
     column_key,
@@ -54,14 +54,32 @@ class Agreement:
         return self.schema
 
 
-def agree(summaries: Mapping[str, Summary], options: ColumnOptions, known: Outcome | None = None) -> Agreement:
-    """A saved model's outcome is `known`, and the sites that score it need not hold each of its classes."""
-    return _Merge(in_natural_order(summaries), options, known).conclude()
+def agree(
+    summaries: Mapping[str, Summary],
+    options: ColumnOptions,
+    known: Outcome | None = None,
+    *,
+    exact: bool = False,
+    to_be_counted: bool = False,
+) -> Agreement:
+    """A saved model's outcome is `known`, and the sites that score it need not hold each of its classes.
+
+    A regression's schema is `exact`. A draft whose levels are `to_be_counted` over all sites may hold some in doubt.
+    """
+    return _Merge(in_natural_order(summaries), options, known, exact, to_be_counted).conclude()
 
 
 class _Merge:
-    def __init__(self, summaries: dict[str, Summary], options: ColumnOptions, known: Outcome | None) -> None:
+    def __init__(
+        self,
+        summaries: dict[str, Summary],
+        options: ColumnOptions,
+        known: Outcome | None,
+        exact: bool,
+        to_be_counted: bool,
+    ) -> None:
         self.summaries, self.options, self.known = summaries, options, known
+        self.exact, self.to_be_counted = exact, to_be_counted
         self.rows = sum(summary.rows for summary in summaries.values())
         self.result = Agreement()
         self.problems, self.notes, self.warnings = self.result.problems, self.result.notes, self.result.warnings
@@ -111,7 +129,7 @@ class _Merge:
                 level_codes=self.levels.level_codes,
             )
             self.result.schema = Schema(
-                outcome=outcome, design=design, options=self.options, recodes_by_label=tuple(by_label)
+                outcome=outcome, design=design, options=self.options, recodes_by_label=tuple(by_label), exact=self.exact
             )
             largest = max(summary.rows for summary in self.summaries.values())
             if cells > _LARGE_MATRIX and width > 10 * len(columns):
@@ -186,7 +204,15 @@ class _Merge:
             )
             return None
         feature = self._number(name, numeric) if numeric else self._category(name, text, by_site)
-        if feature is None:
+        if feature is None and self.exact and any(column.withheld for column in by_site.values()):
+            remedy = (
+                "Leave it out" if numeric else f"List its values, as in ⟦levels={printable(name)}=V,V⟧, or leave it out"
+            )
+            self.problems.append(
+                f"{about} has too few values at each site for its policy (min-group-rows) to tell any. {remedy} "
+                "(⟦drop⟧, ⟦formula⟧)."
+            )
+        elif feature is None:
             self.notes.append(f"{about} was left out: no site has enough values of it.")
         elif empty and not self.options.describing:
             taken = "take the other sites' mean" if numeric else "count as the level '(missing)'"
@@ -217,6 +243,9 @@ class _Merge:
     def _category(self, name: str, text: dict[str, ColumnSummary], by_site: dict[str, ColumnSummary]) -> Feature | None:
         codings = {site: Coding(column.levels or {}, column.present, column.withheld) for site, column in text.items()}
         levels = self.levels.agreed(name, codings, MAX_LEVELS, MAX_CODES)
+        has_unnamed = any(column.withheld for column in text.values())
+        if self.to_be_counted and has_unnamed and not self.options.levels_of(name):
+            levels = with_the_other_answer(levels)
         if not levels:
             return None
         levels = self.levels.as_declared(name, levels)
@@ -225,7 +254,7 @@ class _Merge:
         return Feature(
             name=name,
             levels=levels,
-            other_level=any(column.withheld for column in text.values()),
+            other_level=has_unnamed,
             missing_level=any(column.present < self.summaries[site].rows for site, column in by_site.items()),
         )
 
@@ -235,6 +264,8 @@ class _Merge:
         if not self.options.lists("distinct_levels", label):
             self.problems += split_classes(label, self.summaries)
         self.warnings += label_warnings(self.summaries, classes, self.options)
+        if self.to_be_counted and self.known is None and len(classes) < 2:
+            classes = self.options.levels_of(label) or with_the_other_answer(classes or ("0",))
         # Unless they are declared, a classifier's are sorted, as scikit-learn expects.
         if self.options.formula or self.options.family:
             classes = self.levels.as_declared(label, classes)
@@ -268,11 +299,17 @@ class _Merge:
                 self._lacks_class(f"Column {quoted(label)} has no event at {sites_named(self.summaries)}.")
         elif sum(any(count != 0 for count in counts) for counts in by_class.values()) < 2:
             remedy = "Check ⟦label⟧ and ⟦positive⟧, or add a site that holds another class."
+            if self.to_be_counted:  # the same words for none of another class as for a few
+                remedy = "No site names a class that few of its patients have. Name it with ⟦positive⟧ or ⟦levels⟧."
+            elif hiding and self.exact:
+                remedy = f"{unnamed} With min-sites-in-total = 3 at three sites or more, only their total would count."
+            elif hiding:
+                remedy = f"{unnamed} Name the outcome with ⟦positive⟧."
             self._lacks_class(
                 f"Column {quoted(label)} has fewer than two classes over {sites_named(self.summaries)}, so there is "
-                f"nothing to tell apart. {f'{unnamed} Name the outcome with ⟦positive⟧.' if hiding else remedy}"
+                f"nothing to tell apart. {remedy}"
             )
-        elif hiding and not self.options.positive:
+        elif hiding and not (self.options.positive or self.exact):
             self.warnings.append(f"{unnamed} If no site named one, its rows were left out, and it is never predicted.")
             self.result.uncounted.append(self.warnings[-1])
         lone = [name for name, counts in by_class.items() if None not in counts and sum(filter(None, counts)) == 1]
@@ -298,7 +335,8 @@ class _Merge:
         negative = [name for name in values if name not in positive]
         unknown = [value for value in self.options.positive if folded_key(value.strip()) not in map(folded_key, values)]
         stray = f"⟦positive⟧ names {listed(unknown)}, but {quoted(label)} holds {listed(values)}"
-        if unknown and any(summary.unnamed_labels for summary in self.summaries.values()):
+        is_in_doubt = self.to_be_counted and self.known is None and not positive
+        if unknown and (is_in_doubt or any(summary.unnamed_labels for summary in self.summaries.values())):
             self.warnings.append(f"{stray}, and values that the sites' policies withheld. Check its spelling.")
             self.result.uncounted += self.warnings[-1:] * (len(self.options.positive) == 1)
         elif unknown and self.known is not None and not positive:

@@ -13,7 +13,7 @@ from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.expressions import Expression
 from dsml_flower.tables.formula import Factor, Term
 from dsml_flower.tables.limits import MAX_COLUMNS, MAX_LEVELS
-from dsml_flower.tables.names import column_key, without_leading_zeros
+from dsml_flower.tables.names import column_key, folded_key, without_leading_zeros
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.splines import basis
 from dsml_flower.tables.table import Column, Table
@@ -36,6 +36,7 @@ class Feature:
     levels: Annotated[tuple[str, ...], Field(max_length=MAX_LEVELS)] | None = None
     other_level: bool = False  # for the categories that no site's policy would name
     missing_level: bool = False
+    stand_in: str | None = None  # the level that a value or a gap counts as, if it has no column of its own
     constant: bool = False  # in the training rows, but for rounding noise
     codes: tuple[int, ...] = ()  # all the values of a number that had only a few small whole ones
     source: Expression | None = None  # how it is computed, unless it is the column of its name
@@ -48,6 +49,23 @@ class Feature:
     def slots(self) -> list[str]:
         """The name of each one-hot column."""
         return [*(self.levels or ()), *[OTHER_LEVEL] * self.other_level, *[MISSING_LEVEL] * self.missing_level]
+
+    @property
+    def unknown_slot(self) -> int:
+        """Of a value that is none of the levels. -1 is no column at all."""
+        return len(self.levels or ()) if self.other_level else self._stand_in_slot
+
+    @property
+    def gap_slot(self) -> int:
+        return self.width - 1 if self.missing_level else self._stand_in_slot
+
+    @property
+    def _stand_in_slot(self) -> int:
+        return -1 if self.stand_in is None else self.slots.index(self.stand_in)
+
+    def __post_init__(self) -> None:
+        if self.stand_in is not None and self.stand_in not in (self.levels or ()):
+            raise ValueError("a feature's stand-in is none of its levels")
 
     @property
     def width(self) -> int:
@@ -86,8 +104,12 @@ class Design:
         return self._by_key[column_key(name)]
 
     def level_meant(self, column: str, given: str | None) -> str | None:
-        """A user may name a level by its code."""
-        return self.level_codes.get(column, {}).get(given or "", given)
+        """A user may name a level by its code, or one that counts as another in this design."""
+        level = self.level_codes.get(column, {}).get(given or "", given)
+        feature = self._by_key.get(column_key(column))
+        if level is None or feature is None or feature.stand_in is None:
+            return level
+        return level if folded_key(level) in map(folded_key, feature.slots) else feature.stand_in
 
     @cached_property
     def model_terms(self) -> tuple[Term, ...]:
@@ -225,13 +247,15 @@ class Design:
 
     def slots_of(self, feature: Feature, column: Column) -> np.ndarray:
         """Each row's place among the feature's one-hot columns, or -1."""
-        levels = feature.levels or ()
-        missing = feature.width - 1 if feature.missing_level else -1
         if column.levels is None:
-            return np.full(len(column.values), missing)
-        other = len(levels) if feature.other_level else -1
+            return np.full(len(column.values), feature.gap_slot)
         options = ColumnOptions(distinct_levels=self.distinct_levels, merge_levels=self.merge_levels)
-        return np.array([*level_indices(options, feature.name, column.levels, levels, other), missing])[column.values]
+        slots = level_indices(options, feature.name, column.levels, feature.levels or (), feature.unknown_slot)
+        return np.array([*slots, feature.gap_slot])[column.values]
+
+    def unseen_in(self, feature: Feature, column: Column) -> np.ndarray:
+        """The rows whose value has no column of its own, nor that of `(other)`."""
+        return (self.slots_of(replace(feature, stand_in=None), column) < 0) & ~column.missing()
 
 
 def level_indices(
@@ -269,12 +293,15 @@ def filled_in(design: Design, table: Table) -> list[str]:
     unseen, imputed = [], []
     for feature, column in design.paired_with(table, design.predictors):
         name, gaps = quoted(feature.name), column.missing()
-        if feature.levels is not None and (cells := int(np.sum((design.slots_of(feature, column) < 0) & ~gaps))):
-            unseen.append(
-                f"{counted(cells, 'cell')} of {name} held an unseen category, taken as none of the known ones."
-            )
+        stand_in = None if feature.stand_in is None else f"the level {quoted(feature.stand_in)}"
+        cells = 0 if feature.levels is None else int(design.unseen_in(feature, column).sum())
+        if cells:
+            taken = stand_in or "none of the known ones"
+            unseen.append(f"{counted(cells, 'cell')} of {name} held an unseen category, taken as {taken}.")
         if gaps.any():
-            level = f"the level {quoted(MISSING_LEVEL)}" if feature.missing_level else "none of the known categories"
+            level = stand_in or "none of the known categories"
+            if feature.missing_level:
+                level = f"the level {quoted(MISSING_LEVEL)}"
             taken = level if feature.levels is not None else f"the training mean, {feature.mean:.4g}"
             imputed.append(f"{gaps.sum():,} of {name} as {taken}")
     more = f"; and in {counted(len(imputed) - 12, 'more column')}" * (len(imputed) > 12)

@@ -25,6 +25,20 @@ from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.summary import MAX_CODES, Counts, Summary
 from dsml_flower.wording.text import listed, quoted, sites_named
 
+_ANSWERS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))
+
+
+def with_the_other_answer(levels: tuple[str, ...]) -> tuple[str, ...]:
+    """Where only 0, no or FALSE has been named, the other value need not be; and likewise the other way round."""
+    if len(levels) != 1:
+        return levels
+    named = levels[0]
+    for answers in _ANSWERS:
+        if folded_key(named) in answers:
+            spelled = str.upper if named.isupper() else str.capitalize if named.istitle() else str.lower
+            return tuple(named if answer == folded_key(named) else spelled(answer) for answer in answers)
+    return levels
+
 
 def left_out_as_empty(column: str, levels: Sequence[str]) -> str:
     return f"No row has {listed(levels)} in {quoted(column)}, so the model is without that part of ⟦levels⟧."

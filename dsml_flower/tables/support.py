@@ -1,13 +1,14 @@
 """The patients behind each part of an interaction or a spline: a sum of its columns can single that part out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
 
 from dsml_flower.tables.design import Design
-from dsml_flower.tables.formula import Factor, Term
+from dsml_flower.tables.formula import Factor, Term, name_of
+from dsml_flower.tables.lines import Line, patients_by_slot
 from dsml_flower.tables.table import Table
 
 _INTERVALS = 3  # a spline can be 0 outside so many neighbouring ones between its knots
@@ -17,8 +18,19 @@ def compound_terms(design: Design) -> list[Term]:
     return [term for term in design.model_terms if len(term) > 1 or term[0].df]
 
 
-def parts_of(design: Design, term: Term) -> int:
-    """As many as `patients_behind` counts."""
+def term_lines(design: Design) -> list[Line]:
+    """One for each cell and each stretch."""
+    return [Line("term", name_of(term)) for term in compound_terms(design) for _ in range(_parts_of(design, term))]
+
+
+def patients_behind_terms(design: Design, table: Table, chosen: Sequence[np.ndarray]) -> np.ndarray:
+    """For each mask of `chosen` rows, a count for each of `term_lines`."""
+    by_term = [_patients_behind(design, term, table, chosen) for term in compound_terms(design)]
+    return np.hstack([np.zeros((len(chosen), 0), int), *by_term])
+
+
+def _parts_of(design: Design, term: Term) -> int:
+    """As many as `_patients_behind` counts."""
     windows, numbers = sum(factor.df + 3 - _INTERVALS for factor in term if factor.df), len(design.numbers_in(term))
     return _cells_in(design, term) * (2**numbers + 1 + windows)
 
@@ -27,7 +39,7 @@ def _cells_in(design: Design, term: Term) -> int:
     return math.prod(design.feature(factor.feature).width for factor in term)
 
 
-def patients_behind(design: Design, term: Term, table: Table, chosen: list[np.ndarray]) -> np.ndarray:
+def _patients_behind(design: Design, term: Term, table: Table, chosen: Sequence[np.ndarray]) -> np.ndarray:
     """A row for each mask of `chosen` rows. Each combination of the term's levels has the parts of `_parts`."""
     features = [design.feature(factor.feature) for factor in term]
     values = [design.cells_of(*pair) for pair in design.paired_with(table, features)]
@@ -36,21 +48,13 @@ def patients_behind(design: Design, term: Term, table: Table, chosen: list[np.nd
         if feature.levels is not None:
             cells, known = cells * feature.width + own, known & (own >= 0)
 
-    def count(rows: np.ndarray) -> np.ndarray:
-        own = (
-            cells[rows]
-            if table.patient_numbers is None
-            else np.unique(table.patient_numbers[rows].astype(np.int64) * width + cells[rows])
-        )
-        return np.bincount(own % width, minlength=width)
-
     numbers = {
         factor: np.nan_to_num(own, nan=feature.mean)
         for factor, feature, own in zip(term, features, values, strict=True)
         if feature.levels is None
     }
-    parts = list(_parts(design, numbers, cells))
-    return np.array([np.concatenate([count(part & known & rows) for part in parts]) for rows in chosen])
+    parts = _parts(design, numbers, cells)
+    return np.hstack([patients_by_slot(table, np.where(part & known, cells, -1), width, chosen) for part in parts])
 
 
 def _parts(design: Design, numbers: dict[Factor, np.ndarray], cells: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,0 +1,155 @@
+"""What the coordinator does about the lines of a model that too few patients stand behind.
+
+The reported model of a regression is exact, or is refused. A model that only predicts counts a rare level as the
+commonest. Validation's fits do so too, and go without a number or a term, wherever a held-back part has too few.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
+from dsml_flower.disclosure.rule import Refusal
+from dsml_flower.federation.sites import Federation
+from dsml_flower.federation.total_messages import NameThinLines
+from dsml_flower.tables.design import OTHER_LEVEL, Design
+from dsml_flower.tables.lines import Line, column_lines, lines_of_feature
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.simplifying import differences, merged, simplified
+from dsml_flower.tables.support import term_lines
+from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.wording.text import listed, quoted
+
+_OF_A_CATEGORY = ("level", "other", "gaps")
+
+
+@dataclass
+class Thin:
+    """The lines that validation's fits must go without, and how common each level is."""
+
+    lines: set[Line] = field(default_factory=set)
+    sizes: Counter[Line] = field(default_factory=Counter)
+
+
+def can_be_spared(line: Line, schema: Schema) -> bool:
+    """Whether a fit can go without it. None can without its outcome, its weights or its exposure."""
+    return line.kind != "unlisted" and not schema.has_role(line.name)
+
+
+def judge_total(total: Support, policy: Policy, sites: Federation, class_rows: np.ndarray) -> list[Line]:
+    """Stop the study where it must be stopped. Return the lines that only validation's fits must go without."""
+    advice = ""
+    try:
+        NO_RARE_VALUES.require(total._replace(patients=total.patients[:1]), policy)
+        needed = total.only(lambda line: not can_be_spared(line, total.schema))
+        if all(line.kind == "class" for line in NO_RARE_VALUES.thin(needed, policy)):
+            advice = _fewer_folds(class_rows, sites, policy)
+        NO_RARE_VALUES.require(needed, policy)
+    except Refusal as refusal:
+        raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}{advice}") from None
+    return NO_RARE_VALUES.thin(total, policy)
+
+
+def _fewer_folds(class_rows: np.ndarray, sites: Federation, policy: Policy) -> str:
+    """Advice only where it is sure to work: a site deals each class out in turn, so a part falls short by under one."""
+    split = sites.header.split
+    counts = class_rows[1:] if sites.outcome.kind == "survival" else class_rows
+    is_dealt_by_row = sites.header.census is None or sites.header.census.rows == sites.header.census.patients
+    if split.inner or split.holdout or not counts.any() or not is_dealt_by_row or sites.schema.options.group:
+        return ""
+    rarest = counts[counts > 0].min()
+    for folds in range(split.count - 1, 1, -1):
+        if (rarest - len(sites.names) * (folds - 1)) / folds > policy.min_group_rows - 1:
+            return f" Or use ⟦cv={folds}⟧."
+    return ""
+
+
+def require_declared(draft: Schema, behind: Mapping[Line, float], policy: Policy) -> None:
+    """Stop a study that may merge values, if those that its `levels` lack are too many to be called rare.
+
+    To stop at fewer would let a list of levels ask whether one patient has some value.
+    """
+    if draft.options.columns:  # a saved model says for itself what it has never seen
+        return
+    for line, patients in behind.items():
+        is_declared = line.kind == "other" and bool(draft.options.levels_of(line.name))
+        if is_declared and NO_RARE_VALUES.is_enough(patients, policy):
+            raise InputError(
+                f"Column {quoted(line.name)} holds values that ⟦levels⟧ does not list, and that no site has enough "
+                "patients to name. Add them there; a file's owner sees them with dsml-flower check."
+            )
+
+
+def merged_for_prediction(total: Support, policy: Policy) -> set[Line]:
+    """The rare levels, which a model that need not be exact counts as another."""
+    if total.schema.exact:
+        return set()
+    rare = NO_RARE_VALUES.rare(total, policy)
+    return {line for line in rare if line.kind in _OF_A_CATEGORY}
+
+
+def without_rare_levels(design: Design, whole: Design, rare: Collection[Line], sizes: Mapping[Line, float]) -> Design:
+    """For a fold's design or the `whole` one. A category that has only one level left stays, as a constant."""
+    names = {line.name for line in rare}
+    features = []
+    for feature in design.features:
+        if feature.name not in names:
+            features.append(feature)
+            continue
+        feature = whole.feature(feature.name)
+        simpler = merged(feature, rare, sizes)
+        if simpler is None:
+            levels = [line for line in lines_of_feature(feature, exact=False) if line.kind == "level"]
+            largest = max(levels, key=lambda line: sizes.get(line, 0)).value or ""
+            simpler = replace(feature, levels=(largest,), other_level=False, missing_level=False, stand_in=largest)
+        features.append(simpler)
+    return replace(design, features=tuple(features))
+
+
+def notes_on_merging(design: Design) -> list[str]:
+    """On the model of all rows."""
+    notes = []
+    if unnamed := [feature.name for feature in design.predictors if feature.other_level]:
+        notes.append(
+            f"In {listed(unnamed)}, the values that no site has enough patients to name were merged as "
+            f"{quoted(OTHER_LEVEL)}. ⟦levels=COL=V,V⟧ keeps them apart."
+        )
+    for feature in design.predictors:
+        if feature.stand_in is not None:
+            notes.append(
+                f"In {quoted(feature.name)}, too few patients (min-group-rows) have some value, or lack one. The model "
+                f"counts them with a level that has enough, the commonest being {quoted(feature.stand_in)}."
+            )
+    return notes
+
+
+def ask_for_thin_lines(sites: Federation, guarded: Collection[str], thin: Thin) -> None:
+    """One trip, to the sites whose rules are for their own rows and which have said that they need it."""
+    lines = [*column_lines(sites.schema), *term_lines(sites.design)]
+    by_site = sites.ask(dict.fromkeys(guarded, NameThinLines()))
+    knows_sizes = bool(thin.sizes)
+    for site, reply in by_site.items():
+        thin.lines.update(lines[at] for at in reply.thin)
+        if not knows_sizes:
+            thin.sizes.update({lines[at]: sites.members[site].rows for at in reply.commonest})
+
+
+def for_validation(fold: Schema, whole: Schema, thin: Thin) -> tuple[Schema, list[str]]:
+    """A fold's schema without the thin lines, and a note on what that changes."""
+    design = simplified(fold.design, whole.design, thin.lines, thin.sizes)
+    changes = differences(whole.design, simplified(whole.design, whole.design, thin.lines, thin.sizes))
+    if not changes:
+        return fold, []
+    if not design.model_terms:
+        raise RunError(
+            f"The sites' policy (min-group-rows) leaves validation no predictor: in a part that it holds back, too few "
+            f"patients stand behind a value of {listed(feature.name for feature in whole.design.predictors)}."
+        )
+    note = (
+        f"Validation's fits {'; '.join(changes)}, since a held-back part has too few such patients "
+        "(min-group-rows). So it scores a simpler model than the reported one, which is unchanged."
+    )
+    return replace(fold, design=design), [note]

@@ -1,0 +1,108 @@
+"""The lines of a model's sums, and the patients behind each: a level, a class, or all but a number's commonest value.
+
+A reference level has a line too, which is the intercept's less the other levels'.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dsml_flower.tables.design import Feature
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
+
+_FIRST_ROWS = (200, 10_000)  # most columns show in these that enough patients differ
+
+
+class Line(NamedTuple):
+    """`other` is a category's unnamed values taken as one level. The values that are `unlisted` have no place."""
+
+    kind: Literal["level", "other", "gaps", "class", "unlisted", "number", "term"]
+    name: str  # of the column, or of the interaction or spline
+    value: str | None = None  # the level or the class
+
+
+def summed_features(schema: Schema) -> list[Feature]:
+    """The predictors, and whatever else multiplies a row in the sums. A time only puts the rows in order."""
+    options, design = schema.options, schema.design
+    roles = [options.exposure, options.weights, None if options.has_classes else schema.outcome.column]
+    wanted = {column_key(name) for name in (*(feature.name for feature in design.predictors), *roles) if name}
+    if options.time is not None:
+        wanted.discard(column_key(options.time))
+    return [feature for feature in design.features if column_key(feature.name) in wanted]
+
+
+def lines_of_feature(feature: Feature, exact: bool) -> list[Line]:
+    """One for each of its columns in the matrix."""
+    if feature.levels is None:
+        return [Line("number", feature.name)]
+    lines = [Line("level", feature.name, level) for level in feature.levels]
+    if feature.other_level:
+        lines.append(Line("unlisted" if exact else "other", feature.name))
+    if feature.missing_level:
+        lines.append(Line("gaps", feature.name))
+    return lines
+
+
+def lines_of_outcome(schema: Schema) -> list[Line]:
+    outcome = schema.outcome
+    lines = [Line("class", outcome.column, name) for name in outcome.names]
+    if outcome.kind == "survival":
+        return lines[1:]  # a censored time is in no sum by itself
+    if outcome.kind == "classes" and (schema.exact or schema.options.levels_of(outcome.column)):
+        lines.append(Line("unlisted", outcome.column))
+    return lines
+
+
+def column_lines(schema: Schema) -> list[Line]:
+    lines = [line for feature in summed_features(schema) for line in lines_of_feature(feature, schema.exact)]
+    return lines + lines_of_outcome(schema)
+
+
+def patients_behind_columns(schema: Schema, table: Table, chosen: Sequence[np.ndarray], enough: int) -> np.ndarray:
+    """For each mask of `chosen` rows, a count for each of `column_lines`. Past `enough`, it may fall short."""
+    design, outcome = schema.design, schema.outcome
+    indices = [np.flatnonzero(mask) for mask in chosen]
+    blocks = [np.zeros((len(chosen), 0), int)]
+    for feature, column in design.paired_with(table, summed_features(schema)):
+        cells = design.cells_of(feature, column)
+        if feature.levels is None:
+            blocks.append(np.array([[patients_apart(cells, table.patient_numbers, rows, enough)] for rows in indices]))
+        else:
+            blocks.append(patients_by_slot(table, cells, feature.width, chosen))
+    if outcome.count:
+        classes = schema.encode_outcome(table)
+        by_class = patients_by_slot(table, np.where(classes < 0, outcome.count, classes), outcome.count + 1, chosen)
+        first = 1 if outcome.kind == "survival" else 0
+        blocks.append(by_class[:, first : first + len(lines_of_outcome(schema))])
+    return np.hstack(blocks)
+
+
+def patients_by_slot(table: Table, slots: np.ndarray, width: int, chosen: Sequence[np.ndarray]) -> np.ndarray:
+    """For each mask of `chosen` rows. A row whose slot is -1 counts nowhere."""
+    return np.array([table.patients_by(np.where(mask, slots, -1), width) for mask in chosen])
+
+
+def patients_apart(values: np.ndarray, patients: np.ndarray | None, rows: np.ndarray, enough: int) -> int:
+    """Those off the commonest value: the column less that value times the intercept's line leaves just their rows."""
+    for first_rows in (*_FIRST_ROWS, len(rows)):
+        present = rows[:first_rows][~np.isnan(values[rows[:first_rows]])]
+        apart = _off_one_value(values[present], None if patients is None else patients[present])
+        if apart >= enough or first_rows >= len(rows):
+            break
+    if apart or len(present) == len(rows):
+        return apart
+    # Beside a single value, the mean that fills the gaps is a second one.
+    return _off_one_value(np.isnan(values[rows]), None if patients is None else patients[rows])
+
+
+def _off_one_value(cells: np.ndarray, patients: np.ndarray | None) -> int:
+    """The fewest patients who have a row off one value, whichever value that is."""
+    if patients is None:
+        return len(cells) - int(np.unique(cells, return_counts=True)[1].max(initial=0))
+    _, first_row, patient = np.unique(patients, return_index=True, return_inverse=True)
+    first_value = cells[first_row]
+    has_one_value = np.bincount(patient, cells != first_value[patient], len(first_row)) == 0
+    return len(first_row) - int(np.unique(first_value[has_one_value], return_counts=True)[1].max(initial=0))
