@@ -16,6 +16,7 @@ cascade.TrainingRows cascade.SendSupport cascade.SendViolators
 study.Introduction totals.SumColumns totals.Compare totals.SumScores
 study.Propose study.Standing study.Close study.Closed study.Stop study.StopAtMeasurement
 newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
+totals.NameThinLines totals.ThinLines
 describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes describe.FindOutliers
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites

@@ -70,6 +70,14 @@ class StudyRows(Protocol):
         """The positions of the job's training rows."""
 
     @property
+    def parts_laid_bare(self) -> list[np.ndarray]:
+        """Masks of the rows whose sums follow from this job's and the others'. None for the fit to all rows."""
+
+    @property
+    def least(self) -> int:
+        """The fewest of the site's own patients that may stand behind its part of a sum."""
+
+    @property
     def training(self) -> Table: ...
 
 

@@ -39,7 +39,7 @@ class Offer:
     least: PositiveInt  # its min-group-rows
     limits: Limits  # all the numbers of its policy, by which the coordinator is to judge a total
     on_totals: bool  # its rules on small numbers are for the total, and not for its own part
-    in_every_part: tuple[int, ...]  # its numeric columns that have `least` values in each held-back part
+    in_every_part: tuple[int, ...]  # its numeric columns that `least` patients stand behind in each held-back part
 
 
 class Introduction(Reply, name="study.Introduction"):
@@ -53,6 +53,9 @@ class Introduction(Reply, name="study.Introduction"):
     memory: Annotated[Recollection | None, Discloses("names", "the IDs of the earlier studies that it remembers")] = (
         None
     )
+    has_thin_parts: Annotated[
+        bool, Discloses("names", "whether its own rules may find something too rare in a held-back part")
+    ] = False
 
 
 class Description(Introduction, name="study.Description"):

@@ -4,13 +4,14 @@ from dataclasses import field
 from typing import Annotated
 
 import numpy as np
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from dsml_flower.federation.census_messages import OwnSize
 from dsml_flower.federation.declarations import Discloses
-from dsml_flower.federation.messages import ANY, Sums, SumsRequest
+from dsml_flower.federation.messages import ANY, Reply, Request, Sums, SumsRequest
+from dsml_flower.tables.lines import column_lines
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.support import compound_terms, parts_of
+from dsml_flower.tables.support import term_lines
 from dsml_flower.tables.table import LEFT_OUT
 
 
@@ -21,7 +22,10 @@ class Counted(Sums):
 
 
 class ColumnTotals(Counted):
-    """The first axis is all rows, and then each fold's training rows; `behind` goes on to their held-back rows."""
+    """The first axis is all rows, and then each fold's training rows; `varying` goes on to their held-back rows.
+
+    A site adds no more than is `enough` to a count of patients, but for the levels of all rows.
+    """
 
     moments: Annotated[np.ndarray, Discloses("moments", "each numeric column's mean and variance, in all and by fold")]
     present: Annotated[np.ndarray, Discloses("counts", "the missing values of each column")]
@@ -30,9 +34,8 @@ class ColumnTotals(Counted):
         np.ndarray, Discloses("counts", "the rows of each level, and those off a number's commonest value")
     ]
     varying: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
-    holders: Annotated[
-        np.ndarray, Discloses("counts", "how many sites hold each level, and how many have few values of a number")
-    ]
+    holders: Annotated[np.ndarray, Discloses("counts", "how many sites hold each level")]
+    sparse_sites: Annotated[np.ndarray, Discloses("counts", "how many sites have few values of a number, all alike")]
     left_out: Annotated[np.ndarray, Discloses("counts", "the rows that were left out")]
     sites_withholding: Annotated[np.ndarray, Discloses("counts", "how many sites withheld a small number of those")]
     condition: Annotated[np.ndarray, Discloses("moments", "the rough size of each measurement that chooses rows")]
@@ -48,16 +51,18 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
     by_fold: tuple[bool, ...]  # for each column, whether enough values stand behind the difference of two folds
     classes_by_fold: bool  # from every site or from none, or the difference would be some sites' own
     within_sites: bool  # the method gives each site an intercept
+    enough: PositiveInt = 1  # the strictest min-group-rows that the total must meet
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        jobs, features, lines = 1 + self.folds, schema.design.features, schema.design.width + schema.outcome.count
+        jobs, features, lines = 1 + self.folds, schema.design.features, len(column_lines(schema))
         return {
             "moments": (jobs, sum(one.levels is None for one in features), 4),  # rows, sum, squares, squares within
             "present": (jobs, len(features)),
             "class_rows": (jobs, schema.outcome.count),
-            "behind": (jobs + self.folds, lines),
+            "behind": (jobs, lines),
             "varying": (jobs + self.folds, lines),
-            "holders": (2, lines),
+            "holders": (lines,),
+            "sparse_sites": (jobs + self.folds, lines),
             "left_out": (2, len(LEFT_OUT)),  # rows, and patients
             "sites_withholding": (len(LEFT_OUT),),
             "condition": (len(schema.options.condition_columns()), 3),  # sites, and the sums of their two moments
@@ -65,7 +70,7 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
 
 
 class TermTotals(Counted):
-    """The first axis is as that of `ColumnTotals.behind`."""
+    """The first axis is as that of `ColumnTotals.varying`."""
 
     behind: Annotated[
         np.ndarray, Discloses("counts", "the rows in each cell of an interaction and stretch of a spline")
@@ -77,10 +82,31 @@ class CountTerms(SumsRequest[TermTotals], name="totals.CountTerms"):
     doing = "counting the rows behind each term"
 
     folds: NonNegativeInt
+    enough: PositiveInt = 1
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        parts = sum(parts_of(schema.design, term) for term in compound_terms(schema.design))
+        parts = len(term_lines(schema.design))
         return {"behind": (1 + 2 * self.folds, parts), "holders": (parts,)}
+
+
+class ThinLines(Reply, name="totals.ThinLines"):
+    """Positions among the model's `column_lines` and then its `term_lines`."""
+
+    thin: Annotated[
+        tuple[NonNegativeInt, ...], Discloses("names", "the levels and terms that validation's fits must go without")
+    ]
+    commonest: Annotated[tuple[NonNegativeInt, ...], Discloses("names", "the commonest level of each category")]
+
+
+class NameThinLines(Request[ThinLines], name="totals.NameThinLines"):
+    """For a site whose rules are for its own rows, so that no total tells this."""
+
+    doing = "finding what is too rare for the folds"
+
+    def check(self, reply: ThinLines, schema: Schema) -> None:
+        lines = len(column_lines(schema)) + len(term_lines(schema.design))
+        if any(position >= lines for position in (*reply.thin, *reply.commonest)):
+            raise ValueError("it names a line that the model does not have")
 
 
 class Unlikeness(Counted):

@@ -122,7 +122,7 @@ class Encoder:
         key = column_key(feature.columns[0])
         cells, column = self.texts[key], self.columns[key]
         merged = key in map(column_key, self.design.merge_levels)
-        unseen = len(levels) if feature.other_level else -1
+        unseen = -1
         slots = self.graph.constant(unseen)
         for at, level in enumerate(levels):
             pattern = patterns.exactly(level) if column.distinct else patterns.as_level(level, merged)
@@ -132,7 +132,7 @@ class Encoder:
                 slots = _matches(cells, [patterns.exactly(level)]).choose(at, slots)
         missing = self._is_missing(column)
         self.doubts.append(slots.op("Equal", unseen) & ~missing & _may_be_a_level(cells))
-        slots = missing.choose(feature.width - 1 if feature.missing_level else -1, slots)
+        slots = missing.choose(feature.gap_slot, slots.op("Equal", unseen).choose(feature.unknown_slot, slots))
         return slots.op("Equal", np.arange(feature.width, dtype=float)).as_double()
 
 

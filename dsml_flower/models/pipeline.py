@@ -124,7 +124,7 @@ def _one_hot(design: Design, feature: Feature, column: RawColumn) -> list[Any]:
     cells = Column(
         np.array([-1 if one is None else at for at, one in enumerate(read)]), tuple(one or "" for one in read)
     )
-    slots = np.append(design.slots_of(feature, cells), len(feature.levels or ()) if feature.other_level else -1)
+    slots = np.append(design.slots_of(feature, cells), feature.unknown_slot)
     return [
         _applying(np.asarray, dtype=str),
         OrdinalEncoder(categories=[spellings], dtype=int, handle_unknown="use_encoded_value", unknown_value=-1),

@@ -90,7 +90,7 @@ def _lowest_version(schema: Schema, predictor: Predictor) -> int:
     texts = {"formula": options.formula, "against": options.against, "where": options.where}
     if any(has_notation_of_version_5(text, setting) for setting, text in texts.items() if text is not None):
         return 5
-    if options.levels:
+    if options.levels or any(feature.stand_in is not None for feature in design.features):
         return 5
     if not design.scaled or predictor.plain is not predictor:
         return 4

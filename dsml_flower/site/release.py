@@ -7,7 +7,7 @@ import numpy as np
 from dsml_flower.disclosure.consent import NO_WHOLE_ROWS, RowsInReply
 from dsml_flower.disclosure.fellows import ENOUGH_SITES
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, RareValues
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.federation.declarations import MASKABLE, Kind, declarations, kinds_of, summed_fields
@@ -77,7 +77,5 @@ def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_tot
             columns = len(matrix)  # the same at every site, or a refusal would tell which of them have rows
         sizes = sizes_in_total(rows.header) if for_the_total else rows.sizes
         NARROW_HESSIAN.require(Hessian(int(columns), sizes, declared.per_patient), policy)
-        rare = RareValues(
-            rows.telling(rows.least), rows.table.patient_numbers is not None, rows.header.fold is not None
-        )
-        NO_RARE_VALUES.require(rare, policy)
+        if rows.least > 1:  # under rules for the total, the coordinator has judged that
+            NO_RARE_VALUES.require(rows.support, policy)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.federation.declarations import kinds_of
-from dsml_flower.federation.messages import Reply
+from dsml_flower.federation.messages import Reply, Sums
 from dsml_flower.site.site import Rows
 from dsml_flower.trainers.row_keys import found_among
 
@@ -25,6 +25,9 @@ def rows_in(reply: Reply, rows: Rows) -> np.ndarray:
     if not width:
         return found
     kinds, arrays = kinds_of(type(reply)), list(reply.disclosed())
+    if rows.on_totals and isinstance(reply, Sums):
+        # The line of a level that one patient has here is that row. The total, whose lines are counted, hides it.
+        arrays = [(declared, array) for declared, array in arrays if declared.kind != "hessians"]
     if points := [array for one, array in arrays if one.kind in ("rows", "means") and array.shape[1:] == (width,)]:
         found = found_among(rows.X, np.vstack(points))
     for declared, array in () if "rows" in kinds and points else arrays:

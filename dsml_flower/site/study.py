@@ -31,6 +31,7 @@ from dsml_flower.site.approvals import Approvals
 from dsml_flower.site.cohorts import recollection
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.keys import key_of, own_line
+from dsml_flower.site.line_counts import has_thin_parts, steady_numbers, with_moments_of_all_rows
 from dsml_flower.site.own_intercept import at_own_site
 from dsml_flower.site.site import Call, Rows
 from dsml_flower.site.study_folder import MODEL, add_own_results, folder_of
@@ -55,17 +56,25 @@ def describe(request: Describe, rows: Rows) -> Introduction:
     masked = request.masked or site.policy.min_sites_in_total > 1
     # Another site may require masking, and this one should then not have to be asked again.
     offer = _offer(rows) if masked or (site.out is not None and not site.simulated) else None
+    thin = has_thin_parts(rows)
     if masked:
         patients = in_patients(summary, table, rows.header.options)
         withheld = withheld_summary(summary, site.policy.min_group_rows, patients=patients)
         named = names_only(withheld, site.policy.on_totals)
         if rows.tells_roughly:
             named = NO_FEW_GAPS.for_the_total(named, table, site.policy)
-        return Introduction(summary=named, fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows))
+        return Introduction(
+            summary=named, fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows), has_thin_parts=thin
+        )
     folds = [_summary_of(table.take(np.flatnonzero(rows.parts != fold)), rows) for fold in rows.header.split.folds]
     bare = [replace(one, groups=None, columns=tuple(replace(c, codes=None) for c in one.columns)) for one in folds]
     return Description(
-        summary=summary, folds=tuple(bare), fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows)
+        summary=summary,
+        folds=with_moments_of_all_rows(bare, summary, rows),
+        fingerprint=rows.fingerprint,
+        offer=offer,
+        memory=recollection(rows),
+        has_thin_parts=thin,
     )
 
 
@@ -78,13 +87,6 @@ def _summary_of(table: Table, rows: Rows) -> Summary:
 
 def _offer(rows: Rows) -> Offer:
     policy, peer = rows.site.policy, own_line(rows, key_of(rows))
-    in_every_part = [
-        at
-        for at, column in enumerate(rows.table.columns.values() if rows.header.split.folds else ())
-        if column.levels is None
-        and rows.table.patients_by(np.where(column.missing(), -1, rows.parts), rows.split.part_count).min()
-        >= policy.min_group_rows
-    ]
     return Offer(
         peer=peer,
         census=None if rows.tells_roughly else Census.of(rows.table, rows.parts, rows.split),
@@ -92,7 +94,7 @@ def _offer(rows: Rows) -> Offer:
         least=policy.min_group_rows,
         limits=limits_of(policy),
         on_totals=policy.on_totals,
-        in_every_part=tuple(in_every_part),
+        in_every_part=steady_numbers(rows),
     )
 
 

@@ -84,9 +84,12 @@ class Evaluator(Method):
             elif not feature.other_level:
                 places = level_indices(self.model._schema.options, feature.name, found.levels or (), feature.levels, -1)
                 if unseen := [level for level, at in zip(found.levels or (), places, strict=True) if at < 0]:
+                    taken = (
+                        f"none of {listed(feature.levels)}" if feature.stand_in is None else quoted(feature.stand_in)
+                    )
                     yield (
-                        f"Column {name} holds {listed(unseen)}, which the model has never seen and takes as none of "
-                        f"{listed(feature.levels)}. If they mean the same, use ⟦recode=COL:OLD=NEW⟧."
+                        f"Column {name} holds {listed(unseen)}, which the model has never seen and takes as "
+                        f"{taken}. If they mean the same, use ⟦recode=COL:OLD=NEW⟧."
                     )
 
     def notes(self, sites: list[str]) -> Iterator[str]:

@@ -39,6 +39,7 @@ from dsml_flower.federation.total_messages import (
     Compare,
     SumWeights,
     TermTotals,
+    ThinLines,
     Unlikeness,
     WeightedMoments,
 )
@@ -66,6 +67,7 @@ from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.idle_sites import is_idle, no_site_has_rows, require_same_condition
 from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.study.pooling import Pool, count_terms, pool
+from dsml_flower.study.rare_lines import Thin, ask_for_thin_lines, for_validation, notes_on_merging
 from dsml_flower.study.settings import Study
 from dsml_flower.study.unmatched import seldom_matched_warnings, with_unmatched_everywhere
 from dsml_flower.study.weights import PARTLY_COUNTED, balanced, scaling_needs_weights, with_weighted_moments
@@ -171,6 +173,7 @@ class Session:
         self._chooses = chooses  # settings from held-back scores, so that its folds have folds
         self._leverage: LeverageCheck | None = None  # until its verdict is in
         self._known = method.model._schema.outcome if isinstance(method, Evaluator) else None
+        self._exact = SummedDerivatives in method.replies()
         self._agree(method)
         if self._known is not None:
             return
@@ -187,10 +190,13 @@ class Session:
         for fold, agreement in self.agreements.items():  # the knots are those of all rows, and use no outcome
             self._schemas[fold] = _in_fold(fold, partial(specified, agreement.settled(), knots))
         if self.pool and header.options.formula and not header.options.describing:
-            counting = partial(count_terms, method=method)
-            self.pool.few_hold.extend(
-                self._leverage.beside_the_terms(self.sites(), counting) if self._leverage else counting(self.sites())
-            )
+            counting = partial(count_terms, method=method, pool=self.pool)
+            if self._leverage is None:
+                counting(self.sites())
+            else:
+                self._leverage.beside_the_terms(self.sites(), counting)
+        if not header.options.describing:
+            self._spare_thin_lines(method)
         if self.pool and self._leverage is not None:
             self._leverage.settle(self.sites(), {fold: self._schemas[fold] for fold in header.split.folds})
             self.pool.totals.leverage = self._leverage.doubts
@@ -208,6 +214,22 @@ class Session:
             require_same_condition(told, self.header.options)
         if not self.first:
             raise no_site_has_rows(self.idle)
+
+    def _spare_thin_lines(self, method: Method) -> None:
+        """Validation's fits go without whatever too few patients stand behind in a held-back part."""
+        whole, thin = self._schemas[None], self.pool.thin if self.pool else Thin()
+        guarded = [
+            site
+            for site, reply in self.first.items()
+            if reply.has_thin_parts and not (self.policy.on_totals and reply.offer and reply.offer.on_totals)
+        ]
+        if guarded and "hessians" in kinds_needed(method.replies()):
+            ask_for_thin_lines(self.sites(), guarded, thin)
+        notes = [] if whole.exact else notes_on_merging(whole.design)
+        for fold in self.header.split.folds if thin.lines else ():
+            self._schemas[fold], changes = _in_fold(fold, partial(for_validation, self._schemas[fold], whole, thin))
+            notes += changes
+        self.agreements[None].notes.extend(dict.fromkeys(notes))
 
     def _balance(self) -> None:
         """A fold whose counts are not all known takes those of all rows, whose mix of classes it has."""
@@ -256,12 +278,13 @@ class Session:
                 return
         for fold in (None, *header.split.folds):
             summaries = {site: self._summary(site, fold) for site in first}
-            self.agreements[fold] = agree(summaries, header.options, self._known)
+            self.agreements[fold] = agree(summaries, header.options, self._known, exact=self._exact)
             _in_fold(fold, self.agreements[fold].settled)
         if header.split.by_site and len(first) < 2:
             raise InputError("⟦cv=sites⟧ needs two sites or more. Use ⟦cv=5⟧.")
         for site in first if header.split.by_site else ():
-            self.agreements[site] = agree({s: one for s, one in self.summaries.items() if s != site}, header.options)
+            others = {name: summary for name, summary in self.summaries.items() if name != site}
+            self.agreements[site] = agree(others, header.options, exact=self._exact)
             _in_fold(site, self.agreements[site].settled)
 
     def _ask_under_own_rules(self, sites: list[str], method: Method) -> None:
@@ -280,7 +303,9 @@ class Session:
     def _pool(self, offers: Mapping[str, Offer], method: Method) -> None:
         self.summaries = {site: names_only(summary) for site, summary in self.summaries.items()}
         for_the_draft = {site: with_a_row(summary) for site, summary in self.summaries.items()}
-        self.agreements[None] = draft = agree(for_the_draft, self.header.options, self._known)
+        counts_all = self.policy.on_totals and all(offer.on_totals or offer.least == 1 for offer in offers.values())
+        draft = agree(for_the_draft, self.header.options, self._known, exact=self._exact, to_be_counted=counts_all)
+        self.agreements[None] = draft
         if draft.schema is None:
             require_some_names(self.summaries, self.policy)
         schema = draft.settled()
@@ -406,6 +431,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
         SitesWithGaps: masked and study.cohort is not None,
         Bins: any(one.df and not one.knots for term in terms for one in term),
         TermTotals: masked and any(len(term) > 1 or term[0].df for term in terms),
+        ThinLines: bool(split.folds) and "hessians" in kinds_needed(method.replies()),
         **dict.fromkeys(method.replies(), True),
         WeightKind: is_regression and study.weights is not None,
         WithinSiteCounts: is_regression and masked,

@@ -31,7 +31,7 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
             findings += doubtful_marks(cells[feature.name], column, marks, schema.options)
             findings += _numbers(feature, cells[feature.name], column.values, schema.options)
         elif not feature.other_level:
-            unseen = column.take((schema.design.slots_of(feature, column) < 0) & ~column.missing()).counts()
+            unseen = column.take(schema.design.unseen_in(feature, column)).counts()
             if sum(unseen.values()) >= max(5, table.rows / 4):
                 told = f"it holds {listed(unseen, 4)}, where those rows had {listed(feature.levels, 6)}"
                 findings.append(Finding(feature.name, "other codes", told))

@@ -17,11 +17,16 @@ class Schema:
     design: Design
     options: ColumnOptions
     recodes_by_label: tuple[str, ...] = ()  # what the sites made of the study's recodes of labelled codes
+    exact: bool = False  # it is a regression's: no values may be merged, and no rows left out, for being rare
 
     def model_options(self) -> ColumnOptions:
         """How a model reads new rows, whose file need not have the codes."""
         recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))
         return replace(self.options, recode=recodes, cohort=None)
+
+    def has_role(self, column: str) -> bool:
+        """Whether it is the outcome, the time, the exposure or the weights."""
+        return column_key(column) in map(column_key, [self.outcome.column, *self.options.roles().values()])
 
     def encode_outcome(self, table: Table) -> np.ndarray:
         return self.outcome.encode(table, self.options)

@@ -64,7 +64,7 @@ def test_an_operator_is_told_of_columns_that_single_out_a_row(files):
     assert "Warning" not in command("check", "site.toml", "--label", "label").out
     patients().assign(flag=[1, *[0] * 119], ward=["south", *["east"] * 119]).to_csv("bern.csv", index=False)
     shown = command("check", "site.toml", "--label", "label").out
-    assert re.search(r"For .*newton: .*'flag', 'ward'", shown)
+    assert re.search(r"For .*newton: .*'ward'.*'flag'", shown)
     assert re.search(r"newton +no \(min-group-rows = 5\)", shown) and re.search(r"one-shot-sgd +yes", shown)
 
 

@@ -139,17 +139,10 @@ def test_the_readmes_run_passes_under_the_kits_policy(data_dir, tmp_path):
     assert "all sites" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize(
-    ("ones", "settings", "told"),
-    [
-        ((1, 0, 0), {}, "'flag', and"),
-        ((2, 1, 1), {}, "'flag', and"),
-        ((4, 4, 4), {"cv": 5}, "'flag' in a held-back part"),
-    ],
-)
-def test_few_rows_behind_a_column_of_the_total_stop_the_study_before_any_gradient(ones, settings, told, tmp_path):
+@pytest.mark.parametrize(("ones", "settings"), [((1, 0, 0), {}), ((2, 1, 1), {}), ((2, 1, 1), {"cv": 5})])
+def test_few_rows_behind_a_column_of_the_total_stop_the_study_before_any_gradient(ones, settings, tmp_path):
     sites = {site: rows.assign(flag=1 * (rows.index < n)) for (site, rows), n in zip(LARGE.items(), ones, strict=True)}
-    with pytest.raises(RunError, match=f"fewer than 5 rows.*{told}"):
+    with pytest.raises(RunError, match=r"min-group-rows = 5.*In 'flag', fewer patients"):
         simulate(OneShotSGD(), sites, label="label", policy=ON_TOTALS, audit=tmp_path, **settings)
     assert "gradients" not in (tmp_path / "bern" / "audit.jsonl").read_text()
 
@@ -157,10 +150,10 @@ def test_few_rows_behind_a_column_of_the_total_stop_the_study_before_any_gradien
 def test_a_row_that_stands_alone_only_at_its_own_site_stops_it_too():
     sites = {site: rows.assign(ward="a" if site != "leeds" else "b", hiv=0.0) for site, rows in LARGE.items()}
     sites["bern"].loc[0, "ward"] = "b"
-    with pytest.raises(RunError, match="behind 'ward=a', 'ward=b'"):
+    with pytest.raises(RunError, match=r"differ from the others at their site\. A value of 'ward'"):
         simulate(NewtonLogistic(site_intercepts=True), sites, label="label", policy=ON_TOTALS)
     sites["oslo"]["hiv"] = [1] + [np.nan] * 249
-    with pytest.raises(RunError, match="behind 'hiv'"):
+    with pytest.raises(RunError, match="In 'hiv', fewer patients"):
         simulate(NewtonLogistic(), sites, label="label", policy=ON_TOTALS)
 
 

@@ -229,7 +229,7 @@ def test_only_a_regression_takes_a_family():
 def test_a_site_with_few_events_sends_no_sum_of_its_own_but_adds_to_a_total(family, column, change):
     frame = cohort()
     frame.loc[frame.site == "oslo", column] = change(np.arange(150))
-    with pytest.raises(RunError, match=f"At site 'oslo'.*in '{column}', fewer rows"):
+    with pytest.raises(RunError, match=f"At site 'oslo'.*min-group-rows.*'{column}'"):
         fit(frame, "age", family, policy=Policy())
     assert_same(fit(frame, "age", family, policy=KIT).report, pooled(frame, "age", family))
 

@@ -245,6 +245,6 @@ def test_a_cell_of_an_interaction_or_a_stretch_of_a_spline_needs_enough_rows(ter
     frame = frame[(frame.sex == "M") | (frame.arm != "A")].reset_index(drop=True)
     frame.loc[:1, ["sex", "arm", "bmi"]] = "F", "A", 92
     frame = frame.assign(male=1 * (frame.sex == "M"), first=1 * (frame.arm == "A"))
-    with pytest.raises(RunError, match=rf"'{terms.replace('*', ':')[:6]}.*(fewer rows|would reveal them)"):
+    with pytest.raises(RunError, match=rf"'{terms.replace('*', ':')[:6]}.*a cell or a stretch has fewer patients"):
         fit(frame, terms, policy=policy)
     assert fit(frame, "male + arm", policy=policy).report["not_estimable"] == []

@@ -147,7 +147,7 @@ def test_the_values_behind_a_withheld_mean_are_in_no_sum():
     def sums(value):
         sites = hospitals()
         sites["bern"]["dose"] = [value, *[np.nan] * 119]
-        return watched(sites, NewtonLogistic(), Policy())[1][1]["arrays"]["hessian"].numpy()
+        return simulate(OneShotSGD(), sites, label="label", policy=Policy()).model.scores(patients().dropna())
 
     assert np.array_equal(sums(9.5), sums(-1.0))
 
