@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dsml_flower.disclosure.cohorts import NearEarlierStudy
+from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
@@ -33,6 +34,7 @@ from dsml_flower.study.settings import Study, names_in
 from dsml_flower.study.study_file import named_file
 from dsml_flower.system.files import require_writable
 from dsml_flower.tables.agreement import agree
+from dsml_flower.tables.chosen_rows import ForASite
 from dsml_flower.tables.findings import FOR_THE_OPERATOR, site_warnings
 from dsml_flower.tables.measurements import LabelInDoubt, refuse_doubtful_label
 from dsml_flower.tables.names import column_key
@@ -76,6 +78,7 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
                 labelled=bool(study.label),
                 guard=source.guard,
                 patient_settings=source.patients,
+                for_a_site=_reading_at_a_site(source, study),
             )
         except InputError as problem:
             if replacement := replacement_for(study, problem):  # as `fit` does
@@ -100,14 +103,17 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
     given = tables
     is_whole = bool(study.label or study.describing) and not found["problems"]
     if len(tables) == 1 and is_whole:
-        tables = split_sites(tables, study)
+        tables = split_sites(tables, study, with_emptied=bool(study.policy or sources[0].policy))
     # One operator's file is not the whole study: other sites may hold the class, column or value that it lacks.
     partial = len(study.files) == 1 and study.site_column is None and study.sites is None
     deployed = any(source.guard for source in sources) or (with_study and partial)
     if not (deployed or found["problems"]):
         study.check_recode_sites([*given, *tables, TEST])
-    if tables:
-        _compare(given, tables, troubled, study, found, partial, deployed)
+    with_rows = {site: table for site, table in tables.items() if table.rows}
+    if with_rows:
+        _compare(
+            given, tables if len(with_rows) == len(tables) else with_rows, troubled, study, found, partial, deployed
+        )
     policies = [source.policy for source in sources if source.policy is not None]
     if study.policy:
         policies.append(policy_of(study))
@@ -125,6 +131,13 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
     if any(source.guard for source in sources) and any(one in " ".join(found["problems"]) for one in formats):
         found["notes"].append('In a site.toml, a setting such as ⟦encoding=E⟧ is a key under [data]: encoding = "E".')
     return found
+
+
+def _reading_at_a_site(source: _Source, study: Study) -> ForASite | None:
+    """Without a study or a policy, the file's owner is told of every fault at once."""
+    if not (study.label or study.describing) or not (source.policy or study.policy):
+        return None
+    return FAULTS_OF_THE_FILE.reading(source.policy or policy_of(study))
 
 
 def _sources(study: Study, problems: list[str]) -> list[_Source]:

@@ -177,5 +177,5 @@ def _refusal_among(errors: Sequence[BaseException | None]) -> Refusal | None:
         while error is not None:
             if isinstance(error, Refusal):
                 return error
-            error = error.__context__
+            error = error.__cause__ or error.__context__
     return None

@@ -9,6 +9,7 @@ from dsml_flower.site.approval import Approval
 from dsml_flower.site.approvals import DAYS
 from dsml_flower.site.reply_names import without_our_module
 from dsml_flower.site.scope import EACH_SITE_IN_TURN
+from dsml_flower.tables.earlier_rows import for_an_operator
 from dsml_flower.wording.settings import flag_of
 from dsml_flower.wording.text import counted, listed, printable, quoted, quoted_phrase
 
@@ -37,7 +38,6 @@ _VALIDATION = {
 _REGRESSIONS = {"gaussian": "linear", "poisson": "Poisson", "cox": "Cox"}
 _SETTINGS = {
     "where": "only rows where {}",
-    "cohort": "exactly the rows of the earlier study {}",
     "group": "rows grouped by {}",
     "weights": "rows weighted by {}",
     "time": "follow-up time from {}",
@@ -188,7 +188,9 @@ def _outcome(settings: dict[str, Any]) -> str:
 
 def _settings_in_words(settings: dict[str, Any]) -> Iterator[str]:
     for name, value in settings.items():
-        if name not in _OUTCOME:
+        if name == "cohort":
+            yield for_an_operator(value)
+        elif name not in _OUTCOME:
             values = _whole(_as_texts(value))
             yield _SETTINGS[name].format(values) if name in _SETTINGS else f"{quoted(name)} set to {values}"
 
@@ -229,9 +231,11 @@ def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str
         printable(flag_of(name, item))
         for name, value in scope.rows.items()
         for item in _as_texts(value)
-        if name not in _OUTCOME
+        if name not in (*_OUTCOME, "cohort")
     ]
     rows = "all" if "describing" in scope.rows else "all that have an outcome"
+    if "cohort" in scope.rows:
+        rows = for_an_operator(scope.rows["cohort"])
     model = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
     words = {
         "Asked by": f"{quoted(request.proposal.asker)} at the coordinator, on {request.history[0].time[:10]}",

@@ -157,6 +157,14 @@ def test_a_waiting_request_of_format_1_can_be_read_and_answered(tmp_path):
     assert json.loads((desk.approvals.folder / f"{request.id}.json").read_text())["format_version"] == 2
 
 
+def test_an_approval_of_format_2_keeps_its_nearness_and_its_own_results(tmp_path):
+    desk = Desk(tmp_path, STORED / "6" / "approvals-2")
+    (approval,) = desk.approvals.all()
+    assert (approval.near, approval.scope.own_results) == (("7",), ("SiteEstimates",))
+    assert desk.approvals.near_studies.earlier_runs(approval.study) == ("7",)
+    assert desk.allows(by_site=True, **BASE) and not desk.allows(**BASE)
+
+
 @pytest.mark.parametrize("auto_approve", [False, True])
 def test_a_near_study_needs_a_yes_to_just_that(tmp_path, auto_approve):
     desk = Desk(tmp_path, auto_approve=auto_approve)
