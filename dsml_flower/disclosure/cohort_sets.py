@@ -124,19 +124,27 @@ def two_valued_in(table: Table, schema: Schema) -> dict[str, float]:
     return found
 
 
-def summed_features(schema: Schema) -> list[Feature]:
+def summed_features(schema: Schema) -> list[tuple[str, Feature]]:
     """The numbers, and the categories that a description counts. A model's categories are among its sets."""
-    return [feature for feature in schema.design.features if feature.levels is None or schema.options.describing]
+    options = schema.options
+    features = [feature for feature in schema.design.features if feature.levels is None or options.describing]
+    return [(source, feature) for feature in features for source in _sources_of(feature.name, options)]
 
 
 def summed_columns(table: Table, schema: Schema | None, options: ColumnOptions) -> list[tuple[str, Column]]:
-    """Each under the name of the file's columns that it is made of, since arithmetic too can change a few values."""
+    """Each under the name of every column of the file that it is made of, since arithmetic can change a few values."""
     if schema is None:
-        columns = {name: one for name, one in table.columns.items() if one.levels is None or options.describing}
-    else:
-        columns = {feature.name: one for feature, one in schema.design.paired_with(table, summed_features(schema))}
-    sources = {column_key(name): variable.source.columns() for name, variable in options.variables().items()}
-    return [(", ".join(sources.get(column_key(name), [name])), column) for name, column in columns.items()]
+        summed = {name: column for name, column in table.columns.items() if column.levels is None or options.describing}
+        return [(source, column) for name, column in summed.items() for source in _sources_of(name, options)]
+    columns = {feature.name: column for feature, column in schema.design.paired_with(table)}
+    return [(source, columns[feature.name]) for source, feature in summed_features(schema)]
+
+
+def _sources_of(name: str, options: ColumnOptions) -> list[str]:
+    for known_as, variable in options.variables().items():
+        if column_key(known_as) == column_key(name):
+            return variable.source.columns()
+    return [name]
 
 
 def weights_of(column: Column, salt: int) -> np.ndarray:

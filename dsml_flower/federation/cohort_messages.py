@@ -35,10 +35,15 @@ class OverlapPlan:
     detail: Detail
     checksums: PositiveInt  # of each set
     memories_differ: bool  # then a set that is of no use to one site may be of use to another
+    gathered: NonNegativeInt = 0  # so many of the last earlier sets are gathered, if no one site remembers them all
 
     @property
     def earlier_sets(self) -> list[tuple[str, int]]:
         return [(study, place) for study, places in self.earlier.items() for place in places]
+
+    @property
+    def gathered_sets(self) -> list[tuple[str, int]]:
+        return self.earlier_sets[-self.gathered :] if self.gathered else []
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         divisions = divisions_of(schema, self.split, self.detail)
@@ -47,6 +52,7 @@ class OverlapPlan:
         return {
             "overlaps": (sets, len(self.earlier_sets) + sets),
             "checksums": (sets + groups + len(summed_features(schema)), self.checksums),
+            "gathered": (self.gathered, self.gathered + self.checksums),
         }
 
 
@@ -59,6 +65,7 @@ class Overlaps(Counted, name="cohorts.Overlaps"):
     checksums: Annotated[
         np.ndarray, Discloses("counts", "checksums that show whether two studies differ by only a few patients")
     ]
+    gathered: Annotated[np.ndarray, Discloses("counts", "those totals of earlier studies that some site has missed")]
 
 
 class CountOverlaps(CensusRequest[Overlaps], name="cohorts.CountOverlaps"):
@@ -78,3 +85,4 @@ class Remember(Request[Remembered], name="cohorts.Remember"):
     plan: OverlapPlan
     overlaps: np.ndarray
     checksums: np.ndarray
+    gathered: np.ndarray  # a line for each gathered set: its overlaps with them all, and then its checksums

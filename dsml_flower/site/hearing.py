@@ -71,7 +71,7 @@ class Hearing:
             across = self.overlaps_with(sets, [earlier.members for earlier in self.earlier])
             return sets, Figures(across, sets.overlaps_with(sets.bits), sets.checksums, sets.reading_checksums)
 
-        state = (ledger.salt("state"), ledger.batches(), len(self.earlier))
+        state = (ledger.salt("state"), ledger.batches(), tuple(earlier.members for earlier in self.earlier))
         key = ("sets", digest_of_study(rows), state, repr((detail, detail and rows.schema)), checksums)
         self.sets, self.own = workspace.remember(rows.run, rows.site.name, key, measure)
 
@@ -114,9 +114,14 @@ class Hearing:
         overlaps[first_new:, first_new:] = figures.within
         earlier = [self.earlier[number] for number in numbers]
         checksums = [record.checksums_in_total if in_total else record.checksums_at_site for record in earlier]
-        is_safe = np.array([self._is_safe(record, in_total) for record in earlier], bool)
+        return self.verdict_on(Sets(overlaps, [*map(np.array, checksums), *figures.checksums]), earlier, in_total)
+
+    def verdict_on(self, sets: Sets, earlier: Sequence[SetRecord | None], in_total: bool) -> Verdict:
+        """The `earlier` sets come first. The site has no record of one whose study it took no part in."""
+        first_new = len(earlier)
+        is_safe = np.array([record is not None and self._is_safe(record, in_total) for record in earlier], bool)
         comparison = compare(
-            Sets(overlaps, [*map(np.array, checksums), *figures.checksums]),
+            sets,
             safe=np.flatnonzero(is_safe).tolist(),
             unsafe=np.flatnonzero(~is_safe).tolist(),
             min_patients=self.rows.site.policy.min_group_rows,
@@ -125,7 +130,8 @@ class Hearing:
         nearness = Nearness()
         for new, places in comparison.near.items():
             # The study's own sets are among the earlier ones if it was heard before its columns were agreed.
-            studies = frozenset(self.studies[study].study for study in {earlier[p].study for p in places} - {self.id})
+            records = filter(None, (earlier[place] for place in places))
+            studies = frozenset(self.studies[record.study].study for record in records if record.study != self.id)
             term = self.sets.terms[new - first_new]
             if studies:
                 nearness = nearness.joined(Nearness(studies, in_rows=not term, terms=frozenset(filter(None, [term]))))

@@ -68,6 +68,10 @@ class SetRecord:
     checksums_at_site: tuple[int, ...]
     checksums_in_total: tuple[int, ...]
 
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.study, self.place
+
 
 class Placement(NamedTuple):
     """Where a table's rows are among all that the site has seen."""
@@ -225,6 +229,17 @@ class Ledger:
     def keep_study(self, record: StudyRecord) -> None:
         text = _sealed(to_json(StudyRecord, record).encode())
         self._write("INSERT OR REPLACE INTO studies VALUES (?, ?)", record.study.id, text)
+
+    def forget(self, study: str) -> None:
+        """Only the last study can go, since a later one may be remembered by its sets."""
+        if list(self.studies())[-1:] != [study]:
+            return
+        sets = self.sets()
+        while sets and sets[-1].study == study:
+            sets.pop()
+        self._write("DELETE FROM sets WHERE number >= ?", len(sets))
+        self._write("DELETE FROM overlaps WHERE number >= ?", len(sets))
+        self._write("DELETE FROM studies WHERE id = ?", study)
 
     def sets(self) -> list[SetRecord]:
         """A set's number is its place in this list."""

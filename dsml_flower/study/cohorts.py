@@ -3,6 +3,7 @@
 import secrets
 import string
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
@@ -12,15 +13,24 @@ from dsml_flower.disclosure.cohort_sets import Detail
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.cohort_messages import CountOverlaps, OverlapPlan, Remember
 from dsml_flower.federation.declarations import kinds_of
+from dsml_flower.federation.messages import QUERY, Header
+from dsml_flower.federation.roster import SitesFailed
+from dsml_flower.federation.shared_trips import Trip
 from dsml_flower.federation.sites import Federation
+from dsml_flower.federation.stop_messages import Forget
 from dsml_flower.federation.study_messages import Introduction
+from dsml_flower.federation.wire import encode_requests
+from dsml_flower.flower.link import Link
 from dsml_flower.methods.base import Method
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.summary import ColumnSummary, Summary
+from dsml_flower.wording.errors import InputError, RunError
 
 Value = TypeVar("Value")
 _ID_LETTERS = 12
+_MOST_GATHERED = 500  # sets. Their overlaps then take 4 MB from each site
+_FORGETTING_SECONDS = 30
 
 
 def new_cohort_id() -> str:
@@ -40,6 +50,7 @@ def plan_overlaps(
             earlier.setdefault(study, set()).update(places)
     all_sets = {study: tuple(sorted(places)) for study, places in earlier.items()}
     thresholds = {reply.offer.least for reply in first.values() if reply.offer}
+    has_all = [memory.sets == all_sets for memory in memories.values()]
     return OverlapPlan(
         earlier=all_sets,
         states={site: memory.state for site, memory in memories.items()},
@@ -50,7 +61,8 @@ def plan_overlaps(
             two_valued=_two_valued(sites.schema, [reply.summary for reply in first.values()]),
         ),
         checksums=checksums_needed(policy.min_group_rows),
-        memories_differ=len(thresholds) > 1 or any(memory.sets != all_sets for memory in memories.values()),
+        memories_differ=len(thresholds) > 1 or not all(has_all),
+        gathered=0 if any(has_all) else min(sum(map(len, all_sets.values())), _MOST_GATHERED),
     )
 
 
@@ -71,12 +83,25 @@ def _two_valued(schema: Schema, summaries: Iterable[Summary]) -> dict[str, float
     return found
 
 
-def count_overlaps(plan: OverlapPlan | None, sites: Federation) -> Remember | None:
+def count_overlaps(plan: OverlapPlan | None, first: Mapping[str, Introduction], sites: Federation) -> Remember | None:
     """A job of the census. It gives the request that takes the total back to the sites."""
     if plan is None:
         return None
     total = sites.total(CountOverlaps(plan=plan))
-    return Remember(plan=plan, overlaps=total.overlaps.astype(np.int64), checksums=total.checksums.astype(np.int64))
+    return Remember(
+        plan=plan,
+        overlaps=total.overlaps.astype(np.int64),
+        checksums=total.checksums.astype(np.int64),
+        gathered=total.gathered.astype(np.int64) // _copies_gathered(plan, first),
+    )
+
+
+def _copies_gathered(plan: OverlapPlan, first: Mapping[str, Introduction]) -> np.ndarray:
+    """Every site that knows an earlier total has added it."""
+    memories = [reply.memory.sets for reply in first.values() if reply.memory]
+    knows = np.array([[place in sets.get(study, ()) for study, place in plan.gathered_sets] for sets in memories], int)
+    of_checksums = np.repeat(knows.sum(axis=0)[:, None], plan.checksums, axis=1)
+    return np.hstack([knows.T @ knows, of_checksums]).clip(min=1)
 
 
 def with_remembering(request: Remember | None, sites: Federation, job: Callable[[Federation], Value]) -> Value:
@@ -84,3 +109,13 @@ def with_remembering(request: Remember | None, sites: Federation, job: Callable[
     if request is None:
         return job(sites)
     return sites.together([(sites.schema, lambda own: own.ask(request)), (sites.schema, job)])[1]
+
+
+def have_forgotten(link: Link, header: Header, first: Mapping[str, Introduction], failure: Exception) -> None:
+    """After a study was stopped with no total for its result read. Its remedy would otherwise be near it."""
+    failed = failure.causes if isinstance(failure, SitesFailed) else {}
+    sites = [site for site, reply in first.items() if reply.memory and reply.memory.state and site not in failed]
+    if sites:
+        link.timeout = _FORGETTING_SECONDS
+        with suppress(InputError, RunError):
+            link.send(Trip(encode_requests(dict.fromkeys(sites, (Forget(), header))), QUERY, Forget.doing))

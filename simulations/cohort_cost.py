@@ -1,0 +1,142 @@
+"""What the sites' memory of earlier studies costs a regression, in time and on disk.
+
+    python simulations/cohort_cost.py
+
+Three sites share the rows. A real study starts their memories. The earlier studies are then written into them directly,
+since running a thousand would take an hour: each has rows of its own, a random half of all, and one group within them.
+That is the dear case, since a study of rows that were used before adds no set. The figures are the CPU seconds of the
+whole study, with every site's work and the reading of the table.
+"""
+
+import argparse
+import logging
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from output import markdown, positive
+
+from dsml_flower import simulate
+from dsml_flower.clients import Policy
+from dsml_flower.disclosure.checksums import PRIME, checksums_needed, checksums_of
+from dsml_flower.disclosure.cohorts import EarlierStudy
+from dsml_flower.disclosure.readings import Reading
+from dsml_flower.site.memory import Ledger, Memory, SetRecord, StudyRecord
+from dsml_flower.strategies import Regression
+from dsml_flower.tables.patient_settings import Identities
+from dsml_flower.wording.errors import RunError
+
+SITES = ("a", "b", "c")
+POLICY = Policy(min_sites_in_total=3)
+CHECKSUMS = checksums_needed(POLICY.min_group_rows)
+NUMBERS = ("age", "sbp", "bmi", "cd4")
+SETS_A_STUDY = 2
+
+
+def made_up(rows: int) -> pd.DataFrame:
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({name: random.normal(60, 10, rows) for name in NUMBERS})
+    frame["ward"] = random.choice(["east", "north", "west"], rows)
+    frame["died"] = (frame["age"] + random.logistic(0, 10, rows) > 70).astype(int)
+    frame["site"] = np.resize(SITES, rows)
+    return frame
+
+
+def random_sets(ledger: Ledger, studies: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At one site: their bits, their overlaps with every set up to themselves, and their checksums."""
+    nobody = np.empty(0, np.uint64)
+    secrets = ledger.place(Identities(nobody, nobody)).secrets
+    everyone = ledger.members(ledger.sets()[0].members)
+    bits = np.random.default_rng(seed).integers(0, 2**64, (SETS_A_STUDY * studies, len(everyone)), np.uint64) & everyone
+    bits[1::2] &= bits[::2]
+    with_first = np.vstack([everyone, bits])
+    overlaps = np.zeros((len(bits), len(with_first)), np.int64)
+    for line, members in enumerate(bits):
+        overlaps[line, : line + 2] = np.bitwise_count(with_first[: line + 2] & members).sum(axis=1)
+
+    def members_in(block: slice) -> np.ndarray:
+        return np.unpackbits(bits.view(np.uint8)[:, block.start // 8 :], axis=1, count=block.stop - block.start)
+
+    return bits, overlaps, checksums_of(members_in, secrets, CHECKSUMS)
+
+
+def fill(folder: Path, studies: int) -> None:
+    memories, drawn = [Memory(folder / site) for site in SITES], []
+    for seed, memory in enumerate(memories):
+        with memory.opened() as ledger:
+            drawn.append(random_sets(ledger, studies, seed))
+    total_overlaps = sum(overlaps for _, overlaps, _ in drawn)
+    total_checksums = (sum(checksums for _, _, checksums in drawn) % PRIME).tolist()
+    of_values = np.random.default_rng(0).integers(PRIME, size=(studies, len(NUMBERS), CHECKSUMS)).tolist()
+    for memory, (bits, overlaps, checksums) in zip(memories, drawn, strict=True):
+        with memory.opened(writing=True) as ledger:
+            for study in range(studies):
+                id, members = f"study {study}", {}
+                for place in range(SETS_A_STUDY):
+                    line = SETS_A_STUDY * study + place
+                    members[place] = ledger.add_members(bits[line])
+                    record = SetRecord(
+                        study=id,
+                        place=place,
+                        members=members[place],
+                        standing_at_site="safe" if place == 0 else None,
+                        standing_in_total="safe",
+                        checksums_at_site=tuple(checksums[line].tolist()),
+                        checksums_in_total=tuple(total_checksums[line]),
+                    )
+                    ledger.add_set(line + 1, record, overlaps[line, : line + 2], total_overlaps[line, : line + 2])
+                readings = tuple(
+                    Reading(name, False, tuple(line)) for name, line in zip(NUMBERS, of_values[study], strict=True)
+                )
+                ledger.keep_study(
+                    StudyRecord(
+                        study=EarlierStudy(time="2026-01-01", id=id, run=str(study), about="random rows"),
+                        digest=id,
+                        columns=NUMBERS,
+                        cohort=members[0],
+                        total_cohort=tuple(total_checksums[SETS_A_STUDY * study][:3]),
+                        members=members,
+                        readings_at_site=readings,
+                        readings_in_total=readings,
+                    )
+                )
+
+
+def measured(what: str, frame: pd.DataFrame, folder: Path | None, **settings: Any) -> list[str]:
+    formula, began = f"died ~ ward + {' + '.join(NUMBERS)}", time.process_time()
+    try:
+        run = simulate(
+            Regression(), frame, formula=formula, site_column="site", policy=POLICY, audit=folder, **settings
+        )
+        trips = str(run.report["trips"])
+    except RunError:
+        trips = "refused"
+    seconds = time.process_time() - began
+    size = sum(path.stat().st_size for path in folder.glob("*/cohorts.sqlite")) if folder else 0
+    return [what, trips, f"{seconds:.2f}", f"{size / 1e6:,.1f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=positive, default=1_000_000, help="over all sites (default: 1,000,000)")
+    parser.add_argument("--studies", type=positive, default=1_000, help="that the sites remember (default: 1,000)")
+    arguments = parser.parse_args()
+    logging.disable(logging.ERROR)
+    frame = made_up(arguments.rows)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, after = Path(scratch, "sites"), f"after {arguments.studies:,}"
+        measured("compiling", frame.head(3_000), Path(scratch, "first"))
+        lines = [measured("without a memory", frame, None), measured("the first study", frame, folder)]
+        fill(folder, arguments.studies)
+        lines.append(measured(f"{after}: the same rows", frame, folder))
+        lines.append(measured(f"{after}: other rows", frame, folder, where="age > 35"))
+        lines.append(measured(f"{after}: one patient fewer", frame, folder, where=f"age < {frame['age'].max():.17g}"))
+    header = ["study", "trips", "CPU seconds", "all sites' memories, MB"]
+    print(markdown(f"A logistic regression of {arguments.rows:,} rows", header, lines))
+
+
+if __name__ == "__main__":
+    main()

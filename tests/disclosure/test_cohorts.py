@@ -1,0 +1,219 @@
+"""Series of real studies at sites that remember them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import study_on
+
+from dsml_flower import describe, simulate
+from dsml_flower.clients import Policy
+from dsml_flower.strategies import Regression
+from dsml_flower.wording.errors import RunError
+
+KIT = Policy(min_sites_in_total=3)
+NEAR = "it would single out fewer patients"
+OLDEST = 7  # the row of the one patient aged 97, who alone has HIV and no treatment
+
+
+def clinic(rows=360, seed=0):
+    random = np.random.default_rng(seed)
+    hiv = (random.random(rows) < 0.3).astype(int)
+    frame = pd.DataFrame(
+        {
+            "site": np.resize(["a", "b", "c"], rows),
+            "age": random.uniform(30, 85, rows).round(2),
+            "cd4": random.normal(600, 120, rows).round(1),
+            "bmi": random.normal(27, 4, rows).round(1),
+            "sex": random.choice(["f", "m"], rows),
+            "ward": random.choice(["east", "north", "west"], rows),
+            "hiv": hiv,
+            "art": hiv,
+            "died": (random.random(rows) < 0.35).astype(int),
+        }
+    )
+    frame.loc[OLDEST, ["age", "hiv", "art"]] = 97, 1, 0
+    return frame
+
+
+class Series:
+    """Studies whose sites keep their memories in one folder."""
+
+    def __init__(self, folder, policy=KIT, frame=None):
+        self.folder, self.policy, self.frame = folder, policy, clinic() if frame is None else frame
+
+    def _shared(self, policy):
+        return {"site_column": "site", "audit": self.folder, "policy": policy or self.policy}
+
+    def describe(self, frame=None, policy=None, formula="~ cd4", **settings):
+        frame = self.frame if frame is None else frame
+        return describe(frame, formula=formula, **self._shared(policy), **settings)
+
+    def fit(self, formula, method=None, family="gaussian", **settings):
+        method = method or Regression()
+        return simulate(method, self.frame, formula=formula, family=family, **self._shared(None), **settings)
+
+
+@pytest.fixture(params=[KIT, Policy()], ids=["on the total", "own rules"])
+def either(request, tmp_path):
+    return Series(tmp_path, request.param)
+
+
+@pytest.fixture
+def series(tmp_path):
+    return Series(tmp_path)
+
+
+def refusal(study, *arguments, **settings):
+    with pytest.raises(RunError, match=NEAR) as caught:
+        study(*arguments, **settings)
+    return str(caught.value)
+
+
+def test_one_patient_fewer_is_refused_each_time_and_leaves_no_trace(either):
+    first = either.describe()
+    memory = (either.folder / "b" / "cohorts.sqlite").read_bytes()
+    for _ in range(2):
+        assert first.report["cohort_id"] in refusal(either.describe, where="age < 97")
+    assert (either.folder / "b" / "cohorts.sqlite").read_bytes() == memory
+    assert either.describe(cohort=first).table.equals(first.table)
+
+
+def test_three_studies_are_near_though_no_two_are(either):
+    studies = either.describe(), either.describe(where="age < 60")
+    message = refusal(either.describe, where="age >= 60 and age < 97")
+    assert all(study.report["cohort_id"] in message for study in studies)
+    assert either.describe(where="age >= 60").report["rows_flow"]["analysed"] == (either.frame["age"] >= 60).sum()
+
+
+def test_a_refusal_on_the_total_points_to_no_site(series):
+    series.describe()
+    assert refusal(series.describe, where="age < 97").startswith("At each of the sites 'a', 'b', 'c':")
+
+
+def test_five_patients_are_enough_wherever_they_are(series):
+    ages = series.frame["age"].nlargest(5).tolist()
+    series.describe()
+    refusal(series.describe, where=f"age < {ages[3]}")
+    assert series.describe(where=f"age < {ages[4]}").report["rows_flow"]["analysed"] == 355
+
+
+def test_a_missing_value_makes_two_models_near(series):
+    series.frame.loc[20, "bmi"] = np.nan
+    series.fit("cd4 ~ age + hiv")
+    assert "complete_cases=False" in refusal(series.fit, "cd4 ~ age + hiv + bmi")
+    assert series.fit("cd4 ~ age + hiv + bmi", complete_cases=False).report["rows_flow"]["analysed"] == 360
+
+
+@pytest.mark.parametrize("tiny_site_first", [False, True])
+def test_a_further_site_of_one_patient(series, tiny_site_first):
+    frames = [series.frame, pd.concat([series.frame, clinic(8, seed=1).head(1).assign(site="d")])]
+    first, second = reversed(frames) if tiny_site_first else frames
+    series.describe(first)
+    refusal(series.describe, second)
+
+
+def test_lists_of_sites_that_no_site_is_on_all_of(series):
+    frame = pd.concat([series.frame, clinic(8, seed=1).head(1).assign(site="d")])
+    for absent in "abc":
+        series.describe(frame[frame["site"] != absent])
+    refusal(series.describe, frame[frame["site"] != "d"])  # the first three, less twice this, are thrice site d
+
+
+def test_a_new_export_is_judged_like_any_other_change(series):
+    series.describe()
+    one_more, thirty_more = clinic(8, seed=1).head(1).assign(site="a"), clinic(38, seed=2).tail(30).assign(site="b")
+    refusal(series.describe, pd.concat([one_more, series.frame]).sample(frac=1, random_state=0))
+    report = series.describe(pd.concat([one_more, series.frame, thirty_more])).report
+    assert report["rows_flow"]["analysed"] == 391
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("cd4 ~ hiv", "cd4 ~ art"), ("cd4 ~ age + hiv", "cd4 ~ age + art"), ("cd4 ~ sex", "I(cd4 * (age < 97)) ~ sex")],
+)
+def test_two_models_of_the_same_rows(series, first, second):
+    series.fit(first)
+    refusal(series.fit, second)
+
+
+def test_groups_and_values_that_differ_for_one_patient(either):
+    either.describe(formula="~ cd4 + age", by="hiv")
+    assert "'art'" in refusal(either.describe, by="art")
+    assert "'age'" in refusal(either.describe, formula="~ age", recode=["age:97=96"])
+    assert "'age'" in refusal(either.describe, formula="~ age", missing=["age=97"])
+
+
+def test_a_wide_difference_may_hold_one_value_or_one_of_a_group(series):
+    oldest = series.frame["age"].nlargest(20)
+    series.frame.loc[oldest.index[1:], ["bmi", "hiv"]] = np.nan, 0
+    series.describe(formula="~ bmi + cd4", by="hiv")
+    younger = f"age < {oldest.min()}"
+    assert "'bmi'" in refusal(series.describe, formula="~ bmi", where=younger)
+    assert "'hiv'" in refusal(series.fit, "cd4 ~ hiv", where=younger)
+    assert series.fit("cd4 ~ age + hiv", where=younger).report["rows_flow"]["analysed"] == 340
+
+
+def test_a_group_that_was_withheld_cannot_be_asked_for_alone(series):
+    series.frame.loc[OLDEST, "ward"] = "isolation"
+    for _ in range(2):
+        series.describe(by="ward")
+    refusal(series.describe, where="ward != 'isolation'")
+
+
+def test_visits_count_as_their_patient(tmp_path):
+    frame = clinic(720).assign(patient=np.arange(720) // 12, visit=np.arange(720) % 12)
+    frame = frame.assign(site=np.resize(["a", "b", "c"], 60)[frame["patient"]], dose=frame["patient"] * 1.5)
+    series = Series(tmp_path, frame=frame)
+    series.describe(group="patient")
+    refusal(series.describe, group="patient", where="dose > 5")  # the 48 visits of four patients
+    refusal(series.describe, group="patient", where="age < 97")  # one visit
+    report = series.describe(group="patient", where="dose > 7 or visit > 0").report  # one visit each of five
+    assert report["rows_flow"]["analysed"] == 715
+
+
+def test_a_model_that_a_rule_stopped_can_be_mended(series):
+    series.frame.loc[20, "bmi"] = np.nan
+    with pytest.raises(RunError, match="max-leverage"):
+        series.fit("cd4 ~ age + hiv + art + bmi")
+    with pytest.raises(RunError, match="max-leverage"):
+        series.fit("cd4 ~ age", recode=["age:97=1000000"])
+    assert series.fit("cd4 ~ age + art").report["rows_flow"]["analysed"] == 360
+
+
+@pytest.mark.parametrize("clear_first", [False, True])
+def test_a_series_may_mix_masked_and_clear_studies(series, clear_first):
+    first, second = (Policy(), KIT) if clear_first else (KIT, Policy())
+    series.describe(policy=first)
+    series.describe(policy=second, where="age < 60")
+    refusal(series.describe, policy=second, where="age >= 60 and age < 97")
+
+
+def test_an_ordinary_paper_passes(either):
+    either.frame.loc[100:140, "bmi"] = np.nan
+    model = {"formula": "died ~ age + sex + ward + bmi", "family": "binomial"}
+    table = either.describe(formula="~ age + bmi + ward", by="sex")
+    runs = [either.fit(**model, **more) for more in ({}, {"where": "age >= 55"}, {"cv": 3}, {})]
+    assert runs[0].report["coefficients"] == runs[-1].report["coefficients"]
+    assert len({study.report["cohort_id"] for study in (table, *runs)}) == 5
+
+
+def test_the_memory_costs_no_trip(series):
+    forgetful = simulate(
+        Regression(), series.frame, formula="cd4 ~ age", family="gaussian", site_column="site", policy=KIT
+    ).report
+    assert "cohort_id" not in forgetful
+    assert series.fit("cd4 ~ age").report["trips"] == forgetful["trips"]
+
+
+def test_sites_of_ones_own_app_remember_too(tmp_path):
+    sites = {name: frame.drop(columns="site") for name, frame in clinic().groupby("site")}
+    settings = {"policy": KIT, "out": tmp_path, "label": "cd4", "family": "gaussian", "formula": "cd4 ~ sex"}
+    study_on(sites, Regression(), **settings)
+    refusal(study_on, sites, Regression(), where="age < 97", **settings)
+
+
+@pytest.mark.slow
+def test_a_rehearsal_on_ray_remembers(series):
+    series.fit("cd4 ~ sex", engine="ray")
+    refusal(series.fit, "cd4 ~ sex", where="age < 97")
+    refusal(series.fit, "cd4 ~ sex", where="age < 97", engine="ray")
