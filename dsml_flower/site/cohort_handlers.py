@@ -115,7 +115,7 @@ def forget(request: Forget, call: Call) -> Closed:
     memory = call.site.memory
     if memory is not None and call.site.out is not None and memory.path.exists():
         with memory.opened(writing=True) as ledger:
-            record = ledger.studies().get(call.header.cohort_id)
+            record = ledger.study(call.header.cohort_id)
             if record is not None and record.total_cohort and record.study.run == str(call.run):
                 ledger.forget(record.study.id)
     return Closed()

@@ -42,7 +42,7 @@ def require_remembered(request: Request, rows: "Rows") -> None:
 
     def judge_and_remember() -> None:
         with memory.opened(writing=True) as ledger:
-            record = record_of(rows, ledger.studies())
+            record = record_of(rows, ledger)
             if record is not None and stages[-1] in record.judged:
                 return
             hearing = _hearing(rows, ledger, stages[-1])
@@ -91,11 +91,16 @@ def _may_give(rows: "Rows", stage: str) -> bool:
 
     def judge_and_remember() -> bool:
         with memory.opened(writing=True) as ledger:
-            record = record_of(rows, ledger.studies())
+            record = record_of(rows, ledger)
             if record is not None and stage in record.judged:
                 return True
             if record is None or stage == OWN_SIZE:  # a study that may yet be refused leaves no trace
-                return not _hearing(rows, ledger, ROWS).on_figures_of_its_own(1).nearness.studies
+                checksums = checksums_needed(rows.site.policy.min_group_rows)
+                return (
+                    not Hearing(rows, ledger, None, checksums, first_set_only=True)
+                    .on_figures_of_its_own(1)
+                    .nearness.studies
+                )
             hearing = _hearing(rows, ledger, TERMS if TERMS in record.judged else GROUPS)
             verdict = hearing.on_figures_of_its_own()
             if verdict.nearness.studies:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -50,19 +51,21 @@ def id_of_study(rows: "Rows") -> str:
     return rows.header.cohort_id or digest_of_study(rows)
 
 
-def record_of(rows: "Rows", studies: dict[str, StudyRecord]) -> StudyRecord | None:
-    record = studies.get(id_of_study(rows))
+def record_of(rows: "Rows", ledger: Ledger) -> StudyRecord | None:
+    record = ledger.study(id_of_study(rows))
     if record is not None and record.digest != digest_of_study(rows):
         raise RunError("it remembers another study under this one's ID. Run the study again.")
     return record
 
 
 class Hearing:
-    def __init__(self, rows: "Rows", ledger: Ledger, detail: Detail | None, checksums: int) -> None:
+    def __init__(
+        self, rows: "Rows", ledger: Ledger, detail: Detail | None, checksums: int, first_set_only: bool = False
+    ) -> None:
         """Without `detail` the columns are not agreed yet, and the sets are all rows and the held-back parts."""
         self.rows, self.ledger, self.id = rows, ledger, id_of_study(rows)
         self.studies, self.earlier = ledger.studies(), ledger.sets()
-        self.record = record_of(rows, self.studies)
+        self.record = record_of(rows, ledger)
         self.columns = tuple(sorted({column_key(name) for name in rows.table.columns_read()}))
 
         def measure() -> tuple[StudySets, Figures]:
@@ -72,8 +75,14 @@ class Hearing:
             return sets, Figures(across, sets.overlaps_with(sets.bits), sets.checksums, sets.reading_checksums)
 
         state = (ledger.salt("state"), ledger.batches(), tuple(earlier.members for earlier in self.earlier))
-        key = ("sets", digest_of_study(rows), state, repr((detail, detail and rows.schema)), checksums)
-        self.sets, self.own = workspace.remember(rows.run, rows.site.name, key, measure)
+        remember = partial(workspace.remember, rows.run, rows.site.name)
+        of_any_detail = ("sets", digest_of_study(rows), state)
+        if first_set_only:
+            self.sets, self.own = remember(of_any_detail, measure)
+        else:
+            measured = remember((of_any_detail, repr((detail, detail and rows.schema)), checksums), measure)
+            self.sets, self.own = measured
+            remember(of_any_detail, lambda: measured)
 
     def overlaps_with(self, sets: StudySets, members: Sequence[str]) -> np.ndarray:
         distinct, places = np.unique(members, return_inverse=True)

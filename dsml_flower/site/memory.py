@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ FILE_NAME = "cohorts.sqlite"
 FORMAT_VERSION = 1
 _WAIT_SECONDS = 300  # for another process of the site
 _LOCK_TRIES = 500
+_RECORDS_IN_CACHE = 20_000  # every study reads them all
 _TABLES = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE secret (key BLOB NOT NULL);
@@ -118,7 +120,7 @@ class Memory:
         if not self.path.exists():
             return None
         with self.opened() as ledger:
-            record = ledger.studies().get(cohort_id)
+            record = ledger.study(cohort_id)
             if record is None:
                 return None
             placement = ledger.place(identities)
@@ -221,9 +223,14 @@ class Ledger:
         self._write("INSERT OR IGNORE INTO members VALUES (?, ?)", digest, _sealed(_trimmed(bits)))
         return digest
 
+    def study(self, id: str) -> StudyRecord | None:
+        line = self._database.execute("SELECT record FROM studies WHERE id = ?", [id]).fetchone()
+        return None if line is None else _record(StudyRecord, line[0])
+
     def studies(self) -> dict[str, StudyRecord]:
+        """The one that was last written to comes last."""
         lines = self._database.execute("SELECT record FROM studies ORDER BY rowid")
-        records = [from_json(StudyRecord, zlib.decompress(record)) for (record,) in lines]
+        records = [_record(StudyRecord, record) for (record,) in lines]
         return {record.study.id: record for record in records}
 
     def keep_study(self, record: StudyRecord) -> None:
@@ -246,7 +253,7 @@ class Ledger:
         lines = self._database.execute("SELECT number, record FROM sets ORDER BY number").fetchall()
         if lines and lines[-1][0] != len(lines) - 1:
             raise _Damaged("some of its sets are missing")
-        return [from_json(SetRecord, zlib.decompress(record)) for _, record in lines]
+        return [_record(SetRecord, record) for _, record in lines]
 
     def add_set(self, number: int, record: SetRecord, at_site: np.ndarray, in_total: np.ndarray) -> None:
         """With its overlaps with each set up to itself."""
@@ -287,6 +294,14 @@ def _trimmed(bits: np.ndarray) -> bytes:
 def _sealed(data: bytes) -> bytes:
     """With zlib's check against damage, which SQLite lacks. Digests and bits would not pack."""
     return zlib.compress(data, level=0)
+
+
+@lru_cache(maxsize=_RECORDS_IN_CACHE)
+def _record(kind: type, sealed: bytes) -> Any:
+    try:
+        return from_json(kind, zlib.decompress(sealed))
+    except (TypeError, ValueError):
+        raise _Damaged("a record cannot be read") from None
 
 
 def _array(sealed: bytes, dtype: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from consortium.consortiumkit import Members
 from support import study_on
 
 from dsml_flower import describe, simulate
@@ -188,6 +189,18 @@ def test_a_series_may_mix_masked_and_clear_studies(series, clear_first):
     refusal(series.describe, policy=second, where="age >= 60 and age < 97")
 
 
+def test_a_site_keeps_its_own_figures_back_if_its_rows_are_near(series):
+    """In the total, the patients whom the other sites leave out hide the one that site a does."""
+    series.frame["kept"] = np.where(series.frame["site"] == "a", series.frame.index != 0, series.frame["age"] < 70) * 1
+
+    def sites_with_estimates(**settings):
+        report = series.fit("cd4 ~ bmi", Regression(by_site=True), **settings).report
+        return {line["site"] for line in report["by_site"] if line["estimate"] is not None}
+
+    assert sites_with_estimates() == {"a", "b", "c"}
+    assert "a" not in sites_with_estimates(where="kept == 1")
+
+
 def test_an_ordinary_paper_passes(either):
     either.frame.loc[100:140, "bmi"] = np.nan
     model = {"formula": "died ~ age + sex + ward + bmi", "family": "binomial"}
@@ -217,3 +230,20 @@ def test_a_rehearsal_on_ray_remembers(series):
     series.fit("cd4 ~ sex", engine="ray")
     refusal(series.fit, "cd4 ~ sex", where="age < 97")
     refusal(series.fit, "cd4 ~ sex", where="age < 97", engine="ray")
+
+
+@pytest.mark.slow
+def test_in_a_consortium_a_stopped_model_is_forgotten_and_a_near_one_waits(tmp_path):
+    frame = clinic()
+    frame.loc[20, "bmi"] = np.nan
+    tables = {name: rows.drop(columns="site") for name, rows in frame.groupby("site")}
+    with Members(tmp_path, tables) as members:
+        model = "--family", "gaussian", "--formula"
+        members.fit(*model, "cd4 ~ age + hiv + art + bmi")
+        members.approve()
+        assert "max-leverage" in members.fit(*model, "cd4 ~ age + hiv + art + bmi").err
+        assert members.fit(*model, "cd4 ~ age + hiv").status == 0
+        assert "waiting for approval" in members.fit(*model, "cd4 ~ age + hiv + bmi").err
+        members.approve()
+        assert members.fit(*model, "cd4 ~ age + hiv + bmi").status == 0
+        assert members.fit(*model, "cd4 ~ age + bmi").status == 0  # the same rows, and no further column
