@@ -130,7 +130,7 @@ def test_a_new_export_is_judged_like_any_other_change(series):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("cd4 ~ hiv", "cd4 ~ art"), ("cd4 ~ age + hiv", "cd4 ~ age + art"), ("cd4 ~ sex", "I(cd4 * (age < 97)) ~ sex")],
+    [("cd4 ~ hiv", "cd4 ~ art"), ("cd4 ~ age + hiv", "cd4 ~ age + art"), ("I(cd4 * hiv) ~ sex", "I(cd4 * art) ~ sex")],
 )
 def test_two_models_of_the_same_rows(series, first, second):
     series.fit(first)
