@@ -325,8 +325,8 @@ class Session:
         """One trip under the draft schema, for all that must be judged before a value is asked for."""
         sites = self.sites()
         jobs: dict[str, Callable[[Federation], Any]] = {  # each asks one `CensusRequest`
-            "patients": count_patients,
-            "overlaps": partial(count_overlaps, plan_overlaps(self.first, sites, method, self.policy)),
+            "overlaps": partial(count_overlaps, plan_overlaps(self.first, sites, method, self.policy), self.first),
+            "patients": count_patients,  # after those, so that a site places its rows in its memory only once
         }
         if LOW_LEVERAGE.applies(self.policy) and self._known is None and not self.header.options.describing:
             self._leverage = LeverageCheck(method, self.header.split, self._chooses, self.policy)
