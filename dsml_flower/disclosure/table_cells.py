@@ -19,6 +19,10 @@ class Cells(NamedTuple):
 
     rows: np.ndarray
     patients: np.ndarray
+    rows_of_a_patient: int = 1  # at most
+
+    def at(self, place: object) -> "Cells":
+        return self._replace(rows=self.rows[place], patients=self.patients[place])  # type: ignore[call-overload]
 
 
 class Ranges(NamedTuple):
@@ -45,7 +49,7 @@ class NoSmallCells(Rule):
 
     def sizes(self, sizes: Cells, policy: Policy, asked_for: np.ndarray | bool = False) -> Ranges:
         """A small group is withheld, and another is given as a range, since their total is known."""
-        groups = Cells(sizes.rows[:-1], sizes.patients[:-1])
+        groups = sizes.at(np.s_[:-1])
         return _joined(_one_way(groups, policy.min_group_rows, asked_for), Ranges.exactly(sizes.rows[-1:]))
 
     def cells(self, table: Cells, sizes: Ranges, policy: Policy, asked_for: np.ndarray | bool = False) -> Ranges:
@@ -56,8 +60,8 @@ class NoSmallCells(Rule):
         min_cell = policy.min_group_rows
         if not self.applies(policy):
             return Ranges.exactly(table.rows)
-        overall = _one_way(Cells(table.rows[:, -1], table.patients[:, -1]), min_cell, asked_for)
-        by_group = _two_way(Cells(table.rows[:, :-1], table.patients[:, :-1]), overall, sizes.at(np.s_[:-1]), min_cell)
+        overall = _one_way(table.at(np.s_[:, -1]), min_cell, asked_for)
+        by_group = _two_way(table.at(np.s_[:, :-1]), overall, sizes.at(np.s_[:-1]), min_cell)
         return _joined(by_group, overall.at(np.s_[:, None]))
 
     def printable(self, counts: Ranges, policy: Policy) -> Ranges:
@@ -109,7 +113,7 @@ def _one_way(cells: Cells, min_cell: int, asked_for: np.ndarray | bool = False) 
 
     counts.hidden[small] = True
     counts.low[small] = fewest[small]
-    counts.high[small] = min_cell - 1
+    counts.high[small] = (min_cell - 1) * cells.rows_of_a_patient
     room_needed = min_cell - 1 - fewest[small].min()  # for a small count to run through all its values
     room = (cells.patients - fewest)[small].sum()
     cover = None
@@ -120,11 +124,11 @@ def _one_way(cells: Cells, min_cell: int, asked_for: np.ndarray | bool = False) 
             cover = level
             break
         counts.low[level] = min_cell
-        counts.high[level] = min_cell + room_needed - 1
+        counts.high[level] = (min_cell + room_needed - 1) * cells.rows_of_a_patient
 
     pool = counts.hidden
     pooled_rows = cells.rows[pool].sum()
-    if cover is None or _has_repeats(cells):
+    if cover is None:
         counts.low[pool] = 0
         counts.high[pool] = pooled_rows
         return counts
@@ -132,11 +136,6 @@ def _one_way(cells: Cells, min_cell: int, asked_for: np.ndarray | bool = False) 
     counts.low[cover] = max(pooled_rows - counts.high[others].sum(), min_cell)
     counts.high[cover] = pooled_rows - counts.low[others].sum()
     return counts
-
-
-def _has_repeats(cells: Cells) -> bool:
-    """A few patients can then have any number of rows, so no narrow range is sure to hold."""
-    return bool(np.any(cells.rows > cells.patients))
 
 
 def _two_way(table: Cells, level_totals: Ranges, group_sizes: Ranges, min_cell: int) -> Ranges:
@@ -163,10 +162,10 @@ def _first_blocks(pooled: np.ndarray) -> np.ndarray:
 
 
 def _merged(table: Cells, level_blocks: np.ndarray, group_blocks: np.ndarray) -> Cells:
-    merged = Cells(np.zeros(table.rows.shape), np.zeros(table.rows.shape))
+    merged = table._replace(rows=np.zeros(table.rows.shape), patients=np.zeros(table.rows.shape))
     places = np.ix_(level_blocks, group_blocks)
     np.add.at(merged.rows, places, table.rows)
-    if _has_repeats(table):  # two cells may hold the same patients
+    if table.rows_of_a_patient > 1:  # two cells may hold the same patients
         np.maximum.at(merged.patients, places, table.patients)
     else:
         np.add.at(merged.patients, places, table.patients)
@@ -183,7 +182,7 @@ def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[in
     is_a_total = (table.rows == table.rows.sum(axis=0)) | (table.rows == table.rows.sum(axis=1, keepdims=True))
     is_small = is_few(table.patients, min_cell) & ~is_a_total
     small_cells = [(level, group) for level, group in np.argwhere(is_small).tolist()]
-    if _has_repeats(table):
+    if table.rows_of_a_patient > 1:  # a patient is then no unit that could move round a rectangle
         return counts, small_cells
 
     uncovered = []

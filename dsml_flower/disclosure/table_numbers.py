@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
@@ -13,6 +14,7 @@ _DIGITS_OF_SD = 3
 _MOST_DECIMALS = 6  # in which a measurement is looked for to have been recorded
 # In units of min-group-rows. Among so many patients, nobody can tell whose value lies at a given rank.
 _CROWD = 20
+_LEAST_SCATTER = 0.001  # of the variance
 
 
 class Spread(NamedTuple):
@@ -95,28 +97,49 @@ def _unit_of(total: float) -> float:
     return 0.0
 
 
+class Outlying(NamedTuple):
+    """Of a site's patients among the values of a group. The fields can be added over the sites."""
+
+    sites_with_dominant: ArrayLike = 0  # one patient's leverage is above the limit
+    far_patients: ArrayLike = 0  # each has more of the variance than a dominant one would leave to the others
+    sites_with_scatter: ArrayLike = 0  # the other patients' values differ enough to blur those
+
+
 class NoDominatedMean(Rule):
     setting = "max-leverage"
-    promise = "No mean or SD is given that one patient's value dominates, as an outlier can."
+    promise = "No mean or SD is given that one patient's value dominates, or that is all but a few patients'."
 
     def applies(self, policy: Policy) -> bool:
         return policy.max_leverage < 1
 
-    def dominates(self, values: np.ndarray, patients: np.ndarray | None, whole: Spread, policy: Policy) -> bool:
-        """Whether one of these patients does, among the values of `whole`.
-
-        The measure is the patient's leverage in a model of a constant and this column. It can only fall as other
-        sites' patients are added.
-        """
-        if len(values) == 0 or whole.rows == 0 or not self.applies(policy):
-            return False
+    def measure(self, values: np.ndarray, patients: np.ndarray | None, whole: Spread, policy: Policy) -> Outlying:
+        """A patient's leverage is that in a model of a constant and this column, over all the values of `whole`."""
+        if len(values) == 0 or whole.rows == 0:
+            return Outlying()
+        if patients is None:
+            patients = np.arange(len(values))
         constant = np.full(len(values), 1 / math.sqrt(whole.rows))
         column = (values - whole.mean) / math.sqrt(whole.squares) if whole.squares > 0 else np.zeros(len(values))
-        if patients is None:
-            return bool(np.max(constant**2 + column**2) > policy.max_leverage)
         # The larger eigenvalue of each patient's 2 by 2 matrix of products.
-        a, b, c = (np.bincount(patients, product) for product in (constant**2, constant * column, column**2))
-        return bool(np.max((a + c) / 2 + np.hypot((a - c) / 2, b)) > policy.max_leverage)
+        size, product, share = (np.bincount(patients, part) for part in (constant**2, constant * column, column**2))
+        leverages = (size + share) / 2 + np.hypot((size - share) / 2, product)
+
+        is_far = (share > 1 - policy.max_leverage) & self.applies(policy)
+        scatter = Spread.of(column[~is_far[patients]]).squares
+        has_dominant = self.applies(policy) and leverages.max() > policy.max_leverage
+        return Outlying(has_dominant, is_far.sum(), scatter > _LEAST_SCATTER)
+
+    def is_dominated(self, outlying: Outlying, policy: Policy) -> np.ndarray:
+        dominant, far_patients, scatter = map(np.asarray, outlying)
+        return (dominant > 0) | (is_few(far_patients, policy.min_group_rows) & (scatter == 0))
+
+    def is_in_doubt(self, values: np.ndarray, patients: np.ndarray | None, policy: Policy) -> bool:
+        """From a site's own values alone. More patients can only lower a leverage."""
+        if len(values) == 0 or not self.applies(policy):
+            return False
+        count = len(values) if patients is None else len(np.unique(patients))
+        outlying = self.measure(values, patients, Spread.of(values), policy)
+        return count < 2 * policy.min_group_rows or bool(self.is_dominated(outlying, policy))
 
     def withheld(self, hidden: np.ndarray, dominated: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """One step, to be repeated until it withholds no more.

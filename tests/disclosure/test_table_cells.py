@@ -88,7 +88,7 @@ def test_a_cell_of_one_patients_visits_is_small():
         with_totals(np.array([[12, 30], [60, 45], [33, 90]])),
         np.array([[1, 10, 11], [20, 15, 35], [11, 30, 41]]),
     )
-    sizes = NO_SMALL_CELLS.sizes(Cells(rows.sum(axis=0), patients.sum(axis=0)), Policy())
-    cells = NO_SMALL_CELLS.cells(Cells(rows, patients), sizes, Policy())
+    sizes = NO_SMALL_CELLS.sizes(Cells(rows.sum(axis=0), patients.sum(axis=0), 16), Policy())
+    cells = NO_SMALL_CELLS.cells(Cells(rows, patients, 16), sizes, Policy())
     assert cells.hidden.tolist() == [[True, True, False], [True, True, False], [False] * 3]
     assert (cells.low[0, 0], cells.high[0, 0]) == (0, 42)

@@ -108,3 +108,10 @@ def test_a_large_study_has_a_grid_that_is_fine_enough_for_a_year():
     (curve,) = curves(frame, times=[365, 730])
     assert curve["times"] == [0, 365, 730]
     np.testing.assert_allclose(curve["survival"], kaplan_meier(frame, curve["times"]), atol=5e-4)
+
+
+def test_one_missing_time_does_not_stop_a_curve_of_two_eyes():
+    frame = cohort()
+    frame.loc[0, "days"] = np.nan
+    (curve,) = curves(frame, group="patient", times=[20, 40])
+    np.testing.assert_allclose(curve["survival"], kaplan_meier(frame.dropna(), [0, 20, 40]), atol=0.02)

@@ -69,6 +69,15 @@ def test_a_mean_that_one_patient_dominates_is_withheld(policy):
         )
 
 
+@BOTH_REGIMES
+@pytest.mark.parametrize("rows", [[0, 1], [0, 1, 300, 301]])
+def test_a_mean_does_not_count_the_few_patients_with_a_recoded_value(policy, rows):
+    frame = patients()
+    frame.loc[rows, "age"] = 197
+    table = describe(sites_of(frame), formula="~ age", recode=["age:197=1000000"], policy=policy).table
+    assert table.overall["age"][["mean", "sd"]].isna().all()
+
+
 def test_an_outlier_does_not_follow_from_the_overall_mean_less_the_other_groups():
     frame = patients((2000, 1000, 1000))
     frame["ward"] = np.select([frame.index < 8, frame.index < 18], ["a", "b"], np.where(frame.index < 900, "c", "d"))

@@ -42,7 +42,8 @@ class Counts:
         self.rows, self.patients = total.counts[0], total.patients[0]
         self.has_repeats = bool(self.patients[-1] < self.rows[-1])
         self.rows_of_a_patient = 2 ** np.count_nonzero(total.repeats, axis=0)  # at most
-        sizes = NO_SMALL_CELLS.sizes(Cells(self.rows, self.patients), self.policy, declared_groups(self.schema))
+        counted = Cells(total.counts, total.patients, self.rows_of_a_patient[-1])
+        sizes = NO_SMALL_CELLS.sizes(counted.at(0), self.policy, declared_groups(self.schema))
         self.sizes = _with_sites_ranges(sizes, total, 0)
         self.patients_hidden = self.sizes.hidden.copy()
         if total.patients_withheld[0] or NO_SMALL_CELLS.few_are_in_two_groups(self.patients, self.policy):
@@ -53,8 +54,9 @@ class Counts:
         start = 1
         for feature in described(self.schema):
             lines = slice(start, start + len(lines_of(feature, self.schema)))
-            cells = Cells(total.counts[lines], total.patients[lines])
-            ranges = NO_SMALL_CELLS.cells(cells, self.sizes, self.policy, declared_lines(feature, self.schema))
+            ranges = NO_SMALL_CELLS.cells(
+                counted.at(lines), self.sizes, self.policy, declared_lines(feature, self.schema)
+            )
             self.tables[feature] = _with_sites_ranges(ranges, total, lines)
             with_a_value[feature] = total.patients[start]
             start = lines.stop

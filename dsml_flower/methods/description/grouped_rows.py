@@ -60,10 +60,11 @@ class GroupedRows:
 
     @cached_property
     def rows_of_a_patient(self) -> np.ndarray:
-        """The most that any patient has in each group."""
+        """The most that any patient has in each group, rounded up to a power of 2, since the ranges show it."""
         if self._patients is None:
             return np.ones(len(self.members), int)
-        return np.array([np.bincount(self._patients[members]).max(initial=1) for members in self.members])
+        most = [np.bincount(self._patients[members]).max(initial=1) for members in self.members]
+        return 2 ** np.ceil(np.log2(most)).astype(int)
 
     @property
     def has_repeats(self) -> bool:
@@ -72,7 +73,8 @@ class GroupedRows:
     @cached_property
     def sizes(self) -> Cells:
         rows = [len(members) for members in self.members]
-        return Cells(np.array(rows), np.array([self.table.patients(members) for members in self.members]))
+        patients = [self.table.patients(members) for members in self.members]
+        return Cells(np.array(rows), np.array(patients), self.rows_of_a_patient[-1])
 
     @cached_property
     def size_ranges(self) -> Ranges:
@@ -88,7 +90,7 @@ class GroupedRows:
             return Cells(rows, rows)
         pairs = self._patients.astype(np.int64) * width + lines
         patients = [np.bincount(np.unique(pairs[members]) % width, minlength=width) for members in self.members]
-        return Cells(rows, np.column_stack(patients))
+        return Cells(rows, np.column_stack(patients), self.rows_of_a_patient[-1])
 
     def _values(self, feature: Feature) -> np.ndarray:
         if feature not in self._columns:
@@ -122,12 +124,13 @@ class GroupedRows:
 
         return self.remember(("behind", feature.name, self.gaps_join), count)
 
-    def dominated(self, feature: Feature, hidden: np.ndarray) -> np.ndarray:
-        """For each place of `members_and_rest`, whether one patient dominates the site's own values."""
+    def _dominated(self, feature: Feature, hidden: np.ndarray) -> np.ndarray:
+        """For each place of `members_and_rest`, whether an outlier dominates the site's own values."""
         flags = []
         for members in self.members_and_rest(hidden):
             values, patients = self.standardised(feature, members)
-            flags.append(NO_DOMINATED_MEAN.dominates(values, patients, Spread.of(values), self.policy))
+            outlying = NO_DOMINATED_MEAN.measure(values, patients, Spread.of(values), self.policy)
+            flags.append(NO_DOMINATED_MEAN.is_dominated(outlying, self.policy))
         return np.array(flags)
 
     def withheld_numbers(self, feature: Feature) -> np.ndarray:
@@ -140,7 +143,7 @@ class GroupedRows:
         if self.on_totals or not self.schema.options.describing or not NO_DOMINATED_MEAN.applies(self.policy):
             return hidden
         while True:
-            wider = NO_DOMINATED_MEAN.withheld(hidden, self.dominated(feature, hidden), self.behind(feature)[0])
+            wider = NO_DOMINATED_MEAN.withheld(hidden, self._dominated(feature, hidden), self.behind(feature)[0])
             if np.array_equal(wider, hidden):
                 return hidden
             hidden = wider

@@ -8,6 +8,7 @@ from dsml_flower.disclosure.table_numbers import (
     ENOUGH_BEHIND_A_MEAN,
     NO_DOMINATED_MEAN,
     NO_QUARTILE_OF_ONE_PATIENT,
+    Outlying,
     Spread,
 )
 from dsml_flower.federation.sites import Federation
@@ -72,7 +73,9 @@ class Numbers:
             rest = np.where(hidden[:, -1], 0, shown[..., -1] - shown[..., :-1].sum(axis=-1))
             spreads = _spreads(np.concatenate([shown, rest[..., None]], axis=-1))
             request = FindOutliers(hidden=hidden.astype(int), spreads=spreads, gaps_join=self._counts.gaps_join)
-            dominated = self._sites.total(request).dominated > 0
+            total = self._sites.total(request)
+            outlying = Outlying(total.dominant, total.far_patients, total.scatter)
+            dominated = NO_DOMINATED_MEAN.is_dominated(outlying, self._counts.policy)
             columns = zip(hidden, dominated, self._rows, strict=True)
             wider = np.array([NO_DOMINATED_MEAN.withheld(*column) for column in columns])
             if np.array_equal(wider, hidden):

@@ -65,7 +65,11 @@ class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
 
 
 class Outliers(Counted):
-    dominated: Annotated[np.ndarray, _OUTLIERS]
+    """The fields are those of `Outlying`."""
+
+    dominant: Annotated[np.ndarray, _OUTLIERS]
+    far_patients: Annotated[np.ndarray, Discloses("counts", "the patients who lie far out in it")]
+    scatter: Annotated[np.ndarray, Discloses("counts", "how many sites have other values that differ")]
 
 
 class FindOutliers(SumsRequest[Outliers], name="describe.FindOutliers"):
@@ -78,7 +82,7 @@ class FindOutliers(SumsRequest[Outliers], name="describe.FindOutliers"):
     gaps_join: NonNegativeInt | None = None
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"dominated": self.spreads.shape[:2]}
+        return dict.fromkeys(("dominant", "far_patients", "scatter"), self.spreads.shape[:2])
 
 
 class Series(NamedTuple):

@@ -69,7 +69,7 @@ def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) ->
         )
     if numbers.has_outliers:
         yield (
-            "A mean and its SD are withheld where one patient's value dominates them (max-leverage). If that value is "
+            "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a value is "
             "a code or a slip, use ⟦missing=COL=V⟧."
         )
     if numbers.has_smoothed_quartiles:

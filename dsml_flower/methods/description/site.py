@@ -6,7 +6,7 @@ import numpy as np
 
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Ranges
-from dsml_flower.disclosure.table_numbers import NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Spread
+from dsml_flower.disclosure.table_numbers import NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Outlying, Spread
 from dsml_flower.methods.description.grouped_rows import GroupedRows
 from dsml_flower.methods.description.layout import described, numbers_of, stated_follow_up
 from dsml_flower.methods.description.messages import (
@@ -86,20 +86,24 @@ def sum_moments(request: SumMoments, rows: Rows) -> Moments:
             values, _ = grouped.standardised(feature, grouped.members[group])
             sums[:, number, group] = len(values), values.sum(), values @ values
         if rows.on_totals and not in_doubt:
-            in_doubt = bool(grouped.dominated(feature, hidden).any())
+            groups = (grouped.standardised(feature, members) for members in grouped.members_and_rest(hidden))
+            in_doubt = any(NO_DOMINATED_MEAN.is_in_doubt(*group, rows.site.policy) for group in groups)
     return Moments(rows=rows.table.rows, sums=sums, withheld=withheld, in_doubt=np.array([in_doubt], float))
 
 
 @handles(FindOutliers)
 def find_outliers(request: FindOutliers, rows: Rows) -> Outliers:
     grouped = _grouped(rows, request.gaps_join)
-    dominated = np.zeros(request.spreads.shape[:2])
+    outlying = np.zeros((len(Outlying._fields), *request.spreads.shape[:2]))
     for number, feature in enumerate(numbers_of(rows.schema)):
         for place, members in enumerate(grouped.members_and_rest(request.hidden[number] > 0)):
             values, patients = grouped.standardised(feature, members)
             whole = Spread(*request.spreads[number, place])
-            dominated[number, place] = NO_DOMINATED_MEAN.dominates(values, patients, whole, rows.site.policy)
-    return Outliers(rows=rows.table.rows, dominated=dominated)
+            outlying[:, number, place] = NO_DOMINATED_MEAN.measure(values, patients, whole, rows.site.policy)
+    dominant, far_patients, scatter = outlying
+    if not rows.on_totals:
+        far_patients[:] = 0  # it has judged them among its own rows
+    return Outliers(rows=rows.table.rows, dominant=dominant, far_patients=far_patients, scatter=scatter)
 
 
 @handles(CountBins)
