@@ -57,6 +57,10 @@ class WholeSteps(Rule):
             allowed &= counts.high - counts.low <= np.maximum(2 * step, _LOOSEST_SHARE * counts.low)
         return allowed & (stated.rows.low >= step)
 
+    def has_all_events(self, stated: Stated, step: int) -> np.ndarray:
+        """But for less than a step. A curve has no more than the fewest that the table allows."""
+        return stated.events.high - stated.events.low < step
+
     def coarsened(self, groups: Sequence[Times], stated: Stated, step: int, are_all_rows: bool) -> list[Times]:
         """Counts of which each is 0 or a whole step. `are_all_rows` is whether the groups leave nobody out."""
         if step == 1 or not groups:

@@ -79,10 +79,7 @@ class Curves:
         if self._counts.sites_have_own_rules:
             rounding = "Each site rounds its events and censored times so far to whole steps of min-group-rows patients"
         else:
-            rounding = (
-                f"The events and censored times so far move in steps of at least {self._step}, so each can be off by "
-                f"up to {self._step - 1}"
-            )
+            rounding = f"The events and censored times so far are rounded to steps of at least {self._step}"
         return f"{note}. {rounding}. The number at risk is that after a time's events."
 
     def _count(self, sites: Federation) -> dict[int, Times]:
@@ -124,7 +121,10 @@ class Curves:
 
     def _add_curve(self, group: int, shown: Times, counted: Times) -> None:
         estimates = self._grid.estimates(shown)
-        followed = np.flatnonzero(estimates.at_risk > 0)
+        is_followed = estimates.at_risk > 0
+        if WHOLE_STEPS.applies(self._counts.policy) and not WHOLE_STEPS.has_all_events(self._stated, self._step)[group]:
+            is_followed &= estimates.events < shown.events.sum()  # from there on it would be too flat
+        followed = np.flatnonzero(is_followed)
         if len(followed) == 0:
             return
         estimates = estimates.at(followed)
