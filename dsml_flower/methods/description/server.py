@@ -69,8 +69,8 @@ def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) ->
         )
     if numbers.has_outliers:
         yield (
-            "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a value is "
-            "a code or a slip, use ⟦missing=COL=V⟧."
+            "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a "
+            "value is a code or a slip, use ⟦missing=COL=V⟧."
         )
     if numbers.has_smoothed_quartiles:
         yield "In a small group, a quartile is the mean of the values nearest to it, unless enough patients share it."

@@ -99,7 +99,7 @@ def find_outliers(request: FindOutliers, rows: Rows) -> Outliers:
         for place, members in enumerate(grouped.members_and_rest(request.hidden[number] > 0)):
             values, patients = grouped.standardised(feature, members)
             whole = Spread(*request.spreads[number, place])
-            outlying[:, number, place] = NO_DOMINATED_MEAN.measure(values, patients, whole, rows.site.policy)
+            outlying[:, number, place] = np.array(NO_DOMINATED_MEAN.measure(values, patients, whole, rows.site.policy))
     dominant, far_patients, scatter = outlying
     if not rows.on_totals:
         far_patients[:] = 0  # it has judged them among its own rows
