@@ -139,7 +139,11 @@ class NoDominatedMean(Rule):
             return False
         count = len(values) if patients is None else len(np.unique(patients))
         outlying = self.measure(values, patients, Spread.of(values), policy)
-        return count < 2 * policy.min_group_rows or bool(self.is_dominated(outlying, policy))
+        return self.are_too_few_to_tell(count, policy) or bool(self.is_dominated(outlying, policy))
+
+    def are_too_few_to_tell(self, patients: int, policy: Policy) -> bool:
+        """None at all count too, or the number of trips would tell an empty site from one with a few patients."""
+        return self.applies(policy) and patients < 2 * policy.min_group_rows
 
     def withheld(self, hidden: np.ndarray, dominated: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """One step, to be repeated until it withholds no more.

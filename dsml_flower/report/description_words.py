@@ -24,7 +24,7 @@ _OF_CURVES = ("followed", "events")
 
 
 def headline(report: Report) -> list[str]:
-    rows, sites = sum(site.rows for site in report.sites), counted(len(report.sites), "site")
+    rows, sites = report.rows, counted(len(report.sites), "site")
     masked = ", with every sum masked" * report.masked
     return [f"Described {counted(rows, 'row')} at {sites}, in {counted(report.trips, 'trip')}{masked}."]
 

@@ -140,3 +140,15 @@ def test_a_list_of_levels_does_not_ask_for_one_patients_value(policy, settings):
         for guess in ("right", "wrong")
     )
     assert str(right).replace("right", "wrong") == str(wrong)
+
+
+def test_a_site_without_a_matching_row_costs_as_many_trips_as_one_with_a_few():
+    frame = patients((260, 90, 150, 20))
+    reports = []
+    for few in (0, 3):
+        frame["chosen"] = np.where(frame.index < 500 + few, "yes", "no")
+        settings = {"formula": "event ~ bmi", "time": "days", "where": "chosen == 'yes'", "policy": KIT}
+        result = describe(sites_of(frame), **settings)
+        assert result.table.overall["bmi", "mean"] == pytest.approx(frame.bmi[: 500 + few].mean())
+        reports.append(result.report)
+    assert reports[0]["trips"] == reports[1]["trips"]

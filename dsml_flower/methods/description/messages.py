@@ -56,6 +56,7 @@ class Moments(Counted):
 
 class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
     doing = "adding up the numbers"
+    counts_sites = True
 
     wanted: np.ndarray  # for each numeric column and group, 1 if enough rows stand behind the total
     gaps_join: NonNegativeInt | None = None

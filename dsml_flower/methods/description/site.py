@@ -78,7 +78,7 @@ def sum_moments(request: SumMoments, rows: Rows) -> Moments:
     grouped = _grouped(rows, request.gaps_join)
     sums = np.zeros((3, *request.wanted.shape))
     withheld = np.zeros(request.wanted.shape)
-    in_doubt = False
+    in_doubt = rows.on_totals and NO_DOMINATED_MEAN.are_too_few_to_tell(rows.table.patients(), rows.site.policy)
     for number, feature in enumerate(numbers_of(rows.schema)):
         withheld[number] = grouped.withheld_numbers(feature)
         hidden = (request.wanted[number] == 0) | (withheld[number] > 0)
