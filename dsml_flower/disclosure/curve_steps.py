@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
-from dsml_flower.disclosure.table_cells import Ranges
 
 _FEWEST_INTERVALS = 4
 _STRIDES = (4, 2, 1)  # every fourth time of the grid is the first to be given exactly, as a table shows those

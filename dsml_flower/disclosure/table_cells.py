@@ -1,43 +1,35 @@
 """The counts of Table 1: which are withheld, and how closely the others may then be given.
 
 A table has a line for each level of a column. Its columns are the groups, and the last of them is all patients.
-Wherever one count has to cover for another, it is the first that can, in the table's order. A choice by size would
-itself say something about the small count.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.covering import Cells, Ranges, first_blocks, in_blocks, one_way, two_way
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL
 
 
-class Cells(NamedTuple):
-    """The same cells, counted in two ways. The two differ only where a patient has several rows."""
+class Lines(NamedTuple):
+    """The levels of a column, or the groups. The last is of the rows without a value."""
 
-    rows: np.ndarray
-    patients: np.ndarray
-    rows_of_a_patient: int = 1  # at most
+    names: Sequence[str]
+    are_declared: bool = False  # the study itself has listed them
 
-    def at(self, place: object) -> "Cells":
-        return self._replace(rows=self.rows[place], patients=self.patients[place])  # type: ignore[call-overload]
+    def covering_order(self, rows: np.ndarray) -> np.ndarray:
+        """In which they are called on to cover for a small count: those with the most digits first, and then by name.
 
-
-class Ranges(NamedTuple):
-    """All that may be known of some counts. Where one is not `hidden`, both ends are the count itself."""
-
-    low: np.ndarray
-    high: np.ndarray
-    hidden: np.ndarray
-
-    @classmethod
-    def exactly(cls, counts: np.ndarray) -> "Ranges":
-        return cls(counts.astype(float), counts.astype(float), np.zeros(counts.shape, bool))
-
-    def at(self, place: object) -> "Ranges":
-        return Ranges(self.low[place], self.high[place], self.hidden[place])  # type: ignore[call-overload]
+        An order by exact size would say something about the small count. The table's own order is the study's to
+        choose, and each of two tables would show the count that covers in the other.
+        """
+        gap = len(self.names) - 1
+        places = sorted(range(len(rows)), key=lambda at: (-len(str(int(rows[at]))), at == gap, self.names[at]))
+        return np.array(places, int)
 
 
 class NoSmallCells(Rule):
@@ -47,22 +39,51 @@ class NoSmallCells(Rule):
     def applies(self, policy: Policy) -> bool:
         return policy.min_group_rows > 1
 
-    def sizes(self, sizes: Cells, policy: Policy, asked_for: np.ndarray | bool = False) -> Ranges:
+    def sizes(self, sizes: Cells, groups: Lines, policy: Policy) -> Ranges:
         """A small group is withheld, and another is given as a range, since their total is known."""
-        groups = sizes.at(np.s_[:-1])
-        return _joined(_one_way(groups, policy.min_group_rows, asked_for), Ranges.exactly(sizes.rows[-1:]))
+        return _joined(_totals(sizes.at(np.s_[:-1]), groups, policy), Ranges.exactly(sizes.rows[-1:]))
 
-    def cells(self, table: Cells, sizes: Ranges, policy: Policy, asked_for: np.ndarray | bool = False) -> Ranges:
-        """`asked_for` are the levels that the study itself has named, and the line for all others.
-
-        The column of all patients comes out the same whatever the groups, so a second table adds nothing to it.
-        """
-        min_cell = policy.min_group_rows
+    def cells(self, table: Cells, levels: Lines, sizes: Ranges, groups: Lines, policy: Policy) -> Ranges:
+        """The column of all patients comes out the same whatever the groups, so a second table adds nothing to it."""
         if not self.applies(policy):
             return Ranges.exactly(table.rows)
-        overall = _one_way(table.at(np.s_[:, -1]), min_cell, asked_for)
-        by_group = _two_way(table.at(np.s_[:, :-1]), overall, sizes.at(np.s_[:-1]), min_cell)
+        overall = _totals(table.at(np.s_[:, -1]), levels, policy)
+        level_order = levels.covering_order(table.rows[:, -1])
+        group_order = groups.covering_order(table.rows[:, :-1].sum(axis=0))
+        in_order = table.at(np.ix_(level_order, group_order))
+        by_group = two_way(in_order, overall.at(level_order), sizes.at(group_order), policy.min_group_rows)
+        by_group = by_group.at(np.ix_(np.argsort(level_order), np.argsort(group_order)))
         return _joined(by_group, overall.at(np.s_[:, None]))
+
+    def total_cells(
+        self, table: Cells, levels: Lines, unnamed: np.ndarray, sizes: Ranges, groups: Lines, policy: Policy
+    ) -> Ranges:
+        """As `cells`, where a study may have declared levels that are too rare for any site to name.
+
+        Without the declaration these would share one line. So that the two tables together show no more than one,
+        that line is judged first, and is then divided as a table of its own.
+        """
+        rare = np.flatnonzero(unnamed[:-1])
+        if not levels.are_declared or len(rare) == 0 or not self.applies(policy):
+            return self.cells(table, levels, sizes, groups, policy)
+        blocks = first_blocks(np.isin(np.arange(len(unnamed)), rare))
+        merged = in_blocks(table, blocks, np.arange(table.rows.shape[1]))
+        names = [OTHER_LEVEL if at in rare else name for at, name in enumerate(levels.names)]
+        counts = self.cells(merged, Lines(names), sizes, groups, policy).at(blocks)
+        if len(rare) == 1:
+            return counts
+
+        together = counts.at(rare[0])
+        if together.hidden[-1]:
+            parts = Ranges(np.zeros(1), together.high, np.ones(1, bool))
+        else:
+            # A last line of no rows stands for the gaps.
+            rare_table = table.at(np.append(rare, 0))
+            rare_table.rows[-1] = rare_table.patients[-1] = 0
+            rare_levels = Lines([*(levels.names[at] for at in rare.tolist()), MISSING_LEVEL], are_declared=True)
+            parts = self.cells(rare_table, rare_levels, together, groups, policy).at(np.s_[:-1])
+        counts.low[rare], counts.high[rare], counts.hidden[rare] = parts
+        return counts
 
     def printable(self, counts: Ranges, policy: Policy) -> Ranges:
         """A range that reaches down among the small counts begins at 0, and one that lies among them ends above."""
@@ -82,16 +103,16 @@ class NoSmallCells(Rule):
         """Then the groups' numbers of patients, less that of all patients, would count them."""
         return len(patients) > 1 and bool(is_few(patients[:-1].sum() - patients[-1], policy.min_group_rows))
 
-    def group_for_few_gaps(self, patients: np.ndarray, policy: Policy) -> int | None:
+    def group_for_few_gaps(self, sizes: Cells, groups: Lines, policy: Policy) -> int | None:
         """The last group is of those without a value. If they are few, they are counted with the group returned.
 
         To withhold them would cost that group all its figures.
         """
-        groups = patients[:-1]
-        large = np.flatnonzero(self.are_enough(groups, policy))
-        if len(large) == 0 or not is_few(groups[-1], policy.min_group_rows):
+        if not groups.names or not is_few(sizes.patients[-2], policy.min_group_rows):
             return None
-        return int(large[0])
+        order = groups.covering_order(sizes.rows[:-1])
+        large = order[self.are_enough(sizes.patients[order], policy)]
+        return int(large[0]) if len(large) else None
 
 
 NO_SMALL_CELLS = NoSmallCells()
@@ -101,145 +122,7 @@ def _joined(left: Ranges, right: Ranges) -> Ranges:
     return Ranges(*(np.concatenate(pair, axis=-1) for pair in zip(left, right, strict=True)))
 
 
-def _one_way(cells: Cells, min_cell: int, asked_for: np.ndarray | bool = False) -> Ranges:
-    """Counts whose total is known. The small ones are pooled with others, until the pool can be divided many ways."""
-    counts = Ranges.exactly(cells.rows)
-    fewest = np.ones(len(cells.rows), int)
-    if np.any(is_few(cells.patients, min_cell) & asked_for):
-        fewest[asked_for] = 0  # or a list of guesses would find the name of the rare level
-    small = (cells.patients >= fewest) & (cells.patients < min_cell)
-    if not small.any():
-        return counts
-
-    counts.hidden[small] = True
-    counts.low[small] = fewest[small]
-    counts.high[small] = (min_cell - 1) * cells.rows_of_a_patient
-    room_needed = min_cell - 1 - fewest[small].min()  # for a small count to run through all its values
-    room = (cells.patients - fewest)[small].sum()
-    cover = None
-    for level in np.flatnonzero(cells.patients >= min_cell):
-        counts.hidden[level] = True
-        room += cells.patients[level] - min_cell
-        if room >= room_needed:
-            cover = level
-            break
-        counts.low[level] = min_cell
-        counts.high[level] = (min_cell + room_needed - 1) * cells.rows_of_a_patient
-
-    pool = counts.hidden
-    pooled_rows = cells.rows[pool].sum()
-    if cover is None:
-        counts.low[pool] = 0
-        counts.high[pool] = pooled_rows
-        return counts
-    others = pool & (np.arange(len(pool)) != cover)
-    counts.low[cover] = max(pooled_rows - counts.high[others].sum(), min_cell)
-    counts.high[cover] = pooled_rows - counts.low[others].sum()
-    return counts
-
-
-def _two_way(table: Cells, level_totals: Ranges, group_sizes: Ranges, min_cell: int) -> Ranges:
-    """Each small cell gets a rectangle. Where one finds none, two levels or two groups count as one, and all try again.
-
-    Levels whose totals are hidden count as one from the start, and so do such groups. No table then says in which
-    group the few patients with a rare level are.
-    """
-    level_blocks = _first_blocks(level_totals.hidden)
-    group_blocks = _first_blocks(group_sizes.hidden)
-    while True:
-        merged = _merged(table, level_blocks, group_blocks)
-        counts, uncovered = _with_rectangles(merged, min_cell)
-        if not uncovered:
-            return _taken_apart(counts, level_blocks, group_blocks, level_totals, group_sizes)
-        _merge_further(merged.rows, uncovered, level_blocks, group_blocks)
-
-
-def _first_blocks(pooled: np.ndarray) -> np.ndarray:
-    """For each level or group, the place at which it is counted."""
-    blocks = np.arange(len(pooled))
-    blocks[pooled] = blocks[pooled][:1]
-    return blocks
-
-
-def _merged(table: Cells, level_blocks: np.ndarray, group_blocks: np.ndarray) -> Cells:
-    merged = table._replace(rows=np.zeros(table.rows.shape), patients=np.zeros(table.rows.shape))
-    places = np.ix_(level_blocks, group_blocks)
-    np.add.at(merged.rows, places, table.rows)
-    if table.rows_of_a_patient > 1:  # two cells may hold the same patients
-        np.maximum.at(merged.patients, places, table.patients)
-    else:
-        np.add.at(merged.patients, places, table.patients)
-    return merged
-
-
-def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[int, int]]]:
-    """Also return the small cells that found no rectangle.
-
-    If a small cell and the opposite corner gain a patient while the other two corners lose one, every total stays
-    the same. Each corner gets the range through which it moves as the small cell runs through all small counts.
-    """
-    counts = Ranges.exactly(table.rows)
-    is_a_total = (table.rows == table.rows.sum(axis=0)) | (table.rows == table.rows.sum(axis=1, keepdims=True))
-    is_small = is_few(table.patients, min_cell) & ~is_a_total
-    small_cells = [(level, group) for level, group in np.argwhere(is_small).tolist()]
-    if table.rows_of_a_patient > 1:  # a patient is then no unit that could move round a rectangle
-        return counts, small_cells
-
-    uncovered = []
-    for level, group in small_cells:
-        gain = min_cell - 1 - table.rows[level, group]
-        loss = table.rows[level, group] - 1
-        levels = np.flatnonzero(counts.low[:, group] - gain >= min_cell)
-        groups = np.flatnonzero(counts.low[level] - gain >= min_cell)
-        opposites = np.argwhere(counts.low[np.ix_(levels, groups)] - loss >= min_cell)
-        if len(opposites) == 0:
-            uncovered.append((level, group))
-            continue
-        other_level, other_group = levels[opposites[0, 0]], groups[opposites[0, 1]]
-        for corner in (level, group), (other_level, other_group):
-            counts.low[corner] -= loss
-            counts.high[corner] += gain
-        for corner in (level, other_group), (other_level, group):
-            counts.low[corner] -= gain
-            counts.high[corner] += loss
-        counts.hidden[np.ix_([level, other_level], [group, other_group])] = True
-    return counts, uncovered
-
-
-def _merge_further(
-    rows: np.ndarray, uncovered: list[tuple[int, int]], level_blocks: np.ndarray, group_blocks: np.ndarray
-) -> None:
-    """Each cell's level joins another, or its group does, whichever is the smaller. The blocks are overwritten."""
-    level_totals, group_sizes = rows.sum(axis=1), rows.sum(axis=0)
-    moved_levels, moved_groups = set(), set()
-    for level, group in uncovered:
-        if level in moved_levels or group in moved_groups:
-            continue
-        if level_totals[level] <= group_sizes[group]:
-            moved_levels |= _join(level_blocks, level, rows[:, group])
-        else:
-            moved_groups |= _join(group_blocks, group, rows[level])
-
-
-def _join(blocks: np.ndarray, place: int, neighbours: np.ndarray) -> set[int]:
-    """With the first other place that has a neighbouring count. Return the two."""
-    other = next(int(at) for at in np.flatnonzero(neighbours) if at != place)
-    blocks[blocks == blocks[place]] = blocks[other]
-    return {place, other}
-
-
-def _taken_apart(
-    merged: Ranges, level_blocks: np.ndarray, group_blocks: np.ndarray, level_totals: Ranges, group_sizes: Ranges
-) -> Ranges:
-    """What anyone could work out about each cell from its block's count and the table's totals."""
-    block = merged.at(np.ix_(level_blocks, group_blocks))
-    in_other_levels = np.bincount(level_blocks, level_totals.high)[level_blocks] - level_totals.high
-    in_other_groups = np.bincount(group_blocks, group_sizes.high)[group_blocks] - group_sizes.high
-    low = np.maximum(block.low - np.add.outer(in_other_levels, in_other_groups), 0)
-    high = np.minimum(block.high, np.minimum.outer(level_totals.high, group_sizes.high))
-
-    levels_shared = level_totals.hidden | (np.bincount(level_blocks)[level_blocks] > 1)
-    groups_shared = np.bincount(group_blocks)[group_blocks] > 1
-    hidden = (block.hidden | np.logical_or.outer(levels_shared, groups_shared)) & (high > 0)
-    hidden |= group_sizes.hidden
-    return Ranges(np.where(hidden, low, high), high, hidden)
+def _totals(cells: Cells, lines: Lines, policy: Policy) -> Ranges:
+    order = lines.covering_order(cells.rows)
+    is_declared = (order < len(order) - 1) & lines.are_declared
+    return one_way(cells.at(order), is_declared, policy.min_group_rows).at(np.argsort(order))

@@ -7,18 +7,23 @@ import pytest
 from scipy.optimize import linprog
 
 from dsml_flower.clients import Policy
-from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells
+from dsml_flower.disclosure.covering import Cells
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Lines
 
 
 def with_totals(inner):
     return np.column_stack([inner, inner.sum(axis=1)])
 
 
-def released(inner):
+def released(inner, patients=None, unnamed=()):
     """The ranges of the cells and of the groups' sizes. They are all that a reader is given, and a little more."""
-    table = with_totals(np.array(inner))
-    sizes = NO_SMALL_CELLS.sizes(Cells(table.sum(axis=0), table.sum(axis=0)), Policy())
-    return NO_SMALL_CELLS.cells(Cells(table, table), sizes, Policy()), sizes
+    rows = with_totals(np.array(inner))
+    table = Cells(rows, rows) if patients is None else Cells(rows, np.array(patients), 16)
+    levels, groups = Lines("abcde"[: len(inner)], len(unnamed) > 0), Lines("abcde"[: len(inner[0])])
+    sizes = table._replace(rows=table.rows.sum(axis=0), patients=table.patients.sum(axis=0))
+    sizes = NO_SMALL_CELLS.sizes(sizes, groups, Policy())
+    unnamed = np.isin(range(len(inner)), unnamed)
+    return NO_SMALL_CELLS.total_cells(table, levels, unnamed, sizes, groups, Policy()), sizes
 
 
 def random_tables(count, seed):
@@ -32,8 +37,8 @@ def random_tables(count, seed):
 
 
 def test_no_small_count_and_no_small_sum_follows_from_all_that_is_shown():
-    for inner in random_tables(40, seed=0):
-        cells, sizes = released(inner)
+    for number, inner in enumerate(random_tables(60, seed=0)):
+        cells, sizes = released(inner, unnamed=[0, 1] if number % 3 == 0 else [])
         units = np.eye(inner.size).reshape(*inner.shape, -1)
         table = np.concatenate([units, units.sum(axis=1, keepdims=True)], axis=1)
         sums = np.vstack([*table, table.sum(axis=0)])  # each count, as a sum of inner cells
@@ -77,18 +82,18 @@ def test_the_group_of_a_few_gaps_is_not_shown():
 
 @pytest.mark.parametrize(("guessed", "other"), [(1, 0), (0, 1), (0, 4), (2, 1)])
 def test_a_guess_at_a_rare_level_looks_the_same_right_or_wrong(guessed, other):
-    table = with_totals(np.array([[100 - guessed - other], [50], [guessed], [other]]))
-    sizes = NO_SMALL_CELLS.sizes(Cells(table.sum(axis=0), table.sum(axis=0)), Policy())
-    cells = NO_SMALL_CELLS.cells(Cells(table, table), sizes, Policy(), asked_for=np.ones(4, bool)).at(np.s_[:, -1])
-    assert (cells.low.tolist(), cells.high.tolist()) == ([92, 50, 0, 0], [100, 50, 4, 4])
+    cells, _ = released([[200 - guessed - other], [50], [guessed], [other], [0]], unnamed=[2, 3])
+    assert (cells.low[:, -1].tolist(), cells.high[:, -1].tolist()) == ([196, 50, 0, 0, 0], [199, 50, 4, 4, 0])
+
+
+def test_naming_the_rare_levels_adds_no_small_count_to_the_table_without_their_names():
+    without_names, _ = released([[140, 91], [30, 12], [0, 0]])
+    shown = [released([[140, 91], [few, 0], [30 - few, 12], [0, 0]], unnamed=[1, 2])[0] for few in range(1, 5)]
+    assert not without_names.hidden.any() and not shown[0].hidden[0].any()
+    assert all(np.array_equal(cells, shown[0]) for cells in shown)
 
 
 def test_a_cell_of_one_patients_visits_is_small():
-    rows, patients = (
-        with_totals(np.array([[12, 30], [60, 45], [33, 90]])),
-        np.array([[1, 10, 11], [20, 15, 35], [11, 30, 41]]),
-    )
-    sizes = NO_SMALL_CELLS.sizes(Cells(rows.sum(axis=0), patients.sum(axis=0), 16), Policy())
-    cells = NO_SMALL_CELLS.cells(Cells(rows, patients, 16), sizes, Policy())
+    cells, _ = released([[12, 30], [60, 45], [33, 90]], patients=[[1, 10, 11], [20, 15, 35], [11, 30, 41]])
     assert cells.hidden.tolist() == [[True, True, False], [True, True, False], [False] * 3]
     assert (cells.low[0, 0], cells.high[0, 0]) == (0, 42)

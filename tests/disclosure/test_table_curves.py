@@ -7,8 +7,8 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 from dsml_flower import describe
 from dsml_flower.clients import Policy
+from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
-from dsml_flower.disclosure.table_cells import Ranges
 
 FEW = {1, 2, 3, 4}
 

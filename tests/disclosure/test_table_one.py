@@ -45,6 +45,16 @@ def test_a_few_gaps_in_the_grouping_column_cost_no_group_its_figures():
     assert table["sex=F or (missing)"]["age", "median"] == frame.age[frame.sex != "M"].median()
 
 
+def test_the_order_of_the_levels_does_not_choose_the_count_that_covers():
+    frame = patients()
+    frame.loc[0, "arm"], frame.loc[1, "sex"] = None, None
+    forwards, backwards = (
+        describe(sites_of(frame), by="sex", formula="~ arm", levels=levels, policy=KIT).table
+        for levels in ({}, {"arm": list("CBA"), "sex": list("MF")})
+    )
+    pd.testing.assert_frame_equal(forwards.drop(columns="smd"), backwards.drop(columns="smd"), check_like=True)
+
+
 def test_a_level_that_is_rare_at_every_site_is_counted_once_it_is_named():
     frame = patients()
     frame.loc[frame.groupby("site").head(4).index, "arm"] = "D"

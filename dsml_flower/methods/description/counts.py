@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from dsml_flower.disclosure.covering import Cells, Ranges
 from dsml_flower.disclosure.policy import UNRESTRICTED
-from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells, Ranges
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.description.layout import (
-    declared_groups,
-    declared_lines,
     described,
+    groups_for_rules,
     groups_of,
+    levels_for_rules,
     lines_of,
     numbers_of,
 )
@@ -30,11 +31,13 @@ class Counts:
         if len(self.groups) - 1 > MAX_GROUPS:
             raise InputError(f"⟦by⟧ makes {len(self.groups) - 1:,} groups, and the limit is {MAX_GROUPS}.")
 
+        groups = groups_for_rules(self.schema)
         total = sites.total(CountCells())
         self.sites_have_own_rules = bool(total.own_rules[0])
         self.gaps_join = None
         if not self.sites_have_own_rules:
-            self.gaps_join = NO_SMALL_CELLS.group_for_few_gaps(total.patients[0], self.policy)
+            group_sizes = Cells(total.counts[0], total.patients[0])
+            self.gaps_join = NO_SMALL_CELLS.group_for_few_gaps(group_sizes, groups, self.policy)
         if self.gaps_join is not None:
             total = sites.total(CountCells(gaps_join=self.gaps_join))
             self.groups[self.gaps_join] += f" or {self.groups[-1]}"
@@ -43,7 +46,7 @@ class Counts:
         self.has_repeats = bool(self.patients[-1] < self.rows[-1])
         self.rows_of_a_patient = 2 ** np.count_nonzero(total.repeats, axis=0)  # at most
         counted = Cells(total.counts, total.patients, self.rows_of_a_patient[-1])
-        sizes = NO_SMALL_CELLS.sizes(counted.at(0), self.policy, declared_groups(self.schema))
+        sizes = NO_SMALL_CELLS.sizes(counted.at(0), groups, self.policy)
         self.sizes = _with_sites_ranges(sizes, total, 0)
         self.patients_hidden = self.sizes.hidden.copy()
         if total.patients_withheld[0] or NO_SMALL_CELLS.few_are_in_two_groups(self.patients, self.policy):
@@ -54,9 +57,9 @@ class Counts:
         start = 1
         for feature in described(self.schema):
             lines = slice(start, start + len(lines_of(feature, self.schema)))
-            ranges = NO_SMALL_CELLS.cells(
-                counted.at(lines), self.sizes, self.policy, declared_lines(feature, self.schema)
-            )
+            levels = levels_for_rules(feature, self.schema)
+            unnamed = total.naming_sites[lines] == 0
+            ranges = NO_SMALL_CELLS.total_cells(counted.at(lines), levels, unnamed, self.sizes, groups, self.policy)
             self.tables[feature] = _with_sites_ranges(ranges, total, lines)
             with_a_value[feature] = total.patients[start]
             start = lines.stop

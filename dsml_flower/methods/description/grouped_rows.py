@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.covering import Cells, Ranges
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Cells, Ranges
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINATED_MEAN, Spread
-from dsml_flower.methods.description.layout import declared_groups, declared_lines, groups_of, is_indicator, lines_of
+from dsml_flower.methods.description.layout import groups_for_rules, groups_of, is_indicator, levels_for_rules, lines_of
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.schema import Schema
@@ -78,10 +79,11 @@ class GroupedRows:
 
     @cached_property
     def size_ranges(self) -> Ranges:
-        return NO_SMALL_CELLS.sizes(self.sizes, self.policy, declared_groups(self.schema))
+        return NO_SMALL_CELLS.sizes(self.sizes, groups_for_rules(self.schema), self.policy)
 
     def ranges(self, feature: Feature, cells: Cells) -> Ranges:
-        return NO_SMALL_CELLS.cells(cells, self.size_ranges, self.policy, declared_lines(feature, self.schema))
+        levels, groups = levels_for_rules(feature, self.schema), groups_for_rules(self.schema)
+        return NO_SMALL_CELLS.cells(cells, levels, self.size_ranges, groups, self.policy)
 
     def cells(self, feature: Feature) -> Cells:
         lines, width = self._lines(feature), len(lines_of(feature, self.schema))

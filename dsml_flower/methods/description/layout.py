@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.curve_steps import Stated
-from dsml_flower.disclosure.table_cells import Ranges
+from dsml_flower.disclosure.table_cells import Lines
 from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, Feature
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.outcome import EVENT, status_of
@@ -31,17 +32,14 @@ def lines_of(feature: Feature, schema: Schema) -> list[str]:
     return [*feature.levels, MISSING_LEVEL]
 
 
-def declared_lines(feature: Feature, schema: Schema) -> np.ndarray:
-    """Of a column whose levels the study lists, all lines but the gaps. Of any other, none."""
-    declared = np.full(len(lines_of(feature, schema)), bool(schema.options.levels_of(feature.name)))
-    declared[-1] = False
-    return declared
+def levels_for_rules(feature: Feature, schema: Schema) -> Lines:
+    return Lines(lines_of(feature, schema), bool(schema.options.levels_of(feature.name)))
 
 
-def declared_groups(schema: Schema) -> np.ndarray:
+def groups_for_rules(schema: Schema) -> Lines:
     if schema.options.by is None:
-        return np.zeros(0, bool)
-    return declared_lines(schema.design.feature(schema.options.by), schema)
+        return Lines([])
+    return levels_for_rules(schema.design.feature(schema.options.by), schema)
 
 
 def groups_of(schema: Schema) -> list[str]:

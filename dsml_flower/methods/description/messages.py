@@ -26,6 +26,7 @@ class CellCounts(Counted):
     apart: Annotated[np.ndarray, Discloses("counts", "those off a number's one or two commonest values")]
     withheld: Annotated[np.ndarray, _WITHHELD]
     patients_withheld: Annotated[np.ndarray, _WITHHELD]  # the groups' numbers of patients
+    naming_sites: Annotated[np.ndarray, Discloses("counts", "how many sites could name each declared level")]
     own_rules: Annotated[np.ndarray, _WITHHELD]  # the sites that would
     repeats: Annotated[np.ndarray, Discloses("counts", "how many sites have a patient with over 1, 2, 4... rows")]
 
@@ -43,6 +44,7 @@ class CountCells(SumsRequest[CellCounts], name="describe.CountCells"):
         return dict.fromkeys(("counts", "most", "patients", "withheld"), (lines, columns)) | {
             "apart": (len(numbers_of(schema)), 2, columns),
             "patients_withheld": (1,),
+            "naming_sites": (lines,),
             "own_rules": (1,),
             "repeats": (DOUBLINGS, columns),
         }

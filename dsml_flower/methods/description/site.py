@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
-from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Ranges
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Outlying, Spread
 from dsml_flower.methods.description.grouped_rows import GroupedRows
-from dsml_flower.methods.description.layout import described, numbers_of, stated_follow_up
+from dsml_flower.methods.description.layout import described, levels_for_rules, numbers_of, stated_follow_up
 from dsml_flower.methods.description.messages import (
     DOUBLINGS,
     Bins,
@@ -50,6 +51,11 @@ def count_cells(request: CountCells, rows: Rows) -> CellCounts:
     apart = np.array([grouped.behind(feature)[1:] for feature in numbers_of(rows.schema)])
     repeats = grouped.rows_of_a_patient > 2 ** np.arange(DOUBLINGS)[:, None]
 
+    naming = [np.zeros(1, bool)]
+    for feature, cells in tables.items():
+        is_declared = levels_for_rules(feature, rows.schema).are_declared
+        naming.append(NO_SMALL_CELLS.are_enough(cells.patients[:, -1], rows.site.policy) & is_declared)
+
     patients_withheld = NO_SMALL_CELLS.few_are_in_two_groups(grouped.sizes.patients, policy)
     if grouped.has_own_rules:
         vague = counts.hidden.copy()
@@ -68,6 +74,7 @@ def count_cells(request: CountCells, rows: Rows) -> CellCounts:
         apart=apart.reshape(request.shapes(rows.schema)["apart"]).astype(float),
         withheld=counts.hidden.astype(float),
         patients_withheld=np.array([patients_withheld], float),
+        naming_sites=np.concatenate(naming).astype(float),
         own_rules=np.array([grouped.has_own_rules], float),
         repeats=repeats.astype(float),
     )

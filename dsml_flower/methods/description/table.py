@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS, Ranges
+from dsml_flower.disclosure.covering import Ranges
+from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.methods.description import differences
 from dsml_flower.methods.description.counts import Counts
 from dsml_flower.methods.description.layout import is_indicator, lines_of

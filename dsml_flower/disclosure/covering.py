@@ -1,0 +1,180 @@
+"""How other counts cover for a small one, so that it does not follow from a table's totals.
+
+Wherever one count has to cover for another, it is the first that can.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.small_counts import is_few
+
+
+class Cells(NamedTuple):
+    """The same cells, counted in two ways. The two differ only where a patient has several rows."""
+
+    rows: np.ndarray
+    patients: np.ndarray
+    rows_of_a_patient: int = 1  # at most
+
+    def at(self, place: object) -> "Cells":
+        return self._replace(rows=self.rows[place], patients=self.patients[place])  # type: ignore[call-overload]
+
+
+class Ranges(NamedTuple):
+    """All that may be known of some counts. Where one is not `hidden`, both ends are the count itself."""
+
+    low: np.ndarray
+    high: np.ndarray
+    hidden: np.ndarray
+
+    @classmethod
+    def exactly(cls, counts: np.ndarray) -> "Ranges":
+        return cls(counts.astype(float), counts.astype(float), np.zeros(counts.shape, bool))
+
+    def at(self, place: object) -> "Ranges":
+        return Ranges(self.low[place], self.high[place], self.hidden[place])  # type: ignore[call-overload]
+
+
+def one_way(cells: Cells, is_declared: np.ndarray, min_cell: int) -> Ranges:
+    """Counts whose total is known. The small ones are pooled with others, until the pool can be divided many ways."""
+    counts = Ranges.exactly(cells.rows)
+    fewest = np.ones(len(cells.rows), int)
+    if np.any(is_few(cells.patients, min_cell) & is_declared):
+        fewest[is_declared] = 0  # or a list of guesses would find the name of the rare level
+    small = (cells.patients >= fewest) & (cells.patients < min_cell)
+    if not small.any():
+        return counts
+
+    counts.hidden[small] = True
+    counts.low[small] = fewest[small]
+    counts.high[small] = (min_cell - 1) * cells.rows_of_a_patient
+    room_needed = min_cell - 1 - fewest[small].min()  # for a small count to run through all its values
+    room = (cells.patients - fewest)[small].sum()
+    cover = None
+    for level in np.flatnonzero(cells.patients >= min_cell):
+        counts.hidden[level] = True
+        room += cells.patients[level] - min_cell
+        if room >= room_needed:
+            cover = level
+            break
+        counts.low[level] = min_cell
+        counts.high[level] = (min_cell + room_needed - 1) * cells.rows_of_a_patient
+
+    pool = counts.hidden
+    pooled_rows = cells.rows[pool].sum()
+    if cover is None:
+        counts.low[pool] = 0
+        counts.high[pool] = pooled_rows
+        return counts
+    others = pool & (np.arange(len(pool)) != cover)
+    counts.low[cover] = max(pooled_rows - counts.high[others].sum(), min_cell)
+    counts.high[cover] = pooled_rows - counts.low[others].sum()
+    return counts
+
+
+def two_way(table: Cells, level_totals: Ranges, group_sizes: Ranges, min_cell: int) -> Ranges:
+    """Each small cell gets a rectangle. Where one finds none, two levels or two groups count as one, and all try again.
+
+    Levels whose totals are hidden count as one from the start, and so do such groups. No table then says in which
+    group the few patients with a rare level are.
+    """
+    level_blocks = first_blocks(level_totals.hidden)
+    group_blocks = first_blocks(group_sizes.hidden)
+    while True:
+        merged = in_blocks(table, level_blocks, group_blocks)
+        counts, uncovered = _with_rectangles(merged, min_cell)
+        if not uncovered:
+            return _taken_apart(counts, level_blocks, group_blocks, level_totals, group_sizes)
+        _merge_further(merged.rows, uncovered, level_blocks, group_blocks)
+
+
+def first_blocks(pooled: np.ndarray) -> np.ndarray:
+    """For each level or group, the place at which it is counted."""
+    blocks = np.arange(len(pooled))
+    blocks[pooled] = blocks[pooled][:1]
+    return blocks
+
+
+def in_blocks(table: Cells, level_blocks: np.ndarray, group_blocks: np.ndarray) -> Cells:
+    merged = table._replace(rows=np.zeros(table.rows.shape), patients=np.zeros(table.rows.shape))
+    places = np.ix_(level_blocks, group_blocks)
+    np.add.at(merged.rows, places, table.rows)
+    if table.rows_of_a_patient > 1:  # two cells may hold the same patients
+        np.maximum.at(merged.patients, places, table.patients)
+    else:
+        np.add.at(merged.patients, places, table.patients)
+    return merged
+
+
+def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[int, int]]]:
+    """Also return the small cells that found no rectangle.
+
+    If a small cell and the opposite corner gain a patient while the other two corners lose one, every total stays
+    the same. Each corner gets the range through which it moves as the small cell runs through all small counts.
+    """
+    counts = Ranges.exactly(table.rows)
+    is_a_total = (table.rows == table.rows.sum(axis=0)) | (table.rows == table.rows.sum(axis=1, keepdims=True))
+    is_small = is_few(table.patients, min_cell) & ~is_a_total
+    small_cells = [(level, group) for level, group in np.argwhere(is_small).tolist()]
+    if table.rows_of_a_patient > 1:  # a patient is then no unit that could move round a rectangle
+        return counts, small_cells
+
+    uncovered = []
+    for level, group in small_cells:
+        gain = min_cell - 1 - table.rows[level, group]
+        loss = table.rows[level, group] - 1
+        levels = np.flatnonzero(counts.low[:, group] - gain >= min_cell)
+        groups = np.flatnonzero(counts.low[level] - gain >= min_cell)
+        opposites = np.argwhere(counts.low[np.ix_(levels, groups)] - loss >= min_cell)
+        if len(opposites) == 0:
+            uncovered.append((level, group))
+            continue
+        other_level, other_group = levels[opposites[0, 0]], groups[opposites[0, 1]]
+        for corner in (level, group), (other_level, other_group):
+            counts.low[corner] -= loss
+            counts.high[corner] += gain
+        for corner in (level, other_group), (other_level, group):
+            counts.low[corner] -= gain
+            counts.high[corner] += loss
+        counts.hidden[np.ix_([level, other_level], [group, other_group])] = True
+    return counts, uncovered
+
+
+def _merge_further(
+    rows: np.ndarray, uncovered: list[tuple[int, int]], level_blocks: np.ndarray, group_blocks: np.ndarray
+) -> None:
+    """Each cell's level joins another, or its group does, whichever is the smaller. The blocks are overwritten."""
+    level_totals, group_sizes = rows.sum(axis=1), rows.sum(axis=0)
+    moved_levels, moved_groups = set(), set()
+    for level, group in uncovered:
+        if level in moved_levels or group in moved_groups:
+            continue
+        if level_totals[level] <= group_sizes[group]:
+            moved_levels |= _join(level_blocks, level, rows[:, group])
+        else:
+            moved_groups |= _join(group_blocks, group, rows[level])
+
+
+def _join(blocks: np.ndarray, place: int, neighbours: np.ndarray) -> set[int]:
+    """With the first other place that has a neighbouring count. Return the two."""
+    other = next(int(at) for at in np.flatnonzero(neighbours) if at != place)
+    blocks[blocks == blocks[place]] = blocks[other]
+    return {place, other}
+
+
+def _taken_apart(
+    merged: Ranges, level_blocks: np.ndarray, group_blocks: np.ndarray, level_totals: Ranges, group_sizes: Ranges
+) -> Ranges:
+    """What anyone could work out about each cell from its block's count and the table's totals."""
+    block = merged.at(np.ix_(level_blocks, group_blocks))
+    in_other_levels = np.bincount(level_blocks, level_totals.high)[level_blocks] - level_totals.high
+    in_other_groups = np.bincount(group_blocks, group_sizes.high)[group_blocks] - group_sizes.high
+    low = np.maximum(block.low - np.add.outer(in_other_levels, in_other_groups), 0)
+    high = np.minimum(block.high, np.minimum.outer(level_totals.high, group_sizes.high))
+
+    levels_shared = level_totals.hidden | (np.bincount(level_blocks)[level_blocks] > 1)
+    groups_shared = np.bincount(group_blocks)[group_blocks] > 1
+    hidden = (block.hidden | np.logical_or.outer(levels_shared, groups_shared)) & (high > 0)
+    hidden |= group_sizes.hidden
+    return Ranges(np.where(hidden, low, high), high, hidden)
