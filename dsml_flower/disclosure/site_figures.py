@@ -67,9 +67,10 @@ def withheld_by(sites: Sequence[str]) -> str:
 
 
 def small_sites_note(sites: Sequence[str], are_left_out: bool) -> str:
+    why = "too few patients or events, one who stands far from the others, or nearly an earlier study's patients"
     if are_left_out:
         return (
-            f"The measures over all sites are without {sites_named(sites)}, for {_WHY_SMALL}. The total, less the "
+            f"The measures over all sites are without {sites_named(sites)}, for {why}. The total, less the "
             "other sites' figures, would have shown them."
         )
-    return f"The measures of {sites_named(sites)} are only in the total, for {_WHY_SMALL}."
+    return f"The measures of {sites_named(sites)} are only in the total, for {why}."

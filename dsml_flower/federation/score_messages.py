@@ -226,6 +226,7 @@ class CountSmallSites(Scoring, SumsRequest[SmallSites], name="scores.CountSmallS
     """Those that would add to a masked total what they may not tell of themselves. It precedes any sum of scores."""
 
     doing = "checking that no patient stands out"
+    counts_sites = True
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"sites": (1,), "patients": (3,), "magnitudes": (len(quantities_of(self.schemas[0])), MAGNITUDES)}

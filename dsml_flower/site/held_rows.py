@@ -22,6 +22,7 @@ from dsml_flower.models.predictors import Predictor, predictor_from
 from dsml_flower.models.scoring import Scored, score
 from dsml_flower.serialisation.arrays import digest_of, unstack
 from dsml_flower.serialisation.json import to_json
+from dsml_flower.site.cohorts import may_give_own_figures
 from dsml_flower.site.site import Rows
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.schema import Schema
@@ -151,7 +152,14 @@ class HeldRows:
     def is_small(self) -> bool:
         """It would add to a total what it may not tell of itself. A site that has no row to score counts too."""
         is_asked = not self.request.scored_at or self.rows.site.name in self.request.scored_at
-        return is_asked and self.rows.on_totals and not SITE_FIGURES.may_be_shown(self.standing, self.rows.site.policy)
+        if not is_asked or not self.rows.on_totals or self.rows.stands_aside:
+            return False
+        return not SITE_FIGURES.may_be_shown(self.standing, self.rows.site.policy) or self.is_near_an_earlier_study
+
+    @property
+    def is_near_an_earlier_study(self) -> bool:
+        """The site remembers what this lets out, so it is asked last."""
+        return self.rows.on_totals and not may_give_own_figures(self.rows)
 
     @property
     def adds_to_the_total(self) -> bool:

@@ -251,7 +251,7 @@ def judge(request: Judge, rows: Rows) -> OwnFigures:
     nothing = OwnFigures(figures=None, is_small=held.is_small)
     if not SITE_FIGURES.has_enough_patients(held.standing, policy) or held.picks_out_a_patient(policy):
         return nothing
-    if held.is_small and request.beside_small_sites:
+    if held.is_small and (request.beside_small_sites or held.is_near_an_earlier_study):
         return nothing
     has_enough_outcomes = SITE_FIGURES.has_enough_outcomes(held.standing, policy)
     if rows.outcome.kind != "classes":

@@ -81,6 +81,8 @@ class Scorer:
         self.sites, self.masked = sites, bool(sites.header.peers)
         self.policy = sites.totals.policy if sites.totals else UNRESTRICTED
         self.notes: list[str] = []
+        if self.masked and not ENOUGH_SITES.allows(len(sites.names), self.policy):  # since one is left out
+            scope["merged_first"] = True
         self._each = models if isinstance(models, Mapping) else dict.fromkeys(sites.names, models)
         self._predictors = [model._predictor for own in self._each.values() for model, _ in own]
         distinct = {id(own): own for own in self._each.values()}  # so that the same arrays are held once
@@ -266,9 +268,10 @@ class Scorer:
             ]
             return Validation(method, scores, own and verdict(list(found.replies.values()), scores.measure), sites)
         areas = [right / pairs for right, pairs in found.total.areas.tolist() if pairs]
+        if own is not None and scores.balanced_accuracy is not None:  # the sites' verdicts are by this one
+            scores = replace(scores, measure=self._leading_measure())
         scores = replace(
             scores,
-            measure=self._leading_measure() if scores.balanced_accuracy is not None else "accuracy",
             auc_within_sites=float(np.mean(areas)) if areas and scores.auc is not None else None,
             average_precision_bounds=None if found.total.merging_sites[0] else scores.average_precision_bounds,
         )

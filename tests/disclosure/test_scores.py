@@ -204,6 +204,19 @@ def test_a_tiny_site_stays_out_and_blanks_nobody(model, large):
         assert found.table.loc[name, "auc"] == pytest.approx(metrics.roc_auc_score(y, risks), abs=0.005)
         assert found.table.loc[name, "brier"] == pytest.approx(metrics.brier_score_loss(y, risks))
     assert found.report["validation"]["left_out"] == list(sites)[len(large) :]
+    assert [site["name"] for site in found.report["absent"]] == list(sites)[len(large) :]
+    assert f"{sum(large)} analysed" in str(found) and str(sum(large) + 7) not in str(found)
+    assert set(found.report["class_counts"].values()) == {None}
+
+
+def test_a_site_without_patients_looks_like_one_with_a_few(model):
+    def shown(patients):
+        sites = new_sites(200, 150, 250, 30)
+        sites["d"].loc[patients:, "age"] = 200
+        found = evaluate(model, sites, policy=KIT, where="age < 150")
+        return found.report["validation"], found.report["notes"], found.report["absent"][0]["cause"]
+
+    assert shown(0) == shown(3)
 
 
 def test_small_sites_that_are_enough_together_stay_in_the_total(model):

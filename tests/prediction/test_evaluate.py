@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from statsmodels.stats.proportion import proportion_confint
 from support import command, hospitals, rare_patients, write_sites
 
-from dsml_flower import InputError, RunError, evaluate, simulate
+from dsml_flower import InputError, evaluate, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import DSVM, LandmarkSVM, NewtonLogistic, Regression
 
@@ -116,13 +116,6 @@ def test_leaving_out_each_heart_hospital_is_a_loop_by_hand(data_dir):
     assert_holds(report["validation"]["overall"], by_peers(np.concatenate(ys), np.concatenate(ps), 0.5), 1e-6)
 
 
-def test_leaving_out_sites_is_refused_where_sums_must_be_hidden():
-    with pytest.raises(InputError, match="by difference"):
-        simulate(NewtonLogistic(), hospitals(), label="label", cv="sites", masked=True)
-    with pytest.raises(RunError, match="min-sites-in-total"):
-        simulate(NewtonLogistic(), hospitals(), label="label", cv="sites", policy=KIT)
-
-
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "cox"])
 def test_other_families_have_their_usual_measures(family, masked):
@@ -163,7 +156,7 @@ def test_other_families_have_their_usual_measures(family, masked):
         assert_holds(found.table.loc[name], expected, 1e-8)
     assert_holds(run.report["test"], expected, 1e-8)
     assert "95% intervals" in str(found) and "How it varies between sites" in found._page("")
-    for cv in (3, "sites")[: 2 - masked]:
+    for cv in (3, "sites"):
         held_back = simulate(Regression(family=family), sites, cv=cv, masked=masked, **how)
         assert held_back.report["validation"]["overall"]["rows"] == 360 and "held-back rows" in str(held_back)
 

@@ -147,11 +147,6 @@ def test_the_advice_on_naming_the_cases_can_be_followed_under_a_threshold(cases,
         assert "again with --positive case" in scored.out + scored.err
 
 
-def test_the_advice_on_leaving_out_sites_can_be_followed_under_the_kits_policy(cases):
-    fit = ("fit", *cases, "--formula", "died ~ x", *KIT, "--out", "out")
-    for flags in ((), ("--masked",)):
-        refused = command(*fit, *flags, "--cv", "sites")
-        assert refused.status != 0 and "Use --cv 5" in refused.err
-    assert "evaluate the model at 3 or more other sites" in command(*fit, "--cv", "sites").err
-    assert command(*fit, "--cv", 5).status == 0
-    assert command("evaluate", "out", *cases, *KIT, "--out", "scored").status == 0
+def test_sites_are_left_out_in_turn_under_the_kits_policy(cases):
+    shown = command("fit", *cases, "--formula", "died ~ x", *KIT, "--cv", "sites", "--out", "out")
+    assert shown.status == 0 and "leaving out one site at a time" in shown.out and "by difference" in shown.out

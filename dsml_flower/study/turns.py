@@ -1,0 +1,74 @@
+"""Which sites a masked study may leave out in turn.
+
+The total over all sites, less the total without one, is that site's own sum. So a site is left out only if its own
+rows meet every rule. The total less all those sites' sums is the sum of the rest, which must then meet them too.
+"""
+
+from collections.abc import Callable, Sequence
+
+from dsml_flower.disclosure.fellows import ENOUGH_SITES, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.sizes import Census
+from dsml_flower.federation.declarations import kinds_of
+from dsml_flower.federation.roster import SitesFailed
+from dsml_flower.federation.sites import Federation
+from dsml_flower.federation.turn_messages import CountTheRest, OfferTurn
+from dsml_flower.methods.base import Method
+from dsml_flower.study.leverage import LeverageCheck
+from dsml_flower.tables.schema import Schema
+from dsml_flower.wording.errors import RunError
+from dsml_flower.wording.text import sites_named
+
+
+def sites_in_turn(
+    sites: Federation, agreed: Schema, method: Method, chooses: bool, policy: Policy
+) -> dict[str, tuple[int, ...]]:
+    """Each with its rows in every part of the split. `agreed` is the schema before it has the model's terms."""
+    has_hessians = "hessians" in kinds_of(*method.replies())
+    offers = sites.ask(OfferTurn(has_hessians=has_hessians))
+    turns = {site: offer.rows for site, offer in offers.items() if offer.rows is not None}
+    if len(turns) == len(sites.names):
+        return turns
+    smallest_first = sorted(turns, key=lambda site: sum(turns[site]))
+    if turns and not ENOUGH_SITES.allows(len(sites.names) - len(turns), policy):
+        del turns[smallest_first.pop(0)]  # or even the counts of the rest would be one or two sites' own
+
+    def new_check() -> LeverageCheck:
+        return LeverageCheck(method, sites.header.split, chooses, policy)
+
+    while turns and not _is_enough(sites.without(list(turns)), agreed, new_check, has_hessians, policy):
+        del turns[smallest_first.pop(0)]
+    if not turns:
+        raise NO_SITE_BY_DIFFERENCE.no_site_can_be_left_out(policy)
+    return turns
+
+
+def _is_enough(
+    rest: Federation, agreed: Schema, new_check: Callable[[], LeverageCheck], has_hessians: bool, policy: Policy
+) -> bool:
+    split = rest.header.split
+    total = rest.total(CountTheRest(parts=split.part_count, has_hessians=has_hessians))
+    sizes = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients))).sizes(split)
+    if not NO_SITE_BY_DIFFERENCE.hides_the_rest(sizes, total.behind, rest.schema if has_hessians else None, policy):
+        return False
+    leverage = new_check()
+    leverage.census_job(rest.under(agreed))
+    leverage.note_scaling(agreed)
+    leverage.settle(rest)
+    try:
+        leverage.verdict(rest)
+    except SitesFailed:
+        raise
+    except RunError:
+        return False
+    return True
+
+
+def notes_on(turns: Sequence[str], all_sites: Sequence[str]) -> list[str]:
+    staying = [site for site in all_sites if site not in turns]
+    if not staying:
+        return ["Every site was left out in turn, so the masked totals give each one's own sums by difference."]
+    return [
+        f"Left out in turn: {sites_named(turns)}, whose own sums the masked totals give by difference. The rows of "
+        f"{sites_named(staying)} were always trained on and never scored: their sums must stay hidden among each other."
+    ]
