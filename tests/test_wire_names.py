@@ -25,6 +25,7 @@ cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered cohor
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 gaps.FindGaps gaps.SitesWithGaps
 census.CountPatients census.Headcount
+turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
 messages.Sums messages.Reply
 """
 

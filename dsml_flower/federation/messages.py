@@ -74,6 +74,7 @@ class Header:
     cohort_id: Annotated[str, Field(pattern="^[a-z]{0,12}$")] = ""  # by which every site remembers this study's rows
     rows_in_all: NonNegativeInt = 0  # of which the schema has the means and scales
     unadjusted: bool = False  # each term of the model is also fitted by itself, which shows its levels' means
+    left_out: tuple[str, ...] = ()  # the sites that add zeros to a masked total, in their turn under cv=sites
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
     proposal: Proposal = Proposal()
 

@@ -110,6 +110,13 @@ class Federation:
             exchange or self.exchange, header, self.members, self._heard, self.totals, self.delivered, self.idle
         )
 
+    def without(self, left_out: Sequence[str]) -> "Federation":
+        """For masked totals. The sites that are left out add zeros, so that the roster stays the same."""
+        members = {site: member for site, member in self.members.items() if site not in left_out}
+        idle = self.idle | {site: self.members[site].fingerprint for site in left_out}
+        header = replace(self.header, left_out=tuple(left_out))
+        return Federation(self.exchange, header, members, self._heard, self.totals, False, idle)
+
     def together(self, jobs: Sequence[tuple[Schema, Callable[["Federation"], Any]]]) -> list[Any]:
         """Each job's result. Their messages share trips."""
 

@@ -7,6 +7,7 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from dsml_flower.federation import wire
+from dsml_flower.federation.messages import QUERY
 from dsml_flower.federation.roster import Roster, SitesFailed
 from dsml_flower.federation.shared_trips import Trip
 from dsml_flower.flower.nodes import collect
@@ -26,7 +27,9 @@ class Link:
         log.info("Trip %d: %s", self.trips, trip.doing)
         nodes = self.roster.nodes
         sent = [
-            Message(content, nodes[site], trip.message_type, ttl=self._time_to_live(), group_id=str(self.trips))
+            Message(
+                content, nodes[site], trip.message_type or QUERY, ttl=self._time_to_live(), group_id=str(self.trips)
+            )
             for site, content in trip.contents.items()
         ]
         for message in sent:

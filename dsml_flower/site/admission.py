@@ -1,7 +1,7 @@
 """The rules that the gate applies to a request before any work is done for it."""
 
 from dsml_flower.disclosure.consent import NO_WHOLE_ROWS, RowsInReply
-from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
+from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
@@ -20,7 +20,6 @@ def admit(request: Request, rows: Rows) -> None:
     policy = rows.site.policy
     _require_protected_by_mods(request, rows)
     PATIENT_IS_KNOWN.require(Repeats.of(rows.table, for_owner=rows.site.simulated), policy)
-    NO_SITE_BY_DIFFERENCE.require(rows.split, policy)
     _require_fellows(request, rows)
     _require_enough_patients(request, rows)
     if not (rows.on_totals or (policy.on_totals and isinstance(request, Describe))):  # otherwise the census asks

@@ -26,6 +26,7 @@ from dsml_flower.site.release import release
 from dsml_flower.site.scope import NotApproved, Scope, check_schemas
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
 from dsml_flower.site.study_folder import grant_for, has_ended, note_refusal_as_near
+from dsml_flower.site.turns import as_zeros, require_may_be_left_out
 from dsml_flower.site.withholding import withhold
 from dsml_flower.site.without_rows import adds_only_zeros, taking_part, zeros_for
 from dsml_flower.system import cores
@@ -119,11 +120,15 @@ class _Visit:
         rows = taking_part(request, rows)
         try:
             admit(request, rows)
+            if self.site.name in header.left_out:
+                require_may_be_left_out(request, rows)
             self.site.witness.admitted(self.site.name, request)
             if adds_only_zeros(request, rows):
                 handle = zeros_for
             if not isinstance(reply := handle(request, rows), Reply):
                 raise RunError(f"the handler of {kind.wire_name} returned {type(reply).__name__}, not a Reply.")
+            if self.site.name in header.left_out:
+                reply = as_zeros(reply)
             if scope is not None:
                 scope.check_reply(type(reply), bool(header.peers))
             reply = withhold(reply, rows)

@@ -15,7 +15,7 @@ ENTRY_POINTS = "dsml_flower.handlers"
 
 _HANDLERS: dict[str, tuple[type[Request], Callable[..., Reply]]] = {}
 _OWN_TRAINERS: dict[str, tuple[type, Callable[..., Predictor]]] = {}
-_MODULES = {name: f"dsml_flower.site.{name}" for name in ("study", "census", "gaps", "leverage", "totals")}
+_MODULES = {name: f"dsml_flower.site.{name}" for name in ("study", "census", "gaps", "leverage", "totals", "turns")}
 _MODULES["cohorts"] = "dsml_flower.site.cohort_handlers"
 _MODULES |= dict.fromkeys(("scores", "study.Evaluate", "totals.SumScores"), "dsml_flower.site.scoring")
 

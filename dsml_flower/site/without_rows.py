@@ -37,6 +37,8 @@ def adds_only_zeros(request: Request, rows: Rows) -> bool:
         return False
     if request.counts_sites:
         return False
+    if rows.site.name in rows.header.left_out:
+        return True
     return rows.table.rows == 0 or (rows.on_totals and len(rows.kept) == 0)
 
 

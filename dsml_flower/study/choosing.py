@@ -38,7 +38,7 @@ class Chooser:
         self.settings = [dict(own) for own in candidates]
         self.strategies = list(candidates.values()) if strategy is innermost(strategy) else [strategy]
         self.folds = [Held((fold,)) for fold in split.validated]
-        self.folds += [Held(site=site) for site in session.first if split.by_site]
+        self.folds += [Held(site=site) for site in session.turns or session.first if split.by_site]
         self.threshold = None if study.threshold is None else threshold_of(study.threshold)
         self.natural = not isinstance(innermost(strategy), KernelMethod)  # it has probabilities of its own
         self.calibrates = study.probability and not (self.natural and not study.class_weight)

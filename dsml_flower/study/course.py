@@ -42,6 +42,7 @@ from dsml_flower.study.reporting import Outcomes, build_report, event_of
 from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
 from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.settings import Study, study_of
+from dsml_flower.study.turns import notes_on
 from dsml_flower.system.log import log_reported
 from dsml_flower.tables.measurements import refuse_doubtful_label
 from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
@@ -214,6 +215,8 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     found = Outcomes(fitted.findings, warnings, tuning=tuning, model=fitted.model, event=event)
     if not in_folds:
         return found, fitted
+    if session.turns:
+        found.findings.notes += notes_on(list(session.turns), list(session.first))
     by_site = {held.site: [(model, None)] for held, model in in_folds.items() if held.site}
     models = by_site or [(model, held.parts[0]) for held, model in in_folds.items()]
     # A site's own model has no threshold, so at another than the usual one the two cannot be compared.

@@ -43,6 +43,7 @@ from dsml_flower.federation.total_messages import (
     Unlikeness,
     WeightedMoments,
 )
+from dsml_flower.federation.turn_messages import Rest, Turn
 from dsml_flower.flower.link import Link
 from dsml_flower.flower.strategy import StudyGrid, train
 from dsml_flower.methods.advice import class_rows
@@ -69,6 +70,7 @@ from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.study.pooling import Pool, count_terms, pool
 from dsml_flower.study.rare_lines import Thin, ask_for_thin_lines, for_validation, notes_on_merging
 from dsml_flower.study.settings import Study
+from dsml_flower.study.turns import sites_in_turn
 from dsml_flower.study.unmatched import seldom_matched_warnings, with_unmatched_everywhere
 from dsml_flower.study.weights import PARTLY_COUNTED, balanced, scaling_needs_weights, with_weighted_moments
 from dsml_flower.tables.agreement import Agreement, agree
@@ -174,6 +176,7 @@ class Session:
         self._leverage: LeverageCheck | None = None  # until its verdict is in
         self._known = method.model._schema.outcome if isinstance(method, Evaluator) else None
         self._exact = SummedDerivatives in method.replies()
+        self.turns: dict[str, tuple[int, ...]] = {}  # the sites that masked totals leave out, with their rows by part
         self._agree(method)
         if self._known is not None:
             return
@@ -202,6 +205,10 @@ class Session:
             self.pool.totals.leverage = self._leverage.doubts
         if header.options.class_weight:
             self._balance()
+        if self.masked and header.split.by_site:
+            self.turns = sites_in_turn(self.sites(), self.agreements[None].settled(), method, chooses, self.policy)
+            for site in self.turns:  # a total of the columns without it would tell its own for no gain
+                self.agreements[site], self._schemas[site] = self.agreements[None], self._schemas[None]
 
     def _take_note_of(self, replies: dict[str, Introduction]) -> None:
         self.replies = replies
@@ -282,7 +289,7 @@ class Session:
             _in_fold(fold, self.agreements[fold].settled)
         if header.split.by_site and len(first) < 2:
             raise InputError("⟦cv=sites⟧ needs two sites or more. Use ⟦cv=5⟧.")
-        for site in first if header.split.by_site else ():
+        for site in first if header.split.by_site and not self.masked else ():
             others = {name: summary for name, summary in self.summaries.items() if name != site}
             self.agreements[site] = agree(others, header.options, exact=self._exact)
             _in_fold(site, self.agreements[site].settled)
@@ -316,7 +323,8 @@ class Session:
         if self._leverage is not None:
             pooling = partial(self._leverage.beside_the_columns, job=pooling)
         self.pool = with_remembering(overlaps, self.sites(), pooling)
-        if self.counted is not None:
+        # Where whole sites are scored, those that give figures tell their rows with them, and no other may.
+        if self.counted is not None and self._known is None and not self.header.split.by_site:
             to_count = sites_to_count(self.counted, self.sites(), self.policy)
             self.pool = self.pool._replace(compare=replace(self.pool.compare, to_count=to_count))
         self.agreements.update(self.pool.agreements.items())
@@ -373,7 +381,10 @@ class Session:
         if self.counted is None:
             return rows, groups
         rough = {site: rows.pop(site) for site in self.first if self.tells_roughly(site)}
-        rows = shared_out(self.counted.census.sizes(self.header.split, (fold, also)).rows, rows, rough)
+        for site, parts in self.turns.items():
+            rows[site] = sum(count for part, count in enumerate(parts) if part not in (fold, also))
+        unknown = {site: about for site, about in rough.items() if site not in rows}
+        rows = shared_out(self.counted.census.sizes(self.header.split, (fold, also)).rows, rows, unknown)
         if self.header.options.group is None:
             return rows, groups
         exact_groups = {site: count for site, count in groups.items() if count is not None}
@@ -392,7 +403,7 @@ class Session:
                 is_small=one.summary.rows == 0,
             )
             for site, one in self.first.items()
-            if site != held.site
+            if site != held.site or self.masked
         }
         schema = self._schemas.get(held.agreed) or agreement.settled()
         if all_classes and schema.outcome.names != (whole := self._schemas[None].outcome).names:
@@ -400,7 +411,8 @@ class Session:
         header, totals = replace(self.header, fold=fold, also=also, schema=schema), self.pool and self.pool.totals
         header = replace(header, rows_in_all=sum(member.rows for member in members.values()))
         idle = {site: self.replies[site].fingerprint for site in self.idle}
-        return Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == ALL_ROWS, idle)
+        sites = Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == ALL_ROWS, idle)
+        return sites.without([held.site]) if held.site and self.masked else sites
 
     def run(self, jobs: Sequence[Job], all_classes: bool = False) -> list[Any]:
         def one(job: Job, exchange: Exchange) -> Any:
@@ -441,6 +453,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
         SigmoidSums: classes and (whole_sites or study.probability),
         OwnFigures: whole_sites,
         SmallSites: whole_sites and masked,
+        **dict.fromkeys((Turn, Rest), split.by_site and masked),
         Delivered: fits,
     }
     return [reply for reply, wanted in asked.items() if wanted]

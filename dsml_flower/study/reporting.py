@@ -31,6 +31,7 @@ from dsml_flower.report.regression_words import is_adjusted_for_site
 from dsml_flower.study.follow_up import follow_up_of, follow_up_warnings
 from dsml_flower.study.jobs import Session
 from dsml_flower.study.pooling import FEW_HOLDERS
+from dsml_flower.study.scored_rows import keep_to_the_scored_rows
 from dsml_flower.study.settings import Study
 from dsml_flower.study.taking_part import absentees, gaps_of, origins_of, rows_flow_of, size_of, told_step
 from dsml_flower.system.log import log_reported
@@ -120,7 +121,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         if report.estimates and is_adjusted_for_site(report, report.estimates):
             report.learnt.about_each_site.append("its means, if the sites are few, from the adjustment for site")
         report.learnt.about_each_site.extend(f"the sums behind {name}, of its few holders" for name in few[:12])
-        report.notes += _masking_notes(session, few)
+        report.notes += _masking_notes(session, few, bool(report.validation and report.validation.left_out))
         warn(report, [_TWO_SITES] * (len(peers) == 2) + [_NOT_POOLED] * (session.pool is None))
     if outcomes.model is not None:
         _on_prediction(report, study, outcomes.model, outcomes.event)
@@ -133,6 +134,8 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
             report.notes.append("A site with its own mix of classes often does better with ⟦site_intercepts=True⟧.")
         where = "these rows" if study.evaluating else "the held-back rows"
         warn(report, guessing_warnings(validation.scores, where, is_weighted(outcomes.model)))
+    if report.validation and session.counted is not None and (study.evaluating or session.turns):
+        keep_to_the_scored_rows(report, report.validation, study.evaluating)
     if only_class is not None:
         _on_one_class(report, outcomes.model, report.classes[only_class])
     return report
@@ -233,8 +236,8 @@ def _few_holders(session: Session) -> list[str]:
     return [*map(quoted, session.pool.few_hold if session.pool else ()), *parts]
 
 
-def _masking_notes(session: Session, few: list[str]) -> list[str]:
-    left_out = session.pool.left_out.left_out() if session.pool else []
+def _masking_notes(session: Session, few: list[str], lacks_sites: bool) -> list[str]:
+    left_out = session.pool.left_out.left_out() if session.pool and not lacks_sites else []
     notes: list[str] = [Routine(f"All sites together {told}") for told in left_out]
     if plain := [site for site, one in session.first.items() if isinstance(one, Description)]:
         notes.append(

@@ -216,8 +216,6 @@ class Study:
             "⟦class_weight⟧ takes balanced. For weights of your own, use ⟦weights⟧.": self.class_weight
             not in (None, "balanced"),
             "⟦scaling⟧ takes standard or none.": self.scaling not in (None, "standard", "none"),
-            "The totals of ⟦cv=sites⟧ give each site's sums by difference, so it cannot be ⟦masked=True⟧. Use "
-            "⟦cv=5⟧.": self.cv == "sites" and self.masked,
             "Choosing within each fold needs ⟦cv=3⟧ or more.": self.cv == 2 and self.chooses,
             "⟦by⟧ and ⟦times⟧ are for describe.": bool(self.by or self.times) and not self.describing,
             "Use ⟦holdout⟧ or ⟦cv⟧, not both.": self.holdout is not None and self.cv is not None,
