@@ -9,7 +9,7 @@ from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.support import compound_terms, parts_of, patients_behind
+from dsml_flower.tables.support import patients_behind_terms, term_lines
 from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import sites_named
@@ -91,8 +91,7 @@ def lines_in(schema: Schema, has_hessians: bool) -> int:
     if not has_hessians:
         return schema.outcome.count
     features = sum(3 if feature.levels is None else feature.width for feature in schema.design.predictors)
-    terms = sum(parts_of(schema.design, term) for term in compound_terms(schema.design))
-    return schema.outcome.count + features + terms
+    return schema.outcome.count + features + len(term_lines(schema.design))
 
 
 def patients_behind_lines(table: Table, schema: Schema, parts: Sequence[np.ndarray], has_hessians: bool) -> np.ndarray:
@@ -110,7 +109,7 @@ def patients_behind_lines(table: Table, schema: Schema, parts: Sequence[np.ndarr
             members += [slots == slot for slot in range(feature.width)]
     counts = [np.array([[table.patients(chosen & part) for chosen in members] for part in parts])]
     if has_hessians:
-        counts += [patients_behind(design, term, table, list(parts)) for term in compound_terms(design)]
+        counts.append(patients_behind_terms(design, table, parts))
     return np.hstack(counts)
 
 
