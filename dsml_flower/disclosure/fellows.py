@@ -1,16 +1,12 @@
 """Among which other sites a site's sums must hide."""
 
-from collections.abc import Mapping, Sequence
-
-import numpy as np
+from collections.abc import Mapping
 
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rare_values import Support
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_counts import is_few
-from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.support import patients_behind_terms, term_lines
-from dsml_flower.tables.table import Table
 from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import sites_named
 
@@ -64,14 +60,22 @@ class NoSiteByDifference(Limit[bool]):
             "⟦cv=5⟧.",
         )
 
-    def hides_the_rest(self, sizes: Sizes, behind: np.ndarray, model: Schema | None, policy: Policy) -> bool:
-        """Of the sites that are never left out, together. `model` is given if its Hessian is asked for."""
-        if not ENOUGH_PATIENTS.allows(sizes, policy) or is_few(behind, policy.min_group_rows).any():
+    def hides_the_rest(
+        self, sizes: Sizes, support: Support, at_tiny_sites: int, has_hessians: bool, policy: Policy
+    ) -> bool:
+        """Of the sites that are never left out, together."""
+        if not has_hessians:
+            support = support.only(lambda line: line.kind == "class")
+        if not ENOUGH_PATIENTS.allows(sizes, policy) or is_few(support.patients, policy.min_group_rows).any():
             return False
-        if model is None:
+        if not has_hessians:
             return True
-        columns = (model.design.width + 1) * max(model.outcome.count - 1, 1)
-        return NARROW_HESSIAN.allows(Hessian(columns, sizes), policy)
+        # A number that differs within no site may yet set all of a tiny site's patients apart.
+        constant = support.only(lambda line: line.kind == "number").patients[0] == 0
+        if constant.any() and 0 < at_tiny_sites < policy.min_group_rows:
+            return False
+        design, outcome = support.schema.design, support.schema.outcome
+        return NARROW_HESSIAN.allows(Hessian((design.width + 1) * max(outcome.count - 1, 1), sizes), policy)
 
     def no_site_can_be_left_out(self, policy: Policy) -> RunError:
         return RunError(
@@ -84,39 +88,3 @@ class NoSiteByDifference(Limit[bool]):
 ENOUGH_SITES = EnoughSites()
 KNOWN_KEYS = KnownKeys()
 NO_SITE_BY_DIFFERENCE = NoSiteByDifference()
-
-
-def lines_in(schema: Schema, has_hessians: bool) -> int:
-    """How many counts `patients_behind_lines` gives for each part."""
-    if not has_hessians:
-        return schema.outcome.count
-    features = sum(3 if feature.levels is None else feature.width for feature in schema.design.predictors)
-    return schema.outcome.count + features + len(term_lines(schema.design))
-
-
-def patients_behind_lines(table: Table, schema: Schema, parts: Sequence[np.ndarray], has_hessians: bool) -> np.ndarray:
-    """For each part: the patients of each class and, for a Hessian, those behind each of its lines."""
-    design, outcome = schema.design, schema.outcome
-    classes = outcome.classes_of(schema.encode_outcome(table))
-    members = [classes == place for place in range(outcome.count)]
-    if outcome.kind == "survival":
-        members[0] = np.zeros(table.rows, bool)  # a censored time is in no sum by itself
-    for feature, column in design.paired_with(table, design.predictors) if has_hessians else ():
-        if feature.levels is None:
-            members += _apart_in(column.values if column.levels is None else np.full(table.rows, np.nan))
-        else:
-            slots = design.slots_of(feature, column)
-            members += [slots == slot for slot in range(feature.width)]
-    counts = [np.array([[table.patients(chosen & part) for chosen in members] for part in parts])]
-    if has_hessians:
-        counts.append(patients_behind_terms(design, table, parts))
-    return np.hstack(counts)
-
-
-def _apart_in(values: np.ndarray) -> list[np.ndarray]:
-    """The rows off the commonest value. All of a tiny site's may have the rare one, so 0s and 1s count too."""
-    present = ~np.isnan(values)
-    distinct, rows = np.unique(values[present], return_counts=True)
-    commonest = distinct[rows.argmax()] if len(distinct) else 0
-    is_flag = np.isin(distinct, (0, 1)).all()
-    return [present & (values != commonest), present & (values != 0), present & ((values == 0) | ~is_flag)]

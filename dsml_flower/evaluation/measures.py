@@ -48,7 +48,8 @@ def measures(
     both = [bins for bins in by_class if bins.pairs]
     risks = by_class[0] if probabilities and by_class and classes == 2 else None
     finest = unmerged if unmerged and both else tallies
-    finest_bins = {scored: bins for scored, bins in _ranked_for(finest, event).items() if bins.pairs}
+    spread = _ranked_for(list(map(ranking.spread_out, finest)), event)
+    finest_bins = {scored: bins for scored, bins in spread.items() if bins.pairs}
 
     figures = {
         "accuracy": clinical.rounded_share(right, rows, widest, _unsure(tallies)[-1].tolist()),
@@ -64,7 +65,7 @@ def measures(
     beats_baseline = None
     if balanced is not None:
         beats_baseline = _beats_guessing(totals / effect, correct / effect, balanced - 1 / present)
-    bounds = [ranking.average_precision_bounds(bins) for bins in finest_bins.values()]
+    bounds = [ranking.average_precision_bounds(bins) for bins in _ranked_for(finest, event).values() if bins.pairs]
     heights = [np.interp(_ROC_GRID, *ranking.roc(bins)) for bins in both]
     return Scores(
         rows=rows,
@@ -199,7 +200,7 @@ def _mean_curve(grid: np.ndarray, heights: list[np.ndarray]) -> list[list[float]
 def areas_of(one: Tally) -> dict[int, tuple[float, float]]:
     """By scored class: the pairs of a case and a control that are in the right order, and all such pairs."""
     areas = {}
-    for scored, bins in ranking.ranked([one]).items():
+    for scored, bins in ranking.ranked([ranking.spread_out(one)]).items():
         if bins.pairs:
             lost_pairs = 0 if one.lost is None else one.lost[scored, 0] * bins.controls.sum()
             areas[scored] = bins.pairs * ranking.auc(bins)[0] + lost_pairs, bins.pairs

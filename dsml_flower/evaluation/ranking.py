@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.models.probabilities import expit, logit
 from dsml_flower.models.tally import Tally
+
+_OFFSETS = np.array([-0.4, -0.2, 0.0, 0.2, 0.4])  # of the parts of a merged bin, in its widths
+_TIED_BIN = 3  # times the smallest bin of its class
 
 
 class Ranked(NamedTuple):
@@ -70,6 +74,30 @@ def auc(bins: Ranked) -> tuple[float, float | None]:
     return area, sum(float(rows @ np.square(own - area) / rows.sum() / (rows.sum() - 1)) for rows, own in sides)
 
 
+def spread_out(merged: Tally) -> Tally:
+    """For the summary measures: a site's merged scores, with each bin's rows spread towards the neighbouring means.
+
+    Left at their mean, they would all rank above or below another site's bin. Scores that seem tied stay as they are.
+    """
+    if not merged.is_merged or merged.edges is not None or not len(merged.bins):
+        return merged
+    probabilities, parts = merged.log_loss is not None, []
+    for scored in np.unique(merged.bins[:, 0]):
+        of_class = merged.bins[merged.bins[:, 0] == scored]
+        controls, cases = of_class[of_class[:, 1] == 0], of_class[of_class[:, 1] > 0]
+        for side, other in ((controls, cases), (cases, controls)):
+            scores, sizes = side[:, 2], side[:, 3]
+            places = logit(scores) if probabilities else scores
+            slopes = np.gradient(places, sizes.cumsum() - sizes / 2) if len(side) > 1 else np.zeros(len(side))
+            is_tied = np.isin(scores, other[:, 2]) | (sizes > _TIED_BIN * sizes.min(initial=np.inf)) | (slopes == 0)
+            for offset in _OFFSETS:
+                moved = places + offset * slopes * sizes
+                part = side / [1, len(_OFFSETS), 1, len(_OFFSETS)]
+                part[:, 2] = np.where(is_tied, scores, expit(moved) if probabilities else moved)
+                parts.append(part)
+    return replace(merged, bins=np.vstack(parts))
+
+
 def summed_ranks(bins: Ranked) -> np.ndarray:
     """The AUC, its variance and the average precision, each scaled by the cases so that sites' parts add up."""
     area, variance = auc(bins)
@@ -82,7 +110,7 @@ def lost(exact: Tally, merged: Tally) -> np.ndarray:
     several sites nearly so."""
     differences = np.zeros((len(exact.by_class), 3))
     exact_bins = ranked([exact])
-    for scored, bins in ranked([merged]).items():
+    for scored, bins in ranked([spread_out(merged)]).items():
         if bins.pairs:
             differences[scored] = summed_ranks(exact_bins[scored]) - summed_ranks(bins)
     return differences

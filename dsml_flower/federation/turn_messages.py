@@ -5,11 +5,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from dsml_flower.disclosure.fellows import lines_in
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Reply, Request, SumsRequest
 from dsml_flower.federation.total_messages import Counted
+from dsml_flower.tables.lines import column_lines
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.support import term_lines
 
 
 class Turn(Reply, name="turns.Turn"):
@@ -35,13 +36,19 @@ class Rest(Counted, name="turns.Rest"):
         np.ndarray, Discloses("counts", "the rows and patients of the sites that are never left out")
     ]
     behind: Annotated[np.ndarray, Discloses("counts", "their patients behind each class and level")]
+    at_tiny_sites: Annotated[np.ndarray, Discloses("counts", "their patients at sites that have only a few")]
 
 
 class CountTheRest(SumsRequest[Rest], name="turns.CountTheRest"):
     doing = OfferTurn.doing
     parts: PositiveInt  # of the split
-    has_hessians: bool
+    folds: NonNegativeInt
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        lines = lines_in(schema, self.has_hessians)
-        return {"part_rows": (self.parts,), "part_patients": (self.parts,), "behind": (self.parts, lines)}
+        lines = len(column_lines(schema)) + len(term_lines(schema.design))
+        return {
+            "part_rows": (self.parts,),
+            "part_patients": (self.parts,),
+            "behind": (1 + self.folds, lines),
+            "at_tiny_sites": (1,),
+        }

@@ -1,6 +1,7 @@
 """The rows that a site is asked to score, and whether they may stand by themselves."""
 
 import hashlib
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from dsml_flower.models.scoring import Scored, score
 from dsml_flower.serialisation.arrays import digest_of, unstack
 from dsml_flower.serialisation.json import to_json
 from dsml_flower.site.cohorts import may_give_own_figures
+from dsml_flower.site.own_intercept import at_own_site
 from dsml_flower.site.site import Rows
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.schema import Schema
@@ -56,8 +58,12 @@ class HeldRows:
             if meant_for != site:
                 continue
             table = rows.table if part is None else rows.table.take(np.flatnonzero(rows.parts == part))
-            if table.rows:
-                self.parts.append(HeldPart(part, table, schema, predictor_from(arrays, schema).near(site)))
+            if not table.rows:
+                continue
+            model = predictor_from(arrays, schema)
+            if part is not None:  # the site may have kept its intercept, which it then fits to the fold's other rows
+                model = at_own_site(model, replace(rows, header=replace(rows.header, fold=part, schema=schema)))
+            self.parts.append(HeldPart(part, table, schema, model.near(site)))
 
     @cached_property
     def digest(self) -> bytes:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsml_flower.disclosure.fellows import NO_SITE_BY_DIFFERENCE, patients_behind_lines
+from dsml_flower.disclosure.fellows import NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
-from dsml_flower.disclosure.rare_values import telling_in
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Census, Hessian
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.federation.declarations import kinds_of, summed_fields
@@ -45,16 +45,15 @@ def _stands_alone(rows: Rows, has_hessians: bool) -> bool:
     policy, schema = rows.site.policy, rows.schema
     if not len(rows.y) or not ENOUGH_PATIENTS.allows(rows.sizes, policy):
         return False
-    if is_few(_behind_each_part(rows, has_hessians=False), policy.min_group_rows).any():
+    support = _support(rows)
+    if not has_hessians:
+        support = support.only(lambda line: line.kind == "class")
+    if is_few(support.patients, policy.min_group_rows).any():
         return False
     if NO_DOMINANT_VALUE.in_own_outcome(rows.training, schema, policy):
         return False
     if not has_hessians:
         return True
-    # Two fits differ by a held-back part, so each part must hide its rare values too.
-    parts = [rows.training.take(np.flatnonzero(rows.parts[rows.kept] == fold)) for fold in rows.split.folds]
-    if any(telling_in(table, policy.min_group_rows, schema) for table in (rows.training, *parts)):
-        return False
     columns = int(np.count_nonzero(model_rows(rows).X.varies())) + 1
     if not NARROW_HESSIAN.allows(Hessian(columns * max(schema.outcome.count - 1, 1), rows.sizes), policy):
         return False
@@ -62,9 +61,10 @@ def _stands_alone(rows: Rows, has_hessians: bool) -> bool:
     return not any(LOW_LEVERAGE.in_own_rows(model_rows(fit), schema, policy) for fit in fits)
 
 
-def _behind_each_part(rows: Rows, has_hessians: bool) -> np.ndarray:
-    parts = [rows.parts[rows.kept] == part for part in range(rows.split.part_count)]
-    return patients_behind_lines(rows.training, rows.schema, parts, has_hessians)
+def _support(rows: Rows) -> Support:
+    """Two fits differ by a held-back part, so each part must hide its rare values too."""
+    parts = [rows.parts == fold for fold in rows.split.folds]
+    return NO_RARE_VALUES.measure_in(rows.table, rows.schema, rows.site.policy.min_group_rows, parts)
 
 
 @handles(OfferTurn)
@@ -77,10 +77,11 @@ def offer_turn(request: OfferTurn, rows: Rows) -> Turn:
 @handles(CountTheRest)
 def count_the_rest(request: CountTheRest, rows: Rows) -> Rest:
     census = Census.of(rows.table, rows.parts, rows.split)
-    behind = np.minimum(_behind_each_part(rows, request.has_hessians), rows.site.policy.min_group_rows)
+    behind, patients = _support(rows).patients, np.array([rows.table.patients()])
     return Rest(
         rows=rows.table.rows,
         part_rows=np.array(census.rows),
         part_patients=np.array(census.patients),
         behind=np.where(is_few(behind, rows.least), 0, behind),
+        at_tiny_sites=np.where(is_few(patients, rows.site.policy.min_group_rows), patients, 0),
     )

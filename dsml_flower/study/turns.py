@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rare_values import Support
 from dsml_flower.disclosure.sizes import Census
 from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.federation.roster import SitesFailed
@@ -15,7 +16,9 @@ from dsml_flower.federation.sites import Federation
 from dsml_flower.federation.turn_messages import CountTheRest, OfferTurn
 from dsml_flower.methods.base import Method
 from dsml_flower.study.leverage import LeverageCheck
+from dsml_flower.tables.lines import column_lines
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.support import term_lines
 from dsml_flower.wording.errors import RunError
 from dsml_flower.wording.text import sites_named
 
@@ -47,9 +50,10 @@ def _is_enough(
     rest: Federation, agreed: Schema, new_check: Callable[[], LeverageCheck], has_hessians: bool, policy: Policy
 ) -> bool:
     split = rest.header.split
-    total = rest.total(CountTheRest(parts=split.part_count, has_hessians=has_hessians))
+    total = rest.total(CountTheRest(parts=split.part_count, folds=len(split.folds)))
     sizes = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients))).sizes(split)
-    if not NO_SITE_BY_DIFFERENCE.hides_the_rest(sizes, total.behind, rest.schema if has_hessians else None, policy):
+    support = Support(rest.schema, [*column_lines(rest.schema), *term_lines(rest.design)], total.behind)
+    if not NO_SITE_BY_DIFFERENCE.hides_the_rest(sizes, support, int(total.at_tiny_sites[0]), has_hessians, policy):
         return False
     leverage = new_check()
     leverage.census_job(rest.under(agreed))
