@@ -58,7 +58,7 @@ def _is_enough(
     leverage = new_check()
     leverage.census_job(rest.under(agreed))
     leverage.note_scaling(agreed)
-    leverage.settle(rest)
+    leverage.settle(rest, {})
     try:
         leverage.verdict(rest)
     except SitesFailed:
