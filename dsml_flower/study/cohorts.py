@@ -112,9 +112,13 @@ def with_remembering(request: Remember | None, sites: Federation, job: Callable[
 
 
 def have_forgotten(link: Link, header: Header, first: Mapping[str, Introduction], failure: Exception) -> None:
-    """After a study was stopped with no total for its result read. Its remedy would otherwise be near it."""
-    failed = failure.causes if isinstance(failure, SitesFailed) else {}
-    sites = [site for site, reply in first.items() if reply.memory and reply.memory.state and site not in failed]
+    """After the coordinator has stopped a study with no total for its result read.
+
+    Its remedy would otherwise be near it.
+    """
+    if isinstance(failure, SitesFailed):
+        return  # a site that has failed may not hear of it, and the sites' memories are to stay alike
+    sites = [site for site, reply in first.items() if reply.memory and reply.memory.state]
     if sites:
         link.timeout = _FORGETTING_SECONDS
         with suppress(InputError, RunError):

@@ -113,6 +113,7 @@ def test_a_further_site_of_one_patient(series, tiny_site_first):
     refusal(series.describe, second)
 
 
+@pytest.mark.slow
 def test_lists_of_sites_that_no_site_is_on_all_of(series):
     frame = pd.concat([series.frame, clinic(8, seed=1).head(1).assign(site="d")])
     for absent in "abc":
@@ -144,6 +145,7 @@ def test_groups_and_values_that_differ_for_one_patient(either):
     assert "'age'" in refusal(either.describe, formula="~ age", missing=["age=97"])
 
 
+@pytest.mark.slow
 def test_a_wide_difference_may_hold_one_value_or_one_of_a_group(series):
     oldest = series.frame["age"].nlargest(20)
     series.frame.loc[oldest.index[1:], ["bmi", "hiv"]] = np.nan, 0
@@ -154,6 +156,7 @@ def test_a_wide_difference_may_hold_one_value_or_one_of_a_group(series):
     assert series.fit("cd4 ~ age + hiv", where=younger).report["rows_flow"]["analysed"] == 340
 
 
+@pytest.mark.slow
 def test_a_group_that_was_withheld_cannot_be_asked_for_alone(series):
     series.frame.loc[OLDEST, "ward"] = "isolation"
     for _ in range(2):
@@ -181,6 +184,7 @@ def test_a_model_that_a_rule_stopped_can_be_mended(series):
     assert series.fit("cd4 ~ age + art").report["rows_flow"]["analysed"] == 360
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clear_first", [False, True])
 def test_a_series_may_mix_masked_and_clear_studies(series, clear_first):
     first, second = (Policy(), KIT) if clear_first else (KIT, Policy())
@@ -189,6 +193,7 @@ def test_a_series_may_mix_masked_and_clear_studies(series, clear_first):
     refusal(series.describe, policy=second, where="age >= 60 and age < 97")
 
 
+@pytest.mark.slow
 def test_a_site_keeps_its_own_figures_back_if_its_rows_are_near(series):
     """In the total, the patients whom the other sites leave out hide the one that site a does."""
     series.frame["kept"] = np.where(series.frame["site"] == "a", series.frame.index != 0, series.frame["age"] < 70) * 1
