@@ -46,7 +46,9 @@ def check(study_file: Path | None, **given: Any) -> None:
     warnings = f"{counted(len(findings['warnings']), 'warning')} about the data"
     if study.strict and findings["warnings"]:
         raise InputError(f"--strict stops at {warnings}.")
-    if "verdict" in findings and findings["verdict"].answer == "depends":
+    if findings.get("answers_nothing"):
+        click.echo("No study will be answered until it is known which column names the patient.")
+    elif "verdict" in findings and findings["verdict"].answer == "depends":
         click.echo("Whether the rules allow this study depends on the other sites.")
     elif findings["warnings"]:
         click.echo(f"Training can go ahead, but read the {warnings} first.")

@@ -100,6 +100,7 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
             unknown_patient = PATIENT_IS_KNOWN.judge(Repeats.of(table, for_owner=True), source.policy)
             if unknown_patient is not None:  # the gate's own refusal does not name the column
                 found["warnings"].append(f"{place} will answer nothing: {unknown_patient.why}")
+                found["answers_nothing"] = True
     given = tables
     is_whole = bool(study.label or study.describing) and not found["problems"]
     if len(tables) == 1 and is_whole:

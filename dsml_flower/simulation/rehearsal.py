@@ -18,6 +18,7 @@ from dsml_flower.federation.sites import Federation
 from dsml_flower.flower.embedded import embedded
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.kernel_method import KernelMethod
+from dsml_flower.methods.landmark.server import LandmarkSVM
 from dsml_flower.site.memory import Memory
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.site.witness import Witness
@@ -29,6 +30,7 @@ from dsml_flower.wording.errors import InputError, RunError
 
 # The rules on a study's later replies bind only where a site has few patients. With this many, a rehearsal stops early.
 MANY_PATIENTS = 5_000
+_FEW_LANDMARKS = 20  # they meet the same rules as thousands, which take long to find
 Answer = Literal["yes", "no", "depends"]
 
 
@@ -55,13 +57,18 @@ class _Watch(Witness):
         self.answered_types: dict[str, set[str]] = {}  # by site
         self.withheld: list[str] = []
         self.stopped = False
+        self._methods_types: set[str] = set()  # of the requests that the method itself has made
 
     def admitted(self, site: str, request: Request) -> None:
-        if self.to_the_end or not any(issubclass(reply, request.answer) for reply in self.method.replies()):
+        if self.to_the_end:
             return
-        # An SVM's first trip is costly, and its replies are judged by their types. Other methods repeat theirs.
-        if isinstance(self.method, KernelMethod) or request.wire_name in self.answered_types.get(site, ()):
-            raise _RulesHaveSpoken
+        answered = self.answered_types.get(site, set())
+        if isinstance(self.method, KernelMethod) and answered & self._methods_types:
+            raise _RulesHaveSpoken  # an SVM's later trips are costly, and meet no new rule
+        if any(issubclass(reply, request.answer) for reply in self.method.replies()):
+            self._methods_types.add(request.wire_name)
+            if request.wire_name in answered or request.asks_for_rows:  # once rows are allowed, no rule is left
+                raise _RulesHaveSpoken
 
     def answered(self, site: str, types: Sequence[str], withheld: Sequence[str]) -> None:
         self.answered_types.setdefault(site, set()).update(types)
@@ -146,13 +153,18 @@ def _rehearse(
 ) -> tuple[_Watch, InputError | RunError | None]:
     """Return what was seen, and the error with which the study would end."""
     method = study.make_strategy()
+    if isinstance(method, KernelMethod):
+        to_the_end = sum(patients) < MANY_PATIENTS and not quickly
+    else:
+        to_the_end = min(patients) < MANY_PATIENTS
+    if not to_the_end and isinstance(method, LandmarkSVM):
+        method.landmarks = _FEW_LANDMARKS
     if study.evaluating:
         method = _WithoutTheModel(sent=method.replies())
     else:
         study = study.resolved(method)
     study = study.without("strict", "min_sites", "expected_sites", "timeout")
-    is_small = (sum(patients) if isinstance(method, KernelMethod) else min(patients)) < MANY_PATIENTS
-    watch = _Watch(method, to_the_end=is_small and not (quickly and isinstance(method, KernelMethod)))
+    watch = _Watch(method, to_the_end)
     watched = [
         replace(site, secret=site.secret or secrets.token_bytes(32), simulated=True, witness=watch) for site in sites
     ]

@@ -18,6 +18,7 @@ from dsml_flower.flower.internals import message_from_bytes, task_identity
 from dsml_flower.flower.relay import opened, parcel_of
 from dsml_flower.methods.landmark.messages import Cluster
 from dsml_flower.site.handlers import handler_for
+from dsml_flower.study.cohorts import new_cohort_id
 
 
 class Altered:
@@ -25,6 +26,8 @@ class Altered:
 
     def __init__(self, members, sent):
         self.members, self.run = members, secrets.randbits(63)
+        cohort_id = new_cohort_id()  # a site takes one for one run only
+        sent = [(request, replace(header, cohort_id=cohort_id)) for request, header in sent]
         self.first = next(one for one in sent if isinstance(one[0], Describe))
         self.second = next(one for one in sent if isinstance(one[0], SumColumns))
 

@@ -71,7 +71,9 @@ def test_a_request_says_all_that_an_officer_signs(shared):
     text = done("site", "status", shared.root / "leeds", "--verbose")
     fingerprints = [member.fingerprint for member in shared.register.members().values()]
     told = ["[bold]words\\x1b[2J", "'age', 'dose', 'ward', 'label'", "'yes' against the rest", "can serve it: yes"]
-    assert [words for words in (*told, *fingerprints, "as a total: \n    - each numeric") if words not in text] == []
+    assert [
+        words for words in (*told, *fingerprints, "as a total: \n    - ", "- each numeric") if words not in text
+    ] == []
     shared.approve()
     shared.fit("--label", "nothing", "--strategy", "newton")
     (request,) = shared.status("leeds")["pending"]
@@ -173,8 +175,9 @@ def test_tables_and_sites_that_a_study_does_not_name_are_left_alone(tmp_path):
         assert members.report()["columns"] == ["age", "dose"] and "'d' was not asked" in members.report()["notes"][0]
         assert members.fit(*NEWTON, "--expected-sites", "a,b,c").status == 0
         assert not (tmp_path / "d" / "audit.jsonl").exists()
-        (line,) = [one for one in members.audit("a") if one["type"] == "totals.SumColumns" and one["table"] == "data"]
-        (copy,) = json.loads((tmp_path / "a" / line["copy"]).read_text())
+        (line,) = [one for one in members.audit("a") if "totals.SumColumns" in one["type"] and one["table"] == "data"]
+        copies = json.loads((tmp_path / "a" / line["copy"]).read_text())
+        (copy,) = [copy for copy in copies if "class_rows" in copy["fields"]]
         assert sum(copy["fields"]["class_rows"]["under_the_mask"][0]) == 100
 
         members.edit("d", "auto-approve = true", "auto-approve = false")

@@ -81,8 +81,18 @@ def test_a_large_table_is_not_trained_on(monkeypatch, caplog):
         for strategy in ("landmark-svm", "newton"):
             found = inspect(study.having(strategy=strategy), with_study=True, each_strategy=False)
             assert found["verdict"].answer == "yes"
-    assert not [name for name in types if name.startswith("landmark.") or name == "study.Deliver"]
+    assert not [name for name in types if name in ("landmark.HingeGradient", "study.Deliver")]
     assert any(name.startswith("newton.") for name in types) and not caplog.records
+
+
+@pytest.mark.parametrize("policy", [TOTAL_RULES, ""])
+def test_a_rule_that_rides_with_an_svms_first_trip_still_speaks(monkeypatch, policy):
+    monkeypatch.setattr(rehearsal, "MANY_PATIENTS", 100)
+    tables = {name: trial(seed, 20) for seed, name in enumerate(("bern", "leeds", "oslo"))}
+    tables["bern"].loc[0, "age"] = 97
+    files = [write_site(name, table, policy) for name, table in tables.items()]
+    shown = command("check", *files, "--formula", "y ~ age", "--strategy", "landmark-svm", "--recode", "age:97=1e6")
+    assert re.search(r"this study +no \(max-leverage", shown.out)
 
 
 def _noting(answered, types):
