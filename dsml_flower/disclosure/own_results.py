@@ -14,10 +14,6 @@ from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
-# From the totals follow the sum of the withheld sites' means, and that of their squares.
-SITES_TO_HIDE_MEANS = 3
-_SITES_TO_HIDE_A_COUNT = 2
-
 
 class OwnEstimates(Rule):
     setting = "min-rows"
@@ -43,36 +39,39 @@ class OwnEstimates(Rule):
         )
 
 
-class OwnIntercept(Limit[int]):
+class OwnIntercept(Limit[bool]):
     """A site whose intercept is withheld takes part all the same, since the slopes' sums do not hold it.
 
-    The evidence is what `sites_to_withhold` gives. The coordinator asks for that first, and so meets no refusal.
+    The evidence is whether it is withheld. The coordinator asks for that first, and so meets no refusal.
     """
 
     setting = "min-rows"
     promise = "A site's intercept is withheld if it has fewer patients, or fewer than min-group-rows of an outcome."
 
-    def judge(self, evidence: int, policy: Policy) -> Refusal | None:
+    def judge(self, evidence: bool, policy: Policy) -> Refusal | None:
         return self.refusal(policy, "too few patients stand behind its intercept.") if evidence else None
 
-    def sites_to_withhold(self, table: Table, schema: Schema, sizes: Sizes, policy: Policy) -> int:
-        """0 if the site's intercept may leave. Otherwise, among how many withheld ones it is hidden."""
-        if not ENOUGH_PATIENTS.allows(sizes, policy):
-            return SITES_TO_HIDE_MEANS
-        if NO_DOMINANT_VALUE.in_own_outcome(table, schema, policy):
-            return SITES_TO_HIDE_MEANS
-        # No patient with an outcome must look like a few.
-        if policy.min_group_rows > 1 and np.any(_patients_by_outcome(table, schema) < policy.min_group_rows):
-            return _SITES_TO_HIDE_A_COUNT
-        return 0
+    def allows_own(self, table: Table, schema: Schema, sizes: Sizes, policy: Policy) -> bool:
+        # A site at which no patient has an outcome must look like one at which a few have.
+        lacks_outcomes = policy.min_group_rows > 1 and np.any(
+            _patients_by_outcome(table, schema) < policy.min_group_rows
+        )
+        return (
+            ENOUGH_PATIENTS.allows(sizes, policy)
+            and not lacks_outcomes
+            and not NO_DOMINANT_VALUE.in_own_outcome(table, schema, policy)
+        )
 
-    def withheld(self, sites_to_withhold: Mapping[str, int], rows: Mapping[str, int], policy: Policy) -> set[str]:
-        """Those that ask for it. If they are too few to hide among each other, the smallest of the rest too."""
-        withheld = {site for site, count in sites_to_withhold.items() if count}
+    def withheld(self, asking: set[str], rows: Mapping[str, int], schema: Schema, policy: Policy) -> set[str]:
+        """The sites that ask for it. If they are too few to hide among each other, the smallest of the rest too.
+
+        The totals, less the shown intercepts, give a sum over the withheld sites. For a measurement, the standard
+        errors also give the sum of their means' squares, so it takes one site more.
+        """
+        withheld, fewest = set(asking), 3 if schema.outcome.kind == "measurement" else 2
         if not withheld:
             return withheld
-        fewest = max(sites_to_withhold.values())
-        for site in sorted((site for site in sites_to_withhold if site not in withheld), key=rows.__getitem__):
+        for site in sorted((site for site in rows if site not in asking), key=rows.__getitem__):
             if len(withheld) >= fewest and sum(rows[hidden] for hidden in withheld) >= policy.min_rows:
                 break
             withheld.add(site)

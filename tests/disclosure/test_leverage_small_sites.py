@@ -92,11 +92,13 @@ def test_a_small_sites_intercept_is_never_asked_for_and_stays_in_its_own_model(t
     assert run.model.scores(frame)[:, 1].mean() == pytest.approx(frame.died.mean(), abs=0.03)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_a_tiny_site_among_few_takes_part_and_hides_among_other_withheld_ones(family):
+@pytest.mark.parametrize(
+    ("family", "withheld"), [("gaussian", ["leeds", "oslo", "pisa"]), ("poisson", ["leeds", "pisa"])]
+)
+def test_a_tiny_site_among_few_takes_part_and_hides_among_other_withheld_ones(family, withheld):
     frame = cohort((260, 90, 150, 1))
     run = fit(frame, "age + arm", family, site_intercepts=True, se="model", policy=KIT)
-    assert withheld_in(run.report) == ["leeds", "oslo", "pisa"]
+    assert withheld_in(run.report) == withheld
     expected = pooled(frame, "age + arm + site", family, "model")
     assert table_of(run.report).estimate["age"] == pytest.approx(expected.params["age"])
 

@@ -209,7 +209,7 @@ class SumPatients(OfSlopes, SumsRequest[ScoreProducts], name="newton.SumPatients
 
 
 class InterceptTerms(Reply, name="newton.InterceptTerms"):
-    withheld_among: Annotated[NonNegativeInt, Discloses("names", "whether its own intercept is withheld")]  # so many
+    withheld: Annotated[bool, Discloses("names", "whether its own intercept is withheld")]
 
 
 class AskAboutIntercept(Request[InterceptTerms], name="newton.AskAboutIntercept"):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT, SITES_TO_HIDE_MEANS
+from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.conditional import Conditional
@@ -218,14 +218,12 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
 
 @handles(AskAboutIntercept)
 def tell_about_intercept(request: AskAboutIntercept, rows: Rows) -> InterceptTerms:
-    return InterceptTerms(withheld_among=_sites_to_withhold(rows))
+    return InterceptTerms(withheld=_withholds_intercept(rows))
 
 
-def _sites_to_withhold(rows: Rows) -> int:
-    count = OWN_INTERCEPT.sites_to_withhold(rows.training, rows.schema, rows.sizes, rows.site.policy)
-    if not count and not may_give_own_figures(rows):
-        return SITES_TO_HIDE_MEANS
-    return count
+def _withholds_intercept(rows: Rows) -> bool:
+    is_allowed = OWN_INTERCEPT.allows_own(rows.training, rows.schema, rows.sizes, rows.site.policy)
+    return not (is_allowed and may_give_own_figures(rows))
 
 
 @handles(SumForIntercept)
@@ -249,7 +247,7 @@ def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
 
 @handles(FitIntercept)
 def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
-    OWN_INTERCEPT.require(_sites_to_withhold(rows), rows.site.policy)
+    OWN_INTERCEPT.require(_withholds_intercept(rows), rows.site.policy)
     family = family_of(rows, request.weight_unit)
     coef, lacking = family.with_intercepts(request.coef), family.lacking()
     hessian = family.derivatives(coef).hessian

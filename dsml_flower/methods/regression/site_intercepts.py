@@ -46,9 +46,9 @@ def conditional_up_to(sites: Federation, weight_unit: float | None) -> int:
 
 def sites_that_withhold(sites: Federation) -> set[str]:
     """It shares the fit's first trip, so that a site which is withheld to hide another is never asked for its own."""
-    needs = {site: reply.withheld_among for site, reply in sites.ask(AskAboutIntercept()).items()}
+    asking = {site for site, reply in sites.ask(AskAboutIntercept()).items() if reply.withheld}
     rows = {site: member.rows for site, member in sites.members.items()}
-    return OWN_INTERCEPT.withheld(needs, rows, sites.totals.policy if sites.totals else UNRESTRICTED)
+    return OWN_INTERCEPT.withheld(asking, rows, sites.schema, sites.totals.policy if sites.totals else UNRESTRICTED)
 
 
 def fit(sites: Federation, solution: Solution, weight_unit: float | None, withheld: set[str]) -> Intercepts:
