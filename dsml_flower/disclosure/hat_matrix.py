@@ -19,7 +19,7 @@ _WIDE = 200  # columns, from which SciPy's triangular inverse repays its import
 _SAMPLE_ROWS_FOR_A_COLUMN = 400
 # Random directions, and the factor by which their mean square can fall short of a leverage once in ten million times.
 _SKETCHES = ((8, 100.0), (128, 3.0))
-_VALUES_AT_ONCE = 2_000_000
+_VALUES_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 128_000, 1_000  # which stay in the cache
 _WHOLE_SITE = 1 - 1e-9  # a patient's share of a site's weight
 
 
@@ -155,7 +155,7 @@ def _traces(rows: ModelRows, root: np.ndarray, chosen: np.ndarray) -> np.ndarray
     if not len(chosen):
         return np.empty(0)
     at_means = (_means(rows) @ root)[:, None]
-    squares, step = np.empty(len(chosen)), max(_VALUES_AT_ONCE // root.shape[1], 1)
+    squares, step = np.empty(len(chosen)), max(_VALUES_AT_ONCE // root.shape[1], _FEWEST_ROWS_AT_ONCE)
     for start in range(0, len(chosen), step):
         part = slice(start, start + step)
         projected = rows.X.take(part if len(chosen) == rows.X.rows else chosen[part]).times(root.T)

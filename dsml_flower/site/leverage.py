@@ -17,6 +17,7 @@ from dsml_flower.disclosure.leverage import (
     rough_size,
     row_weights,
 )
+from dsml_flower.disclosure.rare_values import telling_in
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES, SiteAmongOthers
@@ -73,7 +74,7 @@ def require_low_leverage(rows: Rows, but_rare_columns: bool = False) -> None:
     def measure() -> list[str]:
         schema = rows.schema
         if but_rare_columns:
-            rare = rows.telling(rows.least)
+            rare = telling_in(rows.training, rows.least, schema)
             terms = tuple(term for term in schema.design.model_terms if name_of(term) not in rare)
             schema = replace(schema, design=replace(schema.design, terms=terms))
         return LOW_LEVERAGE.in_own_rows(model_rows(rows, schema), schema, policy)

@@ -102,18 +102,18 @@ class LeverageCheck:
         """The unweighted means and scales of all rows."""
         self._agreed = agreed
 
-    def settle(self, sites: Federation, by_fold: Mapping[int, Schema]) -> None:
+    def settle(self, sites: Federation, by_fold: Mapping[int, Schema] | None = None) -> None:
         """A trip of its own, in the rare case that the products could not ride, or that a fold has a simpler model."""
         assert self._agreed is not None
         if _is_too_wide(sites.design.width, sites, self.policy):
             self._in_doubt = ()  # the gate refuses such a Hessian. Without one, only each column is judged
         fits_by_model: list[tuple[Schema, list[HeldBack]]] = []
-        for fold, schema in by_fold.items():
+        for fold, schema in (by_fold or {}).items():
             if schema.design.names != sites.design.names:
                 fits_by_model.append((as_published(schema), [fit for fit in self._in_doubt if fit[:1] == (fold,)]))
         simpler = {fit for _, fits in fits_by_model for fit in fits}
         others = [fit for fit in self._in_doubt if fit not in simpler]
-        if self._summed and self._is_precise(self._summed[0], sites):
+        if self._summed and self._still_serves(self._summed[0], sites):
             model, products = self._summed[0]
             self._summed = [_Summed(model, {fit: products[fit] for fit in others})]
         else:
@@ -137,10 +137,12 @@ class LeverageCheck:
             return job(sites)
         return sites.together([(sites.schema, job), (model, partial(self._sum_products, self._in_doubt))])[0]
 
-    def _is_precise(self, summed: _Summed, sites: Federation) -> bool:
+    def _still_serves(self, summed: _Summed, sites: Federation) -> bool:
         assert self._agreed is not None
         if summed.model is not self._rough:
             return True
+        if any(feature.stand_in is not None for feature in sites.design.predictors):
+            return False  # levels have been merged since
         was_clipped = any(np.abs(matrix).max() >= LARGEST / 4 for matrix in summed.products.values())
         return not was_clipped and _is_near(summed.model, self._agreed, sites.rows)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from consortium.consortiumkit import Members
 from masking.maskkit import recorded
 from regression.regressionkit import KIT, table_of
 
@@ -12,6 +13,7 @@ from dsml_flower.federation import ring, wire
 from dsml_flower.strategies import LandmarkSVM, OneShotSGD, Regression
 
 UNLIMITED = Policy(min_sites_in_total=3, max_leverage=1)
+SITE_NAMES = {"a": "bern", "b": "leeds", "c": "oslo"}
 
 
 def clinics(untreated=(0,), rows=180):
@@ -33,7 +35,7 @@ def fit(formula, frame=None, strategy=None, policy=KIT, **settings):
     return simulate(strategy, frame, site_column="site", formula=formula, policy=policy, **settings)
 
 
-@pytest.mark.parametrize("policy", [KIT, Policy()], ids=["total", "own"])
+@pytest.mark.parametrize("policy", [KIT, pytest.param(Policy(), marks=pytest.mark.slow)], ids=["total", "own"])
 @pytest.mark.parametrize(
     ("formula", "strategy", "settings", "named"),
     [
@@ -110,6 +112,7 @@ def test_a_fold_can_leave_a_patient_alone():
         fit("cd4 ~ hiv + art", frame, cv=3)
 
 
+@pytest.mark.slow
 def test_so_can_a_fold_within_a_fold():
     frame = clinics(untreated=(0, 4, 8))
     settings = {"frame": frame, "cv": 3}
@@ -157,6 +160,7 @@ def test_if_only_the_adjustment_for_site_is_carried_the_pooled_fit_is_given():
         fit("cd4 ~ hiv + art", frame, Regression(family="gaussian", site_intercepts=True))
 
 
+@pytest.mark.slow
 def test_a_tiny_site_that_stands_out_among_many_is_not_adjusted_for():
     frame = clinics(rows=381).assign(site=lambda rows: np.where(rows.index == 0, 19, rows.index % 19).astype(str))
     frame.loc[0, "age"] = 400
@@ -167,3 +171,13 @@ def test_a_tiny_site_that_stands_out_among_many_is_not_adjusted_for():
 def test_the_limit_is_a_share(value):
     with pytest.raises(InputError, match="max-leverage"):
         Policy(max_leverage=value)
+
+
+@pytest.mark.slow
+def test_an_approval_in_a_consortium_does_not_cover_it(tmp_path):
+    tables = {site: rows.drop(columns="site") for site, rows in clinics().replace({"site": SITE_NAMES}).groupby("site")}
+    with Members(tmp_path, tables) as members:
+        model = "--family", "gaussian", "--purpose", "CD4", "--formula"
+        members.approved_fit(*model, "cd4 ~ age + I(hiv + art)")
+        refused = members.fit(*model, "cd4 ~ hiv + art")
+        assert refused.status == 1 and "max-leverage" in refused.err and "bern" not in refused.err.splitlines()[-1]

@@ -74,7 +74,7 @@ def test_more_classes_have_free_intercepts_and_a_note():
 
 @pytest.mark.filterwarnings("ignore:.*baseline")
 def test_a_small_sites_intercept_is_never_asked_for_and_stays_in_its_own_model(tmp_path):
-    frame = centres()
+    frame = centres((3, 8, 40, 45, 50))
     sites = {site: rows.drop(columns="site") for site, rows in frame.groupby("site")}
     run, trips = recorded(sites, Regression(site_intercepts=True), tmp_path, label="died")
     fewest_of_a_class = frame.groupby("site").died.agg(lambda died: min(died.sum(), (1 - died).sum()))
@@ -86,9 +86,9 @@ def test_a_small_sites_intercept_is_never_asked_for_and_stays_in_its_own_model(t
     assert asked == set(sites) - set(small)
 
     unguarded = simulate(Regression(site_intercepts=True), sites, label="died").model
-    at_the_site = load_model(tmp_path / "c05" / "model.npz")
-    np.testing.assert_allclose(at_the_site.scores(sites["c05"]), unguarded.scores(sites["c05"], site="c05"), atol=1e-6)
-    np.testing.assert_array_equal(run.model.scores(frame, site="c05"), run.model.scores(frame))
+    at_the_site = load_model(tmp_path / "c01" / "model.npz")
+    np.testing.assert_allclose(at_the_site.scores(sites["c01"]), unguarded.scores(sites["c01"], site="c01"), atol=1e-6)
+    np.testing.assert_array_equal(run.model.scores(frame, site="c01"), run.model.scores(frame))
     assert run.model.scores(frame)[:, 1].mean() == pytest.approx(frame.died.mean(), abs=0.03)
 
 
@@ -103,10 +103,13 @@ def test_a_tiny_site_among_few_takes_part_and_hides_among_other_withheld_ones(fa
     assert table_of(run.report).estimate["age"] == pytest.approx(expected.params["age"])
 
 
-def test_a_site_with_two_events_does_not_show_them_under_its_own_rules():
+def test_a_mean_that_one_patient_makes_is_withheld_and_the_model_still_predicts():
     frame = cohort()
-    frame.loc[frame.site == "oslo", "died"] = [1, 1] + [0] * 148
-    assert withheld_in(fit(frame, "age", site_intercepts=True, policy=Policy()).report) == ["leeds", "oslo"]
+    frame.loc[[0, 499], "weight"] = 50_000  # neither is most of all sites' variation
+    run = fit(frame, "age", "gaussian", site_intercepts=True, policy=Policy())
+    assert withheld_in(run.report) == ["bern", "leeds", "oslo"]
+    with pytest.warns(UserWarning, match="baseline"):
+        assert run.model.predict(frame).mean() == pytest.approx(frame.weight.mean())
 
 
 def test_the_command_line_says_withheld_and_predicts_as_for_a_new_site(tmp_path):

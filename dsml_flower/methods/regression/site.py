@@ -293,7 +293,8 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
     def total(asked: Any) -> Any:
         return handler_for(asked.wire_name)[1](asked, rows)
 
-    patients = rows.sizes.patients * (request.clustered and rows.table.groups is not None)
+    clusters = rows.training.groups
+    patients = len(np.unique(clusters)) if request.clustered and clusters is not None else 0
     own, freedom = dict[tuple[int, int], tuple[float, float]](), None
     try:
         solution = solve(Summed(total, 1, patients), schema, settings)
