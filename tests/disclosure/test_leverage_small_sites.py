@@ -74,7 +74,7 @@ def test_more_classes_have_free_intercepts_and_a_note():
 
 @pytest.mark.filterwarnings("ignore:.*baseline")
 def test_a_small_sites_intercept_is_never_asked_for_and_stays_in_its_own_model(tmp_path):
-    frame = centres((3, 8, 40, 45, 50))
+    frame = centres((3, 8, 9, 40, 45, 50))
     sites = {site: rows.drop(columns="site") for site, rows in frame.groupby("site")}
     run, trips = recorded(sites, Regression(site_intercepts=True), tmp_path, label="died")
     fewest_of_a_class = frame.groupby("site").died.agg(lambda died: min(died.sum(), (1 - died).sum()))
