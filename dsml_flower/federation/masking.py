@@ -52,16 +52,19 @@ class SiteKey:
 
 
 def mask(reply: Total, pair_keys: Sequence[tuple[bool, bytes]], request: bytes, weight: int = 1) -> Total:
-    """`request` is the digest of all that was asked, the job included. Each field has a stream of its own."""
+    """`request` is the digest of all that was asked, the job included. The fields follow each other in one stream."""
+    streams = []
+    for adds, key in pair_keys:
+        stream_key = HKDFExpand(SHA256(), 32, request).derive(key)
+        streams.append((adds, Cipher(algorithms.AES(stream_key), modes.CTR(bytes(16))).encryptor()))
     masked: dict[str, Any] = {}
     for name in summed_fields(type(reply)):
         if not isinstance(values := getattr(reply, name), np.ndarray):
             raise ValueError(f"{quoted(name)} is no array")
         limbs = ring.limbs_of(np.append(values * weight, np.zeros(_ZEROS, values.dtype)))
         nothing = bytes(4 * limbs.size)
-        for adds, key in pair_keys:
-            stream = HKDFExpand(SHA256(), 32, request + name.encode()).derive(key)
-            pad = Cipher(algorithms.AES(stream), modes.CTR(bytes(16))).encryptor().update(nothing)
+        for adds, stream in streams:
+            pad = stream.update(nothing)
             (np.add if adds else np.subtract)(limbs, np.frombuffer(pad, "<u4").reshape(limbs.shape), out=limbs)
         masked[name] = ring.carried(limbs)
     return replace(reply, **masked)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
-from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support, telling_in
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.federation.messages import Header
@@ -166,10 +166,6 @@ class Rows:
     def support(self) -> Support:
         """The site's own patients behind each line of this job's model."""
         return self.keep("support", lambda: NO_RARE_VALUES.measure(self))
-
-    def telling(self, least: int) -> list[str]:
-        """The columns and terms in which fewer than `least` patients stand apart."""
-        return self.keep(("rare", least), lambda: telling_in(self.training, least, self.schema))
 
     @property
     def parts_laid_bare(self) -> list[np.ndarray]:
