@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
 
 def paper_on(frame: pd.DataFrame, number: int) -> Paper | None:
     """A two-valued outcome for every other table that has one; otherwise the first measurement or count."""
-    frame = frame.head(MOST_ROWS).rename(columns=lambda name: "x_" + re.sub(r"\W", "_", name))
+    frame = frame.head(MOST_ROWS)
     filled = [name for name in frame if frame[name].notna().mean() > 0.8]
     numbers = [
         name
@@ -72,15 +72,15 @@ def paper_on(frame: pd.DataFrame, number: int) -> Paper | None:
 
 def settings_of(paper: Paper, study: str) -> tuple[dict[str, Any], pd.DataFrame]:
     """The study's, and the rows that it uses."""
-    terms = " + ".join([*paper.numbers, *(f"C({name})" for name in paper.categories)])
+    terms = " + ".join([*(f"`{name}`" for name in paper.numbers), *(f"C(`{name}`)" for name in paper.categories)])
     if study == "Table 1":
         by = paper.outcome if paper.family == "binomial" else None
         return {"formula": f"~ {terms}", "by": by}, paper.frame
-    settings: dict[str, Any] = {"formula": f"{paper.outcome} ~ {terms}", "family": paper.family}
+    settings: dict[str, Any] = {"formula": f"`{paper.outcome}` ~ {terms}", "family": paper.family}
     if study == "subgroup":
         column = paper.numbers[0]
         bound = float(f"{paper.frame[column].median():.4g}")
-        return settings | {"where": f"{column} >= {bound}"}, paper.frame[paper.frame[column] >= bound]
+        return settings | {"where": f"`{column}` >= {bound}"}, paper.frame[paper.frame[column] >= bound]
     return settings | ({"cv": 5} if study == "cross-validation" else {}), paper.frame
 
 
@@ -108,8 +108,8 @@ def difference(report: dict[str, Any], pooled: dict[str, Any]) -> float | None:
 
 def try_study(paper: Paper, study: str, sites: int, audit: Path) -> Outcome:
     settings, used = settings_of(paper, study)
-    frame = paper.frame.assign(site=np.random.default_rng(0).permutation(len(paper.frame)) % sites)
-    settings["site_column"] = "site"
+    frame = paper.frame.assign(dealt_to=np.random.default_rng(0).permutation(len(paper.frame)) % sites)
+    settings["site_column"] = "dealt_to"
     try:
         pooled = run(study, frame, **settings)
     except (InputError, RunError) as error:

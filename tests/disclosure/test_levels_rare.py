@@ -182,8 +182,8 @@ def fewest_apart(matrix):
 
 @pytest.mark.parametrize(
     ("validation", "strategy"),
-    [({"cv": 5}, Regression(reference={"ward": "icu"})), ({"holdout": 0.2}, None)],
-    ids=["cv", "holdout"],
+    [({"cv": 5}, Regression(reference={"ward": "icu"})), ({"holdout": 0.2}, None), ({"cv": 3}, Regression(C=[1, 9]))],
+    ids=["cv", "holdout", "nested"],
 )
 def test_validation_goes_without_what_is_rare_in_a_held_back_part(validation, strategy, fold_matrices):
     frame = with_wards((4, 4, 4), (3, 3, 3)).assign(flag=1 * marked(3, 3, 3, start=90))
