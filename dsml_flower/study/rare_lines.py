@@ -109,10 +109,15 @@ def without_rare_levels(design: Design, whole: Design, rare: Collection[Line], s
     return replace(design, features=tuple(features))
 
 
-def notes_on_merging(design: Design) -> list[str]:
+def notes_on_merging(schema: Schema) -> list[str]:
     """On the model of all rows."""
-    notes = []
-    if unnamed := [feature.name for feature in design.predictors if feature.other_level]:
+    design, notes = schema.design, []
+    with_other = [feature.name for feature in design.predictors if feature.other_level]
+    declared = [name for name in with_other if schema.options.levels_of(name)]
+    unnamed = [name for name in with_other if name not in declared]
+    if declared:
+        notes.append(f"In {listed(declared)}, any rare value that ⟦levels⟧ lacks counts as {quoted(OTHER_LEVEL)}.")
+    if unnamed:
         notes.append(
             f"In {listed(unnamed)}, the values that no site has enough patients to name were merged as "
             f"{quoted(OTHER_LEVEL)}. ⟦levels=COL=V,V⟧ keeps them apart."

@@ -293,7 +293,8 @@ class _Merge:
     def _judge_classes(self, label: str, classes: tuple[str, ...]) -> None:
         by_class = {name: [counts[name] for counts in self.result.class_counts.values()] for name in classes}
         hiding = [site for site, summary in self.summaries.items() if summary.unnamed_labels]
-        unnamed = f"The policy (min-group-rows) withheld rare values of {quoted(label)} at {sites_named(hiding)}."
+        where = "some sites" if self.to_be_counted else sites_named(hiding)
+        unnamed = f"The policy (min-group-rows) withheld rare values of {quoted(label)} at {where}."
         if self.options.family == "cox":
             if not any(count != 0 for count in by_class[classes[1]]):
                 self._lacks_class(f"Column {quoted(label)} has no event at {sites_named(self.summaries)}.")
@@ -344,6 +345,10 @@ class _Merge:
         elif unknown:
             self._lacks_class(f"{stray}.")
         controls, cases = controls_note(self.summaries, self.options), listed(self.options.positive)
+        if self.to_be_counted:  # it must not say which site has a few of some value
+            named = [listed(negative)] if negative else []
+            unnamed = ["any value too rare for a site to name"] if not self.options.negative else []
+            controls = f"The controls are {', and '.join([*named, *unnamed]) or listed(self.options.negative)}."
         if len(positive) == len(negative) == len(self.options.positive) == 1:
             classes, note = (negative[0], positive[0]), f"The cases are {cases} in {quoted(label)}."
         else:

@@ -1,6 +1,7 @@
 """`--levels`: a column's levels and their order, as the study declares them."""
 
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -129,3 +130,13 @@ def test_levels_and_names_may_hold_commas_and_equals_signs():
 def test_a_faulty_declaration_is_refused(levels, cause):
     with pytest.raises(InputError, match=cause):
         fit(staged(), levels=levels)
+
+
+def test_a_stored_model_keeps_its_levels_and_their_stand_in():
+    """It was fitted under rules for the total, to rows of which two lacked a ward."""
+    stored = Path(__file__).parents[1] / "stored" / "5"
+    rows = pd.read_csv(stored / "levels-predictions.csv")
+    model = load_model(stored / "levels.npz")
+    assert model.coef_names[:2] == ["ward=west", "ward=east"]
+    with pytest.warns(UserWarning, match="as the level 'west'"):
+        assert model.predict_proba(rows)[:, 1] == pytest.approx(rows["risk"].to_numpy())

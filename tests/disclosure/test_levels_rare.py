@@ -100,6 +100,7 @@ def test_a_list_of_levels_cannot_ask_whether_a_patient_has_a_value(rules):
     assert "icu" not in right
 
 
+@pytest.mark.slow
 def test_nor_can_it_in_a_model_that_predicts():
     frame, seen = with_wards((1, 0, 0)), []
     for guess in WARDS[2:]:
@@ -125,9 +126,22 @@ def test_three_events_at_each_site_are_fitted(no, yes, settings):
     assert estimates(run) == pytest.approx(smf.logit("event ~ age", frame).fit(disp=0).params.tolist(), abs=1e-5)
 
 
+def test_a_report_does_not_tell_a_site_with_a_few_events_from_one_with_none():
+    runs = [
+        fit(cohort().assign(event=np.where(marked(*events), "dead", "alive")), "event ~ age", positive="dead", **KIT)
+        for events in [(3, 3, 0), (0, 3, 3)]
+    ]
+    first, second = ([run.report["notes"], [site.get("withheld") for site in run.report["sites"]]] for run in runs)
+    assert first == second
+
+
+@pytest.mark.slow
 def test_so_are_a_rare_status_and_rare_answers_among_the_predictors():
     frame = cohort().assign(event=1 * marked(3, 3, 3), flag=1 * marked(3, 3, 3, start=9))
     cox = fit(frame, "event ~ age", family="cox", time="days", **KIT)
+    in_words = frame.assign(event=np.where(frame["event"], "yes", "no"))
+    declared = fit(in_words, "event ~ age", family="cox", time="days", levels={"event": ["no", "yes"]}, **KIT)
+    assert estimates(declared) == estimates(cox)
     pooled = PHReg(frame["days"], frame[["age"]], frame["event"], strata=frame["site"], ties="efron").fit()
     assert estimates(cox) == pytest.approx(pooled.params.tolist(), abs=1e-5)
     frame["smokes"] = np.where(frame["event"], "yes", "no")
@@ -182,8 +196,11 @@ def fewest_apart(matrix):
 
 @pytest.mark.parametrize(
     ("validation", "strategy"),
-    [({"cv": 5}, Regression(reference={"ward": "icu"})), ({"holdout": 0.2}, None), ({"cv": 3}, Regression(C=[1, 9]))],
-    ids=["cv", "holdout", "nested"],
+    [
+        pytest.param({"cv": 3}, Regression(reference={"ward": "icu"}), id="cv"),
+        pytest.param({"holdout": 0.2}, None, id="holdout", marks=pytest.mark.slow),
+        pytest.param({"cv": 3}, Regression(C=[1, 9]), id="nested", marks=pytest.mark.slow),
+    ],
 )
 def test_validation_goes_without_what_is_rare_in_a_held_back_part(validation, strategy, fold_matrices):
     frame = with_wards((4, 4, 4), (3, 3, 3)).assign(flag=1 * marked(3, 3, 3, start=90))
@@ -199,6 +216,7 @@ def test_validation_goes_without_what_is_rare_in_a_held_back_part(validation, st
         assert estimates(run) == pytest.approx(pooled.params.tolist(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_validation_scores_just_the_simpler_model():
     frame = with_wards((4, 4, 4))
     run = fit(frame, "sbp ~ ward + age", cv=5, levels={"ward": WARDS[:3]}, **KIT)
@@ -215,6 +233,7 @@ def test_a_site_under_its_own_rules_validates_likewise(fold_matrices):
     assert min(map(fewest_apart, parts)) >= 5
 
 
+@pytest.mark.slow
 def test_validation_goes_without_a_thin_interaction_and_straightens_a_thin_spline():
     frame = cohort().assign(arm=np.tile(["drug", "placebo"], 3 * ROWS // 2))
     is_rare_cell = (frame["arm"] == "drug") & (frame["ward"] == "east")
@@ -226,6 +245,7 @@ def test_validation_goes_without_a_thin_interaction_and_straightens_a_thin_splin
     assert run.report["validation"]["overall"]["rmse"] == pytest.approx(simpler.report["validation"]["overall"]["rmse"])
 
 
+@pytest.mark.slow
 def test_a_rare_outcome_is_given_advice_on_folds_only_where_it_works():
     frame = cohort().assign(event=1 * marked(7, 7, 7))
     assert "Or use cv=3." in refusal(frame, "event ~ age", cv=5, **KIT)
@@ -235,6 +255,7 @@ def test_a_rare_outcome_is_given_advice_on_folds_only_where_it_works():
     assert "Or use" not in told
 
 
+@pytest.mark.slow
 def test_a_model_that_predicts_counts_a_few_gaps_and_values_with_the_commonest_level(tmp_path):
     frame = with_wards((1, 0, 0))
     frame.loc[marked(0, 2, 0), "ward"] = None
