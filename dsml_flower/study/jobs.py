@@ -232,7 +232,7 @@ class Session:
         ]
         if guarded and "hessians" in kinds_needed(method.replies()):
             ask_for_thin_lines(self.sites(), guarded, thin)
-        notes = [] if whole.exact else notes_on_merging(whole.design)
+        notes = [] if whole.exact else notes_on_merging(whole)
         for fold in self.header.split.folds if thin.lines else ():
             self._schemas[fold], changes = _in_fold(fold, partial(for_validation, self._schemas[fold], whole, thin))
             notes += changes
@@ -328,6 +328,8 @@ class Session:
             to_count = sites_to_count(self.counted, self.sites(), self.policy)
             self.pool = self.pool._replace(compare=replace(self.pool.compare, to_count=to_count))
         self.agreements.update(self.pool.agreements.items())
+        if counts_all:  # what a site did not name is in the totals, and a report must not say which site has a few
+            self.summaries = {site: replace(summary, withheld=()) for site, summary in self.summaries.items()}
 
     def _take_census(self, method: Method) -> Remember | None:
         """One trip under the draft schema, for all that must be judged before a value is asked for."""
