@@ -5,8 +5,10 @@ from dataclasses import replace
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.summary import ColumnSummary, Summary
-from dsml_flower.tables.table import Table
+from dsml_flower.tables.table import Column, Table
 
 
 class NoFewGaps(Rule):
@@ -28,19 +30,30 @@ class NoFewGaps(Rule):
                 columns.append(column)
         return replace(summary, columns=tuple(columns))
 
-    def for_the_total(self, named: Summary, table: Table, policy: Policy) -> Summary:
-        """`named` holds only names already. Its number of rows becomes rough, and it tells of no gap at all."""
+    def for_the_total(self, named: Summary, table: Table, options: ColumnOptions, policy: Policy) -> Summary:
+        """`named` holds only names already. Its number of rows becomes rough, and it tells of no gap at all.
+
+        A category of the file that no chosen patient has counts as withheld, like one that a few have.
+        """
         is_small = FEW_LOOK_LIKE_NONE.is_small(table, policy)
         rows = 0 if is_small else FEW_LOOK_LIKE_NONE.rough(table.rows, policy)
         columns = []
         for column, cells in zip(named.columns, table.columns.values(), strict=True):
             if table.patients(~cells.missing()) < policy.min_group_rows:
                 column = _perhaps_with_values(column.name, table)
+            elif column.levels is not None and _may_lack_levels(column.name, cells, options):
+                column = replace(column, withheld=True)
             columns.append(replace(column, present=0 if column.kind == "empty" else rows))
         rough = replace(named, rows=rows, groups=None, columns=tuple(columns))
         if not is_small:
             return rough
         return replace(rough, labels={}, unnamed_labels=table.labels is not None, withheld=())
+
+
+def _may_lack_levels(name: str, cells: Column, options: ColumnOptions) -> bool:
+    """A status is left alone, since a withheld value of it counts as a third status and stops the study."""
+    is_status = column_key(name) == column_key(options.label or "")
+    return not is_status and len(cells.counts()) < len(cells.levels or ())
 
 
 def _as_in_the_file(name: str, table: Table) -> ColumnSummary:

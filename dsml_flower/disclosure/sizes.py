@@ -94,13 +94,12 @@ class EnoughPatients(Limit[Sizes]):
                 "all sites together have fewer usable patients than that, or none. Choose more rows (⟦where⟧), leave "
                 "out a column that has many gaps, or add sites."
             )
-        raise RunError(f"The sites' policy refuses this ({refusal.rule}): {why}")
+        raise RunError(f"The sites' policy refuses this ({refusal.rule}): {why}") from refusal
 
 
 class Hessian(NamedTuple):
     columns: int  # those that are not all zero
     sizes: Sizes
-    per_patient: bool = False  # it has one term for each patient, and not for each row
 
 
 class NarrowHessian(Limit[Hessian]):
@@ -110,13 +109,13 @@ class NarrowHessian(Limit[Hessian]):
     def judge(self, evidence: Hessian, policy: Policy) -> Refusal | None:
         sizes, columns = evidence.sizes, evidence.columns
         most_per_row = policy.max_hessian_columns_per_row
-        if sizes.held_back and sizes.held_back < sizes.rows and columns > most_per_row * sizes.held_back:
-            where = f"{counted(sizes.held_back, 'row')} in a held-back part"
+        unit = "row" if sizes.patients == sizes.rows else "patient"  # a patient's rows may all be alike
+        held_back = sizes.held_back if sizes.held_back_patients is None else sizes.held_back_patients
+        if held_back and held_back < sizes.patients and columns > most_per_row * held_back:
+            where = f"{counted(held_back, unit)} in a held-back part"
             return self._too_wide(policy, columns, where, ", fewer folds or a larger ⟦holdout⟧")
-        if columns > most_per_row * sizes.rows:
-            return self._too_wide(policy, columns, counted(sizes.rows, "row"))
-        if evidence.per_patient and columns > most_per_row * sizes.patients:
-            return self._too_wide(policy, columns, counted(sizes.patients, "patient"))
+        if columns > most_per_row * sizes.patients:
+            return self._too_wide(policy, columns, counted(sizes.patients, unit))
         return None
 
     def _too_wide(self, policy: Policy, columns: int, where: str, further_remedy: str = "") -> Refusal:

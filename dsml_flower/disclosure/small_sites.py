@@ -49,7 +49,7 @@ class FewLookLikeNone(Rule):
         """
         rows_in_file = table.rows + sum(getattr(table.origin, step) for step in LEFT_OUT)
         too_few = table.patients() < min(policy.min_group_rows, policy.min_rows)
-        return too_few and (rows_in_file >= policy.min_rows or policy.min_rows == 1)
+        return too_few and (rows_in_file >= policy.min_rows or policy.min_rows == 1 or table.origin.of_a_cohort)
 
     def why_aside(self, min_group_rows: int) -> str:
         if min_group_rows == 1:

@@ -28,6 +28,13 @@ def _left_out(flow: RowsFlow, reasons: dict[str, str], shown_if_zero: set[str]) 
     ]
 
 
+def _small_sites(flow: RowsFlow) -> list[str]:
+    if not flow.small_sites:
+        return []
+    few = "a few" if flow.withheld is None else f"fewer than {flow.withheld.fewer_than}"
+    return [f"Of the sites, {flow.small_sites:,} had {few} usable patients, or none."]
+
+
 def summary(report: Report) -> list[str]:
     flow = report.rows_flow
     if flow is None:
@@ -52,6 +59,7 @@ def summary(report: Report) -> list[str]:
         sentences = [f"Rows: {', '.join(steps)}."]
         if flow.includes_unnamed_class:
             sentences.append(f"That includes any rows {_UNCOUNTED_CLASS}, which were left out of the fit.")
+        sentences += _small_sites(flow)
     if report.absent:
         sentences.append(
             f"Sites: {len(report.sites) + len(report.absent):,} asked, {len(report.absent):,} left out with all "
@@ -74,6 +82,8 @@ def methods(report: Report) -> list[str]:
             "number is not known."
         )
     flow = report.rows_flow
+    if flow is not None:
+        sentences += _small_sites(flow)
     if flow is not None and flow.includes_unnamed_class:
         sentences.append(f"Any records {_UNCOUNTED_CLASS} were left out of the fit, and are not counted apart.")
     elif flow is not None and flow.unnamed_class != 0:
@@ -88,5 +98,5 @@ def complete_cases(flow: RowsFlow | None) -> str:
         return (
             f"We analysed complete cases, which left out {counted(flow.incomplete + flow.without_outcome, 'record')}."
         )
-    steps = _left_out(flow, {"without_outcome": "without an outcome", "incomplete": "with another gap"}, set())
-    return f"We analysed complete cases, which of the records left out {' and '.join(steps)}."
+    steps = _left_out(flow, {"without_outcome": "without an outcome", "incomplete": "incomplete"}, set())
+    return f"We analysed complete cases (records left out: {', '.join(steps)})."

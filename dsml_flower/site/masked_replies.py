@@ -24,9 +24,22 @@ def pair_keys(rows: Rows) -> list[tuple[bool, bytes]]:
     return workspace.remember(rows.run, rows.site.name, peers, lambda: key.pair_keys(rows.site.name, peers))
 
 
+def as_sent(reply: Sums, request: Request, rows: Rows) -> Sums:
+    if rows.header.peers:
+        return masked(reply, request, rows)
+    training_rows = _training_rows(rows)
+    if rows.header.schema is None or len(rows.kept) == training_rows:
+        return reply
+    return replace(reply, rows=training_rows)
+
+
+def _training_rows(rows: Rows) -> int:
+    """With those of a class that no site has named, or their number would be told by difference."""
+    return int(np.count_nonzero(rows.header.trains_on(rows.parts)))
+
+
 def masked(reply: Sums, request: Request, rows: Rows) -> Sums:
-    # Not `reply.rows`, which would tell the rows of a class that the site has not named.
-    training_rows = int(np.count_nonzero(rows.header.trains_on(rows.parts)))
+    training_rows = _training_rows(rows)
     reply = replace(reply, rows=0 if rows.on_totals else training_rows)  # the census has their total
     digest = wire.digest_of_request(request, rows.header)
     weight = training_rows if rows.header.weighted else 1

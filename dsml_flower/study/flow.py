@@ -54,7 +54,7 @@ def flow_of(
     counts["unnamed_class"] = unnamed_class or Count(0)
     counts["read"] = added([Count(analysed), *counts.values()])
     at_least = {name: count.told for name, count in counts.items() if not count.is_exact}
-    exact = {name: count.told if count.is_exact else None for name, count in counts.items()}
+    exact: dict[str, Any] = {name: count.told if count.is_exact else None for name, count in counts.items()}
     withheld = WithheldSteps(max(origin.fewer_than for origin in origins), at_least, at_each_site, of_patients)
     return RowsFlow(
         **exact,
@@ -70,4 +70,5 @@ def with_steps_of(origins: Sequence[Origin], flow: RowsFlow) -> RowsFlow:
         None if flow.includes_unnamed_class else Count(flow.unnamed_class or 0, flow.unnamed_class is not None)
     )
     of_patients = any(origin.has_patients for origin in origins)
-    return flow_of(origins, flow.analysed, unnamed_class=unnamed_class, of_patients=of_patients)
+    whole = flow_of(origins, flow.analysed, unnamed_class=unnamed_class, of_patients=of_patients)
+    return whole._replace(small_sites=flow.small_sites)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from dsml_flower.report.contents import FollowUp, Report, TableOne
-from dsml_flower.tables.findings import Finding
+from dsml_flower.tables.findings import REPEATS, Finding
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions
 from dsml_flower.tables.outcome import CENSORED, EVENT, NO_STATUS, events_in, status_of
@@ -73,7 +73,7 @@ def _meaning(status: str, values: list[str], options: ColumnOptions) -> FollowUp
 
 def repeats_an_identifier(findings: Iterable[Finding]) -> bool:
     """Then the rows may not be so many patients."""
-    return any(finding.kind == "patient" for finding in findings)
+    return any(finding.kind in REPEATS for finding in findings)
 
 
 def _values(summaries: Mapping[str, Summary], options: ColumnOptions) -> list[str]:

@@ -33,7 +33,15 @@ from dsml_flower.study.jobs import Session
 from dsml_flower.study.pooling import FEW_HOLDERS
 from dsml_flower.study.scored_rows import keep_to_the_scored_rows
 from dsml_flower.study.settings import Study
-from dsml_flower.study.taking_part import absentees, gaps_of, origins_of, rows_flow_of, size_of, told_step
+from dsml_flower.study.taking_part import (
+    absentees,
+    gaps_of,
+    origins_of,
+    rows_flow_of,
+    size_of,
+    told_step,
+    withheld_by_site,
+)
 from dsml_flower.system.log import log_reported
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.label_audit import controls_of
@@ -68,7 +76,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
     counts = [list(member.class_counts.values()) for member in sites.members.values()]
     totals = [None if None in own else sum(own) for own in zip(*counts, strict=True)]
     traffic = defaultdict(Traffic, {name: link.traffic[node] for node, name in link.names_seen.items()})
-    origins = origins_of(session)
+    origins, withheld = origins_of(session), withheld_by_site(session)
     report = Report(
         strategy=str(study.strategy),
         label=sites.outcome.column,
@@ -86,7 +94,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
                 unlisted_rows=None if masked else told_step(one.origin, "unlisted_rows"),
                 controls=controls_of(one, sites.schema.options) if study.positive and not study.describing else None,
                 incomplete_rows=None if masked else told_step(one.origin, "incomplete_rows"),
-                withheld=list(one.withheld),
+                withheld=withheld[site],
                 key_fingerprint=peers.get(site),
                 **vars(traffic[site]),
             )
@@ -99,7 +107,9 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         learnt=learnt_from(session.heard, masked),
         sent=kinds_sent(session.heard, masked),
         class_counts=session.pool.class_counts if session.pool else dict(zip(sites.outcome.names, totals, strict=True)),
-        rows_flow=rows_flow_of(session, origins) if session.pool or not masked else None,
+        rows_flow=rows_flow_of(session, origins, outcomes.findings.estimates is not None)
+        if session.pool or not masked
+        else None,
         groups=sum(member.groups or 0 for member in sites.members.values()) or None,
         validation=outcomes.validation,
         tuning=outcomes.tuning,
@@ -109,7 +119,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         report.estimates = _with_units(report.estimates, sites.schema.design)
     report.notes[:0] = [
         *session.agreements[None].notes,
-        *_row_notes(study, summaries, gaps_of(session)),
+        *_row_notes(study, summaries, withheld, gaps_of(session)),
     ]
     report.warnings[:0] = outcomes.warnings
     report.follow_up = follow_up_of(report, sites.schema.options, summaries, sites.totals.least if sites.totals else 1)
@@ -256,14 +266,15 @@ def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[st
     return [f"{kind} {quoted(name)}: {told}" for name, origin in origins.items() for told in origin.left_out()]
 
 
-def _row_notes(study: Study, summaries: Mapping[str, Summary], gaps: Count) -> list[str]:
+def _row_notes(
+    study: Study, summaries: Mapping[str, Summary], withheld: Mapping[str, list[str]], gaps: Count
+) -> list[str]:
     # A summary has one line on all rows that were left out, and one on all that was withheld. A lone site is named.
     left_out = left_out_notes({site: summary.origin for site, summary in summaries.items()})
     notes: list[str] = left_out if len(left_out) == 1 else [Routine(note) for note in left_out]
-    for site, summary in summaries.items():
-        if summary.withheld:
-            withheld = ", ".join(summary.withheld[:8])
-            notes.append(Routine(f"Site {quoted(site)}: its policy withheld {withheld} (too few rows)."))
+    for site, what in withheld.items():
+        if what:
+            notes.append(Routine(f"Site {quoted(site)}: its policy withheld {', '.join(what[:8])} (too few rows)."))
     if study.describing:
         return notes
     mean = "the model's training mean" if study.evaluating else "the mean over all sites"

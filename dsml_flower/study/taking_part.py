@@ -19,6 +19,14 @@ def size_of(site: str, session: Session) -> dict[str, Any]:
     return {"rows": None, "groups": None} if size is None else size._asdict()
 
 
+def withheld_by_site(session: Session) -> dict[str, list[str]]:
+    """What a site with rules for the total did not name has been counted since. To name the site would place it."""
+    return {
+        site: [] if session.tells_roughly(site) else list(summary.withheld)
+        for site, summary in session.summaries.items()
+    }
+
+
 def told_step(origin: Origin, step: str) -> int | None:
     return None if step in origin.withheld_steps else getattr(origin, step)
 
@@ -39,22 +47,24 @@ def origins_of(session: Session) -> list[Origin]:
     return [summary.origin for summary in (*session.summaries.values(), *idle)]
 
 
-def rows_flow_of(session: Session, origins: list[Origin]) -> RowsFlow:
+def rows_flow_of(session: Session, origins: list[Origin], is_regression: bool) -> RowsFlow:
     sites = session.sites()
     analysed, unnamed_class = sites.rows, None
-    may_lack_a_class = sites.outcome.kind == "classes" and not sites.schema.options.positive
+    # A regression stops at a class that it cannot name.
+    may_lack_a_class = sites.outcome.kind == "classes" and not (sites.schema.options.positive or is_regression)
     if not (may_lack_a_class and any(summary.unnamed_labels for summary in session.summaries.values())):
         unnamed_class = Count(0)
     elif session.pool is not None and None not in session.pool.class_counts.values():
         analysed = sum(count or 0 for count in session.pool.class_counts.values())
         unnamed_class = NO_SMALL_STEPS.count(sites.rows - analysed, session.policy)
-    return flow_of(
+    flow = flow_of(
         origins,
         analysed,
         unnamed_class=unnamed_class,
         at_each_site=len(session.summaries) > 1 and not session.policy.on_totals,
         of_patients=any(summary.origin.has_patients for summary in session.summaries.values()),
     )
+    return flow._replace(small_sites=sum(member.is_small for member in sites.members.values()))
 
 
 def gaps_of(session: Session) -> Count:

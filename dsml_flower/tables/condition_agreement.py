@@ -28,7 +28,11 @@ def condition_problems(by_site: Mapping[str, Iterable[ConditionColumn]], options
 
 def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str | None:
     name = next(iter(by_site.values())).name
-    codings = {site: Coding(one.values, one.rows, one.rare_values) for site, one in by_site.items() if one.values}
+    codings = {
+        site: Coding(column.values, column.rows, column.rare_values or _has_a_lone_code(column, by_site.values()))
+        for site, column in by_site.items()
+        if column.values
+    }
     if any(column.is_text for column in by_site.values()):
         return _doubt_about_texts(name, by_site, codings)
     doubts = list(codebook_warnings(name, {site: column.codebook for site, column in by_site.items()}))
@@ -43,6 +47,13 @@ def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str |
     if difference is None:
         return None
     return f"Column {quoted(name)} {difference}. {advice_on_units(name)}"
+
+
+def _has_a_lone_code(column: ConditionColumn, columns: Iterable[ConditionColumn]) -> bool:
+    """As 2 where the others have 0 and 1. A policy does not tell whether a few patients have a second code."""
+    usual = {code for other in columns if len(other.values) > 1 for code in other.values}
+    names_one_code = not column.is_text and list(column.values.values()) == [None]
+    return names_one_code and bool(usual) and usual.isdisjoint(column.values)
 
 
 def _doubt_about_texts(name: str, by_site: dict[str, ConditionColumn], codings: dict[str, Coding]) -> str | None:

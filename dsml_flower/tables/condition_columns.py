@@ -40,7 +40,8 @@ class ConditionColumn:
             self,
             rows=2 ** (self.rows.bit_length() - 1) if measured else 0,
             values=dict.fromkeys(named),
-            rare_values=self.rare_values or len(named) < len(self.values),
+            # Beside one named value, it would tell whether any patient has the other answer.
+            rare_values=len(named) > 1 and (self.rare_values or len(named) < len(self.values)),
             codebook={code: digest for code, digest in self.codebook.items() if code in named},
             mean=self.mean if measured else None,
             spread=self.spread if measured else 0.0,

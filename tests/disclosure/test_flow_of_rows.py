@@ -7,13 +7,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from consortium.consortiumkit import Members
 from masking.maskkit import numbers_in, recorded
 
 from dsml_flower import InputError, RunError, describe, evaluate, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
+from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
+from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE, Bounds
+from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.report import headlines, regression_words
 from dsml_flower.strategies import DSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.reading import read_table
+from dsml_flower.tables.summary import names_only, summarise
 
 KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 OWN_RULES = {"policy": Policy()}
@@ -72,7 +80,7 @@ def failure(work, *given, **settings):
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("as_one_file", [False, True])
+@pytest.mark.parametrize("as_one_file", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_site_without_a_matching_row_gives_the_other_sites_result(way, as_one_file):
     sites = clinics()
     data = pooled(sites, "age > 0") if as_one_file else sites
@@ -82,6 +90,7 @@ def test_a_site_without_a_matching_row_gives_the_other_sites_result(way, as_one_
     if way == "rules for the total":
         assert [site["rows"] for site in run.report["sites"]] == [None, None, 90, None]
         assert run.report["rows_flow"]["outside_where"] == 70
+        assert "Of the sites, 1 had fewer than 5 usable patients, or none." in words_of(run)[-1]
     else:
         assert [(site["name"], site["rows"]) for site in run.report["absent"]] == [
             ("d", None if way in WITH_POLICY else 0)
@@ -102,6 +111,7 @@ STUDIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", STUDIES)
 @pytest.mark.parametrize("way", ["rules for the total", "own rules", "no policy, masked"])
 def test_every_kind_of_model_is_that_of_the_other_sites(study, way):
@@ -110,14 +120,15 @@ def test_every_kind_of_model_is_that_of_the_other_sites(study, way):
 
     def scores(data):
         given = [data] if strategy is None else [strategy, data]
-        return simulate(*given, where="trial == 1", **settings, **WAYS[way]).model.decision_function(
-            sites["a"], site="a"
-        )
+        model = simulate(*given, where="trial == 1", **settings, **WAYS[way]).model
+        values = model.decision_function(sites["a"], site="a")
+        return values - values[0] if study == "site intercepts" else values  # a small site's may be withheld with a's
 
     others = {name: frame for name, frame in sites.items() if name != "d"}
     np.testing.assert_allclose(scores(sites), scores(others), atol=0.2 if study == "landmarks" else 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_a_description_and_an_evaluation_go_on_too(way):
     sites = clinics()
@@ -132,6 +143,7 @@ def test_a_description_and_an_evaluation_go_on_too(way):
     assert scored["brier"] == pytest.approx(np.mean((model.predict_proba(chosen)[:, 1] - chosen["died"]) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WITH_POLICY)
 def test_a_site_with_no_patient_and_one_with_a_few_are_reported_alike(way):
     runs = [linear(clinics(chosen), "cd4 ~ age + ward", where="trial == 1", cv=2, **WAYS[way]) for chosen in (0, 1, 4)]
@@ -141,6 +153,7 @@ def test_a_site_with_no_patient_and_one_with_a_few_are_reported_alike(way):
     assert runs[0].report["sites"][-1]["rows"] == runs[2].report["sites"][-1]["rows"]
 
 
+@pytest.mark.slow
 def test_such_a_site_sends_the_same_in_the_clear_and_gets_the_model(tmp_path):
     def sent_by_d(chosen):
         sites = clinics(chosen)
@@ -302,3 +315,56 @@ def test_rows_of_a_class_that_no_site_names_are_in_the_flow():
     assert sum(site["rows"] for site in run.report["sites"]) == 392
     clear = simulate(OneShotSGD(), sites, label="state", drop=["ward"], **OWN_RULES)
     assert "That includes any rows of a class too rare" in headlines.account(clear._contents)[1]
+
+
+def test_a_category_that_one_chosen_patient_has_is_not_placed_at_a_site():
+    sites = clinics()
+    sites["a"].loc[0, "ward"] = "hospice"
+
+    def ward_at_a(hiv):
+        options, policy = ColumnOptions(label="died", where=f"hiv == {hiv}"), KIT["policy"]
+        table = read_table(sites["a"], options, for_a_site=FAULTS_OF_THE_FILE.reading(policy))
+        named = names_only(withheld_summary(summarise(table, options), policy.min_group_rows))
+        told = NO_FEW_GAPS.for_the_total(named, table, options, policy)
+        return next((column.withheld, list(column.levels)) for column in told.columns if column.name == "ward")
+
+    assert ward_at_a(0) == ward_at_a(1) == (True, ["east", "west"])
+    assert not any("Site 'a'" in note for note in describe(sites, formula="~ ward", **KIT).report["notes"])
+
+
+def test_a_hessian_is_too_wide_for_a_few_patients_with_many_rows():
+    visits = Sizes(rows=144, patients=12, held_back=None, held_back_patients=None)
+    assert "12 patients" in NARROW_HESSIAN.judge(Hessian(5, visits), Policy()).why
+    assert NARROW_HESSIAN.allows(Hessian(3, visits), Policy())
+
+
+@pytest.mark.slow
+def test_in_a_consortium_a_site_without_a_row_takes_part_and_one_patient_looks_like_none(tmp_path):
+    sites = clinics()
+    model = "--family", "gaussian", "--formula", "cd4 ~ age + hiv", "--where"
+    with Members(tmp_path, sites) as members:
+        members.approved_fit(*model, "trial == 1")
+        found = sorted(line["estimate"] for line in members.report()["coefficients"])
+        np.testing.assert_allclose(found, sorted(smf.ols("cd4 ~ age + hiv", pooled(sites)).fit().params))
+        assert list((tmp_path / "d").rglob("model.npz"))
+        refusals = []
+        for hiv in (0, 1):
+            members.fit(*model, f"age == 97 and hiv == {hiv}")
+            members.approve()
+            refused = members.fit(*model, f"age == 97 and hiv == {hiv}")
+            refusals.append((refused.status, refused.err.splitlines()[-1]))
+        assert refusals[0] == refusals[1] and "or none" in refusals[0][1]
+
+
+def test_a_site_with_one_common_code_of_its_own_still_stops_a_condition():
+    sites = clinics()
+    sites["d"]["hiv"] = np.where(np.arange(ROWS["d"]) < 3, 1, 2)
+    assert "may choose other rows" in failure(linear, sites, "cd4 ~ age", where="hiv == 1", **KIT)[1]
+
+
+def test_a_regression_does_not_go_on_without_the_rows_of_an_unnamed_class():
+    sites = clinics()
+    for frame in sites.values():
+        frame.loc[:1, "ward"] = "rare"
+    assert "levels" in failure(simulate, sites, formula="ward ~ age", **KIT)[1]
+    assert "'ward'" in failure(simulate, sites, formula="ward ~ age", **OWN_RULES)[1]

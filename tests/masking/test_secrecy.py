@@ -14,6 +14,7 @@ from support import hospitals, study_on, write_sites
 
 from dsml_flower import InputError, RunError, run_study
 from dsml_flower.clients import Policy, add_handlers, client_app
+from dsml_flower.disclosure.strictest import limits_of
 from dsml_flower.federation import ring, wire
 from dsml_flower.flower.embedded import EmbeddedGrid
 from dsml_flower.flower.internals import task_identity
@@ -29,8 +30,8 @@ def test_no_sum_of_a_site_or_of_some_sites_reaches_the_coordinator(tmp_path):
     for replies in trips.values():
         for site, (_, reply) in replies.items():
             told, rows = numbers_in(reply), len(SITES[site])
-            sizes = [rows, rows // 5, rows // 5 + 1, rows - rows // 5, rows - rows // 5 - 1]  # in all, and by fold
-            assert set(told) <= {*sizes, *range(6)}  # the small ones are its policy's, and positions of columns
+            sizes = [160, 319, rows]  # its rough size at first, and its rows once the census has been taken
+            assert set(told) <= {*sizes, *limits_of(ON_TOTALS).values(), *range(6)}  # and positions of columns
         for name in next(iter(replies.values()))[1]["arrays"]:
             parts = [reply["arrays"][name].numpy() for _, reply in replies.values()]
             assert {part.dtype.name for part in parts} == {"uint32"}
@@ -41,6 +42,11 @@ def test_no_sum_of_a_site_or_of_some_sites_reaches_the_coordinator(tmp_path):
             assert np.all(np.minimum(top, ~top) < 2**9)
             summed.add(name)
     assert summed >= {"moments", "class_rows", "loss", "gradient", "hessian", "bins"}
+
+
+def pooled_part(message):
+    """Of a trip that the pooled fit shares with other jobs."""
+    return next(part for part in wire.unbundle(message.content) if wire.type_of(part) == "newton.Differentiate")
 
 
 @pytest.fixture
@@ -62,8 +68,8 @@ def deployed(tmp_path):
         def study():
             asked.clear()
             assert run_study(grid, NewtonLogistic(), label="label", expected_sites=3).report["masked"]
-            message = asked[3][0]
-            message.content = wire.unbundle(message.content)[0]  # the pooled fit's part
+            message = asked[4][0]
+            message.content = pooled_part(message)
             return message
 
         def ask(message, **edits):
@@ -85,7 +91,8 @@ def test_no_pad_covers_two_different_values(deployed, tmp_path):
     request = study()
     first = ask(request)
     workspace._workspaces.clear()  # a restart
-    assert np.array_equal(first, ask(request)) and np.array_equal(first, ask(study()))  # the run's id is the same
+    assert np.array_equal(first, ask(request))
+    assert pads_differ(first, ask(study()))  # the run's id is the same, and the study's is not
     header = json.loads(request.content["config"]["dsml-header"])
     header["schema"]["design"]["features"][0]["mean"] += 1e-9
     assert pads_differ(first, ask(request, **{"dsml-header": json.dumps(header)}))
@@ -93,7 +100,7 @@ def test_no_pad_covers_two_different_values(deployed, tmp_path):
         ("bern.toml", "# jobs", "#  jobs", "site.toml, software or machine changed"),
         ("bern.csv", "east", "west", "its data changed"),
     ):
-        (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new, 1))
+        (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new, 20))
         assert told in ask(request)
         before, request = first, study()
         first = ask(request)
@@ -103,10 +110,10 @@ def test_no_pad_covers_two_different_values(deployed, tmp_path):
     assert "so it cannot mask" in ask(request, **{"dsml-header": json.dumps(header)})
 
 
-def telling_leeds(edit, trip=4):
+def telling_leeds(edit, trip=5):
     def mod(message, context, call_next):
         if context.node_config["site"] == "leeds" and message.metadata.group_id == str(trip):
-            pooled = wire.unbundle(message.content)[0]
+            pooled = pooled_part(message)
             header = json.loads(pooled["config"]["dsml-header"])
             edit(header, pooled)
             pooled["config"]["dsml-header"] = json.dumps(header)
@@ -119,9 +126,16 @@ def telling_leeds(edit, trip=4):
     ("edit", "told"),
     [
         (lambda header, content: content["arrays"].update(wire.to_record({"coef": np.zeros((1, 6))})), "do not cancel"),
-        (lambda header, content: header["peers"][0].update(rows=[9999]), "do not cancel"),
-        (lambda header, content: header["peers"].pop(), "do not cancel"),
-        (lambda header, content: header["peers"][1].update(rows=[9999]), "'leeds'.*cannot mask"),
+        (lambda header, content: header["peers"][0].update(patients=[160, 9999]), "do not cancel"),
+        (lambda header, content: header["peers"].pop(), "'leeds'.*census.*does not fit"),
+        (
+            lambda header, content: header["peers"].append(header["peers"][0] | {"name": "rome", "patients": [0, 4]}),
+            "do not cancel",
+        ),
+        (lambda header, content: header.update(census=[[971], [971]]), "do not cancel"),
+        (lambda header, content: header.update(census=[[9999], [9999]]), "'leeds'.*does not fit"),
+        (lambda header, content: header.update(census=None), "'leeds'.*no census"),
+        (lambda header, content: header["peers"][1].update(patients=[160, 9999]), "'leeds'.*cannot mask"),
         (lambda header, content: header.update(peers=header["peers"][:2]), "'leeds'.*min-sites-in-total"),
         (lambda header, content: header.update(peers=[]), "'leeds'.*min-sites-in-total"),
     ],
@@ -144,7 +158,8 @@ def test_no_total_is_taken_again_without_a_site(trip, tmp_path):
         return
     with pytest.raises(RunError, match=r"(?s)'leeds'.*the difference of two totals"):
         study_on(SITES, OneShotSGD(), **settings)
-    assert len((tmp_path / "bern" / "audit.jsonl").read_text().splitlines()) == trip
+    *answered, last = (tmp_path / "bern" / "audit.jsonl").read_text().splitlines()
+    assert len(answered) == trip and "cohorts.Forget" in last
 
 
 def test_a_site_masks_only_with_the_keys_that_it_lists_and_needs_a_folder(tmp_path):
@@ -169,9 +184,10 @@ def mixed(sites, requiring, out, others=None, **settings):
 
     def route(message, context):
         reply = apps[context.node_config["site"]](message, context)
-        if reply.has_content() and "class_rows" in reply.content.get("arrays", ()):
-            for name, array in reply.content["arrays"].items():
-                totals[name] = totals.get(name, 0) + array.numpy().astype(np.int64)
+        for part in wire.unbundle(reply.content) if reply.has_content() else ():
+            if "class_rows" in part["arrays"]:
+                for name, array in part["arrays"].items():
+                    totals[name] = totals.get(name, 0) + array.numpy().astype(np.int64)
         return reply
 
     with task_identity():

@@ -63,9 +63,13 @@ def test_it_stops_though_the_column_is_also_a_predictor_or_is_numbers_at_one_sit
         rows_chosen(unlike("text and numbers"), "sex != 'M'")
 
 
-def test_it_stops_where_the_other_coding_would_leave_a_site_no_row():
+@pytest.mark.parametrize("way", WAYS)
+def test_it_stops_where_the_other_coding_would_leave_a_site_no_row(way):
     with pytest.raises(InputError, match="'1', '2' at site 'c'"):
-        rows_chosen(unlike("codes"), "sex == 0", site_column="site")
+        rows_chosen(unlike("codes"), "sex == 0", **WAYS[way])
+    sites = unlike("unit") | {"d": cohort(3, 200)}
+    with pytest.raises(InputError, match="may choose other rows"):
+        rows_chosen(sites, "creat < 5", **WAYS[way])
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -118,7 +122,7 @@ def test_what_leaves_of_the_rows_left_out_shows_no_patient():
     assert told(97).origin.condition == told(104).origin.condition
     age, ward = names_only(told(97).with_condition_withheld(5)).origin.condition
     assert (age.mean, ward.values) == (None, {"x": None, "y": None})
-    assert age.rows == told(97).rows
+    assert age.rows == 128  # of 150, so that the chosen ones cannot be subtracted
 
 
 @pytest.mark.parametrize("form", ["dta", "parquet", "frame", "widened", "printed"])
@@ -189,11 +193,10 @@ def test_a_site_that_loses_every_row_is_named_unless_it_was_meant_to():
     assert warnings("site != 'a'") == []
 
 
-def test_a_site_without_a_chosen_row_is_told_of_its_own_spelling():
-    with pytest.raises(
-        InputError, match=r"'M' is in no cell of 'sex'.*recode.*holds 'female', 'male'|'male', 'female'"
-    ):
-        rows_chosen(unlike("text"), "sex == 'M'")
+@pytest.mark.parametrize("way", WAYS)
+def test_a_site_without_a_chosen_row_is_told_of_its_own_spelling(way):
+    with pytest.raises(InputError, match=r"'female', 'male' at site 'c'.*recode"):
+        rows_chosen(unlike("text"), "sex == 'M'", **WAYS[way])
 
 
 def test_sites_may_each_lack_some_of_many_categories():
