@@ -338,6 +338,7 @@ class RowsFlow(NamedTuple):
     unnamed_class: int | None = 0  # of a class that no site's policy would name
     includes_unnamed_class: bool = False  # nobody counted those rows, so they are among the `analysed`
     withheld: WithheldSteps | None = None
+    small_sites: int = 0  # that took part with a few patients or with none, which nobody is to learn
 
 
 class Convergence(NamedTuple):

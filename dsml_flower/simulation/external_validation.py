@@ -24,11 +24,12 @@ from dsml_flower.tables.condition_agreement import condition_problems
 from dsml_flower.tables.design import filled_in
 from dsml_flower.tables.findings import file_warnings
 from dsml_flower.tables.names import column_key, level_key, site_among
-from dsml_flower.tables.reading import complete_cases, complete_rows, read_like, read_table
+from dsml_flower.tables.reading import read_like, read_table
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.splitting import split_by_column
 from dsml_flower.tables.summary import is_positive
 from dsml_flower.tables.table import Table
+from dsml_flower.tables.usable_rows import complete_cases, complete_rows
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import counted, listed, quoted
 

@@ -86,11 +86,12 @@ def _emptied_sites(given: Mapping[str, Table], sites: Mapping[str, Table], optio
 
 
 def copied_sites(sites: Mapping[str, Table]) -> list[str]:
-    if any(table.origin.dealt for table in sites.values()):
+    sites = {site: table for site, table in sites.items() if table.rows}
+    if not sites or any(table.origin.dealt for table in sites.values()):
         return []
     twins: dict[str, list[str]] = {}  # each site's list is shared with its twins
     partly = []
-    for one, other, rows in shared_rows({site: table for site, table in sites.items() if table.rows}):
+    for one, other, rows in shared_rows(sites):
         if rows == sites[one].rows == sites[other].rows:
             twins[other] = twins.setdefault(one, [one])
             twins[one].append(other)

@@ -20,7 +20,7 @@ from dsml_flower.report.words import size as size_in_words
 from dsml_flower.site import audit, copies, workspace
 from dsml_flower.site.admission import admit
 from dsml_flower.site.handlers import handler_for
-from dsml_flower.site.masked_replies import masked
+from dsml_flower.site.masked_replies import as_sent
 from dsml_flower.site.objecting import Objector
 from dsml_flower.site.release import release
 from dsml_flower.site.scope import NotApproved, Scope, check_schemas
@@ -149,7 +149,7 @@ class _Visit:
             self.described = audit.described(reply.summary)
         elif isinstance(reply, ColumnTotals):
             self.described = {"masked_with": [f"{one.name}: {key_fingerprint(one.key)}" for one in header.peers]}
-        sent = masked(reply, request, rows) if isinstance(reply, Sums) and header.peers else reply
+        sent = as_sent(reply, request, rows) if isinstance(reply, Sums) else reply
         sent = self._objector.to_send(sent, reply, request, rows)
         self.sent += [copies.Sent(kind.wire_name, header.fold, sent, reply)] * self.site.keep_copies
         return wire.encode_reply(sent, wire.Stamp(self.site.name, disclosed))

@@ -76,6 +76,6 @@ def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_tot
         if for_the_total and is_square:
             columns = len(matrix)  # the same at every site, or a refusal would tell which of them have rows
         sizes = sizes_in_total(rows.header) if for_the_total else rows.sizes
-        NARROW_HESSIAN.require(Hessian(int(columns), sizes, declared.per_patient), policy)
+        NARROW_HESSIAN.require(Hessian(int(columns), sizes), policy)
         if rows.least > 1:  # under rules for the total, the coordinator has judged that
             NO_RARE_VALUES.require(rows.support, policy)

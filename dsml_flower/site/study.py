@@ -62,7 +62,7 @@ def describe(request: Describe, rows: Rows) -> Introduction:
         withheld = withheld_summary(summary, site.policy.min_group_rows, patients=patients)
         named = names_only(withheld, site.policy.on_totals)
         if rows.tells_roughly:
-            named = NO_FEW_GAPS.for_the_total(named, table, site.policy)
+            named = NO_FEW_GAPS.for_the_total(named, table, rows.header.options, site.policy)
         return Introduction(
             summary=named, fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows), has_thin_parts=thin
         )

@@ -11,6 +11,7 @@ import numpy as np
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
+from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.evaluation.class_mix import excess
 from dsml_flower.federation.total_messages import (
@@ -68,7 +69,7 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
     return ColumnTotals(
         rows=table.rows,
         moments=np.array(moments, object).reshape(-1, len(jobs), 4).swapaxes(0, 1),
-        present=np.array(present).T,
+        present=np.where(is_few(np.array(present), least), 0, present).T,
         class_rows=class_rows,
         behind=counts.behind,
         varying=counts.varying,
