@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from consortium.consortiumkit import Members
 from statsmodels.duration.hazard_regression import PHReg
 
 from dsml_flower import describe, load_model, simulate
@@ -276,3 +277,17 @@ def test_a_model_that_predicts_counts_a_few_gaps_and_values_with_the_commonest_l
 def test_a_model_that_predicts_says_that_it_merged_unnamed_levels():
     run = fit(with_wards((4, 4, 4), (3, 3, 3)), "died ~ ward + age", OneShotSGD(), **KIT)
     assert any("were merged as '(other)'" in note for note in run.report["notes"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sites_in_total", "icu"), [(3, (4, 4, 4)), (1, (6, 7, 0))], ids=["kit", "own rules"])
+def test_a_consortium_fits_declared_levels_and_validates_without_a_thin_one(sites_in_total, icu, tmp_path):
+    frame = with_wards(icu)
+    with Members(tmp_path, {site: rows.drop(columns="site") for site, rows in frame.groupby("site")}) as members:
+        for site in members.files if sites_in_total == 1 else ():
+            members.edit(site, "min-sites-in-total = 3", "min-sites-in-total = 1")
+        model = "--formula", "sbp ~ ward + age", "--family", "gaussian", "--levels", "ward=east,west,icu"
+        report = members.approved_fit(*model, "--cv", 5)
+    pooled = smf.ols("sbp ~ C(ward, levels=WARDS[:3]) + age", frame).fit()
+    assert [line["estimate"] for line in report["coefficients"]] == pytest.approx(pooled.params.tolist())
+    assert any("counted 'icu' of 'ward' as 'west'" in note for note in report["notes"])
