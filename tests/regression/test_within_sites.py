@@ -81,6 +81,14 @@ def test_a_costly_fit_is_close_whether_or_not_one_step_from_the_pooled_fit_serve
     assert_within(report, pooled(frame, "x + arm + site", family), ["x", "arm=B", "arm=C"], rtol=0.02)
 
 
+@pytest.mark.parametrize("se", ["model", "robust"])
+def test_a_measurement_is_adjusted_in_the_pooled_fits_trips_under_rules_for_the_total(se):
+    frame = confounded(2)
+    report = fit(frame, "x + arm", "gaussian", se=se, policy=KIT).report
+    assert_within(report, pooled(frame, "x + arm + site", "gaussian", se), ["x", "arm=B", "arm=C"], rtol=1e-8)
+    assert report["trips"] == fit(frame, "x + arm", "gaussian", se=se).report["trips"] + 2  # the census and the columns
+
+
 def test_each_of_several_classes_is_adjusted():
     frame = confounded(1).assign(died=lambda rows: rows.died + (rows.weight > 0))
     ours = [row["within_sites"]["estimate"] for row in fit(frame, "x").report["coefficients"] if row["term"] == "x"]

@@ -71,7 +71,8 @@ class Start(Sums):
 
     hessian: _Hessian
     moment: _Moment
-    constants: Annotated[  # the last two: twice what its intercept gains, and 0 if its likelihood is conditional
+    # After the two sums: twice what its intercept gains; 0 if its likelihood is conditional; a measurement's loss at 0.
+    constants: Annotated[
         np.ndarray,
         Discloses("moments", "the sum of the weights, and of a count's log factorials"),
         Discloses("gradients", "how badly a trial model fits (its loss)"),
@@ -164,7 +165,7 @@ class FitLocally(OfSlopes, SumsRequest[Start], name="newton.FitLocally"):
     settings: LogisticSettings
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return quadratic_shapes(schema, self.profiled) | {"constants": (4,)}
+        return quadratic_shapes(schema, self.profiled) | {"constants": (5,)}
 
 
 class Differentiate(OfSlopes, SumsRequest[SummedDerivatives], name="newton.Differentiate"):

@@ -163,7 +163,9 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
         varies = np.tile(family.X.varies(), len(coef))  # the others would be left as rounding noise
         gain = 2 * eliminate.gain(moment) if request.hidden is not None else 0.0
         hessian, moment = eliminate.both(hessian) * np.outer(varies, varies), eliminate.left(moment) * varies
-    constants = np.array([family.weights.sum(), family.saturated(), gain, not _is_conditional(request, rows)])
+    is_free = not _is_conditional(request, rows)
+    loss_at_zero = there.loss if request.hidden is not None and rows.outcome.kind == "measurement" else 0.0
+    constants = np.array([family.weights.sum(), family.saturated(), gain, is_free, loss_at_zero])
     return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=constants)
 
 

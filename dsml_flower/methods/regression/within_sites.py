@@ -28,7 +28,7 @@ from dsml_flower.methods.regression.fitting import (
     solve,
     solve_posed,
 )
-from dsml_flower.methods.regression.messages import Differentiate, FitSettings, SumPatients
+from dsml_flower.methods.regression.messages import Differentiate, FitSettings, SummedDerivatives, SumPatients
 from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns
 from dsml_flower.methods.regression.sandwich import with_sandwich
 from dsml_flower.wording.errors import RunError
@@ -36,6 +36,7 @@ from dsml_flower.wording.errors import RunError
 _FEWEST_ROWS_A_SITE = 5  # on average, for a logistic fit. In pairs, the sites' intercepts double a log odds ratio
 _SETTLED = 1e-3  # the last step, in standard errors
 _SETTLED_IF_COSTLY = 0.01  # its length. It is still taken, and leaves an error of about its square
+_LEAST_UNEXPLAINED = 1e-6  # share of a sum of squares. Below it, a difference of two loses too many digits
 _LONG_FIRST_STEP = 0.5
 _LONGEST_STEP = 5.0  # per SD or per level, unless a coefficient is larger already
 _FAR, _STRETCH = 3.0, 2.0  # standard errors, and what a logistic fit's step is multiplied by from that far
@@ -92,6 +93,10 @@ def fit_both(
             return lambda: Adjusted(None, obstacle=thin.obstacle)
         if not problem.columns:
             return lambda: Adjusted(None, withheld=thin.names)
+        is_a_trip_behind = job.totals is not None and job.totals.policy.on_totals
+        exact = _least_squares(rows_of(job), problem) if is_a_trip_behind else None
+        if exact is not None:
+            return lambda: _lines(exact, thin, pooled)
         if _sites_are_alike(problem, pooled):
             return lambda: _lines(_step_from_pooled(sites, rows_of, problem, pooled), thin, pooled)
         fit = _follow(rows_of(job), problem, pooled)
@@ -125,6 +130,26 @@ def _sites_are_alike(within: Problem, pooled: _Progress) -> bool:
 class _Fit(NamedTuple):
     solution: Solution
     last_step: np.ndarray
+
+
+def _least_squares(rows: Summed, problem: Problem) -> _Fit | None:
+    """A measurement's loss is its quadratic model, so the first trip has the whole fit, unless it is nearly exact."""
+    if problem.terms.schema.outcome.kind != "measurement":
+        return None
+    merged, coef = problem.merged, problem.coef(problem.start)
+    gradient = merged.hessian @ coef.ravel() - merged.moment
+    loss_at_zero = merged.constants[4] - merged.constants[2] / 2
+    loss = float(loss_at_zero + (gradient - merged.moment) @ coef.ravel() / 2)
+    if loss < _LEAST_UNEXPLAINED * merged.constants[4]:
+        return None
+    sums = SummedDerivatives(
+        rows=merged.rows, loss=np.array([loss]), pearson=np.zeros(1), gradient=gradient, hessian=merged.hessian
+    )
+    step = NewtonStep(problem.start, problem.derivatives(problem.start, sums), problem.metric)
+    solution = _solution(rows, problem, step, Trial(coef, loss, 0.0))
+    if solution is not None and problem.settings.robust:
+        solution = robust(rows, problem, solution, solution.coef)
+    return None if solution is None else _Fit(solution, step.step)
 
 
 def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
