@@ -14,7 +14,6 @@ from dsml_flower.wording.text import listed
 # A patient's share of a sum is told only by the power of two that it lies below.
 _LEAST_POWER, _GREATEST_POWER = -100, 40
 MAGNITUDES = _GREATEST_POWER - _LEAST_POWER + 1
-_MAX_SHARE_OF_ONE = 0.9
 _MAX_SHARE_OF_FEW = 0.999
 _MIN_EFFECTIVE_PATIENTS = 1.25  # one patient with nine tenths of a sum leaves fewer
 _FEWEST_FOR_A_MEDIAN = 3
@@ -64,7 +63,7 @@ class NoDominantPatient(Limit[list[Spread]]):
 
         if share_of_largest(policy.min_group_rows - 1) > _MAX_SHARE_OF_FEW:
             return True
-        return not spread.is_bounded and share_of_largest(1) > _MAX_SHARE_OF_ONE
+        return not spread.is_bounded and share_of_largest(1) > policy.max_leverage
 
     def rests_on_one(self, total: float, squares_by_patient: float) -> bool:
         """For a sum of terms that are not negative, by Kish's effective number of patients."""

@@ -17,7 +17,7 @@ MEASURES = (
 )
 _ROC_GRID = np.linspace(0, 1, 101) ** 2  # the curve bends near the origin
 _RECALLS = np.arange(1, 101) / 100
-_NOTABLE_SHARE = 0.05  # of a class, for mistakes that are too few to count
+_NOTABLE_SHARE = 0.05  # of a class, for rows that are too few to count
 _CALIBRATION_BINS = 10
 RARE = 0.8  # with so many rows in one class, accuracy says little
 _LEAST_BALANCED_GAIN = 0.03
@@ -110,13 +110,15 @@ def _balanced_accuracy(tallies: Sequence[Tally], totals: np.ndarray, correct: np
     # Of several classes, a few mistakes in each are counted only in all.
     whole = [one for one in tallies if one.is_merged and not one.withheld]
     balanced -= sum(int(one.by_class[:, 1].sum()) - one.correct for one in whole) / totals.sum()
-    more_wrong = _unsure(tallies)[:-1, 1]
-    shortfalls = np.where(more_wrong > totals - correct, more_wrong / np.maximum(totals, 1), 0)[present]
-    if balanced < 1:
-        shortfalls[shortfalls < _NOTABLE_SHARE] = 0
-    if not shortfalls.any():
-        return Estimate(float(balanced))
-    return clinical.over(max(balanced - np.minimum(shortfalls, 1).mean(), 0))
+    more_right, more_wrong = _unsure(tallies)[:-1][present].T
+    rows, right = totals[present], correct[present]
+    shortfalls = np.where(more_wrong > rows - right, np.minimum(more_wrong / rows, 1), 0)
+    excesses = np.where(more_right > right, np.minimum(more_right / rows, 1), 0)
+    if balanced == 1 or shortfalls.max() >= max(_NOTABLE_SHARE, excesses.max()):
+        return clinical.over(max(balanced - shortfalls.mean(), 0)) if shortfalls.any() else Estimate(1.0)
+    if excesses.max() >= _NOTABLE_SHARE:
+        return clinical.under(min(balanced + excesses.mean(), 1))
+    return Estimate(float(balanced))
 
 
 def _of_losses(tallies: Sequence[Tally], effect: float) -> dict[str, Estimate]:

@@ -7,8 +7,8 @@ from dsml_flower.federation.score_messages import ScoreTotals
 from dsml_flower.models.probabilities import expit, logit
 from dsml_flower.models.tally import WITHHELD, Behind, Tally
 
-_BINS = 1024  # at most, and only where the first ones are too crowded
-_FIRST_BINS = 128
+_BINS = 1024
+_COARSE_BINS = 128  # under a policy, unless they turn out too crowded
 _REACH, _FARTHEST = 16.0, 64.0  # of the first bins, and of the two outer ones, in log odds or 4 asinh(score)
 
 
@@ -26,8 +26,9 @@ def _edges(places: np.ndarray, probabilities: bool) -> np.ndarray:
     return np.unique(np.append(_scores(places, probabilities), THRESHOLDS if probabilities else 0))
 
 
-def first_edges(probabilities: bool) -> np.ndarray:
-    return _edges(np.linspace(-_REACH, _REACH, _FIRST_BINS + 1), probabilities)
+def first_edges(probabilities: bool, coarse: bool) -> np.ndarray:
+    bins = _COARSE_BINS if coarse else _BINS
+    return _edges(np.linspace(-_REACH, _REACH, bins + 1), probabilities)
 
 
 def refined(edges: np.ndarray, bins: np.ndarray, probabilities: bool) -> np.ndarray:

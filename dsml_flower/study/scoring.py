@@ -108,7 +108,7 @@ class Scorer:
             replies = self._ask(Evaluate, own=own and asdict(own))
             return Tallied([reply.tally() for reply in replies.values()], replies)
         probabilities, measure = self._predictors[0].gives_probabilities, self._leading_measure()
-        edges = score_bins.first_edges(probabilities)
+        edges = score_bins.first_edges(probabilities, coarse=MERGED_SCORES.applies(self.policy))
         total, verdicts = self._total(SumScores, own=own and asdict(own), measure=measure, edges=edges)
         unmerged, previous_tied_share = score_bins.tally_of(total, edges, probabilities), np.inf
         for _ in range(_REFINEMENTS if refined else 0):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from consortium.consortiumkit import Members
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
@@ -98,3 +99,12 @@ def test_other_methods_come_near_the_result_in_the_clear(strategy, settings):
         for policy in (KIT, None)
     )
     assert masked["rows"] == 750 and masked["auc"] == pytest.approx(clear["auc"], abs=0.02)
+
+
+@pytest.mark.slow
+def test_a_consortium_asks_again_before_it_leaves_sites_out(tmp_path):
+    model = ("--formula", "died ~ age + treated")
+    with Members(tmp_path, hospitals(150, 120, 200, 3)) as members:
+        members.approved_fit(*model)
+        report = members.approved_fit(*model, "--cv", "sites")
+    assert [site["name"] for site in report["validation"]["sites"]] == ["a", "c"] and report["masked"]
