@@ -121,9 +121,7 @@ class ScoreTotals(Counted):
     overall: Annotated[np.ndarray, Discloses("counts", "the held-back rows that each model gets right")]
     by_class: Annotated[np.ndarray, Discloses("counts", "those by class")]
     confusion: Annotated[np.ndarray, Discloses("counts", "what each class is taken for")]
-    bins: Annotated[
-        np.ndarray, Discloses("counts", "the rows of each class in each of some hundreds of bins of scores")
-    ]
+    bins: Annotated[np.ndarray, Discloses("counts", "the rows of each class in some hundreds of bins of scores")]
     class_patients: Annotated[np.ndarray, Discloses("counts", "the patients behind those rows")]
     confusion_patients: Annotated[np.ndarray, Discloses("counts", "the patients behind those rows")]
     bin_patients: Annotated[np.ndarray, Discloses("counts", "the patients behind those rows")]

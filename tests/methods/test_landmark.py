@@ -172,7 +172,10 @@ def test_the_model_does_not_depend_on_the_threads():
 def test_validation_under_the_default_policy():
     train, test = made(400, 6, n_informative=4, class_sep=2)
     result = run(LandmarkSVM(C=10), train, cv=3, policy=Policy())
-    assert 100 * result.report["validation"]["overall"]["accuracy"] == pytest.approx(points(result.model, test), abs=4)
+    overall = result.report["validation"]["overall"]
+    # Each of the four sites has too few mistakes to count, so the accuracy is a bound.
+    assert 0.92 < overall["accuracy"] == overall["accuracy_low"] < points(result.model, test) / 100
+    assert points(result.model, test) > 97 and "over 92.50%" in str(result)
 
 
 def test_too_few_rounds_are_reported():
