@@ -32,6 +32,9 @@ class NoDominantPatient(Limit[list[Spread]]):
     setting = "min-group-rows"
     promise = "No measure of a model is given that is nearly one patient's, or a few patients'."
 
+    def applies(self, policy: Policy) -> bool:
+        return policy.min_group_rows > 1
+
     def judge(self, evidence: list[Spread], policy: Policy) -> Refusal | None:
         names = [spread.name for spread in evidence if self.is_dominated(spread, policy)]
         if not names:
@@ -51,7 +54,7 @@ class NoDominantPatient(Limit[list[Spread]]):
 
     def is_dominated(self, spread: Spread, policy: Policy) -> bool:
         counts = np.rint(spread.magnitudes)
-        if policy.min_group_rows == 1 or not counts.any():
+        if not self.applies(policy) or not counts.any():
             return False
         if counts[-1]:
             return True  # beyond the scale

@@ -60,13 +60,20 @@ class NoSiteByDifference(Limit[bool]):
             "⟦cv=5⟧.",
         )
 
+    def has_rare_lines(self, support: Support, has_hessians: bool, policy: Policy) -> bool:
+        """Without a Hessian, only a class can be too rare."""
+        if not has_hessians:
+            support = support.only(lambda line: line.kind == "class")
+        return bool(is_few(support.patients, policy.min_group_rows).any())
+
+    def patients_if_tiny(self, patients: int, policy: Policy) -> int:
+        return patients if patients < policy.min_group_rows else 0
+
     def hides_the_rest(
         self, sizes: Sizes, support: Support, at_tiny_sites: int, has_hessians: bool, policy: Policy
     ) -> bool:
         """Of the sites that are never left out, together."""
-        if not has_hessians:
-            support = support.only(lambda line: line.kind == "class")
-        if not ENOUGH_PATIENTS.allows(sizes, policy) or is_few(support.patients, policy.min_group_rows).any():
+        if not ENOUGH_PATIENTS.allows(sizes, policy) or self.has_rare_lines(support, has_hessians, policy):
             return False
         if not has_hessians:
             return True

@@ -132,7 +132,7 @@ class HeldRows:
         elif outcome.kind in ("survival", "count"):
             by_outcome[1] = self.patients(self.outcomes > 0)
         # Only where a site is scored whole can the model be one that the rules on fitting never saw.
-        if self.parts[0].part is None and self.rows.site.held_back_policy.min_group_rows > 1:
+        if self.parts[0].part is None and NO_DOMINANT_PATIENT.applies(self.rows.site.held_back_policy):
             for line, squares in enumerate(self._squares()):
                 magnitudes[line] = magnitudes_of(squares, self.patient_numbers)
         return ScoredPatients(self.patients(np.ones(self.count, bool)), by_outcome, spreads_of(schema, magnitudes))
@@ -152,7 +152,7 @@ class HeldRows:
         return squares
 
     def picks_out_a_patient(self, policy: Policy) -> bool:
-        return policy.min_group_rows > 1 and not NO_DOMINANT_PATIENT.allows(self.standing.spreads, policy)
+        return NO_DOMINANT_PATIENT.applies(policy) and not NO_DOMINANT_PATIENT.allows(self.standing.spreads, policy)
 
     @property
     def is_small(self) -> bool:

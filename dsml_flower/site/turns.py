@@ -8,7 +8,7 @@ from dsml_flower.disclosure.fellows import NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Census, Hessian
-from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.disclosure.within_sites import NO_THIN_LINES
 from dsml_flower.federation.declarations import kinds_of, summed_fields
 from dsml_flower.federation.messages import Reply, Request, SumsRequest
 from dsml_flower.federation.turn_messages import CountTheRest, OfferTurn, Rest, Turn
@@ -45,10 +45,7 @@ def _stands_alone(rows: Rows, has_hessians: bool) -> bool:
     policy, schema = rows.site.policy, rows.schema
     if not len(rows.y) or not ENOUGH_PATIENTS.allows(rows.sizes, policy):
         return False
-    support = _support(rows)
-    if not has_hessians:
-        support = support.only(lambda line: line.kind == "class")
-    if is_few(support.patients, policy.min_group_rows).any():
+    if NO_SITE_BY_DIFFERENCE.has_rare_lines(_support(rows), has_hessians, policy):
         return False
     if NO_DOMINANT_VALUE.in_own_outcome(rows.training, schema, policy):
         return False
@@ -77,11 +74,11 @@ def offer_turn(request: OfferTurn, rows: Rows) -> Turn:
 @handles(CountTheRest)
 def count_the_rest(request: CountTheRest, rows: Rows) -> Rest:
     census = Census.of(rows.table, rows.parts, rows.split)
-    behind, patients = _support(rows).patients, np.array([rows.table.patients()])
+    at_tiny_site = NO_SITE_BY_DIFFERENCE.patients_if_tiny(rows.table.patients(), rows.site.policy)
     return Rest(
         rows=rows.table.rows,
         part_rows=np.array(census.rows),
         part_patients=np.array(census.patients),
-        behind=np.where(is_few(behind, rows.least), 0, behind),
-        at_tiny_sites=np.where(is_few(patients, rows.site.policy.min_group_rows), patients, 0),
+        behind=NO_THIN_LINES.without_few(_support(rows).patients, rows.least),
+        at_tiny_sites=np.array([at_tiny_site]),
     )
