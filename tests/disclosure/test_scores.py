@@ -117,6 +117,7 @@ def test_an_evaluation_shows_no_few_and_keeps_its_auc(model, policy):
     assert np.abs(overall["confusion"] - metrics.confusion_matrix(y, risks >= 0.237)).max() < 5 * len(sites)
 
 
+@pytest.mark.slow
 @both_regimes
 def test_folds_and_a_found_threshold_show_no_few(policy):
     sites = new_sites(300, 250, 250)
@@ -164,8 +165,8 @@ def with_one_aged_97(sites):
     [
         ("binomial", "label", {}),
         ("gaussian", "y", {}),
-        ("poisson", "y", {}),
-        ("cox", "label", {"time": "days", "positive": ["yes"]}),
+        pytest.param("poisson", "y", {}, marks=pytest.mark.slow),
+        pytest.param("cox", "label", {"time": "days", "positive": ["yes"]}, marks=pytest.mark.slow),
     ],
 )
 def test_a_model_that_picks_out_a_patient_is_not_scored(family, outcome, settings):
@@ -209,6 +210,7 @@ def test_a_tiny_site_stays_out_and_blanks_nobody(model, large):
     assert set(found.report["class_counts"].values()) == {None}
 
 
+@pytest.mark.slow
 def test_a_site_without_patients_looks_like_one_with_a_few(model):
     def shown(patients):
         sites = new_sites(200, 150, 250, 30)

@@ -53,10 +53,12 @@ def test_a_tiny_site_stays_in_training_with_the_smallest_other():
     assert [site["rows"] for site in run.report["sites"]] == [150, None, 200, None]
 
 
+@pytest.mark.slow
 def test_small_sites_that_are_enough_together_need_no_large_one():
     assert list(validated(hospitals(150, 120, 9, 9, 9, 9, 9))[1]) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_a_rare_value_keeps_its_site_in_training_and_is_hidden_among_the_rest():
     sites = hospitals(150, 120, 200, 250)
     sites["d"]["treated"] = 1 * (np.arange(250) < 2)
@@ -64,12 +66,14 @@ def test_a_rare_value_keeps_its_site_in_training_and_is_hidden_among_the_rest():
     assert list(validated(sites)[1]) == ["c"]
 
 
+@pytest.mark.slow
 def test_a_patient_of_high_leverage_keeps_their_site_in_training():
     sites = hospitals(400, 300, 350, 20)
     sites["d"].loc[0, "age"] = 260
     assert list(validated(sites, "sbp ~ age + treated")[1]) == ["a", "c"]
 
 
+@pytest.mark.slow
 def test_it_is_refused_only_if_no_site_can_be_left_out():
     sites = hospitals(*[9] * 8)
     with pytest.raises(RunError, match="no site can be left out"):
@@ -86,7 +90,7 @@ def test_a_site_refuses_to_be_left_out_against_its_rules(monkeypatch):
 @pytest.mark.parametrize(
     ("strategy", "settings"),
     [
-        (OneShotSGD(), {}),
+        pytest.param(OneShotSGD(), {}, marks=pytest.mark.slow),
         pytest.param(LandmarkSVM(), {"class_weight": "balanced"}, marks=pytest.mark.slow),
         pytest.param(Regression(site_intercepts=True), {}, marks=pytest.mark.slow),
         pytest.param(Regression(C=[0.1, 1]), {"threshold": "sensitivity=0.8"}, marks=pytest.mark.slow),
