@@ -119,7 +119,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         report.estimates = _with_units(report.estimates, sites.schema.design)
     report.notes[:0] = [
         *session.agreements[None].notes,
-        *_row_notes(study, summaries, withheld, gaps_of(session)),
+        *_row_notes(study, summaries, withheld, gaps_of(session), sites.design),
     ]
     report.warnings[:0] = outcomes.warnings
     report.follow_up = follow_up_of(report, sites.schema.options, summaries, sites.totals.least if sites.totals else 1)
@@ -267,7 +267,7 @@ def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[st
 
 
 def _row_notes(
-    study: Study, summaries: Mapping[str, Summary], withheld: Mapping[str, list[str]], gaps: Count
+    study: Study, summaries: Mapping[str, Summary], withheld: Mapping[str, list[str]], gaps: Count, design: Design
 ) -> list[str]:
     # A summary has one line on all rows that were left out, and one on all that was withheld. A lone site is named.
     left_out = left_out_notes({site: summary.origin for site, summary in summaries.items()})
@@ -282,6 +282,8 @@ def _row_notes(
         notes.append(Routine("Complete cases only: rows with a missing value were left out, and nothing was imputed."))
         return notes
     taken = f"a number takes {mean}, and a category the level '(missing)'"
+    if any(feature.stand_in is not None and not feature.missing_level for feature in design.features):
+        taken += " or, if few patients lack it, one of its own levels"
     if gaps.told:
         amount = (
             counted(gaps.told, "missing value") if gaps.is_exact else f"at least {counted(gaps.told, 'missing value')}"

@@ -368,3 +368,9 @@ def test_a_regression_does_not_go_on_without_the_rows_of_an_unnamed_class():
         frame.loc[:1, "ward"] = "rare"
     assert "levels" in failure(simulate, sites, formula="ward ~ age", **KIT)[1]
     assert "'ward'" in failure(simulate, sites, formula="ward ~ age", **OWN_RULES)[1]
+
+
+@pytest.mark.parametrize("strategy", [OneShotSGD(), LandmarkSVM(rounds=1, landmarks=20)], ids=["sgd", "landmarks"])
+def test_a_site_whose_only_patient_is_held_back_does_not_stop_a_validation(strategy):
+    run = simulate(strategy, clinics(1), label="died", where="trial == 1", cv=2, **KIT)
+    assert run.report["validation"]["overall"]["rows"] == 331
