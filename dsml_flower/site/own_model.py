@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.models.predictors import Predictor
+from dsml_flower.models.predictors import Logistic, Predictor
 from dsml_flower.serialisation.json import adapter_for
 from dsml_flower.site.handlers import own_trainer_for
 from dsml_flower.site.site import Rows
@@ -18,6 +18,8 @@ from dsml_flower.tables.summary import summarise
 def train_alone(settings: Mapping[str, Any], rows: Rows) -> tuple[Schema, Predictor]:
     """It standardises and imputes with its own figures too."""
     kind, train = own_trainer_for(str(settings.get("method")))
+    if not len(rows.kept):  # a tiny site's rows can all be held back, and it then knows nothing
+        return rows.schema, Logistic(np.zeros((rows.outcome.functions, rows.design.width + 1)))
     rows = replace(rows, header=replace(rows.header, schema=_on_own_scale(rows)), fingerprint="")
     return rows.schema, train(adapter_for(kind).validate_python(settings), rows)
 
