@@ -16,6 +16,7 @@ from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, Poisson, fit_penalised
 from dsml_flower.methods.regression.firth import penalty_sums
 from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, Summed, solve
+from dsml_flower.methods.regression.intercept_errors import intercept_variances
 from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
 from dsml_flower.methods.regression.messages import (
     AskAboutIntercept,
@@ -253,28 +254,10 @@ def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
     family = family_of(rows, request.weight_unit)
     coef, lacking = family.with_intercepts(request.coef), family.lacking()
     hessian = family.derivatives(coef).hessian
-    eliminate = Elimination(hessian, rows.design.width)
     products = _by_patient(rows, family, coef, request.weight_unit) if request.clustered.size else None
-
-    def variance(contrast: np.ndarray) -> float | None:
-        """It has a part from the site's own rows at fixed slopes, and one from the slopes."""
-        direct = np.zeros(len(hessian))
-        direct[eliminate.own] = eliminate.inverse @ contrast
-        through = eliminate.left(np.kron(contrast, np.append(-request.centre, 1)))
-        own = contrast @ direct[eliminate.own]
-        drifts = np.linalg.norm(through @ request.unbounded) > 1e-4 * np.hypot(1, np.linalg.norm(through))
-        if drifts or np.append(contrast.sum(), contrast)[lacking].any() or not 0 < own < 1e7:
-            return None
-        if products is None:
-            return float(own + through @ request.covariance @ through)
-        crossed = through @ request.covariance @ eliminate.left(products @ direct)
-        return float(
-            through @ request.clustered @ through + request.correction * (2 * crossed + direct @ products @ direct)
-        )
-
     return SiteIntercept(
         intercepts=np.append(0, family.intercepts(request.coef, guess=True)),
-        variances=tuple(map(variance, request.contrasts)),
+        variances=intercept_variances(request, hessian, products, lacking),
         lacking=tuple(np.flatnonzero(lacking).tolist()),
     )
 
