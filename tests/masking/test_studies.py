@@ -100,7 +100,7 @@ def test_the_order_of_the_replies_changes_nothing(tmp_path):
 def test_a_tiny_site_takes_part_only_by_its_own_policy(strategy):
     sites = LARGE | {"pisa": patients(3, 5)}
     run = simulate(strategy, sites, label="label", policy=KIT, cv=5)
-    assert run.report["masked"] and [site["rows"] for site in run.report["sites"]] == [300, 200, 250, 3]
+    assert run.report["masked"] and [site["rows"] for site in run.report["sites"]] == [None, None, 250, None]
     assert run.report["validation"]["overall"]["rows"] == 753
     assert not run.report["warnings"][1:]
     if strategy._name == "newton":
