@@ -98,7 +98,7 @@ def serve(folder: Path) -> None:
     from dsml_flower.consortium.site_loop import SiteLoop
     from dsml_flower.system.log import site_log
 
-    showing = threading.Lock()
+    showing, context = threading.Lock(), copy_context()
 
     def show_in_turn(request: "Approval") -> None:
         with showing:
@@ -109,7 +109,7 @@ def serve(folder: Path) -> None:
 
     def announce(request: "Approval") -> None:
         """A request is rehearsed on the table first, and meanwhile the site must keep in touch."""
-        threading.Thread(target=copy_context().run, args=(show_in_turn, request), daemon=True).start()
+        threading.Thread(target=context.copy().run, args=(show_in_turn, request), daemon=True).start()
 
     with journal():
         SiteLoop(folder, announce).serve()

@@ -17,12 +17,14 @@ from dsml_flower.federation.messages import Reply, Request
 from dsml_flower.federation.sites import Federation
 from dsml_flower.flower.embedded import embedded
 from dsml_flower.methods.base import Fit, Method
+from dsml_flower.methods.dsvm.messages import LocalSVM
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.methods.landmark.server import LandmarkSVM
 from dsml_flower.site.memory import Memory
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.site.witness import Witness
 from dsml_flower.study.course import results_on_grid
+from dsml_flower.study.jobs import opening
 from dsml_flower.study.settings import Study
 from dsml_flower.system import cores
 from dsml_flower.system.log import silenced
@@ -51,8 +53,8 @@ class _RulesHaveSpoken(RunError):
 
 
 class _Watch(Witness):
-    def __init__(self, method: Method, to_the_end: bool) -> None:
-        self.method, self.to_the_end = method, to_the_end
+    def __init__(self, method: Method, to_the_end: bool, is_large: bool) -> None:
+        self.method, self.to_the_end, self.is_large = method, to_the_end, is_large
         self.errors: dict[str, Exception] = {}  # by site
         self.answered_types: dict[str, set[str]] = {}  # by site
         self.withheld: list[str] = []
@@ -67,7 +69,9 @@ class _Watch(Witness):
             raise _RulesHaveSpoken  # an SVM's later trips are costly, and meet no new rule
         if any(issubclass(reply, request.answer) for reply in self.method.replies()):
             self._methods_types.add(request.wire_name)
-            if request.wire_name in answered or request.asks_for_rows:  # once rows are allowed, no rule is left
+            # A site's own SVM of many rows can take hours. Once rows are allowed, no rule is left in any case.
+            is_costly = request.asks_for_rows or (self.is_large and issubclass(request.answer, LocalSVM))
+            if is_costly or request.wire_name in answered:
                 raise _RulesHaveSpoken
 
     def answered(self, site: str, types: Sequence[str], withheld: Sequence[str]) -> None:
@@ -122,7 +126,9 @@ def _with_copied_memory(site: Site, folder: Path) -> Site:
 def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = False) -> Verdict:
     """Among stand-ins for the other sites, which give it no cover."""
     site = replace(site, out=None, policy=replace(site.policy, mask_with=()))
-    stand_ins = [_stand_in(site, number) for number in range(1, max(site.policy.min_sites_in_total, 2))]
+    gives_own_results = opening(study.make_strategy(), study.masked).results_wanted
+    is_empty = site.policy.on_totals and not gives_own_results
+    stand_ins = [_stand_in(site, number, is_empty) for number in range(1, max(site.policy.min_sites_in_total, 2))]
     watch, failure = _rehearse(study, [site, *stand_ins], [patients], quickly)
     withheld = tuple(dict.fromkeys(watch.withheld))
     if failure is None:
@@ -137,13 +143,13 @@ def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = F
     return Verdict("depends" if judged_a_total else "no", _refusal_among([error]), why, withheld)
 
 
-def _stand_in(site: Site, number: int) -> Site:
-    """Under rules for the total it has no rows, so that each total is the site's own part. Otherwise it is a twin."""
+def _stand_in(site: Site, number: int, is_empty: bool) -> Site:
+    """An empty one makes each total the site's own part. Where the site is judged by its own rows, a twin will do."""
     name = f"(another site {number})"
 
     def load(reading: Reading) -> Loaded:
         table = site.load(reading).table
-        return Loaded(table.take(np.empty(0, int)) if site.policy.on_totals else table, name)
+        return Loaded(table.take(np.empty(0, int)) if is_empty else table, name)
 
     return Site(name=name, load=load, policy=site.policy)
 
@@ -164,7 +170,7 @@ def _rehearse(
     else:
         study = study.resolved(method)
     study = study.without("strict", "min_sites", "expected_sites", "timeout")
-    watch = _Watch(method, to_the_end)
+    watch = _Watch(method, to_the_end, is_large=sum(patients) >= MANY_PATIENTS)
     watched = [
         replace(site, secret=site.secret or secrets.token_bytes(32), simulated=True, witness=watch) for site in sites
     ]

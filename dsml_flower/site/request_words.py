@@ -1,5 +1,6 @@
 """A request, in words that a data protection officer can judge in a minute."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +30,7 @@ _OWN_RESULTS = {
     "OwnFigures": "how well the model predicts its patients",
     "LocalSVM": "a model of its patients alone",
     "Accuracies": "how well the other sites' models predict its patients",
-    EACH_SITE_IN_TURN: "its OWN SUMS, since each site is left out in turn",
+    **dict.fromkeys((EACH_SITE_IN_TURN, "Turn"), "its OWN SUMS, if its rows meet every rule by themselves"),
 }
 _VALIDATION = {
     "Evaluation": _OWN_RESULTS["OwnFigures"],
@@ -126,14 +127,15 @@ def _learnt_alone(request: Approval) -> str:
 
 
 def _own_results(request: Approval) -> list[str]:
-    return [_OWN_RESULTS.get(name, f"results of its own ({printable(name)})") for name in request.scope.own_results]
+    words = (_OWN_RESULTS.get(name, f"results of its own ({printable(name)})") for name in request.scope.own_results)
+    return list(dict.fromkeys(words))
 
 
 def _objections(request: Approval, assessment: Assessment) -> Iterator[str]:
     scope = request.scope
     if assessment.problems:
         more = f" (and {len(assessment.problems) - 1} more)" if len(assessment.problems) > 1 else ""
-        yield f"Your site would refuse it: {_first_sentence(assessment.problems[0])}{more}"
+        yield f"Your site would refuse it: {_cause_in(assessment.problems[0])}{more}"
     if request.is_near:
         yield "Say yes only if the asker has shown why a study so near an earlier one is needed."
     if "rows" in scope.in_the_clear:
@@ -149,13 +151,15 @@ def _no_objection(assessment: Assessment) -> str:
         return "None. Your rules allow it."
     return (
         "None, but whether your rules allow it depends on the other sites. On your patients alone it would stop: "
-        f"{_first_sentence(assessment.doubt)}"
+        f"{_cause_in(assessment.doubt)}"
     )
 
 
-def _first_sentence(text: str) -> str:
-    """The cause of a refusal. The rest is advice to the analyst."""
-    return printable(text.splitlines()[0].partition(". ")[0].removesuffix(".")) + "."
+def _cause_in(refusal: str) -> str:
+    """Its first sentence that names a column or term, or else its first. The rest is advice to the analyst."""
+    sentences = refusal.splitlines()[0].split(". ")
+    cause = next((sentence for sentence in sentences[:2] if re.search(r"(^| )'", sentence)), sentences[0])
+    return printable(cause.removesuffix(".")) + "."
 
 
 def _study(request: Approval) -> str:

@@ -72,16 +72,35 @@ def test_with_all_site_files_the_total_decides(elsewhere, answer):
     assert answer_in(command("check", *files, *INTERACTION)) == answer
 
 
+@pytest.mark.parametrize(("old_elsewhere", "answer"), [(0, "no"), (30, "yes")])
+def test_it_reads_the_memory_of_earlier_studies_and_adds_nothing(old_elsewhere, answer):
+    tables = {name: trial(seed, 20) for seed, name in enumerate(("bern", "leeds", "oslo"))}
+    tables["bern"].loc[0, "age"] = 97
+    tables["leeds"].loc[: old_elsewhere - 1, "age"] = 97
+    pd.concat(tables, names=["site"]).reset_index("site").to_csv("all.csv", index=False)
+    Path("policy.toml").write_text(TOTAL_RULES)
+    study = ("all.csv", "--site-column", "site", "--policy", "policy.toml", "--audit", "logs", "--formula", "y ~ age")
+    assert command("fit", *study).status == 0
+
+    def kept():
+        return {path: path.read_bytes() for path in Path("logs").rglob("*") if path.is_file()}
+
+    before = kept()
+    assert answer_in(command("check", *study, "--where", "age < 97")) == answer
+    assert kept() == before
+    assert (command("fit", *study, "--where", "age < 97").status == 0) == (answer == "yes")
+
+
 def test_a_large_table_is_not_trained_on(monkeypatch, caplog):
     monkeypatch.setattr(rehearsal, "MANY_PATIENTS", 100)
     types = []
     monkeypatch.setattr(rehearsal._Watch, "answered", _noting(rehearsal._Watch.answered, types))
     study = Study(files=(write_site("bern", patients(), TOTAL_RULES),), label="label")
     with caplog.at_level(logging.INFO):
-        for strategy in ("landmark-svm", "newton"):
-            found = inspect(study.having(strategy=strategy), with_study=True, each_strategy=False)
+        for method in ({"strategy": "landmark-svm"}, {"strategy": "newton"}, {"strategy": "dsvm", "row_free": True}):
+            found = inspect(study.having(**method), with_study=True, each_strategy=False)
             assert found["verdict"].answer == "yes"
-    assert not [name for name in types if name in ("landmark.HingeGradient", "study.Deliver")]
+    assert not [name for name in types if name in ("landmark.HingeGradient", "svm.FitSVM", "study.Deliver")]
     assert any(name.startswith("newton.") for name in types) and not caplog.records
 
 

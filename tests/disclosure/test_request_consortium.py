@@ -132,6 +132,15 @@ def test_a_near_study_needs_every_operators_own_yes(consortium):
 
 
 @pytest.mark.slow
+def test_a_request_says_no_plain_yes_where_the_gate_may_say_no(consortium):
+    consortium.run(*PLAIN, "cd4 ~ age + C(hiv)*C(art)", "--by-site")
+    request = unwrapped(consortium.request_at("bern")).partition("Purpose:")[0]
+    assert re.search("OWN ESTIMATES.*depends on the other sites.*hiv.*art", request) and not JARGON.search(request)
+    consortium.run(*PLAIN, "cd4 ~ weight")
+    assert re.search("would refuse it.*'weight'", unwrapped(consortium.request_at("bern")))
+
+
+@pytest.mark.slow
 def test_auto_approve_gives_no_such_yes_and_a_waiting_study_goes_on_at_it(consortium):
     for name in SITES:
         consortium.edit(name, "auto-approve = false", "auto-approve = true")
