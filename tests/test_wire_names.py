@@ -21,7 +21,7 @@ describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes d
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept
-cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered cohorts.Forget
+cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 gaps.FindGaps gaps.SitesWithGaps
 census.CountPatients census.Headcount

@@ -1,7 +1,8 @@
 """No study may, with earlier ones, single out a few patients by difference.
 
 `cohort_sets.py` says which sets of rows a study has, and `differences.py` compares them with those that the site
-remembers. `readings.py` compares the values that it sums.
+remembers. `readings.py` compares the values that it sums. `stopped_studies.py` says what stays of a study that was
+stopped.
 """
 
 from collections.abc import Collection, Iterable
@@ -34,6 +35,8 @@ class Nearness(NamedTuple):
     in_rows: bool = False
     terms: frozenset[str] = frozenset()  # whose levels or classes are near
     columns: frozenset[str] = frozenset()  # whose values are near
+    stopped: frozenset[EarlierStudy] = frozenset()  # those of the studies that gave no result
+    in_rehearsal: bool = False
 
     def joined(self, other: "Nearness") -> "Nearness":
         return Nearness(
@@ -65,6 +68,8 @@ class NoNearStudies(Limit[Nearness]):
             named[_MOST_NAMED:] = ["others"]
         earlier = f"the earlier {'study' if len(named) == 1 else 'studies'} {' and '.join(named)}"
         why = f"together with {earlier}, it would single out fewer patients than that. {_way_out(evidence)}"
+        if evidence.in_rehearsal:
+            why += " In a rehearsal, a new ⟦audit⟧ folder starts afresh."
         return NearEarlierStudy(policy.stated(self.setting), why, evidence.studies)
 
     def require_unless_accepted(self, evidence: Nearness, policy: Policy, accepted_runs: Collection[str]) -> None:
@@ -74,6 +79,12 @@ class NoNearStudies(Limit[Nearness]):
 
 
 def _way_out(nearness: Nearness) -> str:
+    if nearness.in_rows and nearness.stopped:
+        cohort = max(nearness.stopped).id
+        return (
+            f"Cohort {cohort} gave no result, but the totals of its columns had been sent. Take exactly its rows with "
+            f"⟦cohort={cohort}⟧, or choose rows that differ by more patients (⟦where⟧)."
+        )
     if nearness.in_rows:
         return (
             "Take exactly an earlier result's rows with ⟦cohort=DIR⟧, or choose rows that differ by more patients "

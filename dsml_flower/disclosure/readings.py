@@ -4,7 +4,7 @@ A recode of one value changes a mean by that value. So does moving one patient f
 out twenty patients of whom only one has a value.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,12 +32,16 @@ class ReadingComparison:
     near: dict[int, list[int]] = field(default_factory=dict)  # by reading, the earlier ones that it is near
 
 
-def compare_readings(readings: Sequence[Reading], earlier: Sequence[Reading], min_patients: int) -> ReadingComparison:
+def compare_readings(
+    readings: Sequence[Reading], earlier: Sequence[Reading], min_patients: int, of_stopped_studies: Collection[int] = ()
+) -> ReadingComparison:
+    """An earlier reading may be had again, unless its study was stopped: a later one may then have been let near it."""
     length = min((len(reading.checksums) for reading in (*readings, *earlier)), default=0)
     places_by_kind: dict[str | None, list[int]] = {}
     for place, reading in enumerate(earlier):
         places_by_kind.setdefault(reading.kind, []).append(place)
-    known = {(reading.kind, reading.checksums[:length]) for reading in earlier}
+    answered = (reading for place, reading in enumerate(earlier) if place not in of_stopped_studies)
+    known = {(reading.kind, reading.checksums[:length]) for reading in answered}
     earlier_checksums = _checksums_of(earlier, length)
     groups = _checksums_of([reading for reading in readings if reading.is_group], length)
     with_too_few = {(reading.name, reading.is_group) for reading in readings if _has_too_few(reading, min_patients)}

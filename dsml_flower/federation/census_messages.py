@@ -33,6 +33,7 @@ class Headcount(Sums, name="census.Headcount"):
 
 class CountPatients(CensusRequest[Headcount], name="census.CountPatients"):
     parts: PositiveInt  # of the split
+    states: dict[str, str]  # of the sites' memories, by site, since those have a say in who objects
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"part_rows": (self.parts,), "part_patients": (self.parts,), "groups": (1,), "objecting_sites": (1,)}

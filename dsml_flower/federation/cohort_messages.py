@@ -22,7 +22,8 @@ class Recollection:
     """What a site with a memory says of it in the first trip."""
 
     sets: SetsByStudy = field(default_factory=dict)  # those that it needs overlaps with
-    state: str = ""  # it changes whenever they do, or the memory's key
+    unsettled: tuple[str, ...] = ()  # the studies that may have been stopped, for all that any one site can tell
+    state: str = ""  # it changes whenever the site's part of a census could
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,7 @@ class OverlapPlan:
     """Which sets are compared. It is the same at every site."""
 
     earlier: SetsByStudy
+    unsettled: tuple[str, ...]
     states: dict[str, str]  # by site. Any other has no memory, or keeps to its own rules, and adds nothing
     split: Split
     detail: Detail
@@ -53,6 +55,7 @@ class OverlapPlan:
             "overlaps": (sets, len(self.earlier_sets) + sets),
             "checksums": (sets + groups + len(summed_features(schema)), self.checksums),
             "gathered": (self.gathered, self.gathered + self.checksums),
+            "sites_holding_back": (len(self.unsettled),),
         }
 
 
@@ -66,6 +69,9 @@ class Overlaps(Counted, name="cohorts.Overlaps"):
         np.ndarray, Discloses("counts", "checksums that show whether two studies differ by only a few patients")
     ]
     gathered: Annotated[np.ndarray, Discloses("counts", "those totals of earlier studies that some site has missed")]
+    sites_holding_back: Annotated[
+        np.ndarray, Discloses("counts", "how many sites sent no sum for the result of the study before")
+    ]
 
 
 class CountOverlaps(CensusRequest[Overlaps], name="cohorts.CountOverlaps"):
@@ -86,3 +92,4 @@ class Remember(Request[Remembered], name="cohorts.Remember"):
     overlaps: np.ndarray
     checksums: np.ndarray
     gathered: np.ndarray  # a line for each gathered set: its overlaps with them all, and then its checksums
+    sites_holding_back: np.ndarray  # for each unsettled study. If any did, its result was never read

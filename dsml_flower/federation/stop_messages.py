@@ -9,7 +9,3 @@ class Stop(Close, name="study.Stop"):
 
 class StopAtMeasurement(Close, name="study.StopAtMeasurement"):
     """The study was of classes, and a site found that its label is a measurement."""
-
-
-class Forget(Close, name="cohorts.Forget"):
-    """It was stopped before any total for its result was read, so no later study is to be judged against it."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from pathlib import Path
 
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.site.recall import recall, recall_at_sites
+from dsml_flower.site.recall import recall, recall_at_sites, sites_remembering
 from dsml_flower.site.site import simulated_folder
 from dsml_flower.study.earlier_result import require_no_gaps, require_same_rows, require_same_sites
 from dsml_flower.study.settings import Study
@@ -19,7 +20,8 @@ def recall_in_rehearsal(study: Study, site: str | None) -> Recall | None:
         return None
     if site is not None:
         return partial(recall, simulated_folder(study.audit, site))
-    return partial(recall_at_sites, {name: simulated_folder(study.audit, name) for name in study.cohort.sites})
+    sites = study.cohort.sites or sites_remembering(Path(study.audit), study.cohort.id)
+    return partial(recall_at_sites, {name: simulated_folder(study.audit, name) for name in sites})
 
 
 def require_cohort(study: Study, given: Mapping[str, Table], sites: Mapping[str, Table], policy: Policy) -> None:

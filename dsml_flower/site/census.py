@@ -5,7 +5,7 @@ import numpy as np
 from dsml_flower.disclosure.sizes import Census
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.federation.census_messages import CountPatients, Headcount, OwnSize
-from dsml_flower.site.cohorts import may_tell_own_size
+from dsml_flower.site.cohorts import may_tell_own_size, require_state
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 
@@ -13,12 +13,14 @@ from dsml_flower.site.site import Rows
 @handles(CountPatients)
 def count_patients(request: CountPatients, rows: Rows) -> Headcount:
     census = Census.of(rows.table, rows.parts, rows.split)
+    objects = objects_to_telling(rows)
+    require_state(request.states, rows)  # afterwards, so that no change can come between the two
     return Headcount(
         rows=rows.table.rows,
         part_rows=np.array(census.rows),
         part_patients=np.array(census.patients),
         groups=np.array([_groups_in(rows) or 0]),
-        objecting_sites=np.array([int(objects_to_telling(rows))]),
+        objecting_sites=np.array([int(objects)]),
     )
 
 

@@ -1,33 +1,39 @@
 """A site's part in comparing a study with earlier ones over all the sites."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from dsml_flower.disclosure.checksums import PRIME
-from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES, Nearness
+from dsml_flower.disclosure.cohorts import Nearness
 from dsml_flower.disclosure.differences import Sets
 from dsml_flower.federation.cohort_messages import CountOverlaps, OverlapPlan, Overlaps, Remember, Remembered
-from dsml_flower.federation.stop_messages import Forget
-from dsml_flower.federation.study_messages import Closed
 from dsml_flower.serialisation.arrays import checked
-from dsml_flower.site.cohorts import GROUPS, OWN_SIZE, ROWS, TERMS, memory_of, recollection_in
+from dsml_flower.site.cohorts import GROUPS, OWN_SIZE, ROWS, TERMS, memory_of, require_state_in
 from dsml_flower.site.handlers import handles
-from dsml_flower.site.hearing import Figures, Hearing, Verdict, id_of_study
+from dsml_flower.site.hearing import Figures, Hearing, Verdict, record_of
 from dsml_flower.site.memory import Ledger, Memory
-from dsml_flower.site.site import Call, Rows
+from dsml_flower.site.site import Rows
 from dsml_flower.wording.errors import RunError
 
 
 @handles(CountOverlaps)
 def count_overlaps(request: CountOverlaps, rows: Rows) -> Overlaps:
     plan, memory = request.plan, _memory_in_the_total(request.plan, rows)
-    overlaps, checksums, gathered = (np.zeros(shape, np.int64) for shape in plan.shapes(rows.schema).values())
+    overlaps, checksums, gathered, held_back = (
+        np.zeros(shape, np.int64) for shape in plan.shapes(rows.schema).values()
+    )
     if memory is not None:
         with memory.opened() as ledger:
             hearing = _hearing(plan, rows, ledger)
             overlaps = np.hstack([_overlaps_with_earlier(hearing, plan), hearing.own.within])
             checksums = np.vstack([hearing.own.checksums, hearing.own.reading_checksums])
             _fill_in_totals(gathered, hearing, plan)
-    return Overlaps(rows=rows.table.rows, overlaps=overlaps, checksums=checksums, gathered=gathered)
+            for place, study in enumerate(plan.unsettled):
+                held_back[place] = study in hearing.studies and hearing.studies[study].progress == "columns"
+    return Overlaps(
+        rows=rows.table.rows, overlaps=overlaps, checksums=checksums, gathered=gathered, sites_holding_back=held_back
+    )
 
 
 def _fill_in_totals(gathered: np.ndarray, hearing: Hearing, plan: OverlapPlan) -> None:
@@ -61,17 +67,19 @@ def remember(request: Remember, rows: Rows) -> Remembered:
     if memory is None:
         return Remembered()
     with memory.opened(writing=True) as ledger:
-        hearing = _hearing(plan, rows, ledger)
-        if hearing.record is not None:  # the message has come twice
+        if record_of(rows, ledger) is not None:  # the message has come twice
             return Remembered()
+        _require_shapes(request, rows)
+        held_back = [study for study, sites in zip(plan.unsettled, request.sites_holding_back, strict=True) if sites]
+        hearing = _hearing(plan, rows, ledger, held_back)
         total = _total_in(request, hearing)
         in_total = hearing.on_the_total(total)
         nearness = in_total.nearness.joined(hearing.beside_studies_without_totals())
         if plan.gathered:
             nearness = nearness.joined(_beside_gathered_sets(request, total, hearing))
-        NO_NEAR_STUDIES.require_unless_accepted(nearness, rows.site.policy, rows.accepted_near)
+        hearing.require_not_near(nearness)
         stages = [ROWS, GROUPS, TERMS] if plan.detail.by_term else [ROWS, GROUPS]
-        own_size = hearing.on_figures_of_its_own(1)
+        own_size = hearing.on_own_size()
         if own_size.nearness.studies:
             own_size = Verdict()
         else:
@@ -80,12 +88,16 @@ def remember(request: Remember, rows: Rows) -> Remembered:
     return Remembered()
 
 
-def _total_in(request: Remember, hearing: Hearing) -> Figures:
+def _require_shapes(request: Remember, rows: Rows) -> None:
     try:
-        shapes = request.plan.shapes(hearing.rows.schema)
-        overlaps, checksums, _ = (checked(vars(request), name, shape, "i") for name, shape in shapes.items())
+        for name, shape in request.plan.shapes(rows.schema).items():
+            checked(vars(request), name, shape, "i")
     except ValueError as error:
         raise RunError(f"it cannot read the coordinator's request: {error}.") from None
+
+
+def _total_in(request: Remember, hearing: Hearing) -> Figures:
+    overlaps, checksums = request.overlaps, request.checksums
     columns = {earlier: column for column, earlier in enumerate(request.plan.earlier_sets)}
     across = np.zeros_like(hearing.own.across)
     for number, record in enumerate(hearing.earlier):
@@ -109,24 +121,12 @@ def _beside_gathered_sets(request: Remember, total: Figures, hearing: Hearing) -
     return hearing.verdict_on(Sets(overlaps, [*checksums, *total.checksums]), earlier, in_total=True).nearness
 
 
-@handles(Forget)
-def forget(request: Forget, call: Call) -> Closed:
-    """A study that was judged by the site's own rows stays, since means of those have left it."""
-    memory = call.site.memory
-    if memory is not None and call.site.out is not None and memory.path.exists():
-        with memory.opened(writing=True) as ledger:
-            record = ledger.study(call.header.cohort_id)
-            if record is not None and record.total_cohort and record.study.run == str(call.run):
-                ledger.forget(record.study.id)
-    return Closed()
-
-
 def _memory_in_the_total(plan: OverlapPlan, rows: Rows) -> Memory | None:
     return memory_of(rows) if rows.on_totals and rows.site.name in plan.states else None
 
 
-def _hearing(plan: OverlapPlan, rows: Rows, ledger: Ledger) -> Hearing:
-    """The plan names the state of the memory, so that the same request always has the same reply."""
-    if plan.states[rows.site.name] != recollection_in(ledger, id_of_study(rows)).state or plan.split != rows.split:
-        raise RunError("it answered another study meanwhile, with which this one was not compared. Run it again.")
-    return Hearing(rows, ledger, plan.detail, plan.checksums)
+def _hearing(plan: OverlapPlan, rows: Rows, ledger: Ledger, held_back: Collection[str] | None = None) -> Hearing:
+    require_state_in(ledger, plan.states, rows)
+    if plan.split != rows.split:
+        raise RunError("it was asked to compare other held-back parts than the study's.")
+    return Hearing(rows, ledger, plan.detail, plan.checksums, held_back=held_back)

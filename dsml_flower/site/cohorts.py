@@ -1,11 +1,14 @@
 """The gate's use of a site's memory: no figure leaves before the sets of rows behind it are judged and remembered."""
 
 import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dsml_flower.disclosure.checksums import checksums_needed
 from dsml_flower.disclosure.cohort_sets import Detail, two_valued_in
-from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES, EarlierStudy
+from dsml_flower.disclosure.cohorts import EarlierStudy
+from dsml_flower.disclosure.stopped_studies import UNSETTLED
 from dsml_flower.federation.census_messages import CensusRequest
 from dsml_flower.federation.cohort_messages import Recollection, Remember
 from dsml_flower.federation.declarations import kinds_of
@@ -13,6 +16,7 @@ from dsml_flower.federation.messages import Request
 from dsml_flower.site import workspace
 from dsml_flower.site.hearing import Hearing, digest_of_study, id_of_study, record_of
 from dsml_flower.site.memory import Ledger, Memory
+from dsml_flower.wording.errors import RunError
 
 if TYPE_CHECKING:
     from dsml_flower.site.site import Rows
@@ -23,6 +27,7 @@ GROUPS = "groups"  # the classes of its outcome, or the groups of a description
 TERMS = "terms"  # the levels and cells of a model
 OWN_SIZE = "own size"  # the site may tell its own number of rows
 OWN_FIGURES = "own figures"  # and figures of its own beside the total
+NO_OWN_FIGURES = "no own figures"  # it may not, whatever it remembers later
 
 
 def memory_of(rows: "Rows") -> Memory | None:
@@ -45,9 +50,9 @@ def require_remembered(request: Request, rows: "Rows") -> None:
             record = record_of(rows, ledger)
             if record is not None and stages[-1] in record.judged:
                 return
-            hearing = _hearing(rows, ledger, stages[-1])
+            hearing = _hearing(rows, ledger, stages[-1], held_back=())
             verdict = hearing.on_own_rows()
-            NO_NEAR_STUDIES.require_unless_accepted(verdict.nearness, rows.site.policy, rows.accepted_near)
+            hearing.require_not_near(verdict.nearness)
             hearing.remember([*stages, OWN_SIZE, OWN_FIGURES], verdict)
 
     workspace.remember(rows.run, rows.site.name, _key(rows, stages[-1]), judge_and_remember)
@@ -62,12 +67,12 @@ def _stages_needed(request: Request, rows: "Rows") -> list[str]:
     return [ROWS, GROUPS, TERMS] if "hessians" in kinds_of(request.answer) else [ROWS, GROUPS]
 
 
-def _hearing(rows: "Rows", ledger: Ledger, stage: str) -> Hearing:
+def _hearing(rows: "Rows", ledger: Ledger, stage: str, held_back: Collection[str] | None = None) -> Hearing:
     detail = None
     if stage != ROWS:
         two_valued = two_valued_in(rows.table, rows.schema)
         detail = Detail(by_term=stage == TERMS, unadjusted=rows.header.unadjusted, two_valued=two_valued)
-    return Hearing(rows, ledger, detail, checksums_needed(rows.site.policy.min_group_rows))
+    return Hearing(rows, ledger, detail, checksums_needed(rows.site.policy.min_group_rows), held_back=held_back)
 
 
 def _key(rows: "Rows", stage: str) -> tuple[object, ...]:
@@ -76,15 +81,23 @@ def _key(rows: "Rows", stage: str) -> tuple[object, ...]:
 
 def may_tell_own_size(rows: "Rows") -> bool:
     """Not if it would be a few patients from a sum or difference of the sizes that the site has told before."""
-    return _may_give(rows, OWN_SIZE)
+    memory = memory_of(rows)
+    if memory is None:
+        return True
+    with memory.opened() as ledger:
+        record = record_of(rows, ledger)
+        if record is not None:
+            return OWN_SIZE in record.judged
+        # A study that may yet be refused leaves no trace.
+        hearing = Hearing(rows, ledger, None, checksums_needed(rows.site.policy.min_group_rows), first_set_only=True)
+        return not hearing.on_own_size().nearness.studies
 
 
 def may_give_own_figures(rows: "Rows") -> bool:
-    """The same for estimates or measures of this site alone, in a study that was judged on the total."""
-    return _may_give(rows, OWN_FIGURES)
+    """The same for estimates or measures of this site alone, in a study that was judged on the total.
 
-
-def _may_give(rows: "Rows", stage: str) -> bool:
+    Masked sums depend on the answer, so it is kept, and stands for the whole study.
+    """
     memory = memory_of(rows)
     if memory is None:
         return True
@@ -92,23 +105,17 @@ def _may_give(rows: "Rows", stage: str) -> bool:
     def judge_and_remember() -> bool:
         with memory.opened(writing=True) as ledger:
             record = record_of(rows, ledger)
-            if record is not None and stage in record.judged:
-                return True
-            if record is None or stage == OWN_SIZE:  # a study that may yet be refused leaves no trace
-                checksums = checksums_needed(rows.site.policy.min_group_rows)
-                return (
-                    not Hearing(rows, ledger, None, checksums, first_set_only=True)
-                    .on_figures_of_its_own(1)
-                    .nearness.studies
-                )
-            hearing = _hearing(rows, ledger, TERMS if TERMS in record.judged else GROUPS)
+            if record is not None and {OWN_FIGURES, NO_OWN_FIGURES}.intersection(record.judged):
+                return NO_OWN_FIGURES not in record.judged
+            hearing = _hearing(rows, ledger, TERMS if record is not None and TERMS in record.judged else GROUPS)
             verdict = hearing.on_figures_of_its_own()
-            if verdict.nearness.studies:
-                return False
-            hearing.remember([stage], verdict)
-            return True
+            if record is not None and verdict.nearness.studies:
+                ledger.keep_study(replace(record, judged=(*record.judged, NO_OWN_FIGURES)))
+            elif record is not None:
+                hearing.remember([OWN_FIGURES], verdict)
+            return not verdict.nearness.studies
 
-    return workspace.remember(rows.run, rows.site.name, _key(rows, stage), judge_and_remember)
+    return workspace.remember(rows.run, rows.site.name, _key(rows, OWN_FIGURES), judge_and_remember)
 
 
 def near_studies_here(rows: "Rows") -> list[EarlierStudy]:
@@ -117,24 +124,54 @@ def near_studies_here(rows: "Rows") -> list[EarlierStudy]:
     if memory is None or not memory.path.exists():
         return []
     with Memory(memory.folder, read_only=True).opened() as ledger:
-        return sorted(_hearing(rows, ledger, ROWS).on_own_rows().nearness.studies)
+        return sorted(_hearing(rows, ledger, ROWS, held_back=()).on_own_rows().nearness.studies)
+
+
+def _memory_for_totals(rows: "Rows") -> Memory | None:
+    memory = memory_of(rows)
+    return memory if memory is not None and not memory.read_only and rows.site.policy.on_totals else None
+
+
+def name_of_memory(rows: "Rows") -> int | None:
+    """For the site's nonce. A memory that is started afresh during a study may answer it otherwise."""
+    memory = _memory_for_totals(rows)
+    if memory is None:
+        return None
+    with memory.opened() as ledger:
+        return ledger.salt("name")
 
 
 def recollection(rows: "Rows") -> Recollection | None:
-    memory = memory_of(rows)
+    memory = _memory_for_totals(rows)
     if memory is None:
-        return None
-    if memory.read_only or not rows.site.policy.on_totals:
-        return Recollection()
+        return None if memory_of(rows) is None else Recollection()
     with memory.opened() as ledger:
-        return recollection_in(ledger, id_of_study(rows))
+        sets: dict[str, tuple[int, ...]] = {}
+        for record in ledger.sets():
+            if record.standing_in_total:
+                sets[record.study] = (*sets.get(record.study, ()), record.place)
+        unsettled = tuple(study for study, record in ledger.studies().items() if record.progress in UNSETTLED)
+        return Recollection(sets=sets, unsettled=unsettled, state=_state_of(ledger))
 
 
-def recollection_in(ledger: Ledger, study: str) -> Recollection:
-    """Of the studies before this one."""
-    sets: dict[str, tuple[int, ...]] = {}
-    for record in ledger.sets():
-        if record.standing_in_total and record.study != study:
-            sets[record.study] = (*sets.get(record.study, ()), record.place)
-    state = hashlib.sha256(repr((ledger.salt("state"), sets)).encode()).hexdigest()[:32]
-    return Recollection(sets=sets, state=state)
+def require_state(states: Mapping[str, str], rows: "Rows") -> None:
+    """A request of the census names the state of the memory, so that its pad never covers two different replies."""
+    memory = _memory_for_totals(rows)
+    if memory is not None and rows.on_totals:
+        with memory.opened() as ledger:
+            require_state_in(ledger, states, rows)
+
+
+def require_state_in(ledger: Ledger, states: Mapping[str, str], rows: "Rows") -> None:
+    if states.get(rows.site.name) != _state_of(ledger):
+        raise RunError("it answered another study meanwhile, with which this one was not compared. Run it again.")
+
+
+def _state_of(ledger: Ledger) -> str:
+    """It never comes back once it has changed. A study that only repeats an earlier one leaves it as it is."""
+    studies = sorted(
+        (study, record.progress)
+        for study, record in ledger.studies().items()
+        if record.members or record.codings or record.progress != "answered"
+    )
+    return hashlib.sha256(repr((ledger.salt("state"), len(ledger.sets()), studies)).encode()).hexdigest()[:32]

@@ -22,6 +22,7 @@ from dsml_flower.site.admission import admit
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.masked_replies import as_sent
 from dsml_flower.site.objecting import Objector
+from dsml_flower.site.progress import note_sent
 from dsml_flower.site.release import release
 from dsml_flower.site.scope import NotApproved, Scope, check_schemas
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
@@ -149,8 +150,10 @@ class _Visit:
             self.described = audit.described(reply.summary)
         elif isinstance(reply, ColumnTotals):
             self.described = {"masked_with": [f"{one.name}: {key_fingerprint(one.key)}" for one in header.peers]}
-        sent = as_sent(reply, request, rows) if isinstance(reply, Sums) else reply
-        sent = self._objector.to_send(sent, reply, request, rows)
+        true_reply = as_sent(reply, request, rows) if isinstance(reply, Sums) else reply
+        sent = self._objector.to_send(true_reply, reply, request, rows)
+        if sent is true_reply:
+            note_sent(request, rows, self._objector.has_given_a_verdict)
         self.sent += [copies.Sent(kind.wire_name, header.fold, sent, reply)] * self.site.keep_copies
         return wire.encode_reply(sent, wire.Stamp(self.site.name, disclosed))
 

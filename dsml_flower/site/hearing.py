@@ -1,7 +1,7 @@
 """One study set against a site's memory: by the total over the sites, or by the site's own rows."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.cohort_sets import Detail
-from dsml_flower.disclosure.cohorts import EarlierStudy, Nearness
+from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES, EarlierStudy, Nearness
 from dsml_flower.disclosure.differences import Sets, Standing, compare
 from dsml_flower.disclosure.readings import Reading, compare_readings
+from dsml_flower.disclosure.stopped_studies import UNSETTLED, Coding, codings_of, recoded_columns, settled
 from dsml_flower.federation.messages import Header
 from dsml_flower.site import workspace
 from dsml_flower.site.memory import Ledger, SetRecord, StudyRecord
@@ -60,12 +61,26 @@ def record_of(rows: "Rows", ledger: Ledger) -> StudyRecord | None:
 
 class Hearing:
     def __init__(
-        self, rows: "Rows", ledger: Ledger, detail: Detail | None, checksums: int, first_set_only: bool = False
+        self,
+        rows: "Rows",
+        ledger: Ledger,
+        detail: Detail | None,
+        checksums: int,
+        *,
+        first_set_only: bool = False,
+        held_back: Collection[str] | None = None,
     ) -> None:
-        """Without `detail` the columns are not agreed yet, and the sets are all rows and the held-back parts."""
+        """Without `detail` the columns are not agreed yet, and the sets are all rows and the held-back parts.
+
+        With `held_back`, the unsettled studies are settled. It names those for whose result some site sent no sum.
+        """
         self.rows, self.ledger, self.id = rows, ledger, id_of_study(rows)
         self.studies, self.earlier = ledger.studies(), ledger.sets()
         self.record = record_of(rows, ledger)
+        self._settled: list[str] = []
+        self._lapsed: list[int] = []
+        if held_back is not None:
+            self._settle(held_back)
         self.columns = tuple(sorted({column_key(name) for name in rows.table.columns_read()}))
 
         def measure() -> tuple[StudySets, Figures]:
@@ -74,15 +89,39 @@ class Hearing:
             across = self.overlaps_with(sets, [earlier.members for earlier in self.earlier])
             return sets, Figures(across, sets.overlaps_with(sets.bits), sets.checksums, sets.reading_checksums)
 
-        state = (ledger.salt("state"), ledger.batches(), tuple(earlier.members for earlier in self.earlier))
+        self._state = ledger.salt("state"), ledger.batches(), len(self.earlier)  # rows and sets are only ever added
         remember = partial(workspace.remember, rows.run, rows.site.name)
-        of_any_detail = ("sets", digest_of_study(rows), state)
+        of_any_detail = ("sets", digest_of_study(rows), self._state)
         if first_set_only:
             self.sets, self.own = remember(of_any_detail, measure)
         else:
             measured = remember((of_any_detail, repr((detail, detail and rows.schema)), checksums), measure)
             self.sets, self.own = measured
             remember(of_any_detail, lambda: measured)
+
+    def _settle(self, held_back: Collection[str]) -> None:
+        """It is written down only if this study is remembered."""
+        for study, record in self.studies.items():
+            if record.progress not in UNSETTLED or study == self.id:
+                continue
+            record = replace(record, progress=settled(record.progress, study in held_back))
+            if record.progress == "stopped" and not record.sent_products:
+                record = _without_groups(record)
+                self._let_groups_lapse(record)
+            self.studies[study] = record
+            self._settled.append(study)
+
+    def _let_groups_lapse(self, stopped: StudyRecord) -> None:
+        for number, earlier in enumerate(self.earlier):
+            if earlier.study == stopped.study.id and earlier.place >= stopped.sets_of_rows:
+                self.earlier[number] = replace(earlier, standing_at_site=None, standing_in_total=None)
+                self._lapsed.append(number)
+
+    def require_not_near(self, nearness: Nearness) -> None:
+        site = self.rows.site
+        stopped = frozenset(study for study in nearness.studies if self.studies[study.id].progress == "stopped")
+        nearness = nearness._replace(stopped=stopped, in_rehearsal=site.simulated and not site.settings)
+        NO_NEAR_STUDIES.require_unless_accepted(nearness, site.policy, self.rows.accepted_near)
 
     def overlaps_with(self, sets: StudySets, members: Sequence[str]) -> np.ndarray:
         distinct, places = np.unique(members, return_inverse=True)
@@ -95,7 +134,8 @@ class Hearing:
 
     def on_own_rows(self) -> Verdict:
         """Against all that it remembers, since the other sites' parts of an earlier total may be told too."""
-        verdict = self._compare(self.own, range(len(self.earlier)), in_total=False)
+        numbers = [number for number, earlier in enumerate(self.earlier) if not earlier.has_lapsed]
+        verdict = self._compare(self.own, numbers, in_total=False)
         return self._with_readings(verdict, self.own, in_total=False)
 
     def beside_studies_without_totals(self) -> Nearness:
@@ -105,6 +145,11 @@ class Hearing:
             return Nearness()
         nearness = self.on_own_rows().nearness
         return nearness if nearness.studies & without_totals else Nearness()
+
+    def on_own_size(self) -> Verdict:
+        """The census asks it, and it is asked again when the study is remembered."""
+        key = ("own size", digest_of_study(self.rows), self._state, self.rows.site.policy.min_group_rows)
+        return workspace.remember(self.rows.run, self.rows.site.name, key, partial(self.on_figures_of_its_own, 1))
 
     def on_figures_of_its_own(self, count: int | None = None) -> Verdict:
         """For the first `count` sets, against those of which the site has given figures outside any total."""
@@ -157,17 +202,24 @@ class Hearing:
 
     def _with_readings(self, verdict: Verdict, figures: Figures, in_total: bool) -> Verdict:
         total_cohort = _total_cohort(figures)
+        codings = self._codings()
         earlier = list[tuple[EarlierStudy, Reading]]()
+        of_stopped_studies = set[int]()
         for record in self.studies.values():
             same_rows = record.total_cohort == total_cohort if in_total else record.cohort == self.sets.cohort
             remembered = record.readings_in_total if in_total else record.readings_at_site
-            earlier += [(record.study, reading) for reading in remembered if same_rows or not reading.is_group]
+            compared = [reading for reading in remembered if same_rows or not reading.is_group]
+            if record.progress == "stopped":
+                recoded = recoded_columns(record.codings, codings) if same_rows else set()
+                compared = [reading for reading in compared if reading.is_group or reading.name not in recoded]
+                of_stopped_studies.update(range(len(earlier), len(earlier) + len(compared)))
+            earlier += [(record.study, reading) for reading in compared]
         readings = [
             Reading(column_key(name), is_group, tuple(checksums))
             for (name, is_group), checksums in zip(self.sets.readings, figures.reading_checksums.tolist(), strict=True)
         ]
         min_patients = self.rows.site.policy.min_group_rows
-        comparison = compare_readings(readings, [reading for _, reading in earlier], min_patients)
+        comparison = compare_readings(readings, [reading for _, reading in earlier], min_patients, of_stopped_studies)
         nearness = verdict.nearness
         for place, near in comparison.near.items():
             studies = frozenset(earlier[line][0] for line in near if earlier[line][0].id != self.id)
@@ -178,6 +230,9 @@ class Hearing:
                 nearness = nearness.joined(Nearness(studies, columns=frozenset([name])))
         return Verdict(nearness, verdict.standings, [readings[place] for place in comparison.new])
 
+    def _codings(self) -> dict[str, Coding]:
+        return codings_of([name for name, is_group in self.sets.readings if not is_group], self.rows.header.options)
+
     def remember(
         self,
         stages: Sequence[str],
@@ -186,6 +241,10 @@ class Hearing:
         total: Figures | None = None,
         keep_every_set: bool = False,
     ) -> None:
+        for study in self._settled:
+            self.ledger.keep_study(self.studies[study])
+        for number in self._lapsed:
+            self.ledger.keep_set(number, self.earlier[number])
         self.ledger.add_rows(self.sets.new_rows)
         standings_at_site, standings_in_total = dict(at_site.standings), dict(in_total.standings if in_total else ())
         places = sorted({*standings_at_site, *standings_in_total})
@@ -211,6 +270,10 @@ class Hearing:
                 members={place: self.ledger.add_members(self.sets.bits[place]) for place in asked_about},
                 readings_in_total=tuple(in_total.readings),
             )
+            if in_total.standings or in_total.readings:  # otherwise it has nothing that could lapse
+                record = replace(
+                    record, progress="columns", sets_of_rows=self.sets.terms.count(""), codings=self._codings()
+                )
             at_site = self._with_readings(Verdict(), self.own, in_total=False)  # for a later study without totals
         readings = (*record.readings_at_site, *at_site.readings)
         self.ledger.keep_study(replace(record, judged=(*record.judged, *stages), readings_at_site=readings))
@@ -224,6 +287,14 @@ class Hearing:
             cohort=self.ledger.add_members(self.sets.bits[0]),
             members={},
         )
+
+
+def _without_groups(record: StudyRecord) -> StudyRecord:
+    return replace(
+        record,
+        readings_at_site=tuple(reading for reading in record.readings_at_site if not reading.is_group),
+        readings_in_total=tuple(reading for reading in record.readings_in_total if not reading.is_group),
+    )
 
 
 def _line_of(figures: Figures, place: int, new_places: list[int]) -> np.ndarray:

@@ -11,6 +11,7 @@ from pathlib import Path
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE, Bounds
 from dsml_flower.federation.masking import SiteKey
 from dsml_flower.federation.messages import Peer
+from dsml_flower.site.cohorts import name_of_memory
 from dsml_flower.site.site import Rows
 from dsml_flower.system.files import write_atomically
 from dsml_flower.wording.errors import InputError
@@ -50,7 +51,9 @@ def own_line(rows: Rows, key: SiteKey) -> Peer:
     return Peer(
         name=site.name,
         key=key.public,
-        nonce=key.nonce(repr((rows.fingerprint, site.policy, site.device, site.settings, _machine()))),
+        nonce=key.nonce(
+            repr((rows.fingerprint, site.policy, site.device, site.settings, name_of_memory(rows), _machine()))
+        ),
         patients=FEW_LOOK_LIKE_NONE.bounds(patients, site.policy) if rows.tells_roughly else Bounds(patients, patients),
     )
 

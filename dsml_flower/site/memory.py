@@ -10,7 +10,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from dsml_flower.disclosure.cohorts import EarlierStudy
 from dsml_flower.disclosure.differences import Standing
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.readings import Reading
+from dsml_flower.disclosure.stopped_studies import Coding, Progress
 from dsml_flower.serialisation.json import from_json, to_json
 from dsml_flower.system import locks
 from dsml_flower.system.files import write_atomically
@@ -56,6 +57,11 @@ class StudyRecord:
     members: dict[int, str]  # by place among its sets, the digests of those that another site may ask about
     readings_at_site: tuple[Reading, ...] = ()  # those that were new
     readings_in_total: tuple[Reading, ...] = ()
+    progress: Progress = "answered"
+    # These matter only if it turns out to have been stopped.
+    sent_products: bool = False  # of its columns, which hold sums over its levels
+    sets_of_rows: int = 1  # so many of its first sets are all its rows and the held-back parts
+    codings: dict[str, Coding] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +79,10 @@ class SetRecord:
     @property
     def key(self) -> tuple[str, int]:
         return self.study, self.place
+
+    @property
+    def has_lapsed(self) -> bool:
+        return self.standing_at_site is None and self.standing_in_total is None
 
 
 class Placement(NamedTuple):
@@ -228,7 +238,6 @@ class Ledger:
         return None if line is None else _record(StudyRecord, line[0])
 
     def studies(self) -> dict[str, StudyRecord]:
-        """The one that was last written to comes last."""
         lines = self._database.execute("SELECT record FROM studies ORDER BY rowid")
         records = [_record(StudyRecord, record) for (record,) in lines]
         return {record.study.id: record for record in records}
@@ -237,17 +246,6 @@ class Ledger:
         text = _sealed(to_json(StudyRecord, record).encode())
         self._write("INSERT OR REPLACE INTO studies VALUES (?, ?)", record.study.id, text)
 
-    def forget(self, study: str) -> None:
-        """Only the last study can go, since a later one may be remembered by its sets."""
-        if list(self.studies())[-1:] != [study]:
-            return
-        sets = self.sets()
-        while sets and sets[-1].study == study:
-            sets.pop()
-        self._write("DELETE FROM sets WHERE number >= ?", len(sets))
-        self._write("DELETE FROM overlaps WHERE number >= ?", len(sets))
-        self._write("DELETE FROM studies WHERE id = ?", study)
-
     def sets(self) -> list[SetRecord]:
         """A set's number is its place in this list."""
         lines = self._database.execute("SELECT number, record FROM sets ORDER BY number").fetchall()
@@ -255,9 +253,12 @@ class Ledger:
             raise _Damaged("some of its sets are missing")
         return [_record(SetRecord, record) for _, record in lines]
 
+    def keep_set(self, number: int, record: SetRecord) -> None:
+        self._write("INSERT OR REPLACE INTO sets VALUES (?, ?)", number, _sealed(to_json(SetRecord, record).encode()))
+
     def add_set(self, number: int, record: SetRecord, at_site: np.ndarray, in_total: np.ndarray) -> None:
         """With its overlaps with each set up to itself."""
-        self._write("INSERT INTO sets VALUES (?, ?)", number, _sealed(to_json(SetRecord, record).encode()))
+        self.keep_set(number, record)
         overlaps = (_sealed(line.astype("<u4").tobytes()) for line in (at_site, in_total))
         self._write("INSERT INTO overlaps VALUES (?, ?, ?)", number, *overlaps)
 

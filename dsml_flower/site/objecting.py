@@ -22,11 +22,13 @@ class Objector:
 
     def __init__(self) -> None:
         self._replies_to_spoil = 0.0
+        self.has_given_a_verdict = False  # one at which any site may have spoilt the rest of the message
 
     def to_send(self, masked: Reply, plain: Reply, request: Request, rows: Rows) -> Reply:
         if isinstance(plain, Objections):
+            is_adjustment = isinstance(request, JudgeTerms) and request.adjustment
+            self.has_given_a_verdict |= not is_adjustment
             if plain.sites.any():
-                is_adjustment = isinstance(request, JudgeTerms) and request.adjustment
                 self._replies_to_spoil += 1 if is_adjustment else math.inf
             return masked
         if not (self._replies_to_spoil and isinstance(plain, Sums) and rows.header.peers):

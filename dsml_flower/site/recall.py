@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.site.memory import Held, Memory, memory_in
+from dsml_flower.site.memory import FILE_NAME, Held, Memory, memory_in
 from dsml_flower.tables.names import site_among
 from dsml_flower.tables.patient_settings import Identities, PatientColumn, PatientSettings, SiteColumn
 from dsml_flower.wording.errors import InputError
@@ -33,6 +34,8 @@ def recall_at_sites(
     folders: Mapping[str, Path], cohort_id: str, identities: Identities, site_column: SiteColumn | None
 ) -> np.ndarray:
     """For one file that a rehearsal splits. Two sites may know different patients by the same number."""
+    if not folders:
+        raise _not_remembered()
     in_cohort, size = np.zeros(len(identities.rows), bool), 0
     spellings, places = site_column or ((), np.empty(0, int))
     sites_meant = [site_among(spelling, folders) for spelling in spellings]
@@ -47,14 +50,28 @@ def recall_at_sites(
     return in_cohort
 
 
+def sites_remembering(audit: Path, cohort_id: str) -> tuple[str, ...]:
+    """Of a rehearsal's sites, by the names of their folders."""
+    sites = []
+    for path in sorted(audit.glob(f"*/{FILE_NAME}")):
+        with Memory(path.parent, read_only=True).opened() as ledger:
+            if ledger.study(cohort_id) is not None:
+                sites.append(unquote(path.parent.name))
+    return tuple(sites)
+
+
 def _held(folder: Path, cohort_id: str, identities: Identities) -> Held:
     held = Memory(folder, read_only=True).holds(cohort_id, identities)
     if held is None:
-        raise InputError(
-            "it has no memory of the result in ⟦cohort⟧. Name a result of these very sites (in a rehearsal, one with "
-            "the same ⟦audit⟧), or run the study without ⟦cohort⟧."
-        )
+        raise _not_remembered()
     return held
+
+
+def _not_remembered() -> InputError:
+    return InputError(
+        "it has no memory of the result in ⟦cohort⟧. Name a result of these very sites (in a rehearsal, one with "
+        "the same ⟦audit⟧), or run the study without ⟦cohort⟧."
+    )
 
 
 def _require_all_found(in_cohort: np.ndarray, size: int) -> None:

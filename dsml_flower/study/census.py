@@ -36,8 +36,8 @@ def require_some_names(summaries: Mapping[str, Summary], policy: Policy) -> None
         raise FEW_LOOK_LIKE_NONE.all_are_small(policy.min_group_rows)
 
 
-def count_patients(sites: Federation) -> Counted:
-    total = sites.total(CountPatients(parts=sites.header.split.part_count))
+def count_patients(sites: Federation, states: dict[str, str]) -> Counted:
+    total = sites.total(CountPatients(parts=sites.header.split.part_count, states=states))
     census = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients)))
     return Counted(census, int(total.groups[0]), int(total.objecting_sites[0]))
 

@@ -3,7 +3,6 @@
 import secrets
 import string
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
@@ -11,37 +10,37 @@ import numpy as np
 from dsml_flower.disclosure.checksums import checksums_needed
 from dsml_flower.disclosure.cohort_sets import Detail
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.federation.cohort_messages import CountOverlaps, OverlapPlan, Remember
+from dsml_flower.federation.cohort_messages import CountOverlaps, OverlapPlan, Recollection, Remember
 from dsml_flower.federation.declarations import kinds_of
-from dsml_flower.federation.messages import QUERY, Header
-from dsml_flower.federation.roster import SitesFailed
-from dsml_flower.federation.shared_trips import Trip
 from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.stop_messages import Forget
 from dsml_flower.federation.study_messages import Introduction
-from dsml_flower.federation.wire import encode_requests
-from dsml_flower.flower.link import Link
 from dsml_flower.methods.base import Method
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.summary import ColumnSummary, Summary
-from dsml_flower.wording.errors import InputError, RunError
 
 Value = TypeVar("Value")
 _ID_LETTERS = 12
 _MOST_GATHERED = 500  # sets. Their overlaps then take 4 MB from each site
-_FORGETTING_SECONDS = 30
 
 
 def new_cohort_id() -> str:
     return "".join(secrets.choice(string.ascii_lowercase) for _ in range(_ID_LETTERS))
 
 
+def _memories_in(first: Mapping[str, Introduction]) -> dict[str, Recollection]:
+    return {site: reply.memory for site, reply in first.items() if reply.memory and reply.memory.state}
+
+
+def states_of_memories(first: Mapping[str, Introduction]) -> dict[str, str]:
+    return {site: memory.state for site, memory in _memories_in(first).items()}
+
+
 def plan_overlaps(
     first: Mapping[str, Introduction], sites: Federation, method: Method, policy: Policy
 ) -> OverlapPlan | None:
     """None if too few sites keep a memory for their overlaps to hide in a total. Each then judges its own rows."""
-    memories = {site: reply.memory for site, reply in first.items() if reply.memory and reply.memory.state}
+    memories = _memories_in(first)
     if len(memories) < policy.min_sites_in_total:
         return None
     earlier: dict[str, set[int]] = {}
@@ -53,7 +52,8 @@ def plan_overlaps(
     has_all = [memory.sets == all_sets for memory in memories.values()]
     return OverlapPlan(
         earlier=all_sets,
-        states={site: memory.state for site, memory in memories.items()},
+        unsettled=tuple(sorted({study for memory in memories.values() for study in memory.unsettled})),
+        states=states_of_memories(first),
         split=sites.header.split,
         detail=Detail(
             by_term="hessians" in kinds_of(*method.replies()),
@@ -93,6 +93,7 @@ def count_overlaps(plan: OverlapPlan | None, first: Mapping[str, Introduction], 
         overlaps=total.overlaps.astype(np.int64),
         checksums=total.checksums.astype(np.int64),
         gathered=total.gathered.astype(np.int64) // _copies_gathered(plan, first),
+        sites_holding_back=total.sites_holding_back.astype(np.int64),
     )
 
 
@@ -109,17 +110,3 @@ def with_remembering(request: Remember | None, sites: Federation, job: Callable[
     if request is None:
         return job(sites)
     return sites.together([(sites.schema, lambda own: own.ask(request)), (sites.schema, job)])[1]
-
-
-def have_forgotten(link: Link, header: Header, first: Mapping[str, Introduction], failure: Exception) -> None:
-    """After the coordinator has stopped a study with no total for its result read.
-
-    Its remedy would otherwise be near it.
-    """
-    if isinstance(failure, SitesFailed):
-        return  # a site that has failed may not hear of it, and the sites' memories are to stay alike
-    sites = [site for site, reply in first.items() if reply.memory and reply.memory.state]
-    if sites:
-        link.timeout = _FORGETTING_SECONDS
-        with suppress(InputError, RunError):
-            link.send(Trip(encode_requests(dict.fromkeys(sites, (Forget(), header))), QUERY, Forget.doing))

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
@@ -12,7 +12,7 @@ from dsml_flower.federation.roster import Roster, SitesFailed
 from dsml_flower.federation.shared_trips import Trip
 from dsml_flower.federation.sites import Federation
 from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
-from dsml_flower.federation.study_messages import Deliver, Introduction
+from dsml_flower.federation.study_messages import Deliver
 from dsml_flower.federation.wire import encode_requests
 from dsml_flower.flower.first_trip import gather
 from dsml_flower.flower.link import Link
@@ -24,7 +24,7 @@ from dsml_flower.methods.dsvm.server import DSVM
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings, Validation
 from dsml_flower.study.choosing import Chooser
-from dsml_flower.study.cohorts import have_forgotten, new_cohort_id
+from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
 from dsml_flower.study.evaluating import Evaluator
@@ -125,7 +125,9 @@ def results_on_grid(
             try:
                 # 2. They agree the columns, and 3. the jobs are run.
                 require_same_sites(study, [site for site in first if site not in roster.absent])
-                session, found, fitted = _agree_and_run(link, header, first, strategy, study)
+                session = Session(link, header, first, ours, study.chooses)
+                require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
+                found, fitted = _run_jobs(session, strategy, study)
                 break
             except SitesFailed as failure:
                 if is_masked(first):
@@ -142,26 +144,6 @@ def results_on_grid(
     if fitted:
         return Run(report, fitted.model, fitted.result)
     return Evaluated(report) if study.evaluating else Characteristics(report)
-
-
-def _agree_and_run(
-    link: Link, header: Header, first: Mapping[str, Introduction], strategy: Any, study: Study
-) -> tuple[Session, Outcomes, Fitted | None]:
-    method, session = innermost(strategy), None
-    try:
-        session = Session(link, header, first, method, study.chooses)
-        require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
-        return session, *_run_jobs(session, strategy, study)
-    except (InputError, RunError) as failure:
-        if session is None or not _has_read_a_result(session, method):
-            have_forgotten(link, header, first, failure)
-        raise
-
-
-def _has_read_a_result(session: Session, method: Any) -> bool:
-    """Of a scoring, or of a method that does not list its replies, it cannot be told."""
-    replies = set(method.replies())
-    return isinstance(method, Evaluator) or not replies or not replies.isdisjoint(session.heard)
 
 
 def first_header(study: Study, proposal: Proposal) -> Header:

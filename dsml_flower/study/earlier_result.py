@@ -1,6 +1,7 @@
 """⟦cohort⟧ at the coordinator: reading the earlier result, and holding the study to its sites and its rows."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from os import PathLike
 from os.path import expanduser
@@ -21,10 +22,14 @@ from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import sites_named
 
 _REPORTS = ("report.json", "table1.json", "validation.json")
+_COHORT_ID = re.compile("[a-z]{12}")
 
 
 def earlier_rows(result: Any, folder: Path = Path()) -> EarlierRows:
-    """`result` is a result's folder or report.json, starting from `folder`; or what a study in Python returned."""
+    """`result` is a result's folder or report.json, starting from `folder`; or what a study in Python returned.
+
+    A study that was stopped has no folder, and goes by the ID that a refusal gives for it.
+    """
     if isinstance(result, EarlierRows):
         return result
     if not isinstance(result, str | PathLike):
@@ -32,6 +37,8 @@ def earlier_rows(result: Any, folder: Path = Path()) -> EarlierRows:
             raise InputError("⟦cohort⟧ takes an earlier result, or the folder that it was saved in.")
         return _from_report(result.report, "", "The earlier result")
     given = folder / expanduser(result)
+    if isinstance(result, str) and _COHORT_ID.fullmatch(result) and not given.exists():
+        return EarlierRows(id=result, by_id_alone=True)
     path = next((given / name for name in _REPORTS if (given / name).is_file()), given)
     try:
         return _from_report(json.loads(path.read_bytes()), path.resolve().parent.name, str(path))

@@ -62,7 +62,7 @@ from dsml_flower.study.census import (
     sites_to_count,
     with_a_row,
 )
-from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, with_remembering
+from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, states_of_memories, with_remembering
 from dsml_flower.study.earlier_result import columns_with_gaps, require_no_gaps
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.idle_sites import is_idle, no_site_has_rows, require_same_condition
@@ -336,7 +336,8 @@ class Session:
         sites = self.sites()
         jobs: dict[str, Callable[[Federation], Any]] = {  # each asks one `CensusRequest`
             "overlaps": partial(count_overlaps, plan_overlaps(self.first, sites, method, self.policy), self.first),
-            "patients": count_patients,  # after those, so that a site places its rows in its memory only once
+            # After those, so that a site places its rows in its memory only once.
+            "patients": partial(count_patients, states=states_of_memories(self.first)),
         }
         if LOW_LEVERAGE.applies(self.policy) and self._known is None and not self.header.options.describing:
             self._leverage = LeverageCheck(method, self.header.split, self._chooses, self.policy)

@@ -34,6 +34,11 @@ def find_cohort(
     assert cohort is not None
     if cohort.id and identities is not None and settings.recall is not None:
         return CohortRows(np.flatnonzero(_remembered(cohort.id, sheet, identities, settings)), read)
+    if cohort.by_id_alone:
+        raise InputError(
+            f"⟦cohort={cohort.id}⟧ is no result's folder, and only a memory of earlier studies knows a cohort by its "
+            "ID. In a rehearsal, give the same ⟦policy⟧ and ⟦audit⟧ as then."
+        )
     positions = sheet.positions
     for choice in cohort.choices:
         options = options_of(choice, sheet.options, guard)

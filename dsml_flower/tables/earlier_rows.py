@@ -14,6 +14,7 @@ class EarlierRows:
     id: str = ""  # by which the sites remember them, if they do
     # Otherwise they are chosen again: by the `ColumnOptions` of the earlier study, after those of its own cohort.
     choices: tuple[dict[str, Any], ...] = field(default=(), hash=False)
+    by_id_alone: bool = False  # the study gave no result, so there is nothing but the sites' memories to go by
     # The rest is for the coordinator alone.
     name: str = ""  # of the result's folder
     sites: tuple[str, ...] = ()
@@ -21,7 +22,7 @@ class EarlierRows:
     rows: int = 0
 
     def for_sites(self) -> "EarlierRows":
-        return EarlierRows(id=self.id, choices=self.choices)
+        return EarlierRows(id=self.id, choices=self.choices, by_id_alone=self.by_id_alone)
 
     def to_settings(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items() if value}

@@ -175,15 +175,6 @@ def test_visits_count_as_their_patient(tmp_path):
     assert report["rows_flow"]["analysed"] == 715
 
 
-def test_a_model_that_a_rule_stopped_can_be_mended(series):
-    series.frame.loc[20, "bmi"] = np.nan
-    with pytest.raises(RunError, match="max-leverage"):
-        series.fit("cd4 ~ age + hiv + art + bmi")
-    with pytest.raises(RunError, match="max-leverage"):
-        series.fit("cd4 ~ age", recode=["age:97=1000000"])
-    assert series.fit("cd4 ~ age + art").report["rows_flow"]["analysed"] == 360
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("clear_first", [False, True])
 def test_a_series_may_mix_masked_and_clear_studies(series, clear_first):
@@ -238,7 +229,7 @@ def test_a_rehearsal_on_ray_remembers(series):
 
 
 @pytest.mark.slow
-def test_in_a_consortium_a_stopped_model_is_forgotten_and_a_near_one_waits(tmp_path):
+def test_in_a_consortium_a_stopped_model_is_mended_and_a_near_one_waits(tmp_path):
     frame = clinic()
     frame.loc[20, "bmi"] = np.nan
     tables = {name: rows.drop(columns="site") for name, rows in frame.groupby("site")}
@@ -247,8 +238,8 @@ def test_in_a_consortium_a_stopped_model_is_forgotten_and_a_near_one_waits(tmp_p
         members.fit(*model, "cd4 ~ age + hiv + art + bmi")
         members.approve()
         assert "max-leverage" in members.fit(*model, "cd4 ~ age + hiv + art + bmi").err
-        assert members.fit(*model, "cd4 ~ age + hiv").status == 0
-        assert "waiting for approval" in members.fit(*model, "cd4 ~ age + hiv + bmi").err
-        members.approve()
         assert members.fit(*model, "cd4 ~ age + hiv + bmi").status == 0
-        assert members.fit(*model, "cd4 ~ age + bmi").status == 0  # the same rows, and no further column
+        assert "waiting for approval" in members.fit(*model, "cd4 ~ age + hiv").err
+        members.approve()
+        assert members.fit(*model, "cd4 ~ age + hiv").status == 0
+        assert members.fit(*model, "cd4 ~ age").status == 0  # the same rows, and no further column

@@ -159,7 +159,7 @@ def test_no_total_is_taken_again_without_a_site(trip, tmp_path):
     with pytest.raises(RunError, match=r"(?s)'leeds'.*the difference of two totals"):
         study_on(SITES, OneShotSGD(), **settings)
     lines = (tmp_path / "bern" / "audit.jsonl").read_text().splitlines()
-    assert sum("cohorts.Forget" not in line for line in lines) == trip
+    assert len(lines) == trip
 
 
 def test_a_site_masks_only_with_the_keys_that_it_lists_and_needs_a_folder(tmp_path):
