@@ -7,6 +7,7 @@ import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.wording.errors import RunError
 
 Key = TypeVar("Key")
 
@@ -21,6 +22,10 @@ class NoSmallCounts(Limit[np.ndarray]):
         if not is_few(evidence, policy.min_group_rows).any():
             return None
         return self.refusal(policy, "a mean or a count stands for fewer rows. Ask the operator.")
+
+    def require_of_total(self, evidence: np.ndarray, policy: Policy) -> None:
+        if not self.allows(evidence, policy):
+            raise RunError(f"A count over all sites is below their {policy.stated(self.setting)}.")
 
 
 def is_few(counts: np.ndarray, min_group_rows: int) -> np.ndarray:

@@ -28,7 +28,9 @@ class Headcount(Sums, name="census.Headcount"):
     part_rows: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
     part_patients: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
     groups: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
-    objecting_sites: Annotated[np.ndarray, Discloses("counts", "how many sites will not tell their own number of rows")]
+    objecting_sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites will not tell their own number of rows", of_sites=True)
+    ]
 
 
 class CountPatients(CensusRequest[Headcount], name="census.CountPatients"):

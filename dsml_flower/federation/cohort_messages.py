@@ -9,8 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from dsml_flower.disclosure.cohort_sets import Detail, divisions_of, summed_features
 from dsml_flower.federation.census_messages import CensusRequest
 from dsml_flower.federation.declarations import Discloses
-from dsml_flower.federation.messages import Reply, Request
-from dsml_flower.federation.total_messages import Counted
+from dsml_flower.federation.messages import Reply, Request, Sums
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.splitting import Split
 
@@ -59,7 +58,7 @@ class OverlapPlan:
         }
 
 
-class Overlaps(Counted, name="cohorts.Overlaps"):
+class Overlaps(Sums, name="cohorts.Overlaps"):
     """A line for each set whose means the study shows. The checksums go on to each group, and each summed column."""
 
     overlaps: Annotated[

@@ -17,12 +17,12 @@ MASKABLE = ("counts", "moments", "gradients", "hessians")
 class Discloses:
     """Goes in a field's annotation, as in `Annotated[np.ndarray, Discloses("gradients", "a gradient")]`.
 
-    per_patient: a Hessian that has one term for each patient, and not for each row.
+    of_sites: counts to which a site adds 1 for yes or 0 for no. Anything more is judged as a count of patients.
     """
 
     kind: Kind
     what: str
-    per_patient: bool = False
+    of_sites: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):

@@ -11,7 +11,9 @@ from dsml_flower.tables.schema import Schema
 
 
 class SitesWithGaps(Sums, name="gaps.SitesWithGaps"):
-    sites: Annotated[np.ndarray, Discloses("counts", "how many sites lack a value of each column within a cohort")]
+    sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites lack a value of each column within a cohort", of_sites=True)
+    ]
 
 
 class FindGaps(CensusRequest[SitesWithGaps], name="gaps.FindGaps"):

@@ -12,14 +12,15 @@ from dsml_flower.disclosure.leverage import judged_columns, possible_causes
 from dsml_flower.federation.census_messages import CensusRequest
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import ANY, Body, Sums, SumsRequest
-from dsml_flower.federation.total_messages import Counted
 from dsml_flower.tables.schema import Schema
 
 HeldBack = tuple[NonNegativeInt, ...]  # the parts of the split that one fit does not train on
 
 
-class Doubts(Counted):
-    sites: Annotated[np.ndarray, Discloses("counts", "how many sites may hold a patient who carries a term")]
+class Doubts(Sums):
+    sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites may hold a patient who carries a term", of_sites=True)
+    ]
     apart: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
     sizes: Annotated[np.ndarray, Discloses("moments", "the rough size of each numeric column")]
 
@@ -62,8 +63,8 @@ class SumProducts(OfFits, SumsRequest[Products], name="leverage.SumProducts"):
         return {"products": (len(self.fits) + self.adjustment, schema.design.width + 1, schema.design.width + 1)}
 
 
-class Objections(Counted):
-    sites: Annotated[np.ndarray, Discloses("counts", "how many sites hold a patient who carries a term")]
+class Objections(Sums):
+    sites: Annotated[np.ndarray, Discloses("counts", "how many sites hold a patient who carries a term", of_sites=True)]
 
 
 class Verdict(SumsRequest[Objections]):

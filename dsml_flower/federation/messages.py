@@ -103,14 +103,21 @@ class Reply(Body):
 
     may_be_withheld: ClassVar[bool] = False  # a site that is too small for it sends it empty, and stays in the study
 
-    def disclosed(self) -> Iterator[tuple[Discloses, np.ndarray]]:
-        """Each array, list of numbers or number in its fields, with that field's declaration."""
-        for name, declared in declarations(type(self)).items():
-            yield from ((one, array) for array in _numbers_in(getattr(self, name)) for one in declared)
 
-    def group_sizes(self) -> np.ndarray:
-        """The rows behind each mean or count."""
-        return np.concatenate([[], *(array.ravel() for one, array in self.disclosed() if one.kind == "counts")])
+def numbers_disclosed(reply: Reply) -> Iterator[tuple[Discloses, np.ndarray]]:
+    """Each array, list of numbers or number in its fields, with that field's declaration."""
+    for name, declared in declarations(type(reply)).items():
+        for numbers in _numbers_in(getattr(reply, name)):
+            yield from ((declaration, numbers) for declaration in declared)
+
+
+def patient_counts(reply: Reply, sites: int = 1) -> np.ndarray:
+    """Every count in a reply, or in a total over so many `sites`. It is no method, so that no reply can override it."""
+    found = [np.empty(0)]
+    for declared, numbers in numbers_disclosed(reply):
+        if declared.kind == "counts" and not (declared.of_sites and np.all(numbers <= sites)):
+            found.append(numbers.ravel())
+    return np.concatenate(found)
 
 
 def _numbers_in(value: Any) -> Iterator[np.ndarray]:

@@ -9,8 +9,7 @@ from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from dsml_flower.disclosure.dominance import MAGNITUDES, quantities_of
 from dsml_flower.federation.declarations import Discloses
-from dsml_flower.federation.messages import Body, Reply, Request, SumsRequest
-from dsml_flower.federation.total_messages import Counted
+from dsml_flower.federation.messages import Body, Reply, Request, Sums, SumsRequest
 from dsml_flower.models.tally import WITHHELD, Tally
 from dsml_flower.report.contents import Measure, VerdictWords
 from dsml_flower.serialisation.arrays import Arrays, checked, digest_of
@@ -20,7 +19,7 @@ from dsml_flower.tables.schema import Schema
 
 _Effect = Annotated[FiniteFloat, Field(ge=1), Discloses("results", "how alike a patient's rows score")]
 _Number = FiniteFloat | None
-_WITHHOLDING_SITES = Discloses("counts", "how many sites withhold a figure")
+_WITHHOLDING_SITES = Discloses("counts", "how many sites withhold a figure", of_sites=True)
 _UNSURE = Discloses("counts", "a bound on the rows that rounding hides")
 
 Among = Literal["all", "large", "small"]  # a large site may give figures of its own
@@ -117,7 +116,7 @@ class Evaluate(Scoring, Request[Evaluation], name="study.Evaluate"):
             raise ValueError("its counts do not add up")
 
 
-class ScoreTotals(Counted):
+class ScoreTotals(Sums):
     overall: Annotated[np.ndarray, Discloses("counts", "the held-back rows that each model gets right")]
     by_class: Annotated[np.ndarray, Discloses("counts", "those by class")]
     confusion: Annotated[np.ndarray, Discloses("counts", "what each class is taken for")]
@@ -126,7 +125,7 @@ class ScoreTotals(Counted):
     confusion_patients: Annotated[np.ndarray, Discloses("counts", "the patients behind those rows")]
     bin_patients: Annotated[np.ndarray, Discloses("counts", "the patients behind those rows")]
     unsure: Annotated[np.ndarray, _UNSURE]
-    merging_sites: Annotated[np.ndarray, Discloses("counts", "how many sites merged their scores first")]
+    merging_sites: Annotated[np.ndarray, Discloses("counts", "how many sites merged their scores first", of_sites=True)]
     withholding_sites: Annotated[np.ndarray, _WITHHOLDING_SITES]  # for each class
     sums: Annotated[
         np.ndarray,
@@ -167,7 +166,7 @@ class SumScores(Scoring, SumsRequest[ScoreTotals], name="totals.SumScores"):
         }
 
 
-class SigmoidSums(Counted):
+class SigmoidSums(Sums):
     sums: Annotated[np.ndarray, Discloses("moments", "sums that fit a logistic curve to the scores")]
     counts: Annotated[np.ndarray, Discloses("counts", "the rows of each class")]
 
@@ -183,7 +182,7 @@ class SumSigmoids(Scoring, SumsRequest[SigmoidSums], name="scores.SumSigmoids"):
         return {"sums": (len(self.lines), 6), "counts": (schema.outcome.count,)}
 
 
-class ErrorSums(Counted):
+class ErrorSums(Sums):
     sums: Annotated[
         np.ndarray, Discloses("moments", "sums of the model's errors, or of the pairs that it ranks rightly")
     ]
@@ -216,7 +215,7 @@ class Judge(Scoring, Request[OwnFigures], name="scores.Judge"):
     beside_small_sites: bool = False  # those are in the total, so its figures less these must not give theirs exactly
 
 
-class SmallSites(Counted):
+class SmallSites(Sums):
     sites: Annotated[np.ndarray, _WITHHOLDING_SITES]
     patients: Annotated[np.ndarray, Discloses("counts", "the patients at those sites, and their outcomes")]
     magnitudes: Annotated[np.ndarray, Discloses("counts", "the patients whose scores stand out by each power of two")]

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.federation import wire
 from dsml_flower.federation.census_messages import OwnSize
 from dsml_flower.federation.declarations import summed_fields
 from dsml_flower.federation.masking import require_masked, unmasked_total
-from dsml_flower.federation.messages import Answer, Header, Reply, Request, Sums, SumsRequest, Total
+from dsml_flower.federation.messages import Answer, Header, Reply, Request, Sums, SumsRequest, Total, patient_counts
 from dsml_flower.federation.roster import SitesFailed, unusable
 from dsml_flower.federation.shared_trips import Exchange, Trip, run_together
 from dsml_flower.tables.names import in_natural_order
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.wording.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,18 +90,24 @@ class Federation:
 
     def total(self, request: SumsRequest[Total], weighted: bool = False) -> Total:
         """One trip, whose replies are added field by field; if `weighted`, each times its site's rows."""
-        return self.total_and_own(request, weighted)[0]
+        total, _ = self.total_and_own(request, weighted)
+        if self.totals is not None:
+            counts = patient_counts(total, len(self.names) + len(self.idle))
+            NO_SMALL_COUNTS.require_of_total(counts, self.totals.policy)
+        return total
+
+    def evidence(self, request: SumsRequest[Total]) -> Total:
+        """A total whose counts can be small, since it is for a rule to judge. No report may show it as it is."""
+        return self.total_and_own(request)[0]
 
     def total_and_own(self, request: SumsRequest[Total], weighted: bool = False) -> tuple[Total, dict[str, Total]]:
-        """The total, and the replies for the sake of their fields that are no sums."""
+        """The `evidence`, and the replies for the sake of their fields that are no sums."""
         masked, shapes = bool(self.header.peers), request.shapes(self.schema)
         asked = [*self.names, *self.idle] if masked else self.names
         replies = self._trip(dict.fromkeys(asked, request), replace(self.header, weighted=weighted and masked))
         total = added(replies.values(), weighted, shapes if masked else None)
         if self.header.census is not None:  # the sites do not tell their own rows
             total = replace(total, rows=self.rows)
-        if self.totals and np.any(((sizes := total.group_sizes()) > 0) & (sizes < self.totals.least)):
-            raise RunError(f"A count over all sites is below their min-group-rows = {self.totals.least}.")
         return total, {site: replies[site] for site in self.names}
 
     def under(self, schema: Schema, exchange: Exchange | None = None) -> "Federation":

@@ -15,13 +15,7 @@ from dsml_flower.tables.support import term_lines
 from dsml_flower.tables.table import LEFT_OUT
 
 
-class Counted(Sums):
-    def group_sizes(self) -> np.ndarray:
-        """The handlers apply a site's own rules, and the server those on the total."""
-        return np.empty(0)
-
-
-class ColumnTotals(Counted):
+class ColumnTotals(Sums):
     """The first axis is all rows, and then each fold's training rows; `varying` goes on to their held-back rows.
 
     A site adds no more than is `enough` to a count of patients, but for the levels of all rows.
@@ -34,10 +28,14 @@ class ColumnTotals(Counted):
         np.ndarray, Discloses("counts", "the rows of each level, and those off a number's commonest value")
     ]
     varying: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
-    holders: Annotated[np.ndarray, Discloses("counts", "how many sites hold each level")]
-    sparse_sites: Annotated[np.ndarray, Discloses("counts", "how many sites have few values of a number, all alike")]
+    holders: Annotated[np.ndarray, Discloses("counts", "how many sites hold each level", of_sites=True)]
+    sparse_sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites have few values of a number, all alike", of_sites=True)
+    ]
     left_out: Annotated[np.ndarray, Discloses("counts", "the rows that were left out")]
-    sites_withholding: Annotated[np.ndarray, Discloses("counts", "how many sites withheld a small number of those")]
+    sites_withholding: Annotated[
+        np.ndarray, Discloses("counts", "how many sites withheld a small number of those", of_sites=True)
+    ]
     condition: Annotated[np.ndarray, Discloses("moments", "the rough size of each measurement that chooses rows")]
 
 
@@ -69,13 +67,13 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
         }
 
 
-class TermTotals(Counted):
+class TermTotals(Sums):
     """The first axis is as that of `ColumnTotals.varying`."""
 
     behind: Annotated[
         np.ndarray, Discloses("counts", "the rows in each cell of an interaction and stretch of a spline")
     ]
-    holders: Annotated[np.ndarray, Discloses("counts", "how many sites have any")]
+    holders: Annotated[np.ndarray, Discloses("counts", "how many sites have any", of_sites=True)]
 
 
 class CountTerms(SumsRequest[TermTotals], name="totals.CountTerms"):
@@ -109,7 +107,7 @@ class NameThinLines(Request[ThinLines], name="totals.NameThinLines"):
             raise ValueError("it names a line that the model does not have")
 
 
-class Unlikeness(Counted):
+class Unlikeness(Sums):
     excess: Annotated[np.ndarray, Discloses("moments", "how far the sites' mixes of classes differ")]
     unlike: Annotated[tuple[str, ...], Discloses("names", "the columns in which it seems to have another unit")]
     size: Annotated[OwnSize | None, Discloses("names", "its numbers of rows and patients, if no site is too small")] = (
@@ -132,8 +130,8 @@ class Compare(SumsRequest[Unlikeness], name="totals.Compare"):
         return {"excess": (1,)}
 
 
-class ClassWeights(Counted):
-    copies: Annotated[np.ndarray, Discloses("counts", "the sum of each class's weights")]
+class ClassWeights(Sums):
+    copies: Annotated[np.ndarray, Discloses("moments", "the sum of each class's weights")]
 
 
 class SumWeights(SumsRequest[ClassWeights], name="totals.SumWeights"):

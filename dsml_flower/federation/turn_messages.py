@@ -6,8 +6,7 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from dsml_flower.federation.declarations import Discloses
-from dsml_flower.federation.messages import Reply, Request, SumsRequest
-from dsml_flower.federation.total_messages import Counted
+from dsml_flower.federation.messages import Reply, Request, Sums, SumsRequest
 from dsml_flower.tables.lines import column_lines
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.support import term_lines
@@ -30,7 +29,7 @@ class OfferTurn(Request[Turn], name="turns.OfferTurn"):
             raise ValueError("it offers to be left out, and has no rows")
 
 
-class Rest(Counted, name="turns.Rest"):
+class Rest(Sums, name="turns.Rest"):
     part_rows: Annotated[np.ndarray, Discloses("counts", "the rows and patients of the sites that are never left out")]
     part_patients: Annotated[
         np.ndarray, Discloses("counts", "the rows and patients of the sites that are never left out")

@@ -11,8 +11,8 @@ from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.federation.declarations import MASKABLE, Kind, declarations, kinds_of, summed_fields
-from dsml_flower.federation.messages import Reply, Sums
-from dsml_flower.federation.score_messages import Evaluation
+from dsml_flower.federation.messages import Reply, Sums, numbers_disclosed, patient_counts
+from dsml_flower.federation.score_messages import Evaluation, ScoreTotals
 from dsml_flower.federation.study_messages import Introduction
 from dsml_flower.federation.total_messages import ColumnTotals
 from dsml_flower.site.admission import sizes_in_total
@@ -23,7 +23,7 @@ from dsml_flower.site.site import Rows
 
 def release(reply: Reply, rows: Rows) -> np.ndarray:
     """Raise unless the reply may leave. Return the positions of the table's rows that it holds."""
-    policy = rows.site.held_back_policy if isinstance(reply, Evaluation) else rows.site.policy
+    policy = rows.site.held_back_policy if isinstance(reply, Evaluation | ScoreTotals) else rows.site.policy
     is_masked = bool(rows.header.peers) and isinstance(reply, Sums)
     for_the_total = rows.on_totals and is_masked
     declares_rows = "rows" in kinds_of(type(reply))
@@ -35,7 +35,7 @@ def release(reply: Reply, rows: Rows) -> np.ndarray:
     if in_the_clear & {"results", "rows"}:
         ENOUGH_PATIENTS.require(rows.sizes, policy)
     if not for_the_total:
-        NO_SMALL_COUNTS.require(reply.group_sizes(), policy)
+        NO_SMALL_COUNTS.require(patient_counts(reply), policy)
     _require_safe_hessians(reply, rows, policy, for_the_total)
     if not rows.on_totals:
         require_no_patient_stands_out(kinds_of(type(reply)), rows)
@@ -68,7 +68,7 @@ def _holds_clear_sums(reply: Reply, in_the_clear: set[Kind]) -> bool:
 
 
 def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_total: bool) -> None:
-    for declared, matrix in reply.disclosed():
+    for declared, matrix in numbers_disclosed(reply):
         if declared.kind != "hessians":
             continue
         is_square = matrix.ndim == 2 and len(matrix) == matrix.shape[1]

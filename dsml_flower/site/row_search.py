@@ -10,7 +10,7 @@ import numpy as np
 
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.federation.declarations import kinds_of
-from dsml_flower.federation.messages import Reply, Sums
+from dsml_flower.federation.messages import Reply, Sums, numbers_disclosed
 from dsml_flower.site.site import Rows
 from dsml_flower.trainers.row_keys import found_among
 
@@ -24,7 +24,7 @@ def rows_in(reply: Reply, rows: Rows) -> np.ndarray:
     found, width = np.zeros(len(rows.y), bool), rows.design.width
     if not width:
         return found
-    kinds, arrays = kinds_of(type(reply)), list(reply.disclosed())
+    kinds, arrays = kinds_of(type(reply)), list(numbers_disclosed(reply))
     if rows.on_totals and isinstance(reply, Sums):
         # The line of a level that one patient has here is that row. The total, whose lines are counted, hides it.
         arrays = [(declared, array) for declared, array in arrays if declared.kind != "hessians"]

@@ -37,7 +37,7 @@ def require_some_names(summaries: Mapping[str, Summary], policy: Policy) -> None
 
 
 def count_patients(sites: Federation, states: dict[str, str]) -> Counted:
-    total = sites.total(CountPatients(parts=sites.header.split.part_count, states=states))
+    total = sites.evidence(CountPatients(parts=sites.header.split.part_count, states=states))
     census = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients)))
     return Counted(census, int(total.groups[0]), int(total.objecting_sites[0]))
 

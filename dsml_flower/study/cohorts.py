@@ -87,7 +87,7 @@ def count_overlaps(plan: OverlapPlan | None, first: Mapping[str, Introduction], 
     """A job of the census. It gives the request that takes the total back to the sites."""
     if plan is None:
         return None
-    total = sites.total(CountOverlaps(plan=plan))
+    total = sites.evidence(CountOverlaps(plan=plan))
     return Remember(
         plan=plan,
         overlaps=total.overlaps.astype(np.int64),

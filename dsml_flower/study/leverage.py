@@ -79,7 +79,7 @@ class LeverageCheck:
         if model.design.width > 2 * MAX_PARAMETERS:  # a draft has more columns than the model
             return
         least = self.policy.min_group_rows
-        total = sites.under(model).total(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=least))
+        total = sites.under(model).evidence(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=least))
         *in_doubt, contributing, exposed = total.sites
         self._in_doubt = tuple(fit for fit, count in zip(self._fits, in_doubt, strict=True) if count or lacks_knots)
         # A thin column's line of products is a few patients' rows, so it waits for the rule on rare values.

@@ -82,7 +82,7 @@ def pool(
     # A site that went into the moments of all rows and not into the folds' would stand out by difference.
     safe = ({column_key(one.name) for one in features} if least == 1 else enough).intersection(*map(steady, wary))
     by_fold = tuple(column_key(feature.name) in safe for feature in features)
-    total = sites.total(
+    total = sites.evidence(
         SumColumns(folds=len(folds), by_fold=by_fold, classes_by_fold=whole, within_sites=within, enough=least)
     )
     schema, lines = sites.schema, column_lines(sites.schema)
@@ -259,7 +259,7 @@ def count_terms(sites: Federation, method: Method, pool: Pool) -> None:
     lines, policy = term_lines(schema.design), pool.totals.policy
     if not (lines and _sums_by_column(method)):
         return
-    total = sites.under(schema).total(CountTerms(folds=len(sites.header.split.folds), enough=policy.min_group_rows))
+    total = sites.under(schema).evidence(CountTerms(folds=len(sites.header.split.folds), enough=policy.min_group_rows))
     support = Support(schema, lines, total.behind, is_total=True)
     pool.thin.lines.update(judge_total(support, policy, sites, pool.totals.class_rows[None]))
     pool.few_hold.extend(line.name for line in support.where((total.holders > 0) & (total.holders < FEW_HOLDERS)))

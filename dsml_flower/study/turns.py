@@ -50,7 +50,7 @@ def _is_enough(
     rest: Federation, agreed: Schema, new_check: Callable[[], LeverageCheck], has_hessians: bool, policy: Policy
 ) -> bool:
     split = rest.header.split
-    total = rest.total(CountTheRest(parts=split.part_count, folds=len(split.folds)))
+    total = rest.evidence(CountTheRest(parts=split.part_count, folds=len(split.folds)))
     sizes = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients))).sizes(split)
     support = Support(rest.schema, [*column_lines(rest.schema), *term_lines(rest.design)], total.behind)
     if not NO_SITE_BY_DIFFERENCE.hides_the_rest(sizes, support, int(total.at_tiny_sites[0]), has_hessians, policy):

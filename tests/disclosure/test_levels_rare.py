@@ -9,6 +9,7 @@ from statsmodels.duration.hazard_regression import PHReg
 
 from dsml_flower import describe, load_model, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.site import release
 from dsml_flower.strategies import OneShotSGD, Regression
 from dsml_flower.wording.errors import InputError, RunError
@@ -180,7 +181,7 @@ def fold_matrices(monkeypatch):
     seen, usual = {}, release._require_safe_hessians
 
     def watch(reply, rows, *others):
-        if rows.header.fold is not None and any(declared.kind == "hessians" for declared, _ in reply.disclosed()):
+        if rows.header.fold is not None and "hessians" in kinds_of(type(reply)):
             matrix = rows.design.encode(rows.table)[0]
             seen.setdefault(rows.header.fold, {})[rows.site.name] = [matrix[rows.parts == k] for k in rows.split.folds]
         return usual(reply, rows, *others)

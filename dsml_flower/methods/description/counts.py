@@ -32,14 +32,14 @@ class Counts:
             raise InputError(f"⟦by⟧ makes {len(self.groups) - 1:,} groups, and the limit is {MAX_GROUPS}.")
 
         groups = groups_for_rules(self.schema)
-        total = sites.total(CountCells())
+        total = sites.evidence(CountCells())
         self.sites_have_own_rules = bool(total.own_rules[0])
         self.gaps_join = None
         if not self.sites_have_own_rules:
             group_sizes = Cells(total.counts[0], total.patients[0])
             self.gaps_join = NO_SMALL_CELLS.group_for_few_gaps(group_sizes, groups, self.policy)
         if self.gaps_join is not None:
-            total = sites.total(CountCells(gaps_join=self.gaps_join))
+            total = sites.evidence(CountCells(gaps_join=self.gaps_join))
             self.groups[self.gaps_join] += f" or {self.groups[-1]}"
 
         self.rows, self.patients = total.counts[0], total.patients[0]

@@ -73,7 +73,7 @@ class Numbers:
             rest = np.where(hidden[:, -1], 0, shown[..., -1] - shown[..., :-1].sum(axis=-1))
             spreads = _spreads(np.concatenate([shown, rest[..., None]], axis=-1))
             request = FindOutliers(hidden=hidden.astype(int), spreads=spreads, gaps_join=self._counts.gaps_join)
-            total = self._sites.total(request)
+            total = self._sites.evidence(request)
             outlying = Outlying(total.dominant, total.far_patients, total.scatter)
             dominated = NO_DOMINATED_MEAN.is_dominated(outlying, self._counts.policy)
             columns = zip(hidden, dominated, self._rows, strict=True)

@@ -6,18 +6,17 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from dsml_flower.federation.declarations import Discloses
-from dsml_flower.federation.messages import SumsRequest
-from dsml_flower.federation.total_messages import Counted
+from dsml_flower.federation.messages import Sums, SumsRequest
 from dsml_flower.methods.description.layout import described, groups_of, lines_of, numbers_of
 from dsml_flower.tables.schema import Schema
 
 DOUBLINGS = 24  # of the number of one patient's rows
-_WITHHELD = Discloses("counts", "how many sites withhold a figure")
+_WITHHELD = Discloses("counts", "how many sites withhold a figure", of_sites=True)
 _ROWS = Discloses("counts", "the rows of each level in each group")
-_OUTLIERS = Discloses("counts", "how many sites have an outlier in a numeric column")
+_OUTLIERS = Discloses("counts", "how many sites have an outlier in a numeric column", of_sites=True)
 
 
-class CellCounts(Counted):
+class CellCounts(Sums):
     """The first line is the groups' sizes, and then come each column's. A site that withholds a count gives a range."""
 
     counts: Annotated[np.ndarray, _ROWS]  # the lower end of a range
@@ -26,9 +25,13 @@ class CellCounts(Counted):
     apart: Annotated[np.ndarray, Discloses("counts", "those off a number's one or two commonest values")]
     withheld: Annotated[np.ndarray, _WITHHELD]
     patients_withheld: Annotated[np.ndarray, _WITHHELD]  # the groups' numbers of patients
-    naming_sites: Annotated[np.ndarray, Discloses("counts", "how many sites could name each declared level")]
+    naming_sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites could name each declared level", of_sites=True)
+    ]
     own_rules: Annotated[np.ndarray, _WITHHELD]  # the sites that would
-    repeats: Annotated[np.ndarray, Discloses("counts", "how many sites have a patient with over 1, 2, 4... rows")]
+    repeats: Annotated[
+        np.ndarray, Discloses("counts", "how many sites have a patient with over 1, 2, 4... rows", of_sites=True)
+    ]
 
 
 class CountCells(SumsRequest[CellCounts], name="describe.CountCells"):
@@ -50,7 +53,7 @@ class CountCells(SumsRequest[CellCounts], name="describe.CountCells"):
         }
 
 
-class Moments(Counted):
+class Moments(Sums):
     sums: Annotated[np.ndarray, Discloses("moments", "each numeric column's mean and variance in each group")]
     withheld: Annotated[np.ndarray, _WITHHELD]
     in_doubt: Annotated[np.ndarray, _OUTLIERS]  # among their own rows, in any column
@@ -67,12 +70,12 @@ class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
         return {"sums": (3, *self.wanted.shape), "withheld": self.wanted.shape, "in_doubt": (1,)}
 
 
-class Outliers(Counted):
+class Outliers(Sums):
     """The fields are those of `Outlying`."""
 
     dominant: Annotated[np.ndarray, _OUTLIERS]
     far_patients: Annotated[np.ndarray, Discloses("counts", "the patients who lie far out in it")]
-    scatter: Annotated[np.ndarray, Discloses("counts", "how many sites have other values that differ")]
+    scatter: Annotated[np.ndarray, Discloses("counts", "how many sites have other values that differ", of_sites=True)]
 
 
 class FindOutliers(SumsRequest[Outliers], name="describe.FindOutliers"):
@@ -95,7 +98,7 @@ class Series(NamedTuple):
     group: NonNegativeInt | None = None
 
 
-class Bins(Counted):
+class Bins(Sums):
     counts: Annotated[np.ndarray, Discloses("counts", "a number's values in each of some ranges, for its quantiles")]
     withheld: Annotated[np.ndarray, _WITHHELD]
 
@@ -114,7 +117,7 @@ class CountBins(SumsRequest[Bins], name="describe.CountBins"):
         return {"counts": (len(self.edges) + len(self.series),), "withheld": (len(self.series),)}
 
 
-class TimeCounts(Counted):
+class TimeCounts(Sums):
     """Here the first axis is the groups that were asked for."""
 
     events: Annotated[np.ndarray, Discloses("counts", "each group's events between round times")]

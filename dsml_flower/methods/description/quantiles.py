@@ -44,7 +44,9 @@ def bin_counts(
         return []
     series, edges_of_each = zip(*edges, strict=True)
     sizes = tuple(map(len, edges_of_each))
-    total = sites.total(CountBins(series=series, sizes=sizes, edges=np.concatenate(edges_of_each), gaps_join=gaps_join))
+    total = sites.evidence(
+        CountBins(series=series, sizes=sizes, edges=np.concatenate(edges_of_each), gaps_join=gaps_join)
+    )
     return np.split(total.counts, np.cumsum([size + 1 for size in sizes])[:-1])
 
 

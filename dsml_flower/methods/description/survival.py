@@ -96,7 +96,7 @@ class Curves:
             censored_edges=self._grid.censored_edges,
             gaps_join=self._counts.gaps_join,
         )
-        total = sites.total(request)
+        total = sites.evidence(request)
         return {
             group: Times(total.events[place], total.censored[place])
             for place, group in enumerate(groups)

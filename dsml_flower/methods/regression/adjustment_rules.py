@@ -58,7 +58,7 @@ def pose_if_allowed(
 
 
 def _thin(sites: Federation, settings: FitSettings, totals: Totals) -> Thin:
-    total = sites.total(CountWithinSites(enough=totals.least))
+    total = sites.evidence(CountWithinSites(enough=totals.least))
     counts = PatientsApart(total.columns, total.outcomes, *map(int, total.sites))
     references = Terms(sites.schema, True, settings.reference).bases
     return NO_THIN_LINES.left_out(counts, sites.schema, references, totals.policy, totals.sites_needed)

@@ -8,7 +8,6 @@ from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import ANY, Body, Reply, Request, Sums, SumsRequest
-from dsml_flower.federation.total_messages import Counted
 from dsml_flower.methods.regression.terms import Terms, functions_of
 from dsml_flower.serialisation.arrays import checked
 from dsml_flower.tables.design import Positive
@@ -98,9 +97,7 @@ class SummedGradient(Sums):
 class ScoreProducts(Sums):
     score_products: Annotated[
         np.ndarray,
-        Discloses(
-            "hessians", "for robust errors, the summed outer products of each patient's gradient", per_patient=True
-        ),
+        Discloses("hessians", "for robust errors, the summed outer products of each patient's gradient"),
     ]
     concentration: Annotated[np.ndarray, Discloses("gradients", "for robust errors, how many patients a line rests on")]
 
@@ -137,14 +134,14 @@ class OfSlopes(Weighted):
     conditional_up_to: NonNegativeInt = 0
 
 
-class WithinSiteCounts(Counted):
+class WithinSiteCounts(Sums):
     """It comes before every adjustment for site whose rules are for the total, so it declares what that adds."""
 
     columns: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
     outcomes: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
     sites: Annotated[  # those that would add to the sums, and those that are too small to hide in them
         np.ndarray,
-        Discloses("counts", "how many sites can be adjusted for"),
+        Discloses("counts", "how many sites can be adjusted for", of_sites=True),
         Discloses("moments", "how the sites' means differ, from which each one's follow if the sites are few"),
     ]
 
