@@ -7,14 +7,17 @@ import shutil
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import get_args
 
 import pytest
 from support import command, hospitals, patients, write_sites
 
 import dsml_flower
-from dsml_flower import clients, extending, strategies, trainers
+from dsml_flower import clients, disclosure, extending, strategies, trainers
 from dsml_flower.cli import commands
+from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.rules import RULES
 from dsml_flower.federation.declarations import Kind, declarations, kinds_of
 from dsml_flower.federation.messages import Request
 from dsml_flower.flower.strategy import strategy_class
@@ -33,7 +36,7 @@ PAGES = [
         for page in sorted((ROOT / folder).rglob("*.md"))
     ),
 ]
-REFERENCE, PRIVACY = ((ROOT / "docs" / name).read_text() for name in ("reference.md", "privacy.md"))
+REFERENCE, RULES_PAGE = ((ROOT / "docs" / f"{name}.md").read_text() for name in ("reference", "rules"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -88,12 +91,8 @@ def test_every_key_of_a_report_is_in_the_reference(name):
 def table_of_disclosures():
     """Under any settings: an SVM's reply is of one of three types."""
     rows = ["| type | kind | what leaves |", "|---|---|---|"]
-    for module in (
-        "dsml_flower.site.study",
-        "dsml_flower.site.totals",
-        "dsml_flower.site.scoring",
-        *SITE_HALVES.values(),
-    ):
+    handlers.load_all()
+    for module in SITE_HALVES.values():
         import_module(module)
     for name, (request, _) in sorted(handlers._HANDLERS.items(), key=lambda one: (one[0][:5] != "study", one[0])):
         if request.__module__.startswith("dsml_flower."):
@@ -106,11 +105,26 @@ def table_of_disclosures():
     return "\n".join(rows) + "\n"
 
 
-def test_the_privacy_page_has_every_disclosure_and_rule():
-    assert f"\n\n{table_of_disclosures()}\n" in PRIVACY
-    assert [kind for kind in get_args(Kind) if f"\n| `{kind}` |" not in PRIVACY] == []
+def test_the_reference_has_every_disclosure_and_setting_of_a_policy():
+    assert f"\n\n{table_of_disclosures()}\n" in REFERENCE
+    assert [kind for kind in get_args(Kind) if f"\n| `{kind}` |" not in REFERENCE] == []
     for rule in fields(clients.Policy):
-        assert f"| `{rule.name.replace('_', '-')}` | `{json.dumps(rule.default)}` |" in PRIVACY
+        assert f"| `{rule.name.replace('_', '-')}` | `{json.dumps(rule.default)}` |" in REFERENCE
+
+
+def test_every_rule_is_listed_and_explained():
+    for module in iter_modules(disclosure.__path__):
+        import_module(f"dsml_flower.disclosure.{module.name}")
+    defined = {
+        kind for kind in subclasses(Rule) if kind.__module__.startswith("dsml_flower.") and "promise" in vars(kind)
+    }
+    assert {type(rule) for rule in RULES} == defined
+    assert all(kind.__module__.startswith("dsml_flower.disclosure.") for kind in defined)
+    assert [kind.__name__ for kind in defined if f"`{kind.__name__}`" not in RULES_PAGE] == []
+
+
+def subclasses(kind):
+    return [found for child in kind.__subclasses__() for found in (child, *subclasses(child))]
 
 
 @each_page

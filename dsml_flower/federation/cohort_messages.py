@@ -69,7 +69,7 @@ class Overlaps(Sums, name="cohorts.Overlaps"):
     ]
     gathered: Annotated[np.ndarray, Discloses("counts", "those totals of earlier studies that some site has missed")]
     sites_holding_back: Annotated[
-        np.ndarray, Discloses("counts", "how many sites sent no sum for the result of the study before")
+        np.ndarray, Discloses("counts", "how many sites sent no sum for the result of the study before", of_sites=True)
     ]
 
 

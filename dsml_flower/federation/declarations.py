@@ -1,4 +1,4 @@
-"""What each field of a reply discloses. The gate, the audit log, `check` and docs/privacy.md all read this."""
+"""What each field of a reply discloses. The gate, the audit log, `check` and docs/reference.md all read this."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields

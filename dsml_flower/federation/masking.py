@@ -1,7 +1,7 @@
 """Pairwise one-time masking (Bonawitz and others, CCS 2017), without its recovery from drop-outs.
 
 Each pair of sites derives a pad that one adds and the other subtracts, so pads cancel in the total and nowhere else.
-docs/privacy.md gives the scheme, and says whom it trusts.
+docs/security.md gives the scheme, and says whom it trusts.
 """
 
 import hashlib
