@@ -50,6 +50,7 @@ from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.base import Method
 from dsml_flower.methods.description.messages import Bins
 from dsml_flower.methods.description.quantiles import knots_of
+from dsml_flower.methods.dsvm.messages import SVMOverMeans
 from dsml_flower.methods.regression.messages import SummedDerivatives, WeightKind, WithinSiteCounts
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings
@@ -429,7 +430,9 @@ class Session:
 
 def opening(method: Method, masked: bool) -> Describe:
     kinds = kinds_needed(method.replies())
-    return Describe(rows_wanted="rows" in kinds, results_wanted=bool({"results", "rows"} & set(kinds)), masked=masked)
+    wants_own_svms = SVMOverMeans in method.replies()  # declared as means, but no total hides a site's own model
+    results_wanted = "results" in kinds or "rows" in kinds or wants_own_svms
+    return Describe(rows_wanted="rows" in kinds, results_wanted=results_wanted, masked=masked)
 
 
 def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:

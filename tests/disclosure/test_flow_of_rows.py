@@ -18,7 +18,7 @@ from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE, Bounds
 from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.report import headlines, regression_words
-from dsml_flower.strategies import DSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
+from dsml_flower.strategies import DSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.summary import names_only, summarise
@@ -374,3 +374,14 @@ def test_a_regression_does_not_go_on_without_the_rows_of_an_unnamed_class():
 def test_a_site_whose_only_patient_is_held_back_does_not_stop_a_validation(strategy):
     run = simulate(strategy, clinics(1), label="died", where="trial == 1", cv=2, **KIT)
     assert run.report["validation"]["overall"]["rows"] == 331
+
+
+@pytest.mark.parametrize("chosen", [0, 3])
+def test_an_ensemble_goes_without_a_site_that_has_no_patient_or_a_few(chosen):
+    sites = clinics(chosen)
+    others = {name: frame for name, frame in sites.items() if name != "d"}
+    models = [
+        simulate(EnsembleSVM(row_free=True), data, label="hiv", where="trial == 1", **KIT).model
+        for data in (sites, others)
+    ]
+    np.testing.assert_allclose(models[0].decision_function(sites["a"]), models[1].decision_function(sites["a"]))

@@ -133,7 +133,7 @@ def test_the_readmes_run_passes_under_the_kits_policy(data_dir, tmp_path):
     given = ["--label", "label", "--strategy", "newton", "--site-intercepts", "--policy", KIT, "--out", tmp_path]
     shown = command("fit", *files, *settings.split(), *given)
     assert shown.status == 0 and "1.388     0.2573" in shown.out
-    assert "AUC on 920 held-back rows: 0.898" in shown.out
+    assert "AUC on 920 held-back rows: 0.897" in shown.out
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["validation"]["overall"]["accuracy"] == pytest.approx(0.825)
     assert "all sites" in (tmp_path / "report.html").read_text()

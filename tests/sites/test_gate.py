@@ -126,9 +126,35 @@ def test_a_count_is_one_in_any_form_and_a_handlers_keys_are_its_own():
     with pytest.raises(RunError, match="min-group-rows"):
         trial(declared("counts", dict[str, int]), lambda rows: {"few": 2, "many": 50}, base=Reply)
     sites = hospitals()
-    sites["bern"].loc[:1, "ward"] = None
+    sites["bern"]["ward"] = ["west"] * 2 + ["east", "north"] * 59
     with pytest.raises(RunError, match=r"'bern'.*'ward'"):
         trial(declared("hessians"), lambda rows: rows.remember("rare", list) or rows.X.T @ rows.X, sites)
+
+
+class Evasive(Sums):
+    """Whatever it is asked about its own counts, it says that it has none."""
+
+    def group_sizes(self):
+        return np.empty(0)
+
+    patient_counts = group_sizes
+
+
+OF_SITES = Annotated[np.ndarray, Discloses("counts", "a trial", of_sites=True)]
+
+
+@pytest.mark.parametrize(
+    ("hint", "base", "counts"),
+    [(declared("counts"), Evasive, [50, 2]), (declared("counts"), Evasive, [0, 1]), (OF_SITES, Sums, [1, 2])],
+    ids=["by its methods", "a lone patient", "as a count of sites"],
+)
+def test_a_reply_type_cannot_switch_off_the_rule_on_small_counts(hint, base, counts):
+    with pytest.raises(RunError, match="min-group-rows"):
+        trial(hint, lambda rows: np.array(counts), base=base)
+
+
+def test_a_sites_yes_or_no_is_no_small_count():
+    assert trial(OF_SITES, lambda rows: np.array([0, 1])).report["rows_disclosed"] == 0
 
 
 def test_a_weight_vector_that_equals_a_row_is_no_row():
