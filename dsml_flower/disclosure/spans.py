@@ -13,6 +13,8 @@ from scipy.linalg import lapack, solve_triangular
 ROUNDING = 1e-4  # a squared distance below this is none
 _MULTIPLES = (1, 2, 3, 4)  # A + B - C can be twice a set
 _SEARCH_WIDTH = 64
+_MOST_TIMES_LEFT = 2  # the search covers differences in which each patient who is left counts up to so many times
+_MANY_SETS = 256  # from here on, the time to factor their overlaps counts
 
 
 class Combination(NamedTuple):
@@ -51,8 +53,8 @@ class Span:
             beyond -= across.T @ across
         if beyond.diagonal().max() <= ROUNDING:
             return
-        factor, pivots, rank, _ = lapack.dpstrf(beyond.T, tol=ROUNDING, lower=True, overwrite_a=True)
-        chosen = pivots[:rank] - 1
+        factor, chosen = _cholesky(beyond)
+        rank = len(chosen)
         old, new = slice(len(self.basis)), slice(len(self.basis), len(self.basis) + rank)
         self._factor[new, old] = across[:, chosen].T
         self._factor[new, new] = factor[:rank, :rank]  # only the lower triangle is ever read
@@ -94,7 +96,7 @@ class Span:
         return chosen
 
     def _between(self, first: Sequence[int], second: Sequence[int]) -> np.ndarray:
-        return self.overlaps[np.ix_(first, second)]
+        return self.overlaps.take(np.array(first, int), axis=0).take(np.array(second, int), axis=1)
 
     def _solve(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
         if not self.basis:
@@ -103,6 +105,26 @@ class Span:
         padded[: len(values)] = values
         solved = solve_triangular(self._factor, padded, trans=int(transposed), lower=True, check_finite=False)
         return solved[: len(values)]
+
+
+def _cholesky(overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The factor of those sets that the others cannot make, and their places."""
+    if len(overlaps) >= _MANY_SETS:  # a memory's sets are mostly all of that kind, and pivoting takes twice as long
+        factor, failure = lapack.dpotrf(overlaps.T, lower=True, clean=False)
+        if not failure and factor.diagonal().min() ** 2 > ROUNDING:
+            return factor, np.arange(len(overlaps))
+    factor, pivots, rank, _ = lapack.dpstrf(overlaps.T, tol=ROUNDING, lower=True, overwrite_a=True)
+    return factor, pivots[:rank] - 1
+
+
+def made_of(overlaps: np.ndarray, known: Sequence[int]) -> np.ndarray | None:
+    """For each set, how it is made of the `known` ones; or None, if some set cannot be."""
+    if not len(known):
+        return None
+    with_known = overlaps[known].astype(float)
+    coefficients = np.rint(np.linalg.lstsq(with_known[:, known], with_known)[0].T).astype(np.int64)
+    is_made = np.array_equal(coefficients @ overlaps[known], overlaps)
+    return coefficients if is_made else None
 
 
 class Projection(NamedTuple):
@@ -129,6 +151,12 @@ class Projection(NamedTuple):
         if self.squared_distance <= most_rows + ROUNDING:
             for whole in self.span.whole_coefficients_near(self.coordinates, most_rows - self.squared_distance):
                 yield self._less(whole)
+        longest = most_rows * _MOST_TIMES_LEFT**2
+        for multiple in _MULTIPLES if len(self.span.basis) < _MANY_SETS else ():
+            reach = longest - multiple**2 * self.squared_distance
+            if reach > 0:
+                for whole in self.span.whole_coefficients_near(multiple * self.coordinates, reach):
+                    yield self._less(whole, multiple)
 
     def _less(self, coefficients: np.ndarray, multiple: int = 1) -> Combination:
         used = np.flatnonzero(coefficients)

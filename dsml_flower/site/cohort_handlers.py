@@ -57,7 +57,7 @@ def _overlaps_with_earlier(hearing: Hearing, plan: OverlapPlan) -> np.ndarray:
         if members in counted:
             overlaps[:, column] = counted[members]
         elif members is not None:
-            overlaps[:, [column]] = hearing.overlaps_with(hearing.sets, [members])
+            overlaps[:, [column]] = hearing.sets.overlaps_with([hearing.ledger.members(members)])
     return overlaps
 
 

@@ -13,11 +13,12 @@ from dsml_flower.disclosure.cohort_sets import Detail
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES, EarlierStudy, Nearness
 from dsml_flower.disclosure.differences import Sets, Standing, compare
 from dsml_flower.disclosure.readings import Reading, compare_readings
+from dsml_flower.disclosure.spans import made_of
 from dsml_flower.disclosure.stopped_studies import UNSETTLED, Coding, codings_of, recoded_columns, settled
 from dsml_flower.federation.messages import Header
 from dsml_flower.site import workspace
 from dsml_flower.site.memory import Ledger, SetRecord, StudyRecord
-from dsml_flower.site.study_sets import StudySets, measure_sets
+from dsml_flower.site.study_sets import StudySets, measure_sets, overlaps_with_memory
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.errors import RunError
 
@@ -86,8 +87,9 @@ class Hearing:
         def measure() -> tuple[StudySets, Figures]:
             schema = None if detail is None else rows.schema
             sets = measure_sets(rows, rows.header.options, schema, detail or Detail(), ledger, checksums)
-            across = self.overlaps_with(sets, [earlier.members for earlier in self.earlier])
-            return sets, Figures(across, sets.overlaps_with(sets.bits), sets.checksums, sets.reading_checksums)
+            within = sets.overlaps_with(sets.bits)
+            across = overlaps_with_memory(sets, within, ledger)
+            return sets, Figures(across, within, sets.checksums, sets.reading_checksums)
 
         self._state = ledger.salt("state"), ledger.batches(), len(self.earlier)  # rows and sets are only ever added
         remember = partial(workspace.remember, rows.run, rows.site.name)
@@ -123,10 +125,6 @@ class Hearing:
         nearness = nearness._replace(stopped=stopped, in_rehearsal=site.simulated and not site.settings)
         NO_NEAR_STUDIES.require_unless_accepted(nearness, site.policy, self.rows.accepted_near)
 
-    def overlaps_with(self, sets: StudySets, members: Sequence[str]) -> np.ndarray:
-        distinct, places = np.unique(members, return_inverse=True)
-        return sets.overlaps_with(map(self.ledger.members, distinct))[:, places]
-
     def on_the_total(self, total: Figures) -> Verdict:
         """Every site of the earlier studies comes to the same verdict, so none is pointed at."""
         numbers = [number for number, earlier in enumerate(self.earlier) if earlier.standing_in_total]
@@ -161,13 +159,17 @@ class Hearing:
         return self._compare(own, numbers, in_total=False)
 
     def _compare(self, figures: Figures, numbers: Sequence[int], in_total: bool) -> Verdict:
+        earlier = [self.earlier[number] for number in numbers]
+        checksums = [record.checksums_in_total if in_total else record.checksums_at_site for record in earlier]
+        safe = {line for record, line in zip(earlier, checksums, strict=True) if self._is_safe(record, in_total)}
+        repeated = [place for place, line in enumerate(figures.checksums.tolist()) if tuple(line) in safe]
+        if made_of(figures.within, repeated) is not None:
+            return Verdict()  # the usual case, for which the earlier sets' overlaps need not be read
         first_new = len(numbers)
         overlaps = self.ledger.overlaps(numbers, in_total, room=len(figures.within))
         overlaps[first_new:, :first_new] = figures.across[:, list(numbers)]
         overlaps[:first_new, first_new:] = overlaps[first_new:, :first_new].T
         overlaps[first_new:, first_new:] = figures.within
-        earlier = [self.earlier[number] for number in numbers]
-        checksums = [record.checksums_in_total if in_total else record.checksums_at_site for record in earlier]
         return self.verdict_on(Sets(overlaps, [*map(np.array, checksums), *figures.checksums]), earlier, in_total)
 
     def verdict_on(self, sets: Sets, earlier: Sequence[SetRecord | None], in_total: bool) -> Verdict:

@@ -8,6 +8,7 @@ import hashlib
 import secrets
 import sqlite3
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -177,6 +178,8 @@ class Ledger:
 
     def __init__(self, database: sqlite3.Connection, writing: bool) -> None:
         self._database, self.writing = database, writing
+        self._studies: dict[str, StudyRecord] | None = None  # as last read
+        self._sets: list[SetRecord] | None = None
         self._key = zlib.decompress(self._one("SELECT key FROM secret"))
 
     def salted(self, hashes: np.ndarray) -> np.ndarray:
@@ -201,7 +204,9 @@ class Ledger:
             "SELECT row_digests, patient_digests FROM batches ORDER BY number"
         ):
             batch = _array(rows, "<u8")
-            if len(digests):
+            if np.array_equal(batch, digests):
+                sorted_positions = count + np.arange(len(batch))
+            elif len(digests):
                 places = np.searchsorted(digests, batch).clip(max=len(digests) - 1)
                 found = np.flatnonzero(digests[places] == batch)
                 sorted_positions[places[found]] = count + found
@@ -238,9 +243,10 @@ class Ledger:
         return None if line is None else _record(StudyRecord, line[0])
 
     def studies(self) -> dict[str, StudyRecord]:
-        lines = self._database.execute("SELECT record FROM studies ORDER BY rowid")
-        records = [_record(StudyRecord, record) for (record,) in lines]
-        return {record.study.id: record for record in records}
+        if self._studies is None:
+            records = (_record(StudyRecord, line[0]) for line in self._database.execute("SELECT record FROM studies"))
+            self._studies = {record.study.id: record for record in records}
+        return dict(self._studies)
 
     def keep_study(self, record: StudyRecord) -> None:
         text = _sealed(to_json(StudyRecord, record).encode())
@@ -248,10 +254,12 @@ class Ledger:
 
     def sets(self) -> list[SetRecord]:
         """A set's number is its place in this list."""
-        lines = self._database.execute("SELECT number, record FROM sets ORDER BY number").fetchall()
-        if lines and lines[-1][0] != len(lines) - 1:
-            raise _Damaged("some of its sets are missing")
-        return [_record(SetRecord, record) for _, record in lines]
+        if self._sets is None:
+            lines = self._database.execute("SELECT number, record FROM sets ORDER BY number").fetchall()
+            if lines and lines[-1][0] != len(lines) - 1:
+                raise _Damaged("some of its sets are missing")
+            self._sets = [_record(SetRecord, record) for _, record in lines]
+        return list(self._sets)
 
     def keep_set(self, number: int, record: SetRecord) -> None:
         self._write("INSERT OR REPLACE INTO sets VALUES (?, ?)", number, _sealed(to_json(SetRecord, record).encode()))
@@ -265,10 +273,25 @@ class Ledger:
     def overlaps(self, numbers: Sequence[int], in_total: bool, room: int) -> np.ndarray:
         """Among these sets, whose numbers rise, in a matrix with `room` for more."""
         query = f"SELECT {'in_total' if in_total else 'at_site'} FROM overlaps WHERE number = ?"
-        matrix, wanted = np.zeros((len(numbers) + room,) * 2), np.array(numbers, np.int64)
+        lower, wanted = np.zeros((len(numbers) + room,) * 2, np.uint32), np.array(numbers, np.int64)
         for place, number in enumerate(numbers):
-            line = _array(self._one(query, number), "<u4")[wanted[: place + 1]]
-            matrix[place, : place + 1] = matrix[: place + 1, place] = line
+            lower[place, : place + 1] = _array(self._one(query, number), "<u4").take(wanted[: place + 1])
+        return np.maximum(lower, lower.T).astype(float)
+
+    def overlaps_with_all(self, numbers: Sequence[int]) -> np.ndarray:
+        """At the site: a line for each of these sets, whose numbers rise, and a column for every set."""
+        query = "SELECT number, at_site FROM overlaps WHERE number >= ? ORDER BY number"
+        wanted = np.array(numbers, np.int64)
+        matrix = np.zeros((len(numbers), len(self.sets())), np.int64)
+        lines_read = 0
+        for number, sealed in self._database.execute(query, [numbers[0]]):
+            line, up_to_it = _array(sealed, "<u4"), bisect_right(numbers, number)
+            matrix[:up_to_it, number] = line[wanted[:up_to_it]]
+            if numbers[up_to_it - 1] == number:
+                matrix[up_to_it - 1, : number + 1] = line
+            lines_read += 1
+        if numbers[0] + lines_read != matrix.shape[1]:
+            raise _Damaged("some of its overlaps are missing")
         return matrix
 
     def _one(self, query: str, *values: Any) -> bytes:
@@ -280,6 +303,7 @@ class Ledger:
     def _write(self, statement: str, *values: Any) -> None:
         if self.writing:
             self._database.execute(statement, values)
+            self._studies = self._sets = None
 
 
 def digest_of_members(bits: np.ndarray) -> str:

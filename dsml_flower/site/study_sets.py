@@ -8,6 +8,7 @@ import numpy as np
 from dsml_flower.disclosure.checksums import RowSecrets, checksums_of
 from dsml_flower.disclosure.cohort_sets import Detail, Division, sets_in, summed_columns, weights_of
 from dsml_flower.disclosure.rule import StudyRows
+from dsml_flower.disclosure.spans import made_of
 from dsml_flower.site.memory import Ledger, digest_of_members
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.patient_settings import Identities
@@ -77,6 +78,23 @@ def measure_sets(
         reading_checksums=np.vstack([of_sets[groups], of_columns]),
         new_rows=RowSecrets(*(secrets[placement.known_rows :] for secrets in placement.secrets)),
     )
+
+
+def overlaps_with_memory(sets: StudySets, within: np.ndarray, ledger: Ledger) -> np.ndarray:
+    """A column for each set of the memory. `within` has the overlaps of the study's sets with each other.
+
+    If those are made of sets that the memory has, it has their overlaps too, and no earlier set's bits are read.
+    """
+    members = [earlier.members for earlier in ledger.sets()]
+    numbers = {digest: number for number, digest in enumerate(members)}
+    digests = map(digest_of_members, sets.bits) if members else ()
+    places = {numbers[digest]: place for place, digest in enumerate(digests) if digest in numbers}
+    repeated = sorted(places)
+    coefficients = made_of(within, [places[number] for number in repeated])
+    if coefficients is not None:
+        return coefficients @ ledger.overlaps_with_all(repeated)
+    distinct, columns = np.unique(members, return_inverse=True)
+    return sets.overlaps_with(map(ledger.members, distinct))[:, columns]
 
 
 def _identities_of(table: Table) -> Identities:

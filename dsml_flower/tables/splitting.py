@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
+from dsml_flower.tables.dealing import owners_by_identity
 from dsml_flower.tables.names import (
     folded_key,
     in_natural_order,
@@ -107,14 +109,17 @@ def split_at_random(
 ) -> dict[str, Table]:
     """Even, stratified parts; or, with `skew`, each stratum shared out by a draw from Dirichlet(skew).
 
-    The strata are the classes, a column's levels or tenths or, `by` quantity, all rows as one.
+    The strata are the classes, a column's levels or tenths or, `by` quantity, all rows as one. Sites that keep a memory
+    must get the same patients in every study, so their rows are dealt by identity, and their parts are less even.
     """
     together = _kept_together(table)
     patient_count = table.rows if together is None else len(np.unique(together))
     if not 1 <= sites <= (most := min(MAX_SITES, patient_count)):
         unit = "rows" if together is None else "patients"
         raise InputError(f"⟦sites⟧ must be between 1 and {most:,} for {patient_count:,} {unit}.")
-    if skew is None:
+    if table.identities is not None:
+        owner = owners_by_identity(table.identities, together, sites, skew, seed, _lasting_strata(table, by))
+    elif skew is None:
         owner = Split(count=sites, seed=seed).parts(table)
     else:
         labels, patients = _patients(table)
@@ -134,6 +139,18 @@ def dealt_to_the_first(table: Table, sites: int) -> dict[str, Table]:
 def _dealt(table: Table, owner: np.ndarray, sites: int) -> dict[str, Table]:
     table = replace(table, origin=replace(table.origin, dealt=True))
     return _as_sites(table, {f"site-{at + 1:0{len(str(sites))}}": np.flatnonzero(owner == at) for at in range(sites)})
+
+
+def _lasting_strata(table: Table, by: str | Column) -> np.ndarray:
+    """A category's levels go by their names, since their numbers change when a level has no row left."""
+    column = table.labels if isinstance(by, str) and by == "label" else by
+    if not isinstance(column, Column):
+        return np.zeros(table.rows, int)
+    if column.levels is None:
+        return _strata(column) + 1
+    return np.array([0, *(crc32(folded_key(level).encode(errors="replace")) for level in column.levels)])[
+        column.values + 1
+    ]
 
 
 def _strata(column: Column) -> np.ndarray:

@@ -206,6 +206,18 @@ def test_an_ordinary_paper_passes(either):
     assert len({study.report["cohort_id"] for study in (table, *runs)}) == 5
 
 
+@pytest.mark.parametrize("skew", [{}, {"skew": 50, "skew_by": "sex"}])
+def test_a_file_that_is_split_at_random_keeps_each_patient_at_one_site(tmp_path, skew):
+    frame = clinic().drop(columns="site")
+    frame.loc[20, "bmi"] = np.nan
+    settings = {"sites": 3, "policy": KIT, "audit": tmp_path, "family": "gaussian", **skew}
+    first = simulate(Regression(), frame, formula="cd4 ~ sex", **settings)
+    refusal(simulate, Regression(), frame, formula="cd4 ~ sex", where="age < 97", **settings)
+    refusal(simulate, Regression(), frame, formula="age ~ sex + bmi", **settings)
+    again = simulate(Regression(), frame, formula="age ~ sex", cohort=first, **settings)
+    assert [site["rows"] for site in again.report["sites"]] == [site["rows"] for site in first.report["sites"]]
+
+
 def test_the_memory_costs_no_trip(series):
     forgetful = simulate(
         Regression(), series.frame, formula="cd4 ~ age", family="gaussian", site_column="site", policy=KIT

@@ -53,6 +53,16 @@ def test_a_repeated_study_adds_no_set_and_no_row(folder):
     assert [count_of(path, table) for table in tables] == before
 
 
+def test_the_overlaps_of_a_repeated_set_are_those_of_its_bits(folder):
+    with Memory(folder / "a").opened() as ledger:
+        rows = [
+            set(np.flatnonzero(np.unpackbits(ledger.members(each.members).view(np.uint8)))) for each in ledger.sets()
+        ]
+        for numbers in ([0], [1], [0, 2]):
+            counted = [[len(rows[number] & other) for other in rows] for number in numbers]
+            assert ledger.overlaps_with_all(numbers).tolist() == counted
+
+
 def test_a_new_memory_is_private_and_holds_no_cell(tmp_path):
     frame = pd.read_csv(STORED / "rows.csv").assign(sex=lambda frame: frame["sex"].map({"f": "female", "m": "other"}))
     describe(frame, site_column="site", by="sex", policy=KIT, audit=tmp_path)
