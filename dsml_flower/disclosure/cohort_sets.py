@@ -1,9 +1,14 @@
 """The sets of rows of which a study gives sums, and the columns that it sums.
 
 A result shows means of all its rows, of the groups of a description, and of the levels of a model that is adjusted
-for nothing else. Those sets, and the held-back parts, are compared with all earlier ones. Of an adjusted model's levels
-and of an outcome's classes it shows no mean, so those are compared only with other groups of the same rows. Comparing
-them more widely would refuse about one ordinary study in five, for some level with a few missing values.
+for nothing else. Those sets, and the held-back parts, are compared with all earlier ones.
+
+Of an adjusted model's levels it shows no mean. But the estimates and covariance of a linear or Poisson model give the
+sums of each level, so those levels are compared with all earlier sets for a single patient. To ask for more patients
+would refuse about one ordinary study in five, for some level with a few missing values. Other models' levels, and an
+outcome's classes, are compared only with other groups of the same rows.
+
+The scoring of a model may leave the smallest sites out of its total, so the rows of the other sites are a set too.
 """
 
 import hashlib
@@ -15,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.checksums import WEIGHT_BITS
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import column_key
@@ -24,6 +30,9 @@ from dsml_flower.tables.specification import formulas_of
 from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.table import Column, Table
 
+SLOPES = "the patients behind a linear model's slopes"  # they are compared as a column's values are
+LARGE_SITES = "the sites that are large enough to be scored"
+
 
 @dataclass(frozen=True)
 class Detail:
@@ -31,6 +40,8 @@ class Detail:
 
     by_term: bool = False  # it asks for sums of products of columns, which hold the sums of each level
     unadjusted: bool = False  # it also fits each term by itself
+    scores_sites: bool = False  # it gives a model's measures at each site, and their total
+    within_few_sites: bool = False  # each site has an intercept, and they are too few for a tiny one to hide among
     two_valued: dict[str, float] = field(default_factory=dict)  # the numbers that have two values, each with one
 
 
@@ -39,8 +50,9 @@ class Division(NamedTuple):
 
     name: str
     size: int
-    shows_means: bool = True
+    shows_sums: bool = True
     features: tuple[Feature, ...] = ()
+    is_adjusted: bool = False  # its sums follow from the result, which shows no mean of it
 
 
 def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Division]:
@@ -51,7 +63,7 @@ def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Di
     if schema is None:
         return divisions
     if schema.outcome.count:
-        divisions.append(Division(schema.outcome.column, schema.outcome.count, shows_means=False))
+        divisions.append(Division(schema.outcome.column, schema.outcome.count, shows_sums=False))
     dividing = {
         column_key(feature.name): feature
         for feature in schema.design.features
@@ -60,12 +72,16 @@ def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Di
     terms = _terms_of(schema, detail)
     variables = {key for term in terms for key in term}
     is_saturated = variables <= set(dividing) and any(set(term) == variables for term in terms)
+    shows_means = is_saturated or detail.unadjusted
+    shows_sums = shows_means or schema.outcome.kind in ("measurement", "count")
     crossed = (tuple(dividing[key] for key in term if key in dividing) for term in terms)
     for features in dict.fromkeys(filter(None, crossed)):
         size = math.prod(2 if feature.levels is None else feature.width for feature in features)
         name = ":".join(feature.name for feature in features)
         if size <= MAX_ENCODED_COLUMNS:  # a model with more is refused
-            divisions.append(Division(name, size, is_saturated or detail.unadjusted, features))
+            divisions.append(Division(name, size, shows_sums, features, is_adjusted=not shows_means))
+    if detail.scores_sites:
+        divisions.append(Division(LARGE_SITES, 1))
     return divisions
 
 
@@ -84,7 +100,7 @@ def _terms_of(schema: Schema, detail: Detail) -> list[list[str]]:
 
 
 def sets_in(
-    table: Table, parts: np.ndarray, schema: Schema | None, split: Split, detail: Detail
+    table: Table, parts: np.ndarray, schema: Schema | None, split: Split, detail: Detail, policy: Policy
 ) -> Iterator[tuple[Division, np.ndarray]]:
     """Each division, with each row's set in it, or -1."""
     whole, *others = divisions_of(schema, split, detail)
@@ -92,6 +108,9 @@ def sets_in(
     for division in others:
         if schema is None or not division.name:
             yield division, parts
+        elif division.name == LARGE_SITES:
+            is_large = table.patients() >= max(policy.min_rows, policy.min_group_rows)
+            yield division, np.full(table.rows, 0 if is_large else -1)
         elif not division.features:
             yield division, schema.encode_outcome(table)
         else:
@@ -138,6 +157,22 @@ def summed_columns(table: Table, schema: Schema | None, options: ColumnOptions) 
         return [(source, column) for name, column in summed.items() for source in _sources_of(name, options)]
     columns = {feature.name: column for feature, column in schema.design.paired_with(table)}
     return [(source, columns[feature.name]) for source, feature in summed_features(schema)]
+
+
+def has_slopes(schema: Schema | None, detail: Detail) -> bool:
+    return schema is not None and detail.by_term and schema.outcome.kind == "measurement"
+
+
+def behind_slopes(table: Table, detail: Detail, policy: Policy) -> np.ndarray:
+    """A mask of the rows.
+
+    A pooled linear model less one with an intercept for each site is the scatter of the sites' means, which of a few
+    sites can be solved for a tiny one's. So the two are to be near, and each tiny site leaves out one patient here.
+    """
+    if not (detail.within_few_sites and 0 < table.patients() < policy.min_group_rows):
+        return np.ones(table.rows, bool)
+    patients = np.arange(table.rows) if table.patient_numbers is None else table.patient_numbers
+    return patients != patients[0]
 
 
 def _sources_of(name: str, options: ColumnOptions) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dsml_flower.disclosure.cohort_sets import LARGE_SITES, SLOPES
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.wording.text import listed, quoted
@@ -90,10 +91,21 @@ def _way_out(nearness: Nearness) -> str:
             "Take exactly an earlier result's rows with ⟦cohort=DIR⟧, or choose rows that differ by more patients "
             "(⟦where⟧). If a few missing values make the difference, ⟦complete_cases=False⟧ keeps their rows."
         )
+    if LARGE_SITES in nearness.terms:
+        return (
+            "The measures would be without a tiny site's patients, who were in that study. Validate within the study "
+            "that fits the model (⟦cv⟧), or score it on other patients."
+        )
     if nearness.terms:
         return (
             f"The groups of {listed(sorted(nearness.terms))} are nearly those of before. Leave that out, group the "
-            "patients as before, or let the groups differ by more patients."
+            "patients as before, or let the groups differ by more patients. If rows were dropped for missing values, "
+            "⟦complete_cases=False⟧ keeps them."
+        )
+    if SLOPES in nearness.columns:
+        return (
+            "A pooled linear model and one with an intercept for each site would together show the means of a tiny "
+            "site. Keep to the earlier study's choice of ⟦site_intercepts⟧."
         )
     return (
         f"It sums the values of {listed(sorted(nearness.columns))} as before, but for a few. Read them as before "

@@ -4,7 +4,7 @@ This is query auditing (Chin and Özsoyoglu, 1982), for a few patients as for on
 added over the sites, so thirty patients more at one site hide one more at another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -16,9 +16,12 @@ from dsml_flower.disclosure.spans import ROUNDING, Combination, Projection, Span
 # safe:      sums and differences of the safe sets leave no few patients, so whatever they make may be asked for again
 # inner:     it is near another set of its own study, which is the business of the rules on one study
 # near:      it is near earlier sets, and is remembered only if an operator lets it pass
-Standing = Literal["safe", "inner", "near"]
+# adjusted:  it is a level of an adjusted model, and with all the other sets it leaves no single patient
+Standing = Literal["safe", "inner", "near", "adjusted"]
+StudyKind = Literal["description", "model", "scoring"]
 
 _SLIGHT_COEFFICIENT = 0.25
+_MORE_THAN_ONE = 2
 
 
 class Sets(NamedTuple):
@@ -41,11 +44,48 @@ class Comparison:
     near: dict[int, list[int]] = field(default_factory=dict)  # by new set, the earlier ones that it is near
 
 
-def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients: int, is_model: bool) -> Comparison:
+def compare_with_adjusted(
+    sets: Sets, standings: Sequence[Standing], new_adjusted: Collection[int], min_patients: int, study: StudyKind
+) -> Comparison:
+    """The earlier sets come first in `sets`, with their `standings`.
+
+    Without the levels of adjusted models, they must leave no few patients. With those, they must leave no single one.
+    """
+    first_new = len(standings)
+    adjusted = {place for place, standing in enumerate(standings) if standing == "adjusted"} | set(new_adjusted)
+    safe = [place for place, standing in enumerate(standings) if standing == "safe"]
+    unsafe = [place for place, standing in enumerate(standings) if standing in ("inner", "near")]
+    if not adjusted:
+        return compare(sets, safe, unsafe, min_patients, study)
+
+    others = [place for place in range(len(sets.overlaps)) if place not in adjusted]
+    without_adjusted = compare(
+        Sets(sets.overlaps[np.ix_(others, others)], [sets.checksums[place] for place in others]),
+        np.searchsorted(others, safe).tolist(),
+        np.searchsorted(others, unsafe).tolist(),
+        min_patients,
+        study,
+    )
+    comparison = Comparison(
+        {others[new]: standing for new, standing in without_adjusted.standings.items()},
+        {others[new]: [others[place] for place in near] for new, near in without_adjusted.near.items()},
+    )
+    safe += sorted(place for place in adjusted if place < first_new)
+    with_adjusted = compare(sets, safe, unsafe, min(min_patients, _MORE_THAN_ONE), study)
+    for new, standing in with_adjusted.standings.items():
+        if standing == "near":
+            comparison.standings[new] = "near"
+            comparison.near.setdefault(new, with_adjusted.near[new])
+        elif new in adjusted:
+            comparison.standings[new] = "adjusted"
+    return comparison
+
+
+def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients: int, study: StudyKind) -> Comparison:
     """The earlier sets come first in `sets`, and each is either `safe` or `unsafe`. The rest are one study's."""
     first_new = len(safe) + len(unsafe)
     own_sets = Sets(sets.overlaps[first_new:, first_new:], sets.checksums[first_new:])
-    apart, inner = ([first_new + place for place in places] for places in _sort_out(own_sets, min_patients, is_model))
+    apart, inner = ([first_new + place for place in places] for places in _sort_out(own_sets, min_patients, study))
     safe_span = Span(sets.overlaps, safe)
     whole_span = safe_span
     if unsafe or inner:
@@ -87,17 +127,19 @@ def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients
     return comparison
 
 
-def _sort_out(sets: Sets, min_patients: int, is_model: bool) -> tuple[list[int], list[int]]:
-    """Of one study's sets, those that are well apart, and those that are near the larger of these.
+def _sort_out(sets: Sets, min_patients: int, study: StudyKind) -> tuple[list[int], list[int]]:
+    """Of one study's sets, those that are well apart, and those that are near one of these.
 
     No figure is given of a set that is itself too small. No model is given that has such a set, or whose sets leave a
     single patient. The sets that are at fault are then passed over, so that the model can be mended either way.
+    A scoring leaves out sites of a few patients, so there the smaller of two near sets is the one that is shown.
     """
-    largest_first = np.argsort(-sets.overlaps.diagonal(), kind="stable").tolist()
+    sizes = sets.overlaps.diagonal()
+    shown_first = np.argsort(sizes if study == "scoring" else -sizes, kind="stable").tolist()
     span = Span(sets.overlaps)
     inner: dict[int, Difference] = {}
     has_small_set = False
-    for place in largest_first:
+    for place in shown_first:
         if _patients_if_few(Combination(np.array([place]), np.array([1])), sets, min_patients):
             has_small_set = True
             continue
@@ -108,7 +150,7 @@ def _sort_out(sets: Sets, min_patients: int, is_model: bool) -> tuple[list[int],
             inner[place] = difference
     at_fault = set[int]()
     for difference in inner.values():
-        if is_model and (has_small_set or difference.patients == 1):
+        if study == "model" and (has_small_set or difference.patients == 1):
             at_fault.update(difference.combination.sets.tolist())
     at_fault.discard(0)  # all the study's rows, whose means are asked for before any model
     return [place for place in span.basis if place not in at_fault], [place for place in inner if place not in at_fault]

@@ -105,9 +105,12 @@ def magnitudes_of(squares: np.ndarray, patient_numbers: np.ndarray | None) -> np
     return np.bincount(np.minimum(powers, _GREATEST_POWER) - _LEAST_POWER, minlength=MAGNITUDES)
 
 
-def squared_distances(values: np.ndarray) -> np.ndarray:
-    """Of each row from the site's median, summed over any columns. The median of a row or two is the rows' own."""
+def squared_distances(values: np.ndarray, usual: np.ndarray | float = 0.0) -> np.ndarray:
+    """Of each row from the site's median, summed over any columns.
+
+    The median of a row or two is the rows' own, so those are measured from the `usual` value.
+    """
     values = values.reshape(len(values), -1)
-    centre = np.median(values, axis=0) if len(values) >= _FEWEST_FOR_A_MEDIAN else 0
+    centre = np.median(values, axis=0) if len(values) >= _FEWEST_FOR_A_MEDIAN else usual
     with np.errstate(over="ignore", invalid="ignore"):
         return np.square(values - centre).sum(axis=1)

@@ -34,7 +34,10 @@ class SiteAmongOthers(NamedTuple):
 
 
 class HiddenMeans(Limit[SiteAmongOthers]):
-    """It is for a pooled fit that is also adjusted for site. One of the two alone gives no scatter."""
+    """It is for a pooled fit that is also adjusted for site. One of the two alone gives no scatter.
+
+    The rule on near studies keeps the two from being asked for one after the other.
+    """
 
     setting = "min-rows"
     promise = "The means of a site with fewer patients than this cannot be worked out from the adjustment for site."
@@ -43,7 +46,7 @@ class HiddenMeans(Limit[SiteAmongOthers]):
         return patients < max(policy.min_rows, policy.min_group_rows)
 
     def judge(self, evidence: SiteAmongOthers, policy: Policy) -> Refusal | None:
-        if not self.is_tiny(evidence.patients, policy) or evidence.sites >= _sites_to_hide_among(evidence.design):
+        if not self.is_tiny(evidence.patients, policy) or evidence.sites >= sites_to_hide_among(evidence.design):
             return None
         return self.refusal(
             policy,
@@ -118,9 +121,12 @@ class NoThinLines(Rule):
         """`references` has the position of each category's reference level."""
         design, outcome, least = schema.design, schema.outcome, policy.min_group_rows
         if counts.exposed_sites:
+            more_sites = f"{counted(sites_to_hide_among(design), 'site')} or more"
+            way_out = f"Use ⟦site_intercepts=True⟧, or have {more_sites}"
+            if outcome.kind == "measurement":  # a second study with intercepts would reveal as much
+                way_out = f"That takes {more_sites}"
             return Thin(
-                obstacle="it would reveal the means of a site with fewer patients than its min-rows. Use "
-                f"⟦site_intercepts=True⟧, or have {counted(_sites_to_hide_among(design), 'site')} or more"
+                obstacle=f"it would reveal the means of a site with fewer patients than its min-rows. {way_out}"
             )
         if counts.contributing_sites < sites_needed:
             return Thin(
@@ -168,7 +174,7 @@ def obstacle_of_leverage(terms: list[str]) -> str:
     )
 
 
-def _sites_to_hide_among(design: Design) -> int:
+def sites_to_hide_among(design: Design) -> int:
     """So many have over twice as many means, of the columns and the outcome, as their scatter has entries."""
     return max(2 * (design.width + 1) + 1, _FEWEST_TO_HIDE_AMONG)
 

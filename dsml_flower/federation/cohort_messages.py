@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from dsml_flower.disclosure.cohort_sets import Detail, divisions_of, summed_features
+from dsml_flower.disclosure.cohort_sets import Detail, divisions_of, has_slopes, summed_features
 from dsml_flower.federation.census_messages import CensusRequest
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Reply, Request, Sums
@@ -48,18 +48,19 @@ class OverlapPlan:
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         divisions = divisions_of(schema, self.split, self.detail)
-        sets = sum(division.size for division in divisions if division.shows_means)
+        sets = sum(division.size for division in divisions if division.shows_sums)
         groups = sum(division.size for division in divisions if division.name)
+        columns = len(summed_features(schema)) + (1 if has_slopes(schema, self.detail) else 0)
         return {
             "overlaps": (sets, len(self.earlier_sets) + sets),
-            "checksums": (sets + groups + len(summed_features(schema)), self.checksums),
+            "checksums": (sets + groups + columns, self.checksums),
             "gathered": (self.gathered, self.gathered + self.checksums),
             "sites_holding_back": (len(self.unsettled),),
         }
 
 
 class Overlaps(Sums, name="cohorts.Overlaps"):
-    """A line for each set whose means the study shows. The checksums go on to each group, and each summed column."""
+    """A line for each set whose sums the study shows. The checksums go on to each group, and each summed column."""
 
     overlaps: Annotated[
         np.ndarray, Discloses("counts", "the rows that its groups share with each other and with earlier studies'")

@@ -11,7 +11,7 @@ import numpy as np
 
 from dsml_flower.disclosure.cohort_sets import Detail
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES, EarlierStudy, Nearness
-from dsml_flower.disclosure.differences import Sets, Standing, compare
+from dsml_flower.disclosure.differences import Sets, Standing, StudyKind, compare_with_adjusted
 from dsml_flower.disclosure.readings import Reading, compare_readings
 from dsml_flower.disclosure.spans import made_of
 from dsml_flower.disclosure.stopped_studies import UNSETTLED, Coding, codings_of, recoded_columns, settled
@@ -86,7 +86,8 @@ class Hearing:
 
         def measure() -> tuple[StudySets, Figures]:
             schema = None if detail is None else rows.schema
-            sets = measure_sets(rows, rows.header.options, schema, detail or Detail(), ledger, checksums)
+            options, policy = rows.header.options, rows.site.policy
+            sets = measure_sets(rows, options, schema, detail or Detail(), ledger, checksums, policy)
             within = sets.overlaps_with(sets.bits)
             across = overlaps_with_memory(sets, within, ledger)
             return sets, Figures(across, within, sets.checksums, sets.reading_checksums)
@@ -161,9 +162,8 @@ class Hearing:
     def _compare(self, figures: Figures, numbers: Sequence[int], in_total: bool) -> Verdict:
         earlier = [self.earlier[number] for number in numbers]
         checksums = [record.checksums_in_total if in_total else record.checksums_at_site for record in earlier]
-        safe = {line for record, line in zip(earlier, checksums, strict=True) if self._is_safe(record, in_total)}
-        repeated = [place for place, line in enumerate(figures.checksums.tolist()) if tuple(line) in safe]
-        if made_of(figures.within, repeated) is not None:
+        standings = [self._standing_of(record, in_total) for record in earlier]
+        if self._has_nothing_new(figures, set(zip(checksums, standings, strict=True))):
             return Verdict()  # the usual case, for which the earlier sets' overlaps need not be read
         first_new = len(numbers)
         overlaps = self.ledger.overlaps(numbers, in_total, room=len(figures.within))
@@ -172,16 +172,26 @@ class Hearing:
         overlaps[first_new:, first_new:] = figures.within
         return self.verdict_on(Sets(overlaps, [*map(np.array, checksums), *figures.checksums]), earlier, in_total)
 
+    def _has_nothing_new(self, figures: Figures, earlier: Collection[tuple[tuple[int, ...], Standing]]) -> bool:
+        """Whether the study's sets can be made of earlier ones that passed as strict a test as theirs would be."""
+        lines = [tuple(line) for line in figures.checksums.tolist()]
+        unadjusted = [place for place in range(len(lines)) if place not in self.sets.adjusted]
+        safe = [line for line, place in enumerate(unadjusted) if (lines[place], "safe") in earlier]
+        if made_of(figures.within[np.ix_(unadjusted, unadjusted)], safe) is None:
+            return False
+        passed = [place for place, line in enumerate(lines) if (line, "safe") in earlier or (line, "adjusted") in earlier]
+        return made_of(figures.within, passed) is not None
+
     def verdict_on(self, sets: Sets, earlier: Sequence[SetRecord | None], in_total: bool) -> Verdict:
         """The `earlier` sets come first. The site has no record of one whose study it took no part in."""
         first_new = len(earlier)
-        is_safe = np.array([record is not None and self._is_safe(record, in_total) for record in earlier], bool)
-        comparison = compare(
+        adjusted = [first_new + place for place in self.sets.adjusted]
+        comparison = compare_with_adjusted(
             sets,
-            safe=np.flatnonzero(is_safe).tolist(),
-            unsafe=np.flatnonzero(~is_safe).tolist(),
+            standings=[self._standing_of(record, in_total) for record in earlier],
+            new_adjusted=[place for place in adjusted if place < len(sets.overlaps)],
             min_patients=self.rows.site.policy.min_group_rows,
-            is_model=not self.rows.header.options.describing,
+            study=_kind_of(self.rows.header),
         )
         nearness = Nearness()
         for new, places in comparison.near.items():
@@ -195,12 +205,14 @@ class Hearing:
                 comparison.standings[new] = "inner"
         return Verdict(nearness, [(new - first_new, standing) for new, standing in comparison.standings.items()])
 
-    def _is_safe(self, record: SetRecord, in_total: bool) -> bool:
+    def _standing_of(self, record: SetRecord | None, in_total: bool) -> Standing:
         """An operator's yes to a near study holds for its rows again, in the columns that it read."""
+        if record is None:
+            return "inner"
         standing = record.standing_in_total if in_total else record.standing_at_site
-        if standing == "near":
-            return set(self.columns) <= set(self.studies[record.study].columns)
-        return standing == "safe"
+        if standing == "near" and set(self.columns) <= set(self.studies[record.study].columns):
+            return "safe"
+        return standing or "inner"
 
     def _with_readings(self, verdict: Verdict, figures: Figures, in_total: bool) -> Verdict:
         total_cohort = _total_cohort(figures)
@@ -305,6 +317,12 @@ def _line_of(figures: Figures, place: int, new_places: list[int]) -> np.ndarray:
 
 def _total_cohort(total: Figures) -> tuple[int, ...]:
     return tuple(total.checksums[0, :_CHECKSUMS_OF_A_COHORT].tolist())
+
+
+def _kind_of(header: Header) -> StudyKind:
+    if header.options.describing:
+        return "description"
+    return "scoring" if header.options.columns else "model"
 
 
 def _about(header: Header) -> str:

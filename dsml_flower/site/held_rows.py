@@ -140,12 +140,13 @@ class HeldRows:
     def _squares(self) -> list[np.ndarray]:
         """Each row's part in the spread of each of `quantities_of`."""
         held, outcome = self.parts[0], self.rows.outcome
+        at_the_means = held.model.decision(np.zeros((1, held.schema.design.width)))
         if outcome.kind == "classes":
-            squares = [squared_distances(self.decisions[0]), squared_distances(self.scored.scores)]
+            squares = [squared_distances(self.decisions[0], at_the_means), squared_distances(self.scored.scores)]
         else:
             scale = errors.unit_of(self.rows.schema, 1)[1]
-            linear = self.decisions[0] / scale if outcome.kind == "measurement" else self.decisions[0]
-            squares = [squared_distances(linear), self.squared_errors(scale)]
+            unit = scale if outcome.kind == "measurement" else 1.0
+            squares = [squared_distances(self.decisions[0] / unit, at_the_means / unit), self.squared_errors(scale)]
         design = held.schema.design
         for feature, column in design.paired_with(held.table, computed_terms(self.request.schemas[0])):
             squares.append(squared_distances(np.nan_to_num((column.values - feature.mean) / feature.scale)))

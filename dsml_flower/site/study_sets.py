@@ -6,7 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsml_flower.disclosure.checksums import RowSecrets, checksums_of
-from dsml_flower.disclosure.cohort_sets import Detail, Division, sets_in, summed_columns, weights_of
+from dsml_flower.disclosure.cohort_sets import (
+    SLOPES,
+    Detail,
+    Division,
+    behind_slopes,
+    has_slopes,
+    sets_in,
+    summed_columns,
+    weights_of,
+)
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import StudyRows
 from dsml_flower.disclosure.spans import made_of
 from dsml_flower.site.memory import Ledger, digest_of_members
@@ -20,9 +30,10 @@ _WORD_BITS = 64
 
 @dataclass(frozen=True)
 class StudySets:
-    """Those of which a result shows means, and then the checksums of every group and of each column's values."""
+    """Those of which a result shows sums, and then the checksums of every group and of each column's values."""
 
     terms: list[str]  # for each set, what it is a level of. Empty for all rows, which come first, and held-back parts
+    adjusted: list[int]  # the places of those that are levels of an adjusted model
     bits: np.ndarray  # a line of words for each set
     cohort: str  # the digest of the first
     checksums: np.ndarray
@@ -41,36 +52,45 @@ class StudySets:
 
 
 def measure_sets(
-    rows: StudyRows, options: ColumnOptions, schema: Schema | None, detail: Detail, ledger: Ledger, checksums: int
+    rows: StudyRows,
+    options: ColumnOptions,
+    schema: Schema | None,
+    detail: Detail,
+    ledger: Ledger,
+    checksums: int,
+    policy: Policy,
 ) -> StudySets:
     placement = ledger.place(_identities_of(rows.table))
     rows_seen = len(placement.secrets.rows)
     padded_length = -(-rows_seen // _WORD_BITS) * _WORD_BITS
 
     divisions, packed = list[Division](), list[np.ndarray]()  # for each set
-    for division, cells in sets_in(rows.table, rows.parts, schema, rows.split, detail):
+    for division, cells in sets_in(rows.table, rows.parts, schema, rows.split, detail, policy):
         placed = np.full(padded_length, -1, np.int16)
         placed[placement.positions] = cells
         divisions += [division] * division.size
         packed += [np.packbits(placed == cell) for cell in range(division.size)]
     set_bytes = np.array(packed)
 
-    columns = summed_columns(rows.table, schema, options)
     salt = ledger.salt("values")
+    columns = [(name, weights_of(column, salt)) for name, column in summed_columns(rows.table, schema, options)]
+    if has_slopes(schema, detail):
+        columns.append((SLOPES, behind_slopes(rows.table, detail, policy)))
     weights = np.zeros((len(columns), rows_seen), np.uint16)
-    for line, (_, column) in zip(weights, columns, strict=True):
-        line[placement.positions] = weights_of(column, salt)
+    for line, (_, of_rows) in zip(weights, columns, strict=True):
+        line[placement.positions] = of_rows
 
     def weights_in(block: slice) -> np.ndarray:
         members = np.unpackbits(set_bytes[:, block.start // 8 :], axis=1, count=block.stop - block.start)
         return np.vstack([members, weights[:, block]])
 
     of_sets, of_columns = np.split(checksums_of(weights_in, placement.secrets, checksums), [len(divisions)])
-    shown = [place for place, division in enumerate(divisions) if division.shows_means]
+    shown = [place for place, division in enumerate(divisions) if division.shows_sums]
     groups = [place for place, division in enumerate(divisions) if division.name]
     bits = set_bytes[shown].view("<u8")
     return StudySets(
         terms=[divisions[place].name for place in shown],
+        adjusted=[line for line, place in enumerate(shown) if divisions[place].is_adjusted],
         bits=bits,
         cohort=digest_of_members(bits[0]),
         checksums=of_sets[shown],

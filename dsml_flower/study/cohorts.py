@@ -10,6 +10,7 @@ import numpy as np
 from dsml_flower.disclosure.checksums import checksums_needed
 from dsml_flower.disclosure.cohort_sets import Detail
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.within_sites import sites_to_hide_among
 from dsml_flower.federation.cohort_messages import CountOverlaps, OverlapPlan, Recollection, Remember
 from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.federation.sites import Federation
@@ -50,6 +51,7 @@ def plan_overlaps(
     all_sets = {study: tuple(sorted(places)) for study, places in earlier.items()}
     thresholds = {reply.offer.least for reply in first.values() if reply.offer}
     has_all = [memory.sets == all_sets for memory in memories.values()]
+    are_few = len(first) < sites_to_hide_among(sites.schema.design)
     return OverlapPlan(
         earlier=all_sets,
         unsettled=tuple(sorted({study for memory in memories.values() for study in memory.unsettled})),
@@ -58,6 +60,8 @@ def plan_overlaps(
         detail=Detail(
             by_term="hessians" in kinds_of(*method.replies()),
             unadjusted=sites.header.unadjusted,
+            scores_sites=bool(sites.header.options.columns),
+            within_few_sites=are_few and bool(getattr(method, "site_intercepts", False)),
             two_valued=_two_valued(sites.schema, [reply.summary for reply in first.values()]),
         ),
         checksums=checksums_needed(policy.min_group_rows),
@@ -67,7 +71,10 @@ def plan_overlaps(
 
 
 def _two_valued(schema: Schema, summaries: Iterable[Summary]) -> dict[str, float]:
-    """By the codes that the sites named. Either value divides the rows, so it does no harm if one is too rare."""
+    """By the codes that the sites named. Either value divides the rows, so it does no harm if one is too rare.
+
+    A site with only a few values of a column names no code, and that must not outvote the sites that do.
+    """
     by_name: dict[str, list[ColumnSummary]] = {}
     for summary in summaries:
         keys = schema.design.order if summary.origin.positional else [column.name for column in summary.columns]
@@ -77,8 +84,9 @@ def _two_valued(schema: Schema, summaries: Iterable[Summary]) -> dict[str, float
     for feature in schema.design.features:
         columns = [column for column in by_name.get(column_key(feature.name), ()) if column.mean is not None]
         codes = {float(code) for column in columns for code in column.codes or ()}
-        is_coded = all(column.codes is not None for column in columns)
-        if feature.levels is None and is_coded and len(codes) <= 2:
+        has_just_two = any(len(column.codes or ()) == 2 and not column.rare_codes for column in columns)
+        is_coded = all(column.codes is not None or column.zero_or_one for column in columns)
+        if feature.levels is None and (has_just_two or is_coded) and len(codes) <= 2:
             found[feature.name] = max(codes, default=1.0)
     return found
 

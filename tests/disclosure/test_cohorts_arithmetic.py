@@ -24,7 +24,7 @@ def compared(earlier, new, min_patients=FEWEST):
     members = np.array([*earlier, *new], int)
     lines = checksums(members, np.arange(members.shape[1]), checksums_needed(min_patients))
     sets = Sets((members @ members.T).astype(float), lines)
-    return compare(sets, list(range(len(earlier))), [], min_patients, is_model=False)
+    return compare(sets, list(range(len(earlier))), [], min_patients, study="description")
 
 
 def fewest_isolated(members):
