@@ -179,7 +179,9 @@ class Hearing:
         safe = [line for line, place in enumerate(unadjusted) if (lines[place], "safe") in earlier]
         if made_of(figures.within[np.ix_(unadjusted, unadjusted)], safe) is None:
             return False
-        passed = [place for place, line in enumerate(lines) if (line, "safe") in earlier or (line, "adjusted") in earlier]
+        passed = [
+            place for place, line in enumerate(lines) if (line, "safe") in earlier or (line, "adjusted") in earlier
+        ]
         return made_of(figures.within, passed) is not None
 
     def verdict_on(self, sets: Sets, earlier: Sequence[SetRecord | None], in_total: bool) -> Verdict:
