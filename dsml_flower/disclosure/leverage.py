@@ -87,8 +87,9 @@ class NoDominantValue(Limit[Carried]):
         return self.refusal(
             policy,
             f"one patient makes nearly all the variation of {listed(evidence.names)}, and the result would show that "
-            "patient's value. Leave it out (⟦formula⟧, ⟦drop⟧), take the logarithm of a skewed column, or do without "
-            "the arithmetic or the ⟦recode⟧ that sets one value so far from the rest.",
+            "patient's value. If it is a code for a missing value, declare it (⟦missing⟧). Otherwise leave the column "
+            "out (⟦formula⟧, ⟦drop⟧), take its logarithm if it is skewed, or do without the arithmetic or the "
+            "⟦recode⟧ that sets one value so far from the rest.",
         )
 
     def in_total(self, table: Table, schema: Schema, rows_in_all: int, policy: Policy) -> list[str]:

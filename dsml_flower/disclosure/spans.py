@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
 
 ROUNDING = 1e-4  # a squared distance below this is none
 _MULTIPLES = (1, 2, 3, 4)  # A + B - C can be twice a set
@@ -99,6 +98,8 @@ class Span:
         return self.overlaps.take(np.array(first, int), axis=0).take(np.array(second, int), axis=1)
 
     def _solve(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
+        from scipy.linalg import solve_triangular  # only now, since stock Flower starts a process for each message
+
         if not self.basis:
             return values
         padded = np.zeros((len(self._factor), *values.shape[1:]))
@@ -109,6 +110,8 @@ class Span:
 
 def _cholesky(overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The factor of those sets that the others cannot make, and their places."""
+    from scipy.linalg import lapack
+
     if len(overlaps) >= _MANY_SETS:  # a memory's sets are mostly all of that kind, and pivoting takes twice as long
         factor, failure = lapack.dpotrf(overlaps.T, lower=True, clean=False)
         if not failure and factor.diagonal().min() ** 2 > ROUNDING:

@@ -7,7 +7,6 @@ from zlib import crc32
 
 import numpy as np
 
-from dsml_flower.tables.dealing import owners_by_identity
 from dsml_flower.tables.names import (
     folded_key,
     in_natural_order,
@@ -118,6 +117,8 @@ def split_at_random(
         unit = "rows" if together is None else "patients"
         raise InputError(f"⟦sites⟧ must be between 1 and {most:,} for {patient_count:,} {unit}.")
     if table.identities is not None:
+        from dsml_flower.tables.dealing import owners_by_identity  # it needs pandas, which a site's handlers do not
+
         owner = owners_by_identity(table.identities, together, sites, skew, seed, _lasting_strata(table, by))
     elif skew is None:
         owner = Split(count=sites, seed=seed).parts(table)
@@ -148,9 +149,8 @@ def _lasting_strata(table: Table, by: str | Column) -> np.ndarray:
         return np.zeros(table.rows, int)
     if column.levels is None:
         return _strata(column) + 1
-    return np.array([0, *(crc32(folded_key(level).encode(errors="replace")) for level in column.levels)])[
-        column.values + 1
-    ]
+    numbers = [crc32(folded_key(level).encode(errors="replace")) for level in column.levels]
+    return np.array([0, *numbers])[column.values + 1]
 
 
 def _strata(column: Column) -> np.ndarray:

@@ -1,12 +1,14 @@
 """statsmodels' answer on the pooled rows, in the terms of our table."""
 
 import re
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from scipy import sparse
 from scipy.optimize import linprog
+from statsmodels.tools.numdiff import approx_fprime_cs, approx_hess_cs
 
 
 def design(table, references=None, sites=None):
@@ -31,6 +33,28 @@ def _by_number(level):
 
 def logit(X, y):
     return sm.Logit(np.asarray(y, float), X).fit(disp=False, tol=1e-12, maxiter=100)
+
+
+def conditional_logit(X, y, small_sites, start):
+    """Estimates and standard errors, where each small site, a mask of the rows, is conditioned on its events."""
+    X, y = X.to_numpy(), np.asarray(y, float)
+    others = ~np.any(small_sites, axis=0)
+
+    def loglike(beta):
+        eta = X @ beta
+        total = y @ eta - np.log(1 + np.exp(eta[others])).sum()
+        for site in small_sites:
+            # The coefficients of the product of (1 + odds * t) sum the odds of every choice of so many events.
+            choices = reduce(np.convolve, ([1, odds] for odds in np.exp(eta[site])), np.ones(1))
+            total -= np.log(choices[int(y[site].sum())])
+        return total
+
+    beta = start.to_numpy()
+    scales = np.abs(X).max(axis=0)
+    for _ in range(5):
+        hessian = approx_hess_cs(beta * scales, lambda scaled: loglike(scaled / scales)) * np.outer(scales, scales)
+        beta = beta - np.linalg.solve(hessian, approx_fprime_cs(beta, loglike))
+    return pd.Series(beta, start.index), pd.Series(np.sqrt(np.diag(np.linalg.inv(-hessian))), start.index)
 
 
 def table_of(report):
@@ -76,5 +100,15 @@ def assert_limit_fit(report, X, y, separated):
     finite = [name for name, weight in zip(full, np.linalg.norm(null, axis=0), strict=True) if weight < 1e-7]
     assert report["not_estimable"] == [name for name in full if name not in finite]
     fit, table = logit(rest[kept], np.asarray(y)[~separated]), table_of(report)
-    assert_equal_fits(table.loc[finite], fit.params[finite], fit.bse[finite])
+    sites = [name for name in X if name.startswith("(intercept) site=")]
+    most_rows = 500 if len(sites) > 0.3 * np.sqrt(len(X)) else 80  # of a site that gives the conditional likelihood
+    small_sites = [name for name in sites if X[name].sum() <= most_rows]
+    if small_sites:
+        members = [X.loc[~separated, name].to_numpy() == 1 for name in small_sites]
+        start = fit.params.drop(small_sites, errors="ignore")
+        estimates, errors = conditional_logit(rest[start.index], np.asarray(y)[~separated], members, start)
+        slopes = [name for name in finite if not name.startswith("(intercept)")]
+        assert_equal_fits(table.loc[slopes], estimates[slopes], errors[slopes])
+    else:
+        assert_equal_fits(table.loc[finite], fit.params[finite], fit.bse[finite])
     assert table.loc[report["not_estimable"], ["estimate", "p_value"]].isna().all(axis=None)

@@ -214,7 +214,7 @@ def test_a_mistake_is_named(settings, words):
 
 
 def test_no_cell_leaves_in_an_error_and_only_the_named_columns_need_the_policys_consent(tmp_path):
-    frame = cohort()
+    frame = cohort().drop(columns="patient")
     frame.loc[7, "days"] = -4321
     with pytest.raises(InputError) as refused:
         study_on(sites_of(frame), Regression(family="cox"), label=None, formula="event ~ age", time="days")
@@ -224,7 +224,7 @@ def test_no_cell_leaves_in_an_error_and_only_the_named_columns_need_the_policys_
         study_on(sites_of(frame), Regression(), **oldest)
     assert "sqrt" not in str(refused.value)
     with pytest.raises(InputError, match="'patient' looks like an identifier"):
-        study_on(sites_of(frame), Regression(), label=None, formula="died ~ age", where="patient != 7")
+        study_on(sites_of(cohort()), Regression(), label=None, formula="died ~ age", where="patient != 7")
     rules = {"policy": Policy(allowed_columns=["died", "crp"]), "label": None, "formula": "died ~ log(crp)"}
     assert study_on(sites_of(frame), Regression(), **rules).report["columns"] == ["crp"]
     with pytest.raises(RunError, match=r"allowed-columns.*'age'"):

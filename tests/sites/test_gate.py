@@ -63,7 +63,9 @@ def trial(hint, make, sites=None, base=Sums, **settings):
             sites.ask(Ask())
             return Fit(Logistic(np.zeros((1, sites.design.width + 1))))
 
-    handles(Ask)(lambda request, rows: reply(value=make(rows), **({"rows": len(rows.y)} if base is Sums else {})))
+    handles(Ask)(
+        lambda request, rows: reply(value=make(rows), **({"rows": len(rows.y)} if issubclass(base, Sums) else {}))
+    )
     return simulate(Asking(), sites or hospitals(), label="label", **{"policy": Policy(), **settings})
 
 

@@ -9,7 +9,7 @@ from sklearn import datasets
 from support import command, study_on, write_sites
 from values.valuekit import assert_pooled, cohort, cohorts, fit, warned
 
-from dsml_flower import InputError
+from dsml_flower import InputError, RunError
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.extremes import suspects
@@ -80,7 +80,9 @@ def test_strict_stops_and_writes_nothing(name, coded, tmp_path):
 
 
 def test_only_the_column_and_the_kind_leave_a_site(coded, tmp_path):
-    run = study_on(coded, NewtonLogistic(), label="event", policy=Policy(), out=tmp_path)
+    with pytest.raises(RunError, match="If it is a code for a missing value"):
+        study_on(coded, NewtonLogistic(), label="event", policy=Policy())
+    run = study_on(coded, NewtonLogistic(), label="event", policy=Policy(max_leverage=1), out=tmp_path)
     assert "'age' at site 'b' holds what looks like a code" in warned(run) and "999" not in str(run).split("'age'")[-1]
     first = json.loads((tmp_path / "b" / "audit.jsonl").read_text().splitlines()[0])
     assert first["findings"] == ["age: code"]

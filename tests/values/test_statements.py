@@ -82,7 +82,8 @@ def test_a_policys_bins_keep_the_auc_and_few_events_keep_the_report(tmp_path):
     free, bound = (fit(sites, cv=3, policy=policy).report["validation"]["overall"] for policy in (None, Policy()))
     assert bound["auc"] == pytest.approx(free["auc"], abs=0.01)
     sites["b"]["event"] = 1 * (np.arange(250) < 3)
-    fit(sites, policy=Policy()).save(tmp_path)
+    sites["c"] = cohort(3)
+    fit(sites, NewtonLogistic(site_intercepts=True), policy=Policy(min_sites_in_total=3)).save(tmp_path)
     assert "withheld" in (tmp_path / "report.html").read_text()
 
 
