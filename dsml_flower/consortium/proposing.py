@@ -23,7 +23,7 @@ from dsml_flower.site.reply_names import name_of
 from dsml_flower.site.site_file import DEFAULT_TABLE
 from dsml_flower.study.course import first_header
 from dsml_flower.study.evaluating import Evaluator
-from dsml_flower.study.jobs import replies_of
+from dsml_flower.study.replies import replies_of
 from dsml_flower.study.settings import Study
 from dsml_flower.system.log import log, log_reported
 from dsml_flower.wording.errors import InputError, RunError

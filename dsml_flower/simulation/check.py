@@ -29,7 +29,7 @@ from dsml_flower.site.site import Site
 from dsml_flower.site.site_file import read_site_file, site_from
 from dsml_flower.study.defaults import replacement_for
 from dsml_flower.study.follow_up import follow_up_in
-from dsml_flower.study.jobs import replies_of
+from dsml_flower.study.replies import replies_of
 from dsml_flower.study.settings import Study, names_in
 from dsml_flower.study.study_file import named_file
 from dsml_flower.system.files import require_writable

@@ -36,9 +36,11 @@ from dsml_flower.simulation.local_sites import simulated_sites
 from dsml_flower.site.own_model import train_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.study.course import as_one_error
-from dsml_flower.study.jobs import FitJob, Held, Session, opening
+from dsml_flower.study.jobs import FitJob, Held
 from dsml_flower.study.prediction_settings import merit
+from dsml_flower.study.replies import opening
 from dsml_flower.study.scoring import Scorer
+from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.system.log import log
 from dsml_flower.tables.splitting import Split

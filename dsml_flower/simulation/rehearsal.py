@@ -24,7 +24,7 @@ from dsml_flower.site.memory import Memory
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.site.witness import Witness
 from dsml_flower.study.course import results_on_grid
-from dsml_flower.study.jobs import opening
+from dsml_flower.study.replies import opening
 from dsml_flower.study.settings import Study
 from dsml_flower.system import cores
 from dsml_flower.system.log import silenced

@@ -15,9 +15,10 @@ from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
 from dsml_flower.report.contents import Candidate, Tuning
-from dsml_flower.study.jobs import FitJob, Fitted, Held, Job, Session, SitesJob
+from dsml_flower.study.jobs import FitJob, Fitted, Held, Job, SitesJob
 from dsml_flower.study.prediction_settings import METRICS, OF_PROBABILITIES, Target, merit, threshold_of
 from dsml_flower.study.scoring import Models, Overall, Scorer
+from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.tables.names import column_key
 from dsml_flower.wording.errors import InputError, RunError

@@ -29,18 +29,12 @@ from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.idle_sites import warnings_of
-from dsml_flower.study.jobs import (
-    CompareJob,
-    Fitted,
-    Job,
-    Session,
-    SitesJob,
-    is_masked,
-    opening,
-)
+from dsml_flower.study.jobs import CompareJob, Fitted, Job, SitesJob
+from dsml_flower.study.replies import opening
 from dsml_flower.study.reporting import Outcomes, build_report, event_of
 from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
 from dsml_flower.study.scoring import Scorer
+from dsml_flower.study.session import Session, is_masked
 from dsml_flower.study.settings import Study, study_of
 from dsml_flower.study.turns import notes_on
 from dsml_flower.system.log import log_reported

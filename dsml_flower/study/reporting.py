@@ -29,9 +29,9 @@ from dsml_flower.report.contents import (
 )
 from dsml_flower.report.regression_words import is_adjusted_for_site
 from dsml_flower.study.follow_up import follow_up_of, follow_up_warnings
-from dsml_flower.study.jobs import Session
 from dsml_flower.study.pooling import FEW_HOLDERS
 from dsml_flower.study.scored_rows import keep_to_the_scored_rows
+from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.study.taking_part import (
     absentees,

@@ -7,7 +7,7 @@ from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS, Count
 from dsml_flower.report.contents import Absentee, RowsFlow, Traffic
 from dsml_flower.study.flow import flow_of
 from dsml_flower.study.idle_sites import cause_of
-from dsml_flower.study.jobs import Session
+from dsml_flower.study.session import Session
 from dsml_flower.tables.table import Origin
 
 

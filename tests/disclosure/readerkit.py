@@ -69,7 +69,7 @@ def _mean_errors(answer, report):
         site = measures.get("site")
         rows = scored if site is None else scored[scored["site"] == site]
         weights = _mean_of(rows, rows["weight"] if answer.weighted else None)
-        yield Figure(f"mean error at {site}", weights, weights @ answer.model.predict(rows) - measures["mean_error"])
+        yield Figure(f"mean error at {site}", weights, weights @ answer.model.predict(rows) + measures["mean_error"])
 
 
 def _model_file(folder):

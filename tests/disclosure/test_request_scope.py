@@ -20,7 +20,7 @@ from dsml_flower.site.site import Call
 from dsml_flower.site.site_file import site_from
 from dsml_flower.study import settings
 from dsml_flower.study.course import first_header
-from dsml_flower.study.jobs import replies_of
+from dsml_flower.study.replies import replies_of
 from dsml_flower.study.settings import Study, outside_any_scope
 
 STORED = Path(__file__).parents[1] / "stored"

@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from dsml_flower import RunError, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import LandmarkSVM, OneShotSGD, Regression
-from dsml_flower.study import jobs
+from dsml_flower.study import session
 
 KIT = Policy(min_sites_in_total=3)
 
@@ -82,7 +82,7 @@ def test_it_is_refused_only_if_no_site_can_be_left_out():
 
 
 def test_a_site_refuses_to_be_left_out_against_its_rules(monkeypatch):
-    monkeypatch.setattr(jobs, "sites_in_turn", lambda *arguments: {"d": (3,)})
+    monkeypatch.setattr(session, "sites_in_turn", lambda *arguments: {"d": (3,)})
     with pytest.raises(RunError, match="would give its own sums by difference"):
         validated(hospitals(150, 120, 200, 3))
 
