@@ -18,6 +18,7 @@ study.Propose study.Standing study.Close study.Closed study.Stop study.StopAtMea
 newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 totals.NameThinLines totals.ThinLines
 describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes describe.FindOutliers
+describe.FindInputs describe.CountPartlyMeasured
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept

@@ -12,6 +12,7 @@ from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
+from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS
 from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.scores import MERGED_SCORES
@@ -42,6 +43,7 @@ RULES: tuple[Rule, ...] = (
     NO_SMALL_CELLS,
     ENOUGH_BEHIND_A_MEAN,
     NO_DOMINATED_MEAN,
+    NO_FEW_BY_RELATED_COLUMNS,
     NO_QUARTILE_OF_ONE_PATIENT,
     WHOLE_STEPS,
     CLASSES_OF_ENOUGH_PATIENTS,

@@ -162,3 +162,56 @@ def test_a_site_without_a_matching_row_costs_as_many_trips_as_one_with_a_few():
         assert result.table.overall["bmi", "mean"] == pytest.approx(frame.bmi[: 500 + few].mean())
         reports.append(result.report)
     assert reports[0]["trips"] == reports[1]["trips"]
+
+
+def before_and_after(sizes=(150, 120, 100)):
+    """Some were never measured, and `change` is the last column."""
+    frame, random = patients(sizes), np.random.default_rng(1)
+    frame["pre"] = random.normal(500, 80, len(frame)).round()
+    frame["post"] = frame.pre + random.normal(20, 40, len(frame)).round()
+    frame.loc[frame.index % 10 == 5, ["pre", "post"]] = np.nan
+    return frame
+
+
+def without_a_mean(frame, policy, **settings):
+    columns = [name for name in frame if name in ("age", "bmi", "pre", "post", "change", "third")]
+    result = describe(sites_of(frame), formula=f"~ {' + '.join(columns)}", policy=policy, **settings)
+    means = result.table.drop(columns="smd", errors="ignore").xs("mean", level=1)
+    return set(means.index[means.isna().all(axis=1)])
+
+
+@BOTH_REGIMES
+def test_three_related_means_do_not_give_the_patient_who_lacks_one_value(policy):
+    frame = before_and_after()
+    frame.loc[0, "post"] = frame.loc[1, "bmi"] = np.nan
+    frame["change"] = frame.post - frame.pre
+    assert without_a_mean(frame, policy) == {"change"}
+    assert without_a_mean(frame, policy, complete_cases=True) == set()
+
+
+@BOTH_REGIMES
+def test_related_means_are_given_unless_a_group_has_few_who_lack_one_value(policy):
+    frame = before_and_after()
+    measured = (frame.index < 150) & frame.pre.notna()
+    frame.loc[first(frame, measured & (frame.sex == "F"), 12), "post"] = np.nan
+    frame.loc[first(frame, measured & (frame.sex == "M"), 2), "post"] = np.nan
+    frame["change"] = frame.post - frame.pre
+    assert without_a_mean(frame, policy) == set()
+    assert without_a_mean(frame, policy, by="sex") == {"change"}
+
+
+@BOTH_REGIMES
+def test_a_site_that_is_too_small_to_see_a_rounded_relation_is_covered_too(policy):
+    frame = before_and_after((150, 120, 100, 14))
+    frame.loc[370:374, ["pre", "post"]] = np.nan
+    frame.loc[381, "post"] = np.nan
+    frame["change"] = ((frame.pre + 2 * frame.post) / 3).round()
+    assert without_a_mean(frame, policy) == {"change"}
+
+
+def test_no_relation_is_left_among_the_means_that_remain():
+    frame = before_and_after()
+    frame.loc[0, "post"] = np.nan
+    frame["change"] = frame.post - frame.pre
+    frame["third"] = frame.change / 3
+    assert without_a_mean(frame, KIT) == {"change", "third"}

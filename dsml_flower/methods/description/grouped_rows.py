@@ -1,20 +1,32 @@
 """A site's rows in the groups of a description, and what its own rules make of them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from dsml_flower.disclosure.covering import Cells, Ranges
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS, Relation
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINATED_MEAN, Spread
-from dsml_flower.methods.description.layout import groups_for_rules, groups_of, is_indicator, levels_for_rules, lines_of
+from dsml_flower.methods.description.layout import (
+    groups_for_rules,
+    groups_of,
+    have_means,
+    is_indicator,
+    levels_for_rules,
+    lines_of,
+    summed,
+)
 from dsml_flower.system.lazy import cached_property
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
+
+_ROWS_SEARCHED = 3000  # for relations among the columns
 
 
 @dataclass(kw_only=True)
@@ -135,12 +147,51 @@ class GroupedRows:
             flags.append(NO_DOMINATED_MEAN.is_dominated(outlying, self.policy))
         return np.array(flags)
 
+    def inputs(self, columns: Sequence[int]) -> np.ndarray:
+        """Among these of `summed`, the columns from which each one follows in the site's rows."""
+
+        def search() -> np.ndarray:
+            features = summed(self.schema)
+            # At random, since every nth row may be the same visit of each patient.
+            rows = np.random.default_rng(0).permutation(self.table.rows)[:_ROWS_SEARCHED]
+            values = np.empty((len(rows), len(columns)))
+            for place, column in enumerate(columns):
+                values[:, place] = self._values(features[column])[rows]
+            return NO_FEW_BY_RELATED_COLUMNS.inputs(values)
+
+        return self.remember(("inputs", *columns), search)
+
+    def partly_measured(self, relations: Sequence[Relation]) -> np.ndarray:
+        """For each relation, the patients of each group who have some of its columns in a row, and not all."""
+        features = summed(self.schema)
+        patients = np.zeros((len(relations), len(self.members)))
+        for place, relation in enumerate(relations):
+            gaps = np.sum([np.isnan(self._values(features[column])) for column in relation], axis=0)
+            has_a_part = (gaps > 0) & (gaps < len(relation))
+            patients[place] = [self.table.patients(members[has_a_part[members]]) for members in self.members]
+        return patients
+
+    @cached_property
+    def _derived(self) -> list[Feature]:
+        """The columns that the site's own rules withhold for their relation to others."""
+
+        def find_telling(columns: list[int]) -> list[Relation]:
+            relations = NO_FEW_BY_RELATED_COLUMNS.relations(columns, self.inputs(columns))
+            are_few = NO_FEW_BY_RELATED_COLUMNS.are_few_left(self.partly_measured(relations), self.policy)
+            return list(compress(relations, are_few))
+
+        features = summed(self.schema)
+        withheld = NO_FEW_BY_RELATED_COLUMNS.withheld(range(len(features)), have_means(self.schema), find_telling)
+        return [features[column] for column in withheld]
+
     def withheld_numbers(self, feature: Feature) -> np.ndarray:
         """The groups in which the site's own rules withhold this number's figures."""
         hidden = np.zeros(len(self.members), bool)
         if self.has_own_rules:
             behind = self.behind(feature)
             hidden = ENOUGH_BEHIND_A_MEAN.withheld(behind, self.size_ranges.hidden, self.has_repeats, self.policy)
+            if self.schema.options.describing and feature in self._derived:
+                return np.ones(len(self.members), bool)
         # A spline's knots are asked for in the same way, and its model has a rule on leverage of its own.
         if self.on_totals or not self.schema.options.describing or not NO_DOMINATED_MEAN.applies(self.policy):
             return hidden

@@ -1,9 +1,11 @@
 """The means, standard deviations and quartiles of Table 1, asked for only where enough patients have a value."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS, Relation
 from dsml_flower.disclosure.table_numbers import (
     ENOUGH_BEHIND_A_MEAN,
     NO_DOMINATED_MEAN,
@@ -13,8 +15,8 @@ from dsml_flower.disclosure.table_numbers import (
 )
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.description.counts import Counts
-from dsml_flower.methods.description.layout import numbers_of
-from dsml_flower.methods.description.messages import FindOutliers, Series, SumMoments
+from dsml_flower.methods.description.layout import have_means, numbers_of, summed
+from dsml_flower.methods.description.messages import CountPartlyMeasured, FindInputs, FindOutliers, Series, SumMoments
 from dsml_flower.methods.description.quantiles import Wanted, quantiles
 from dsml_flower.report.contents import StatisticName
 from dsml_flower.tables.design import Feature
@@ -37,6 +39,7 @@ class Numbers:
     def __init__(self, sites: Federation, counts: Counts) -> None:
         self.figures: dict[Feature, dict[StatisticName, Figures]] = {}
         self.has_outliers = False
+        self.derived: list[Feature] = []  # their means are withheld for their relation to other columns
         self.has_smoothed_quartiles = False
         self._sites, self._counts = sites, counts
         self._features = numbers_of(sites.schema)
@@ -62,9 +65,25 @@ class Numbers:
         too_few |= ENOUGH_BEHIND_A_MEAN.differ_only_by_site(behind[:, 1], self._sds, policy)
         hidden = self._without_outliers(too_few) if total.in_doubt[0] else too_few
         self.has_outliers = bool(np.any(hidden & ~too_few))
+        self.derived = self._find_derived(np.flatnonzero(total.related).tolist())
         for number, feature in enumerate(self._features):
-            self.figures[feature] = self._mean_and_sd(number, hidden[number])
+            self.figures[feature] = self._mean_and_sd(number, hidden[number] | (feature in self.derived))
         self._add_quartiles(too_few)
+
+    def _find_derived(self, related: list[int]) -> list[Feature]:
+        """A site may be too small to see a relation, so all count their gaps in those that any has found."""
+        schema = self._sites.schema
+        withheld = NO_FEW_BY_RELATED_COLUMNS.withheld(related, have_means(schema), self._find_telling)
+        return [summed(schema)[column] for column in withheld]
+
+    def _find_telling(self, columns: list[int]) -> list[Relation]:
+        inputs = self._sites.evidence(FindInputs(columns=tuple(columns)))
+        relations = NO_FEW_BY_RELATED_COLUMNS.relations(columns, inputs.sites)
+        if not relations:
+            return []
+        total = self._sites.evidence(CountPartlyMeasured(relations=tuple(relations), gaps_join=self._counts.gaps_join))
+        are_few = NO_FEW_BY_RELATED_COLUMNS.are_few_left(total.patients, self._counts.policy)
+        return list(compress(relations, are_few | (total.withheld > 0)))
 
     def _without_outliers(self, hidden: np.ndarray) -> np.ndarray:
         """A site's own rows have left it in doubt, so each site judges its patients against the totals."""

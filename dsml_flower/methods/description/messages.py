@@ -7,13 +7,14 @@ from pydantic import NonNegativeInt
 
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Sums, SumsRequest
-from dsml_flower.methods.description.layout import described, groups_of, lines_of, numbers_of
+from dsml_flower.methods.description.layout import described, groups_of, lines_of, numbers_of, summed
 from dsml_flower.tables.schema import Schema
 
 DOUBLINGS = 24  # of the number of one patient's rows
 _WITHHELD = Discloses("counts", "how many sites withhold a figure", of_sites=True)
 _ROWS = Discloses("counts", "the rows of each level in each group")
 _OUTLIERS = Discloses("counts", "how many sites have an outlier in a numeric column", of_sites=True)
+_RELATED = Discloses("counts", "how many sites find that a numeric column follows from others", of_sites=True)
 
 
 class CellCounts(Sums):
@@ -57,6 +58,7 @@ class Moments(Sums):
     sums: Annotated[np.ndarray, Discloses("moments", "each numeric column's mean and variance in each group")]
     withheld: Annotated[np.ndarray, _WITHHELD]
     in_doubt: Annotated[np.ndarray, _OUTLIERS]  # among their own rows, in any column
+    related: Annotated[np.ndarray, _RELATED]  # for each of `summed`
 
 
 class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
@@ -67,7 +69,42 @@ class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
     gaps_join: NonNegativeInt | None = None
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"sums": (3, *self.wanted.shape), "withheld": self.wanted.shape, "in_doubt": (1,)}
+        return {
+            "sums": (3, *self.wanted.shape),
+            "withheld": self.wanted.shape,
+            "in_doubt": (1,),
+            "related": (len(summed(schema)),),
+        }
+
+
+class Inputs(Sums):
+    sites: Annotated[np.ndarray, _RELATED]  # for each column, and each of those from which it may follow
+
+
+class FindInputs(SumsRequest[Inputs], name="describe.FindInputs"):
+    doing = "looking for derived columns"
+
+    columns: tuple[NonNegativeInt, ...]  # places among `summed`
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"sites": (len(self.columns), len(self.columns))}
+
+
+class PartlyMeasured(Sums):
+    """The first axis is the relations. A site with rules of its own tells only whether such patients are few."""
+
+    patients: Annotated[np.ndarray, Discloses("counts", "the patients who have only some of a few related columns")]
+    withheld: Annotated[np.ndarray, _WITHHELD]
+
+
+class CountPartlyMeasured(SumsRequest[PartlyMeasured], name="describe.CountPartlyMeasured"):
+    doing = "comparing the gaps of related columns"
+
+    relations: tuple[tuple[NonNegativeInt, ...], ...]  # places among `summed`
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"patients": (len(self.relations), len(groups_of(schema)) + 1), "withheld": (len(self.relations),)}
 
 
 class Outliers(Sums):

@@ -9,7 +9,15 @@ from dsml_flower.methods.base import Method
 from dsml_flower.methods.description import NAME
 from dsml_flower.methods.description.counts import Counts
 from dsml_flower.methods.description.measurements import Numbers
-from dsml_flower.methods.description.messages import Bins, CellCounts, Moments, Outliers, TimeCounts
+from dsml_flower.methods.description.messages import (
+    Bins,
+    CellCounts,
+    Inputs,
+    Moments,
+    Outliers,
+    PartlyMeasured,
+    TimeCounts,
+)
 from dsml_flower.methods.description.survival import Curves
 from dsml_flower.methods.description.table import statistics
 from dsml_flower.report.contents import Findings, Statistic, TableOne
@@ -36,7 +44,7 @@ class Describer(Method):
             raise InputError("⟦times⟧ are those of the survival curves, which need ⟦time⟧.")
 
     def replies(self) -> tuple[type[Reply], ...]:
-        return CellCounts, Moments, Outliers, Bins, TimeCounts
+        return CellCounts, Moments, Outliers, Inputs, PartlyMeasured, Bins, TimeCounts
 
     def describe(self, sites: Federation) -> Findings:
         counts = Counts(sites)
@@ -71,6 +79,12 @@ def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) ->
         yield (
             "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a "
             "value is a code or a slip, use ⟦missing=COL=V⟧."
+        )
+    if numbers.derived:
+        yield (
+            f"The mean and SD of {listed([feature.name for feature in numbers.derived])} are withheld. With the "
+            "columns from which they follow, they would give the values of a few patients who lack one of these "
+            "(min-group-rows). A table of complete rows (⟦complete_cases=True⟧) has them."
         )
     if numbers.has_smoothed_quartiles:
         yield "In a small group, a quartile is the mean of the values nearest to it, unless enough patients share it."

@@ -6,20 +6,25 @@ import numpy as np
 
 from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
+from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Outlying, Spread
 from dsml_flower.methods.description.grouped_rows import GroupedRows
-from dsml_flower.methods.description.layout import described, levels_for_rules, numbers_of, stated_follow_up
+from dsml_flower.methods.description.layout import described, levels_for_rules, numbers_of, stated_follow_up, summed
 from dsml_flower.methods.description.messages import (
     DOUBLINGS,
     Bins,
     CellCounts,
     CountBins,
     CountCells,
+    CountPartlyMeasured,
     CountTimes,
+    FindInputs,
     FindOutliers,
+    Inputs,
     Moments,
     Outliers,
+    PartlyMeasured,
     Series,
     SumMoments,
     TimeCounts,
@@ -95,7 +100,29 @@ def sum_moments(request: SumMoments, rows: Rows) -> Moments:
         if rows.on_totals and not in_doubt:
             groups = (grouped.standardised(feature, members) for members in grouped.members_and_rest(hidden))
             in_doubt = any(NO_DOMINATED_MEAN.is_in_doubt(*group, rows.site.policy) for group in groups)
-    return Moments(rows=rows.table.rows, sums=sums, withheld=withheld, in_doubt=np.array([in_doubt], float))
+
+    related = np.zeros(len(summed(rows.schema)))
+    if NO_FEW_BY_RELATED_COLUMNS.applies(rows.site.policy):
+        inputs = grouped.inputs(range(len(related)))
+        related[inputs.any(axis=0) | inputs.any(axis=1)] = 1
+    return Moments(
+        rows=rows.table.rows, sums=sums, withheld=withheld, in_doubt=np.array([in_doubt], float), related=related
+    )
+
+
+@handles(FindInputs)
+def find_inputs(request: FindInputs, rows: Rows) -> Inputs:
+    return Inputs(rows=rows.table.rows, sites=_grouped(rows, None).inputs(request.columns).astype(float))
+
+
+@handles(CountPartlyMeasured)
+def count_partly_measured(request: CountPartlyMeasured, rows: Rows) -> PartlyMeasured:
+    grouped = _grouped(rows, request.gaps_join)
+    patients = grouped.partly_measured(request.relations)
+    withheld = NO_FEW_BY_RELATED_COLUMNS.are_few_left(patients, grouped.policy)
+    if grouped.has_own_rules:
+        patients[:] = 0
+    return PartlyMeasured(rows=rows.table.rows, patients=patients, withheld=withheld.astype(float))
 
 
 @handles(FindOutliers)
