@@ -21,7 +21,7 @@ import numpy as np
 
 from dsml_flower.disclosure.checksums import WEIGHT_BITS
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.design import MISSING_LEVEL, Feature
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
@@ -32,6 +32,8 @@ from dsml_flower.tables.table import Column, Table
 
 SLOPES = "the patients behind a linear model's slopes"  # they are compared as a column's values are
 LARGE_SITES = "the sites that are large enough to be scored"
+# A model's results move with these, so they are compared whichever column they come from, as trimmed weights are.
+PARTS = {part: f"the model's {part}" for part in ("outcome", "time", "exposure", "weights")}
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,26 @@ class Division(NamedTuple):
     is_adjusted: bool = False  # its sums follow from the result, which shows no mean of it
 
 
+class Role(NamedTuple):
+    """What a set is to its study."""
+
+    term: str = ""  # that it is a level of. All rows and the held-back parts have none
+    level: str = ""
+    is_gap: bool = False  # it is the level of those without a value
+    is_adjusted: bool = False
+    imputes_gaps: bool = False  # the term has a number, whose gaps are in no set but in every sum
+
+
+def roles_in(division: Division, is_model: bool) -> list[Role]:
+    imputes_gaps = is_model and any(feature.levels is None for feature in division.features)
+    role = Role(division.name, is_adjusted=division.is_adjusted, imputes_gaps=imputes_gaps)
+    if is_model or not division.features:
+        return [role] * division.size
+    (feature,) = division.features
+    levels = ["0", "1"] if feature.levels is None else feature.slots
+    return [role._replace(level=level, is_gap=level == MISSING_LEVEL) for level in levels]
+
+
 def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Division]:
     """All rows come first. Before the columns are agreed, only the held-back parts follow."""
     divisions = [Division("", 1)]
@@ -69,10 +91,11 @@ def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Di
         for feature in schema.design.features
         if feature.levels is not None or feature.name in detail.two_valued
     }
-    terms = _terms_of(schema, detail)
+    options, terms = schema.options, _terms_of(schema, detail)
     variables = {key for term in terms for key in term}
     is_saturated = variables <= set(dividing) and any(set(term) == variables for term in terms)
-    shows_means = is_saturated or detail.unadjusted
+    # A hazard ratio is no mean of its level.
+    shows_means = (is_saturated or detail.unadjusted) and (options.describing or schema.outcome.kind != "survival")
     shows_sums = shows_means or schema.outcome.kind in ("measurement", "count")
     crossed = (tuple(dividing[key] for key in term if key in dividing) for term in terms)
     for features in dict.fromkeys(filter(None, crossed)):
@@ -147,7 +170,25 @@ def summed_features(schema: Schema) -> list[tuple[str, Feature]]:
     """The numbers, and the categories that a description counts. A model's categories are among its sets."""
     options = schema.options
     features = [feature for feature in schema.design.features if feature.levels is None or options.describing]
-    return [(source, feature) for feature in features for source in _sources_of(feature.name, options)]
+    by_source = [(source, feature) for feature in features for source in _sources_of(feature.name, options)]
+    parts = {} if options.describing else {"outcome": schema.outcome.column, **options.roles()}
+    by_part = [
+        (PARTS[part], feature)
+        for part, name in parts.items()
+        for feature in features
+        if column_key(feature.name) == column_key(name)
+    ]
+    return by_source + by_part
+
+
+def averaged_features(schema: Schema) -> list[tuple[str, Feature]]:
+    """Those of which each group has a mean. It is of the rows that have a value, which need not be the group's."""
+    numbers = [feature for feature in schema.design.features if feature.levels is None]
+    return [(source, feature) for feature in numbers for source in _sources_of(feature.name, schema.options)]
+
+
+def averages_within(division: Division) -> bool:
+    return bool(division.features) and division.shows_sums and not division.is_adjusted
 
 
 def summed_columns(table: Table, schema: Schema | None, options: ColumnOptions) -> list[tuple[str, Column]]:

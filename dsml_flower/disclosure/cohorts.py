@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dsml_flower.disclosure.cohort_sets import LARGE_SITES, SLOPES
+from dsml_flower.disclosure.cohort_sets import LARGE_SITES, PARTS, SLOPES
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.wording.text import listed, quoted
@@ -29,6 +29,15 @@ class EarlierStudy:
         return f"{quoted(self.about, _MOST_CHARACTERS)} of {self.time[:10]} (cohort {self.id})"
 
 
+class Asked(NamedTuple):
+    """The settings of a study that bear on the advice it is given."""
+
+    has_cohort: bool = False
+    drops_gaps: bool = True
+    unadjusted: bool = False
+    in_rehearsal: bool = False
+
+
 class Nearness(NamedTuple):
     """The earlier studies that a study is near, and in what."""
 
@@ -36,8 +45,12 @@ class Nearness(NamedTuple):
     in_rows: bool = False
     terms: frozenset[str] = frozenset()  # whose levels or classes are near
     columns: frozenset[str] = frozenset()  # whose values are near
-    stopped: frozenset[EarlierStudy] = frozenset()  # those of the studies that gave no result
-    in_rehearsal: bool = False
+    # The rest is only for the words of the refusal.
+    named: frozenset[EarlierStudy] = (
+        frozenset()
+    )  # with a result in place of a stopped study of the same rows
+    stopped: frozenset[EarlierStudy] = frozenset()  # those of the named ones that gave no result
+    asked: Asked = Asked()
 
     def joined(self, other: "Nearness") -> "Nearness":
         return Nearness(
@@ -64,13 +77,16 @@ class NoNearStudies(Limit[Nearness]):
     def judge(self, evidence: Nearness, policy: Policy) -> Refusal | None:
         if not evidence.studies:
             return None
-        named = [study.in_words() for study in sorted(evidence.studies)]
+        named = [study.in_words() for study in sorted(evidence.named or evidence.studies)]
         if len(named) > _MOST_NAMED:
             named[_MOST_NAMED:] = ["others"]
         earlier = f"the earlier {'study' if len(named) == 1 else 'studies'} {' and '.join(named)}"
         why = f"together with {earlier}, it would single out fewer patients than that. {_way_out(evidence)}"
-        if evidence.in_rehearsal:
-            why += " In a rehearsal, a new ⟦audit⟧ folder starts afresh."
+        if evidence.asked.in_rehearsal:
+            why += (
+                " In a rehearsal, a new ⟦audit⟧ folder starts afresh: fit the fullest model first, and give it to the "
+                "other studies as their ⟦cohort⟧."
+            )
         return NearEarlierStudy(policy.stated(self.setting), why, evidence.studies)
 
     def require_unless_accepted(self, evidence: Nearness, policy: Policy, accepted_runs: Collection[str]) -> None:
@@ -80,38 +96,51 @@ class NoNearStudies(Limit[Nearness]):
 
 
 def _way_out(nearness: Nearness) -> str:
-    if nearness.in_rows and nearness.stopped:
-        cohort = max(nearness.stopped).id
-        return (
-            f"Cohort {cohort} gave no result, but the totals of its columns had been sent. Take exactly its rows with "
-            f"⟦cohort={cohort}⟧, or choose rows that differ by more patients (⟦where⟧)."
-        )
+    """It advises no setting that the study has already."""
+    asked = nearness.asked
+    keep_gaps = ["keep the rows with gaps (⟦complete_cases=False⟧)"] if asked.drops_gaps else []
+    take_cohort = [] if asked.has_cohort else ["take exactly an earlier result's rows (⟦cohort=DIR⟧)"]
     if nearness.in_rows:
-        return (
-            "Take exactly an earlier result's rows with ⟦cohort=DIR⟧, or choose rows that differ by more patients "
-            "(⟦where⟧). If a few missing values make the difference, ⟦complete_cases=False⟧ keeps their rows."
-        )
+        cause = "Its patients differ from theirs by only a few."
+        if nearness.stopped and not asked.has_cohort:
+            cohort = max(nearness.stopped).id
+            cause += f" Cohort {cohort} gave no result, but the totals of its columns had been sent."
+            take_cohort = [f"take exactly that one's rows (⟦cohort={cohort}⟧)"]
+        return _advice(cause, [*take_cohort, *keep_gaps, "choose rows that differ by more patients (⟦where⟧)"])
     if LARGE_SITES in nearness.terms:
-        return (
-            "The measures would be without a tiny site's patients, who were in that study. Validate within the study "
-            "that fits the model (⟦cv⟧), or score it on other patients."
+        return _advice(
+            "The measures would be without a tiny site's patients, who were in that study.",
+            ["validate within the study that fits the model (⟦cv⟧)", "score it on other patients"],
         )
     if nearness.terms:
-        return (
-            f"The groups of {listed(sorted(nearness.terms))} are nearly those of before. Leave that out, group the "
-            "patients as before, or let the groups differ by more patients. If rows were dropped for missing values, "
-            "⟦complete_cases=False⟧ keeps them."
+        crude = ["go without ⟦unadjusted⟧"] if asked.unadjusted else []
+        return _advice(
+            f"One group of {listed(sorted(nearness.terms))} has the same patients as before, but for a few.",
+            [
+                *take_cohort,
+                *keep_gaps,
+                *crude,
+                "choose rows so that each group differs by none or by more (⟦where⟧)",
+                "do without that column",
+            ],
         )
     if SLOPES in nearness.columns:
-        return (
-            "A pooled linear model and one with an intercept for each site would together show the means of a tiny "
-            "site. Keep to the earlier study's choice of ⟦site_intercepts⟧."
+        return _advice(
+            "A pooled linear model and one with an intercept for each site would show the means of a tiny site.",
+            ["keep to the earlier study's choice of ⟦site_intercepts⟧"],
         )
-    return (
-        f"It sums the values of {listed(sorted(nearness.columns))} as before, but for a few. Read them as before "
-        "(⟦recode⟧, ⟦missing⟧), or leave that out. If rows were dropped for a few gaps in other columns, "
-        "⟦complete_cases=False⟧ keeps them."
+    parts = nearness.columns.intersection(PARTS.values())
+    columns = listed(sorted(nearness.columns - parts)) if nearness.columns - parts else " and ".join(sorted(parts))
+    return _advice(
+        f"It has the same values of {columns} as before, in all or in a group, but for a few.",
+        ["read them as before (⟦recode⟧, ⟦missing⟧)", *take_cohort, *keep_gaps, "do without that column"],
     )
+
+
+def _advice(cause: str, ways: list[str]) -> str:
+    if len(ways) == 1:
+        return f"{cause} To go on, {ways[0]}."
+    return f"{cause} What may help: {'; '.join(ways[:-1])}; or {ways[-1]}."
 
 
 NO_NEAR_STUDIES = NoNearStudies()

@@ -36,6 +36,15 @@ class Ranges(NamedTuple):
         return Ranges(self.low[place], self.high[place], self.hidden[place])  # type: ignore[call-overload]
 
 
+def covering_rank(rows: int, name: str, is_gap: bool) -> tuple[int, bool, str]:
+    """The lowest is called on first to cover for a small count: those with the most digits, and then by name.
+
+    An order by exact size would say something about the small count. The table's own order is the study's to choose,
+    and each of two tables would show the count that covers in the other.
+    """
+    return -len(str(rows)), is_gap, name
+
+
 def one_way(cells: Cells, is_declared: np.ndarray, min_cell: int) -> Ranges:
     """Counts whose total is known. The small ones are pooled with others, until the pool can be divided many ways."""
     counts = Ranges.exactly(cells.rows)

@@ -4,13 +4,15 @@ This is query auditing (Chin and Özsoyoglu, 1982), for a few patients as for on
 added over the sites, so thirty patients more at one site hide one more at another.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from dsml_flower.disclosure.checksums import patients_counted
+from dsml_flower.disclosure.cohort_sets import Role
+from dsml_flower.disclosure.covering import covering_rank
 from dsml_flower.disclosure.spans import ROUNDING, Combination, Projection, Span
 
 # safe:      sums and differences of the safe sets leave no few patients, so whatever they make may be asked for again
@@ -29,6 +31,11 @@ class Sets(NamedTuple):
 
     overlaps: np.ndarray  # the rows that each two of them share
     checksums: Sequence[np.ndarray]
+    roles: Mapping[int, Role] = {}  # by place, of the new study's sets
+
+    def at(self, places: Sequence[int]) -> "Sets":
+        roles = {line: self.roles[place] for line, place in enumerate(places) if place in self.roles}
+        return Sets(self.overlaps[np.ix_(places, places)], [self.checksums[place] for place in places], roles)
 
 
 class Difference(NamedTuple):
@@ -44,15 +51,14 @@ class Comparison:
     near: dict[int, list[int]] = field(default_factory=dict)  # by new set, the earlier ones that it is near
 
 
-def compare_with_adjusted(
-    sets: Sets, standings: Sequence[Standing], new_adjusted: Collection[int], min_patients: int, study: StudyKind
-) -> Comparison:
+def compare_with_adjusted(sets: Sets, standings: Sequence[Standing], min_patients: int, study: StudyKind) -> Comparison:
     """The earlier sets come first in `sets`, with their `standings`.
 
     Without the levels of adjusted models, they must leave no few patients. With those, they must leave no single one.
     """
     first_new = len(standings)
-    adjusted = {place for place, standing in enumerate(standings) if standing == "adjusted"} | set(new_adjusted)
+    adjusted = {place for place, standing in enumerate(standings) if standing == "adjusted"}
+    adjusted |= {place for place, role in sets.roles.items() if role.is_adjusted}
     safe = [place for place, standing in enumerate(standings) if standing == "safe"]
     unsafe = [place for place, standing in enumerate(standings) if standing in ("inner", "near")]
     if not adjusted:
@@ -60,7 +66,7 @@ def compare_with_adjusted(
 
     others = [place for place in range(len(sets.overlaps)) if place not in adjusted]
     without_adjusted = compare(
-        Sets(sets.overlaps[np.ix_(others, others)], [sets.checksums[place] for place in others]),
+        sets.at(others),
         np.searchsorted(others, safe).tolist(),
         np.searchsorted(others, unsafe).tolist(),
         min_patients,
@@ -84,11 +90,12 @@ def compare_with_adjusted(
 def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients: int, study: StudyKind) -> Comparison:
     """The earlier sets come first in `sets`, and each is either `safe` or `unsafe`. The rest are one study's."""
     first_new = len(safe) + len(unsafe)
-    own_sets = Sets(sets.overlaps[first_new:, first_new:], sets.checksums[first_new:])
-    apart, inner = ([first_new + place for place in places] for places in _sort_out(own_sets, min_patients, study))
+    blurred = _blurred(sets, first_new, min_patients)
+    plain = [place for place in range(first_new, len(sets.overlaps)) if place not in blurred]
+    apart, inner = ([plain[line] for line in lines] for lines in _sort_out(sets.at(plain), min_patients, study))
     safe_span = Span(sets.overlaps, safe)
     whole_span = safe_span
-    if unsafe or inner:
+    if unsafe or inner or blurred:
         whole_span = safe_span.copy()
         whole_span.extend(unsafe)
     comparison = Comparison()
@@ -105,13 +112,22 @@ def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients
         if difference and own_span and not own_span.holds(difference.combination):
             note(new, difference)
 
+    for new in blurred:
+        projection = safe_span.project(new)
+        difference = _exactly(projection) or _few_left(projection, sets, min_patients)
+        if difference:
+            note(new, difference)
+
     for new in apart:
         projection = safe_span.project(new)
         if projection.is_exact:
             continue
         difference = _few_left(projection, sets, min_patients)
         if difference is None and unsafe:
-            difference = _few_left(whole_span.project(new), sets, min_patients)
+            beside_all = whole_span.project(new)
+            difference = _few_left(beside_all, sets, min_patients)
+            if beside_all.is_exact:
+                difference = _with_a_blurred_set(new, safe_span, unsafe, sets, min_patients)
         if difference is not None:
             note(new, difference)
             continue
@@ -120,11 +136,61 @@ def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients
         if whole_span is not safe_span:
             whole_span.extend([new])
 
-    for new in inner:
+    for new in (*inner, *blurred):
         if new not in comparison.standings and not whole_span.project(new).is_exact:
             comparison.standings[new] = "inner"
             whole_span.extend([new])
     return comparison
+
+
+def _blurred(sets: Sets, whole: int, min_patients: int) -> list[int]:
+    """The sets of a term in which a few patients' gaps are imputed.
+
+    Each set's sum then holds a fraction of those patients, so none is safe: the same set without them gives them away.
+    """
+    by_term: dict[str, list[int]] = {}
+    for place, role in sets.roles.items():
+        if role.imputes_gaps:
+            by_term.setdefault(role.term, []).append(place)
+    blurred = []
+    for places in by_term.values():
+        gaps = Combination(np.array([whole, *places]), np.array([1] + [-1] * len(places)))
+        if _patients_if_few(gaps, sets, min_patients):
+            blurred += [place for place in places if sets.overlaps[place, place] > 0]
+    return blurred
+
+
+def _exactly(projection: Projection) -> Difference | None:
+    return Difference(next(projection.differences(most_rows=0)), 1) if projection.is_exact else None
+
+
+def _with_a_blurred_set(
+    new: int, safe_span: Span, unsafe: Sequence[int], sets: Sets, min_patients: int
+) -> Difference | None:
+    """Of the unsafe sets, only a blurred one is not near the safe ones already."""
+    with_new = safe_span.copy()
+    with_new.extend([new])
+    for earlier in unsafe:
+        difference = _few_left(with_new.project(earlier), sets, min_patients)
+        if difference and not _few_left(safe_span.project(earlier), sets, min_patients):
+            return difference
+    return None
+
+
+def _shown_first(sets: Sets, study: StudyKind) -> list[int]:
+    """Of two sets that are near each other, the study shows the first."""
+    sizes = sets.overlaps.diagonal()
+    if study == "scoring":  # it leaves out sites of a few patients
+        return np.argsort(sizes, kind="stable").tolist()
+    if study == "model":
+        return np.argsort(-sizes, kind="stable").tolist()
+
+    def rank(place: int) -> tuple[int, bool, str]:
+        role = sets.roles.get(place, Role())
+        return covering_rank(int(sizes[place]), role.level, role.is_gap)
+
+    # The group that covers for a few patients is withheld, or is shown only together with them.
+    return [0, *sorted(range(1, len(sizes)), key=rank, reverse=True)]
 
 
 def _sort_out(sets: Sets, min_patients: int, study: StudyKind) -> tuple[list[int], list[int]]:
@@ -132,14 +198,11 @@ def _sort_out(sets: Sets, min_patients: int, study: StudyKind) -> tuple[list[int
 
     No figure is given of a set that is itself too small. No model is given that has such a set, or whose sets leave a
     single patient. The sets that are at fault are then passed over, so that the model can be mended either way.
-    A scoring leaves out sites of a few patients, so there the smaller of two near sets is the one that is shown.
     """
-    sizes = sets.overlaps.diagonal()
-    shown_first = np.argsort(sizes if study == "scoring" else -sizes, kind="stable").tolist()
     span = Span(sets.overlaps)
     inner: dict[int, Difference] = {}
     has_small_set = False
-    for place in shown_first:
+    for place in _shown_first(sets, study):
         if _patients_if_few(Combination(np.array([place]), np.array([1])), sets, min_patients):
             has_small_set = True
             continue

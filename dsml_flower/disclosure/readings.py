@@ -18,7 +18,12 @@ class Reading(NamedTuple):
 
     name: str
     is_group: bool
-    checksums: tuple[int, ...]
+    checksums: tuple[int, ...] = ()
+    within_group: bool = False  # they are the values of one group's patients only
+
+    @property
+    def is_by_group(self) -> bool:
+        return self.is_group or self.within_group
 
     @property
     def kind(self) -> str | None:
@@ -44,7 +49,8 @@ def compare_readings(
     known = {(reading.kind, reading.checksums[:length]) for reading in answered}
     earlier_checksums = _checksums_of(earlier, length)
     groups = _checksums_of([reading for reading in readings if reading.is_group], length)
-    with_too_few = {(reading.name, reading.is_group) for reading in readings if _has_too_few(reading, min_patients)}
+    of_all_rows = [reading for reading in readings if not reading.within_group]
+    with_too_few = {(reading.name, reading.is_group) for reading in of_all_rows if _has_too_few(reading, min_patients)}
 
     comparison = ReadingComparison()
     for place, reading in enumerate(readings):
@@ -56,12 +62,20 @@ def compare_readings(
             continue
         if reading.is_group and few_apart(checksums, groups, min_patients):
             continue
+        if reading.within_group and _is_withheld(reading, of_all_rows, min_patients):
+            continue
         comparison.new.append(place)
         alike = places_by_kind.get(reading.kind, [])
         near = few_apart(checksums, earlier_checksums[alike], min_patients)
         if near:
             comparison.near[place] = [alike[line] for line in near]
     return comparison
+
+
+def _is_withheld(reading: Reading, of_all_rows: Sequence[Reading], min_patients: int) -> bool:
+    """A group has no mean if it has only a few of the column's values, or all but a few."""
+    whole = _checksums_of([other for other in of_all_rows if other.kind == reading.kind], len(reading.checksums))
+    return _has_too_few(reading, min_patients) or bool(few_apart(np.array(reading.checksums), whole, min_patients))
 
 
 def _checksums_of(readings: Sequence[Reading], length: int) -> np.ndarray:

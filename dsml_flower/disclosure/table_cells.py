@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.disclosure.covering import Cells, Ranges, first_blocks, in_blocks, one_way, two_way
+from dsml_flower.disclosure.covering import Cells, Ranges, covering_rank, first_blocks, in_blocks, one_way, two_way
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_counts import is_few
@@ -22,13 +22,9 @@ class Lines(NamedTuple):
     are_declared: bool = False  # the study itself has listed them
 
     def covering_order(self, rows: np.ndarray) -> np.ndarray:
-        """In which they are called on to cover for a small count: those with the most digits first, and then by name.
-
-        An order by exact size would say something about the small count. The table's own order is the study's to
-        choose, and each of two tables would show the count that covers in the other.
-        """
+        """In which they are called on to cover for a small count."""
         gap = len(self.names) - 1
-        places = sorted(range(len(rows)), key=lambda at: (-len(str(int(rows[at]))), at == gap, self.names[at]))
+        places = sorted(range(len(rows)), key=lambda at: covering_rank(int(rows[at]), self.names[at], at == gap))
         return np.array(places, int)
 
 

@@ -6,7 +6,14 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from dsml_flower.disclosure.cohort_sets import Detail, divisions_of, has_slopes, summed_features
+from dsml_flower.disclosure.cohort_sets import (
+    Detail,
+    averaged_features,
+    averages_within,
+    divisions_of,
+    has_slopes,
+    summed_features,
+)
 from dsml_flower.federation.census_messages import CensusRequest
 from dsml_flower.federation.declarations import Discloses
 from dsml_flower.federation.messages import Reply, Request, Sums
@@ -51,6 +58,8 @@ class OverlapPlan:
         sets = sum(division.size for division in divisions if division.shows_sums)
         groups = sum(division.size for division in divisions if division.name)
         columns = len(summed_features(schema)) + (1 if has_slopes(schema, self.detail) else 0)
+        averaged_groups = sum(division.size for division in divisions if averages_within(division))
+        columns += averaged_groups * len(averaged_features(schema))
         return {
             "overlaps": (sets, len(self.earlier_sets) + sets),
             "checksums": (sets + groups + columns, self.checksums),

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from dsml_flower.disclosure.cohort_sets import Detail
-from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES, EarlierStudy, Nearness
+from dsml_flower.disclosure.cohort_sets import PARTS, Detail
+from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES, Asked, EarlierStudy, Nearness
 from dsml_flower.disclosure.differences import Sets, Standing, StudyKind, compare_with_adjusted
 from dsml_flower.disclosure.readings import Reading, compare_readings
 from dsml_flower.disclosure.spans import made_of
@@ -121,10 +121,29 @@ class Hearing:
                 self._lapsed.append(number)
 
     def require_not_near(self, nearness: Nearness) -> None:
-        site = self.rows.site
-        stopped = frozenset(study for study in nearness.studies if self.studies[study.id].progress == "stopped")
-        nearness = nearness._replace(stopped=stopped, in_rehearsal=site.simulated and not site.settings)
+        site, header = self.rows.site, self.rows.header
+        named = frozenset(map(self._with_a_result, nearness.studies))
+        stopped = frozenset(study for study in named if self.studies[study.id].progress == "stopped")
+        asked = Asked(
+            has_cohort=header.options.cohort is not None,
+            drops_gaps=header.options.complete_cases,
+            unadjusted=header.unadjusted,
+            in_rehearsal=site.simulated and not site.settings,
+        )
+        nearness = nearness._replace(named=named, stopped=stopped, asked=asked)
         NO_NEAR_STUDIES.require_unless_accepted(nearness, site.policy, self.rows.accepted_near)
+
+    def _with_a_result(self, study: EarlierStudy) -> EarlierStudy:
+        """For a study that was stopped, any one of the same rows that was not, since that one has a folder."""
+        record = self.studies[study.id]
+        if record.progress != "stopped" or not record.total_cohort:
+            return study
+        answered = [
+            other.study
+            for other in self.studies.values()
+            if other.progress == "answered" and other.total_cohort == record.total_cohort
+        ]
+        return min(answered, default=study)
 
     def on_the_total(self, total: Figures) -> Verdict:
         """Every site of the earlier studies comes to the same verdict, so none is pointed at."""
@@ -175,7 +194,7 @@ class Hearing:
     def _has_nothing_new(self, figures: Figures, earlier: Collection[tuple[tuple[int, ...], Standing]]) -> bool:
         """Whether the study's sets can be made of earlier ones that passed as strict a test as theirs would be."""
         lines = [tuple(line) for line in figures.checksums.tolist()]
-        unadjusted = [place for place in range(len(lines)) if place not in self.sets.adjusted]
+        unadjusted = [place for place in range(len(lines)) if not self.sets.roles[place].is_adjusted]
         safe = [line for line, place in enumerate(unadjusted) if (lines[place], "safe") in earlier]
         if made_of(figures.within[np.ix_(unadjusted, unadjusted)], safe) is None:
             return False
@@ -187,11 +206,10 @@ class Hearing:
     def verdict_on(self, sets: Sets, earlier: Sequence[SetRecord | None], in_total: bool) -> Verdict:
         """The `earlier` sets come first. The site has no record of one whose study it took no part in."""
         first_new = len(earlier)
-        adjusted = [first_new + place for place in self.sets.adjusted]
+        roles = dict(zip(range(first_new, len(sets.overlaps)), self.sets.roles, strict=False))
         comparison = compare_with_adjusted(
-            sets,
+            sets._replace(roles=roles),
             standings=[self._standing_of(record, in_total) for record in earlier],
-            new_adjusted=[place for place in adjusted if place < len(sets.overlaps)],
             min_patients=self.rows.site.policy.min_group_rows,
             study=_kind_of(self.rows.header),
         )
@@ -200,7 +218,7 @@ class Hearing:
             # The study's own sets are among the earlier ones if it was heard before its columns were agreed.
             records = filter(None, (earlier[place] for place in places))
             studies = frozenset(self.studies[record.study].study for record in records if record.study != self.id)
-            term = self.sets.terms[new - first_new]
+            term = roles[new].term
             if studies:
                 nearness = nearness.joined(Nearness(studies, in_rows=not term, terms=frozenset(filter(None, [term]))))
             else:
@@ -227,19 +245,20 @@ class Hearing:
             compared = [reading for reading in remembered if same_rows or not reading.is_group]
             if record.progress == "stopped":
                 recoded = recoded_columns(record.codings, codings) if same_rows else set()
-                compared = [reading for reading in compared if reading.is_group or reading.name not in recoded]
+                unread = recoded | set(map(column_key, PARTS.values()))  # no result has moved with those
+                compared = [reading for reading in compared if reading.is_group or reading.name not in unread]
                 of_stopped_studies.update(range(len(earlier), len(earlier) + len(compared)))
             earlier += [(record.study, reading) for reading in compared]
         readings = [
-            Reading(column_key(name), is_group, tuple(checksums))
-            for (name, is_group), checksums in zip(self.sets.readings, figures.reading_checksums.tolist(), strict=True)
+            reading._replace(name=column_key(reading.name), checksums=tuple(checksums))
+            for reading, checksums in zip(self.sets.readings, figures.reading_checksums.tolist(), strict=True)
         ]
         min_patients = self.rows.site.policy.min_group_rows
         comparison = compare_readings(readings, [reading for _, reading in earlier], min_patients, of_stopped_studies)
         nearness = verdict.nearness
         for place, near in comparison.near.items():
             studies = frozenset(earlier[line][0] for line in near if earlier[line][0].id != self.id)
-            name, is_group = self.sets.readings[place]
+            name, is_group = self.sets.readings[place].name, self.sets.readings[place].is_group
             if studies and is_group:
                 nearness = nearness.joined(Nearness(studies, terms=frozenset([name])))
             elif studies:
@@ -247,7 +266,8 @@ class Hearing:
         return Verdict(nearness, verdict.standings, [readings[place] for place in comparison.new])
 
     def _codings(self) -> dict[str, Coding]:
-        return codings_of([name for name, is_group in self.sets.readings if not is_group], self.rows.header.options)
+        columns = [reading.name for reading in self.sets.readings if not reading.is_group]
+        return codings_of(columns, self.rows.header.options)
 
     def remember(
         self,
@@ -287,9 +307,8 @@ class Hearing:
                 readings_in_total=tuple(in_total.readings),
             )
             if in_total.standings or in_total.readings:  # otherwise it has nothing that could lapse
-                record = replace(
-                    record, progress="columns", sets_of_rows=self.sets.terms.count(""), codings=self._codings()
-                )
+                sets_of_rows = sum(not role.term for role in self.sets.roles)
+                record = replace(record, progress="columns", sets_of_rows=sets_of_rows, codings=self._codings())
             at_site = self._with_readings(Verdict(), self.own, in_total=False)  # for a later study without totals
         readings = (*record.readings_at_site, *at_site.readings)
         self.ledger.keep_study(replace(record, judged=(*record.judged, *stages), readings_at_site=readings))
@@ -308,8 +327,8 @@ class Hearing:
 def _without_groups(record: StudyRecord) -> StudyRecord:
     return replace(
         record,
-        readings_at_site=tuple(reading for reading in record.readings_at_site if not reading.is_group),
-        readings_in_total=tuple(reading for reading in record.readings_in_total if not reading.is_group),
+        readings_at_site=tuple(reading for reading in record.readings_at_site if not reading.is_by_group),
+        readings_in_total=tuple(reading for reading in record.readings_in_total if not reading.is_by_group),
     )
 
 

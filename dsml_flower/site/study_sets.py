@@ -10,13 +10,19 @@ from dsml_flower.disclosure.cohort_sets import (
     SLOPES,
     Detail,
     Division,
+    Role,
+    averaged_features,
+    averages_within,
     behind_slopes,
     has_slopes,
+    roles_in,
     sets_in,
     summed_columns,
+    summed_features,
     weights_of,
 )
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.readings import Reading
 from dsml_flower.disclosure.rule import StudyRows
 from dsml_flower.disclosure.spans import made_of
 from dsml_flower.site.memory import Ledger, digest_of_members
@@ -32,12 +38,11 @@ _WORD_BITS = 64
 class StudySets:
     """Those of which a result shows sums, and then the checksums of every group and of each column's values."""
 
-    terms: list[str]  # for each set, what it is a level of. Empty for all rows, which come first, and held-back parts
-    adjusted: list[int]  # the places of those that are levels of an adjusted model
+    roles: list[Role]  # of each set. All the study's rows come first
     bits: np.ndarray  # a line of words for each set
     cohort: str  # the digest of the first
     checksums: np.ndarray
-    readings: list[tuple[str, bool]]  # each one's name, and whether it is of a group
+    readings: list[Reading]  # without their checksums, which are the site's own or the total's
     reading_checksums: np.ndarray
     new_rows: RowSecrets  # which the memory must take in before any of these bits
 
@@ -65,10 +70,12 @@ def measure_sets(
     padded_length = -(-rows_seen // _WORD_BITS) * _WORD_BITS
 
     divisions, packed = list[Division](), list[np.ndarray]()  # for each set
+    roles = list[Role]()
     for division, cells in sets_in(rows.table, rows.parts, schema, rows.split, detail, policy):
         placed = np.full(padded_length, -1, np.int16)
         placed[placement.positions] = cells
         divisions += [division] * division.size
+        roles += roles_in(division, is_model=not options.describing)
         packed += [np.packbits(placed == cell) for cell in range(division.size)]
     set_bytes = np.array(packed)
 
@@ -87,17 +94,36 @@ def measure_sets(
     of_sets, of_columns = np.split(checksums_of(weights_in, placement.secrets, checksums), [len(divisions)])
     shown = [place for place, division in enumerate(divisions) if division.shows_sums]
     groups = [place for place, division in enumerate(divisions) if division.name]
+    readings = [Reading(divisions[place].name, is_group=True) for place in groups]
+    readings += [Reading(name, is_group=False) for name, _ in columns]
+    reading_checksums = [of_sets[groups], of_columns]
+
+    averaged = [] if schema is None else averaged_features(schema)
+    summed = [] if schema is None else summed_features(schema)
+    lines = [summed.index(column) for column in averaged]
+    for place, division in enumerate(divisions):
+        if averages_within(division):
+            members = np.flatnonzero(np.unpackbits(set_bytes[place], count=rows_seen))
+            readings += [Reading(name, is_group=False, within_group=True) for name, _ in averaged]
+            reading_checksums.append(_checksums_within(members, weights, lines, placement.secrets, checksums))
+
     bits = set_bytes[shown].view("<u8")
     return StudySets(
-        terms=[divisions[place].name for place in shown],
-        adjusted=[line for line, place in enumerate(shown) if divisions[place].is_adjusted],
+        roles=[roles[place] for place in shown],
         bits=bits,
         cohort=digest_of_members(bits[0]),
         checksums=of_sets[shown],
-        readings=[*((divisions[place].name, True) for place in groups), *((name, False) for name, _ in columns)],
-        reading_checksums=np.vstack([of_sets[groups], of_columns]),
+        readings=readings,
+        reading_checksums=np.vstack(reading_checksums),
         new_rows=RowSecrets(*(secrets[placement.known_rows :] for secrets in placement.secrets)),
     )
+
+
+def _checksums_within(
+    members: np.ndarray, weights: np.ndarray, lines: list[int], secrets: RowSecrets, length: int
+) -> np.ndarray:
+    of_members = RowSecrets(secrets.rows[members], secrets.patients[members])
+    return checksums_of(lambda block: weights[:, members[block]][lines], of_members, length)
 
 
 def overlaps_with_memory(sets: StudySets, within: np.ndarray, ledger: Ledger) -> np.ndarray:

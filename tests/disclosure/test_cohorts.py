@@ -218,6 +218,82 @@ def test_a_file_that_is_split_at_random_keeps_each_patient_at_one_site(tmp_path,
     assert [site["rows"] for site in again.report["sites"]] == [site["rows"] for site in first.report["sites"]]
 
 
+def test_a_group_that_was_shown_with_a_few_others_is_near_itself(tmp_path):
+    frame = clinic()
+    frame.loc[OLDEST, "sex"] = None
+    series = Series(tmp_path, frame=frame)
+    assert "sex=f or (missing)" in series.describe(by="sex").report["groups"]
+    refusal(series.describe, where="sex == 'f'")
+    assert series.describe(where="sex == 'm'").report["rows_flow"]["analysed"] == (frame["sex"] == "m").sum()
+
+
+def test_a_group_that_covered_for_a_rare_one_is_near_the_others(either):
+    either.frame.loc[OLDEST, "ward"] = "isolation"
+    report = either.describe(by="ward").report
+    means = next(line["values"] for line in report["table1"] if line["statistic"] == "mean")
+    withheld = [group for group, mean in zip(report["groups"], means, strict=True) if mean is None]
+    cover = next(ward for ward in ("east", "north", "west") if f"ward={ward}" in withheld)
+    refusal(either.describe, where=f"ward == '{cover}'")
+
+
+@pytest.mark.parametrize("hiv", [0, 1])
+def test_a_level_is_near_a_model_that_imputes_one_gap_in_it(hiv, tmp_path):
+    frame = clinic().astype({"hiv": float})
+    frame.loc[OLDEST, "hiv"] = np.nan
+    model_first, level_first = Series(tmp_path / "one", frame=frame), Series(tmp_path / "other", frame=frame)
+    for _ in range(2):
+        model_first.fit("cd4 ~ hiv", complete_cases=False)
+    refusal(model_first.describe, where=f"hiv == {hiv}")
+    level_first.describe(where=f"hiv == {hiv}")
+    refusal(level_first.fit, "cd4 ~ hiv", complete_cases=False)
+
+
+def test_a_groups_values_may_not_differ_by_one_though_its_patients_differ_by_many(either):
+    frame = either.frame
+    unmeasured = frame.index[(frame["sex"] == "f") & (frame["ward"] == "west")]
+    frame.loc[unmeasured[1:], "cd4"] = np.nan
+    either.describe(by="sex")
+    assert "values of 'cd4'" in refusal(either.describe, by="sex", where="ward != 'west'")
+    either.describe(by="sex", where="ward != 'east'")
+
+
+def test_a_mean_that_was_withheld_is_not_taken_for_known(series):
+    frame = series.frame
+    frame.loc[frame.index[frame["sex"] == "m"][1:], "cd4"] = np.nan
+    series.describe(by="sex")
+    refusal(series.describe, where="sex == 'f'")
+
+
+@pytest.mark.parametrize("part", ["weights", "outcome"])
+def test_a_models_weights_and_outcome_are_compared_under_any_name(part, series):
+    frame = series.frame
+    frame["trimmed"] = frame["bmi"].clip(upper=frame["bmi"].nlargest(2).min())
+    for column in ("bmi", "trimmed"):
+        formula, settings = ("cd4 ~ sex", {"weights": column}) if part == "weights" else (f"{column} ~ sex", {})
+        if column == "bmi":
+            series.fit(formula, **settings)
+        else:
+            assert f"values of the model's {part}" in refusal(series.fit, formula, **settings)
+
+
+def test_a_crude_hazard_ratio_shows_no_mean_of_its_level(series):
+    frame = series.frame
+    frame["days"] = np.random.default_rng(1).integers(1, 900, len(frame))
+    gaps = [*frame.index[frame["sex"] == "f"][:2], *frame.index[frame["sex"] == "m"][:12]]
+    frame.loc[gaps, "bmi"] = np.nan
+    series.describe(by="sex")
+    run = series.fit("died ~ sex + bmi", Regression(unadjusted=True), family="cox", time="days")
+    assert run.report["rows_flow"]["analysed"] == len(frame) - len(gaps)
+
+
+def test_the_advice_names_no_setting_that_the_study_has(series):
+    first = series.fit("cd4 ~ age")
+    assert "cohort=" in refusal(series.fit, "cd4 ~ age", where="age < 97").split("In a rehearsal")[0]
+    message = refusal(series.fit, "cd4 ~ age", where="age < 97", cohort=first, complete_cases=False)
+    advice = message.split("What may help")[-1].split("To go on")[-1].split("In a rehearsal")[0]
+    assert "cohort" not in advice and "complete_cases" not in advice
+
+
 def test_the_memory_costs_no_trip(series):
     forgetful = simulate(
         Regression(), series.frame, formula="cd4 ~ age", family="gaussian", site_column="site", policy=KIT

@@ -40,7 +40,7 @@ def count_of(path, table):
 def test_a_stored_memory_still_tells_near_from_far(folder):
     with pytest.raises(RunError, match=r"'a description by sex' of .* and 'a description where age < 60' of"):
         described(folder, where="age >= 60 and age < 97")
-    with pytest.raises(RunError, match="the values of 'age'"):
+    with pytest.raises(RunError, match="same values of 'age'"):
         described(folder, recode=["age:97=96"])
     older = pd.read_csv(folder / "rows.csv").query("age >= 60")
     assert described(folder, where="age >= 60").report["rows_flow"]["analysed"] == len(older)
