@@ -2,6 +2,7 @@
 
 A line belongs to a level, a class, the rows off a number's commonest value, a cell of an interaction or a stretch of
 a spline. Two folds' sums differ by the rows that one holds back, so each such part is counted too.
+Where parts have too few, they can be joined into fewer folds.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,11 +16,16 @@ from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.tables.lines import Line, column_lines, patients_apart, patients_behind_columns, patients_by_slot
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.splitting import Folds
 from dsml_flower.tables.support import patients_behind_terms, term_lines
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.wording.text import listed, printable, quoted
 
 _ON_THE_TOTAL = "With min-sites-in-total = 3 at three sites or more, only the total over the sites would count."
+_WITHIN_SITES = (
+    "As this model compares patients within each site, a patient counts only beside another at the same site who "
+    "has a different value."
+)
 
 
 class Support(NamedTuple):
@@ -87,6 +93,19 @@ class NoRareValues(LimitOnRows[Support]):
         """Those that too few stand behind in some part."""
         return evidence.where(is_few(evidence.patients[1:], policy.min_group_rows).sum(axis=0) > 0)
 
+    def in_folds(self, by_part: np.ndarray, folds: Folds) -> np.ndarray:
+        """No more than the patients behind each line in each fold, since no patient is in two parts."""
+        return np.add.reduceat(by_part, [fold[0] for fold in folds])
+
+    def thin_when_joined(self, evidence: Support, folds: Folds, policy: Policy) -> list[Line]:
+        """The thin lines that some fold still has too few of, and the lines that a fold would hold back entirely."""
+        least = policy.min_group_rows
+        by_part = evidence.patients[-sum(map(len, folds)) :]
+        by_fold = self.in_folds(by_part, folds)
+        was_thin = is_few(evidence.patients[1:], least).any(axis=0)
+        is_in_one_fold = np.count_nonzero(by_fold, axis=0) == 1
+        return evidence.where((was_thin & (by_fold < least).any(axis=0)) | is_in_one_fold)
+
     def judge(self, evidence: Support, policy: Policy) -> Refusal | None:
         """The words name a column, and never a rare value, a count or a site."""
         if policy.min_group_rows == 1:
@@ -101,10 +120,12 @@ class NoRareValues(LimitOnRows[Support]):
             sentences = list(_on_thin_lines(self.thin(evidence, policy)))
         if not sentences:
             return None
-        if evidence.is_total:
-            who = "who differ from the others at their site" if evidence.within_sites else "of all sites together"
-            return self.refusal(policy, " ".join([f"it counts the patients {who}.", *sentences]))
-        return self.refusal(policy, " ".join(["it counts the site's own patients.", *sentences, _ON_THE_TOTAL]))
+        if not evidence.is_total:
+            return self.refusal(policy, " ".join(["it counts the site's own patients.", *sentences, _ON_THE_TOTAL]))
+        told = ["it counts the patients of all sites together.", *sentences]
+        if evidence.within_sites and any(line.kind != "class" for line in faulty):
+            told.append(_WITHIN_SITES)
+        return self.refusal(policy, " ".join(told))
 
     def is_thin_in_a_part(self, column: Column, table: Table, parts: Sequence[np.ndarray], least: int) -> bool:
         """Before any schema: whether a level, or the rows off a number's commonest value, are few in some part."""

@@ -66,6 +66,7 @@ class Header:
     split: Split = field(default_factory=Split)
     fold: int | None = None  # the part of the rows that is held back
     also: int | None = None  # a second one, while settings are chosen for a fold
+    joins: NonNegativeInt = 0  # of the split's parts into fewer folds. A part is held back with those joined to it
     schema: Schema | None = None  # None until the columns are agreed
     fingerprint: str = ""  # of the site's data, as the site gave it in the first trip
     peers: tuple[Peer, ...] = ()  # among whom sums are masked; empty if they are not
@@ -78,8 +79,14 @@ class Header:
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
     proposal: Proposal = Proposal()
 
+    def parts_held_back(self) -> list[int]:
+        named = [part for part in (self.fold, self.also) if part is not None]
+        if not self.joins:
+            return named
+        return [part for fold in self.split.joined(self.joins) if set(fold).intersection(named) for part in fold]
+
     def trains_on(self, parts: np.ndarray) -> np.ndarray:
-        return (parts != (-1 if self.fold is None else self.fold)) & (parts != (-1 if self.also is None else self.also))
+        return ~np.isin(parts, self.parts_held_back())
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)

@@ -91,7 +91,8 @@ class ThinLines(Reply, name="totals.ThinLines"):
     """Positions among the model's `column_lines` and then its `term_lines`."""
 
     thin: Annotated[
-        tuple[NonNegativeInt, ...], Discloses("names", "the levels and terms that validation's fits must go without")
+        tuple[tuple[NonNegativeInt, ...], ...],  # for each of the split's joinings
+        Discloses("names", "the levels and terms that validation's fits must go without"),
     ]
     commonest: Annotated[tuple[NonNegativeInt, ...], Discloses("names", "the commonest level of each category")]
 
@@ -103,7 +104,7 @@ class NameThinLines(Request[ThinLines], name="totals.NameThinLines"):
 
     def check(self, reply: ThinLines, schema: Schema) -> None:
         lines = len(column_lines(schema)) + len(term_lines(schema.design))
-        if any(position >= lines for position in (*reply.thin, *reply.commonest)):
+        if any(position >= lines for positions in (*reply.thin, reply.commonest) for position in positions):
             raise ValueError("it names a line that the model does not have")
 
 

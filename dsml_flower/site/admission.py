@@ -66,4 +66,4 @@ def sizes_in_total(header: Header) -> Sizes:
     census, roster = header.census, [peer.patients for peer in header.peers]
     if census is None or not census.fits(roster, header.split):
         raise RunError("it was sent no census of the patients, or one that does not fit the list of sites.")
-    return census.sizes(header.split, (header.fold, header.also))
+    return census.sizes(header.split, header.parts_held_back())

@@ -77,19 +77,25 @@ def count_terms(request: CountTerms, rows: Rows) -> TermTotals:
 def name_thin_lines(request: NameThinLines, rows: Rows) -> ThinLines:
     """A part without any such patient is named like one with a few."""
     schema, table, chosen, least = rows.schema, rows.table, _sets_of_rows(rows), rows.least
-    support = NO_RARE_VALUES.measure_in(table, schema, least, chosen[1:])
-    lines, patients = support.lines, support.patients
-    is_thin = (patients[0] >= least) & (patients[1:] < least).any(axis=0)
+    support = NO_RARE_VALUES.measure_in(table, schema, least, _held_back(rows))
+    lines, in_all, by_part = support.lines, support.patients[0], support.patients[1:]
     # Which cell or stretch it is need not be told, since the whole term goes.
     first_of_kind = {line: at for at, line in reversed(list(enumerate(lines)))}
-    thin = {first_of_kind[lines[at]] for at in np.flatnonzero(is_thin) if not schema.has_role(lines[at].name)}
+    can_go = (in_all >= least) & ~np.array([schema.has_role(line.name) for line in lines], bool)
+    if rows.split.holdout and not rows.split.inner:  # the rows that are trained on are no fold's held-back part
+        trained_on = NO_RARE_VALUES.measure_in(table, schema, least, chosen[1:2]).patients[1]
+        by_part = np.minimum(by_part, trained_on)
+    thin = []
+    for folds in rows.split.joinings():
+        is_thin = can_go & (NO_RARE_VALUES.in_folds(by_part, folds) < least).any(axis=0)
+        thin.append(tuple(sorted({first_of_kind[lines[at]] for at in np.flatnonzero(is_thin)})))
 
     sizes = patients_behind_columns(schema, table, chosen[:1], least)[0]
     commonest: dict[str, int] = {}
     for at in np.argsort(sizes, kind="stable"):
         if lines[at].kind == "level" and sizes[at] >= least:
             commonest[lines[at].name] = int(at)
-    return ThinLines(thin=tuple(sorted(thin)), commonest=tuple(sorted(commonest.values())))
+    return ThinLines(thin=tuple(thin), commonest=tuple(sorted(commonest.values())))
 
 
 def has_thin_parts(rows: Rows) -> bool:

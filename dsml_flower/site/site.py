@@ -172,8 +172,8 @@ class Rows:
         """A fold's training rows, and each part by which two fits differ."""
         if self.header.fold is None:
             return []
-        held_back = () if self.site.lends_held_back else self.split.folds
-        return [self.header.trains_on(self.parts), *(self.parts == fold for fold in held_back)]
+        held_back = () if self.site.lends_held_back else self.split.joined(self.header.joins)
+        return [self.header.trains_on(self.parts), *(np.isin(self.parts, fold) for fold in held_back)]
 
     def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """`compute()`, kept for later trips if there is room. It may depend only on `key` and on these rows."""

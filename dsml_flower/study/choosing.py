@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dsml_flower.evaluation.measures import RARE
+from dsml_flower.federation.roster import SitesFailed
 from dsml_flower.federation.sites import Federation
 from dsml_flower.flower.strategy import innermost
 from dsml_flower.methods.advice import class_rows
@@ -32,13 +33,24 @@ class Chosen(NamedTuple):
     tuning: Tuning | None
 
 
+def choose(session: Session, strategy: Any, study: Study, besides: Sequence[Job]) -> Chosen:
+    """Joined folds train on fewer rows, and may have no fit. A simpler model in the folds as dealt is then left."""
+    try:
+        return Chooser(session, strategy, study).run(besides)
+    except RunError as error:
+        if not session.header.joins or isinstance(error, SitesFailed):
+            raise
+    session.undo_joins()
+    return Chooser(session, strategy, study).run(besides)
+
+
 class Chooser:
     def __init__(self, session: Session, strategy: Any, study: Study) -> None:
         self.session, self.study, split = session, study, session.header.split
         candidates = innermost(strategy)._candidates()
         self.settings = [dict(own) for own in candidates]
         self.strategies = list(candidates.values()) if strategy is innermost(strategy) else [strategy]
-        self.folds = [Held((fold,)) for fold in split.validated]
+        self.folds = [Held(fold[:1]) for fold in session.folds if fold[0] in split.validated]
         self.folds += [Held(site=site) for site in session.turns or session.first if split.by_site]
         self.threshold = None if study.threshold is None else threshold_of(study.threshold)
         self.natural = not isinstance(innermost(strategy), KernelMethod)  # it has probabilities of its own
@@ -87,11 +99,12 @@ class Chooser:
     def _needs_inner(self) -> bool:
         return len(self.strategies) > 1 or self.calibrates or isinstance(self.threshold, Target)
 
-    def _inner(self, context: Held) -> list[tuple[Held, int]]:
-        """The fits that choose for it, each with the part that it is scored on. Two folds share such a fit."""
+    def _inner(self, context: Held) -> list[tuple[Held, tuple[int, ...]]]:
+        """The fits that choose for it, each with the parts that it is scored on. Two folds share such a fit."""
         split = self.session.header.split
         outer = (0,) if split.holdout else context.parts  # so the choice that a holdout validates is the delivered one
-        return [(Held(tuple(sorted((*outer, at))), context.site), at) for at in split.folds if at not in outer]
+        inner = [fold for fold in self.session.folds if fold[0] not in outer]
+        return [(Held(tuple(sorted((*outer, fold[0]))), context.site), fold) for fold in inner]
 
     def _fit(self, wanted: list[tuple[int, Held]], besides: Sequence[Job], on_trial: bool) -> None:
         new = [key for key in dict.fromkeys(wanted) if key not in self.fits]
@@ -105,7 +118,7 @@ class Chooser:
         return found
 
     def _held_back(self, at: int, context: Held) -> Models:
-        return [(self._fitted(at, held).model, part) for held, part in self._inner(context)]
+        return [(self._fitted(at, held).model, part) for held, parts in self._inner(context) for part in parts]
 
     def _pick(self, contexts: list[Held]) -> tuple[dict[Held, int], Tuning]:
         failed = {at: found for (at, _), found in self.fits.items() if isinstance(found, RunError)}

@@ -23,7 +23,7 @@ from dsml_flower.methods.description.server import Describer
 from dsml_flower.methods.dsvm.server import DSVM
 from dsml_flower.models.model import Model
 from dsml_flower.report.contents import Findings, Validation
-from dsml_flower.study.choosing import Chooser
+from dsml_flower.study.choosing import choose
 from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
@@ -119,7 +119,7 @@ def results_on_grid(
             try:
                 # 2. They agree the columns, and 3. the jobs are run.
                 require_same_sites(study, [site for site in first if site not in roster.absent])
-                session = Session(link, header, first, ours, study.chooses)
+                session = Session(link, header, first, ours, study.chooses, joins_folds=True)
                 require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
                 found, fitted = _run_jobs(session, strategy, study)
                 break
@@ -179,11 +179,14 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     if isinstance(ours, Evaluator):
         findings, event = Findings(notes=list(ours.notes(list(session.first)))), ours.event(study.event)
         job = SitesJob(
-            lambda sites: _validation(sites, [(ours.model_for(sites), None)], study, None, event, findings.notes)
+            lambda sites: _validation(
+                sites, [(ours.model_for(sites), None)], study.validation_method(), None, event, findings.notes
+            )
         )
         return Outcomes(findings, warnings, session.run([*comparing, job])[-1], model=ours.model, event=event), None
 
-    fitted, in_folds, method, tuning = Chooser(session, strategy, study).run(comparing)
+    fitted, in_folds, method, tuning = choose(session, strategy, study, comparing)
+    fitted.findings.notes += session.notes_on_folds()
     if isinstance(method, DSVM):
         method.judge(fitted.findings)
     tell(ours.advice(session.sites()) if comparing else [])  # only now is it known whether the class mixes differ
@@ -194,13 +197,17 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     if session.turns:
         found.findings.notes += notes_on(list(session.turns), list(session.first))
     by_site = {held.site: [(model, None)] for held, model in in_folds.items() if held.site}
-    models = by_site or [(model, held.parts[0]) for held, model in in_folds.items()]
+    parts_of = {fold[:1]: fold for fold in session.folds}
+    models = by_site or [(model, part) for held, model in in_folds.items() for part in parts_of[held.parts]]
+    how = study.validation_method(session.header.joins)
+    if session.validates_a_simpler_model:
+        how += ", and of a simpler model than the reported one"
     # A site's own model has no threshold, so at another than the usual one the two cannot be compared.
     own = (
         None if by_site or study.threshold is not None or study.family not in (None, "binomial") else method.own_model()
     )
     return found._replace(
-        validation=_validation(session.sites(), models, study, own, event, found.findings.notes)
+        validation=_validation(session.sites(), models, how, own, event, found.findings.notes)
     ), fitted
 
 
@@ -212,9 +219,9 @@ def _require_plain_classes(session: Session) -> None:
         refuse_doubtful_label(sites.outcome.column, rows_by_class, sites.schema.options, withheld)
 
 
-def _validation(sites: Federation, models: Any, study: Study, own: Any, event: int, notes: list[str]) -> Validation:
+def _validation(sites: Federation, models: Any, how: str, own: Any, event: int, notes: list[str]) -> Validation:
     scorer = Scorer(sites, models, reported=True)
-    found = scorer.validation(study.validation_method(), own, event)
+    found = scorer.validation(how, own, event)
     notes += scorer.notes
     return found
 

@@ -55,6 +55,7 @@ class LeverageCheck:
         """A study that `chooses` settings from held-back scores has folds within its folds."""
         kinds = set(kinds_of(*method.replies()))
         self.policy, self._split, self._fits = policy, split, _fits_of(split, chooses)
+        self._chooses = chooses
         # Beside cluster means, a gradient is of kernel values. A method that declares nothing may send any sums.
         self._is_linear = "hessians" in kinds or not kinds or ("gradients" in kinds and "means" not in kinds)
         self._holds_rows = "rows" in kinds  # which a site has allowed in so many words
@@ -101,6 +102,13 @@ class LeverageCheck:
     def note_scaling(self, agreed: Schema) -> None:
         """The unweighted means and scales of all rows."""
         self._agreed = agreed
+
+    def take_folds(self, joins: int) -> None:
+        """Other folds than the census judged. Fewer training rows can raise a leverage, so all are in doubt."""
+        whole, *in_folds = _fits_of(self._split, self._chooses, joins)
+        if self._is_linear:
+            self._in_doubt = (whole, *in_folds) if whole in self._in_doubt else tuple(in_folds)
+        self._summed = []
 
     def settle(self, sites: Federation, by_fold: Mapping[int, Schema] | None = None) -> None:
         """A trip of its own, in the rare case that the products could not ride, or that a fold has a simpler model."""
@@ -179,11 +187,12 @@ def _is_too_wide(columns: int, sites: Federation, policy: Policy) -> bool:
     return columns > MAX_PARAMETERS or not NARROW_HESSIAN.allows(Hessian(columns, sizes), policy)
 
 
-def _fits_of(split: Split, chooses: bool) -> tuple[HeldBack, ...]:
+def _fits_of(split: Split, chooses: bool, joins: int = 0) -> tuple[HeldBack, ...]:
     """What each fit of a study holds back, as `choosing.py` has them."""
-    folds = [(fold,) for fold in (split.validated if split.holdout else split.folds)]
-    nested = {tuple(sorted((outer, inner))) for outer in split.validated for inner in split.folds if inner != outer}
-    return (), *folds, *(sorted(nested) if chooses else ())
+    folds = split.joined(joins)
+    validated = [fold for fold in folds if fold[0] in split.validated]
+    nested = {tuple(sorted(outer + inner)) for outer in validated for inner in folds if inner != outer}
+    return (), *(validated if split.holdout else folds), *(sorted(nested) if chooses else ())
 
 
 def _spanning(schema: Schema) -> Schema:

@@ -103,7 +103,8 @@ def pool(
             designs = [without_rare_levels(design, designs[0], rare, thin.sizes) for design in designs]
             notes = []  # or they would tell a level that nobody has from a rare one
         support = support.only(lambda line: line not in rare)
-        thin.lines.update(judge_total(support, policy, sites, total.class_rows[0]))
+        judge_total(support, policy, sites, total.class_rows[0])
+        thin.add_total(support, sites.header.split, policy)
     if whole and not schema.options.columns:
         _require_classes(schema, total.class_rows[0])
         schema, total = _without_empty_classes(schema, total)
@@ -261,5 +262,6 @@ def count_terms(sites: Federation, method: Method, pool: Pool) -> None:
         return
     total = sites.under(schema).evidence(CountTerms(folds=len(sites.header.split.folds), enough=policy.min_group_rows))
     support = Support(schema, lines, total.behind, is_total=True)
-    pool.thin.lines.update(judge_total(support, policy, sites, pool.totals.class_rows[None]))
+    judge_total(support, policy, sites, pool.totals.class_rows[None])
+    pool.thin.add_total(support, sites.header.split, policy)
     pool.few_hold.extend(line.name for line in support.where((total.holders > 0) & (total.holders < FEW_HOLDERS)))

@@ -1,12 +1,14 @@
 """What the coordinator does about the lines of a model that too few patients stand behind.
 
 The reported model of a regression is exact, or is refused. A model that only predicts counts a rare level as the
-commonest. Validation's fits do so too, and go without a number or a term, wherever a held-back part has too few.
+commonest. Where a held-back part has too few, validation joins the parts into fewer folds. If that is not enough, its
+fits merge the level too, or go without the number or the term.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
@@ -19,19 +21,47 @@ from dsml_flower.tables.design import OTHER_LEVEL, Design
 from dsml_flower.tables.lines import Line, column_lines, lines_of_feature
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.simplifying import differences, merged, simplified
+from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.support import term_lines
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import listed, quoted
 
 _OF_A_CATEGORY = ("level", "other", "gaps")
+_FEWEST_NESTED_FOLDS = 3  # a fold chooses from two folds within its own training rows
+_SHARE_WORTH_A_JOIN = 0.01  # of the rows, in a model that only predicts
 
 
 @dataclass
 class Thin:
     """The lines that validation's fits must go without, and how common each level is."""
 
-    lines: set[Line] = field(default_factory=set)
+    lines: defaultdict[int, set[Line]] = field(default_factory=lambda: defaultdict(set))  # by the number of joins
     sizes: Counter[Line] = field(default_factory=Counter)
+    patients: Counter[Line] = field(default_factory=Counter)  # at least so many, where totals tell
+
+    def add_total(self, total: Support, split: Split, policy: Policy) -> None:
+        if not split.folds:
+            return
+        total = total.only(lambda line: can_be_spared(line, total.schema))
+        self.lines[0].update(NO_RARE_VALUES.thin(total, policy))
+        for joins, folds in islice(enumerate(split.joinings()), 1, None):
+            self.lines[joins].update(NO_RARE_VALUES.thin_when_joined(total, folds, policy))
+        for line, patients in zip(total.lines, total.patients[-len(split.folds) :].sum(axis=0), strict=True):
+            self.patients[line] = max(self.patients[line], int(patients))
+
+    def best_joins(self, sites: Federation, chooses: bool) -> int:
+        """The fewest joins that leave the fewest lines thin."""
+        split = sites.header.split
+        if split.by_site:  # the sites' turns are judged part by part, and its parts only choose
+            return 0
+        fewest_folds = _FEWEST_NESTED_FOLDS if chooses and not split.inner else 2
+        possible = range(max(split.count - fewest_folds, 0) + 1)
+        joins = min(possible, key=lambda joins: len(self.lines[joins]))
+        if sites.schema.exact:
+            return joins
+        # Such a model merges rare levels anyway, and would lose more by training on fewer rows.
+        spared = sum(self.patients[line] for line in self.lines[0] - self.lines[joins])
+        return joins if spared >= _SHARE_WORTH_A_JOIN * sites.rows else 0
 
 
 def can_be_spared(line: Line, schema: Schema) -> bool:
@@ -39,8 +69,8 @@ def can_be_spared(line: Line, schema: Schema) -> bool:
     return line.kind != "unlisted" and not schema.has_role(line.name)
 
 
-def judge_total(total: Support, policy: Policy, sites: Federation, class_rows: np.ndarray) -> list[Line]:
-    """Stop the study where it must be stopped. Return the lines that only validation's fits must go without."""
+def judge_total(total: Support, policy: Policy, sites: Federation, class_rows: np.ndarray) -> None:
+    """Stop the study at a rare line, or at a thin one that no fit can go without."""
     advice = ""
     try:
         NO_RARE_VALUES.require(total._replace(patients=total.patients[:1]), policy)
@@ -50,7 +80,6 @@ def judge_total(total: Support, policy: Policy, sites: Federation, class_rows: n
         NO_RARE_VALUES.require(needed, policy)
     except Refusal as refusal:
         raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}{advice}") from None
-    return NO_RARE_VALUES.thin(total, policy)
 
 
 def _fewer_folds(class_rows: np.ndarray, sites: Federation, policy: Policy) -> str:
@@ -137,24 +166,50 @@ def ask_for_thin_lines(sites: Federation, guarded: Collection[str], thin: Thin) 
     by_site = sites.ask(dict.fromkeys(guarded, NameThinLines()))
     knows_sizes = bool(thin.sizes)
     for site, reply in by_site.items():
-        thin.lines.update(lines[at] for at in reply.thin)
+        for joins, positions in enumerate(reply.thin):
+            thin.lines[joins].update(lines[at] for at in positions)
         if not knows_sizes:
             thin.sizes.update({lines[at]: sites.members[site].rows for at in reply.commonest})
 
 
-def for_validation(fold: Schema, whole: Schema, thin: Thin) -> tuple[Schema, list[str]]:
-    """A fold's schema without the thin lines, and a note on what that changes."""
-    design = simplified(fold.design, whole.design, thin.lines, thin.sizes)
-    changes = differences(whole.design, simplified(whole.design, whole.design, thin.lines, thin.sizes))
-    if not changes:
-        return fold, []
+def for_validation(fold: Schema, whole: Schema, thin: Thin, joins: int) -> Schema:
+    """A fold's schema without the thin lines."""
+    if not simplifications(whole, thin, joins):
+        return fold
+    design = simplified(fold.design, whole.design, thin.lines[joins], thin.sizes)
     if not design.model_terms:
         raise RunError(
             f"The sites' policy (min-group-rows) leaves validation no predictor: in a part that it holds back, too few "
             f"patients stand behind a value of {listed(feature.name for feature in whole.design.predictors)}."
         )
-    note = (
-        f"Validation's fits {'; '.join(changes)}, since a held-back part has too few such patients "
-        "(min-group-rows). So it scores a simpler model than the reported one, which is unchanged."
-    )
-    return replace(fold, design=design), [note]
+    return replace(fold, design=design)
+
+
+def simplifications(whole: Schema, thin: Thin, joins: int) -> list[str]:
+    """What validation's fits do otherwise than the reported one, each as a clause."""
+    if not thin.lines[joins]:
+        return []
+    return differences(whole.design, simplified(whole.design, whole.design, thin.lines[joins], thin.sizes))
+
+
+def notes_on_folds(whole: Schema, thin: Thin, split: Split, joins: int, chooses: bool) -> list[str]:
+    notes = []
+    if joins:
+        spared = sorted({line.name for line in thin.lines[0] - thin.lines[joins]})
+        purpose = " that choose settings" if split.inner else ""
+        notes.append(
+            f"The {split.count} folds{purpose} were joined into {split.count - joins}, so that each holds back enough "
+            f"patients (min-group-rows) of the rarer values of {listed(spared)}. Each fit thus has fewer rows."
+        )
+    changes = simplifications(whole, thin, joins)
+    if changes:
+        remedy = ""
+        if split.holdout:
+            remedy = " A larger ⟦holdout⟧, or ⟦cv=5⟧ in its place, may score the model itself."
+        elif chooses and not split.inner and split.count > _FEWEST_NESTED_FOLDS:  # joined folds are uneven
+            remedy = f" Fewer and even folds (⟦cv={_FEWEST_NESTED_FOLDS}⟧) may score the model itself."
+        notes.append(
+            f"Validation's fits {'; '.join(changes)}, since a held-back part has too few such patients "
+            f"(min-group-rows). So it scores a simpler model than the reported one, which is unchanged.{remedy}"
+        )
+    return notes

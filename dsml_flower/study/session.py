@@ -43,7 +43,14 @@ from dsml_flower.study.idle_sites import is_idle, no_site_has_rows, require_same
 from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held, Job, SitesJob, in_fold
 from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.study.pooling import Pool, count_terms, pool
-from dsml_flower.study.rare_lines import Thin, ask_for_thin_lines, for_validation, notes_on_merging
+from dsml_flower.study.rare_lines import (
+    Thin,
+    ask_for_thin_lines,
+    for_validation,
+    notes_on_folds,
+    notes_on_merging,
+    simplifications,
+)
 from dsml_flower.study.replies import opening
 from dsml_flower.study.turns import sites_in_turn
 from dsml_flower.study.unmatched import seldom_matched_warnings, with_unmatched_everywhere
@@ -51,6 +58,7 @@ from dsml_flower.study.weights import PARTLY_COUNTED, balanced, scaling_needs_we
 from dsml_flower.tables.agreement import Agreement, agree
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.specification import specified, splines_of
+from dsml_flower.tables.splitting import Folds
 from dsml_flower.tables.summary import Summary, names_only
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import sites_named
@@ -63,7 +71,13 @@ class Session:
     """
 
     def __init__(
-        self, link: Link, header: Header, first: Mapping[str, Introduction], method: Method, chooses: bool = False
+        self,
+        link: Link,
+        header: Header,
+        first: Mapping[str, Introduction],
+        method: Method,
+        chooses: bool = False,
+        joins_folds: bool = False,
     ) -> None:
         self.link, self.header, self.pool = link, header, cast(Pool | None, None)
         self.heard: dict[type[Reply], None] = dict.fromkeys(type(first[site]) for site in link.roster.nodes)
@@ -73,7 +87,9 @@ class Session:
         self._schemas: dict[int | str | None, Schema] = {}  # with the model's terms
         self.policy = UNRESTRICTED  # for the totals. A site whose rules are for its own rows has applied them
         self._chooses = chooses  # settings from held-back scores, so that its folds have folds
-        self._leverage: LeverageCheck | None = None  # until its verdict is in
+        self._leverage: LeverageCheck | None = None
+        self._leverage_is_judged = False
+        self._thin = Thin()
         self._known = method.model._schema.outcome if isinstance(method, Evaluator) else None
         self._exact = SummedDerivatives in method.replies()
         self.turns: dict[str, tuple[int, ...]] = {}  # the sites that masked totals leave out, with their rows by part
@@ -99,12 +115,9 @@ class Session:
             else:
                 self._leverage.beside_the_terms(self.sites(), counting)
         if not header.options.describing:
-            self._spare_thin_lines(method)
-        if self.pool and self._leverage is not None:
-            self._leverage.settle(self.sites(), {fold: self._schemas[fold] for fold in header.split.folds})
-            self.pool.totals.leverage = self._leverage.doubts
-        if header.options.class_weight:
-            self._balance()
+            self._find_thin_lines(method)
+        self._as_specified = dict(self._schemas)
+        self._settle_folds(self._thin.best_joins(self.sites(), chooses) if joins_folds else 0)
         if self.masked and header.split.by_site:
             self.turns = sites_in_turn(self.sites(), self.agreements[None].settled(), method, chooses, self.policy)
             for site in self.turns:  # a total of the columns without it would tell its own for no gain
@@ -122,21 +135,54 @@ class Session:
         if not self.first:
             raise no_site_has_rows(self.idle)
 
-    def _spare_thin_lines(self, method: Method) -> None:
-        """Validation's fits go without whatever too few patients stand behind in a held-back part."""
-        whole, thin = self._schemas[None], self.pool.thin if self.pool else Thin()
+    def _find_thin_lines(self, method: Method) -> None:
+        """Whatever too few patients stand behind in a held-back part."""
+        if self.pool:
+            self._thin = self.pool.thin
         guarded = [
             site
             for site, reply in self.first.items()
             if reply.has_thin_parts and not (self.policy.on_totals and reply.offer and reply.offer.on_totals)
         ]
         if guarded and "hessians" in kinds_needed(method.replies()):
-            ask_for_thin_lines(self.sites(), guarded, thin)
-        notes = [] if whole.exact else notes_on_merging(whole)
-        for fold in self.header.split.folds if thin.lines else ():
-            self._schemas[fold], changes = in_fold(fold, partial(for_validation, self._schemas[fold], whole, thin))
-            notes += changes
-        self.agreements[None].notes.extend(dict.fromkeys(notes))
+            ask_for_thin_lines(self.sites(), guarded, self._thin)
+        if not self._schemas[None].exact:
+            self.agreements[None].notes.extend(notes_on_merging(self._schemas[None]))
+
+    def _settle_folds(self, joins: int) -> None:
+        """Give each fold its model, which goes without the lines that are still thin after so many joins."""
+        if self._leverage is not None and joins != self.header.joins:
+            self._leverage.take_folds(joins)
+        self.header = replace(self.header, joins=joins)
+        self._schemas, whole = dict(self._as_specified), self._as_specified[None]
+        for fold, *joined_to_it in self.folds:
+            # The columns were agreed part by part, so a fold of several parts has the scaling of all rows.
+            schema = whole if joined_to_it else self._schemas[fold]
+            self._schemas[fold] = in_fold(fold, partial(for_validation, schema, whole, self._thin, joins))
+            for part in joined_to_it:
+                del self._schemas[part]
+        if self.pool and self._leverage is not None:
+            self._leverage.settle(self.sites(), {fold[0]: self._schemas[fold[0]] for fold in self.folds})
+            self._leverage_is_judged = False
+            self.pool.totals.leverage = self._leverage.doubts
+        if self.header.options.class_weight:
+            self._balance()
+
+    def undo_joins(self) -> None:
+        self._settle_folds(0)
+
+    @property
+    def folds(self) -> Folds:
+        """A job names a fold by its first part."""
+        return self.header.split.joined(self.header.joins)
+
+    @property
+    def validates_a_simpler_model(self) -> bool:
+        is_simpler = bool(simplifications(self._as_specified[None], self._thin, self.header.joins))
+        return is_simpler and not self.header.split.by_site
+
+    def notes_on_folds(self) -> list[str]:
+        return notes_on_folds(self._as_specified[None], self._thin, self.header.split, self.header.joins, self._chooses)
 
     def _balance(self) -> None:
         """A fold whose counts are not all known takes those of all rows, whose mix of classes it has."""
@@ -277,17 +323,20 @@ class Session:
         offer = self.first[site].offer
         return offer is not None and offer.census is None
 
-    def _sizes(self, fold: int | None, also: int | None) -> tuple[dict[str, int], Mapping[str, int | None]]:
-        """Each site's training rows, and its groups in all rows."""
-        rows = {site: self.rows(site, fold) + self.rows(site, also) - self.rows(site, None) for site in self.first}
+    def _sizes(self, held_back: Sequence[int]) -> tuple[dict[str, int], Mapping[str, int | None]]:
+        """Each site's rows without those parts, and its groups in all rows."""
+        rows = {}
+        for site in self.first:
+            in_all = self.rows(site, None)
+            rows[site] = in_all - sum(in_all - self.rows(site, part) for part in held_back)
         groups = {site: summary.groups for site, summary in self.summaries.items()}
         if self.counted is None:
             return rows, groups
         rough = {site: rows.pop(site) for site in self.first if self.tells_roughly(site)}
         for site, parts in self.turns.items():
-            rows[site] = sum(count for part, count in enumerate(parts) if part not in (fold, also))
+            rows[site] = sum(count for part, count in enumerate(parts) if part not in held_back)
         unknown = {site: about for site, about in rough.items() if site not in rows}
-        rows = shared_out(self.counted.census.sizes(self.header.split, (fold, also)).rows, rows, unknown)
+        rows = shared_out(self.counted.census.sizes(self.header.split, held_back).rows, rows, unknown)
         if self.header.options.group is None:
             return rows, groups
         exact_groups = {site: count for site, count in groups.items() if count is not None}
@@ -296,7 +345,8 @@ class Session:
     def sites(self, held: Held = ALL_ROWS, exchange: Exchange | None = None, all_classes: bool = False) -> Federation:
         """With `all_classes`, the outcome is that of all rows, so that any two folds' margins are of the same pairs."""
         agreement, (fold, also, *_) = self.agreements[held.agreed], (*held.parts, None, None)
-        rows, groups = self._sizes(fold, also)
+        header = replace(self.header, fold=fold, also=also)
+        rows, groups = self._sizes(header.parts_held_back())
         members = {
             site: Member(
                 rows=rows[site],
@@ -311,8 +361,8 @@ class Session:
         schema = self._schemas.get(held.agreed) or agreement.settled()
         if all_classes and schema.outcome.names != (whole := self._schemas[None].outcome).names:
             schema = replace(schema, outcome=whole)
-        header, totals = replace(self.header, fold=fold, also=also, schema=schema), self.pool and self.pool.totals
-        header = replace(header, rows_in_all=sum(member.rows for member in members.values()))
+        totals = self.pool and self.pool.totals
+        header = replace(header, schema=schema, rows_in_all=sum(member.rows for member in members.values()))
         idle = {site: self.replies[site].fingerprint for site in self.idle}
         sites = Federation(exchange or self.link.exchange, header, members, self.heard, totals, held == ALL_ROWS, idle)
         return sites.without([held.site]) if held.site and self.masked else sites
@@ -322,8 +372,8 @@ class Session:
             return in_fold(job.held.agreed, partial(job.run, self.sites(job.held, exchange, all_classes), self.link))
 
         ahead: list[Job] = []
-        if self._leverage is not None and any(isinstance(job, FitJob) for job in jobs):
-            ahead, self._leverage = [SitesJob(self._leverage.verdict)], None
+        if self._leverage is not None and not self._leverage_is_judged and any(isinstance(job, FitJob) for job in jobs):
+            ahead, self._leverage_is_judged = [SitesJob(self._leverage.verdict)], True
         return run_together([partial(one, job) for job in (*ahead, *jobs)], self.link.exchange)[len(ahead) :]
 
 

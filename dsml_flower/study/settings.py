@@ -375,11 +375,12 @@ class Study:
         count = self.cv if isinstance(self.cv, int) else _INNER_FOLDS if inner else 1
         return Split(count=count, holdout=self.holdout or 0.0, seed=self.seed, inner=inner, by_site=self.cv == "sites")
 
-    def validation_method(self) -> str:
+    def validation_method(self, joins: int = 0) -> str:
         if self.evaluating or self.cv == "sites":
             return "external validation" if self.evaluating else "leaving out one site at a time"
-        folds = f"{'nested ' * self.chooses}{self.cv}-fold cross-validation"
-        return folds if self.cv else f"a holdout of {100 * (self.holdout or 0):g}%"
+        if not self.cv:
+            return f"a holdout of {100 * (self.holdout or 0):g}%"
+        return f"{'nested ' * self.chooses}{int(self.cv) - joins}-fold cross-validation"
 
     def expected(self) -> int | Texts | None:
         """One whole number is a count of sites."""

@@ -1,7 +1,8 @@
 """Dividing rows: one table into simulated sites, and a site's rows into folds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice, pairwise
 from typing import Any
 from zlib import crc32
 
@@ -21,6 +22,8 @@ from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.text import listed, quoted
 
 MAX_SITES = 1_000
+
+Folds = list[tuple[int, ...]]  # for each, the neighbouring parts that it holds back
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +49,26 @@ class Split:
     def validated(self) -> range:
         """The folds whose scores are reported."""
         return range(bool(self.holdout)) if self.inner else self.folds
+
+    def joinings(self) -> Iterator[Folds]:
+        """The folds after no join, after one, and so on until two are left. A holdout is never joined.
+
+        Each step joins the two smallest neighbours, and the order never depends on the data. So of any two studies'
+        folds, one's are made of the other's, and their difference lays no part bare that the finer study did not.
+        """
+        folds: Folds = [(part,) for part in self.folds]
+        apart, folds = folds[: bool(self.holdout)], folds[bool(self.holdout) :]
+        yield apart + folds
+        while len(folds) > 2:
+            sizes = [len(first) + len(second) for first, second in pairwise(folds)]
+            at = sizes.index(min(sizes))
+            folds[at : at + 2] = [folds[at] + folds[at + 1]]
+            yield apart + folds
+
+    def joined(self, joins: int) -> Folds:
+        """The folds after so many joins, or after as many as there can be."""
+        *_, folds = islice(self.joinings(), joins + 1)
+        return folds
 
     def smallest_part(self, table: Table, *, patients: bool = False) -> int | None:
         """Its rows, or its patients."""

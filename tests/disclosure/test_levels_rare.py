@@ -12,6 +12,7 @@ from dsml_flower.clients import Policy
 from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.site import release
 from dsml_flower.strategies import OneShotSGD, Regression
+from dsml_flower.study.rare_lines import Thin
 from dsml_flower.wording.errors import InputError, RunError
 
 KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
@@ -236,7 +237,8 @@ def test_a_site_under_its_own_rules_validates_likewise(fold_matrices):
 
 
 @pytest.mark.slow
-def test_validation_goes_without_a_thin_interaction_and_straightens_a_thin_spline():
+def test_validation_goes_without_a_thin_interaction_and_straightens_a_thin_spline(monkeypatch):
+    monkeypatch.setattr(Thin, "best_joins", lambda *arguments: 0)
     frame = cohort().assign(arm=np.tile(["drug", "placebo"], 3 * ROWS // 2))
     is_rare_cell = (frame["arm"] == "drug") & (frame["ward"] == "east")
     frame.loc[is_rare_cell & ~marked(20, 20, 20), "ward"] = "west"

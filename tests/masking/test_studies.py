@@ -150,7 +150,7 @@ def test_few_rows_behind_a_column_of_the_total_stop_the_study_before_any_gradien
 def test_a_row_that_stands_alone_only_at_its_own_site_stops_it_too():
     sites = {site: rows.assign(ward="a" if site != "leeds" else "b", hiv=0.0) for site, rows in LARGE.items()}
     sites["bern"].loc[0, "ward"] = "b"
-    with pytest.raises(RunError, match=r"differ from the others at their site\. A value of 'ward'"):
+    with pytest.raises(RunError, match=r"A value of 'ward'.*compares patients within each site"):
         simulate(NewtonLogistic(site_intercepts=True), sites, label="label", policy=ON_TOTALS)
     sites["oslo"]["hiv"] = [1] + [np.nan] * 249
     with pytest.raises(RunError, match="In 'hiv', fewer patients"):

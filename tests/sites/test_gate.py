@@ -90,6 +90,22 @@ def test_rows_sent_as_a_sum_are_refused(leak):
         trial(declared("gradients"), LEAKS[leak])
 
 
+def in_whole_years():
+    return {
+        site: rows.assign(age=rows["age"].round(), dose=1.0 * (rows.index % 2)) for site, rows in hospitals().items()
+    }
+
+
+def test_counts_that_happen_to_be_the_ages_are_no_rows():
+    trial(declared("moments"), lambda rows: np.arange(200.0), in_whole_years())
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.transpose, np.ravel])
+def test_a_column_of_whole_numbers_is_still_found(layout):
+    with pytest.raises(RunError, match="declares none"):
+        trial(declared("moments"), lambda rows: layout(LEAKS["as read"](rows).T), in_whole_years())
+
+
 def test_rows_in_a_list_or_of_categories_alone_are_refused_and_allowed_ones_are_counted():
     with pytest.raises(RunError, match="allow-rows"):
         trial(declared("results", list[list[float]]), lambda rows: rows.X.tolist(), base=Reply)
