@@ -102,6 +102,9 @@ def number_or_word(text: str) -> float | str:
         return text
 
 
+_OF_ROWS = ("missing", "not_missing", "recode")  # these flags replace a file's in choosing the rows, too
+
+
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     chosen = {name: value for name, value in flags.items() if value not in (None, ())}
     if "cohort" in chosen:
@@ -134,13 +137,24 @@ def study_from(
     if chosen.get("consortium"):  # so that a rehearsal's study.toml can be run for real
         study = study.without(*study.only_for_simulation())
     if describing:
-        return replace(study.as_description(), **chosen)
+        return replace(study.as_description(), **_rows_of_the_model(study, chosen) | chosen)
     if (other := chosen.get("strategy", study.strategy)) in (description.NAME, EVALUATE):
         whose = "an evaluation's" if other == EVALUATE else "a description's"
         raise InputError(f"These settings are {whose}. Run them with: dsml-flower {other}")
     if study_file and (any_strategy or chosen.get("strategy", study.strategy) != study.strategy):
         study = study.without_defaults()
     return overridden(study, chosen)
+
+
+def _rows_of_the_model(study: Study, chosen: dict[str, Any]) -> dict[str, Any]:
+    """The settings by which a description takes the rows that a model's settings choose, unless flags say otherwise."""
+    from dsml_flower.study.earlier_result import rows_of_a_model
+
+    is_a_model = study.label is not None and not (study.describing or study.evaluating)
+    if not is_a_model or "cohort" in chosen or chosen.get("complete_cases") is False:
+        return {}
+    cohort = rows_of_a_model(replace(study, **{name: chosen[name] for name in _OF_ROWS if name in chosen}))
+    return {"cohort": cohort} if cohort is study.cohort else {"cohort": cohort, "where": None}  # it has the condition
 
 
 def require(study: Study, *names: str) -> None:

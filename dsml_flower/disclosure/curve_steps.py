@@ -4,10 +4,7 @@ The rule coarsens the counts of events and of censored times. Every figure of a 
 counts alone, so none can show more than they do.
 """
 
-import math
-from bisect import bisect
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +14,6 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 
 _FEWEST_INTERVALS = 4
-_STRIDES = (4, 2, 1)  # every fourth time of the grid is the first to be given exactly, as a table shows those
 _LOOSEST_SHARE = 0.1  # of a count, by which a curve may fall short of it
 
 
@@ -61,8 +57,8 @@ class WholeSteps(Rule):
         """But for less than a step. A curve has no more than the fewest that the table allows."""
         return stated.events.high - stated.events.low < step
 
-    def coarsened(self, groups: Sequence[Times], stated: Stated, step: int, are_all_rows: bool) -> list[Times]:
-        """Counts of which each is 0 or a whole step. `are_all_rows` is whether the groups leave nobody out."""
+    def coarsened(self, groups: Sequence[Times], stated: Stated, step: int) -> list[Times]:
+        """Counts of which each is 0 or a whole step."""
         if step == 1 or not groups:
             return list(groups)
         events = np.array([group.events for group in groups])
@@ -71,11 +67,17 @@ class WholeSteps(Rule):
         all_rows = _as_stated(events.sum(axis=1) + censored.sum(axis=1), stated.rows.low, step)
         all_censored = np.maximum(all_rows - all_events, 0)
 
-        bins_to_a_time = math.ceil(censored.shape[1] / events.shape[1])
-        finer_strides = [stride * bins_to_a_time for stride in _STRIDES] + [1]
-        events = _in_steps(events, all_events, step, _STRIDES if are_all_rows else ())
-        censored = _in_steps(censored, all_censored, step, finer_strides if are_all_rows else ())
-        return [Times(*counts) for counts in zip(events, censored, strict=True)]
+        return [
+            Times(_in_steps(group.events, event_total, step), _in_steps(group.censored, censored_total, step))
+            for group, event_total, censored_total in zip(groups, all_events, all_censored, strict=True)
+        ]
+
+    def miscount(self, events_so_far: np.ndarray, all_events: float, step: int) -> np.ndarray:
+        """By how much each of a curve's running counts can be off: half a step, of which the last is the longest."""
+        if step == 1:
+            return np.zeros(len(events_so_far))
+        last_step = step + all_events % step
+        return np.where(events_so_far >= all_events - last_step, last_step, step) / 2
 
 
 WHOLE_STEPS = WholeSteps()
@@ -86,40 +88,16 @@ def _as_stated(counted: np.ndarray, stated: np.ndarray, step: int) -> np.ndarray
     return np.where(counted > stated - step, stated, counted)
 
 
-def _in_steps(counts: np.ndarray, totals: np.ndarray, step: int, strides: Sequence[int]) -> np.ndarray:
-    """Each group's running count goes to the nearest value that it may take.
+def _in_steps(counts: np.ndarray, total: float, step: int) -> np.ndarray:
+    """The running count goes to the nearest multiple of the step, and what is left over joins the last step.
 
-    It is exact only where every group's is, and that of all patients too. Otherwise the overall curve less some
-    groups' curves would give the few patients of another.
+    No count on the way is exact. Otherwise two curves of nearly the same patients, such as all and the complete cases,
+    or all and one group, would show between which times a few of the others had their events.
     """
-    running = np.cumsum(counts[:, :-1], axis=1)
-    candidates = [at for stride in strides for at in range(stride - 1, running.shape[1], stride)]
-    overall = _cuts(running.sum(axis=0, keepdims=True), totals.sum(keepdims=True), candidates, step)
-    cuts = sorted(_cuts(running, totals, overall, step))
-
-    coarse = np.zeros(counts.shape)
-    for group, total in enumerate(totals):
-        if total < step:
-            continue
-        exact = [0, *running[group, cuts], total]
-        between = [np.arange(start, end - step + 1, step) for start, end in pairwise(exact)]
-        allowed = np.concatenate([*between, [total]])
-        # A stated total can lie above the true one. A curve that never got there would show by how much.
-        halfway = np.minimum((allowed[:-1] + allowed[1:]) / 2, counts[group].sum() - 0.5)
-        nearest = np.searchsorted(halfway, running[group])
-        coarse[group] = np.diff(allowed[nearest], prepend=0, append=total)
-    return coarse
-
-
-def _cuts(running: np.ndarray, totals: np.ndarray, candidates: Sequence[int], step: int) -> list[int]:
-    """Those of the candidates, in their order, that leave a whole step on either side in every group."""
-    padded = np.column_stack([np.zeros(len(totals)), running, totals])
-    taken = [0, padded.shape[1] - 1]
-    cuts = []
-    for candidate in candidates:
-        place = bisect(taken, candidate + 1)
-        before, here, after = padded[:, [taken[place - 1], candidate + 1, taken[place]]].T
-        if np.all(here - before >= step) and np.all(after - here >= step):
-            taken.insert(place, candidate + 1)
-            cuts.append(candidate)
-    return cuts
+    if total < step:
+        return np.zeros(len(counts))
+    allowed = np.append(np.arange(0, total - step + 1, step), total)
+    # A stated total can lie above the true one. A curve that never got there would show by how much.
+    halfway = np.minimum((allowed[:-1] + allowed[1:]) / 2, counts.sum() - 0.5)
+    nearest = np.searchsorted(halfway, np.cumsum(counts[:-1]))
+    return np.diff(allowed[nearest], prepend=0, append=total)

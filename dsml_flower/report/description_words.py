@@ -1,6 +1,7 @@
 """Table 1 as a paper prints it, and the numbers under its survival curves."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -75,7 +76,7 @@ def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic])
         return
     if (None, "mean") in lines:
         mean, median = _number_patterns(lines)
-        yield [f"{column}, mean (SD)", *cells(f"{mean} ({mean})", None, "mean", "sd")]
+        yield [f"{column}, mean (SD)", *_means(mean, lines)]
         yield [_MEDIAN, *cells(f"{median} ({median}, {median})", None, *_QUARTILES)]
     elif len(levels := [level for level, name in lines if name == "count"]) == 1:  # as the ones of a 0/1 column
         yield [f"{column} = {levels[0]}, n (%)", *cells("{:,} ({:.1f}%)", levels[0], "count", "percent")]
@@ -85,6 +86,21 @@ def _rows(column: str, lines: dict[tuple[str | None, StatisticName], Statistic])
             yield [f"  {level}", *cells("{:,} ({:.1f}%)", level, "count", "percent")]
     if any(lines[None, "missing"].values) or lines[None, "missing"].withheld[0]:
         yield ["  missing", *cells("{:,}", None, "missing")]
+
+
+def _means(pattern: str, lines: dict[tuple[str | None, StatisticName], Statistic]) -> Iterator[str]:
+    """Where the number of missing values is withheld, the figures were rounded, and further zeros would not hold."""
+    parts = [lines[None, "mean"], lines[None, "sd"]]
+    for group, is_rounded in enumerate(lines[None, "missing"].withheld):
+        figures = [part.values[group] or 0 for part in parts]
+        fixed_point = re.fullmatch(r"(.*\.)(\d+)f}", pattern)
+        shown = pattern
+        if is_rounded and fixed_point:
+            decimals = int(fixed_point[2])
+            while decimals and all(round(figure, decimals - 1) == figure for figure in figures):
+                decimals -= 1
+            shown = f"{fixed_point[1]}{decimals}f}}"
+        yield _cell(f"{shown} ({shown})", parts, group)
 
 
 def _number_patterns(lines: dict[tuple[str | None, StatisticName], Statistic]) -> tuple[str, str]:

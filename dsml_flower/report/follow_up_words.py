@@ -41,10 +41,10 @@ def _events(follow_up: FollowUp) -> str:
 
 
 def summary(follow_up: FollowUp) -> str:
-    return (
-        f"The event is {event(follow_up)}, and {_censored(follow_up)} is censored{_recoded(follow_up)}: "
-        f"{_size(follow_up, 'row')}, {_events(follow_up)}."
-    )
+    meaning = f"The event is {event(follow_up)}, and {_censored(follow_up)} is censored{_recoded(follow_up)}"
+    if follow_up.rows is None and follow_up.events is None:
+        return f"{meaning}."
+    return f"{meaning}: {_size(follow_up, 'row')}, {_events(follow_up)}."
 
 
 def methods(follow_up: FollowUp) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from os import PathLike
 from os.path import expanduser
 from pathlib import Path
@@ -67,6 +68,19 @@ def _from_report(report: Mapping[str, Any], name: str, place: str) -> EarlierRow
         idle_sites=tuple(str(site["name"]) for site in report["absent"] if site.get("had_no_rows")),
         rows=int(rows),
     )
+
+
+def rows_of_a_model(study: Study) -> EarlierRows:
+    """Those that its settings choose, whether or not it has been fitted, and to whichever export."""
+    options = study.column_options()
+    if isinstance(study.cohort, EarlierRows) and (study.cohort.by_id_alone or not options.negative):
+        return study.cohort  # a model leaves out no row of its cohort for a gap
+    if study.as_measurement() is not None:  # only a fit settles whether the label holds classes
+        has_label = f"!is.na(`{study.label}`)"
+        where = has_label if study.where is None else f"({study.where}) and {has_label}"
+        options = replace(study.as_description(), where=where, complete_cases=options.complete_cases).column_options()
+    choices = [*(options.cohort.choices if options.cohort else ()), choice_of(options)]
+    return EarlierRows(choices=tuple(choice for choice in choices if choice is not None))
 
 
 def at_the_earlier_sites(study: Study) -> Study:

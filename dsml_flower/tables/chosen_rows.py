@@ -42,6 +42,9 @@ class RowChoice:
         """Whether these are the rows of a few patients, or of none."""
         return self._are_few(self._count_patients(positions))
 
+    def are_few_patients(self, count: int) -> bool:
+        return self._are_few(count)
+
     def tolerates(self, faulty: np.ndarray, chosen: np.ndarray, may_be_meant: bool) -> bool:
         """Whether faulty cells count as missing. Their positions are given in the file, and among the chosen rows.
 

@@ -172,12 +172,23 @@ def _typed(
         if not problems:
             analysed = for_the_model(table, sheet, marks)
             table = analysed if options.cohort is None else as_of_a_cohort(table, analysed, options)
+            if choice is not None and options.where is not None and _has_one_row_each(table, choice):
+                table = replace(table, findings=tuple(found for found in table.findings if found.kind != "visits"))
     except InputError as problem:
         problems.append(problem)
     if options.used_columns() or not options.has_classes or options.cohort is not None:
         idle = table.origin.unmatched + selection.unmatched
         table = replace(table, origin=replace(table.origin, read=tuple(read), unmatched=idle))
     return replace(table, origin=replace(table.origin, emptied=sheet.emptied)), problems
+
+
+def _has_one_row_each(table: Table, choice: RowChoice) -> bool:
+    """But for a few patients, who must look like none. If the others are few as well, it is left in doubt."""
+    if table.patient_numbers is None:
+        return False
+    rows_of_each = np.bincount(table.patient_numbers)
+    with_one, with_several = int(np.sum(rows_of_each == 1)), int(np.sum(rows_of_each > 1))
+    return choice.are_few_patients(with_several) and not choice.are_few_patients(with_one)
 
 
 def _read_again(

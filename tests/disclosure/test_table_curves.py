@@ -28,7 +28,7 @@ def kaplan_meier(rows, times):
 
 def coarsened(events, censored):
     stated = Stated(Ranges.exactly(events.sum(axis=1) + censored.sum(axis=1)), Ranges.exactly(events.sum(axis=1)))
-    return WHOLE_STEPS.coarsened(list(map(Times, events, censored)), stated, 5, are_all_rows=True)
+    return WHOLE_STEPS.coarsened(list(map(Times, events, censored)), stated, 5)
 
 
 def test_every_step_is_whole_and_every_running_count_is_near_the_truth():
@@ -47,8 +47,34 @@ def test_the_overall_curve_less_one_group_does_not_give_the_others_few_events():
     censored = np.zeros((2, 11))
     large, _ = coarsened(events, censored)
     (overall,) = coarsened(events.sum(axis=0, keepdims=True), censored[:1])
-    assert overall.events.tolist() == events.sum(axis=0).tolist()
-    assert not np.any((overall.events - large.events)[1:3] == events[1, 1:3])
+    assert not np.any(np.cumsum(overall.events - large.events)[:4] % 5)
+
+
+def test_two_curves_of_nearly_the_same_patients_do_not_time_a_few_of_the_others_events():
+    frame = patients()
+    everyone, complete = (curves(rows, by="sex") for rows in (frame, frame[frame.index % 20 > 0]))
+    for larger, smaller in zip(everyone, complete, strict=True):
+        pairs = zip(larger["events"], smaller["events"], strict=False)
+        assert not FEW & {more - fewer for more, fewer in pairs if more < larger["all_events"] - 10}
+
+
+@pytest.mark.parametrize("policy", [KIT, Policy()], ids=["for the total", "own rules"])
+def test_a_curve_ends_before_rounding_can_move_it_far(policy):
+    frame = patients()
+    frame["arm"] = np.select([frame.index % 20 == 0, frame.index % 4 == 1], ["tiny", "small"], "large")
+    drawn = curves(frame, policy, by="arm")
+    assert [curve["group"] for curve in drawn] == (["arm=large", "arm=small"] if policy is KIT else ["arm=large"])
+    for curve in drawn:
+        rows = frame[frame.arm == curve["group"].removeprefix("arm=")]
+        np.testing.assert_allclose(curve["survival"], kaplan_meier(rows, curve["times"]), atol=0.05)
+
+
+def test_the_patients_and_events_of_the_table_are_stated_though_a_group_has_no_curve():
+    frame = patients()
+    frame["arm"] = np.where(frame.index % 20 == 0, "tiny", "large")
+    result = describe(sites_of(frame), formula="event ~ sex", time="days", by="arm", policy=KIT)
+    assert f"500 patients, {frame.event.sum()} events" in str(result)
+    assert any("'arm=tiny': so few are at risk" in warning for warning in result.report["warnings"])
 
 
 @pytest.mark.parametrize("policy", [KIT, Policy()], ids=["for the total", "own rules"])
@@ -78,11 +104,10 @@ def test_moving_one_patient_within_an_interval_changes_nothing():
 
 def test_a_group_with_few_events_does_not_cost_another_its_times():
     frame = patients()
-    frame["arm"] = np.where(frame.index % 12 == 0, "small", "large")
+    frame["arm"] = np.where(frame.index % 6 == 0, "small", "large")
     for curve, (_, rows) in zip(curves(frame, by="arm"), frame.groupby("arm"), strict=True):
         assert curve["times"] == list(range(0, 5 * len(curve["times"]), 5)) and len(curve["times"]) > 10
-        one_step = 5 * np.array(curve["survival"]) / curve["at_risk"]
-        assert np.all(np.abs(curve["survival"] - kaplan_meier(rows, curve["times"])) < one_step)
+        np.testing.assert_allclose(curve["survival"], kaplan_meier(rows, curve["times"]), atol=0.04)
 
 
 def test_a_curve_does_not_count_a_few_missing_times_or_say_their_status():

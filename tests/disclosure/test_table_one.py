@@ -215,3 +215,24 @@ def test_no_relation_is_left_among_the_means_that_remain():
     frame["change"] = frame.post - frame.pre
     frame["third"] = frame.change / 3
     assert without_a_mean(frame, KIT) == {"change", "third"}
+
+
+def test_a_rounded_mean_is_printed_without_further_zeros():
+    frame = patients()
+    frame["platelets"] = np.random.default_rng(0).normal(np.where(frame.sex == "F", 200, 400), 20).round()
+    frame.loc[0, "platelets"] = np.nan
+    result = describe(sites_of(frame), by="sex", formula="~ platelets", policy=KIT)
+    women = frame.platelets[frame.sex == "F"]
+    assert f" {women.mean():.0f} ({women.std():.0f}) " in str(result)
+
+
+@pytest.mark.parametrize(("where", "warns"), [("visit == 0", False), ("visit < 2", True)])
+def test_one_row_of_each_patient_brings_no_warning_about_visits(where, warns, tmp_path):
+    frame = patients((261, 90, 150)).assign(id=lambda rows: rows.index // 3, visit=lambda rows: rows.index % 3)
+    policy = tmp_path / "site.toml"
+    policy.write_text(
+        'format-version = 1\nname = "a"\nout = "out"\n[data]\nfile = "a.csv"\npatient = "id"\n'
+        "[policy]\nmin-sites-in-total = 3\n"
+    )
+    result = describe(sites_of(frame), formula="~ age", where=where, policy=policy)
+    assert any("several rows" in warning for warning in result.report["warnings"]) == warns

@@ -224,7 +224,7 @@ def test_only_first_episodes_that_are_whole_are_advised():
     assert "where" not in str(refusal.value)
 
 
-@pytest.mark.parametrize(("way", "tolerance"), [({}, 1e-9), ({"policy": KIT}, 0.03)])
+@pytest.mark.parametrize(("way", "tolerance"), [({}, 1e-9), ({"policy": KIT}, 0.015)])
 def test_two_eyes_of_a_patient_are_analysed(way, tolerance):
     frame = cohort()
     run = cox(frame, group="patient", **way)

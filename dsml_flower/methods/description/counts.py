@@ -33,7 +33,8 @@ class Counts:
 
         groups = groups_for_rules(self.schema)
         total = sites.evidence(CountCells())
-        self.sites_have_own_rules = bool(total.own_rules[0])
+        self.sites_with_own_rules = int(total.own_rules[0])
+        self.sites_have_own_rules = self.sites_with_own_rules > 0
         self.gaps_join = None
         if not self.sites_have_own_rules:
             group_sizes = Cells(total.counts[0], total.patients[0])

@@ -9,7 +9,7 @@ from dsml_flower.disclosure.curve_steps import Stated
 from dsml_flower.disclosure.table_cells import Lines
 from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, Feature
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.outcome import EVENT, status_of
+from dsml_flower.tables.outcome import EVENT, NO_STATUS, status_of
 from dsml_flower.tables.schema import Schema
 
 
@@ -86,6 +86,19 @@ def stated_follow_up(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ran
     possible = sure + [at for at, line in enumerate(lines) if line == OTHER_LEVEL]
     low, high = statuses.low[sure].sum(axis=0), statuses.high[possible].sum(axis=0)
     return Stated(rows, Ranges(low, high, statuses.hidden[possible].any(axis=0) | (low < high)))
+
+
+def states_follow_up_of_all(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> bool:
+    """Whether `stated_follow_up` is exact for all rows together. The table does not say whose times are missing."""
+    options = schema.options
+    status = schema.design.feature(options.label or "")
+    statuses = _table_of(status, sizes, tables)
+    times = _table_of(schema.design.feature(options.time or ""), sizes, tables)
+    lines = lines_of(status, schema)[:-1]
+    unclear = [at for at, line in enumerate(lines) if line == OTHER_LEVEL or status_of(line, options) == NO_STATUS]
+    if times.high[-1, -1] > 0 or statuses.high[unclear, -1].any():
+        return False
+    return not any(counts.hidden[-1] for counts in stated_follow_up(schema, sizes, tables))
 
 
 def _table_of(feature: Feature, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> Ranges:

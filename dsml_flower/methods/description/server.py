@@ -101,7 +101,13 @@ def _notes_on_groups(counts: Counts, lines: list[Statistic]) -> Iterator[str]:
     unnamed = [line.column for line in lines if line.level == OTHER_LEVEL]
     if options.by is not None and OTHER_LEVEL in [counts.groups[group] for group in counts.shown[1:]]:
         unnamed.append(options.by)
+    declared = [name for name in dict.fromkeys(unnamed) if options.levels_of(name)]
     unnamed = [name for name in dict.fromkeys(unnamed) if not options.levels_of(name)]
+    if declared:
+        yield (
+            f"In {listed(declared)}, {OTHER_LEVEL} is empty if ⟦levels⟧ lists every level. The line stays beside a "
+            "rare level, or the table would confirm a guess at a few patients' value."
+        )
     if unnamed:
         yield (
             f"In {listed(unnamed)}, {OTHER_LEVEL} holds the levels that are too rare for any one site to name. To have "

@@ -203,7 +203,6 @@ def _coarsened(grouped: GroupedRows, curves: dict[int, Times]) -> dict[int, Time
     allowed = WHOLE_STEPS.may_have_curves(stated, step)
 
     groups = [group for group in curves if allowed[group]]
-    are_all_rows = grouped.sizes.rows[groups].sum() == grouped.sizes.rows[-1]
     stated = Stated(stated.rows.at(groups), stated.events.at(groups))
-    coarse = WHOLE_STEPS.coarsened([curves[group] for group in groups], stated, step, are_all_rows)
+    coarse = WHOLE_STEPS.coarsened([curves[group] for group in groups], stated, step)
     return dict(zip(groups, coarse, strict=True))

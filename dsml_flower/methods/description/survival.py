@@ -9,8 +9,8 @@ from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.description.counts import Counts
-from dsml_flower.methods.description.kaplan_meier import USUAL_INTERVALS, CoarseGrid, FineGrid, round_times
-from dsml_flower.methods.description.layout import stated_follow_up
+from dsml_flower.methods.description.kaplan_meier import USUAL_INTERVALS, CoarseGrid, Estimates, FineGrid, round_times
+from dsml_flower.methods.description.layout import stated_follow_up, states_follow_up_of_all
 from dsml_flower.methods.description.measurements import Figures
 from dsml_flower.methods.description.messages import CountTimes
 from dsml_flower.methods.description.table import line
@@ -22,6 +22,8 @@ from dsml_flower.wording.text import listed, quoted
 
 _FINER = 10  # than the usual times, and
 _LONGER = 2  # than them, is the grid of a study with events enough to fill it
+_MOST_MOVED = 0.05  # by the rounding of its events, for an estimate of survival to be given
+_IN_POINTS = f"{100 * _MOST_MOVED:g} percentage points"
 
 
 class Curves:
@@ -38,14 +40,18 @@ class Curves:
         self._require_censored(counted)
         groups = list(counted)
         stated = Stated(self._stated.rows.at(groups), self._stated.events.at(groups))
-        are_all_rows = counts.rows[groups].sum() == counts.rows[-1]
-        coarse = WHOLE_STEPS.coarsened(list(counted.values()), stated, self._step, are_all_rows)
+        coarse = WHOLE_STEPS.coarsened(list(counted.values()), stated, self._step)
 
         self.curves: list[Survival] = []
+        self._too_rough: list[int] = []  # the groups whose curves end early for it, or have no estimate at all
         self._followed = np.full(len(counts.rows), np.nan)
         self._events = np.full(len(counts.rows), np.nan)
         for group, shown in zip(groups, coarse, strict=True):
             self._add_curve(group, shown, counted[group])
+        if self._too_rough:
+            self.notes.append(
+                f"A curve ends where so few are at risk that this rounding could move it by over {_IN_POINTS}."
+            )
         if self.curves and counts.has_repeats:
             self.notes.append("The curves count rows, and have no intervals: a patient's rows are not independent.")
 
@@ -124,8 +130,11 @@ class Curves:
         is_followed = estimates.at_risk > 0
         if WHOLE_STEPS.applies(self._counts.policy) and not WHOLE_STEPS.has_all_events(self._stated, self._step)[group]:
             is_followed &= estimates.events < shown.events.sum()  # from there on it would be too flat
-        followed = np.flatnonzero(is_followed)
-        if len(followed) == 0:
+        is_rough = np.logical_or.accumulate(self._moved_by_rounding(estimates, shown) > _MOST_MOVED) & is_followed
+        followed = np.flatnonzero(is_followed & ~is_rough)
+        if is_rough.any():
+            self._too_rough.append(group)
+        if len(followed) == 0 or (len(followed) == 1 and is_rough.any()):  # the start alone is no curve
             return
         estimates = estimates.at(followed)
         low, high = (np.empty(0), np.empty(0)) if self._counts.has_repeats else estimates.interval()
@@ -149,11 +158,26 @@ class Curves:
         )
         self.curves.append(curve)
 
+    def _moved_by_rounding(self, estimates: Estimates, shown: Times) -> np.ndarray:
+        """From the rounded counts alone, so that a curve's end tells nothing more. Each site's error is its own."""
+        miscount = WHOLE_STEPS.miscount(estimates.events, shown.events.sum(), self._step)
+        at_each_site = Policy().min_group_rows - 1  # half of the longest step, as it may be any site's last
+        miscount = np.hypot(miscount, at_each_site * math.sqrt(self._counts.sites_with_own_rules))
+        one_event = estimates.survival / np.maximum(estimates.at_risk, 1)
+        return np.round(miscount * one_event, 12)
+
     def warnings(self) -> Iterator[str]:
         drawn = [curve.group for curve in self.curves]
-        lacking = [name for name in map(self._counts.name, self._groups) if name not in drawn]
-        if lacking:
-            yield f"There is no survival curve for {listed(lacking)}: it could give a small count away."
+        lacking = [group for group in self._groups if self._counts.name(group) not in drawn]
+        telling = [self._counts.name(group) for group in lacking if group not in self._too_rough]
+        rough = [self._counts.name(group) for group in lacking if group in self._too_rough]
+        if telling:
+            yield f"There is no survival curve for {listed(telling)}: it could give a small count away."
+        if rough:
+            yield (
+                f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the counts "
+                f"(min-group-rows) could move it by over {_IN_POINTS}."
+            )
         if self.curves and not any(curve.events[-1] or curve.all_events for curve in self.curves):
             yield f"The curves show no event. Check ⟦positive⟧ against {quoted(self._options.label or '')}."
 
@@ -165,5 +189,7 @@ class Curves:
         has_curve = np.isin(np.arange(len(counts.rows)), [*self._groups, counts.everyone])
         followed, events = self._followed.copy(), self._events.copy()
         followed[-1], events[-1] = followed[self._groups].sum(), events[self._groups].sum()
+        if np.isnan(events[-1]) and states_follow_up_of_all(counts.schema, counts.sizes, counts.tables):
+            followed[-1], events[-1] = self._stated.rows.low[-1], self._stated.events.low[-1]
         yield line(counts, status.name, event, "followed", Figures(followed, np.isnan(followed) & has_curve))
         yield line(counts, status.name, event, "events", Figures(events, np.isnan(events) & has_curve))
