@@ -46,9 +46,7 @@ class Nearness(NamedTuple):
     terms: frozenset[str] = frozenset()  # whose levels or classes are near
     columns: frozenset[str] = frozenset()  # whose values are near
     # The rest is only for the words of the refusal.
-    named: frozenset[EarlierStudy] = (
-        frozenset()
-    )  # with a result in place of a stopped study of the same rows
+    named: frozenset[EarlierStudy] = frozenset()  # with a result in place of a stopped study of the same rows
     stopped: frozenset[EarlierStudy] = frozenset()  # those of the named ones that gave no result
     asked: Asked = Asked()
 

@@ -13,6 +13,7 @@ import numpy as np
 from dsml_flower.tables.table import LEFT_OUT, Column, Table
 
 _CHOSEN = -1
+_PASSED_OVER = -2
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class RowChoice:
     def leave_out(self, step: str, positions: np.ndarray) -> None:
         """A row counts at the first step that leaves it out."""
         self._steps[positions[self.is_chosen(positions)]] = list(LEFT_OUT).index(step)
+
+    def pass_over(self, positions: np.ndarray) -> None:
+        """These rows are no part of the study, and count at no step."""
+        self._steps[positions] = _PASSED_OVER
 
     def is_chosen(self, positions: np.ndarray) -> np.ndarray:
         return self._steps[positions] == _CHOSEN

@@ -98,15 +98,23 @@ def inspect_table(
     if options.cohort is not None:
         read_again = partial(_read_again, source, file_format, for_a_site)
         in_cohort, read = find_cohort(sheet, patients.identities, patient_settings, guard, read, read_again)
-        sheet.keep_only(in_cohort)
+        _keep_only(in_cohort, sheet, choice)
     elif within is not None:
-        sheet.keep_only(within)
+        _keep_only(within, sheet, choice)
     sheet.choice = choice
     try:
         table, problems = _typed(sheet, read, labelled, guard, patients, patient_settings, within is not None)
     except InputError as error:
         raise error if choice is None else without_places(error, options) from None
     return table, problems if choice is None else [without_places(problem, options) for problem in problems]
+
+
+def _keep_only(positions: np.ndarray, sheet: Sheet, choice: RowChoice | None) -> None:
+    """The rows of a few patients, or of none, would show in the columns' types. So the whole file is then typed."""
+    if choice is not None and choice.are_few(positions):
+        choice.pass_over(np.setdiff1d(sheet.positions, positions))
+    else:
+        sheet.keep_only(positions)
 
 
 def _choice(sheet: Sheet, patients: Patients, are_few: Callable[[int], bool]) -> RowChoice:

@@ -1,6 +1,7 @@
 """Table 1 and survival curves."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -154,6 +155,18 @@ def test_a_models_settings_need_not_say_that_the_outcome_is_a_measurement(tmp_pa
     files = write_sites(tmp_path, sites_of(frame))
     shown = command("describe", *files, "--study", tmp_path / "study.toml", "--out", tmp_path / "table")
     assert f"{frame.bmi.count()} analysed" in shown.out
+
+
+def test_a_models_rows_look_the_same_if_they_are_one_patients_or_nobodys(tmp_path):
+    frame = patients()
+    frame.loc[0, "age"] = 97
+    files = write_sites(tmp_path, sites_of(frame))
+    policy = Path(__file__).parents[2] / "clients" / "site.toml"
+    refusals = []
+    for age in (97, 197):
+        (tmp_path / "study.toml").write_text(f'format-version = 1\nformula = "died ~ bmi"\nwhere = "age == {age}"\n')
+        refusals.append(command("describe", *files, "--study", tmp_path / "study.toml", "--policy", policy))
+    assert refusals[0].status == 1 and refusals[0] == refusals[1]
 
 
 def test_the_command_writes_a_spreadsheet_and_a_page_and_replaces_no_fits_report(tmp_path):
