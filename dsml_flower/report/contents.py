@@ -61,11 +61,20 @@ class Estimate(NamedTuple):
     @property
     def bound(self) -> str | None:
         """Where a few patients would show, the value is only a bound, and is also one end of the interval."""
-        if self.value and self.value == self.low and self.value < 1 == self.high:
+        if self.value is None:
+            return None
+        if self.value == self.low and self.value < 1 == self.high:
             return "over"
-        if self.value and self.value == self.high and self.value != 1 and self.low == 0:
+        if self.value == self.high and self.value > 0 == self.low:
             return "under"
         return None
+
+    def as_stored(self, name: str) -> dict[str, float | None]:
+        """By its keys in a file. A bound has a key of its own, so that nobody takes it for an estimate."""
+        keys = (name, f"{name}_low", f"{name}_high")
+        if self.bound:
+            return {**dict.fromkeys(keys), f"{name}_{self.bound}": self.value}
+        return dict(zip(keys, self, strict=True))
 
 
 class RiskGroup(NamedTuple):
@@ -145,6 +154,7 @@ class Validation(NamedTuple):
 class Candidate(NamedTuple):
     settings: dict[str, Any]
     score: float | None  # None if it could not be fitted
+    bound: str | None = None  # "over" or "under", if the score is only that
 
 
 class Tuning(NamedTuple):

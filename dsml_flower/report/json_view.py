@@ -6,6 +6,7 @@ from typing import Any
 
 from dsml_flower.report.contents import (
     RATIOS,
+    Candidate,
     Coefficient,
     Comparison,
     Contender,
@@ -32,8 +33,10 @@ def as_json(report: Report | Comparison) -> dict[str, Any]:
 def plain(value: Any) -> Any:
     if isinstance(value, Measured):
         own = {name: plain(part) for name, part in vars(value).items() if name != "figures"}
-        for name, (figure, low, high) in value.figures.items():
-            own |= {name: figure} | ({} if name in _NO_INTERVAL else {f"{name}_low": low, f"{name}_high": high})
+        for name, estimate in value.figures.items():
+            own |= estimate.as_stored(name)
+            if name in _NO_INTERVAL:
+                del own[f"{name}_low"], own[f"{name}_high"]
         return own
     if isinstance(value, list) or type(value) is tuple:
         return list(map(plain, value))
@@ -65,6 +68,9 @@ def plain(value: Any) -> Any:
                 site.update({name: site.get(name) for name in overall})
                 site.pop("auc_within_sites", None)
             keys["overall"] = overall | (keys.pop("verdict") or {"verdict": None})
+        case Candidate():
+            if bound := keys.pop("bound"):
+                keys |= {"score": None, f"score_{bound}": value.score}
         case Verdict():
             keys = {"measure": value.measure, "verdict": value.words}
             for measure, gain in value.gains.items():

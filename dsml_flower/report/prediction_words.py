@@ -195,11 +195,11 @@ def tuning(found: Tuning) -> Grid:
     rows = [
         [
             *map(setting, settings.values()),
-            "failed" if score is None else figure(found.metric, score),
+            "failed" if score is None else f"{bound or ''} {figure(found.metric, score)}".lstrip(),
             *[str(found.by_fold.count(settings) or "")] * bool(found.by_fold),
             "chosen" * (settings == found.chosen),
         ]
-        for settings, score in found.candidates
+        for settings, score, bound in found.candidates
     ]
     names = [name.replace("_", "-") for name in found.chosen]
     return Grid([*names, measure_name(found.metric), *["folds that chose it"] * bool(found.by_fold), ""], rows)

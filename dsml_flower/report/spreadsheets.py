@@ -75,20 +75,21 @@ def table1_rows(table: TableOne, withheld: str | None = "withheld") -> list[list
 
 
 def validation_rows(report: Report) -> list[list[Any]]:
-    """Each measure that is known anywhere, with its interval."""
+    """Each measure that is known anywhere, with its interval or its bound."""
     assert report.validation is not None
     scored = [
         *((one.name, one.scores) for one in report.validation.sites if one.scores),
         ("all sites", report.validation.scores),
     ]
-    parts = [
-        (name, at)
-        for name in report.validation.scores.figures
-        for at in range(3)
-        if any(one.figures[name][at] is not None for _, one in scored)
-    ]
-    header = ["site", "rows", *(name + ("", "_low", "_high")[at] for name, at in parts)]
-    rows = [[site, one.rows, *(one.figures[name][at] for name, at in parts)] for site, one in scored]
+    header, rows = ["site", "rows"], [[site, scores.rows] for site, scores in scored]
+    for name in report.validation.scores.figures:
+        stored = [scores.figures[name].as_stored(name) for _, scores in scored]
+        is_known = any(scores.of(name) is not None for _, scores in scored)  # if only as bounds, its column is empty
+        for key in (name + end for end in ("", "_low", "_high", "_over", "_under")):
+            if (key == name and is_known) or any(figures.get(key) is not None for figures in stored):
+                header.append(key)
+                for row, figures in zip(rows, stored, strict=True):
+                    row.append(figures.get(key))
     if not any(partial := [int(getattr(one, "partly_withheld", False)) for _, one in scored]):
         return [header, *rows]
     return [[*header, "partly_withheld"], *([*row, flag] for row, flag in zip(rows, partial, strict=True))]

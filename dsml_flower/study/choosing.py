@@ -15,7 +15,7 @@ from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.kernel_method import KernelMethod
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
-from dsml_flower.report.contents import Candidate, Tuning
+from dsml_flower.report.contents import Candidate, Estimate, Tuning
 from dsml_flower.study.jobs import FitJob, Fitted, Held, Job, SitesJob
 from dsml_flower.study.prediction_settings import METRICS, OF_PROBABILITIES, Target, merit, threshold_of
 from dsml_flower.study.scoring import Models, Overall, Scorer
@@ -142,10 +142,10 @@ class Chooser:
             if self.study.family not in (None, "binomial"):
                 remedy = "Give each setting one value."
             raise RunError(f"The sites hold or told too little for {metric} to choose a setting. {remedy}")
-        candidates = [
-            Candidate(own, None if at in failed else scores[Held(), at].shown.of(metric))
-            for at, own in enumerate(self.settings)
-        ]
+        candidates = []
+        for at, settings in enumerate(self.settings):
+            score = Estimate() if at in failed else scores[Held(), at].shown.figures.get(metric, Estimate())
+            candidates.append(Candidate(settings, score.value, score.bound))
         chosen, *by_fold = (self.settings[picks[context]] for context in contexts)
         return picks, Tuning(metric, candidates, chosen, by_fold)
 

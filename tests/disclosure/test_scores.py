@@ -9,6 +9,7 @@ from support import hospitals, rare_patients
 from dsml_flower import RunError, evaluate, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.disclosure.scores import MERGED_SCORES
+from dsml_flower.evaluation.clinical import over, under
 from dsml_flower.evaluation.measures import measures
 from dsml_flower.models.tally import patients_behind, tally
 from dsml_flower.strategies import NewtonLogistic, Regression
@@ -88,6 +89,26 @@ def test_one_patients_visits_make_no_step():
         cuts = sorted({merged(y, risks, cut, patients)[1].confusion[observed, 0] for cut in np.linspace(0, 1, 60)})
         assert len(cuts) > 3
         assert min(len(set(step)) for step in np.split(ranked, cuts[1:-1])) >= 5
+
+
+def test_no_file_has_a_bound_in_the_place_of_an_estimate(model):
+    sites = new_sites(150, 150, 150)
+    for rows in sites.values():
+        rows["age"] = np.where(rows["label"] == "yes", 200.0, -100.0) + rows["age"] / 100
+    result = evaluate(model, sites, policy=KIT)
+    overall, line = result.report["validation"]["overall"], result.table.loc["all sites"]
+    cases = sum((rows["label"] == "yes").sum() for rows in sites.values())
+    assert overall["sensitivity_over"] == line["sensitivity_over"] == pytest.approx(1 - 5 / cases)
+    for key in ("accuracy_over", "balanced_accuracy_over", "specificity_over", "brier_under", "log_loss_under"):
+        name = key.rpartition("_")[0]
+        assert overall[key] == line[key] > 0
+        assert overall[name] is overall.get(f"{name}_low") is overall.get(f"{name}_high") is None
+        assert np.isnan(line[name])
+
+
+@pytest.mark.parametrize(("estimate", "key"), [(over(0), "x_over"), (under(1), "x_under"), (under(0.04), "x_under")])
+def test_a_bound_at_the_end_of_the_scale_is_a_bound_too(estimate, key):
+    assert estimate.as_stored("x") == {"x": None, "x_low": None, "x_high": None, key: estimate.value}
 
 
 def test_a_few_mistakes_look_like_none_and_leave_a_bound():
