@@ -7,7 +7,7 @@ import dsml_flower
 from dsml_flower.federation.messages import Body
 
 NAMES = """
-study.Description study.Describe study.Evaluation study.Evaluate study.Delivered study.Deliver
+study.Description study.Describe study.Evaluation study.Evaluate study.Delivered study.Tried study.Deliver
 svm.LocalSVM svm.FitSVM svm.Accuracies svm.ScoreSVMs
 sgd.RunSGD sgd.RunSGDWithCurvature
 newton.FitLocally newton.Differentiate newton.SumPatients newton.FitIntercept newton.SiteIntercept

@@ -88,7 +88,11 @@ class Describe(Request[Introduction], name="study.Describe"):
 
 
 class Delivered(Reply, name="study.Delivered"):
-    """A site that could not store the model sends an error."""
+    """It says nothing. A site that could not store the model sends an error."""
+
+
+class Tried(Delivered, name="study.Tried"):
+    """A type of its own, so that a study which does not ask for this result does not declare it."""
 
     only_class: Annotated[
         NonNegativeInt | None,
@@ -103,8 +107,13 @@ class Deliver(Request[Delivered], name="study.Deliver"):
     arrays: Arrays
     tried: bool = False  # on the site's rows, since no validation will show a model that always gives one class
 
+    @property
+    def answer(self) -> type[Delivered]:
+        return Tried if self.tried else Delivered
+
     def check(self, reply: Delivered, schema: Schema) -> None:
-        schema.outcome.require_known(np.array(reply.only_class or 0))
+        if isinstance(reply, Tried):
+            schema.outcome.require_known(np.array(reply.only_class or 0))
 
 
 class Standing(Reply, name="study.Standing"):

@@ -35,6 +35,7 @@ _OWN_RESULTS = {
 _VALIDATION = {
     "Evaluation": _OWN_RESULTS["OwnFigures"],
     "ScoreTotals": "whether the shared model beats one of its own",
+    "Tried": "whether the model gives one class to nearly all its patients",
 }
 _REGRESSIONS = {"gaussian": "linear", "poisson": "Poisson", "cox": "Cox"}
 _SETTINGS = {

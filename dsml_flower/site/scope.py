@@ -11,6 +11,7 @@ from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.federation.declarations import Kind, declarations, kinds_of, summed_fields
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import Fellow, Header, Proposal, Reply, Request, Sums
+from dsml_flower.federation.study_messages import Delivered
 from dsml_flower.serialisation.json import to_json
 from dsml_flower.site.reply_names import name_of, replies_named
 from dsml_flower.site.site import Call
@@ -20,7 +21,7 @@ from dsml_flower.wording.errors import InputError, RunError
 
 EACH_SITE_IN_TURN = "cv=sites"  # among a scope's own results: the fits without each site differ by that site's sums
 # These come with any model or its validation. Every other result of a site alone has to be approved by name.
-_ROUTINE_RESULTS = ("Delivered", "Evaluation", "ScoreTotals")
+_ROUTINE_RESULTS = ("Tried", "Evaluation", "ScoreTotals")
 _NO_SETTINGS = (*OWN_OPTIONS, "describing", "columns")
 
 
@@ -91,6 +92,8 @@ def scope_of(call: Call) -> Scope:
         call.load(note)
     replies = replies_named(proposal.replies)
     in_the_clear, masked = _kinds(replies, proposal.masked)
+    if Delivered in replies:  # a yes to a model covers its validation too
+        in_the_clear = tuple(sorted({*in_the_clear, "results"}))
     own_results = own_results_in(replies)
     if call.header.split.by_site:
         own_results += (EACH_SITE_IN_TURN,)

@@ -23,6 +23,7 @@ from dsml_flower.federation.study_messages import (
     Offer,
     Propose,
     Standing,
+    Tried,
 )
 from dsml_flower.models.predictors import Predictor, predictor_from
 from dsml_flower.models.storage import to_model_file
@@ -108,13 +109,19 @@ def _only_class(predictor: Predictor, rows: Rows) -> int | None:
     return usual if rows.table.patients(tried[predicted != usual]) < rows.site.policy.min_group_rows else None
 
 
+def _tried(predictor: Predictor, rows: Rows) -> Tried:
+    if not rows.has_enough_patients:
+        return Tried(abstains=True)
+    if rows.outcome.kind != "classes" or rows.site.average_only:
+        return Tried()
+    return Tried(only_class=_only_class(predictor, rows))
+
+
 @handles(Deliver)
 def deliver(request: Deliver, rows: Rows) -> Delivered:
     predictor, out = predictor_from(request.arrays, rows.schema), rows.site.out
     predictor = at_own_site(predictor, rows)
-    small = not rows.has_enough_patients
-    tried = request.tried and rows.outcome.kind == "classes" and not (small or rows.site.average_only)
-    reply = Delivered(only_class=_only_class(predictor, rows) if tried else None, abstains=small)
+    reply = _tried(predictor, rows) if request.tried else Delivered()
     if out is None:
         return reply
     # With the site's own codes, to predict as it trained.

@@ -12,7 +12,7 @@ from dsml_flower.federation.roster import Roster, SitesFailed
 from dsml_flower.federation.shared_trips import Trip
 from dsml_flower.federation.sites import Federation
 from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
-from dsml_flower.federation.study_messages import Deliver
+from dsml_flower.federation.study_messages import Deliver, Tried
 from dsml_flower.federation.wire import encode_requests
 from dsml_flower.flower.first_trip import gather
 from dsml_flower.flower.link import Link
@@ -30,7 +30,7 @@ from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_ro
 from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.idle_sites import warnings_of
 from dsml_flower.study.jobs import CompareJob, Fitted, Job, SitesJob
-from dsml_flower.study.replies import opening
+from dsml_flower.study.replies import opening, tries_the_model
 from dsml_flower.study.reporting import Outcomes, build_report, event_of
 from dsml_flower.study.run import Characteristics, Evaluated, Results, Run
 from dsml_flower.study.scoring import Scorer
@@ -130,7 +130,7 @@ def results_on_grid(
                     ) from None
                 roster.lose(failure)  # and start afresh, so that no sum mixes different sets of sites
         # 4. Every site gets the model.
-        tried = not (protected or found.validation)
+        tried = tries_the_model(ours, study, session.masked) and not protected
         only_class = _deliver(link, session.sites(), fitted.model, tried) if fitted else None
     report = build_report(study, session, found, only_class, time.monotonic() - began)
     if any(introduction.memory for introduction in session.first.values()):
@@ -263,7 +263,7 @@ def _deliver(link: Link, sites: Federation, model: Model, tried: bool) -> int | 
         classes = {
             reply.only_class
             for reply in sites.ask(dict.fromkeys([*sites.names, *sites.idle], request)).values()
-            if not reply.abstains
+            if isinstance(reply, Tried) and not reply.abstains
         }
         return classes.pop() if len(classes) == 1 else None
     except SitesFailed as failure:

@@ -18,6 +18,7 @@ from dsml_flower.federation.study_messages import (
     Describe,
     Description,
     Introduction,
+    Tried,
 )
 from dsml_flower.federation.total_messages import (
     ClassWeights,
@@ -41,6 +42,17 @@ def opening(method: Method, masked: bool) -> Describe:
     wants_own_svms = SVMOverMeans in method.replies()  # declared as means, but no total hides a site's own model
     results_wanted = "results" in kinds or "rows" in kinds or wants_own_svms
     return Describe(rows_wanted="rows" in kinds, results_wanted=results_wanted, masked=masked)
+
+
+def tries_the_model(method: Method, study: Study, masked: bool) -> bool:
+    """Whether each site is asked if the model gives one class to nearly all its rows.
+
+    Validation shows that anyway. For a regression it is no fault, and not worth a result of one site beside the totals.
+    """
+    if study.family not in (None, "binomial") or study.cv or study.holdout:
+        return False
+    is_judged_by_its_estimates = SummedDerivatives in method.replies() and study.threshold is None
+    return not (masked and is_judged_by_its_estimates)
 
 
 def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
@@ -69,5 +81,6 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
         SmallSites: whole_sites and masked,
         **dict.fromkeys((Turn, Rest), split.by_site and masked),
         Delivered: fits,
+        Tried: fits and tries_the_model(method, study, masked),
     }
     return [reply for reply, wanted in asked.items() if wanted]
