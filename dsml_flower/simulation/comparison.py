@@ -18,7 +18,7 @@ from dsml_flower.methods.entry import SEARCHED
 from dsml_flower.report.contents import Compared, Comparison, Contender, Failed, Holding
 from dsml_flower.report.spreadsheets import comparison_rows
 from dsml_flower.report.words import measure_name
-from dsml_flower.simulation.contest import Choices, contest, mean_costs
+from dsml_flower.simulation.contest import Choices, Departures, contest, mean_costs
 from dsml_flower.simulation.external_validation import (
     TestRows,
     is_a_site,
@@ -122,6 +122,7 @@ def _compare_classes(
     study = _comparable(study.without(*SEARCHED, "probability", "threshold"), sources, test)
     policy = policy or policy_of(study)
     whole, splits = read_sites(sources, study, policy), []
+    departures = Departures()
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
         for skew in choices.skews:
             by_seed, sites = [], list[Holding]()
@@ -142,7 +143,7 @@ def _compare_classes(
                 study.refuse_if_strict(in_full := [*doubts.for_owner(warnings), *tested.warnings.values()])
                 rare = max(totals.values()) >= RARE * sum(totals.values())
                 metric = study.metric or _default_metric(study, choices, rare)
-                by_seed.append(contest(own, tables, tested.held, choices, policy, metric, totals))
+                by_seed.append(contest(own, tables, tested.held, choices, policy, metric, totals, departures))
                 sites = sites or [Holding(name=s, rows=tables[s].rows, class_counts=counts[s]) for s in sorted(tables)]
             splits.append(Compared(skew, sites, list(map(_over_seeds, zip(*by_seed, strict=True)))))
     ran = any(one.kind == "strategy" for split in splits for one in split.done)
@@ -163,9 +164,15 @@ def _compare_classes(
         skew_by=study.skew_by or "label",
         searched={name: list(values) for name, values in choices.lists.items() if len(values) > 1},
         splits=splits,
-        notes=[*agreement.notes, *tested.notes, *left_out, *(note for note, applies in notes.items() if applies)],
-        warnings=[*warnings, *tested.warnings],
-    ), in_full
+        notes=[
+            *agreement.notes,
+            *tested.notes,
+            *departures.notes(),
+            *left_out,
+            *(note for note, applies in notes.items() if applies),
+        ],
+        warnings=[*warnings, *tested.warnings, *departures.warnings()],
+    ), [*in_full, *departures.warnings()]
 
 
 def _default_metric(study: Study, choices: Choices, rare: bool) -> str:

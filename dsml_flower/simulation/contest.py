@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -47,7 +47,7 @@ from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.ovo import fit_pairwise
 from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import quoted
+from dsml_flower.wording.text import listed, quoted
 
 Tables = Mapping[str, Table]
 _SEARCH_HOLDOUT = 0.25
@@ -61,6 +61,30 @@ class Choices:
     lists: Mapping[str, Sequence[Any]]  # by setting
     skews: Sequence[float | None]
     seeds: Sequence[int]
+
+
+@dataclass
+class Departures:
+    """The strategies that the policy's rule on rare values kept from being validated as the baselines are."""
+
+    joined: set[str] = field(default_factory=set)
+    simpler: set[str] = field(default_factory=set)
+
+    def notes(self) -> list[str]:
+        if not self.joined:
+            return []
+        return [
+            f"For {listed(sorted(self.joined))}, folds were joined so that each holds back enough patients "
+            "(min-group-rows) of a rare value. Those fits have fewer rows than the others."
+        ]
+
+    def warnings(self) -> list[str]:
+        if not self.simpler:
+            return []
+        return [
+            f"The scores of {listed(sorted(self.simpler))} are of a simpler model than the others', since a held-back "
+            "part has too few patients (min-group-rows) of a rare value. Compare without ⟦policy⟧ for the same model."
+        ]
 
 
 class _Entrant(NamedTuple):
@@ -80,10 +104,12 @@ def contest(
     policy: Policy,
     metric: str,
     counts: dict[str, int],
+    departures: Departures,
 ) -> list[Contender | Failed]:
-    """`counts` are the rows of each class."""
+    """`counts` are the rows of each class. The `departures` are added to."""
     _require_rows(tables, study.split())
-    return [_judge(one, tables, test, choices, metric) for one in _entrants(study, tables, choices, policy, counts)]
+    entrants = _entrants(study, tables, choices, policy, counts)
+    return [_judge(entrant, tables, test, choices, metric, departures) for entrant in entrants]
 
 
 def mean_costs(costs: Sequence[Costs]) -> Costs:
@@ -118,7 +144,9 @@ def _entrants(study: Study, tables: Tables, choices: Choices, policy: Policy, co
     ]
 
 
-def _judge(entrant: _Entrant, tables: Tables, test: TestTables, choices: Choices, metric: str) -> Contender | Failed:
+def _judge(
+    entrant: _Entrant, tables: Tables, test: TestTables, choices: Choices, metric: str, departures: Departures
+) -> Contender | Failed:
     """Scores are over all folds' held-back rows, and costs are those of one fit."""
     log.info("Comparing: %s", entrant.name)
     study, split = entrant.study, entrant.study.split()
@@ -129,7 +157,7 @@ def _judge(entrant: _Entrant, tables: Tables, test: TestTables, choices: Choices
     candidates = _candidates(entrant, choices, sum(table.rows for table in tables.values()))
     try:
         chosen = [_search(entrant, tables, fold, list(candidates), metric) for fold in split.folds or [None]]
-        tallies, costs = _fit_and_score(entrant, tables, split, chosen, test)
+        tallies, costs = _fit_and_score(entrant, tables, split, chosen, test, departures)
     except (InputError, RunError) as error:
         return Failed(entrant.name, entrant.kind, error.text, isinstance(error, InputError))
     scores, settings = measures([one for _, one in tallies]), candidates[max(chosen, key=chosen.count)]
@@ -175,7 +203,12 @@ def _search(entrant: _Entrant, tables: Tables, fold: int | None, candidates: lis
 
 
 def _fit_and_score(
-    entrant: _Entrant, tables: Tables, split: Split, studies: list[Study], test: TestTables | None = None
+    entrant: _Entrant,
+    tables: Tables,
+    split: Split,
+    studies: list[Study],
+    test: TestTables | None = None,
+    departures: Departures | None = None,
 ) -> tuple[list[tuple[str | None, Tally]], list[Costs]]:
     """A job for each fold, with that fold's settings, and one to score them. They take turns, so that each is timed."""
     sites = [replace(site, lends_held_back=True) for site in simulated_sites(tables, entrant.policy)]
@@ -185,9 +218,14 @@ def _fit_and_score(
         method = studies[0].make_strategy()
         describe = opening(method, entrant.study.masked and not entrant.fit_here)
         session = Session(link, header, gather(link, describe, header, len(names), 0), method)
+        if departures is not None and session.header.joins:
+            departures.joined.add(entrant.name)
+        if departures is not None and session.validates_a_simpler_model:
+            departures.simpler.add(entrant.name)
+        held_with = {part: Held(joined[:1]) for joined in session.folds for part in joined}
         besides = link.totals() * [1, 1 / len(session.agreements), 0] + [1, 0, 0]  # with the delivery
         for fold, study in zip(split.folds or [None], studies, strict=True):
-            held = Held(() if fold is None else (fold,))
+            held = Held() if fold is None else held_with[fold]
             strategy, before, began = study.make_strategy(), link.totals(), time.monotonic()
             if entrant.fit_here is None:
                 model = session.run([FitJob(strategy, held)])[0].model

@@ -119,7 +119,7 @@ def results_on_grid(
             try:
                 # 2. They agree the columns, and 3. the jobs are run.
                 require_same_sites(study, [site for site in first if site not in roster.absent])
-                session = Session(link, header, first, ours, study.chooses, joins_folds=True)
+                session = Session(link, header, first, ours, study.chooses)
                 require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
                 found, fitted = _run_jobs(session, strategy, study)
                 break

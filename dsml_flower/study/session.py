@@ -71,13 +71,7 @@ class Session:
     """
 
     def __init__(
-        self,
-        link: Link,
-        header: Header,
-        first: Mapping[str, Introduction],
-        method: Method,
-        chooses: bool = False,
-        joins_folds: bool = False,
+        self, link: Link, header: Header, first: Mapping[str, Introduction], method: Method, chooses: bool = False
     ) -> None:
         self.link, self.header, self.pool = link, header, cast(Pool | None, None)
         self.heard: dict[type[Reply], None] = dict.fromkeys(type(first[site]) for site in link.roster.nodes)
@@ -117,7 +111,7 @@ class Session:
         if not header.options.describing:
             self._find_thin_lines(method)
         self._as_specified = dict(self._schemas)
-        self._settle_folds(self._thin.best_joins(self.sites(), chooses) if joins_folds else 0)
+        self._settle_folds(self._thin.best_joins(self.sites(), chooses))
         if self.masked and header.split.by_site:
             self.turns = sites_in_turn(self.sites(), self.agreements[None].settled(), method, chooses, self.policy)
             for site in self.turns:  # a total of the columns without it would tell its own for no gain

@@ -1,6 +1,8 @@
 """Where a held-back part has too few of a level, validation joins parts, and so scores the reported model."""
 
+from contextlib import suppress
 from itertools import combinations, pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from dsml_flower import RunError, simulate
+from dsml_flower.cli import main
 from dsml_flower.clients import Policy
 from dsml_flower.federation.declarations import kinds_of
 from dsml_flower.site import release
@@ -132,3 +135,16 @@ def test_a_model_that_only_predicts_has_its_folds_joined_too():
     frame = frame.assign(high=1 * (frame["sbp"] > 132)).drop(columns=["sbp", "part"])
     run = simulate(OneShotSGD(), frame, site_column="site", label="high", cv=10, **KIT)
     assert SIMPLER not in str(run) and any("10 folds were joined" in note for note in run.report["notes"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("validation", "told"), [("--cv=10", "folds were joined"), ("--holdout=0.15", "simpler")])
+def test_a_comparison_says_how_a_strategy_was_validated_otherwise(validation, told, tmp_path, capsys):
+    frame = cohort((3, 3, 3, 3, 5))
+    frame = frame.assign(high=1 * (frame["sbp"] > 132)).drop(columns=["sbp", "part"])
+    frame.to_csv(tmp_path / "all.csv", index=False)
+    policy = Path(__file__).parents[2] / "clients" / "site.toml"
+    model = ["--site-column=site", "--label=high", "--strategy=newton", f"--policy={policy}"]
+    with suppress(SystemExit):
+        main(["compare", str(tmp_path / "all.csv"), *model, validation, f"--out={tmp_path / 'out'}"])
+    assert told in "".join(capsys.readouterr())
