@@ -4,10 +4,12 @@
 
 The tables are drawn as in `false_alarms.py`, and dealt to 3, 4 or 5 sites. Each gets a paper's studies in series, with
 one audit folder: a Table 1, a regression, the same in a subgroup, and its cross-validation. A study that is told to
-declare its levels is run again with them. Each fit is compared with the same one without a policy.
+declare its levels is run again with them, and one that is told of a repeating identifier is run again with that as
+the sites' `patient`. Each fit is compared with the same one without a policy.
 """
 
 import argparse
+import json
 import logging
 import re
 import tempfile
@@ -37,6 +39,7 @@ class Paper(NamedTuple):
     family: str
     numbers: list[str]
     categories: list[str]
+    patient: str | None = None
 
 
 class Outcome(NamedTuple):
@@ -108,7 +111,8 @@ def difference(report: dict[str, Any], pooled: dict[str, Any]) -> float | None:
 
 def try_study(paper: Paper, study: str, sites: int, audit: Path) -> Outcome:
     settings, used = settings_of(paper, study)
-    frame = paper.frame.assign(dealt_to=np.random.default_rng(0).permutation(len(paper.frame)) % sites)
+    units = np.arange(len(paper.frame)) if paper.patient is None else pd.factorize(paper.frame[paper.patient])[0]
+    frame = paper.frame.assign(dealt_to=np.random.default_rng(0).permutation(units.max() + 1)[units] % sites)
     settings["site_column"] = "dealt_to"
     try:
         pooled = run(study, frame, **settings)
@@ -116,6 +120,10 @@ def try_study(paper: Paper, study: str, sites: int, audit: Path) -> Outcome:
         return Outcome(study, "fails without a policy too", why=str(error))
 
     rules, verdict = {"policy": KIT, "masked": True, "audit": audit}, "runs"
+    if paper.patient is not None:
+        site_file = audit / "site.toml"
+        site_file.write_text(KIT.read_text().replace('# patient = "mrn"', f"patient = {json.dumps(paper.patient)}"))
+        rules["policy"], verdict = site_file, "runs once `patient` is set"
     try:
         try:
             report = run(study, frame, **settings, **rules)
@@ -133,6 +141,24 @@ def try_study(paper: Paper, study: str, sites: int, audit: Path) -> Outcome:
     if any(note.startswith("Validation's fits") for note in report["notes"]):
         verdict += ", validating a simpler model"
     return Outcome(study, verdict, difference(report, pooled))
+
+
+def with_patient(paper: Paper, column: str) -> Paper:
+    """An identifier is no predictor, and no outcome."""
+    numbers = [name for name in paper.numbers if name != column]
+    if paper.outcome == column:
+        paper = paper._replace(outcome=numbers.pop(0), family="gaussian")
+    categories = [name for name in paper.categories if name != column]
+    return paper._replace(numbers=numbers, categories=categories, patient=column)
+
+
+def try_paper(paper: Paper, sites: int) -> list[Outcome]:
+    with tempfile.TemporaryDirectory() as audit:
+        outcomes = [try_study(paper, study, sites, Path(audit)) for study in STUDIES]
+    repeating = re.search(r"column '(.+?)' looks like an identifier that repeats", outcomes[0].why)
+    if repeating and paper.patient is None:
+        return try_paper(with_patient(paper, repeating[1]), sites)
+    return outcomes
 
 
 def papers(count: int, seed: int) -> Iterator[tuple[str, Paper]]:
@@ -156,12 +182,10 @@ def main() -> None:
     for number, (name, paper) in enumerate(papers(arguments.tables, arguments.seed)):
         sites = 3 + number % 3
         print(f"{name}: {paper.family}, {len(paper.frame):,} rows at {sites} sites", flush=True)
-        with tempfile.TemporaryDirectory() as audit:
-            for study in STUDIES:
-                outcome = try_study(paper, study, sites, Path(audit))
-                outcomes.append(outcome)
-                if outcome.why:
-                    print(f"  {study}: {outcome.verdict}. {outcome.why}")
+        for outcome in try_paper(paper, sites):
+            outcomes.append(outcome)
+            if outcome.why:
+                print(f"  {outcome.study}: {outcome.verdict}. {outcome.why}")
 
     counts = Counter((outcome.verdict, outcome.study) for outcome in outcomes)
     print(f"\n| | {' | '.join(STUDIES)} |\n|---|{'--:|' * len(STUDIES)}")

@@ -1,19 +1,22 @@
-"""What the sites' memory of earlier studies costs a regression, in time and on disk.
+"""What the kit's policy costs a regression, and what the sites' memory of earlier studies adds.
 
-    python simulations/cohort_cost.py
+    python simulations/rules_cost.py
 
-Three sites share the rows. A real study starts their memories. The earlier studies are then written into them directly,
-since running a thousand would take an hour: each has rows of its own, a random half of all, and one group within them.
-That is the dear case, since a study of rows that were used before adds no set. The figures are the CPU seconds of the
-whole study, with every site's work and the reading of the table.
+Three sites share the rows. The figures are the CPU seconds of the whole study, with every site's work and the reading
+of the table. The studies take turns, and each figure is the least of its repeats.
+
+A real study starts the sites' memories. The earlier studies are then written into them directly, since running a
+thousand would take an hour: each has rows of its own, a random half of all, and one group within them. That is the
+dear case, since a study of rows that were used before adds no set.
 """
 
 import argparse
 import logging
+import shutil
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -105,36 +108,57 @@ def fill(folder: Path, studies: int) -> None:
                 )
 
 
-def measured(what: str, frame: pd.DataFrame, folder: Path | None, **settings: Any) -> list[str]:
-    formula, began = f"died ~ ward + {' + '.join(NUMBERS)}", time.process_time()
-    try:
-        run = simulate(
-            Regression(), frame, formula=formula, site_column="site", policy=POLICY, audit=folder, **settings
-        )
-        trips = str(run.report["trips"])
-    except RunError:
-        trips = "refused"
-    seconds = time.process_time() - began
-    size = sum(path.stat().st_size for path in folder.glob("*/cohorts.sqlite")) if folder else 0
-    return [what, trips, f"{seconds:.2f}", f"{size / 1e6:,.1f}"]
+class Cost(NamedTuple):
+    seconds: float
+    trips: str
+    megabytes: float
+
+
+def measured(frame: pd.DataFrame, memories: Path | None = None, **settings: Any) -> Cost:
+    """With `memories`, the sites start from a copy of them."""
+    formula = f"died ~ ward + {' + '.join(NUMBERS)}"
+    with tempfile.TemporaryDirectory() as scratch:
+        if memories is not None:
+            shutil.copytree(memories, scratch, dirs_exist_ok=True)
+            settings["audit"] = scratch
+        began = time.process_time()
+        try:
+            trips = str(simulate(Regression(), frame, formula=formula, site_column="site", **settings).report["trips"])
+        except RunError:
+            trips = "refused"
+        seconds = time.process_time() - began
+        size = sum(path.stat().st_size for path in Path(scratch).glob("*/cohorts.sqlite"))
+    return Cost(seconds, trips, size / 1e6)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=positive, default=1_000_000, help="over all sites (default: 1,000,000)")
     parser.add_argument("--studies", type=positive, default=1_000, help="that the sites remember (default: 1,000)")
+    parser.add_argument("--repeats", type=positive, default=5)
     arguments = parser.parse_args()
     logging.disable(logging.ERROR)
     frame = made_up(arguments.rows)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, after = Path(scratch, "sites"), f"after {arguments.studies:,}"
-        measured("compiling", frame.head(3_000), Path(scratch, "first"))
-        lines = [measured("without a memory", frame, None), measured("the first study", frame, folder)]
-        fill(folder, arguments.studies)
-        lines.append(measured(f"{after}: the same rows", frame, folder))
-        lines.append(measured(f"{after}: other rows", frame, folder, where="age > 35"))
-        lines.append(measured(f"{after}: one patient fewer", frame, folder, where=f"age < {frame['age'].max():.17g}"))
-    header = ["study", "trips", "CPU seconds", "all sites' memories, MB"]
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as full:
+        simulate(Regression(), frame, formula="died ~ age", site_column="site", policy=POLICY, audit=full)
+        fill(Path(full), arguments.studies)
+        after = {"policy": POLICY, "memories": Path(full)}
+        later = f"after {arguments.studies:,} studies"
+        studies: dict[str, dict[str, Any]] = {
+            "masked, without a policy": {"masked": True},
+            "under the kit's policy": {"policy": POLICY},
+            "as the first study that the sites remember": {"policy": POLICY, "memories": Path(empty)},
+            f"{later}, on the same rows": after,
+            f"{later}, on other rows": after | {"where": "age > 35"},
+            f"{later}, on one patient fewer": after | {"where": f"age < {frame['age'].max():.17g}"},
+        }
+        turns = [[measured(frame, **settings) for settings in studies.values()] for _ in range(arguments.repeats)]
+    costs = [min(repeats) for repeats in zip(*turns, strict=True)]
+    lines = [
+        [study, cost.trips, f"{cost.seconds:.2f}", f"{cost.seconds / costs[0].seconds:.2f}", f"{cost.megabytes:,.0f}"]
+        for study, cost in zip(studies, costs, strict=True)
+    ]
+    header = ["study", "trips", "CPU seconds", "ratio", "all sites' memories, MB"]
     print(markdown(f"A logistic regression of {arguments.rows:,} rows", header, lines))
 
 
