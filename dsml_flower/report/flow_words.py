@@ -28,6 +28,20 @@ def _left_out(flow: RowsFlow, reasons: dict[str, str], shown_if_zero: set[str]) 
     ]
 
 
+def _is_small(flow: RowsFlow, step: str) -> bool:
+    return flow.withheld is not None and getattr(flow, step) is None and not flow.withheld.at_least[step]
+
+
+def _on_small_steps(flow: RowsFlow, reasons: list[str]) -> list[str]:
+    if flow.withheld is None or not reasons:
+        return []
+    where = " at each site" if flow.withheld.at_each_site else ""
+    few = f"Fewer than {flow.withheld.fewer_than} patients{where}, or none,"
+    if len(reasons) == 1:
+        return [f"{few} were left out: {reasons[0]}."]
+    return [f"{few} were left out in each of these steps: {', '.join(reasons)}."]
+
+
 def _small_sites(flow: RowsFlow) -> list[str]:
     if not flow.small_sites:
         return []
@@ -51,12 +65,13 @@ def summary(report: Report) -> list[str]:
         if "where" in report.settings:
             shown_if_zero.add("outside_where")
         source = f"of {result_in(report.settings)}" if "cohort" in report.settings else "read"
+        small_steps = [reasons.pop(step) for step in list(reasons) if _is_small(flow, step)]
         steps = [
             f"{_amount(flow, 'read')} {source}",
             *_left_out(flow, reasons, shown_if_zero),
             f"{flow.analysed:,} analysed",
         ]
-        sentences = [f"Rows: {', '.join(steps)}."]
+        sentences = [" ".join([f"Rows: {', '.join(steps)}.", *_on_small_steps(flow, small_steps)])]
         if flow.includes_unnamed_class:
             sentences.append(f"That includes any rows {_UNCOUNTED_CLASS}, which were left out of the fit.")
         sentences += _small_sites(flow)

@@ -256,8 +256,8 @@ def _masking_notes(session: Session, few: list[str], lacks_sites: bool) -> list[
         )
     if few:
         notes.append(
-            f"At fewer than 3 sites do rows stand behind, or differ in, {', '.join(few[:12])}. Those lines of each "
-            "total are learnt about the sites concerned."
+            f"Fewer than 3 sites add anything to the sums for {', '.join(few[:12])}, so those totals are of one or "
+            "two sites alone."
         )
     return notes
 

@@ -211,7 +211,7 @@ def test_a_step_of_the_flow_shows_the_same_for_none_and_for_a_few(way):
     assert (none["analysed"], few["analysed"]) == (400, 396)
     assert (few["read"], few["outside_where"], few["incomplete"]) == (None, None, None)
     assert few["withheld"]["at_least"]["read"] == 396
-    assert re.match("Rows: at least 396 read, fewer than 5 (at each site )?outside", told_of_few[0])
+    assert re.match("Rows: at least 396 read, 396 analysed. Fewer than 5 patients.*: outside", told_of_few[0])
     assert flow(97, 6)[0]["incomplete"] == (6 if way == "rules for the total" else None)
 
 
@@ -221,7 +221,7 @@ def test_the_visits_of_one_patient_are_no_step_of_the_flow(way):
     sites["a"] = pd.concat([sites["a"], *[sites["a"][:1]] * 11], ignore_index=True)
     run = linear(sites, where="age < 97", group="person", **WAYS[way])
     assert run.report["rows_flow"]["outside_where"] is None
-    assert "those of fewer than 5 patients" in words_of(run)[0]
+    assert "Fewer than 5 patients" in words_of(run)[0]
     assert "399 records of 399 patients" in words_of(run)[-1]
 
 
