@@ -1,5 +1,6 @@
 """`check`."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ _OF_SITES = {"site_column", "sites", "skew", "skew_by", "table", "audit"}
 @click.argument("files", nargs=-1, metavar="[NAME=]FILE... | SITE.toml...")
 @flags.study_option
 @flags.study_flags({*names_in("columns", "format", "validation"), *_OF_A_STUDY, *_OF_SITES})
-def check(study_file: Path | None, **given: Any) -> None:
+@click.option("--verbose", is_flag=True, help="List every figure that the coordinator would learn.")
+def check(study_file: Path | None, verbose: bool, **given: Any) -> None:
     """Show how each file is understood, and every disagreement between them. Nothing is written or sent.
 
     Given a site.toml or --policy, it also rehearses the study, and says whether the rules allow it.
@@ -37,9 +39,15 @@ def check(study_file: Path | None, **given: Any) -> None:
     from dsml_flower.report.check_and_audit import findings_summary
     from dsml_flower.report.terminal import show
     from dsml_flower.simulation.check import inspect
+    from dsml_flower.site.plain_kinds import FOR_EVERY_FIGURE, in_plain_words
+    from dsml_flower.system.log import flower_lines
     from dsml_flower.wording.text import counted
 
-    findings = inspect(study, with_study=study_file is not None or bool(chosen.keys() & _OF_A_STUDY))
+    with flower_lines(logging.NOTSET):
+        findings = inspect(study, with_study=study_file is not None or bool(chosen.keys() & _OF_A_STUDY))
+    if "learnt" in findings and not verbose:
+        findings["learnt"] = in_plain_words(findings["kinds"])
+        findings["notes"].insert(0, FOR_EVERY_FIGURE)
     show(findings_summary(findings))
     if findings["problems"]:
         raise InputError(f"{counted(len(findings['problems']), 'problem')} must be settled before training.")

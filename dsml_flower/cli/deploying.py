@@ -63,10 +63,11 @@ def run(folder: Path, connection: str, out: Path | None) -> None:
 
 @click.command()
 @click.argument("path", metavar="SITE.toml | FOLDER | FILE", type=click.Path(path_type=Path))
-@click.option("--run", metavar="ID", help="Show each message of this run.")
+@click.option("--run", metavar="ID", help="Show each message of this run, or of the study with this cohort.")
 @click.option("--json", "as_json", is_flag=True, help="Print the lines as one JSON list.")
 @click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Write a page for the run (or the last).")
-def audit(path: Path, run: str | None, as_json: bool, out: Path | None) -> None:
+@click.option("--verbose", is_flag=True, help="List every figure that the coordinator learnt.")
+def audit(path: Path, run: str | None, as_json: bool, out: Path | None, verbose: bool) -> None:
     """Summarise a site's audit log: what left, in which study, and what was refused.
 
     Given a study's folder, it shows that study. It fails if a line of the log was changed or is missing.
@@ -75,13 +76,16 @@ def audit(path: Path, run: str | None, as_json: bool, out: Path | None) -> None:
     dsml-flower audit my-site
     dsml-flower audit my-site/studies/2027-03-01-risk-factors --out what-left.html
     """
-    from dsml_flower.report.check_and_audit import audit_summary
+    from dsml_flower.cli.audit_view import summary_of
     from dsml_flower.report.terminal import show
     from dsml_flower.site import audit as log
 
     path, run = _log_and_run(path, run)
     read = list(log.read(path))
-    lines = [line for line in read if isinstance(line, log.Line) and run in (None, line.run)]
+    lines = [line for line in read if isinstance(line, log.Line)]
+    if run is not None:
+        run = next((line.run for line in lines if line.cohort == run), run)
+        lines = [line for line in lines if line.run == run]
     faults = log.faults_in(path)
     damaged = [number for number in read if isinstance(number, int)]
     damage = f"Warning: {log.about_damage(path, damaged, chain_is_whole=not faults)}"
@@ -92,7 +96,7 @@ def audit(path: Path, run: str | None, as_json: bool, out: Path | None) -> None:
     if as_json:
         click.echo(json.dumps([asdict(line) for line in lines], indent=1))
     elif lines:
-        show(audit_summary(lines, each=run is not None))
+        show(summary_of(lines, each=run is not None, verbose=verbose))
     if out is not None and lines:
         from dsml_flower.site.audit_page import write_page
 

@@ -1,6 +1,7 @@
 """`site`, the operator's commands."""
 
 import json
+import re
 import shlex
 import threading
 from contextvars import copy_context
@@ -61,7 +62,7 @@ def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None,
         (file,) = found["files"]
         size = f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
         say(f"Table {quoted(name)}: {size} in {file['path']} ({file['form']})")
-        show(remark("Warning", told) for told in (*found["problems"], *found["warnings"]))
+        show(remark("Warning", told) for told in _warnings(found, name, folder))
     fingerprint = joining.join(invitation, folder)
     say(
         f"Joined {quoted(invitation.consortium)} at {invitation.address} as {quoted(invitation.site)}.",
@@ -69,6 +70,24 @@ def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None,
         f"This site's fingerprint is {fingerprint}. Give it to the coordinator and the other sites by another channel.",
         f"Next: dsml-flower site serve {shlex.quote(str(folder))}",
     )
+
+
+def _warnings(found: dict[str, Any], table: str, folder: Path) -> list[str]:
+    """Those of `check`, for an operator who has no study."""
+    from dsml_flower.site.site_file import heading_of
+
+    warnings = [*found["problems"], *found["warnings"]]
+    column = found["files"][0].get("may_name_the_patient")
+    if column is not None:
+        warnings = [warning for warning in warnings if not re.search(f"[Cc]olumn {re.escape(quoted(column))}", warning)]
+        warnings.append(
+            f"Column {quoted(column)} seems to name patients who have several rows, and the site answers no study "
+            f"until that is settled. If it does, write patient = {json.dumps(column, ensure_ascii=False)} under "
+            f"{heading_of(table)} in {folder / 'site.toml'}, which is what --patient does at a first join. If no "
+            "column names the patient, write patient = false."
+        )
+    own_flags = "|".join([*names_in("format"), *_OWN])
+    return [re.sub(rf"(?<!⟧ )⟦(?!({own_flags})[=⟧])", "a study's ⟦", warning) for warning in warnings]
 
 
 def _tables(data: tuple[str, ...], study: Study) -> dict[str, dict[str, Any]]:
@@ -117,18 +136,25 @@ def serve(folder: Path) -> None:
 
 @site.command()
 @folder_argument
+@click.argument("id", required=False)
 @json_option
 @click.option("--verbose", is_flag=True, help="Show each request and approval in full, with the sites' keys.")
-def status(folder: Path, as_json: bool, verbose: bool) -> None:
-    """Show the requests that are waiting, whether this site can serve them, and those that were answered."""
-    from dsml_flower.consortium.status import of_site, site_summary
+def status(folder: Path, id: str | None, as_json: bool, verbose: bool) -> None:
+    """Show the request that is waiting, or list them if several are, or else those that were answered.
+
+    With an ID, show that request.
+    """
+    from dsml_flower.consortium.request_view import request_summary
+    from dsml_flower.consortium.status import of_request, of_site, site_summary
     from dsml_flower.report.terminal import show
 
-    found = of_site(folder)
+    found = of_site(folder) if id is None else of_request(folder, id)
     if as_json:
         click.echo(json.dumps(found, indent=1, default=str))
-    else:
+    elif id is None:
         show(site_summary(found, _typed(folder), verbose))
+    else:
+        show(request_summary(found, _typed(folder), verbose))
 
 
 @site.command()

@@ -1,5 +1,6 @@
 """`site join`: from an invitation and a file to a folder that can serve."""
 
+import logging
 import secrets
 import ssl
 import tempfile
@@ -27,6 +28,7 @@ from dsml_flower.site.site_file import DEFAULT_TABLE, read_site_file
 from dsml_flower.study.settings import Study
 from dsml_flower.system import locks
 from dsml_flower.system.files import write_atomically
+from dsml_flower.system.log import flower_lines
 from dsml_flower.wording.errors import InputError, RunError
 from dsml_flower.wording.text import quoted
 
@@ -73,10 +75,11 @@ def prepare(invitation: Invitation, folder: Path, tables: Mapping[str, dict[str,
 
 def _tested(path: Path) -> Findings:
     """A column that cannot be typed is no obstacle, since a study may leave it out."""
-    findings = {
-        name: inspect(Study(files=(str(path),), table=name), with_study=False)
-        for name in read_site_file(path).all_tables
-    }
+    with flower_lines(logging.NOTSET):
+        findings = {
+            name: inspect(Study(files=(str(path),), table=name), with_study=False)
+            for name in read_site_file(path).all_tables
+        }
     if unread := [problem for found in findings.values() if not found["files"] for problem in found["problems"]]:
         raise InputError("\n".join(unread))
     return findings

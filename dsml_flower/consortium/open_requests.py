@@ -44,6 +44,7 @@ class OpenRequests:
     def request_for(self, header: Header, nearness: str = "") -> OpenRequest:
         """The open one for this study, which is made if there is none."""
         study, proposal = digest_of_study(header), header.proposal
+        nearness = self._lasting_nearness(study, nearness)
         for request in self.all():
             if request.study == study and (request.nearness or not nearness):
                 return request
@@ -58,6 +59,14 @@ class OpenRequests:
         )
         write_atomically({self.folder / f"{request.id}.json": record_bytes(request)})
         return request
+
+    def _lasting_nearness(self, study: str, nearness: str) -> str:
+        """The sites remember that a study is near after its request has gone, so their refusal is kept as long."""
+        path = self.folder / "near" / f"{study}.txt"
+        if nearness:
+            write_atomically({path: nearness.encode(errors="backslashreplace")})
+            return nearness
+        return path.read_text("utf-8", errors="replace") if path.exists() else ""
 
     def close(self, id: str) -> None:
         (self.folder / f"{id}.json").unlink(missing_ok=True)

@@ -67,6 +67,7 @@ class Proposer:
         self._proposed: Proposal | None = None
         self._id = ""  # of the request for what was last proposed
         self._nearness = nearness
+        self._has_told_nearness = False
 
     def approved(self) -> Approved:
         """Under `min_sites` it goes on without those that fail, which makes it a new request to the others."""
@@ -98,6 +99,7 @@ class Proposer:
                 self._absent |= causes
                 began = time.monotonic()
                 continue
+            self._tell_nearness_once()
             by_wait = {wait: [name for name in waits if waits[name] == wait] for wait in waits.values()}
             doing = "; ".join(wait.format(sites_named(who)) for wait, who in by_wait.items())
             if proposal:
@@ -108,17 +110,29 @@ class Proposer:
     def _open_request(self, proposal: Proposal) -> None:
         request = self._requests.request_for(first_header(self.study, proposal), self._nearness)
         self._proposed, self._id, self._nearness = proposal, request.id, request.nearness
-        if self._nearness and self.study.wait:
+
+    def _tell_nearness_once(self) -> None:
+        """Not while the sites may yet answer that their operators have said yes."""
+        is_pending = any(
+            isinstance(answer, Standing) and answer.state == "pending" for answer in self._answers.values()
+        )
+        if self._nearness and self.study.wait and is_pending and not self._has_told_nearness:
             log.warning("%s", self._why_asked_again())
+            self._has_told_nearness = True
 
     def _why_asked_again(self) -> str:
         return (
-            f"{self._nearness}\nSo every site's operator is asked for a yes to this very study, as request {self._id}."
+            f"{self._nearness}\nSo every site's operator is asked for a yes of their own, as request {self._id}. The "
+            "usual answer is no."
         )
 
     def _error(self, causes: dict[str, str]) -> RunError:
         failure = SitesFailed(causes)
-        return RunError(f"{self._why_asked_again()}\n{failure.text}") if self._nearness else failure
+        if not self._nearness:
+            return failure
+        if self._has_told_nearness:
+            return RunError(f"The study comes near an earlier one, as the warning says.\n{failure.text}")
+        return RunError(f"{self._why_asked_again()}\n{failure.text}")
 
     def _sites(self) -> tuple[list[str], dict[str, Presence]]:
         members, now = self.register.members(), datetime.now(UTC)

@@ -14,7 +14,7 @@ from dsml_flower.consortium.connection import Membership
 from dsml_flower.consortium.contact import Contact
 from dsml_flower.consortium.open_requests import OpenRequests
 from dsml_flower.consortium.register import Register
-from dsml_flower.consortium.request_view import assessed_entry_of, entry_of, request_summary
+from dsml_flower.consortium.request_view import assessed_entry_of, entry_of, request_list, request_summary
 from dsml_flower.consortium.site_loop import LOCK, settings_of
 from dsml_flower.consortium.tickets import tickets
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
@@ -23,7 +23,7 @@ from dsml_flower.report.words import Grid
 from dsml_flower.site.approvals import Approvals
 from dsml_flower.site.keys import secret_in
 from dsml_flower.system import locks
-from dsml_flower.wording.text import listed, quoted, quoted_phrase
+from dsml_flower.wording.text import counted, listed, quoted, quoted_phrase
 
 _MOST_CLOSED = 20
 
@@ -136,6 +136,12 @@ def of_site(folder: Path) -> dict[str, Any]:
     }
 
 
+def of_request(folder: Path, id: str) -> dict[str, Any]:
+    site = settings_of(folder, Membership.read(folder))
+    approvals = Approvals(Path(site.out), site.auto_approve)
+    return assessed_entry_of(approvals.named(id), approvals, approvals.all(), folder)
+
+
 def site_summary(status: dict[str, Any], folder: str, verbose: bool = False) -> Iterator[RenderableType]:
     yield line(
         f"Site {quoted(status['name'])}: {_site_state(status)}. Its key's fingerprint is {status['fingerprint']}.",
@@ -149,15 +155,27 @@ def site_summary(status: dict[str, Any], folder: str, verbose: bool = False) -> 
         yield remark("Warning", status["trouble"])
     if status["removed"]:
         return  # No request or approval can be used any more.
+    pending = status["pending"]
+    if verbose or not pending:
+        yield from _answered(status)
+    elif status["approved"]:  # what waits must fit on one screen
+        yield line(f"In force: {counted(len(status['approved']), 'approval')}, which --verbose lists.")
+
+    if len(pending) > 1 and not verbose:
+        yield from request_list(pending, folder)
+    else:
+        for entry in [*status["approved"], *pending] if verbose else pending:
+            yield from request_summary(entry, folder, verbose)
+    if not pending:
+        yield line("\nNo request is waiting.")
+
+
+def _answered(status: dict[str, Any]) -> Iterator[RenderableType]:
     answered = status["closed"][-_MOST_CLOSED:] + status["approved"]
     if answered:
         rows = [[entry["id"], _standing(entry), entry["purpose"], entry["history"][-1]["reason"]] for entry in answered]
         yield line("")
         yield table(Grid(["request", "state", "purpose", "reason"], rows), range(4))
-    for entry in [*status["approved"], *status["pending"]] if verbose else status["pending"]:
-        yield from request_summary(entry, folder, verbose)
-    if not status["pending"]:
-        yield line("\nNo request is waiting.")
 
 
 def _standing(entry: dict[str, Any]) -> str:

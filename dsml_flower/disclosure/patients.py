@@ -37,9 +37,9 @@ class PatientIsKnown(Limit[Repeats]):
         return Refusal(
             self.setting,
             f"{subject} looks like an identifier that repeats, so one patient's rows could pass for several patients. "
-            f'If it names the patient, the operator writes patient = "{column}" under [data] in site.toml; or, unless '
-            f"the site drops it, the study has ⟦group={column}⟧. If no column does, the operator writes "
-            "patient = false.",
+            f'If it names the patient, the operator writes patient = "{column}" in site.toml, beside the table\'s '
+            f"file; or, unless the site drops it, the study has ⟦group={column}⟧. If no column does, the operator "
+            "writes patient = false.",
         )
 
 

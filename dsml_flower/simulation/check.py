@@ -10,7 +10,7 @@ from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.federation.masking import SiteKey, key_fingerprint
-from dsml_flower.federation.messages import learnt_from
+from dsml_flower.federation.messages import kinds_sent, learnt_from
 from dsml_flower.report import follow_up_words
 from dsml_flower.simulation.local_sites import (
     TEST,
@@ -26,7 +26,7 @@ from dsml_flower.simulation.permissions import Rehearsal
 from dsml_flower.simulation.simulate import policy_of
 from dsml_flower.site import keys
 from dsml_flower.site.site import Site
-from dsml_flower.site.site_file import read_site_file, site_from
+from dsml_flower.site.site_file import heading_of, read_site_file, site_from
 from dsml_flower.study.defaults import replacement_for
 from dsml_flower.study.follow_up import follow_up_in
 from dsml_flower.study.replies import replies_of
@@ -101,6 +101,7 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
             if unknown_patient is not None:  # the gate's own refusal does not name the column
                 found["warnings"].append(f"{place} will answer nothing: {unknown_patient.why}")
                 found["answers_nothing"] = True
+                found["files"][-1]["may_name_the_patient"] = table.repeating_identifier
     given = tables
     is_whole = bool(study.label or study.describing) and not found["problems"]
     if len(tables) == 1 and is_whole:
@@ -128,9 +129,13 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
         masked = study.masked or any(policy.min_sites_in_total > 1 for policy in policies)
         replies = replies_of(study.make_strategy(), study, masked)
         found["learnt"] = learnt_from(replies, masked)
+        found["kinds"] = kinds_sent(replies, masked)
     formats = [f"⟦{name}" for name in names_in("format")]
     if any(source.guard for source in sources) and any(one in " ".join(found["problems"]) for one in formats):
-        found["notes"].append('In a site.toml, a setting such as ⟦encoding=E⟧ is a key under [data]: encoding = "E".')
+        heading = heading_of(study.table)
+        found["notes"].append(
+            f'In a site.toml, a setting such as ⟦encoding=E⟧ is a key under {heading}: encoding = "E".'
+        )
     return found
 
 
@@ -194,6 +199,7 @@ def _described(source: _Source, table: Table, summary: Summary, troubled: set[st
         "classes": summary.labels if summary.outcomes is None else summary.outcomes,
         "groups": None if table.patient_numbers is None else table.patients(),
         "patients": table.patients(),
+        "identities": table.identities,
         "unmatched": any(finding.kind == "unmatched" for finding in table.findings),
         "columns": [about(column) for column in summary.columns],
     }

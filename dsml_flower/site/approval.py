@@ -1,5 +1,6 @@
 """One request for approval, what became of it, and its file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -63,12 +64,12 @@ class Approval:
     def is_near(self) -> bool:
         return self.near is not None
 
-    def yes_to_near(self) -> str:
-        """For the audit log."""
-        earlier = f"the earlier {'runs' if len(self.near) > 1 else 'run'} {', '.join(self.near)}" if self.near else ""
+    def yes_to_near(self, cohorts: Sequence[str]) -> str:
+        """For the audit log. `cohorts` name the earlier studies."""
+        earlier = " and ".join(f"cohort {cohort}" for cohort in cohorts) or "an earlier study at another site"
         return (
             f"On {self.latest.time}, {quoted(self.latest.by)} said yes to request {self.id}, although it comes near "
-            f"{earlier or 'an earlier study at another site'}."
+            f"{earlier}."
         )
 
     def covers(self, request: "Approval") -> bool:

@@ -20,7 +20,7 @@ from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import spelled
 
 if TYPE_CHECKING:
-    from dsml_flower.federation.messages import Proposal
+    from dsml_flower.federation.messages import Header
     from dsml_flower.federation.wire import Content
     from dsml_flower.tables.summary import Summary
 
@@ -44,6 +44,8 @@ class Line:
     withheld: tuple[str, ...] = ()
     findings: tuple[str, ...] = ()  # of its audit of values, each as `column: kind`
     discloses: tuple[str, ...] = ()  # the kinds that the reply declares
+    masked: tuple[str, ...] = ()  # those of them that were masked
+    in_the_clear: tuple[str, ...] = ()  # and those that were not
     only_as_totals: tuple[str, ...] = ()  # what they are, where they were masked
     about_each_site: tuple[str, ...] = ()  # and where they were not
     masked_with: tuple[str, ...] = ()  # in a study's first masked reply, each fellow site as `name: fingerprint`
@@ -52,6 +54,7 @@ class Line:
     rows_disclosed: int
     digest: str
     study: str | None = None  # its purpose
+    cohort: str | None = None  # the study's name at every site and for its analyst
     asked_by: str | None = None
     table: str | None = None
     approval: str | None = None
@@ -62,8 +65,9 @@ class Line:
     seal: str | None = None  # a digest of the rest of this line
 
 
-def proposed(proposal: "Proposal") -> dict[str, Any]:
-    told = {"study": proposal.purpose, "asked_by": proposal.asker, "table": proposal.table}
+def proposed(header: "Header") -> dict[str, Any]:
+    proposal = header.proposal
+    told = {"study": proposal.purpose, "asked_by": proposal.asker, "table": proposal.table, "cohort": header.cohort_id}
     return {name: value for name, value in told.items() if value}
 
 

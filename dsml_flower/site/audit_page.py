@@ -12,5 +12,6 @@ from dsml_flower.system.files import write_atomically
 def write_page(log: Path, run: str, page: Path) -> None:
     lines = [line for line in audit.read(log, run) if isinstance(line, audit.Line)]
     ids = {line.approval for line in lines}
-    approvals = [(one, in_full(one)) for one in Approvals(log.parent, True).all() if one.id in ids]
+    cohort = next(({"Cohort": line.cohort} for line in lines if line.cohort), {})
+    approvals = [(one, cohort | in_full(one)) for one in Approvals(log.parent, True).all() if one.id in ids]
     write_atomically({page: audit_page(lines, approvals, audit.faults_in(log)).encode(errors="replace")})

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.federation import wire
 from dsml_flower.federation.declarations import Undeclared, kinds_of
 from dsml_flower.federation.masking import key_fingerprint
-from dsml_flower.federation.messages import ANY, Reply, Request, Sums, learnt_from
+from dsml_flower.federation.messages import ANY, Reply, Request, Sums, kinds_sent, learnt_from
 from dsml_flower.federation.study_messages import Close, Deliver, Describe, Introduction, Standing
 from dsml_flower.federation.total_messages import ColumnTotals
 from dsml_flower.federation.wire import ErrorCode
 from dsml_flower.report.words import size as size_in_words
 from dsml_flower.site import audit, copies, workspace
 from dsml_flower.site.admission import admit
+from dsml_flower.site.earlier_studies import cohorts_of
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.masked_replies import as_sent
 from dsml_flower.site.objecting import Objector
@@ -57,6 +59,7 @@ def answer(
         if site.out is not None or not site.simulated:  # the digest encodes the reply, so that can fail here
             line = audit.sent(outgoing, kinds_of(*visit.replies), int(visit.disclosed.sum())) | visit.described
             line |= learnt_from(visit.replies, visit.masked)._asdict()
+            line |= kinds_sent(visit.replies, visit.masked)._asdict()
         site.witness.answered(site.name, visit.types, visit.described.get("withheld", ()))
     except Exception as error:
         site.witness.failed(site.name, error)
@@ -109,7 +112,7 @@ class _Visit:
         except ValueError as error:
             raise RunError(f"it cannot read the coordinator's request: {error}.") from None
         self.types.append(kind.wire_name)
-        self.study |= audit.proposed(header.proposal)
+        self.study |= audit.proposed(header)
         self.over |= isinstance(request, Deliver | Close)
         if isinstance(request, Describe) and request.among and self.site.name not in request.among:
             self.named = False
@@ -174,7 +177,8 @@ class _Visit:
             approval, folder = grant_for(call)
             scope, self.study["approval"] = approval.scope, approval.id
             if approval.near is not None:
-                accepted_near, self.study["yes_to_near"] = frozenset(approval.near), approval.yes_to_near()
+                accepted_near = frozenset(approval.near)
+                self.study["yes_to_near"] = approval.yes_to_near(cohorts_of(self.site.out or Path(), approval.near))
             scope.check_reply(request.answer, bool(header.peers))
             check_schemas(header, request)
             if has_ended(folder) and not isinstance(request, Deliver):

@@ -356,5 +356,5 @@ def _about(header: Header) -> str:
     else:
         words = [options.formula or f"a model of {options.label or 'the label'}"]
     words.append(options.where and f"where {options.where}")
-    words.append(header.proposal.purpose and f"for {header.proposal.purpose}")
-    return " ".join(filter(None, words))
+    about, purpose = " ".join(filter(None, words)), header.proposal.purpose
+    return f"{about}; purpose: {purpose}" if purpose else about

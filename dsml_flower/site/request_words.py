@@ -8,11 +8,13 @@ from typing import Any
 from dsml_flower.federation.declarations import Kind
 from dsml_flower.site.approval import Approval
 from dsml_flower.site.approvals import DAYS
+from dsml_flower.site.earlier_studies import NearStudy
 from dsml_flower.site.reply_names import without_our_module
-from dsml_flower.site.scope import EACH_SITE_IN_TURN
+from dsml_flower.site.scope import EACH_SITE_IN_TURN, Scope
 from dsml_flower.tables.earlier_rows import for_an_operator
+from dsml_flower.tables.names import column_key
 from dsml_flower.wording.settings import flag_of
-from dsml_flower.wording.text import counted, listed, printable, quoted, quoted_phrase
+from dsml_flower.wording.text import counted, listed, printable, quoted, quoted_phrase, sites_named
 
 _KINDS: dict[Kind, str] = {
     "names": "names of columns and categories, and numbers of rows",
@@ -53,9 +55,15 @@ _SETTINGS = {
     "complete_cases": "only rows with no missing value",
     "class_weight": "rare outcomes weighted up",
 }
+_AFTER_A_NEAR_STUDY = (
+    "Once it has run, other studies of these same patients, on these columns or fewer, need only an ordinary yes, "
+    "which may be a past or automatic one."
+)
 _MODEL = ("model", "formula", "against", "family", "by")
 _OUTCOME = ("label", "positive", "negative", "describing")
 _MOST_COLUMNS = 20
+_MOST_CHARACTERS = 200  # of what an earlier study was
+_MOST_COHORTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,17 +71,16 @@ class Assessment:
     """What a rehearsal on the site's own table finds. It may quote cells, and stays at the site."""
 
     patients: int | None = None  # None if the table could not be read for the study
-    near: tuple[str, ...] = ()  # the earlier runs that it is within a few patients of, among this site's own
+    fewer_than: int | None = None  # all that is told of that number, if it is a small one
+    near: tuple[NearStudy, ...] = ()  # those of a near request, or else those that it is near by this site's rows
     unmatched: bool = False  # the patients of a new export cannot be matched to those that the site remembers
     problems: tuple[str, ...] = ()  # for which the site would refuse it, whatever the others hold
     doubt: str = ""  # why the site's own rows do not suffice, if only the total can decide
     warnings: tuple[str, ...] = ()
 
 
-def in_brief(
-    request: Approval, assessment: Assessment, others: Sequence[Approval], earlier: Sequence[str]
-) -> dict[str, str]:
-    """`others` are the site's other requests, and `earlier` the titles of the studies that this one comes near."""
+def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approval]) -> dict[str, str]:
+    """`others` are the site's other requests."""
     scope = request.scope
     if assessment.patients is None:
         patients = "Not known, since your table cannot be read for this study."
@@ -81,46 +88,116 @@ def in_brief(
         patients = f"It uses {counted(assessment.patients, 'patient')} of yours."
     return {
         "Your patients": patients,
-        "Earlier studies": _nearness(request, assessment, earlier),
-        "Your site alone": _learnt_alone(request),
-        "Reasons for a no": "\n".join(_objections(request, assessment)) or _no_objection(assessment),
+        **_nearness(request, assessment),
+        "Your site alone": _learnt_alone(request, assessment),
+        "Reasons for a no": "\n".join(_objections(request, assessment))
+        or "None. On your patients, your rules allow it.",
         "Purpose": f"{quoted_phrase(scope.purpose, 500)}, asked by {quoted(request.proposal.asker)} on "
         f"{request.history[0].time[:10]}",
-        "Study": "; ".join([_study(request), *_settings_in_words(scope.rows)]) + ".",
+        "Study": "; ".join([title_of(request), *_settings_in_words(scope.rows)]) + ".",
         "Columns": f"{listed(scope.columns, _MOST_COLUMNS) or 'none'}, of the table {quoted(scope.table or 'data')}",
         "Sites": _sites(request, others),
-        "A yes covers": f"{_covered(request)}.",
+        "A yes covers": " ".join([f"{_covered(request)}.", *_also_covered(request)]),
     }
 
 
-def _nearness(request: Approval, assessment: Assessment, earlier: Sequence[str]) -> str:
-    studies = listed(earlier, 3) or "an earlier study"
-    if request.is_near:
-        return (
-            f"It comes NEAR {studies}: the results together could single out a few patients, here or at another "
-            "site. Every site is asked, and no earlier yes counts."
-        )
-    if assessment.unmatched:
-        return "NOT KNOWN: the patients of your new export cannot be matched to those of earlier studies."
-    if assessment.near:
-        return (
-            f"Among your patients, it is within a few of {studies}. You will be asked again if the other sites' "
-            "patients do not hide them."
-        )
-    return "Not known." if assessment.patients is None else "Among your patients, it comes near none."
-
-
-def _learnt_alone(request: Approval) -> str:
+def what_to_note(request: Approval, assessment: Assessment) -> str:
+    """The weightiest point, in a few words, for a list of requests."""
     scope = request.scope
-    learnt = ["its size", "the names of its columns and categories"]
+    if request.is_near:
+        return "NEAR: usually a no"
+    if assessment.problems:
+        return "would be refused"
+    if "rows" in scope.in_the_clear:
+        return "WHOLE ROWS"
+    if scope.own_results or not scope.masked or len(scope.fellows) == 2:
+        return "your own figures"
+    if assessment.near or assessment.unmatched:
+        return "may be near"
+    return "may be refused" if assessment.doubt else ""
+
+
+def _nearness(request: Approval, assessment: Assessment) -> dict[str, str]:
+    if assessment.near:
+        nearest, *others = assessment.near
+        study = nearest.study
+        opening = "It comes NEAR" if request.is_near else "Among your patients, it is within a few of"
+        words = f"{opening} cohort {study.id} of {study.time[:10]}: {quoted_phrase(study.about, _MOST_CHARACTERS)}."
+        if others:
+            words += f" Also {_cohorts(others)}."
+        return {"Earlier studies": words, "What differs": " ".join(_differences(request, nearest))}
+    if request.is_near:
+        words = "It comes NEAR an earlier study, as another site found. The coordinator can tell you which."
+    elif assessment.unmatched:
+        words = "NOT KNOWN: the patients of your new export cannot be matched to those of earlier studies."
+    elif assessment.patients is None:
+        words = "Not known."
+    else:
+        words = "Among your patients, it comes near none."
+    return {"Earlier studies": words}
+
+
+def _cohorts(studies: Sequence[NearStudy]) -> str:
+    names = ", ".join(f"cohort {near.study.id}" for near in studies[:_MOST_COHORTS])
+    return names if len(studies) <= _MOST_COHORTS else f"{names} and {len(studies) - _MOST_COHORTS} more"
+
+
+def _differences(request: Approval, earlier: NearStudy) -> Iterator[str]:
+    scope = request.scope
+    new, dropped = list[str](), list[str]()
+    if earlier.scope is not None:
+        new += _beyond(scope, earlier.scope)
+        dropped += _beyond(earlier.scope, scope)
+    if columns := [name for name in scope.columns if column_key(name) not in earlier.columns]:
+        new.append(_columns_named(columns))
+    keys = set(map(column_key, scope.columns))
+    # Without a column, the rows that lack its value come back.
+    if scope.rows.get("complete_cases") and (columns := [key for key in earlier.columns if key not in keys]):
+        dropped.append(_columns_named(columns))
+    if earlier.scope is not None and not (new or dropped):
+        yield "No setting that chooses patients. A site's table may have changed."
+    if new:
+        yield f"New: {'; '.join(new)}."
+    if dropped:
+        yield f"No longer: {'; '.join(dropped)}."
+
+    if earlier.rows_added is None:
+        yield "Your rows cannot be compared."
+    elif earlier.rows_apart == 0:
+        yield "It has the same rows of yours, so the few may be at another site."
+    else:
+        yield f"Of your rows, it adds {earlier.rows_added:,} and leaves out {earlier.rows_left_out:,}."
+
+
+def _columns_named(columns: Sequence[str]) -> str:
+    return f"{'the column' if len(columns) == 1 else 'the columns'} {listed(columns, 4)}"
+
+
+def _beyond(scope: Scope, other: Scope) -> Iterator[str]:
+    """The choices of rows and the sites that only the first has."""
+    yield from _settings_in_words({name: value for name, value in scope.rows.items() if other.rows.get(name) != value})
+    other_sites = {fellow.name for fellow in other.fellows}
+    if sites := [fellow.name for fellow in scope.fellows if fellow.name not in other_sites]:
+        yield sites_named(sites)
+
+
+def _learnt_alone(request: Approval, assessment: Assessment) -> str:
+    scope = request.scope
+    size = "its size"
+    if assessment.fewer_than is not None:
+        size = f"that it adds fewer than {assessment.fewer_than} patients, but not how many or whether any"
+    learnt = [size, "the names of its columns and categories"]
     if not scope.masked:
         learnt.append("its own counts, averages and sums")
     if "means" in scope.in_the_clear:
         learnt.append("averages of small groups of its patients")
     if "rows" in scope.in_the_clear:
         learnt.append("WHOLE ROWS")
-    learnt += _own_results(request)
-    learnt += filter(None, (_VALIDATION.get(without_our_module(name)) for name in request.proposal.replies))
+    results = _own_results(request)
+    results += filter(None, (_VALIDATION.get(without_our_module(name)) for name in request.proposal.replies))
+    if results and assessment.fewer_than is not None:
+        results[0] = f"and, only once it has enough patients, {results[0]}"
+    learnt += results
     sentence = f"The coordinator learns {'; '.join(dict.fromkeys(learnt))}."
     if scope.masked:
         sentence += f" All other figures leave only as totals over {counted(len(scope.fellows), 'site')}."
@@ -134,26 +211,32 @@ def _own_results(request: Approval) -> list[str]:
 
 def _objections(request: Approval, assessment: Assessment) -> Iterator[str]:
     scope = request.scope
+    if request.is_near:
+        yield (
+            "The usual answer is NO. From the results together, the analyst could work out the values of a few "
+            "patients, here or at another site."
+        )
+    elif assessment.near:
+        yield (
+            "It could single out a few of your patients. Unless the other sites' patients hide them, it is stopped "
+            "even after this yes, and you are asked again."
+        )
+    if assessment.unmatched:
+        yield "Your site would not notice if it singled out a few patients of an earlier study."
     if assessment.problems:
         more = f" (and {len(assessment.problems) - 1} more)" if len(assessment.problems) > 1 else ""
         yield f"Your site would refuse it: {_cause_in(assessment.problems[0])}{more}"
-    if request.is_near:
-        yield "Say yes only if the asker has shown why a study so near an earlier one is needed."
+    elif assessment.doubt:
+        yield (
+            "It may be refused even after a yes. That depends on the other sites, since on your patients alone it "
+            f"would stop: {_cause_in(assessment.doubt)}"
+        )
     if "rows" in scope.in_the_clear:
         yield "Whole rows of your patients leave, and the model holds them."
     if not scope.masked:
         yield "Your figures are not hidden in a total with other sites'."
     elif len(scope.fellows) == 2:
         yield "With two sites, the other can work out your figures from a total."
-
-
-def _no_objection(assessment: Assessment) -> str:
-    if not assessment.doubt:
-        return "None. Your rules allow it."
-    return (
-        "None, but whether your rules allow it depends on the other sites. On your patients alone it would stop: "
-        f"{_cause_in(assessment.doubt)}"
-    )
 
 
 def _cause_in(refusal: str) -> str:
@@ -163,7 +246,7 @@ def _cause_in(refusal: str) -> str:
     return printable(cause.removesuffix(".")) + "."
 
 
-def _study(request: Approval) -> str:
+def title_of(request: Approval) -> str:
     settings = request.proposal.settings
     strategy, family = str(settings.get("strategy")), str(settings.get("family"))
     if "describing" in request.scope.rows:
@@ -224,9 +307,16 @@ def _covered(request: Approval) -> str:
     if request.once:
         return f"One run of this very study, {until}"
     if request.is_near:
-        return f"This very study and no other, {until}"
+        return f"This study, {until}"
     what = "table" if "describing" in request.scope.rows else "model"
     return f"Any {what} with this purpose, outcome, rows and sites, on these columns or fewer, {until}"
+
+
+def _also_covered(request: Approval) -> Iterator[str]:
+    if own_results := _own_results(request):
+        yield f"That includes, of your site alone, {' and '.join(own_results)}."
+    if request.is_near:
+        yield _AFTER_A_NEAR_STUDY
 
 
 def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str]:
@@ -256,7 +346,7 @@ def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str
         "An approval covers": f"{_covered(request)}, that discloses no more than{_items(list(_limits(request)))}",
     }
     if request.is_near:
-        words["Comes near"] = f"the runs {_whole(request.near)}" if request.near else "a study, as another site found"
+        words["It also allows"] = _AFTER_A_NEAR_STUDY
     if cautions := list(_other_lists_of_sites(request, others)):
         words["Take note"] = "\n".join(cautions[:10])
     return words

@@ -128,6 +128,13 @@ def _typed(
     return table
 
 
+def heading_of(table: str | None) -> str:
+    """Of that table's settings in site.toml."""
+    if table in (None, DEFAULT_TABLE):
+        return "[data]"
+    return f'[tables."{table}"]' if "." in str(table) else f"[tables.{table}]"
+
+
 def read_site_file(path: Path) -> SiteFile:
     """Relative paths in it start from its own folder."""
     site: SiteFile = settings_from(SiteFile, read_settings(path, FORMAT_VERSION), path)

@@ -14,7 +14,7 @@ import tomli_w
 from dsml_flower.serialisation.records import read_record, record_bytes
 from dsml_flower.site.approval import Approval
 from dsml_flower.site.approvals import WAITING, Approvals, digest_of_study
-from dsml_flower.site.scope import NotApproved, with_the_settings_in_force
+from dsml_flower.site.scope import NotApproved, Scope, with_the_settings_in_force
 from dsml_flower.site.site import Call
 from dsml_flower.system.files import write_atomically
 
@@ -60,10 +60,12 @@ def folder_of(out: Path, run: int) -> Path | None:
     return out / "studies" / known.folder if (known := _known(out, run)) else None
 
 
-def title_of(out: Path, run: str) -> str:
-    """The name of a run's folder, which has its day and purpose."""
-    folder = folder_of(out, int(run)) if run.isdecimal() else None
-    return f"run {run}" if folder is None else folder.name
+def scope_of_run(out: Path, run: int) -> Scope | None:
+    """That of the approval which it ran under."""
+    known = _known(out, run)
+    if known is None or not (out / "approvals" / f"{known.approval}.json").exists():
+        return None
+    return Approvals(out, auto_approve=False).named(known.approval).scope
 
 
 def has_ended(folder: Path) -> bool:

@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -77,7 +79,7 @@ class Consortium(Members):
         return shown.status == 1 and "single out" in shown.err and marked == [[True]] * len(SITES)
 
     def request_at(self, name):
-        shown = done("site", "status", self.root / name)
+        shown = done("site", "status", self.root / name, self.waiting(name)[-1].id)
         return shown[shown.rindex("Request ") :].replace(str(self.root), "")
 
 
@@ -106,28 +108,39 @@ def test_a_near_study_needs_every_operators_own_yes(consortium):
         "Your site alone",
         "Reasons for a no",
     ]
-    assert "120 patients" in lines[1] and "comes near none" in lines[2] and "None. Your rules allow it." in request
+    assert "120 patients" in lines[1] and "comes near none" in lines[2] and "your rules allow it." in request
     assert not JARGON.search(request.partition("To say yes")[0])
     consortium.succeeds(*everyone)
+    cohort = f"cohort {consortium.report()['cohort_id']}"
 
     consortium.run(*younger)
-    assert re.search("within a few of .*all-ages.* asked again", unwrapped(consortium.request_at("bern")))
+    request = unwrapped(consortium.request_at("bern"))
+    assert re.search(f"within a few of {cohort}.*Reasons for a no: It could single out.* asked again", request)
     assert "comes near none" in consortium.request_at("oslo")
     consortium.say_yes()
     for _ in range(2):
         refused = consortium.run(*younger)
         assert refused.status == 1
-        assert all(words in refused.err for words in ("for All ages", "--cohort", "still waiting for approval"))
+        assert "'cd4 ~ age; purpose: All ages'" in refused.err
+        assert all(words in refused.err for words in (cohort, "--cohort", "still waiting for approval"))
     (id,) = {request.id for name in SITES for request in consortium.waiting(name) if request.is_near}
-    for name in ("bern", "oslo"):
-        assert re.search("NEAR .*all-ages", unwrapped(consortium.request_at(name)))
+    for name, rows in (("bern", "it adds 0 and leaves out 1."), ("oslo", "the same rows of yours, .* another site.")):
+        assert len(consortium.request_at(name).splitlines()) <= 24
+        request = unwrapped(consortium.request_at(name))
+        assert re.search(f"NEAR {cohort} of .*'cd4 ~ age; purpose: All ages'", request)
+        assert re.search(f"What differs: New: only rows where 'age < 97'. .*{rows} Your site alone", request)
+        assert "usual answer is NO" in request and "could work out the values" in request
+        assert "on these columns or fewer, need only an ordinary yes" in request
 
     done("site", "reject", consortium.root / "leeds", id, "--reason", "too close")
     assert "too close" in consortium.run(*younger).err
     for name in SITES:
         done("site", "approve", consortium.root / name, id)
     assert consortium.run(*younger).status == 0
-    assert re.search(f"said yes to request {id}, although it comes near", done("audit", consortium.root / "oslo"))
+    log = done("audit", consortium.root / "oslo")
+    assert f"said yes to request {id}, although it comes near {cohort}." in log
+    assert re.search(f"{cohort} .* finished", log)
+    assert "All ages" in done("audit", consortium.root / "oslo", "--run", cohort.split()[1])
     assert consortium.is_asked_again(*PLAIN, "cd4 ~ age + bmi", "--purpose", "All ages")
 
 
@@ -136,8 +149,57 @@ def test_a_request_says_no_plain_yes_where_the_gate_may_say_no(consortium):
     consortium.run(*PLAIN, "cd4 ~ age + C(hiv)*C(art)", "--by-site")
     request = unwrapped(consortium.request_at("bern")).partition("Purpose:")[0]
     assert re.search("OWN ESTIMATES.*depends on the other sites.*hiv.*art", request) and not JARGON.search(request)
+    assert "None" not in request and "may be refused even after a yes" in request
+    assert "OWN ESTIMATES" in unwrapped(consortium.request_at("bern")).partition("A yes covers:")[2]
     consortium.run(*PLAIN, "cd4 ~ weight")
     assert re.search("would refuse it.*'weight'", unwrapped(consortium.request_at("bern")))
+
+    listing = done("site", "status", consortium.root / "bern")
+    assert re.search("2 requests are waiting.*your own figures.*would be refused", unwrapped(listing))
+    assert len(listing.splitlines()) <= 10
+
+
+@pytest.mark.slow
+def test_a_near_request_keeps_the_warning_that_another_rule_may_refuse_it(consortium):
+    consortium.succeeds(*PLAIN, "cd4 ~ age + hiv")
+    assert consortium.is_asked_again(*PLAIN, "cd4 ~ hiv + art + bmi")
+    assert re.search("usual answer is NO.*may be refused.*'art'", unwrapped(consortium.request_at("bern")))
+
+
+@pytest.mark.slow
+def test_the_analyst_is_told_once_that_a_study_is_near_and_again_after_withdrawing_it(consortium):
+    younger = ("describe", "--where", "age < 97")
+    consortium.succeeds("describe")
+    assert consortium.is_asked_again(*younger)
+    shown = consortium.run(*younger, wait=2)
+    assert shown.err.count("single out") == 1 and "comes near" in shown.err.rpartition("Error")[2]
+
+    done("consortium", "withdraw", consortium.folder, consortium.waiting("oslo")[-1].id)
+    shown = consortium.run(*younger)
+    assert all(words in shown.err for words in ("single out", "--cohort", "still waiting for approval"))
+
+
+@pytest.mark.slow
+def test_a_yes_to_a_near_study_reaches_as_far_as_the_request_says(consortium):
+    for name in SITES:
+        consortium.edit(name, "auto-approve = false", "auto-approve = true")
+    younger = ("--where", "age < 97")
+    assert consortium.run(*PLAIN, "cd4 ~ age + hiv", "--by-site").status == 0
+    assert consortium.is_asked_again(*PLAIN, "cd4 ~ age + hiv", *younger)
+    consortium.say_yes()
+    assert consortium.run(*PLAIN, "cd4 ~ age + hiv", *younger).status == 0
+    assert consortium.run(*PLAIN, "cd4 ~ hiv", *younger).status == 0
+    assert consortium.is_asked_again(*PLAIN, "cd4 ~ hiv + bmi", *younger)
+
+
+@pytest.mark.slow
+def test_status_and_check_write_no_colour_codes_to_a_file(consortium):
+    recode = ("--recode", "age:97=1000000")
+    consortium.run(*PLAIN, "cd4 ~ age", *recode)
+    site = consortium.root / "bern"
+    for arguments in (["site", "status", site], ["check", site / "site.toml", *PLAIN[1:], "cd4 ~ age", *recode]):
+        shown = subprocess.run([sys.executable, "-m", "dsml_flower", *arguments], capture_output=True, text=True)
+        assert "bern" in shown.stdout and "\x1b" not in shown.stdout + shown.stderr
 
 
 @pytest.mark.slow
@@ -208,6 +270,9 @@ def test_a_further_site_of_one_patient_is_such_a_difference(tmp_path):
     with Consortium(tmp_path, clinics() | {"pisa": clinic(9, rows=1)}) as consortium:
         consortium.succeeds(*PLAIN, "cd4 ~ age", "--expected-sites", ",".join(SITES))
         assert consortium.is_asked_again(*PLAIN, "cd4 ~ age")
+        assert "New: site 'pisa'" in unwrapped(consortium.request_at("oslo"))
+        request = unwrapped(consortium.request_at("pisa"))
+        assert "learns that it adds fewer than 5 patients" in request and "its size" not in request
 
 
 @pytest.mark.slow

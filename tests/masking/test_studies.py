@@ -188,7 +188,8 @@ def test_check_compare_and_the_audit_summary_know_of_masking(tmp_path):
     files = write_sites(tmp_path, hospitals())
     given = [*files, "--label", "label", "--masked"]
     assert command("fit", *given, "--strategy", "newton", "--audit", tmp_path, "--out", tmp_path / "out").status == 0
-    for shown in (command("check", "--study", tmp_path / "out" / "study.toml"), command("audit", tmp_path / "bern")):
+    for arguments in (("check", "--study", tmp_path / "out" / "study.toml"), ("audit", tmp_path / "bern")):
+        shown = command(*arguments, "--verbose")
         totals, alone = (
             shown.out.split(f"Learnt {how}")[1].splitlines()[0] for how in ("only as a total", "about this site")
         )

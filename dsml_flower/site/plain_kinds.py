@@ -1,0 +1,25 @@
+"""What a coordinator learns, as a few kinds in plain words. `audit` and `check` list every figure under --verbose."""
+
+from collections.abc import Collection
+
+from dsml_flower.report.contents import Learnt, Sent
+
+_PLAIN_WORDS = {
+    "names": "its name, its size or rough size, the names of its columns and categories, and which columns seem faulty",
+    "counts": "counts of patients and rows",
+    "moments": "averages, spreads and scores",
+    "gradients": "sums that fit a model",
+    "hessians": "sums that fit a model",
+    "means": "averages of small groups of its patients",
+    "results": "how well a model suits its patients, and any other result that a study asked for by site",
+    "rows": "WHOLE ROWS of its table",
+}
+FOR_EVERY_FIGURE = "--verbose lists every figure."
+
+
+def in_plain_words(kinds: Sent) -> Learnt:
+    return Learnt(only_as_totals=_words_for(kinds.masked), about_each_site=_words_for(kinds.in_the_clear))
+
+
+def _words_for(kinds: Collection[str]) -> list[str]:
+    return list(dict.fromkeys(words for kind, words in _PLAIN_WORDS.items() if kind in kinds))
