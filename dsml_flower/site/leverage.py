@@ -17,7 +17,6 @@ from dsml_flower.disclosure.leverage import (
     rough_size,
     row_weights,
 )
-from dsml_flower.disclosure.rare_values import telling_in
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES, SiteAmongOthers
@@ -38,8 +37,8 @@ from dsml_flower.models.matrix import Matrix
 from dsml_flower.site.admission import sizes_in_total
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.tables.formula import name_of
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
 
 
 def matrix_of(rows: Rows) -> Matrix:
@@ -50,7 +49,11 @@ def model_rows(rows: Rows, schema: Schema | None = None) -> ModelRows:
     """The training rows in the header's model, or in another."""
     schema = as_published(schema or rows.schema)
     table = without_thin_columns(rows.training, rows.least)
-    X = matrix_of(rows) if schema == rows.schema else Matrix.of(schema.design, table)
+    return _model_rows_of(table, schema, matrix_of(rows) if schema == rows.schema else None)
+
+
+def _model_rows_of(table: Table, schema: Schema, X: Matrix | None = None) -> ModelRows:
+    X = Matrix.of(schema.design, table) if X is None else X
     return ModelRows(X, row_weights(table, schema), table.patient_numbers)
 
 
@@ -65,21 +68,18 @@ def require_no_patient_stands_out(kinds: list[Kind], rows: Rows) -> None:
         require_low_leverage(rows)
 
 
-def require_low_leverage(rows: Rows, but_rare_columns: bool = False) -> None:
-    """In the site's own rows, for sums that no total hides."""
+def require_low_leverage(rows: Rows, trained_on: Table | None = None) -> None:
+    """In the site's own rows, for sums that no total hides. `trained_on` stands for them, if a rule changed them."""
     policy = rows.site.policy
     if not LOW_LEVERAGE.applies(policy):
         return
 
     def measure() -> list[str]:
-        schema = rows.schema
-        if but_rare_columns:
-            rare = telling_in(rows.training, rows.least, schema)
-            terms = tuple(term for term in schema.design.model_terms if name_of(term) not in rare)
-            schema = replace(schema, design=replace(schema.design, terms=terms))
-        return LOW_LEVERAGE.in_own_rows(model_rows(rows, schema), schema, policy)
+        if trained_on is None:
+            return LOW_LEVERAGE.in_own_rows(model_rows(rows), rows.schema, policy)
+        return LOW_LEVERAGE.in_own_rows(_model_rows_of(trained_on, as_published(rows.schema)), rows.schema, policy)
 
-    carried = rows.keep(("leverage", but_rare_columns), measure)
+    carried = rows.keep(("leverage", trained_on is None), measure)
     LOW_LEVERAGE.require(Carried(carried, rows.header.fold is not None), policy)
 
 

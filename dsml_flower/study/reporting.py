@@ -12,7 +12,8 @@ from dsml_flower.disclosure.flow_of_rows import Count
 from dsml_flower.evaluation.measures import RARE, guessing_warnings
 from dsml_flower.federation.masking import key_fingerprint
 from dsml_flower.federation.messages import kinds_sent, learnt_from
-from dsml_flower.federation.study_messages import Description
+from dsml_flower.federation.study_messages import Description, Introduction
+from dsml_flower.methods.one_shot_sgd.messages import Coefficients, WeightedCoefficients
 from dsml_flower.models.applying import baselines_of
 from dsml_flower.models.model import Model
 from dsml_flower.report import ratios, words
@@ -46,6 +47,7 @@ from dsml_flower.system.log import log_reported
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.label_audit import controls_of
 from dsml_flower.tables.summary import Summary
+from dsml_flower.tables.support import compound_terms
 from dsml_flower.tables.table import Origin
 from dsml_flower.wording.text import counted, printable, quoted, sites_named
 
@@ -120,6 +122,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
     report.notes[:0] = [
         *session.agreements[None].notes,
         *_row_notes(study, summaries, withheld, gaps_of(session), sites.design),
+        *_notes_on_common_values(session),
     ]
     report.warnings[:0] = outcomes.warnings
     report.follow_up = follow_up_of(report, sites.schema.options, summaries, sites.totals.least if sites.totals else 1)
@@ -149,6 +152,24 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
     if only_class is not None:
         _on_one_class(report, outcomes.model, report.classes[only_class])
     return report
+
+
+def _notes_on_common_values(session: Session) -> list[str]:
+    """No site tells whether the rule changed any of its rows, so this goes by the sites' policies alone."""
+
+    def has_own_rules(reply: Introduction) -> bool:
+        if reply.offer is None:
+            return reply.summary.origin.fewer_than > 1
+        is_for_the_total = reply.offer.on_totals and not session.header.own_rules
+        return reply.offer.least > 1 and not is_for_the_total
+
+    averages_sgd = Coefficients in session.heard or WeightedCoefficients in session.heard
+    if not (averages_sgd and any(map(has_own_rules, session.first.values()))):
+        return []
+    note = "Under its own rules, a site trains as if any value that few of its patients have were its commonest"
+    if compound_terms(session.sites().design):
+        note += ", and without the rows in any cell of an interaction or stretch of a spline that has few"
+    return [f"{note} (min-group-rows)."]
 
 
 def _with_units(estimates: Estimates, design: Design) -> Estimates:

@@ -41,9 +41,15 @@ def _cells_in(design: Design, term: Term) -> int:
 
 def _patients_behind(design: Design, term: Term, table: Table, chosen: Sequence[np.ndarray]) -> np.ndarray:
     """A row for each mask of `chosen` rows. Each combination of the term's levels has the parts of `_parts`."""
+    width = _cells_in(design, term)
+    return np.hstack([patients_by_slot(table, cells, width, chosen) for cells in parts_of_term(design, term, table)])
+
+
+def parts_of_term(design: Design, term: Term, table: Table) -> Iterator[np.ndarray]:
+    """For each of `_parts`, each row's combination of the term's levels, or -1 if the row is outside the part."""
     features = [design.feature(factor.feature) for factor in term]
     values = [design.cells_of(*pair) for pair in design.paired_with(table, features)]
-    cells, known, width = np.zeros(table.rows, np.int64), np.ones(table.rows, bool), _cells_in(design, term)
+    cells, known = np.zeros(table.rows, np.int64), np.ones(table.rows, bool)
     for feature, own in zip(features, values, strict=True):
         if feature.levels is not None:
             cells, known = cells * feature.width + own, known & (own >= 0)
@@ -53,8 +59,8 @@ def _patients_behind(design: Design, term: Term, table: Table, chosen: Sequence[
         for factor, feature, own in zip(term, features, values, strict=True)
         if feature.levels is None
     }
-    parts = _parts(design, numbers, cells)
-    return np.hstack([patients_by_slot(table, np.where(part & known, cells, -1), width, chosen) for part in parts])
+    for part in _parts(design, numbers, cells):
+        yield np.where(part & known, cells, -1)
 
 
 def _parts(design: Design, numbers: dict[Factor, np.ndarray], cells: np.ndarray) -> Iterator[np.ndarray]:
