@@ -83,3 +83,36 @@ def test_no_sentence_below_the_command_line_names_a_flag():
                 part.value for node in nodes for part in ast.iter_child_nodes(node) if isinstance(part, ast.Constant)
             ]
             assert [text for text in texts if isinstance(text, str) and flags.search(text)] == [], path
+
+
+POLICY_NUMBERS = {"min_rows", "min_group_rows", "max_leverage", "max_hessian_columns_per_row"}
+NAMES_FOR_THEM = {"least", "least_held_back", "min_cell", "min_patients"}
+MAY_COMPARE = {
+    # Their `least` is no number of a policy.
+    *("federation/roster.py", "flower/nodes.py", "methods/base.py"),
+    *("tables/delimited.py", "tables/records.py", "tables/splitting.py"),
+    "study/rare_lines.py",  # it advises a number of folds after a rule has refused
+    "trainers/clusters.py",  # it builds clusters of the size that `MeansOfPatients` asks for, and the gate checks them
+}
+
+
+def is_of_a_policy(node):
+    """Whether it is such a number, or arithmetic on one. A function that is given one may be a rule."""
+    if isinstance(node, ast.BinOp):
+        return is_of_a_policy(node.left) or is_of_a_policy(node.right)
+    return getattr(node, "attr", getattr(node, "id", None)) in POLICY_NUMBERS | NAMES_FOR_THEM
+
+
+def test_only_a_rule_compares_a_count_with_a_policy():
+    """Other code may compare the number with 1, which asks only whether the rule is off."""
+    found = []
+    for path in MODULES:
+        name = path.relative_to(PACKAGE).as_posix()
+        if name.startswith("disclosure/") or name in MAY_COMPARE:
+            continue
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            others = [side for side in sides if not is_of_a_policy(side)]
+            if len(others) < len(sides) and any(ast.unparse(side) not in ("1", "None") for side in others):
+                found.append(f"{name}:{node.lineno}: {ast.unparse(node)}")
+    assert not found, "\n".join(found)

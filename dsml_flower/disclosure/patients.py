@@ -52,6 +52,15 @@ class ClassesOfEnoughPatients(Rule):
         patients = table.patients_by(classes, count)
         return sorted(hidden_counts(dict(enumerate(patients.tolist())), min_group_rows))
 
+    def told(self, class_rows: np.ndarray, table: Table, classes: np.ndarray, min_group_rows: int) -> np.ndarray:
+        """`class_rows` are those of all rows, and then of each fold, whose differences could be a few patients."""
+        if min_group_rows == 1:
+            return class_rows
+        told = np.zeros_like(class_rows)
+        told[0] = class_rows[0]
+        told[0, self.hidden(table, classes, class_rows.shape[1], min_group_rows)] = 0
+        return told
+
 
 class MeansOfPatients(Rule):
     setting = "min-group-rows"

@@ -14,12 +14,14 @@ from dsml_flower.wording.errors import InputError
 class Policy:
     """The `[policy]` table of a site.toml, where the names have hyphens.
 
+    The rules count patients. Where no column names the patient, each row is one.
+
     allow_rows: whether training rows, such as support vectors, may leave.
     allowed_columns: the columns that a study may use, its label among them.
-    min_rows: the least rows in all (patients, under `group`), and in each part that validation holds back.
-    min_group_rows: the least rows behind a cluster mean, a column's mean, a category's name, a class count or
-        a line of a Hessian.
-    max_hessian_columns_per_row: a Hessian that is wide for its rows can be solved for them.
+    min_rows: the fewest patients in a study, and the fewest rows in each part that validation holds back.
+    min_group_rows: the fewest patients in such a part, and behind a cluster mean, a column's mean, a category's name,
+        a class count or a line of a Hessian.
+    max_hessian_columns_per_row: the most columns for each patient, since a wide Hessian can be solved for its rows.
     max_leverage: the most weight that a patient's own outcome may have in their own fitted value. 1 is no limit.
     min_sites_in_total: above 1, a sum leaves only masked among so many sites. From 3, those rules are for the total.
     mask_with: the fingerprints of the keys that it will mask with. Without any, it takes the coordinator's word.

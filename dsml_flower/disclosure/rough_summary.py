@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
@@ -29,6 +31,12 @@ class NoFewGaps(Rule):
             else:
                 columns.append(column)
         return replace(summary, columns=tuple(columns))
+
+    def counts_as_present(self, gaps: np.ndarray, table: Table, least: int) -> np.ndarray:
+        """Flags the rows with a value. A few gaps count as values at the mean, or their rows' weights would be told."""
+        if not gaps.all() and table.patients(gaps) < least:
+            return np.ones(len(gaps), bool)
+        return ~gaps
 
     def for_the_total(self, named: Summary, table: Table, options: ColumnOptions, policy: Policy) -> Summary:
         """`named` holds only names already. Its number of rows becomes rough, and it tells of no gap at all.

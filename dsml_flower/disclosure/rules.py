@@ -1,6 +1,7 @@
 """Every rule, in the order in which a study meets them."""
 
 from dsml_flower.disclosure.cohorts import NO_NEAR_STUDIES
+from dsml_flower.disclosure.common_values import COMMON_VALUES_ONLY
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS
 from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT
@@ -22,6 +23,7 @@ from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT
+from dsml_flower.disclosure.thin_parts import NO_THIN_PARTS
 from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 
@@ -49,6 +51,8 @@ RULES: tuple[Rule, ...] = (
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,
     NO_RARE_VALUES,
+    NO_THIN_PARTS,
+    COMMON_VALUES_ONLY,
     NARROW_HESSIAN,
     NO_DOMINANT_ROW,
     NO_DOMINANT_PATIENT,

@@ -67,8 +67,7 @@ class EnoughPatients(Limit[Sizes]):
         if evidence.patients < policy.min_rows:
             return self.refusal(
                 policy,
-                "it has fewer usable rows than that, counting a ⟦group⟧ as one. Go on without it (⟦min_sites⟧), or ask "
-                "the operator.",
+                "it has fewer usable patients than that. Go on without it (⟦min_sites⟧), or ask the operator.",
             )
         if evidence.held_back is not None and evidence.held_back < policy.min_rows:
             return self.refusal(

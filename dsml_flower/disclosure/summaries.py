@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsml_flower.disclosure.small_counts import hidden_counts
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS, hidden_counts
+from dsml_flower.tables.condition_columns import ConditionColumn
 from dsml_flower.tables.summary import ColumnSummary, Counts, Summary
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.wording.text import quoted
@@ -26,7 +27,7 @@ def withheld_summary(
         if column.withheld
     ]
     labels = _named(patients.labels, least)
-    summary = summary.with_condition_withheld(least)
+    summary = with_condition_withheld(summary, least)
     summary = replace(summary, unnamed_labels=len(labels) < len(summary.labels))
     if summary.unnamed_labels:
         told.append(f"rare values of {quoted(summary.origin.label)}")
@@ -38,6 +39,30 @@ def withheld_summary(
     if summary.outcomes is None:
         return replace(summary, columns=columns, labels={name: counts[name] for name in labels}, withheld=tuple(told))
     return replace(summary, columns=columns, labels=labels, outcomes=counts, withheld=tuple(told))
+
+
+def with_condition_withheld(summary: Summary, least: int) -> Summary:
+    condition = tuple(_condition_column(column, least) for column in summary.origin.condition)
+    return replace(summary, origin=replace(summary.origin, condition=condition))
+
+
+def _condition_column(column: ConditionColumn, least: int) -> ConditionColumn:
+    """Without counts, and without what fewer than `least` stand behind.
+
+    Its rows are rounded down, or those that the study chose could be subtracted from them.
+    """
+    named = [value for value, count in column.values.items() if count is None or count >= least]
+    measured = NO_SMALL_COUNTS.allows_mean(column.rows, least)
+    return replace(
+        column,
+        rows=2 ** (column.rows.bit_length() - 1) if measured else 0,
+        values=dict.fromkeys(named),
+        # Beside one named value, it would tell whether any patient has the other answer.
+        rare_values=len(named) > 1 and (column.rare_values or len(named) < len(column.values)),
+        codebook={code: digest for code, digest in column.codebook.items() if code in named},
+        mean=column.mean if measured else None,
+        spread=column.spread if measured else 0.0,
+    )
 
 
 def _column(column: ColumnSummary, patients: ColumnSummary, least: int, thin: bool) -> ColumnSummary:

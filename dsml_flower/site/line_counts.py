@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
-from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS, is_few
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
+from dsml_flower.disclosure.thin_parts import NO_THIN_PARTS
 from dsml_flower.federation.total_messages import CountTerms, NameThinLines, TermTotals, ThinLines
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.tables.lines import column_lines, patients_apart, patients_behind_columns, summed_features
+from dsml_flower.tables.lines import column_lines, patients_behind_columns, summed_features
 from dsml_flower.tables.summary import ColumnSummary, Summary
 
 
@@ -35,8 +36,7 @@ def _sets_of_rows(rows: Rows) -> list[np.ndarray]:
 
 
 def _as_added(counts: np.ndarray, rows: Rows) -> np.ndarray:
-    """A site whose rules are for its own rows adds no count of a few, and no exact one."""
-    return counts if rows.least == 1 else rows.least * (counts >= rows.least)
+    return NO_SMALL_COUNTS.enough_or_none(counts, rows.least)
 
 
 def holders_of(patients: np.ndarray, rows: Rows) -> np.ndarray:
@@ -75,27 +75,22 @@ def count_terms(request: CountTerms, rows: Rows) -> TermTotals:
 
 @handles(NameThinLines)
 def name_thin_lines(request: NameThinLines, rows: Rows) -> ThinLines:
-    """A part without any such patient is named like one with a few."""
     schema, table, chosen, least = rows.schema, rows.table, _sets_of_rows(rows), rows.least
     support = NO_RARE_VALUES.measure_in(table, schema, least, _held_back(rows))
     lines, in_all, by_part = support.lines, support.patients[0], support.patients[1:]
     # Which cell or stretch it is need not be told, since the whole term goes.
     first_of_kind = {line: at for at, line in reversed(list(enumerate(lines)))}
-    can_go = (in_all >= least) & ~np.array([schema.has_role(line.name) for line in lines], bool)
+    can_go = ~np.array([schema.has_role(line.name) for line in lines], bool)
     if rows.split.holdout and not rows.split.inner:  # the rows that are trained on are no fold's held-back part
         trained_on = NO_RARE_VALUES.measure_in(table, schema, least, chosen[1:2]).patients[1]
         by_part = np.minimum(by_part, trained_on)
     thin = []
     for folds in rows.split.joinings():
-        is_thin = can_go & (NO_RARE_VALUES.in_folds(by_part, folds) < least).any(axis=0)
+        is_thin = can_go & NO_THIN_PARTS.thin_lines(in_all, by_part, folds, least)
         thin.append(tuple(sorted({first_of_kind[lines[at]] for at in np.flatnonzero(is_thin)})))
 
     sizes = patients_behind_columns(schema, table, chosen[:1], least)[0]
-    commonest: dict[str, int] = {}
-    for at in np.argsort(sizes, kind="stable"):
-        if lines[at].kind == "level" and sizes[at] >= least:
-            commonest[lines[at].name] = int(at)
-    return ThinLines(thin=tuple(thin), commonest=tuple(sorted(commonest.values())))
+    return ThinLines(thin=tuple(thin), commonest=tuple(NO_THIN_PARTS.commonest_levels(lines, sizes, least)))
 
 
 def has_thin_parts(rows: Rows) -> bool:
@@ -119,8 +114,7 @@ def steady_numbers(rows: Rows) -> tuple[int, ...]:
     return tuple(
         at
         for at, column in enumerate(table.columns.values())
-        if column.levels is None
-        and all(patients_apart(column.values, table.patient_numbers, part, least) >= least for part in parts)
+        if column.levels is None and NO_THIN_PARTS.is_steady(column, table, parts, least)
     )
 
 

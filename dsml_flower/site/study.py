@@ -9,6 +9,7 @@ from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
 from dsml_flower.disclosure.sizes import Census
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.disclosure.strictest import limits_of
 from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
@@ -100,13 +101,14 @@ def _offer(rows: Rows) -> Offer:
 
 
 def _only_class(predictor: Predictor, rows: Rows) -> int | None:
-    """Judged on some rows of each class. An exception counts only if it is a group's, or it could single one out."""
+    """Judged on some rows of each class."""
     each = max(20, _TRIED_ROWS // rows.outcome.count)
     by_class = [rows.kept[rows.y == at] for at in np.unique(rows.y)]
     tried = np.concatenate([own[:: -(-len(own) // each)] for own in by_class])
     predicted = predictor.predict(rows.design.encode(rows.table.take(tried))[0])
     usual = int(np.bincount(predicted).argmax())
-    return usual if rows.table.patients(tried[predicted != usual]) < rows.site.policy.min_group_rows else None
+    exceptions = rows.table.patients(tried[predicted != usual])
+    return usual if NO_SMALL_COUNTS.counts_as_none(exceptions, rows.site.policy.min_group_rows) else None
 
 
 def _tried(predictor: Predictor, rows: Rows) -> Tried:

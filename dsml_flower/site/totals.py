@@ -10,9 +10,10 @@ import numpy as np
 
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS
-from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
-from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.disclosure.summaries import without_thin_columns
+from dsml_flower.disclosure.thin_parts import NO_THIN_PARTS
 from dsml_flower.evaluation.class_mix import excess
 from dsml_flower.federation.total_messages import (
     ClassWeights,
@@ -51,26 +52,22 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
         if table.patient_numbers is not None:
             patients_by_job = [table.patients(~gaps), *(table.patients(~gaps & ~part) for part in held)]
         if feature.levels is None:
-            by_fold &= not any(0 < patients_by_job[0] - count < least for count in patients_by_job[1:])
-            by_fold &= least == 1 or not NO_RARE_VALUES.is_thin_in_a_part(column, table, held, least)
+            by_fold &= NO_THIN_PARTS.allows_moments_by_fold(column, table, held, patients_by_job, least)
             values = column.values if column.levels is None else np.full(table.rows, np.nan)
             own = [values, *(values[job] if by_fold else values[:0] for job in jobs[1:])]
-            enough = [count >= least for count in patients_by_job]
+            enough = [NO_SMALL_COUNTS.allows_mean(count, least) for count in patients_by_job]
             moments.append(
                 [_moments(part if is_enough else part[:0]) for part, is_enough in zip(own, enough, strict=True)]
             )
     class_rows = np.array([np.bincount(y[job] + 1, minlength=classes + 1)[1:] for job in jobs])
     class_rows[1:] *= request.classes_by_fold
-    if least > 1:
-        class_rows[0, CLASSES_OF_ENOUGH_PATIENTS.hidden(table, y, classes, least)] = 0
-        class_rows[1:] = 0
     counts = count_columns(rows, request.enough, request.within_sites)
     origin = table.origin if rows.on_totals else NO_SMALL_STEPS.withheld(table.origin, rows.schema.options, policy)
     return ColumnTotals(
         rows=table.rows,
         moments=np.array(moments, object).reshape(-1, len(jobs), 4).swapaxes(0, 1),
-        present=np.where(is_few(np.array(present), least), 0, present).T,
-        class_rows=class_rows,
+        present=NO_SMALL_COUNTS.without_few(np.array(present), least).T,
+        class_rows=CLASSES_OF_ENOUGH_PATIENTS.told(class_rows, table, y, least),
         behind=counts.behind,
         varying=counts.varying,
         holders=holders_of(counts.varying[0], rows),
@@ -84,10 +81,11 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
 def _condition_moments(rows: Rows) -> np.ndarray:
     """For each column of the condition that is a measurement here: 1, its rough mean, and its rough mean square."""
     own = {column_key(column.name): column for column in rows.table.origin.condition}
+    least = rows.site.policy.min_group_rows
     moments = []
     for name in rows.schema.options.condition_columns():
         column = own.get(column_key(name))
-        if column is None or column.mean is None or column.rows < rows.site.policy.min_group_rows:
+        if column is None or column.mean is None or not NO_SMALL_COUNTS.allows_mean(column.rows, least):
             moments.append([Fraction(0)] * 3)
         else:
             mean, spread = Fraction(column.mean), Fraction(column.spread)
@@ -119,7 +117,7 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
             continue
         if len(own) < FEWEST_VALUES or count - present < FEWEST_VALUES:
             continue
-        if rows.table.patients(~column.missing()) < rows.site.policy.min_group_rows:
+        if not NO_SMALL_COUNTS.allows_mean(rows.table.patients(~column.missing()), rows.site.policy.min_group_rows):
             continue
         is_duration = rows.schema.options.is_duration(feature.name) and present >= FEWEST_DURATIONS
         site, whole = Moments(int(present), own.mean(), own.var()), Moments(count, mean, variance)
@@ -166,12 +164,11 @@ def sum_weights(request: SumWeights, rows: Rows) -> ClassWeights:
 
 @handles(SumWeightedMoments)
 def sum_weighted_moments(request: SumWeightedMoments, rows: Rows) -> WeightedMoments:
-    """A few gaps count as values at the mean, or their rows' weights would be told."""
+    training = without_thin_columns(rows.training, rows.least)
     numeric, moments = [one for one in rows.design.features if one.levels is None], []
-    for feature, column in rows.design.paired_with(without_thin_columns(rows.training, rows.least), numeric):
+    for feature, column in rows.design.paired_with(training, numeric):
         values = (rows.design.cells_of(feature, column) - feature.mean) / feature.scale
-        gaps = np.isnan(values)
-        present = ~gaps | (not gaps.all() and rows.table.patients(rows.kept[gaps]) < rows.least)
+        present = NO_FEW_GAPS.counts_as_present(np.isnan(values), training, rows.least)
         values = np.nan_to_num(values)
         moments.append(np.array([np.ones(len(values)), present, values, values**2]) @ rows.copies)
     return WeightedMoments(rows=len(rows.y), moments=np.reshape(moments, (-1, 4)))

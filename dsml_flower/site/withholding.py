@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dsml_flower.disclosure.summaries import withheld_summary
+from dsml_flower.disclosure.thin_parts import NO_THIN_PARTS
 from dsml_flower.federation.messages import Reply
 from dsml_flower.federation.study_messages import Description
 from dsml_flower.site.site import Rows
@@ -32,7 +33,7 @@ def _description(reply: Description, rows: Rows, least: int, least_held_back: in
         whole.name
         for fold in patients_by_fold
         for whole, part in zip(patients.columns, fold.columns, strict=True)
-        if 0 < whole.present - part.present < least_held_back
+        if NO_THIN_PARTS.differs_by_few(whole.present, part.present, least_held_back)
     }
     folds = tuple(
         withheld_summary(fold, least, thin, behind) for fold, behind in zip(reply.folds, patients_by_fold, strict=True)

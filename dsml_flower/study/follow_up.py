@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.report.contents import FollowUp, Report, TableOne
 from dsml_flower.tables.findings import REPEATS, Finding
 from dsml_flower.tables.names import column_key, folded_key
@@ -82,7 +83,7 @@ def _values(summaries: Mapping[str, Summary], options: ColumnOptions) -> list[st
 
 def _events_in_model(report: Report, rows: int, min_cell: int) -> int | None:
     events = report.class_counts[report.classes[1]]
-    if events is None or any(0 < count < min_cell for count in (events, rows - events)):
+    if events is None or not NO_SMALL_COUNTS.allows_share(events, rows, min_cell):
         return None
     return events
 

@@ -29,23 +29,5 @@ class ConditionColumn:
     mean: FiniteFloat | None = None
     spread: Annotated[FiniteFloat, Field(ge=0)] = 0.0
 
-    def withheld(self, least: int) -> "ConditionColumn":
-        """Without counts, and without what fewer than `least` rows stand behind.
-
-        Its rows are rounded down, or those that the study chose could be subtracted from them.
-        """
-        named = [value for value, count in self.values.items() if count is None or count >= least]
-        measured = self.rows >= least
-        return replace(
-            self,
-            rows=2 ** (self.rows.bit_length() - 1) if measured else 0,
-            values=dict.fromkeys(named),
-            # Beside one named value, it would tell whether any patient has the other answer.
-            rare_values=len(named) > 1 and (self.rare_values or len(named) < len(self.values)),
-            codebook={code: digest for code, digest in self.codebook.items() if code in named},
-            mean=self.mean if measured else None,
-            spread=self.spread if measured else 0.0,
-        )
-
     def names_only(self) -> "ConditionColumn":
         return replace(self, values=dict.fromkeys(self.values), mean=None, spread=0.0)

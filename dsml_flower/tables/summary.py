@@ -59,10 +59,6 @@ class Summary:
         )
         object.__setattr__(self, "origin", origin)
 
-    def with_condition_withheld(self, least: int) -> "Summary":
-        condition = tuple(column.withheld(least) for column in self.origin.condition)
-        return replace(self, origin=replace(self.origin, condition=condition))
-
 
 def _of_named_values(by_column: dict[str, dict[str, Fact]], named: dict[str, Counts]) -> dict[str, dict[str, Fact]]:
     return {

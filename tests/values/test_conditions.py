@@ -7,6 +7,7 @@ import pytest
 from values.valuekit import cohort
 
 from dsml_flower import InputError, describe, simulate
+from dsml_flower.disclosure.summaries import with_condition_withheld
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.precision import are_blurred, as_decimals
@@ -120,7 +121,7 @@ def test_what_leaves_of_the_rows_left_out_shows_no_patient():
         return summarise(read_table(frame, options), options)
 
     assert told(97).origin.condition == told(104).origin.condition
-    age, ward = names_only(told(97).with_condition_withheld(5)).origin.condition
+    age, ward = names_only(with_condition_withheld(told(97), 5)).origin.condition
     assert (age.mean, ward.values) == (None, {"x": None, "y": None})
     assert age.rows == 128  # of 150, so that the chosen ones cannot be subtracted
 
