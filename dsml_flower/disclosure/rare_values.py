@@ -180,8 +180,9 @@ def _on_rare_lines(evidence: Support, faulty: list[Line], least: int) -> Iterato
         yield _on_rare_value(evidence, column, least)
     if gaps := names("gaps"):
         yield (
-            f"Fewer patients than that lack {listed(gaps)}. "
-            "Leave out their rows (⟦complete_cases=True⟧) or the column (⟦drop⟧)."
+            f"Fewer patients than that lack {listed(gaps)}, so they cannot be a level of their own. Count them with "
+            f"another level (⟦recode={printable(gaps[0])}:=LEVEL⟧), which keeps every row; or leave out their rows "
+            "(⟦complete_cases=True⟧) or the column (⟦drop⟧)."
         )
     if numbers := names("number"):
         is_needed = any(map(evidence.schema.has_role, numbers))

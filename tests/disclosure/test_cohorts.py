@@ -286,6 +286,16 @@ def test_a_crude_hazard_ratio_shows_no_mean_of_its_level(series):
     assert run.report["rows_flow"]["analysed"] == len(frame) - len(gaps)
 
 
+def test_the_advice_leads_from_table_1_to_a_model_with_one_gap_in_a_category(series):
+    series.frame.loc[20, "ward"] = None
+    series.describe(formula="~ age + ward", by="died")
+    assert "complete_cases=False" in refusal(series.fit, "died ~ age + ward", family="binomial")
+    with pytest.raises(RunError, match="ward:=LEVEL"):
+        series.fit("died ~ age + ward", family="binomial", complete_cases=False)
+    run = series.fit("died ~ age + ward", family="binomial", complete_cases=False, recode=["ward:=east"])
+    assert run.report["rows_flow"]["analysed"] == len(series.frame)
+
+
 def test_the_advice_names_no_setting_that_the_study_has(series):
     first = series.fit("cd4 ~ age")
     assert "cohort=" in refusal(series.fit, "cd4 ~ age", where="age < 97").split("In a rehearsal")[0]
