@@ -50,7 +50,7 @@ class HiddenMeans(Limit[SiteAmongOthers]):
             return None
         return self.refusal(
             policy,
-            "it has fewer usable rows than that, and among so few sites an adjustment for site would reveal their "
+            "it has fewer usable patients than that, and among so few sites an adjustment for site would reveal their "
             "means. Use ⟦site_intercepts=True⟧, or ask the operator.",
         )
 

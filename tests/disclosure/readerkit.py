@@ -66,7 +66,7 @@ def _mean_errors(answer, report):
     for measures in (validation["overall"], *validation["sites"]):
         if measures.get("mean_error") is None:
             continue
-        site = measures.get("site")
+        site = measures.get("name")
         rows = scored if site is None else scored[scored["site"] == site]
         weights = _mean_of(rows, rows["weight"] if answer.weighted else None)
         yield Figure(f"mean error at {site}", weights, weights @ answer.model.predict(rows) + measures["mean_error"])
@@ -80,7 +80,10 @@ def _model_file(folder):
 def _mean_in_model_file(answer):
     for column in _model_file(answer.folder)[0]["schema"]["columns"]:
         if column["name"] == "cd4":
-            yield Figure("mean in model.npz", _mean_of(answer.rows), column["mean"])
+            # A model that imputes takes the mean of its weighted rows.
+            imputes = not answer.study.settings.get("complete_cases", True)
+            weights = _row_weights(answer) if imputes else None
+            yield Figure("mean in model.npz", _mean_of(answer.rows, weights), column["mean"])
 
 
 def _indicator(term, rows):
