@@ -42,6 +42,7 @@ def test_the_model_is_that_of_a_masked_fit_on_the_files(shared, method, tmp_path
     assert report["masked"] and json.loads((folder / "report.json").read_text())["run"] == report["run"]
 
 
+@pytest.mark.slow
 def test_a_scope_covers_other_models_and_nothing_wider(shared):
     base = (*NEWTON, "--purpose", "scope", "--drop", "ward")
     shared.approved_fit(*base)
@@ -163,6 +164,7 @@ def test_what_no_approval_could_mend_troubles_no_operator(shared, flags, status,
     assert (shown.status, words in shown.err, shared.status("bern")["pending"]) == (status, True, before)
 
 
+@pytest.mark.slow
 def test_tables_and_sites_that_a_study_does_not_name_are_left_alone(tmp_path):
     with Members(tmp_path, {name: patients(100, seed) for seed, name in enumerate("abcd")}) as members:
         for seed, name in enumerate("abcd"):
@@ -190,6 +192,7 @@ def test_tables_and_sites_that_a_study_does_not_name_are_left_alone(tmp_path):
         assert members.status("a")["approved"] == []
 
 
+@pytest.mark.slow
 def test_a_request_reaches_a_site_that_was_offline_and_fit_needs_no_server(tmp_path):
     with Members(tmp_path, serving=False) as members:
         members.start("bern"), members.start("leeds")
@@ -201,6 +204,7 @@ def test_a_request_reaches_a_site_that_was_offline_and_fit_needs_no_server(tmp_p
         assert members.fit(*NEWTON, wait=20).status == 0
 
 
+@pytest.mark.slow
 def test_a_new_key_voids_the_approvals_that_named_the_old(tmp_path):
     with Members(tmp_path, serving=False) as members:
         for name in members.files:
@@ -234,6 +238,7 @@ def test_a_description_runs_as_any_study_and_ends_at_each_site(shared, tmp_path)
     assert "median (quartiles)" in (folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_scope_covers_further_models_but_no_other_rows_and_no_new_arithmetic(shared):
     flags = ("--purpose", "formulas", "--family", "gaussian", "--by-site", "--where", "age > 40", "--formula")
     report = shared.approved_fit(*flags, "age ~ dose*ward")

@@ -174,7 +174,8 @@ def test_validation_under_the_default_policy():
     result = run(LandmarkSVM(C=10), train, cv=3, policy=Policy())
     overall = result.report["validation"]["overall"]
     # Each of the four sites has too few mistakes to count, so the accuracy is a bound.
-    assert 0.92 < overall["accuracy"] == overall["accuracy_low"] < points(result.model, test) / 100
+    assert overall["accuracy"] is None
+    assert 0.92 < overall["accuracy_over"] < points(result.model, test) / 100
     assert points(result.model, test) > 97 and "over 92.50%" in str(result)
 
 
