@@ -27,7 +27,7 @@ def check(study_file: Path | None, verbose: bool, **given: Any) -> None:
     \b
     dsml-flower check leeds.csv bern.xlsx --label disease
     dsml-flower check site.toml --study study.toml
-    dsml-flower check all.csv --site-column site --formula "died ~ age + sex*arm" --policy site.toml
+    dsml-flower check leeds.csv bern.csv oslo.csv --formula "disease ~ age + ward" --policy site.toml
     """
     from dsml_flower.study.study_file import read_study
 

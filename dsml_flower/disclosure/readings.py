@@ -1,7 +1,8 @@
 """Whether two studies sum the same values of a column, or have the same group, but for a few patients.
 
 A recode of one value changes a mean by that value. So does moving one patient from one level to another, or leaving
-out twenty patients of whom only one has a value.
+out twenty patients of whom only one has a value. Values are also set against the sum and the difference of any two
+earlier ones, as those of all patients are against the older and the younger ones'.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.checksums import few_apart, patients_counted
+
+_MOST_PAIRED = 48  # earlier readings of a column, since the pairs grow with their square
 
 
 class Reading(NamedTuple):
@@ -67,9 +70,24 @@ def compare_readings(
         comparison.new.append(place)
         alike = places_by_kind.get(reading.kind, [])
         near = few_apart(checksums, earlier_checksums[alike], min_patients)
+        if not near and not reading.is_by_group:
+            alike = sorted(alike, key=lambda line: not earlier[line].within_group)[-_MOST_PAIRED:]
+            near = _near_two(checksums, earlier_checksums[alike], min_patients)
         if near:
             comparison.near[place] = [alike[line] for line in near]
     return comparison
+
+
+def _near_two(checksums: np.ndarray, others: np.ndarray, min_patients: int) -> list[int]:
+    """Two lines of `others` whose sum or difference is a few patients from these checksums, if there are any."""
+    first, second = np.triu_indices(len(others), k=1)
+    sums, differences = others[first] + others[second], others[first] - others[second]
+    # Among so many tries, the largest count that checksums can tell would sometimes come up by chance.
+    near = few_apart(checksums, np.vstack([sums, differences, -differences]), min_patients - 1)
+    if not near:
+        return []
+    pair = near[0] % len(first)
+    return [int(first[pair]), int(second[pair])]
 
 
 def _is_withheld(reading: Reading, of_all_rows: Sequence[Reading], min_patients: int) -> bool:

@@ -50,7 +50,7 @@ def consortium(tmp_path_factory, data_dir):
             header, *rows = tables[name].read_text().splitlines()
             named = [f"{row},{SECRET.decode()}{number}" for number, row in enumerate(rows)]
             site.data.write_text("\n".join([f"{header},patient", *named]))
-            site.settings.write_text(site.settings.read_text().replace('# drop = ["patient"]', 'drop = ["patient"]'))
+            site.settings.write_text(site.settings.read_text().replace('# drop = ["name"]', 'drop = ["patient"]'))
         yield consortium
 
 

@@ -153,7 +153,8 @@ def test_a_wide_difference_may_hold_one_value_or_one_of_a_group(series):
     younger = f"age < {oldest.min()}"
     assert "'bmi'" in refusal(series.describe, formula="~ bmi", where=younger)
     assert "'hiv'" in refusal(series.fit, "cd4 ~ hiv", where=younger)
-    assert series.fit("cd4 ~ age + hiv", where=younger).report["rows_flow"]["analysed"] == 340
+    assert "'hiv'" in refusal(series.fit, "cd4 ~ age + hiv", where=younger)
+    assert series.fit("cd4 ~ age + sex", where=younger).report["rows_flow"]["analysed"] == 340
 
 
 @pytest.mark.slow
@@ -255,6 +256,18 @@ def test_a_groups_values_may_not_differ_by_one_though_its_patients_differ_by_man
     either.describe(by="sex")
     assert "values of 'cd4'" in refusal(either.describe, by="sex", where="ward != 'west'")
     either.describe(by="sex", where="ward != 'east'")
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0)])
+def test_three_studies_may_not_leave_one_value_among_many_patients(order, either):
+    frame = either.frame
+    between = frame.index[(frame["age"] >= 55) & (frame["age"] <= 65)]
+    frame.loc[between[1:], "cd4"] = np.nan
+    first, second, third = ([None, "age > 65", "age < 55"][place] for place in order)
+    either.describe(where=first)
+    either.describe(where=second)
+    assert "values of 'cd4'" in refusal(either.describe, where=third)
+    either.describe(formula="~ bmi", where=third)
 
 
 def test_a_mean_that_was_withheld_is_not_taken_for_known(series):

@@ -150,7 +150,7 @@ def test_folds_and_a_found_threshold_show_no_few(policy):
     overall = run.report["validation"]["overall"]
     assert not counts_in(overall) & FEW and "merged the scores" in run._page("")
     assert overall["auc"] == pytest.approx(exact.report["validation"]["overall"]["auc"], abs=0.005)
-    assert 0.87 < overall["sensitivity"] < 0.97
+    assert 0.87 < (overall["sensitivity"] or overall["sensitivity_over"]) < 0.97
     assert np.abs(run.model.predict_proba(pd.concat(sites.values()))[:, 1] - run.report["threshold"]).min() > 1e-9
 
 
