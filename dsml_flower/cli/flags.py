@@ -13,6 +13,8 @@ import click
 from dsml_flower.methods import description
 from dsml_flower.methods.entry import SEARCHED
 from dsml_flower.study.settings import EVALUATE, Study
+from dsml_flower.tables.formula import parse_formulas
+from dsml_flower.tables.names import column_key
 from dsml_flower.wording.errors import InputError
 from dsml_flower.wording.settings import flag_of
 
@@ -102,7 +104,7 @@ def number_or_word(text: str) -> float | str:
         return text
 
 
-_OF_ROWS = ("missing", "not_missing", "recode")  # these flags replace a file's in choosing the rows, too
+_OF_CELLS = ("missing", "not_missing", "recode")  # in a description of a model's rows, these flags add to the model's
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -137,7 +139,9 @@ def study_from(
     if chosen.get("consortium"):  # so that a rehearsal's study.toml can be run for real
         study = study.without(*study.only_for_simulation())
     if describing:
-        return replace(study.as_description(), **_rows_of_the_model(study, chosen) | chosen)
+        if study_file and study.label is not None and not (study.describing or study.evaluating):
+            chosen = _for_a_models_rows(study, study_file.parent, chosen)
+        return replace(study.as_description(), **chosen)
     if (other := chosen.get("strategy", study.strategy)) in (description.NAME, EVALUATE):
         whose = "an evaluation's" if other == EVALUATE else "a description's"
         raise InputError(f"These settings are {whose}. Run them with: dsml-flower {other}")
@@ -146,15 +150,26 @@ def study_from(
     return overridden(study, chosen)
 
 
-def _rows_of_the_model(study: Study, chosen: dict[str, Any]) -> dict[str, Any]:
-    """The settings by which a description takes the rows that a model's settings choose, unless flags say otherwise."""
-    from dsml_flower.study.earlier_result import rows_of_a_model
+def _for_a_models_rows(model: Study, folder: Path, chosen: dict[str, Any]) -> dict[str, Any]:
+    """The flags, and the settings by which a description takes a model's rows and reads their cells as it did."""
+    from dsml_flower.study.earlier_result import rows_of_a_model, rows_of_its_fit
 
-    is_a_model = study.label is not None and not (study.describing or study.evaluating)
-    if not is_a_model or "cohort" in chosen or chosen.get("complete_cases") is False:
-        return {}
-    cohort = rows_of_a_model(replace(study, **{name: chosen[name] for name in _OF_ROWS if name in chosen}))
-    return {"cohort": cohort} if cohort is study.cohort else {"cohort": cohort, "where": None}  # it has the condition
+    settings: dict[str, Any] = {"weights": None, "drop": _still_dropped(model, chosen)}
+    if "cohort" not in chosen and chosen.get("complete_cases") is not False:
+        cohort = rows_of_its_fit(model, folder, chosen.get("consortium")) or rows_of_a_model(model)
+        settings["cohort"] = cohort
+        if cohort is not model.cohort:
+            settings["where"] = None  # the cohort has the condition
+    added = {name: tuple(dict.fromkeys((*getattr(model, name), *chosen[name]))) for name in _OF_CELLS if name in chosen}
+    return settings | chosen | added
+
+
+def _still_dropped(model: Study, chosen: dict[str, Any]) -> tuple[str, ...]:
+    """A flag may ask for a column that the model left out."""
+    named = [chosen[name] for name in ("by", "label", "time") if chosen.get(name)]
+    named += parse_formulas(chosen.get("formula"), None).columns()
+    wanted = set(map(column_key, named))
+    return tuple(name for name in model.drop if column_key(name) not in wanted)
 
 
 def require(study: Study, *names: str) -> None:

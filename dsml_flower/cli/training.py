@@ -97,7 +97,7 @@ def describe(study_file: Path | None, verbose: bool, **given: Any) -> None:
     """Make Table 1 of the sites' rows and, with --time and --label, Kaplan-Meier curves.
 
     It shows every column, or those of a --formula such as "~ age + C(stage)". With a fit's study.toml, it
-    takes that fit's rows.
+    takes that fit's rows, unweighted.
 
     \b
     dsml-flower describe leeds.csv bern.csv --by disease --out table

@@ -5,6 +5,7 @@ of those who have only some of them.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -19,6 +20,12 @@ _SPARE_ROWS = 5  # beyond the number of coefficients, so that no relation holds 
 _MOST_ROWS = 300
 _MOST_INPUTS = 50
 
+# For a site with too few rows to try all columns at once.
+_TRIED = {1: 30, 2: 30, 3: 12}  # for each number of inputs, the columns among which they are sought
+_EXACT_SPARE_ROWS = 2  # an exact relation holds by chance far less often than a rounded one
+_FEWEST_VALUES = 5  # so that a site of a few patients answers as an empty one does
+_EXACT_ROWS = 16
+
 Relation = tuple[int, ...]  # the places of its columns, in order
 
 
@@ -29,18 +36,30 @@ class NoFewByRelatedColumns(Rule):
     def applies(self, policy: Policy) -> bool:
         return policy.min_group_rows > 1
 
-    def inputs(self, values: np.ndarray) -> np.ndarray:
-        """`values` are a site's rows by columns, with NaN for a gap. Line j marks the columns that j follows from."""
-        present = ~np.isnan(values)
+    def inputs(self, values: np.ndarray, is_category: np.ndarray) -> np.ndarray:
+        """`values` are a site's rows by columns, with NaN for a gap. Line j marks the columns that j follows from.
+
+        The numbers are first searched alone, since a category's levels may use up the rows.
+        """
         inputs = np.zeros((values.shape[1], values.shape[1]), bool)
-        for column in range(values.shape[1]):
-            rows, candidates = _alike_in_gaps(present, column)
-            needed = _needed_for(values[rows, column], values[np.ix_(rows, candidates)])
-            inputs[column, candidates[needed]] = True
+        numbers = np.flatnonzero(~is_category)
+        searches = [(values[:, numbers], numbers)]
+        if is_category.any():
+            searches.append(_with_indicators(values, is_category))
+        for search in (_inputs_among_all, _exact_inputs_among_a_few):
+            for terms, columns in searches:
+                present = ~np.isnan(terms)
+                for term, column in enumerate(columns.tolist()):
+                    if not is_category[column] and not inputs[column].any():
+                        inputs[column, columns[search(terms, present, term)]] = True
         return inputs
 
-    def relations(self, columns: Sequence[int], sites_with_input: np.ndarray) -> list[Relation]:
-        """From the sum of the sites' `inputs`. Where these differ for a column, each pair stands for a relation."""
+    def relations(self, columns: Sequence[int], sites_with_input: np.ndarray, has_mean: np.ndarray) -> list[Relation]:
+        """From the sum of the sites' `inputs`. Where these differ for a column, each pair stands for a relation.
+
+        A relation's measurements also count as one by themselves. Patients who have only its categories add just
+        a few known amounts to the sums, which may not hide a measurement.
+        """
         relations = set()
         for column, sites in zip(columns, sites_with_input, strict=True):
             inputs = [columns[place] for place in np.flatnonzero(sites).tolist()]
@@ -48,6 +67,10 @@ class NoFewByRelatedColumns(Rule):
                 relations.add(tuple(sorted([column, *inputs])))
             else:
                 relations.update(tuple(sorted([column, other])) for other in inputs)
+        for relation in list(relations):
+            measurements = tuple(column for column in relation if has_mean[column])
+            if len(measurements) > 1:
+                relations.add(measurements)
         return sorted(relations)
 
     def are_few_left(self, patients_with_a_part: np.ndarray, policy: Policy) -> np.ndarray:
@@ -77,16 +100,78 @@ class NoFewByRelatedColumns(Rule):
 NO_FEW_BY_RELATED_COLUMNS = NoFewByRelatedColumns()
 
 
+def _with_indicators(values: np.ndarray, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With a column of 0 and 1 for each level of a category but the commonest, and the column that each came from."""
+    blocks = []
+    for column, cells in enumerate(values.T):
+        block = cells[:, None]
+        if is_category[column]:
+            levels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+            others = levels[np.argsort(-counts, kind="stable")][1:_MOST_INPUTS]
+            block = np.where(np.isnan(block), np.nan, block == others)
+        blocks.append(block)
+    return np.hstack(blocks), np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+
+
+def _inputs_among_all(values: np.ndarray, present: np.ndarray, column: int) -> np.ndarray:
+    rows, candidates = _alike_in_gaps(present, column)
+    return candidates[_needed_for(values[rows, column], values[np.ix_(rows, candidates)])]
+
+
+def _exact_inputs_among_a_few(values: np.ndarray, present: np.ndarray, column: int) -> np.ndarray:
+    """Where the rows are too few for all the columns at once, each one, two or three of them are tried."""
+    others = _likeliest_first(present, column)
+    nothing = others[:0]
+    complete_rows = np.count_nonzero(present[:, column] & present[:, others[:_MOST_INPUTS]].all(axis=1))
+    rows_needed = min(len(others), _MOST_INPUTS) + 1 + _SPARE_ROWS
+    if complete_rows >= rows_needed or np.count_nonzero(present[:, column]) > 2 * rows_needed:
+        return nothing
+
+    # Rows with the same value agree too easily to be evidence, so each value is taken once.
+    rows = np.flatnonzero(present[:, column])
+    rows = rows[np.sort(np.unique(values[rows, column], return_index=True)[1])][:_EXACT_ROWS]
+    for size, tried in _TRIED.items():
+        fewest_rows = max(size + 1 + _EXACT_SPARE_ROWS, _FEWEST_VALUES)
+        if len(rows) < fewest_rows or len(others) < size:
+            break
+        sets = np.array([(*inputs, column) for inputs in combinations(others[:tried].tolist(), size)])
+        is_exact = _is_last_exact(values[rows][:, sets], fewest_rows)
+        if is_exact.any():
+            return np.asarray(sets[is_exact.argmax(), :-1])
+    return nothing
+
+
+def _is_last_exact(values: np.ndarray, fewest_rows: int) -> np.ndarray:
+    """The axes are rows, sets and each set's columns. Whether a set's last column is a linear function of the rest."""
+    is_complete = ~np.isnan(values).any(axis=2, keepdims=True)
+    rows = is_complete.sum(axis=0)
+    means = np.where(is_complete, values, 0).sum(axis=0) / np.maximum(rows, 1)
+    left = np.where(is_complete, values - means, 0)
+    left /= np.maximum(np.linalg.norm(left, axis=0), np.finfo(float).tiny)
+
+    # Gram-Schmidt takes from the later columns what each one explains.
+    for place in range(values.shape[2] - 1):
+        taken = left[..., [place]]
+        squares = (taken**2).sum(axis=0)
+        left -= taken * (taken * left).sum(axis=0) / np.where(squares > _NOISE, squares, np.inf)
+    return np.asarray((rows[:, 0] >= fewest_rows) & ((left[..., -1] ** 2).sum(axis=0) < _NOISE))
+
+
+def _likeliest_first(present: np.ndarray, column: int) -> np.ndarray:
+    """The other columns: first those with the most similar gaps, or the nearest."""
+    differences = np.count_nonzero(present != present[:, [column]], axis=0)
+    distances = np.abs(np.arange(present.shape[1]) - column)
+    return np.lexsort((distances, differences))[1:]
+
+
 def _alike_in_gaps(present: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows, and the other columns that all of them have: first those with the most similar gaps, or the nearest.
+    """Some rows, and the other columns that all of them have.
 
     A wide table may have no complete row, but columns that leave only a few patients have nearly the same gaps.
     """
-    differences = np.count_nonzero(present != present[:, [column]], axis=0)
-    distances = np.abs(np.arange(present.shape[1]) - column)
     rows = np.flatnonzero(present[:, column])
     candidates: list[int] = []
-    for other in np.lexsort((distances, differences))[1:].tolist():
+    for other in _likeliest_first(present, column).tolist():
         shared = rows[present[rows, other]]
         if len(shared) >= len(candidates) + 2 + _SPARE_ROWS and 2 * len(shared) >= min(len(rows), _MOST_ROWS):
             rows = shared

@@ -70,6 +70,20 @@ def _from_report(report: Mapping[str, Any], name: str, place: str) -> EarlierRow
     )
 
 
+def rows_of_its_fit(study: Study, folder: Path, consortium: str | None) -> EarlierRows | None:
+    """Those of the result in this folder, if it is of these settings and no rehearsal for the `consortium`."""
+    path = folder / "report.json"
+    if not path.is_file():
+        return None
+    rows = earlier_rows(path)
+    fitted: Study = settings_from(Study, json.loads(path.read_bytes())["settings"], str(path))
+    if consortium and not fitted.consortium:
+        return None
+    if choice_of(fitted.column_options()) != choice_of(study.column_options()):
+        return None
+    return rows
+
+
 def rows_of_a_model(study: Study) -> EarlierRows:
     """Those that its settings choose, whether or not it has been fitted, and to whichever export."""
     options = study.column_options()
@@ -107,14 +121,14 @@ def require_same_sites(study: Study, sites: Collection[str]) -> None:
     if further:
         raise InputError(
             f"⟦cohort⟧ takes exactly the rows of {result}, in which {sites_named(further)} had no part. Run the study "
-            f"at {sites_named(earlier)}, or without ⟦cohort⟧."
+            f"at {sites_named(earlier)}, or without ⟦cohort⟧.{_about_a_fits_file(study)}"
         )
     absent = [site for site in earlier if site not in sites]
     may_be_outside_where = study.where is not None and study.site_column is not None
     if absent and not may_be_outside_where:
         raise InputError(
             f"⟦cohort⟧ takes exactly the rows of {result}, so it needs {sites_named(absent)} too. Run the study at all "
-            "of that result's sites, or without ⟦cohort⟧."
+            f"of that result's sites, or without ⟦cohort⟧.{_about_a_fits_file(study)}"
         )
 
 
@@ -126,8 +140,14 @@ def require_same_rows(study: Study, rows: int, *, is_subgroup: bool) -> None:
     if rows > cohort.rows or (rows < cohort.rows and not is_subgroup):
         raise InputError(
             f"⟦cohort⟧ finds another number of rows than {result_named(cohort.name)} had, so the data has changed "
-            "since. Use the same export as then, or run the study without ⟦cohort⟧."
+            f"since. Use the same export as then, or run the study without ⟦cohort⟧.{_about_a_fits_file(study)}"
         )
+
+
+def _about_a_fits_file(study: Study) -> str:
+    if not study.describing:
+        return ""
+    return " A fit's study.toml takes the result beside it as ⟦cohort⟧. A copy in another folder chooses the rows anew."
 
 
 def chooses_a_subgroup(study: Study) -> bool:

@@ -122,7 +122,7 @@ class Session:
         self.idle = {site: reply.summary for site, reply in replies.items() if is_idle(reply)}
         self.first = {site: reply for site, reply in replies.items() if site not in self.idle}
         told = {site: reply.summary for site, reply in replies.items()}
-        self.summaries = {site: with_unmatched_everywhere(told[site], told) for site in self.first}
+        self.summaries = {site: with_unmatched_everywhere(told[site], told, self.header.options) for site in self.first}
         self.warnings = seldom_matched_warnings(told, self.header.options)
         if any(summary.rows == 0 for summary in told.values()):
             require_same_condition(told, self.header.options)

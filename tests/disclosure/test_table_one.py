@@ -209,6 +209,28 @@ def test_a_site_that_is_too_small_to_see_a_rounded_relation_is_covered_too(polic
     assert without_a_mean(frame, policy) == {"change"}
 
 
+@BOTH_REGIMES
+@pytest.mark.parametrize("by", [None, "arm"])
+@pytest.mark.parametrize("unmeasured", [["age"], ["age", "arm"]])
+def test_a_category_can_be_an_input_of_a_derived_column(policy, by, unmeasured):
+    frame = patients()
+    frame.loc[frame.index % 4 == 1, unmeasured] = np.nan
+    frame.loc[0, "arm"] = None
+    frame["score"] = frame.age + frame.arm.map({"A": 0, "B": 10, "C": 15})
+    table = describe(sites_of(frame), formula="~ age + bmi + arm + score", by=by, policy=policy).table
+    assert table.drop(columns="smd", errors="ignore").loc["score", "mean"].isna().all()
+    assert table.overall["bmi", "mean"] == pytest.approx(frame.bmi.mean())
+
+
+def test_an_exact_relation_is_found_where_every_site_is_small():
+    frame, random = patients((48,)), np.random.default_rng(1)
+    frame["site"] = [f"site{row // 6}" for row in frame.index]
+    frame["pre"], frame["post"] = random.normal(120, 20, (2, len(frame))).round(1)
+    frame.loc[0, "pre"] = frame.loc[7, "bmi"] = np.nan
+    frame["change"] = frame.post - frame.pre
+    assert without_a_mean(frame, KIT) == {"change"}
+
+
 def test_no_relation_is_left_among_the_means_that_remain():
     frame = before_and_after()
     frame.loc[0, "post"] = np.nan

@@ -148,6 +148,49 @@ def test_a_fits_settings_describe_exactly_its_rows(tmp_path, flags, chosen):
     assert described("--no-complete-cases") > len(frame.query(chosen))
 
 
+def fit_and_describe(folder, frame, *flags):
+    """The fit is made at once. The function that is returned describes its rows."""
+    frame.to_csv(folder / "all.csv", index=False)
+    assert command("fit", folder / "all.csv", "--site-column", "site", *flags, "--out", folder / "fit").status == 0
+    return lambda *more: command("describe", "--study", folder / "fit" / "study.toml", "--out", folder, *more)
+
+
+def test_a_fits_settings_describe_no_rows_that_came_later(tmp_path):
+    frame = patients()
+    described = fit_and_describe(tmp_path, frame, "--formula", "died ~ age")
+    pd.concat([frame, frame[:40].assign(age=50)]).to_csv(tmp_path / "all.csv", index=False)
+    assert "the data has changed" in described().err
+    (tmp_path / "study.toml").write_text((tmp_path / "fit" / "study.toml").read_text())
+    assert "540 analysed" in command("describe", "--study", tmp_path / "study.toml").out
+
+
+def test_a_code_for_missing_adds_to_the_fits_which_brings_no_warning(tmp_path):
+    frame = patients()
+    frame.loc[::20, "age"], frame.loc[::9, "crp"] = -9, 0
+    described = fit_and_describe(tmp_path, frame, "--formula", "died ~ age", "--missing", "age=-9")
+    assert "matched no cell" not in described("--missing", "crp=0", "--formula", "~ crp + age").out
+    table, kept = pd.read_csv(tmp_path / "table1.csv", index_col=[0, 1]).overall, frame[frame.age != -9]
+    assert table["age", "mean"] == pytest.approx(kept.age.mean())
+    assert table["crp", "missing"] == (kept.crp == 0).sum()
+    assert "matched no cell" in described("--missing", "age=-8").out
+
+
+def test_a_weighted_fits_rows_are_described_unweighted_and_with_columns_that_it_dropped(tmp_path):
+    frame = patients()[["site", "died", "age", "bmi"]].assign(weight=lambda rows: 1.0 + rows.index % 3)
+    frame.loc[::25, "weight"] = np.nan
+    flags = ("--label", "died", "--drop", "bmi", "--weights", "weight", "--strategy", "newton", "--complete-cases")
+    assert "unweighted" in fit_and_describe(tmp_path, frame, *flags)("--formula", "~ bmi").out
+    table = pd.read_csv(tmp_path / "table1.csv", index_col=[0, 1]).overall
+    assert table["bmi", "mean"] == pytest.approx(frame.bmi[frame.weight.notna()].mean())
+
+
+def test_a_fits_condition_may_leave_out_a_whole_site(tmp_path):
+    frame = patients()
+    frame.loc[frame.site == frame.site[0], "age"] = 20
+    described = fit_and_describe(tmp_path, frame, "--formula", "died ~ bmi", "--where", "age > 20")
+    assert f"{(frame.age > 20).sum()} analysed" in described().out
+
+
 def test_a_models_settings_need_not_say_that_the_outcome_is_a_measurement(tmp_path):
     frame = patients()
     frame.loc[::11, "bmi"] = np.nan

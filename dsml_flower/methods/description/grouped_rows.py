@@ -112,6 +112,12 @@ class GroupedRows:
             self._columns = {feature: self.schema.design.cells_of(feature, column)}  # one at a time, to spare memory
         return self._columns[feature]
 
+    def _with_gaps_as_nan(self, feature: Feature) -> np.ndarray:
+        if feature.levels is None:
+            return self._values(feature)
+        lines, gap = self._lines(feature), len(lines_of(feature, self.schema)) - 1
+        return np.where(lines == gap, np.nan, lines)
+
     def _lines(self, feature: Feature) -> np.ndarray:
         """Each row's place among `lines_of`."""
         values, gap = self._values(feature), len(lines_of(feature, self.schema)) - 1
@@ -156,8 +162,9 @@ class GroupedRows:
             rows = np.random.default_rng(0).permutation(self.table.rows)[:_ROWS_SEARCHED]
             values = np.empty((len(rows), len(columns)))
             for place, column in enumerate(columns):
-                values[:, place] = self._values(features[column])[rows]
-            return NO_FEW_BY_RELATED_COLUMNS.inputs(values)
+                values[:, place] = self._with_gaps_as_nan(features[column])[rows]
+            is_category = np.array([features[column].levels is not None for column in columns], bool)
+            return NO_FEW_BY_RELATED_COLUMNS.inputs(values, is_category)
 
         return self.remember(("inputs", *columns), search)
 
@@ -166,7 +173,7 @@ class GroupedRows:
         features = summed(self.schema)
         patients = np.zeros((len(relations), len(self.members)))
         for place, relation in enumerate(relations):
-            gaps = np.sum([np.isnan(self._values(features[column])) for column in relation], axis=0)
+            gaps = np.sum([np.isnan(self._with_gaps_as_nan(features[column])) for column in relation], axis=0)
             has_a_part = (gaps > 0) & (gaps < len(relation))
             patients[place] = [self.table.patients(members[has_a_part[members]]) for members in self.members]
         return patients
@@ -176,7 +183,7 @@ class GroupedRows:
         """The columns that the site's own rules withhold for their relation to others."""
 
         def find_telling(columns: list[int]) -> list[Relation]:
-            relations = NO_FEW_BY_RELATED_COLUMNS.relations(columns, self.inputs(columns))
+            relations = NO_FEW_BY_RELATED_COLUMNS.relations(columns, self.inputs(columns), have_means(self.schema))
             are_few = NO_FEW_BY_RELATED_COLUMNS.are_few_left(self.partly_measured(relations), self.policy)
             return list(compress(relations, are_few))
 

@@ -58,15 +58,18 @@ def numbers_of(schema: Schema) -> list[Feature]:
 
 
 def summed(schema: Schema) -> list[Feature]:
-    """The numbers and the columns of 0 and 1. They are in the files' order, in which a derived one tends to be last."""
+    """All columns, since a level's count and a group's size are sums too.
+
+    They are in the files' order, in which a derived one tends to be last.
+    """
     places = {column_key(name): place for place, name in enumerate(schema.design.order)}
-    features = [feature for feature in described(schema) if feature.levels is None]
-    return sorted(features, key=lambda feature: places.get(column_key(feature.name), 0))
+    return sorted(schema.design.features, key=lambda feature: places.get(column_key(feature.name), 0))
 
 
 def have_means(schema: Schema) -> np.ndarray:
     """For each of `summed`."""
-    return np.array([not is_indicator(feature, schema) for feature in summed(schema)], bool)
+    numbers = set(numbers_of(schema))
+    return np.array([feature in numbers for feature in summed(schema)], bool)
 
 
 def stated_follow_up(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> Stated:

@@ -78,7 +78,7 @@ class Numbers:
 
     def _find_telling(self, columns: list[int]) -> list[Relation]:
         inputs = self._sites.evidence(FindInputs(columns=tuple(columns)))
-        relations = NO_FEW_BY_RELATED_COLUMNS.relations(columns, inputs.sites)
+        relations = NO_FEW_BY_RELATED_COLUMNS.relations(columns, inputs.sites, have_means(self._sites.schema))
         if not relations:
             return []
         total = self._sites.evidence(CountPartlyMeasured(relations=tuple(relations), gaps_join=self._counts.gaps_join))

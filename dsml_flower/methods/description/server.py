@@ -84,7 +84,7 @@ def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) ->
         yield (
             f"The mean and SD of {listed([feature.name for feature in numbers.derived])} are withheld. With the "
             "columns from which they follow, they would give the values of a few patients who lack one of these "
-            "(min-group-rows). A table of complete rows (⟦complete_cases=True⟧) has them."
+            "(min-group-rows). So would a second table without those patients."
         )
     if numbers.has_smoothed_quartiles:
         yield "In a small group, a quartile is the mean of the values nearest to it, unless enough patients share it."
@@ -118,6 +118,8 @@ def _notes_on_groups(counts: Counts, lines: list[Statistic]) -> Iterator[str]:
             f"A group of {quoted(options.by or '')} with too few patients has no column, and another group's figures "
             "cover for it. To have those, merge the small group with another (⟦recode=COL:OLD=NEW⟧)."
         )
+    if options.cohort and any(choice.get("weights") for choice in options.cohort.choices):
+        yield "These are the rows of a weighted fit. The table is unweighted: each row counts once."
     if options.group is not None or counts.has_repeats:
         patient = "a patient" if options.group is None else f"a patient ({quoted(options.group)})"
         yield (
