@@ -101,14 +101,16 @@ NO_FEW_BY_RELATED_COLUMNS = NoFewByRelatedColumns()
 
 
 def _with_indicators(values: np.ndarray, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With a column of 0 and 1 for each level of a category but the commonest, and the column that each came from."""
+    """With a column of 0 and 1 for each level of a category, and the column that each came from."""
     blocks = []
     for column, cells in enumerate(values.T):
         block = cells[:, None]
         if is_category[column]:
             levels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-            others = levels[np.argsort(-counts, kind="stable")][1:_MOST_INPUTS]
-            block = np.where(np.isnan(block), np.nan, block == others)
+            levels = levels[np.argsort(-counts, kind="stable")][:_MOST_INPUTS]
+            if len(levels) <= 2:
+                levels = levels[1:]  # the first one's column would say nothing more
+            block = np.where(np.isnan(block), np.nan, block == levels)
         blocks.append(block)
     return np.hstack(blocks), np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
 
