@@ -232,22 +232,29 @@ def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> l
         return _probability_warnings(scores, where, weighted)
     if scores.beats_baseline is not False or scores.log_loss is not None:
         return []
+    balanced = _share_in_words(scores, "balanced_accuracy")
     if weighted:
         gain = (scores.balanced_accuracy or 0) - (scores.baseline_balanced_accuracy or 0)
-        told = f"the model is hardly better than chance: its balanced accuracy is {scores.balanced_accuracy:.1%}."
+        told = f"the model is hardly better than chance: its balanced accuracy is {balanced}."
         return [f"On {where}, {told}"] if gain < _LEAST_BALANCED_GAIN else []
     accuracy, baseline = (scores.unwithheld or scores).accuracy, scores.baseline_accuracy or 0
+    accuracy_in_words = f"{accuracy:.1%}" if scores.unwithheld else _share_in_words(scores, "accuracy")
     if scores.unwithheld:
         where += " whose classes were not withheld"
     how = "no better" if accuracy <= baseline else "hardly better, if at all,"
     told = (
-        f"On {where}, the model is {how} than always guessing the commonest class: its accuracy is {accuracy:.1%} "
-        f"against {baseline:.1%}, and its balanced accuracy {scores.balanced_accuracy:.1%}."
+        f"On {where}, the model is {how} than always guessing the commonest class: its accuracy is "
+        f"{accuracy_in_words} against {baseline:.1%}, and its balanced accuracy {balanced}."
     )
     if scores.auc is not None and scores.auc >= _USEFUL_AUC:
         told += f" Its scores do rank the rows (AUC {scores.auc:.2f}), so fit it with ⟦probability=True⟧ for risks"
         told += ", or with a ⟦threshold⟧." if len(scores.confusion) == 2 else "."
     return [told]
+
+
+def _share_in_words(scores: Scores, name: str) -> str:
+    share, bound = f"{getattr(scores, name):.1%}", scores.figures[name].bound
+    return f"{bound} {share}" if bound else share
 
 
 def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[str]:

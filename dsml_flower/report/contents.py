@@ -103,6 +103,11 @@ class Measured:
     def of(self, name: str) -> float | None:
         return self.figures.get(name, Estimate()).value
 
+    def estimate_of(self, name: str) -> float | None:
+        """None for a figure that is only a bound, which must not be averaged, ranked or shown as a plain number."""
+        figure = self.figures.get(name, Estimate())
+        return None if figure.bound else figure.value
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scores(Measured):
@@ -490,7 +495,7 @@ class Contender(NamedTuple):
         return stdev(values) if len(values := self._known(measure)) > 1 else None
 
     def _known(self, measure: str) -> list[float]:
-        return [value for one in self.by_seed if (value := one.of(measure)) is not None]
+        return [value for one in self.by_seed if (value := one.estimate_of(measure)) is not None]
 
 
 class Failed(NamedTuple):

@@ -150,7 +150,7 @@ def _against_guessing(scores: Scores) -> str:
         return f"{guess} gives {percent(baseline, 2)}."
     return (
         f"{guess} gives {percent(scores.baseline_balanced_accuracy, 2)}. In plain accuracy, the model has "
-        f"{percent(scores.accuracy, 2)} and that guess {percent(baseline, 2)}."
+        f"{bound_of(scores, 'accuracy')}{percent(scores.accuracy, 2)} and that guess {percent(baseline, 2)}."
     )
 
 

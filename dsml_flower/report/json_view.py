@@ -108,7 +108,7 @@ def plain(value: Any) -> Any:
             for name in value.scores.figures if len(value.by_seed) > 1 else ():  # an interval is of one seed
                 first |= {end: None for end in (f"{name}_low", f"{name}_high") if end in first}
                 first |= {name: value.mean(name), f"{name}_sd": value.spread(name)}
-                first.setdefault("by_seed", {})[name] = [one.of(name) for one in value.by_seed]
+                first.setdefault("by_seed", {})[name] = [one.estimate_of(name) for one in value.by_seed]
     for name in ("vote", "estimates", "scores", "costs", "verdict"):  # these have no level of their own
         if isinstance(keys.get(name), dict):
             keys |= keys.pop(name)

@@ -69,7 +69,7 @@ def compare(
     for warning in in_full:
         log.warning("%s", warning)
     header, *rows = comparison_rows(report)
-    table = pd.DataFrame(rows, columns=header).fillna(np.nan).infer_objects()
+    table = pd.DataFrame([[np.nan if cell is None else cell for cell in row] for row in rows], columns=header)
     if len(report.splits) == 1:
         return table.drop(columns="skew").set_index("method")
     return table.assign(skew=[row[0] or "even" for row in rows]).set_index(["skew", "method"])

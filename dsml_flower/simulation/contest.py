@@ -14,6 +14,7 @@ from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.evaluation.measures import measures
 from dsml_flower.federation.messages import Header
 from dsml_flower.federation.roster import Roster
+from dsml_flower.federation.score_messages import Evaluate
 from dsml_flower.flower.embedded import embedded
 from dsml_flower.flower.fedavg import ROUNDS, fedavg
 from dsml_flower.flower.first_trip import gather
@@ -34,12 +35,13 @@ from dsml_flower.simulation.external_validation import (
 )
 from dsml_flower.simulation.local_sites import simulated_sites
 from dsml_flower.site.own_model import train_alone
+from dsml_flower.site.scoring import evaluate
 from dsml_flower.site.site import Rows
 from dsml_flower.study.course import as_one_error
 from dsml_flower.study.jobs import FitJob, Held
 from dsml_flower.study.prediction_settings import merit
 from dsml_flower.study.replies import opening
-from dsml_flower.study.scoring import Scorer
+from dsml_flower.study.scoring import Models, stacked
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.system.log import log
@@ -210,7 +212,7 @@ def _fit_and_score(
     test: TestTables | None = None,
     departures: Departures | None = None,
 ) -> tuple[list[tuple[str | None, Tally]], list[Costs]]:
-    """A job for each fold, with that fold's settings, and one to score them. They take turns, so that each is timed."""
+    """A job for each fold, with that fold's settings. They take turns, so that each is timed."""
     sites = [replace(site, lends_held_back=True) for site in simulated_sites(tables, entrant.policy)]
     header, models, costs = Header(options=entrant.study.column_options(), split=split), [], []
     with embedded(sites) as (grid, names), as_one_error():
@@ -236,13 +238,19 @@ def _fit_and_score(
                 model, cost = entrant.fit_here(dict(sorted(rows.items())), strategy.own_model())
             models.append(model)
             costs.append(cost._replace(seconds=time.monotonic() - began))
+        agreed = session.sites().header
         if not split.folds:
             return [(None, one) for one in tallies_of(model, test or [], session.sites().outcome.names)], costs
-        holding = [site for site in tables if any(session.rows(site, fold) < tables[site].rows for fold in split.folds)]
-        scored = dict.fromkeys(tables if session.masked else holding, tuple(zip(models, split.folds, strict=True)))
-        found = Scorer(session.sites(), scored).tallied()
-        owners: list[Any] = [None] * len(found.tallies) if session.masked else list(found.replies)
-        return list(zip(owners, found.tallies, strict=True)), costs
+        scored = list(zip(models, split.folds, strict=True))
+        return _held_back_tallies([Rows(site, 0, agreed, tables[site.name]) for site in sites], scored), costs
+
+
+def _held_back_tallies(sites: Sequence[Rows], models: Models) -> list[tuple[str | None, Tally]]:
+    """The owner has all the rows, so no message is sent, and neither a policy nor a mask blurs a method's scores."""
+    request = Evaluate(**stacked(models), own=None)
+    parts = [part for _, part in models]
+    holding = [rows for rows in sites if np.isin(rows.parts, np.array(parts)).any()]
+    return [(rows.site.name, evaluate(request, rows).tally()) for rows in holding]
 
 
 def _alone(site: str, sites: dict[str, Rows], settings: Any) -> tuple[Model, Costs]:

@@ -11,6 +11,7 @@ from sklearn.svm import SVC
 from support import command, rare_patients
 
 from dsml_flower import compare, simulate
+from dsml_flower.clients import Policy
 from dsml_flower.simulation.local_sites import read_sites, split_sites
 from dsml_flower.strategies import DSVM
 from dsml_flower.study.settings import Study
@@ -87,6 +88,15 @@ def test_sites_can_differ_in_size_or_in_a_column(by, tmp_path):
     spread = {name: np.ptp([one.columns[name].values.mean() for one in sites]) for name in ("ward", "age")}
     assert sum(one.rows for one in sites) == 3000
     assert np.ptp([one.rows for one in sites]) > 1000 if by == "quantity" else spread[by] > {"ward": 0.5, "age": 4}[by]
+
+
+@pytest.mark.parametrize("how", [{"policy": Policy(min_sites_in_total=3)}, {"policy": Policy()}, {"masked": True}])
+def test_neither_a_policy_nor_masking_blurs_the_scores(how):
+    x = np.random.default_rng(0).normal(size=300)
+    rows = pd.DataFrame({"x": x + np.sign(x), "y": x > 0})
+    table = compare(rows, label="y", sites=3, strategy="newton", metric="accuracy", **how)
+    assert table.loc["newton", "accuracy"] == table.loc["pooled logistic", "accuracy"] == 1
+    assert table.loc["newton", "brier"] == pytest.approx(table.loc["pooled logistic", "brier"], rel=1e-3)
 
 
 def test_a_refused_strategy_is_shown_as_such(rings):
