@@ -3,28 +3,42 @@
 Its coefficients are a weighted sum of the rows, and the sign of a row's weight is its class. So the coefficient of a
 level that one patient has would give that patient's class. It would not help to zero that coefficient, since it is
 also the intercept less those of the other levels. The patient must have another value, or be in no sum at all.
+A site refuses where that would befall so many patients that its model would be of other data.
 """
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.disclosure.rule import Rule
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rare_values import ON_THE_TOTAL
+from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.tables.design import Design
+from dsml_flower.tables.formula import name_of
 from dsml_flower.tables.lines import patients_apart
 from dsml_flower.tables.support import compound_terms, parts_of_term
 from dsml_flower.tables.table import Column, Table
+from dsml_flower.wording.text import listed
+
+_MAX_SHARE_LEFT_OUT = 0.25  # the site keeps its whole weight in the average, since its count of the rest would tell
+_MAX_SHARE_RELABELLED = 0.5
 
 
 class CommonRows(NamedTuple):
+    """What is left of a table to train on, and what that has cost."""
+
     table: Table
     positions: np.ndarray  # of its rows in the table that was given
+    patients: int  # in the table that was given
+    relabelled: dict[str, int]  # by category, the patients whose level was replaced
+    terms: list[str]  # whose rare parts had rows left out
 
 
-class CommonValuesOnly(Rule):
+class CommonValuesOnly(Limit[CommonRows]):
     setting = "min-group-rows"
     promise = "No coefficient that a site sends rests on a value that fewer of its patients than this have."
 
@@ -33,31 +47,66 @@ class CommonValuesOnly(Rule):
 
         Leaving rows out can make another value rare, so this is repeated until none is.
         """
-        positions = np.arange(table.rows)
+        common, positions = table, np.arange(table.rows)
+        is_relabelled: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(table.rows, bool))
+        terms: list[str] = []
         while least > 1:
-            if table.patients() < least:
-                return CommonRows(table.take(positions[:0]), positions[:0])
-            table = _with_common_values(without_thin_columns(table, least), design, least)
-            is_left_out = _in_rare_parts(table, design, least)
-            if not is_left_out.any():
+            if common.patients() < least:
+                common, positions = common.take(positions[:0]), positions[:0]
                 break
-            remaining = np.flatnonzero(~is_left_out)
-            table, positions = table.take(remaining), positions[remaining]
-        return CommonRows(table, positions)
+            common, with_rare_level = _with_common_values(without_thin_columns(common, least), design, least)
+            for name, is_rare in with_rare_level.items():
+                is_relabelled[name][positions[is_rare]] = True
+            in_rare_parts = _in_rare_parts(common, design, least)
+            if not in_rare_parts:
+                break
+            terms += [name for name in in_rare_parts if name not in terms]
+            remaining = np.flatnonzero(~np.any(list(in_rare_parts.values()), axis=0))
+            common, positions = common.take(remaining), positions[remaining]
+        relabelled = {name: table.patients(mask) for name, mask in is_relabelled.items()}
+        return CommonRows(common, positions, table.patients(), relabelled, terms)
+
+    def judge(self, evidence: CommonRows, policy: Policy) -> Refusal | None:
+        """Coefficients from what is left must still be those of the site. A few patients never cause a refusal."""
+
+        def is_too_many(patients: int, share: float) -> bool:
+            return patients >= policy.min_group_rows and patients > share * evidence.patients
+
+        sentences = []
+        columns = [name for name, count in evidence.relabelled.items() if is_too_many(count, _MAX_SHARE_RELABELLED)]
+        if columns:
+            sentences.append(
+                f"In {listed(columns)}, most of them have a value that fewer patients than that share, and SGD would "
+                "train as if they had another. Merge values (⟦recode=COL:OLD=NEW⟧), or leave the column out (⟦drop⟧, "
+                "⟦formula⟧)."
+            )
+        if is_too_many(evidence.patients - evidence.table.patients(), _MAX_SHARE_LEFT_OUT):
+            sentences.append(
+                f"In {listed(evidence.terms)}, cells or stretches have fewer patients than that, and SGD would have to "
+                "go without over a quarter of the site's patients. Merge levels (⟦recode=COL:OLD=NEW⟧), use fewer "
+                "knots, or leave the term out (⟦formula⟧)."
+            )
+        if not sentences:
+            return None
+        return self.refusal(policy, " ".join(["it counts the site's own patients.", *sentences, ON_THE_TOTAL]))
 
 
 COMMON_VALUES_ONLY = CommonValuesOnly()
 
 
-def _with_common_values(table: Table, design: Design, least: int) -> Table:
+def _with_common_values(table: Table, design: Design, least: int) -> tuple[Table, dict[str, np.ndarray]]:
+    """Also, by category, which rows had a rare level."""
     replaced = {}  # by identity, since a table without a header does not have the design's names
+    with_rare_level = {}
     for feature, column in design.paired_with(table, design.predictors):
         cells = design.cells_of(feature, column)
         if feature.levels is None:
             replaced[id(column)] = _common_number(column, cells, table, least)
         else:
             replaced[id(column)] = _common_category(column, cells, table, least)
-    return replace(table, columns={name: replaced.get(id(column), column) for name, column in table.columns.items()})
+            with_rare_level[feature.name] = replaced[id(column)].values != column.values
+    columns = {name: replaced.get(id(column), column) for name, column in table.columns.items()}
+    return replace(table, columns=columns), with_rare_level
 
 
 def _common_category(column: Column, slots: np.ndarray, table: Table, least: int) -> Column:
@@ -89,11 +138,14 @@ def _common_number(column: Column, values: np.ndarray, table: Table, least: int)
     return Column(np.full(table.rows, commonest) if few_stand_apart(with_gaps) else with_gaps)
 
 
-def _in_rare_parts(table: Table, design: Design, least: int) -> np.ndarray:
-    """The rows in a cell of an interaction, or a stretch of a spline, that few patients are in."""
-    is_in_one = np.zeros(table.rows, bool)
+def _in_rare_parts(table: Table, design: Design, least: int) -> dict[str, np.ndarray]:
+    """By each term that has any, the rows in a cell of an interaction or a stretch of a spline that has few."""
+    by_term = {}
     for term in compound_terms(design):
+        is_in_one = np.zeros(table.rows, bool)
         for cells in parts_of_term(design, term, table):
             patients = table.patients_by(cells, cells.max() + 1)
             is_in_one |= np.isin(cells, np.flatnonzero(is_few(patients, least)))
-    return is_in_one
+        if is_in_one.any():
+            by_term[name_of(term)] = is_in_one
+    return by_term

@@ -21,7 +21,7 @@ from dsml_flower.tables.support import patients_behind_terms, term_lines
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.wording.text import listed, printable, quoted
 
-_ON_THE_TOTAL = "With min-sites-in-total = 3 at three sites or more, only the total over the sites would count."
+ON_THE_TOTAL = "With min-sites-in-total = 3 at three sites or more, only the total over the sites would count."
 _WITHIN_SITES = (
     "As this model compares patients within each site, a patient counts only beside another at the same site who "
     "has a different value."
@@ -121,7 +121,7 @@ class NoRareValues(LimitOnRows[Support]):
         if not sentences:
             return None
         if not evidence.is_total:
-            return self.refusal(policy, " ".join(["it counts the site's own patients.", *sentences, _ON_THE_TOTAL]))
+            return self.refusal(policy, " ".join(["it counts the site's own patients.", *sentences, ON_THE_TOTAL]))
         told = ["it counts the patients of all sites together.", *sentences]
         if evidence.within_sites and any(line.kind != "class" for line in faulty):
             told.append(_WITHIN_SITES)

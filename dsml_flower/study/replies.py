@@ -76,7 +76,7 @@ def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
         WeightedMoments: scaling_needs_weights(method, study.column_options()),
         ClassWeights: bool(study.class_weight and study.weights),
         (ScoreTotals if masked else Evaluation) if classes else ErrorSums: scores,
-        SigmoidSums: classes and (whole_sites or study.probability),
+        SigmoidSums: classes and (whole_sites or study.calibrates),
         OwnFigures: whole_sites,
         SmallSites: whole_sites and masked,
         **dict.fromkeys((Turn, Rest), split.by_site and masked),

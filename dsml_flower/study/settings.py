@@ -274,10 +274,17 @@ class Study:
         return any(isinstance(values := getattr(self, name), tuple) and len(set(values)) > 1 for name in SEARCHED)
 
     @property
+    def calibrates(self) -> bool:
+        """Whether `probability` has any effect. A logistic model has its own, unless class weights spoil them."""
+        entry = STRATEGIES.get(self.strategy)
+        is_logistic = entry is not None and "kernel" not in entry.settings
+        return bool(self.probability and (self.class_weight or not is_logistic))
+
+    @property
     def chooses(self) -> bool:
         """Whether anything in the model comes from held-back scores."""
         sought = self.threshold is not None and isinstance(threshold_of(self.threshold), Target)
-        return self.tunes or self.probability or sought
+        return self.tunes or self.calibrates or sought
 
     def as_measurement(self) -> "Study | None":
         """The gaussian fit that takes this study's place, or None if some setting asks for a model of classes."""

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,10 @@ from support import command, rare_patients
 
 from dsml_flower import compare, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.evaluation.clinical import under
+from dsml_flower.evaluation.measures import guessing_warnings, measures
+from dsml_flower.models.tally import tally
+from dsml_flower.report.contents import Contender, Costs
 from dsml_flower.simulation.local_sites import read_sites, split_sites
 from dsml_flower.strategies import DSVM
 from dsml_flower.study.settings import Study
@@ -97,6 +102,14 @@ def test_neither_a_policy_nor_masking_blurs_the_scores(how):
     table = compare(rows, label="y", sites=3, strategy="newton", metric="accuracy", **how)
     assert table.loc["newton", "accuracy"] == table.loc["pooled logistic", "accuracy"] == 1
     assert table.loc["newton", "brier"] == pytest.approx(table.loc["pooled logistic", "brier"], rel=1e-3)
+
+
+def test_a_bound_is_neither_ranked_nor_worded_as_an_estimate():
+    y = np.arange(100) % 2
+    exact = measures([tally(y, np.zeros(100, int), np.zeros((100, 2)), probabilities=False)])
+    bounded = replace(exact, figures=exact.figures | {"balanced_accuracy": under(0.5)})
+    assert Contender("newton", "strategy", [bounded], Costs(0, 0, 0, 0), {}).mean("balanced_accuracy") is None
+    assert "balanced accuracy under 50.0%" in guessing_warnings(bounded, "these rows")[0]
 
 
 def test_a_refused_strategy_is_shown_as_such(rings):

@@ -8,6 +8,7 @@ from support import study_on
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import OneShotSGD
+from dsml_flower.wording.errors import RunError
 
 NOTE = "trains as if"
 
@@ -83,6 +84,22 @@ def test_the_only_patient_in_a_cell_of_an_interaction_is_not_trained_on():
         bern.loc[in_the_cell[0], "label"] = label
         sent.append(sent_by_bern(bern, "label ~ ward * sex")[0])
     assert sent[0] == sent[1]
+
+
+def test_a_site_refuses_to_go_without_many_of_its_patients_and_names_the_term():
+    sites = {name: clinic(seed, rows=20) for seed, name in enumerate("abc")}
+    with pytest.raises(RunError, match=r"(?s)min-group-rows.*'ward:sex'.*leave the term out.*min-sites-in-total"):
+        simulate(OneShotSGD(), sites, formula="label ~ age + ward * sex", policy=Policy())
+    assert simulate(OneShotSGD(), sites, formula="label ~ age + ward + sex", policy=Policy()).model
+
+
+@pytest.mark.parametrize("of_the_commonest", [0, 8])
+def test_a_site_refuses_to_give_most_of_its_patients_another_level(of_the_commonest):
+    wards = np.array(list("abcde"))
+    sites = {name: clinic(seed).assign(ward=wards[np.arange(120) % 5]) for seed, name in enumerate("ab")}
+    sites["c"] = clinic(2, rows=16 + of_the_commonest).assign(ward=[*"bcde" * 4, *"a" * of_the_commonest])
+    with pytest.raises(RunError, match="In 'ward', most of them have a value that fewer"):
+        simulate(OneShotSGD(), sites, formula="label ~ age + ward", policy=Policy())
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,9 @@ def _examples_for_the_average(rows: Rows) -> Examples:
     """Those from which coefficients may leave. Where the rules are for the total, the coordinator has judged them."""
 
     def under_own_rules() -> Examples:
-        table, positions = COMMON_VALUES_ONLY.applied_to(rows.training, rows.design, rows.least)
+        common = COMMON_VALUES_ONLY.applied_to(rows.training, rows.design, rows.least)
+        COMMON_VALUES_ONLY.require(common, rows.site.policy)
+        table, positions = common.table, common.positions
         _require_low_leverage(rows, table)
         return Examples(rows.design.encode(table, _precision(rows))[0], rows.y[positions], rows.weights[positions])
 
@@ -71,7 +73,7 @@ def descend(settings: SGDSettings, rows: Rows, examples: Examples, start: np.nda
     seed = (settings.seed, server_round, zlib.crc32(rows.site.name.encode(errors="replace")))
     rate, epochs = settings.learning_rate, settings.epochs
     X, y, weights = examples
-    if not len(y):  # a rule has left out every row
+    if not len(y):  # the site has no patients, or a few that must look like none
         return start
     coef = run_sgd(X, y, start, learning_rate=rate, epochs=epochs, l2=settings.l2, weights=weights, seed=seed)
     # Logistic steps are bounded, so a rate that is far too high seldom overflows. It ends far worse than it began.
