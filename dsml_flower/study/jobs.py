@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 from dsml_flower.federation.roster import SitesFailed
 from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.total_messages import (
-    Compare,
-)
+from dsml_flower.federation.total_messages import Compare
 from dsml_flower.flower.link import Link
 from dsml_flower.flower.strategy import StudyGrid, train
 from dsml_flower.models.model import Model

@@ -13,13 +13,7 @@ from dsml_flower.federation.score_messages import (
     SigmoidSums,
     SmallSites,
 )
-from dsml_flower.federation.study_messages import (
-    Delivered,
-    Describe,
-    Description,
-    Introduction,
-    Tried,
-)
+from dsml_flower.federation.study_messages import Delivered, Describe, Description, Introduction, Tried
 from dsml_flower.federation.total_messages import (
     ClassWeights,
     ColumnTotals,

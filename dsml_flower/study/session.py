@@ -14,14 +14,8 @@ from dsml_flower.federation.messages import Header, Reply, kinds_needed
 from dsml_flower.federation.roster import SitesFailed, unusable
 from dsml_flower.federation.shared_trips import Exchange, Trip, run_together
 from dsml_flower.federation.sites import Federation, Member
-from dsml_flower.federation.study_messages import (
-    Description,
-    Introduction,
-    Offer,
-)
-from dsml_flower.federation.total_messages import (
-    SumWeights,
-)
+from dsml_flower.federation.study_messages import Description, Introduction, Offer
+from dsml_flower.federation.total_messages import SumWeights
 from dsml_flower.flower.link import Link
 from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.base import Method

@@ -2,7 +2,10 @@
 
 import csv
 import io
+import subprocess
+import sys
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,6 +83,27 @@ def assert_same(got, wanted):
     )
     np.testing.assert_allclose(got[1], wanted[1], atol=1e-12)
     np.testing.assert_array_equal(got[2], wanted[2])
+
+
+_TRACED_READING = """
+import sys, tracemalloc
+from dsml_flower.wording.errors import InputError
+sys.path.insert(0, sys.argv[1])
+from tables.tablekit import read
+
+tracemalloc.start()
+try:
+    read(sys.argv[2])
+except InputError:
+    pass
+print(tracemalloc.get_traced_memory()[1], flush=True)
+"""
+
+
+def peak_bytes_in_reading(path):
+    """In a process of its own, since stopping the trace can crash Python while one of Arrow's threads is at work."""
+    arguments = [sys.executable, "-c", _TRACED_READING, str(Path(__file__).parents[1]), str(path)]
+    return int(subprocess.run(arguments, capture_output=True, text=True).stdout)
 
 
 def refusal(source, **given):

@@ -1,6 +1,5 @@
 """What a workbook or a Parquet file knows about its cells is used."""
 
-import tracemalloc
 import zipfile
 from decimal import Decimal
 
@@ -9,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from tables.tablekit import assert_same, learnt, read, refusal
+from tables.tablekit import assert_same, learnt, peak_bytes_in_reading, read, refusal
 
 HEADER = ["age", "sex", "outcome"]
 ROWS = [[50, "F", 0], [61, "F", 1], [47, "F", 1], [70, "M", 0], [58, "M", 0], [66, None, 1]]
@@ -111,13 +110,8 @@ def test_truth_values_among_numbers(numbers, workbook):
 @pytest.mark.parametrize("place", ["CA1048576", "H1048576", "XFD1048576"])
 def test_a_stray_space_costs_nothing(place, workbook):
     path = workbook(**{place: " "})
-    tracemalloc.start()
-    try:
-        table = read(path)
-        assert tracemalloc.get_traced_memory()[1] < 20e6
-    finally:
-        tracemalloc.stop()
-    assert table.digest() == read(workbook()).digest()
+    assert peak_bytes_in_reading(path) < 20e6
+    assert read(path).digest() == read(workbook()).digest()
 
 
 def test_a_stray_value_is_named(workbook):

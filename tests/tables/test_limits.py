@@ -2,14 +2,13 @@
 
 import gzip
 import time
-import tracemalloc
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 import scipy.sparse
-from tables.tablekit import agreement, read, refusal
+from tables.tablekit import agreement, peak_bytes_in_reading, read, refusal
 
 from dsml_flower.tables import limits
 
@@ -48,12 +47,8 @@ def test_huge_text(content, said, write):
 @pytest.mark.parametrize("filler", [b"x", b"1.000000,a\n"])
 def test_bombs_take_little_memory(filler, write):
     path = write(bomb(header(2), filler))
-    tracemalloc.start()
-    try:
-        refusal(path)
-        assert tracemalloc.get_traced_memory()[1] < 50e6
-    finally:
-        tracemalloc.stop()
+    refusal(path)
+    assert peak_bytes_in_reading(path) < 50e6
 
 
 def test_the_widest_table_is_read(write):
