@@ -82,6 +82,8 @@ def compare_with_adjusted(sets: Sets, standings: Sequence[Standing], min_patient
         if standing == "near":
             comparison.standings[new] = "near"
             comparison.near.setdefault(new, with_adjusted.near[new])
+        elif new in adjusted and standing == "inner":  # as a blurred set is, which may not be asked for alone
+            comparison.standings[new] = "inner"
         elif new in adjusted:
             comparison.standings[new] = "adjusted"
     return comparison

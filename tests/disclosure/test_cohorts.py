@@ -238,15 +238,16 @@ def test_a_group_that_covered_for_a_rare_one_is_near_the_others(either):
 
 
 @pytest.mark.parametrize("hiv", [0, 1])
-def test_a_level_is_near_a_model_that_imputes_one_gap_in_it(hiv, tmp_path):
+@pytest.mark.parametrize("formula", ["cd4 ~ hiv", "cd4 ~ hiv + age"])
+def test_a_level_is_near_a_model_that_imputes_one_gap_in_it(formula, hiv, tmp_path):
     frame = clinic().astype({"hiv": float})
     frame.loc[OLDEST, "hiv"] = np.nan
     model_first, level_first = Series(tmp_path / "one", frame=frame), Series(tmp_path / "other", frame=frame)
     for _ in range(2):
-        model_first.fit("cd4 ~ hiv", complete_cases=False)
+        model_first.fit(formula, complete_cases=False)
     refusal(model_first.describe, where=f"hiv == {hiv}")
     level_first.describe(where=f"hiv == {hiv}")
-    refusal(level_first.fit, "cd4 ~ hiv", complete_cases=False)
+    refusal(level_first.fit, formula, complete_cases=False)
 
 
 def test_a_groups_values_may_not_differ_by_one_though_its_patients_differ_by_many(either):
