@@ -24,6 +24,8 @@ def test_the_logs_totals_equal_the_reports_and_each_site_keeps_the_model(strateg
         assert sum(line["bytes"] for line in lines) == site["bytes_sent"]
         assert sum(line["rows_disclosed"] for line in lines) == site["rows_disclosed"]
         assert np.array_equal(load_model(tmp_path / site["name"] / "model.npz").scores(new), run.model.scores(new))
+        # The cohort's ID is of random letters, which can spell a word by chance.
+        assert {line.pop("cohort") for line in lines} == {run.report["cohort_id"]}
         assert not any(word in json.dumps(lines) for word in ("east", "west", "yes"))
 
 
