@@ -128,9 +128,10 @@ def _way_out(nearness: Nearness) -> str:
             ["keep to the earlier study's choice of ⟦site_intercepts⟧"],
         )
     parts = nearness.columns.intersection(PARTS.values())
-    columns = listed(sorted(nearness.columns - parts)) if nearness.columns - parts else " and ".join(sorted(parts))
+    columns = nearness.columns - parts
+    named = listed(sorted(columns)) if columns else " and ".join(sorted(parts))
     return _advice(
-        f"It has the same values of {columns} as before, in all or in a group, but for a few.",
+        f"It has the same values of {named} as before, in all or in a group, but for a few.",
         ["read them as before (⟦recode⟧, ⟦missing⟧)", *take_cohort, *keep_gaps, "do without that column"],
     )
 

@@ -154,8 +154,10 @@ class Projection(NamedTuple):
         if self.squared_distance <= most_rows + ROUNDING:
             for whole in self.span.whole_coefficients_near(self.coordinates, most_rows - self.squared_distance):
                 yield self._less(whole)
+        if len(self.span.basis) >= _MANY_SETS:  # the wider search below would take too long
+            return
         longest = most_rows * _MOST_TIMES_LEFT**2
-        for multiple in _MULTIPLES if len(self.span.basis) < _MANY_SETS else ():
+        for multiple in _MULTIPLES:
             reach = longest - multiple**2 * self.squared_distance
             if reach > 0:
                 for whole in self.span.whole_coefficients_near(multiple * self.coordinates, reach):

@@ -65,10 +65,11 @@ def summary(report: Report) -> list[str]:
         if "where" in report.settings:
             shown_if_zero.add("outside_where")
         source = f"of {result_in(report.settings)}" if "cohort" in report.settings else "read"
-        small_steps = [reasons.pop(step) for step in list(reasons) if _is_small(flow, step)]
+        small_steps = [reason for step, reason in reasons.items() if _is_small(flow, step)]
+        counted_steps = {step: reason for step, reason in reasons.items() if not _is_small(flow, step)}
         steps = [
             f"{_amount(flow, 'read')} {source}",
-            *_left_out(flow, reasons, shown_if_zero),
+            *_left_out(flow, counted_steps, shown_if_zero),
             f"{flow.analysed:,} analysed",
         ]
         sentences = [" ".join([f"Rows: {', '.join(steps)}.", *_on_small_steps(flow, small_steps)])]

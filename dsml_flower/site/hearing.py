@@ -193,15 +193,14 @@ class Hearing:
 
     def _has_nothing_new(self, figures: Figures, earlier: Collection[tuple[tuple[int, ...], Standing]]) -> bool:
         """Whether the study's sets can be made of earlier ones that passed as strict a test as theirs would be."""
-        lines = [tuple(line) for line in figures.checksums.tolist()]
-        unadjusted = [place for place in range(len(lines)) if not self.sets.roles[place].is_adjusted]
-        safe = [line for line, place in enumerate(unadjusted) if (lines[place], "safe") in earlier]
-        if made_of(figures.within[np.ix_(unadjusted, unadjusted)], safe) is None:
+        checksums = [tuple(line) for line in figures.checksums.tolist()]
+        was_safe = np.array([(of_set, "safe") in earlier for of_set in checksums])
+        was_adjusted = np.array([(of_set, "adjusted") in earlier for of_set in checksums])
+        unadjusted = [place for place in range(len(checksums)) if not self.sets.roles[place].is_adjusted]
+        among_unadjusted = figures.within[np.ix_(unadjusted, unadjusted)]
+        if made_of(among_unadjusted, np.flatnonzero(was_safe[unadjusted]).tolist()) is None:
             return False
-        passed = [
-            place for place, line in enumerate(lines) if (line, "safe") in earlier or (line, "adjusted") in earlier
-        ]
-        return made_of(figures.within, passed) is not None
+        return made_of(figures.within, np.flatnonzero(was_safe | was_adjusted).tolist()) is not None
 
     def verdict_on(self, sets: Sets, earlier: Sequence[SetRecord | None], in_total: bool) -> Verdict:
         """The `earlier` sets come first. The site has no record of one whose study it took no part in."""
