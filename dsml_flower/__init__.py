@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from dsml_flower.system.lazy import lazy_exports
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .deployment.server_app import server_app_for
+    from .analyses.compare.comparison import compare
+    from .api.estimator import FederatedClassifier
+    from .engines.local.simulate import describe, evaluate, simulate
+    from .engines.supernodes.server_app import server_app_for
     from .models.model import load_model
-    from .simulation.comparison import compare
-    from .simulation.estimator import FederatedClassifier
-    from .simulation.simulate import describe, evaluate, simulate
     from .study.course import run_study
 
 __all__ = [
@@ -28,13 +28,13 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "FederatedClassifier": ".simulation.estimator",
-        "compare": ".simulation.comparison",
-        "describe": ".simulation.simulate",
-        "evaluate": ".simulation.simulate",
+        "FederatedClassifier": ".api.estimator",
+        "compare": ".analyses.compare.comparison",
+        "describe": ".engines.local.simulate",
+        "evaluate": ".engines.local.simulate",
         "load_model": ".models.model",
         "run_study": ".study.course",
-        "server_app_for": ".deployment.server_app",
-        "simulate": ".simulation.simulate",
+        "server_app_for": ".engines.supernodes.server_app",
+        "simulate": ".engines.local.simulate",
     },
 )

@@ -27,7 +27,7 @@ from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import SGDClassifier
 from sklearn.svm import SVC
 
-from dsml_flower.system.cores import single_threaded_blas, using
+from dsml_flower.support.cores import single_threaded_blas, using
 from dsml_flower.trainers import OvoSVM, SGDLogistic, strips
 from dsml_flower.trainers.devices import require_device
 from dsml_flower.trainers.kernel import Kernel

@@ -20,16 +20,16 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from consortium.processkit import Processes
-from deployment.consortium import HOSPITALS, Consortium, free_ports, succeeded, wait_until
+from kit.consortium_processes import Processes
+from kit.supernodes import HOSPITALS, Consortium, free_ports, succeeded, wait_until
 from trip_time import EMPTY_CLIENT, EMPTY_SERVER, trip_times
 
-from dsml_flower.consortium.line import Line
-from dsml_flower.federation import wire
-from dsml_flower.federation.messages import QUERY, Header
-from dsml_flower.federation.study_messages import Close
-from dsml_flower.flower.internals import task_identity
-from dsml_flower.flower.relay import opened, parcel_of
+from dsml_flower.engines.consortium.line import Line
+from dsml_flower.engines.consortium.relay import opened, parcel_of
+from dsml_flower.engines.grid.internals import task_identity
+from dsml_flower.protocol import wire
+from dsml_flower.protocol.messages import QUERY, Header
+from dsml_flower.protocol.study_messages import Close
 from dsml_flower.tables.options import ColumnOptions
 
 STUDY = (

@@ -24,7 +24,7 @@ from false_alarms import tables
 
 from dsml_flower import describe, simulate
 from dsml_flower.strategies import Regression
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.support.errors import InputError, RunError
 
 KIT = Path(__file__).parents[1] / "clients" / "site.toml"
 MIN_GROUP_ROWS = 5  # the kit's

@@ -31,13 +31,13 @@ from scipy.special import expit
 
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
-from dsml_flower.federation.sites import Federation
-from dsml_flower.methods.landmark.hinge import along_step
-from dsml_flower.methods.landmark.messages import HingeGradient
 from dsml_flower.methods.regression.logistic import log_probabilities
 from dsml_flower.methods.regression.messages import Differentiate
+from dsml_flower.methods.svm.landmark.hinge import along_step
+from dsml_flower.methods.svm.landmark.messages import HingeGradient
+from dsml_flower.protocol.sites import Federation
 from dsml_flower.strategies import LandmarkSVM, NewtonLogistic
-from dsml_flower.system.cores import single_threaded_blas
+from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.tables.design import Design
 from dsml_flower.trainers.products import kernel_matrix
 

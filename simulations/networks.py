@@ -18,8 +18,8 @@ from sklearn.model_selection import train_test_split
 from torch import nn
 
 from dsml_flower.clients import add_torch_handlers
-from dsml_flower.flower.embedded import EmbeddedGrid
-from dsml_flower.flower.internals import task_identity
+from dsml_flower.engines.grid.internals import task_identity
+from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.strategies import DSVM, OneShotSGD
 
 SITES, ROUNDS, EPOCHS = 4, 5, (5, 50)

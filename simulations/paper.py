@@ -16,9 +16,9 @@ from output import markdown, options, publish, timed
 from sklearn.preprocessing import StandardScaler
 
 from dsml_flower import simulate
-from dsml_flower.flower.stock_dsvm import MeasuredDSVM as DSVM
+from dsml_flower.flower_adapters.stock_dsvm import MeasuredDSVM as DSVM
 from dsml_flower.strategies import EnsembleSVM, vote
-from dsml_flower.system.cores import single_threaded_blas
+from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.trainers import OvoSVM
 
 Part = tuple[np.ndarray, np.ndarray]

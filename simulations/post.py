@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 from dsml_flower import simulate
 from dsml_flower.strategies import OneShotSGD
-from dsml_flower.system.cores import available_cores
+from dsml_flower.support.cores import available_cores
 from dsml_flower.trainers import SGDLogistic
 
 ROWS, TRAINING_ROWS, SITES = 1_500, 1_000, 4

@@ -15,7 +15,7 @@ from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.svm import SVC
 
 from dsml_flower import simulate
-from dsml_flower.flower.stock_dsvm import MeasuredDSVM as DSVM
+from dsml_flower.flower_adapters.stock_dsvm import MeasuredDSVM as DSVM
 from dsml_flower.strategies import CascadeSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 
 SKEWS = (None, 0.5, 0.1)

@@ -27,10 +27,10 @@ from dsml_flower.clients import Policy
 from dsml_flower.disclosure.checksums import PRIME, checksums_needed, checksums_of
 from dsml_flower.disclosure.cohorts import EarlierStudy
 from dsml_flower.disclosure.readings import Reading
-from dsml_flower.site.memory import Ledger, Memory, SetRecord, StudyRecord
+from dsml_flower.site.cohorts.memory import Ledger, Memory, SetRecord, StudyRecord
 from dsml_flower.strategies import Regression
-from dsml_flower.tables.patient_settings import Identities
-from dsml_flower.wording.errors import RunError
+from dsml_flower.support.errors import RunError
+from dsml_flower.tables.patients.settings import Identities
 
 SITES = ("a", "b", "c")
 POLICY = Policy(min_sites_in_total=3)

@@ -11,7 +11,7 @@ from pathlib import Path
 from datasets import load
 
 from dsml_flower import simulate
-from dsml_flower.flower.embedded import EmbeddedGrid
+from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.strategies import NewtonLogistic
 

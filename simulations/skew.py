@@ -22,10 +22,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 from dsml_flower import simulate
-from dsml_flower.flower.stock_dsvm import MeasuredDSVM as DSVM
+from dsml_flower.flower_adapters.stock_dsvm import MeasuredDSVM as DSVM
 from dsml_flower.strategies import CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
-from dsml_flower.system.cores import single_threaded_blas
-from dsml_flower.system.files import write_atomically
+from dsml_flower.support.cores import single_threaded_blas
+from dsml_flower.support.files import write_atomically
 
 SITES, C = 4, 10
 PEERS: dict[str, Callable[[], Any]] = {

@@ -20,15 +20,15 @@ from flwr.app import ArrayRecord, RecordDict
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from consortium.consortiumkit import Members
-from consortium.slowline import SlowLine
-from support import patients
+from kit.common import patients
+from kit.consortium import Members
+from kit.slow_line import SlowLine
 
-from dsml_flower.consortium.connection import Membership
-from dsml_flower.consortium.line import Line
-from dsml_flower.federation.messages import QUERY
-from dsml_flower.flower.internals import task_identity
-from dsml_flower.flower.relay import opened, parcel_of
+from dsml_flower.engines.consortium.connection import Membership
+from dsml_flower.engines.consortium.line import Line
+from dsml_flower.engines.consortium.relay import opened, parcel_of
+from dsml_flower.engines.grid.internals import task_identity
+from dsml_flower.protocol.messages import QUERY
 
 RUN, WORK_SECONDS = 1, 20
 

@@ -17,18 +17,18 @@ import pandas as pd
 from output import markdown, positive
 
 from dsml_flower.disclosure.policy import UNRESTRICTED
-from dsml_flower.federation.messages import QUERY, Header
-from dsml_flower.federation.shared_trips import Exchange, Trip
-from dsml_flower.federation.sites import Federation, Member
+from dsml_flower.engines.local.local_sites import agreement_of, read_sites, split_sites
 from dsml_flower.methods.regression import site as _handlers  # noqa: F401
+from dsml_flower.protocol.messages import QUERY, Header
+from dsml_flower.protocol.shared_trips import Exchange, Trip
+from dsml_flower.protocol.sites import Federation, Member
 from dsml_flower.report.contents import Coefficient
-from dsml_flower.simulation.local_sites import agreement_of, read_sites, split_sites
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.site import Rows, Site
 from dsml_flower.strategies import Regression
 from dsml_flower.study.settings import Study
+from dsml_flower.tables.formula.specification import specified
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.specification import specified
 from dsml_flower.tables.table import Table
 
 SITE = Site(name="any", load=None, policy=UNRESTRICTED)

@@ -2,7 +2,7 @@
 
     python simulations/trip_time.py --data-dir DIR
 
-It starts the federation of tests/deployment on 127.0.0.1, so it needs Linux, nginx, openssl and ssh-keygen. Both apps
+It starts the federation of tests/kit/supernodes.py on 127.0.0.1, so it needs Linux, nginx, openssl and ssh-keygen. Both apps
 are timed around Flower's own `send_and_receive`. The exit status is 1 if the ratio is above 1.5.
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from deployment.consortium import HOSPITALS, MISSING_TOOLS, Consortium
+from kit.supernodes import HOSPITALS, MISSING_TOOLS, Consortium
 
 MOST_RATIO = 1.5
 TIMER = """

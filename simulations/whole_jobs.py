@@ -37,7 +37,7 @@ from threadpoolctl import threadpool_limits
 
 from dsml_flower import simulate
 from dsml_flower.strategies import DSVM, LandmarkSVM, OneShotSGD, Regression, vote
-from dsml_flower.system.cores import available_cores
+from dsml_flower.support.cores import available_cores
 from dsml_flower.trainers import SGDLogistic
 
 Row = tuple[str, str, float, float, str]  # work, peer, our seconds, the peer's, how their results compare

@@ -32,3 +32,11 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("DSML_NO_SKIPS") and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture
+def in_a_run():
+    from dsml_flower.engines.grid.internals import task_identity  # only after the settings above
+
+    with task_identity():
+        yield

@@ -65,12 +65,12 @@ def test_a_sites_process_imports_no_server_half():
 import importlib, sys
 from dsml_flower.clients import client_app
 from dsml_flower.methods.catalogue import SITE_HALVES
-for module in ("dsml_flower.site.study", *SITE_HALVES.values()):
+for module in ("dsml_flower.site.answers.study", *SITE_HALVES.values()):
     importlib.import_module(module)
 print(*sys.modules)
 """
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "dsml_flower.methods.landmark.site" in loaded
+    assert "dsml_flower.methods.svm.landmark.site" in loaded
     assert [name for name in loaded if re.match(r"dsml_flower\.(methods\.(base|.*server)|study)", name)] == []
 
 

@@ -11,17 +11,17 @@ from pkgutil import iter_modules
 from typing import get_args
 
 import pytest
-from support import command, hospitals, patients, write_sites
+from kit.common import command, hospitals, patients, write_sites
 
 import dsml_flower
 from dsml_flower import clients, disclosure, extending, strategies, trainers
 from dsml_flower.cli import commands
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.rules import RULES
-from dsml_flower.federation.declarations import Kind, declarations, kinds_of
-from dsml_flower.federation.messages import Request
-from dsml_flower.flower.strategy import strategy_class
+from dsml_flower.flower_adapters.strategy import strategy_class
 from dsml_flower.methods.catalogue import SITE_HALVES, STRATEGIES
+from dsml_flower.protocol.declarations import Kind, declarations, kinds_of
+from dsml_flower.protocol.messages import Request
 from dsml_flower.site import handlers
 from dsml_flower.site.audit import Line
 from dsml_flower.site.site_file import DataFile, SiteFile

@@ -2,24 +2,24 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import command
+from kit.common import command
+from kit.paths import STORED
 
 from dsml_flower import load_model, simulate
 from dsml_flower.clients import Policy
-from dsml_flower.consortium.joining import read_invitation
-from dsml_flower.consortium.protocol import digest_of_token
-from dsml_flower.consortium.register import Register
-from dsml_flower.federation.masking import SiteKey
+from dsml_flower.engines.consortium.joining import read_invitation
+from dsml_flower.engines.consortium.protocol import digest_of_token
+from dsml_flower.engines.consortium.register import Register
+from dsml_flower.protocol.masking import SiteKey
 from dsml_flower.site.keys import secret_in
 from dsml_flower.site.site_file import read_site_file
 from dsml_flower.study.study_file import read_study
 
-FIRST = Path(__file__).parent / "stored" / "1"
+FIRST = STORED / "1"
 
 
 @pytest.mark.parametrize("kind", ["logistic", "pairwise", "ensemble", "one-versus-rest"])

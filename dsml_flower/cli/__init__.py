@@ -8,9 +8,9 @@ import sys
 import click
 
 from dsml_flower.cli import checking, comparing, consortium, deploying, predicting, site, training
-from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.settings import settings_as
-from dsml_flower.wording.text import printable
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.setting_names import settings_as
+from dsml_flower.support.text import printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -8,7 +8,7 @@ import click
 
 from dsml_flower.cli import flags
 from dsml_flower.study.settings import names_in
-from dsml_flower.wording.errors import InputError
+from dsml_flower.support.errors import InputError
 
 _OF_A_STUDY = {"formula", "family", "policy", *names_in("method", "prediction", "description"), "cv", "holdout"}
 _OF_SITES = {"site_column", "sites", "skew", "skew_by", "table", "audit"}
@@ -36,12 +36,12 @@ def check(study_file: Path | None, verbose: bool, **given: Any) -> None:
     study = flags.study_from(study_file, given, describing=describing)
     flags.require(study, "files")
 
+    from dsml_flower.engines.local.check import inspect
     from dsml_flower.report.check_and_audit import findings_summary
     from dsml_flower.report.terminal import show
-    from dsml_flower.simulation.check import inspect
-    from dsml_flower.site.plain_kinds import FOR_EVERY_FIGURE, in_plain_words
-    from dsml_flower.system.log import flower_lines
-    from dsml_flower.wording.text import counted
+    from dsml_flower.site.approvals.plain_kinds import FOR_EVERY_FIGURE, in_plain_words
+    from dsml_flower.support.log import flower_lines
+    from dsml_flower.support.text import counted
 
     with flower_lines(logging.NOTSET):
         findings = inspect(study, with_study=study_file is not None or bool(chosen.keys() & _OF_A_STUDY))

@@ -12,9 +12,9 @@ import click
 from dsml_flower.cli import flags
 from dsml_flower.cli.training import FIT_FLAGS
 from dsml_flower.study.settings import NOT_COMPARED, VARIED
-from dsml_flower.system.files import require_writable, write_atomically
-from dsml_flower.wording.settings import flag_of
-from dsml_flower.wording.text import printable
+from dsml_flower.support.files import require_writable, write_atomically
+from dsml_flower.support.setting_names import flag_of
+from dsml_flower.support.text import printable
 
 
 def _list_flag(name: str, value: str, help: str) -> Any:
@@ -46,13 +46,13 @@ def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) ->
     if study.out:
         require_writable(Path(study.out))
 
+    from dsml_flower.analyses.compare.comparison import choices_of, compare_study
     from dsml_flower.cli.progress import progress
+    from dsml_flower.engines.local.local_sites import named_sources
     from dsml_flower.report.json_view import as_json
     from dsml_flower.report.page import comparison_page, is_comparison
     from dsml_flower.report.spreadsheets import comparison_rows, csv_bytes
     from dsml_flower.report.terminal import comparison_summary, show
-    from dsml_flower.simulation.comparison import choices_of, compare_study
-    from dsml_flower.simulation.local_sites import named_sources
 
     choices = choices_of(study, varied, seeds)
     with progress(verbose, warnings=False):

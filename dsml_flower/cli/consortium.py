@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from dsml_flower.wording.text import printable, sites_named
+from dsml_flower.support.text import printable, sites_named
 
 folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -16,7 +16,7 @@ def say(*lines: str) -> None:
 
 
 def require_flower() -> None:
-    from dsml_flower.consortium import protocol
+    from dsml_flower.engines.consortium import protocol
 
     protocol.require_flower()
 
@@ -41,8 +41,8 @@ def consortium() -> None:
 @click.option("--listen", metavar="HOST:PORT", help="Where to listen, if a router passes the address on to another.")
 def init(folder: Path, address: str, name: str | None, listen: str | None) -> None:
     """Make the consortium's folder, with its keys and certificates."""
-    from dsml_flower.consortium import certificates
-    from dsml_flower.consortium.register import Register
+    from dsml_flower.engines.consortium import certificates
+    from dsml_flower.engines.consortium.register import Register
 
     Register.create(folder, address, name, listen)
     say(
@@ -58,7 +58,7 @@ def init(folder: Path, address: str, name: str | None, listen: str | None) -> No
 @click.option("--days", type=click.FloatRange(0, 365), default=7, metavar="N", help="How long they last (7).")
 def invite(folder: Path, names: tuple[str, ...], out: Path, days: float) -> None:
     """Write NAME.invite for each site. It admits one key, and is a secret until then."""
-    from dsml_flower.consortium.register import Register
+    from dsml_flower.engines.consortium.register import Register
 
     register = Register(folder)
     paths = register.invite(list(names), out, days)
@@ -78,8 +78,8 @@ def invite(folder: Path, names: tuple[str, ...], out: Path, days: float) -> None
 def serve(folder: Path) -> None:
     """Hold the sites' port, so that they can join and stay connected between studies."""
     from dsml_flower.cli.journal import journal
-    from dsml_flower.consortium import hosting
-    from dsml_flower.consortium.register import Register
+    from dsml_flower.engines.consortium import hosting
+    from dsml_flower.engines.consortium.register import Register
 
     with journal():
         hosting.serve(Register(folder))
@@ -90,8 +90,8 @@ def serve(folder: Path) -> None:
 @json_option
 def status(folder: Path, as_json: bool) -> None:
     """Show each site, its approvals, the open requests, and the studies that are waiting or running."""
-    from dsml_flower.consortium.register import Register
-    from dsml_flower.consortium.status import consortium_summary, of_consortium
+    from dsml_flower.engines.consortium.register import Register
+    from dsml_flower.engines.consortium.status import consortium_summary, of_consortium
     from dsml_flower.report.terminal import show
 
     found = of_consortium(Register(folder))
@@ -103,7 +103,7 @@ def status(folder: Path, as_json: bool) -> None:
 @click.argument("name")
 def remove(folder: Path, name: str) -> None:
     """Withdraw a site's key or invitation, at once."""
-    from dsml_flower.consortium.register import Register
+    from dsml_flower.engines.consortium.register import Register
 
     Register(folder).remove(name)
     say(f"Removed '{name}'. The approvals that named its key are void. A new invitation would let it join again.")
@@ -114,8 +114,8 @@ def remove(folder: Path, name: str) -> None:
 @click.argument("id")
 def withdraw(folder: Path, id: str) -> None:
     """Take a request back, at every site. The approvals that it was given end too."""
-    from dsml_flower.consortium.open_requests import OpenRequests
-    from dsml_flower.consortium.register import Register
+    from dsml_flower.engines.consortium.open_requests import OpenRequests
+    from dsml_flower.engines.consortium.register import Register
 
     requests = OpenRequests(Register(folder))
     requests.withdraw(id)
@@ -128,8 +128,8 @@ def withdraw(folder: Path, id: str) -> None:
 @folder_argument
 def renew(folder: Path) -> None:
     """Renew the coordinator's certificate. Nothing need be restarted, and the sites need nothing new."""
-    from dsml_flower.consortium import certificates, protocol
-    from dsml_flower.consortium.register import Register
+    from dsml_flower.engines.consortium import certificates, protocol
+    from dsml_flower.engines.consortium.register import Register
 
     certificates.issue(folder, protocol.host_and_port(Register(folder).settings.address)[0])
     say(f"The new certificate ends on {certificates.end_of(folder):%Y-%m-%d}.", *certificates.warnings(folder))

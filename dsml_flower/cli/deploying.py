@@ -9,8 +9,8 @@ import click
 
 from dsml_flower.cli import flags
 from dsml_flower.study.settings import Study, names_in
-from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import printable
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.text import printable
 
 
 @click.command(cls=flags.GroupedCommand)
@@ -23,8 +23,8 @@ def new(folder: Path, study_file: Path | None, **given: Any) -> None:
     \b
     dsml-flower new heart-study --label disease --strategy newton --expected-sites leeds,bern,oslo
     """
-    from dsml_flower.deployment.scaffold import write_app
-    from dsml_flower.federation.declarations import kinds_of
+    from dsml_flower.engines.supernodes.scaffold import write_app
+    from dsml_flower.protocol.declarations import kinds_of
 
     def sends_rows(study: Study) -> bool:
         return "rows" in kinds_of(*study.make_strategy().replies())
@@ -56,7 +56,7 @@ def run(folder: Path, connection: str, out: Path | None) -> None:
     \b
     dsml-flower run heart-study consortium
     """
-    from dsml_flower.deployment.submission import submit
+    from dsml_flower.engines.supernodes.submission import submit
 
     submit(folder, connection, out or folder / "results")
 
@@ -121,7 +121,7 @@ def _log_and_run(path: Path, run: str | None) -> tuple[Path, str | None]:
     from dsml_flower.site.audit import FILE_NAME
 
     if (path / "run.json").is_file():
-        from dsml_flower.site.study_folder import run_in
+        from dsml_flower.site.approvals.study_folder import run_in
 
         return path.resolve().parents[1] / FILE_NAME, run or run_in(path)
     if not (path / FILE_NAME).exists() and (path / "site.toml").is_file():

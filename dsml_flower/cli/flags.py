@@ -10,13 +10,13 @@ from typing import Any, get_args
 
 import click
 
-from dsml_flower.methods import description
+from dsml_flower.analyses import describe as description
 from dsml_flower.methods.entry import SEARCHED
 from dsml_flower.study.settings import EVALUATE, Study
-from dsml_flower.tables.formula import parse_formulas
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.setting_names import flag_of
+from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.names import column_key
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.settings import flag_of
 
 _TITLES = {
     "run": "Options",

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from typing import TextIO
 
-from dsml_flower.system.log import flower_lines, log, site_log
-from dsml_flower.wording.text import printable
+from dsml_flower.support.log import flower_lines, log, site_log
+from dsml_flower.support.text import printable
 
 
 class _Output(io.TextIOBase):

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from dsml_flower.system.files import require_writable
+from dsml_flower.support.files import require_writable
 
 DEFAULT_NAME = "results"
 

@@ -12,10 +12,10 @@ import click
 
 from dsml_flower.cli import flags
 from dsml_flower.study.settings import Study, names_in
-from dsml_flower.system.files import require_writable_file, write_atomically
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, listed, printable
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.files import require_writable_file, write_atomically
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import counted, listed, printable
 
 
 @click.command(cls=flags.GroupedCommand)
@@ -39,8 +39,8 @@ def predict(
     from dsml_flower.models.applying import amounts, baselines_of, prepare
     from dsml_flower.models.storage import model_path, read_model_file
     from dsml_flower.report.spreadsheets import as_text
-    from dsml_flower.system import cores
-    from dsml_flower.tables.recodes import sites_in
+    from dsml_flower.support import cores
+    from dsml_flower.tables.typing.recodes import sites_in
     from dsml_flower.trainers.devices import require_device
 
     study = Study(**flags.given(given))
@@ -108,7 +108,7 @@ def export(model_file: Path, out: Path, site: str | None) -> None:
     \b
     dsml-flower export results/model.npz --out model.onnx
     """
-    from dsml_flower.models.exporting import write_onnx
+    from dsml_flower.models.export.onnx_file import write_onnx
     from dsml_flower.models.storage import model_path, read_model_file
 
     schema, predictor = read_model_file(model_path(model_file))

@@ -11,8 +11,8 @@ from rich.console import Console, RenderableType
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from dsml_flower.report.terminal import remark
-from dsml_flower.system.log import flower_lines, is_reported, log
-from dsml_flower.wording.text import printable
+from dsml_flower.support.log import flower_lines, is_reported, log
+from dsml_flower.support.text import printable
 
 _QUIET_SECONDS = 3
 _MOST_LIVE_WARNINGS = 4  # what scrolls off the screen cannot be erased

@@ -14,12 +14,12 @@ import click
 from dsml_flower.cli import flags
 from dsml_flower.cli.consortium import folder_argument, json_option, require_flower, say
 from dsml_flower.study.settings import Study, names_in
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import counted, quoted
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import counted, quoted
 
 if TYPE_CHECKING:
-    from dsml_flower.site.approval import Approval
-    from dsml_flower.site.approvals import Approvals
+    from dsml_flower.site.approvals.approval import Approval
+    from dsml_flower.site.approvals.store import Approvals
 
 _OWN = ("drop", "missing", "recode")
 _reason_option = click.option("--reason", default="", metavar="TEXT", help="The coordinator is told it.")
@@ -48,7 +48,7 @@ def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None,
 
     With a new invitation, a folder that has joined gets new keys.
     """
-    from dsml_flower.consortium import certificates, joining
+    from dsml_flower.engines.consortium import certificates, joining
     from dsml_flower.report.terminal import remark, show
 
     invitation = joining.read_invitation(invite)
@@ -92,7 +92,7 @@ def _warnings(found: dict[str, Any], table: str, folder: Path) -> list[str]:
 
 def _tables(data: tuple[str, ...], study: Study) -> dict[str, dict[str, Any]]:
     """Their settings in site.toml."""
-    from dsml_flower.consortium.protocol import require_name
+    from dsml_flower.engines.consortium.protocol import require_name
     from dsml_flower.site.site_file import DEFAULT_TABLE
     from dsml_flower.study.study_file import named_file
 
@@ -114,8 +114,8 @@ def _tables(data: tuple[str, ...], study: Study) -> dict[str, dict[str, Any]]:
 def serve(folder: Path) -> None:
     """Connect to the coordinator, print each request, and answer the approved studies. It opens no port."""
     from dsml_flower.cli.journal import journal
-    from dsml_flower.consortium.site_loop import SiteLoop
-    from dsml_flower.system.log import site_log
+    from dsml_flower.engines.consortium.site_loop import SiteLoop
+    from dsml_flower.support.log import site_log
 
     showing, context = threading.Lock(), copy_context()
 
@@ -144,8 +144,8 @@ def status(folder: Path, id: str | None, as_json: bool, verbose: bool) -> None:
 
     With an ID, show that request.
     """
-    from dsml_flower.consortium.request_view import request_summary
-    from dsml_flower.consortium.status import of_request, of_site, site_summary
+    from dsml_flower.engines.consortium.request_view import request_summary
+    from dsml_flower.engines.consortium.status import of_request, of_site, site_summary
     from dsml_flower.report.terminal import show
 
     found = of_site(folder) if id is None else of_request(folder, id)
@@ -193,16 +193,16 @@ def revoke(folder: Path, id: str, reason: str) -> None:
 
 
 def _approvals(folder: Path) -> "Approvals":
-    from dsml_flower.consortium.connection import Membership
-    from dsml_flower.consortium.site_loop import settings_of
-    from dsml_flower.site.approvals import Approvals
+    from dsml_flower.engines.consortium.connection import Membership
+    from dsml_flower.engines.consortium.site_loop import settings_of
+    from dsml_flower.site.approvals.store import Approvals
 
     settings = settings_of(folder, Membership.read(folder))
     return Approvals(Path(settings.out), settings.auto_approve)
 
 
 def _show(folder: Path, request: "Approval") -> None:
-    from dsml_flower.consortium.request_view import assessed_entry_of, request_summary
+    from dsml_flower.engines.consortium.request_view import assessed_entry_of, request_summary
     from dsml_flower.report.terminal import show
 
     approvals = _approvals(folder)

@@ -8,7 +8,7 @@ import click
 from dsml_flower.cli import flags, out_folder
 from dsml_flower.cli.consortium import require_flower
 from dsml_flower.study.settings import EVALUATE, EVALUATION_SETTINGS, Study, names_in
-from dsml_flower.wording.text import printable
+from dsml_flower.support.text import printable
 
 if TYPE_CHECKING:
     from dsml_flower.study.run import Results
@@ -50,8 +50,8 @@ def digits() -> tuple[Any, Any]:
 def demo(verbose: bool) -> None:
     """Run both published methods on the digits that scikit-learn ships."""
     from dsml_flower.cli.progress import progress
+    from dsml_flower.engines.local.simulate import simulate
     from dsml_flower.report.terminal import line, run_summary, show
-    from dsml_flower.simulation.simulate import simulate
     from dsml_flower.strategies import DSVM, OneShotSGD
 
     X, y = digits()
@@ -121,7 +121,7 @@ def evaluate(verbose: bool, **given: Any) -> None:
     \b
     dsml-flower evaluate results/model.npz leeds.csv bern.csv oslo.csv --out validation
     """
-    from dsml_flower.study.evaluating import Evaluator, for_model
+    from dsml_flower.analyses.validate.evaluating import Evaluator, for_model
 
     study = Study(strategy=EVALUATE, **flags.given(given))
     flags.require(study, *_sources_needed(study))
@@ -156,10 +156,10 @@ def _run(given: Study) -> "Results":
     study = with_paths_from(given.resolved(strategy), Path())
     if study.consortium:
         require_flower()
-        from dsml_flower.consortium.study import run_in_consortium
+        from dsml_flower.engines.consortium.study import run_in_consortium
 
         return run_in_consortium(study, strategy)
-    from dsml_flower.simulation.local_sites import named_sources
-    from dsml_flower.simulation.simulate import simulate_study
+    from dsml_flower.engines.local.local_sites import named_sources
+    from dsml_flower.engines.local.simulate import simulate_study
 
     return simulate_study(study, strategy, named_sources(list(given.files)))

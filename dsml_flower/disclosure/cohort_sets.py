@@ -22,12 +22,12 @@ import numpy as np
 from dsml_flower.disclosure.checksums import WEIGHT_BITS
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.tables.design import MISSING_LEVEL, Feature
+from dsml_flower.tables.formula.specification import formulas_of
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.specification import formulas_of
-from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.table import Column, Table
 
 SLOPES = "the patients behind a linear model's slopes"  # they are compared as a column's values are

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dsml_flower.disclosure.cohort_sets import LARGE_SITES, PARTS, SLOPES
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
-from dsml_flower.wording.text import listed, quoted
+from dsml_flower.support.text import listed, quoted
 
 _MOST_NAMED = 4
 _MOST_CHARACTERS = 200

@@ -17,12 +17,12 @@ from dsml_flower.disclosure.rare_values import ON_THE_TOTAL
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.summaries import without_thin_columns
+from dsml_flower.support.text import listed
 from dsml_flower.tables.design import Design
-from dsml_flower.tables.formula import name_of
-from dsml_flower.tables.lines import patients_apart
-from dsml_flower.tables.support import compound_terms, parts_of_term
+from dsml_flower.tables.formula.lines import patients_apart
+from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.support import compound_terms, parts_of_term
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.wording.text import listed
 
 _MAX_SHARE_LEFT_OUT = 0.25  # the site keeps its whole weight in the average, since its count of the rest would tell
 _MAX_SHARE_RELABELLED = 0.5

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.support.text import listed
 from dsml_flower.tables.names import column_key
-from dsml_flower.wording.text import listed
 
 
 class AllowedColumns(Limit[Sequence[str]]):

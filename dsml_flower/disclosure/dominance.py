@@ -6,10 +6,10 @@ import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.text import listed
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.errors import RunError
-from dsml_flower.wording.text import listed
 
 # A patient's share of a sum is told only by the power of two that it lies below.
 _LEAST_POWER, _GREATEST_POWER = -100, 40

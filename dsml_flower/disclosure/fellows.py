@@ -7,8 +7,8 @@ from dsml_flower.disclosure.rare_values import Support
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_counts import is_few
-from dsml_flower.wording.errors import RunError
-from dsml_flower.wording.text import sites_named
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.text import sites_named
 
 
 class EnoughSites(Limit[int]):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
-from dsml_flower.tables.chosen_rows import ForASite
+from dsml_flower.tables.rows.chosen_rows import ForASite
 from dsml_flower.tables.table import Origin
 
 

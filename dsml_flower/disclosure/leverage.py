@@ -16,13 +16,13 @@ from dsml_flower.disclosure import hat_matrix
 from dsml_flower.disclosure.hat_matrix import ModelRows, Patient
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.support.text import listed
 from dsml_flower.tables.design import Feature
-from dsml_flower.tables.formula import name_of
+from dsml_flower.tables.formula.parsing import name_of
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.recodes import parse_recodes
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.wording.text import listed
+from dsml_flower.tables.typing.recodes import parse_recodes
 
 _MOST_EXAMINED = 20  # patients, for the names of the terms
 _AMONG_FELLOWS = 0.25  # the leverage of one among four

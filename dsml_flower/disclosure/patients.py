@@ -7,8 +7,8 @@ import numpy as np
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal, Rule
 from dsml_flower.disclosure.small_counts import hidden_counts
+from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.table import Table
-from dsml_flower.wording.text import printable, quoted
 
 
 class Repeats(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
 
-from dsml_flower.wording.errors import InputError
+from dsml_flower.support.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,12 +14,18 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import LimitOnRows, Refusal, StudyRows
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.summaries import without_thin_columns
-from dsml_flower.tables.lines import Line, column_lines, patients_apart, patients_behind_columns, patients_by_slot
+from dsml_flower.support.text import listed, printable, quoted
+from dsml_flower.tables.formula.lines import (
+    Line,
+    column_lines,
+    patients_apart,
+    patients_behind_columns,
+    patients_by_slot,
+)
+from dsml_flower.tables.formula.support import patients_behind_terms, term_lines
+from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.splitting import Folds
-from dsml_flower.tables.support import patients_behind_terms, term_lines
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.wording.text import listed, printable, quoted
 
 ON_THE_TOTAL = "With min-sites-in-total = 3 at three sites or more, only the total over the sites would count."
 _WITHIN_SITES = (

@@ -7,9 +7,9 @@ import numpy as np
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
+from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.summary import ColumnSummary, Summary
 from dsml_flower.tables.table import Column, Table
 
 

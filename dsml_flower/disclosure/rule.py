@@ -6,10 +6,10 @@ from typing import ClassVar, Generic, Protocol, TypeVar
 import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.support.errors import RunError
+from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.table import Table
-from dsml_flower.wording.errors import RunError
 
 Evidence = TypeVar("Evidence")
 

@@ -13,7 +13,7 @@ from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT, Spread
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_counts import is_few
-from dsml_flower.wording.text import sites_named
+from dsml_flower.support.text import sites_named
 
 
 class ScoredPatients(NamedTuple):

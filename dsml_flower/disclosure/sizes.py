@@ -8,10 +8,10 @@ import numpy as np
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.small_sites import Bounds
-from dsml_flower.tables.splitting import Split
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.text import counted
+from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.table import Table
-from dsml_flower.wording.errors import RunError
-from dsml_flower.wording.text import counted
 
 
 class Sizes(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
-from dsml_flower.wording.errors import RunError
+from dsml_flower.support.errors import RunError
 
 Key = TypeVar("Key")
 

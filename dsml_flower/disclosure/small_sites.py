@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
+from dsml_flower.support.errors import RunError
 from dsml_flower.tables.table import LEFT_OUT, Table
-from dsml_flower.wording.errors import RunError
 
 _FEWEST_COMPANIONS = 2
 _DOUBT = 10  # times min-group-rows: how far the companions' patients must be open, for all that the roster tells

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS, hidden_counts
-from dsml_flower.tables.condition_columns import ConditionColumn
-from dsml_flower.tables.summary import ColumnSummary, Counts, Summary
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.agreement.condition_columns import ConditionColumn
+from dsml_flower.tables.agreement.summary import ColumnSummary, Counts, Summary
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.wording.text import quoted
 
 
 def withheld_summary(

@@ -9,8 +9,8 @@ import numpy as np
 
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.rule import Rule
-from dsml_flower.tables.lines import Line, patients_apart
-from dsml_flower.tables.splitting import Folds
+from dsml_flower.tables.formula.lines import Line, patients_apart
+from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.table import Column, Table
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.support.text import listed, printable
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.wording.text import listed, printable
 
 
 class WholeCohort(Limit[tuple[Sequence[str], ColumnOptions]]):

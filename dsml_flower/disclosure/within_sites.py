@@ -18,10 +18,10 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal, Rule
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.models.matrix import Matrix
+from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.design import Design
-from dsml_flower.tables.formula import name_of
+from dsml_flower.tables.formula.parsing import name_of
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.text import counted, listed, quoted
 
 _FEWEST_TO_HIDE_AMONG = 20
 _FIRST_ROWS = 500  # most columns show in these that plenty of patients differ

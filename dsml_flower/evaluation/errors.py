@@ -9,9 +9,9 @@ import numpy as np
 
 from dsml_flower.evaluation.clinical import normal, on_log_scale
 from dsml_flower.report.contents import Estimate, Measured
+from dsml_flower.support.errors import InputError
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
-from dsml_flower.wording.errors import InputError
 
 SHAPE = (4, 5)
 _LARGEST = 1e30

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dsml_flower.evaluation.class_mix import excess, is_uneven
-from dsml_flower.federation.sites import Federation
+from dsml_flower.protocol.sites import Federation
 
 _LONG_SECONDS = 300
 _MULTIPLY_ADDS_PER_SECOND = 3e10  # of one core; only the order of magnitude matters

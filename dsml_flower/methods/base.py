@@ -9,16 +9,16 @@ from itertools import product
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
 
-from dsml_flower.federation.messages import Reply
-from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.entry import SEARCHED
 from dsml_flower.methods.keywords import require_known
 from dsml_flower.methods.regression.messages import LogisticSettings
 from dsml_flower.models.predictors import Predictor
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.setting_names import STRATEGY_CLASSES
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.settings import STRATEGY_CLASSES
 
 MOST_CANDIDATES = 100
 

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from dsml_flower.methods import description
+from dsml_flower.analyses import describe as description
 from dsml_flower.methods.entry import Entry
-from dsml_flower.wording.settings import STRATEGY_CLASSES, flag_of
+from dsml_flower.support.setting_names import STRATEGY_CLASSES, flag_of
 
 FOLDERS = {
-    "dsvm": "dsvm",
-    "one-shot-sgd": "one_shot_sgd",
-    "ensemble-svm": "dsvm",
+    "dsvm": "svm.dsvm",
+    "one-shot-sgd": "sgd",
+    "ensemble-svm": "svm.dsvm",
     "newton": "regression",
-    "landmark-svm": "landmark",
-    "cascade-svm": "cascade",
+    "landmark-svm": "svm.landmark",
+    "cascade-svm": "svm.cascade",
 }
 
 _PACKAGES = {name: f"dsml_flower.methods.{folder}" for name, folder in FOLDERS.items()}

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import nearest
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import nearest
 
 _FEDAVG = {
     "fraction_train fraction_fit": "every site takes part in each round. Leave it out.",

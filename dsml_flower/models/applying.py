@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.models.predictors import Linear, Predictor
+from dsml_flower.support.text import counted, listed, nearest, printable, quoted
+from dsml_flower.tables.checks.findings import file_warnings
 from dsml_flower.tables.design import filled_in
-from dsml_flower.tables.findings import file_warnings
 from dsml_flower.tables.names import column_key, site_among
 from dsml_flower.tables.options import ColumnOptions, FileFormat
-from dsml_flower.tables.recodes import sites_in
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.text import counted, listed, nearest, printable, quoted
+from dsml_flower.tables.typing.recodes import sites_in
 
 MEDIAN = "The sites' median baseline was used. Choose one site's with ⟦site⟧."
 

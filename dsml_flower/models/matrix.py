@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dsml_flower.system.cores import checkpoint
+from dsml_flower.support.cores import checkpoint
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.table import Table
 

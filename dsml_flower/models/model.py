@@ -11,15 +11,15 @@ import numpy as np
 from dsml_flower.models.applying import amounts, prepare
 from dsml_flower.models.predictors import Linear, Predictor, as_linear
 from dsml_flower.models.storage import model_path, read_model_file, to_model_file
-from dsml_flower.system.cores import single_threaded_blas
-from dsml_flower.system.files import write_atomically
+from dsml_flower.support.cores import single_threaded_blas
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.files import write_atomically
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import quoted
 from dsml_flower.tables.names import level_key
 from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import quoted
 
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
@@ -74,8 +74,8 @@ class Model:
 
     def to_sklearn(self, *, site: str | None = None) -> "Pipeline":
         """A fitted pipeline of scikit-learn's own parts, from raw columns to predictions."""
-        from dsml_flower.models.pipeline import to_pipeline
-        from dsml_flower.models.portable import portable
+        from dsml_flower.models.export.pipeline import to_pipeline
+        from dsml_flower.models.export.portable import portable
 
         model = portable(self._schema, self._predictor, site)
         pipeline, exposure = to_pipeline(model, self.classes), self._schema.options.exposure
@@ -124,7 +124,7 @@ class Model:
         self._write_onnx(Path(path), site)
 
     def _write_onnx(self, path: Path, site: str | None) -> None:
-        from dsml_flower.models.exporting import write_onnx
+        from dsml_flower.models.export.onnx_file import write_onnx
 
         exported = write_onnx(self._schema, self._predictor, path, site)
         for line in [*exported.warnings, *exported.notes]:

@@ -7,14 +7,14 @@ from typing import ClassVar, Self
 import numpy as np
 
 from dsml_flower.models.probabilities import coupled, expit
-from dsml_flower.serialisation.arrays import Arrays, checked, stack, unstack
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.arrays import Arrays, checked, stack, unstack
+from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.trainers.panel import Panel
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import listed, quoted
 
 _VALUES_PER_BLOCK = 4_000_000
 

@@ -13,17 +13,17 @@ from pydantic import Field, FiniteFloat
 
 from dsml_flower.models.predictors import Predictor, predictor_from
 from dsml_flower.models.stored_formula import restate_formulas
-from dsml_flower.serialisation.arrays import checked, text_array, to_npz
-from dsml_flower.serialisation.json import from_json, to_json
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.arrays import checked, text_array, to_npz
+from dsml_flower.support.serialisation.json import from_json, to_json
+from dsml_flower.support.text import printable
 from dsml_flower.tables.design import Design, Feature, Positive
-from dsml_flower.tables.expressions import has_notation_of_version_5
-from dsml_flower.tables.formula import MAX_ORDER, Term
+from dsml_flower.tables.formula.expressions import has_notation_of_version_5
+from dsml_flower.tables.formula.parsing import MAX_ORDER, Term
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes, Numbers, Outcome
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import printable
 
 FORMAT_VERSION = 5
 MAX_UNPACKED_BYTES = 2 * 1024**3

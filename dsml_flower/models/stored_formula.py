@@ -4,10 +4,10 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from dsml_flower.serialisation.json import from_json
-from dsml_flower.tables.expressions import Expression
-from dsml_flower.tables.formula import Factor, Term, outcome_as_written, parse_formulas
-from dsml_flower.wording.errors import InputError
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.json import from_json
+from dsml_flower.tables.formula.expressions import Expression
+from dsml_flower.tables.formula.parsing import Factor, Term, outcome_as_written, parse_formulas
 
 
 def restate_formulas(stored: dict[str, Any]) -> None:

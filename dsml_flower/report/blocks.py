@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, chop_cells
 
 from dsml_flower.report.words import Grid, unbroken_parts
-from dsml_flower.wording.text import printable
+from dsml_flower.support.text import printable
 
 SCREEN_WIDTH, SCREEN_HEIGHT = 80, 40
 _NARROWEST_NAMES, _USUAL_NAMES = 20, 40  # of a first column that is wrapped

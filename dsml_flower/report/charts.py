@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from dsml_flower.report import words
 from dsml_flower.report.coefficient_tables import POOLED, WITHIN_SITES, Line
 from dsml_flower.report.contents import RATIOS, Curve, Figures, Report, Vote
-from dsml_flower.wording.text import quoted
+from dsml_flower.support.text import quoted
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Dashes differ too.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")

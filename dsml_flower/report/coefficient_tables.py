@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dsml_flower.report import follow_up_words, ratios
 from dsml_flower.report.contents import RATIOS, Coefficient, Estimates, Figures, FollowUp, Heterogeneity
 from dsml_flower.report.words import Grid, p_value, significant
-from dsml_flower.wording.text import counted, quoted
+from dsml_flower.support.text import counted, quoted
 
 POOLED, WITHIN_SITES, UNADJUSTED = "pooled", "within sites", "unadjusted"
 NOT_ESTIMABLE = "not estimable"

@@ -2,7 +2,7 @@
 
 from dsml_flower.report.contents import LOSSES, Compared, Comparison, Contender, Failed
 from dsml_flower.report.words import Grid, figure, measure_name, setting, size
-from dsml_flower.wording.text import quoted
+from dsml_flower.support.text import quoted
 
 _HEADERS = {"balanced_accuracy": "balanced", "observed_over_expected": "obs/exp", "calibration_slope": "slope"}
 _CALIBRATION = ("observed_over_expected", "calibration_slope")

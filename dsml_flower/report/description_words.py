@@ -8,7 +8,7 @@ from itertools import groupby
 from dsml_flower.report.blocks import SCREEN_WIDTH
 from dsml_flower.report.contents import Report, Statistic, StatisticName, Survival, TableOne
 from dsml_flower.report.words import Grid
-from dsml_flower.wording.text import counted
+from dsml_flower.support.text import counted
 
 WITHHELD = "withheld"
 FOOTNOTE = (

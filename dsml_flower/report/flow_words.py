@@ -1,9 +1,9 @@
 """Which rows and sites a study left out, for the summary and for the methods paragraph."""
 
 from dsml_flower.report.contents import Report, RowsFlow
-from dsml_flower.tables.earlier_rows import result_in
-from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, sites_named
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import counted, sites_named
+from dsml_flower.tables.rows.earlier_rows import result_in
 
 _UNCOUNTED_CLASS = "of a class too rare for any site to name"
 

@@ -1,7 +1,7 @@
 """What a survival study took for the event, and its numbers of patients and events."""
 
 from dsml_flower.report.contents import FollowUp
-from dsml_flower.wording.text import counted, printable, quoted
+from dsml_flower.support.text import counted, printable, quoted
 
 _MOST_VALUES = 6
 

@@ -7,8 +7,8 @@ from dsml_flower.report import coefficient_tables, description_words, words
 from dsml_flower.report.contents import Measured, Report, Scores, Validation
 from dsml_flower.report.prediction_words import bound_of, is_evaluation, scale_of, scores_whole_sites, with_interval
 from dsml_flower.report.words import capitalised, figure, fixed, measure_name, percent, settings_of
-from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, listed, quoted
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import counted, listed, quoted
 
 _CALIBRATION = {"observed_over_expected": "observed / expected", "calibration_slope": "slope"}
 _MOST_NAMED_CLASSES = 5

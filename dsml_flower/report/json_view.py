@@ -20,7 +20,7 @@ from dsml_flower.report.contents import (
     Validation,
     Verdict,
 )
-from dsml_flower.wording.settings import spelled
+from dsml_flower.support.setting_names import spelled
 
 _NO_INTERVAL = ("balanced_accuracy", "average_precision", "log_loss", "r_squared")
 _IF_ASKED = ("likelihood_ratio", "by_site", "heterogeneity")

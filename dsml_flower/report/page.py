@@ -23,7 +23,7 @@ from dsml_flower.report import (
     words,
 )
 from dsml_flower.report.contents import Comparison, Report
-from dsml_flower.wording.text import printable
+from dsml_flower.support.text import printable
 
 
 def run_page(report: Report, settings: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from dsml_flower.report import comparison_words, prediction_words, words
 from dsml_flower.report.charts import COLOURS, DASHES, INK, PALE, Axis, Plot, Series, axis, square, styled
 from dsml_flower.report.contents import Compared, Comparison, Estimate, Report, Scores, Validation
-from dsml_flower.wording.text import quoted
+from dsml_flower.support.text import quoted
 
 _MOST_NAMED_CURVES = 8
 _CURVES = {

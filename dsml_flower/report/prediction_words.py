@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from dsml_flower.report.contents import Estimate, Measured, Report, Scores, Tuning, Validation
 from dsml_flower.report.words import Grid, capitalised, figure, fixed, measure_name, percent, setting
-from dsml_flower.wording.text import quoted
+from dsml_flower.support.text import quoted
 
 TUNING_FOOTNOTE = "These scores chose the settings, so they flatter the best. The other scores chose nothing."
 WITHHELD_FOOTNOTE = "* Without the classes of which a site held back too few rows for its policy."

@@ -7,8 +7,8 @@ from dsml_flower.report.blocks import SCREEN_WIDTH, Block, Sentences, Titled, he
 from dsml_flower.report.coefficient_tables import UNADJUSTED, Line
 from dsml_flower.report.contents import Estimates, Report
 from dsml_flower.report.words import Grid, joined
-from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import counted
 
 _FEWEST_TERMS = 15  # that are shown, however many warnings take the screen
 _MOST_TERMS_IF_VERBOSE = 150

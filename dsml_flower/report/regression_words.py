@@ -7,8 +7,8 @@ from dsml_flower.report import flow_words, follow_up_words
 from dsml_flower.report.coefficient_tables import differing, measure, shared_line
 from dsml_flower.report.contents import Estimates, Heterogeneity, Report
 from dsml_flower.report.words import Grid, joined, p_value, significant
-from dsml_flower.tables.earlier_rows import result_in
-from dsml_flower.wording.text import counted, listed, quoted
+from dsml_flower.support.text import counted, listed, quoted
+from dsml_flower.tables.rows.earlier_rows import result_in
 
 _SIGNIFICANT = 0.05
 _MOST_NAMED_TERMS = 4

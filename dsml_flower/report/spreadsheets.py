@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dsml_flower.report.contents import Comparison, Costs, Failed, Report, TableOne
-from dsml_flower.wording.settings import spelled
+from dsml_flower.support.setting_names import spelled
 
 _BESIDE = ("unadjusted", "within_sites")  # a coefficient's figures from other fits
 _HARMLESS = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]")

@@ -17,7 +17,7 @@ from dsml_flower.report import (
 from dsml_flower.report.blocks import SCREEN_HEIGHT, SCREEN_WIDTH, Block, Remark, Sentences, Titled, height
 from dsml_flower.report.contents import Comparison, Report, TableOne, Vote
 from dsml_flower.report.words import Grid
-from dsml_flower.wording.settings import spelled
+from dsml_flower.support.setting_names import spelled
 
 _WIDEST_TABLE = 120  # a terminal can wrap the cells of such a table to its width; a wider one is cut into several
 _MOST_SITES = 12  # in a table with a line for each

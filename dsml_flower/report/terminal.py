@@ -13,8 +13,8 @@ from dsml_flower.report import summary
 from dsml_flower.report.blocks import Block, Remark, Sentences, Titled, with_wrapped_names
 from dsml_flower.report.contents import Comparison, Report
 from dsml_flower.report.words import Grid
-from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import printable
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import printable
 
 _COLOURS = {"Warning": "yellow", "Absent": "yellow", "Failed": "red", "Problem": "red"}
 

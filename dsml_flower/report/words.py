@@ -16,8 +16,8 @@ from dsml_flower.report.contents import (
     Routine,
     Traffic,
 )
-from dsml_flower.wording.settings import spelled
-from dsml_flower.wording.text import counted, quoted
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import counted, quoted
 
 UNDEFINED = "undefined"
 NOT_ANONYMITY = "Sending no rows is not anonymity: sums and means can still reveal facts about a person."

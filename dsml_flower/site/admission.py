@@ -6,14 +6,14 @@ from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
 from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
-from dsml_flower.federation.census_messages import CensusRequest
-from dsml_flower.federation.masking import key_fingerprint
-from dsml_flower.federation.messages import TRAIN, Header, Request, SumsRequest
-from dsml_flower.federation.study_messages import Deliver, Describe
-from dsml_flower.site.cohorts import require_remembered
+from dsml_flower.protocol.census_messages import CensusRequest
+from dsml_flower.protocol.masking import key_fingerprint
+from dsml_flower.protocol.messages import TRAIN, Header, Request, SumsRequest
+from dsml_flower.protocol.study_messages import Deliver, Describe
+from dsml_flower.site.cohorts.guard import require_remembered
 from dsml_flower.site.masked_replies import pair_keys
 from dsml_flower.site.site import Rows
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.support.errors import InputError, RunError
 
 
 def admit(request: Request, rows: Rows) -> None:

@@ -15,14 +15,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
-from dsml_flower.serialisation.json import from_json
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.settings import spelled
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.json import from_json
+from dsml_flower.support.setting_names import spelled
 
 if TYPE_CHECKING:
-    from dsml_flower.federation.messages import Header
-    from dsml_flower.federation.wire import Content
-    from dsml_flower.tables.summary import Summary
+    from dsml_flower.protocol.messages import Header
+    from dsml_flower.protocol.wire import Content
+    from dsml_flower.tables.agreement.summary import Summary
 
 FORMAT_VERSION = 1
 FILE_NAME = "audit.jsonl"
@@ -72,7 +72,7 @@ def proposed(header: "Header") -> dict[str, Any]:
 
 
 def sent(content: "Content", kinds: Sequence[str], rows_disclosed: int) -> dict[str, Any]:
-    from dsml_flower.federation.wire import shapes_of, size_of  # reading a log needs no Flower
+    from dsml_flower.protocol.wire import shapes_of, size_of  # reading a log needs no Flower
 
     facts = {"shapes": shapes_of(content), "bytes": size_of(content), "rows_disclosed": rows_disclosed}
     return {"outcome": "sent", "discloses": kinds, **facts, "digest": content.object_id}
@@ -88,7 +88,7 @@ def described(summary: "Summary") -> dict[str, Any]:
 
 def not_sent(error: Any, rule: str | None) -> dict[str, Any]:
     """Only the error's own sentence leaves."""
-    from dsml_flower.federation.wire import decode_error
+    from dsml_flower.protocol.wire import decode_error
 
     text, sentence = (error.reason or "").encode(), spelled((decode_error(error) or ("", ""))[1])
     facts = {"sentence": sentence, "shapes": {}, "bytes": len(text), "rows_disclosed": 0}

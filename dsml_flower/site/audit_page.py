@@ -4,9 +4,9 @@ from pathlib import Path
 
 from dsml_flower.report.page import audit_page
 from dsml_flower.site import audit
-from dsml_flower.site.approvals import Approvals
-from dsml_flower.site.request_words import in_full
-from dsml_flower.system.files import write_atomically
+from dsml_flower.site.approvals.request_words import in_full
+from dsml_flower.site.approvals.store import Approvals
+from dsml_flower.support.files import write_atomically
 
 
 def write_page(log: Path, run: str, page: Path) -> None:

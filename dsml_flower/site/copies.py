@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsml_flower.federation.declarations import declarations
-from dsml_flower.federation.messages import Reply
-from dsml_flower.federation.study_messages import Introduction
-from dsml_flower.system.files import write_atomically
+from dsml_flower.protocol.declarations import declarations
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.support.files import write_atomically
 
 _PLACEHOLDERS = "This reply holds names only: each column's `present`, `mean` and `squares` are placeholders."
 

@@ -10,31 +10,31 @@ import numpy as np
 from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS
 from dsml_flower.disclosure.rule import Refusal
-from dsml_flower.federation import wire
-from dsml_flower.federation.declarations import Undeclared, kinds_of
-from dsml_flower.federation.masking import key_fingerprint
-from dsml_flower.federation.messages import ANY, Reply, Request, Sums, kinds_sent, learnt_from
-from dsml_flower.federation.study_messages import Close, Deliver, Describe, Introduction, Standing
-from dsml_flower.federation.total_messages import ColumnTotals
-from dsml_flower.federation.wire import ErrorCode
+from dsml_flower.protocol import wire
+from dsml_flower.protocol.declarations import Undeclared, kinds_of
+from dsml_flower.protocol.masking import key_fingerprint
+from dsml_flower.protocol.messages import ANY, Reply, Request, Sums, kinds_sent, learnt_from
+from dsml_flower.protocol.study_messages import Close, Deliver, Describe, Introduction, Standing
+from dsml_flower.protocol.total_messages import ColumnTotals
+from dsml_flower.protocol.wire import ErrorCode
 from dsml_flower.report.words import size as size_in_words
 from dsml_flower.site import audit, copies, workspace
 from dsml_flower.site.admission import admit
-from dsml_flower.site.earlier_studies import cohorts_of
+from dsml_flower.site.answers.turns import as_zeros, require_may_be_left_out
+from dsml_flower.site.approvals.earlier_studies import cohorts_of
+from dsml_flower.site.approvals.scope import NotApproved, Scope, check_schemas
+from dsml_flower.site.approvals.study_folder import grant_for, has_ended, note_refusal_as_near
+from dsml_flower.site.cohorts.progress import note_sent
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.masked_replies import as_sent
 from dsml_flower.site.objecting import Objector
-from dsml_flower.site.progress import note_sent
 from dsml_flower.site.release import release
-from dsml_flower.site.scope import NotApproved, Scope, check_schemas
 from dsml_flower.site.site import CACHE_NAME, Call, Loaded, Rows, Site
-from dsml_flower.site.study_folder import grant_for, has_ended, note_refusal_as_near
-from dsml_flower.site.turns import as_zeros, require_may_be_left_out
 from dsml_flower.site.withholding import withhold
 from dsml_flower.site.without_rows import adds_only_zeros, taking_part, zeros_for
-from dsml_flower.system import cores
-from dsml_flower.system.log import site_log
-from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.support import cores
+from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.support.log import site_log
 
 
 def answer(

@@ -6,18 +6,20 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
-from dsml_flower.federation.messages import Reply, Request
 from dsml_flower.models.predictors import Predictor
-from dsml_flower.wording.text import quoted
+from dsml_flower.protocol.messages import Reply, Request
+from dsml_flower.support.text import quoted
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 ENTRY_POINTS = "dsml_flower.handlers"
 
 _HANDLERS: dict[str, tuple[type[Request], Callable[..., Reply]]] = {}
 _OWN_TRAINERS: dict[str, tuple[type, Callable[..., Predictor]]] = {}
-_MODULES = {name: f"dsml_flower.site.{name}" for name in ("study", "census", "gaps", "leverage", "totals", "turns")}
-_MODULES["cohorts"] = "dsml_flower.site.cohort_handlers"
-_MODULES |= dict.fromkeys(("scores", "study.Evaluate", "totals.SumScores"), "dsml_flower.site.scoring")
+_MODULES = {
+    name: f"dsml_flower.site.answers.{name}" for name in ("study", "census", "gaps", "leverage", "totals", "turns")
+}
+_MODULES["cohorts"] = "dsml_flower.site.cohorts.handlers"
+_MODULES |= dict.fromkeys(("scores", "study.Evaluate", "totals.SumScores"), "dsml_flower.site.answers.scoring")
 
 
 def handles(kind: type[Request]) -> Callable[[Handler], Handler]:

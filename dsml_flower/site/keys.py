@@ -9,12 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE, Bounds
-from dsml_flower.federation.masking import SiteKey
-from dsml_flower.federation.messages import Peer
-from dsml_flower.site.cohorts import name_of_memory
+from dsml_flower.protocol.masking import SiteKey
+from dsml_flower.protocol.messages import Peer
+from dsml_flower.site.cohorts.guard import name_of_memory
 from dsml_flower.site.site import Rows
-from dsml_flower.system.files import write_atomically
-from dsml_flower.wording.errors import InputError
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.files import write_atomically
 
 FILE_NAME = "site-key.json"
 FORMAT_VERSION = 1

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsml_flower.federation import wire
-from dsml_flower.federation.masking import mask
-from dsml_flower.federation.messages import Request, Sums
+from dsml_flower.protocol import wire
+from dsml_flower.protocol.masking import mask
+from dsml_flower.protocol.messages import Request, Sums
 from dsml_flower.site import workspace
 from dsml_flower.site.keys import key_of, own_line
 from dsml_flower.site.site import Rows
-from dsml_flower.wording.errors import RunError
+from dsml_flower.support.errors import RunError
 
 
 def pair_keys(rows: Rows) -> list[tuple[bool, bytes]]:

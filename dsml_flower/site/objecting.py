@@ -7,12 +7,12 @@ coordinator cannot tell which site objected.
 import math
 from dataclasses import replace
 
-from dsml_flower.federation import wire
-from dsml_flower.federation.declarations import summed_fields
-from dsml_flower.federation.leverage_messages import JudgeTerms, Objections
-from dsml_flower.federation.masking import mask
-from dsml_flower.federation.messages import Reply, Request, Sums
-from dsml_flower.federation.total_messages import Unlikeness
+from dsml_flower.protocol import wire
+from dsml_flower.protocol.declarations import summed_fields
+from dsml_flower.protocol.leverage_messages import JudgeTerms, Objections
+from dsml_flower.protocol.masking import mask
+from dsml_flower.protocol.messages import Reply, Request, Sums
+from dsml_flower.protocol.total_messages import Unlikeness
 from dsml_flower.site.keys import key_of
 from dsml_flower.site.site import Rows
 

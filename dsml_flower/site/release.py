@@ -10,13 +10,13 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
-from dsml_flower.federation.declarations import MASKABLE, Kind, declarations, kinds_of, summed_fields
-from dsml_flower.federation.messages import Reply, Sums, numbers_disclosed, patient_counts
-from dsml_flower.federation.score_messages import Evaluation, ScoreTotals
-from dsml_flower.federation.study_messages import Introduction
-from dsml_flower.federation.total_messages import ColumnTotals
+from dsml_flower.protocol.declarations import MASKABLE, Kind, declarations, kinds_of, summed_fields
+from dsml_flower.protocol.messages import Reply, Sums, numbers_disclosed, patient_counts
+from dsml_flower.protocol.score_messages import Evaluation, ScoreTotals
+from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.protocol.total_messages import ColumnTotals
 from dsml_flower.site.admission import sizes_in_total
-from dsml_flower.site.leverage import require_no_patient_stands_out
+from dsml_flower.site.answers.leverage import require_no_patient_stands_out
 from dsml_flower.site.row_search import rows_in
 from dsml_flower.site.site import Rows
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.summaries import without_thin_columns
-from dsml_flower.federation.declarations import kinds_of
-from dsml_flower.federation.leverage_messages import Products
-from dsml_flower.federation.messages import Reply, Sums, numbers_disclosed
+from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.protocol.leverage_messages import Products
+from dsml_flower.protocol.messages import Reply, Sums, numbers_disclosed
 from dsml_flower.site.site import Rows
 from dsml_flower.trainers.row_keys import found_among
 

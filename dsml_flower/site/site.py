@@ -14,18 +14,18 @@ from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Sizes
 from dsml_flower.disclosure.summaries import without_thin_columns
-from dsml_flower.federation.messages import Header
-from dsml_flower.serialisation.json import to_json
+from dsml_flower.protocol.messages import Header
 from dsml_flower.site import workspace
-from dsml_flower.site.memory import Memory, memory_in
+from dsml_flower.site.cohorts.memory import Memory, memory_in
 from dsml_flower.site.witness import Witness
 from dsml_flower.site.workspace import Remember, Value
-from dsml_flower.system.lazy import cached_property
+from dsml_flower.support.lazy import cached_property
+from dsml_flower.support.serialisation.json import to_json
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Outcome
+from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.splitting import Split
 from dsml_flower.tables.table import Table
 
 CACHE_NAME = "table-cache.npz"

@@ -15,19 +15,19 @@ import numpy as np
 
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.serialisation.arrays import text_array, to_npz
-from dsml_flower.serialisation.toml import read_settings, settings_from
-from dsml_flower.site.memory import memory_in
-from dsml_flower.site.recall import settings_at_site
+from dsml_flower.site.cohorts.memory import memory_in
+from dsml_flower.site.cohorts.recall import settings_at_site
 from dsml_flower.site.site import CACHE_NAME, Loaded, Reading, Site
-from dsml_flower.system.cores import available_cores
-from dsml_flower.system.files import digest_of, write_atomically
+from dsml_flower.support.cores import available_cores
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.files import digest_of, write_atomically
+from dsml_flower.support.serialisation.arrays import text_array, to_npz
+from dsml_flower.support.serialisation.toml import read_settings, settings_from
+from dsml_flower.support.text import check_site_name, listed, quoted
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
-from dsml_flower.tables.patient_settings import PatientColumn, PatientSettings, require_patient_column
-from dsml_flower.tables.recodes import sites_in
+from dsml_flower.tables.patients.settings import PatientColumn, PatientSettings, require_patient_column
 from dsml_flower.tables.table import Table
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import check_site_name, listed, quoted
+from dsml_flower.tables.typing.recodes import sites_in
 
 FORMAT_VERSION = 1
 DEFAULT_TABLE = "data"

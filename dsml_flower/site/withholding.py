@@ -6,11 +6,11 @@ import numpy as np
 
 from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.disclosure.thin_parts import NO_THIN_PARTS
-from dsml_flower.federation.messages import Reply
-from dsml_flower.federation.study_messages import Description
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.study_messages import Description
 from dsml_flower.site.site import Rows
-from dsml_flower.tables.patient_summary import in_patients
-from dsml_flower.tables.summary import Summary
+from dsml_flower.tables.agreement.patient_summary import in_patients
+from dsml_flower.tables.agreement.summary import Summary
 
 
 def withhold(reply: Reply, rows: Rows) -> Reply:

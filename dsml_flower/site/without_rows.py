@@ -7,8 +7,8 @@ import numpy as np
 
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
-from dsml_flower.federation.messages import Request, Sums, SumsRequest
-from dsml_flower.federation.study_messages import Describe
+from dsml_flower.protocol.messages import Request, Sums, SumsRequest
+from dsml_flower.protocol.study_messages import Describe
 from dsml_flower.site.site import Rows
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dsml_flower.federation.messages import Request
+from dsml_flower.protocol.messages import Request
 
 
 class Witness:

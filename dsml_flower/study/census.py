@@ -9,9 +9,9 @@ import numpy as np
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Census
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
-from dsml_flower.federation.census_messages import CountPatients
-from dsml_flower.federation.sites import Federation
-from dsml_flower.tables.summary import Summary
+from dsml_flower.protocol.census_messages import CountPatients
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.tables.agreement.summary import Summary
 
 
 class Counted(NamedTuple):

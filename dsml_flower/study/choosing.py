@@ -8,22 +8,22 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dsml_flower.evaluation.measures import RARE
-from dsml_flower.federation.roster import SitesFailed
-from dsml_flower.federation.sites import Federation
-from dsml_flower.flower.strategy import innermost
+from dsml_flower.flower_adapters.strategy import innermost
 from dsml_flower.methods.advice import class_rows
-from dsml_flower.methods.kernel_method import KernelMethod
+from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
+from dsml_flower.protocol.roster import SitesFailed
+from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Candidate, Estimate, Tuning
 from dsml_flower.study.jobs import FitJob, Fitted, Held, Job, SitesJob
 from dsml_flower.study.prediction_settings import METRICS, OF_PROBABILITIES, Target, merit, threshold_of
 from dsml_flower.study.scoring import Models, Overall, Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.text import listed
 from dsml_flower.tables.names import column_key
-from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import listed
 
 
 class Chosen(NamedTuple):

@@ -11,14 +11,14 @@ from dsml_flower.disclosure.checksums import checksums_needed
 from dsml_flower.disclosure.cohort_sets import Detail
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.within_sites import sites_to_hide_among
-from dsml_flower.federation.cohort_messages import CountOverlaps, OverlapPlan, Recollection, Remember
-from dsml_flower.federation.declarations import kinds_of
-from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.study_messages import Introduction
 from dsml_flower.methods.base import Method
+from dsml_flower.protocol.cohort_messages import CountOverlaps, OverlapPlan, Recollection, Remember
+from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.summary import ColumnSummary, Summary
 
 Value = TypeVar("Value")
 _ID_LETTERS = 12

@@ -7,27 +7,27 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-from dsml_flower.federation.messages import QUERY, Header, Proposal
-from dsml_flower.federation.roster import Roster, SitesFailed
-from dsml_flower.federation.shared_trips import Trip
-from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.stop_messages import Stop, StopAtMeasurement
-from dsml_flower.federation.study_messages import Deliver, Tried
-from dsml_flower.federation.wire import encode_requests
-from dsml_flower.flower.first_trip import gather
-from dsml_flower.flower.link import Link
-from dsml_flower.flower.nodes import wait_for_nodes
-from dsml_flower.flower.strategy import innermost, masked
+from dsml_flower.analyses.describe.server import Describer
+from dsml_flower.analyses.validate.evaluating import Evaluator
+from dsml_flower.engines.grid.first_trip import gather
+from dsml_flower.engines.grid.link import Link
+from dsml_flower.engines.grid.nodes import wait_for_nodes
+from dsml_flower.flower_adapters.strategy import innermost, masked
 from dsml_flower.methods.advice import class_rows
-from dsml_flower.methods.description.server import Describer
-from dsml_flower.methods.dsvm.server import DSVM
+from dsml_flower.methods.svm.dsvm.server import DSVM
 from dsml_flower.models.model import Model
+from dsml_flower.protocol.messages import QUERY, Header, Proposal
+from dsml_flower.protocol.roster import Roster, SitesFailed
+from dsml_flower.protocol.shared_trips import Trip
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.stop_messages import Stop, StopAtMeasurement
+from dsml_flower.protocol.study_messages import Deliver, Tried
+from dsml_flower.protocol.wire import encode_requests
 from dsml_flower.report.contents import Findings, Validation
 from dsml_flower.study.choosing import choose
 from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.defaults import run_with_the_default_strategy
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
-from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.idle_sites import warnings_of
 from dsml_flower.study.jobs import CompareJob, Fitted, Job, SitesJob
 from dsml_flower.study.replies import opening, tries_the_model
@@ -37,9 +37,9 @@ from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.session import Session, is_masked
 from dsml_flower.study.settings import Study, study_of
 from dsml_flower.study.turns import notes_on
-from dsml_flower.system.log import log_reported
-from dsml_flower.tables.measurements import refuse_doubtful_label
-from dsml_flower.wording.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.support.log import log_reported
+from dsml_flower.tables.typing.measurements import refuse_doubtful_label
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid

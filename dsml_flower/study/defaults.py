@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 from dsml_flower.methods.base import Method
 from dsml_flower.study.run import Results
 from dsml_flower.study.settings import Study, names_in, study_with
-from dsml_flower.system.log import log_reported
-from dsml_flower.tables.measurements import LabelInDoubt
-from dsml_flower.wording.errors import InputError, LabelIsMeasurement
-from dsml_flower.wording.text import quoted
+from dsml_flower.support.errors import InputError, LabelIsMeasurement
+from dsml_flower.support.log import log_reported
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.typing.measurements import LabelInDoubt
 
 Outcome = TypeVar("Outcome", bound=Results)
 

@@ -11,16 +11,16 @@ from typing import Any
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
-from dsml_flower.federation.gap_messages import FindGaps
-from dsml_flower.federation.sites import Federation
-from dsml_flower.serialisation.toml import settings_from
+from dsml_flower.protocol.gap_messages import FindGaps
+from dsml_flower.protocol.sites import Federation
 from dsml_flower.study.settings import Study
-from dsml_flower.tables.earlier_rows import EarlierRows, result_named
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.toml import settings_from
+from dsml_flower.support.text import sites_named
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.replay import choice_of
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import sites_named
+from dsml_flower.tables.rows.earlier_rows import EarlierRows, result_named
+from dsml_flower.tables.rows.replay import choice_of
 
 _REPORTS = ("report.json", "table1.json", "validation.json")
 _COHORT_ID = re.compile("[a-z]{12}")

@@ -8,8 +8,8 @@ import numpy as np
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS, Count, added, step_over
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.strictest import strictest
-from dsml_flower.federation.study_messages import Offer
-from dsml_flower.federation.total_messages import ColumnTotals
+from dsml_flower.protocol.study_messages import Offer
+from dsml_flower.protocol.total_messages import ColumnTotals
 from dsml_flower.report.contents import RowsFlow, WithheldSteps
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import LEFT_OUT, Origin

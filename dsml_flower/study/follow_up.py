@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping
 
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.report.contents import FollowUp, Report, TableOne
-from dsml_flower.tables.findings import REPEATS, Finding
+from dsml_flower.support.text import counted, listed, quoted
+from dsml_flower.tables.agreement.summary import Summary
+from dsml_flower.tables.checks.findings import REPEATS, Finding
+from dsml_flower.tables.checks.survival_status import are_reasons_for_censoring, named_statuses, values_meaning
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions
 from dsml_flower.tables.outcome import CENSORED, EVENT, NO_STATUS, events_in, status_of
-from dsml_flower.tables.recodes import Recode, parse_recodes
-from dsml_flower.tables.summary import Summary
-from dsml_flower.tables.survival_status import are_reasons_for_censoring, named_statuses, values_meaning
 from dsml_flower.tables.table import Table
-from dsml_flower.wording.text import counted, listed, quoted
+from dsml_flower.tables.typing.recodes import Recode, parse_recodes
 
 
 def follow_up_of(

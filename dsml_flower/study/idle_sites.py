@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
-from dsml_flower.federation.study_messages import Introduction
-from dsml_flower.tables.condition_agreement import condition_problems
+from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import quoted, sites_named
+from dsml_flower.tables.agreement.conditions import condition_problems
+from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.summary import Summary
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import quoted, sites_named
 
 
 def is_idle(reply: Introduction) -> bool:

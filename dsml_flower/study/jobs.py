@@ -4,15 +4,15 @@ import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dsml_flower.federation.roster import SitesFailed
-from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.total_messages import Compare
-from dsml_flower.flower.link import Link
-from dsml_flower.flower.strategy import StudyGrid, train
+from dsml_flower.engines.grid.link import Link
+from dsml_flower.flower_adapters.strategy import StudyGrid, train
 from dsml_flower.models.model import Model
+from dsml_flower.protocol.roster import SitesFailed
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.total_messages import Compare
 from dsml_flower.report.contents import Findings
-from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import quoted, sites_named
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.text import quoted, sites_named
 
 
 class Fitted(NamedTuple):

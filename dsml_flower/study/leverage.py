@@ -26,19 +26,19 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.small_counts import is_few
-from dsml_flower.federation.declarations import kinds_of
-from dsml_flower.federation.leverage_messages import FindDoubts, HeldBack, JudgeColumns, JudgeTerms, SumProducts
-from dsml_flower.federation.ring import LARGEST
-from dsml_flower.federation.sites import Federation, LeverageDoubts
 from dsml_flower.methods.base import Method
 from dsml_flower.methods.regression.messages import MAX_PARAMETERS
+from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.protocol.leverage_messages import FindDoubts, HeldBack, JudgeColumns, JudgeTerms, SumProducts
+from dsml_flower.protocol.ring import LARGEST
+from dsml_flower.protocol.sites import Federation, LeverageDoubts
+from dsml_flower.support.errors import RunError
 from dsml_flower.tables.design import Feature
-from dsml_flower.tables.formula import Formula
+from dsml_flower.tables.formula.parsing import Formula
+from dsml_flower.tables.formula.specification import formulas_of, specified, splines_of, with_terms
+from dsml_flower.tables.formula.support import compound_terms
+from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.specification import formulas_of, specified, splines_of, with_terms
-from dsml_flower.tables.splitting import Split
-from dsml_flower.tables.support import compound_terms
-from dsml_flower.wording.errors import RunError
 
 Result = TypeVar("Result")
 # How far a rough scaling may be off, in true scales, before the products lose digits or outgrow a masked number.

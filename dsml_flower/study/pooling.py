@@ -13,32 +13,27 @@ from dsml_flower.disclosure.flow_of_rows import Count
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import Support
 from dsml_flower.disclosure.small_counts import is_few
-from dsml_flower.federation.declarations import kinds_of
-from dsml_flower.federation.sites import Federation, Totals
-from dsml_flower.federation.study_messages import Offer
-from dsml_flower.federation.total_messages import (
-    ColumnTotals,
-    Compare,
-    CountTerms,
-    SumColumns,
-)
 from dsml_flower.methods.base import Method
+from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.protocol.sites import Federation, Totals
+from dsml_flower.protocol.study_messages import Offer
+from dsml_flower.protocol.total_messages import ColumnTotals, Compare, CountTerms, SumColumns
 from dsml_flower.study.flow import gaps_in_total, left_out_in_total
 from dsml_flower.study.rare_lines import Thin, judge_total, merged_for_prediction, require_declared, without_rare_levels
-from dsml_flower.tables.agreement import Agreement
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.agreement.columns import Agreement
+from dsml_flower.tables.agreement.levels import left_out_as_empty
+from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, ROUNDING_NOISE, Design, Feature
-from dsml_flower.tables.formula import Formula
-from dsml_flower.tables.level_agreement import left_out_as_empty
-from dsml_flower.tables.lines import Line, column_lines, lines_of_feature
-from dsml_flower.tables.measurements import refuse_doubtful_label
+from dsml_flower.tables.formula.lines import Line, column_lines, lines_of_feature
+from dsml_flower.tables.formula.parsing import Formula
+from dsml_flower.tables.formula.specification import formulas_of, with_terms
+from dsml_flower.tables.formula.support import term_lines
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.specification import formulas_of, with_terms
-from dsml_flower.tables.summary import Summary
-from dsml_flower.tables.support import term_lines
 from dsml_flower.tables.table import Origin
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import quoted
+from dsml_flower.tables.typing.measurements import refuse_doubtful_label
 
 FEW_HOLDERS = 3
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dsml_flower.report.contents import LOSSES, Measured
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import nearest
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import nearest
 
 METRICS = {  # by family; the first of another family than binomial is its default
     "binomial": ("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier"),

@@ -15,16 +15,16 @@ import numpy as np
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES, Support
 from dsml_flower.disclosure.rule import Refusal
-from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.total_messages import NameThinLines
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.total_messages import NameThinLines
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import OTHER_LEVEL, Design
-from dsml_flower.tables.lines import Line, column_lines, lines_of_feature
+from dsml_flower.tables.formula.lines import Line, column_lines, lines_of_feature
+from dsml_flower.tables.formula.simplifying import differences, merged, simplified
+from dsml_flower.tables.formula.support import term_lines
+from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.simplifying import differences, merged, simplified
-from dsml_flower.tables.splitting import Split
-from dsml_flower.tables.support import term_lines
-from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import listed, quoted
 
 _OF_A_CATEGORY = ("level", "other", "gaps")
 _FEWEST_NESTED_FOLDS = 3  # a fold chooses from two folds within its own training rows

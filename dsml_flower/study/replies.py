@@ -1,20 +1,17 @@
 """What a study will ask of the sites, as far as its settings say."""
 
-from dsml_flower.federation.census_messages import Headcount
-from dsml_flower.federation.cohort_messages import Overlaps
-from dsml_flower.federation.gap_messages import SitesWithGaps
-from dsml_flower.federation.leverage_messages import Doubts, Objections, Products
-from dsml_flower.federation.messages import Reply, kinds_needed
-from dsml_flower.federation.score_messages import (
-    ErrorSums,
-    Evaluation,
-    OwnFigures,
-    ScoreTotals,
-    SigmoidSums,
-    SmallSites,
-)
-from dsml_flower.federation.study_messages import Delivered, Describe, Description, Introduction, Tried
-from dsml_flower.federation.total_messages import (
+from dsml_flower.analyses.describe.messages import Bins
+from dsml_flower.methods.base import Method
+from dsml_flower.methods.regression.messages import SummedDerivatives, WeightKind, WithinSiteCounts
+from dsml_flower.methods.svm.dsvm.messages import SVMOverMeans
+from dsml_flower.protocol.census_messages import Headcount
+from dsml_flower.protocol.cohort_messages import Overlaps
+from dsml_flower.protocol.gap_messages import SitesWithGaps
+from dsml_flower.protocol.leverage_messages import Doubts, Objections, Products
+from dsml_flower.protocol.messages import Reply, kinds_needed
+from dsml_flower.protocol.score_messages import ErrorSums, Evaluation, OwnFigures, ScoreTotals, SigmoidSums, SmallSites
+from dsml_flower.protocol.study_messages import Delivered, Describe, Description, Introduction, Tried
+from dsml_flower.protocol.total_messages import (
     ClassWeights,
     ColumnTotals,
     TermTotals,
@@ -22,11 +19,7 @@ from dsml_flower.federation.total_messages import (
     Unlikeness,
     WeightedMoments,
 )
-from dsml_flower.federation.turn_messages import Rest, Turn
-from dsml_flower.methods.base import Method
-from dsml_flower.methods.description.messages import Bins
-from dsml_flower.methods.dsvm.messages import SVMOverMeans
-from dsml_flower.methods.regression.messages import SummedDerivatives, WeightKind, WithinSiteCounts
+from dsml_flower.protocol.turn_messages import Rest, Turn
 from dsml_flower.study.settings import Study
 from dsml_flower.study.weights import scaling_needs_weights
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from dsml_flower.disclosure.flow_of_rows import Count
 from dsml_flower.evaluation.measures import RARE, guessing_warnings
-from dsml_flower.federation.masking import key_fingerprint
-from dsml_flower.federation.messages import kinds_sent, learnt_from
-from dsml_flower.federation.study_messages import Description, Introduction
-from dsml_flower.methods.one_shot_sgd.messages import Coefficients, WeightedCoefficients
+from dsml_flower.methods.sgd.messages import Coefficients, WeightedCoefficients
 from dsml_flower.models.applying import baselines_of
 from dsml_flower.models.model import Model
+from dsml_flower.protocol.masking import key_fingerprint
+from dsml_flower.protocol.messages import kinds_sent, learnt_from
+from dsml_flower.protocol.study_messages import Description, Introduction
 from dsml_flower.report import ratios, words
 from dsml_flower.report.contents import (
     RATIOS,
@@ -43,13 +43,13 @@ from dsml_flower.study.taking_part import (
     told_step,
     withheld_by_site,
 )
-from dsml_flower.system.log import log_reported
+from dsml_flower.support.log import log_reported
+from dsml_flower.support.text import counted, printable, quoted, sites_named
+from dsml_flower.tables.agreement.summary import Summary
+from dsml_flower.tables.checks.label_audit import controls_of
 from dsml_flower.tables.design import Design
-from dsml_flower.tables.label_audit import controls_of
-from dsml_flower.tables.summary import Summary
-from dsml_flower.tables.support import compound_terms
+from dsml_flower.tables.formula.support import compound_terms
 from dsml_flower.tables.table import Origin
-from dsml_flower.wording.text import counted, printable, quoted, sites_named
 
 _TWO_SITES = "With two sites, masking hides nothing from either: each can work out the other's sums from a total."
 

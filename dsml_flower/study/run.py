@@ -16,8 +16,8 @@ from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
 from dsml_flower.report.spreadsheets import coefficient_rows, csv_bytes, table1_rows, validation_rows
 from dsml_flower.study.study_file import to_toml
-from dsml_flower.system.files import write_atomically
-from dsml_flower.system.log import log
+from dsml_flower.support.files import write_atomically
+from dsml_flower.support.log import log
 
 if TYPE_CHECKING:
     import pandas as pd

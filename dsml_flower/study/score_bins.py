@@ -3,9 +3,9 @@
 import numpy as np
 
 from dsml_flower.evaluation.clinical import THRESHOLDS
-from dsml_flower.federation.score_messages import ScoreTotals
 from dsml_flower.models.probabilities import expit, logit
 from dsml_flower.models.tally import WITHHELD, Behind, Tally
+from dsml_flower.protocol.score_messages import ScoreTotals
 
 _BINS = 1024
 _COARSE_BINS = 128  # under a policy, unless they turn out too crowded

@@ -21,7 +21,11 @@ from dsml_flower.evaluation import clinical, errors, ranking
 from dsml_flower.evaluation.measures import RARE, measures, widest_effect
 from dsml_flower.evaluation.sigmoids import fit_lines
 from dsml_flower.evaluation.verdicts import verdict
-from dsml_flower.federation.score_messages import (
+from dsml_flower.methods.advice import class_rows
+from dsml_flower.models.model import Model
+from dsml_flower.models.predictors import cut_of
+from dsml_flower.models.tally import Tally
+from dsml_flower.protocol.score_messages import (
     CountSmallSites,
     ErrorSums,
     Evaluate,
@@ -34,11 +38,7 @@ from dsml_flower.federation.score_messages import (
     SumScores,
     SumSigmoids,
 )
-from dsml_flower.federation.sites import Federation, added
-from dsml_flower.methods.advice import class_rows
-from dsml_flower.models.model import Model
-from dsml_flower.models.predictors import cut_of
-from dsml_flower.models.tally import Tally
+from dsml_flower.protocol.sites import Federation, added
 from dsml_flower.report.contents import (
     Estimate,
     Measure,
@@ -49,8 +49,8 @@ from dsml_flower.report.contents import (
     Verdict,
     VerdictWords,
 )
-from dsml_flower.serialisation.arrays import stack
 from dsml_flower.study import score_bins
+from dsml_flower.support.serialisation.arrays import stack
 
 Models = Sequence[tuple[Model, int | None]]  # each with the part that it is scored on; None is all rows
 

@@ -5,22 +5,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from dsml_flower.analyses.describe.quantiles import knots_of
+from dsml_flower.analyses.validate.evaluating import Evaluator
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.strictest import strictest
-from dsml_flower.federation import wire
-from dsml_flower.federation.cohort_messages import Remember
-from dsml_flower.federation.messages import Header, Reply, kinds_needed
-from dsml_flower.federation.roster import SitesFailed, unusable
-from dsml_flower.federation.shared_trips import Exchange, Trip, run_together
-from dsml_flower.federation.sites import Federation, Member
-from dsml_flower.federation.study_messages import Description, Introduction, Offer
-from dsml_flower.federation.total_messages import SumWeights
-from dsml_flower.flower.link import Link
+from dsml_flower.engines.grid.link import Link
 from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.base import Method
-from dsml_flower.methods.description.quantiles import knots_of
 from dsml_flower.methods.regression.messages import SummedDerivatives
+from dsml_flower.protocol import wire
+from dsml_flower.protocol.cohort_messages import Remember
+from dsml_flower.protocol.messages import Header, Reply, kinds_needed
+from dsml_flower.protocol.roster import SitesFailed, unusable
+from dsml_flower.protocol.shared_trips import Exchange, Trip, run_together
+from dsml_flower.protocol.sites import Federation, Member
+from dsml_flower.protocol.study_messages import Description, Introduction, Offer
+from dsml_flower.protocol.total_messages import SumWeights
 from dsml_flower.study.census import (
     Counted,
     count_patients,
@@ -32,7 +33,6 @@ from dsml_flower.study.census import (
 )
 from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, states_of_memories, with_remembering
 from dsml_flower.study.earlier_result import columns_with_gaps, require_no_gaps
-from dsml_flower.study.evaluating import Evaluator
 from dsml_flower.study.idle_sites import is_idle, no_site_has_rows, require_same_condition
 from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held, Job, SitesJob, in_fold
 from dsml_flower.study.leverage import LeverageCheck
@@ -49,13 +49,13 @@ from dsml_flower.study.replies import opening
 from dsml_flower.study.turns import sites_in_turn
 from dsml_flower.study.unmatched import seldom_matched_warnings, with_unmatched_everywhere
 from dsml_flower.study.weights import PARTLY_COUNTED, balanced, scaling_needs_weights, with_weighted_moments
-from dsml_flower.tables.agreement import Agreement, agree
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.text import sites_named
+from dsml_flower.tables.agreement.columns import Agreement, agree
+from dsml_flower.tables.agreement.summary import Summary, names_only
+from dsml_flower.tables.formula.specification import specified, splines_of
+from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.specification import specified, splines_of
-from dsml_flower.tables.splitting import Folds
-from dsml_flower.tables.summary import Summary, names_only
-from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import sites_named
 
 
 class Session:

@@ -10,22 +10,22 @@ from dataclasses import dataclass, field, fields, replace
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from dsml_flower.methods import description
+from dsml_flower.analyses import describe as description
 from dsml_flower.methods.catalogue import STRATEGIES, server_half
 from dsml_flower.methods.entry import KERNEL_SETTINGS, SEARCHED, Setting
 from dsml_flower.methods.regression import FAMILIES
 from dsml_flower.study.prediction_settings import Target, metric_named, threshold_of
-from dsml_flower.tables.declared_levels import as_entries
-from dsml_flower.tables.earlier_rows import EarlierRows
-from dsml_flower.tables.formula import parse_formulas
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import counted, nearest, quoted
+from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.names import column_key
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import counted, nearest, quoted
+from dsml_flower.tables.rows.earlier_rows import EarlierRows
+from dsml_flower.tables.typing.declared_levels import as_entries
 
 if TYPE_CHECKING:
     from dsml_flower.methods.base import Method
     from dsml_flower.tables.options import ColumnOptions, FileFormat
-    from dsml_flower.tables.splitting import Split
+    from dsml_flower.tables.rows.splitting import Split
 
 Texts = tuple[str, ...]
 Kind = TypeVar("Kind", bound=type)
@@ -343,7 +343,7 @@ class Study:
 
     def check_recode_sites(self, sites: Collection[str]) -> None:
         from dsml_flower.tables.names import site_among
-        from dsml_flower.tables.recodes import sites_in
+        from dsml_flower.tables.typing.recodes import sites_in
 
         for site in () if self.evaluating else sites_in(self.recode):  # a model's are for the sites that it came from
             if site_among(site, sites) is None:
@@ -376,7 +376,7 @@ class Study:
                     raise InputError(f"⟦{name}⟧ names {quoted(stranger)}, which is no site.{nearest(stranger, sites)}")
 
     def split(self) -> "Split":
-        from dsml_flower.tables.splitting import Split
+        from dsml_flower.tables.rows.splitting import Split
 
         inner = self.chooses and not isinstance(self.cv, int)
         count = self.cv if isinstance(self.cv, int) else _INNER_FOLDS if inner else 1
@@ -408,15 +408,15 @@ class Study:
             )
 
     def make_strategy(self) -> "Method":
-        from dsml_flower.flower.strategy import strategy_class
+        from dsml_flower.flower_adapters.strategy import strategy_class
 
         if self.describing:
-            from dsml_flower.methods.description.server import Describer
+            from dsml_flower.analyses.describe.server import Describer
 
             return Describer(times=self._times(), seed=self.seed)
         if self.evaluating:
+            from dsml_flower.analyses.validate.evaluating import Evaluator
             from dsml_flower.models.model import load_model
-            from dsml_flower.study.evaluating import Evaluator
 
             # A site that checks a request has no model, and needs none.
             return Evaluator(model=cast(Any, self.model and load_model(self.model)), seed=self.seed)
@@ -562,7 +562,7 @@ def study_of(strategy: "Method", keywords: Mapping[str, Any], groups: Collection
 
 
 def study_with(keywords: Mapping[str, Any]) -> Study:
-    from dsml_flower.serialisation.toml import settings_from  # the same checks as for a study.toml
+    from dsml_flower.support.serialisation.toml import settings_from  # the same checks as for a study.toml
 
     if isinstance(keywords.get("levels"), Mapping):
         keywords = {**keywords, "levels": as_entries(keywords["levels"])}

@@ -9,9 +9,9 @@ from typing import Any
 
 import tomli_w
 
-from dsml_flower.serialisation.toml import read_settings, settings_from
 from dsml_flower.study.settings import OF_AMOUNTS, Repeated, Saved, Study
-from dsml_flower.tables.declared_levels import as_entries
+from dsml_flower.support.serialisation.toml import read_settings, settings_from
+from dsml_flower.tables.typing.declared_levels import as_entries
 
 FORMAT_VERSION = 1
 _SIGNATURE = re.compile(rb"# Written by a run \(([0-9a-f]{8})\)[^\n]*\n")

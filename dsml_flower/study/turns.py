@@ -10,17 +10,17 @@ from dsml_flower.disclosure.fellows import ENOUGH_SITES, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import Support
 from dsml_flower.disclosure.sizes import Census
-from dsml_flower.federation.declarations import kinds_of
-from dsml_flower.federation.roster import SitesFailed
-from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.turn_messages import CountTheRest, OfferTurn
 from dsml_flower.methods.base import Method
+from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.protocol.roster import SitesFailed
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.turn_messages import CountTheRest, OfferTurn
 from dsml_flower.study.leverage import LeverageCheck
-from dsml_flower.tables.lines import column_lines
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.text import sites_named
+from dsml_flower.tables.formula.lines import column_lines
+from dsml_flower.tables.formula.support import term_lines
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.support import term_lines
-from dsml_flower.wording.errors import RunError
-from dsml_flower.wording.text import sites_named
 
 
 def sites_in_turn(

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dsml_flower.support.text import printable
+from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.summary import Summary
-from dsml_flower.wording.text import printable
 
 
 def with_unmatched_everywhere(summary: Summary, summaries: Mapping[str, Summary], options: ColumnOptions) -> Summary:

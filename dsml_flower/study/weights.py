@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsml_flower.federation.sites import Federation
-from dsml_flower.federation.total_messages import SumWeightedMoments
 from dsml_flower.methods.base import Method
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.total_messages import SumWeightedMoments
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import listed
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import listed
 
 PARTLY_COUNTED = (
     "Some sites withheld their counts of a class (min-group-rows), so the class weights come from the other rows."

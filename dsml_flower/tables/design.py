@@ -9,16 +9,16 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, FiniteFloat
 
-from dsml_flower.system.lazy import cached_property
-from dsml_flower.tables.expressions import Expression
-from dsml_flower.tables.formula import Factor, Term
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.lazy import cached_property
+from dsml_flower.support.text import counted, listed, quoted
+from dsml_flower.tables.formula.expressions import Expression
+from dsml_flower.tables.formula.parsing import Factor, Term
+from dsml_flower.tables.formula.splines import basis
 from dsml_flower.tables.limits import MAX_COLUMNS, MAX_LEVELS
 from dsml_flower.tables.names import column_key, folded_key, without_leading_zeros
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.splines import basis
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.wording.errors import InputError, RunError
-from dsml_flower.wording.text import counted, listed, quoted
 
 MISSING_LEVEL = "(missing)"
 OTHER_LEVEL = "(other)"

@@ -1,6 +1,6 @@
 """Limits on a table, set well above real use. docs/data-files.md states them."""
 
-from dsml_flower.wording.errors import InputError
+from dsml_flower.support.errors import InputError
 
 LARGEST_NUMBER = 1e150  # its square still fits a float
 MAX_COLUMNS = 10_000

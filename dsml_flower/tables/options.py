@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from itertools import combinations
 from string import ascii_letters
 
-from dsml_flower.tables.declared_levels import parse_levels
-from dsml_flower.tables.earlier_rows import EarlierRows
-from dsml_flower.tables.expressions import Expression, parse_condition, texts_in
-from dsml_flower.tables.formula import Formulas, Variable, parse_formulas
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import listed, quoted
+from dsml_flower.tables.formula.expressions import Expression, parse_condition, texts_in
+from dsml_flower.tables.formula.parsing import Formulas, Variable, parse_formulas
 from dsml_flower.tables.names import column_key, folded_key, tidy
-from dsml_flower.tables.recodes import Recode, parse_recodes
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import listed, quoted
+from dsml_flower.tables.rows.earlier_rows import EarlierRows
+from dsml_flower.tables.typing.declared_levels import parse_levels
+from dsml_flower.tables.typing.recodes import Recode, parse_recodes
 
 _IN_BRACKETS = ("Not Available", "Not Applicable", "Not Evaluated", "Not Reported", "Unknown", "Discrepancy", "Pending")
 USUAL_MISSING = frozenset(

@@ -6,13 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from dsml_flower.support.text import listed, printable, quoted
+from dsml_flower.tables.agreement.summary import is_positive
 from dsml_flower.tables.design import Positive, level_indices
 from dsml_flower.tables.limits import MAX_CLASSES
 from dsml_flower.tables.names import folded_key
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.summary import is_positive
 from dsml_flower.tables.table import Column, Table
-from dsml_flower.wording.text import listed, printable, quoted
 
 EVENT, CENSORED, NO_STATUS = 1, 0, -1
 _EVENTS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}

@@ -9,33 +9,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dsml_flower.tables.audit import audit, unmatched
-from dsml_flower.tables.chosen_rows import ForASite, RowChoice
-from dsml_flower.tables.cohort_rows import as_of_a_cohort, find_cohort
-from dsml_flower.tables.columns import Cells, Marks, spelling
-from dsml_flower.tables.declared_levels import parse_levels
-from dsml_flower.tables.drift import departures
-from dsml_flower.tables.findings import Finding
-from dsml_flower.tables.formula import Variable
-from dsml_flower.tables.level_order import by_declared_codes
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import listed, nearest, quoted
+from dsml_flower.tables.checks.audit import audit, unmatched
+from dsml_flower.tables.checks.drift import departures
+from dsml_flower.tables.checks.findings import Finding
+from dsml_flower.tables.checks.study_settings import (
+    findings_of_the_file,
+    refuse_unfit_recodes,
+    seldom_matched,
+    without_places,
+)
+from dsml_flower.tables.checks.survival import check_follow_up
+from dsml_flower.tables.checks.survival_status import as_events
+from dsml_flower.tables.formula.parsing import Variable
+from dsml_flower.tables.formula.variables import made_of
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.outcome import plain_event
-from dsml_flower.tables.patient_settings import PatientSettings
-from dsml_flower.tables.patients import Patients, patients_in, without_patient_column
+from dsml_flower.tables.patients.grouping import Patients, patients_in, without_patient_column
+from dsml_flower.tables.patients.settings import PatientSettings
+from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, kinds_in_file
+from dsml_flower.tables.read.sheet import Sheet, numbered
+from dsml_flower.tables.rows.chosen_rows import ForASite, RowChoice
+from dsml_flower.tables.rows.cohort_rows import as_of_a_cohort, find_cohort
+from dsml_flower.tables.rows.selection import select
+from dsml_flower.tables.rows.usable_rows import for_the_model
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.screening import looks_unfit, type_feature, type_label
-from dsml_flower.tables.selection import select
-from dsml_flower.tables.sheet import Sheet, numbered
-from dsml_flower.tables.study_settings import findings_of_the_file, refuse_unfit_recodes, seldom_matched, without_places
-from dsml_flower.tables.survival_checks import check_follow_up
-from dsml_flower.tables.survival_status import as_events
 from dsml_flower.tables.table import Column, Origin, Table
-from dsml_flower.tables.usable_rows import for_the_model
-from dsml_flower.tables.variables import made_of
-from dsml_flower.tables.whole_file import blank_text_among_numbers, kinds_in_file
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import listed, nearest, quoted
+from dsml_flower.tables.typing.columns import Cells, Marks, spelling
+from dsml_flower.tables.typing.declared_levels import parse_levels
+from dsml_flower.tables.typing.level_order import by_declared_codes
+from dsml_flower.tables.typing.screening import looks_unfit, type_feature, type_label
 
 
 def read_table(

@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dsml_flower.serialisation.arrays import Arrays
-from dsml_flower.serialisation.json import from_json, to_json
-from dsml_flower.system.lazy import cached_property
-from dsml_flower.tables.condition_columns import ConditionColumn
-from dsml_flower.tables.findings import Finding
+from dsml_flower.support.lazy import cached_property
+from dsml_flower.support.serialisation.arrays import Arrays
+from dsml_flower.support.serialisation.json import from_json, to_json
+from dsml_flower.support.text import counted
+from dsml_flower.tables.agreement.condition_columns import ConditionColumn
+from dsml_flower.tables.checks.findings import Finding
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.patient_settings import Identities
-from dsml_flower.wording.text import counted
+from dsml_flower.tables.patients.settings import Identities
 
 KindInFile = Literal["empty", "zero or one", "codes", "other"]
 LEFT_OUT = {

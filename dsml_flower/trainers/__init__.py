@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from dsml_flower.system.lazy import lazy_exports
+from dsml_flower.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .sgd_estimator import SGDLogistic

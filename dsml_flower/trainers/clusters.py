@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.system.cores import checkpoint
+from dsml_flower.support.cores import checkpoint
 from dsml_flower.trainers.jit import compiled
 from dsml_flower.trainers.row_keys import row_keys
 

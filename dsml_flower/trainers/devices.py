@@ -1,6 +1,6 @@
 """Which devices can compute kernel products. Importing this loads neither torch nor numba."""
 
-from dsml_flower.wording.errors import InputError, import_extra
+from dsml_flower.support.errors import InputError, import_extra
 
 DEVICE_NAMES = ("cpu", "cuda")
 CARD_IS_FULL = "The card ran out of memory. Stop other programs that use it, or use fewer ⟦jobs⟧ or ⟦device=cpu⟧."

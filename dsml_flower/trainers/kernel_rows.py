@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 
-from dsml_flower.system.cores import checkpoint
-from dsml_flower.system.lazy import cached_property
+from dsml_flower.support.cores import checkpoint
+from dsml_flower.support.lazy import cached_property
 
 from .kernel_loops import RUN, add_combination, fill_kernel
 from .points import LINEAR, Points, add_points, aligned_empty, to_panels

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dsml_flower.system.cores import parallel_map
+from dsml_flower.support.cores import parallel_map
 
 from .checks import as_class_indices, as_matrix, as_weights, require_positive
 from .kernel import Kernel

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dsml_flower.system.cores import checkpoint, single_threaded_blas
+from dsml_flower.support.cores import checkpoint, single_threaded_blas
 
 from .checks import as_matrix, stored_array
 from .kernel import Kernel

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dsml_flower.system.cores import allowance, parallel_map, single_threaded_blas
+from dsml_flower.support.cores import allowance, parallel_map, single_threaded_blas
 
 from .checks import as_matrix, read_only
 from .devices import require_device

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dsml_flower.system.cores import checkpoint
+from dsml_flower.support.cores import checkpoint
 
 from .checks import as_class_indices, as_matrix, as_weights, read_only, require_count, require_positive
 from .sgd_loops import binary_steps, shuffle_passes, softmax_steps

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsml_flower.system.cores import checkpoint
+from dsml_flower.support.cores import checkpoint
 
 from .kernel_rows import KernelRows
 from .points import Points, aligned_zeros

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.system.cores import allowance, checkpoint, single_threaded_blas
+from dsml_flower.support.cores import allowance, checkpoint, single_threaded_blas
 
 from .jit import ANY_ORDER, compiled
 from .kernel import Kernel

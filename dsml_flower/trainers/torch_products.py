@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from dsml_flower.system.cores import checkpoint
-from dsml_flower.wording.errors import RunError
+from dsml_flower.support.cores import checkpoint
+from dsml_flower.support.errors import RunError
 
 from .devices import CARD_IS_FULL, is_out_of_memory
 from .kernel import Kernel

@@ -1,5 +1,5 @@
 import pytest
-from support import hospitals, write_sites
+from kit.common import hospitals, write_sites
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pandas as pd
-from support import command, patients
+from kit.common import command, patients
 
 SITE = 'name = "bern"\nout = "kept"\n[data]\nfile = "bern.csv"\n'
 

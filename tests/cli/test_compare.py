@@ -5,19 +5,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from kit.common import command, rare_patients
 from sklearn.datasets import make_circles
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from support import command, rare_patients
 
 from dsml_flower import compare, simulate
 from dsml_flower.clients import Policy
+from dsml_flower.engines.local.local_sites import read_sites, split_sites
 from dsml_flower.evaluation.clinical import under
 from dsml_flower.evaluation.measures import guessing_warnings, measures
 from dsml_flower.models.tally import tally
 from dsml_flower.report.contents import Contender, Costs
-from dsml_flower.simulation.local_sites import read_sites, split_sites
 from dsml_flower.strategies import DSVM
 from dsml_flower.study.settings import Study
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import command, patients
+from kit.common import command, patients
 
 from dsml_flower import InputError, load_model
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from consortium.consortiumkit import Members
-from support import study_on
+from kit.common import study_on
+from kit.consortium import Members
 
 from dsml_flower import describe, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
-from dsml_flower.wording.errors import RunError
+from dsml_flower.support.errors import RunError
 
 KIT = Policy(min_sites_in_total=3)
 NEAR = "it would single out fewer patients"

@@ -5,27 +5,27 @@ import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from kit.paths import STORED
 
 from dsml_flower import describe
 from dsml_flower.clients import Policy
 from dsml_flower.disclosure.checksums import RowSecrets
-from dsml_flower.site.memory import FILE_NAME, Memory
-from dsml_flower.tables.patient_settings import Identities
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.site.cohorts.memory import FILE_NAME, Memory
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.tables.patients.settings import Identities
 
-STORED = Path(__file__).parents[1] / "stored" / "cohorts-1"
+SAMPLES = STORED / "cohorts-1"
 KIT = Policy(min_sites_in_total=3)
 
 
 @pytest.fixture
 def folder(tmp_path):
     """Its sites have answered a description of all rows by sex, and one of those under 60."""
-    return shutil.copytree(STORED, tmp_path / "sites")
+    return shutil.copytree(SAMPLES, tmp_path / "sites")
 
 
 def described(folder, **settings):
@@ -64,7 +64,7 @@ def test_the_overlaps_of_a_repeated_set_are_those_of_its_bits(folder):
 
 
 def test_a_new_memory_is_private_and_holds_no_cell(tmp_path):
-    frame = pd.read_csv(STORED / "rows.csv").assign(sex=lambda frame: frame["sex"].map({"f": "female", "m": "other"}))
+    frame = pd.read_csv(SAMPLES / "rows.csv").assign(sex=lambda frame: frame["sex"].map({"f": "female", "m": "other"}))
     describe(frame, site_column="site", by="sex", policy=KIT, audit=tmp_path)
     path = tmp_path / "a" / FILE_NAME
     assert stat.S_IMODE(path.stat().st_mode) == 0o600

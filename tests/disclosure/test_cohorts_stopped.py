@@ -7,11 +7,11 @@ from threading import Lock
 import numpy as np
 import pytest
 from disclosure.test_cohorts import KIT, OLDEST, Series, clinic, refusal
-from support import study_on
+from kit.common import study_on
 
 from dsml_flower import simulate
 from dsml_flower.strategies import Regression
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.support.errors import InputError, RunError
 
 
 @pytest.fixture

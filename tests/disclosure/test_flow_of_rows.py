@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from consortium.consortiumkit import Members
-from masking.maskkit import numbers_in, recorded
+from kit.consortium import Members
+from kit.masking import numbers_in, recorded
 
 from dsml_flower import InputError, RunError, describe, evaluate, simulate
 from dsml_flower.clients import Policy
@@ -19,9 +19,9 @@ from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE, Bounds
 from dsml_flower.disclosure.summaries import withheld_summary
 from dsml_flower.report import headlines, regression_words
 from dsml_flower.strategies import DSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
+from dsml_flower.tables.agreement.summary import names_only, summarise
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
-from dsml_flower.tables.summary import names_only, summarise
 
 KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 OWN_RULES = {"policy": Policy()}

@@ -2,21 +2,21 @@
 
 from contextlib import suppress
 from itertools import combinations, pairwise
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from kit.paths import KIT_POLICY
 
 from dsml_flower import RunError, simulate
 from dsml_flower.cli import main
 from dsml_flower.clients import Policy
-from dsml_flower.federation.declarations import kinds_of
+from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.site import release
 from dsml_flower.strategies import OneShotSGD, Regression
 from dsml_flower.study.rare_lines import Thin
-from dsml_flower.tables.splitting import Split
+from dsml_flower.tables.rows.splitting import Split
 
 KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 OWN = {"policy": Policy()}
@@ -143,7 +143,7 @@ def test_a_comparison_says_how_a_strategy_was_validated_otherwise(validation, to
     frame = cohort((3, 3, 3, 3, 5))
     frame = frame.assign(high=1 * (frame["sbp"] > 132)).drop(columns=["sbp", "part"])
     frame.to_csv(tmp_path / "all.csv", index=False)
-    policy = Path(__file__).parents[2] / "clients" / "site.toml"
+    policy = KIT_POLICY
     model = ["--site-column=site", "--label=high", "--strategy=newton", f"--policy={policy}"]
     with suppress(SystemExit):
         main(["compare", str(tmp_path / "all.csv"), *model, validation, f"--out={tmp_path / 'out'}"])

@@ -10,8 +10,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from dsml_flower import simulate
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
-from dsml_flower.methods.landmark.messages import HingeGradient
-from dsml_flower.methods.landmark.site import hinge_gradient
+from dsml_flower.methods.svm.landmark.messages import HingeGradient
+from dsml_flower.methods.svm.landmark.site import hinge_gradient
 from dsml_flower.strategies import LandmarkSVM
 from dsml_flower.trainers.kernel import Kernel
 

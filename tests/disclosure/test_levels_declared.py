@@ -1,20 +1,20 @@
 """`--levels`: a column's levels and their order, as the study declares them."""
 
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
 import statsmodels.formula.api as smf
-from support import command
+from kit.common import command
+from kit.paths import STORED
 
 from dsml_flower import describe, evaluate, load_model, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
-from dsml_flower.tables.declared_levels import as_entries, parse_levels
-from dsml_flower.wording.errors import InputError
+from dsml_flower.support.errors import InputError
+from dsml_flower.tables.typing.declared_levels import as_entries, parse_levels
 
 KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 STAGES = ["mild", "severe", "grave", "fatal"]
@@ -134,7 +134,7 @@ def test_a_faulty_declaration_is_refused(levels, cause):
 
 def test_a_stored_model_keeps_its_levels_and_their_stand_in():
     """It was fitted under rules for the total, to rows of which two lacked a ward."""
-    stored = Path(__file__).parents[1] / "stored" / "5"
+    stored = STORED / "5"
     rows = pd.read_csv(stored / "levels-predictions.csv")
     model = load_model(stored / "levels.npz")
     assert model.coef_names[:2] == ["ward=west", "ward=east"]

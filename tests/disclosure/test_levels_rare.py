@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from consortium.consortiumkit import Members
+from kit.consortium import Members
 from statsmodels.duration.hazard_regression import PHReg
 
 from dsml_flower import describe, load_model, simulate
 from dsml_flower.clients import Policy
-from dsml_flower.federation.declarations import kinds_of
+from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.site import release
 from dsml_flower.strategies import OneShotSGD, Regression
 from dsml_flower.study.rare_lines import Thin
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.support.errors import InputError, RunError
 
 KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 OWN = {"policy": Policy()}

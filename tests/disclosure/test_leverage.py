@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from consortium.consortiumkit import Members
-from masking.maskkit import recorded
-from regression.regressionkit import KIT, table_of
+from kit.consortium import Members
+from kit.masking import recorded
+from kit.regression import KIT, table_of
 
 from dsml_flower import InputError, RunError, simulate
 from dsml_flower.clients import Policy
-from dsml_flower.federation import ring, wire
+from dsml_flower.protocol import ring, wire
 from dsml_flower.strategies import LandmarkSVM, OneShotSGD, Regression
 
 UNLIMITED = Policy(min_sites_in_total=3, max_leverage=1)

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from masking.maskkit import recorded
-from regression.regressionkit import KIT, cohort, fit, pooled, table_of
-from support import command
+from kit.common import command
+from kit.masking import recorded
+from kit.regression import KIT, cohort, fit, pooled, table_of
 
 from dsml_flower import load_model, simulate
 from dsml_flower.clients import Policy
-from dsml_flower.federation import wire
+from dsml_flower.protocol import wire
 from dsml_flower.strategies import Regression
 
 

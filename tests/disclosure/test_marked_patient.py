@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from disclosure.markedkit import KIT, MARKS, OTHER_SECRET, SECRET, Study, marked_table, random_series, run_series
-from disclosure.readerkit import best_estimate, linear_figures, sums_that_follow, texts_that_follow
+from kit.marked_patient import KIT, MARKS, OTHER_SECRET, SECRET, Study, marked_table, random_series, run_series
+from kit.reader import best_estimate, linear_figures, sums_that_follow, texts_that_follow
 
 from dsml_flower.clients import Policy
 

@@ -1,11 +1,11 @@
 """The request and the report's last line name a result of one site alone just when one leaves."""
 
 import pytest
-from support import hospitals
+from kit.common import hospitals
 
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
-from dsml_flower.federation.messages import learnt_from
+from dsml_flower.protocol.messages import learnt_from
 from dsml_flower.strategies import OneShotSGD, Regression
 from dsml_flower.study.replies import replies_of
 from dsml_flower.study.settings import study_of

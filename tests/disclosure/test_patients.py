@@ -4,22 +4,22 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.clientapp import ClientApp
-from support import command
+from kit.common import command
 
 from dsml_flower import describe, run_study, simulate
 from dsml_flower.clients import Policy, add_handlers
 from dsml_flower.disclosure.summaries import withheld_summary, without_thin_columns
-from dsml_flower.flower.embedded import EmbeddedGrid
-from dsml_flower.flower.internals import task_identity
+from dsml_flower.engines.grid.internals import task_identity
+from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.strategies import LandmarkSVM
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.tables.agreement.patient_summary import in_patients
+from dsml_flower.tables.agreement.summary import summarise
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.patient_settings import PatientSettings
-from dsml_flower.tables.patient_summary import in_patients
+from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.reading import read_table
-from dsml_flower.tables.splitting import Split
-from dsml_flower.tables.summary import summarise
+from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.trainers.clusters import cluster_means
-from dsml_flower.wording.errors import InputError, RunError
 
 RARE = "huntington"
 REGIMES = {"own rules": "", "rules for the total": "min-sites-in-total = 3"}

@@ -6,12 +6,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from consortium.consortiumkit import Members
-from support import command, study_on, write_sites
+from kit.common import command, study_on, write_sites
+from kit.consortium import Members
 
 from dsml_flower import describe, evaluate, simulate
 from dsml_flower.clients import Policy
-from dsml_flower.wording.errors import InputError, RunError
+from dsml_flower.support.errors import InputError, RunError
 
 TOTALS = Policy(min_sites_in_total=3)
 FULL, SHORT = "cd4 ~ age + hiv + bmi", "cd4 ~ age + hiv"

@@ -1,19 +1,18 @@
 """A site knows its rows again, in any study and after a new export."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
+from kit.paths import STORED
 
-from dsml_flower.serialisation.arrays import to_npz
-from dsml_flower.tables.findings import leaving
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.arrays import to_npz
+from dsml_flower.tables.checks.findings import leaving
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.patient_settings import PatientSettings
+from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.reading import read_table
-from dsml_flower.tables.splitting import split_by_column
+from dsml_flower.tables.rows.splitting import split_by_column
 from dsml_flower.tables.table import Table
-from dsml_flower.wording.errors import InputError
 
 ROWS = 200
 
@@ -146,7 +145,7 @@ def test_without_a_memory_there_are_no_identities(frame):
 
 def test_stored_key_columns_still_find_their_patients():
     """Every site's memory rests on these hashes, so no release of this package or of pandas may change them."""
-    stored = Path(__file__).parents[1] / "stored"
+    stored = STORED
     settings = PatientSettings(memory=stored / "key-columns-1", table="data", read_only=True)
     export = pd.read_csv(stored / "1" / "rows.csv").iloc[:, ::-1]
     table = read_table(export, ColumnOptions(label="label"), patient_settings=settings)

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import command, patients
+from kit.common import command, patients
 
-from dsml_flower.simulation import rehearsal
-from dsml_flower.simulation.check import inspect
-from dsml_flower.simulation.permissions import Rehearsal
+from dsml_flower.engines.local import rehearsal
+from dsml_flower.engines.local.check import inspect
+from dsml_flower.engines.local.permissions import Rehearsal
 from dsml_flower.study.settings import Study
 
 TOTAL_RULES = "[policy]\nmin-sites-in-total = 3\n"

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from consortium.consortiumkit import Members, done
-from deployment.consortium import wait_until
-from support import command
+from kit.common import command
+from kit.consortium import Members, done
+from kit.supernodes import wait_until
 
-from dsml_flower.site.approvals import Approvals
+from dsml_flower.site.approvals.store import Approvals
 
 SITES = ("bern", "leeds", "oslo")
 LONE_CD4 = 213

@@ -3,19 +3,19 @@
 import json
 import shutil
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import pytest
-from support import patients
+from kit.common import patients
+from kit.paths import STORED
 
-from dsml_flower.federation.messages import Fellow, Proposal, Reply
 from dsml_flower.methods.catalogue import SITE_HALVES
 from dsml_flower.methods.regression.messages import SiteEstimates, SiteIntercept, SummedDerivatives
-from dsml_flower.site.approvals import Approvals
+from dsml_flower.protocol.messages import Fellow, Proposal, Reply
+from dsml_flower.site.approvals.reply_names import installed_replies, name_of, replies_named
+from dsml_flower.site.approvals.request_words import in_full
+from dsml_flower.site.approvals.scope import NotApproved
+from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.handlers import load_on_demand
-from dsml_flower.site.reply_names import installed_replies, name_of, replies_named
-from dsml_flower.site.request_words import in_full
-from dsml_flower.site.scope import NotApproved
 from dsml_flower.site.site import Call
 from dsml_flower.site.site_file import site_from
 from dsml_flower.study import settings
@@ -23,7 +23,6 @@ from dsml_flower.study.course import first_header
 from dsml_flower.study.replies import replies_of
 from dsml_flower.study.settings import Study, outside_any_scope
 
-STORED = Path(__file__).parents[1] / "stored"
 FELLOWS = tuple(Fellow(name, digit * 32) for name, digit in (("bern", "1"), ("leeds", "2"), ("oslo", "3")))
 BASE = {"family": "gaussian", "formula": "age ~ dose + ward + label"}
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from kit.common import hospitals, rare_patients
 from sklearn import metrics
-from support import hospitals, rare_patients
 
 from dsml_flower import RunError, evaluate, simulate
 from dsml_flower.clients import Policy

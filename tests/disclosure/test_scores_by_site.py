@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from consortium.consortiumkit import Members
+from kit.consortium import Members
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import study_on
+from kit.common import study_on
 
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import OneShotSGD
-from dsml_flower.wording.errors import RunError
+from dsml_flower.support.errors import RunError
 
 NOTE = "trains as if"
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from regression.regressionkit import KIT, cohort, sites_of
+from kit.regression import KIT, cohort, sites_of
 from statsmodels.duration.survfunc import SurvfuncRight
 
 from dsml_flower import describe

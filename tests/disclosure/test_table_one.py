@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from regression.regressionkit import KIT, cohort, sites_of
+from kit.regression import KIT, cohort, sites_of
 
 from dsml_flower import describe
 from dsml_flower.clients import Policy

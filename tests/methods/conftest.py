@@ -1,9 +1,9 @@
 import sys
-from pathlib import Path
 
 import pytest
+from kit.paths import ROOT
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "simulations"))  # its scripts import each other by bare name
+sys.path.insert(0, str(ROOT / "simulations"))  # its scripts import each other by bare name
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,11 @@
 import pytest
-from methods.methodkit import frame_of, points, run
+from kit.methods import frame_of, points, run
 from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from dsml_flower.strategies import DSVM, EnsembleSVM, OneShotSGD
-from dsml_flower.wording.errors import InputError
+from dsml_flower.support.errors import InputError
 
 DIGITS = frame_of(*load_digits(return_X_y=True))[:600]
 REMEDIES = [(DSVM, "LandmarkSVM()"), (EnsembleSVM, "LandmarkSVM()"), (OneShotSGD, 'merge="curvature"')]

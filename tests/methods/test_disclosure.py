@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from methods.methodkit import encoded, frame_of, run
+from kit.methods import encoded, frame_of, run
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_classification
 
-from dsml_flower.flower.embedded import EmbeddedGrid
+from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 
 

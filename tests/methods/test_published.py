@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from methods.methodkit import encoded, frame_of, points, run
+from kit.methods import encoded, frame_of, points, run
 from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC

@@ -4,7 +4,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from methods.methodkit import frame_of
+from kit.methods import frame_of
 from sklearn.datasets import make_blobs
 
 

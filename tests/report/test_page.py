@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import command, hospitals, write_sites
+from kit.common import command, hospitals, write_sites
 
 from dsml_flower import simulate
 from dsml_flower.strategies import DSVM, LandmarkSVM, NewtonLogistic

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.common.logger import console_handler
-from support import hospitals, patients
+from kit.common import hospitals, patients
 
 from dsml_flower import describe, simulate
 from dsml_flower.cli.progress import progress
@@ -17,8 +17,8 @@ from dsml_flower.report import page, ratios
 from dsml_flower.report.contents import Figures
 from dsml_flower.report.terminal import as_text, run_summary
 from dsml_flower.strategies import Regression
-from dsml_flower.system.log import flower_lines, log
-from dsml_flower.tables.codings import Coding, codebook_warnings, overlap_warnings
+from dsml_flower.support.log import flower_lines, log
+from dsml_flower.tables.checks.codings import Coding, codebook_warnings, overlap_warnings
 
 SCREEN = 39  # a command adds a line on the files that it saved
 

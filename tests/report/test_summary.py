@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import command, hospitals, rare_patients, write_sites
+from kit.common import command, hospitals, rare_patients, write_sites
 
 from dsml_flower import simulate
 from dsml_flower.cli.progress import progress
@@ -18,7 +18,7 @@ from dsml_flower.report import ratios
 from dsml_flower.report.contents import Figures
 from dsml_flower.report.terminal import as_text, run_summary
 from dsml_flower.strategies import Regression
-from dsml_flower.system.log import log
+from dsml_flower.support.log import log
 
 FORMULA = ("--formula", "label ~ age + dose + ward")
 

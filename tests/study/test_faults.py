@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from flwr.app import Array, ConfigRecord, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
-from support import hospitals, patients, study_on
+from kit.common import hospitals, patients, study_on
 
 from dsml_flower import InputError, RunError, run_study
 from dsml_flower.clients import add_handlers
-from dsml_flower.federation.wire import bundle, unbundle
-from dsml_flower.flower.embedded import EmbeddedGrid
-from dsml_flower.flower.internals import task_identity
+from dsml_flower.engines.grid.internals import task_identity
+from dsml_flower.engines.local.embedded import EmbeddedGrid
+from dsml_flower.protocol.wire import bundle, unbundle
 from dsml_flower.strategies import DSVM, CascadeSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
-from dsml_flower.system import cores
+from dsml_flower.support import cores
 
 NAMES = ["bern", "leeds", "oslo"]
 NEW = patients(50, 9)

@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from kit.common import hospitals, patients, study_on
 from sklearn.svm import SVC
-from support import hospitals, patients, study_on
 
 from dsml_flower import InputError, RunError, load_model, simulate
 from dsml_flower.disclosure.policy import UNRESTRICTED
-from dsml_flower.flower.embedded import EmbeddedGrid
+from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 
 EVERY = [DSVM(), DSVM(row_free=True), EnsembleSVM(), CascadeSVM(), LandmarkSVM(), OneShotSGD(), NewtonLogistic()]

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from dsml_flower.wording.settings import settings_as
+from dsml_flower.support.setting_names import settings_as
 
 
 @pytest.fixture

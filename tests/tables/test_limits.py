@@ -8,7 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import scipy.sparse
-from tables.tablekit import agreement, peak_bytes_in_reading, read, refusal
+from kit.tables import agreement, peak_bytes_in_reading, read, refusal
 
 from dsml_flower.tables import limits
 

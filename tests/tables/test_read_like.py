@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tables.tablekit import as_text, changed, learnt, patients, with_column
+from kit.tables import as_text, changed, learnt, patients, with_column
 
+from dsml_flower.support.errors import InputError
 from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.reading import read_like
-from dsml_flower.wording.errors import InputError
 
 ROWS = changed(patients(), {4}, "00{}".format)
 

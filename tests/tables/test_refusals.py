@@ -3,12 +3,12 @@
 import gzip
 
 import pytest
-from tables.tablekit import HEADER, as_text, patients, read, refusal, settings, with_column
+from kit.tables import HEADER, as_text, patients, read, refusal, settings, with_column
 
-from dsml_flower.tables import decoding
+from dsml_flower.support.errors import InputError
 from dsml_flower.tables.options import FileFormat
+from dsml_flower.tables.read import decoding
 from dsml_flower.tables.reading import inspect_table
-from dsml_flower.wording.errors import InputError
 
 ROWS = patients()
 CLEAN = as_text(ROWS)

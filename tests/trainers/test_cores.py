@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from dsml_flower.system.cores import allowance, checkpoint, parallel_map, single_threaded_blas, using
+from dsml_flower.support.cores import allowance, checkpoint, parallel_map, single_threaded_blas, using
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.ovo import fit_pairwise
 from dsml_flower.trainers.products import kernel_product

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dsml_flower.system.cores import using
+from dsml_flower.support import errors
+from dsml_flower.support.cores import using
+from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.trainers import products
 from dsml_flower.trainers.devices import require_device
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.ovo import fit_pairwise
 from dsml_flower.trainers.products import kernel_matrix, kernel_product
-from dsml_flower.wording import errors
-from dsml_flower.wording.errors import InputError, RunError
 
 KERNELS = [Kernel("linear", 1.0), Kernel("rbf", 0.3), Kernel("poly", 0.2, 3, 1.0), Kernel("sigmoid", 0.1, coef0=-0.5)]
 every_kernel = pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)

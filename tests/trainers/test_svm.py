@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits, make_classification
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC
 
-from dsml_flower.system.cores import using
+from dsml_flower.support.cores import using
 from dsml_flower.trainers import OvoSVM, smo
 from dsml_flower.trainers.kernel import KERNEL_NAMES, Kernel
 from dsml_flower.trainers.ovo import fit_pairwise, fit_with_support

@@ -8,7 +8,7 @@ from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.sandwich import is_zero_or_one
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.report.contents import Routine
-from dsml_flower.wording.text import counted, listed, quoted
+from dsml_flower.support.text import counted, listed, quoted
 
 _FEW_PATIENTS = 30
 _FEW_ROWS, _FEW_ROWS_FOR_A_PARAMETER = 100, 5

@@ -12,7 +12,7 @@ import numpy as np
 from dsml_flower.methods.regression.families import Family, Scores
 from dsml_flower.methods.regression.logistic import FLOOR
 from dsml_flower.models.matrix import Derivatives
-from dsml_flower.wording.errors import InputError
+from dsml_flower.support.errors import InputError
 
 MAX_EVENTS = 20_000_000  # at one site, counting copies
 _REACH = 600.0  # of log risks below the largest, so that no risk set's sum is 0

@@ -23,10 +23,10 @@ from dsml_flower.methods.regression.messages import (
 from dsml_flower.methods.regression.newton import Minimum, Penalty, independent_columns, minimise
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
 from dsml_flower.models.matrix import Derivatives
-from dsml_flower.system.lazy import cached_property
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.lazy import cached_property
+from dsml_flower.support.text import counted
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.errors import RunError
-from dsml_flower.wording.text import counted
 
 Asked = TypeVar("Asked")
 LOCAL_C = 1.0

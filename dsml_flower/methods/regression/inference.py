@@ -10,8 +10,8 @@ from dsml_flower.methods.regression.estimates import Estimated
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.report.contents import Curve, Figures, Heterogeneity, LikelihoodRatio, WaldTest
-from dsml_flower.tables.formula import name_of
-from dsml_flower.tables.splines import basis
+from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.splines import basis
 
 _CURVE_POINTS = 41
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dsml_flower.system.cores import checkpoint
+from dsml_flower.support.cores import checkpoint
 
 _VALUES_PER_BLOCK = 2_000_000
 FLOOR = 1e-4  # the least curvature of a row in a quadratic model

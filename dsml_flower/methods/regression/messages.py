@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
-from dsml_flower.federation.declarations import Discloses
-from dsml_flower.federation.messages import ANY, Body, Reply, Request, Sums, SumsRequest
 from dsml_flower.methods.regression.terms import Terms, functions_of
-from dsml_flower.serialisation.arrays import checked
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import ANY, Body, Reply, Request, Sums, SumsRequest
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.arrays import checked
 from dsml_flower.tables.design import Positive
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.errors import InputError
 
 MAX_PARAMETERS = 4_000  # a Hessian of 128 MB
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.federation.messages import Reply
-from dsml_flower.federation.sites import Federation
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, Tunable, require_choice, require_number
 from dsml_flower.methods.regression import FAMILIES, cautions, site_intercepts
@@ -35,13 +33,15 @@ from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
 from dsml_flower.methods.regression.work import fitting_work
 from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Convergence
-from dsml_flower.system.cores import single_threaded_blas
-from dsml_flower.tables.formula import Formula, Term
+from dsml_flower.support.cores import single_threaded_blas
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.tables.formula.parsing import Formula, Term
+from dsml_flower.tables.formula.specification import with_margins, with_terms
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.specification import with_margins, with_terms
-from dsml_flower.wording.errors import InputError, RunError
 
 _MOST_CRUDE = 200
 

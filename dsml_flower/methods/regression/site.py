@@ -50,9 +50,7 @@ from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
 from dsml_flower.models.matrix import Derivatives
 from dsml_flower.models.predictors import Linear, Logistic
-from dsml_flower.site.cohorts import may_give_own_figures
-from dsml_flower.site.handlers import handler_for, handles, trains_alone
-from dsml_flower.site.leverage import (
+from dsml_flower.site.answers.leverage import (
     among_others,
     matrix_of,
     may_add_within_sites,
@@ -60,9 +58,11 @@ from dsml_flower.site.leverage import (
     outcome_varies,
     would_stand_out,
 )
+from dsml_flower.site.cohorts.guard import may_give_own_figures
+from dsml_flower.site.handlers import handler_for, handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.site.workspace import Value
-from dsml_flower.wording.errors import RunError
+from dsml_flower.support.errors import RunError
 
 _MOST_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
 _WHOLE = 1e-9  # what rounding may add to a whole weight

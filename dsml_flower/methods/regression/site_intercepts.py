@@ -8,7 +8,6 @@ import numpy as np
 
 from dsml_flower.disclosure.own_results import OWN_INTERCEPT
 from dsml_flower.disclosure.policy import UNRESTRICTED
-from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.messages import (
     AskAboutIntercept,
@@ -18,8 +17,9 @@ from dsml_flower.methods.regression.messages import (
     SumForIntercept,
 )
 from dsml_flower.methods.regression.terms import outcome_scaling
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.text import counted, listed, quoted, sites_named
 from dsml_flower.tables.schema import Schema
-from dsml_flower.wording.text import counted, listed, quoted, sites_named
 
 # Free intercepts inflate a log odds ratio by about sites / rows of itself, and its standard error is about 2 / √rows.
 SMALL_SITE, _SMALL_AMONG_MANY = 80, 500  # rows

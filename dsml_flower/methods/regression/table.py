@@ -13,10 +13,10 @@ from dsml_flower.methods.regression.site_intercepts import Intercepts, own_estim
 from dsml_flower.methods.regression.terms import INTERCEPT, Line
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.report.contents import Coefficient, Covariance, Estimates, Figures, Routine, SiteCoefficient
-from dsml_flower.tables.formula import Term, name_of
+from dsml_flower.support.text import listed, printable, quoted
+from dsml_flower.tables.formula.parsing import Term, name_of
+from dsml_flower.tables.formula.specification import is_spanned, with_margins
 from dsml_flower.tables.names import folded_key
-from dsml_flower.tables.specification import is_spanned, with_margins
-from dsml_flower.wording.text import listed, printable, quoted
 
 MOST_IN_COVARIANCE = 500
 # Of a log ratio, per SD or per level. Its interval would span eight powers of ten, which a Wald interval cannot mean.

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Feature
-from dsml_flower.tables.formula import Factor, Term
+from dsml_flower.tables.formula.parsing import Factor, Term
+from dsml_flower.tables.formula.specification import is_spanned
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.specification import is_spanned
-from dsml_flower.wording.errors import InputError
-from dsml_flower.wording.text import listed, quoted
 
 INTERCEPT = "(intercept)"
 

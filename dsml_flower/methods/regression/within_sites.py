@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.within_sites import Thin
-from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.regression.adjustment_rules import pose_if_allowed
 from dsml_flower.methods.regression.estimates import Estimated, estimated, shares_of
 from dsml_flower.methods.regression.fitting import (
@@ -31,7 +30,8 @@ from dsml_flower.methods.regression.fitting import (
 from dsml_flower.methods.regression.messages import Differentiate, FitSettings, SummedDerivatives, SumPatients
 from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns
 from dsml_flower.methods.regression.sandwich import with_sandwich
-from dsml_flower.wording.errors import RunError
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.errors import RunError
 
 _FEWEST_ROWS_A_SITE = 5  # on average, for a logistic fit. In pairs, the sites' intercepts double a log odds ratio
 _SETTLED = 1e-3  # the last step, in standard errors

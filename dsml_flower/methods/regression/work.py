@@ -1,9 +1,9 @@
 """How much work a regression is, in the multiply-adds of a matrix product. The factors are fitted to CPU times."""
 
-from dsml_flower.federation.sites import Federation
 from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.regression.messages import parameter_count
 from dsml_flower.methods.regression.terms import functions_of
+from dsml_flower.protocol.sites import Federation
 
 # Each is for all trips of one fit.
 _PER_ROW_AND_PAIR = 12  # of dense columns, in a Hessian

@@ -1,0 +1,1 @@
+"""Comparing strategies with each other, and with pooled training."""

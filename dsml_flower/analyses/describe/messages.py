@@ -1,0 +1,180 @@
+"""The messages of a description. An array's last axis is the groups of `by`, and then all rows."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from dsml_flower.analyses.describe.layout import described, groups_of, lines_of, numbers_of, summed
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import Sums, SumsRequest
+from dsml_flower.tables.schema import Schema
+
+DOUBLINGS = 24  # of the number of one patient's rows
+_WITHHELD = Discloses("counts", "how many sites withhold a figure", of_sites=True)
+_ROWS = Discloses("counts", "the rows of each level in each group")
+_OUTLIERS = Discloses("counts", "how many sites have an outlier in a numeric column", of_sites=True)
+_RELATED = Discloses("counts", "how many sites find that a numeric column follows from others", of_sites=True)
+
+
+class CellCounts(Sums):
+    """The first line is the groups' sizes, and then come each column's. A site that withholds a count gives a range."""
+
+    counts: Annotated[np.ndarray, _ROWS]  # the lower end of a range
+    most: Annotated[np.ndarray, _ROWS]  # the upper end
+    patients: Annotated[np.ndarray, Discloses("counts", "the patients among them")]
+    apart: Annotated[np.ndarray, Discloses("counts", "those off a number's one or two commonest values")]
+    withheld: Annotated[np.ndarray, _WITHHELD]
+    patients_withheld: Annotated[np.ndarray, _WITHHELD]  # the groups' numbers of patients
+    naming_sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites could name each declared level", of_sites=True)
+    ]
+    own_rules: Annotated[np.ndarray, _WITHHELD]  # the sites that would
+    repeats: Annotated[
+        np.ndarray, Discloses("counts", "how many sites have a patient with over 1, 2, 4... rows", of_sites=True)
+    ]
+
+
+class CountCells(SumsRequest[CellCounts], name="describe.CountCells"):
+    """The rows without a value of `by` are a group of their own, unless `gaps_join` names another for them."""
+
+    doing = "counting each level"
+
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        lines = 1 + sum(len(lines_of(feature, schema)) for feature in described(schema))
+        columns = len(groups_of(schema)) + 1
+        return dict.fromkeys(("counts", "most", "patients", "withheld"), (lines, columns)) | {
+            "apart": (len(numbers_of(schema)), 2, columns),
+            "patients_withheld": (1,),
+            "naming_sites": (lines,),
+            "own_rules": (1,),
+            "repeats": (DOUBLINGS, columns),
+        }
+
+
+class Moments(Sums):
+    sums: Annotated[np.ndarray, Discloses("moments", "each numeric column's mean and variance in each group")]
+    withheld: Annotated[np.ndarray, _WITHHELD]
+    in_doubt: Annotated[np.ndarray, _OUTLIERS]  # among their own rows, in any column
+    related: Annotated[np.ndarray, _RELATED]  # for each of `summed`
+
+
+class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
+    doing = "adding up the numbers"
+    counts_sites = True
+
+    wanted: np.ndarray  # for each numeric column and group, 1 if enough rows stand behind the total
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {
+            "sums": (3, *self.wanted.shape),
+            "withheld": self.wanted.shape,
+            "in_doubt": (1,),
+            "related": (len(summed(schema)),),
+        }
+
+
+class Inputs(Sums):
+    sites: Annotated[np.ndarray, _RELATED]  # for each column, and each of those from which it may follow
+
+
+class FindInputs(SumsRequest[Inputs], name="describe.FindInputs"):
+    doing = "looking for derived columns"
+
+    columns: tuple[NonNegativeInt, ...]  # places among `summed`
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"sites": (len(self.columns), len(self.columns))}
+
+
+class PartlyMeasured(Sums):
+    """The first axis is the relations. A site with rules of its own tells only whether such patients are few."""
+
+    patients: Annotated[np.ndarray, Discloses("counts", "the patients who have only some of a few related columns")]
+    withheld: Annotated[np.ndarray, _WITHHELD]
+
+
+class CountPartlyMeasured(SumsRequest[PartlyMeasured], name="describe.CountPartlyMeasured"):
+    doing = "comparing the gaps of related columns"
+
+    relations: tuple[tuple[NonNegativeInt, ...], ...]  # places among `summed`
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"patients": (len(self.relations), len(groups_of(schema)) + 1), "withheld": (len(self.relations),)}
+
+
+class Outliers(Sums):
+    """The fields are those of `Outlying`."""
+
+    dominant: Annotated[np.ndarray, _OUTLIERS]
+    far_patients: Annotated[np.ndarray, Discloses("counts", "the patients who lie far out in it")]
+    scatter: Annotated[np.ndarray, Discloses("counts", "how many sites have other values that differ", of_sites=True)]
+
+
+class FindOutliers(SumsRequest[Outliers], name="describe.FindOutliers"):
+    """After the groups and all rows, `spreads` has a further place for the `hidden` groups together."""
+
+    doing = "looking for outliers"
+
+    hidden: np.ndarray  # for each numeric column and group, 1 or 0
+    spreads: np.ndarray  # for each numeric column and place, the `Spread` of its standardised values at all sites
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(("dominant", "far_patients", "scatter"), self.spreads.shape[:2])
+
+
+class Series(NamedTuple):
+    """A numeric column's values in one group, or in all rows."""
+
+    column: str
+    group: NonNegativeInt | None = None
+
+
+class Bins(Sums):
+    counts: Annotated[np.ndarray, Discloses("counts", "a number's values in each of some ranges, for its quantiles")]
+    withheld: Annotated[np.ndarray, _WITHHELD]
+
+
+class CountBins(SumsRequest[Bins], name="describe.CountBins"):
+    """A series has a bin up to each of its edges, that edge included, and one beyond the last."""
+
+    doing = "counting values by range"
+
+    series: tuple[Series, ...]
+    sizes: tuple[NonNegativeInt, ...]  # of each one's part of the edges
+    edges: np.ndarray
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"counts": (len(self.edges) + len(self.series),), "withheld": (len(self.series),)}
+
+
+class TimeCounts(Sums):
+    """Here the first axis is the groups that were asked for."""
+
+    events: Annotated[np.ndarray, Discloses("counts", "each group's events between round times")]
+    censored: Annotated[np.ndarray, Discloses("counts", "its censored times between them")]
+    withheld: Annotated[np.ndarray, _WITHHELD]
+
+
+class CountTimes(SumsRequest[TimeCounts], name="describe.CountTimes"):
+    """The bins are as those of `CountBins`."""
+
+    doing = "counting events by time"
+
+    groups: tuple[NonNegativeInt, ...]
+    event_edges: np.ndarray
+    censored_edges: np.ndarray
+    gaps_join: NonNegativeInt | None = None
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {
+            "events": (len(self.groups), len(self.event_edges) + 1),
+            "censored": (len(self.groups), len(self.censored_edges) + 1),
+            "withheld": (len(self.groups),),
+        }

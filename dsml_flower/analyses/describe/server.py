@@ -1,0 +1,128 @@
+"""Table 1: the counts first, and then only those means, quartiles and curves that enough patients stand behind."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from dsml_flower.analyses.describe import NAME
+from dsml_flower.analyses.describe.counts import Counts
+from dsml_flower.analyses.describe.measurements import Numbers
+from dsml_flower.analyses.describe.messages import (
+    Bins,
+    CellCounts,
+    Inputs,
+    Moments,
+    Outliers,
+    PartlyMeasured,
+    TimeCounts,
+)
+from dsml_flower.analyses.describe.survival import Curves
+from dsml_flower.analyses.describe.table import statistics
+from dsml_flower.methods.base import Method
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.report.contents import Findings, Statistic, TableOne
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import listed, quoted
+from dsml_flower.tables.design import OTHER_LEVEL
+from dsml_flower.tables.options import ColumnOptions
+
+
+@dataclass(kw_only=True, eq=False)
+class Describer(Method):
+    times: Sequence[float] = ()
+
+    @property
+    def _name(self) -> str:
+        return NAME
+
+    def require_suited(self, options: ColumnOptions) -> None:
+        if options.weights is not None:
+            raise InputError("A description counts rows, so it cannot take ⟦weights⟧. Take them out of the study.")
+        if options.time is not None and options.label is None:
+            raise InputError("⟦time⟧ needs ⟦label⟧, the column that says whether the event happened.")
+        if self.times and options.time is None:
+            raise InputError("⟦times⟧ are those of the survival curves, which need ⟦time⟧.")
+
+    def replies(self) -> tuple[type[Reply], ...]:
+        return CellCounts, Moments, Outliers, Inputs, PartlyMeasured, Bins, TimeCounts
+
+    def describe(self, sites: Federation) -> Findings:
+        counts = Counts(sites)
+        numbers = Numbers(sites, counts)
+        names = [counts.name(group) for group in counts.shown]
+        table = TableOne(sites.schema.options.by, names, list(statistics(counts, numbers)), [])
+        findings = Findings(table1=table)
+        if sites.schema.options.time is not None:
+            curves = Curves(sites, counts, self.times)
+            table.survival.extend(curves.curves)
+            table.table1.extend(curves.statistics())
+            findings.warnings.extend(curves.warnings())
+            if curves.curves:
+                findings.notes.extend(curves.notes)
+        findings.notes.extend(_notes_on_rules(counts, numbers, table.table1))
+        findings.notes.extend(_notes_on_groups(counts, table.table1))
+        return findings
+
+
+def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) -> Iterator[str]:
+    if any(any(line.withheld) for line in lines):
+        yield (
+            "A figure is withheld if too few patients stand behind it (min-group-rows), or if it would give such "
+            "a figure away. Quartiles also need 5 values."
+        )
+    if any(line.ranges for line in lines):
+        yield (
+            "A count is given as a range where it would give a small one away. Where the missing values are few, a "
+            "percentage is of the whole group."
+        )
+    if numbers.has_outliers:
+        yield (
+            "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a "
+            "value is a code or a slip, use ⟦missing=COL=V⟧."
+        )
+    if numbers.derived:
+        yield (
+            f"The mean and SD of {listed([feature.name for feature in numbers.derived])} are withheld. With the "
+            "columns from which they follow, they would give the values of a few patients who lack one of these "
+            "(min-group-rows). So would a second table without those patients."
+        )
+    if numbers.has_smoothed_quartiles:
+        yield "In a small group, a quartile is the mean of the values nearest to it, unless enough patients share it."
+    if counts.sites_have_own_rules:
+        yield (
+            "Some sites hold their own counts to their policy. A figure that is small, or one patient's, at one of "
+            "them is withheld for all, and since they merge neighbouring values, the quartiles, curves and numbers at "
+            "risk are approximate. With min-sites-in-total = 3, the rules are for the total alone."
+        )
+
+
+def _notes_on_groups(counts: Counts, lines: list[Statistic]) -> Iterator[str]:
+    options = counts.schema.options
+    unnamed = [line.column for line in lines if line.level == OTHER_LEVEL]
+    if options.by is not None and OTHER_LEVEL in [counts.groups[group] for group in counts.shown[1:]]:
+        unnamed.append(options.by)
+    declared = [name for name in dict.fromkeys(unnamed) if options.levels_of(name)]
+    unnamed = [name for name in dict.fromkeys(unnamed) if not options.levels_of(name)]
+    if declared:
+        yield (
+            f"In {listed(declared)}, {OTHER_LEVEL} is empty if ⟦levels⟧ lists every level. The line stays beside a "
+            "rare level, or the table would confirm a guess at a few patients' value."
+        )
+    if unnamed:
+        yield (
+            f"In {listed(unnamed)}, {OTHER_LEVEL} holds the levels that are too rare for any one site to name. To have "
+            "them counted over all sites, list every level in ⟦levels=COL=V,V⟧."
+        )
+    if counts.omits_a_group:
+        yield (
+            f"A group of {quoted(options.by or '')} with too few patients has no column, and another group's figures "
+            "cover for it. To have those, merge the small group with another (⟦recode=COL:OLD=NEW⟧)."
+        )
+    if options.cohort and any(choice.get("weights") for choice in options.cohort.choices):
+        yield "These are the rows of a weighted fit. The table is unweighted: each row counts once."
+    if options.group is not None or counts.has_repeats:
+        patient = "a patient" if options.group is None else f"a patient ({quoted(options.group)})"
+        yield (
+            f"Each row counts, so {patient} with more rows counts for more. For a table of patients, choose one row "
+            "of each with ⟦where⟧."
+        )

@@ -1,0 +1,195 @@
+"""The survival curves of a description, in one trip. Under `by` there is none of all rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dsml_flower.analyses.describe.counts import Counts
+from dsml_flower.analyses.describe.kaplan_meier import USUAL_INTERVALS, CoarseGrid, Estimates, FineGrid, round_times
+from dsml_flower.analyses.describe.layout import stated_follow_up, states_follow_up_of_all
+from dsml_flower.analyses.describe.measurements import Figures
+from dsml_flower.analyses.describe.messages import CountTimes
+from dsml_flower.analyses.describe.table import line
+from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.report.contents import Statistic, Survival
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import listed, quoted
+from dsml_flower.tables.checks.survival_status import values_meaning
+from dsml_flower.tables.outcome import EVENT
+
+_FINER = 10  # than the usual times, and
+_LONGER = 2  # than them, is the grid of a study with events enough to fill it
+_MOST_MOVED = 0.05  # by the rounding of its events, for an estimate of survival to be given
+_IN_POINTS = f"{100 * _MOST_MOVED:g} percentage points"
+
+
+class Curves:
+    def __init__(self, sites: Federation, counts: Counts, times: Sequence[float]) -> None:
+        self.notes: list[str] = []
+        self._counts = counts
+        self._options = sites.schema.options
+        self._groups = counts.compared if counts.groups else [counts.everyone]
+        self._stated = stated_follow_up(sites.schema, counts.sizes, counts.tables)
+        self._step = WHOLE_STEPS.step(counts.rows_of_a_patient[self._groups], counts.policy)
+        self._grid = self._choose_grid(times)
+
+        counted = self._count(sites)
+        self._require_censored(counted)
+        groups = list(counted)
+        stated = Stated(self._stated.rows.at(groups), self._stated.events.at(groups))
+        coarse = WHOLE_STEPS.coarsened(list(counted.values()), stated, self._step)
+
+        self.curves: list[Survival] = []
+        self._too_rough: list[int] = []  # the groups whose curves end early for it, or have no estimate at all
+        self._followed = np.full(len(counts.rows), np.nan)
+        self._events = np.full(len(counts.rows), np.nan)
+        for group, shown in zip(groups, coarse, strict=True):
+            self._add_curve(group, shown, counted[group])
+        if self._too_rough:
+            self.notes.append(
+                f"A curve ends where so few are at risk that this rounding could move it by over {_IN_POINTS}."
+            )
+        if self.curves and counts.has_repeats:
+            self.notes.append("The curves count rows, and have no intervals: a patient's rows are not independent.")
+
+    def _choose_grid(self, times: Sequence[float]) -> FineGrid | CoarseGrid:
+        """It reaches to where few can be left. The longest time itself is not known."""
+        counts = self._counts
+        time = counts.schema.design.feature(self._options.time or "")
+        end = time.mean if time.constant else time.mean + 3 * time.scale
+        usual = round_times(end)
+        if not WHOLE_STEPS.applies(counts.policy) and not counts.sites_have_own_rules:
+            return FineGrid(np.union1d(0.0, times) if times else usual, usual, time.mean)
+
+        # Sites with rules of their own make their steps themselves, whatever the grid, so the default will do.
+        policy = counts.policy if WHOLE_STEPS.applies(counts.policy) else Policy()
+        intervals = WHOLE_STEPS.intervals(self._stated.events.low[-1], policy)
+        points = shown = round_times(end, min(intervals, USUAL_INTERVALS))
+        if intervals >= _FINER * _LONGER * len(usual):
+            decimals = 1 - math.floor(math.log10(usual[1]))
+            points = np.round(usual[1] / _FINER * np.arange(_FINER * _LONGER * len(usual)), decimals)
+        if times:
+            nearest = np.round(np.array(times) / points[1]).astype(int)
+            nearest = np.where(np.array(times) > 0, np.maximum(nearest, 1), 0)
+            shown = points[np.union1d(0, nearest[nearest < len(points)])]
+        self.notes.append(self._note_on_the_grid(points, bool(times) and not np.isin(times, shown).all()))
+        return CoarseGrid(points, shown, time.mean)
+
+    def _note_on_the_grid(self, points: np.ndarray, moved_times: bool) -> str:
+        note = f"Under the sites' policy, the curves are known only at multiples of {points[1]:,.10g}"
+        if moved_times:
+            note += f" up to {points[-1]:,.10g}. Each of ⟦times⟧ was moved to the nearest, and the figures hold there"
+        if self._counts.sites_have_own_rules:
+            rounding = "Each site rounds its events and censored times so far to whole steps of min-group-rows patients"
+        else:
+            rounding = f"The events and censored times so far are rounded to steps of at least {self._step}"
+        return f"{note}. {rounding}. The number at risk is that after a time's events."
+
+    def _count(self, sites: Federation) -> dict[int, Times]:
+        """For the groups that may have a curve."""
+        groups = self._groups
+        if WHOLE_STEPS.applies(self._counts.policy):
+            allowed = WHOLE_STEPS.may_have_curves(self._stated, self._step)
+            groups = [group for group in groups if allowed[group]]
+        if not groups:
+            return {}
+        request = CountTimes(
+            groups=tuple(groups),
+            event_edges=self._grid.event_edges,
+            censored_edges=self._grid.censored_edges,
+            gaps_join=self._counts.gaps_join,
+        )
+        total = sites.evidence(request)
+        return {
+            group: Times(total.events[place], total.censored[place])
+            for place, group in enumerate(groups)
+            if not total.withheld[place]
+        }
+
+    def _require_censored(self, counted: dict[int, Times]) -> None:
+        """Each site has looked at its own rows, but a small one cannot tell this from chance."""
+        options = self._options
+        if len(counted) < len(self._groups) or any(times.censored.any() for times in counted.values()):
+            return
+        if options.negative != () or self._stated.events.hidden[self._groups].any():
+            return
+        followed = sum(times.events.sum() for times in counted.values())
+        if followed < self._counts.rows[self._groups].sum():
+            raise InputError(
+                f"No censored row is left once those without {quoted(options.time or '')} or "
+                f"{quoted(options.label or '')} are left out. Give each patient without the event a status and the "
+                "time of last contact. If every patient did have the event, say so by naming its value in ⟦positive⟧ "
+                "and the censored value in ⟦negative⟧."
+            )
+
+    def _add_curve(self, group: int, shown: Times, counted: Times) -> None:
+        estimates = self._grid.estimates(shown)
+        is_followed = estimates.at_risk > 0
+        if WHOLE_STEPS.applies(self._counts.policy) and not WHOLE_STEPS.has_all_events(self._stated, self._step)[group]:
+            is_followed &= estimates.events < shown.events.sum()  # from there on it would be too flat
+        is_rough = np.logical_or.accumulate(self._moved_by_rounding(estimates, shown) > _MOST_MOVED) & is_followed
+        followed = np.flatnonzero(is_followed & ~is_rough)
+        if is_rough.any():
+            self._too_rough.append(group)
+        if len(followed) == 0 or (len(followed) == 1 and is_rough.any()):  # the start alone is no curve
+            return
+        estimates = estimates.at(followed)
+        low, high = (np.empty(0), np.empty(0)) if self._counts.has_repeats else estimates.interval()
+
+        rows, events = int(shown.events.sum() + shown.censored.sum()), int(shown.events.sum())
+        if not self._stated.rows.hidden[group] and rows == counted.events.sum() + counted.censored.sum():
+            self._followed[group] = rows
+        is_hidden = self._stated.rows.hidden[group] or self._stated.events.hidden[group]
+        if not is_hidden and events == counted.events.sum():
+            self._events[group] = events
+        curve = Survival(
+            group=self._counts.name(group),
+            times=self._grid.times[followed].tolist(),
+            survival=np.round(estimates.survival, 15).tolist(),
+            low=np.round(low, 15).tolist(),
+            high=np.round(high, 15).tolist(),
+            at_risk=estimates.at_risk.astype(int).tolist(),
+            events=estimates.events.astype(int).tolist(),
+            rows=rows,
+            all_events=None if np.isnan(self._events[group]) else events,
+        )
+        self.curves.append(curve)
+
+    def _moved_by_rounding(self, estimates: Estimates, shown: Times) -> np.ndarray:
+        """From the rounded counts alone, so that a curve's end tells nothing more. Each site's error is its own."""
+        miscount = WHOLE_STEPS.miscount(estimates.events, shown.events.sum(), self._step)
+        at_each_site = Policy().min_group_rows - 1  # half of the longest step, as it may be any site's last
+        miscount = np.hypot(miscount, at_each_site * math.sqrt(self._counts.sites_with_own_rules))
+        one_event = estimates.survival / np.maximum(estimates.at_risk, 1)
+        return np.round(miscount * one_event, 12)
+
+    def warnings(self) -> Iterator[str]:
+        drawn = [curve.group for curve in self.curves]
+        lacking = [group for group in self._groups if self._counts.name(group) not in drawn]
+        telling = [self._counts.name(group) for group in lacking if group not in self._too_rough]
+        rough = [self._counts.name(group) for group in lacking if group in self._too_rough]
+        if telling:
+            yield f"There is no survival curve for {listed(telling)}: it could give a small count away."
+        if rough:
+            yield (
+                f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the counts "
+                f"(min-group-rows) could move it by over {_IN_POINTS}."
+            )
+        if self.curves and not any(curve.events[-1] or curve.all_events for curve in self.curves):
+            yield f"The curves show no event. Check ⟦positive⟧ against {quoted(self._options.label or '')}."
+
+    def statistics(self) -> Iterator[Statistic]:
+        """The rows and the events behind each curve, and behind all of them."""
+        counts, options = self._counts, self._options
+        status = counts.schema.design.feature(options.label or "")
+        event = " or ".join(options.positive or values_meaning(EVENT, status.levels or (), options) or ["1"])
+        has_curve = np.isin(np.arange(len(counts.rows)), [*self._groups, counts.everyone])
+        followed, events = self._followed.copy(), self._events.copy()
+        followed[-1], events[-1] = followed[self._groups].sum(), events[self._groups].sum()
+        if np.isnan(events[-1]) and states_follow_up_of_all(counts.schema, counts.sizes, counts.tables):
+            followed[-1], events[-1] = self._stated.rows.low[-1], self._stated.events.low[-1]
+        yield line(counts, status.name, event, "followed", Figures(followed, np.isnan(followed) & has_curve))
+        yield line(counts, status.name, event, "events", Figures(events, np.isnan(events) & has_curve))

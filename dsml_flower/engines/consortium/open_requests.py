@@ -1,0 +1,124 @@
+"""The coordinator's side of a request: the ID that every site knows it by, and taking it back."""
+
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from dsml_flower.engines.consortium import protocol
+from dsml_flower.engines.consortium.register import Register, Seen
+from dsml_flower.protocol.messages import Header
+from dsml_flower.site.approvals.store import ID_DIGITS, digest_of_study, shared_id
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.files import write_atomically
+from dsml_flower.support.serialisation.records import read_record, record_bytes
+from dsml_flower.support.text import nearest, quoted
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenRequest:
+    """It lasts until its study starts, so that the same command asks under the same ID next week."""
+
+    id: str
+    study: str  # its digest
+    purpose: str
+    asker: str
+    sites: tuple[str, ...]
+    asked: datetime
+    nearness: str = ""  # the refusal that made it a new request, if it comes near an earlier study
+
+
+class OpenRequests:
+    def __init__(self, register: Register) -> None:
+        self.register, self.folder = register, register.folder / "requests"
+
+    def all(self) -> list[OpenRequest]:
+        requests = []
+        for path in self.folder.glob("*.json"):
+            with suppress(FileNotFoundError):
+                requests.append(read_record(OpenRequest, path, "an open request"))
+        return sorted(requests, key=lambda request: request.asked)
+
+    def request_for(self, header: Header, nearness: str = "") -> OpenRequest:
+        """The open one for this study, which is made if there is none."""
+        study, proposal = digest_of_study(header), header.proposal
+        nearness = self._lasting_nearness(study, nearness)
+        for request in self.all():
+            if request.study == study and (request.nearness or not nearness):
+                return request
+        request = OpenRequest(
+            id=secrets.token_hex(ID_DIGITS // 2),
+            study=study,
+            purpose=proposal.purpose,
+            asker=proposal.asker,
+            sites=tuple(fellow.name for fellow in proposal.fellows),
+            asked=datetime.now(UTC),
+            nearness=nearness,
+        )
+        write_atomically({self.folder / f"{request.id}.json": record_bytes(request)})
+        return request
+
+    def _lasting_nearness(self, study: str, nearness: str) -> str:
+        """The sites remember that a study is near after its request has gone, so their refusal is kept as long."""
+        path = self.folder / "near" / f"{study}.txt"
+        if nearness:
+            write_atomically({path: nearness.encode(errors="backslashreplace")})
+            return nearness
+        return path.read_text("utf-8", errors="replace") if path.exists() else ""
+
+    def close(self, id: str) -> None:
+        (self.folder / f"{id}.json").unlink(missing_ok=True)
+
+    def leave_for(self, site: str, id: str, body: bytes) -> str:
+        """Keep the proposal until the site has answered it. Return the message's ID, which begins with `id`."""
+        message = id + secrets.token_hex(16)[ID_DIGITS:]
+        write_atomically({self.register.outbox(site) / message: body})
+        return message
+
+    def withdraw(self, id: str) -> None:
+        """An open request, or one that a site holds, approved or not. Each site hears of it at its next call."""
+        id, members = shared_id(id), self.register.members()
+        known = {request.id for request in self.all()}
+        for seen in filter(None, map(self.register.seen, members)):
+            known.update(shared_id(approval.id) for approval in seen.presence.approvals)
+        if id not in known:
+            raise InputError(
+                f"There is no request {quoted(id)}.{nearest(id, sorted(known))} "
+                f"See: dsml-flower consortium status {self.register.folder}"
+            )
+        if not _is_well_formed(id):
+            raise InputError(f"{quoted(id)} is not the ID of a request.")
+        write_atomically({self._mark(id): b""})
+        self.close(id)
+        for site in members:
+            for message in self.register.outbox(site).glob(f"{id}*"):
+                message.unlink(missing_ok=True)
+
+    def wait_until_void(self, id: str) -> list[str]:
+        """Give the sites that are online the time to hear of a withdrawal. Return the sites that have not heard."""
+        began = time.time()
+        while True:
+            sites = {site: seen for site in self.register.members() if (seen := self.register.seen(site))}
+            holders = [site for site, seen in sites.items() if _holds(seen, id)]
+            # A site may have got the request since its last call, so only a newer call shows that it has none.
+            awaited = [site for site, seen in sites.items() if seen.online and (site in holders or seen.time < began)]
+            if not awaited or time.time() - began > protocol.OFFLINE_SECONDS:
+                return holders
+            time.sleep(0.1)
+
+    def is_withdrawn(self, id: str) -> bool:
+        return _is_well_formed(shared_id(id)) and self._mark(shared_id(id)).exists()
+
+    def _mark(self, id: str) -> Path:
+        return self.folder / f"{id}.withdrawn"
+
+
+def _holds(site: Seen, id: str) -> bool:
+    return shared_id(id) in map(shared_id, site.presence.live_requests())
+
+
+def _is_well_formed(id: str) -> bool:
+    """A site's word must not name a file elsewhere."""
+    return len(id) == ID_DIGITS and id.isalnum()

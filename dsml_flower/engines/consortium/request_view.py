@@ -1,0 +1,176 @@
+"""A request as its site's operator sees it, with what a rehearsal on the site's own table finds."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import RenderableType
+
+from dsml_flower.disclosure.fellows import KNOWN_KEYS
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.engines.consortium.site_loop import SETTINGS
+from dsml_flower.engines.local.check import inspect
+from dsml_flower.report.terminal import line, table
+from dsml_flower.report.words import Grid
+from dsml_flower.site.approvals.approval import Approval
+from dsml_flower.site.approvals.earlier_studies import near_studies
+from dsml_flower.site.approvals.request_words import Assessment, in_brief, in_full, title_of, what_to_note
+from dsml_flower.site.approvals.store import Approvals
+from dsml_flower.site.site_file import read_site_file
+from dsml_flower.study.settings import Study, names_in
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.log import silenced
+from dsml_flower.support.serialisation.toml import settings_from
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import printable, quoted
+
+_WIDTH, _TITLE_WIDTH = 100, 20
+
+
+def entry_of(request: Approval, approvals: Approvals, known: Sequence[Approval]) -> dict[str, Any]:
+    return {
+        "id": request.id,
+        "state": approvals.state_of(request),
+        "purpose": request.scope.purpose,
+        "asked_by": request.proposal.asker,
+        "table": request.scope.table,
+        "columns": list(request.scope.columns),
+        "sites": [fellow._asdict() for fellow in request.scope.fellows],
+        **request.learnt._asdict(),
+        "last_day": request.last_day,
+        "once": request.once,
+        "near": request.is_near,
+        "history": [event._asdict() for event in request.history],
+        "in_words": in_full(request, known),
+    }
+
+
+def assessed_entry_of(
+    request: Approval, approvals: Approvals, known: Sequence[Approval], folder: Path
+) -> dict[str, Any]:
+    """This reads the site's table, and may quote cells."""
+    with silenced():  # a rehearsal's remarks on the table are no part of the request
+        assessment = _assess(request, folder / SETTINGS, approvals.folder.parent)
+    earlier = [
+        {"cohort": near.study.id, "about": near.study.about, "run": near.study.run, "folder": near.folder}
+        for near in assessment.near
+    ]
+    return entry_of(request, approvals, known) | {
+        "patients": assessment.patients,
+        "earlier_studies": earlier,
+        "can_serve": not assessment.problems,
+        "depends_on_other_sites": assessment.doubt or None,
+        "problems": list(assessment.problems),
+        "warnings": list(assessment.warnings),
+        "in_brief": in_brief(request, assessment, known),
+        "study": title_of(request),
+        "to_note": what_to_note(request, assessment),
+    }
+
+
+def _assess(request: Approval, site_file: Path, out: Path) -> Assessment:
+    """By `check`, which runs the gate."""
+    names = [*names_in("columns", "method", "prediction", "validation", "description"), "columns"]
+    settings = {key: value for key, value in request.proposal.settings.items() if key.replace("-", "_") in names}
+    try:
+        study = settings_from(Study, settings, "The request")
+        study = study.having(files=(str(site_file.absolute()),), table=request.scope.table)
+        found = inspect(study, with_study=True, each_strategy=False)
+        site = read_site_file(site_file)
+    except InputError as error:
+        return Assessment(problems=(str(error),))
+
+    verdict = found.get("verdict_if_accepted") or found.get("verdict")  # nearness is for the operator to judge
+    problems, reason = found["problems"], ""
+    if verdict is not None:
+        reason = verdict.why if verdict.refusal is None else verdict.refusal.why
+        problems = [reason] if verdict.answer == "no" else []
+    fellows = {fellow.name: fellow.fingerprint for fellow in request.scope.fellows if fellow.name != site.name}
+    if request.scope.masked and (refusal := KNOWN_KEYS.judge(fellows, site.policy)):  # the rehearsal had stand-ins
+        problems.append(refusal.why)
+    file = found["files"][0] if found["files"] else {}
+    try:
+        near = near_studies(out, request.near or found.get("near", ()), file.get("identities"))
+    except InputError as error:  # the memory is damaged
+        near = []
+        problems.append(str(error))
+    return Assessment(
+        patients=file.get("patients"),
+        fewer_than=_bound_on_a_small_number(file.get("patients"), site.policy),
+        near=tuple(near),
+        unmatched=any(file["unmatched"] for file in found["files"]),
+        problems=tuple(map(spelled, problems)),
+        doubt=spelled(reason) if verdict and verdict.answer == "depends" else "",
+        warnings=tuple(map(spelled, found["warnings"])),
+    )
+
+
+def _bound_on_a_small_number(patients: int | None, policy: Policy) -> int | None:
+    """None if the site has enough patients to tell their number."""
+    fewest_told = policy.min_group_rows if policy.on_totals else min(policy.min_group_rows, policy.min_rows)
+    return fewest_told if patients is not None and patients < fewest_told and fewest_told > 1 else None
+
+
+def request_list(entries: Sequence[dict[str, Any]], folder: str) -> Iterator[RenderableType]:
+    """A line for each, where several requests wait."""
+    rows = [
+        [entry["id"], entry["to_note"], _cut(printable(entry["purpose"]), 24), _cut(entry["study"], 42)]
+        for entry in entries
+    ]
+    yield line(f"\n{len(entries)} requests are waiting for approval", "bold")
+    yield table(Grid(["request", "take note", "purpose", "study"], rows), range(4))
+    yield line(f"Read each before you answer it: dsml-flower site status {folder} ID")
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def request_summary(entry: dict[str, Any], folder: str, verbose: bool = False) -> Iterator[RenderableType]:
+    is_waiting, last = entry["state"] == "pending", entry["history"][-1]
+    state = f"was {last['decision']} by {quoted(last['by'])} on {last['time'][:10]}"
+    yield line(f"\nRequest {entry['id']} {'is waiting for approval' if is_waiting else state}", "bold")
+    for title, text in entry.get("in_brief", {}).items():
+        yield line(_beside(title, text))
+    if verbose:
+        yield from _details(entry)
+    if not is_waiting:
+        return
+    commands = {
+        "To say yes": f"approve {folder} {entry['id']}",
+        "To say no": f"reject {folder} {entry['id']} --reason TEXT",
+    }
+    if not verbose:
+        commands["For the details"] = f"status {folder} {entry['id']} --verbose"
+    for title, command in commands.items():
+        yield line(f"  {title}:".ljust(_TITLE_WIDTH) + f"dsml-flower site {command}")
+
+
+def _beside(title: str, text: str) -> str:
+    """Every further line is indented, so that an asker's words cannot pass for a title."""
+    lines = [
+        wrapped
+        for paragraph in text.split("\n")
+        for wrapped in textwrap.wrap(paragraph, _WIDTH - _TITLE_WIDTH, break_on_hyphens=False)
+    ]
+    return f"  {title}:".ljust(_TITLE_WIDTH) + ("\n" + " " * _TITLE_WIDTH).join(lines)
+
+
+def _where_to_find(earlier: dict[str, Any]) -> str:
+    place = f"run {earlier['run']}" if earlier["folder"] is None else f"studies/{earlier['folder']}"
+    return f"cohort {earlier['cohort']} ({place})"
+
+
+def _details(entry: dict[str, Any]) -> Iterator[RenderableType]:
+    details = dict(entry["in_words"])
+    if earlier := entry.get("earlier_studies"):
+        details["Comes near"] = "\n".join(map(_where_to_find, earlier))
+    if "can_serve" in entry:
+        answer, doubt = "yes" if entry["can_serve"] else "NO", entry["depends_on_other_sites"]
+        if doubt and entry["can_serve"]:
+            answer = f"that depends on the other sites\n{doubt}"
+        details["This site can serve it"] = "\n".join([answer, *entry["problems"], *entry["warnings"]])
+        yield line("  In full", "bold")
+    for title, text in details.items():
+        yield line(f"  {title}: " + "\n    ".join(text.split("\n")))

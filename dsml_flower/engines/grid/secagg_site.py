@@ -1,0 +1,119 @@
+"""Flower's SecAgg+ mod, with its two silent failures made loud."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
+
+from dsml_flower.engines.grid import internals
+from dsml_flower.flower_adapters import stock
+from dsml_flower.flower_adapters.secagg_server import RECORD, layout_record
+from dsml_flower.protocol import wire
+from dsml_flower.support.log import site_log
+from dsml_flower.support.text import listed
+
+_LEAST_LEVELS = 100  # a site's weight is rounded to whole levels, so this keeps it within 0.5%
+_LEAST_MODEL_LEVELS = 20  # for a typical value, which keeps the rounding within about 2% of it
+
+
+class _Withheld(Exception):
+    def __init__(self, cause: str | Error) -> None:
+        self.error = cause if isinstance(cause, Error) else wire.encode_error(wire.ErrorCode.REFUSED, "", cause)
+
+
+def secure_average_mod(message: Message, context: Context, call_next: Callable[[Message, Context], Message]) -> Message:
+    """Use it in place of `secaggplus_mod`, with a client of either API.
+
+    No reply to any kind of `train` leaves unmasked, and a value that SecAgg+ would clip stops the run.
+    """
+    from flwr.client.mod import secaggplus_mod
+
+    about = message.metadata
+    message_type = about.message_type
+    if message_type.partition(".")[0] != "train":
+        return call_next(message, context)
+
+    def train(message: Message, context: Context) -> Message:
+        about.message_type = message_type
+        masking = message.content.config_records.pop(RECORD, ConfigRecord())
+        del message.content[internals.SECAGG_RECORD]
+        shapes = internals.fit_instruction_shapes(message.content)
+        reply = call_next(message, context)
+        if reply.has_error():
+            raise _Withheld(reply.error)
+        reply.content = _as_fit_result(
+            reply.content, internals.secagg_limits(context), bool(masking.get("weighted", True)), shapes
+        )
+        return reply
+
+    try:
+        if internals.SECAGG_RECORD not in message.content:
+            raise _Withheld(
+                "it sends its model only under SecAgg+. Use OneShotSGD(secagg=...). DSVM cannot run so: it needs each "
+                "site's model, and masking reveals only their sum."
+            )
+        if internals.secagg_lacks_shares(message.content, context):
+            raise _Withheld("SecAgg+ gave it more neighbours than shares. Give the workflow an odd num_shares.")
+        about.message_type = "train"  # Flower's mod lets any other type pass unmasked
+        outcome: Any = secaggplus_mod(message, context, train).content
+    except _Withheld as withheld:
+        outcome = withheld.error
+        # Flower's own workflow does not show a site's reason.
+        site_log.error("The site sent no model: %s", (wire.decode_error(outcome) or ("", outcome.reason))[1])
+    finally:
+        about.message_type = message_type
+    return Message(outcome, reply_to=message)
+
+
+def _as_fit_result(
+    content: RecordDict, limits: internals.SecAggLimits, weighted: bool, sent: list[tuple[int, ...]]
+) -> RecordDict:
+    if "fitres.parameters" in content:  # a legacy client
+        parameters, examples = internals.read_fit_result(content)
+        if sent and [array.shape for array in parameters] != sent:  # the masks would not cancel
+            raise _Withheld("its parameters differ in shape from those that it was sent. Give all sites one model.")
+        _require_unclipped({str(at): array for at, array in enumerate(parameters)}, examples, limits)
+        return content
+    try:
+        trained = stock.read_trained(content)
+        examples = int(stock.metric(trained.metrics, stock.EXAMPLES) if weighted else limits.max_weight)
+    except ValueError as error:
+        raise _Withheld(f"its reply cannot be averaged: {error}.") from None
+    arrays = wire.from_record(trained.arrays)
+    if any(array.dtype.kind not in "biuf" for array in arrays.values()):
+        raise _Withheld("its model holds an array that is not of real numbers, which SecAgg+ cannot average.")
+    values = [array.astype(np.float64).ravel() for array in arrays.values()]
+    _require_unclipped(arrays, examples, limits)
+    rest = {key: record for key, record in content.items() if key not in content.array_records}
+    return RecordDict({**rest, **internals.fit_result_records(values, examples), RECORD: layout_record(arrays)})
+
+
+def _require_unclipped(arrays: dict[str, np.ndarray], examples: int, limits: internals.SecAggLimits) -> None:
+    """The causes name no value: the server must not learn one site's."""
+    share = examples / limits.max_weight
+    sizes = {name: share * np.abs(array.astype(np.float64)) for name, array in arrays.items()}
+    if clipped := [name for name, size in sizes.items() if not size.max(initial=0) <= limits.clipping_range]:
+        counts = any(arrays[name].dtype.kind in "iu" for name in clipped)
+        raise _Withheld(
+            f"SecAgg+ would clip {listed(clipped)} of its weighted model at {limits.clipping_range:g}, or it holds "
+            "NaN. Raise the workflow's max_weight to the largest site's rows, or its clipping_range."
+            + " A count, such as BatchNorm's, grows with every batch: allow for it, or leave it out."
+            * counts
+        )
+    if examples and share * limits.target_range < _LEAST_LEVELS:
+        raise _Withheld(
+            "SecAgg+ would round its weight and its model away. Lower the workflow's max_weight to the largest site's "
+            "rows, or raise its quantization_range."
+        )
+    weights = np.concatenate([[], *(size.ravel() for name, size in sizes.items() if arrays[name].dtype.kind == "f")])
+    level = 2 * limits.clipping_range / limits.target_range
+    if weights.any() and np.sqrt(np.mean(weights**2)) < _LEAST_MODEL_LEVELS * level:
+        raise _Withheld(
+            "SecAgg+ would round its model away. Lower the workflow's clipping_range or max_weight, or raise its "
+            "quantization_range."
+        )
+    if max(share, 1) * limits.sample_num * limits.target_range >= min(limits.mod_range, 2**32):
+        raise _Withheld(
+            "the masked sum would overflow. Lower the workflow's quantization_range, or raise its max_weight."
+        )

@@ -1,0 +1,59 @@
+"""The part of `check` that is about the rules: this study's verdict, and each strategy's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from dsml_flower.disclosure.cohorts import NearEarlierStudy
+from dsml_flower.engines.local.rehearsal import Verdict, verdict_of_all, verdict_of_one
+from dsml_flower.methods.catalogue import STRATEGIES, variants
+from dsml_flower.protocol.messages import Proposal
+from dsml_flower.site.cohorts.guard import near_studies_here
+from dsml_flower.site.site import Rows, Site
+from dsml_flower.study.course import first_header
+from dsml_flower.study.settings import Study, names_in
+from dsml_flower.support.errors import InputError
+from dsml_flower.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    sites: Sequence[Site]
+    tables: Mapping[str, Table]  # by site
+    others_are_absent: bool  # one operator's file is not the whole study
+
+    def verdict(self, study: Study, *, quickly: bool = False) -> Verdict:
+        patients = [self.tables[site.name].patients() for site in self.sites]
+        if self.others_are_absent:
+            return verdict_of_one(study, self.sites[0], patients[0], quickly=quickly)
+        return verdict_of_all(study, self.sites, patients, quickly=quickly)
+
+    def runs_near(self, study: Study, verdict: Verdict) -> tuple[str, ...]:
+        """The earlier runs that the study is near by a site's own rows, even if another rule stopped it first."""
+        if isinstance(verdict.refusal, NearEarlierStudy):
+            return verdict.refusal.earlier
+        if verdict.answer == "yes":
+            return ()
+        header = first_header(study, Proposal(table=study.table))
+        rows = [Rows(replace(site, out=None), 0, header, self.tables[site.name]) for site in self.sites]
+        return tuple(earlier.run for own_rows in rows for earlier in near_studies_here(own_rows))
+
+    def without_memories(self) -> "Rehearsal":
+        """As if there had been no earlier study, so that the rules after that one can speak."""
+        return replace(self, sites=[replace(site, memory=None) for site in self.sites])
+
+    def verdicts_by_strategy(self, study: Study) -> dict[str, Verdict]:
+        """For the same rows, columns and validation."""
+        return {title: self.verdict(other, quickly=True) for title, other in _with_each_strategy(study)}
+
+
+def _with_each_strategy(study: Study) -> Iterator[tuple[str, Study]]:
+    """Those that can fit its model."""
+    if study.describing or study.evaluating:
+        return
+    bare = study.without(*names_in("method"))
+    for name in STRATEGIES:
+        for title, settings in variants(name):
+            with suppress(InputError):
+                other = bare.having(strategy=name, **settings)
+                yield title, other.resolved(other.make_strategy())

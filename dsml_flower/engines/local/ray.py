@@ -1,0 +1,163 @@
+"""Flower's Ray simulation, in a process of its own.
+
+Flower and Ray read their offline settings when they are imported, and Ray leaves processes behind if it fails.
+A child with its own environment and process group settles both.
+"""
+
+import json
+import logging
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+
+from dsml_flower.engines.grid.client_app import serve
+from dsml_flower.site.site import Site
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.log import log
+from dsml_flower.support.text import printable, quoted
+
+LOG_MARK = "dsml-log "
+CLUSTER = "DSML_RAY_CLUSTER"
+_ending = threading.RLock()  # so that the main thread cannot end the process with the rows half removed
+
+
+def cluster_address() -> str | None:
+    """It is no setting of a study, or a study.toml from elsewhere could say where the rows are sent."""
+    return os.environ.get(CLUSTER) or None
+
+
+def require_reachable(address: str) -> None:
+    """Ray itself would go on trying for many minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), 10).close()
+    except (OSError, ValueError, OverflowError):
+        raise InputError(
+            f"{CLUSTER} takes the HOST:PORT of a running Ray head, and none answers at {quoted(address)}."
+        ) from None
+
+
+def run_child(module: str, folder: Path) -> str:
+    """Run a module that calls `as_child`. Return the last lines that it printed."""
+    # Without this file in HOME, Ray asks the cloud providers' metadata addresses where it is running.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    environment = os.environ | {
+        "HOME": str(folder),
+        "USERPROFILE": str(folder),  # the home folder on Windows
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache")),
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        "FLWR_HOME": str(folder / "flwr"),
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "RAY_ADDRESS": "local",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    if not cluster_address():  # on Linux too, this keeps every listener on 127.0.0.1
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    command = [sys.executable, "-m", module, str(folder)]
+    others: list[str] = []
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, start_new_session=True, text=True, errors="replace",
+        stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+    ) as child:  # fmt: skip
+        try:
+            for line in child.stdout or ():
+                if line.startswith(LOG_MARK):
+                    level, text = json.loads(line.removeprefix(LOG_MARK))
+                    log.log(level, "%s", text)
+                else:
+                    others.append(printable(line.rstrip()))
+                    logging.getLogger("flwr").info("%s", others[-1])
+        finally:
+            kill_group(child.pid)
+            child.kill()
+    return "\n".join(others[-8:])
+
+
+def kill_group(leader: int) -> None:
+    """Windows has no such groups. There Ray puts its processes in a job, which ends with the one that started them."""
+    if hasattr(os, "killpg"):
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second if only zombies are left
+            os.killpg(leader, signal.SIGKILL)
+
+
+class _ToParent(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # One write, so that another thread's output cannot land inside the line.
+        print(f"\n{LOG_MARK}{json.dumps([record.levelno, record.getMessage()])}\n", end="", flush=True)
+
+
+def as_child(work: Callable[[Path], None], folder: Path) -> NoReturn:
+    threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
+    log.addHandler(_ToParent())
+    log.propagate = False
+    log.filters.clear()  # the parent spells the settings
+    try:
+        work(folder)
+    except BaseException as error:
+        while error.__cause__:  # the parent shows the last lines, and Flower's wrappers name no cause
+            error = error.__cause__
+        traceback.print_exception(error)
+    finally:
+        # After a failure of the engine, Flower's thread for the ServerApp waits for replies, and Python for it.
+        _end()
+
+
+def readable_by_workers(files: Sequence[Path]) -> Callable[[int], bytes]:
+    """A cluster's machines need share no file system: the contents go into Ray's store."""
+    if not (address := cluster_address()):
+        return lambda at: files[at].read_bytes()
+    import ray
+
+    ray.init(address, runtime_env={"env_vars": {"PYTHONPATH": os.environ["PYTHONPATH"]}})
+    stored: Any = ray.put(
+        [ray.put(file.read_bytes()) for file in files]
+    )  # one reference, since every message carries it
+    return lambda at: ray.get(ray.get(stored)[at])
+
+
+def simulate_on_ray(
+    run: Callable[[Grid], None], open_site: Callable[[int], Site], sites: int, jobs: int, card: bool
+) -> None:
+    from flwr.simulation import run_simulation  # older releases import Ray with it
+
+    server = ServerApp()
+    server.main()(lambda grid, context: run(grid))
+    app = serve(ClientApp(), lambda context: open_site(int(context.node_config["partition-id"])))
+    workers = min(jobs, sites)  # Flower's default of 2 CPUs for each site would leave a small machine with one worker
+    backend: Any = {"client_resources": {"num_cpus": 1, "num_gpus": card / workers}, "init_args": {"num_cpus": workers}}
+    if cluster_address():
+        import ray
+
+        held = ray.cluster_resources()
+        log.info("The cluster has %d nodes and %d CPUs", sum(one["Alive"] for one in ray.nodes()), held.get("CPU", 0))
+        if not held.get("CPU") or (card and not held.get("GPU")):
+            raise InputError(f"The Ray cluster has no {'GPU' if held.get('CPU') else 'CPU'}.")
+        backend = {"client_resources": {"num_cpus": 1, "num_gpus": card * min(1, held.get("GPU", 0) / held["CPU"])}}
+    run_simulation(server, app, sites, backend_config=backend)
+
+
+def _end_with_parent(folder: Path) -> None:
+    """The parent holds the other end of standard input, however it dies."""
+    os.read(0, 1)
+    with _ending:
+        shutil.rmtree(folder, ignore_errors=True)  # it holds the sites' rows
+        _end()
+
+
+def _end() -> NoReturn:
+    with _ending:
+        kill_group(os.getpid())
+        os._exit(1)

@@ -1,0 +1,180 @@
+"""A `train` trip under Flower's SecAgg+, which speaks only the legacy records and only plain `train`.
+
+The server's half is a Grid that turns one trip into the workflow's four. The sites' half is in clients/masking.py.
+"""
+
+import copy
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from flwr.app import ConfigRecord, Error, Message, RecordDict
+from flwr.serverapp import Grid
+
+from dsml_flower.engines.grid import internals
+from dsml_flower.engines.grid.nodes import pair_up
+from dsml_flower.engines.grid.trip_grid import TripGrid, repeated
+from dsml_flower.protocol import wire
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.log import log
+from dsml_flower.support.serialisation.json import from_json, to_json
+
+RECORD = "dsml-masking"
+Layout = list[tuple[str, list[int], str]]  # each array's name, shape and type
+_LEAST_SITES = 3
+_HANDLER_ERRORS = (2, *wire.ErrorCode)  # the mod answers the first stage itself, so no handler should see it
+_NO_MOD = "it did not take up SecAgg+. Give its ClientApp the mod dsml_flower.clients.secure_average_mod."
+
+
+def layout_record(arrays: dict[str, np.ndarray]) -> ConfigRecord:
+    layout = [(name, list(array.shape), array.dtype.str) for name, array in arrays.items()]
+    return ConfigRecord({"layout": to_json(Layout, layout)})
+
+
+def make_shares_odd(workflow: Any, sites: int) -> None:
+    """Flower means to do this itself, but only after it has told the sites the even number, on which they all crash."""
+    shares = getattr(workflow, "num_shares", None)
+    if isinstance(shares, int) and shares % 2 == 0 and shares < sites:
+        log.warning("With %d sites SecAgg+ needs an odd num_shares, so it uses %d, not %d.", sites, shares + 1, shares)
+        workflow.num_shares = shares + 1
+
+
+class MaskedGrid(TripGrid):
+    """Every site's reply to `train` holds the average of all. Other messages pass as they are."""
+
+    def __init__(self, grid: Grid, workflow: Any, weighted: bool) -> None:
+        super().__init__()
+        self._grid, self._workflow, self._weighted = grid, copy.copy(workflow), weighted
+        self.extra_trips = 0
+
+    def get_node_ids(self) -> Iterable[int]:
+        return self._grid.get_node_ids()
+
+    def get_nodes(self) -> Iterable[Any]:
+        return getattr(self._grid, "get_nodes", list)()
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        messages = list(messages)
+        if not messages or not messages[0].metadata.message_type.startswith("train"):
+            return list(self._grid.send_and_receive(messages, timeout=timeout))
+        if len(messages) < _LEAST_SITES:
+            raise RunError("SecAgg+ needs three sites or more: with two, each could work out the other's model.")
+        make_shares_odd(self._workflow, len(messages))
+        errors: list[Message] = []
+        self.extra_trips -= 1  # the caller counts one
+        while len(messages) >= _LEAST_SITES:
+            stages = _Stages(self._grid, messages, self._weighted, timeout)
+            with suppress(_Abandoned):
+                internals.run_secagg(self._workflow, stages, stages)
+            self.extra_trips += stages.trips
+            errors += stages.errors()
+            if stages.average is not None:
+                return errors + stages.replies(stages.average)
+            if not stages.failed:
+                raise RunError(f"SecAgg+ halted with {len(messages)} sites. Lower its reconstruction_threshold.")
+            # Whether the run may go on without the failed sites is for the caller to say.
+            messages = [message for message in messages if message.metadata.dst_node_id not in stages.failed]
+        halted = _failure("fewer than three sites remained, so no average was unmasked.")
+        return errors + [Message(halted, reply_to=message) for message in messages]
+
+
+class _Abandoned(Exception):
+    """Leaves Flower's workflow before it unmasks anything."""
+
+
+class _Stages:
+    """Stands for both the Grid and the legacy strategy of Flower's workflow."""
+
+    def __init__(self, grid: Grid, messages: list[Message], weighted: bool, timeout: float | None) -> None:
+        self._grid, self._weighted, self._timeout = grid, weighted, timeout
+        self._asked = {message.metadata.dst_node_id: message for message in messages}
+        self._masked: dict[int, RecordDict] = {}  # the replies that are in the sum
+        self.failed: dict[int, Error | None] = {}  # None is silence
+        self.average: list[np.ndarray] | None = None
+        self.trips = 0
+
+    def configure_fit(self, *_: Any, **__: Any) -> list[tuple[Any, Any]]:
+        from flwr.common import FitIns, Parameters
+
+        return [(SimpleNamespace(node_id=node), FitIns(Parameters([], ""), {})) for node in self._asked]
+
+    def aggregate_fit(self, _: int, results: list[tuple[Any, Any]], failures: Any) -> tuple[None, dict[str, Any]]:
+        from flwr.common import parameters_to_ndarrays
+
+        self.average = parameters_to_ndarrays(results[0][1].parameters)
+        # A site that was lost while unmasking is in the average all the same. Another average without it would
+        # give its model away.
+        self.failed = {node: error for node, error in self.failed.items() if node not in self._masked}
+        return None, {}
+
+    def send_and_receive(self, messages: list[Message], *, timeout: float | None = None) -> list[Message]:
+        stage = internals.secagg_stage(messages[0].content)
+        trains = stage == "collect_masked_vectors"
+        sent = [self._dressed(message, trains) for message in messages]
+        replies = pair_up(sent, self._grid.send_and_receive(sent, timeout=timeout or self._timeout))
+        self.trips += 1
+        usable = {}
+        for message, reply in zip(sent, replies, strict=True):
+            node = message.metadata.dst_node_id
+            if reply is None:
+                self.failed[node] = None
+            elif reply.has_error() and not (stage == "setup" and reply.error.code in _HANDLER_ERRORS):
+                self.failed[node] = reply.error
+            elif reply.has_error() or internals.SECAGG_RECORD not in reply.content:
+                self.failed[node] = _failure(_NO_MOD)
+            else:
+                usable[node] = reply
+        if trains:
+            self._keep_usual({node: reply.content for node, reply in usable.items()})
+            if len(self._masked) < _LEAST_SITES:
+                raise _Abandoned
+        elif self.failed and stage != "unmask":
+            raise _Abandoned  # Flower can do without a site only once that site has shared its keys
+        return [reply for node, reply in usable.items() if node not in self.failed]
+
+    def _dressed(self, message: Message, trains: bool) -> Message:
+        """The stage's own record, under the original type; in the stage that trains, with the original content."""
+        asked = self._asked[message.metadata.dst_node_id]
+        content = RecordDict(dict(asked.content) if trains else {})
+        content[internals.SECAGG_RECORD] = message.content[internals.SECAGG_RECORD]
+        content[RECORD] = ConfigRecord({"weighted": self._weighted})
+        return repeated(asked, content)
+
+    def _keep_usual(self, contents: dict[int, RecordDict]) -> None:
+        records = {node: one.config_records.get(RECORD, ConfigRecord()) for node, one in contents.items()}
+        layouts = {node: str(record.get("layout", "")) for node, record in records.items()}
+        counts = Counter(layouts.values())
+        usual = max(sorted(counts), key=counts.__getitem__, default="")
+        for node, layout in layouts.items():
+            if not layout:
+                self.failed[node] = _failure(_NO_MOD)
+            elif layout != usual:
+                self.failed[node] = _failure("its arrays differ from most in name, order, shape or type.")
+            else:
+                self._masked[node] = contents[node]
+
+    def errors(self) -> list[Message]:
+        return [Message(error, reply_to=self._asked[node]) for node, error in self.failed.items() if error is not None]
+
+    def replies(self, average: list[np.ndarray]) -> list[Message]:
+        return [
+            Message(self._with_average(content, average), reply_to=self._asked[node])
+            for node, content in self._masked.items()
+        ]
+
+    def _with_average(self, content: RecordDict, average: list[np.ndarray]) -> RecordDict:
+        layout: Layout = from_json(Layout, str(content.config_records[RECORD]["layout"]))
+        arrays = {
+            name: (values if np.dtype(dtype).kind == "f" else np.rint(values)).astype(dtype).reshape(shape)
+            for (name, shape, dtype), values in zip(layout, average, strict=True)
+        }
+        ours = (RECORD, internals.SECAGG_RECORD)
+        rest = {key: record for key, record in content.items() if key not in ours and not key.startswith("fitres.")}
+        return RecordDict({**rest, "arrays": wire.to_record(arrays)})
+
+
+def _failure(cause: str) -> Error:
+    return wire.encode_error(wire.ErrorCode.FAILED, "", cause)

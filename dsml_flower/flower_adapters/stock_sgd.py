@@ -1,0 +1,135 @@
+"""One-shot SGD in Flower's hooks: for stock clients, and for Flower's wrappers, which call nothing else."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+
+from dsml_flower.flower_adapters import privacy_wrappers, stock
+from dsml_flower.flower_adapters.averaging import average, misfits
+from dsml_flower.flower_adapters.secagg_server import MaskedGrid
+from dsml_flower.flower_adapters.stock_strategy import StockStrategy
+from dsml_flower.flower_adapters.strategy import EvaluateFn, SitesResult, StudyGrid, zero_start
+from dsml_flower.methods.sgd import server
+from dsml_flower.protocol.roster import SitesFailed
+from dsml_flower.protocol.sites import added
+from dsml_flower.protocol.wire import from_record, to_record
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.log import log
+from dsml_flower.support.serialisation.arrays import checked
+
+_HOOKS = ("configure_train", "aggregate_train")
+
+
+@dataclass(kw_only=True, eq=False)
+class OneShotSGD(StockStrategy, server.OneShotSGD):
+    """One common start, SGD at each site, one average: in a study, over your own clients, or under a wrapper.
+
+    secagg: a Flower `SecAggPlusWorkflow`, under which each site's model arrives masked, though with masks of only
+        32 bits of secret each. Clients need `secure_average_mod`.
+    """
+
+    secagg: Any = None
+
+    _for_our_clients = ("learning_rate", "epochs", "l2", "seed")
+    _when_repeated = server.WHEN_REPEATED
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.secagg is None or callable(self.secagg)):
+            raise InputError(f"secagg must be a SecAggPlusWorkflow from flwr.server.workflow, not {self.secagg!r}.")
+        if self.secagg is not None and self.merge == "curvature":
+            raise InputError(
+                "SecAgg+ covers the average only: its fixed range would clip a Hessian. Use merge='average'."
+            )
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None = None,
+        num_rounds: int | None = None,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: EvaluateFn | None = None,
+    ) -> SitesResult:
+        arguments = (num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
+        if not isinstance(grid, StudyGrid):
+            return self._result(self._run_hooks(self._masked(grid), initial_arrays, *arguments))
+        if all(getattr(type(self), hook) is getattr(OneShotSGD, hook) for hook in _HOOKS):
+            result = super().start(grid, initial_arrays, *arguments)
+            del result.arrays["kind"]  # as from the hooks, it is the one array that was averaged
+            return result
+        if grid.sites.header.peers:
+            raise InputError(
+                "A strategy's own configure_train and aggregate_train see each site's reply, so it cannot be masked."
+            )
+        found = self._run_hooks(grid, initial_arrays or zero_start(grid.sites.schema), *arguments)
+        return SitesResult(**found, sites=grid.sites.names)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        if self._wrapped and self.secagg is not None:
+            raise InputError("A wrapper would bypass secagg=, and needs each site's model. Use one or the other.")
+        if self._wrapped and server_round == 1:
+            for doubt in privacy_wrappers.doubts(arrays, self.weighted):
+                log.warning("%s", doubt)
+        self._start_arrays = arrays
+        self._clipping_norm: Any = config.get(privacy_wrappers.CLIPPING_NORM) if self._wrapped else None
+        self._study = grid if isinstance(grid, StudyGrid) else None
+        if self._study is None:
+            if self.merge == "curvature":
+                raise InputError("merge='curvature' needs our handlers at the sites: use add_handlers and run_study.")
+            return super().configure_train(server_round, arrays, config, grid)
+        if self.merge == "curvature" and self._wrapped:
+            self._refuse_wrapper()
+        sites = self._study.sites
+        coef = checked(from_record(arrays), "coef", (sites.outcome.functions, sites.design.width + 1))
+        self._request = self.request(sites, coef, server_round)
+        return self._study.messages(self._request, config)
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, MetricRecord | None]:
+        if self._study is None:
+            return super().aggregate_train(server_round, replies)
+        answers = self._study.answers(self._request, replies)
+        models = {site: to_record({"coef": one.coef}) for site, one in answers.items() if self.merge == "average"}
+        if causes := self._unclipped(models):
+            raise SitesFailed(causes)
+        return to_record(
+            {"coef": self.merged(self._study.sites, added(answers.values(), self.weighted and self.merge == "average"))}
+        ), None
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        """A study delivers and validates the model itself."""
+        return super().configure_evaluate(server_round, arrays, config, grid) if self._study is None else []
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        return super().aggregate_evaluate(server_round, replies) if self._study is None else None
+
+    def _read_trained(self, content: RecordDict) -> stock.Trained:
+        trained = stock.read_trained(content)
+        if self.weighted:
+            stock.metric(trained.metrics, stock.EXAMPLES, ". Send it, or use OneShotSGD(weighted=False)")
+        return trained
+
+    def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
+        if causes := misfits({site: model.arrays for site, model in models.items()}, self._start_arrays):
+            self._lose(SitesFailed(causes))
+        if causes := self._unclipped({site: models[site].arrays for site in self._roster.nodes}):
+            self._lose(SitesFailed(causes))
+        fitting = [models[site] for site in self._roster.nodes]
+        weights = [stock.metric(model.metrics, stock.EXAMPLES) if self.weighted else 1 for model in fitting]
+        return average([model.arrays for model in fitting], weights)
+
+    def _unclipped(self, models: dict[str, ArrayRecord]) -> dict[str, str]:
+        if self._clipping_norm is None:
+            return {}
+        return privacy_wrappers.unclipped(models, self._start_arrays, self._clipping_norm)
+
+    def _masked(self, grid: Grid) -> Grid:
+        return grid if self.secagg is None else MaskedGrid(grid, self.secagg, self.weighted)

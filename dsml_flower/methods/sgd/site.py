@@ -1,0 +1,127 @@
+"""A site's half of one-shot SGD."""
+
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.common_values import COMMON_VALUES_ONLY
+from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
+from dsml_flower.disclosure.summaries import without_thin_columns
+from dsml_flower.methods.regression.logistic import FLOOR, against_first_class, log_loss
+from dsml_flower.methods.regression.messages import MAX_PARAMETERS, Quadratic
+from dsml_flower.methods.regression.site import family_of, quadratic_model
+from dsml_flower.methods.sgd.messages import (
+    Coefficients,
+    RunSGD,
+    RunSGDWithCurvature,
+    RunWeightedSGD,
+    SGDSettings,
+    WeightedCoefficients,
+)
+from dsml_flower.models.predictors import Logistic
+from dsml_flower.site.answers.leverage import require_low_leverage
+from dsml_flower.site.handlers import handles, trains_alone
+from dsml_flower.site.site import Rows
+from dsml_flower.support.errors import RunError
+from dsml_flower.tables.table import Table
+
+_SAMPLE_ROWS = 5_000
+_LARGE = 8_000_000  # cells
+
+
+class Examples(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+
+
+def _precision(rows: Rows) -> type:
+    """Beyond the cache, a pass waits for memory. Standardised values then go in 32 bits, and the sums stay in 64."""
+    is_large = len(rows.y) * rows.design.width >= _LARGE
+    return np.float32 if is_large and rows.design.scaled else np.float64
+
+
+def _all_examples(rows: Rows) -> Examples:
+    def in_32_bits() -> np.ndarray:
+        return rows.design.encode(without_thin_columns(rows.training, rows.least), np.float32)[0]
+
+    X = rows.X if _precision(rows) is np.float64 else rows.keep("X in 32 bits", in_32_bits)
+    return Examples(X, rows.y, rows.weights)
+
+
+def _examples_for_the_average(rows: Rows) -> Examples:
+    """Those from which coefficients may leave. Where the rules are for the total, the coordinator has judged them."""
+
+    def under_own_rules() -> Examples:
+        common = COMMON_VALUES_ONLY.applied_to(rows.training, rows.design, rows.least)
+        COMMON_VALUES_ONLY.require(common, rows.site.policy)
+        table, positions = common.table, common.positions
+        _require_low_leverage(rows, table)
+        return Examples(rows.design.encode(table, _precision(rows))[0], rows.y[positions], rows.weights[positions])
+
+    if rows.least > 1:
+        return rows.keep("examples with common values", under_own_rules)
+    _require_low_leverage(rows)
+    return _all_examples(rows)
+
+
+def descend(settings: SGDSettings, rows: Rows, examples: Examples, start: np.ndarray, server_round: int) -> np.ndarray:
+    from dsml_flower.trainers.sgd import run_sgd
+
+    seed = (settings.seed, server_round, zlib.crc32(rows.site.name.encode(errors="replace")))
+    rate, epochs = settings.learning_rate, settings.epochs
+    X, y, weights = examples
+    if not len(y):  # the site has no patients, or a few that must look like none
+        return start
+    coef = run_sgd(X, y, start, learning_rate=rate, epochs=epochs, l2=settings.l2, weights=weights, seed=seed)
+    # Logistic steps are bounded, so a rate that is far too high seldom overflows. It ends far worse than it began.
+    sample = slice(None, None, max(1, len(y) // _SAMPLE_ROWS))
+    X, y, weights = X[sample], y[sample], weights[sample]
+    with np.errstate(all="ignore"):
+        before, after = (log_loss(X, y, against_first_class(at), weights) / weights.sum() for at in (start, coef))
+    if not (after <= 10 * max(before, np.log(rows.outcome.count)) and np.abs(coef).max() < 1e5):
+        raise RunError(f"SGD diverged with a learning rate of {rate:g}. Lower ⟦learning_rate⟧.")
+    return coef
+
+
+@trains_alone(SGDSettings)
+def fit_alone(settings: SGDSettings, rows: Rows) -> Logistic:
+    start = np.zeros((rows.outcome.functions, rows.design.width + 1))
+    return Logistic(descend(settings, rows, _all_examples(rows), start, 1))
+
+
+def _require_low_leverage(rows: Rows, trained_on: Table | None = None) -> None:
+    """The coefficients are a weighted sum of the rows, so their signs can give a lone patient's class.
+
+    Plain SGD stays the way for a site with too few rows for a Hessian, so such a site is not judged.
+    """
+    if rows.on_totals or rows.site.average_only or (trained_on is not None and not trained_on.rows):
+        return
+    columns = rows.design.width + 1
+    if columns <= MAX_PARAMETERS and NARROW_HESSIAN.allows(Hessian(columns, rows.sizes), rows.site.policy):
+        require_low_leverage(rows, trained_on)
+
+
+@handles(RunSGD)
+def run_sgd(request: RunSGD, rows: Rows) -> Coefficients:
+    if rows.on_totals and not rows.header.weighted and FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy):
+        return Coefficients(rows=len(rows.y), coef=np.zeros(request.coef.shape))  # as a site of no rows sends
+    coef = descend(request.settings, rows, _examples_for_the_average(rows), request.coef, request.round)
+    return Coefficients(rows=len(rows.y), coef=coef)
+
+
+@handles(RunWeightedSGD)
+def run_weighted_sgd(request: RunWeightedSGD, rows: Rows) -> WeightedCoefficients:
+    coef = descend(request.settings, rows, _examples_for_the_average(rows), request.coef, request.round)
+    copies = rows.copies.mean(keepdims=True)
+    return WeightedCoefficients(rows=len(rows.y), coef=copies * coef, copies=copies)
+
+
+@handles(RunSGDWithCurvature)
+def run_sgd_with_curvature(request: RunSGDWithCurvature, rows: Rows) -> Quadratic:
+    coef = descend(request.settings, rows, _all_examples(rows), request.coef, request.round)
+    coef = against_first_class(coef)
+    hessian, moment = quadratic_model(coef, family_of(rows).derivatives(coef, FLOOR))
+    return Quadratic(rows=len(rows.y), hessian=hessian, moment=moment)

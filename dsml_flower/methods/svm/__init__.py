@@ -1,0 +1,1 @@
+"""Support vector machines over several sites."""

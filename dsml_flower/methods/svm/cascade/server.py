@@ -1,0 +1,63 @@
+"""The cascade SVM (Graf and others, 2004), with one layer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsml_flower.methods import advice
+from dsml_flower.methods.base import Fit
+from dsml_flower.methods.svm.cascade.messages import SendSupport, SendViolators, TrainingRows
+from dsml_flower.methods.svm.kernel_method import KernelMethod
+from dsml_flower.models.predictors import Pairwise
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.report.contents import Convergence
+from dsml_flower.trainers.ovo import fit_pairwise
+
+_UNSETTLED = 0.6
+
+
+@dataclass(kw_only=True, eq=False)
+class CascadeSVM(KernelMethod):
+    """It discloses training rows. Once no row violates the margin, its model is the pooled SVM.
+
+    rounds: the most trips that collect rows. The first takes the support vectors, and the rest the violators.
+    """
+
+    rounds: int = 3
+
+    def train(self, sites: Federation) -> Fit:
+        kernel = self.own_model().kernel_for(sites.design)
+        # 1. Each site sends the support vectors of its own SVM.
+        replies = sites.ask(SendSupport(settings=self.own_model()))
+        pool = {site: [reply] for site, reply in replies.items()}
+        collected = [sum(len(reply.labels) for reply in replies.values())]
+        while collected[-1]:
+            # 2. One SVM is fitted to the pool. The pool only grows, so the cascade must end.
+            parts = [reply for site in sites.names for reply in pool[site]]
+            X, y = np.vstack([part.vectors for part in parts]), np.concatenate([part.labels for part in parts])
+            machine = fit_pairwise(X, y, kernel, C=self.C, weights=np.concatenate([part.weights for part in parts]))
+            if len(collected) == self.rounds:
+                break
+            # 3. It goes back to the sites, which add the rows that violate its margin.
+            arrays = machine.to_arrays()
+            sent = {site: np.concatenate([reply.positions for reply in pool[site]]) for site in pool}
+            replies = sites.ask({site: SendViolators(arrays=arrays, already_sent=sent[site]) for site in pool})
+            for site, reply in replies.items():
+                pool[site].append(reply)
+            collected.append(sum(len(reply.labels) for reply in replies.values()))
+        convergence = Convergence("rows collected", collected, settled=not collected[-1])
+        warnings = []
+        if len(collected) > 1 and collected[-1] > _UNSETTLED * sum(collected):
+            warnings.append(
+                f"The last trip still collected {collected[-1] / sum(collected):.0%} of the rows used, so the model "
+                "may be far from the pooled SVM. Raise ⟦rounds⟧: the cascade stops by itself once it has settled."
+            )
+        predictor = Pairwise(machine, sites.outcome.count)
+        return Fit(predictor, convergence=convergence, warnings=warnings)
+
+    def replies(self) -> tuple[type[Reply], ...]:
+        return (TrainingRows,)
+
+    def advice(self, sites: Federation) -> list[str]:
+        return advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + self.rounds * (0.5 * sites.rows) ** 2)

@@ -1,0 +1,45 @@
+"""The baseline of Govada, Gauri and Sahay (arXiv 1512.00664): every site's SVM votes on every row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsml_flower.methods import advice
+from dsml_flower.methods.base import Fit
+from dsml_flower.methods.svm.dsvm.coarse_means import few_means, has_few_means
+from dsml_flower.methods.svm.dsvm.messages import FitSVM, published_as
+from dsml_flower.methods.svm.kernel_method import KernelMethod
+from dsml_flower.models.predictors import Ensemble
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.text import listed
+from dsml_flower.trainers.pairwise import PairwiseMachine
+
+
+@dataclass(kw_only=True, eq=False)
+class EnsembleSVM(KernelMethod):
+    """A majority vote of all sites' SVMs, whose support vectors are training rows unless `row_free` is set."""
+
+    row_free: bool = False
+
+    def train(self, sites: Federation) -> Fit:
+        replies = sites.ask(FitSVM(settings=self.own_model(), row_free=self.row_free))
+        machines = [PairwiseMachine.from_arrays(reply.arrays) for reply in replies.values()]
+        classes = sites.outcome.names
+        holders = np.bincount(np.concatenate([machine.classes for machine in machines]), minlength=len(classes))
+        warnings = []
+        if outvoted := [name for name, count in zip(classes, holders, strict=True) if 2 * count <= len(machines)]:
+            warnings.append(f"Half of the sites or more lack the classes {listed(outvoted)}, and can outvote the rest.")
+        elif advice.mixes_differ(sites):
+            warnings.append("The sites' class mixes differ widely, so sites that hardly know a class outvote the rest.")
+        warnings = [f"{warning} ⟦strategy=landmark-svm⟧ learns from all sites' rows." for warning in warnings]
+        coarse = [site for site, reply in replies.items() if self.row_free and has_few_means(reply)]
+        if 2 * len(coarse) >= len(machines):
+            warnings.append(few_means(coarse))
+        return Fit(Ensemble(machines, len(classes)), warnings=warnings)
+
+    def replies(self) -> tuple[type[Reply], ...]:
+        return (published_as(self.kernel, self.row_free),)
+
+    def advice(self, sites: Federation) -> list[str]:
+        return advice.long_kernel_job(sites, advice.svm_fitting_work(sites))

@@ -1,0 +1,78 @@
+"""The messages of DSVM and the ensemble."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+
+from dsml_flower.models.predictors import checked_machine
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import Reply, Request
+from dsml_flower.support.serialisation.arrays import Arrays, checked
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.schema import Schema
+from dsml_flower.trainers.kernel import Kernel
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVMSettings:
+    method: Literal["svm"] = "svm"
+    C: float
+    kernel: str
+    gamma: float | Literal["scale", "auto"]
+    degree: int
+    coef0: float
+
+    def kernel_for(self, design: Design) -> Kernel:
+        """Every site resolves gamma from the pooled figures, so all have the same kernel."""
+        named = {"scale": 1 / (design.width * design.variance), "auto": 1 / design.width}
+        gamma = named[self.gamma] if isinstance(self.gamma, str) else self.gamma
+        return Kernel(self.kernel, gamma, self.degree, self.coef0)
+
+
+class LocalSVM(Reply, name="svm.LocalSVM"):
+    arrays: Annotated[Arrays, Discloses("results", "with the linear kernel, a weight vector for each pair of classes")]
+    counts: Annotated[tuple[int, ...], Discloses("counts", "if row-free, the rows of each cluster")] = ()
+
+
+class SVMOverRows(LocalSVM):
+    arrays: Annotated[
+        Arrays, Discloses("rows", "otherwise support vectors, which are training rows, with their weights")
+    ]
+
+
+class SVMOverMeans(LocalSVM):
+    arrays: Annotated[Arrays, Discloses("means", "if row-free, cluster means with their weights")]
+
+
+def published_as(kernel: str, row_free: bool) -> type[LocalSVM]:
+    return LocalSVM if kernel == "linear" else SVMOverMeans if row_free else SVMOverRows
+
+
+class FitSVM(Request[LocalSVM], name="svm.FitSVM"):
+    doing = "fitting an SVM at each site"
+
+    settings: SVMSettings
+    row_free: bool
+
+    @property
+    def answer(self) -> type[LocalSVM]:
+        return published_as(self.settings.kernel, self.row_free)
+
+    def check(self, reply: LocalSVM, schema: Schema) -> None:
+        checked_machine(reply.arrays, schema)
+
+
+class Accuracies(Reply, name="svm.Accuracies"):
+    accuracies: Annotated[np.ndarray, Discloses("results", "the accuracy of each site's model")]
+
+
+class ScoreSVMs(Request[Accuracies], name="svm.ScoreSVMs"):
+    doing = "scoring the sites' models"
+
+    arrays: Arrays  # stacked; the same arrays for every site are uploaded once
+    chosen: tuple[int, ...]  # which of them this site scores
+
+    def check(self, reply: Accuracies, schema: Schema) -> None:
+        if (np.abs(checked(vars(reply), "accuracies", (len(self.chosen),)) - 0.5) > 0.5).any():
+            raise ValueError("an accuracy lies outside 0 to 1")

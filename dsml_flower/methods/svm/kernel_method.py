@@ -1,0 +1,47 @@
+"""The settings that the SVM methods share."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from dsml_flower.methods.base import Tunable, require_choice, require_count, require_number
+from dsml_flower.methods.svm.dsvm.messages import SVMSettings
+from dsml_flower.support.errors import InputError
+from dsml_flower.trainers.kernel import KERNEL_NAMES
+
+_KERNELS_THAT_USE = {"gamma": ("rbf", "poly", "sigmoid"), "degree": ("poly",), "coef0": ("poly", "sigmoid")}
+
+
+@dataclass(kw_only=True, eq=False)
+class KernelMethod(Tunable):
+    """These settings mean what they mean in scikit-learn's `SVC`, on columns standardised over all sites."""
+
+    C: float = 1.0
+    kernel: str = "rbf"
+    gamma: float | str = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_number(self, "C")
+        require_choice(self, "kernel", KERNEL_NAMES)
+        require_count(self, "degree", least=0)
+        require_number(self, "gamma", words=("scale", "auto"))
+        if not (isinstance(self.coef0, Real) and math.isfinite(self.coef0)):
+            raise InputError(f"coef0 must be a finite number, not {self.coef0!r}.")
+
+    def unused_settings(self) -> list[str]:
+        return [
+            f"The {self.kernel} kernel has no {name}, so that setting has no effect. Leave it out, or choose a kernel "
+            f"that has one: {', '.join(_KERNELS_THAT_USE[name])}."
+            for name in self._changed(_KERNELS_THAT_USE)
+            if self.kernel not in _KERNELS_THAT_USE[name]
+        ]
+
+    def own_model(self) -> SVMSettings:
+        gamma: Any = self.gamma if isinstance(self.gamma, str) else float(self.gamma)
+        return SVMSettings(
+            C=float(self.C), kernel=self.kernel, gamma=gamma, degree=int(self.degree), coef0=float(self.coef0)
+        )

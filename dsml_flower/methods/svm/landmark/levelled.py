@@ -1,0 +1,44 @@
+"""One class's sums under a policy. They take two passes, since no row's share is known before all rows' margins are."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW, SAFE_SIDE_WEIGHT
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.methods.svm.landmark.hinge import LENGTHS, ClassView, row_terms, weighted
+
+if TYPE_CHECKING:
+    from dsml_flower.trainers.tiles import KernelTiles
+
+
+class Members(NamedTuple):
+    """A site's rows of one class."""
+
+    tiles: Callable[[], Iterable[Any]]  # their kernel values, in the same order at each call
+    weights: np.ndarray
+    patient_numbers: np.ndarray | None
+
+
+def levelled_sums(
+    view: ClassView, members: Members, knee: float, policy: Policy, hidden_pulls: np.ndarray, on: "KernelTiles"
+) -> tuple[np.ndarray, np.ndarray]:
+    """The losses and the gradient, as `class_sums` gives them."""
+    decisions = on.fetch([view.decisions(tile) for tile in members.tiles()])
+    before, after = view.sides * decisions[:, ::2], view.sides * decisions[:, 1::2]
+    factors, knees = weighted(members.weights[:, None], knee)
+    allowed = hidden_pulls[view.places]
+
+    losses = []
+    for length in LENGTHS:
+        row_losses, pulls = row_terms(1 - before - length * (after - before), knees, SAFE_SIDE_WEIGHT)
+        levelled = NO_DOMINANT_ROW.levelled_losses(factors * row_losses, members.patient_numbers, policy, allowed)
+        losses.append(levelled.sum(axis=0))
+    pulls = NO_DOMINANT_ROW.levelled_pulls(factors * pulls, members.patient_numbers, policy, allowed)
+
+    start = 0
+    for tile in members.tiles():
+        view.add_to_gradient(on.send(-view.sides * pulls[start : start + len(tile)]), tile)
+        start += len(tile)
+    return np.array(losses), view.gradient()

@@ -1,0 +1,41 @@
+"""The census: the trip in which sites with rules for the total first learn how many patients they are among."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import Sums, SumsRequest, Total
+from dsml_flower.tables.schema import Schema
+
+
+class CensusRequest(SumsRequest[Total]):
+    """It travels in the census, so a site answers it before it knows that the total has enough patients."""
+
+    doing = "counting the patients"
+    counts_sites = True
+
+
+class OwnSize(NamedTuple):
+    """What a site tells of itself once the census has shown that to be safe."""
+
+    rows: NonNegativeInt  # that are analysed
+    groups: NonNegativeInt | None  # under --group
+
+
+class Headcount(Sums, name="census.Headcount"):
+    part_rows: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
+    part_patients: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
+    groups: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
+    objecting_sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites will not tell their own number of rows", of_sites=True)
+    ]
+
+
+class CountPatients(CensusRequest[Headcount], name="census.CountPatients"):
+    parts: PositiveInt  # of the split
+    states: dict[str, str]  # of the sites' memories, by site, since those have a say in who objects
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"part_rows": (self.parts,), "part_patients": (self.parts,), "groups": (1,), "objecting_sites": (1,)}

@@ -1,0 +1,90 @@
+"""The messages by which sites with rules for the total learn whether a patient of theirs has too much leverage.
+
+Each is masked, so a flag reaches the coordinator only as a number of sites.
+"""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from dsml_flower.disclosure.leverage import judged_columns, possible_causes
+from dsml_flower.protocol.census_messages import CensusRequest
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import ANY, Body, Sums, SumsRequest
+from dsml_flower.tables.schema import Schema
+
+HeldBack = tuple[NonNegativeInt, ...]  # the parts of the split that one fit does not train on
+
+
+class Doubts(Sums):
+    sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites may hold a patient who carries a term", of_sites=True)
+    ]
+    apart: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
+    sizes: Annotated[np.ndarray, Discloses("moments", "the rough size of each numeric column")]
+
+
+class FindDoubts(CensusRequest[Doubts], name="leverage.FindDoubts"):
+    """`sites` counts, for each fit, those in doubt; then those that would add to an adjustment for site, and those
+    that would stand out in it. `apart` is for all rows and for each held-back part.
+    """
+
+    fits: tuple[HeldBack, ...]
+    folds: NonNegativeInt
+    enough: PositiveInt  # a site counts no further
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        numbers = sum(feature.levels is None for feature in schema.design.features)
+        return {
+            "sites": (len(self.fits) + 2,),
+            "apart": (1 + self.folds, schema.design.width),
+            "sizes": (numbers, 3),  # sites, and the sums of their centres and of their mean squares
+        }
+
+
+class OfFits(Body):
+    """The matrices have one entry for each of the `fits`. In an `adjustment` for site, a last one is between sites."""
+
+    fits: tuple[HeldBack, ...]
+    within_sites: bool = False
+    adjustment: bool = False
+    hidden: tuple[NonNegativeInt, ...] = ()  # the columns that are left out
+
+
+class Products(Sums):
+    products: Annotated[np.ndarray, Discloses("moments", "sums of products of the predictors, if leverage is in doubt")]
+
+
+class SumProducts(OfFits, SumsRequest[Products], name="leverage.SumProducts"):
+    doing = "summing the products of the columns"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"products": (len(self.fits) + self.adjustment, schema.design.width + 1, schema.design.width + 1)}
+
+
+class Objections(Sums):
+    sites: Annotated[np.ndarray, Discloses("counts", "how many sites hold a patient who carries a term", of_sites=True)]
+
+
+class Verdict(SumsRequest[Objections]):
+    """It travels ahead of the sums that it is about. A site that objects sends noise in their place."""
+
+    message_type = ANY
+
+
+class JudgeTerms(OfFits, Verdict, name="leverage.JudgeTerms"):
+    """Each fit has a flag for each possible cause, and a last one for a tiny site that stands out.
+
+    An objection to an `adjustment` spoils only the next reply.
+    """
+
+    roots: np.ndarray
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"sites": (len(self.fits), len(possible_causes(schema)) + 1)}
+
+
+class JudgeColumns(Verdict, name="leverage.JudgeColumns"):
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"sites": (len(judged_columns(schema)),)}

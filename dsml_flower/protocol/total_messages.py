@@ -1,0 +1,155 @@
+"""The messages by which a masked study learns as totals what another learns from each site."""
+
+from dataclasses import field
+from typing import Annotated
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from dsml_flower.protocol.census_messages import OwnSize
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import ANY, Reply, Request, Sums, SumsRequest
+from dsml_flower.tables.formula.lines import column_lines
+from dsml_flower.tables.formula.support import term_lines
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import LEFT_OUT
+
+
+class ColumnTotals(Sums):
+    """The first axis is all rows, and then each fold's training rows; `varying` goes on to their held-back rows.
+
+    A site adds no more than is `enough` to a count of patients, but for the levels of all rows.
+    """
+
+    moments: Annotated[np.ndarray, Discloses("moments", "each numeric column's mean and variance, in all and by fold")]
+    present: Annotated[np.ndarray, Discloses("counts", "the missing values of each column")]
+    class_rows: Annotated[np.ndarray, Discloses("counts", "the rows of each class")]
+    behind: Annotated[
+        np.ndarray, Discloses("counts", "the rows of each level, and those off a number's commonest value")
+    ]
+    varying: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
+    holders: Annotated[np.ndarray, Discloses("counts", "how many sites hold each level", of_sites=True)]
+    sparse_sites: Annotated[
+        np.ndarray, Discloses("counts", "how many sites have few values of a number, all alike", of_sites=True)
+    ]
+    left_out: Annotated[np.ndarray, Discloses("counts", "the rows that were left out")]
+    sites_withholding: Annotated[
+        np.ndarray, Discloses("counts", "how many sites withheld a small number of those", of_sites=True)
+    ]
+    condition: Annotated[np.ndarray, Discloses("moments", "the rough size of each measurement that chooses rows")]
+
+
+class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
+    """Its schema is a draft, which has every level that any site named, and no scaling."""
+
+    doing = "adding up the columns"
+    counts_sites = True
+
+    folds: NonNegativeInt
+    by_fold: tuple[bool, ...]  # for each column, whether enough values stand behind the difference of two folds
+    classes_by_fold: bool  # from every site or from none, or the difference would be some sites' own
+    within_sites: bool  # the method gives each site an intercept
+    enough: PositiveInt = 1  # the strictest min-group-rows that the total must meet
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        jobs, features, lines = 1 + self.folds, schema.design.features, len(column_lines(schema))
+        return {
+            "moments": (jobs, sum(one.levels is None for one in features), 4),  # rows, sum, squares, squares within
+            "present": (jobs, len(features)),
+            "class_rows": (jobs, schema.outcome.count),
+            "behind": (jobs, lines),
+            "varying": (jobs + self.folds, lines),
+            "holders": (lines,),
+            "sparse_sites": (jobs + self.folds, lines),
+            "left_out": (2, len(LEFT_OUT)),  # rows, and patients
+            "sites_withholding": (len(LEFT_OUT),),
+            "condition": (len(schema.options.condition_columns()), 3),  # sites, and the sums of their two moments
+        }
+
+
+class TermTotals(Sums):
+    """The first axis is as that of `ColumnTotals.varying`."""
+
+    behind: Annotated[
+        np.ndarray, Discloses("counts", "the rows in each cell of an interaction and stretch of a spline")
+    ]
+    holders: Annotated[np.ndarray, Discloses("counts", "how many sites have any", of_sites=True)]
+
+
+class CountTerms(SumsRequest[TermTotals], name="totals.CountTerms"):
+    doing = "counting the rows behind each term"
+
+    folds: NonNegativeInt
+    enough: PositiveInt = 1
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        parts = len(term_lines(schema.design))
+        return {"behind": (1 + 2 * self.folds, parts), "holders": (parts,)}
+
+
+class ThinLines(Reply, name="totals.ThinLines"):
+    """Positions among the model's `column_lines` and then its `term_lines`."""
+
+    thin: Annotated[
+        tuple[tuple[NonNegativeInt, ...], ...],  # for each of the split's joinings
+        Discloses("names", "the levels and terms that validation's fits must go without"),
+    ]
+    commonest: Annotated[tuple[NonNegativeInt, ...], Discloses("names", "the commonest level of each category")]
+
+
+class NameThinLines(Request[ThinLines], name="totals.NameThinLines"):
+    """For a site whose rules are for its own rows, so that no total tells this."""
+
+    doing = "finding what is too rare for the folds"
+
+    def check(self, reply: ThinLines, schema: Schema) -> None:
+        lines = len(column_lines(schema)) + len(term_lines(schema.design))
+        if any(position >= lines for positions in (*reply.thin, reply.commonest) for position in positions):
+            raise ValueError("it names a line that the model does not have")
+
+
+class Unlikeness(Sums):
+    excess: Annotated[np.ndarray, Discloses("moments", "how far the sites' mixes of classes differ")]
+    unlike: Annotated[tuple[str, ...], Discloses("names", "the columns in which it seems to have another unit")]
+    size: Annotated[OwnSize | None, Discloses("names", "its numbers of rows and patients, if no site is too small")] = (
+        None
+    )
+
+
+class Compare(SumsRequest[Unlikeness], name="totals.Compare"):
+    """A site compares itself with the total, in the trip that begins the training."""
+
+    message_type = ANY
+    counts_sites = True
+
+    moments: np.ndarray  # for each numeric column: its values, their mean and their variance
+    class_rows: np.ndarray
+    condition: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # as in `ColumnTotals`
+    to_count: tuple[str, ...] = ()  # the sites that are asked for their exact numbers
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"excess": (1,)}
+
+
+class ClassWeights(Sums):
+    copies: Annotated[np.ndarray, Discloses("moments", "the sum of each class's weights")]
+
+
+class SumWeights(SumsRequest[ClassWeights], name="totals.SumWeights"):
+    doing = "adding up the weights"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"copies": (schema.outcome.count,)}
+
+
+class WeightedMoments(Sums):
+    moments: Annotated[np.ndarray, Discloses("moments", "each numeric column's weighted mean and spread")]
+
+
+class SumWeightedMoments(SumsRequest[WeightedMoments], name="totals.SumWeightedMoments"):
+    """For each numeric feature, standardised, the weighted sums of: rows, values present, values and squares."""
+
+    doing = "weighting the columns' means"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"moments": (sum(one.levels is None for one in schema.design.features), 4)}

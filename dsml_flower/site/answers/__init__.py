@@ -1,0 +1,1 @@
+"""The handlers that every study uses, whatever its method."""

@@ -1,0 +1,15 @@
+"""A site's word on whether a study would lose rows of its cohort."""
+
+import numpy as np
+
+from dsml_flower.protocol.gap_messages import FindGaps, SitesWithGaps
+from dsml_flower.site.handlers import handles
+from dsml_flower.site.site import Rows
+from dsml_flower.tables.names import column_key
+
+
+@handles(FindGaps)
+def find_gaps(request: FindGaps, rows: Rows) -> SitesWithGaps:
+    with_gaps = set(map(column_key, rows.table.cohort_gaps))
+    flags = [int(column_key(name) in with_gaps) for name in request.columns]
+    return SitesWithGaps(rows=rows.table.rows, sites=np.array(flags))

@@ -1,0 +1,174 @@
+"""The rows that a site is asked to score, and whether they may stand by themselves."""
+
+import hashlib
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.dominance import (
+    MAGNITUDES,
+    NO_DOMINANT_PATIENT,
+    computed_terms,
+    magnitudes_of,
+    quantities_of,
+    spreads_of,
+    squared_distances,
+)
+from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
+from dsml_flower.disclosure.site_figures import SITE_FIGURES, ScoredPatients
+from dsml_flower.evaluation import errors
+from dsml_flower.models.predictors import Predictor, predictor_from
+from dsml_flower.models.scoring import Scored, score
+from dsml_flower.protocol.score_messages import Scoring, model_digest
+from dsml_flower.site.answers.own_intercept import at_own_site
+from dsml_flower.site.cohorts.guard import may_give_own_figures
+from dsml_flower.site.site import Rows
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.lazy import cached_property
+from dsml_flower.support.serialisation.arrays import digest_of, unstack
+from dsml_flower.support.serialisation.json import to_json
+from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
+
+
+class HeldPart(NamedTuple):
+    part: int | None
+    table: Table
+    schema: Schema
+    model: Predictor
+
+    def matrix(self) -> np.ndarray:
+        return self.schema.design.encode(self.table)[0]
+
+
+class HeldRows:
+    """Each part with the model that was not trained on it. There is none if a holdout passes a tiny site over."""
+
+    def __init__(self, request: Scoring, rows: Rows) -> None:
+        proposed = rows.header.proposal.settings.get("model")
+        if proposed is not None and str(proposed).split()[:1] != [model_digest(request.arrays, request.schemas[0])]:
+            raise RunError("it was sent another model than the one in the request for approval.")
+        self.request, self.rows = request, rows
+        self.parts: list[HeldPart] = []
+        site = rows.site.name
+        scored_at = request.scored_at or [site] * len(request.parts)
+        models = zip(scored_at, request.parts, request.schemas, unstack(request.arrays), strict=True)
+        for meant_for, part, schema, arrays in models:
+            if meant_for != site:
+                continue
+            table = rows.table if part is None else rows.table.take(np.flatnonzero(rows.parts == part))
+            if not table.rows:
+                continue
+            model = predictor_from(arrays, schema)
+            if part is not None:  # the site may have kept its intercept, which it then fits to the fold's other rows
+                model = at_own_site(model, replace(rows, header=replace(rows.header, fold=part, schema=schema)))
+            self.parts.append(HeldPart(part, table, schema, model.near(site)))
+
+    @cached_property
+    def digest(self) -> bytes:
+        request = self.request
+        about = f"{request.parts} {request.scored_at} {to_json(tuple[Schema, ...], request.schemas)}"
+        return hashlib.sha256(about.encode() + digest_of(request.arrays)).digest()
+
+    @property
+    def count(self) -> int:
+        return sum(held.table.rows for held in self.parts)
+
+    @cached_property
+    def patient_numbers(self) -> np.ndarray | None:
+        numbers = [held.table.patient_numbers for held in self.parts if held.table.patient_numbers is not None]
+        return np.concatenate(numbers) if numbers else None
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        groups = [held.table.groups for held in self.parts if held.table.groups is not None]
+        return np.concatenate(groups) if groups else None
+
+    def patients(self, chosen: np.ndarray) -> int:
+        if self.patient_numbers is None:
+            return int(np.count_nonzero(chosen))
+        return len(np.unique(self.patient_numbers[chosen]))
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        return np.concatenate([held.schema.encode_outcome(held.table) for held in self.parts])
+
+    @cached_property
+    def scored(self) -> Scored:
+        def compute() -> Scored:
+            each = [score(held.model, held.schema, held.table, self.rows.outcome.names) for held in self.parts]
+            return Scored(*map(np.concatenate, zip(*each, strict=True)))
+
+        return self.rows.keep(("scored", self.digest), compute) if self.request.reported else compute()
+
+    @cached_property
+    def decisions(self) -> list[np.ndarray]:
+        return [held.model.decision(held.matrix()) for held in self.parts]
+
+    def squared_errors(self, scale: float) -> np.ndarray:
+        pairs = zip(self.parts, self.decisions, strict=True)
+        return np.concatenate([errors.squared_errors(held.schema, held.table, linear, scale) for held, linear in pairs])
+
+    @property
+    def policy_for_own_part(self) -> Policy:
+        """What the site's part of a sum is held to."""
+        if self.rows.on_totals and not self.request.merged_first:
+            return UNRESTRICTED
+        return self.rows.site.held_back_policy
+
+    @cached_property
+    def standing(self) -> ScoredPatients:
+        return self.rows.keep(("standing", self.digest), self._measure_standing)
+
+    def _measure_standing(self) -> ScoredPatients:
+        outcome, schema = self.rows.outcome, self.request.schemas[0]
+        by_outcome = np.zeros(2, int)
+        magnitudes = np.zeros((len(quantities_of(schema)), MAGNITUDES), int)
+        if not self.parts:
+            return ScoredPatients(0, by_outcome, spreads_of(schema, magnitudes))
+        if outcome.kind == "classes" and outcome.count == 2:
+            by_outcome[:] = self.patients(self.outcomes == 0), self.patients(self.outcomes == 1)
+        elif outcome.kind in ("survival", "count"):
+            by_outcome[1] = self.patients(self.outcomes > 0)
+        # Only where a site is scored whole can the model be one that the rules on fitting never saw.
+        if self.parts[0].part is None and NO_DOMINANT_PATIENT.applies(self.rows.site.held_back_policy):
+            for line, squares in enumerate(self._squares()):
+                magnitudes[line] = magnitudes_of(squares, self.patient_numbers)
+        return ScoredPatients(self.patients(np.ones(self.count, bool)), by_outcome, spreads_of(schema, magnitudes))
+
+    def _squares(self) -> list[np.ndarray]:
+        """Each row's part in the spread of each of `quantities_of`."""
+        held, outcome = self.parts[0], self.rows.outcome
+        at_the_means = held.model.decision(np.zeros((1, held.schema.design.width)))
+        if outcome.kind == "classes":
+            squares = [squared_distances(self.decisions[0], at_the_means), squared_distances(self.scored.scores)]
+        else:
+            scale = errors.unit_of(self.rows.schema, 1)[1]
+            unit = scale if outcome.kind == "measurement" else 1.0
+            squares = [squared_distances(self.decisions[0] / unit, at_the_means / unit), self.squared_errors(scale)]
+        design = held.schema.design
+        for feature, column in design.paired_with(held.table, computed_terms(self.request.schemas[0])):
+            squares.append(squared_distances(np.nan_to_num((column.values - feature.mean) / feature.scale)))
+        return squares
+
+    def picks_out_a_patient(self, policy: Policy) -> bool:
+        return NO_DOMINANT_PATIENT.applies(policy) and not NO_DOMINANT_PATIENT.allows(self.standing.spreads, policy)
+
+    @property
+    def is_small(self) -> bool:
+        """It would add to a total what it may not tell of itself. A site that has no row to score counts too."""
+        is_asked = not self.request.scored_at or self.rows.site.name in self.request.scored_at
+        if not is_asked or not self.rows.on_totals or self.rows.stands_aside:
+            return False
+        return not SITE_FIGURES.may_be_shown(self.standing, self.rows.site.policy) or self.is_near_an_earlier_study
+
+    @property
+    def is_near_an_earlier_study(self) -> bool:
+        """The site remembers what this lets out, so it is asked last."""
+        return self.rows.on_totals and not may_give_own_figures(self.rows)
+
+    @property
+    def adds_to_the_total(self) -> bool:
+        among = self.request.among
+        return bool(self.parts) and (among == "all" or self.is_small == (among == "small"))

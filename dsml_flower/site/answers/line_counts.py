@@ -1,0 +1,138 @@
+"""What a site tells of the patients behind the lines of a model, so that the rule on rare values can be met."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS, is_few
+from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
+from dsml_flower.disclosure.thin_parts import NO_THIN_PARTS
+from dsml_flower.protocol.total_messages import CountTerms, NameThinLines, TermTotals, ThinLines
+from dsml_flower.site.handlers import handles
+from dsml_flower.site.site import Rows
+from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
+from dsml_flower.tables.formula.lines import column_lines, patients_behind_columns, summed_features
+
+
+class ColumnCounts(NamedTuple):
+    """As the fields of `ColumnTotals`."""
+
+    behind: np.ndarray
+    varying: np.ndarray
+    is_sparse: np.ndarray
+
+
+def _held_back(rows: Rows) -> list[np.ndarray]:
+    return [rows.parts == fold for fold in rows.split.folds]
+
+
+def _sets_of_rows(rows: Rows) -> list[np.ndarray]:
+    """Masks of all rows, of each fold's training rows, and of each fold's held-back rows."""
+    held_back = _held_back(rows)
+    return [np.ones(rows.table.rows, bool), *(~part for part in held_back), *held_back]
+
+
+def _as_added(counts: np.ndarray, rows: Rows) -> np.ndarray:
+    return NO_SMALL_COUNTS.enough_or_none(counts, rows.least)
+
+
+def holders_of(patients: np.ndarray, rows: Rows) -> np.ndarray:
+    """A small site is not counted among those that hold a level, or the count would tell that it has a patient."""
+    is_counted = not FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy)
+    return ((patients > 0) & is_counted).astype(int)
+
+
+def count_columns(rows: Rows, enough: int, within_sites: bool) -> ColumnCounts:
+    schema, table, chosen = rows.schema, rows.table, _sets_of_rows(rows)
+    lines, enough = column_lines(schema), max(enough, rows.least)
+    jobs = chosen[: 1 + len(rows.split.folds)]
+    exact = patients_behind_columns(schema, table, jobs, enough)
+    # Of a fold it is asked only whether it has a level. Of all rows, also which level is the commonest.
+    behind = np.minimum(exact, rows.least)
+    is_number = np.array([line.kind == "number" for line in lines], bool)
+    behind[0] = np.where(is_number, 0, exact[0])
+    varying = NO_RARE_VALUES.measure_columns(schema, table, chosen, enough, within_sites)
+
+    is_sparse = np.zeros(varying.shape, bool)
+    if rows.on_totals:
+        numbers = [feature for feature in summed_features(schema) if feature.levels is None]
+        for at, (_, column) in zip(np.flatnonzero(is_number), schema.design.paired_with(table, numbers), strict=True):
+            if varying[0, at] == 0:
+                patients = np.array([table.patients(mask & ~column.missing()) for mask in chosen])
+                is_sparse[:, at] = is_few(patients, rows.site.policy.min_group_rows)
+    return ColumnCounts(_as_added(behind, rows), _as_added(varying, rows), is_sparse)
+
+
+@handles(CountTerms)
+def count_terms(request: CountTerms, rows: Rows) -> TermTotals:
+    enough = max(request.enough, rows.least)
+    behind = _as_added(NO_RARE_VALUES.measure_terms(rows.schema, rows.table, _sets_of_rows(rows), enough), rows)
+    return TermTotals(rows=rows.table.rows, behind=behind, holders=holders_of(behind[0], rows))
+
+
+@handles(NameThinLines)
+def name_thin_lines(request: NameThinLines, rows: Rows) -> ThinLines:
+    schema, table, chosen, least = rows.schema, rows.table, _sets_of_rows(rows), rows.least
+    support = NO_RARE_VALUES.measure_in(table, schema, least, _held_back(rows))
+    lines, in_all, by_part = support.lines, support.patients[0], support.patients[1:]
+    # Which cell or stretch it is need not be told, since the whole term goes.
+    first_of_kind = {line: at for at, line in reversed(list(enumerate(lines)))}
+    can_go = ~np.array([schema.has_role(line.name) for line in lines], bool)
+    if rows.split.holdout and not rows.split.inner:  # the rows that are trained on are no fold's held-back part
+        trained_on = NO_RARE_VALUES.measure_in(table, schema, least, chosen[1:2]).patients[1]
+        by_part = np.minimum(by_part, trained_on)
+    thin = []
+    for folds in rows.split.joinings():
+        is_thin = can_go & NO_THIN_PARTS.thin_lines(in_all, by_part, folds, least)
+        thin.append(tuple(sorted({first_of_kind[lines[at]] for at in np.flatnonzero(is_thin)})))
+
+    sizes = patients_behind_columns(schema, table, chosen[:1], least)[0]
+    return ThinLines(thin=tuple(thin), commonest=tuple(NO_THIN_PARTS.commonest_levels(lines, sizes, least)))
+
+
+def has_thin_parts(rows: Rows) -> bool:
+    """Whether it is worth a trip to ask which. The cells of a term are not known until the columns are agreed."""
+    least, held_back = rows.site.held_back_policy.min_group_rows, _held_back(rows)
+    if least == 1 or not held_back or rows.header.options.describing:
+        return False
+    if any(len(term) > 1 or term[0].df for term in rows.header.options.formulas().terms()):
+        return True
+    sets = [*held_back, *(~part for part in held_back)]
+    columns = rows.table.columns.values()
+    return any(NO_RARE_VALUES.is_thin_in_a_part(column, rows.table, sets, least) for column in columns)
+
+
+def steady_numbers(rows: Rows) -> tuple[int, ...]:
+    """The positions of the numeric columns that enough patients stand behind in every part of the split."""
+    table, least = rows.table, rows.site.policy.min_group_rows
+    if not rows.split.folds:
+        return ()
+    parts = [np.flatnonzero(rows.parts == part) for part in range(rows.split.part_count)]
+    return tuple(
+        at
+        for at, column in enumerate(table.columns.values())
+        if column.levels is None and NO_THIN_PARTS.is_steady(column, table, parts, least)
+    )
+
+
+def with_moments_of_all_rows(folds: Sequence[Summary], whole: Summary, rows: Rows) -> tuple[Summary, ...]:
+    """Where a few patients of a held-back part stand apart in a number, a fold's mean would give their values."""
+    least, held_back = rows.site.held_back_policy.min_group_rows, _held_back(rows)
+    if least == 1 or not folds:
+        return tuple(folds)
+    thin = {
+        summary.name: summary
+        for summary, column in zip(whole.columns, rows.table.columns.values(), strict=True)
+        if summary.kind == "number" and NO_RARE_VALUES.is_thin_in_a_part(column, rows.table, held_back, least)
+    }
+
+    def as_in_all_rows(column: ColumnSummary) -> ColumnSummary:
+        if column.name not in thin or column.kind != "number":
+            return column
+        of_all = thin[column.name]
+        return replace(column, mean=of_all.mean, squares=of_all.squares * column.present / of_all.present)
+
+    return tuple(replace(fold, columns=tuple(map(as_in_all_rows, fold.columns))) for fold in folds)

@@ -1,0 +1,39 @@
+"""The model that a site would have trained alone: the yardstick for the shared one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dsml_flower.models.predictors import Logistic, Predictor
+from dsml_flower.site.handlers import own_trainer_for
+from dsml_flower.site.site import Rows
+from dsml_flower.support.serialisation.json import adapter_for
+from dsml_flower.tables.agreement.summary import summarise
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.schema import Schema
+
+
+def train_alone(settings: Mapping[str, Any], rows: Rows) -> tuple[Schema, Predictor]:
+    """It standardises and imputes with its own figures too."""
+    kind, train = own_trainer_for(str(settings.get("method")))
+    if not len(rows.kept):  # a tiny site's rows can all be held back, and it then knows nothing
+        return rows.schema, Logistic(np.zeros((rows.outcome.functions, rows.design.width + 1)))
+    rows = replace(rows, header=replace(rows.header, schema=_on_own_scale(rows)), fingerprint="")
+    return rows.schema, train(adapter_for(kind).validate_python(settings), rows)
+
+
+def _on_own_scale(rows: Rows) -> Schema:
+    schema, table = rows.schema, rows.table.take(rows.kept)
+    names = schema.design.order if table.origin.positional else table.columns
+    own = dict(zip(map(column_key, names), summarise(table, schema.options).columns, strict=True))
+    columns = []
+    for feature in schema.design.features:
+        local = own[column_key(feature.name)]
+        if feature.levels is None and local.mean is not None:
+            scale = float(np.sqrt(local.squares / table.rows)) or feature.scale
+            feature = replace(feature, mean=local.mean, scale=scale)
+        columns.append(feature)
+    design = replace(schema.design, features=tuple(columns))
+    return replace(schema, design=replace(design, variance=float(design.encode(table)[0].var()) or 1.0))

@@ -1,0 +1,169 @@
+"""What a site does in any study: answer the proposal, describe the table, keep the results."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+
+from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
+from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
+from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
+from dsml_flower.disclosure.sizes import Census
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+from dsml_flower.disclosure.strictest import limits_of
+from dsml_flower.disclosure.summaries import withheld_summary
+from dsml_flower.models.predictors import Predictor, predictor_from
+from dsml_flower.models.storage import to_model_file
+from dsml_flower.protocol.stop_messages import Stop, StopAtMeasurement
+from dsml_flower.protocol.study_messages import (
+    Close,
+    Closed,
+    Deliver,
+    Delivered,
+    Describe,
+    Description,
+    Introduction,
+    Offer,
+    Propose,
+    Standing,
+    Tried,
+)
+from dsml_flower.report.json_view import as_json
+from dsml_flower.site.answers.line_counts import has_thin_parts, steady_numbers, with_moments_of_all_rows
+from dsml_flower.site.answers.own_intercept import at_own_site
+from dsml_flower.site.approvals.store import Approvals
+from dsml_flower.site.approvals.study_folder import MODEL, add_own_results, folder_of
+from dsml_flower.site.cohorts.guard import recollection
+from dsml_flower.site.handlers import handles
+from dsml_flower.site.keys import key_of, own_line
+from dsml_flower.site.site import Call, Rows
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.files import write_atomically
+from dsml_flower.support.log import site_log
+from dsml_flower.tables.agreement.patient_summary import in_patients
+from dsml_flower.tables.agreement.summary import Summary, names_only, summarise
+from dsml_flower.tables.checks.findings import file_warnings
+from dsml_flower.tables.table import Table
+
+_TRIED_ROWS = 1_000  # over all classes
+
+
+@handles(Describe)
+def describe(request: Describe, rows: Rows) -> Introduction:
+    table = rows.table
+    if not rows.site.simulated:  # a simulation tells its user directly
+        for warning in file_warnings(table.findings):
+            site_log.warning("%s", warning)
+    summary, site = _summary_of(table, rows), rows.site
+    masked = request.masked or site.policy.min_sites_in_total > 1
+    # Another site may require masking, and this one should then not have to be asked again.
+    offer = _offer(rows) if masked or (site.out is not None and not site.simulated) else None
+    thin = has_thin_parts(rows)
+    if masked:
+        patients = in_patients(summary, table, rows.header.options)
+        withheld = withheld_summary(summary, site.policy.min_group_rows, patients=patients)
+        named = names_only(withheld, site.policy.on_totals)
+        if rows.tells_roughly:
+            named = NO_FEW_GAPS.for_the_total(named, table, rows.header.options, site.policy)
+        return Introduction(
+            summary=named, fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows), has_thin_parts=thin
+        )
+    folds = [_summary_of(table.take(np.flatnonzero(rows.parts != fold)), rows) for fold in rows.header.split.folds]
+    bare = [replace(one, groups=None, columns=tuple(replace(c, codes=None) for c in one.columns)) for one in folds]
+    return Description(
+        summary=summary,
+        folds=with_moments_of_all_rows(bare, summary, rows),
+        fingerprint=rows.fingerprint,
+        offer=offer,
+        memory=recollection(rows),
+        has_thin_parts=thin,
+    )
+
+
+def _summary_of(table: Table, rows: Rows) -> Summary:
+    options, policy = rows.header.options, rows.site.policy
+    summary = NO_FEW_GAPS.for_own_rules(summarise(table, options), table, policy)
+    origin = FAULTS_OF_THE_FILE.with_few_matches_as_none(summary.origin)
+    return replace(summary, origin=NO_SMALL_STEPS.withheld(origin, options, policy))
+
+
+def _offer(rows: Rows) -> Offer:
+    policy, peer = rows.site.policy, own_line(rows, key_of(rows))
+    return Offer(
+        peer=peer,
+        census=None if rows.tells_roughly else Census.of(rows.table, rows.parts, rows.split),
+        sites_needed=policy.min_sites_in_total,
+        least=policy.min_group_rows,
+        limits=limits_of(policy),
+        on_totals=policy.on_totals,
+        in_every_part=steady_numbers(rows),
+    )
+
+
+def _only_class(predictor: Predictor, rows: Rows) -> int | None:
+    """Judged on some rows of each class."""
+    each = max(20, _TRIED_ROWS // rows.outcome.count)
+    by_class = [rows.kept[rows.y == at] for at in np.unique(rows.y)]
+    tried = np.concatenate([own[:: -(-len(own) // each)] for own in by_class])
+    predicted = predictor.predict(rows.design.encode(rows.table.take(tried))[0])
+    usual = int(np.bincount(predicted).argmax())
+    exceptions = rows.table.patients(tried[predicted != usual])
+    return usual if NO_SMALL_COUNTS.counts_as_none(exceptions, rows.site.policy.min_group_rows) else None
+
+
+def _tried(predictor: Predictor, rows: Rows) -> Tried:
+    if not rows.has_enough_patients:
+        return Tried(abstains=True)
+    if rows.outcome.kind != "classes" or rows.site.average_only:
+        return Tried()
+    return Tried(only_class=_only_class(predictor, rows))
+
+
+@handles(Deliver)
+def deliver(request: Deliver, rows: Rows) -> Delivered:
+    predictor, out = predictor_from(request.arrays, rows.schema), rows.site.out
+    predictor = at_own_site(predictor, rows)
+    reply = _tried(predictor, rows) if request.tried else Delivered()
+    if out is None:
+        return reply
+    # With the site's own codes, to predict as it trained.
+    options = rows.site.options_for(replace(rows.schema.options, site=rows.site.name), rows.header.proposal.table)
+    model, folder = to_model_file(replace(rows.schema, options=options), predictor), rows.study_folder
+    try:
+        if folder is None:
+            write_atomically({out / "models" / f"{rows.run}.npz": model, out / MODEL: model})
+        else:
+            add_own_results(folder, {"site": rows.site.name, "rows": len(rows.y), **rows.outcome.described(rows.y)})
+            write_atomically({folder / MODEL: model})
+    except InputError as error:
+        raise InputError(
+            "it cannot store the model. Its operator should check the output folder.", str(error)
+        ) from None
+    return reply
+
+
+@handles(Propose)
+def propose(request: Propose, call: Call) -> Standing:
+    if call.site.out is None or not call.site.needs_approval:
+        raise RunError("it is not in a consortium, and keeps no approvals.")
+    approvals = Approvals(call.site.out, call.site.auto_approve)
+    if request.near:
+        approvals.note_nearness(call.header, earlier_runs=())
+    one = approvals.standing(call, ask=True, id=request.id)
+    assert one is not None and one.latest.decision != "void"
+    return Standing(state=one.latest.decision, id=one.id, reason=one.latest.reason)
+
+
+@handles(Close)
+@handles(Stop)
+@handles(StopAtMeasurement)
+def close(request: Close, call: Call) -> Closed:
+    """The page is drawn here from the report's figures, since a page from elsewhere could hold a script."""
+    folder = folder_of(call.site.out, call.run) if call.site.out and call.site.needs_approval else None
+    if folder is not None and request.report is not None and not (folder / "report.json").exists():
+        from dsml_flower.report.page import run_page
+
+        page = run_page(request.report, (folder / "study.toml").read_text("utf-8"))
+        text = json.dumps(as_json(request.report), indent=1) + "\n"
+        write_atomically({folder / "report.json": text.encode(), folder / "report.html": page.encode(errors="replace")})
+    return Closed()

@@ -1,0 +1,1 @@
+"""A site's requests, and what its operator has approved."""

@@ -1,0 +1,40 @@
+"""The names by which a proposal and a stored approval know the types of reply."""
+
+from collections.abc import Iterable, Iterator
+
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.site.handlers import load_all
+from dsml_flower.support.errors import RunError
+
+_OUR_MODULES = "dsml_flower."
+
+
+def name_of(reply: type[Reply]) -> str:
+    return without_our_module(f"{reply.__module__}.{reply.__qualname__}")
+
+
+def without_our_module(name: str) -> str:
+    """Our own types go by their class alone, so that they can move. Approvals of format 1 name the module too."""
+    return name.rpartition(".")[2] if name.startswith(_OUR_MODULES) else name
+
+
+def installed_replies() -> dict[str, type[Reply]]:
+    load_all()
+    return {name_of(reply): reply for reply in _below(Reply)}
+
+
+def replies_named(names: Iterable[str]) -> list[type[Reply]]:
+    """Among those that are installed here: a name is looked up, and never imported."""
+    installed = installed_replies()
+    try:
+        return [installed[without_our_module(name)] for name in names]
+    except KeyError:
+        raise RunError(
+            "it does not have the study's method. Install the same release of dsml-flower everywhere."
+        ) from None
+
+
+def _below(kind: type[Reply]) -> Iterator[type[Reply]]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _below(child)

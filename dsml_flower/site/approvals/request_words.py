@@ -1,0 +1,382 @@
+"""A request, in words that a data protection officer can judge in a minute."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dsml_flower.protocol.declarations import Kind
+from dsml_flower.site.approvals.approval import Approval
+from dsml_flower.site.approvals.earlier_studies import NearStudy
+from dsml_flower.site.approvals.reply_names import without_our_module
+from dsml_flower.site.approvals.scope import EACH_SITE_IN_TURN, Scope
+from dsml_flower.site.approvals.store import DAYS
+from dsml_flower.support.setting_names import flag_of
+from dsml_flower.support.text import counted, listed, printable, quoted, quoted_phrase, sites_named
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.rows.earlier_rows import for_an_operator
+
+_KINDS: dict[Kind, str] = {
+    "names": "names of columns and categories, and numbers of rows",
+    "counts": "counts of rows",
+    "moments": "means and variances",
+    "gradients": "sums that fit a model (gradients)",
+    "hessians": "sums of products of columns (Hessians)",
+    "means": "means of small groups of rows",
+    "results": "whether a model suits this site's rows",
+    "rows": "WHOLE ROWS of the table",
+}
+_OWN_RESULTS = {
+    "SiteEstimates": "its OWN ESTIMATES of the model",
+    "SiteIntercept": "its own baseline in the model",
+    "OwnFigures": "how well the model predicts its patients",
+    "LocalSVM": "a model of its patients alone",
+    "Accuracies": "how well the other sites' models predict its patients",
+    **dict.fromkeys((EACH_SITE_IN_TURN, "Turn"), "its OWN SUMS, if its rows meet every rule by themselves"),
+}
+_VALIDATION = {
+    "Evaluation": _OWN_RESULTS["OwnFigures"],
+    "ScoreTotals": "whether the shared model beats one of its own",
+    "Tried": "whether the model gives one class to nearly all its patients",
+}
+_REGRESSIONS = {"gaussian": "linear", "poisson": "Poisson", "cox": "Cox"}
+_SETTINGS = {
+    "where": "only rows where {}",
+    "group": "rows grouped by {}",
+    "weights": "rows weighted by {}",
+    "time": "follow-up time from {}",
+    "exposure": "exposure from {}",
+    "missing": "{} read as missing",
+    "not_missing": "{} not read as missing",
+    "recode": "values recoded as {}",
+    "levels": "the categories {}",
+    "merge_levels": "spellings merged in {}",
+    "distinct_levels": "spellings kept apart in {}",
+    "complete_cases": "only rows with no missing value",
+    "class_weight": "rare outcomes weighted up",
+}
+_AFTER_A_NEAR_STUDY = (
+    "Once it has run, other studies of these same patients, on these columns or fewer, need only an ordinary yes, "
+    "which may be a past or automatic one."
+)
+_MODEL = ("model", "formula", "against", "family", "by")
+_OUTCOME = ("label", "positive", "negative", "describing")
+_MOST_COLUMNS = 20
+_MOST_CHARACTERS = 200  # of what an earlier study was
+_MOST_COHORTS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """What a rehearsal on the site's own table finds. It may quote cells, and stays at the site."""
+
+    patients: int | None = None  # None if the table could not be read for the study
+    fewer_than: int | None = None  # all that is told of that number, if it is a small one
+    near: tuple[NearStudy, ...] = ()  # those of a near request, or else those that it is near by this site's rows
+    unmatched: bool = False  # the patients of a new export cannot be matched to those that the site remembers
+    problems: tuple[str, ...] = ()  # for which the site would refuse it, whatever the others hold
+    doubt: str = ""  # why the site's own rows do not suffice, if only the total can decide
+    warnings: tuple[str, ...] = ()
+
+
+def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approval]) -> dict[str, str]:
+    """`others` are the site's other requests."""
+    scope = request.scope
+    if assessment.patients is None:
+        patients = "Not known, since your table cannot be read for this study."
+    else:
+        patients = f"It uses {counted(assessment.patients, 'patient')} of yours."
+    return {
+        "Your patients": patients,
+        **_nearness(request, assessment),
+        "Your site alone": _learnt_alone(request, assessment),
+        "Reasons for a no": "\n".join(_objections(request, assessment))
+        or "None. On your patients, your rules allow it.",
+        "Purpose": f"{quoted_phrase(scope.purpose, 500)}, asked by {quoted(request.proposal.asker)} on "
+        f"{request.history[0].time[:10]}",
+        "Study": "; ".join([title_of(request), *_settings_in_words(scope.rows)]) + ".",
+        "Columns": f"{listed(scope.columns, _MOST_COLUMNS) or 'none'}, of the table {quoted(scope.table or 'data')}",
+        "Sites": _sites(request, others),
+        "A yes covers": " ".join([f"{_covered(request)}.", *_also_covered(request)]),
+    }
+
+
+def what_to_note(request: Approval, assessment: Assessment) -> str:
+    """The weightiest point, in a few words, for a list of requests."""
+    scope = request.scope
+    if request.is_near:
+        return "NEAR: usually a no"
+    if assessment.problems:
+        return "would be refused"
+    if "rows" in scope.in_the_clear:
+        return "WHOLE ROWS"
+    if scope.own_results or not scope.masked or len(scope.fellows) == 2:
+        return "your own figures"
+    if assessment.near or assessment.unmatched:
+        return "may be near"
+    return "may be refused" if assessment.doubt else ""
+
+
+def _nearness(request: Approval, assessment: Assessment) -> dict[str, str]:
+    if assessment.near:
+        nearest, *others = assessment.near
+        study = nearest.study
+        opening = "It comes NEAR" if request.is_near else "Among your patients, it is within a few of"
+        words = f"{opening} cohort {study.id} of {study.time[:10]}: {quoted_phrase(study.about, _MOST_CHARACTERS)}."
+        if others:
+            words += f" Also {_cohorts(others)}."
+        return {"Earlier studies": words, "What differs": " ".join(_differences(request, nearest))}
+    if request.is_near:
+        words = "It comes NEAR an earlier study, as another site found. The coordinator can tell you which."
+    elif assessment.unmatched:
+        words = "NOT KNOWN: the patients of your new export cannot be matched to those of earlier studies."
+    elif assessment.patients is None:
+        words = "Not known."
+    else:
+        words = "Among your patients, it comes near none."
+    return {"Earlier studies": words}
+
+
+def _cohorts(studies: Sequence[NearStudy]) -> str:
+    names = ", ".join(f"cohort {near.study.id}" for near in studies[:_MOST_COHORTS])
+    return names if len(studies) <= _MOST_COHORTS else f"{names} and {len(studies) - _MOST_COHORTS} more"
+
+
+def _differences(request: Approval, earlier: NearStudy) -> Iterator[str]:
+    scope = request.scope
+    new, dropped = list[str](), list[str]()
+    if earlier.scope is not None:
+        new += _beyond(scope, earlier.scope)
+        dropped += _beyond(earlier.scope, scope)
+    if columns := [name for name in scope.columns if column_key(name) not in earlier.columns]:
+        new.append(_columns_named(columns))
+    keys = set(map(column_key, scope.columns))
+    # Without a column, the rows that lack its value come back.
+    if scope.rows.get("complete_cases") and (columns := [key for key in earlier.columns if key not in keys]):
+        dropped.append(_columns_named(columns))
+    if earlier.scope is not None and not (new or dropped):
+        yield "No setting that chooses patients. A site's table may have changed."
+    if new:
+        yield f"New: {'; '.join(new)}."
+    if dropped:
+        yield f"No longer: {'; '.join(dropped)}."
+
+    if earlier.rows_added is None:
+        yield "Your rows cannot be compared."
+    elif earlier.rows_apart == 0:
+        yield "It has the same rows of yours, so the few may be at another site."
+    else:
+        yield f"Of your rows, it adds {earlier.rows_added:,} and leaves out {earlier.rows_left_out:,}."
+
+
+def _columns_named(columns: Sequence[str]) -> str:
+    return f"{'the column' if len(columns) == 1 else 'the columns'} {listed(columns, 4)}"
+
+
+def _beyond(scope: Scope, other: Scope) -> Iterator[str]:
+    """The choices of rows and the sites that only the first has."""
+    yield from _settings_in_words({name: value for name, value in scope.rows.items() if other.rows.get(name) != value})
+    other_sites = {fellow.name for fellow in other.fellows}
+    if sites := [fellow.name for fellow in scope.fellows if fellow.name not in other_sites]:
+        yield sites_named(sites)
+
+
+def _learnt_alone(request: Approval, assessment: Assessment) -> str:
+    scope = request.scope
+    size = "its size"
+    if assessment.fewer_than is not None:
+        size = f"that it adds fewer than {assessment.fewer_than} patients, but not how many or whether any"
+    learnt = [size, "the names of its columns and categories"]
+    if not scope.masked:
+        learnt.append("its own counts, averages and sums")
+    if "means" in scope.in_the_clear:
+        learnt.append("averages of small groups of its patients")
+    if "rows" in scope.in_the_clear:
+        learnt.append("WHOLE ROWS")
+    results = _own_results(request)
+    results += filter(None, (_VALIDATION.get(without_our_module(name)) for name in request.proposal.replies))
+    if results and assessment.fewer_than is not None:
+        results[0] = f"and, only once it has enough patients, {results[0]}"
+    learnt += results
+    sentence = f"The coordinator learns {'; '.join(dict.fromkeys(learnt))}."
+    if scope.masked:
+        sentence += f" All other figures leave only as totals over {counted(len(scope.fellows), 'site')}."
+    return sentence
+
+
+def _own_results(request: Approval) -> list[str]:
+    words = (_OWN_RESULTS.get(name, f"results of its own ({printable(name)})") for name in request.scope.own_results)
+    return list(dict.fromkeys(words))
+
+
+def _objections(request: Approval, assessment: Assessment) -> Iterator[str]:
+    scope = request.scope
+    if request.is_near:
+        yield (
+            "The usual answer is NO. From the results together, the analyst could work out the values of a few "
+            "patients, here or at another site."
+        )
+    elif assessment.near:
+        yield (
+            "It could single out a few of your patients. Unless the other sites' patients hide them, it is stopped "
+            "even after this yes, and you are asked again."
+        )
+    if assessment.unmatched:
+        yield "Your site would not notice if it singled out a few patients of an earlier study."
+    if assessment.problems:
+        more = f" (and {len(assessment.problems) - 1} more)" if len(assessment.problems) > 1 else ""
+        yield f"Your site would refuse it: {_cause_in(assessment.problems[0])}{more}"
+    elif assessment.doubt:
+        yield (
+            "It may be refused even after a yes. That depends on the other sites, since on your patients alone it "
+            f"would stop: {_cause_in(assessment.doubt)}"
+        )
+    if "rows" in scope.in_the_clear:
+        yield "Whole rows of your patients leave, and the model holds them."
+    if not scope.masked:
+        yield "Your figures are not hidden in a total with other sites'."
+    elif len(scope.fellows) == 2:
+        yield "With two sites, the other can work out your figures from a total."
+
+
+def _cause_in(refusal: str) -> str:
+    """Its first sentence that names a column or term, or else its first. The rest is advice to the analyst."""
+    sentences = refusal.splitlines()[0].split(". ")
+    cause = next((sentence for sentence in sentences[:2] if re.search(r"(^| )'", sentence)), sentences[0])
+    return printable(cause.removesuffix(".")) + "."
+
+
+def title_of(request: Approval) -> str:
+    settings = request.proposal.settings
+    strategy, family = str(settings.get("strategy")), str(settings.get("family"))
+    if "describing" in request.scope.rows:
+        study = "A table that describes the patients"
+        if "by" in settings:
+            study += f", by {quoted(str(settings['by']))}"
+        return study
+    if strategy == "evaluate":
+        study = "A test of a saved model"
+    elif strategy == "newton":
+        study = f"A {_REGRESSIONS.get(family, 'logistic')} regression"
+    else:
+        study = f"A prediction model ({quoted(strategy)})"
+    study += f" of {_outcome(request.scope.rows)}"
+    if "formula" in settings:
+        study += f", as {_whole([str(settings['formula'])])}"
+    return study
+
+
+def _outcome(settings: dict[str, Any]) -> str:
+    outcome = quoted(str(settings["label"])) if "label" in settings else "none"
+    if "positive" not in settings:
+        return outcome
+    controls = _whole(settings["negative"]) if "negative" in settings else "the rest"
+    return f"{outcome} ({_whole(settings['positive'])} against {controls})"
+
+
+def _settings_in_words(settings: dict[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if name == "cohort":
+            yield for_an_operator(value)
+        elif name not in _OUTCOME:
+            values = _whole(_as_texts(value))
+            yield _SETTINGS[name].format(values) if name in _SETTINGS else f"{quoted(name)} set to {values}"
+
+
+def _as_texts(value: Any) -> list[str]:
+    return [str(item) for item in value] if isinstance(value, list) else [str(value)]
+
+
+def _sites(request: Approval, others: Sequence[Approval]) -> str:
+    fellows = request.scope.fellows
+    known = {fellow for other in _granted(request, others) for fellow in other.scope.fellows}
+    names = listed((fellow.name for fellow in fellows), 10)
+    return names if known.issuperset(fellows) else f"{names}. Some are new to you: check their keys in the details."
+
+
+def _granted(request: Approval, others: Sequence[Approval]) -> list[Approval]:
+    return [
+        other
+        for other in others
+        if other.id != request.id and any(event.decision == "approved" for event in other.history)
+    ]
+
+
+def _covered(request: Approval) -> str:
+    until = f"until {request.last_day}" if request.last_day else f"for {DAYS} days"
+    if request.once:
+        return f"One run of this very study, {until}"
+    if request.is_near:
+        return f"This study, {until}"
+    what = "table" if "describing" in request.scope.rows else "model"
+    return f"Any {what} with this purpose, outcome, rows and sites, on these columns or fewer, {until}"
+
+
+def _also_covered(request: Approval) -> Iterator[str]:
+    if own_results := _own_results(request):
+        yield f"That includes, of your site alone, {' and '.join(own_results)}."
+    if request.is_near:
+        yield _AFTER_A_NEAR_STUDY
+
+
+def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str]:
+    """All that an approval holds."""
+    scope, settings = request.scope, request.proposal.settings
+    chosen = [
+        printable(flag_of(name, item))
+        for name, value in scope.rows.items()
+        for item in _as_texts(value)
+        if name not in (*_OUTCOME, "cohort")
+    ]
+    rows = "all" if "describing" in scope.rows else "all that have an outcome"
+    if "cohort" in scope.rows:
+        rows = for_an_operator(scope.rows["cohort"])
+    model = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
+    words = {
+        "Asked by": f"{quoted(request.proposal.asker)} at the coordinator, on {request.history[0].time[:10]}",
+        "Purpose": quoted_phrase(scope.purpose, 500),
+        "Table": quoted(scope.table or "data"),
+        "Outcome": _outcome(scope.rows),
+        "Columns": _whole(scope.columns) or "none, since the table could not be read for it",
+        "Rows": f"{rows}, under {' '.join(chosen)}" if chosen else rows,
+        "Method": " ".join([quoted(str(settings.get("strategy"))), *model]),
+        "Sites and their keys": _items([f"{fellow.fingerprint}  {quoted(fellow.name)}" for fellow in scope.fellows]),
+        "Learnt only as a total": _items(request.learnt.only_as_totals) or "nothing, since the study is NOT MASKED",
+        "Learnt about this site alone": _items(request.learnt.about_each_site),
+        "An approval covers": f"{_covered(request)}, that discloses no more than{_items(list(_limits(request)))}",
+    }
+    if request.is_near:
+        words["It also allows"] = _AFTER_A_NEAR_STUDY
+    if cautions := list(_other_lists_of_sites(request, others)):
+        words["Take note"] = "\n".join(cautions[:10])
+    return words
+
+
+def _items(items: Sequence[str]) -> str:
+    return "".join(f"\n- {item}" for item in items)
+
+
+def _whole(names: Sequence[str]) -> str:
+    return ", ".join(quoted_phrase(name, len(name)) for name in names)
+
+
+def _limits(request: Approval) -> Iterator[str]:
+    scope = request.scope
+    if scope.masked:
+        yield f"as totals: {'; '.join(words for kind, words in _KINDS.items() if kind in scope.masked)}"
+    alone = [words for kind, words in _KINDS.items() if kind in scope.in_the_clear]
+    yield f"about this site alone: {'; '.join([*alone, *_own_results(request)])}"
+    if scope.computed:
+        yield f"in terms that it computes: {_whole(scope.computed)}"
+
+
+def _other_lists_of_sites(request: Approval, others: Sequence[Approval]) -> Iterator[str]:
+    """The rules protect a few patients from a difference, but not a whole site."""
+    names = {fellow.name for fellow in request.scope.fellows}
+    for other in _granted(request, others):
+        apart = sorted(names ^ {fellow.name for fellow in other.scope.fellows})
+        if request.scope.masked and apart and other.scope.table == request.scope.table:
+            yield (
+                f"Request {other.id} was approved for other sites. The difference of the two studies' totals can give "
+                f"away the sums of {listed(apart)}."
+            )

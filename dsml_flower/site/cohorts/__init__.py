@@ -1,0 +1,1 @@
+"""A site's memory of the sets of patients that it has answered for."""

@@ -1,0 +1,177 @@
+"""The gate's use of a site's memory: no figure leaves before the sets of rows behind it are judged and remembered."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dsml_flower.disclosure.checksums import checksums_needed
+from dsml_flower.disclosure.cohort_sets import Detail, two_valued_in
+from dsml_flower.disclosure.cohorts import EarlierStudy
+from dsml_flower.disclosure.stopped_studies import UNSETTLED
+from dsml_flower.protocol.census_messages import CensusRequest
+from dsml_flower.protocol.cohort_messages import Recollection, Remember
+from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.protocol.messages import Request
+from dsml_flower.site import workspace
+from dsml_flower.site.cohorts.hearing import Hearing, digest_of_study, id_of_study, record_of
+from dsml_flower.site.cohorts.memory import Ledger, Memory
+from dsml_flower.support.errors import RunError
+
+if TYPE_CHECKING:
+    from dsml_flower.site.site import Rows
+
+# What of a study has been judged and remembered.
+ROWS = "rows"  # all its rows, the held-back parts, and how its columns are read
+GROUPS = "groups"  # the classes of its outcome, or the groups of a description
+TERMS = "terms"  # the levels and cells of a model
+OWN_SIZE = "own size"  # the site may tell its own number of rows
+OWN_FIGURES = "own figures"  # and figures of its own beside the total
+NO_OWN_FIGURES = "no own figures"  # it may not, whatever it remembers later
+
+
+def memory_of(rows: "Rows") -> Memory | None:
+    """A site without its output folder is only being tried out, as by `check`, and must leave no trace."""
+    memory = rows.site.memory
+    if memory is None or rows.table.identities is None:
+        return None
+    return memory if rows.site.out is not None else Memory(memory.folder, read_only=True)
+
+
+def require_remembered(request: Request, rows: "Rows") -> None:
+    """Whatever has not been judged on the total is judged now, by the site's own rows."""
+    memory = memory_of(rows)
+    stages = _stages_needed(request, rows)
+    if memory is None or not stages:
+        return
+
+    def judge_and_remember() -> None:
+        with memory.opened(writing=True) as ledger:
+            record = record_of(rows, ledger)
+            if record is not None and stages[-1] in record.judged:
+                return
+            hearing = _hearing(rows, ledger, stages[-1], held_back=())
+            verdict = hearing.on_own_rows()
+            hearing.require_not_near(verdict.nearness)
+            hearing.remember([*stages, OWN_SIZE, OWN_FIGURES], verdict)
+
+    workspace.remember(rows.run, rows.site.name, _key(rows, stages[-1]), judge_and_remember)
+
+
+def _stages_needed(request: Request, rows: "Rows") -> list[str]:
+    if rows.header.schema is None:
+        tells_only_names = rows.site.policy.on_totals
+        return [] if tells_only_names else [ROWS]
+    if rows.on_totals and isinstance(request, CensusRequest | Remember):
+        return []
+    return [ROWS, GROUPS, TERMS] if "hessians" in kinds_of(request.answer) else [ROWS, GROUPS]
+
+
+def _hearing(rows: "Rows", ledger: Ledger, stage: str, held_back: Collection[str] | None = None) -> Hearing:
+    detail = None
+    if stage != ROWS:
+        two_valued = two_valued_in(rows.table, rows.schema)
+        detail = Detail(by_term=stage == TERMS, unadjusted=rows.header.unadjusted, two_valued=two_valued)
+    return Hearing(rows, ledger, detail, checksums_needed(rows.site.policy.min_group_rows), held_back=held_back)
+
+
+def _key(rows: "Rows", stage: str) -> tuple[object, ...]:
+    return "remembered", stage, id_of_study(rows), digest_of_study(rows), rows.site.policy.min_group_rows
+
+
+def may_tell_own_size(rows: "Rows") -> bool:
+    """Not if it would be a few patients from a sum or difference of the sizes that the site has told before."""
+    memory = memory_of(rows)
+    if memory is None:
+        return True
+    with memory.opened() as ledger:
+        record = record_of(rows, ledger)
+        if record is not None:
+            return OWN_SIZE in record.judged
+        # A study that may yet be refused leaves no trace.
+        hearing = Hearing(rows, ledger, None, checksums_needed(rows.site.policy.min_group_rows), first_set_only=True)
+        return not hearing.on_own_size().nearness.studies
+
+
+def may_give_own_figures(rows: "Rows") -> bool:
+    """The same for estimates or measures of this site alone, in a study that was judged on the total.
+
+    Masked sums depend on the answer, so it is kept, and stands for the whole study.
+    """
+    memory = memory_of(rows)
+    if memory is None:
+        return True
+
+    def judge_and_remember() -> bool:
+        with memory.opened(writing=True) as ledger:
+            record = record_of(rows, ledger)
+            if record is not None and {OWN_FIGURES, NO_OWN_FIGURES}.intersection(record.judged):
+                return NO_OWN_FIGURES not in record.judged
+            hearing = _hearing(rows, ledger, TERMS if record is not None and TERMS in record.judged else GROUPS)
+            verdict = hearing.on_figures_of_its_own()
+            if record is not None and verdict.nearness.studies:
+                ledger.keep_study(replace(record, judged=(*record.judged, NO_OWN_FIGURES)))
+            elif record is not None:
+                hearing.remember([OWN_FIGURES], verdict)
+            return not verdict.nearness.studies
+
+    return workspace.remember(rows.run, rows.site.name, _key(rows, OWN_FIGURES), judge_and_remember)
+
+
+def near_studies_here(rows: "Rows") -> list[EarlierStudy]:
+    """For a request: those that a proposed study is a few patients from, at this site. Nothing is remembered."""
+    memory = memory_of(rows)
+    if memory is None or not memory.path.exists():
+        return []
+    with Memory(memory.folder, read_only=True).opened() as ledger:
+        return sorted(_hearing(rows, ledger, ROWS, held_back=()).on_own_rows().nearness.studies)
+
+
+def _memory_for_totals(rows: "Rows") -> Memory | None:
+    memory = memory_of(rows)
+    return memory if memory is not None and not memory.read_only and rows.site.policy.on_totals else None
+
+
+def name_of_memory(rows: "Rows") -> int | None:
+    """For the site's nonce. A memory that is started afresh during a study may answer it otherwise."""
+    memory = _memory_for_totals(rows)
+    if memory is None:
+        return None
+    with memory.opened() as ledger:
+        return ledger.salt("name")
+
+
+def recollection(rows: "Rows") -> Recollection | None:
+    memory = _memory_for_totals(rows)
+    if memory is None:
+        return None if memory_of(rows) is None else Recollection()
+    with memory.opened() as ledger:
+        sets: dict[str, tuple[int, ...]] = {}
+        for record in ledger.sets():
+            if record.standing_in_total:
+                sets[record.study] = (*sets.get(record.study, ()), record.place)
+        unsettled = tuple(study for study, record in ledger.studies().items() if record.progress in UNSETTLED)
+        return Recollection(sets=sets, unsettled=unsettled, state=_state_of(ledger))
+
+
+def require_state(states: Mapping[str, str], rows: "Rows") -> None:
+    """A request of the census names the state of the memory, so that its pad never covers two different replies."""
+    memory = _memory_for_totals(rows)
+    if memory is not None and rows.on_totals:
+        with memory.opened() as ledger:
+            require_state_in(ledger, states, rows)
+
+
+def require_state_in(ledger: Ledger, states: Mapping[str, str], rows: "Rows") -> None:
+    if states.get(rows.site.name) != _state_of(ledger):
+        raise RunError("it answered another study meanwhile, with which this one was not compared. Run it again.")
+
+
+def _state_of(ledger: Ledger) -> str:
+    """It never comes back once it has changed. A study that only repeats an earlier one leaves it as it is."""
+    studies = sorted(
+        (study, record.progress)
+        for study, record in ledger.studies().items()
+        if record.members or record.codings or record.progress != "answered"
+    )
+    return hashlib.sha256(repr((ledger.salt("state"), len(ledger.sets()), studies)).encode()).hexdigest()[:32]

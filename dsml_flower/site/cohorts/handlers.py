@@ -1,0 +1,132 @@
+"""A site's part in comparing a study with earlier ones over all the sites."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from dsml_flower.disclosure.checksums import PRIME
+from dsml_flower.disclosure.cohorts import Nearness
+from dsml_flower.disclosure.differences import Sets
+from dsml_flower.protocol.cohort_messages import CountOverlaps, OverlapPlan, Overlaps, Remember, Remembered
+from dsml_flower.site.cohorts.guard import GROUPS, OWN_SIZE, ROWS, TERMS, memory_of, require_state_in
+from dsml_flower.site.cohorts.hearing import Figures, Hearing, Verdict, record_of
+from dsml_flower.site.cohorts.memory import Ledger, Memory
+from dsml_flower.site.handlers import handles
+from dsml_flower.site.site import Rows
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.serialisation.arrays import checked
+
+
+@handles(CountOverlaps)
+def count_overlaps(request: CountOverlaps, rows: Rows) -> Overlaps:
+    plan, memory = request.plan, _memory_in_the_total(request.plan, rows)
+    overlaps, checksums, gathered, held_back = (
+        np.zeros(shape, np.int64) for shape in plan.shapes(rows.schema).values()
+    )
+    if memory is not None:
+        with memory.opened() as ledger:
+            hearing = _hearing(plan, rows, ledger)
+            overlaps = np.hstack([_overlaps_with_earlier(hearing, plan), hearing.own.within])
+            checksums = np.vstack([hearing.own.checksums, hearing.own.reading_checksums])
+            _fill_in_totals(gathered, hearing, plan)
+            for place, study in enumerate(plan.unsettled):
+                held_back[place] = study in hearing.studies and hearing.studies[study].progress == "columns"
+    return Overlaps(
+        rows=rows.table.rows, overlaps=overlaps, checksums=checksums, gathered=gathered, sites_holding_back=held_back
+    )
+
+
+def _fill_in_totals(gathered: np.ndarray, hearing: Hearing, plan: OverlapPlan) -> None:
+    """Those that the site was sent in earlier studies. They are nothing of its own."""
+    lines = {earlier: line for line, earlier in enumerate(plan.gathered_sets)}
+    known = {number: record for number, record in enumerate(hearing.earlier) if record.standing_in_total}
+    places = {number: lines[record.key] for number, record in known.items() if record.key in lines}
+    in_order = np.array(list(places.values()), np.int64)
+    gathered[np.ix_(in_order, in_order)] = hearing.ledger.overlaps(list(places), in_total=True, room=0)
+    for number, line in places.items():
+        checksums = known[number].checksums_in_total[: plan.checksums]
+        gathered[line, plan.gathered : plan.gathered + len(checksums)] = checksums
+
+
+def _overlaps_with_earlier(hearing: Hearing, plan: OverlapPlan) -> np.ndarray:
+    """A study in which the site took no part has none of its rows."""
+    counted = {record.members: hearing.own.across[:, number] for number, record in enumerate(hearing.earlier)}
+    overlaps = np.zeros((len(hearing.sets.bits), len(plan.earlier_sets)), np.int64)
+    for column, (study, place) in enumerate(plan.earlier_sets):
+        members = hearing.studies[study].members.get(place) if study in hearing.studies else None
+        if members in counted:
+            overlaps[:, column] = counted[members]
+        elif members is not None:
+            overlaps[:, [column]] = hearing.sets.overlaps_with([hearing.ledger.members(members)])
+    return overlaps
+
+
+@handles(Remember)
+def remember(request: Remember, rows: Rows) -> Remembered:
+    plan, memory = request.plan, _memory_in_the_total(request.plan, rows)
+    if memory is None:
+        return Remembered()
+    with memory.opened(writing=True) as ledger:
+        if record_of(rows, ledger) is not None:  # the message has come twice
+            return Remembered()
+        _require_shapes(request, rows)
+        held_back = [study for study, sites in zip(plan.unsettled, request.sites_holding_back, strict=True) if sites]
+        hearing = _hearing(plan, rows, ledger, held_back)
+        total = _total_in(request, hearing)
+        in_total = hearing.on_the_total(total)
+        nearness = in_total.nearness.joined(hearing.beside_studies_without_totals())
+        if plan.gathered:
+            nearness = nearness.joined(_beside_gathered_sets(request, total, hearing))
+        hearing.require_not_near(nearness)
+        stages = [ROWS, GROUPS, TERMS] if plan.detail.by_term else [ROWS, GROUPS]
+        own_size = hearing.on_own_size()
+        if own_size.nearness.studies:
+            own_size = Verdict()
+        else:
+            stages.append(OWN_SIZE)
+        hearing.remember(stages, own_size, in_total, total, keep_every_set=plan.memories_differ)
+    return Remembered()
+
+
+def _require_shapes(request: Remember, rows: Rows) -> None:
+    try:
+        for name, shape in request.plan.shapes(rows.schema).items():
+            checked(vars(request), name, shape, "i")
+    except ValueError as error:
+        raise RunError(f"it cannot read the coordinator's request: {error}.") from None
+
+
+def _total_in(request: Remember, hearing: Hearing) -> Figures:
+    overlaps, checksums = request.overlaps, request.checksums
+    columns = {earlier: column for column, earlier in enumerate(request.plan.earlier_sets)}
+    across = np.zeros_like(hearing.own.across)
+    for number, record in enumerate(hearing.earlier):
+        if not record.standing_in_total:
+            continue
+        if record.key not in columns:
+            raise RunError("the study was not compared with all the earlier ones that it remembers.")
+        across[:, number] = overlaps[:, columns[record.key]]
+    of_sets, of_readings = np.split(checksums % PRIME, [len(overlaps)])
+    return Figures(across, overlaps[:, len(columns) :], of_sets, of_readings)
+
+
+def _beside_gathered_sets(request: Remember, total: Figures, hearing: Hearing) -> Nearness:
+    """A difference can take in studies at several lists of sites, with no site on them all."""
+    plan = request.plan
+    among, checksums = np.split(request.gathered, [plan.gathered], axis=1)
+    across = request.overlaps[:, len(plan.earlier_sets) - plan.gathered : len(plan.earlier_sets)]
+    overlaps = np.block([[among, across.T], [across, total.within]]).astype(float)
+    known = {record.key: record for record in hearing.earlier if record.standing_in_total}
+    earlier = [known.get(key) for key in plan.gathered_sets]
+    return hearing.verdict_on(Sets(overlaps, [*checksums, *total.checksums]), earlier, in_total=True).nearness
+
+
+def _memory_in_the_total(plan: OverlapPlan, rows: Rows) -> Memory | None:
+    return memory_of(rows) if rows.on_totals and rows.site.name in plan.states else None
+
+
+def _hearing(plan: OverlapPlan, rows: Rows, ledger: Ledger, held_back: Collection[str] | None = None) -> Hearing:
+    require_state_in(ledger, plan.states, rows)
+    if plan.split != rows.split:
+        raise RunError("it was asked to compare other held-back parts than the study's.")
+    return Hearing(rows, ledger, plan.detail, plan.checksums, held_back=held_back)

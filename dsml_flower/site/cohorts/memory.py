@@ -1,0 +1,333 @@
+"""A site's lasting memory of the sets of rows that it has answered for: one SQLite file, for its own account alone.
+
+It holds salted digests of rows and patients, a bit for each row of each set, the sets' overlaps, and checksums. It
+holds no cell. One memory serves all the site's tables, since two of them may hold the same patients.
+"""
+
+import hashlib
+import secrets
+import sqlite3
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from dsml_flower.disclosure.checksums import RowSecrets
+from dsml_flower.disclosure.cohorts import EarlierStudy
+from dsml_flower.disclosure.differences import Standing
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.readings import Reading
+from dsml_flower.disclosure.stopped_studies import Coding, Progress
+from dsml_flower.support import locks
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.files import write_atomically
+from dsml_flower.support.serialisation.json import from_json, to_json
+from dsml_flower.tables.patients.settings import Identities
+
+FILE_NAME = "cohorts.sqlite"
+FORMAT_VERSION = 1
+_WAIT_SECONDS = 300  # for another process of the site
+_LOCK_TRIES = 500
+_RECORDS_IN_CACHE = 20_000  # every study reads them all
+_TABLES = f"""
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE secret (key BLOB NOT NULL);
+CREATE TABLE batches (number INTEGER PRIMARY KEY, row_digests BLOB NOT NULL, patient_digests BLOB NOT NULL);
+CREATE TABLE members (digest TEXT PRIMARY KEY, bits BLOB NOT NULL);
+CREATE TABLE studies (id TEXT PRIMARY KEY, record BLOB NOT NULL);
+CREATE TABLE sets (number INTEGER PRIMARY KEY, record BLOB NOT NULL);
+CREATE TABLE overlaps (number INTEGER PRIMARY KEY, at_site BLOB NOT NULL, in_total BLOB NOT NULL);
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRecord:
+    study: EarlierStudy
+    digest: str  # of its settings and data
+    columns: tuple[str, ...]  # that it read
+    cohort: str  # the digest of the set of all its rows
+    total_cohort: tuple[int, ...] = ()  # that set's checksums over all sites, if it was judged on the total
+    judged: tuple[str, ...] = ()  # what of it has been judged and remembered
+    members: dict[int, str]  # by place among its sets, the digests of those that another site may ask about
+    readings_at_site: tuple[Reading, ...] = ()  # those that were new
+    readings_in_total: tuple[Reading, ...] = ()
+    progress: Progress = "answered"
+    # These matter only if it turns out to have been stopped.
+    sent_products: bool = False  # of its columns, which hold sums over its levels
+    sets_of_rows: int = 1  # so many of its first sets are all its rows and the held-back parts
+    codings: dict[str, Coding] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetRecord:
+    """A set that the earlier ones could not make. It has a standing wherever figures of it were given."""
+
+    study: str
+    place: int
+    members: str
+    standing_at_site: Standing | None
+    standing_in_total: Standing | None
+    checksums_at_site: tuple[int, ...]
+    checksums_in_total: tuple[int, ...]
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.study, self.place
+
+    @property
+    def has_lapsed(self) -> bool:
+        return self.standing_at_site is None and self.standing_in_total is None
+
+
+class Placement(NamedTuple):
+    """Where a table's rows are among all that the site has seen."""
+
+    positions: np.ndarray
+    secrets: RowSecrets  # of all those rows
+    known_rows: int  # the others are new to it
+
+
+class Held(NamedTuple):
+    rows: np.ndarray  # for each, whether the study had it
+    size: int  # the rows that the study had, some of which may be gone
+
+
+@dataclass(frozen=True)
+class Memory:
+    folder: Path
+    read_only: bool = False
+
+    @property
+    def path(self) -> Path:
+        return self.folder / FILE_NAME
+
+    @contextmanager
+    def opened(self, writing: bool = False) -> Iterator["Ledger"]:
+        """One transaction. A writer has the memory to itself, and nothing of its work is kept unless it all is."""
+        writing = writing and not self.read_only
+        try:
+            with closing(self._connect()) as database, database:
+                database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                if database.execute("PRAGMA user_version").fetchone()[0] != FORMAT_VERSION:
+                    raise _Damaged("it is of no format that this release knows")
+                yield Ledger(database, writing)
+        except (sqlite3.Error, zlib.error, OSError, _Damaged) as error:
+            raise InputError(
+                f"its memory of earlier studies ({FILE_NAME}) cannot be used, so it answers nothing. Its operator "
+                "should check the output folder, and restore that file if it is damaged. Without the file, the site "
+                "would forget those studies.",
+                f"{self.path}: {error}.",
+            ) from None
+
+    def holds(self, cohort_id: str, identities: Identities) -> Held | None:
+        """Which of these rows a study had; or None, if the site took no part in such a study."""
+        if not self.path.exists():
+            return None
+        with self.opened() as ledger:
+            record = ledger.study(cohort_id)
+            if record is None:
+                return None
+            placement = ledger.place(identities)
+            bits = ledger.members(record.cohort)
+        members = np.zeros(len(placement.secrets.rows), bool)
+        members[np.flatnonzero(np.unpackbits(bits.view(np.uint8)))] = True
+        return Held(members[placement.positions], int(members.sum()))
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self.path.exists():
+            if self.read_only:
+                return _blank()
+            self._create()
+        address = f"{self.path.absolute().as_uri()}?mode={'ro' if self.read_only else 'rw'}"
+        return sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
+
+    def _create(self) -> None:
+        """Whole or not at all, so that an empty file is known to be a damaged one."""
+        lock = locks.take(self.path.with_suffix(".lock"), _LOCK_TRIES)
+        if lock is None:
+            raise _Damaged("another process is still making it")
+        with lock, closing(_blank()) as database:
+            if not self.path.exists():
+                write_atomically({self.path: database.serialize()}, 0o600)
+
+
+def memory_in(folder: Path | None, policy: Policy) -> Memory | None:
+    return Memory(folder) if folder is not None and policy.min_group_rows > 1 else None
+
+
+def _blank() -> sqlite3.Connection:
+    database = sqlite3.connect(":memory:", isolation_level=None)
+    database.executescript(_TABLES)
+    database.execute("INSERT INTO secret VALUES (?)", [_sealed(secrets.token_bytes(32))])
+    return database
+
+
+class _Damaged(Exception):
+    pass
+
+
+class Ledger:
+    """The memory, while it is open. Unless it is `writing`, what is added to it is let go."""
+
+    def __init__(self, database: sqlite3.Connection, writing: bool) -> None:
+        self._database, self.writing = database, writing
+        self._studies: dict[str, StudyRecord] | None = None  # as last read
+        self._sets: list[SetRecord] | None = None
+        self._key = zlib.decompress(self._one("SELECT key FROM secret"))
+
+    def salted(self, hashes: np.ndarray) -> np.ndarray:
+        """AES under the memory's key, as a keyed function of each hash."""
+        blocks = np.zeros((len(hashes), 2), "<u8")
+        blocks[:, 0] = hashes
+        encrypted = Cipher(algorithms.AES(self._key), modes.ECB()).encryptor().update(blocks.tobytes())
+        return np.frombuffer(encrypted, "<u8")[::2].copy()
+
+    def salt(self, purpose: str) -> int:
+        digest = hashlib.sha256(purpose.encode()).digest()
+        return int(self.salted(np.frombuffer(digest[:8], "<u8"))[0])
+
+    def place(self, identities: Identities) -> Placement:
+        """Rows that are new to the site follow the others, as a batch in the order of their digests."""
+        digests = self.salted(identities.rows)
+        order = np.argsort(digests)
+        digests = digests[order]
+        sorted_positions = np.full(len(digests), -1)
+        known_rows, known_patients, count = [np.empty(0, "<u8")], [np.empty(0, "<u8")], 0
+        for rows, patients in self._database.execute(
+            "SELECT row_digests, patient_digests FROM batches ORDER BY number"
+        ):
+            batch = _array(rows, "<u8")
+            if np.array_equal(batch, digests):
+                sorted_positions = count + np.arange(len(batch))
+            elif len(digests):
+                places = np.searchsorted(digests, batch).clip(max=len(digests) - 1)
+                found = np.flatnonzero(digests[places] == batch)
+                sorted_positions[places[found]] = count + found
+            known_rows.append(batch)
+            known_patients.append(_array(patients, "<u8"))
+            count += len(batch)
+        new = np.flatnonzero(sorted_positions < 0)
+        if len(new):
+            sorted_positions[new] = count + np.arange(len(new))
+            known_rows.append(digests[new])
+            known_patients.append(self.salted(~identities.patients[order[new]]))  # unlike its row's, if they are one
+        positions = np.empty(len(digests), np.int64)
+        positions[order] = sorted_positions
+        return Placement(positions, RowSecrets(np.concatenate(known_rows), np.concatenate(known_patients)), count)
+
+    def add_rows(self, batch: RowSecrets) -> None:
+        if len(batch.rows):
+            self._write("INSERT INTO batches VALUES (NULL, ?, ?)", *(_sealed(digests.tobytes()) for digests in batch))
+
+    def batches(self) -> int:
+        return self._database.execute("SELECT count(*) FROM batches").fetchone()[0]
+
+    def members(self, digest: str) -> np.ndarray:
+        """A bit for each row, in words of 64, up to the last that the set has."""
+        return _array(self._one("SELECT bits FROM members WHERE digest = ?", digest), "<u8")
+
+    def add_members(self, bits: np.ndarray) -> str:
+        digest = digest_of_members(bits)
+        self._write("INSERT OR IGNORE INTO members VALUES (?, ?)", digest, _sealed(_trimmed(bits)))
+        return digest
+
+    def study(self, id: str) -> StudyRecord | None:
+        line = self._database.execute("SELECT record FROM studies WHERE id = ?", [id]).fetchone()
+        return None if line is None else _record(StudyRecord, line[0])
+
+    def studies(self) -> dict[str, StudyRecord]:
+        if self._studies is None:
+            records = (_record(StudyRecord, line[0]) for line in self._database.execute("SELECT record FROM studies"))
+            self._studies = {record.study.id: record for record in records}
+        return dict(self._studies)
+
+    def keep_study(self, record: StudyRecord) -> None:
+        text = _sealed(to_json(StudyRecord, record).encode())
+        self._write("INSERT OR REPLACE INTO studies VALUES (?, ?)", record.study.id, text)
+
+    def sets(self) -> list[SetRecord]:
+        """A set's number is its place in this list."""
+        if self._sets is None:
+            lines = self._database.execute("SELECT number, record FROM sets ORDER BY number").fetchall()
+            if lines and lines[-1][0] != len(lines) - 1:
+                raise _Damaged("some of its sets are missing")
+            self._sets = [_record(SetRecord, record) for _, record in lines]
+        return list(self._sets)
+
+    def keep_set(self, number: int, record: SetRecord) -> None:
+        self._write("INSERT OR REPLACE INTO sets VALUES (?, ?)", number, _sealed(to_json(SetRecord, record).encode()))
+
+    def add_set(self, number: int, record: SetRecord, at_site: np.ndarray, in_total: np.ndarray) -> None:
+        """With its overlaps with each set up to itself."""
+        self.keep_set(number, record)
+        overlaps = (_sealed(line.astype("<u4").tobytes()) for line in (at_site, in_total))
+        self._write("INSERT INTO overlaps VALUES (?, ?, ?)", number, *overlaps)
+
+    def overlaps(self, numbers: Sequence[int], in_total: bool, room: int) -> np.ndarray:
+        """Among these sets, whose numbers rise, in a matrix with `room` for more."""
+        query = f"SELECT {'in_total' if in_total else 'at_site'} FROM overlaps WHERE number = ?"
+        lower, wanted = np.zeros((len(numbers) + room,) * 2, np.uint32), np.array(numbers, np.int64)
+        for place, number in enumerate(numbers):
+            lower[place, : place + 1] = _array(self._one(query, number), "<u4").take(wanted[: place + 1])
+        return np.maximum(lower, lower.T).astype(float)
+
+    def overlaps_with_all(self, numbers: Sequence[int]) -> np.ndarray:
+        """At the site: a line for each of these sets, whose numbers rise, and a column for every set."""
+        query = "SELECT number, at_site FROM overlaps WHERE number >= ? ORDER BY number"
+        wanted = np.array(numbers, np.int64)
+        matrix = np.zeros((len(numbers), len(self.sets())), np.int64)
+        lines_read = 0
+        for number, sealed in self._database.execute(query, [numbers[0]]):
+            line, up_to_it = _array(sealed, "<u4"), bisect_right(numbers, number)
+            matrix[:up_to_it, number] = line[wanted[:up_to_it]]
+            if numbers[up_to_it - 1] == number:
+                matrix[up_to_it - 1, : number + 1] = line
+            lines_read += 1
+        if numbers[0] + lines_read != matrix.shape[1]:
+            raise _Damaged("some of its overlaps are missing")
+        return matrix
+
+    def _one(self, query: str, *values: Any) -> bytes:
+        line = self._database.execute(query, values).fetchone()
+        if line is None or not isinstance(line[0], bytes):
+            raise _Damaged("a part of it is missing")
+        return line[0]
+
+    def _write(self, statement: str, *values: Any) -> None:
+        if self.writing:
+            self._database.execute(statement, values)
+            self._studies = self._sets = None
+
+
+def digest_of_members(bits: np.ndarray) -> str:
+    """It stays the same as the site sees more rows."""
+    return hashlib.sha256(_trimmed(bits)).hexdigest()[:32]
+
+
+def _trimmed(bits: np.ndarray) -> bytes:
+    used = np.flatnonzero(bits)
+    return bits[: used[-1] + 1].tobytes() if len(used) else b""
+
+
+def _sealed(data: bytes) -> bytes:
+    """With zlib's check against damage, which SQLite lacks. Digests and bits would not pack."""
+    return zlib.compress(data, level=0)
+
+
+@lru_cache(maxsize=_RECORDS_IN_CACHE)
+def _record(kind: type, sealed: bytes) -> Any:
+    try:
+        return from_json(kind, zlib.decompress(sealed))
+    except (TypeError, ValueError):
+        raise _Damaged("a record cannot be read") from None
+
+
+def _array(sealed: bytes, dtype: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(sealed), dtype)

@@ -1,0 +1,52 @@
+"""A site notes in its memory how far it has answered a study, before the reply leaves."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dsml_flower.disclosure.stopped_studies import UNSETTLED, Progress
+from dsml_flower.protocol.census_messages import CensusRequest
+from dsml_flower.protocol.cohort_messages import Remember
+from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.protocol.leverage_messages import SumProducts, Verdict
+from dsml_flower.protocol.messages import Request
+from dsml_flower.protocol.study_messages import Deliver
+from dsml_flower.protocol.total_messages import Compare, SumColumns
+from dsml_flower.site import workspace
+from dsml_flower.site.cohorts.guard import memory_of
+from dsml_flower.site.cohorts.hearing import id_of_study, record_of
+from dsml_flower.support.errors import RunError
+
+if TYPE_CHECKING:
+    from dsml_flower.site.site import Rows
+
+
+def note_sent(request: Request, rows: "Rows", behind_a_verdict: bool) -> None:
+    """For a true reply, and not for the noise that a site sends when it objects."""
+    memory = memory_of(rows)
+    if memory is None or rows.header.schema is None or _precedes_the_result(request, rows):
+        return
+    are_products = isinstance(request, SumProducts)
+    progress: Progress = "in doubt" if behind_a_verdict else "answered"
+
+    def note() -> None:
+        with memory.opened(writing=True) as ledger:
+            record = record_of(rows, ledger)
+            if record is not None and record.progress == "stopped":
+                raise RunError("it answered another study meanwhile, and took this one for stopped. Run it again.")
+            if record is None or record.progress not in UNSETTLED:
+                return
+            ledger.keep_study(
+                replace(record, sent_products=True) if are_products else replace(record, progress=progress)
+            )
+
+    workspace.remember(rows.run, rows.site.name, ("sent", id_of_study(rows), are_products, progress), note)
+
+
+def _precedes_the_result(request: Request, rows: "Rows") -> bool:
+    """Counts are the result of a description or a scoring. Before a fit, they only find its knots and rare levels."""
+    if isinstance(request, CensusRequest | Remember | SumColumns | Verdict | Compare):
+        return True
+    options = rows.header.options
+    if options.describing or options.columns or isinstance(request, Deliver):
+        return False
+    return set(kinds_of(request.answer)) <= {"names", "counts"}

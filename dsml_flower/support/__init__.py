@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: errors and wording, files, cores, logging and serialisation."""

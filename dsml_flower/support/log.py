@@ -1,0 +1,63 @@
+"""Our loggers are children of Flower's, so that their lines reach `flwr log` and a SuperNode's journal."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+
+from dsml_flower.support.setting_names import spelled
+
+log = logging.getLogger("flwr.dsml")
+site_log = logging.getLogger("flwr.dsml_site")  # may quote cells: it stays on the site's machine
+
+
+_is_silent = ContextVar("is_silent", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For this thread and those that it starts, so that a site that is serving goes on logging."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
+
+def _spell(record: logging.LogRecord) -> bool:
+    record.msg, record.args = "%s", (spelled(record.getMessage()),)
+    return not _is_silent.get()
+
+
+log.addFilter(_spell)
+site_log.addFilter(_spell)
+
+
+def log_reported(warning: str) -> None:
+    """Log a warning that the study's report has too. A command, which shows that report, then prints it only once."""
+    log.warning("%s", warning, extra={"reported": True})
+
+
+def is_reported(record: logging.LogRecord) -> bool:
+    return getattr(record, "reported", False)
+
+
+@contextmanager
+def flower_lines(least: int) -> Iterator[None]:
+    """Let Flower's console show only lines of this level and above, in colour only on a terminal."""
+    with ExitStack() as stack:
+        for handler in logging.getLogger("flwr").handlers:
+            stack.callback(handler.setLevel, handler.level)
+            handler.setLevel(max(handler.level, least))
+            if getattr(handler, "colored", False) and not _shows_colour(handler):
+                stack.callback(setattr, handler, "colored", True)
+                handler.colored = False  # type: ignore[attr-defined]
+        yield
+
+
+def _shows_colour(handler: logging.Handler) -> bool:
+    stream = getattr(handler, "stream", None)
+    if stream is None or getattr(stream, "closed", False) or os.environ.get("NO_COLOR"):
+        return False
+    return hasattr(stream, "isatty") and stream.isatty()

@@ -1,1 +1,0 @@
-"""The process and its machine: cores, files, signals, logging and imports."""

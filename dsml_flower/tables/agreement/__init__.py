@@ -1,0 +1,1 @@
+"""What each site says of its columns, and the one schema that is made from that."""

@@ -1,0 +1,166 @@
+"""What a site says about its table in a study's first trip."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, TypeVar
+
+import numpy as np
+from pydantic import Field, FiniteFloat, NonNegativeInt
+
+from dsml_flower.tables.checks.findings import Finding, leaving
+from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
+from dsml_flower.tables.names import level_key, natural_order, shortest
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.table import Column, KindInFile, Origin, Table
+
+Counts = dict[str, NonNegativeInt | None]  # None: the site's policy withheld the count
+Fact = TypeVar("Fact")
+MAX_CODES = 12
+_CODES = range(-1, 51)  # the whole numbers that may be answers to a question, and not measurements
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnSummary:
+    name: str
+    kind: Literal["number", "category", "empty"]
+    present: NonNegativeInt
+    mean: FiniteFloat | None = None
+    squares: Annotated[FiniteFloat, Field(ge=0)] = 0.0  # the sum of squared distances from the mean
+    levels: Annotated[Counts, Field(max_length=MAX_LEVELS)] | None = None
+    withheld: bool = False
+    codes: Annotated[Counts, Field(max_length=MAX_CODES)] | None = None  # of a column of a few small whole numbers
+    rare_codes: bool = False  # its policy withheld some of them
+    zero_or_one: bool = False  # in a description, which then counts its ones
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    rows: NonNegativeInt  # rounded down, at a site with rules for the total
+    columns: Annotated[tuple[ColumnSummary, ...], Field(max_length=MAX_COLUMNS)]
+    labels: Annotated[Counts, Field(max_length=MAX_CLASSES)]
+    outcomes: Counts | None  # under --positive, the rows of "0" and "1"
+    origin: Origin
+    withheld: tuple[str, ...] = ()  # in words
+    unnamed_labels: bool = False  # its policy withheld some of the label's values
+    findings: Annotated[tuple[Finding, ...], Field(max_length=4 * MAX_COLUMNS)] = ()
+    groups: NonNegativeInt | None = None  # the patients, under --group
+
+    def __post_init__(self) -> None:
+        """What a file declares of a value goes only with its name, so a policy that withholds one withholds both."""
+        if not (self.origin.codebooks or self.origin.declared_levels or self.origin.status_spellings):
+            return
+        named = {one.name: one.codes or one.levels or {} for one in self.columns}
+        if self.labels:
+            named[self.origin.label] = self.labels
+        origin = replace(
+            self.origin,
+            codebooks=_of_named_values(self.origin.codebooks, named),
+            declared_levels=_of_named_values(self.origin.declared_levels, named),
+            status_spellings={code: word for code, word in self.origin.status_spellings.items() if code in self.labels},
+        )
+        object.__setattr__(self, "origin", origin)
+
+
+def _of_named_values(by_column: dict[str, dict[str, Fact]], named: dict[str, Counts]) -> dict[str, dict[str, Fact]]:
+    return {
+        column: {value: fact for value, fact in facts.items() if value in named.get(column, ())}
+        for column, facts in by_column.items()
+    }
+
+
+def summarise(table: Table, options: ColumnOptions) -> Summary:
+    labels = (
+        {}
+        if table.labels is None
+        else _level_counts(table.labels, options.lists("distinct_levels", table.origin.label))
+    )
+    outcomes: Counts | None = None
+    if options.positive and options.has_classes:
+        positives = sum(count for name, count in labels.items() if is_positive(name, options, table.origin.label))
+        outcomes = {name: count for name, count in (("0", table.rows - positives), ("1", positives)) if count}
+    suspect = {finding.column for finding in table.findings}  # a suspect value must not leave as a code
+    kinds = table.origin.kinds_in_file
+    return Summary(
+        rows=table.rows,
+        columns=tuple(
+            _summarise(name, column, options, name in suspect, kinds.get(name))
+            for name, column in table.columns.items()
+        ),
+        labels=dict(labels),
+        outcomes=outcomes,
+        origin=table.origin,
+        findings=leaving(table.findings),
+        groups=None if table.groups is None else int(np.count_nonzero(np.bincount(table.groups))),
+    )
+
+
+def is_positive(name: str, options: ColumnOptions, label: str) -> bool:
+    key = options.level_key(label)
+    return key(name) in {key(value.strip()) for value in options.positive}
+
+
+def _summarise(
+    name: str, column: Column, options: ColumnOptions, suspect: bool, in_file: KindInFile | None
+) -> ColumnSummary:
+    values = column.values if column.complete else column.values[~column.missing()]
+    if not len(values):
+        return ColumnSummary(name=name, kind="empty", present=0)
+    if column.levels is not None:
+        levels = _level_counts(column, options.lists("distinct_levels", name))
+        return ColumnSummary(name=name, kind="category", present=len(values), levels=dict(levels))
+    # Measured from one of the values, a constant column has no spread at all, and a large offset costs no digits.
+    shifted = values - (middle := np.sort(values[:61])[min(len(values), 61) // 2])
+    offset = shifted.mean()
+    if (squares := float(shifted @ shifted - len(values) * offset**2)) < len(values) * offset**2:  # as in sorted rows
+        squares = float(np.square(shifted - offset).sum())
+    mean, codes = float(middle + offset), None if suspect or in_file == "other" else small_codes(values)
+    zero_or_one = (
+        options.describing and in_file in (None, "zero or one") and bool(np.all((values == 0) | (values == 1)))
+    )
+    return ColumnSummary(
+        name=name, kind="number", present=len(values), mean=mean, squares=squares, codes=codes, zero_or_one=zero_or_one
+    )
+
+
+def small_codes(values: np.ndarray) -> Counts | None:
+    """The rows of each value, if the values are a few small whole numbers."""
+    if len(first := set(values[:60].tolist())) > MAX_CODES or not first.issubset(_CODES):
+        return None
+    if values.min() < _CODES[0] or values.max() > _CODES[-1] or np.any((whole := values.astype(np.int8)) != values):
+        return None
+    counts = np.bincount(whole - _CODES[0])
+    codes: Counts = {str(_CODES[at]): int(counts[at]) for at in np.flatnonzero(counts)}
+    return codes if len(codes) <= MAX_CODES else None
+
+
+def _level_counts(column: Column, distinct: bool) -> dict[str, int]:
+    groups: dict[str, dict[str, int]] = {}
+    for name, count in column.counts().items():
+        groups.setdefault(name if distinct else level_key(name), {})[name] = count
+    counts = {shortest(group): sum(group.values()) for group in groups.values()}
+    return {name: counts[name] for name in sorted(counts, key=natural_order)}
+
+
+def names_only(summary: Summary, contributes_all: bool = False) -> Summary:
+    """With every count unknown, and every number a column of zeros: enough to agree a draft of the schema."""
+
+    def bare(column: ColumnSummary) -> ColumnSummary:
+        return replace(
+            column,
+            present=column.present and summary.rows - (column.levels is not None and column.present < summary.rows),
+            mean=None if column.mean is None else 0.0,
+            squares=0.0,
+            levels=column.levels and dict.fromkeys(column.levels),
+            codes=column.codes and dict.fromkeys(column.codes),
+        )
+
+    condition = tuple(column.names_only() for column in summary.origin.condition)
+    return replace(
+        summary,
+        columns=tuple(map(bare, summary.columns)),
+        labels=dict.fromkeys(summary.labels),
+        outcomes=summary.outcomes and dict.fromkeys("01"),
+        origin=replace(summary.origin.uncounted(), condition=condition),
+        withheld=tuple(
+            told for told in summary.withheld if told.startswith(("rare", *["the few"] * (not contributes_all)))
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Finding what is doubtful in a table's values."""

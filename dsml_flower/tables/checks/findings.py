@@ -1,0 +1,108 @@
+"""What the audit of a file found, and the warnings that say so. Only a column's name and the kind leave a site."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from dsml_flower.support.text import printable, quoted, sites_named
+
+Kind = Literal[
+    "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "visits", "copied", "idle", "gaps",
+    "unmatched", "blank", "unit", "far", "other codes",
+]  # fmt: skip
+
+_DECLARE = "If it means missing, use {missing}; if it is real, {real}."
+_WORDS: dict[Kind, tuple[str, str]] = {
+    "code": ("holds what looks like a code for a missing value", _DECLARE),
+    "zero": ("holds zeros far below its other values", _DECLARE),
+    "wild": ("holds a wild value, far from all the others", f"Correct it, or use ⟦recode⟧. {_DECLARE}"),
+    "totals": ("has a row that looks like the total or the mean of the others", "If so, remove that row."),
+    "lists": (
+        "was read with a decimal comma, but may hold lists of answers",
+        "If it does, use ⟦categorical={column}⟧; if not, ⟦decimal=comma⟧.",
+    ),
+    "thousands": (
+        "was read with a thousands mark, only because one other column has the other mark as its decimal one",
+        "Settle it with ⟦decimal=point⟧ or ⟦decimal=comma⟧.",
+    ),
+    "zeros": (
+        "has codes that differ only in trailing zeros, and they were taken as one",
+        "Use ⟦distinct_levels={column}⟧ if they differ in meaning, or ⟦merge_levels={column}⟧ if not.",
+    ),
+    "patient": (
+        "looks like an identifier that repeats",
+        "If a patient has several rows, use ⟦group={column}⟧, or scores and p-values will be too good. If it is no "
+        "identifier, say so with ⟦numeric⟧ or ⟦categorical⟧.",
+    ),
+    "visits": (
+        "names patients who have several rows",
+        "The policy counts each patient once, but without ⟦group={column}⟧ intervals and p-values will be too good.",
+    ),
+    "copied": ("holds many of its rows exactly twice", "If they were pasted or joined twice, remove the copies."),
+    "idle": ("has a setting of the site's own that matched no cell", "Correct it in site.toml."),
+    "unmatched": (
+        "is a new export in which most patients of the last one cannot be found",
+        "A study that differs from an earlier one by a few of them would not be noticed. If they are the same "
+        'patients, export the same identifiers as before; for the future, name a lasting one with patient = "COL" in '
+        "site.toml.",
+    ),
+    "gaps": (
+        "is missing so often that most rows were left out as incomplete",
+        "Impute with ⟦complete_cases=False⟧ or, in a fit, leave it out (⟦drop={column}⟧, ⟦formula⟧).",
+    ),
+    # Against the rows that a model was trained on.
+    "blank": ("is wholly missing", "No prediction rests on it."),
+    "unit": ("is unlike the training data", "Is the unit different, or does a code stand for missing (⟦missing⟧)?"),
+    "far": ("holds a value far outside the training data", "Correct it, or if it means missing, use {missing}."),
+    "other codes": ("is coded unlike the training data", "If the codes mean the same, use ⟦recode⟧."),
+}
+_SITES_IN_FULL = 3
+REPEATS: tuple[Kind, ...] = ("patient", "visits")  # the rows may not be so many patients
+FOR_THE_OPERATOR: tuple[Kind, ...] = ("idle", "unmatched")  # no study is told of these
+
+
+@dataclass(frozen=True)
+class Finding:
+    column: str  # empty if it is about whole rows, or about a column whose name stays at the site
+    kind: Kind
+    cells: str = ""  # which values, and where; for the file's owner only
+    values: tuple[str, ...] = ()  # likewise
+
+    def public(self) -> "Finding":
+        return Finding(self.column, self.kind)
+
+
+def leaving(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """What a site sends of them."""
+    return tuple(dict.fromkeys(finding.public() for finding in findings if finding.kind not in FOR_THE_OPERATOR))
+
+
+def site_warnings(by_site: Mapping[str, Iterable[Finding]]) -> list[str]:
+    """One for each column and kind, however many sites have it."""
+    alike: dict[Finding, dict[str, Finding]] = {}
+    for site, findings in by_site.items():
+        for finding in findings:
+            alike.setdefault(finding.public(), {})[site] = finding
+    return [_warning(list(found.values()), list(found)) for found in alike.values()]
+
+
+def file_warnings(findings: Iterable[Finding]) -> list[str]:
+    return [_warning([finding], []) for finding in findings]
+
+
+def _warning(findings: list[Finding], sites: list[str]) -> str:
+    column, kind = findings[0].column, findings[0].kind
+    subject = f"Column {quoted(column)}" if column else "A dropped column" if kind in REPEATS else "The table"
+    what, remedy = _WORDS[kind]
+    cells = [finding.cells for finding in findings if finding.cells][:_SITES_IN_FULL]
+    if len(sites) > 1:
+        cells = [f"at {quoted(site)}, {told}" for site, told in zip(sites, cells, strict=False)]
+    values = list(dict.fromkeys(value for finding in findings for value in finding.values))[:6] or ["VALUE"]
+    missing, real = (
+        " ".join(f"⟦{name}={printable(column)}={value}⟧" for value in values) for name in ("missing", "not_missing")
+    )
+    remedy = remedy.format(column=printable(column or "COL"), missing=missing, real=real)
+    where = f" at {sites_named(sites)}" if sites else ""
+    if cells:
+        return f"{subject}{where} {what}: {'; '.join(cells)}. {remedy}"
+    return f"{subject}{where} {what}. {remedy}" + " The file's owner sees more with dsml-flower check." * bool(sites)

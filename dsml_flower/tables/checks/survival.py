@@ -1,0 +1,124 @@
+"""The checks of a survival table that need its rows, made while a site reads its file."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.checks.survival_episodes import Followed, refuse_episodes
+from dsml_flower.tables.checks.survival_losses import (
+    Cohort,
+    require_both_statuses,
+    require_censored_rows,
+    require_times,
+)
+from dsml_flower.tables.checks.survival_status import is_settled, refuse_third_status
+from dsml_flower.tables.formula.expressions import Expression
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.outcome import EVENT, NO_STATUS, events_in
+from dsml_flower.tables.read.sheet import Sheet
+from dsml_flower.tables.table import Column, Table
+from dsml_flower.tables.typing.columns import Cells, Marks
+
+
+class _Outcome(NamedTuple):
+    name: str
+    values: Column
+    times: np.ndarray
+    cohort: Cohort
+
+
+def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
+    """`sheet` has the rows that meet the study's condition, and `unselected` has the cells of all rows."""
+    options = sheet.options
+    if options.time is None or (outcome := _outcome_in(sheet.cells, sheet.label, sheet)) is None:
+        return
+    if (
+        not sheet.guarded and sheet.choice is None
+    ):  # the coordinator judges a real site's values, so that it can name them
+        refuse_third_status(outcome.name, outcome.values.counts(), options)
+    require_censored_rows(outcome.cohort, outcome.name, outcome.values.missing(), options)
+    condition = options.condition()
+    gaps_are_meant = condition is not None and _asks_if_missing(condition, options.time)
+    require_times(outcome.cohort, options.time, outcome.times, gaps_are_meant)
+    if condition is not None and (whole := _outcome_in(unselected, None, sheet)) is not None:
+        _check_condition(condition, whole, unselected, options)
+    rows = np.flatnonzero((outcome.cohort.status != NO_STATUS) & ~np.isnan(outcome.times))
+    if len(rows):
+        refuse_episodes(sheet, Followed(rows, outcome.times[rows], outcome.cohort.status[rows] == EVENT))
+
+
+def _outcome_in(cells: Mapping[str, Cells], label: Cells | None, sheet: Sheet) -> _Outcome | None:
+    """None if it cannot be read. The reason is given when the columns are typed."""
+    options = sheet.options
+    label = label or cells.get(column_key(options.label or ""))
+    if label is None:
+        return None
+    with suppress(InputError):
+        marks = sheet.marks(sheet.cells_read())
+        values = label.as_levels(marks)
+        if is_settled(label.name, values, options):
+            times = cells[column_key(options.time or "")].as_numbers(marks).values
+            sites = cells.get(column_key(options.site_column or ""))
+            cohort = Cohort(events_in(values, options), {} if sites is None else _rows_by_site(sites.text))
+            return _Outcome(label.name, values, times, cohort)
+    return None
+
+
+def _rows_by_site(sites: Column) -> dict[str, np.ndarray]:
+    order = np.argsort(sites.values, kind="stable")
+    names = sites.levels or ()
+    _, *parts = np.split(order, np.searchsorted(sites.values[order], np.arange(len(names))))
+    return dict(zip(names, parts, strict=True))
+
+
+def _asks_if_missing(condition: Expression, name: str) -> bool:
+    if condition.op == "missing":
+        return column_key(name) in map(column_key, condition.columns())
+    return any(_asks_if_missing(part, name) for part in condition.of)
+
+
+def _check_condition(
+    condition: Expression, whole: _Outcome, unselected: Mapping[str, Cells], options: ColumnOptions
+) -> None:
+    """A condition such as `time > 0` also leaves out the rows that have no value to compare."""
+    if _has_alternatives(condition):  # another part of it may keep them
+        return
+    for name in condition.columns():
+        cells = unselected[column_key(name)]
+        if column_key(name) == column_key(options.time or ""):
+            require_times(whole.cohort, name, whole.times, _asks_if_missing(condition, name))
+        elif not _asks_if_missing(condition, name):
+            is_empty = cells.as_numbers(Marks()).missing() if cells.stored_as_numbers else cells.text.missing()
+            remedy = f"To keep them, write the condition as is.na(...) or ..., or take {quoted(name)} out of ⟦where⟧."
+            require_both_statuses(whole.cohort, is_empty, f"column {quoted(name)} of ⟦where⟧ is empty", remedy)
+
+
+def _has_alternatives(condition: Expression) -> bool:
+    """`stage in [1, 2]` has none, since all its parts are about one column."""
+    if condition.op == "or" and len(condition.columns()) > 1:
+        return True
+    return any(map(_has_alternatives, condition.of))
+
+
+def check_rows_kept(table: Table, options: ColumnOptions, complete: np.ndarray) -> None:
+    """Refuse a gap or a weight of 0 that would leave out nearly all rows of one status."""
+    if options.time is None or options.label is None or (complete.all() and options.weights is None):
+        return
+    labels = table.column(options.label) if options.describing else table.labels
+    if labels is None or not is_settled(options.label, labels, options):
+        return
+    site_key = column_key(options.site_column or "")
+    sites = [column for name, column in table.columns.items() if column_key(name) == site_key]
+    cohort = Cohort(events_in(labels, options), _rows_by_site(sites[0]) if sites else {})
+    for name, column in table.columns.items():
+        if not (column.complete or column_key(name) == site_key):
+            remedy = "If it is recorded only for one status, leave it out of the ⟦formula⟧, or use ⟦drop⟧."
+            require_both_statuses(cohort, column.missing() & ~complete, f"column {quoted(name)} is empty", remedy)
+    if options.weights is not None:
+        weightless = table.column(options.weights).values == 0
+        require_both_statuses(cohort, weightless, "⟦weights⟧ are 0", "Give each of them its weight.")

@@ -1,0 +1,262 @@
+"""Refusing rows that are not each followed from time 0: a patient's episodes, visits or endpoints.
+
+Rows that only share a patient or a family, such as two eyes or a litter of rats, are sound under `group`. The two
+kinds differ in how a patient's times and events lie, and each test here asks for a pattern that chance does not give.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import counted, listed, printable, quoted
+from dsml_flower.tables.checks.survival_status import in_a_condition, words_of
+from dsml_flower.tables.design import ROUNDING_NOISE
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.read.sheet import Sheet
+from dsml_flower.tables.typing.columns import Cells
+from dsml_flower.tables.typing.recodes import parse_recodes
+from dsml_flower.tables.typing.screening import IDENTIFIER_NAME
+
+_PATIENT = re.compile(r"(?:pt|pat|patient|person|subj|subject|participant|individual)_?(?:id|no|nr|num|code|key)?")
+_ENDPOINT = re.compile(r"paramcd|param|etype|endpoint|end_point")
+_START = re.compile(r"t_?start|(?:time_)?(?:start|entry)(?:_?time)?|(?:t|time)_0")
+_START_WORD = re.compile(r"start|entry|enter|begin|from")
+_STOP_WORD = re.compile(r"stop|exit|end|(?<![a-z])to(?![a-z])")
+_FEWEST_LINKS = 5  # rows that begin where another one ends
+_FEWEST_PATIENTS = 12  # if each has a pattern with a chance of a half, all have it once in 4,000 tables
+_NEARLY_ALL = 0.95
+_FIRST_ROWS = 200  # most columns show in these that they are no start time
+_ONE_ROW_EACH = (
+    "Every row would count as followed from time 0, and entry times are not supported. Give one row for each "
+    "patient, with the whole follow-up and the values known at its start."
+)
+
+
+class Followed(NamedTuple):
+    """The rows that have a time and a status."""
+
+    rows: np.ndarray  # positions in the sheet
+    times: np.ndarray
+    events: np.ndarray
+
+
+class _Patients:
+    """The followed rows of the patients who have several, as pairs of a row and that patient's next one."""
+
+    def __init__(self, cells: Cells, owners: np.ndarray, times: np.ndarray) -> None:
+        self.cells, self.owners = cells, owners
+        self.by_time = self._pairs(np.lexsort((times, owners)))
+        self.in_file = self._pairs(np.argsort(owners, kind="stable"))
+
+    def _pairs(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        same = (np.diff(self.owners[order]) == 0) & (self.owners[order][1:] >= 0)
+        return order[:-1][same], order[1:][same]
+
+    def among(self, rows: np.ndarray) -> int:
+        return len(np.unique(self.owners[rows]))
+
+
+def refuse_episodes(sheet: Sheet, followed: Followed) -> None:
+    repeated = list(_repeated_patients(sheet, followed))
+    for cells, starts in _possible_starts(sheet, followed):
+        _refuse_start(sheet, followed, repeated, cells, starts)
+    for patients in repeated:
+        _refuse_endpoints(sheet, followed, patients)
+        if _are_visits(followed, patients):
+            raise InputError(
+                f"{_several_rows(sheet, patients)} with the same time and status, so each event would count several "
+                "times. Keep each patient's first row, in the file or with ⟦where⟧."
+            )
+        if _end_at_the_event(followed, patients) or _are_recurrences(followed, patients):
+            raise InputError(
+                f"{_several_rows(sheet, patients)} that look like episodes of one follow-up. {_ONE_ROW_EACH}"
+            )
+
+
+def _name_of(sheet: Sheet, cells: Cells) -> str:
+    """A site does not name a column that the study does not read."""
+    may_leave = not sheet.guarded or sheet.is_read(cells.name) or sheet.options.is_group(cells.name)
+    return f"column {quoted(cells.name)}" if may_leave else "a column that the study does not read"
+
+
+def _several_rows(sheet: Sheet, patients: _Patients) -> str:
+    return f"by {_name_of(sheet, patients.cells)}, patients have several rows"
+
+
+def _other_columns(sheet: Sheet) -> Iterator[Cells]:
+    options = sheet.options
+    own = {column_key(name or "") for name in (options.label, options.time, options.site_column)}
+    return (cells for key, cells in sheet.cells.items() if key not in own and key not in sheet.faults)
+
+
+def _codes_of(cells: Cells, followed: Followed) -> np.ndarray:
+    try:
+        return pd.factorize(cells.series)[0][followed.rows]
+    except (TypeError, NotImplementedError):  # it holds lists
+        return np.full(len(followed.rows), -1)
+
+
+def _repeated_patients(sheet: Sheet, followed: Followed) -> Iterator[_Patients]:
+    """Dropped columns count too. Each site may number its patients from 1."""
+    options = sheet.options
+    sites = 0 if sheet.site_cells is None else sheet.site_cells.text.values[followed.rows].astype(np.int64) + 1
+    for cells in _other_columns(sheet):
+        is_named_so = IDENTIFIER_NAME.search(cells.name) or _PATIENT.fullmatch(words_of(cells.name))
+        is_no_identifier = options.lists("numeric", cells.name) or options.lists("categorical", cells.name)
+        if not (options.is_group(cells.name) or (is_named_so and not is_no_identifier)):
+            continue
+        codes = _codes_of(cells, followed)
+        owners = np.where(codes < 0, -1, codes + sites * len(cells.series))
+        if len(pd.unique(owners)) < len(owners):
+            yield _Patients(cells, owners, followed.times)
+
+
+def _possible_starts(sheet: Sheet, followed: Followed) -> Iterator[tuple[Cells, np.ndarray]]:
+    """The numeric columns that are hardly ever after the time, and not the same throughout."""
+    for cells in _other_columns(sheet):
+        if _could_be_probed(sheet, cells):
+            continue
+        is_named_so = _START_WORD.search(cells.name.casefold()) or _START.fullmatch(words_of(cells.name))
+        if cells.stored_as_numbers:
+            values = cells.series.to_numpy(np.float64, na_value=np.nan)
+        elif is_named_so:
+            try:
+                values = sheet.as_numbers(cells.name, "⟦time⟧").values
+            except InputError:  # dates or text
+                continue
+        else:
+            continue
+        if not _lie_before(values[followed.rows[:_FIRST_ROWS]], followed.times[:_FIRST_ROWS]):
+            continue
+        starts = values[followed.rows]
+        if _lie_before(starts, followed.times) and np.nanmin(starts) < np.nanmax(starts):
+            yield cells, starts
+
+
+def _lie_before(starts: np.ndarray, times: np.ndarray) -> bool:
+    """No single row may decide, or a refusal would tell of that patient."""
+    return bool(np.mean(starts > times) <= 1 - _NEARLY_ALL and np.mean(starts < times) > 0.5)
+
+
+def _could_be_probed(sheet: Sheet, cells: Cells) -> bool:
+    """A study that rewrites the times could find the cells of a column that it may not read, by trial."""
+    time = column_key(sheet.options.time or "")
+    rewrites_times = any(column_key(recode.column) == time for recode in parse_recodes(sheet.options.recode))
+    return sheet.guarded and rewrites_times and not sheet.is_read(cells.name)
+
+
+def _refuse_start(
+    sheet: Sheet, followed: Followed, repeated: list[_Patients], cells: Cells, starts: np.ndarray
+) -> None:
+    options, time = sheet.options, quoted(sheet.options.time or "")
+    links = _links(followed, repeated, starts)
+    if links is not None:
+        remedy = _ONE_ROW_EACH
+        first_rows = links[starts[links] == 0]
+        if len(first_rows) and followed.events[first_rows].all() and not sheet.guarded:
+            remedy += f" For the time to the first event, add {in_a_condition(cells.name)} == 0 to ⟦where⟧."
+        raise InputError(
+            f"patients have several episodes, each from a start in {_name_of(sheet, cells)} to {time}. {remedy}",
+            f"Another episode follows {counted(len(links), 'row')}, by {quoted(cells.name)}.",
+        )
+    is_scoring = bool(options.columns)  # `evaluate` and a test file could not settle a doubt that only a name raises
+    is_settled = options.lists("numeric", cells.name) or sheet.is_dropped_by_site(cells.name)
+    if is_scoring or is_settled or np.count_nonzero(starts > 0) < _FEWEST_LINKS:
+        return
+    if _is_start_name(cells.name, options.time or ""):
+        is_named = not sheet.guarded or sheet.is_read(cells.name)
+        remedy = "name it in ⟦numeric⟧" if is_named else "the site's operator can list it under drop in site.toml"
+        raise InputError(
+            f"{_name_of(sheet, cells)} looks like the time at which each row entered the follow-up that ends at "
+            f"{time}. Every row would count as followed from time 0, and entry times are not supported. For survival "
+            "from entry on, give ⟦time⟧ a column of the time since entry, with one row for each patient. If the "
+            f"column is no entry time, {remedy}.",
+            f"That is ⟦numeric={printable(cells.name)}⟧.",
+        )
+
+
+def _links(followed: Followed, repeated: list[_Patients], starts: np.ndarray) -> np.ndarray | None:
+    """The rows that a later episode follows, if `starts` are where episodes begin."""
+    ends = followed.times * (1 - ROUNDING_NOISE)
+    for patients in repeated:
+        earlier, later = patients.by_time
+        follows = starts[later] >= ends[earlier]  # there may be a gap between two episodes
+        if follows.sum() >= _FEWEST_LINKS and follows.mean() >= _NEARLY_ALL:
+            return earlier[follows]
+    # Without a column of patients, each episode stands under the one before it.
+    late = np.flatnonzero(starts[1:] > 0) + 1
+    follows = np.isclose(starts[late], followed.times[late - 1], rtol=ROUNDING_NOISE, atol=0)
+    if follows.sum() >= _FEWEST_PATIENTS and follows.mean() >= _NEARLY_ALL and np.ptp(starts[late]) > 0:
+        return late[follows] - 1
+    return None
+
+
+def _is_start_name(name: str, time: str) -> bool:
+    """As `tstart`; or as `age_at_entry` beside `age_at_exit` or `age`."""
+
+    def stem(words: str, word: re.Pattern[str]) -> str:
+        return word.sub("", words.replace("_at_", "_")).replace("_", "")
+
+    name, time = words_of(name), words_of(time)
+    if _START.fullmatch(name):
+        return True
+    return bool(_START_WORD.search(name)) and stem(name, _START_WORD) == stem(time, _STOP_WORD)
+
+
+def _refuse_endpoints(sheet: Sheet, followed: Followed, patients: _Patients) -> None:
+    """CDISC's ADTTE has a row for each patient and endpoint. A study that tells the endpoints apart may keep them."""
+    options = sheet.options
+    columns = [cells for cells in _other_columns(sheet) if _ENDPOINT.fullmatch(words_of(cells.name))]
+    told_apart = {column_key(name) for name in (*options.formulas().columns(), options.by or "")}
+    if any(column_key(cells.name) in told_apart for cells in columns):
+        return
+    earlier, later = patients.in_file
+    for cells in columns:
+        endpoints = _codes_of(cells, followed)
+        differ = endpoints[earlier] != endpoints[later]
+        if differ.sum() >= _FEWEST_LINKS and differ.mean() >= _NEARLY_ALL:
+            raise InputError(
+                f"{_several_rows(sheet, patients)}, one for each endpoint in {_name_of(sheet, cells)}. Choose one "
+                "endpoint with ⟦where⟧.",
+                f"{quoted(cells.name)} holds {listed(cells.spellings)}.",
+            )
+
+
+def _are_visits(followed: Followed, patients: _Patients) -> bool:
+    """Each visit repeats the outcome. Two eyes share a time when both are censored, but seldom when they fail."""
+    earlier, later = patients.by_time
+    times, events = followed.times, followed.events
+    with_event = events[earlier] | events[later]
+    repeats = (times[earlier] == times[later]) & events[earlier] & events[later]
+    return patients.among(earlier[repeats]) >= _FEWEST_LINKS and repeats.sum() >= _NEARLY_ALL * with_event.sum()
+
+
+def _end_at_the_event(followed: Followed, patients: _Patients) -> bool:
+    """An event comes only in a patient's last row. Of two eyes, the one that fails tends to have the shorter time."""
+    times, events = followed.times, followed.events
+    for earlier, later in (patients.by_time, patients.in_file):
+        # In a matched pair, the second row may be the one that fails. Its time is then the shorter.
+        as_if_matched = times[later] <= times[earlier]
+        last_events = events[later] & ~events[earlier]
+        if (
+            last_events.sum() >= _FEWEST_PATIENTS
+            and last_events.sum() >= _NEARLY_ALL * (events[earlier] | events[later]).sum()
+            and as_if_matched[last_events].mean() < _NEARLY_ALL
+        ):
+            return True
+    return False
+
+
+def _are_recurrences(followed: Followed, patients: _Patients) -> bool:
+    """Each event has a row, at its time since the start, and one censored row ends the patient's follow-up."""
+    earlier, later = patients.by_time
+    last_rows = np.setdiff1d(later, earlier)
+    if len(last_rows) < _FEWEST_PATIENTS or not followed.events[earlier].all():
+        return False
+    # Patients without an event have one row. In pairs and litters, they would have several censored ones.
+    has_single_rows = len(earlier) + len(last_rows) < len(followed.rows)
+    return has_single_rows and np.mean(~followed.events[last_rows]) >= 0.75

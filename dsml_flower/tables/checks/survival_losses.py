@@ -1,0 +1,143 @@
+"""Refusing a survival table whose rows would be left out because of their status.
+
+An export often has a time, a cause or even a status only for the dead. Without the living, every estimate is wrong.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import counted, printable, quoted
+from dsml_flower.tables.checks.survival_status import in_a_condition
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.outcome import CENSORED, EVENT, NO_STATUS, status_of
+
+_FEWEST_LOST = 5  # fewer could be chance, and a refusal would tell of single patients
+_NEARLY_ALL = 0.9
+_SHARE_THAT_MATTERS = 0.05  # of one status' rows, without a time
+_TIMES_AS_OFTEN = 5  # as the rows of the other status lack theirs
+_CHANCE = 0.001  # a study has many sites, and each is judged
+_CHANCE_IF_NEARLY_ALL = 0.01
+_ROWS = {CENSORED: "censored rows", EVENT: "rows with the event"}
+
+
+class Cohort(NamedTuple):
+    """Some rows of a file: each one's status, and the rows of each site if the file holds several."""
+
+    status: np.ndarray
+    sites: Mapping[str, np.ndarray]
+
+    def parts(self) -> Iterator[tuple[str, np.ndarray | slice]]:
+        """The whole file and then each site, with the words that say which."""
+        yield "", slice(None)
+        for site, rows in self.sites.items():
+            yield f" at site {quoted(site)}", rows
+
+
+class _Loss(NamedTuple):
+    """The rows of one status that would be left out, and those of the other status."""
+
+    status: int
+    place: str
+    lost: int
+    rows: int
+    others_lost: int
+    others: int
+
+    @property
+    def takes_nearly_all(self) -> bool:
+        most_others_stay = self.others_lost <= self.others / 2
+        return self.lost >= _NEARLY_ALL * self.rows and most_others_stay and self._chance() < _CHANCE_IF_NEARLY_ALL
+
+    @property
+    def is_lopsided(self) -> bool:
+        share, share_of_others = self.lost / self.rows, self.others_lost / self.others
+        return share >= max(_SHARE_THAT_MATTERS, _TIMES_AS_OFTEN * share_of_others) and self._chance() < _CHANCE
+
+    def _chance(self) -> float:
+        """Fisher's one-sided p-value."""
+        from scipy.stats import hypergeom  # SciPy is slow to import
+
+        return float(hypergeom.sf(self.lost - 1, self.rows + self.others, self.rows, self.lost + self.others_lost))
+
+    def in_figures(self) -> str:
+        others = _ROWS[EVENT if self.status == CENSORED else CENSORED]
+        return (
+            f"That is {self.lost:,} of the {self.rows:,} {_ROWS[self.status]}, against {self.others_lost:,} of the "
+            f"{self.others:,} {others}."
+        )
+
+
+def _losses(cohort: Cohort, lost: np.ndarray) -> Iterator[_Loss]:
+    if np.count_nonzero(lost) < _FEWEST_LOST:
+        return
+    for place, rows in cohort.parts():
+        statuses, own_lost = cohort.status[rows], lost[rows]
+        for status, other_status in ((CENSORED, EVENT), (EVENT, CENSORED)):
+            own, others = own_lost[statuses == status], own_lost[statuses == other_status]
+            if own.sum() >= _FEWEST_LOST and len(others):
+                yield _Loss(status, place, int(own.sum()), len(own), int(others.sum()), len(others))
+
+
+def require_times(cohort: Cohort, name: str, times: np.ndarray, gaps_are_meant: bool) -> None:
+    """With `gaps_are_meant`, the user has asked to leave out the rows without a time."""
+    for loss in _losses(cohort, np.isnan(times) | (times == 0)):
+        if loss.takes_nearly_all and loss.status == CENSORED:
+            raise InputError(
+                f"column {quoted(name)}, the time, is empty or 0 in nearly all censored rows{loss.place}, so only the "
+                "events would count. Give each censored row the time of last contact.",
+                loss.in_figures(),
+            )
+    for loss in _losses(cohort, np.isnan(times)):
+        if loss.takes_nearly_all:
+            raise InputError(
+                f"column {quoted(name)}, the time, is empty in nearly all {_ROWS[loss.status]}{loss.place}. Give each "
+                "the time of its event.",
+                loss.in_figures(),
+            )
+        if not gaps_are_meant and loss.is_lopsided:
+            raise InputError(
+                f"column {quoted(name)}, the time, is empty far more often in the {_ROWS[loss.status]}{loss.place} "
+                "than in the others, so leaving those rows out would bias the results. Fill in the time of the event "
+                "or of last contact. Only if those patients were never followed up, add "
+                f"!is.na({in_a_condition(name)}) to ⟦where⟧.",
+                loss.in_figures(),
+            )
+
+
+def require_both_statuses(cohort: Cohort, lost: np.ndarray, cause: str, remedy: str) -> None:
+    """`cause` says what the `lost` rows have in common."""
+    for loss in _losses(cohort, lost):
+        if loss.takes_nearly_all:
+            raise InputError(
+                f"{cause} in nearly all {_ROWS[loss.status]}{loss.place}, which would be left out. {remedy}",
+                loss.in_figures(),
+            )
+
+
+def require_censored_rows(cohort: Cohort, name: str, is_empty: np.ndarray, options: ColumnOptions) -> None:
+    """Rows without a usable status may be the censored ones, if there are no others."""
+    is_unlisted = ~is_empty & (cohort.status == NO_STATUS)
+    censored = next((value for value in (*options.negative, "0", "1") if status_of(value, options) == CENSORED), "none")
+    recode = printable(f"{name}:={censored}")
+    remedies = (
+        (
+            is_empty,
+            f"is empty in the others. If an empty cell means no event, use ⟦recode={recode}⟧; in "
+            "full it is SITE:COL:OLD=NEW, for one site or for a spelling such as NA. If the status is unknown, add "
+            f"!is.na({in_a_condition(name)}) to ⟦where⟧.",
+        ),
+        (is_unlisted, "has a value in the others that ⟦negative⟧ does not list. List it there, or use ⟦recode⟧."),
+    )
+    for place, rows in cohort.parts():
+        statuses = cohort.status[rows]
+        if np.any(statuses == CENSORED) or np.count_nonzero(statuses == EVENT) < _FEWEST_LOST:
+            continue
+        for lost, remedy in remedies:
+            if (count := int(lost[rows].sum())) >= _FEWEST_LOST:
+                raise InputError(
+                    f"no censored row is left{place}: column {quoted(name)} has the event in some rows, and {remedy}",
+                    f"That is {counted(count, 'row')}.",
+                )

@@ -1,0 +1,91 @@
+"""Noticing a site that probably measures a column in another unit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsml_flower.support.text import printable, quoted, sites_named
+from dsml_flower.tables.agreement.summary import ColumnSummary
+
+FEWEST_VALUES = 5  # that show a site's unit
+FEWEST_DURATIONS = 20  # that tell weeks from days, although times of follow-up vary so widely
+
+
+class Moments(NamedTuple):
+    weight: float  # the rows or the sites behind them
+    mean: float
+    variance: float
+
+    @classmethod
+    def of_sums(cls, count: Any, total: Any, squares: Any) -> "Moments":
+        mean = total / count
+        return cls(float(count), float(mean), max(float(squares / count - mean**2), 0.0))
+
+
+def unit_warnings(name: str, by_site: dict[str, ColumnSummary], is_duration: bool) -> list[str]:
+    measured = {
+        site: (column.mean, (column.squares / column.present) ** 0.5)
+        for site, column in by_site.items()
+        if column.mean is not None and column.present >= FEWEST_VALUES
+    }
+    ample = {site: figures for site, figures in measured.items() if by_site[site].present >= FEWEST_DURATIONS}
+    difference = unit_difference(measured)
+    if difference is None and is_duration:
+        difference = unit_difference(ample, is_duration=True)
+    if difference is None:
+        return []
+    return [f"Column {quoted(name)} {difference}. Is the unit different, or does a code stand for missing (⟦missing⟧)?"]
+
+
+def unit_difference(by_site: dict[str, tuple[float, float]], is_duration: bool = False) -> str | None:
+    """From each site's mean and spread, the words for those that are far from the typical site's."""
+    if len(by_site) < 2:
+        return None
+    sites = list(by_site)
+    means, spreads = np.array(list(by_site.values())).T
+    typical = np.argsort(means, kind="stable")[len(sites) // 2]
+    odd = [at for at in range(len(sites)) if apart(means[[at, typical]], spreads[[at, typical]], is_duration)]
+    if not odd:
+        return None
+    return (
+        f"averages {means[odd[0]]:.4g} at {sites_named(sites[at] for at in odd)} but {means[typical]:.4g} at site "
+        f"{quoted(sites[typical])}"
+    )
+
+
+def advice_on_units(column: str) -> str:
+    return (
+        "If the unit differs, export the column in one unit. If a code stands for missing, use ⟦missing⟧. If the "
+        f"patients really differ so, say so with ⟦distinct_levels={printable(column)}⟧."
+    )
+
+
+def apart_from_the_rest(own: Moments, whole: Moments, is_duration: bool = False) -> bool:
+    """`whole` includes `own`."""
+    others = whole.weight - own.weight
+    shift = own.mean - whole.mean
+    other_mean = whole.mean - shift * own.weight / others
+    other_squares = whole.weight * whole.variance - own.weight * (own.variance + shift**2 * whole.weight / others)
+    other_variance = max(other_squares, 0) / others
+    # Another site's unit widens the rest, where a unit of its own leaves the relative spread as it is.
+    if other_variance * own.mean**2 > 4 * own.variance * other_mean**2 and other_variance > shift**2:
+        return False
+    return apart(np.array([own.mean, other_mean]), np.sqrt([own.variance, other_variance]), is_duration)
+
+
+def apart(means: np.ndarray, spreads: np.ndarray, is_duration: bool = False) -> bool:
+    """A change of unit moves the mean and the spread together; different patients seldom do."""
+    if not spreads.max():
+        return False
+    small, large = np.argsort(np.abs(means))
+    distance = abs(means[0] - means[1]) / spreads.max()
+
+    def scaled(by: float) -> bool:
+        return bool(abs(means[large]) > by * abs(means[small]) and spreads[large] > 0.8 * by * spreads[small])
+
+    if distance > 6 or (distance > 3 and scaled(1.5)) or (distance > 2.3 and scaled(1.9)):
+        return True
+    if is_duration and scaled(5):
+        return True
+    # Skewed columns, as most laboratory values are, lie within a spread or two of zero in any unit.
+    return bool(spreads.min() > 0 and ((distance > 1 and scaled(8)) or (distance > 0.5 and scaled(30))))

@@ -1,0 +1,1 @@
+"""Formulas and conditions: parsing them, and making a model's terms from them."""

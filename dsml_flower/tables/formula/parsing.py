@@ -1,0 +1,281 @@
+"""R's formulas (Wilkinson and Rogers, 1973), as the variables to make of a table and the terms to make of those."""
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.formula.expressions import TERM_OPERATORS, Expression, Source
+from dsml_flower.tables.names import column_key
+
+MAX_TERMS, MAX_ORDER, MAX_DF = 1_000, 4, 12
+_FUNCTIONS = ("C", "I", "log", "sqrt", "spline", "c")
+# They stand for a table's columns until those are known. Two are enough to show whether `.` is crossed with itself.
+_STAND_INS = (" first column ", " second column ")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A variable as a term uses it. With `df` it is a natural cubic spline, which has one knot more than that."""
+
+    feature: str
+    df: int = 0
+    knots: tuple[float, ...] = ()  # only if the formula gives them
+
+    @property
+    def name(self) -> str:
+        size = f"knots=[{', '.join(f'{knot:.10g}' for knot in self.knots)}]" if self.knots else self.df
+        return f"spline({self.feature}, {size})" if self.df else self.feature
+
+
+Term = tuple[Factor, ...]
+
+
+class Formula(NamedTuple):
+    terms: tuple[Term, ...]  # main effects first
+    intercept: bool
+
+
+class Variable(NamedTuple):
+    source: Expression
+    categorical: bool = False
+
+
+@dataclass
+class Formulas:
+    """A study's formula and the one that it is tested against, which share their rows.
+
+    Under a dot, the terms are complete only if `parse_formulas` was given the table's columns.
+    """
+
+    outcome: str | None = None  # the name of a variable
+    model: Formula | None = None
+    against: Formula | None = None
+    variables: dict[str, Variable] = field(default_factory=dict)  # those that the text names
+    has_dot: bool = False  # which stands for all other columns
+    subtracted: tuple[str, ...] = ()  # the columns taken out of the dot, as in `. - id`
+
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for one in self.variables.values() for name in one.source.columns()))
+
+    def terms(self) -> list[Term]:
+        return [term for formula in (self.model, self.against) if formula for term in formula.terms]
+
+    def factors(self) -> list[Factor]:
+        """Those that the text names."""
+        factors = (factor for term in self.terms() for factor in term)
+        return list(dict.fromkeys(factor for factor in factors if factor.feature in self.variables))
+
+    def dot_takes(self, column: str) -> bool:
+        return self.has_dot and column_key(column) not in map(column_key, [*self.subtracted, *self.outcome_columns()])
+
+    def outcome_columns(self) -> list[str]:
+        return self.variables[self.outcome].source.columns() if self.outcome else []
+
+
+def name_of(term: Term) -> str:
+    return ":".join(factor.name for factor in term)
+
+
+@lru_cache(maxsize=32)
+def parse_formulas(formula: str | None, against: str | None = None, dot: tuple[str, ...] | None = None) -> Formulas:
+    """`dot` has the columns that a `.` stands for.
+
+    `C(x)` is called `x`, as under the setting `categorical`, unless `x` is also used as a number.
+    """
+    try:
+        draft = _Parser(None, _STAND_INS).parse(formula, against)
+    except RecursionError:
+        raise InputError("⟦formula⟧ has too many terms or brackets.") from None
+    if draft.has_dot:
+        parsed = _with_dot(draft, formula, against, dot)
+    else:
+        as_numbers = {name for one in draft.variables.values() if not one.categorical for name in one.source.columns()}
+        parsed = _Parser(as_numbers, ()).parse(formula, against)
+    if parsed.model is not None and not parsed.model.terms:
+        raise InputError("⟦formula⟧ names no predictor.")
+    return parsed
+
+
+def _with_dot(draft: Formulas, formula: str | None, against: str | None, dot: tuple[str, ...] | None) -> Formulas:
+    """A column that is only subtracted is no variable, so that `. - id` never reads the identifier."""
+    named = [name for name, one in draft.variables.items() if one.source.op == "column" and not one.categorical]
+    named = [name for name in named if name not in draft.outcome_columns()]
+    if dot is None:
+        dot = (*named, *_STAND_INS)
+    spellings = {column_key(name): name for name in draft.columns()}
+    parsed = _Parser(None, tuple(spellings.get(column_key(name), name) for name in dot)).parse(formula, against)
+    used = {parsed.outcome, *(factor.feature for factor in parsed.factors())}
+    parsed.variables = {name: one for name, one in parsed.variables.items() if name in used}
+    parsed.subtracted = tuple(name for name in named if name not in used)
+    return parsed
+
+
+def outcome_as_written(formula: str) -> str:
+    return Source(formula, "formula", _FUNCTIONS, {}).left_side()
+
+
+def _crossed(left: Iterable[Term], right: list[Term]) -> Iterable[Term]:
+    return (_merged([first, second]) for first in left for second in right)
+
+
+def _merged(terms: Iterable[Term]) -> Term:
+    return tuple(dict.fromkeys(chain.from_iterable(terms)))
+
+
+class _Parser:
+    def __init__(self, as_numbers: set[str] | None, dot: tuple[str, ...]) -> None:
+        self.as_numbers = as_numbers  # None if any column may be one
+        self.dot = dot
+        self.found = Formulas()
+        self.spellings: dict[str, str] = {}
+
+    def parse(self, formula: str | None, against: str | None) -> Formulas:
+        found = self.found
+        if formula is not None:
+            found.outcome, found.model = self._formula(Source(formula, "formula", _FUNCTIONS, self.spellings))
+        if against is not None:
+            outcome, found.against = self._formula(Source(against, "against", _FUNCTIONS, self.spellings))
+            if outcome not in (None, found.outcome):
+                raise InputError(f"⟦against⟧ has the outcome {quoted(outcome or '')}, and ⟦formula⟧ another.")
+        return found
+
+    def _formula(self, source: Source) -> tuple[str | None, Formula]:
+        self.source = source
+        self.intercept = True
+        self.wrappings: dict[Factor, int] = {}
+        right, outcome = source.tree, None
+        if isinstance(right, ast.BoolOp):
+            if len(right.values) > 2:
+                raise InputError(f"⟦{source.setting}⟧ has more than one ~.")
+            left, right = right.values
+            has_operator = isinstance(left, ast.BinOp | ast.Compare)
+            if has_operator or source.function(left) in ("C", "spline") or self._word(left) == ".":
+                raise source.refusal(left, "is no outcome. Put one column on the left of the ~.")
+            outcome = self._variable(left)
+        terms = self._terms(right, adding=True)
+        return outcome, Formula(tuple(sorted(terms, key=len)), self.intercept)
+
+    def _word(self, node: ast.expr) -> str:
+        return self.source.word(node.id) if isinstance(node, ast.Name) else ""
+
+    def _terms(self, node: ast.expr, adding: bool) -> list[Term]:
+        """As in R, a 0 or a 1 settles the whole model's intercept wherever it stands, and the last one counts."""
+        match node:
+            case ast.Compare():
+                return self._sum(node, adding)
+            case ast.BinOp(op=ast.Pow()):
+                return self._power(node, adding)
+            case ast.BinOp():
+                return self._product(node, adding)
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self._terms(node.operand, adding)
+            case ast.UnaryOp():
+                if self._terms(node.operand, not adding):  # R would pass over them without a word
+                    raise self.source.refusal(
+                        node,
+                        "has a minus with nothing before it. Write a - b to leave b out, or I(-b) for its negative.",
+                    )
+                return []
+        if self._word(node) in ("0", "1"):
+            self.intercept = adding == (self._word(node) == "1")
+            return []
+        if self._word(node) == ".":
+            return self._all_other_columns(node)
+        return [(self._written_one_way(node, self._factor(node)),)]
+
+    def _sum(self, node: ast.Compare, adding: bool) -> list[Term]:
+        terms = self._terms(node.left, adding)
+        for operator, part in zip(node.ops, node.comparators, strict=True):
+            if TERM_OPERATORS[type(operator)] == "+":
+                terms = self._distinct(part, chain(terms, self._terms(part, adding)))
+            else:
+                removed = set(map(frozenset, self._terms(part, not adding)))
+                terms = [term for term in terms if frozenset(term) not in removed]
+        return terms
+
+    def _product(self, node: ast.BinOp, adding: bool) -> list[Term]:
+        operator = TERM_OPERATORS[type(node.op)]
+        left = self._terms(node.left, adding)
+        right = self._terms(node.right, adding)
+        if not (left and right):
+            raise self.source.refusal(node, f"needs a variable on each side of its {operator}.")
+        if operator == ":":
+            return self._distinct(node, _crossed(left, right))
+        if operator == "*":
+            return self._distinct(node, chain(left, right, _crossed(left, right)))
+        if operator == "/":
+            return self._distinct(node, chain(left, _crossed([_merged(left)], right)))
+        return self._distinct(node, _crossed(left, [_merged(right)]))  # %in%
+
+    def _power(self, node: ast.BinOp, adding: bool) -> list[Term]:
+        """`(a + b + c)^2` has every interaction of up to two of the terms."""
+        base = self._terms(node.left, adding)
+        if len(base) < 2:
+            raise self.source.refusal(
+                node, "crosses a term with itself, which changes nothing. Put a power inside I()."
+            )
+        exponent = self._word(node.right)
+        if not exponent.isdecimal() or float(exponent) < 2:
+            raise self.source.refusal(node, "needs a whole number of 2 or more after its ^.")
+        terms = base
+        for _ in range(int(min(float(exponent), MAX_ORDER + 1)) - 1):  # a higher power adds nothing within the limit
+            terms = self._distinct(node, _crossed(base, terms))
+        return terms
+
+    def _all_other_columns(self, node: ast.expr) -> list[Term]:
+        if self.source.setting == "against" and not self.found.has_dot:
+            raise self.source.refusal(node, "can hold a dot, for all other columns, only if ⟦formula⟧ does.")
+        self.found.has_dot = True
+        return self._distinct(node, ((self._written_one_way(node, Factor(name)),) for name in self.dot))
+
+    def _distinct(self, node: ast.expr, terms: Iterable[Term]) -> list[Term]:
+        found: dict[frozenset[Factor], Term] = {}
+        for term in terms:
+            found.setdefault(frozenset(term), term)
+            if len(term) > MAX_ORDER:
+                raise self.source.refusal(node, f"crosses more than {MAX_ORDER} variables, which is the limit.")
+            if len(found) > MAX_TERMS:
+                raise self.source.refusal(node, f"takes the formula past its limit of {MAX_TERMS:,} terms.")
+        return list(found.values())
+
+    def _written_one_way(self, node: ast.expr, factor: Factor) -> Factor:
+        """To R, `x` and `I(x)` are two variables, so that `x:I(x)` is a square. Here they are one."""
+        wrappings = sum(self.source.function(part) == "I" for part in ast.walk(node) if isinstance(part, ast.Call))
+        if self.wrappings.setdefault(factor, wrappings) != wrappings:
+            raise self.source.refusal(node, f"is {quoted(factor.name)} again, written another way. Write it one way.")
+        return factor
+
+    def _factor(self, node: ast.expr) -> Factor:
+        source = self.source
+        if source.function(node) == "C":
+            return Factor(self._variable(source.argument(node), categorical=True))
+        if not isinstance(node, ast.Call) or source.function(node) != "spline":
+            return Factor(self._variable(node))
+        named = {source.word(one.arg or ""): one.value for one in node.keywords if one.arg}
+        if len(node.args) + len(node.keywords) != 2 or not set(named) <= {"df", "knots"} or not node.args:
+            raise source.refusal(node, "must be spline(column, df), or spline(column, knots=[...]).")
+        knots = tuple(map(source.number, source.items(named["knots"]))) if "knots" in named else ()
+        df = len(knots) - 1 if "knots" in named else source.number(named.get("df", node.args[-1]))
+        if df not in range(2, MAX_DF + 1) or any(low >= high for low, high in pairwise(knots)):
+            raise source.refusal(node, f"needs 2 to {MAX_DF} degrees of freedom, or 3 to {MAX_DF + 1} rising knots.")
+        return Factor(self._variable(node.args[0]), int(df), knots)
+
+    def _variable(self, node: ast.expr, categorical: bool = False) -> str:
+        found = self.source.arithmetic(node)
+        if not found.columns():
+            raise self.source.refusal(node, "names no column. Put backticks around a name that is a number.")
+        if found.op == "column":
+            twice = categorical and (self.as_numbers is None or found.value in self.as_numbers)
+            name = f"C({found})" if twice else str(found.value)
+        elif categorical:
+            raise self.source.refusal(node, "must give C() a column.")
+        else:
+            name = str(found) if found.op in ("log", "sqrt") else f"I({found})"
+        if self.found.variables.setdefault(name, Variable(found, categorical)) != (found, categorical):
+            raise self.source.refusal(node, "is also the name of a column. Rename that column.")
+        return name

@@ -1,0 +1,75 @@
+"""A simpler design, which has none of some lines: a level counts as another, and a number or a term is left out."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from dsml_flower.support.text import listed, quoted
+from dsml_flower.tables.design import OTHER_LEVEL, Design, Feature
+from dsml_flower.tables.formula.lines import Line, lines_of_feature
+from dsml_flower.tables.formula.parsing import Factor, Term, name_of
+
+
+def merged(feature: Feature, thin: Collection[Line], sizes: Mapping[Line, float]) -> Feature | None:
+    """The category without its `thin` lines, or None if that leaves nothing to tell apart.
+
+    Their rows count as the largest level that remains; or as `(other)`, where a value can go there.
+    """
+    kept = [line for line in lines_of_feature(feature, exact=False) if line not in thin]
+    levels = [line for line in kept if line.kind == "level"]
+    if not levels or len(kept) < 2:
+        return None
+    return replace(
+        feature,
+        levels=tuple(line.value or "" for line in levels),
+        other_level=any(line.kind == "other" for line in kept),
+        missing_level=any(line.kind == "gaps" for line in kept),
+        stand_in=max(levels, key=lambda line: sizes.get(line, 0)).value,
+    )
+
+
+def simplified(design: Design, whole: Design, thin: Collection[Line], sizes: Mapping[Line, float]) -> Design:
+    """A fold's `design`, without the `thin` lines of the `whole` one. It may have no term left."""
+    thin_columns = {line.name for line in thin if line.kind != "term"}
+    features, left_out = [], set()
+    for feature in design.features:
+        if feature.name not in thin_columns:
+            features.append(feature)
+            continue
+        simpler = None if feature.levels is None else merged(whole.feature(feature.name), thin, sizes)
+        features.append(simpler or feature)
+        if simpler is None:
+            left_out.add(feature.name)
+    thin_terms = [set(term) for term in whole.model_terms if Line("term", name_of(term)) in thin]
+    terms: list[Term] = []
+    intercept = design.intercept
+    for term in design.model_terms:
+        is_left_out = any(factor.feature in left_out for factor in term)
+        if not is_left_out and not any(thin_term <= set(term) for thin_term in thin_terms):
+            terms.append(term)
+        elif not is_left_out and len(term) == 1:
+            terms.append((Factor(term[0].feature),))  # a straight line in the place of a spline
+        elif all(design.feature(factor.feature).levels is not None for factor in term):
+            intercept = True  # its levels stood for one
+    if tuple(terms) == design.model_terms:
+        return replace(design, features=tuple(features))
+    return replace(design, features=tuple(features), terms=tuple(dict.fromkeys(terms)), intercept=intercept)
+
+
+def differences(whole: Design, simpler: Design) -> list[str]:
+    """What a simplified design does otherwise, each as a clause."""
+    clauses = []
+    for feature in simpler.predictors:
+        lost = [slot for slot in whole.feature(feature.name).slots if slot not in feature.slots]
+        if lost and feature.stand_in is not None:
+            taken_as = [feature.stand_in]
+            if feature.other_level:
+                taken_as = [OTHER_LEVEL, *taken_as]
+            target = " or ".join(map(quoted, taken_as))
+            clauses.append(f"counted {listed(lost)} of {quoted(feature.name)} as {target}")
+    lost_terms = [term for term in whole.model_terms if term not in simpler.model_terms]
+    lines = [term for term in lost_terms if len(term) == 1 and (Factor(term[0].feature),) in simpler.model_terms]
+    if lines:
+        clauses.append(f"took a straight line for {listed(map(name_of, lines))}")
+    if absent := [name_of(term) for term in lost_terms if term not in lines]:
+        clauses.append(f"went without {listed(absent)}")
+    return clauses

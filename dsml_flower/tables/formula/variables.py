@@ -1,0 +1,121 @@
+"""From a file's typed columns to a model's variables: its computed terms, outcome, time, exposure and weights."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.log import site_log
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.formula.computing import computed
+from dsml_flower.tables.formula.parsing import Variable
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.read.sheet import Sheet
+from dsml_flower.tables.table import Column, Table
+from dsml_flower.tables.typing.columns import Cells, Marks
+
+_SCOPED = "Correct it, declare a code with ⟦missing⟧, or leave such rows out with ⟦where⟧."
+
+
+def made_of(
+    name: str,
+    variable: Variable,
+    cells: Mapping[str, Cells],
+    marks: Marks,
+    checked: np.ndarray | bool = True,
+    are_few: Callable[[np.ndarray], bool] = lambda rows: False,
+) -> Column:
+    """`cells` are by their keys. A row that is not `checked` will be left out anyway.
+
+    As in R, a term is missing where it cannot be computed; but unless those rows `are_few`, the study is stopped.
+    """
+    first = cells[column_key(variable.source.columns()[0])]
+    if variable.categorical:
+        return first.as_levels(marks)
+
+    def numbers(column: str) -> np.ndarray:
+        try:
+            return cells[column_key(column)].as_numbers(marks).values
+        except InputError as error:
+            raise error.at(f"the term {quoted(name)} needs numbers") from None
+
+    def fault(why: str, rows: np.ndarray) -> None:
+        rows = np.broadcast_to(rows & checked, len(first.series))
+        if not rows.any():
+            return
+        remedy, place = f"Change the term. {_SCOPED}", first.where(rows)
+        if are_few(rows):
+            site_log.info("On %s, the term %s %s. That counts as a missing value.", place, quoted(name), why)
+            return
+        if variable.source.is_mild:
+            raise InputError(f"the term {quoted(name)} {why}. {remedy}", f"See {place}.")
+        # Which of sqrt(90 - age), sqrt(89 - age), ... fails first would tell the oldest patient's age.
+        raise InputError(
+            f"a term of ⟦formula⟧ has no value in some row. {remedy}", f"On {place}, the term {quoted(name)} {why}."
+        )
+
+    return Column(computed(variable.source, numbers, fault))
+
+
+class Bound(NamedTuple):
+    """What a column that has a part of its own in the model cannot hold."""
+
+    column: str
+    role: str
+    what: str
+    is_broken: Callable[[np.ndarray], np.ndarray]
+
+
+def bounds_of_roles(options: ColumnOptions, label: str) -> list[Bound]:
+    count = label if options.family == "poisson" else None
+    rate = "a fraction (for a rate, give the count and its ⟦exposure⟧)"
+    bounds = [
+        (options.time, "the time", "a negative value", lambda values: values < 0),
+        (options.weights, "the weights", "a negative value", lambda values: values < 0),
+        (options.exposure, "the exposure", "zero or less", lambda values: values <= 0),
+        (count, "the count", "a negative value", lambda values: values < 0),
+        (count, "the count", rate, lambda values: np.abs(values - np.rint(values)) > 1e-9),
+    ]
+    return [Bound(column, *rest) for column, *rest in bounds if column is not None]  # type: ignore[arg-type]
+
+
+def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray) -> Table:
+    """With the formula's computed terms, and without the columns that only those or the condition needed.
+
+    Under a policy, a value that a few of the `checked` rows cannot have counts as missing.
+    """
+    options, cells = sheet.options, sheet.cells
+    made = {
+        name: made_of(name, variable, cells, marks, checked, sheet.are_few)
+        for name, variable in options.variables().items()
+        if column_key(name) not in cells or variable.source.op != "column"
+        if column_key(variable.source.columns()[0]) in cells
+    }
+    columns = {name: column for name, column in table.columns.items() if options.is_variable(name)} | made
+    for bound in bounds_of_roles(options, table.origin.label):
+        name = next(name for name in columns if column_key(name) == column_key(bound.column))
+        columns[name] = _within(bound, columns[name], sheet, checked, is_computed=name in made)
+    return replace(table, columns=columns)
+
+
+def _within(bound: Bound, column: Column, sheet: Sheet, checked: np.ndarray, is_computed: bool) -> Column:
+    broken = bound.is_broken(column.values)
+    refused = broken & checked
+    if sheet.choice is not None and broken.any():
+        in_condition = column_key(bound.column) in map(column_key, sheet.options.condition_columns())
+        if sheet.choice.tolerates(sheet.positions[broken], sheet.positions[refused], in_condition or is_computed):
+            if refused.any():
+                site_log.info("In a few rows, %s is %s. They count as missing.", quoted(bound.column), bound.what)
+            return Column(np.where(broken, np.nan, column.values))
+        refused = broken
+    if refused.any():
+        place = next(iter(sheet.cells.values())).where(refused)
+        remedy = _SCOPED if sheet.choice is None else _SCOPED.removesuffix(".") + ", by a condition on this column."
+        raise InputError(
+            f"column {quoted(bound.column)}, {bound.role}, holds {bound.what}. {remedy}",
+            f"It is {column.values[refused][0]:g} on {place}.",
+        )
+    return column

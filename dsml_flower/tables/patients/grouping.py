@@ -1,0 +1,102 @@
+"""Whose row each row of a file is. It is settled on the whole file, before a study leaves out any row or column."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import nearest, quoted
+from dsml_flower.tables.checks.findings import Finding
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.patients.cell_hashes import MISSING, CellHashes, combined, count_distinct
+from dsml_flower.tables.patients.identifiers import Identifier, find_identifier, within_sites
+from dsml_flower.tables.patients.key_columns import recognise
+from dsml_flower.tables.patients.settings import Identities, PatientSettings
+from dsml_flower.tables.read.sheet import Sheet
+from dsml_flower.tables.table import Table
+
+
+class Patients(NamedTuple):
+    """The arrays are for all rows of the file."""
+
+    numbers: np.ndarray | None = None  # by the column that the owner names
+    identities: Identities | None = None
+    repeating: str | None = None  # as in `Table`
+    findings: tuple[Finding, ...] = ()
+
+    def added_to(self, table: Table, positions: np.ndarray) -> Table:
+        """`positions` are those of the table's rows in the file."""
+        return replace(
+            table,
+            declared_patients=None if self.numbers is None else self.numbers[positions],
+            identities=None if self.identities is None else self.identities.take(positions),
+            repeating_identifier=self.repeating,
+        )
+
+
+def without_patient_column(options: ColumnOptions, settings: PatientSettings) -> ColumnOptions:
+    """The column is no predictor, and no setting but ⟦group⟧ can name it."""
+    if settings.name is None or options.is_group(settings.name):
+        return options
+    uses = [("⟦label⟧", options.label), ("⟦site_column⟧", options.site_column), *options.used_columns()]
+    for setting, name in uses:
+        if name is not None and column_key(name) == column_key(settings.name):
+            raise InputError(
+                f"column {quoted(name)} names its patients, and its values go nowhere, so {setting} cannot use it."
+            )
+    return replace(options, drop=(*options.drop, settings.name))
+
+
+def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
+    if settings.name is None and not settings.protected and settings.memory is None:
+        return Patients()
+    cells = CellHashes(sheet.as_for_any_study())
+    site_key = None if sheet.site_cells is None else column_key(sheet.site_cells.name)
+    numbers = repeating = None
+    if settings.name is not None:
+        key: str | None = column_key(settings.name)
+        numbers = sheet.declared_patients = _numbers_by(settings.name, cells, sheet, site_key)
+    else:
+        identifier = find_identifier(cells, site_key)
+        if identifier is not None and identifier.repeats and settings.column is False:
+            identifier = None
+        key = None if identifier is None else identifier.key
+        if identifier is not None and identifier.repeats and not _is_grouped(identifier, cells, sheet, site_key):
+            repeating = cells.names[identifier.key]
+    if settings.memory is None:
+        return Patients(numbers, None, repeating)
+    identities, unmatched_on = recognise(cells, settings, key, site_key)
+    findings = () if unmatched_on is None else (Finding("", "unmatched", f"first seen on {unmatched_on}"),)
+    return Patients(numbers, identities, repeating, findings)
+
+
+def _numbers_by(name: str, cells: CellHashes, sheet: Sheet, site_key: str | None) -> np.ndarray:
+    key = column_key(name)
+    if key not in cells:
+        raise InputError(
+            "its patient setting names a column that its file lacks. Its operator should correct that setting.",
+            f"There is no {quoted(name)}.{nearest(name, sheet.raw.names)}",
+        )
+    unnamed = cells[key] == MISSING
+    if unnamed.any():
+        place = sheet.raw.place(int(cells.series[key].index[np.argmax(unnamed)]))
+        raise InputError(
+            "the column that names its patients has a gap. Its operator should fill it in, also where it repeats the "
+            "row above.",
+            f"See {quoted(name)} on {place}.",
+        )
+    return pd.factorize(within_sites(cells[key], cells, site_key))[0]
+
+
+def _is_grouped(identifier: Identifier, cells: CellHashes, sheet: Sheet, site_key: str | None) -> bool:
+    """Whether the study's ⟦group⟧ keeps together the rows of each of its values. A visit's number does not."""
+    group = sheet.options.group
+    if group is None:
+        return False
+    groups = sheet.find(group, "⟦group⟧").text.values.astype(np.uint64)  # after the study's recodes
+    present = cells[identifier.key] != MISSING
+    pairs = combined(within_sites(cells[identifier.key], cells, site_key), groups)
+    return column_key(group) == identifier.key or count_distinct(pairs[present]) == identifier.values

@@ -1,0 +1,1 @@
+"""Reading a file, a data frame or arrays into raw columns."""

@@ -1,0 +1,1 @@
+"""Choosing a study's rows, and dealing them to sites and folds."""

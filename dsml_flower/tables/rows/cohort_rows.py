@@ -1,0 +1,86 @@
+"""Under ⟦cohort⟧, a file is read as if it held only the rows of the earlier result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.tables.names import column_key
+from dsml_flower.tables.options import ColumnOptions, Guard
+from dsml_flower.tables.patients.settings import Identities, PatientSettings
+from dsml_flower.tables.read.sheet import Sheet
+from dsml_flower.tables.rows.replay import options_of
+from dsml_flower.tables.table import Table
+
+ReadAgain = Callable[[ColumnOptions, Guard | None, PatientSettings, np.ndarray], Table]  # within these positions
+
+
+class CohortRows(NamedTuple):
+    positions: np.ndarray  # in the file
+    read: list[str]  # the study's columns, and those that it took to find the rows
+
+
+def find_cohort(
+    sheet: Sheet,
+    identities: Identities | None,
+    settings: PatientSettings,
+    guard: Guard | None,
+    read: list[str],
+    read_again: ReadAgain,
+) -> CohortRows:
+    cohort = sheet.options.cohort
+    assert cohort is not None
+    if cohort.id and identities is not None and settings.recall is not None:
+        return CohortRows(np.flatnonzero(_remembered(cohort.id, sheet, identities, settings)), read)
+    if cohort.by_id_alone:
+        raise InputError(
+            f"⟦cohort={cohort.id}⟧ is no result's folder, and only a memory of earlier studies knows a cohort by its "
+            "ID. In a rehearsal, give the same ⟦policy⟧ and ⟦audit⟧ as then."
+        )
+    positions = sheet.positions
+    for choice in cohort.choices:
+        options = options_of(choice, sheet.options, guard)
+        try:
+            table = read_again(options, _also_admitting(read, guard), replace(settings, memory=None), positions)
+        except InputError as error:
+            raise error.at("the rows of ⟦cohort⟧ cannot be chosen as they were then") from None
+        assert table.positions is not None
+        positions, read = table.positions, list(dict.fromkeys([*read, *table.columns_read()]))
+    return CohortRows(positions, read)
+
+
+def _remembered(cohort_id: str, sheet: Sheet, identities: Identities, settings: PatientSettings) -> np.ndarray:
+    """Where one file holds several sites, each has its own memory, and knows only its own rows."""
+    assert settings.recall is not None
+    if sheet.site_cells is None:
+        return settings.recall(cohort_id, identities, None)
+    return settings.recall(cohort_id, identities, (sheet.site_cells.spellings, sheet.site_cells.text.values))
+
+
+def _also_admitting(read: list[str], guard: Guard | None) -> Guard | None:
+    if guard is None:
+        return None
+
+    def admit(names: Sequence[str]) -> None:
+        guard.admit(list(dict.fromkeys([*read, *names])))
+
+    return replace(guard, admit=admit)
+
+
+def as_of_a_cohort(typed: Table, analysed: Table, options: ColumnOptions) -> Table:
+    """`analysed`, with the columns whose gaps have cost it rows. `typed` still has the incomplete ones."""
+    gaps = []
+    if analysed.origin.unlabelled_rows:
+        gaps += [options.label or analysed.origin.label, *filter(None, [options.time])]
+    if analysed.origin.incomplete_rows:
+        required = [name for name in typed.columns if _must_have_a_value(name, options)]
+        gaps += [name for name in required if not typed.columns[name].complete] or required
+    return replace(analysed, origin=replace(analysed.origin, of_a_cohort=True), cohort_gaps=tuple(dict.fromkeys(gaps)))
+
+
+def _must_have_a_value(column: str, options: ColumnOptions) -> bool:
+    if not options.complete_cases:
+        return column_key(column) in map(column_key, options.roles().values())
+    return options.is_variable(column) or column_key(column) in map(column_key, options.formulas().columns())

@@ -1,0 +1,1 @@
+"""Deciding what each raw column holds: numbers, levels or missing values."""

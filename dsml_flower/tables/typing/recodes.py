@@ -1,0 +1,70 @@
+"""The notation of `--recode [SITE:]COL:OLD=NEW`."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.names import column_key, level_key, tidy
+from dsml_flower.tables.typing import numbers
+
+_PART = r'"[^"]*"|(?:[^":=]|(?<=[<>!])=)*'  # `<=5` is a value
+_LISTED = r'"[^"]*"|(?:[^":=,]|(?<=[<>!])=)*'
+_NEW = r'"[^"]*"|(?:[^"=]|(?<=[<>!])=)*'
+_SCOPE = re.compile(rf"(?:({_PART}):)?({_PART}):")
+_ONE_PAIR = re.compile(rf"({_PART})=({_NEW})")
+_LISTED_PAIR = re.compile(rf" *({_LISTED})=({_LISTED})(?:,|$)")
+
+
+class Recode(NamedTuple):
+    site: str | None
+    column: str
+    old: str  # empty stands for an empty cell
+    new: str
+
+    def __str__(self) -> str:
+        scope = [] if self.site is None else [self.site]
+        parts = [f'"{part}"' if re.search("[:=]", part) else part for part in (*scope, self.column, self.old, self.new)]
+        return f"{':'.join(parts[:-1])}={parts[-1]}"
+
+    @property
+    def setting(self) -> str:
+        return f"⟦recode={self}⟧"
+
+
+@lru_cache(maxsize=64)
+def parse_recodes(entries: tuple[str, ...]) -> tuple[Recode, ...]:
+    recodes: dict[tuple[str | None, str, str], Recode] = {}
+    for recode in (recode for entry in entries for recode in _parse(entry)):
+        first = recodes.setdefault((recode.site, column_key(recode.column), recode.old), recode)
+        if first.new != recode.new:
+            raise InputError(f"⟦recode⟧ gives one value two meanings: {quoted(str(first))} and {quoted(str(recode))}.")
+    return tuple(recodes.values())
+
+
+def recode_key(cell: str) -> str:
+    """What a cell must share with a recode's old value."""
+    return level_key(cell.replace(",", ".") if numbers.is_number(cell) else cell)
+
+
+def sites_in(entries: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(one.site for one in parse_recodes(tuple(entries)) if one.site is not None))
+
+
+def _parse(entry: str) -> list[Recode]:
+    scope = _SCOPE.match(entry)
+    rest = entry[scope.end() :] if scope else ""
+    pairs = [one] if (one := _ONE_PAIR.fullmatch(rest)) else list(_LISTED_PAIR.finditer(rest))
+    if not (scope and _bare(scope[2]) and pairs and "".join(pair[0] for pair in pairs) == rest):
+        raise InputError(
+            f"⟦recode⟧ takes COL:OLD=NEW or SITE:COL:OLD=NEW, not {quoted(entry)}. Put double quotes around a part "
+            "that holds a colon or an equals sign."
+        )
+    site = None if scope[1] is None else _bare(scope[1])
+    return [Recode(site, _bare(scope[2]), _bare(pair[1]), _bare(pair[2])) for pair in pairs]
+
+
+def _bare(part: str) -> str:
+    return tidy(part.strip('"'))

@@ -1,0 +1,212 @@
+"""Deciding what a column is, and refusing the kinds that are no feature, before any of their values can be sent."""
+
+import re
+
+import numpy as np
+
+from dsml_flower.support.errors import InputError, LabelIsMeasurement
+from dsml_flower.tables.limits import MAX_CLASSES, MAX_LEVELS
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.table import Column
+from dsml_flower.tables.typing import numbers
+from dsml_flower.tables.typing.columns import Cells, Marks
+from dsml_flower.tables.typing.measurements import is_measurement, refuse_measurement, said_to_be_classes
+
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DAY = r"\d\d?(?:\.|st|nd|rd|th)?"
+_DATE = re.compile(
+    r"(?:[a-z]{3,9},? )?"
+    r"(?:\d{4}([-/.]) ?\d\d?\1 ?\d\d?|\d\d?([-/.]) ?\d\d?\2 ?(?:\d\d|\d{4})"
+    r"|(?:19|20)\d\d[-/][01]\d|[01]?\d/(?:19|20)\d\d"
+    rf"|(?:{_DAY}[ /-]?)?{_MONTH}[ /-]?\d{{2,4}}|{_MONTH} {_DAY},? \d{{4}}|\d\d?-{_MONTH}|\d{{4}}年.{{2,8}})"
+    r"(?:[T :,].{0,30})?|\d\d?:\d\d(?::[\d.]{2,9})?(?: ?[ap]m)?",
+    re.IGNORECASE,
+)
+_DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|dob|datetime|timestamp)(?:$|[\W_])|datum$|birthdate)|[a-z]Date$")
+IDENTIFIER_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uid|uuid|mrn|ssn|identifier)(?:$|[\W_])|^(?:index|idx|row|no\.?|nr\.?|#|pid|seqn)$"
+    r"|^(?:patient(?:en)?|participant|subject|record|case|sample|row|obj|specobj|user|nhs|study)$"
+    r"|^(?:pat|patient(?:en)?|participant|u?subj|subject|record|case|fall|sample|row|obj|specobj|user|nhs|study"
+    r"|hospital|encounter)[\W_]?(?:id|no|nr|nbr|num|number|nummer)\.?$)|[a-z]I[Dd]$"
+)
+# An ID of something that many patients share: an OMOP concept, a place or a class.
+CODE_NAME = re.compile(
+    r"(?:concept|site|cent(?:er|re)|type|race|gender|sex|ethnicity|arm|region|country)[\W_]?id$", re.IGNORECASE
+)
+_DROP = "Leave it out with ⟦drop⟧"
+_OR_GROUP = " If it names patients who have several rows, use ⟦group⟧."
+_AS_NUMBER = "or turn it into a number such as an age"
+
+
+def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool) -> Column:
+    if options.lists("categorical", cells.name):
+        return _within_limit(cells, cells.as_levels(marks))
+    if options.lists("numeric", cells.name):
+        return cells.as_numbers(marks)
+    if cells.series.dtype.kind in "mM":
+        raise cells.refusal(f"holds dates or times, {_onwards(cells)}. {_DROP}, {_AS_NUMBER}.")
+    if cells.series.dtype.kind == "c":
+        raise cells.refusal(f"holds complex numbers. {_DROP}, or split it in two.")
+    if cells.stored_as_numbers or (not cells.declared and _holds_numbers(cells)):
+        _refuse_lists(cells, marks)
+        column = cells.as_numbers(marks)
+        if named:
+            _refuse_unfit_numbers(cells, column.values)
+        return column
+    _refuse_unfit_text(cells)
+    return _within_limit(cells, cells.as_levels(marks))
+
+
+def type_label(cells: Cells, options: ColumnOptions, marks: Marks) -> Column:
+    labels = cells.as_levels(marks)
+    try:
+        refuse_measurement(cells.name, labels.counts(), options)
+    except LabelIsMeasurement:
+        _refuse_unfit_label(cells, marks)
+        raise
+    values, rows = len(labels.levels or ()), int(np.sum(labels.values >= 0))
+    measured = values > 20 and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
+    sparse = (measured or values > max(30, rows / 2)) and not options.lists("categorical", cells.name)
+    too_many = values > MAX_CLASSES or sparse
+    if not said_to_be_classes(cells.name, options):
+        _refuse_text_among_amounts(cells, labels, marks, too_many)
+    if too_many:
+        amounts = "For a measurement use ⟦family=gaussian⟧, and for a count ⟦family=poisson⟧; or group its values."
+        if values > MAX_CLASSES:
+            cause = f"has too many different values, so it is not a class (the limit is {MAX_CLASSES} classes)."
+        else:
+            cause = "has so many different values that it is not a class, unless you name it in ⟦categorical⟧."
+        raise cells.refusal(f"{cause} {amounts}", f"It has {values:,} different values in {rows:,} rows.")
+    return labels
+
+
+def _refuse_text_among_amounts(cells: Cells, labels: Column, marks: Marks, too_many: bool) -> None:
+    """A few cells such as `<0.5` are then the fault, and not the number of values."""
+    counts = labels.counts()
+    amounts = {cell.replace(",", "."): rows for cell, rows in counts.items() if numbers.is_number(cell)}
+    if not len(counts) / 2 < len(amounts) < len(counts):
+        return
+    if not (too_many or is_measurement(cells.name, amounts)):
+        return
+    for cell in cells.spellings:
+        if advice := cells.advice_on_bound(cell):  # to call it missing would leave out just the extreme outcomes
+            raise cells.refusal_of(
+                cell,
+                "holds numbers, but the cell on {place} is a bound, such as a limit of detection, and not a plain "
+                "number. Give such cells a value with ⟦recode⟧.",
+                advice,
+            )
+    cells.as_numbers(marks)  # which refuses the first other text
+
+
+def _refuse_unfit_label(cells: Cells, marks: Marks) -> None:
+    """An identifier or a date has many values too, and must not get a linear regression unasked."""
+    try:
+        _refuse_unfit_numbers(cells, cells.as_numbers(marks).values)
+    except InputError:
+        raise cells.refusal(
+            "looks like an identifier or a date, so it is no outcome. Correct ⟦label⟧, or use ⟦family=gaussian⟧ if it "
+            "is a measurement."
+        ) from None
+
+
+def looks_unfit(cells: Cells) -> bool:
+    """Whether a column of numbers is no measurement."""
+    try:
+        _refuse_unfit_numbers(cells, cells.as_numbers(Marks()).values)
+    except InputError:
+        return True
+    return False
+
+
+def identifies(cells: Cells) -> bool:
+    """Whether a value may be one patient's number or name."""
+    kinds, rows = len(cells.spellings), len(cells.series)
+    if IDENTIFIER_NAME.search(cells.name):
+        return kinds > min(50, max(4, rows / 4))
+    if cells.stored_as_numbers:
+        return kinds == rows >= 20 and counts_up(cells.as_numbers(Marks()).values)
+    return kinds > max(50, 0.3 * rows) and cells.share(numbers.is_number) < 0.5
+
+
+def counts_up(values: np.ndarray) -> bool:
+    """Whether these are row numbers, of which a few may have been taken out."""
+    return bool(np.mean(np.diff(values[:1000]) == 1) >= 0.8) if len(values) > 1 else True
+
+
+def _onwards(cells: Cells) -> str:
+    return f"from {cells.where(cells.series.notna().to_numpy())} on"
+
+
+def _holds_numbers(cells: Cells) -> bool:
+    """Whether the column is meant to be numeric, even if some cells are not numbers."""
+    plain, kinds = cells.share(numbers.is_number), len(cells.spellings)
+    if not kinds or plain >= 0.5 or cells.share_of_spellings(numbers.is_number) >= 0.5:
+        return True
+    dressed = cells.share(lambda cell: numbers.is_number(cell) or numbers.is_decorated(cell))
+    return dressed >= 0.9 and (plain > 0 or kinds > 6) and cells.share(_DATE.fullmatch) <= 0.5
+
+
+def _refuse_lists(cells: Cells, marks: Marks) -> None:
+    """Where nothing else in the file speaks for a decimal comma, and something against it."""
+    if cells.holds_lists and marks.shown != {","} and (marks.shown or marks.commas_separate):
+        raise cells.refusal_of(
+            next(cell for cell in cells.spellings if "," in cell),
+            "seems to hold lists of answers, as on {place}. Use ⟦categorical⟧ or ⟦drop⟧; or ⟦decimal=comma⟧, if the "
+            "comma is a decimal mark.",
+        )
+
+
+def _refuse_unfit_numbers(cells: Cells, values: np.ndarray) -> None:
+    first = values[:1000][~np.isnan(values[:1000])]
+    if not len(first):
+        return
+    override = f"{_DROP}, or keep it with ⟦numeric⟧ if it is a measurement."
+    if _are_dates(first) or (_DATE_NAME.search(cells.name) and first.min() > 3000):  # days or seconds since an epoch
+        raise cells.refusal(f"holds dates written as numbers, {_onwards(cells)}. {override}")
+    if np.any(first % 1):
+        return
+    kinds = len(np.unique(first))
+    by_name = IDENTIFIER_NAME.search(cells.name) and kinds > min(50, max(4, len(first) / 4))
+    if by_name or (kinds == len(first) >= 20 and counts_up(first)):
+        raise cells.refusal(
+            f"looks like an identifier, {_onwards(cells)}. {override}{_OR_GROUP * (kinds < len(first))}"
+        )
+
+
+def _are_dates(values: np.ndarray) -> bool:
+    """As in 20240131."""
+    if len(values) < 5 or values.min() < 19_000_000 or values.max() > 21_000_000:
+        return False
+    month, day = values // 100 % 100, values % 100
+    return bool(np.all((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)))
+
+
+def _refuse_unfit_text(cells: Cells) -> None:
+    kinds, rows = len(cells.spellings), int(np.sum(cells.text.values >= 0))
+    if not kinds:
+        return
+    if cells.share(_DATE.fullmatch) > 0.5:
+        date = next(filter(_DATE.fullmatch, cells.spellings))
+        raise cells.refusal_of(date, f"holds dates or times, as on {{place}}. {_DROP}, {_AS_NUMBER}.")
+    override = f"{_DROP}, or keep it with ⟦categorical⟧ if these are categories."
+    longest = max(cells.spellings, key=len)
+    if not cells.declared and (
+        len(longest) > 200 or (kinds > rows / 4 and cells.share(lambda c: c.count(" ") > 4) > 0.5)
+    ):
+        raise cells.refusal_of(longest, f"holds free text, as on {{place}}. {override}")
+    nearly_unique = kinds >= max(8, 0.9 * rows) or kinds > max(50, 0.3 * rows)
+    if nearly_unique or (IDENTIFIER_NAME.search(cells.name) and kinds > max(2, rows / 4)):
+        raise cells.refusal_of(
+            cells.spellings[0],
+            "looks like an identifier or free text, from {place} on. " + override + _OR_GROUP * (kinds < rows),
+            f"It has {kinds:,} different values in {rows:,} rows.",
+        )
+
+
+def _within_limit(cells: Cells, column: Column) -> Column:
+    if len(column.levels or ()) > MAX_LEVELS:
+        raise cells.refusal(
+            f"has {len(column.levels or ()):,} categories, and the limit is {MAX_LEVELS:,}. {_DROP}, or group them."
+        )
+    return column

@@ -1,1 +1,0 @@
-"""Errors, and users' words and settings inside our sentences."""

@@ -1,9 +1,0 @@
-import pytest
-from consortium.consortiumkit import Members
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    """For tests that keep apart by their purposes."""
-    with Members(tmp_path_factory.mktemp("shared")) as members:
-        yield members

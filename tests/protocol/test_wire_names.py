@@ -1,0 +1,45 @@
+"""The names of messages stand in sites' audit logs. A name may be added here, and never changed."""
+
+import pkgutil
+from importlib import import_module
+
+import dsml_flower
+from dsml_flower.protocol.messages import Body
+
+NAMES = """
+study.Description study.Describe study.Evaluation study.Evaluate study.Delivered study.Tried study.Deliver
+svm.LocalSVM svm.FitSVM svm.Accuracies svm.ScoreSVMs
+sgd.RunSGD sgd.RunSGDWithCurvature
+newton.FitLocally newton.Differentiate newton.SumPatients newton.FitIntercept newton.SiteIntercept
+landmark.Means landmark.Cluster landmark.HingeGradient
+cascade.TrainingRows cascade.SendSupport cascade.SendViolators
+study.Introduction totals.SumColumns totals.Compare totals.SumScores
+study.Propose study.Standing study.Close study.Closed study.Stop study.StopAtMeasurement
+newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
+totals.NameThinLines totals.ThinLines
+describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes describe.FindOutliers
+describe.FindInputs describe.CountPartlyMeasured
+scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
+sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
+newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept
+cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
+leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
+gaps.FindGaps gaps.SitesWithGaps
+census.CountPatients census.Headcount
+turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
+messages.Sums messages.Reply
+"""
+
+
+def below(kind):
+    return [kind, *(one for child in kind.__subclasses__() for one in below(child))]
+
+
+def test_no_message_changes_its_name():
+    for module in pkgutil.walk_packages(dsml_flower.__path__, "dsml_flower."):
+        if "messages" in module.name:
+            import_module(module.name)
+    ours = [
+        kind for kind in set(below(Body)) if kind.__module__.startswith("dsml_flower.") and "wire_name" in vars(kind)
+    ]
+    assert sorted(kind.wire_name for kind in ours) == sorted(NAMES.split())
