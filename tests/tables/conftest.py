@@ -17,7 +17,7 @@ def write(tmp_path):
     return write
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def as_on_the_command_line():
     with settings_as("flag"):
         yield

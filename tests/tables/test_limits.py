@@ -12,6 +12,8 @@ from kit.tables import agreement, peak_bytes_in_reading, read, refusal
 
 from dsml_flower.tables import limits
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 
 def bomb(head, filler):
     """Two gigabytes, as gzip members that repeat."""

@@ -9,6 +9,8 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.reading import read_like
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 ROWS = changed(patients(), {4}, "00{}".format)
 
 

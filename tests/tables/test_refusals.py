@@ -10,6 +10,8 @@ from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.read import decoding
 from dsml_flower.tables.reading import inspect_table
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 ROWS = patients()
 CLEAN = as_text(ROWS)
 

@@ -9,6 +9,8 @@ from dsml_flower.support.setting_names import spelled
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 
 def site(outcome=("no", "yes"), rows=60, **columns):
     return pd.DataFrame({name: np.resize(cells, rows) for name, cells in {**columns, "outcome": outcome}.items()})

@@ -10,6 +10,8 @@ import pyarrow.parquet
 import pytest
 from kit.tables import assert_same, learnt, peak_bytes_in_reading, read, refusal
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 HEADER = ["age", "sex", "outcome"]
 ROWS = [[50, "F", 0], [61, "F", 1], [47, "F", 1], [70, "M", 0], [58, "M", 0], [66, None, 1]]
 FRAME = pd.DataFrame(ROWS, columns=HEADER)

@@ -10,6 +10,8 @@ from kit.tables import as_text, read
 
 from dsml_flower.tables.read import decoding
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 WORDS = ["yes", "no", "a,b", "c;d", "e|f", 'say "x"', "Łódź", "東京", "None", "it's", "#tag", "=A1", "two words"]
 
 

@@ -17,6 +17,8 @@ from sklearn.datasets import dump_svmlight_file
 from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.reading import read_like
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 ARFF = r"""% Weka's own way of writing
 @RELATION 'day cases'
 

@@ -12,6 +12,8 @@ from kit.tables import HEADER, as_text, assert_same, changed, learnt, patients, 
 
 from dsml_flower.tables.read import decoding
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 ROWS = patients()
 CLEAN = as_text(ROWS)
 COMMAS = changed(ROWS, {1, 2}, lambda cell: cell.replace(".", ","))

@@ -6,6 +6,8 @@ import pytest
 from kit.tables import agreement, read, refusal
 from sklearn import datasets
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 TWINS = {
     "adult/raw/adult.data": "adult/train.csv.gz",

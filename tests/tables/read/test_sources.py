@@ -12,6 +12,8 @@ import pytest
 import scipy.sparse
 from kit.tables import as_text, assert_same, learnt, patients, read, refusal
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 CLEAN = as_text(patients())
 FRAME = pd.read_csv(io.StringIO(CLEAN))
 CELLS = [list(FRAME), *FRAME.astype(object).where(FRAME.notna(), None).to_numpy().tolist()]

@@ -12,6 +12,8 @@ from kit.tables import as_text, assert_same, learnt, patients, read, refusal
 
 from dsml_flower.tables import limits
 
+pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
+
 FRAME = pd.read_csv(io.StringIO(as_text(patients()))).rename(columns={"body mass": "mass", "größe": "size"})
 FRAME["ward"] = FRAME.ward.str.replace("ü", "u").str.replace("|", "/").fillna("")
 OUTCOME = [0, 1, 1, 0, 1, 0]
