@@ -2,8 +2,8 @@
 
     python simulations/trip_time.py --data-dir DIR
 
-It starts the federation of tests/kit/supernodes.py on 127.0.0.1, so it needs Linux, nginx, openssl and ssh-keygen. Both apps
-are timed around Flower's own `send_and_receive`. The exit status is 1 if the ratio is above 1.5.
+It starts the federation of tests/kit/supernodes.py on 127.0.0.1, so it needs Linux, nginx, openssl and ssh-keygen.
+Both apps are timed around Flower's own `send_and_receive`. The exit status is 1 if the ratio is above 1.5.
 """
 
 import argparse
