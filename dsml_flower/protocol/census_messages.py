@@ -11,7 +11,7 @@ from dsml_flower.tables.schema import Schema
 
 
 class CensusRequest(SumsRequest[Total]):
-    """It travels in the census, so a site answers it before it knows that the total has enough patients."""
+    """A request that travels in the census. A site answers it before it knows that the total has enough patients."""
 
     doing = "counting the patients"
     counts_sites = True
@@ -25,6 +25,8 @@ class OwnSize(NamedTuple):
 
 
 class Headcount(Sums, name="census.Headcount"):
+    """A site's rows and patients in each part of the split, to be added under masks."""
+
     part_rows: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
     part_patients: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
     groups: Annotated[np.ndarray, Discloses("counts", "the rows and patients, in all and by fold")]
@@ -34,6 +36,8 @@ class Headcount(Sums, name="census.Headcount"):
 
 
 class CountPatients(CensusRequest[Headcount], name="census.CountPatients"):
+    """Asks for the counts from which the census is made."""
+
     parts: PositiveInt  # of the split
     states: dict[str, str]  # of the sites' memories, by site, since those have a say in who objects
 

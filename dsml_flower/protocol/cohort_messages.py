@@ -34,7 +34,7 @@ class Recollection:
 
 @dataclass(frozen=True, kw_only=True)
 class OverlapPlan:
-    """Which sets are compared. It is the same at every site."""
+    """Which sets of patients are compared. It is the same at every site."""
 
     earlier: SetsByStudy
     unsettled: tuple[str, ...]
@@ -47,29 +47,37 @@ class OverlapPlan:
 
     @property
     def earlier_sets(self) -> list[tuple[str, int]]:
+        """Each earlier set, as its study's ID and its place among that study's sets."""
         return [(study, place) for study, places in self.earlier.items() for place in places]
 
     @property
     def gathered_sets(self) -> list[tuple[str, int]]:
+        """The last `gathered` of the earlier sets."""
         return self.earlier_sets[-self.gathered :] if self.gathered else []
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         divisions = divisions_of(schema, self.split, self.detail)
-        sets = sum(division.size for division in divisions if division.shows_sums)
-        groups = sum(division.size for division in divisions if division.name)
-        columns = len(summed_features(schema)) + (1 if has_slopes(schema, self.detail) else 0)
-        averaged_groups = sum(division.size for division in divisions if averages_within(division))
-        columns += averaged_groups * len(averaged_features(schema))
+        n_sets = sum(division.size for division in divisions if division.shows_sums)
+        n_groups = sum(division.size for division in divisions if division.name)
+        n_columns = len(summed_features(schema))
+        if has_slopes(schema, self.detail):
+            n_columns += 1
+        n_averaged_groups = sum(division.size for division in divisions if averages_within(division))
+        n_columns += n_averaged_groups * len(averaged_features(schema))
         return {
-            "overlaps": (sets, len(self.earlier_sets) + sets),
-            "checksums": (sets + groups + columns, self.checksums),
+            "overlaps": (n_sets, len(self.earlier_sets) + n_sets),
+            "checksums": (n_sets + n_groups + n_columns, self.checksums),
             "gathered": (self.gathered, self.gathered + self.checksums),
             "sites_holding_back": (len(self.unsettled),),
         }
 
 
 class Overlaps(Sums, name="cohorts.Overlaps"):
-    """A line for each set whose sums the study shows. The checksums go on to each group, and each summed column."""
+    """The rows that this study's sets share with each other and with earlier sets.
+
+    There is a line for each set whose sums the study shows. The checksums have further lines, for each group and each
+    summed column.
+    """
 
     overlaps: Annotated[
         np.ndarray, Discloses("counts", "the rows that its groups share with each other and with earlier studies'")
@@ -84,6 +92,8 @@ class Overlaps(Sums, name="cohorts.Overlaps"):
 
 
 class CountOverlaps(CensusRequest[Overlaps], name="cohorts.CountOverlaps"):
+    """Asks a site for its share of the overlaps that the plan names."""
+
     plan: OverlapPlan
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
@@ -91,11 +101,11 @@ class CountOverlaps(CensusRequest[Overlaps], name="cohorts.CountOverlaps"):
 
 
 class Remembered(Reply, name="cohorts.Remembered"):
-    """It says nothing. A site that finds the study near an earlier one sends a refusal."""
+    """An empty acknowledgement. A site that finds the study near an earlier one sends a refusal."""
 
 
 class Remember(Request[Remembered], name="cohorts.Remember"):
-    """The total of the overlaps. It goes ahead of the first request for values, in the same message."""
+    """Gives a site the total of the overlaps. It goes ahead of the first request for values, in the same message."""
 
     plan: OverlapPlan
     overlaps: np.ndarray

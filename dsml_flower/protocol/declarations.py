@@ -30,35 +30,50 @@ class Discloses:
 
 
 class Undeclared(TypeError):
-    pass
+    """A type of reply does not say properly what it discloses, so it cannot be sent."""
 
 
-def _read(reply: Any) -> dict[str, tuple[Discloses, ...]]:
+def _read_declarations(reply: Any) -> dict[str, tuple[Discloses, ...]]:
+    """Return what each field of a type of reply discloses. Raise Undeclared if the gate could not judge it."""
     hints = get_type_hints(reply, include_extras=True)
-    declared = {
-        field.name: tuple(one for one in get_args(hints[field.name]) if isinstance(one, Discloses))
-        for field in fields(reply)
-    }
-    if silent := [name for name, kinds in declared.items() if not kinds]:
+    by_field = {}
+    for field in fields(reply):
+        annotations = get_args(hints[field.name])
+        by_field[field.name] = tuple(annotation for annotation in annotations if isinstance(annotation, Discloses))
+
+    undeclared = [name for name, declared in by_field.items() if not declared]
+    if undeclared:
         raise Undeclared(
-            f"{reply.__name__} does not declare what {listed(silent)} discloses. Annotate it with Discloses."
+            f"{reply.__name__} does not declare what {listed(undeclared)} discloses. Annotate it with Discloses."
         )
-    if nested := [n for n in declared if n != "arrays" and np.ndarray in get_args(hints[n].__origin__)]:
+    nested = [name for name in by_field if name != "arrays" and np.ndarray in get_args(hints[name].__origin__)]
+    if nested:
         raise Undeclared(f"In {reply.__name__}, {listed(nested)} holds several arrays. Give each a field of its own.")
-    kinds = {one.kind for own in declared.values() for one in own}
+    kinds = _kinds_in(by_field)
     if "means" in kinds and "counts" not in kinds:
         raise Undeclared(f"{reply.__name__} holds means, and no counts of the rows behind them.")
-    return declared
+    return by_field
 
 
-declarations: Callable[[type], dict[str, tuple[Discloses, ...]]] = cache(_read)
+def _kinds_in(by_field: dict[str, tuple[Discloses, ...]]) -> set[Kind]:
+    return {declaration.kind for declared in by_field.values() for declaration in declared}
+
+
+declarations: Callable[[type], dict[str, tuple[Discloses, ...]]] = cache(_read_declarations)
 
 
 def kinds_of(*replies: type) -> list[Kind]:
-    """From the least revealing to the most."""
-    found = {one.kind for reply in replies for own in declarations(reply).values() for one in own}
-    return [kind for kind in get_args(Kind) if kind in found]
+    """Return the kinds that these types of reply disclose, from the least revealing to the most."""
+    disclosed: set[Kind] = set()
+    for reply in replies:
+        disclosed |= _kinds_in(declarations(reply))
+    return [kind for kind in get_args(Kind) if kind in disclosed]
 
 
 def summed_fields(reply: type) -> list[str]:
-    return [name for name, own in declarations(reply).items() if all(one.kind in MASKABLE for one in own)]
+    """Return the fields that are added over the sites: those that disclose only kinds that can be masked."""
+    names = []
+    for name, declared in declarations(reply).items():
+        if all(declaration.kind in MASKABLE for declaration in declared):
+            names.append(name)
+    return names

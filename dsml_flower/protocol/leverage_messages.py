@@ -18,6 +18,8 @@ HeldBack = tuple[NonNegativeInt, ...]  # the parts of the split that one fit doe
 
 
 class Doubts(Sums):
+    """Whether a site's own rows fail to show that every leverage is low."""
+
     sites: Annotated[
         np.ndarray, Discloses("counts", "how many sites may hold a patient who carries a term", of_sites=True)
     ]
@@ -26,8 +28,10 @@ class Doubts(Sums):
 
 
 class FindDoubts(CensusRequest[Doubts], name="leverage.FindDoubts"):
-    """`sites` counts, for each fit, those in doubt; then those that would add to an adjustment for site, and those
-    that would stand out in it. `apart` is for all rows and for each held-back part.
+    """Asks which fits need their leverage judged against the total.
+
+    In the reply, `sites` counts the sites in doubt for each fit; then those that would add to an adjustment for site,
+    and those that would stand out in it. `apart` is for all rows and for each held-back part.
     """
 
     fits: tuple[HeldBack, ...]
@@ -35,16 +39,19 @@ class FindDoubts(CensusRequest[Doubts], name="leverage.FindDoubts"):
     enough: PositiveInt  # a site counts no further
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        numbers = sum(feature.levels is None for feature in schema.design.features)
+        n_numeric = sum(feature.levels is None for feature in schema.design.features)
         return {
             "sites": (len(self.fits) + 2,),
             "apart": (1 + self.folds, schema.design.width),
-            "sizes": (numbers, 3),  # sites, and the sums of their centres and of their mean squares
+            "sizes": (n_numeric, 3),  # sites, and the sums of their centres and of their mean squares
         }
 
 
 class OfFits(Body):
-    """The matrices have one entry for each of the `fits`. In an `adjustment` for site, a last one is between sites."""
+    """The fields that say which fits a request about leverage covers.
+
+    The matrices have one entry for each of the `fits`. In an `adjustment` for site, a last one is between sites.
+    """
 
     fits: tuple[HeldBack, ...]
     within_sites: bool = False
@@ -57,10 +64,16 @@ class Products(Sums):
 
 
 class SumProducts(OfFits, SumsRequest[Products], name="leverage.SumProducts"):
+    """Asks for X'X, with the intercept, for each fit."""
+
     doing = "summing the products of the columns"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"products": (len(self.fits) + self.adjustment, schema.design.width + 1, schema.design.width + 1)}
+        n_matrices = len(self.fits)
+        if self.adjustment:
+            n_matrices += 1
+        n_columns = schema.design.width + 1
+        return {"products": (n_matrices, n_columns, n_columns)}
 
 
 class Objections(Sums):
@@ -68,7 +81,7 @@ class Objections(Sums):
 
 
 class Verdict(SumsRequest[Objections]):
-    """It travels ahead of the sums that it is about. A site that objects sends noise in their place."""
+    """Asks whether a site objects to the sums that follow. A site that objects sends noise in their place."""
 
     message_type = ANY
 
@@ -86,5 +99,7 @@ class JudgeTerms(OfFits, Verdict, name="leverage.JudgeTerms"):
 
 
 class JudgeColumns(Verdict, name="leverage.JudgeColumns"):
+    """Asks for a flag for each of the schema's `judged_columns`."""
+
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"sites": (len(judged_columns(schema)),)}

@@ -9,7 +9,7 @@ import hmac
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -25,7 +25,17 @@ from dsml_flower.support.serialisation.arrays import checked
 from dsml_flower.support.serialisation.json import to_json
 from dsml_flower.support.text import quoted
 
-_ZEROS = 2  # masked with each field. Sites that were told different things add up to noise, which these show
+# So many zeros are masked after each field. If the sites were told different things, the pads do not cancel,
+# and the total of these zeros shows it.
+_CHECK_ZEROS = 2
+_KEY_BYTES = 32
+
+
+class PairKey(NamedTuple):
+    """What a site shares with one other site."""
+
+    adds: bool  # whether this site adds the pad, which the other then subtracts
+    key: bytes
 
 
 def key_fingerprint(public_key: str) -> str:
@@ -33,58 +43,77 @@ def key_fingerprint(public_key: str) -> str:
 
 
 class SiteKey:
+    """A site's X25519 key, from which its nonces and the keys that it shares with other sites are derived."""
+
     def __init__(self, secret: bytes) -> None:
-        self._secret, self._private = secret, X25519PrivateKey.from_private_bytes(secret)
+        self._secret = secret
+        self._private = X25519PrivateKey.from_private_bytes(secret)
         self.public = self._private.public_key().public_bytes_raw().hex()
 
     def nonce(self, circumstances: str) -> str:
-        """It says nothing of the `circumstances`, and changes with them."""
-        key = HKDF(SHA256(), 32, None, b"dsml-flower nonce").derive(self._secret)
+        """Return a nonce that changes with the `circumstances`, and says nothing of them."""
+        key = HKDF(SHA256(), _KEY_BYTES, None, b"dsml-flower nonce").derive(self._secret)
         return hmac.digest(key, circumstances.encode(errors="backslashreplace"), "sha256").hex()
 
-    def pair_keys(self, own: str, peers: Sequence[Peer]) -> list[tuple[bool, bytes]]:
-        """For each other site, whether this one adds their pad, and the key that the two share under this roster."""
-        roster = hashlib.sha256(to_json(tuple[Peer, ...], tuple(peers)).encode()).digest()
-        others = [peer for peer in peers if peer.name != own]
-        secrets = (self._private.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(one.key))) for one in others)
-        keys = (HKDF(SHA256(), 32, roster, b"dsml-flower pair").derive(secret) for secret in secrets)
-        return [(own < peer.name, key) for peer, key in zip(others, keys, strict=True)]
+    def pair_keys(self, site_name: str, peers: Sequence[Peer]) -> list[tuple[bool, bytes]]:
+        """Return the `PairKey` that this site shares with each other one. Every key depends on the whole roster."""
+        roster_digest = hashlib.sha256(to_json(tuple[Peer, ...], tuple(peers)).encode()).digest()
+        keys: list[tuple[bool, bytes]] = []
+        for peer in peers:
+            if peer.name == site_name:
+                continue
+            public_key = X25519PublicKey.from_public_bytes(bytes.fromhex(peer.key))
+            shared_secret = self._private.exchange(public_key)
+            key = HKDF(SHA256(), _KEY_BYTES, roster_digest, b"dsml-flower pair").derive(shared_secret)
+            keys.append(PairKey(adds=site_name < peer.name, key=key))
+        return keys
 
 
 def mask(reply: Total, pair_keys: Sequence[tuple[bool, bytes]], request: bytes, weight: int = 1) -> Total:
-    """`request` is the digest of all that was asked, the job included. The fields follow each other in one stream."""
+    """Return the reply with each summed field multiplied by `weight`, and covered by a pad for each other site.
+
+    `request` is the digest of all that was asked, the job included. The fields follow each other in one stream.
+    """
     streams = []
     for adds, key in pair_keys:
-        stream_key = HKDFExpand(SHA256(), 32, request).derive(key)
-        streams.append((adds, Cipher(algorithms.AES(stream_key), modes.CTR(bytes(16))).encryptor()))
+        stream_key = HKDFExpand(SHA256(), _KEY_BYTES, request).derive(key)
+        cipher = Cipher(algorithms.AES(stream_key), modes.CTR(bytes(16)))
+        streams.append((adds, cipher.encryptor()))
     masked: dict[str, Any] = {}
     for name in summed_fields(type(reply)):
-        if not isinstance(values := getattr(reply, name), np.ndarray):
+        values = getattr(reply, name)
+        if not isinstance(values, np.ndarray):
             raise ValueError(f"{quoted(name)} is no array")
-        limbs = ring.limbs_of(np.append(values * weight, np.zeros(_ZEROS, values.dtype)))
-        nothing = bytes(4 * limbs.size)
+        limbs = ring.limbs_of(np.append(values * weight, np.zeros(_CHECK_ZEROS, values.dtype)))
+        zero_bytes = bytes(ring.LIMB_BYTES * limbs.size)  # Encrypting zeros gives the key stream itself.
         for adds, stream in streams:
-            pad = stream.update(nothing)
-            (np.add if adds else np.subtract)(limbs, np.frombuffer(pad, "<u4").reshape(limbs.shape), out=limbs)
+            pad = np.frombuffer(stream.update(zero_bytes), "<u4").reshape(limbs.shape)
+            if adds:
+                limbs += pad
+            else:
+                limbs -= pad
         masked[name] = ring.carried(limbs)
     return replace(reply, **masked)
 
 
 def require_masked(reply: Sums, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Raise ValueError unless each summed field has the form of a masked array of its shape."""
     for name in summed_fields(type(reply)):
-        limbs = checked(vars(reply), name, (math.prod(shapes[name]) + _ZEROS, None), "u")
-        if limbs.dtype.itemsize != 4 or limbs.shape[1] not in (ring.FLOAT_LIMBS, ring.EXACT_LIMBS):
+        limbs = checked(vars(reply), name, (math.prod(shapes[name]) + _CHECK_ZEROS, None), "u")
+        if limbs.dtype.itemsize != ring.LIMB_BYTES or limbs.shape[1] not in (ring.FLOAT_LIMBS, ring.EXACT_LIMBS):
             raise ValueError(f"{quoted(name)} is not masked")
 
 
 def unmasked_total(replies: Collection[Sums], name: str, shape: tuple[int, ...]) -> np.ndarray:
-    parts = [getattr(reply, name) for reply in replies]
-    total = np.zeros(parts[0].shape, np.int64)
-    for part in (one for one in parts if one.shape == total.shape):
-        total += part
-    if ring.carried(total[-_ZEROS:]).any():
+    """Add one field over all sites' masked replies. Raise RunError if the pads do not cancel."""
+    summands = [getattr(reply, name) for reply in replies]
+    total = np.zeros(summands[0].shape, np.int64)
+    for summand in summands:
+        if summand.shape == total.shape:  # One of another shape is left out, and so fails the check below.
+            total += summand
+    if ring.carried(total[-_CHECK_ZEROS:]).any():
         raise RunError(
             "The sites' masks do not cancel, so there is no total: they were not all given the same request and the "
             "same list of sites, or a reply was altered on its way. Run the study again."
         )
-    return ring.values_of(total[:-_ZEROS]).reshape(shape)
+    return ring.values_of(total[:-_CHECK_ZEROS]).reshape(shape)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar, cast, dataclass_transform, get_args
 
@@ -20,7 +19,8 @@ from dsml_flower.tables.schema import Schema
 
 # Flower's actions. Only SGD's coefficients travel as `train`, which is where its privacy mods belong.
 ACTION = "dsml"
-TRAIN, QUERY = f"train.{ACTION}", f"query.{ACTION}"
+TRAIN = f"train.{ACTION}"
+QUERY = f"query.{ACTION}"
 ANY = ""  # of a request that only ever shares the trip of a later job
 MOST_PURPOSE = 500
 
@@ -36,11 +36,13 @@ class Peer:
 
     @property
     def stands_aside(self) -> bool:
-        """It is known to add only zeros, and so hides nobody."""
+        """Whether the site is known to add only zeros, and so hides nobody."""
         return self.patients.most == 0
 
 
 class Fellow(NamedTuple):
+    """A site of a consortium's study, with the fingerprint of its key."""
+
     name: Annotated[str, Field(max_length=100)]
     fingerprint: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
@@ -80,12 +82,18 @@ class Header:
     proposal: Proposal = Proposal()
 
     def parts_held_back(self) -> list[int]:
+        """Return the parts of the split that this job does not train on."""
         named = [part for part in (self.fold, self.also) if part is not None]
         if not self.joins:
             return named
-        return [part for fold in self.split.joined(self.joins) if set(fold).intersection(named) for part in fold]
+        held_back: list[int] = []
+        for fold in self.split.joined(self.joins):
+            if set(fold).intersection(named):
+                held_back.extend(fold)
+        return held_back
 
     def trains_on(self, parts: np.ndarray) -> np.ndarray:
+        """Return whether each row is a training row, given its part."""
         return ~np.isin(parts, self.parts_held_back())
 
 
@@ -112,50 +120,68 @@ class Reply(Body):
 
 
 def numbers_disclosed(reply: Reply) -> Iterator[tuple[Discloses, np.ndarray]]:
-    """Each array, list of numbers or number in its fields, with that field's declaration."""
+    """Yield each array, list of numbers or number in a reply's fields, with that field's declaration."""
     for name, declared in declarations(type(reply)).items():
         for numbers in _numbers_in(getattr(reply, name)):
-            yield from ((declaration, numbers) for declaration in declared)
+            for declaration in declared:
+                yield declaration, numbers
 
 
 def patient_counts(reply: Reply, sites: int = 1) -> np.ndarray:
-    """Every count in a reply, or in a total over so many `sites`. It is no method, so that no reply can override it."""
-    found = [np.empty(0)]
-    for declared, numbers in numbers_disclosed(reply):
-        if declared.kind == "counts" and not (declared.of_sites and np.all(numbers <= sites)):
-            found.append(numbers.ravel())
-    return np.concatenate(found)
+    """Return every count of patients in a reply, or in a total over so many `sites`.
+
+    This is not a method, so that no reply can override it.
+    """
+    counts = [np.empty(0)]
+    for declaration, numbers in numbers_disclosed(reply):
+        if declaration.kind != "counts":
+            continue
+        counts_only_sites = declaration.of_sites and np.all(numbers <= sites)
+        if not counts_only_sites:
+            counts.append(numbers.ravel())
+    return np.concatenate(counts)
 
 
 def _numbers_in(value: Any) -> Iterator[np.ndarray]:
-    parts = list(value.values()) if isinstance(value, dict) else value
-    several = isinstance(parts, list | tuple) and any(isinstance(part, np.ndarray) for part in parts)
-    with suppress(ValueError):  # a ragged list
-        if not several and (array := np.asarray(parts)).dtype.kind in "biuf":
-            yield np.atleast_1d(array)
-            return
-    for part in parts if isinstance(parts, list | tuple) else ():
-        yield from _numbers_in(part)
+    """Yield the numbers in a field's value as arrays, however deep they lie in lists, tuples and dicts."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    items = value if isinstance(value, list | tuple) else ()
+    holds_arrays = any(isinstance(item, np.ndarray) for item in items)
+    array = None if holds_arrays else _as_numeric_array(value)
+    if array is not None:
+        yield array
+        return
+    for item in items:
+        yield from _numbers_in(item)
+
+
+def _as_numeric_array(value: Any) -> np.ndarray | None:
+    try:
+        array = np.asarray(value)
+    except ValueError:  # The list is ragged.
+        return None
+    return np.atleast_1d(array) if array.dtype.kind in "biuf" else None
 
 
 Answer = TypeVar("Answer", bound=Reply)
 
 
 class Request(Body, ABC, Generic[Answer]):
+    """What the coordinator asks of a site. A subclass names its type of reply in brackets: `Request[Answer]`."""
+
     doing: ClassVar[str] = "asking the sites"  # for the progress line
     message_type: ClassVar[str] = QUERY
     reads_table: ClassVar[bool] = True  # if not, its handler gets a `Call` and no rows
 
     @property
     def answer(self) -> type[Answer]:
-        """The type in the brackets of the class's base."""
-        given = (
-            kind
-            for cls in type(self).__mro__
-            for base in vars(cls).get("__orig_bases__", ())
-            for kind in get_args(base)
-        )
-        return cast(type[Answer], next(kind for kind in given if isinstance(kind, type)))
+        """The type of the reply, which is the first class in the brackets of a base class."""
+        type_arguments: list[Any] = []
+        for cls in type(self).__mro__:
+            for base in vars(cls).get("__orig_bases__", ()):
+                type_arguments.extend(get_args(base))
+        return cast(type[Answer], next(argument for argument in type_arguments if isinstance(argument, type)))
 
     @property
     def asks_for_rows(self) -> bool:
@@ -178,33 +204,48 @@ Total = TypeVar("Total", bound=Sums)
 
 
 class SumsRequest(Request[Total]):
+    """A request whose replies are only added up, and so can be masked."""
+
     # A site without a row sends masked zeros, and no handler is run; unless the reply tells of the site itself.
     counts_sites: ClassVar[bool] = False
 
     @abstractmethod
-    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]: ...
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        """Return the shape of each array of the reply, by its field's name."""
 
     def check(self, reply: Total, schema: Schema) -> None:
         for name, shape in self.shapes(schema).items():
             checked(vars(reply), name, shape)
 
 
-def learnt_from(replies: Iterable[type[Reply]], masked: bool) -> Learnt:
-    totals, alone = dict[str, None](), dict[str, None]()
+def _declarations_by_masking(replies: Iterable[type[Reply]], masked: bool) -> tuple[list[Discloses], list[Discloses]]:
+    """Return the declarations of the fields that travel under masks, and of those that travel in the clear."""
+    under_masks: list[Discloses] = []
+    in_the_clear: list[Discloses] = []
     for reply in replies:
-        hidden = summed_fields(reply) if masked and issubclass(reply, Sums) else []
-        for name, own in declarations(reply).items():
-            (totals if name in hidden else alone).update({one.what: None for one in own})
-    return Learnt(list(totals), list(alone))
+        masked_fields = summed_fields(reply) if masked and issubclass(reply, Sums) else []
+        for name, declared in declarations(reply).items():
+            if name in masked_fields:
+                under_masks.extend(declared)
+            else:
+                in_the_clear.extend(declared)
+    return under_masks, in_the_clear
+
+
+def learnt_from(replies: Iterable[type[Reply]], masked: bool) -> Learnt:
+    """Return, in words and without repeats, what the coordinator learns only as totals, and what of each site."""
+    under_masks, in_the_clear = _declarations_by_masking(replies, masked)
+    as_totals = dict.fromkeys(declaration.what for declaration in under_masks)
+    of_each_site = dict.fromkeys(declaration.what for declaration in in_the_clear)
+    return Learnt(list(as_totals), list(of_each_site))
 
 
 def kinds_sent(replies: Iterable[type[Reply]], masked: bool) -> Sent:
-    under_masks, in_the_clear = set[str](), set[str]()
-    for reply in replies:
-        hidden = summed_fields(reply) if masked and issubclass(reply, Sums) else []
-        for name, own in declarations(reply).items():
-            (under_masks if name in hidden else in_the_clear).update(one.kind for one in own)
-    return Sent(sorted(under_masks), sorted(in_the_clear))
+    """Return the kinds of disclosure that a site sends under masks, and those that it sends in the clear."""
+    under_masks, in_the_clear = _declarations_by_masking(replies, masked)
+    masked_kinds: set[str] = {declaration.kind for declaration in under_masks}
+    clear_kinds: set[str] = {declaration.kind for declaration in in_the_clear}
+    return Sent(sorted(masked_kinds), sorted(clear_kinds))
 
 
 def kinds_needed(replies: Iterable[type[Reply]]) -> list[Kind]:

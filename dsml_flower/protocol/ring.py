@@ -10,42 +10,63 @@ import numpy as np
 FLOAT_LIMBS = 4  # modulo 2^128, in units of 2^-52
 EXACT_LIMBS = 136  # in units of 2^-2148: room for any float's square, times 2^64 rows
 LARGEST = 2.0**53  # so that the total of a million sites cannot wrap around
+LIMB_BYTES = 4
+_LIMB_BITS = 32
+_FRACTION_BITS = 52
 _EXACT_UNIT = 2**2148
+_EXACT_SPARE_BITS = 24  # for the sign, and for the total to grow into
 
 
 def limbs_of(values: np.ndarray) -> np.ndarray:
-    """An array of objects holds exact `Fraction`s. A value that does not fit is a ValueError, and is never wrapped."""
+    """Return a row of limbs for each value. A value that does not fit is a ValueError, and is never wrapped.
+
+    An array of objects holds exact `Fraction`s.
+    """
     if values.dtype == object:
-        scaled = [int(value * _EXACT_UNIT) for value in values.ravel()]
-        if any(abs(one).bit_length() > 32 * EXACT_LIMBS - 24 for one in scaled):
-            raise ValueError("a value is too large")
-        packed = b"".join(one.to_bytes(4 * EXACT_LIMBS, "little", signed=True) for one in scaled)
-        return np.frombuffer(packed, "<u4").reshape(-1, EXACT_LIMBS).astype(np.int64)
-    values = values.astype(np.float64).ravel()
+        return _limbs_of_fractions(values.ravel())
+    return _limbs_of_floats(values.astype(np.float64).ravel())
+
+
+def _limbs_of_fractions(values: np.ndarray) -> np.ndarray:
+    integers = [int(value * _EXACT_UNIT) for value in values]
+    max_bits = _LIMB_BITS * EXACT_LIMBS - _EXACT_SPARE_BITS
+    if any(abs(integer).bit_length() > max_bits for integer in integers):
+        raise ValueError("a value is too large")
+    packed = b"".join(integer.to_bytes(LIMB_BYTES * EXACT_LIMBS, "little", signed=True) for integer in integers)
+    return np.frombuffer(packed, "<u4").reshape(-1, EXACT_LIMBS).astype(np.int64)
+
+
+def _limbs_of_floats(values: np.ndarray) -> np.ndarray:
     if not np.abs(values).max(initial=0) < LARGEST:
         raise ValueError("a value is not finite, or is 2^53 or more")
-    limbs, rest = np.empty((len(values), FLOAT_LIMBS), np.int64), np.rint(values * 2.0**52)
-    for at in range(FLOAT_LIMBS):  # each step is exact, and each limb keeps the value's sign
-        higher = np.trunc(rest * 2.0**-32)
-        limbs[:, at], rest = rest - higher * 2.0**32, higher
+    limbs = np.empty((len(values), FLOAT_LIMBS), np.int64)
+    rest = np.rint(values * 2.0**_FRACTION_BITS)
+    for limb in range(FLOAT_LIMBS):  # Each step is exact, and each limb keeps the value's sign.
+        higher = np.trunc(rest * 2.0**-_LIMB_BITS)
+        limbs[:, limb] = rest - higher * 2.0**_LIMB_BITS
+        rest = higher
     return limbs
 
 
 def carried(limbs: np.ndarray) -> np.ndarray:
     """The same elements with each limb from 0 to 2^32 - 1. What would go past the last is dropped."""
-    result, carry = np.empty(limbs.shape, "<u4"), np.zeros(len(limbs), np.int64)
-    for at in range(limbs.shape[1]):
-        carry += limbs[:, at]
-        result[:, at] = carry  # its low 32 bits
-        carry >>= 32
+    result = np.empty(limbs.shape, "<u4")
+    carry = np.zeros(len(limbs), np.int64)
+    for limb in range(limbs.shape[1]):
+        carry += limbs[:, limb]
+        result[:, limb] = carry  # its low 32 bits
+        carry >>= _LIMB_BITS
     return result
 
 
 def values_of(limbs: np.ndarray) -> np.ndarray:
+    """Undo `limbs_of`. An element whose top bit is set is negative, as in two's complement."""
     elements = carried(limbs)
     if limbs.shape[1] == EXACT_LIMBS:
-        whole = (int.from_bytes(one.tobytes(), "little", signed=True) for one in elements)
-        return np.array([Fraction(one, _EXACT_UNIT) for one in whole], object)
-    signs = np.where(elements[:, -1] >> 31, -1, 1)
-    sizes = carried(limbs * signs[:, None])
-    return signs * sum(sizes[:, at] * 2.0 ** (32 * at - 52) for at in range(FLOAT_LIMBS))
+        integers = (int.from_bytes(element.tobytes(), "little", signed=True) for element in elements)
+        return np.array([Fraction(integer, _EXACT_UNIT) for integer in integers], object)
+    top_bits = elements[:, -1] >> (_LIMB_BITS - 1)
+    signs = np.where(top_bits, -1, 1)
+    magnitudes = carried(limbs * signs[:, None])
+    terms = (magnitudes[:, limb] * 2.0 ** (_LIMB_BITS * limb - _FRACTION_BITS) for limb in range(FLOAT_LIMBS))
+    return signs * sum(terms)

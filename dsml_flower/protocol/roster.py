@@ -9,41 +9,54 @@ from dsml_flower.support.text import counted, listed, printable, quoted, sites_n
 from dsml_flower.tables.names import in_natural_order
 
 _MOST_CAUSES = 8
+_MOST_CAUSE_CHARACTERS = 500
+_DEFAULT_MIN_SITES = 2
 
 
 class SitesFailed(RunError):
+    """Some sites gave no usable reply. `causes` is by site, and the text has one line for each distinct cause."""
+
     def __init__(self, causes: dict[str, str], *, bad_input: bool = False) -> None:
         by_cause: dict[str, list[str]] = {}
         for site in in_natural_order(causes):
             by_cause.setdefault(causes[site], []).append(site)
-        lines = [
-            f"At {'each of the ' * (len(sites) > 1)}{sites_named(sites)}: {cause}" for cause, sites in by_cause.items()
-        ]
-        more = [f"... and {len(lines) - _MOST_CAUSES} more."] if len(lines) > _MOST_CAUSES else []
-        super().__init__("\n".join(lines[:_MOST_CAUSES] + more))
-        self.causes, self.bad_input = causes, bad_input
+        lines = []
+        for cause, sites in by_cause.items():
+            opening = "At each of the" if len(sites) > 1 else "At"
+            lines.append(f"{opening} {sites_named(sites)}: {cause}")
+        if len(lines) > _MOST_CAUSES:
+            lines = [*lines[:_MOST_CAUSES], f"... and {len(lines) - _MOST_CAUSES} more."]
+        super().__init__("\n".join(lines))
+        self.causes = causes
+        self.bad_input = bad_input
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return RunError, (str(self),)  # scikit-learn's worker processes hand errors back
 
 
 def unusable(error: Exception) -> str:
-    return f"its reply cannot be used: {printable(str(error))[:500].rstrip('.')}."
+    """Return the cause to give for a site whose reply failed a check."""
+    reason = printable(str(error))[:_MOST_CAUSE_CHARACTERS].rstrip(".")
+    return f"its reply cannot be used: {reason}."
 
 
 @dataclass
 class Roster:
+    """The sites that are still in a study, and those that it goes on without."""
+
     names: dict[int, str]  # by node id
     min_sites: int | None = None
     absent: dict[str, str] = field(default_factory=dict)  # the cause, by name
 
     @property
     def nodes(self) -> dict[str, int]:
-        """In the order of the names, which is the order of every sum."""
+        """Each site's node id, in the order of the names, which is the order of every sum."""
         return in_natural_order({name: node for node, name in self.names.items()})
 
     def check_names(self, expected: Sequence[str], among: Iterable[str]) -> None:
-        if strangers := sorted(set(among) - set(expected)):
+        """Raise SitesFailed for any name `among` these that is not expected."""
+        strangers = sorted(set(among) - set(expected))
+        if strangers:
             cause = (
                 f"this name is unexpected; the study awaits {sites_named(expected)}. Correct the name, stop that node, "
                 "or add it to the expected sites."
@@ -55,11 +68,12 @@ class Roster:
         heard = [*self.names.values(), *self.absent]
         cause = f"it did not connect within {waited:g} s. Start its SuperNode, or go on without it by min-sites."
         if expected is None or isinstance(expected, int):
-            least = max(2, self.min_sites or 0) if expected is None else expected
-            if len(heard) < least and (self.min_sites is None or len(self.names) < self.min_sites):
+            n_needed = max(_DEFAULT_MIN_SITES, self.min_sites or 0) if expected is None else expected
+            meets_min_sites = self.min_sites is not None and len(self.names) >= self.min_sites
+            if len(heard) < n_needed and not meets_min_sites:
                 raise RunError(
                     f"Only {counted(len(heard), 'site')} connected within {waited:g} s ({listed(sorted(heard))}), and "
-                    f"{least} are needed. Start the others, or set expected_sites or min_sites."
+                    f"{n_needed} are needed. Start the others, or set expected_sites or min_sites."
                 )
             missing = [f"expected site {number + 1}" for number in range(len(heard), expected or 0)]
         else:

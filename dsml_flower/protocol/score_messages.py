@@ -72,9 +72,9 @@ class Evaluation(Reply, name="study.Evaluation"):
     @classmethod
     def of(cls, tally: Tally, only: np.ndarray, brier_difference: tuple[float, float] | None) -> "Evaluation":
         """`only` has the rows that only the shared model gets right, and only the site's own: by class, then in all."""
-        told = {name: value for name, value in vars(tally).items() if name not in ("bins", "edges")}
+        figures = {name: value for name, value in vars(tally).items() if name not in ("bins", "edges")}
         return cls(
-            **{name: value for name, value in told.items() if value is not None or name == "log_loss"},
+            **{name: value for name, value in figures.items() if value is not None or name == "log_loss"},
             bin_counts=tally.bins[:, [1, 3]],
             bin_scores=tally.bins[:, [0, 2]],
             only_shared=int(only[-1, 0]),
@@ -84,10 +84,15 @@ class Evaluation(Reply, name="study.Evaluation"):
         )
 
     def tally(self) -> Tally:
-        told = {one.name: getattr(self, one.name) for one in fields(Tally) if one.name not in ("bins", "edges")}
+        """Return the `Tally` that `of` was given."""
+        figures = {
+            tally_field.name: getattr(self, tally_field.name)
+            for tally_field in fields(Tally)
+            if tally_field.name not in ("bins", "edges")
+        }
         if not self.unsure.size:
-            told |= {"unsure": None, "lost": None}
-        return Tally(**told, bins=np.hstack([self.bin_scores, self.bin_counts])[:, [0, 2, 1, 3]])
+            figures |= {"unsure": None, "lost": None}
+        return Tally(**figures, bins=np.hstack([self.bin_scores, self.bin_counts])[:, [0, 2, 1, 3]])
 
 
 class Evaluate(Scoring, Request[Evaluation], name="study.Evaluate"):
@@ -95,6 +100,7 @@ class Evaluate(Scoring, Request[Evaluation], name="study.Evaluate"):
     own: dict[str, Any] | None = None  # how a site would have trained alone; `method` names a registered trainer
 
     def check(self, reply: Evaluation, schema: Schema) -> None:
+        """Raise ValueError unless the reply's arrays have the right shapes, and its counts agree with each other."""
         by_class = checked(vars(reply), "by_class", (schema.outcome.count, 2), "i")
         only = checked(vars(reply), "only_by_class", by_class.shape, "i")
         confusion = checked(vars(reply), "confusion", (len(by_class), len(by_class)), "i")
@@ -106,7 +112,7 @@ class Evaluate(Scoring, Request[Evaluation], name="study.Evaluate"):
         if (
             reply.only_shared > reply.correct
             or reply.correct + reply.only_own > reply.rows
-            or min(one.min() for one in (by_class, only, confusion)) < WITHHELD
+            or min(counts.min() for counts in (by_class, only, confusion)) < WITHHELD
             or (by_class[:, 1] > by_class[:, 0]).any()
             or (np.maximum(only, 0).sum(axis=1) > np.maximum(by_class[:, 0], 0)).any()
             or ((sizes < 1) | (sizes > reply.rows)).any()
@@ -145,24 +151,26 @@ class SumScores(Scoring, SumsRequest[ScoreTotals], name="totals.SumScores"):
     edges: np.ndarray  # each is the least score of a bin, after the first bin
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        classes = schema.outcome.count
-        bins = (classes - (classes == 2), len(self.edges) + 1, 2)
+        """Return the shapes. Of two classes only one has its scores binned, since the other's mirror them."""
+        n_classes = schema.outcome.count
+        n_scored_classes = 1 if n_classes == 2 else n_classes
+        bins = (n_scored_classes, len(self.edges) + 1, 2)
         return {
             "overall": (4,),  # the rows, the correct ones, and those that only the shared or the own model gets right
-            "by_class": (classes, 4),
-            "confusion": (classes, classes),
+            "by_class": (n_classes, 4),
+            "confusion": (n_classes, n_classes),
             "bins": bins,  # the cases, and all rows
-            "class_patients": (classes + 1,),
-            "confusion_patients": (classes, classes),
+            "class_patients": (n_classes + 1,),
+            "confusion_patients": (n_classes, n_classes),
             "bin_patients": bins,  # the controls, and the cases
-            "unsure": (classes + 1, 2),
+            "unsure": (n_classes + 1, 2),
             "merging_sites": (1,),
-            "withholding_sites": (classes,),
+            "withholding_sites": (n_classes,),
             "sums": (7,),
             "withheld_losses": (3,),
             "brier_difference": (3,),  # its sum, its variance, and the rows behind them
-            "areas": (classes, 2),
-            "lost": (classes, 3),
+            "areas": (n_classes, 2),
+            "lost": (n_classes, 3),
         }
 
 
@@ -232,5 +240,5 @@ class CountSmallSites(Scoring, SumsRequest[SmallSites], name="scores.CountSmallS
 
 
 def model_digest(arrays: Arrays, schema: Schema) -> str:
-    """Of one model, stacked. It stands in a request for approval, and a site holds `evaluate` to it."""
+    """Return a digest of one stacked model. It stands in a request for approval, and a site holds `evaluate` to it."""
     return hashlib.sha256(to_json(Design, schema.design).encode() + digest_of(arrays)).hexdigest()[:32]

@@ -16,6 +16,8 @@ Value = TypeVar("Value")
 
 
 class Trip(NamedTuple):
+    """One request to each site. `doing` is for the progress line."""
+
     contents: dict[str, wire.Content]  # by site
     message_type: str
     doing: str
@@ -25,7 +27,10 @@ Exchange = Callable[[Trip], dict[str, wire.Content]]  # every site's reply, or S
 
 
 def run_together(jobs: Sequence[Callable[[Exchange], Value]], exchange: Exchange) -> list[Value]:
-    """Each job runs in a thread until it needs a trip. They take turns, so memory and cores are as for one."""
+    """Run the jobs so that they share trips, and return their results in order.
+
+    Each job runs in a thread until it needs a trip. They take turns, so memory and cores are as for one.
+    """
     if len(jobs) == 1:
         return [jobs[0](exchange)]
     stop = threading.Event()
@@ -34,11 +39,8 @@ def run_together(jobs: Sequence[Callable[[Exchange], Value]], exchange: Exchange
     try:
         for thread in threads:
             thread.begin()
-        while waiting := {thread: thread.trip for thread in threads if thread.trip is not None}:
-            action = list(waiting.values())[-1].message_type or QUERY  # a Flower message has only one
-            trips = {thread: trip for thread, trip in waiting.items() if trip.message_type in (action, ANY)}
-            for thread, replies in zip(trips, _one_trip(list(trips.values()), action, exchange), strict=True):
-                thread.resume(replies)
+        while any(thread.trip is not None for thread in threads):
+            _serve_waiting_jobs(threads, exchange)
         return [thread.result.result() for thread in threads]
     finally:
         stop.set()
@@ -46,21 +48,51 @@ def run_together(jobs: Sequence[Callable[[Exchange], Value]], exchange: Exchange
             thread.abandon()
 
 
-def _one_trip(trips: list[Trip], action: str, exchange: Exchange) -> list[dict[str, wire.Content]]:
-    """A job's message may itself be several jobs'."""
-    each = [{site: wire.unbundle(content) for site, content in trip.contents.items()} for trip in trips]
-    asked: dict[str, list[wire.Content]] = {}
-    for contents in each:
-        for site, own in contents.items():
-            asked.setdefault(site, []).extend(own)
-    replies = exchange(Trip({site: wire.bundle(own) for site, own in asked.items()}, action, trips[-1].doing))
-    parts = {site: wire.unbundle(content) for site, content in replies.items()}
-    if short := [site for site in parts if len(parts[site]) != len(asked[site])]:
-        raise SitesFailed(dict.fromkeys(short, unusable(ValueError("it does not answer each fold"))))
-    return [{site: wire.bundle([parts[site].pop(0) for _ in own]) for site, own in one.items()} for one in each]
+def _serve_waiting_jobs(threads: list["_JobThread"], exchange: Exchange) -> None:
+    """Make one trip for all the waiting jobs that can share it, and run each of them until it needs another."""
+    waiting = {thread: thread.trip for thread in threads if thread.trip is not None}
+    # A Flower message has only one type, so a job that needs another waits for a later trip.
+    last_trip = list(waiting.values())[-1]
+    message_type = last_trip.message_type or QUERY
+    sharing = {thread: trip for thread, trip in waiting.items() if trip.message_type in (message_type, ANY)}
+    replies_by_job = _one_trip(list(sharing.values()), message_type, exchange)
+    for thread, replies in zip(sharing, replies_by_job, strict=True):
+        thread.resume(replies)
+
+
+def _one_trip(trips: list[Trip], message_type: str, exchange: Exchange) -> list[dict[str, wire.Content]]:
+    """Send several jobs' trips as one, and return each job's replies by site.
+
+    A job's message may itself be a bundle of several jobs' messages.
+    """
+    requests_by_job = []
+    requests_by_site: dict[str, list[wire.Content]] = {}
+    for trip in trips:
+        job_requests = {site: wire.unbundle(content) for site, content in trip.contents.items()}
+        requests_by_job.append(job_requests)
+        for site, requests in job_requests.items():
+            requests_by_site.setdefault(site, []).extend(requests)
+
+    bundles = {site: wire.bundle(requests) for site, requests in requests_by_site.items()}
+    reply_bundles = exchange(Trip(bundles, message_type, trips[-1].doing))
+    replies_by_site = {site: wire.unbundle(content) for site, content in reply_bundles.items()}
+    incomplete = [site for site, replies in replies_by_site.items() if len(replies) != len(requests_by_site[site])]
+    if incomplete:
+        raise SitesFailed(dict.fromkeys(incomplete, unusable(ValueError("it does not answer each fold"))))
+
+    # A site's replies are in the order of its requests, so each job takes its own from the front.
+    replies_by_job = []
+    for job_requests in requests_by_job:
+        job_replies = {}
+        for site, requests in job_requests.items():
+            job_replies[site] = wire.bundle([replies_by_site[site].pop(0) for _ in requests])
+        replies_by_job.append(job_replies)
+    return replies_by_job
 
 
 class _JobThread:
+    """A job that pauses whenever it needs a trip. `trip` is the one that it waits for, or None once it has ended."""
+
     def __init__(self, job: Callable[[Exchange], Any]) -> None:
         self.trip: Trip | None = None
         self.result: Future[Any] = Future()
@@ -77,9 +109,11 @@ class _JobThread:
         self._wait()
 
     def abandon(self) -> None:
+        """Make a job that is waiting for replies end."""
         self._replies.put(None)
 
     def _wait(self) -> None:
+        """Block until the job needs a trip or has ended."""
         self.trip = self._paused.get()
         if self.trip is None:
             self.result.result()  # one job's failure ends them all
@@ -92,7 +126,9 @@ class _JobThread:
         self._paused.put(None)
 
     def _exchange(self, trip: Trip) -> dict[str, wire.Content]:
+        """Hand a trip to the main thread, and wait for its replies. This runs in the job's thread."""
         self._paused.put(trip)
-        if (replies := self._replies.get()) is None:
+        replies = self._replies.get()
+        if replies is None:  # The job was abandoned.
             raise KeyboardInterrupt
         return replies

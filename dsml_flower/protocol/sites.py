@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
-from operator import iadd
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,10 @@ from dsml_flower.tables.schema import Schema
 
 @dataclass(frozen=True, kw_only=True)
 class Member:
-    """The numbers of a site with rules for the total are estimates. Their sum over the sites is exact."""
+    """What the coordinator knows of one site's training rows.
+
+    The numbers of a site with rules for the total are estimates. Their sum over the sites is exact.
+    """
 
     rows: int
     fingerprint: str
@@ -53,6 +55,7 @@ class Totals:
 
     @property
     def least(self) -> int:
+        """The fewest patients that may stand behind a figure of the total."""
         return self.policy.min_group_rows
 
 
@@ -74,19 +77,25 @@ class Federation:
         `idle` has the fingerprint of each site without a usable row. It is no member, and is asked only for its pads.
         """
         assert header.schema is not None
-        self.exchange, self.header, self.schema = exchange, header, header.schema
-        self.design, self.outcome = self.schema.design, self.schema.outcome
-        self.members, self.totals, self._heard = in_natural_order(members), totals, heard
-        self.names, self.delivered = list(self.members), delivered
+        self.exchange = exchange
+        self.header = header
+        self.schema = header.schema
+        self.design = self.schema.design
+        self.outcome = self.schema.outcome
+        self.members = in_natural_order(members)
+        self.totals = totals
+        self._heard = heard
+        self.names = list(self.members)
+        self.delivered = delivered
         self.idle = dict(idle or {})
         self.rows = sum(member.rows for member in members.values())
 
     def ask(self, requests: Request[Answer] | Mapping[str, Request[Answer]]) -> dict[str, Answer]:
         """One trip: the same request to every site, or one each. The replies are in the order of the names."""
-        each = requests if isinstance(requests, Mapping) else dict.fromkeys(self.names, requests)
-        if self.header.peers and any(issubclass(request.answer, Sums) for request in each.values()):
+        by_site = requests if isinstance(requests, Mapping) else dict.fromkeys(self.names, requests)
+        if self.header.peers and any(issubclass(request.answer, Sums) for request in by_site.values()):
             raise InputError("In a masked study a sum is one request to sites.total: a site's own reply is noise.")
-        return self._trip(each, self.header)
+        return self._trip(by_site, self.header)
 
     def total(self, request: SumsRequest[Total], weighted: bool = False) -> Total:
         """One trip, whose replies are added field by field; if `weighted`, each times its site's rows."""
@@ -101,50 +110,62 @@ class Federation:
         return self.total_and_own(request)[0]
 
     def total_and_own(self, request: SumsRequest[Total], weighted: bool = False) -> tuple[Total, dict[str, Total]]:
-        """The `evidence`, and the replies for the sake of their fields that are no sums."""
-        masked, shapes = bool(self.header.peers), request.shapes(self.schema)
+        """Return the `evidence`, and each member's reply for the sake of its fields that are not sums."""
+        masked = bool(self.header.peers)
+        shapes = request.shapes(self.schema)
         asked = [*self.names, *self.idle] if masked else self.names
-        replies = self._trip(dict.fromkeys(asked, request), replace(self.header, weighted=weighted and masked))
+        # The coordinator cannot weight a masked reply, so the sites are told to.
+        header = replace(self.header, weighted=weighted and masked)
+        replies = self._trip(dict.fromkeys(asked, request), header)
         total = added(replies.values(), weighted, shapes if masked else None)
-        if self.header.census is not None:  # the sites do not tell their own rows
+        if self.header.census is not None:  # The sites do not tell their own numbers of rows.
             total = replace(total, rows=self.rows)
         return total, {site: replies[site] for site in self.names}
 
     def under(self, schema: Schema, exchange: Exchange | None = None) -> "Federation":
-        """The same rows, for another model of them."""
+        """Return the same sites and rows under another schema, and optionally through another exchange."""
         header = replace(self.header, schema=schema)
         return Federation(
             exchange or self.exchange, header, self.members, self._heard, self.totals, self.delivered, self.idle
         )
 
     def without(self, left_out: Sequence[str]) -> "Federation":
-        """For masked totals. The sites that are left out add zeros, so that the roster stays the same."""
+        """Return the federation without these sites, for masked totals.
+
+        The sites that are left out add zeros, so that the roster stays the same.
+        """
         members = {site: member for site, member in self.members.items() if site not in left_out}
         idle = self.idle | {site: self.members[site].fingerprint for site in left_out}
         header = replace(self.header, left_out=tuple(left_out))
-        return Federation(self.exchange, header, members, self._heard, self.totals, False, idle)
+        return Federation(self.exchange, header, members, self._heard, self.totals, delivered=False, idle=idle)
 
     def together(self, jobs: Sequence[tuple[Schema, Callable[["Federation"], Any]]]) -> list[Any]:
-        """Each job's result. Their messages share trips."""
+        """Run each job under its own schema, and return their results. Their messages share trips."""
 
         def run(schema: Schema, job: Callable[[Federation], Any], exchange: Exchange) -> Any:
             return job(self.under(schema, exchange))
 
-        return run_together([partial(run, *job) for job in jobs], self.exchange)
+        return run_together([partial(run, schema, job) for schema, job in jobs], self.exchange)
 
-    def _trip(self, each: Mapping[str, Request[Answer]], header: Header) -> dict[str, Answer]:
-        first = next(iter(each.values()))
-        return self.decode(each, self.exchange(Trip(self.encode(each, None, header), first.message_type, first.doing)))
+    def _trip(self, requests: Mapping[str, Request[Answer]], header: Header) -> dict[str, Answer]:
+        first = next(iter(requests.values()))
+        contents = self.encode(requests, None, header)
+        replies = self.exchange(Trip(contents, first.message_type, first.doing))
+        return self.decode(requests, replies)
 
-    def encode(self, each: Mapping[str, Request], config: Any, header: Header | None = None) -> dict[str, wire.Content]:
+    def encode(
+        self, requests: Mapping[str, Request], config: Any, header: Header | None = None
+    ) -> dict[str, wire.Content]:
+        """Return each site's message, whose header has the fingerprint of that site's data."""
         fingerprints = self.idle | {site: member.fingerprint for site, member in self.members.items()}
-        headers = {site: replace(header or self.header, fingerprint=fingerprints[site]) for site in each}
-        return wire.encode_requests({site: (each[site], headers[site]) for site in each}, config)
+        headers = {site: replace(header or self.header, fingerprint=fingerprints[site]) for site in requests}
+        return wire.encode_requests({site: (requests[site], headers[site]) for site in requests}, config)
 
-    def decode(self, each: Mapping[str, Request[Answer]], contents: dict[str, wire.Content]) -> dict[str, Answer]:
+    def decode(self, requests: Mapping[str, Request[Answer]], contents: dict[str, wire.Content]) -> dict[str, Answer]:
+        """Return each site's checked reply, or raise SitesFailed. It empties `contents` as it goes."""
         answers: dict[str, Any] = {}
         causes = {}
-        for site, request in in_natural_order(each).items():
+        for site, request in in_natural_order(requests).items():
             self._heard[request.answer] = None
             try:
                 answers[site] = wire.decode(request.answer, contents.pop(site))
@@ -159,16 +180,26 @@ class Federation:
         return answers
 
 
+def _clear_total(replies: Collection[Sums], name: str, weighted: bool) -> Any:
+    total = 0.0
+    for reply in replies:
+        values = getattr(reply, name)
+        total += values * reply.rows if weighted else values
+    return total
+
+
 def added(
     replies: Collection[Total], weighted: bool, masked_shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Total:
-    def summed(name: str) -> Any:
-        if masked_shapes is not None:
-            return unmasked_total(replies, name, masked_shapes[name])
-        parts = (getattr(one, name) * one.rows if weighted else getattr(one, name) for one in replies)
-        return reduce(iadd, parts, 0.0)
+    """Add the replies field by field. `masked_shapes` has the fields' shapes if the replies are masked.
 
+    If `weighted`, each reply counts times its site's rows. Masked replies arrive already weighted.
+    """
     first = next(iter(replies))
-    return replace(
-        first, rows=sum(one.rows for one in replies), **{name: summed(name) for name in summed_fields(type(first))}
-    )
+    sums: dict[str, Any] = {}
+    for name in summed_fields(type(first)):
+        if masked_shapes is None:
+            sums[name] = _clear_total(replies, name, weighted)
+        else:
+            sums[name] = unmasked_total(replies, name, masked_shapes[name])
+    return replace(first, rows=sum(reply.rows for reply in replies), **sums)

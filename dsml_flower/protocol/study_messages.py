@@ -17,15 +17,15 @@ from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.schema import Schema
 
 _RECODES = Discloses("names", "the label of each code that the study recodes")
-_SITE, _COLUMNS, _FINDINGS = (
-    Discloses("names", "the site's name, its numbers of rows and patients or their rough size, and its file's layout"),
-    Discloses(
-        "names",
-        "the names of its columns, categories, classes and small codes, in order, with a digest of each value label",
-    ),
-    Discloses(
-        "names", "the column and kind of each finding of the audit, and which of the study's values matched no cell"
-    ),
+_SITE = Discloses(
+    "names", "the site's name, its numbers of rows and patients or their rough size, and its file's layout"
+)
+_COLUMNS = Discloses(
+    "names",
+    "the names of its columns, categories, classes and small codes, in order, with a digest of each value label",
+)
+_FINDINGS = Discloses(
+    "names", "the column and kind of each finding of the audit, and which of the study's values matched no cell"
 )
 
 
@@ -59,6 +59,8 @@ class Introduction(Reply, name="study.Introduction"):
 
 
 class Description(Introduction, name="study.Description"):
+    """A site's first reply in a study that is not masked. Its summary has counts and moments too."""
+
     summary: Annotated[
         Summary,
         _SITE,
@@ -72,6 +74,8 @@ class Description(Introduction, name="study.Description"):
 
 
 class Describe(Request[Introduction], name="study.Describe"):
+    """Asks a site what its table holds. It is the first trip of every study."""
+
     doing = "agreeing the columns"
 
     rows_wanted: bool = False  # said at once, so that no site discloses rows for a study that another will refuse
@@ -88,11 +92,14 @@ class Describe(Request[Introduction], name="study.Describe"):
 
 
 class Delivered(Reply, name="study.Delivered"):
-    """It says nothing. A site that could not store the model sends an error."""
+    """An empty acknowledgement. A site that could not store the model sends an error."""
 
 
 class Tried(Delivered, name="study.Tried"):
-    """A type of its own, so that a study which does not ask for this result does not declare it."""
+    """An acknowledgement that also says whether the model gives one class to nearly all the site's rows.
+
+    It is a type of its own, so that a study which does not ask for this result does not declare it.
+    """
 
     only_class: Annotated[
         NonNegativeInt | None,
@@ -102,6 +109,8 @@ class Tried(Delivered, name="study.Tried"):
 
 
 class Deliver(Request[Delivered], name="study.Deliver"):
+    """Gives a site the finished model to store."""
+
     doing = "delivering the model"
 
     arrays: Arrays
@@ -117,6 +126,8 @@ class Deliver(Request[Delivered], name="study.Deliver"):
 
 
 class Standing(Reply, name="study.Standing"):
+    """Where a study stands with a site's operator."""
+
     state: Annotated[
         Literal["approved", "pending", "rejected", "revoked"], Discloses("names", "whether the study is approved")
     ]
@@ -125,7 +136,7 @@ class Standing(Reply, name="study.Standing"):
 
 
 class Propose(Request[Standing], name="study.Propose"):
-    """The header says what is proposed."""
+    """Asks a site whether it approves the study that the header's proposal describes."""
 
     reads_table = False
 
@@ -134,7 +145,7 @@ class Propose(Request[Standing], name="study.Propose"):
 
 
 class Closed(Reply, name="study.Closed"):
-    """It says nothing."""
+    """An empty acknowledgement."""
 
 
 class Close(Request[Closed], name="study.Close"):

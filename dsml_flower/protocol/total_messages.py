@@ -52,15 +52,18 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
     enough: PositiveInt = 1  # the strictest min-group-rows that the total must meet
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        jobs, features, lines = 1 + self.folds, schema.design.features, len(column_lines(schema))
+        """Return the shapes. The jobs are the fit to all rows and then each fold's; the lines are `column_lines`."""
+        n_jobs = 1 + self.folds
+        features = schema.design.features
+        n_lines = len(column_lines(schema))
         return {
-            "moments": (jobs, sum(one.levels is None for one in features), 4),  # rows, sum, squares, squares within
-            "present": (jobs, len(features)),
-            "class_rows": (jobs, schema.outcome.count),
-            "behind": (jobs, lines),
-            "varying": (jobs + self.folds, lines),
-            "holders": (lines,),
-            "sparse_sites": (jobs + self.folds, lines),
+            "moments": (n_jobs, _count_numeric(schema), 4),  # rows, sum, squares, squares within
+            "present": (n_jobs, len(features)),
+            "class_rows": (n_jobs, schema.outcome.count),
+            "behind": (n_jobs, n_lines),
+            "varying": (n_jobs + self.folds, n_lines),
+            "holders": (n_lines,),
+            "sparse_sites": (n_jobs + self.folds, n_lines),
             "left_out": (2, len(LEFT_OUT)),  # rows, and patients
             "sites_withholding": (len(LEFT_OUT),),
             "condition": (len(schema.options.condition_columns()), 3),  # sites, and the sums of their two moments
@@ -83,8 +86,8 @@ class CountTerms(SumsRequest[TermTotals], name="totals.CountTerms"):
     enough: PositiveInt = 1
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        parts = len(term_lines(schema.design))
-        return {"behind": (1 + 2 * self.folds, parts), "holders": (parts,)}
+        n_lines = len(term_lines(schema.design))
+        return {"behind": (1 + 2 * self.folds, n_lines), "holders": (n_lines,)}
 
 
 class ThinLines(Reply, name="totals.ThinLines"):
@@ -98,13 +101,13 @@ class ThinLines(Reply, name="totals.ThinLines"):
 
 
 class NameThinLines(Request[ThinLines], name="totals.NameThinLines"):
-    """For a site whose rules are for its own rows, so that no total tells this."""
+    """Asks what is too rare for the folds, at a site whose rules are for its own rows. No total tells this."""
 
     doing = "finding what is too rare for the folds"
 
     def check(self, reply: ThinLines, schema: Schema) -> None:
-        lines = len(column_lines(schema)) + len(term_lines(schema.design))
-        if any(position >= lines for positions in (*reply.thin, reply.commonest) for position in positions):
+        n_lines = len(column_lines(schema)) + len(term_lines(schema.design))
+        if any(position >= n_lines for positions in (*reply.thin, reply.commonest) for position in positions):
             raise ValueError("it names a line that the model does not have")
 
 
@@ -152,4 +155,8 @@ class SumWeightedMoments(SumsRequest[WeightedMoments], name="totals.SumWeightedM
     doing = "weighting the columns' means"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"moments": (sum(one.levels is None for one in schema.design.features), 4)}
+        return {"moments": (_count_numeric(schema), 4)}
+
+
+def _count_numeric(schema: Schema) -> int:
+    return sum(feature.levels is None for feature in schema.design.features)

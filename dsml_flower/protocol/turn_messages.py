@@ -13,6 +13,8 @@ from dsml_flower.tables.schema import Schema
 
 
 class Turn(Reply, name="turns.Turn"):
+    """A site's rows in each part, or None if it may not be left out."""
+
     may_be_withheld = True
     rows: Annotated[
         tuple[NonNegativeInt, ...] | None,  # in each part of the split
@@ -21,6 +23,8 @@ class Turn(Reply, name="turns.Turn"):
 
 
 class OfferTurn(Request[Turn], name="turns.OfferTurn"):
+    """Asks a site whether it may be left out in turn, which shows its own sums as a difference of totals."""
+
     doing = "asking which sites may be left out"
     has_hessians: bool
 
@@ -30,6 +34,8 @@ class OfferTurn(Request[Turn], name="turns.OfferTurn"):
 
 
 class Rest(Sums, name="turns.Rest"):
+    """The counts of the sites that are never left out."""
+
     part_rows: Annotated[np.ndarray, Discloses("counts", "the rows and patients of the sites that are never left out")]
     part_patients: Annotated[
         np.ndarray, Discloses("counts", "the rows and patients of the sites that are never left out")
@@ -39,15 +45,17 @@ class Rest(Sums, name="turns.Rest"):
 
 
 class CountTheRest(SumsRequest[Rest], name="turns.CountTheRest"):
+    """Asks for the counts of the sites that are never left out, whose joint sums the turns would show."""
+
     doing = OfferTurn.doing
     parts: PositiveInt  # of the split
     folds: NonNegativeInt
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        lines = len(column_lines(schema)) + len(term_lines(schema.design))
+        n_lines = len(column_lines(schema)) + len(term_lines(schema.design))
         return {
             "part_rows": (self.parts,),
             "part_patients": (self.parts,),
-            "behind": (1 + self.folds, lines),
+            "behind": (1 + self.folds, n_lines),
             "at_tiny_sites": (1,),
         }

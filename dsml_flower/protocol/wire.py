@@ -47,10 +47,11 @@ def to_record(arrays: Arrays) -> ArrayRecord:
 
 
 def _packed(array: np.ndarray) -> Array:
-    """The bytes of Flower's `Array(array)`, which copies them several times."""
+    """Return what Flower's `Array(array)` would, without its several copies of the bytes."""
     if array.dtype.kind != "f" or not array.flags.c_contiguous:
         return Array(array)
-    np.lib.format.write_array_header_1_0(header := BytesIO(), np.lib.format.header_data_from_array_1_0(array))
+    header = BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
     return Array(str(array.dtype), array.shape, "numpy.ndarray", b"".join([header.getvalue(), array.data]))
 
 
@@ -65,28 +66,26 @@ def from_record(record: ArrayRecord) -> Arrays:
 def encode_requests(
     requests: Mapping[str, tuple[Request, Header]], config: Mapping[str, Any] | None = None
 ) -> dict[str, RecordDict]:
-    """`config` is Flower's own, where its wrappers pass settings to its mods."""
-    contents, shared = {}, {}
+    """Return each site's message. `config` is Flower's own, where its wrappers pass settings to its mods."""
+    contents = {}
+    packed_by_id = {}
     for site, (request, header) in requests.items():
         arrays = _arrays_of(request)
         for array in arrays.values():
-            if id(array) not in shared:  # one copy in memory, however many sites
-                shared[id(array)] = _packed(np.asarray(array))
-        record = ArrayRecord({name: shared[id(array)] for name, array in arrays.items()})
+            if id(array) not in packed_by_id:  # one copy in memory, however many sites
+                packed_by_id[id(array)] = _packed(np.asarray(array))
+        record = ArrayRecord({name: packed_by_id[id(array)] for name, array in arrays.items()})
         settings = {**(config or {}), **_fields_of(request), "dsml-header": to_json(Header, header)}
         contents[site] = RecordDict({"arrays": record, "config": ConfigRecord(settings)})
     return contents
 
 
 def digest_of_request(request: Request, header: Header) -> bytes:
-    """Of all that a site is asked, but for the fingerprint of its own data."""
+    """Return a SHA-256 of all that a site is asked, but for the fingerprint of its own data."""
     arrays = sorted(_arrays_of(request).items())
-    about = [
-        _fields_of(request),
-        to_json(Header, replace(header, fingerprint="")),
-        [(n, a.dtype.str, a.shape) for n, a in arrays],
-    ]
-    digest = hashlib.sha256(json.dumps(about).encode())
+    header_json = to_json(Header, replace(header, fingerprint=""))
+    layouts = [(name, array.dtype.str, array.shape) for name, array in arrays]
+    digest = hashlib.sha256(json.dumps([_fields_of(request), header_json, layouts]).encode())
     for _, array in arrays:
         digest.update(array.tobytes())
     return digest.digest()
@@ -114,6 +113,7 @@ def stamp_of(content: RecordDict) -> Stamp:
 
 
 def decode(kind: type[Decoded], content: RecordDict) -> Decoded:
+    """Return the request or reply of the type `kind` that `content` holds. Raise ValueError if it does not fit."""
     if type_of(content) != kind.wire_name:
         raise ValueError(f"it is not of the type {kind.wire_name}")
     arrays = from_record(content.array_records.get("arrays", ArrayRecord()))
@@ -134,6 +134,7 @@ def decode(kind: type[Decoded], content: RecordDict) -> Decoded:
 
 
 def _is_array(hint: Any) -> bool:
+    """Return whether a field's type is an array, with or without `Annotated` around it."""
     return getattr(hint, "__origin__", hint) is np.ndarray
 
 
@@ -146,17 +147,21 @@ _hints: Callable[[type], dict[str, Any]] = cache(_read_hints)
 
 
 def _arrays_of(body: Body) -> Arrays:
+    """Return the fields that travel as arrays."""
     named = {name: getattr(body, name) for name, hint in _hints(type(body)).items() if _is_array(hint)}
     return named | getattr(body, "arrays", {})
 
 
 def _fields_of(body: Body) -> dict[str, Any]:
+    """Return the fields that travel as JSON, with the protocol's version and the message's type."""
     plain = {name: hint for name, hint in _hints(type(body)).items() if name != "arrays" and not _is_array(hint)}
     values = {f"dsml.{name}": to_json(hint, getattr(body, name)) for name, hint in plain.items()}
     return {"dsml-protocol": PROTOCOL_VERSION, "dsml-type": body.wire_name, **values}
 
 
 class OtherProtocol(ValueError):
+    """A message comes from a release with another version of the protocol."""
+
     def __init__(self, version: object) -> None:
         super().__init__(
             f"it has protocol version {version if isinstance(version, int) else 'unknown'}, where this side has "
@@ -165,6 +170,7 @@ class OtherProtocol(ValueError):
 
 
 def _text(content: RecordDict, key: str) -> str:
+    """Return a text field of a message, after checking the protocol's version."""
     config: Mapping[str, Any] = content.config_records.get("config", {})
     if "dsml-protocol" in config and config["dsml-protocol"] != PROTOCOL_VERSION:
         raise OtherProtocol(config["dsml-protocol"])
@@ -174,44 +180,58 @@ def _text(content: RecordDict, key: str) -> str:
 
 
 def bundle(parts: Sequence[RecordDict]) -> RecordDict:
-    """Several folds' messages as one."""
+    """Join several folds' messages into one. Each record's key is prefixed with its message's position."""
     if len(parts) == 1:
         return parts[0]
-    return RecordDict({f"{at}/{key}": record for at, part in enumerate(parts) for key, record in part.items()})
+    records = {}
+    for position, part in enumerate(parts):
+        for key, record in part.items():
+            records[f"{position}/{key}"] = record
+    return RecordDict(records)
 
 
 def unbundle(content: RecordDict) -> list[RecordDict]:
+    """Undo `bundle`. A message that is not a bundle gives a list of one."""
     parts: dict[str, RecordDict] = {}
     for key, record in content.items():
         prefix, _, name = key.rpartition("/")
         parts.setdefault(prefix, RecordDict())[name] = record
-    # Flower does not keep the order of records.
-    return [parts[prefix] for prefix in sorted(parts, key=lambda prefix: (len(prefix), prefix))] or [content]
+    if not parts:
+        return [content]
+    # Flower does not keep the order of records. Sorting by length first puts "10" after "9".
+    prefixes = sorted(parts, key=lambda prefix: (len(prefix), prefix))
+    return [parts[prefix] for prefix in prefixes]
 
 
 def size_of(content: RecordDict) -> int:
     """The bytes of arrays and fields. A site's audit log and the coordinator's report both count this way."""
-    arrays = sum(len(array.data) for record in content.array_records.values() for array in record.values())
-    return arrays + sum(len(str(v).encode()) for record in content.config_records.values() for v in record.values())
+    n_bytes = 0
+    for arrays in content.array_records.values():
+        n_bytes += sum(len(array.data) for array in arrays.values())
+    for config in content.config_records.values():
+        n_bytes += sum(len(str(value).encode()) for value in config.values())
+    return n_bytes
 
 
 def shapes_of(content: RecordDict) -> dict[str, list[int]]:
-    return {
-        key.removesuffix("arrays") + name: list(array.shape)
-        for key, record in content.array_records.items()
-        for name, array in record.items()
-    }
+    """Return each array's shape by its name, which in a bundle is prefixed with its message's position."""
+    shapes = {}
+    for key, record in content.array_records.items():
+        prefix = key.removesuffix("arrays")
+        for name, array in record.items():
+            shapes[prefix + name] = list(array.shape)
+    return shapes
 
 
 def encode_error(code: ErrorCode, site: str, cause: str) -> Error:
-    """Errors keep this form in every protocol version, so that a mismatch can itself be reported."""
+    """Return a site's error. Its form is the same in every protocol version, so that a mismatch can be reported."""
     return Error(int(code), json.dumps({"site": site, "cause": cause}))
 
 
 def decode_error(error: Error) -> tuple[str, str] | None:
     """The site's name and the cause, if one of our handlers sent this error."""
     try:
-        told = from_json(dict[str, str], error.reason or "")
-        return (told["site"], told["cause"]) if error.code in list(ErrorCode) else None
+        details = from_json(dict[str, str], error.reason or "")
+        return (details["site"], details["cause"]) if error.code in list(ErrorCode) else None
     except (ValueError, KeyError):
         return None

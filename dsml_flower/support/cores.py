@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Allowance:
+    """What the code in a `using` block may use: threads, a device, and the events that tell it to stop."""
+
     jobs: int = 1
     device: str = "cpu"
     stops: tuple[threading.Event, ...] = ()
@@ -39,6 +41,7 @@ def allowance() -> Allowance:
 
 
 def granted_or_all() -> int:
+    """Return the threads that a `using` block grants, or all the cores outside any."""
     return available_cores() if allowance() is _DEFAULT else allowance().jobs
 
 
@@ -68,16 +71,16 @@ def parallel_map(fn: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     As in that loop, the error raised is the earliest item's, however the threads happen to run.
     """
     work = list(items)
-    threads = min(allowance().jobs, len(work))
+    n_threads = min(allowance().jobs, len(work))
 
     def run(item: Item) -> Result:
         checkpoint()
         return fn(item)
 
-    if threads <= 1:
+    if n_threads <= 1:
         return [run(item) for item in work]
     abandoned = threading.Event()
-    with using(jobs=1, stop=abandoned), ThreadPoolExecutor(threads) as pool:
+    with using(jobs=1, stop=abandoned), ThreadPoolExecutor(n_threads) as pool:
         try:
             futures = [pool.submit(copy_context().run, run, item) for item in work]
             return [future.result() for future in futures]
@@ -87,7 +90,10 @@ def parallel_map(fn: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
 
 @lru_cache(maxsize=2)
 def _blas_libraries(with_scipy: bool) -> list[Any]:
-    """Searching takes milliseconds, so it is repeated only once scipy has brought its own BLAS."""
+    """Return the loaded BLAS libraries.
+
+    Searching takes milliseconds, so it is repeated only once scipy has brought its own BLAS.
+    """
     import numpy  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
@@ -97,7 +103,10 @@ def _blas_libraries(with_scipy: bool) -> list[Any]:
 
 
 class _BlasLimit:
-    """BLAS thread counts belong to the process, so the first holder lowers them and the last restores them."""
+    """Holds BLAS to one thread while anyone asks for that.
+
+    BLAS thread counts belong to the process, so the first holder lowers them and the last restores them.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -9,7 +9,7 @@ from dsml_flower.support.setting_names import spelled
 
 
 class _Spelled(Exception):
-    """`text` has the settings as ⟦name⟧, so that whoever shows it can spell them."""
+    """An error that names settings. `text` has them as ⟦name⟧, so that whoever shows it can spell them."""
 
     def __init__(self, text: object = "", *others: object) -> None:
         self.text = str(text)
@@ -39,14 +39,17 @@ class InputError(_Spelled, ValueError):
 
     @classmethod
     def joined(cls, errors: Sequence["InputError"], most: int = 12) -> "InputError":
-        more = [cls(f"... and {len(errors) - most} more.")] if len(errors) > most else []
-        shown = [*errors[:most], *more]
-        return cls._worded(
-            "\n".join(error.unspelled_public for error in shown), "\n".join(error.text for error in shown)
-        )
+        """Return one error with a line for each of the first `most`, and a count of the rest."""
+        shown = list(errors[:most])
+        if len(errors) > most:
+            shown.append(cls(f"... and {len(errors) - most} more."))
+        public = "\n".join(error.unspelled_public for error in shown)
+        whole = "\n".join(error.text for error in shown)
+        return cls._worded(public, whole)
 
     @classmethod
     def _worded(cls, public: str, whole: str) -> "InputError":
+        """Return an error whose owner reads `whole`, and of which only `public` may leave a site."""
         error = cls(whole)
         error.unspelled_public = public
         return error
@@ -61,6 +64,7 @@ class RunError(_Spelled, RuntimeError):
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:
+    """Raise InputError, saying which extra to install, unless `module` is installed."""
     if find_spec(module) is None:
         raise InputError(
             f"{purpose} needs the '{extra}' extra. Install it with: pip install 'dsml-flower[{extra}]' "
@@ -69,6 +73,7 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional dependency, or raise an InputError that says how to install or mend it."""
     require_extra(module, extra, purpose)
     try:
         return import_module(module)

@@ -16,9 +16,11 @@ else:
             self._compute = compute
 
         def __get__(self, instance: Any, owner: type) -> Any:
-            return (
-                self if instance is None else vars(instance).setdefault(self._compute.__name__, self._compute(instance))
-            )
+            if instance is None:
+                return self
+            value = self._compute(instance)
+            # If two threads computed it at once, both get the value that was stored first.
+            return vars(instance).setdefault(self._compute.__name__, value)
 
 
 def lazy_exports(package: str, modules: dict[str, str]) -> Callable[[str], Any]:

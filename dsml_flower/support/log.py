@@ -17,7 +17,7 @@ _is_silent = ContextVar("is_silent", default=False)
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For this thread and those that it starts, so that a site that is serving goes on logging."""
+    """Drop the log lines of this thread and of those that it starts. A site that is serving goes on logging."""
     token = _is_silent.set(True)
     try:
         yield
@@ -26,7 +26,10 @@ def silenced() -> Iterator[None]:
 
 
 def _spell(record: logging.LogRecord) -> bool:
-    record.msg, record.args = "%s", (spelled(record.getMessage()),)
+    """Spell the settings that a record names, and return whether it is to be logged."""
+    message = spelled(record.getMessage())
+    record.msg = "%s"
+    record.args = (message,)
     return not _is_silent.get()
 
 
@@ -44,12 +47,12 @@ def is_reported(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def flower_lines(least: int) -> Iterator[None]:
+def flower_lines(min_level: int) -> Iterator[None]:
     """Let Flower's console show only lines of this level and above, in colour only on a terminal."""
     with ExitStack() as stack:
         for handler in logging.getLogger("flwr").handlers:
             stack.callback(handler.setLevel, handler.level)
-            handler.setLevel(max(handler.level, least))
+            handler.setLevel(max(handler.level, min_level))
             if getattr(handler, "colored", False) and not _shows_colour(handler):
                 stack.callback(setattr, handler, "colored", True)
                 handler.colored = False  # type: ignore[attr-defined]

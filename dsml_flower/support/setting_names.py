@@ -12,12 +12,16 @@ Style = Literal["flag", "toml", "keyword"]
 STRATEGY_CLASSES: dict[str, str] = {}  # in Python a strategy is no keyword
 
 _style = ContextVar[Style]("style", default="keyword")
+# One setting, or several values of one setting in a row, such as ⟦drop=age⟧ ⟦drop=sex⟧.
 _REPEATED = re.compile(r"⟦(\w+)(?:=[^⟧]*)?⟧(?: ⟦\1=[^⟧]*⟧)*")
+_VALUE = re.compile(r"⟦\w+=([^⟧]*)⟧")
+# The values that need no quotes: numbers, and N, which stands for any number.
 _BARE = re.compile(r"N|-?(?:0|[1-9]\d*)(?:\.\d+)?")
 
 
 @contextmanager
 def settings_as(style: Style) -> Iterator[None]:
+    """Spell settings in this style within the block."""
     token = _style.set(style)
     try:
         yield
@@ -26,27 +30,66 @@ def settings_as(style: Style) -> Iterator[None]:
 
 
 def spelled(text: str) -> str:
-    return _REPEATED.sub(lambda found: _spell(found[1], re.findall(r"⟦\w+=([^⟧]*)⟧", found[0])), text)
+    """Return `text` with each ⟦setting⟧ written as a flag, a TOML key or a Python keyword, by the current style."""
+    return _REPEATED.sub(_spell, text)
 
 
 def flag_of(name: str, value: str | None = None) -> str:
-    flag = f"--{'no-' * (value == 'False')}{name.replace('_', '-')}"
-    return flag if value in (None, "True", "False") else f"{flag} {shlex.quote(value or '')}"
+    """Return a setting as it is typed on the command line."""
+    dashed = name.replace("_", "-")
+    if value == "False":
+        return f"--no-{dashed}"
+    if value is None or value == "True":
+        return f"--{dashed}"
+    return f"--{dashed} {shlex.quote(value)}"
 
 
-def _spell(name: str, values: list[str]) -> str:
-    if _style.get() == "flag":
-        return " ".join(flag_of(name, value) for value in values) or flag_of(name)
+def _spell(match: re.Match[str]) -> str:
+    name = match[1]
+    values = _VALUE.findall(match[0])
+    style = _style.get()
+    if style == "flag":
+        return _as_flags(name, values)
+    if style == "toml":
+        return _as_toml(name, values)
+    return _as_keyword(name, values)
+
+
+def _as_flags(name: str, values: list[str]) -> str:
     if not values:
-        return f"`{name.replace('_', '-') if _style.get() == 'toml' else name}`"
-    literals = [one if _BARE.fullmatch(one) else json.dumps(one, ensure_ascii=False) for one in values]
-    literal = f"[{', '.join(literals)}]" if len(values) > 1 else "".join(literals)
-    truth = values in (["True"], ["False"])
-    if _style.get() == "toml":
-        key = name.replace("_", "-")
-        return f"{key} = {values[0].lower() if truth else literal}"
+        return flag_of(name)
+    return " ".join(flag_of(name, value) for value in values)
+
+
+def _as_toml(name: str, values: list[str]) -> str:
+    key = name.replace("_", "-")
+    if not values:
+        return f"`{key}`"
+    if _is_boolean(values):
+        return f"{key} = {values[0].lower()}"
+    return f"{key} = {_literal(values)}"
+
+
+def _as_keyword(name: str, values: list[str]) -> str:
+    if not values:
+        return f"`{name}`"
     if name == "strategy":
         return f"{STRATEGY_CLASSES.get(values[0], values[0])}()"
+    if _is_boolean(values):
+        return f"{name}={values[0]}"
     if name == "reference":
-        literal = json.dumps(dict(one.split("=", 1) for one in values), ensure_ascii=False)
-    return f"{name}={values[0] if truth else literal}"
+        level_by_column = dict(value.split("=", 1) for value in values)
+        return f"{name}={json.dumps(level_by_column, ensure_ascii=False)}"
+    return f"{name}={_literal(values)}"
+
+
+def _is_boolean(values: list[str]) -> bool:
+    return values in (["True"], ["False"])
+
+
+def _literal(values: list[str]) -> str:
+    """Return one value, or a list of several, as both TOML and Python write it."""
+    literals = [value if _BARE.fullmatch(value) else json.dumps(value, ensure_ascii=False) for value in values]
+    if len(literals) == 1:
+        return literals[0]
+    return f"[{', '.join(literals)}]"

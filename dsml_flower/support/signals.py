@@ -19,26 +19,33 @@ def unwinding() -> Iterator[None]:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Signals wait until this short block is over."""
-    with _intercepted(lambda handler: handler is not None, interrupt=False):  # None: Python could not put it back
+    # A handler of None was not set from Python, which could not put it back.
+    with _intercepted(lambda handler: handler is not None, interrupt=False):
         yield
 
 
 @contextmanager
-def _intercepted(chosen: Callable[[Any], bool], *, interrupt: bool) -> Iterator[None]:
-    heard: list[int] = []
+def _intercepted(should_replace: Callable[[Any], bool], *, interrupt: bool) -> Iterator[None]:
+    """Catch the stop signals whose handlers `should_replace` accepts, and raise them again after the block.
 
-    def hear(number: int, frame: object) -> None:
-        heard.append(number)
-        if interrupt and len(heard) == 1:  # a second must not cut the tidying short
-            raise SystemExit(128 + number)
+    With `interrupt`, the first signal also ends the block, by SystemExit.
+    """
+    received: list[int] = []
+
+    def record(number: int, frame: object) -> None:
+        received.append(number)
+        if interrupt and len(received) == 1:  # A second signal must not cut the tidying short.
+            raise SystemExit(128 + number)  # This is the shell's status for death by a signal.
 
     try:
         with ExitStack() as stack:
-            for number in _STOPS if threading.current_thread() is threading.main_thread() else ():
-                if chosen(handler := signal.getsignal(number)):
-                    stack.callback(signal.signal, number, handler)
-                    signal.signal(number, hear)
+            if threading.current_thread() is threading.main_thread():
+                for number in _STOPS:
+                    handler = signal.getsignal(number)
+                    if should_replace(handler):
+                        stack.callback(signal.signal, number, handler)
+                        signal.signal(number, record)
             yield
     finally:
-        for again in heard:
-            signal.raise_signal(again)
+        for signal_number in received:
+            signal.raise_signal(signal_number)

@@ -6,6 +6,8 @@ from numbers import Integral, Real
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from dsml_flower.support.serialisation.arrays import has_shape
+
 
 def read_only(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
     """A contiguous read-only view. numba compiles once for writable arrays and again for others, so pass one kind."""
@@ -15,6 +17,7 @@ def read_only(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
 
 
 def as_matrix(values: ArrayLike, name: str, columns: int | None = None) -> np.ndarray:
+    """Return `values` as a read-only float64 matrix, of `columns` columns if that is given."""
     matrix = read_only(values)
     if matrix.ndim != 2 or columns not in (None, matrix.shape[1]):
         expected = "a matrix" if columns is None else f"a matrix of {columns} columns"
@@ -22,22 +25,24 @@ def as_matrix(values: ArrayLike, name: str, columns: int | None = None) -> np.nd
     return matrix
 
 
-def as_class_indices(y: ArrayLike, rows: int) -> np.ndarray:
+def as_class_indices(y: ArrayLike, n_rows: int) -> np.ndarray:
+    """Return `y` as read-only int64, after checking that it holds a class index for each row."""
     labels = np.asarray(y)
-    if labels.shape != (rows,) or labels.dtype.kind not in "iub" or (rows and labels.min() < 0):
-        raise ValueError(f"y must hold one class index (0, 1, ...) for each of the {rows} rows.")
+    if labels.shape != (n_rows,) or labels.dtype.kind not in "iub" or (n_rows and labels.min() < 0):
+        raise ValueError(f"y must hold one class index (0, 1, ...) for each of the {n_rows} rows.")
     return read_only(labels, np.int64)
 
 
-def as_weights(weights: ArrayLike | None, rows: int) -> np.ndarray:
+def as_weights(weights: ArrayLike | None, n_rows: int) -> np.ndarray:
+    """Return a checked, read-only weight for each row. None gives every row the weight 1."""
     if weights is None:
-        return read_only(np.ones(rows))
+        return read_only(np.ones(n_rows))
     checked = read_only(weights)
-    if checked.shape != (rows,):
-        raise ValueError(f"Expected one weight for each of the {rows} rows, but the shape is {checked.shape}.")
+    if checked.shape != (n_rows,):
+        raise ValueError(f"Expected one weight for each of the {n_rows} rows, but the shape is {checked.shape}.")
     if not (np.isfinite(checked) & (checked >= 0)).all():
         raise ValueError("Weights must be finite and not negative.")
-    if rows and not checked.any():
+    if n_rows and not checked.any():
         raise ValueError("All weights are zero; at least one must be positive.")
     return checked
 
@@ -61,7 +66,7 @@ def stored_array(
     array = np.asarray(arrays[key])
     if array.dtype != dtype:
         raise ValueError(f"The array {key!r} must be {np.dtype(dtype)}, but is {array.dtype}.")
-    if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True)):
+    if not has_shape(array, shape):
         raise ValueError(f"The array {key!r} must have shape {str(shape).replace('None', 'any')}, not {array.shape}.")
     if not np.isfinite(array).all():
         raise ValueError(f"The array {key!r} holds NaN or infinite values.")

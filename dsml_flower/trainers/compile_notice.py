@@ -6,7 +6,7 @@ import time
 
 from numba.core import event
 
-from .code_cache import is_kept
+from dsml_flower.trainers.code_cache import is_kept
 
 QUIET_SECONDS = 2.0  # of compiling, over the whole process
 _KEPT = "Note: Compiling the numerical code for this machine. It can take a minute, and later runs reuse it."
@@ -19,12 +19,15 @@ _log = logging.getLogger("dsml_flower.compiling")
 
 
 class CompileNotice(event.Listener):
-    """numba compiles under one lock, so the events of two threads never mix. Loading cached code makes none."""
+    """Logs a notice once this package has spent QUIET_SECONDS compiling.
+
+    numba compiles under one lock, so the events of two threads never mix. Loading cached code makes none.
+    """
 
     def __init__(self) -> None:
         self.depth = 0  # a function's compilation holds those of the functions that it calls
         self.seconds = 0.0
-        self.told = False
+        self.has_announced = False
 
     def on_start(self, compiling: event.Event) -> None:
         dispatcher = compiling.data["dispatcher"]
@@ -34,7 +37,7 @@ class CompileNotice(event.Listener):
         if self.depth == 1:
             notice = _KEPT if is_kept(dispatcher) else _NOT_KEPT
             self.began = time.monotonic()
-            self.timer = threading.Timer(max(QUIET_SECONDS - self.seconds, 0), self._tell, [notice])
+            self.timer = threading.Timer(max(QUIET_SECONDS - self.seconds, 0), self._announce, [notice])
             self.timer.daemon = True
             self.timer.start()
 
@@ -46,9 +49,9 @@ class CompileNotice(event.Listener):
             self.timer.cancel()
             self.seconds += time.monotonic() - self.began
 
-    def _tell(self, notice: str) -> None:
-        if not self.told:
-            self.told = True
+    def _announce(self, notice: str) -> None:
+        if not self.has_announced:
+            self.has_announced = True
             _log.warning(notice)
 
 

@@ -21,8 +21,8 @@ def require_device(name: str) -> None:
     try:
         # A card is "available" even if this build has no code for it. Only running some tells, since the driver
         # can translate code that was meant for an older card.
-        ones = torch.ones((2, 2), dtype=torch.float64, device="cuda")
-        (ones @ ones).exp().sum().item()
+        probe = torch.ones((2, 2), dtype=torch.float64, device="cuda")
+        (probe @ probe).exp().sum().item()
     except Exception as error:
         if is_out_of_memory(error):
             raise InputError(f"⟦device=cuda⟧ cannot be used. {CARD_IS_FULL}") from error
@@ -34,7 +34,10 @@ def require_device(name: str) -> None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Only torch's allocator has a class for it. CUDA itself and cuBLAS say it in a RuntimeError's text."""
+    """Return whether the error says that the card is full.
+
+    Only torch's allocator has a class for it. CUDA itself and cuBLAS say it in a RuntimeError's text.
+    """
     return type(error).__name__ == "OutOfMemoryError" or any(
         words in str(error) for words in ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
     )

@@ -8,8 +8,8 @@ from typing import Any
 
 from numba import njit
 
-from .code_cache import keep_code_of
-from .compile_notice import announce_long_compiling
+from dsml_flower.trainers.code_cache import keep_code_of
+from dsml_flower.trainers.compile_notice import announce_long_compiling
 
 announce_long_compiling()
 

@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from .checks import require_count, require_positive, stored_array
+from dsml_flower.trainers.checks import require_count, require_positive, stored_array
 
 KERNEL_NAMES = ("linear", "rbf", "poly", "sigmoid")  # Model files store the position: only ever append.
 

@@ -1,43 +1,68 @@
-"""The compiled loops that evaluate kernels, in the precision of the points that they are given."""
+"""The compiled loops that evaluate kernels, in the precision of the points that they are given.
+
+`t` is a kernel's argument, offset(x) + offset(z) + x.z, between one point and the WIDTH rows of a panel (see `points`).
+`base` is where that panel starts in the flattened `panels`.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from .jit import compiled, inlined
-from .points import POLY, RBF, SIGMOID, Points
-from .strips import PART_BYTES, WIDTH, exp2, full_like, if_greater, load, load_part, store
+from dsml_flower.trainers.jit import compiled, inlined
+from dsml_flower.trainers.points import POLY, RBF, SIGMOID, Points
+from dsml_flower.trainers.strips import PART_BYTES, WIDTH, exp2, full_like, if_greater, load, load_part, store
 
 FAR = 16.0  # Beyond this |offset|, expanding |x - z|^2 into norms and a dot product cancels too many digits.
 RUN = 64  # Points handled together: their values stay in the first-level cache, and their float32 sum stays accurate.
+KERNEL_WORK = 20  # About what a kernel value costs beyond its dot product, in multiply-adds.
 _TWO_LOG2_E = 2 / np.log(2)
 
 
 @inlined
 def _four_arguments(
-    points: Points, rows: np.ndarray, i: int, panels: np.ndarray, base: int, out: np.ndarray, at: int, stride: int
+    points: Points,
+    rows: np.ndarray,
+    i: int,
+    panels: np.ndarray,
+    base: int,
+    out: np.ndarray,
+    out_start: int,
+    stride: int,
 ) -> None:
-    """Four dense points share each load from the panel, so that arithmetic sets the pace and not the cache."""
-    features, values, offsets = np.uint64(points.features), points.values, points.offsets
-    r0, r1, r2, r3 = np.uint64(rows[i]), np.uint64(rows[i + 1]), np.uint64(rows[i + 2]), np.uint64(rows[i + 3])
-    for thread in range(0, WIDTH, PART_BYTES // panels.itemsize):
-        z = load_part(panels, base + points.features * WIDTH + thread)
-        t0, t1, t2, t3 = z + offsets[r0], z + offsets[r1], z + offsets[r2], z + offsets[r3]
+    """Store `t` for the dense points `rows[i : i + 4]` in `out`, `stride` apart.
+
+    The four share each load from the panel, so that arithmetic sets the pace and not the cache.
+    """
+    features = np.uint64(points.features)
+    values = points.values
+    offsets = points.offsets
+    row0 = np.uint64(rows[i])
+    row1 = np.uint64(rows[i + 1])
+    row2 = np.uint64(rows[i + 2])
+    row3 = np.uint64(rows[i + 3])
+    for lane in range(0, WIDTH, PART_BYTES // panels.itemsize):
+        z = load_part(panels, base + points.features * WIDTH + lane)
+        t0 = z + offsets[row0]
+        t1 = z + offsets[row1]
+        t2 = z + offsets[row2]
+        t3 = z + offsets[row3]
         for column in range(features):
-            z = load_part(panels, base + np.int64(column) * WIDTH + thread)
-            t0 = t0 + z * values[r0 * features + column]
-            t1 = t1 + z * values[r1 * features + column]
-            t2 = t2 + z * values[r2 * features + column]
-            t3 = t3 + z * values[r3 * features + column]
-        store(out, at + thread, t0)
-        store(out, at + thread + stride, t1)
-        store(out, at + thread + 2 * stride, t2)
-        store(out, at + thread + 3 * stride, t3)
+            z = load_part(panels, base + np.int64(column) * WIDTH + lane)
+            t0 = t0 + z * values[row0 * features + column]
+            t1 = t1 + z * values[row1 * features + column]
+            t2 = t2 + z * values[row2 * features + column]
+            t3 = t3 + z * values[row3 * features + column]
+        store(out, out_start + lane, t0)
+        store(out, out_start + lane + stride, t1)
+        store(out, out_start + lane + 2 * stride, t2)
+        store(out, out_start + lane + 3 * stride, t3)
 
 
 @inlined
 def _far_argument(points: Points, row: int, panels: np.ndarray, base: int) -> Any:
-    entry, end = np.int64(points.starts[row]), np.int64(points.starts[row + 1])
+    """Return the RBF kernel's `t` as -|x - z|^2 / 2, which stays accurate for a point far from the origin."""
+    entry = np.int64(points.starts[row])
+    end = np.int64(points.starts[row + 1])
     squares = full_like(panels, 0.0)
     for column in range(points.features):
         difference = load(panels, base + column * WIDTH)
@@ -50,12 +75,16 @@ def _far_argument(points: Points, row: int, panels: np.ndarray, base: int) -> An
 
 @inlined
 def _kernel_of(points: Points, t: Any) -> Any:
+    """Return the kernel's values from its arguments `t`."""
     if points.kind == RBF:
         return exp2(t)
     if points.kind == SIGMOID:
+        # tanh(t) = 1 - 2 / (exp(2 t) + 1). The cap keeps exp from overflowing, where tanh is 1 anyway.
         return 1.0 - 2.0 / (exp2(if_greater(t, 20.0, 20.0, t) * _TWO_LOG2_E) + 1.0)
     if points.kind == POLY:
-        power, degree = full_like(t, 1.0), points.degree
+        # Exponentiation by squaring.
+        power = full_like(t, 1.0)
+        degree = points.degree
         while degree:
             if degree & 1:
                 power = power * t
@@ -71,22 +100,23 @@ def fill_kernel(points: Points, rows: np.ndarray, panels: np.ndarray, out: np.nd
     stride = len(panels) * WIDTH
     for first in range(0, len(rows), RUN):
         last = min(first + RUN, len(rows))
-        in_fours = last - last % 4 if points.dense else first
+        end_of_fours = last - last % 4 if points.dense else first
         for panel in range(len(panels)):
             base = panel * (points.features + 1) * WIDTH
-            for i in range(first, in_fours, 4):
+            for i in range(first, end_of_fours, 4):
                 _four_arguments(points, rows, i, panels, base, out, i * stride + panel * WIDTH, stride)
             for i in range(first, last):
-                row, at = np.uint64(rows[np.uint64(i)]), i * stride + panel * WIDTH
+                row = np.uint64(rows[np.uint64(i)])
+                out_start = i * stride + panel * WIDTH
                 if points.kind == RBF and points.offsets[row] < -FAR:
                     t = _far_argument(points, np.int64(row), panels, base)
-                elif i < in_fours:
-                    t = load(out, at)
+                elif i < end_of_fours:
+                    t = load(out, out_start)
                 else:
                     t = load(panels, base + points.features * WIDTH) + points.offsets[row]
                     for entry in range(points.starts[row], points.starts[row + np.uint64(1)]):
                         t = t + load(panels, base + np.int64(points.columns[entry]) * WIDTH) * points.values[entry]
-                store(out, at, _kernel_of(points, t))
+                store(out, out_start, _kernel_of(points, t))
 
 
 @compiled
@@ -133,12 +163,12 @@ def add_products(
             for i in range(first, last):
                 strip = load(values, (i - first) * WIDTH)
                 for entry in range(starts[np.uint64(i)], starts[np.uint64(i + 1)]):
-                    at = np.int64(columns[entry]) * WIDTH
-                    store(partial, at, load(partial, at) + strip * coef[entry])
+                    position = np.int64(columns[entry]) * WIDTH
+                    store(partial, position, load(partial, position) + strip * coef[entry])
             for column in range(len(touched)):
                 if touched[column]:
-                    at = column * out.shape[1] + panel * WIDTH
-                    store(out, at, load(out, at) + load(partial, column * WIDTH))
+                    position = column * out.shape[1] + panel * WIDTH
+                    store(out, position, load(out, position) + load(partial, column * WIDTH))
                     store(partial, column * WIDTH, 0.0)
         for column in range(len(touched)):
             touched[column] = False

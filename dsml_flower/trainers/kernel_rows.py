@@ -6,10 +6,9 @@ import numpy as np
 
 from dsml_flower.support.cores import checkpoint
 from dsml_flower.support.lazy import cached_property
-
-from .kernel_loops import RUN, add_combination, fill_kernel
-from .points import LINEAR, Points, add_points, aligned_empty, to_panels
-from .strips import WIDTH
+from dsml_flower.trainers.kernel_loops import KERNEL_WORK, RUN, add_combination, fill_kernel
+from dsml_flower.trainers.points import LINEAR, Points, add_points, aligned_empty, to_panels
+from dsml_flower.trainers.strips import WIDTH
 
 _WORK_PER_CALL = 2_000_000_000  # Multiply-adds: a fraction of a second, so that Ctrl-C is heard.
 _POINTS_PER_CALL = 512  # They stay in the second-level cache while the panels pass.
@@ -19,11 +18,12 @@ class KernelRows:
     """Row i of the kernel matrix starts at `cache[slots[i]]`, once it is computed; until then its slot is -1."""
 
     def __init__(self, points: Points, rows: np.ndarray) -> None:
-        self.points, self.rows = points, rows
+        self.points = points
+        self.rows = rows
         self.panels = to_panels(points, rows)
         self.length = len(self.panels) * WIDTH
         self.slots = np.full(len(rows), -1)
-        self._rows_per_call = max(4, _WORK_PER_CALL // (self.length * (points.features + 20)))
+        self._rows_per_call = max(4, _WORK_PER_CALL // (self.length * (points.features + KERNEL_WORK)))
 
     @cached_property
     def cache(self) -> np.ndarray:
@@ -31,7 +31,7 @@ class KernelRows:
         return aligned_empty((len(self.rows) * self.length,), self.panels.dtype)
 
     def fill(self) -> None:
-        """Compute every row now, which for dense points is several times cheaper than one at a time."""
+        """Compute every row at once, which for dense points is several times cheaper than one at a time."""
         for start in range(0, len(self.rows), self._rows_per_call):
             checkpoint()
             rows = self.rows[start : start + self._rows_per_call]
@@ -40,19 +40,24 @@ class KernelRows:
 
     def affordable_rows(self) -> int:
         """How many rows one compiled call may ask for."""
-        few = len(self.slots) <= self._rows_per_call or np.count_nonzero(self.slots < 0) <= self._rows_per_call
-        return sys.maxsize if few else self._rows_per_call
+        all_affordable = (
+            len(self.slots) <= self._rows_per_call or np.count_nonzero(self.slots < 0) <= self._rows_per_call
+        )
+        return sys.maxsize if all_affordable else self._rows_per_call
 
     def combination(self, others: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """K(rows, others) @ coef."""
         used = np.flatnonzero(coef)
-        others, coef = others[used], coef[used]
+        others = others[used]
+        coef = coef[used]
         if self.points.kind == LINEAR:  # One weight vector stands for all the others.
             normal = np.zeros(self.points.features + 1)
             add_points(self.points, others, coef, normal)
-            return np.einsum("pfl,f->pl", self.panels, normal.astype(self.panels.dtype)).ravel()[: len(self.rows)]
+            by_panel = np.einsum("pfl,f->pl", self.panels, normal.astype(self.panels.dtype))
+            return by_panel.ravel()[: len(self.rows)]
         coef = coef.astype(self.panels.dtype)
-        values, out = aligned_empty((RUN * WIDTH,), self.panels.dtype), np.zeros(self.length)
+        values = aligned_empty((RUN * WIDTH,), self.panels.dtype)
+        out = np.zeros(self.length)
         chunk = min(_POINTS_PER_CALL, self._rows_per_call)
         for start in range(0, len(others), chunk):
             checkpoint()

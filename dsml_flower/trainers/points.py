@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .checks import read_only
-from .jit import compiled
-from .kernel import KERNEL_NAMES, Kernel
-from .strips import WIDTH
+from dsml_flower.trainers.checks import read_only
+from dsml_flower.trainers.jit import compiled
+from dsml_flower.trainers.kernel import KERNEL_NAMES, Kernel
+from dsml_flower.trainers.strips import WIDTH
 
 LINEAR, RBF, POLY, SIGMOID = (KERNEL_NAMES.index(name) for name in ("linear", "rbf", "poly", "sigmoid"))
 _CACHE_LINE = 64
@@ -24,6 +24,8 @@ _DENSE_FROM = 0.5  # Above this share of non-zeros, the faster loop for dense ro
 
 
 class Points(NamedTuple):
+    """Shifted and scaled rows, as compressed sparse rows, with the kernel that they were scaled for."""
+
     starts: np.ndarray
     columns: np.ndarray
     values: np.ndarray
@@ -38,7 +40,9 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An array that starts on a cache line: a vector that straddles two takes twice as long to load."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % _CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    padding = -address % _CACHE_LINE
+    return np.ndarray(shape, dtype, memory, padding)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -47,8 +51,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return array
 
 
-def panel_count(rows: int) -> int:
-    return -(-rows // WIDTH)
+def panel_count(n_rows: int) -> int:
+    """Return how many panels hold so many rows, rounding up."""
+    return -(-n_rows // WIDTH)
 
 
 def typical_row(X: np.ndarray) -> np.ndarray:
@@ -58,14 +63,22 @@ def typical_row(X: np.ndarray) -> np.ndarray:
 
 
 def origin_for(kernel: Kernel, X: np.ndarray) -> np.ndarray:
-    """Only the RBF kernel is unchanged by a shift, which saves the digits that a large offset would take."""
+    """Return the point from which to measure the rows.
+
+    Only the RBF kernel is unchanged by a shift, which saves the digits that a large offset would take.
+    """
     return typical_row(X) if kernel.name == "rbf" else np.zeros(X.shape[1])
 
 
 def to_points(kernel: Kernel, X: np.ndarray, origin: np.ndarray, dtype: DTypeLike) -> Points:
+    """Return the rows of X, measured from `origin` and scaled so that their dot products include gamma."""
     kind = KERNEL_NAMES.index(kernel.name)
-    # The loops compute powers of 2, not of e.
-    scale = math.sqrt({LINEAR: 1.0, RBF: 2 * kernel.gamma / math.log(2)}.get(kind, kernel.gamma))
+    if kind == LINEAR:
+        scale = 1.0
+    elif kind == RBF:
+        scale = math.sqrt(2 * kernel.gamma / math.log(2))  # The loops compute powers of 2, not of e.
+    else:
+        scale = math.sqrt(kernel.gamma)
     non_zeros = np.count_nonzero(origin != X)
     dense = bool(non_zeros > _DENSE_FROM * X.size)
     capacity = X.size if dense else non_zeros + 1
@@ -84,7 +97,7 @@ def to_points(kernel: Kernel, X: np.ndarray, origin: np.ndarray, dtype: DTypeLik
 
 
 def to_panels(points: Points, rows: np.ndarray) -> np.ndarray:
-    """(panels, features + 1, WIDTH): the offsets follow the features, and spare threads are zero."""
+    """Return these points as (panels, features + 1, WIDTH). The offsets follow the features; spare lanes are 0."""
     panels = aligned_zeros((panel_count(len(rows)), points.features + 1, WIDTH), points.values.dtype)
     _fill_panels(points, rows, panels)
     return panels
@@ -100,17 +113,22 @@ def add_points(points: Points, rows: np.ndarray, coef: np.ndarray, out: np.ndarr
 
 @compiled
 def _fill_points(X: np.ndarray, origin: np.ndarray, scale: float, points: Points) -> None:
+    """Write `(X - origin) * scale` into `points`, with the offsets if the kernel is RBF."""
     used = 0
     for row in range(X.shape[0]):
-        columns, values, count = points.columns[used:], points.values[used:], 0
+        columns = points.columns[used:]
+        values = points.values[used:]
+        count = 0
         if points.dense:
             count = X.shape[1]
             for column in range(count):
-                columns[column], values[column] = column, (X[row, column] - origin[column]) * scale
+                columns[column] = column
+                values[column] = (X[row, column] - origin[column]) * scale
         else:
             for column in range(X.shape[1]):
                 # Always writing, and advancing only past a non-zero, avoids a branch that cannot be predicted.
-                columns[count], values[count] = column, (X[row, column] - origin[column]) * scale
+                columns[count] = column
+                values[count] = (X[row, column] - origin[column]) * scale
                 count += X[row, column] != origin[column]
         used += count
         points.starts[row + 1] = used
@@ -123,16 +141,17 @@ def _fill_points(X: np.ndarray, origin: np.ndarray, scale: float, points: Points
 
 @compiled
 def _fill_panels(points: Points, rows: np.ndarray, panels: np.ndarray) -> None:
+    """Transpose these points into `panels`, which start as zeros."""
     features = np.uint64(points.features)
     for panel in range(len(panels)):
         members = rows[panel * WIDTH : (panel + 1) * WIDTH]
         if points.dense:
             for column in range(features):
-                for thread in range(len(members)):
-                    panels[panel, column, thread] = points.values[np.uint64(members[thread]) * features + column]
-        for thread in range(len(members)):
-            row = members[thread]
-            panels[panel, features, thread] = points.offsets[row]
+                for lane in range(len(members)):
+                    panels[panel, column, lane] = points.values[np.uint64(members[lane]) * features + column]
+        for lane in range(len(members)):
+            row = members[lane]
+            panels[panel, features, lane] = points.offsets[row]
             if not points.dense:
                 for entry in range(points.starts[row], points.starts[row + 1]):
-                    panels[panel, points.columns[entry], thread] = points.values[entry]
+                    panels[panel, points.columns[entry], lane] = points.values[entry]

@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from .kernel import Kernel
-from .kernel_loops import FAR
+from dsml_flower.trainers.kernel import Kernel
+from dsml_flower.trainers.kernel_loops import FAR
 
 _ROUNDING = 2.0**-23
+# Coefficients beyond these come too near the ends of float32's range.
+FLOAT32_MIN_COEF = 1e-12
+FLOAT32_MAX_COEF = 1e12
 
 
 def float32_errors(kernel: Kernel, X: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """For each row, the typical absolute error of its kernel values.
+    """Return the typical absolute error of each row's kernel values in float32.
 
     For the RBF kernel this holds against any other row; for the rest, against rows like those of X.
     """
@@ -29,8 +32,11 @@ def float32_errors(kernel: Kernel, X: np.ndarray, origin: np.ndarray) -> np.ndar
 
 
 def float32_suffices(errors: np.ndarray, coef: np.ndarray, allowed: float, sums: np.ndarray | None = None) -> bool:
-    """Whether `sum(coef * K)` is within `allowed`; if `sums` says which sum each term is in, whether all are."""
-    if not (np.maximum.reduce(errors) < 1 and 1e-12 < np.maximum.reduce(np.abs(coef)) < 1e12):
+    """Return whether float32's error in `sum(coef * K)` is within `allowed`.
+
+    If there are several sums, `sums` says which one each term is in, and all must be within it.
+    """
+    if not (np.maximum.reduce(errors) < 1 and FLOAT32_MIN_COEF < np.maximum.reduce(np.abs(coef)) < FLOAT32_MAX_COEF):
         return False  # Too near the ends of float32's range.
     squares = np.square(errors * coef)  # Rounding errors are independent, so they add in squares.
     worst = np.add.reduce(squares) if sums is None else np.bincount(sums, squares).max()

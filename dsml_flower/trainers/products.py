@@ -12,18 +12,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dsml_flower.support.cores import allowance, parallel_map, single_threaded_blas
-
-from .checks import as_matrix, read_only
-from .devices import require_device
-from .kernel import Kernel
-from .kernel_loops import RUN, add_products, fill_kernel
-from .points import aligned_empty, aligned_zeros, origin_for, to_panels, to_points
-from .precision import float32_errors, float32_suffices
-from .sparse import SparseRows
-from .strips import WIDTH
+from dsml_flower.trainers.checks import as_matrix, read_only
+from dsml_flower.trainers.devices import require_device
+from dsml_flower.trainers.kernel import Kernel
+from dsml_flower.trainers.kernel_loops import KERNEL_WORK, RUN, add_products, fill_kernel
+from dsml_flower.trainers.points import aligned_empty, aligned_zeros, origin_for, to_panels, to_points
+from dsml_flower.trainers.precision import float32_errors, float32_suffices
+from dsml_flower.trainers.sparse import SparseRows
+from dsml_flower.trainers.strips import WIDTH
 
 if TYPE_CHECKING:
-    from .torch_products import TorchProducts
+    from dsml_flower.trainers.torch_products import TorchProducts
 
 _WORK_PER_CALL = 500_000_000  # Multiply-adds: a fraction of a second, so that Ctrl-C is heard.
 _VALUES_PER_BLOCK = 100_000  # A block's rows and results stay in the second-level cache.
@@ -48,7 +47,7 @@ def kernel_matrix(kernel: Kernel, X: ArrayLike, Z: ArrayLike) -> np.ndarray:
         fill_kernel(to_points(kernel, rows, origin, np.float64), np.arange(len(rows)), panels, padded.ravel())
         out[block] = padded[:, : len(Z)]
 
-    parallel_map(fill, _blocks(X, len(Z) * (X.shape[1] + 20), X.shape[1] + len(Z)))
+    parallel_map(fill, _blocks(X, len(Z) * (X.shape[1] + KERNEL_WORK), X.shape[1] + len(Z)))
     return out
 
 
@@ -87,30 +86,33 @@ def kernel_product(
         rows = X[block]
         panels = to_panels(to_points(kernel, rows, origin, dtype), np.arange(len(rows)))
         sums = aligned_zeros((sparse.width, len(panels) * WIDTH), np.float64)
-        values, partial = aligned_empty((RUN * WIDTH,), dtype), aligned_zeros((sparse.width, WIDTH), dtype)
+        values = aligned_empty((RUN * WIDTH,), dtype)
+        partial = aligned_zeros((sparse.width, WIDTH), dtype)
         add_products(vectors, *entries, panels, values, partial, np.zeros(sparse.width, np.bool_), sums)
         out[block] = sums[:, : len(rows)].T
 
-    work = len(Z) * (X.shape[1] + 20) + len(sparse.values)
+    work = len(Z) * (X.shape[1] + KERNEL_WORK) + len(sparse.values)
     parallel_map(fill, _blocks(X, work, X.shape[1] + sparse.width))
     return out
 
 
 @cache
 def _require_card() -> None:
-    """A deployed site takes its device from its site.toml, and no command has tried it."""
+    """Check the card, once. A deployed site takes its device from its site.toml, and no command has tried it."""
     require_device("cuda")
 
 
 def on_device(kernel: Kernel, Z: np.ndarray) -> "TorchProducts":
+    """Return K(., Z) on the device that this thread is allowed."""
     if allowance().device == "cuda":
         _require_card()
-    from .torch_products import TorchProducts
+    from dsml_flower.trainers.torch_products import TorchProducts
 
     return TorchProducts(kernel, Z, origin_for(kernel, Z), allowance().device)
 
 
 def _needs_float64(kernel: Kernel, Z: np.ndarray, origin: np.ndarray, coef: SparseRows) -> bool:
+    """Return whether float32 could put a result further off than _ALLOWED_ERROR."""
     if kernel.name != "rbf":
         return True  # The error of the others grows with |x|, so the choice would depend on the rest of the batch.
     errors = float32_errors(kernel, Z, origin)[coef.entry_rows()]
@@ -118,6 +120,7 @@ def _needs_float64(kernel: Kernel, Z: np.ndarray, origin: np.ndarray, coef: Spar
 
 
 def _blocks(X: np.ndarray, work_per_row: int, values_per_row: int) -> list[slice]:
-    rows = min(_WORK_PER_CALL // work_per_row, _VALUES_PER_BLOCK // max(values_per_row, 1))
-    rows = max(1, rows // WIDTH) * WIDTH
-    return [slice(start, start + rows) for start in range(0, len(X), rows)]
+    """Split the rows of X into blocks of whole panels, each small enough in both time and memory."""
+    block_rows = min(_WORK_PER_CALL // work_per_row, _VALUES_PER_BLOCK // max(values_per_row, 1))
+    block_rows = max(1, block_rows // WIDTH) * WIDTH
+    return [slice(start, start + block_rows) for start in range(0, len(X), block_rows)]

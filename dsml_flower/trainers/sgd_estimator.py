@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
-from .sgd import run_sgd
+from dsml_flower.trainers.sgd import run_sgd
 
 
 class SGDLogistic(ClassifierMixin, BaseEstimator):
@@ -46,6 +46,7 @@ class SGDLogistic(ClassifierMixin, BaseEstimator):
         self.classes = classes
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Run the passes from `start`. Raise ValueError if the descent diverges."""
         # A value that is not finite spoils the coefficients, so the pass that looks for one can wait until then.
         X, y = validate_data(self, X, y, dtype=np.float64, order="C", ensure_all_finite=False)
         classes, indices = self._encode(y)
@@ -68,10 +69,13 @@ class SGDLogistic(ClassifierMixin, BaseEstimator):
             assert_all_finite(X, input_name="X")
         if not finite:
             raise ValueError(f"SGD diverged with learning_rate={self.learning_rate}. Lower it, or scale the columns.")
-        self.classes_, self.coef_, self.intercept_ = classes, coef[:, :-1], coef[:, -1]
+        self.classes_ = classes
+        self.coef_ = coef[:, :-1]
+        self.intercept_ = coef[:, -1]
         return self
 
     def _encode(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sorted classes, and each row's index among them."""
         if y.dtype.kind not in "iub":  # Whole numbers are always valid labels, and the check sorts them twice.
             check_classification_targets(y)
         present = np.unique(y, return_counts=True)[0]  # With counts it sorts, which is quicker than its hashing.
@@ -81,7 +85,9 @@ class SGDLogistic(ClassifierMixin, BaseEstimator):
             raise ValueError(f"y holds labels that are not in classes: {sorted(unknown)}.")
         if len(classes) < 2:
             raise ValueError("y holds only one class. Name the others in classes, or add rows of another class.")
-        return classes, y == classes[1] if len(classes) == 2 else np.searchsorted(classes, y)
+        if len(classes) == 2:
+            return classes, y == classes[1]
+        return classes, np.searchsorted(classes, y)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
@@ -99,4 +105,6 @@ class SGDLogistic(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
+        if scores.ndim == 1:
+            return self.classes_[(scores > 0).astype(np.intp)]
+        return self.classes_[scores.argmax(axis=1)]

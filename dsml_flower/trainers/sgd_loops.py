@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .jit import ANY_ORDER, compiled, inlined
-from .strips import prefetch
+from dsml_flower.trainers.jit import ANY_ORDER, compiled, inlined
+from dsml_flower.trainers.strips import prefetch
 
 _AHEAD = 12  # Rows between asking memory for a row and using it.
 _CACHE_LINE = 64  # bytes
@@ -28,23 +28,30 @@ def shuffle_passes(state: np.ndarray, passes: np.ndarray) -> None:
 
 @inlined
 def _fetch_ahead(X: np.ndarray, targets: np.ndarray, order: np.ndarray, visit: int) -> None:
-    """The hardware cannot guess a shuffled order, and would wait for memory at every row."""
-    row, features = np.int64(order[min(visit + _AHEAD, len(order) - 1)]), X.shape[1]
-    in_line = _CACHE_LINE // X.itemsize
+    """Prefetch a row that is soon to be visited.
+
+    The hardware cannot guess a shuffled order, and would wait for memory at every row.
+    """
+    row = np.int64(order[min(visit + _AHEAD, len(order) - 1)])
+    features = X.shape[1]
+    values_per_line = _CACHE_LINE // X.itemsize
     prefetch(targets, 2 * row)
-    for column in range(0, features + in_line - 1, in_line):
+    for column in range(0, features + values_per_line - 1, values_per_line):
         prefetch(X, row * features + column)
 
 
 @inlined(fastmath={"contract"})
 def _sigmoid(margin: float) -> float:
-    """Right to a few rounding errors, in half the time of exp and a division, which every step has to wait for."""
+    """Return 1 / (1 + exp(-margin)), to a few rounding errors.
+
+    It takes half the time of exp and a division, which every step has to wait for.
+    """
     if not abs(margin) < 700:
         return 1 / (1 + np.exp(-margin))
     # exp(margin) = 2^n exp(r), and exp(r) = (even + r odd) / (even - r odd), its Pade approximant of order 5.
     n = np.rint(margin * _LOG2_E)
     r = margin - n * _LN_2
-    power = np.int64((np.int64(n) + 1023) << 52).view(np.float64)
+    power = np.int64((np.int64(n) + 1023) << 52).view(np.float64)  # 2^n, written straight into the exponent's bits
     square = r * r
     even = (1 + square * (1 / 9)) + square * square * (1 / 1008)
     odd = (1 / 2 + square * (1 / 72)) + square * square * (1 / 30240)
@@ -56,7 +63,8 @@ def _move_and_dot(
     X: np.ndarray, coef: np.ndarray, decay: float, step: float, before: int, row: int, after: int
 ) -> tuple[float, float]:
     """Take the step of the row before. Return coef . x and X[row] . x + 1, where x is the row after."""
-    dot, overlap = 0.0, 1.0
+    dot = 0.0
+    overlap = 1.0
     for column in range(X.shape[1]):
         value = decay * coef[column] + step * X[before, column]
         coef[column] = value
@@ -67,18 +75,28 @@ def _move_and_dot(
 
 @compiled(fastmath={"contract"})
 def binary_steps(X: np.ndarray, targets: np.ndarray, order: np.ndarray, decay: float, coef: np.ndarray) -> None:
-    """A step moves the next row's margin by step * overlap, so `coef` can lag a row behind and not wait for it."""
-    before, row, step, intercept = order[0], order[0], 0.0, coef[-1]
+    """Take a logistic step for each row in `order`.
+
+    A step moves the next row's margin by step * overlap, so `coef` can lag a row behind and not wait for it.
+    """
+    before = order[0]
+    row = order[0]
+    step = 0.0
+    intercept = coef[-1]
     margin = _move_and_dot(X, coef, 1.0, 0.0, row, row, row)[0] + intercept
     for visit in range(len(order)):
         _fetch_ahead(X, targets, order, visit)
         after = order[np.uint64(min(visit + 1, len(order) - 1))]
         dot, overlap = _move_and_dot(X, coef, decay if visit else 1.0, step, before, row, after)
-        label, rate, chance = targets[row, 0], targets[row, 1], _sigmoid(margin)
-        step, pull = rate * (label - chance), rate * overlap
-        margin = (decay * dot + intercept + pull * label) - pull * chance
+        label = targets[row, 0]
+        rate = targets[row, 1]
+        probability = _sigmoid(margin)
+        step = rate * (label - probability)
+        margin_rate = rate * overlap
+        margin = (decay * dot + intercept + margin_rate * label) - margin_rate * probability
         intercept += step
-        before, row = row, after
+        before = row
+        row = after
     _move_and_dot(X, coef, decay, step, before, before, before)
     coef[-1] = intercept
 
@@ -87,22 +105,25 @@ def binary_steps(X: np.ndarray, targets: np.ndarray, order: np.ndarray, decay: f
 def softmax_steps(
     X: np.ndarray, targets: np.ndarray, order: np.ndarray, decay: float, scores: np.ndarray, coef: np.ndarray
 ) -> None:
-    features, classes = X.shape[1], len(coef)
+    """Take a multinomial step for each row in `order`. `scores` is scratch space, with a place for each class."""
+    n_features = X.shape[1]
+    n_classes = len(coef)
     for visit in range(len(order)):
         _fetch_ahead(X, targets, order, visit)
         row = order[visit]
-        top, total = -np.inf, 0.0
-        for k in range(classes):
-            margin = coef[k, features]
-            for column in range(features):
+        max_margin = -np.inf
+        total = 0.0
+        for k in range(n_classes):
+            margin = coef[k, n_features]
+            for column in range(n_features):
                 margin += coef[k, column] * X[row, column]
             scores[k] = margin
-            top = max(top, margin)
-        for k in range(classes):
-            scores[k] = np.exp(scores[k] - top)
+            max_margin = max(max_margin, margin)
+        for k in range(n_classes):
+            scores[k] = np.exp(scores[k] - max_margin)
             total += scores[k]
-        for k in range(classes):
+        for k in range(n_classes):
             step = targets[row, 1] * ((targets[row, 0] == k) - scores[k] / total)
-            for column in range(features):
+            for column in range(n_features):
                 coef[k, column] = decay * coef[k, column] + step * X[row, column]
-            coef[k, features] += step
+            coef[k, n_features] += step

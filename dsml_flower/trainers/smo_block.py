@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .jit import compiled, inlined
-from .kernel_loops import fill_kernel
-from .points import POLY, RBF, SIGMOID, Points
-from .strips import WIDTH, full_like, if_greater, lane_numbers, largest, load, store
+from dsml_flower.trainers.jit import compiled, inlined
+from dsml_flower.trainers.kernel_loops import fill_kernel
+from dsml_flower.trainers.points import POLY, RBF, SIGMOID, Points
+from dsml_flower.trainers.strips import WIDTH, full_like, if_greater, lane_numbers, largest, load, store
 
 # The rows of the `state` array. A bar is 0 where a variable can move that way and infinite where it cannot.
 RESIDUAL, RISE_BAR, FALL_BAR, DIAGONAL = range(4)
@@ -16,6 +16,7 @@ _MIN_CURVATURE = 1e-12  # Duplicate rows give 0, and the sigmoid kernel gives le
 
 @inlined
 def _self_kernel(points: Points, row: int) -> float:
+    """Return K(x, x) for one point."""
     if points.kind == RBF:
         return 1.0
     t = 2.0 * points.offsets[row]
@@ -28,7 +29,7 @@ def _self_kernel(points: Points, row: int) -> float:
 
 @inlined
 def _position_of_largest(best: Any, starts: Any) -> int:
-    """Each thread holds its best value, and the start of the strip where it saw it."""
+    """Return the index of the largest value. Each lane holds its best, and the start of the strip where it saw it."""
     return int(largest(if_greater(largest(best), best, -1.0, starts + lane_numbers(best))))
 
 
@@ -50,60 +51,71 @@ def solve_block(
 
     Kernel rows are computed when first needed, into `cache`; `slots` says where each one is, or holds -1.
     """
-    size, filled = state.shape[1], 0
+    size = state.shape[1]
+    filled = 0
     for k in range(size):
-        real = k < len(rows)
-        state[RISE_BAR, k] = 0.0 if real and beta[k] < upper[k] else np.inf
-        state[FALL_BAR, k] = 0.0 if real and beta[k] > lower[k] else np.inf
-        state[DIAGONAL, k] = _self_kernel(points, rows[k]) if real else 0.0
-        filled += size if real and slots[k] >= 0 else 0
+        is_row = k < len(rows)
+        state[RISE_BAR, k] = 0.0 if is_row and beta[k] < upper[k] else np.inf
+        state[FALL_BAR, k] = 0.0 if is_row and beta[k] > lower[k] else np.inf
+        state[DIAGONAL, k] = _self_kernel(points, rows[k]) if is_row else 0.0
+        filled += size if is_row and slots[k] >= 0 else 0
     zero = full_like(state, 0.0)
-    row_i, row_j, step = 0, 0, 0.0
+    row_i = 0
+    row_j = 0
+    step = 0.0
 
     for steps in range(max_steps + 1):
         # 1. Apply the last step, and find i, the variable that most wants to rise.
-        best, best_at, here = zero - np.inf, zero, zero
+        best = zero - np.inf
+        best_start = zero
+        strip_start = zero
         for start in range(0, size, WIDTH):
             residual = load(state, start)
             if steps:
                 residual = residual - (load(cache, row_i + start) - load(cache, row_j + start)) * step
                 store(state, start, residual)
             rising = residual - load(state, RISE_BAR * size + start)
-            best_at = if_greater(rising, best, here, best_at)
+            best_start = if_greater(rising, best, strip_start, best_start)
             best = if_greater(rising, best, rising, best)
-            here = here + WIDTH
-        top = largest(best)
-        if steps == max_steps or top == -np.inf:
+            strip_start = strip_start + WIDTH
+        max_residual = largest(best)
+        if steps == max_steps or max_residual == -np.inf:
             return steps
-        i = _position_of_largest(best, best_at)
+        i = _position_of_largest(best, best_start)
         if slots[i] < 0:
             fill_kernel(points, rows[i : i + 1], panels, cache[filled:])
-            slots[i], filled = filled, filled + size
+            slots[i] = filled
+            filled += size
         row_i = slots[i]
 
         # 2. Find j, whose fall gains the most: slope^2 / curvature.
-        best, best_at, here, gap = zero, zero, zero, zero
+        best = zero
+        best_start = zero
+        strip_start = zero
+        gap = zero
         for start in range(0, size, WIDTH):
-            slope = top - load(state, start) - load(state, FALL_BAR * size + start)
+            slope = max_residual - load(state, start) - load(state, FALL_BAR * size + start)
             slope = if_greater(slope, 0.0, slope, 0.0)
             gap = if_greater(slope, gap, slope, gap)
-            curve = load(state, DIAGONAL * size + start) + state[DIAGONAL, i] - load(cache, row_i + start) * 2.0
-            gain = slope * slope / if_greater(curve, _MIN_CURVATURE, curve, _MIN_CURVATURE)
-            best_at = if_greater(gain, best, here, best_at)
+            curvatures = load(state, DIAGONAL * size + start) + state[DIAGONAL, i] - load(cache, row_i + start) * 2.0
+            gain = slope * slope / if_greater(curvatures, _MIN_CURVATURE, curvatures, _MIN_CURVATURE)
+            best_start = if_greater(gain, best, strip_start, best_start)
             best = if_greater(gain, best, gain, best)
-            here = here + WIDTH
+            strip_start = strip_start + WIDTH
         if not (largest(gap) >= tol and largest(best) > 0):
             return steps
-        j = _position_of_largest(best, best_at)
+        j = _position_of_largest(best, best_start)
         if slots[j] < 0:
             fill_kernel(points, rows[j : j + 1], panels, cache[filled:])
-            slots[j], filled = filled, filled + size
+            slots[j] = filled
+            filled = filled + size
         row_j = slots[j]
 
         # 3. Move both as far as the parabola's top, or a bound, which is then met exactly.
         curvature = max(state[DIAGONAL, i] + state[DIAGONAL, j] - 2.0 * cache[row_i + j], _MIN_CURVATURE)
-        room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
-        step = min((top - state[RESIDUAL, j]) / curvature, room_i, room_j)
+        room_i = upper[i] - beta[i]
+        room_j = beta[j] - lower[j]
+        step = min((max_residual - state[RESIDUAL, j]) / curvature, room_i, room_j)
         beta[i] = upper[i] if step == room_i else beta[i] + step
         beta[j] = lower[j] if step == room_j else beta[j] - step
         for k in (i, j):

@@ -17,6 +17,7 @@ class SparseRows(NamedTuple):
     def from_entries(
         cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]
     ) -> "SparseRows":
+        """Return the matrix that has `values[k]` at (`rows[k]`, `columns[k]`)."""
         order = np.argsort(rows, kind="stable")
         starts = np.zeros(shape[0] + 1, np.int64)
         np.cumsum(np.bincount(rows, minlength=shape[0]), out=starts[1:])

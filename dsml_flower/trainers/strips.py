@@ -35,22 +35,27 @@ PART_BYTES = 256 if _has_avx512() else 64  # Four parts of a strip fill half of 
 
 
 class Strip(types.Type):
-    def __init__(self, dtype: Any, threads: int = WIDTH) -> None:
-        self.dtype, self.threads = dtype, threads
-        super().__init__(f"Strip({dtype}, {threads})")
+    """The numba type of a vector of `lanes` floats."""
+
+    def __init__(self, dtype: Any, lanes: int = WIDTH) -> None:
+        self.dtype = dtype
+        self.lanes = lanes
+        super().__init__(f"Strip({dtype}, {lanes})")
 
 
 @register_model(Strip)
 class _StripModel(models.PrimitiveModel):
     def __init__(self, manager: Any, strip: Strip) -> None:
-        super().__init__(manager, strip, ir.VectorType(manager.lookup(strip.dtype).get_value_type(), strip.threads))
+        super().__init__(manager, strip, ir.VectorType(manager.lookup(strip.dtype).get_value_type(), strip.lanes))
 
 
 def _lanes(indices: Any) -> Any:
+    """Return a constant vector of lane indices, for a shuffle."""
     return ir.Constant(ir.VectorType(_INT32, len(indices)), list(indices))
 
 
 def _as_strip(context: Any, builder: Any, value: Any, source: Any, strip: Strip) -> Any:
+    """Emit code that makes `value`, of the type `source`, a `strip`: a narrower strip widens, and a scalar repeats."""
     vector = context.get_value_type(strip)
     if source == strip:
         return value
@@ -58,7 +63,7 @@ def _as_strip(context: Any, builder: Any, value: Any, source: Any, strip: Strip)
         return builder.fpext(value, vector)
     empty = ir.Constant(vector, ir.Undefined)
     first = builder.insert_element(empty, context.cast(builder, value, source, strip.dtype), _INT32(0))
-    return builder.shuffle_vector(first, empty, _lanes([0] * strip.threads))
+    return builder.shuffle_vector(first, empty, _lanes([0] * strip.lanes))
 
 
 def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
@@ -73,6 +78,8 @@ def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
+    """Make a Python operator work on strips, as this LLVM instruction."""
+
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
         return _lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y, flags=["contract"]), a, b)
@@ -89,6 +96,7 @@ _define_operator(operator.truediv, "fdiv")
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, strip: Strip) -> Any:
+    """Emit a pointer to the strip at `array.flat[start]`, where those two are the call's first arguments."""
     array, start = signature.args[:2]
     data = context.make_array(array)(context, builder, values[0]).data
     element = builder.gep(data, [context.cast(builder, values[1], start, types.intp)])
@@ -96,6 +104,8 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, strip: Str
 
 
 def _loading(strip: Strip, array: Any, start: Any) -> Any:
+    """Return the signature and code of a load of this type of strip."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values, strip), align=4)
 
@@ -110,18 +120,18 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
 @intrinsic
 def load_part(_: Any, array: Any, start: Any) -> Any:
-    """As `load`, but only PART_BYTES."""
+    """Return PART_BYTES of a contiguous array, from `array.flat[start]` on."""
     return _loading(Strip(array.dtype, PART_BYTES * 8 // array.dtype.bitwidth), array, start)
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, value: Any) -> Any:
     """`array.flat[start:start + WIDTH] = value`, or as far as a part reaches."""
-    strip = Strip(array.dtype, value.threads if isinstance(value, Strip) else WIDTH)
+    strip = Strip(array.dtype, value.lanes if isinstance(value, Strip) else WIDTH)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        threads = _as_strip(context, builder, values[2], value, strip)
-        builder.store(threads, _address(context, builder, signature, values, strip), align=4)
+        lanes = _as_strip(context, builder, values[2], value, strip)
+        builder.store(lanes, _address(context, builder, signature, values, strip), align=4)
 
     return types.none(array, start, value), generate
 
@@ -150,11 +160,16 @@ def lane_numbers(_: Any, like: Any) -> Any:
 
 @intrinsic
 def largest(_: Any, strip: Any) -> Any:
+    """Return the largest lane, by comparing halves until one lane is left."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rest, half = values[0], WIDTH // 2
+        rest = values[0]
+        half = WIDTH // 2
         while half:
-            low, high = (builder.shuffle_vector(rest, rest, _lanes(range(at, at + half))) for at in (0, half))
-            rest, half = builder.select(builder.fcmp_ordered(">", low, high), low, high), half // 2
+            low = builder.shuffle_vector(rest, rest, _lanes(range(half)))
+            high = builder.shuffle_vector(rest, rest, _lanes(range(half, 2 * half)))
+            rest = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+            half //= 2
         return builder.extract_element(rest, _INT32(0))
 
     return strip.dtype(strip), generate
@@ -167,22 +182,31 @@ def exp2(_: Any, strip: Any) -> Any:
     So does a very negative t, well before the underflow, because subnormal products are a hundred times slower.
     """
     bits = strip.dtype.bitwidth
-    mantissa, degree, floor = (23, 6, -60.0) if bits == 32 else (52, 12, -900.0)
+    if bits == 32:
+        mantissa_bits = 23
+        taylor_degree = 6
+        floor = -60.0
+    else:
+        mantissa_bits = 52
+        taylor_degree = 12
+        floor = -900.0
 
     def emit(builder: Any, t: Any) -> Any:
+        """Emit 2^t as 2^fraction, from its Taylor series, with the whole part of t added to the exponent's bits."""
+
         def constant(value: float) -> Any:
             return ir.Constant(t.type, [value] * WIDTH)
 
         # Adding this number rounds t to a whole number, which lands in the low bits.
-        rounder = constant(1.5 * 2.0**mantissa)
+        rounder = constant(1.5 * 2.0**mantissa_bits)
         shifted = builder.fadd(t, rounder)
         fraction = builder.fsub(t, builder.fsub(shifted, rounder))
-        taylor = [constant(math.log(2) ** k / math.factorial(k)) for k in range(degree + 1)]
+        taylor = [constant(math.log(2) ** k / math.factorial(k)) for k in range(taylor_degree + 1)]
         power = taylor.pop()
         for term in reversed(taylor):
             power = builder.fadd(builder.fmul(power, fraction, flags=["contract"]), term, flags=["contract"])
         integers = ir.VectorType(ir.IntType(bits), WIDTH)
-        exponent = builder.shl(builder.bitcast(shifted, integers), ir.Constant(integers, [mantissa] * WIDTH))
+        exponent = builder.shl(builder.bitcast(shifted, integers), ir.Constant(integers, [mantissa_bits] * WIDTH))
         result = builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), t.type)
         return builder.select(builder.fcmp_ordered(">", t, constant(floor)), result, constant(0.0))
 

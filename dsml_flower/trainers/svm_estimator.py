@@ -10,10 +10,10 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .checks import as_weights
-from .kernel import Kernel
-from .ovo import fit_with_support
-from .pairwise import PairwiseMachine
+from dsml_flower.trainers.checks import as_weights
+from dsml_flower.trainers.kernel import Kernel
+from dsml_flower.trainers.ovo import fit_with_support
+from dsml_flower.trainers.pairwise import PairwiseMachine
 
 
 class OvoSVM(ClassifierMixin, BaseEstimator):
@@ -65,18 +65,23 @@ class OvoSVM(ClassifierMixin, BaseEstimator):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """A model that predicts as the one that gave `arrays`. It has no `support_`, and C is not kept."""
-        machine, labels = PairwiseMachine.from_arrays(arrays), np.asarray(arrays.get("labels", ()))
+        machine = PairwiseMachine.from_arrays(arrays)
+        labels = np.asarray(arrays.get("labels", ()))
         if labels.ndim != 1 or len(labels) <= machine.classes[-1]:
             raise ValueError("The array 'labels' must name every class.")
         kernel = machine.kernel
         model = cls(kernel=kernel.name, gamma=kernel.gamma, degree=kernel.degree, coef0=kernel.coef0)
-        model.machine_, model.classes_, model.n_features_in_ = machine, labels, machine.n_features
+        model.machine_ = machine
+        model.classes_ = labels
+        model.n_features_in_ = machine.n_features
         return model
 
     def _gamma(self, X: np.ndarray) -> float:
+        """Return gamma as a number, with 'scale' and 'auto' worked out as scikit-learn does."""
         if not isinstance(self.gamma, str):
             return self.gamma
-        if self.gamma == "auto" or (self.gamma, self.kernel) == ("scale", "linear"):  # which has no use for it
+        # The linear kernel has no use for gamma, so its variance is not worth computing.
+        if self.gamma == "auto" or (self.gamma == "scale" and self.kernel == "linear"):
             return 1 / X.shape[1]
         if self.gamma == "scale":
             variance = float(X.var())
@@ -88,7 +93,10 @@ class OvoSVM(ClassifierMixin, BaseEstimator):
         return validate_data(self, X, dtype=np.float64, order="C", reset=False)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """As `SVC`: for two classes one value, positive for the second; for more, votes plus a confidence."""
+        """Return scores as `SVC` does.
+
+        Two classes have one value, which is positive for the second. More have votes plus a confidence.
+        """
         X = self._checked(X)
         if len(self.classes_) == len(self.machine_.classes) == 2:
             return -self.machine_.decision(X)[:, 0]

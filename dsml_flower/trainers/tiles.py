@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.support.cores import allowance, checkpoint, single_threaded_blas
-
-from .jit import ANY_ORDER, compiled
-from .kernel import Kernel
-from .kernel_loops import fill_kernel
-from .points import aligned_empty, origin_for, to_panels, to_points
-from .products import on_device
-from .strips import WIDTH
+from dsml_flower.trainers.jit import ANY_ORDER, compiled
+from dsml_flower.trainers.kernel import Kernel
+from dsml_flower.trainers.kernel_loops import fill_kernel
+from dsml_flower.trainers.points import aligned_empty, origin_for, to_panels, to_points
+from dsml_flower.trainers.products import on_device
+from dsml_flower.trainers.strips import WIDTH
 
 _TILE_VALUES = 100_000  # It stays in the second-level cache while it is used.
 _CARD_TILE_VALUES = 1 << 26
@@ -22,38 +21,49 @@ _LEAST_TILE_ROWS = 192
 _FEW_PRODUCTS = 6
 
 
+# `keep(start, compute)` returns the tile that is held for the rows from `start`, or None. It may call `compute` for it.
 Keep = Callable[[int, Callable[[], Any]], Any]
 
 
 @compiled(fastmath=ANY_ORDER)
 def _products(tile: np.ndarray, start: int, coef: np.ndarray, out: np.ndarray) -> None:
-    """The lines of `coef` come in twos."""
+    """Fill `out` with `tile[:, start:] @ coef.T`, as far as `coef` is wide. The lines of `coef` come in twos."""
     for row in range(len(tile)):
         values = tile[row, start:]
         for line in range(0, len(coef), 2):
-            first, second, one, other = coef[line], coef[line + 1], 0.0, 0.0
-            for at in range(len(first)):
-                one += first[at] * values[at]
-                other += second[at] * values[at]
-            out[row, line], out[row, line + 1] = one, other
+            first = coef[line]
+            second = coef[line + 1]
+            first_dot = 0.0
+            second_dot = 0.0
+            for column in range(len(first)):
+                first_dot += first[column] * values[column]
+                second_dot += second[column] * values[column]
+            out[row, line] = first_dot
+            out[row, line + 1] = second_dot
 
 
 @compiled(fastmath=ANY_ORDER)
 def _add_rows(sums: np.ndarray, factors: np.ndarray, tile: np.ndarray, start: int) -> None:
+    """Add `factors.T @ tile[:, start:]` to `sums`, as far as that is wide, and skip the factors that are 0."""
     for row in range(len(tile)):
         values = tile[row, start:]
         for line in range(len(sums)):
-            own, factor = sums[line], factors[row, line]
+            line_sums = sums[line]
+            factor = factors[row, line]
             if factor != 0:
-                for at in range(len(own)):
-                    own[at] += factor * values[at]
+                for column in range(len(line_sums)):
+                    line_sums[column] += factor * values[column]
 
 
 class KernelTiles:
-    """Under a device the tiles are on the card, and `send` and `fetch` carry arrays there and back."""
+    """K(., Z) in tiles of rows.
+
+    Under a device the tiles are on the card, and `send` and `fetch` carry arrays there and back.
+    """
 
     def __init__(self, kernel: Kernel, Z: np.ndarray) -> None:
-        self.kernel, self.Z = kernel, Z
+        self.kernel = kernel
+        self.Z = Z
         self.card = None if allowance().device == "cpu" else on_device(kernel, Z)
         if self.card is None:
             self._origin = origin_for(kernel, Z)
@@ -64,14 +74,17 @@ class KernelTiles:
         step = max(_LEAST_TILE_ROWS, (_CARD_TILE_VALUES if self.card else _TILE_VALUES) // len(self.Z))
         for start in range(0, len(rows), step):
             checkpoint()
-            compute = partial(self._tile, X, part := rows[start : start + step])
+            part = rows[start : start + step]
+            compute = partial(self._tile, X, part)
             kept = keep(start, partial(self._if_room, compute))
             yield part, compute() if kept is None else kept
 
     def _if_room(self, compute: Callable[[], Any]) -> Any:
+        """Compute a tile to be kept, or return None if the card has no room for it."""
         return compute() if self.card is None or self.card.has_room() else None
 
     def _tile(self, X: np.ndarray, rows: np.ndarray) -> Any:
+        """Return K(X[rows], Z). On the CPU its columns are padded to whole panels."""
         if self.card:
             return self.card.tile(X[rows])
         padded = aligned_empty((len(rows), len(self._panels) * WIDTH), np.float64)
@@ -83,7 +96,8 @@ class KernelTiles:
         """`tile[:, group] @ coef.T`. BLAS would spend longer copying the tile than on so few products."""
         if self.card or len(coef) > _FEW_PRODUCTS:
             return tile[:, group] @ coef.T
-        _products(tile, self._start(group, coef), coef, out := np.empty((len(tile), len(coef))))
+        out = np.empty((len(tile), len(coef)))
+        _products(tile, self._start(group, coef), coef, out)
         return out
 
     def add_rows(self, sums: Any, factors: Any, tile: Any, group: slice) -> None:
@@ -94,7 +108,7 @@ class KernelTiles:
             _add_rows(sums, np.ascontiguousarray(factors), tile, self._start(group, sums))
 
     def _start(self, group: slice, lines: np.ndarray) -> int:
-        """Compiled loops check no bounds, and a group comes from a request."""
+        """Return the group's first column. Check it, since a group comes from a request and compiled loops do not."""
         if not 0 <= group.start <= len(self.Z) - lines.shape[1]:
             raise ValueError("a group lies beyond the landmarks")
         return int(group.start)
@@ -103,8 +117,9 @@ class KernelTiles:
         return self.card.send(values) if self.card else values
 
     def fetch(self, parts: Sequence[Any]) -> np.ndarray:
-        """Joined along their first axis."""
+        """Return the parts as one NumPy array, joined along their first axis."""
         return self.card.fetch(parts) if self.card else np.concatenate(parts)
 
     def working(self) -> AbstractContextManager[None]:
+        """Return the context in which to compute with tiles."""
         return self.card.working() if self.card else single_threaded_blas()

@@ -118,7 +118,7 @@ def test_a_signal_leaves_all_files_or_none_and_nothing_hidden(step, left, number
     done = subprocess.run(
         [sys.executable, "-c", STOPPED, step, str(number.value)],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(Path(files.__file__).parents[1])},
+        env=os.environ | {"PYTHONPATH": str(Path(files.__file__).parents[2])},
         capture_output=True,
     )
     assert (done.returncode, contents(tmp_path)) == (-number, {"model": left, "report": left})

@@ -60,7 +60,7 @@ def test_dual_objective_matches_svc(name, rows, twist):
 def test_random_problems_meet_the_optimality_conditions(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     if seed % 2:
-        monkeypatch.setattr(smo, "_WHOLE", 128)
+        monkeypatch.setattr(smo, "_MAX_WHOLE_ROWS", 128)
         monkeypatch.setattr(smo, "_WORKING_SET", 64)
     rows, features = rng.integers(2, 500), rng.integers(1, 12)
     X = rng.normal(size=(rows, features)).round(rng.integers(0, 3))

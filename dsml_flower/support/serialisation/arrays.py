@@ -15,12 +15,19 @@ def checked(arrays: Arrays, name: str, shape: tuple[int | None, ...], kinds: str
     if name not in arrays:
         raise ValueError(f"the array '{name}' is missing")
     array = arrays[name]
-    if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True)):
+    if not has_shape(array, shape):
         raise ValueError(f"'{name}' has the shape {array.shape}, not {str(shape).replace('None', 'any')}")
     if array.dtype.kind not in kinds:
         raise ValueError(f"'{name}' has the wrong type ({array.dtype})")
     require_finite({name: array})
     return array
+
+
+def has_shape(array: np.ndarray, shape: tuple[int | None, ...]) -> bool:
+    """Return whether the array has this shape, in which None allows any length."""
+    if array.ndim != len(shape):
+        return False
+    return all(expected in (None, actual) for expected, actual in zip(shape, array.shape, strict=True))
 
 
 def require_finite(arrays: Arrays) -> None:
@@ -39,18 +46,25 @@ def stack(items: Sequence[Arrays]) -> Arrays:
 
 
 def unstack(stacked: Arrays) -> list[Arrays]:
-    columns = {}
-    for name in (key.removeprefix("each/") for key in stacked if key.startswith("each/")):
-        values = checked(stacked, f"each/{name}", (None,), "fiuU")
-        shapes = checked(stacked, f"shapes/{name}", (None, None), "i")
-        ends = np.cumsum(shapes.prod(axis=1))
-        if not 0 < len(shapes) <= MAX_STACKED or (shapes < 0).any() or ends[-1] != len(values):
-            raise ValueError(f"the parts of '{name}' do not add up")
-        columns[name] = [part.reshape(shape) for part, shape in zip(np.split(values, ends[:-1]), shapes, strict=True)]
-    return [dict(zip(columns, parts, strict=True)) for parts in zip(*columns.values(), strict=True)]
+    """Undo `stack`. The arrays come from another machine, so a set that does not add up is a ValueError."""
+    names = [key.removeprefix("each/") for key in stacked if key.startswith("each/")]
+    arrays_by_name = {name: _split_stacked(stacked, name) for name in names}
+    return [dict(zip(names, arrays, strict=True)) for arrays in zip(*arrays_by_name.values(), strict=True)]
+
+
+def _split_stacked(stacked: Arrays, name: str) -> list[np.ndarray]:
+    """Return each model's array of this name."""
+    values = checked(stacked, f"each/{name}", (None,), "fiuU")
+    shapes = checked(stacked, f"shapes/{name}", (None, None), "i")
+    ends = np.cumsum(shapes.prod(axis=1))
+    if not 0 < len(shapes) <= MAX_STACKED or (shapes < 0).any() or ends[-1] != len(values):
+        raise ValueError(f"the parts of '{name}' do not add up")
+    flat_arrays = np.split(values, ends[:-1])
+    return [flat.reshape(shape) for flat, shape in zip(flat_arrays, shapes, strict=True)]
 
 
 def text_array(text: str) -> np.ndarray:
+    """Return the text's UTF-8 bytes as an array, so that it can be stored without pickle."""
     return np.frombuffer(text.encode(), np.uint8)
 
 
@@ -61,6 +75,7 @@ def to_npz(arrays: Arrays) -> bytes:
 
 
 def digest_of(arrays: Arrays) -> bytes:
+    """Return a SHA-256 of the arrays' names, shapes, types and values, whatever their order."""
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.shape} {array.dtype}".encode())

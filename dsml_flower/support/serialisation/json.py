@@ -16,8 +16,10 @@ def to_json(kind: Any, value: Any) -> str:
 
 
 def from_json(kind: Any, text: str | bytes) -> Any:
+    """Parse `text` as a `kind`. Raise a ValueError that names the first field at fault."""
     try:
         return adapter_for(kind).validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, first['loc'])) or 'a field'}: {first['msg']}") from None
+        location = ".".join(map(str, first["loc"])) or "a field"
+        raise ValueError(f"{location}: {first['msg']}") from None
