@@ -27,6 +27,7 @@ from dsml_flower.support.text import sites_named
 
 WHEN_REPEATED = "one-shot SGD is FedAvg: each round starts from the last average."
 _COST_OF_A_COLUMN = 15  # in a matrix product's multiply-adds: each update waits for the one before
+_OVERHEAD_OF_AN_UPDATE = 20  # in columns
 
 
 @dataclass(kw_only=True, eq=False)
@@ -56,46 +57,68 @@ class OneShotSGD(Tunable):
             raise InputError("⟦merge=curvature⟧ weighs each site by its curvature. Leave out ⟦weighted=False⟧.")
 
     def train(self, sites: Federation) -> Fit:
+        by_rows = self.weighted and self.merge == "average"
         # 1. All sites start from one point.
         coef = np.zeros((sites.outcome.functions, sites.design.width + 1))
-        for number in range(1, self.rounds + 1):
-            # 2. Each runs SGD on its own rows, and 3. the results are averaged.
-            weighted = self.weighted and self.merge == "average"
-            coef = self.merged(sites, sites.total(self.request(sites, coef, number), weighted))
-        repeated = self.rounds > 1 and self.merge == "average"
-        notes = [f"With {self.rounds} rounds, {WHEN_REPEATED}"] if repeated else []
-        left_out = [] if self.weighted else [site for site in sites.names if site not in _in_a_plain_mean(sites)]
-        if left_out:
-            notes.append(f"The plain mean is without {sites_named(left_out)}, of a few patients or none.")
-        return Fit(Logistic(coef), notes=notes)
+        for server_round in range(1, self.rounds + 1):
+            # 2. Each runs SGD on its own rows.
+            total = sites.total(self.request(sites, coef, server_round), by_rows)
+            # 3. The results are averaged.
+            coef = self.merged(sites, total)
+        return Fit(Logistic(coef), notes=self._notes_on_averaging(sites))
 
-    def request(self, sites: Federation, coef: np.ndarray, number: int) -> SGDRequest:
-        if self.merge == "average":
-            kind = RunWeightedSGD if self.weighted and sites.schema.options.weights else RunSGD
-            return kind(coef=coef, settings=self.own_model(), round=number)
-        require_narrow(sites.schema)
-        return RunSGDWithCurvature(coef=coef, settings=self.own_model(), round=number)
+    def _notes_on_averaging(self, sites: Federation) -> list[str]:
+        notes = []
+        if self.rounds > 1 and self.merge == "average":
+            notes.append(f"With {self.rounds} rounds, {WHEN_REPEATED}")
+        if not self.weighted:
+            included = _sites_in_a_plain_mean(sites)
+            left_out = [site for site in sites.names if site not in included]
+            if left_out:
+                notes.append(f"The plain mean is without {sites_named(left_out)}, of a few patients or none.")
+        return notes
+
+    def request(self, sites: Federation, coef: np.ndarray, server_round: int) -> SGDRequest:
+        """Return the request that has each site run SGD from `coef`."""
+        settings = self.own_model()
+        if self.merge == "curvature":
+            require_narrow(sites.schema)
+            return RunSGDWithCurvature(coef=coef, settings=settings, round=server_round)
+        if self.weighted and sites.schema.options.weights:
+            return RunWeightedSGD(coef=coef, settings=settings, round=server_round)
+        return RunSGD(coef=coef, settings=settings, round=server_round)
 
     def merged(self, sites: Federation, total: Any) -> np.ndarray:
+        """Return the coefficients that the total of the sites' replies gives."""
         if isinstance(total, WeightedCoefficients):
             return total.coef / total.copies
-        if self.merge == "average":
-            return total.coef / (total.rows if self.weighted else len(_in_a_plain_mean(sites)))
+        if self.merge == "curvature":
+            return self._minimise_quadratic(sites, total)
+        if self.weighted:
+            return total.coef / total.rows
+        return total.coef / len(_sites_in_a_plain_mean(sites))
+
+    def _minimise_quadratic(self, sites: Federation, total: Quadratic) -> np.ndarray:
+        """Return the coefficients that minimise the sum of the sites' quadratic models, plus the penalty."""
         # One-hot columns leave flat directions, so scikit-learn's default penalty is the least that is used.
-        strengths = np.append(np.full(sites.design.width, max(1.0, self.l2 * sites.rows)), 0)
-        coef = np.linalg.solve(Penalty(sites.outcome.count, strengths).add_to(total.hessian.copy()), total.moment)
+        strength = max(1.0, self.l2 * sites.rows)
+        strengths = np.append(np.full(sites.design.width, strength), 0)  # The intercept is not penalised.
+        hessian = Penalty(sites.outcome.count, strengths).add_to(total.hessian.copy())
+        coef = np.linalg.solve(hessian, total.moment)
         return for_every_class(coef.reshape(-1, sites.design.width + 1))
 
     def replies(self) -> tuple[type[Reply], ...]:
         return (Coefficients if self.merge == "average" else Quadratic,)
 
     def own_model(self) -> SGDSettings:
-        rate, l2 = float(self.learning_rate), float(self.l2)
-        return SGDSettings(learning_rate=rate, epochs=int(self.epochs), l2=l2, seed=int(self.seed))
+        return SGDSettings(
+            learning_rate=float(self.learning_rate), epochs=int(self.epochs), l2=float(self.l2), seed=int(self.seed)
+        )
 
     def advice(self, sites: Federation) -> list[str]:
         updates = float(sites.rows) * self.epochs * self.rounds * sites.outcome.functions * advice.times_fitted(sites)
-        warnings = advice.long_job(updates * _COST_OF_A_COLUMN * (sites.design.width + 20), "Lower ⟦epochs⟧.")
+        work = updates * _COST_OF_A_COLUMN * (sites.design.width + _OVERHEAD_OF_AN_UPDATE)
+        warnings = advice.long_job(work, "Lower ⟦epochs⟧.")
         if self.merge == "curvature" or not advice.mixes_differ(sites):
             return warnings
         return [
@@ -105,8 +128,8 @@ class OneShotSGD(Tunable):
         ]
 
 
-def _in_a_plain_mean(sites: Federation) -> list[str]:
-    """A site of a few patients sends zeros for it, since it must look like a site of none."""
+def _sites_in_a_plain_mean(sites: Federation) -> list[str]:
+    """Return the sites that count. One of a few patients sends zeros, since it must look like one of none."""
     names = [site for site, member in sites.members.items() if not member.is_small]
     if not names:
         raise InputError("Each site has only a few patients, so none can give a model. Leave out ⟦weighted=False⟧.")

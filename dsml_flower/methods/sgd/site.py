@@ -29,6 +29,8 @@ from dsml_flower.tables.table import Table
 
 _SAMPLE_ROWS = 5_000
 _LARGE = 8_000_000  # cells
+_MAX_LOSS_RATIO = 10  # A run has diverged if its loss grows by more than this factor.
+_MAX_COEFFICIENT = 1e5
 
 
 class Examples(NamedTuple):
@@ -38,7 +40,10 @@ class Examples(NamedTuple):
 
 
 def _precision(rows: Rows) -> type:
-    """Beyond the cache, a pass waits for memory. Standardised values then go in 32 bits, and the sums stay in 64."""
+    """Return the type of float in which SGD reads the matrix.
+
+    Beyond the cache, a pass waits for memory. Standardised values then go in 32 bits, and the sums stay in 64.
+    """
     is_large = len(rows.y) * rows.design.width >= _LARGE
     return np.float32 if is_large and rows.design.scaled else np.float64
 
@@ -52,14 +57,17 @@ def _all_examples(rows: Rows) -> Examples:
 
 
 def _examples_for_the_average(rows: Rows) -> Examples:
-    """Those from which coefficients may leave. Where the rules are for the total, the coordinator has judged them."""
+    """Return the examples from which coefficients may leave the site.
+
+    Where the rules are for the total, the coordinator has judged them.
+    """
 
     def under_own_rules() -> Examples:
         common = COMMON_VALUES_ONLY.applied_to(rows.training, rows.design, rows.least)
         COMMON_VALUES_ONLY.require(common, rows.site.policy)
-        table, positions = common.table, common.positions
-        _require_low_leverage(rows, table)
-        return Examples(rows.design.encode(table, _precision(rows))[0], rows.y[positions], rows.weights[positions])
+        _require_low_leverage(rows, common.table)
+        X = rows.design.encode(common.table, _precision(rows))[0]
+        return Examples(X, rows.y[common.positions], rows.weights[common.positions])
 
     if rows.least > 1:
         return rows.keep("examples with common values", under_own_rules)
@@ -68,33 +76,53 @@ def _examples_for_the_average(rows: Rows) -> Examples:
 
 
 def descend(settings: SGDSettings, rows: Rows, examples: Examples, start: np.ndarray, server_round: int) -> np.ndarray:
+    """Run SGD on the examples from `start`, and return the coefficients. Each site and round has its own shuffle."""
     from dsml_flower.trainers.sgd import run_sgd
 
-    seed = (settings.seed, server_round, zlib.crc32(rows.site.name.encode(errors="replace")))
-    rate, epochs = settings.learning_rate, settings.epochs
-    X, y, weights = examples
-    if not len(y):  # the site has no patients, or a few that must look like none
+    if not len(examples.y):  # The site has no patients, or a few that must look like none.
         return start
-    coef = run_sgd(X, y, start, learning_rate=rate, epochs=epochs, l2=settings.l2, weights=weights, seed=seed)
-    # Logistic steps are bounded, so a rate that is far too high seldom overflows. It ends far worse than it began.
-    sample = slice(None, None, max(1, len(y) // _SAMPLE_ROWS))
-    X, y, weights = X[sample], y[sample], weights[sample]
-    with np.errstate(all="ignore"):
-        before, after = (log_loss(X, y, against_first_class(at), weights) / weights.sum() for at in (start, coef))
-    if not (after <= 10 * max(before, np.log(rows.outcome.count)) and np.abs(coef).max() < 1e5):
-        raise RunError(f"SGD diverged with a learning rate of {rate:g}. Lower ⟦learning_rate⟧.")
+    site_seed = zlib.crc32(rows.site.name.encode(errors="replace"))
+    coef = run_sgd(
+        examples.X,
+        examples.y,
+        start,
+        learning_rate=settings.learning_rate,
+        epochs=settings.epochs,
+        l2=settings.l2,
+        weights=examples.weights,
+        seed=(settings.seed, server_round, site_seed),
+    )
+    if _has_diverged(examples, start, coef, rows.outcome.count):
+        raise RunError(f"SGD diverged with a learning rate of {settings.learning_rate:g}. Lower ⟦learning_rate⟧.")
     return coef
+
+
+def _has_diverged(examples: Examples, start: np.ndarray, coef: np.ndarray, n_classes: int) -> bool:
+    """Return whether SGD ended far worse than it began, judged on a sample of the rows.
+
+    Logistic steps are bounded, so a rate that is far too high seldom overflows.
+    """
+    stride = max(1, len(examples.y) // _SAMPLE_ROWS)
+    X, y, weights = (array[::stride] for array in examples)
+    with np.errstate(all="ignore"):
+        loss_before = log_loss(X, y, against_first_class(start), weights) / weights.sum()
+        loss_after = log_loss(X, y, against_first_class(coef), weights) / weights.sum()
+    loss_of_guessing = np.log(n_classes)
+    max_loss = _MAX_LOSS_RATIO * max(loss_before, loss_of_guessing)
+    is_sound = loss_after <= max_loss and np.abs(coef).max() < _MAX_COEFFICIENT  # A NaN fails both tests.
+    return not is_sound
 
 
 @trains_alone(SGDSettings)
 def fit_alone(settings: SGDSettings, rows: Rows) -> Logistic:
     start = np.zeros((rows.outcome.functions, rows.design.width + 1))
-    return Logistic(descend(settings, rows, _all_examples(rows), start, 1))
+    return Logistic(descend(settings, rows, _all_examples(rows), start, server_round=1))
 
 
 def _require_low_leverage(rows: Rows, trained_on: Table | None = None) -> None:
-    """The coefficients are a weighted sum of the rows, so their signs can give a lone patient's class.
+    """Refuse a design in which a patient stands alone.
 
+    The coefficients are a weighted sum of the rows, so their signs can give such a patient's class.
     Plain SGD stays the way for a site with too few rows for a Hessian, so such a site is not judged.
     """
     if rows.on_totals or rows.site.average_only or (trained_on is not None and not trained_on.rows):
@@ -106,6 +134,7 @@ def _require_low_leverage(rows: Rows, trained_on: Table | None = None) -> None:
 
 @handles(RunSGD)
 def run_sgd(request: RunSGD, rows: Rows) -> Coefficients:
+    """Send the coefficients that SGD reaches."""
     if rows.on_totals and not rows.header.weighted and FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy):
         return Coefficients(rows=len(rows.y), coef=np.zeros(request.coef.shape))  # as a site of no rows sends
     coef = descend(request.settings, rows, _examples_for_the_average(rows), request.coef, request.round)
@@ -114,13 +143,15 @@ def run_sgd(request: RunSGD, rows: Rows) -> Coefficients:
 
 @handles(RunWeightedSGD)
 def run_weighted_sgd(request: RunWeightedSGD, rows: Rows) -> WeightedCoefficients:
+    """Send the coefficients times the mean frequency weight, so that the site counts by its total weight."""
     coef = descend(request.settings, rows, _examples_for_the_average(rows), request.coef, request.round)
-    copies = rows.copies.mean(keepdims=True)
-    return WeightedCoefficients(rows=len(rows.y), coef=copies * coef, copies=copies)
+    mean_weight = rows.copies.mean(keepdims=True)
+    return WeightedCoefficients(rows=len(rows.y), coef=mean_weight * coef, copies=mean_weight)
 
 
 @handles(RunSGDWithCurvature)
 def run_sgd_with_curvature(request: RunSGDWithCurvature, rows: Rows) -> Quadratic:
+    """Send a quadratic model of the site's loss, about the coefficients that SGD reaches."""
     coef = descend(request.settings, rows, _all_examples(rows), request.coef, request.round)
     coef = against_first_class(coef)
     hessian, moment = quadratic_model(coef, family_of(rows).derivatives(coef, FLOOR))

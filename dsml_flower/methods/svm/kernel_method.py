@@ -33,12 +33,15 @@ class KernelMethod(Tunable):
             raise InputError(f"coef0 must be a finite number, not {self.coef0!r}.")
 
     def unused_settings(self) -> list[str]:
-        return [
-            f"The {self.kernel} kernel has no {name}, so that setting has no effect. Leave it out, or choose a kernel "
-            f"that has one: {', '.join(_KERNELS_THAT_USE[name])}."
-            for name in self._changed(_KERNELS_THAT_USE)
-            if self.kernel not in _KERNELS_THAT_USE[name]
-        ]
+        warnings = []
+        for name in self._changed(_KERNELS_THAT_USE):
+            kernels = _KERNELS_THAT_USE[name]
+            if self.kernel not in kernels:
+                warnings.append(
+                    f"The {self.kernel} kernel has no {name}, so that setting has no effect. Leave it out, or choose "
+                    f"a kernel that has one: {', '.join(kernels)}."
+                )
+        return warnings
 
     def own_model(self) -> SVMSettings:
         gamma: Any = self.gamma if isinstance(self.gamma, str) else float(self.gamma)

@@ -121,12 +121,12 @@ def test_many_ordered_classes_are_learnt_in_pairs():
 def test_fits_beyond_the_bound_on_memory_give_the_same_model(monkeypatch):
     train, _ = made(300, 6, n_informative=4, n_classes=3)
     kept = run(LandmarkSVM(), train, cv=2).report["validation"]
-    monkeypatch.setattr(warm_start, "_MOST_BYTES", 0)
+    monkeypatch.setattr(warm_start, "_MAX_BYTES", 0)
     assert run(LandmarkSVM(), train, cv=2).report["validation"] == kept
 
 
 def test_one_large_class_among_many_is_held_to_the_bound_on_memory(monkeypatch):
-    monkeypatch.setattr(server, "_MOST_BYTES", 2e7)
+    monkeypatch.setattr(server, "_MAX_BYTES", 2e7)
     X, y = datasets.make_blobs([3_200, *[80] * 10], 8, cluster_std=4, random_state=0)
     (train, test), sizes, make = halves(X, y), [], warm_start.Geometry
     monkeypatch.setattr(server, "Geometry", lambda *given: sizes.append((made := make(*given)).size) or made)
@@ -200,16 +200,16 @@ def test_a_sites_sums_are_the_loss_and_its_gradient(sizes, device):
     if device != "cpu":
         pytest.importorskip("torch")
     random, pairs = np.random.default_rng(0), Pairs(sizes)
-    X, y, Z = random.normal(size=(60, 3)), np.arange(60) % pairs.classes, random.normal(size=(sum(sizes), 3))
-    coef, owners = random.normal(size=(2, pairs.starts[-1])), np.repeat(np.arange(-1, pairs.classes), sizes)
+    X, y, Z = random.normal(size=(60, 3)), np.arange(60) % pairs.n_classes, random.normal(size=(sum(sizes), 3))
+    coef, owners = random.normal(size=(2, pairs.starts[-1])), np.repeat(np.arange(-1, pairs.n_classes), sizes)
 
     def losses(flat):
-        for (a, b), own in zip(combinations(range(pairs.classes), 2), np.split(flat, pairs.starts[1:-1]), strict=True):
+        for (a, b), own in zip(combinations(range(pairs.n_classes), 2), np.split(flat, pairs.starts[1:-1]), strict=True):
             decisions = rbf_kernel(X, Z[np.isin(owners, [-1, a, b])], gamma=0.4) @ own[:-1] + own[-1]
             slack = np.maximum(0, 1 - np.append(decisions[y == a], -decisions[y == b]))
             yield np.where(slack < 0.7, slack**2, 1.4 * slack - 0.49).sum()
 
-    schema = SimpleNamespace(outcome=SimpleNamespace(count=pairs.classes))
+    schema = SimpleNamespace(outcome=SimpleNamespace(count=pairs.n_classes))
     rows = SimpleNamespace(X=X, y=y, weights=np.ones(60), schema=schema, remember=lambda key, compute: compute())
     rows.site, rows.table, rows.on_totals = (
         SimpleNamespace(policy=UNRESTRICTED),

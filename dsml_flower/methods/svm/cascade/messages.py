@@ -21,7 +21,8 @@ class TrainingRows(Reply, name="cascade.TrainingRows"):
 class _RowsRequest(Request[TrainingRows]):
     def check(self, reply: TrainingRows, schema: Schema) -> None:
         vectors = checked(vars(reply), "vectors", (None, schema.design.width))
-        labels, _ = (checked(vars(reply), name, (len(vectors),), "i") for name in ("labels", "positions"))
+        labels = checked(vars(reply), "labels", (len(vectors),), "i")
+        checked(vars(reply), "positions", (len(vectors),), "i")
         schema.outcome.require_known(labels)
         if (checked(vars(reply), "weights", labels.shape) <= 0).any():
             raise ValueError("a weight is not above 0")

@@ -14,7 +14,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Convergence
 from dsml_flower.trainers.ovo import fit_pairwise
 
-_UNSETTLED = 0.6
+_UNSETTLED = 0.6  # A last trip that collects more than this share of the pool earns a warning.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -27,6 +27,7 @@ class CascadeSVM(KernelMethod):
     rounds: int = 3
 
     def train(self, sites: Federation) -> Fit:
+        """Pool the sites' support vectors, and add the rows that violate the pooled SVM until none is left."""
         kernel = self.own_model().kernel_for(sites.design)
         # 1. Each site sends the support vectors of its own SVM.
         replies = sites.ask(SendSupport(settings=self.own_model()))
@@ -35,8 +36,10 @@ class CascadeSVM(KernelMethod):
         while collected[-1]:
             # 2. One SVM is fitted to the pool. The pool only grows, so the cascade must end.
             parts = [reply for site in sites.names for reply in pool[site]]
-            X, y = np.vstack([part.vectors for part in parts]), np.concatenate([part.labels for part in parts])
-            machine = fit_pairwise(X, y, kernel, C=self.C, weights=np.concatenate([part.weights for part in parts]))
+            X = np.vstack([part.vectors for part in parts])
+            y = np.concatenate([part.labels for part in parts])
+            weights = np.concatenate([part.weights for part in parts])
+            machine = fit_pairwise(X, y, kernel, C=self.C, weights=weights)
             if len(collected) == self.rounds:
                 break
             # 3. It goes back to the sites, which add the rows that violate its margin.

@@ -6,7 +6,7 @@ import numpy as np
 
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit
-from dsml_flower.methods.svm.dsvm.coarse_means import few_means, has_few_means
+from dsml_flower.methods.svm.dsvm.coarse_means import few_means_warning, has_few_means
 from dsml_flower.methods.svm.dsvm.messages import FitSVM, published_as
 from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.models.predictors import Ensemble
@@ -23,23 +23,32 @@ class EnsembleSVM(KernelMethod):
     row_free: bool = False
 
     def train(self, sites: Federation) -> Fit:
+        # 1. Each site fits its own SVM.
         replies = sites.ask(FitSVM(settings=self.own_model(), row_free=self.row_free))
+        # 2. The model is all of them, with one vote each.
         machines = [PairwiseMachine.from_arrays(reply.arrays) for reply in replies.values()]
-        classes = sites.outcome.names
-        holders = np.bincount(np.concatenate([machine.classes for machine in machines]), minlength=len(classes))
-        warnings = []
-        if outvoted := [name for name, count in zip(classes, holders, strict=True) if 2 * count <= len(machines)]:
-            warnings.append(f"Half of the sites or more lack the classes {listed(outvoted)}, and can outvote the rest.")
-        elif advice.mixes_differ(sites):
-            warnings.append("The sites' class mixes differ widely, so sites that hardly know a class outvote the rest.")
-        warnings = [f"{warning} ⟦strategy=landmark-svm⟧ learns from all sites' rows." for warning in warnings]
-        coarse = [site for site, reply in replies.items() if self.row_free and has_few_means(reply)]
-        if 2 * len(coarse) >= len(machines):
-            warnings.append(few_means(coarse))
-        return Fit(Ensemble(machines, len(classes)), warnings=warnings)
+
+        warnings = _warnings_on_classes(sites, machines)
+        coarse_sites = [site for site, reply in replies.items() if self.row_free and has_few_means(reply)]
+        if 2 * len(coarse_sites) >= len(machines):
+            warnings.append(few_means_warning(coarse_sites))
+        return Fit(Ensemble(machines, sites.outcome.count), warnings=warnings)
 
     def replies(self) -> tuple[type[Reply], ...]:
         return (published_as(self.kernel, self.row_free),)
 
     def advice(self, sites: Federation) -> list[str]:
         return advice.long_kernel_job(sites, advice.svm_fitting_work(sites))
+
+
+def _warnings_on_classes(sites: Federation, machines: list[PairwiseMachine]) -> list[str]:
+    """Warn if the sites that know a class well can be outvoted."""
+    remedy = "⟦strategy=landmark-svm⟧ learns from all sites' rows."
+    classes = sites.outcome.names
+    sites_by_class = np.bincount(np.concatenate([machine.classes for machine in machines]), minlength=len(classes))
+    outvoted = [name for name, n_sites in zip(classes, sites_by_class, strict=True) if 2 * n_sites <= len(machines)]
+    if outvoted:
+        return [f"Half of the sites or more lack the classes {listed(outvoted)}, and can outvote the rest. {remedy}"]
+    if advice.mixes_differ(sites):
+        return [f"The sites' class mixes differ widely, so sites that hardly know a class outvote the rest. {remedy}"]
+    return []

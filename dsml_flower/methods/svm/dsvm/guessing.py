@@ -33,22 +33,25 @@ class Standing(NamedTuple):
 
 @dataclass(kw_only=True)
 class Elected(Fit):
+    """A fit by vote, with the figures by which its winner is judged."""
+
     standing: Standing
 
 
 def weight_of_classes(sites: Federation) -> np.ndarray:
-    """(sites, classes): the rows of each class, times its weight. Counts that a site did not tell take the pooled mix.
+    """Return the rows of each class at each site (sites, classes), times the class's weight.
 
-    Under a column of weights nobody has told what a class weighs, so the classes count alike: a guess at random.
+    Counts that a site withheld take the pooled mix. Under a column of weights no site has said what a class weighs,
+    so the classes count alike: a guess at random.
     """
     pooled = advice.class_rows(sites) + _ROUNDING
     counts = np.zeros((len(sites.names), sites.outcome.count))
-    for at, member in enumerate(sites.members.values()):
-        told = np.array([member.class_counts.get(name) for name in sites.outcome.names], float)
-        withheld = np.isnan(told)
-        rest = max(member.rows - told[~withheld].sum(), 0)
-        told[withheld] = rest * pooled[withheld] / pooled[withheld].sum()
-        counts[at] = told
+    for site, member in enumerate(sites.members.values()):
+        site_counts = np.array([member.class_counts.get(name) for name in sites.outcome.names], float)
+        withheld = np.isnan(site_counts)
+        n_withheld = max(member.rows - site_counts[~withheld].sum(), 0)
+        site_counts[withheld] = n_withheld * pooled[withheld] / pooled[withheld].sum()
+        counts[site] = site_counts
     if sites.schema.options.weights is not None:
         return np.repeat(counts.mean(axis=1, keepdims=True), sites.outcome.count, axis=1) + _ROUNDING
     return counts * np.array(sites.outcome.weights or 1.0) + _ROUNDING
@@ -59,16 +62,22 @@ def standing_of(
     one_class: bool,
     scores: np.ndarray,
     overall: float,
-    classes: np.ndarray,
+    weight_by_site: np.ndarray,
     class_weights: Sequence[float] | None,
 ) -> Standing:
-    """`scores` are the winner's by site, with NaN at its own and where it was not scored."""
+    """Compare the winner with guessing.
+
+    scores: the winner's accuracy by site, with NaN at its own and where it was not scored.
+    overall: its accuracy over all rows.
+    weight_by_site: as `weight_of_classes` returns it.
+    """
     scored = ~np.isnan(scores)
-    everywhere, elsewhere = classes.sum(axis=0), classes[scored].sum(axis=0)
+    everywhere = weight_by_site.sum(axis=0)  # This and the next are by class.
+    elsewhere = weight_by_site[scored].sum(axis=0)
     return Standing(
         winner=winner,
         one_class=one_class,
-        elsewhere=float(np.average(scores[scored], weights=classes[scored].sum(axis=1))),
+        elsewhere=float(np.average(scores[scored], weights=weight_by_site[scored].sum(axis=1))),
         guess_elsewhere=elsewhere[everywhere.argmax()] / elsewhere.sum(),
         best_guess_elsewhere=elsewhere.max() / elsewhere.sum(),
         overall=overall,
@@ -78,14 +87,17 @@ def standing_of(
 
 
 def _luck(weight_by_class: np.ndarray, class_weights: Sequence[float]) -> float:
-    """Under class weights a few rare rows decide the score, so a model of noise is ahead of a guess half the time."""
+    """Return the gain on a guess that chance could give.
+
+    Under class weights a few rare rows decide the score, so a model of noise is ahead of a guess half the time.
+    """
     effective_rows = weight_by_class.sum() ** 2 / (weight_by_class @ np.array(class_weights))  # Kish's
     chance = 1 / len(weight_by_class)
     return _BEYOND_LUCK * math.sqrt(chance * (1 - chance) / effective_rows)
 
 
 def fault_of(standing: Standing) -> str | None:
-    """Why the winner is no better than guessing, if it is not.
+    """Return why the winner is no better than guessing, if it is not.
 
     Probabilities or a threshold excuse nothing. An SVM that never predicts a rare class orders the rows haphazardly,
     so even a good AUC of the folds' winners does not vouch for this one.

@@ -24,7 +24,7 @@ class SVMSettings:
     coef0: float
 
     def kernel_for(self, design: Design) -> Kernel:
-        """Every site resolves gamma from the pooled figures, so all have the same kernel."""
+        """Return the kernel. A named gamma comes from the pooled figures, so all sites have the same."""
         named = {"scale": 1 / (design.width * design.variance), "auto": 1 / design.width}
         gamma = named[self.gamma] if isinstance(self.gamma, str) else self.gamma
         return Kernel(self.kernel, gamma, self.degree, self.coef0)
@@ -46,7 +46,10 @@ class SVMOverMeans(LocalSVM):
 
 
 def published_as(kernel: str, row_free: bool) -> type[LocalSVM]:
-    return LocalSVM if kernel == "linear" else SVMOverMeans if row_free else SVMOverRows
+    """Return the type of reply that declares what a site's SVM discloses."""
+    if kernel == "linear":
+        return LocalSVM
+    return SVMOverMeans if row_free else SVMOverRows
 
 
 class FitSVM(Request[LocalSVM], name="svm.FitSVM"):
@@ -74,5 +77,6 @@ class ScoreSVMs(Request[Accuracies], name="svm.ScoreSVMs"):
     chosen: tuple[int, ...]  # which of them this site scores
 
     def check(self, reply: Accuracies, schema: Schema) -> None:
-        if (np.abs(checked(vars(reply), "accuracies", (len(self.chosen),)) - 0.5) > 0.5).any():
+        accuracies = checked(vars(reply), "accuracies", (len(self.chosen),))
+        if (np.abs(accuracies - 0.5) > 0.5).any():
             raise ValueError("an accuracy lies outside 0 to 1")

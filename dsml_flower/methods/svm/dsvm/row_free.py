@@ -1,6 +1,8 @@
 """Rewriting a fitted SVM over cluster means, so that publishing it discloses no support vector."""
 
+import math
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -9,42 +11,66 @@ from dsml_flower.support.cores import parallel_map, single_threaded_blas
 from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.trainers.products import kernel_matrix
 
-_MOST_ROWS = 20_000  # at which the decisions are matched
+_MAX_ROWS = 20_000  # The decisions are matched at about this many rows, at most.
 _RIDGE = 0.05
+_RELATIVE_JITTER = 1e-11  # This and the next keep a Gram matrix invertible.
+_ABSOLUTE_JITTER = 1e-100
+
+
+class _NormalEquations(NamedTuple):
+    """One class's part of the least-squares problem of each pair that it is in."""
+
+    gram: np.ndarray
+    targets: np.ndarray  # One column for each pair.
 
 
 @single_threaded_blas()
 def refit_over_means(machine: PairwiseMachine, X: np.ndarray, y: np.ndarray, means: np.ndarray) -> PairwiseMachine:
-    """For each pair, the function of the means that is nearest to its decisions on its two classes' rows."""
-    chosen = np.arange(len(X))
-    if len(X) > _MOST_ROWS:  # every class keeps some rows
-        chosen = np.argsort(y, kind="stable")
-        chosen = np.union1d(chosen[:: -(-len(X) // _MOST_ROWS)], np.unique(y, return_index=True)[1])
+    """Return an SVM over the means, whose decisions on each pair's rows are nearest to those of `machine`.
+
+    It is a ridge regression of the decisions on the features [K(x, means), 1].
+    """
+    sample = _stratified_sample(y)
     # The ridge is the distance from the full function in the kernel's own norm. A small site has about as many means
     # as a pair has rows, and a fit to those rows alone would swing wildly between them.
-    ridge, anchor = np.zeros((len(means) + 1, len(means) + 1)), np.zeros((len(means) + 1, len(machine.intercept)))
-    ridge[:-1, :-1], anchor[:-1] = (
-        kernel_matrix(machine.kernel, means, means),
-        machine.decision(means) - machine.intercept,
-    )
-    weight = _RIDGE * np.abs(ridge.diagonal()).mean()
+    n_features = len(means) + 1
+    ridge = np.zeros((n_features, n_features))
+    ridge[:-1, :-1] = kernel_matrix(machine.kernel, means, means)
+    ridge_targets = np.zeros((n_features, len(machine.intercept)))
+    ridge_targets[:-1] = machine.decision(means) - machine.intercept
+    strength = _RIDGE * np.abs(ridge.diagonal()).mean() / 2  # Each class of a pair brings half.
 
-    def sums_of(label: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = X[chosen[y[chosen] == label]]
-        features = np.column_stack([kernel_matrix(machine.kernel, rows, means), np.ones(len(rows))])
-        gram = features.T @ features + weight / 2 * ridge
-        np.fill_diagonal(gram, gram.diagonal() * (1 + 1e-11) + 1e-100)
-        return gram, features.T @ (machine.decision(rows) - machine.intercept) + weight / 2 * anchor
+    def equations_of(label: int) -> _NormalEquations:
+        class_X = X[sample[y[sample] == label]]
+        features = np.column_stack([kernel_matrix(machine.kernel, class_X, means), np.ones(len(class_X))])
+        gram = features.T @ features + strength * ridge
+        np.fill_diagonal(gram, gram.diagonal() * (1 + _RELATIVE_JITTER) + _ABSOLUTE_JITTER)
+        decisions = machine.decision(class_X) - machine.intercept
+        return _NormalEquations(gram, features.T @ decisions + strength * ridge_targets)
 
-    sums = parallel_map(sums_of, machine.classes)
+    pairs = list(combinations(parallel_map(equations_of, machine.classes), 2))
 
-    def solve(task: tuple[int, tuple[int, int]]) -> np.ndarray:
-        pair, (first, second) = task
-        gram, target = sums[first][0] + sums[second][0], sums[first][1][:, pair] + sums[second][1][:, pair]
-        try:
-            return cho_solve(cho_factor(gram.T, lower=True, check_finite=False), target, check_finite=False)
-        except np.linalg.LinAlgError:  # the sigmoid kernel is not positive definite
-            return np.linalg.solve(gram, target)
+    def solve_pair(pair: int) -> np.ndarray:
+        first, second = pairs[pair]
+        return _solve(first.gram + second.gram, first.targets[:, pair] + second.targets[:, pair])
 
-    fits = np.array(parallel_map(solve, enumerate(combinations(range(len(sums)), 2)))).T
-    return PairwiseMachine.over(machine.kernel, machine.classes, means, fits[:-1], fits[-1] + machine.intercept)
+    coef = np.array(parallel_map(solve_pair, range(len(pairs)))).T
+    return PairwiseMachine.over(machine.kernel, machine.classes, means, coef[:-1], coef[-1] + machine.intercept)
+
+
+def _stratified_sample(y: np.ndarray) -> np.ndarray:
+    """Return the indices of about `_MAX_ROWS` rows at most, with some of every class."""
+    if len(y) <= _MAX_ROWS:
+        return np.arange(len(y))
+    by_class = np.argsort(y, kind="stable")
+    stride = math.ceil(len(y) / _MAX_ROWS)
+    _, first_of_each_class = np.unique(y, return_index=True)
+    return np.union1d(by_class[::stride], first_of_each_class)
+
+
+def _solve(gram: np.ndarray, target: np.ndarray) -> np.ndarray:
+    try:
+        factor = cho_factor(gram.T, lower=True, check_finite=False)
+        return cho_solve(factor, target, check_finite=False)
+    except np.linalg.LinAlgError:  # The sigmoid kernel is not positive definite.
+        return np.linalg.solve(gram, target)

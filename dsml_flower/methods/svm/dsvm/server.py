@@ -1,5 +1,6 @@
 """DSVM: each site fits a model, the others score it, and the sites vote (Govada, Gauri and Sahay, arXiv 1512.00664)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, require_count
-from dsml_flower.methods.svm.dsvm.coarse_means import few_means, has_few_means
+from dsml_flower.methods.svm.dsvm.coarse_means import few_means_warning, has_few_means
 from dsml_flower.methods.svm.dsvm.guessing import Elected, fault_of, standing_of, weight_of_classes
 from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, ScoreSVMs, published_as
-from dsml_flower.methods.svm.dsvm.voting import count_votes, over_all_rows, scoring_plan
+from dsml_flower.methods.svm.dsvm.voting import Ballot, count_votes, over_all_rows, scoring_plan
 from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.models.predictors import Pairwise
 from dsml_flower.protocol.messages import Reply
@@ -22,7 +23,8 @@ from dsml_flower.support.text import listed, quoted
 from dsml_flower.trainers.pairwise import PairwiseMachine
 
 _MANY_SITES = 64
-_FEWEST_SCORES = 4
+_MIN_SCORES = 4
+_SUPPORT_SHARE = 0.3  # About a third of the rows are support vectors.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -43,6 +45,7 @@ class DSVM(KernelMethod):
             require_count(self, "score_sites")
 
     def train(self, sites: Federation) -> Fit:
+        """Elect one site's SVM by the votes of the others."""
         names = sites.names
         if len(names) < 2:
             raise InputError(
@@ -50,48 +53,63 @@ class DSVM(KernelMethod):
                 "with ⟦sites=N⟧ or ⟦site_column⟧, or use another ⟦strategy⟧."
             )
         # 1. Each site fits its own SVM.
-        fitted = list(sites.ask(FitSVM(settings=self.own_model(), row_free=self.row_free)).values())
-        models = [reply.arrays for reply in fitted]
+        local_svms = list(sites.ask(FitSVM(settings=self.own_model(), row_free=self.row_free)).values())
         # 2. The models circulate, and each site scores the others'.
-        matrix, at_home = self._cross_scores(sites, models)
+        accuracies, at_home = self._cross_scores(sites, [svm.arrays for svm in local_svms])
         # 3. Each site votes for the model that did best on its rows.
-        classes = weight_of_classes(sites)
-        rows = classes.sum(axis=1).tolist()
-        winner, choices, _ = count_votes(matrix, True, rows, at_home)
-        machine = PairwiseMachine.from_arrays(models[winner])
-        warnings = _doubts(sites, names[winner], machine.classes.tolist())
-        if self.row_free and has_few_means(fitted[winner]):
-            warnings.append(few_means([names[winner]]))
-        votes = [None if choice is None else names[choice] for choice in choices]
-        vote = Vote(np.where(np.isnan(matrix), None, matrix).tolist(), votes, names[winner])  # type: ignore[call-overload]
-        overall = over_all_rows(matrix[winner], winner, at_home[winner], rows)
+        weight_by_site = weight_of_classes(sites)
+        site_weights = weight_by_site.sum(axis=1).tolist()
+        ballot = count_votes(accuracies, higher_is_better=True, rows=site_weights, at_home=at_home)
+        # 4. The model with most votes is the global one.
+        winner = ballot.winner
+        machine = PairwiseMachine.from_arrays(local_svms[winner].arrays)
+
+        warnings = _warnings_on_classes(sites, names[winner], machine.classes.tolist())
+        if self.row_free and has_few_means(local_svms[winner]):
+            warnings.append(few_means_warning([names[winner]]))
         standing = standing_of(
-            names[winner], len(machine.classes) < 2, matrix[winner], overall, classes, sites.outcome.weights
+            winner=names[winner],
+            one_class=len(machine.classes) < 2,
+            scores=accuracies[winner],
+            overall=over_all_rows(accuracies[winner], winner, at_home[winner], site_weights),
+            weight_by_site=weight_by_site,
+            class_weights=sites.outcome.weights,
         )
+        vote = _vote_for_report(names, accuracies, ballot)
         return Elected(Pairwise(machine, sites.outcome.count), vote=vote, warnings=warnings, standing=standing)
 
     def _cross_scores(self, sites: Federation, models: list[Arrays]) -> tuple[np.ndarray, np.ndarray]:
-        """The accuracy of site i's model at site j; and at its own site, which only settles ties."""
+        """Return the accuracy [i, j] of site i's model at site j, and apart from those, each model's at its own site.
+
+        The latter only settles ties.
+        """
         others = scoring_plan(len(models), self.score_sites, self.seed)
-        plan = [sorted([site, *chosen]) for site, chosen in enumerate(others)]
+        plan = [sorted([site, *model_indices]) for site, model_indices in enumerate(others)]
+        requests = dict(zip(sites.names, self._scoring_requests(models, plan), strict=True))
+        accuracies = np.full((len(models), len(models)), np.nan)
+        for site, reply in enumerate(sites.ask(requests).values()):
+            accuracies[plan[site], site] = reply.accuracies
+        at_home = accuracies.diagonal().copy()
+        np.fill_diagonal(accuracies, np.nan)
+        return accuracies, at_home
+
+    def _scoring_requests(self, models: list[Arrays], plan: list[list[int]]) -> list[ScoreSVMs]:
+        """Return each site's request. Under `score_sites`, it carries only the models that the site scores."""
         if self.score_sites is None:
-            everyone = stack(models)
-            requests = [ScoreSVMs(arrays=everyone, chosen=tuple(chosen)) for chosen in plan]
-        else:
-            requests = [
-                ScoreSVMs(arrays=stack([models[at] for at in chosen]), chosen=tuple(range(len(chosen))))
-                for chosen in plan
-            ]
-        matrix = np.full((len(models), len(models)), np.nan)
-        for site, reply in enumerate(sites.ask(dict(zip(sites.names, requests, strict=True))).values()):
-            matrix[plan[site], site] = reply.accuracies
-        at_home = matrix.diagonal().copy()
-        np.fill_diagonal(matrix, np.nan)
-        return matrix, at_home
+            all_models = stack(models)
+            return [ScoreSVMs(arrays=all_models, chosen=tuple(model_indices)) for model_indices in plan]
+        requests = []
+        for model_indices in plan:
+            sample = [models[index] for index in model_indices]
+            requests.append(ScoreSVMs(arrays=stack(sample), chosen=tuple(range(len(sample)))))
+        return requests
 
     def judge(self, fit: Findings) -> None:
         """Refuse a winner that does no better than guessing. Folds, candidates and `compare` are not judged."""
-        if not (isinstance(fit, Elected) and (fault := fault_of(fit.standing))):
+        if not isinstance(fit, Elected):
+            return
+        fault = fault_of(fit.standing)
+        if fault is None:
             return
         if self._refuses_a_guess:
             raise RunError(f"No model was delivered. {fault}")
@@ -103,18 +121,26 @@ class DSVM(KernelMethod):
     def advice(self, sites: Federation) -> list[str]:
         others = len(sites.names) - 1
         scored = min(self.score_sites or others, others)
-        scoring = 0.3 * sites.rows**2 * (scored + 1) / len(sites.names)  # about a third of the rows are support vectors
+        scoring = _SUPPORT_SHARE * sites.rows**2 * (scored + 1) / len(sites.names)
         warnings = advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + scoring)
         if scored >= _MANY_SITES:
             warnings.append(f"Every site will download {scored:,} models. ⟦score_sites=8⟧ would send each site 8.")
-        if scored < min(others, _FEWEST_SCORES):
-            warnings.append(f"With ⟦score_sites={scored}⟧, a poor model can win by luck. Use {_FEWEST_SCORES} or more.")
+        if scored < min(others, _MIN_SCORES):
+            warnings.append(f"With ⟦score_sites={scored}⟧, a poor model can win by luck. Use {_MIN_SCORES} or more.")
         return warnings
 
 
-def _doubts(sites: Federation, winner: str, known: list[int]) -> list[str]:
+def _vote_for_report(names: Sequence[str], accuracies: np.ndarray, ballot: Ballot) -> Vote:
+    matrix = np.where(np.isnan(accuracies), None, accuracies).tolist()  # type: ignore[call-overload]
+    choices = [None if choice is None else names[choice] for choice in ballot.choices]
+    return Vote(matrix, choices, names[ballot.winner])
+
+
+def _warnings_on_classes(sites: Federation, winner: str, winner_labels: list[int]) -> list[str]:
+    """Warn if the winner's rows are a poor sample of the classes."""
     remedy = "⟦strategy=landmark-svm⟧ learns from all sites' rows."
-    if lacking := [name for at, name in enumerate(sites.outcome.names) if at not in known]:
+    lacking = [name for label, name in enumerate(sites.outcome.names) if label not in winner_labels]
+    if lacking:
         return [
             f"The winner, site {quoted(winner)}, lacks the classes {listed(lacking)}, so the model never "
             f"predicts them. {remedy}"

@@ -14,16 +14,17 @@ from dsml_flower.support.serialisation.arrays import digest_of, unstack
 from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.trainers.panel import Panel
 
-_MOST_MEANS = 1_000
+_MAX_MEANS = 1_000
 _MANY_MODELS = 16
 _panels: WeakValueDictionary[object, Panel] = WeakValueDictionary()  # while a site's workspace holds them
 
 
-def fit(settings: SVMSettings, rows: Rows) -> tuple[PairwiseMachine, np.ndarray]:
-    """The site's own SVM, and its support rows."""
+def fit_local_svm(settings: SVMSettings, rows: Rows) -> tuple[PairwiseMachine, np.ndarray]:
+    """Return the site's own SVM, and the indices of its support rows."""
     from dsml_flower.trainers.ovo import fit_with_support
 
-    X, y = rows.X, rows.y
+    X = rows.X  # The rows are encoded here, so that a fault in them is not taken for the solver's.
+    y = rows.y
     try:
         return fit_with_support(X, y, settings.kernel_for(rows.design), C=settings.C, weights=rows.weights)
     except ValueError as error:  # the solver's messages speak of settings only
@@ -32,32 +33,44 @@ def fit(settings: SVMSettings, rows: Rows) -> tuple[PairwiseMachine, np.ndarray]
 
 @trains_alone(SVMSettings)
 def fit_alone(settings: SVMSettings, rows: Rows) -> Pairwise:
-    return Pairwise(fit(settings, rows)[0], rows.outcome.count)
+    machine, _ = fit_local_svm(settings, rows)
+    return Pairwise(machine, rows.outcome.count)
 
 
 @handles(FitSVM)
 def fit_svm(request: FitSVM, rows: Rows) -> LocalSVM:
-    machine, _ = fit(request.settings, rows)
+    """Send the site's own SVM, rewritten over cluster means if the request is row-free."""
+    machine, _ = fit_local_svm(request.settings, rows)
     if not request.row_free or not len(machine.vectors):
         return request.answer(arrays=machine.to_arrays())
     from dsml_flower.methods.svm.dsvm.row_free import refit_over_means
     from dsml_flower.site.cluster_means import cluster_means_of
 
-    clusters = cluster_means_of(rows, _MOST_MEANS)
+    clusters = cluster_means_of(rows, _MAX_MEANS)
     machine = refit_over_means(machine, rows.X, rows.y, clusters.means)
     return SVMOverMeans(arrays=machine.to_arrays(), counts=tuple(clusters.counts.tolist()))
 
 
 @handles(ScoreSVMs)
 def score_svms(request: ScoreSVMs, rows: Rows) -> Accuracies:
-    def panel_of(chosen: Iterable[int]) -> Panel:
-        models = unstack(request.arrays)
-        return Panel([checked_machine(models[at], rows.schema) for at in chosen])
-
+    """Send the accuracy of each chosen model on the site's rows."""
     if len(request.chosen) < _MANY_MODELS:
-        return Accuracies(accuracies=panel_of(request.chosen).accuracies(rows.X, rows.y, rows.weights))
-    # Simulated sites share one process and get the same models, so they check and join them once.
-    key = digest_of(request.arrays), rows.design.width, rows.outcome.count
-    panel = _panels.get(key) or _panels.setdefault(key, panel_of(range(len(request.arrays["shapes/kernel"]))))
-    accuracies = rows.remember(key, lambda: panel).accuracies(rows.X, rows.y, rows.weights)
+        panel = _panel_of(request, request.chosen, rows)
+        return Accuracies(accuracies=panel.accuracies(rows.X, rows.y, rows.weights))
+    accuracies = _shared_panel(request, rows).accuracies(rows.X, rows.y, rows.weights)
     return Accuracies(accuracies=accuracies[list(request.chosen)])
+
+
+def _panel_of(request: ScoreSVMs, model_indices: Iterable[int], rows: Rows) -> Panel:
+    models = unstack(request.arrays)
+    return Panel([checked_machine(models[index], rows.schema) for index in model_indices])
+
+
+def _shared_panel(request: ScoreSVMs, rows: Rows) -> Panel:
+    """Return a panel of all the models. Simulated sites share one process, so they check and join them once."""
+    key = (digest_of(request.arrays), rows.design.width, rows.outcome.count)
+    panel = _panels.get(key)
+    if panel is None:
+        n_models = len(request.arrays["shapes/kernel"])
+        panel = _panels.setdefault(key, _panel_of(request, range(n_models), rows))
+    return rows.remember(key, lambda: panel)

@@ -18,7 +18,7 @@ class Ballot(NamedTuple):
 
 
 def vote(matrix: ArrayLike, *, higher_is_better: bool = True, rows: Sequence[float] | None = None) -> int:
-    """The index of the winning model, where `matrix[i][j]` is the score of site i's model on site j's rows.
+    """Return the index of the winning model, where `matrix[i][j]` is the score of site i's model on site j's rows.
 
     Each column votes for its best row; the diagonal and NaN are ignored. Ties, within a column and between vote
     counts, go to the better score over the other sites' `rows`, then to more training rows, then to the lowest index.
@@ -29,7 +29,10 @@ def vote(matrix: ArrayLike, *, higher_is_better: bool = True, rows: Sequence[flo
 def count_votes(
     matrix: ArrayLike, higher_is_better: bool, rows: Sequence[float] | None, at_home: ArrayLike | None = None
 ) -> Ballot:
-    """With each model's score `at_home`, which casts no vote, a tie goes to the best over all rows."""
+    """Hold the vote that `vote` describes.
+
+    `at_home` is each model's score at its own site. It casts no vote, but with it a tie goes to the best over all rows.
+    """
     sign = 1 if higher_is_better else -1
     scores = sign * np.array(matrix, np.float64)
     if scores.ndim != 2 or scores.shape[0] != scores.shape[1] or (rows is not None and len(rows) != len(scores)):
@@ -38,28 +41,30 @@ def count_votes(
     known = ~np.isnan(scores)
     if not known.any():
         raise InputError("The vote needs a score of one site's model at another site.")
-    own = np.full(len(scores), np.nan) if at_home is None else sign * np.array(at_home, np.float64)
-    overall = [over_all_rows(scores[model], model, own[model], rows) for model in range(len(scores))]
+    n_sites = len(scores)
+    home_scores = np.full(n_sites, np.nan) if at_home is None else sign * np.array(at_home, np.float64)
+    overall = [over_all_rows(scores[model], model, home_scores[model], rows) for model in range(n_sites)]
 
-    def merit(model: int) -> tuple[float, float, int]:
-        return overall[model], 0 if rows is None else rows[model], -model
+    def tie_break(model: int) -> tuple[float, float, int]:
+        n_training_rows = 0 if rows is None else rows[model]
+        return overall[model], n_training_rows, -model
 
-    choices = [
-        max(
-            np.flatnonzero(known[:, site]).tolist(),
-            key=lambda model: (scores[model, site], *merit(model)),
-            default=None,
-        )
-        for site in range(len(scores))
-    ]
+    def choice_of(site: int) -> int | None:
+        candidates = np.flatnonzero(known[:, site]).tolist()
+        return max(candidates, key=lambda model: (scores[model, site], *tie_break(model)), default=None)
+
+    choices = [choice_of(site) for site in range(n_sites)]
     votes = Counter(choice for choice in choices if choice is not None)
-    most = max(votes.values())
-    leaders = sorted(model for model in votes if votes[model] == most)
-    return Ballot(max(leaders, key=merit), choices, leaders)
+    most_votes = max(votes.values())
+    leaders = sorted(model for model in votes if votes[model] == most_votes)
+    return Ballot(max(leaders, key=tie_break), choices, leaders)
 
 
 def over_all_rows(scores: np.ndarray, home: int, at_home: float, rows: Sequence[float] | None) -> float:
-    """One model's mean score. Where only a sample of the other sites scored it, they stand for all the others."""
+    """Return one model's mean score, from its `scores` by site and that `at_home`, at the site `home`.
+
+    Where only a sample of the other sites scored it, they stand for all the others.
+    """
     weights = np.ones(len(scores)) if rows is None or min(rows) <= 0 else np.array(rows, np.float64)
     scored = ~np.isnan(scores)
     if not scored.any():
@@ -71,9 +76,14 @@ def over_all_rows(scores: np.ndarray, home: int, at_home: float, rows: Sequence[
     return float(f"{mean:.12g}")  # so that means which differ only by the order of their terms tie
 
 
-def scoring_plan(sites: int, each: int | None, seed: int) -> list[list[int]]:
-    """The models that each site scores. In a sample, every site scores `each` and every model is scored so often."""
-    ring = np.random.default_rng(seed).permutation(sites).tolist()
-    steps = range(1, sites if each is None else min(each + 1, sites))
-    plan = {site: sorted(ring[(at + step) % sites] for step in steps) for at, site in enumerate(ring)}
-    return [plan[site] for site in range(sites)]
+def scoring_plan(n_sites: int, sample_size: int | None, seed: int) -> list[list[int]]:
+    """Return the other sites' models that each site scores: all, or a sample.
+
+    The sites stand in a shuffled ring and score those that follow them, so every model is scored equally often.
+    """
+    n_scored = n_sites - 1 if sample_size is None else min(sample_size, n_sites - 1)
+    ring = np.random.default_rng(seed).permutation(n_sites).tolist()
+    plan = {}
+    for position, site in enumerate(ring):
+        plan[site] = sorted(ring[(position + step) % n_sites] for step in range(1, n_scored + 1))
+    return [plan[site] for site in range(n_sites)]

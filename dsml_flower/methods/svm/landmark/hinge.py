@@ -14,28 +14,35 @@ from dsml_flower.methods.svm.landmark.pairs import Pairs
 if TYPE_CHECKING:
     from dsml_flower.trainers.tiles import KernelTiles
 
-# Of a step. The loss changes its curvature along one, so the whole step often overshoots.
+# The fractions of a step at which the loss is evaluated. Its curvature changes on the way, so the whole step often
+# overshoots.
 LENGTHS = np.array([0.03, 0.1, 0.3, 0.6, 1.0])
 
 
 def row_terms(slack: Any, knees: Any, safe_side: float) -> tuple[Any, Any]:
-    """Each row's loss and pull. `slack` is negative on the safe side, whose rows have the weight `safe_side`.
+    """Return each row's loss, and its pull: the derivative of that loss by the slack.
 
-    The arrays are NumPy's or a card's.
+    `slack` is negative on the safe side, whose rows have the weight `safe_side`. The arrays are NumPy's or a GPU's.
     """
-    wrong = slack.clip(min=0)
-    capped = wrong.clip(max=knees)
-    losses, pulls = capped * (2 * wrong - capped), 2 * capped
+    violation = slack.clip(min=0)
+    capped = violation.clip(max=knees)
+    losses = capped * (2 * violation - capped)
+    pulls = 2 * capped
     if safe_side:
-        safe = wrong - slack
-        capped = safe.clip(max=knees)
-        losses, pulls = losses + safe_side * capped * (2 * safe - capped), pulls - 2 * safe_side * capped
+        clearance = violation - slack
+        capped = clearance.clip(max=knees)
+        losses = losses + safe_side * capped * (2 * clearance - capped)
+        pulls = pulls - 2 * safe_side * capped
     return losses, pulls
 
 
 def along_step(before: Any, after: Any, factors: Any, knees: Any, safe_side: float = 0.0) -> tuple[list[Any], Any]:
-    """From the rows' margins at both ends: the summed loss at each of `LENGTHS`, and each row's pull at the end."""
-    losses, change = [], after - before
+    """Return the summed loss at each of `LENGTHS` along a step, and each row's pull at its end.
+
+    `before` and `after` are the rows' margins, y f, at the two ends.
+    """
+    change = after - before
+    losses = []
     for length in LENGTHS.tolist():
         row_losses, pulls = row_terms(1 - before - length * change, knees, safe_side)
         losses.append(factors @ row_losses)
@@ -43,7 +50,7 @@ def along_step(before: Any, after: Any, factors: Any, knees: Any, safe_side: flo
 
 
 def weighted(weights: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
-    """The factor of each row's loss, and its knee. A weight multiplies C, on which the study's own `knee` depends."""
+    """Return the factor of each row's loss, and its knee. A weight multiplies C, on which `knee` depends."""
     knees = 1 + weights * (knee - 1)
     return weights * knee / knees, knees
 
@@ -51,49 +58,61 @@ def weighted(weights: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
 class ClassView:
     """The pairs that one class is in, with their coefficients at the start of a step and at its end.
 
-    It adds up their gradient. `places` are those pairs' among all, and `entries` their coefficients'.
+    It adds up their gradient. `pair_indices` locates these pairs among all, and `entries` their coefficients.
+    A tile is the kernel values (rows, landmarks) of some rows. `0 * array` makes zeros on that array's device.
     """
 
-    def __init__(self, pairs: Pairs, own: int, coef: np.ndarray, on: "KernelTiles") -> None:
-        self.places, self._blocks = pairs.seen_from(own)
-        self._on = on
-        last = pairs.starts[self.places + 1] - 1
-        self.entries = np.concatenate([*(block.entries.T.ravel() for block in self._blocks), last])
-        self.sides = np.where(np.arange(len(self.places)) < own, -1.0, 1.0)
-        self._parts = [on.send(coef.T[entries].reshape(len(entries), -1).T.copy()) for _, _, entries in self._blocks]
-        self._intercepts = on.send(coef.T[last].ravel())
-        self._gradients = [0 * part[::2] for part in self._parts]
-        self._pulls = on.send(np.zeros(len(self.places)))
+    def __init__(self, pairs: Pairs, label: int, coef: np.ndarray, device: "KernelTiles") -> None:
+        self._device = device
+        self.pair_indices, self._blocks = pairs.seen_from(label)
+        intercept_entries = pairs.starts[self.pair_indices + 1] - 1
+        block_entries = [block.entries.T.ravel() for block in self._blocks]
+        self.entries = np.concatenate([*block_entries, intercept_entries])
+        # The first class of a pair is its positive one.
+        self.signs = np.where(np.arange(len(self.pair_indices)) < label, -1.0, 1.0)
+
+        self._block_coefs = []  # Each has two rows for a pair: the start of the step, and its end.
+        for block in self._blocks:
+            by_landmark = coef.T[block.entries].reshape(len(block.entries), -1)
+            self._block_coefs.append(device.send(by_landmark.T.copy()))
+        self._intercepts = device.send(coef.T[intercept_entries].ravel())
+        self._block_gradients = [0 * block_coef[::2] for block_coef in self._block_coefs]
+        self._intercept_gradient = device.send(np.zeros(len(self.pair_indices)))
 
     def decisions(self, tile: Any) -> Any:
-        """For the rows of a tile of kernel values: each pair's at both ends of the step, side by side."""
+        """Return each pair's decision values for a tile's rows, with the two ends of the step side by side."""
         decisions = 0 * tile[:, :1] + self._intercepts
-        for (group, served, _), part in zip(self._blocks, self._parts, strict=True):
-            decisions[:, 2 * served.start : 2 * served.stop] += self._on.times(tile, group, part)
+        for block, block_coef in zip(self._blocks, self._block_coefs, strict=True):
+            columns = slice(2 * block.pairs.start, 2 * block.pairs.stop)
+            decisions[:, columns] += self._device.times(tile, block.landmarks, block_coef)
         return decisions
 
-    def add_to_gradient(self, pulls: Any, tile: Any) -> None:
-        self._pulls += pulls.sum(0)
-        for (group, served, _), gradient in zip(self._blocks, self._gradients, strict=True):
-            self._on.add_rows(gradient, pulls[:, served], tile, group)
+    def add_to_gradient(self, derivatives: Any, tile: Any) -> None:
+        """Add a tile's rows, given the derivatives (rows, pairs) of their losses by their decision values."""
+        self._intercept_gradient += derivatives.sum(0)
+        for block, gradient in zip(self._blocks, self._block_gradients, strict=True):
+            self._device.add_rows(gradient, derivatives[:, block.pairs], tile, block.landmarks)
 
     def gradient(self) -> np.ndarray:
-        return self._on.fetch([part.ravel() for part in (*self._gradients, self._pulls)])
+        """Return the gradient so far, in the order of `entries`."""
+        return self._device.fetch([part.ravel() for part in (*self._block_gradients, self._intercept_gradient)])
 
 
 def class_sums(
-    view: ClassView, tiles: Iterable[tuple[Any, Any]], knee: float, on: "KernelTiles"
+    view: ClassView, tiles: Iterable[tuple[Any, Any]], knee: float, device: "KernelTiles"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The losses (lengths, pairs) and the gradient of one class's rows.
+    """Return the losses (lengths, pairs) and the gradient of one class's rows.
 
-    tiles: kernel values (rows, landmarks), with those rows' weights. They come from `on`.
+    tiles: kernel values (rows, landmarks), with those rows' weights. Both are on `device`.
     """
-    signs = on.send(view.sides)
+    signs = device.send(view.signs)
     losses = [0 * signs for _ in LENGTHS]
     for tile, weights in tiles:
         decisions = view.decisions(tile)
+        margins_before = signs * decisions[:, ::2]
+        margins_after = signs * decisions[:, 1::2]
         factors, knees = weighted(weights, knee)
-        along, pulls = along_step(signs * decisions[:, ::2], signs * decisions[:, 1::2], factors, knees[:, None])
-        losses = [total + part for total, part in zip(losses, along, strict=True)]
+        tile_losses, pulls = along_step(margins_before, margins_after, factors, knees[:, None])
+        losses = [total + part for total, part in zip(losses, tile_losses, strict=True)]
         view.add_to_gradient(pulls * -factors[:, None] * signs, tile)
-    return on.fetch(losses).reshape(len(LENGTHS), -1), view.gradient()
+    return device.fetch(losses).reshape(len(LENGTHS), -1), view.gradient()

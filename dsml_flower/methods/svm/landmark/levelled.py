@@ -22,13 +22,14 @@ class Members(NamedTuple):
 
 
 def levelled_sums(
-    view: ClassView, members: Members, knee: float, policy: Policy, hidden_pulls: np.ndarray, on: "KernelTiles"
+    view: ClassView, members: Members, knee: float, policy: Policy, hidden_pulls: np.ndarray, device: "KernelTiles"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The losses and the gradient, as `class_sums` gives them."""
-    decisions = on.fetch([view.decisions(tile) for tile in members.tiles()])
-    before, after = view.sides * decisions[:, ::2], view.sides * decisions[:, 1::2]
+    """Return what `class_sums` does, but with each patient's share of the sums capped by `NoDominantRow`."""
+    decisions = device.fetch([view.decisions(tile) for tile in members.tiles()])
+    before = view.signs * decisions[:, ::2]  # The margins at the start of the step.
+    after = view.signs * decisions[:, 1::2]
     factors, knees = weighted(members.weights[:, None], knee)
-    allowed = hidden_pulls[view.places]
+    allowed = hidden_pulls[view.pair_indices]
 
     losses = []
     for length in LENGTHS:
@@ -39,6 +40,6 @@ def levelled_sums(
 
     start = 0
     for tile in members.tiles():
-        view.add_to_gradient(on.send(-view.sides * pulls[start : start + len(tile)]), tile)
+        view.add_to_gradient(device.send(-view.signs * pulls[start : start + len(tile)]), tile)
         start += len(tile)
     return np.array(losses), view.gradient()

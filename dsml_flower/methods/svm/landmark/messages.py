@@ -28,7 +28,8 @@ class Cluster(Request[Means], name="landmark.Cluster"):
 
     def check(self, reply: Means, schema: Schema) -> None:
         means = checked(vars(reply), "means", (None, schema.design.width))
-        labels, counts = (checked(vars(reply), name, (len(means),), "i") for name in ("labels", "counts"))
+        labels = checked(vars(reply), "labels", (len(means),), "i")
+        counts = checked(vars(reply), "counts", (len(means),), "i")
         schema.outcome.require_known(labels)
         if (counts < 1).any():
             raise ValueError("a cluster has no rows")

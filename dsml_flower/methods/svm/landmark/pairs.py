@@ -9,9 +9,11 @@ import numpy as np
 
 
 class Block(NamedTuple):
+    """A group of landmarks, and those of one class's pairs that have it in their basis."""
+
     landmarks: slice
-    served: slice  # of one class's pairs
-    entries: np.ndarray  # (landmarks, served), among all pairs' coefficients
+    pairs: slice  # Among that class's pairs.
+    entries: np.ndarray  # (landmarks, pairs): the index of each coefficient among those of all pairs.
 
 
 @dataclass(frozen=True)
@@ -21,46 +23,62 @@ class Pairs:
     A pair's basis is the common ones and those of its two classes. Its intercept follows their coefficients.
     """
 
-    sizes: tuple[int, ...]  # of the groups
+    sizes: tuple[int, ...]  # The number of landmarks in each group.
 
     @property
-    def classes(self) -> int:
+    def n_classes(self) -> int:
         return len(self.sizes) - 1
 
     @cached_property
     def groups(self) -> list[slice]:
+        """Return the range of each group among the landmarks."""
         ends = np.cumsum(self.sizes).tolist()
         return [slice(end - size, end) for size, end in zip(self.sizes, ends, strict=True)]
 
     @cached_property
-    def members(self) -> list[tuple[int, int]]:
-        """In the order of `PairwiseMachine`."""
-        return list(combinations(range(self.classes), 2))
+    def class_pairs(self) -> list[tuple[int, int]]:
+        """Return the two classes of each pair, in the order of `PairwiseMachine`."""
+        return list(combinations(range(self.n_classes), 2))
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """Of each pair's coefficients, and the end of the last."""
-        first, second = np.triu_indices(self.classes, 1)
-        own = np.array(self.sizes[1:])
-        return np.append(0, np.cumsum(self.sizes[0] + own[first] + own[second] + 1))
+        """Return where each pair's coefficients start, and then where the last pair's end."""
+        first, second = np.triu_indices(self.n_classes, 1)
+        class_sizes = np.array(self.sizes[1:])
+        n_coefficients = self.sizes[0] + class_sizes[first] + class_sizes[second] + 1
+        return np.append(0, np.cumsum(n_coefficients))
 
     def basis_of(self, pair: tuple[int, int]) -> np.ndarray:
+        """Return the indices of a pair's landmarks."""
         return np.r_[self.groups[0], self.groups[pair[0] + 1], self.groups[pair[1] + 1]]
 
-    def seen_from(self, own: int) -> tuple[np.ndarray, list[Block]]:
-        """The places of a class's pairs, and the groups that they use.
+    def seen_from(self, label: int) -> tuple[np.ndarray, list[Block]]:
+        """Return the indices of the pairs that a class is in, and the groups of landmarks that they use.
 
         The common landmarks and the class's own serve all those pairs, and another class's serve one.
         """
-        others, (common, *by_class) = np.delete(np.arange(self.classes), own), self.sizes
-        first, second, sizes = np.minimum(own, others), np.maximum(own, others), np.array(by_class)
-        places, every = first * (2 * self.classes - first - 3) // 2 + second - 1, slice(0, len(others))
-        begins = self.starts[places] + common
-        blocks = [(0, every, begins - common), (own + 1, every, begins + (others < own) * sizes[others])]
-        theirs = begins + (own < others) * sizes[own]
-        blocks += [(other + 1, slice(at, at + 1), theirs[at : at + 1]) for at, other in enumerate(others.tolist())]
-        return places, [
-            Block(self.groups[group], served, starts + np.arange(self.sizes[group])[:, None])
-            for group, served, starts in blocks
-            if self.sizes[group]
-        ]
+        others = np.delete(np.arange(self.n_classes), label)
+        first = np.minimum(label, others)
+        second = np.maximum(label, others)
+        pair_indices = first * (2 * self.n_classes - first - 3) // 2 + second - 1
+
+        # A pair's coefficients are the common landmarks', then its first class's, then its second's.
+        class_sizes = np.array(self.sizes[1:])
+        common_starts = self.starts[pair_indices]
+        first_starts = common_starts + self.sizes[0]
+        second_starts = first_starts + class_sizes[first]
+        label_starts = np.where(label < others, first_starts, second_starts)
+        other_starts = np.where(label < others, second_starts, first_starts)
+
+        all_pairs = slice(0, len(others))
+        uses = [(0, all_pairs, common_starts), (label + 1, all_pairs, label_starts)]
+        for index, other in enumerate(others.tolist()):
+            single_pair = slice(index, index + 1)
+            uses.append((other + 1, single_pair, other_starts[single_pair]))
+
+        blocks = []
+        for group, pairs, starts in uses:
+            if self.sizes[group]:
+                entries = starts + np.arange(self.sizes[group])[:, None]
+                blocks.append(Block(self.groups[group], pairs, entries))
+        return pair_indices, blocks

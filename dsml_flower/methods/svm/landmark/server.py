@@ -1,8 +1,10 @@
 """The landmark SVM: the Nystrom approximation (Williams and Seeger, 2001), minimised by L-BFGS on summed gradients."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +14,9 @@ from dsml_flower.methods.base import Fit, require_count
 from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.methods.svm.landmark.lbfgs import Descent
 from dsml_flower.methods.svm.landmark.messages import Cluster, HingeGradient, HingeSums, Means
-from dsml_flower.methods.svm.landmark.nystrom import BYTES_FOR_A_SQUARE, chosen_basis, most_for_a_class
+from dsml_flower.methods.svm.landmark.nystrom import BYTES_FOR_A_SQUARE, chosen_basis, max_points_per_class
 from dsml_flower.methods.svm.landmark.pairs import Pairs
-from dsml_flower.methods.svm.landmark.synthetic_rows import synthetic_rows
+from dsml_flower.methods.svm.landmark.synthetic_rows import SyntheticRows, synthetic_rows
 from dsml_flower.methods.svm.landmark.warm_start import Geometry, kept_or_remade
 from dsml_flower.models.predictors import Pairwise
 from dsml_flower.protocol.messages import Reply
@@ -31,13 +33,38 @@ from dsml_flower.trainers.sparse import SparseRows
 
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
 _UNSETTLED = 0.1
-_HEAVY, _HEAVY_ROUNDS = 100, 25  # a class's weight multiplies C, and the loss then falls a little at a time
-_MOST_BYTES = 1e9
-_LEAST_BASIS = 200
-_WIDE = 50  # columns, from which a basis of one point for each row is too small
-_MOST_SHARING = 12  # classes; the server's work on a shared basis grows with their square
-_FEW = 6
-_FOR_A_CLASS, _MOST_FILLING = 0.08, 4  # of the landmarks
+_HEAVY_CLASS_WEIGHT = 100  # A class's weight multiplies C, and the loss then falls a little at a time.
+_HEAVY_ROUNDS = 25
+_MAX_BYTES = 1e9
+_MIN_BASIS = 200
+_WIDE_COLUMNS = 50  # From this width, a basis of one point for each row is too small.
+_MAX_CLASSES_SHARING = 12  # The server's work on a shared basis grows with the square of the classes.
+_FEW_CLASSES = 6
+_BASIS_PER_CLASS = 0.08  # This and the next are multiples of `landmarks`.
+_MAX_BASIS = 4
+
+
+class _WarmStart(NamedTuple):
+    """What the server works out from the cluster means, before any gradient trip."""
+
+    basis: np.ndarray
+    pairs: Pairs
+    weights: np.ndarray
+    geometry: Callable[[], Geometry]
+
+
+class _Solution(NamedTuple):
+    coef: np.ndarray
+    losses: list[float]  # One for each trip.
+    promised_gain: float  # What one more step would gain, as a share of the loss.
+
+    @property
+    def is_still_falling(self) -> bool:
+        """Return whether the loss is far from settled. The promise can be far too low, so the last fall counts too."""
+        if self.promised_gain > _UNSETTLED:
+            return True
+        fell_steeply = len(self.losses) > 1 and self.losses[-2] > (1 + _UNSETTLED) * self.losses[-1]
+        return bool(self.promised_gain >= _SETTLED and fell_steeply)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -62,115 +89,166 @@ class LandmarkSVM(KernelMethod):
 
     @single_threaded_blas()
     def train(self, sites: Federation) -> Fit:
-        kernel, classes = self.own_model().kernel_for(sites.design), sites.outcome.names
+        """Minimise each pair of classes' smoothed hinge loss over landmarks that come from cluster means."""
+        kernel = self.own_model().kernel_for(sites.design)
         # 1. Sites send cluster means.
         clusters, safe_side = self._gather_means(sites)
         # 2. Synthetic rows around the means give each pair of classes its features, a start and a preconditioner.
-        size, shared = self._basis_size(sites)
-        synthetic = synthetic_rows(
-            clusters, _class_rows(sites), _level_shares(sites.design), sites.design.moments(), size, self.seed
-        )
-        if not shared:
-            synthetic = synthetic.thinned(
-                most_for_a_class(np.bincount(synthetic.basis_labels, minlength=len(classes)), self._most_bytes)
-            )
         try:
-            basis, pairs = chosen_basis(kernel, synthetic.basis, synthetic.basis_labels, len(classes), shared)
-            make = partial(Geometry, kernel, basis, pairs, synthetic, self.C, _class_weights(sites), safe_side)
-            start = (geometry := make()).start()
+            start = self._warm_start(sites, kernel, clusters, safe_side)
         except OverflowError:
             raise InputError(f"The {kernel.name} kernel overflows on these rows. Lower ⟦gamma⟧ or ⟦degree⟧.") from None
         # 3. Each trip gives every pair one L-BFGS step.
-        descent, again, losses = Descent(start, pairs.starts), kept_or_remade(geometry, make), []
-        hidden_pulls = _hidden_pulls(sites, None)
-        for _ in range(self.rounds):
-            coef = np.array([geometry.coefficients(descent.point), geometry.coefficients(descent.trial)])
-            request = HingeGradient(
-                kernel=kernel,
-                landmarks=basis,
-                sizes=pairs.sizes,
-                coef=coef,
-                knee=geometry.knee,
-                hidden_pulls=hidden_pulls,
-            )
-            del geometry
-            sums, geometry = sites.total(request), again()
-            hidden_pulls = _hidden_pulls(sites, sums.loss)
-            gradient = geometry.cost * geometry.gradient(sums.gradient)
-            descent.advance(
-                geometry.cost * sums.loss, gradient, partial(geometry.preconditioned, start), bool(hidden_pulls)
-            )
-            losses.append(float(descent.loss.sum()))
-            to_gain = descent.expected_gain.sum() / losses[-1]
-            if to_gain < _SETTLED:
-                break
-        warnings = []
-        # The promise can be far too low, so the last trip's real fall counts too.
-        fell = to_gain >= _SETTLED and len(losses) > 1 and losses[-2] > (1 + _UNSETTLED) * losses[-1]
-        if unsettled := bool(to_gain > _UNSETTLED or fell):
-            warnings.append(
-                f"The loss was still falling after {counted(self.rounds, 'gradient trip')}. "
-                "Raise ⟦rounds⟧, or lower ⟦C⟧."
-            )
-        elif to_gain >= _SETTLED and self.rounds < _HEAVY_ROUNDS and max(sites.outcome.weights or [1]) > _HEAVY:
-            warnings.append(
-                f"Classes this rare are learnt slowly, and the fit has not settled. Try ⟦rounds={_HEAVY_ROUNDS}⟧."
-            )
-        if bare := [name for at, name in enumerate(classes) if at not in clusters.labels]:
-            warnings.append(
-                f"No site has enough distinct rows of {listed(bare)} for a landmark, so they may be learnt less well."
-            )
-        convergence = Convergence("loss", losses, settled=not unsettled)
-        predictor = Pairwise(_machine(kernel, basis, pairs, geometry.coefficients(descent.last())), len(classes))
-        return Fit(predictor, figures={"landmarks": len(clusters.means)}, convergence=convergence, warnings=warnings)
+        solution = self._descend(sites, kernel, start)
+
+        machine = _machine(kernel, start.basis, start.pairs, solution.coef)
+        return Fit(
+            Pairwise(machine, sites.outcome.count),
+            figures={"landmarks": len(clusters.means)},
+            convergence=Convergence("loss", solution.losses, settled=not solution.is_still_falling),
+            warnings=self._warnings(sites, clusters, solution),
+        )
 
     def replies(self) -> tuple[type[Reply], ...]:
         return Means, HingeSums
 
     def _gather_means(self, sites: Federation) -> tuple[Clusters, float]:
-        """Also the weight that the sites' policies give to a row on the safe side of the margin, on average."""
-        shares = {site: max(1, round(self.landmarks * one.rows / sites.rows)) for site, one in sites.members.items()}
-        replies = sites.ask({site: Cluster(wanted=share) for site, share in shares.items()})
-        parts = [np.concatenate([getattr(reply, name) for reply in replies.values()]) for name in Clusters._fields]
-        levelled_rows = sum(sites.members[site].rows for site, reply in replies.items() if reply.levels_shares)
-        return Clusters(*parts), SAFE_SIDE_WEIGHT * levelled_rows / sites.rows
+        """Return all sites' clusters, and the mean weight that their policies give to a row on the safe side."""
+        requests = {}
+        for site, member in sites.members.items():
+            share = round(self.landmarks * member.rows / sites.rows)
+            requests[site] = Cluster(wanted=max(1, share))
+        replies = sites.ask(requests)
+        clusters = Clusters(
+            means=np.concatenate([reply.means for reply in replies.values()]),
+            labels=np.concatenate([reply.labels for reply in replies.values()]),
+            counts=np.concatenate([reply.counts for reply in replies.values()]),
+        )
+        n_levelled_rows = sum(sites.members[site].rows for site, reply in replies.items() if reply.levels_shares)
+        return clusters, SAFE_SIDE_WEIGHT * n_levelled_rows / sites.rows
+
+    def _warm_start(self, sites: Federation, kernel: Kernel, clusters: Clusters, safe_side: float) -> _WarmStart:
+        """Choose the basis, and fit the SVM to synthetic rows."""
+        shared = self._shares_basis(sites)
+        synthetic = self._synthetic_rows(sites, clusters, shared)
+        basis, pairs = chosen_basis(kernel, synthetic.basis, synthetic.basis_labels, sites.outcome.count, shared)
+        make_geometry = partial(Geometry, kernel, basis, pairs, synthetic, self.C, _class_weights(sites), safe_side)
+        geometry = make_geometry()
+        return _WarmStart(basis, pairs, geometry.start(), kept_or_remade(geometry, make_geometry))
+
+    def _synthetic_rows(self, sites: Federation, clusters: Clusters, shared: bool) -> SyntheticRows:
+        size = self._basis_size(sites, shared)
+        level_shares = _level_shares(sites.design)
+        synthetic = synthetic_rows(clusters, _class_rows(sites), level_shares, sites.design.moments(), size, self.seed)
+        if shared:
+            return synthetic
+        points_by_class = np.bincount(synthetic.basis_labels, minlength=sites.outcome.count)
+        return synthetic.thinned(max_points_per_class(points_by_class, self._max_bytes))
+
+    def _descend(self, sites: Federation, kernel: Kernel, start: _WarmStart) -> _Solution:
+        """Minimise the loss on the sites' rows, until it settles or the rounds run out."""
+        descent = Descent(start.weights, start.pairs.starts)
+        geometry = start.geometry()
+        hidden_pulls = _hidden_pulls(sites, None)
+        losses = []
+        for _ in range(self.rounds):
+            request = HingeGradient(
+                kernel=kernel,
+                landmarks=start.basis,
+                sizes=start.pairs.sizes,
+                coef=np.array([geometry.coefficients(descent.point), geometry.coefficients(descent.trial)]),
+                knee=geometry.knee,
+                hidden_pulls=hidden_pulls,
+            )
+            del geometry  # If it is not one of those kept, this frees its memory while the fit waits for the trip.
+            total = sites.total(request)
+            geometry = start.geometry()
+
+            hidden_pulls = _hidden_pulls(sites, total.loss)
+            descent.advance(
+                geometry.cost * total.loss,
+                geometry.cost * geometry.gradient(total.gradient),
+                partial(geometry.preconditioned, start.weights),
+                redefined=bool(hidden_pulls),
+            )
+            losses.append(float(descent.loss.sum()))
+            promised_gain = descent.expected_gain.sum() / losses[-1]
+            if promised_gain < _SETTLED:
+                break
+        return _Solution(geometry.coefficients(descent.last()), losses, promised_gain)
+
+    def _warnings(self, sites: Federation, clusters: Clusters, solution: _Solution) -> list[str]:
+        """Warn of a loss that has not settled, and of classes without a landmark."""
+        warnings = []
+        has_heavy_class = max(sites.outcome.weights or [1]) > _HEAVY_CLASS_WEIGHT
+        if solution.is_still_falling:
+            warnings.append(
+                f"The loss was still falling after {counted(self.rounds, 'gradient trip')}. "
+                "Raise ⟦rounds⟧, or lower ⟦C⟧."
+            )
+        elif solution.promised_gain >= _SETTLED and self.rounds < _HEAVY_ROUNDS and has_heavy_class:
+            warnings.append(
+                f"Classes this rare are learnt slowly, and the fit has not settled. Try ⟦rounds={_HEAVY_ROUNDS}⟧."
+            )
+        lacking = [name for label, name in enumerate(sites.outcome.names) if label not in clusters.labels]
+        if lacking:
+            warnings.append(
+                f"No site has enough distinct rows of {listed(lacking)} for a landmark, "
+                "so they may be learnt less well."
+            )
+        return warnings
 
     @property
-    def _most_bytes(self) -> float:
-        """For all pairs' features and factors. More landmarks than the default raise it by what one pair would need."""
-        return _MOST_BYTES + BYTES_FOR_A_SQUARE * self.landmarks**2
+    def _max_bytes(self) -> float:
+        """Return the memory for all pairs' features and factors. It grows by what one pair would need."""
+        return _MAX_BYTES + BYTES_FOR_A_SQUARE * self.landmarks**2
 
-    def _basis_size(self, sites: Federation) -> tuple[int, bool]:
-        """How many points the means are filled up to, and whether all pairs share them.
+    def _shares_basis(self, sites: Federation) -> bool:
+        """Return whether all pairs use all points. In many columns, other classes add directions that a pair needs."""
+        n_classes = sites.outcome.count
+        if n_classes == 2:
+            return True
+        fits_in_memory = 8 * math.comb(n_classes, 2) * self.landmarks**2 < 2 * self._max_bytes
+        return sites.design.width >= _WIDE_COLUMNS and n_classes <= _MAX_CLASSES_SHARING and fits_in_memory
 
-        In many columns, the other classes' points add directions that a pair needs.
-        """
-        wide, classes = sites.design.width >= _WIDE, sites.outcome.count
-        fits = 8 * math.comb(classes, 2) * self.landmarks**2 < 2 * self._most_bytes
-        shared = classes == 2 or (wide and classes <= _MOST_SHARING and fits)
-        size = self.landmarks * max(shared or classes <= _FEW, min(_FOR_A_CLASS * classes, _MOST_FILLING))
-        return min(math.ceil(size), max(sites.rows * (1 + wide), _LEAST_BASIS)), shared
+    def _basis_size(self, sites: Federation, shared: bool) -> int:
+        """Return the number of basis points up to which the means are filled with synthetic ones."""
+        n_classes = sites.outcome.count
+        multiple = min(_BASIS_PER_CLASS * n_classes, _MAX_BASIS)
+        if shared or n_classes <= _FEW_CLASSES:
+            multiple = max(1, multiple)
+        points_per_row = 2 if sites.design.width >= _WIDE_COLUMNS else 1
+        max_size = max(sites.rows * points_per_row, _MIN_BASIS)
+        return min(math.ceil(self.landmarks * multiple), max_size)
 
 
 def _machine(kernel: Kernel, basis: np.ndarray, pairs: Pairs, coef: np.ndarray) -> PairwiseMachine:
-    last, count = pairs.starts[1:] - 1, len(pairs.members)
-    rows = np.concatenate([pairs.basis_of(pair) for pair in pairs.members])
-    columns = np.repeat(np.arange(count), np.diff(pairs.starts) - 1)
-    sparse = SparseRows.from_entries(rows, columns, np.delete(coef, last), (len(basis), count))
+    """Arrange the vector of all pairs' coefficients as a one-against-one SVM over the landmarks."""
+    n_pairs = len(pairs.class_pairs)
+    intercept_entries = pairs.starts[1:] - 1
+    intercepts = coef[intercept_entries]
+    landmark_indices = np.concatenate([pairs.basis_of(pair) for pair in pairs.class_pairs])
+    pair_indices = np.repeat(np.arange(n_pairs), np.diff(pairs.starts) - 1)
+    values = np.delete(coef, intercept_entries)
+    sparse = SparseRows.from_entries(landmark_indices, pair_indices, values, (len(basis), n_pairs))
+    classes = np.arange(pairs.n_classes)
     if kernel.name == "linear":
-        return PairwiseMachine.over(kernel, np.arange(pairs.classes), basis, sparse.to_dense(), coef[last])
-    return PairwiseMachine(kernel, np.arange(pairs.classes), basis, sparse, coef[last])
+        return PairwiseMachine.over(kernel, classes, basis, sparse.to_dense(), intercepts)
+    return PairwiseMachine(kernel, classes, basis, sparse, intercepts)
 
 
 def _class_rows(sites: Federation) -> np.ndarray:
-    """The rows whose class counts are withheld are shared out evenly."""
+    """Return the number of rows of each class. Rows whose class counts are withheld are shared out evenly."""
     counts = advice.class_rows(sites)
     counts = counts * min(1, sites.rows / max(counts.sum(), 1))  # they may be of more rows than this job's
     return counts + (sites.rows - counts.sum()) / len(counts)
 
 
 def _hidden_pulls(sites: Federation, losses: np.ndarray | None) -> tuple[float, ...]:
-    """Under rules for the total, a row may have a larger share of its site's sum if the last total would hide it."""
+    """Return, for each pair, the pull of one row that the last total of the `losses` would hide.
+
+    Under rules for the total, a row may have that much of its site's sum. Under other rules the result is empty.
+    """
     if sites.totals is None or not NO_DOMINANT_ROW.applies(sites.totals.policy):
         return ()
     if losses is None:
@@ -179,13 +257,16 @@ def _hidden_pulls(sites: Federation, losses: np.ndarray | None) -> tuple[float, 
 
 
 def _class_weights(sites: Federation) -> np.ndarray:
-    """A typical row's, for each class."""
+    """Return the weight of a typical row of each class."""
     name = sites.schema.options.weights
-    copies = 1.0 if name is None else sites.design.feature(name).mean
-    return copies * np.array(sites.outcome.weights or [1.0] * sites.outcome.count)
+    mean_frequency_weight = 1.0 if name is None else sites.design.feature(name).mean
+    return mean_frequency_weight * np.array(sites.outcome.weights or [1.0] * sites.outcome.count)
 
 
 def _level_shares(design: Design) -> np.ndarray:
-    terms = zip(design.model_terms, design.widths, strict=True)
-    shares = [all(design.feature(one.feature).levels is not None for one in term) / width for term, width in terms]
+    """Return 1 / levels for each one-hot column of the matrix, and 0 for any other."""
+    shares = []
+    for term, width in zip(design.model_terms, design.widths, strict=True):
+        is_one_hot = all(design.feature(factor.feature).levels is not None for factor in term)
+        shares.append(1 / width if is_one_hot else 0.0)
     return np.repeat(shares, design.widths)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,36 +20,53 @@ from dsml_flower.trainers.tiles import KernelTiles
 
 @handles(Cluster)
 def cluster(request: Cluster, rows: Rows) -> Means:
+    """Cluster each class's rows, and send the means."""
     clusters = cluster_means_of(rows, request.wanted)
     return Means(**clusters._asdict(), levels_shares=NO_DOMINANT_ROW.applies(rows.site.policy))
 
 
+class _ClassSums(NamedTuple):
+    view: ClassView
+    losses: np.ndarray
+    gradient: np.ndarray
+
+
 @handles(HingeGradient)
 def hinge_gradient(request: HingeGradient, rows: Rows) -> HingeSums:
-    pairs, tiles = Pairs(request.sizes), KernelTiles(request.kernel, request.landmarks)
-    key = hashlib.sha256(repr(request.kernel).encode() + request.landmarks.tobytes()).digest()
-    loss, gradient = (np.zeros(shape) for shape in request.shapes(rows.schema).values())
+    """Sum each pair's loss along the step, and its gradient at the end, one class of rows at a time."""
+    pairs = Pairs(request.sizes)
+    device = KernelTiles(request.kernel, request.landmarks)
+    basis_key = hashlib.sha256(repr(request.kernel).encode() + request.landmarks.tobytes()).digest()
+    shapes = request.shapes(rows.schema)
+    loss = np.zeros(shapes["loss"])
+    gradient = np.zeros(shapes["gradient"])
 
-    policy, patient_numbers = rows.site.policy, rows.table.patient_numbers
+    policy = rows.site.policy
+    patient_numbers = rows.table.patient_numbers
     hidden_pulls = np.zeros(loss.shape[1])
     if rows.on_totals and request.hidden_pulls:
         hidden_pulls[:] = request.hidden_pulls
 
-    def of_class(own: int) -> tuple[ClassView, np.ndarray, np.ndarray]:
-        members, view = np.flatnonzero(rows.y == own), ClassView(pairs, own, request.coef, tiles)
+    def sum_class(label: int) -> _ClassSums:
+        """Sum over the site's rows of one class."""
+        row_indices = np.flatnonzero(rows.y == label)
+        view = ClassView(pairs, label, request.coef, device)
 
-        def values() -> Iterator[tuple[np.ndarray, Any]]:
-            return tiles.of(rows.X, members, lambda start, compute: rows.remember((key, own, start), compute))
+        def tiles() -> Iterator[tuple[np.ndarray, Any]]:
+            """Yield some rows' indices and their kernel values, which are kept for later trips."""
+            return device.of(
+                rows.X, row_indices, lambda start, compute: rows.remember((basis_key, label, start), compute)
+            )
 
         if not NO_DOMINANT_ROW.applies(policy):
-            weighed = ((tile, tiles.send(rows.weights[part])) for part, tile in values())
-            return view, *class_sums(view, weighed, request.knee, tiles)
-        patients = None if patient_numbers is None else patient_numbers[rows.kept[members]]
-        of_the_class = Members(lambda: (tile for _, tile in values()), rows.weights[members], patients)
-        return view, *levelled_sums(view, of_the_class, request.knee, policy, hidden_pulls, tiles)
+            weighted_tiles = ((tile, device.send(rows.weights[indices])) for indices, tile in tiles())
+            return _ClassSums(view, *class_sums(view, weighted_tiles, request.knee, device))
+        patients = None if patient_numbers is None else patient_numbers[rows.kept[row_indices]]
+        members = Members(lambda: (tile for _, tile in tiles()), rows.weights[row_indices], patients)
+        return _ClassSums(view, *levelled_sums(view, members, request.knee, policy, hidden_pulls, device))
 
-    with tiles.working():
-        for view, losses, gradients in parallel_map(of_class, np.unique(rows.y).tolist()):
-            loss[:, view.places] += losses
-            gradient[view.entries] += gradients
+    with device.working():
+        for sums in parallel_map(sum_class, np.unique(rows.y).tolist()):
+            loss[:, sums.view.pair_indices] += sums.losses
+            gradient[sums.view.entries] += sums.gradient
     return HingeSums(rows=len(rows.y), loss=loss, gradient=gradient)

@@ -22,21 +22,26 @@ class SyntheticRows(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray  # the real rows that each stands for
 
-    def thinned(self, most: int) -> "SyntheticRows":
-        """With at most so many basis points in a class, and twice as many rows."""
-        basis, rows = _spaced(self.basis_labels, most), np.tile(_spaced(self.labels[: len(self.labels) // 2], most), 2)
-        whole, labels = np.bincount(self.labels, self.weights), self.labels[rows]
-        weights = self.weights[rows] * (whole[labels] / np.bincount(labels, self.weights[rows])[labels])
-        return SyntheticRows(self.basis[basis], self.basis_labels[basis], self.rows[rows], labels, weights)
+    def thinned(self, max_per_class: int) -> "SyntheticRows":
+        """Return at most so many basis points of each class, and twice as many rows, which keep its total weight."""
+        in_basis = _evenly_spaced(self.basis_labels, max_per_class)
+        # The second half of the rows mirrors the first, and a row is kept with its mirror image.
+        first_half = self.labels[: len(self.labels) // 2]
+        is_kept = np.tile(_evenly_spaced(first_half, max_per_class), 2)
+        labels = self.labels[is_kept]
+        class_weight = np.bincount(self.labels, self.weights)
+        kept_weight = np.bincount(labels, self.weights[is_kept])
+        weights = self.weights[is_kept] * (class_weight[labels] / kept_weight[labels])
+        return SyntheticRows(self.basis[in_basis], self.basis_labels[in_basis], self.rows[is_kept], labels, weights)
 
 
-def _spaced(labels: np.ndarray, most: int) -> np.ndarray:
-    """Evenly, since the means come site by site."""
-    kept = np.zeros(len(labels), bool)
+def _evenly_spaced(labels: np.ndarray, max_per_class: int) -> np.ndarray:
+    """Return a mask of at most so many points of each class. They are spaced out, since the means come site by site."""
+    is_kept = np.zeros(len(labels), bool)
     for label in np.unique(labels):
-        own = np.flatnonzero(labels == label)
-        kept[own[np.arange(most) * len(own) // most]] = True
-    return kept
+        members = np.flatnonzero(labels == label)
+        is_kept[members[np.arange(max_per_class) * len(members) // max_per_class]] = True
+    return is_kept
 
 
 def synthetic_rows(
@@ -47,75 +52,85 @@ def synthetic_rows(
     size: int,
     seed: int,
 ) -> SyntheticRows:
-    """A basis of about `size` points, and twice as many rows.
+    """Draw a basis of about `size` points, and twice as many rows.
 
-    class_rows: the rows of each class. Those that no mean covers may lie anywhere.
+    class_rows: the number of rows of each class. Those that no mean covers may lie anywhere, and are drawn as strays.
     level_shares: 1 / levels for a one-hot column, and 0 for a number.
     moments: the mean and the variance of each number.
     """
-    random, (means, labels, counts) = np.random.default_rng(seed), clusters
-    middle, variance = _moments(clusters, level_shares, *moments)
+    random = np.random.default_rng(seed)
+    means, labels, counts = clusters
+    n_means = len(means)
+    grand_mean, variance = _column_moments(clusters, level_shares, *moments)
+    scatter = _Scatter(clusters, grand_mean, variance)
+
+    # Each point is centred on a cluster's mean or, if it is a stray, on the grand mean.
     uncovered = np.maximum(0, class_rows - np.bincount(labels, counts, len(class_rows)))
-    total = counts.sum() + uncovered.sum()
-    strays = np.repeat(np.arange(len(class_rows)), np.ceil(size * uncovered / total).astype(int))
-    pairs = max(size - len(strays), len(means)) if len(means) else 0
-    owners = np.resize(random.permutation(len(means)), pairs)
+    n_rows = counts.sum() + uncovered.sum()
+    strays_by_class = np.ceil(size * uncovered / n_rows).astype(int)
+    stray_labels = np.repeat(np.arange(len(class_rows)), strays_by_class)
+    n_strays = len(stray_labels)
+    n_clustered = max(size - n_strays, n_means) if n_means else 0
+    cluster_indices = np.resize(random.permutation(n_means), n_clustered)
+    centres = np.vstack([means[cluster_indices], np.tile(grand_mean, (n_strays, 1))])
 
-    def offsets(chosen: np.ndarray, reach: float) -> np.ndarray:
-        anywhere = np.sqrt(variance) * random.normal(size=(len(strays), len(middle)))
-        return np.vstack([reach * scatter.draw(chosen, random), anywhere])
+    def draw_offsets(indices: np.ndarray, reach: float) -> np.ndarray:
+        """Draw an offset for each of these clusters, and then for each stray."""
+        stray_offsets = np.sqrt(variance) * random.normal(size=(n_strays, len(grand_mean)))
+        return np.vstack([reach * scatter.draw(indices, random), stray_offsets])
 
-    scatter = _Scatter(clusters, middle, variance)
-    centres = np.vstack([means[owners], np.tile(middle, (len(strays), 1))])
-    further = centres[len(means) :] + offsets(owners[len(means) :], _NEAR)
-    shifts = offsets(owners, 1)
-    weights = np.append(counts[owners] / np.bincount(owners)[owners], uncovered[strays] / np.bincount(strays)[strays])
+    further_points = centres[n_means:] + draw_offsets(cluster_indices[n_means:], _NEAR)
+    offsets = draw_offsets(cluster_indices, 1)
+    cluster_weights = counts[cluster_indices] / np.bincount(cluster_indices)[cluster_indices]
+    stray_weights = uncovered[stray_labels] / strays_by_class[stray_labels]
+    weights = np.append(cluster_weights, stray_weights)
     return SyntheticRows(
-        basis=np.vstack([means, further]),
-        basis_labels=np.concatenate([labels, labels[owners[len(means) :]], strays]),
-        rows=np.vstack([centres + shifts, centres - shifts]),  # opposite pairs keep each cluster's mean
-        labels=np.tile(np.append(labels[owners], strays), 2),
+        basis=np.vstack([means, further_points]),
+        basis_labels=np.concatenate([labels, labels[cluster_indices[n_means:]], stray_labels]),
+        rows=np.vstack([centres + offsets, centres - offsets]),  # Opposite pairs keep each cluster's mean.
+        labels=np.tile(np.append(labels[cluster_indices], stray_labels), 2),
         weights=np.tile(weights / 2, 2),
     )
 
 
-def _moments(
+def _column_moments(
     clusters: Clusters, level_shares: np.ndarray, mean: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and variance over the rows."""
+    """Return each column's mean and variance. Those of a one-hot column are estimated from the clusters."""
     means, _, counts = clusters
-    middle = np.where(level_shares > 0, (counts @ means + level_shares) / (counts.sum() + 1), mean)
-    return middle, np.where(level_shares > 0, middle * (1 - middle), variance)
+    grand_mean = np.where(level_shares > 0, (counts @ means + level_shares) / (counts.sum() + 1), mean)
+    return grand_mean, np.where(level_shares > 0, grand_mean * (1 - grand_mean), variance)
 
 
 class _Scatter:
     """A cluster spreads as its neighbours of the same class lie, by as much variance as the means leave over."""
 
-    def __init__(self, clusters: Clusters, middle: np.ndarray, variance: np.ndarray) -> None:
+    def __init__(self, clusters: Clusters, grand_mean: np.ndarray, variance: np.ndarray) -> None:
         self._means, labels, counts = clusters
         self._neighbours = np.empty((len(labels), _NEIGHBOURS), int)
         for label in np.unique(labels):
             members = np.flatnonzero(labels == label)
             self._neighbours[members] = members[_nearest(self._means[members])]
-        squares = sum(np.square(self._means[near] - self._means) for near in self._neighbours.T) / _NEIGHBOURS
+        squares = sum(np.square(self._means[neighbour] - self._means) for neighbour in self._neighbours.T) / _NEIGHBOURS
         shares = counts / max(counts.sum(), 1)
-        left_over = np.maximum(0, variance - shares @ np.square(self._means - middle))
-        floor = 0.01 * left_over + 1e-30  # for a class with one mean, and a column where neighbours agree
-        self._stretch = np.sqrt(left_over / (shares @ squares + floor))
+        within_variance = np.maximum(0, variance - shares @ np.square(self._means - grand_mean))
+        floor = 0.01 * within_variance + 1e-30  # for a class with one mean, and a column where neighbours agree
+        self._stretch = np.sqrt(within_variance / (shares @ squares + floor))
         self._sizes = np.sqrt(squares + floor)
 
-    def draw(self, owners: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        centres = self._means[owners]
-        along = sum(
-            random.normal(size=(len(owners), 1)) * (self._means[near] - centres) for near in self._neighbours[owners].T
-        )
-        across = self._sizes[owners] * random.normal(size=centres.shape)
+    def draw(self, cluster_indices: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Draw an offset from the mean of each of these clusters."""
+        centres = self._means[cluster_indices]
+        along = np.zeros(centres.shape)
+        for neighbour in self._neighbours[cluster_indices].T:
+            along += random.normal(size=(len(centres), 1)) * (self._means[neighbour] - centres)
+        across = self._sizes[cluster_indices] * random.normal(size=centres.shape)
         mixed = _ALONG_NEIGHBOURS / np.sqrt(_NEIGHBOURS) * along + np.sqrt(1 - _ALONG_NEIGHBOURS**2) * across
         return self._stretch * mixed
 
 
 def _nearest(points: np.ndarray) -> np.ndarray:
-    """Each point's nearest others, repeated if there are too few. A lone point is its own neighbour."""
+    """Return each point's nearest others, repeated if there are too few. A lone point is its own neighbour."""
     distances = np.square(points).sum(axis=1) - 2 * points @ points.T
     np.fill_diagonal(distances, np.inf)
     count = min(_NEIGHBOURS, max(1, len(points) - 1))

@@ -10,68 +10,140 @@ from scipy.linalg import blas
 
 from dsml_flower.methods.svm.landmark.hinge import along_step, weighted
 from dsml_flower.methods.svm.landmark.lbfgs import Descent, Operator
-from dsml_flower.methods.svm.landmark.nystrom import NystromSpace, factor_of
+from dsml_flower.methods.svm.landmark.nystrom import NystromSpace, cholesky_factor
 from dsml_flower.methods.svm.landmark.pairs import Pairs
 from dsml_flower.methods.svm.landmark.synthetic_rows import SyntheticRows
 from dsml_flower.support.cores import checkpoint, parallel_map
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.products import kernel_matrix
 
-_MOST_BYTES = 1 << 30
+_MAX_BYTES = 1 << 30
+_MAX_TRACE_FOR_WOODBURY = 1e4
+_BLOCK_ROWS = 64
 # These were measured on public and made-up tables.
 _STEPS = 20
-_MOST_PULL = 2.0  # of one row, in units of C; unbounded, as in the squared hinge, outliers move the boundary
+_MAX_PULL = 2.0  # of one row, in units of C; unbounded, as in the squared hinge, outliers move the boundary
 _OWN_SLACK = 0.8  # 2 would mimic the full SVM if rows shared nothing outside the space
 _DAMPING = 10  # a smoother start and steps find a thin margin in fewer trips
 _UNDAMPED = 1.2  # how much steeper than the damped solution the real one starts
-_AT_FIRST = 0.2  # the share of all rows' curvature that is assumed while the margin is unknown
-_ELSEWHERE = 0.03  # the share of the margin's curvature that is assumed to lie anywhere
+_INITIAL_ACTIVITY = 0.2  # the share of all rows' curvature that is assumed while the margin is unknown
+_BACKGROUND_ACTIVITY = 0.03  # the share of the margin's curvature that is assumed to lie anywhere
 _SOFTNESS = 1.2  # a synthetic row stands for real ones on both sides of the margin
 
 
-class _Problem(NamedTuple):
-    """A pair's: to minimise |w|^2 / 2 + sum(costs * smoothed hinge)."""
+class _Features(NamedTuple):
+    """The features of the synthetic rows of a pair's two classes."""
 
-    first: np.ndarray  # the features of each class's rows
+    first: np.ndarray
     second: np.ndarray
+
+    def squared_norms(self) -> np.ndarray:
+        """Return each row's squared length, without the constant feature."""
+        return np.concatenate([np.einsum("ij,ij->i", side[:, :-1], side[:, :-1]) for side in self])
+
+    def median_scatter(self, squared_norms: np.ndarray, weights: np.ndarray) -> float:
+        """Return the median squared distance of a row from the weighted mean of the rows."""
+        shares = (weights / weights.sum()).astype(np.float32)
+        first_shares, second_shares = np.split(shares, [len(self.first)])
+        mean = first_shares @ self.first + second_shares @ self.second
+        centre = np.append(mean[:-1], np.float32(0))
+        distances = squared_norms - 2 * np.append(self.first @ centre, self.second @ centre) + centre @ centre
+        if not len(distances):
+            return 0.0
+        return max(0.0, float(np.median(distances)))
+
+
+class _Problem(NamedTuple):
+    """One pair's problem: to minimise |w|^2 / 2 + sum(costs * smoothed hinge)."""
+
+    first: np.ndarray  # The features of the positive class's rows.
+    second: np.ndarray  # Those of the negative class's.
     costs: np.ndarray
     knees: np.ndarray
     damping: float
     safe_side: float
 
     def margins(self, weights: np.ndarray) -> np.ndarray:
+        """Return y f for each row."""
         weights = weights.astype(np.float32)
         return np.concatenate([self.first @ weights, -(self.second @ weights)])
 
-    def combined(self, by_row: np.ndarray) -> np.ndarray:
-        by_row, count = by_row.astype(np.float32), len(self.first)
-        return by_row[:count] @ self.first - by_row[count:] @ self.second
+    def signed_sum(self, multipliers: np.ndarray) -> np.ndarray:
+        """Return the sum over the rows of multiplier * y * features."""
+        multipliers = multipliers.astype(np.float32)
+        n_first = len(self.first)
+        return multipliers[:n_first] @ self.first - multipliers[n_first:] @ self.second
 
-    def evaluated(self, point: np.ndarray, trial: np.ndarray) -> tuple[list[float], np.ndarray]:
+    def evaluate(self, point: np.ndarray, trial: np.ndarray) -> tuple[list[float], np.ndarray]:
+        """Return the losses along the step from `point` to `trial`, and the gradient at `trial`."""
         before, after = self.margins(np.column_stack([point, trial])).T
-        losses, pull = along_step(before, after, self.costs, self.knees, self.safe_side)
-        return losses, -self.combined(self.costs * pull)
+        losses, pulls = along_step(before, after, self.costs, self.knees, self.safe_side)
+        return losses, -self.signed_sum(self.costs * pulls)
 
-    def inverse_hessian(self, weights: np.ndarray | None) -> Operator:
-        """Near `weights`, where the rows at the margin bend the loss. By Woodbury's identity, if rows are the fewer."""
-        activity = np.full(len(self.costs), _AT_FIRST)
-        if weights is not None:
+    def activity(self, weights: np.ndarray | None) -> np.ndarray:
+        """Return how far each row is taken to lie at the margin, where the loss is curved."""
+        if weights is None:
+            activity = np.full(len(self.costs), _INITIAL_ACTIVITY)
+        else:
             slack = (1 - self.margins(weights)) / (2 * _SOFTNESS)
             activity = np.maximum(np.tanh(slack) - np.tanh(slack - self.knees / (2 * _SOFTNESS)), 0) / 2
-            activity += _ELSEWHERE * (activity @ self.costs) / self.costs.sum()
+            activity += _BACKGROUND_ACTIVITY * (activity @ self.costs) / self.costs.sum()
         activity += self.safe_side * np.maximum(1 - activity, 0)
-        roots, scaled = np.sqrt(2 * self.costs * activity), np.vstack([self.first, -self.second])
-        scaled *= roots.astype(np.float32)[:, None]
+        return activity
+
+    def inverse_hessian(self, weights: np.ndarray | None) -> Operator:
+        """Return the product with the inverse Hessian near `weights`, which are None while the margin is unknown.
+
+        The Hessian is I + A'A. If A has fewer rows than columns, Woodbury's identity inverts I + AA' instead.
+        """
+        root_curvatures = np.sqrt(2 * self.costs * self.activity(weights))
+        A = np.vstack([self.first, -self.second])
+        A *= root_curvatures.astype(np.float32)[:, None]
         # The identity takes a difference, which float32 cannot bear where the loss is steep.
-        by_rows = len(scaled) < scaled.shape[1] and np.einsum("ij,ij->", scaled, scaled) < 1e4
-        factor = factor_of(blas.ssyrk(1, scaled.T, trans=by_rows, lower=True).astype(np.float64), 1, 1e-6)
+        use_woodbury = len(A) < A.shape[1] and np.einsum("ij,ij->", A, A) < _MAX_TRACE_FOR_WOODBURY
+        gram = blas.ssyrk(1, A.T, trans=use_woodbury, lower=True).astype(np.float64)
+        factor = cholesky_factor(gram, ridge=1, rounding=1e-6)
 
         def solve(vector: np.ndarray) -> np.ndarray:
-            return blas.dtrsv(factor, blas.dtrsv(factor, vector, lower=True), lower=True, trans=True)
+            forward = blas.dtrsv(factor, vector, lower=True)
+            return blas.dtrsv(factor, forward, lower=True, trans=True)
 
-        return (
-            (lambda vector: vector - self.combined(roots * solve(roots * self.margins(vector)))) if by_rows else solve
-        )
+        def solve_by_woodbury(vector: np.ndarray) -> np.ndarray:
+            by_row = solve(root_curvatures * self.margins(vector))
+            return vector - self.signed_sum(root_curvatures * by_row)
+
+        return solve_by_woodbury if use_woodbury else solve
+
+
+def _feature_spaces(
+    kernel: Kernel, basis: np.ndarray, pairs: Pairs, X: np.ndarray, class_indices: list[np.ndarray]
+) -> tuple[list[NystromSpace], list[_Features]]:
+    """Return each pair's space, and the features in it of that pair's rows of X."""
+    if pairs.sizes[0]:  # All pairs share one basis.
+        shared = NystromSpace(kernel, basis)
+        by_class = parallel_map(lambda row_indices: shared.features(X[row_indices]), class_indices)
+        features = [_Features(by_class[first], by_class[second]) for first, second in pairs.class_pairs]
+        return [shared] * len(features), features
+
+    spaces = parallel_map(lambda pair: NystromSpace(kernel, basis[pairs.basis_of(pair)]), pairs.class_pairs)
+
+    def features_of(pair_index: int) -> _Features:
+        first, second = pairs.class_pairs[pair_index]
+        row_indices = np.append(class_indices[first], class_indices[second])
+        both = spaces[pair_index].features(X[row_indices])
+        return _Features(*np.split(both, [len(class_indices[first])]))
+
+    return spaces, parallel_map(features_of, range(len(spaces)))
+
+
+def _median_residual(
+    kernel: Kernel, X: np.ndarray, pair_rows: list[np.ndarray], squared_norms: list[np.ndarray]
+) -> float:
+    """Return the median of the part of K(x, x) that lies outside a pair's space."""
+    blocks = np.array_split(X, len(X) // _BLOCK_ROWS + 1)
+    diagonal = np.concatenate([kernel_matrix(kernel, block, block).diagonal() for block in blocks])
+    residuals = [diagonal[row_indices] - norms for row_indices, norms in zip(pair_rows, squared_norms, strict=True)]
+    return max(0.0, float(np.median(np.concatenate(residuals))))
 
 
 class Geometry:
@@ -84,77 +156,85 @@ class Geometry:
         pairs: Pairs,
         synthetic: SyntheticRows,
         C: float,
-        weights: np.ndarray,
+        class_weights: np.ndarray,
         safe_side: float = 0.0,
     ) -> None:
-        self.pairs, self._inverses = pairs, list[Operator]()
-        members = [np.flatnonzero(synthetic.labels == at) for at in range(pairs.classes)]
-        rows = [np.append(members[first], members[second]) for first, second in pairs.members]
-        if pairs.sizes[0]:
-            self.spaces = [NystromSpace(kernel, basis)] * len(rows)
-            by_class = parallel_map(lambda own: self.spaces[0].features(synthetic.rows[own]), members)
-            features = [[by_class[at] for at in pair] for pair in pairs.members]
-        else:
-            self.spaces = parallel_map(lambda pair: NystromSpace(kernel, basis[pairs.basis_of(pair)]), pairs.members)
-            whole = parallel_map(lambda at: self.spaces[at].features(synthetic.rows[rows[at]]), range(len(rows)))
-            features = [
-                np.split(one, [len(members[first])]) for one, (first, _) in zip(whole, pairs.members, strict=True)
-            ]
+        self.pairs = pairs
+        self._inverses: list[Operator] = []
+        class_indices = [np.flatnonzero(synthetic.labels == label) for label in range(pairs.n_classes)]
+        pair_rows = [np.append(class_indices[first], class_indices[second]) for first, second in pairs.class_pairs]
+        self.spaces, pair_features = _feature_spaces(kernel, basis, pairs, synthetic.rows, class_indices)
+        squared_norms = [features.squared_norms() for features in pair_features]
+
         # In the full SVM a row can also be fitted along its own direction, outside this space, which acts as further
         # slack. Without that allowance, wide noisy tables are overfitted.
-        blocks = np.array_split(synthetic.rows, len(synthetic.rows) // 64 + 1)
-        lengths = np.concatenate([kernel_matrix(kernel, block, block).diagonal() for block in blocks])
-        inside = [
-            np.concatenate([np.einsum("ij,ij->i", one[:, :-1], one[:, :-1]) for one in both]) for both in features
-        ]
-        outside = np.median(np.concatenate([lengths[own] - one for own, one in zip(rows, inside, strict=True)]))
-        self.cost = 1 / (1 / C + _OWN_SLACK * max(0.0, float(outside)))
-        self.knee = _MOST_PULL * C / (2 * self.cost)
-        factors, knees = weighted(weights[synthetic.labels], self.knee)
-        self._problems, novelty = [], len(basis) / len(synthetic.basis)  # low where the kernel tells few points apart
-        for own, (first, second), squares in zip(rows, features, inside, strict=True):
+        residual = _median_residual(kernel, synthetic.rows, pair_rows, squared_norms)
+        self.cost = 1 / (1 / C + _OWN_SLACK * residual)
+        self.knee = _MAX_PULL * C / (2 * self.cost)
+
+        factors, knees = weighted(class_weights[synthetic.labels], self.knee)
+        novelty = len(basis) / len(synthetic.basis)  # It is low where the kernel tells few points apart.
+        self._problems = []
+        for row_indices, features, norms in zip(pair_rows, pair_features, squared_norms, strict=True):
             # A real row that no synthetic one resembles bends the loss this much more, in a direction taken to be flat.
             # What all rows share, which is most of a wide kernel's features, is no such direction.
-            shares = np.split((synthetic.weights[own] / synthetic.weights[own].sum()).astype(np.float32), [len(first)])
-            centre = np.append((shares[0] @ first + shares[1] @ second)[:-1], np.float32(0))
-            apart = squares - 2 * np.append(first @ centre, second @ centre) + centre @ centre
-            damping = 1 + _DAMPING * novelty * self.cost * max(0.0, float(np.median(apart)) if len(own) else 0)
-            costs = self.cost / damping * synthetic.weights[own] * factors[own]
-            self._problems.append(_Problem(first, second, costs, knees[own], damping, safe_side))
+            row_weights = synthetic.weights[row_indices]
+            damping = 1 + _DAMPING * novelty * self.cost * features.median_scatter(norms, row_weights)
+            costs = self.cost / damping * row_weights * factors[row_indices]
+            problem = _Problem(features.first, features.second, costs, knees[row_indices], damping, safe_side)
+            self._problems.append(problem)
 
     @property
     def size(self) -> int:
-        """About the bytes that it holds."""
-        widths, rows = np.diff(self.pairs.starts), np.array([len(one.costs) for one in self._problems])
-        spaces = 8 * widths**2 + 4 * widths * (rows.sum() // (self.pairs.classes - 1) if self.pairs.sizes[0] else rows)
-        return int(spaces[: 1 if self.pairs.sizes[0] else None].sum() + 8 * np.square(np.minimum(widths, rows)).sum())
+        """Return about how many bytes it holds: factors in float64, and features in float32."""
+        widths = np.diff(self.pairs.starts)
+        n_rows = np.array([len(problem.costs) for problem in self._problems])
+        if self.pairs.sizes[0]:  # All pairs share one space, and each class's features.
+            n_distinct_rows = n_rows.sum() // (self.pairs.n_classes - 1)
+            space_bytes = 8 * widths[0] ** 2 + 4 * widths[0] * n_distinct_rows
+        else:
+            space_bytes = (8 * widths**2 + 4 * widths * n_rows).sum()
+        hessian_bytes = 8 * np.square(np.minimum(widths, n_rows)).sum()
+        return int(space_bytes + hessian_bytes)
+
+    def _split(self, vector: np.ndarray) -> list[np.ndarray]:
+        """Return each pair's part of a vector."""
+        return np.split(vector, self.pairs.starts[1:-1])
 
     def _by_pair(self, operators: Sequence[Operator], vector: np.ndarray) -> np.ndarray:
-        parts = np.split(vector, self.pairs.starts[1:-1])
+        """Apply each pair's operator to its part of a vector."""
+        parts = self._split(vector)
         return np.concatenate([apply(part) for apply, part in zip(operators, parts, strict=True)])
 
     def coefficients(self, weights: np.ndarray) -> np.ndarray:
+        """Convert all pairs' weights to coefficients of the kernel values."""
         return self._by_pair([space.coefficients for space in self.spaces], weights)
 
-    def gradient(self, of_coefficients: np.ndarray) -> np.ndarray:
-        return self._by_pair([space.gradient for space in self.spaces], of_coefficients)
+    def gradient(self, coefficient_gradient: np.ndarray) -> np.ndarray:
+        """Convert a gradient by the coefficients to one by the weights."""
+        return self._by_pair([space.gradient for space in self.spaces], coefficient_gradient)
 
     def start(self) -> np.ndarray:
-        starts, inverses = self.pairs.starts, parallel_map(lambda one: one.inverse_hessian(None), self._problems)
-        descent = Descent(np.zeros(starts[-1]), starts)
+        """Solve the synthetic problems, and return the weights from which the real descent starts."""
+        inverses = parallel_map(lambda problem: problem.inverse_hessian(None), self._problems)
+        precondition = partial(self._by_pair, inverses)
+        descent = Descent(np.zeros(self.pairs.starts[-1]), self.pairs.starts)
         for _ in range(_STEPS):
             checkpoint()
-            ends = (np.split(one, starts[1:-1]) for one in (descent.point, descent.trial))
-            losses, gradients = zip(*map(_Problem.evaluated, self._problems, *ends), strict=True)
-            descent.advance(np.transpose(losses), np.concatenate(gradients), partial(self._by_pair, inverses))
+            steps = zip(self._problems, self._split(descent.point), self._split(descent.trial), strict=True)
+            evaluations = [problem.evaluate(point, trial) for problem, point, trial in steps]
+            losses, gradients = zip(*evaluations, strict=True)
+            descent.advance(np.transpose(losses), np.concatenate(gradients), precondition)
         return _UNDAMPED * descent.point
 
     def preconditioned(self, start: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """By each pair's inverse Hessian near that `start`, which is found once."""
+        """Multiply the gradient by each pair's inverse Hessian near `start`, which is factorised once."""
         if not self._inverses:
-            own = zip(self._problems, np.split(start / _UNDAMPED, self.pairs.starts[1:-1]), strict=True)
-            self._inverses = parallel_map(lambda both: both[0].inverse_hessian(both[1]), own)
-        dampings = np.repeat([one.damping for one in self._problems], np.diff(self.pairs.starts))
+            solutions = self._split(start / _UNDAMPED)
+            self._inverses = parallel_map(
+                lambda pair: self._problems[pair].inverse_hessian(solutions[pair]), range(len(solutions))
+            )
+        dampings = np.repeat([problem.damping for problem in self._problems], np.diff(self.pairs.starts))
         return self._by_pair(self._inverses, gradient) / dampings
 
 
@@ -162,8 +242,11 @@ _held: WeakKeyDictionary[Geometry, int] = WeakKeyDictionary()
 
 
 def kept_or_remade(first: Geometry, make: Callable[[], Geometry]) -> Callable[[], Geometry]:
-    """A study that tunes has hundreds of fits under way. Those beyond `_MOST_BYTES` make theirs again for each trip."""
-    if _held and sum(_held.values()) + first.size > _MOST_BYTES:
+    """Return a function that gives the geometry for each trip: `first` if memory allows, or else a new one.
+
+    A study that tunes has hundreds of fits under way, and together they may keep `_MAX_BYTES`.
+    """
+    if _held and sum(_held.values()) + first.size > _MAX_BYTES:
         return make
     _held[first] = first.size
     return lambda: first
