@@ -7,24 +7,32 @@ from itertools import combinations
 import numpy as np
 
 
-def of_numbers(one: np.ndarray, other: np.ndarray) -> float:
-    """Each is a mean and a standard deviation."""
-    gap, spread = abs(one[0] - other[0]), math.hypot(one[1], other[1]) / math.sqrt(2)
-    return gap / spread if spread else math.inf if gap else 0.0
+def of_numbers(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the standardised mean difference of two groups, each given as a mean and a standard deviation."""
+    first_mean, first_sd = first
+    second_mean, second_sd = second
+    difference = abs(first_mean - second_mean)
+    pooled_sd = math.hypot(first_sd, second_sd) / math.sqrt(2)
+    if pooled_sd == 0:
+        return math.inf if difference else 0.0
+    return difference / pooled_sd
 
 
-def of_shares(one: np.ndarray, other: np.ndarray) -> float:
-    """Yang and Dalton's (2012), over all of a category's levels."""
-    if not np.any(one * other):
+def of_shares(first: np.ndarray, second: np.ndarray) -> float:
+    """Return Yang and Dalton's (2012) difference between two groups' shares of a category's levels."""
+    if not np.any(first * second):  # The groups have no level in common.
         return math.inf
-    held = np.flatnonzero(one + other)[1:]
-    one, other = one[held], other[held]
-    spread = (np.diag(one + other) - np.outer(one, one) - np.outer(other, other)) / 2
-    return math.sqrt(max((one - other) @ np.linalg.solve(spread, one - other), 0))
+    # The shares add up to 1, so one level is left out, or the covariance would be singular.
+    levels = np.flatnonzero(first + second)[1:]
+    p = first[levels]
+    q = second[levels]
+    covariance = (np.diag(p + q) - np.outer(p, p) - np.outer(q, q)) / 2
+    squared_distance = (p - q) @ np.linalg.solve(covariance, p - q)
+    return math.sqrt(max(squared_distance, 0))
 
 
 def averaged(between: Callable[[np.ndarray, np.ndarray], float], groups: Sequence[np.ndarray]) -> float | None:
-    """None if any group's figures are unknown."""
+    """Return the mean difference over all pairs of groups, or None if it is unknown or infinite."""
     if len(groups) < 2 or np.isnan(groups).any():
         return None
     mean = float(np.mean([between(*pair) for pair in combinations(groups, 2)]))

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.analyses.describe.layout import (
+    OVERALL,
+    columns_in_file_order,
     groups_for_rules,
     groups_of,
     have_means,
     is_indicator,
     levels_for_rules,
     lines_of,
-    summed,
 )
 from dsml_flower.disclosure.covering import Cells, Ranges
 from dsml_flower.disclosure.policy import Policy
@@ -31,7 +32,7 @@ _ROWS_SEARCHED = 3000  # for relations among the columns
 
 @dataclass(kw_only=True)
 class GroupedRows:
-    """An array's last axis is the groups, and then all rows."""
+    """A site's table, split by group. An array's last axis is the groups, and then all rows."""
 
     table: Table
     schema: Schema
@@ -43,6 +44,7 @@ class GroupedRows:
 
     @property
     def has_own_rules(self) -> bool:
+        """Return whether the site applies the rules to its own counts, rather than leave them to the total."""
         return NO_SMALL_CELLS.applies(self.policy)
 
     @property
@@ -51,76 +53,86 @@ class GroupedRows:
 
     @cached_property
     def members(self) -> list[np.ndarray]:
-        """The positions of each group's rows."""
+        """Return the indices of each group's rows."""
         return self.remember(("groups", self.gaps_join), self._find_members)
 
     def _find_members(self) -> list[np.ndarray]:
         everyone = np.arange(self.table.rows)
         if self.schema.options.by is None:
             return [everyone]
-        group_count = len(groups_of(self.schema))
-        groups = self._lines(self.schema.design.feature(self.schema.options.by))
+        n_groups = len(groups_of(self.schema))
+        groups = self._line_indices(self.schema.design.feature(self.schema.options.by))
         if self.gaps_join is not None:
-            groups = np.where(groups == group_count - 1, self.gaps_join, groups)
-        return [np.flatnonzero(groups == group) for group in range(group_count)] + [everyone]
+            groups = np.where(groups == n_groups - 1, self.gaps_join, groups)
+        return [np.flatnonzero(groups == group) for group in range(n_groups)] + [everyone]
 
     def members_and_rest(self, hidden: np.ndarray) -> list[np.ndarray]:
-        """None for a hidden group. In a further place, those of all the hidden groups."""
+        """Return `members` with the hidden groups emptied, and one further entry for all those groups' rows."""
         nobody = np.empty(0, int)
         shown = [nobody if is_hidden else members for members, is_hidden in zip(self.members, hidden, strict=True)]
-        rest = [self.members[group] for group in np.flatnonzero(hidden[:-1])]
+        rest = [self.members[group] for group in np.flatnonzero(hidden[:OVERALL])]
         return [*shown, np.concatenate([nobody, *rest])]
 
     @cached_property
     def rows_of_a_patient(self) -> np.ndarray:
-        """The most that any patient has in each group, rounded up to a power of 2, since the ranges show it."""
+        """Return the most rows of any patient in each group, rounded up to a power of 2 since the ranges show it."""
         if self._patients is None:
             return np.ones(len(self.members), int)
-        most = [np.bincount(self._patients[members]).max(initial=1) for members in self.members]
-        return 2 ** np.ceil(np.log2(most)).astype(int)
+        max_rows = [np.bincount(self._patients[members]).max(initial=1) for members in self.members]
+        return 2 ** np.ceil(np.log2(max_rows)).astype(int)
 
     @property
     def has_repeats(self) -> bool:
-        return bool(self.rows_of_a_patient[-1] > 1)
+        return bool(self.rows_of_a_patient[OVERALL] > 1)
 
     @cached_property
     def sizes(self) -> Cells:
+        """Return the number of rows and of patients in each group."""
         rows = [len(members) for members in self.members]
         patients = [self.table.patients(members) for members in self.members]
-        return Cells(np.array(rows), np.array(patients), self.rows_of_a_patient[-1])
+        return Cells(np.array(rows), np.array(patients), self.rows_of_a_patient[OVERALL])
 
     @cached_property
     def size_ranges(self) -> Ranges:
+        """Return what the site's own rules let it say of the groups' sizes."""
         return NO_SMALL_CELLS.sizes(self.sizes, groups_for_rules(self.schema), self.policy)
 
     def ranges(self, feature: Feature, cells: Cells) -> Ranges:
-        levels, groups = levels_for_rules(feature, self.schema), groups_for_rules(self.schema)
+        """Return what the site's own rules let it say of a column's cells."""
+        levels = levels_for_rules(feature, self.schema)
+        groups = groups_for_rules(self.schema)
         return NO_SMALL_CELLS.cells(cells, levels, self.size_ranges, groups, self.policy)
 
     def cells(self, feature: Feature) -> Cells:
-        lines, width = self._lines(feature), len(lines_of(feature, self.schema))
-        rows = np.column_stack([np.bincount(lines[members], minlength=width) for members in self.members])
+        """Count the rows and the patients in each of a column's lines, by group."""
+        lines = self._line_indices(feature)
+        n_lines = len(lines_of(feature, self.schema))
+        rows = np.column_stack([np.bincount(lines[members], minlength=n_lines) for members in self.members])
         if self._patients is None:
             return Cells(rows, rows)
-        pairs = self._patients.astype(np.int64) * width + lines
-        patients = [np.bincount(np.unique(pairs[members]) % width, minlength=width) for members in self.members]
-        return Cells(rows, np.column_stack(patients), self.rows_of_a_patient[-1])
+        # One code for each patient and line lets a patient count once in a line.
+        codes = self._patients.astype(np.int64) * n_lines + lines
+        patients = [np.bincount(np.unique(codes[members]) % n_lines, minlength=n_lines) for members in self.members]
+        return Cells(rows, np.column_stack(patients), self.rows_of_a_patient[OVERALL])
 
     def _values(self, feature: Feature) -> np.ndarray:
+        """Return a column's numbers, or the indices of its levels."""
         if feature not in self._columns:
             _, column = next(self.schema.design.paired_with(self.table, [feature]))
             self._columns = {feature: self.schema.design.cells_of(feature, column)}  # one at a time, to spare memory
         return self._columns[feature]
 
-    def _with_gaps_as_nan(self, feature: Feature) -> np.ndarray:
+    def _values_or_nan(self, feature: Feature) -> np.ndarray:
         if feature.levels is None:
             return self._values(feature)
-        lines, gap = self._lines(feature), len(lines_of(feature, self.schema)) - 1
+        lines = self._line_indices(feature)
+        gap = len(lines_of(feature, self.schema)) - 1
         return np.where(lines == gap, np.nan, lines)
 
-    def _lines(self, feature: Feature) -> np.ndarray:
-        """Each row's place among `lines_of`."""
-        values, gap = self._values(feature), len(lines_of(feature, self.schema)) - 1
+    def _line_indices(self, feature: Feature) -> np.ndarray:
+        """Return each row's index among the column's `lines_of`."""
+        values = self._values(feature)
+        gap = len(lines_of(feature, self.schema)) - 1
         if is_indicator(feature, self.schema):
             return np.where(np.isnan(values), gap, values == 1)
         if feature.levels is None:
@@ -128,16 +140,19 @@ class GroupedRows:
         return np.where(values < 0, gap, values)
 
     def present(self, feature: Feature, members: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """A number's values in these rows, without the gaps, and whose they are."""
+        """Return a number's values in these rows, without the gaps, and the patient of each."""
         values = self._values(feature)
         members = members[~np.isnan(values[members])]
         return values[members], None if self._patients is None else self._patients[members]
 
     def standardised(self, feature: Feature, members: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return what `present` does, in standard deviations from the pooled mean."""
         values, patients = self.present(feature, members)
         return (values - feature.mean) / feature.scale, patients
 
     def behind(self, feature: Feature) -> np.ndarray:
+        """Count, by group, the patients with a value of this number, and those off its commonest one or two."""
+
         def count() -> np.ndarray:
             groups = (self.present(feature, members) for members in self.members)
             return np.array([ENOUGH_BEHIND_A_MEAN.count_behind(*group) for group in groups]).T
@@ -145,7 +160,7 @@ class GroupedRows:
         return self.remember(("behind", feature.name, self.gaps_join), count)
 
     def _dominated(self, feature: Feature, hidden: np.ndarray) -> np.ndarray:
-        """For each place of `members_and_rest`, whether an outlier dominates the site's own values."""
+        """Return, for each entry of `members_and_rest`, whether an outlier dominates the site's own values."""
         flags = []
         for members in self.members_and_rest(hidden):
             values, patients = self.standardised(feature, members)
@@ -154,45 +169,48 @@ class GroupedRows:
         return np.array(flags)
 
     def inputs(self, columns: Sequence[int]) -> np.ndarray:
-        """Among these of `summed`, the columns from which each one follows in the site's rows."""
+        """Return a matrix that marks, for each of these columns, the others from which it follows at this site.
+
+        The columns are indices of `columns_in_file_order`.
+        """
 
         def search() -> np.ndarray:
-            features = summed(self.schema)
+            features = columns_in_file_order(self.schema)
             # At random, since every nth row may be the same visit of each patient.
-            rows = np.random.default_rng(0).permutation(self.table.rows)[:_ROWS_SEARCHED]
-            values = np.empty((len(rows), len(columns)))
-            for place, column in enumerate(columns):
-                values[:, place] = self._with_gaps_as_nan(features[column])[rows]
+            row_indices = np.random.default_rng(0).permutation(self.table.rows)[:_ROWS_SEARCHED]
+            values = np.empty((len(row_indices), len(columns)))
+            for index, column in enumerate(columns):
+                values[:, index] = self._values_or_nan(features[column])[row_indices]
             is_category = np.array([features[column].levels is not None for column in columns], bool)
             return NO_FEW_BY_RELATED_COLUMNS.inputs(values, is_category)
 
         return self.remember(("inputs", *columns), search)
 
     def partly_measured(self, relations: Sequence[Relation]) -> np.ndarray:
-        """For each relation, the patients of each group who have some of its columns in a row, and not all."""
-        features = summed(self.schema)
+        """Count, for each relation and group, the patients who have some of its columns in a row, but not all."""
+        features = columns_in_file_order(self.schema)
         patients = np.zeros((len(relations), len(self.members)))
-        for place, relation in enumerate(relations):
-            gaps = np.sum([np.isnan(self._with_gaps_as_nan(features[column])) for column in relation], axis=0)
+        for index, relation in enumerate(relations):
+            gaps = np.sum([np.isnan(self._values_or_nan(features[column])) for column in relation], axis=0)
             has_a_part = (gaps > 0) & (gaps < len(relation))
-            patients[place] = [self.table.patients(members[has_a_part[members]]) for members in self.members]
+            patients[index] = [self.table.patients(members[has_a_part[members]]) for members in self.members]
         return patients
 
     @cached_property
     def _derived(self) -> list[Feature]:
-        """The columns that the site's own rules withhold for their relation to others."""
+        """Return the columns that the site's own rules withhold for their relation to others."""
 
-        def find_telling(columns: list[int]) -> list[Relation]:
+        def find_disclosive(columns: list[int]) -> list[Relation]:
             relations = NO_FEW_BY_RELATED_COLUMNS.relations(columns, self.inputs(columns), have_means(self.schema))
             are_few = NO_FEW_BY_RELATED_COLUMNS.are_few_left(self.partly_measured(relations), self.policy)
             return list(compress(relations, are_few))
 
-        features = summed(self.schema)
-        withheld = NO_FEW_BY_RELATED_COLUMNS.withheld(range(len(features)), have_means(self.schema), find_telling)
+        features = columns_in_file_order(self.schema)
+        withheld = NO_FEW_BY_RELATED_COLUMNS.withheld(range(len(features)), have_means(self.schema), find_disclosive)
         return [features[column] for column in withheld]
 
     def withheld_numbers(self, feature: Feature) -> np.ndarray:
-        """The groups in which the site's own rules withhold this number's figures."""
+        """Return a mask of the groups in which the site's own rules withhold this number's figures."""
         hidden = np.zeros(len(self.members), bool)
         if self.has_own_rules:
             behind = self.behind(feature)
@@ -202,6 +220,10 @@ class GroupedRows:
         # A spline's knots are asked for in the same way, and its model has a rule on leverage of its own.
         if self.on_totals or not self.schema.options.describing or not NO_DOMINATED_MEAN.applies(self.policy):
             return hidden
+        return self._hide_dominated(feature, hidden)
+
+    def _hide_dominated(self, feature: Feature, hidden: np.ndarray) -> np.ndarray:
+        """Hide further groups until an outlier dominates neither a shown group nor the hidden ones together."""
         while True:
             wider = NO_DOMINATED_MEAN.withheld(hidden, self._dominated(feature, hidden), self.behind(feature)[0])
             if np.array_equal(wider, hidden):

@@ -1,6 +1,7 @@
 """The lines and the groups of Table 1, as both the sites and the server work them out from the schema."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.outcome import EVENT, NO_STATUS, status_of
 from dsml_flower.tables.schema import Schema
 
+GAP = -1  # The index, among a column's lines, of the rows without a value.
+OVERALL = -1  # The index, after the groups, of all rows together.
+
 
 def is_indicator(feature: Feature, schema: Schema) -> bool:
-    """Whether it is a number that is 0 or 1, so that its ones are counted. `numeric` keeps it a measurement."""
+    """Return whether a column is a number that is 0 or 1, whose ones are counted, and is not declared `numeric`."""
     options = schema.options
     if options.lists("numeric", feature.name) or column_key(feature.name) == column_key(options.time or ""):
         return False
@@ -22,7 +26,7 @@ def is_indicator(feature: Feature, schema: Schema) -> bool:
 
 
 def lines_of(feature: Feature, schema: Schema) -> list[str]:
-    """What a row can have in this column. The last line is a gap."""
+    """Return the names of what a row can have in this column. The last line is a gap."""
     if is_indicator(feature, schema):
         return ["0", "1", MISSING_LEVEL]
     if feature.levels is None:
@@ -33,79 +37,106 @@ def lines_of(feature: Feature, schema: Schema) -> list[str]:
 
 
 def levels_for_rules(feature: Feature, schema: Schema) -> Lines:
+    """Return a column's lines in the form that the disclosure rules take."""
     return Lines(lines_of(feature, schema), bool(schema.options.levels_of(feature.name)))
 
 
 def groups_for_rules(schema: Schema) -> Lines:
+    """Return the groups in the form that the disclosure rules take."""
     if schema.options.by is None:
         return Lines([])
     return levels_for_rules(schema.design.feature(schema.options.by), schema)
 
 
 def groups_of(schema: Schema) -> list[str]:
+    """Return the names of the groups, which are the lines of the column `by`."""
     if schema.options.by is None:
         return []
     return lines_of(schema.design.feature(schema.options.by), schema)
 
 
 def described(schema: Schema) -> list[Feature]:
+    """Return the columns that have lines in the table: all but `by`."""
     by = schema.options.by and schema.design.feature(schema.options.by)
     return [feature for feature in schema.design.features if feature is not by]
 
 
 def numbers_of(schema: Schema) -> list[Feature]:
+    """Return the columns that are described by a mean and quartiles."""
     return [feature for feature in described(schema) if feature.levels is None and not is_indicator(feature, schema)]
 
 
-def summed(schema: Schema) -> list[Feature]:
-    """All columns, since a level's count and a group's size are sums too.
+def columns_in_file_order(schema: Schema) -> list[Feature]:
+    """Return the columns among which relations are sought: all, since counts and group sizes are sums too.
 
-    They are in the files' order, in which a derived one tends to be last.
+    In the files' order, a derived column tends to be last.
     """
     places = {column_key(name): place for place, name in enumerate(schema.design.order)}
     return sorted(schema.design.features, key=lambda feature: places.get(column_key(feature.name), 0))
 
 
 def have_means(schema: Schema) -> np.ndarray:
-    """For each of `summed`."""
+    """Return whether each of `columns_in_file_order` is described by a mean."""
     numbers = set(numbers_of(schema))
-    return np.array([feature in numbers for feature in summed(schema)], bool)
+    return np.array([feature in numbers for feature in columns_in_file_order(schema)], bool)
+
+
+class _FollowUpTables(NamedTuple):
+    """The table's counts for the columns of the status and the time."""
+
+    statuses: Ranges
+    times: Ranges
+    status_levels: list[str]
+
+
+def _follow_up_tables(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> _FollowUpTables:
+    status = schema.design.feature(schema.options.label or "")
+    time = schema.design.feature(schema.options.time or "")
+    return _FollowUpTables(
+        statuses=_table_of(status, sizes, tables),
+        times=_table_of(time, sizes, tables),
+        status_levels=lines_of(status, schema)[:-1],
+    )
 
 
 def stated_follow_up(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> Stated:
-    """For each group and for all rows, what the table says of those with a time and a status, and of the events."""
-    options = schema.options
-    status = schema.design.feature(options.label or "")
-    statuses = _table_of(status, sizes, tables)
-    times = _table_of(schema.design.feature(options.time or ""), sizes, tables)
-
-    rows = Ranges(
-        sizes.low - np.maximum(statuses.high[-1], times.high[-1]),
-        sizes.high - np.maximum(statuses.low[-1], times.low[-1]),
-        sizes.hidden | statuses.hidden[-1] | times.hidden[-1],
+    """Return what the table says, by group, of the number of rows with a time and a status, and of their events."""
+    statuses, times, status_levels = _follow_up_tables(schema, sizes, tables)
+    followed = Ranges(
+        sizes.low - np.maximum(statuses.high[GAP], times.high[GAP]),
+        sizes.high - np.maximum(statuses.low[GAP], times.low[GAP]),
+        sizes.hidden | statuses.hidden[GAP] | times.hidden[GAP],
     )
-    lines = lines_of(status, schema)[:-1]
-    sure = [at for at, line in enumerate(lines) if line != OTHER_LEVEL and status_of(line, options) == EVENT]
-    possible = sure + [at for at, line in enumerate(lines) if line == OTHER_LEVEL]
-    low, high = statuses.low[sure].sum(axis=0), statuses.high[possible].sum(axis=0)
-    return Stated(rows, Ranges(low, high, statuses.hidden[possible].any(axis=0) | (low < high)))
+    event_lines = []
+    unnamed_lines = []
+    for line, level in enumerate(status_levels):
+        if level == OTHER_LEVEL:
+            unnamed_lines.append(line)
+        elif status_of(level, schema.options) == EVENT:
+            event_lines.append(line)
+    possible_lines = event_lines + unnamed_lines
+    low = statuses.low[event_lines].sum(axis=0)
+    high = statuses.high[possible_lines].sum(axis=0)
+    hidden = statuses.hidden[possible_lines].any(axis=0) | (low < high)
+    return Stated(followed, Ranges(low, high, hidden))
 
 
 def states_follow_up_of_all(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> bool:
-    """Whether `stated_follow_up` is exact for all rows together. The table does not say whose times are missing."""
-    options = schema.options
-    status = schema.design.feature(options.label or "")
-    statuses = _table_of(status, sizes, tables)
-    times = _table_of(schema.design.feature(options.time or ""), sizes, tables)
-    lines = lines_of(status, schema)[:-1]
-    unclear = [at for at, line in enumerate(lines) if line == OTHER_LEVEL or status_of(line, options) == NO_STATUS]
-    if times.high[-1, -1] > 0 or statuses.high[unclear, -1].any():
+    """Return whether `stated_follow_up` is exact for all rows. The table does not say whose times are missing."""
+    statuses, times, status_levels = _follow_up_tables(schema, sizes, tables)
+    unclear_lines = [
+        line
+        for line, level in enumerate(status_levels)
+        if level == OTHER_LEVEL or status_of(level, schema.options) == NO_STATUS
+    ]
+    if times.high[GAP, OVERALL] > 0 or statuses.high[unclear_lines, OVERALL].any():
         return False
-    return not any(counts.hidden[-1] for counts in stated_follow_up(schema, sizes, tables))
+    stated = stated_follow_up(schema, sizes, tables)
+    return not (stated.rows.hidden[OVERALL] or stated.events.hidden[OVERALL])
 
 
 def _table_of(feature: Feature, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> Ranges:
-    """The column of `by` has no table of its own. Each of its lines is one whole group."""
+    """Return a column's counts. `by` has no table of its own, since each of its lines is one whole group."""
     if feature in tables:
         return tables[feature]
     return Ranges(*(np.column_stack([np.diag(part[:-1]), part[:-1]]) for part in sizes))

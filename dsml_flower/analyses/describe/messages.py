@@ -1,35 +1,39 @@
 """The messages of a description. An array's last axis is the groups of `by`, and then all rows."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from pydantic import NonNegativeInt
 
-from dsml_flower.analyses.describe.layout import described, groups_of, lines_of, numbers_of, summed
+from dsml_flower.analyses.describe.layout import columns_in_file_order, described, groups_of, lines_of, numbers_of
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Sums, SumsRequest
+from dsml_flower.protocol.quantile_messages import SITES_WITHHOLDING
+from dsml_flower.protocol.quantile_messages import Bins as Bins
 from dsml_flower.tables.schema import Schema
 
-DOUBLINGS = 24  # of the number of one patient's rows
-_WITHHELD = Discloses("counts", "how many sites withhold a figure", of_sites=True)
+DOUBLINGS = 24  # The number of one patient's rows is compared with so many powers of 2.
 _ROWS = Discloses("counts", "the rows of each level in each group")
 _OUTLIERS = Discloses("counts", "how many sites have an outlier in a numeric column", of_sites=True)
 _RELATED = Discloses("counts", "how many sites find that a numeric column follows from others", of_sites=True)
 
 
 class CellCounts(Sums):
-    """The first line is the groups' sizes, and then come each column's. A site that withholds a count gives a range."""
+    """The rows in each cell of the table. A site that withholds a count gives a range.
+
+    The first line is the groups' sizes, and then come the lines of each column.
+    """
 
     counts: Annotated[np.ndarray, _ROWS]  # the lower end of a range
     most: Annotated[np.ndarray, _ROWS]  # the upper end
     patients: Annotated[np.ndarray, Discloses("counts", "the patients among them")]
     apart: Annotated[np.ndarray, Discloses("counts", "those off a number's one or two commonest values")]
-    withheld: Annotated[np.ndarray, _WITHHELD]
-    patients_withheld: Annotated[np.ndarray, _WITHHELD]  # the groups' numbers of patients
+    withheld: Annotated[np.ndarray, SITES_WITHHOLDING]
+    patients_withheld: Annotated[np.ndarray, SITES_WITHHOLDING]  # the groups' numbers of patients
     naming_sites: Annotated[
         np.ndarray, Discloses("counts", "how many sites could name each declared level", of_sites=True)
     ]
-    own_rules: Annotated[np.ndarray, _WITHHELD]  # the sites that would
+    own_rules: Annotated[np.ndarray, SITES_WITHHOLDING]  # the sites that apply the rules to their own counts
     repeats: Annotated[
         np.ndarray, Discloses("counts", "how many sites have a patient with over 1, 2, 4... rows", of_sites=True)
     ]
@@ -43,22 +47,28 @@ class CountCells(SumsRequest[CellCounts], name="describe.CountCells"):
     gaps_join: NonNegativeInt | None = None
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        lines = 1 + sum(len(lines_of(feature, schema)) for feature in described(schema))
-        columns = len(groups_of(schema)) + 1
-        return dict.fromkeys(("counts", "most", "patients", "withheld"), (lines, columns)) | {
-            "apart": (len(numbers_of(schema)), 2, columns),
+        n_lines = 1 + sum(len(lines_of(feature, schema)) for feature in described(schema))
+        n_columns = len(groups_of(schema)) + 1
+        return {
+            "counts": (n_lines, n_columns),
+            "most": (n_lines, n_columns),
+            "patients": (n_lines, n_columns),
+            "withheld": (n_lines, n_columns),
+            "apart": (len(numbers_of(schema)), 2, n_columns),
             "patients_withheld": (1,),
-            "naming_sites": (lines,),
+            "naming_sites": (n_lines,),
             "own_rules": (1,),
-            "repeats": (DOUBLINGS, columns),
+            "repeats": (DOUBLINGS, n_columns),
         }
 
 
 class Moments(Sums):
+    """`sums` is the count, the sum and the sum of squares of the standardised values, by column and group."""
+
     sums: Annotated[np.ndarray, Discloses("moments", "each numeric column's mean and variance in each group")]
-    withheld: Annotated[np.ndarray, _WITHHELD]
+    withheld: Annotated[np.ndarray, SITES_WITHHOLDING]
     in_doubt: Annotated[np.ndarray, _OUTLIERS]  # among their own rows, in any column
-    related: Annotated[np.ndarray, _RELATED]  # for each of `summed`
+    related: Annotated[np.ndarray, _RELATED]  # for each of `columns_in_file_order`
 
 
 class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
@@ -73,7 +83,7 @@ class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
             "sums": (3, *self.wanted.shape),
             "withheld": self.wanted.shape,
             "in_doubt": (1,),
-            "related": (len(summed(schema)),),
+            "related": (len(columns_in_file_order(schema)),),
         }
 
 
@@ -84,7 +94,7 @@ class Inputs(Sums):
 class FindInputs(SumsRequest[Inputs], name="describe.FindInputs"):
     doing = "looking for derived columns"
 
-    columns: tuple[NonNegativeInt, ...]  # places among `summed`
+    columns: tuple[NonNegativeInt, ...]  # places among `columns_in_file_order`
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"sites": (len(self.columns), len(self.columns))}
@@ -94,13 +104,13 @@ class PartlyMeasured(Sums):
     """The first axis is the relations. A site with rules of its own tells only whether such patients are few."""
 
     patients: Annotated[np.ndarray, Discloses("counts", "the patients who have only some of a few related columns")]
-    withheld: Annotated[np.ndarray, _WITHHELD]
+    withheld: Annotated[np.ndarray, SITES_WITHHOLDING]
 
 
 class CountPartlyMeasured(SumsRequest[PartlyMeasured], name="describe.CountPartlyMeasured"):
     doing = "comparing the gaps of related columns"
 
-    relations: tuple[tuple[NonNegativeInt, ...], ...]  # places among `summed`
+    relations: tuple[tuple[NonNegativeInt, ...], ...]  # places among `columns_in_file_order`
     gaps_join: NonNegativeInt | None = None
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
@@ -128,38 +138,12 @@ class FindOutliers(SumsRequest[Outliers], name="describe.FindOutliers"):
         return dict.fromkeys(("dominant", "far_patients", "scatter"), self.spreads.shape[:2])
 
 
-class Series(NamedTuple):
-    """A numeric column's values in one group, or in all rows."""
-
-    column: str
-    group: NonNegativeInt | None = None
-
-
-class Bins(Sums):
-    counts: Annotated[np.ndarray, Discloses("counts", "a number's values in each of some ranges, for its quantiles")]
-    withheld: Annotated[np.ndarray, _WITHHELD]
-
-
-class CountBins(SumsRequest[Bins], name="describe.CountBins"):
-    """A series has a bin up to each of its edges, that edge included, and one beyond the last."""
-
-    doing = "counting values by range"
-
-    series: tuple[Series, ...]
-    sizes: tuple[NonNegativeInt, ...]  # of each one's part of the edges
-    edges: np.ndarray
-    gaps_join: NonNegativeInt | None = None
-
-    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"counts": (len(self.edges) + len(self.series),), "withheld": (len(self.series),)}
-
-
 class TimeCounts(Sums):
     """Here the first axis is the groups that were asked for."""
 
     events: Annotated[np.ndarray, Discloses("counts", "each group's events between round times")]
     censored: Annotated[np.ndarray, Discloses("counts", "its censored times between them")]
-    withheld: Annotated[np.ndarray, _WITHHELD]
+    withheld: Annotated[np.ndarray, SITES_WITHHOLDING]
 
 
 class CountTimes(SumsRequest[TimeCounts], name="describe.CountTimes"):

@@ -7,7 +7,6 @@ from dsml_flower.analyses.describe import NAME
 from dsml_flower.analyses.describe.counts import Counts
 from dsml_flower.analyses.describe.measurements import Numbers
 from dsml_flower.analyses.describe.messages import (
-    Bins,
     CellCounts,
     Inputs,
     Moments,
@@ -19,6 +18,7 @@ from dsml_flower.analyses.describe.survival import Curves
 from dsml_flower.analyses.describe.table import statistics
 from dsml_flower.methods.base import Method
 from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.quantile_messages import Bins
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings, Statistic, TableOne
 from dsml_flower.support.errors import InputError
@@ -47,6 +47,7 @@ class Describer(Method):
         return CellCounts, Moments, Outliers, Inputs, PartlyMeasured, Bins, TimeCounts
 
     def describe(self, sites: Federation) -> Findings:
+        """Count the cells, then find the numbers' figures, and then any survival curves."""
         counts = Counts(sites)
         numbers = Numbers(sites, counts)
         names = [counts.name(group) for group in counts.shown]
@@ -60,11 +61,13 @@ class Describer(Method):
             if curves.curves:
                 findings.notes.extend(curves.notes)
         findings.notes.extend(_notes_on_rules(counts, numbers, table.table1))
-        findings.notes.extend(_notes_on_groups(counts, table.table1))
+        findings.notes.extend(_notes_on_other_levels(counts, table.table1))
+        findings.notes.extend(_notes_on_rows(counts))
         return findings
 
 
 def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) -> Iterator[str]:
+    """Yield a note for each way in which the disclosure rules have changed the table."""
     if any(any(line.withheld) for line in lines):
         yield (
             "A figure is withheld if too few patients stand behind it (min-group-rows), or if it would give such "
@@ -96,13 +99,16 @@ def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) ->
         )
 
 
-def _notes_on_groups(counts: Counts, lines: list[Statistic]) -> Iterator[str]:
+def _notes_on_other_levels(counts: Counts, lines: list[Statistic]) -> Iterator[str]:
+    """Yield notes that say what the line of other levels holds, in the columns that have one."""
     options = counts.schema.options
-    unnamed = [line.column for line in lines if line.level == OTHER_LEVEL]
-    if options.by is not None and OTHER_LEVEL in [counts.groups[group] for group in counts.shown[1:]]:
-        unnamed.append(options.by)
-    declared = [name for name in dict.fromkeys(unnamed) if options.levels_of(name)]
-    unnamed = [name for name in dict.fromkeys(unnamed) if not options.levels_of(name)]
+    columns = [line.column for line in lines if line.level == OTHER_LEVEL]
+    shown_groups = [counts.groups[group] for group in counts.shown[1:]]
+    if options.by is not None and OTHER_LEVEL in shown_groups:
+        columns.append(options.by)
+    columns = list(dict.fromkeys(columns))
+    declared = [name for name in columns if options.levels_of(name)]
+    unnamed = [name for name in columns if not options.levels_of(name)]
     if declared:
         yield (
             f"In {listed(declared)}, {OTHER_LEVEL} is empty if ⟦levels⟧ lists every level. The line stays beside a "
@@ -113,6 +119,11 @@ def _notes_on_groups(counts: Counts, lines: list[Statistic]) -> Iterator[str]:
             f"In {listed(unnamed)}, {OTHER_LEVEL} holds the levels that are too rare for any one site to name. To have "
             "them counted over all sites, list every level in ⟦levels=COL=V,V⟧."
         )
+
+
+def _notes_on_rows(counts: Counts) -> Iterator[str]:
+    """Yield notes on which rows have no column, and on how the rows are counted."""
+    options = counts.schema.options
     if counts.omits_a_group:
         yield (
             f"A group of {quoted(options.by or '')} with too few patients has no column, and another group's figures "

@@ -5,12 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from dsml_flower.analyses.describe.grouped_rows import GroupedRows
-from dsml_flower.analyses.describe.layout import described, levels_for_rules, numbers_of, stated_follow_up, summed
+from dsml_flower.analyses.describe.layout import (
+    OVERALL,
+    columns_in_file_order,
+    described,
+    levels_for_rules,
+    numbers_of,
+    stated_follow_up,
+)
 from dsml_flower.analyses.describe.messages import (
     DOUBLINGS,
-    Bins,
     CellCounts,
-    CountBins,
     CountCells,
     CountPartlyMeasured,
     CountTimes,
@@ -20,17 +25,18 @@ from dsml_flower.analyses.describe.messages import (
     Moments,
     Outliers,
     PartlyMeasured,
-    Series,
     SumMoments,
     TimeCounts,
 )
-from dsml_flower.disclosure.covering import Ranges
+from dsml_flower.disclosure.covering import Cells, Ranges
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Outlying, Spread
+from dsml_flower.protocol.quantile_messages import Bins, CountBins, Series
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
+from dsml_flower.tables.design import Feature
 from dsml_flower.tables.outcome import CENSORED, EVENT, events_in
 
 
@@ -47,28 +53,26 @@ def _grouped(rows: Rows, gaps_join: int | None) -> GroupedRows:
 
 @handles(CountCells)
 def count_cells(request: CountCells, rows: Rows) -> CellCounts:
+    """Count the rows and the patients in every cell of the table."""
     grouped = _grouped(rows, request.gaps_join)
     policy = grouped.policy
     tables = {feature: grouped.cells(feature) for feature in described(rows.schema)}
-    ranges = [grouped.size_ranges, *(grouped.ranges(feature, cells) for feature, cells in tables.items())]
-    counts = NO_SMALL_CELLS.printable(Ranges(*map(np.vstack, zip(*ranges, strict=True))), policy)
+    ranges = [grouped.size_ranges]
+    ranges += [grouped.ranges(feature, cells) for feature, cells in tables.items()]
+    counts = NO_SMALL_CELLS.printable(_stacked(ranges), policy)
     patients = np.vstack([grouped.sizes.patients, *(cells.patients for cells in tables.values())])
     apart = np.array([grouped.behind(feature)[1:] for feature in numbers_of(rows.schema)])
-    repeats = grouped.rows_of_a_patient > 2 ** np.arange(DOUBLINGS)[:, None]
-
-    naming = [np.zeros(1, bool)]
-    for feature, cells in tables.items():
-        is_declared = levels_for_rules(feature, rows.schema).are_declared
-        naming.append(NO_SMALL_CELLS.are_enough(cells.patients[:, -1], rows.site.policy) & is_declared)
 
     patients_withheld = NO_SMALL_CELLS.few_are_in_two_groups(grouped.sizes.patients, policy)
     if grouped.has_own_rules:
-        vague = counts.hidden.copy()
-        if grouped.has_repeats:  # the server prints only the groups' numbers of patients
-            vague[1:] = True
-            vague[0, :-1] |= patients_withheld
-        patients = np.where(vague, NO_SMALL_CELLS.enough_or_none(patients, policy), patients)
+        is_vague = counts.hidden.copy()
+        if grouped.has_repeats:  # The server prints only the groups' numbers of patients, which are the first line.
+            is_vague[1:] = True
+            is_vague[0, :OVERALL] |= patients_withheld
+        patients = np.where(is_vague, NO_SMALL_CELLS.enough_or_none(patients, policy), patients)
         apart = NO_SMALL_CELLS.enough_or_none(apart, policy)
+
+    repeats = grouped.rows_of_a_patient > 2 ** np.arange(DOUBLINGS)[:, None]
     if not rows.on_totals:
         repeats[:] = False
     return CellCounts(
@@ -79,14 +83,32 @@ def count_cells(request: CountCells, rows: Rows) -> CellCounts:
         apart=apart.reshape(request.shapes(rows.schema)["apart"]).astype(float),
         withheld=counts.hidden.astype(float),
         patients_withheld=np.array([patients_withheld], float),
-        naming_sites=np.concatenate(naming).astype(float),
+        naming_sites=_can_name(rows, tables).astype(float),
         own_rules=np.array([grouped.has_own_rules], float),
         repeats=repeats.astype(float),
     )
 
 
+def _stacked(ranges: list[Ranges]) -> Ranges:
+    return Ranges(
+        np.vstack([part.low for part in ranges]),
+        np.vstack([part.high for part in ranges]),
+        np.vstack([part.hidden for part in ranges]),
+    )
+
+
+def _can_name(rows: Rows, tables: dict[Feature, Cells]) -> np.ndarray:
+    """Return, for each line, whether it is a declared level of which the site has enough patients to name it."""
+    can_name = [np.zeros(1, bool)]  # The first line is the groups' sizes.
+    for feature, cells in tables.items():
+        is_declared = levels_for_rules(feature, rows.schema).are_declared
+        can_name.append(NO_SMALL_CELLS.are_enough(cells.patients[:, OVERALL], rows.site.policy) & is_declared)
+    return np.concatenate(can_name)
+
+
 @handles(SumMoments)
 def sum_moments(request: SumMoments, rows: Rows) -> Moments:
+    """Sum each number and its square by group, and flag what the server must look into: outliers and relations."""
     grouped = _grouped(rows, request.gaps_join)
     sums = np.zeros((3, *request.wanted.shape))
     withheld = np.zeros(request.wanted.shape)
@@ -101,7 +123,7 @@ def sum_moments(request: SumMoments, rows: Rows) -> Moments:
             groups = (grouped.standardised(feature, members) for members in grouped.members_and_rest(hidden))
             in_doubt = any(NO_DOMINATED_MEAN.is_in_doubt(*group, rows.site.policy) for group in groups)
 
-    related = np.zeros(len(summed(rows.schema)))
+    related = np.zeros(len(columns_in_file_order(rows.schema)))
     if NO_FEW_BY_RELATED_COLUMNS.applies(rows.site.policy):
         inputs = grouped.inputs(range(len(related)))
         related[inputs.any(axis=0) | inputs.any(axis=1)] = 1
@@ -112,11 +134,13 @@ def sum_moments(request: SumMoments, rows: Rows) -> Moments:
 
 @handles(FindInputs)
 def find_inputs(request: FindInputs, rows: Rows) -> Inputs:
+    """Say which of these columns follow from which others in the site's rows."""
     return Inputs(rows=rows.table.rows, sites=_grouped(rows, None).inputs(request.columns).astype(float))
 
 
 @handles(CountPartlyMeasured)
 def count_partly_measured(request: CountPartlyMeasured, rows: Rows) -> PartlyMeasured:
+    """Count the patients who have only some of the columns of each relation."""
     grouped = _grouped(rows, request.gaps_join)
     patients = grouped.partly_measured(request.relations)
     withheld = NO_FEW_BY_RELATED_COLUMNS.are_few_left(patients, grouped.policy)
@@ -127,25 +151,29 @@ def count_partly_measured(request: CountPartlyMeasured, rows: Rows) -> PartlyMea
 
 @handles(FindOutliers)
 def find_outliers(request: FindOutliers, rows: Rows) -> Outliers:
+    """Judge the site's patients against each number's mean and spread over all sites."""
     grouped = _grouped(rows, request.gaps_join)
     outlying = np.zeros((len(Outlying._fields), *request.spreads.shape[:2]))
     for number, feature in enumerate(numbers_of(rows.schema)):
-        for place, members in enumerate(grouped.members_and_rest(request.hidden[number] > 0)):
+        for index, members in enumerate(grouped.members_and_rest(request.hidden[number] > 0)):
             values, patients = grouped.standardised(feature, members)
-            whole = Spread(*request.spreads[number, place])
-            outlying[:, number, place] = np.array(NO_DOMINATED_MEAN.measure(values, patients, whole, rows.site.policy))
+            pooled = Spread(*request.spreads[number, index])
+            evidence = NO_DOMINATED_MEAN.measure(values, patients, pooled, rows.site.policy)
+            outlying[:, number, index] = np.array(evidence)
     dominant, far_patients, scatter = outlying
     if not rows.on_totals:
-        far_patients[:] = 0  # it has judged them among its own rows
+        far_patients[:] = 0  # The site has judged them among its own rows.
     return Outliers(rows=rows.table.rows, dominant=dominant, far_patients=far_patients, scatter=scatter)
 
 
 @handles(CountBins)
 def count_bins(request: CountBins, rows: Rows) -> Bins:
+    """Count each series' values in its bins. One that is withheld counts as empty."""
     grouped = _grouped(rows, request.gaps_join)
-    edges_of_each = np.split(request.edges, np.cumsum(request.sizes)[:-1])
-    counts, withheld = [np.empty(0)], []
-    for series, edges in zip(request.series, edges_of_each, strict=True):
+    edges_by_series = np.split(request.edges, np.cumsum(request.sizes)[:-1])
+    counts = [np.empty(0)]
+    withheld = []
+    for series, edges in zip(request.series, edges_by_series, strict=True):
         ordered = _ordered_values(grouped, series)
         withheld.append(ordered is None)
         counts.append(_in_bins(np.empty(0) if ordered is None else ordered, edges))
@@ -153,9 +181,9 @@ def count_bins(request: CountBins, rows: Rows) -> Bins:
 
 
 def _ordered_values(grouped: GroupedRows, series: Series) -> np.ndarray | None:
-    """None is withheld."""
+    """Return a series' values in order, merged as the site's rules require, or None if they are withheld."""
     feature = grouped.schema.design.feature(series.column)
-    group = -1 if series.group is None else series.group
+    group = OVERALL if series.group is None else series.group
     if grouped.withheld_numbers(feature)[group]:
         return None
     values, patients = grouped.present(feature, grouped.members[group])
@@ -163,42 +191,48 @@ def _ordered_values(grouped: GroupedRows, series: Series) -> np.ndarray | None:
 
 
 def _in_bins(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Count sorted values up to each edge, that edge included, and beyond the last."""
     return np.diff(np.searchsorted(ordered, edges, "right"), prepend=0, append=len(ordered))
 
 
 @handles(CountTimes)
 def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
-    grouped, options = _grouped(rows, request.gaps_join), rows.schema.options
+    """Count each group's events and censored times in the bins of the request."""
+    grouped = _grouped(rows, request.gaps_join)
+    options = rows.schema.options
     time = rows.design.feature(options.time or "")
     statuses = events_in(rows.table.column(options.label or ""), options)
 
-    def counted(group: int, status: int, edges: np.ndarray) -> np.ndarray:
+    def count(group: int, status: int, edges: np.ndarray) -> np.ndarray:
         members = grouped.members[group]
         times, _ = grouped.present(time, members[statuses[members] == status])
         return _in_bins(np.sort(times), edges)
 
     curves = {
-        group: Times(counted(group, EVENT, request.event_edges), counted(group, CENSORED, request.censored_edges))
+        group: Times(count(group, EVENT, request.event_edges), count(group, CENSORED, request.censored_edges))
         for group in request.groups
     }
     if grouped.has_own_rules:
         curves = _coarsened(grouped, curves)
 
     shapes = request.shapes(rows.schema)
-    events, censored, withheld = np.zeros(shapes["events"]), np.zeros(shapes["censored"]), np.zeros(shapes["withheld"])
-    for place, group in enumerate(request.groups):
+    events = np.zeros(shapes["events"])
+    censored = np.zeros(shapes["censored"])
+    withheld = np.zeros(shapes["withheld"])
+    for index, group in enumerate(request.groups):
         if group in curves:
-            events[place], censored[place] = curves[group]
+            events[index] = curves[group].events
+            censored[index] = curves[group].censored
         else:
-            withheld[place] = grouped.sizes.rows[group] > 0
+            withheld[index] = grouped.sizes.rows[group] > 0
     return TimeCounts(rows=rows.table.rows, events=events, censored=censored, withheld=withheld)
 
 
 def _coarsened(grouped: GroupedRows, curves: dict[int, Times]) -> dict[int, Times]:
-    """Without the groups that may have no curve."""
-    sizes, policy = grouped.size_ranges, grouped.policy
+    """Round the counts to whole steps of patients, and drop the groups that may have no curve."""
+    policy = grouped.policy
     tables = {feature: grouped.ranges(feature, grouped.cells(feature)) for feature in described(grouped.schema)}
-    stated = stated_follow_up(grouped.schema, sizes, tables)
+    stated = stated_follow_up(grouped.schema, grouped.size_ranges, tables)
     step = WHOLE_STEPS.step(grouped.rows_of_a_patient[list(curves)], policy)
     allowed = WHOLE_STEPS.may_have_curves(stated, step)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dsml_flower.analyses.describe import differences
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.layout import is_indicator, lines_of
+from dsml_flower.analyses.describe.layout import GAP, is_indicator, lines_of
 from dsml_flower.analyses.describe.measurements import Figures, Numbers
 from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
@@ -14,77 +14,86 @@ from dsml_flower.report.contents import CountRange, Statistic, StatisticName
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.names import column_key
 
-_WHOLE = ("rows", "patients", "count", "missing", "followed", "events")
+_WHOLE_NUMBERS = ("rows", "patients", "count", "missing", "followed", "events")
 _LOOSEST_SHARE = 0.1  # of a count; if its range is wider, the middle of it is no guide
 
 
 def statistics(counts: Counts, numbers: Numbers) -> Iterator[Statistic]:
+    """Yield the table's lines: the groups' sizes, and then each column's."""
     schema = counts.schema
     yield _count_line(counts, "", None, "rows", counts.sizes)
     if schema.options.group is not None or counts.has_repeats:
-        yield line(counts, "", None, "patients", Figures(counts.patients, counts.patients_hidden))
+        yield statistic_line(counts, "", None, "patients", Figures(counts.patients, counts.patients_hidden))
 
-    order = [column_key(name) for name in (*schema.options.variables(), *schema.design.order, *_names(counts))]
-    for feature in sorted(counts.tables, key=lambda feature: order.index(column_key(feature.name))):
+    for feature in _columns_in_order(counts):
         if feature in numbers.figures:
-            yield from _of_a_number(counts, feature, numbers.figures[feature])
+            yield from _lines_of_a_number(counts, feature, numbers.figures[feature])
         else:
-            yield from _of_a_category(counts, feature)
-        yield _count_line(counts, feature.name, None, "missing", counts.tables[feature].at(-1))
+            yield from _lines_of_a_category(counts, feature)
+        yield _count_line(counts, feature.name, None, "missing", counts.tables[feature].at(GAP))
 
 
-def _names(counts: Counts) -> list[str]:
-    return [feature.name for feature in counts.tables]
+def _columns_in_order(counts: Counts) -> list[Feature]:
+    """Return the described columns in the order in which the user named them, or else in that of the files."""
+    schema = counts.schema
+    names = [*schema.options.variables(), *schema.design.order, *(feature.name for feature in counts.tables)]
+    keys = [column_key(name) for name in names]
+    return sorted(counts.tables, key=lambda feature: keys.index(column_key(feature.name)))
 
 
-def _of_a_number(counts: Counts, feature: Feature, figures: dict[StatisticName, Figures]) -> Iterator[Statistic]:
-    means_and_sds = np.column_stack([_shown(figures["mean"]), _shown(figures["sd"])])
+def _lines_of_a_number(counts: Counts, feature: Feature, figures: dict[StatisticName, Figures]) -> Iterator[Statistic]:
+    means_and_sds = np.column_stack([_visible_values(figures["mean"]), _visible_values(figures["sd"])])
     smd = differences.averaged(differences.of_numbers, list(means_and_sds[counts.compared]))
     for name, values in figures.items():
-        yield line(counts, feature.name, None, name, values, smd if name == "mean" else None)
+        yield statistic_line(counts, feature.name, None, name, values, smd if name == "mean" else None)
 
 
-def _of_a_category(counts: Counts, feature: Feature) -> Iterator[Statistic]:
+def _lines_of_a_category(counts: Counts, feature: Feature) -> Iterator[Statistic]:
+    """Yield a line of counts and a line of percentages for each level."""
     table = counts.tables[feature]
     shown = NO_SMALL_CELLS.printable(table, counts.policy)
     # A few gaps are not taken off, or the percentage would tell how many they are.
-    with_a_value = counts.sizes.low - shown.low[-1]
-    is_vague = counts.sizes.hidden | (table.high[-1] - table.low[-1] > _widest(with_a_value, counts))
+    with_a_value = counts.sizes.low - shown.low[GAP]
+    max_range_of_gaps = np.maximum(_LOOSEST_SHARE * with_a_value, counts.policy.min_group_rows)
+    is_vague = counts.sizes.hidden | (table.high[GAP] - table.low[GAP] > max_range_of_gaps)
     with np.errstate(all="ignore"):
-        percentages = 100 * table.low[:-1] / with_a_value
+        percentages = 100 * table.low[:GAP] / with_a_value
 
-    smd = _difference_of_shares(counts, shown.at(np.s_[:-1]))
-    for at, level in enumerate(lines_of(feature, counts.schema)[:-1]):
-        if is_indicator(feature, counts.schema):
-            if level == "0":
-                continue
-        elif not table.high[at].any() and not counts.schema.options.levels_of(feature.name):
+    smd = _difference_of_shares(counts, shown.at(np.s_[:GAP]))
+    for index, level in enumerate(lines_of(feature, counts.schema)[:GAP]):
+        if not _has_a_line(counts, feature, index, level):
             continue
-        yield _count_line(counts, feature.name, level, "count", table.at(at), smd)
-        yield line(counts, feature.name, level, "percent", Figures(percentages[at], table.hidden[at] | is_vague))
-        smd = None  # it stands on the first line
+        yield _count_line(counts, feature.name, level, "count", table.at(index), smd)
+        figures = Figures(percentages[index], table.hidden[index] | is_vague)
+        yield statistic_line(counts, feature.name, level, "percent", figures)
+        smd = None  # It stands on the first line only.
 
 
-def _widest(rows: np.ndarray, counts: Counts) -> np.ndarray:
-    return np.maximum(_LOOSEST_SHARE * rows, counts.policy.min_group_rows)
+def _has_a_line(counts: Counts, feature: Feature, index: int, level: str) -> bool:
+    """Return whether a level is listed: an indicator's 1, and any other level that is declared or may have rows."""
+    if is_indicator(feature, counts.schema):
+        return level != "0"
+    return bool(counts.tables[feature].high[index].any() or counts.schema.options.levels_of(feature.name))
 
 
 def _difference_of_shares(counts: Counts, levels: Ranges) -> float | None:
-    """A count that is given as a narrow range is taken at its middle."""
-    known = np.where(levels.high - levels.low <= _LOOSEST_SHARE * levels.low, (levels.low + levels.high) / 2, np.nan)
+    """Return a category's standardised difference. A count given as a narrow range is taken at its middle."""
+    is_narrow = levels.high - levels.low <= _LOOSEST_SHARE * levels.low
+    known = np.where(is_narrow, (levels.low + levels.high) / 2, np.nan)
     with np.errstate(all="ignore"):
         shares = known / known.sum(axis=0)
     return differences.averaged(differences.of_shares, list(shares.T[counts.compared]))
 
 
-def _shown(figures: Figures) -> np.ndarray:
+def _visible_values(figures: Figures) -> np.ndarray:
     return np.where(figures.hidden, np.nan, figures.values)
 
 
 def _count_line(
     counts: Counts, column: str, level: str | None, name: StatisticName, ranges: Ranges, smd: float | None = None
 ) -> Statistic:
-    statistic = line(counts, column, level, name, Figures(ranges.low, ranges.hidden), smd)
+    """Return a line of counts, with the range of each hidden count that may have one."""
+    statistic = statistic_line(counts, column, level, name, Figures(ranges.low, ranges.hidden), smd)
     shown = NO_SMALL_CELLS.printable(ranges, counts.policy).at(counts.shown)
     has_range = shown.hidden & (shown.low > 0) & (shown.low < shown.high)
     if not has_range.any():
@@ -93,9 +102,10 @@ def _count_line(
     return statistic._replace(ranges=[CountRange(int(low), int(high)) if given else None for low, high, given in ends])
 
 
-def line(
+def statistic_line(
     counts: Counts, column: str, level: str | None, name: StatisticName, figures: Figures, smd: float | None = None
 ) -> Statistic:
-    as_number = int if name in _WHOLE else float
-    values = [None if np.isnan(value) else as_number(value) for value in _shown(figures)[counts.shown]]
+    """Return one line of the table, with a value for each group that is shown."""
+    as_number = int if name in _WHOLE_NUMBERS else float
+    values = [None if np.isnan(value) else as_number(value) for value in _visible_values(figures)[counts.shown]]
     return Statistic(column, level, name, values, figures.hidden[counts.shown].tolist(), smd)

@@ -1,0 +1,204 @@
+"""Quantiles from totals of counts, in two trips: by coarse bins, and then within the few that hold one.
+
+A value is known to the nearest step: the power of ten that is at most a hundredth of the standard deviation.
+Where a long tail makes that too coarse to tell the quantiles apart, a further trip divides the step by 100.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.protocol.quantile_messages import CountBins, Series
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.formula.parsing import Factor
+from dsml_flower.tables.formula.splines import Tie, knot_quantiles, quantiles_counting_once
+
+_STEPS_IN_A_BIN = 50
+_MAX_TRIPS = 4
+_MAX_STEPS = 1e11  # Beyond this, a hundredth of a step is lost to rounding.
+_MIN_STEPS_APART = 10
+_MAX_TIED_VALUES = 30
+_MIN_MARGIN = 2  # The second value from an end is the nearest to it that is given, so no minimum or maximum is.
+
+
+class Query(NamedTuple):
+    """The quantiles that are wanted of one series, with its mean and SD, which say where to look."""
+
+    series: Series
+    mean: float
+    sd: float
+    shares: Sequence[float]
+    window: int = 1  # Each quantile is the mean of so many neighbouring values, unless so many are equal to it.
+
+    @property
+    def decimals(self) -> int:
+        """Return the decimal places of a step."""
+        return -math.floor(math.log10(self.sd / 100))
+
+
+class Quantiles(NamedTuple):
+    values: np.ndarray
+    decimals: int  # The decimal places to which they are known.
+
+
+class Histogram(NamedTuple):
+    """A series, and the edges of the bins in which to count it."""
+
+    series: Series
+    edges: np.ndarray
+
+
+def quantiles(
+    sites: Federation, queries: Sequence[Query], margin: int = _MIN_MARGIN, gaps_join: int | None = None
+) -> list[Quantiles | None]:
+    """Return each query's quantiles over all sites, or None if it has too few values.
+
+    They are NumPy's and R's default, but come from no value nearer than the `margin`-th to either end.
+    """
+    searches = [_Search(query, margin) for query in queries]
+    unfinished = searches
+    while unfinished:
+        answers = bin_counts(sites, [search.histogram() for search in unfinished], gaps_join)
+        for search, counts in zip(unfinished, answers, strict=True):
+            search.update(counts)
+        unfinished = [search for search in unfinished if not search.is_finished]
+    return [search.result for search in searches]
+
+
+def bin_counts(sites: Federation, histograms: Sequence[Histogram], gaps_join: int | None = None) -> list[np.ndarray]:
+    """Return the counts of each histogram over all sites, in one trip."""
+    if not histograms:
+        return []
+    request = CountBins(
+        series=tuple(histogram.series for histogram in histograms),
+        sizes=tuple(len(histogram.edges) for histogram in histograms),
+        edges=np.concatenate([histogram.edges for histogram in histograms]),
+        gaps_join=gaps_join,
+    )
+    total = sites.evidence(request)
+    n_bins = [len(histogram.edges) + 1 for histogram in histograms]
+    return np.split(total.counts, np.cumsum(n_bins)[:-1])
+
+
+class _Search:
+    """The search for one query's quantiles. Values are held as whole numbers of steps."""
+
+    def __init__(self, query: Query, margin: int) -> None:
+        self.is_finished = False
+        self.result: Quantiles | None = None
+        self._query = query
+        self._margin = margin
+        self._decimals = query.decimals
+        self._grid = _coarse_grid(query)  # The highest value of each bin.
+        self._trips = 0
+
+    def histogram(self) -> Histogram:
+        """Return the bins to count next."""
+        return Histogram(self._query.series, (self._grid + 0.5) / 10.0**self._decimals)
+
+    def update(self, counts: np.ndarray) -> None:
+        """Take in the counts of `histogram`, and either narrow the bins or finish."""
+        self._trips += 1
+        cumulative = np.cumsum(counts)
+        n_values = cumulative[-1]
+        ranks = 1 + (n_values - 1) * np.array(self._query.shares)
+        ranks = np.clip(ranks, self._margin, n_values + 1 - self._margin)
+        bins = self._bins_holding(ranks, cumulative)
+        if self._trips == 1:
+            bin_tops = self._grid[np.maximum(bins, 1)]
+            self._grid = np.unique(bin_tops[..., None] - np.arange(_STEPS_IN_A_BIN + 1))
+            return
+
+        low, high, *neighbours = self._grid[bins]
+        interpolated = low + (high - low) * (ranks % 1)
+        is_shared = np.all(counts[bins[:2]] >= self._query.window, axis=0)
+        estimates = np.where(is_shared, interpolated, np.mean(neighbours, axis=0))
+        if n_values <= 2 * self._margin:
+            self.is_finished = True
+        elif self._needs_finer_steps(estimates, neighbours):
+            # The new bins cover half of a step on each side of each value.
+            self._grid = np.unique(100 * self._grid[bins][..., None] + np.arange(-51, 51))
+            self._decimals += 2
+        else:
+            values = np.round(estimates / 10.0**self._decimals, self._decimals + 2)
+            self.result = Quantiles(values, self._decimals)
+            self.is_finished = True
+
+    def _bins_holding(self, ranks: np.ndarray, cumulative: np.ndarray) -> np.ndarray:
+        """Return a column of bins for each rank: those of the value below it, the value above it, and its window."""
+        window = np.arange(self._query.window) - self._query.window // 2
+        whole_ranks = np.vstack([np.floor(ranks), np.ceil(ranks), np.round(ranks) + window[:, None]])
+        return np.minimum(np.searchsorted(cumulative, whole_ranks), len(self._grid) - 1)
+
+    def _needs_finer_steps(self, estimates: np.ndarray, neighbours: list[np.ndarray]) -> bool:
+        """Return whether the steps are too coarse to tell the quantiles apart, and can still be divided."""
+        if self._trips >= _MAX_TRIPS or np.abs(estimates).max() > _MAX_STEPS:
+            return False
+        # A lone quantile is judged by the two ends of its window.
+        gaps = np.diff(estimates) if len(estimates) > 1 else neighbours[-1] - neighbours[0]
+        return bool(gaps.sum() < 3 * _MIN_STEPS_APART or gaps.min() < _MIN_STEPS_APART)
+
+
+def _coarse_grid(query: Query) -> np.ndarray:
+    """Return the first trip's bins, in steps. Cantelli's inequality says how far from the mean a quantile can be."""
+    tail = min(query.shares[0], 1 - query.shares[-1])
+    if query.window > 1:
+        tail /= 2  # A window reaches at most halfway to the end.
+    reach = query.sd * math.sqrt(1 / tail)
+    bins_in_a_unit = 10.0**query.decimals / _STEPS_IN_A_BIN
+    first = math.floor((query.mean - reach) * bins_in_a_unit)
+    last = math.ceil((query.mean + reach) * bins_in_a_unit)
+    return _STEPS_IN_A_BIN * np.arange(first, last + 1.0)
+
+
+def knots_of(sites: Federation, splines: Sequence[Factor]) -> Mapping[str, tuple[float, ...]]:
+    """Return knots at quantiles over all sites, for each spline whose formula gives none."""
+    splines = [spline for spline in splines if not spline.knots]
+    queries = []
+    for spline in splines:
+        feature = sites.design.feature(spline.feature)
+        queries.append(Query(Series(feature.name), feature.mean, feature.scale, knot_quantiles(spline.df).tolist()))
+    min_cell = sites.totals.least if sites.totals else 1
+    margin = max(_MIN_MARGIN, min_cell)
+    knots = {}
+    for spline, query, answer in zip(splines, queries, quantiles(sites, queries, margin), strict=True):
+        knots[spline.name] = _distinct_knots(sites, spline, query, answer, margin)
+    return knots
+
+
+def _distinct_knots(
+    sites: Federation, spline: Factor, query: Query, answer: Quantiles | None, margin: int
+) -> tuple[float, ...]:
+    """Return knots that all differ.
+
+    A value on which two knots fall is counted as one row, and the quantiles are taken again until they differ.
+    """
+    ties: dict[float, Tie] = {}
+    while answer is not None and len(ties) <= _MAX_TIED_VALUES:
+        knots = np.round(answer.values, answer.decimals)
+        if np.all(np.diff(knots) > 0):
+            return tuple(knots.tolist())
+
+        tied_values = sorted(set(knots[1:][np.diff(knots) <= 0].tolist()))
+        half_step = 0.5 / 10.0**answer.decimals
+        around = [Histogram(query.series, np.array([value - half_step, value + half_step])) for value in tied_values]
+        counts = bin_counts(sites, around)
+        # A tie is known by its rank, since a further search may give its value to other decimals.
+        new_ties = {}
+        for n_below, n_equal, _ in counts:
+            if n_equal > 1 and n_below not in ties:
+                new_ties[n_below] = Tie(n_below, n_equal)
+        ties |= new_ties
+
+        shares = quantiles_counting_once(ties.values(), counts[0].sum(), spline.df)
+        if not new_ties or shares is None:
+            break
+        answer = quantiles(sites, [query._replace(shares=shares.tolist())], margin)[0]
+    raise InputError(
+        f"The term {quoted(spline.name)} needs {spline.df + 1} different knots, and {quoted(spline.feature)} has too "
+        "few different values, or too few rows that differ. Use it without a spline."
+    )
