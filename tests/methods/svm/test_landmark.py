@@ -204,7 +204,9 @@ def test_a_sites_sums_are_the_loss_and_its_gradient(sizes, device):
     coef, owners = random.normal(size=(2, pairs.starts[-1])), np.repeat(np.arange(-1, pairs.n_classes), sizes)
 
     def losses(flat):
-        for (a, b), own in zip(combinations(range(pairs.n_classes), 2), np.split(flat, pairs.starts[1:-1]), strict=True):
+        for (a, b), own in zip(
+            combinations(range(pairs.n_classes), 2), np.split(flat, pairs.starts[1:-1]), strict=True
+        ):
             decisions = rbf_kernel(X, Z[np.isin(owners, [-1, a, b])], gamma=0.4) @ own[:-1] + own[-1]
             slack = np.maximum(0, 1 - np.append(decisions[y == a], -decisions[y == b]))
             yield np.where(slack < 0.7, slack**2, 1.4 * slack - 0.49).sum()
