@@ -13,6 +13,7 @@ from dsml_flower.trainers.clusters import Clusters
 _NEIGHBOURS = 8
 _ALONG_NEIGHBOURS = 0.8  # of the scatter's size; the rest is independent in each column
 _NEAR = 0.4  # how far from its mean a further basis point lies, relative to a row
+_MIN_SCATTER = 0.01  # of the variance within clusters
 
 
 class SyntheticRows(NamedTuple):
@@ -111,10 +112,16 @@ class _Scatter:
         for label in np.unique(labels):
             members = np.flatnonzero(labels == label)
             self._neighbours[members] = members[_nearest(self._means[members])]
-        squares = sum(np.square(self._means[neighbour] - self._means) for neighbour in self._neighbours.T) / _NEIGHBOURS
+        # For each mean and column, this is the mean squared distance to the neighbours.
+        squares = np.zeros(self._means.shape)
+        for neighbour in self._neighbours.T:
+            squares += np.square(self._means[neighbour] - self._means)
+        squares /= _NEIGHBOURS
+
         shares = counts / max(counts.sum(), 1)
         within_variance = np.maximum(0, variance - shares @ np.square(self._means - grand_mean))
-        floor = 0.01 * within_variance + 1e-30  # for a class with one mean, and a column where neighbours agree
+        # The floor gives some scatter to a class with one mean, and to a column where neighbours agree.
+        floor = _MIN_SCATTER * within_variance + 1e-30
         self._stretch = np.sqrt(within_variance / (shares @ squares + floor))
         self._sizes = np.sqrt(squares + floor)
 
@@ -131,6 +138,7 @@ class _Scatter:
 
 def _nearest(points: np.ndarray) -> np.ndarray:
     """Return each point's nearest others, repeated if there are too few. A lone point is its own neighbour."""
+    # A point's own squared length is left out of its distances, since it does not change their order.
     distances = np.square(points).sum(axis=1) - 2 * points @ points.T
     np.fill_diagonal(distances, np.inf)
     count = min(_NEIGHBOURS, max(1, len(points) - 1))
