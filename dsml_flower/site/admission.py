@@ -1,5 +1,8 @@
 """The rules that the gate applies to a request before any work is done for it."""
 
+from functools import partial
+
+from dsml_flower.disclosure.added_rules import added_rules
 from dsml_flower.disclosure.consent import NO_WHOLE_ROWS, RowsInReply
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
@@ -17,18 +20,32 @@ from dsml_flower.support.errors import InputError, RunError
 
 
 def admit(request: Request, rows: Rows) -> None:
+    """Raise unless the site may start work on the request."""
     policy = rows.site.policy
     _require_protected_by_mods(request, rows)
     PATIENT_IS_KNOWN.require(Repeats.of(rows.table, for_owner=rows.site.simulated), policy)
     _require_fellows(request, rows)
     _require_enough_patients(request, rows)
-    if not (rows.on_totals or (policy.on_totals and isinstance(request, Describe))):  # otherwise the census asks
+    census_judges_cohort = rows.on_totals or (policy.on_totals and isinstance(request, Describe))
+    if not census_judges_cohort:
         WHOLE_COHORT.require((rows.table.cohort_gaps, rows.header.options), policy)
     NO_WHOLE_ROWS.require(RowsInReply(declared=request.asks_for_rows), policy)
+    _require_added_rules(rows)
     require_remembered(request, rows)
 
 
+def _require_added_rules(rows: Rows) -> None:
+    """Apply the rules from outside the package, once the columns are agreed, if the site has any rows."""
+    rules = added_rules()  # A rule that cannot be loaded stops even the first reply.
+    if rows.header.schema is None or rows.table.rows == 0:
+        return
+    for rule in rules:
+        evidence = rows.keep(("added rule", rule.name), partial(rule.measure, rows))
+        rule.require(evidence, rows.site.policy)
+
+
 def _require_protected_by_mods(request: Request, rows: Rows) -> None:
+    """At a site that relies on Flower's mods for privacy, refuse any request that those mods would not cover."""
     if not rows.site.average_only:
         return
     is_protected = request.message_type == TRAIN or isinstance(request, Describe | Deliver)
@@ -37,7 +54,9 @@ def _require_protected_by_mods(request: Request, rows: Rows) -> None:
 
 
 def _require_fellows(request: Request, rows: Rows) -> None:
-    policy, peers = rows.site.policy, rows.header.peers
+    """Require enough other sites to mask among, with keys that the policy accepts."""
+    policy = rows.site.policy
+    peers = rows.header.peers
     if not peers:
         if isinstance(request, SumsRequest):
             ENOUGH_SITES.require(1, policy)
@@ -48,6 +67,7 @@ def _require_fellows(request: Request, rows: Rows) -> None:
 
 
 def _require_enough_patients(request: Request, rows: Rows) -> None:
+    """Require enough patients: over all the sites if the rules are for the total, and otherwise here."""
     policy = rows.site.policy
     if rows.stands_aside and isinstance(request, Describe | SumsRequest | Deliver):
         return  # it has nothing to tell
@@ -62,8 +82,12 @@ def _require_enough_patients(request: Request, rows: Rows) -> None:
 
 
 def sizes_in_total(header: Header) -> Sizes:
-    """Each site has checked its own line of the roster, and a site that was given another roster spoils the total."""
-    census, roster = header.census, [peer.patients for peer in header.peers]
+    """Return the job's sizes over all the sites, from the census in the header.
+
+    Each site has checked its own line of the roster, and a site that was given another roster spoils the total.
+    """
+    census = header.census
+    roster = [peer.patients for peer in header.peers]
     if census is None or not census.fits(roster, header.split):
         raise RunError("it was sent no census of the patients, or one that does not fit the list of sites.")
     return census.sizes(header.split, header.parts_held_back())
