@@ -25,11 +25,15 @@ class RowSecrets(NamedTuple):
 
 
 def checksums_needed(min_patients: int) -> int:
+    """Return how many checksums it takes to tell whether a set has fewer than `min_patients`."""
     return 2 * min(min_patients, MOST_PATIENTS) - 1
 
 
 def checksums_of(weights_in: Callable[[slice], np.ndarray], secrets: RowSecrets, length: int) -> np.ndarray:
-    """A line for each line of weights, which are asked for a block of rows at a time. A set's are 0 or 1."""
+    """Return `length` checksums for each line of weights, which `weights_in` gives for a block of rows at a time.
+
+    A set's weights are 0 or 1.
+    """
     total = np.zeros((len(weights_in(slice(0, 0))), length), np.int64)
     for start in range(0, len(secrets.rows), _BLOCK_ROWS):
         block = slice(start, min(start + _BLOCK_ROWS, len(secrets.rows)))
@@ -65,7 +69,10 @@ def few_apart(checksums: np.ndarray, others: np.ndarray, min_patients: int) -> l
 
 
 def _may_be_singular(lines: np.ndarray) -> np.ndarray:
-    """For many Hankel matrices at once. Elimination without exchanging lines meets a zero in any that is."""
+    """Return whether each line's Hankel matrix may be singular.
+
+    Elimination without exchanging rows meets a zero pivot in any that is, and can be done for all at once.
+    """
     size = (lines.shape[1] + 1) // 2
     matrices = lines[:, np.add.outer(np.arange(size), np.arange(size))]
     met_zero = np.zeros(len(lines), bool)
@@ -77,16 +84,19 @@ def _may_be_singular(lines: np.ndarray) -> np.ndarray:
 
 
 def _rank(lines: list[list[int]]) -> int:
-    """By Gaussian elimination, modulo the prime."""
+    """Return a matrix's rank, by Gaussian elimination modulo the prime."""
     rank = 0
     while lines:
-        line = lines.pop()
-        column = next((column for column, value in enumerate(line) if value), None)
-        if column is None:
-            continue
-        rank += 1
-        lines = [
-            [(theirs * line[column] - ours * other[column]) % PRIME for ours, theirs in zip(line, other, strict=True)]
-            for other in lines
-        ]
+        pivot_line = lines.pop()
+        column = next((column for column, value in enumerate(pivot_line) if value), None)
+        if column is not None:
+            rank += 1
+            lines = [_eliminated(line, pivot_line, column) for line in lines]
     return rank
+
+
+def _eliminated(line: list[int], pivot_line: list[int], column: int) -> list[int]:
+    """Return a multiple of the line less a multiple of the pivot's, such that this column becomes 0."""
+    pivot = pivot_line[column]
+    factor = line[column]
+    return [(value * pivot - above * factor) % PRIME for value, above in zip(line, pivot_line, strict=True)]

@@ -60,7 +60,7 @@ class Nearness(NamedTuple):
 
 
 class NearEarlierStudy(Refusal):
-    """Only an operator's own yes to this very study lifts it."""
+    """The refusal of a study that is near earlier ones. Only an operator's own yes to this very study lifts it."""
 
     def __init__(self, rule: str, why: str, studies: Iterable[EarlierStudy]) -> None:
         super().__init__(rule, why)
@@ -88,13 +88,13 @@ class NoNearStudies(Limit[Nearness]):
         return NearEarlierStudy(policy.stated(self.setting), why, evidence.studies)
 
     def require_unless_accepted(self, evidence: Nearness, policy: Policy, accepted_runs: Collection[str]) -> None:
-        """`accepted_runs` are the earlier studies that the operator was shown when they said yes to this one."""
+        """Refuse, unless the operator was shown all these earlier runs when they said yes to this study."""
         if not all(study.run in accepted_runs for study in evidence.studies):
             self.require(evidence, policy)
 
 
 def _way_out(nearness: Nearness) -> str:
-    """It advises no setting that the study has already."""
+    """Return what the study is near in, and how to go on. It advises no setting that the study has already."""
     asked = nearness.asked
     keep_gaps = ["keep the rows with gaps (⟦complete_cases=False⟧)"] if asked.drops_gaps else []
     take_cohort = [] if asked.has_cohort else ["take exactly an earlier result's rows (⟦cohort=DIR⟧)"]

@@ -42,27 +42,30 @@ class CommonValuesOnly(Limit[CommonRows]):
     setting = "min-group-rows"
     promise = "No coefficient that a site sends rests on a value that fewer of its patients than this have."
 
-    def applied_to(self, table: Table, design: Design, least: int) -> CommonRows:
+    def applied_to(self, table: Table, design: Design, min_cell: int) -> CommonRows:
         """A rare value becomes its column's commonest, and the rows in a rare part of a compound term are left out.
 
         Leaving rows out can make another value rare, so this is repeated until none is.
         """
-        common, positions = table, np.arange(table.rows)
+        common = table
+        positions = np.arange(table.rows)
         is_relabelled: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(table.rows, bool))
         terms: list[str] = []
-        while least > 1:
-            if common.patients() < least:
-                common, positions = common.take(positions[:0]), positions[:0]
+        while min_cell > 1:
+            if common.patients() < min_cell:
+                positions = positions[:0]
+                common = common.take(positions)
                 break
-            common, with_rare_level = _with_common_values(without_thin_columns(common, least), design, least)
+            common, with_rare_level = _with_common_values(without_thin_columns(common, min_cell), design, min_cell)
             for name, is_rare in with_rare_level.items():
                 is_relabelled[name][positions[is_rare]] = True
-            in_rare_parts = _in_rare_parts(common, design, least)
+            in_rare_parts = _in_rare_parts(common, design, min_cell)
             if not in_rare_parts:
                 break
             terms += [name for name in in_rare_parts if name not in terms]
             remaining = np.flatnonzero(~np.any(list(in_rare_parts.values()), axis=0))
-            common, positions = common.take(remaining), positions[remaining]
+            common = common.take(remaining)
+            positions = positions[remaining]
         relabelled = {name: table.patients(mask) for name, mask in is_relabelled.items()}
         return CommonRows(common, positions, table.patients(), relabelled, terms)
 
@@ -94,25 +97,26 @@ class CommonValuesOnly(Limit[CommonRows]):
 COMMON_VALUES_ONLY = CommonValuesOnly()
 
 
-def _with_common_values(table: Table, design: Design, least: int) -> tuple[Table, dict[str, np.ndarray]]:
-    """Also, by category, which rows had a rare level."""
+def _with_common_values(table: Table, design: Design, min_cell: int) -> tuple[Table, dict[str, np.ndarray]]:
+    """Return the table with rare values replaced, and for each category a mask of the rows that had one."""
     replaced = {}  # by identity, since a table without a header does not have the design's names
     with_rare_level = {}
     for feature, column in design.paired_with(table, design.predictors):
         cells = design.cells_of(feature, column)
         if feature.levels is None:
-            replaced[id(column)] = _common_number(column, cells, table, least)
+            replaced[id(column)] = _common_number(column, cells, table, min_cell)
         else:
-            replaced[id(column)] = _common_category(column, cells, table, least)
+            replaced[id(column)] = _common_category(column, cells, table, min_cell)
             with_rare_level[feature.name] = replaced[id(column)].values != column.values
     columns = {name: replaced.get(id(column), column) for name, column in table.columns.items()}
     return replace(table, columns=columns), with_rare_level
 
 
-def _common_category(column: Column, slots: np.ndarray, table: Table, least: int) -> Column:
+def _common_category(column: Column, slots: np.ndarray, table: Table, min_cell: int) -> Column:
+    """Return the column with its commonest level in place of each rare one, or all missing if all are rare."""
     groups = slots + 1  # the rows that have no column in the matrix are a group too
     patients = table.patients_by(groups, groups.max() + 1)
-    is_rare = is_few(patients, least)[groups]
+    is_rare = is_few(patients, min_cell)[groups]
     if not is_rare.any():
         return column
     if is_rare.all():
@@ -121,16 +125,18 @@ def _common_category(column: Column, slots: np.ndarray, table: Table, least: int
     return Column(np.where(is_rare, commonest, column.values), column.levels)
 
 
-def _common_number(column: Column, values: np.ndarray, table: Table, least: int) -> Column:
+def _common_number(column: Column, values: np.ndarray, table: Table, min_cell: int) -> Column:
+    """Return the column as it is, or made constant if only a few patients differ from its commonest value."""
+
     def few_stand_apart(cells: np.ndarray) -> bool:
-        return 0 < patients_apart(cells, table.patient_numbers, np.arange(table.rows), least) < least
+        return 0 < patients_apart(cells, table.patient_numbers, np.arange(table.rows), min_cell) < min_cell
 
     if not few_stand_apart(values):
         return column
     gaps = np.isnan(values)
     distinct, groups = np.unique(values, return_inverse=True)
     patients = table.patients_by(np.where(gaps, -1, groups), len(distinct))
-    if patients.max() < least:  # even the commonest value is that of a few
+    if patients.max() < min_cell:  # even the commonest value is that of a few
         return Column(np.full(table.rows, np.nan))
     commonest = distinct[patients.argmax()]
     with_gaps = np.where(gaps, np.nan, commonest)
@@ -138,14 +144,14 @@ def _common_number(column: Column, values: np.ndarray, table: Table, least: int)
     return Column(np.full(table.rows, commonest) if few_stand_apart(with_gaps) else with_gaps)
 
 
-def _in_rare_parts(table: Table, design: Design, least: int) -> dict[str, np.ndarray]:
-    """By each term that has any, the rows in a cell of an interaction or a stretch of a spline that has few."""
+def _in_rare_parts(table: Table, design: Design, min_cell: int) -> dict[str, np.ndarray]:
+    """Return, by term, a mask of the rows in an interaction's cell or a spline's stretch that has few patients."""
     by_term = {}
     for term in compound_terms(design):
-        is_in_one = np.zeros(table.rows, bool)
+        is_in_rare_part = np.zeros(table.rows, bool)
         for cells in parts_of_term(design, term, table):
             patients = table.patients_by(cells, cells.max() + 1)
-            is_in_one |= np.isin(cells, np.flatnonzero(is_few(patients, least)))
-        if is_in_one.any():
-            by_term[name_of(term)] = is_in_one
+            is_in_rare_part |= np.isin(cells, np.flatnonzero(is_few(patients, min_cell)))
+        if is_in_rare_part.any():
+            by_term[name_of(term)] = is_in_rare_part
     return by_term

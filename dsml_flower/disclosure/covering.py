@@ -37,7 +37,7 @@ class Ranges(NamedTuple):
 
 
 def covering_rank(rows: int, name: str, is_gap: bool) -> tuple[int, bool, str]:
-    """The lowest is called on first to cover for a small count: those with the most digits, and then by name.
+    """Return a count's sort key. The lowest covers first for a small count: the most digits, and then by name.
 
     An order by exact size would say something about the small count. The table's own order is the study's to choose,
     and each of two tables would show the count that covers in the other.
@@ -46,7 +46,10 @@ def covering_rank(rows: int, name: str, is_gap: bool) -> tuple[int, bool, str]:
 
 
 def one_way(cells: Cells, is_declared: np.ndarray, min_cell: int) -> Ranges:
-    """Counts whose total is known. The small ones are pooled with others, until the pool can be divided many ways."""
+    """Return what may be told of counts whose total is known.
+
+    The small ones are pooled with others, until the pool can be divided many ways.
+    """
     counts = Ranges.exactly(cells.rows)
     fewest = np.ones(len(cells.rows), int)
     if np.any(is_few(cells.patients, min_cell) & is_declared):
@@ -83,10 +86,11 @@ def one_way(cells: Cells, is_declared: np.ndarray, min_cell: int) -> Ranges:
 
 
 def two_way(table: Cells, level_totals: Ranges, group_sizes: Ranges, min_cell: int) -> Ranges:
-    """Each small cell gets a rectangle. Where one finds none, two levels or two groups count as one, and all try again.
+    """Return what may be told of a table of levels by groups, whose margins are known.
 
-    Levels whose totals are hidden count as one from the start, and so do such groups. No table then says in which
-    group the few patients with a rare level are.
+    Each small cell gets a rectangle of hidden cells. Where one finds none, two levels or two groups count as one, and
+    all try again. Levels whose totals are hidden count as one from the start, and so do such groups. No table then
+    says in which group the few patients with a rare level are.
     """
     level_blocks = first_blocks(level_totals.hidden)
     group_blocks = first_blocks(group_sizes.hidden)
@@ -99,13 +103,14 @@ def two_way(table: Cells, level_totals: Ranges, group_sizes: Ranges, min_cell: i
 
 
 def first_blocks(pooled: np.ndarray) -> np.ndarray:
-    """For each level or group, the place at which it is counted."""
+    """Return the place at which each level or group is counted: its own, or that of the first `pooled` one."""
     blocks = np.arange(len(pooled))
     blocks[pooled] = blocks[pooled][:1]
     return blocks
 
 
 def in_blocks(table: Cells, level_blocks: np.ndarray, group_blocks: np.ndarray) -> Cells:
+    """Return the table with each cell's count moved to the place of its block."""
     merged = table._replace(rows=np.zeros(table.rows.shape), patients=np.zeros(table.rows.shape))
     places = np.ix_(level_blocks, group_blocks)
     np.add.at(merged.rows, places, table.rows)
@@ -117,7 +122,7 @@ def in_blocks(table: Cells, level_blocks: np.ndarray, group_blocks: np.ndarray) 
 
 
 def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[int, int]]]:
-    """Also return the small cells that found no rectangle.
+    """Return the cells' ranges, and the small cells that found no rectangle to cover them.
 
     If a small cell and the opposite corner gain a patient while the other two corners lose one, every total stays
     the same. Each corner gets the range through which it moves as the small cell runs through all small counts.
@@ -139,7 +144,8 @@ def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[in
         if len(opposites) == 0:
             uncovered.append((level, group))
             continue
-        other_level, other_group = levels[opposites[0, 0]], groups[opposites[0, 1]]
+        other_level = levels[opposites[0, 0]]
+        other_group = groups[opposites[0, 1]]
         for corner in (level, group), (other_level, other_group):
             counts.low[corner] -= loss
             counts.high[corner] += gain
@@ -153,9 +159,11 @@ def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[in
 def _merge_further(
     rows: np.ndarray, uncovered: list[tuple[int, int]], level_blocks: np.ndarray, group_blocks: np.ndarray
 ) -> None:
-    """Each cell's level joins another, or its group does, whichever is the smaller. The blocks are overwritten."""
-    level_totals, group_sizes = rows.sum(axis=1), rows.sum(axis=0)
-    moved_levels, moved_groups = set(), set()
+    """Join each uncovered cell's level to another, or its group if that is smaller. The blocks are overwritten."""
+    level_totals = rows.sum(axis=1)
+    group_sizes = rows.sum(axis=0)
+    moved_levels = set()
+    moved_groups = set()
     for level, group in uncovered:
         if level in moved_levels or group in moved_groups:
             continue
@@ -166,8 +174,8 @@ def _merge_further(
 
 
 def _join(blocks: np.ndarray, place: int, neighbours: np.ndarray) -> set[int]:
-    """With the first other place that has a neighbouring count. Return the two."""
-    other = next(int(at) for at in np.flatnonzero(neighbours) if at != place)
+    """Join the block at `place` to that of the first other place with a count in `neighbours`. Return both places."""
+    other = next(int(index) for index in np.flatnonzero(neighbours) if index != place)
     blocks[blocks == blocks[place]] = blocks[other]
     return {place, other}
 

@@ -39,26 +39,26 @@ class WholeSteps(Rule):
         return policy.min_group_rows > 1
 
     def intervals(self, events: float, policy: Policy) -> float:
-        """The most into which a grid may divide the follow-up, so that each holds about a step of events."""
+        """Return the most intervals into which a grid may divide the follow-up: about a step of events in each."""
         return max(events / policy.min_group_rows, _FEWEST_INTERVALS)
 
     def step(self, rows_of_a_patient: np.ndarray, policy: Policy) -> int:
-        """So many rows are sure to belong to enough patients, given the most that one has in each group."""
+        """Return how many rows are sure to belong to enough patients, given the most that one has in each group."""
         return policy.min_group_rows * int(rows_of_a_patient.max(initial=1)) if self.applies(policy) else 1
 
     def may_have_curves(self, stated: Stated, step: int) -> np.ndarray:
-        """A curve ends on the counts that the table states, so these must be near the true ones."""
+        """Return whether each group may have a curve. It ends on the table's counts, so these must be nearly exact."""
         allowed = (stated.events.low >= step) | (stated.events.high == 0)
         for counts in stated:
             allowed &= counts.high - counts.low <= np.maximum(2 * step, _LOOSEST_SHARE * counts.low)
         return allowed & (stated.rows.low >= step)
 
     def has_all_events(self, stated: Stated, step: int) -> np.ndarray:
-        """But for less than a step. A curve has no more than the fewest that the table allows."""
+        """Return whether each curve has all its events, to within a step. It has the fewest that the table allows."""
         return stated.events.high - stated.events.low < step
 
     def coarsened(self, groups: Sequence[Times], stated: Stated, step: int) -> list[Times]:
-        """Counts of which each is 0 or a whole step."""
+        """Return each group's counts, moved between bins so that each is 0 or a whole step."""
         if step == 1 or not groups:
             return list(groups)
         events = np.array([group.events for group in groups])
@@ -73,7 +73,7 @@ class WholeSteps(Rule):
         ]
 
     def miscount(self, events_so_far: np.ndarray, all_events: float, step: int) -> np.ndarray:
-        """By how much each of a curve's running counts can be off: half a step, of which the last is the longest."""
+        """Return by how much each of a curve's running counts can be off: half a step, the last being longest."""
         if step == 1:
             return np.zeros(len(events_so_far))
         last_step = step + all_events % step
@@ -84,7 +84,7 @@ WHOLE_STEPS = WholeSteps()
 
 
 def _as_stated(counted: np.ndarray, stated: np.ndarray, step: int) -> np.ndarray:
-    """A curve's total is the table's, unless a whole step of rows is left out of it."""
+    """Return each curve's total, which is the table's unless a whole step of rows is left out of the curve."""
     return np.where(counted > stated - step, stated, counted)
 
 

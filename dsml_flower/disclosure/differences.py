@@ -27,7 +27,7 @@ _MORE_THAN_ONE = 2
 
 
 class Sets(NamedTuple):
-    """At one site, or added over the sites."""
+    """The figures of some sets of patients, at one site or added over the sites."""
 
     overlaps: np.ndarray  # the rows that each two of them share
     checksums: Sequence[np.ndarray]
@@ -39,7 +39,7 @@ class Sets(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """One that leaves a few patients."""
+    """A sum or difference of sets that leaves a few patients."""
 
     combination: Combination
     patients: int  # at most
@@ -50,9 +50,18 @@ class Comparison:
     standings: dict[int, Standing] = field(default_factory=dict)  # of the new sets that are worth remembering
     near: dict[int, list[int]] = field(default_factory=dict)  # by new set, the earlier ones that it is near
 
+    def note(self, new: int, difference: Difference, first_new: int) -> None:
+        """Record that a new set leaves a few patients, with earlier sets or only with its own study's."""
+        earlier = [int(place) for place in difference.combination.sets if place < first_new]
+        if earlier:
+            self.standings[new] = "near"
+            self.near[new] = earlier
+        else:
+            self.standings[new] = "inner"
+
 
 def compare_with_adjusted(sets: Sets, standings: Sequence[Standing], min_patients: int, study: StudyKind) -> Comparison:
-    """The earlier sets come first in `sets`, with their `standings`.
+    """Give each new set a standing. The earlier sets come first in `sets`, with their `standings`.
 
     Without the levels of adjusted models, they must leave no few patients. With those, they must leave no single one.
     """
@@ -90,11 +99,16 @@ def compare_with_adjusted(sets: Sets, standings: Sequence[Standing], min_patient
 
 
 def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients: int, study: StudyKind) -> Comparison:
-    """The earlier sets come first in `sets`, and each is either `safe` or `unsafe`. The rest are one study's."""
+    """Give each of one study's sets a standing. The earlier sets come first in `sets`, each `safe` or `unsafe`.
+
+    A span is all that sums and differences of some sets can make. A new set is judged by what is left of it beside one.
+    """
     first_new = len(safe) + len(unsafe)
     blurred = _blurred(sets, first_new, min_patients)
     plain = [place for place in range(first_new, len(sets.overlaps)) if place not in blurred]
-    apart, inner = ([plain[line] for line in lines] for lines in _sort_out(sets.at(plain), min_patients, study))
+    apart_among_plain, inner_among_plain = _sort_out(sets.at(plain), min_patients, study)
+    apart = [plain[line] for line in apart_among_plain]
+    inner = [plain[line] for line in inner_among_plain]
     safe_span = Span(sets.overlaps, safe)
     whole_span = safe_span
     if unsafe or inner or blurred:
@@ -102,24 +116,38 @@ def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients
         whole_span.extend(unsafe)
     comparison = Comparison()
 
-    def note(new: int, difference: Difference) -> None:
-        earlier = [int(place) for place in difference.combination.sets if place < first_new]
-        comparison.standings[new] = "near" if earlier else "inner"
-        if earlier:
-            comparison.near[new] = earlier
-
     own_span = Span(sets.overlaps, [*apart, *inner]) if inner else None
     for new in inner:
         difference = _few_left(safe_span.project(new), sets, min_patients)
         if difference and own_span and not own_span.holds(difference.combination):
-            note(new, difference)
+            comparison.note(new, difference, first_new)
 
     for new in blurred:
         projection = safe_span.project(new)
         difference = _exactly(projection) or _few_left(projection, sets, min_patients)
         if difference:
-            note(new, difference)
+            comparison.note(new, difference, first_new)
 
+    _judge_apart(comparison, apart, safe_span, whole_span, unsafe, sets, min_patients, first_new)
+
+    for new in (*inner, *blurred):
+        if new not in comparison.standings and not whole_span.project(new).is_exact:
+            comparison.standings[new] = "inner"
+            whole_span.extend([new])
+    return comparison
+
+
+def _judge_apart(
+    comparison: Comparison,
+    apart: Sequence[int],
+    safe_span: Span,
+    whole_span: Span,
+    unsafe: Sequence[int],
+    sets: Sets,
+    min_patients: int,
+    first_new: int,
+) -> None:
+    """Give a standing to each new set that is well apart from its study's others. A safe one joins both spans."""
     for new in apart:
         projection = safe_span.project(new)
         if projection.is_exact:
@@ -131,22 +159,16 @@ def compare(sets: Sets, safe: Sequence[int], unsafe: Sequence[int], min_patients
             if beside_all.is_exact:
                 difference = _with_a_blurred_set(new, safe_span, unsafe, sets, min_patients)
         if difference is not None:
-            note(new, difference)
+            comparison.note(new, difference, first_new)
             continue
         comparison.standings[new] = "safe"
         safe_span.extend([new])
         if whole_span is not safe_span:
             whole_span.extend([new])
 
-    for new in (*inner, *blurred):
-        if new not in comparison.standings and not whole_span.project(new).is_exact:
-            comparison.standings[new] = "inner"
-            whole_span.extend([new])
-    return comparison
-
 
 def _blurred(sets: Sets, whole: int, min_patients: int) -> list[int]:
-    """The sets of a term in which a few patients' gaps are imputed.
+    """Return the sets of each term in which a few patients' gaps are imputed. `whole` is the set of all the rows.
 
     Each set's sum then holds a fraction of those patients, so none is safe: the same set without them gives them away.
     """
@@ -163,13 +185,20 @@ def _blurred(sets: Sets, whole: int, min_patients: int) -> list[int]:
 
 
 def _exactly(projection: Projection) -> Difference | None:
-    return Difference(next(projection.differences(most_rows=0)), 1) if projection.is_exact else None
+    """Return the combination of earlier sets that makes a blurred set exactly, which counts as leaving one patient."""
+    if not projection.is_exact:
+        return None
+    combination = next(projection.differences(most_rows=0))
+    return Difference(combination, patients=1)
 
 
 def _with_a_blurred_set(
     new: int, safe_span: Span, unsafe: Sequence[int], sets: Sets, min_patients: int
 ) -> Difference | None:
-    """Of the unsafe sets, only a blurred one is not near the safe ones already."""
+    """Return a difference by which the new set brings an unsafe one near the safe ones, if there is one.
+
+    Of the unsafe sets, only a blurred one is not near the safe ones already.
+    """
     with_new = safe_span.copy()
     with_new.extend([new])
     for earlier in unsafe:
@@ -180,7 +209,7 @@ def _with_a_blurred_set(
 
 
 def _shown_first(sets: Sets, study: StudyKind) -> list[int]:
-    """Of two sets that are near each other, the study shows the first."""
+    """Return the sets' places in order of preference: of two that are near each other, the study shows the first."""
     sizes = sets.overlaps.diagonal()
     if study == "scoring":  # it leaves out sites of a few patients
         return np.argsort(sizes, kind="stable").tolist()
@@ -196,7 +225,7 @@ def _shown_first(sets: Sets, study: StudyKind) -> list[int]:
 
 
 def _sort_out(sets: Sets, min_patients: int, study: StudyKind) -> tuple[list[int], list[int]]:
-    """Of one study's sets, those that are well apart, and those that are near one of these.
+    """Divide one study's sets into those that are well apart, and those that are near one of these.
 
     No figure is given of a set that is itself too small. No model is given that has such a set, or whose sets leave a
     single patient. The sets that are at fault are then passed over, so that the model can be mended either way.
@@ -218,10 +247,12 @@ def _sort_out(sets: Sets, min_patients: int, study: StudyKind) -> tuple[list[int
         if study == "model" and (has_small_set or difference.patients == 1):
             at_fault.update(difference.combination.sets.tolist())
     at_fault.discard(0)  # all the study's rows, whose means are asked for before any model
-    return [place for place in span.basis if place not in at_fault], [place for place in inner if place not in at_fault]
+    apart = [place for place in span.basis if place not in at_fault]
+    return apart, [place for place in inner if place not in at_fault]
 
 
 def _few_left(projection: Projection, sets: Sets, min_patients: int) -> Difference | None:
+    """Return a combination of the projected set and the span's sets that leaves a few patients, if there is one."""
     if projection.is_exact:
         return None
     for combination in projection.differences(most_rows=min_patients - 1):
@@ -238,7 +269,7 @@ def _few_left(projection: Projection, sets: Sets, min_patients: int) -> Differen
 
 
 def _patients_if_few(combination: Combination, sets: Sets, min_patients: int) -> int:
-    """Nought if it leaves none, or enough."""
+    """Return how many patients the combination leaves, or 0 if it leaves enough."""
     checksums = [sets.checksums[place] for place in combination.sets]
     length = min(map(len, checksums))  # an earlier study may have been under a laxer policy
     patients = patients_counted(combination.times @ np.array([line[:length] for line in checksums]))

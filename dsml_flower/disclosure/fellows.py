@@ -61,7 +61,7 @@ class NoSiteByDifference(Limit[bool]):
         )
 
     def has_rare_lines(self, support: Support, has_hessians: bool, policy: Policy) -> bool:
-        """Without a Hessian, only a class can be too rare."""
+        """Whether only a few patients stand behind some line. Without a Hessian, only a class can be too rare."""
         if not has_hessians:
             support = support.only(lambda line: line.kind == "class")
         return bool(is_few(support.patients, policy.min_group_rows).any())
@@ -72,7 +72,7 @@ class NoSiteByDifference(Limit[bool]):
     def hides_the_rest(
         self, sizes: Sizes, support: Support, at_tiny_sites: int, has_hessians: bool, policy: Policy
     ) -> bool:
-        """Of the sites that are never left out, together."""
+        """Whether the sites that are never left out meet every rule together."""
         if not ENOUGH_PATIENTS.allows(sizes, policy) or self.has_rare_lines(support, has_hessians, policy):
             return False
         if not has_hessians:
@@ -81,8 +81,9 @@ class NoSiteByDifference(Limit[bool]):
         constant = support.only(lambda line: line.kind == "number").patients[0] == 0
         if constant.any() and 0 < at_tiny_sites < policy.min_group_rows:
             return False
-        design, outcome = support.schema.design, support.schema.outcome
-        return NARROW_HESSIAN.allows(Hessian((design.width + 1) * max(outcome.count - 1, 1), sizes), policy)
+        n_linear_predictors = max(support.schema.outcome.count - 1, 1)
+        n_coefficients = (support.schema.design.width + 1) * n_linear_predictors
+        return NARROW_HESSIAN.allows(Hessian(n_coefficients, sizes), policy)
 
     def no_site_can_be_left_out(self, policy: Policy) -> RunError:
         return RunError(

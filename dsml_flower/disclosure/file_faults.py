@@ -22,7 +22,7 @@ class FaultsOfTheFile(Rule):
         return ForASite(are_few=lambda patients: patients < policy.min_group_rows)
 
     def with_few_matches_as_none(self, origin: Origin) -> Origin:
-        """Sorted, or the order would tell the two apart."""
+        """Count the settings that matched a few cells as unmatched. They are sorted, or the order would tell which."""
         unmatched = tuple(sorted({*origin.unmatched, *origin.seldom_matched}))
         return replace(origin, unmatched=unmatched, seldom_matched=())
 

@@ -22,7 +22,7 @@ class NoSmallSteps(Rule):
     promise = "The flow of rows shows the same for a step that left out no patient, or fewer than this."
 
     def withheld(self, origin: Origin, options: ColumnOptions, policy: Policy) -> Origin:
-        """Of one site's rows, or of the total. A small step is named among `withheld_steps`, and counted as 0."""
+        """Return the flow of one site's rows, or of the total, with each small step 0 and in `withheld_steps`."""
         origin_without_patients = replace(origin, patients_left_out={})
         if policy.min_group_rows == 1:
             return origin_without_patients
@@ -41,29 +41,30 @@ class NoSmallSteps(Rule):
         )
 
     def count(self, rows: int, policy: Policy) -> Count:
-        """A further step, of which only the total is known."""
+        """Return what may be told of a further step, of which only the total is known."""
         if rows < policy.min_group_rows and policy.min_group_rows > 1:
             return Count(0, is_exact=False)
         return Count(rows)
 
     def gaps(self, by_column: Iterable[int], policy: Policy) -> Count:
-        """One patient may lack many values, so each column is judged by itself."""
+        """Return what may be told of all missing values. One patient may lack many, so each column is judged alone."""
         return added([self.count(gaps, policy) for gaps in by_column])
 
 
 def added(counts: Sequence[Count]) -> Count:
-    """A total is exact only if all its parts are, or it would give the others back by subtraction."""
+    """Add the counts. A total is exact only if all its parts are, or it would give the others back by subtraction."""
     return Count(sum(count.told for count in counts), all(count.is_exact for count in counts))
 
 
 def step_over(origins: Iterable[Origin], *steps: str) -> Count:
+    """Return the rows that these steps left out, over all the sites."""
     return added(
         [Count(getattr(origin, step), step not in origin.withheld_steps) for origin in origins for step in steps]
     )
 
 
 def _possible_steps(options: ColumnOptions) -> set[str]:
-    """The others leave out no row whatever the data holds, so their 0 says nothing."""
+    """Return the steps that could leave out a row under these options. Any other step's 0 says nothing."""
     computes = any(variable.source.op != "column" for variable in options.variables().values())
     is_possible = {
         "outside_rows": options.where is not None,

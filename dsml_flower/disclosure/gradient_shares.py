@@ -25,21 +25,22 @@ class NoDominantRow(Rule):
     def levelled_pulls(
         self, pulls: np.ndarray, patient_numbers: np.ndarray | None, policy: Policy, allowed: np.ndarray
     ) -> np.ndarray:
-        """`pulls` are (one class's rows, its pairs of classes).
+        """Return the pulls with the largest cut down. A pull is the gradient of a row's loss in its score.
 
-        `allowed` is, for each pair, a pull that the other sites' patients hide. It is 0 under a site's own rules, so
-        that a class of few patients then adds nothing.
+        `pulls` has a line for each row of one class, and a column for each of its pairs of classes. `allowed` is, for
+        each pair, a pull that the other sites' patients hide. It is 0 under a site's own rules, so that a class of few
+        patients then adds nothing.
         """
         return _levelled(pulls, patient_numbers, policy.min_group_rows, _MAX_PULL_RATIO, allowed)
 
     def levelled_losses(
         self, losses: np.ndarray, patient_numbers: np.ndarray | None, policy: Policy, allowed: np.ndarray
     ) -> np.ndarray:
-        """The same for losses, each of which is the square of half a pull."""
+        """Return the losses with the largest cut down likewise. A loss is the square of half a pull."""
         return _levelled(losses, patient_numbers, policy.min_group_rows, _MAX_PULL_RATIO**2, np.square(allowed / 2))
 
     def hidden_pulls(self, total_losses: np.ndarray, policy: Policy) -> np.ndarray:
-        """For each pair of classes, the pull of a patient who has one part in min-group-rows of the total loss."""
+        """Return, for each pair of classes, the pull of a patient with one part in min-group-rows of the total loss."""
         return 2 * np.sqrt(np.maximum(total_losses, 0) / policy.min_group_rows)
 
 
@@ -49,7 +50,12 @@ NO_DOMINANT_ROW = NoDominantRow()
 def _levelled(
     terms: np.ndarray, patient_numbers: np.ndarray | None, rank: int, max_ratio: float, allowed: np.ndarray
 ) -> np.ndarray:
-    shares, patient_of = np.abs(terms), np.arange(len(terms))
+    """Scale down each patient's terms, column by column, until their share is within a limit.
+
+    The limit is `max_ratio` times the share of the patient with this `rank` from the top, or `allowed` if that is more.
+    """
+    shares = np.abs(terms)
+    patient_of = np.arange(len(terms))
     if patient_numbers is not None:
         patient_of = np.unique(patient_numbers, return_inverse=True)[1]
         shares = np.column_stack([np.bincount(patient_of, column) for column in shares.T])

@@ -14,12 +14,14 @@ from dsml_flower.models.matrix import Matrix
 
 # Added to G's diagonal, as a share of it. No direction is cut off: a collinear one then has no leverage, since no row
 # reaches into it. The share is a thousandth of that at which a regression drops a column as collinear.
-_RIDGE, _MOST_RIDGE = 1e-13, 1e-6
+_RIDGE = 1e-13
+_MOST_RIDGE = 1e-6
 _WIDE = 200  # columns, from which SciPy's triangular inverse repays its import
 _SAMPLE_ROWS_FOR_A_COLUMN = 400
 # Random directions, and the factor by which their mean square can fall short of a leverage once in ten million times.
 _SKETCHES = ((8, 100.0), (128, 3.0))
-_VALUES_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 128_000, 1_000  # which stay in the cache
+_VALUES_AT_ONCE = 128_000  # which stay in the cache
+_FEWEST_ROWS_AT_ONCE = 1_000
 _WHOLE_SITE = 1 - 1e-9  # a patient's share of a site's weight
 
 
@@ -34,7 +36,7 @@ class ModelRows:
     shows_intercept: bool = False  # which may be published, so that a patient's share of it counts too
 
     def sums(self) -> np.ndarray:
-        """Of the weighted rows. The last is the total weight."""
+        """Return the weighted sum of each column, and last the total weight."""
         slopes = self.X.by_group(np.zeros(self.X.rows, np.int64), self.weights, 1)[0]
         return np.append(slopes, self.weights.sum())
 
@@ -57,7 +59,7 @@ class ModelRows:
 
 
 class Patient(NamedTuple):
-    """One whose leverage is too high."""
+    """A patient whose leverage is too high."""
 
     leverage: float
     direction: np.ndarray  # R'x of the combination of their rows that has that leverage
@@ -65,6 +67,7 @@ class Patient(NamedTuple):
 
 
 def root_of(products: np.ndarray) -> np.ndarray:
+    """Return R with RR' = G⁻¹, by the Cholesky factor of G scaled to a diagonal of about 1."""
     sizes = np.sqrt(np.abs(products.diagonal()) + (products[-1, -1] or 1.0))
     scaled = products / np.outer(sizes, sizes)
     factor = _cholesky(scaled, _RIDGE)
@@ -76,28 +79,35 @@ def root_of(products: np.ndarray) -> np.ndarray:
 
 
 def is_plainly_below(rows: ModelRows, limit: float) -> bool:
-    """A quick test for many rows. More rows only lower a leverage, so a sample's G gives an upper bound."""
+    """Whether a quick test shows every leverage to be below the limit. False leaves it open.
+
+    More rows only lower a leverage, so the G of a sample of many rows gives an upper bound.
+    """
     step = rows.X.rows // (_SAMPLE_ROWS_FOR_A_COLUMN * (rows.X.width + 1))
-    return step >= 2 and not len(_suspects(rows, root_of(rows.every(step).products()), limit))
+    if step < 2:
+        return False
+    root = root_of(rows.every(step).products())
+    return len(_suspects(rows, root, limit)) == 0
 
 
 def patients_above(rows: ModelRows, root: np.ndarray, limit: float) -> Iterator[Patient]:
+    """Yield each patient whose leverage is above the limit."""
     suspects = _suspects(rows, root, limit)
     owners = _owners(rows)[suspects]
     for owner in np.unique(owners):
-        own_rows = suspects[owners == owner]
-        _, singular_values, directions = np.linalg.svd(_block(rows, root, own_rows), full_matrices=False)
+        row_indices = suspects[owners == owner]
+        _, singular_values, directions = np.linalg.svd(_block(rows, root, row_indices), full_matrices=False)
         if singular_values[0] ** 2 > limit:
             direction = singular_values[0] * directions[0, : root.shape[1]]
-            yield Patient(float(singular_values[0] ** 2), direction, own_rows)
+            yield Patient(float(singular_values[0] ** 2), direction, row_indices)
 
 
-def leverage_of(rows: ModelRows, root: np.ndarray, own_rows: np.ndarray) -> float:
-    return float(np.linalg.norm(_block(rows, root, own_rows), 2) ** 2)
+def leverage_of(rows: ModelRows, root: np.ndarray, row_indices: np.ndarray) -> float:
+    return float(np.linalg.norm(_block(rows, root, row_indices), 2) ** 2)
 
 
 def leverage_without(patient: Patient, root: np.ndarray, columns: slice) -> float:
-    """If these columns were left out of the model."""
+    """Return what the patient's leverage would be if these columns were left out of the model."""
     basis = np.linalg.qr(root[columns].T)[0]
     return patient.leverage - float(np.square(patient.direction @ basis).sum())
 
@@ -112,21 +122,22 @@ def _cholesky(matrix: np.ndarray, ridge: float) -> np.ndarray:
 
 
 def _owners(rows: ModelRows) -> np.ndarray:
+    """Return each row's patient."""
     return np.arange(rows.X.rows) if rows.patients is None else rows.patients
 
 
 def _means(rows: ModelRows) -> np.ndarray:
-    """What is taken from each row."""
+    """Return what is subtracted from each row: the site's means if it has its own intercept, and otherwise zeros."""
     if not rows.within_site:
         return np.zeros(rows.X.width + 1)
     sums = rows.sums()
     return sums / sums[-1]
 
 
-def _block(rows: ModelRows, root: np.ndarray, own_rows: np.ndarray) -> np.ndarray:
-    """The patient's block of the hat matrix has the squares of this matrix's singular values."""
-    weights = rows.weights[own_rows]
-    block = np.sqrt(weights)[:, None] * (rows.X.take(own_rows).dense() - _means(rows)) @ root
+def _block(rows: ModelRows, root: np.ndarray, row_indices: np.ndarray) -> np.ndarray:
+    """Return a matrix whose squared singular values are the eigenvalues of a patient's block of the hat matrix."""
+    weights = rows.weights[row_indices]
+    block = np.sqrt(weights)[:, None] * (rows.X.take(row_indices).dense() - _means(rows)) @ root
     if not rows.within_site:
         return block
     in_intercept = np.sqrt(weights / rows.weights.sum())
@@ -151,11 +162,12 @@ def _suspects(rows: ModelRows, root: np.ndarray, limit: float) -> np.ndarray:
 
 
 def _traces(rows: ModelRows, root: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """For each chosen row, that of its patient. All of a patient's rows are chosen, or none."""
+    """Return, for each chosen row, the trace of its patient's block. All of a patient's rows are chosen, or none."""
     if not len(chosen):
         return np.empty(0)
     at_means = (_means(rows) @ root)[:, None]
-    squares, step = np.empty(len(chosen)), max(_VALUES_AT_ONCE // root.shape[1], _FEWEST_ROWS_AT_ONCE)
+    squares = np.empty(len(chosen))
+    step = max(_VALUES_AT_ONCE // root.shape[1], _FEWEST_ROWS_AT_ONCE)
     for start in range(0, len(chosen), step):
         part = slice(start, start + step)
         projected = rows.X.take(part if len(chosen) == rows.X.rows else chosen[part]).times(root.T)

@@ -48,18 +48,25 @@ class ClassesOfEnoughPatients(Rule):
     promise = "A site gives no count of a class that it has in fewer patients than this, however many rows they have."
 
     def hidden(self, table: Table, classes: np.ndarray, count: int, min_group_rows: int) -> list[int]:
-        """`classes` has each row's, or -1. The next smallest class goes too, if the total would give a few away."""
+        """Return the classes whose counts are hidden. `classes` has each row's class, or -1.
+
+        The next smallest class is hidden too, if the total would give a few away.
+        """
         patients = table.patients_by(classes, count)
         return sorted(hidden_counts(dict(enumerate(patients.tolist())), min_group_rows))
 
     def told(self, class_rows: np.ndarray, table: Table, classes: np.ndarray, min_group_rows: int) -> np.ndarray:
-        """`class_rows` are those of all rows, and then of each fold, whose differences could be a few patients."""
+        """Return the counts of rows by class that may leave, with 0 for the others.
+
+        `class_rows` has a line for all rows, and then one for each fold. The folds' lines are never told, since their
+        differences could be a few patients.
+        """
         if min_group_rows == 1:
             return class_rows
-        told = np.zeros_like(class_rows)
-        told[0] = class_rows[0]
-        told[0, self.hidden(table, classes, class_rows.shape[1], min_group_rows)] = 0
-        return told
+        counts = np.zeros_like(class_rows)
+        counts[0] = class_rows[0]
+        counts[0, self.hidden(table, classes, class_rows.shape[1], min_group_rows)] = 0
+        return counts
 
 
 class MeansOfPatients(Rule):

@@ -41,11 +41,11 @@ class Policy:
             raise InputError("allow-rows must be true or false.")
         if isinstance(self.allowed_columns, str) and self.allowed_columns != "all":
             raise InputError('allowed-columns must be "all" or a list of names.')
-        if not all(isinstance(least, Integral) and least >= 1 for least in (self.min_rows, self.min_group_rows)):
+        if not all(isinstance(number, Integral) and number >= 1 for number in (self.min_rows, self.min_group_rows)):
             raise InputError("min-rows and min-group-rows must be whole numbers of 1 or more.")
         if not (isinstance(self.min_sites_in_total, Integral) and self.min_sites_in_total >= 1):
             raise InputError("min-sites-in-total must be a whole number of 1 or more.")
-        if not all(re.fullmatch("[0-9a-f]{32}", str(one)) for one in self.mask_with):
+        if not all(re.fullmatch("[0-9a-f]{32}", str(fingerprint)) for fingerprint in self.mask_with):
             raise InputError("mask-with must be a list of fingerprints, each of 32 digits from 0 to f.")
         if not (isinstance(self.max_hessian_columns_per_row, Real) and self.max_hessian_columns_per_row >= 0):
             raise InputError("max-hessian-columns-per-row must be a number of 0 or more.")
@@ -54,7 +54,7 @@ class Policy:
 
     @property
     def on_totals(self) -> bool:
-        """Among two sites, each could work out the other's part."""
+        """Whether the rules on small numbers are for the total. Of two sites, each could work out the other's part."""
         return self.min_sites_in_total >= 3
 
     def stated(self, key: str) -> str:

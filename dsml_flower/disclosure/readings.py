@@ -43,7 +43,10 @@ class ReadingComparison:
 def compare_readings(
     readings: Sequence[Reading], earlier: Sequence[Reading], min_patients: int, of_stopped_studies: Collection[int] = ()
 ) -> ReadingComparison:
-    """An earlier reading may be had again, unless its study was stopped: a later one may then have been let near it."""
+    """Return which of a study's readings are new, and which are a few patients from earlier ones.
+
+    An earlier reading may be had again, unless its study was stopped: a later one may then have been let near it.
+    """
     length = min((len(reading.checksums) for reading in (*readings, *earlier)), default=0)
     places_by_kind: dict[str | None, list[int]] = {}
     for place, reading in enumerate(earlier):
@@ -81,7 +84,8 @@ def compare_readings(
 def _near_two(checksums: np.ndarray, others: np.ndarray, min_patients: int) -> list[int]:
     """Two lines of `others` whose sum or difference is a few patients from these checksums, if there are any."""
     first, second = np.triu_indices(len(others), k=1)
-    sums, differences = others[first] + others[second], others[first] - others[second]
+    sums = others[first] + others[second]
+    differences = others[first] - others[second]
     # Among so many tries, the largest count that checksums can tell would sometimes come up by chance.
     near = few_apart(checksums, np.vstack([sums, differences, -differences]), min_patients - 1)
     if not near:
@@ -91,13 +95,13 @@ def _near_two(checksums: np.ndarray, others: np.ndarray, min_patients: int) -> l
 
 
 def _is_withheld(reading: Reading, of_all_rows: Sequence[Reading], min_patients: int) -> bool:
-    """A group has no mean if it has only a few of the column's values, or all but a few."""
+    """Whether a group's mean is withheld anyway, since it has only a few of the column's values, or all but a few."""
     whole = _checksums_of([other for other in of_all_rows if other.kind == reading.kind], len(reading.checksums))
     return _has_too_few(reading, min_patients) or bool(few_apart(np.array(reading.checksums), whole, min_patients))
 
 
 def _checksums_of(readings: Sequence[Reading], length: int) -> np.ndarray:
-    """An earlier study may have been under a laxer policy, and have fewer."""
+    """Return the first `length` checksums of each. An earlier study under a laxer policy may have fewer."""
     return np.array([reading.checksums[:length] for reading in readings], np.int64).reshape(len(readings), length)
 
 

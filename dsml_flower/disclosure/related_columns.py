@@ -37,9 +37,10 @@ class NoFewByRelatedColumns(Rule):
         return policy.min_group_rows > 1
 
     def inputs(self, values: np.ndarray, is_category: np.ndarray) -> np.ndarray:
-        """`values` are a site's rows by columns, with NaN for a gap. Line j marks the columns that j follows from.
+        """Return a square mask whose line j marks the columns that column j follows from.
 
-        The numbers are first searched alone, since a category's levels may use up the rows.
+        `values` are a site's rows by columns, with NaN for a gap. The numbers are first searched alone, since a
+        category's levels may use up the rows.
         """
         inputs = np.zeros((values.shape[1], values.shape[1]), bool)
         numbers = np.flatnonzero(~is_category)
@@ -55,7 +56,7 @@ class NoFewByRelatedColumns(Rule):
         return inputs
 
     def relations(self, columns: Sequence[int], sites_with_input: np.ndarray, has_mean: np.ndarray) -> list[Relation]:
-        """From the sum of the sites' `inputs`. Where these differ for a column, each pair stands for a relation.
+        """Return the relations in the sum of the sites' `inputs`. Where sites differ for a column, each pair is one.
 
         A relation's measurements also count as one by themselves. Patients who have only its categories add just
         a few known amounts to the sums, which may not hide a measurement.
@@ -74,21 +75,24 @@ class NoFewByRelatedColumns(Rule):
         return sorted(relations)
 
     def are_few_left(self, patients_with_a_part: np.ndarray, policy: Policy) -> np.ndarray:
-        """For each relation, from its patients in each group who have some of its columns and not all."""
+        """Return, for each relation, whether in any group only a few patients have some of its columns and not all."""
         return np.asarray(is_few(patients_with_a_part, policy.min_group_rows).any(axis=-1))
 
     def withheld(
-        self, columns: Sequence[int], has_mean: np.ndarray, find_telling: Callable[[list[int]], list[Relation]]
+        self, columns: Sequence[int], has_mean: np.ndarray, find_disclosive: Callable[[list[int]], list[Relation]]
     ) -> list[int]:
-        """The last measurement of each relation that leaves a few patients. The others are then searched again.
+        """Return the columns whose means are withheld: the last measurement of each relation that leaves a few.
 
-        It is withheld in every group and overall, since the overall mean less some groups' would give the rest.
+        The others are then searched again. A mean is withheld in every group and overall, since the overall mean less
+        some groups' would give the rest.
         """
         withheld: list[int] = []
         while True:
             shown = [column for column in columns if column not in withheld]
+            if len(shown) <= 1:
+                return withheld
             further: list[int] = []
-            for relation in find_telling(shown) if len(shown) > 1 else ():
+            for relation in find_disclosive(shown):
                 measurements = [column for column in relation if has_mean[column]]
                 if measurements and set(relation).isdisjoint(further):
                     further.append(measurements[-1])
@@ -101,7 +105,7 @@ NO_FEW_BY_RELATED_COLUMNS = NoFewByRelatedColumns()
 
 
 def _with_indicators(values: np.ndarray, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With a column of 0 and 1 for each level of a category, and the column that each came from."""
+    """Return the values with an indicator for each level of a category, and the column that each came from."""
     blocks = []
     for column, cells in enumerate(values.T):
         block = cells[:, None]
@@ -116,12 +120,13 @@ def _with_indicators(values: np.ndarray, is_category: np.ndarray) -> tuple[np.nd
 
 
 def _inputs_among_all(values: np.ndarray, present: np.ndarray, column: int) -> np.ndarray:
+    """Return the columns that this one follows from, by one regression on all those with similar gaps."""
     rows, candidates = _alike_in_gaps(present, column)
     return candidates[_needed_for(values[rows, column], values[np.ix_(rows, candidates)])]
 
 
 def _exact_inputs_among_a_few(values: np.ndarray, present: np.ndarray, column: int) -> np.ndarray:
-    """Where the rows are too few for all the columns at once, each one, two or three of them are tried."""
+    """Return one, two or three columns that give this one exactly, where rows are too few to try all at once."""
     others = _likeliest_first(present, column)
     nothing = others[:0]
     complete_rows = np.count_nonzero(present[:, column] & present[:, others[:_MOST_INPUTS]].all(axis=1))
@@ -144,30 +149,30 @@ def _exact_inputs_among_a_few(values: np.ndarray, present: np.ndarray, column: i
 
 
 def _is_last_exact(values: np.ndarray, fewest_rows: int) -> np.ndarray:
-    """The axes are rows, sets and each set's columns. Whether a set's last column is a linear function of the rest."""
+    """Return whether each set's last column is a linear function of the rest. The axes are rows, sets and columns."""
     is_complete = ~np.isnan(values).any(axis=2, keepdims=True)
-    rows = is_complete.sum(axis=0)
-    means = np.where(is_complete, values, 0).sum(axis=0) / np.maximum(rows, 1)
-    left = np.where(is_complete, values - means, 0)
-    left /= np.maximum(np.linalg.norm(left, axis=0), np.finfo(float).tiny)
+    n_rows = is_complete.sum(axis=0)
+    means = np.where(is_complete, values, 0).sum(axis=0) / np.maximum(n_rows, 1)
+    residuals = np.where(is_complete, values - means, 0)
+    residuals /= np.maximum(np.linalg.norm(residuals, axis=0), np.finfo(float).tiny)
 
     # Gram-Schmidt takes from the later columns what each one explains.
     for place in range(values.shape[2] - 1):
-        taken = left[..., [place]]
+        taken = residuals[..., [place]]
         squares = (taken**2).sum(axis=0)
-        left -= taken * (taken * left).sum(axis=0) / np.where(squares > _NOISE, squares, np.inf)
-    return np.asarray((rows[:, 0] >= fewest_rows) & ((left[..., -1] ** 2).sum(axis=0) < _NOISE))
+        residuals -= taken * (taken * residuals).sum(axis=0) / np.where(squares > _NOISE, squares, np.inf)
+    return np.asarray((n_rows[:, 0] >= fewest_rows) & ((residuals[..., -1] ** 2).sum(axis=0) < _NOISE))
 
 
 def _likeliest_first(present: np.ndarray, column: int) -> np.ndarray:
-    """The other columns: first those with the most similar gaps, or the nearest."""
+    """Return the other columns, with those first whose gaps are most like this one's, and then the nearest."""
     differences = np.count_nonzero(present != present[:, [column]], axis=0)
     distances = np.abs(np.arange(present.shape[1]) - column)
     return np.lexsort((distances, differences))[1:]
 
 
 def _alike_in_gaps(present: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows, and the other columns that all of them have.
+    """Return some rows that have this column, and the other columns that all of them have.
 
     A wide table may have no complete row, but columns that leave only a few patients have nearly the same gaps.
     """
@@ -193,13 +198,16 @@ def _needed_for(target: np.ndarray, candidates: np.ndarray) -> list[int]:
     correlations = columns.T @ columns
 
     # Gaussian elimination leaves on the diagonal each column's share of variance that those taken do not explain.
-    left, taken = correlations.copy(), []
+    unexplained = correlations.copy()
+    taken = []
     for place in range(candidates.shape[1]):
-        if left[place, place] > _UNEXPLAINED and left[-1, -1] > _NOISE:
-            left -= np.outer(left[place], left[place]) / left[place, place]
+        if unexplained[place, place] > _UNEXPLAINED and unexplained[-1, -1] > _NOISE:
+            unexplained -= np.outer(unexplained[place], unexplained[place]) / unexplained[place, place]
             taken.append(place)
-    if left[-1, -1] > _UNEXPLAINED:
+    if unexplained[-1, -1] > _UNEXPLAINED:
         return []
     inverse = np.linalg.inv(correlations[np.ix_(taken, taken)])
     losses = (inverse @ correlations[taken, -1]) ** 2 / np.diag(inverse)
-    return [place for place, loss in zip(taken, losses, strict=True) if loss > max(_NEEDED * left[-1, -1], _NOISE)]
+    return [
+        place for place, loss in zip(taken, losses, strict=True) if loss > max(_NEEDED * unexplained[-1, -1], _NOISE)
+    ]

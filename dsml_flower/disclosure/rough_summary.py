@@ -18,7 +18,10 @@ class NoFewGaps(Rule):
     promise = "A site does not tell whether none or fewer than this many patients lack a value, or have one."
 
     def for_own_rules(self, summary: Summary, table: Table, policy: Policy) -> Summary:
-        """A few gaps are told as none, and so count as values at the site's mean. A few values are not described."""
+        """Return the first reply of a site that has its own rules.
+
+        A few gaps are told as none, and so count as values at the site's mean. A few values are not described.
+        """
         columns = []
         for column, cells in zip(summary.columns, table.columns.values(), strict=True):
             gaps = cells.missing()
@@ -32,16 +35,17 @@ class NoFewGaps(Rule):
                 columns.append(column)
         return replace(summary, columns=tuple(columns))
 
-    def counts_as_present(self, gaps: np.ndarray, table: Table, least: int) -> np.ndarray:
-        """Flags the rows with a value. A few gaps count as values at the mean, or their rows' weights would be told."""
-        if not gaps.all() and table.patients(gaps) < least:
+    def counts_as_present(self, gaps: np.ndarray, table: Table, min_cell: int) -> np.ndarray:
+        """Flag the rows with a value. A few gaps count as values at the mean, or their weights would be told."""
+        if not gaps.all() and table.patients(gaps) < min_cell:
             return np.ones(len(gaps), bool)
         return ~gaps
 
     def for_the_total(self, named: Summary, table: Table, options: ColumnOptions, policy: Policy) -> Summary:
-        """`named` holds only names already. Its number of rows becomes rough, and it tells of no gap at all.
+        """Return the first reply of a site with rules for the total: a rough number of rows, and no gap at all.
 
-        A category of the file that no chosen patient has counts as withheld, like one that a few have.
+        `named` holds only names already. A category of the file that no chosen patient has counts as withheld, like
+        one that a few have.
         """
         is_small = FEW_LOOK_LIKE_NONE.is_small(table, policy)
         rows = 0 if is_small else FEW_LOOK_LIKE_NONE.rough(table.rows, policy)
@@ -59,13 +63,16 @@ class NoFewGaps(Rule):
 
 
 def _may_lack_levels(name: str, cells: Column, options: ColumnOptions) -> bool:
-    """A status is left alone, since a withheld value of it counts as a third status and stops the study."""
+    """Whether the file has levels of this column that no chosen row has.
+
+    A status is left alone, since a withheld value of it counts as a third status and stops the study.
+    """
     is_status = column_key(name) == column_key(options.label or "")
     return not is_status and len(cells.counts()) < len(cells.levels or ())
 
 
 def _as_in_the_file(name: str, table: Table) -> ColumnSummary:
-    """Its type, and nothing that rests on the chosen rows."""
+    """Return a summary with the column's type in the whole file, and nothing that rests on the chosen rows."""
     kind = table.origin.kinds_in_file.get(name)
     if kind == "empty":
         return ColumnSummary(name=name, kind="empty", present=0)
@@ -75,7 +82,7 @@ def _as_in_the_file(name: str, table: Table) -> ColumnSummary:
 
 
 def _perhaps_with_values(name: str, table: Table) -> ColumnSummary:
-    """Its few values, if it has any, will go into the totals."""
+    """Return the summary of a column with a few values or none. Any that it has will go into the totals."""
     column = _as_in_the_file(name, table)
     if column.kind == "number":
         return replace(column, mean=0.0)

@@ -35,7 +35,7 @@ class Limit(Rule, ABC, Generic[Evidence]):
 
     @abstractmethod
     def judge(self, evidence: Evidence, policy: Policy) -> Refusal | None:
-        """The evidence is one site's, or the total over the sites."""
+        """Return the refusal, or None if the evidence meets the rule. It is one site's, or the total over the sites."""
 
     def require(self, evidence: Evidence, policy: Policy) -> None:
         refusal = self.judge(evidence, policy)
@@ -63,7 +63,7 @@ class StudyRows(Protocol):
 
     @property
     def parts(self) -> np.ndarray:
-        """For each row of the table, its part of the split."""
+        """The part of the split that each row of the table is in."""
 
     @property
     def kept(self) -> np.ndarray:

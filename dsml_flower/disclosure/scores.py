@@ -35,12 +35,15 @@ class MergedScores(Rule):
         return MAX_LOG_ODDS if self.applies(policy) else math.inf
 
     def merged(self, tally: Tally, behind: Behind, policy: Policy, round_thresholds: bool = True) -> Tally:
-        """Without `round_thresholds`, the counts are rounded even at a threshold where they could be exact."""
+        """Return the tally as it may be told. `behind` has the patients behind each of its figures.
+
+        Without `round_thresholds`, the counts are rounded even at a threshold where they could be exact.
+        """
         if not self.applies(policy):
             return tally
         min_patients = policy.min_group_rows
-        probabilities = tally.log_loss is not None
-        thresholds = _ROUND_RISKS if probabilities else np.zeros(1)
+        has_probabilities = tally.log_loss is not None
+        thresholds = _ROUND_RISKS if has_probabilities else np.zeros(1)
         hidden = self.hidden_classes(behind.classes, policy)
         bins, steps = _merged_bins(tally, behind, hidden, thresholds if round_thresholds else [], min_patients)
 
@@ -54,15 +57,16 @@ class MergedScores(Rule):
         merged = replace(tally, bins=bins, confusion=confusion, by_class=by_class, correct=correct)
         merged = replace(merged, unsure=_unsure(merged, tally, step_size, hidden), exact=False, edges=None)
 
-        if probabilities and _losses_show_few(tally, merged, behind):
+        if has_probabilities and _losses_show_few(tally, merged, behind):
             merged = _with_losses_bounded(merged, min_patients)
         if hidden:
-            by_class[hidden] = confusion[hidden] = WITHHELD
+            by_class[hidden] = WITHHELD
+            confusion[hidden] = WITHHELD
             merged = replace(merged, expected=None)
         return merged
 
     def blank(self, merged: Tally, policy: Policy) -> Tally:
-        """Of a model that picks a patient out. Only the accuracy is left, rounded."""
+        """Return the tally of a model that picks a patient out. Only the accuracy is left, rounded."""
         unsure = np.zeros((len(merged.by_class) + 1, 2), np.int64)
         unsure[-1] = policy.min_group_rows
         blank = replace(
@@ -81,7 +85,10 @@ class MergedScores(Rule):
         return replace(blank, log_loss=0.0, brier=(0.0, 0.0), withheld_losses=worst_case)
 
     def behind_merged(self, merged: Tally, exact: Behind) -> Behind:
-        """For a site that adds merged scores to a total. It tells only how many rows a patient has on average."""
+        """Return the patients behind merged scores that a site adds to a total.
+
+        It tells only how many rows a patient has on average.
+        """
         patients_per_row = exact.classes.sum() / merged.rows
         by_class = np.append(np.maximum(merged.by_class[:, 0], 0), 0)
         _, cases, _, sizes = merged.bins.T
@@ -93,12 +100,12 @@ class MergedScores(Rule):
         )
 
     def hidden_classes(self, patients_by_class: np.ndarray, policy: Policy) -> list[int]:
-        """The last entry is for the classes that the study does not know."""
+        """Return the classes whose counts are hidden. The last count is of classes that the study does not know."""
         counts = dict(enumerate(np.rint(patients_by_class).astype(int).tolist()))
         return sorted(hidden_counts(counts, policy.min_group_rows) - {len(counts) - 1})
 
     def rounded_comparison(self, only: np.ndarray, merged: Tally, behind: Behind, policy: Policy) -> np.ndarray:
-        """The rows that only the shared model gets right, and only a site's own: by class, and then in all."""
+        """Round the rows that only the shared model gets right, and only a site's own: by class, then in all."""
         if not self.applies(policy):
             return only
         size = _rows_of(policy.min_group_rows, merged, behind)
@@ -114,7 +121,7 @@ MERGED_SCORES = MergedScores()
 
 
 def _rows_of(patients: int, tally: Tally, behind: Behind) -> int:
-    """On average, and rounded up."""
+    """Return how many rows so many patients have on average, rounded up."""
     rows = np.maximum(tally.by_class[:, 0], 0).sum() or tally.rows
     return patients * max(math.ceil(rows / max(behind.classes.sum(), 1) - ROUNDING_NOISE), 1)
 
@@ -122,12 +129,16 @@ def _rows_of(patients: int, tally: Tally, behind: Behind) -> int:
 def _merged_bins(
     tally: Tally, behind: Behind, hidden: list[int], thresholds: np.ndarray | list[float], min_patients: int
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Cases and controls are merged apart, or a bin could hold one case. Also the steps of each."""
-    bins, all_steps = [np.empty((0, 4))], []
-    for scored in np.unique(tally.bins[:, 0]).astype(int).tolist():
-        if scored in hidden:
+    """Return the merged bins, and the steps at which each class's controls and cases were cut.
+
+    Cases and controls are merged apart, or a bin could hold one case.
+    """
+    bins = [np.empty((0, 4))]
+    all_steps = []
+    for scored_class in np.unique(tally.bins[:, 0]).astype(int).tolist():
+        if scored_class in hidden:
             continue
-        chosen = tally.bins[:, 0] == scored
+        chosen = tally.bins[:, 0] == scored_class
         _, cases, scores, sizes = tally.bins[chosen].T
         preferred = np.searchsorted(scores, thresholds).tolist()
         sides = [(sizes - cases, behind.bins[chosen, 0]), (cases, behind.bins[chosen, 1])]
@@ -138,37 +149,37 @@ def _merged_bins(
                 continue
             ends = _thinned(steps, np.append(0, rows.cumsum())[preferred])
             means, counts = _means_between(ends, rows, scores, tally.log_loss is not None)
-            bins.append(
-                np.column_stack([np.full(len(means), scored), counts if is_case else 0 * counts, means, counts])
-            )
+            case_counts = counts if is_case else np.zeros_like(counts)
+            bins.append(np.column_stack([np.full(len(means), scored_class), case_counts, means, counts]))
     return np.vstack(bins), all_steps
 
 
 def _thinned(steps: np.ndarray, preferred: np.ndarray) -> np.ndarray:
-    """No curve needs more."""
+    """Return about `_MAX_BINS` of the steps, evenly spread, with the preferred ones. No curve needs more."""
     firsts = np.unique(steps * _MAX_BINS // steps[-1], return_index=True)[1]
     return np.union1d(steps[firsts], np.intersect1d(steps, np.rint(preferred)))
 
 
 def _means_between(
-    ends: np.ndarray, rows: np.ndarray, scores: np.ndarray, probabilities: bool
+    ends: np.ndarray, rows: np.ndarray, scores: np.ndarray, has_probabilities: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean score and the rows between neighbouring `ends`, on a scale where no score outweighs the others."""
-    rows, scores = rows[rows > 0], scores[rows > 0]
-    places = logit(scores) if probabilities else np.arcsinh(scores)
+    scores = scores[rows > 0]
+    rows = rows[rows > 0]
+    transformed = logit(scores) if has_probabilities else np.arcsinh(scores)
     rows_below = np.append(0, rows.cumsum())
-    sums_below = np.interp(ends, rows_below, np.append(0, (rows * places).cumsum()))
+    sums_below = np.interp(ends, rows_below, np.append(0, (rows * transformed).cumsum()))
     means = np.diff(sums_below) / np.diff(ends)
     lowest = scores[np.searchsorted(rows_below, ends[:-1], "right") - 1]
     highest = scores[np.searchsorted(rows_below, ends[1:], "left") - 1]
     # Equal scores stay equal, whatever the rounding.
-    means = np.clip(expit(means) if probabilities else np.sinh(means), lowest, highest)
+    means = np.clip(expit(means) if has_probabilities else np.sinh(means), lowest, highest)
     distinct, bin_of = np.unique(means, return_inverse=True)
     return distinct, np.bincount(bin_of, np.diff(ends))
 
 
 def _at_nearest_steps(tally: Tally, steps: list[np.ndarray], step_size: int) -> np.ndarray:
-    """Of two classes: the rows of each below and above the threshold."""
+    """Return the confusion table of two classes, with each class cut at the step nearest to the threshold."""
     confusion = np.zeros((2, 2), np.int64)
     for observed, (below, above) in enumerate(tally.confusion.tolist()):
         rows = below + above
@@ -179,7 +190,7 @@ def _at_nearest_steps(tally: Tally, steps: list[np.ndarray], step_size: int) -> 
 
 
 def _without_small_cells(tally: Tally, behind: Behind, min_patients: int) -> np.ndarray:
-    """Of more than two classes. A small cell is shown as empty.
+    """Return the confusion table of more than two classes, with each small cell shown as empty.
 
     If a line's small cells are few even together, its total would give them away, so they are added to a large cell.
     """
@@ -194,6 +205,7 @@ def _without_small_cells(tally: Tally, behind: Behind, min_patients: int) -> np.
 
 
 def _correct_in_all(tally: Tally, confusion: np.ndarray, step_size: int, hides_classes: bool) -> int:
+    """Return the count of correct rows that may be told beside this merged confusion table."""
     if hides_classes:
         return nearest_step(tally.correct, even_steps(tally.rows, step_size))
     gained = int(confusion.trace() - tally.confusion.trace())
@@ -203,13 +215,14 @@ def _correct_in_all(tally: Tally, confusion: np.ndarray, step_size: int, hides_c
 
 
 def _unsure(merged: Tally, exact: Tally, step_size: int, hidden: list[int]) -> np.ndarray:
-    """For each class and then in all: a bound on the right and on the wrong rows that are shown as none."""
+    """Return a bound on the right and on the wrong rows that are shown as none, for each class and then in all."""
 
     def right_and_wrong(tally: Tally) -> np.ndarray:
         rows, correct = np.vstack([tally.by_class, [tally.rows, tally.correct]]).T
         return np.column_stack([correct, rows - correct])
 
-    shown, true = right_and_wrong(merged), right_and_wrong(exact)
+    shown = right_and_wrong(merged)
+    true = right_and_wrong(exact)
     is_empty = (shown == 0) & shown.any(axis=1, keepdims=True)
     is_empty[hidden] = False
     bound = step_size
@@ -222,6 +235,7 @@ def _unsure(merged: Tally, exact: Tally, step_size: int, hidden: list[int]) -> n
 
 
 def _losses_show_few(exact: Tally, merged: Tally, behind: Behind) -> bool:
+    """Whether the summed losses would count the mistakes that merging hides, or rest on one patient."""
     assert exact.brier is not None
     brier, squares = exact.brier
     worst_error = 1 if len(exact.by_class) == 2 else 2
@@ -231,7 +245,7 @@ def _losses_show_few(exact: Tally, merged: Tally, behind: Behind) -> bool:
 
 
 def _with_losses_bounded(merged: Tally, min_patients: int) -> Tally:
-    """Each sum is rounded up to what whole groups of patients could add to it."""
+    """Return the tally with each summed loss rounded up to what whole groups of patients could add to it."""
     assert merged.log_loss is not None and merged.brier is not None
 
     def rounded_up(total: float, unit: float) -> float:

@@ -15,7 +15,7 @@ from dsml_flower.tables.table import Table
 
 
 class Sizes(NamedTuple):
-    """Of a job's training rows, and of the smallest part that validation holds back."""
+    """The sizes of a job's training rows, and of the smallest part that validation holds back."""
 
     rows: int
     patients: int
@@ -24,9 +24,10 @@ class Sizes(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, split: Split, kept: np.ndarray | None = None) -> "Sizes":
-        rows, patients = (table.rows, table.patients()) if kept is None else (len(kept), table.patients(kept))
+        n_rows = table.rows if kept is None else len(kept)
+        n_patients = table.patients() if kept is None else table.patients(kept)
         held_patients = None if table.patient_numbers is None else split.smallest_part(table, patients=True)
-        return cls(rows, patients, split.smallest_part(table), held_patients)
+        return cls(n_rows, n_patients, split.smallest_part(table), held_patients)
 
 
 class Census(NamedTuple):
@@ -46,11 +47,12 @@ class Census(NamedTuple):
         """Whether it can be the total of sites that have told these bounds."""
         if not len(self.rows) == len(self.patients) == split.part_count or min(*self.rows, *self.patients) < 0:
             return False
-        fewest, most = sum(site.fewest for site in roster), sum(site.most for site in roster)
+        fewest = sum(site.fewest for site in roster)
+        most = sum(site.most for site in roster)
         return fewest <= sum(self.patients) <= min(most, sum(self.rows))
 
     def sizes(self, split: Split, held_back: Collection[int | None] = ()) -> Sizes:
-        """Of a job that trains on all parts but those `held_back`."""
+        """Return the sizes of a job that trains on all parts but those `held_back`."""
         training = [part for part in range(len(self.rows)) if part not in held_back]
         rows = sum(self.rows[part] for part in training)
         patients = sum(self.patients[part] for part in training)
@@ -83,7 +85,7 @@ class EnoughPatients(Limit[Sizes]):
         return None
 
     def require_of_total(self, sizes: Sizes, policy: Policy) -> None:
-        """For the coordinator. The words are the same for no patient as for a few, and name no site."""
+        """Raise at the coordinator. The words are the same for no patient as for a few, and name no site."""
         refusal = self.judge(sizes, policy)
         if refusal is None:
             return
@@ -106,7 +108,8 @@ class NarrowHessian(Limit[Hessian]):
     promise = "A model has far fewer terms than patients, so that its sums cannot be solved for them."
 
     def judge(self, evidence: Hessian, policy: Policy) -> Refusal | None:
-        sizes, columns = evidence.sizes, evidence.columns
+        sizes = evidence.sizes
+        columns = evidence.columns
         most_per_row = policy.max_hessian_columns_per_row
         unit = "row" if sizes.patients == sizes.rows else "patient"  # a patient's rows may all be alike
         held_back = sizes.held_back if sizes.held_back_patients is None else sizes.held_back_patients

@@ -27,36 +27,41 @@ class NoSmallCounts(Limit[np.ndarray]):
         if not self.allows(evidence, policy):
             raise RunError(f"A count over all sites is below their {policy.stated(self.setting)}.")
 
-    def allows_mean(self, patients: int, least: int) -> bool:
-        """Of the patients who have a value. To say whether their mean is unlike other sites' needs as many."""
-        return patients >= least
+    def allows_mean(self, patients: int, min_cell: int) -> bool:
+        """Whether a mean of so many patients may be told, or said to be unlike the other sites' means."""
+        return patients >= min_cell
 
-    def allows_share(self, count: int, total: int, least: int) -> bool:
-        """Beside its total, a count also tells how many the others are."""
-        return not is_few(np.array([count, total - count]), least).any()
+    def allows_share(self, count: int, total: int, min_cell: int) -> bool:
+        """Whether a count may be told beside its total, which also tells how many the others are."""
+        return not is_few(np.array([count, total - count]), min_cell).any()
 
-    def counts_as_none(self, patients: int, least: int) -> bool:
-        """Of the exceptions to a statement about a site's patients, which could otherwise single one out."""
-        return patients < least
+    def counts_as_none(self, patients: int, min_cell: int) -> bool:
+        """Whether so few exceptions to a statement are ignored, since it could otherwise single one out."""
+        return patients < min_cell
 
-    def without_few(self, counts: np.ndarray, least: int) -> np.ndarray:
-        return np.where(is_few(counts, least), 0, counts)
+    def without_few(self, counts: np.ndarray, min_cell: int) -> np.ndarray:
+        return np.where(is_few(counts, min_cell), 0, counts)
 
-    def enough_or_none(self, counts: np.ndarray, least: int) -> np.ndarray:
-        """A site whose rules are for its own rows adds no count of a few to a total, and no exact one."""
-        return counts if least == 1 else least * (counts >= least)
+    def enough_or_none(self, counts: np.ndarray, min_cell: int) -> np.ndarray:
+        """Return `min_cell` for each count that reaches it, and 0 for the others.
+
+        A site whose rules are for its own rows adds no count of a few to a total, and no exact one.
+        """
+        if min_cell == 1:
+            return counts
+        return np.where(counts >= min_cell, min_cell, 0)
 
 
 def is_few(counts: np.ndarray, min_group_rows: int) -> np.ndarray:
-    """Some, but not enough."""
+    """Return whether each count is above 0 and below the minimum."""
     return (counts > 0) & (counts < min_group_rows)
 
 
-def hidden_counts(counts: Mapping[Key, int], least: int) -> set[Key]:
-    """The small counts; and the next smallest, if the total would otherwise give them away."""
-    hidden = {key for key, count in counts.items() if 0 < count < least}
-    others = [key for key, count in counts.items() if count >= least]
-    if others and 0 < sum(counts[key] for key in hidden) < least:
+def hidden_counts(counts: Mapping[Key, int], min_cell: int) -> set[Key]:
+    """Return the keys of the small counts, and of the next smallest if the total would otherwise give them away."""
+    hidden = {key for key, count in counts.items() if 0 < count < min_cell}
+    others = [key for key, count in counts.items() if count >= min_cell]
+    if others and 0 < sum(counts[key] for key in hidden) < min_cell:
         hidden.add(min(others, key=counts.__getitem__))
     return hidden
 

@@ -31,19 +31,19 @@ class FewLookLikeNone(Rule):
         return table.patients() < policy.min_group_rows
 
     def rough(self, count: int, policy: Policy) -> int:
-        """Rounded down to one of 0, 5, 10, 20, 40 and so on, if min-group-rows is 5."""
+        """Round the count down to one of 0, 5, 10, 20, 40 and so on, if min-group-rows is 5."""
         steps = count // policy.min_group_rows
         if steps == 0:
             return 0
         return policy.min_group_rows * 2 ** (steps.bit_length() - 1)
 
     def bounds(self, patients: int, policy: Policy) -> Bounds:
-        """For a site whose rules are for the total. It does not yet know whether its own number is safe to tell."""
+        """Return a rough range for a site's patients, since it does not yet know if their number is safe to tell."""
         fewest = self.rough(patients, policy)
         return Bounds(fewest, max(2 * fewest, policy.min_group_rows) - 1)
 
     def stands_aside(self, table: Table, policy: Policy) -> bool:
-        """For a site that no total hides. If the study leaves it a few patients, it acts as if it had none.
+        """Whether a site that no total hides acts as if it had no patients, since the study leaves it only a few.
 
         A site whose whole file is too small refuses, which is the same for every study.
         """
@@ -66,14 +66,15 @@ class FewLookLikeNone(Rule):
         if objections > len(small):
             return []
         others = sorted((site for site in roster if roster[site].fewest > 0), key=roster.__getitem__)
-        companions = doubt = 0
+        companions = 0
+        doubt = 0
         while small and others and (companions < _FEWEST_COMPANIONS or doubt < _DOUBT * policy.min_group_rows):
             companions += 1
             doubt += roster[others.pop(0)].fewest  # a rough number may be up to twice as large
         return others
 
     def all_are_small(self, min_group_rows: int) -> RunError:
-        """Where the sites have named too little for the columns to be agreed."""
+        """Return the error for a study whose sites have named too little for the columns to be agreed."""
         return RunError(
             f"Every site has fewer than {min_group_rows} usable patients (min-group-rows), or none. Choose more rows "
             "(⟦where⟧), or leave out a column that has many gaps. If the sites are many, declare the levels of each "

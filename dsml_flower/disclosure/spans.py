@@ -23,12 +23,12 @@ class Combination(NamedTuple):
     times: np.ndarray
 
     def squared_length(self, overlaps: np.ndarray) -> float:
-        """It is no less than the number of rows that are left."""
+        """Return the combination's squared norm, which is no less than the number of rows that are left."""
         return float(self.times @ overlaps[np.ix_(self.sets, self.sets)] @ self.times)
 
 
 class Span:
-    """Sets are known by their places in `overlaps`."""
+    """The linear span of some sets, which are known by their places in `overlaps`."""
 
     def __init__(self, overlaps: np.ndarray, sets: Sequence[int] = ()) -> None:
         self.overlaps = overlaps
@@ -43,7 +43,7 @@ class Span:
         return other
 
     def extend(self, sets: Sequence[int]) -> None:
-        """Those that it holds already are passed over."""
+        """Add these sets to the basis, passing over those that the span holds already."""
         if not len(sets):
             return
         across = self._solve(self._between(self.basis, sets))
@@ -54,7 +54,8 @@ class Span:
             return
         factor, chosen = _cholesky(beyond)
         rank = len(chosen)
-        old, new = slice(len(self.basis)), slice(len(self.basis), len(self.basis) + rank)
+        old = slice(len(self.basis))
+        new = slice(len(self.basis), len(self.basis) + rank)
         self._factor[new, old] = across[:, chosen].T
         self._factor[new, new] = factor[:rank, :rank]  # only the lower triangle is ever read
         self.basis += [sets[place] for place in chosen]
@@ -87,7 +88,8 @@ class Span:
             costs = costs[parents] + (remainders[parents, step] - options * height) ** 2
             best = np.argsort(costs, kind="stable")[:_SEARCH_WIDTH]
             best = best[costs[best] <= reach + ROUNDING]
-            costs, chosen = costs[best], chosen[parents[best]]
+            costs = costs[best]
+            chosen = chosen[parents[best]]
             if not len(best):
                 break
             chosen[:, step] = options[best]
@@ -98,6 +100,7 @@ class Span:
         return self.overlaps.take(np.array(first, int), axis=0).take(np.array(second, int), axis=1)
 
     def _solve(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
+        """Solve a triangular system with the Cholesky factor of the basis, or with its transpose."""
         from scipy.linalg import solve_triangular  # only now, since stock Flower starts a process for each message
 
         if not self.basis:
@@ -109,7 +112,7 @@ class Span:
 
 
 def _cholesky(overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The factor of those sets that the others cannot make, and their places."""
+    """Return the Cholesky factor of a linearly independent choice of the sets, and their places."""
     from scipy.linalg import lapack
 
     if len(overlaps) >= _MANY_SETS:  # a memory's sets are mostly all of that kind, and pivoting takes twice as long
@@ -121,7 +124,7 @@ def _cholesky(overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def made_of(overlaps: np.ndarray, known: Sequence[int]) -> np.ndarray | None:
-    """For each set, how it is made of the `known` ones; or None, if some set cannot be."""
+    """Return the whole coefficients that make each set of the `known` ones, or None if some set has none."""
     if not len(known):
         return None
     with_known = overlaps[known].astype(float)
@@ -131,7 +134,7 @@ def made_of(overlaps: np.ndarray, known: Sequence[int]) -> np.ndarray | None:
 
 
 class Projection(NamedTuple):
-    """Of one set on a span, by least squares."""
+    """The least-squares projection of one set on a span."""
 
     span: Span
     target: int
@@ -143,12 +146,13 @@ class Projection(NamedTuple):
         return self.squared_distance <= ROUNDING
 
     def differences(self, most_rows: int) -> Iterator[Combination]:
-        """The set less each sum that may be nearest to it. The search is thorough if `most_rows` could be left."""
+        """Yield the set less each sum that may be nearest to it. The search is thorough up to `most_rows` left."""
         coefficients = self.span.coefficients_of(self.coordinates)
         for multiple in _MULTIPLES:
             yield self._less(np.rint(multiple * coefficients), multiple)
         if self.span.basis:  # a patient with many visits can pull the coefficients far from whole numbers
-            overlaps, basis = self.span.overlaps, self.span.basis
+            overlaps = self.span.overlaps
+            basis = self.span.basis
             rows_apart = overlaps.diagonal()[basis] - 2 * overlaps[basis, self.target]
             yield self._less(np.arange(len(basis)) == rows_apart.argmin())
         if self.squared_distance <= most_rows + ROUNDING:
@@ -164,6 +168,7 @@ class Projection(NamedTuple):
                     yield self._less(whole, multiple)
 
     def _less(self, coefficients: np.ndarray, multiple: int = 1) -> Combination:
+        """Return `multiple` times the set, less this combination of the basis."""
         used = np.flatnonzero(coefficients)
         sets = np.append(np.array(self.span.basis, np.int64)[used], self.target)
         return Combination(sets, np.append(-coefficients[used].astype(np.int64), multiple))

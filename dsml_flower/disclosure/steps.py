@@ -41,12 +41,12 @@ def steps_of(rows: np.ndarray, patients: np.ndarray, preferred: Iterable[int], m
 
 
 def even_steps(total: int, size: int) -> np.ndarray:
-    """From 0 to `total`. The last step takes the remainder too."""
+    """Return steps of this size from 0 to `total`. The last step takes the remainder too."""
     return np.append(np.arange(0, max(total - size, 0) + 1, size), total)
 
 
 def _cuts_between(patients_below: np.ndarray, first: int, last: int, enough: float) -> list[int]:
-    """A bin may be one patient's visits, so none is divided."""
+    """Return cuts with enough patients between each two. A bin may be one patient's visits, so none is divided."""
     cuts = [first]
     while True:
         cut = int(np.searchsorted(patients_below, patients_below[cuts[-1]] + enough))
@@ -56,8 +56,10 @@ def _cuts_between(patients_below: np.ndarray, first: int, last: int, enough: flo
 
 
 def nearest_step(count: int, steps: np.ndarray) -> int:
-    """A tie goes to the step that is nearer the middle, so that a cell that is shown as empty holds less than half a
-    step."""
+    """Return the step that is nearest to the count.
+
+    A tie goes to the one nearer the middle, so that a cell that is shown as empty holds less than half a step.
+    """
     distances = np.abs(steps - count)
     nearest = steps[distances == distances.min()]
     return int(nearest[np.abs(2 * nearest - steps[-1]).argmin()])

@@ -24,7 +24,7 @@ UNSETTLED = ("columns", "in doubt")
 
 
 def settled(progress: Progress, some_site_held_back: bool) -> Progress:
-    """When the next study is remembered."""
+    """Return a study's final progress, which is decided when the next study is remembered."""
     if progress not in UNSETTLED:
         return progress
     return "stopped" if some_site_held_back or progress == "columns" else "answered"
@@ -38,7 +38,10 @@ class Coding(NamedTuple):
 
 
 def codings_of(columns: Iterable[str], options: ColumnOptions) -> dict[str, Coding]:
-    """A column has none if a term computes with it and another, since a recode would then tell the other's value."""
+    """Return how the study codes each of these columns.
+
+    A column has none if a term computes with it and another, since a recode would then tell the other's value.
+    """
     expressions = [variable.source for variable in options.variables().values()]
     codings = {}
     for key in sorted(set(map(column_key, columns))):
@@ -52,13 +55,14 @@ def codings_of(columns: Iterable[str], options: ColumnOptions) -> dict[str, Codi
 
 
 def recoded_columns(stopped: Mapping[str, Coding], later: Mapping[str, Coding]) -> set[str]:
-    """Of two studies of the same rows. These columns may differ for a few patients.
+    """Return the columns that a later study of the same rows has recoded. These may differ for a few patients.
 
     The difference of their totals tells only how many patients have a value that the analyst has named.
     """
     recoded = set()
     for column in stopped.keys() & later.keys():
-        before, now = stopped[column], later[column]
+        before = stopped[column]
+        now = later[column]
         if now.codes != before.codes and set(now.terms) <= set(before.terms):
             recoded.add(column)
     return recoded

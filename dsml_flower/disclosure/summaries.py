@@ -13,46 +13,53 @@ from dsml_flower.tables.table import Column, Table
 
 
 def withheld_summary(
-    summary: Summary, least: int, thin: Collection[str] = (), patients: Summary | None = None
+    summary: Summary, min_cell: int, thin: Collection[str] = (), patients: Summary | None = None
 ) -> Summary:
-    """`patients` is the same summary with counts of patients, where a patient can have several rows."""
+    """Return the summary without what fewer than `min_cell` patients stand behind, or the means of `thin` columns.
+
+    `patients` is the same summary with counts of patients, where a patient can have several rows.
+    """
     patients = patients or summary
     columns = tuple(
-        _column(column, behind, least, column.name in thin)
-        for column, behind in zip(summary.columns, patients.columns, strict=True)
+        _column(column, column_patients, min_cell, column.name in thin)
+        for column, column_patients in zip(summary.columns, patients.columns, strict=True)
     )
-    told = [
+    withheld = [
         f"{'the few values' if column.kind == 'number' else 'rare categories'} of {quoted(column.name)}"
         for column in columns
         if column.withheld
     ]
-    labels = _named(patients.labels, least)
-    summary = with_condition_withheld(summary, least)
+    labels = _named(patients.labels, min_cell)
+    summary = with_condition_withheld(summary, min_cell)
     summary = replace(summary, unnamed_labels=len(labels) < len(summary.labels))
     if summary.unnamed_labels:
-        told.append(f"rare values of {quoted(summary.origin.label)}")
+        withheld.append(f"rare values of {quoted(summary.origin.label)}")
     classes = summary.labels if summary.outcomes is None else summary.outcomes
     patients_by_class = patients.labels if patients.outcomes is None else patients.outcomes
-    hidden = hidden_counts({name: count or 0 for name, count in patients_by_class.items()}, least)
+    hidden = hidden_counts({name: count or 0 for name, count in patients_by_class.items()}, min_cell)
     counts = {name: None if name in hidden else count for name, count in classes.items()}
-    told += ["class counts"] * bool(hidden)
+    if hidden:
+        withheld.append("class counts")
     if summary.outcomes is None:
-        return replace(summary, columns=columns, labels={name: counts[name] for name in labels}, withheld=tuple(told))
-    return replace(summary, columns=columns, labels=labels, outcomes=counts, withheld=tuple(told))
+        return replace(
+            summary, columns=columns, labels={name: counts[name] for name in labels}, withheld=tuple(withheld)
+        )
+    return replace(summary, columns=columns, labels=labels, outcomes=counts, withheld=tuple(withheld))
 
 
-def with_condition_withheld(summary: Summary, least: int) -> Summary:
-    condition = tuple(_condition_column(column, least) for column in summary.origin.condition)
+def with_condition_withheld(summary: Summary, min_cell: int) -> Summary:
+    """Return the summary with the columns of the study's condition described only roughly."""
+    condition = tuple(_condition_column(column, min_cell) for column in summary.origin.condition)
     return replace(summary, origin=replace(summary.origin, condition=condition))
 
 
-def _condition_column(column: ConditionColumn, least: int) -> ConditionColumn:
-    """Without counts, and without what fewer than `least` stand behind.
+def _condition_column(column: ConditionColumn, min_cell: int) -> ConditionColumn:
+    """Return the column without counts, and without what fewer than `min_cell` stand behind.
 
-    Its rows are rounded down, or those that the study chose could be subtracted from them.
+    Its rows are rounded down to a power of 2, or those that the study chose could be subtracted from them.
     """
-    named = [value for value, count in column.values.items() if count is None or count >= least]
-    measured = NO_SMALL_COUNTS.allows_mean(column.rows, least)
+    named = [value for value, count in column.values.items() if count is None or count >= min_cell]
+    measured = NO_SMALL_COUNTS.allows_mean(column.rows, min_cell)
     return replace(
         column,
         rows=2 ** (column.rows.bit_length() - 1) if measured else 0,
@@ -65,27 +72,33 @@ def _condition_column(column: ConditionColumn, least: int) -> ConditionColumn:
     )
 
 
-def _column(column: ColumnSummary, patients: ColumnSummary, least: int, thin: bool) -> ColumnSummary:
+def _column(column: ColumnSummary, patients: ColumnSummary, min_cell: int, thin: bool) -> ColumnSummary:
+    """Return a column's summary without its rare levels or codes, or without a mean of too few patients."""
     if column.levels is not None:
-        levels = _named(patients.levels or {}, least)
+        levels = _named(patients.levels or {}, min_cell)
         return replace(column, levels=levels, withheld=len(levels) < len(column.levels))
-    if column.kind == "number" and (patients.present < least or thin):
+    if column.kind == "number" and (patients.present < min_cell or thin):
         return replace(column, present=0, mean=None, squares=0.0, codes=None, withheld=True)
     if column.codes is not None:
-        codes = _named(patients.codes or {}, least)
+        codes = _named(patients.codes or {}, min_cell)
         return replace(column, codes=codes, rare_codes=len(codes) < len(column.codes))
     return column
 
 
-def _named(counts: Counts, least: int) -> Counts:
+def _named(counts: Counts, min_cell: int) -> Counts:
     """The names that may be told. Agreeing on categories needs no counts."""
-    return {name: None for name, count in counts.items() if (count or 0) >= least}
+    return {name: None for name, count in counts.items() if (count or 0) >= min_cell}
 
 
-def without_thin_columns(table: Table, least: int) -> Table:
-    """A numeric column whose mean is withheld counts as missing, or the gradients would carry its few values."""
-    numeric = {name: column for name, column in table.columns.items() if column.levels is None and least > 1}
-    if table.patient_numbers is not None and table.patients() >= least:
+def without_thin_columns(table: Table, min_cell: int) -> Table:
+    """Return the table with each numeric column that only a few patients have made all missing.
+
+    Its mean is withheld, and the gradients would otherwise carry its few values.
+    """
+    if min_cell <= 1:
+        return table
+    numeric = {name: column for name, column in table.columns.items() if column.levels is None}
+    if table.patient_numbers is not None and table.patients() >= min_cell:
         numeric = {name: column for name, column in numeric.items() if not column.complete}
-    thin = [name for name, column in numeric.items() if 0 < table.patients(~column.missing()) < least]
+    thin = [name for name, column in numeric.items() if 0 < table.patients(~column.missing()) < min_cell]
     return replace(table, columns=table.columns | {name: Column(np.full(table.rows, np.nan)) for name in thin})

@@ -22,9 +22,11 @@ class Lines(NamedTuple):
     are_declared: bool = False  # the study itself has listed them
 
     def covering_order(self, rows: np.ndarray) -> np.ndarray:
-        """In which they are called on to cover for a small count."""
+        """Return the order in which the lines are called on to cover for a small count."""
         gap = len(self.names) - 1
-        places = sorted(range(len(rows)), key=lambda at: covering_rank(int(rows[at]), self.names[at], at == gap))
+        places = sorted(
+            range(len(rows)), key=lambda index: covering_rank(int(rows[index]), self.names[index], index == gap)
+        )
         return np.array(places, int)
 
 
@@ -36,11 +38,14 @@ class NoSmallCells(Rule):
         return policy.min_group_rows > 1
 
     def sizes(self, sizes: Cells, groups: Lines, policy: Policy) -> Ranges:
-        """A small group is withheld, and another is given as a range, since their total is known."""
+        """Return the groups' sizes. A small one is withheld, and another is a range, since their total is known."""
         return _joined(_totals(sizes.at(np.s_[:-1]), groups, policy), Ranges.exactly(sizes.rows[-1:]))
 
     def cells(self, table: Cells, levels: Lines, sizes: Ranges, groups: Lines, policy: Policy) -> Ranges:
-        """The column of all patients comes out the same whatever the groups, so a second table adds nothing to it."""
+        """Return what may be told of each cell.
+
+        The column of all patients comes out the same whatever the groups, so a second table adds nothing to it.
+        """
         if not self.applies(policy):
             return Ranges.exactly(table.rows)
         overall = _totals(table.at(np.s_[:, -1]), levels, policy)
@@ -54,7 +59,7 @@ class NoSmallCells(Rule):
     def total_cells(
         self, table: Cells, levels: Lines, unnamed: np.ndarray, sizes: Ranges, groups: Lines, policy: Policy
     ) -> Ranges:
-        """As `cells`, where a study may have declared levels that are too rare for any site to name.
+        """Return what `cells` does, where a study may have declared levels that are too rare for any site to name.
 
         Without the declaration these would share one line. So that the two tables together show no more than one,
         that line is judged first, and is then divided as a table of its own.
@@ -64,7 +69,7 @@ class NoSmallCells(Rule):
             return self.cells(table, levels, sizes, groups, policy)
         blocks = first_blocks(np.isin(np.arange(len(unnamed)), rare))
         merged = in_blocks(table, blocks, np.arange(table.rows.shape[1]))
-        names = [OTHER_LEVEL if at in rare else name for at, name in enumerate(levels.names)]
+        names = [OTHER_LEVEL if index in rare else name for index, name in enumerate(levels.names)]
         counts = self.cells(merged, Lines(names), sizes, groups, policy).at(blocks)
         if len(rare) == 1:
             return counts
@@ -75,8 +80,9 @@ class NoSmallCells(Rule):
         else:
             # A last line of no rows stands for the gaps.
             rare_table = table.at(np.append(rare, 0))
-            rare_table.rows[-1] = rare_table.patients[-1] = 0
-            rare_levels = Lines([*(levels.names[at] for at in rare.tolist()), MISSING_LEVEL], are_declared=True)
+            rare_table.rows[-1] = 0
+            rare_table.patients[-1] = 0
+            rare_levels = Lines([*(levels.names[index] for index in rare.tolist()), MISSING_LEVEL], are_declared=True)
             parts = self.cells(rare_table, rare_levels, together, groups, policy).at(np.s_[:-1])
         counts.low[rare], counts.high[rare], counts.hidden[rare] = parts
         return counts
@@ -92,17 +98,17 @@ class NoSmallCells(Rule):
         return patients >= policy.min_group_rows
 
     def enough_or_none(self, patients: np.ndarray, policy: Policy) -> np.ndarray:
-        """In the place of a count, only whether it is enough."""
+        """Return min-group-rows for each count that reaches it, and 0 for the others."""
         return np.where(self.are_enough(patients, policy), policy.min_group_rows, 0)
 
     def few_are_in_two_groups(self, patients: np.ndarray, policy: Policy) -> bool:
-        """Then the groups' numbers of patients, less that of all patients, would count them."""
+        """Whether a few patients are in two groups, whom the groups' sizes less that of all would count."""
         return len(patients) > 1 and bool(is_few(patients[:-1].sum() - patients[-1], policy.min_group_rows))
 
     def group_for_few_gaps(self, sizes: Cells, groups: Lines, policy: Policy) -> int | None:
-        """The last group is of those without a value. If they are few, they are counted with the group returned.
+        """Return the group with which the patients without a group are counted, if they are only a few.
 
-        To withhold them would cost that group all its figures.
+        They are the last group. To withhold them would cost the group that covers for them all its figures.
         """
         if not groups.names or not is_few(sizes.patients[-2], policy.min_group_rows):
             return None
@@ -119,6 +125,7 @@ def _joined(left: Ranges, right: Ranges) -> Ranges:
 
 
 def _totals(cells: Cells, lines: Lines, policy: Policy) -> Ranges:
+    """Return what may be told of one margin of the table."""
     order = lines.covering_order(cells.rows)
     is_declared = (order < len(order) - 1) & lines.are_declared
     return one_way(cells.at(order), is_declared, policy.min_group_rows).at(np.argsort(order))

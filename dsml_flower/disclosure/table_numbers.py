@@ -18,7 +18,7 @@ _LEAST_SCATTER = 0.001  # of the variance
 
 
 class Spread(NamedTuple):
-    """Of some values."""
+    """The number, mean and sum of squares of some values."""
 
     rows: float
     mean: float
@@ -37,7 +37,10 @@ class EnoughBehindAMean(Rule):
     promise = "A mean and its SD rest on this many patients, and so does the overall mean less those of the groups."
 
     def count_behind(self, values: np.ndarray, patients: np.ndarray | None) -> list[int]:
-        """The patients with a value, and those off the commonest one and two, whom a mean and an SD would count."""
+        """Count the patients with a value, those without the commonest value, and those without the commonest two.
+
+        A mean would give the number of the second away, and an SD that of the third.
+        """
         _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
         ranks = np.argsort(np.argsort(-counts, kind="stable"))[kinds]
         if patients is None:
@@ -45,14 +48,15 @@ class EnoughBehindAMean(Rule):
         return [len(np.unique(patients[ranks >= commonest])) for commonest in range(3)]
 
     def withheld(self, behind: np.ndarray, known: np.ndarray, has_repeats: bool, policy: Policy) -> np.ndarray:
-        """`behind` has a column of `count_behind` for each group, and `known` are withheld in any case.
+        """Flag the groups whose mean and SD are withheld.
 
-        The withheld groups together follow from the overall figures, so the smallest others join them until they
-        are enough.
+        `behind` has a column of `count_behind` for each group, and `known` are withheld in any case. The withheld
+        groups together follow from the overall figures, so the smallest others join them until they are enough.
         """
         min_cell = policy.min_group_rows
         hidden = is_few(behind, min_cell).any(axis=0) | known
-        groups, sizes = hidden[:-1], behind[0, :-1]
+        groups = hidden[:-1]  # a view, so a group that is flagged here is flagged in `hidden`
+        sizes = behind[0, :-1]
         while min_cell > 1 and groups.any():
             pooled = behind[:, :-1][:, groups]
             # With repeats, two groups may hold the same patients.
@@ -67,11 +71,11 @@ class EnoughBehindAMean(Rule):
         return hidden
 
     def differ_only_by_site(self, apart: np.ndarray, sds: np.ndarray, policy: Policy) -> np.ndarray:
-        """Where no site has two different values, each value is a whole site's, and that site may be tiny."""
+        """Flag the groups whose values vary, though within no site. Each is then a whole site's, which may be tiny."""
         return (apart == 0) & (sds > 0) & (policy.min_group_rows > 1)
 
     def decimals(self, group: Spread, overall: Spread) -> int | None:
-        """To which a mean and an SD are given if the number of values is hidden. None is any number.
+        """Return the decimals to which a mean and an SD are given if their count is hidden, or None for any number.
 
         One value more or less must be lost in the rounding: in the group's sum, which is a whole number of the
         column's units, and in the overall figures, which are the groups' weighted by their numbers of values.
@@ -98,7 +102,7 @@ def _unit_of(total: float) -> float:
 
 
 class Outlying(NamedTuple):
-    """Of a site's patients among the values of a group. The fields can be added over the sites."""
+    """How far a site's patients stand out among the values of a group. The fields can be added over the sites."""
 
     sites_with_dominant: ArrayLike = 0  # one patient's leverage is above the limit
     far_patients: ArrayLike = 0  # each has more of the variance than a dominant one would leave to the others
@@ -113,7 +117,10 @@ class NoDominatedMean(Rule):
         return policy.max_leverage < 1
 
     def measure(self, values: np.ndarray, patients: np.ndarray | None, whole: Spread, policy: Policy) -> Outlying:
-        """A patient's leverage is that in a model of a constant and this column, over all the values of `whole`."""
+        """Count a site's outlying patients, by their leverage in a model of a constant and this column.
+
+        That model is over all the values of `whole`.
+        """
         if len(values) == 0 or whole.rows == 0:
             return Outlying()
         if patients is None:
@@ -121,7 +128,9 @@ class NoDominatedMean(Rule):
         constant = np.full(len(values), 1 / math.sqrt(whole.rows))
         column = (values - whole.mean) / math.sqrt(whole.squares) if whole.squares > 0 else np.zeros(len(values))
         # The larger eigenvalue of each patient's 2 by 2 matrix of products.
-        size, product, share = (np.bincount(patients, part) for part in (constant**2, constant * column, column**2))
+        size = np.bincount(patients, constant**2)
+        product = np.bincount(patients, constant * column)
+        share = np.bincount(patients, column**2)
         leverages = (size + share) / 2 + np.hypot((size - share) / 2, product)
 
         is_far = (share > 1 - policy.max_leverage) & self.applies(policy)
@@ -134,7 +143,7 @@ class NoDominatedMean(Rule):
         return (dominant > 0) | (is_few(far_patients, policy.min_group_rows) & (scatter == 0))
 
     def is_in_doubt(self, values: np.ndarray, patients: np.ndarray | None, policy: Policy) -> bool:
-        """From a site's own values alone. More patients can only lower a leverage."""
+        """Whether a site's own values leave it open that the mean is dominated. More patients only lower a leverage."""
         if len(values) == 0 or not self.applies(policy):
             return False
         count = len(values) if patients is None else len(np.unique(patients))
@@ -142,11 +151,14 @@ class NoDominatedMean(Rule):
         return self.are_too_few_to_tell(count, policy) or bool(self.is_dominated(outlying, policy))
 
     def are_too_few_to_tell(self, patients: int, policy: Policy) -> bool:
-        """None at all count too, or the number of trips would tell an empty site from one with a few patients."""
+        """Whether a site has too few patients to judge by itself.
+
+        None at all count too, or the number of trips would tell an empty site from one with a few patients.
+        """
         return self.applies(policy) and patients < 2 * policy.min_group_rows
 
     def withheld(self, hidden: np.ndarray, dominated: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """One step, to be repeated until it withholds no more.
+        """Return `hidden` with further groups flagged. The caller repeats this until it withholds no more.
 
         `dominated` has one further place, for the hidden groups together, which follow from the overall figures.
         """
@@ -169,7 +181,10 @@ class NoQuartileOfOnePatient(Rule):
     promise = "In a small group, a median or a quartile is the mean of this many patients' values."
 
     def allowed(self, rows: int, patients: int, rows_of_a_patient: int, policy: Policy) -> Quartiles:
-        """For a total. The windows leave as many values outside, or the mean and the SD would give the rest."""
+        """Return the quartiles that a total may give, and how many values each is the mean of.
+
+        The windows leave as many values outside, or the mean and the SD would give the rest.
+        """
         window = policy.min_group_rows * rows_of_a_patient
         if policy.min_group_rows == 1 or patients >= _CROWD * policy.min_group_rows:
             return Quartiles((0.25, 0.5, 0.75), 1)

@@ -27,6 +27,7 @@ class WholeCohort(Limit[tuple[Sequence[str], ColumnOptions]]):
 
 
 def _ways_out(columns: Sequence[str], options: ColumnOptions) -> str:
+    """Return advice: to impute, or to leave out the rows with gaps by a condition that is spelled out."""
     tests = " and ".join(f"!is.na({name if name.isidentifier() else f'`{name}`'})" for name in columns)
     condition = tests if options.where is None else f"({options.where}) and {tests}"
     subgroup = f"⟦where={printable(condition)}⟧, which a policy allows only if they are more than a few."

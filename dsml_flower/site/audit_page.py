@@ -10,8 +10,15 @@ from dsml_flower.support.files import write_atomically
 
 
 def write_page(log: Path, run: str, page: Path) -> None:
+    """Write a page with the run's lines, the approvals that they were sent under, and any faults of the log."""
     lines = [line for line in audit.read(log, run) if isinstance(line, audit.Line)]
-    ids = {line.approval for line in lines}
-    cohort = next(({"Cohort": line.cohort} for line in lines if line.cohort), {})
-    approvals = [(one, cohort | in_full(one)) for one in Approvals(log.parent, True).all() if one.id in ids]
-    write_atomically({page: audit_page(lines, approvals, audit.faults_in(log)).encode(errors="replace")})
+    approval_ids = {line.approval for line in lines}
+    cohorts = [line.cohort for line in lines if line.cohort]
+    cohort_fact = {"Cohort": cohorts[0]} if cohorts else {}
+    approvals = [
+        (approval, cohort_fact | in_full(approval))
+        for approval in Approvals(log.parent, True).all()
+        if approval.id in approval_ids
+    ]
+    html = audit_page(lines, approvals, audit.faults_in(log))
+    write_atomically({page: html.encode(errors="replace")})

@@ -23,29 +23,33 @@ class Sent(NamedTuple):
 
 
 def keep(out: Path, run: int, digest: str, replies: list[Sent]) -> str:
-    """Return its path from `out`. It holds the site's own sums, so only the site's account may read it."""
+    """Write the copy, and return its path from `out`. It holds the site's own sums, so only its account may read it."""
     path = Path("sent", str(run), f"{replies[-1].request}-{digest[:12]}.json")
-    text = json.dumps([_readable(one) for one in replies], indent=1, default=_plain)
+    text = json.dumps([_readable(sent) for sent in replies], indent=1, default=_plain)
     write_atomically({out / path: text.encode() + b"\n"}, 0o600)
     return path.as_posix()
 
 
-def _readable(one: Sent) -> dict[str, Any]:
-    told = {}
-    for field in fields(one.reply):
-        value, own = getattr(one.reply, field.name), getattr(one.unmasked, field.name)
-        masked = isinstance(value, np.ndarray) and value is not own
-        told[field.name] = {
-            "discloses": [
-                f"{declared.kind}: {declared.what}" for declared in declarations(type(one.reply))[field.name]
-            ],
-            **({"under_the_mask": own, "sent": value.tobytes().hex()} if masked else {"sent": value}),
-        }
-    note = {"note": _PLACEHOLDERS} if type(one.reply) is Introduction else {}
-    return {"in_reply_to": one.request, "fold": one.fold, **note, "fields": told}
+def _readable(sent: Sent) -> dict[str, Any]:
+    readable: dict[str, Any] = {"in_reply_to": sent.request, "fold": sent.fold}
+    if type(sent.reply) is Introduction:
+        readable["note"] = _PLACEHOLDERS
+    readable["fields"] = {field.name: _readable_field(sent, field.name) for field in fields(sent.reply)}
+    return readable
+
+
+def _readable_field(sent: Sent, name: str) -> dict[str, Any]:
+    """Return what the field declares and what left in it. A masked field also shows the value under its mask."""
+    discloses = [f"{declared.kind}: {declared.what}" for declared in declarations(type(sent.reply))[name]]
+    value = getattr(sent.reply, name)
+    unmasked = getattr(sent.unmasked, name)
+    if isinstance(value, np.ndarray) and value is not unmasked:
+        return {"discloses": discloses, "under_the_mask": unmasked, "sent": value.tobytes().hex()}
+    return {"discloses": discloses, "sent": value}
 
 
 def _plain(value: Any) -> Any:
+    """Convert a dataclass, an array or a NumPy number to what JSON can hold."""
     if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)
     return value.tolist() if hasattr(value, "tolist") else float(value)

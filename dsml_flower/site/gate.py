@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.declarations import Undeclared, kinds_of
 from dsml_flower.protocol.masking import key_fingerprint
-from dsml_flower.protocol.messages import ANY, Reply, Request, Sums, kinds_sent, learnt_from
+from dsml_flower.protocol.messages import ANY, Header, Reply, Request, Sums, kinds_sent, learnt_from
 from dsml_flower.protocol.study_messages import Close, Deliver, Describe, Introduction, Standing
 from dsml_flower.protocol.total_messages import ColumnTotals
 from dsml_flower.protocol.wire import ErrorCode
@@ -35,202 +35,300 @@ from dsml_flower.site.without_rows import adds_only_zeros, taking_part, zeros_fo
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
 from dsml_flower.support.log import site_log
+from dsml_flower.tables.options import ColumnOptions
 
 
 def answer(
     content: wire.Content, message_type: str, run: int, open_site: Callable[[], Site], most_bytes: int | None = None
 ) -> wire.Outgoing:
-    """Every reply to a study is what this returns. Flower can always encode it, or a SuperNode would wedge.
+    """Return the site's reply to a message, or an error in its place, after writing either to the audit log.
 
-    `most_bytes` is the largest reply that the engine can carry. A larger one must not be logged as sent.
+    Flower can always encode the result, or a SuperNode would wedge. `most_bytes` is the largest reply that the engine
+    can carry. A larger one must not be logged as sent.
     """
     try:
         site = open_site()
     except Exception as error:
         return _as_error(error, "")
-    visit, line = _Visit(site, run, message_type), dict[str, Any](outcome="sent")
+
+    visit = _Visit(site, run, message_type)
     outgoing: wire.Outgoing
     try:
-        workspace.keep_open(run, site.name)
-        with cores.using(site.jobs, site.device), cores.single_threaded_blas():
-            outgoing = wire.bundle([visit.serve(part) for part in wire.unbundle(content)])
-        if most_bytes is not None and wire.size_of(outgoing) > most_bytes:
-            raise RunError(f"its reply would be over {size_in_words(most_bytes)}. Use fewer columns or folds.")
-        if site.out is not None or not site.simulated:  # the digest encodes the reply, so that can fail here
-            line = audit.sent(outgoing, kinds_of(*visit.replies), int(visit.disclosed.sum())) | visit.described
-            line |= learnt_from(visit.replies, visit.masked)._asdict()
-            line |= kinds_sent(visit.replies, visit.masked)._asdict()
-        site.witness.answered(site.name, visit.types, visit.described.get("withheld", ()))
+        outgoing = visit.serve_all(content, most_bytes)
+        audit_facts = visit.audit_facts(outgoing)
+        site.witness.answered(site.name, visit.request_types, visit.reply_facts.get("withheld", ()))
     except Exception as error:
         site.witness.failed(site.name, error)
-        outgoing, visit.over = _as_error(error, site.name), True
-        line = audit.not_sent(outgoing, error.rule if isinstance(error, Refusal) else None)
-    if visit.over:
+        outgoing = _as_error(error, site.name)
+        visit.run_has_ended = True
+        audit_facts = audit.not_sent(outgoing, error.rule if isinstance(error, Refusal) else None)
+    if visit.run_has_ended:
         workspace.release(run, site.name)
+
     try:
-        if site.out is not None:
-            if visit.over and visit.named:
-                (site.out / CACHE_NAME).unlink(missing_ok=True)
-            if site.keep_copies and line["outcome"] == "sent":
-                line["copy"] = copies.keep(site.out, run, line["digest"], visit.sent)
-            audit.append(site.out, site.name, run, visit.types, line | visit.study)
+        visit.write_records(audit_facts)
     except (OSError, InputError) as error:
         site_log.error("Cannot write the audit log: %s", error)
         cause = "its audit log cannot be written, so nothing was sent. Its operator should check the output folder."
-        outgoing = wire.encode_error(ErrorCode.FAILED, site.name, cause)
+        return wire.encode_error(ErrorCode.FAILED, site.name, cause)
     return outgoing
 
 
 class _NotNamed(Refusal):
+    """The study is among other sites, and leaves this one out."""
+
     def __init__(self) -> None:
         RunError.__init__(self, "the study does not name it, so it told only its name.")
         self.rule = "not named"
+
+
+class _Grant(NamedTuple):
+    """What an operator has approved for a run. Outside a consortium it is empty, and only the policy binds."""
+
+    scope: Scope | None = None
+    study_folder: Path | None = None
+    accepted_near: frozenset[str] = frozenset()
 
 
 class _Visit:
     """One Flower message, which holds a request for each job that shares the trip."""
 
     def __init__(self, site: Site, run: int, message_type: str) -> None:
-        self.site, self.run, self.message_type = site, run, message_type
-        self.types: list[str] = []
-        self.replies: list[type[Reply]] = []
-        self.disclosed = np.zeros(0, bool)  # by row of the table
-        self.masked = False
-        self.described: dict[str, Any] = {}
-        self.study: dict[str, Any] = {}  # for the audit line
-        self.sent: list[copies.Sent] = []
-        self.over, self.named = False, True  # whether the run has ended here, and whether it concerns this site
-        self._loaded: dict[Any, Loaded] = {}
+        self.site = site
+        self.run = run
+        self.message_type = message_type
+        self.run_has_ended = False
+        self.study_names_site = True
+
+        # These are gathered for the audit log.
+        self.request_types: list[str] = []
+        self.reply_types: list[type[Reply]] = []
+        self.is_masked = False
+        self.row_is_disclosed = np.zeros(0, bool)
+        self.study_facts: dict[str, Any] = {}  # logged whatever the outcome
+        self.reply_facts: dict[str, Any] = {}  # logged only if the reply is sent
+        self.copies: list[copies.Sent] = []
+
+        self._tables: dict[tuple[ColumnOptions, str | None], Loaded] = {}
         self._objector = Objector()
 
-    def serve(self, content: wire.Content) -> wire.Content:
+    def serve_all(self, content: wire.Content, most_bytes: int | None) -> wire.Content:
+        """Answer each request of the message in turn, and bundle the replies."""
+        workspace.keep_open(self.run, self.site.name)
+        with cores.using(self.site.jobs, self.site.device), cores.single_threaded_blas():
+            outgoing = wire.bundle([self._serve(part) for part in wire.unbundle(content)])
+        if most_bytes is not None and wire.size_of(outgoing) > most_bytes:
+            raise RunError(f"its reply would be over {size_in_words(most_bytes)}. Use fewer columns or folds.")
+        return outgoing
+
+    def audit_facts(self, outgoing: wire.Content) -> dict[str, Any]:
+        """Return what the audit log says of a reply that is sent.
+
+        Its digest encodes the reply. So a real site takes it even without a log, to fail here if that cannot be done.
+        """
+        if self.site.simulated and self.site.out is None:
+            return {"outcome": "sent"}
+        facts = audit.sent(outgoing, kinds_of(*self.reply_types), int(self.row_is_disclosed.sum()))
+        facts |= self.reply_facts
+        facts |= learnt_from(self.reply_types, self.is_masked)._asdict()
+        facts |= kinds_sent(self.reply_types, self.is_masked)._asdict()
+        return facts
+
+    def write_records(self, audit_facts: dict[str, Any]) -> None:
+        """Bring the site's folder up to date: its cached table, its copy of the reply, and its audit log."""
+        folder = self.site.out
+        if folder is None:
+            return
+        if self.run_has_ended and self.study_names_site:
+            (folder / CACHE_NAME).unlink(missing_ok=True)
+        if self.site.keep_copies and audit_facts["outcome"] == "sent":
+            copy_path = copies.keep(folder, self.run, audit_facts["digest"], self.copies)
+            audit_facts = audit_facts | {"copy": copy_path}
+        audit.append(folder, self.site.name, self.run, self.request_types, audit_facts | self.study_facts)
+
+    def _serve(self, content: wire.Content) -> wire.Content:
+        """Answer one request."""
+        request, header, handler = self._decode(content)
+        self.request_types.append(request.wire_name)
+        self.study_facts |= audit.proposed(header)
+        if isinstance(request, Deliver | Close):
+            self.run_has_ended = True
+        if isinstance(request, Describe) and request.among and self.site.name not in request.among:
+            self.study_names_site = False
+            raise _NotNamed
+        call = Call(self.site, self.run, header)
+        if request.reads_table:
+            return self._serve_from_table(request, call, handler)
+        return self._serve_without_table(request, call, handler)
+
+    def _decode(self, content: wire.Content) -> tuple[Request, Header, Callable[..., Reply]]:
         try:
-            kind, handle = handler_for(wire.type_of(content))
-            request, header = wire.decode(kind, content), wire.header_of(content)
-            if kind.message_type not in (self.message_type, ANY):  # or it could pass by the mods of the right action
+            request_type, handler = handler_for(wire.type_of(content))
+            request = wire.decode(request_type, content)
+            header = wire.header_of(content)
+            # Under another action, a request could pass by the mods that guard its own.
+            if request_type.message_type not in (self.message_type, ANY):
                 raise ValueError("it came under the wrong action")
         except ValueError as error:
             raise RunError(f"it cannot read the coordinator's request: {error}.") from None
-        self.types.append(kind.wire_name)
-        self.study |= audit.proposed(header)
-        self.over |= isinstance(request, Deliver | Close)
-        if isinstance(request, Describe) and request.among and self.site.name not in request.among:
-            self.named = False
-            raise _NotNamed
-        call = Call(self.site, self.run, header)
-        if not kind.reads_table:
-            return self._without_table(handle(request, call))
-        rows, scope = self._rows(call, request)
-        rows = taking_part(request, rows)
+        return request, header, handler
+
+    def _serve_without_table(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:
+        reply = handler(request, call)
+        if isinstance(reply, Standing):
+            self.study_facts["approval"] = reply.id
+            self.reply_facts = {"sentence": f"{reply.state}. {reply.reason}".strip()}
+            if reply.state != "approved":
+                self.run_has_ended = True
+        self.reply_types.append(type(reply))
+        if self.site.keep_copies:
+            self.copies.append(copies.Sent(request.wire_name, None, reply, reply))
+        return wire.encode_reply(reply, wire.Stamp(self.site.name, 0))
+
+    def _serve_from_table(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:
+        """Admit the request, handle it, hold the reply to the policy, and mask it."""
+        grant = self._grant_for(request, call)
+        rows = taking_part(request, self._rows(call, grant))
         try:
-            admit(request, rows)
-            if self.site.name in header.left_out:
-                require_may_be_left_out(request, rows)
-            self.site.witness.admitted(self.site.name, request)
-            if adds_only_zeros(request, rows):
-                handle = zeros_for
-            if not isinstance(reply := handle(request, rows), Reply):
-                raise RunError(f"the handler of {kind.wire_name} returned {type(reply).__name__}, not a Reply.")
-            if self.site.name in header.left_out:
-                reply = as_zeros(reply)
-            if scope is not None:
-                scope.check_reply(type(reply), bool(header.peers))
+            reply = self._admit_and_handle(request, rows, handler)
+            if grant.scope is not None:
+                grant.scope.check_reply(type(reply), bool(call.header.peers))
             reply = withhold(reply, rows)
-            disclosed = self._newly_disclosed(release(reply, rows), rows)
+            disclosed_indices = release(reply, rows)
+            n_disclosed = self._count_newly_disclosed(disclosed_indices, rows)
         except NearEarlierStudy as refusal:
             note_refusal_as_near(call, refusal.earlier)
             raise
         except MemoryError:
-            size = "" if header.schema is None else f" {rows.design.size_in_words(rows.table.rows)}"
+            size = "" if call.header.schema is None else f" {rows.design.size_in_words(rows.table.rows)}"
             raise RunError(f"it ran out of memory.{size}") from None
         except Undeclared as error:
             raise Refusal("undeclared", str(error)) from None
-        self.replies.append(type(reply))
-        if len(self.replies) > 1 and self.masked != bool(header.peers):
-            raise RunError("it was asked for masked and plain replies in one message.")
-        self.masked = bool(header.peers)
-        if isinstance(reply, Introduction):
-            self.described = audit.described(reply.summary)
-        elif isinstance(reply, ColumnTotals):
-            self.described = {"masked_with": [f"{one.name}: {key_fingerprint(one.key)}" for one in header.peers]}
+        self._note_reply(reply, call.header)
+
         true_reply = as_sent(reply, request, rows) if isinstance(reply, Sums) else reply
         sent = self._objector.to_send(true_reply, reply, request, rows)
         if sent is true_reply:
             note_sent(request, rows, self._objector.has_given_a_verdict)
-        self.sent += [copies.Sent(kind.wire_name, header.fold, sent, reply)] * self.site.keep_copies
-        return wire.encode_reply(sent, wire.Stamp(self.site.name, disclosed))
+        if self.site.keep_copies:
+            self.copies.append(copies.Sent(request.wire_name, call.header.fold, sent, reply))
+        return wire.encode_reply(sent, wire.Stamp(self.site.name, n_disclosed))
 
-    def _without_table(self, reply: Reply) -> wire.Content:
-        if isinstance(reply, Standing):
-            self.study["approval"] = reply.id
-            self.described = {"sentence": f"{reply.state}. {reply.reason}".strip()}
-            self.over |= reply.state != "approved"
-        self.replies.append(type(reply))
-        self.sent += [copies.Sent(self.types[-1], None, reply, reply)] * self.site.keep_copies
-        return wire.encode_reply(reply, wire.Stamp(self.site.name, 0))
+    def _grant_for(self, request: Request, call: Call) -> _Grant:
+        """Return what the operator has approved for this run, and raise if the request goes beyond it.
 
-    def _rows(self, call: Call, request: Request) -> tuple[Rows, Scope | None]:
-        """In a consortium, nothing is said of the table, not even in an error, until the run is found approved."""
-        header, scope, folder = call.header, None, None
+        In a consortium, nothing is said of the table, not even in an error, until the run is found approved.
+        """
+        if not self.site.needs_approval:
+            return _Grant()
+        approval, study_folder = grant_for(call)
+        self.study_facts["approval"] = approval.id
         accepted_near = frozenset[str]()
-        if self.site.needs_approval:
-            approval, folder = grant_for(call)
-            scope, self.study["approval"] = approval.scope, approval.id
-            if approval.near is not None:
-                accepted_near = frozenset(approval.near)
-                self.study["yes_to_near"] = approval.yes_to_near(cohorts_of(self.site.out or Path(), approval.near))
-            scope.check_reply(request.answer, bool(header.peers))
-            check_schemas(header, request)
-            if has_ended(folder) and not isinstance(request, Deliver):
-                raise NotApproved("that study has ended.")
+        if approval.near is not None:
+            accepted_near = frozenset(approval.near)
+            near_cohorts = cohorts_of(self.site.out or Path(), approval.near)
+            self.study_facts["yes_to_near"] = approval.yes_to_near(near_cohorts)
+        approval.scope.check_reply(request.answer, bool(call.header.peers))
+        check_schemas(call.header, request)
+        if has_ended(study_folder) and not isinstance(request, Deliver):
+            raise NotApproved("that study has ended.")
+        return _Grant(approval.scope, study_folder, accepted_near)
+
+    def _rows(self, call: Call, grant: _Grant) -> Rows:
+        """Load the table, reading only columns that are allowed, and check that it is the one the run began with."""
 
         def admit_columns(columns: Sequence[str]) -> None:
-            if scope is not None:
-                scope.check_columns(columns)
+            if grant.scope is not None:
+                grant.scope.check_columns(columns)
             ALLOWED_COLUMNS.require(columns, self.site.policy)
 
-        if (key := (header.options, header.proposal.table)) not in self._loaded:
-            self._loaded[key] = call.load(admit_columns)
-        table, digest, self.study["data_digest"] = self._loaded[key]
-        fingerprint = hashlib.sha256(f"{self.run} {digest}".encode()).hexdigest()
+        header = call.header
+        key = (header.options, header.proposal.table)
+        if key not in self._tables:
+            self._tables[key] = call.load(admit_columns)
+        loaded = self._tables[key]
+        self.study_facts["data_digest"] = loaded.file_digest
+        fingerprint = hashlib.sha256(f"{self.run} {loaded.digest}".encode()).hexdigest()
         if header.schema is not None and header.fingerprint != fingerprint:
             raise RunError("its data changed during the run. It must give the same rows throughout; run again.")
-        return Rows(self.site, self.run, header, table, fingerprint, folder, accepted_near=accepted_near), scope
+        return Rows(
+            self.site,
+            self.run,
+            header,
+            loaded.table,
+            fingerprint,
+            grant.study_folder,
+            accepted_near=grant.accepted_near,
+        )
 
-    def _newly_disclosed(self, found: np.ndarray, rows: Rows) -> int:
-        """A row counts once in a message, however many of its replies hold it."""
-        if not found.size:
+    def _admit_and_handle(self, request: Request, rows: Rows, handler: Callable[..., Reply]) -> Reply:
+        """Return the handler's reply, or zeros if the site adds nothing to this total."""
+        admit(request, rows)
+        is_left_out = self.site.name in rows.header.left_out
+        if is_left_out:
+            require_may_be_left_out(request, rows)
+        self.site.witness.admitted(self.site.name, request)
+        if adds_only_zeros(request, rows):
+            handler = zeros_for
+        reply = handler(request, rows)
+        if not isinstance(reply, Reply):
+            raise RunError(f"the handler of {request.wire_name} returned {type(reply).__name__}, not a Reply.")
+        return as_zeros(reply) if is_left_out else reply
+
+    def _note_reply(self, reply: Reply, header: Header) -> None:
+        """Gather what the audit log says of the reply. One line cannot describe both masked and plain replies."""
+        is_masked = bool(header.peers)
+        if self.reply_types and is_masked != self.is_masked:
+            raise RunError("it was asked for masked and plain replies in one message.")
+        self.reply_types.append(type(reply))
+        self.is_masked = is_masked
+        if isinstance(reply, Introduction):
+            self.reply_facts = audit.described(reply.summary)
+        elif isinstance(reply, ColumnTotals):
+            self.reply_facts = {"masked_with": [f"{peer.name}: {key_fingerprint(peer.key)}" for peer in header.peers]}
+
+    def _count_newly_disclosed(self, row_indices: np.ndarray, rows: Rows) -> int:
+        """Mark these rows as disclosed, and return how many no earlier reply of this message held."""
+        if not row_indices.size:
             return 0
-        if len(self.disclosed) != rows.table.rows:
-            self.disclosed = np.zeros(rows.table.rows, bool)
-        new = int(np.sum(~self.disclosed[found]))
-        self.disclosed[found] = True
-        return new
+        if len(self.row_is_disclosed) != rows.table.rows:
+            self.row_is_disclosed = np.zeros(rows.table.rows, bool)
+        n_new = int(np.sum(~self.row_is_disclosed[row_indices]))
+        self.row_is_disclosed[row_indices] = True
+        return n_new
 
 
-def _as_error(error: Exception, site: str) -> Any:
-    """Only text that we wrote leaves: a library's message may quote a cell."""
+def _as_error(error: Exception, site_name: str) -> Any:
+    """Log the error at the site, and return what is sent in place of a reply."""
+    _log(error)
+    code, text = _public_form(error)
+    return wire.encode_error(code, site_name, text)
+
+
+def _log(error: Exception) -> None:
     if isinstance(error, _NotNamed):
-        return wire.encode_error(ErrorCode.NOT_NAMED, site, error.text)
-    if isinstance(error, LabelIsMeasurement):  # no fault of the site's, and its operator has nothing to do
+        return
+    if isinstance(error, LabelIsMeasurement):  # It is no fault of the site's, and its operator has nothing to do.
         site_log.info("The study asks for classes, but %s", error)
     elif isinstance(error, InputError | RunError):
         site_log.error("%s", error)
     else:
         site_log.error("A handler failed", exc_info=error)
+
+
+def _public_form(error: Exception) -> tuple[ErrorCode, str]:
+    """Return the error's code and the text that may leave. We wrote it, since a library's message may quote a cell."""
+    if isinstance(error, _NotNamed):
+        return ErrorCode.NOT_NAMED, error.text
     if isinstance(error, LabelIsMeasurement):
-        return wire.encode_error(ErrorCode.MEASUREMENT, site, error.unspelled_public)
+        return ErrorCode.MEASUREMENT, error.unspelled_public
     if isinstance(error, NearEarlierStudy):
-        return wire.encode_error(ErrorCode.NEAR, site, error.text)
+        return ErrorCode.NEAR, error.text
     if isinstance(error, InputError):
-        return wire.encode_error(ErrorCode.BAD_INPUT, site, error.unspelled_public)
+        return ErrorCode.BAD_INPUT, error.unspelled_public
+    if isinstance(error, Refusal):
+        return ErrorCode.REFUSED, error.text
     if isinstance(error, RunError):
-        return wire.encode_error(
-            ErrorCode.REFUSED if isinstance(error, Refusal) else ErrorCode.FAILED, site, error.text
-        )
-    what = "it ran out of memory" if isinstance(error, MemoryError) else f"it failed with {type(error).__name__}"
-    return wire.encode_error(
-        ErrorCode.FAILED,
-        site,
-        f"{what}. The details are in its own log; ⟦verbose=True⟧ shows that of a simulated site.",
-    )
+        return ErrorCode.FAILED, error.text
+    cause = "it ran out of memory" if isinstance(error, MemoryError) else f"it failed with {type(error).__name__}"
+    return ErrorCode.FAILED, f"{cause}. The details are in its own log; ⟦verbose=True⟧ shows that of a simulated site."

@@ -15,6 +15,7 @@ ENTRY_POINTS = "dsml_flower.handlers"
 
 _HANDLERS: dict[str, tuple[type[Request], Callable[..., Reply]]] = {}
 _OWN_TRAINERS: dict[str, tuple[type, Callable[..., Predictor]]] = {}
+# The module that registers a request, by the request's name or by its part before the dot.
 _MODULES = {
     name: f"dsml_flower.site.answers.{name}" for name in ("study", "census", "gaps", "leverage", "totals", "turns")
 }
@@ -34,13 +35,13 @@ def trains_alone(settings: Any) -> Callable[[Handler], Handler]:
     return partial(_register, _OWN_TRAINERS, settings.method, settings)
 
 
-def _register(table: dict[str, Any], name: str, kind: type, function: Handler) -> Handler:
-    table[name] = kind, function
+def _register(register: dict[str, Any], name: str, kind: type, function: Handler) -> Handler:
+    register[name] = kind, function
     return function
 
 
 def load_on_demand(modules: Mapping[str, str]) -> None:
-    """By the start of a name, the module that registers it: stock Flower pays for imports at every message."""
+    """Say which module registers the names with each prefix. Stock Flower pays for imports at every message."""
     _MODULES.update(modules)
 
 
@@ -57,14 +58,19 @@ def own_trainer_for(name: str) -> tuple[type, Callable[..., Predictor]]:
     return _find(_OWN_TRAINERS, name)
 
 
-def _find(table: dict[str, Any], name: str) -> Any:
-    if name not in table and (module := _MODULES.get(name) or _MODULES.get(name.partition(".")[0])):
-        import_module(module)
-    for installed in () if name in table else entry_points(group=ENTRY_POINTS):
-        installed.load()
-    if name not in table:
+def _find(register: dict[str, Any], name: str) -> Any:
+    """Look the name up. If it is not registered yet, import its module, and failing that every installed plugin."""
+    if name not in register:
+        prefix = name.partition(".")[0]
+        module = _MODULES.get(name) or _MODULES.get(prefix)
+        if module:
+            import_module(module)
+    if name not in register:
+        for entry_point in entry_points(group=ENTRY_POINTS):
+            entry_point.load()
+    if name not in register:
         raise ValueError(
             f"no handler of {quoted(name)} is registered here. Install the same release of dsml-flower everywhere; "
             "for a method of your own, import its @handles function at the site"
         )
-    return table[name]
+    return register[name]

@@ -18,16 +18,19 @@ from dsml_flower.support.files import write_atomically
 
 FILE_NAME = "site-key.json"
 FORMAT_VERSION = 1
+_SECRET_BYTES = 32
 _LIBRARIES = ("dsml-flower", "numpy", "scipy", "numba", "pandas", "pyarrow")
 
 
 def secret_in(folder: Path) -> bytes:
-    """It is made on first use, for the site's own account alone."""
-    if not (path := folder / FILE_NAME).exists():
-        keep(folder, secrets.token_bytes(32))
+    """Return the secret of the site's key. It is made on first use, for the site's own account alone."""
+    path = folder / FILE_NAME
+    if not path.exists():
+        keep(folder, secrets.token_bytes(_SECRET_BYTES))
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads(path.read_text())
-        if stored["format_version"] == FORMAT_VERSION and len(secret := bytes.fromhex(stored["x25519"])) == 32:
+        secret = bytes.fromhex(stored["x25519"])
+        if stored["format_version"] == FORMAT_VERSION and len(secret) == _SECRET_BYTES:
             return secret
     raise InputError(
         f"its {FILE_NAME} cannot be read, or is of a later release. Its operator should restore it, or delete it to "
@@ -47,23 +50,25 @@ def key_of(rows: Rows) -> SiteKey:
 
 
 def own_line(rows: Rows, key: SiteKey) -> Peer:
-    site, patients = rows.site, rows.table.patients()
-    return Peer(
-        name=site.name,
-        key=key.public,
-        nonce=key.nonce(
-            repr((rows.fingerprint, site.policy, site.device, site.settings, name_of_memory(rows), _machine()))
-        ),
-        patients=FEW_LOOK_LIKE_NONE.bounds(patients, site.policy) if rows.tells_roughly else Bounds(patients, patients),
-    )
+    """Return the site's line in the roster. Its nonce, and so every pad, changes with whatever could change a reply."""
+    site = rows.site
+    n_patients = rows.table.patients()
+    state = (rows.fingerprint, site.policy, site.device, site.settings, name_of_memory(rows), _machine())
+    bounds = Bounds(n_patients, n_patients)
+    if rows.tells_roughly:
+        bounds = FEW_LOOK_LIKE_NONE.bounds(n_patients, site.policy)
+    return Peer(name=site.name, key=key.public, nonce=key.nonce(repr(state)), patients=bounds)
 
 
 @cache
 def _machine() -> tuple[str, ...]:
-    """Whatever could change the last digit of a sum."""
-    about = Path("/proc/cpuinfo")
-    lines = about.read_text().splitlines() if about.exists() else [platform.processor()]
-    processor = {
-        line for line in lines if not about.exists() or line.startswith(("model name", "flags", "Features", "CPU part"))
-    }
-    return platform.machine(), platform.python_version(), *sorted(processor), *map(version, _LIBRARIES)
+    """Return the facts of this machine and its libraries that could change the last digit of a sum."""
+    return platform.machine(), platform.python_version(), *_processor(), *map(version, _LIBRARIES)
+
+
+def _processor() -> list[str]:
+    cpuinfo = Path("/proc/cpuinfo")
+    if not cpuinfo.exists():
+        return [platform.processor()]
+    lines = cpuinfo.read_text().splitlines()
+    return sorted({line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))})

@@ -14,8 +14,12 @@ from dsml_flower.support.errors import RunError
 
 
 def pair_keys(rows: Rows) -> list[tuple[bool, bytes]]:
-    """Only under a roster that has the site's present line, so that no pad covers two different values."""
-    key, peers = key_of(rows), rows.header.peers
+    """Return the key that the site shares with each other site, and the sign of that pair's pad.
+
+    The roster must have the site's present line, so that no pad covers two different values.
+    """
+    key = key_of(rows)
+    peers = rows.header.peers
     names_differ = len({peer.name for peer in peers}) == len(peers)
     if len(peers) < 2 or not names_differ:
         raise RunError("the list of sites to mask among is not valid.")
@@ -25,24 +29,25 @@ def pair_keys(rows: Rows) -> list[tuple[bool, bytes]]:
 
 
 def as_sent(reply: Sums, request: Request, rows: Rows) -> Sums:
+    """Return the sums as they leave: masked if there is a roster, and with a count of rows that is safe to tell."""
     if rows.header.peers:
         return masked(reply, request, rows)
-    training_rows = _training_rows(rows)
-    if rows.header.schema is None or len(rows.kept) == training_rows:
+    n_training_rows = _count_training_rows(rows)
+    if rows.header.schema is None or len(rows.kept) == n_training_rows:
         return reply
-    return replace(reply, rows=training_rows)
+    return replace(reply, rows=n_training_rows)
 
 
-def _training_rows(rows: Rows) -> int:
-    """With those of a class that no site has named, or their number would be told by difference."""
+def _count_training_rows(rows: Rows) -> int:
+    """Count them with those of a class that no site has named, or that number would be told by difference."""
     return int(np.count_nonzero(rows.header.trains_on(rows.parts)))
 
 
 def masked(reply: Sums, request: Request, rows: Rows) -> Sums:
-    training_rows = _training_rows(rows)
-    reply = replace(reply, rows=0 if rows.on_totals else training_rows)  # the census has their total
+    n_training_rows = _count_training_rows(rows)
+    reply = replace(reply, rows=0 if rows.on_totals else n_training_rows)  # the census has their total
     digest = wire.digest_of_request(request, rows.header)
-    weight = training_rows if rows.header.weighted else 1
+    weight = n_training_rows if rows.header.weighted else 1
     try:
         return mask(reply, pair_keys(rows), digest, weight)
     except ValueError as error:

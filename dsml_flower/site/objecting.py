@@ -18,13 +18,17 @@ from dsml_flower.site.site import Rows
 
 
 class Objector:
-    """It sees each reply of one message in turn."""
+    """It sees each reply of one message in turn, and spoils the sums that follow an objection of the site's."""
 
     def __init__(self) -> None:
         self._replies_to_spoil = 0.0
         self.has_given_a_verdict = False  # one at which any site may have spoilt the rest of the message
 
     def to_send(self, masked: Reply, plain: Reply, request: Request, rows: Rows) -> Reply:
+        """Return the `masked` reply, or noise in its place. `plain` is the same reply before masking.
+
+        An objection to an adjustment spoils the next sums only. Any other spoils the rest of the message.
+        """
         if isinstance(plain, Objections):
             is_adjustment = isinstance(request, JudgeTerms) and request.adjustment
             self.has_given_a_verdict |= not is_adjustment

@@ -42,14 +42,14 @@ def release(reply: Reply, rows: Rows) -> np.ndarray:
 
     if isinstance(reply, Introduction | ColumnTotals) or not len(rows.kept):
         return np.empty(0, int)
-    found = rows.kept[rows_in(reply, rows)]
-    if found.size:
+    row_indices = rows.kept[rows_in(reply, rows)]
+    if row_indices.size:
         NO_WHOLE_ROWS.require(RowsInReply(declared=declares_rows, found=True), rows.site.policy)
-    return found
+    return row_indices
 
 
 def _kinds_in_the_clear(reply: Reply, is_masked: bool) -> set[Kind]:
-    """Of the fields that hold anything."""
+    """Return the kinds of disclosure that the reply's fields declare, if they are neither masked nor empty."""
     hidden = summed_fields(type(reply)) if is_masked else []
     kinds = set[Kind]()
     for name, declared in declarations(type(reply)).items():
@@ -61,6 +61,7 @@ def _kinds_in_the_clear(reply: Reply, is_masked: bool) -> set[Kind]:
 
 
 def _holds_clear_sums(reply: Reply, in_the_clear: set[Kind]) -> bool:
+    """Whether the reply holds, unmasked, any sum that could have been masked."""
     clear_sums = in_the_clear.intersection(MASKABLE)
     if "means" in kinds_of(type(reply)):
         clear_sums.discard("counts")  # cluster means cannot be masked, and must come with their counts
@@ -68,14 +69,15 @@ def _holds_clear_sums(reply: Reply, in_the_clear: set[Kind]) -> bool:
 
 
 def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_total: bool) -> None:
+    """Refuse a Hessian that is too wide for its patients, or has a line that only a few stand behind."""
     for declared, matrix in numbers_disclosed(reply):
         if declared.kind != "hessians":
             continue
         is_square = matrix.ndim == 2 and len(matrix) == matrix.shape[1]
-        columns = np.count_nonzero(matrix.diagonal()) if is_square else math.isqrt(matrix.size)
+        n_columns = np.count_nonzero(matrix.diagonal()) if is_square else math.isqrt(matrix.size)
         if for_the_total and is_square:
-            columns = len(matrix)  # the same at every site, or a refusal would tell which of them have rows
+            n_columns = len(matrix)  # the same at every site, or a refusal would tell which of them have rows
         sizes = sizes_in_total(rows.header) if for_the_total else rows.sizes
-        NARROW_HESSIAN.require(Hessian(int(columns), sizes), policy)
+        NARROW_HESSIAN.require(Hessian(int(n_columns), sizes), policy)
         if rows.least > 1:  # under rules for the total, the coordinator has judged that
             NO_RARE_VALUES.require(rows.support, policy)

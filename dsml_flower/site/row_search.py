@@ -17,7 +17,9 @@ from dsml_flower.protocol.messages import Reply, Sums, numbers_disclosed
 from dsml_flower.site.site import Rows
 from dsml_flower.trainers.row_keys import found_among
 
-_PROBES, _MOST_MISSES = 16, 4
+_PROBES = 16  # the values of a column that are looked for
+_MOST_MISSES = 4  # of those, in an array that still counts as holding it
+_SAMPLE_ROWS = 200
 _FEWEST_COARSE_ROWS = 10
 _CACHED_CELLS = 2**15
 _FINEST_ROUND_STEP = 2.0**-6  # halves and quarters are round too
@@ -31,51 +33,90 @@ class _Probe(NamedTuple):
     run: np.ndarray | None  # its first cells, if its values are round
 
 
+class _KeyColumn(NamedTuple):
+    """The column of the design matrix that best tells rows apart."""
+
+    position: int
+    distinct_values: np.ndarray  # sorted
+    probes: list[_Probe]  # for it as encoded and as read; none if it has few values
+
+
 def rows_in(reply: Reply, rows: Rows) -> np.ndarray:
-    """For each training row, whether the reply holds it."""
-    found, width = np.zeros(len(rows.y), bool), rows.design.width
+    """Return, for each training row, whether the reply holds it."""
+    n_rows = len(rows.y)
+    width = rows.design.width
+    is_held = np.zeros(n_rows, bool)
     if not width:
-        return found
-    kinds, arrays = kinds_of(type(reply)), list(numbers_disclosed(reply))
-    if rows.on_totals and isinstance(reply, Sums):
-        # The line of a level that one patient has here is that row. The total, whose lines are counted, hides it.
-        if isinstance(reply, Products):
-            return found
-        arrays = [(declared, array) for declared, array in arrays if declared.kind != "hessians"]
-    if points := [array for one, array in arrays if one.kind in ("rows", "means") and array.shape[1:] == (width,)]:
-        found = found_among(rows.X, np.vstack(points))
-    for declared, array in () if "rows" in kinds and points else arrays:
-        if array.dtype.kind != "f" or array.size < width or any(array is one for one in points):
+        return is_held
+    arrays = _arrays_to_search(reply, rows)
+    points = [array for kind, array in arrays if kind in ("rows", "means") and array.shape[1:] == (width,)]
+    if points:
+        is_held = found_among(rows.X, np.vstack(points))
+        if "rows" in kinds_of(type(reply)):
+            return is_held
+    for kind, array in arrays:
+        if array.dtype.kind != "f" or array.size < width or any(array is searched for searched in points):
             continue
-        at, cells, probes = rows.keep("search", lambda: _varied_column(rows))
-        sought = probes[:1] if declared.kind == "counts" else probes
-        if declared.kind != "means" and any(_holds_column(array, probe, len(found)) for probe in sought):
-            return ~np.zeros_like(found)
-        cells = cells.astype(array.dtype, copy=False)
-        for layout in _layouts(array, width) if width > 1 else ():
-            alike = layout[cells[np.searchsorted(cells, layout[:, at]) % len(cells)] == layout[:, at]]
-            # Where no column is varied, as in a factorial design, a sum can equal a row by chance, but not every time.
-            always = len(alike) == len(layout) >= _FEWEST_COARSE_ROWS and alike.any(axis=1).all()
-            if not (always or declared.kind == "rows"):
-                alike = alike[~_is_round(alike).all(axis=1) & bool(probes)]
-            if len(alike):
-                found |= found_among(rows.X.astype(array.dtype).astype(float), alike.astype(float))
-    return found
+        key_column = rows.keep("search", lambda: _key_column(rows))
+        probes = key_column.probes[:1] if kind == "counts" else key_column.probes
+        if kind != "means" and any(_holds_column(array, probe, n_rows) for probe in probes):
+            return np.ones(n_rows, bool)
+        for candidates in _candidate_rows(array, kind, key_column, width):
+            X = rows.X.astype(array.dtype).astype(float)  # rounded as the array is
+            is_held |= found_among(X, candidates.astype(float))
+    return is_held
 
 
-def _varied_column(rows: Rows) -> tuple[int, np.ndarray, list[_Probe]]:
-    """The encoded column that best tells rows apart, its distinct cells, and probes for it as encoded and as read."""
-    design, table = rows.design, without_thin_columns(rows.training, rows.least)
-    first = design.encode(table.take(np.arange(min(table.rows, 200))))[0]
-    at = int(np.count_nonzero(np.diff(np.sort(first, axis=0), axis=0), axis=0).argmax())
-    place = int(np.searchsorted(np.cumsum(design.widths), at, "right"))
-    term = design.model_terms[place]  # only this is encoded, since a regression never makes the whole matrix
-    encoded = replace(design, terms=(term,)).encode(table)[0][:, at - sum(design.widths[:place])]
-    cells = np.unique(encoded)
-    if len(cells) < _PROBES:
-        return at, cells, []
-    raw = next(rows.design.paired_with(rows.table, [rows.design.feature(term[0].feature)]))[1].values[rows.kept]
-    return at, cells, [probe for probe in map(_probe_for, (encoded, raw)) if probe is not None]
+def _arrays_to_search(reply: Reply, rows: Rows) -> list[tuple[str, np.ndarray]]:
+    """Return the reply's arrays, each with the kind that it declares."""
+    arrays: list[tuple[str, np.ndarray]] = [(declared.kind, array) for declared, array in numbers_disclosed(reply)]
+    if not (rows.on_totals and isinstance(reply, Sums)):
+        return arrays
+    # The line of a level that one patient has here is that row. The total, whose lines are counted, hides it.
+    if isinstance(reply, Products):
+        return []
+    return [(kind, array) for kind, array in arrays if kind != "hessians"]
+
+
+def _candidate_rows(array: np.ndarray, kind: str, key_column: _KeyColumn, width: int) -> Iterator[np.ndarray]:
+    """Yield, for each layout of the array, the lines that may be training rows, going by their key column."""
+    if width == 1:
+        return
+    distinct = key_column.distinct_values.astype(array.dtype, copy=False)
+    for layout in _layouts(array, width):
+        keys = layout[:, key_column.position]
+        nearest = distinct[np.searchsorted(distinct, keys) % len(distinct)]
+        candidates = layout[nearest == keys]
+        # Where no column is varied, as in a factorial design, a sum can equal a row by chance, but not every time.
+        every_line_matches = len(candidates) == len(layout) >= _FEWEST_COARSE_ROWS and candidates.any(axis=1).all()
+        if not every_line_matches and kind != "rows":
+            if not key_column.probes:
+                continue
+            candidates = candidates[~_is_round(candidates).all(axis=1)]
+        if len(candidates):
+            yield candidates
+
+
+def _key_column(rows: Rows) -> _KeyColumn:
+    """Choose the encoded column with the most distinct values in the first rows."""
+    design = rows.design
+    table = without_thin_columns(rows.training, rows.least)
+    sample = design.encode(table.take(np.arange(min(table.rows, _SAMPLE_ROWS))))[0]
+    steps = np.diff(np.sort(sample, axis=0), axis=0)
+    position = int(np.count_nonzero(steps, axis=0).argmax())
+
+    # Only its term is encoded, since a regression never makes the whole matrix.
+    term_index = int(np.searchsorted(np.cumsum(design.widths), position, "right"))
+    term = design.model_terms[term_index]
+    term_matrix = replace(design, terms=(term,)).encode(table)[0]
+    encoded = term_matrix[:, position - sum(design.widths[:term_index])]
+    distinct = np.unique(encoded)
+    if len(distinct) < _PROBES:
+        return _KeyColumn(position, distinct, [])
+
+    _, column = next(design.paired_with(rows.table, [design.feature(term[0].feature)]))
+    probes = [_probe_for(encoded), _probe_for(column.values[rows.kept])]
+    return _KeyColumn(position, distinct, [probe for probe in probes if probe is not None])
 
 
 def _is_round(values: np.ndarray) -> np.ndarray:
@@ -83,6 +124,7 @@ def _is_round(values: np.ndarray) -> np.ndarray:
 
 
 def _probe_for(column: np.ndarray) -> _Probe | None:
+    """Return a probe for the column, or None if it has too few distinct values to be recognised."""
     distinct = np.unique(column[~np.isnan(column)])
     if len(distinct) < _PROBES:
         return None
@@ -108,7 +150,7 @@ def _holds_column(array: np.ndarray, probe: _Probe, n_rows: int) -> bool:
 
 
 def _holds_run(cells: np.ndarray, run: np.ndarray) -> bool:
-    """A gap in the `run` stands for any value."""
+    """Whether `run` occurs in `cells`, in order. A gap in the run stands for any value."""
     starts = np.arange(len(cells) - len(run) + 1)
     for offset in np.flatnonzero(~np.isnan(run)):
         starts = starts[cells[starts + offset] == run[offset]]
@@ -116,23 +158,32 @@ def _holds_run(cells: np.ndarray, run: np.ndarray) -> bool:
 
 
 def _holds(array: np.ndarray, probes: np.ndarray) -> bool:
+    """Whether the array holds all but a few of the probe's values."""
     with np.errstate(over="ignore"):
-        probes, cells = probes.astype(array.dtype), array.ravel("K")
+        probes = probes.astype(array.dtype)
+    cells = array.ravel("K")
 
-    def misses(some: np.ndarray) -> int:
-        found = np.zeros(len(some), bool)
+    def misses(values: np.ndarray) -> int:
+        is_present = np.zeros(len(values), bool)
         for start in range(0, len(cells), _CACHED_CELLS):
-            found |= (cells[start : start + _CACHED_CELLS] == some[:, None]).any(axis=1)
-        return int(np.count_nonzero(~found))
+            is_present |= (cells[start : start + _CACHED_CELLS] == values[:, None]).any(axis=1)
+        return int(np.count_nonzero(~is_present))
 
+    # The first few probes settle nearly every array, at a third of the cost.
     return misses(probes[: _MOST_MISSES + 1]) <= _MOST_MISSES and misses(probes) <= _MOST_MISSES
 
 
 def _layouts(array: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    """Rows one after another or side by side, perhaps with an intercept or a label at either end."""
+    """Yield the ways to read the array as rows of this width.
+
+    They may lie one after another or side by side, perhaps with an intercept or a label at either end.
+    """
     if array.size % width == 0:
         yield array.reshape(-1, width)
-    for matrix in (array, array.T) if array.ndim == 2 else ():
-        yield from (
-            matrix[:, start : start + width] for start in range(3) if start + width <= matrix.shape[1] <= width + 2
-        )
+    if array.ndim != 2:
+        return
+    for matrix in (array, array.T):
+        n_extra_columns = matrix.shape[1] - width
+        if 0 <= n_extra_columns <= 2:
+            for start in range(n_extra_columns + 1):
+                yield matrix[:, start : start + width]

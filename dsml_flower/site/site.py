@@ -32,12 +32,16 @@ CACHE_NAME = "table-cache.npz"
 
 
 class Loaded(NamedTuple):
+    """A site's table, as one study reads it."""
+
     table: Table
     digest: str  # changes when the data or the way it is read does
     file_digest: str | None = None  # SHA-256 of the file, for the audit log
 
 
 class Reading(NamedTuple):
+    """How a study asks for a site's table to be read."""
+
     options: ColumnOptions
     table: str | None  # its name, at a site that has several
     remember: Remember
@@ -46,9 +50,12 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Site:
+    """An institution's table and policy, and the settings of the process that answers for it."""
+
     name: str
     load: Callable[[Reading], Loaded]
-    options_for: Callable[[ColumnOptions, str | None], ColumnOptions] = lambda study, table: study  # adds its own
+    # Given a study's options and a table's name, it returns those options with the site's own added.
+    options_for: Callable[[ColumnOptions, str | None], ColumnOptions] = lambda study, table: study
     policy: Policy
     out: Path | None = None  # for its models and its audit log
     memory: Memory | None = None  # of the sets of patients that it has answered for
@@ -58,7 +65,7 @@ class Site:
     settings: str = ""  # a digest of its site.toml
     needs_approval: bool = False  # it is in a consortium, and answers only within what its operator has approved
     auto_approve: bool = False
-    settings_that_vary: frozenset[str] = frozenset()  # under one approval
+    settings_that_vary: frozenset[str] = frozenset()  # a study's settings that one approval leaves free
     keep_copies: bool = False
     simulated: bool = False
     lends_held_back: bool = False  # its owner is comparing methods, so the policy binds each fit and not the scoring
@@ -67,15 +74,18 @@ class Site:
 
     @property
     def held_back_policy(self) -> Policy:
+        """The policy that binds the scoring of held-back rows."""
         return UNRESTRICTED if self.lends_held_back else self.policy
 
 
 def simulated_folder(audit: str, name: str) -> Path:
-    return Path(audit, re.sub(r"^\.|[^\w .-]", lambda odd: f"%{ord(odd[0]):02X}", name))
+    """Return a simulated site's output folder. Characters that are unsafe in a folder's name are percent-encoded."""
+    folder_name = re.sub(r"^\.|[^\w .-]", lambda match: f"%{ord(match[0]):02X}", name)
+    return Path(audit, folder_name)
 
 
 def simulated_site(name: str, table: Callable[[], Table], policy: Policy, audit: str | None, secret: bytes) -> Site:
-    """Its table is already typed, and cannot change."""
+    """Return a site of a simulation, whose table is already typed and cannot change."""
     out = None if audit is None else simulated_folder(audit, name)
     return Site(
         name=name,
@@ -96,6 +106,7 @@ class Call(NamedTuple):
     header: Header
 
     def load(self, admit: Callable[[Sequence[str]], None]) -> Loaded:
+        """Load the site's table. `admit` is given the columns that are read, and raises if one is not allowed."""
         remember = partial(workspace.remember, self.run, self.site.name)
         options = replace(self.header.options, site=self.site.name)
         loaded = self.site.load(Reading(options, self.header.proposal.table, remember, admit))
@@ -103,9 +114,17 @@ class Call(NamedTuple):
         return loaded
 
 
+class _TrainingOutcomes(NamedTuple):
+    row_indices: np.ndarray
+    y: np.ndarray
+
+
 @dataclass(frozen=True)
 class Rows:
-    """`X` and `y` are the training rows of the header's fold. A handler reaches held-back rows only by `table`."""
+    """A site's table as one job of a study sees it.
+
+    `X` and `y` are the training rows of the header's fold. A handler reaches held-back rows only by `table`.
+    """
 
     site: Site
     run: int
@@ -151,6 +170,8 @@ class Rows:
 
     @property
     def sizes(self) -> Sizes:
+        """The site's own rows and patients, in training and in the smallest held-back part."""
+
         def measure() -> Sizes:
             split = Split() if self.site.lends_held_back else self.header.split
             return Sizes.of(self.table, split, None if self.header.schema is None else self.kept)
@@ -159,7 +180,7 @@ class Rows:
 
     @property
     def has_enough_patients(self) -> bool:
-        """For a result of this site alone."""
+        """Whether the site has enough patients for a result of its own."""
         return ENOUGH_PATIENTS.allows(self.sizes, self.site.policy)
 
     @property
@@ -169,70 +190,93 @@ class Rows:
 
     @property
     def parts_laid_bare(self) -> list[np.ndarray]:
-        """A fold's training rows, and each part by which two fits differ."""
+        """Masks of the rows whose sums a fold reveals: its training rows, and each part by which two fits differ."""
         if self.header.fold is None:
             return []
-        held_back = () if self.site.lends_held_back else self.split.joined(self.header.joins)
-        return [self.header.trains_on(self.parts), *(np.isin(self.parts, fold) for fold in held_back)]
+        masks = [self.header.trains_on(self.parts)]
+        if not self.site.lends_held_back:
+            masks += [np.isin(self.parts, fold) for fold in self.split.joined(self.header.joins)]
+        return masks
 
     def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """`compute()`, kept for later trips if there is room. It may depend only on `key` and on these rows."""
+        """Return `compute()`, kept for later trips if there is room. It may depend only on `key` and these rows."""
         return self.keep(("a handler's", key), compute)
 
     def keep(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """The same for the site's own code, under keys that no handler shares."""
-        return (
-            workspace.remember(self.run, self.site.name, (self._job, key), compute) if self.fingerprint else compute()
-        )
+        """Do as `remember` does, for the site's own code, under keys that no handler shares."""
+        if not self.fingerprint:
+            return compute()
+        return workspace.remember(self.run, self.site.name, (self._job_digest, key), compute)
 
     @cached_property
-    def _job(self) -> bytes:
+    def _job_digest(self) -> bytes:
+        """A digest of everything that a kept value can depend on."""
         header = to_json(Header, self.header)
         about = f"{self.fingerprint} {self.stands_aside} {self.site.policy} {self.site.settings} {header}"
         return hashlib.sha256(about.encode()).digest()
 
     @cached_property
     def parts(self) -> np.ndarray:
+        """The part of the split that each row of `table` is in."""
         return self.keep("parts", lambda: self.header.split.parts(self.table))
 
     @cached_property
-    def _kept_outcomes(self) -> tuple[np.ndarray, np.ndarray]:
-        def choose() -> tuple[np.ndarray, np.ndarray]:
+    def _training_outcomes(self) -> _TrainingOutcomes:
+        def choose() -> _TrainingOutcomes:
             y = self.schema.encode_outcome(self.table)
-            kept = np.flatnonzero(self.outcome.usable(y) & self.header.trains_on(self.parts))
-            return kept, y[kept]
+            row_indices = np.flatnonzero(self.outcome.usable(y) & self.header.trains_on(self.parts))
+            return _TrainingOutcomes(row_indices, y[row_indices])
 
         return self.keep("y", choose)
 
     @property
     def kept(self) -> np.ndarray:
-        """Positions in `table`. A class that no site's policy would name is unknown, and its rows are left out."""
-        return self._kept_outcomes[0]
+        """The indices in `table` of the training rows.
+
+        A class that no site's policy would name is unknown, and its rows are left out.
+        """
+        return self._training_outcomes.row_indices
 
     @property
     def y(self) -> np.ndarray:
-        return self._kept_outcomes[1]
+        """The encoded outcome of each training row."""
+        return self._training_outcomes.y
 
     @property
     def copies(self) -> np.ndarray:
-        """How many rows each training row stands for."""
+        """The frequency weights: how many rows each training row stands for."""
         name = self.schema.options.weights
         return np.ones(len(self.y)) if name is None else self.table.column(name).values[self.kept]
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Each training row's copies, times the weight of its class."""
-        return self.copies * np.array(self.outcome.weights)[self.y] if self.outcome.weights else self.copies
+        """Each training row's frequency weight, times the weight of its class."""
+        if not self.outcome.weights:
+            return self.copies
+        return self.copies * np.array(self.outcome.weights)[self.y]
 
     @property
     def training(self) -> Table:
+        """The training rows, as a table."""
         return self.table if len(self.kept) == self.table.rows else self.table.take(self.kept)
 
     @cached_property
     def X(self) -> np.ndarray:
-        return self.keep("X", lambda: self.design.encode(without_thin_columns(self.training, self.least))[0])
+        """The design matrix of the training rows. A column that too few patients have counts as missing."""
+
+        def encode() -> np.ndarray:
+            table = without_thin_columns(self.training, self.least)
+            return self.design.encode(table)[0]
+
+        return self.keep("X", encode)
 
     @property
     def cluster_parts(self) -> np.ndarray:
-        """Two folds' means of nearly the same rows would reveal the rest, so a policy keeps clusters within parts."""
-        return self.parts[self.kept] * (self.site.held_back_policy.min_group_rows > 1)
+        """A number for each training row, which all the rows of a cluster must share.
+
+        Two folds' means of nearly the same rows would reveal the rest, so a policy keeps clusters within parts.
+        """
+        parts = self.parts[self.kept]
+        if self.site.held_back_policy.min_group_rows > 1:
+            return parts
+        return np.zeros_like(parts)

@@ -35,6 +35,8 @@ DEFAULT_TABLE = "data"
 
 @dataclass(frozen=True, kw_only=True)
 class DataFile(FileFormat):
+    """The settings of one table: `[data]` or `[tables.NAME]`."""
+
     file: str
     patient: PatientColumn = None  # every rule counts by it, whatever a study asks
     drop: tuple[str, ...] = ()  # never read, whatever a study asks
@@ -51,18 +53,24 @@ class DataFile(FileFormat):
         return FileFormat(**{field.name: getattr(self, field.name) for field in fields(FileFormat)})
 
     def options_for(self, study: ColumnOptions) -> ColumnOptions:
+        """Return the study's options with the site's own added. Raise if the study needs a column that is dropped."""
         options = replace(study, drop=(*study.drop, *self.drop), site_missing=self.missing, site_recode=self.recode)
-        for flag, column in (("⟦label⟧", study.label), ("⟦group⟧", study.group), *study.used_columns()):
-            if column is not None and ColumnOptions(drop=self.drop).lists("drop", column):
+        site_options = ColumnOptions(drop=self.drop)
+        needed_columns = [("⟦label⟧", study.label), ("⟦group⟧", study.group), *study.used_columns()]
+        for flag, column in needed_columns:
+            if column is not None and site_options.lists("drop", column):
                 raise InputError(f"its site.toml drops the column {quoted(column)}. Correct {flag}.")
         return options
 
     def named_columns(self) -> list[str]:
+        """Return the columns that these settings name."""
         return ColumnOptions(drop=self.drop, missing=self.missing, recode=self.recode).named_columns()
 
 
 @dataclass(frozen=True, kw_only=True)
 class SiteFile:
+    """The contents of a site.toml."""
+
     name: str
     out: str
     data: DataFile | None = None
@@ -75,10 +83,12 @@ class SiteFile:
 
     @property
     def all_tables(self) -> dict[str, DataFile]:
-        return ({} if self.data is None else {DEFAULT_TABLE: self.data}) | self.tables
+        if self.data is None:
+            return dict(self.tables)
+        return {DEFAULT_TABLE: self.data} | self.tables
 
     def table_named(self, name: str | None) -> DataFile:
-        """A study that names none means `[data]`, or the only one."""
+        """Return the settings of a table. A study that names none means `[data]`, or the only table."""
         tables = self.all_tables
         if name is None and len(tables) == 1:
             return next(iter(tables.values()))
@@ -88,55 +98,72 @@ class SiteFile:
         return tables[name or DEFAULT_TABLE]
 
     def patient_settings(self, table: str | None, *, read_only: bool = False) -> PatientSettings:
+        """Return how that table's patients are known, and where the site remembers them."""
         data = self.table_named(table)
         name = next(name for name, other in self.all_tables.items() if other is data)
-        return replace(settings_at_site(data.patient, Path(self.out), self.policy, name), read_only=read_only)
+        settings = settings_at_site(data.patient, Path(self.out), self.policy, name)
+        return replace(settings, read_only=read_only)
 
     def load(self, reading: Reading, cache: Path | None) -> Loaded:
+        """Return the typed table: from the run's workspace, from the `cache` file, or else from the data file."""
         data = self.table_named(reading.table)
         try:
-            contents = digest_of(data.file)
+            file_digest = digest_of(data.file)
         except OSError as error:
             raise InputError(
                 f"its data file cannot be read: {error.strerror}. Its operator should run dsml-flower check.",
                 f"The file is {data.file}.",
             ) from None
-        digest = hashlib.sha256(
-            repr((contents, data, reading.options, self.policy, version("dsml-flower"))).encode()
-        ).hexdigest()
+        inputs = (file_digest, data, reading.options, self.policy, version("dsml-flower"))
+        digest = hashlib.sha256(repr(inputs).encode()).hexdigest()
         patients = self.patient_settings(reading.table)
-        return reading.remember(
-            digest, lambda: Loaded(_typed(data, patients, self.policy, reading, digest, cache), digest, contents)
-        )
+
+        def load_from_disk() -> Loaded:
+            table = _read_cache(cache, digest)
+            if table is None:
+                table = _read_data_file(data, patients, self.policy, reading)
+                _write_cache(cache, digest, table)
+            return Loaded(table, digest, file_digest)
+
+        return reading.remember(digest, load_from_disk)
 
 
-def _typed(
-    data: DataFile, patients: PatientSettings, policy: Policy, reading: Reading, digest: str, cache: Path | None
-) -> Table:
-    if cache is not None:
-        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
-            if stored["digest"].tobytes() == digest.encode():
-                return Table.from_arrays(stored)
+def _read_data_file(data: DataFile, patients: PatientSettings, policy: Policy, reading: Reading) -> Table:
     from dsml_flower.tables.reading import read_table
 
     guard = Guard(data.named_columns(), reading.admit, data.drop)
-    options, for_a_site = data.options_for(reading.options), FAULTS_OF_THE_FILE.reading(policy)
-    table = read_table(Path(data.file), options, data.file_format(), guard, patients, for_a_site)
-    if cache is not None:
-        with suppress(InputError):  # the audit log will report a folder that cannot be written
-            write_atomically({cache: to_npz({"digest": text_array(digest), **table.to_arrays()})}, 0o600)
-    return table
+    options = data.options_for(reading.options)
+    for_a_site = FAULTS_OF_THE_FILE.reading(policy)
+    return read_table(Path(data.file), options, data.file_format(), guard, patients, for_a_site)
+
+
+def _read_cache(cache: Path | None, digest: str) -> Table | None:
+    """Return the cached table, unless it is missing, damaged, or was made from other inputs."""
+    if cache is None:
+        return None
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
+        if stored["digest"].tobytes() == digest.encode():
+            return Table.from_arrays(stored)
+    return None
+
+
+def _write_cache(cache: Path | None, digest: str, table: Table) -> None:
+    if cache is None:
+        return
+    with suppress(InputError):  # The audit log will report a folder that cannot be written.
+        contents = to_npz({"digest": text_array(digest), **table.to_arrays()})
+        write_atomically({cache: contents}, 0o600)
 
 
 def heading_of(table: str | None) -> str:
-    """Of that table's settings in site.toml."""
+    """Return the heading under which site.toml has that table's settings."""
     if table in (None, DEFAULT_TABLE):
         return "[data]"
     return f'[tables."{table}"]' if "." in str(table) else f"[tables.{table}]"
 
 
 def read_site_file(path: Path) -> SiteFile:
-    """Relative paths in it start from its own folder."""
+    """Read and check a site.toml. Relative paths in it start from its own folder."""
     site: SiteFile = settings_from(SiteFile, read_settings(path, FORMAT_VERSION), path)
     check_site_name(site.name)
     if site.jobs is not None and site.jobs < 1:
@@ -146,27 +173,27 @@ def read_site_file(path: Path) -> SiteFile:
     if site.data and DEFAULT_TABLE in site.tables:
         raise InputError(f"{path}: [data] is the table '{DEFAULT_TABLE}', so [tables.data] needs another name.")
 
-    def placed(data: DataFile) -> DataFile:
+    def with_full_path(data: DataFile) -> DataFile:
         return replace(data, file=str(path.parent / expanduser(data.file)))
 
     return replace(
         site,
-        data=site.data and placed(site.data),
-        tables={name: placed(data) for name, data in site.tables.items()},
+        data=site.data and with_full_path(site.data),
+        tables={name: with_full_path(data) for name, data in site.tables.items()},
         out=str(path.parent / expanduser(site.out)),
     )
 
 
 def read_policy(path: Path) -> Policy:
-    """The policy table of a site.toml, whose other settings need not be there."""
+    """Return the policy of a site.toml, whose other settings need not be there."""
     settings = read_settings(path, FORMAT_VERSION)
-    own = {field.name for field in fields(SiteFile)} - {"policy"}
-    rest = {key: settings[key] for key in settings if key.replace("-", "_") not in own}
-    return settings_from(_PolicyOnly, rest, path).policy
+    other_settings = {field.name for field in fields(SiteFile)} - {"policy"}
+    policy_and_unknown = {key: settings[key] for key in settings if key.replace("-", "_") not in other_settings}
+    return settings_from(_PolicyOnly, policy_and_unknown, path).policy
 
 
 def read_patient_column(path: Path) -> PatientColumn:
-    """That of a site.toml's [data], whose other settings need not be there."""
+    """Return the patient column of a site.toml's [data], whose other settings need not be there."""
     data = read_settings(path, FORMAT_VERSION).get("data")
     column = data.get("patient") if isinstance(data, dict) else None
     try:
@@ -182,13 +209,14 @@ class _PolicyOnly:
 
 
 def site_of_node(node_config: Mapping[str, Any]) -> Site:
-    """Only the node's own config is read: the run's config is the coordinator's."""
+    """Return a SuperNode's site. Only the node's own config is read, since the run's config is the coordinator's."""
     if "site-config" not in node_config:
         raise InputError("its SuperNode was started without --node-config 'site-config=\"/path/to/site.toml\"'.")
     return site_from(Path(node_config["site-config"]), in_consortium=False)
 
 
 def site_from(path: Path, in_consortium: bool) -> Site:
+    """Return the site that a site.toml describes."""
     try:
         site = read_site_file(path)
     except InputError as error:

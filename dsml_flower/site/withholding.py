@@ -14,33 +14,41 @@ from dsml_flower.tables.agreement.summary import Summary
 
 
 def withhold(reply: Reply, rows: Rows) -> Reply:
-    policy, held_back = rows.site.policy, rows.site.held_back_policy
-    if policy.min_group_rows > 1 and isinstance(reply, Description):
-        return _description(reply, rows, policy.min_group_rows, held_back.min_group_rows)
+    """Return the reply without the figures that too few patients stand behind. Only a `Description` has such."""
+    if rows.site.policy.min_group_rows > 1 and isinstance(reply, Description):
+        return _description(reply, rows)
     return reply
 
 
-def _description(reply: Description, rows: Rows, least: int, least_held_back: int) -> Description:
-    table, options = rows.table, rows.header.options
-    patients, patients_by_fold = in_patients(reply.summary, table, options), list(reply.folds)
+def _description(reply: Description, rows: Rows) -> Description:
+    """Return the description with its summary of all rows, and that of each fold, cut to what may be told."""
+    min_cell = rows.site.policy.min_group_rows
+    held_back_min_cell = rows.site.held_back_policy.min_group_rows
+    table = rows.table
+    options = rows.header.options
+    patients = in_patients(reply.summary, table, options)
+    patients_by_fold = list(reply.folds)
     if table.patient_numbers is not None:
         patients_by_fold = [
             in_patients(summary, table.take(np.flatnonzero(rows.parts != fold)), options)
             for fold, summary in zip(rows.split.folds, reply.folds, strict=True)
         ]
     # A fold's figures differ from the whole's by the held-back rows, so those must be many enough too.
-    thin = {
+    thin_columns = {
         whole.name
         for fold in patients_by_fold
         for whole, part in zip(patients.columns, fold.columns, strict=True)
-        if NO_THIN_PARTS.differs_by_few(whole.present, part.present, least_held_back)
+        if NO_THIN_PARTS.differs_by_few(whole.present, part.present, held_back_min_cell)
     }
     folds = tuple(
-        withheld_summary(fold, least, thin, behind) for fold, behind in zip(reply.folds, patients_by_fold, strict=True)
+        withheld_summary(fold, min_cell, thin_columns, fold_patients)
+        for fold, fold_patients in zip(reply.folds, patients_by_fold, strict=True)
     )
-    folds = tuple(map(_uncounted, folds)) if least_held_back > 1 else folds
-    return replace(reply, summary=withheld_summary(reply.summary, least, patients=patients), folds=folds)
+    if held_back_min_cell > 1:
+        folds = tuple(map(_uncounted, folds))
+    return replace(reply, summary=withheld_summary(reply.summary, min_cell, patients=patients), folds=folds)
 
 
 def _uncounted(fold: Summary) -> Summary:
+    """Return the summary with the names of its classes, and without their counts."""
     return replace(fold, labels=dict.fromkeys(fold.labels), outcomes=fold.outcomes and dict.fromkeys(fold.outcomes))

@@ -14,7 +14,8 @@ from dsml_flower.site.site import Rows
 
 def taking_part(request: Request, rows: Rows) -> Rows:
     """The rows that the site answers for. If it stands aside, these are none."""
-    policy, table = rows.site.policy, rows.table
+    policy = rows.site.policy
+    table = rows.table
     if not FEW_LOOK_LIKE_NONE.stands_aside(table, policy) or _hides_in_totals(request, rows):
         return rows
     tells_everything = policy.min_group_rows == UNRESTRICTED.min_group_rows
@@ -24,6 +25,7 @@ def taking_part(request: Request, rows: Rows) -> Rows:
 
 
 def _hides_in_totals(request: Request, rows: Rows) -> bool:
+    """Whether a site of a few patients can take part, since only masked totals will hold them."""
     if not rows.site.policy.on_totals or rows.header.own_rules:
         return False
     if isinstance(request, Describe):
@@ -32,7 +34,10 @@ def _hides_in_totals(request: Request, rows: Rows) -> bool:
 
 
 def adds_only_zeros(request: Request, rows: Rows) -> bool:
-    """The other sites' pads cancel only with this one's, so it must answer, and the handler is spared the case."""
+    """Whether the site has nothing to add to a masked total.
+
+    The other sites' pads cancel only with this one's, so it must answer, and the handler is spared the case.
+    """
     if not (isinstance(request, SumsRequest) and rows.header.peers):
         return False
     if request.counts_sites:
@@ -43,7 +48,9 @@ def adds_only_zeros(request: Request, rows: Rows) -> bool:
 
 
 def zeros_for(request: SumsRequest, rows: Rows) -> Sums:
-    shapes, hints = request.shapes(rows.schema), get_type_hints(request.answer)
+    """Return the reply of a site without rows: zeros in each sum, and nothing in any other field."""
+    shapes = request.shapes(rows.schema)
+    hints = get_type_hints(request.answer)
     values: dict[str, Any] = {}
     for field in fields(request.answer):
         if field.name in shapes:

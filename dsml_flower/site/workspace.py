@@ -23,26 +23,30 @@ class _Workspace:
 
 
 _workspaces: dict[tuple[int, str], _Workspace] = {}  # by run and site
-_lock, _sweeping = threading.RLock(), threading.Event()
+_lock = threading.RLock()
+_sweeping = threading.Event()
 
 
 def remember(run: int, site: str, key: Hashable, compute: Callable[[], Value]) -> Value:
-    """What no longer fits is computed each time. Trips repeat in a cycle, so evicting the oldest would keep nothing."""
+    """Return `compute()`, and keep it under `key` while the run's workspace is open and there is room.
+
+    What no longer fits is computed each time. Trips repeat in a cycle, so evicting the oldest would keep nothing.
+    """
     with _lock:
-        own = _workspaces.get((run, site))
-        if own is not None and key in own.values:
-            return own.values[key]
+        space = _workspaces.get((run, site))
+        if space is not None and key in space.values:
+            return space.values[key]
     value = compute()
     size = sum(map(_frozen_bytes, _leaves(value, set())))
     with _lock:
-        if own is not None and held_bytes() + size <= MOST_BYTES:
-            own.values[key] = value
-            own.size += size
+        if space is not None and held_bytes() + size <= MOST_BYTES:
+            space.values[key] = value
+            space.size += size
     return value
 
 
 def keep_open(run: int, site: str) -> None:
-    """Until `release`, or for `IDLE_SECONDS`: a coordinator that dies says nothing."""
+    """Keep the run's workspace until `release`, or for `IDLE_SECONDS`: a coordinator that dies says nothing."""
     with _lock:
         _workspaces.setdefault((run, site), _Workspace()).used = time.monotonic()
         if not _sweeping.is_set():
@@ -57,7 +61,8 @@ def release(run: int, site: str) -> None:
 
 def release_idle() -> None:
     with _lock:
-        for key in [key for key, one in _workspaces.items() if time.monotonic() - one.used >= IDLE_SECONDS]:
+        idle = [key for key, space in _workspaces.items() if time.monotonic() - space.used >= IDLE_SECONDS]
+        for key in idle:
             del _workspaces[key]
 
 
@@ -69,20 +74,27 @@ def _sweep() -> None:
 
 def held_bytes() -> int:
     with _lock:
-        return sum(one.size for one in _workspaces.values())
+        return sum(space.size for space in _workspaces.values())
 
 
 def _leaves(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Through containers and objects' attributes. A compiled object's own memory cannot be seen."""
-    if id(value) not in seen and not callable(value):
-        seen.add(id(value))
-        yield value
-        parts = value if isinstance(value, dict | list | tuple | set) else getattr(value, "__dict__", ())
-        for part in parts.values() if isinstance(parts, dict) else parts:
-            yield from _leaves(part, seen)
+    """Yield the value and all that its items and attributes hold. A compiled object's own memory cannot be seen."""
+    if id(value) in seen or callable(value):
+        return
+    seen.add(id(value))
+    yield value
+    if isinstance(value, dict):
+        parts = list(value.values())
+    elif isinstance(value, list | tuple | set):
+        parts = list(value)
+    else:
+        parts = list(getattr(value, "__dict__", {}).values())
+    for part in parts:
+        yield from _leaves(part, seen)
 
 
 def _frozen_bytes(leaf: Any) -> int:
+    """Return the object's size, and make it read-only if it is an array."""
     if not isinstance(leaf, np.ndarray):
         return sys.getsizeof(leaf)
     leaf.flags.writeable = False  # or a handler could change what a later trip sees

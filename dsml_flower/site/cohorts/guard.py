@@ -14,8 +14,10 @@ from dsml_flower.protocol.cohort_messages import Recollection, Remember
 from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.protocol.messages import Request
 from dsml_flower.site import workspace
-from dsml_flower.site.cohorts.hearing import Hearing, digest_of_study, id_of_study, record_of
+from dsml_flower.site.cohorts.hearing import Hearing
 from dsml_flower.site.cohorts.memory import Ledger, Memory
+from dsml_flower.site.cohorts.remembering import remember_by_own_rows
+from dsml_flower.site.cohorts.study_ids import digest_of_study, id_of_study, record_of
 from dsml_flower.support.errors import RunError
 
 if TYPE_CHECKING:
@@ -31,7 +33,10 @@ NO_OWN_FIGURES = "no own figures"  # it may not, whatever it remembers later
 
 
 def memory_of(rows: "Rows") -> Memory | None:
-    """A site without its output folder is only being tried out, as by `check`, and must leave no trace."""
+    """Return the site's memory, if it keeps one for this table.
+
+    A site without its output folder is only being tried out, as by `check`, so its memory is read-only.
+    """
     memory = rows.site.memory
     if memory is None or rows.table.identities is None:
         return None
@@ -39,7 +44,7 @@ def memory_of(rows: "Rows") -> Memory | None:
 
 
 def require_remembered(request: Request, rows: "Rows") -> None:
-    """Whatever has not been judged on the total is judged now, by the site's own rows."""
+    """Judge by the site's own rows whatever the request needs that is not judged yet, and remember it."""
     memory = memory_of(rows)
     stages = _stages_needed(request, rows)
     if memory is None or not stages:
@@ -53,12 +58,13 @@ def require_remembered(request: Request, rows: "Rows") -> None:
             hearing = _hearing(rows, ledger, stages[-1], held_back=())
             verdict = hearing.on_own_rows()
             hearing.require_not_near(verdict.nearness)
-            hearing.remember([*stages, OWN_SIZE, OWN_FIGURES], verdict)
+            remember_by_own_rows(hearing, [*stages, OWN_SIZE, OWN_FIGURES], verdict)
 
-    workspace.remember(rows.run, rows.site.name, _key(rows, stages[-1]), judge_and_remember)
+    workspace.remember(rows.run, rows.site.name, _workspace_key(rows, stages[-1]), judge_and_remember)
 
 
 def _stages_needed(request: Request, rows: "Rows") -> list[str]:
+    """Return what of the study must be judged before this request is answered, from coarse to fine."""
     if rows.header.schema is None:
         tells_only_names = rows.site.policy.on_totals
         return [] if tells_only_names else [ROWS]
@@ -68,6 +74,7 @@ def _stages_needed(request: Request, rows: "Rows") -> list[str]:
 
 
 def _hearing(rows: "Rows", ledger: Ledger, stage: str, held_back: Collection[str] | None = None) -> Hearing:
+    """Return a hearing of the study's sets, in as much detail as this stage needs."""
     detail = None
     if stage != ROWS:
         two_valued = two_valued_in(rows.table, rows.schema)
@@ -75,12 +82,15 @@ def _hearing(rows: "Rows", ledger: Ledger, stage: str, held_back: Collection[str
     return Hearing(rows, ledger, detail, checksums_needed(rows.site.policy.min_group_rows), held_back=held_back)
 
 
-def _key(rows: "Rows", stage: str) -> tuple[object, ...]:
+def _workspace_key(rows: "Rows", stage: str) -> tuple[object, ...]:
     return "remembered", stage, id_of_study(rows), digest_of_study(rows), rows.site.policy.min_group_rows
 
 
 def may_tell_own_size(rows: "Rows") -> bool:
-    """Not if it would be a few patients from a sum or difference of the sizes that the site has told before."""
+    """Whether the site may tell its number of rows.
+
+    It may not, if that is a few patients from a sum or difference of the sizes that it has told before.
+    """
     memory = memory_of(rows)
     if memory is None:
         return True
@@ -94,7 +104,7 @@ def may_tell_own_size(rows: "Rows") -> bool:
 
 
 def may_give_own_figures(rows: "Rows") -> bool:
-    """The same for estimates or measures of this site alone, in a study that was judged on the total.
+    """Whether the site may give estimates or measures of its own, in a study that was judged on the total.
 
     Masked sums depend on the answer, so it is kept, and stands for the whole study.
     """
@@ -107,33 +117,39 @@ def may_give_own_figures(rows: "Rows") -> bool:
             record = record_of(rows, ledger)
             if record is not None and {OWN_FIGURES, NO_OWN_FIGURES}.intersection(record.judged):
                 return NO_OWN_FIGURES not in record.judged
-            hearing = _hearing(rows, ledger, TERMS if record is not None and TERMS in record.judged else GROUPS)
+            has_terms = record is not None and TERMS in record.judged
+            hearing = _hearing(rows, ledger, TERMS if has_terms else GROUPS)
             verdict = hearing.on_figures_of_its_own()
             if record is not None and verdict.nearness.studies:
                 ledger.keep_study(replace(record, judged=(*record.judged, NO_OWN_FIGURES)))
             elif record is not None:
-                hearing.remember([OWN_FIGURES], verdict)
+                remember_by_own_rows(hearing, [OWN_FIGURES], verdict)
             return not verdict.nearness.studies
 
-    return workspace.remember(rows.run, rows.site.name, _key(rows, OWN_FIGURES), judge_and_remember)
+    return workspace.remember(rows.run, rows.site.name, _workspace_key(rows, OWN_FIGURES), judge_and_remember)
 
 
 def near_studies_here(rows: "Rows") -> list[EarlierStudy]:
-    """For a request: those that a proposed study is a few patients from, at this site. Nothing is remembered."""
+    """Return the earlier studies that a proposed one is a few patients from, here. Nothing is remembered."""
     memory = memory_of(rows)
     if memory is None or not memory.path.exists():
         return []
     with Memory(memory.folder, read_only=True).opened() as ledger:
-        return sorted(_hearing(rows, ledger, ROWS, held_back=()).on_own_rows().nearness.studies)
+        verdict = _hearing(rows, ledger, ROWS, held_back=()).on_own_rows()
+        return sorted(verdict.nearness.studies)
 
 
 def _memory_for_totals(rows: "Rows") -> Memory | None:
+    """Return the memory, if the site's rules are for the total and it can write to it."""
     memory = memory_of(rows)
     return memory if memory is not None and not memory.read_only and rows.site.policy.on_totals else None
 
 
 def name_of_memory(rows: "Rows") -> int | None:
-    """For the site's nonce. A memory that is started afresh during a study may answer it otherwise."""
+    """Return a number that identifies the memory, for the site's nonce.
+
+    A memory that is started afresh during a study may answer it otherwise.
+    """
     memory = _memory_for_totals(rows)
     if memory is None:
         return None
@@ -142,6 +158,7 @@ def name_of_memory(rows: "Rows") -> int | None:
 
 
 def recollection(rows: "Rows") -> Recollection | None:
+    """Return what the coordinator must know of the memory to plan a comparison: its sets and its state."""
     memory = _memory_for_totals(rows)
     if memory is None:
         return None if memory_of(rows) is None else Recollection()
@@ -155,7 +172,10 @@ def recollection(rows: "Rows") -> Recollection | None:
 
 
 def require_state(states: Mapping[str, str], rows: "Rows") -> None:
-    """A request of the census names the state of the memory, so that its pad never covers two different replies."""
+    """Raise unless the memory is in the state that a request of the census names.
+
+    Otherwise that request's pad could cover two different replies.
+    """
     memory = _memory_for_totals(rows)
     if memory is not None and rows.on_totals:
         with memory.opened() as ledger:
@@ -168,7 +188,10 @@ def require_state_in(ledger: Ledger, states: Mapping[str, str], rows: "Rows") ->
 
 
 def _state_of(ledger: Ledger) -> str:
-    """It never comes back once it has changed. A study that only repeats an earlier one leaves it as it is."""
+    """Return a digest of the memory's state, which never comes back once it has changed.
+
+    A study that only repeats an earlier one leaves it as it is.
+    """
     studies = sorted(
         (study, record.progress)
         for study, record in ledger.studies().items()

@@ -9,8 +9,10 @@ from dsml_flower.disclosure.cohorts import Nearness
 from dsml_flower.disclosure.differences import Sets
 from dsml_flower.protocol.cohort_messages import CountOverlaps, OverlapPlan, Overlaps, Remember, Remembered
 from dsml_flower.site.cohorts.guard import GROUPS, OWN_SIZE, ROWS, TERMS, memory_of, require_state_in
-from dsml_flower.site.cohorts.hearing import Figures, Hearing, Verdict, record_of
+from dsml_flower.site.cohorts.hearing import Figures, Hearing, Verdict
 from dsml_flower.site.cohorts.memory import Ledger, Memory
+from dsml_flower.site.cohorts.remembering import remember_by_total
+from dsml_flower.site.cohorts.study_ids import record_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
@@ -19,15 +21,17 @@ from dsml_flower.support.serialisation.arrays import checked
 
 @handles(CountOverlaps)
 def count_overlaps(request: CountOverlaps, rows: Rows) -> Overlaps:
-    plan, memory = request.plan, _memory_in_the_total(request.plan, rows)
+    """Return the site's part of the overlaps and checksums. A site without a memory adds zeros."""
+    plan = request.plan
+    memory = _memory_in_the_total(plan, rows)
     overlaps, checksums, gathered, held_back = (
         np.zeros(shape, np.int64) for shape in plan.shapes(rows.schema).values()
     )
     if memory is not None:
         with memory.opened() as ledger:
             hearing = _hearing(plan, rows, ledger)
-            overlaps = np.hstack([_overlaps_with_earlier(hearing, plan), hearing.own.within])
-            checksums = np.vstack([hearing.own.checksums, hearing.own.reading_checksums])
+            overlaps = np.hstack([_overlaps_with_earlier(hearing, plan), hearing.site_figures.within])
+            checksums = np.vstack([hearing.site_figures.checksums, hearing.site_figures.reading_checksums])
             _fill_in_totals(gathered, hearing, plan)
             for place, study in enumerate(plan.unsettled):
                 held_back[place] = study in hearing.studies and hearing.studies[study].progress == "columns"
@@ -37,9 +41,9 @@ def count_overlaps(request: CountOverlaps, rows: Rows) -> Overlaps:
 
 
 def _fill_in_totals(gathered: np.ndarray, hearing: Hearing, plan: OverlapPlan) -> None:
-    """Those that the site was sent in earlier studies. They are nothing of its own."""
+    """Copy into `gathered` the totals that the site was sent in earlier studies. They are nothing of its own."""
     lines = {earlier: line for line, earlier in enumerate(plan.gathered_sets)}
-    known = {number: record for number, record in enumerate(hearing.earlier) if record.standing_in_total}
+    known = {number: record for number, record in enumerate(hearing.earlier_sets) if record.standing_in_total}
     places = {number: lines[record.key] for number, record in known.items() if record.key in lines}
     in_order = np.array(list(places.values()), np.int64)
     gathered[np.ix_(in_order, in_order)] = hearing.ledger.overlaps(list(places), in_total=True, room=0)
@@ -49,13 +53,18 @@ def _fill_in_totals(gathered: np.ndarray, hearing: Hearing, plan: OverlapPlan) -
 
 
 def _overlaps_with_earlier(hearing: Hearing, plan: OverlapPlan) -> np.ndarray:
-    """A study in which the site took no part has none of its rows."""
-    counted = {record.members: hearing.own.across[:, number] for number, record in enumerate(hearing.earlier)}
+    """Return the overlaps of the study's sets with the plan's earlier sets, a column for each of those.
+
+    The column is zero if the site took no part in that study.
+    """
+    overlaps_by_members = {
+        record.members: hearing.site_figures.across[:, number] for number, record in enumerate(hearing.earlier_sets)
+    }
     overlaps = np.zeros((len(hearing.sets.bits), len(plan.earlier_sets)), np.int64)
     for column, (study, place) in enumerate(plan.earlier_sets):
         members = hearing.studies[study].members.get(place) if study in hearing.studies else None
-        if members in counted:
-            overlaps[:, column] = counted[members]
+        if members in overlaps_by_members:
+            overlaps[:, column] = overlaps_by_members[members]
         elif members is not None:
             overlaps[:, [column]] = hearing.sets.overlaps_with([hearing.ledger.members(members)])
     return overlaps
@@ -63,7 +72,9 @@ def _overlaps_with_earlier(hearing: Hearing, plan: OverlapPlan) -> np.ndarray:
 
 @handles(Remember)
 def remember(request: Remember, rows: Rows) -> Remembered:
-    plan, memory = request.plan, _memory_in_the_total(request.plan, rows)
+    """Judge the totals over the sites, and remember the study unless it is refused."""
+    plan = request.plan
+    memory = _memory_in_the_total(plan, rows)
     if memory is None:
         return Remembered()
     with memory.opened(writing=True) as ledger:
@@ -84,7 +95,7 @@ def remember(request: Remember, rows: Rows) -> Remembered:
             own_size = Verdict()
         else:
             stages.append(OWN_SIZE)
-        hearing.remember(stages, own_size, in_total, total, keep_every_set=plan.memories_differ)
+        remember_by_total(hearing, stages, own_size, in_total, total, keep_every_set=plan.memories_differ)
     return Remembered()
 
 
@@ -97,31 +108,36 @@ def _require_shapes(request: Remember, rows: Rows) -> None:
 
 
 def _total_in(request: Remember, hearing: Hearing) -> Figures:
-    overlaps, checksums = request.overlaps, request.checksums
+    """Return the request's totals, with the earlier sets in the order of this site's memory."""
+    overlaps = request.overlaps
     columns = {earlier: column for column, earlier in enumerate(request.plan.earlier_sets)}
-    across = np.zeros_like(hearing.own.across)
-    for number, record in enumerate(hearing.earlier):
+    across = np.zeros_like(hearing.site_figures.across)
+    for number, record in enumerate(hearing.earlier_sets):
         if not record.standing_in_total:
             continue
         if record.key not in columns:
             raise RunError("the study was not compared with all the earlier ones that it remembers.")
         across[:, number] = overlaps[:, columns[record.key]]
-    of_sets, of_readings = np.split(checksums % PRIME, [len(overlaps)])
-    return Figures(across, overlaps[:, len(columns) :], of_sets, of_readings)
+    set_checksums, reading_checksums = np.split(request.checksums % PRIME, [len(overlaps)])
+    return Figures(across, overlaps[:, len(columns) :], set_checksums, reading_checksums)
 
 
 def _beside_gathered_sets(request: Remember, total: Figures, hearing: Hearing) -> Nearness:
-    """A difference can take in studies at several lists of sites, with no site on them all."""
+    """Return the nearness to the earlier sets that were gathered from all the sites' memories.
+
+    A difference can take in studies at several lists of sites, with no site on them all.
+    """
     plan = request.plan
-    among, checksums = np.split(request.gathered, [plan.gathered], axis=1)
+    within_gathered, checksums = np.split(request.gathered, [plan.gathered], axis=1)
     across = request.overlaps[:, len(plan.earlier_sets) - plan.gathered : len(plan.earlier_sets)]
-    overlaps = np.block([[among, across.T], [across, total.within]]).astype(float)
-    known = {record.key: record for record in hearing.earlier if record.standing_in_total}
+    overlaps = np.block([[within_gathered, across.T], [across, total.within]]).astype(float)
+    known = {record.key: record for record in hearing.earlier_sets if record.standing_in_total}
     earlier = [known.get(key) for key in plan.gathered_sets]
     return hearing.verdict_on(Sets(overlaps, [*checksums, *total.checksums]), earlier, in_total=True).nearness
 
 
 def _memory_in_the_total(plan: OverlapPlan, rows: Rows) -> Memory | None:
+    """Return the site's memory, if it has one that the plan counts in the total."""
     return memory_of(rows) if rows.on_totals and rows.site.name in plan.states else None
 
 

@@ -49,6 +49,8 @@ CREATE TABLE overlaps (number INTEGER PRIMARY KEY, at_site BLOB NOT NULL, in_tot
 
 @dataclass(frozen=True, kw_only=True)
 class StudyRecord:
+    """What a site remembers of one study."""
+
     study: EarlierStudy
     digest: str  # of its settings and data
     columns: tuple[str, ...]  # that it read
@@ -95,6 +97,8 @@ class Placement(NamedTuple):
 
 
 class Held(NamedTuple):
+    """The rows of an earlier study, as far as a table still holds them."""
+
     rows: np.ndarray  # for each, whether the study had it
     size: int  # the rows that the study had, some of which may be gone
 
@@ -110,7 +114,7 @@ class Memory:
 
     @contextmanager
     def opened(self, writing: bool = False) -> Iterator["Ledger"]:
-        """One transaction. A writer has the memory to itself, and nothing of its work is kept unless it all is."""
+        """Open one transaction. A writer has the memory to itself, and its work is kept whole or not at all."""
         writing = writing and not self.read_only
         try:
             with closing(self._connect()) as database, database:
@@ -127,7 +131,7 @@ class Memory:
             ) from None
 
     def holds(self, cohort_id: str, identities: Identities) -> Held | None:
-        """Which of these rows a study had; or None, if the site took no part in such a study."""
+        """Return which of these rows a study had, or None if the site took no part in such a study."""
         if not self.path.exists():
             return None
         with self.opened() as ledger:
@@ -149,7 +153,7 @@ class Memory:
         return sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
 
     def _create(self) -> None:
-        """Whole or not at all, so that an empty file is known to be a damaged one."""
+        """Create the file whole or not at all, so that an empty file is known to be a damaged one."""
         lock = locks.take(self.path.with_suffix(".lock"), _LOCK_TRIES)
         if lock is None:
             raise _Damaged("another process is still making it")
@@ -159,6 +163,7 @@ class Memory:
 
 
 def memory_in(folder: Path | None, policy: Policy) -> Memory | None:
+    """Return a site's memory. It needs none if its policy lets a figure stand for one patient."""
     return Memory(folder) if folder is not None and policy.min_group_rows > 1 else None
 
 
@@ -177,50 +182,58 @@ class Ledger:
     """The memory, while it is open. Unless it is `writing`, what is added to it is let go."""
 
     def __init__(self, database: sqlite3.Connection, writing: bool) -> None:
-        self._database, self.writing = database, writing
+        self._database = database
+        self.writing = writing
         self._studies: dict[str, StudyRecord] | None = None  # as last read
         self._sets: list[SetRecord] | None = None
-        self._key = zlib.decompress(self._one("SELECT key FROM secret"))
+        self._key = zlib.decompress(self._select_blob("SELECT key FROM secret"))
 
     def salted(self, hashes: np.ndarray) -> np.ndarray:
-        """AES under the memory's key, as a keyed function of each hash."""
+        """Return a keyed digest of each hash, by AES under the memory's key."""
         blocks = np.zeros((len(hashes), 2), "<u8")
         blocks[:, 0] = hashes
         encrypted = Cipher(algorithms.AES(self._key), modes.ECB()).encryptor().update(blocks.tobytes())
         return np.frombuffer(encrypted, "<u8")[::2].copy()
 
     def salt(self, purpose: str) -> int:
+        """Return a secret number that is fixed for this memory and purpose."""
         digest = hashlib.sha256(purpose.encode()).digest()
         return int(self.salted(np.frombuffer(digest[:8], "<u8"))[0])
 
     def place(self, identities: Identities) -> Placement:
-        """Rows that are new to the site follow the others, as a batch in the order of their digests."""
+        """Return where these rows are among all that the site has seen.
+
+        Rows that are new to it follow the others, as a batch in the order of their digests.
+        """
         digests = self.salted(identities.rows)
         order = np.argsort(digests)
         digests = digests[order]
         sorted_positions = np.full(len(digests), -1)
-        known_rows, known_patients, count = [np.empty(0, "<u8")], [np.empty(0, "<u8")], 0
+        known_rows = [np.empty(0, "<u8")]
+        known_patients = [np.empty(0, "<u8")]
+        n_known = 0
         for rows, patients in self._database.execute(
             "SELECT row_digests, patient_digests FROM batches ORDER BY number"
         ):
             batch = _array(rows, "<u8")
             if np.array_equal(batch, digests):
-                sorted_positions = count + np.arange(len(batch))
+                sorted_positions = n_known + np.arange(len(batch))
             elif len(digests):
                 places = np.searchsorted(digests, batch).clip(max=len(digests) - 1)
-                found = np.flatnonzero(digests[places] == batch)
-                sorted_positions[places[found]] = count + found
+                matches = np.flatnonzero(digests[places] == batch)
+                sorted_positions[places[matches]] = n_known + matches
             known_rows.append(batch)
             known_patients.append(_array(patients, "<u8"))
-            count += len(batch)
+            n_known += len(batch)
         new = np.flatnonzero(sorted_positions < 0)
         if len(new):
-            sorted_positions[new] = count + np.arange(len(new))
+            sorted_positions[new] = n_known + np.arange(len(new))
             known_rows.append(digests[new])
-            known_patients.append(self.salted(~identities.patients[order[new]]))  # unlike its row's, if they are one
+            # The bits are inverted so that a patient's digest differs from that of their only row.
+            known_patients.append(self.salted(~identities.patients[order[new]]))
         positions = np.empty(len(digests), np.int64)
         positions[order] = sorted_positions
-        return Placement(positions, RowSecrets(np.concatenate(known_rows), np.concatenate(known_patients)), count)
+        return Placement(positions, RowSecrets(np.concatenate(known_rows), np.concatenate(known_patients)), n_known)
 
     def add_rows(self, batch: RowSecrets) -> None:
         if len(batch.rows):
@@ -230,10 +243,11 @@ class Ledger:
         return self._database.execute("SELECT count(*) FROM batches").fetchone()[0]
 
     def members(self, digest: str) -> np.ndarray:
-        """A bit for each row, in words of 64, up to the last that the set has."""
-        return _array(self._one("SELECT bits FROM members WHERE digest = ?", digest), "<u8")
+        """Return a set as a bit for each row, in words of 64, up to the last row that it has."""
+        return _array(self._select_blob("SELECT bits FROM members WHERE digest = ?", digest), "<u8")
 
     def add_members(self, bits: np.ndarray) -> str:
+        """Store a set's bits, and return the digest by which they are found."""
         digest = digest_of_members(bits)
         self._write("INSERT OR IGNORE INTO members VALUES (?, ?)", digest, _sealed(_trimmed(bits)))
         return digest
@@ -253,7 +267,7 @@ class Ledger:
         self._write("INSERT OR REPLACE INTO studies VALUES (?, ?)", record.study.id, text)
 
     def sets(self) -> list[SetRecord]:
-        """A set's number is its place in this list."""
+        """Return every set. A set's number is its place in this list."""
         if self._sets is None:
             lines = self._database.execute("SELECT number, record FROM sets ORDER BY number").fetchall()
             if lines and lines[-1][0] != len(lines) - 1:
@@ -265,36 +279,39 @@ class Ledger:
         self._write("INSERT OR REPLACE INTO sets VALUES (?, ?)", number, _sealed(to_json(SetRecord, record).encode()))
 
     def add_set(self, number: int, record: SetRecord, at_site: np.ndarray, in_total: np.ndarray) -> None:
-        """With its overlaps with each set up to itself."""
+        """Store a new set, with its overlaps with each set up to itself."""
         self.keep_set(number, record)
         overlaps = (_sealed(line.astype("<u4").tobytes()) for line in (at_site, in_total))
         self._write("INSERT INTO overlaps VALUES (?, ?, ?)", number, *overlaps)
 
     def overlaps(self, numbers: Sequence[int], in_total: bool, room: int) -> np.ndarray:
-        """Among these sets, whose numbers rise, in a matrix with `room` for more."""
+        """Return the overlaps among these sets, whose numbers rise, in a matrix with `room` for more."""
         query = f"SELECT {'in_total' if in_total else 'at_site'} FROM overlaps WHERE number = ?"
-        lower, wanted = np.zeros((len(numbers) + room,) * 2, np.uint32), np.array(numbers, np.int64)
+        size = len(numbers) + room
+        lower = np.zeros((size, size), np.uint32)
+        wanted = np.array(numbers, np.int64)
         for place, number in enumerate(numbers):
-            lower[place, : place + 1] = _array(self._one(query, number), "<u4").take(wanted[: place + 1])
+            lower[place, : place + 1] = _array(self._select_blob(query, number), "<u4").take(wanted[: place + 1])
         return np.maximum(lower, lower.T).astype(float)
 
     def overlaps_with_all(self, numbers: Sequence[int]) -> np.ndarray:
-        """At the site: a line for each of these sets, whose numbers rise, and a column for every set."""
+        """Return the site's own overlaps: a line for each of these sets, whose numbers rise, by every set."""
         query = "SELECT number, at_site FROM overlaps WHERE number >= ? ORDER BY number"
         wanted = np.array(numbers, np.int64)
         matrix = np.zeros((len(numbers), len(self.sets())), np.int64)
         lines_read = 0
         for number, sealed in self._database.execute(query, [numbers[0]]):
-            line, up_to_it = _array(sealed, "<u4"), bisect_right(numbers, number)
-            matrix[:up_to_it, number] = line[wanted[:up_to_it]]
-            if numbers[up_to_it - 1] == number:
-                matrix[up_to_it - 1, : number + 1] = line
+            line = _array(sealed, "<u4")  # this set's overlaps with each set up to itself
+            n_wanted_so_far = bisect_right(numbers, number)
+            matrix[:n_wanted_so_far, number] = line[wanted[:n_wanted_so_far]]
+            if numbers[n_wanted_so_far - 1] == number:
+                matrix[n_wanted_so_far - 1, : number + 1] = line
             lines_read += 1
         if numbers[0] + lines_read != matrix.shape[1]:
             raise _Damaged("some of its overlaps are missing")
         return matrix
 
-    def _one(self, query: str, *values: Any) -> bytes:
+    def _select_blob(self, query: str, *values: Any) -> bytes:
         line = self._database.execute(query, values).fetchone()
         if line is None or not isinstance(line[0], bytes):
             raise _Damaged("a part of it is missing")
@@ -303,11 +320,12 @@ class Ledger:
     def _write(self, statement: str, *values: Any) -> None:
         if self.writing:
             self._database.execute(statement, values)
-            self._studies = self._sets = None
+            self._studies = None
+            self._sets = None
 
 
 def digest_of_members(bits: np.ndarray) -> str:
-    """It stays the same as the site sees more rows."""
+    """Return a digest of a set's bits, which stays the same as the site sees more rows."""
     return hashlib.sha256(_trimmed(bits)).hexdigest()[:32]
 
 
@@ -317,7 +335,7 @@ def _trimmed(bits: np.ndarray) -> bytes:
 
 
 def _sealed(data: bytes) -> bytes:
-    """With zlib's check against damage, which SQLite lacks. Digests and bits would not pack."""
+    """Wrap the data in zlib's check against damage, which SQLite lacks. Digests and bits would not compress."""
     return zlib.compress(data, level=0)
 
 

@@ -13,7 +13,7 @@ from dsml_flower.protocol.study_messages import Deliver
 from dsml_flower.protocol.total_messages import Compare, SumColumns
 from dsml_flower.site import workspace
 from dsml_flower.site.cohorts.guard import memory_of
-from dsml_flower.site.cohorts.hearing import id_of_study, record_of
+from dsml_flower.site.cohorts.study_ids import id_of_study, record_of
 from dsml_flower.support.errors import RunError
 
 if TYPE_CHECKING:
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 def note_sent(request: Request, rows: "Rows", behind_a_verdict: bool) -> None:
-    """For a true reply, and not for the noise that a site sends when it objects."""
+    """Note that a true reply is leaving. The noise that a site sends when it objects is not noted.
+
+    `behind_a_verdict` means that any site may have spoilt the total, so it is in doubt whether the study has a result.
+    """
     memory = memory_of(rows)
     if memory is None or rows.header.schema is None or _precedes_the_result(request, rows):
         return
@@ -35,15 +38,19 @@ def note_sent(request: Request, rows: "Rows", behind_a_verdict: bool) -> None:
                 raise RunError("it answered another study meanwhile, and took this one for stopped. Run it again.")
             if record is None or record.progress not in UNSETTLED:
                 return
-            ledger.keep_study(
-                replace(record, sent_products=True) if are_products else replace(record, progress=progress)
-            )
+            if are_products:
+                ledger.keep_study(replace(record, sent_products=True))
+            else:
+                ledger.keep_study(replace(record, progress=progress))
 
     workspace.remember(rows.run, rows.site.name, ("sent", id_of_study(rows), are_products, progress), note)
 
 
 def _precedes_the_result(request: Request, rows: "Rows") -> bool:
-    """Counts are the result of a description or a scoring. Before a fit, they only find its knots and rare levels."""
+    """Whether the request only prepares the study, and gives none of its result.
+
+    Counts are the result of a description or a scoring. Before a fit, they only find its knots and rare levels.
+    """
     if isinstance(request, CensusRequest | Remember | SumColumns | Verdict | Compare):
         return True
     options = rows.header.options

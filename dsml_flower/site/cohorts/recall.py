@@ -16,6 +16,7 @@ from dsml_flower.tables.patients.settings import Identities, PatientColumn, Pati
 
 
 def settings_at_site(column: PatientColumn, out: Path | None, policy: Policy, table: str) -> PatientSettings:
+    """Return how a site's table is read for its patients, with the site's memory if it keeps one."""
     settings = PatientSettings(column=column, protected=True, table=table)
     memory = memory_in(out, policy)
     if memory is None:
@@ -24,7 +25,7 @@ def settings_at_site(column: PatientColumn, out: Path | None, policy: Policy, ta
 
 
 def recall(folder: Path, cohort_id: str, identities: Identities, site_column: SiteColumn | None) -> np.ndarray:
-    """For each row, whether it is in the cohort. The file is one site's, whatever its columns say."""
+    """Return whether each row is in the cohort. The file is one site's, whatever its columns say."""
     held = _held(folder, cohort_id, identities)
     _require_all_found(held.rows, held.size)
     return held.rows
@@ -33,25 +34,30 @@ def recall(folder: Path, cohort_id: str, identities: Identities, site_column: Si
 def recall_at_sites(
     folders: Mapping[str, Path], cohort_id: str, identities: Identities, site_column: SiteColumn | None
 ) -> np.ndarray:
-    """For one file that a rehearsal splits. Two sites may know different patients by the same number."""
+    """Return whether each row is in the cohort, for one file that a rehearsal splits into sites.
+
+    Each site is asked about its own rows, since two sites may know different patients by the same number.
+    """
     if not folders:
         raise _not_remembered()
-    in_cohort, size = np.zeros(len(identities.rows), bool), 0
-    spellings, places = site_column or ((), np.empty(0, int))
+    in_cohort = np.zeros(len(identities.rows), bool)
+    size = 0
+    spellings, site_codes = site_column or ((), np.empty(0, int))
     sites_meant = [site_among(spelling, folders) for spelling in spellings]
     for site, folder in folders.items():
-        rows = np.arange(len(in_cohort))
+        row_indices = np.arange(len(in_cohort))
         if site_column is not None:
-            rows = np.flatnonzero(np.isin(places, [place for place, meant in enumerate(sites_meant) if meant == site]))
-        held = _held(folder, cohort_id, identities.take(rows))
-        in_cohort[rows[held.rows]] = True
+            codes_of_site = [code for code, meant in enumerate(sites_meant) if meant == site]
+            row_indices = np.flatnonzero(np.isin(site_codes, codes_of_site))
+        held = _held(folder, cohort_id, identities.take(row_indices))
+        in_cohort[row_indices[held.rows]] = True
         size += held.size
     _require_all_found(in_cohort, size)
     return in_cohort
 
 
 def sites_remembering(audit: Path, cohort_id: str) -> tuple[str, ...]:
-    """Of a rehearsal's sites, by the names of their folders."""
+    """Return the names of a rehearsal's sites that remember this cohort."""
     sites = []
     for path in sorted(audit.glob(f"*/{FILE_NAME}")):
         with Memory(path.parent, read_only=True).opened() as ledger:
@@ -75,7 +81,7 @@ def _not_remembered() -> InputError:
 
 
 def _require_all_found(in_cohort: np.ndarray, size: int) -> None:
-    """How many have gone is not said, since it may be one."""
+    """Raise if rows of the cohort have gone. How many is not said, since it may be one."""
     if np.count_nonzero(in_cohort) < size:
         raise InputError(
             "not all rows of ⟦cohort⟧ are in its file any more, or some cannot be known again. Use the export that "

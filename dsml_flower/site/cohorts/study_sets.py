@@ -1,7 +1,9 @@
 """A study's sets of rows at one site, as bits over all the rows that the site has seen."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +27,7 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.readings import Reading
 from dsml_flower.disclosure.rule import StudyRows
 from dsml_flower.disclosure.spans import made_of
-from dsml_flower.site.cohorts.memory import Ledger, digest_of_members
+from dsml_flower.site.cohorts.memory import Ledger, Placement, digest_of_members
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.patients.settings import Identities
 from dsml_flower.tables.schema import Schema
@@ -36,7 +38,7 @@ _WORD_BITS = 64
 
 @dataclass(frozen=True)
 class StudySets:
-    """Those of which a result shows sums, and then the checksums of every group and of each column's values."""
+    """The sets of which a result shows sums, and the checksums of every group and of each column's values."""
 
     roles: list[Role]  # of each set. All the study's rows come first
     bits: np.ndarray  # a line of words for each set
@@ -47,7 +49,7 @@ class StudySets:
     new_rows: RowSecrets  # which the memory must take in before any of these bits
 
     def overlaps_with(self, others: Iterable[np.ndarray]) -> np.ndarray:
-        """A line for each set, and a column for each of the others."""
+        """Return the numbers of shared rows, with a line for each set and a column for each of the others."""
         columns = [np.empty((0, len(self.bits)), np.int64)]
         for other in others:
             words = min(len(other), self.bits.shape[1])
@@ -56,80 +58,101 @@ class StudySets:
         return np.concatenate(columns).T
 
 
+class _PackedSets(NamedTuple):
+    """Every set of a study, shown or not. Each field has an entry for each set."""
+
+    divisions: list[Division]  # of which the set is a cell
+    roles: list[Role]
+    set_bytes: np.ndarray  # a bit for each row that the site has seen
+
+
 def measure_sets(
     rows: StudyRows,
     options: ColumnOptions,
     schema: Schema | None,
     detail: Detail,
     ledger: Ledger,
-    checksums: int,
+    n_checksums: int,
     policy: Policy,
 ) -> StudySets:
+    """Find the study's sets among all the rows that the site has seen, and take their checksums."""
     placement = ledger.place(_identities_of(rows.table))
-    rows_seen = len(placement.secrets.rows)
-    padded_length = -(-rows_seen // _WORD_BITS) * _WORD_BITS
+    cells_by_division = sets_in(rows.table, rows.parts, schema, rows.split, detail, policy)
+    divisions, roles, set_bytes = _pack(cells_by_division, placement, is_model=not options.describing)
 
-    divisions, packed = list[Division](), list[np.ndarray]()  # for each set
-    roles = list[Role]()
-    for division, cells in sets_in(rows.table, rows.parts, schema, rows.split, detail, policy):
-        placed = np.full(padded_length, -1, np.int16)
-        placed[placement.positions] = cells
-        divisions += [division] * division.size
-        roles += roles_in(division, is_model=not options.describing)
-        packed += [np.packbits(placed == cell) for cell in range(division.size)]
-    set_bytes = np.array(packed)
-
+    # A column is checksummed like a set, with a weight for each row that is a digest of its value.
     salt = ledger.salt("values")
     columns = [(name, weights_of(column, salt)) for name, column in summed_columns(rows.table, schema, options)]
     if has_slopes(schema, detail):
         columns.append((SLOPES, behind_slopes(rows.table, detail, policy)))
-    weights = np.zeros((len(columns), rows_seen), np.uint16)
-    for line, (_, of_rows) in zip(weights, columns, strict=True):
-        line[placement.positions] = of_rows
+    weights = np.zeros((len(columns), len(placement.secrets.rows)), np.uint16)
+    for line, (_, row_weights) in zip(weights, columns, strict=True):
+        line[placement.positions] = row_weights
 
     def weights_in(block: slice) -> np.ndarray:
         members = np.unpackbits(set_bytes[:, block.start // 8 :], axis=1, count=block.stop - block.start)
         return np.vstack([members, weights[:, block]])
 
-    of_sets, of_columns = np.split(checksums_of(weights_in, placement.secrets, checksums), [len(divisions)])
+    all_checksums = checksums_of(weights_in, placement.secrets, n_checksums)
+    set_checksums, column_checksums = np.split(all_checksums, [len(divisions)])
     shown = [place for place, division in enumerate(divisions) if division.shows_sums]
     groups = [place for place, division in enumerate(divisions) if division.name]
     readings = [Reading(divisions[place].name, is_group=True) for place in groups]
     readings += [Reading(name, is_group=False) for name, _ in columns]
-    reading_checksums = [of_sets[groups], of_columns]
+    reading_checksums = [set_checksums[groups], column_checksums]
 
+    # A mean within a group is a reading of its own.
     averaged = [] if schema is None else averaged_features(schema)
     summed = [] if schema is None else summed_features(schema)
-    lines = [summed.index(column) for column in averaged]
+    averaged_indices = [summed.index(column) for column in averaged]
     for place, division in enumerate(divisions):
         if averages_within(division):
-            members = np.flatnonzero(np.unpackbits(set_bytes[place], count=rows_seen))
+            members = np.flatnonzero(np.unpackbits(set_bytes[place], count=len(placement.secrets.rows)))
             readings += [Reading(name, is_group=False, within_group=True) for name, _ in averaged]
-            reading_checksums.append(_checksums_within(members, weights, lines, placement.secrets, checksums))
+            checksums = _checksums_within(members, weights, averaged_indices, placement.secrets, n_checksums)
+            reading_checksums.append(checksums)
 
     bits = set_bytes[shown].view("<u8")
     return StudySets(
         roles=[roles[place] for place in shown],
         bits=bits,
         cohort=digest_of_members(bits[0]),
-        checksums=of_sets[shown],
+        checksums=set_checksums[shown],
         readings=readings,
         reading_checksums=np.vstack(reading_checksums),
         new_rows=RowSecrets(*(secrets[placement.known_rows :] for secrets in placement.secrets)),
     )
 
 
+def _pack(
+    cells_by_division: Iterable[tuple[Division, np.ndarray]], placement: Placement, is_model: bool
+) -> _PackedSets:
+    """Turn each cell of each division of the table into bits over all the rows that the site has seen."""
+    n_words = math.ceil(len(placement.secrets.rows) / _WORD_BITS)
+    divisions: list[Division] = []
+    roles: list[Role] = []
+    packed: list[np.ndarray] = []
+    for division, cells in cells_by_division:
+        placed = np.full(n_words * _WORD_BITS, -1, np.int16)
+        placed[placement.positions] = cells
+        divisions += [division] * division.size
+        roles += roles_in(division, is_model=is_model)
+        packed += [np.packbits(placed == cell) for cell in range(division.size)]
+    return _PackedSets(divisions, roles, np.array(packed))
+
+
 def _checksums_within(
-    members: np.ndarray, weights: np.ndarray, lines: list[int], secrets: RowSecrets, length: int
+    members: np.ndarray, weights: np.ndarray, averaged_indices: list[int], secrets: RowSecrets, length: int
 ) -> np.ndarray:
-    of_members = RowSecrets(secrets.rows[members], secrets.patients[members])
-    return checksums_of(lambda block: weights[:, members[block]][lines], of_members, length)
+    """Return the checksums of the averaged columns, over the rows of one group."""
+    member_secrets = RowSecrets(secrets.rows[members], secrets.patients[members])
+    return checksums_of(lambda block: weights[:, members[block]][averaged_indices], member_secrets, length)
 
 
 def overlaps_with_memory(sets: StudySets, within: np.ndarray, ledger: Ledger) -> np.ndarray:
-    """A column for each set of the memory. `within` has the overlaps of the study's sets with each other.
+    """Return the overlaps of the study's sets with the memory's. `within` has their overlaps with each other.
 
-    If those are made of sets that the memory has, it has their overlaps too, and no earlier set's bits are read.
+    If they are made of sets that the memory has, it has their overlaps too, and no earlier set's bits are read.
     """
     members = [earlier.members for earlier in ledger.sets()]
     numbers = {digest: number for number, digest in enumerate(members)}
@@ -144,11 +167,15 @@ def overlaps_with_memory(sets: StudySets, within: np.ndarray, ledger: Ledger) ->
 
 
 def _identities_of(table: Table) -> Identities:
-    """Where only the study says which column is the patient, a patient goes by the least of their rows."""
-    identities, patients = table.identities, table.patient_numbers
+    """Return the digests of the rows and their patients.
+
+    Where only the study says which column is the patient, a patient goes by the smallest digest of their rows.
+    """
+    identities = table.identities
+    patients = table.patient_numbers
     assert identities is not None
     if patients is None or not np.array_equal(identities.rows, identities.patients):
         return identities
-    least = np.full(patients.max(initial=0) + 1, np.iinfo(np.uint64).max, np.uint64)
-    np.minimum.at(least, patients, identities.rows)
-    return Identities(identities.rows, least[patients])
+    smallest_digest = np.full(patients.max(initial=0) + 1, np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(smallest_digest, patients, identities.rows)
+    return Identities(identities.rows, smallest_digest[patients])
