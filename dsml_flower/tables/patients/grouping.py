@@ -20,15 +20,15 @@ from dsml_flower.tables.table import Table
 
 
 class Patients(NamedTuple):
-    """The arrays are for all rows of the file."""
+    """What a file shows of its patients. The arrays cover all rows of the file."""
 
-    numbers: np.ndarray | None = None  # by the column that the owner names
+    numbers: np.ndarray | None = None  # Each row's patient, by the column that the owner names.
     identities: Identities | None = None
-    repeating: str | None = None  # as in `Table`
+    repeating: str | None = None  # The name of an identifier that repeats, though no setting groups its rows.
     findings: tuple[Finding, ...] = ()
 
     def added_to(self, table: Table, positions: np.ndarray) -> Table:
-        """`positions` are those of the table's rows in the file."""
+        """Return the table with its patients. `positions` are those of the table's rows in the file."""
         return replace(
             table,
             declared_patients=None if self.numbers is None else self.numbers[positions],
@@ -38,7 +38,7 @@ class Patients(NamedTuple):
 
 
 def without_patient_column(options: ColumnOptions, settings: PatientSettings) -> ColumnOptions:
-    """The column is no predictor, and no setting but ⟦group⟧ can name it."""
+    """Return options that drop the patient column. It is no predictor, and only ⟦group⟧ may name it."""
     if settings.name is None or options.is_group(settings.name):
         return options
     uses = [("⟦label⟧", options.label), ("⟦site_column⟧", options.site_column), *options.used_columns()]
@@ -51,38 +51,50 @@ def without_patient_column(options: ColumnOptions, settings: PatientSettings) ->
 
 
 def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
+    """Work out each row's patient, as far as the owner's settings need it. Sets `sheet.declared_patients`."""
     if settings.name is None and not settings.protected and settings.memory is None:
         return Patients()
     cells = CellHashes(sheet.as_for_any_study())
     site_key = None if sheet.site_cells is None else column_key(sheet.site_cells.name)
-    numbers = repeating = None
+    patient_key = None
+    numbers = None
+    repeating = None
     if settings.name is not None:
-        key: str | None = column_key(settings.name)
-        numbers = sheet.declared_patients = _numbers_by(settings.name, cells, sheet, site_key)
+        patient_key = column_key(settings.name)
+        numbers = _number_patients(settings.name, cells, sheet, site_key)
+        sheet.declared_patients = numbers
     else:
-        identifier = find_identifier(cells, site_key)
-        if identifier is not None and identifier.repeats and settings.column is False:
-            identifier = None
-        key = None if identifier is None else identifier.key
-        if identifier is not None and identifier.repeats and not _is_grouped(identifier, cells, sheet, site_key):
-            repeating = cells.names[identifier.key]
+        identifier = _undeclared_identifier(cells, settings, site_key)
+        if identifier is not None:
+            patient_key = identifier.key
+            if identifier.repeats and not _is_grouped(identifier, cells, sheet, site_key):
+                repeating = cells.names[identifier.key]
     if settings.memory is None:
         return Patients(numbers, None, repeating)
-    identities, unmatched_on = recognise(cells, settings, key, site_key)
+    identities, unmatched_on = recognise(cells, settings, patient_key, site_key)
     findings = () if unmatched_on is None else (Finding("", "unmatched", f"first seen on {unmatched_on}"),)
     return Patients(numbers, identities, repeating, findings)
 
 
-def _numbers_by(name: str, cells: CellHashes, sheet: Sheet, site_key: str | None) -> np.ndarray:
+def _undeclared_identifier(cells: CellHashes, settings: PatientSettings, site_key: str | None) -> Identifier | None:
+    """Guess the patient's column. One that repeats is ignored if the owner says that no column names the patient."""
+    identifier = find_identifier(cells, site_key)
+    if identifier is not None and identifier.repeats and settings.column is False:
+        return None
+    return identifier
+
+
+def _number_patients(name: str, cells: CellHashes, sheet: Sheet, site_key: str | None) -> np.ndarray:
+    """Return a number for each row's patient, from the column that the owner names. It may have no gap."""
     key = column_key(name)
     if key not in cells:
         raise InputError(
             "its patient setting names a column that its file lacks. Its operator should correct that setting.",
             f"There is no {quoted(name)}.{nearest(name, sheet.raw.names)}",
         )
-    unnamed = cells[key] == MISSING
-    if unnamed.any():
-        place = sheet.raw.place(int(cells.series[key].index[np.argmax(unnamed)]))
+    is_unnamed = cells[key] == MISSING
+    if is_unnamed.any():
+        place = sheet.raw.place(int(cells.series[key].index[np.argmax(is_unnamed)]))
         raise InputError(
             "the column that names its patients has a gap. Its operator should fill it in, also where it repeats the "
             "row above.",
@@ -92,11 +104,11 @@ def _numbers_by(name: str, cells: CellHashes, sheet: Sheet, site_key: str | None
 
 
 def _is_grouped(identifier: Identifier, cells: CellHashes, sheet: Sheet, site_key: str | None) -> bool:
-    """Whether the study's ⟦group⟧ keeps together the rows of each of its values. A visit's number does not."""
+    """Return whether ⟦group⟧ keeps together the rows of each value of the identifier. A visit's number does not."""
     group = sheet.options.group
     if group is None:
         return False
     groups = sheet.find(group, "⟦group⟧").text.values.astype(np.uint64)  # after the study's recodes
-    present = cells[identifier.key] != MISSING
+    is_present = cells[identifier.key] != MISSING
     pairs = combined(within_sites(cells[identifier.key], cells, site_key), groups)
-    return column_key(group) == identifier.key or count_distinct(pairs[present]) == identifier.values
+    return column_key(group) == identifier.key or count_distinct(pairs[is_present]) == identifier.n_values

@@ -28,107 +28,148 @@ _SHARED_BY_PATIENTS = re.compile(
 _NAMES_ANYTHING = re.compile(r"id|uid|uuid|identifier|(?:record|case|study|user)[\W_]?(?:id|no|nr|number)?", re.I)
 _NAMES_A_ROW = re.compile(r"|index|idx|rows?|row[\W_]?(?:id|no|nr|num|number|names?)|#|unnamed: .*|__index.*", re.I)
 _FRACTION = re.compile(r"-?[0-9]*[.,][0-9]*[1-9][0-9]*")
-_FEWEST_PATIENTS = 8
-_MOST_VISITS = 100
+_MIN_PATIENTS = 8
+_MAX_VISITS_PER_PATIENT = 100
+_QUICK_CHECK_ROWS = 20
+_ROW_NUMBER_SLACK = 1.25  # Row numbers may reach this multiple of the number of rows, if some rows were taken out.
+_MIN_ROWS_OF_VISITS = 40
+_MIN_RUNS_OF_VISITS = 18
+_MAX_RUN_OVER_MEDIAN = 4
 _SAMPLED_ROWS = 2_000
 
 
 class Identifier(NamedTuple):
+    """A column that may name the patient."""
+
     key: str
-    values: int  # where one file holds several sites, a value counts once at each
-    rows: int  # those that have a value
+    n_values: int  # Distinct values. Where one file holds several sites, a value counts once at each.
+    n_rows: int  # Rows that have a value.
 
     @property
     def repeats(self) -> bool:
-        return self.values < self.rows
+        return self.n_values < self.n_rows
 
 
 def find_identifier(cells: CellHashes, site_key: str | None) -> Identifier | None:
-    """The column that most plainly names the patient. Of equally plain ones, that with the fewest values."""
+    """Return the column that most plainly names the patient. Of equally plain ones, take that with fewest values."""
     keys = [key for key in cells if key != site_key and not _names_a_shared_code(cells.names[key])]
 
-    def fewest_values(candidates: list[str], *, in_doubt: bool = True) -> Identifier | None:
-        counted = [_counted(cells, key, site_key) for key in candidates]
-        kept = [found for found in counted if found.rows and (not in_doubt or _is_plausible(found, cells, site_key))]
-        return min(kept, key=lambda found: found.values, default=None)
+    patient_keys = [key for key in keys if _surely_names_patients(cells, key)]
+    identifier = _with_fewest_values(_count_values(cells, patient_keys, site_key))
+    if identifier is None:
+        person_keys = [key for key in keys if _may_name_persons(cells, key)]
+        identifier = _best_plausible(cells, person_keys, site_key)
+    if identifier is not None:
+        return None if is_row_number(cells, identifier.key) else identifier
 
-    of_patients = fewest_values([key for key in keys if _surely_names_patients(cells, key)], in_doubt=False)
-    of_persons = of_patients or fewest_values([key for key in keys if _may_name_persons(cells, key)])
-    if of_persons is not None:
-        return None if is_row_number(cells, of_persons.key) else of_persons
-    of_anything = [key for key in keys if _NAMES_ANYTHING.fullmatch(cells.names[key])]
-    of_others = [key for key in keys if IDENTIFIER_NAME.search(cells.names[key]) or _numbers_visits(cells.series[key])]
-    for candidates in (of_anything, of_others):
-        found = fewest_values([key for key in candidates if not is_row_number(cells, key)])
-        if found is not None:
-            return found
+    generic_keys = [key for key in keys if _NAMES_ANYTHING.fullmatch(cells.names[key])]
+    other_keys = [key for key in keys if IDENTIFIER_NAME.search(cells.names[key]) or _numbers_visits(cells.series[key])]
+    for candidates in (generic_keys, other_keys):
+        lasting_keys = [key for key in candidates if not is_row_number(cells, key)]
+        identifier = _best_plausible(cells, lasting_keys, site_key)
+        if identifier is not None:
+            return identifier
     return None
 
 
+def _best_plausible(cells: CellHashes, keys: list[str], site_key: str | None) -> Identifier | None:
+    """Return the best of some columns whose names leave a doubt, so that their values have to fit too."""
+    candidates = _count_values(cells, keys, site_key)
+    return _with_fewest_values([candidate for candidate in candidates if _is_plausible(candidate, cells, site_key)])
+
+
+def _with_fewest_values(candidates: list[Identifier]) -> Identifier | None:
+    return min(candidates, key=lambda candidate: candidate.n_values, default=None)
+
+
+def _count_values(cells: CellHashes, keys: list[str], site_key: str | None) -> list[Identifier]:
+    """Return the counts of each of these columns, leaving out those that are empty."""
+    candidates = []
+    for key in keys:
+        is_present = cells[key] != MISSING
+        if is_present.any():
+            n_values = count_distinct(within_sites(cells[key], cells, site_key)[is_present])
+            candidates.append(Identifier(key, n_values, int(is_present.sum())))
+    return candidates
+
+
 def _names_a_shared_code(name: str) -> bool:
+    """Return whether a column's name is that of something which patients share, such as a ward or a diagnosis."""
     return bool(CODE_NAME.search(name) or _SHARED_BY_PATIENTS.search(name))
 
 
 def _surely_names_patients(cells: CellHashes, key: str) -> bool:
-    """However few its values are: a tiny site may hold the visits of two patients."""
+    """Return whether a column names patients however few its values are: a tiny site may have only two patients."""
     if _NUMBERS_A_PERSON.fullmatch(cells.names[key]):
         return True
     if not _NAMES_A_PATIENT.fullmatch(cells.names[key]):
         return False
     values = _sample_of(cells.series[key])
-    is_a_flag = set(values) in ({"0", "1"}, {"1", "2"}, {"0"}, {"1"})  # a patient, or a control
-    return not is_a_flag and all(any(map(str.isdigit, value)) for value in values)
+    is_a_flag = set(values) in ({"0", "1"}, {"1", "2"}, {"0"}, {"1"})  # It tells a patient from a control.
+    all_have_digits = all(any(map(str.isdigit, value)) for value in values)
+    return all_have_digits and not is_a_flag
 
 
 def _may_name_persons(cells: CellHashes, key: str) -> bool:
     name = cells.names[key]
-    if name.casefold() == "pt":  # as numbers, it is mostly the prothrombin time
+    if name.casefold() == "pt":  # With numbers, it is mostly the prothrombin time.
         return not any(map(is_number, _sample_of(cells.series[key])))
     return bool(_NAMES_A_PERSON.fullmatch(name))
 
 
 def _sample_of(series: pd.Series) -> list[str]:
+    """Return a column's first cells as text, without the missing ones."""
     spellings = map(spelling, series.iloc[:_SAMPLED_ROWS].dropna().astype(object))
     return [cell for cell in spellings if cell not in USUAL_MISSING]
 
 
-def _counted(cells: CellHashes, key: str, site_key: str | None) -> Identifier:
-    present = cells[key] != MISSING
-    return Identifier(key, count_distinct(within_sites(cells[key], cells, site_key)[present]), int(present.sum()))
-
-
 def _is_plausible(identifier: Identifier, cells: CellHashes, site_key: str | None) -> bool:
-    """A study's or a ward's code is shared by a site's patients, and so has few values in all or at each site."""
-    sites = 1 if site_key is None else count_distinct(cells[site_key])
-    varied = count_distinct(cells[identifier.key]) >= _FEWEST_PATIENTS and identifier.values >= 2 * sites
-    if not varied or identifier.rows > _MOST_VISITS * identifier.values:
+    """Return whether a column's values could name patients.
+
+    A study's or a ward's code is shared by a site's patients, and so has few values in all or at each site.
+    """
+    n_sites = 1 if site_key is None else count_distinct(cells[site_key])
+    if count_distinct(cells[identifier.key]) < _MIN_PATIENTS or identifier.n_values < 2 * n_sites:
         return False
-    return not any(_FRACTION.fullmatch(cell) for cell in _sample_of(cells.series[identifier.key]))  # a child's height
+    if identifier.n_rows > _MAX_VISITS_PER_PATIENT * identifier.n_values:
+        return False
+    # Fractions show a measurement, as in a column "child" that holds a child's height.
+    return not any(_FRACTION.fullmatch(cell) for cell in _sample_of(cells.series[identifier.key]))
 
 
 def within_sites(hashes: np.ndarray, cells: CellHashes, site_key: str | None) -> np.ndarray:
-    """Sites that share a file may each number their patients from 1."""
+    """Combine hashes with each row's site, since sites that share a file may each number their patients from 1."""
     return hashes if site_key is None else combined(hashes, cells[site_key])
 
 
 def is_row_number(cells: CellHashes, key: str) -> bool:
-    """Whether a new export would number the rows anew. The rows may have been sorted, and a few taken out."""
+    """Return whether a column only numbers the rows, which a new export would number anew.
+
+    The rows may have been sorted, and a few taken out.
+    """
     if _NAMES_A_ROW.fullmatch(cells.names[key]):
         return True
-    first = pd.to_numeric(cells.series[key].iloc[:20].astype(object), errors="coerce").to_numpy(float)
-    largest = 1.25 * cells.rows
-    if not np.all((first == np.rint(first)) & (first >= 0) & (first <= largest)):
+    series = cells.series[key]
+    largest = _ROW_NUMBER_SLACK * cells.n_rows
+    first_values = _to_numbers(series.iloc[:_QUICK_CHECK_ROWS]).to_numpy(float)
+    is_whole = first_values == np.rint(first_values)
+    if not np.all(is_whole & (first_values >= 0) & (first_values <= largest)):
         return False
-    if count_distinct(cells[key]) < cells.rows:
+    if count_distinct(cells[key]) < cells.n_rows:
         return False
-    return bool(pd.to_numeric(cells.series[key].astype(object), errors="coerce").max() <= largest)
+    return bool(_to_numbers(series).max() <= largest)
 
 
 def _numbers_visits(series: pd.Series) -> bool:
-    """As in 1, 1, 1, 2, 2, 3, whatever the column is called."""
-    if len(series) < 40 or str(series.iloc[0]) not in ("1", "1.0"):
+    """Return whether a column counts up in runs of like length, as in 1, 1, 1, 2, 2, 3, whatever it is called."""
+    if len(series) < _MIN_ROWS_OF_VISITS or str(series.iloc[0]) not in ("1", "1.0"):
         return False
-    values = pd.to_numeric(series.iloc[:_SAMPLED_ROWS].astype(object), errors="coerce").to_numpy(float)
-    steps = np.diff(values)
-    runs = np.diff(np.flatnonzero(steps))
-    return bool(len(runs) >= 18 and np.isin(steps, (0, 1)).all() and runs.max() <= 4 * np.median(runs))
+    steps = np.diff(_to_numbers(series.iloc[:_SAMPLED_ROWS]).to_numpy(float))
+    run_lengths = np.diff(np.flatnonzero(steps))
+    if len(run_lengths) < _MIN_RUNS_OF_VISITS or not np.isin(steps, (0, 1)).all():
+        return False
+    return bool(run_lengths.max() <= _MAX_RUN_OVER_MEDIAN * np.median(run_lengths))
+
+
+def _to_numbers(series: pd.Series) -> pd.Series:
+    return pd.to_numeric(series.astype(object), errors="coerce")

@@ -14,57 +14,62 @@ from dsml_flower.tables.patients.cell_hashes import MISSING, CellHashes, combine
 from dsml_flower.tables.patients.identifiers import is_row_number, within_sites
 from dsml_flower.tables.patients.settings import Identities
 
-_CHANCE_OF_A_TIE = 1e-3  # that any two rows have the same key, once the file has grown
-_GROWTH = 3
-_SMALLEST_FILE = 300  # a smaller one is expected to grow to this size at least
+_MAX_CHANCE_OF_A_TIE = 1e-3  # The chance that any two rows have the same key, once the file has grown.
+_EXPECTED_GROWTH = 3
+_MIN_GROWN_ROWS = 300  # A smaller file is expected to grow to this size at least.
 
 
-def identities_of(cells: CellHashes, keys: Sequence[str], patient: str | None, site_key: str | None) -> Identities:
-    """Rows with the same key are numbered in the file's order."""
-    rows = _hashes_of(cells, keys)
-    at_sites = within_sites(rows, cells, site_key)
-    if count_distinct(at_sites) < cells.rows:
-        number = pd.Series(at_sites).groupby(at_sites, sort=False).cumcount().to_numpy(np.uint64)
-        rows = np.where(number == 0, rows, combined(rows, number))
-    if patient is None:
-        return Identities(rows, rows)
-    return Identities(rows, np.where(cells[patient] == MISSING, rows, cells[patient]))
+def identities_of(cells: CellHashes, keys: Sequence[str], patient_key: str | None, site_key: str | None) -> Identities:
+    """Return the identities of the rows and their patients. Rows with the same key are numbered in the file's order."""
+    row_hashes = _hashes_of(cells, keys)
+    site_hashes = within_sites(row_hashes, cells, site_key)
+    if count_distinct(site_hashes) < cells.n_rows:
+        occurrence = pd.Series(site_hashes).groupby(site_hashes, sort=False).cumcount().to_numpy(np.uint64)
+        row_hashes = np.where(occurrence == 0, row_hashes, combined(row_hashes, occurrence))
+    if patient_key is None:
+        return Identities(rows=row_hashes, patients=row_hashes)
+    patient_hashes = np.where(cells[patient_key] == MISSING, row_hashes, cells[patient_key])
+    return Identities(rows=row_hashes, patients=patient_hashes)
 
 
 def tell_rows_apart(cells: CellHashes, keys: Sequence[str], site_key: str | None) -> bool:
-    return count_distinct(within_sites(_hashes_of(cells, keys), cells, site_key)) == cells.rows
+    """Return whether no two rows of a site agree in all of these columns."""
+    hashes = within_sites(_hashes_of(cells, keys), cells, site_key)
+    return count_distinct(hashes) == cells.n_rows
 
 
 def choose_key_columns(cells: CellHashes, identifier: str | None, site_key: str | None) -> list[str]:
+    """Add columns to the key until two rows are unlikely to tie, even after the file has grown."""
     if identifier is not None and tell_rows_apart(cells, [identifier], site_key):
         return [identifier]
     keys: list[str] = []
-    hashes = np.zeros(cells.rows, np.uint64)
-    pairs = _tied_pairs(hashes)
-    growth = max(_GROWTH, _SMALLEST_FILE / cells.rows) ** 2
-    expected_pairs = max(pairs, 1.0)
+    hashes = np.zeros(cells.n_rows, np.uint64)
+    tied_pairs = _tied_pairs(hashes)
+    expected_ties = max(tied_pairs, 1.0)
+    growth_of_pairs = max(_EXPECTED_GROWTH, _MIN_GROWN_ROWS / cells.n_rows) ** 2
     for key in _candidates(cells, identifier, site_key):
         refined = combined(hashes, cells[key])
-        if pairs:
-            pairs_left = _tied_pairs(refined)
-            if pairs_left == pairs and key != identifier:
-                continue  # it says nothing new, as the date of the export does not
-            pairs = pairs_left
-            expected_pairs = max(pairs, 1.0)
-        else:  # no two rows are tied now, but a later row may be, so a margin is reckoned as if by chance
-            chance = (2 * _tied_pairs(cells[key]) + cells.rows) / cells.rows**2
-            if chance == 1 and cells.rows > 1:
+        if tied_pairs:
+            still_tied = _tied_pairs(refined)
+            if still_tied == tied_pairs and key != identifier:
+                continue  # The column adds nothing, like the date of the export.
+            tied_pairs = still_tied
+            expected_ties = max(tied_pairs, 1.0)
+        else:
+            # No two rows are tied, but a later row may be. So a margin is added, as if the columns were independent.
+            chance_of_agreeing = (2 * _tied_pairs(cells[key]) + cells.n_rows) / cells.n_rows**2
+            if chance_of_agreeing == 1 and cells.n_rows > 1:
                 continue
-            expected_pairs *= chance
+            expected_ties *= chance_of_agreeing
         keys.append(key)
         hashes = refined
-        if expected_pairs * growth < _CHANCE_OF_A_TIE:
+        if expected_ties * growth_of_pairs < _MAX_CHANCE_OF_A_TIE:
             break
     return keys
 
 
 def _candidates(cells: CellHashes, identifier: str | None, site_key: str | None) -> Iterator[str]:
-    """Columns with gaps come last, since gaps get filled in."""
+    """Yield the possible key columns, best first. Columns with gaps come last, since gaps get filled in."""
     if identifier is not None:
         yield identifier
     with_gaps = []
@@ -79,12 +84,16 @@ def _candidates(cells: CellHashes, identifier: str | None, site_key: str | None)
 
 
 def _hashes_of(cells: CellHashes, keys: Sequence[str]) -> np.ndarray:
-    hashes = cells[keys[0]] if keys else np.zeros(cells.rows, np.uint64)
+    """Return one hash for each row, of its cells in these columns."""
+    if not keys:
+        return np.zeros(cells.n_rows, np.uint64)
+    hashes = cells[keys[0]]
     for key in keys[1:]:
         hashes = combined(hashes, cells[key])
     return hashes
 
 
 def _tied_pairs(hashes: np.ndarray) -> float:
-    rows = np.unique(hashes, return_counts=True)[1]
-    return float(rows @ (rows - 1.0) / 2)
+    """Return the number of pairs of rows that have the same hash."""
+    _, counts = np.unique(hashes, return_counts=True)
+    return float(counts @ (counts - 1.0) / 2)

@@ -20,14 +20,16 @@ from dsml_flower.tables.patients.settings import Identities, PatientSettings
 FILE_NAME = "key-columns.json"
 FORMAT_VERSION = 1
 _SAMPLE_SIZE = 64
-_DROPPED_BITS = np.uint64(32)  # of a digest, since the whole hash of a number could be turned back into it
-_LEAST_MATCHED = 0.5
+_DROPPED_BITS = np.uint64(32)  # A digest is cut short, since the whole hash of a number could be turned back into it.
+_MIN_MATCHED_SHARE = 0.5
 _DAYS_OF_WARNING = 30
 _LOCK = threading.Lock()  # simulated sites share the file, and are read side by side
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Known:
+    """What the site remembers of one table."""
+
     columns: tuple[str, ...]
     sample: tuple[int, ...]  # salted digests of some of the last export's patients
     unmatched_on: datetime.date | None = None  # when an export last came without them
@@ -35,6 +37,8 @@ class _Known:
 
 @dataclass(frozen=True, kw_only=True)
 class _Stored:
+    """The contents of the file."""
+
     format_version: int = FORMAT_VERSION
     salt: int
     tables: dict[str, _Known] = field(default_factory=dict)
@@ -43,48 +47,60 @@ class _Stored:
 def recognise(
     cells: CellHashes, settings: PatientSettings, identifier: str | None, site_key: str | None
 ) -> tuple[Identities, datetime.date | None]:
-    """The rows' identities, and the day on which an export failed to match the one before, if that was lately."""
+    """Identify the rows by the remembered key columns, and bring that memory up to date.
+
+    Return the identities, and the day on which an export failed to match the one before, if that was lately.
+    """
     assert settings.memory is not None
-    path, today = settings.memory / FILE_NAME, datetime.date.today()
+    path = settings.memory / FILE_NAME
+    today = datetime.date.today()
     with _LOCK:
         stored = _read(path)
-        before = stored.tables.get(settings.table)
-        keys = _known_keys(cells, stored, before, site_key) or choose_key_columns(cells, identifier, site_key)
+        previous = stored.tables.get(settings.table)
+        keys = _known_keys(cells, stored, previous, site_key) or choose_key_columns(cells, identifier, site_key)
         identities = identities_of(cells, keys, identifier, site_key)
-        digests = np.sort(hash_array(identities.patients ^ np.uint64(stored.salt)) >> _DROPPED_BITS)
-        unmatched_on = None if before is None else before.unmatched_on
-        if before is not None and _share_among(before.sample, digests) < _LEAST_MATCHED:
-            unmatched_on = today
-        known = _Known(columns=tuple(keys), sample=_sample_of(digests), unmatched_on=unmatched_on)
-        if known != before and not settings.read_only:
-            _write(path, replace(stored, tables=stored.tables | {settings.table: known}))
-    is_recent = unmatched_on is not None and (today - unmatched_on).days <= _DAYS_OF_WARNING
-    return identities, unmatched_on if is_recent else None
+        digests = _sorted_digests(identities.patients, stored.salt)
+        unmatched_on = None
+        if previous is not None:
+            has_other_patients = _share_among(previous.sample, digests) < _MIN_MATCHED_SHARE
+            unmatched_on = today if has_other_patients else previous.unmatched_on
+        current = _Known(columns=tuple(keys), sample=_sample_of(digests), unmatched_on=unmatched_on)
+        if current != previous and not settings.read_only:
+            _write(path, replace(stored, tables=stored.tables | {settings.table: current}))
+    if unmatched_on is not None and (today - unmatched_on).days <= _DAYS_OF_WARNING:
+        return identities, unmatched_on
+    return identities, None
 
 
-def _known_keys(cells: CellHashes, stored: _Stored, before: _Known | None, site_key: str | None) -> list[str]:
-    """The table's own. Failing those, another table's, which may hold the same patients."""
-    if before is not None and all(key in cells for key in before.columns):
-        return list(before.columns)
+def _known_keys(cells: CellHashes, stored: _Stored, previous: _Known | None, site_key: str | None) -> list[str]:
+    """Return the table's remembered key columns, or else those of another table, which may have the same patients."""
+    if previous is not None and all(key in cells for key in previous.columns):
+        return list(previous.columns)
     for other in stored.tables.values():
         if all(key in cells for key in other.columns) and tell_rows_apart(cells, other.columns, site_key):
             return list(other.columns)
     return []
 
 
-def _sample_of(digests: np.ndarray) -> tuple[int, ...]:
-    is_new = np.append(True, digests[1:] != digests[:-1])
-    return tuple(digests[is_new][:_SAMPLE_SIZE].tolist())
+def _sorted_digests(patients: np.ndarray, salt: int) -> np.ndarray:
+    return np.sort(hash_array(patients ^ np.uint64(salt)) >> _DROPPED_BITS)
 
 
-def _share_among(sample: tuple[int, ...], digests: np.ndarray) -> float:
-    """`digests` are sorted."""
+def _sample_of(sorted_digests: np.ndarray) -> tuple[int, ...]:
+    """Return the smallest distinct digests, which are a random sample of the patients."""
+    is_new = np.append(True, sorted_digests[1:] != sorted_digests[:-1])
+    return tuple(sorted_digests[is_new][:_SAMPLE_SIZE].tolist())
+
+
+def _share_among(sample: tuple[int, ...], sorted_digests: np.ndarray) -> float:
+    """Return the share of the sample that is among the digests."""
     sought = np.array(sample, np.uint64)
-    places = np.minimum(np.searchsorted(digests, sought), len(digests) - 1)
-    return float(np.mean(digests[places] == sought))
+    indices = np.minimum(np.searchsorted(sorted_digests, sought), len(sorted_digests) - 1)
+    return float(np.mean(sorted_digests[indices] == sought))
 
 
 def _read(path: Path) -> _Stored:
+    """Return the stored memory, or an empty one with a fresh salt if there is no file yet."""
     try:
         text = path.read_bytes()
         if json.loads(text)["format_version"] != FORMAT_VERSION:

@@ -9,7 +9,8 @@ import numpy as np
 
 from dsml_flower.support.errors import InputError
 
-PatientColumn = str | bool | None  # its name; False if no column is; None if the owner has not said
+# The name of the column that names the patient, or False if no column does, or None if the owner has not said.
+PatientColumn = str | bool | None
 
 
 class Identities(NamedTuple):
@@ -25,20 +26,22 @@ class Identities(NamedTuple):
         return Identities(self.rows[rows], self.patients[rows])
 
 
-SiteColumn = tuple[Sequence[str], np.ndarray]  # its spellings, and each row's place among them
-Recall = Callable[[str, Identities, SiteColumn | None], np.ndarray]  # whether the cohort of that ID has each row
+# The column that names the sites: its distinct spellings, and each row's index into them.
+SiteColumn = tuple[Sequence[str], np.ndarray]
+# A function that takes a cohort's ID, and flags the rows that the site remembers as being in that cohort.
+Recall = Callable[[str, Identities, SiteColumn | None], np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PatientSettings:
-    """No study has a say in these."""
+    """The owner's settings about a table's patients. No study has a say in them."""
 
     column: PatientColumn = None
-    protected: bool = False  # a policy counts its patients
-    memory: Path | None = None  # where it remembers its patients. Without such a folder, rows get no identities
-    table: str = ""  # its name in that folder
-    recall: Recall | None = None  # from that memory
-    read_only: bool = False  # an operator is only looking, perhaps from another account
+    protected: bool = False  # Whether a policy counts the table's patients.
+    memory: Path | None = None  # The folder where the site remembers its patients. Without it, rows get no identities.
+    table: str = ""  # The table's name in that folder.
+    recall: Recall | None = None  # It looks up an earlier cohort in that memory.
+    read_only: bool = False  # An operator is only looking, perhaps from another account.
 
     def __post_init__(self) -> None:
         require_patient_column(self.column)
@@ -49,6 +52,7 @@ class PatientSettings:
 
 
 def require_patient_column(value: object) -> None:
+    """Refuse a value of the setting `patient` that is not a `PatientColumn`."""
     is_name = isinstance(value, str) and bool(value.strip())
     if not (is_name or value is None or value is False):
         raise InputError("patient takes the name of the column that names the patient, or false if none does.")

@@ -10,38 +10,46 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.chosen_rows import RowChoice
-from dsml_flower.tables.table import KindInFile, Table
+from dsml_flower.tables.table import Column, KindInFile, Table
 from dsml_flower.tables.typing import numbers
 
 
 def blank_text_among_numbers(sheet: Sheet, choice: RowChoice, typing: ColumnOptions) -> None:
-    """Where the condition leaves out the cells that are no numbers, or all but a few, they do not stop the study."""
+    """Make text in numeric columns missing, if the condition leaves out all such cells, or all but a few patients'."""
     if typing.where is None:
         return
-    in_condition = set(map(column_key, typing.condition_columns()))
+    condition_keys = set(map(column_key, typing.condition_columns()))
     for key, cells in list(sheet.cells.items()):
+        # The kinds are durations, dates, complex numbers and booleans.
         is_text = not cells.stored_as_numbers and cells.series.dtype.kind not in "mMcb"
-        if not (is_text and sheet.is_read(cells.name)) or key in sheet.faults or not holds_numbers(cells, typing):
+        if not is_text or not sheet.is_read(cells.name) or key in sheet.faults or not holds_numbers(cells, typing):
             continue
-        is_faulty = np.array([*(not numbers.is_number(cell) for cell in cells.spellings), False])[cells.text.values]
+        spelling_is_faulty = [not numbers.is_number(cell) for cell in cells.spellings]
+        is_faulty = np.array([*spelling_is_faulty, False])[cells.text.values]  # A missing cell has the code -1.
         faulty = sheet.positions[is_faulty]
-        chosen = faulty[choice.is_chosen(faulty)]
-        if len(faulty) and choice.tolerates(faulty, chosen, may_be_meant=key in in_condition):
+        faulty_and_chosen = faulty[choice.is_chosen(faulty)]
+        if len(faulty) and choice.tolerates(faulty, faulty_and_chosen, may_be_meant=key in condition_keys):
             sheet.blank(key, is_faulty)
-            if len(chosen):
+            if len(faulty_and_chosen):
                 site_log.info("A few cells of %s are no numbers, and count as missing.", quoted(cells.name))
 
 
 def kinds_in_file(table: Table, options: ColumnOptions) -> dict[str, KindInFile]:
-    """A computed term is always `other`, since the study could make one patient decide its kind."""
+    """Return the kind of each column in the whole file.
+
+    A computed term is always `other`, since the study could make one patient decide its kind.
+    """
     kinds: dict[str, KindInFile] = dict.fromkeys(options.variables(), "other")
     for name, column in table.columns.items():
-        values = column.values[~column.missing()] if not column.complete else column.values
-        codes = small_codes(values) if len(values) and column.levels is None else None
-        if not len(values) and not changes_cells(options, name):
-            kinds[name] = "empty"
-        elif codes is None:
-            kinds[name] = "other"
-        else:
-            kinds[name] = "zero or one" if set(codes) <= {"0", "1"} else "codes"
+        kinds[name] = _kind_of(name, column, options)
     return kinds
+
+
+def _kind_of(name: str, column: Column, options: ColumnOptions) -> KindInFile:
+    values = column.values if column.complete else column.values[~column.missing()]
+    if not len(values):
+        return "other" if changes_cells(options, name) else "empty"
+    codes = small_codes(values) if column.levels is None else None
+    if codes is None:
+        return "other"
+    return "zero or one" if set(codes) <= {"0", "1"} else "codes"

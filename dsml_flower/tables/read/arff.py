@@ -15,19 +15,23 @@ from dsml_flower.tables.read.frames import DATES, column_fault, wanted_as_text
 from dsml_flower.tables.read.raw import RawTable, ReadRequest
 from dsml_flower.tables.typing.columns import spelling
 
+# Group 1 is an opening quote, group 2 the quoted text and group 3 a comment. Non-ASCII text and stray quotes match too.
 _SPECIAL = re.compile(r"""(?<![^\s,{])(['"])((?:\\.|(?!\1)[^\\])*+)\1|(%.*)|[^\0-\x7f]+|['"]""")
 _ATTRIBUTE = re.compile(r"@attribute\s+([^\s{]+)\s*(?:\{(.+)|(numeric|int|real|string|date|relational))", re.IGNORECASE)
-_TYPES = {"nominal": "category", "string": object, "date": object}  # the other kinds are numbers
+_TEXT_KINDS = {"nominal", "string", "date"}  # The other kinds are numbers.
 _COMMA = re.compile(r"\s*[,\t]\s*")
 
 
 class _Attribute(NamedTuple):
+    """A column, as its @attribute line declares it."""
+
     name: str
     kind: str
-    levels: dict[str, None]  # in their order
+    levels: dict[str, None]  # An ordered set.
 
     def read(self, cell: str) -> str | float | None:
-        if self.kind not in _TYPES:
+        """Return a cell's value, or None if it is missing. Raise ValueError if the declaration does not allow it."""
+        if self.kind not in _TEXT_KINDS:
             return None if "?" in cell else float(cell)
         if self.kind != "nominal" or cell in self.levels:
             return unquote(cell)
@@ -35,64 +39,94 @@ class _Attribute(NamedTuple):
             raise ValueError(f"{cell} is no value of {self.name}")
         return None
 
+    def dtype(self) -> pd.CategoricalDtype | type:
+        if self.kind == "nominal":
+            levels = dict.fromkeys(map(unquote, self.levels))
+            return pd.CategoricalDtype(list(levels), ordered=True)
+        return object if self.kind in _TEXT_KINDS else float
+
 
 def read_arff(file: BinaryIO, encoding: str | None, request: ReadRequest) -> RawTable:
+    """Read a dense ARFF file, giving each column the type that the header declares."""
+    rows = []
+    line_numbers = []
     with open_text(file, encoding) as text:
-        lines = filter(None, (_SPECIAL.sub(_plain, line).strip() for line in iter(text.line, "")))
-        attributes, rows, places = list(_header(lines, text)), [], []
+        lines = _content_lines(text)
+        attributes = list(_parse_header(lines, text))
         check_size(0, len(attributes))
         for line in lines:
-            places.append(text.next_line - 1)
-            check_size(len(places), len(attributes))
-            rows.append(_row(line, places[-1], attributes))
-    cells, faults = [], {}
-    for at, (name, kind, levels) in enumerate(attributes):
-        ordered = pd.CategoricalDtype(list(dict.fromkeys(map(unquote, levels))), ordered=True)
-        dtype = ordered if kind == "nominal" else _TYPES.get(kind, float)
-        cells.append(pd.Series([row[at] for row in rows], dtype=dtype))
-        if kind == "date" and not wanted_as_text(name, request):
-            faults[at] = column_fault(name, DATES)
-    return RawTable([one.name for one in attributes], cells, "ARFF", lambda row: f"line {places[row]}", faults=faults)
+            line_numbers.append(text.next_line - 1)
+            check_size(len(line_numbers), len(attributes))
+            rows.append(_parse_row(line, line_numbers[-1], attributes))
+    columns = []
+    faults = {}
+    for index, attribute in enumerate(attributes):
+        columns.append(pd.Series([row[index] for row in rows], dtype=attribute.dtype()))
+        if attribute.kind == "date" and not wanted_as_text(attribute.name, request):
+            faults[index] = column_fault(attribute.name, DATES)
+    names = [attribute.name for attribute in attributes]
+    return RawTable(names, columns, "ARFF", lambda row: f"line {line_numbers[row]}", faults=faults)
 
 
-def _header(lines: Iterator[str], text: Text) -> Iterator[_Attribute]:
+def _content_lines(text: Text) -> Iterator[str]:
+    """Yield the lines that are not blank, with comments removed and quoted text percent-encoded."""
+    while line := text.line():
+        content = _SPECIAL.sub(_encode_special, line).strip()
+        if content:
+            yield content
+
+
+def _parse_header(lines: Iterator[str], text: Text) -> Iterator[_Attribute]:
+    """Yield the declared columns, consuming the lines up to and including @data."""
     for line in lines:
         if line.lower().startswith("@data"):
             return
-        if found := _ATTRIBUTE.match(line):
-            name, kind = spelling(unquote(found[1])), (found[3] or "nominal").lower()
-            if kind == "relational":
-                raise column_fault(name, "holds tables of its own. Export one row for each case.")
-            yield _Attribute(name, kind, dict.fromkeys(_COMMA.split((found[2] or "").strip("{} \t"))))
+        declaration = _ATTRIBUTE.match(line)
+        if declaration:
+            yield _parse_attribute(declaration)
         elif line.startswith("@") and not line.lower().startswith("@relation"):
             break
     raise InputError(f"the ARFF header is not valid, on or just before line {text.next_line - 1}. Correct it.")
 
 
-def _row(line: str, number: int, attributes: list[_Attribute]) -> list[str | float | None]:
+def _parse_attribute(declaration: re.Match[str]) -> _Attribute:
+    encoded_name, level_list, declared_kind = declaration.groups()
+    name = spelling(unquote(encoded_name))
+    kind = (declared_kind or "nominal").lower()
+    if kind == "relational":
+        raise column_fault(name, "holds tables of its own. Export one row for each case.")
+    levels = _COMMA.split((level_list or "").strip("{} \t"))
+    return _Attribute(name, kind, dict.fromkeys(levels))
+
+
+def _parse_row(line: str, line_number: int, attributes: list[_Attribute]) -> list[str | float | None]:
+    """Return the values of one line of data, or refuse a line that does not fit the header."""
     if line.startswith("{"):
         raise InputError(
-            f"line {number} is a sparse ARFF row, which is not read. In Weka, apply the filter SparseToNonSparse and "
-            "save the table again."
+            f"line {line_number} is a sparse ARFF row, which is not read. In Weka, apply the filter SparseToNonSparse "
+            "and save the table again."
         )
     cells = _COMMA.split(line.removesuffix(","))
     if len(cells) != len(attributes):
         raise InputError(
-            f"line {number} has {counted(len(cells), 'cell')}, but the table has {len(attributes)} columns. Correct "
-            "or remove the line (rows cannot have weights)."
+            f"line {line_number} has {counted(len(cells), 'cell')}, but the table has {len(attributes)} columns. "
+            "Correct or remove the line (rows cannot have weights)."
         )
     try:
         return list(map(_Attribute.read, attributes, cells))
     except ValueError as error:
         raise InputError(
-            f"line {number} has a value that its @attribute line does not allow. Correct either.",
+            f"line {line_number} has a value that its @attribute line does not allow. Correct either.",
             f"The reader said: {quoted(unquote(str(error)), 200)}.",
         ) from None
 
 
-def _plain(special: re.Match[str]) -> str:
-    """Quoted and foreign text is percent-encoded, so that it holds no comma or space."""
-    if special[3]:  # a comment
+def _encode_special(special: re.Match[str]) -> str:
+    """Drop a comment, and percent-encode quoted or non-ASCII text so that it holds no comma or space."""
+    opening_quote, quoted_text, comment = special.groups()
+    if comment:
         return ""
-    text = re.sub(r"\\([^nrt])|\\.", lambda escape: escape[1] or " ", special[2]) if special[1] else special[0]
+    text = special[0]
+    if opening_quote:  # An escaped line break or tab becomes a space, and any other escaped character is itself.
+        text = re.sub(r"\\([^nrt])|\\.", lambda escape: escape[1] or " ", quoted_text)
     return quote(text or " ", safe="?+")

@@ -12,10 +12,12 @@ import numpy as np
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.limits import FREELY_UNPACKED_BYTES, MAX_LINE_CHARACTERS, MAX_PACKING_RATIO
 
-_BLOCK_CHARACTERS = 1 << 18  # less than the longest line, so that a longer one meets the edge of a block
+GZIP_SIGNATURE = b"\x1f\x8b"
+_BLOCK_CHARACTERS = 1 << 18  # This is less than the longest line, so that a longer line meets the edge of a block.
 
 
 def check_packing(packed: int, unpacked: int) -> None:
+    """Refuse a compressed file that unpacks to far more bytes than a real table would."""
     if unpacked > max(FREELY_UNPACKED_BYTES, MAX_PACKING_RATIO * packed):
         raise InputError(
             f"the file unpacks to over {MAX_PACKING_RATIO} times its size, which is the limit. "
@@ -24,32 +26,37 @@ def check_packing(packed: int, unpacked: int) -> None:
 
 
 class Text:
-    """Whole lines, each of which ends in a line feed."""
+    """A reader of whole lines, each of which ends in a line feed. It enforces the limits on size."""
 
     def __init__(self, decoded: io.TextIOWrapper, file: BinaryIO) -> None:
-        self._decoded, self._file = decoded, file
-        self._characters = 0
-        self.next_line = 1
+        self._decoded = decoded
+        self._file = file
+        self._n_characters = 0
+        self.next_line = 1  # The number of the line that will be read next.
 
     def line(self) -> str:
-        line = self._finish("")
-        self.next_line += bool(line)
+        """Return the next line, or "" at the end of the file."""
+        line = self._complete_line("")
+        if line:
+            self.next_line += 1
         return line
 
     def block(self, size: int) -> bytes:
-        """Many lines, in UTF-8."""
-        parts = []
+        """Return the next whole lines in UTF-8: about `size` times `_BLOCK_CHARACTERS` characters."""
+        pieces = []
         for _ in range(size):
-            parts.append(self._finish(self._decoded.read(_BLOCK_CHARACTERS)).encode())
-            self.next_line += int(np.count_nonzero(np.frombuffer(parts[-1], np.uint8) == ord("\n")))
-        return b"".join(parts)
+            piece = self._complete_line(self._decoded.read(_BLOCK_CHARACTERS)).encode()
+            self.next_line += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+            pieces.append(piece)
+        return b"".join(pieces)
 
-    def _finish(self, start: str) -> str:
+    def _complete_line(self, start: str) -> str:
+        """Return `start` with the rest of its last line, after checking the limits."""
         text = start + self._decoded.readline(MAX_LINE_CHARACTERS + 1)
-        if not self._characters:
+        if not self._n_characters:
             text = text.removeprefix("\ufeff")
-        self._characters += len(text)
-        check_packing(self._file.tell(), self._characters)
+        self._n_characters += len(text)
+        check_packing(self._file.tell(), self._n_characters)
         if "\0" in text:  # UTF-16 passes for UTF-8 otherwise
             raise UnicodeError
         if not text or text.endswith("\n"):
@@ -62,12 +69,12 @@ class Text:
 
 @contextmanager
 def open_text(file: BinaryIO, encoding: str | None) -> Iterator[Text]:
-    """The text from its start. `file` stays open, for another pass."""
+    """Open a file, gzipped or not, as text from its start. `file` stays open, for another pass."""
     file.seek(0)
-    packed = file.read(2) == b"\x1f\x8b"
+    is_gzipped = file.read(2) == GZIP_SIGNATURE
     file.seek(0)
     try:
-        decoded = io.TextIOWrapper(gzip.GzipFile(fileobj=file) if packed else file, encoding or "utf-8")
+        decoded = io.TextIOWrapper(gzip.GzipFile(fileobj=file) if is_gzipped else file, encoding or "utf-8")
     except LookupError:
         raise InputError(f"⟦encoding={encoding}⟧ is not a known text encoding.") from None
     try:

@@ -20,12 +20,17 @@ DATES = "holds dates or times. Leave it out with ⟦drop⟧, or turn it into a n
 
 
 def from_frame(frame: pd.DataFrame, form: str, request: ReadRequest, *, in_memory: bool = False) -> RawTable:
+    """Return a data frame's columns. A level of its index becomes a column only if the study asks for it."""
     check_size(*frame.shape)
-    wanted = request.expected | request.as_text  # an index is a column only if it is asked for
-    levels = [name for name in frame.index.names if name and column_key(str(name)) in wanted and name not in frame]
-    frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
-    cells = [series for _, series in frame.items()]
-    return RawTable(list(map(spelling, frame.columns)), cells, form, in_memory=in_memory)
+    wanted = request.expected | request.as_text
+    index_levels = [
+        name for name in frame.index.names if name and column_key(str(name)) in wanted and name not in frame
+    ]
+    if index_levels:
+        frame = frame.reset_index(index_levels)
+    frame = frame.reset_index(drop=True)
+    columns = [series for _, series in frame.items()]
+    return RawTable(list(map(spelling, frame.columns)), columns, form, in_memory=in_memory)
 
 
 def column_fault(name: str, predicate: str) -> InputError:
@@ -37,43 +42,53 @@ def is_label(name: str, options: ColumnOptions) -> bool:
 
 
 def wanted_as_text(name: str, request: ReadRequest) -> bool:
-    """By --categorical, --keep or a model."""
+    """Return whether --categorical, --keep or a model asks for a column, other than the outcome, as text."""
     return column_key(name) in request.as_text and not is_label(name, request.options)
 
 
 def settle_types(raw: RawTable, options: ColumnOptions) -> RawTable:
-    """Python takes True for 1, and spells a decimal zero `0E-18`."""
-    cells = list(raw.cells)
+    """Rewrite the cells that Python would misread: it takes True for 1, and spells a decimal zero `0E-18`."""
+    columns = list(raw.cells)
     faults: dict[int, InputError] = {}
-    for at, (name, series) in enumerate(zip(raw.names, raw.cells, strict=True)):
-        kind = pd.api.types.infer_dtype(series) if series.dtype.kind == "O" else ""
+    for index, (name, series) in enumerate(zip(raw.names, raw.cells, strict=True)):
+        if series.dtype.kind != "O":
+            continue
+        kind = pd.api.types.infer_dtype(series)
         if kind == "decimal":
-            codes, values = pd.factorize(series)
-            plain = [Decimal(level_key(format(value, "f"))) for value in values]
-            cells[at] = pd.Series(np.array([*plain, None], object)[codes], series.index)
+            columns[index] = _normalise_decimals(series)
         elif kind.startswith("mixed"):
-            cells[at], fault = _spell_truths(name, series, options, raw.place)
-            faults |= {at: fault} if fault else {}
-    return replace(raw, cells=cells, faults=faults | raw.faults)
+            columns[index], fault = _spell_booleans(name, series, options, raw.place)
+            if fault:
+                faults[index] = fault
+    return replace(raw, cells=columns, faults=faults | raw.faults)
 
 
-def _spell_truths(
+def _normalise_decimals(series: pd.Series) -> pd.Series:
+    codes, distinct = pd.factorize(series)
+    normalised = [Decimal(level_key(format(value, "f"))) for value in distinct]
+    lookup = np.array([*normalised, None], object)  # A missing cell has the code -1.
+    return pd.Series(lookup[codes], series.index)
+
+
+def _spell_booleans(
     name: str, series: pd.Series, options: ColumnOptions, place: Callable[[int], str]
 ) -> tuple[pd.Series, InputError | None]:
-    truths = np.array([isinstance(cell, bool | np.bool_) for cell in series])
-    if not truths.any() or not any(isinstance(cell, Number) for cell in series[~truths].dropna()):
+    """Write booleans that stand among numbers as TRUE and FALSE. Return the column, and its fault if it has one."""
+    is_boolean = np.array([isinstance(cell, bool | np.bool_) for cell in series])
+    if not is_boolean.any() or not any(isinstance(cell, Number) for cell in series[~is_boolean].dropna()):
         return series, None
     series = series.copy()
-    series[truths] = ["TRUE" if cell else "FALSE" for cell in series[truths]]
-    missing = options.missing_in(name)
-    present = np.array([spelling(cell) not in missing for cell in series]) & series.notna().to_numpy()
-    others = present & ~truths
-    truths &= present
-    if options.is_categorical(name) or not truths.any() or not others.any():
+    series[is_boolean] = ["TRUE" if cell else "FALSE" for cell in series[is_boolean]]
+    missing_words = options.missing_in(name)
+    is_present = np.array([spelling(cell) not in missing_words for cell in series]) & series.notna().to_numpy()
+    is_other = is_present & ~is_boolean
+    is_boolean &= is_present
+    if options.is_categorical(name) or not is_boolean.any() or not is_other.any():
         return series, None
-    rarer = min(truths, others, key=np.count_nonzero)
+    is_of_rarer_kind = min(is_boolean, is_other, key=np.count_nonzero)
+    example_row = int(series.index[np.argmax(is_of_rarer_kind)])
     return series, column_fault(
         name,
-        f"mixes truth values (TRUE, FALSE) with numbers, as on {place(int(series.index[np.argmax(rarer)]))}. "
+        f"mixes truth values (TRUE, FALSE) with numbers, as on {place(example_row)}. "
         "Write them all one way, or declare the stray ones with ⟦missing⟧.",
     )

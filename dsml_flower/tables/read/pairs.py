@@ -14,25 +14,31 @@ MISALIGNED = (
 )
 
 
-def given_labels(X: Any, y: Any, rows: int) -> pd.Series:
-    given = np.asarray(y)
-    if given.shape not in {(rows,), (rows, 1)}:
-        raise InputError(f"y must hold one label for each of the {rows:,} rows of X, not {given.shape}.")
+def given_labels(X: Any, y: Any, n_rows: int) -> pd.Series:
+    """Return y as a series, after checking that it lines up with the rows of X."""
+    labels = np.asarray(y)
+    if labels.shape not in {(n_rows,), (n_rows, 1)}:
+        raise InputError(f"y must hold one label for each of the {n_rows:,} rows of X, not {labels.shape}.")
     if misaligned(X, y):
         raise InputError(MISALIGNED)
-    return pd.Series(given.ravel())
+    return pd.Series(labels.ravel())
 
 
 def misaligned(X: Any, y: Any) -> bool:
-    """An index that was merely reset on one side says nothing, unless the other holds the same numbers."""
-    if not all(isinstance(side, pd.DataFrame | pd.Series) for side in (X, y)) or X.index.equals(y.index):
+    """Return whether the pandas indexes of X and y suggest that their rows are in different orders."""
+    both_have_indexes = all(isinstance(side, pd.DataFrame | pd.Series) for side in (X, y))
+    if not both_have_indexes or X.index.equals(y.index):
         return False
-    shared = X.index.to_flat_index().isin(y.index.to_flat_index())
-    reset = any(side.index.equals(pd.RangeIndex(len(side))) for side in (X, y))
-    return bool(shared.all() and X.index.nunique() == y.index.nunique() if reset else shared.any())
+    is_shared = X.index.to_flat_index().isin(y.index.to_flat_index())
+    if any(side.index.equals(pd.RangeIndex(len(side))) for side in (X, y)):
+        # An index that was merely reset on one side says nothing, unless the other holds the same numbers.
+        return bool(is_shared.all() and X.index.nunique() == y.index.nunique())
+    return bool(is_shared.any())
 
 
 def repeats_labels(cells: Cells, labels: pd.Series) -> bool:
-    """Whether a column of X with the label's name is what y was made from, and so no feature."""
+    """Return whether a column of X with the label's name is what y was made from, and so no feature."""
     pairs = pd.DataFrame({"cell": cells.text.values, "label": pd.factorize(labels)[0]}).drop_duplicates()
-    return pairs["cell"].is_unique and 2 * len(pairs) <= len(labels)
+    cell_determines_label = pairs["cell"].is_unique
+    values_repeat = 2 * len(pairs) <= len(labels)
+    return cell_determines_label and values_repeat

@@ -5,46 +5,48 @@ import numpy as np
 _SURE_DIGITS = 6  # every decimal of so many digits comes through 32 bits; most with one more do too
 _LARGEST = 1e6  # beyond it, 32 bits hold hardly a fraction
 _SMALLEST = 1e-12  # below it, the power of ten that would shift a value is not exact
+_ROUNDING_ERROR = 1e-14  # Relative, in a 32-bit number that was printed in full.
 _SAMPLE_ROWS = 128
-_MOSTLY = 0.8
+_MIN_BLURRED_SHARE = 0.8
 
 
 def as_decimals(values: np.ndarray) -> np.ndarray:
-    """Each value that is a short decimal in 32 bits becomes that decimal. The others stay as they are."""
-    places = _in_range(values)
-    stored = values[places]
-    narrow = _is_narrow(stored)
+    """Replace each value that is a short decimal in 32 bits by that decimal, and leave the others as they are."""
+    indices = _indices_in_range(values)
+    stored = values[indices]
+    is_float32 = _is_float32(stored)
     result = values.copy()
-    for digits in (_SURE_DIGITS + 1, _SURE_DIGITS):  # the shorter has the last word
+    for digits in (_SURE_DIGITS + 1, _SURE_DIGITS):  # The shorter decimal wins where both fit.
         short = _rounded(stored, digits)
-        fits = narrow & (short.astype(np.float32) == stored.astype(np.float32))
-        result[places[fits]] = short[fits]
+        fits = is_float32 & (short.astype(np.float32) == stored.astype(np.float32))
+        result[indices[fits]] = short[fits]
     return result
 
 
 def are_blurred(values: np.ndarray) -> bool:
-    """Whether the long values of a sample are mostly short decimals in 32 bits, as few true ones are."""
+    """Return whether a sample's long values are mostly short decimals in 32 bits, as few truly long ones are."""
     sample = values[:: len(values) // _SAMPLE_ROWS + 1]
-    sample = sample[_in_range(sample)]
+    sample = sample[_indices_in_range(sample)]
     short = _rounded(sample, _SURE_DIGITS)
     long = short != sample
     blurred = long & (short.astype(np.float32) == sample.astype(np.float32))
-    enough = _MOSTLY * np.count_nonzero(long)
-    return bool(np.count_nonzero(blurred) > enough and np.count_nonzero(_is_narrow(sample[blurred])) > enough)
+    threshold = _MIN_BLURRED_SHARE * np.count_nonzero(long)
+    return bool(np.count_nonzero(blurred) > threshold and np.count_nonzero(_is_float32(sample[blurred])) > threshold)
 
 
-def _in_range(values: np.ndarray) -> np.ndarray:
-    sizes = np.abs(values)
-    return np.flatnonzero((sizes > _SMALLEST) & (sizes < _LARGEST))
+def _indices_in_range(values: np.ndarray) -> np.ndarray:
+    magnitudes = np.abs(values)
+    return np.flatnonzero((magnitudes > _SMALLEST) & (magnitudes < _LARGEST))
 
 
-def _is_narrow(values: np.ndarray) -> np.ndarray:
-    """Whether each is a 32-bit number: in full, or as Stata and others print one, to eight or nine digits."""
+def _is_float32(values: np.ndarray) -> np.ndarray:
+    """Flag the 32-bit numbers: given in full, or to eight or nine digits as Stata and others print them."""
     widened = values.astype(np.float32).astype(np.float64)
-    in_full = np.abs(values - widened) <= 1e-14 * np.abs(values)
+    in_full = np.abs(values - widened) <= _ROUNDING_ERROR * np.abs(values)
     return in_full | (values == _rounded(widened, 8)) | (values == _rounded(widened, 9))
 
 
 def _rounded(values: np.ndarray, digits: int) -> np.ndarray:
+    """Round each value to this many significant digits."""
     shift = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(values))))
     return np.rint(values * shift) / shift

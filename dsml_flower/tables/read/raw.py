@@ -17,22 +17,25 @@ class ReadRequest:
     expected: frozenset[str]  # the keys of columns that should be in the header
     as_text: frozenset[str]  # the keys of columns that must keep their spelling
     spelled: frozenset[str] = frozenset()  # likewise in a text file, though they may be measurements
-    numbering: Callable[[int], list[str]]  # names so many columns, where there is no header
+    numbering: Callable[[int], list[str]]  # returns names for a number of columns, where there is no header
 
 
 @dataclass(frozen=True)
 class RawTable:
+    """A source's columns, with what the reader learned about how they were written."""
+
     names: list[str]
     cells: list[pd.Series]  # a column each, indexed by what `place` takes
-    form: str
+    form: str  # the format, in words for the user
+    # It turns a series' index into words for a message, such as "line 12".
     place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
     marks: frozenset[str] = frozenset()  # the decimal marks shown by cells that the reader has turned into numbers
-    witnesses: int = 0  # the columns that show them
+    witnesses: int = 0  # the number of columns that show those marks
     swallowed: frozenset[str] = frozenset()  # the user's words for missing that the reader may have met among numbers
     commas_separate: bool = False
     point_in_doubt: bool = False  # `1.234` may as well be a whole number
     last_is_blank: bool = False  # the first lines all end in a separator
-    positional: bool = False
+    positional: bool = False  # there is no header, so the columns are numbered
     in_memory: bool = False
     faults: dict[int, InputError] = field(default_factory=dict)  # by position; raised only if that column is used
     codebooks: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Origin`, before any recode

@@ -26,14 +26,71 @@ from dsml_flower.tables.typing.recodes_by_code import by_label
 from dsml_flower.tables.typing.recoding import recoded
 from dsml_flower.tables.typing.screening import counts_up
 
-_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")  # As pandas, Arrow and R write it.
+_MEASUREMENT_SHARE = 0.9  # A column of text is a measurement if a larger share of its cells are numbers.
+_MAX_INDEX_REPEATS = 10
 
 
 def numbered(count: int) -> list[str]:
+    """Return the names "1", "2" and so on, for columns without a header."""
     return [str(number + 1) for number in range(count)]
 
 
+def _read_request(
+    options: ColumnOptions,
+    label: str | None,
+    expected: Iterable[str],
+    as_text: Iterable[str],
+    numbering: Callable[[int], list[str]],
+    guard: Guard | None,
+) -> ReadRequest:
+    """Tell the reader which columns to expect and which to keep as text. `label` is None unless the source has it."""
+    expected_names = [*expected, *(name for _, name in options.used_columns())]
+    text_names = [*as_text, *(name for name in (options.group, options.site_column) if name)]
+    if label:
+        expected_names.append(label)
+        if options.has_classes:
+            text_names.append(label)
+    if guard is not None:  # Somebody else's study has no say in which line or sheet holds the header.
+        expected_names = list(guard.own_columns)
+    return ReadRequest(
+        options=options if label else replace(options, label=None),
+        expected=frozenset(map(column_key, expected_names)),
+        as_text=frozenset(map(column_key, text_names)),
+        spelled=frozenset(column_key(recode.column) for recode in options.recodes()),
+        numbering=numbering,
+    )
+
+
+def _recodes_of(name: str, recodes: Iterable[Recode]) -> list[Recode]:
+    return [recode for recode in recodes if column_key(recode.column) == column_key(name)]
+
+
+def _looks_like_row_names(cells: Cells) -> bool:
+    """Return whether a column's values could be the index that pandas and R write, and not a measurement."""
+    if not cells.stored_as_numbers:
+        is_measurement = cells.marks_shown and cells.share(numbers.is_number) > _MEASUREMENT_SHARE
+        mostly_distinct = 2 * len(cells.spellings) > len(cells.series)
+        return not is_measurement and mostly_distinct
+    values = cells.series.to_numpy(np.float64, na_value=np.nan)
+    if np.any(values % 1):
+        return False
+    mean_repeats = len(values) / len(np.unique(values))
+    if mean_repeats == 1 or counts_up(values):
+        return True
+    # Sites' frames that were joined and shuffled repeat their numbers, but still start near 0.
+    return mean_repeats < _MAX_INDEX_REPEATS and values.min() <= 1
+
+
+def _patient_key(name: str) -> str:
+    """Spell `12.0` as `12`, and leave any other name of a patient as it is."""
+    has_zero_fraction = "." in name and name.rstrip("0").endswith(".")
+    return level_key(name) if has_zero_fraction else name
+
+
 class Sheet:
+    """A source's recoded but untyped columns, from which the steps of reading take columns and leave out rows."""
+
     def __init__(
         self,
         source: Any,
@@ -47,52 +104,131 @@ class Sheet:
         for_training: bool = False,
         may_be_emptied: bool = False,
     ) -> None:
-        self.options, self._decimal, self._guard = options, file_format.decimal, guard
+        """Read a path, a data frame, an array or a pair `(X, y)`, and apply the site's and the study's recodes."""
+        self.options = options
+        self._file_format = file_format
+        self._guard = guard
         self._may_be_emptied = may_be_emptied
-        self._given_labels: Any
-        source, self._given_labels = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
-        label = [options.label] if options.label and self._given_labels is None else []
-        self._source, self._used = source, {column_key(name) for _, name in options.used_columns()}
-        expected = [*expected, *(name for _, name in options.used_columns())]
-        as_text = [*label * options.has_classes, *as_text, *filter(None, [options.group, options.site_column])]
-        request = ReadRequest(
-            options=options if label else replace(options, label=None),
-            expected=frozenset(map(column_key, [*label, *expected] if guard is None else guard.own_columns)),
-            as_text=frozenset(map(column_key, as_text)),
-            spelled=frozenset(column_key(recode.column) for recode in options.recodes()),
-            numbering=numbering,
-        )
-        self.raw = read_raw(source, file_format, request)
-        self._file_format, self._request = file_format, request
-        self.positions = np.arange(len(self.raw.cells[0]) if self.raw.cells else 0)  # in the file, of the rows left
-        self.declared_patients: np.ndarray | None = None  # as in `Table`, for all rows of the file
-        self.cells: dict[str, Cells] = {}
-        self.faults: dict[str, InputError] = {}  # they matter only if the column is used
-        for at, (name, series) in enumerate(zip(self.raw.names, self.raw.cells, strict=True)):
-            self._add(at + 1, self._cells(name, series))
-            if at in self.raw.faults:
-                self.faults[column_key(name)] = self.raw.faults[at]
+        self._source = source
+        self._given_labels: Any = None
+        if isinstance(source, tuple) and len(source) == 2:
+            self._source, self._given_labels = source
+        self._used_keys = {column_key(name) for _, name in options.used_columns()}
+        label_in_source = options.label if self._given_labels is None else None
+        self._request = _read_request(options, label_in_source, expected, as_text, numbering, guard)
+        self.raw = read_raw(self._source, file_format, self._request)
+
+        n_rows = len(self.raw.cells[0]) if self.raw.cells else 0
+        self.positions = np.arange(n_rows)  # Where the remaining rows are in the file.
+        self.declared_patients: np.ndarray | None = None  # As in `Table`, for all rows of the file.
+        self.cells: dict[str, Cells] = {}  # By the column's key.
+        self.faults: dict[str, InputError] = {}  # A fault matters only if its column is used.
+        for index, (name, series) in enumerate(zip(self.raw.names, self.raw.cells, strict=True)):
+            self._add_column(index + 1, self._make_cells(name, series))
+            if index in self.raw.faults:
+                self.faults[column_key(name)] = self.raw.faults[index]
         self.keys = set(self.cells)
-        self.as_written = {key: cells.series for key, cells in self.cells.items()}
+        self.as_written = {key: cells.series for key, cells in self.cells.items()}  # Before any recode.
+
         self.label: Cells | None = None
-        self.left_out: dict[str, dict[str, int]] = {}
-        self.rows_left_out: dict[str, int] = {}
-        self.matched: dict[Recode, np.ndarray] = {}  # the positions of the cells that each has changed
-        self.choice: RowChoice | None = None  # under a policy, where rows are left out only at the end
-        self.emptied = ""  # why no row is left
-        self.recodes_by_label: dict[str, tuple[str, str]] = {}  # as in `Origin`
-        if self._given_labels is not None:  # the recodes of the label are for y, not for a column of X
-            self._set_apart_given_labels()
+        self.left_out: dict[str, dict[str, int]] = {}  # The number of rows left out, by reason and site.
+        self.rows_left_out: dict[str, int] = {}  # The number of rows left out, by reason.
+        self.matched: dict[Recode, np.ndarray] = {}  # The positions of the cells that each recode has changed.
+        self.choice: RowChoice | None = None  # Under a policy, where rows are left out only at the end.
+        self.emptied = ""  # Why no row is left.
+        self.recodes_by_label: dict[str, tuple[str, str]] = {}  # As in `Origin`.
+        if self._given_labels is not None:  # The recodes of the label are for y, not for a column of X.
+            self._set_apart_given_labels(n_rows)
         self._recode(parse_recodes(options.site_recode), by_code=False)
         self._recode(parse_recodes(options.recode), by_code=for_training)
 
+    def _make_cells(self, name: str, series: pd.Series) -> Cells:
+        return Cells(name, series, self.options.missing_in(name), self.raw.place, self.raw.codes.get(name, {}))
+
+    def _add_column(self, number: int, cells: Cells) -> None:
+        """Add a column, unless it is unnamed and either empty or an index. Note a fault if its name is unusable."""
+        if _UNNAMED.fullmatch(cells.name):
+            name = f"column {number}"
+            if not self.options.lists("drop", name) and (not cells.spellings or self._is_index(cells)):
+                return
+            cells = self._make_cells(name, cells.series)
+            if cells.spellings:
+                self.faults[column_key(name)] = InputError(
+                    f"{name} holds values, as on {cells.where(cells.text.values >= 0)}, but has no name. "
+                    f"Name it, or use ⟦drop={name}⟧."
+                )
+        key = column_key(cells.name)
+        if key in self.cells:
+            self.faults[key] = InputError(
+                f"the header ({self.raw.form}) names {quoted(cells.name)} twice, the second time in column {number}. "
+                "Rename one, or leave both out with ⟦drop⟧."
+            )
+        else:
+            self.cells[key] = cells
+
+    def _is_index(self, cells: Cells) -> bool:
+        """Return whether an unnamed column is an index: Arrow's, or a first column that looks like row names."""
+        if cells.name.startswith("__index"):
+            return True
+        return not self.cells and _looks_like_row_names(cells)
+
+    def _set_apart_given_labels(self, n_rows: int) -> None:
+        """Take y as the label, and remove the column of X that it was made from, if there is one."""
+        labels = given_labels(self._source, self._given_labels, n_rows)
+        self.label = self._make_cells(self.options.label or "label", labels)
+        namesake = None if self.raw.positional else self.cells.get(column_key(self.label.name))
+        if namesake is not None and (namesake.name == self.options.label or repeats_labels(namesake, labels)):
+            del self.cells[column_key(namesake.name)]
+
+    def _recode(self, recodes: Sequence[Recode], by_code: bool) -> None:
+        """Apply recodes to all columns. With `by_code`, a recode may name a labelled value by its code."""
+        if not recodes:
+            return
+        site_key = column_key(self.options.site_column or "")
+        # The column of sites comes first, since the other recodes depend on the sites' names.
+        for key in sorted(self.cells, key=lambda key: key != site_key):
+            self.cells[key] = self._recode_column(self.cells[key], recodes, by_code)
+        if self.label is not None:
+            self.label = self._recode_column(self.label, recodes, by_code)
+
+    def _recode_column(self, cells: Cells, recodes: Sequence[Recode], by_code: bool) -> Cells:
+        """Return a column after its recodes, and note which cells each of them matched."""
+        recodes = _recodes_of(cells.name, recodes)
+        if not recodes or not (self.is_read(cells.name) or self.options.is_group(cells.name)):
+            return cells
+        labelled = by_label(recodes, cells.codes) if by_code else {}
+        distinct = self.options.lists("distinct_levels", cells.name)
+        series, matched = recoded(cells, recodes, self._rows_of_site, distinct, labelled)
+        self.matched |= matched
+        for recode in sorted(matched.keys() & labelled.keys(), key=str):
+            self.recodes_by_label[str(recode)] = (labelled[recode].old, labelled[recode].new)
+        return self._make_cells(cells.name, series)
+
+    def codebook(self, name: str) -> dict[str, str]:
+        """Return the digest of each code's label, after the recodes. A code that others were merged into has none."""
+        codebook = self.raw.codebooks.get(name, {})
+        if not codebook:
+            return {}
+
+        def is_whole_table(site: str) -> bool:
+            return self._rows_of_site(site) is True
+
+        distinct = self.options.lists("distinct_levels", name)
+        codes = pd.Series(list(codebook), dtype=object)
+        for entries in (self.options.site_recode, self.options.recode):
+            recodes = _recodes_of(name, parse_recodes(entries))
+            codes, _ = recoded(self._make_cells(name, codes), recodes, is_whole_table, distinct, {})
+        digests = list(codebook.values())
+        unmerged = codes.dropna().drop_duplicates(keep=False)
+        return {spelling(code): digests[index] for index, code in unmerged.items()}
+
     @property
     def guarded(self) -> bool:
-        """Whether it is read for somebody else's study."""
+        """Whether the sheet is read for somebody else's study."""
         return self._guard is not None
 
     def as_for_any_study(self) -> RawTable:
-        """The file's cells. They are read again where the study's settings have had a say in them."""
+        """Return the file's cells. They are read again if the study's settings have had a say in them."""
         words_taken_for_gaps = bool(self.options.missing) and bool(self.raw.swallowed - USUAL_MISSING)
         if not (words_taken_for_gaps or self.raw.codes or self.raw.codebooks):
             return self.raw
@@ -101,93 +237,44 @@ class Sheet:
         return read_raw(self._source, self._file_format, request)
 
     def is_dropped_by_site(self, name: str) -> bool:
-        own = map(column_key, self._guard.own_columns if self._guard else ())
-        return self.options.lists("drop", name) and column_key(name) in own
+        """Return whether a column is dropped, and is one that the site's own settings name."""
+        if self._guard is None:
+            return False
+        return self.options.lists("drop", name) and column_key(name) in map(column_key, self._guard.own_columns)
 
     def is_read(self, name: str) -> bool:
+        """Return whether the study uses a column: as its label, as a variable, or in a setting."""
         label = self.options.label if self.label is None else self.label.name
-        return column_key(name) in (*self._used, column_key(label or "")) or self.options.is_variable(name)
+        key = column_key(name)
+        return key in self._used_keys or key == column_key(label or "") or self.options.is_variable(name)
 
-    def _recode(self, recodes: Sequence[Recode], by_code: bool) -> None:
-        def applied(cells: Cells) -> Cells:
-            own = [recode for recode in recodes if column_key(recode.column) == column_key(cells.name)]
-            if not own or not (self.is_read(cells.name) or self.options.is_group(cells.name)):
-                return cells
-            labelled = by_label(own, cells.codes) if by_code else {}
-            distinct = self.options.lists("distinct_levels", cells.name)
-            series, matched = recoded(cells, own, self._rows_of, distinct, labelled)
-            self.matched |= matched
-            for recode in sorted(matched.keys() & labelled.keys(), key=str):
-                self.recodes_by_label[str(recode)] = labelled[recode].old, labelled[recode].new
-            return self._cells(cells.name, series)
-
-        if recodes:
-            sites = column_key(self.options.site_column or "")
-            for key in sorted(self.cells, key=lambda key: key != sites):  # the others depend on the sites' names
-                self.cells[key] = applied(self.cells[key])
-            self.label = self.label and applied(self.label)
-
-    def codebook(self, name: str) -> dict[str, str]:
-        """A label follows its code through the recodes. A code that others were merged into has none."""
-        book, distinct = self.raw.codebooks.get(name, {}), self.options.lists("distinct_levels", name)
-        if not book:
-            return {}
-        codes = pd.Series(list(book), dtype=object)
-        for entries in (self.options.site_recode, self.options.recode):
-            own = [recode for recode in parse_recodes(entries) if column_key(recode.column) == column_key(name)]
-            codes = recoded(self._cells(name, codes), own, lambda site: self._rows_of(site) is True, distinct, {})[0]
-        digests = list(book.values())
-        return {spelling(code): digests[at] for at, code in codes.dropna().drop_duplicates(keep=False).items()}
+    def cells_read(self) -> list[Cells]:
+        return [cells for cells in self.cells.values() if self.is_read(cells.name)]
 
     @property
     def site_cells(self) -> Cells | None:
-        return None if self.options.site_column is None else self.cells.get(column_key(self.options.site_column))
+        """The column that names each row's site, where one file holds several."""
+        if self.options.site_column is None:
+            return None
+        return self.cells.get(column_key(self.options.site_column))
 
     def may_be_site(self, site: str) -> bool:
-        return bool(np.any(self._rows_of(site)))
+        """Return whether the table is this site's, or has rows of it."""
+        return bool(np.any(self._rows_of_site(site)))
 
-    def _rows_of(self, site: str) -> np.ndarray | bool:
+    def _rows_of_site(self, site: str) -> np.ndarray | bool:
+        """Flag a site's rows. A single True or False stands for the whole table."""
         if self.options.site is not None and site_among(site, [self.options.site]):
             return True
-        if (cells := self.site_cells) is None:
+        cells = self.site_cells
+        if cells is None:
             return False
         key = str if self.options.lists("distinct_levels", cells.name) else folded_key
-        return np.array([*(key(name) == key(site) for name in cells.spellings), False])[cells.text.values]
-
-    def _cells(self, name: str, series: pd.Series) -> Cells:
-        return Cells(name, series, self.options.missing_in(name), self.raw.place, self.raw.codes.get(name, {}))
-
-    def _add(self, number: int, cells: Cells) -> None:
-        if _UNNAMED.fullmatch(cells.name):
-            name = f"column {number}"
-            if not self.options.lists("drop", name) and (not cells.spellings or self._is_index(cells)):
-                return
-            cells = self._cells(name, cells.series)
-            if cells.spellings:
-                self.faults[column_key(name)] = InputError(
-                    f"{name} holds values, as on {cells.where(cells.text.values >= 0)}, but has no name. "
-                    f"Name it, or use ⟦drop={name}⟧."
-                )
-        key = column_key(cells.name)
-        if self.cells.setdefault(key, cells) is not cells:
-            self.faults[key] = InputError(
-                f"the header ({self.raw.form}) names {quoted(cells.name)} twice, the second time in column {number}. "
-                "Rename one, or leave both out with ⟦drop⟧."
-            )
-
-    def _is_index(self, cells: Cells) -> bool:
-        """Whether an unnamed column is the index that pandas and R write, and not a measurement."""
-        if cells.name.startswith("__index") or self.cells:
-            return cells.name.startswith("__index")
-        if not cells.stored_as_numbers:
-            measured = cells.marks_shown and cells.share(numbers.is_number) > 0.9
-            return not measured and 2 * len(cells.spellings) > len(cells.series)
-        values = cells.series.to_numpy(np.float64, na_value=np.nan)
-        # Sites' frames that were joined and shuffled repeat their numbers, but still start near 0.
-        whole, repeats = not np.any(values % 1), len(values) / len(np.unique(values))
-        return whole and (repeats == 1 or counts_up(values) or (repeats < 10 and values.min() <= 1))
+        is_site = [key(name) == key(site) for name in cells.spellings]
+        return np.array([*is_site, False])[cells.text.values]  # A missing cell has the code -1.
 
     def find(self, name: str, option: str) -> Cells:
+        """Return the column that the setting `option` names, or refuse if it is faulty or absent."""
         key = column_key(name)
         if key in self.faults:
             raise self.faults[key]
@@ -195,57 +282,85 @@ class Sheet:
             return self.cells[key]
         if self.label is not None and key == column_key(self.label.name):
             return self.label
+        raise self._no_such_column(name, option)
+
+    def _no_such_column(self, name: str, option: str) -> InputError:
         names = [cells.name for cells in self.cells.values()]
         if self.raw.positional:
-            raise InputError(f"the columns have no names, so {option} takes a number from 1 to {len(names)}.")
-        advice = "" if len(names) > 1 else " The table has one column only; is its separator one of , ; | or tab?"
-        if self._guard is not None and not self.raw.in_memory and self.raw.form != "Parquet":
+            return InputError(f"the columns have no names, so {option} takes a number from 1 to {len(names)}.")
+        advice = ""
+        if len(names) <= 1:
+            advice += " The table has one column only; is its separator one of , ; | or tab?"
+        if self.guarded and not self.raw.in_memory and self.raw.form != "Parquet":
             advice += (
                 " If the wrong line or sheet was taken for the header, the site's operator can name the right one."
             )
-        raise InputError(
+        return InputError(
             f"there is no column {quoted(name)}. Correct {option}.{advice}",
             f"The columns are {listed(names)}.{nearest(name, names)}",
         )
 
+    def _pop_column(self, name: str, option: str) -> Cells:
+        return self.cells.pop(column_key(self.find(name, option).name))
+
     def marks(self, numeric: Iterable[Cells] = ()) -> Marks:
-        if self._decimal:
-            return Marks(frozenset(self._decimal))
-        shown, witnesses = set(self.raw.marks), self.raw.witnesses
+        """Return the decimal mark that the user gave, or else those that the reader and the `numeric` columns show."""
+        if self._file_format.decimal:
+            return Marks(frozenset(self._file_format.decimal))
+        shown = set(self.raw.marks)
+        n_witnesses = self.raw.witnesses
         for cells in numeric:
-            with suppress(InputError):  # it is raised again when the column is typed
-                shown |= cells.marks_shown
-                witnesses += bool(cells.marks_shown)
-        return Marks(frozenset(shown), self.raw.point_in_doubt, max(witnesses, len(shown)), self.raw.commas_separate)
+            with suppress(InputError):  # It is raised again when the column is typed.
+                if cells.marks_shown:
+                    shown |= cells.marks_shown
+                    n_witnesses += 1
+        return Marks(frozenset(shown), self.raw.point_in_doubt, max(n_witnesses, len(shown)), self.raw.commas_separate)
+
+    def as_numbers(self, name: str, setting: str) -> Column:
+        """Return the column that a setting names, typed as numbers."""
+        try:
+            return self.find(name, setting).as_numbers(self.marks(self.cells_read()))
+        except InputError as error:
+            raise error.at(f"{setting} needs numbers") from None
 
     def admit(self, labelled: bool) -> list[str]:
-        """The columns that the study reads, which a guard may refuse before any cell is looked at."""
-        if labelled and self.label is None:
-            if self.options.label is None:
-                raise InputError("no label column was named. Use ⟦label⟧.")
-            source = "⟦label⟧"
-            if self.options.formulas().outcome:
-                source = "the file, since the model needs it" if self.options.columns else "⟦formula⟧"
-            self.find(self.options.label, source)
-        label = self.label or (self.cells.get(column_key(self.options.label or "")) if labelled else None)
-        used = [one.name for one in self.cells.values() if one is not label and self.is_read(one.name)]
-        used = list(dict.fromkeys([*used, *filter(None, [self.options.group, label.name if label else None])]))
+        """Return the columns that the study reads, which a guard may refuse before any cell is looked at."""
+        label = self.label
+        if labelled and label is None:
+            label = self._find_label()
+        names = [cells.name for cells in self.cells.values() if cells is not label and self.is_read(cells.name)]
+        if self.options.group:
+            names.append(self.options.group)
+        if label is not None:
+            names.append(label.name)
+        names = list(dict.fromkeys(names))
         if self._guard is not None and (labelled or self.options.describing):
-            self._guard.admit(used)
-        return used
+            self._guard.admit(names)
+        return names
+
+    def _find_label(self) -> Cells:
+        if self.options.label is None:
+            raise InputError("no label column was named. Use ⟦label⟧.")
+        to_correct = "⟦label⟧"
+        if self.options.formulas().outcome:
+            to_correct = "the file, since the model needs it" if self.options.columns else "⟦formula⟧"
+        return self.find(self.options.label, to_correct)
 
     def note_no_row_is_left(self, error: InputError) -> None:
-        """A study goes on without such a site. A table that is needed by itself is refused."""
+        """Note why a site has no row, so that its study goes on without it. A table that stands alone is refused."""
         if not self._may_be_emptied:
             raise error
-        if self.choice is None:  # under a policy, none must look like a few
-            self.emptied = self.emptied or error.unspelled_public
+        if self.choice is None and not self.emptied:  # Under a policy, no patient must look the same as a few.
+            self.emptied = error.unspelled_public
 
     def are_few(self, rows: np.ndarray) -> bool:
-        """Whether no row is flagged or, under a policy, only those of a few patients."""
-        return not rows.any() if self.choice is None else self.choice.are_few(self.positions[rows])
+        """Return whether no row is flagged or, under a policy, only those of a few patients."""
+        if self.choice is None:
+            return not rows.any()
+        return self.choice.are_few(self.positions[rows])
 
     def of_chosen_rows(self) -> "Sheet":
+        """Return the sheet with only the chosen rows. Under a policy, this one still has the others too."""
         if self.choice is None or self.options.where is None:
             return self
         chosen = copy.copy(self)
@@ -253,114 +368,127 @@ class Sheet:
         return chosen
 
     def blank(self, key: str, rows: np.ndarray) -> None:
-        self.cells[key] = self._cells(self.cells[key].name, self.cells[key].series.mask(rows))
+        """Make a column's cells missing in the flagged rows."""
+        cells = self.cells[key]
+        self.cells[key] = self._make_cells(cells.name, cells.series.mask(rows))
 
-    def leave_out(self, rows: Mapping[str, np.ndarray]) -> None:
-        """By the name of `Origin`'s count."""
+    def leave_out(self, flags_by_reason: Mapping[str, np.ndarray]) -> None:
+        """Count and remove the flagged rows or, under a policy, only mark them. A reason names a count of `Origin`."""
         if self.choice is not None:
-            for why, own in rows.items():
-                self.choice.leave_out(why, self.positions[own])
+            for reason, flags in flags_by_reason.items():
+                self.choice.leave_out(reason, self.positions[flags])
             return
-        self.rows_left_out |= {why: int(own.sum()) for why, own in rows.items()}
-        if not (kept := ~np.logical_or.reduce(list(rows.values()))).all():
-            if sites := self.site_cells:
-                self.left_out |= {why: sites.text.take(own).counts() for why, own in rows.items()}
-            self.keep_only(kept)
+        self.rows_left_out |= {reason: int(flags.sum()) for reason, flags in flags_by_reason.items()}
+        kept = ~np.logical_or.reduce(list(flags_by_reason.values()))
+        if kept.all():
+            return
+        sites = self.site_cells
+        if sites is not None:
+            self.left_out |= {reason: sites.text.take(flags).counts() for reason, flags in flags_by_reason.items()}
+        self.keep_only(kept)
 
     def keep_only(self, kept: np.ndarray) -> None:
-        """The other rows are not counted anywhere."""
+        """Remove all other rows, without counting them anywhere."""
         self.positions = self.positions[kept]
-        self.cells = {key: self._cells(old.name, old.series[kept]) for key, old in self.cells.items()}
-        self.label = self.label and self._cells(self.label.name, self.label.series[kept])
+        self.cells = {key: self._make_cells(cells.name, cells.series[kept]) for key, cells in self.cells.items()}
+        if self.label is not None:
+            self.label = self._make_cells(self.label.name, self.label.series[kept])
 
     def take_labels(self, typed: Callable[[Cells, Marks], Column]) -> tuple[Column, Origin]:
         """Type the label, and remove the rows without one. Classes leave the columns, and a number stays among them."""
-        cells = self.label or self.cells.pop(column_key(self.find(self.options.label or "", "⟦label⟧").name))
+        has_classes = self.options.has_classes
+        cells = self.label or self._pop_column(self.options.label or "", "⟦label⟧")
         self._refuse_repeated_header(cells)
-        labels = typed(cells, self.marks(() if self.options.has_classes else [cells, *self.cells_read()]))
-        labelled = ~labels.missing()
-        if not labelled.any():
-            lack = " with a label" * bool(len(labelled))
-            self.note_no_row_is_left(InputError(f"the table has no rows{lack}. Export it again, or leave it out."))
-        if self.options.time is not None:
-            labelled &= ~self.as_numbers(self.options.time, "⟦time⟧").missing()
-        kept = self._listed(cells.name, labels) & labelled if self.options.negative else labelled
+        numeric = [] if has_classes else [cells, *self.cells_read()]
+        labels = typed(cells, self.marks(numeric))
+        has_outcome = self._rows_with_outcome(labels)
+        kept = has_outcome
+        if self.options.negative:
+            kept = self._rows_with_listed_class(cells.name, labels) & has_outcome
         self.label = None
-        self.cells |= {} if self.options.has_classes else {column_key(cells.name): cells}
-        self.leave_out({"unlabelled_rows": ~labelled, "unlisted_rows": labelled & ~kept})
-        if self.choice is not None:  # such rows are often notes or totals, and no study has had a say in them
+        if not has_classes:
+            self.cells[column_key(cells.name)] = cells
+        self.leave_out({"unlabelled_rows": ~has_outcome, "unlisted_rows": has_outcome & ~kept})
+        if self.choice is not None:
+            # Rows with a blank label go at once: they are often notes or totals, and no study has had a say in them.
             kept = ~(labels.missing() & self._is_blank_as_written(cells))
             if not kept.all():
                 self.keep_only(kept)
         self.label = cells
-        origin = Origin(
-            form=self.raw.form,
-            label=cells.name,
-            positional=self.raw.positional and self.raw.in_memory and not self._used and self.options.has_classes,
-            text_labels=self.raw.in_memory and bool(kept.any()) and isinstance(cells.series.iloc[np.argmax(kept)], str),
-        )
-        return labels.take(np.flatnonzero(kept)), origin
+        return labels.take(np.flatnonzero(kept)), self._origin(cells, kept)
 
-    def _is_blank_as_written(self, cells: Cells) -> np.ndarray:
-        written = self.as_written.get(column_key(cells.name))
-        series = cells.series if written is None or self._given_labels is not None else written.iloc[self.positions]
-        if series.dtype.kind in "iuf":
-            return series.isna().to_numpy()
-        return replace(self._cells(cells.name, series), missing=USUAL_MISSING).text.missing()
+    def _rows_with_outcome(self, labels: Column) -> np.ndarray:
+        """Flag the rows that have a label and, in a study of survival, a time."""
+        has_label = ~labels.missing()
+        if not has_label.any():
+            lacking = "rows with a label" if len(has_label) else "rows"
+            self.note_no_row_is_left(InputError(f"the table has no {lacking}. Export it again, or leave it out."))
+        if self.options.time is None:
+            return has_label
+        return has_label & ~self.as_numbers(self.options.time, "⟦time⟧").missing()
 
-    def cells_read(self) -> list[Cells]:
-        return [cells for cells in self.cells.values() if self.is_read(cells.name)]
-
-    def as_numbers(self, name: str, setting: str) -> Column:
-        try:
-            return self.find(name, setting).as_numbers(self.marks(self.cells_read()))
-        except InputError as error:
-            raise error.at(f"{setting} needs numbers") from None
-
-    def _listed(self, label: str, labels: Column) -> np.ndarray:
+    def _rows_with_listed_class(self, label: str, labels: Column) -> np.ndarray:
+        """Flag the rows whose class is in ⟦positive⟧ or ⟦negative⟧, and refuse if these miss nearly all rows."""
         key = self.options.level_key(label)
-        known = {key(tidy(value)) for value in (*self.options.positive, *self.options.negative)}
-        rows = np.array([*(key(name) in known for name in labels.levels or ()), False])[labels.values]
-        if self.are_few(rows) and not self.are_few(~rows & ~labels.missing()):
+        listed_keys = {key(tidy(value)) for value in (*self.options.positive, *self.options.negative)}
+        level_is_listed = [key(level) in listed_keys for level in labels.levels or ()]
+        is_listed = np.array([*level_is_listed, False])[labels.values]  # A missing label has the code -1.
+        if self.are_few(is_listed) and not self.are_few(~is_listed & ~labels.missing()):
             hardly = "" if self.choice is None else ", or hardly any"
             raise InputError(
                 f"no value of {quoted(label)} is in ⟦positive⟧ or ⟦negative⟧{hardly}. Correct them, or use ⟦recode⟧.",
                 f"It holds {listed(labels.counts())}.",
             )
-        return rows
+        return is_listed
+
+    def _is_blank_as_written(self, cells: Cells) -> np.ndarray:
+        """Flag the cells that were missing in the file, before the study's recodes and words for missing."""
+        written = self.as_written.get(column_key(cells.name))
+        series = cells.series
+        if written is not None and self._given_labels is None:
+            series = written.iloc[self.positions]
+        if series.dtype.kind in "iuf":
+            return series.isna().to_numpy()
+        return replace(self._make_cells(cells.name, series), missing=USUAL_MISSING).text.missing()
+
+    def _origin(self, label: Cells, kept: np.ndarray) -> Origin:
+        """Describe the source, and how it gave the label."""
+        in_memory = self.raw.in_memory
+        return Origin(
+            form=self.raw.form,
+            label=label.name,
+            positional=in_memory and self.raw.positional and not self._used_keys and self.options.has_classes,
+            text_labels=in_memory and bool(kept.any()) and isinstance(label.series.iloc[np.argmax(kept)], str),
+        )
+
+    def _refuse_repeated_header(self, label: Cells) -> None:
+        """Refuse a row that repeats the header, as in exports that were joined or printed page by page."""
+        if self.raw.positional or label.stored_as_numbers or label.name not in label.spellings:
+            return
+        is_repeat = label.text.values == label.spellings.index(label.name)
+        first_repeat = np.argmax(is_repeat)
+        if all(spelling(cells.series.iloc[first_repeat]) == cells.name for cells in self.cells.values()):
+            raise InputError(f"{label.where(is_repeat)} repeats the header. Remove it.")
 
     def patient_numbers(self) -> np.ndarray | None:
-        """As in `Table`, for the rows that are left. It is for use before `take_groups`."""
+        """Return a number for each remaining row's patient, as `Table` does. Call it before `take_groups`."""
         if self.declared_patients is not None:
             return self.declared_patients[self.positions]
         if self.options.group is None:
             return None
-        return self.find(self.options.group, "⟦group⟧").text.values + 1  # a gap is refused later
+        return self.find(self.options.group, "⟦group⟧").text.values + 1  # A gap becomes 0, and is refused later.
 
     def take_groups(self) -> np.ndarray | None:
-        """A number for each row's patient. The column's own values go no further."""
+        """Remove the column of ⟦group⟧, and return a number for each row's patient. Its own values go no further."""
         if self.options.group is None:
             return None
-        cells = self.cells.pop(column_key(self.find(self.options.group, "⟦group⟧").name))
-        if (unnamed := cells.text.values < 0).any():
+        cells = self._pop_column(self.options.group, "⟦group⟧")
+        is_unnamed = cells.text.values < 0
+        if is_unnamed.any():
             raise cells.refusal(
-                f"names no patient on {cells.where(unnamed)}, and ⟦group⟧ needs one in every row. Fill it in, also "
+                f"names no patient on {cells.where(is_unnamed)}, and ⟦group⟧ needs one in every row. Fill it in, also "
                 "where it repeats the row above."
             )
-        keys = [level_key(name) if "." in name and name.rstrip("0")[-1] == "." else name for name in cells.spellings]
-        return pd.factorize(np.array(keys, object))[0][cells.text.values]
-
-    def _set_apart_given_labels(self) -> None:
-        labels = given_labels(self._source, self._given_labels, len(self.raw.cells[0]) if self.raw.cells else 0)
-        self.label = self._cells(self.options.label or "label", labels)
-        twin = None if self.raw.positional else self.cells.get(column_key(self.label.name))
-        if twin is not None and (twin.name == self.options.label or repeats_labels(twin, labels)):
-            del self.cells[column_key(twin.name)]
-
-    def _refuse_repeated_header(self, label: Cells) -> None:
-        """Exports that were joined, or printed page by page, have it."""
-        if self.raw.positional or label.stored_as_numbers or label.name not in label.spellings:
-            return
-        rows = label.text.values == label.spellings.index(label.name)
-        if all(spelling(cells.series.iloc[np.argmax(rows)]) == cells.name for cells in self.cells.values()):
-            raise InputError(f"{label.where(rows)} repeats the header. Remove it.")
+        keys = np.array([_patient_key(name) for name in cells.spellings], object)
+        patient_of_spelling, _ = pd.factorize(keys)
+        return patient_of_spelling[cells.text.values]

@@ -23,14 +23,19 @@ from dsml_flower.tables.read.raw import RawTable, ReadRequest
 from dsml_flower.tables.read.statistical import PACKAGES, read_statistical
 from dsml_flower.tables.read.workbook import read_workbook
 
+_TRANSPOSE_BLOCK_CELLS = 2**15
+_MIN_TRANSPOSE_BLOCK_ROWS = 64
+
 
 def read_raw(source: Any, file_format: FileFormat, request: ReadRequest) -> RawTable:
+    """Read a path, a data frame or an array into untyped columns."""
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source), file_format, request)
     return settle_types(_read_memory(source, request), request.options)
 
 
 def _read_memory(source: Any, request: ReadRequest) -> RawTable:
+    """Read a data frame or an array. Columns without names of their own are numbered."""
     if hasattr(source, "to_pandas"):  # flwr-datasets, pyarrow and Polars
         source = source.to_pandas()
     if isinstance(source, pd.DataFrame):
@@ -44,15 +49,18 @@ def _read_memory(source: Any, request: ReadRequest) -> RawTable:
 
 
 def _as_frame(array: np.ndarray) -> pd.DataFrame:
-    """Rows become columns in blocks that stay in the cache, which is twice as fast as in one go."""
-    check_size(*array.shape)
-    columns, step = np.empty(array.shape[::-1], array.dtype), max(64, 2**15 // max(array.shape[1], 1))
-    for start in range(0, len(array), step):
-        columns[:, start : start + step] = array[start : start + step].T
+    """Copy an array into a frame with contiguous columns. Blocks that stay in the cache make this twice as fast."""
+    n_rows, n_columns = array.shape
+    check_size(n_rows, n_columns)
+    columns = np.empty((n_columns, n_rows), array.dtype)
+    block_rows = max(_MIN_TRANSPOSE_BLOCK_ROWS, _TRANSPOSE_BLOCK_CELLS // max(n_columns, 1))
+    for start in range(0, n_rows, block_rows):
+        columns[:, start : start + block_rows] = array[start : start + block_rows].T
     return pd.DataFrame(columns.T, copy=False)
 
 
 def _as_array(source: Any) -> np.ndarray:
+    """Return a sparse matrix, a masked array or nested lists as a dense array of two dimensions."""
     if hasattr(source, "toarray"):
         check_size(math.prod(source.shape[:-1]), source.shape[-1])
         source = source.toarray()
@@ -68,6 +76,7 @@ def _as_array(source: Any) -> np.ndarray:
 
 
 def _read_file(path: Path, file_format: FileFormat, request: ReadRequest) -> RawTable:
+    """Read a file with the reader that its first bytes call for."""
     try:
         with path.open("rb") as opened:
             file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())

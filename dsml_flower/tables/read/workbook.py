@@ -16,10 +16,10 @@ from dsml_flower.tables.limits import FREELY_EMPTY_CELLS, MAX_CELLS_PER_VALUE, M
 from dsml_flower.tables.options import FileFormat
 from dsml_flower.tables.read.decoding import check_packing
 from dsml_flower.tables.read.frames import column_fault, is_label
-from dsml_flower.tables.read.layout import SAMPLE_ROWS, Row, find_layout, make_row
-from dsml_flower.tables.read.merges import fill, widen_header
+from dsml_flower.tables.read.layout import HEADER_SEARCH_ROWS, SAMPLE_ROWS, Row, find_layout, make_row
+from dsml_flower.tables.read.merges import fill_merged_cells, widen_header
 from dsml_flower.tables.read.raw import RawTable, ReadRequest
-from dsml_flower.tables.read.sheet_survey import Survey, survey_excel, survey_open_document, without_spaces
+from dsml_flower.tables.read.sheet_survey import Merge, Survey, survey_excel, survey_open_document, without_spaces
 from dsml_flower.tables.typing.columns import spelling
 
 _UNCOMPUTED = "formulas with no stored value, as on row {}. Open the workbook in Excel or LibreOffice, {}."
@@ -28,23 +28,28 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ExpatError, P
 
 
 def read_workbook(file: BinaryIO, file_format: FileFormat, request: ReadRequest) -> RawTable:
+    """Read the sheet that holds the table, with its merged cells filled in."""
     sheets, surveys = _open_sheets(file, file_format.sheet)
-    heads = {name: _head(sheet, file_format.header_line or 0) for name, sheet in sheets.items()}
+    heads = {name: _read_head(sheet, file_format.header_line or 0) for name, sheet in sheets.items()}
     name = _choose_sheet(heads, request)
-    sheet, head, survey = sheets[name], heads[name], surveys.get(name, Survey())
-    if survey.uncomputed and not any(row.filled for row in head):
-        first = min(map(min, survey.uncomputed.values()))
-        raise InputError("the sheet holds only " + _UNCOMPUTED.format(first + 1, _RECALCULATE))
-    merges = _merges(sheet) or survey.merges
-    layout = widen_header(find_layout(head, file_format, request.expected), head, merges)
+    sheet = sheets[name]
+    head = heads[name]
+    survey = surveys.get(name, Survey())
+    if survey.uncomputed and not any(row.n_filled for row in head):
+        first_row = min(map(min, survey.uncomputed.values()))
+        raise InputError("the sheet holds only " + _UNCOMPUTED.format(first_row + 1, _RECALCULATE))
+    merges = _excel_merges(sheet) or survey.merges
+    layout = find_layout(head, file_format, request.expected)
+    layout = widen_header(layout, head, merges)
     width = len(head[0].cells)
-    rows, cells = _body(sheet, layout.start, width)
-    fill(cells, rows, layout.names(width), merges)
-    frame = pd.DataFrame(cells, rows, dtype=object)
+    row_indices, cells = _read_body(sheet, layout.start, width)
+    fill_merged_cells(cells, row_indices, layout.names(width), merges)
+    frame = pd.DataFrame(cells, row_indices, dtype=object)
     names = layout.names(width) if layout.header else request.numbering(width)
+    typed = frame.where(frame.notna()).infer_objects()  # None becomes NaN, so a column with gaps can be numeric.
     return RawTable(
         names,
-        [series for _, series in frame.where(frame.notna()).infer_objects().items()],
+        [series for _, series in typed.items()],
         f"workbook, sheet {quoted(name)}",
         lambda row: f"row {row + 1}",
         positional=layout.header is None,
@@ -52,63 +57,61 @@ def read_workbook(file: BinaryIO, file_format: FileFormat, request: ReadRequest)
     )
 
 
-def _merges(sheet: Any) -> Any:
-    """For OpenDocument and .xlsb, calamine has none. Its older releases give None, and the newer ones raise."""
+def _excel_merges(sheet: Any) -> list[Merge]:
+    """Return the merged ranges that calamine knows. For OpenDocument and .xlsb it has none."""
     from python_calamine import CalamineError
 
-    try:
-        return sheet.merged_cell_ranges
+    try:  # For those formats its older releases give None, and the newer ones raise.
+        ranges = sheet.merged_cell_ranges or ()
     except CalamineError:
-        return None
+        return []
+    return [Merge(top, left, bottom, right) for (top, left), (bottom, right) in ranges]
 
 
-def _body(sheet: Any, start: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that hold anything, counted from 0, and their cells, of which the empty ones are None."""
+def _read_body(sheet: Any, start: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the rows that hold anything, and their cells, of which the empty ones are None."""
     rows = sheet.to_python(skip_empty_area=False)[start:]
     cells = np.array(rows, object).reshape(len(rows), -1 if rows else width)[:, :width]
-    empty = (cells == "") | (cells == " ")
-    cells[empty] = None
-    kept = np.flatnonzero(~empty.all(axis=1))
+    is_empty = (cells == "") | (cells == " ")
+    cells[is_empty] = None
+    kept = np.flatnonzero(~is_empty.all(axis=1))
     return kept + start, cells[kept]
 
 
 def _formula_faults(
     survey: Survey, frame: pd.DataFrame, names: list[str], start: int, request: ReadRequest
 ) -> dict[int, InputError]:
-    """A program that writes formulas does not compute them, and calamine reads them as empty."""
-    label = next((at for at, name in enumerate(names) if is_label(name, request.options)), None)
-    used = frame.index if label is None else frame.index[frame[label].notna()]  # a row of totals has no label
+    """Return a fault for each column that has a formula without a result in a row of the table.
+
+    A program that writes formulas does not compute them, and calamine reads them as empty.
+    """
+    label_column = next((index for index, name in enumerate(names) if is_label(name, request.options)), None)
+    used_rows = frame.index
+    if label_column is not None:
+        used_rows = used_rows[frame[label_column].notna()]  # A row of totals has no label.
     faults = {}
-    for at, rows in survey.uncomputed.items():
-        found = [row for row in rows if row >= start and (at == label or row in used)]
-        if found and at < len(names):
-            advice = _RECALCULATE + ", or leave the column out with ⟦drop⟧" * (at != label)
-            faults[at] = column_fault(names[at], "holds " + _UNCOMPUTED.format(min(found) + 1, advice))
+    for column, rows in survey.uncomputed.items():
+        faulty_rows = [row for row in rows if row >= start and (column == label_column or row in used_rows)]
+        if not faulty_rows or column >= len(names):
+            continue
+        advice = _RECALCULATE
+        if column != label_column:
+            advice += ", or leave the column out with ⟦drop⟧"
+        faults[column] = column_fault(names[column], "holds " + _UNCOMPUTED.format(min(faulty_rows) + 1, advice))
     return faults
 
 
 def _open_sheets(file: BinaryIO, wanted: str | None) -> tuple[dict[str, Any], dict[str, Survey]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    def open_book(file: BinaryIO) -> Any:
-        file.seek(0)
-        return CalamineWorkbook.from_filelike(file)
+    """Return the sheets that may hold the table, and their surveys. Refuse a damaged workbook."""
+    from python_calamine import CalamineError
 
     try:
-        archive = zipfile.ZipFile(file) if file.read(2) == b"PK" else None
-        surveys = {}
-        for part in archive.infolist() if archive else ():
-            check_packing(part.compress_size, part.file_size)
-        if archive and "content.xml" in archive.namelist():  # calamine lays out all its sheets on opening it
-            _check_size(surveys := survey_open_document(archive))
-        book = open_book(file)
-        names = _sheet_names(book, wanted)
-        if archive and "xl/workbook.xml" in archive.namelist():
-            surveys = survey_excel(archive, names)
-            if _are_hollow(surveys.values()):  # most often because of a stray space, which nobody can see
-                file = without_spaces(archive)
-                book, surveys = open_book(file), survey_excel(zipfile.ZipFile(file), names)
-            _check_size(surveys)
+        if file.read(2) == b"PK":
+            book, names, surveys = _open_zipped_book(file, wanted)
+        else:
+            book = _open_book(file)
+            names = _sheet_names(book, wanted)
+            surveys = {}
         return {name: book.get_sheet_by_name(name) for name in names}, surveys
     except InputError:
         raise
@@ -118,52 +121,93 @@ def _open_sheets(file: BinaryIO, wanted: str | None) -> tuple[dict[str, Any], di
         ) from None
 
 
+def _open_book(file: BinaryIO) -> Any:
+    from python_calamine import CalamineWorkbook
+
+    file.seek(0)
+    return CalamineWorkbook.from_filelike(file)
+
+
+def _open_zipped_book(file: BinaryIO, wanted: str | None) -> tuple[Any, list[str], dict[str, Survey]]:
+    """Return the workbook, the names of the sheets to try, and their surveys. Sizes are checked before any layout."""
+    archive = zipfile.ZipFile(file)
+    for member in archive.infolist():
+        check_packing(member.compress_size, member.file_size)
+    surveys = {}
+    if "content.xml" in archive.namelist():  # calamine lays out all sheets of an OpenDocument file on opening it.
+        surveys = survey_open_document(archive)
+        _check_size(surveys)
+    book = _open_book(file)
+    names = _sheet_names(book, wanted)
+    if "xl/workbook.xml" in archive.namelist():
+        surveys = survey_excel(archive, names)
+        if _are_mostly_empty(surveys.values()):  # The usual cause is a stray space, which nobody can see.
+            file = without_spaces(archive)
+            book = _open_book(file)
+            surveys = survey_excel(zipfile.ZipFile(file), names)
+        _check_size(surveys)
+    return book, names, surveys
+
+
 def _sheet_names(book: Any, wanted: str | None) -> list[str]:
+    """Return the sheet that `wanted` gives by name or number or, without it, all visible sheets."""
     from python_calamine import SheetVisibleEnum
 
-    names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
     if wanted is None:
-        return names
-    known = {str(at + 1): name for at, name in enumerate(names)} | {name.casefold(): name for name in book.sheet_names}
+        return visible
+    by_number = {str(number): name for number, name in enumerate(visible, start=1)}
+    by_name = {name.casefold(): name for name in book.sheet_names}
+    known = by_number | by_name
     if wanted.casefold() not in known:
         raise InputError(
-            f"the workbook has no sheet {quoted(wanted)}. Correct ⟦sheet⟧.", f"Its sheets are {listed(names)}."
+            f"the workbook has no sheet {quoted(wanted)}. Correct ⟦sheet⟧.", f"Its sheets are {listed(visible)}."
         )
     return [known[wanted.casefold()]]
 
 
-def _are_hollow(surveys: Collection[Survey]) -> bool:
-    cells, values = sum(one.rows * one.columns for one in surveys), sum(one.values for one in surveys)
-    return cells > max(FREELY_EMPTY_CELLS, MAX_CELLS_PER_VALUE * values)
+def _are_mostly_empty(surveys: Collection[Survey]) -> bool:
+    n_cells = sum(survey.n_cells for survey in surveys)
+    n_values = sum(survey.n_values for survey in surveys)
+    return n_cells > max(FREELY_EMPTY_CELLS, MAX_CELLS_PER_VALUE * n_values)
 
 
 def _check_size(surveys: dict[str, Survey]) -> None:
-    """calamine lays a sheet out in full, so that one stray cell in the far corner would take 500 GB."""
-    for name, survey in sorted(surveys.items(), key=lambda item: -item[1].rows * item[1].columns)[:1]:
-        if survey.rows * survey.columns > MAX_SHEET_CELLS:
-            problem = f"and the limit is {MAX_SHEET_CELLS:,} cells"
-        elif _are_hollow(surveys.values()):
-            problem = f"but fewer than 1 in {MAX_CELLS_PER_VALUE} of those cells hold a value, which is the limit"
-        else:
-            continue
-        raise InputError(
-            f"a sheet reaches to {survey.corner()}, {problem}. Delete the stray cells in that column or row, or save "
-            "the table as CSV.",
-            f"The sheet is {quoted(name)}.",
-        )
+    """Refuse sheets that reach too far: calamine lays them out in full, so one stray cell could take 500 GB."""
+    if not surveys:
+        return
+    largest = max(surveys, key=lambda name: surveys[name].n_cells)
+    if surveys[largest].n_cells > MAX_SHEET_CELLS:
+        problem = f"and the limit is {MAX_SHEET_CELLS:,} cells"
+    elif _are_mostly_empty(surveys.values()):
+        problem = f"but fewer than 1 in {MAX_CELLS_PER_VALUE} of those cells hold a value, which is the limit"
+    else:
+        return
+    raise InputError(
+        f"a sheet reaches to {surveys[largest].corner()}, {problem}. Delete the stray cells in that column or row, or "
+        "save the table as CSV.",
+        f"The sheet is {quoted(largest)}.",
+    )
 
 
-def _head(sheet: Any, header_line: int) -> list[Row]:
+def _read_head(sheet: Any, header_line: int) -> list[Row]:
+    """Return a sheet's first rows as text, in which to look for the header."""
     rows = sheet.to_python(skip_empty_area=False, nrows=header_line + SAMPLE_ROWS)
-    return [make_row(index + 1, [spelling(cell) for cell in cells]) for index, cells in enumerate(rows)]
+    return [make_row(number, list(map(spelling, cells))) for number, cells in enumerate(rows, start=1)]
 
 
 def _choose_sheet(heads: dict[str, list[Row]], request: ReadRequest) -> str:
-    used = [name for name, rows in heads.items() if any(row.filled for row in rows)] or list(heads)[:1]
-    fitting = [name for name in used if any(row.holds(request.expected) for row in heads[name][:30])] or used
-    if len(fitting) != 1:
+    """Return the only sheet that names an expected column or, failing that, the only one that is not empty."""
+    filled = [name for name, rows in heads.items() if any(row.n_filled for row in rows)]
+    if not filled:
+        filled = list(heads)[:1]
+    naming = [
+        name for name in filled if any(row.names_any(request.expected) for row in heads[name][:HEADER_SEARCH_ROWS])
+    ]
+    candidates = naming or filled
+    if len(candidates) != 1:
         raise InputError(
-            f"the workbook has {len(fitting)} sheets that could be the table. Choose one with ⟦sheet⟧.",
-            f"They are {listed(fitting)}.",
+            f"the workbook has {len(candidates)} sheets that could be the table. Choose one with ⟦sheet⟧.",
+            f"They are {listed(candidates)}.",
         )
-    return fitting[0]
+    return candidates[0]

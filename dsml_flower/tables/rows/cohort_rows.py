@@ -14,7 +14,8 @@ from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.replay import options_of
 from dsml_flower.tables.table import Table
 
-ReadAgain = Callable[[ColumnOptions, Guard | None, PatientSettings, np.ndarray], Table]  # within these positions
+# A function that reads the same file with other options, keeping to the rows at the given positions.
+ReadAgain = Callable[[ColumnOptions, Guard | None, PatientSettings, np.ndarray], Table]
 
 
 class CohortRows(NamedTuple):
@@ -30,6 +31,7 @@ def find_cohort(
     read: list[str],
     read_again: ReadAgain,
 ) -> CohortRows:
+    """Find the cohort's rows: from the site's memory if it can, and otherwise by choosing them again."""
     cohort = sheet.options.cohort
     assert cohort is not None
     if cohort.id and identities is not None and settings.recall is not None:
@@ -47,12 +49,13 @@ def find_cohort(
         except InputError as error:
             raise error.at("the rows of ⟦cohort⟧ cannot be chosen as they were then") from None
         assert table.positions is not None
-        positions, read = table.positions, list(dict.fromkeys([*read, *table.columns_read()]))
+        positions = table.positions
+        read = list(dict.fromkeys([*read, *table.columns_read()]))
     return CohortRows(positions, read)
 
 
 def _remembered(cohort_id: str, sheet: Sheet, identities: Identities, settings: PatientSettings) -> np.ndarray:
-    """Where one file holds several sites, each has its own memory, and knows only its own rows."""
+    """Flag the cohort's rows from memory. In a file of several sites, each remembers only its own rows."""
     assert settings.recall is not None
     if sheet.site_cells is None:
         return settings.recall(cohort_id, identities, None)
@@ -60,6 +63,7 @@ def _remembered(cohort_id: str, sheet: Sheet, identities: Identities, settings: 
 
 
 def _also_admitting(read: list[str], guard: Guard | None) -> Guard | None:
+    """Return a guard that judges the columns of an earlier study together with those already read."""
     if guard is None:
         return None
 
@@ -70,17 +74,25 @@ def _also_admitting(read: list[str], guard: Guard | None) -> Guard | None:
 
 
 def as_of_a_cohort(typed: Table, analysed: Table, options: ColumnOptions) -> Table:
-    """`analysed`, with the columns whose gaps have cost it rows. `typed` still has the incomplete ones."""
-    gaps = []
+    """Mark `analysed` as a cohort's table, and name the columns whose gaps have cost it rows.
+
+    `typed` is the same table while it still had its incomplete rows.
+    """
+    gap_columns = []
     if analysed.origin.unlabelled_rows:
-        gaps += [options.label or analysed.origin.label, *filter(None, [options.time])]
+        gap_columns.append(options.label or analysed.origin.label)
+        if options.time:
+            gap_columns.append(options.time)
     if analysed.origin.incomplete_rows:
         required = [name for name in typed.columns if _must_have_a_value(name, options)]
-        gaps += [name for name in required if not typed.columns[name].complete] or required
-    return replace(analysed, origin=replace(analysed.origin, of_a_cohort=True), cohort_gaps=tuple(dict.fromkeys(gaps)))
+        incomplete = [name for name in required if not typed.columns[name].complete]
+        gap_columns += incomplete or required
+    origin = replace(analysed.origin, of_a_cohort=True)
+    return replace(analysed, origin=origin, cohort_gaps=tuple(dict.fromkeys(gap_columns)))
 
 
 def _must_have_a_value(column: str, options: ColumnOptions) -> bool:
+    """Return whether a gap in this column leaves its row out of the study."""
     if not options.complete_cases:
         return column_key(column) in map(column_key, options.roles().values())
     return options.is_variable(column) or column_key(column) in map(column_key, options.formulas().columns())

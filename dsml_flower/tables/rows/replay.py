@@ -11,39 +11,46 @@ from dsml_flower.support.text import quoted
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import OWN_OPTIONS, ColumnOptions, Guard
 
-_CHOOSE_NO_ROWS = ("class_weight", "scaling", "group", "site_column", "cohort", *OWN_OPTIONS)
+# These settings have no say in which rows a study uses, or are the site's to give.
+_NOT_REPLAYED = ("class_weight", "scaling", "group", "site_column", "cohort", *OWN_OPTIONS)
 
 
 def choice_of(options: ColumnOptions) -> dict[str, Any] | None:
-    """The settings by which a study chose its rows, or None if it took them all."""
+    """Return the settings by which a study chose its rows, or None if it took them all."""
     if options.describing and options.where is None and not options.complete_cases:
         return None
     if options.group is not None:
         options = replace(options, drop=(*options.drop, options.group))
     values = json.loads(to_json(ColumnOptions, options))
-    return {name: value for name, value in values.items() if value and name not in _CHOOSE_NO_ROWS}
+    return {name: value for name, value in values.items() if value and name not in _NOT_REPLAYED}
 
 
 def options_of(choice: Mapping[str, Any], present: ColumnOptions, guard: Guard | None) -> ColumnOptions:
-    """Those of the earlier study, with what the site and the `present` study say of the file itself."""
-    known = {setting.name for setting in fields(ColumnOptions)}.difference(_CHOOSE_NO_ROWS)
-    try:
-        if not known.issuperset(choice):
-            raise ValueError("it has a setting that this release does not know")
-        earlier: ColumnOptions = from_json(ColumnOptions, json.dumps(choice))
-    except ValueError as error:
-        raise InputError(f"⟦cohort⟧ cannot be read ({error}). Name the earlier result's folder again.") from None
+    """Return the earlier study's options, with what the site and the `present` study say of the file itself."""
+    earlier = _parse_choice(choice)
     dropped = () if guard is None else guard.dropped
-    for name in [earlier.label, *(name for _, name in earlier.used_columns())]:
+    needed = [earlier.label, *(name for _, name in earlier.used_columns())]
+    for name in needed:
         if name is not None and column_key(name) in map(column_key, dropped):
             raise InputError(
                 f"its site.toml drops the column {quoted(name)}, by which the rows of ⟦cohort⟧ were chosen."
             )
-    sites = () if present.site_column is None else (present.site_column,)
+    site_columns = () if present.site_column is None else (present.site_column,)
+    site_options = {name: getattr(present, name) for name in OWN_OPTIONS}
     return replace(
         earlier,
         drop=(*earlier.drop, *dropped),
-        categorical=(*earlier.categorical, *sites),
+        categorical=(*earlier.categorical, *site_columns),
         site_column=present.site_column,
-        **{name: getattr(present, name) for name in OWN_OPTIONS},
+        **site_options,
     )
+
+
+def _parse_choice(choice: Mapping[str, Any]) -> ColumnOptions:
+    known = {setting.name for setting in fields(ColumnOptions)}.difference(_NOT_REPLAYED)
+    try:
+        if not known.issuperset(choice):
+            raise ValueError("it has a setting that this release does not know")
+        return from_json(ColumnOptions, json.dumps(choice))
+    except ValueError as error:
+        raise InputError(f"⟦cohort⟧ cannot be read ({error}). Name the earlier result's folder again.") from None

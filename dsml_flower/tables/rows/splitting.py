@@ -1,6 +1,6 @@
 """Dividing rows: one table into simulated sites, and a site's rows into folds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Any
@@ -22,8 +22,9 @@ from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
 
 MAX_SITES = 1_000
+_MIN_PATIENTS_PER_SKEWED_SITE = 10
 
-Folds = list[tuple[int, ...]]  # for each, the neighbouring parts that it holds back
+Folds = list[tuple[int, ...]]  # Each fold is the tuple of neighbouring parts that it holds back.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,209 +38,268 @@ class Split:
     by_site: bool = False  # each whole site is held back in turn
 
     @property
+    def _n_holdout_parts(self) -> int:
+        return 1 if self.holdout else 0
+
+    @property
     def folds(self) -> range:
         """The parts that are held back in turn."""
-        return range(self.part_count if self.count > 1 else bool(self.holdout))
+        if self.count > 1:
+            return range(self.part_count)
+        return range(self._n_holdout_parts)
 
     @property
     def part_count(self) -> int:
-        return max(self.count, 1) + bool(self.holdout)
+        return max(self.count, 1) + self._n_holdout_parts
 
     @property
     def validated(self) -> range:
         """The folds whose scores are reported."""
-        return range(bool(self.holdout)) if self.inner else self.folds
+        return range(self._n_holdout_parts) if self.inner else self.folds
 
     def joinings(self) -> Iterator[Folds]:
-        """The folds after no join, after one, and so on until two are left. A holdout is never joined.
+        """Yield the folds after no join, after one, and so on until two are left. A holdout is never joined.
 
         Each step joins the two smallest neighbours, and the order never depends on the data. So of any two studies'
         folds, one's are made of the other's, and their difference lays no part bare that the finer study did not.
         """
-        folds: Folds = [(part,) for part in self.folds]
-        apart, folds = folds[: bool(self.holdout)], folds[bool(self.holdout) :]
-        yield apart + folds
+        unjoined: Folds = [(part,) for part in self.folds]
+        holdout = unjoined[: self._n_holdout_parts]
+        folds = unjoined[self._n_holdout_parts :]
+        yield holdout + folds
         while len(folds) > 2:
-            sizes = [len(first) + len(second) for first, second in pairwise(folds)]
-            at = sizes.index(min(sizes))
-            folds[at : at + 2] = [folds[at] + folds[at + 1]]
-            yield apart + folds
+            joined_sizes = [len(first) + len(second) for first, second in pairwise(folds)]
+            index = joined_sizes.index(min(joined_sizes))
+            folds[index : index + 2] = [folds[index] + folds[index + 1]]
+            yield holdout + folds
 
     def joined(self, joins: int) -> Folds:
-        """The folds after so many joins, or after as many as there can be."""
-        *_, folds = islice(self.joinings(), joins + 1)
-        return folds
+        """Return the folds after this many joins, or after as many as there can be."""
+        stages = list(islice(self.joinings(), joins + 1))
+        return stages[-1]
 
     def smallest_part(self, table: Table, *, patients: bool = False) -> int | None:
-        """Its rows, or its patients."""
+        """Return the number of rows, or of patients, in the smallest part. Return None if nothing is held back."""
         if not self.folds:
             return None
         if len(self.folds) > table.rows:
             return 0
         parts = self.parts(table)
         if patients and table.patient_numbers is not None:
-            parts = parts[np.unique(table.patient_numbers, return_index=True)[1]]
+            parts = parts[_first_rows(table.patient_numbers)]
         return int(np.bincount(parts, minlength=self.part_count).min())
 
     def parts(self, table: Table) -> np.ndarray:
-        """Deal the shuffled patients out class by class, so that every part has the site's mix of classes."""
+        """Return each row's part.
+
+        The shuffled patients are dealt out class by class, so that every part has the site's mix of classes.
+        """
         if not self.folds or not table.rows:
             return np.zeros(table.rows, np.int64)
-        labels, patients = _patients(table)
-        order = np.random.default_rng(self.seed).permutation(len(labels))
-        order = order[np.argsort(labels[order], kind="stable")]
-        turn, parts = np.arange(len(labels)), np.zeros(len(labels), np.int64)
-        rest = order[np.floor((turn + 1) * self.holdout + 0.5) == np.floor(turn * self.holdout + 0.5)]
-        parts[rest] = bool(self.holdout) + turn[: len(rest)] % self.count
-        return parts[patients]
+        classes, patient_of_row = _patient_classes(table)
+        n_patients = len(classes)
+        order = np.random.default_rng(self.seed).permutation(n_patients)
+        order = order[np.argsort(classes[order], kind="stable")]
+        # A patient joins the holdout at each turn on which the holdout's due size, rounded, goes up.
+        turns = np.arange(n_patients)
+        is_held_out = np.floor((turns + 1) * self.holdout + 0.5) != np.floor(turns * self.holdout + 0.5)
+        remaining = order[~is_held_out]
+        part_of_patient = np.zeros(n_patients, np.int64)
+        part_of_patient[remaining] = self._n_holdout_parts + turns[: len(remaining)] % self.count
+        return part_of_patient[patient_of_row]
 
 
-def _patients(table: Table) -> tuple[np.ndarray, np.ndarray | slice]:
-    """Each patient's class, which is the rarest among their rows, and each row's patient."""
-    labels = np.zeros(table.rows, int) if table.labels is None else class_indices(table.labels)
-    together = _kept_together(table)
-    if together is None:
-        return labels, slice(None)
-    rarest_first = np.argsort(np.bincount(labels)[labels], kind="stable")
-    first = np.unique(together[rarest_first], return_index=True)[1]
-    return labels[rarest_first[first]], np.unique(together, return_inverse=True)[1]
+def _first_rows(numbers: np.ndarray) -> np.ndarray:
+    """Return the index at which each distinct number first occurs, in the numbers' order."""
+    _, indices = np.unique(numbers, return_index=True)
+    return indices
 
 
-def _kept_together(table: Table) -> np.ndarray | None:
-    """A number for each row, so that neither a patient nor a cluster of ⟦group⟧ is divided."""
-    patients, groups = table.declared_patients, table.groups
+def _patient_classes(table: Table) -> tuple[np.ndarray, np.ndarray | slice]:
+    """Return each patient's class, which is the rarest among their rows, and an index of each row's patient."""
+    classes = np.zeros(table.rows, int) if table.labels is None else class_indices(table.labels)
+    units = _undivided_units(table)
+    if units is None:
+        return classes, slice(None)  # Each row is a patient.
+    class_sizes = np.bincount(classes)
+    rarest_first = np.argsort(class_sizes[classes], kind="stable")
+    rarest_rows = rarest_first[_first_rows(units[rarest_first])]
+    _, patient_of_row = np.unique(units, return_inverse=True)
+    return classes[rarest_rows], patient_of_row
+
+
+def _undivided_units(table: Table) -> np.ndarray | None:
+    """Number the rows so that neither a patient nor a cluster of ⟦group⟧ is divided. None means each row is a unit."""
+    patients = table.declared_patients
+    groups = table.groups
     if patients is None or groups is None or not table.rows:
         return table.patient_numbers
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    first_group = int(patients.max()) + 1
-    nodes = first_group + int(groups.max()) + 1
-    links = coo_array((np.ones(table.rows, bool), (patients, first_group + groups)), shape=(nodes, nodes))
-    return connected_components(links, directed=False)[1][patients]
+    # The graph has a node for each patient and then for each group. Every row links its patient with its group.
+    first_group_node = int(patients.max()) + 1
+    n_nodes = first_group_node + int(groups.max()) + 1
+    links = coo_array((np.ones(table.rows, bool), (patients, first_group_node + groups)), shape=(n_nodes, n_nodes))
+    _, component_of_node = connected_components(links, directed=False)
+    return component_of_node[patients]
 
 
 def class_indices(labels: Column) -> np.ndarray:
-    """Indices that do not depend on how the labels are spelled."""
+    """Return an index of each row's class that does not depend on how the labels are spelled."""
     keys = [folded_key(name) for name in labels.levels or ()]
     order = sorted(set(keys), key=natural_order)
-    return np.array([order.index(key) for key in keys], int)[labels.values]
+    index_of_level = np.array([order.index(key) for key in keys], int)
+    return index_of_level[labels.values]
 
 
 def split_at_random(
     table: Table, sites: int, skew: float | None, seed: int, by: str | Column = "label"
 ) -> dict[str, Table]:
-    """Even, stratified parts; or, with `skew`, each stratum shared out by a draw from Dirichlet(skew).
+    """Deal a table to sites in even, stratified parts or, with `skew`, share out each stratum by Dirichlet(skew).
 
     The strata are the classes, a column's levels or tenths or, `by` quantity, all rows as one. Sites that keep a memory
     must get the same patients in every study, so their rows are dealt by identity, and their parts are less even.
     """
-    together = _kept_together(table)
-    patient_count = table.rows if together is None else len(np.unique(together))
-    if not 1 <= sites <= (most := min(MAX_SITES, patient_count)):
-        unit = "rows" if together is None else "patients"
-        raise InputError(f"⟦sites⟧ must be between 1 and {most:,} for {patient_count:,} {unit}.")
+    units = _undivided_units(table)
+    n_patients = table.rows if units is None else len(np.unique(units))
+    max_sites = min(MAX_SITES, n_patients)
+    if not 1 <= sites <= max_sites:
+        noun = "rows" if units is None else "patients"
+        raise InputError(f"⟦sites⟧ must be between 1 and {max_sites:,} for {n_patients:,} {noun}.")
     if table.identities is not None:
-        from dsml_flower.tables.rows.dealing import (
-            owners_by_identity,  # it needs pandas, which a site's handlers do not
-        )
+        # This needs pandas, which a site's handlers do not import.
+        from dsml_flower.tables.rows.dealing import owners_by_identity
 
-        owner = owners_by_identity(table.identities, together, sites, skew, seed, _lasting_strata(table, by))
+        owners = owners_by_identity(table.identities, units, sites, skew, seed, _lasting_strata(table, by))
     elif skew is None:
-        owner = Split(count=sites, seed=seed).parts(table)
+        owners = Split(count=sites, seed=seed).parts(table)
     else:
-        labels, patients = _patients(table)
-        if isinstance(by, Column):  # a patient goes by their first row
-            firsts = slice(None) if together is None else np.unique(together, return_index=True)[1]
-            labels = _strata(by)[firsts]
+        strata, patient_of_row = _patient_classes(table)
+        if isinstance(by, Column):
+            strata = _strata(by)
+            if units is not None:
+                strata = strata[_first_rows(units)]  # A patient goes by their first row.
         elif by == "quantity":
-            labels = np.zeros_like(labels)
-        owner = _skewed_owners(labels, sites, skew, np.random.default_rng(seed))[patients]
-    return _dealt(table, owner, sites)
+            strata = np.zeros_like(strata)
+        owners = _skewed_owners(strata, sites, skew, np.random.default_rng(seed))[patient_of_row]
+    return _dealt(table, owners, sites)
 
 
 def dealt_to_the_first(table: Table, sites: int) -> dict[str, Table]:
+    """Give all rows to the first of the sites, and an empty table to each of the others."""
     return _dealt(table, np.zeros(table.rows, int), sites)
 
 
-def _dealt(table: Table, owner: np.ndarray, sites: int) -> dict[str, Table]:
+def _dealt(table: Table, owners: np.ndarray, n_sites: int) -> dict[str, Table]:
+    """Return the tables of site-1, site-2 and so on, given the index of each row's site."""
     table = replace(table, origin=replace(table.origin, dealt=True))
-    return _as_sites(table, {f"site-{at + 1:0{len(str(sites))}}": np.flatnonzero(owner == at) for at in range(sites)})
+    n_digits = len(str(n_sites))
+    return {f"site-{index + 1:0{n_digits}}": table.take(np.flatnonzero(owners == index)) for index in range(n_sites)}
 
 
 def _lasting_strata(table: Table, by: str | Column) -> np.ndarray:
-    """A category's levels go by their names, since their numbers change when a level has no row left."""
+    """Return a number for each row's stratum, which is 0 for a gap.
+
+    A category's levels go by their names, since their codes change when a level has no row left.
+    """
     column = table.labels if isinstance(by, str) and by == "label" else by
     if not isinstance(column, Column):
         return np.zeros(table.rows, int)
     if column.levels is None:
         return _strata(column) + 1
-    numbers = [crc32(folded_key(level).encode(errors="replace")) for level in column.levels]
-    return np.array([0, *numbers])[column.values + 1]
+    checksums = [crc32(folded_key(level).encode(errors="replace")) for level in column.levels]
+    return np.array([0, *checksums])[column.values + 1]
 
 
 def _strata(column: Column) -> np.ndarray:
-    if column.levels is not None or (missing := column.missing()).all():
+    """Return each row's level or, in a numeric column, its tenth. A gap gives -1."""
+    is_missing = column.missing()
+    if column.levels is not None or is_missing.all():
         return np.nan_to_num(column.values, nan=-1)
-    tenths = np.quantile(column.values[~missing], np.arange(1, 10) / 10)
-    return np.where(missing, -1, np.searchsorted(tenths, column.values))
+    deciles = np.quantile(column.values[~is_missing], np.arange(1, 10) / 10)
+    return np.where(is_missing, -1, np.searchsorted(deciles, column.values))
 
 
-def _skewed_owners(labels: np.ndarray, sites: int, skew: float, random: np.random.Generator) -> np.ndarray:
-    owner = np.empty(len(labels), int)
-    for label in np.unique(labels):
-        rows = random.permutation(np.flatnonzero(labels == label))
-        bounds = np.cumsum(random.dirichlet(np.full(sites, skew)))[:-1] * len(rows)
-        owner[rows] = np.searchsorted(bounds, np.arange(len(rows)) + 0.5)
-    least = max(1, min(10, len(labels) // (2 * sites)))
-    for site in range(sites):  # a strong skew leaves sites empty, so they take a few rows from the largest
-        while np.sum(owner == site) < least:
-            owner[random.choice(np.flatnonzero(owner == np.bincount(owner).argmax()))] = site
-    return owner
+def _skewed_owners(strata: np.ndarray, n_sites: int, skew: float, random: np.random.Generator) -> np.ndarray:
+    """Return each patient's site, sharing out each stratum by a draw from Dirichlet(skew)."""
+    owners = np.empty(len(strata), int)
+    for stratum in np.unique(strata):
+        members = random.permutation(np.flatnonzero(strata == stratum))
+        shares = random.dirichlet(np.full(n_sites, skew))
+        bounds = np.cumsum(shares)[:-1] * len(members)
+        owners[members] = np.searchsorted(bounds, np.arange(len(members)) + 0.5)
+    # A strong skew leaves sites empty, so they take a few patients from the largest.
+    half_of_even_share = len(strata) // (2 * n_sites)
+    min_patients = max(1, min(_MIN_PATIENTS_PER_SKEWED_SITE, half_of_even_share))
+    for site in range(n_sites):
+        while np.sum(owners == site) < min_patients:
+            largest_site = np.bincount(owners).argmax()
+            moved = random.choice(np.flatnonzero(owners == largest_site))
+            owners[moved] = site
+    return owners
 
 
 def split_by_column(table: Table, name: str, options: ColumnOptions, emptied: Iterable[str] = ()) -> dict[str, Table]:
-    """The `emptied` sites, of which all rows may have been left out, get a table all the same."""
+    """Split a table into the sites that a column names.
+
+    The `emptied` sites, of which all rows may have been left out, get a table all the same.
+    """
     column = table.columns[name]
-    if missing := int(column.missing().sum()):
-        raise InputError(f"Column {quoted(name)} names no site in {missing:,} rows. Fill it in, or remove those rows.")
-    groups: dict[str, dict[str, int]] = {}
-    for code, site in enumerate(column.levels or ()):
-        groups.setdefault(options.level_key(name)(site), {})[site] = code
-    alike = [group for group in groups.values() if len(set(map(level_key, group))) > 1]
-    if alike and not options.lists("merge_levels", name):
+    n_missing = int(column.missing().sum())
+    if n_missing:
         raise InputError(
-            f"Column {quoted(name)} names the sites {listed(alike[0])}. Use ⟦merge_levels⟧ if they are one site, or "
+            f"Column {quoted(name)} names no site in {n_missing:,} rows. Fill it in, or remove those rows."
+        )
+    key = options.level_key(name)
+    display_name = str if options.lists("distinct_levels", name) else without_zero_fraction
+    rows_by_site = {}
+    for codes_by_spelling in _spellings_of_sites(column, name, options):
+        site = display_name(shortest(codes_by_spelling))
+        rows_by_site[site] = np.flatnonzero(np.isin(column.values, list(codes_by_spelling.values())))
+    rows_by_site = {
+        site: row_indices for site, row_indices in in_natural_order(rows_by_site).items() if len(row_indices)
+    }
+    for site in map(display_name, emptied):
+        if key(site) not in map(key, rows_by_site):
+            rows_by_site[site] = np.empty(0, int)
+
+    columns = dict(table.columns)
+    if not options.names_as_variable(name):
+        del columns[name]
+    table = replace(table, columns=columns)
+    site_tables = {}
+    for site, row_indices in in_natural_order(rows_by_site).items():
+        site_table = table.take(row_indices)
+        origin = replace(
+            site_table.origin,
+            patients_left_out=_counts_at_site(site, table.patients_left_out, key),
+            **_counts_at_site(site, table.left_out, key),
+        )
+        site_tables[site] = replace(site_table, origin=origin)
+    return site_tables
+
+
+def _spellings_of_sites(column: Column, name: str, options: ColumnOptions) -> list[dict[str, int]]:
+    """Return, for each site, the levels that spell its name and their codes. Refuse spellings that leave a doubt."""
+    key = options.level_key(name)
+    sites: dict[str, dict[str, int]] = {}
+    for code, level in enumerate(column.levels or ()):
+        sites.setdefault(key(level), {})[level] = code
+    doubtful = [spellings for spellings in sites.values() if len(set(map(level_key, spellings))) > 1]
+    if doubtful and not options.lists("merge_levels", name):
+        raise InputError(
+            f"Column {quoted(name)} names the sites {listed(doubtful[0])}. Use ⟦merge_levels⟧ if they are one site, or "
             "⟦distinct_levels⟧ if not."
         )
-    if len(groups) > MAX_SITES:
-        raise InputError(f"Column {quoted(name)} names {len(groups):,} sites, and the limit is {MAX_SITES:,}.")
-    plain = str if options.lists("distinct_levels", name) else without_zero_fraction
-    parts = in_natural_order(
-        {
-            plain(shortest(group)): np.flatnonzero(np.isin(column.values, list(group.values())))
-            for group in groups.values()
-        }
-    )
-    rest = {key: other for key, other in table.columns.items() if key != name or options.names_as_variable(name)}
-    key = options.level_key(name)
-    parts = {site: rows for site, rows in parts.items() if len(rows)}
-    for site in map(plain, emptied):
-        if key(site) not in map(key, parts):
-            parts[site] = np.empty(0, int)
-    sites = _as_sites(replace(table, columns=rest), in_natural_order(parts))
-
-    def at_site(site: str, by_step: dict[str, dict[str, int]]) -> dict[str, Any]:
-        return {
-            step: sum(count for cell, count in counts.items() if key(cell) == key(site))
-            for step, counts in by_step.items()
-        }
-
-    for site, own in sites.items():
-        origin = replace(own.origin, patients_left_out=at_site(site, table.patients_left_out))
-        sites[site] = replace(own, origin=replace(origin, **at_site(site, table.left_out)))
-    return sites
+    if len(sites) > MAX_SITES:
+        raise InputError(f"Column {quoted(name)} names {len(sites):,} sites, and the limit is {MAX_SITES:,}.")
+    return list(sites.values())
 
 
-def _as_sites(table: Table, parts: dict[str, np.ndarray]) -> dict[str, Table]:
-    return {site: table.take(rows) for site, rows in parts.items()}
+def _counts_at_site(site: str, counts_by_step: dict[str, dict[str, int]], key: Callable[[str], str]) -> dict[str, Any]:
+    """Return how many were left out at one site in each step, adding up the spellings of its name."""
+    totals = {}
+    for step, counts in counts_by_step.items():
+        totals[step] = sum(count for spelling, count in counts.items() if key(spelling) == key(site))
+    return totals

@@ -18,70 +18,127 @@ from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.typing.columns import Marks
 
-_MOST_BLAMED = 3
+_MAX_BLAMED_COLUMNS = 3
 
 
 def for_the_model(table: Table, sheet: Sheet, marks: Marks) -> Table:
+    """Compute the formula's variables, and leave out the rows that are incomplete or have a weight of 0."""
     options = sheet.options
-    needed = {column_key(name) for name in options.formulas().columns()}
-    used = {name: one for name, one in table.columns.items() if options.is_variable(name) or column_key(name) in needed}
-    sites = [name for name in used if column_key(name) == column_key(options.site_column or "")]
-    required = used if options.complete_cases else sites if options.describing else options.roles().values()
-    complete = ~np.logical_or.reduce(
-        [np.zeros(table.rows, bool), *(one.missing() for one in map(table.column, required) if not one.complete)]
-    )
-    chosen = np.ones(table.rows, bool) if sheet.choice is None else sheet.choice.is_chosen(sheet.positions)
-    if not complete.any() and table.rows:
+    used = _used_columns(table, options)
+    is_complete = _rows_with_values(table, _required_columns(used, options))
+    is_chosen = np.ones(table.rows, bool) if sheet.choice is None else sheet.choice.is_chosen(sheet.positions)
+    if table.rows and not is_complete.any():
         sheet.note_no_row_is_left(_none_complete(replace(table, columns=used)))
     if options.complete_cases:
-        table = replace(table, findings=(*table.findings, *_costly_gaps(used, complete, chosen, sheet)))
-    table = with_variables(table, sheet, marks, complete & chosen)
-    if options.time is not None:
-        check_rows_kept(table if chosen.all() else table.take(np.flatnonzero(chosen)), options, complete[chosen])
-    if options.describing and options.time and options.label:
-        as_events(options.label, table.column(options.label), options)
-    weightless = complete & (options.weights is not None and table.column(options.weights).values == 0)
-    if weightless.sum() == complete.sum() > 0:
-        sheet.note_no_row_is_left(InputError("no row has ⟦weights⟧ above 0."))
+        table = replace(table, findings=(*table.findings, *_costly_gaps(used, is_complete, is_chosen, sheet)))
+    table = with_variables(table, sheet, marks, is_complete & is_chosen)
+    _check_survival_outcome(table, options, is_complete, is_chosen)
+    is_weightless = _weightless_rows(table, sheet, is_complete)
     if sheet.choice is None:
-        return _without(table, {"incomplete_rows": ~complete, "weightless_rows": weightless}, options.site_column)
-    for name in _needed_in_every_row(table, options):  # a few values may have become gaps since
-        complete &= ~table.column(name).missing()
-    sheet.leave_out({"incomplete_rows": ~complete, "weightless_rows": weightless})
+        return _without(table, {"incomplete_rows": ~is_complete, "weightless_rows": is_weightless}, options.site_column)
+    for name in _needed_in_every_row(table, options):  # Under a policy, a few faulty values may have become gaps.
+        is_complete &= ~table.column(name).missing()
+    sheet.leave_out({"incomplete_rows": ~is_complete, "weightless_rows": is_weightless})
     return sheet.choice.applied_to(table, sheet.positions)
 
 
+def _used_columns(table: Table, options: ColumnOptions) -> dict[str, Column]:
+    """Return the columns that are variables, or that a formula computes with."""
+    formula_keys = {column_key(name) for name in options.formulas().columns()}
+    return {
+        name: column
+        for name, column in table.columns.items()
+        if options.is_variable(name) or column_key(name) in formula_keys
+    }
+
+
+def _required_columns(used: Mapping[str, Column], options: ColumnOptions) -> list[str]:
+    """Return the columns of the file in which a gap leaves its row out."""
+    if options.complete_cases:
+        return list(used)
+    if options.describing:
+        return [name for name in used if _is_site_column(name, options.site_column)]
+    return list(options.roles().values())
+
+
+def _is_site_column(name: str, site_column: str | None) -> bool:
+    return column_key(name) == column_key(site_column or "")
+
+
+def _rows_with_values(table: Table, names: list[str]) -> np.ndarray:
+    """Flag the rows that have a value in each of these columns."""
+    has_gap = np.zeros(table.rows, bool)
+    for name in names:
+        column = table.column(name)
+        if not column.complete:
+            has_gap |= column.missing()
+    return ~has_gap
+
+
+def _check_survival_outcome(
+    table: Table, options: ColumnOptions, is_complete: np.ndarray, is_chosen: np.ndarray
+) -> None:
+    """Check the times and the status, if the study has them."""
+    if options.time is None:
+        return
+    chosen = table if is_chosen.all() else table.take(np.flatnonzero(is_chosen))
+    check_rows_kept(chosen, options, is_complete[is_chosen])
+    if options.describing and options.time and options.label:
+        as_events(options.label, table.column(options.label), options)  # It refuses a status that it cannot read.
+
+
+def _weightless_rows(table: Table, sheet: Sheet, is_complete: np.ndarray) -> np.ndarray:
+    """Flag the complete rows that have a weight of 0, and tell the sheet if all of them do."""
+    if sheet.options.weights is None:
+        return np.zeros_like(is_complete)
+    is_weightless = is_complete & (table.column(sheet.options.weights).values == 0)
+    if is_complete.any() and is_weightless.sum() == is_complete.sum():
+        sheet.note_no_row_is_left(InputError("no row has ⟦weights⟧ above 0."))
+    return is_weightless
+
+
 def _needed_in_every_row(table: Table, options: ColumnOptions) -> list[str]:
+    """Return the columns that may have no gap, once the formula's variables have been computed."""
     if options.complete_cases:
         return list(table.columns)
     if options.describing:
         return []
-    return [*options.roles().values(), *([] if table.labels is not None else [table.origin.label])]
+    names = list(options.roles().values())
+    if table.labels is None:  # A numeric outcome is among the columns.
+        names.append(table.origin.label)
+    return names
 
 
 def _costly_gaps(
-    columns: Mapping[str, Column], complete: np.ndarray, chosen: np.ndarray, sheet: Sheet
+    columns: Mapping[str, Column], is_complete: np.ndarray, is_chosen: np.ndarray, sheet: Sheet
 ) -> list[Finding]:
-    """Where most of the chosen rows are left out as incomplete, the columns that are most to blame."""
-    complete = complete[chosen]
-    if 2 * complete.sum() >= len(complete):
+    """Return findings on the columns that are most to blame, if most of the chosen rows are incomplete."""
+    n_chosen = int(is_chosen.sum())
+    n_complete = int(is_complete[is_chosen].sum())
+    if 2 * n_complete >= n_chosen:
         return []
-    missing = {name: column.missing() & chosen for name, column in columns.items()}
-    gaps = {name: int(rows.sum()) for name, rows in missing.items() if not sheet.are_few(rows)}
-    worst = sorted(gaps, key=gaps.__getitem__, reverse=True)[:_MOST_BLAMED]
-    left = f"{complete.sum():,} of {len(complete):,} rows are complete"
-    blamed = [name for name in worst if 2 * gaps[name] > gaps[worst[0]]]
-    return [Finding(name, "gaps", f"it lacks {gaps[name]:,} values, and {left}") for name in blamed]
+    n_gaps = {}
+    for name, column in columns.items():
+        is_gap = column.missing() & is_chosen
+        if not sheet.are_few(is_gap):
+            n_gaps[name] = int(is_gap.sum())
+    worst = sorted(n_gaps, key=lambda name: n_gaps[name], reverse=True)[:_MAX_BLAMED_COLUMNS]
+    blamed = [name for name in worst if 2 * n_gaps[name] > n_gaps[worst[0]]]
+    remainder = f"{n_complete:,} of {n_chosen:,} rows are complete"
+    return [Finding(name, "gaps", f"it lacks {n_gaps[name]:,} values, and {remainder}") for name in blamed]
 
 
 def complete_rows(table: Table) -> np.ndarray:
+    """Flag the rows that have a value in every column."""
     return ~np.logical_or.reduce([column.missing() for column in table.columns.values()])
 
 
 def complete_cases(table: Table) -> Table:
-    if not (complete := complete_rows(table)).any():
+    """Return the table without its incomplete rows, or refuse if no row would be left."""
+    is_complete = complete_rows(table)
+    if not is_complete.any():
         raise _none_complete(table)
-    return _without(table, {"incomplete_rows": ~complete})
+    return _without(table, {"incomplete_rows": ~is_complete})
 
 
 def _none_complete(table: Table) -> InputError:
@@ -92,12 +149,15 @@ def _none_complete(table: Table) -> InputError:
     )
 
 
-def _without(table: Table, rows: Mapping[str, np.ndarray], site_column: str | None = None) -> Table:
-    """`rows` are by the name of `Origin`'s count."""
-    if (kept := ~np.logical_or.reduce(list(rows.values()))).all():
+def _without(table: Table, flags_by_reason: Mapping[str, np.ndarray], site_column: str | None = None) -> Table:
+    """Remove the flagged rows, and count them in all and by site. A reason names a count of `Origin`."""
+    kept = ~np.logical_or.reduce(list(flags_by_reason.values()))
+    if kept.all():
         return table
-    sites = [column for name, column in table.columns.items() if column_key(name) == column_key(site_column or "")]
-    left_out = table.left_out | {why: sites[0].take(own).counts() for why, own in rows.items() if sites}
-    counts: dict[str, Any] = {why: int(own.sum()) for why, own in rows.items()}
+    left_out = dict(table.left_out)
+    sites = next((column for name, column in table.columns.items() if _is_site_column(name, site_column)), None)
+    if sites is not None:
+        left_out |= {reason: sites.take(flags).counts() for reason, flags in flags_by_reason.items()}
+    counts: dict[str, Any] = {reason: int(flags.sum()) for reason, flags in flags_by_reason.items()}
     origin = replace(table.origin, **counts)
     return replace(table.take(np.flatnonzero(kept)), origin=origin, findings=table.findings, left_out=left_out)
