@@ -31,7 +31,7 @@ _SEPARATOR_NAMES = {mark: name for name, mark in SEPARATORS.items()}
 class _NumericColumn(NamedTuple):
     """A column whose first cells are all numbers or missing."""
 
-    decimal_marks: frozenset[str]
+    decimal_marks: set[str]
     missing_words: frozenset[str]
 
 
