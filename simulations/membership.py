@@ -31,7 +31,7 @@ from scipy.special import expit
 
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
-from dsml_flower.methods.regression.logistic import log_probabilities
+from dsml_flower.families.likelihoods.binomial import log_probabilities
 from dsml_flower.methods.regression.messages import Differentiate
 from dsml_flower.methods.svm.landmark.hinge import along_step
 from dsml_flower.methods.svm.landmark.messages import HingeGradient

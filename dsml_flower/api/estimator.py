@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from dsml_flower.engines.local.simulate import simulate
+from dsml_flower.families import DEFAULT_FOR_CLASSES
 from dsml_flower.flower_adapters.stock_dsvm import DSVM, MeasuredDSVM
 from dsml_flower.flower_adapters.strategy import innermost
 from dsml_flower.methods.svm.kernel_method import KernelMethod
@@ -55,7 +56,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, indices = np.unique(y, return_inverse=True)
         # A frame's numeric columns are features by the caller's choice, whatever their names.
         numeric = tuple(map(str, X.select_dtypes("number").columns)) if hasattr(X, "select_dtypes") else ()
-        table = read_table((X, indices), ColumnOptions(label=_LABEL, numeric=numeric, family="binomial"))
+        table = read_table((X, indices), ColumnOptions(label=_LABEL, numeric=numeric, family=DEFAULT_FOR_CLASSES))
         table = replace(
             table,
             labels=Column(indices, _class_names(self.classes_)),

@@ -1,6 +1,11 @@
 """How well a measurement, a count or a time is predicted, from sums that add up over sites.
 
-Most measures are a ratio of two sums. Five sums over the patients give such a ratio and its variance.
+Most measures are a ratio of two sums. Five sums over the patients give such a ratio and its variance, and a message
+holds four lines of those. The family's `measures` say what the lines are:
+
+    concordance                 the concordant pairs, and three lines of zeros
+    mean_deviance               squared errors, absolute errors, deviances, observed over expected
+    otherwise                   squared errors, absolute errors, errors, and the moments of observed and predicted
 """
 
 import math
@@ -8,122 +13,165 @@ import math
 import numpy as np
 
 from dsml_flower.evaluation.clinical import normal, on_log_scale
+from dsml_flower.evaluation.concordance import concordant_pairs
+from dsml_flower.families import Family
 from dsml_flower.report.contents import Estimate, Measured
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
 SHAPE = (4, 5)
-_LARGEST = 1e30
-_MEASURES = {
-    "survival": ("concordance",),
-    "count": ("mean_deviance", "observed_over_expected", "rmse", "mae"),
-    "measurement": ("rmse", "mae", "r_squared", "mean_error", "calibration_slope"),
-}
+_MAX_PREDICTION = 1e30  # In units of the outcome's scale.
+_ROUNDING = 1e-12  # A centred sum of squares below this share of the raw one is rounding error.
+
+Unit = tuple[float, float]  # A centre and a scale for the outcome, which let masked sums keep their digits.
 
 
-def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: tuple[float, float]) -> np.ndarray:
-    """Each of `held` has its rows' linear function. `unit`, a centre and a scale, lets masking keep the digits."""
-    kind, options, sums = schema.outcome.kind, schema.options, np.zeros(SHAPE)
-    for table, linear in held:
-        y, ones = schema.encode_outcome(table), np.ones(table.rows)
-        if kind == "survival":
-            right, pairs = _concordant(table.column(options.time or "").values, y == 1, linear)
-            sums[0] += _ratio_sums(right / unit[1], pairs / unit[1], table)
-            continue
-        if kind == "count":
-            logs = linear + (np.log(table.column(options.exposure).values) if options.exposure else 0)
-            linear = np.exp(np.minimum(logs, 2 * math.log(_LARGEST)))
-        if not np.abs(linear).max() < _LARGEST * unit[1]:
-            raise InputError("the model's predictions overflow on its rows. Check the columns' units and ⟦missing⟧.")
-        seen, said = (y - unit[0]) / unit[1], (linear - unit[0]) / unit[1]
-        sums[:2] += _ratio_sums(np.square(seen - said), ones, table), _ratio_sums(np.abs(seen - said), ones, table)
-        if kind == "count":
-            deviances = 2 * (y * (np.log(np.maximum(y, 1)) - logs) - y + linear) / unit[1]
-            sums[2:] += _ratio_sums(deviances, ones, table), _ratio_sums(seen, said, table)
+def _is_judged_by_ranks(family: Family) -> bool:
+    return "concordance" in family.measures
+
+
+def _is_judged_by_deviance(family: Family) -> bool:
+    return "mean_deviance" in family.measures
+
+
+def is_centred(family: Family) -> bool:
+    """Return whether the outcome's `Unit` may have a centre. Observed over expected would not survive one."""
+    return not _is_judged_by_ranks(family) and not _is_judged_by_deviance(family)
+
+
+def unit_of(schema: Schema, n_rows: int) -> Unit:
+    """`n_rows` counts the rows of all sites."""
+    if _is_judged_by_ranks(schema.family):
+        return 0.0, float(n_rows)
+    outcome = schema.design.feature(schema.outcome.column)
+    centre = outcome.mean if is_centred(schema.family) else 0.0
+    return centre, outcome.scale
+
+
+def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: Unit) -> np.ndarray:
+    """Return the sums over some tables, each of which comes with its rows' linear predictor."""
+    sums = np.zeros(SHAPE)
+    for table, linear_predictor in held:
+        if _is_judged_by_ranks(schema.family):
+            sums[0] += _concordance_sums(schema, table, linear_predictor, unit[1])
         else:
-            sums[2:] += _ratio_sums(seen - said, ones, table), _ratio_sums(seen, said)
+            sums += _residual_sums(schema, table, linear_predictor, unit)
     return sums
 
 
-def squared_errors(schema: Schema, table: Table, linear: np.ndarray, scale: float) -> np.ndarray:
-    """Each row's, in units of `scale`. A time has none."""
-    if schema.outcome.kind == "survival":
+def _concordance_sums(schema: Schema, table: Table, risks: np.ndarray, scale: float) -> np.ndarray:
+    times = table.column(schema.options.time or "").values
+    concordant, comparable = concordant_pairs(times, schema.encode_outcome(table) == 1, risks)
+    return _ratio_sums(concordant / scale, comparable / scale, table.groups)
+
+
+def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, unit: Unit) -> np.ndarray:
+    family = schema.family
+    centre, scale = unit
+    if schema.options.exposure:
+        linear_predictor = linear_predictor + np.log(table.column(schema.options.exposure).values)
+    means = family.link.finite_inverse(linear_predictor)
+    if not np.abs(means).max() < _MAX_PREDICTION * scale:
+        raise InputError("the model's predictions overflow on its rows. Check the columns' units and ⟦missing⟧.")
+    y = schema.encode_outcome(table)
+    observed = (y - centre) / scale
+    predicted = (means - centre) / scale
+    residuals = observed - predicted
+
+    def sums_for_mean(values: np.ndarray) -> np.ndarray:
+        return _ratio_sums(values, np.ones(table.rows), table.groups)
+
+    lines = [sums_for_mean(np.square(residuals)), sums_for_mean(np.abs(residuals))]
+    if _is_judged_by_deviance(family):
+        lines.append(sums_for_mean(family.row_deviances(y, linear_predictor) / scale))
+        lines.append(_ratio_sums(observed, predicted, table.groups))
+    else:
+        lines.append(sums_for_mean(residuals))
+        lines.append(_ratio_sums(observed, predicted, groups=None))
+    return np.array(lines)
+
+
+def squared_errors(schema: Schema, table: Table, linear_predictor: np.ndarray, scale: float) -> np.ndarray:
+    """Return each row's squared error, in units of `scale`. A model that only ranks the rows has none."""
+    if _is_judged_by_ranks(schema.family):
         return np.zeros(table.rows)
-    predicted = linear
-    if schema.outcome.kind == "count":
-        exposure = table.column(schema.options.exposure).values if schema.options.exposure else 1
-        predicted = exposure * np.exp(np.minimum(linear, 2 * math.log(_LARGEST)))
+    predicted = schema.family.link.finite_inverse(linear_predictor)
+    if schema.options.exposure:
+        predicted = table.column(schema.options.exposure).values * predicted
     with np.errstate(over="ignore"):
         return np.square((schema.encode_outcome(table) - predicted) / scale)
 
 
-def unit_of(schema: Schema, rows: int) -> tuple[float, float]:
-    """`rows` are all sites'."""
-    if schema.outcome.kind == "survival":
-        return 0.0, float(rows)
-    outcome = schema.design.feature(schema.outcome.column)
-    return (outcome.mean, outcome.scale) if schema.outcome.kind == "measurement" else (0.0, outcome.scale)
-
-
-def error_measures(kind: str, sums: np.ndarray, rows: int, unit: tuple[float, float], grouped: bool) -> Measured:
+def error_measures(family: Family, sums: np.ndarray, n_rows: int, unit: Unit, grouped: bool) -> Measured:
+    """Return the family's measures, from `error_sums` or their total. If `grouped`, patients have several rows."""
+    if not n_rows:
+        return Measured(rows=0, figures=dict.fromkeys(family.measures, Estimate()))
     scale = unit[1]
-    if not rows:
-        return Measured(rows=0, figures=dict.fromkeys(_MEASURES[kind], Estimate()))
-    if kind == "survival":  # Harrell's C. Each pair stands in the sums of both its rows
-        share, variance = _ratio(sums[0]) if sums[0, 1] > 0 else (None, 0)
-        return Measured(
-            rows=rows, figures={"concordance": Estimate() if share is None else normal(share, 4 * variance, 0, 1)}
-        )
-    square, variance = _ratio(sums[0])
-    root = on_log_scale(scale * math.sqrt(square), variance / (2 * square) ** 2) if square > 0 else Estimate(0.0)
-    figures = {"rmse": root, "mae": normal(*_ratio(sums[1], scale), 0)}
-    if kind == "count":
-        ratio, variance = _ratio(sums[3]) if sums[3, 1] > 0 else (0, 0)
-        events = on_log_scale(ratio, variance / ratio**2) if ratio > 0 else Estimate(0.0)
-        more = {"mean_deviance": normal(*_ratio(sums[2], scale), 0), "observed_over_expected": events}
-        return Measured(rows=rows, figures=more | figures)
-    seen, said, *products = sums[3]
-    spread, shared, own = np.array(products) - np.array([seen**2, seen * said, said**2]) / rows
+    if _is_judged_by_ranks(family):
+        figures = {"concordance": _concordance(sums[0])}
+    else:
+        figures = {"rmse": _rmse(sums[0], scale), "mae": normal(*_ratio(sums[1], scale), 0)}
+        if _is_judged_by_deviance(family):
+            figures["mean_deviance"] = normal(*_ratio(sums[2], scale), 0)
+            figures["observed_over_expected"] = _observed_over_expected(sums[3])
+        else:
+            figures["mean_error"] = normal(*_ratio(sums[2], scale))
+            figures |= _calibration(sums[3], sums[0, 0], n_rows, grouped)
+    return Measured(rows=n_rows, figures={name: figures[name] for name in family.measures})
+
+
+def _concordance(sums: np.ndarray) -> Estimate:
+    """Harrell's C."""
+    if not sums[1] > 0:
+        return Estimate()
+    share, variance = _ratio(sums)
+    return normal(share, 4 * variance, 0, 1)  # Each pair stands in the sums of both its rows.
+
+
+def _rmse(sums: np.ndarray, scale: float) -> Estimate:
+    mean_square, variance = _ratio(sums)
+    if not mean_square > 0:
+        return Estimate(0.0)
+    return on_log_scale(scale * math.sqrt(mean_square), variance / (2 * mean_square) ** 2)
+
+
+def _observed_over_expected(sums: np.ndarray) -> Estimate:
+    if not sums[1] > 0:
+        return Estimate(0.0)
+    ratio, variance = _ratio(sums)
+    if not ratio > 0:
+        return Estimate(0.0)
+    return on_log_scale(ratio, variance / ratio**2)
+
+
+def _calibration(moments: np.ndarray, squared_residuals: float, n_rows: int, grouped: bool) -> dict[str, Estimate]:
+    """Return R², and the slope of the regression of the observed values y on the predicted values x."""
+    sum_y, sum_x, sum_yy, sum_xy, sum_xx = moments
+    syy = sum_yy - sum_y**2 / n_rows
+    sxy = sum_xy - sum_y * sum_x / n_rows
+    sxx = sum_xx - sum_x**2 / n_rows
+    r_squared = Estimate()
+    if syy > _ROUNDING * sum_yy:
+        r_squared = Estimate(float(1 - squared_residuals / syy))
     slope = Estimate()
-    if own > 1e-12 * products[2] and rows > 2:
-        slope = normal(shared / own, None if grouped else (spread - shared**2 / own) / (rows - 2) / own)
-    explained = Estimate(float(1 - sums[0, 0] / spread) if spread > 1e-12 * products[0] else None)
-    more = {"r_squared": explained, "mean_error": normal(*_ratio(sums[2], scale)), "calibration_slope": slope}
-    return Measured(rows=rows, figures=figures | more)
+    if sxx > _ROUNDING * sum_xx and n_rows > 2:
+        variance = None if grouped else (syy - sxy**2 / sxx) / (n_rows - 2) / sxx
+        slope = normal(sxy / sxx, variance)
+    return {"r_squared": r_squared, "calibration_slope": slope}
 
 
-def _ratio_sums(above: np.ndarray, below: np.ndarray, table: Table | None = None) -> np.ndarray:
-    if table is not None and table.groups is not None:
-        above, below = np.bincount(table.groups, above), np.bincount(table.groups, below)
+def _ratio_sums(above: np.ndarray, below: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Return the five sums for the ratio of two totals. The rows of a group are added first."""
+    if groups is not None:
+        above = np.bincount(groups, above)
+        below = np.bincount(groups, below)
     return np.array([above.sum(), below.sum(), above @ above, above @ below, below @ below])
 
 
 def _ratio(sums: np.ndarray, scale: float = 1.0) -> tuple[float, float]:
-    ratio = sums[0] / sums[1]
-    return float(scale * ratio), float(scale**2 * (sums[2] - 2 * ratio * sums[3] + ratio**2 * sums[4]) / sums[1] ** 2)
-
-
-def _concordant(times: np.ndarray, events: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the comparable pairs that it is part of: those in the right order (a tie is half), and all."""
-    order = 2 * np.unique(times, return_inverse=True)[1] + ~events  # a time that is censored outlasts its ties
-    ranks = np.unique(risks, return_inverse=True)[1]
-
-    def pairs(keys: np.ndarray, values: np.ndarray, others: np.ndarray | slice) -> np.ndarray:
-        bounds = (values, values + 1, np.full(len(keys), len(keys) + 1))
-        below, to, every = _dominated(keys[others], values[others], keys, np.array(bounds))
-        return np.array([(below + to) / 2, every])
-
-    right, every = events * pairs(-order, ranks, slice(None)) + pairs(order, ranks.max() - ranks, events)
-    return right, every
-
-
-def _dominated(keys: np.ndarray, values: np.ndarray, key_bounds: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """For each pair of bounds, the entries below both. The keys' prefix is taken as sorted blocks of 1, 2, 4, ..."""
-    order, span = np.argsort(keys), int(bounds.max()) + 1
-    lengths, counts = np.searchsorted(keys[order], key_bounds), np.zeros(bounds.shape, np.int64)
-    for bit in range(len(keys).bit_length()):
-        blocks = np.sort((np.arange(len(keys)) >> bit) * span + values[order])
-        block = (lengths >> bit) - 1
-        counts += (lengths >> bit & 1) * (np.searchsorted(blocks, block * span + bounds) - block * 2**bit)
-    return counts
+    """Return the ratio that `_ratio_sums` stand for, and its variance by the delta method."""
+    above, below, above_squared, product, below_squared = sums
+    ratio = above / below
+    variance = scale**2 * (above_squared - 2 * ratio * product + ratio**2 * below_squared) / below**2
+    return float(scale * ratio), float(variance)

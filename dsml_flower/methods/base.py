@@ -9,6 +9,7 @@ from itertools import product
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
 
+from dsml_flower.families import family_named
 from dsml_flower.methods.entry import SEARCHED
 from dsml_flower.methods.keywords import require_known
 from dsml_flower.methods.regression.messages import LogisticSettings
@@ -69,7 +70,7 @@ class Method:
         """Refuse, before any site is asked, a study whose model the method would silently not be fitting."""
         formula = options.formulas().model
         beyond = {
-            f"⟦family={options.family}⟧": options.family not in (None, "binomial"),
+            f"⟦family={options.family}⟧": not family_named(options.family).suits_classifiers,
             "⟦weights⟧": options.weights is not None and not self.takes_weights,
             "⟦class_weight⟧": options.class_weight is not None and not self.takes_weights,
             "⟦against⟧": options.against is not None,

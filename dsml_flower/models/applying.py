@@ -32,14 +32,7 @@ def baselines_of(predictor: Predictor) -> list[str]:
 
 def amounts(schema: Schema, rows: Prepared) -> dict[str, np.ndarray]:
     """The `prediction` of a model without classes, and what it is made of."""
-    linear = rows.predictor.decision(rows.X)
-    if schema.outcome.kind == "measurement":
-        return {"prediction": linear}
-    with np.errstate(over="ignore"):
-        ratio = np.exp(linear)
-    if schema.outcome.kind == "survival":
-        return {"prediction": ratio, "log_hazard_ratio": linear}
-    return {"prediction": ratio} if rows.exposure is None else {"prediction": ratio * rows.exposure, "rate": ratio}
+    return schema.family.predictions(rows.predictor.decision(rows.X), rows.exposure)
 
 
 def prepare(

@@ -1,12 +1,13 @@
 """A design's matrix that is never made whole. Numbers stay in the table's columns, and factors stay as codes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, combinations
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
+from dsml_flower.families.likelihoods.matrix import ByRow, Derivatives
 from dsml_flower.support.cores import checkpoint
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.table import Table
@@ -16,18 +17,6 @@ _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 512, 4_000  # at a power of two, its lines
 _WIDE_BLOCK = 64
 _FIRST_ROWS = 100  # most columns show in these that they vary
 _WORTH_COMPILING = 2_000_000  # cells of a one-hot matrix
-
-# From some rows' linear functions (functions, rows): their loss, its slopes, and their curvatures. With several
-# functions those are a diagonal and a vector, whose outer product is taken from it.
-ByRow = Callable[[np.ndarray, slice], tuple[float, np.ndarray, Any]]
-
-
-class Derivatives(NamedTuple):
-    """Sums over rows, with no penalty. The parameters are in the order of `coef.ravel()`."""
-
-    loss: float
-    gradient: np.ndarray
-    hessian: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,12 +11,13 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, FiniteFloat
 
+from dsml_flower.families import family_names
 from dsml_flower.models.predictors import Predictor, predictor_from
 from dsml_flower.models.stored_formula import restate_formulas
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.arrays import checked, text_array, to_npz
 from dsml_flower.support.serialisation.json import from_json, to_json
-from dsml_flower.support.text import printable
+from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.design import Design, Feature, Positive
 from dsml_flower.tables.formula.expressions import has_notation_of_version_5
 from dsml_flower.tables.formula.parsing import MAX_ORDER, Term
@@ -117,6 +118,7 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor]:
                     "Upgrade dsml-flower to open this newer model."
                 )
             restate_formulas(fields["schema"])
+            _require_known_family(fields["schema"]["options"])
             schema: Schema = from_json(_About, json.dumps(fields).encode()).schema.opened()
             arrays = {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
         return schema, predictor_from(arrays, schema)
@@ -131,6 +133,15 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor]:
             f"Cannot open the model {path}: it is damaged, or not a dsml-flower model ({printable(str(error))[:200]}). "
             "Copy it again, or repeat the run that wrote it."
         ) from None
+
+
+def _require_known_family(options: object) -> None:
+    name = options.get("family") if isinstance(options, dict) else None
+    if name is not None and name not in family_names():
+        raise InputError(
+            f"its family, {quoted(str(name))}, is none of: {', '.join(family_names())}. Import the module that "
+            "registers it, or upgrade dsml-flower."
+        )
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from dsml_flower.families import family_named
 from dsml_flower.report import words
 from dsml_flower.report.coefficient_tables import POOLED, WITHIN_SITES, Line
-from dsml_flower.report.contents import RATIOS, Curve, Figures, Report, Vote
+from dsml_flower.report.contents import Curve, Figures, Report, Vote
 from dsml_flower.support.text import quoted
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Dashes differ too.
@@ -161,7 +162,7 @@ def forest(rows: Mapping[Any, Figures], ratios: bool) -> dict[str, Any]:
 
 def spline(curve: Curve, report: Report) -> Plot:
     assert report.estimates is not None
-    name, heights = RATIOS.get(report.estimates.family), [*curve.low, *curve.high]
+    name, heights = family_named(report.estimates.family).ratio_name, [*curve.low, *curve.high]
     y = axis("difference", heights, _short)
     if name is not None:  # the logarithms are drawn, and the ticks name the ratios
         low, high = max(min(heights), -30), min(max(heights), 30)

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from dsml_flower.families import family_named
 from dsml_flower.report import follow_up_words, ratios
-from dsml_flower.report.contents import RATIOS, Coefficient, Estimates, Figures, FollowUp, Heterogeneity
+from dsml_flower.report.contents import Coefficient, Estimates, Figures, FollowUp, Heterogeneity
 from dsml_flower.report.words import Grid, p_value, significant
 from dsml_flower.support.text import counted, quoted
 
@@ -32,7 +33,11 @@ def is_site_intercept(term: Coefficient) -> bool:
 
 
 def measure(family: str) -> str:
-    return RATIOS.get(family, "difference")
+    return family_named(family).ratio_name or "difference"
+
+
+def has_ratios(family: str) -> bool:
+    return family_named(family).has_ratios
 
 
 def differing(estimates: Estimates) -> list[Coefficient]:
@@ -43,14 +48,15 @@ def differing(estimates: Estimates) -> list[Coefficient]:
 def groups(estimates: Estimates, label: str, follow_up: FollowUp | None = None) -> dict[str, list[Coefficient]]:
     """The terms under the title of each class."""
     by_title: dict[str, list[Coefficient]] = {}
+    modelled = family_named(estimates.family).modelled.capitalize()
     for term in estimates.coefficients:
         if follow_up is not None:
-            title = f"Hazard of {follow_up_words.event(follow_up)}"
+            title = f"{modelled} of {follow_up_words.event(follow_up)}"
         elif term.outcome is None:
-            title = {"gaussian": "Mean", "poisson": "Rate", "cox": "Hazard"}[estimates.family] + f" of {quoted(label)}"
+            title = f"{modelled} of {quoted(label)}"
         else:
             reference = quoted(estimates.reference_class or "")
-            title = f"Odds of {quoted(term.outcome)} against {reference} in {quoted(label)}"
+            title = f"{modelled} of {quoted(term.outcome)} against {reference} in {quoted(label)}"
         if estimates.errors != "model":
             title += f", with {estimates.errors} standard errors"
         by_title.setdefault(title, []).append(term)
@@ -83,7 +89,7 @@ def fits_shown(estimates: Estimates) -> list[str]:
 
 
 def format_for(lines: Sequence[Line], family: str, fits: Collection[str]) -> ratios.Format:
-    if family not in RATIOS:
+    if not has_ratios(family):
         return significant
     effects = [line for line in lines if not line.is_intercept]
     return ratios.format_for(line.fits[fit] for line in effects for fit in fits if fit in line.fits)
@@ -98,7 +104,7 @@ def effect(figures: Figures, family: str, show: ratios.Format) -> list[str]:
     """The ratio or the difference, and its interval."""
     if figures.estimate is None:
         return [NOT_ESTIMABLE, ""]
-    size = figures.ratio if family in RATIOS else figures.estimate
+    size = figures.ratio if has_ratios(family) else figures.estimate
     if figures.ci_low is None and figures.ci_high is None and size is not None:
         return [show(size), ""]
     return [show(size), f"{show(figures.ci_low)} to {show(figures.ci_high)}"]
@@ -117,8 +123,8 @@ def table(
     errors: whether the first fit has its estimate and standard error.
     all_p: whether each fit has its p-value, or only the first.
     """
-    of_ratios = family in RATIOS
-    first_name = RATIOS.get(family, "estimate") if fits[0] == POOLED else fits[0]
+    of_ratios = has_ratios(family)
+    first_name = (family_named(family).ratio_name or "estimate") if fits[0] == POOLED else fits[0]
     if fits[0] == POOLED and WITHIN_SITES in fits:
         first_name = POOLED
     header = ["term"]
@@ -154,12 +160,14 @@ def table(
 
 def effects_only(lines: Sequence[Line], family: str) -> list[Line]:
     """For a table without the estimates, in which an intercept would have no figure."""
-    return [line for line in lines if not (line.is_intercept and family in RATIOS)]
+    return [line for line in lines if not (line.is_intercept and has_ratios(family))]
 
 
 def intercepts(terms: Sequence[Coefficient], family: str) -> Grid:
     """Each with the baseline that it stands for."""
-    baseline = {"binomial": "baseline odds", "poisson": "baseline rate"}.get(family)
+    baseline = None
+    if has_ratios(family) and family_named(family).has_intercept:
+        baseline = f"baseline {family_named(family).modelled}"
     rows = []
     for term in filter(is_intercept, terms):
         estimate, error = ("" if value is None else significant(value) for value in term.figures[:2])
@@ -174,7 +182,7 @@ def by_site(estimates: Estimates, spread: Heterogeneity) -> list[tuple[str, Figu
     shared = shared_line(estimates, spread)
     sites = [one for one in estimates.by_site or () if (one.term, one.outcome) == (spread.term, spread.outcome)]
     figures = [ratios.for_units(one.figures, shared.units) for one in sites]
-    show = ratios.format_for([*figures, shared.fits[POOLED]]) if estimates.family in RATIOS else significant
+    show = ratios.format_for([*figures, shared.fits[POOLED]]) if has_ratios(estimates.family) else significant
     rows = []
     for site, own in zip(sites, figures, strict=True):
         if site.withheld:

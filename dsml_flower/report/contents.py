@@ -12,7 +12,6 @@ StatisticName = Literal[
 ]
 Kind = Literal["strategy", "baseline", "alone", "guess"]  # of a method in a comparison
 LOSSES = ("log_loss", "brier", "rmse", "mae", "mean_deviance")  # the measures in which lower is better
-RATIOS = {"binomial": "odds ratio", "poisson": "rate ratio", "cox": "hazard ratio"}  # by family
 
 
 class Routine(str):

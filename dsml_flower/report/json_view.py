@@ -4,8 +4,8 @@ from dataclasses import is_dataclass
 from importlib.metadata import version
 from typing import Any
 
+from dsml_flower.families import family_named
 from dsml_flower.report.contents import (
-    RATIOS,
     Candidate,
     Coefficient,
     Comparison,
@@ -88,11 +88,14 @@ def plain(value: Any) -> Any:
             del keys["sampling_weights"], keys["conditional_sites"]  # the notes and the methods say it
             rows = [*keys["coefficients"], *(keys["by_site"] or ())]
             beside = [row[fit] for row in rows for fit in ("unadjusted", "within_sites") if row.get(fit)]
+            ratio_name = family_named(value.family).ratio_name
             for row in [*rows, *beside]:
                 for name in list(row):  # in their order
                     figure = row.pop(name)
-                    if name != "ratio" or value.family in RATIOS:
-                        row[RATIOS[value.family].replace(" ", "_") if name == "ratio" else name] = figure
+                    if name != "ratio":
+                        row[name] = figure
+                    elif ratio_name is not None:
+                        row[ratio_name.replace(" ", "_")] = figure
             keys = {name: part for name, part in keys.items() if part is not None or name not in _IF_ASKED}
         case Contender():
             keys["scores"] = first = keys.pop("by_seed")[0]

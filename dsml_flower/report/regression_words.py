@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
+from dsml_flower.families import family_named
 from dsml_flower.report import flow_words, follow_up_words
 from dsml_flower.report.coefficient_tables import differing, measure, shared_line
 from dsml_flower.report.contents import Estimates, Heterogeneity, Report
@@ -12,24 +13,18 @@ from dsml_flower.tables.rows.earlier_rows import result_in
 
 _SIGNIFICANT = 0.05
 _MOST_NAMED_TERMS = 4
-_MODELS = {
-    "binomial": "logistic regression",
-    "gaussian": "linear regression",
-    "poisson": "Poisson regression",
-    "cox": "Cox proportional hazards regression",
-}
 
 
 def model_name(report: Report) -> str:
     assert report.estimates is not None
-    return "multinomial " * (len(report.classes) > 2) + _MODELS[report.estimates.family]
+    return family_named(report.estimates.family).model_name(len(report.classes))
 
 
 def coefficients_footnote(estimates: Estimates) -> str:
     intercepts = [term.term for term in estimates.coefficients if term.term.startswith("(intercept)")]
     whose, told = "that site's" if intercepts[1:] and " site=" in intercepts[0] else "the", []
     if intercepts:
-        baseline = {"binomial": "odds", "poisson": "rate", "gaussian": "mean"}.get(estimates.family)
+        baseline = family_named(estimates.family).modelled
         told.append(
             f"An intercept gives no {measure(estimates.family)}, but {whose} baseline {baseline}: with every number "
             f"at 0, {'each spline at its first knot, ' * bool(estimates.splines)}at the reference levels."
@@ -66,10 +61,10 @@ def tests(estimates: Estimates, single_lines: bool = True) -> Grid:
 
 
 def fit(estimates: Estimates) -> str:
-    name = "Log partial likelihood" if estimates.family == "cox" else "Log-likelihood"
-    figures = {name: estimates.log_likelihood, "deviance": estimates.deviance, "AIC": estimates.aic}
+    family = family_named(estimates.family)
+    figures = {family.likelihood_name: estimates.log_likelihood, "deviance": estimates.deviance, "AIC": estimates.aic}
     told = [f"{title} {value:,.7g}" for title, value in figures.items() if value is not None]
-    if estimates.family != "binomial" and estimates.dispersion is not None:
+    if family.fixed_dispersion is None and estimates.dispersion is not None:
         told.append(f"dispersion {estimates.dispersion:,.4g}")
     return f"{', '.join(told)}; {counted(estimates.parameters, 'parameter')}."
 
@@ -116,20 +111,13 @@ def methods(report: Report) -> str:
 def _methods(report: Report) -> Iterator[str]:
     estimates, settings, flow = report.estimates, report.settings, report.rows_flow
     assert estimates is not None
-    rows, family, patients = report.rows, estimates.family, report.groups or 0
+    rows, family, patients = report.rows, family_named(estimates.family), report.groups or 0
     of = f" of {counted(patients, 'patient')}" * bool(patients)
     formula = (
         settings.get("formula")
         or f"{report.label} ~ {' + '.join(n for n in report.columns if n != settings.get('exposure'))}"
     )
-    how = (
-        "maximum partial likelihood"
-        if family == "cox"
-        else "least squares"
-        if family == "gaussian"
-        else "maximum likelihood"
-    )
-    how = "Firth's penalised likelihood" if settings.get("firth") else how
+    how = "Firth's penalised likelihood" if settings.get("firth") else family.fitted_by
     if C := (report.tuning.chosen if report.tuning else {}).get("C", settings.get("C")):
         how += f" with an L2 penalty on the {'standardised ' * (settings.get('scaling') != 'none')}terms (C = {C:g})"
     yield (
@@ -138,9 +126,9 @@ def _methods(report: Report) -> Iterator[str]:
     )
     if report.follow_up is not None:
         yield follow_up_words.methods(report.follow_up)
-        yield "The baseline hazard was stratified by site, and tied times were handled by Efron's method."
     elif settings.get("positive"):
         yield f"The event was {report.label} = {' or '.join(settings['positive'])}."
+    yield from family.methods_sentences
     weights = "sampling weights" if estimates.sampling_weights else "frequencies"
     optional = {
         "exposure": f"The logarithm of {settings.get('exposure')} was the offset.",
@@ -166,9 +154,10 @@ def _methods(report: Report) -> Iterator[str]:
         "robust": "robust (sandwich)",
         "clustered": f"robust (sandwich), clustered by {settings.get('group')}",
     }
-    kind = "t-based" if family == "gaussian" and estimates.errors == "model" else "Wald"
+    kind = "t-based" if family.estimates_dispersion and estimates.errors == "model" else "Wald"
     yield (
-        f"Standard errors were {errors[estimates.errors]}, and we give {measure(family)}s with 95% {kind} intervals."
+        f"Standard errors were {errors[estimates.errors]}, and we give {measure(family.name)}s "
+        f"with 95% {kind} intervals."
     )
     if any(one.df > 1 for one in estimates.wald_tests):
         yield "Each term of several coefficients was tested as a whole by a Wald test."
@@ -232,6 +221,10 @@ def not_adjustable(estimates: Estimates) -> str:
 
 def is_adjusted_for_site(report: Report, estimates: Estimates) -> bool:
     """By a second set of estimates. A Cox model, or one with sites' intercepts, is within sites already."""
-    if estimates.family == "cox" or report.settings.get("site-intercepts") or len(report.sites) < 2:
+    if (
+        not family_named(estimates.family).has_intercept
+        or report.settings.get("site-intercepts")
+        or len(report.sites) < 2
+    ):
         return False
     return any(term.within_sites and term.within_sites.estimate is not None for term in estimates.coefficients)

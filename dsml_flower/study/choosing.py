@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dsml_flower.evaluation.measures import RARE
+from dsml_flower.families import family_named
 from dsml_flower.flower_adapters.strategy import innermost
 from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.svm.kernel_method import KernelMethod
@@ -17,7 +18,7 @@ from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Candidate, Estimate, Tuning
 from dsml_flower.study.jobs import FitJob, Fitted, Held, Job, SitesJob
-from dsml_flower.study.prediction_settings import METRICS, OF_PROBABILITIES, Target, merit, threshold_of
+from dsml_flower.study.prediction_settings import OF_PROBABILITIES, Target, merit, threshold_of
 from dsml_flower.study.scoring import Models, Overall, Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
@@ -139,7 +140,7 @@ class Chooser:
         picks = {one: max(usable, key=lambda at: merit(scores[one, at].exact, metric)) for one in contexts}
         if scores[Held(), picks[Held()]].shown.of(metric) is None:
             remedy = "Use ⟦metric=accuracy⟧, which needs no class's count."
-            if self.study.family not in (None, "binomial"):
+            if not self.study.predicts_classes:
                 remedy = "Give each setting one value."
             raise RunError(f"The sites hold or told too little for {metric} to choose a setting. {remedy}")
         candidates = []
@@ -150,8 +151,8 @@ class Chooser:
         return picks, Tuning(metric, candidates, chosen, by_fold)
 
     def _metric(self) -> str:
-        if self.study.metric or self.study.family not in (None, "binomial"):
-            return self.study.metric or METRICS[self.study.family or ""][0]
+        if self.study.metric or not self.study.predicts_classes:
+            return self.study.metric or family_named(self.study.family).metrics[0]
         if self.natural:
             # The log loss rewards calibration as well as ranking. Class weights spoil calibration on purpose.
             return "auc" if self.study.class_weight else "log_loss"

@@ -203,9 +203,7 @@ def _run_jobs(session: Session, strategy: Any, study: Study) -> tuple[Outcomes, 
     if session.validates_a_simpler_model:
         how += ", and of a simpler model than the reported one"
     # A site's own model has no threshold, so at another than the usual one the two cannot be compared.
-    own = (
-        None if by_site or study.threshold is not None or study.family not in (None, "binomial") else method.own_model()
-    )
+    own = None if by_site or study.threshold is not None or not study.predicts_classes else method.own_model()
     return found._replace(
         validation=_validation(session.sites(), models, how, own, event, found.findings.notes)
     ), fitted

@@ -155,7 +155,7 @@ class LeverageCheck:
         return not was_clipped and _is_near(summed.model, self._agreed, sites.rows)
 
     def _within_sites(self, model: Schema) -> bool:
-        return self._site_intercepts or model.outcome.kind == "survival"
+        return self._site_intercepts or not model.family.has_intercept
 
     def _sum_products(self, fits: Sequence[HeldBack], sites: Federation) -> None:
         total = sites.total(SumProducts(fits=tuple(fits), within_sites=self._within_sites(sites.schema)))

@@ -61,7 +61,7 @@ def pool(
     features, folds, within = (
         sites.design.features,
         sites.header.split.folds,
-        bool(getattr(method, "site_intercepts", False)) or sites.outcome.kind == "survival",
+        bool(getattr(method, "site_intercepts", False)) or not sites.schema.family.has_intercept,
     )
     on_totals = {site for site, offer in offers.items() if offer.on_totals and not sites.header.own_rules}
     wary = [site for site, offer in offers.items() if site not in on_totals and offer.least > 1]

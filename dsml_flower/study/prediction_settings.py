@@ -4,16 +4,11 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
+from dsml_flower.families import family_named
 from dsml_flower.report.contents import LOSSES, Measured
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import nearest
 
-METRICS = {  # by family; the first of another family than binomial is its default
-    "binomial": ("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier"),
-    "gaussian": ("rmse", "mae"),
-    "poisson": ("mean_deviance", "rmse", "mae"),
-    "cox": ("concordance",),
-}
 OF_PROBABILITIES = ("log_loss", "brier")
 _OTHER_NAMES = {"roc_auc": "auc", "deviance": "mean_deviance", "brier_score": "brier"}
 
@@ -26,8 +21,10 @@ class Target(NamedTuple):
 
 
 def metric_named(name: str, family: str | None) -> str:
-    key, known = name.lower().replace("-", "_"), METRICS[family or "binomial"]
-    if (key := _OTHER_NAMES.get(key, key)) not in known:
+    known = family_named(family).metrics
+    key = name.lower().replace("-", "_")
+    key = _OTHER_NAMES.get(key, key)
+    if key not in known:
         raise InputError(f"⟦metric⟧ takes one of: {', '.join(known)}.{nearest(key, known)}")
     return key
 

@@ -36,7 +36,7 @@ def tries_the_model(method: Method, study: Study, masked: bool) -> bool:
 
     Validation shows that anyway. For a regression it is no fault, and not worth a result of one site beside the totals.
     """
-    if study.family not in (None, "binomial") or study.cv or study.holdout:
+    if not study.predicts_classes or study.cv or study.holdout:
         return False
     is_judged_by_its_estimates = SummedDerivatives in method.replies() and study.threshold is None
     return not (masked and is_judged_by_its_estimates)
@@ -45,7 +45,7 @@ def tries_the_model(method: Method, study: Study, masked: bool) -> bool:
 def replies_of(method: Method, study: Study, masked: bool) -> list[type[Reply]]:
     """All that a site may send in the study."""
     formulas, fits = study.column_options().formulas(), not (study.describing or study.evaluating)
-    split, classes = study.split(), study.family in (None, "binomial")
+    split, classes = study.split(), study.predicts_classes
     whole_sites, scores = study.evaluating or split.by_site, study.evaluating or split.by_site or bool(split.folds)
     terms = [term for one in filter(None, (formulas.model, formulas.against)) for term in one.terms if fits]
     is_regression = SummedDerivatives in method.replies()

@@ -10,6 +10,7 @@ import numpy as np
 
 from dsml_flower.disclosure.flow_of_rows import Count
 from dsml_flower.evaluation.measures import RARE, guessing_warnings
+from dsml_flower.families import family_named
 from dsml_flower.methods.sgd.messages import Coefficients, WeightedCoefficients
 from dsml_flower.models.applying import baselines_of
 from dsml_flower.models.model import Model
@@ -18,7 +19,6 @@ from dsml_flower.protocol.messages import kinds_sent, learnt_from
 from dsml_flower.protocol.study_messages import Description, Introduction
 from dsml_flower.report import ratios, words
 from dsml_flower.report.contents import (
-    RATIOS,
     Estimates,
     Findings,
     Participant,
@@ -117,7 +117,7 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         tuning=outcomes.tuning,
         **{part.name: copy.copy(getattr(outcomes.findings, part.name)) for part in fields(Findings)},
     )
-    if report.estimates and report.estimates.family in RATIOS:
+    if report.estimates and family_named(report.estimates.family).has_ratios:
         report.estimates = _with_units(report.estimates, sites.schema.design)
     report.notes[:0] = [
         *session.agreements[None].notes,

@@ -144,14 +144,14 @@ class Scorer:
         return "balanced_accuracy" if counts.max() >= RARE * counts.sum() else "accuracy"
 
     def errors(self) -> tuple[Measured, dict[str, Measured]]:
-        """Of another family than binomial: overall and, in the clear, by site."""
+        """Of an outcome without classes: overall and, in the clear, by site."""
         schema = self.sites.schema
         unit = errors.unit_of(schema, self.sites.rows)
         total, replies = self._total(SumErrors, unit=unit)
 
         def measured(sums: ErrorSums) -> Measured:
             rows = int(sums.scored[0])
-            return errors.error_measures(schema.outcome.kind, sums.sums, rows, unit, bool(schema.options.group))
+            return errors.error_measures(schema.family, sums.sums, rows, unit, bool(schema.options.group))
 
         overall = measured(total)
         if not SITE_FIGURES.errors_may_be_shown(total.with_events, total.squared_errors, self.policy):

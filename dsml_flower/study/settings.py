@@ -11,9 +11,9 @@ from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from dsml_flower.analyses import describe as description
+from dsml_flower.families import DEFAULT_FOR_MEASUREMENTS, family_named, settings_of_families
 from dsml_flower.methods.catalogue import STRATEGIES, server_half
 from dsml_flower.methods.entry import KERNEL_SETTINGS, SEARCHED, Setting
-from dsml_flower.methods.regression import FAMILIES
 from dsml_flower.study.prediction_settings import Target, metric_named, threshold_of
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, nearest, quoted
@@ -34,7 +34,6 @@ _INNER_FOLDS = 5
 _USUAL_SKEW = 0.5
 EVALUATE = "evaluate"  # in the place of a strategy
 FOR_CLASSES = "landmark-svm"  # it sends no row, and learns from all sites however unlike they are
-OF_AMOUNTS = ("gaussian", "poisson")
 _OF_DSVM = ("row_free", "score_sites")
 
 
@@ -193,26 +192,8 @@ class Study:
         if self.against is not None and self.formula is None:
             raise InputError("⟦against⟧ needs a ⟦formula⟧ to test against it.")
         self._take_label()
-        if self.family in OF_AMOUNTS and self.names_its_label(self.categorical):
-            raise InputError(
-                f"⟦categorical⟧ makes classes of {quoted(self.label or '')}, and the outcome of ⟦family={self.family}⟧ "
-                "is a number. For classes use ⟦family=binomial⟧; otherwise take the label out of ⟦categorical⟧."
-            )
-        of_classes = [
-            name for name in ("class_weight", "probability", "threshold") if getattr(self, name) not in (None, False)
-        ]
-        of_classes += ["threshold"] * (self.threshold == 0)
+        self._check_family()
         rules = {
-            f"⟦family⟧ takes one of: {', '.join(FAMILIES)}.": self.family not in (None, *FAMILIES),
-            "⟦family=cox⟧ needs ⟦time⟧.": self.family == "cox" and self.time is None,
-            "⟦time⟧ needs ⟦family=cox⟧.": self.time is not None and self.family != "cox" and not self.describing,
-            "⟦exposure⟧ needs ⟦family=poisson⟧.": self.exposure is not None and self.family != "poisson",
-            f"⟦positive⟧ makes classes, and the outcome of ⟦family={self.family}⟧ is a number.": bool(self.positive)
-            and self.family in OF_AMOUNTS,
-            f"⟦{''.join(of_classes[:1])}⟧ is for classes, so it cannot be combined with ⟦family={self.family}⟧.": bool(
-                of_classes
-            )
-            and self.family not in (None, "binomial"),
             "⟦class_weight⟧ takes balanced. For weights of your own, use ⟦weights⟧.": self.class_weight
             not in (None, "balanced"),
             "⟦scaling⟧ takes standard or none.": self.scaling not in (None, "standard", "none"),
@@ -286,6 +267,33 @@ class Study:
         sought = self.threshold is not None and isinstance(threshold_of(self.threshold), Target)
         return self.tunes or self.calibrates or sought
 
+    @property
+    def predicts_classes(self) -> bool:
+        return family_named(self.family).predicts_classes
+
+    def _check_family(self) -> None:
+        """Refuse an unknown family, and any setting that does not suit the family's outcome."""
+        family = family_named(self.family)
+        if family.outcome_is_number and self.names_its_label(self.categorical):
+            raise InputError(
+                f"⟦categorical⟧ makes classes of {quoted(self.label or '')}, and the outcome of ⟦family={self.family}⟧ "
+                "is a number. For classes use ⟦family=binomial⟧; otherwise take the label out of ⟦categorical⟧."
+            )
+        if family.needs_time and self.time is None:
+            raise InputError(f"⟦family={self.family}⟧ needs ⟦time⟧.")
+        if self.time is not None and not family.needs_time and not self.describing:
+            suitable = settings_of_families(lambda other: other.needs_time)
+            raise InputError(f"⟦time⟧ needs {' or '.join(suitable)}.")
+        if self.exposure is not None and not family.takes_exposure:
+            suitable = settings_of_families(lambda other: other.takes_exposure)
+            raise InputError(f"⟦exposure⟧ needs {' or '.join(suitable)}.")
+        if self.positive and family.outcome_is_number:
+            raise InputError(f"⟦positive⟧ makes classes, and the outcome of ⟦family={self.family}⟧ is a number.")
+        for name in ("class_weight", "probability", "threshold"):
+            value = getattr(self, name)
+            if value is not None and value is not False and not family.predicts_classes:
+                raise InputError(f"⟦{name}⟧ is for classes, so it cannot be combined with ⟦family={self.family}⟧.")
+
     def as_measurement(self) -> "Study | None":
         """The gaussian fit that takes this study's place, or None if some setting asks for a model of classes."""
         if self.family or self.positive or self.class_weight or self.probability or self.metric:
@@ -296,7 +304,7 @@ class Study:
             of_an_svm = any(getattr(self, name) is not None for name in STRATEGIES[FOR_CLASSES].settings)
             if of_an_svm or not isinstance(self.strategy, _Default):
                 return None
-        return replace(self, family="gaussian")
+        return replace(self, family=DEFAULT_FOR_MEASUREMENTS)
 
     def as_repeated_classes(self) -> "Study | None":
         """With its label said to be classes, if it repeats a run that took it so."""

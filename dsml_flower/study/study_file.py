@@ -9,7 +9,8 @@ from typing import Any
 
 import tomli_w
 
-from dsml_flower.study.settings import OF_AMOUNTS, Repeated, Saved, Study
+from dsml_flower.families import family_named
+from dsml_flower.study.settings import Repeated, Saved, Study
 from dsml_flower.support.serialisation.toml import read_settings, settings_from
 from dsml_flower.tables.typing.declared_levels import as_entries
 
@@ -34,7 +35,7 @@ def read_study(path: Path) -> Study:
 def overridden(study: Study, flags: dict[str, Any]) -> Study:
     """With these settings in the place of the file's."""
     changes = dict(flags)
-    if study.family in OF_AMOUNTS and study.names_its_label(flags.get("categorical", ())):
+    if family_named(study.family).outcome_is_number and study.names_its_label(flags.get("categorical", ())):
         changes = {"family": None} | changes  # a flag replaces the setting that it excludes
     if isinstance(study.strategy, Saved) and flags.get("strategy", study.strategy) == study.strategy:
         changes["strategy"] = Saved(study.strategy) if _OF_THE_LABELS_VALUES & set(flags) else study.strategy

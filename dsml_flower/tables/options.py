@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from string import ascii_letters
 
+from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.formula.expressions import Expression, parse_condition, texts_in
@@ -88,6 +89,7 @@ class ColumnOptions:
     site_recode: tuple[str, ...] = ()  # applied before the study's
 
     def __post_init__(self) -> None:
+        family_named(self.family)
         self.recodes()
         self._check_levels()
         if self.negative and not self.positive:
@@ -131,7 +133,12 @@ class ColumnOptions:
     @property
     def has_classes(self) -> bool:
         """Whether the label holds classes, of which an event is one."""
-        return not self.describing and self.family not in ("gaussian", "poisson")
+        return not self.describing and not family_named(self.family).outcome_is_number
+
+    @property
+    def has_status(self) -> bool:
+        """Whether a model's label says which times ended in the event."""
+        return family_named(self.family).needs_time
 
     def formulas(self) -> Formulas:
         return parse_formulas(self.formula, self.against)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from dsml_flower.families import family_named
 from dsml_flower.support.text import listed, printable, quoted
 from dsml_flower.tables.agreement.summary import is_positive
 from dsml_flower.tables.design import Positive, level_indices
@@ -78,7 +79,8 @@ class Classes:
     def in_words(self, options: ColumnOptions) -> str:
         if self.kind == "survival":
             event = f"{quoted(self.column)} = {' or '.join(map(printable, options.positive)) or 1}"
-            return f"the hazard of {event}, against a patient at the means and reference levels"
+            modelled = family_named(options.family).modelled
+            return f"the {modelled} of {event}, against a patient at the means and reference levels"
         if not options.positive:
             return f"{quoted(self.column)}: {listed(self.names)}"
         return (

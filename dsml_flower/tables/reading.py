@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, quoted
 from dsml_flower.tables.checks.audit import audit, unmatched
@@ -245,7 +246,9 @@ def _typing(options: ColumnOptions) -> ColumnOptions:
         None, [options.by, options.label if options.describing and (options.time or options.positive) else None]
     )
     categorical += parse_levels(options.levels)
-    numeric = [*options.roles().values(), *[options.label or "label"] * (options.family in ("gaussian", "poisson"))]
+    numeric = list(options.roles().values())
+    if family_named(options.family).outcome_is_number:
+        numeric.append(options.label or "label")
     for name in filter(options.is_categorical, numeric):
         raise InputError(f"{quoted(name)} must be a number here, so it cannot be ⟦categorical⟧ or have ⟦levels⟧.")
     return replace(options, categorical=(*options.categorical, *categorical), numeric=(*options.numeric, *numeric))
@@ -268,7 +271,7 @@ def _take_outcome(sheet: Sheet) -> tuple[Column | None, Origin]:
         labels, origin = sheet.take_labels(
             lambda cells, marks: by_declared_codes(type_label(cells, typing, marks), cells, options)
         )
-        if options.family != "cox":
+        if not options.has_status:
             return labels, origin
         events = as_events(origin.label, labels, options)
         spellings = {} if options.positive else {str(plain_event(value)): value for value in sorted(labels.counts())}

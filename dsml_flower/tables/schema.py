@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dsml_flower.families import Family, family_named
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
@@ -18,6 +19,14 @@ class Schema:
     options: ColumnOptions
     recodes_by_label: tuple[str, ...] = ()  # what the sites made of the study's recodes of labelled codes
     exact: bool = False  # it is a regression's: no values may be merged, and no rows left out, for being rare
+
+    def __post_init__(self) -> None:
+        if self.outcome.kind not in ("none", self.family.outcome_kind):
+            raise ValueError(f"its outcome does not suit the family {self.family.name}")
+
+    @property
+    def family(self) -> Family:
+        return family_named(self.options.family)
 
     def model_options(self) -> ColumnOptions:
         """How a model reads new rows, whose file need not have the codes."""

@@ -25,6 +25,7 @@ from dsml_flower.engines.local.local_sites import (
 from dsml_flower.engines.local.owner_warnings import owner_warnings
 from dsml_flower.engines.local.simulate import policy_of
 from dsml_flower.evaluation.measures import RARE
+from dsml_flower.families import family_named
 from dsml_flower.methods.base import MOST_CANDIDATES, values_of
 from dsml_flower.methods.catalogue import STRATEGIES
 from dsml_flower.methods.entry import SEARCHED
@@ -193,7 +194,7 @@ def _comparable(study: Study, sources: Mapping[str, Any], test: Any) -> Study:
         raise InputError(
             "compare scores on ⟦test⟧, which must not be a site's file, or on ⟦holdout⟧ or ⟦cv⟧; not both."
         )
-    if study.family not in (None, "binomial") or study.against:
+    if not family_named(study.family).suits_classifiers or study.against:
         raise InputError("compare scores classes, so it cannot take ⟦family⟧ or ⟦against⟧. Use fit.")
     return study.having(holdout=_DEFAULT_HOLDOUT) if test is None and not study.split().folds else study
 

@@ -20,9 +20,9 @@ from dsml_flower.engines.local.local_sites import simulated_sites
 from dsml_flower.evaluation.measures import measures
 from dsml_flower.flower_adapters.fedavg import ROUNDS, fedavg
 from dsml_flower.methods.catalogue import STRATEGIES, variants
-from dsml_flower.methods.regression.families import fit_penalised
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import LogisticSettings, require_narrow
+from dsml_flower.methods.regression.own_fit import fit_penalised
 from dsml_flower.methods.svm.dsvm.messages import SVMSettings
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.models.model import Model

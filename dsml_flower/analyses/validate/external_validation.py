@@ -12,7 +12,7 @@ import numpy as np
 
 from dsml_flower.engines.local.local_sites import TEST, options_for_reading
 from dsml_flower.engines.local.owner_warnings import copied_test_rows
-from dsml_flower.evaluation.errors import error_measures, error_sums
+from dsml_flower.evaluation.errors import error_measures, error_sums, is_centred
 from dsml_flower.evaluation.measures import measures
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import cut_of
@@ -215,5 +215,6 @@ def measured_on(model: Model, held: Held, event: int) -> Measured:
         return scores if len(tallies) > 1 else replace(scores, auc_within_sites=None)
     linear = [(rows, predictor.at_site(site).decision(schema.design.encode(rows)[0])) for site, rows in held]
     count = sum(rows.rows for _, rows in held)
-    unit = (float(schema.encode_outcome(held[0][1]).mean()) * (schema.outcome.kind == "measurement"), 1.0)
-    return error_measures(schema.outcome.kind, error_sums(schema, linear, unit), count, unit, False)
+    centre = float(schema.encode_outcome(held[0][1]).mean()) if is_centred(schema.family) else 0.0
+    unit = (centre, 1.0)
+    return error_measures(schema.family, error_sums(schema, linear, unit), count, unit, False)

@@ -2,7 +2,6 @@
 
 from dsml_flower.methods.entry import Entry, Setting
 
-FAMILIES = ("binomial", "gaussian", "poisson", "cox")
 _SETTINGS = {
     "C": Setting(float, "X", "the same (no penalty)", varies=True),
     "site_intercepts": Setting(bool, "", "give each site its own baseline", varies=True),

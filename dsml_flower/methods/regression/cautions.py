@@ -19,12 +19,13 @@ _ROWS_FOR_A_CELL = 10  # in a table of counts whose outcome is a number
 def notes(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[str]:
     """`se` is what the user asked for."""
     options = solution.terms.schema.options
+    family = solution.terms.schema.family
     if patients:
         yield Routine(f"The errors are clustered by {quoted(options.group or '')}: {counted(patients, 'patient')}.")
     elif options.group is not None:
         yield "⟦se=model⟧ takes a patient's rows as independent, so the standard errors may be far too small."
-    elif options.family == "poisson" and settings.robust and se is None:
-        yield Routine("The standard errors are robust (sandwich), so the counts need not vary as Poisson's do.")
+    elif family.robust_by_default and settings.robust and se is None:
+        yield Routine(family.robust_note)
     if options.weights is not None and settings.weight_unit is not None:
         kind = ", with robust (sandwich) standard errors" if settings.robust else ""
         reason = "" if se == "sampling" else " is not all whole numbers, so it"
@@ -58,8 +59,7 @@ def warnings(solution: Solution, settings: FitSettings, se: str | None, patients
             "⟦se=model⟧ takes the weights for the rows' precisions. For sampling or propensity weights, its standard "
             "errors and tests are wrong."
         )
-    if solution.terms.schema.outcome.kind == "count":
-        yield from _on_poissons_variance(solution, settings, se)
+    yield from _on_the_assumed_variance(solution, settings, se)
 
 
 def on_whole_weights(solution: Solution, settings: FitSettings, rows: int, sites: int) -> Iterator[str]:
@@ -104,18 +104,20 @@ def _on_a_sandwich(solution: Solution, patients: int) -> Iterator[str]:
         )
 
 
-def _on_poissons_variance(solution: Solution, settings: FitSettings, se: str | None) -> Iterator[str]:
-    dispersion, spare = solution.dispersion or 0, max(solution.copies - solution.parameters, 1)
-    if se is None and not settings.firth:
+def _on_the_assumed_variance(solution: Solution, settings: FitSettings, se: str | None) -> Iterator[str]:
+    """Warn where the model's own standard errors rest on a variance that the outcome may well exceed."""
+    family = solution.terms.schema.family
+    if family.robust_by_default and se is None and not settings.firth:
         yield (
             f"{counted(round(solution.copies), 'row')} are too few for robust standard errors of "
-            f"{counted(solution.parameters, 'parameter')}, so these are the model's. They are too small if the counts "
-            "vary more than Poisson's do."
+            f"{counted(solution.parameters, 'parameter')}, so these are the model's. "
+            f"{family.too_few_rows_for_robust_errors()}"
         )
-    # With rare events over very unequal exposures, Pearson's is large for no fault of the model. The deviance is not.
-    if dispersion > max(1.5, 1 + 4 * (2 / spare) ** 0.5) and solution.deviance > 1.2 * spare:
-        remedy = " Leave out ⟦firth=True⟧." if settings.firth else " Leave out ⟦se=model⟧." if se else ""
-        yield (
-            f"The counts vary {dispersion:.3g} times as much as Poisson's do, so these standard errors and p-values "
-            f"are too small.{remedy}"
-        )
+    remedy = ""
+    if settings.firth:
+        remedy = " Leave out ⟦firth=True⟧."
+    elif se:
+        remedy = " Leave out ⟦se=model⟧."
+    residual_df = max(solution.copies - solution.parameters, 1)
+    for warning in family.dispersion_warnings(solution.dispersion or 0, solution.deviance, residual_df):
+        yield warning + remedy

@@ -6,14 +6,14 @@ The sum of the patients' squared shares is one over their effective number.
 
 import numpy as np
 
-from dsml_flower.models.matrix import Matrix
+from dsml_flower.families.likelihoods.matrix import DesignMatrix
 
 _NEGLIGIBLE_SHARE = 0.02  # if no row can have more, a line needs no pass over the rows
 _VALUES_AT_ONCE = 4_000_000
 
 
 def concentration_of(
-    X: Matrix,
+    X: DesignMatrix,
     curvatures: np.ndarray,
     directions: np.ndarray,
     weights: np.ndarray,

@@ -1,12 +1,12 @@
 """One model's maximum-likelihood fit from sums (GLORE: Wu and others, 2012): over all sites, or at one site alone."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from dsml_flower.families import FitTotals
 from dsml_flower.methods.regression import sandwich
 from dsml_flower.methods.regression.firth import minimise_firth
 from dsml_flower.methods.regression.messages import (
@@ -88,14 +88,14 @@ class Solution:
     def model_covariance(self) -> np.ndarray:
         """What the covariance would be without a sandwich."""
         schema = self.terms.schema
-        if schema.outcome.kind != "measurement":
+        if not schema.family.estimates_dispersion:
             return self.by_model
         return self.by_model * (self.dispersion or 0) / outcome_scaling(schema)[1] ** 2
 
     @property
     def freedom(self) -> float | None:
         """Of Student's t, where the errors rest on a normal outcome's estimated variance."""
-        by_variance = self.terms.schema.outcome.kind == "measurement" and not self.correction
+        by_variance = self.terms.schema.family.estimates_dispersion and not self.correction
         return self.copies - self.parameters if by_variance else None
 
 
@@ -153,7 +153,7 @@ class Problem:
     def starts_near(self) -> bool:
         """Whether the start is worth refining by gradients alone. A measurement's is exact."""
         large = self.costly and self.merged.rows > _ROWS_FOR_A_PARAMETER * len(self.free)
-        return large and self.terms.schema.outcome.kind != "measurement" and self.settings.rounds > 10
+        return large and not self.terms.schema.family.is_least_squares and self.settings.rounds > 10
 
     @property
     def copies(self) -> float:
@@ -195,7 +195,7 @@ def _of_slopes(settings: FitSettings, profiled: bool) -> dict[str, Any]:
 def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
     """One trip. Sites send the quadratic models of their own lightly penalised fits, whose sum gives a start."""
     require_narrow(schema)
-    profiled, functions = settings.site_intercepts or schema.outcome.kind == "survival", functions_of(schema)
+    profiled, functions = settings.site_intercepts or not schema.family.has_intercept, functions_of(schema)
     terms = Terms(schema, profiled, settings.reference, penalised=settings.C is not None)
     own_fit = LogisticSettings(C=settings.C or LOCAL_C)
     merged = rows.total(FitLocally(settings=own_fit, **_of_slopes(settings, profiled)))
@@ -232,9 +232,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         minimum = minimise_firth(evaluate, pull, problem.start, settings.rounds)
     else:
         start, early = refined_start(rows, problem)
-        at_zero = math.inf
-        if schema.outcome.kind == "classes":
-            at_zero = problem.merged.constants[0] * math.log(functions_of(schema) + 1)
+        at_zero = schema.family.loss_at_zero(problem.merged.constants[0], functions_of(schema))
         trips, penalised = settings.rounds - len(early), settings.C is not None
         minimum = minimise(evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly)
         minimum = replace(minimum, losses=early + minimum.losses)
@@ -281,13 +279,14 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
     parameters = len(problem.free) + problem.free_intercepts(rows.sites) * functions_of(schema)
     spare = copies - parameters
     _require_estimates(minimum, schema, problem.settings, last.loss, spare)
-    deviance, log_likelihood, dispersion = 2 * last.loss, float(problem.merged.constants[1]) - last.loss, None
-    if schema.outcome.kind == "count" and spare > 0:
-        dispersion = last.pearson / spare
-    if schema.outcome.kind == "measurement":
-        deviance *= outcome_scaling(schema)[1] ** 2
-        log_likelihood = -copies / 2 * (math.log(2 * math.pi * deviance / copies) + 1)
-        dispersion = deviance / spare
+    totals = FitTotals(
+        loss=last.loss,
+        pearson=last.pearson,
+        saturated=float(problem.merged.constants[1]),
+        n_rows=copies,
+        n_parameters=parameters,
+        outcome_scale=outcome_scaling(schema)[1],
+    )
     solution = Solution(
         terms=problem.terms,
         columns=problem.columns,
@@ -299,9 +298,9 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
         units=rows.patients or copies,
         parameters=parameters,
         conditional_sites=problem.conditional_sites(rows.sites),
-        log_likelihood=log_likelihood,
-        deviance=deviance,
-        dispersion=dispersion,
+        log_likelihood=schema.family.log_likelihood(totals),
+        deviance=schema.family.deviance(totals),
+        dispersion=schema.family.dispersion(totals),
         last_trial=last.coef,
     )
     return replace(solution, minimum=replace(minimum, covariance=solution.model_covariance))
@@ -311,7 +310,7 @@ def _require_rows(problem: Problem) -> None:
     """So few rows are always fitted exactly, which leaves a measurement no variance, and separates classes."""
     schema, settings = problem.terms.schema, problem.settings
     is_penalised = settings.C is not None or settings.firth
-    needs_spare_rows = schema.outcome.kind == "measurement" or (schema.outcome.kind == "classes" and not is_penalised)
+    needs_spare_rows = schema.family.estimates_dispersion or (schema.family.predicts_classes and not is_penalised)
     if not needs_spare_rows or problem.copies > len(problem.columns):
         return
     remedy = "Use fewer terms (⟦formula⟧, ⟦drop⟧)."
@@ -327,8 +326,8 @@ def _require_rows(problem: Problem) -> None:
 
 
 def _refuse_separation(schema: Schema, settings: FitSettings) -> None:
-    if schema.outcome.kind == "classes" and not (settings.C or settings.firth):
-        firth = " or ⟦firth=True⟧" * (schema.outcome.count == 2)
+    if schema.family.predicts_classes and not (settings.C or settings.firth):
+        firth = " or ⟦firth=True⟧" if schema.family.takes_firth and schema.outcome.count == 2 else ""
         raise RunError(
             "The columns separate the classes completely, so no finite estimate exists. Add a penalty with "
             f"⟦C=1⟧{firth}"
@@ -344,7 +343,7 @@ def _require_estimates(minimum: Minimum, schema: Schema, settings: FitSettings, 
             f"Newton's method did not converge in {counted(settings.rounds, 'trip')}, so there is no result. Raise "
             "⟦rounds⟧, or add a stronger penalty, such as ⟦C=1⟧."
         )
-    if schema.outcome.kind == "measurement" and (spare <= 0 or loss <= 1e-22 * spare):
+    if schema.family.estimates_dispersion and (spare <= 0 or loss <= 1e-22 * spare):
         raise RunError(
             "The terms fit the outcome exactly, or are as many as the rows, so there are no errors to give. Leave out "
             "a term that the outcome was computed from, or use fewer."

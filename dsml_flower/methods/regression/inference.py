@@ -16,7 +16,7 @@ from dsml_flower.tables.formula.splines import basis
 _CURVE_POINTS = 41
 
 
-def figures(estimate: float | None, error: float | None, family: str, freedom: float | None = None) -> Figures:
+def figures(estimate: float | None, error: float | None, has_ratios: bool, freedom: float | None = None) -> Figures:
     """A Wald test and a 95% interval, which is the ratio's where there is one. A ratio past any float is None."""
     if estimate is None or not error:
         return Figures()
@@ -25,9 +25,7 @@ def figures(estimate: float | None, error: float | None, family: str, freedom: f
     reach = float(special.ndtri(0.975) if freedom is None else special.stdtrit(freedom, 0.975)) * error
     p_value = math.erfc(z / math.sqrt(2)) if freedom is None else 2 * float(special.stdtr(freedom, -z))
     values = [estimate, estimate - reach, estimate + reach]
-    ratio, low, high = (
-        [None, *values[1:]] if family == "gaussian" else [math.exp(v) if v < 709 else None for v in values]
-    )
+    ratio, low, high = [math.exp(v) if v < 709 else None for v in values] if has_ratios else [None, *values[1:]]
     return Figures(estimate, error, ratio, low, high, p_value)
 
 
@@ -69,7 +67,7 @@ def likelihood_ratio(ours: Solution, other: Solution, formula: str, design_effec
     return LikelihoodRatio(formula, statistic, df, p_value, other.log_likelihood, aic(other))
 
 
-def curves(solution: Solution, family: str, outcomes: list[str | None]) -> Iterator[Curve]:
+def curves(solution: Solution, outcomes: list[str | None]) -> Iterator[Curve]:
     """Each spline between its outer knots, against its middle one, with the other variables at means and references."""
     terms, minimum = solution.terms, solution.minimum
     design, scale = terms.schema.design, outcome_scaling(terms.schema)[1]
@@ -86,7 +84,7 @@ def curves(solution: Solution, family: str, outcomes: list[str | None]) -> Itera
             if not minimum.estimable(contrasts).all():
                 continue
             errors = np.sqrt(np.maximum(np.einsum("ij,ij->i", contrasts @ minimum.covariance, contrasts), 0))
-            reach = errors * (figures(0, 1, "gaussian", solution.freedom).ci_high or 0)
+            reach = errors * (figures(0, 1, False, solution.freedom).ci_high or 0)
             band = [(contrasts @ minimum.point + side * reach).tolist() for side in (0, -1, 1)]
             yield Curve(factor.name, factor.feature, outcome, list(knots), middle, values.tolist(), *band)
 

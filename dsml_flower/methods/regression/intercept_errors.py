@@ -15,9 +15,9 @@ def intercept_variances(
     def variance(contrast: np.ndarray) -> float | None:
         """It has a part from the site's own rows at fixed slopes, and one from the slopes."""
         direct = np.zeros(len(hessian))
-        direct[eliminate.own] = eliminate.inverse @ contrast
+        direct[eliminate.is_intercept] = eliminate.inverse @ contrast
         through = eliminate.left(np.kron(contrast, np.append(-request.centre, 1)))
-        own = contrast @ direct[eliminate.own]
+        own = contrast @ direct[eliminate.is_intercept]
         drifts = np.linalg.norm(through @ request.unbounded) > 1e-4 * np.hypot(1, np.linalg.norm(through))
         if drifts or np.append(contrast.sum(), contrast)[lacking].any() or not 0 < own < 1e7:
             return None

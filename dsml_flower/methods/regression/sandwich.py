@@ -43,7 +43,7 @@ def request_for(problem: "Problem", solution: "Solution", coef: np.ndarray) -> S
 
 def with_sandwich(solution: "Solution", sums: ScoreProducts, patients: int, sites_with_intercepts: int) -> "Solution":
     copies, correction = solution.copies, 1.0
-    if patients and solution.terms.schema.outcome.kind != "survival":  # Liang and Zeger's, corrected as in statsmodels
+    if patients and solution.terms.schema.family.corrects_clustered_errors:  # Liang and Zeger's, as in statsmodels
         correction = patients / max(patients - 1, 1) * (copies - 1) / max(copies - solution.parameters, 1)
     elif copies < _SMALL_SITES * sites_with_intercepts:
         correction = copies / max(copies - sites_with_intercepts, 1)
@@ -70,7 +70,7 @@ def _guarded(
         np.einsum("ij,ij->i", contrasts @ matrix, contrasts) for matrix in (covariance, solution.model_covariance)
     )
     expected = by_model * np.maximum(1 + extra_weight, 0)
-    inflation = max(solution.dispersion or 1, 1) if schema.outcome.kind == "count" else 1
+    inflation = 1 if schema.family.estimates_dispersion else max(solution.dispersion or 1, 1)
     if clustered and (sound := estimable & ~is_few & (expected > 0)).any():  # as much as a patient's rows agree
         inflation = max(inflation, float(np.max(by_sandwich[sound] / expected[sound])))
     shortfall = np.maximum(inflation * expected - by_sandwich, 0) * is_few

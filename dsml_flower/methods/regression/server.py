@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.families import family_named, family_names, settings_of_families
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, Tunable, require_choice, require_number
-from dsml_flower.methods.regression import FAMILIES, cautions, site_intercepts
+from dsml_flower.methods.regression import cautions, site_intercepts
 from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, LOCAL_C, Solution, Summed, solve
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import (
@@ -50,7 +51,8 @@ _MOST_CRUDE = 200
 class Regression(Tunable):
     """Logistic, linear, Poisson or Cox regression, with the table of estimates that pooled rows would give.
 
-    family: binomial (the default), gaussian, poisson or cox. The study can name it instead.
+    family: binomial (the default), gaussian, poisson, cox, or one that you registered.
+        The study can name it instead.
     C: scikit-learn's L2 penalty. None is no penalty.
     site_intercepts: give each site its own baseline.
     reference: the reference level of a category, or the reference class, by column name. The default is the first.
@@ -79,18 +81,18 @@ class Regression(Tunable):
         super().__post_init__()
         if self.C is not None:
             require_number(self, "C")
-        for name, choices in (("family", FAMILIES), ("se", ("model", "robust", "sampling"))):
+        for name, choices in (("family", family_names()), ("se", ("model", "robust", "sampling"))):
             if getattr(self, name) is not None:
                 require_choice(self, name, choices)
 
     def require_suited(self, options: ColumnOptions) -> None:
-        family, formulas = options.family or "binomial", options.formulas()
+        family, formulas = family_named(options.family), options.formulas()
         if self.se == "sampling" and options.weights is None:
             raise InputError("⟦se=sampling⟧ says what the ⟦weights⟧ are, and there are none. Use ⟦se=robust⟧.")
         sandwich = self._reason_for_a_sandwich(options)
+        with_firth = " and ".join(settings_of_families(lambda other: other.takes_firth))
         clashes = {
-            f"⟦firth=True⟧ is for ⟦family=binomial⟧ and ⟦family=poisson⟧, not {family}.": self.firth
-            and family in ("gaussian", "cox"),
+            f"⟦firth=True⟧ is for {with_firth}, not {family.name}.": self.firth and not family.takes_firth,
             "⟦firth=True⟧ and ⟦C⟧ are two penalties. Use one.": self.firth and self.C is not None,
             "⟦firth=True⟧ cannot be combined with ⟦site_intercepts=True⟧: its penalty needs every parameter in one "
             "total.": self.firth and self.site_intercepts,
@@ -99,7 +101,7 @@ class Regression(Tunable):
             "⟦against⟧ compares two maximum likelihoods, so it cannot be combined with ⟦firth=True⟧ or ⟦C⟧.": (
                 options.against is not None and (self.firth or self.C is not None)
             ),
-            "⟦family=cox⟧ gives each site its own baseline already. Leave out ⟦site_intercepts=True⟧.": family == "cox"
+            f"⟦family={family.name}⟧ gives each site its own baseline already. Leave out ⟦site_intercepts=True⟧.": not family.has_intercept
             and self.site_intercepts,
             "⟦site_intercepts=True⟧ cannot be combined with a formula that has no intercept.": self.site_intercepts
             and any(one and not one.intercept for one in (formulas.model, formulas.against)),
@@ -137,7 +139,7 @@ class Regression(Tunable):
                     "separation: the ⟦weights⟧ are not all whole numbers. Use ⟦C⟧, or accept ⟦se=model⟧."
                 )
             robust = True
-        elif self.se is None and options.family == "poisson" and not self.firth:
+        elif self.se is None and sites.schema.family.robust_by_default and not self.firth:
             parameters = len(Terms(sites.schema, self.site_intercepts, reference).lines)
             parameters += len(sites.names) if self.site_intercepts else 0
             robust = robust or patients - parameters >= LEAST_FOR_A_SANDWICH
@@ -171,7 +173,7 @@ class Regression(Tunable):
             return solve(rows_of(job), job.schema, settings)
 
         def fit_model(job: Federation) -> tuple[Solution, Adjusted | None]:
-            is_within_sites = self.site_intercepts or schema.outcome.kind == "survival" or len(job.names) == 1
+            is_within_sites = self.site_intercepts or not schema.family.has_intercept or len(job.names) == 1
             if is_within_sites or not whole or not schema.design.width:
                 return fit(job), None
             return fit_both(job, rows_of, settings)
@@ -248,7 +250,7 @@ class NewtonLogistic(Regression):
     """Binary or multinomial logistic regression: `Regression` in its binomial case."""
 
     def require_suited(self, options: ColumnOptions) -> None:
-        if options.family not in (None, "binomial"):
+        if not family_named(options.family).suits_classifiers:
             raise InputError(f"NewtonLogistic is binomial. Use Regression(family={options.family!r}).")
         super().require_suited(options)
 
@@ -271,7 +273,7 @@ def _or_none(fit: Callable[[Federation], Solution], sites: Federation) -> Soluti
 
 def _predictor(solution: Solution, intercepts: Intercepts | None) -> Linear:
     schema, coef = solution.terms.schema, solution.coef
-    if schema.outcome.kind == "survival":
+    if not schema.family.has_intercept:
         return Linear(np.column_stack([coef, -coef @ solution.terms.row_of({})]))
     by_site, guessed, withheld = dict[str, np.ndarray](), tuple[str, ...](), tuple[str, ...]()
     if intercepts is not None:
@@ -282,7 +284,7 @@ def _predictor(solution: Solution, intercepts: Intercepts | None) -> Linear:
             tuple(site for site, reply in intercepts.shown.items() if reply.lacking),
             intercepts.withheld,
         )
-    if schema.outcome.kind == "classes":
+    if schema.family.predicts_classes:
         first = 1 if len(coef) == 1 else 0  # two classes share one function
         return Logistic(for_every_class(coef), {site: own[first:] for site, own in by_site.items()}, guessed, withheld)
     centre, scale = outcome_scaling(schema)

@@ -9,11 +9,9 @@ import numpy as np
 
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
+from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
 from dsml_flower.methods.regression.concentration import concentration_of
-from dsml_flower.methods.regression.conditional import Conditional
-from dsml_flower.methods.regression.cox import Cox, risk_sets, without_rounding
 from dsml_flower.methods.regression.estimates import entangled, estimated
-from dsml_flower.methods.regression.families import Binomial, Family, Gaussian, Poisson, fit_penalised
 from dsml_flower.methods.regression.firth import penalty_sums
 from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, Summed, solve
 from dsml_flower.methods.regression.intercept_errors import intercept_variances
@@ -46,6 +44,7 @@ from dsml_flower.methods.regression.messages import (
     WithinSiteCounts,
     require_narrow,
 )
+from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalised
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
 from dsml_flower.models.matrix import Derivatives
@@ -73,28 +72,36 @@ def quadratic_model(coef: np.ndarray, there: Derivatives) -> tuple[np.ndarray, n
     return there.hessian, there.hessian @ coef.ravel() - there.gradient
 
 
-def family_of(rows: Rows, weight_unit: float | None = None) -> Family:
-    options, kind = rows.schema.options, rows.outcome.kind
+def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
+    """Return the likelihood of the training rows. `weight_unit` is the mean of sampling weights, if they are such."""
+    schema = rows.schema
 
-    def column(name: str | None) -> np.ndarray:
-        return np.ones(len(rows.y)) if name is None else rows.table.column(name).values[rows.kept]
+    def column(role: str) -> np.ndarray:
+        name = schema.options.roles().get(role)
+        if name is None:
+            return np.ones(len(rows.y))
+        return rows.table.column(name).values[rows.kept]
 
-    functions, sampling = functions_of(rows.schema), weight_unit is not None
-    weights = rows.weights if weight_unit is None else rows.weights / weight_unit
-    if kind == "classes":
-        return Binomial(matrix_of(rows), rows.y, weights, functions)
-    if kind == "survival":
-        sets = rows.remember(
-            ("risk sets", weight_unit),
-            lambda: risk_sets(without_rounding(column(options.time)), rows.y, weights, sampling),
-        )
-        return Cox(matrix_of(rows), rows.y, weights, functions, sets)
-    if kind == "measurement":
-        centre, scale = outcome_scaling(rows.schema)
-        return Gaussian(matrix_of(rows), (rows.y - centre) / scale, weights, functions)
-    counts = rows.design.feature(rows.outcome.column)
-    ceiling = math.log(1e6 * (counts.mean + counts.scale + 1))
-    return Poisson(matrix_of(rows), rows.y, weights, functions, np.log(column(options.exposure)), ceiling)
+    y = rows.y
+    if schema.family.is_least_squares:
+        centre, scale = outcome_scaling(schema)
+        y = (y - centre) / scale
+    outcome = rows.design.feature(rows.outcome.column) if schema.family.outcome_is_number else None
+    site_rows = SiteRows(
+        X=matrix_of(rows),
+        y=y,
+        weights=rows.weights if weight_unit is None else rows.weights / weight_unit,
+        has_sampling_weights=weight_unit is not None,
+        n_classes=rows.outcome.count,
+        outcome_mean=math.nan if outcome is None else outcome.mean,
+        outcome_sd=math.nan if outcome is None else outcome.scale,
+        column=column,
+        remember=lambda name, compute: rows.remember((name, weight_unit), compute),
+    )
+    return schema.family.likelihood(site_rows)
+
+
+family_of = likelihood_of  # The name by which methods/sgd/site.py imports it.
 
 
 @trains_alone(LogisticSettings)
@@ -130,23 +137,23 @@ def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCount
     )
 
 
-def _family_for(request: OfSlopes, rows: Rows) -> Family:
+def _unconditional_for(request: OfSlopes, rows: Rows) -> Likelihood:
     is_adjustment = request.hidden is not None
     if is_adjustment and rows.on_totals:
         HIDDEN_MEANS.require(among_others(rows), rows.site.policy)
-    return family_of(rows, request.weight_unit)
+    return likelihood_of(rows, request.weight_unit)
 
 
-def _likelihood_for(request: OfSlopes, rows: Rows) -> Family:
-    family = _family_for(request, rows)
+def _likelihood_for(request: OfSlopes, rows: Rows) -> Likelihood:
+    likelihood = _unconditional_for(request, rows)
     if _is_conditional(request, rows):
-        return Conditional(family.X, family.y, np.rint(family.weights), family.functions)
-    return family
+        return likelihood.conditional()
+    return likelihood
 
 
 def _is_conditional(request: OfSlopes, rows: Rows) -> bool:
     """By all the site's rows, so that its folds are fitted as the whole is."""
-    if not (request.profiled and rows.outcome.kind == "classes" and rows.outcome.count == 2):
+    if not (request.profiled and rows.schema.family.has_conditional_likelihood(rows.outcome.count)):
         return False
     weights = rows.schema.options.weights
     copies = rows.table.rows if weights is None else rows.table.column(weights).values.sum()
@@ -155,27 +162,27 @@ def _is_conditional(request: OfSlopes, rows: Rows) -> bool:
 
 @handles(FitLocally)
 def fit_locally(request: FitLocally, rows: Rows) -> Start:
-    family, C = _family_for(request, rows), request.settings.C
-    coef, there = _shared(rows, ("own fit", C, request.weight_unit), lambda: family.own_fit(C))
+    likelihood, C = _unconditional_for(request, rows), request.settings.C
+    coef, there = _shared(rows, ("own fit", C, request.weight_unit), lambda: fit_for_a_start(likelihood, C))
     hessian, moment = quadratic_model(coef, there)
     gain = 0.0
     if request.profiled:
-        eliminate = _elimination(request, family, hessian)
-        varies = np.tile(family.X.varies(), len(coef))  # the others would be left as rounding noise
+        eliminate = _elimination(request, likelihood, hessian)
+        varies = np.tile(likelihood.X.varies(), len(coef))  # the others would be left as rounding noise
         gain = 2 * eliminate.gain(moment) if request.hidden is not None else 0.0
         hessian, moment = eliminate.both(hessian) * np.outer(varies, varies), eliminate.left(moment) * varies
     is_free = not _is_conditional(request, rows)
-    loss_at_zero = there.loss if request.hidden is not None and rows.outcome.kind == "measurement" else 0.0
-    constants = np.array([family.weights.sum(), family.saturated(), gain, is_free, loss_at_zero])
+    loss_at_zero = there.loss if request.hidden is not None and rows.schema.family.is_least_squares else 0.0
+    constants = np.array([likelihood.weights.sum(), likelihood.saturated(), gain, is_free, loss_at_zero])
     return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=constants)
 
 
 @handles(Differentiate)
 def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
-    family = _likelihood_for(request, rows)
-    (loss, gradient, hessian), pearson = _derivatives(request, rows, family, _whole(request.coef, family))
+    likelihood = _likelihood_for(request, rows)
+    (loss, gradient, hessian), pearson = _derivatives(request, rows, likelihood, _whole(request.coef, likelihood))
     if request.profiled:
-        eliminate = _elimination(request, family, hessian)
+        eliminate = _elimination(request, likelihood, hessian)
         loss -= eliminate.gain(gradient)
         gradient, hessian = eliminate.left(gradient), eliminate.both(hessian)
     return SummedDerivatives(
@@ -186,36 +193,43 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
 @handles(SumGradients)
 def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
     """At a site's best intercepts their own gradient is 0, so there is nothing to eliminate."""
-    family = _likelihood_for(request, rows)
-    coef = _whole(request.coef, family)
-    loss, gradient, _ = family.derivatives(coef, curved=False)
+    likelihood = _likelihood_for(request, rows)
+    coef = _whole(request.coef, likelihood)
+    loss, gradient, _ = likelihood.derivatives(coef, curved=False)
     gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]]
-    gradient[:, _hidden(request, family)] = 0
+    gradient[:, _hidden(request, likelihood)] = 0
     return SummedGradient(rows=len(rows.y), loss=np.array([loss]), gradient=gradient.ravel())
 
 
 @handles(SumLeverages)
 def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
-    if not isinstance(family := family_of(rows, request.weight_unit), Binomial | Poisson):
+    if not rows.schema.family.takes_firth:
         raise RunError("it was asked for Firth's penalty in a family that has none.")
-    return Leverages(rows=len(rows.y), pull=penalty_sums(family.X.dense(), *family.skews(request.coef), request.root))
+    likelihood = likelihood_of(rows, request.weight_unit)
+    return Leverages(
+        rows=len(rows.y), pull=penalty_sums(likelihood.X.dense(), *likelihood.skews(request.coef), request.root)
+    )
 
 
 @handles(SumPatients)
 def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
-    family = _likelihood_for(request, rows)
-    coef = _whole(request.coef, family)
-    key = "score products", type(family), coef.tobytes(), request.weight_unit
-    products = _shared(rows, key, lambda: _by_patient(rows, family, coef, request.weight_unit))
+    likelihood = _likelihood_for(request, rows)
+    coef = _whole(request.coef, likelihood)
+    key = "score products", type(likelihood), coef.tobytes(), request.weight_unit
+    products = _shared(rows, key, lambda: _by_patient(rows, likelihood, coef, request.weight_unit))
     if request.profiled:
-        products = _elimination(request, family, _derivatives(request, rows, family, coef)[0].hessian).both(products)
+        products = _elimination(request, likelihood, _derivatives(request, rows, likelihood, coef)[0].hessian).both(
+            products
+        )
     concentration = np.zeros((2, len(request.directions)))
     if request.directions.size:
         copies = rows.copies if request.weight_unit is None else np.ones(len(rows.y))
         groups = None if rows.table.groups is None else rows.table.groups[rows.kept]
         directions = request.directions.copy()
-        directions[:, _hidden(request, family)] = 0
-        concentration = concentration_of(family.X, family.curvatures(coef), directions, family.weights, copies, groups)
+        directions[:, _hidden(request, likelihood)] = 0
+        concentration = concentration_of(
+            likelihood.X, likelihood.curvatures(coef), directions, likelihood.weights, copies, groups
+        )
     return ScoreProducts(rows=len(rows.y), score_products=products, concentration=concentration)
 
 
@@ -231,32 +245,34 @@ def _withholds_intercept(rows: Rows) -> bool:
 
 @handles(SumForIntercept)
 def sum_for_intercept(request: SumForIntercept, rows: Rows) -> InterceptSums:
-    if rows.outcome.kind == "survival":
+    if not rows.schema.family.has_intercept:
         raise RunError("it was asked for an intercept in a family that has none.")
-    return InterceptSums(rows=len(rows.y), sums=family_of(rows, request.weight_unit).sums_for_intercepts(request.coef))
+    return InterceptSums(
+        rows=len(rows.y), sums=likelihood_of(rows, request.weight_unit).sums_for_intercepts(request.coef)
+    )
 
 
 @trains_alone(InterceptSettings)
 def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
-    family, slopes = family_of(rows), np.array(settings.slopes)
-    guessed = (rows.site.name,) if family.lacking().any() else ()
-    if rows.outcome.kind == "classes":
-        coef = family.with_intercepts(against_first_class(slopes), guess=True)
+    likelihood, slopes = likelihood_of(rows), np.array(settings.slopes)
+    guessed = (rows.site.name,) if likelihood.lacking().any() else ()
+    if rows.schema.family.predicts_classes:
+        coef = likelihood.with_intercepts(against_first_class(slopes), guess=True)
         return Logistic(for_every_class(coef), guessed=guessed)
     centre, scale = outcome_scaling(rows.schema)
-    intercept = centre + scale * family.intercepts(slopes / scale, guess=True)
+    intercept = centre + scale * likelihood.intercepts(slopes / scale, guess=True)
     return Linear(np.column_stack([slopes, intercept]), guessed=guessed)
 
 
 @handles(FitIntercept)
 def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
     OWN_INTERCEPT.require(_withholds_intercept(rows), rows.site.policy)
-    family = family_of(rows, request.weight_unit)
-    coef, lacking = family.with_intercepts(request.coef), family.lacking()
-    hessian = family.derivatives(coef).hessian
-    products = _by_patient(rows, family, coef, request.weight_unit) if request.clustered.size else None
+    likelihood = likelihood_of(rows, request.weight_unit)
+    coef, lacking = likelihood.with_intercepts(request.coef), likelihood.lacking()
+    hessian = likelihood.derivatives(coef).hessian
+    products = _by_patient(rows, likelihood, coef, request.weight_unit) if request.clustered.size else None
     return SiteIntercept(
-        intercepts=np.append(0, family.intercepts(request.coef, guess=True)),
+        intercepts=np.append(0, likelihood.intercepts(request.coef, guess=True)),
         variances=intercept_variances(request, hessian, products, lacking),
         lacking=tuple(np.flatnonzero(lacking).tolist()),
     )
@@ -266,7 +282,7 @@ def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
 def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
     settings, schema = replace(request.settings, site_intercepts=False), rows.schema
     require_narrow(schema)
-    terms = Terms(schema, schema.outcome.kind == "survival", settings.reference)
+    terms = Terms(schema, not schema.family.has_intercept, settings.reference)
     lines = [(at, line.column) for at in range(functions_of(schema)) for line in terms.lines if line.term]
     parameters = len(terms.lines) * functions_of(schema)
     may_leave = OWN_ESTIMATES.may_leave(
@@ -296,9 +312,9 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
     return SiteEstimates(estimates=estimates, errors=errors, freedom=freedom)
 
 
-def _whole(coef: np.ndarray, family: Family) -> np.ndarray:
+def _whole(coef: np.ndarray, likelihood: Likelihood) -> np.ndarray:
     """Slopes alone get the site's best intercepts."""
-    return family.with_intercepts(coef) if coef.shape[1] == family.X.width else coef
+    return likelihood.with_intercepts(coef) if coef.shape[1] == likelihood.X.width else coef
 
 
 def _shared(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
@@ -306,31 +322,33 @@ def _shared(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
     return rows.remember(key, compute) if rows.header.fold is None else compute()
 
 
-def _derivatives(request: OfSlopes, rows: Rows, family: Family, coef: np.ndarray) -> tuple[Derivatives, float]:
+def _derivatives(request: OfSlopes, rows: Rows, likelihood: Likelihood, coef: np.ndarray) -> tuple[Derivatives, float]:
     if coef.size > _MOST_TO_KEEP:
-        return family.with_pearson(coef)
+        return likelihood.with_pearson(coef)
     return _shared(
-        rows, ("derivatives", type(family), coef.tobytes(), request.weight_unit), lambda: family.with_pearson(coef)
+        rows,
+        ("derivatives", type(likelihood), coef.tobytes(), request.weight_unit),
+        lambda: likelihood.with_pearson(coef),
     )
 
 
-def _hidden(request: OfSlopes, family: Family) -> list[int]:
-    if request.hidden is not None and family.has_one_outcome():
-        return list(range(family.X.width))
+def _hidden(request: OfSlopes, likelihood: Likelihood) -> list[int]:
+    if request.hidden is not None and likelihood.has_one_outcome():
+        return list(range(likelihood.X.width))
     return list(request.hidden or ())
 
 
-def _elimination(request: OfSlopes, family: Family, hessian: np.ndarray) -> Elimination:
-    return Elimination(hessian, family.X.width, _hidden(request, family))
+def _elimination(request: OfSlopes, likelihood: Likelihood, hessian: np.ndarray) -> Elimination:
+    return Elimination(hessian, likelihood.X.width, _hidden(request, likelihood))
 
 
-def _by_patient(rows: Rows, family: Family, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:
+def _by_patient(rows: Rows, likelihood: Likelihood, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:
     """A row's copies are one patient's. Without groups each row is a patient, and so is each copy.
 
     A sampling weight, or a class's weight, makes no copies: it multiplies a patient's score.
     """
     if rows.table.groups is not None:
-        return family.group_products(coef, family.weights, rows.table.groups[rows.kept])
+        return likelihood.group_products(coef, likelihood.weights, rows.table.groups[rows.kept])
     if weight_unit is None:
-        return family.row_products(coef, family.weights / np.sqrt(rows.copies))
-    return family.row_products(coef, family.weights)
+        return likelihood.row_products(coef, likelihood.weights / np.sqrt(rows.copies))
+    return likelihood.row_products(coef, likelihood.weights)

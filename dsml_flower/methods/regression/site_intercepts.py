@@ -24,7 +24,6 @@ from dsml_flower.tables.schema import Schema
 # Free intercepts inflate a log odds ratio by about sites / rows of itself, and its standard error is about 2 / √rows.
 SMALL_SITE, _SMALL_AMONG_MANY = 80, 500  # rows
 _MANY_SITES = 0.3  # times √rows. A log odds ratio of 1 is then off by 0.15 standard errors
-_LEAST_SUM = 1e-12
 
 
 class Intercepts(NamedTuple):
@@ -39,7 +38,7 @@ class Intercepts(NamedTuple):
 
 def conditional_up_to(sites: Federation, weight_unit: float | None) -> int:
     """The most rows of a site that gives the conditional likelihood, which takes two classes and only frequencies."""
-    if sites.outcome.kind != "classes" or sites.outcome.count > 2 or weight_unit or sites.outcome.weights:
+    if not sites.schema.family.has_conditional_likelihood(sites.outcome.count) or weight_unit or sites.outcome.weights:
         return 0
     return _SMALL_AMONG_MANY if len(sites.names) > _MANY_SITES * math.sqrt(sites.rows) else SMALL_SITE
 
@@ -87,11 +86,8 @@ def _median(shown: Mapping[str, SiteIntercept]) -> np.ndarray:
 
 
 def _common(sums: np.ndarray, schema: Schema) -> np.ndarray:
-    """From the total of `Family.sums_for_intercepts`."""
-    if schema.outcome.kind == "measurement":
-        return np.append(0, sums[0] / sums[1])
-    observed, expected = np.log(np.maximum(sums, _LEAST_SUM))
-    return np.append(0, observed - expected)
+    """Return the intercepts of all sites together, from the total of `Likelihood.sums_for_intercepts`."""
+    return np.append(0, schema.family.link.intercept_from(sums))
 
 
 def own_estimates(solution: Solution, reply: SiteIntercept) -> list[tuple[float, float]]:
@@ -117,8 +113,11 @@ def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> 
             "events, since free intercepts would inflate the odds ratios."
         )
     rows_to_a_site = solution.copies / len(intercepts.sites)
-    has_classes = solution.terms.schema.outcome.kind == "classes"
-    if has_classes and not settings.conditional_up_to and rows_to_a_site < SMALL_SITE:
+    if (
+        solution.terms.schema.family.small_sites_inflate
+        and not settings.conditional_up_to
+        and rows_to_a_site < SMALL_SITE
+    ):
         yield (
             f"With sites this small, their intercepts inflate each log odds ratio by about {1 / rows_to_a_site:.0%}. "
             "The conditional likelihood, which does not, is for two classes without sampling or class weights."

@@ -33,14 +33,14 @@ class Table:
     def __init__(self, solution: Solution, settings: FitSettings) -> None:
         self.solution, self.settings, self.found = solution, settings, estimated(solution)
         self.terms, self.schema = solution.terms, solution.terms.schema
-        self.family, outcome = self.schema.options.family or "binomial", self.schema.outcome
+        self.family, outcome = self.schema.family, self.schema.outcome
         self.base = outcome.names[self.terms.base_class] if outcome.kind == "classes" else None
         self.outcomes: list[str | None] = [name for name in outcome.names if name != self.base] if self.base else [None]
 
     def _figures(self, found: Estimated, freedom: float | None) -> dict[tuple[str | None, str], Figures]:
         places = [(outcome, line.name) for outcome in self.outcomes for line in found.lines]
         return {
-            place: inference.figures(value, error, self.family, freedom)
+            place: inference.figures(value, error, self.family.has_ratios, freedom)
             for place, value, error in zip(places, found.values, found.errors, strict=True)
         }
 
@@ -74,7 +74,7 @@ class Table:
             reference_class=self.base,
             collinear=[line.name for line in self.terms.lines if line.column not in fitted],
             not_estimable=list(dict.fromkeys(row.term for row in rows if row.estimate is None and not row.withheld)),
-            family=self.family,
+            family=self.family.name,
             errors="model" if not solution.correction else "clustered" if self.schema.options.group else "robust",
             log_likelihood=solution.log_likelihood,
             deviance=solution.deviance,
@@ -82,10 +82,10 @@ class Table:
             parameters=solution.parameters,
             conditional_sites=solution.conditional_sites,
             sampling_weights=self.settings.weight_unit is not None,
-            dispersion=1.0 if self.family == "binomial" else solution.dispersion,
+            dispersion=self.family.fixed_dispersion or solution.dispersion,
             covariance=self._covariance(),
             wald_tests=list(inference.wald_tests(solution, found)),
-            splines=list(inference.curves(solution, self.family, self.outcomes)),
+            splines=list(inference.curves(solution, self.outcomes)),
         )
 
     def _site_intercepts(self, intercepts: Intercepts, at: int) -> Iterator[Coefficient]:
@@ -93,7 +93,7 @@ class Table:
             name, outcome = f"{INTERCEPT} site={site}", self.outcomes[at]
             if site in intercepts.shown:
                 estimate, error = own_estimates(self.solution, intercepts.shown[site])[at]
-                figures = inference.figures(estimate, error, self.family, self.solution.freedom)
+                figures = inference.figures(estimate, error, self.family.has_ratios, self.solution.freedom)
                 yield Coefficient(name, outcome, None, *figures)
             else:
                 yield Coefficient(name, outcome, None, withheld=True)
@@ -118,7 +118,7 @@ class Table:
         design = self.schema.design
         # Without a constant in the pooled model, the sites' intercepts would change it even if they were all the same.
         comparable = adjusted is not None and is_spanned((), design.model_terms, design, design.intercept)
-        is_inflated = self.family == "binomial" and not self.settings.conditional_up_to
+        is_inflated = self.family.small_sites_inflate and not self.settings.conditional_up_to
         sites_per_row = sites / self.solution.units
         lines, rows = len(slopes) * len(self.outcomes), []
         for row in estimates.coefficients:
@@ -141,9 +141,9 @@ class Table:
 
     def _site_figures(self, line: Line, reply: SiteEstimates, at: int) -> Figures:
         error, per_unit = reply.errors[at], abs(line.contrast[line.column])
-        if error is None or (self.family != "gaussian" and error > _MOST_SITE_ERROR * per_unit):
+        if error is None or (self.family.has_ratios and error > _MOST_SITE_ERROR * per_unit):
             return Figures()
-        return inference.figures(reply.estimates[at], error, self.family, reply.freedom)
+        return inference.figures(reply.estimates[at], error, self.family.has_ratios, reply.freedom)
 
     def with_sites(self, estimates: Estimates, replies: Mapping[str, SiteEstimates]) -> Estimates:
         places = [(outcome, line) for outcome in self.outcomes for line in self.terms.lines if line.term]
@@ -161,7 +161,7 @@ class Table:
     def notes(self, estimates: Estimates) -> Iterator[str]:
         design, classes, collinear = self.schema.design, self.schema.outcome.names, estimates.collinear
         constant = [one.name for one in design.features if one.constant and one.name in collinear]
-        within = " or the sites" * (self.family == "cox")
+        within = "" if self.family.has_intercept else " or the sites"
         dropped = {
             "constant": constant,
             f"collinear with the other columns{within}": [n for n in collinear if n not in constant],
@@ -171,13 +171,13 @@ class Table:
         if names := [line.name for line in self.found.lines if line.term and line.column in mixed]:
             yield f"The estimate of {listed(names, 10)} includes the effect of what was dropped."
         plain = tuple(map(folded_key, classes)) in _PLAIN_OUTCOMES
-        if self.family == "binomial" and len(classes) == 2 and not (self.terms.base_chosen or plain):
+        if self.family.predicts_classes and len(classes) == 2 and not (self.terms.base_chosen or plain):
             yield (
                 f"The odds are of {quoted(classes[1])}, only because it sorts after {quoted(classes[0])}. For the "
                 f"odds of {quoted(classes[0])}, use ⟦positive={printable(classes[0])}⟧."
             )
         if unbounded := estimates.not_estimable:
-            firth = " or ⟦firth=True⟧" * (self.family == "poisson" or (self.family == "binomial" and len(classes) == 2))
+            firth = " or ⟦firth=True⟧" * (self.family.takes_firth and len(classes) <= 2)
             firth *= not (self.settings.site_intercepts or self.settings.robust)
             yield (
                 f"Not estimable, because they can fit some rows perfectly (separation): {listed(unbounded, 30)}. "

@@ -19,12 +19,12 @@ INTERCEPT = "(intercept)"
 
 def functions_of(schema: Schema) -> int:
     """The linear functions that are fitted. The first class has none."""
-    return max(schema.outcome.count - 1, 1)
+    return schema.family.n_functions(schema.outcome.count)
 
 
 def outcome_scaling(schema: Schema) -> tuple[float, float]:
     """The centre and scale of what is fitted."""
-    if schema.outcome.kind != "measurement":
+    if not schema.family.is_least_squares:
         return 0.0, 1.0
     return schema.design.scaling_of((Factor(schema.outcome.column),))
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.within_sites import Thin
+from dsml_flower.families.links import LogitLink
 from dsml_flower.methods.regression.adjustment_rules import pose_if_allowed
 from dsml_flower.methods.regression.estimates import Estimated, estimated, shares_of
 from dsml_flower.methods.regression.fitting import (
@@ -67,7 +68,7 @@ def fit_both(
     sites: Federation, rows_of: Callable[[Federation], Summed], settings: FitSettings
 ) -> tuple[Solution, Adjusted]:
     """The pooled fit, and its lines adjusted for site."""
-    has_free_intercepts = sites.outcome.kind == "classes" and not settings.conditional_up_to
+    has_free_intercepts = sites.schema.family.small_sites_inflate and not settings.conditional_up_to
     if has_free_intercepts and _copies(sites, settings) < _FEWEST_ROWS_A_SITE * len(sites.names):
         obstacle = (
             f"with fewer than {_FEWEST_ROWS_A_SITE} rows to a site, an intercept for each inflates odds ratios. "
@@ -134,7 +135,7 @@ class _Fit(NamedTuple):
 
 def _least_squares(rows: Summed, problem: Problem) -> _Fit | None:
     """A measurement's loss is its quadratic model, so the first trip has the whole fit, unless it is nearly exact."""
-    if problem.terms.schema.outcome.kind != "measurement":
+    if not problem.terms.schema.family.is_least_squares:
         return None
     merged, coef = problem.merged, problem.coef(problem.start)
     gradient = merged.hessian @ coef.ravel() - merged.moment
@@ -184,7 +185,7 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
 
 def _stretch(step: NewtonStep, problem: Problem) -> float:
     """A logistic fit that starts too flat only grows by about half in each Newton step, which would take many trips."""
-    if problem.terms.schema.outcome.kind == "classes" and step.in_errors > _FAR:
+    if isinstance(problem.terms.schema.family.link, LogitLink) and step.in_errors > _FAR:
         grows = step.origin @ problem.metric @ step.step > 0.25 * step.origin @ problem.metric @ step.origin
         if grows:
             return _STRETCH

@@ -16,7 +16,8 @@ _COST_OF_MASKING = 3  # against a Hessian that is sent in the clear
 
 
 def fitting_work(sites: Federation, firth: bool) -> float:
-    design, kind = sites.design, sites.outcome.kind
+    design = sites.design
+    family = sites.schema.family
     parameters = float(parameter_count(sites.schema))
     # With one linear function, a category stays a column of codes, however many levels it has.
     coded = [
@@ -27,9 +28,9 @@ def fitting_work(sites: Federation, firth: bool) -> float:
     if functions_of(sites.schema) > 1 or firth:
         coded = []
     dense = parameters - sum(coded)
-    per_pair = _PER_ROW_AND_PAIR_IF_LINEAR if kind == "measurement" else _PER_ROW_AND_PAIR
+    per_pair = _PER_ROW_AND_PAIR_IF_LINEAR if family.is_least_squares else _PER_ROW_AND_PAIR
     work = sites.rows * (per_pair * dense**2 + _PER_ROW_AND_CODE * len(coded) * (dense + len(coded)))
-    if kind == "survival":
+    if family.needs_time:
         work += _PER_EVENT_TIME_AND_PAIR * _event_times(sites) * parameters**2
     per_site = _PER_SITE_AND_PAIR * (_COST_OF_MASKING if sites.totals else 1)
     return work + per_site * len(sites.names) * parameters**2 + _PER_CUBED_PARAMETER * parameters**3

@@ -13,6 +13,7 @@ from dsml_flower.models.export.onnx_graph import DOUBLE, OPSET, STRING, Graph, V
 from dsml_flower.models.export.portable import Portable
 from dsml_flower.models.predictors import Adjusted, Ensemble, Linear, OneVersusRest, Pairwise, Predictor
 from dsml_flower.models.probabilities import LEAST_IN_PAIR, second_less_first
+from dsml_flower.support.errors import InputError
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.pairwise import PairwiseMachine
 
@@ -54,8 +55,14 @@ Outputs = dict[str, tuple[Value, int, tuple[int, ...]]]  # each with its type, a
 
 
 def _amounts(model: Portable, encoder: Encoder, X: Value) -> Outputs:
-    linear, kind = _decision(model.predictor, X), model.schema.outcome.kind
-    amounts = {"prediction": linear if kind == "measurement" else linear.op("Exp"), "scores": linear}
+    family = model.schema.family
+    if family.link.onnx_inverse is None:
+        raise InputError(f"A {family.short_name} model cannot be written as ONNX. Save it as .npz.")
+    linear = _decision(model.predictor, X)
+    mean = linear
+    for operator in family.link.onnx_inverse:
+        mean = mean.op(operator)
+    amounts = {"prediction": mean, "scores": linear}
     if encoder.exposure is not None:
         rate, over = amounts["prediction"], encoder.exposure
         amounts |= {"prediction": rate * (over >= 0).choose(over, np.nan), "rate": rate}

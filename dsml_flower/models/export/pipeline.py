@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import linear_model
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -41,8 +42,8 @@ def to_pipeline(model: Portable, classes: np.ndarray) -> Pipeline:
 
 def _beyond_scikit_learn(model: Portable) -> Iterator[str]:
     schema, predictor, design = model.schema, model.predictor, model.schema.design
-    if schema.outcome.kind == "survival":
-        yield "a Cox model"
+    if not schema.family.predicts_classes and schema.family.sklearn_regressor is None:
+        yield f"a {schema.family.short_name} model"
     if isinstance(predictor.plain, Ensemble):
         yield "the vote of ensemble-svm"
     if isinstance(predictor, Adjusted) and predictor.sigmoids is not None:
@@ -134,10 +135,11 @@ def _one_hot(design: Design, feature: Feature, column: RawColumn) -> list[Any]:
 
 
 def _predictor(model: Portable, classes: np.ndarray) -> list[tuple[str, Any]]:
-    predictor, kind = model.predictor, model.schema.outcome.kind
+    predictor = model.predictor
+    family = model.schema.family
     steps, coef, intercept = _linear_in_the_end(predictor.plain, len(classes))
-    if kind != "classes":
-        regressor = (LinearRegression() if kind == "measurement" else PoissonRegressor()).fit(0 * coef, [1])
+    if family.sklearn_regressor is not None:
+        regressor = getattr(linear_model, family.sklearn_regressor)().fit(0 * coef, [1])
         regressor.coef_, regressor.intercept_ = coef[0], float(intercept[0])
         return [("model", regressor)]
     if isinstance(predictor, Adjusted) and predictor.sigmoids is not None:

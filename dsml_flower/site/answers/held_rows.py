@@ -145,7 +145,7 @@ class HeldRows:
             squares = [squared_distances(self.decisions[0], at_the_means), squared_distances(self.scored.scores)]
         else:
             scale = errors.unit_of(self.rows.schema, 1)[1]
-            unit = scale if outcome.kind == "measurement" else 1.0
+            unit = scale if self.rows.schema.family.link.keeps_unit else 1.0
             squares = [squared_distances(self.decisions[0] / unit, at_the_means / unit), self.squared_errors(scale)]
         design = held.schema.design
         for feature, column in design.paired_with(held.table, computed_terms(self.request.schemas[0])):

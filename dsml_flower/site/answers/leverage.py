@@ -220,7 +220,7 @@ def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
             weights = fit.weights
             if not outcome_varies(rows.y[weights > 0], rows.schema):
                 weights = np.zeros(len(weights))
-            shows_intercept = rows.outcome.kind != "survival" and not _is_tiny(rows)
+            shows_intercept = rows.schema.family.has_intercept and not _is_tiny(rows)
             fit = replace(fit, weights=weights, within_site=True, shows_intercept=shows_intercept)
         fits.append(fit)
     return fits

@@ -215,7 +215,7 @@ def _error_sums(held: HeldRows, unit: tuple[float, float]) -> dict[str, np.ndarr
 
 
 def _of_errors(held: HeldRows, sums: np.ndarray, unit: tuple[float, float]) -> Measured:
-    return errors.error_measures(held.rows.outcome.kind, sums, held.count, unit, held.groups is not None)
+    return errors.error_measures(held.rows.schema.family, sums, held.count, unit, held.groups is not None)
 
 
 @handles(SumErrors)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dsml_flower.families import family_named, family_names
 from dsml_flower.protocol.declarations import Kind
 from dsml_flower.site.approvals.approval import Approval
 from dsml_flower.site.approvals.earlier_studies import NearStudy
@@ -39,7 +40,6 @@ _VALIDATION = {
     "ScoreTotals": "whether the shared model beats one of its own",
     "Tried": "whether the model gives one class to nearly all its patients",
 }
-_REGRESSIONS = {"gaussian": "linear", "poisson": "Poisson", "cox": "Cox"}
 _SETTINGS = {
     "where": "only rows where {}",
     "group": "rows grouped by {}",
@@ -246,9 +246,17 @@ def _cause_in(refusal: str) -> str:
     return printable(cause.removesuffix(".")) + "."
 
 
+def _kind_of_regression(family: object) -> str:
+    """A request is listed even if this site does not know its family, in which case it cannot be run."""
+    name = None if family is None else str(family)
+    if name is not None and name not in family_names():
+        return quoted(name)
+    return family_named(name).short_name
+
+
 def title_of(request: Approval) -> str:
     settings = request.proposal.settings
-    strategy, family = str(settings.get("strategy")), str(settings.get("family"))
+    strategy = str(settings.get("strategy"))
     if "describing" in request.scope.rows:
         study = "A table that describes the patients"
         if "by" in settings:
@@ -257,7 +265,7 @@ def title_of(request: Approval) -> str:
     if strategy == "evaluate":
         study = "A test of a saved model"
     elif strategy == "newton":
-        study = f"A {_REGRESSIONS.get(family, 'logistic')} regression"
+        study = f"A {_kind_of_regression(settings.get('family'))} regression"
     else:
         study = f"A prediction model ({quoted(strategy)})"
     study += f" of {_outcome(request.scope.rows)}"

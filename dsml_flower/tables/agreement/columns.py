@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, printable, quoted, sites_named
 from dsml_flower.tables.agreement.conditions import condition_problems
@@ -136,11 +137,13 @@ class _Merge:
         if self.options.has_classes:
             as_text = all(summary.origin.text_labels for summary in self.summaries.values())
             outcome = Classes(column=label, names=self._classes(label), as_text=as_text)
-            return replace(outcome, kind="survival") if self.options.family == "cox" else outcome
+            return replace(outcome, kind="survival") if self.options.has_status else outcome
         self.result.class_counts = {site: {} for site in self.summaries}
         if self.options.describing:
             return Numbers(kind="none", column=self.options.label or "")
-        return Numbers(kind="count" if self.options.family == "poisson" else "measurement", column=label)
+        kind = family_named(self.options.family).outcome_kind
+        assert kind == "measurement" or kind == "count"
+        return Numbers(kind=kind, column=label)
 
     def _check_follow_up(self) -> None:
         doubts = status_doubts(self.summaries, self.options)
@@ -270,10 +273,10 @@ class _Merge:
         if self.options.positive:
             classes, index = self._two_classes(label, classes), {"0": 0, "1": 1}
             classes = classes if self.known is None else self.known.names
-        elif self.known is not None and self.options.family != "cox":
+        elif self.known is not None and not self.options.has_status:
             self._check_known(label, classes, self.known.names)
             classes, index = self.known.names, {key(name): at for at, name in enumerate(self.known.names)}
-        elif self.options.family == "cox":  # each site has made sure of that
+        elif self.options.has_status:  # each site has made sure of that
             classes, index = ("0", "1"), {"0": 0, "1": 1}
         for site, summary in self.summaries.items():
             counts: dict[str, int | None] = dict.fromkeys(classes, None if _hides_classes(summary) else 0)
@@ -291,7 +294,7 @@ class _Merge:
         hiding = [site for site, summary in self.summaries.items() if summary.unnamed_labels]
         where = "some sites" if self.to_be_counted else sites_named(hiding)
         unnamed = f"The policy (min-group-rows) withheld rare values of {quoted(label)} at {where}."
-        if self.options.family == "cox":
+        if self.options.has_status:
             if not any(count != 0 for count in by_class[classes[1]]):
                 self._lacks_class(f"Column {quoted(label)} has no event at {sites_named(self.summaries)}.")
         elif sum(any(count != 0 for count in counts) for counts in by_class.values()) < 2:
@@ -350,7 +353,7 @@ class _Merge:
         else:
             rest = listed(self.options.negative) or "the rest"
             classes, note = ("0", "1"), f"Class 1 stands for {cases} in {quoted(label)}, and 0 for {rest}."
-        if self.options.family != "cox":  # whose report names the event and the censored values
+        if not self.options.has_status:  # whose report names the event and the censored values
             self.notes.append(f"{note} {controls}")
         return classes
 

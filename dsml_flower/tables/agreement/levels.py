@@ -86,7 +86,7 @@ class LevelMerge:
         """The levels that the sites named, or those that the study declares."""
         named = self._union(column, codings, limit, most_codes)
         declared = self.options.levels_of(column)
-        is_status = self.options.family == "cox" and column_key(column) == column_key(self.options.label or "")
+        is_status = self.options.has_status and column_key(column) == column_key(self.options.label or "")
         if not declared or (is_status and not self.options.positive):  # the sites have made 0 and 1 of those
             return named
         places = level_indices(self.options, column, named, declared, -1)

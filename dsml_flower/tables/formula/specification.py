@@ -92,7 +92,7 @@ def _refuse_missing_margins(design: Design, setting: str) -> None:
 def with_terms(schema: Schema, formula: Formula) -> Schema:
     """Another model of the same rows. A Cox model's baseline hazard stands for an intercept, as in R."""
     terms = tuple(tuple(_as_agreed(factor, schema.design) for factor in term) for term in formula.terms)
-    design = replace(schema.design, terms=terms, intercept=formula.intercept or schema.outcome.kind == "survival")
+    design = replace(schema.design, terms=terms, intercept=formula.intercept or not schema.family.has_intercept)
     if design.width > MAX_ENCODED_COLUMNS:
         widest = name_of(terms[design.widths.index(max(design.widths))])
         raise InputError(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import site_log
 from dsml_flower.support.text import quoted
@@ -70,14 +71,12 @@ class Bound(NamedTuple):
 
 
 def bounds_of_roles(options: ColumnOptions, label: str) -> list[Bound]:
-    count = label if options.family == "poisson" else None
-    rate = "a fraction (for a rate, give the count and its ⟦exposure⟧)"
+    family = family_named(options.family)
     bounds = [
         (options.time, "the time", "a negative value", lambda values: values < 0),
         (options.weights, "the weights", "a negative value", lambda values: values < 0),
         (options.exposure, "the exposure", "zero or less", lambda values: values <= 0),
-        (count, "the count", "a negative value", lambda values: values < 0),
-        (count, "the count", rate, lambda values: np.abs(values - np.rint(values)) > 1e-9),
+        *((label, family.outcome_role, *bound) for bound in family.outcome_bounds),
     ]
     return [Bound(column, *rest) for column, *rest in bounds if column is not None]  # type: ignore[arg-type]
 

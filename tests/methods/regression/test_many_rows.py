@@ -11,7 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 from dsml_flower import RunError, simulate
 from dsml_flower.cli.training import digits
-from dsml_flower.methods.regression import cox, families, fitting, newton
+from dsml_flower.families.likelihoods import cox
+from dsml_flower.methods.regression import fitting, newton, own_fit
 from dsml_flower.methods.sgd import site as sgd_site
 from dsml_flower.methods.svm.dsvm import site as dsvm_site
 from dsml_flower.models import matrix
@@ -24,7 +25,7 @@ from dsml_flower.tables.checks import extremes
 def as_if_large(monkeypatch):
     monkeypatch.setattr(matrix, "_WORTH_COMPILING", 0)
     monkeypatch.setattr(matrix, "_MOST_BLOCK_ROWS", 700)
-    monkeypatch.setattr(families, "_LEAST_SAMPLE", 0)
+    monkeypatch.setattr(own_fit, "_LEAST_SAMPLE", 0)
     monkeypatch.setattr(fitting, "_WORTH_SPARING", 0)
     monkeypatch.setattr(fitting, "_ROWS_FOR_A_PARAMETER", 0)
 
@@ -59,7 +60,7 @@ def test_what_a_sites_sample_misses_costs_no_trips(family, odd, monkeypatch):
     frame["time"], sites = random.exponential(np.exp(-risk)), (slice(80_000), slice(80_000, None))
     how = {"formula": "y ~ x + arm", "family": family, **({"time": "time"} if family == "cox" else {})}
     sampled = simulate(Regression(), [frame[own] for own in sites], **how).report
-    monkeypatch.setattr(families, "_LEAST_SAMPLE", rows)
+    monkeypatch.setattr(own_fit, "_LEAST_SAMPLE", rows)
     whole = simulate(Regression(), [frame[own] for own in sites], **how).report
     assert sampled["trips"] <= whole["trips"] + 1
     assert sampled["log_likelihood"] == pytest.approx(whole["log_likelihood"], abs=1e-6)

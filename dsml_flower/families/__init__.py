@@ -1,0 +1,44 @@
+"""The families of regression. Code elsewhere asks a `Family` what it needs to know, and never tests its name.
+
+The descriptions here import neither NumPy nor any table, since `--help` reads them. The derivatives are in
+`likelihoods/`, which a family imports when a site first fits it.
+"""
+
+from dsml_flower.families.base import Family, FitTotals, OutcomeBound
+from dsml_flower.families.binomial import Binomial
+from dsml_flower.families.cox import Cox
+from dsml_flower.families.gaussian import Gaussian
+from dsml_flower.families.poisson import Poisson
+from dsml_flower.families.register import (
+    family_names,
+    register_family,
+    registered_family,
+    settings_of_families,
+    unregister_family,
+)
+
+__all__ = [
+    "DEFAULT_FOR_CLASSES",
+    "DEFAULT_FOR_MEASUREMENTS",
+    "Family",
+    "FitTotals",
+    "OutcomeBound",
+    "family_named",
+    "family_names",
+    "register_family",
+    "settings_of_families",
+    "unregister_family",
+]
+
+register_family(Binomial)
+register_family(Gaussian)
+register_family(Poisson)
+register_family(Cox)
+
+DEFAULT_FOR_CLASSES = Binomial.name
+DEFAULT_FOR_MEASUREMENTS = Gaussian.name
+
+
+def family_named(name: str | None) -> Family:
+    """Return the family of this name, or raise InputError. A study that names none predicts classes."""
+    return registered_family(DEFAULT_FOR_CLASSES if name is None else name)

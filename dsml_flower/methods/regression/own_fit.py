@@ -1,0 +1,96 @@
+"""A site's penalised fit of its own rows, which gives the pooled fit its start, or is a model by itself."""
+
+from functools import partial
+
+import numpy as np
+
+from dsml_flower.families.likelihoods.base import Likelihood
+from dsml_flower.families.likelihoods.binomial import BinomialLikelihood
+from dsml_flower.families.likelihoods.matrix import Derivatives, DesignMatrix
+from dsml_flower.methods.regression.logistic import FLOOR
+from dsml_flower.methods.regression.newton import Penalty, descend_alone, is_positive_definite, minimise_alone
+
+_MOST_FOR_HESSIANS = 300  # Beyond so many parameters, many gradients cost less than a few Hessians.
+_LEAST_SAMPLE = 4_000  # Rows.
+_ROWS_FOR_A_PARAMETER = 30
+_FAR_FROM_COLLINEAR = 1e-4  # The least eigenvalue of the columns' correlations.
+# How far one coefficient's Newton step may move a row's linear predictor. Far too high a log mean moves by 1.
+_TRUSTED_MOVE = 0.7
+_INTERCEPT_PENALTY = 0.01  # Without any, a site with one class would have no minimum.
+
+
+def fit_penalised(X: DesignMatrix, y: np.ndarray, classes: int, C: float, weights: np.ndarray) -> np.ndarray:
+    """Return the coefficients of a logistic model of rows that are all at hand."""
+    likelihood = BinomialLikelihood(X, y, weights, classes - 1)
+    penalty = _penalty(likelihood, C)
+    start = _rough_fit(likelihood, penalty)
+    if start is None:
+        start = likelihood.start()
+    return minimise_alone(likelihood.derivatives, start, penalty, 1e-6)[0]
+
+
+def fit_for_a_start(likelihood: Likelihood, C: float) -> tuple[np.ndarray, Derivatives]:
+    """Return a rough, lightly penalised fit, and the derivatives of a quadratic model of the loss there."""
+    start = likelihood.start()
+    if likelihood.is_quadratic:  # Any point then gives the same model of the loss.
+        return start, likelihood.derivatives(start, FLOOR)
+    penalty = _penalty(likelihood, C)
+    rough = _rough_fit(likelihood, penalty)
+    if rough is not None:
+        derivatives = _quick_derivatives(likelihood, rough)
+        if rough.size > _MOST_FOR_HESSIANS:
+            return rough, derivatives
+        is_sound = _sound_coefficients(likelihood, rough, derivatives, penalty)
+        if is_sound.all():
+            return rough, derivatives
+        mended = np.where(is_sound, rough, start)
+        if likelihood.derivatives(mended, curved=False).loss < likelihood.derivatives(start, curved=False).loss:
+            start = mended
+    coef = minimise_alone(likelihood.derivatives, start, penalty, 1e-2)[0]
+    return coef, likelihood.derivatives(coef, FLOOR)
+
+
+def _penalty(likelihood: Likelihood, C: float) -> Penalty:
+    strengths = np.append(np.full(likelihood.X.width, 1 / C), _INTERCEPT_PENALTY)
+    return Penalty(likelihood.n_functions + 1, strengths)
+
+
+def _rough_fit(likelihood: Likelihood, penalty: Penalty) -> np.ndarray | None:
+    """Fit many or wide rows without a Hessian of them all. Return None if they are few enough not to need that."""
+    coef = likelihood.start()
+    gradient_only = partial(likelihood.derivatives, curved=False)
+    if coef.size > _MOST_FOR_HESSIANS:
+        return descend_alone(gradient_only, coef, penalty, lambda vector: vector, 1e-3)
+    step = len(likelihood.y) // max(_LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER * coef.size)
+    if step <= 2:
+        return None
+    # A sample of the rows gives a start and its curvature.
+    sample_penalty = penalty._replace(strengths=penalty.strengths / step)
+    coef, hessian = minimise_alone(likelihood.every(step).derivatives, coef, sample_penalty, 10.0)
+    # The descent stops within the sampling error, or where a typical row's linear predictor moves by under a half.
+    tolerance = max(5 * coef.size * float(likelihood.weights.mean()), step * hessian[-1, -1] / 4)
+    return descend_alone(gradient_only, coef, penalty, np.linalg.inv(step * hessian).dot, tolerance)
+
+
+def _quick_derivatives(likelihood: Likelihood, coef: np.ndarray) -> Derivatives:
+    """A 32-bit Hessian is quicker. It serves where it shows that the columns are far from collinear."""
+    X = likelihood.X
+    if likelihood.is_sum_over_rows and X.large and likelihood.n_functions == 1 and not len(X.codes):
+        with np.errstate(over="ignore", invalid="ignore"):
+            rough = X.derivatives(coef, partial(likelihood.by_row, floor=FLOOR), rough=True)
+        margin = _FAR_FROM_COLLINEAR * np.diag(rough.hessian.diagonal())
+        if np.isfinite(rough.hessian).all() and is_positive_definite(rough.hessian - margin):
+            return rough
+    return likelihood.derivatives(coef, FLOOR)
+
+
+def _sound_coefficients(
+    likelihood: Likelihood, coef: np.ndarray, derivatives: Derivatives, penalty: Penalty
+) -> np.ndarray:
+    """Return whether a Newton step would leave each coefficient nearly where it is.
+
+    A sample can miss a rare level or a far value, and that coefficient may then be anywhere.
+    """
+    _, gradient, hessian = penalty.applied(coef, derivatives._replace(hessian=derivatives.hessian.copy()))
+    moves = np.abs(np.linalg.solve(hessian, gradient)).reshape(coef.shape) * likelihood.X.reaches
+    return moves < _TRUSTED_MOVE
