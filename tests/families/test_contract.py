@@ -21,7 +21,7 @@ from dsml_flower.tables.options import ColumnOptions
 
 PACKAGE = Path(dsml_flower.__file__).parent
 TERMS = "age + sex"
-ROWS = cohort()
+ROWS = cohort().drop(columns="patient")
 each_family = pytest.mark.parametrize("name", family_names())
 
 
@@ -46,10 +46,10 @@ def test_masked_equals_clear_and_validation_gives_its_measures(name):
     assert masked.report["masked"] and not clear.report["masked"]
     np.testing.assert_allclose(figures(masked), figures(clear), rtol=1e-6)
     for measure in family_named(name).measures:
-        expected = clear.report["validation"][measure]
+        expected = clear.report["validation"]["overall"][measure]
         assert np.isfinite(expected)
         # Masked scores of classes are ranked in bins.
-        assert masked.report["validation"][measure] == pytest.approx(expected, rel=5e-3), measure
+        assert masked.report["validation"]["overall"][measure] == pytest.approx(expected, rel=5e-3), measure
 
 
 @each_family
@@ -103,9 +103,9 @@ def test_onnx_predicts_the_same_or_is_refused_by_name(name, tmp_path):
 
 
 def test_a_message_cannot_name_an_unknown_family_or_one_of_another_outcome():
-    text = to_json(ColumnOptions, ColumnOptions(family="poisson")).replace(b"poisson", b"weibull")
+    text = to_json(ColumnOptions, ColumnOptions(family="poisson")).replace("poisson", "weibull")
     with pytest.raises(ValueError, match="takes one of: binomial"):
-        from_json(ColumnOptions, text)
+        from_json(ColumnOptions, text.encode())
     schema = in_the_clear("gaussian").model._schema
     with pytest.raises(ValueError, match="does not suit the family poisson"):
         replace(schema, options=replace(schema.options, family="poisson"))

@@ -99,7 +99,7 @@ def test_it_is_saved_loaded_exported_and_evaluated(gamma, frame, tmp_path):
     expected = pooled(frame).fittedvalues
     np.testing.assert_allclose(model.predict(frame), expected, rtol=1e-6)
     np.testing.assert_allclose(model.to_sklearn().predict(frame), expected, rtol=1e-6)
-    scores = evaluate(model, sites_of(frame)).report["validation"]
+    scores = evaluate(model, sites_of(frame)).report["validation"]["overall"]
     assert scores["mean_deviance"] == pytest.approx(mean_gamma_deviance(frame.cost, expected), rel=1e-6)
 
 
@@ -113,7 +113,7 @@ def test_the_command_line_fits_and_validates_it(gamma, frame, tmp_path):
     report = json.loads((tmp_path / "out" / "report.json").read_text("utf-8"))
     assert_slopes_equal(table_of(report), pooled(frame))
     in_training = pooled(frame).deviance / len(frame)
-    assert in_training < report["validation"]["mean_deviance"] < 1.1 * in_training
+    assert in_training < report["validation"]["overall"]["mean_deviance"] < 1.1 * in_training
 
 
 def test_a_site_refuses_an_outcome_beyond_its_bounds(gamma, frame):

@@ -101,8 +101,8 @@ class Regression(Tunable):
             "⟦against⟧ compares two maximum likelihoods, so it cannot be combined with ⟦firth=True⟧ or ⟦C⟧.": (
                 options.against is not None and (self.firth or self.C is not None)
             ),
-            f"⟦family={family.name}⟧ gives each site its own baseline already. Leave out ⟦site_intercepts=True⟧.": not family.has_intercept
-            and self.site_intercepts,
+            f"⟦family={family.name}⟧ gives each site its own baseline already. "
+            "Leave out ⟦site_intercepts=True⟧.": not family.has_intercept and self.site_intercepts,
             "⟦site_intercepts=True⟧ cannot be combined with a formula that has no intercept.": self.site_intercepts
             and any(one and not one.intercept for one in (formulas.model, formulas.against)),
         }
