@@ -20,12 +20,15 @@ ROUNDS = 10
 
 
 def fedavg(sites: Mapping[str, Rows], settings: SGDSettings) -> tuple[Logistic, int]:
-    """The model, and the bytes that the sites sent. The same passes in all are spread over its rounds."""
-    app, sizes = ClientApp(), []
+    """Return FedAvg's model, and the bytes that the sites sent. The settings' epochs are spread over its rounds."""
+    app = ClientApp()
+    reply_sizes = []
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
-        rows, (arrays, config) = sites[str(context.node_config["site"])], stock.read_instruction(message.content)
+        """Run one round's SGD at a site, from the common coefficients."""
+        rows = sites[str(context.node_config["site"])]
+        arrays, config = stock.read_instruction(message.content)
         coef = run_sgd(
             rows.X,
             rows.y,
@@ -37,11 +40,12 @@ def fedavg(sites: Mapping[str, Rows], settings: SGDSettings) -> tuple[Logistic, 
             seed=(settings.seed, int(str(config["server-round"])), context.node_id),
         )
         content = stock.answer({stock.EXAMPLES: float(rows.copies.sum())}, wire.to_record({"coef": coef}))
-        sizes.append(wire.size_of(content))
+        reply_sizes.append(wire.size_of(content))
         return Message(content, reply_to=message)
 
-    schema, count = next(iter(sites.values())).schema, len(sites)
-    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=count, min_available_nodes=count)
+    schema = next(iter(sites.values())).schema
+    n_sites = len(sites)
+    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=n_sites, min_available_nodes=n_sites)
     with task_identity():
         result = strategy.start(EmbeddedGrid(app, [{"site": site} for site in sites]), zero_start(schema), ROUNDS)
-    return Logistic(result.arrays["coef"].numpy()), sum(sizes)
+    return Logistic(result.arrays["coef"].numpy()), sum(reply_sizes)

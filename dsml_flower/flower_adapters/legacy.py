@@ -12,7 +12,8 @@ from flwr.server.workflow import SecAggPlusWorkflow
 from flwr.serverapp.strategy import Result
 
 from dsml_flower.engines.grid.client_errors import in_one_line
-from dsml_flower.engines.grid.internals import called_from
+from dsml_flower.engines.grid.internals import Failure, called_from
+from dsml_flower.engines.grid.nodes import registered_nodes
 from dsml_flower.engines.grid.trip_grid import TripGrid
 from dsml_flower.flower_adapters import privacy_wrappers, stock
 from dsml_flower.flower_adapters.secagg_server import make_shares_odd
@@ -23,7 +24,9 @@ from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log
 
 Scalars = dict[str, Any]
-_CLIENT_RAISED = 2
+_CLIENT_RAISED = Failure.RAISED.value
+_TRIP_SECONDS = 3600
+_MAX_THREADS = 64
 _KEYWORDS = ("initial_parameters", "on_fit_config_fn", "on_evaluate_config_fn", "evaluate_fn")
 _SILENCE = "Expected one Message but got: 0"
 _WRAPPERS = tuple(getattr(legacy, name) for name in legacy.__all__ if name.startswith(("DifferentialPrivacy", "DP")))
@@ -55,30 +58,35 @@ def as_legacy(
 
 
 class _Adapter(legacy.Strategy):
+    """A legacy strategy that translates each hook's arguments, and calls the same hook of our strategy."""
+
     def __init__(
         self, inner: StockStrategy, initial: Any, fit_config: Any, evaluate_config: Any, evaluate_fn: Any
     ) -> None:
         self.result: Any = None  # until a round has ended; then of the type that the strategy's `start` returns
-        self._inner, self._initial, self._evaluate_fn = inner, initial, evaluate_fn
+        self._inner = inner
+        self._initial = initial
+        self._evaluate_fn = evaluate_fn
         self._fit_config: Callable[[int], Scalars] = fit_config or (lambda _: {})
         self._evaluate_config: Callable[[int], Scalars] = evaluate_config or (lambda _: {})
-        self._found = Result()
+        self._history = Result()
 
     def initialize_parameters(self, client_manager: Any) -> Parameters | None:
-        self._found, self.result = Result(), None
+        self._history = Result()
+        self.result = None
         # Flower would ask one client for the start, and wait a day for it.
         # Asking for the count makes Flower look for nodes at once; waiting alone would take its next 5 s.
-        if self._initial is None and not (
-            client_manager.num_available() or client_manager.wait_for(1, self._inner.wait)
-        ):
-            raise RunError(f"No site connected within {self._inner.wait:g} s. Start the sites, or raise wait.")
+        if self._initial is None:
+            has_a_site = client_manager.num_available() or client_manager.wait_for(1, self._inner.wait)
+            if not has_a_site:
+                raise RunError(f"No site connected within {self._inner.wait:g} s. Start the sites, or raise wait.")
         return self._initial
 
     def configure_fit(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[tuple[Any, FitIns]]:
         if server_round == 1:
             self._check_privacy_tools(_to_record(parameters))
             self._grid = _ProxyGrid(client_manager)
-        self._inner._begin(3600, self._evaluate_config(server_round))
+        self._inner._begin(_TRIP_SECONDS, self._evaluate_config(server_round))
         config = ConfigRecord(self._fit_config(server_round))
         messages = self._inner.configure_train(server_round, _to_record(parameters), config, self._grid)
         self._instructions = self._instruct(FitIns, messages)
@@ -87,15 +95,17 @@ class _Adapter(legacy.Strategy):
 
     def aggregate_fit(self, server_round: int, results: list[Any], failures: list[Any]) -> tuple[Parameters, Scalars]:
         if isinstance(self._inner, OneShotSGD) and called_from(*_WRAPPERS):  # they add to the config after us
-            self._inner._clipping_norm = self._instructions[0][1].config.get(privacy_wrappers.CLIPPING_NORM)
-        self._found.arrays, metrics = self._inner.aggregate_train(server_round, self._replies(results, failures))
+            _, instruction = self._instructions[0]
+            self._inner._clipping_norm = instruction.config.get(privacy_wrappers.CLIPPING_NORM)
+        self._history.arrays, metrics = self._inner.aggregate_train(server_round, self._replies(results, failures))
         if metrics is not None:
-            self._found.train_metrics_clientapp[server_round] = metrics
-        self.result = self._inner._result(vars(self._found))
-        return _to_parameters(self._found.arrays), dict(metrics or {})
+            self._history.train_metrics_clientapp[server_round] = metrics
+        self.result = self._inner._result(vars(self._history))
+        return _to_parameters(self._history.arrays), dict(metrics or {})
 
     def configure_evaluate(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[Any]:
-        arrays, config = _to_record(parameters), ConfigRecord(self._evaluate_config(server_round))
+        arrays = _to_record(parameters)
+        config = ConfigRecord(self._evaluate_config(server_round))
         messages = self._inner.configure_evaluate(server_round, arrays, config, self._grid)
         if self.result is not None:
             self.result.arrays = arrays  # a wrapper may have added noise
@@ -105,17 +115,22 @@ class _Adapter(legacy.Strategy):
         metrics = self._inner.aggregate_evaluate(server_round, self._replies(results, failures))
         if metrics is None:
             return None, {}
-        self._found.evaluate_metrics_clientapp[server_round] = metrics
+        self._history.evaluate_metrics_clientapp[server_round] = metrics
         return metrics.get("loss"), {name: value for name, value in metrics.items() if name != "loss"}
 
     def evaluate(self, server_round: int, parameters: Parameters) -> tuple[float, Scalars] | None:
-        scores = self._evaluate_fn and self._evaluate_fn(server_round, parameters_to_ndarrays(parameters), {})
+        if self._evaluate_fn is None:
+            return None
+        scores = self._evaluate_fn(server_round, parameters_to_ndarrays(parameters), {})
         if scores is not None:
-            self._found.evaluate_metrics_serverapp[server_round] = stock.numbers_in({**scores[1], "loss": scores[0]})
+            loss, metrics = scores
+            self._history.evaluate_metrics_serverapp[server_round] = stock.numbers_in({**metrics, "loss": loss})
         return scores
 
     def _check_privacy_tools(self, start: ArrayRecord) -> None:
-        masked, noised = called_from(SecAggPlusWorkflow), called_from(*_WRAPPERS)
+        """Refuse SecAgg+ or a privacy wrapper where the strategy cannot honour it, and warn where it is in doubt."""
+        masked = called_from(SecAggPlusWorkflow)
+        noised = called_from(*_WRAPPERS)
         if not isinstance(self._inner, OneShotSGD):
             if masked or noised:
                 self._inner._refuse_wrapper()
@@ -129,23 +144,32 @@ class _Adapter(legacy.Strategy):
                 log.warning("%s", doubt)
 
     def _instruct(self, kind: Any, messages: Iterable[Message]) -> list[tuple[Any, Any]]:
+        """Remember the messages as sent, and return them as the legacy pairs of a proxy and an instruction."""
         self._sent = {message.metadata.dst_node_id: message for message in messages}
         proxies = self._grid.proxies
         return [(proxies[node], _instruction(kind, message)) for node, message in self._sent.items()]
 
     def _replies(self, results: list[Any], failures: list[Any]) -> list[Message]:
-        """The legacy loop does not say whose exception is whose, so the silent sites share them."""
-        answers = {
-            proxy.node_id: answer for proxy, answer in [*results, *(f for f in failures if isinstance(f, tuple))]
-        }
-        errors = [error for f in failures if isinstance(f, BaseException) and (error := _as_error(f)) is not None]
-        reasons = dict.fromkeys(in_one_line(error.reason or "") for error in errors)
-        shared = Error(_CLIENT_RAISED, "; ".join(reasons)) if len(reasons) > 1 else next(iter(errors), None)
-        return _replies((answers.get(node, shared), message) for node, message in self._sent.items())
+        """Return the legacy results and failures as replies to the messages that were sent.
+
+        The legacy loop does not say whose exception is whose, so the silent sites share them.
+        """
+        answers = {proxy.node_id: answer for proxy, answer in results}
+        errors = []
+        for failure in failures:
+            if isinstance(failure, tuple):
+                proxy, answer = failure
+                answers[proxy.node_id] = answer
+            elif isinstance(failure, BaseException):
+                error = _as_error(failure)
+                if error is not None:
+                    errors.append(error)
+        shared_error = _as_one_error(errors)
+        return _replies((answers.get(node, shared_error), message) for node, message in self._sent.items())
 
 
 class _ProxyGrid(TripGrid):
-    """For DSVM's cross-evaluation: the legacy loop cannot send one client several instructions."""
+    """A Grid over the legacy proxies, for DSVM's vote: the legacy loop cannot send one client several instructions."""
 
     def __init__(self, client_manager: Any) -> None:
         super().__init__()
@@ -158,8 +182,9 @@ class _ProxyGrid(TripGrid):
         return list(online)
 
     def get_nodes(self) -> Iterable[Any]:
-        grid = getattr(next(iter(self.proxies.values()), None), "grid", None)
-        return getattr(grid, "get_nodes", list)()
+        any_proxy = next(iter(self.proxies.values()), None)
+        grid = getattr(any_proxy, "grid", None)
+        return registered_nodes(grid)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         def evaluate(message: Message) -> tuple[Any, Message]:
@@ -169,7 +194,7 @@ class _ProxyGrid(TripGrid):
             except Exception as error:
                 return _as_error(error), message
 
-        with ThreadPoolExecutor(64) as pool:
+        with ThreadPoolExecutor(_MAX_THREADS) as pool:
             return _replies(pool.map(evaluate, messages))
 
 
@@ -187,10 +212,23 @@ def _instruction(kind: Any, message: Message) -> Any:
 
 
 def _as_error(failure: BaseException) -> Error | None:
-    """None is silence. A workflow wraps the client's `Error`; a proxy only quotes it."""
+    """Return a client's exception as an `Error`, or None if it only means silence.
+
+    A workflow wraps the client's `Error`, and a proxy only quotes it.
+    """
     if failure.args and isinstance(failure.args[0], Error):
         return failure.args[0]
     return None if str(failure) == _SILENCE else Error(_CLIENT_RAISED, str(failure))
+
+
+def _as_one_error(errors: list[Error]) -> Error | None:
+    """Return an error that gives each distinct reason once, or None if there are no errors."""
+    if not errors:
+        return None
+    reasons = dict.fromkeys(in_one_line(error.reason or "") for error in errors)
+    if len(reasons) == 1:
+        return errors[0]
+    return Error(_CLIENT_RAISED, "; ".join(reasons))
 
 
 def _replies(answers: Iterable[tuple[Any, Message]]) -> list[Message]:
@@ -198,6 +236,7 @@ def _replies(answers: Iterable[tuple[Any, Message]]) -> list[Message]:
 
 
 def _reply(answer: Any, message: Message) -> Message:
+    """Return a legacy `FitRes` or `EvaluateRes`, or an `Error`, as the reply to `message`."""
     if isinstance(answer, Error):
         return Message(answer, reply_to=message)
     if answer.status.code != Code.OK:

@@ -7,7 +7,7 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from dsml_flower.engines.grid.internals import LOCAL_DP_REFUSAL, Failure
-from dsml_flower.engines.grid.nodes import pair_up
+from dsml_flower.engines.grid.nodes import pair_up, registered_nodes
 from dsml_flower.engines.grid.trip_grid import TripGrid, answered, repeated
 from dsml_flower.support.errors import InputError
 
@@ -26,21 +26,24 @@ class NoiseRefusingGrid(TripGrid):
 
     def __init__(self, grid: Grid) -> None:
         super().__init__()
-        self._grid, self._checked = grid, False
+        self._grid = grid
+        self._checked = False
 
     def get_node_ids(self) -> Iterable[int]:
         return self._grid.get_node_ids()
 
     def get_nodes(self) -> Iterable[Any]:
-        return getattr(self._grid, "get_nodes", list)()
+        return registered_nodes(self._grid)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        """Make one trip. On the first `train`, raise if any site has the mod."""
         messages = list(messages)
         if self._checked or not messages or messages[0].metadata.message_type != "train":
             return list(self._grid.send_and_receive(messages, timeout=timeout))
         self._checked = True
-        sent = [repeated(one, RecordDict({**one.content, _COPY: one.content["arrays"]})) for one in messages]
-        replies, again = [], []
+        sent = [_with_second_record(message) for message in messages]
+        replies = []
+        to_send_unchanged = []
         for message, reply in zip(messages, pair_up(sent, self._trip(sent, timeout)), strict=True):
             if reply is None:
                 continue
@@ -49,10 +52,14 @@ class NoiseRefusingGrid(TripGrid):
             elif LOCAL_DP_REFUSAL in (reply.error.reason or ""):
                 raise InputError(REFUSAL)
             elif reply.error.code not in (Failure.NOT_DELIVERED, Failure.REPLY_LOST, Failure.OFFLINE, Failure.DIED):
-                again.append(message)  # another mod, or the handler itself, may insist on one record too
+                to_send_unchanged.append(message)  # another mod, or the handler itself, may insist on one record too
                 continue
             replies.append(answered(message, reply))
-        return replies + self._trip(again, timeout)
+        return replies + self._trip(to_send_unchanged, timeout)
 
     def _trip(self, messages: list[Message], timeout: float | None) -> list[Message]:
         return list(self._grid.send_and_receive(messages, timeout=timeout)) if messages else []
+
+
+def _with_second_record(message: Message) -> Message:
+    return repeated(message, RecordDict({**message.content, _COPY: message.content["arrays"]}))

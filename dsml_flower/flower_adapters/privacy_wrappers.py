@@ -13,32 +13,35 @@ _ROUNDING = 1.01  # of float32 weights, and of SecAgg+
 
 
 def doubts(start: ArrayRecord, weighted: bool) -> list[str]:
+    """Return a warning for each assumption of the wrappers that this model or its weighting breaks."""
     warnings = []
     if weighted:
         warnings.append(
             "Flower's differential-privacy wrappers size their noise for sites of equal weight, so a larger site gets "
             "less protection than they state. Use OneShotSGD(weighted=False)."
         )
-    if counts := [name for name, array in from_record(start).items() if array.dtype.kind != "f"]:
+    integer_arrays = [name for name, array in from_record(start).items() if array.dtype.kind != "f"]
+    if integer_arrays:
         warnings.append(
-            f"Flower counts the integer arrays {listed(counts)} in an update's norm, so clipping may shrink the "
-            "weights' update to nothing. Leave them out of the model; in place of BatchNorm, use GroupNorm."
+            f"Flower counts the integer arrays {listed(integer_arrays)} in an update's norm, so clipping may shrink "
+            "the weights' update to nothing. Leave them out of the model; in place of BatchNorm, use GroupNorm."
         )
     return warnings
 
 
 def unclipped(models: Mapping[str, ArrayRecord], start: ArrayRecord, norm: float) -> dict[str, str]:
-    """The sites whose update is longer than the norm that the wrapper's noise is sized for."""
+    """Return the cause for each site whose update exceeds the norm that the wrapper's noise is sized for."""
     before = {name: array for name, array in from_record(start).items() if array.dtype.kind == "f"}
     cause = (
         "its update was not clipped, so the wrapper's noise would not hide it. Give it fixedclipping_mod or "
         "adaptiveclipping_mod: on your own train handler, or in add_handlers(mods=[...])."
     )
 
-    def length(model: ArrayRecord) -> float:
+    def update_norm(model: ArrayRecord) -> float:
         after = from_record(model)
         if any(name not in after or after[name].shape != array.shape for name, array in before.items()):
             return np.inf
-        return float(np.linalg.norm([np.linalg.norm(after[name].astype(float) - before[name]) for name in before]))
+        norms = [np.linalg.norm(after[name].astype(float) - before[name]) for name in before]
+        return float(np.linalg.norm(norms))
 
-    return {site: cause for site, model in models.items() if length(model) > _ROUNDING * norm}
+    return {site: cause for site, model in models.items() if update_norm(model) > _ROUNDING * norm}

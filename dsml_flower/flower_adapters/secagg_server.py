@@ -1,6 +1,6 @@
 """A `train` trip under Flower's SecAgg+, which speaks only the legacy records and only plain `train`.
 
-The server's half is a Grid that turns one trip into the workflow's four. The sites' half is in clients/masking.py.
+The server's half is a Grid that turns one trip into the workflow's four. The sites' half is in grid/secagg_site.py.
 """
 
 import copy
@@ -15,7 +15,7 @@ from flwr.app import ConfigRecord, Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from dsml_flower.engines.grid import internals
-from dsml_flower.engines.grid.nodes import pair_up
+from dsml_flower.engines.grid.nodes import pair_up, registered_nodes
 from dsml_flower.engines.grid.trip_grid import TripGrid, repeated
 from dsml_flower.protocol import wire
 from dsml_flower.support.errors import RunError
@@ -25,17 +25,22 @@ from dsml_flower.support.serialisation.json import from_json, to_json
 RECORD = "dsml-masking"
 Layout = list[tuple[str, list[int], str]]  # each array's name, shape and type
 _LEAST_SITES = 3
-_HANDLER_ERRORS = (2, *wire.ErrorCode)  # the mod answers the first stage itself, so no handler should see it
+# The mod answers the first stage itself, so a handler's error there shows that the mod is missing.
+_HANDLER_ERRORS = (internals.Failure.RAISED, *wire.ErrorCode)
 _NO_MOD = "it did not take up SecAgg+. Give its ClientApp the mod dsml_flower.clients.secure_average_mod."
 
 
 def layout_record(arrays: dict[str, np.ndarray]) -> ConfigRecord:
+    """Return the arrays' names, shapes and types, from which the server rebuilds the flat average."""
     layout = [(name, list(array.shape), array.dtype.str) for name, array in arrays.items()]
     return ConfigRecord({"layout": to_json(Layout, layout)})
 
 
 def make_shares_odd(workflow: Any, sites: int) -> None:
-    """Flower means to do this itself, but only after it has told the sites the even number, on which they all crash."""
+    """Raise the workflow's `num_shares` to an odd number, if it is even and fewer than the sites.
+
+    Flower means to do this itself, but only after it has told the sites the even number, on which they all crash.
+    """
     shares = getattr(workflow, "num_shares", None)
     if isinstance(shares, int) and shares % 2 == 0 and shares < sites:
         log.warning("With %d sites SecAgg+ needs an odd num_shares, so it uses %d, not %d.", sites, shares + 1, shares)
@@ -43,20 +48,23 @@ def make_shares_odd(workflow: Any, sites: int) -> None:
 
 
 class MaskedGrid(TripGrid):
-    """Every site's reply to `train` holds the average of all. Other messages pass as they are."""
+    """A Grid on which every site's reply to `train` holds the average of all. Other messages pass as they are."""
 
     def __init__(self, grid: Grid, workflow: Any, weighted: bool) -> None:
         super().__init__()
-        self._grid, self._workflow, self._weighted = grid, copy.copy(workflow), weighted
+        self._grid = grid
+        self._workflow = copy.copy(workflow)
+        self._weighted = weighted
         self.extra_trips = 0
 
     def get_node_ids(self) -> Iterable[int]:
         return self._grid.get_node_ids()
 
     def get_nodes(self) -> Iterable[Any]:
-        return getattr(self._grid, "get_nodes", list)()
+        return registered_nodes(self._grid)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        """Make one trip. A `train` runs under SecAgg+, and starts again without any sites that fail too early."""
         messages = list(messages)
         if not messages or not messages[0].metadata.message_type.startswith("train"):
             return list(self._grid.send_and_receive(messages, timeout=timeout))
@@ -89,7 +97,9 @@ class _Stages:
     """Stands for both the Grid and the legacy strategy of Flower's workflow."""
 
     def __init__(self, grid: Grid, messages: list[Message], weighted: bool, timeout: float | None) -> None:
-        self._grid, self._weighted, self._timeout = grid, weighted, timeout
+        self._grid = grid
+        self._weighted = weighted
+        self._timeout = timeout
         self._asked = {message.metadata.dst_node_id: message for message in messages}
         self._masked: dict[int, RecordDict] = {}  # the replies that are in the sum
         self.failed: dict[int, Error | None] = {}  # None is silence
@@ -104,16 +114,18 @@ class _Stages:
     def aggregate_fit(self, _: int, results: list[tuple[Any, Any]], failures: Any) -> tuple[None, dict[str, Any]]:
         from flwr.common import parameters_to_ndarrays
 
-        self.average = parameters_to_ndarrays(results[0][1].parameters)
+        _, result = results[0]  # Flower puts the same average in every result.
+        self.average = parameters_to_ndarrays(result.parameters)
         # A site that was lost while unmasking is in the average all the same. Another average without it would
         # give its model away.
         self.failed = {node: error for node, error in self.failed.items() if node not in self._masked}
         return None, {}
 
     def send_and_receive(self, messages: list[Message], *, timeout: float | None = None) -> list[Message]:
+        """Make the trip of one stage, note the sites that fail, and return the others' replies to the workflow."""
         stage = internals.secagg_stage(messages[0].content)
-        trains = stage == "collect_masked_vectors"
-        sent = [self._dressed(message, trains) for message in messages]
+        is_training = stage == "collect_masked_vectors"
+        sent = [self._stage_message(message, is_training) for message in messages]
         replies = pair_up(sent, self._grid.send_and_receive(sent, timeout=timeout or self._timeout))
         self.trips += 1
         usable = {}
@@ -127,7 +139,7 @@ class _Stages:
                 self.failed[node] = _failure(_NO_MOD)
             else:
                 usable[node] = reply
-        if trains:
+        if is_training:
             self._keep_usual({node: reply.content for node, reply in usable.items()})
             if len(self._masked) < _LEAST_SITES:
                 raise _Abandoned
@@ -135,16 +147,17 @@ class _Stages:
             raise _Abandoned  # Flower can do without a site only once that site has shared its keys
         return [reply for node, reply in usable.items() if node not in self.failed]
 
-    def _dressed(self, message: Message, trains: bool) -> Message:
-        """The stage's own record, under the original type; in the stage that trains, with the original content."""
+    def _stage_message(self, message: Message, is_training: bool) -> Message:
+        """Return the stage's record under the original message's type, with the original content if it trains."""
         asked = self._asked[message.metadata.dst_node_id]
-        content = RecordDict(dict(asked.content) if trains else {})
+        content = RecordDict(dict(asked.content) if is_training else {})
         content[internals.SECAGG_RECORD] = message.content[internals.SECAGG_RECORD]
         content[RECORD] = ConfigRecord({"weighted": self._weighted})
         return repeated(asked, content)
 
     def _keep_usual(self, contents: dict[int, RecordDict]) -> None:
-        records = {node: one.config_records.get(RECORD, ConfigRecord()) for node, one in contents.items()}
+        """Admit to the sum the replies that have the commonest layout, and count the others as failed."""
+        records = {node: content.config_records.get(RECORD, ConfigRecord()) for node, content in contents.items()}
         layouts = {node: str(record.get("layout", "")) for node, record in records.items()}
         counts = Counter(layouts.values())
         usual = max(sorted(counts), key=counts.__getitem__, default="")
@@ -166,14 +179,19 @@ class _Stages:
         ]
 
     def _with_average(self, content: RecordDict, average: list[np.ndarray]) -> RecordDict:
+        """Return a site's reply with the average in place of its masked model, in that model's shapes and types."""
         layout: Layout = from_json(Layout, str(content.config_records[RECORD]["layout"]))
-        arrays = {
-            name: (values if np.dtype(dtype).kind == "f" else np.rint(values)).astype(dtype).reshape(shape)
-            for (name, shape, dtype), values in zip(layout, average, strict=True)
+        arrays = {}
+        for (name, shape, dtype), values in zip(layout, average, strict=True):
+            if np.dtype(dtype).kind != "f":
+                values = np.rint(values)
+            arrays[name] = values.astype(dtype).reshape(shape)
+        other_records = {
+            key: record
+            for key, record in content.items()
+            if key not in (RECORD, internals.SECAGG_RECORD) and not key.startswith("fitres.")
         }
-        ours = (RECORD, internals.SECAGG_RECORD)
-        rest = {key: record for key, record in content.items() if key not in ours and not key.startswith("fitres.")}
-        return RecordDict({**rest, "arrays": wire.to_record(arrays)})
+        return RecordDict({**other_records, "arrays": wire.to_record(arrays)})
 
 
 def _failure(cause: str) -> Error:

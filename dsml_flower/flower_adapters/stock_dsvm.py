@@ -54,6 +54,7 @@ class DSVM(StockStrategy, server.DSVM):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: EvaluateFn | None = None,
     ) -> DSVMResult:
+        """Train and vote, in a study or over stock clients."""
         arguments = (initial_arrays, num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
         if isinstance(grid, StudyGrid):
             if self.metric != "accuracy" or self.higher_is_better is False:
@@ -62,11 +63,13 @@ class DSVM(StockStrategy, server.DSVM):
         return self._result(self._run_hooks(local_noise.NoiseRefusingGrid(grid), *arguments))
 
     def unused_settings(self) -> list[str]:
-        once = (
-            f"In a study DSVM has one round, so rounds={self.rounds} has no effect: an SVM cannot start from the "
-            "winner. Leave it out; cascade-svm and landmark-svm do gain from rounds."
-        )
-        return [once] * (self.rounds != 1) + super().unused_settings()
+        warnings = []
+        if self.rounds != 1:
+            warnings.append(
+                f"In a study DSVM has one round, so rounds={self.rounds} has no effect: an SVM cannot start from the "
+                "winner. Leave it out; cascade-svm and landmark-svm do gain from rounds."
+            )
+        return warnings + super().unused_settings()
 
     def _unused_by_stock_clients(self) -> list[str]:
         return super()._unused_by_stock_clients() + self._changed(["seed"] if self.score_sites is None else [])
@@ -74,6 +77,7 @@ class DSVM(StockStrategy, server.DSVM):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
+        """Return a round's `train` messages. Before the first, check that the sites report the metric."""
         if self._wrapped:
             self._refuse_wrapper()
         if self.row_free:
@@ -90,82 +94,111 @@ class DSVM(StockStrategy, server.DSVM):
         if server_round == 1 and (arrays or self._changed(["metric"])):
             self._try_metric(arrays)
             self._require_two()
-            self._sent = messages = [one for one in messages if one.metadata.dst_node_id in self._roster.names]
+            messages = [message for message in messages if message.metadata.dst_node_id in self._roster.names]
+            self._sent = messages
         return messages
 
     def _try_metric(self, start: ArrayRecord) -> None:
         """Have the start evaluated, so that a wrong name costs no training. A client need not be able to score it."""
         log.info("Looking for the metric %s in the sites' evaluation of the start", quoted(self.metric))
-        content, nodes = stock.instruction(start, self._evaluate_config, 1), self._roster.nodes
+        content = stock.instruction(start, self._evaluate_config, 1)
+        nodes = self._roster.nodes
         sent = [Message(content, node, "evaluate", group_id="1-start") for node in nodes.values()]
         replies = list(self._grid.send_and_receive(sent, timeout=min(self._timeout or np.inf, _TRIAL_SECONDS)))
         _require_evaluate(replies)
-        causes, scores = {}, {}
+        causes = {}
+        scores = {}
         for site, reply in zip(nodes, pair_up(sent, replies), strict=True):
             try:
                 if reply is not None and reply.has_content() and stock.holds_scores(reply.content):
                     scores[site] = self._score(reply.content)
             except ValueError as error:
                 causes[site] = unusable(error)
-        self._lose(SitesFailed(causes) if causes else None)
-        if start and not any(array.numpy().any() for array in start.values()):
+        if causes:
+            self._lose(SitesFailed(causes))
+        is_all_zeros = not any(array.numpy().any() for array in start.values())
+        if start and is_all_zeros:
             self._guesses = scores
 
     def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
-        names, nodes = list(models), self._roster.nodes
+        """Have the sites score each other's models, and return the one that wins their vote."""
         self._require_two()
-        plan = scoring_plan(len(names), self.score_sites, self.seed)
-        cells = [(model, site) for site, chosen in enumerate(plan) for model in chosen]
-        contents = [stock.instruction(models[name].arrays, self._evaluate_config, server_round) for name in names]
-        sent = [Message(contents[m], nodes[names[s]], "evaluate", group_id=f"{server_round}-{m}") for m, s in cells]
-        replies = list(self._grid.send_and_receive(sent, timeout=self._timeout))
-        _require_evaluate(replies)
-        scores, failure = collect(self._roster, sent, replies, self._score)
-        self._lose(failure)
-        higher = self._maximises()
-        matrix, causes = np.full((len(names), len(names)), np.nan), {}
-        for at, score in scores.items():
-            model, site = cells[at]
-            matrix[model, site] = score
-            # An infinite loss is the model's fault, and only puts it last.
-            if not (score if higher else -score) < np.inf and names[site] not in self._roster.absent:
-                causes[names[site]] = (
-                    f"its {quoted(self.metric)} for the model of {quoted(names[model])} is NaN or infinite."
-                )
-        self._lose(SitesFailed(causes) if causes else None)
+        matrix = self._cross_evaluate(models, server_round)
         self._require_two()
-        staying = [at for at, name in enumerate(names) if name not in self._roster.absent]
-        names, matrix = [names[at] for at in staying], matrix[np.ix_(staying, staying)]
-        rows: Sequence[Any] = [models[name].metrics.get(stock.EXAMPLES, 0) for name in names]
-        winner = names[self._elect({name: models[name] for name in names}, matrix, rows, server_round)]
-        best = "highest" if higher else "lowest"
+        staying = [index for index, name in enumerate(models) if name not in self._roster.absent]
+        matrix = matrix[np.ix_(staying, staying)]
+        models = {name: model for name, model in models.items() if name not in self._roster.absent}
+        names = list(models)
+        n_rows: Sequence[Any] = [model.metrics.get(stock.EXAMPLES, 0) for model in models.values()]
+        winner = names[self._elect(models, matrix, n_rows, server_round)]
+        best = "highest" if self._maximises() else "lowest"
         log.info("The model of site %s won the vote for the %s %s", quoted(winner), best, quoted(self.metric))
         self._vote: dict[str, Any] = {"sites": names, "accuracy_matrix": matrix, "winner": winner}
         return models[winner].arrays
 
+    def _cross_evaluate(self, models: dict[str, stock.Trained], server_round: int) -> np.ndarray:
+        """Return the scores as matrix[model, site], with NaN where there is none. A site that fails is lost."""
+        names = list(models)
+        nodes = self._roster.nodes
+        contents = [stock.instruction(model.arrays, self._evaluate_config, server_round) for model in models.values()]
+        cells = []
+        sent = []
+        for site, models_to_score in enumerate(scoring_plan(len(names), self.score_sites, self.seed)):
+            for model in models_to_score:
+                cells.append((model, site))
+                sent.append(
+                    Message(contents[model], nodes[names[site]], "evaluate", group_id=f"{server_round}-{model}")
+                )
+        replies = list(self._grid.send_and_receive(sent, timeout=self._timeout))
+        _require_evaluate(replies)
+        scores, failure = collect(self._roster, sent, replies, self._score)
+        self._lose(failure)
+
+        matrix = np.full((len(names), len(names)), np.nan)
+        # An infinitely bad score is the model's fault, and only puts it last. An infinitely good one is the site's.
+        impossibly_good = np.inf if self._maximises() else -np.inf
+        causes = {}
+        for position, score in scores.items():
+            model, site = cells[position]
+            matrix[model, site] = score
+            if (np.isnan(score) or score == impossibly_good) and names[site] not in self._roster.absent:
+                causes[names[site]] = (
+                    f"its {quoted(self.metric)} for the model of {quoted(names[model])} is NaN or infinite."
+                )
+        if causes:
+            self._lose(SitesFailed(causes))
+        return matrix
+
     def _elect(
-        self, models: dict[str, stock.Trained], matrix: np.ndarray, rows: Sequence[float], server_round: int
+        self, models: dict[str, stock.Trained], matrix: np.ndarray, n_rows: Sequence[float], server_round: int
     ) -> int:
-        """A site scores its own model only where that can change the outcome, since it costs a trip."""
-        names, sign = list(models), 1 if self._maximises() else -1
+        """Return the index of the winning model, or raise if it does worse than guessing.
+
+        A site scores its own model ("at home") only where that can change the outcome, since it costs a trip.
+        """
+        names = list(models)
+        sign = 1 if self._maximises() else -1  # With it, a higher score is always better.
         scores = sign * matrix
-        ballot = count_votes(scores, True, rows)
+        ballot = count_votes(scores, True, n_rows)
         guesses = sign * np.array([self._guesses.get(name, np.nan) for name in names])
 
         def below_guessing(model: int, at_home: float = np.nan) -> bool:
             compared = ~np.isnan(scores[model]) & np.isfinite(guesses)
             guess_at_home = np.nan if np.isnan(at_home) else guesses[model]
-            ours = over_all_rows(np.where(compared, scores[model], np.nan), model, at_home, rows)
-            return ours < over_all_rows(np.where(compared, guesses, np.nan), model, guess_at_home, rows)
+            model_score = over_all_rows(np.where(compared, scores[model], np.nan), model, at_home, n_rows)
+            guess_score = over_all_rows(np.where(compared, guesses, np.nan), model, guess_at_home, n_rows)
+            return model_score < guess_score
 
         if len(ballot.leaders) == 1 and not below_guessing(ballot.winner):
             return ballot.winner
         leaders = {names[model]: models[names[model]] for model in ballot.leaders}
-        at_home = dict(zip(ballot.leaders, sign * self._scores_at_home(leaders, server_round), strict=True))
-        winner = max(
-            ballot.leaders, key=lambda model: (over_all_rows(scores[model], model, at_home[model], rows), rows[model])
-        )
-        if below_guessing(winner) and below_guessing(winner, at_home[winner]):
+        home_scores = dict(zip(ballot.leaders, sign * self._scores_at_home(leaders, server_round), strict=True))
+
+        def score_then_size(model: int) -> tuple[float, float]:
+            return over_all_rows(scores[model], model, home_scores[model], n_rows), n_rows[model]
+
+        winner = max(ballot.leaders, key=score_then_size)
+        if below_guessing(winner) and below_guessing(winner, home_scores[winner]):
             raise RunError(
                 f"DSVM's winner, the model of site {quoted(names[winner])}, does worse than guessing: at the other "
                 f"sites and over all rows, the start of all zeros has the better {quoted(self.metric)}. The sites may "
@@ -174,7 +207,10 @@ class DSVM(StockStrategy, server.DSVM):
         return winner
 
     def _scores_at_home(self, models: dict[str, stock.Trained], server_round: int) -> np.ndarray:
-        """NaN for a site that gives none: the vote can do without, and the last `evaluate` will find a lost site."""
+        """Return each model's score at its own site, with NaN for a site that gives none.
+
+        The vote can do without that score, and the last `evaluate` will find a lost site.
+        """
         sent = [
             Message(
                 stock.instruction(model.arrays, self._evaluate_config, server_round),
@@ -186,8 +222,8 @@ class DSVM(StockStrategy, server.DSVM):
         ]
         replies = self._grid.send_and_receive(sent, timeout=self._timeout)
         scores, _ = collect(self._roster, sent, replies, self._score)
-        found = np.array([scores.get(at, np.nan) for at in range(len(sent))])
-        return np.where(np.isfinite(found), found, np.nan)
+        home_scores = np.array([scores.get(position, np.nan) for position in range(len(sent))])
+        return np.where(np.isfinite(home_scores), home_scores, np.nan)
 
     def _require_two(self) -> None:
         if len(self._roster.names) < 2:
@@ -197,22 +233,24 @@ class DSVM(StockStrategy, server.DSVM):
         return stock.number(stock.read_metrics(content), self.metric, ". Name one with DSVM(metric=...)")
 
     def _maximises(self) -> bool:
+        """Return whether a higher metric is better: as the user says, or else as its name suggests."""
         if self.higher_is_better is not None:
             return self.higher_is_better
         name = self.metric.lower()
         return name.startswith("neg_") or not any(word in name for word in _LOWER_IS_BETTER)
 
-    def _result(self, found: dict[str, Any]) -> DSVMResult:
-        return DSVMResult(**found, **self._vote, absent=self._roster.absent)
+    def _result(self, fields: dict[str, Any]) -> DSVMResult:
+        return DSVMResult(**fields, **self._vote, absent=self._roster.absent)
 
 
 class MeasuredDSVM(DSVM):
-    """For a search or an experiment, which wants a poor winner's score: it is delivered, with a warning."""
+    """DSVM for a search or an experiment, which wants even a poor winner. It is delivered with a warning."""
 
     _refuses_a_guess = False
 
 
 def _require_evaluate(replies: list[Message]) -> None:
+    """Refuse ClientApps that cannot vote: one with `LocalDpMod`, or all without an `evaluate` handler."""
     if any(reply.has_error() and LOCAL_DP_REFUSAL in (reply.error.reason or "") for reply in replies):
         raise InputError(local_noise.REFUSAL)
     if replies and all(map(cannot_evaluate, replies)):

@@ -55,6 +55,7 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: EvaluateFn | None = None,
     ) -> SitesResult:
+        """Train over stock clients or in a study. A study uses the hooks only if a subclass has changed them."""
         arguments = (num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
         if not isinstance(grid, StudyGrid):
             return self._result(self._run_hooks(self._masked(grid), initial_arrays, *arguments))
@@ -66,12 +67,13 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
             raise InputError(
                 "A strategy's own configure_train and aggregate_train see each site's reply, so it cannot be masked."
             )
-        found = self._run_hooks(grid, initial_arrays or zero_start(grid.sites.schema), *arguments)
-        return SitesResult(**found, sites=grid.sites.names)
+        fields = self._run_hooks(grid, initial_arrays or zero_start(grid.sites.schema), *arguments)
+        return SitesResult(**fields, sites=grid.sites.names)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
+        """Return a round's messages: plain `train` for stock clients, and our own request in a study."""
         if self._wrapped and self.secagg is not None:
             raise InputError("A wrapper would bypass secagg=, and needs each site's model. Use one or the other.")
         if self._wrapped and server_round == 1:
@@ -95,17 +97,20 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
         if self._study is None:
             return super().aggregate_train(server_round, replies)
         answers = self._study.answers(self._request, replies)
-        models = {site: to_record({"coef": one.coef}) for site, one in answers.items() if self.merge == "average"}
-        if causes := self._unclipped(models):
+        is_average = self.merge == "average"
+        models = {}
+        if is_average:
+            models = {site: to_record({"coef": answer.coef}) for site, answer in answers.items()}
+        causes = self._unclipped(models)
+        if causes:
             raise SitesFailed(causes)
-        return to_record(
-            {"coef": self.merged(self._study.sites, added(answers.values(), self.weighted and self.merge == "average"))}
-        ), None
+        total = added(answers.values(), self.weighted and is_average)
+        return to_record({"coef": self.merged(self._study.sites, total)}), None
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        """A study delivers and validates the model itself."""
+        """Ask stock clients to evaluate. A study delivers and validates the model itself."""
         return super().configure_evaluate(server_round, arrays, config, grid) if self._study is None else []
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
@@ -118,13 +123,16 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
         return trained
 
     def _combine(self, models: dict[str, stock.Trained], server_round: int) -> ArrayRecord:
-        if causes := misfits({site: model.arrays for site, model in models.items()}, self._start_arrays):
+        """Return the average of the models, without the sites whose arrays do not fit or were not clipped."""
+        causes = misfits({site: model.arrays for site, model in models.items()}, self._start_arrays)
+        if causes:
             self._lose(SitesFailed(causes))
-        if causes := self._unclipped({site: models[site].arrays for site in self._roster.nodes}):
+        causes = self._unclipped({site: models[site].arrays for site in self._roster.nodes})
+        if causes:
             self._lose(SitesFailed(causes))
-        fitting = [models[site] for site in self._roster.nodes]
-        weights = [stock.metric(model.metrics, stock.EXAMPLES) if self.weighted else 1 for model in fitting]
-        return average([model.arrays for model in fitting], weights)
+        usable = [models[site] for site in self._roster.nodes]
+        weights = [stock.metric(model.metrics, stock.EXAMPLES) if self.weighted else 1 for model in usable]
+        return average([model.arrays for model in usable], weights)
 
     def _unclipped(self, models: dict[str, ArrayRecord]) -> dict[str, str]:
         if self._clipping_norm is None:

@@ -22,7 +22,7 @@ _NO_HANDLER = ("No evaluate function registered", "does not implement `evaluate`
 
 @dataclass(kw_only=True, eq=False)
 class StockStrategy(FlowerStrategy):
-    """A subclass says how to make one model of the sites' models, in `_combine`."""
+    """The base of the strategies for stock clients. A subclass makes one model of the sites' models, in `_combine`."""
 
     rounds: int = 1
 
@@ -39,29 +39,33 @@ class StockStrategy(FlowerStrategy):
         evaluate_config: ConfigRecord | None,
         evaluate_fn: EvaluateFn | None,
     ) -> dict[str, Any]:
-        """Flower's own loop over our hooks. Returns the fields of the result."""
+        """Run Flower's own loop over our hooks, and return the fields of its result."""
         if not isinstance(initial_arrays, ArrayRecord | None):
             raise InputError("start takes the model as an ArrayRecord, such as ArrayRecord(list_of_arrays).")
         self._begin(timeout, evaluate_config or {})
         self._knows_rounds = True
         try:
-            arrays, rounds = initial_arrays or ArrayRecord(), self._rounds(num_rounds)
+            arrays = initial_arrays or ArrayRecord()
+            rounds = self._rounds(num_rounds)
             if rounds > 1 and not isinstance(grid, StudyGrid):
                 self._say_repeated(f"{rounds} rounds", meant=rounds == self.rounds)
             return vars(Strategy.start(self, grid, arrays, rounds, timeout, train_config, evaluate_config, evaluate_fn))
         finally:
-            self._unwrapped = self._knows_rounds = False
+            self._unwrapped = False
+            self._knows_rounds = False
 
     def _begin(self, timeout: float | None, evaluate_config: Mapping[str, Any]) -> None:
-        """A wrapper calls the hooks and never `start`, so it does not come this way."""
-        self._unwrapped, self._timeout, self._evaluate_config = True, timeout, evaluate_config
+        """Mark a run as driven by us. A wrapper calls the hooks and never `start`, so it does not come this way."""
+        self._unwrapped = True
+        self._timeout = timeout
+        self._evaluate_config = evaluate_config
 
     @property
     def _wrapped(self) -> bool:
         return not getattr(self, "_unwrapped", False)
 
-    def _result(self, found: dict[str, Any]) -> SitesResult:
-        return SitesResult(**found, sites=self._combined[1], absent=self._roster.absent)
+    def _result(self, fields: dict[str, Any]) -> SitesResult:
+        return SitesResult(**fields, sites=self._combined_sites, absent=self._roster.absent)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -71,19 +75,21 @@ class StockStrategy(FlowerStrategy):
         if server_round == 2 and not getattr(self, "_knows_rounds", False):  # a wrapper or the legacy server counts
             self._say_repeated("more than one round", meant=self.rounds > 1)
         self._start_arrays = arrays
-        self._combined: tuple[int, list[str]] = (0, [])  # the last round that gave a model, and its sites
+        self._combined_round = 0  # This stays 0 until the round has given a model.
+        self._combined_sites: list[str] = []
         return self._to_all("train", stock.instruction(arrays, config, server_round), server_round)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, MetricRecord | None]:
         models = self._by_site(replies, self._read_trained)
         arrays = self._combine(models, server_round)
-        self._combined = (server_round, list(self._roster.nodes))
+        self._combined_round = server_round
+        self._combined_sites = list(self._roster.nodes)
         return arrays, stock.mean_metrics([models[site].metrics for site in self._roster.nodes])
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        if self._combined[0] != server_round:  # Flower would go on, and end with no model or an old one
+        if self._combined_round != server_round:  # Flower would go on, and end with no model or an old one
             raise RunError(
                 f"Round {server_round} gave no model: Flower's privacy wrapper or SecAgg+ dropped it, as they do when "
                 "sites fail. See Flower's log above, and the sites' own logs."
@@ -104,7 +110,10 @@ class StockStrategy(FlowerStrategy):
         raise NotImplementedError
 
     def _say_repeated(self, rounds: str, *, meant: bool) -> None:
-        """A project that came from FedAvg still has its `num_rounds`. Whoever sets `rounds` has chosen to repeat."""
+        """Say what the method becomes with several rounds, as a warning unless the user meant it.
+
+        A project that came from FedAvg still has its `num_rounds`. Whoever sets `rounds` has chosen to repeat.
+        """
         said = f"With {rounds}, {self._when_repeated}"
         if meant:
             log.info("%s", said)
@@ -115,12 +124,14 @@ class StockStrategy(FlowerStrategy):
         return self._changed([*self._for_our_clients, "class_weight", "scaling", "probability", "threshold"])
 
     def _gather(self, grid: Grid) -> Roster:
+        """Check the settings, wait for the sites, and return their roster."""
         if self._wrapped and self.rounds != 1:
             log.warning("Under a wrapper, num_rounds in its start() sets the rounds, and rounds= has no effect.")
         if len(self._candidates()) > 1:
             raise InputError("A list of settings is chosen from in a study. Use add_handlers and run_study.")
-        if changed := self._unused_by_stock_clients():
-            log.warning("Your clients train in their own way and ignore %s. Use train_config.", ", ".join(changed))
+        ignored = self._unused_by_stock_clients()
+        if ignored:
+            log.warning("Your clients train in their own way and ignore %s. Use train_config.", ", ".join(ignored))
         expected = self.expected_sites
         roster = Roster(wait_for_nodes(grid, expected, self.wait, self.min_sites), self.min_sites)
         if expected is not None and not isinstance(expected, int):
@@ -134,17 +145,19 @@ class StockStrategy(FlowerStrategy):
         return self._sent
 
     def _by_site(self, replies: Iterable[Message], read: Callable[[RecordDict], Value]) -> dict[str, Value]:
+        """Return what `read` makes of each site's reply. The sites that gave nothing usable are lost."""
         sites = [self._roster.names[message.metadata.dst_node_id] for message in self._sent]
         values, failure = collect(self._roster, self._sent, replies, read)
         self._lose(failure)
-        return {sites[at]: value for at, value in values.items()}
+        return {sites[position]: value for position, value in values.items()}
 
     def _lose(self, failure: SitesFailed | None) -> None:
+        """Go on without the failed sites, if any, or raise if too few would remain."""
         if failure is not None:
             self._roster.lose(failure)
 
     def initialize_parameters(self, client_manager: Any) -> NoReturn:
-        """The first call of Flower's legacy server."""
+        """Refuse Flower's legacy server, whose first call this is."""
         raise InputError(f"The legacy API needs the adapter: strategy=as_legacy({type(self).__name__}(...)).")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -152,7 +165,7 @@ class StockStrategy(FlowerStrategy):
 
 
 def cannot_evaluate(reply: Message) -> bool:
-    """The ClientApp is built so; nothing went wrong at the site."""
+    """Return whether the ClientApp is built without `evaluate`, so that nothing went wrong at the site."""
     if not reply.has_error():
         return False
     return reply.error.code == Failure.MOD_REFUSED or any(words in (reply.error.reason or "") for words in _NO_HANDLER)

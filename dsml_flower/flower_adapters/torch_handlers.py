@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import starmap
 from typing import Any
 
@@ -34,77 +35,115 @@ def add_torch_handlers(
     The state dict travels as an `ArrayRecord`. `evaluate` reports `loss` and, for class indices, `accuracy`.
     """
     torch = import_extra("torch", "torch", "add_torch_handlers")
-    from dsml_flower.flower_adapters.tensors import converter, dataset_of
+    client = _TorchClient(
+        make_model=make_model,
+        load_data=load_data,
+        criterion=loss or torch.nn.functional.cross_entropy,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        momentum=momentum,
+        batch_size=batch_size,
+        seed=seed,
+    )
+    app.train()(client.train)
+    app.evaluate()(client.evaluate)
+    return app
 
-    criterion = loss or torch.nn.functional.cross_entropy
 
-    def model_from(arrays: ArrayRecord) -> Any:
-        with _seeded(seed):  # sites that are sent no weights must still share one start
-            model = make_model()
+@dataclass(frozen=True, kw_only=True)
+class _TorchClient:
+    """The two handlers, with their settings. Torch is an extra, so each method imports it for itself."""
+
+    make_model: Callable[[], Any]
+    load_data: Callable[[Context], Any]
+    criterion: Callable[[Any, Any], Any]
+    epochs: int
+    learning_rate: float
+    momentum: float
+    batch_size: int
+    seed: int
+
+    def train(self, message: Message, context: Context) -> Message:
+        """Run SGD from the weights that were sent. Reply with the new ones, and the last epoch's mean loss."""
+        import torch
+
+        arrays, config = stock.read_instruction(message.content)
+        defaults = {"epochs": self.epochs, "learning-rate": self.learning_rate, "server-round": 0}
+        settings: dict[str, Any] = {**defaults, **config}
+        model, data, convert = self._prepare(arrays, context)
+        model.train()
+        optimiser = torch.optim.SGD(model.parameters(), settings["learning-rate"], self.momentum)
+        loss_sum = 0.0
+        with _seeded(self.seed + settings["server-round"]):  # for the shuffles and any dropout
+            for _ in range(settings["epochs"]):
+                loss_sum = 0.0
+                for X, y in starmap(convert, self._batches(data, shuffled=True)):
+                    optimiser.zero_grad()
+                    loss = self.criterion(model(X), y)
+                    loss.backward()
+                    optimiser.step()
+                    loss_sum += loss.item() * len(y)
+        metrics = {stock.EXAMPLES: len(data), "train-loss": loss_sum / len(data)}
+        return Message(stock.answer(metrics, ArrayRecord(model.state_dict())), reply_to=message)
+
+    def evaluate(self, message: Message, context: Context) -> Message:
+        """Reply with the mean loss of the weights that were sent and, for class indices, their accuracy."""
+        import torch
+
+        arrays, _ = stock.read_instruction(message.content)
+        model, data, convert = self._prepare(arrays, context)
+        n_rows = 0
+        sums = {"loss": 0.0}
+        with torch.no_grad():
+            for X, y in starmap(convert, self._batches(data, shuffled=False)):
+                output = model(X)
+                n_rows += len(y)
+                sums["loss"] += self.criterion(output, y).item() * len(y)
+                if not y.is_floating_point() and output.ndim == y.ndim + 1:
+                    n_correct = (output.argmax(dim=1) == y).sum().item()
+                    # A row may have many labels, as an image has pixels, and still counts once.
+                    sums["accuracy"] = sums.get("accuracy", 0.0) + n_correct * len(y) / y.numel()
+        metrics = {name: total / n_rows for name, total in sums.items()}
+        return Message(stock.answer({stock.EXAMPLES: n_rows, **metrics}), reply_to=message)
+
+    def _prepare(self, arrays: ArrayRecord, context: Context) -> tuple[Any, Any, Callable[[Any, Any], Any]]:
+        """Return the model with these weights, the site's dataset, and the function that converts its batches."""
+        from dsml_flower.flower_adapters.tensors import converter
+
+        with _seeded(self.seed):  # Sites that are sent no weights must still share one start.
+            model = self.make_model()
         if arrays:
             model.load_state_dict(arrays.to_torch_state_dict())
-        return model
+        model = model.eval()  # In this mode a trial batch changes nothing.
+        data = self._dataset(context)
+        with _seeded(self.seed):
+            first_batch = next(iter(self._batches(data, shuffled=False)))
+            return model, data, converter(model, self.criterion, *first_batch)
 
-    def dataset(context: Context) -> Any:
-        data = load_data(context)
+    def _dataset(self, context: Context) -> Any:
+        from dsml_flower.flower_adapters.tensors import dataset_of
+
+        data = self.load_data(context)
         if isinstance(data, tuple):
             data = dataset_of(data)
         if not len(data):
             raise InputError("load_data gave no rows.")
         return data
 
-    def batches(data: Any, *, shuffled: bool) -> Any:
+    def _batches(self, data: Any, *, shuffled: bool) -> Any:
+        """Return a loader of nearly equal batches. A last batch of one row would break batch normalisation."""
+        import torch
+
         order = torch.randperm(len(data)) if shuffled else torch.arange(len(data))
-        # Nearly equal batches: a last one of one row would break batch normalisation.
-        parts = [part.tolist() for part in order.tensor_split(max(1, len(data) // batch_size))]
+        n_batches = max(1, len(data) // self.batch_size)
+        batches = [row_indices.tolist() for row_indices in order.tensor_split(n_batches)]
         # A loader without its own generator draws from the process's.
-        return torch.utils.data.DataLoader(data, batch_sampler=parts, generator=torch.Generator())
-
-    def prepared(arrays: ArrayRecord, context: Context) -> tuple[Any, Any, Callable[[Any, Any], Any]]:
-        model, data = model_from(arrays).eval(), dataset(context)  # in this mode a trial batch changes nothing
-        with _seeded(seed):
-            return model, data, converter(model, criterion, *next(iter(batches(data, shuffled=False))))
-
-    @app.train()
-    def train(message: Message, context: Context) -> Message:
-        arrays, config = stock.read_instruction(message.content)
-        settings: dict[str, Any] = {"epochs": epochs, "learning-rate": learning_rate, "server-round": 0, **config}
-        model, data, convert = prepared(arrays, context)
-        model.train()
-        optimiser = torch.optim.SGD(model.parameters(), settings["learning-rate"], momentum)
-        total = 0.0
-        with _seeded(seed + settings["server-round"]):  # for the shuffles and any dropout
-            for _ in range(settings["epochs"]):
-                total = 0.0
-                for X, y in starmap(convert, batches(data, shuffled=True)):
-                    optimiser.zero_grad()
-                    error = criterion(model(X), y)
-                    error.backward()
-                    optimiser.step()
-                    total += error.item() * len(y)
-        metrics = {stock.EXAMPLES: len(data), "train-loss": total / len(data)}
-        return Message(stock.answer(metrics, ArrayRecord(model.state_dict())), reply_to=message)
-
-    @app.evaluate()
-    def evaluate(message: Message, context: Context) -> Message:
-        model, data, convert = prepared(stock.read_instruction(message.content)[0], context)
-        rows, sums = 0, {"loss": 0.0}
-        with torch.no_grad():
-            for X, y in starmap(convert, batches(data, shuffled=False)):
-                output = model(X)
-                rows += len(y)
-                sums["loss"] += criterion(output, y).item() * len(y)
-                if not y.is_floating_point() and output.ndim == y.ndim + 1:
-                    right = (output.argmax(dim=1) == y).sum().item()
-                    sums["accuracy"] = sums.get("accuracy", 0.0) + right * len(y) / y.numel()
-        metrics = {name: total / rows for name, total in sums.items()}
-        return Message(stock.answer({stock.EXAMPLES: rows, **metrics}), reply_to=message)
-
-    return app
+        return torch.utils.data.DataLoader(data, batch_sampler=batches, generator=torch.Generator())
 
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
+    """Seed torch's generator for the block, and restore it afterwards."""
     import torch
 
     with _seeding, torch.random.fork_rng(devices=[]):

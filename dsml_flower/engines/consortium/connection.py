@@ -35,12 +35,15 @@ _REFUSALS = {
     "unasked": "The coordinator no longer waits for this reply.",
 }
 _CONNECT_SECONDS = 10
-_NOT_YET_VALID, _HAS_EXPIRED = 9, 10  # OpenSSL's codes
+_MAX_SMALL_ANSWER_BYTES = 1 << 20  # for every answer but one that holds a request
+# OpenSSL's codes for a certificate that is out of date.
+_NOT_YET_VALID = 9
+_HAS_EXPIRED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class Membership:
-    """It holds the secret with which the site signs its calls."""
+    """A site's record of its consortium. It holds the secret with which the site signs its calls."""
 
     consortium: str
     site: str
@@ -64,13 +67,15 @@ class Membership:
 
 
 class NoContact(RunError):
+    """A call that did not reach the coordinator, or that the coordinator refused."""
+
     def __init__(self, sentence: str, why: str = "") -> None:
         super().__init__(sentence)
         self.why = why  # the coordinator's refusal, if it gave one
 
 
 class Connection:
-    """It trusts only the consortium's own authority, and follows no redirect."""
+    """A site's HTTPS client. It trusts only the consortium's own authority, and follows no redirect."""
 
     def __init__(self, membership: Membership) -> None:
         self.membership = membership
@@ -91,15 +96,22 @@ class Connection:
             ) from None
 
     def join(self, masking: SiteKey) -> None:
+        """Present the invitation's token, and register the site's two public keys."""
         public = self._key.public_key().public_bytes_raw().hex()
         joining = Joining(token=self.membership.token, signing_key=public, masking_key=masking.public)
         self.call(JOIN, to_json(Joining, joining).encode())
         self.membership = replace(self.membership, joined=True)
 
     def call(self, route: str, body: bytes = b"", message: str = "") -> tuple[bytes, str]:
-        """The answer, and the id of the request in it."""
-        address, headers = self.membership.address, protocol.signed(self._key, self.membership.site, route, message)
-        most, parts = protocol.MOST_BYTES[protocol.PUSH] if route == PULL else 1 << 20, []
+        """Post a signed call. Return the answer's body, and the ID of the request that it holds, if any.
+
+        `message` is the ID of the request to which `body` is the reply.
+        """
+        address = self.membership.address
+        headers = protocol.signed(self._key, self.membership.site, route, message)
+        max_bytes = protocol.MOST_BYTES[protocol.PUSH] if route == PULL else _MAX_SMALL_ANSWER_BYTES
+        pieces = []
+        n_bytes = 0
         try:
             with self._client.stream(
                 "POST",
@@ -108,38 +120,44 @@ class Connection:
                 headers=headers | {"content-length": str(len(body))},
                 extensions={"trace": self._adjust},
             ) as response:
-                for part in self._watched(response.iter_raw()):
-                    parts.append(part)
-                    if (most := most - len(part)) < 0:
+                for piece in self._watched(response.iter_raw()):
+                    pieces.append(piece)
+                    n_bytes += len(piece)
+                    if n_bytes > max_bytes:
                         raise NoContact(f"The coordinator at {address} sent more than a site takes.")
         except httpx.HTTPError as error:
-            raise NoContact(_unreachable(error, address)) from None
+            raise NoContact(_why_unreachable(error, address)) from None
         if not response.is_success:
-            raise _refusal(b"".join(parts), response.status_code, address)
-        return b"".join(parts), response.headers.get(protocol.MESSAGE, "")
+            raise _refusal(b"".join(pieces), response.status_code, address)
+        return b"".join(pieces), response.headers.get(protocol.MESSAGE, "")
 
     def is_transferring(self) -> bool:
         """Whether a large message is on its way. It may fill the line, and hold up other calls."""
         return time.monotonic() - self._last_piece < protocol.STALL_SECONDS
 
     def _watched(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        moved = 0
+        """Pass the pieces on, and note when a large body last moved, for `is_transferring`."""
+        n_bytes = 0
         try:
             for piece in pieces:
-                moved += len(piece)
-                if moved > protocol.PIECE_BYTES:
+                n_bytes += len(piece)
+                if n_bytes > protocol.PIECE_BYTES:
                     self._last_piece = time.monotonic()
                 yield piece
         finally:
-            if moved > protocol.PIECE_BYTES:
+            if n_bytes > protocol.PIECE_BYTES:
                 self._last_piece = -float("inf")
 
     def _adjust(self, event: str, details: dict[str, Any]) -> None:
-        """httpcore passes no socket options to a proxy's connection, and gives a proxy IPv6 without its brackets."""
+        """Mend a connection through a proxy, as httpcore's trace hook.
+
+        httpcore passes no socket options to a proxy's connection, and gives a proxy IPv6 without its brackets.
+        """
         if event == "connection.connect_tcp.complete":
             network.limit_unsent_bytes(details["return_value"].get_extra_info("socket"))
         elif event == "http11.send_request_headers.started" and details["request"].method == b"CONNECT":
-            tunnel, target = details["request"], self.membership.address.encode()
+            tunnel = details["request"]
+            target = self.membership.address.encode()
             tunnel.url.target = target
             tunnel.headers = [(name, target if name.lower() == b"host" else value) for name, value in tunnel.headers]
 
@@ -148,6 +166,7 @@ class Connection:
 
 
 def _refusal(body: bytes, status: int, address: str) -> NoContact:
+    """Return the error that explains an unsuccessful answer to the site's operator."""
     with suppress(ValueError):
         refused: Refused = from_json(Refused, body)
         if refused.why == "clock":
@@ -167,10 +186,16 @@ def _refusal(body: bytes, status: int, address: str) -> NoContact:
     )
 
 
-def _unreachable(error: httpx.HTTPError, address: str) -> str:
+def _certificate_error_behind(error: BaseException) -> ssl.SSLCertVerificationError | None:
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, ssl.SSLCertVerificationError):
         cause = cause.__cause__ or cause.__context__
+    return cause
+
+
+def _why_unreachable(error: httpx.HTTPError, address: str) -> str:
+    """Explain a call that got no answer, and say what to check."""
+    cause = _certificate_error_behind(error)
     if cause is not None and cause.verify_code in (_NOT_YET_VALID, _HAS_EXPIRED):
         return (
             f"By this machine's clock ({time.strftime('%Y-%m-%d %H:%M')}), the coordinator's certificate "

@@ -18,6 +18,7 @@ class Contact:
 
     @classmethod
     def read(cls, folder: Path) -> "Contact":
+        """Return the stored contact, or an untroubled one if the file is missing or damaged."""
         try:
             return read_record(cls, folder / FILE_NAME, "a site's last contact")
         except (OSError, InputError):

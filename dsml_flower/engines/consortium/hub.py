@@ -51,7 +51,7 @@ _STATUS: dict[Refusal, int] = {
 
 
 class Progress(NamedTuple):
-    """Of a message that takes a while, in bytes."""
+    """How many bytes have moved of a message that takes a while."""
 
     part: Literal["request", "reply"]
     done: int
@@ -66,6 +66,8 @@ class _Answer(NamedTuple):
 
 @dataclass
 class Waiting:
+    """A study's request, kept until its site answers it."""
+
     run: int
     body: bytes
     answer: Callable[[bytes | str], None]  # with the reply, or with why there will be none
@@ -74,33 +76,42 @@ class Waiting:
 
 
 class _Refuse(Exception):
-    pass
+    """Ends a call with a refusal, which the site puts into words."""
+
+    def __init__(self, why: Refusal) -> None:
+        super().__init__(why)
+        self.why = why
 
 
 class Hub:
-    """An ASGI app. All of it runs in one event loop."""
+    """The ASGI app that the sites call. All of it runs in one event loop, so it needs no locks."""
 
     def __init__(self, register: Register) -> None:
-        self.register, self.release = register, protocol.release()
+        self.register = register
+        self.release = protocol.release()
         self.waiting: dict[str, dict[str, Waiting]] = defaultdict(dict)  # by site and id
         self.running: set[int] = set()
         self.callers: dict[Any, str] = {}  # the site of each connection that has shown a signature
         self.hang_up: dict[Any, Callable[[], None]] = {}  # for each connection
         self.transferring: set[Any] = set()  # the connections on which a large message is moving
         self._wake: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        self._failed_joins, self._minute = Counter[str](), 0
+        self._failed_joins: Counter[str] = Counter()  # by address, in the current minute
+        self._minute = 0
         self._complained_at = -float("inf")
 
     def post(self, site: str, id: str, request: Waiting) -> None:
+        """Queue a request for a site, and wake the site's held call."""
         self.running.add(request.run)
         self.waiting[site][id] = request
         self._wake[site].set()
 
     def withdraw(self, run: int) -> None:
+        """Drop the requests of a run that has ended."""
         self.running.discard(run)
         for requests in self.waiting.values():
-            for id in [id for id, one in requests.items() if one.run == run]:
-                del requests[id]
+            for id, request in list(requests.items()):
+                if request.run == run:
+                    del requests[id]
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         exchange = Exchange(scope, receive, send)
@@ -120,19 +131,20 @@ class Hub:
         try:
             return await self._respond(exchange)
         except _Refuse as refusal:
-            why: Refusal = refusal.args[0]
+            why: Refusal = refusal.why
         except (OSError, InputError) as error:
             why = "folder"
             if time.monotonic() - self._complained_at > _REMINDER_SECONDS:
                 self._complained_at = time.monotonic()
                 log.error("%s", unusable_folder(cause_in_words(error)))
-        told = to_json(Refused, Refused(why, time.time())).encode()
-        return _Answer(told, _STATUS.get(why, 403), {"connection": "close"})  # its body may be unread
+        body = to_json(Refused, Refused(why, time.time())).encode()
+        return _Answer(body, _STATUS.get(why, 403), {"connection": "close"})  # its body may be unread
 
     async def _respond(self, exchange: Exchange) -> _Answer:
-        """Nothing large is read before the caller is known, and was asked for it."""
+        """Check a call and pass it to its route. Nothing large is read before the caller is known, and was asked."""
         request = exchange.request
-        route, headers = request.scope["raw_path"].decode("latin-1"), dict(request.headers)
+        route = request.scope["raw_path"].decode("latin-1")
+        headers = dict(request.headers)
         if request.method != "POST" or route not in protocol.MOST_BYTES or request.scope["query_string"]:
             raise _Refuse("route")
         if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > protocol.MOST_BYTES[route]:
@@ -150,6 +162,7 @@ class Hub:
         return await self._push(site, headers[MESSAGE], exchange)
 
     def _presence(self, site: str, presence: Presence) -> _Answer:
+        """Record what a site says of itself, and answer with the runs and withdrawals that it must know of."""
         self.register.hear(site, presence)
         news = News(
             release=self.release,
@@ -160,60 +173,73 @@ class Hub:
         return _Answer(to_json(News, news).encode())
 
     async def _join(self, site: str, request: Request, headers: dict[str, str]) -> _Answer:
+        """Admit an invited site. An address that fails too often is refused for the rest of the minute."""
         address = request.client.host if request.client else ""
-        if (minute := int(time.monotonic() // 60)) != self._minute:
-            self._failed_joins, self._minute = Counter(), minute
+        minute = int(time.monotonic() // 60)
+        if minute != self._minute:
+            self._failed_joins = Counter()
+            self._minute = minute
         if self._failed_joins[address] >= MOST_FAILED_JOINS:
             raise _Refuse("attempts")
         try:
             joining = _parsed(Joining, await request.body())
             _authenticate(joining.signing_key, JOIN, headers)
             earlier = self.register.member(site)
-            if refusal := self.register.admit(site, joining):
+            refusal = self.register.admit(site, joining)
+            if refusal:
                 raise _Refuse(refusal)
         except _Refuse:
             self._failed_joins[address] += 1
             raise
-        if (member := self.register.member(site)) and member != earlier:
+        member = self.register.member(site)
+        if member and member != earlier:
             log.info("Site %s joined, with the fingerprint %s", quoted(site), member.fingerprint)
         return _Answer()
 
     async def _pull(self, site: str, exchange: Exchange, is_member: Callable[[], bool]) -> _Answer:
-        """The call is held open until there is a request. A site's newer call ends its older one."""
+        """Hold the call open until there is a request for the site. A site's newer call ends its older one."""
         self._wake[site].set()
-        self._wake[site] = wake = asyncio.Event()
-        if not (self.waiting[site] or self._left_for(site)):
+        wake = asyncio.Event()
+        self._wake[site] = wake
+        if not (self.waiting[site] or self._outbox_ids(site)):
             with suppress(TimeoutError):
                 await asyncio.wait_for(wake.wait(), protocol.PULL_SECONDS)
         if not is_member() or await exchange.request.is_disconnected():
             return _Answer(status=204)
         if self._wake[site] is not wake:
             raise _Refuse("twice")
-        for id, one in list(self.waiting[site].items()):
-            one.deliveries += 1
-            if one.deliveries <= MOST_DELIVERIES:
+        return self._next_request(site, exchange)
+
+    def _next_request(self, site: str, exchange: Exchange) -> _Answer:
+        """Answer with the oldest request of a running study, or else with a proposal from the site's outbox."""
+        for id, request in list(self.waiting[site].items()):
+            request.deliveries += 1
+            if request.deliveries <= MOST_DELIVERIES:
                 exchange.on_progress = partial(self._note_progress, exchange, site, id, "request")
-                return _Answer(one.body, headers={MESSAGE: id})
-            self.waiting[site].pop(id).answer(
+                return _Answer(request.body, headers={MESSAGE: id})
+            del self.waiting[site][id]
+            request.answer(
                 f"it took the request {MOST_DELIVERIES} times and never answered. It may be running out of memory, or "
                 "its uploads may be breaking off. See its log."
             )
-        for id in self._left_for(site):
+        for id in self._outbox_ids(site):
             with suppress(FileNotFoundError):  # It was withdrawn just now.
                 return _Answer((self.register.outbox(site) / id).read_bytes(), headers={MESSAGE: id})
         return _Answer(status=204)
 
     async def _push(self, site: str, id: str, exchange: Exchange) -> _Answer:
-        left = id in self._left_for(site)
-        if not (left or id in self.waiting[site]):
+        """Take a site's reply to the request `id`, and hand it to the study that waits for it, if any."""
+        in_outbox = id in self._outbox_ids(site)
+        if not (in_outbox or id in self.waiting[site]):
             raise _Refuse("unasked")
-        if not left:
+        if not in_outbox:
             exchange.on_progress = partial(self._note_progress, exchange, site, id, "reply")
         body = await exchange.read()
-        if left:
+        if in_outbox:
             (self.register.outbox(site) / id).unlink(missing_ok=True)
-        if one := self.waiting[site].pop(id, None):
-            one.answer(body)
+        request = self.waiting[site].pop(id, None)
+        if request is not None:
+            request.answer(body)
         return _Answer()
 
     def _note_progress(
@@ -225,14 +251,16 @@ class Hub:
         self.register.hear_again(site)
         self.waiting[site][id].tell_progress(Progress(part, done, size))
 
-    def _left_for(self, site: str) -> list[str]:
+    def _outbox_ids(self, site: str) -> list[str]:
         return [path.name for path in self.register.outbox(site).glob("[0-9a-f]*")]
 
 
 def _authenticate(key: str | None, route: str, headers: dict[str, str]) -> None:
+    """Refuse a call that `key` did not sign, or that was signed too far from the present."""
     if key is None or not protocol.is_signed(key, route, headers):
         raise _Refuse("key")
-    if not (told := headers[protocol.TIME]).isdecimal() or abs(float(told) - time.time()) > protocol.CLOCK_SECONDS:
+    signed_at = headers[protocol.TIME]
+    if not signed_at.isdecimal() or abs(float(signed_at) - time.time()) > protocol.CLOCK_SECONDS:
         raise _Refuse("clock")
 
 

@@ -25,19 +25,19 @@ def usual_listen(address: str) -> str:
 
 
 def listeners(address: str) -> list[socket.socket]:
-    """One for each address of the host that this machine has. `[::]` takes IPv4 too."""
+    """Return a listening socket for each address of the host that this machine has. `[::]` takes IPv4 too."""
     host, port = protocol.host_and_port(address)
     if host == "::" and not socket.has_dualstack_ipv6():
         host = "0.0.0.0"
     try:
-        places = dict.fromkeys(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        endpoints = dict.fromkeys(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
     except (socket.gaierror, UnicodeError):
         raise _cannot_listen(address, "that name has no address") from None
     opened: list[socket.socket] = []
-    for family, _, _, _, place in places:
-        both_kinds = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
+    for family, _, _, _, endpoint in endpoints:
+        dual_stack = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
         try:
-            opened.append(socket.create_server(place, family=family, dualstack_ipv6=both_kinds))
+            opened.append(socket.create_server(endpoint, family=family, dualstack_ipv6=dual_stack))
         except OSError as error:
             if error.errno in _NOT_ON_THIS_MACHINE:
                 continue
@@ -59,12 +59,18 @@ def _cannot_listen(address: str, cause: str) -> InputError:
 
 
 def limit_unsent_bytes(connection: socket.socket) -> None:
-    """Or the system queues megabytes, and takes no more until a third has gone: a slow line would look dead."""
+    """Keep the system's queue for this socket short, so that a slow line does not look dead.
+
+    The system would otherwise queue megabytes, and take no more until a third has gone.
+    """
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * protocol.PIECE_BYTES)
 
 
 def proxy_for(address: str) -> str | None:
-    """By HTTPS_PROXY or ALL_PROXY, and NO_PROXY. httpx's own reading of NO_PROXY fails on ranges of addresses."""
+    """Return the proxy through which to call `address`, by HTTPS_PROXY or ALL_PROXY, and NO_PROXY.
+
+    httpx's own reading of NO_PROXY fails on ranges of addresses.
+    """
     settings = urllib.request.getproxies_environment()
     proxy = settings.get("https") or settings.get("all")
     exemptions = settings.get("no", "").replace(",", " ").split()
@@ -74,8 +80,13 @@ def proxy_for(address: str) -> str | None:
 
 
 def _exempts(entry: str, address: str) -> bool:
-    """An entry is an address, a range, or a name with the names below it. A name is not looked up, as in curl."""
-    if ip := protocol.ip_of(protocol.host_and_port(address)[0]):
+    """Return whether an entry of NO_PROXY covers `address`.
+
+    An entry is an address, a range, or a name with the names below it. A name is not looked up, as in curl.
+    """
+    host, _ = protocol.host_and_port(address)
+    ip = protocol.ip_of(host)
+    if ip:
         with suppress(ValueError):
             return ip in ipaddress.ip_network(entry.strip("[]"), strict=False)
     name = entry.removeprefix("https://").removeprefix("*.")

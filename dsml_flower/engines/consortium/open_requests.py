@@ -19,7 +19,7 @@ from dsml_flower.support.text import nearest, quoted
 
 @dataclass(frozen=True, kw_only=True)
 class OpenRequest:
-    """It lasts until its study starts, so that the same command asks under the same ID next week."""
+    """A request for approval. It lasts until its study starts, so the same command asks under the same ID next week."""
 
     id: str
     study: str  # its digest
@@ -31,8 +31,11 @@ class OpenRequest:
 
 
 class OpenRequests:
+    """The open and the withdrawn requests, as files in the coordinator's folder."""
+
     def __init__(self, register: Register) -> None:
-        self.register, self.folder = register, register.folder / "requests"
+        self.register = register
+        self.folder = register.folder / "requests"
 
     def all(self) -> list[OpenRequest]:
         requests = []
@@ -42,8 +45,9 @@ class OpenRequests:
         return sorted(requests, key=lambda request: request.asked)
 
     def request_for(self, header: Header, nearness: str = "") -> OpenRequest:
-        """The open one for this study, which is made if there is none."""
-        study, proposal = digest_of_study(header), header.proposal
+        """Return the open request for this study, which is made if there is none."""
+        study = digest_of_study(header)
+        proposal = header.proposal
         nearness = self._lasting_nearness(study, nearness)
         for request in self.all():
             if request.study == study and (request.nearness or not nearness):
@@ -61,7 +65,10 @@ class OpenRequests:
         return request
 
     def _lasting_nearness(self, study: str, nearness: str) -> str:
-        """The sites remember that a study is near after its request has gone, so their refusal is kept as long."""
+        """Store and return the sites' refusal of a study as near, or return the one that was stored before.
+
+        The sites remember that a study is near after its request has gone, so their refusal is kept as long.
+        """
         path = self.folder / "near" / f"{study}.txt"
         if nearness:
             write_atomically({path: nearness.encode(errors="backslashreplace")})
@@ -78,10 +85,11 @@ class OpenRequests:
         return message
 
     def withdraw(self, id: str) -> None:
-        """An open request, or one that a site holds, approved or not. Each site hears of it at its next call."""
-        id, members = shared_id(id), self.register.members()
+        """Withdraw an open request, or one that a site holds, approved or not. A site hears of it at its next call."""
+        id = shared_id(id)
+        members = self.register.members()
         known = {request.id for request in self.all()}
-        for seen in filter(None, map(self.register.seen, members)):
+        for seen in self.register.seen_of(members).values():
             known.update(shared_id(approval.id) for approval in seen.presence.approvals)
         if id not in known:
             raise InputError(
@@ -100,7 +108,7 @@ class OpenRequests:
         """Give the sites that are online the time to hear of a withdrawal. Return the sites that have not heard."""
         began = time.time()
         while True:
-            sites = {site: seen for site in self.register.members() if (seen := self.register.seen(site))}
+            sites = self.register.seen_of(self.register.members())
             holders = [site for site, seen in sites.items() if _holds(seen, id)]
             # A site may have got the request since its last call, so only a newer call shows that it has none.
             awaited = [site for site, seen in sites.items() if seen.online and (site in holders or seen.time < began)]
@@ -112,6 +120,7 @@ class OpenRequests:
         return _is_well_formed(shared_id(id)) and self._mark(shared_id(id)).exists()
 
     def _mark(self, id: str) -> Path:
+        """Return the path of the empty file that marks a request as withdrawn."""
         return self.folder / f"{id}.withdrawn"
 
 
@@ -120,5 +129,5 @@ def _holds(site: Seen, id: str) -> bool:
 
 
 def _is_well_formed(id: str) -> bool:
-    """A site's word must not name a file elsewhere."""
+    """Return whether an ID is safe in a path. It may come from a site, and must not name a file elsewhere."""
     return len(id) == ID_DIGITS and id.isalnum()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from enum import Enum
 from typing import NamedTuple
 
 from dsml_flower.analyses.validate.evaluating import Evaluator
@@ -11,6 +12,7 @@ from dsml_flower.engines.consortium import protocol
 from dsml_flower.engines.consortium.line import Line
 from dsml_flower.engines.consortium.open_requests import OpenRequests
 from dsml_flower.engines.consortium.protocol import Presence
+from dsml_flower.engines.consortium.register import Invited
 from dsml_flower.engines.consortium.relay import opened, parcel_of
 from dsml_flower.engines.consortium.tickets import Place
 from dsml_flower.engines.grid.nodes import cause_of
@@ -29,7 +31,8 @@ from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log, log_reported
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted, sites_named
 
-_OWN = (
+# These settings are no concern of the sites, so a proposal leaves them out.
+_COORDINATOR_SETTINGS = (
     "out",
     "consortium",
     "wait",
@@ -40,7 +43,19 @@ _OWN = (
     "expected_sites",
     "model",
     "columns",
-)  # no site's concern
+)
+_GATHER_FAILURES_SECONDS = 1
+_MAX_REASON_CHARACTERS = 1000
+
+
+class _Wait(Enum):
+    """What a site is waited for. The value is the progress line, with a place for the sites' names."""
+
+    TO_JOIN = "waiting for {} to join"
+    TO_CONNECT = "waiting for {} to connect"
+    TO_READ = "waiting for {} to read the request"
+    FOR_APPROVAL = "waiting for approval at {}"
+    FOR_SAME_RELEASE = "waiting for {}"
 
 
 class Approved(NamedTuple):
@@ -50,15 +65,23 @@ class Approved(NamedTuple):
 
 
 class _Asked(NamedTuple):
+    """The latest proposal sent to a site, the site's revision at the time, and the message's ID."""
+
     proposal: Proposal
     revision: str
     id: str
 
 
 class Proposer:
+    """Proposes a study to its sites, and follows their answers until all have approved."""
+
     def __init__(self, study: Study, method: Method, line: Line, place: Place, nearness: str = "") -> None:
         """`nearness` is the sites' refusal of a run of this study, for coming near an earlier one."""
-        self.study, self.method, self.line, self.place, self.register = study, method, line, place, line.register
+        self.study = study
+        self.method = method
+        self.line = line
+        self.place = place
+        self.register = line.register
         self._asked: dict[str, _Asked] = {}
         self._answers: dict[str, Standing | str] = {}  # by site, to its latest asking
         self._absent: dict[str, str] = {}
@@ -70,52 +93,74 @@ class Proposer:
         self._has_told_nearness = False
 
     def approved(self) -> Approved:
-        """Under `min_sites` it goes on without those that fail, which makes it a new request to the others."""
-        self.line.receive(0)  # so that the port is open
+        """Wait until every site has approved, and return what they approved.
+
+        Under `min_sites` the study goes on without the sites that fail, which makes it a new request to the others.
+        """
+        self.line.receive(0)  # This opens the port, if no process holds it.
         began = time.monotonic()
         while True:
-            names, told = self._sites()
-            proposal = self._proposal(names, told) if all(name in told for name in names) else None
-            if proposal and proposal != self._proposed:
-                self._open_request(proposal)
-            if self._requests.is_withdrawn(self._id):
-                raise RunError(f"Request {self._id} was withdrawn. Running this command again makes a new one.")
-            waits = {name: wait for name in names if (wait := self._pursue(name, proposal, told.get(name)))}
+            names, presences = self._sites()
+            proposal = self._current_proposal(names, presences)
+            waits = self._pursue_all(names, proposal, presences)
             if proposal and not waits:
                 self._requests.close(self._id)
                 return Approved(proposal, self._absent, self._notes)
-            # However short the wait, a site has a moment to connect and to say how it stands.
-            unheard = any(name not in self._answers for name in waits)
-            late = time.monotonic() - began > max(self.study.wait, protocol.BEAT_SECONDS * unheard)
-            if causes := {name: why for name, wait in waits.items() if (why := self._failure(name, wait, late))}:
-                if unheard and not late and time.monotonic() - began < 1:  # so that one error tells of all
-                    self._listen()
-                    continue
-                self.register.require_writable()  # or the sites would get the blame
-                if len(names) - len(causes) < (self.study.min_sites or len(names)):
-                    raise self._error(causes)
-                for name, cause in causes.items():
-                    log_reported(f"Going on without site {quoted(name)}: {cause}")
-                self._absent |= causes
+
+            some_unheard = any(name not in self._answers for name in waits)
+            allowed_seconds = self.study.wait
+            if some_unheard:  # However short the wait, a site has a moment to connect and to say how it stands.
+                allowed_seconds = max(allowed_seconds, protocol.BEAT_SECONDS)
+            is_late = time.monotonic() - began > allowed_seconds
+            causes = self._failures(waits, is_late)
+            if not causes:
+                self._tell_nearness_once()
+                self.place.tell(self._progress_line(waits, proposal), names)
+                self._listen()
+            elif some_unheard and not is_late and time.monotonic() - began < _GATHER_FAILURES_SECONDS:
+                self._listen()  # The others may fail too, and one error should tell of all.
+            else:
+                self._go_on_without(causes, len(names))
                 began = time.monotonic()
-                continue
-            self._tell_nearness_once()
-            by_wait = {wait: [name for name in waits if waits[name] == wait] for wait in waits.values()}
-            doing = "; ".join(wait.format(sites_named(who)) for wait, who in by_wait.items())
-            if proposal:
-                doing += f" (ID {self._id})"
-            self.place.tell(doing[0].upper() + doing[1:], names)
-            self._listen()
+
+    def _current_proposal(self, names: list[str], presences: Mapping[str, Presence]) -> Proposal | None:
+        """Return the proposal for these sites, and keep a request open for it. Return None until all have joined."""
+        proposal = None
+        if all(name in presences for name in names):
+            proposal = self._proposal(names, presences)
+            if proposal != self._proposed:
+                self._open_request(proposal)
+        if self._requests.is_withdrawn(self._id):
+            raise RunError(f"Request {self._id} was withdrawn. Running this command again makes a new one.")
+        return proposal
+
+    def _go_on_without(self, causes: dict[str, str], n_sites: int) -> None:
+        """Drop the sites that have failed, or raise if too few would remain."""
+        self.register.require_writable()  # or the sites would get the blame
+        if n_sites - len(causes) < (self.study.min_sites or n_sites):
+            raise self._error(causes)
+        for name, cause in causes.items():
+            log_reported(f"Going on without site {quoted(name)}: {cause}")
+        self._absent |= causes
+
+    def _progress_line(self, waits: Mapping[str, _Wait], proposal: Proposal | None) -> str:
+        sites_by_wait: dict[_Wait, list[str]] = {}
+        for site, wait in waits.items():
+            sites_by_wait.setdefault(wait, []).append(site)
+        text = "; ".join(wait.value.format(sites_named(sites)) for wait, sites in sites_by_wait.items())
+        if proposal:
+            text += f" (ID {self._id})"
+        return text[0].upper() + text[1:]
 
     def _open_request(self, proposal: Proposal) -> None:
         request = self._requests.request_for(first_header(self.study, proposal), self._nearness)
-        self._proposed, self._id, self._nearness = proposal, request.id, request.nearness
+        self._proposed = proposal
+        self._id = request.id
+        self._nearness = request.nearness
 
     def _tell_nearness_once(self) -> None:
-        """Not while the sites may yet answer that their operators have said yes."""
-        is_pending = any(
-            isinstance(answer, Standing) and answer.state == "pending" for answer in self._answers.values()
-        )
+        """Warn that the study is near an earlier one, but not while the sites may yet answer that it is approved."""
+        is_pending = any(_has_state(answer, "pending") for answer in self._answers.values())
         if self._nearness and self.study.wait and is_pending and not self._has_told_nearness:
             log.warning("%s", self._why_asked_again())
             self._has_told_nearness = True
@@ -135,119 +180,178 @@ class Proposer:
         return RunError(f"{self._why_asked_again()}\n{failure.text}")
 
     def _sites(self) -> tuple[list[str], dict[str, Presence]]:
-        members, now = self.register.members(), datetime.now(UTC)
-        invited = {name: one for name, one in self.register.invited().items() if name not in members}
-        told = {name: seen.presence for name in members if (seen := self.register.seen(name))}
-        known, expected = sorted([*members, *invited]), self.study.expected()
+        """Return the names of the study's sites, and the latest presence of each that has called."""
+        members = self.register.members()
+        invited = {name: invitation for name, invitation in self.register.invited().items() if name not in members}
+        presences = {name: seen.presence for name, seen in self.register.seen_of(members).items()}
+        known = sorted([*members, *invited])
+        expected = self.study.expected()
         if isinstance(expected, tuple):
-            if unknown := [name for name in expected if name not in known]:
-                raise InputError(f"The consortium has no site {quoted(unknown[0])}.{nearest(unknown[0], known)}")
-            names, self._notes = sorted(expected), []
+            for name in expected:
+                if name not in known:
+                    raise InputError(f"The consortium has no site {quoted(name)}.{nearest(name, known)}")
+            names = sorted(expected)
+            self._notes = []
         else:
-            table = self._table(told)
-            why = {name: "its invitation expired unused" for name, one in invited.items() if one.expires < now}
-            why |= {name: f"it has no table {quoted(table)}" for name in told if table not in told[name].tables}
-            names = [name for name in known if name not in why]
-            self._notes = [f"Site {quoted(name)} was not asked: {cause}." for name, cause in sorted(why.items())]
-            if not names:
-                lacking = f"No site has the table {quoted(table)}" if told else "The consortium has no site yet"
-                raise InputError(f"{lacking}. See: dsml-flower consortium status {self.register.folder}")
+            names = self._eligible_sites(known, invited, presences)
             if expected not in (None, len(names)):
                 raise InputError(f"The study would have {sites_named(names)}. Name its sites in ⟦expected_sites⟧.")
         if (self.study.min_sites or 0) > len(names):
             raise InputError(f"⟦min_sites⟧ is {self.study.min_sites}, but the study has {counted(len(names), 'site')}.")
         names = [name for name in names if name not in self._absent]
-        return names, {name: told[name] for name in names if name in told}
+        return names, {name: presences[name] for name in names if name in presences}
 
-    def _table(self, told: Mapping[str, Presence]) -> str:
-        tables = sorted({table for one in told.values() for table in one.tables})
+    def _eligible_sites(
+        self, known: list[str], invited: Mapping[str, Invited], presences: Mapping[str, Presence]
+    ) -> list[str]:
+        """Return the sites to ask when the study names none, and note why each other one is left out."""
+        table = self._table(presences)
+        now = datetime.now(UTC)
+        left_out = {}
+        for name, invitation in invited.items():
+            if invitation.expires < now:
+                left_out[name] = "its invitation expired unused"
+        for name, presence in presences.items():
+            if table not in presence.tables:
+                left_out[name] = f"it has no table {quoted(table)}"
+        self._notes = [f"Site {quoted(name)} was not asked: {cause}." for name, cause in sorted(left_out.items())]
+        names = [name for name in known if name not in left_out]
+        if not names:
+            problem = f"No site has the table {quoted(table)}" if presences else "The consortium has no site yet"
+            raise InputError(f"{problem}. See: dsml-flower consortium status {self.register.folder}")
+        return names
+
+    def _table(self, presences: Mapping[str, Presence]) -> str:
+        """Return the name of the study's table: the one that it names, the only one, or the default."""
+        tables = sorted({table for presence in presences.values() for table in presence.tables})
         if self.study.table is None and len(tables) > 1 and DEFAULT_TABLE not in tables:
             raise InputError(f"The sites have the tables {listed(tables)}. Choose one with ⟦table⟧.")
         return self.study.table or (tables[0] if len(tables) == 1 else DEFAULT_TABLE)
 
-    def _proposal(self, names: list[str], told: Mapping[str, Presence]) -> Proposal:
-        """What no approval could mend is refused here, before any operator is troubled."""
-        study, table, members = self.study, self._table(told), self.register.members()
-        if lacking := [name for name in names if table not in told[name].tables]:
-            raise InputError(f"There is no table {quoted(table)} at {sites_named(lacking)}. Check ⟦table⟧.")
-        if wanting := [name for name in names if told[name].min_sites_in_total > len(names)]:
-            raise RunError(
-                f"The policy of {sites_named(wanting)} (min-sites-in-total) lets a sum leave only masked among "
-                f"{told[wanting[0]].min_sites_in_total} sites, and the study has {len(names)}. Add sites, or ask the "
-                "operators."
-            )
-        if "rows" in kinds_of(*self.method.replies()) and (wary := [n for n in names if not told[n].allow_rows]):
-            raise RunError(
-                f"{study.strategy} sends training rows, which the policy of {sites_named(wary)} refuses (allow-rows = "
-                "false). Use ⟦strategy=newton⟧, ⟦strategy=landmark-svm⟧, or ⟦row_free=True⟧ with dsvm or ensemble-svm."
-            )
-        study.check_recode_sites([*names, *self._absent])
-        masked = study.masked or any(one.min_sites_in_total > 1 for one in told.values())
+    def _proposal(self, names: list[str], presences: Mapping[str, Presence]) -> Proposal:
+        """Return what the operators of these sites are asked to approve."""
+        study = self.study
+        table = self._table(presences)
+        members = self.register.members()
+        self._require_feasible(names, presences, table)
+        masked = study.masked or any(presence.min_sites_in_total > 1 for presence in presences.values())
+        replies = tuple(map(name_of, replies_of(self.method, study, masked)))
+        settings = replace(study.without(*_COORDINATOR_SETTINGS), masked=masked, table=table).to_settings()
+        if isinstance(self.method, Evaluator):
+            settings["model"] = self.method.in_words()
         return Proposal(
             purpose=self.place.ticket.purpose,
             asker=self.place.ticket.asker,
             table=table,
             fellows=tuple(Fellow(name, members[name].fingerprint) for name in names),
             masked=masked,
-            replies=tuple(map(name_of, replies_of(self.method, study, masked))),
-            settings=replace(study.without(*_OWN), masked=masked, table=table).to_settings()
-            | ({"model": self.method.in_words()} if isinstance(self.method, Evaluator) else {}),
+            replies=replies,
+            settings=settings,
         )
 
-    def _pursue(self, site: str, proposal: Proposal | None, told: Presence | None) -> str | None:
-        """Ask it, if it has not been asked this or may have changed its mind. Return what it is waited for."""
-        if told is None:
-            return "waiting for {} to join"
-        if proposal is None:
-            return None
-        asked, answer, online = self._asked.get(site), self._answers.get(site), self.register.is_online(site)
-        if online and told.release != protocol.release():
+    def _require_feasible(self, names: list[str], presences: Mapping[str, Presence], table: str) -> None:
+        """Refuse what no approval could mend, before any operator is troubled."""
+        without_table = [name for name in names if table not in presences[name].tables]
+        if without_table:
+            raise InputError(f"There is no table {quoted(table)} at {sites_named(without_table)}. Check ⟦table⟧.")
+        need_more_sites = [name for name in names if presences[name].min_sites_in_total > len(names)]
+        if need_more_sites:
+            n_needed = presences[need_more_sites[0]].min_sites_in_total
+            raise RunError(
+                f"The policy of {sites_named(need_more_sites)} (min-sites-in-total) lets a sum leave only masked among "
+                f"{n_needed} sites, and the study has {len(names)}. Add sites, or ask the operators."
+            )
+        refuse_rows = [name for name in names if not presences[name].allow_rows]
+        if "rows" in kinds_of(*self.method.replies()) and refuse_rows:
+            raise RunError(
+                f"{self.study.strategy} sends training rows, which the policy of {sites_named(refuse_rows)} refuses "
+                "(allow-rows = false). Use ⟦strategy=newton⟧, ⟦strategy=landmark-svm⟧, or ⟦row_free=True⟧ with dsvm "
+                "or ensemble-svm."
+            )
+        self.study.check_recode_sites([*names, *self._absent])
+
+    def _pursue_all(
+        self, names: list[str], proposal: Proposal | None, presences: Mapping[str, Presence]
+    ) -> dict[str, _Wait]:
+        """Return what each site is waited for, having asked those that need asking."""
+        waits = {}
+        for name in names:
+            if name not in presences:
+                waits[name] = _Wait.TO_JOIN
+            elif proposal is not None:
+                wait = self._pursue(name, proposal, presences[name])
+                if wait is not None:
+                    waits[name] = wait
+        return waits
+
+    def _pursue(self, site: str, proposal: Proposal, presence: Presence) -> _Wait | None:
+        """Ask a site, if it has not been asked this or may have changed its mind. Return what it is waited for."""
+        is_online = self.register.is_online(site)
+        if is_online and presence.release != protocol.release():
             self._answers[site] = (
-                f"it has dsml-flower {quoted(told.release)}, and the coordinator {quoted(protocol.release())}. "
+                f"it has dsml-flower {quoted(presence.release)}, and the coordinator {quoted(protocol.release())}. "
                 "Install the same release at both."
             )
-            return "waiting for {}"
-        waiting = isinstance(answer, Standing) and answer.state == "pending"
-        if asked is None or asked.proposal != proposal or (waiting and asked.revision != told.revision):
-            request = Propose(id=self._id, near=bool(self._nearness))
-            (content,) = wire.encode_requests({site: (request, first_header(self.study, proposal))}).values()
-            parcel = parcel_of(content, QUERY, site, self.line.run)
-            # On disk too, since a site that looks online may have just gone.
-            parcel = parcel._replace(id=self._requests.leave_for(site, self._id, parcel.body))
-            self.line.send(parcel)
-            self._asked[site] = _Asked(proposal, told.revision, parcel.id)
-            if not (waiting and asked and asked.proposal == proposal):
-                self._answers.pop(site, None)
-        if (answer := self._answers.get(site)) is None:
-            return "waiting for {} to read the request" if online else "waiting for {} to connect"
-        return None if isinstance(answer, Standing) and answer.state == "approved" else "waiting for approval at {}"
+            return _Wait.FOR_SAME_RELEASE
+        asked = self._asked.get(site)
+        if asked is None or asked.proposal != proposal:
+            self._ask(site, proposal, presence.revision)
+            self._answers.pop(site, None)
+        elif _has_state(self._answers.get(site), "pending") and asked.revision != presence.revision:
+            self._ask(site, proposal, presence.revision)
+        answer = self._answers.get(site)
+        if answer is None:
+            return _Wait.TO_READ if is_online else _Wait.TO_CONNECT
+        if _has_state(answer, "approved"):
+            return None
+        return _Wait.FOR_APPROVAL
+
+    def _ask(self, site: str, proposal: Proposal, revision: str) -> None:
+        request = Propose(id=self._id, near=bool(self._nearness))
+        content = wire.encode_requests({site: (request, first_header(self.study, proposal))})[site]
+        parcel = parcel_of(content, QUERY, site, self.line.run)
+        # The proposal goes on disk too, since a site that looks online may have just gone.
+        message_id = self._requests.leave_for(site, self._id, parcel.body)
+        self.line.send(parcel._replace(id=message_id))
+        self._asked[site] = _Asked(proposal, revision, message_id)
 
     def _listen(self) -> None:
-        sites, seconds = {asked.id: site for site, asked in self._asked.items()}, 0.25
-        while heard := self.line.receive(seconds):
-            for id in heard.keys() & sites.keys():
-                self._answers[sites[id]] = _standing(sites[id], heard[id])
+        """Wait a moment for an answer, and record all that have come."""
+        site_by_id = {asked.id: site for site, asked in self._asked.items()}
+        seconds = 0.25
+        while replies := self.line.receive(seconds):
+            for id, reply in replies.items():
+                if id in site_by_id:
+                    site = site_by_id[id]
+                    self._answers[site] = _standing(site, reply)
             seconds = 0
 
-    def _failure(self, site: str, wait: str, late: bool) -> str | None:
-        answer, within = self._answers.get(site), f"within {self.study.wait:g} s (⟦wait⟧)"
-        if isinstance(answer, str):
-            return answer
-        if answer and answer.state != "pending":
-            what = "rejected the request" if answer.state == "rejected" else "revoked the approval"
-            reason = f": {printable(answer.reason[:1000])}" if answer.reason else "."
-            again = "\nOnly that operator can approve it again, with `site approve`." * (answer.state == "revoked")
-            return f"its operator {what} {printable(answer.id)}{reason}{again}"
-        if not late:
-            return None
-        if answer:
+    def _failures(self, waits: Mapping[str, _Wait], is_late: bool) -> dict[str, str]:
+        """Return the cause for each site that has said no or failed, or whose time has run out."""
+        causes = {}
+        for site, wait in waits.items():
+            answer = self._answers.get(site)
+            if isinstance(answer, str):
+                if answer:
+                    causes[site] = answer
+            elif answer is not None and answer.state != "pending":
+                causes[site] = _why_declined(answer)
+            elif is_late:
+                causes[site] = self._why_late(site, wait, answer)
+        return causes
+
+    def _why_late(self, site: str, wait: _Wait, answer: Standing | None) -> str:
+        """Explain why a site has not approved in time, and say what to do."""
+        if answer is not None:
             return (
                 f"still waiting for approval. Request {printable(answer.id)} stays there: once it is approved, run "
                 "this command again."
             )
-        if (seen := self.register.seen(site)) and (cause := protocol.why_stopped(seen.presence)):
+        cause = self.register.why_stopped(site)
+        if cause:
             return f"{cause}. Tell its operator, and run this command again."
-        if wait.endswith("join"):
+        within = f"within {self.study.wait:g} s (⟦wait⟧)"
+        if wait is _Wait.TO_JOIN:
             return f"it did not join {within}. Leave it out with ⟦expected_sites⟧, or send it a new invitation."
         if self.register.is_online(site):
             return (
@@ -257,8 +361,23 @@ class Proposer:
         return f"it did not connect and answer {within}. It gets the request when it does; then run this command again."
 
 
+def _has_state(answer: Standing | str | None, state: str) -> bool:
+    return isinstance(answer, Standing) and answer.state == state
+
+
+def _why_declined(answer: Standing) -> str:
+    action = "rejected the request" if answer.state == "rejected" else "revoked the approval"
+    reason = f": {printable(answer.reason[:_MAX_REASON_CHARACTERS])}" if answer.reason else "."
+    cause = f"its operator {action} {printable(answer.id)}{reason}"
+    if answer.state == "revoked":
+        cause += "\nOnly that operator can approve it again, with `site approve`."
+    return cause
+
+
 def _standing(site: str, reply: bytes | str) -> Standing | str:
-    if not isinstance(content := opened(site, reply), wire.Content):
+    """Return how the request stands at a site, or the cause if its reply does not say."""
+    content = opened(site, reply)
+    if not isinstance(content, wire.Content):
         return cause_of(content)
     try:
         return wire.decode(Standing, content)

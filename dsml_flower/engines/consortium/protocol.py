@@ -20,10 +20,24 @@ from dsml_flower.support.text import quoted
 
 PROTOCOL = 2
 FLOWER = "1.42"
-JOIN, PRESENCE, PULL, PUSH = "/dsml/join", "/dsml/presence", "/dsml/pull", "/dsml/push"
+
+# The routes, and the largest body that a call to each may have.
+JOIN = "/dsml/join"
+PRESENCE = "/dsml/presence"
+PULL = "/dsml/pull"  # A site fetches a request.
+PUSH = "/dsml/push"  # A site delivers its reply.
 MOST_BYTES = {JOIN: 4_096, PRESENCE: 262_144, PULL: 0, PUSH: 1 << 30}
-SITE, TIME, SIGNATURE, MESSAGE = "dsml-site", "dsml-time", "dsml-signature", "dsml-message"
-BEAT_SECONDS, OFFLINE_SECONDS, PULL_SECONDS, CLOCK_SECONDS = 5.0, 15.0, 20.0, 300
+
+# The headers of a call.
+SITE = "dsml-site"
+TIME = "dsml-time"
+SIGNATURE = "dsml-signature"
+MESSAGE = "dsml-message"
+
+BEAT_SECONDS = 5.0  # A site sends its presence this often.
+OFFLINE_SECONDS = 15.0  # A site that is silent for so long is offline.
+PULL_SECONDS = 20.0  # The coordinator holds a pull open for so long.
+CLOCK_SECONDS = 300  # The two clocks may differ by so much.
 STALL_SECONDS = 30.0  # A site gives up a call in which nothing moves for so long. It must outlast a held pull.
 PIECE_BYTES = 65_536
 
@@ -47,7 +61,7 @@ Short = Annotated[str, Field(max_length=500)]
 
 @dataclass(frozen=True, kw_only=True)
 class Invitation:
-    """NAME.invite. It is a secret until it is used."""
+    """The contents of NAME.invite, which are a secret until they are used."""
 
     consortium: str
     site: str
@@ -65,6 +79,8 @@ class Joining:
 
 
 class Decided(NamedTuple):
+    """How one request stands at a site."""
+
     id: Short
     purpose: Short
     state: Short
@@ -85,7 +101,7 @@ class Presence:
     stopped_by: Literal["folder", "error"] | None = None  # with `leaving`, since its own output may be lost
 
     def live_requests(self) -> list[str]:
-        """The IDs of those that a withdrawal would end."""
+        """Return the IDs of the requests that a withdrawal would end."""
         return [request.id for request in self.approvals if request.state in ("pending", "approved", "used")]
 
 
@@ -106,26 +122,31 @@ class Refused:
 
 
 def why_stopped(presence: Presence) -> str | None:
+    """Return the fault that stopped a site, if its last presence names one."""
+    if presence.stopped_by is None:
+        return None
     causes = {"folder": "its folder cannot be written", "error": "of an error, which its own output shows"}
-    return presence.stopped_by and f"it stopped because {causes[presence.stopped_by]}"
+    return f"it stopped because {causes[presence.stopped_by]}"
 
 
 def release() -> str:
+    """Return the versions of the package and its protocols, which a site and its coordinator must share."""
     from dsml_flower.protocol.wire import PROTOCOL_VERSION
 
     return f"{version('dsml-flower')} (protocol {PROTOCOL}.{PROTOCOL_VERSION})"
 
 
 def require_flower() -> None:
-    if not (found := version("flwr")).startswith(f"{FLOWER}."):
+    installed = version("flwr")
+    if not installed.startswith(f"{FLOWER}."):
         raise InputError(
-            f"A consortium needs Flower {FLOWER}, and this is {found}. Install the 'consortium' extra: "
+            f"A consortium needs Flower {FLOWER}, and this is {installed}. Install the 'consortium' extra: "
             "pip install 'dsml-flower[consortium]' (in a checkout: pip install '.[consortium]')"
         )
 
 
 def signed(key: Ed25519PrivateKey, site: str, route: str, message: str = "") -> dict[str, str]:
-    """The headers of a call. TLS protects its body."""
+    """Return the signed headers of a call. TLS protects its body."""
     headers = {SITE: quote(site), TIME: f"{time.time():.0f}", MESSAGE: message}
     return headers | {SIGNATURE: key.sign(_to_sign(route, headers)).hex()}
 
@@ -144,7 +165,7 @@ def _to_sign(route: str, headers: dict[str, str]) -> bytes:
 
 
 def pieces_of(body: bytes) -> Iterator[bytes]:
-    """A timeout covers a whole write, so a body that is written at once would have to travel within it."""
+    """Cut a body into pieces. A timeout covers a whole write, so a body in one piece would have to travel within it."""
     for start in range(0, len(body), PIECE_BYTES):
         yield body[start : start + PIECE_BYTES]
 
@@ -154,7 +175,10 @@ def digest_of_token(token: str) -> str:
 
 
 def is_name(name: str) -> bool:
-    """Of a site or a table. It also names files, and a bare number would be taken for a count of sites."""
+    """Return whether `name` can name a site or a table.
+
+    It also names files, and a bare number would be taken for a count of sites.
+    """
     return bool(re.fullmatch(r"[^\W_][\w.-]{0,49}", name)) and not name.isdecimal()
 
 
@@ -167,10 +191,13 @@ def require_name(name: str, of: str) -> None:
 
 
 def host_and_port(address: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(?:([A-Za-z0-9][A-Za-z0-9.-]{0,252})|\[([0-9A-Fa-f:]+)\]):([0-9]{1,5})", address)
-    if not found or not 0 < int(found[3]) < 65536 or (found[2] and not ip_of(found[2])):
-        raise InputError(f"{quoted(address)} is no address. Write HOST:PORT, as in link.example.org:8443.")
-    return found[1] or found[2], int(found[3])
+    """Split HOST:PORT or [IPV6]:PORT. The host comes back without its brackets."""
+    match = re.fullmatch(r"(?:([A-Za-z0-9][A-Za-z0-9.-]{0,252})|\[([0-9A-Fa-f:]+)\]):([0-9]{1,5})", address)
+    if match:
+        name, ipv6, port = match.groups()
+        if 0 < int(port) < 65536 and (name or ip_of(ipv6)):
+            return name or ipv6, int(port)
+    raise InputError(f"{quoted(address)} is no address. Write HOST:PORT, as in link.example.org:8443.")
 
 
 def ip_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -13,8 +13,12 @@ from dsml_flower.protocol import wire
 from dsml_flower.protocol.roster import unusable
 from dsml_flower.support.text import quoted
 
+_FIRST_NODE = 2  # Node 1 is the server.
+
 
 class Parcel(NamedTuple):
+    """A request as bytes, addressed to a site."""
+
     site: str
     id: str  # of the request, in its reply too
     body: bytes
@@ -24,11 +28,12 @@ Carrier = Callable[[list[Parcel], float | None], Mapping[str, bytes | str]]  # b
 
 
 class RelayGrid(TripGrid):
-    """Use it inside `task_identity()`. A site's name is the one that the carrier knows it by."""
+    """A Grid over a carrier, for use inside `task_identity()`. Sites have the names that the carrier knows them by."""
 
     def __init__(self, names: Iterable[str], run: int, carry: Carrier) -> None:
         super().__init__()
-        self.names, self._carry = dict(enumerate(names, 2)), carry  # 1 is the server
+        self.names = dict(enumerate(names, _FIRST_NODE))
+        self._carry = carry
         self.set_run(run)
         self.last_errors: set[int] = set()  # their codes, in the last trip that had any
 
@@ -36,32 +41,42 @@ class RelayGrid(TripGrid):
         return list(self.names)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
-        sent = [(one, _parcel(one, self.names[one.metadata.dst_node_id], self.run.run_id)) for one in messages]
-        back = self._carry([parcel for _, parcel in sent], timeout)
-        replies = [
-            Message(opened(parcel.site, back[parcel.id]), reply_to=one) for one, parcel in sent if parcel.id in back
-        ]
-        self.last_errors = {reply.error.code for reply in replies if reply.has_error()} or self.last_errors
+        """Make one trip. A site that the carrier says nothing of has no reply in the list."""
+        messages = list(messages)
+        parcels = [_parcel(message, self.names[message.metadata.dst_node_id], self.run.run_id) for message in messages]
+        outcomes = self._carry(parcels, timeout)
+        replies = []
+        for message, parcel in zip(messages, parcels, strict=True):
+            if parcel.id in outcomes:
+                replies.append(Message(opened(parcel.site, outcomes[parcel.id]), reply_to=message))
+        error_codes = {reply.error.code for reply in replies if reply.has_error()}
+        if error_codes:
+            self.last_errors = error_codes
         return replies
 
 
 def parcel_of(content: wire.Content, message_type: str, site: str, run: int) -> Parcel:
-    return _parcel(Message(content, 2, message_type), site, run)
+    return _parcel(Message(content, _FIRST_NODE, message_type), site, run)
 
 
 def _parcel(message: Message, site: str, run: int) -> Parcel:
-    set_message_id(message, id := secrets.token_hex(16))
+    id = secrets.token_hex(16)
+    set_message_id(message, id)
     return Parcel(site, id, message_to_bytes(message, run))
 
 
 def opened(site: str, reply: bytes | str) -> wire.Outgoing:
-    """Only the content is taken. Whose reply it is, and to what, is known from how it came."""
+    """Return the content or the error in a site's reply. Text in place of a reply is why there is none.
+
+    Nothing else is taken from it. Whose reply it is, and to what, is known from how it came.
+    """
     if isinstance(reply, str):
         return wire.encode_error(wire.ErrorCode.FAILED, site, reply)
     try:
         message = message_from_bytes(reply)
-        if (told := name_in(message)) not in (None, site):
-            raise ValueError(f"it answered as {quoted(told or '')}, which is not the name that it joined under")
+        claimed_name = name_in(message)
+        if claimed_name is not None and claimed_name != site:
+            raise ValueError(f"it answered as {quoted(claimed_name)}, which is not the name that it joined under")
         if not (message.has_error() or message.has_content()):
             raise ValueError("it is empty")
     except ValueError as error:
@@ -70,7 +85,9 @@ def opened(site: str, reply: bytes | str) -> wire.Outgoing:
 
 
 def reply_to(request: bytes, answer: Callable[[wire.Content, str, int], wire.Outgoing]) -> bytes:
-    """At a site. `answer` gets the content, the action and the run, and nothing else of the message is looked at."""
+    """Return a site's encoded reply. `answer` gets the content, the action and the run, and nothing else is read."""
     message = message_from_bytes(request)
-    content, about = message.content if message.has_content() else RecordDict(), message.metadata
-    return message_to_bytes(Message(answer(content, about.message_type, about.run_id), reply_to=message), about.run_id)
+    content = message.content if message.has_content() else RecordDict()
+    run = message.metadata.run_id
+    outgoing = answer(content, message.metadata.message_type, run)
+    return message_to_bytes(Message(outgoing, reply_to=message), run)

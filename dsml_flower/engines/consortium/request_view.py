@@ -25,10 +25,12 @@ from dsml_flower.support.serialisation.toml import settings_from
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import printable, quoted
 
-_WIDTH, _TITLE_WIDTH = 100, 20
+_WIDTH = 100
+_TITLE_WIDTH = 20
 
 
 def entry_of(request: Approval, approvals: Approvals, known: Sequence[Approval]) -> dict[str, Any]:
+    """Return a request's entry in `site status`. `known` holds all the site's requests."""
     return {
         "id": request.id,
         "state": approvals.state_of(request),
@@ -49,7 +51,7 @@ def entry_of(request: Approval, approvals: Approvals, known: Sequence[Approval])
 def assessed_entry_of(
     request: Approval, approvals: Approvals, known: Sequence[Approval], folder: Path
 ) -> dict[str, Any]:
-    """This reads the site's table, and may quote cells."""
+    """Return a request's entry with what a rehearsal finds. This reads the site's table, and may quote cells."""
     with silenced():  # a rehearsal's remarks on the table are no part of the request
         assessment = _assess(request, folder / SETTINGS, approvals.folder.parent)
     earlier = [
@@ -70,28 +72,27 @@ def assessed_entry_of(
 
 
 def _assess(request: Approval, site_file: Path, out: Path) -> Assessment:
-    """By `check`, which runs the gate."""
-    names = [*names_in("columns", "method", "prediction", "validation", "description"), "columns"]
-    settings = {key: value for key, value in request.proposal.settings.items() if key.replace("-", "_") in names}
+    """Rehearse the request on the site's own table with `check`, which runs the gate."""
     try:
-        study = settings_from(Study, settings, "The request")
-        study = study.having(files=(str(site_file.absolute()),), table=request.scope.table)
-        found = inspect(study, with_study=True, each_strategy=False)
+        findings = inspect(_study_of(request, site_file), with_study=True, each_strategy=False)
         site = read_site_file(site_file)
     except InputError as error:
         return Assessment(problems=(str(error),))
 
-    verdict = found.get("verdict_if_accepted") or found.get("verdict")  # nearness is for the operator to judge
-    problems, reason = found["problems"], ""
+    verdict = findings.get("verdict_if_accepted") or findings.get("verdict")  # nearness is for the operator to judge
+    problems = findings["problems"]
+    reason = ""
     if verdict is not None:
         reason = verdict.why if verdict.refusal is None else verdict.refusal.why
         problems = [reason] if verdict.answer == "no" else []
     fellows = {fellow.name: fellow.fingerprint for fellow in request.scope.fellows if fellow.name != site.name}
-    if request.scope.masked and (refusal := KNOWN_KEYS.judge(fellows, site.policy)):  # the rehearsal had stand-ins
-        problems.append(refusal.why)
-    file = found["files"][0] if found["files"] else {}
+    if request.scope.masked:  # The rehearsal had stand-ins for the other sites' keys.
+        refusal = KNOWN_KEYS.judge(fellows, site.policy)
+        if refusal:
+            problems.append(refusal.why)
+    file = findings["files"][0] if findings["files"] else {}
     try:
-        near = near_studies(out, request.near or found.get("near", ()), file.get("identities"))
+        near = near_studies(out, request.near or findings.get("near", ()), file.get("identities"))
     except InputError as error:  # the memory is damaged
         near = []
         problems.append(str(error))
@@ -99,21 +100,31 @@ def _assess(request: Approval, site_file: Path, out: Path) -> Assessment:
         patients=file.get("patients"),
         fewer_than=_bound_on_a_small_number(file.get("patients"), site.policy),
         near=tuple(near),
-        unmatched=any(file["unmatched"] for file in found["files"]),
+        unmatched=any(file["unmatched"] for file in findings["files"]),
         problems=tuple(map(spelled, problems)),
         doubt=spelled(reason) if verdict and verdict.answer == "depends" else "",
-        warnings=tuple(map(spelled, found["warnings"])),
+        warnings=tuple(map(spelled, findings["warnings"])),
     )
 
 
+def _study_of(request: Approval, site_file: Path) -> Study:
+    """Return the requested study, set to run on this site alone."""
+    names = [*names_in("columns", "method", "prediction", "validation", "description"), "columns"]
+    settings = {key: value for key, value in request.proposal.settings.items() if key.replace("-", "_") in names}
+    study = settings_from(Study, settings, "The request")
+    return study.having(files=(str(site_file.absolute()),), table=request.scope.table)
+
+
 def _bound_on_a_small_number(patients: int | None, policy: Policy) -> int | None:
-    """None if the site has enough patients to tell their number."""
-    fewest_told = policy.min_group_rows if policy.on_totals else min(policy.min_group_rows, policy.min_rows)
-    return fewest_told if patients is not None and patients < fewest_told and fewest_told > 1 else None
+    """Return the N of "fewer than N", or None if the site has enough patients to tell their number."""
+    min_cell = policy.min_group_rows if policy.on_totals else min(policy.min_group_rows, policy.min_rows)
+    if patients is not None and patients < min_cell and min_cell > 1:
+        return min_cell
+    return None
 
 
 def request_list(entries: Sequence[dict[str, Any]], folder: str) -> Iterator[RenderableType]:
-    """A line for each, where several requests wait."""
+    """Yield a table with a line for each request, for when several are waiting."""
     rows = [
         [entry["id"], entry["to_note"], _cut(printable(entry["purpose"]), 24), _cut(entry["study"], 42)]
         for entry in entries
@@ -128,8 +139,10 @@ def _cut(text: str, width: int) -> str:
 
 
 def request_summary(entry: dict[str, Any], folder: str, verbose: bool = False) -> Iterator[RenderableType]:
-    is_waiting, last = entry["state"] == "pending", entry["history"][-1]
-    state = f"was {last['decision']} by {quoted(last['by'])} on {last['time'][:10]}"
+    """Yield one request in words and, if it is waiting, the commands that answer it."""
+    is_waiting = entry["state"] == "pending"
+    last_event = entry["history"][-1]
+    state = f"was {last_event['decision']} by {quoted(last_event['by'])} on {last_event['time'][:10]}"
     yield line(f"\nRequest {entry['id']} {'is waiting for approval' if is_waiting else state}", "bold")
     for title, text in entry.get("in_brief", {}).items():
         yield line(_beside(title, text))
@@ -148,12 +161,10 @@ def request_summary(entry: dict[str, Any], folder: str, verbose: bool = False) -
 
 
 def _beside(title: str, text: str) -> str:
-    """Every further line is indented, so that an asker's words cannot pass for a title."""
-    lines = [
-        wrapped
-        for paragraph in text.split("\n")
-        for wrapped in textwrap.wrap(paragraph, _WIDTH - _TITLE_WIDTH, break_on_hyphens=False)
-    ]
+    """Wrap `text` beside its title. Every further line is indented, so an asker's words cannot pass for a title."""
+    lines = []
+    for paragraph in text.split("\n"):
+        lines += textwrap.wrap(paragraph, _WIDTH - _TITLE_WIDTH, break_on_hyphens=False)
     return f"  {title}:".ljust(_TITLE_WIDTH) + ("\n" + " " * _TITLE_WIDTH).join(lines)
 
 
@@ -163,13 +174,19 @@ def _where_to_find(earlier: dict[str, Any]) -> str:
 
 
 def _details(entry: dict[str, Any]) -> Iterator[RenderableType]:
+    """Yield what --verbose adds to a request's summary."""
     details = dict(entry["in_words"])
-    if earlier := entry.get("earlier_studies"):
+    earlier = entry.get("earlier_studies")
+    if earlier:
         details["Comes near"] = "\n".join(map(_where_to_find, earlier))
     if "can_serve" in entry:
-        answer, doubt = "yes" if entry["can_serve"] else "NO", entry["depends_on_other_sites"]
-        if doubt and entry["can_serve"]:
+        doubt = entry["depends_on_other_sites"]
+        if not entry["can_serve"]:
+            answer = "NO"
+        elif doubt:
             answer = f"that depends on the other sites\n{doubt}"
+        else:
+            answer = "yes"
         details["This site can serve it"] = "\n".join([answer, *entry["problems"], *entry["warnings"]])
         yield line("  In full", "bold")
     for title, text in details.items():

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from dsml_flower.engines.consortium import certificates, protocol
 from dsml_flower.engines.consortium.connection import Membership
 from dsml_flower.engines.consortium.contact import Contact
 from dsml_flower.engines.consortium.open_requests import OpenRequests
-from dsml_flower.engines.consortium.register import Register
+from dsml_flower.engines.consortium.register import Invited, Member, Register, Seen
 from dsml_flower.engines.consortium.request_view import assessed_entry_of, entry_of, request_list, request_summary
 from dsml_flower.engines.consortium.site_loop import LOCK, settings_of
 from dsml_flower.engines.consortium.tickets import tickets
@@ -25,34 +24,21 @@ from dsml_flower.site.keys import secret_in
 from dsml_flower.support import locks
 from dsml_flower.support.text import counted, listed, quoted, quoted_phrase
 
+# A summary lists only the latest of each kind.
 _MOST_CLOSED = 20
+_MOST_OPEN = 20
+_MOST_APPROVALS_OF_A_SITE = 10
 
 
 def of_consortium(register: Register) -> dict[str, Any]:
-    members, invited, sites = register.members(), register.invited(), list[dict[str, Any]]()
-    for name in sorted({*members, *invited}):
-        seen = register.seen(name)
-        sites.append(
-            {
-                "name": name,
-                "joined": name in members,
-                "online": bool(seen and seen.online),
-                "last_seen": seen and datetime.fromtimestamp(seen.time, UTC).isoformat(timespec="seconds"),
-                "stopped": seen and protocol.why_stopped(seen.presence),
-                "version": seen and seen.presence.release,
-                "fingerprint": members[name].fingerprint if name in members else None,
-                "tables": list(seen.presence.tables) if seen else [],
-                "approvals": [one._asdict() for one in seen.presence.approvals] if seen else [],
-                "invitation_expires": invited[name].expires.isoformat() if name in invited else None,
-            }
-        )
-    other = [site["name"] for site in sites if site["version"] not in (None, protocol.release())]
-    warnings = certificates.warnings(register.folder)
-    if fault := register.folder_fault():
-        warnings.append(fault)
-    if other:
-        warnings.append(f"The release at {listed(other)} is not the coordinator's, {protocol.release()}.")
-    warnings += [f"Site {quoted(site['name'])}: {site['stopped']}." for site in sites if site["stopped"]]
+    """Return the consortium's status, as `consortium status --json` prints it."""
+    members = register.members()
+    invited = register.invited()
+    sites = [
+        _site_entry(name, members.get(name), invited.get(name), register.seen(name))
+        for name in sorted({*members, *invited})
+    ]
+    warnings = _consortium_warnings(register, sites)
     return {
         "name": register.settings.name,
         "address": register.settings.address,
@@ -61,51 +47,92 @@ def of_consortium(register: Register) -> dict[str, Any]:
         "certificate_ends": f"{certificates.end_of(register.folder):%Y-%m-%d}",
         "sites": sites,
         "studies": [
-            {key: asdict(one)[key] for key in ("run", "purpose", "asker", "sites", "doing")}
-            for one in tickets(register.folder)
+            _fields(ticket, "run", "purpose", "asker", "sites", "doing") for ticket in tickets(register.folder)
         ],
         "requests": [
-            {key: asdict(request)[key] for key in ("id", "purpose", "asker", "sites", "asked")}
-            for request in OpenRequests(register).all()
+            _fields(request, "id", "purpose", "asker", "sites", "asked") for request in OpenRequests(register).all()
         ],
         "warnings": warnings,
     }
 
 
+def _fields(record: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
+
+
+def _site_entry(name: str, member: Member | None, invitation: Invited | None, seen: Seen | None) -> dict[str, Any]:
+    """Return what the coordinator knows of one site."""
+    return {
+        "name": name,
+        "joined": member is not None,
+        "online": seen.online if seen else False,
+        "last_seen": datetime.fromtimestamp(seen.time, UTC).isoformat(timespec="seconds") if seen else None,
+        "stopped": protocol.why_stopped(seen.presence) if seen else None,
+        "version": seen.presence.release if seen else None,
+        "fingerprint": member.fingerprint if member else None,
+        "tables": list(seen.presence.tables) if seen else [],
+        "approvals": [approval._asdict() for approval in seen.presence.approvals] if seen else [],
+        "invitation_expires": invitation.expires.isoformat() if invitation else None,
+    }
+
+
+def _consortium_warnings(register: Register, sites: list[dict[str, Any]]) -> list[str]:
+    warnings = certificates.warnings(register.folder)
+    fault = register.folder_fault()
+    if fault:
+        warnings.append(fault)
+    mismatched = [site["name"] for site in sites if site["version"] not in (None, protocol.release())]
+    if mismatched:
+        warnings.append(f"The release at {listed(mismatched)} is not the coordinator's, {protocol.release()}.")
+    for site in sites:
+        if site["stopped"]:
+            warnings.append(f"Site {quoted(site['name'])}: {site['stopped']}.")
+    return warnings
+
+
 def consortium_summary(status: dict[str, Any]) -> Iterator[RenderableType]:
+    """Yield the terminal's view of what `of_consortium` returns."""
     serving = "serving" if status["serving"] else "not serving"
     yield line(f"Consortium {quoted(status['name'])} at {status['address']}: {serving}", "bold")
     yield line(f"Its fingerprint is {status['fingerprint']}. Its certificate ends on {status['certificate_ends']}.\n")
-    rows = [
-        [
-            one["name"],
-            _state(one),
-            (one["version"] or "").partition(" ")[0],
-            one["fingerprint"] or "",
-            ", ".join(one["tables"]),
-        ]
-        for one in status["sites"]
-    ]
-    yield (
-        table(Grid(["site", "state", "version", "fingerprint", "tables"], rows), range(5))
-        if rows
-        else line("No site is invited.")
-    )
-    approvals = [
-        [site["name"], one["id"], one["state"], str(one["last_day"]) * (one["state"] == "approved"), one["purpose"]]
-        for site in status["sites"]
-        for one in site["approvals"][-10:]
-    ]
-    if approvals:
-        yield from (line(""), table(Grid(["site", "request", "state", "last day", "purpose"], approvals), range(5)))
-    if requests := [[one["id"], f"{one['asked']:%F}", one["asker"], one["purpose"]] for one in status["requests"]]:
-        yield from (line(""), table(Grid(["open request", "asked on", "by", "purpose"], requests[-20:]), range(4)))
+    if status["sites"]:
+        rows = [_site_row(site) for site in status["sites"]]
+        yield table(Grid(["site", "state", "version", "fingerprint", "tables"], rows), range(5))
+    else:
+        yield line("No site is invited.")
+    yield from _approvals_table(status["sites"])
+    yield from _open_requests_table(status["requests"])
     for study in status["studies"]:
         yield line(f"\nThe study {quoted_phrase(study['purpose'], 500)} of {quoted(study['asker'])}: {study['doing']}.")
-    yield from (remark("Warning", warning) for warning in status["warnings"])
+    for warning in status["warnings"]:
+        yield remark("Warning", warning)
 
 
-def _state(site: dict[str, Any]) -> str:
+def _site_row(site: dict[str, Any]) -> list[str]:
+    version, _, _ = (site["version"] or "").partition(" ")  # The protocol's number follows the space.
+    return [site["name"], _state_in_consortium(site), version, site["fingerprint"] or "", ", ".join(site["tables"])]
+
+
+def _approvals_table(sites: list[dict[str, Any]]) -> Iterator[RenderableType]:
+    rows = []
+    for site in sites:
+        for approval in site["approvals"][-_MOST_APPROVALS_OF_A_SITE:]:
+            last_day = str(approval["last_day"]) if approval["state"] == "approved" else ""
+            rows.append([site["name"], approval["id"], approval["state"], last_day, approval["purpose"]])
+    if rows:
+        yield line("")
+        yield table(Grid(["site", "request", "state", "last day", "purpose"], rows), range(5))
+
+
+def _open_requests_table(requests: list[dict[str, Any]]) -> Iterator[RenderableType]:
+    latest = requests[-_MOST_OPEN:]
+    rows = [[request["id"], f"{request['asked']:%F}", request["asker"], request["purpose"]] for request in latest]
+    if rows:
+        yield line("")
+        yield table(Grid(["open request", "asked on", "by", "purpose"], rows), range(4))
+
+
+def _state_in_consortium(site: dict[str, Any]) -> str:
     if site["joined"]:
         return "online" if site["online"] else f"offline, last seen {site['last_seen'] or 'never'}"
     expires = datetime.fromisoformat(site["invitation_expires"])
@@ -113,12 +140,15 @@ def _state(site: dict[str, Any]) -> str:
 
 
 def of_site(folder: Path) -> dict[str, Any]:
+    """Return a site's status, as `site status --json` prints it."""
     membership = Membership.read(folder)
     site = settings_of(folder, membership)
     approvals = Approvals(Path(site.out), site.auto_approve)
-    known, pending = approvals.all(), approvals.pending()
-    entries = {one.id: entry_of(one, approvals, known) for one in known}
-    contact, running = Contact.read(folder), locks.is_held(folder / LOCK)
+    known = approvals.all()
+    pending = approvals.pending()
+    entries = {request.id: entry_of(request, approvals, known) for request in known}
+    contact = Contact.read(folder)
+    running = locks.is_held(folder / LOCK)
     return {
         "name": site.name,
         "fingerprint": key_fingerprint(SiteKey(secret_in(Path(site.out))).public),
@@ -137,12 +167,14 @@ def of_site(folder: Path) -> dict[str, Any]:
 
 
 def of_request(folder: Path, id: str) -> dict[str, Any]:
+    """Return the entry of one request at a site, with what a rehearsal finds."""
     site = settings_of(folder, Membership.read(folder))
     approvals = Approvals(Path(site.out), site.auto_approve)
     return assessed_entry_of(approvals.named(id), approvals, approvals.all(), folder)
 
 
 def site_summary(status: dict[str, Any], folder: str, verbose: bool = False) -> Iterator[RenderableType]:
+    """Yield the terminal's view of what `of_site` returns."""
     yield line(
         f"Site {quoted(status['name'])}: {_site_state(status)}. Its key's fingerprint is {status['fingerprint']}.",
         "bold",
@@ -164,13 +196,15 @@ def site_summary(status: dict[str, Any], folder: str, verbose: bool = False) -> 
     if len(pending) > 1 and not verbose:
         yield from request_list(pending, folder)
     else:
-        for entry in [*status["approved"], *pending] if verbose else pending:
+        shown = [*status["approved"], *pending] if verbose else pending
+        for entry in shown:
             yield from request_summary(entry, folder, verbose)
     if not pending:
         yield line("\nNo request is waiting.")
 
 
 def _answered(status: dict[str, Any]) -> Iterator[RenderableType]:
+    """Yield a table of the requests that are closed or approved."""
     answered = status["closed"][-_MOST_CLOSED:] + status["approved"]
     if answered:
         rows = [[entry["id"], _standing(entry), entry["purpose"], entry["history"][-1]["reason"]] for entry in answered]

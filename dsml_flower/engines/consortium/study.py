@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from dsml_flower.analyses.describe import NAME
 from dsml_flower.engines.consortium import certificates
@@ -19,7 +18,7 @@ from dsml_flower.methods.base import Method
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import QUERY, Header
 from dsml_flower.protocol.study_messages import Close
-from dsml_flower.report.contents import Absentee, Figures, Heterogeneity, Report
+from dsml_flower.report.contents import Absentee, Estimates, Figures, Heterogeneity, Participant, Report
 from dsml_flower.site.approvals.store import account
 from dsml_flower.study.course import as_one_error, first_header, results_on_grid
 from dsml_flower.study.earlier_result import at_the_earlier_sites
@@ -30,12 +29,15 @@ from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log
 from dsml_flower.support.text import quoted, sites_named
 
-_TRIP_SECONDS, _SHARING_SECONDS = 3600, 30
+_TRIP_SECONDS = 3600
+_SHARING_SECONDS = 30
 
 
 def run_in_consortium(study: Study, method: Method) -> Results:
-    if local := [name for name in study.only_for_simulation() if name != "jobs"]:
-        what = "Files" if local[0] == "files" else f"⟦{local[0]}⟧"
+    """Run a study at the consortium's sites. If they refuse it as near an earlier one, ask their operators again."""
+    local_settings = [name for name in study.only_for_simulation() if name != "jobs"]
+    if local_settings:
+        what = "Files" if local_settings[0] == "files" else f"⟦{local_settings[0]}⟧"
         raise InputError(
             f"{what} cannot be combined with ⟦consortium⟧: each site's own site.toml names its file, its format and "
             "its policy."
@@ -45,9 +47,7 @@ def run_in_consortium(study: Study, method: Method) -> Results:
     register.require_writable()
     for warning in certificates.warnings(register.folder):
         log.warning("%s", warning)
-    usual = "A description of the patients" if study.describing else f"A model of {quoted(study.label or '')}"
-    usual = f"Validating a model of {quoted(study.label or '')}" if study.evaluating else usual
-    purpose = " ".join((study.purpose or "").split()) or usual
+    purpose = _purpose_of(study)
     nearness = ""
     while True:
         try:
@@ -58,79 +58,118 @@ def run_in_consortium(study: Study, method: Method) -> Results:
             nearness = refusal.text
 
 
+def _purpose_of(study: Study) -> str:
+    """Return the study's stated purpose on one line, or a default one."""
+    stated = " ".join((study.purpose or "").split())
+    if stated:
+        return stated
+    if study.evaluating:
+        return f"Validating a model of {quoted(study.label or '')}"
+    if study.describing:
+        return "A description of the patients"
+    return f"A model of {quoted(study.label or '')}"
+
+
 class _RefusedAsNear(RunError):
     """The study comes near an earlier one, so it becomes a new request."""
 
 
 def _propose_and_run(study: Study, method: Method, register: Register, purpose: str, nearness: str) -> Results:
+    """Get the sites' approval, wait for a turn, run the study, and send each site the report."""
     run = secrets.randbits(63)
     ticket = Ticket(run=str(run), purpose=purpose, asker=account())
     with task_identity(), place_in(register.folder, ticket) as place, closing(Line(register, run, study.wait)) as line:
         with as_one_error():
             proposal, absent, notes = Proposer(study, method, line, place, nearness).approved()
         line.forget()
-        place.wait_for_turn(names := [fellow.name for fellow in proposal.fellows])
+        names = [fellow.name for fellow in proposal.fellows]
+        place.wait_for_turn(names)
         grid = RelayGrid(names, run, line.carry)
         study = replace(study, masked=proposal.masked, timeout=study.timeout or _TRIP_SECONDS)
         try:
             with cores.using(study.jobs or cores.available_cores()), cores.single_threaded_blas():
-                done = results_on_grid(grid, method, study, grid.names, proposal)
+                results = results_on_grid(grid, method, study, grid.names, proposal)
         except RunError as failure:
             if grid.last_errors == {wire.ErrorCode.NEAR}:
                 raise _RefusedAsNear(failure.text) from None
             raise
-        report = done._contents
-        report.run, report.notes[:0] = str(run), notes
+        report = results._contents
+        report.run = str(run)
+        report.notes[:0] = notes
         report.absent += [Absentee(name=name, cause=cause) for name, cause in sorted(absent.items())]
         _share(report, line, first_header(study, proposal))
-    return done
+    return results
 
 
 def _share(report: Report, line: Line, header: Header) -> None:
-    """The study stands even if this fails."""
-    names, parcels = [site.name for site in report.sites], []
-    for site in names:
-        shared = replace(
-            shared_with(report, site, [*names, *(one.name for one in report.absent)]), settings=header.proposal.settings
-        )
-        (content,) = wire.encode_requests({site: (Close(report=shared), header)}).values()
+    """Send each site its copy of the report. The study stands even if this fails, and the report notes it."""
+    participants = [site.name for site in report.sites]
+    all_names = [*participants, *(absentee.name for absentee in report.absent)]
+    parcels = []
+    for site in participants:
+        shared = replace(shared_with(report, site, all_names), settings=header.proposal.settings)
+        content = wire.encode_requests({site: (Close(report=shared), header)})[site]
         parcels.append(parcel_of(content, QUERY, site, line.run))
     replies = line.carry(parcels, _SHARING_SECONDS)
-    if missed := [p.site for p in parcels if not isinstance(opened(p.site, replies.get(p.id, "")), wire.Content)]:
-        report.notes.append(
-            f"The report did not reach {sites_named(missed)}."
-            + " The model did." * (report.strategy not in (NAME, EVALUATE))
-        )
+    missed = []
+    for parcel in parcels:
+        reply = opened(parcel.site, replies.get(parcel.id, ""))
+        if not isinstance(reply, wire.Content):
+            missed.append(parcel.site)
+    if missed:
+        note = f"The report did not reach {sites_named(missed)}."
+        if report.strategy not in (NAME, EVALUATE):
+            note += " The model did."
+        report.notes.append(note)
 
 
 def shared_with(report: Report, site: str, names: Sequence[str]) -> Report:
-    """What was learnt about another site alone is not passed on, but for its rows and what the model holds."""
-    others = [quoted(name) for name in names if name != site]
-    unknown: dict[str, Any] = dict.fromkeys(("unlabelled_rows", "unlisted_rows", "controls", "incomplete_rows"))
+    """Return the report as `site` may see it. `names` are all the study's sites, the absent ones too.
 
-    def general(sentences: list[str]) -> list[str]:
-        return [one for one in sentences if not any(name in one for name in others)]
+    What was learnt about another site alone is not passed on, but for its rows and what the model holds.
+    """
+    other_names = [quoted(name) for name in names if name != site]
 
+    def without_other_sites(sentences: list[str]) -> list[str]:
+        return [sentence for sentence in sentences if not any(name in sentence for name in other_names)]
+
+    validation = report.validation
+    if validation:
+        validation = validation._replace(sites=[scores for scores in validation.sites if scores.name == site])
     return replace(
         report,
-        sites=[
-            one
-            if one.name == site
-            else replace(one, class_counts=dict.fromkeys(one.class_counts), withheld=[], **unknown)
-            for one in report.sites
-        ],
-        absent=[replace(one, cause="it did not take part.") for one in report.absent],
-        validation=report.validation
-        and report.validation._replace(sites=[one for one in report.validation.sites if one.name == site]),
+        sites=[entry if entry.name == site else _without_counts(entry) for entry in report.sites],
+        absent=[replace(absentee, cause="it did not take part.") for absentee in report.absent],
+        validation=validation,
         vote=None,
-        estimates=report.estimates
-        and report.estimates._replace(
-            by_site=report.estimates.by_site
-            and [one if one.site == site else one._replace(figures=Figures()) for one in report.estimates.by_site],
-            # Among few sites, Q would give another's estimate away.
-            heterogeneity=report.estimates.heterogeneity
-            and [one if one.sites > 2 else Heterogeneity(*one[:3]) for one in report.estimates.heterogeneity],
-        ),
-        notes=general(report.notes),
-        warnings=general(report.warnings),
+        estimates=_estimates_shared_with(report.estimates, site) if report.estimates else None,
+        notes=without_other_sites(report.notes),
+        warnings=without_other_sites(report.warnings),
     )
+
+
+def _without_counts(entry: Participant) -> Participant:
+    """Return another site's entry in the report, with no count but that of its rows."""
+    return replace(
+        entry,
+        class_counts=dict.fromkeys(entry.class_counts),
+        withheld=[],
+        unlabelled_rows=None,
+        unlisted_rows=None,
+        controls=None,
+        incomplete_rows=None,
+    )
+
+
+def _estimates_shared_with(estimates: Estimates, site: str) -> Estimates:
+    """Return the estimates without any figure that shows another site's own fit."""
+    by_site = estimates.by_site
+    if by_site:
+        by_site = [entry if entry.site == site else entry._replace(figures=Figures()) for entry in by_site]
+    heterogeneity = estimates.heterogeneity
+    if heterogeneity:
+        # Between two sites, Q would give the other's estimate away.
+        heterogeneity = [
+            test if test.sites > 2 else Heterogeneity(test.term, test.outcome, test.sites) for test in heterogeneity
+        ]
+    return estimates._replace(by_site=by_site, heterogeneity=heterogeneity)

@@ -24,32 +24,40 @@ class Ticket:
 
 
 class Place:
+    """A study's place in the queue."""
+
     def __init__(self, folder: Path, ticket: Ticket) -> None:
-        self.folder, self.ticket = folder, ticket
+        self.folder = folder
+        self.ticket = ticket
 
     def tell(self, doing: str, sites: Sequence[str], queued: float | None = None) -> None:
-        if (ticket := replace(self.ticket, doing=doing, sites=tuple(sites), queued=queued)) != self.ticket:
+        """Write on the ticket what the study is doing, and log it, if that has changed."""
+        ticket = replace(self.ticket, doing=doing, sites=tuple(sites), queued=queued)
+        if ticket != self.ticket:
             self.ticket = ticket
             write_atomically({self.folder / "queue" / f"{ticket.run}.json": record_bytes(ticket)})
             log.info("%s", doing)
 
     def wait_for_turn(self, sites: Sequence[str]) -> None:
-        """Behind the earlier studies that share a site. One that still waits for approval holds nobody up."""
-        self.tell("Running", sites, queued := time.time())
-        while ahead := [
-            one for one in tickets(self.folder) if (one.queued or queued) < queued and set(one.sites) & set(sites)
-        ]:
-            self.tell(
-                f"Waiting for the study {quoted_phrase(ahead[0].purpose)} of {quoted(ahead[0].asker)} to end",
-                sites,
-                queued,
-            )
+        """Wait for the earlier studies that share a site. One that still waits for approval holds nobody up."""
+        queued = time.time()
+        self.tell("Running", sites, queued)
+        while ahead := self._first_ahead(sites, queued):
+            doing = f"Waiting for the study {quoted_phrase(ahead.purpose)} of {quoted(ahead.asker)} to end"
+            self.tell(doing, sites, queued)
             time.sleep(0.2)
         self.tell("Running", sites, queued)
+
+    def _first_ahead(self, sites: Sequence[str], queued: float) -> Ticket | None:
+        for ticket in tickets(self.folder):
+            if ticket.queued and ticket.queued < queued and set(ticket.sites) & set(sites):
+                return ticket
+        return None
 
 
 @contextmanager
 def place_in(folder: Path, ticket: Ticket) -> Iterator[Place]:
+    """Hold a place in the queue for as long as the block runs."""
     path = folder / "queue" / f"{ticket.run}.json"
     lock = locks.take(path.with_suffix(".lock"))
     assert lock is not None
@@ -61,14 +69,15 @@ def place_in(folder: Path, ticket: Ticket) -> Iterator[Place]:
 
 
 def tickets(folder: Path) -> list[Ticket]:
-    found = []
+    """Return the tickets of the living studies in the order of the queue, and discard those of dead ones."""
+    living = []
     for path in (folder / "queue").glob("*.json"):
         with suppress(FileNotFoundError):
             if locks.is_held(path.with_suffix(".lock")):
-                found.append(read_record(Ticket, path, "a study's ticket"))
+                living.append(read_record(Ticket, path, "a study's ticket"))
             else:
                 _discard(path)
-    return sorted(found, key=lambda one: one.queued or float("inf"))
+    return sorted(living, key=lambda ticket: ticket.queued or float("inf"))
 
 
 def _discard(path: Path) -> None:

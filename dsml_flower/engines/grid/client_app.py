@@ -52,41 +52,58 @@ def add_handlers(
     The site's name is `site` in the node's config, else it is made from `partition-id` or the node's id.
     """
     require_patient_column(patient)
-    average_only, rules = bool(mods), policy or Policy()
+    site_policy = policy or Policy()
+    average_only = bool(mods)
     if app_mods(app) or mods:
         _check_mods(app_mods(app), mods)
         average_only |= secure_average_mod in map(inspect.unwrap, app_mods(app))
 
     def open_site(context: Context) -> Site:
+        """Return the site that answers one message. Its rows are loaded only when a handler asks for them."""
+        folder = out(context) if callable(out) else out
+        out_folder = None if folder is None else Path(folder)
+        name = _site_name(context)
+
         def load(reading: Reading) -> Loaded:
-            from dsml_flower.tables.reading import read_table
+            return _load(load_data(context), reading, site_policy, patient, out_folder, name)
 
-            def typed() -> Loaded:
-                patients = settings_at_site(patient, kept, rules, name)
-                guard, for_a_site = Guard(admit=reading.admit), FAULTS_OF_THE_FILE.reading(rules)
-                table = read_table(source, reading.options, None, guard, patients, for_a_site)
-                return Loaded(table, table.digest())
-
-            if isinstance(source := load_data(context), str | PathLike) and os.path.isfile(source):
-                with suppress(OSError):  # the reader names the cause
-                    return reading.remember((digest_of(source), reading.options), typed)
-            return typed()
-
-        config, folder = context.node_config, out(context) if callable(out) else out
-        unnamed = f"site-{config['partition-id']}" if "partition-id" in config else f"node-{context.node_id}"
-        name = str(config.get("site", unnamed))
-        kept = None if folder is None else Path(folder)
-        memory = memory_in(kept, rules)
-        return Site(name=name, load=load, policy=rules, out=kept, memory=memory, average_only=average_only)
+        memory = memory_in(out_folder, site_policy)
+        return Site(name=name, load=load, policy=site_policy, out=out_folder, memory=memory, average_only=average_only)
 
     return serve(app, open_site, [_refuse_folds, *mods] if mods else [])
 
 
-def _check_mods(app_wide: Sequence[Any], ours: Sequence[Any]) -> None:
+def _site_name(context: Context) -> str:
+    config = context.node_config
+    if "site" in config:
+        return str(config["site"])
+    if "partition-id" in config:
+        return f"site-{config['partition-id']}"
+    return f"node-{context.node_id}"
+
+
+def _load(source: Any, reading: Reading, policy: Policy, patient: PatientColumn, out: Path | None, site: str) -> Loaded:
+    """Read what `load_data` returned as a table. A file's table is remembered while its bytes stay the same."""
+    from dsml_flower.tables.reading import read_table
+
+    def read() -> Loaded:
+        patients = settings_at_site(patient, out, policy, site)
+        guard = Guard(admit=reading.admit)
+        table = read_table(source, reading.options, None, guard, patients, FAULTS_OF_THE_FILE.reading(policy))
+        return Loaded(table, table.digest())
+
+    if isinstance(source, str | PathLike) and os.path.isfile(source):
+        with suppress(OSError):  # The reader names the cause.
+            return reading.remember((digest_of(source), reading.options), read)
+    return read()
+
+
+def _check_mods(app_wide: Sequence[Any], handler_mods: Sequence[Any]) -> None:
+    """Refuse the Flower mods that would fail on our messages, or would let them leave unmasked."""
     from flwr.client.mod import secagg_mod, secaggplus_mod
     from flwr.clientapp.mod import LocalDpMod, adaptiveclipping_mod, fixedclipping_mod
 
-    if any(inspect.unwrap(mod) in (secaggplus_mod, secagg_mod) for mod in [*app_wide, *ours]):
+    if any(inspect.unwrap(mod) in (secaggplus_mod, secagg_mod) for mod in [*app_wide, *handler_mods]):
         raise InputError(
             "Flower's SecAgg+ mod masks only plain 'train' messages, so ours would leave unmasked. Put "
             "dsml_flower.clients.secure_average_mod in its place."
@@ -100,7 +117,7 @@ def _check_mods(app_wide: Sequence[Any], ours: Sequence[Any]) -> None:
 
 
 def _refuse_folds(message: Message, context: Context, call_next: Any) -> Message:
-    """Flower's mods expect one model in a message, and their own error does not say why there are more."""
+    """Refuse a message with several models. Flower's mods expect one, and their error does not say why."""
     if len(message.content.array_records) < 2:
         return call_next(message, context)
     cause = "its mods protect one-shot SGD's average only. Leave out holdout and cv."
@@ -108,6 +125,8 @@ def _refuse_folds(message: Message, context: Context, call_next: Any) -> Message
 
 
 def serve(app: ClientApp, open_site: Callable[[Context], Site], mods: Sequence[Any] = ()) -> ClientApp:
+    """Register the handlers that pass our messages to the site's gate. `mods` apply to training only."""
+
     def handle(message: Message, context: Context) -> Message:
         load_on_demand(SITE_HALVES)  # here, since Ray copies this function into its workers without the module
         reply = answer(message.content, message.metadata.message_type, context.run_id, partial(open_site, context))

@@ -1,6 +1,7 @@
 """A ClientApp's exception in one line, out of the layers that Flower and Ray wrap it in."""
 
 import re
+from typing import NamedTuple
 
 from dsml_flower.support.text import printable
 
@@ -14,22 +15,55 @@ _LIBRARY = re.compile(r"[\\/](?:site-packages|dist-packages|[Ll]ib[\\/]python[\d
 _MOST_CHARACTERS = 400
 
 
+class _Raised(NamedTuple):
+    type_name: str  # with its module, or empty if it is unknown
+    text: str
+    place: str = ""
+
+
 def in_one_line(reason: str) -> str:
-    """The exception's type and text and, where a traceback came, the place in the user's own code."""
+    """Return the exception's type and text and, where a traceback came, the place in the user's own code."""
+    raised = _unwrap(reason)
+    raised = _from_traceback(raised.text) or raised
+    short_type = raised.type_name.rpartition(".")[2]
+    text = " ".join(raised.text.split())
+    summary = ": ".join(part for part in (short_type, text) if part)
+    if len(summary) > _MOST_CHARACTERS:
+        summary = summary[:_MOST_CHARACTERS] + "..."
+    return printable(summary + raised.place)
+
+
+def _unwrap(reason: str) -> _Raised:
+    """Strip the colours, and the words that Flower puts around an exception."""
     reason = _COLOUR.sub("", reason).strip()
-    if quoted := _LEGACY.fullmatch(reason):
-        reason = quoted[1]
-    kind, text = typed.groups() if (typed := _TYPED.fullmatch(reason)) else ("", reason)
-    # Only Flower's simulation engine sends tracebacks. Its own exception ends the chain, and hides the type.
-    chain = [part for part in _CHAINED.split(text) if _FRAME.search(part)]
-    theirs = [part for part in chain if "ClientAppException: " not in part] or chain
-    place = ""
-    if theirs:
-        frames = list(_FRAME.finditer(theirs[-1]))
-        last_lines = theirs[-1][frames[-1].end() :].strip()
-        kind, text = raised.groups("") if (raised := _RAISED.fullmatch(last_lines)) else ("", last_lines)
-        file, line, function = ([frame for frame in frames if not _LIBRARY.search(frame[1])] or frames)[-1].groups()
-        file = re.split(r"[\\/]", file)[-1]
-        place = f" ({file}, line {line}, in {function})"
-    whole = ": ".join(filter(None, (kind.rpartition(".")[2], " ".join(text.split()))))
-    return printable(whole[:_MOST_CHARACTERS] + "..." * (len(whole) > _MOST_CHARACTERS) + place)
+    legacy = _LEGACY.fullmatch(reason)
+    if legacy:
+        reason = legacy[1]
+    typed = _TYPED.fullmatch(reason)
+    if typed:
+        return _Raised(typed[1], typed[2])
+    return _Raised("", reason)
+
+
+def _from_traceback(text: str) -> _Raised | None:
+    """Return the user's exception from a chain of tracebacks, or None if the text holds none.
+
+    Only Flower's simulation engine sends tracebacks. Its own exception ends the chain, and hides the type.
+    """
+    tracebacks = [part for part in _CHAINED.split(text) if _FRAME.search(part)]
+    if not tracebacks:
+        return None
+    user_tracebacks = [part for part in tracebacks if "ClientAppException: " not in part]
+    traceback = (user_tracebacks or tracebacks)[-1]
+
+    frames = list(_FRAME.finditer(traceback))
+    user_frames = [frame for frame in frames if not _LIBRARY.search(frame[1])]
+    path, line, function = (user_frames or frames)[-1].groups()
+    file = re.split(r"[\\/]", path)[-1]
+    place = f" ({file}, line {line}, in {function})"
+
+    last_lines = traceback[frames[-1].end() :].strip()
+    match = _RAISED.fullmatch(last_lines)
+    if match:
+        return _Raised(match[1], match[2] or "", place)
+    return _Raised("", last_lines, place)

@@ -16,7 +16,7 @@ SECAGG_RECORD = "secaggplus_configs"
 LOCAL_DP_REFUSAL = "LocalDpMod expects exactly one ArrayRecord"
 _IDENTITY_FIELDS = ("_run_id", "_node_id", "_task_id")
 _identity_lock = threading.Lock()
-_borrowers: list[object] = []
+_n_identity_borrowers = 0  # the open `task_identity` blocks that share the stand-in identity
 
 
 class Failure(IntEnum):
@@ -44,12 +44,12 @@ def empty_run(run_id: int) -> Any:
 
 
 def set_message_id(message: Message, message_id: str) -> None:
-    """As Flower's own grids do when they push a message."""
+    """Set a message's ID, as Flower's own grids do when they push it."""
     message.metadata.__dict__["_message_id"] = message_id
 
 
 def message_to_bytes(message: Message, run: int) -> bytes:
-    """Flower's own encoding, with the records inside."""
+    """Return a message in Flower's own encoding, with the records inside."""
     from flwr.common.serde import message_to_proto
 
     proto = message_to_proto(message)
@@ -72,17 +72,17 @@ def app_mods(app: Any) -> list[Any]:
 
 
 def upload_stalled(error: Error) -> bool:
-    """Flower gives this the code of a request that has expired."""
+    """Return whether a reply's upload broke off. Flower gives that the code of a request that has expired."""
     return error.code == Failure.NOT_DELIVERED and "Reply message objects are unavailable" in (error.reason or "")
 
 
 def pull_interval(grid: Any) -> float:
-    """The seconds that the grid's own `send_and_receive` sleeps between pulls."""
+    """Return the seconds that the grid's own `send_and_receive` sleeps between pulls."""
     return getattr(grid, "pull_interval", 3.0)
 
 
 def called_from(*kinds: type) -> Any:
-    """The object of these classes whose method is running, or None. Legacy wrappers leave no other trace."""
+    """Return the object of these classes whose method is running, or None. Legacy wrappers leave no other trace."""
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_varnames[:1] == ("self",) and isinstance(frame.f_locals.get("self"), kinds):
@@ -93,27 +93,35 @@ def called_from(*kinds: type) -> Any:
 
 @contextmanager
 def task_identity() -> Iterator[None]:
-    """From Flower 1.38, a message cannot be made outside a run. The identity is the process's, so a run's stays."""
+    """Lend the process a stand-in identity, since from Flower 1.38 a message cannot be made outside a run.
+
+    The identity belongs to the whole process. So a real run's is left alone, and the last borrower clears the stand-in.
+    """
+    global _n_identity_borrowers
     if find_spec("flwr.supercore.task_identity") is None:
         yield
         return
     identity = import_module("flwr.supercore.task_identity").TaskIdentity
     with _identity_lock:
-        borrowed = bool(_borrowers) or identity._run_id is None
+        borrowed = _n_identity_borrowers > 0 or identity._run_id is None
         if borrowed:
-            _borrowers.append(identity)
-            identity.run_id = identity.node_id = identity.task_id = 1
+            _n_identity_borrowers += 1
+            identity.run_id = 1
+            identity.node_id = 1
+            identity.task_id = 1
     try:
         yield
     finally:
         with _identity_lock:
-            if borrowed and _borrowers.pop() and not _borrowers:
-                for name in _IDENTITY_FIELDS:
-                    setattr(identity, name, None)
+            if borrowed:
+                _n_identity_borrowers -= 1
+                if _n_identity_borrowers == 0:
+                    for name in _IDENTITY_FIELDS:
+                        setattr(identity, name, None)
 
 
 def run_secagg(workflow: Any, grid: Any, strategy: Any) -> None:
-    """One round of a `SecAggPlusWorkflow`, without the legacy server loop around it."""
+    """Run one round of a `SecAggPlusWorkflow`, without the legacy server loop around it."""
     from flwr.server import LegacyContext
     from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
 
@@ -122,12 +130,12 @@ def run_secagg(workflow: Any, grid: Any, strategy: Any) -> None:
 
 
 def secagg_stage(content: RecordDict) -> str:
-    """One of "setup", "share_keys", "collect_masked_vectors" and "unmask"."""
+    """Return the message's stage: "setup", "share_keys", "collect_masked_vectors" or "unmask"."""
     return str(content.config_records[SECAGG_RECORD]["stage"])
 
 
 def secagg_limits(context: Context) -> SecAggLimits:
-    """What the workflow's first stage told this site."""
+    """Return the limits that the workflow's first stage told this site."""
     state: Any = context.state.config_records["secaggplus_state"]
     return SecAggLimits(*(state[name] for name in SecAggLimits._fields))
 
@@ -137,7 +145,8 @@ def secagg_lacks_shares(content: RecordDict, context: Context) -> bool:
     if secagg_stage(content) != "share_keys":
         return False
     state: Any = context.state.config_records.get("secaggplus_state", {})
-    return len(content.config_records[SECAGG_RECORD]) - 1 > state.get("share_num", np.inf)
+    n_neighbours = len(content.config_records[SECAGG_RECORD]) - 1  # The record has an entry for each, and the stage.
+    return n_neighbours > state.get("share_num", np.inf)
 
 
 def fit_result_records(arrays: list[np.ndarray], examples: int) -> RecordDict:
@@ -148,6 +157,7 @@ def fit_result_records(arrays: list[np.ndarray], examples: int) -> RecordDict:
 
 
 def read_fit_result(content: RecordDict) -> tuple[list[np.ndarray], int]:
+    """Return the arrays and the number of examples in a legacy client's reply."""
     from flwr.common import parameters_to_ndarrays
 
     result = _legacy_records().recorddict_to_fitres(content, keep_input=True)
@@ -155,7 +165,7 @@ def read_fit_result(content: RecordDict) -> tuple[list[np.ndarray], int]:
 
 
 def fit_instruction_shapes(content: RecordDict) -> list[tuple[int, ...]]:
-    """Empty unless it is for a legacy client."""
+    """Return the shapes of the arrays sent to a legacy client, or none if the message is not for one."""
     from flwr.common import parameters_to_ndarrays
 
     if "fitins.parameters" not in content:

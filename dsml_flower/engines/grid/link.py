@@ -14,15 +14,22 @@ from dsml_flower.protocol.shared_trips import Trip
 from dsml_flower.report.contents import Traffic
 from dsml_flower.support.log import log
 
+_GRACE_SECONDS = 30  # A request outlives the timeout by so much.
+
 
 class Link:
+    """Sends a study's trips to the roster's nodes, and counts the trips, the bytes and the disclosed rows."""
+
     def __init__(self, grid: Grid, roster: Roster, timeout: float | None) -> None:
-        self.grid, self.roster, self.timeout = grid, roster, timeout
+        self.grid = grid
+        self.roster = roster
+        self.timeout = timeout
         self.trips = 0
         self.traffic: dict[int, Traffic] = defaultdict(Traffic)  # by node, since names arrive in the first trip
         self.names_seen: dict[int, str] = {}  # lost sites too
 
     def send(self, trip: Trip) -> tuple[list[Message], list[Message]]:
+        """Make one trip. Return the messages that were sent, and the replies that came, in any order."""
         self.trips += 1
         log.info("Trip %d: %s", self.trips, trip.doing)
         nodes = self.roster.nodes
@@ -37,31 +44,32 @@ class Link:
         return sent, list(self.grid.send_and_receive(sent, timeout=self.timeout))
 
     def read(self, sent: list[Message], replies: list[Message]) -> tuple[dict[str, RecordDict], SitesFailed | None]:
+        """Return the content of each usable reply by site, and the failure of the other sites, if any."""
         values, failure = collect(self.roster, sent, replies, _with_rows_disclosed)
         self.names_seen |= self.roster.names
         contents = {}
-        for at, (content, disclosed) in values.items():
-            node = sent[at].metadata.dst_node_id
+        for position, (content, n_rows_disclosed) in values.items():
+            node = sent[position].metadata.dst_node_id
             self.traffic[node].bytes_sent += wire.size_of(content)
-            self.traffic[node].rows_disclosed += disclosed
+            self.traffic[node].rows_disclosed += n_rows_disclosed
             contents[self.roster.names[node]] = content
         return contents, failure
 
     def exchange(self, trip: Trip) -> dict[str, RecordDict]:
+        """Make one trip, and return each site's reply. Raise if any site fails."""
         contents, failure = self.read(*self.send(trip))
         if failure is not None:
             raise failure
         return contents
 
     def totals(self) -> np.ndarray:
-        """The trips, the bytes that the sites sent, and the rows that they disclosed."""
-        return np.array(
-            [self.trips, *np.sum([[t.bytes_sent, t.rows_disclosed] for t in self.traffic.values()], axis=0)]
-        )
+        """Return the number of trips, of bytes that the sites sent, and of rows that they disclosed."""
+        by_site = [[traffic.bytes_sent, traffic.rows_disclosed] for traffic in self.traffic.values()]
+        return np.array([self.trips, *np.sum(by_site, axis=0)])
 
     def _time_to_live(self) -> float | None:
-        """A site must not answer a request long after the run has given up on it."""
-        return None if self.timeout is None else self.timeout + 30
+        """Return a request's life in seconds. A site must not answer long after the run has given up on it."""
+        return None if self.timeout is None else self.timeout + _GRACE_SECONDS
 
 
 def _with_rows_disclosed(content: RecordDict) -> tuple[RecordDict, int]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
@@ -16,7 +16,8 @@ from dsml_flower.support.log import log
 from dsml_flower.support.text import counted, printable
 
 Value = TypeVar("Value")
-_QUIET_SECONDS = 2.0
+_QUIET_SECONDS = 2.0  # If the number of sites is unknown, all are taken to be there after so long without a change.
+_MAX_CAUSE_CHARACTERS = 5000
 NO_REPLY = "no reply came in time. See whether it is running, or raise the timeout."
 _FLOWER_CAUSES: dict[int, str] = {
     Failure.NOT_DELIVERED: "it did not take the message in time. See whether its SuperNode is running.",
@@ -27,68 +28,105 @@ _FLOWER_CAUSES: dict[int, str] = {
 
 
 def wait_for_nodes(
-    grid: Grid, expected: int | Sequence[str] | None, seconds: float, least: int | None = None
+    grid: Grid, expected: int | Sequence[str] | None, seconds: float, min_sites: int | None = None
 ) -> dict[int, str]:
-    """Each node's registered name, else `node-<id>`. A run can begin before any node is visible."""
-    count = expected if expected is None or isinstance(expected, int) else len(expected)
-    if count is not None and least is not None and least > count:
-        raise InputError(f"min-sites is {least}, but the run expects only {counted(count, 'site')}.")
-    began = changed = time.monotonic()
+    """Wait up to `seconds` for the sites, since a run can begin before any node is visible.
+
+    Return each node's registered name, or `node-<id>` if it has none or shares it.
+    """
+    n_expected = expected if expected is None or isinstance(expected, int) else len(expected)
+    if n_expected is not None and min_sites is not None and min_sites > n_expected:
+        raise InputError(f"min-sites is {min_sites}, but the run expects only {counted(n_expected, 'site')}.")
+    n_needed = n_expected or max(2, min_sites or 0)
+    began = time.monotonic()
+    changed_at = began
     nodes: set[int] = set()
     while True:
-        now, seen = time.monotonic(), set(grid.get_node_ids())
-        if seen != nodes:
-            nodes, changed = seen, now
-        settled = len(nodes) >= (count or max(2, least or 0)) and (count is not None or now - changed >= _QUIET_SECONDS)
-        if settled or now - began >= seconds:
+        now = time.monotonic()
+        visible = set(grid.get_node_ids())
+        if visible != nodes:
+            nodes = visible
+            changed_at = now
+        is_settled = n_expected is not None or now - changed_at >= _QUIET_SECONDS
+        if (len(nodes) >= n_needed and is_settled) or now - began >= seconds:
             break
         time.sleep(0.2)
     log.info("%s connected", counted(len(nodes), "site"))
-    known = {node.node_id: getattr(node, "name", "") for node in getattr(grid, "get_nodes", list)()}
-    registered = [known.get(node) for node in nodes]
-    return {
-        node: known[node] if known.get(node) and registered.count(known[node]) == 1 else f"node-{node}"
-        for node in nodes
-    }
+    return _names_of(grid, nodes)
+
+
+def registered_nodes(grid: Any) -> Iterable[Any]:
+    """Return Flower's records of the nodes, or none if this kind of grid keeps none."""
+    if hasattr(grid, "get_nodes"):
+        return grid.get_nodes()
+    return []
+
+
+def _names_of(grid: Grid, nodes: set[int]) -> dict[int, str]:
+    registered = {node.node_id: getattr(node, "name", "") for node in registered_nodes(grid)}
+    names_in_use = [registered.get(node) for node in nodes]
+    names = {}
+    for node in nodes:
+        name = registered.get(node)
+        names[node] = name if name and names_in_use.count(name) == 1 else f"node-{node}"
+    return names
 
 
 def collect(
     roster: Roster, sent: Sequence[Message], replies: Iterable[Message], read: Callable[[RecordDict], Value]
 ) -> tuple[dict[int, Value], SitesFailed | None]:
-    """What `read` makes of each reply, by the position of its request; and the sites that gave nothing usable."""
-    values, causes, codes = {}, {}, set()
-    for at, (message, reply) in enumerate(zip(sent, pair_up(sent, replies), strict=True)):
+    """Return what `read` makes of each reply, by the position of its request, and the failure of the other sites."""
+    values = {}
+    causes = {}
+    error_codes: set[int | None] = set()  # None stands for a failure that has no code.
+    for position, (message, reply) in enumerate(zip(sent, pair_up(sent, replies), strict=True)):
         site = roster.names[message.metadata.dst_node_id]
         if reply is None:
             causes[site] = NO_REPLY
+            error_codes.add(None)
         elif reply.has_error():
             causes[site] = cause_of(reply.error)
+            error_codes.add(reply.error.code)
         else:
             try:
-                values[at] = read(reply.content)
-                continue
+                values[position] = read(reply.content)
             except ValueError as error:
                 causes[site] = unusable(error)
-        codes.add(reply.error.code if reply is not None and reply.has_error() else None)
-    return values, SitesFailed(causes, bad_input=codes == {ErrorCode.BAD_INPUT}) if causes else None
+                error_codes.add(None)
+    if not causes:
+        return values, None
+    return values, SitesFailed(causes, bad_input=error_codes == {ErrorCode.BAD_INPUT})
 
 
 def pair_up(sent: Sequence[Message], replies: Iterable[Message]) -> list[Message | None]:
-    """Flower's own errors come from node 1, so only the id tells whose they are. Not every Grid sets ids."""
-    by_id = {message.metadata.message_id: at for at, message in enumerate(sent) if message.metadata.message_id}
-    by_route = {(message.metadata.dst_node_id, message.metadata.group_id): at for at, message in enumerate(sent)}
+    """Return the reply to each sent message, in their order, with None where there is none.
+
+    Flower's own errors come from node 1, so only the ID tells whose they are. Not every Grid sets IDs, so the node and
+    the group serve in their place.
+    """
+    by_id = {}
+    by_route = {}
+    for index, message in enumerate(sent):
+        if message.metadata.message_id:
+            by_id[message.metadata.message_id] = index
+        by_route[message.metadata.dst_node_id, message.metadata.group_id] = index
     paired: list[Message | None] = [None] * len(sent)
     for reply in replies:
-        about = reply.metadata
-        at = by_id.get(about.reply_to_message_id, by_route.get((about.src_node_id, about.group_id)))
-        if at is not None:
-            paired[at] = reply
+        metadata = reply.metadata
+        position = by_id.get(metadata.reply_to_message_id)
+        if position is None:
+            position = by_route.get((metadata.src_node_id, metadata.group_id))
+        if position is not None:
+            paired[position] = reply
     return paired
 
 
 def cause_of(error: Error) -> str:
-    if ours := decode_error(error):
-        return "\n".join(map(printable, ours[1][:5000].splitlines()))
+    """Put a site's error into words, with the remedy where one is known."""
+    decoded = decode_error(error)
+    if decoded:  # Our own handlers sent it.
+        _, cause = decoded
+        return "\n".join(map(printable, cause[:_MAX_CAUSE_CHARACTERS].splitlines()))
     if upload_stalled(error):
         return "the upload of its reply broke off. See its SuperNode's log and its network, and run again."
     if error.code in _FLOWER_CAUSES:

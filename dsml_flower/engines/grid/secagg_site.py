@@ -18,24 +18,26 @@ _LEAST_MODEL_LEVELS = 20  # for a typical value, which keeps the rounding within
 
 
 class _Withheld(Exception):
+    """The site sends this error in place of its model."""
+
     def __init__(self, cause: str | Error) -> None:
         self.error = cause if isinstance(cause, Error) else wire.encode_error(wire.ErrorCode.REFUSED, "", cause)
 
 
 def secure_average_mod(message: Message, context: Context, call_next: Callable[[Message, Context], Message]) -> Message:
-    """Use it in place of `secaggplus_mod`, with a client of either API.
+    """Mask a site's model with SecAgg+. Use this mod in place of `secaggplus_mod`, with a client of either API.
 
     No reply to any kind of `train` leaves unmasked, and a value that SecAgg+ would clip stops the run.
     """
     from flwr.client.mod import secaggplus_mod
 
-    about = message.metadata
-    message_type = about.message_type
+    metadata = message.metadata
+    message_type = metadata.message_type
     if message_type.partition(".")[0] != "train":
         return call_next(message, context)
 
     def train(message: Message, context: Context) -> Message:
-        about.message_type = message_type
+        metadata.message_type = message_type
         masking = message.content.config_records.pop(RECORD, ConfigRecord())
         del message.content[internals.SECAGG_RECORD]
         shapes = internals.fit_instruction_shapes(message.content)
@@ -55,60 +57,70 @@ def secure_average_mod(message: Message, context: Context, call_next: Callable[[
             )
         if internals.secagg_lacks_shares(message.content, context):
             raise _Withheld("SecAgg+ gave it more neighbours than shares. Give the workflow an odd num_shares.")
-        about.message_type = "train"  # Flower's mod lets any other type pass unmasked
+        metadata.message_type = "train"  # Flower's mod lets any other type pass unmasked
         outcome: Any = secaggplus_mod(message, context, train).content
     except _Withheld as withheld:
         outcome = withheld.error
         # Flower's own workflow does not show a site's reason.
-        site_log.error("The site sent no model: %s", (wire.decode_error(outcome) or ("", outcome.reason))[1])
+        _, reason = wire.decode_error(outcome) or ("", outcome.reason)
+        site_log.error("The site sent no model: %s", reason)
     finally:
-        about.message_type = message_type
+        metadata.message_type = message_type
     return Message(outcome, reply_to=message)
 
 
 def _as_fit_result(
-    content: RecordDict, limits: internals.SecAggLimits, weighted: bool, sent: list[tuple[int, ...]]
+    content: RecordDict, limits: internals.SecAggLimits, weighted: bool, sent_shapes: list[tuple[int, ...]]
 ) -> RecordDict:
+    """Check a handler's reply, and return it in the legacy records, which are all that Flower's mod can mask."""
     if "fitres.parameters" in content:  # a legacy client
-        parameters, examples = internals.read_fit_result(content)
-        if sent and [array.shape for array in parameters] != sent:  # the masks would not cancel
+        parameters, n_examples = internals.read_fit_result(content)
+        if sent_shapes and [array.shape for array in parameters] != sent_shapes:  # the masks would not cancel
             raise _Withheld("its parameters differ in shape from those that it was sent. Give all sites one model.")
-        _require_unclipped({str(at): array for at, array in enumerate(parameters)}, examples, limits)
+        _require_unclipped({str(index): array for index, array in enumerate(parameters)}, n_examples, limits)
         return content
     try:
         trained = stock.read_trained(content)
-        examples = int(stock.metric(trained.metrics, stock.EXAMPLES) if weighted else limits.max_weight)
+        n_examples = int(stock.metric(trained.metrics, stock.EXAMPLES) if weighted else limits.max_weight)
     except ValueError as error:
         raise _Withheld(f"its reply cannot be averaged: {error}.") from None
     arrays = wire.from_record(trained.arrays)
     if any(array.dtype.kind not in "biuf" for array in arrays.values()):
         raise _Withheld("its model holds an array that is not of real numbers, which SecAgg+ cannot average.")
     values = [array.astype(np.float64).ravel() for array in arrays.values()]
-    _require_unclipped(arrays, examples, limits)
-    rest = {key: record for key, record in content.items() if key not in content.array_records}
-    return RecordDict({**rest, **internals.fit_result_records(values, examples), RECORD: layout_record(arrays)})
+    _require_unclipped(arrays, n_examples, limits)
+    other_records = {key: record for key, record in content.items() if key not in content.array_records}
+    return RecordDict(
+        {**other_records, **internals.fit_result_records(values, n_examples), RECORD: layout_record(arrays)}
+    )
 
 
-def _require_unclipped(arrays: dict[str, np.ndarray], examples: int, limits: internals.SecAggLimits) -> None:
-    """The causes name no value: the server must not learn one site's."""
-    share = examples / limits.max_weight
+def _require_unclipped(arrays: dict[str, np.ndarray], n_examples: int, limits: internals.SecAggLimits) -> None:
+    """Refuse a model that SecAgg+ would clip, round away or overflow with.
+
+    The causes name no value, since the server must not learn one site's.
+    """
+    share = n_examples / limits.max_weight
     sizes = {name: share * np.abs(array.astype(np.float64)) for name, array in arrays.items()}
-    if clipped := [name for name, size in sizes.items() if not size.max(initial=0) <= limits.clipping_range]:
-        counts = any(arrays[name].dtype.kind in "iu" for name in clipped)
-        raise _Withheld(
+    # The comparison is negated so that NaN fails it too.
+    clipped = [name for name, size in sizes.items() if not size.max(initial=0) <= limits.clipping_range]
+    if clipped:
+        cause = (
             f"SecAgg+ would clip {listed(clipped)} of its weighted model at {limits.clipping_range:g}, or it holds "
             "NaN. Raise the workflow's max_weight to the largest site's rows, or its clipping_range."
-            + " A count, such as BatchNorm's, grows with every batch: allow for it, or leave it out."
-            * counts
         )
-    if examples and share * limits.target_range < _LEAST_LEVELS:
+        if any(arrays[name].dtype.kind in "iu" for name in clipped):
+            cause += " A count, such as BatchNorm's, grows with every batch: allow for it, or leave it out."
+        raise _Withheld(cause)
+    if n_examples and share * limits.target_range < _LEAST_LEVELS:
         raise _Withheld(
             "SecAgg+ would round its weight and its model away. Lower the workflow's max_weight to the largest site's "
             "rows, or raise its quantization_range."
         )
-    weights = np.concatenate([[], *(size.ravel() for name, size in sizes.items() if arrays[name].dtype.kind == "f")])
-    level = 2 * limits.clipping_range / limits.target_range
-    if weights.any() and np.sqrt(np.mean(weights**2)) < _LEAST_MODEL_LEVELS * level:
+    float_sizes = [size.ravel() for name, size in sizes.items() if arrays[name].dtype.kind == "f"]
+    weights = np.concatenate([np.empty(0), *float_sizes])
+    quantisation_step = 2 * limits.clipping_range / limits.target_range
+    if weights.any() and np.sqrt(np.mean(weights**2)) < _LEAST_MODEL_LEVELS * quantisation_step:
         raise _Withheld(
             "SecAgg+ would round its model away. Lower the workflow's clipping_range or max_weight, or raise its "
             "quantization_range."

@@ -13,7 +13,7 @@ IDLE = "dsml_idle"  # the action of an empty query; any answer, even an error, s
 
 
 class TripGrid(Grid):
-    """A subclass supplies `get_node_ids` and `send_and_receive`. Pushing messages makes the whole trip."""
+    """A Grid whose subclass supplies `get_node_ids` and `send_and_receive`. Pushing messages makes the whole trip."""
 
     def __init__(self) -> None:
         self._run = empty_run(secrets.randbits(63))
@@ -41,6 +41,7 @@ class TripGrid(Grid):
 
 
 def with_ids(messages: Iterable[Message]) -> list[Message]:
+    """Give each message a new random ID, in place, and return them."""
     messages = list(messages)
     for message in messages:
         set_message_id(message, secrets.token_hex(16))
@@ -48,13 +49,15 @@ def with_ids(messages: Iterable[Message]) -> list[Message]:
 
 
 def repeated(message: Message, content: RecordDict | None = None) -> Message:
-    """The same request, to be sent under a new id."""
-    about, content = message.metadata, message.content if content is None else content
-    return Message(content, about.dst_node_id, about.message_type, ttl=about.ttl, group_id=about.group_id)
+    """Return the same request, or one with other content, to be sent under a new ID."""
+    metadata = message.metadata
+    if content is None:
+        content = message.content
+    return Message(content, metadata.dst_node_id, metadata.message_type, ttl=metadata.ttl, group_id=metadata.group_id)
 
 
 def answered(message: Message, reply: Message) -> Message:
-    """The reply to a repeat of `message`, as a reply to `message` itself."""
+    """Return the reply to a repeat of `message`, as a reply to `message` itself."""
     if reply.has_error():
         return Message(reply.error, reply_to=message)
     return Message(reply.content, reply_to=message)

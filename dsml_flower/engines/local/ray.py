@@ -30,16 +30,20 @@ from dsml_flower.support.text import printable, quoted
 
 LOG_MARK = "dsml-log "
 CLUSTER = "DSML_RAY_CLUSTER"
+_LAST_LINES = 8
 _ending = threading.RLock()  # so that the main thread cannot end the process with the rows half removed
 
 
 def cluster_address() -> str | None:
-    """It is no setting of a study, or a study.toml from elsewhere could say where the rows are sent."""
+    """Return the address of the user's Ray cluster, if the environment names one.
+
+    It is no setting of a study, or a study.toml from elsewhere could say where the rows are sent.
+    """
     return os.environ.get(CLUSTER) or None
 
 
 def require_reachable(address: str) -> None:
-    """Ray itself would go on trying for many minutes."""
+    """Refuse an address at which nothing answers. Ray itself would go on trying for many minutes."""
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), 10).close()
@@ -49,10 +53,8 @@ def require_reachable(address: str) -> None:
         ) from None
 
 
-def run_child(module: str, folder: Path) -> str:
-    """Run a module that calls `as_child`. Return the last lines that it printed."""
-    # Without this file in HOME, Ray asks the cloud providers' metadata addresses where it is running.
-    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+def _child_environment(folder: Path) -> dict[str, str]:
+    """Return an environment that keeps Flower and Ray offline, with `folder` as their home."""
     environment = os.environ | {
         "HOME": str(folder),
         "USERPROFILE": str(folder),  # the home folder on Windows
@@ -66,8 +68,16 @@ def run_child(module: str, folder: Path) -> str:
     }
     if not cluster_address():  # on Linux too, this keeps every listener on 127.0.0.1
         environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    return environment
+
+
+def run_child(module: str, folder: Path) -> str:
+    """Run a module that calls `as_child`. Return the last lines that it printed."""
+    # Without this file in HOME, Ray asks the cloud providers' metadata addresses where it is running.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    environment = _child_environment(folder)
     command = [sys.executable, "-m", module, str(folder)]
-    others: list[str] = []
+    printed_lines: list[str] = []
     with subprocess.Popen(
         command, cwd=folder, env=environment, start_new_session=True, text=True, errors="replace",
         stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
@@ -78,28 +88,34 @@ def run_child(module: str, folder: Path) -> str:
                     level, text = json.loads(line.removeprefix(LOG_MARK))
                     log.log(level, "%s", text)
                 else:
-                    others.append(printable(line.rstrip()))
-                    logging.getLogger("flwr").info("%s", others[-1])
+                    printed_lines.append(printable(line.rstrip()))
+                    logging.getLogger("flwr").info("%s", printed_lines[-1])
         finally:
             kill_group(child.pid)
             child.kill()
-    return "\n".join(others[-8:])
+    return "\n".join(printed_lines[-_LAST_LINES:])
 
 
 def kill_group(leader: int) -> None:
-    """Windows has no such groups. There Ray puts its processes in a job, which ends with the one that started them."""
+    """Kill the process group that `leader` heads.
+
+    Windows has no such groups. There Ray puts its processes in a job, which ends with the one that started them.
+    """
     if hasattr(os, "killpg"):
         with suppress(ProcessLookupError, PermissionError):  # macOS gives the second if only zombies are left
             os.killpg(leader, signal.SIGKILL)
 
 
 class _ToParent(logging.Handler):
+    """Prints each log record as a marked line, which `run_child` logs again in the parent."""
+
     def emit(self, record: logging.LogRecord) -> None:
         # One write, so that another thread's output cannot land inside the line.
         print(f"\n{LOG_MARK}{json.dumps([record.levelno, record.getMessage()])}\n", end="", flush=True)
 
 
 def as_child(work: Callable[[Path], None], folder: Path) -> NoReturn:
+    """Do `work` in the child process, and then end it with all that it started."""
     threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
     log.addHandler(_ToParent())
     log.propagate = False
@@ -116,41 +132,62 @@ def as_child(work: Callable[[Path], None], folder: Path) -> NoReturn:
 
 
 def readable_by_workers(files: Sequence[Path]) -> Callable[[int], bytes]:
-    """A cluster's machines need share no file system: the contents go into Ray's store."""
-    if not (address := cluster_address()):
-        return lambda at: files[at].read_bytes()
+    """Return a function with which a Ray worker gets the bytes of a file, by its index.
+
+    A cluster's machines need share no file system, so there the contents go into Ray's store.
+    """
+    address = cluster_address()
+    if not address:
+        return lambda index: files[index].read_bytes()
     import ray
 
     ray.init(address, runtime_env={"env_vars": {"PYTHONPATH": os.environ["PYTHONPATH"]}})
-    stored: Any = ray.put(
-        [ray.put(file.read_bytes()) for file in files]
-    )  # one reference, since every message carries it
-    return lambda at: ray.get(ray.get(stored)[at])
+    references = [ray.put(file.read_bytes()) for file in files]
+    stored: Any = ray.put(references)  # One reference stands for all, since every message carries it.
+    return lambda index: ray.get(ray.get(stored)[index])
 
 
 def simulate_on_ray(
     run: Callable[[Grid], None], open_site: Callable[[int], Site], sites: int, jobs: int, card: bool
 ) -> None:
-    from flwr.simulation import run_simulation  # older releases import Ray with it
+    """Call `run` with the Grid of a Flower simulation that has `sites` nodes. With `card`, the workers get a GPU."""
+    from flwr.simulation import run_simulation  # Older releases import Ray with it.
 
     server = ServerApp()
-    server.main()(lambda grid, context: run(grid))
-    app = serve(ClientApp(), lambda context: open_site(int(context.node_config["partition-id"])))
-    workers = min(jobs, sites)  # Flower's default of 2 CPUs for each site would leave a small machine with one worker
-    backend: Any = {"client_resources": {"num_cpus": 1, "num_gpus": card / workers}, "init_args": {"num_cpus": workers}}
-    if cluster_address():
-        import ray
 
-        held = ray.cluster_resources()
-        log.info("The cluster has %d nodes and %d CPUs", sum(one["Alive"] for one in ray.nodes()), held.get("CPU", 0))
-        if not held.get("CPU") or (card and not held.get("GPU")):
-            raise InputError(f"The Ray cluster has no {'GPU' if held.get('CPU') else 'CPU'}.")
-        backend = {"client_resources": {"num_cpus": 1, "num_gpus": card * min(1, held.get("GPU", 0) / held["CPU"])}}
+    @server.main()
+    def main(grid: Grid, context: Any) -> None:
+        run(grid)
+
+    app = serve(ClientApp(), lambda context: open_site(int(context.node_config["partition-id"])))
+    backend = _cluster_backend(card) if cluster_address() else _local_backend(min(jobs, sites), card)
     run_simulation(server, app, sites, backend_config=backend)
 
 
+def _local_backend(n_workers: int, use_gpu: bool) -> dict[str, Any]:
+    """Give each worker one CPU. Flower's default of two would leave a small machine with one worker."""
+    gpu_share = 1 / n_workers if use_gpu else 0.0
+    return {"client_resources": {"num_cpus": 1, "num_gpus": gpu_share}, "init_args": {"num_cpus": n_workers}}
+
+
+def _cluster_backend(use_gpu: bool) -> dict[str, Any]:
+    """Give each worker one of the cluster's CPUs, and an equal share of its GPUs if they are wanted."""
+    import ray
+
+    resources = ray.cluster_resources()
+    n_cpus = resources.get("CPU", 0)
+    n_gpus = resources.get("GPU", 0)
+    log.info("The cluster has %d nodes and %d CPUs", sum(node["Alive"] for node in ray.nodes()), n_cpus)
+    if not n_cpus:
+        raise InputError("The Ray cluster has no CPU.")
+    if use_gpu and not n_gpus:
+        raise InputError("The Ray cluster has no GPU.")
+    gpu_share = min(1, n_gpus / n_cpus) if use_gpu else 0.0
+    return {"client_resources": {"num_cpus": 1, "num_gpus": gpu_share}}
+
+
 def _end_with_parent(folder: Path) -> None:
-    """The parent holds the other end of standard input, however it dies."""
+    """Wait for the parent to die, then clean up. It holds the other end of standard input, however it dies."""
     os.read(0, 1)
     with _ending:
         shutil.rmtree(folder, ignore_errors=True)  # it holds the sites' rows

@@ -43,6 +43,7 @@ _HINTS = {
 
 
 def write_app(folder: Path, study: Study) -> None:
+    """Write a Flower app for the study in `folder`. No existing file is overwritten."""
     name = folder.resolve().name
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,31}", name):
         raise InputError(
@@ -76,18 +77,20 @@ def write_app(folder: Path, study: Study) -> None:
         "study_client.py": _CLIENT,
         ".gitignore": _IGNORED,
     }
-    if taken := [name for name in contents if (folder / name).exists()]:
-        raise InputError(f"{folder / taken[0]} exists already. Edit that study, or choose another folder.")
+    for file_name in contents:
+        if (folder / file_name).exists():
+            raise InputError(f"{folder / file_name} exists already. Edit that study, or choose another folder.")
     write_atomically({folder / name: text.encode() for name, text in contents.items()})
 
 
 def without_bystanders(folder: Path, scratch: Path) -> Path:
-    """A copy of the app with only the files that `fab-include` names, whatever its .gitignore and Flower's release.
+    """Return a copy of the app with only the files in `fab-include`, whatever its .gitignore and Flower's release.
 
     An app whose list is gone, or holds more than plain paths, is its author's own and goes to Flower as it is.
     """
     try:
-        included = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["tool"]["flwr"]["app"]["fab-include"]
+        project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))
+        included = project["tool"]["flwr"]["app"]["fab-include"]
         names = ["pyproject.toml", *(path.removeprefix("/") for path in included)]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return folder

@@ -23,38 +23,44 @@ from dsml_flower.support.files import require_writable
 from dsml_flower.support.log import log
 from dsml_flower.support.setting_names import settings_as
 
+_TRIP_SECONDS = 3600
+
 
 def server_app_for(study_file: str | PathLike[str]) -> ServerApp:
-    """A ServerApp that runs this study.toml, and saves the run in the folder that the run's config names as `out`."""
+    """Return a ServerApp that runs this study.toml, and saves the run in the folder that its config names as `out`."""
     app = ServerApp()
 
     @app.main()
     @settings_as("toml")
     def main(grid: Grid, context: Context) -> None:
         try:
-            study, out = read_study(Path(study_file)), Path(str(context.run_config["out"])).absolute()
+            study = read_study(Path(study_file))
+            out = Path(str(context.run_config["out"])).absolute()
             study.require_deployable()
             require_writable(out)
             run = run_as_the_label_suits(study, partial(_run, grid))
             run._contents.run = str(context.run_id)
-            *names, last = run._save(out)
+            *first_files, last_file = run._save(out)
         except (InputError, RunError) as error:
             log.error("%s\n%s", FAILED, error)
             # Only an exception marks the run as failed, and only its text reaches `dsml-flower run`.
             raise RunError(f"{BAD_INPUT if isinstance(error, InputError) else FAILED}\n{error}") from None
-        print(f"{run}\nSaved {', '.join(names)} and {last} in {out}", flush=True)
+        print(f"{run}\nSaved {', '.join(first_files)} and {last_file} in {out}", flush=True)
 
     return app
 
 
 def _run(grid: Grid, study: Study) -> Run:
+    """Run the study on the deployed sites, and warn of each setting that its method ignores."""
     strategy = study.make_strategy()
-    used = replace(study.resolved(strategy), timeout=study.timeout or 3600)
-    unused = [f"⟦{name}⟧ in study.toml has no effect: {why}" for name, why in study.ignored_by(used.strategy).items()]
-    for warning in unused:
+    resolved = replace(study.resolved(strategy), timeout=study.timeout or _TRIP_SECONDS)
+    warnings = [
+        f"⟦{name}⟧ in study.toml has no effect: {why}" for name, why in study.ignored_by(resolved.strategy).items()
+    ]
+    for warning in warnings:
         log.warning("%s", warning)
     with cores.using(cores.available_cores()), cores.single_threaded_blas():
         proposal = Proposal(purpose=study.purpose or "", asker=account(), table=study.table)
-        run = run_on_grid(PatientGrid(grid, study.wait), strategy, used, proposal=proposal)
-    run._contents.warnings += unused
+        run = run_on_grid(PatientGrid(grid, study.wait), strategy, resolved, proposal=proposal)
+    run._contents.warnings += warnings
     return run

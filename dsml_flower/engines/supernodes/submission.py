@@ -22,6 +22,7 @@ BAD_INPUT = "The study's settings or a site's data must be corrected. Earlier re
 
 
 def submit(folder: Path, connection: str, out: Path) -> None:
+    """Run the app in `folder` on a SuperLink, show its log, and raise if the run fails. Ctrl-C stops the run."""
     study = read_study(folder / "study.toml")  # a mistake in it should not cost a trip
     study.require_deployable()
     study.make_strategy()
@@ -36,17 +37,27 @@ def submit(folder: Path, connection: str, out: Path) -> None:
     try:
         print(f"Run {run} has been submitted.", flush=True)
         _show_log(run, connection)
-        while not (state := _ask("ls", connection, "--run-id", run)["runs"][0])["status"].startswith("finished"):
-            time.sleep(2)
+        state = _final_state(run, connection)
     except KeyboardInterrupt:
         _ask("stop", run, connection)
         print(f"Run {run} has been stopped.", flush=True)
         raise
     if state["status"] != "finished:completed":
         details = str(state.get("status-details") or "").removeprefix("ServerApp failed with exception: ")
-        if details.startswith((BAD_INPUT, FAILED)):
-            raise (InputError if details.startswith(BAD_INPUT) else RunError)(details)
+        if details.startswith(BAD_INPUT):
+            raise InputError(details)
+        if details.startswith(FAILED):
+            raise RunError(details)
         raise RunError(f"Run {run} ended as '{state['status']}'. {details}".strip())
+
+
+def _final_state(run: str, connection: str) -> dict[str, Any]:
+    """Wait until the run has finished, and return Flower's record of it."""
+    while True:
+        state = _ask("ls", connection, "--run-id", run)["runs"][0]
+        if state["status"].startswith("finished"):
+            return state
+        time.sleep(2)
 
 
 def _flwr(*arguments: str, errors_to: int) -> subprocess.Popen[str]:
@@ -59,7 +70,7 @@ def _flwr(*arguments: str, errors_to: int) -> subprocess.Popen[str]:
 
 
 def _show_log(run: str, connection: str) -> None:
-    """Up to a failure that we can explain: after it comes only Flower's traceback, which would bury the cause."""
+    """Print the run's log up to a failure that we can explain. Flower's traceback after it would bury the cause."""
     with _flwr("log", run, connection, "--stream", errors_to=subprocess.STDOUT) as stream:
         explained = False
         for line in stream.stdout or ():
@@ -69,6 +80,7 @@ def _show_log(run: str, connection: str) -> None:
 
 
 def _ask(*arguments: str) -> dict[str, Any]:
+    """Run a `flwr` command, and return its answer in JSON. Raise if it failed."""
     out, err = _flwr(*arguments, "--format", "json", errors_to=subprocess.PIPE).communicate()
     try:
         answer = json.loads(out)
