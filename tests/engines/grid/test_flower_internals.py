@@ -41,7 +41,7 @@ def source_of(module):
 
 
 def test_only_one_module_imports_flowers_non_public_parts():
-    assert {path for path, module, _ in IMPORTS if module not in PUBLIC} == {"flower/internals.py"}
+    assert {path for path, module, _ in IMPORTS if module not in PUBLIC} == {"engines/grid/internals.py"}
 
 
 def test_every_name_that_we_import_is_there():
