@@ -12,6 +12,8 @@ from typing import get_args
 
 import pytest
 from kit.common import command, hospitals, patients, write_sites
+from kit.regression import cohort
+from kit.regression import fit as fit_regression
 
 import dsml_flower
 from dsml_flower import clients, disclosure, extending, strategies, trainers
@@ -202,7 +204,17 @@ def test_the_examples_in_the_help_and_the_readmes_table_run(tmp_path, monkeypatc
 
 def test_the_references_python_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (example,) = blocks(ROOT / "docs" / "reference.md", "python")
+    example, _ = blocks(ROOT / "docs" / "reference.md", "python")
     exec(example, {})
     accuracy, labels = capsys.readouterr().out.splitlines()
     assert float(accuracy) > 0.95 and labels == "[0 0 0]"
+
+
+def test_the_references_family_fits():
+    _, example = blocks(ROOT / "docs" / "reference.md", "python")
+    exec(example, {})
+    try:
+        report = fit_regression(cohort(), "years ~ age", "exponential").report
+    finally:
+        extending.unregister_family("exponential")
+    assert report["coefficients"][1]["mean_ratio"] == pytest.approx(1, abs=0.01)

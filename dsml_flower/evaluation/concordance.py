@@ -25,7 +25,7 @@ def _count_pairs(keys: np.ndarray, ranks: np.ndarray, partners: np.ndarray | sli
 
 
 def _count_below(keys: np.ndarray, ranks: np.ndarray, key_bounds: np.ndarray, rank_bounds: np.ndarray) -> np.ndarray:
-    """For each bound on the key and on the rank, count the entries that lie below both.
+    """Count the entries that lie below both a bound on the key and one on the rank, for each pair of bounds.
 
     In the order of the keys, the entries below a bound are a prefix. As in a Fenwick tree, each bit of its length
     stands for a block of 1, 2, 4, ... entries, whose ranks are sorted and searched.

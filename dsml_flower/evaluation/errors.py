@@ -67,6 +67,7 @@ def _concordance_sums(schema: Schema, table: Table, risks: np.ndarray, scale: fl
 
 
 def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, unit: Unit) -> np.ndarray:
+    """Return one table's four lines of sums, for a model that predicts a mean."""
     family = schema.family
     centre, scale = unit
     if schema.options.exposure:

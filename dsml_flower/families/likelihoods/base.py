@@ -119,7 +119,7 @@ class Likelihood(ABC):
         return np.zeros(self.n_functions + 1, bool)
 
     def has_one_outcome(self) -> bool:
-        """If so, the site's own intercept fits every row, and the rows say nothing of the slopes."""
+        """Return whether the site's own intercept fits every row, so that the rows say nothing of the slopes."""
         return bool(np.count_nonzero(~self.lacking()) < 2)
 
     def saturated(self) -> float:

@@ -28,7 +28,7 @@ class BinomialLikelihood(Likelihood):
         return _best_intercepts(linear_predictor.T, self.y, self.weights, guess)[1:]
 
     def sums_for_intercepts(self, slopes: np.ndarray) -> np.ndarray:
-        """In each row, the means of the two terms have the odds of the intercept as their ratio."""
+        """Return two sums whose terms, in each row, have means in the ratio of the intercept's odds."""
         root_odds = np.exp(np.clip(self.X.times(slopes), -MAX_LINEAR_PREDICTOR, MAX_LINEAR_PREDICTOR) / 2)
         in_class = self.y == np.arange(1, self.n_functions + 1)[:, None]
         in_first_class = self.y == 0
@@ -38,7 +38,7 @@ class BinomialLikelihood(Likelihood):
         return np.bincount(self.y, minlength=self.n_functions + 1) == 0
 
     def skews(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For two classes only."""
+        """Return what Firth's penalty needs, for two classes only."""
         q, p = np.exp(log_probabilities(self.X.times(coef)))
         return self.weights * p * q, q - p
 
@@ -49,7 +49,7 @@ class BinomialLikelihood(Likelihood):
 
 
 def _terms_of_two_classes(log_odds: np.ndarray, y: np.ndarray, weights: np.ndarray, floor: float) -> RowTerms:
-    """Only exp(-|margin|) is taken, which cannot overflow."""
+    """Return the logistic loss and its derivatives from exp(-|margin|), which cannot overflow."""
     signs = 2.0 * y - 1
     margins = log_odds * signs
     odds_of_less_likely = np.exp(-np.abs(margins))

@@ -66,6 +66,7 @@ class ConditionalLikelihood(BinomialLikelihood):
         return X - X[0]
 
     def _given_events(self, coef: np.ndarray) -> _GivenEvents:
+        """Condition the rows on their number of events, by a discrete Fourier sum."""
         if self.has_one_outcome():
             risks = self.y.astype(float)
             return _GivenEvents(0.0, risks, np.ones(1), risks[None])

@@ -50,6 +50,7 @@ def without_rounding(times: np.ndarray) -> np.ndarray:
 
 
 def risk_sets(time: np.ndarray, y: np.ndarray, weights: np.ndarray, has_sampling_weights: bool) -> RiskSets:
+    """Find who is at risk at each time of an event, and the terms of Efron's rule."""
     is_event = y == 1
     event_times = np.unique(time[is_event])
     last_time = np.searchsorted(event_times, time, "right") - 1
@@ -88,6 +89,7 @@ class CoxLikelihood(Likelihood):
         return replace(sample, sets=sets)
 
     def derivatives(self, coef: np.ndarray, floor: float = 0.0, curved: bool = True) -> Derivatives:
+        """Return the negative log partial likelihood, its gradient and, if `curved`, its Hessian."""
         risks = self._risks(coef)
         expected = self._expected_events(risks)
         slopes = expected - self.weights * self.y
@@ -183,7 +185,7 @@ class CoxLikelihood(Likelihood):
 
 
 def _over_risk_sets_and_events(by_group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From sums over the `_groups`, return each time's sum over those at risk, and its sum over its events."""
+    """Return each time's sums over those at risk and over its events, from sums over the `_groups`."""
     of_censored = by_group[2::2]
     of_events = by_group[3::2]
     return np.cumsum((of_censored + of_events)[::-1], axis=0)[::-1], of_events

@@ -27,14 +27,16 @@ class _Objection(Exception):
 def pose_if_allowed(
     sites: Federation, settings: FitSettings, pose: Callable[[Federation, tuple[int, ...]], Problem]
 ) -> tuple[Thin, Problem | None]:
-    """`pose` takes the adjustment's first trip, without the columns that it is given.
+    """Return what the rules leave out of the adjustment, and its problem unless they forbid it.
 
+    `pose` takes the adjustment's first trip, without the columns that it is given.
     A site whose rules are for its own rows has been held to them in the pooled fit, which tells no less.
     """
     totals = sites.totals
     if totals is None or not totals.policy.on_totals:
         return Thin(), pose(sites, ())
-    model, products = as_published(sites.schema), None
+    model = as_published(sites.schema)
+    products = None
     counting = partial(_thin, settings=settings, totals=totals)
     if totals.leverage.in_doubt and totals.leverage.is_safe_within_sites:
         thin, products = sites.together([(sites.schema, counting), (model, partial(_products, hidden=()))])
@@ -58,6 +60,7 @@ def pose_if_allowed(
 
 
 def _thin(sites: Federation, settings: FitSettings, totals: Totals) -> Thin:
+    """Return the columns in which too few patients differ from the others at their site."""
     total = sites.evidence(CountWithinSites(enough=totals.least))
     counts = PatientsApart(total.columns, total.outcomes, *map(int, total.sites))
     references = Terms(sites.schema, True, settings.reference).bases
@@ -65,10 +68,12 @@ def _thin(sites: Federation, settings: FitSettings, totals: Totals) -> Thin:
 
 
 def _products(sites: Federation, hidden: tuple[int, ...]) -> np.ndarray:
+    """Return the total of X'X within sites, against which the sites judge their patients' leverage."""
     return sites.total(SumProducts(fits=_ALL_ROWS, within_sites=True, adjustment=True, hidden=hidden)).products
 
 
 def _judge(sites: Federation, products: np.ndarray, hidden: tuple[int, ...]) -> None:
+    """Raise `_Objection` if any site finds a patient whose outcome the adjusted estimates would show."""
     roots = np.array([root_of(matrix) for matrix in products])
     request = JudgeTerms(fits=_ALL_ROWS, within_sites=True, adjustment=True, hidden=hidden, roots=roots)
     (flags,) = sites.total(request).sites

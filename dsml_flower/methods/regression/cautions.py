@@ -9,32 +9,27 @@ from dsml_flower.methods.regression.sandwich import is_zero_or_one
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.report.contents import Routine
 from dsml_flower.support.text import counted, listed, quoted
+from dsml_flower.tables.design import Feature
 
 _FEW_PATIENTS = 30
-_FEW_ROWS, _FEW_ROWS_FOR_A_PARAMETER = 100, 5
+_FEW_ROWS = 100
+_FEW_ROWS_FOR_A_PARAMETER = 5
 _MANY_COPIES = 5  # of a row, on average
 _ROWS_FOR_A_CELL = 10  # in a table of counts whose outcome is a number
 
 
 def notes(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[str]:
-    """`se` is what the user asked for."""
-    options = solution.terms.schema.options
-    family = solution.terms.schema.family
+    """`se` is what the user asked for, and `patients` is 0 unless the errors are clustered."""
+    schema = solution.terms.schema
+    options = schema.options
     if patients:
         yield Routine(f"The errors are clustered by {quoted(options.group or '')}: {counted(patients, 'patient')}.")
     elif options.group is not None:
         yield "⟦se=model⟧ takes a patient's rows as independent, so the standard errors may be far too small."
-    elif family.robust_by_default and settings.robust and se is None:
-        yield Routine(family.robust_note)
-    if options.weights is not None and settings.weight_unit is not None:
-        kind = ", with robust (sandwich) standard errors" if settings.robust else ""
-        reason = "" if se == "sampling" else " is not all whole numbers, so it"
-        yield f"{quoted(options.weights)}{reason} is taken for sampling weights{kind}."
-    elif options.weights is not None:
-        yield (
-            f"{quoted(options.weights)} is all whole numbers, so each row counts as so many patients, "
-            f"{solution.copies:,.10g} in all. For sampling weights, use ⟦se=sampling⟧."
-        )
+    elif schema.family.robust_by_default and settings.robust and se is None:
+        yield Routine(schema.family.robust_note)
+    if options.weights is not None:
+        yield _note_on_weights(options.weights, solution, settings, se)
     if solution.of_few_patients:
         yield (
             f"Too few patients stand behind {listed(solution.of_few_patients, 10)} for a sandwich, so there the "
@@ -50,7 +45,19 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
         yield "The estimates are Firth's. Their intervals are Wald's, which are rough for a term that separates."
 
 
+def _note_on_weights(column: str, solution: Solution, settings: FitSettings, se: str | None) -> str:
+    if settings.weight_unit is None:
+        return (
+            f"{quoted(column)} is all whole numbers, so each row counts as so many patients, "
+            f"{solution.n_rows:,.10g} in all. For sampling weights, use ⟦se=sampling⟧."
+        )
+    kind = ", with robust (sandwich) standard errors" if settings.robust else ""
+    reason = "" if se == "sampling" else " is not all whole numbers, so it"
+    return f"{quoted(column)}{reason} is taken for sampling weights{kind}."
+
+
 def warnings(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[str]:
+    """Warn where the standard errors are likely to be too small."""
     if settings.robust:
         yield from _on_a_sandwich(solution, patients)
         return
@@ -62,19 +69,29 @@ def warnings(solution: Solution, settings: FitSettings, se: str | None, patients
     yield from _on_the_assumed_variance(solution, settings, se)
 
 
-def on_whole_weights(solution: Solution, settings: FitSettings, rows: int, sites: int) -> Iterator[str]:
-    """A survey's weights are often rounded. A table of counts has large weights too, and a row for each cell."""
+def on_whole_weights(solution: Solution, settings: FitSettings, n_rows: int, n_sites: int) -> Iterator[str]:
+    """Warn of large frequency weights, which may be a survey's rounded ones.
+
+    A table of counts has large weights too, but no more rows than it has cells.
+    """
     schema = solution.terms.schema
-    if schema.options.weights is None or settings.weight_unit or solution.copies < _MANY_COPIES * rows:
+    if schema.options.weights is None or settings.weight_unit or solution.n_rows < _MANY_COPIES * n_rows:
         return
-    values = [
-        len(feature.slots) or len(feature.codes) or 2 * is_zero_or_one(feature) for feature in schema.design.predictors
-    ]
-    if rows > math.prod(values) * sites * (schema.outcome.count or _ROWS_FOR_A_CELL):
+    n_cells = math.prod(_n_values(feature) for feature in schema.design.predictors) * n_sites
+    if n_rows > n_cells * (schema.outcome.count or _ROWS_FOR_A_CELL):
         yield (
-            f"As frequencies, the weights make {counted(rows, 'row')} stand for {solution.copies:,.0f} patients. If "
+            f"As frequencies, the weights make {counted(n_rows, 'row')} stand for {solution.n_rows:,.0f} patients. If "
             "they are a survey's, these standard errors are far too small: use ⟦se=sampling⟧."
         )
+
+
+def _n_values(feature: Feature) -> int:
+    """Return how many values a column takes, or 0 for a measurement, which no table of counts has."""
+    if feature.slots:
+        return len(feature.slots)
+    if feature.codes:
+        return len(feature.codes)
+    return 2 if is_zero_or_one(feature) else 0
 
 
 def on_adjustment(adjusted: Adjusted) -> Iterator[str]:
@@ -109,7 +126,7 @@ def _on_the_assumed_variance(solution: Solution, settings: FitSettings, se: str 
     family = solution.terms.schema.family
     if family.robust_by_default and se is None and not settings.firth:
         yield (
-            f"{counted(round(solution.copies), 'row')} are too few for robust standard errors of "
+            f"{counted(round(solution.n_rows), 'row')} are too few for robust standard errors of "
             f"{counted(solution.parameters, 'parameter')}, so these are the model's. "
             f"{family.too_few_rows_for_robust_errors()}"
         )
@@ -118,6 +135,6 @@ def _on_the_assumed_variance(solution: Solution, settings: FitSettings, se: str 
         remedy = " Leave out ⟦firth=True⟧."
     elif se:
         remedy = " Leave out ⟦se=model⟧."
-    residual_df = max(solution.copies - solution.parameters, 1)
+    residual_df = max(solution.n_rows - solution.parameters, 1)
     for warning in family.dispersion_warnings(solution.dispersion or 0, solution.deviance, residual_df):
         yield warning + remedy

@@ -17,28 +17,31 @@ def concentration_of(
     curvatures: np.ndarray,
     directions: np.ndarray,
     weights: np.ndarray,
-    copies: np.ndarray,
+    frequency_weights: np.ndarray,
     groups: np.ndarray | None,
 ) -> np.ndarray:
-    """(2, lines): the sum of squared shares, and what weights that are no copies add to a line's variance.
+    """Return two sums for each line: of its squared shares, and of what weights that are no copies add to its variance.
 
     `directions` without a column for the intercept are of a model in which the site has its own.
     """
-    sums, own_intercept = np.zeros((2, len(directions))), directions.shape[1] == X.width
+    sums = np.zeros((2, len(directions)))
     if not curvatures.any():
         return sums
-    most_rows = 1 if groups is None else np.bincount(groups).max()
-    bounds = curvatures.max() * most_rows * np.square(np.abs(directions) @ X.reaches[: directions.shape[1]])
-    lines, step = np.flatnonzero(bounds > _NEGLIGIBLE_SHARE), max(_VALUES_AT_ONCE // X.rows, 1)
-    for start in range(0, len(lines), step):
-        some = lines[start : start + step]
-        moves = X.times(directions[some])
-        if own_intercept:
+    has_own_intercept = directions.shape[1] == X.width
+    max_rows_of_a_patient = 1 if groups is None else np.bincount(groups).max()
+    max_moves = np.abs(directions) @ X.reaches[: directions.shape[1]]
+    max_shares = curvatures.max() * max_rows_of_a_patient * np.square(max_moves)
+    lines = np.flatnonzero(max_shares > _NEGLIGIBLE_SHARE)
+    lines_per_block = max(_VALUES_AT_ONCE // X.rows, 1)
+    for start in range(0, len(lines), lines_per_block):
+        block = lines[start : start + lines_per_block]
+        moves = X.times(directions[block])
+        if has_own_intercept:
             moves -= np.average(moves, axis=1, weights=curvatures)[:, None]
         shares = curvatures * np.square(moves)
         if groups is None:
-            sums[0, some] = np.square(shares) @ (1 / copies)
+            sums[0, block] = np.square(shares) @ (1 / frequency_weights)
         else:
-            sums[0, some] = [np.square(np.bincount(groups, of_line)).sum() for of_line in shares]
-        sums[1, some] = shares @ (weights / copies - 1)
+            sums[0, block] = [np.square(np.bincount(groups, of_line)).sum() for of_line in shares]
+        sums[1, block] = shares @ (weights / frequency_weights - 1)
     return sums

@@ -22,19 +22,27 @@ class Estimated(NamedTuple):
 
 
 def estimated(solution: Solution) -> Estimated:
-    terms, minimum, fitted = solution.terms, solution.minimum, set(solution.columns)
-    lines, (centre, scale) = [line for line in terms.lines if line.column in fitted], outcome_scaling(terms.schema)
-    in_class = np.reshape([line.contrast[solution.columns] for line in lines], (len(lines), len(fitted)))
-    contrasts = scale * np.kron(terms.contrasts, in_class)
-    shifts = np.tile([centre * (line.name == INTERCEPT and not line.term) for line in lines], len(terms.contrasts))
-    blocks = minimum.covariance.reshape((terms.contrasts.shape[1], len(fitted)) * 2)
-    by_class = np.einsum("ckl,kilj->cij", terms.contrasts[:, :, None] * terms.contrasts[:, None], blocks, optimize=True)
-    errors = abs(scale) * np.sqrt(np.maximum(((in_class @ by_class) * in_class).sum(axis=2).ravel(), 0))
-    return Estimated(lines, contrasts, contrasts @ minimum.point + shifts, errors * minimum.estimable(contrasts))
+    """Return the estimate and standard error of each line that was fitted."""
+    terms = solution.terms
+    minimum = solution.minimum
+    centre, scale = outcome_scaling(terms.schema)
+    lines, line_contrasts = solution.fitted_lines()
+    contrasts = scale * np.kron(terms.contrasts, line_contrasts)
+    shifts = [centre if line.name == INTERCEPT and not line.term else 0.0 for line in lines]
+    values = contrasts @ minimum.point + np.tile(shifts, len(terms.contrasts))
+    # Each class's covariance comes first, which costs far less than the covariance of all lines of all classes.
+    n_functions = terms.contrasts.shape[1]
+    n_columns = len(solution.columns)
+    blocks = minimum.covariance.reshape(n_functions, n_columns, n_functions, n_columns)
+    class_products = terms.contrasts[:, :, None] * terms.contrasts[:, None]
+    covariance_by_class = np.einsum("ckl,kilj->cij", class_products, blocks, optimize=True)
+    variances = ((line_contrasts @ covariance_by_class) * line_contrasts).sum(axis=2).ravel()
+    standard_errors = abs(scale) * np.sqrt(np.maximum(variances, 0))
+    return Estimated(lines, contrasts, values, standard_errors * minimum.estimable(contrasts))
 
 
 def shares_of(gram: np.ndarray, kept: list[int], dropped: list[int]) -> np.ndarray:
-    """(kept, dropped): each dropped column, as a sum of multiples of the kept ones. Rounding noise is made 0."""
+    """Return each dropped column as a sum of multiples of the kept ones, shaped (kept, dropped), without noise."""
     if not dropped:
         return np.zeros((len(kept), 0))
     shares = np.linalg.solve(gram[np.ix_(kept, kept)], gram[np.ix_(kept, dropped)])
@@ -42,29 +50,31 @@ def shares_of(gram: np.ndarray, kept: list[int], dropped: list[int]) -> np.ndarr
 
 
 def entangled(solution: Solution) -> set[int]:
-    """The fitted columns that took over the part of a dropped one, and so no longer mean what their names say."""
-    shares = shares_of(solution.gram, solution.columns, _dropped(solution))
-    return {column for column, own in zip(solution.columns, shares, strict=True) if own.any()}
+    """Return the fitted columns that took over a dropped one's part, and so no longer mean what their names say."""
+    all_shares = shares_of(solution.gram, solution.columns, _dropped(solution))
+    return {column for column, shares in zip(solution.columns, all_shares, strict=True) if shares.any()}
 
 
 def references(solution: Solution) -> dict[int, str | None]:
-    """By column, what each line of a category is set against, where that is not the reference level.
+    """Return, by column, what each line of a category is set against, where that is not the reference level.
 
     A level that is dropped as collinear has a coefficient of 0, so it becomes the reference of the levels that took
     over its part. If a level took over fractions of several, it has no one reference.
     """
-    terms, dropped, changed = solution.terms, _dropped(solution), dict[int, str | None]()
+    dropped = _dropped(solution)
     if not dropped:
-        return changed
-    design, by_column = terms.schema.design, {line.column: line for line in terms.lines}
-    lines_in = Counter(line.term for line in terms.lines)
+        return {}
+    terms = solution.terms
+    by_column = {line.column: line for line in terms.lines}
+    n_lines = Counter(line.term for line in terms.lines)
+    changed: dict[int, str | None] = {}
     for column, shares in zip(solution.columns, shares_of(solution.gram, solution.columns, dropped), strict=True):
         term = by_column[column].term
-        if not term or any(factor.feature not in terms.bases for factor in term):
+        if not term or not terms.is_categorical(term):
             continue
-        if len(term) > 1 and lines_in[term] < math.prod(design.shape_of(term)):
-            continue  # its lines are differences of differences
-        absorbed = [at for at in np.flatnonzero(shares) if by_column[dropped[at]].term == term]
+        if len(term) > 1 and n_lines[term] < math.prod(terms.schema.design.shape_of(term)):
+            continue  # Its lines are differences of differences.
+        absorbed = [index for index in np.flatnonzero(shares) if by_column[dropped[index]].term == term]
         if len(absorbed) == 1 and math.isclose(shares[absorbed[0]], -1, rel_tol=1e-5):
             name = by_column[dropped[absorbed[0]]].name
             changed[column] = name.removeprefix(f"{term[0].feature}=") if len(term) == 1 else name

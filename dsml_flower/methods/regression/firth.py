@@ -7,45 +7,63 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dsml_flower.methods.regression.newton import Minimum
+from dsml_flower.methods.regression.newton import Minimum, no_directions, unconverged, within_rounding_of
 from dsml_flower.models.matrix import Derivatives
 
-_SETTLED = 1e-8  # the last step, in standard errors
+_SETTLED = 1e-8  # The last step, in standard errors.
 _LONGEST_STEP = 5.0
 
 
-def penalty_sums(Z: np.ndarray, curvatures: np.ndarray, skews: np.ndarray, root: np.ndarray) -> np.ndarray:
-    """One site's part of the gradient of half the information's log determinant. root @ root.T is its inverse."""
-    return curvatures * np.square(Z @ root).sum(axis=1) * skews @ Z / 2
+def penalty_sums(X: np.ndarray, curvatures: np.ndarray, skews: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """Return one site's part of the gradient of half the information's log determinant.
+
+    root @ root.T is the inverse of the information over all sites.
+    """
+    leverages = curvatures * np.square(X @ root).sum(axis=1)
+    return leverages * skews @ X / 2
 
 
 def minimise_firth(
     evaluate: Callable[[np.ndarray], Derivatives],
-    pull: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    penalty_gradient_at: Callable[[np.ndarray, np.ndarray], np.ndarray],
     start: np.ndarray,
     trips: int,
 ) -> Minimum:
-    """Newton's steps on the information, plus the penalty's own curvature as its gradients reveal it (rank one)."""
-    point, step, best, losses = np.zeros(len(start)), start, np.inf, list[float]()
-    curvature, pulled = np.zeros((len(start), len(start))), None
+    """Take Newton's steps on the information, plus the penalty's own curvature as its gradients reveal it."""
+    point = np.zeros(len(start))
+    step = start
+    best_loss = np.inf
+    losses: list[float] = []
+    penalty_curvature = np.zeros((len(start), len(start)))
+    previous_gradient = None
     while len(losses) < trips:
         trial = evaluate(point + step)
-        values, axes = np.linalg.eigh(trial.hessian)
-        loss = trial.loss - np.log(np.maximum(values, 1e-300)).sum() / 2
+        eigenvalues, axes = np.linalg.eigh(trial.hessian)
+        loss = trial.loss - np.log(np.maximum(eigenvalues, 1e-300)).sum() / 2
         losses.append(float(loss))
-        if not loss <= best + 1e-11 * (1 + abs(best)) or values.min(initial=1) <= 0:
+        if not loss <= within_rounding_of(best_loss) or eigenvalues.min(initial=1) <= 0:
             step = step / 2
             continue
-        root = axes / np.sqrt(values)
-        point, best, before, pulled = point + step, loss, pulled, pull(point + step, root)
-        if before is not None:
-            missed = before - pulled - curvature @ step
-            if abs(missed @ step) > 1e-6 * np.linalg.norm(missed) * np.linalg.norm(step):
-                curvature += np.outer(missed, missed) / (missed @ step)
-        relative, turned = np.linalg.eigh(np.eye(len(start)) + root.T @ curvature @ root)
-        newton = -turned @ (turned.T @ root.T @ (trial.gradient - pulled) / np.clip(relative, 0.1, 10))
-        step = root @ newton
-        if np.linalg.norm(newton) < _SETTLED:
-            return Minimum(point + step, root @ root.T, np.empty((len(point), 0)), losses, True)
+        point = point + step
+        best_loss = loss
+        root = axes / np.sqrt(eigenvalues)
+        penalty_gradient = penalty_gradient_at(point, root)
+        if previous_gradient is not None:
+            _update_rank_one(penalty_curvature, step, previous_gradient - penalty_gradient)
+        previous_gradient = penalty_gradient
+        # In the basis `root` the information is the identity. The curvature is kept within a factor of ten of that.
+        curvatures, rotation = np.linalg.eigh(np.eye(len(start)) + root.T @ penalty_curvature @ root)
+        rotated_gradient = rotation.T @ root.T @ (trial.gradient - penalty_gradient)
+        step_in_errors = -rotation @ (rotated_gradient / np.clip(curvatures, 0.1, 10))
+        step = root @ step_in_errors
+        if np.linalg.norm(step_in_errors) < _SETTLED:
+            return Minimum(point + step, root @ root.T, no_directions(point), losses, converged=True)
         step *= min(1, _LONGEST_STEP / np.abs(step).max())
-    return Minimum(point, np.empty((0, 0)), np.empty((len(point), 0)), losses, False)
+    return unconverged(point, losses)
+
+
+def _update_rank_one(curvature: np.ndarray, step: np.ndarray, gradient_change: np.ndarray) -> None:
+    """Make the symmetric rank-one update in place, unless its divisor is too near 0."""
+    unexplained = gradient_change - curvature @ step
+    if abs(unexplained @ step) > 1e-6 * np.linalg.norm(unexplained) * np.linalg.norm(step):
+        curvature += np.outer(unexplained, unexplained) / (unexplained @ step)

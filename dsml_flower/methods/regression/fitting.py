@@ -15,13 +15,14 @@ from dsml_flower.methods.regression.messages import (
     FitSettings,
     LogisticSettings,
     Start,
+    StartConstants,
     SumGradients,
     SumLeverages,
     SummedDerivatives,
     require_narrow,
 )
 from dsml_flower.methods.regression.newton import Minimum, Penalty, independent_columns, minimise
-from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
+from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
 from dsml_flower.models.matrix import Derivatives
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.lazy import cached_property
@@ -31,7 +32,9 @@ from dsml_flower.tables.schema import Schema
 Asked = TypeVar("Asked")
 LOCAL_C = 1.0
 LEAST_FOR_A_SANDWICH = 10  # independent rows beyond the parameters. With none, a sandwich is 0
-_ROWS_FOR_A_PARAMETER, _WORTH_SPARING = 500, 1e9  # multiplications in a Hessian
+_ROWS_FOR_A_PARAMETER = 500  # With more, the sites' own fits give a start that is near the pooled one.
+_WORTH_SPARING = 1e9  # multiplications in a Hessian
+_SEPARATED_LOSS = 0.69  # Below log 2, every row's own class is the likeliest, and a steeper model would do better.
 _MOST_TRUSTED_STEP = 0.5  # beyond this, the start's Hessian is too far off to use
 _STEP_OF_ALIKE_SITES = 0.05
 
@@ -62,8 +65,8 @@ class Solution:
     minimum: Minimum  # its covariance is that of the errors which were asked for
     by_model: np.ndarray  # the inverse of the Hessian
     correction: float  # of a sandwich for small samples; 0 without one
-    copies: float  # the rows, by their frequency weights
-    units: float  # those that are independent: the patients, or else the copies
+    n_rows: float  # the rows, by their frequency weights
+    units: float  # those that are independent: the patients, or else `n_rows`
     parameters: int  # with the sites' intercepts, but for those that are conditioned out
     conditional_sites: int  # that gave the conditional likelihood
     log_likelihood: float
@@ -80,6 +83,13 @@ class Solution:
     def coef(self) -> np.ndarray:
         return _coef(self.terms, self.columns, self.minimum.point)
 
+    def fitted_lines(self) -> tuple[list[Line], np.ndarray]:
+        """Return the lines that were not dropped as collinear, and their contrasts among the fitted columns."""
+        fitted = set(self.columns)
+        lines = [line for line in self.terms.lines if line.column in fitted]
+        contrasts = [line.contrast[self.columns] for line in lines]
+        return lines, np.reshape(contrasts, (len(lines), len(fitted)))
+
     @property
     def spare_units(self) -> float:
         return self.units - self.parameters
@@ -93,24 +103,27 @@ class Solution:
         return self.by_model * (self.dispersion or 0) / outcome_scaling(schema)[1] ** 2
 
     @property
-    def freedom(self) -> float | None:
-        """Of Student's t, where the errors rest on a normal outcome's estimated variance."""
+    def df(self) -> float | None:
+        """The df of Student's t, where the standard errors rest on an estimated dispersion."""
         by_variance = self.terms.schema.family.estimates_dispersion and not self.correction
-        return self.copies - self.parameters if by_variance else None
+        return self.n_rows - self.parameters if by_variance else None
 
 
 def _free(terms: Terms, columns: list[int]) -> np.ndarray:
+    """Return the positions of the fitted parameters in `coef.ravel()`."""
     functions = functions_of(terms.schema)
     return np.arange(functions * terms.width).reshape(functions, terms.width)[:, columns].ravel()
 
 
 def _coef(terms: Terms, columns: list[int], point: np.ndarray) -> np.ndarray:
+    """Return all coefficients from the fitted parameters. The others are 0."""
     coef = np.zeros((functions_of(terms.schema), terms.width))
     coef[:, columns] = point.reshape(len(coef), len(columns))
     return coef
 
 
 def _among(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Return a copy of the fitted parameters' rows and columns."""
     return matrix.copy() if len(free) == len(matrix) else matrix[np.ix_(free, free)]
 
 
@@ -126,6 +139,10 @@ class Problem:
     columns: list[int]
 
     @cached_property
+    def constants(self) -> StartConstants:
+        return StartConstants(*self.merged.constants)
+
+    @cached_property
     def free(self) -> np.ndarray:
         return _free(self.terms, self.columns)
 
@@ -138,10 +155,12 @@ class Problem:
 
     @cached_property
     def metric(self) -> np.ndarray:
+        """The penalised Hessian of the sites' summed quadratic models."""
         return self.penalty.add_to(_among(self.merged.hessian, self.free))
 
     @cached_property
     def start(self) -> np.ndarray:
+        """The minimum of those models."""
         return np.linalg.solve(self.metric, self.merged.moment[self.free])
 
     @property
@@ -156,18 +175,18 @@ class Problem:
         return large and not self.terms.schema.family.is_least_squares and self.settings.rounds > 10
 
     @property
-    def copies(self) -> float:
-        """A row with a sampling weight is one patient, whatever its weight."""
-        return float(self.merged.rows if self.settings.weight_unit else self.merged.constants[0])
+    def n_rows(self) -> float:
+        """The rows, by their frequency weights. A row with a sampling weight counts once."""
+        return float(self.merged.rows if self.settings.weight_unit else self.constants.total_weight)
 
     def conditional_sites(self, sites: int) -> int:
-        """A site without rows sends zeros, and so counts as a small one does."""
+        """Count the sites that gave the conditional likelihood. One without rows sends zeros, and so is counted."""
         if not (self.profiled and self.settings.conditional_up_to):
             return 0
-        return sites - round(self.merged.constants[3])
+        return sites - round(self.constants.free_sites)
 
     def free_intercepts(self, sites: int) -> int:
-        """The sites that have an intercept in the likelihood."""
+        """Count the sites that have an intercept in the likelihood."""
         return sites - self.conditional_sites(sites) if self.settings.site_intercepts else 0
 
     def coef(self, point: np.ndarray) -> np.ndarray:
@@ -177,7 +196,7 @@ class Problem:
         return kind(coef=coef, **_of_slopes(self.settings, self.profiled))
 
     def derivatives(self, point: np.ndarray, sums: SummedDerivatives) -> Derivatives:
-        """Of the fitted parameters. The penalty is added once, here."""
+        """Return the derivatives in the fitted parameters. The penalty is added once, here."""
         fitted = Derivatives(float(sums.loss[0]), sums.gradient[self.free], _among(sums.hessian, self.free))
         return self.penalty.applied(point, fitted)
 
@@ -195,7 +214,8 @@ def _of_slopes(settings: FitSettings, profiled: bool) -> dict[str, Any]:
 def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
     """One trip. Sites send the quadratic models of their own lightly penalised fits, whose sum gives a start."""
     require_narrow(schema)
-    profiled, functions = settings.site_intercepts or not schema.family.has_intercept, functions_of(schema)
+    profiled = settings.site_intercepts or not schema.family.has_intercept
+    functions = functions_of(schema)
     terms = Terms(schema, profiled, settings.reference, penalised=settings.C is not None)
     own_fit = LogisticSettings(C=settings.C or LOCAL_C)
     merged = rows.total(FitLocally(settings=own_fit, **_of_slopes(settings, profiled)))
@@ -209,8 +229,9 @@ def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
 
 
 def solve_posed(rows: Summed, problem: Problem) -> Solution:
-    """Each trip sums the loss and its derivatives at one point."""
-    schema, settings = problem.terms.schema, problem.settings
+    """Minimise the loss. Each trip sums it and its derivatives at one point."""
+    schema = problem.terms.schema
+    settings = problem.settings
     unweighted = schema.options.weights is None and schema.options.class_weight is None
     trials: list[Trial] = []
     _require_rows(problem)
@@ -218,24 +239,24 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
     def evaluate(point: np.ndarray) -> Derivatives:
         sums = rows.total(problem.request(Differentiate, problem.coef(point)))
         trials.append(Trial(problem.coef(point), float(sums.loss[0]), float(sums.pearson[0])))
-        # Below log 2, every row's own class is the likeliest, and a steeper model would do better still.
-        if unweighted and trials[-1].loss < 0.69:
+        if unweighted and trials[-1].loss < _SEPARATED_LOSS:
             _refuse_separation(schema, settings)
         return problem.derivatives(point, sums)
 
-    def pull(point: np.ndarray, root: np.ndarray) -> np.ndarray:
+    def firth_gradient(point: np.ndarray, root: np.ndarray) -> np.ndarray:
         among_all = np.eye(problem.terms.width)[:, problem.free] @ root
         request = SumLeverages(coef=problem.coef(point), root=among_all, weight_unit=settings.weight_unit)
         return rows.total(request).pull[problem.free]
 
     if settings.firth:
-        minimum = minimise_firth(evaluate, pull, problem.start, settings.rounds)
+        minimum = minimise_firth(evaluate, firth_gradient, problem.start, settings.rounds)
     else:
-        start, early = refined_start(rows, problem)
-        at_zero = schema.family.loss_at_zero(problem.merged.constants[0], functions_of(schema))
-        trips, penalised = settings.rounds - len(early), settings.C is not None
+        start, early_losses = refined_start(rows, problem)
+        at_zero = schema.family.loss_at_zero(problem.constants.total_weight, functions_of(schema))
+        trips = settings.rounds - len(early_losses)
+        penalised = settings.C is not None
         minimum = minimise(evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly)
-        minimum = replace(minimum, losses=early + minimum.losses)
+        minimum = replace(minimum, losses=early_losses + minimum.losses)
     solution = solution_at(rows, problem, minimum, trials[-1])
     if not settings.robust:
         return solution
@@ -253,11 +274,13 @@ def robust(rows: Summed, problem: Problem, solution: Solution, coef: np.ndarray)
 def refined_start(
     rows: Summed, problem: Problem, most_step: float = _STEP_OF_ALIKE_SITES
 ) -> tuple[np.ndarray, list[float]]:
-    """Many rows put the start so near that its own Hessian serves for two steps, and the sites are spared theirs.
+    """Return the start after up to two steps with its own Hessian, and the losses on the way.
 
+    Many rows put the start so near that this Hessian serves, and the sites are spared computing theirs.
     After a first step that is longer than `most_step`, there is no second.
     """
-    start, losses = problem.start, list[float]()
+    start = problem.start
+    losses: list[float] = []
     if not problem.starts_near:
         return start, losses
     for _ in range(2):
@@ -274,16 +297,17 @@ def refined_start(
 
 
 def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -> Solution:
-    """With the model's own standard errors."""
-    schema, copies = problem.terms.schema, problem.copies
+    """Return the solution at a minimum, with the model's own standard errors."""
+    schema = problem.terms.schema
+    n_rows = problem.n_rows
     parameters = len(problem.free) + problem.free_intercepts(rows.sites) * functions_of(schema)
-    spare = copies - parameters
-    _require_estimates(minimum, schema, problem.settings, last.loss, spare)
+    residual_df = n_rows - parameters
+    _require_estimates(minimum, schema, problem.settings, last.loss, residual_df)
     totals = FitTotals(
         loss=last.loss,
         pearson=last.pearson,
-        saturated=float(problem.merged.constants[1]),
-        n_rows=copies,
+        saturated=float(problem.constants.saturated),
+        n_rows=n_rows,
         n_parameters=parameters,
         outcome_scale=outcome_scaling(schema)[1],
     )
@@ -294,8 +318,8 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
         minimum=minimum,
         by_model=minimum.covariance,
         correction=0.0,
-        copies=copies,
-        units=rows.patients or copies,
+        n_rows=n_rows,
+        units=rows.patients or n_rows,
         parameters=parameters,
         conditional_sites=problem.conditional_sites(rows.sites),
         log_likelihood=schema.family.log_likelihood(totals),
@@ -307,11 +331,12 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
 
 
 def _require_rows(problem: Problem) -> None:
-    """So few rows are always fitted exactly, which leaves a measurement no variance, and separates classes."""
-    schema, settings = problem.terms.schema, problem.settings
+    """Refuse as few rows as columns. They are fitted exactly, which leaves no variance, or separates the classes."""
+    schema = problem.terms.schema
+    settings = problem.settings
     is_penalised = settings.C is not None or settings.firth
     needs_spare_rows = schema.family.estimates_dispersion or (schema.family.predicts_classes and not is_penalised)
-    if not needs_spare_rows or problem.copies > len(problem.columns):
+    if not needs_spare_rows or problem.n_rows > len(problem.columns):
         return
     remedy = "Use fewer terms (⟦formula⟧, ⟦drop⟧)."
     if schema.options.complete_cases:
@@ -321,7 +346,7 @@ def _require_rows(problem: Problem) -> None:
         )
     raise RunError(
         f"The model has {counted(len(problem.terms.lines), 'coefficient')} and only "
-        f"{counted(round(problem.copies), 'row')} to estimate them from. {remedy}"
+        f"{counted(round(problem.n_rows), 'row')} to estimate them from. {remedy}"
     )
 
 
@@ -335,7 +360,9 @@ def _refuse_separation(schema: Schema, settings: FitSettings) -> None:
         )
 
 
-def _require_estimates(minimum: Minimum, schema: Schema, settings: FitSettings, loss: float, spare: float) -> None:
+def _require_estimates(
+    minimum: Minimum, schema: Schema, settings: FitSettings, loss: float, residual_df: float
+) -> None:
     if loss < 1e-3:
         _refuse_separation(schema, settings)
     if not minimum.converged:
@@ -343,7 +370,7 @@ def _require_estimates(minimum: Minimum, schema: Schema, settings: FitSettings, 
             f"Newton's method did not converge in {counted(settings.rounds, 'trip')}, so there is no result. Raise "
             "⟦rounds⟧, or add a stronger penalty, such as ⟦C=1⟧."
         )
-    if schema.family.estimates_dispersion and (spare <= 0 or loss <= 1e-22 * spare):
+    if schema.family.estimates_dispersion and (residual_df <= 0 or loss <= 1e-22 * residual_df):
         raise RunError(
             "The terms fit the outcome exactly, or are as many as the rows, so there are no errors to give. Leave out "
             "a term that the outcome was computed from, or use fewer."

@@ -10,92 +10,123 @@ from dsml_flower.methods.regression.estimates import Estimated
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.report.contents import Curve, Figures, Heterogeneity, LikelihoodRatio, WaldTest
-from dsml_flower.tables.formula.parsing import name_of
+from dsml_flower.tables.formula.parsing import Factor, name_of
 from dsml_flower.tables.formula.splines import basis
 
 _CURVE_POINTS = 41
+_MAX_EXPONENT = 709  # Beyond this, exp overflows.
 
 
-def figures(estimate: float | None, error: float | None, has_ratios: bool, freedom: float | None = None) -> Figures:
-    """A Wald test and a 95% interval, which is the ratio's where there is one. A ratio past any float is None."""
-    if estimate is None or not error:
+def _critical_value(df: float | None) -> float:
+    """Return the standard errors in half a 95% interval: by Student's t, or by the normal law without `df`."""
+    return float(special.ndtri(0.975) if df is None else special.stdtrit(df, 0.975))
+
+
+def _ratio(log_ratio: float) -> float | None:
+    return math.exp(log_ratio) if log_ratio < _MAX_EXPONENT else None
+
+
+def figures(estimate: float | None, standard_error: float | None, has_ratios: bool, df: float | None = None) -> Figures:
+    """Return a Wald test and a 95% interval, which is the ratio's if there is one. A ratio past any float is None."""
+    if estimate is None or not standard_error:
         return Figures()
-    estimate, error = float(estimate), float(error)
-    z = abs(estimate) / error
-    reach = float(special.ndtri(0.975) if freedom is None else special.stdtrit(freedom, 0.975)) * error
-    p_value = math.erfc(z / math.sqrt(2)) if freedom is None else 2 * float(special.stdtr(freedom, -z))
-    values = [estimate, estimate - reach, estimate + reach]
-    ratio, low, high = [math.exp(v) if v < 709 else None for v in values] if has_ratios else [None, *values[1:]]
-    return Figures(estimate, error, ratio, low, high, p_value)
+    estimate = float(estimate)
+    standard_error = float(standard_error)
+    z = abs(estimate) / standard_error
+    p_value = math.erfc(z / math.sqrt(2)) if df is None else 2 * float(special.stdtr(df, -z))
+    margin = _critical_value(df) * standard_error
+    low = estimate - margin
+    high = estimate + margin
+    if has_ratios:
+        return Figures(estimate, standard_error, _ratio(estimate), _ratio(low), _ratio(high), p_value)
+    return Figures(estimate, standard_error, None, low, high, p_value)
 
 
-def wald_tests(solution: Solution, found: Estimated) -> Iterator[WaldTest]:
-    """That all of a term's coefficients are 0: for each category, spline and interaction."""
-    design, classes = solution.terms.schema.design, len(solution.terms.contrasts)
-    places = {term: at for at, term in enumerate(design.model_terms)}
-    owners = np.tile([places.get(line.term, -1) for line in found.lines], classes)
-    for term, at in places.items():
-        own = owners == at
-        if not own.any() or (len(term) == classes == 1 and design.numbers_in(term)):
-            continue
-        contrasts, df = (
-            found.contrasts[own] / np.where(found.errors[own], found.errors[own], 1)[:, None],
-            int(own.sum()),
-        )
-        used = np.flatnonzero(contrasts.any(axis=0))
-        spreads, axes = np.linalg.eigh(
-            contrasts[:, used] @ solution.minimum.covariance[np.ix_(used, used)] @ contrasts[:, used].T
-        )
-        if not found.errors[own].all() or spreads.min() < 1e-12:  # as with fewer patients than coefficients
-            yield WaldTest(name_of(term), None, df, None)
-            continue
-        statistic = float(np.sum(np.square(axes.T @ contrasts @ solution.minimum.point) / spreads))
-        freedom = solution.freedom
-        p_value = special.chdtrc(df, statistic) if freedom is None else special.fdtrc(df, freedom, statistic / df)
-        yield WaldTest(name_of(term), statistic, df, float(p_value))
+def wald_tests(solution: Solution, estimates: Estimated) -> Iterator[WaldTest]:
+    """Test that all of a term's coefficients are 0, for each category, spline and interaction."""
+    design = solution.terms.schema.design
+    n_functions = len(solution.terms.contrasts)
+    positions = {term: position for position, term in enumerate(design.model_terms)}
+    term_of_line = np.tile([positions.get(line.term, -1) for line in estimates.lines], n_functions)
+    for term, position in positions.items():
+        in_term = term_of_line == position
+        is_plain_number = len(term) == 1 and n_functions == 1 and design.numbers_in(term)
+        if in_term.any() and not is_plain_number:
+            yield _wald_test(name_of(term), solution, estimates.contrasts[in_term], estimates.errors[in_term])
+
+
+def _wald_test(name: str, solution: Solution, contrasts: np.ndarray, standard_errors: np.ndarray) -> WaldTest:
+    """Test that all these contrasts are 0, by chi-squared, or by F where the dispersion was estimated."""
+    df = len(contrasts)
+    if not standard_errors.all():
+        return WaldTest(name, None, df, None)
+    standardised = contrasts / standard_errors[:, None]
+    used = np.flatnonzero(standardised.any(axis=0))
+    correlations = standardised[:, used] @ solution.minimum.covariance[np.ix_(used, used)] @ standardised[:, used].T
+    variances, axes = np.linalg.eigh(correlations)
+    if variances.min() < 1e-12:  # As with fewer patients than coefficients.
+        return WaldTest(name, None, df, None)
+    statistic = float(np.sum(np.square(axes.T @ standardised @ solution.minimum.point) / variances))
+    if solution.df is None:
+        return WaldTest(name, statistic, df, float(special.chdtrc(df, statistic)))
+    return WaldTest(name, statistic, df, float(special.fdtrc(df, solution.df, statistic / df)))
 
 
 def aic(solution: Solution) -> float:
     return 2 * (solution.parameters - solution.log_likelihood)
 
 
-def likelihood_ratio(ours: Solution, other: Solution, formula: str, design_effect: float) -> LikelihoodRatio:
-    """Either may be the larger."""
-    statistic = 2 * abs(ours.log_likelihood - other.log_likelihood) / design_effect
-    df = abs(ours.parameters - other.parameters)
+def likelihood_ratio(model: Solution, other: Solution, formula: str, design_effect: float) -> LikelihoodRatio:
+    """Test the model against the `other`, whose `formula` it is. Either may be the larger."""
+    statistic = 2 * abs(model.log_likelihood - other.log_likelihood) / design_effect
+    df = abs(model.parameters - other.parameters)
     p_value = float(special.chdtrc(df, statistic)) if df else None
     return LikelihoodRatio(formula, statistic, df, p_value, other.log_likelihood, aic(other))
 
 
 def curves(solution: Solution, outcomes: list[str | None]) -> Iterator[Curve]:
-    """Each spline between its outer knots, against its middle one, with the other variables at means and references."""
-    terms, minimum = solution.terms, solution.minimum
-    design, scale = terms.schema.design, outcome_scaling(terms.schema)[1]
-    for factor in dict.fromkeys(factor for term in design.model_terms for factor in term if factor.df):
-        knots = design.knots[factor.name]
-        middle, values = knots[len(knots) // 2], np.linspace(knots[0], knots[-1], _CURVE_POINTS)
-        # The curve is a spline too, so its rows at the knots give it everywhere.
-        at_knots = np.array([terms.row_of({factor.feature: knot}) for knot in knots])[:, solution.columns]
-        values = np.unique(np.append(values[np.abs(values - middle) > 1e-6 * np.ptp(values)], middle))
-        rows = (basis(values, knots) - basis(np.array([middle]), knots)) @ (at_knots[1:] - at_knots[0])
-        rows[values == middle] = 0
-        for contrast, outcome in zip(terms.contrasts, outcomes, strict=True):
-            contrasts = scale * np.kron(contrast, rows)
-            if not minimum.estimable(contrasts).all():
-                continue
-            errors = np.sqrt(np.maximum(np.einsum("ij,ij->i", contrasts @ minimum.covariance, contrasts), 0))
-            reach = errors * (figures(0, 1, False, solution.freedom).ci_high or 0)
-            band = [(contrasts @ minimum.point + side * reach).tolist() for side in (0, -1, 1)]
-            yield Curve(factor.name, factor.feature, outcome, list(knots), middle, values.tolist(), *band)
+    """Yield each spline between its outer knots, against its middle one, with the rest at means and references."""
+    terms = solution.terms.schema.design.model_terms
+    splines = dict.fromkeys(factor for term in terms for factor in term if factor.df)
+    for spline in splines:
+        yield from _curves_of(spline, solution, outcomes)
+
+
+def _curves_of(spline: Factor, solution: Solution, outcomes: list[str | None]) -> Iterator[Curve]:
+    """Yield one spline's curve with its 95% band, for each class in which it is estimable."""
+    terms = solution.terms
+    minimum = solution.minimum
+    knots = terms.schema.design.knots[spline.name]
+    middle = knots[len(knots) // 2]
+    grid = np.linspace(knots[0], knots[-1], _CURVE_POINTS)
+    is_apart_from_middle = np.abs(grid - middle) > 1e-6 * np.ptp(grid)
+    grid = np.unique(np.append(grid[is_apart_from_middle], middle))
+    # The curve is a spline too, so its rows at the knots give it everywhere.
+    at_knots = np.array([terms.row_of({spline.feature: knot}) for knot in knots])[:, solution.columns]
+    rows = (basis(grid, knots) - basis(np.array([middle]), knots)) @ (at_knots[1:] - at_knots[0])
+    rows[grid == middle] = 0
+    scale = outcome_scaling(terms.schema)[1]
+    for class_contrast, outcome in zip(terms.contrasts, outcomes, strict=True):
+        contrasts = scale * np.kron(class_contrast, rows)
+        if not minimum.estimable(contrasts).all():
+            continue
+        variances = np.einsum("ij,ij->i", contrasts @ minimum.covariance, contrasts)
+        margins = np.sqrt(np.maximum(variances, 0)) * _critical_value(solution.df)
+        heights = contrasts @ minimum.point
+        band = heights.tolist(), (heights - margins).tolist(), (heights + margins).tolist()
+        yield Curve(spline.name, spline.feature, outcome, list(knots), middle, grid.tolist(), *band)
 
 
 def heterogeneity(term: str, outcome: str | None, sites: Mapping[str, Figures]) -> Heterogeneity:
-    """Cochran's Q, Higgins and Thompson's I², and DerSimonian and Laird's τ², over the sites with an estimate."""
-    known = np.array([one[:2] for one in sites.values() if one.estimate is not None], float).reshape(-1, 2)
+    """Return Cochran's Q, Higgins and Thompson's I², and DerSimonian and Laird's τ² of the sites with an estimate."""
+    known = [site for site in sites.values() if site.estimate is not None]
     if len(known) < 2:
         return Heterogeneity(term, outcome, len(known))
-    weights, df = known[:, 1] ** -2, len(known) - 1
-    q = float(weights @ np.square(known[:, 0] - np.average(known[:, 0], weights=weights)))
+    estimates = np.array([site.estimate for site in known], float)
+    weights = np.array([site.std_error for site in known], float) ** -2
+    df = len(known) - 1
+    q = float(weights @ np.square(estimates - np.average(estimates, weights=weights)))
     excess = max(q - df, 0.0)
+    i_squared = excess / (q or 1)
     tau_squared = excess / float(weights.sum() - weights @ weights / weights.sum())
-    return Heterogeneity(term, outcome, len(known), q, float(special.chdtrc(df, q)), excess / (q or 1), tau_squared)
+    return Heterogeneity(term, outcome, len(known), q, float(special.chdtrc(df, q)), i_squared, tau_squared)

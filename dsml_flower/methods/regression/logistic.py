@@ -11,7 +11,7 @@ FLOOR = 1e-4  # the least curvature of a row in a quadratic model
 
 
 def against_first_class(coef: np.ndarray) -> np.ndarray:
-    """From SGD's form, which has a row for every class when there are more than two."""
+    """Return our form of the coefficients from SGD's, which has a row for every class when there are more than two."""
     return coef if len(coef) == 1 else coef[1:] - coef[0]
 
 

@@ -1,7 +1,7 @@
 """The messages of Newton's method. Under `profiled`, each site has its own intercept, and eliminates it."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
@@ -46,7 +46,8 @@ class FitSettings:
 
 
 def parameter_count(schema: Schema, profiled: bool = False) -> int:
-    return functions_of(schema) * (schema.design.width + (not profiled))
+    width = schema.design.width if profiled else schema.design.width + 1
+    return functions_of(schema) * width
 
 
 def quadratic_shapes(schema: Schema, profiled: bool = False) -> dict[str, tuple[int, ...]]:
@@ -65,12 +66,22 @@ class Quadratic(Sums):
     moment: _Moment
 
 
+class StartConstants(NamedTuple):
+    """What `Start.constants` holds, for one site or in total."""
+
+    total_weight: float
+    saturated: float  # The log-likelihood of a perfect fit.
+    intercept_gain: float  # Twice what a site's own intercept takes from the loss, in the adjustment for site.
+    free_sites: float  # Those whose likelihood is not conditional.
+    loss_at_zero: float  # Of least squares, in the adjustment for site.
+
+
 class Start(Sums):
     """No subclass of `Quadratic`, whose requests would then seem to disclose the constants too."""
 
     hessian: _Hessian
     moment: _Moment
-    # After the two sums: twice what its intercept gains; 0 if its likelihood is conditional; a measurement's loss at 0.
+    # The fields of `StartConstants`, in order.
     constants: Annotated[
         np.ndarray,
         Discloses("moments", "the sum of the weights, and of a count's log factorials"),
@@ -126,7 +137,7 @@ class OfSlopes(Weighted):
     `hidden` is given in the fit that adjusts a pooled one for site. Those columns are left out of the sums, and a site
     whose rows all have one outcome adds nothing.
 
-    A site of two classes and at most `conditional_up_to` rows gives the likelihood of `conditional.py` in its place.
+    A site of two classes and at most `conditional_up_to` rows gives the likelihood of `Likelihood.conditional`.
     """
 
     profiled: bool
@@ -272,13 +283,15 @@ class FitAlone(Request[SiteEstimates], name="newton.FitAlone"):
     clustered: bool
 
     def check(self, reply: SiteEstimates, schema: Schema) -> None:
-        lines = sum(bool(line.term) for line in Terms(schema, True, self.settings.reference).lines)
-        if not len(reply.estimates) == len(reply.errors) in (0, lines * functions_of(schema)):
+        lines = [line for line in Terms(schema, True, self.settings.reference).lines if line.term]
+        is_complete_or_empty = len(reply.estimates) in (0, len(lines) * functions_of(schema))
+        if not is_complete_or_empty or len(reply.errors) != len(reply.estimates):
             raise ValueError("it does not give each term's estimate")
 
 
 def require_narrow(schema: Schema) -> None:
-    if (size := parameter_count(schema)) > MAX_PARAMETERS:
+    size = parameter_count(schema)
+    if size > MAX_PARAMETERS:
         raise InputError(
             f"The columns and classes make {size:,} parameters, and the limit for a Hessian is {MAX_PARAMETERS:,}. "
             "Use ⟦drop⟧, or plain one-shot-sgd or landmark-svm."

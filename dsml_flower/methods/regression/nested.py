@@ -21,41 +21,47 @@ class Nested(NamedTuple):
 
 
 def nested_models(schema: Schema) -> Nested | None:
-    if (formula := formulas_of(schema).against) is None:
+    """Return the models of the study's ⟦against⟧, or None if it has none."""
+    formula = formulas_of(schema).against
+    if formula is None:
         return None
     other = with_terms(schema, formula)
-    if is_nested(other.design, schema.design):
-        smaller, larger = other.design, schema.design
-    elif is_nested(schema.design, other.design):
-        smaller, larger = schema.design, other.design
-    else:
-        ours, its = schema.design.model_terms, other.design.model_terms
-        raise InputError(
-            "A likelihood-ratio test needs one model's terms to lie within the other's. Only ⟦against⟧ has "
-            f"{listed(name_of(term) for term in its if term not in ours) or 'an intercept'}, and only ⟦formula⟧ "
-            f"{listed(name_of(term) for term in ours if term not in its) or 'an intercept'}."
-        )
+    smaller, larger = _smaller_and_larger(schema.design, other.design)
     terms = tuple(dict.fromkeys((*smaller.model_terms, *larger.model_terms)))
-    has_constant = is_spanned((), smaller.model_terms, smaller, smaller.intercept)
-    return Nested(
-        other, smaller, with_terms(schema, Formula(terms, smaller.intercept if has_constant else larger.intercept))
+    smaller_has_constant = is_spanned((), smaller.model_terms, smaller, smaller.intercept)
+    intercept = smaller.intercept if smaller_has_constant else larger.intercept
+    return Nested(other, smaller, with_terms(schema, Formula(terms, intercept)))
+
+
+def _smaller_and_larger(model: Design, against: Design) -> tuple[Design, Design]:
+    if is_nested(against, model):
+        return against, model
+    if is_nested(model, against):
+        return model, against
+    raise InputError(
+        "A likelihood-ratio test needs one model's terms to lie within the other's. Only ⟦against⟧ has "
+        f"{_only_in(against, model)}, and only ⟦formula⟧ {_only_in(model, against)}."
     )
+
+
+def _only_in(design: Design, other: Design) -> str:
+    return listed(name_of(term) for term in design.model_terms if term not in other.model_terms) or "an intercept"
 
 
 def design_effect(joined: Solution, smaller: Design) -> float:
-    """By how much the likelihood ratio is inflated where the model's variance is wrong (Rao and Scott, 1984).
+    """Return how much the likelihood ratio is inflated where the model's variance is wrong (Rao and Scott, 1984).
 
     It is the mean eigenvalue of the tested lines' sandwich covariance, relative to their covariance by the model.
     """
-    found, shared = estimated(joined), set(smaller.model_terms)
+    estimates = estimated(joined)
+    shared = set(smaller.model_terms)
     if smaller.intercept:
         shared.add(())
-    is_tested = np.tile([line.term not in shared for line in found.lines], len(joined.terms.contrasts))
-    tested = found.contrasts[is_tested & (found.errors > 0)]
+    is_tested = np.tile([line.term not in shared for line in estimates.lines], len(joined.terms.contrasts))
+    tested = estimates.contrasts[is_tested & (estimates.errors > 0)]
     if not len(tested):
         return 1.0
     tested = tested / np.linalg.norm(tested, axis=1, keepdims=True)
-    by_model, by_sandwich = (
-        tested @ matrix @ tested.T for matrix in (joined.model_covariance, joined.minimum.covariance)
-    )
+    by_model = tested @ joined.model_covariance @ tested.T
+    by_sandwich = tested @ joined.minimum.covariance @ tested.T
     return float(np.trace(np.linalg.solve(by_model, by_sandwich))) / len(tested)

@@ -3,19 +3,24 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsml_flower.models.matrix import Derivatives
 
-_COLLINEAR = 1e-10  # the share of a column's weighted variance that the earlier columns leave unexplained
-_FLAT = 1e-9  # curvature, relative to the start's, at which a direction's rows are fitted perfectly
-_FADING = 0.5  # separated rows lose a factor e of their curvature at every Newton step; other rows settle
-_STRETCH = 25.0
-_UNMOVED = 3e-6  # about the change of a row's linear function. A standard error moves by far less than half of it
-_WIDE = 200  # parameters
-_SETTLED = 1e-7  # the last step, in standard errors
+_COLLINEAR = 1e-10  # The share of a column's weighted variance that the earlier columns leave unexplained.
+_FLAT = 1e-9  # The curvature, relative to the start's, at which a direction's rows are fitted perfectly.
+_FADING = 0.5  # Separated rows lose a factor e of their curvature at every Newton step, while other rows settle.
+_STRETCH = 25.0  # What the fading part of a step is multiplied by.
+_PAUSE_AFTER_A_BAD_STRETCH = 3  # Accepted steps.
+_UNMOVED = 3e-6  # About the change of a row's linear predictor. A standard error moves by far less than half of it.
+_WIDE = 200  # Parameters.
+_SETTLED = 1e-7  # The last step, in standard errors.
+_MAX_LOCAL_NEWTON_STEPS = 100
+_MAX_LBFGS_STEPS = 300
+_LBFGS_MEMORY = 20
 
 Evaluate = Callable[[np.ndarray], Derivatives]
 
@@ -23,17 +28,32 @@ Evaluate = Callable[[np.ndarray], Derivatives]
 @dataclass(frozen=True)
 class Minimum:
     point: np.ndarray
-    covariance: np.ndarray  # valid for the contrasts that are estimable
-    unbounded: np.ndarray  # orthonormal columns: the directions in which the loss falls for ever
+    covariance: np.ndarray  # It is valid for the contrasts that are estimable.
+    unbounded: np.ndarray  # Orthonormal columns: the directions in which the loss falls for ever.
     losses: list[float]
     converged: bool
 
     def estimable(self, contrasts: np.ndarray) -> np.ndarray:
+        """Return whether each contrast is free of the unbounded directions."""
         return np.linalg.norm(contrasts @ self.unbounded, axis=1) <= 1e-4 * np.linalg.norm(contrasts, axis=1)
 
 
+def no_directions(point: np.ndarray) -> np.ndarray:
+    """Return the `Minimum.unbounded` of a fit in which everything is estimable."""
+    return np.empty((len(point), 0))
+
+
+def unconverged(point: np.ndarray, losses: list[float]) -> Minimum:
+    return Minimum(point, np.empty((0, 0)), no_directions(point), losses, converged=False)
+
+
+def within_rounding_of(loss: float) -> float:
+    """Return the highest loss that is no worse than this one but for rounding."""
+    return loss + 1e-11 * (1 + abs(loss))
+
+
 def independent_columns(gram: np.ndarray, order: list[int]) -> list[int]:
-    """Cholesky in the given order, passing over each column that the earlier ones determine."""
+    """Return the columns that the earlier ones in `order` do not determine, by a Cholesky factor that skips others."""
     factor = np.zeros((len(gram), len(order)))
     kept: list[int] = []
     for column in order:
@@ -45,52 +65,65 @@ def independent_columns(gram: np.ndarray, order: list[int]) -> list[int]:
 
 
 class Penalty(NamedTuple):
-    """scikit-learn's L2 penalty, which treats more than two classes alike, in our parameters."""
+    """scikit-learn's L2 penalty, in our parameters.
+
+    It treats more than two classes alike, so it is on each class's distance from the mean of all, the first included.
+    """
 
     classes: int
-    strengths: np.ndarray  # of one function's parameters
+    strengths: np.ndarray  # Of one function's parameters.
 
     def times(self, point: np.ndarray) -> np.ndarray:
+        """Return the penalty's gradient, which is its Hessian times the point."""
         coef = point.reshape(self.classes - 1, -1)
-        return (self.strengths * (coef - coef.sum(axis=0) * (self.classes > 2) / self.classes)).ravel()
+        if self.classes > 2:
+            coef = coef - coef.sum(axis=0) / self.classes
+        return (self.strengths * coef).ravel()
 
     def add_to(self, hessian: np.ndarray) -> np.ndarray:
-        functions, each = self.classes - 1, np.arange(len(self.strengths))
-        mixing = np.eye(functions) - (self.classes > 2) / self.classes
-        places = np.arange(functions)[:, None] * len(each) + each
-        hessian[places[:, None], places[None]] += mixing[:, :, None] * self.strengths
+        """Add the penalty's Hessian in place, and return the sum."""
+        n_functions = self.classes - 1
+        width = len(self.strengths)
+        between_functions = np.eye(n_functions)
+        if self.classes > 2:
+            between_functions -= 1 / self.classes
+        positions = np.arange(n_functions)[:, None] * width + np.arange(width)
+        hessian[positions[:, None], positions[None]] += between_functions[:, :, None] * self.strengths
         return hessian
 
     def applied(self, point: np.ndarray, sums: Derivatives) -> Derivatives:
-        """It changes the Hessian in place."""
-        pull = self.times(point)
+        """Return the penalised derivatives. The Hessian of `sums` is changed in place."""
+        penalty_gradient = self.times(point)
+        loss = sums.loss + float(point.ravel() @ penalty_gradient) / 2
         hessian = self.add_to(sums.hessian) if sums.hessian.size else sums.hessian
-        return Derivatives(sums.loss + float(point.ravel() @ pull) / 2, sums.gradient + pull, hessian)
+        return Derivatives(loss, sums.gradient + penalty_gradient, hessian)
 
 
-def _downhill(
+def _step_downhill(
     evaluate: Evaluate, penalty: Penalty, coef: np.ndarray, loss: float, step: np.ndarray
 ) -> tuple[np.ndarray, Derivatives]:
-    while (
-        not (found := penalty.applied(coef + step, evaluate(coef + step))).loss <= loss and np.abs(step).max() > 1e-12
-    ):
+    """Halve the step until the loss does not rise. Return the new point and its derivatives."""
+    while True:
+        trial = penalty.applied(coef + step, evaluate(coef + step))
+        if trial.loss <= loss or not np.abs(step).max() > 1e-12:
+            return coef + step, trial
         step = step / 2
-    return coef + step, found
 
 
 def minimise_alone(
     evaluate: Evaluate, coef: np.ndarray, penalty: Penalty, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """At one site, where an evaluation is cheap and the penalty makes sure of a minimum. With the last Hessian."""
-    found = penalty.applied(coef, evaluate(coef))
-    for _ in range(100):
-        step = -np.linalg.solve(found.hessian, found.gradient).reshape(coef.shape)
-        if (gain := -found.gradient @ step.ravel()) < 1e-6:
-            return coef + step, found.hessian
-        coef, found = _downhill(evaluate, penalty, coef, found.loss, step)
-        if gain < tolerance:
+    """Return the minimum and the last Hessian at one site, where evaluating is cheap and a penalty bounds the fit."""
+    current = penalty.applied(coef, evaluate(coef))
+    for _ in range(_MAX_LOCAL_NEWTON_STEPS):
+        step = -np.linalg.solve(current.hessian, current.gradient).reshape(coef.shape)
+        decrement = -current.gradient @ step.ravel()
+        if decrement < 1e-6:
+            return coef + step, current.hessian
+        coef, current = _step_downhill(evaluate, penalty, coef, current.loss, step)
+        if decrement < tolerance:
             break
-    return coef, found.hessian
+    return coef, current.hessian
 
 
 def descend_alone(
@@ -100,30 +133,48 @@ def descend_alone(
     precondition: Callable[[np.ndarray], np.ndarray],
     tolerance: float,
 ) -> np.ndarray:
-    """The same without Hessians, by L-BFGS."""
-    found, pairs = penalty.applied(coef, evaluate(coef)), deque[tuple[np.ndarray, np.ndarray]](maxlen=20)
-    for _ in range(300):
-        step, shares = -found.gradient, []
-        for s, y in reversed(pairs):
-            shares.append(s @ step / (s @ y))
-            step = step - shares[-1] * y
-        step = precondition(step) * (pairs[-1][0] @ (y := pairs[-1][1]) / (y @ precondition(y)) if pairs else 1)
-        for (s, y), share in zip(pairs, reversed(shares), strict=True):
-            step = step + (share - y @ step / (s @ y)) * s
-        if -found.gradient @ step < tolerance:
+    """Return the minimum at one site without Hessians, by L-BFGS. `precondition` applies a rough inverse Hessian."""
+    current = penalty.applied(coef, evaluate(coef))
+    history = deque[tuple[np.ndarray, np.ndarray]](maxlen=_LBFGS_MEMORY)
+    for _ in range(_MAX_LBFGS_STEPS):
+        step = _lbfgs_step(current.gradient, history, precondition)
+        if -current.gradient @ step < tolerance:
             return coef + step.reshape(coef.shape)
-        (earlier, before), (coef, found) = (
-            (coef, found),
-            _downhill(evaluate, penalty, coef, found.loss, step.reshape(coef.shape)),
-        )
-        if (s := (coef - earlier).ravel()) @ (y := found.gradient - before.gradient) <= 0:
+        previous_coef = coef
+        previous_gradient = current.gradient
+        coef, current = _step_downhill(evaluate, penalty, coef, current.loss, step.reshape(coef.shape))
+        s = (coef - previous_coef).ravel()
+        y = current.gradient - previous_gradient
+        if s @ y <= 0:
             break
-        pairs.append((s, y))
+        history.append((s, y))
     return coef
 
 
+def _lbfgs_step(
+    gradient: np.ndarray,
+    history: deque[tuple[np.ndarray, np.ndarray]],
+    precondition: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """The two-loop recursion. `history` holds each earlier step s, with the change y that it made in the gradient."""
+    step = -gradient
+    alphas = []
+    for s, y in reversed(history):
+        alpha = s @ step / (s @ y)
+        alphas.append(alpha)
+        step = step - alpha * y
+    step = precondition(step)
+    if history:
+        s, y = history[-1]
+        step = step * (s @ y / (y @ precondition(y)))
+    for (s, y), alpha in zip(history, reversed(alphas), strict=True):
+        beta = y @ step / (s @ y)
+        step = step + (alpha - beta) * s
+    return step
+
+
 def minimise(
-    evaluate: Callable[[np.ndarray], Derivatives],
+    evaluate: Evaluate,
     start: np.ndarray,
     metric: np.ndarray,
     loss_at_zero: float,
@@ -131,75 +182,125 @@ def minimise(
     penalised: bool,
     costly: bool = False,
 ) -> Minimum:
-    """`metric` is a positive definite Hessian near `start`; curvature is judged relative to it.
+    """Minimise the loss in at most `trips` evaluations, and find the directions in which it has no minimum.
 
-    If Hessians are `costly`, none is spent on the errors' seventh digit.
+    `metric` is a positive definite Hessian near `start`, and curvature is judged relative to it. If Hessians are
+    `costly`, none is spent on the standard errors' seventh digit.
     """
-    unwhiten = None
-    point, loss, step = np.zeros(len(start)), loss_at_zero, start
-    fallback: np.ndarray | None = None  # the plain Newton step, while a stretched one is on trial
-    before: np.ndarray | None = None  # the Hessian at the last accepted point
-    patience, losses = 0, []
+    unwhitening = cache(lambda: _unwhitening(metric))
+    point = np.zeros(len(start))
+    loss = loss_at_zero
+    step = start
+    plain_step: np.ndarray | None = None  # It is kept while a stretched step is on trial.
+    previous_hessian: np.ndarray | None = None  # At the last accepted point.
+    pause = 0  # No step is stretched while this is above 0.
+    losses = []
     for _ in range(trips):
         trial = evaluate(point + step)
         losses.append(trial.loss)
-        if trial.loss > loss + 1e-11 * (1 + abs(loss)):
-            if fallback is None:
-                step = step * _shorter(loss, trial.loss, trial.gradient @ step)
+        if trial.loss > within_rounding_of(loss):
+            if plain_step is None:
+                step = step * _shortening(loss, trial.loss, trial.gradient @ step)
             else:
-                step, fallback, patience = fallback, None, 3
+                step = plain_step
+                plain_step = None
+                pause = _PAUSE_AFTER_A_BAD_STRETCH
             continue
-        point, loss, fallback, patience = point + step, trial.loss, None, patience - 1
-        # Eigenvectors cost twenty times a factor. A wide fit goes without them while no direction is flat or fading.
-        earlier = None if penalised or patience > 0 else before
-        if (
-            len(start) > _WIDE
-            and (factor := _factor(trial.hessian, _FLAT, metric)) is not None
-            and (earlier is None or _factor(trial.hessian, _FADING, earlier) is not None)
-        ):
-            from scipy.linalg import cho_solve, lapack  # SciPy is slow to import
+        point = point + step
+        loss = trial.loss
+        plain_step = None
+        pause -= 1
+        earlier_hessian = previous_hessian if pause <= 0 else None
+        previous_hessian = trial.hessian
 
-            # That factor is of a matrix so near the Hessian that it serves for the step.
-            step, before = -cho_solve((factor, True), trial.gradient, check_finite=False), trial.hessian
+        factored_step = _step_by_factor(trial, metric, None if penalised else earlier_hessian)
+        if factored_step is not None:
+            step = factored_step
             if _is_last(step, abs(trial.gradient @ step) ** 0.5, costly):
-                half = lapack.dpotri(_factor(trial.hessian, 0, metric), lower=True, overwrite_c=True)[0]
-                covariance = half + half.T
-                np.fill_diagonal(covariance, half.diagonal())
-                return Minimum(point + step, covariance, np.empty((len(point), 0)), losses, True)
+                return Minimum(point + step, _inverse(trial.hessian), no_directions(point), losses, converged=True)
             continue
-        unwhiten = np.linalg.inv(np.linalg.cholesky(metric)).T if unwhiten is None else unwhiten
-        curvatures, axes = np.linalg.eigh(unwhiten.T @ trial.hessian @ unwhiten)
-        axes = unwhiten @ axes
-        flat = (curvatures < _FLAT) & (np.abs(axes.T @ trial.gradient) < 1e-6)
-        basis = axes[:, ~flat] / np.sqrt(np.maximum(curvatures[~flat], _FLAT))  # the Hessian is the identity here
-        newton = -basis.T @ trial.gradient
-        step = basis @ newton
-        if _is_last(step, np.linalg.norm(newton), costly):
-            return Minimum(point + step, basis @ basis.T, np.linalg.qr(axes[:, flat])[0], losses, True)
-        if before is not None and patience <= 0 and (fading := _fading_part(newton, basis.T @ before @ basis)).any():
-            step, fallback = step + _STRETCH * basis @ fading, step
-        before = trial.hessian
-    return Minimum(point, np.empty((0, 0)), np.empty((len(point), 0)), losses, False)
+
+        basis, flat_axes = _split_by_curvature(trial, unwhitening())
+        step_in_basis = -basis.T @ trial.gradient
+        step = basis @ step_in_basis
+        if _is_last(step, np.linalg.norm(step_in_basis), costly):
+            return Minimum(point + step, basis @ basis.T, np.linalg.qr(flat_axes)[0], losses, converged=True)
+        if earlier_hessian is not None:
+            fading = _fading_part(step_in_basis, basis.T @ earlier_hessian @ basis)
+            if fading.any():
+                plain_step = step
+                step = step + _STRETCH * basis @ fading
+    return unconverged(point, losses)
+
+
+def _step_by_factor(trial: Derivatives, metric: np.ndarray, earlier_hessian: np.ndarray | None) -> np.ndarray | None:
+    """Return a wide fit's Newton step without eigenvectors, which cost twenty times as much as a Cholesky factor.
+
+    Return None if the fit is narrow, or if some direction is flat or fading.
+    """
+    if len(metric) <= _WIDE:
+        return None
+    factor = _factor(trial.hessian, _FLAT, metric)
+    if factor is None:
+        return None
+    if earlier_hessian is not None and _factor(trial.hessian, _FADING, earlier_hessian) is None:
+        return None
+    from scipy.linalg import cho_solve  # SciPy is slow to import.
+
+    # The factor is of a matrix so near the Hessian that it serves for the step.
+    return -cho_solve((factor, True), trial.gradient, check_finite=False)
+
+
+def _inverse(hessian: np.ndarray) -> np.ndarray:
+    from scipy.linalg import lapack
+
+    lower_half = lapack.dpotri(_factor(hessian, 0, hessian), lower=True, overwrite_c=True)[0]
+    inverse = lower_half + lower_half.T
+    np.fill_diagonal(inverse, lower_half.diagonal())
+    return inverse
+
+
+def _unwhitening(metric: np.ndarray) -> np.ndarray:
+    """Return the basis in which the metric is the identity."""
+    return np.linalg.inv(np.linalg.cholesky(metric)).T
+
+
+def _relative_curvatures(hessian: np.ndarray, unwhitening: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Hessian's eigenvalues relative to the metric, and their axes as columns."""
+    curvatures, axes = np.linalg.eigh(unwhitening.T @ hessian @ unwhitening)
+    return curvatures, unwhitening @ axes
+
+
+def _split_by_curvature(trial: Derivatives, unwhitening: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a basis of the curved directions, in which the Hessian is the identity, and the flat directions."""
+    curvatures, axes = _relative_curvatures(trial.hessian, unwhitening)
+    is_flat = (curvatures < _FLAT) & (np.abs(axes.T @ trial.gradient) < 1e-6)
+    basis = axes[:, ~is_flat] / np.sqrt(np.maximum(curvatures[~is_flat], _FLAT))
+    return basis, axes[:, is_flat]
 
 
 class NewtonStep:
-    """From `origin`, in the directions that have curvature. `metric` is as in `minimise`."""
+    """One step from `origin`, in the directions that have curvature. `metric` is as in `minimise`."""
 
-    def __init__(self, origin: np.ndarray, there: Derivatives, metric: np.ndarray) -> None:
-        self.origin, self.loss, self._hessian = origin, there.loss, there.hessian
-        self.unbounded, self._basis = np.empty((len(origin), 0)), None
-        if is_positive_definite(there.hessian - _FLAT * metric):
-            self.step = -np.linalg.solve(there.hessian, there.gradient)
+    def __init__(self, origin: np.ndarray, derivatives: Derivatives, metric: np.ndarray) -> None:
+        self.origin = origin
+        self.loss, gradient, self._hessian = derivatives
+        self.unbounded = no_directions(origin)
+        self._basis = None
+        if is_positive_definite(self._hessian - _FLAT * metric):
+            self.step = -np.linalg.solve(self._hessian, gradient)
         else:
-            unwhiten = np.linalg.inv(np.linalg.cholesky(metric)).T
-            curvatures, axes = np.linalg.eigh(unwhiten.T @ there.hessian @ unwhiten)
-            axes, flat = unwhiten @ axes, curvatures < _FLAT
-            self.unbounded, self._basis = np.linalg.qr(axes[:, flat])[0], axes[:, ~flat] / np.sqrt(curvatures[~flat])
-            self.step = -self._basis @ (self._basis.T @ there.gradient)
-        self.in_errors = float(abs(there.gradient @ self.step)) ** 0.5  # its length, in standard errors
+            curvatures, axes = _relative_curvatures(self._hessian, _unwhitening(metric))
+            is_flat = curvatures < _FLAT
+            self.unbounded = np.linalg.qr(axes[:, is_flat])[0]
+            self._basis = axes[:, ~is_flat] / np.sqrt(curvatures[~is_flat])
+            self.step = -self._basis @ (self._basis.T @ gradient)
+        self.in_errors = float(abs(gradient @ self.step)) ** 0.5  # The step's length, in standard errors.
 
     def covariance(self) -> np.ndarray:
-        return np.linalg.inv(self._hessian) if self._basis is None else self._basis @ self._basis.T
+        if self._basis is None:
+            return np.linalg.inv(self._hessian)
+        return self._basis @ self._basis.T
 
 
 def is_positive_definite(matrix: np.ndarray) -> bool:
@@ -210,35 +311,42 @@ def is_positive_definite(matrix: np.ndarray) -> bool:
     return True
 
 
-def _is_last(step: np.ndarray, errors: Any, costly: bool) -> bool:
-    """It is still taken. With many rows, a step of more standard `errors` leaves the Hessian as it is too."""
-    if errors < _SETTLED:
+def _is_last(step: np.ndarray, length_in_errors: Any, costly: bool) -> bool:
+    """Return whether the fit ends with this step, which is still taken.
+
+    With many rows, a step of more standard errors leaves the Hessian as it is too.
+    """
+    if length_in_errors < _SETTLED:
         return bool(np.abs(step).max(initial=0) < 1e-3)
-    return bool(costly and errors < 1e-3 and np.linalg.norm(step) < _UNMOVED)
+    return bool(costly and length_in_errors < 1e-3 and np.linalg.norm(step) < _UNMOVED)
 
 
 def _factor(hessian: np.ndarray, share: float, other: np.ndarray) -> np.ndarray | None:
-    """Cholesky's lower one, of the Hessian less a `share` of the `other`, if that is positive definite."""
+    """Return the lower Cholesky factor of hessian - share * other, or None if that is not positive definite."""
     from scipy.linalg import lapack
 
     difference = -share * other
     difference += hessian
-    factor, fault = lapack.dpotrf(difference.T, lower=True, overwrite_a=True)
-    return None if fault else factor
+    factor, has_failed = lapack.dpotrf(difference.T, lower=True, overwrite_a=True)
+    return None if has_failed else factor
 
 
-def _shorter(before: float, after: float, slope_after: float) -> float:
-    """Where along a step that overshot the parabola through both ends is lowest."""
-    curvature = before - after + slope_after
-    return float(np.clip(1 - slope_after / (2 * curvature), 0.05, 0.5)) if curvature > 0 else 0.05
+def _shortening(loss_before: float, loss_after: float, slope_after: float) -> float:
+    """Return the share of a step that overshot at which the parabola through both of its ends is lowest."""
+    curvature = loss_before - loss_after + slope_after
+    if not curvature > 0:
+        return 0.05
+    return float(np.clip(1 - slope_after / (2 * curvature), 0.05, 0.5))
 
 
-def _fading_part(newton: np.ndarray, earlier_hessian: np.ndarray) -> np.ndarray:
-    """The part of a step that chases separated rows, once the rest has nearly settled.
+def _fading_part(step: np.ndarray, earlier_hessian: np.ndarray) -> np.ndarray:
+    """Return the part of a step that chases separated rows, or zeros until the rest has nearly settled.
 
-    Newton's method gains one unit of log odds a trip on such rows. A stretched step gets to the limit at once.
+    Both arguments are in a basis in which the present Hessian is the identity. Newton's method gains one unit of log
+    odds a trip on such rows, and a stretched step gets to the limit at once.
     """
-    growth, axes = np.linalg.eigh(earlier_hessian)
-    fading = axes[:, growth > 1 / _FADING]
-    part = fading @ (fading.T @ newton)
-    return part if np.linalg.norm(newton - part) < 0.3 * np.linalg.norm(part) else np.zeros_like(part)
+    earlier_curvatures, axes = np.linalg.eigh(earlier_hessian)
+    fading_axes = axes[:, earlier_curvatures > 1 / _FADING]
+    part = fading_axes @ (fading_axes.T @ step)
+    rest_has_settled = np.linalg.norm(step - part) < 0.3 * np.linalg.norm(part)
+    return part if rest_has_settled else np.zeros_like(part)

@@ -13,7 +13,7 @@ from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.firth import penalty_sums
-from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, Summed, solve
+from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, Solution, Summed, solve
 from dsml_flower.methods.regression.intercept_errors import intercept_variances
 from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
 from dsml_flower.methods.regression.messages import (
@@ -24,6 +24,7 @@ from dsml_flower.methods.regression.messages import (
     FitAlone,
     FitIntercept,
     FitLocally,
+    FitSettings,
     InterceptSettings,
     InterceptSums,
     InterceptTerms,
@@ -34,6 +35,7 @@ from dsml_flower.methods.regression.messages import (
     SiteEstimates,
     SiteIntercept,
     Start,
+    StartConstants,
     SumForIntercept,
     SumGradients,
     SumLeverages,
@@ -46,7 +48,7 @@ from dsml_flower.methods.regression.messages import (
 )
 from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalised
 from dsml_flower.methods.regression.profiling import Elimination
-from dsml_flower.methods.regression.terms import Terms, functions_of, outcome_scaling
+from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
 from dsml_flower.models.matrix import Derivatives
 from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.site.answers.leverage import (
@@ -62,14 +64,15 @@ from dsml_flower.site.handlers import handler_for, handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.site.workspace import Value
 from dsml_flower.support.errors import RunError
+from dsml_flower.tables.schema import Schema
 
 _MOST_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
 _WHOLE = 1e-9  # what rounding may add to a whole weight
 
 
-def quadratic_model(coef: np.ndarray, there: Derivatives) -> tuple[np.ndarray, np.ndarray]:
-    """The loss near `coef` as t'Ht / 2 - moment't. Such models add up over sites, wherever each was taken."""
-    return there.hessian, there.hessian @ coef.ravel() - there.gradient
+def quadratic_model(coef: np.ndarray, derivatives: Derivatives) -> tuple[np.ndarray, np.ndarray]:
+    """Return H and m of the loss near `coef`, as t'Ht / 2 - m't. These add up over sites, wherever each was taken."""
+    return derivatives.hessian, derivatives.hessian @ coef.ravel() - derivatives.gradient
 
 
 def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
@@ -123,16 +126,17 @@ def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
 
 @handles(CountWithinSites)
 def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCounts:
-    columns, outcomes = np.zeros(rows.design.width, int), np.zeros(max(rows.outcome.count, 1), int)
+    columns = np.zeros(rows.design.width, int)
+    outcomes = np.zeros(max(rows.outcome.count, 1), int)
     if outcome_varies(rows.y, rows.schema):
         columns = NO_THIN_LINES.measure(matrix_of(rows), rows.training.patient_numbers, request.enough)
-        for at in range(rows.outcome.count):
-            outcomes[at] = min(rows.table.patients(rows.kept[rows.y == at]), request.enough)
-    least = min(rows.least, request.enough)
+        for index in range(rows.outcome.count):
+            outcomes[index] = min(rows.table.patients(rows.kept[rows.y == index]), request.enough)
+    min_cell = min(rows.least, request.enough)
     return WithinSiteCounts(
         rows=len(rows.y),
-        columns=NO_THIN_LINES.without_few(columns, least),
-        outcomes=NO_THIN_LINES.without_few(outcomes, least),
+        columns=NO_THIN_LINES.without_few(columns, min_cell),
+        outcomes=NO_THIN_LINES.without_few(outcomes, min_cell),
         sites=np.array([may_add_within_sites(rows), would_stand_out(rows)], int),
     )
 
@@ -152,7 +156,7 @@ def _likelihood_for(request: OfSlopes, rows: Rows) -> Likelihood:
 
 
 def _is_conditional(request: OfSlopes, rows: Rows) -> bool:
-    """By all the site's rows, so that its folds are fitted as the whole is."""
+    """Return whether the site is small enough, by all its rows, so that its folds are fitted as the whole is."""
     if not (request.profiled and rows.schema.family.has_conditional_likelihood(rows.outcome.count)):
         return False
     weights = rows.schema.options.weights
@@ -162,19 +166,28 @@ def _is_conditional(request: OfSlopes, rows: Rows) -> bool:
 
 @handles(FitLocally)
 def fit_locally(request: FitLocally, rows: Rows) -> Start:
-    likelihood, C = _unconditional_for(request, rows), request.settings.C
-    coef, there = _shared(rows, ("own fit", C, request.weight_unit), lambda: fit_for_a_start(likelihood, C))
-    hessian, moment = quadratic_model(coef, there)
-    gain = 0.0
+    """Send the quadratic model of the loss at the site's own fit."""
+    likelihood = _unconditional_for(request, rows)
+    C = request.settings.C
+    is_adjustment = request.hidden is not None
+    coef, derivatives = _shared(rows, ("own fit", C, request.weight_unit), lambda: fit_for_a_start(likelihood, C))
+    hessian, moment = quadratic_model(coef, derivatives)
+    intercept_gain = 0.0
     if request.profiled:
         eliminate = _elimination(request, likelihood, hessian)
-        varies = np.tile(likelihood.X.varies(), len(coef))  # the others would be left as rounding noise
-        gain = 2 * eliminate.gain(moment) if request.hidden is not None else 0.0
-        hessian, moment = eliminate.both(hessian) * np.outer(varies, varies), eliminate.left(moment) * varies
-    is_free = not _is_conditional(request, rows)
-    loss_at_zero = there.loss if request.hidden is not None and rows.schema.family.is_least_squares else 0.0
-    constants = np.array([likelihood.weights.sum(), likelihood.saturated(), gain, is_free, loss_at_zero])
-    return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=constants)
+        if is_adjustment:
+            intercept_gain = 2 * eliminate.gain(moment)
+        varies = np.tile(likelihood.X.varies(), len(coef))  # The other columns would be left as rounding noise.
+        hessian = eliminate.both(hessian) * np.outer(varies, varies)
+        moment = eliminate.left(moment) * varies
+    constants = StartConstants(
+        total_weight=likelihood.weights.sum(),
+        saturated=likelihood.saturated(),
+        intercept_gain=intercept_gain,
+        free_sites=0 if _is_conditional(request, rows) else 1,
+        loss_at_zero=derivatives.loss if is_adjustment and rows.schema.family.is_least_squares else 0.0,
+    )
+    return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=np.array(constants))
 
 
 @handles(Differentiate)
@@ -184,7 +197,8 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
     if request.profiled:
         eliminate = _elimination(request, likelihood, hessian)
         loss -= eliminate.gain(gradient)
-        gradient, hessian = eliminate.left(gradient), eliminate.both(hessian)
+        gradient = eliminate.left(gradient)
+        hessian = eliminate.both(hessian)
     return SummedDerivatives(
         rows=len(rows.y), loss=np.array([loss]), pearson=np.array([pearson]), gradient=gradient, hessian=hessian
     )
@@ -213,6 +227,7 @@ def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
 
 @handles(SumPatients)
 def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
+    """Send the middle of a sandwich, and how many patients each line rests on."""
     likelihood = _likelihood_for(request, rows)
     coef = _whole(request.coef, likelihood)
     key = "score products", type(likelihood), coef.tobytes(), request.weight_unit
@@ -223,12 +238,12 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
         )
     concentration = np.zeros((2, len(request.directions)))
     if request.directions.size:
-        copies = rows.copies if request.weight_unit is None else np.ones(len(rows.y))
+        frequency_weights = rows.copies if request.weight_unit is None else np.ones(len(rows.y))
         groups = None if rows.table.groups is None else rows.table.groups[rows.kept]
         directions = request.directions.copy()
         directions[:, _hidden(request, likelihood)] = 0
         concentration = concentration_of(
-            likelihood.X, likelihood.curvatures(coef), directions, likelihood.weights, copies, groups
+            likelihood.X, likelihood.curvatures(coef), directions, likelihood.weights, frequency_weights, groups
         )
     return ScoreProducts(rows=len(rows.y), score_products=products, concentration=concentration)
 
@@ -254,7 +269,8 @@ def sum_for_intercept(request: SumForIntercept, rows: Rows) -> InterceptSums:
 
 @trains_alone(InterceptSettings)
 def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
-    likelihood, slopes = likelihood_of(rows), np.array(settings.slopes)
+    likelihood = likelihood_of(rows)
+    slopes = np.array(settings.slopes)
     guessed = (rows.site.name,) if likelihood.lacking().any() else ()
     if rows.schema.family.predicts_classes:
         coef = likelihood.with_intercepts(against_first_class(slopes), guess=True)
@@ -268,7 +284,8 @@ def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
 def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
     OWN_INTERCEPT.require(_withholds_intercept(rows), rows.site.policy)
     likelihood = likelihood_of(rows, request.weight_unit)
-    coef, lacking = likelihood.with_intercepts(request.coef), likelihood.lacking()
+    coef = likelihood.with_intercepts(request.coef)
+    lacking = likelihood.lacking()
     hessian = likelihood.derivatives(coef).hessian
     products = _by_patient(rows, likelihood, coef, request.weight_unit) if request.clustered.size else None
     return SiteIntercept(
@@ -280,45 +297,67 @@ def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
 
 @handles(FitAlone)
 def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
-    settings, schema = replace(request.settings, site_intercepts=False), rows.schema
+    """Fit the model to this site's rows alone, if the policy lets such estimates leave."""
+    settings = replace(request.settings, site_intercepts=False)
+    schema = rows.schema
     require_narrow(schema)
     terms = Terms(schema, not schema.family.has_intercept, settings.reference)
-    lines = [(at, line.column) for at in range(functions_of(schema)) for line in terms.lines if line.term]
-    parameters = len(terms.lines) * functions_of(schema)
+    n_parameters = len(terms.lines) * functions_of(schema)
     may_leave = OWN_ESTIMATES.may_leave(
-        rows.training, model_rows(rows), schema, rows.sizes, parameters, rows.site.policy
+        rows.training, model_rows(rows), schema, rows.sizes, n_parameters, rows.site.policy
     )
     if not (may_leave and may_give_own_figures(rows)):
         return SiteEstimates(estimates=(), errors=(), freedom=None)
-
-    def total(asked: Any) -> Any:
-        return handler_for(asked.wire_name)[1](asked, rows)
-
-    clusters = rows.training.groups
-    patients = len(np.unique(clusters)) if request.clustered and clusters is not None else 0
-    own, freedom = dict[tuple[int, int], tuple[float, float]](), None
     try:
-        solution = solve(Summed(total, 1, patients), schema, settings)
-        if solution.correction and solution.spare_units < LEAST_FOR_A_SANDWICH:
-            raise RunError("A sandwich of so few rows would give this site far too much weight.")
-        found, freedom = estimated(solution), solution.freedom
-        mixed = entangled(solution)
-        places = [(at, line.column) for at in range(functions_of(schema)) for line in found.lines]
-        pairs = zip(places, found.values.tolist(), found.errors.tolist(), strict=True)
-        own = {place: (value, error) for place, value, error in pairs if error and place[1] not in mixed}
-    except (RunError, np.linalg.LinAlgError):
-        pass  # nothing is estimable here
-    estimates, errors = zip(*(own.get(place, (None, None)) for place in lines), strict=True)
-    return SiteEstimates(estimates=estimates, errors=errors, freedom=freedom)
+        solution = _solve_alone(rows, settings, request.clustered)
+        figures = _trustworthy_figures(solution)
+        df = solution.df
+    except (RunError, np.linalg.LinAlgError):  # Nothing is estimable here.
+        figures = {}
+        df = None
+    places = _places(schema, [line for line in terms.lines if line.term])
+    estimates, errors = zip(*(figures.get(place, (None, None)) for place in places), strict=True)
+    return SiteEstimates(estimates=estimates, errors=errors, freedom=df)
+
+
+def _solve_alone(rows: Rows, settings: FitSettings, clustered: bool) -> Solution:
+    """Run the coordinator's fit, with this site's handlers in the place of the total."""
+
+    def answer(request: Any) -> Any:
+        return handler_for(request.wire_name)[1](request, rows)
+
+    groups = rows.training.groups
+    patients = len(np.unique(groups)) if clustered and groups is not None else 0
+    solution = solve(Summed(answer, 1, patients), rows.schema, settings)
+    if solution.correction and solution.spare_units < LEAST_FOR_A_SANDWICH:
+        raise RunError("A sandwich of so few rows would give this site far too much weight.")
+    return solution
+
+
+def _places(schema: Schema, lines: list[Line]) -> list[tuple[int, int]]:
+    """Return the function and the column of each line, in the order of the table."""
+    return [(function, line.column) for function in range(functions_of(schema)) for line in lines]
+
+
+def _trustworthy_figures(solution: Solution) -> dict[tuple[int, int], tuple[float, float]]:
+    """Return the estimate and standard error of each place that is estimable and means what its name says."""
+    estimates = estimated(solution)
+    entangled_columns = entangled(solution)
+    places = _places(solution.terms.schema, estimates.lines)
+    figures = {}
+    for (function, column), value, error in zip(places, estimates.values, estimates.errors, strict=True):
+        if error and column not in entangled_columns:
+            figures[function, column] = float(value), float(error)
+    return figures
 
 
 def _whole(coef: np.ndarray, likelihood: Likelihood) -> np.ndarray:
-    """Slopes alone get the site's best intercepts."""
+    """Return the coefficients, with the site's best intercepts if they are slopes alone."""
     return likelihood.with_intercepts(coef) if coef.shape[1] == likelihood.X.width else coef
 
 
 def _shared(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
-    """Kept for the fit that adjusts for site, which a fold does not have."""
+    """Compute a value, and keep it for the fit that adjusts for site. A fold has no such fit."""
     return rows.remember(key, compute) if rows.header.fold is None else compute()
 
 
@@ -333,6 +372,7 @@ def _derivatives(request: OfSlopes, rows: Rows, likelihood: Likelihood, coef: np
 
 
 def _hidden(request: OfSlopes, likelihood: Likelihood) -> list[int]:
+    """Return the columns that this site leaves out of its sums."""
     if request.hidden is not None and likelihood.has_one_outcome():
         return list(range(likelihood.X.width))
     return list(request.hidden or ())
@@ -343,8 +383,9 @@ def _elimination(request: OfSlopes, likelihood: Likelihood, hessian: np.ndarray)
 
 
 def _by_patient(rows: Rows, likelihood: Likelihood, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:
-    """A row's copies are one patient's. Without groups each row is a patient, and so is each copy.
+    """Return the summed outer products of each patient's score.
 
+    A row's copies are one patient's. Without groups each row is a patient, and so is each copy.
     A sampling weight, or a class's weight, makes no copies: it multiplies a patient's score.
     """
     if rows.table.groups is not None:

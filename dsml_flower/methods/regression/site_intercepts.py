@@ -22,7 +22,8 @@ from dsml_flower.support.text import counted, listed, quoted, sites_named
 from dsml_flower.tables.schema import Schema
 
 # Free intercepts inflate a log odds ratio by about sites / rows of itself, and its standard error is about 2 / √rows.
-SMALL_SITE, _SMALL_AMONG_MANY = 80, 500  # rows
+SMALL_SITE = 80  # rows
+_SMALL_AMONG_MANY = 500
 _MANY_SITES = 0.3  # times √rows. A log odds ratio of 1 is then off by 0.15 standard errors
 
 
@@ -37,14 +38,17 @@ class Intercepts(NamedTuple):
 
 
 def conditional_up_to(sites: Federation, weight_unit: float | None) -> int:
-    """The most rows of a site that gives the conditional likelihood, which takes two classes and only frequencies."""
+    """Return the most rows of a site that gives the conditional likelihood, which takes only frequency weights."""
     if not sites.schema.family.has_conditional_likelihood(sites.outcome.count) or weight_unit or sites.outcome.weights:
         return 0
     return _SMALL_AMONG_MANY if len(sites.names) > _MANY_SITES * math.sqrt(sites.rows) else SMALL_SITE
 
 
 def sites_that_withhold(sites: Federation) -> set[str]:
-    """It shares the fit's first trip, so that a site which is withheld to hide another is never asked for its own."""
+    """Return the sites whose intercepts are not shown.
+
+    It shares the fit's first trip, so that a site which is withheld to hide another is never asked for its own.
+    """
     asking = {site for site, reply in sites.ask(AskAboutIntercept()).items() if reply.withheld}
     rows = {site: member.rows for site, member in sites.members.items()}
     return OWN_INTERCEPT.withheld(asking, rows, sites.schema, sites.totals.policy if sites.totals else UNRESTRICTED)
@@ -66,7 +70,8 @@ def fit(sites: Federation, solution: Solution, weight_unit: float | None, withhe
 
 
 def _request_for(solution: Solution, weight_unit: float | None) -> FitIntercept:
-    among_all, minimum = np.eye(solution.coef.size)[:, solution.free], solution.minimum
+    minimum = solution.minimum
+    among_all = np.eye(solution.coef.size)[:, solution.free]  # It takes the fitted parameters to all parameters.
     return FitIntercept(
         coef=solution.coef,
         contrasts=solution.terms.contrasts,
@@ -80,7 +85,7 @@ def _request_for(solution: Solution, weight_unit: float | None) -> FitIntercept:
 
 
 def _median(shown: Mapping[str, SiteIntercept]) -> np.ndarray:
-    """Of the sites that had every class."""
+    """Return the median intercepts of the sites that had every class, if any did."""
     whole = [reply.intercepts for reply in shown.values() if not reply.lacking]
     return np.median(whole or [reply.intercepts for reply in shown.values()], axis=0)
 
@@ -91,16 +96,18 @@ def _common(sums: np.ndarray, schema: Schema) -> np.ndarray:
 
 
 def own_estimates(solution: Solution, reply: SiteIntercept) -> list[tuple[float, float]]:
-    """A site's intercepts and their errors, in the order of the contrasts. An error of 0 is not estimable."""
-    terms, (centre, scale) = solution.terms, outcome_scaling(solution.terms.schema)
+    """Return a site's intercepts with their standard errors, by class. A standard error of 0 is not estimable."""
+    terms = solution.terms
+    centre, scale = outcome_scaling(terms.schema)
     estimates = centre + scale * terms.contrasts @ (reply.intercepts[1:] - solution.coef @ terms.centre)
-    unit = scale**2 if solution.freedom is None else solution.dispersion or 0
-    return [
-        (one, np.sqrt(unit * max(variance or 0, 0))) for one, variance in zip(estimates, reply.variances, strict=True)
-    ]
+    # A variance by the model lacks the estimated dispersion, which a sandwich has in it.
+    variance_unit = scale**2 if solution.df is None else solution.dispersion or 0
+    standard_errors = [np.sqrt(variance_unit * max(variance or 0, 0)) for variance in reply.variances]
+    return list(zip(estimates, standard_errors, strict=True))
 
 
 def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> Iterator[str]:
+    """Say which intercepts are withheld, and what small sites do to the estimates."""
     if intercepts.withheld:
         yield (
             f"The intercept is withheld at {sites_named(intercepts.withheld)}: it would show a few patients, alone or "
@@ -112,7 +119,7 @@ def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> 
             f"At {counted(solution.conditional_sites, 'small site')} the likelihood is conditional on the number of "
             "events, since free intercepts would inflate the odds ratios."
         )
-    rows_to_a_site = solution.copies / len(intercepts.sites)
+    rows_to_a_site = solution.n_rows / len(intercepts.sites)
     if (
         solution.terms.schema.family.small_sites_inflate
         and not settings.conditional_up_to
@@ -124,17 +131,19 @@ def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> 
         )
 
 
-def guess_warnings(own: Mapping[str, SiteIntercept], classes: tuple[str, ...]) -> list[str]:
-    def lack(one: SiteIntercept) -> tuple[str, str]:
-        return (
-            (f"row of {listed(classes[at] for at in one.lacking)}", "a row of that class")
-            if classes
-            else ("event", "one")
+def guess_warnings(shown: Mapping[str, SiteIntercept], classes: tuple[str, ...]) -> list[str]:
+    """Warn of each site that lacks a class, or has no event."""
+    warnings = []
+    for site, reply in shown.items():
+        if not reply.lacking:
+            continue
+        lacks = "event"
+        half_of = "one"
+        if classes:
+            lacks = f"row of {listed(classes[index] for index in reply.lacking)}"
+            half_of = "a row of that class"
+        warnings.append(
+            f"Site {quoted(site)} has no {lacks}, so its intercept is not estimable. The model predicts there as if "
+            f"it had half {half_of}, which is a guess."
         )
-
-    return [
-        f"Site {quoted(site)} has no {lack(one)[0]}, so its intercept is not estimable. The model predicts there as if "
-        f"it had half {lack(one)[1]}, which is a guess."
-        for site, one in own.items()
-        if one.lacking
-    ]
+    return warnings

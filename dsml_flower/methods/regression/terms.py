@@ -8,7 +8,7 @@ import numpy as np
 
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.design import Design, Feature
 from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.specification import is_spanned
 from dsml_flower.tables.names import column_key, folded_key
@@ -18,12 +18,12 @@ INTERCEPT = "(intercept)"
 
 
 def functions_of(schema: Schema) -> int:
-    """The linear functions that are fitted. The first class has none."""
+    """Return how many linear functions are fitted."""
     return schema.family.n_functions(schema.outcome.count)
 
 
 def outcome_scaling(schema: Schema) -> tuple[float, float]:
-    """The centre and scale of what is fitted."""
+    """Return the centre and scale by which the outcome is standardised for the fit."""
     if not schema.family.is_least_squares:
         return 0.0, 1.0
     return schema.design.scaling_of((Factor(schema.outcome.column),))
@@ -44,57 +44,72 @@ class Terms:
     """
 
     def __init__(self, schema: Schema, profiled: bool, references: Mapping[str, str], penalised: bool = False) -> None:
-        design, outcome = schema.design, schema.outcome
-        self.schema, self.width = schema, design.width + (not profiled)
+        design = schema.design
+        outcome = schema.outcome
+        self.schema = schema
+        self.width = design.width if profiled else design.width + 1
         # scikit-learn's penalty treats all levels alike, which has a meaning only for main effects.
         self._all_levels = penalised and design.intercept and all(len(term) == 1 for term in design.model_terms)
+
         chosen = {column_key(name): str(level) for name, level in references.items()}
-        label = chosen.pop(column_key(outcome.column), None) if outcome.kind == "classes" else None
-        self.base_chosen = label is not None or bool(schema.options.positive)
-        self.base_class = _position(design.level_meant(outcome.column, label), outcome.names, outcome.column)
-        categories = {one.name: _keys(one) for one in design.features if one.levels is not None}
-        if unknown := [key for key in chosen if not any(key in keys for keys in categories.values())]:
-            raise InputError(f"⟦reference⟧ names {listed(unknown)}, which is neither a category nor the label.")
-        self.bases = {
-            name: _position(
-                design.level_meant(name, next((chosen[key] for key in keys if key in chosen), None)),
-                design.feature(name).slots,
-                name,
-            )
-            for name, keys in categories.items()
-        }
+        chosen_class = chosen.pop(column_key(outcome.column), None) if outcome.kind == "classes" else None
+        self.base_chosen = chosen_class is not None or bool(schema.options.positive)
+        self.base_class = _position(design.level_meant(outcome.column, chosen_class), outcome.names, outcome.column)
+        self.bases = _reference_positions(design, chosen)
+
         self.starts = dict(zip(design.model_terms, accumulate(design.widths, initial=0), strict=False))
-        self.lines = [line for at, term in enumerate(design.model_terms) for line in self._lines(term, at)]
+        self.lines: list[Line] = []
+        for position, term in enumerate(design.model_terms):
+            self.lines += self._lines(term, position)
         self.centre = -self.row_of({}, at_means=False)
         for line in self.lines:
             # Where the reference cell has a line of its own, as in `y ~ a:b`, the intercept must leave it out.
-            if line.term and all(factor.feature in self.bases for factor in line.term):
+            if line.term and self.is_categorical(line.term):
                 self.centre[line.column] = 0
         if design.intercept and not profiled:
             self.lines.insert(0, Line(INTERCEPT, None, design.width, self._unit(design.width) - self.centre))
-        of_class = np.eye(functions_of(schema) + 1)[:, 1:]  # the first class has no parameters
+
+        # Each row sets one class against the reference class. The first class has no parameters.
+        of_class = np.eye(functions_of(schema) + 1)[:, 1:]
         self.contrasts = np.delete(of_class - of_class[self.base_class], self.base_class, axis=0)
 
+    def is_categorical(self, term: Term) -> bool:
+        return all(factor.feature in self.bases for factor in term)
+
     def _lines(self, term: Term, position: int) -> Iterator[Line]:
-        design, start = self.schema.design, self.starts[term]
-        scale, earlier, choices = design.scaling_of(term)[1], design.model_terms[:position], []
-        for factor in term:
-            labels, base = self._labels(factor)
-            rest = tuple(other for other in term if other != factor)
-            relative = factor.feature in self.bases and is_spanned(rest, earlier, design, design.intercept)
-            skipped = self.bases[factor.feature] if relative else None
-            choices.append([(slot, label) for slot, label in enumerate(labels) if slot != skipped])
-        reference = base if len(term) == 1 and (relative or factor.df) else None
+        """Yield a line for each combination of its factors' columns, but for reference levels that are redundant."""
+        design = self.schema.design
+        start = self.starts[term]
+        scale = design.scaling_of(term)[1]
+        skipped = [self._skipped_slot(factor, term, position) for factor in term]
+        choices = []
+        for factor, skipped_slot in zip(term, skipped, strict=True):
+            labels = self._labels(factor)[0]
+            choices.append([(slot, label) for slot, label in enumerate(labels) if slot != skipped_slot])
+        reference_slot = skipped[0] if len(term) == 1 else None
+        reference = None
+        if reference_slot is not None or (len(term) == 1 and term[0].df):
+            reference = self._labels(term[0])[1]
         for cell in product(*choices):
             slots, names = zip(*cell, strict=True)
             column = start + int(np.ravel_multi_index(slots, design.shape_of(term)))
             contrast = self._unit(column) / scale
-            if len(term) == 1 and skipped is not None:
-                contrast -= self._unit(start + skipped)
+            if reference_slot is not None:
+                contrast -= self._unit(start + reference_slot)
             yield Line(":".join(names), reference, column, contrast, term)
 
+    def _skipped_slot(self, factor: Factor, term: Term, position: int) -> int | None:
+        """Return a category's reference level if, as in R, earlier terms span the term without that category."""
+        design = self.schema.design
+        if factor.feature not in self.bases:
+            return None
+        rest = tuple(other for other in term if other != factor)
+        if not is_spanned(rest, design.model_terms[:position], design, design.intercept):
+            return None
+        return self.bases[factor.feature]
+
     def _labels(self, factor: Factor) -> tuple[list[str], str | None]:
-        """Of its columns, and of what they are set against."""
+        """Return the labels of a factor's columns, and of what they are set against."""
         if factor.df:
             first, *others = (f"{knot:.10g}" for knot in self.schema.design.knots[factor.name])
             return [f"{factor.name}={knot}" for knot in others], first
@@ -104,15 +119,22 @@ class Terms:
         return [f"{factor.feature}={slot}" for slot in slots], slots[self.bases[factor.feature]]
 
     def row_of(self, values: Mapping[str, float], at_means: bool = True) -> np.ndarray:
-        """The encoded row at the reference levels, with the other numbers at their means or else with terms of 0."""
-        design, row = self.schema.design, np.zeros(self.width)
-        cells = {
-            one.name: np.array([self.bases.get(one.name, values.get(one.name, one.mean))]) for one in design.features
-        }
+        """Return the encoded row of these values, at the reference levels.
+
+        The other numbers are at their means. Unless `at_means`, every term that has a number in it is 0 instead.
+        """
+        design = self.schema.design
+        cells = {}
+        for feature in design.features:
+            value = values.get(feature.name, feature.mean)
+            cells[feature.name] = np.array([self.bases.get(feature.name, value)])
+        row = np.zeros(self.width)
         for (term, start), width in zip(self.starts.items(), design.widths, strict=True):
-            centre, scale = design.scaling_of(term)
-            by_levels = at_means or all(factor.feature in self.bases for factor in term)
-            row[start : start + width] = design.block_of(term, cells)[0] if by_levels else -centre / scale
+            if at_means or self.is_categorical(term):
+                row[start : start + width] = design.block_of(term, cells)[0]
+            else:
+                centre, scale = design.scaling_of(term)
+                row[start : start + width] = -centre / scale
         return row
 
     @property
@@ -127,14 +149,31 @@ class Terms:
         return np.eye(1, self.width, column)[0]
 
 
+def _reference_positions(design: Design, chosen: Mapping[str, str]) -> dict[str, int]:
+    """Return the position of each category's reference level. `chosen` has the user's, by column key."""
+    categories = {feature.name: _keys(feature) for feature in design.features if feature.levels is not None}
+    unknown = [key for key in chosen if not any(key in keys for keys in categories.values())]
+    if unknown:
+        raise InputError(f"⟦reference⟧ names {listed(unknown)}, which is neither a category nor the label.")
+    positions = {}
+    for name, keys in categories.items():
+        level = next((chosen[key] for key in keys if key in chosen), None)
+        positions[name] = _position(design.level_meant(name, level), design.feature(name).slots, name)
+    return positions
+
+
 def _keys(feature: Feature) -> list[str]:
-    return list(map(column_key, [feature.name, f"C({feature.name})", *feature.columns]))
+    """Return the keys of all names by which ⟦reference⟧ may call a category."""
+    return [column_key(name) for name in (feature.name, f"C({feature.name})", *feature.columns)]
 
 
 def _position(level: str | None, levels: tuple[str, ...] | list[str], column: str) -> int:
+    """Find a level by its exact spelling, or else whatever its case. The default is the first."""
     if level is None:
         return 0
-    for key in (str, folded_key):
-        if key(level) in (keys := [key(name) for name in levels]):
-            return keys.index(key(level))
+    if level in levels:
+        return levels.index(level)
+    folded = [folded_key(name) for name in levels]
+    if folded_key(level) in folded:
+        return folded.index(folded_key(level))
     raise InputError(f"⟦reference⟧ names {quoted(level)}, but {quoted(column)} holds {listed(levels)}.")

@@ -29,7 +29,7 @@ from dsml_flower.methods.regression.fitting import (
     solve_posed,
 )
 from dsml_flower.methods.regression.messages import Differentiate, FitSettings, SummedDerivatives, SumPatients
-from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns
+from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns, within_rounding_of
 from dsml_flower.methods.regression.sandwich import with_sandwich
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import RunError
@@ -40,7 +40,8 @@ _SETTLED_IF_COSTLY = 0.01  # its length. It is still taken, and leaves an error 
 _LEAST_UNEXPLAINED = 1e-6  # share of a sum of squares. Below it, a difference of two loses too many digits
 _LONG_FIRST_STEP = 0.5
 _LONGEST_STEP = 5.0  # per SD or per level, unless a coefficient is larger already
-_FAR, _STRETCH = 3.0, 2.0  # standard errors, and what a logistic fit's step is multiplied by from that far
+_FAR = 3.0  # standard errors
+_STRETCH = 2.0  # what a logistic fit's step is multiplied by from that far
 _DRIFTING = 0.2  # a line's last step, per SD or per level. Separation moves it by about 1 in every step
 _ALIKE = 0.5  # of `_sites_are_alike`: one step from the pooled fit then errs by about 0.1 standard errors or less
 
@@ -49,7 +50,7 @@ class Adjusted(NamedTuple):
     """`lines` is None if no line has an estimate."""
 
     lines: Estimated | None
-    freedom: float | None = None
+    df: float | None = None
     withheld: tuple[str, ...] = ()  # the terms in which too few patients differ from their site's others
     obstacle: str | None = None  # why the adjustment was not made at all
     unsettled: tuple[str, ...] = ()  # the lines that were still moving at the last trip
@@ -58,7 +59,7 @@ class Adjusted(NamedTuple):
 
 @dataclass
 class _Progress:
-    """Of the pooled fit. The two fits take turns, and the pooled one goes first after each trip."""
+    """How far the pooled fit has got. The two fits take turns, and the pooled one goes first after each trip."""
 
     problem: Problem | None = None
     solution: Solution | None = None
@@ -69,7 +70,7 @@ def fit_both(
 ) -> tuple[Solution, Adjusted]:
     """The pooled fit, and its lines adjusted for site."""
     has_free_intercepts = sites.schema.family.small_sites_inflate and not settings.conditional_up_to
-    if has_free_intercepts and _copies(sites, settings) < _FEWEST_ROWS_A_SITE * len(sites.names):
+    if has_free_intercepts and _n_rows(sites, settings) < _FEWEST_ROWS_A_SITE * len(sites.names):
         obstacle = (
             f"with fewer than {_FEWEST_ROWS_A_SITE} rows to a site, an intercept for each inflates odds ratios. "
             "The conditional likelihood, which does not, is for two classes without sampling or class weights"
@@ -107,7 +108,8 @@ def fit_both(
     return solution, finish()
 
 
-def _copies(sites: Federation, settings: FitSettings) -> float:
+def _n_rows(sites: Federation, settings: FitSettings) -> float:
+    """Count all sites' rows by their frequency weights."""
     name = sites.schema.options.weights
     return sites.rows * (1 if name is None or settings.weight_unit else sites.design.feature(name).mean)
 
@@ -122,7 +124,7 @@ def _sites_are_alike(within: Problem, pooled: _Progress) -> bool:
     assert shared is not None
     if not within.costly or shared.settings.firth or not shared.terms.schema.design.intercept:
         return False
-    gain_of_intercepts = within.merged.constants[2]
+    gain_of_intercepts = within.constants.intercept_gain
     gain = gain_of_intercepts + within.merged.moment[within.free] @ within.start
     gain -= shared.merged.moment[shared.free] @ shared.start
     return bool(gain < _ALIKE * math.sqrt(shared.gram[-1, -1]))
@@ -134,14 +136,15 @@ class _Fit(NamedTuple):
 
 
 def _least_squares(rows: Summed, problem: Problem) -> _Fit | None:
-    """A measurement's loss is its quadratic model, so the first trip has the whole fit, unless it is nearly exact."""
+    """Return a least-squares fit from the first trip, since its loss is its quadratic model; unless nearly exact."""
     if not problem.terms.schema.family.is_least_squares:
         return None
-    merged, coef = problem.merged, problem.coef(problem.start)
+    merged = problem.merged
+    coef = problem.coef(problem.start)
     gradient = merged.hessian @ coef.ravel() - merged.moment
-    loss_at_zero = merged.constants[4] - merged.constants[2] / 2
+    loss_at_zero = problem.constants.loss_at_zero - problem.constants.intercept_gain / 2
     loss = float(loss_at_zero + (gradient - merged.moment) @ coef.ravel() / 2)
-    if loss < _LEAST_UNEXPLAINED * merged.constants[4]:
+    if loss < _LEAST_UNEXPLAINED * problem.constants.loss_at_zero:
         return None
     sums = SummedDerivatives(
         rows=merged.rows, loss=np.array([loss]), pearson=np.zeros(1), gradient=gradient, hessian=merged.hessian
@@ -156,7 +159,9 @@ def _least_squares(rows: Summed, problem: Problem) -> _Fit | None:
 def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
     """Newton's method on the profile likelihood: each site finds its best intercept for the slopes on trial."""
     assert pooled.problem is not None
-    point, best, last = problem.start, None, None
+    point = problem.start
+    best = None
+    last = None
     if pooled.problem.starts_near:  # it then takes enough trips for these two. Unlike sites do not spoil this Hessian
         point, _ = refined_start(rows, problem, most_step=_LONG_FIRST_STEP)
     while True:
@@ -164,11 +169,11 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
         if is_extra_trip and problem.settings.robust and best is not None:
             break  # the sandwich needs that trip
         sums = rows.total(problem.request(Differentiate, problem.coef(point)))
-        there = problem.derivatives(point, sums)
-        if best is not None and there.loss > best.loss + 1e-11 * (1 + abs(best.loss)):
+        derivatives = problem.derivatives(point, sums)
+        if best is not None and derivatives.loss > within_rounding_of(best.loss):
             point = (best.origin + point) / 2
         else:
-            best = NewtonStep(point, there, problem.metric)
+            best = NewtonStep(point, derivatives, problem.metric)
             last = Trial(problem.coef(point), float(sums.loss[0]), float(sums.pearson[0]))
             length = float(np.linalg.norm(best.step))
             if best.in_errors < _SETTLED or (problem.costly and length < _SETTLED_IF_COSTLY):
@@ -184,7 +189,10 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
 
 
 def _stretch(step: NewtonStep, problem: Problem) -> float:
-    """A logistic fit that starts too flat only grows by about half in each Newton step, which would take many trips."""
+    """Return what the step is multiplied by.
+
+    A logistic fit that starts too flat only grows by about half in each Newton step, which would take many trips.
+    """
     if isinstance(problem.terms.schema.family.link, LogitLink) and step.in_errors > _FAR:
         grows = step.origin @ problem.metric @ step.step > 0.25 * step.origin @ problem.metric @ step.origin
         if grows:
@@ -198,7 +206,8 @@ def _step_from_pooled(
 ) -> _Fit | None:
     """One trip, in which the sites eliminate their intercepts from the Hessians that they gave last."""
     assert pooled.solution is not None
-    coef, rows = pooled.solution.last_trial, rows_of(sites)
+    coef = pooled.solution.last_trial
+    rows = rows_of(sites)
 
     def asking(kind: type) -> Callable[[Federation], object]:
         return lambda job: job.total(problem.request(kind, coef))
@@ -209,9 +218,9 @@ def _step_from_pooled(
     slopes = coef[:, :-1].ravel()
     point = slopes[problem.free]
     left_out = slopes - problem.coef(point).ravel()
-    pull = sums.hessian @ left_out
-    loss = sums.loss - (sums.gradient - pull / 2) @ left_out
-    sums = replace(sums, loss=loss, gradient=sums.gradient - pull)
+    gradient_change = sums.hessian @ left_out
+    loss = sums.loss - (sums.gradient - gradient_change / 2) @ left_out
+    sums = replace(sums, loss=loss, gradient=sums.gradient - gradient_change)
     step = NewtonStep(point, problem.derivatives(point, sums), problem.metric)
     solution = _solution(rows, problem, step, Trial(problem.coef(point), float(loss[0]), float(sums.pearson[0])))
     if solution is not None and products:
@@ -228,33 +237,49 @@ def _solution(rows: Summed, problem: Problem, step: NewtonStep, last: Trial) -> 
 
 
 def _lines(fit: _Fit | None, thin: Thin, pooled: _Progress) -> Adjusted:
+    """Return the adjusted lines, without those that the sites confound, the rules hide, or that have not settled."""
     if fit is None:
         return Adjusted(None, withheld=thin.names)
     assert pooled.solution is not None
-    lines = estimated(fit.solution)
-    unknown = _confounded(fit.solution, pooled.solution) | set(thin.changed)
-    named = np.tile([line.column not in unknown for line in lines.lines], len(fit.solution.terms.contrasts))
-    units = np.abs(lines.contrasts).max(axis=1, initial=0)
-    moves, sizes = np.abs(lines.contrasts @ fit.last_step), np.abs(lines.values)
-    # Under separation an estimate is far smaller than its standard error, and so it never passes the second test.
-    settled = (moves <= _DRIFTING * units) | (
-        (moves < lines.errors) & (sizes > 10 * moves) & (sizes > 3 * lines.errors)
-    )
-    names = np.tile([line.name for line in lines.lines], len(fit.solution.terms.contrasts))
-    unsettled = tuple(dict.fromkeys(names[named & ~settled & (lines.errors > 0)].tolist()))
-    errors = lines.errors.copy()
-    if few := pooled.solution.of_few_patients:  # one step from the pooled fit has not looked for them
-        in_pooled = estimated(pooled.solution)
-        floors = {line.name: error for line, error in zip(in_pooled.lines, in_pooled.errors, strict=True)}
-        errors = np.maximum(errors, [floors[name] if name in few else 0 for name in names]) * (errors > 0)
-    lines = lines._replace(errors=errors * (named & settled))
+    estimates = estimated(fit.solution)
+    n_functions = len(fit.solution.terms.contrasts)
+    unknown_columns = _confounded(fit.solution, pooled.solution) | set(thin.changed)
+    is_known = np.tile([line.column not in unknown_columns for line in estimates.lines], n_functions)
+    is_settled = _is_settled(estimates, fit.last_step)
+    names = np.tile([line.name for line in estimates.lines], n_functions)
+    unsettled = names[is_known & ~is_settled & (estimates.errors > 0)].tolist()
+    standard_errors = _no_less_than_pooled(estimates.errors, names, pooled.solution)
     return Adjusted(
-        lines, fit.solution.freedom, thin.names, unsettled=unsettled, conditional_sites=fit.solution.conditional_sites
+        lines=estimates._replace(errors=np.where(is_known & is_settled, standard_errors, 0)),
+        df=fit.solution.df,
+        withheld=thin.names,
+        unsettled=tuple(dict.fromkeys(unsettled)),
+        conditional_sites=fit.solution.conditional_sites,
     )
+
+
+def _is_settled(estimates: Estimated, last_step: np.ndarray) -> np.ndarray:
+    """Return whether each line's last step was short, either in itself or beside a clear estimate."""
+    units = np.abs(estimates.contrasts).max(axis=1, initial=0)
+    moves = np.abs(estimates.contrasts @ last_step)
+    sizes = np.abs(estimates.values)
+    # Under separation an estimate is far smaller than its standard error, and so it never passes this test.
+    is_clear = (moves < estimates.errors) & (sizes > 10 * moves) & (sizes > 3 * estimates.errors)
+    return (moves <= _DRIFTING * units) | is_clear
+
+
+def _no_less_than_pooled(standard_errors: np.ndarray, names: np.ndarray, pooled: Solution) -> np.ndarray:
+    """Raise the standard errors of lines that rest on few patients. One step from the pooled fit does not seek them."""
+    if not pooled.of_few_patients:
+        return standard_errors
+    estimates = estimated(pooled)
+    pooled_errors = {line.name: error for line, error in zip(estimates.lines, estimates.errors, strict=True)}
+    floors = [pooled_errors[name] if name in pooled.of_few_patients else 0 for name in names]
+    return np.where(standard_errors > 0, np.maximum(standard_errors, floors), 0)
 
 
 def _confounded(within: Solution, pooled: Solution) -> set[int]:
-    """The columns that the sites' intercepts determine, and those that would take over their part."""
+    """Return the columns that the sites' intercepts determine, and those that would take over their part."""
     kept = independent_columns(within.gram, within.terms.order)  # a penalised fit has the others too
     lost = sorted(set(within.terms.order) - set(kept))
     if not lost:
@@ -264,4 +289,4 @@ def _confounded(within: Solution, pooled: Solution) -> set[int]:
     by_sites = [column for column in lost if column in independent]
     shares = shares_of(within.gram, kept, by_sites)
     constant = [column for column in lost if not within.gram[column, column]]
-    return {*by_sites, *constant, *(column for column, own in zip(kept, shares, strict=True) if own.any())}
+    return {*by_sites, *constant, *(column for column, share in zip(kept, shares, strict=True) if share.any())}

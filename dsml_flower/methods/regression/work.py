@@ -16,6 +16,7 @@ _COST_OF_MASKING = 3  # against a Hessian that is sent in the clear
 
 
 def fitting_work(sites: Federation, firth: bool) -> float:
+    """Return the multiply-adds of one fit, at the sites and at the coordinator together."""
     design = sites.design
     family = sites.schema.family
     parameters = float(parameter_count(sites.schema))
@@ -37,7 +38,10 @@ def fitting_work(sites: Federation, firth: bool) -> float:
 
 
 def _event_times(sites: Federation) -> float:
-    """Over all sites. Times whose sum is a whole number are whole days or the like, and so are shared."""
+    """Estimate the distinct times of events over all sites.
+
+    Times whose sum is a whole number are whole days or the like, and so are shared.
+    """
     events = float(class_rows(sites)[1])
     time = sites.design.feature(sites.schema.options.time or "")
     total = time.mean * sites.rows

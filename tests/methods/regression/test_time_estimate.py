@@ -25,7 +25,9 @@ def minutes(features, classes="01", folds=1, mean_time=None):
     design = Design(features=(*features, time), order=(), variance=1, terms=terms)
     outcome = Classes(column="y", names=tuple(classes), as_text=False, kind="survival" if mean_time else "classes")
     sites = SimpleNamespace(
-        schema=Schema(outcome=outcome, design=design, options=ColumnOptions(time="t")),
+        schema=Schema(
+            outcome=outcome, design=design, options=ColumnOptions(time="t", family="cox" if mean_time else None)
+        ),
         design=design,
         outcome=outcome,
         rows=ROWS,

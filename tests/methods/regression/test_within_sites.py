@@ -228,6 +228,6 @@ def test_a_reversal_by_site_is_in_the_headline():
 )
 def test_what_changes_a_conclusion(pooled_line, within_line, sites_per_row, expected):
     assert (
-        differs(figures(*pooled_line, "binomial"), figures(*within_line, "binomial"), 1, sites_per_row, True)
+        differs(figures(*pooled_line, has_ratios=True), figures(*within_line, has_ratios=True), 1, sites_per_row, True)
         == expected
     )
