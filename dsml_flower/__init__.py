@@ -8,10 +8,9 @@ from dsml_flower.support.lazy import lazy_exports
 if TYPE_CHECKING:
     from .analyses.compare.comparison import compare
     from .api.estimator import FederatedClassifier
-    from .engines.local.simulate import describe, evaluate, simulate
+    from .api.studies import describe, evaluate, run_study, simulate
     from .engines.supernodes.server_app import server_app_for
     from .models.model import load_model
-    from .study.course import run_study
 
 __all__ = [
     "FederatedClassifier",
@@ -30,11 +29,11 @@ __getattr__ = lazy_exports(
     {
         "FederatedClassifier": ".api.estimator",
         "compare": ".analyses.compare.comparison",
-        "describe": ".engines.local.simulate",
-        "evaluate": ".engines.local.simulate",
+        "describe": ".api.studies",
+        "evaluate": ".api.studies",
         "load_model": ".models.model",
-        "run_study": ".study.course",
+        "run_study": ".api.studies",
         "server_app_for": ".engines.supernodes.server_app",
-        "simulate": ".engines.local.simulate",
+        "simulate": ".api.studies",
     },
 )

@@ -64,7 +64,7 @@ def test_a_sites_process_imports_no_server_half():
     code = """
 import importlib, sys
 from dsml_flower.clients import client_app
-from dsml_flower.methods.catalogue import SITE_HALVES
+from dsml_flower.analyses import SITE_HALVES
 for module in ("dsml_flower.site.answers.study", *SITE_HALVES.values()):
     importlib.import_module(module)
 print(*sys.modules)

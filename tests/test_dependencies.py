@@ -12,7 +12,12 @@ import dsml_flower
 PACKAGE = Path(dsml_flower.__file__).parent
 PROJECT = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
 DISTRIBUTIONS = {"sklearn": "scikit-learn"}  # where the name is not the module's
-ONLY_IN = {"consortium": "consortium/", "onnx": "models/onnx", "simulation": "flower/ray.py", "torch": ""}
+ONLY_IN = {
+    "consortium": "engines/consortium/",
+    "onnx": "models/export/onnx",
+    "simulation": "engines/local/ray.py",
+    "torch": "",
+}
 
 
 def libraries_of(path):

@@ -17,11 +17,12 @@ from kit.regression import fit as fit_regression
 
 import dsml_flower
 from dsml_flower import clients, disclosure, extending, strategies, trainers
+from dsml_flower.analyses import SITE_HALVES
 from dsml_flower.cli import commands
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.rules import RULES
 from dsml_flower.flower_adapters.strategy import strategy_class
-from dsml_flower.methods.catalogue import SITE_HALVES, STRATEGIES
+from dsml_flower.methods.catalogue import STRATEGIES
 from dsml_flower.protocol.declarations import Kind, declarations, kinds_of
 from dsml_flower.protocol.messages import Request
 from dsml_flower.site import handlers

@@ -1,1 +1,6 @@
 """The kinds of study."""
+
+from dsml_flower.methods import catalogue
+
+# By the start of a message's name, the module with the handlers for it.
+SITE_HALVES = catalogue.SITE_HALVES | {"describe": f"{__name__}.describe.site"}

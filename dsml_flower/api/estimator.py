@@ -14,11 +14,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from dsml_flower.engines.local.simulate import simulate
+from dsml_flower.api.studies import simulate
 from dsml_flower.families import DEFAULT_FOR_CLASSES
+from dsml_flower.flower_adapters.in_a_study import innermost
 from dsml_flower.flower_adapters.stock_dsvm import DSVM, MeasuredDSVM
-from dsml_flower.flower_adapters.strategy import innermost
-from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import log
@@ -95,14 +94,18 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
             return -decisions if self._places[0] else decisions
         return decisions[:, np.argsort(self._places)]
 
-    @available_if(lambda self: not isinstance(own := innermost(self._strategy), KernelMethod) or bool(own.probability))
+    def _has_probabilities(self) -> bool:
+        method = innermost(self._strategy)
+        return method.needs().gives_probabilities or bool(method.settings_for_the_study().get("probability"))
+
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self.run_.model.predict_proba(self._table(X))[:, np.argsort(self._places)]
 
     @property
     def _strategy(self) -> Any:
-        return Study().make_strategy() if self.strategy is None else self.strategy
+        return Study().make_method() if self.strategy is None else self.strategy
 
     @property
     def _places(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dsml_flower.cli import flags
-from dsml_flower.study.settings import names_in
+from dsml_flower.study.setting_list import names_in
 from dsml_flower.support.errors import InputError
 
 _OF_A_STUDY = {"formula", "family", "policy", *names_in("method", "prediction", "description"), "cv", "holdout"}

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
+from dsml_flower.analyses.compare.settings import NOT_COMPARED, varied_settings
 from dsml_flower.cli import flags
 from dsml_flower.cli.training import FIT_FLAGS
-from dsml_flower.study.settings import NOT_COMPARED, VARIED
 from dsml_flower.support.files import require_writable, write_atomically
 from dsml_flower.support.setting_names import flag_of
 from dsml_flower.support.text import printable
@@ -38,7 +38,11 @@ def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) ->
     dsml-flower compare leeds.csv bern.csv oslo.csv --label disease --C 1,10 --metric auc --seeds 5 --out results
     dsml-flower compare all.csv --sites 4 --skew even,1,0.1 --label digit --out results
     """
-    varied = {name: one if isinstance(one, tuple) else [one] for name in VARIED if (one := given.pop(name)) is not None}
+    varied = {
+        name: one if isinstance(one, tuple) else [one]
+        for name in varied_settings()
+        if (one := given.pop(name)) is not None
+    }
     varied["skew"] = [flags.number_or_word(text) for text in varied["skew"]]
     study = flags.study_from(study_file, given, any_strategy=True).having(engine="embedded", rounds=None)
     study = replace(study, out=given["out"])  # a study's own folder holds its fit's report

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from dsml_flower.cli import flags
-from dsml_flower.study.settings import Study, names_in
+from dsml_flower.study.setting_list import names_in
+from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.text import printable
 
@@ -24,15 +25,14 @@ def new(folder: Path, study_file: Path | None, **given: Any) -> None:
     dsml-flower new heart-study --label disease --strategy newton --expected-sites leeds,bern,oslo
     """
     from dsml_flower.engines.supernodes.scaffold import write_app
-    from dsml_flower.protocol.declarations import kinds_of
 
     def sends_rows(study: Study) -> bool:
-        return "rows" in kinds_of(*study.make_strategy().replies())
+        return "rows" in study.make_method().needs().kinds
 
     study = flags.study_from(study_file, given).without("files", "out", "consortium", *names_in("format", "simulation"))
     if sends_rows(study) and given["row_free"] is None:
         study = study.having(row_free=True)
-    study = study.resolved(study.make_strategy())
+    study = study.resolved(study.make_method())
     write_app(folder, study)
     lines = [f"Wrote the study in {folder}. Check its study.toml, then: dsml-flower run {folder} CONNECTION"]
     if study.label is None:

@@ -1,18 +1,17 @@
-"""The flags of the commands, made from the fields of `Study`."""
+"""The flags of the commands, made from the declared settings."""
 
 import csv
 import re
 from collections.abc import Callable, Collection
-from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
-from dsml_flower.analyses import describe as description
-from dsml_flower.methods.entry import SEARCHED
-from dsml_flower.study.settings import EVALUATE, Study
+from dsml_flower.study.setting_list import all_settings
+from dsml_flower.study.settings import DESCRIBE, EVALUATE, FIT, Study
+from dsml_flower.support.declared_settings import Setting
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.setting_names import flag_of
 from dsml_flower.tables.formula.parsing import parse_formulas
@@ -31,7 +30,14 @@ _TITLES = {
     "consortium": "Consortium",
     "sites": "Sites",
 }
-_GROUPS = {setting.name: setting.metadata["group"] for setting in fields(Study)}
+_GROUPS = {setting.name: setting.group for setting in all_settings()}
+_EXCLUDES = {
+    "holdout": ["cv"],
+    "cv": ["holdout"],
+    "sites": ["site_column"],
+    "site_column": ["sites", "skew", "skew_by"],
+    "files": ["consortium"],
+}
 
 
 class GroupedCommand(click.Command):
@@ -44,29 +50,39 @@ class GroupedCommand(click.Command):
 
 
 def study_flags(names: Collection[str]) -> Callable[[Any], Any]:
-    """A flag that is not given is None or empty, so that it leaves a study.toml's value alone."""
+    """Return a decorator that gives a command a flag for each of these settings."""
 
     def decorate(command: Any) -> Any:
-        for setting in reversed([setting for setting in fields(Study) if setting.name in names]):
-            about, flag, kinds = setting.metadata, flag_of(setting.name), get_args(setting.type) or (setting.type,)
-            how: dict[str, Any] = {"metavar": about["value"]}
-            if bool in kinds:
-                flag, how = flag if flag.startswith("--no-") else f"{flag}/--no-{flag[2:]}", {"is_flag": True}
-            elif setting.default == ():
-                how |= {"multiple": True, "callback": split_at_commas if about["commas"] else None}
-            elif setting.name in SEARCHED:
-                how |= {
-                    "multiple": True,
-                    "callback": partial(_one_or_several, int if int in kinds else float, str in kinds),
-                }
-            elif int in kinds and str in kinds:
-                how["type"] = lambda text: int(text) if text.isdecimal() else text
-            else:
-                how["type"] = number_or_word if float in kinds and str in kinds else kinds[0]
-            command = click.option(flag, setting.name, default=None, help=about["help"], **how)(command)
+        for setting in reversed(all_settings()):  # Click lists the option that was added last first.
+            if setting.name in names:
+                command = _option_for(setting)(command)
         return command
 
     return decorate
+
+
+def _option_for(setting: Setting) -> Callable[[Any], Any]:
+    """A flag that is not given is None or empty, so that it leaves a study.toml's value alone."""
+    flag = flag_of(setting.name)
+    option = partial(click.option, default=None, help=setting.help)
+    if bool in setting.types:
+        both_ways = flag if flag.startswith("--no-") else f"{flag}/--no-{flag.removeprefix('--')}"
+        return option(both_ways, setting.name, is_flag=True)
+    option = partial(option, flag, setting.name, metavar=setting.value_name)
+    if setting.default == ():
+        return option(multiple=True, callback=split_at_commas if setting.commas else None)
+    if setting.tunable:
+        return option(multiple=True, callback=partial(_one_or_several, _converter_for(setting)))
+    return option(type=_converter_for(setting))
+
+
+def _converter_for(setting: Setting) -> Any:
+    """Return what makes the setting's value from the text of its flag."""
+    if str in setting.types and int in setting.types:
+        return _count_or_word
+    if str in setting.types and float in setting.types:
+        return number_or_word
+    return setting.types[0]
 
 
 study_option = click.option(
@@ -83,18 +99,26 @@ def split_at_commas(context: Any, parameter: Any, values: tuple[str, ...]) -> tu
     return tuple(part for row in rows for part in row if part)
 
 
-def _one_or_several(kind: type, words: bool, context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
-    """A repeated flag adds to the list."""
-    convert = number_or_word if words else partial(click.types.convert_type(kind), param=parameter, ctx=context)
+def _one_or_several(converter: Any, context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
+    """Return the value of a flag that takes a list, or the tuple of its values. A repeated flag adds to the list."""
+    if not texts:
+        return None
     parts = split_at_commas(context, parameter, texts)
-    if texts and (
-        not parts
-        or any(re.fullmatch(r"0\d+", part) for part in parts)
-        or (parts[0] == "0" and len(parts) == 2 and parts[1].isdecimal())
-    ):
+    if not parts or _has_decimal_comma(parts):
         raise click.BadParameter("it takes numbers with a decimal point, and commas between them.")
-    values = tuple(map(convert, parts))
-    return values[0] if len(values) == 1 else values or None
+    convert = click.types.convert_type(converter)
+    values = tuple(convert(part, parameter, context) for part in parts)
+    return values[0] if len(values) == 1 else values
+
+
+def _has_decimal_comma(parts: tuple[str, ...]) -> bool:
+    """Return whether a list looks like one number that was written as 0,5 or 1,05."""
+    has_leading_zero = any(re.fullmatch(r"0\d+", part) for part in parts)
+    return has_leading_zero or (len(parts) == 2 and parts[0] == "0" and parts[1].isdecimal())
+
+
+def _count_or_word(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def number_or_word(text: str) -> float | str:
@@ -121,33 +145,30 @@ def study_from(
 ) -> Study:
     from dsml_flower.study.study_file import overridden, read_study
 
-    chosen = given(flags)
-    # A flag also replaces the setting that it excludes.
-    for one, others in (
-        ("holdout", ["cv"]),
-        ("cv", ["holdout"]),
-        ("sites", ["site_column"]),
-        ("site_column", ["sites", "skew", "skew_by"]),
-    ):
-        if one in chosen:
-            chosen = dict.fromkeys(others) | chosen
-    if "formula" in chosen and chosen["formula"].partition("~")[0].strip() and "~" in chosen["formula"]:
-        chosen = {"label": None} | chosen
-    if "files" in chosen:
-        chosen = {"consortium": None} | chosen
+    chosen = _with_the_excluded_unset(given(flags))
     study = read_study(study_file) if study_file else Study()
-    if chosen.get("consortium"):  # so that a rehearsal's study.toml can be run for real
+    if chosen.get("consortium"):  # So that a rehearsal's study.toml can be run for real.
         study = study.without(*study.only_for_simulation())
     if describing:
-        if study_file and study.label is not None and not (study.describing or study.evaluating):
+        if study_file and study.label is not None and study.analysis == FIT:
             chosen = _for_a_models_rows(study, study_file.parent, chosen)
-        return replace(study.as_description(), **chosen)
-    if (other := chosen.get("strategy", study.strategy)) in (description.NAME, EVALUATE):
-        whose = "an evaluation's" if other == EVALUATE else "a description's"
-        raise InputError(f"These settings are {whose}. Run them with: dsml-flower {other}")
-    if study_file and (any_strategy or chosen.get("strategy", study.strategy) != study.strategy):
+        return study.as_description().having(**chosen)
+    strategy = chosen.get("strategy", study.strategy_name)
+    if strategy in (DESCRIBE, EVALUATE):
+        whose = "an evaluation's" if strategy == EVALUATE else "a description's"
+        raise InputError(f"These settings are {whose}. Run them with: dsml-flower {strategy}")
+    if study_file and (any_strategy or strategy != study.strategy_name):
         study = study.without_defaults()
     return overridden(study, chosen)
+
+
+def _with_the_excluded_unset(chosen: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags, and None for each setting of a study.toml that cannot stand beside one of them."""
+    excluded = [other for name in chosen for other in _EXCLUDES.get(name, ())]
+    outcome, tilde, _ = chosen.get("formula", "").partition("~")
+    if tilde and outcome.strip():
+        excluded.append("label")
+    return dict.fromkeys(excluded) | chosen
 
 
 def _for_a_models_rows(model: Study, folder: Path, chosen: dict[str, Any]) -> dict[str, Any]:

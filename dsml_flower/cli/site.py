@@ -13,7 +13,8 @@ import click
 
 from dsml_flower.cli import flags
 from dsml_flower.cli.consortium import folder_argument, json_option, require_flower, say
-from dsml_flower.study.settings import Study, names_in
+from dsml_flower.study.setting_list import names_in
+from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, quoted
 

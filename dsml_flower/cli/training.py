@@ -1,17 +1,19 @@
 """`demo`, `fit`, `describe` and `evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from dsml_flower.analyses.validate.settings import evaluation_settings
 from dsml_flower.cli import flags, out_folder
 from dsml_flower.cli.consortium import require_flower
-from dsml_flower.study.settings import EVALUATE, EVALUATION_SETTINGS, Study, names_in
+from dsml_flower.study.setting_list import names_in
+from dsml_flower.study.settings import EVALUATE, Study, settings_of_models
 from dsml_flower.support.text import printable
 
 if TYPE_CHECKING:
-    from dsml_flower.study.run import Results
+    from dsml_flower.study.results import Results
 
 FIT_FLAGS = {
     "out",
@@ -19,18 +21,7 @@ FIT_FLAGS = {
     "timeout",
     *names_in("columns", "format", "method", "prediction", "validation", "simulation"),
 }
-_OF_MODELS = {
-    *names_in("method", "prediction"),
-    "family",
-    "exposure",
-    "weights",
-    "against",
-    "cv",
-    "holdout",
-    "test",
-    "engine",
-    "device",
-}
+_OF_MODELS = {*names_in("method"), *settings_of_models(), "weights", "device"}
 
 
 def digits() -> tuple[Any, Any]:
@@ -49,8 +40,8 @@ def digits() -> tuple[Any, Any]:
 @flags.verbose_option
 def demo(verbose: bool) -> None:
     """Run both published methods on the digits that scikit-learn ships."""
+    from dsml_flower.api.studies import simulate
     from dsml_flower.cli.progress import progress
-    from dsml_flower.engines.local.simulate import simulate
     from dsml_flower.report.terminal import line, run_summary, show
     from dsml_flower.strategies import DSVM, OneShotSGD
 
@@ -111,7 +102,7 @@ def describe(study_file: Path | None, verbose: bool, **given: Any) -> None:
 @click.command(cls=flags.GroupedCommand)
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="[NAME=]FILE...")
-@flags.study_flags({"out", *EVALUATION_SETTINGS, *names_in("consortium")})
+@flags.study_flags({"out", *evaluation_settings(), *names_in("consortium")})
 @flags.verbose_option
 def evaluate(verbose: bool, **given: Any) -> None:
     """Score a saved model at each site and overall. The sites need never have seen it.
@@ -121,12 +112,10 @@ def evaluate(verbose: bool, **given: Any) -> None:
     \b
     dsml-flower evaluate results/model.npz leeds.csv bern.csv oslo.csv --out validation
     """
-    from dsml_flower.analyses.validate.evaluating import Evaluator, for_model
-
     study = Study(strategy=EVALUATE, **flags.given(given))
     flags.require(study, *_sources_needed(study))
     out_folder.require_usable(study.out, "validation.csv", "report.json", "report.html")
-    _run_and_save(for_model(study, cast(Evaluator, study.make_strategy()).model), verbose)
+    _run_and_save(study, verbose)
 
 
 def _sources_needed(study: Study) -> list[str]:
@@ -135,9 +124,9 @@ def _sources_needed(study: Study) -> list[str]:
 
 
 def _run_and_save(study: Study, verbose: bool) -> None:
+    from dsml_flower.analyses.fit.defaults import run_as_the_label_suits
     from dsml_flower.cli.progress import progress
     from dsml_flower.report.terminal import remark, run_summary, show
-    from dsml_flower.study.defaults import run_as_the_label_suits
 
     with progress(verbose):
         results = run_as_the_label_suits(study, _run)
@@ -149,17 +138,18 @@ def _run_and_save(study: Study, verbose: bool) -> None:
     click.echo(printable(f"Saved {', '.join(names)} and {last} in {out}"))
 
 
-def _run(given: Study) -> "Results":
+def _run(study: Study) -> "Results":
+    from dsml_flower.analyses.catalogue import analysis_of
     from dsml_flower.study.study_file import with_paths_from
 
-    strategy = given.make_strategy()
-    study = with_paths_from(given.resolved(strategy), Path())
+    analysis = analysis_of(study)
+    analysis = analysis.with_study(with_paths_from(analysis.study, Path()))
     if study.consortium:
         require_flower()
         from dsml_flower.engines.consortium.study import run_in_consortium
 
-        return run_in_consortium(study, strategy)
+        return run_in_consortium(analysis)
     from dsml_flower.engines.local.local_sites import named_sources
-    from dsml_flower.engines.local.simulate import simulate_study
+    from dsml_flower.engines.local.simulate import simulate_analysis
 
-    return simulate_study(study, strategy, named_sources(list(given.files)))
+    return simulate_analysis(analysis, named_sources(list(study.files)))

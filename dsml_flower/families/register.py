@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from dsml_flower.families.base import Family
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.installed import load_installed
 
 FamilyClass = TypeVar("FamilyClass", bound=type[Family])
 
@@ -30,7 +31,9 @@ def family_names() -> tuple[str, ...]:
 
 
 def registered_family(name: str) -> Family:
-    if name not in family_names():
+    if name not in _FAMILIES:
+        load_installed()
+    if name not in _FAMILIES:
         raise InputError(f"⟦family⟧ takes one of: {', '.join(_FAMILIES)}.")
     return _FAMILIES[name]
 

@@ -19,6 +19,7 @@ from dsml_flower.flower_adapters import privacy_wrappers, stock
 from dsml_flower.flower_adapters.secagg_server import make_shares_odd
 from dsml_flower.flower_adapters.stock_sgd import OneShotSGD
 from dsml_flower.flower_adapters.stock_strategy import StockStrategy
+from dsml_flower.flower_adapters.strategy import refuse_wrapper
 from dsml_flower.methods.keywords import require_known
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log
@@ -133,7 +134,7 @@ class _Adapter(legacy.Strategy):
         noised = called_from(*_WRAPPERS)
         if not isinstance(self._inner, OneShotSGD):
             if masked or noised:
-                self._inner._refuse_wrapper()
+                refuse_wrapper(self._inner)
         elif masked and not self._inner.weighted:
             raise InputError(
                 "Under DefaultWorkflow, SecAgg+ weights each site by its examples, whatever the strategy says. Leave "

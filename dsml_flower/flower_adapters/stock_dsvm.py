@@ -12,13 +12,15 @@ from dsml_flower.engines.grid.internals import LOCAL_DP_REFUSAL
 from dsml_flower.engines.grid.nodes import collect, pair_up
 from dsml_flower.flower_adapters import local_noise, stock
 from dsml_flower.flower_adapters.stock_strategy import StockStrategy, cannot_evaluate
-from dsml_flower.flower_adapters.strategy import DSVMResult, EvaluateFn, StudyGrid
+from dsml_flower.flower_adapters.strategy import DSVMResult, EvaluateFn, StudyGrid, refuse_wrapper
+from dsml_flower.methods.checks import require_count
 from dsml_flower.methods.svm.dsvm import server
 from dsml_flower.methods.svm.dsvm.voting import count_votes, over_all_rows, scoring_plan
 from dsml_flower.protocol.roster import SitesFailed, unusable
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log
 from dsml_flower.support.text import listed, quoted
+from dsml_flower.tables.options import ColumnOptions
 
 _LOWER_IS_BETTER = ("loss", "error", "mse", "mae", "perplexity", "entropy", "nll")
 _TRIAL_SECONDS = 120.0
@@ -34,13 +36,14 @@ class DSVM(StockStrategy, server.DSVM):
 
     metric: str = "accuracy"
     higher_is_better: bool | None = None
+    rounds: int = 1
 
     _for_our_clients = ("C", "kernel", "gamma", "degree", "coef0")
-    _for_stock_clients = ("metric", "higher_is_better", "rounds")
     _when_repeated = "DSVM trains and votes again in each, starting from the last winner."
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_count(self, "rounds")
         if not (isinstance(self.metric, str) and self.metric):
             raise InputError(f"metric must be the name of a metric that 'evaluate' returns, not {self.metric!r}.")
 
@@ -57,10 +60,13 @@ class DSVM(StockStrategy, server.DSVM):
         """Train and vote, in a study or over stock clients."""
         arguments = (initial_arrays, num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
         if isinstance(grid, StudyGrid):
-            if self.metric != "accuracy" or self.higher_is_better is False:
-                raise InputError("In a study DSVM votes on accuracy; metric= is for stock clients. Leave it out.")
             return cast(DSVMResult, super().start(grid, *arguments))
         return self._result(self._run_hooks(local_noise.NoiseRefusingGrid(grid), *arguments))
+
+    def require_suited(self, options: ColumnOptions) -> None:
+        super().require_suited(options)
+        if self.metric != "accuracy" or self.higher_is_better is False:
+            raise InputError("In a study DSVM votes on accuracy; metric= is for stock clients. Leave it out.")
 
     def unused_settings(self) -> list[str]:
         warnings = []
@@ -79,7 +85,7 @@ class DSVM(StockStrategy, server.DSVM):
     ) -> list[Message]:
         """Return a round's `train` messages. Before the first, check that the sites report the metric."""
         if self._wrapped:
-            self._refuse_wrapper()
+            refuse_wrapper(self)
         if self.row_free:
             raise InputError(
                 "row_free needs our handlers at the sites: use add_handlers and run_study. Your own clients' models "

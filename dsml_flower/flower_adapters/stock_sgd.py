@@ -1,7 +1,7 @@
 """One-shot SGD in Flower's hooks: for stock clients, and for Flower's wrappers, which call nothing else."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -11,11 +11,14 @@ from dsml_flower.flower_adapters import privacy_wrappers, stock
 from dsml_flower.flower_adapters.averaging import average, misfits
 from dsml_flower.flower_adapters.secagg_server import MaskedGrid
 from dsml_flower.flower_adapters.stock_strategy import StockStrategy
-from dsml_flower.flower_adapters.strategy import EvaluateFn, SitesResult, StudyGrid, zero_start
+from dsml_flower.flower_adapters.strategy import EvaluateFn, SitesResult, StudyGrid, refuse_wrapper, zero_start
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.sgd import server
+from dsml_flower.models.predictors import Predictor
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import added
 from dsml_flower.protocol.wire import from_record, to_record
+from dsml_flower.report.contents import Findings
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import log
 from dsml_flower.support.serialisation.arrays import checked
@@ -58,11 +61,10 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
         """Train over stock clients or in a study. A study uses the hooks only if a subclass has changed them."""
         arguments = (num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
         if not isinstance(grid, StudyGrid):
-            return self._result(self._run_hooks(self._masked(grid), initial_arrays, *arguments))
+            route = self.route()
+            return self._result(self._run_hooks(route(grid) if route else grid, initial_arrays, *arguments))
         if all(getattr(type(self), hook) is getattr(OneShotSGD, hook) for hook in _HOOKS):
-            result = super().start(grid, initial_arrays, *arguments)
-            del result.arrays["kind"]  # as from the hooks, it is the one array that was averaged
-            return result
+            return super().start(grid, initial_arrays, *arguments)
         if grid.sites.header.peers:
             raise InputError(
                 "A strategy's own configure_train and aggregate_train see each site's reply, so it cannot be masked."
@@ -87,7 +89,7 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
                 raise InputError("merge='curvature' needs our handlers at the sites: use add_handlers and run_study.")
             return super().configure_train(server_round, arrays, config, grid)
         if self.merge == "curvature" and self._wrapped:
-            self._refuse_wrapper()
+            refuse_wrapper(self)
         sites = self._study.sites
         coef = checked(from_record(arrays), "coef", (sites.outcome.functions, sites.design.width + 1))
         self._request = self.request(sites, coef, server_round)
@@ -139,5 +141,15 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
             return {}
         return privacy_wrappers.unclipped(models, self._start_arrays, self._clipping_norm)
 
-    def _masked(self, grid: Grid) -> Grid:
-        return grid if self.secagg is None else MaskedGrid(grid, self.secagg, self.weighted)
+    def needs(self) -> Needs:
+        return replace(super().needs(), is_protected_by_flower=self.secagg is not None)
+
+    def route(self) -> Callable[[Grid], Grid] | None:
+        if self.secagg is None:
+            return None
+        return lambda grid: MaskedGrid(grid, self.secagg, self.weighted)
+
+    def result_of(self, predictor: Predictor, findings: Findings, sites: list[str]) -> SitesResult:
+        result = super().result_of(predictor, findings, sites)
+        del result.arrays["kind"]  # As from the hooks, the result has just the one array that was averaged.
+        return result

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
@@ -24,7 +24,8 @@ _NO_HANDLER = ("No evaluate function registered", "does not implement `evaluate`
 class StockStrategy(FlowerStrategy):
     """The base of the strategies for stock clients. A subclass makes one model of the sites' models, in `_combine`."""
 
-    rounds: int = 1
+    if TYPE_CHECKING:  # Each subclass declares this field in its own way.
+        rounds: int = 1
 
     _for_our_clients: ClassVar[tuple[str, ...]] = ()  # settings that a stock client never sees
     _when_repeated: ClassVar[str]  # what the method becomes with more than one round
@@ -127,7 +128,7 @@ class StockStrategy(FlowerStrategy):
         """Check the settings, wait for the sites, and return their roster."""
         if self._wrapped and self.rounds != 1:
             log.warning("Under a wrapper, num_rounds in its start() sets the rounds, and rounds= has no effect.")
-        if len(self._candidates()) > 1:
+        if len(self.candidates()) > 1:
             raise InputError("A list of settings is chosen from in a study. Use add_handlers and run_study.")
         ignored = self._unused_by_stock_clients()
         if ignored:

@@ -1,6 +1,5 @@
 """A method as a Flower `Strategy`, and a job's sites as the `Grid` that it is started on."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,14 +13,14 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from dsml_flower.engines.grid.trip_grid import TripGrid, with_ids
 from dsml_flower.methods.base import Fit, Method
-from dsml_flower.methods.catalogue import server_half
-from dsml_flower.models.predictors import Predictor, predictor_from
+from dsml_flower.methods.catalogue import STRATEGIES
+from dsml_flower.models.predictors import Predictor
 from dsml_flower.protocol.messages import Answer, Request
 from dsml_flower.protocol.shared_trips import Trip
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.protocol.wire import from_record, to_record
+from dsml_flower.protocol.wire import to_record
 from dsml_flower.report.contents import Findings
-from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import log
 from dsml_flower.tables.schema import Schema
 
@@ -38,7 +37,7 @@ class SitesResult(Result):
 
     sites: list[str] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)
-    _findings: Findings = field(default_factory=Findings)
+    _fit: Fit | None = None  # In a study, what the method's `train` returned.
 
 
 @dataclass(repr=False)
@@ -50,16 +49,21 @@ class DSVMResult(SitesResult):
 
 
 def result_of(predictor: Predictor, findings: Findings, sites: list[str]) -> SitesResult:
-    common: dict[str, Any] = {"arrays": to_record(predictor.to_arrays()), "sites": sites, "_findings": findings}
-    if (vote := findings.vote) is None:
-        return SitesResult(**common)
-    return DSVMResult(**common, accuracy_matrix=np.array(vote.accuracy_matrix, float), winner=vote.winner)
+    arrays = to_record(predictor.to_arrays())
+    vote = findings.vote
+    if vote is None:
+        return SitesResult(arrays=arrays, sites=sites)
+    matrix = np.array(vote.accuracy_matrix, float)
+    return DSVMResult(arrays=arrays, sites=sites, accuracy_matrix=matrix, winner=vote.winner)
 
 
 class StudyGrid(TripGrid):
-    def __init__(self, sites: Federation, nodes: Mapping[str, int]) -> None:
+    """One job's sites as a Grid, for a strategy or a wrapper that sends its own messages."""
+
+    def __init__(self, sites: Federation) -> None:
         super().__init__()
-        self.sites, self._names = sites, {nodes[site]: site for site in sites.names}
+        self.sites = sites
+        self._names = {member.node: site for site, member in sites.members.items()}
 
     def get_node_ids(self) -> list[int]:
         return list(self._names)
@@ -74,17 +78,18 @@ class StudyGrid(TripGrid):
         return self.sites.decode(dict.fromkeys(self.sites.names, request), contents)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
-        if not (sent := {self._names[message.metadata.dst_node_id]: message for message in with_ids(messages)}):
+        sent = {self._names[message.metadata.dst_node_id]: message for message in with_ids(messages)}
+        if not sent:
             return []
-        contents, action = (
-            {site: one.content for site, one in sent.items()},
-            next(iter(sent.values())).metadata.message_type,
-        )
-        replies = self.sites.exchange(Trip(contents, action, "training at each site"))
+        contents = {site: message.content for site, message in sent.items()}
+        message_type = next(iter(sent.values())).metadata.message_type
+        replies = self.sites.exchange(Trip(contents, message_type, "training at each site"))
         return [Message(replies[site], reply_to=message) for site, message in sent.items()]
 
 
 class FlowerStrategy(Method, Strategy):
+    """Makes a method a Flower strategy. A study calls `train`, and `start` only if a subclass has overridden it."""
+
     def start(
         self,
         grid: Grid,
@@ -101,22 +106,27 @@ class FlowerStrategy(Method, Strategy):
                 f"{type(self).__name__} needs agreed columns and our handlers at the sites. Call "
                 "run_study(grid, strategy, label=...) in the ServerApp, and add_handlers on the ClientApp."
             )
-        method, rounds = self if num_rounds is None else copy.copy(self), self._rounds(num_rounds)
-        vars(method).update({"rounds": rounds} if hasattr(self, "rounds") else {})
+        rounds = self._rounds(num_rounds)
+        method = self.having(rounds=rounds) if num_rounds is not None and hasattr(self, "rounds") else self
         fit = method.train(grid.sites)
-        result = result_of(fit.predictor, fit, grid.sites.names)
-        if evaluate_fn is not None and (metrics := evaluate_fn(rounds, result.arrays)) is not None:
+        result = self.result_of(fit.predictor, fit, grid.sites.names)
+        result._fit = fit
+        metrics = evaluate_fn(rounds, result.arrays) if evaluate_fn is not None else None
+        if metrics is not None:
             result.evaluate_metrics_serverapp[rounds] = metrics
         return result
+
+    def result_of(self, predictor: Predictor, findings: Findings, sites: list[str]) -> SitesResult:
+        return result_of(predictor, findings, sites)
 
     def _rounds(self, num_rounds: int | None) -> int:
         if num_rounds is not None and num_rounds < 1:
             raise InputError(f"num_rounds must be 1 or more, not {num_rounds}.")
         return num_rounds or getattr(self, "rounds", 1)
 
-    def _masked(self, grid: Grid) -> Grid:
-        """The grid that its messages should take."""
-        return grid
+    def route(self) -> Callable[[Grid], Grid] | None:
+        """Return what a Grid must be wrapped in for this strategy's messages, if anything."""
+        return None
 
     def summary(self) -> None:
         log.info("\t└──> %r", self)
@@ -124,12 +134,12 @@ class FlowerStrategy(Method, Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._refuse_wrapper()
+        refuse_wrapper(self)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        self._refuse_wrapper()
+        refuse_wrapper(self)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -139,62 +149,24 @@ class FlowerStrategy(Method, Strategy):
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         return None
 
-    def _refuse_wrapper(self) -> NoReturn:
-        raise InputError(
-            f"{type(self).__name__} cannot run under Flower's differential-privacy wrappers or SecAgg+. They protect "
-            "an average of weights, and this method needs more than that from each site. Use OneShotSGD() with its "
-            "plain average, or call this strategy's own start()."
-        )
 
-
-def strategy_class(name: str, case: str | None = None) -> Any:
-    """The class that `dsml_flower.strategies` exports for a method, or for one of its cases."""
-    return _made_once(str(name), case)  # a cache tells a default's subclass of str from str
+def refuse_wrapper(method: Method) -> NoReturn:
+    raise InputError(
+        f"{type(method).__name__} cannot run under Flower's differential-privacy wrappers or SecAgg+. They protect "
+        "an average of weights, and this method needs more than that from each site. Use OneShotSGD() with its "
+        "plain average, or call this strategy's own start()."
+    )
 
 
 @cache
-def _made_once(name: str, case: str | None) -> Any:
-    method = server_half(name, case)
-    if method.__name__ in _FOR_STOCK_CLIENTS:
-        return getattr(import_module(_FOR_STOCK_CLIENTS[method.__name__]), method.__name__)
-    about = {"__module__": "dsml_flower.strategies", "__doc__": method.__doc__}
-    return type(method.__name__, (method, strategy_class(name) if case else FlowerStrategy), about)
-
-
-def innermost(strategy: Any) -> Method:
-    """Our strategy, under any of Flower's wrappers."""
-    while not isinstance(strategy, Method):
-        if isinstance(strategy, type):
-            raise InputError(f"A study needs a strategy, not its class. Write {strategy.__name__}().")
-        if not hasattr(strategy, "strategy"):
-            raise InputError(f"A study needs a strategy from dsml_flower.strategies, such as DSVM(), not {strategy!r}.")
-        strategy = strategy.strategy
-    return strategy
-
-
-def masked(strategy: Any, grid: Grid) -> Grid:
-    ours = innermost(strategy)
-    return ours._masked(grid) if isinstance(ours, FlowerStrategy) else grid
-
-
-def train(strategy: Any, grid: StudyGrid) -> tuple[Predictor, Findings, Result]:
-    """Run a bare method, one of our strategies, or that under Flower's wrappers."""
-    ours, schema = innermost(strategy), grid.sites.schema
-    if not isinstance(ours, FlowerStrategy):
-        if strategy is not ours:
-            FlowerStrategy._refuse_wrapper(ours)  # type: ignore[arg-type]
-        if not isinstance(fit := ours.train(grid.sites), Fit):
-            raise InputError(f"{ours._name}.train must return Fit(predictor), not {type(fit).__name__}.")
-        if own := {name: value for name, value in ours.get_params().items() if name not in Method().get_params()}:
-            fit.notes.append(f"The settings of {ours._name} were {own}. Repeat the run from Python.")
-        result = result_of(fit.predictor, fit, grid.sites.names)
-    elif strategy is ours:
-        result = ours.start(grid)
-    else:
-        result = strategy.start(grid, zero_start(schema), num_rounds=ours._rounds(None))
-    if not result.arrays:
-        raise RunError("Flower's wrapper dropped the round, so there is no model. Its log line above gives the reason.")
-    return predictor_from(from_record(result.arrays), schema), getattr(result, "_findings", Findings()), result
+def strategy_class(name: str) -> Any:
+    """Return the class that `dsml_flower.strategies` exports for a method: the method, as a Flower strategy."""
+    entry = STRATEGIES[name]
+    if entry.class_name in _FOR_STOCK_CLIENTS:
+        return getattr(import_module(_FOR_STOCK_CLIENTS[entry.class_name]), entry.class_name)
+    method_class = entry.method_class()
+    attributes = {"__module__": "dsml_flower.strategies", "__doc__": method_class.__doc__}
+    return type(entry.class_name, (method_class, FlowerStrategy), attributes)
 
 
 def zero_start(schema: Schema) -> ArrayRecord:

@@ -1,32 +1,43 @@
-"""What the server's half of every method has in common."""
+"""The coordinator's half of a method: a function `train`, and what a study may ask of it beforehand."""
 
 import copy
 import inspect
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import product
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self, cast
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 from dsml_flower.families import family_named
-from dsml_flower.methods.entry import SEARCHED
+from dsml_flower.methods import catalogue
+from dsml_flower.methods.checks import require_count, require_number
 from dsml_flower.methods.keywords import require_known
-from dsml_flower.methods.regression.messages import LogisticSettings
+from dsml_flower.methods.needs import Needs
+from dsml_flower.methods.settings import settings_of
 from dsml_flower.models.predictors import Predictor
-from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
+from dsml_flower.support.declared_settings import is_list, values_of
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.setting_names import STRATEGY_CLASSES
 from dsml_flower.tables.options import ColumnOptions
 
-MOST_CANDIDATES = 100
+MAX_CANDIDATES = 100
 
 
 @dataclass
 class Fit(Findings):
+    """What `train` returns: the fitted function, and what the method has to say of it."""
+
     predictor: Predictor
+    flower_result: Any = field(default=None, kw_only=True)  # If Flower's own loop made the fit.
+
+
+class Candidate(NamedTuple):
+    """One combination from a method's lists of settings."""
+
+    settings: dict[str, Any]  # Only those in which the candidates differ.
+    method: "Method"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -42,135 +53,163 @@ class Method:
     expected_sites: int | Sequence[str] | None = None
     min_sites: int | None = None
     wait: float = 600.0
-    takes_weights: ClassVar[bool] = False  # its handlers heed `rows.weights`
+
+    takes_weights: ClassVar[bool] = False  # Its handlers heed `rows.weights`.
+    # The fields that are settings of its study, which a caller from Python may give here instead.
+    held_for_the_study: ClassVar[tuple[str, ...]] = ()
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        _, *taken = inspect.signature(cls.__init__).parameters.values()
-        if not any(one.kind is one.VAR_KEYWORD for one in taken):  # a subclass's own __init__ may take anything
-            require_known(cls.__name__, keywords, [one.name for one in taken])
+        """Refuse an unknown keyword with advice, before Python does so without any."""
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()
+        takes_anything = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        if not takes_anything:
+            require_known(cls.__name__, keywords, [parameter.name for parameter in parameters])
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        require_count(self, "seed", least=0)
-        require_number(self, "wait", zero=True)
-        for name in ("rounds", "min_sites"):
-            if getattr(self, name, None) is not None:
-                require_count(self, name)
-        for setting in fields(self):  # the text "false" would count as true
-            if setting.type in (bool, bool | None) and isinstance(text := getattr(self, setting.name), str):
-                raise InputError(f"{setting.name} must be True or False, not the text {text!r}.")
+        require_count(self, "seed", minimum=0)
+        require_number(self, "wait", may_be_zero=True)
+        if self.min_sites is not None:
+            require_count(self, "min_sites")
+        for member in fields(self):
+            value = getattr(self, member.name)
+            if member.type in (bool, bool | None) and isinstance(value, str):  # The text "false" would count as true.
+                raise InputError(f"{member.name} must be True or False, not the text {value!r}.")
         if isinstance(self.expected_sites, str | Real) or self.expected_sites in ([], ()):
             require_count(self, "expected_sites")
-            self.expected_sites = int(cast(int, self.expected_sites))  # it may be NumPy's
+            self.expected_sites = int(cast(int, self.expected_sites))  # It may be one of NumPy's integers.
 
     def train(self, sites: Federation) -> Fit:
         raise NotImplementedError
 
+    def needs(self) -> Needs:
+        """Say what the sites will send, and which studies the method suits."""
+        return Needs(takes_weights=self.takes_weights)
+
     def require_suited(self, options: ColumnOptions) -> None:
         """Refuse, before any site is asked, a study whose model the method would silently not be fitting."""
-        formula = options.formulas().model
-        beyond = {
-            f"⟦family={options.family}⟧": not family_named(options.family).suits_classifiers,
-            "⟦weights⟧": options.weights is not None and not self.takes_weights,
-            "⟦class_weight⟧": options.class_weight is not None and not self.takes_weights,
-            "⟦against⟧": options.against is not None,
-            "A ⟦formula⟧ without an intercept": formula is not None and not formula.intercept,
-        }
-        for what in (what for what, asked in beyond.items() if asked):
-            raise InputError(f"{what} cannot be combined with {self._name}. Use ⟦strategy=newton⟧.")
-
-    def replies(self) -> tuple[type[Reply], ...]:
-        """What the sites will send, so that they can say beforehand whether their policies allow it."""
-        return ()
+        unsuited = _beyond(self.needs(), options)
+        if unsuited is not None:
+            raise InputError(
+                f"{unsuited} cannot be combined with {self.strategy_name()}. "
+                f"Use ⟦strategy={catalogue.DEFAULT_FOR_FORMULAS}⟧."
+            )
 
     def own_model(self) -> Any:
-        """The settings with which a site would train alone, for validation's verdict."""
-        return LogisticSettings(C=1.0)
+        """Return the settings with which a site would train alone, for validation to set against the shared model."""
+        return catalogue.usual_own_model()
 
     def advice(self, sites: Federation) -> list[str]:
-        """Warnings that the sites' sizes and class counts justify before any training."""
+        """Return the warnings that the sites' sizes and class counts justify before any training."""
         return []
 
     def unused_settings(self) -> list[str]:
-        """A warning for each setting that was given and will change nothing."""
+        """Return a warning for each setting that was given and will change nothing."""
         return []
 
-    def _candidates(self) -> dict[tuple[tuple[str, Any], ...], Self]:
-        """By the settings that they differ in, the methods of which a study is to choose one."""
-        return {(): self}
+    def review(self, fit: Fit) -> None:
+        """Refuse the fit that is about to be delivered, or add to it. Folds and candidates are not reviewed."""
+
+    def sets_the_reference_class(self, label: str) -> bool:
+        """Return whether a setting chooses the class that the others are compared with."""
+        return False
+
+    def for_a_quick_rehearsal(self) -> "Method":
+        """Return a method that meets the same disclosure rules with less work."""
+        return self
+
+    def strategy_name(self) -> str:
+        """Return what ⟦strategy⟧ calls it, or else the name of its class."""
+        return catalogue.name_of(type(self))
+
+    def settings(self) -> dict[str, Any]:
+        """Return the values of its own settings, by name."""
+        return {setting.name: getattr(self, setting.name) for setting in settings_of(type(self))}
+
+    def tuning_lists(self) -> dict[str, list[Any]]:
+        """Return the settings that were given as lists, each without repeats."""
+        lists = {}
+        for setting in settings_of(type(self)):
+            value = getattr(self, setting.name)
+            if setting.tunable and is_list(value):
+                lists[setting.name] = list(dict.fromkeys(values_of(value)))
+        return lists
+
+    def settings_for_the_study(self) -> dict[str, Any]:
+        """Return the settings of its study that were given to the method."""
+        values = {name: getattr(self, name) for name in self.held_for_the_study}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def having(self, **settings: Any) -> Self:
+        """Return a copy with these settings. They are not checked again."""
+        other = copy.copy(self)
+        vars(other).update(settings)
+        return other
+
+    def with_seed(self, seed: int) -> Self:
+        return self if seed == self.seed else self.having(seed=seed)
+
+    def candidates(self) -> list[Candidate]:
+        """Return a method for each combination from its lists of settings. Without a list it is the only one."""
+        lists = self.tuning_lists()
+        if not lists:
+            return [Candidate({}, self)]
+        require_few_candidates(lists.values())
+        candidates = []
+        for values in product(*lists.values()):
+            settings = dict(zip(lists, values, strict=True))
+            differing = {name: value for name, value in settings.items() if len(lists[name]) > 1}
+            candidates.append(Candidate(differing, self.having(**settings)))
+        return candidates
 
     def _changed(self, names: Iterable[str]) -> list[str]:
-        defaults = {setting.name: setting.default for setting in fields(self)}
+        """Return those of these fields that do not have their default."""
+        defaults = {member.name: member.default for member in fields(self)}
         return [name for name in names if values_of(getattr(self, name)) != [defaults[name]]]
 
-    @property
-    def _name(self) -> str:
-        known = {kind: name for name, kind in STRATEGY_CLASSES.items()}
-        return next(
-            (known[kind.__name__] for kind in type(self).__mro__ if kind.__name__ in known), type(self).__name__
-        )
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """As in scikit-learn, so that a search can vary `strategy__C`."""
-        return {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        """Return all fields, as scikit-learn does, so that a search can vary `strategy__C`."""
+        return {member.name: getattr(self, member.name) for member in fields(self)}
 
     def set_params(self, **params: Any) -> Self:
-        vars(self).update(type(self)(**(self.get_params() | params)).get_params())
+        checked = type(self)(**(self.get_params() | params))
+        vars(self).update(checked.get_params())
         return self
 
 
 @dataclass(kw_only=True, eq=False)
-class Tunable(Method):
-    """One of our own methods. It can hold these settings of its study, and a list for each of `SEARCHED`."""
+class StandardMethod(Method):
+    """One of the package's methods. It takes weights, and can hold its study's settings for prediction."""
 
     class_weight: str | None = None
     scaling: str | None = None
     probability: bool | None = None
     threshold: float | str | None = None
+
     takes_weights = True
-
-    def _candidates(self) -> dict[tuple[tuple[str, Any], ...], Self]:
-        given = {name: getattr(self, name) for name in SEARCHED if _is_list(getattr(self, name, None))}
-        lists = {name: list(dict.fromkeys(values_of(values))) for name, values in given.items()}
-        if (count := math.prod(map(len, lists.values()))) > MOST_CANDIDATES:
-            raise InputError(f"The lists make {count:,} combinations of settings, and the limit is {MOST_CANDIDATES}.")
-        candidates = {}
-        for values in product(*lists.values()):
-            vars(one := copy.copy(self)).update(settings := dict(zip(lists, values, strict=True)))
-            candidates[tuple(pair for pair in settings.items() if len(lists[pair[0]]) > 1)] = one
-        return candidates
+    held_for_the_study: ClassVar[tuple[str, ...]] = ("class_weight", "scaling", "probability", "threshold")
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+def require_few_candidates(lists: Iterable[Sequence[Any]]) -> None:
+    count = math.prod(map(len, lists))
+    if count > MAX_CANDIDATES:
+        raise InputError(f"The lists make {count:,} combinations of settings, and the limit is {MAX_CANDIDATES}.")
 
 
-def values_of(value: Any) -> list[Any]:
-    """Of a setting that may be a list."""
-    return [one.item() if hasattr(one, "item") else one for one in value] if _is_list(value) else [value]
-
-
-def _each(strategy: Method, name: str) -> list[Any]:
-    value = getattr(strategy, name)
-    return (name in SEARCHED and values_of(value)) or [value]
-
-
-def require_number(strategy: Method, name: str, *, zero: bool = False, words: Sequence[str] = ()) -> None:
-    for value in _each(strategy, name):
-        number = isinstance(value, Real) and 0 <= float(value) < math.inf and (zero or value != 0)
-        if not (number or (isinstance(value, str) and value in words)):
-            also = f"{', '.join(map(repr, words))} or " * bool(words)
-            raise InputError(
-                f"{name} must be {also}a finite number {'of 0 or more' if zero else 'above 0'}, not {value!r}."
-            )
-
-
-def require_count(strategy: Method, name: str, least: int = 1, most: int = 2**31 - 1) -> None:
-    for value in _each(strategy, name):
-        if not (isinstance(value, Integral) and least <= int(value) <= most):
-            raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
-
-
-def require_choice(strategy: Method, name: str, choices: Sequence[str]) -> None:
-    if getattr(strategy, name) not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(strategy, name)!r}.")
+def _beyond(needs: Needs, options: ColumnOptions) -> str | None:
+    """Return the first setting of the study that a method with these needs cannot serve."""
+    family = family_named(options.family)
+    if not needs.suits(family):
+        return f"⟦family={family.name}⟧"
+    if options.weights is not None and not needs.takes_weights:
+        return "⟦weights⟧"
+    if options.class_weight is not None and not needs.takes_weights:
+        return "⟦class_weight⟧"
+    if needs.takes_any_formula:
+        return None
+    if options.against is not None:
+        return "⟦against⟧"
+    formula = options.formulas().model
+    if formula is not None and not formula.intercept:
+        return "A ⟦formula⟧ without an intercept"
+    return None

@@ -1,31 +1,28 @@
 """How a method presents itself to the command line and to the sites. `--help` imports this, so it stays light."""
 
+from importlib import import_module
 from typing import Any, NamedTuple
 
-
-class Setting(NamedTuple):
-    """A field of the method's class that is also a flag and a key of study.toml."""
-
-    type: Any
-    value: str  # its name in the help
-    help: str
-    varies: bool = False  # it may vary under one approval; otherwise another value is a new request
+from dsml_flower.methods.settings import settings_of
+from dsml_flower.support.declared_settings import Setting
 
 
 class Entry(NamedTuple):
-    server: str  # "module.Class", within the method's folder
-    names: tuple[str, ...]  # how the names that its site half registers begin
-    settings: dict[str, Setting]
-    variant: tuple[str, Any] | None = None  # a setting that changes what is sent, which `check` and `compare` also try
-    cases: tuple[str, ...] = ()  # subclasses in the same module, which Python users get too
+    """A method's line in the catalogue. Its two halves are named and not imported, since they are slow to load."""
 
+    name: str  # What ⟦strategy⟧ calls it.
+    settings_class: type  # The dataclass that declares its settings, and from which its own class inherits.
+    server_module: str
+    class_name: str
+    site_module: str = ""
+    message_prefixes: tuple[str, ...] = ()  # How the names that `site_module` registers begin.
+    variant: tuple[str, Any] | None = None  # A setting that changes what is sent, which `check` and `compare` also try.
 
-SEARCHED = ("C", "gamma", "learning_rate", "l2", "landmarks")  # these take lists, of which a study chooses
+    @property
+    def settings(self) -> dict[str, Setting]:
+        return {setting.name: setting for setting in settings_of(self.settings_class)}
 
-KERNEL_SETTINGS = {
-    "C": Setting(float, "X", "the inverse penalty (1)", varies=True),
-    "kernel": Setting(str, "NAME", "rbf (default), linear, poly or sigmoid", varies=True),
-    "gamma": Setting(float | str, "X", "a number, scale (default) or auto", varies=True),
-    "degree": Setting(int, "N", "of the poly kernel (3)", varies=True),
-    "coef0": Setting(float, "X", "of the poly and sigmoid kernels (0)", varies=True),
-}
+    def method_class(self) -> Any:
+        if not self.server_module:  # A method of one's own declares its settings in its own class.
+            return self.settings_class
+        return getattr(import_module(self.server_module), self.class_name)

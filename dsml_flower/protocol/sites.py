@@ -33,6 +33,7 @@ class Member:
     class_counts: dict[str, int | None]  # None is withheld
     groups: int | None = None  # its patients, under --group
     is_small: bool = False  # it has a few patients or none, and nobody is to learn which
+    node: int = 0  # Flower's ID for it
 
 
 class LeverageDoubts(NamedTuple):

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
-from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.protocol.messages import Reply, Request
+from dsml_flower.support.installed import load_installed
 from dsml_flower.support.text import quoted
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-ENTRY_POINTS = "dsml_flower.handlers"
 
 _HANDLERS: dict[str, tuple[type[Request], Callable[..., Reply]]] = {}
 _OWN_TRAINERS: dict[str, tuple[type, Callable[..., Predictor]]] = {}
@@ -48,6 +47,7 @@ def load_on_demand(modules: Mapping[str, str]) -> None:
 def load_all() -> None:
     for module in _MODULES.values():
         import_module(module)
+    load_installed()
 
 
 def handler_for(name: str) -> tuple[type[Request], Callable[..., Reply]]:
@@ -66,8 +66,7 @@ def _find(register: dict[str, Any], name: str) -> Any:
         if module:
             import_module(module)
     if name not in register:
-        for entry_point in entry_points(group=ENTRY_POINTS):
-            entry_point.load()
+        load_installed()
     if name not in register:
         raise ValueError(
             f"no handler of {quoted(name)} is registered here. Install the same release of dsml-flower everywhere; "

@@ -5,26 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 from dsml_flower.methods.catalogue import STRATEGIES
 from dsml_flower.support.lazy import lazy_exports
-from dsml_flower.support.setting_names import STRATEGY_CLASSES
 
 if TYPE_CHECKING:
     from dsml_flower.flower_adapters.legacy import as_legacy as as_legacy
     from dsml_flower.flower_adapters.stock_dsvm import DSVM as DSVM
     from dsml_flower.flower_adapters.stock_sgd import OneShotSGD as OneShotSGD
-    from dsml_flower.methods.regression.server import NewtonLogistic as NewtonLogistic
     from dsml_flower.methods.regression.server import Regression as Regression
     from dsml_flower.methods.svm.cascade.server import CascadeSVM as CascadeSVM
     from dsml_flower.methods.svm.dsvm.ensemble_server import EnsembleSVM as EnsembleSVM
     from dsml_flower.methods.svm.dsvm.voting import vote as vote
     from dsml_flower.methods.svm.landmark.server import LandmarkSVM as LandmarkSVM
 
-_METHODS: dict[str, tuple[str, ...]] = {STRATEGY_CLASSES[name]: (name,) for name in STRATEGIES}
-_METHODS |= {case: (name, case) for name, entry in STRATEGIES.items() for case in entry.cases}
+    NewtonLogistic = Regression
+
+_METHODS = {entry.class_name: name for name, entry in STRATEGIES.items()}
+_METHODS["NewtonLogistic"] = _METHODS["Regression"]  # A regression is logistic unless it names another family.
 _FUNCTIONS = {"as_legacy": "..flower_adapters.legacy", "vote": "..methods.svm.dsvm.voting"}
 __all__ = sorted(_METHODS | _FUNCTIONS)
 
 
 def __getattr__(name: str) -> Any:
     if name in _METHODS:
-        return import_module("dsml_flower.flower_adapters.strategy").strategy_class(*_METHODS[name])
+        return import_module("dsml_flower.flower_adapters.strategy").strategy_class(_METHODS[name])
     return lazy_exports(__name__, _FUNCTIONS)(name)

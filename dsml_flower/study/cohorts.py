@@ -11,9 +11,8 @@ from dsml_flower.disclosure.checksums import checksums_needed
 from dsml_flower.disclosure.cohort_sets import Detail
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.within_sites import sites_to_hide_among
-from dsml_flower.methods.base import Method
+from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.cohort_messages import CountOverlaps, OverlapPlan, Recollection, Remember
-from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
@@ -38,7 +37,7 @@ def states_of_memories(first: Mapping[str, Introduction]) -> dict[str, str]:
 
 
 def plan_overlaps(
-    first: Mapping[str, Introduction], sites: Federation, method: Method, policy: Policy
+    first: Mapping[str, Introduction], sites: Federation, needs: Needs, policy: Policy
 ) -> OverlapPlan | None:
     """None if too few sites keep a memory for their overlaps to hide in a total. Each then judges its own rows."""
     memories = _memories_in(first)
@@ -58,10 +57,10 @@ def plan_overlaps(
         states=states_of_memories(first),
         split=sites.header.split,
         detail=Detail(
-            by_term="hessians" in kinds_of(*method.replies()),
+            by_term="hessians" in needs.kinds,
             unadjusted=sites.header.unadjusted,
             scores_sites=bool(sites.header.options.columns),
-            within_few_sites=are_few and bool(getattr(method, "site_intercepts", False)),
+            within_few_sites=are_few and needs.fits_site_intercepts,
             two_valued=_two_valued(sites.schema, [reply.summary for reply in first.values()]),
         ),
         checksums=checksums_needed(policy.min_group_rows),

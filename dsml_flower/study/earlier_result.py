@@ -13,9 +13,9 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
 from dsml_flower.protocol.gap_messages import FindGaps
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.study.keywords import study_from_settings
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.serialisation.toml import settings_from
 from dsml_flower.support.text import sites_named
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
@@ -52,7 +52,7 @@ def earlier_rows(result: Any, folder: Path = Path()) -> EarlierRows:
 
 
 def _from_report(report: Mapping[str, Any], name: str, place: str) -> EarlierRows:
-    study: Study = settings_from(Study, report["settings"], place)
+    study = study_from_settings(report["settings"], place)
     options = study.column_options()
     choices = [*(options.cohort.choices if options.cohort else ()), choice_of(options)]
     flow = report.get("rows_flow")
@@ -76,7 +76,7 @@ def rows_of_its_fit(study: Study, folder: Path, consortium: str | None) -> Earli
     if not path.is_file():
         return None
     rows = earlier_rows(path)
-    fitted: Study = settings_from(Study, json.loads(path.read_bytes())["settings"], str(path))
+    fitted = study_from_settings(json.loads(path.read_bytes())["settings"], str(path))
     if consortium and not fitted.consortium:
         return None
     if choice_of(fitted.column_options()) != choice_of(study.column_options()):

@@ -4,54 +4,60 @@ import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dsml_flower.engines.grid.link import Link
-from dsml_flower.flower_adapters.strategy import StudyGrid, train
+from dsml_flower.methods.base import Fit, Method
 from dsml_flower.models.model import Model
+from dsml_flower.models.predictors import predictor_from
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.total_messages import Compare
-from dsml_flower.report.contents import Findings
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.text import quoted, sites_named
 
 
 class Fitted(NamedTuple):
     model: Model
-    findings: Findings
-    result: Any  # Flower's `Result`
+    fit: Fit
 
 
 class Held(NamedTuple):
-    """What a job does not train on."""
+    """What a job does not train on: some parts of every site's rows, one whole site, or both."""
 
     parts: tuple[int, ...] = ()
     site: str | None = None
 
     @property
     def agreed(self) -> int | str | None:
-        """Whose columns and scaling it has. A fit that only chooses for a fold takes that fold's."""
-        return self.site or (self.parts[0] if self.parts else None)
+        """The key of the agreement that gives it its columns and scaling. A fit within a fold has that fold's."""
+        if self.site:
+            return self.site
+        return self.parts[0] if self.parts else None
 
 
 ALL_ROWS = Held()
 
 
 class FitJob(NamedTuple):
-    """Fit `strategy` to the rows that are not `held` back."""
+    """Train the method on the rows that are not `held` back."""
 
-    strategy: Any
+    method: Method
     held: Held = ALL_ROWS
-    on_trial: bool = False  # if it has no fit, that is its result, and the study goes on
+    on_trial: bool = False  # If it has no fit, the error is its result, and the study goes on.
 
-    def run(self, sites: Federation, link: Link) -> Fitted | RunError:
-        strategy = self.strategy if self.held == ALL_ROWS else copy.deepcopy(self.strategy)
+    def run(self, sites: Federation) -> Fitted | RunError:
+        # Jobs run side by side, and a method may keep state while it trains.
+        method = self.method if self.held == ALL_ROWS else copy.deepcopy(self.method)
         try:
-            predictor, findings, result = train(strategy, StudyGrid(sites, link.roster.nodes))
+            fit = method.train(sites)
         except RunError as error:
-            if self.on_trial and type(error) is RunError:
+            is_the_methods_own = type(error) is RunError  # A subclass is a site's failure or refusal.
+            if self.on_trial and is_the_methods_own:
                 return error
             raise
-        return Fitted(Model(sites.schema, predictor), findings, result)
+        if not isinstance(fit, Fit):
+            raise InputError(f"{method.strategy_name()}.train must return Fit(predictor), not {type(fit).__name__}.")
+        # The model is what its arrays give, so that it predicts here as it will from its file and at the sites.
+        predictor = predictor_from(fit.predictor.to_arrays(), sites.schema)
+        return Fitted(Model(sites.schema, predictor), fit)
 
 
 class SitesJob(NamedTuple):
@@ -60,47 +66,48 @@ class SitesJob(NamedTuple):
     work: Callable[[Federation], Any]
     held: Held = ALL_ROWS
 
-    def run(self, sites: Federation, link: Link) -> Any:
+    def run(self, sites: Federation) -> Any:
         return self.work(sites)
 
 
 class CompareJob(NamedTuple):
-    """In a masked study, have each site compare itself with the total. It gives warnings."""
+    """In a masked study, have each site compare its columns and classes with the total."""
 
     request: Compare
-    heed: Callable[[list[str]], None]  # called with them at once, so that it can stop the other jobs
+    warn: Callable[[list[str]], None]  # It gets the warnings at once, so that it can stop the other jobs.
     held: Held = ALL_ROWS
 
-    def run(self, sites: Federation, link: Link) -> list[str]:
-        total, own = sites.total_and_own(self.request)
+    def run(self, sites: Federation) -> None:
+        total, replies = sites.total_and_own(self.request)
         assert sites.totals is not None
         sites.totals.excess = float(total.excess[0])
-        sites.totals.sizes = {site: reply.size for site, reply in own.items() if reply.size is not None}
-        unlike = {one.name: [site for site in own if one.name in own[site].unlike] for one in sites.design.features}
-        warnings = [
-            f"Column {quoted(name)} at {sites_named(where)} is unlike the other sites' taken together. Is the unit "
-            "different, or does a code stand for missing (⟦missing⟧)?"
-            for name, where in unlike.items()
-            if where
-        ]
-        self.heed(warnings)
-        return warnings
+        sites.totals.sizes = {site: reply.size for site, reply in replies.items() if reply.size is not None}
+        warnings = []
+        for feature in sites.design.features:
+            unlike_sites = [site for site, reply in replies.items() if feature.name in reply.unlike]
+            if unlike_sites:
+                warnings.append(
+                    f"Column {quoted(feature.name)} at {sites_named(unlike_sites)} is unlike the other sites' taken "
+                    "together. Is the unit different, or does a code stand for missing (⟦missing⟧)?"
+                )
+        self.warn(warnings)
 
 
 Job = FitJob | SitesJob | CompareJob
 
 
 def in_fold(fold: int | str | None, work: Callable[[], Any]) -> Any:
+    """Do the work, and say in any error which fold or site was held back."""
     try:
         return work()
     except (InputError, RunError) as error:
         if fold is None or isinstance(error, SitesFailed):
             raise
         if isinstance(fold, str):
-            raise type(error)(
-                f"Without site {quoted(fold)}, which ⟦cv=sites⟧ leaves out in turn: {error.text}"
-            ) from None
-        raise type(error)(
-            f"Without the held-back rows of fold {fold + 1}: {error.text} It may also do to hold no rows back: go "
-            "without ⟦cv⟧, ⟦holdout⟧, ⟦probability⟧, lists of settings and a ⟦threshold⟧ that is to be found."
-        ) from None
+            text = f"Without site {quoted(fold)}, which ⟦cv=sites⟧ leaves out in turn: {error.text}"
+        else:
+            text = (
+                f"Without the held-back rows of fold {fold + 1}: {error.text} It may also do to hold no rows back: go "
+                "without ⟦cv⟧, ⟦holdout⟧, ⟦probability⟧, lists of settings and a ⟦threshold⟧ that is to be found."
+            )
+        raise type(error)(text) from None

@@ -26,9 +26,8 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.small_counts import is_few
-from dsml_flower.methods.base import Method
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.regression.messages import MAX_PARAMETERS
-from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.protocol.leverage_messages import FindDoubts, HeldBack, JudgeColumns, JudgeTerms, SumProducts
 from dsml_flower.protocol.ring import LARGEST
 from dsml_flower.protocol.sites import Federation, LeverageDoubts
@@ -51,15 +50,15 @@ class _Summed(NamedTuple):
 
 
 class LeverageCheck:
-    def __init__(self, method: Method, split: Split, chooses: bool, policy: Policy) -> None:
+    def __init__(self, needs: Needs, split: Split, chooses: bool, policy: Policy) -> None:
         """A study that `chooses` settings from held-back scores has folds within its folds."""
-        kinds = set(kinds_of(*method.replies()))
+        kinds = needs.kinds
         self.policy, self._split, self._fits = policy, split, _fits_of(split, chooses)
         self._chooses = chooses
         # Beside cluster means, a gradient is of kernel values. A method that declares nothing may send any sums.
         self._is_linear = "hessians" in kinds or not kinds or ("gradients" in kinds and "means" not in kinds)
         self._holds_rows = "rows" in kinds  # which a site has allowed in so many words
-        self._site_intercepts = bool(getattr(method, "site_intercepts", False))
+        self._site_intercepts = needs.fits_site_intercepts
         self._in_doubt: tuple[HeldBack, ...] = ()
         self._rough: Schema | None = None  # in which the products can be asked for with the columns' totals
         self._has_thin_column = False

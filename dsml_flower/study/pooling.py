@@ -13,8 +13,7 @@ from dsml_flower.disclosure.flow_of_rows import Count
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import Support
 from dsml_flower.disclosure.small_counts import is_few
-from dsml_flower.methods.base import Method
-from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.sites import Federation, Totals
 from dsml_flower.protocol.study_messages import Offer
 from dsml_flower.protocol.total_messages import ColumnTotals, Compare, CountTerms, SumColumns
@@ -54,14 +53,14 @@ def pool(
     sites: Federation,
     offers: Mapping[str, Offer],
     summaries: Mapping[str, Summary],
-    method: Method,
+    needs: Needs,
     policy: Policy,
 ) -> Pool:
     """`sites` has the draft's schema."""
     features, folds, within = (
         sites.design.features,
         sites.header.split.folds,
-        bool(getattr(method, "site_intercepts", False)) or not sites.schema.family.has_intercept,
+        needs.fits_site_intercepts or not sites.schema.family.has_intercept,
     )
     on_totals = {site for site, offer in offers.items() if offer.on_totals and not sites.header.own_rules}
     wary = [site for site, offer in offers.items() if site not in on_totals and offer.least > 1]
@@ -90,7 +89,7 @@ def pool(
     final = {feature.name: feature for feature in designs[0].features}
     varying = {name for name, feature in final.items() if feature.levels is None and not feature.constant}
     thin, notes = Thin(sizes=Counter(behind[0])), _notes_on_empty_levels(schema, behind[0], designs[0])
-    if least > 1 and _sums_by_column(method):
+    if least > 1 and _sums_by_column(needs):
         _require_plain_classes(schema, total.class_rows[0], summaries)
         support = _support(schema, total, varying, within, whole)
         rare = merged_for_prediction(support, policy)
@@ -244,16 +243,16 @@ def _still_true(draft: Agreement, total: ColumnTotals) -> list[str]:
     return [warning for warning in draft.warnings if not (counted and warning in draft.uncounted)]
 
 
-def _sums_by_column(method: Method) -> bool:
-    return not method.replies() or bool({"gradients", "hessians"} & set(kinds_of(*method.replies())))
+def _sums_by_column(needs: Needs) -> bool:
+    return not needs.replies or bool({"gradients", "hessians"} & needs.kinds)
 
 
-def count_terms(sites: Federation, method: Method, pool: Pool) -> None:
+def count_terms(sites: Federation, needs: Needs, pool: Pool) -> None:
     """The same for interactions and splines, in one more trip. What it finds is added to the `pool`."""
     both = formulas_of(sites.schema).terms()
     schema = with_terms(sites.schema, Formula(tuple(dict.fromkeys(both)), True))
     lines, policy = term_lines(schema.design), pool.totals.policy
-    if not (lines and _sums_by_column(method)):
+    if not (lines and _sums_by_column(needs)):
         return
     total = sites.under(schema).evidence(CountTerms(folds=len(sites.header.split.folds), enough=policy.min_group_rows))
     support = Support(schema, lines, total.behind, is_total=True)

@@ -69,10 +69,10 @@ class Outcomes(NamedTuple):
     tuning: Tuning | None = None
     model: Model | None = None
     event: int = 1  # of two classes
+    only_class: int | None = None  # what the model gives to every row, if it does
 
 
-def build_report(study: Study, session: Session, outcomes: Outcomes, only_class: int | None, seconds: float) -> Report:
-    """`only_class` is what the model gives to every row, if it does."""
+def build_report(study: Study, session: Session, outcomes: Outcomes, seconds: float) -> Report:
     link, sites, summaries = session.link, session.sites(), session.summaries
     masked, peers = session.masked, {peer.name: key_fingerprint(peer.key) for peer in session.header.peers}
     counts = [list(member.class_counts.values()) for member in sites.members.values()]
@@ -80,11 +80,11 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
     traffic = defaultdict(Traffic, {name: link.traffic[node] for node, name in link.names_seen.items()})
     origins, withheld = origins_of(session), withheld_by_site(session)
     report = Report(
-        strategy=str(study.strategy),
+        strategy=study.strategy_name,
         label=sites.outcome.column,
         classes=list(sites.outcome.names),
         columns=sites.schema.for_prediction().design.columns,
-        trips=link.trips + getattr(link.grid, "extra_trips", 0),
+        trips=link.all_trips,
         rows_disclosed=sum(one.rows_disclosed for one in link.traffic.values()),
         bytes_sent=sum(one.bytes_sent for one in link.traffic.values()),
         sites=[
@@ -149,8 +149,8 @@ def build_report(study: Study, session: Session, outcomes: Outcomes, only_class:
         warn(report, guessing_warnings(validation.scores, where, is_weighted(outcomes.model)))
     if report.validation and session.counted is not None and (study.evaluating or session.turns):
         keep_to_the_scored_rows(report, report.validation, study.evaluating)
-    if only_class is not None:
-        _on_one_class(report, outcomes.model, report.classes[only_class])
+    if outcomes.only_class is not None:
+        _on_one_class(report, outcomes.model, report.classes[outcomes.only_class])
     return report
 
 

@@ -5,15 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from dsml_flower.analyses.describe.quantiles import knots_of
-from dsml_flower.analyses.validate.evaluating import Evaluator
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.strictest import strictest
-from dsml_flower.engines.grid.link import Link
 from dsml_flower.methods.advice import class_rows
-from dsml_flower.methods.base import Method
-from dsml_flower.methods.regression.messages import SummedDerivatives
+from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.cohort_messages import Remember
 from dsml_flower.protocol.messages import Header, Reply, kinds_needed
@@ -36,7 +32,9 @@ from dsml_flower.study.earlier_result import columns_with_gaps, require_no_gaps
 from dsml_flower.study.idle_sites import is_idle, no_site_has_rows, require_same_condition
 from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held, Job, SitesJob, in_fold
 from dsml_flower.study.leverage import LeverageCheck
+from dsml_flower.study.link import Link
 from dsml_flower.study.pooling import Pool, count_terms, pool
+from dsml_flower.study.quantiles import knots_of
 from dsml_flower.study.rare_lines import (
     Thin,
     ask_for_thin_lines,
@@ -54,6 +52,7 @@ from dsml_flower.support.text import sites_named
 from dsml_flower.tables.agreement.columns import Agreement, agree
 from dsml_flower.tables.agreement.summary import Summary, names_only
 from dsml_flower.tables.formula.specification import specified, splines_of
+from dsml_flower.tables.outcome import Outcome
 from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
 
@@ -65,7 +64,13 @@ class Session:
     """
 
     def __init__(
-        self, link: Link, header: Header, first: Mapping[str, Introduction], method: Method, chooses: bool = False
+        self,
+        link: Link,
+        header: Header,
+        first: Mapping[str, Introduction],
+        needs: Needs,
+        chooses: bool = False,
+        known_outcome: Outcome | None = None,
     ) -> None:
         self.link, self.header, self.pool = link, header, cast(Pool | None, None)
         self.heard: dict[type[Reply], None] = dict.fromkeys(type(first[site]) for site in link.roster.nodes)
@@ -78,15 +83,15 @@ class Session:
         self._leverage: LeverageCheck | None = None
         self._leverage_is_judged = False
         self._thin = Thin()
-        self._known = method.model._schema.outcome if isinstance(method, Evaluator) else None
-        self._exact = SummedDerivatives in method.replies()
+        self._known = known_outcome
+        self._exact = needs.gives_estimates
         self.turns: dict[str, tuple[int, ...]] = {}  # the sites that masked totals leave out, with their rows by part
-        self._agree(method)
+        self._agree(needs)
         if self._known is not None:
             return
         if self._leverage is not None:
             self._leverage.note_scaling(self.agreements[None].settled())
-        if scaling_needs_weights(method, header.options):
+        if scaling_needs_weights(needs, header.options):
             held = [
                 Held(site=key) if isinstance(key, str) else Held(() if key is None else (key,))
                 for key in self.agreements
@@ -97,17 +102,17 @@ class Session:
         for fold, agreement in self.agreements.items():  # the knots are those of all rows, and use no outcome
             self._schemas[fold] = in_fold(fold, partial(specified, agreement.settled(), knots))
         if self.pool and header.options.formula and not header.options.describing:
-            counting = partial(count_terms, method=method, pool=self.pool)
+            counting = partial(count_terms, needs=needs, pool=self.pool)
             if self._leverage is None:
                 counting(self.sites())
             else:
                 self._leverage.beside_the_terms(self.sites(), counting)
         if not header.options.describing:
-            self._find_thin_lines(method)
+            self._find_thin_lines(needs)
         self._as_specified = dict(self._schemas)
         self._settle_folds(self._thin.best_joins(self.sites(), chooses))
         if self.masked and header.split.by_site:
-            self.turns = sites_in_turn(self.sites(), self.agreements[None].settled(), method, chooses, self.policy)
+            self.turns = sites_in_turn(self.sites(), self.agreements[None].settled(), needs, chooses, self.policy)
             for site in self.turns:  # a total of the columns without it would tell its own for no gain
                 self.agreements[site], self._schemas[site] = self.agreements[None], self._schemas[None]
 
@@ -123,7 +128,7 @@ class Session:
         if not self.first:
             raise no_site_has_rows(self.idle)
 
-    def _find_thin_lines(self, method: Method) -> None:
+    def _find_thin_lines(self, needs: Needs) -> None:
         """Whatever too few patients stand behind in a held-back part."""
         if self.pool:
             self._thin = self.pool.thin
@@ -132,7 +137,7 @@ class Session:
             for site, reply in self.first.items()
             if reply.has_thin_parts and not (self.policy.on_totals and reply.offer and reply.offer.on_totals)
         ]
-        if guarded and "hessians" in kinds_needed(method.replies()):
+        if guarded and "hessians" in kinds_needed(needs.replies):
             ask_for_thin_lines(self.sites(), guarded, self._thin)
         if not self._schemas[None].exact:
             self.agreements[None].notes.extend(notes_on_merging(self._schemas[None]))
@@ -195,7 +200,7 @@ class Session:
                 own = own if copies is None and sum(own.values()) == self.sites(held).rows else whole
             self._schemas[key] = in_fold(key, partial(balanced, schema, own))
 
-    def _agree(self, method: Method) -> None:
+    def _agree(self, needs: Needs) -> None:
         first, header = self.first, self.header
         described = {site: reply for site, reply in first.items() if isinstance(reply, Description)}
         self.masked = is_masked(self.replies)
@@ -206,8 +211,8 @@ class Session:
             pooled = len(first) - len(described) >= needed
             hiding = sum(offers[site].on_totals or offers[site].least == 1 for site in first if site not in described)
             if hiding < needed and not header.own_rules and any(offer.census is None for offer in offers.values()):
-                self._ask_under_own_rules([site for site, offer in offers.items() if offer.census is None], method)
-                self._agree(method)
+                self._ask_under_own_rules([site for site, offer in offers.items() if offer.census is None], needs)
+                self._agree(needs)
                 return
             self.header = replace(
                 header, peers=tuple(one.peer for one in offers.values()), own_rules=header.own_rules or hiding < needed
@@ -215,7 +220,7 @@ class Session:
             if not self.header.own_rules:
                 self.policy = strictest(offer.limits for offer in offers.values() if offer.on_totals)
             if pooled:
-                self._pool({site: offers[site] for site in first}, method)
+                self._pool({site: offers[site] for site in first}, needs)
                 return
         for fold in (None, *header.split.folds):
             summaries = {site: self._summary(site, fold) for site in first}
@@ -228,10 +233,10 @@ class Session:
             self.agreements[site] = agree(others, header.options, exact=self._exact)
             in_fold(site, self.agreements[site].settled)
 
-    def _ask_under_own_rules(self, sites: list[str], method: Method) -> None:
+    def _ask_under_own_rules(self, sites: list[str], needs: Needs) -> None:
         """No total will hide these sites, so each is to judge its own rows, and then tell their number."""
         self.header = replace(self.header, own_rules=True)
-        request = opening(method, masked=True)
+        request = opening(needs, masked=True)
         contents = wire.encode_requests(dict.fromkeys(sites, (request, self.header)))
         replies = dict(self.replies)
         for site, content in self.link.exchange(Trip(contents, request.message_type, request.doing)).items():
@@ -241,7 +246,7 @@ class Session:
                 raise SitesFailed({site: unusable(error)}) from None
         self._take_note_of(replies)
 
-    def _pool(self, offers: Mapping[str, Offer], method: Method) -> None:
+    def _pool(self, offers: Mapping[str, Offer], needs: Needs) -> None:
         self.summaries = {site: names_only(summary) for site, summary in self.summaries.items()}
         for_the_draft = {site: with_a_row(summary) for site, summary in self.summaries.items()}
         counts_all = self.policy.on_totals and all(offer.on_totals or offer.least == 1 for offer in offers.values())
@@ -252,8 +257,8 @@ class Session:
         schema = draft.settled()
         features = tuple(replace(one, missing_level=one.levels is not None) for one in schema.design.features)
         draft.schema = replace(schema, design=replace(schema.design, features=features))
-        overlaps = self._take_census(method) if self.policy.on_totals else None
-        pooling = partial(pool, draft, offers=offers, summaries=self.summaries, method=method, policy=self.policy)
+        overlaps = self._take_census(needs) if self.policy.on_totals else None
+        pooling = partial(pool, draft, offers=offers, summaries=self.summaries, needs=needs, policy=self.policy)
         if self._leverage is not None:
             pooling = partial(self._leverage.beside_the_columns, job=pooling)
         self.pool = with_remembering(overlaps, self.sites(), pooling)
@@ -265,16 +270,16 @@ class Session:
         if counts_all:  # what a site did not name is in the totals, and a report must not say which site has a few
             self.summaries = {site: replace(summary, withheld=()) for site, summary in self.summaries.items()}
 
-    def _take_census(self, method: Method) -> Remember | None:
+    def _take_census(self, needs: Needs) -> Remember | None:
         """One trip under the draft schema, for all that must be judged before a value is asked for."""
         sites = self.sites()
         jobs: dict[str, Callable[[Federation], Any]] = {  # each asks one `CensusRequest`
-            "overlaps": partial(count_overlaps, plan_overlaps(self.first, sites, method, self.policy), self.first),
+            "overlaps": partial(count_overlaps, plan_overlaps(self.first, sites, needs, self.policy), self.first),
             # After those, so that a site places its rows in its memory only once.
             "patients": partial(count_patients, states=states_of_memories(self.first)),
         }
         if LOW_LEVERAGE.applies(self.policy) and self._known is None and not self.header.options.describing:
-            self._leverage = LeverageCheck(method, self.header.split, self._chooses, self.policy)
+            self._leverage = LeverageCheck(needs, self.header.split, self._chooses, self.policy)
             jobs["leverage"] = self._leverage.census_job
         if self.header.options.cohort is not None:
             jobs["gaps"] = columns_with_gaps
@@ -335,6 +340,7 @@ class Session:
         agreement, (fold, also, *_) = self.agreements[held.agreed], (*held.parts, None, None)
         header = replace(self.header, fold=fold, also=also)
         rows, groups = self._sizes(header.parts_held_back())
+        nodes = self.link.roster.nodes
         members = {
             site: Member(
                 rows=rows[site],
@@ -342,6 +348,7 @@ class Session:
                 class_counts=agreement.class_counts[site],
                 groups=None if held.parts else groups[site],
                 is_small=one.summary.rows == 0,
+                node=nodes.get(site, 0),
             )
             for site, one in self.first.items()
             if site != held.site or self.masked
@@ -357,7 +364,7 @@ class Session:
 
     def run(self, jobs: Sequence[Job], all_classes: bool = False) -> list[Any]:
         def one(job: Job, exchange: Exchange) -> Any:
-            return in_fold(job.held.agreed, partial(job.run, self.sites(job.held, exchange, all_classes), self.link))
+            return in_fold(job.held.agreed, partial(job.run, self.sites(job.held, exchange, all_classes)))
 
         ahead: list[Job] = []
         if self._leverage is not None and not self._leverage_is_judged and any(isinstance(job, FitJob) for job in jobs):

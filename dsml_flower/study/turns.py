@@ -10,8 +10,7 @@ from dsml_flower.disclosure.fellows import ENOUGH_SITES, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import Support
 from dsml_flower.disclosure.sizes import Census
-from dsml_flower.methods.base import Method
-from dsml_flower.protocol.declarations import kinds_of
+from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.turn_messages import CountTheRest, OfferTurn
@@ -24,10 +23,10 @@ from dsml_flower.tables.schema import Schema
 
 
 def sites_in_turn(
-    sites: Federation, agreed: Schema, method: Method, chooses: bool, policy: Policy
+    sites: Federation, agreed: Schema, needs: Needs, chooses: bool, policy: Policy
 ) -> dict[str, tuple[int, ...]]:
     """Each with its rows in every part of the split. `agreed` is the schema before it has the model's terms."""
-    has_hessians = "hessians" in kinds_of(*method.replies())
+    has_hessians = "hessians" in needs.kinds
     offers = sites.ask(OfferTurn(has_hessians=has_hessians))
     turns = {site: offer.rows for site, offer in offers.items() if offer.rows is not None}
     if len(turns) == len(sites.names):
@@ -37,7 +36,7 @@ def sites_in_turn(
         del turns[smallest_first.pop(0)]  # or even the counts of the rest would be one or two sites' own
 
     def new_check() -> LeverageCheck:
-        return LeverageCheck(method, sites.header.split, chooses, policy)
+        return LeverageCheck(needs, sites.header.split, chooses, policy)
 
     while turns and not _is_enough(sites.without(list(turns)), agreed, new_check, has_hessians, policy):
         del turns[smallest_first.pop(0)]

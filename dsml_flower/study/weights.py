@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsml_flower.methods.base import Method
+from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.total_messages import SumWeightedMoments
 from dsml_flower.support.errors import InputError
@@ -32,9 +32,9 @@ def balanced(schema: Schema, counts: dict[str, float]) -> Schema:
     return replace(schema, outcome=replace(schema.outcome, weights=tuple(weights.tolist())))
 
 
-def scaling_needs_weights(method: Method, options: ColumnOptions) -> bool:
+def scaling_needs_weights(needs: Needs, options: ColumnOptions) -> bool:
     """An unpenalised fit of complete rows is the same on any scale, and saves the trip."""
-    invariant = getattr(method, "C", 1) is None and options.complete_cases
+    invariant = needs.is_scale_free and options.complete_cases
     return options.weights is not None and not options.describing and not invariant
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 
 from dsml_flower.support.setting_names import spelled
 
@@ -49,6 +50,7 @@ def is_reported(record: logging.LogRecord) -> bool:
 @contextmanager
 def flower_lines(min_level: int) -> Iterator[None]:
     """Let Flower's console show only lines of this level and above, in colour only on a terminal."""
+    import_module("flwr")  # It sets up the console's handler, which must exist to be changed.
     with ExitStack() as stack:
         for handler in logging.getLogger("flwr").handlers:
             stack.callback(handler.setLevel, handler.level)

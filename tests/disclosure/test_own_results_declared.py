@@ -4,11 +4,11 @@ import pytest
 from kit.common import hospitals
 
 from dsml_flower import simulate
+from dsml_flower.analyses.fit.analysis import Fitting
 from dsml_flower.clients import Policy
 from dsml_flower.protocol.messages import learnt_from
 from dsml_flower.strategies import OneShotSGD, Regression
-from dsml_flower.study.replies import replies_of
-from dsml_flower.study.settings import study_of
+from dsml_flower.study.keywords import study_of
 
 KIT = Policy(min_sites_in_total=3)
 ONE_CLASS = "without validation, the class that the model gives to nearly all rows, if any"
@@ -30,4 +30,4 @@ def test_only_a_study_that_asks_for_a_sites_own_result_declares_one(strategy, fo
     assert ("Is the" in str(run)) == ("threshold" in settings)
 
     study = study_of(strategy, {"formula": formula, **settings}, ("columns", "prediction"))
-    assert (ONE_CLASS in learnt_from(replies_of(strategy, study, True), True).about_each_site) == is_tried
+    assert (ONE_CLASS in learnt_from(Fitting(study, strategy).replies(True), True).about_each_site) == is_tried

@@ -12,8 +12,8 @@ import pytest
 from kit.common import command
 
 from dsml_flower.disclosure import added_rules
-from dsml_flower.disclosure.added_rules import SiteRule, add_rule
 from dsml_flower.engines.local.permissions import Rehearsal
+from dsml_flower.extending import SiteRule, add_rule
 
 
 class NoDominantClass(SiteRule):

@@ -8,7 +8,8 @@ import pytest
 from kit.common import patients
 from kit.paths import STORED
 
-from dsml_flower.methods.catalogue import SITE_HALVES
+from dsml_flower.analyses import SITE_HALVES
+from dsml_flower.analyses.catalogue import analysis_of
 from dsml_flower.methods.regression.messages import SiteEstimates, SiteIntercept, SummedDerivatives
 from dsml_flower.protocol.messages import Fellow, Proposal, Reply
 from dsml_flower.site.approvals.reply_names import installed_replies, name_of, replies_named
@@ -18,10 +19,11 @@ from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.handlers import load_on_demand
 from dsml_flower.site.site import Call
 from dsml_flower.site.site_file import site_from
-from dsml_flower.study import settings
+from dsml_flower.study import setting_list
 from dsml_flower.study.course import first_header
-from dsml_flower.study.replies import replies_of
-from dsml_flower.study.settings import Study, outside_any_scope
+from dsml_flower.study.setting_list import outside_any_scope
+from dsml_flower.study.settings import Study
+from dsml_flower.support.declared_settings import declared_settings, setting
 
 FELLOWS = tuple(Fellow(name, digit * 32) for name, digit in (("bern", "1"), ("leeds", "2"), ("oslo", "3")))
 BASE = {"family": "gaussian", "formula": "age ~ dose + ward + label"}
@@ -40,17 +42,16 @@ class Desk:
             shutil.copytree(stored, self.approvals.folder)
             self.fellows = self.approvals.all()[0].scope.fellows
 
-    def call(self, kind=Study, purpose="a paper", **given):
-        study = kind(purpose=purpose, table="data", **given)
-        method = study.make_strategy()
-        study = study.resolved(method)
+    def call(self, purpose="a paper", further=(), **given):
+        analysis = analysis_of(Study().having(purpose=purpose, table="data", **given))
+        study = analysis.study
         proposal = Proposal(
             purpose=purpose,
             table="data",
             fellows=self.fellows,
             masked=True,
-            replies=tuple(map(name_of, replies_of(method, study, True))),
-            settings=study.to_settings(),
+            replies=tuple(map(name_of, analysis.replies(True))),
+            settings=study.to_settings() | dict(further),
         )
         return Call(self.site, 1, first_header(study, proposal))
 
@@ -102,17 +103,19 @@ def test_the_gate_holds_each_reply_to_that_too(desk):
         scope.check_reply(SiteEstimates, masked=True)
 
 
-@pytest.mark.parametrize(("declare", "is_covered"), [(settings._setting, False), (settings._varying, True)])
-def test_a_new_setting_is_in_the_scope_unless_it_declares_otherwise(desk, monkeypatch, declare, is_covered):
-    @dataclass(frozen=True, kw_only=True)
-    class Later(Study):
-        trim: float | None = declare("validation", None, "X", "A setting of a later release.")
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_new_setting_is_in_the_scope_unless_it_declares_otherwise(desk, monkeypatch, varies):
+    @dataclass
+    class Later:
+        trim: float | None = setting(None, "X", "A setting of a later release.", varies=varies)
 
-    monkeypatch.setattr(settings, "Study", Later)
-    desk.site = replace(desk.site, settings_that_vary=outside_any_scope())
+    with monkeypatch.context() as later_release:
+        settings = (*setting_list.all_settings(), *declared_settings(Later))
+        later_release.setattr(setting_list, "all_settings", lambda: settings)
+        desk.site = replace(desk.site, settings_that_vary=outside_any_scope())
     desk.approve(**BASE)
-    assert desk.allows(kind=Later, **BASE)
-    assert desk.allows(kind=Later, trim=0.0, **BASE) == is_covered
+    assert desk.allows(**BASE)
+    assert desk.allows(further={"trim": 0.0}, **BASE) == varies
 
 
 def test_declared_levels_are_in_the_scope_and_the_groups_of_a_table_are_not(desk):

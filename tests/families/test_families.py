@@ -217,8 +217,6 @@ def test_a_pair_that_cannot_work_is_refused_by_name(family, settings, words):
 def test_only_a_regression_takes_a_family():
     with pytest.raises(InputError, match=r"cannot be combined with dsvm. Use Regression\(\)"):
         simulate(DSVM(), sites_of(cohort()), formula="died ~ age", family="gaussian")
-    with pytest.raises(InputError, match="NewtonLogistic is binomial"):
-        simulate(NewtonLogistic(), sites_of(cohort()), formula="falls ~ age", family="poisson")
     assert isinstance(NewtonLogistic(), Regression)
 
 

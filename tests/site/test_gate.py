@@ -18,7 +18,6 @@ from dsml_flower.clients import Policy
 from dsml_flower.extending import Discloses, Fit, Logistic, Method, Reply, Request, Sums, handles
 from dsml_flower.flower_adapters.strategy import strategy_class
 from dsml_flower.methods.catalogue import STRATEGIES, variants
-from dsml_flower.protocol.declarations import kinds_of
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
 (EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
@@ -187,7 +186,7 @@ def test_what_a_method_announces_is_what_its_sites_log(name, tmp_path):
         strategy = strategy_class(name)(**settings)
         simulate(strategy, hospitals((60, 60)), label="label", audit=tmp_path / title)
         sent = {kind for line in lines_of(tmp_path / title / "bern")[1:-1] for kind in line["discloses"]}
-        assert sent == set(kinds_of(*strategy.replies()))
+        assert sent == strategy.needs().kinds
 
 
 def test_a_handler_comes_from_an_installed_package_and_never_from_a_name(tmp_path):

@@ -1,7 +1,6 @@
 """The methods side by side, at each skew and over several seeds."""
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from os import PathLike
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower.analyses.compare.contest import Choices, Departures, contest, mean_costs
+from dsml_flower.analyses.compare.settings import NOT_COMPARED, varied_settings
 from dsml_flower.analyses.validate.external_validation import TestRows, is_a_site, matched_in_test, read_test_rows
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.engines.local.local_cohort import require_cohort
@@ -26,16 +26,18 @@ from dsml_flower.engines.local.owner_warnings import owner_warnings
 from dsml_flower.engines.local.simulate import policy_of
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.families import family_named
-from dsml_flower.methods.base import MOST_CANDIDATES, values_of
-from dsml_flower.methods.catalogue import STRATEGIES
-from dsml_flower.methods.entry import SEARCHED
+from dsml_flower.methods.base import require_few_candidates
+from dsml_flower.methods.catalogue import all_strategies
 from dsml_flower.report.contents import Compared, Comparison, Contender, Failed, Holding
 from dsml_flower.report.spreadsheets import comparison_rows
 from dsml_flower.report.words import measure_name
+from dsml_flower.study.keywords import study_with
 from dsml_flower.study.prediction_settings import OF_PROBABILITIES
 from dsml_flower.study.reporting import left_out_notes
-from dsml_flower.study.settings import NOT_COMPARED, VARIED, Study, names_in, study_with
+from dsml_flower.study.setting_list import names_in, tunable_names
+from dsml_flower.study.settings import Study
 from dsml_flower.support import cores
+from dsml_flower.support.declared_settings import values_of
 from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
 from dsml_flower.support.log import flower_lines, log
 from dsml_flower.support.text import nearest, quoted
@@ -58,7 +60,7 @@ def compare(
     allowed = set(names_in("columns", "format", "method", "prediction", "validation", "simulation")) - set(NOT_COMPARED)
     for name in sorted(set(settings) - allowed):
         raise InputError(f"compare does not take {name}.{nearest(name, allowed)}")
-    varied = {name: values_of(settings.pop(name)) for name in VARIED if settings.get(name) is not None}
+    varied = {name: values_of(settings.pop(name)) for name in varied_settings() if settings.get(name) is not None}
     apart = {
         name: settings.pop(name)
         for name in ("test", "policy")
@@ -82,24 +84,25 @@ def choices_of(study: Study, given: Mapping[str, Sequence[Any]], seeds: int) -> 
     """A bad value is refused before any work. What is not `given` is the study's own."""
     if not (isinstance(seeds, Integral) and 1 <= seeds <= MOST_SEEDS):
         raise InputError(f"⟦seeds⟧ takes a whole number from 1 to {MOST_SEEDS}.")
-    plain, lists = study.without(*SEARCHED), {}
-    for name in SEARCHED:
-        lists[name] = list(dict.fromkeys(given.get(name) or values_of(getattr(study, name))))
-        taker = next(strategy for strategy, entry in STRATEGIES.items() if name in entry.settings)
+    plain, lists = study.without(*tunable_names()), {}
+    for name in tunable_names():
+        lists[name] = list(dict.fromkeys(given.get(name) or values_of(study.method_settings.get(name))))
+        taker = next(strategy for strategy, entry in all_strategies().items() if name in entry.settings)
         for value in lists[name]:
-            plain.having(strategy=taker, **{name: value}).make_strategy()
-    if (count := math.prod(map(len, lists.values()))) > MOST_CANDIDATES:
-        raise InputError(f"The lists make {count:,} combinations of settings, and the limit is {MOST_CANDIDATES}.")
+            plain.having(strategy=taker, **{name: value}).make_method()
+    require_few_candidates(lists.values())
     skews = list(dict.fromkeys(None if one == "even" else one for one in given.get("skew") or [study.skew_used]))
     for skew in skews:
         if not isinstance(skew, Real | None):
             raise InputError(f"⟦skew⟧ takes numbers, or the word even, not {skew!r}.")
         plain.having(skew=skew)
-    names = list(dict.fromkeys(given.get("strategy") or STRATEGIES))
-    for name in (one for one in names if one not in list(STRATEGIES)):
-        raise InputError(f"⟦strategy⟧ takes names among: {', '.join(STRATEGIES)}.{nearest(str(name), STRATEGIES)}")
+    names = list(dict.fromkeys(given.get("strategy") or all_strategies()))
+    for name in (one for one in names if one not in list(all_strategies())):
+        raise InputError(
+            f"⟦strategy⟧ takes names among: {', '.join(all_strategies())}.{nearest(str(name), all_strategies())}"
+        )
     for name in names:
-        plain.having(strategy=name).make_strategy()
+        plain.having(strategy=name).make_method()
     return Choices(strategies=names, lists=lists, skews=skews, seeds=list(range(study.seed, study.seed + seeds)))
 
 
@@ -122,7 +125,7 @@ def _compare_classes(
     study: Study, sources: Mapping[str, Any], choices: Choices, test: Any, policy: Policy | None
 ) -> tuple[Comparison, list[str]]:
     test, idle = study.test if test is None else test, study.probability or study.threshold is not None
-    study = _comparable(study.without(*SEARCHED, "probability", "threshold"), sources, test)
+    study = _comparable(study.without(*tunable_names(), "probability", "threshold"), sources, test)
     policy = policy or policy_of(study)
     whole, splits = read_sites(sources, study, policy), []
     departures = Departures()
@@ -182,7 +185,7 @@ def _default_metric(study: Study, choices: Choices, rare: bool) -> str:
     """Models with probabilities, and any unweighted model of a rare outcome, are judged at no threshold."""
     if rare:
         return "balanced_accuracy" if study.class_weight else "auc"
-    has_kernel = any("kernel" in STRATEGIES[name].settings for name in choices.strategies)
+    has_kernel = any("kernel" in all_strategies()[name].settings for name in choices.strategies)
     return "accuracy" if has_kernel else "auc"
 
 

@@ -13,23 +13,22 @@ import numpy as np
 from dsml_flower.analyses.validate.external_validation import Held as TestTables
 from dsml_flower.analyses.validate.external_validation import tallies_of
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
-from dsml_flower.engines.grid.first_trip import gather
-from dsml_flower.engines.grid.link import Link
+from dsml_flower.engines.grid.running import StudyLink
 from dsml_flower.engines.local.embedded import embedded
 from dsml_flower.engines.local.local_sites import simulated_sites
 from dsml_flower.evaluation.measures import measures
 from dsml_flower.flower_adapters.fedavg import ROUNDS, fedavg
-from dsml_flower.methods.catalogue import STRATEGIES, variants
+from dsml_flower.methods.catalogue import entry_named, variants
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import LogisticSettings, require_narrow
 from dsml_flower.methods.regression.own_fit import fit_penalised
 from dsml_flower.methods.svm.dsvm.messages import SVMSettings
+from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.models.model import Model
-from dsml_flower.models.predictors import Logistic, Pairwise
+from dsml_flower.models.predictors import Logistic
 from dsml_flower.models.tally import Tally
 from dsml_flower.protocol.messages import Header
-from dsml_flower.protocol.roster import Roster
 from dsml_flower.protocol.score_messages import Evaluate
 from dsml_flower.report.contents import Contender, Costs, Failed, Kind
 from dsml_flower.site.answers.own_model import train_alone
@@ -175,9 +174,11 @@ def _candidates(entrant: _Entrant, choices: Choices, rows: int) -> dict[Study, d
         own["C"] = own["C"] or 1.0
         if by_c := own["l2"] is None and len(lists["C"]) > 1:  # the same penalties, as SGD states them
             own["l2"] = 1 / (own["C"] * rows)
-        study = (study := entrant.study.having(**own)).resolved(study.make_strategy())
-        used = {name: getattr(study, name) for name in lists if name in ("C", "gamma") or len(lists[name]) > 1}
-        used |= {"C": own["C"], "l2": own["l2"]} if by_c and "l2" in STRATEGIES[study.strategy].settings else {}
+        study = (study := entrant.study.having(**own)).resolved(study.make_method())
+        used = {
+            name: study.method_settings.get(name) for name in lists if name in ("C", "gamma") or len(lists[name]) > 1
+        }
+        used |= {"C": own["C"], "l2": own["l2"]} if by_c and "l2" in entry_named(study.strategy_name).settings else {}
         candidates[study] = {name: value for name, value in used.items() if value is not None}
     return candidates
 
@@ -214,10 +215,10 @@ def _fit_and_score(
     sites = [replace(site, lends_held_back=True) for site in simulated_sites(tables, entrant.policy)]
     header, models, costs = Header(options=entrant.study.column_options(), split=split), [], []
     with embedded(sites) as (grid, names), as_one_error():
-        link = Link(grid, Roster(names), None)
-        method = studies[0].make_strategy()
-        describe = opening(method, entrant.study.masked and not entrant.fit_here)
-        session = Session(link, header, gather(link, describe, header, len(names), 0), method)
+        link = StudyLink(grid, entrant.study.without("min_sites", "timeout"), names)
+        method = studies[0].make_method()
+        describe = opening(method.needs(), entrant.study.masked and not entrant.fit_here)
+        session = Session(link, header, link.introduce(describe, header), method.needs())
         if departures is not None and session.header.joins:
             departures.joined.add(entrant.name)
         if departures is not None and session.validates_a_simpler_model:
@@ -226,7 +227,7 @@ def _fit_and_score(
         besides = link.totals() * [1, 1 / len(session.agreements), 0] + [1, 0, 0]  # with the delivery
         for fold, study in zip(split.folds or [None], studies, strict=True):
             held = Held() if fold is None else held_with[fold]
-            strategy, before, began = study.make_strategy(), link.totals(), time.monotonic()
+            strategy, before, began = study.make_method(), link.totals(), time.monotonic()
             if entrant.fit_here is None:
                 model = session.run([FitJob(strategy, held)])[0].model
                 cost = Costs._make([*link.totals() - before + besides, 0])

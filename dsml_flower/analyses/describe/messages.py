@@ -9,7 +9,6 @@ from dsml_flower.analyses.describe.layout import columns_in_file_order, describe
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Sums, SumsRequest
 from dsml_flower.protocol.quantile_messages import SITES_WITHHOLDING
-from dsml_flower.protocol.quantile_messages import Bins as Bins
 from dsml_flower.tables.schema import Schema
 
 DOUBLINGS = 24  # The number of one patient's rows is compared with so many powers of 2.

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from enum import Enum
 from typing import NamedTuple
 
-from dsml_flower.analyses.validate.evaluating import Evaluator
 from dsml_flower.engines.consortium import protocol
 from dsml_flower.engines.consortium.line import Line
 from dsml_flower.engines.consortium.open_requests import OpenRequests
@@ -16,17 +15,14 @@ from dsml_flower.engines.consortium.register import Invited
 from dsml_flower.engines.consortium.relay import opened, parcel_of
 from dsml_flower.engines.consortium.tickets import Place
 from dsml_flower.engines.grid.nodes import cause_of
-from dsml_flower.methods.base import Method
 from dsml_flower.protocol import wire
-from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.protocol.messages import QUERY, Fellow, Proposal
 from dsml_flower.protocol.roster import SitesFailed, unusable
 from dsml_flower.protocol.study_messages import Propose, Standing
 from dsml_flower.site.approvals.reply_names import name_of
 from dsml_flower.site.site_file import DEFAULT_TABLE
+from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.course import first_header
-from dsml_flower.study.replies import replies_of
-from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log, log_reported
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted, sites_named
@@ -75,10 +71,10 @@ class _Asked(NamedTuple):
 class Proposer:
     """Proposes a study to its sites, and follows their answers until all have approved."""
 
-    def __init__(self, study: Study, method: Method, line: Line, place: Place, nearness: str = "") -> None:
+    def __init__(self, analysis: Analysis, line: Line, place: Place, nearness: str = "") -> None:
         """`nearness` is the sites' refusal of a run of this study, for coming near an earlier one."""
-        self.study = study
-        self.method = method
+        self.analysis = analysis
+        self.study = analysis.study
         self.line = line
         self.place = place
         self.register = line.register
@@ -235,10 +231,9 @@ class Proposer:
         members = self.register.members()
         self._require_feasible(names, presences, table)
         masked = study.masked or any(presence.min_sites_in_total > 1 for presence in presences.values())
-        replies = tuple(map(name_of, replies_of(self.method, study, masked)))
+        replies = tuple(map(name_of, self.analysis.replies(masked)))
         settings = replace(study.without(*_COORDINATOR_SETTINGS), masked=masked, table=table).to_settings()
-        if isinstance(self.method, Evaluator):
-            settings["model"] = self.method.in_words()
+        settings |= self.analysis.stated_settings()
         return Proposal(
             purpose=self.place.ticket.purpose,
             asker=self.place.ticket.asker,
@@ -262,11 +257,17 @@ class Proposer:
                 f"{n_needed} sites, and the study has {len(names)}. Add sites, or ask the operators."
             )
         refuse_rows = [name for name in names if not presences[name].allow_rows]
-        if "rows" in kinds_of(*self.method.replies()) and refuse_rows:
+        needs = self.analysis.needs()
+        if not needs.replies:
+            raise InputError(
+                f"{self.study.strategy_name} does not say which replies it asks for, so no site could approve it. "
+                "List them in its needs()."
+            )
+        if "rows" in needs.kinds and refuse_rows:
             raise RunError(
-                f"{self.study.strategy} sends training rows, which the policy of {sites_named(refuse_rows)} refuses "
-                "(allow-rows = false). Use ⟦strategy=newton⟧, ⟦strategy=landmark-svm⟧, or ⟦row_free=True⟧ with dsvm "
-                "or ensemble-svm."
+                f"{self.study.strategy_name} sends training rows, which the policy of {sites_named(refuse_rows)} "
+                "refuses (allow-rows = false). Use ⟦strategy=newton⟧, ⟦strategy=landmark-svm⟧, or ⟦row_free=True⟧ "
+                "with dsvm or ensemble-svm."
             )
         self.study.check_recode_sites([*names, *self._absent])
 

@@ -18,10 +18,11 @@ from dsml_flower.site.approvals.earlier_studies import near_studies
 from dsml_flower.site.approvals.request_words import Assessment, in_brief, in_full, title_of, what_to_note
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.site_file import read_site_file
-from dsml_flower.study.settings import Study, names_in
+from dsml_flower.study.keywords import study_from_settings
+from dsml_flower.study.setting_list import names_in
+from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import silenced
-from dsml_flower.support.serialisation.toml import settings_from
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import printable, quoted
 
@@ -111,7 +112,7 @@ def _study_of(request: Approval, site_file: Path) -> Study:
     """Return the requested study, set to run on this site alone."""
     names = [*names_in("columns", "method", "prediction", "validation", "description"), "columns"]
     settings = {key: value for key, value in request.proposal.settings.items() if key.replace("-", "_") in names}
-    study = settings_from(Study, settings, "The request")
+    study = study_from_settings(settings, "The request")
     return study.having(files=(str(site_file.absolute()),), table=request.scope.table)
 
 

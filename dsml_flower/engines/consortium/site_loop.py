@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from dsml_flower.analyses import SITE_HALVES
 from dsml_flower.engines.consortium import protocol
 from dsml_flower.engines.consortium.connection import Connection, Membership, NoContact
 from dsml_flower.engines.consortium.contact import Contact
 from dsml_flower.engines.consortium.protocol import PRESENCE, PULL, PUSH, Decided, News, Presence
 from dsml_flower.engines.consortium.relay import reply_to
-from dsml_flower.methods.catalogue import SITE_HALVES
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.masking import SiteKey
 from dsml_flower.site import audit, gate, workspace
@@ -26,7 +26,7 @@ from dsml_flower.site.handlers import load_all, load_on_demand
 from dsml_flower.site.keys import secret_in
 from dsml_flower.site.site import Site
 from dsml_flower.site.site_file import SiteFile, read_site_file, site_from
-from dsml_flower.study.settings import outside_any_scope
+from dsml_flower.study.setting_list import outside_any_scope
 from dsml_flower.support import locks
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import cause_in_words, digest_of, why_unwritable

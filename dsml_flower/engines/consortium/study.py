@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from dsml_flower.analyses.describe import NAME
 from dsml_flower.engines.consortium import certificates
 from dsml_flower.engines.consortium.line import Line
 from dsml_flower.engines.consortium.proposing import Proposer
@@ -14,16 +13,17 @@ from dsml_flower.engines.consortium.register import Register
 from dsml_flower.engines.consortium.relay import RelayGrid, opened, parcel_of
 from dsml_flower.engines.consortium.tickets import Ticket, place_in
 from dsml_flower.engines.grid.internals import task_identity
-from dsml_flower.methods.base import Method
+from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import QUERY, Header
 from dsml_flower.protocol.study_messages import Close
 from dsml_flower.report.contents import Absentee, Estimates, Figures, Heterogeneity, Participant, Report
 from dsml_flower.site.approvals.store import account
-from dsml_flower.study.course import as_one_error, first_header, results_on_grid
+from dsml_flower.study.analysis import Analysis
+from dsml_flower.study.course import as_one_error, first_header
 from dsml_flower.study.earlier_result import at_the_earlier_sites
-from dsml_flower.study.run import Results
-from dsml_flower.study.settings import EVALUATE, Study
+from dsml_flower.study.results import Results
+from dsml_flower.study.settings import FIT
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log
@@ -33,8 +33,9 @@ _TRIP_SECONDS = 3600
 _SHARING_SECONDS = 30
 
 
-def run_in_consortium(study: Study, method: Method) -> Results:
+def run_in_consortium(analysis: Analysis) -> Results:
     """Run a study at the consortium's sites. If they refuse it as near an earlier one, ask their operators again."""
+    study = analysis.study
     local_settings = [name for name in study.only_for_simulation() if name != "jobs"]
     if local_settings:
         what = "Files" if local_settings[0] == "files" else f"⟦{local_settings[0]}⟧"
@@ -42,53 +43,42 @@ def run_in_consortium(study: Study, method: Method) -> Results:
             f"{what} cannot be combined with ⟦consortium⟧: each site's own site.toml names its file, its format and "
             "its policy."
         )
-    study = at_the_earlier_sites(study)
+    analysis = analysis.with_study(at_the_earlier_sites(study))
     register = Register(Path(study.consortium or ""))
     register.require_writable()
     for warning in certificates.warnings(register.folder):
         log.warning("%s", warning)
-    purpose = _purpose_of(study)
+    purpose = " ".join((study.purpose or "").split()) or analysis.usual_purpose()
     nearness = ""
     while True:
         try:
-            return _propose_and_run(study, method, register, purpose, nearness)
+            return _propose_and_run(analysis, register, purpose, nearness)
         except _RefusedAsNear as refusal:
             if refusal.text == nearness:  # the operators have said yes to just this
                 raise RunError(refusal.text) from None
             nearness = refusal.text
 
 
-def _purpose_of(study: Study) -> str:
-    """Return the study's stated purpose on one line, or a default one."""
-    stated = " ".join((study.purpose or "").split())
-    if stated:
-        return stated
-    if study.evaluating:
-        return f"Validating a model of {quoted(study.label or '')}"
-    if study.describing:
-        return "A description of the patients"
-    return f"A model of {quoted(study.label or '')}"
-
-
 class _RefusedAsNear(RunError):
     """The study comes near an earlier one, so it becomes a new request."""
 
 
-def _propose_and_run(study: Study, method: Method, register: Register, purpose: str, nearness: str) -> Results:
+def _propose_and_run(analysis: Analysis, register: Register, purpose: str, nearness: str) -> Results:
     """Get the sites' approval, wait for a turn, run the study, and send each site the report."""
+    study = analysis.study
     run = secrets.randbits(63)
     ticket = Ticket(run=str(run), purpose=purpose, asker=account())
     with task_identity(), place_in(register.folder, ticket) as place, closing(Line(register, run, study.wait)) as line:
         with as_one_error():
-            proposal, absent, notes = Proposer(study, method, line, place, nearness).approved()
+            proposal, absent, notes = Proposer(analysis, line, place, nearness).approved()
         line.forget()
         names = [fellow.name for fellow in proposal.fellows]
         place.wait_for_turn(names)
         grid = RelayGrid(names, run, line.carry)
-        study = replace(study, masked=proposal.masked, timeout=study.timeout or _TRIP_SECONDS)
+        analysis = analysis.having(masked=proposal.masked, timeout=study.timeout or _TRIP_SECONDS)
         try:
             with cores.using(study.jobs or cores.available_cores()), cores.single_threaded_blas():
-                results = results_on_grid(grid, method, study, grid.names, proposal)
+                results = run_on_grid(grid, analysis, grid.names, proposal)
         except RunError as failure:
             if grid.last_errors == {wire.ErrorCode.NEAR}:
                 raise _RefusedAsNear(failure.text) from None
@@ -97,11 +87,11 @@ def _propose_and_run(study: Study, method: Method, register: Register, purpose: 
         report.run = str(run)
         report.notes[:0] = notes
         report.absent += [Absentee(name=name, cause=cause) for name, cause in sorted(absent.items())]
-        _share(report, line, first_header(study, proposal))
+        _share(report, line, first_header(study, proposal), has_model=study.analysis == FIT)
     return results
 
 
-def _share(report: Report, line: Line, header: Header) -> None:
+def _share(report: Report, line: Line, header: Header, has_model: bool) -> None:
     """Send each site its copy of the report. The study stands even if this fails, and the report notes it."""
     participants = [site.name for site in report.sites]
     all_names = [*participants, *(absentee.name for absentee in report.absent)]
@@ -118,7 +108,7 @@ def _share(report: Report, line: Line, header: Header) -> None:
             missed.append(parcel.site)
     if missed:
         note = f"The report did not reach {sites_named(missed)}."
-        if report.strategy not in (NAME, EVALUATE):
+        if has_model:
             note += " The model did."
         report.notes.append(note)
 

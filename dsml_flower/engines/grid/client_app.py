@@ -12,11 +12,11 @@ from typing import Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from dsml_flower.analyses import SITE_HALVES
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.engines.grid.internals import app_mods
 from dsml_flower.engines.grid.secagg_site import secure_average_mod
-from dsml_flower.methods.catalogue import SITE_HALVES
 from dsml_flower.protocol.messages import ACTION
 from dsml_flower.protocol.wire import ErrorCode, encode_error
 from dsml_flower.site.cohorts.memory import memory_in

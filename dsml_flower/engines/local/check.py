@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dsml_flower.analyses.catalogue import analysis_of
+from dsml_flower.analyses.fit.defaults import replacement_for
 from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
@@ -27,10 +29,9 @@ from dsml_flower.report import follow_up_words
 from dsml_flower.site import keys
 from dsml_flower.site.site import Site
 from dsml_flower.site.site_file import heading_of, read_site_file, site_from
-from dsml_flower.study.defaults import replacement_for
 from dsml_flower.study.follow_up import follow_up_in
-from dsml_flower.study.replies import replies_of
-from dsml_flower.study.settings import Study, names_in
+from dsml_flower.study.setting_list import names_in
+from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import named_file
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable
@@ -127,7 +128,7 @@ def inspect(study: Study, *, with_study: bool, each_strategy: bool = True) -> di
         found["notes"].append("With a ⟦label⟧ or a ⟦formula⟧, this also says what the policy allows.")
     if (with_study or study.masked) and found["files"]:
         masked = study.masked or any(policy.min_sites_in_total > 1 for policy in policies)
-        replies = replies_of(study.make_strategy(), study, masked)
+        replies = analysis_of(study).replies(masked)
         found["learnt"] = learnt_from(replies, masked)
         found["kinds"] = kinds_sent(replies, masked)
     formats = [f"⟦{name}" for name in names_in("format")]

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from dsml_flower.analyses.catalogue import analysis_of
 from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.engines.local.rehearsal import Verdict, verdict_of_all, verdict_of_one
-from dsml_flower.methods.catalogue import STRATEGIES, variants
+from dsml_flower.methods.catalogue import all_strategies, variants
 from dsml_flower.protocol.messages import Proposal
 from dsml_flower.site.cohorts.guard import near_studies_here
 from dsml_flower.site.site import Rows, Site
 from dsml_flower.study.course import first_header
-from dsml_flower.study.settings import Study, names_in
+from dsml_flower.study.setting_list import names_in
+from dsml_flower.study.settings import FIT, Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.table import Table
 
@@ -34,7 +36,7 @@ class Rehearsal:
             return verdict.refusal.earlier
         if verdict.answer == "yes":
             return ()
-        header = first_header(study, Proposal(table=study.table))
+        header = first_header(analysis_of(study).study, Proposal(table=study.table))
         rows = [Rows(replace(site, out=None), 0, header, self.tables[site.name]) for site in self.sites]
         return tuple(earlier.run for own_rows in rows for earlier in near_studies_here(own_rows))
 
@@ -49,11 +51,11 @@ class Rehearsal:
 
 def _with_each_strategy(study: Study) -> Iterator[tuple[str, Study]]:
     """Those that can fit its model."""
-    if study.describing or study.evaluating:
+    if study.analysis != FIT:
         return
     bare = study.without(*names_in("method"))
-    for name in STRATEGIES:
+    for name in all_strategies():
         for title, settings in variants(name):
             with suppress(InputError):
                 other = bare.having(strategy=name, **settings)
-                yield title, other.resolved(other.make_strategy())
+                yield title, other.resolved(other.make_method())

@@ -13,8 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.analyses.catalogue import analysis_of
+from dsml_flower.analyses.fit.run import Run
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.engines.grid.nodes import wait_for_nodes
+from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.engines.local.ray import (
     as_child,
     cluster_address,
@@ -23,14 +26,12 @@ from dsml_flower.engines.local.ray import (
     run_child,
     simulate_on_ray,
 )
-from dsml_flower.flower_adapters.strategy import result_of, strategy_class
-from dsml_flower.methods.catalogue import STRATEGIES
 from dsml_flower.models.model import load_model
 from dsml_flower.report.contents import Report
 from dsml_flower.site.site import Site, simulated_site
-from dsml_flower.study.course import results_on_grid
-from dsml_flower.study.run import Evaluated, Results, Run
-from dsml_flower.study.settings import Study
+from dsml_flower.study.analysis import Analysis
+from dsml_flower.study.reporting import Outcomes
+from dsml_flower.study.results import Results
 from dsml_flower.study.study_file import read_study, to_toml
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, RunError, import_extra, require_extra
@@ -40,17 +41,10 @@ from dsml_flower.support.signals import unwinding
 from dsml_flower.tables.table import Table
 
 
-def run_on_ray(strategy: Any, study: Study, tables: Mapping[str, Table], policy: Policy) -> Results:
+def run_on_ray(analysis: Analysis, tables: Mapping[str, Table], policy: Policy) -> Results:
     require_extra("ray", "simulation", "⟦engine=ray⟧")
-    if not study.evaluating and (
-        study.strategy not in STRATEGIES
-        or type(strategy)
-        not in (
-            strategy_class(study.strategy),
-            *(strategy_class(study.strategy, case) for case in STRATEGIES[study.strategy].cases),
-        )
-        or getattr(strategy, "secagg", None) is not None
-    ):
+    study = analysis.study
+    if not analysis.follows_from_its_settings():
         raise InputError(
             "engine='ray' runs our strategies as they are. For a wrapped one or your own, use run_study with flwr run."
         )
@@ -66,8 +60,8 @@ def run_on_ray(strategy: Any, study: Study, tables: Mapping[str, Table], policy:
         job["secrets"] = [secrets.token_hex(32) for _ in tables]
         (folder / "job.json").write_text(json.dumps(job))
         (folder / "study.toml").write_text(to_toml(study.to_settings()), "utf-8")
-        if study.evaluating:
-            strategy.model.save(folder / "model.npz")
+        if analysis.given_model is not None:
+            analysis.given_model.save(folder / "model.npz")
         last_lines = run_child(__name__, folder)
         if (folder / "error.json").exists():
             text, bad_input = json.loads((folder / "error.json").read_text())
@@ -75,9 +69,7 @@ def run_on_ray(strategy: Any, study: Study, tables: Mapping[str, Table], policy:
         if not (folder / "report.json").exists():
             raise RunError(f"Flower's simulation engine failed. Its last lines were:\n{last_lines}")
         model, report = load_model(folder / "model.npz"), from_json(Report, (folder / "report.json").read_bytes())
-    if study.evaluating:
-        return Evaluated(report)
-    return Run(report, model, result_of(model._predictor, report, [site.name for site in report.sites]))
+    return analysis.results(report, Outcomes(report, report.warnings, model=model))
 
 
 def _in_child(folder: Path) -> None:
@@ -98,9 +90,9 @@ def _in_child(folder: Path) -> None:
     def run(grid: Any) -> None:
         with _telling_errors(folder):
             # First, so that the limit on threads also covers the BLAS that the method imports.
-            strategy = study.having(model=str(folder)).make_strategy()
+            analysis = analysis_of(study, saved_model=folder / "model.npz")
             with cores.using(job["jobs"], study.device), cores.single_threaded_blas():
-                done = results_on_grid(grid, strategy, study, wait_for_nodes(grid, len(job["sites"]), study.wait))
+                done = run_on_grid(grid, analysis, wait_for_nodes(grid, len(job["sites"]), study.wait))
                 if isinstance(done, Run):
                     done.model.save(folder / "model.npz")
                 (folder / "report.json").write_text(to_json(Report, done._contents), "utf-8")

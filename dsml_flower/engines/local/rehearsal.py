@@ -11,19 +11,18 @@ from typing import Literal
 
 import numpy as np
 
+from dsml_flower.analyses.catalogue import analysis_of
+from dsml_flower.analyses.validate.analysis import ModelNotSent
+from dsml_flower.disclosure.added_rules import RefusalOfOwnRows
 from dsml_flower.disclosure.cohorts import NearEarlierStudy
 from dsml_flower.disclosure.rule import Refusal
+from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.engines.local.embedded import embedded
-from dsml_flower.methods.base import Fit, Method
-from dsml_flower.methods.svm.dsvm.messages import LocalSVM
-from dsml_flower.methods.svm.kernel_method import KernelMethod
-from dsml_flower.methods.svm.landmark.server import LandmarkSVM
-from dsml_flower.protocol.messages import Reply, Request
-from dsml_flower.protocol.sites import Federation
+from dsml_flower.methods.needs import Needs
+from dsml_flower.protocol.messages import Request
 from dsml_flower.site.cohorts.memory import Memory
 from dsml_flower.site.site import Loaded, Reading, Site
 from dsml_flower.site.witness import Witness
-from dsml_flower.study.course import results_on_grid
 from dsml_flower.study.replies import opening
 from dsml_flower.study.settings import Study
 from dsml_flower.support import cores
@@ -32,7 +31,6 @@ from dsml_flower.support.log import silenced
 
 # The rules on a study's later replies bind only where a site has few patients. With this many, a rehearsal stops early.
 MANY_PATIENTS = 5_000
-_FEW_LANDMARKS = 20  # they meet the same rules as thousands, which take long to find
 Answer = Literal["yes", "no", "depends"]
 
 
@@ -53,8 +51,8 @@ class _RulesHaveSpoken(RunError):
 
 
 class _Watch(Witness):
-    def __init__(self, method: Method, to_the_end: bool, is_large: bool) -> None:
-        self.method, self.to_the_end, self.is_large = method, to_the_end, is_large
+    def __init__(self, needs: Needs, to_the_end: bool, is_large: bool) -> None:
+        self.needs, self.to_the_end, self.is_large = needs, to_the_end, is_large
         self.errors: dict[str, Exception] = {}  # by site
         self.answered_types: dict[str, set[str]] = {}  # by site
         self.withheld: list[str] = []
@@ -65,12 +63,12 @@ class _Watch(Witness):
         if self.to_the_end:
             return
         answered = self.answered_types.get(site, set())
-        if isinstance(self.method, KernelMethod) and answered & self._methods_types:
+        if self.needs.is_slow and answered & self._methods_types:
             raise _RulesHaveSpoken  # an SVM's later trips are costly, and meet no new rule
-        if any(issubclass(reply, request.answer) for reply in self.method.replies()):
+        if any(issubclass(reply, request.answer) for reply in self.needs.replies):
             self._methods_types.add(request.wire_name)
             # A site's own SVM of many rows can take hours. Once rows are allowed, no rule is left in any case.
-            is_costly = request.asks_for_rows or (self.is_large and issubclass(request.answer, LocalSVM))
+            is_costly = request.asks_for_rows or (self.is_large and issubclass(request.answer, self.needs.slow_replies))
             if is_costly or request.wire_name in answered:
                 raise _RulesHaveSpoken
 
@@ -83,19 +81,6 @@ class _Watch(Witness):
             self.stopped = True
         else:
             self.errors[site] = error
-
-
-@dataclass(kw_only=True, eq=False)
-class _WithoutTheModel(Method):
-    """In the place of an evaluation, whose model a site gets only after its yes."""
-
-    sent: tuple[type[Reply], ...]
-
-    def replies(self) -> tuple[type[Reply], ...]:
-        return self.sent
-
-    def train(self, sites: Federation) -> Fit:
-        raise _RulesHaveSpoken
 
 
 def verdict_of_all(study: Study, sites: Sequence[Site], patients: Sequence[int], *, quickly: bool = False) -> Verdict:
@@ -126,7 +111,7 @@ def _with_copied_memory(site: Site, folder: Path) -> Site:
 def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = False) -> Verdict:
     """Among stand-ins for the other sites, which give it no cover."""
     site = replace(site, out=None, policy=replace(site.policy, mask_with=()))
-    gives_own_results = opening(study.make_strategy(), study.masked).results_wanted
+    gives_own_results = opening(analysis_of(study).needs(), study.masked).results_wanted
     is_empty = site.policy.on_totals and not gives_own_results
     stand_ins = [_stand_in(site, number, is_empty) for number in range(1, max(site.policy.min_sites_in_total, 2))]
     watch, failure = _rehearse(study, [site, *stand_ins], [patients], quickly)
@@ -138,7 +123,8 @@ def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = F
     if error is None:  # the coordinator stopped at what all sites hold together
         return Verdict("depends", _refusal_among([failure]), failure.text, withheld)
     # In the first trip, a site has heard nothing of the others.
-    judged_a_total = site.policy.on_totals and isinstance(error, Refusal) and site.name in watch.answered_types
+    is_about_a_total = isinstance(error, Refusal) and not isinstance(error, RefusalOfOwnRows)
+    judged_a_total = site.policy.on_totals and is_about_a_total and site.name in watch.answered_types
     why = error.text if isinstance(error, InputError | RunError) else failure.text
     return Verdict("depends" if judged_a_total else "no", _refusal_among([error]), why, withheld)
 
@@ -158,31 +144,24 @@ def _rehearse(
     study: Study, sites: Sequence[Site], patients: Sequence[int], quickly: bool
 ) -> tuple[_Watch, InputError | RunError | None]:
     """Return what was seen, and the error with which the study would end."""
-    method = study.make_strategy()
-    if isinstance(method, KernelMethod):
-        to_the_end = sum(patients) < MANY_PATIENTS and not quickly
-    else:
-        to_the_end = min(patients) < MANY_PATIENTS
-    if not to_the_end and isinstance(method, LandmarkSVM):
-        method.landmarks = _FEW_LANDMARKS
-    if study.evaluating:
-        method = _WithoutTheModel(sent=method.replies())
-    else:
-        study = study.resolved(method)
-    study = study.without("strict", "min_sites", "expected_sites", "timeout")
-    watch = _Watch(method, to_the_end, is_large=sum(patients) >= MANY_PATIENTS)
+    analysis = analysis_of(study.without("strict", "min_sites", "expected_sites", "timeout"))
+    is_large = sum(patients) >= MANY_PATIENTS
+    to_the_end = not (is_large or quickly) if analysis.needs().is_slow else min(patients) < MANY_PATIENTS
+    if not to_the_end:
+        analysis = analysis.for_a_quick_rehearsal()
+    watch = _Watch(analysis.needs(), to_the_end, is_large)
     watched = [
         replace(site, secret=site.secret or secrets.token_bytes(32), simulated=True, witness=watch) for site in sites
     ]
     try:
         with (
-            suppress(_RulesHaveSpoken),
+            suppress(ModelNotSent),
             silenced(),
             cores.using(study.jobs or cores.available_cores()),
             cores.single_threaded_blas(),
             embedded(watched) as (grid, names),
         ):
-            results_on_grid(grid, method, study, names)
+            run_on_grid(grid, analysis, names)
     except (InputError, RunError) as failure:
         if watch.errors or not watch.stopped:
             return watch, failure

@@ -1,6 +1,5 @@
 """The ServerApp of a deployed study."""
 
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -8,13 +7,14 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from dsml_flower.analyses.catalogue import analysis_of
+from dsml_flower.analyses.fit.defaults import run_as_the_label_suits
+from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.engines.supernodes.patience import PatientGrid
 from dsml_flower.engines.supernodes.submission import BAD_INPUT, FAILED
 from dsml_flower.protocol.messages import Proposal
 from dsml_flower.site.approvals.store import account
-from dsml_flower.study.course import run_on_grid
-from dsml_flower.study.defaults import run_as_the_label_suits
-from dsml_flower.study.run import Run
+from dsml_flower.study.results import Results
 from dsml_flower.study.settings import Study
 from dsml_flower.study.study_file import read_study
 from dsml_flower.support import cores
@@ -50,17 +50,16 @@ def server_app_for(study_file: str | PathLike[str]) -> ServerApp:
     return app
 
 
-def _run(grid: Grid, study: Study) -> Run:
+def _run(grid: Grid, study: Study) -> Results:
     """Run the study on the deployed sites, and warn of each setting that its method ignores."""
-    strategy = study.make_strategy()
-    resolved = replace(study.resolved(strategy), timeout=study.timeout or _TRIP_SECONDS)
+    analysis = analysis_of(study).having(timeout=study.timeout or _TRIP_SECONDS)
     warnings = [
-        f"⟦{name}⟧ in study.toml has no effect: {why}" for name, why in study.ignored_by(resolved.strategy).items()
+        f"⟦{name}⟧ in study.toml has no effect: {why}" for name, why in study.ignored_by(study.strategy_name).items()
     ]
     for warning in warnings:
         log.warning("%s", warning)
     with cores.using(cores.available_cores()), cores.single_threaded_blas():
         proposal = Proposal(purpose=study.purpose or "", asker=account(), table=study.table)
-        run = run_on_grid(PatientGrid(grid, study.wait), strategy, resolved, proposal=proposal)
+        run = run_on_grid(PatientGrid(grid, study.wait), analysis, proposal=proposal)
     run._contents.warnings += warnings
     return run

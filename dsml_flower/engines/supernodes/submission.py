@@ -11,6 +11,7 @@ from typing import Any
 
 import tomli_w
 
+from dsml_flower.analyses.catalogue import analysis_of
 from dsml_flower.engines.supernodes.scaffold import without_bystanders
 from dsml_flower.study.study_file import read_study
 from dsml_flower.support.errors import InputError, RunError
@@ -25,7 +26,7 @@ def submit(folder: Path, connection: str, out: Path) -> None:
     """Run the app in `folder` on a SuperLink, show its log, and raise if the run fails. Ctrl-C stops the run."""
     study = read_study(folder / "study.toml")  # a mistake in it should not cost a trip
     study.require_deployable()
-    study.make_strategy()
+    analysis_of(study)
     if study.label is None:
         raise InputError(f"Set label in {folder / 'study.toml'} to the column that holds the class.")
     require_writable(out)

@@ -1,6 +1,6 @@
 """The regression that pooled rows would give, with its tests. Every further model shares the main one's trips."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,7 +9,9 @@ import numpy as np
 
 from dsml_flower.families import family_named, family_names, settings_of_families
 from dsml_flower.methods import advice
-from dsml_flower.methods.base import Fit, Tunable, require_choice, require_number
+from dsml_flower.methods.base import Fit, StandardMethod
+from dsml_flower.methods.checks import require_choice, require_count, require_number
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.regression import cautions, site_intercepts
 from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, LOCAL_C, Solution, Summed, solve
 from dsml_flower.methods.regression.logistic import for_every_class
@@ -27,8 +29,11 @@ from dsml_flower.methods.regression.messages import (
     Start,
     SummedDerivatives,
     SummedGradient,
+    WeightKind,
+    WithinSiteCounts,
 )
 from dsml_flower.methods.regression.nested import design_effect, nested_models
+from dsml_flower.methods.regression.settings import RegressionSettings
 from dsml_flower.methods.regression.site_intercepts import Intercepts
 from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
@@ -41,6 +46,7 @@ from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.tables.formula.parsing import Formula, Term
 from dsml_flower.tables.formula.specification import with_margins, with_terms
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
 
@@ -48,7 +54,7 @@ _MOST_CRUDE = 200
 
 
 @dataclass(kw_only=True, eq=False)
-class Regression(Tunable):
+class Regression(RegressionSettings, StandardMethod):
     """Logistic, linear, Poisson or Cox regression, with the table of estimates that pooled rows would give.
 
     family: binomial (the default), gaussian, poisson, cox, or one that you registered.
@@ -67,47 +73,47 @@ class Regression(Tunable):
     """
 
     family: str | None = None
-    C: float | None = None
-    site_intercepts: bool = False
-    reference: Mapping[str, str] | None = None
-    se: str | None = None
     against: str | None = None
-    unadjusted: bool = False
-    firth: bool = False
-    by_site: bool = False
-    rounds: int = 99
+
+    held_for_the_study = (*StandardMethod.held_for_the_study, "family", "against")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_count(self, "rounds")
         if self.C is not None:
             require_number(self, "C")
-        for name, choices in (("family", family_names()), ("se", ("model", "robust", "sampling"))):
-            if getattr(self, name) is not None:
-                require_choice(self, name, choices)
+        if self.family is not None:
+            family_named(self.family)
+        if self.se is not None:
+            require_choice(self, "se", ("model", "robust", "sampling"))
 
     def require_suited(self, options: ColumnOptions) -> None:
-        family, formulas = family_named(options.family), options.formulas()
         if self.se == "sampling" and options.weights is None:
             raise InputError("⟦se=sampling⟧ says what the ⟦weights⟧ are, and there are none. Use ⟦se=robust⟧.")
+        if self.firth:
+            self._require_suited_to_firth(options)
+        if options.against is not None and (self.firth or self.C is not None):
+            raise InputError(
+                "⟦against⟧ compares two maximum likelihoods, so it cannot be combined with ⟦firth=True⟧ or ⟦C⟧."
+            )
+        if self.site_intercepts:
+            _require_an_intercept(options)
+
+    def _require_suited_to_firth(self, options: ColumnOptions) -> None:
+        family = family_named(options.family)
+        if not family.takes_firth:
+            suitable = " and ".join(settings_of_families(lambda other: other.takes_firth))
+            raise InputError(f"⟦firth=True⟧ is for {suitable}, not {family.name}.")
+        if self.C is not None:
+            raise InputError("⟦firth=True⟧ and ⟦C⟧ are two penalties. Use one.")
+        if self.site_intercepts:
+            raise InputError(
+                "⟦firth=True⟧ cannot be combined with ⟦site_intercepts=True⟧: its penalty needs every parameter in one "
+                "total."
+            )
         sandwich = self._reason_for_a_sandwich(options)
-        with_firth = " and ".join(settings_of_families(lambda other: other.takes_firth))
-        clashes = {
-            f"⟦firth=True⟧ is for {with_firth}, not {family.name}.": self.firth and not family.takes_firth,
-            "⟦firth=True⟧ and ⟦C⟧ are two penalties. Use one.": self.firth and self.C is not None,
-            "⟦firth=True⟧ cannot be combined with ⟦site_intercepts=True⟧: its penalty needs every parameter in one "
-            "total.": self.firth and self.site_intercepts,
-            f"⟦firth=True⟧ cannot be combined with {sandwich}, which vanish under separation.": self.firth
-            and sandwich is not None,
-            "⟦against⟧ compares two maximum likelihoods, so it cannot be combined with ⟦firth=True⟧ or ⟦C⟧.": (
-                options.against is not None and (self.firth or self.C is not None)
-            ),
-            f"⟦family={family.name}⟧ gives each site its own baseline already. "
-            "Leave out ⟦site_intercepts=True⟧.": not family.has_intercept and self.site_intercepts,
-            "⟦site_intercepts=True⟧ cannot be combined with a formula that has no intercept.": self.site_intercepts
-            and any(one and not one.intercept for one in (formulas.model, formulas.against)),
-        }
-        for clash in (clash for clash, applies in clashes.items() if applies):
-            raise InputError(clash)
+        if sandwich is not None:
+            raise InputError(f"⟦firth=True⟧ cannot be combined with {sandwich}, which vanish under separation.")
 
     def _reason_for_a_sandwich(self, options: ColumnOptions) -> str | None:
         """Among those that the settings alone tell."""
@@ -228,14 +234,29 @@ class Regression(Tunable):
             warnings=warnings,
         )
 
-    def replies(self) -> tuple[type[Reply], ...]:
-        asked: dict[type[Reply], bool] = {
-            **dict.fromkeys((InterceptTerms, SiteIntercept, InterceptSums), self.site_intercepts),
-            Leverages: self.firth,
-            SiteEstimates: self.by_site,
-        }
-        always = Start, SummedGradient, SummedDerivatives, ScoreProducts
-        return *always, *(reply for reply, wanted in asked.items() if wanted)
+    def needs(self) -> Needs:
+        replies: list[type[Reply]] = [Start, SummedGradient, SummedDerivatives, ScoreProducts]
+        if self.site_intercepts:
+            replies += [InterceptTerms, SiteIntercept, InterceptSums]
+        if self.firth:
+            replies.append(Leverages)
+        if self.by_site:
+            replies.append(SiteEstimates)
+        return Needs(
+            replies=tuple(replies),
+            replies_if_weighted=(WeightKind,),
+            replies_if_masked=(WithinSiteCounts,),
+            families=family_names(),
+            takes_weights=True,
+            takes_any_formula=True,
+            gives_estimates=True,
+            is_scale_free=self.C is None,
+            fits_site_intercepts=bool(self.site_intercepts),
+            fits_each_term_alone=bool(self.unadjusted),
+        )
+
+    def sets_the_reference_class(self, label: str) -> bool:
+        return column_key(label) in map(column_key, self.reference or {})
 
     def own_model(self) -> LogisticSettings:
         return LogisticSettings(C=float(self.C or LOCAL_C))
@@ -245,14 +266,16 @@ class Regression(Tunable):
         return advice.long_job(fits * fitting_work(sites, self.firth), "⟦strategy=one-shot-sgd⟧ would not.")
 
 
-@dataclass(kw_only=True, eq=False)
-class NewtonLogistic(Regression):
-    """Binary or multinomial logistic regression: `Regression` in its binomial case."""
-
-    def require_suited(self, options: ColumnOptions) -> None:
-        if not family_named(options.family).suits_classifiers:
-            raise InputError(f"NewtonLogistic is binomial. Use Regression(family={options.family!r}).")
-        super().require_suited(options)
+def _require_an_intercept(options: ColumnOptions) -> None:
+    """Refuse site intercepts for a model that has no intercept for them to replace."""
+    family = family_named(options.family)
+    if not family.has_intercept:
+        raise InputError(
+            f"⟦family={family.name}⟧ gives each site its own baseline already. Leave out ⟦site_intercepts=True⟧."
+        )
+    formulas = options.formulas()
+    if any(formula and not formula.intercept for formula in (formulas.model, formulas.against)):
+        raise InputError("⟦site_intercepts=True⟧ cannot be combined with a formula that has no intercept.")
 
 
 def _crude_models(schema: Schema) -> dict[Term, Schema]:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.methods import advice
-from dsml_flower.methods.base import Fit, Tunable, require_choice, require_count, require_number
+from dsml_flower.methods.base import Fit, StandardMethod
+from dsml_flower.methods.checks import require_choice, require_count, require_number
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import Quadratic, require_narrow
 from dsml_flower.methods.regression.newton import Penalty
@@ -19,8 +21,8 @@ from dsml_flower.methods.sgd.messages import (
     SGDSettings,
     WeightedCoefficients,
 )
+from dsml_flower.methods.sgd.settings import OneShotSettings
 from dsml_flower.models.predictors import Logistic
-from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import sites_named
@@ -31,7 +33,7 @@ _OVERHEAD_OF_AN_UPDATE = 20  # in columns
 
 
 @dataclass(kw_only=True, eq=False)
-class OneShotSGD(Tunable):
+class OneShotSGD(OneShotSettings, StandardMethod):
     """One common start, SGD at each site, one average.
 
     learning_rate, epochs, l2: as in `SGDLogistic`. Stock clients train in their own way.
@@ -40,18 +42,12 @@ class OneShotSGD(Tunable):
     rounds: repeat from the average so many times. Above 1 that is FedAvg.
     """
 
-    learning_rate: float = 0.01
-    epochs: int = 20
-    l2: float = 0.0
-    weighted: bool = True
-    merge: str = "average"
-    rounds: int = 1
-
     def __post_init__(self) -> None:
         super().__post_init__()
         require_number(self, "learning_rate")
-        require_number(self, "l2", zero=True)
+        require_number(self, "l2", may_be_zero=True)
         require_count(self, "epochs")
+        require_count(self, "rounds")
         require_choice(self, "merge", ("average", "curvature"))
         if self.merge == "curvature" and not self.weighted:
             raise InputError("⟦merge=curvature⟧ weighs each site by its curvature. Leave out ⟦weighted=False⟧.")
@@ -107,8 +103,9 @@ class OneShotSGD(Tunable):
         coef = np.linalg.solve(hessian, total.moment)
         return for_every_class(coef.reshape(-1, sites.design.width + 1))
 
-    def replies(self) -> tuple[type[Reply], ...]:
-        return (Coefficients if self.merge == "average" else Quadratic,)
+    def needs(self) -> Needs:
+        reply = Coefficients if self.merge == "average" else Quadratic
+        return Needs(replies=(reply,), takes_weights=True)
 
     def own_model(self) -> SGDSettings:
         return SGDSettings(

@@ -1,12 +1,15 @@
-"""The settings that the SVM methods share."""
+"""What the SVM methods share."""
 
 import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from dsml_flower.methods.base import Tunable, require_choice, require_count, require_number
+from dsml_flower.methods.base import StandardMethod
+from dsml_flower.methods.checks import require_choice, require_count, require_number
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.svm.dsvm.messages import SVMSettings
+from dsml_flower.methods.svm.settings import KernelSettings
 from dsml_flower.support.errors import InputError
 from dsml_flower.trainers.kernel import KERNEL_NAMES
 
@@ -14,23 +17,20 @@ _KERNELS_THAT_USE = {"gamma": ("rbf", "poly", "sigmoid"), "degree": ("poly",), "
 
 
 @dataclass(kw_only=True, eq=False)
-class KernelMethod(Tunable):
-    """These settings mean what they mean in scikit-learn's `SVC`, on columns standardised over all sites."""
-
-    C: float = 1.0
-    kernel: str = "rbf"
-    gamma: float | str = "scale"
-    degree: int = 3
-    coef0: float = 0.0
+class KernelMethod(KernelSettings, StandardMethod):
+    """A support vector machine. Its scores are margins, and no probabilities."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_number(self, "C")
         require_choice(self, "kernel", KERNEL_NAMES)
-        require_count(self, "degree", least=0)
+        require_count(self, "degree", minimum=0)
         require_number(self, "gamma", words=("scale", "auto"))
         if not (isinstance(self.coef0, Real) and math.isfinite(self.coef0)):
             raise InputError(f"coef0 must be a finite number, not {self.coef0!r}.")
+
+    def needs(self) -> Needs:
+        return Needs(takes_weights=True, gives_probabilities=False, is_slow=True)
 
     def unused_settings(self) -> list[str]:
         warnings = []

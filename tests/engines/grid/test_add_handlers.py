@@ -34,7 +34,7 @@ def grid_of(form=lambda frame: frame, **how):
 
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_every_strategy_gives_the_simulated_model_on_a_grid_that_is_not_ours(name):
-    strategy, policy = Study(strategy=name).make_strategy(), Policy(allow_rows=True)
+    strategy, policy = Study(strategy=name).make_method(), Policy(allow_rows=True)
     run = run_study(grid_of(policy=policy), strategy, label="label", expected_sites=3)
     simulated = simulate(strategy, TABLES, label="label", policy=policy)
     np.testing.assert_array_equal(run.model.scores(TABLES["bern"]), simulated.model.scores(TABLES["bern"]))

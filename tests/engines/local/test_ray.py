@@ -64,9 +64,11 @@ def assert_none_left(environment):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in STRATEGIES if name != Study().strategy])  # which the next test runs
+@pytest.mark.parametrize(
+    "name", [name for name in STRATEGIES if name != Study().strategy_name]
+)  # which the next test runs
 def test_ray_and_the_embedded_engine_agree(name, environment):
-    strategy = Study(strategy=name, seed=3).make_strategy()
+    strategy = Study(strategy=name, seed=3).make_method()
     ray, embedded = (simulate(strategy, TABLES, label="label", engine=engine) for engine in ("ray", "embedded"))
     np.testing.assert_array_equal(ray.model.scores(TABLES["bern"]), embedded.model.scores(TABLES["bern"]))
     assert ray.report["trips"] == embedded.report["trips"]
@@ -88,7 +90,7 @@ def test_fit_agrees_too_uses_a_worker_for_each_core_and_listens_only_on_loopback
     assert fit.returncode == 0, fit.stderr.read()
     assert (hosts, len(actors)) == ({"127.0.0.1"}, 2)
     assert_none_left(environment)
-    embedded = simulate(Study().make_strategy(), TABLES, label="label", cv=2).model
+    embedded = simulate(Study().make_method(), TABLES, label="label", cv=2).model
     np.testing.assert_array_equal(
         load_model(tmp_path / "out" / "model.npz").scores(TABLES["bern"]), embedded.scores(TABLES["bern"])
     )

@@ -1,6 +1,13 @@
 """The SVM of the sites' pooled support vectors."""
 
-from dsml_flower.methods.entry import KERNEL_SETTINGS, Entry, Setting
+from dsml_flower.methods.entry import Entry
+from dsml_flower.methods.svm.cascade.settings import CascadeSettings
 
-_SETTINGS = KERNEL_SETTINGS | {"rounds": Setting(int, "N", "most trips that collect rows (3)", varies=True)}
-ENTRIES = {"cascade-svm": Entry("server.CascadeSVM", ("cascade",), _SETTINGS)}
+CASCADE = Entry(
+    name="cascade-svm",
+    settings_class=CascadeSettings,
+    server_module=f"{__name__}.server",
+    class_name="CascadeSVM",
+    site_module=f"{__name__}.site",
+    message_prefixes=("cascade",),
+)

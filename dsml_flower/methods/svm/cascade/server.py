@@ -1,15 +1,17 @@
 """The cascade SVM (Graf and others, 2004), with one layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit
+from dsml_flower.methods.checks import require_count
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.svm.cascade.messages import SendSupport, SendViolators, TrainingRows
+from dsml_flower.methods.svm.cascade.settings import CascadeSettings
 from dsml_flower.methods.svm.kernel_method import KernelMethod
-from dsml_flower.models.predictors import Pairwise
-from dsml_flower.protocol.messages import Reply
+from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Convergence
 from dsml_flower.trainers.ovo import fit_pairwise
@@ -18,13 +20,15 @@ _UNSETTLED = 0.6  # A last trip that collects more than this share of the pool e
 
 
 @dataclass(kw_only=True, eq=False)
-class CascadeSVM(KernelMethod):
+class CascadeSVM(CascadeSettings, KernelMethod):
     """It discloses training rows. Once no row violates the margin, its model is the pooled SVM.
 
     rounds: the most trips that collect rows. The first takes the support vectors, and the rest the violators.
     """
 
-    rounds: int = 3
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count(self, "rounds")
 
     def train(self, sites: Federation) -> Fit:
         """Pool the sites' support vectors, and add the rows that violate the pooled SVM until none is left."""
@@ -59,8 +63,8 @@ class CascadeSVM(KernelMethod):
         predictor = Pairwise(machine, sites.outcome.count)
         return Fit(predictor, convergence=convergence, warnings=warnings)
 
-    def replies(self) -> tuple[type[Reply], ...]:
-        return (TrainingRows,)
+    def needs(self) -> Needs:
+        return replace(super().needs(), replies=(TrainingRows,))
 
     def advice(self, sites: Federation) -> list[str]:
         return advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + self.rounds * (0.5 * sites.rows) ** 2)

@@ -4,7 +4,7 @@ import numpy as np
 
 from dsml_flower.methods.svm.cascade.messages import SendSupport, SendViolators, TrainingRows
 from dsml_flower.methods.svm.dsvm.site import fit_local_svm
-from dsml_flower.models.predictors import checked_machine
+from dsml_flower.methods.svm.predictors import checked_machine
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.trainers.row_keys import found_among

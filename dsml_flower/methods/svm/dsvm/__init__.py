@@ -1,10 +1,20 @@
 """DSVM, and its paper's baseline, the ensemble. Both start from each site's own SVM."""
 
-from dsml_flower.methods.entry import KERNEL_SETTINGS, Entry, Setting
+from dsml_flower.methods.entry import Entry
+from dsml_flower.methods.svm.dsvm.settings import DSVMSettings, EnsembleSettings
 
-_SHARED = KERNEL_SETTINGS | {"row_free": Setting(bool, "", "send cluster means, not rows", varies=True)}
-_SAMPLING = {"score_sites": Setting(int, "N", "score each model at a sample of N sites", varies=True)}
-ENTRIES = {
-    "dsvm": Entry("server.DSVM", ("svm",), _SHARED | _SAMPLING, ("row_free", True)),
-    "ensemble-svm": Entry("ensemble_server.EnsembleSVM", ("svm",), _SHARED, ("row_free", True)),
-}
+DSVM = Entry(
+    name="dsvm",
+    settings_class=DSVMSettings,
+    server_module=f"{__name__}.server",
+    class_name="DSVM",
+    site_module=f"{__name__}.site",
+    message_prefixes=("svm",),
+    variant=("row_free", True),
+)
+ENSEMBLE = DSVM._replace(
+    name="ensemble-svm",
+    settings_class=EnsembleSettings,
+    server_module=f"{__name__}.ensemble_server",
+    class_name="EnsembleSVM",
+)

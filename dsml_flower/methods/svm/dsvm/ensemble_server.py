@@ -6,21 +6,21 @@ import numpy as np
 
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.svm.dsvm.coarse_means import few_means_warning, has_few_means
 from dsml_flower.methods.svm.dsvm.messages import FitSVM, published_as
+from dsml_flower.methods.svm.dsvm.server import with_site_models
+from dsml_flower.methods.svm.dsvm.settings import EnsembleSettings
 from dsml_flower.methods.svm.kernel_method import KernelMethod
-from dsml_flower.models.predictors import Ensemble
-from dsml_flower.protocol.messages import Reply
+from dsml_flower.methods.svm.predictors import Ensemble
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.text import listed
 from dsml_flower.trainers.pairwise import PairwiseMachine
 
 
 @dataclass(kw_only=True, eq=False)
-class EnsembleSVM(KernelMethod):
+class EnsembleSVM(EnsembleSettings, KernelMethod):
     """A majority vote of all sites' SVMs, whose support vectors are training rows unless `row_free` is set."""
-
-    row_free: bool = False
 
     def train(self, sites: Federation) -> Fit:
         # 1. Each site fits its own SVM.
@@ -34,8 +34,8 @@ class EnsembleSVM(KernelMethod):
             warnings.append(few_means_warning(coarse_sites))
         return Fit(Ensemble(machines, sites.outcome.count), warnings=warnings)
 
-    def replies(self) -> tuple[type[Reply], ...]:
-        return (published_as(self.kernel, self.row_free),)
+    def needs(self) -> Needs:
+        return with_site_models(super().needs(), published_as(self.kernel, self.row_free))
 
     def advice(self, sites: Federation) -> list[str]:
         return advice.long_kernel_job(sites, advice.svm_fitting_work(sites))

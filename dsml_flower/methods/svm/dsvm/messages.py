@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from dsml_flower.models.predictors import checked_machine
+from dsml_flower.methods.svm.predictors import checked_machine
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Reply, Request
 from dsml_flower.support.serialisation.arrays import Arrays, checked

@@ -1,22 +1,25 @@
 """DSVM: each site fits a model, the others score it, and the sites vote (Govada, Gauri and Sahay, arXiv 1512.00664)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from dsml_flower.methods import advice
-from dsml_flower.methods.base import Fit, require_count
+from dsml_flower.methods.base import Fit
+from dsml_flower.methods.checks import require_count
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.svm.dsvm.coarse_means import few_means_warning, has_few_means
 from dsml_flower.methods.svm.dsvm.guessing import Elected, fault_of, standing_of, weight_of_classes
-from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, ScoreSVMs, published_as
+from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans, published_as
+from dsml_flower.methods.svm.dsvm.settings import DSVMSettings
 from dsml_flower.methods.svm.dsvm.voting import Ballot, count_votes, over_all_rows, scoring_plan
 from dsml_flower.methods.svm.kernel_method import KernelMethod
-from dsml_flower.models.predictors import Pairwise
+from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Findings, Vote
+from dsml_flower.report.contents import Vote
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.serialisation.arrays import Arrays, stack
 from dsml_flower.support.text import listed, quoted
@@ -28,15 +31,13 @@ _SUPPORT_SHARE = 0.3  # About a third of the rows are support vectors.
 
 
 @dataclass(kw_only=True, eq=False)
-class DSVM(KernelMethod):
+class DSVM(DSVMSettings, KernelMethod):
     """The published method. Its models are kernel SVMs, whose support vectors are training rows.
 
     row_free: publish each SVM over cluster means in place of its support vectors.
     score_sites: score each model at a seeded sample of so many sites; traffic otherwise grows with sites squared.
     """
 
-    row_free: bool = False
-    score_sites: int | None = None
     _refuses_a_guess: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -104,8 +105,8 @@ class DSVM(KernelMethod):
             requests.append(ScoreSVMs(arrays=stack(sample), chosen=tuple(range(len(sample)))))
         return requests
 
-    def judge(self, fit: Findings) -> None:
-        """Refuse a winner that does no better than guessing. Folds, candidates and `compare` are not judged."""
+    def review(self, fit: Fit) -> None:
+        """Refuse a winner that does no better than guessing."""
         if not isinstance(fit, Elected):
             return
         fault = fault_of(fit.standing)
@@ -115,8 +116,8 @@ class DSVM(KernelMethod):
             raise RunError(f"No model was delivered. {fault}")
         fit.warnings.append(fault)
 
-    def replies(self) -> tuple[type[Reply], ...]:
-        return published_as(self.kernel, self.row_free), Accuracies
+    def needs(self) -> Needs:
+        return with_site_models(super().needs(), published_as(self.kernel, self.row_free), Accuracies)
 
     def advice(self, sites: Federation) -> list[str]:
         others = len(sites.names) - 1
@@ -148,3 +149,13 @@ def _warnings_on_classes(sites: Federation, winner: str, winner_labels: list[int
     if advice.mixes_differ(sites):
         return [f"The sites' class mixes differ widely, and the winner learnt from one site's rows only. {remedy}"]
     return []
+
+
+def with_site_models(needs: Needs, published: type[Reply], *other_replies: type[Reply]) -> Needs:
+    """Return the needs of a method in which each site publishes its own SVM, as a reply of that type."""
+    return replace(
+        needs,
+        replies=(published, *other_replies),
+        shows_site_models=published is SVMOverMeans,  # It is declared as means, but it is still one site's model.
+        slow_replies=(LocalSVM,),
+    )

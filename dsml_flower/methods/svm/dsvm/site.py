@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans, SVMSettings
-from dsml_flower.models.predictors import Pairwise, checked_machine
+from dsml_flower.methods.svm.predictors import Pairwise, checked_machine
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError

@@ -1,9 +1,13 @@
 """One kernel SVM over all sites' rows, with cluster means for its basis and summed gradients for its training."""
 
-from dsml_flower.methods.entry import KERNEL_SETTINGS, Entry, Setting
+from dsml_flower.methods.entry import Entry
+from dsml_flower.methods.svm.landmark.settings import LandmarkSettings
 
-_SETTINGS = KERNEL_SETTINGS | {
-    "landmarks": Setting(int, "N", "cluster means in all (2000)", varies=True),
-    "rounds": Setting(int, "N", "most gradient trips (7)", varies=True),
-}
-ENTRIES = {"landmark-svm": Entry("server.LandmarkSVM", ("landmark",), _SETTINGS)}
+LANDMARK = Entry(
+    name="landmark-svm",
+    settings_class=LandmarkSettings,
+    server_module=f"{__name__}.server",
+    class_name="LandmarkSVM",
+    site_module=f"{__name__}.site",
+    message_prefixes=("landmark",),
+)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,16 +10,18 @@ import numpy as np
 
 from dsml_flower.disclosure.gradient_shares import FIRST_HIDDEN_PULL, NO_DOMINANT_ROW, SAFE_SIDE_WEIGHT
 from dsml_flower.methods import advice
-from dsml_flower.methods.base import Fit, require_count
+from dsml_flower.methods.base import Fit
+from dsml_flower.methods.checks import require_count
+from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.methods.svm.landmark.lbfgs import Descent
 from dsml_flower.methods.svm.landmark.messages import Cluster, HingeGradient, HingeSums, Means
 from dsml_flower.methods.svm.landmark.nystrom import BYTES_FOR_A_SQUARE, chosen_basis, max_points_per_class
 from dsml_flower.methods.svm.landmark.pairs import Pairs
+from dsml_flower.methods.svm.landmark.settings import LandmarkSettings
 from dsml_flower.methods.svm.landmark.synthetic_rows import SyntheticRows, synthetic_rows
 from dsml_flower.methods.svm.landmark.warm_start import Geometry, kept_or_remade
-from dsml_flower.models.predictors import Pairwise
-from dsml_flower.protocol.messages import Reply
+from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Convergence
 from dsml_flower.support.cores import single_threaded_blas
@@ -31,6 +33,7 @@ from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.trainers.sparse import SparseRows
 
+_FEW_LANDMARKS = 20  # They meet the same disclosure rules as thousands, which take long to find.
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
 _UNSETTLED = 0.1
 _HEAVY_CLASS_WEIGHT = 100  # A class's weight multiplies C, and the loss then falls a little at a time.
@@ -68,19 +71,17 @@ class _Solution(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False)
-class LandmarkSVM(KernelMethod):
+class LandmarkSVM(LandmarkSettings, KernelMethod):
     """An SVM with a smoothed hinge loss on Nystrom features. It discloses no row.
 
     landmarks: about how many cluster means the sites send in all.
     rounds: the most gradient trips.
     """
 
-    landmarks: int = 2_000
-    rounds: int = 7
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count(self, "landmarks", most=10_000)
+        require_count(self, "landmarks", maximum=10_000)
+        require_count(self, "rounds")
         if self.kernel == "sigmoid" or (self.kernel == "poly" and self.coef0 < 0):
             raise InputError(
                 "landmark-svm needs a positive definite kernel: rbf, linear, or poly with a coef0 of 0 or more. "
@@ -109,8 +110,11 @@ class LandmarkSVM(KernelMethod):
             warnings=self._warnings(sites, clusters, solution),
         )
 
-    def replies(self) -> tuple[type[Reply], ...]:
-        return Means, HingeSums
+    def needs(self) -> Needs:
+        return replace(super().needs(), replies=(Means, HingeSums))
+
+    def for_a_quick_rehearsal(self) -> "LandmarkSVM":
+        return self.having(landmarks=_FEW_LANDMARKS)
 
     def _gather_means(self, sites: Federation) -> tuple[Clusters, float]:
         """Return all sites' clusters, and the mean weight that their policies give to a row on the safe side."""

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.families import family_named
-from dsml_flower.flower_adapters.strategy import innermost
 from dsml_flower.methods.advice import class_rows
-from dsml_flower.methods.svm.kernel_method import KernelMethod
+from dsml_flower.methods.base import Method
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
 from dsml_flower.protocol.roster import SitesFailed
@@ -24,38 +23,37 @@ from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.text import listed
-from dsml_flower.tables.names import column_key
 
 
 class Chosen(NamedTuple):
     fitted: Fitted
     in_folds: dict[Held, Model]
-    method: Any  # with the settings that were chosen
+    method: Method  # with the settings that were chosen
     tuning: Tuning | None
 
 
-def choose(session: Session, strategy: Any, study: Study, besides: Sequence[Job]) -> Chosen:
+def choose(session: Session, method: Method, study: Study, besides: Sequence[Job]) -> Chosen:
     """Joined folds train on fewer rows, and may have no fit. A simpler model in the folds as dealt is then left."""
     try:
-        return Chooser(session, strategy, study).run(besides)
+        return Chooser(session, method, study).run(besides)
     except RunError as error:
         if not session.header.joins or isinstance(error, SitesFailed):
             raise
     session.undo_joins()
-    return Chooser(session, strategy, study).run(besides)
+    return Chooser(session, method, study).run(besides)
 
 
 class Chooser:
-    def __init__(self, session: Session, strategy: Any, study: Study) -> None:
+    def __init__(self, session: Session, method: Method, study: Study) -> None:
         self.session, self.study, split = session, study, session.header.split
-        candidates = innermost(strategy)._candidates()
-        self.settings = [dict(own) for own in candidates]
-        self.strategies = list(candidates.values()) if strategy is innermost(strategy) else [strategy]
+        candidates = method.candidates()
+        self.settings = [candidate.settings for candidate in candidates]
+        self.strategies = [candidate.method for candidate in candidates]
         self.folds = [Held(fold[:1]) for fold in session.folds if fold[0] in split.validated]
         self.folds += [Held(site=site) for site in session.turns or session.first if split.by_site]
         self.threshold = None if study.threshold is None else threshold_of(study.threshold)
-        self.natural = not isinstance(innermost(strategy), KernelMethod)  # it has probabilities of its own
-        self.calibrates = study.probability and not (self.natural and not study.class_weight)
+        self.natural = study.has_own_probabilities
+        self.calibrates = study.calibrates
         self.fits: dict[tuple[int, Held], Fitted | RunError] = {}
         self._require_suited(session.sites())
 
@@ -69,7 +67,7 @@ class Chooser:
             return
         if sites.outcome.count != 2:
             raise InputError("⟦threshold⟧ is for two classes. Name the cases with ⟦positive⟧.")
-        if column_key(sites.outcome.column) in (column_key(one.partition("=")[0]) for one in self.study.reference):  # type: ignore[attr-defined]
+        if self.strategies[0].sets_the_reference_class(sites.outcome.column):
             raise InputError(
                 "A ⟦threshold⟧ is for the cases, which ⟦reference⟧ does not name. Leave out the label's ⟦reference⟧, "
                 "and name the cases with ⟦positive⟧."
@@ -92,7 +90,7 @@ class Chooser:
         if self.calibrates or self.threshold is not None:
             jobs = [SitesJob(partial(self._adjusted, picks[one], one), one._replace(parts=())) for one in contexts]
             models = self.session.run(jobs)
-        method = innermost(self.strategies[picks[Held()]])
+        method = self.strategies[picks[Held()]]
         return Chosen(
             fitted[0]._replace(model=models[0]), dict(zip(self.folds, models[1:], strict=True)), method, tuning
         )

@@ -1,11 +1,10 @@
 """What a study fits when it names no model: classes, unless a site finds that the label is a measurement."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
-from dsml_flower.methods.base import Method
-from dsml_flower.study.run import Results
-from dsml_flower.study.settings import Study, names_in, study_with
+from dsml_flower.study.results import Results
+from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, LabelIsMeasurement
 from dsml_flower.support.log import log_reported
 from dsml_flower.support.text import quoted
@@ -47,13 +46,3 @@ def replacement_for(study: Study, refusal: InputError) -> tuple[Study, str] | No
             notice += " With the family named, the sites get one study and not two."
         return gaussian, notice
     return None
-
-
-def run_with_the_default_strategy(
-    keywords: Mapping[str, Any], run: Callable[[Method, dict[str, Any]], Outcome]
-) -> Outcome:
-    """For a call from Python. `run` gets the strategy, and the keywords with the family that was chosen."""
-    of_the_model = {name: keywords.get(name) for name in names_in("columns", "prediction")}
-    return run_as_the_label_suits(
-        study_with(of_the_model), lambda study: run(study.make_strategy(), {**keywords, "family": study.family})
-    )

@@ -1,69 +1,35 @@
 """Table 1: the counts first, and then only those means, quartiles and curves that enough patients stand behind."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from dsml_flower.analyses.describe import NAME
 from dsml_flower.analyses.describe.counts import Counts
 from dsml_flower.analyses.describe.measurements import Numbers
-from dsml_flower.analyses.describe.messages import (
-    CellCounts,
-    Inputs,
-    Moments,
-    Outliers,
-    PartlyMeasured,
-    TimeCounts,
-)
 from dsml_flower.analyses.describe.survival import Curves
 from dsml_flower.analyses.describe.table import statistics
-from dsml_flower.methods.base import Method
-from dsml_flower.protocol.messages import Reply
-from dsml_flower.protocol.quantile_messages import Bins
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings, Statistic, TableOne
-from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import OTHER_LEVEL
-from dsml_flower.tables.options import ColumnOptions
 
 
-@dataclass(kw_only=True, eq=False)
-class Describer(Method):
-    times: Sequence[float] = ()
-
-    @property
-    def _name(self) -> str:
-        return NAME
-
-    def require_suited(self, options: ColumnOptions) -> None:
-        if options.weights is not None:
-            raise InputError("A description counts rows, so it cannot take ⟦weights⟧. Take them out of the study.")
-        if options.time is not None and options.label is None:
-            raise InputError("⟦time⟧ needs ⟦label⟧, the column that says whether the event happened.")
-        if self.times and options.time is None:
-            raise InputError("⟦times⟧ are those of the survival curves, which need ⟦time⟧.")
-
-    def replies(self) -> tuple[type[Reply], ...]:
-        return CellCounts, Moments, Outliers, Inputs, PartlyMeasured, Bins, TimeCounts
-
-    def describe(self, sites: Federation) -> Findings:
-        """Count the cells, then find the numbers' figures, and then any survival curves."""
-        counts = Counts(sites)
-        numbers = Numbers(sites, counts)
-        names = [counts.name(group) for group in counts.shown]
-        table = TableOne(sites.schema.options.by, names, list(statistics(counts, numbers)), [])
-        findings = Findings(table1=table)
-        if sites.schema.options.time is not None:
-            curves = Curves(sites, counts, self.times)
-            table.survival.extend(curves.curves)
-            table.table1.extend(curves.statistics())
-            findings.warnings.extend(curves.warnings())
-            if curves.curves:
-                findings.notes.extend(curves.notes)
-        findings.notes.extend(_notes_on_rules(counts, numbers, table.table1))
-        findings.notes.extend(_notes_on_other_levels(counts, table.table1))
-        findings.notes.extend(_notes_on_rows(counts))
-        return findings
+def describe(sites: Federation, times: Sequence[float]) -> Findings:
+    """Count the cells, then find the numbers' figures, and then any survival curves."""
+    counts = Counts(sites)
+    numbers = Numbers(sites, counts)
+    names = [counts.name(group) for group in counts.shown]
+    table = TableOne(sites.schema.options.by, names, list(statistics(counts, numbers)), [])
+    findings = Findings(table1=table)
+    if sites.schema.options.time is not None:
+        curves = Curves(sites, counts, times)
+        table.survival.extend(curves.curves)
+        table.table1.extend(curves.statistics())
+        findings.warnings.extend(curves.warnings())
+        if curves.curves:
+            findings.notes.extend(curves.notes)
+    findings.notes.extend(_notes_on_rules(counts, numbers, table.table1))
+    findings.notes.extend(_notes_on_other_levels(counts, table.table1))
+    findings.notes.extend(_notes_on_rows(counts))
+    return findings
 
 
 def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) -> Iterator[str]:

@@ -1,0 +1,12 @@
+"""The settings that a comparison takes. `--help` imports this, so it stays light."""
+
+from dsml_flower.study.setting_list import tunable_names
+
+_OF_OTHER_FAMILIES = ("family", "exposure", "time")
+_OF_INFERENCE = ("against", "se", "unadjusted", "by_site", "firth")
+NOT_COMPARED = (*_OF_OTHER_FAMILIES, *_OF_INFERENCE, "probability", "threshold", "audit", "engine", "rounds")
+
+
+def varied_settings() -> list[str]:
+    """Return the settings of which `compare` takes lists."""
+    return ["strategy", "skew", *tunable_names()]

@@ -1,0 +1,55 @@
+"""The study that describes the patients."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from dsml_flower.analyses.describe.messages import CellCounts, Inputs, Moments, Outliers, PartlyMeasured, TimeCounts
+from dsml_flower.analyses.describe.results import Characteristics
+from dsml_flower.analyses.describe.table_one import describe
+from dsml_flower.methods.needs import Needs
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.quantile_messages import Bins
+from dsml_flower.report.contents import Report
+from dsml_flower.study.analysis import Analysis, Warnings, jobs_for_the_first_trip
+from dsml_flower.study.jobs import SitesJob
+from dsml_flower.study.replies import replies_for_agreeing
+from dsml_flower.study.reporting import Outcomes
+from dsml_flower.study.session import Session
+from dsml_flower.study.settings import Study
+from dsml_flower.support.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Describing(Analysis):
+    """Makes Table 1 and, with a time, survival curves."""
+
+    times: list[float]  # Where the curves are given. Without any, round times are chosen.
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        times = study.times_as_numbers()
+        if study.weights is not None:
+            raise InputError("A description counts rows, so it cannot take ⟦weights⟧. Take them out of the study.")
+        if study.time is not None and study.label is None:
+            raise InputError("⟦time⟧ needs ⟦label⟧, the column that says whether the event happened.")
+        if times and study.time is None:
+            raise InputError("⟦times⟧ are those of the survival curves, which need ⟦time⟧.")
+        return cls(study.without(*study.method_settings), times)
+
+    def needs(self) -> Needs:
+        return Needs(replies=(Bins, CellCounts, Moments, Outliers, Inputs, PartlyMeasured, TimeCounts))
+
+    def replies(self, masked: bool) -> list[type[Reply]]:
+        return [*replies_for_agreeing(self.study, masked), *self.needs().replies]
+
+    def usual_purpose(self) -> str:
+        return "A description of the patients"
+
+    def run(self, session: Session, warnings: Warnings) -> Outcomes:
+        describing = SitesJob(partial(describe, times=self.times))
+        *_, findings = session.run([*jobs_for_the_first_trip(session, warnings), describing])
+        return Outcomes(findings, warnings.sentences)
+
+    def results(self, report: Report, outcomes: Outcomes) -> Characteristics:
+        return Characteristics(report)

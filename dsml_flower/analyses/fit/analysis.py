@@ -1,0 +1,156 @@
+"""The study that trains a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from dsml_flower.analyses.fit import delivery, protection
+from dsml_flower.analyses.fit.choosing import Chosen, choose
+from dsml_flower.analyses.fit.replies import replies_of_a_fit
+from dsml_flower.analyses.fit.run import Run
+from dsml_flower.methods import catalogue
+from dsml_flower.methods.advice import class_rows
+from dsml_flower.methods.base import Fit, Method
+from dsml_flower.methods.needs import Needs
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.report.contents import Report, Validation
+from dsml_flower.study.analysis import Analysis, Warnings, jobs_for_the_first_trip
+from dsml_flower.study.reporting import Outcomes, event_of
+from dsml_flower.study.scoring import Scorer
+from dsml_flower.study.session import Session, is_masked
+from dsml_flower.study.settings import Study
+from dsml_flower.study.turns import notes_on
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.typing.measurements import refuse_doubtful_label
+
+
+@dataclass(frozen=True, eq=False)
+class Fitting(Analysis):
+    """Trains `method` on all rows and without each fold, scores the folds' models, and delivers the model."""
+
+    method: Method  # The study has been resolved for it.
+
+    def __post_init__(self) -> None:
+        if self.needs().is_protected_by_flower:
+            protection.require_protectable(self.study)
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        method = study.make_method()
+        return cls(study.resolved(method), method)
+
+    def needs(self) -> Needs:
+        return self.method.needs()
+
+    def replies(self, masked: bool) -> list[type[Reply]]:
+        return replies_of_a_fit(self.study, self.needs(), masked)
+
+    def usual_purpose(self) -> str:
+        return f"A model of {quoted(self.study.label or '')}"
+
+    def require_suited_sites(self, introductions: Mapping[str, Introduction]) -> None:
+        if self.needs().is_protected_by_flower and is_masked(introductions):
+            raise protection.a_site_requires_masking()
+
+    def warnings_about_the_data(self, session: Session) -> list[str]:
+        _require_plain_classes(session)
+        return super().warnings_about_the_data(session)
+
+    def run(self, session: Session, warnings: Warnings) -> Outcomes:
+        """Fit the model and each fold's in shared trips, and then score the folds' models."""
+        method = self.method.with_seed(self.study.seed)  # The saved study.toml has one seed.
+        first_candidate = method.candidates()[0].method
+        warnings.add(first_candidate.advice(session.sites()))
+        warnings.add(first_candidate.unused_settings())
+
+        other_jobs = jobs_for_the_first_trip(session, warnings)
+        chosen = choose(session, method, self.study, other_jobs)
+        fit = chosen.fitted.fit
+        fit.notes += _notes_on_an_unlisted(chosen.method)
+        fit.notes += session.notes_on_folds()
+        chosen.method.review(fit)
+        if other_jobs:  # A masked study has only now learnt whether the sites' mixes of classes differ.
+            warnings.add(first_candidate.advice(session.sites()))
+
+        event = event_of(fit, session.sites().outcome.names)
+        return Outcomes(
+            findings=fit,
+            warnings=warnings.sentences,
+            validation=self._validate(session, chosen, event) if chosen.in_folds else None,
+            tuning=chosen.tuning,
+            model=chosen.fitted.model,
+            event=event,
+        )
+
+    def _validate(self, session: Session, chosen: Chosen, event: int) -> Validation:
+        """Score each fold's model on the rows that it was trained without."""
+        notes = chosen.fitted.fit.notes
+        if session.turns:
+            notes += notes_on(list(session.turns), list(session.first))
+        how = self.study.validation_method(session.header.joins)
+        if session.validates_a_simpler_model:
+            how += ", and of a simpler model than the reported one"
+        scorer = Scorer(session.sites(), _models_to_score(session, chosen), reported=True)
+        validation = scorer.validation(how, self._yardstick(chosen.method), event)
+        notes += scorer.notes
+        return validation
+
+    def _yardstick(self, method: Method) -> Any:
+        """Return the settings of the model that each site trains alone to compare with, or None if none does."""
+        # A site's own model has no threshold, so at another than the usual one the two cannot be compared.
+        if self.study.cv == "sites" or self.study.threshold is not None or not self.study.predicts_classes:
+            return None
+        return method.own_model()
+
+    def deliver(self, session: Session, outcomes: Outcomes) -> Outcomes:
+        assert outcomes.model is not None
+        needs = self.needs()
+        is_tried = delivery.tries_the_model(self.study, needs, session.masked) and not needs.is_protected_by_flower
+        return outcomes._replace(only_class=delivery.deliver(session, outcomes.model, is_tried))
+
+    def results(self, report: Report, outcomes: Outcomes) -> Run:
+        assert outcomes.model is not None
+        flower_result = outcomes.findings.flower_result if isinstance(outcomes.findings, Fit) else None
+        return Run(report, outcomes.model, flower_result)
+
+    def follows_from_its_settings(self) -> bool:
+        entry = catalogue.all_strategies().get(self.method.strategy_name())
+        if entry is None or not isinstance(self.method, entry.settings_class) or self.needs().is_protected_by_flower:
+            return False
+        # A user's subclass has the name of the method that it inherits from, and may do something else.
+        method_class = type(self.method)
+        return method_class is entry.method_class() or method_class.__module__.startswith("dsml_flower.")
+
+    def for_a_quick_rehearsal(self) -> Self:
+        method = self.method.for_a_quick_rehearsal()
+        return replace(self, study=self.study.resolved(method), method=method)
+
+
+def _require_plain_classes(session: Session) -> None:
+    """Refuse a label whose numbers may be amounts as well as classes."""
+    sites = session.sites()
+    if sites.outcome.kind != "classes":
+        return
+    rows_by_class = dict(zip(sites.outcome.names, class_rows(sites).tolist(), strict=True))
+    some_are_withheld = any(summary.unnamed_labels for summary in session.summaries.values())
+    refuse_doubtful_label(sites.outcome.column, rows_by_class, sites.schema.options, some_are_withheld)
+
+
+def _models_to_score(session: Session, chosen: Chosen) -> Any:
+    """Return each left-out site's model, or else a model for each held-back part."""
+    by_site = {held.site: [(model, None)] for held, model in chosen.in_folds.items() if held.site}
+    if by_site:
+        return by_site
+    parts_of_fold = {fold[:1]: fold for fold in session.folds}
+    return [(model, part) for held, model in chosen.in_folds.items() for part in parts_of_fold[held.parts]]
+
+
+def _notes_on_an_unlisted(method: Method) -> list[str]:
+    """A study.toml cannot repeat a method that is not installed under a name, so the report keeps its settings."""
+    name = method.strategy_name()
+    common = Method().get_params()
+    settings = {key: value for key, value in method.get_params().items() if key not in common}
+    if name in catalogue.all_strategies() or not settings:
+        return []
+    return [f"The settings of {name} were {settings}. Repeat the run from Python."]

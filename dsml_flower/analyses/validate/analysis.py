@@ -1,0 +1,124 @@
+"""The study that scores a saved model, at sites that need never have seen it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from dsml_flower.analyses.validate.departures import departures
+from dsml_flower.analyses.validate.model_settings import event_index, for_model
+from dsml_flower.analyses.validate.results import Evaluated
+from dsml_flower.methods.needs import Needs
+from dsml_flower.models.applying import baselines_of
+from dsml_flower.models.model import Model, load_model
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.score_messages import OwnFigures, model_digest
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.report.contents import Findings, Report, Validation
+from dsml_flower.study.analysis import Analysis, Warnings, jobs_for_the_first_trip
+from dsml_flower.study.jobs import SitesJob
+from dsml_flower.study.replies import replies_for_agreeing, replies_for_scoring
+from dsml_flower.study.reporting import Outcomes
+from dsml_flower.study.scoring import Scorer, stacked
+from dsml_flower.study.session import Session
+from dsml_flower.study.settings import Study
+from dsml_flower.support.errors import RunError
+from dsml_flower.support.text import printable, quoted, sites_named
+from dsml_flower.tables.outcome import Classes
+
+
+class ModelNotSent(RunError):
+    """A site that rehearses a request has come as far as it can, since it gets the model only after its yes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluating(Analysis):
+    """Scores a model on all rows of each site."""
+
+    saved_model: Model | None  # A site that rehearses a request has none.
+
+    @classmethod
+    def of(cls, study: Study, path: str | Path | None) -> Self:
+        if path is None:
+            return cls(study, None)
+        return cls.of_model(study, load_model(path))
+
+    @classmethod
+    def of_model(cls, study: Study, model: Model) -> Self:
+        return cls(for_model(study, model), model)
+
+    @property
+    def model(self) -> Model:
+        if self.saved_model is None:
+            raise ModelNotSent
+        return self.saved_model
+
+    def needs(self) -> Needs:
+        return Needs(replies=(OwnFigures,))
+
+    def replies(self, masked: bool) -> list[type[Reply]]:
+        agreeing = replies_for_agreeing(self.study, masked)
+        scoring = replies_for_scoring(self.study, masked, whole_sites=True)
+        return list(dict.fromkeys([*agreeing, OwnFigures, *scoring]))
+
+    def usual_purpose(self) -> str:
+        return f"Validating a model of {quoted(self.study.label or '')}"
+
+    def stated_settings(self) -> dict[str, Any]:
+        """Name the model by its digest, which comes first so that a site can hold the study to it."""
+        predictor = self.model._predictor
+        digest = model_digest(stacked([(self.model, None)])["arrays"], self.model._schema.for_prediction())
+        holding = " and holds training rows" if predictor.holds_rows else ""
+        return {"model": f"{digest} (it is {predictor.plain.kind}{holding})"}
+
+    @property
+    def given_model(self) -> Model | None:
+        return self.saved_model
+
+    def warnings_about_the_data(self, session: Session) -> list[str]:
+        """The model's own settings need match no cell at these sites, but its columns should look like theirs."""
+        agreement = session.agreements[None]
+        if self.saved_model is None:
+            return agreement.warnings
+        of_the_model = tuple(printable(flag) for flag in self.model._schema.options.valued_settings())
+        idle = [warning for warning in agreement.unmatched if warning.startswith(of_the_model)]
+        summaries = {} if session.masked else session.summaries
+        return [
+            *(warning for warning in agreement.warnings if warning not in idle),
+            *departures(self.model, agreement.settled().design, summaries),
+        ]
+
+    def run(self, session: Session, warnings: Warnings) -> Outcomes:
+        findings = Findings(notes=self._notes(list(session.first)))
+        event = event_index(self.model, self.study.event)
+
+        def score(sites: Federation) -> Validation:
+            scorer = Scorer(sites, [(self._model_for(sites), None)], reported=True)
+            validation = scorer.validation("external validation", None, event)
+            findings.notes += scorer.notes
+            return validation
+
+        *_, validation = session.run([*jobs_for_the_first_trip(session, warnings), SitesJob(score)])
+        return Outcomes(findings, warnings.sentences, validation, model=self.model, event=event)
+
+    def _model_for(self, sites: Federation) -> Model:
+        """Return the model with this study's label and options, since a site takes no model that has others."""
+        schema = self.model._schema.for_prediction()
+        outcome = replace(schema.outcome, column=sites.outcome.column)
+        if isinstance(outcome, Classes):
+            outcome = replace(outcome, weights=())
+        return Model(replace(schema, outcome=outcome, options=sites.schema.options), self.model._predictor)
+
+    def _notes(self, sites: list[str]) -> list[str]:
+        notes = []
+        baselines = baselines_of(self.model._predictor)
+        new_sites = [site for site in sites if site not in baselines]
+        if baselines and new_sites:
+            notes.append(
+                f"The model has no baseline for {sites_named(new_sites)}, which took the median of its own sites'."
+            )
+        if self.model._predictor.holds_rows:
+            notes.append("The model holds training rows, as support vectors, and each site was sent them.")
+        return notes
+
+    def results(self, report: Report, outcomes: Outcomes) -> Evaluated:
+        return Evaluated(report)

@@ -1,0 +1,35 @@
+"""What an evaluation gives back."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dsml_flower.report.spreadsheets import csv_bytes, validation_rows
+from dsml_flower.study.results import Results, earlier_report
+from dsml_flower.study.study_file import to_toml
+from dsml_flower.support.files import write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Evaluated(Results):
+    """`table` has each measure by site and overall, and `report` is the contents of report.json."""
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        header, *rows = validation_rows(self._contents)
+        return pd.DataFrame(rows, columns=header).set_index("site").astype(float)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write validation.csv, report.json and report.html. Beside another report, all three are validation.*."""
+        self._save(Path(folder))
+
+    def _save(self, folder: Path) -> list[str]:
+        taken = (folder / "report.html").exists() and earlier_report(folder).get("strategy") != self._contents.strategy
+        contents = {"validation.csv": csv_bytes(validation_rows(self._contents))}
+        contents |= self._reports("validation" if taken else "report", to_toml(self.report["settings"]))
+        write_atomically({folder / name: content for name, content in contents.items()})
+        return list(contents)

@@ -1,0 +1,108 @@
+"""From what a user calls a strategy to the method that a study trains, and from its fit to Flower's `Result`."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from flwr.serverapp import Grid
+
+from dsml_flower.analyses.fit.run import Run
+from dsml_flower.flower_adapters.strategy import FlowerStrategy, StudyGrid, refuse_wrapper, result_of, zero_start
+from dsml_flower.methods.base import Fit, Method
+from dsml_flower.methods.needs import Needs
+from dsml_flower.methods.wrapper import Wrapper
+from dsml_flower.models.predictors import predictor_from
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.wire import from_record
+from dsml_flower.support.errors import InputError, RunError
+
+_HOOKS = ("start", "configure_train", "aggregate_train")
+
+
+def innermost(strategy: Any) -> Method:
+    """Return our strategy from under any of Flower's wrappers."""
+    while not isinstance(strategy, Method):
+        if isinstance(strategy, type):
+            raise InputError(f"A study needs a strategy, not its class. Write {strategy.__name__}().")
+        if not hasattr(strategy, "strategy"):
+            raise InputError(f"A study needs a strategy from dsml_flower.strategies, such as DSVM(), not {strategy!r}.")
+        strategy = strategy.strategy
+    return strategy
+
+
+def as_method(strategy: Any) -> Method:
+    """Return the strategy itself, unless Flower's wrappers or the user's own hooks are to have a hand in training."""
+    method = innermost(strategy)
+    if strategy is not method:
+        if not isinstance(method, FlowerStrategy):
+            refuse_wrapper(method)
+        return UnderFlowerWrapper(inner=method, wrapper=strategy)
+    if isinstance(method, FlowerStrategy) and _has_own_hooks(method):
+        return StartedByFlower(inner=method)
+    return method
+
+
+def _has_own_hooks(strategy: FlowerStrategy) -> bool:
+    modules = [getattr(type(strategy), hook).__module__ for hook in _HOOKS]
+    return not all(module.startswith("dsml_flower.") for module in modules)
+
+
+def route_of(strategy: Any) -> Callable[[Grid], Grid] | None:
+    """Return what the study's Grid must be wrapped in, if the strategy uses SecAgg+."""
+    method = innermost(strategy)
+    return method.route() if isinstance(method, FlowerStrategy) else None
+
+
+def with_result(run: Run, strategy: Any) -> Run:
+    """Return the run with a Flower `Result`, which it lacks unless Flower's own loop has trained the model."""
+    if run.result is not None:
+        return run
+    method = innermost(strategy)
+    make_result = method.result_of if isinstance(method, FlowerStrategy) else result_of
+    sites = [site.name for site in run._contents.sites]
+    return replace(run, result=make_result(run.model._predictor.plain, run._contents, sites))
+
+
+@dataclass(kw_only=True, eq=False)
+class StartedByFlower(Wrapper):
+    """Trains a subclass of one of our strategies through its `start`, since it has overridden that or a hook."""
+
+    def strategy_name(self) -> str:
+        return self.inner.strategy_name()
+
+    def train(self, sites: Federation) -> Fit:
+        result = self._start(StudyGrid(sites))
+        if not result.arrays:
+            raise RunError(
+                "Flower's wrapper dropped the round, so there is no model. Its log line above gives the reason."
+            )
+        predictor = predictor_from(from_record(result.arrays), sites.schema)
+        fit = getattr(result, "_fit", None) or Fit(predictor)
+        return replace(fit, predictor=predictor, flower_result=result)
+
+    def _start(self, grid: StudyGrid) -> Any:
+        assert isinstance(self.inner, FlowerStrategy)
+        return self.inner.start(grid)
+
+
+@dataclass(kw_only=True, eq=False)
+class UnderFlowerWrapper(StartedByFlower):
+    """Trains one of our strategies through a wrapper of Flower's, such as one for differential privacy."""
+
+    wrapper: Any  # It holds `inner`, and calls its hooks.
+
+    def needs(self) -> Needs:
+        return replace(self.inner.needs(), is_protected_by_flower=True)
+
+    def with_seed(self, seed: int) -> Self:
+        return self if seed == self.inner.seed else self.having(seed=seed)
+
+    def having(self, **settings: Any) -> Self:
+        """Return a copy whose strategy has these settings. The wrapper is copied too, so that it holds that one."""
+        other = copy.deepcopy(self)
+        vars(other.inner).update(settings)
+        return other
+
+    def _start(self, grid: StudyGrid) -> Any:
+        return self.wrapper.start(grid, zero_start(grid.sites.schema), num_rounds=getattr(self.inner, "rounds", 1))

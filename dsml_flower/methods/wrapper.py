@@ -1,0 +1,66 @@
+"""A method that is built around another, as one that fits the other to each of several imputations would be."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from dsml_flower.methods.base import Fit, Method
+from dsml_flower.methods.needs import Needs
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.tables.options import ColumnOptions
+
+
+@dataclass(kw_only=True, eq=False)
+class Wrapper(Method):
+    """Passes everything on to `inner`. A subclass overrides `train`, and adds any replies of its own to `needs`."""
+
+    inner: Method
+
+    def train(self, sites: Federation) -> Fit:
+        return self.inner.train(sites)
+
+    def needs(self) -> Needs:
+        return self.inner.needs()
+
+    def require_suited(self, options: ColumnOptions) -> None:
+        self.inner.require_suited(options)
+        super().require_suited(options)
+
+    def own_model(self) -> Any:
+        return self.inner.own_model()
+
+    def advice(self, sites: Federation) -> list[str]:
+        return self.inner.advice(sites)
+
+    def unused_settings(self) -> list[str]:
+        return self.inner.unused_settings()
+
+    def review(self, fit: Fit) -> None:
+        self.inner.review(fit)
+
+    def sets_the_reference_class(self, label: str) -> bool:
+        return self.inner.sets_the_reference_class(label)
+
+    def for_a_quick_rehearsal(self) -> Method:
+        return self.having(inner=self.inner.for_a_quick_rehearsal())
+
+    def tuning_lists(self) -> dict[str, list[Any]]:
+        return self.inner.tuning_lists() | super().tuning_lists()
+
+    def settings_for_the_study(self) -> dict[str, Any]:
+        """The inner method's seed and waiting count too, unless the wrapper was given others."""
+        common = ("seed", "expected_sites", "min_sites", "wait")
+        only_inner = set(self.inner._changed(common)) - set(self._changed(common))
+        inherited = {name: getattr(self.inner, name) for name in only_inner}
+        return inherited | self.inner.settings_for_the_study() | super().settings_for_the_study()
+
+    def having(self, **settings: Any) -> Self:
+        """Return a copy with these settings. Those that the wrapper does not have go to the inner method."""
+        names = self.get_params()
+        for_inner = {name: value for name, value in settings.items() if name not in names}
+        other = super().having(**{name: value for name, value in settings.items() if name in names})
+        if for_inner:
+            other.inner = other.inner.having(**for_inner)
+        return other
+
+    def with_seed(self, seed: int) -> Self:
+        return self.having(seed=seed, inner=self.inner.with_seed(seed))

@@ -1,0 +1,105 @@
+"""What the kinds of study have in common. `analyses/` has one class for each."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from dsml_flower.methods.needs import Needs
+from dsml_flower.models.model import Model
+from dsml_flower.protocol.messages import Reply
+from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.report.contents import Report
+from dsml_flower.study.jobs import CompareJob, Job
+from dsml_flower.study.reporting import Outcomes
+from dsml_flower.study.results import Results
+from dsml_flower.study.session import Session
+from dsml_flower.study.settings import Study
+from dsml_flower.support.log import log_reported
+
+
+class Warnings:
+    """A study's warnings. Each is logged once, as it arises, and kept for the report."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.sentences: list[str] = []
+
+    def add(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in self.sentences:
+                log_reported(warning)
+                self.sentences.append(warning)
+
+    def add_about_the_data(self, warnings: list[str]) -> None:
+        """Add warnings at which a strict study stops."""
+        self._study.refuse_if_strict(warnings)
+        self.add(warnings)
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis(ABC):
+    """A kind of study, with its settings. The course of a study agrees the columns, and then calls `run`."""
+
+    study: Study
+
+    def having(self, **settings: Any) -> Self:
+        return self.with_study(self.study.having(**settings))
+
+    def with_study(self, study: Study) -> Self:
+        return replace(self, study=study)
+
+    def for_a_quick_rehearsal(self) -> Self:
+        """Return an analysis that meets the same disclosure rules with less work."""
+        return self
+
+    @abstractmethod
+    def needs(self) -> Needs:
+        """Say what its own work asks of the sites."""
+
+    @abstractmethod
+    def replies(self, masked: bool) -> list[type[Reply]]:
+        """Return every type of reply that a site may send in the study, from the first trip to the last."""
+
+    @abstractmethod
+    def usual_purpose(self) -> str:
+        """Return what the sites' operators are told, if the study states no purpose."""
+
+    def stated_settings(self) -> dict[str, Any]:
+        """Return what a request for approval says of it, beyond the settings of its study."""
+        return {}
+
+    @property
+    def given_model(self) -> Model | None:
+        """The model that it starts from, if any. Its outcome is then not agreed from the sites' tables."""
+        return None
+
+    def follows_from_its_settings(self) -> bool:
+        """Return whether another process could make the same analysis from its study.toml and its given model."""
+        return True
+
+    def require_suited_sites(self, introductions: Mapping[str, Introduction]) -> None:  # noqa: B027
+        """Refuse to go on with sites that have answered the first trip in this way."""
+
+    def warnings_about_the_data(self, session: Session) -> list[str]:
+        """Return what is doubtful in the agreed columns. Raise if they rule the analysis out."""
+        return session.agreements[None].warnings
+
+    @abstractmethod
+    def run(self, session: Session, warnings: Warnings) -> Outcomes:
+        """Do its work at sites whose columns are agreed. If a site is lost, this may be called again without it."""
+
+    def deliver(self, session: Session, outcomes: Outcomes) -> Outcomes:
+        """Give the sites what they are to keep."""
+        return outcomes
+
+    @abstractmethod
+    def results(self, report: Report, outcomes: Outcomes) -> Results:
+        """Return what the caller gets."""
+
+
+def jobs_for_the_first_trip(session: Session, warnings: Warnings) -> list[Job]:
+    """Return the jobs that go with an analysis's first. In a masked study, each site compares itself with the total."""
+    if session.pool is None:
+        return []
+    return [CompareJob(session.pool.compare, warnings.add_about_the_data)]

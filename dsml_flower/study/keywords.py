@@ -1,0 +1,90 @@
+"""Making a study from settings by name: the keys of a study.toml, or keywords from Python."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import field, make_dataclass
+from functools import cache
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dsml_flower.study.setting_list import all_settings, names_in
+from dsml_flower.study.settings import Study
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.serialisation.toml import settings_from
+from dsml_flower.support.text import nearest, quoted
+from dsml_flower.tables.typing.declared_levels import as_entries
+
+if TYPE_CHECKING:
+    from dsml_flower.methods.base import Method
+
+_DEFAULTS_FROM_THE_METHOD = ("seed", "min_sites", "wait", "expected_sites")
+
+
+def study_from_settings(settings: Mapping[str, Any], place: Path | str) -> Study:
+    """Check each key and the type of its value, and return the study. An error names the `place` of the settings."""
+    settings = dict(settings)
+    if isinstance(settings.get("levels"), Mapping):
+        settings["levels"] = as_entries(settings["levels"])
+    checked = settings_from(_all_keys(), settings, place)
+    try:
+        return Study().having(**vars(checked))
+    except InputError as error:
+        raise error.at(str(place)) from None
+
+
+@cache
+def _all_keys() -> type:
+    """Return a dataclass with a field for each key of study.toml, against which a file can be checked."""
+    members = [(setting.name, setting.type, field(default=setting.default)) for setting in all_settings()]
+    return make_dataclass("StudyFile", members, frozen=True, kw_only=True)
+
+
+def study_with(keywords: Mapping[str, Any]) -> Study:
+    """Return the study that these keywords describe. They are checked as a study.toml's keys are."""
+    settings: dict[str, Any] = {}
+    for name, value in keywords.items():
+        if value is None:
+            continue
+        if name == "cohort":
+            from dsml_flower.study.earlier_result import earlier_rows
+
+            settings[name] = earlier_rows(value).to_settings()
+        elif name == "levels" and isinstance(value, Mapping):
+            settings[name] = list(as_entries(value))
+        else:
+            settings[name] = _as_in_a_file(value)
+    return study_from_settings(settings, "The settings")
+
+
+def study_of(method: "Method", keywords: Mapping[str, Any], groups: Collection[str]) -> Study:
+    """Return the study that a call from Python describes. Only the settings of these `groups` may be given."""
+    require_among(keywords, groups)
+    values = {name: getattr(method, name) for name in _DEFAULTS_FROM_THE_METHOD} | dict(keywords)
+    for name, value in method.settings_for_the_study().items():
+        if name in _DEFAULTS_FROM_THE_METHOD and name in keywords:
+            continue
+        if keywords.get(name) not in (None, value):
+            raise InputError(f"The strategy has one {name}, and the study another. Give it once.")
+        values[name] = value
+    return study_with(values).resolved(method)
+
+
+def require_among(keywords: Collection[str], groups: Collection[str]) -> None:
+    allowed = names_in(*groups)
+    for name in keywords:
+        if name not in allowed:
+            hint = " Give it to the strategy." if name in names_in("method") else nearest(name, allowed)
+            raise InputError(f"{quoted(name)} is not a setting here.{hint}")
+
+
+def _as_in_a_file(value: Any) -> Any:
+    """Return a value from Python in TOML's types."""
+    if isinstance(value, Mapping):
+        return [f"{key}={item}" for key, item in value.items()]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Collection) and not isinstance(value, str):
+        return [_as_in_a_file(item) for item in value]
+    if isinstance(value, PathLike):
+        return fspath(value)
+    return value

@@ -1,0 +1,69 @@
+"""What a study gives back."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dsml_flower.report.contents import Report
+from dsml_flower.report.json_view import as_json
+from dsml_flower.support.log import log
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    _contents: Report
+    # Warnings with their cells, which no saved file holds.
+    _in_full: dict[str, str] = field(default_factory=dict, kw_only=True)
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        return as_json(self._contents)
+
+    def _save(self, folder: Path) -> list[str]:
+        """Return the files' names."""
+        raise NotImplementedError
+
+    def _reports(self, stem: str, settings: str) -> dict[str, bytes]:
+        return {
+            f"{stem}.json": json.dumps(self.report, indent=1, allow_nan=False).encode() + b"\n",
+            f"{stem}.html": self._page(settings).encode(errors="replace"),
+        }
+
+    def _page(self, settings: str) -> str:
+        from dsml_flower.report.page import failed_page, run_page
+
+        try:
+            return run_page(self._contents, settings)
+        except Exception as error:  # a fault in the page must not cost the model
+            log.warning("report.html could not be drawn (%r). The model and report.json are whole.", error)
+            return failed_page(self._contents, error)
+
+    def _for_owner(self) -> Report:
+        return replace(self._contents, warnings=[self._in_full.get(text, text) for text in self._contents.warnings])
+
+    def __str__(self) -> str:
+        from dsml_flower.report.terminal import as_text, run_summary
+
+        return as_text(run_summary(self._for_owner()))
+
+    def __repr__(self) -> str:
+        report = self._contents
+        return f"<{type(self).__name__}: {report.strategy}, {len(report.sites)} sites, {report.trips} trips>"
+
+    def _repr_html_(self) -> str:
+        from dsml_flower.report.page import run_fragment
+
+        return run_fragment(self._for_owner())
+
+
+def earlier_report(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        if (path := folder / "report.json").is_file():
+            return dict(json.loads(path.read_bytes()))
+    return {}
