@@ -2,18 +2,25 @@
 
 import numpy as np
 
-_UNEVEN = 0.2
+_UNEVEN_SHARE = 0.2
+_MEAN_ABSOLUTE_NORMAL = 0.8  # The mean distance of a normal variable from its mean, in standard deviations.
 
 
 def excess(counts: np.ndarray, totals: np.ndarray) -> float:
-    """The rows of one site that would have to change class to give it the common mix, beyond what chance does."""
-    rows, everywhere = counts.sum(), max(totals.sum(), 1)
-    even = rows * totals / everywhere
-    by_chance = 0.8 * np.sqrt(even * (1 - even / max(rows, 1)) * max(1 - rows / everywhere, 0))
-    return float((np.abs(counts - even) - by_chance).sum() / 2)
+    """Return how many of a site's rows would have to change class to give it the common mix, beyond chance."""
+    n_rows = counts.sum()
+    n_all_rows = max(totals.sum(), 1)
+    expected = n_rows * totals / n_all_rows
+    variance = expected * (1 - expected / max(n_rows, 1)) * max(1 - n_rows / n_all_rows, 0)  # hypergeometric
+    by_chance = _MEAN_ABSOLUTE_NORMAL * np.sqrt(variance)
+    return float((np.abs(counts - expected) - by_chance).sum() / 2)
 
 
 def is_uneven(summed_excess: float, totals: np.ndarray) -> bool:
-    """A fifth of the rows. With a rare class no share can be so large, so 40% of the largest is enough."""
-    most = 1 - np.square(totals / max(totals.sum(), 1)).sum()
-    return bool(summed_excess > min(_UNEVEN, 2 * _UNEVEN * most) * totals.sum())
+    """Return whether the sites' summed `excess` is over a fifth of the rows.
+
+    With a rare class no share can be so large, so 40% of the largest possible share is enough.
+    """
+    largest_possible = 1 - np.square(totals / max(totals.sum(), 1)).sum()
+    limit = min(_UNEVEN_SHARE, 2 * _UNEVEN_SHARE * largest_possible)
+    return bool(summed_excess > limit * totals.sum())

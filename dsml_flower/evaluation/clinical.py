@@ -17,92 +17,112 @@ from dsml_flower.report.contents import Benefit, Estimate, RiskGroup
 Z = NormalDist().inv_cdf(0.975)
 THRESHOLDS = np.arange(1, 100) / 100  # of the decision curve
 _RISK_GROUPS = 10
-_FEWEST_IN_GROUP = 10
+_MIN_GROUP_ROWS = 10
+_MAX_EXPONENT = 700  # The exponential of much more would overflow.
 
 
-def normal(value: float, variance: float | None, least: float = -math.inf, most: float = math.inf) -> Estimate:
+def normal(value: float, variance: float | None, minimum: float = -math.inf, maximum: float = math.inf) -> Estimate:
+    """Return a value with its normal interval, cut to the range that the value can take."""
     if variance is None:
         return Estimate(float(value))
-    reach = Z * math.sqrt(max(variance, 0))
-    return Estimate(float(value), float(max(value - reach, least)), float(min(value + reach, most)))
+    margin = Z * math.sqrt(max(variance, 0))
+    return Estimate(float(value), float(max(value - margin, minimum)), float(min(value + margin, maximum)))
 
 
 def on_log_scale(value: float, variance: float) -> Estimate:
-    """`variance` is the logarithm's."""
-    reach = math.exp(min(Z * math.sqrt(max(variance, 0)), 700))
-    return Estimate(float(value), float(value / reach), float(value * reach))
+    """Return a value with an interval that is normal on the log scale. `variance` is the logarithm's."""
+    factor = math.exp(min(Z * math.sqrt(max(variance, 0)), _MAX_EXPONENT))
+    return Estimate(float(value), float(value / factor), float(value * factor))
 
 
-def share(hits: float, rows: float, effect: float = 1.0) -> Estimate:
-    """Wilson's interval."""
-    if not rows:
+def share(hits: float, n_rows: float, effect: float = 1.0) -> Estimate:
+    """Return a proportion with Wilson's interval."""
+    if not n_rows:
         return Estimate()
-    value, spare = hits / rows, Z**2 * effect / rows
-    centre, reach = value + spare / 2, math.sqrt(spare * value * (1 - value) + spare**2 / 4)
-    return Estimate(
-        float(value), float(max((centre - reach) / (1 + spare), 0)), float(min((centre + reach) / (1 + spare), 1))
-    )
+    proportion = hits / n_rows
+    shrinkage = Z**2 * effect / n_rows
+    centre = proportion + shrinkage / 2
+    margin = math.sqrt(shrinkage * proportion * (1 - proportion) + shrinkage**2 / 4)
+    low = max((centre - margin) / (1 + shrinkage), 0)
+    high = min((centre + margin) / (1 + shrinkage), 1)
+    return Estimate(float(proportion), float(low), float(high))
 
 
-def rounded_share(hits: float, rows: float, effect: float, unsure: Sequence[float]) -> Estimate:
-    """`unsure` are the hits and the misses that were too few to count. Where those outweigh the counted, it gives a
-    bound; and otherwise the interval allows for them."""
+def rounded_share(hits: float, n_rows: float, effect: float, unsure: Sequence[float]) -> Estimate:
+    """Return a proportion whose counts are rounded. `unsure` are the hits and the misses too few to count.
+
+    Where those outweigh the counted ones, the result is only a bound. Otherwise the interval allows for them.
+    """
     more_hits, more_misses = unsure
-    if not rows or (more_hits > hits and more_misses > rows - hits):
+    if not n_rows or (more_hits > hits and more_misses > n_rows - hits):
         return Estimate()
-    if more_misses > rows - hits:
-        return over((hits - more_misses) / rows) if hits > more_misses else Estimate()
+    if more_misses > n_rows - hits:
+        return over((hits - more_misses) / n_rows) if hits > more_misses else Estimate()
     if more_hits > hits:
-        return under((hits + more_hits) / rows) if hits + more_hits < rows else Estimate()
-    low = share(max(hits - more_misses, 0), rows, effect).low
-    high = share(min(hits + more_hits, rows), rows, effect).high
-    return Estimate(float(hits / rows), low, high)
+        return under((hits + more_hits) / n_rows) if hits + more_hits < n_rows else Estimate()
+    low = share(max(hits - more_misses, 0), n_rows, effect).low
+    high = share(min(hits + more_hits, n_rows), n_rows, effect).high
+    return Estimate(float(hits / n_rows), low, high)
 
 
 def over(bound: float) -> Estimate:
+    """Return a share of which only a lower bound is known."""
     return Estimate(float(bound), float(bound), 1.0)
 
 
 def under(bound: float) -> Estimate:
+    """Return a share of which only an upper bound is known."""
     return Estimate(float(bound), 0.0, float(bound))
 
 
-def mean_of(total: float, squares: float, rows: int, effect: float) -> Estimate:
-    variance = (squares - total**2 / rows) / (rows - 1) / rows * effect if rows > 1 else None
-    return normal(total / rows, variance, 0)
+def mean_of(total: float, squares: float, n_rows: int, effect: float) -> Estimate:
+    """Return the mean of values that are not negative, from their sum and their sum of squares."""
+    variance = (squares - total**2 / n_rows) / (n_rows - 1) / n_rows * effect if n_rows > 1 else None
+    return normal(total / n_rows, variance, 0)
 
 
-def observed_over_expected(events: float, expected: float, rows: float, effect: float) -> Estimate:
-    """The interval of Debray and others (2017), which takes the expected events as given."""
+def observed_over_expected(events: float, expected: float, n_rows: float, effect: float) -> Estimate:
+    """Return the ratio, with the interval of Debray and others (2017), which takes the expected events as given."""
     if expected > 0 and not events:  # Poisson's exact limit
         return Estimate(0.0, 0.0, float(-math.log(0.025) * effect / expected))
-    if not (expected > 0 and 0 < events < rows):
+    if not (expected > 0 and 0 < events < n_rows):
         return Estimate(float(events / expected) if expected > 0 else None)
-    return on_log_scale(events / expected, (1 - events / rows) / events * effect)
+    return on_log_scale(events / expected, (1 - events / n_rows) / events * effect)
 
 
 def at_threshold(confusion: np.ndarray, risk: float | None, effect: float, unsure: np.ndarray) -> dict[str, Estimate]:
-    """`risk` is the threshold, if that is a probability. `unsure` has each class's right and wrong rows."""
-    (cleared, alarmed), (missed, found) = confusion.tolist()
-    (more_cleared, more_alarmed), (more_found, more_missed) = unsure.tolist()
+    """Return the measures of a two-by-two table.
+
+    `risk` is the threshold, if that is a probability. `unsure` has each class's uncounted right and wrong rows.
+    """
+    # The true and false negatives and positives.
+    (tn, fp), (fn, tp) = confusion.tolist()
+    (unsure_tn, unsure_fp), (unsure_tp, unsure_fn) = unsure.tolist()
     figures = {
-        "sensitivity": rounded_share(found, found + missed, effect, (more_found, more_missed)),
-        "specificity": rounded_share(cleared, cleared + alarmed, effect, (more_cleared, more_alarmed)),
-        "positive_predictive_value": rounded_share(found, found + alarmed, effect, (more_found, more_alarmed)),
-        "negative_predictive_value": rounded_share(cleared, cleared + missed, effect, (more_cleared, more_missed)),
+        "sensitivity": rounded_share(tp, tp + fn, effect, (unsure_tp, unsure_fn)),
+        "specificity": rounded_share(tn, tn + fp, effect, (unsure_tn, unsure_fp)),
+        "positive_predictive_value": rounded_share(tp, tp + fp, effect, (unsure_tp, unsure_fp)),
+        "negative_predictive_value": rounded_share(tn, tn + fn, effect, (unsure_tn, unsure_fn)),
     }
-    if risk is not None and 0 < risk < 1 and (rows := int(confusion.sum())):  # Vickers and Elkin, 2006
+    n_rows = int(confusion.sum())
+    if risk is not None and 0 < risk < 1 and n_rows:  # Vickers and Elkin, 2006
         odds = risk / (1 - risk)
-        benefit = (found - alarmed * odds) / rows
-        figures["net_benefit"] = normal(benefit, ((found + alarmed * odds**2) / rows - benefit**2) / rows * effect)
+        benefit = (tp - fp * odds) / n_rows
+        variance = ((tp + fp * odds**2) / n_rows - benefit**2) / n_rows * effect
+        figures["net_benefit"] = normal(benefit, variance)
     return figures
 
 
 def calibration_line(bins: Ranked) -> tuple[np.ndarray, float]:
-    """The slope and intercept of the outcome on the predicted log odds, and the slope's variance."""
-    odds, rows = logit(bins.score), bins.cases + bins.controls
+    """Return the slope and intercept of the outcome on the predicted log odds, and the slope's variance."""
+    log_odds = logit(bins.score)
+    sizes = bins.cases + bins.controls
+
+    def sums_at(lines: np.ndarray) -> np.ndarray:
+        return sigmoid_sums(log_odds, bins.cases / sizes, lines[0], sizes)[None]
+
     start = np.array([[0, math.log(bins.cases.sum() / bins.controls.sum())]])
-    lines, variances = fit_lines(lambda at: sigmoid_sums(odds, bins.cases / rows, at[0], rows)[None], start, 1e-7)
+    lines, variances = fit_lines(sums_at, start, tolerance=1e-7)
     return lines[0], float(variances[0])
 
 
@@ -111,23 +131,33 @@ def slope_of(line: np.ndarray, variance: float, effect: float) -> Estimate:
 
 
 def risk_groups(bins: Ranked, effect: float, merged: bool) -> list[RiskGroup]:
-    """Tenths of the rows by their risk, or fewer groups where those would be small."""
-    cases, controls, risks = (one[::-1] for one in bins.tied())
-    rows, starts = cases + controls, [0]
-    size, so_far = max(rows.sum() / _RISK_GROUPS, _FEWEST_IN_GROUP), rows.cumsum()
-    while True:
-        before = so_far[starts[-1]] - rows[starts[-1]]
-        end = int(np.searchsorted(so_far, max((before // size + 1) * size, before + _FEWEST_IN_GROUP) - 1e-9)) + 1
-        if end >= len(rows) or so_far[-1] - so_far[end - 1] < _FEWEST_IN_GROUP:
-            break
-        starts.append(end)
-    sums = np.add.reduceat(np.column_stack([cases, controls, rows * risks]), starts)
+    """Return tenths of the rows by their risk, or fewer groups where those would be small."""
+    cases, controls, risks = (descending[::-1] for descending in bins.tied())
+    sizes = cases + controls
+    sums = np.add.reduceat(np.column_stack([cases, controls, sizes * risks]), _group_starts(sizes))
+    if merged:
+        sums = with_both_classes(sums)
     groups = []
-    for events, others, expected in with_both_classes(sums) if merged else sums:
-        observed, low, high = share(events, events + others, effect)
-        predicted = float(expected / (events + others))
-        groups.append(RiskGroup(predicted, observed or 0, low or 0, high or 0, int(events + others)))
+    for events, non_events, expected in sums:
+        n_rows = events + non_events
+        observed, low, high = share(events, n_rows, effect)
+        groups.append(RiskGroup(float(expected / n_rows), observed or 0, low or 0, high or 0, int(n_rows)))
     return groups
+
+
+def _group_starts(sizes: np.ndarray) -> list[int]:
+    """Return the position at which each risk group starts, given the number of rows at each distinct risk."""
+    group_size = max(sizes.sum() / _RISK_GROUPS, _MIN_GROUP_ROWS)
+    cumulative = sizes.cumsum()
+    starts = [0]
+    while True:
+        n_before = cumulative[starts[-1]] - sizes[starts[-1]]
+        next_tenth = (n_before // group_size + 1) * group_size
+        target = max(next_tenth, n_before + _MIN_GROUP_ROWS)
+        end = int(np.searchsorted(cumulative, target - 1e-9)) + 1
+        if end >= len(sizes) or cumulative[-1] - cumulative[end - 1] < _MIN_GROUP_ROWS:
+            return starts
+        starts.append(end)
 
 
 def with_both_classes(sums: np.ndarray) -> np.ndarray:
@@ -147,8 +177,13 @@ def with_both_classes(sums: np.ndarray) -> np.ndarray:
 
 
 def decision_curve(bins: Ranked) -> list[Benefit]:
+    """Return, at each threshold, the net benefit of treating by the model and of treating everyone."""
     cases, controls, risks = bins.tied()
-    treated, odds = np.searchsorted(-risks, -THRESHOLDS, "right"), THRESHOLDS / (1 - THRESHOLDS)
-    found, alarmed = (np.append(0, one.cumsum()) / (cases + controls).sum() for one in (cases, controls))
-    curves = THRESHOLDS, found[treated] - alarmed[treated] * odds, found[-1] - alarmed[-1] * odds
-    return [Benefit(*point) for point in np.column_stack(curves).tolist()]
+    n_rows = (cases + controls).sum()
+    true_positives = np.append(0, cases.cumsum()) / n_rows
+    false_positives = np.append(0, controls.cumsum()) / n_rows
+    treated = np.searchsorted(-risks, -THRESHOLDS, "right")
+    odds = THRESHOLDS / (1 - THRESHOLDS)
+    by_model = true_positives[treated] - false_positives[treated] * odds
+    treating_all = true_positives[-1] - false_positives[-1] * odds
+    return [Benefit(*point) for point in np.column_stack([THRESHOLDS, by_model, treating_all]).tolist()]

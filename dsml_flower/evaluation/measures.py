@@ -27,93 +27,106 @@ _USEFUL_AUC = 0.6
 def measures(
     tallies: Sequence[Tally], threshold: float | None = None, event: int = 1, unmerged: Sequence[Tally] = ()
 ) -> Scores:
-    """With more than two classes, what needs a ranking is the mean of each class against the rest.
+    """Return every measure. With more than two classes, a ranking's is the mean of each class against the rest.
 
     event: which of two classes the probabilities and the measures at the `threshold` are of.
     unmerged: a total before its scores were merged. Only the AUC, the average precision and the slope come from it.
     """
-    rows = sum(one.rows for one in tallies)
-    right = sum(one.correct for one in tallies)
-    totals, correct = sum(np.maximum(one.by_class, 0) for one in tallies).T  # type: ignore[union-attr]
-    classes, present = len(totals), np.count_nonzero(totals)
-    merged = any(one.is_merged for one in tallies)
-    withheld = any(one.withheld for one in tallies)
-    probabilities = any(one.log_loss is not None for one in tallies)
-    told = int(totals.sum()) if withheld else rows  # a guess gets a class that the model never met wrong too
-    baseline = float(totals.max() / told) if totals.any() else None
-    effect = sum(one.rows * one.design_effect for one in tallies) / rows
+    n_rows = sum(tally.rows for tally in tallies)
+    n_correct = sum(tally.correct for tally in tallies)
+    class_sizes, correct = sum(np.maximum(tally.by_class, 0) for tally in tallies).T  # type: ignore[union-attr]
+    n_classes = len(class_sizes)
+    n_present = np.count_nonzero(class_sizes)
+    merged = any(tally.is_merged for tally in tallies)
+    withheld = any(tally.withheld for tally in tallies)
+    has_probabilities = any(tally.log_loss is not None for tally in tallies)
+    # A guess gets a class that the model never met wrong too, so all rows count unless some are withheld.
+    n_disclosed = int(class_sizes.sum()) if withheld else n_rows
+    baseline = float(class_sizes.max() / n_disclosed) if class_sizes.any() else None
+    effect = sum(tally.rows * tally.design_effect for tally in tallies) / n_rows
     widest = widest_effect(tallies)
 
     by_class = list(_ranked_for(tallies, event).values())
-    both = [bins for bins in by_class if bins.pairs]
-    risks = by_class[0] if probabilities and by_class and classes == 2 else None
-    finest = unmerged if unmerged and both else tallies
+    with_pairs = [bins for bins in by_class if bins.pairs]
+    risks = by_class[0] if has_probabilities and by_class and n_classes == 2 else None
+    finest = unmerged if unmerged and with_pairs else tallies
     spread = _ranked_for(list(map(ranking.spread_out, finest)), event)
     finest_bins = {scored: bins for scored, bins in spread.items() if bins.pairs}
 
     figures = {
-        "accuracy": clinical.rounded_share(right, rows, widest, _unsure(tallies)[-1].tolist()),
-        "balanced_accuracy": _balanced_accuracy(tallies, totals, correct),
+        "accuracy": clinical.rounded_share(n_correct, n_rows, widest, _unsure(tallies)[-1].tolist()),
+        "balanced_accuracy": _balanced_accuracy(tallies, class_sizes, correct),
         **_of_ranks(finest_bins, finest, event, widest),
         **_of_losses(tallies, widest),
     }
-    if classes == 2:
-        figures |= _of_the_event(tallies, risks, threshold if probabilities else None, event, widest)
+    if n_classes == 2:
+        figures |= _of_the_event(tallies, risks, threshold if has_probabilities else None, event, widest)
     if risks and finest_bins:
         figures["calibration_slope"] = clinical.slope_of(*clinical.calibration_line(finest_bins[1]), widest)
-    accuracy, balanced = figures["accuracy"].value, figures["balanced_accuracy"].value
+    accuracy = figures["accuracy"].value
+    balanced = figures["balanced_accuracy"].value
     beats_baseline = None
     if balanced is not None:
-        beats_baseline = _beats_guessing(totals / effect, correct / effect, balanced - 1 / present)
-    bounds = [ranking.average_precision_bounds(bins) for bins in _ranked_for(finest, event).values() if bins.pairs]
-    heights = [np.interp(_ROC_GRID, *ranking.roc(bins)) for bins in both]
+        beats_baseline = _beats_guessing(class_sizes / effect, correct / effect, balanced - 1 / n_present)
+    precision_bounds = [
+        ranking.average_precision_bounds(bins) for bins in _ranked_for(finest, event).values() if bins.pairs
+    ]
+    roc_heights = [np.interp(_ROC_GRID, *ranking.roc(bins)) for bins in with_pairs]
     return Scores(
-        rows=rows,
+        rows=n_rows,
         figures=dict.fromkeys(MEASURES, Estimate()) | figures,
-        accuracy=right / rows if accuracy is None else accuracy,
+        accuracy=n_correct / n_rows if accuracy is None else accuracy,
         baseline_accuracy=baseline,
         balanced_accuracy=balanced,
-        baseline_balanced_accuracy=None if balanced is None else 1 / present,
+        baseline_balanced_accuracy=None if balanced is None else 1 / n_present,
         measure="balanced_accuracy" if balanced is not None and (baseline or 0) >= RARE else "accuracy",
         beats_baseline=beats_baseline,
         auc=figures["auc"].value,
         log_loss=figures["log_loss"].value,
-        calibration=_calibration(by_class, merged) if probabilities and by_class else None,
-        roc=[[0, 0], *_mean_curve(_ROC_GRID, heights)] if both else None,
+        calibration=_calibration(by_class, merged) if has_probabilities and by_class else None,
+        roc=[[0, 0], *_mean_curve(_ROC_GRID, roc_heights)] if with_pairs else None,
         partly_withheld=withheld,
         merged=merged,
-        unwithheld=Unwithheld(told, float(correct.sum() / told)) if withheld and totals.any() else None,
+        unwithheld=Unwithheld(n_disclosed, float(correct.sum() / n_disclosed))
+        if withheld and class_sizes.any()
+        else None,
         auc_within_sites=_auc_within_sites(tallies),
-        average_precision_bounds=np.mean(bounds, axis=0).tolist() if bounds else None,
+        average_precision_bounds=np.mean(precision_bounds, axis=0).tolist() if precision_bounds else None,
         confusion=_confusion(tallies, merged),
-        precision_recall=_mean_curve(_RECALLS, list(map(_precisions, both))) if both else None,
+        precision_recall=_mean_curve(_RECALLS, list(map(_precisions, with_pairs))) if with_pairs else None,
         calibration_curve=risks and clinical.risk_groups(risks, widest, merged),
         decision_curve=risks and clinical.decision_curve(risks),
-        threshold=threshold if classes == 2 else None,
+        threshold=threshold if n_classes == 2 else None,
     )
 
 
 def _ranked_for(tallies: Sequence[Tally], event: int) -> dict[int, Ranked]:
+    """Return the bins by class, turned round if the event is the first class."""
     return {scored: bins if event else bins.mirrored() for scored, bins in ranking.ranked(tallies).items()}
 
 
 def _unsure(tallies: Sequence[Tally]) -> np.ndarray:
+    """Return the right and the wrong rows that were too few to count: for each class, and then for all."""
     nothing = np.zeros((len(tallies[0].by_class) + 1, 2))
-    return sum((one.unsure for one in tallies if one.unsure is not None), nothing)
+    return sum((tally.unsure for tally in tallies if tally.unsure is not None), nothing)
 
 
 def _balanced_accuracy(tallies: Sequence[Tally], totals: np.ndarray, correct: np.ndarray) -> Estimate:
+    """Return the mean of the classes' recalls, or only a bound if uncounted rows could change it notably."""
     present = totals > 0
     if present.sum() < 2:
         return Estimate()
-    balanced = float(np.mean(correct[present] / totals[present]))
+    class_sizes = totals[present]
+    n_correct = correct[present]
+    balanced = float(np.mean(n_correct / class_sizes))
     # Of several classes, a few mistakes in each are counted only in all.
-    whole = [one for one in tallies if one.is_merged and not one.withheld]
-    balanced -= sum(int(one.by_class[:, 1].sum()) - one.correct for one in whole) / totals.sum()
+    complete = [tally for tally in tallies if tally.is_merged and not tally.withheld]
+    unassigned_mistakes = sum(int(tally.by_class[:, 1].sum()) - tally.correct for tally in complete)
+    balanced -= unassigned_mistakes / totals.sum()
+
     more_right, more_wrong = _unsure(tallies)[:-1][present].T
-    rows, right = totals[present], correct[present]
-    shortfalls = np.where(more_wrong > rows - right, np.minimum(more_wrong / rows, 1), 0)
-    excesses = np.where(more_right > right, np.minimum(more_right / rows, 1), 0)
+    shortfalls = np.where(more_wrong > class_sizes - n_correct, np.minimum(more_wrong / class_sizes, 1), 0)
+    excesses = np.where(more_right > n_correct, np.minimum(more_right / class_sizes, 1), 0)
     if balanced == 1 or shortfalls.max() >= max(_NOTABLE_SHARE, excesses.max()):
         return clinical.over(max(balanced - shortfalls.mean(), 0)) if shortfalls.any() else Estimate(1.0)
     if excesses.max() >= _NOTABLE_SHARE:
@@ -122,32 +135,36 @@ def _balanced_accuracy(tallies: Sequence[Tally], totals: np.ndarray, correct: np
 
 
 def _of_losses(tallies: Sequence[Tally], effect: float) -> dict[str, Estimate]:
-    """Over the rows whose losses were told. If there are none, it gives bounds."""
-    losses = [one.log_loss for one in tallies if one.log_loss is not None]
+    """Return the log loss and the Brier score of the rows whose losses were disclosed, or bounds if none were."""
+    losses = [tally.log_loss for tally in tallies if tally.log_loss is not None]
     if not losses:
         return {"log_loss": Estimate()}
-    withheld_rows, max_log_loss, max_brier = np.sum([one.withheld_losses for one in tallies], axis=0).tolist()
-    rows = round(sum(one.rows for one in tallies) - withheld_rows)
-    if not rows:
+    withheld_rows, max_log_loss, max_brier = np.sum([tally.withheld_losses for tally in tallies], axis=0).tolist()
+    n_rows = round(sum(tally.rows for tally in tallies) - withheld_rows)
+    if not n_rows:
         return {
             "log_loss": clinical.under(max_log_loss / withheld_rows),
             "brier": clinical.under(max_brier / withheld_rows),
         }
-    total, squares = np.sum([one.brier for one in tallies if one.brier], axis=0)
-    return {"log_loss": Estimate(sum(losses) / rows), "brier": clinical.mean_of(total, squares, rows, effect)}
+    total, squares = np.sum([tally.brier for tally in tallies if tally.brier], axis=0)
+    return {"log_loss": Estimate(sum(losses) / n_rows), "brier": clinical.mean_of(total, squares, n_rows, effect)}
 
 
 def widest_effect(tallies: Sequence[Tally]) -> float:
-    rows = sum(one.rows for one in tallies)
-    return sum(one.rows * max(one.design_effect, one.outcome_effect) for one in tallies) / rows
+    """Return the sites' mean design effect, taking at each the larger of its errors' and its outcomes'."""
+    n_rows = sum(tally.rows for tally in tallies)
+    return sum(tally.rows * max(tally.design_effect, tally.outcome_effect) for tally in tallies) / n_rows
 
 
 def _of_ranks(by_class: dict[int, Ranked], tallies: Sequence[Tally], event: int, effect: float) -> dict[str, Estimate]:
+    """Return the AUC and the average precision, with what the merging of scores took from them added back."""
     if not by_class:
         return {"auc": Estimate()}
     classes = len(tallies[0].by_class)
-    lost = sum((one.lost for one in tallies if one.lost is not None), np.zeros((classes, 3)))
-    areas, variances, precisions = [], [], []
+    lost = sum((tally.lost for tally in tallies if tally.lost is not None), np.zeros((classes, 3)))
+    areas = []
+    variances = []
+    precisions = []
     for scored, bins in by_class.items():
         members = bins.cases.sum() if event else bins.controls.sum()
         lost_area, lost_variance, lost_precision = lost[scored] / [members, members**2, members]
@@ -165,32 +182,41 @@ def _of_ranks(by_class: dict[int, Ranked], tallies: Sequence[Tally], event: int,
 def _of_the_event(
     tallies: Sequence[Tally], risks: Ranked | None, threshold: float | None, event: int, effect: float
 ) -> dict[str, Estimate]:
-    """Over the sites that told both classes."""
-    told = [one for one in tallies if not one.withheld]
-    confusion = sum((one.confusion for one in told), np.zeros((2, 2), int))[:: 2 * event - 1, :: 2 * event - 1]
-    figures = clinical.at_threshold(confusion, threshold, effect, _unsure(tallies)[:2][:: 2 * event - 1])
-    if risks and (rows := confusion.sum()):
-        expected = sum(one.expected or 0 for one in told)
-        figures["observed_over_expected"] = clinical.observed_over_expected(
-            confusion[1].sum(), expected if event else rows - expected, rows, effect
-        )
+    """Return the measures at the threshold, and observed over expected, over the sites that disclosed both classes."""
+    disclosed = [tally for tally in tallies if not tally.withheld]
+    confusion = sum((tally.confusion for tally in disclosed), np.zeros((2, 2), int))
+    unsure = _unsure(tallies)[:2]
+    if event == 0:  # The measures take the event to be the second class.
+        confusion = confusion[::-1, ::-1]
+        unsure = unsure[::-1]
+    figures = clinical.at_threshold(confusion, threshold, effect, unsure)
+    n_rows = confusion.sum()
+    if risks and n_rows:
+        expected = sum(tally.expected or 0 for tally in disclosed)
+        if event == 0:
+            expected = n_rows - expected
+        n_events = confusion[1].sum()
+        figures["observed_over_expected"] = clinical.observed_over_expected(n_events, expected, n_rows, effect)
     return figures
 
 
 def _confusion(tallies: Sequence[Tally], merged: bool) -> list[list[int | None]]:
-    """With two classes, over the sites that told both. With more, a cell that any site withheld is None.
+    """Return the summed confusion matrix. With two classes, it is over the sites that disclosed both.
 
-    So is an empty cell of merged scores, since it may hold a few rows.
+    With more, a cell that any site withheld is None. So is an empty cell of merged scores, which may hold a few rows.
     """
-    told = [one.confusion for one in tallies if len(one.confusion) > 2 or not one.withheld] or [tallies[0].confusion]
-    total = np.sum(told, axis=0)
-    unknown = (np.array(told) == WITHHELD).any(axis=0)
+    matrices = [tally.confusion for tally in tallies if len(tally.confusion) > 2 or not tally.withheld] or [
+        tallies[0].confusion
+    ]
+    total = np.sum(matrices, axis=0)
+    unknown = (np.array(matrices) == WITHHELD).any(axis=0)
     if merged:
         unknown |= total == 0
     return np.where(unknown, np.array(None), total).tolist()
 
 
 def _precisions(bins: Ranked) -> np.ndarray:
+    """Return the precision at each of `_RECALLS`."""
     recall, precision = ranking.precision_recall(bins)
     return precision[np.searchsorted(recall, _RECALLS - 1e-12)]
 
@@ -199,33 +225,43 @@ def _mean_curve(grid: np.ndarray, heights: list[np.ndarray]) -> list[list[float]
     return np.column_stack([grid, np.mean(heights, axis=0)]).round(4).tolist()
 
 
-def areas_of(one: Tally) -> dict[int, tuple[float, float]]:
-    """By scored class: the pairs of a case and a control that are in the right order, and all such pairs."""
+def areas_of(tally: Tally) -> dict[int, tuple[float, float]]:
+    """Return, by scored class, the case-control pairs that are in the right order, and all such pairs."""
     areas = {}
-    for scored, bins in ranking.ranked([ranking.spread_out(one)]).items():
+    for scored, bins in ranking.ranked([ranking.spread_out(tally)]).items():
         if bins.pairs:
-            lost_pairs = 0 if one.lost is None else one.lost[scored, 0] * bins.controls.sum()
+            lost_pairs = 0 if tally.lost is None else tally.lost[scored, 0] * bins.controls.sum()
             areas[scored] = bins.pairs * ranking.auc(bins)[0] + lost_pairs, bins.pairs
     return areas
 
 
 def _auc_within_sites(tallies: Sequence[Tally]) -> float | None:
-    """Over the pairs of a case and a control at one site, so that telling the sites apart earns nothing."""
+    """Return the AUC over pairs of rows at the same site, so that telling the sites apart earns nothing."""
     by_class: dict[int, np.ndarray] = {}
-    for scored, own in (pair for one in tallies for pair in areas_of(one).items()):
-        by_class[scored] = by_class.get(scored, 0) + np.array(own)
-    return float(np.mean([right / pairs for right, pairs in by_class.values()])) if by_class else None
+    for tally in tallies:
+        for scored, pair_counts in areas_of(tally).items():
+            by_class[scored] = by_class.get(scored, 0) + np.array(pair_counts)
+    if not by_class:
+        return None
+    return float(np.mean([concordant / pairs for concordant, pairs in by_class.values()]))
 
 
 def _beats_guessing(totals: np.ndarray, correct: np.ndarray, balanced_gain: float) -> bool:
-    """By more than one standard error of McNemar's test, and on more than a few rows of the rarer classes."""
+    """Return whether the model beats always guessing the commonest class.
+
+    It must do so by over one standard error of McNemar's test, and on more than a few rows of the rarer classes.
+    """
     commonest = totals.argmax()
-    gained, lost = correct.sum() - correct[commonest], totals[commonest] - correct[commonest]
+    gained = correct.sum() - correct[commonest]
+    lost = totals[commonest] - correct[commonest]
     return bool(gained - lost > math.sqrt(gained + lost) and balanced_gain >= _LEAST_BALANCED_GAIN)
 
 
 def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> list[str]:
-    """Class weights and thresholds give up accuracy on purpose, so a `weighted` model is judged by the balanced."""
+    """Warn if the model is hardly better than guessing.
+
+    Class weights and thresholds give up accuracy on purpose, so a `weighted` model is judged by balanced accuracy.
+    """
     if not isinstance(scores, Scores):
         return []
     if scores.leads_with_auc:
@@ -235,25 +271,27 @@ def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> l
     balanced = _share_in_words(scores, "balanced_accuracy")
     if weighted:
         gain = (scores.balanced_accuracy or 0) - (scores.baseline_balanced_accuracy or 0)
-        told = f"the model is hardly better than chance: its balanced accuracy is {balanced}."
-        return [f"On {where}, {told}"] if gain < _LEAST_BALANCED_GAIN else []
-    accuracy, baseline = (scores.unwithheld or scores).accuracy, scores.baseline_accuracy or 0
+        warning = f"the model is hardly better than chance: its balanced accuracy is {balanced}."
+        return [f"On {where}, {warning}"] if gain < _LEAST_BALANCED_GAIN else []
+    accuracy = (scores.unwithheld or scores).accuracy
+    baseline = scores.baseline_accuracy or 0
     accuracy_in_words = f"{accuracy:.1%}" if scores.unwithheld else _share_in_words(scores, "accuracy")
     if scores.unwithheld:
         where += " whose classes were not withheld"
     how = "no better" if accuracy <= baseline else "hardly better, if at all,"
-    told = (
+    warning = (
         f"On {where}, the model is {how} than always guessing the commonest class: its accuracy is "
         f"{accuracy_in_words} against {baseline:.1%}, and its balanced accuracy {balanced}."
     )
     if scores.auc is not None and scores.auc >= _USEFUL_AUC:
-        told += f" Its scores do rank the rows (AUC {scores.auc:.2f}), so fit it with ⟦probability=True⟧ for risks"
-        told += ", or with a ⟦threshold⟧." if len(scores.confusion) == 2 else "."
-    return [told]
+        warning += f" Its scores do rank the rows (AUC {scores.auc:.2f}), so fit it with ⟦probability=True⟧ for risks"
+        warning += ", or with a ⟦threshold⟧." if len(scores.confusion) == 2 else "."
+    return [warning]
 
 
 def _share_in_words(scores: Scores, name: str) -> str:
-    share, bound = f"{getattr(scores, name):.1%}", scores.figures[name].bound
+    share = f"{getattr(scores, name):.1%}"
+    bound = scores.figures[name].bound
     return f"{bound} {share}" if bound else share
 
 
@@ -276,11 +314,15 @@ def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[st
 
 
 def _calibration(by_class: list[Ranked], merged: bool) -> list[CalibrationBin]:
-    members, others, score, _, _ = np.hstack(by_class)
-    place = np.searchsorted(np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1], score)
-    sums = np.column_stack([np.bincount(place, weight) for weight in (members, others, (members + others) * score)])
+    """Return the predicted and the observed share in each tenth of the scale of probabilities that has rows."""
+    members, others, scores, _, _ = np.hstack(by_class)
+    tenths = np.searchsorted(np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1], scores)
+    expected_members = (members + others) * scores
+    sums = np.column_stack([np.bincount(tenths, counts) for counts in (members, others, expected_members)])
     sums = sums[sums[:, :2].any(axis=1)]
+    if merged:
+        sums = clinical.with_both_classes(sums)
     return [
         CalibrationBin(expected / (cases + controls), cases / (cases + controls), int(cases + controls))
-        for cases, controls, expected in (clinical.with_both_classes(sums) if merged else sums).tolist()
+        for cases, controls, expected in sums.tolist()
     ]

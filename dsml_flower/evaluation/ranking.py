@@ -24,11 +24,11 @@ class Ranked(NamedTuple):
     high: np.ndarray
 
     def mirrored(self) -> "Ranked":
-        """Of the other class's probabilities."""
+        """Return the same bins as the other class's probabilities."""
         return Ranked(self.controls, self.cases, 1 - self.score, 1 - self.high, 1 - self.low)
 
     def tied(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The cases and the controls at each distinct score, from the highest down, and those scores."""
+        """Return the cases and the controls at each distinct score, from the highest down, and those scores."""
         scores, ranks = np.unique(-self.score, return_inverse=True)
         return np.bincount(ranks, self.cases), np.bincount(ranks, self.controls), -scores
 
@@ -38,22 +38,33 @@ class Ranked(NamedTuple):
 
 
 def ranked(tallies: Sequence[Tally]) -> dict[int, Ranked]:
-    """By the class that is scored."""
-    parts: dict[int, list[np.ndarray]] = {}
-    for one in tallies:
-        for scored in np.unique(one.bins[:, 0]).astype(int).tolist():
-            _, cases, score, size = one.bins[own := one.bins[:, 0] == scored].T
-            if one.edges is not None:
-                low, high = one.edges[own].T
-            else:  # a site's bins follow each other, so each lies between its neighbours' means
-                alone = (size == 1) | one.exact
-                low, high = score.copy(), score.copy()
-                for run in (cases == 0, cases > 0) if one.is_merged else (np.ones(len(score), bool),):
-                    low[run] = np.append(-np.inf, score[run])[:-1]
-                    high[run] = np.append(score[run], np.inf)[1:]
-                low, high = np.where(alone, score, low), np.where(alone, score, high)
-            parts.setdefault(scored, []).append(np.array([cases, size - cases, score, low, high]))
-    return {scored: Ranked(*np.hstack(own)) for scored, own in sorted(parts.items())}
+    """Return all the tallies' bins, by the class that is scored."""
+    by_class: dict[int, list[np.ndarray]] = {}
+    for tally in tallies:
+        for scored in np.unique(tally.bins[:, 0]).astype(int).tolist():
+            of_class = tally.bins[:, 0] == scored
+            _, cases, scores, sizes = tally.bins[of_class].T
+            if tally.edges is None:
+                low, high = _edges_from_neighbours(tally, cases, scores, sizes)
+            else:
+                low, high = tally.edges[of_class].T
+            by_class.setdefault(scored, []).append(np.array([cases, sizes - cases, scores, low, high]))
+    return {scored: Ranked(*np.hstack(bins)) for scored, bins in sorted(by_class.items())}
+
+
+def _edges_from_neighbours(
+    tally: Tally, cases: np.ndarray, scores: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return bounds on each bin's scores. A site's bins follow each other, so each lies between its neighbours."""
+    # Merging bins the controls and the cases separately.
+    sequences = [cases == 0, cases > 0] if tally.is_merged else [np.ones(len(scores), bool)]
+    low = scores.copy()
+    high = scores.copy()
+    for sequence in sequences:
+        low[sequence] = np.append(-np.inf, scores[sequence])[:-1]
+        high[sequence] = np.append(scores[sequence], np.inf)[1:]
+    is_exact = (sizes == 1) | tally.exact
+    return np.where(is_exact, scores, low), np.where(is_exact, scores, high)
 
 
 def roc(bins: Ranked) -> tuple[np.ndarray, np.ndarray]:
@@ -63,39 +74,53 @@ def roc(bins: Ranked) -> tuple[np.ndarray, np.ndarray]:
 
 
 def auc(bins: Ranked) -> tuple[float, float | None]:
-    """And its variance (DeLong, DeLong and Clarke-Pearson, 1988)."""
+    """Return the AUC and its variance (DeLong, DeLong and Clarke-Pearson, 1988)."""
     cases, controls, _ = bins.tied()
-    beaten = 1 - (controls.cumsum() - controls / 2) / controls.sum()
-    beating = (cases.cumsum() - cases / 2) / cases.sum()
-    area = float(cases @ beaten / cases.sum())
+    controls_below = 1 - (controls.cumsum() - controls / 2) / controls.sum()
+    cases_above = (cases.cumsum() - cases / 2) / cases.sum()
+    area = float(cases @ controls_below / cases.sum())
     if min(cases.sum(), controls.sum()) < 2:
         return area, None
-    sides = ((cases, beaten), (controls, beating))
-    return area, sum(float(rows @ np.square(own - area) / rows.sum() / (rows.sum() - 1)) for rows, own in sides)
+
+    def variance_of_mean(counts: np.ndarray, placements: np.ndarray) -> float:
+        return float(counts @ np.square(placements - area) / counts.sum() / (counts.sum() - 1))
+
+    return area, variance_of_mean(cases, controls_below) + variance_of_mean(controls, cases_above)
 
 
 def spread_out(merged: Tally) -> Tally:
-    """For the summary measures: a site's merged scores, with each bin's rows spread towards the neighbouring means.
+    """Spread each bin of a site's merged scores towards the neighbouring means, for the summary measures.
 
     Left at their mean, they would all rank above or below another site's bin. Scores that seem tied stay as they are.
     """
     if not merged.is_merged or merged.edges is not None or not len(merged.bins):
         return merged
-    probabilities, parts = merged.log_loss is not None, []
+    are_probabilities = merged.log_loss is not None
+    pieces = []
     for scored in np.unique(merged.bins[:, 0]):
         of_class = merged.bins[merged.bins[:, 0] == scored]
-        controls, cases = of_class[of_class[:, 1] == 0], of_class[of_class[:, 1] > 0]
-        for side, other in ((controls, cases), (cases, controls)):
-            scores, sizes = side[:, 2], side[:, 3]
-            places = logit(scores) if probabilities else scores
-            slopes = np.gradient(places, sizes.cumsum() - sizes / 2) if len(side) > 1 else np.zeros(len(side))
-            is_tied = np.isin(scores, other[:, 2]) | (sizes > _TIED_BIN * sizes.min(initial=np.inf)) | (slopes == 0)
-            for offset in _OFFSETS:
-                moved = places + offset * slopes * sizes
-                part = side / [1, len(_OFFSETS), 1, len(_OFFSETS)]
-                part[:, 2] = np.where(is_tied, scores, expit(moved) if probabilities else moved)
-                parts.append(part)
-    return replace(merged, bins=np.vstack(parts))
+        controls = of_class[of_class[:, 1] == 0]
+        cases = of_class[of_class[:, 1] > 0]
+        pieces += _split_bins(controls, cases[:, 2], are_probabilities)
+        pieces += _split_bins(cases, controls[:, 2], are_probabilities)
+    return replace(merged, bins=np.vstack(pieces))
+
+
+def _split_bins(bins: np.ndarray, opposite_scores: np.ndarray, are_probabilities: bool) -> list[np.ndarray]:
+    """Split the bins of the cases, or of the controls, into equal pieces: one for each of `_OFFSETS`."""
+    scores = bins[:, 2]
+    sizes = bins[:, 3]
+    positions = logit(scores) if are_probabilities else scores
+    slopes = np.gradient(positions, sizes.cumsum() - sizes / 2) if len(bins) > 1 else np.zeros(len(bins))
+    is_oversized = sizes > _TIED_BIN * sizes.min(initial=np.inf)
+    is_tied = np.isin(scores, opposite_scores) | is_oversized | (slopes == 0)
+    pieces = []
+    for offset in _OFFSETS:
+        moved = positions + offset * slopes * sizes
+        piece = bins / [1, len(_OFFSETS), 1, len(_OFFSETS)]  # Only the two counts are divided.
+        piece[:, 2] = np.where(is_tied, scores, expit(moved) if are_probabilities else moved)
+        pieces.append(piece)
+    return pieces
 
 
 def summed_ranks(bins: Ranked) -> np.ndarray:
@@ -106,8 +131,10 @@ def summed_ranks(bins: Ranked) -> np.ndarray:
 
 
 def lost(exact: Tally, merged: Tally) -> np.ndarray:
-    """By class, what merging took from `summed_ranks`. Adding it back makes one site's measures exact, and those of
-    several sites nearly so."""
+    """Return, by class, what merging took from `summed_ranks`.
+
+    Adding it back makes one site's measures exact, and those of several sites nearly so.
+    """
     differences = np.zeros((len(exact.by_class), 3))
     exact_bins = ranked([exact])
     for scored, bins in ranked([spread_out(merged)]).items():
@@ -117,7 +144,7 @@ def lost(exact: Tally, merged: Tally) -> np.ndarray:
 
 
 def tied_share(bins: Ranked) -> float:
-    """Of the pairs of a case and a control. Binning can have moved the AUC by half of this."""
+    """Return the share of case-control pairs that are tied. Binning can have moved the AUC by half of this."""
     cases, controls, _ = bins.tied()
     return float(cases @ controls) / (bins.pairs or 1)
 
@@ -134,41 +161,60 @@ def average_precision(bins: Ranked) -> float:
 
 
 def average_precision_bounds(bins: Ranked) -> tuple[float, float]:
-    """Whatever the scores within their bins. The k-th case's lies between the k-th `low` and the k-th `high`."""
+    """Return the lowest and the highest average precision that any scores within the bins could give.
+
+    The k-th case's score lies between the k-th `low` and the k-th `high`.
+    """
     cases = np.rint(bins.cases).astype(np.int64)
-    low, high = (-np.sort(-np.repeat(edge, cases)) for edge in (bins.low, bins.high))
+    low = -np.sort(-np.repeat(bins.low, cases))
+    high = -np.sort(-np.repeat(bins.high, cases))
 
-    def reaching(edges: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def count_reaching(edges: np.ndarray, counts: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Count, for each score, the rows of the bins whose edge is at least that score."""
         order = np.argsort(-edges)
-        return np.append(0, rows[order].cumsum())[np.searchsorted(-edges[order], -scores, "right")]
+        n_bins = np.searchsorted(-edges[order], -scores, "right")
+        return np.append(0, counts[order].cumsum())[n_bins]
 
-    fewest = np.maximum(np.arange(1, len(low) + 1), reaching(bins.low, bins.cases, high))
-    most = reaching(bins.high, bins.cases, low)
-    worst = fewest / (fewest + reaching(bins.high, bins.controls, low))
-    return float(worst.mean()), float(np.mean(most / (most + reaching(bins.low, bins.controls, high))))
+    fewest_cases = np.maximum(np.arange(1, len(low) + 1), count_reaching(bins.low, bins.cases, high))
+    most_cases = count_reaching(bins.high, bins.cases, low)
+    worst = fewest_cases / (fewest_cases + count_reaching(bins.high, bins.controls, low))
+    best = most_cases / (most_cases + count_reaching(bins.low, bins.controls, high))
+    return float(worst.mean()), float(best.mean())
+
+
+def _oriented(bins: Ranked, measure: str) -> tuple[int, np.ndarray]:
+    """Return the sign that puts the rows which `measure` counts at the top of the scores, and their counts."""
+    if measure == "sensitivity":
+        return 1, bins.cases
+    return -1, bins.controls
 
 
 def cut_for(bins: Ranked, measure: str, share: float) -> float:
-    """A threshold that reaches this sensitivity or specificity. It lies between two scores, and so is nobody's."""
-    side, rows = (1, bins.cases) if measure == "sensitivity" else (-1, bins.controls)
-    edges = bins.low if side == 1 else -bins.high
+    """Return a threshold that reaches this sensitivity or specificity. It lies between two scores, so is nobody's."""
+    sign, counts = _oriented(bins, measure)
+    scores = sign * bins.score
+    edges = bins.low if sign == 1 else -bins.high
     order = np.argsort(-edges)
-    last = order[np.searchsorted(rows[order].cumsum(), math.ceil(share * rows.sum() - 1e-9))]
-    scores = side * bins.score
-    edge = edges[last] if np.isfinite(edges[last]) else scores.min() - max(np.ptp(scores), 1e-6)
+    n_needed = math.ceil(share * counts.sum() - 1e-9)
+    edge = edges[order[np.searchsorted(counts[order].cumsum(), n_needed)]]
+    if not np.isfinite(edge):
+        edge = scores.min() - max(np.ptp(scores), 1e-6)
     below = scores[scores < edge]
-    return float(side * (edge + below.max()) / 2 if len(below) else side * (edge - 1e-6 * max(abs(edge), 1e-3)))
+    if len(below):
+        return float(sign * (edge + below.max()) / 2)
+    return float(sign * (edge - 1e-6 * max(abs(edge), 1e-3)))
 
 
 def cut_between_means(bins: Ranked, measure: str, share: float, probabilities: bool) -> float:
-    """The same for merged scores: halfway between the mean of the last group that is needed and that of the next."""
-    side, rows = (1, bins.cases) if measure == "sensitivity" else (-1, bins.controls)
-    places = side * (logit(bins.score) if probabilities else bins.score)
-    negated, group_of = np.unique(-places[rows > 0], return_inverse=True)
-    means, reached = -negated, np.bincount(group_of, rows[rows > 0]).cumsum()
-    last = int(np.searchsorted(reached, math.ceil(share * rows.sum() - 1e-9)))
+    """Return such a threshold for merged scores: halfway between the means of the last group needed and the next."""
+    sign, counts = _oriented(bins, measure)
+    positions = sign * (logit(bins.score) if probabilities else bins.score)
+    negated, group_of = np.unique(-positions[counts > 0], return_inverse=True)
+    means = -negated
+    cumulative = np.bincount(group_of, counts[counts > 0]).cumsum()
+    last = int(np.searchsorted(cumulative, math.ceil(share * counts.sum() - 1e-9)))
     if last + 1 < len(means):
-        place = (means[last] + means[last + 1]) / 2
+        cut = (means[last] + means[last + 1]) / 2
     else:  # The outermost group is spread about as widely as the means are.
-        place = means[last] - max(np.std(means if len(means) > 1 else places), 1e-6)
-    return float(expit(side * place) if probabilities else side * place)
+        cut = means[last] - max(np.std(means if len(means) > 1 else positions), 1e-6)
+    return float(expit(sign * cut) if probabilities else sign * cut)

@@ -7,38 +7,55 @@ import numpy as np
 from dsml_flower.models.probabilities import expit
 
 SUMS = 6  # a loss, its gradient, and the upper triangle of its Hessian
-_MOST_STEPS = 40
+_MAX_STEPS = 40
+_ROUNDING = 1e-10  # A relative difference below this is rounding error.
+_SEPARATED_LOSS = 1e-6  # A smaller loss means that the scores separate the classes.
+_MAX_LAST_STEP = 0.01  # A slope that still moves by this share of itself is growing without bound.
 
 
 def sigmoid_sums(
     scores: np.ndarray, targets: np.ndarray, line: np.ndarray, rows: np.ndarray | float = 1.0
 ) -> np.ndarray:
-    """`line` is a slope and an intercept."""
-    odds = line[0] * scores + line[1]
-    risks = expit(odds)
-    misses, curvatures = rows * (risks - targets), rows * risks * expit(-odds)
-    loss = np.sum(rows * (np.logaddexp(0, odds) - targets * odds))
-    return np.array([loss, misses @ scores, misses.sum(), *(curvatures @ scores**power for power in (2, 1, 0))])
+    """Return the loss, gradient and Hessian at `line`, a slope and an intercept. `rows` counts each score's rows."""
+    log_odds = line[0] * scores + line[1]
+    risks = expit(log_odds)
+    residuals = rows * (risks - targets)
+    curvatures = rows * risks * expit(-log_odds)
+    loss = np.sum(rows * (np.logaddexp(0, log_odds) - targets * log_odds))
+    gradient = [residuals @ scores, residuals.sum()]
+    hessian = [curvatures @ scores**power for power in (2, 1, 0)]
+    return np.array([loss, *gradient, *hessian])
 
 
 def fit_lines(
     sums_at: Callable[[np.ndarray], np.ndarray], start: np.ndarray, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method for several lines at once, to `tolerance` standard errors. Also each slope's variance.
+    """Fit several lines at once by Newton's method, to `tolerance` standard errors.
 
-    That is infinite where there is no estimate, because the scores are all alike or separate the classes.
+    Return the lines, and each slope's variance. The variance is infinite where there is no estimate, because the
+    scores are all alike or separate the classes.
     """
-    lines, steps, best = start, np.zeros_like(start), np.full((len(start), SUMS), np.inf)
-    for _ in range(_MOST_STEPS):
+    lines = start
+    steps = np.zeros_like(start)
+    best_sums = np.full((len(start), SUMS), np.inf)
+    for _ in range(_MAX_STEPS):
         sums = sums_at(lines + steps)
-        better = (sums[:, 0] <= best[:, 0] + 1e-10 * (1 + np.abs(best[:, 0])))[:, None]
-        lines, best = np.where(better, lines + steps, lines), np.where(better, sums, best)
-        hessians = best[:, [3, 4, 4, 5]].reshape(-1, 2, 2)
-        inverses = np.linalg.pinv(hessians, 1e-12, hermitian=True)
-        newton = -np.einsum("pij,pj->pi", inverses, best[:, 1:3])
-        if (settled := -np.einsum("pi,pi->p", newton, best[:, 1:3]) < tolerance**2).all():
+        best_losses = best_sums[:, 0]
+        improved = (sums[:, 0] <= best_losses + _ROUNDING * (1 + np.abs(best_losses)))[:, None]
+        lines = np.where(improved, lines + steps, lines)
+        best_sums = np.where(improved, sums, best_sums)
+
+        gradients = best_sums[:, 1:3]
+        hessians = best_sums[:, [3, 4, 4, 5]].reshape(-1, 2, 2)
+        covariances = np.linalg.pinv(hessians, 1e-12, hermitian=True)
+        newton_steps = -np.einsum("pij,pj->pi", covariances, gradients)
+        converged = -np.einsum("pi,pi->p", newton_steps, gradients) < tolerance**2
+        if converged.all():
             break
-        steps = np.where(better, newton, steps / 3)
-    full = np.linalg.det(hessians) > 1e-10 * best[:, 3] * best[:, 5]
-    finite = settled & full & (np.abs(newton[:, 0]) < 0.01 * (1 + np.abs(lines[:, 0]))) & (best[:, 0] > 1e-6)
-    return lines + newton * settled[:, None], np.where(finite, inverses[:, 0, 0], np.inf)
+        steps = np.where(improved, newton_steps, steps / 3)  # A step that raised the loss is tried again, shorter.
+
+    has_full_rank = np.linalg.det(hessians) > _ROUNDING * hessians[:, 0, 0] * hessians[:, 1, 1]
+    slope_is_steady = np.abs(newton_steps[:, 0]) < _MAX_LAST_STEP * (1 + np.abs(lines[:, 0]))
+    classes_overlap = best_sums[:, 0] > _SEPARATED_LOSS
+    has_estimate = converged & has_full_rank & slope_is_steady & classes_overlap
+    return lines + newton_steps * converged[:, None], np.where(has_estimate, covariances[:, 0, 0], np.inf)

@@ -15,23 +15,29 @@ _NARROW_BRIER = 0.1  # as a part of the Brier score of the site's own model
 
 
 def verdict(evaluations: Sequence[Evaluation], measure: Measure) -> Verdict:
-    """Visits of one patient count for less than rows would, by each site's design effect.
+    """Compare the shared model with the sites' own, over these evaluations.
 
+    Visits of one patient count for less than rows would, by each site's design effect.
     The risk of a rare outcome seldom reaches one half, so the Brier score decides between two models of it.
     """
-    effect = sum(one.rows * one.design_effect for one in evaluations) / sum(one.rows for one in evaluations)
-    counts = [[one.rows, one.correct, one.only_shared, one.only_own] for one in evaluations]
-    by_class = sum(np.maximum(np.hstack([one.by_class, one.only_by_class]), 0) for one in evaluations)
-    held = np.array([row for row in np.asarray(by_class) if row[0]])
+    n_rows = sum(evaluation.rows for evaluation in evaluations)
+    effect = sum(evaluation.rows * evaluation.design_effect for evaluation in evaluations) / n_rows
+    counts = [
+        [evaluation.rows, evaluation.correct, evaluation.only_shared, evaluation.only_own] for evaluation in evaluations
+    ]
+    by_class = sum(
+        np.maximum(np.hstack([evaluation.by_class, evaluation.only_by_class]), 0) for evaluation in evaluations
+    )
+    present_classes = np.array([row for row in np.asarray(by_class) if row[0]])
     gains: dict[VerdictMeasure, Gain | None] = {
         "accuracy": _paired_shares(np.sum(counts, axis=0, keepdims=True) / effect),
-        "balanced_accuracy": _paired_shares(held / effect) if len(held) > 1 else None,
+        "balanced_accuracy": _paired_shares(present_classes / effect) if len(present_classes) > 1 else None,
     }
     deciding: VerdictMeasure = measure
-    if measure == "balanced_accuracy" and all(one.brier_difference for one in evaluations):
+    if measure == "balanced_accuracy" and all(evaluation.brier_difference for evaluation in evaluations):
         deciding = "brier"
         # Without a row of the rare class, whichever model gives the lower risks would win.
-        gains["brier"] = _paired_briers(evaluations) if len(held) > 1 else None
+        gains["brier"] = _paired_briers(evaluations) if len(present_classes) > 1 else None
     return Verdict(gains, deciding, _in_words(gains[deciding], deciding))
 
 
@@ -50,19 +56,24 @@ def _in_words(gain: Gain | None, measure: VerdictMeasure) -> VerdictWords:
 
 
 def _paired_shares(strata: np.ndarray) -> Gain:
-    """Means over strata: the own share, the difference, and Bonett and Price's 95% interval for paired shares."""
-    rows, correct, only_shared, only_own = strata.T
-    better, worse = (only_shared + 1) / (rows + 2), (only_own + 1) / (rows + 2)
-    margin = Z * math.sqrt(np.sum((better + worse - (better - worse) ** 2) / (rows + 2))) / len(strata)
+    """Return the gain in the share of correct rows, averaged over strata, with Bonett and Price's 95% interval."""
+    n_rows, correct, only_shared, only_own = strata.T
+    better = (only_shared + 1) / (n_rows + 2)
+    worse = (only_own + 1) / (n_rows + 2)
+    margin = Z * math.sqrt(np.sum((better + worse - (better - worse) ** 2) / (n_rows + 2))) / len(strata)
     centre = float(np.mean(better - worse))
-    own, difference = np.mean([(correct - only_shared + only_own) / rows, (only_shared - only_own) / rows], axis=1)
-    return Gain(float(own), float(difference), max(centre - margin, -1), min(centre + margin, 1))
+    own_shares = (correct - only_shared + only_own) / n_rows
+    differences = (only_shared - only_own) / n_rows
+    own_share, difference = np.mean([own_shares, differences], axis=1)
+    return Gain(float(own_share), float(difference), max(centre - margin, -1), min(centre + margin, 1))
 
 
 def _paired_briers(evaluations: Sequence[Evaluation]) -> Gain:
-    """The normal interval for the mean of the rows' differences."""
-    rows = sum(one.rows for one in evaluations)
-    shared = sum(one.brier[0] for one in evaluations if one.brier) / rows
-    total, variance = np.sum([one.brier_difference for one in evaluations if one.brier_difference], axis=0).tolist()
-    difference, margin = total / rows, Z * math.sqrt(max(variance, 0)) / rows
-    return Gain(shared - difference, difference, difference - margin, difference + margin)
+    """Return the mean of the rows' differences in Brier score, with its normal interval."""
+    n_rows = sum(evaluation.rows for evaluation in evaluations)
+    shared_brier = sum(evaluation.brier[0] for evaluation in evaluations if evaluation.brier) / n_rows
+    sums = [evaluation.brier_difference for evaluation in evaluations if evaluation.brier_difference]
+    total, variance = np.sum(sums, axis=0).tolist()
+    difference = total / n_rows
+    margin = Z * math.sqrt(max(variance, 0)) / n_rows
+    return Gain(shared_brier - difference, difference, difference - margin, difference + margin)

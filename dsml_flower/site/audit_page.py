@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dsml_flower.report.page import audit_page
 from dsml_flower.site import audit
-from dsml_flower.site.approvals.request_words import in_full
+from dsml_flower.site.approvals.request_details import in_full
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.support.files import write_atomically
 

@@ -13,7 +13,7 @@ from dsml_flower.analyses.catalogue import analysis_of
 from dsml_flower.methods.regression.messages import SiteEstimates, SiteIntercept, SummedDerivatives
 from dsml_flower.protocol.messages import Fellow, Proposal, Reply
 from dsml_flower.site.approvals.reply_names import installed_replies, name_of, replies_named
-from dsml_flower.site.approvals.request_words import in_full
+from dsml_flower.site.approvals.request_details import in_full
 from dsml_flower.site.approvals.scope import NotApproved
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.handlers import load_on_demand

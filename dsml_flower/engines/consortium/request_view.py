@@ -15,7 +15,8 @@ from dsml_flower.report.terminal import line, table
 from dsml_flower.report.words import Grid
 from dsml_flower.site.approvals.approval import Approval
 from dsml_flower.site.approvals.earlier_studies import near_studies
-from dsml_flower.site.approvals.request_words import Assessment, in_brief, in_full, title_of, what_to_note
+from dsml_flower.site.approvals.request_details import in_full
+from dsml_flower.site.approvals.request_words import Assessment, in_brief, title_of, what_to_note
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.site_file import read_site_file
 from dsml_flower.study.keywords import study_from_settings

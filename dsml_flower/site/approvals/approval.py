@@ -65,7 +65,7 @@ class Approval:
         return self.near is not None
 
     def yes_to_near(self, cohorts: Sequence[str]) -> str:
-        """For the audit log. `cohorts` name the earlier studies."""
+        """Return the audit log's sentence on a yes to a near study. `cohorts` name the earlier studies."""
         earlier = " and ".join(f"cohort {cohort}" for cohort in cohorts) or "an earlier study at another site"
         return (
             f"On {self.latest.time}, {quoted(self.latest.by)} said yes to request {self.id}, although it comes near "
@@ -83,6 +83,7 @@ class Approval:
         return self.near is not None and set(request.near) <= set(self.near)
 
     def repeats(self, request: "Approval") -> bool:
+        """Return whether the request asks again for what this one asked for."""
         return self.is_same_study(request) and self.scope.covers(request.scope) and self.near == request.near
 
     def is_same_study(self, request: "Approval") -> bool:
@@ -91,6 +92,7 @@ class Approval:
 
 
 def _terms(proposal: Proposal) -> tuple[Any, ...]:
+    """Return what makes two proposals the same study."""
     settings = {key: value for key, value in proposal.settings.items() if is_set(value)}
     return proposal.purpose, proposal.table, proposal.fellows, settings
 

@@ -33,7 +33,10 @@ def cohorts_of(out: Path, runs: Collection[str]) -> list[str]:
 
 
 def near_studies(out: Path, runs: Collection[str], identities: Identities | None) -> list[NearStudy]:
-    """The nearest of those that differ here comes first. `identities` are of the rows that the study asks for."""
+    """Return the studies of these runs, with the nearest of those whose rows differ here first.
+
+    `identities` are of the rows that the new study asks for.
+    """
     studies = []
     for record in _records(out, runs):
         run = int(record.study.run)
@@ -53,7 +56,10 @@ def near_studies(out: Path, runs: Collection[str], identities: Identities | None
 
 
 def _records(out: Path, runs: Collection[str]) -> list[StudyRecord]:
-    """As in the analyst's refusal, a study without a result gives way to one of the same rows that has a result."""
+    """Return the records of these runs.
+
+    As in the analyst's refusal, a study without a result gives way to one of the same rows that has a result.
+    """
     if not runs:
         return []
     with Memory(out, read_only=True).opened() as ledger:

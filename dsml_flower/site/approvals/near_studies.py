@@ -20,14 +20,14 @@ class NearStudies:
         self.folder = folder
 
     def earlier_runs(self, study: str) -> tuple[str, ...] | None:
-        """Those that this site refused it for, or None if it is not known to be near any."""
+        """Return the runs that this site refused the study for, or None if it is not known to be near any."""
         try:
             return read_record(_NearStudy, self.folder / f"{study}.json", "the record of a near study").earlier_runs
         except FileNotFoundError:
             return None
 
     def note(self, study: str, earlier_runs: Iterable[str]) -> None:
-        """Only the site's own refusal may name runs, since a yes lifts the rule against those."""
+        """Record that a study is near. Only the site's own refusal may name runs, as a yes lifts the rule for them."""
         known = self.earlier_runs(study) or ()
         record = _NearStudy(tuple(sorted({*known, *earlier_runs})))
         write_atomically({self.folder / f"{study}.json": record_bytes(record)})

@@ -24,7 +24,7 @@ def installed_replies() -> dict[str, type[Reply]]:
 
 
 def replies_named(names: Iterable[str]) -> list[type[Reply]]:
-    """Among those that are installed here: a name is looked up, and never imported."""
+    """Return the types of reply with these names. A name is looked up among those installed, and never imported."""
     installed = installed_replies()
     try:
         return [installed[without_our_module(name)] for name in names]
@@ -35,6 +35,7 @@ def replies_named(names: Iterable[str]) -> list[type[Reply]]:
 
 
 def _below(kind: type[Reply]) -> Iterator[type[Reply]]:
+    """Yield every subclass, at any depth."""
     for child in kind.__subclasses__():
         yield child
         yield from _below(child)

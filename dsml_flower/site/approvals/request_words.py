@@ -3,64 +3,30 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dsml_flower.families import family_named, family_names
-from dsml_flower.protocol.declarations import Kind
 from dsml_flower.site.approvals.approval import Approval
 from dsml_flower.site.approvals.earlier_studies import NearStudy
 from dsml_flower.site.approvals.reply_names import without_our_module
-from dsml_flower.site.approvals.scope import EACH_SITE_IN_TURN, Scope
-from dsml_flower.site.approvals.store import DAYS
-from dsml_flower.support.setting_names import flag_of
+from dsml_flower.site.approvals.request_phrases import (
+    AFTER_A_NEAR_STUDY,
+    OWN_RESULT_WORDS,
+    ever_approved,
+    outcome_in_words,
+    own_results_in_words,
+    quoted_in_full,
+    settings_in_words,
+    what_a_yes_covers,
+)
+from dsml_flower.site.approvals.scope import Scope
 from dsml_flower.support.text import counted, listed, printable, quoted, quoted_phrase, sites_named
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.rows.earlier_rows import for_an_operator
 
-_KINDS: dict[Kind, str] = {
-    "names": "names of columns and categories, and numbers of rows",
-    "counts": "counts of rows",
-    "moments": "means and variances",
-    "gradients": "sums that fit a model (gradients)",
-    "hessians": "sums of products of columns (Hessians)",
-    "means": "means of small groups of rows",
-    "results": "whether a model suits this site's rows",
-    "rows": "WHOLE ROWS of the table",
-}
-_OWN_RESULTS = {
-    "SiteEstimates": "its OWN ESTIMATES of the model",
-    "SiteIntercept": "its own baseline in the model",
-    "OwnFigures": "how well the model predicts its patients",
-    "LocalSVM": "a model of its patients alone",
-    "Accuracies": "how well the other sites' models predict its patients",
-    **dict.fromkeys((EACH_SITE_IN_TURN, "Turn"), "its OWN SUMS, if its rows meet every rule by themselves"),
-}
 _VALIDATION = {
-    "Evaluation": _OWN_RESULTS["OwnFigures"],
+    "Evaluation": OWN_RESULT_WORDS["OwnFigures"],
     "ScoreTotals": "whether the shared model beats one of its own",
     "Tried": "whether the model gives one class to nearly all its patients",
 }
-_SETTINGS = {
-    "where": "only rows where {}",
-    "group": "rows grouped by {}",
-    "weights": "rows weighted by {}",
-    "time": "follow-up time from {}",
-    "exposure": "exposure from {}",
-    "missing": "{} read as missing",
-    "not_missing": "{} not read as missing",
-    "recode": "values recoded as {}",
-    "levels": "the categories {}",
-    "merge_levels": "spellings merged in {}",
-    "distinct_levels": "spellings kept apart in {}",
-    "complete_cases": "only rows with no missing value",
-    "class_weight": "rare outcomes weighted up",
-}
-_AFTER_A_NEAR_STUDY = (
-    "Once it has run, other studies of these same patients, on these columns or fewer, need only an ordinary yes, "
-    "which may be a past or automatic one."
-)
-_MODEL = ("model", "formula", "against", "family", "by")
-_OUTCOME = ("label", "positive", "negative", "describing")
 _MOST_COLUMNS = 20
 _MOST_CHARACTERS = 200  # of what an earlier study was
 _MOST_COHORTS = 3
@@ -80,7 +46,7 @@ class Assessment:
 
 
 def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approval]) -> dict[str, str]:
-    """`others` are the site's other requests."""
+    """Return the summary that an operator decides on, by heading. `others` are the site's other requests."""
     scope = request.scope
     if assessment.patients is None:
         patients = "Not known, since your table cannot be read for this study."
@@ -94,10 +60,10 @@ def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approva
         or "None. On your patients, your rules allow it.",
         "Purpose": f"{quoted_phrase(scope.purpose, 500)}, asked by {quoted(request.proposal.asker)} on "
         f"{request.history[0].time[:10]}",
-        "Study": "; ".join([title_of(request), *_settings_in_words(scope.rows)]) + ".",
+        "Study": "; ".join([title_of(request), *settings_in_words(scope.rows)]) + ".",
         "Columns": f"{listed(scope.columns, _MOST_COLUMNS) or 'none'}, of the table {quoted(scope.table or 'data')}",
         "Sites": _sites(request, others),
-        "A yes covers": " ".join([f"{_covered(request)}.", *_also_covered(request)]),
+        "A yes covers": " ".join([f"{what_a_yes_covers(request)}.", *_also_covered(request)]),
     }
 
 
@@ -118,6 +84,7 @@ def what_to_note(request: Approval, assessment: Assessment) -> str:
 
 
 def _nearness(request: Approval, assessment: Assessment) -> dict[str, str]:
+    """Return the headings on the earlier studies that the request comes near."""
     if assessment.near:
         nearest, *others = assessment.near
         study = nearest.study
@@ -143,17 +110,21 @@ def _cohorts(studies: Sequence[NearStudy]) -> str:
 
 
 def _differences(request: Approval, earlier: NearStudy) -> Iterator[str]:
+    """Yield sentences on how the request's choice of patients differs from the earlier study's."""
     scope = request.scope
-    new, dropped = list[str](), list[str]()
+    new: list[str] = []
+    dropped: list[str] = []
     if earlier.scope is not None:
         new += _beyond(scope, earlier.scope)
         dropped += _beyond(earlier.scope, scope)
-    if columns := [name for name in scope.columns if column_key(name) not in earlier.columns]:
-        new.append(_columns_named(columns))
+    new_columns = [name for name in scope.columns if column_key(name) not in earlier.columns]
+    if new_columns:
+        new.append(_columns_named(new_columns))
     keys = set(map(column_key, scope.columns))
+    dropped_columns = [key for key in earlier.columns if key not in keys]
     # Without a column, the rows that lack its value come back.
-    if scope.rows.get("complete_cases") and (columns := [key for key in earlier.columns if key not in keys]):
-        dropped.append(_columns_named(columns))
+    if scope.rows.get("complete_cases") and dropped_columns:
+        dropped.append(_columns_named(dropped_columns))
     if earlier.scope is not None and not (new or dropped):
         yield "No setting that chooses patients. A site's table may have changed."
     if new:
@@ -175,13 +146,15 @@ def _columns_named(columns: Sequence[str]) -> str:
 
 def _beyond(scope: Scope, other: Scope) -> Iterator[str]:
     """The choices of rows and the sites that only the first has."""
-    yield from _settings_in_words({name: value for name, value in scope.rows.items() if other.rows.get(name) != value})
+    yield from settings_in_words({name: value for name, value in scope.rows.items() if other.rows.get(name) != value})
     other_sites = {fellow.name for fellow in other.fellows}
-    if sites := [fellow.name for fellow in scope.fellows if fellow.name not in other_sites]:
+    sites = [fellow.name for fellow in scope.fellows if fellow.name not in other_sites]
+    if sites:
         yield sites_named(sites)
 
 
 def _learnt_alone(request: Approval, assessment: Assessment) -> str:
+    """Say what the coordinator would learn about this site by itself."""
     scope = request.scope
     size = "its size"
     if assessment.fewer_than is not None:
@@ -193,8 +166,9 @@ def _learnt_alone(request: Approval, assessment: Assessment) -> str:
         learnt.append("averages of small groups of its patients")
     if "rows" in scope.in_the_clear:
         learnt.append("WHOLE ROWS")
-    results = _own_results(request)
-    results += filter(None, (_VALIDATION.get(without_our_module(name)) for name in request.proposal.replies))
+    results = own_results_in_words(request)
+    replies = map(without_our_module, request.proposal.replies)
+    results += [_VALIDATION[reply] for reply in replies if reply in _VALIDATION]
     if results and assessment.fewer_than is not None:
         results[0] = f"and, only once it has enough patients, {results[0]}"
     learnt += results
@@ -204,12 +178,8 @@ def _learnt_alone(request: Approval, assessment: Assessment) -> str:
     return sentence
 
 
-def _own_results(request: Approval) -> list[str]:
-    words = (_OWN_RESULTS.get(name, f"results of its own ({printable(name)})") for name in request.scope.own_results)
-    return list(dict.fromkeys(words))
-
-
 def _objections(request: Approval, assessment: Assessment) -> Iterator[str]:
+    """Yield each reason that the operator could have to say no."""
     scope = request.scope
     if request.is_near:
         yield (
@@ -240,7 +210,10 @@ def _objections(request: Approval, assessment: Assessment) -> Iterator[str]:
 
 
 def _cause_in(refusal: str) -> str:
-    """Its first sentence that names a column or term, or else its first. The rest is advice to the analyst."""
+    """Return whichever of a refusal's first two sentences names a column or term, or else its first.
+
+    The rest is advice to the analyst.
+    """
     sentences = refusal.splitlines()[0].split(". ")
     cause = next((sentence for sentence in sentences[:2] if re.search(r"(^| )'", sentence)), sentences[0])
     return printable(cause.removesuffix(".")) + "."
@@ -268,123 +241,22 @@ def title_of(request: Approval) -> str:
         study = f"A {_kind_of_regression(settings.get('family'))} regression"
     else:
         study = f"A prediction model ({quoted(strategy)})"
-    study += f" of {_outcome(request.scope.rows)}"
+    study += f" of {outcome_in_words(request.scope.rows)}"
     if "formula" in settings:
-        study += f", as {_whole([str(settings['formula'])])}"
+        study += f", as {quoted_in_full([str(settings['formula'])])}"
     return study
-
-
-def _outcome(settings: dict[str, Any]) -> str:
-    outcome = quoted(str(settings["label"])) if "label" in settings else "none"
-    if "positive" not in settings:
-        return outcome
-    controls = _whole(settings["negative"]) if "negative" in settings else "the rest"
-    return f"{outcome} ({_whole(settings['positive'])} against {controls})"
-
-
-def _settings_in_words(settings: dict[str, Any]) -> Iterator[str]:
-    for name, value in settings.items():
-        if name == "cohort":
-            yield for_an_operator(value)
-        elif name not in _OUTCOME:
-            values = _whole(_as_texts(value))
-            yield _SETTINGS[name].format(values) if name in _SETTINGS else f"{quoted(name)} set to {values}"
-
-
-def _as_texts(value: Any) -> list[str]:
-    return [str(item) for item in value] if isinstance(value, list) else [str(value)]
 
 
 def _sites(request: Approval, others: Sequence[Approval]) -> str:
     fellows = request.scope.fellows
-    known = {fellow for other in _granted(request, others) for fellow in other.scope.fellows}
+    known = {fellow for other in ever_approved(request, others) for fellow in other.scope.fellows}
     names = listed((fellow.name for fellow in fellows), 10)
     return names if known.issuperset(fellows) else f"{names}. Some are new to you: check their keys in the details."
 
 
-def _granted(request: Approval, others: Sequence[Approval]) -> list[Approval]:
-    return [
-        other
-        for other in others
-        if other.id != request.id and any(event.decision == "approved" for event in other.history)
-    ]
-
-
-def _covered(request: Approval) -> str:
-    until = f"until {request.last_day}" if request.last_day else f"for {DAYS} days"
-    if request.once:
-        return f"One run of this very study, {until}"
-    if request.is_near:
-        return f"This study, {until}"
-    what = "table" if "describing" in request.scope.rows else "model"
-    return f"Any {what} with this purpose, outcome, rows and sites, on these columns or fewer, {until}"
-
-
 def _also_covered(request: Approval) -> Iterator[str]:
-    if own_results := _own_results(request):
+    own_results = own_results_in_words(request)
+    if own_results:
         yield f"That includes, of your site alone, {' and '.join(own_results)}."
     if request.is_near:
-        yield _AFTER_A_NEAR_STUDY
-
-
-def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str]:
-    """All that an approval holds."""
-    scope, settings = request.scope, request.proposal.settings
-    chosen = [
-        printable(flag_of(name, item))
-        for name, value in scope.rows.items()
-        for item in _as_texts(value)
-        if name not in (*_OUTCOME, "cohort")
-    ]
-    rows = "all" if "describing" in scope.rows else "all that have an outcome"
-    if "cohort" in scope.rows:
-        rows = for_an_operator(scope.rows["cohort"])
-    model = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
-    words = {
-        "Asked by": f"{quoted(request.proposal.asker)} at the coordinator, on {request.history[0].time[:10]}",
-        "Purpose": quoted_phrase(scope.purpose, 500),
-        "Table": quoted(scope.table or "data"),
-        "Outcome": _outcome(scope.rows),
-        "Columns": _whole(scope.columns) or "none, since the table could not be read for it",
-        "Rows": f"{rows}, under {' '.join(chosen)}" if chosen else rows,
-        "Method": " ".join([quoted(str(settings.get("strategy"))), *model]),
-        "Sites and their keys": _items([f"{fellow.fingerprint}  {quoted(fellow.name)}" for fellow in scope.fellows]),
-        "Learnt only as a total": _items(request.learnt.only_as_totals) or "nothing, since the study is NOT MASKED",
-        "Learnt about this site alone": _items(request.learnt.about_each_site),
-        "An approval covers": f"{_covered(request)}, that discloses no more than{_items(list(_limits(request)))}",
-    }
-    if request.is_near:
-        words["It also allows"] = _AFTER_A_NEAR_STUDY
-    if cautions := list(_other_lists_of_sites(request, others)):
-        words["Take note"] = "\n".join(cautions[:10])
-    return words
-
-
-def _items(items: Sequence[str]) -> str:
-    return "".join(f"\n- {item}" for item in items)
-
-
-def _whole(names: Sequence[str]) -> str:
-    return ", ".join(quoted_phrase(name, len(name)) for name in names)
-
-
-def _limits(request: Approval) -> Iterator[str]:
-    scope = request.scope
-    if scope.masked:
-        yield f"as totals: {'; '.join(words for kind, words in _KINDS.items() if kind in scope.masked)}"
-    alone = [words for kind, words in _KINDS.items() if kind in scope.in_the_clear]
-    yield f"about this site alone: {'; '.join([*alone, *_own_results(request)])}"
-    if scope.computed:
-        yield f"in terms that it computes: {_whole(scope.computed)}"
-
-
-def _other_lists_of_sites(request: Approval, others: Sequence[Approval]) -> Iterator[str]:
-    """The rules protect a few patients from a difference, but not a whole site."""
-    names = {fellow.name for fellow in request.scope.fellows}
-    for other in _granted(request, others):
-        apart = sorted(names ^ {fellow.name for fellow in other.scope.fellows})
-        if request.scope.masked and apart and other.scope.table == request.scope.table:
-            yield (
-                f"Request {other.id} was approved for other sites. The difference of the two studies' totals can give "
-                f"away the sums of {listed(apart)}."
-            )
+        yield AFTER_A_NEAR_STUDY

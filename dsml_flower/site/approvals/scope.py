@@ -46,6 +46,7 @@ class Scope:
     own_results: tuple[str, ...] = ()  # the types of reply that hold a result of this site alone
 
     def covers(self, other: "Scope") -> bool:
+        """Return whether the other scope has the same purpose, table, sites and rows, and asks for no more."""
         return (
             (self.purpose, self.table, self.fellows, self.rows)
             == (other.purpose, other.table, other.fellows, other.rows)
@@ -59,6 +60,7 @@ class Scope:
         return set(map(column_key, columns)) <= set(map(column_key, self.columns))
 
     def _has_kinds(self, in_the_clear: Iterable[Kind], masked: Iterable[Kind]) -> bool:
+        """Return whether these disclosures are approved. What may leave in the clear may also leave masked."""
         return set(in_the_clear) <= set(self.in_the_clear) and set(masked) <= {*self.masked, *self.in_the_clear}
 
     def check_columns(self, columns: Sequence[str]) -> None:
@@ -82,11 +84,12 @@ class Scope:
 
 def scope_of(call: Call) -> Scope:
     """The scope that a study needs at this site. Only the site can tell its columns, and it tells nobody."""
-    proposal, columns = call.header.proposal, list[str]()
+    proposal = call.header.proposal
+    columns: list[str] = []
 
-    def note(found: Sequence[str]) -> None:
-        columns[:] = found
-        ALLOWED_COLUMNS.require(found, call.site.policy)
+    def note(names: Sequence[str]) -> None:
+        columns[:] = names
+        ALLOWED_COLUMNS.require(names, call.site.policy)
 
     with suppress(InputError, RunError):  # the request shows the operator why the table cannot serve
         call.load(note)
@@ -105,25 +108,30 @@ def scope_of(call: Call) -> Scope:
         in_the_clear=in_the_clear,
         masked=masked,
         rows=_fixed_settings(call.header, call.site.settings_that_vary),
-        computed=tuple(name for name, one in call.header.options.variables().items() if not one.source.is_mild),
+        computed=tuple(
+            name for name, variable in call.header.options.variables().items() if not variable.source.is_mild
+        ),
         own_results=own_results,
     )
 
 
 def _fixed_settings(header: Header, varying: Collection[str]) -> dict[str, Any]:
-    """A setting that this site has never heard of is fixed too."""
+    """Return the settings that an approval fixes. One that this site has never heard of is fixed too."""
     stated = {key.replace("-", "_"): value for key, value in with_the_settings_in_force(header).settings.items()}
     settings = stated | _those_set(header.options, vars(header.options))
     return {name: value for name, value in settings.items() if is_set(value) and name not in varying}
 
 
 def is_set(value: Any) -> bool:
-    """The number 0 is a value like any other."""
+    """Return whether a setting has a value. The number 0 is a value like any other."""
     return value is not None and value is not False and value not in ([], {})
 
 
 def own_results_in(replies: Iterable[type[Reply]]) -> tuple[str, ...]:
-    """Each by the most general type that holds the result, since a request may be answered with a subclass."""
+    """Name the results of this site alone that these replies hold, other than the routine ones.
+
+    Each goes by the most general type that holds it, since a request may be answered with a subclass.
+    """
     names = set[str]()
     for reply in replies:
         holders = [kind for kind in reply.__mro__ if issubclass(kind, Reply) and "results" in kinds_of(kind)]
@@ -133,7 +141,7 @@ def own_results_in(replies: Iterable[type[Reply]]) -> tuple[str, ...]:
 
 
 def check_schemas(header: Header, request: Request) -> None:
-    """A schema has options of its own, by which the outcome is encoded."""
+    """Refuse a schema that departs from the header. It has options of its own, by which the outcome is encoded."""
     for schema in filter(None, (header.schema, *getattr(request, "schemas", ()))):
         options = header.options
         named = {column_key(name or "") for name in (options.label, options.formulas().outcome or options.label)}
@@ -143,30 +151,44 @@ def check_schemas(header: Header, request: Request) -> None:
 
 
 def with_the_settings_in_force(header: Header) -> Proposal:
-    """The proposal's settings are the coordinator's word. The header's are those that the site will apply."""
-    split, shared = header.split, [name for name in vars(header.options) if name not in _NO_SETTINGS]
-    true = _those_set(header.options, shared) | {"masked": header.proposal.masked, "table": header.proposal.table}
-    cv = "sites" if split.by_site else split.count > 1 and not split.inner and split.count
-    true |= {"cv": cv, "holdout": split.holdout, "seed": split.seed}
-    told = {
-        key: value for key, value in header.proposal.settings.items() if key.replace("-", "_") not in {*shared, *true}
+    """Return the proposal, with the settings that the site will apply in place of the coordinator's word for them."""
+    split = header.split
+    option_names = [name for name in vars(header.options) if name not in _NO_SETTINGS]
+    cv: str | int | None = None
+    if split.by_site:
+        cv = "sites"
+    elif split.count > 1 and not split.inner:
+        cv = split.count
+    in_force = _those_set(header.options, option_names)
+    in_force |= {"masked": header.proposal.masked, "table": header.proposal.table}
+    in_force |= {"cv": cv, "holdout": split.holdout, "seed": split.seed}
+
+    overridden = {*option_names, *in_force}
+    settings = {
+        key: value for key, value in header.proposal.settings.items() if key.replace("-", "_") not in overridden
     }
-    if header.options.formula or header.options.family:  # whose default is the other
-        told["complete-cases"] = header.options.complete_cases
-    return replace(header.proposal, settings=told | {key.replace("_", "-"): one for key, one in true.items() if one})
+    if header.options.formula or header.options.family:  # A regression's default is True, so False is stated too.
+        settings["complete-cases"] = header.options.complete_cases
+    settings |= {name.replace("_", "-"): value for name, value in in_force.items() if value}
+    return replace(header.proposal, settings=settings)
 
 
 def _those_set(options: ColumnOptions, names: Iterable[str]) -> dict[str, Any]:
-    """As they are stored, so that they compare equal to an approval's."""
+    """Return the named options that have a value, in their stored form, which compares equal to an approval's."""
     values = json.loads(to_json(ColumnOptions, options))
     return {name: values[name] for name in names if is_set(values[name])}
 
 
 def _kinds(replies: Iterable[type[Reply]], masked: bool) -> tuple[tuple[Kind, ...], tuple[Kind, ...]]:
-    """Those in the clear, and those that are masked."""
-    clear, hidden = set[Kind](), set[Kind]()
+    """Return the kinds of disclosure that these replies make in the clear, and those that they make masked."""
+    clear_kinds: set[Kind] = set()
+    masked_kinds: set[Kind] = set()
     for reply in replies:
-        sums = summed_fields(reply) if masked and issubclass(reply, Sums) else []
-        for name, own in declarations(reply).items():
-            (hidden if name in sums else clear).update(one.kind for one in own)
-    return tuple(sorted(clear)), tuple(sorted(hidden))
+        masked_fields = summed_fields(reply) if masked and issubclass(reply, Sums) else []
+        for name, disclosures in declarations(reply).items():
+            kinds = {disclosure.kind for disclosure in disclosures}
+            if name in masked_fields:
+                masked_kinds |= kinds
+            else:
+                clear_kinds |= kinds
+    return tuple(sorted(clear_kinds)), tuple(sorted(masked_kinds))

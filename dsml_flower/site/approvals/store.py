@@ -35,37 +35,41 @@ def now() -> str:
 
 
 def shared_id(id: str) -> str:
-    """A request's ID at the coordinator. A site adds `-2` if it has used that ID already."""
+    """Return a request's ID at the coordinator. A site adds `-2` if it has used that ID already."""
     return id.partition("-")[0]
 
 
 def digest_of_study(header: Header) -> str:
-    """Of all that must stay the same from a run's first message to its last. Who asks may differ between runs."""
+    """Return a digest of all that must stay the same throughout a run. Who asks may differ between runs."""
     fixed = Header(options=header.options, split=header.split, proposal=replace(header.proposal, asker=""))
     return hashlib.sha256(to_json(Header, fixed).encode()).hexdigest()
 
 
 class Approvals:
     def __init__(self, out: Path, auto_approve: bool) -> None:
-        self.folder, self.auto_approve = out / "approvals", auto_approve
+        self.folder = out / "approvals"
+        self.auto_approve = auto_approve
         self.near_studies = NearStudies(self.folder / "near")
 
     def all(self) -> list[Approval]:
-        found = map(read_approval, self.folder.glob("*.json"))
-        return sorted(found, key=lambda one: (one.history[0].time, one.id))
+        """Return every request, the oldest first."""
+        requests = map(read_approval, self.folder.glob("*.json"))
+        return sorted(requests, key=lambda request: (request.history[0].time, request.id))
 
     def named(self, id: str) -> Approval:
-        if not (re.fullmatch(r"[\w-]+", id) and (path := self.folder / f"{id}.json").is_file()):
-            known = listed(one.id for one in self.all()) or "none"
+        path = self.folder / f"{id}.json"
+        if not (re.fullmatch(r"[\w-]+", id) and path.is_file()):
+            known = listed(request.id for request in self.all()) or "none"
             raise InputError(f"There is no request {quoted(id)} at this site. It has {known}.")
         return read_approval(path)
 
-    def state_of(self, one: Approval) -> State:
-        if one.latest.decision != "approved":
-            return one.latest.decision
-        if (one.last_day or date.min) < date.today() or (one.automatic and not self.auto_approve):
+    def state_of(self, request: Approval) -> State:
+        """Return the latest decision, unless that is a yes which has expired or been used up."""
+        if request.latest.decision != "approved":
+            return request.latest.decision
+        if (request.last_day or date.min) < date.today() or (request.automatic and not self.auto_approve):
             return "expired"
-        return "used" if one.once and self._claim(one).exists() else "approved"
+        return "used" if request.once and self._claim(request).exists() else "approved"
 
     def standing(self, call: Call, ask: bool, id: str | None = None) -> Approval | None:
         """The request that decides this study. With `ask`, a study that none decides becomes a new one, under `id`."""
@@ -93,12 +97,13 @@ class Approvals:
         return request
 
     def note_nearness(self, header: Header, earlier_runs: Collection[str]) -> None:
-        """From now on, that study needs a yes that was given in the knowledge of it."""
+        """Record that the study comes near earlier ones. It then needs a yes that is given in that knowledge."""
         self.near_studies.note(digest_of_study(header), earlier_runs)
 
     def _as_request(self, call: Call) -> Approval:
-        """It has no ID or history yet."""
-        proposal, study = with_the_settings_in_force(call.header), digest_of_study(call.header)
+        """Return the request that this call would make. It has no ID or history yet."""
+        proposal = with_the_settings_in_force(call.header)
+        study = digest_of_study(call.header)
         return Approval(
             id="",
             proposal=proposal,
@@ -110,6 +115,7 @@ class Approvals:
         )
 
     def _add(self, asked: Approval, id: str | None) -> Approval:
+        """Store a new request, and void those that still wait for the same study."""
         if len(to_json(Proposal, asked.proposal)) + len(str(asked.scope.rows)) > MOST_REQUEST_BYTES:
             raise RunError(f"it takes no request of more than {MOST_REQUEST_BYTES:,} bytes.")
         for stale in self.all():
@@ -122,7 +128,8 @@ class Approvals:
 
     def _unused_id(self, proposed: str | None) -> str:
         """An ID never changes its meaning, or an operator could read one request and approve another."""
-        id = first = proposed or secrets.token_hex(ID_DIGITS // 2)
+        first = proposed or secrets.token_hex(ID_DIGITS // 2)
+        id = first
         number = 1
         while (self.folder / f"{id}.json").exists():
             number += 1
@@ -130,66 +137,84 @@ class Approvals:
         return id
 
     def pending(self) -> list[Approval]:
-        """Without those that the approval of another covers."""
-        states = [(self.state_of(one), one) for one in self.all()]
-        settled = [one for state, one in states if state == "approved" and not one.automatic]
-        waiting = [one for state, one in states if state == "pending"]
+        """Return the waiting requests, without those that a person's yes to another already covers."""
+        states = [(self.state_of(request), request) for request in self.all()]
+        settled = [request for state, request in states if state == "approved" and not request.automatic]
+        waiting = [request for state, request in states if state == "pending"]
         return [request for request in waiting if not any(approval.covers(request) for approval in settled)]
 
     def approve(self, id: str, once: bool, until: date | None) -> Approval:
-        if (one := self.named(id)).latest.decision == "void":
-            raise InputError(f"Request {id} is void: {one.latest.reason} The coordinator must ask again.")
+        request = self.named(id)
+        if request.latest.decision == "void":
+            raise InputError(f"Request {id} is void: {request.latest.reason} The coordinator must ask again.")
         if until is not None and until < date.today():
             raise InputError(f"The last day, {until}, is in the past.")
-        self._claim(one).unlink(missing_ok=True)
-        approved = replace(one, once=once, automatic=False, last_day=until or _usual_last_day())
-        return self._decide(approved, "approved", reason=_DESPITE_NEARNESS if one.is_near else "")
+        self._claim(request).unlink(missing_ok=True)
+        approved = replace(request, once=once, automatic=False, last_day=until or _usual_last_day())
+        return self._decide(approved, "approved", reason=_DESPITE_NEARNESS if request.is_near else "")
 
     def reject(self, id: str, reason: str) -> Approval:
-        if (state := self.state_of(one := self.named(id))) not in ("pending", "rejected"):
+        request = self.named(id)
+        state = self.state_of(request)
+        if state not in ("pending", "rejected"):
             raise InputError(f"Request {id} is {state}, and not waiting. To withdraw an approval, use revoke.")
-        return self._decide(one, "rejected", reason=reason)
+        return self._decide(request, "rejected", reason=reason)
 
     def revoke(self, id: str, reason: str) -> Approval:
-        if (one := self.named(id)).latest.decision not in ("approved", "revoked"):
-            raise InputError(f"Request {id} is {one.latest.decision}, and not approved. To say no to it, use reject.")
-        return self._decide(one, "revoked", reason=reason)
+        request = self.named(id)
+        if request.latest.decision not in ("approved", "revoked"):
+            raise InputError(
+                f"Request {id} is {request.latest.decision}, and not approved. To say no to it, use reject."
+            )
+        return self._decide(request, "revoked", reason=reason)
 
     def void(self, fingerprints: set[str]) -> list[Approval]:
-        """An approval names keys, so it ends with any of them."""
+        """Void every request that names one of these keys, and return those requests."""
         voided = []
-        for one in self.all():
-            gone = [fellow.name for fellow in one.scope.fellows if fellow.fingerprint in fingerprints]
-            if gone and one.latest.decision != "void":
-                voided.append(self._decide(one, "void", "dsml-flower", f"the key of {listed(gone)} was withdrawn."))
+        for request in self.all():
+            gone = [fellow.name for fellow in request.scope.fellows if fellow.fingerprint in fingerprints]
+            if gone and request.latest.decision != "void":
+                voided.append(self._decide(request, "void", "dsml-flower", f"the key of {listed(gone)} was withdrawn."))
         return voided
 
     def withdraw(self, ids: Collection[str]) -> list[Approval]:
-        """At the coordinator's word. A no stays, so that withdrawing cannot clear it."""
-        live = [one for one in self.all() if one.id in ids and one.latest.decision in ("pending", "approved")]
-        return [self._decide(one, "void", "dsml-flower", "it was withdrawn by the coordinator.") for one in live]
+        """Void requests at the coordinator's word. A no stays, so that withdrawing cannot clear it."""
+        live = [
+            request
+            for request in self.all()
+            if request.id in ids and request.latest.decision in ("pending", "approved")
+        ]
+        return [
+            self._decide(request, "void", "dsml-flower", "it was withdrawn by the coordinator.") for request in live
+        ]
 
     def require_live(self, id: str, run: int) -> Approval:
-        """For each message of a run. Its first one uses up an approval that was given once."""
-        one = self.named(id)
-        if one.once and self.state_of(one) == "approved":
-            write_atomically({self._claim(one): str(run).encode()})
-        state = self.state_of(one)
-        if state != "approved" and not (state == "used" and self._claim(one).read_text() == str(run)):
+        """Return the approval, or raise if this run may not use it. A run's first message uses up a single-use one."""
+        request = self.named(id)
+        if request.once and self.state_of(request) == "approved":
+            write_atomically({self._claim(request): str(run).encode()})
+        state = self.state_of(request)
+        if state != "approved" and not (state == "used" and self._claim(request).read_text() == str(run)):
             raise NotApproved(f"its approval {id} is {state}.")
-        return one
+        return request
 
-    def _claim(self, one: Approval) -> Path:
-        """A file of its own, so that the serving process never writes over an operator's decision."""
-        return self.folder / f"{one.id}.used"
+    def _claim(self, request: Approval) -> Path:
+        """Return the file that names the run which used up a single-use approval.
 
-    def _decide(self, one: Approval, decision: Decision, by: str | None = None, reason: str = "") -> Approval:
-        one = replace(one, history=(*one.history, Event(now(), decision, account() if by is None else by, reason)))
-        write_atomically({self.folder / f"{one.id}.json": record_bytes(one)})
-        return one
+        It is a file of its own, so that the serving process never writes over an operator's decision.
+        """
+        return self.folder / f"{request.id}.used"
+
+    def _decide(self, request: Approval, decision: Decision, by: str | None = None, reason: str = "") -> Approval:
+        """Add a decision to a request's history, and store it."""
+        event = Event(now(), decision, account() if by is None else by, reason)
+        decided = replace(request, history=(*request.history, event))
+        write_atomically({self.folder / f"{decided.id}.json": record_bytes(decided)})
+        return decided
 
 
 def _subject(scope: Scope) -> tuple[str | None, str]:
+    """Return the table and the outcome, which are what a no is remembered for."""
     return scope.table, column_key(str(scope.rows.get("label")))
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,10 @@ from dsml_flower.site.site import Call
 from dsml_flower.support.files import write_atomically
 from dsml_flower.support.serialisation.records import read_record, record_bytes
 
-MODEL, OWN_RESULTS, RUN = "model.npz", "own-results.json", "run.json"
+MODEL = "model.npz"
+OWN_RESULTS = "own-results.json"
+RUN = "run.json"
+_MAX_NAME_LENGTH = 50
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,18 @@ def grant_for(call: Call) -> Grant:
     """Raise unless the run is within a live approval, and is still the study that it was in its first message."""
     out = call.site.out or Path()
     approvals = Approvals(out, call.site.auto_approve)
-    if (known := _known(out, call.run)) is None:
-        if (one := approvals.standing(call, ask=False)) is None:
+    record = _known(out, call.run)
+    if record is None:
+        request = approvals.standing(call, ask=False)
+        if request is None:
             raise NotApproved(WAITING)
-        approvals.require_live(one.id, call.run)
-        known = _begin(out, call, one)
-    if known.study != digest_of_study(call.header):
+        approvals.require_live(request.id, call.run)
+        record = _begin(out, call, request)
+    if record.study != digest_of_study(call.header):
         raise NotApproved("the study changed after its first message.")
-    approval = approvals.require_live(known.approval, call.run)
+    approval = approvals.require_live(record.approval, call.run)
     approval.scope.check_fellows(call.header)
-    return Grant(approval, out / "studies" / known.folder)
+    return Grant(approval, out / "studies" / record.folder)
 
 
 def note_refusal_as_near(call: Call, earlier_runs: Collection[str]) -> None:
@@ -57,15 +61,16 @@ def note_refusal_as_near(call: Call, earlier_runs: Collection[str]) -> None:
 
 
 def folder_of(out: Path, run: int) -> Path | None:
-    return out / "studies" / known.folder if (known := _known(out, run)) else None
+    record = _known(out, run)
+    return None if record is None else out / "studies" / record.folder
 
 
 def scope_of_run(out: Path, run: int) -> Scope | None:
-    """That of the approval which it ran under."""
-    known = _known(out, run)
-    if known is None or not (out / "approvals" / f"{known.approval}.json").exists():
+    """Return the scope of the approval that a run was made under."""
+    record = _known(out, run)
+    if record is None or not (out / "approvals" / f"{record.approval}.json").exists():
         return None
-    return Approvals(out, auto_approve=False).named(known.approval).scope
+    return Approvals(out, auto_approve=False).named(record.approval).scope
 
 
 def has_ended(folder: Path) -> bool:
@@ -77,28 +82,41 @@ def run_in(folder: Path) -> str:
 
 
 def _known(out: Path, run: int) -> _Run | None:
+    """Return the record of a run, or None if it has not begun here."""
     path = out / "approvals" / "runs" / f"{run}.json"
     return read_record(_Run, path, "the record of a run") if path.exists() else None
 
 
 def _begin(out: Path, call: Call, approval: Approval) -> _Run:
-    words = "-".join(re.findall(r"[^\W_]+", approval.scope.purpose.lower()))[:50].strip("-") or "study"
-    names = (f"{date.today()}-{words}" + f"-{number}" * (number > 1) for number in count(1))
-    name = next(name for name in names if not (out / "studies" / name).exists())
-    known, folder = _Run(str(call.run), approval.id, digest_of_study(call.header), name), out / "studies" / name
+    """Make the run's folder, and record the approval that it runs under."""
+    folder = _unused_folder(out / "studies", approval.scope.purpose)
+    record = _Run(str(call.run), approval.id, digest_of_study(call.header), folder.name)
     settings = with_the_settings_in_force(call.header).settings
     write_atomically(
         {
             folder / "study.toml": tomli_w.dumps({"format-version": 1, **settings}).encode(),
-            folder / RUN: record_bytes(known),
-            out / "approvals" / "runs" / f"{call.run}.json": record_bytes(known),
+            folder / RUN: record_bytes(record),
+            out / "approvals" / "runs" / f"{call.run}.json": record_bytes(record),
         }
     )
-    return known
+    return record
+
+
+def _unused_folder(studies: Path, purpose: str) -> Path:
+    """Return a path that is named for the date and the purpose, with a number if that name is taken."""
+    words = re.findall(r"[^\W_]+", purpose.lower())
+    title = "-".join(words)[:_MAX_NAME_LENGTH].strip("-") or "study"
+    name = f"{date.today()}-{title}"
+    folder = studies / name
+    number = 1
+    while folder.exists():
+        number += 1
+        folder = studies / f"{name}-{number}"
+    return folder
 
 
 def add_own_results(folder: Path, results: dict[str, Any]) -> None:
-    """Figures of this site alone, which need not have left it."""
+    """Store figures of this site alone, which need not have left it."""
     path = folder / OWN_RESULTS
     earlier = json.loads(path.read_text("utf-8")) if path.exists() else {}
     write_atomically({path: json.dumps(earlier | results, indent=1).encode() + b"\n"})

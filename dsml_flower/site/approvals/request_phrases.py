@@ -1,0 +1,92 @@
+"""Phrases for the parts of a request, which its summary and its details share."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dsml_flower.site.approvals.approval import Approval
+from dsml_flower.site.approvals.scope import EACH_SITE_IN_TURN
+from dsml_flower.site.approvals.store import DAYS
+from dsml_flower.support.text import printable, quoted, quoted_phrase
+from dsml_flower.tables.rows.earlier_rows import for_an_operator
+
+OWN_RESULT_WORDS = {
+    "SiteEstimates": "its OWN ESTIMATES of the model",
+    "SiteIntercept": "its own baseline in the model",
+    "OwnFigures": "how well the model predicts its patients",
+    "LocalSVM": "a model of its patients alone",
+    "Accuracies": "how well the other sites' models predict its patients",
+    **dict.fromkeys((EACH_SITE_IN_TURN, "Turn"), "its OWN SUMS, if its rows meet every rule by themselves"),
+}
+_SETTINGS = {
+    "where": "only rows where {}",
+    "group": "rows grouped by {}",
+    "weights": "rows weighted by {}",
+    "time": "follow-up time from {}",
+    "exposure": "exposure from {}",
+    "missing": "{} read as missing",
+    "not_missing": "{} not read as missing",
+    "recode": "values recoded as {}",
+    "levels": "the categories {}",
+    "merge_levels": "spellings merged in {}",
+    "distinct_levels": "spellings kept apart in {}",
+    "complete_cases": "only rows with no missing value",
+    "class_weight": "rare outcomes weighted up",
+}
+AFTER_A_NEAR_STUDY = (
+    "Once it has run, other studies of these same patients, on these columns or fewer, need only an ordinary yes, "
+    "which may be a past or automatic one."
+)
+OUTCOME_SETTINGS = ("label", "positive", "negative", "describing")
+
+
+def own_results_in_words(request: Approval) -> list[str]:
+    words = (
+        OWN_RESULT_WORDS.get(name, f"results of its own ({printable(name)})") for name in request.scope.own_results
+    )
+    return list(dict.fromkeys(words))
+
+
+def outcome_in_words(settings: dict[str, Any]) -> str:
+    outcome = quoted(str(settings["label"])) if "label" in settings else "none"
+    if "positive" not in settings:
+        return outcome
+    controls = quoted_in_full(settings["negative"]) if "negative" in settings else "the rest"
+    return f"{outcome} ({quoted_in_full(settings['positive'])} against {controls})"
+
+
+def settings_in_words(settings: dict[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if name == "cohort":
+            yield for_an_operator(value)
+        elif name not in OUTCOME_SETTINGS:
+            values = quoted_in_full(as_texts(value))
+            yield _SETTINGS[name].format(values) if name in _SETTINGS else f"{quoted(name)} set to {values}"
+
+
+def as_texts(value: Any) -> list[str]:
+    return [str(item) for item in value] if isinstance(value, list) else [str(value)]
+
+
+def ever_approved(request: Approval, others: Sequence[Approval]) -> list[Approval]:
+    """Return the other requests that were ever approved."""
+    return [
+        other
+        for other in others
+        if other.id != request.id and any(event.decision == "approved" for event in other.history)
+    ]
+
+
+def what_a_yes_covers(request: Approval) -> str:
+    """Say which studies a yes would cover, and for how long."""
+    until = f"until {request.last_day}" if request.last_day else f"for {DAYS} days"
+    if request.once:
+        return f"One run of this very study, {until}"
+    if request.is_near:
+        return f"This study, {until}"
+    what = "table" if "describing" in request.scope.rows else "model"
+    return f"Any {what} with this purpose, outcome, rows and sites, on these columns or fewer, {until}"
+
+
+def quoted_in_full(names: Sequence[str]) -> str:
+    """Quote and join names, cutting none short."""
+    return ", ".join(quoted_phrase(name, len(name)) for name in names)
