@@ -41,14 +41,20 @@ for command in (
     commands.add_command(command)
 
 
+def _collect_garbage_rarely() -> None:
+    """Save time: imports make a million objects, which each collection would visit."""
+    if "serve" not in sys.argv[1:]:  # A service would pile up its studies' garbage.
+        gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 @settings_as("flag")
 def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and turn any expected error into a message and an exit status."""
     os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
     os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
-    if arguments is None:  # the process is ours. Imports make a million objects, which each collection would visit
-        if "serve" not in sys.argv[1:]:  # a service would pile up its studies' garbage
-            gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+    if arguments is None:  # No other program shares this process.
+        _collect_garbage_rarely()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a name must not fail on a terminal's encoding

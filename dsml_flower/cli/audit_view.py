@@ -14,7 +14,7 @@ from dsml_flower.site.audit import Line
 
 
 def summary_of(messages: Sequence[Line], *, each: bool, verbose: bool) -> Iterator[RenderableType]:
-    """A row for each run, or for `each` message of one run."""
+    """Yield a table with a row for each run, or for `each` message of one run."""
     cohorts = {message.run: message.cohort for message in messages if message.cohort}
     names = {run: f"{run}, cohort {cohort}" for run, cohort in cohorts.items()}
     shown = [replace(message, run=names.get(message.run, message.run)) for message in messages]
@@ -35,6 +35,7 @@ def _in_plain_words(message: Line) -> Line:
 
 
 def _kinds_in(message: Line) -> Sent:
+    """Return the kinds of disclosure that a message made, masked and in the clear."""
     if message.masked or message.in_the_clear:
         return Sent(list(message.masked), list(message.in_the_clear))
     # An earlier release logged only whether the message had a total.

@@ -94,8 +94,11 @@ def status(folder: Path, as_json: bool) -> None:
     from dsml_flower.engines.consortium.status import consortium_summary, of_consortium
     from dsml_flower.report.terminal import show
 
-    found = of_consortium(Register(folder))
-    click.echo(json.dumps(found, indent=1, default=str)) if as_json else show(consortium_summary(found))
+    state = of_consortium(Register(folder))
+    if as_json:
+        click.echo(json.dumps(state, indent=1, default=str))
+    else:
+        show(consortium_summary(state))
 
 
 @consortium.command()
@@ -120,7 +123,8 @@ def withdraw(folder: Path, id: str) -> None:
     requests = OpenRequests(Register(folder))
     requests.withdraw(id)
     say(f"Request {id} is withdrawn.")
-    if unaware := requests.wait_until_void(id):
+    unaware = requests.wait_until_void(id)
+    if unaware:
         say(f"At {sites_named(unaware)} it becomes void at the next connection.")
 
 

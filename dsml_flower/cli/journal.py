@@ -18,7 +18,8 @@ class _Output(io.TextIOBase):
     """Standard output, and standard error for as long as that fails. Python gives None for a stream that is closed."""
 
     def __init__(self, usual: TextIO | None, spare: TextIO | None) -> None:
-        self._usual, self._spare = usual, spare
+        self._usual = usual
+        self._spare = spare
         self._failing = False
 
     def isatty(self) -> bool:
@@ -35,7 +36,7 @@ class _Output(io.TextIOBase):
 
 
 def _try_writing(stream: TextIO | None, text: str) -> str | None:
-    """Return the cause of a failure."""
+    """Write and flush. Return the cause of a failure, or None."""
     if stream is None:
         return "it is closed"
     try:
@@ -55,7 +56,7 @@ class _Journal(logging.Handler):
 
 @contextmanager
 def journal() -> Iterator[None]:
-    """A dated line for each event. Ctrl-C or SIGTERM is a service's usual end."""
+    """Print a dated line for each event. Ctrl-C or SIGTERM, a service's usual end, leaves the block quietly."""
     handler = _Journal()
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         import_module("flwr")  # It sets up the console handler that is silenced here.

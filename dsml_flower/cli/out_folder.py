@@ -11,7 +11,7 @@ DEFAULT_NAME = "results"
 
 
 def require_usable(out: str | None, *names: str) -> None:
-    """Before the work. It makes no folder, so a run that is refused leaves none."""
+    """Check before the work that its files can be written. No folder is made, so a refused run leaves none."""
     if out:
         require_writable(Path(out), *names)
     else:
@@ -20,7 +20,7 @@ def require_usable(out: str | None, *names: str) -> None:
 
 @contextmanager
 def folder_for(out: str | None) -> Iterator[Path]:
-    """`out`, or else a new folder, which is removed again if nothing could be saved in it."""
+    """Yield `out`, or else a new folder, which is removed again if nothing could be saved in it."""
     if out:
         yield Path(out)
         return
@@ -34,7 +34,7 @@ def folder_for(out: str | None) -> Iterator[Path]:
 
 
 def _new_folder() -> Path:
-    """Of two runs that try one name at once, the system lets only one make it."""
+    """Make the first free one of results, results-2, ... If two runs try a name at once, only one can make it."""
     for number in count(1):
         folder = Path(DEFAULT_NAME if number == 1 else f"{DEFAULT_NAME}-{number}")
         with suppress(FileExistsError):

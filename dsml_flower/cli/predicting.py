@@ -5,8 +5,9 @@ import io
 import math
 import os
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +17,12 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable_file, write_atomically
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, listed, printable
+
+if TYPE_CHECKING:
+    from dsml_flower.models.applying import Prepared
+    from dsml_flower.tables.schema import Schema
+
+_Column = tuple[str, list[Any]]  # a heading and its cells
 
 
 @click.command(cls=flags.GroupedCommand)
@@ -36,9 +43,8 @@ def predict(
     \b
     dsml-flower predict results/model.npz new-patients.csv --keep id --out predictions.csv
     """
-    from dsml_flower.models.applying import amounts, baselines_of, prepare
+    from dsml_flower.models.applying import baselines_of, prepare
     from dsml_flower.models.storage import model_path, read_model_file
-    from dsml_flower.report.spreadsheets import as_text
     from dsml_flower.support import cores
     from dsml_flower.tables.typing.recodes import sites_in
     from dsml_flower.trainers.devices import require_device
@@ -48,54 +54,33 @@ def predict(
     study.check_format_sites([file.stem])
     if sites_in(study.recode):
         raise InputError("predict reads one file, so its --recode takes COL:OLD=NEW, with no site.")
-    schema, predictor = read_model_file(model_file := model_path(model_file))
+    model_file = model_path(model_file)
+    schema, predictor = read_model_file(model_file)
     if out is not None:
-        if out.exists() and any(path.exists() and out.samefile(path) for path in (file, model_file)):
-            raise InputError(f"--out {out} would overwrite an input. Choose another file.")
-        require_writable_file(out)
-    own = baselines_of(predictor) or sites_in(schema.options.recode)
-    idle = ["--site had no effect: the model has one baseline."] * (site is not None and not own)
+        _require_usable(out, inputs=(file, model_file))
+    notes = []
+    differs_by_site = baselines_of(predictor) or sites_in(schema.options.recode)
+    if site is not None and not differs_by_site:
+        notes.append("--site had no effect: the model has one baseline.")
+
     try:
         form = study.file_format(file.stem)
-        rows = prepare(schema, predictor, file, form, site=site, keep=keep, own=study.column_options())
+        prepared = prepare(schema, predictor, file, form, site=site, keep=keep, own=study.column_options())
     except InputError as error:
         raise error.at(str(file)) from None
-    predictor, X, kept, notes, warnings, _ = rows
-    study.refuse_if_strict(warnings)
-    show = printable if _is_terminal(out) else str
-    columns: list[tuple[str, list[Any]]] = [
-        (name, [as_text(show(cell)) for cell in cells]) for name, cells in kept.items()
-    ]
+    study.refuse_if_strict(prepared.warnings)
+
+    escape = printable if _is_terminal(out) else str
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
-        if schema.outcome.kind == "classes":
-            (scores, chosen), names = predictor.answers(X), [as_text(show(name)) for name in schema.outcome.names]
-            columns.append(("prediction", [names[at] for at in chosen]))
-        else:
-            columns += [
-                (name, ["" if math.isnan(one) else one for one in own.tolist()])
-                for name, own in amounts(schema, rows).items()
-            ]
-        if predictor.gives_probabilities:
-            columns += [(f"p_{name}", own) for name, own in zip(schema.outcome.names, scores.T.tolist(), strict=True)]
-        if scored and (decisions := predictor.decision(X)).ndim == 1:
-            columns.append(("score", decisions.tolist()))
-        elif scored:
-            columns += [
-                (f"score_{name}", own) for name, own in zip(schema.outcome.names, decisions.T.tolist(), strict=True)
-            ]
-    made = {name for name, _ in columns[len(kept) :]}
-    columns[: len(kept)] = [(f"{name} (kept)" if name in made else name, cells) for name, cells in columns[: len(kept)]]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(as_text(show(name)) for name, _ in columns)
-    writer.writerows(zip(*(cells for _, cells in columns), strict=True))
+        columns = _predicted_columns(schema, prepared, scored, escape)
+    content = _as_csv(prepared.kept, columns, escape)
     if out is None:
-        click.echo(text.getvalue().encode(), nl=False)
+        click.echo(content, nl=False)
     else:
-        write_atomically({out: text.getvalue().encode()})
-        click.echo(printable(f"Wrote {counted(len(X), 'prediction')} to {out}"), err=True)
+        write_atomically({out: content})
+        click.echo(printable(f"Wrote {counted(len(prepared.X), 'prediction')} to {out}"), err=True)
     click.echo(printable(f"The model predicts {schema.outcome.in_words(schema.options)}."), err=True)
-    _tell(warnings, [*idle, *notes])
+    _tell(prepared.warnings, [*notes, *prepared.notes])
 
 
 @click.command()
@@ -113,13 +98,69 @@ def export(model_file: Path, out: Path, site: str | None) -> None:
 
     schema, predictor = read_model_file(model_path(model_file))
     exported = write_onnx(schema, predictor, out, site)
-    inputs, outputs = listed(exported.inputs, 30), listed(exported.outputs)
+    inputs = listed(exported.inputs, 30)
+    outputs = listed(exported.outputs)
     click.echo(printable(f"Wrote {out}. It takes {inputs}, and gives {outputs}."))
     _tell(exported.warnings, exported.notes)
 
 
+def _require_usable(out: Path, inputs: Sequence[Path]) -> None:
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out} would overwrite an input. Choose another file.")
+    require_writable_file(out)
+
+
+def _predicted_columns(
+    schema: "Schema", prepared: "Prepared", with_scores: bool, escape: Callable[[str], str]
+) -> list[_Column]:
+    """Return the predictions, then any probabilities, and then the scores if they are wanted."""
+    from dsml_flower.models.applying import amounts
+    from dsml_flower.report.spreadsheets import as_text
+
+    predictor = prepared.predictor
+    columns: list[_Column] = []
+    if schema.outcome.kind == "classes":
+        probabilities, classes = predictor.answers(prepared.X)
+        names = [as_text(escape(name)) for name in schema.outcome.names]
+        columns.append(("prediction", [names[index] for index in classes]))
+        if predictor.gives_probabilities:
+            columns += _by_class("p", schema.outcome.names, probabilities.T.tolist())
+    else:
+        for name, values in amounts(schema, prepared).items():
+            columns.append((name, ["" if math.isnan(value) else value for value in values.tolist()]))
+    if with_scores:
+        scores = predictor.decision(prepared.X)
+        if scores.ndim == 1:
+            columns.append(("score", scores.tolist()))
+        else:
+            columns += _by_class("score", schema.outcome.names, scores.T.tolist())
+    return columns
+
+
+def _by_class(prefix: str, classes: Sequence[str], columns: list[list[float]]) -> list[_Column]:
+    return [(f"{prefix}_{name}", cells) for name, cells in zip(classes, columns, strict=True)]
+
+
+def _as_csv(kept: Mapping[str, Sequence[str]], predicted: list[_Column], escape: Callable[[str], str]) -> bytes:
+    """Return the kept columns and then the predicted ones. A kept column whose name is taken is marked."""
+    from dsml_flower.report.spreadsheets import as_text
+
+    taken = {name for name, _ in predicted}
+    columns: list[_Column] = []
+    for name, cells in kept.items():
+        heading = f"{name} (kept)" if name in taken else name
+        columns.append((heading, [as_text(escape(cell)) for cell in cells]))
+    columns += predicted
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(as_text(escape(name)) for name, _ in columns)
+    writer.writerows(zip(*(cells for _, cells in columns), strict=True))
+    return text.getvalue().encode()
+
+
 def _is_terminal(out: Path | None) -> bool:
-    """`--out` can name one too, as /dev/stdout or /dev/tty."""
+    """Return whether the output goes to a terminal. `--out` can name one too, as /dev/stdout or /dev/tty."""
     if out is None:
         return sys.stdout.isatty()
     if not out.is_char_device():

@@ -19,7 +19,7 @@ _MOST_LIVE_WARNINGS = 4  # what scrolls off the screen cannot be erased
 
 
 class _Spinner(Progress):
-    """With the warnings so far above it, so that a long run can be stopped early. All of it is erased at the end."""
+    """A spinner below the warnings so far, so that a long run can be stopped early. All is erased at the end."""
 
     def __init__(self, console: Console, warnings: list[str]) -> None:
         self.warnings = warnings
@@ -27,7 +27,8 @@ class _Spinner(Progress):
         super().__init__(*columns, console=console, transient=True)
 
     def get_renderables(self) -> Iterable[RenderableType]:
-        yield from (remark("Warning", warning) for warning in self.warnings[-_MOST_LIVE_WARNINGS:])
+        for warning in self.warnings[-_MOST_LIVE_WARNINGS:]:
+            yield remark("Warning", warning)
         yield from super().get_renderables()
 
 
@@ -36,7 +37,9 @@ class _Steps(logging.Handler):
 
     def __init__(self, warnings: bool, held: list[str]) -> None:
         super().__init__()
-        self.console, self.warnings, self.step = Console(stderr=True, soft_wrap=True), warnings, ""
+        self.console = Console(stderr=True, soft_wrap=True)
+        self.shows_warnings = warnings
+        self.step = ""
         self.spinner = _Spinner(Console(stderr=True), held)
         self.task = self.spinner.add_task("Starting")
         self.done = threading.Event()
@@ -45,18 +48,21 @@ class _Steps(logging.Handler):
         if record.levelno < logging.WARNING:
             self.step = printable(record.getMessage())
             self.spinner.update(self.task, description=self.step)
-        elif self.warnings and not is_reported(record):
+        elif self.shows_warnings and not is_reported(record):
             self.spinner.console.print(remark("Warning", record.getMessage()), soft_wrap=True)
 
     def tell_slow_steps(self) -> None:
-        began, told = time.monotonic(), ""
+        began = time.monotonic()
+        last_printed = ""
         while not self.done.wait(_QUIET_SECONDS):
-            if self.step != told:
-                told = self.step
-                self.console.out(f"[{time.monotonic() - began:.0f} s] {told}", highlight=False)
+            if self.step != last_printed:
+                last_printed = self.step
+                self.console.out(f"[{time.monotonic() - began:.0f} s] {last_printed}", highlight=False)
 
 
 class _Holder(logging.Handler):
+    """Collects the warnings that the report will have."""
+
     def __init__(self) -> None:
         super().__init__()
         self.warnings: list[str] = []
@@ -68,7 +74,10 @@ class _Holder(logging.Handler):
 
 @contextmanager
 def progress(verbose: bool, *, warnings: bool = True) -> Iterator[None]:
-    """A warning that the report has is left to its summary, and is printed here only if the work fails."""
+    """Show the work's steps, or Flower's log if `verbose`.
+
+    A warning that the report has is left to its summary, and is printed here only if the work fails.
+    """
     holder = _Holder()
     log.addHandler(holder)
     try:

@@ -48,7 +48,7 @@ class Detail:
 
 
 class Division(NamedTuple):
-    """Of the rows into sets. Without a name it is no matter of columns: all rows, or the held-back parts."""
+    """A division of the rows into `size` sets. All rows, and the held-back parts, are divisions without a name."""
 
     name: str
     size: int
@@ -68,6 +68,7 @@ class Role(NamedTuple):
 
 
 def roles_in(division: Division, is_model: bool) -> list[Role]:
+    """Return the role of each set of a division."""
     imputes_gaps = is_model and any(feature.levels is None for feature in division.features)
     role = Role(division.name, is_adjusted=division.is_adjusted, imputes_gaps=imputes_gaps)
     if is_model or not division.features:
@@ -78,7 +79,7 @@ def roles_in(division: Division, is_model: bool) -> list[Role]:
 
 
 def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Division]:
-    """All rows come first. Before the columns are agreed, only the held-back parts follow."""
+    """Return a study's divisions. All rows come first. Before the columns are agreed, only the parts follow."""
     divisions = [Division("", 1)]
     if split.folds:
         divisions.append(Division("", split.part_count))
@@ -86,30 +87,39 @@ def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Di
         return divisions
     if schema.outcome.count:
         divisions.append(Division(schema.outcome.column, schema.outcome.count, shows_sums=False))
-    dividing = {
-        column_key(feature.name): feature
-        for feature in schema.design.features
-        if feature.levels is not None or feature.name in detail.two_valued
-    }
-    options, terms = schema.options, _terms_of(schema, detail)
-    variables = {key for term in terms for key in term}
-    is_saturated = variables <= set(dividing) and any(set(term) == variables for term in terms)
-    # A hazard ratio is no mean of its level.
-    shows_means = (is_saturated or detail.unadjusted) and (options.describing or schema.outcome.kind != "survival")
-    shows_sums = shows_means or schema.outcome.kind in ("measurement", "count")
-    crossed = (tuple(dividing[key] for key in term if key in dividing) for term in terms)
-    for features in dict.fromkeys(filter(None, crossed)):
-        size = math.prod(2 if feature.levels is None else feature.width for feature in features)
-        name = ":".join(feature.name for feature in features)
-        if size <= MAX_ENCODED_COLUMNS:  # a model with more is refused
-            divisions.append(Division(name, size, shows_sums, features, is_adjusted=not shows_means))
+    divisions += _divisions_by_term(schema, detail)
     if detail.scores_sites:
         divisions.append(Division(LARGE_SITES, 1))
     return divisions
 
 
+def _divisions_by_term(schema: Schema, detail: Detail) -> list[Division]:
+    """Return a division for each term that has a category or a two-valued number: the cells of those variables."""
+    dividing = {
+        column_key(feature.name): feature
+        for feature in schema.design.features
+        if feature.levels is not None or feature.name in detail.two_valued
+    }
+    terms = _terms_of(schema, detail)
+    variables = {key for term in terms for key in term}
+    is_saturated = variables <= set(dividing) and any(set(term) == variables for term in terms)
+    # A hazard ratio is no mean of its level.
+    estimates_are_means = schema.options.describing or schema.outcome.kind != "survival"
+    shows_means = (is_saturated or detail.unadjusted) and estimates_are_means
+    shows_sums = shows_means or schema.outcome.kind in ("measurement", "count")
+
+    crossings = [tuple(dividing[key] for key in term if key in dividing) for term in terms]
+    divisions = []
+    for features in dict.fromkeys(crossings):
+        size = math.prod(2 if feature.levels is None else feature.width for feature in features)
+        if features and size <= MAX_ENCODED_COLUMNS:  # A model with more is refused.
+            name = ":".join(feature.name for feature in features)
+            divisions.append(Division(name, size, shows_sums, features, is_adjusted=not shows_means))
+    return divisions
+
+
 def _terms_of(schema: Schema, detail: Detail) -> list[list[str]]:
-    """Each as the keys of its variables. The column of `by` is a description's one term."""
+    """Return each term as the keys of its variables. The column of `by` is a description's one term."""
     options = schema.options
     if options.describing:
         return [[column_key(options.by)]] if options.by else []
@@ -125,7 +135,7 @@ def _terms_of(schema: Schema, detail: Detail) -> list[list[str]]:
 def sets_in(
     table: Table, parts: np.ndarray, schema: Schema | None, split: Split, detail: Detail, policy: Policy
 ) -> Iterator[tuple[Division, np.ndarray]]:
-    """Each division, with each row's set in it, or -1."""
+    """Yield each division, with the number of each row's set in it, or -1 for a row that is in none."""
     whole, *others = divisions_of(schema, split, detail)
     yield whole, np.zeros(table.rows, np.int64)
     for division in others:
@@ -143,7 +153,9 @@ def sets_in(
 def _cells_of(
     table: Table, schema: Schema, features: tuple[Feature, ...], two_valued: Mapping[str, float]
 ) -> np.ndarray:
-    cells, known = np.zeros(table.rows, np.int64), np.ones(table.rows, bool)
+    """Return each row's cell in the crossing of these features, or -1 if it lacks a value."""
+    cells = np.zeros(table.rows, np.int64)
+    known = np.ones(table.rows, bool)
     for feature, column in schema.design.paired_with(table, features):
         values = schema.design.cells_of(feature, column)
         if feature.levels is None:
@@ -156,18 +168,21 @@ def _cells_of(
 
 
 def two_valued_in(table: Table, schema: Schema) -> dict[str, float]:
-    """By one site's rows."""
-    found = {}
+    """Return the numbers that take just two values in this table, each with the greater one."""
+    two_valued = {}
     for feature, column in schema.design.paired_with(table):
         if feature.levels is None and column.levels is None:
-            least, greatest = column.ends
-            if least < greatest and not np.any((column.values > least) & (column.values < greatest)):
-                found[feature.name] = greatest
-    return found
+            smallest, greatest = column.ends
+            if smallest < greatest and not np.any((column.values > smallest) & (column.values < greatest)):
+                two_valued[feature.name] = greatest
+    return two_valued
 
 
 def summed_features(schema: Schema) -> list[tuple[str, Feature]]:
-    """The numbers, and the categories that a description counts. A model's categories are among its sets."""
+    """Return the features that a study sums, each under every name by which it is compared with earlier studies.
+
+    They are the numbers, and the categories that a description counts. A model's categories are among its sets.
+    """
     options = schema.options
     features = [feature for feature in schema.design.features if feature.levels is None or options.describing]
     by_source = [(source, feature) for feature in features for source in _sources_of(feature.name, options)]
@@ -182,17 +197,21 @@ def summed_features(schema: Schema) -> list[tuple[str, Feature]]:
 
 
 def averaged_features(schema: Schema) -> list[tuple[str, Feature]]:
-    """Those of which each group has a mean. It is of the rows that have a value, which need not be the group's."""
+    """Return the features of which each group has a mean. That is of its rows with a value, which need not be all."""
     numbers = [feature for feature in schema.design.features if feature.levels is None]
     return [(source, feature) for feature in numbers for source in _sources_of(feature.name, schema.options)]
 
 
 def averages_within(division: Division) -> bool:
+    """Return whether the result shows a mean for each set of this division."""
     return bool(division.features) and division.shows_sums and not division.is_adjusted
 
 
 def summed_columns(table: Table, schema: Schema | None, options: ColumnOptions) -> list[tuple[str, Column]]:
-    """Each under the name of every column of the file that it is made of, since arithmetic can change a few values."""
+    """Return the summed columns, each under the name of every column of the file that it is made of.
+
+    They are compared under those names because arithmetic can change just a few values.
+    """
     if schema is None:
         summed = {name: column for name, column in table.columns.items() if column.levels is None or options.describing}
         return [(source, column) for name, column in summed.items() for source in _sources_of(name, options)]
@@ -205,7 +224,7 @@ def has_slopes(schema: Schema | None, detail: Detail) -> bool:
 
 
 def behind_slopes(table: Table, detail: Detail, policy: Policy) -> np.ndarray:
-    """A mask of the rows.
+    """Return a mask of the rows that are recorded as standing behind a linear model's slopes.
 
     A pooled linear model less one with an intercept for each site is the scatter of the sites' means, which of a few
     sites can be solved for a tiny one's. So the two are to be near, and each tiny site leaves out one patient here.
@@ -217,6 +236,7 @@ def behind_slopes(table: Table, detail: Detail, policy: Policy) -> np.ndarray:
 
 
 def _sources_of(name: str, options: ColumnOptions) -> list[str]:
+    """Return the columns of the file that a variable is computed from."""
     for known_as, variable in options.variables().items():
         if column_key(known_as) == column_key(name):
             return variable.source.columns()
@@ -224,12 +244,14 @@ def _sources_of(name: str, options: ColumnOptions) -> list[str]:
 
 
 def weights_of(column: Column, salt: int) -> np.ndarray:
-    """A short salted hash of each value, by multiplying and shifting, or 0 for a gap. Only their checksums are kept."""
+    """Return a short salted hash of each value, or 0 for a gap. Only checksums of these are kept."""
     if column.levels is None:
         bits = (column.values.astype(np.float64, copy=False) + 0.0).view(np.uint64)  # adding turns -0 into 0
     else:
         digests = [hashlib.sha256(level.encode(errors="replace")).digest()[:8] for level in ("", *column.levels)]
         bits = np.frombuffer(b"".join(digests), "<u8")[column.values + 1]
-    weights = (bits * np.uint64(salt | 1) >> np.uint64(64 - WEIGHT_BITS)).astype(np.uint16) | np.uint16(1)
+    # Multiply-shift hashing keeps the top bits of the product with an odd number.
+    weights = (bits * np.uint64(salt | 1) >> np.uint64(64 - WEIGHT_BITS)).astype(np.uint16)
+    weights |= np.uint16(1)  # Only a gap may be 0.
     weights[column.missing()] = 0
     return weights

@@ -12,8 +12,9 @@ from dsml_flower.tables.design import Feature
 from dsml_flower.tables.schema import Schema
 
 # A patient's share of a sum is told only by the power of two that it lies below.
-_LEAST_POWER, _GREATEST_POWER = -100, 40
-MAGNITUDES = _GREATEST_POWER - _LEAST_POWER + 1
+_MIN_POWER = -100
+_MAX_POWER = 40
+MAGNITUDES = _MAX_POWER - _MIN_POWER + 1
 _MAX_SHARE_OF_FEW = 0.999
 _MIN_EFFECTIVE_PATIENTS = 1.25  # one patient with nine tenths of a sum leaves fewer
 _FEWEST_FOR_A_MEDIAN = 3
@@ -21,7 +22,7 @@ _ERROR = "error"
 
 
 class Spread(NamedTuple):
-    """Of one quantity, over one site or several."""
+    """How much each patient adds to one quantity's sum of squares, as a histogram over one site or several."""
 
     name: str
     magnitudes: np.ndarray  # the patients at each
@@ -47,12 +48,13 @@ class NoDominantPatient(Limit[list[Spread]]):
         )
 
     def require_of_model(self, total: list[Spread], policy: Policy) -> None:
-        """For the coordinator, before any sum is asked for. An outlying outcome is no fault of the model's."""
+        """Refuse a model at the coordinator, before any sum is asked for. An outlying outcome is not its fault."""
         refusal = self.judge([spread for spread in total if spread.name != _ERROR], policy)
         if refusal is not None:
             raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}")
 
     def is_dominated(self, spread: Spread, policy: Policy) -> bool:
+        """Return whether fewer than min_cell patients make nearly all of the sum, or one makes too much of it."""
         counts = np.rint(spread.magnitudes)
         if not self.applies(policy) or not counts.any():
             return False
@@ -69,7 +71,7 @@ class NoDominantPatient(Limit[list[Spread]]):
         return not spread.is_bounded and share_of_largest(1) > policy.max_leverage
 
     def rests_on_one(self, total: float, squares_by_patient: float) -> bool:
-        """For a sum of terms that are not negative, by Kish's effective number of patients."""
+        """Return whether a sum of non-negative terms is nearly one patient's, by Kish's effective sample size."""
         return total**2 < _MIN_EFFECTIVE_PATIENTS * squares_by_patient
 
 
@@ -77,17 +79,17 @@ NO_DOMINANT_PATIENT = NoDominantPatient()
 
 
 def computed_terms(schema: Schema) -> list[Feature]:
-    """A model's arithmetic that could pick a row out. However small its coefficient, exact sums would show it."""
+    """Return the terms whose arithmetic could pick a row out. However small a coefficient, exact sums show it."""
     computed = [feature for feature in schema.design.predictors if feature.source and feature.levels is None]
     return [feature for feature in computed if feature.source and not feature.source.is_mild]
 
 
 def quantities_of(schema: Schema) -> list[str]:
-    """What is looked at for patients who stand out. The second is the risk of a class, or else the error."""
+    """Name the quantities in which a patient could stand out. The second is a class's risk, or else the error."""
     return [
         "score",
         "risk" if schema.outcome.kind == "classes" else _ERROR,
-        *(one.name for one in computed_terms(schema)),
+        *(feature.name for feature in computed_terms(schema)),
     ]
 
 
@@ -98,15 +100,15 @@ def spreads_of(schema: Schema, magnitudes: np.ndarray) -> list[Spread]:
 
 
 def magnitudes_of(squares: np.ndarray, patient_numbers: np.ndarray | None) -> np.ndarray:
-    """How many patients' summed `squares` have each magnitude. These counts can be added over sites."""
+    """Count the patients whose summed `squares` have each magnitude. These counts can be added over sites."""
     shares = squares if patient_numbers is None else np.bincount(patient_numbers, squares)
     shares = np.nan_to_num(shares, nan=np.inf)
-    powers = np.frexp(shares[shares > 2.0**_LEAST_POWER])[1]
-    return np.bincount(np.minimum(powers, _GREATEST_POWER) - _LEAST_POWER, minlength=MAGNITUDES)
+    powers = np.frexp(shares[shares > 2.0**_MIN_POWER])[1]
+    return np.bincount(np.minimum(powers, _MAX_POWER) - _MIN_POWER, minlength=MAGNITUDES)
 
 
 def squared_distances(values: np.ndarray, usual: np.ndarray | float = 0.0) -> np.ndarray:
-    """Of each row from the site's median, summed over any columns.
+    """Return each row's squared distance from the site's median, summed over any columns.
 
     The median of a row or two is the rows' own, so those are measured from the `usual` value.
     """

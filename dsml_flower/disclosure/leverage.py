@@ -7,7 +7,7 @@ that outcome, whatever made it so: a rare combination, knots, arithmetic, a reco
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.typing.recodes import parse_recodes
 
-_MOST_EXAMINED = 20  # patients, for the names of the terms
+_MAX_EXAMINED = 20  # patients, for the names of the terms
 _AMONG_FELLOWS = 0.25  # the leverage of one among four
 _HEAVY = 10  # times the usual weight
 _SAMPLE_ROWS = 2_000
@@ -58,22 +58,25 @@ class LowLeverage(Limit[Carried]):
         )
 
     def in_own_rows(self, rows: ModelRows, schema: Schema, policy: Policy) -> list[str]:
-        """If the site's rows were the only ones. Among more rows, no patient's leverage is higher."""
+        """Return the terms that a patient would carry if the site's rows were the only ones.
+
+        Among more rows, no patient's leverage is higher.
+        """
         if not self.applies(policy) or hat_matrix.is_plainly_below(rows, policy.max_leverage):
             return []
         return self.in_total(rows, schema, hat_matrix.root_of(rows.products()), policy)
 
     def in_total(self, rows: ModelRows, schema: Schema, root: np.ndarray, policy: Policy) -> list[str]:
-        """What this site's patients carry, in a model whose rows have that root."""
+        """Return the terms that this site's patients carry, where `root` is `root_of` all sites' products."""
         if not self.applies(policy):
             return []
-        patients = islice(hat_matrix.patients_above(rows, root, policy.max_leverage), _MOST_EXAMINED)
+        patients = islice(hat_matrix.patients_above(rows, root, policy.max_leverage), _MAX_EXAMINED)
         causes = {name for patient in patients for name in _causes(patient, rows, schema, root, policy)}
         return [name for name in possible_causes(schema) if name in causes]
 
 
 class NoDominantValue(Limit[Carried]):
-    """The same for each column alone, in every method: a model file holds the mean and the scale of each.
+    """The limit on leverage for each column alone, in every method: a model file holds each one's mean and scale.
 
     An outcome is judged too, since its sum and its sum of squares are in a regression's table.
     """
@@ -93,23 +96,25 @@ class NoDominantValue(Limit[Carried]):
         )
 
     def in_total(self, table: Table, schema: Schema, rows_in_all: int, policy: Policy) -> list[str]:
-        """What this site's patients dominate. The schema has the means and scales of `rows_in_all` rows."""
+        """Return the columns that a patient of this site dominates. The schema's moments are of `rows_in_all` rows."""
         if not LOW_LEVERAGE.applies(policy) or not table.rows:
             return []
-        n_rows, patients = max(rows_in_all, table.rows), table.patient_numbers
-        most_rows = 1 if patients is None else int(np.bincount(patients).max())
+        n_rows = max(rows_in_all, table.rows)
+        patients = table.patient_numbers
+        max_rows_of_a_patient = 1 if patients is None else int(np.bincount(patients).max())
         dominated = []
         for feature, column in schema.design.paired_with(table, judged_columns(schema)):
             if column.levels is not None:
-                continue  # it is empty here
-            reach = np.abs(np.subtract(column.ends, feature.mean)).max() / feature.scale
+                continue  # The column is empty at this site.
+            max_z_score = np.abs(np.subtract(column.ends, feature.mean)).max() / feature.scale
             if feature.name == _feature_name(schema, schema.options.weights):
                 shares = column.values / max(n_rows * feature.mean, column.values.sum())
-            elif most_rows * (1 + reach**2) / n_rows > policy.max_leverage:
+            elif max_rows_of_a_patient * (1 + max_z_score**2) / n_rows > policy.max_leverage:
+                # These are the leverages in a regression on this column alone.
                 squares = np.nan_to_num((column.values - feature.mean) / feature.scale) ** 2
                 shares = 1 / n_rows + squares / max(n_rows, squares.sum())
             else:
-                continue
+                continue  # Even the furthest value cannot reach the limit.
             if _largest_share(shares, table) > policy.max_leverage:
                 dominated.append(feature.name)
         return dominated
@@ -125,16 +130,16 @@ class NoDominantValue(Limit[Carried]):
         return _largest_share(1 / table.rows + squares / squares.sum(), table) > policy.max_leverage
 
     def in_computed_outcome(self, rows: ModelRows, table: Table, schema: Schema, policy: Policy) -> bool:
-        """Arithmetic can make one patient all of the outcome's sum over a level, as in `I(cd4 * hiv) ~ art`.
+        """Return whether arithmetic makes one patient all of the outcome's sum over a level: `I(cd4 * hiv) ~ art`.
 
         That shows in the leverage where each row counts by how far its outcome lies from the usual one. No total can
         be taken of that, so a site judges it alone, for a patient who has enough fellows in the model's own terms.
         """
         outcome = schema.encode_outcome(table)
-        by_outcome = np.abs(outcome - np.median(outcome))
-        if not by_outcome.any():
+        distances = np.abs(outcome - np.median(outcome))
+        if not distances.any():
             return False
-        weighted = replace(rows, weights=rows.weights * by_outcome / by_outcome.mean())
+        weighted = replace(rows, weights=rows.weights * distances / distances.mean())
         if hat_matrix.is_plainly_below(weighted, policy.max_leverage):
             return False
         root = hat_matrix.root_of(rows.products())
@@ -147,19 +152,22 @@ NO_DOMINANT_VALUE = NoDominantValue()
 
 
 def judged_columns(schema: Schema) -> list[Feature]:
-    """A survival time counts only by its rank, and no model keeps its mean."""
+    """Return the numbers that one patient could dominate.
+
+    A survival time is not among them unless it is a predictor: it counts only by rank, and no model keeps its mean.
+    """
     time = _feature_name(schema, schema.options.time)
     numbers = [feature for feature in schema.design.features if feature.levels is None and not feature.constant]
     return [feature for feature in numbers if feature.name != time or feature in schema.design.predictors]
 
 
 def possible_causes(schema: Schema) -> list[str]:
-    """A model's terms, and then what multiplies its rows."""
+    """Return the names that a refusal can give: the model's terms, and then its weight and exposure."""
     return [*map(name_of, schema.design.model_terms), *_multipliers(schema)]
 
 
 def row_weights(table: Table, schema: Schema) -> np.ndarray:
-    """A row counts by its weight and its exposure, in units of their usual size."""
+    """Return each row's weight times its exposure, both in units of their usual size."""
     weights = schema.contributing(table).astype(float)
     for name in _multipliers(schema):
         feature = schema.design.feature(name)
@@ -168,12 +176,12 @@ def row_weights(table: Table, schema: Schema) -> np.ndarray:
 
 
 def as_published(schema: Schema) -> Schema:
-    """Every model's sums come with those of a column of ones, even if it has no intercept."""
+    """Return the schema with scaling and an intercept. Every model's sums come with those of a column of ones."""
     return replace(schema, design=replace(schema.design, scaled=True, intercept=True))
 
 
 def has_computed_outcome(schema: Schema) -> bool:
-    """By a recode, or by arithmetic that could single out a row."""
+    """Return whether the outcome is a measurement made by a recode, or by arithmetic that could single out a row."""
     if schema.outcome.kind != "measurement":
         return False
     feature = schema.design.feature(schema.outcome.column)
@@ -192,22 +200,30 @@ class RoughSize(NamedTuple):
 
 
 def rough_size(column: Column, patients: np.ndarray | None, policy: Policy) -> RoughSize | None:
-    """Of a number, so coarse that it is no patient's value, and that no few patients can move it."""
-    values = column.values if patients is None else column.values[np.unique(patients, return_index=True)[1]]
-    values = values[:: len(values) // _SAMPLE_ROWS + 1]
-    values, least = np.sort(values[~np.isnan(values)]), policy.min_group_rows
-    if column.levels is not None or len(values) < 2 * least:
+    """Return a number's centre and spread, so coarse that they are no patient's value and no few patients move them."""
+    values = column.values
+    if patients is not None:
+        first_rows = np.unique(patients, return_index=True)[1]
+        values = values[first_rows]
+    stride = len(values) // _SAMPLE_ROWS + 1
+    values = values[::stride]
+    values = np.sort(values[~np.isnan(values)])
+    min_cell = policy.min_group_rows
+    if column.levels is not None or len(values) < 2 * min_cell:
         return None
-    low, high = float(values[least - 1]), float(values[-least])
+    low = float(values[min_cell - 1])
+    high = float(values[-min_cell])
     if low == high:
-        return RoughSize(low, 0.0) if np.count_nonzero(values == low) >= least else None
+        return RoughSize(low, 0.0) if np.count_nonzero(values == low) >= min_cell else None
     spread = 2.0 ** math.ceil(math.log2(high - low))
     return RoughSize(spread * round((low + high) / 2 / spread), spread)
 
 
 def _largest_share(shares: np.ndarray, table: Table) -> float:
-    """Of any patient, from those of the rows."""
-    return float((shares if table.patient_numbers is None else np.bincount(table.patient_numbers, shares)).max())
+    """Return the largest share of any patient, given each row's."""
+    if table.patient_numbers is not None:
+        shares = np.bincount(table.patient_numbers, shares)
+    return float(shares.max())
 
 
 def _multipliers(schema: Schema) -> list[str]:
@@ -219,14 +235,17 @@ def _feature_name(schema: Schema, column: str | None) -> str | None:
 
 
 def _causes(patient: Patient, rows: ModelRows, schema: Schema, root: np.ndarray, policy: Policy) -> Iterator[str]:
-    """The terms without which the leverage falls furthest. If no one term is enough, the patient's weight or all."""
+    """Yield the terms without which the patient's leverage falls furthest, and the weight if that is heavy.
+
+    If no one term is enough and no weight is to blame, yield every possible cause.
+    """
     design = schema.design
-    falls = {
-        name_of(term): patient.leverage - hat_matrix.leverage_without(patient, root, slice(start, start + width))
-        for term, start, width in zip(
-            design.model_terms, accumulate(design.widths, initial=0), design.widths, strict=False
-        )
-    }
+    falls = {}
+    start = 0
+    for term, width in zip(design.model_terms, design.widths, strict=False):
+        without_term = hat_matrix.leverage_without(patient, root, slice(start, start + width))
+        falls[name_of(term)] = patient.leverage - without_term
+        start += width
     furthest = max(falls.values(), default=0.0)
     usual_weight = np.median(rows.weights[rows.weights > 0])
     is_heavy = rows.weights[patient.rows].mean() > _HEAVY * usual_weight

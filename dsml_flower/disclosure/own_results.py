@@ -22,6 +22,7 @@ class OwnEstimates(Rule):
     def may_leave(
         self, table: Table, rows: ModelRows, schema: Schema, sizes: Sizes, parameters: int, policy: Policy
     ) -> bool:
+        """Return whether estimates from these rows alone, of so many `parameters`, meet every rule."""
         by_class = _patients_by_outcome(table, schema)
         if schema.outcome.kind == "survival":
             by_class = by_class[1:]  # a censored time is in no estimate by itself
@@ -52,6 +53,7 @@ class OwnIntercept(Limit[bool]):
         return self.refusal(policy, "too few patients stand behind its intercept.") if evidence else None
 
     def allows_own(self, table: Table, schema: Schema, sizes: Sizes, policy: Policy) -> bool:
+        """Return whether the site's own rows allow its intercept to be shown."""
         # A site at which no patient has an outcome must look like one at which a few have.
         lacks_outcomes = policy.min_group_rows > 1 and np.any(
             _patients_by_outcome(table, schema) < policy.min_group_rows
@@ -63,16 +65,18 @@ class OwnIntercept(Limit[bool]):
         )
 
     def withheld(self, asking: set[str], rows: Mapping[str, int], schema: Schema, policy: Policy) -> set[str]:
-        """The sites that ask for it. If they are too few to hide among each other, the smallest of the rest too.
+        """Return the sites `asking` to withhold theirs, and the smallest others if those are too few to hide among.
 
         The totals, less the shown intercepts, give a sum over the withheld sites. For a measurement, the standard
         errors also give the sum of their means' squares, so it takes one site more.
         """
-        withheld, fewest = set(asking), 3 if schema.outcome.kind == "measurement" else 2
+        withheld = set(asking)
+        min_sites = 3 if schema.outcome.kind == "measurement" else 2
         if not withheld:
             return withheld
-        for site in sorted((site for site in rows if site not in asking), key=rows.__getitem__):
-            if len(withheld) >= fewest and sum(rows[hidden] for hidden in withheld) >= policy.min_rows:
+        others = [site for site in rows if site not in asking]
+        for site in sorted(others, key=lambda name: rows[name]):
+            if len(withheld) >= min_sites and sum(rows[hidden] for hidden in withheld) >= policy.min_rows:
                 break
             withheld.add(site)
         return withheld
@@ -83,7 +87,7 @@ OWN_INTERCEPT = OwnIntercept()
 
 
 def _patients_by_outcome(table: Table, schema: Schema) -> np.ndarray:
-    """Those of each class, or those with a count above 0. A measurement has none."""
+    """Count the patients of each class, or those with a count above 0. For a measurement the result is empty."""
     y = schema.encode_outcome(table)
     if schema.outcome.kind == "count":
         return np.array([table.patients(y > 0)])

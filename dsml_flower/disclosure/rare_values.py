@@ -44,11 +44,13 @@ class Support(NamedTuple):
     within_sites: bool = False  # each site has an intercept or a baseline hazard of its own
 
     def only(self, wanted: Callable[[Line], bool]) -> "Support":
-        kept = [at for at, line in enumerate(self.lines) if wanted(line)]
-        return self._replace(lines=[self.lines[at] for at in kept], patients=self.patients[:, kept])
+        """Return the support of just the wanted lines."""
+        kept = [index for index, line in enumerate(self.lines) if wanted(line)]
+        return self._replace(lines=[self.lines[index] for index in kept], patients=self.patients[:, kept])
 
     def where(self, flags: np.ndarray) -> list[Line]:
-        return list(dict.fromkeys(self.lines[at] for at in np.flatnonzero(flags)))
+        """Return the distinct lines that are flagged."""
+        return list(dict.fromkeys(self.lines[index] for index in np.flatnonzero(flags)))
 
 
 class NoRareValues(LimitOnRows[Support]):
@@ -56,21 +58,27 @@ class NoRareValues(LimitOnRows[Support]):
     promise = "Every level, class and column of a model rests on at least this many patients, in each fold too."
 
     def measure(self, rows: StudyRows) -> Support:
-        """For one job, in the site's own rows."""
+        """Count the patients behind each line of one job, in the site's own rows."""
         return self.measure_in(rows.table, rows.schema, rows.least, rows.parts_laid_bare)
 
-    def measure_in(self, table: Table, schema: Schema, least: int, parts: Sequence[np.ndarray] = ()) -> Support:
-        """In all the table's rows, and in each mask of `parts`. No count goes past `least`."""
+    def measure_in(self, table: Table, schema: Schema, min_cell: int, parts: Sequence[np.ndarray] = ()) -> Support:
+        """Count the patients behind each line, up to `min_cell`: in all rows, and in each mask of `parts`."""
         if not schema.exact:  # such a model takes a column with too few values for missing
-            table = without_thin_columns(table, least)
+            table = without_thin_columns(table, min_cell)
         chosen = [np.ones(table.rows, bool), *parts]
-        counts = [self.measure_columns(schema, table, chosen, least), self.measure_terms(schema, table, chosen, least)]
+        counts = [
+            self.measure_columns(schema, table, chosen, min_cell),
+            self.measure_terms(schema, table, chosen, min_cell),
+        ]
         return Support(schema, [*column_lines(schema), *term_lines(schema.design)], np.hstack(counts))
 
     def measure_columns(
         self, schema: Schema, table: Table, chosen: Sequence[np.ndarray], enough: int, within_sites: bool = False
     ) -> np.ndarray:
-        """For each mask of `chosen` rows. A fit `within_sites` sums only what differs among a site's own rows."""
+        """Count the patients behind each column's lines, up to `enough`, for each mask of `chosen` rows.
+
+        A fit `within_sites` sums only what differs among a site's own rows.
+        """
         in_the_sums = _in_the_sums(schema, table)
         summed = [mask & in_the_sums for mask in chosen]
         counts = patients_behind_columns(schema, table, summed, enough)
@@ -84,6 +92,7 @@ class NoRareValues(LimitOnRows[Support]):
         return np.minimum(counts, enough)
 
     def measure_terms(self, schema: Schema, table: Table, chosen: Sequence[np.ndarray], enough: int) -> np.ndarray:
+        """Count likewise for the cells of interactions and the stretches of splines."""
         in_the_sums = _in_the_sums(schema, table)
         counts = patients_behind_terms(schema.design, table, [mask & in_the_sums for mask in chosen])
         return np.minimum(counts, enough)
@@ -92,28 +101,29 @@ class NoRareValues(LimitOnRows[Support]):
         return patients >= policy.min_group_rows
 
     def rare(self, evidence: Support, policy: Policy) -> list[Line]:
-        """The lines that too few of all the study's patients stand behind."""
+        """Return the lines that too few of all the study's patients stand behind."""
         return evidence.where(is_few(evidence.patients[0], policy.min_group_rows))
 
     def thin(self, evidence: Support, policy: Policy) -> list[Line]:
-        """Those that too few stand behind in some part."""
+        """Return the lines that too few patients stand behind in some part."""
         return evidence.where(is_few(evidence.patients[1:], policy.min_group_rows).sum(axis=0) > 0)
 
     def in_folds(self, by_part: np.ndarray, folds: Folds) -> np.ndarray:
-        """No more than the patients behind each line in each fold, since no patient is in two parts."""
+        """Add up the counts of each fold's parts. No patient is in two parts, so no count comes out too high."""
         return np.add.reduceat(by_part, [fold[0] for fold in folds])
 
     def thin_when_joined(self, evidence: Support, folds: Folds, policy: Policy) -> list[Line]:
-        """The thin lines that some fold still has too few of, and the lines that a fold would hold back entirely."""
-        least = policy.min_group_rows
-        by_part = evidence.patients[-sum(map(len, folds)) :]
+        """Return the thin lines that some fold still has too few of, and those that one fold holds back entirely."""
+        min_cell = policy.min_group_rows
+        n_parts = sum(map(len, folds))
+        by_part = evidence.patients[-n_parts:]
         by_fold = self.in_folds(by_part, folds)
-        was_thin = is_few(evidence.patients[1:], least).any(axis=0)
+        was_thin = is_few(evidence.patients[1:], min_cell).any(axis=0)
         is_in_one_fold = np.count_nonzero(by_fold, axis=0) == 1
-        return evidence.where((was_thin & (by_fold < least).any(axis=0)) | is_in_one_fold)
+        return evidence.where((was_thin & (by_fold < min_cell).any(axis=0)) | is_in_one_fold)
 
     def judge(self, evidence: Support, policy: Policy) -> Refusal | None:
-        """The words name a column, and never a rare value, a count or a site."""
+        """Refuse rare lines, or else thin ones. The refusal names a column, and never a rare value, count or site."""
         if policy.min_group_rows == 1:
             return None
         faulty = self.rare(evidence, policy)
@@ -128,86 +138,104 @@ class NoRareValues(LimitOnRows[Support]):
             return None
         if not evidence.is_total:
             return self.refusal(policy, " ".join(["it counts the site's own patients.", *sentences, ON_THE_TOTAL]))
-        told = ["it counts the patients of all sites together.", *sentences]
+        explanation = ["it counts the patients of all sites together.", *sentences]
         if evidence.within_sites and any(line.kind != "class" for line in faulty):
-            told.append(_WITHIN_SITES)
-        return self.refusal(policy, " ".join(told))
+            explanation.append(_WITHIN_SITES)
+        return self.refusal(policy, " ".join(explanation))
 
-    def is_thin_in_a_part(self, column: Column, table: Table, parts: Sequence[np.ndarray], least: int) -> bool:
-        """Before any schema: whether a level, or the rows off a number's commonest value, are few in some part."""
+    def is_thin_in_a_part(self, column: Column, table: Table, parts: Sequence[np.ndarray], min_cell: int) -> bool:
+        """Return whether a level, or the rows off a number's commonest value, are few in some part.
+
+        It needs no schema, so it can be asked before the columns are agreed.
+        """
         if column.levels is None:
             indices = map(np.flatnonzero, parts)
-            counts = np.array([patients_apart(column.values, table.patient_numbers, rows, least) for rows in indices])
+            counts = np.array(
+                [patients_apart(column.values, table.patient_numbers, rows, min_cell) for rows in indices]
+            )
         else:
             counts = patients_by_slot(table, column.values + 1, len(column.levels) + 1, parts)  # the gaps are a level
-        return bool(is_few(counts, least).any())
+        return bool(is_few(counts, min_cell).any())
 
 
 NO_RARE_VALUES = NoRareValues()
 
 
-def telling_in(table: Table, least: int, schema: Schema) -> list[str]:
-    """The columns and terms that have a line of fewer than `least` of the table's patients."""
-    if least == 1:
+def telling_in(table: Table, min_cell: int, schema: Schema) -> list[str]:
+    """Return the columns and terms that have a line of fewer than `min_cell` of the table's patients."""
+    if min_cell == 1:
         return []
-    support = NO_RARE_VALUES.measure_in(table, schema, least)
-    return list(dict.fromkeys(line.name for line in support.where(is_few(support.patients[0], least))))
+    support = NO_RARE_VALUES.measure_in(table, schema, min_cell)
+    return list(dict.fromkeys(line.name for line in support.where(is_few(support.patients[0], min_cell))))
 
 
 def _in_the_sums(schema: Schema, table: Table) -> np.ndarray:
+    """Return a mask of the rows that add to the model's sums."""
     return schema.contributing(table) & schema.outcome.usable(schema.encode_outcome(table))
 
 
 def _differing_within_the_site(
     schema: Schema, lines: list[Line], counts: np.ndarray, patients: list[int]
 ) -> np.ndarray:
-    """Against the site's intercept, a level stands for its patients or for all the others, whichever are fewer."""
+    """Return the counts as they stand in a model with an intercept for each site.
+
+    Against the site's intercept, a level stands for its patients or for all the others, whichever are fewer.
+    """
     counts = counts.copy()
     is_class = np.array([line.kind == "class" for line in lines], bool)
     if schema.outcome.kind == "classes" and np.count_nonzero(counts[0, is_class]) < 2:
         counts[:, ~is_class] = 0  # the intercept takes up all its rows
         return counts
-    for at, line in enumerate(lines):
+    for index, line in enumerate(lines):
         if line.kind not in ("level", "other", "gaps"):
             continue
-        others = np.array(patients) - counts[:, at]
+        others = np.array(patients) - counts[:, index]
         if others[0] == 0:
-            counts[:, at] = 0
+            counts[:, index] = 0
         else:
-            counts[:, at] = np.where(others > 0, np.minimum(counts[:, at], others), counts[:, at])
+            counts[:, index] = np.where(others > 0, np.minimum(counts[:, index], others), counts[:, index])
     return counts
 
 
-def _on_rare_lines(evidence: Support, faulty: list[Line], least: int) -> Iterator[str]:
+def _on_rare_lines(evidence: Support, faulty: list[Line], min_cell: int) -> Iterator[str]:
+    """Yield the refusal's sentences on each kind of rare line, with the remedies."""
+
     def names(*kinds: str) -> list[str]:
         return list(dict.fromkeys(line.name for line in faulty if line.kind in kinds))
 
     for column in names("level", "other", "class", "unlisted"):
-        yield _on_rare_value(evidence, column, least)
-    if gaps := names("gaps"):
+        yield _on_rare_value(evidence, column, min_cell)
+    gaps = names("gaps")
+    if gaps:
         yield (
             f"Fewer patients than that lack {listed(gaps)}, so they cannot be a level of their own. Count them with "
             f"another level (⟦recode={printable(gaps[0])}:=LEVEL⟧), which keeps every row; or leave out their rows "
             "(⟦complete_cases=True⟧) or the column (⟦drop⟧)."
         )
-    if numbers := names("number"):
+    numbers = names("number")
+    if numbers:
         is_needed = any(map(evidence.schema.has_role, numbers))
         remedy = "Add rows in which it differs" if is_needed else "Leave it out (⟦drop⟧, ⟦formula⟧)"
         yield (
             f"In {listed(numbers)}, fewer patients than that stand off the commonest value, and the sums would reveal "
             f"their rows. {remedy}."
         )
-    if terms := names("term"):
+    terms = names("term")
+    if terms:
         yield (
             f"In {listed(terms)}, a cell or a stretch has fewer patients than that, and the sums would reveal their "
             "rows. Merge levels (⟦recode=COL:OLD=NEW⟧), use fewer knots, or leave the term out (⟦formula⟧)."
         )
 
 
-def _on_rare_value(evidence: Support, name: str, least: int) -> str:
-    """A rare value and one that `levels` lacks get the same words, or a list could ask whether anyone has a value."""
-    schema, column = evidence.schema, evidence.only(lambda line: line.name == name)
-    ample = column.where(column.patients[0] >= least)
+def _on_rare_value(evidence: Support, name: str, min_cell: int) -> str:
+    """Return the refusal's sentences on a column that has a rare value.
+
+    A rare value and one that `levels` lacks get the same words, or a list could ask whether anyone has a value.
+    """
+    schema = evidence.schema
+    column = evidence.only(lambda line: line.name == name)
+    ample = column.where(column.patients[0] >= min_cell)
     is_declared = bool(schema.options.levels_of(name))
     if column.is_total and not is_declared and any(line.kind == "unlisted" for line in ample):
         return (

@@ -17,7 +17,7 @@ from dsml_flower.support.text import sites_named
 
 
 class ScoredPatients(NamedTuple):
-    """At one site, or over several."""
+    """What the rules need to know of the patients that a model was scored on, at one site or over several."""
 
     patients: int
     by_outcome: np.ndarray  # those of each of two classes, or those with an event; otherwise zeros
@@ -45,12 +45,16 @@ class SiteFigures(Rule):
         )
 
     def errors_may_be_shown(self, with_events: np.ndarray, squared_errors: np.ndarray, policy: Policy) -> bool:
-        """Of another family than binomial. `squared_errors` has their sum, and the summed squares of each patient's."""
+        """Return whether the measures of a model that predicts no class may be shown.
+
+        `squared_errors` has the sum of the squared errors, and the sum of the squares of each patient's part in it.
+        """
         if policy.min_group_rows == 1:
             return True
-        return not is_few(with_events, policy.min_group_rows).any() and not NO_DOMINANT_PATIENT.rests_on_one(
-            *squared_errors.tolist()
-        )
+        if is_few(with_events, policy.min_group_rows).any():
+            return False
+        total, squares_by_patient = squared_errors.tolist()
+        return not NO_DOMINANT_PATIENT.rests_on_one(total, squares_by_patient)
 
 
 SITE_FIGURES = SiteFigures()

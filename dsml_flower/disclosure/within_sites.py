@@ -34,7 +34,7 @@ class SiteAmongOthers(NamedTuple):
 
 
 class HiddenMeans(Limit[SiteAmongOthers]):
-    """It is for a pooled fit that is also adjusted for site. One of the two alone gives no scatter.
+    """The rule on a pooled fit that is also adjusted for site. One of the two fits alone gives no scatter.
 
     The rule on near studies keeps the two from being asked for one after the other.
     """
@@ -55,7 +55,7 @@ class HiddenMeans(Limit[SiteAmongOthers]):
         )
 
     def stands_out(self, rows: ModelRows, root_between_sites: np.ndarray, policy: Policy) -> bool:
-        """Among many sites too, a tiny one can be nearly alone in some direction of the sites' means."""
+        """Return whether this site is nearly alone in some direction of the sites' means, even among many."""
         sums = rows.sums()
         return bool(np.square(sums @ root_between_sites).sum() > policy.max_leverage * sums[-1])
 
@@ -70,6 +70,8 @@ class PatientsApart(NamedTuple):
 
 
 class Thin(NamedTuple):
+    """What the rule on thin lines takes out of the adjustment for site."""
+
     hidden: tuple[int, ...] = ()  # the columns that the sites are to leave out of their sums
     changed: tuple[int, ...] = ()  # those whose lines would then not mean what their names say
     names: tuple[str, ...] = ()  # of the terms
@@ -81,87 +83,118 @@ class NoThinLines(Rule):
     promise = "A term is adjusted for site only if this many patients differ in it from the others at their site."
 
     def measure(self, X: Matrix, groups: np.ndarray | None, enough: int) -> np.ndarray:
-        """At one site, for each column: the patients who stand off its commonest value, counted up to `enough`."""
+        """Count, up to `enough`, a site's patients who stand off each column's commonest value.
 
-        def patients(chosen: np.ndarray) -> int:
-            return int(np.count_nonzero(chosen)) if groups is None else len(np.unique(groups[: len(chosen)][chosen]))
-
-        counts = np.zeros(X.width + 2, int)
+        `groups` has each row's patient, if a patient can have several rows.
+        """
+        n_slots = X.width + 2  # A code of `width + 1` stands for no level.
+        counts = np.zeros(n_slots, int)
         if not X.rows:
             return counts[: X.width]
-        for place, values in zip(X.places, X.numbers, strict=True):
-            for looked_at in (values[:_FIRST_ROWS], values):
-                distinct, positions, rows = np.unique(looked_at, return_inverse=True, return_counts=True)
-                commonest = positions == rows.argmax()
-                counts[place] = patients(~commonest)
-                if len(distinct) <= 2:
-                    counts[place] = min(counts[place], patients(commonest))
-                if counts[place] >= enough:
-                    break
+        for column, values in zip(X.places, X.numbers, strict=True):
+            counts[column] = _apart_in_number(values[:_FIRST_ROWS], groups)
+            if counts[column] < enough:
+                counts[column] = _apart_in_number(values, groups)
         for codes in X.codes:
-            rows = np.bincount(codes, minlength=X.width + 2)
-            held = np.flatnonzero(rows)
+            level_rows = np.bincount(codes, minlength=n_slots)
+            present = np.flatnonzero(level_rows)
             if groups is None:
-                counts[held] = np.minimum(rows, X.rows - rows)[held]
-                continue
-            pairs = np.unique(groups.astype(np.int64) * len(rows) + codes)
-            owners, levels = np.divmod(pairs, len(rows))
-            has_one_level = np.bincount(owners)[owners] == 1
-            without = len(np.unique(owners)) - np.bincount(levels[has_one_level], minlength=len(rows))
-            counts[held] = np.minimum(np.bincount(levels, minlength=len(rows)), without)[held]
+                counts[present] = np.minimum(level_rows, X.rows - level_rows)[present]
+            else:
+                counts[present] = _apart_in_levels(codes, groups, len(level_rows))[present]
         return np.minimum(counts[: X.width], enough)
 
-    def without_few(self, counts: np.ndarray, least: int) -> np.ndarray:
-        """A site whose rules are for its own rows tells no small count."""
-        return np.where(is_few(counts, least), 0, counts)
+    def without_few(self, counts: np.ndarray, min_cell: int) -> np.ndarray:
+        """Return the counts with the small ones as 0. A site whose rules are for its own rows tells no small count."""
+        return np.where(is_few(counts, min_cell), 0, counts)
 
     def left_out(
         self, counts: PatientsApart, schema: Schema, references: Mapping[str, int], policy: Policy, sites_needed: int
     ) -> Thin:
-        """`references` has the position of each category's reference level."""
-        design, outcome, least = schema.design, schema.outcome, policy.min_group_rows
-        if counts.exposed_sites:
-            more_sites = f"{counted(sites_to_hide_among(design), 'site')} or more"
-            way_out = f"Use ⟦site_intercepts=True⟧, or have {more_sites}"
-            if outcome.kind == "measurement":  # a second study with intercepts would reveal as much
-                way_out = f"That takes {more_sites}"
-            return Thin(
-                obstacle=f"it would reveal the means of a site with fewer patients than its min-rows. {way_out}"
-            )
-        if counts.contributing_sites < sites_needed:
-            return Thin(
-                obstacle=f"{quoted(outcome.column)} differs within fewer than {sites_needed} sites "
-                "(min-sites-in-total), whose own sums it would reveal. More sites would allow it"
-            )
-        if is_few(counts.outcomes, least).any():
-            return _too_thin(outcome.column, least)
-        few = is_few(counts.columns, least)
-        crossed = {factor.feature for term in design.model_terms if len(term) > 1 for factor in term}
-        hidden, changed, names = list[int](), list[int](), list[str]()
-        starts = accumulate(design.widths, initial=0)
-        for term, start, width in zip(design.model_terms, starts, design.widths, strict=False):
-            columns = np.arange(start, start + width)
-            if not few[columns].any():
-                continue
-            names.append(name_of(term))
-            if term[0].df or term[0].feature in crossed:  # other columns add up to the thin one
-                return _too_thin(name_of(term), least)
-            hidden += columns[few[columns]].tolist()
-            if term[0].feature not in references:
-                continue
-            # A category's levels add up to a constant, so a large level must be left out with the thin ones.
-            large = columns[counts.columns[columns] >= least].tolist()
-            reference = start + references[term[0].feature]
-            if reference in large:
-                hidden.append(reference)
-            elif large:
-                hidden.append(large[0])
-                changed += columns.tolist()
-        return Thin(tuple(hidden), tuple(changed), tuple(names))
+        """Return what the adjustment leaves out. `references` has each category's reference level, by position."""
+        min_cell = policy.min_group_rows
+        obstacle = _obstacle_of_sites(counts, schema, sites_needed)
+        if obstacle is not None:
+            return Thin(obstacle=obstacle)
+        if is_few(counts.outcomes, min_cell).any():
+            return _too_thin(schema.outcome.column, min_cell)
+        return _thin_terms(counts.columns, schema.design, references, min_cell)
 
 
 HIDDEN_MEANS = HiddenMeans()
 NO_THIN_LINES = NoThinLines()
+
+
+def _apart_in_number(values: np.ndarray, groups: np.ndarray | None) -> int:
+    """Count the patients off the commonest of the first rows' `values`. Of two values, count the rarer one's."""
+
+    def count_patients(mask: np.ndarray) -> int:
+        if groups is None:
+            return int(np.count_nonzero(mask))
+        return len(np.unique(groups[: len(mask)][mask]))
+
+    distinct, positions, frequencies = np.unique(values, return_inverse=True, return_counts=True)
+    is_commonest = positions == frequencies.argmax()
+    n_apart = count_patients(~is_commonest)
+    if len(distinct) <= 2:
+        return min(n_apart, count_patients(is_commonest))
+    return n_apart
+
+
+def _apart_in_levels(codes: np.ndarray, groups: np.ndarray, n_levels: int) -> np.ndarray:
+    """Count, for each level, the patients who have it or those who have another, whichever are fewer."""
+    pairs = np.unique(groups.astype(np.int64) * n_levels + codes)
+    patients, levels = np.divmod(pairs, n_levels)
+    has_one_level = np.bincount(patients)[patients] == 1
+    with_level = np.bincount(levels, minlength=n_levels)
+    with_another = len(np.unique(patients)) - np.bincount(levels[has_one_level], minlength=n_levels)
+    return np.minimum(with_level, with_another)
+
+
+def _obstacle_of_sites(counts: PatientsApart, schema: Schema, sites_needed: int) -> str | None:
+    """Say why these sites are too small or too few for any adjustment, if they are."""
+    if counts.exposed_sites:
+        more_sites = f"{counted(sites_to_hide_among(schema.design), 'site')} or more"
+        way_out = f"Use ⟦site_intercepts=True⟧, or have {more_sites}"
+        if schema.outcome.kind == "measurement":  # A second study with intercepts would reveal as much.
+            way_out = f"That takes {more_sites}"
+        return f"it would reveal the means of a site with fewer patients than its min-rows. {way_out}"
+    if counts.contributing_sites < sites_needed:
+        return (
+            f"{quoted(schema.outcome.column)} differs within fewer than {sites_needed} sites "
+            "(min-sites-in-total), whose own sums it would reveal. More sites would allow it"
+        )
+    return None
+
+
+def _thin_terms(patients_apart: np.ndarray, design: Design, references: Mapping[str, int], min_cell: int) -> Thin:
+    """Hide each column in which few patients differ, and any other column that would give it away."""
+    is_thin = is_few(patients_apart, min_cell)
+    crossed = {factor.feature for term in design.model_terms if len(term) > 1 for factor in term}
+    hidden: list[int] = []
+    changed: list[int] = []
+    names: list[str] = []
+    starts = accumulate(design.widths, initial=0)
+    for term, start, width in zip(design.model_terms, starts, design.widths, strict=False):
+        columns = np.arange(start, start + width)
+        if not is_thin[columns].any():
+            continue
+        names.append(name_of(term))
+        factor = term[0]
+        if factor.df or factor.feature in crossed:  # In a spline or an interaction, other columns add up to it.
+            return _too_thin(name_of(term), min_cell)
+        hidden += columns[is_thin[columns]].tolist()
+        if factor.feature not in references:
+            continue
+        # A category's levels add up to a constant, so a large level must be left out with the thin ones.
+        large = columns[patients_apart[columns] >= min_cell].tolist()
+        reference = start + references[factor.feature]
+        if reference in large:
+            hidden.append(reference)
+        elif large:
+            hidden.append(large[0])
+            changed += columns.tolist()
+    return Thin(tuple(hidden), tuple(changed), tuple(names))
 
 
 def obstacle_of_leverage(terms: list[str]) -> str:
@@ -175,12 +208,15 @@ def obstacle_of_leverage(terms: list[str]) -> str:
 
 
 def sites_to_hide_among(design: Design) -> int:
-    """So many have over twice as many means, of the columns and the outcome, as their scatter has entries."""
+    """Return how many sites hide a tiny one's means.
+
+    So many have over twice as many means, of the columns and the outcome, as their scatter has entries.
+    """
     return max(2 * (design.width + 1) + 1, _FEWEST_TO_HIDE_AMONG)
 
 
-def _too_thin(name: str, least: int) -> Thin:
+def _too_thin(name: str, min_cell: int) -> Thin:
     return Thin(
-        obstacle=f"in {quoted(name)}, fewer than {least} patients (min-group-rows) differ from the others at their "
+        obstacle=f"in {quoted(name)}, fewer than {min_cell} patients (min-group-rows) differ from the others at their "
         "site. Merge a rare level (⟦recode⟧), or use simpler terms"
     )

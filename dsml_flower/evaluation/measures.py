@@ -42,13 +42,19 @@ def measures(
     has_probabilities = any(tally.log_loss is not None for tally in tallies)
     # A guess gets a class that the model never met wrong too, so all rows count unless some are withheld.
     n_disclosed = int(class_sizes.sum()) if withheld else n_rows
-    baseline = float(class_sizes.max() / n_disclosed) if class_sizes.any() else None
+    baseline = None
+    unwithheld = None
+    if class_sizes.any():
+        baseline = float(class_sizes.max() / n_disclosed)
+        if withheld:
+            unwithheld = Unwithheld(n_disclosed, float(correct.sum() / n_disclosed))
     effect = sum(tally.rows * tally.design_effect for tally in tallies) / n_rows
     widest = widest_effect(tallies)
 
     by_class = list(_ranked_for(tallies, event).values())
     with_pairs = [bins for bins in by_class if bins.pairs]
     risks = by_class[0] if has_probabilities and by_class and n_classes == 2 else None
+    # The summary measures take the finest bins that there are, and the curves take those that may be shown.
     finest = unmerged if unmerged and with_pairs else tallies
     spread = _ranked_for(list(map(ranking.spread_out, finest)), event)
     finest_bins = {scored: bins for scored, bins in spread.items() if bins.pairs}
@@ -68,9 +74,6 @@ def measures(
     beats_baseline = None
     if balanced is not None:
         beats_baseline = _beats_guessing(class_sizes / effect, correct / effect, balanced - 1 / n_present)
-    precision_bounds = [
-        ranking.average_precision_bounds(bins) for bins in _ranked_for(finest, event).values() if bins.pairs
-    ]
     roc_heights = [np.interp(_ROC_GRID, *ranking.roc(bins)) for bins in with_pairs]
     return Scores(
         rows=n_rows,
@@ -91,7 +94,7 @@ def measures(
         if withheld and class_sizes.any()
         else None,
         auc_within_sites=_auc_within_sites(tallies),
-        average_precision_bounds=np.mean(precision_bounds, axis=0).tolist() if precision_bounds else None,
+        average_precision_bounds=_average_precision_bounds(finest, event),
         confusion=_confusion(tallies, merged),
         precision_recall=_mean_curve(_RECALLS, list(map(_precisions, with_pairs))) if with_pairs else None,
         calibration_curve=risks and clinical.risk_groups(risks, widest, merged),
@@ -103,6 +106,13 @@ def measures(
 def _ranked_for(tallies: Sequence[Tally], event: int) -> dict[int, Ranked]:
     """Return the bins by class, turned round if the event is the first class."""
     return {scored: bins if event else bins.mirrored() for scored, bins in ranking.ranked(tallies).items()}
+
+
+def _average_precision_bounds(tallies: Sequence[Tally], event: int) -> list[float] | None:
+    """Return the bounds that binning leaves on the average precision, as means over the classes."""
+    by_class = _ranked_for(tallies, event).values()
+    bounds = [ranking.average_precision_bounds(bins) for bins in by_class if bins.pairs]
+    return np.mean(bounds, axis=0).tolist() if bounds else None
 
 
 def _unsure(tallies: Sequence[Tally]) -> np.ndarray:

@@ -37,10 +37,12 @@ _WORTH_SPARING = 1e9  # multiplications in a Hessian
 _SEPARATED_LOSS = 0.69  # Below log 2, every row's own class is the likeliest, and a steeper model would do better.
 _MOST_TRUSTED_STEP = 0.5  # beyond this, the start's Hessian is too far off to use
 _STEP_OF_ALIKE_SITES = 0.05
+_VANISHED_LOSS = 1e-3  # Only separated classes let the loss end below this, whatever their weights.
+_EXACT_FIT = 1e-22  # A smaller loss for each residual df is rounding error.
 
 
 class Summed(NamedTuple):
-    """The rows of a fit."""
+    """The rows of a fit, which are reached only through sums over them."""
 
     total: Callable[[Any], Any]  # a request to the sum of its replies
     sites: int
@@ -57,7 +59,11 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    """In the encoded columns. `minimum` is over the `columns` that are fitted, for each function in turn."""
+    """A fitted model, in the encoded columns.
+
+    A model has one linear predictor, or "function", for each class but the first, and otherwise just one.
+    `minimum` is over the `columns` that are fitted, for each function in turn.
+    """
 
     terms: Terms
     columns: list[int]
@@ -129,14 +135,17 @@ def _among(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Problem:
-    """A model after its first trip, in which the sites sent the quadratic models of their own fits."""
+    """A model after its first trip, in which each site sent its loss's second-order expansion about its own fit.
+
+    These quadratic models add up. The minimum of their sum is the start, and its Hessian finds the collinear columns.
+    """
 
     terms: Terms
     settings: FitSettings
-    profiled: bool
+    profiled: bool  # only slopes are fitted: each site profiles out its intercept, or the family has none
     merged: Start  # the sum of those models
-    gram: np.ndarray
-    columns: list[int]
+    gram: np.ndarray  # their Hessian over all columns, summed over the functions
+    columns: list[int]  # those that are fitted
 
     @cached_property
     def constants(self) -> StartConstants:
@@ -148,10 +157,11 @@ class Problem:
 
     @cached_property
     def penalty(self) -> Penalty:
-        """The sums are always of scaled columns. Without scaling, the penalty is put in the columns' own units."""
+        """The ridge penalty. The sums are always of scaled columns, so without scaling it is put in their own units."""
         schema = self.terms.schema
         units = schema.design.scalings()[1] if schema.options.scaling == "none" else np.ones(schema.design.width)
-        return Penalty(functions_of(schema) + 1, np.append(units**-2, 0)[self.columns] / (self.settings.C or np.inf))
+        strengths = np.append(units**-2, 0)  # The intercept is not penalised.
+        return Penalty(functions_of(schema) + 1, strengths[self.columns] / (self.settings.C or np.inf))
 
     @cached_property
     def metric(self) -> np.ndarray:
@@ -212,7 +222,7 @@ def _of_slopes(settings: FitSettings, profiled: bool) -> dict[str, Any]:
 
 
 def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
-    """One trip. Sites send the quadratic models of their own lightly penalised fits, whose sum gives a start."""
+    """Set up a fit in one trip. Sites send the quadratic models of their own lightly penalised fits."""
     require_narrow(schema)
     profiled = settings.site_intercepts or not schema.family.has_intercept
     functions = functions_of(schema)
@@ -266,7 +276,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
 
 
 def robust(rows: Summed, problem: Problem, solution: Solution, coef: np.ndarray) -> Solution:
-    """One trip, for a sandwich at `coef`."""
+    """Return the solution with sandwich standard errors, taken at `coef` in one trip."""
     sums = rows.total(sandwich.request_for(problem, solution, coef))
     return sandwich.with_sandwich(solution, sums, rows.patients, problem.free_intercepts(rows.sites))
 
@@ -363,14 +373,15 @@ def _refuse_separation(schema: Schema, settings: FitSettings) -> None:
 def _require_estimates(
     minimum: Minimum, schema: Schema, settings: FitSettings, loss: float, residual_df: float
 ) -> None:
-    if loss < 1e-3:
+    """Refuse a fit that is separated, has not converged, or leaves no residual variance."""
+    if loss < _VANISHED_LOSS:
         _refuse_separation(schema, settings)
     if not minimum.converged:
         raise RunError(
             f"Newton's method did not converge in {counted(settings.rounds, 'trip')}, so there is no result. Raise "
             "⟦rounds⟧, or add a stronger penalty, such as ⟦C=1⟧."
         )
-    if schema.family.estimates_dispersion and (residual_df <= 0 or loss <= 1e-22 * residual_df):
+    if schema.family.estimates_dispersion and (residual_df <= 0 or loss <= _EXACT_FIT * residual_df):
         raise RunError(
             "The terms fit the outcome exactly, or are as many as the rows, so there are no errors to give. Leave out "
             "a term that the outcome was computed from, or use fewer."

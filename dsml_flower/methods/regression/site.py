@@ -116,7 +116,10 @@ def fit_alone(settings: LogisticSettings, rows: Rows) -> Logistic:
 
 @handles(ExamineWeights)
 def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
-    """The held-back rows are looked at too, so that every fold reads the weights alike."""
+    """Send the weights' total, and whether any is fractional, which makes them sampling weights.
+
+    The held-back rows are looked at too, so that every fold reads the weights alike.
+    """
     name = rows.schema.options.weights or ""
     weights = rows.table.column(name).values
     fractional = np.any(np.abs(weights - np.rint(weights)) > _WHOLE * np.minimum(weights, 1))
@@ -126,6 +129,7 @@ def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
 
 @handles(CountWithinSites)
 def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCounts:
+    """Count the patients who differ from the site's others in each column, and the patients of each class."""
     columns = np.zeros(rows.design.width, int)
     outcomes = np.zeros(max(rows.outcome.count, 1), int)
     if outcome_varies(rows.y, rows.schema):
@@ -142,6 +146,7 @@ def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCount
 
 
 def _unconditional_for(request: OfSlopes, rows: Rows) -> Likelihood:
+    """Return the ordinary likelihood, unless it is for an adjustment that would reveal this site's means."""
     is_adjustment = request.hidden is not None
     if is_adjustment and rows.on_totals:
         HIDDEN_MEANS.require(among_others(rows), rows.site.policy)
@@ -156,7 +161,10 @@ def _likelihood_for(request: OfSlopes, rows: Rows) -> Likelihood:
 
 
 def _is_conditional(request: OfSlopes, rows: Rows) -> bool:
-    """Return whether the site is small enough, by all its rows, so that its folds are fitted as the whole is."""
+    """Return whether the site is small enough to give the conditional likelihood.
+
+    All its rows count, so that its folds are fitted as the whole is.
+    """
     if not (request.profiled and rows.schema.family.has_conditional_likelihood(rows.outcome.count)):
         return False
     weights = rows.schema.options.weights
@@ -192,8 +200,11 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
 
 @handles(Differentiate)
 def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
+    """Send the loss, gradient and Hessian. If `profiled`, the site's own intercepts are eliminated from them."""
     likelihood = _likelihood_for(request, rows)
-    (loss, gradient, hessian), pearson = _derivatives(request, rows, likelihood, _whole(request.coef, likelihood))
+    (loss, gradient, hessian), pearson = _derivatives(
+        request, rows, likelihood, _with_intercepts(request.coef, likelihood)
+    )
     if request.profiled:
         eliminate = _elimination(request, likelihood, hessian)
         loss -= eliminate.gain(gradient)
@@ -206,9 +217,9 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
 
 @handles(SumGradients)
 def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
-    """At a site's best intercepts their own gradient is 0, so there is nothing to eliminate."""
+    """Send the loss and gradient. At a site's best intercepts their gradient is 0, so nothing is eliminated."""
     likelihood = _likelihood_for(request, rows)
-    coef = _whole(request.coef, likelihood)
+    coef = _with_intercepts(request.coef, likelihood)
     loss, gradient, _ = likelihood.derivatives(coef, curved=False)
     gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]]
     gradient[:, _hidden(request, likelihood)] = 0
@@ -217,6 +228,7 @@ def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
 
 @handles(SumLeverages)
 def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
+    """Send this site's part of the gradient of Firth's penalty."""
     if not rows.schema.family.takes_firth:
         raise RunError("it was asked for Firth's penalty in a family that has none.")
     likelihood = likelihood_of(rows, request.weight_unit)
@@ -229,13 +241,12 @@ def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
 def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
     """Send the middle of a sandwich, and how many patients each line rests on."""
     likelihood = _likelihood_for(request, rows)
-    coef = _whole(request.coef, likelihood)
+    coef = _with_intercepts(request.coef, likelihood)
     key = "score products", type(likelihood), coef.tobytes(), request.weight_unit
     products = _shared(rows, key, lambda: _by_patient(rows, likelihood, coef, request.weight_unit))
     if request.profiled:
-        products = _elimination(request, likelihood, _derivatives(request, rows, likelihood, coef)[0].hessian).both(
-            products
-        )
+        derivatives, _ = _derivatives(request, rows, likelihood, coef)
+        products = _elimination(request, likelihood, derivatives.hessian).both(products)
     concentration = np.zeros((2, len(request.directions)))
     if request.directions.size:
         frequency_weights = rows.copies if request.weight_unit is None else np.ones(len(rows.y))
@@ -269,6 +280,7 @@ def sum_for_intercept(request: SumForIntercept, rows: Rows) -> InterceptSums:
 
 @trains_alone(InterceptSettings)
 def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
+    """Return a predictor with the given slopes, and the intercepts that fit this site's rows best."""
     likelihood = likelihood_of(rows)
     slopes = np.array(settings.slopes)
     guessed = (rows.site.name,) if likelihood.lacking().any() else ()
@@ -282,6 +294,7 @@ def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
 
 @handles(FitIntercept)
 def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
+    """Send the site's best intercepts for the given slopes, and their variances."""
     OWN_INTERCEPT.require(_withholds_intercept(rows), rows.site.policy)
     likelihood = likelihood_of(rows, request.weight_unit)
     coef = likelihood.with_intercepts(request.coef)
@@ -351,7 +364,7 @@ def _trustworthy_figures(solution: Solution) -> dict[tuple[int, int], tuple[floa
     return figures
 
 
-def _whole(coef: np.ndarray, likelihood: Likelihood) -> np.ndarray:
+def _with_intercepts(coef: np.ndarray, likelihood: Likelihood) -> np.ndarray:
     """Return the coefficients, with the site's best intercepts if they are slopes alone."""
     return likelihood.with_intercepts(coef) if coef.shape[1] == likelihood.X.width else coef
 
@@ -362,6 +375,7 @@ def _shared(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
 
 
 def _derivatives(request: OfSlopes, rows: Rows, likelihood: Likelihood, coef: np.ndarray) -> tuple[Derivatives, float]:
+    """Return the derivatives and Pearson's statistic. They are kept for reuse unless the Hessian is large."""
     if coef.size > _MOST_TO_KEEP:
         return likelihood.with_pearson(coef)
     return _shared(

@@ -1,8 +1,8 @@
 """A model with an intercept for each site: their lines of its table, and the intercepts that it predicts with."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,17 +55,27 @@ def sites_that_withhold(sites: Federation) -> set[str]:
 
 
 def fit(sites: Federation, solution: Solution, weight_unit: float | None, withheld: set[str]) -> Intercepts:
-    """One trip, in which each site fits its own intercept to the slopes."""
-    asked = dict.fromkeys((site for site in sites.names if site not in withheld), _request_for(solution, weight_unit))
-    jobs: dict[str, Callable[[Federation], Any]] = {}
-    if asked:
-        jobs["shown"] = lambda job: job.ask(asked)
+    """Have each site fit its own intercept to the slopes, in one trip."""
+    request = _request_for(solution, weight_unit)
+    asked = {site: request for site in sites.names if site not in withheld}
+
+    def ask_each(job: Federation) -> dict[str, SiteIntercept]:
+        return job.ask(asked)
+
+    def fit_common(job: Federation) -> np.ndarray:
+        total = job.total(SumForIntercept(coef=solution.coef, weight_unit=weight_unit))
+        return _common(total.sums, sites.schema)
+
     # The sites that may show theirs have many events, so their median would be too high. Unmasked, it has to serve.
-    if withheld and (sites.header.peers or not asked):
-        jobs["common"] = lambda job: job.total(SumForIntercept(coef=solution.coef, weight_unit=weight_unit))
-    done = dict(zip(jobs, sites.together([(sites.schema, job) for job in jobs.values()]), strict=True))
-    shown = done.get("shown", {})
-    typical = _common(done["common"].sums, sites.schema) if "common" in done else _median(shown)
+    needs_common = withheld and (sites.header.peers or not asked)
+    if needs_common and asked:
+        shown, typical = sites.together([(sites.schema, ask_each), (sites.schema, fit_common)])
+    elif needs_common:
+        shown = {}
+        (typical,) = sites.together([(sites.schema, fit_common)])
+    else:
+        (shown,) = sites.together([(sites.schema, ask_each)])
+        typical = _median(shown)
     return Intercepts(sites.names, shown, typical)
 
 

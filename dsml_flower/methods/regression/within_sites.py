@@ -68,7 +68,7 @@ class _Progress:
 def fit_both(
     sites: Federation, rows_of: Callable[[Federation], Summed], settings: FitSettings
 ) -> tuple[Solution, Adjusted]:
-    """The pooled fit, and its lines adjusted for site."""
+    """Return the pooled fit, and its lines adjusted for site."""
     has_free_intercepts = sites.schema.family.small_sites_inflate and not settings.conditional_up_to
     if has_free_intercepts and _n_rows(sites, settings) < _FEWEST_ROWS_A_SITE * len(sites.names):
         obstacle = (
@@ -120,14 +120,14 @@ def _sites_are_alike(within: Problem, pooled: _Progress) -> bool:
     That step's error grows with the mean square by which the rows' linear predictors move, which is the gain from
     the sites' intercepts over the information. A standard error is about the information's inverse root.
     """
-    shared = pooled.problem
-    assert shared is not None
-    if not within.costly or shared.settings.firth or not shared.terms.schema.design.intercept:
+    pooled_problem = pooled.problem
+    assert pooled_problem is not None
+    if not within.costly or pooled_problem.settings.firth or not pooled_problem.terms.schema.design.intercept:
         return False
     gain_of_intercepts = within.constants.intercept_gain
     gain = gain_of_intercepts + within.merged.moment[within.free] @ within.start
-    gain -= shared.merged.moment[shared.free] @ shared.start
-    return bool(gain < _ALIKE * math.sqrt(shared.gram[-1, -1]))
+    gain -= pooled_problem.merged.moment[pooled_problem.free] @ pooled_problem.start
+    return bool(gain < _ALIKE * math.sqrt(pooled_problem.gram[-1, -1]))
 
 
 class _Fit(NamedTuple):
@@ -171,7 +171,7 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
         sums = rows.total(problem.request(Differentiate, problem.coef(point)))
         derivatives = problem.derivatives(point, sums)
         if best is not None and derivatives.loss > within_rounding_of(best.loss):
-            point = (best.origin + point) / 2
+            point = (best.origin + point) / 2  # The loss rose, so the step is halved.
         else:
             best = NewtonStep(point, derivatives, problem.metric)
             last = Trial(problem.coef(point), float(sums.loss[0]), float(sums.pearson[0]))
@@ -194,6 +194,7 @@ def _stretch(step: NewtonStep, problem: Problem) -> float:
     A logistic fit that starts too flat only grows by about half in each Newton step, which would take many trips.
     """
     if isinstance(problem.terms.schema.family.link, LogitLink) and step.in_errors > _FAR:
+        # The step lengthens the coefficients by over a quarter, in the metric of the starting Hessian.
         grows = step.origin @ problem.metric @ step.step > 0.25 * step.origin @ problem.metric @ step.origin
         if grows:
             return _STRETCH
@@ -204,7 +205,7 @@ def _stretch(step: NewtonStep, problem: Problem) -> float:
 def _step_from_pooled(
     sites: Federation, rows_of: Callable[[Federation], Summed], problem: Problem, pooled: _Progress
 ) -> _Fit | None:
-    """One trip, in which the sites eliminate their intercepts from the Hessians that they gave last."""
+    """Take one Newton step from the pooled fit. The sites eliminate their intercepts from their last Hessians."""
     assert pooled.solution is not None
     coef = pooled.solution.last_trial
     rows = rows_of(sites)
@@ -229,6 +230,7 @@ def _step_from_pooled(
 
 
 def _solution(rows: Summed, problem: Problem, step: NewtonStep, last: Trial) -> Solution | None:
+    """Return the solution at the end of a Newton step, with the loss that the quadratic model predicts there."""
     minimum = Minimum(step.origin + step.step, step.covariance(), step.unbounded, [], converged=True)
     try:
         return solution_at(rows, problem, minimum, last._replace(loss=last.loss - step.in_errors**2 / 2))

@@ -38,6 +38,7 @@ def objects_to_telling(rows: Rows) -> bool:
 
 
 def own_size(rows: Rows) -> OwnSize | None:
+    """Return the site's number of training rows and of groups, unless it objects to telling them."""
     if objects_to_telling(rows):
         return None
     return OwnSize(len(rows.kept), _groups_in(rows))

@@ -43,13 +43,17 @@ class HeldPart(NamedTuple):
 
 
 class HeldRows:
-    """Each part with the model that was not trained on it. There is none if a holdout passes a tiny site over."""
+    """A site's parts to score, each with the model that was not trained on it.
+
+    There are none if a holdout passes a tiny site over.
+    """
 
     def __init__(self, request: Scoring, rows: Rows) -> None:
         proposed = rows.header.proposal.settings.get("model")
         if proposed is not None and str(proposed).split()[:1] != [model_digest(request.arrays, request.schemas[0])]:
             raise RunError("it was sent another model than the one in the request for approval.")
-        self.request, self.rows = request, rows
+        self.request = request
+        self.rows = rows
         self.parts: list[HeldPart] = []
         site = rows.site.name
         scored_at = request.scored_at or [site] * len(request.parts)
@@ -86,6 +90,7 @@ class HeldRows:
         return np.concatenate(groups) if groups else None
 
     def patients(self, chosen: np.ndarray) -> int:
+        """Count the patients in a mask of the held rows."""
         if self.patient_numbers is None:
             return int(np.count_nonzero(chosen))
         return len(np.unique(self.patient_numbers[chosen]))
@@ -97,8 +102,8 @@ class HeldRows:
     @cached_property
     def scored(self) -> Scored:
         def compute() -> Scored:
-            each = [score(held.model, held.schema, held.table, self.rows.outcome.names) for held in self.parts]
-            return Scored(*map(np.concatenate, zip(*each, strict=True)))
+            by_part = [score(held.model, held.schema, held.table, self.rows.outcome.names) for held in self.parts]
+            return Scored(*(np.concatenate(field) for field in zip(*by_part, strict=True)))
 
         return self.rows.keep(("scored", self.digest), compute) if self.request.reported else compute()
 
@@ -119,16 +124,19 @@ class HeldRows:
 
     @cached_property
     def standing(self) -> ScoredPatients:
+        """What the rules on a site's figures need to know of the held rows."""
         return self.rows.keep(("standing", self.digest), self._measure_standing)
 
     def _measure_standing(self) -> ScoredPatients:
-        outcome, schema = self.rows.outcome, self.request.schemas[0]
+        outcome = self.rows.outcome
+        schema = self.request.schemas[0]
         by_outcome = np.zeros(2, int)
         magnitudes = np.zeros((len(quantities_of(schema)), MAGNITUDES), int)
         if not self.parts:
             return ScoredPatients(0, by_outcome, spreads_of(schema, magnitudes))
         if outcome.kind == "classes" and outcome.count == 2:
-            by_outcome[:] = self.patients(self.outcomes == 0), self.patients(self.outcomes == 1)
+            by_outcome[0] = self.patients(self.outcomes == 0)
+            by_outcome[1] = self.patients(self.outcomes == 1)
         elif outcome.kind in ("survival", "count"):
             by_outcome[1] = self.patients(self.outcomes > 0)
         # Only where a site is scored whole can the model be one that the rules on fitting never saw.
@@ -138,8 +146,9 @@ class HeldRows:
         return ScoredPatients(self.patients(np.ones(self.count, bool)), by_outcome, spreads_of(schema, magnitudes))
 
     def _squares(self) -> list[np.ndarray]:
-        """Each row's part in the spread of each of `quantities_of`."""
-        held, outcome = self.parts[0], self.rows.outcome
+        """Return each row's part in the spread of each of `quantities_of`."""
+        held = self.parts[0]
+        outcome = self.rows.outcome
         at_the_means = held.model.decision(np.zeros((1, held.schema.design.width)))
         if outcome.kind == "classes":
             squares = [squared_distances(self.decisions[0], at_the_means), squared_distances(self.scored.scores)]
@@ -157,7 +166,7 @@ class HeldRows:
 
     @property
     def is_small(self) -> bool:
-        """It would add to a total what it may not tell of itself. A site that has no row to score counts too."""
+        """Whether the site would add to a total what it may not tell of itself. One with no row to score would."""
         is_asked = not self.request.scored_at or self.rows.site.name in self.request.scored_at
         if not is_asked or not self.rows.on_totals or self.rows.stands_aside:
             return False
@@ -165,7 +174,7 @@ class HeldRows:
 
     @property
     def is_near_an_earlier_study(self) -> bool:
-        """The site remembers what this lets out, so it is asked last."""
+        """Whether an earlier study forbids own figures. The site remembers what this lets out, so ask it last."""
         return self.rows.on_totals and not may_give_own_figures(self.rows)
 
     @property

@@ -42,11 +42,12 @@ from dsml_flower.tables.table import Table
 
 
 def matrix_of(rows: Rows) -> Matrix:
+    """Return the training rows' model matrix, in which a column with too few values counts as missing."""
     return rows.keep("matrix", lambda: Matrix.of(rows.design, without_thin_columns(rows.training, rows.least)))
 
 
 def model_rows(rows: Rows, schema: Schema | None = None) -> ModelRows:
-    """The training rows in the header's model, or in another."""
+    """Return the training rows in the header's model, or in another."""
     schema = as_published(schema or rows.schema)
     table = without_thin_columns(rows.training, rows.least)
     return _model_rows_of(table, schema, matrix_of(rows) if schema == rows.schema else None)
@@ -58,7 +59,7 @@ def _model_rows_of(table: Table, schema: Schema, X: Matrix | None = None) -> Mod
 
 
 def require_no_patient_stands_out(kinds: list[Kind], rows: Rows) -> None:
-    """The gate's check of a reply that discloses these kinds, where the rules are for the site's own rows."""
+    """Check, for the gate, a reply that discloses these kinds, where the rules are for the site's own rows."""
     policy = rows.site.policy
     trains_a_model = bool({"gradients", "hessians", "means"}.intersection(kinds))
     model_may_hold_rows = "rows" in kinds and policy.allow_rows
@@ -69,7 +70,10 @@ def require_no_patient_stands_out(kinds: list[Kind], rows: Rows) -> None:
 
 
 def require_low_leverage(rows: Rows, trained_on: Table | None = None) -> None:
-    """In the site's own rows, for sums that no total hides. `trained_on` stands for them, if a rule changed them."""
+    """Refuse high leverage in the site's own rows, for sums that no total hides.
+
+    `trained_on` stands for those rows, if a rule changed them.
+    """
     policy = rows.site.policy
     if not LOW_LEVERAGE.applies(policy):
         return
@@ -84,19 +88,22 @@ def require_low_leverage(rows: Rows, trained_on: Table | None = None) -> None:
 
 
 def dominated_columns(rows: Rows) -> list[str]:
-    schema, policy = rows.schema, rows.site.policy
+    """Return the columns whose variation is nearly all that of one patient of this site."""
+    schema = rows.schema
+    policy = rows.site.policy
+    if not LOW_LEVERAGE.applies(policy) or not len(rows.y):
+        return []
 
     def measure() -> list[str]:
         table = without_thin_columns(rows.training, rows.least)
         rows_in_all = sizes_in_total(rows.header).rows if rows.on_totals else rows.header.rows_in_all
         dominated = NO_DOMINANT_VALUE.in_total(table, schema, rows_in_all, policy)
-        if has_computed_outcome(schema) and NO_DOMINANT_VALUE.in_computed_outcome(
-            model_rows(rows), table, schema, policy
-        ):
+        is_computed = has_computed_outcome(schema)
+        if is_computed and NO_DOMINANT_VALUE.in_computed_outcome(model_rows(rows), table, schema, policy):
             dominated.append(schema.design.feature(schema.outcome.column).name)
         return list(dict.fromkeys(dominated))
 
-    return rows.keep("dominated", measure) if LOW_LEVERAGE.applies(policy) and len(rows.y) else []
+    return rows.keep("dominated", measure)
 
 
 def among_others(rows: Rows) -> SiteAmongOthers:
@@ -104,55 +111,76 @@ def among_others(rows: Rows) -> SiteAmongOthers:
 
 
 def would_stand_out(rows: Rows) -> bool:
+    """Return whether an adjustment for site would reveal this site's means."""
     return rows.on_totals and not HIDDEN_MEANS.allows(among_others(rows), rows.site.policy)
 
 
 def may_add_within_sites(rows: Rows) -> bool:
-    """A site of a few patients says so whatever it holds, as one of none does."""
+    """Return whether the site may add to a fit within sites. One with few patients or none always says so."""
     return FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy) or outcome_varies(rows.y, rows.schema)
 
 
 @handles(FindDoubts)
 def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
-    """The columns have no agreed scaling yet, and leverage needs none, so the site takes its own."""
-    policy, table = rows.site.policy, rows.training
-    features, sizes = [], []
-    for feature, column in rows.design.paired_with(table):
-        size = rough_size(column, table.patient_numbers, policy) if feature.levels is None else None
-        features.append(feature if size is None else replace(feature, mean=size.centre, scale=size.scale))
-        if size is not None:
-            centre, spread = Fraction(size.centre), Fraction(size.spread)
-            sizes.append([Fraction(1), centre, centre**2 + spread**2])
-        elif feature.levels is None:
-            sizes.append([Fraction(0)] * 3)
-    schema = replace(rows.schema, design=replace(rows.design, features=tuple(features)))
+    """Say in which fits the site's own rows cannot rule out high leverage, so that the total must decide."""
+    # The columns have no agreed scaling yet, and leverage needs none, so the site takes its own.
+    schema, sizes = _roughly_scaled(rows)
     everyone = model_rows(rows, schema)
-
-    def is_in_doubt(held_back: HeldBack) -> bool:
-        if not (rows.on_totals and LOW_LEVERAGE.applies(policy)):
-            return False
-        if _is_tiny(rows):
-            return True
-        with np.errstate(all="ignore"):  # a value can be too far from the rough size to be squared
-            return bool(LOW_LEVERAGE.in_own_rows(_in_fit(everyone, rows, schema, held_back), schema, policy))
 
     apart = [NO_THIN_LINES.measure(everyone.X, everyone.patients, request.enough)]
     for fold in range(request.folds):
-        part = np.flatnonzero(rows.parts[rows.kept] == fold)
-        patients = None if everyone.patients is None else everyone.patients[part]
-        apart.append(NO_THIN_LINES.measure(everyone.X.take(part), patients, request.enough))
+        row_indices = np.flatnonzero(rows.parts[rows.kept] == fold)
+        patients = None if everyone.patients is None else everyone.patients[row_indices]
+        apart.append(NO_THIN_LINES.measure(everyone.X.take(row_indices), patients, request.enough))
+    doubts = [_is_in_doubt(everyone, rows, schema, held_back) for held_back in request.fits]
     return Doubts(
         rows=len(rows.y),
-        sites=np.array([*map(is_in_doubt, request.fits), may_add_within_sites(rows), would_stand_out(rows)], int),
+        sites=np.array([*doubts, may_add_within_sites(rows), would_stand_out(rows)], int),
         apart=NO_THIN_LINES.without_few(np.array(apart), min(rows.least, request.enough)),
-        sizes=np.array(sizes, object).reshape(-1, 3),
+        sizes=sizes,
     )
+
+
+def _roughly_scaled(rows: Rows) -> tuple[Schema, np.ndarray]:
+    """Return the schema with each number scaled by its rough size here, and those sizes as exact moments.
+
+    A number's moments are 1, its centre and its mean square, or zeros if it has no rough size.
+    """
+    table = rows.training
+    features = []
+    moments = []
+    for feature, column in rows.design.paired_with(table):
+        if feature.levels is not None:
+            features.append(feature)
+            continue
+        size = rough_size(column, table.patient_numbers, rows.site.policy)
+        if size is None:
+            features.append(feature)
+            moments.append([Fraction(0)] * 3)
+        else:
+            features.append(replace(feature, mean=size.centre, scale=size.scale))
+            centre = Fraction(size.centre)
+            moments.append([Fraction(1), centre, centre**2 + Fraction(size.spread) ** 2])
+    schema = replace(rows.schema, design=replace(rows.design, features=tuple(features)))
+    return schema, np.array(moments, object).reshape(-1, 3)
+
+
+def _is_in_doubt(everyone: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack) -> bool:
+    """Return whether a patient could have high leverage in the fit that holds these parts back."""
+    policy = rows.site.policy
+    if not (rows.on_totals and LOW_LEVERAGE.applies(policy)):
+        return False
+    if _is_tiny(rows):
+        return True
+    with np.errstate(all="ignore"):  # A value can be too far from the rough size to be squared.
+        return bool(LOW_LEVERAGE.in_own_rows(_in_fit(everyone, rows, schema, held_back), schema, policy))
 
 
 @handles(SumProducts)
 def sum_products(request: SumProducts, rows: Rows) -> Products:
-    """A site whose rules are for its own rows adds nothing, since they have not been judged yet."""
-    policy, shape = rows.site.policy, request.shapes(rows.schema)["products"]
+    """Send each fit's X'X. A site whose rules are for its own rows sends zeros, as those are not yet judged."""
+    policy = rows.site.policy
+    shape = request.shapes(rows.schema)["products"]
     if LOW_LEVERAGE.applies(policy) and not rows.on_totals:
         return Products(rows=len(rows.y), products=np.zeros(shape))
     if request.adjustment and rows.on_totals:
@@ -170,7 +198,12 @@ def sum_products(request: SumProducts, rows: Rows) -> Products:
 
 @handles(JudgeTerms)
 def judge_terms(request: JudgeTerms, rows: Rows) -> Objections:
-    policy, flags = rows.site.policy, np.zeros(request.shapes(rows.schema)["sites"], int)
+    """Flag, for each fit, the terms that a patient of this site carries among all sites' rows.
+
+    The last flag of the first fit is for a tiny site whose means would stand out in the adjustment for site.
+    """
+    policy = rows.site.policy
+    flags = np.zeros(request.shapes(rows.schema)["sites"], int)
     if not (rows.on_totals and LOW_LEVERAGE.applies(policy)):
         return Objections(rows=len(rows.y), sites=flags)
     roots = request.roots.copy()
@@ -185,6 +218,7 @@ def judge_terms(request: JudgeTerms, rows: Rows) -> Objections:
 
 @handles(JudgeColumns)
 def judge_columns(request: JudgeColumns, rows: Rows) -> Objections:
+    """Flag the columns that a patient of this site dominates."""
     dominated = dominated_columns(rows) if rows.on_totals else []
     flags = [feature.name in dominated for feature in judged_columns(rows.schema)]
     return Objections(rows=len(rows.y), sites=np.array(flags, int))
@@ -195,7 +229,7 @@ def _is_tiny(rows: Rows) -> bool:
 
 
 def outcome_varies(y: np.ndarray, schema: Schema) -> bool:
-    """Otherwise the site's own intercept fits every row, and the rows add nothing to the slopes."""
+    """Return whether the rows add to the slopes. They do not if the site's own intercept fits every one."""
     if not len(y):
         return False
     if schema.outcome.kind == "classes":
@@ -204,16 +238,19 @@ def outcome_varies(y: np.ndarray, schema: Schema) -> bool:
 
 
 def _in_fit(everyone: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack) -> ModelRows:
+    """Return the model's rows, with a weight of 0 for those that the fit holds back."""
     if not held_back:
         return everyone
-    trains = ~np.isin(rows.parts[rows.kept], held_back)
+    is_trained_on = ~np.isin(rows.parts[rows.kept], held_back)
     if schema.outcome.kind == "survival":  # fewer events leave fewer rows at risk
-        trains[trains] = schema.contributing(rows.training.take(np.flatnonzero(trains)))
-    return replace(everyone, weights=everyone.weights * trains)
+        is_trained_on[is_trained_on] = schema.contributing(rows.training.take(np.flatnonzero(is_trained_on)))
+    return replace(everyone, weights=everyone.weights * is_trained_on)
 
 
 def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
-    everyone, fits = model_rows(rows), []
+    """Return the model's rows as each of the request's fits weighs them."""
+    everyone = model_rows(rows)
+    fits = []
     for held_back in request.fits:
         fit = _in_fit(everyone, rows, rows.schema, held_back)
         if request.within_sites:

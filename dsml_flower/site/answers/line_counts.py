@@ -18,7 +18,7 @@ from dsml_flower.tables.formula.lines import column_lines, patients_behind_colum
 
 
 class ColumnCounts(NamedTuple):
-    """As the fields of `ColumnTotals`."""
+    """One site's counts for each line of the columns. `ColumnTotals` describes the fields."""
 
     behind: np.ndarray
     varying: np.ndarray
@@ -26,6 +26,7 @@ class ColumnCounts(NamedTuple):
 
 
 def _held_back(rows: Rows) -> list[np.ndarray]:
+    """Return a mask of each fold's held-back rows."""
     return [rows.parts == fold for fold in rows.split.folds]
 
 
@@ -36,33 +37,41 @@ def _sets_of_rows(rows: Rows) -> list[np.ndarray]:
 
 
 def _as_added(counts: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return the counts as the site adds them to a total: under rules for its own rows, only enough or none."""
     return NO_SMALL_COUNTS.enough_or_none(counts, rows.least)
 
 
 def holders_of(patients: np.ndarray, rows: Rows) -> np.ndarray:
-    """A small site is not counted among those that hold a level, or the count would tell that it has a patient."""
+    """Return 1 for each line that the site holds, and otherwise 0.
+
+    A small site is not counted as a holder, or the count would tell that it has a patient.
+    """
     is_counted = not FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy)
     return ((patients > 0) & is_counted).astype(int)
 
 
 def count_columns(rows: Rows, enough: int, within_sites: bool) -> ColumnCounts:
-    schema, table, chosen = rows.schema, rows.table, _sets_of_rows(rows)
-    lines, enough = column_lines(schema), max(enough, rows.least)
-    jobs = chosen[: 1 + len(rows.split.folds)]
-    exact = patients_behind_columns(schema, table, jobs, enough)
+    """Count the patients behind each line of the columns, in all rows and in each fold."""
+    schema = rows.schema
+    masks = _sets_of_rows(rows)
+    training_masks = masks[: 1 + len(rows.split.folds)]
+    enough = max(enough, rows.least)
+    is_number = np.array([line.kind == "number" for line in column_lines(schema)], bool)
+
+    exact = patients_behind_columns(schema, rows.table, training_masks, enough)
     # Of a fold it is asked only whether it has a level. Of all rows, also which level is the commonest.
     behind = np.minimum(exact, rows.least)
-    is_number = np.array([line.kind == "number" for line in lines], bool)
     behind[0] = np.where(is_number, 0, exact[0])
-    varying = NO_RARE_VALUES.measure_columns(schema, table, chosen, enough, within_sites)
+    varying = NO_RARE_VALUES.measure_columns(schema, rows.table, masks, enough, within_sites)
 
     is_sparse = np.zeros(varying.shape, bool)
     if rows.on_totals:
         numbers = [feature for feature in summed_features(schema) if feature.levels is None]
-        for at, (_, column) in zip(np.flatnonzero(is_number), schema.design.paired_with(table, numbers), strict=True):
-            if varying[0, at] == 0:
-                patients = np.array([table.patients(mask & ~column.missing()) for mask in chosen])
-                is_sparse[:, at] = is_few(patients, rows.site.policy.min_group_rows)
+        columns = [column for _, column in schema.design.paired_with(rows.table, numbers)]
+        for index, column in zip(np.flatnonzero(is_number), columns, strict=True):
+            if varying[0, index] == 0:
+                with_a_value = np.array([rows.table.patients(mask & ~column.missing()) for mask in masks])
+                is_sparse[:, index] = is_few(with_a_value, rows.site.policy.min_group_rows)
     return ColumnCounts(_as_added(behind, rows), _as_added(varying, rows), is_sparse)
 
 
@@ -75,58 +84,74 @@ def count_terms(request: CountTerms, rows: Rows) -> TermTotals:
 
 @handles(NameThinLines)
 def name_thin_lines(request: NameThinLines, rows: Rows) -> ThinLines:
-    schema, table, chosen, least = rows.schema, rows.table, _sets_of_rows(rows), rows.least
-    support = NO_RARE_VALUES.measure_in(table, schema, least, _held_back(rows))
-    lines, in_all, by_part = support.lines, support.patients[0], support.patients[1:]
-    # Which cell or stretch it is need not be told, since the whole term goes.
-    first_of_kind = {line: at for at, line in reversed(list(enumerate(lines)))}
-    can_go = ~np.array([schema.has_role(line.name) for line in lines], bool)
-    if rows.split.holdout and not rows.split.inner:  # the rows that are trained on are no fold's held-back part
-        trained_on = NO_RARE_VALUES.measure_in(table, schema, least, chosen[1:2]).patients[1]
+    """Name the lines that are thin under each way of joining the parts into folds, and the commonest levels."""
+    schema = rows.schema
+    min_cell = rows.least
+    masks = _sets_of_rows(rows)
+    support = NO_RARE_VALUES.measure_in(rows.table, schema, min_cell, _held_back(rows))
+    lines = support.lines
+    in_all_rows = support.patients[0]
+    by_part = support.patients[1:]
+    if rows.split.holdout and not rows.split.inner:  # The rows that are trained on are no fold's held-back part.
+        trained_on = NO_RARE_VALUES.measure_in(rows.table, schema, min_cell, masks[1:2]).patients[1]
         by_part = np.minimum(by_part, trained_on)
+
+    # Which cell or stretch it is need not be told, since the whole term goes.
+    first_index = {line: index for index, line in reversed(list(enumerate(lines)))}
+    can_be_dropped = ~np.array([schema.has_role(line.name) for line in lines], bool)
     thin = []
     for folds in rows.split.joinings():
-        is_thin = can_go & NO_THIN_PARTS.thin_lines(in_all, by_part, folds, least)
-        thin.append(tuple(sorted({first_of_kind[lines[at]] for at in np.flatnonzero(is_thin)})))
+        is_thin = can_be_dropped & NO_THIN_PARTS.thin_lines(in_all_rows, by_part, folds, min_cell)
+        indices = {first_index[lines[index]] for index in np.flatnonzero(is_thin)}
+        thin.append(tuple(sorted(indices)))
 
-    sizes = patients_behind_columns(schema, table, chosen[:1], least)[0]
-    return ThinLines(thin=tuple(thin), commonest=tuple(NO_THIN_PARTS.commonest_levels(lines, sizes, least)))
+    sizes = patients_behind_columns(schema, rows.table, masks[:1], min_cell)[0]
+    return ThinLines(thin=tuple(thin), commonest=tuple(NO_THIN_PARTS.commonest_levels(lines, sizes, min_cell)))
 
 
 def has_thin_parts(rows: Rows) -> bool:
-    """Whether it is worth a trip to ask which. The cells of a term are not known until the columns are agreed."""
-    least, held_back = rows.site.held_back_policy.min_group_rows, _held_back(rows)
-    if least == 1 or not held_back or rows.header.options.describing:
+    """Return whether a part may have a thin line, so that a trip to ask which is worth making.
+
+    An interaction or a spline always may, since its cells are not known until the columns are agreed.
+    """
+    min_cell = rows.site.held_back_policy.min_group_rows
+    held_back = _held_back(rows)
+    if min_cell == 1 or not held_back or rows.header.options.describing:
         return False
     if any(len(term) > 1 or term[0].df for term in rows.header.options.formulas().terms()):
         return True
     sets = [*held_back, *(~part for part in held_back)]
     columns = rows.table.columns.values()
-    return any(NO_RARE_VALUES.is_thin_in_a_part(column, rows.table, sets, least) for column in columns)
+    return any(NO_RARE_VALUES.is_thin_in_a_part(column, rows.table, sets, min_cell) for column in columns)
 
 
 def steady_numbers(rows: Rows) -> tuple[int, ...]:
     """The positions of the numeric columns that enough patients stand behind in every part of the split."""
-    table, least = rows.table, rows.site.policy.min_group_rows
+    table = rows.table
+    min_cell = rows.site.policy.min_group_rows
     if not rows.split.folds:
         return ()
     parts = [np.flatnonzero(rows.parts == part) for part in range(rows.split.part_count)]
     return tuple(
-        at
-        for at, column in enumerate(table.columns.values())
-        if column.levels is None and NO_THIN_PARTS.is_steady(column, table, parts, least)
+        index
+        for index, column in enumerate(table.columns.values())
+        if column.levels is None and NO_THIN_PARTS.is_steady(column, table, parts, min_cell)
     )
 
 
 def with_moments_of_all_rows(folds: Sequence[Summary], whole: Summary, rows: Rows) -> tuple[Summary, ...]:
-    """Where a few patients of a held-back part stand apart in a number, a fold's mean would give their values."""
-    least, held_back = rows.site.held_back_policy.min_group_rows, _held_back(rows)
-    if least == 1 or not folds:
+    """Return the folds' summaries, in which a thin number has the moments of all rows.
+
+    Where a few patients of a held-back part stand apart in a number, a fold's mean would give their values.
+    """
+    min_cell = rows.site.held_back_policy.min_group_rows
+    held_back = _held_back(rows)
+    if min_cell == 1 or not folds:
         return tuple(folds)
     thin = {
         summary.name: summary
         for summary, column in zip(whole.columns, rows.table.columns.values(), strict=True)
-        if summary.kind == "number" and NO_RARE_VALUES.is_thin_in_a_part(column, rows.table, held_back, least)
+        if summary.kind == "number" and NO_RARE_VALUES.is_thin_in_a_part(column, rows.table, held_back, min_cell)
     }
 
     def as_in_all_rows(column: ColumnSummary) -> ColumnSummary:

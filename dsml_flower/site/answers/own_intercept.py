@@ -8,10 +8,11 @@ from dsml_flower.site.site import Rows
 
 
 def at_own_site(predictor: Predictor, rows: Rows) -> Predictor:
-    """The function for this site's patients. `rows` are those that the model was trained on here."""
-    plain, site = predictor.plain, rows.site.name
+    """Return the predictor for this site's patients. `rows` are those that the model was trained on here."""
+    plain = predictor.plain
+    site = rows.site.name
     if not (isinstance(plain, Linear) and site in plain.withheld and len(rows.y)):
         return predictor.near(site)
-    settings, fit = own_trainer_for("intercept")
-    own = fit(settings(slopes=plain.coef[:, :-1].tolist()), rows)
-    return replace(predictor, inner=own) if isinstance(predictor, Adjusted) else own
+    settings_type, fit = own_trainer_for("intercept")
+    refitted = fit(settings_type(slopes=plain.coef[:, :-1].tolist()), rows)
+    return replace(predictor, inner=refitted) if isinstance(predictor, Adjusted) else refitted

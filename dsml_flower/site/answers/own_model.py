@@ -16,24 +16,26 @@ from dsml_flower.tables.schema import Schema
 
 
 def train_alone(settings: Mapping[str, Any], rows: Rows) -> tuple[Schema, Predictor]:
-    """It standardises and imputes with its own figures too."""
-    kind, train = own_trainer_for(str(settings.get("method")))
+    """Train a model on this site's rows only. It standardises and imputes with the site's own figures too."""
+    settings_type, train = own_trainer_for(str(settings.get("method")))
     if not len(rows.kept):  # a tiny site's rows can all be held back, and it then knows nothing
         return rows.schema, Logistic(np.zeros((rows.outcome.functions, rows.design.width + 1)))
     rows = replace(rows, header=replace(rows.header, schema=_on_own_scale(rows)), fingerprint="")
-    return rows.schema, train(adapter_for(kind).validate_python(settings), rows)
+    return rows.schema, train(adapter_for(settings_type).validate_python(settings), rows)
 
 
 def _on_own_scale(rows: Rows) -> Schema:
-    schema, table = rows.schema, rows.table.take(rows.kept)
+    """Return the schema with the means, scales and variance of this site's training rows."""
+    schema = rows.schema
+    table = rows.table.take(rows.kept)
     names = schema.design.order if table.origin.positional else table.columns
-    own = dict(zip(map(column_key, names), summarise(table, schema.options).columns, strict=True))
-    columns = []
+    summaries = dict(zip(map(column_key, names), summarise(table, schema.options).columns, strict=True))
+    features = []
     for feature in schema.design.features:
-        local = own[column_key(feature.name)]
-        if feature.levels is None and local.mean is not None:
-            scale = float(np.sqrt(local.squares / table.rows)) or feature.scale
-            feature = replace(feature, mean=local.mean, scale=scale)
-        columns.append(feature)
-    design = replace(schema.design, features=tuple(columns))
+        summary = summaries[column_key(feature.name)]
+        if feature.levels is None and summary.mean is not None:
+            scale = float(np.sqrt(summary.squares / table.rows)) or feature.scale
+            feature = replace(feature, mean=summary.mean, scale=scale)
+        features.append(feature)
+    design = replace(schema.design, features=tuple(features))
     return replace(schema, design=replace(design, variance=float(design.encode(table)[0].var()) or 1.0))

@@ -1,6 +1,7 @@
 """What a site does in any study: answer the proposal, describe the table, keep the results."""
 
 import json
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -46,33 +47,33 @@ from dsml_flower.tables.checks.findings import file_warnings
 from dsml_flower.tables.table import Table
 
 _TRIED_ROWS = 1_000  # over all classes
+_MIN_TRIED_ROWS_OF_A_CLASS = 20
 
 
 @handles(Describe)
 def describe(request: Describe, rows: Rows) -> Introduction:
-    table = rows.table
-    if not rows.site.simulated:  # a simulation tells its user directly
-        for warning in file_warnings(table.findings):
+    """Describe the site's table: in a masked study by its names, and otherwise by its summaries too."""
+    site = rows.site
+    if not site.simulated:  # A simulation tells its user directly.
+        for warning in file_warnings(rows.table.findings):
             site_log.warning("%s", warning)
-    summary, site = _summary_of(table, rows), rows.site
+    summary = _summary_of(rows.table, rows)
     masked = request.masked or site.policy.min_sites_in_total > 1
     # Another site may require masking, and this one should then not have to be asked again.
     offer = _offer(rows) if masked or (site.out is not None and not site.simulated) else None
     thin = has_thin_parts(rows)
     if masked:
-        patients = in_patients(summary, table, rows.header.options)
-        withheld = withheld_summary(summary, site.policy.min_group_rows, patients=patients)
-        named = names_only(withheld, site.policy.on_totals)
-        if rows.tells_roughly:
-            named = NO_FEW_GAPS.for_the_total(named, table, rows.header.options, site.policy)
         return Introduction(
-            summary=named, fingerprint=rows.fingerprint, offer=offer, memory=recollection(rows), has_thin_parts=thin
+            summary=_for_masked_study(summary, rows),
+            fingerprint=rows.fingerprint,
+            offer=offer,
+            memory=recollection(rows),
+            has_thin_parts=thin,
         )
-    folds = [_summary_of(table.take(np.flatnonzero(rows.parts != fold)), rows) for fold in rows.header.split.folds]
-    bare = [replace(one, groups=None, columns=tuple(replace(c, codes=None) for c in one.columns)) for one in folds]
+    folds = [_summary_of_fold(fold, rows) for fold in rows.header.split.folds]
     return Description(
         summary=summary,
-        folds=with_moments_of_all_rows(bare, summary, rows),
+        folds=with_moments_of_all_rows(folds, summary, rows),
         fingerprint=rows.fingerprint,
         offer=offer,
         memory=recollection(rows),
@@ -80,15 +81,38 @@ def describe(request: Describe, rows: Rows) -> Introduction:
     )
 
 
+def _for_masked_study(summary: Summary, rows: Rows) -> Summary:
+    """Return the summary without its figures and its rare levels."""
+    options = rows.header.options
+    policy = rows.site.policy
+    patients = in_patients(summary, rows.table, options)
+    withheld = withheld_summary(summary, policy.min_group_rows, patients=patients)
+    names = names_only(withheld, policy.on_totals)
+    if rows.tells_roughly:
+        return NO_FEW_GAPS.for_the_total(names, rows.table, options, policy)
+    return names
+
+
+def _summary_of_fold(fold: int, rows: Rows) -> Summary:
+    """Summarise the rows that a fold trains on, without their groups and codes."""
+    summary = _summary_of(rows.table.take(np.flatnonzero(rows.parts != fold)), rows)
+    columns = tuple(replace(column, codes=None) for column in summary.columns)
+    return replace(summary, groups=None, columns=columns)
+
+
 def _summary_of(table: Table, rows: Rows) -> Summary:
-    options, policy = rows.header.options, rows.site.policy
+    """Summarise a table, without small counts of gaps, of faults or of rows that were left out."""
+    options = rows.header.options
+    policy = rows.site.policy
     summary = NO_FEW_GAPS.for_own_rules(summarise(table, options), table, policy)
     origin = FAULTS_OF_THE_FILE.with_few_matches_as_none(summary.origin)
     return replace(summary, origin=NO_SMALL_STEPS.withheld(origin, options, policy))
 
 
 def _offer(rows: Rows) -> Offer:
-    policy, peer = rows.site.policy, own_line(rows, key_of(rows))
+    """Return the site's key and terms for a masked study."""
+    policy = rows.site.policy
+    peer = own_line(rows, key_of(rows))
     return Offer(
         peer=peer,
         census=None if rows.tells_roughly else Census.of(rows.table, rows.parts, rows.split),
@@ -101,10 +125,14 @@ def _offer(rows: Rows) -> Offer:
 
 
 def _only_class(predictor: Predictor, rows: Rows) -> int | None:
-    """Judged on some rows of each class."""
-    each = max(20, _TRIED_ROWS // rows.outcome.count)
-    by_class = [rows.kept[rows.y == at] for at in np.unique(rows.y)]
-    tried = np.concatenate([own[:: -(-len(own) // each)] for own in by_class])
+    """Return the class that the model gives to nearly every patient, if any, judged on some rows of each class."""
+    sample_size = max(_MIN_TRIED_ROWS_OF_A_CLASS, _TRIED_ROWS // rows.outcome.count)
+    samples = []
+    for outcome in np.unique(rows.y):
+        row_indices = rows.kept[rows.y == outcome]
+        stride = math.ceil(len(row_indices) / sample_size)
+        samples.append(row_indices[::stride])
+    tried = np.concatenate(samples)
     predicted = predictor.predict(rows.design.encode(rows.table.take(tried))[0])
     usual = int(np.bincount(predicted).argmax())
     exceptions = rows.table.patients(tried[predicted != usual])
@@ -121,14 +149,16 @@ def _tried(predictor: Predictor, rows: Rows) -> Tried:
 
 @handles(Deliver)
 def deliver(request: Deliver, rows: Rows) -> Delivered:
-    predictor, out = predictor_from(request.arrays, rows.schema), rows.site.out
-    predictor = at_own_site(predictor, rows)
+    """Store the finished model, and try it on the site's rows if asked to."""
+    out = rows.site.out
+    predictor = at_own_site(predictor_from(request.arrays, rows.schema), rows)
     reply = _tried(predictor, rows) if request.tried else Delivered()
     if out is None:
         return reply
     # With the site's own codes, to predict as it trained.
     options = rows.site.options_for(replace(rows.schema.options, site=rows.site.name), rows.header.proposal.table)
-    model, folder = to_model_file(replace(rows.schema, options=options), predictor), rows.study_folder
+    model = to_model_file(replace(rows.schema, options=options), predictor)
+    folder = rows.study_folder
     try:
         if folder is None:
             write_atomically({out / "models" / f"{rows.run}.npz": model, out / MODEL: model})
@@ -144,21 +174,22 @@ def deliver(request: Deliver, rows: Rows) -> Delivered:
 
 @handles(Propose)
 def propose(request: Propose, call: Call) -> Standing:
+    """Answer with the operator's decision on a study, making a request for one if there is none."""
     if call.site.out is None or not call.site.needs_approval:
         raise RunError("it is not in a consortium, and keeps no approvals.")
     approvals = Approvals(call.site.out, call.site.auto_approve)
     if request.near:
         approvals.note_nearness(call.header, earlier_runs=())
-    one = approvals.standing(call, ask=True, id=request.id)
-    assert one is not None and one.latest.decision != "void"
-    return Standing(state=one.latest.decision, id=one.id, reason=one.latest.reason)
+    approval = approvals.standing(call, ask=True, id=request.id)
+    assert approval is not None and approval.latest.decision != "void"
+    return Standing(state=approval.latest.decision, id=approval.id, reason=approval.latest.reason)
 
 
 @handles(Close)
 @handles(Stop)
 @handles(StopAtMeasurement)
 def close(request: Close, call: Call) -> Closed:
-    """The page is drawn here from the report's figures, since a page from elsewhere could hold a script."""
+    """Store the study's report. Its page is drawn here, since a page from elsewhere could hold a script."""
     folder = folder_of(call.site.out, call.run) if call.site.out and call.site.needs_approval else None
     if folder is not None and request.report is not None and not (folder / "report.json").exists():
         from dsml_flower.report.page import run_page

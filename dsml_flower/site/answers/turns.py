@@ -20,7 +20,7 @@ from dsml_flower.support.errors import RunError
 
 
 def require_may_be_left_out(request: Request, rows: Rows) -> None:
-    """The gate's check of a request to which the site is to add zeros."""
+    """Check, for the gate, a request to which the site is to add zeros."""
     if not (rows.split.by_site and rows.header.peers and isinstance(request, SumsRequest)):
         raise RunError("it was left out of a total, in a study that leaves no site out.")
     has_hessians = "hessians" in kinds_of(request.answer)
@@ -28,12 +28,15 @@ def require_may_be_left_out(request: Request, rows: Rows) -> None:
 
 
 def as_zeros(reply: Reply) -> Reply:
-    """Each sum keeps its type of number, on which the width of its mask depends."""
+    """Return the reply with every sum 0. Each keeps its type of number, on which its mask's width depends."""
     return replace(reply, **{name: 0 * getattr(reply, name) for name in summed_fields(type(reply))})
 
 
 def _meets_its_own_rules(rows: Rows, has_hessians: bool) -> bool:
-    """A site whose rules are not for the total holds each of its replies to them anyway."""
+    """Return whether the site's sums may be known by themselves, as leaving it out makes them.
+
+    A site whose rules are not for the total holds each of its replies to them anyway.
+    """
     if not rows.on_totals:
         return True
     alone = replace(rows, header=replace(rows.header, own_rules=True, fold=None, also=None, left_out=()))
@@ -42,7 +45,9 @@ def _meets_its_own_rules(rows: Rows, has_hessians: bool) -> bool:
 
 
 def _stands_alone(rows: Rows, has_hessians: bool) -> bool:
-    policy, schema = rows.site.policy, rows.schema
+    """Return whether the site's rows meet every rule on a model without the other sites'."""
+    policy = rows.site.policy
+    schema = rows.schema
     if not len(rows.y) or not ENOUGH_PATIENTS.allows(rows.sizes, policy):
         return False
     if NO_SITE_BY_DIFFERENCE.has_rare_lines(_support(rows), has_hessians, policy):
@@ -51,21 +56,23 @@ def _stands_alone(rows: Rows, has_hessians: bool) -> bool:
         return False
     if not has_hessians:
         return True
-    columns = int(np.count_nonzero(model_rows(rows).X.varies())) + 1
-    if not NARROW_HESSIAN.allows(Hessian(columns * max(schema.outcome.count - 1, 1), rows.sizes), policy):
+    n_columns = int(np.count_nonzero(model_rows(rows).X.varies())) + 1
+    n_parameters = n_columns * max(schema.outcome.count - 1, 1)
+    if not NARROW_HESSIAN.allows(Hessian(n_parameters, rows.sizes), policy):
         return False
     fits = [replace(rows, header=replace(rows.header, fold=fold)) for fold in (None, *rows.split.folds)]
     return not any(LOW_LEVERAGE.in_own_rows(model_rows(fit), schema, policy) for fit in fits)
 
 
 def _support(rows: Rows) -> Support:
-    """Two fits differ by a held-back part, so each part must hide its rare values too."""
+    """Count the patients behind each line. Two fits differ by a held-back part, so each part is counted too."""
     parts = [rows.parts == fold for fold in rows.split.folds]
     return NO_RARE_VALUES.measure_in(rows.table, rows.schema, rows.site.policy.min_group_rows, parts)
 
 
 @handles(OfferTurn)
 def offer_turn(request: OfferTurn, rows: Rows) -> Turn:
+    """Agree to be left out by sending the number of rows in each part, or decline with None."""
     if not rows.table.rows or not _meets_its_own_rules(rows, request.has_hessians):
         return Turn(rows=None)
     return Turn(rows=Census.of(rows.table, rows.parts, rows.split).rows)
@@ -73,6 +80,7 @@ def offer_turn(request: OfferTurn, rows: Rows) -> Turn:
 
 @handles(CountTheRest)
 def count_the_rest(request: CountTheRest, rows: Rows) -> Rest:
+    """Send this site's counts for the total of the sites that are never left out."""
     census = Census.of(rows.table, rows.parts, rows.split)
     at_tiny_site = NO_SITE_BY_DIFFERENCE.patients_if_tiny(rows.table.patients(), rows.site.policy)
     return Rest(

@@ -32,31 +32,30 @@ _MODEL = ("model", "formula", "against", "family", "by")
 
 
 def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str]:
-    """All that an approval holds."""
+    """Return all that an approval holds, by heading. `others` are the site's other requests."""
     scope = request.scope
     settings = request.proposal.settings
-    chosen = [
-        printable(flag_of(name, item))
-        for name, value in scope.rows.items()
-        for item in as_texts(value)
-        if name not in (*OUTCOME_SETTINGS, "cohort")
-    ]
+    row_flags = []
+    for name, value in scope.rows.items():
+        if name not in (*OUTCOME_SETTINGS, "cohort"):
+            row_flags += [printable(flag_of(name, item)) for item in as_texts(value)]
     rows = "all" if "describing" in scope.rows else "all that have an outcome"
     if "cohort" in scope.rows:
         rows = for_an_operator(scope.rows["cohort"])
-    model = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
+    model_flags = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
+    limits = _items(list(_limits(request)))
     words = {
         "Asked by": f"{quoted(request.proposal.asker)} at the coordinator, on {request.history[0].time[:10]}",
         "Purpose": quoted_phrase(scope.purpose, 500),
         "Table": quoted(scope.table or "data"),
         "Outcome": outcome_in_words(scope.rows),
         "Columns": quoted_in_full(scope.columns) or "none, since the table could not be read for it",
-        "Rows": f"{rows}, under {' '.join(chosen)}" if chosen else rows,
-        "Method": " ".join([quoted(str(settings.get("strategy"))), *model]),
+        "Rows": f"{rows}, under {' '.join(row_flags)}" if row_flags else rows,
+        "Method": " ".join([quoted(str(settings.get("strategy"))), *model_flags]),
         "Sites and their keys": _items([f"{fellow.fingerprint}  {quoted(fellow.name)}" for fellow in scope.fellows]),
         "Learnt only as a total": _items(request.learnt.only_as_totals) or "nothing, since the study is NOT MASKED",
         "Learnt about this site alone": _items(request.learnt.about_each_site),
-        "An approval covers": f"{what_a_yes_covers(request)}, that discloses no more than{_items(list(_limits(request)))}",
+        "An approval covers": f"{what_a_yes_covers(request)}, that discloses no more than{limits}",
     }
     if request.is_near:
         words["It also allows"] = AFTER_A_NEAR_STUDY
