@@ -90,9 +90,7 @@ def measures(
         roc=[[0, 0], *_mean_curve(_ROC_GRID, roc_heights)] if with_pairs else None,
         partly_withheld=withheld,
         merged=merged,
-        unwithheld=Unwithheld(n_disclosed, float(correct.sum() / n_disclosed))
-        if withheld and class_sizes.any()
-        else None,
+        unwithheld=unwithheld,
         auc_within_sites=_auc_within_sites(tallies),
         average_precision_bounds=_average_precision_bounds(finest, event),
         confusion=_confusion(tallies, merged),

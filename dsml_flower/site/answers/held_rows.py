@@ -128,6 +128,7 @@ class HeldRows:
         return self.rows.keep(("standing", self.digest), self._measure_standing)
 
     def _measure_standing(self) -> ScoredPatients:
+        """Count the held patients, in all and by outcome, and how far each stands from the others."""
         outcome = self.rows.outcome
         schema = self.request.schemas[0]
         by_outcome = np.zeros(2, int)

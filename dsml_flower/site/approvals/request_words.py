@@ -228,6 +228,7 @@ def _kind_of_regression(family: object) -> str:
 
 
 def title_of(request: Approval) -> str:
+    """Name a study in a line: its kind, its outcome and any formula."""
     settings = request.proposal.settings
     strategy = str(settings.get("strategy"))
     if "describing" in request.scope.rows:
