@@ -12,7 +12,7 @@ from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 
 EVERY = [DSVM(), DSVM(row_free=True), EnsembleSVM(), CascadeSVM(), LandmarkSVM(), OneShotSGD(), NewtonLogistic()]
-every_strategy = pytest.mark.parametrize("strategy", EVERY, ids=lambda strategy: strategy._name)
+every_strategy = pytest.mark.parametrize("strategy", EVERY, ids=lambda strategy: strategy.strategy_name())
 NEW = patients(200, 99, classes=("a", "b", "c"))
 
 
