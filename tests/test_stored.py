@@ -31,14 +31,8 @@ def test_a_model_scores_as_it_did(kind):
 
 def test_a_study_keeps_its_settings_and_runs(tmp_path):
     study = read_study(FIRST / "study.toml")
-    assert (study.strategy, study.C, study.row_free, study.missing, study.sites, study.seed) == (
-        "dsvm",
-        10,
-        True,
-        ("dose=-999",),
-        2,
-        3,
-    )
+    assert (study.strategy, study.missing, study.sites, study.seed) == ("dsvm", ("dose=-999",), 2, 3)
+    assert (study.method_settings["C"], study.method_settings["row_free"]) == (10, True)
     assert command("fit", "--study", FIRST / "study.toml", "--out", tmp_path).status == 0
 
 

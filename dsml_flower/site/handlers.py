@@ -47,7 +47,6 @@ def load_on_demand(modules: Mapping[str, str]) -> None:
 def load_all() -> None:
     for module in _MODULES.values():
         import_module(module)
-    load_installed()
 
 
 def handler_for(name: str) -> tuple[type[Request], Callable[..., Reply]]:

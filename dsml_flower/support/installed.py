@@ -1,6 +1,5 @@
 """The packages that extend this one. Importing their modules registers their handlers, predictors and families."""
 
-from functools import cache
 from importlib.metadata import entry_points
 
 from dsml_flower.support.log import site_log
@@ -9,7 +8,6 @@ METHODS = "dsml_flower.methods"  # Each entry point names a class, and its own n
 MODULES = "dsml_flower.handlers"  # Each names a module.
 
 
-@cache
 def load_installed() -> None:
     """Import all that is installed. One broken package must not stop the studies that do not use it."""
     for entry_point in (*entry_points(group=MODULES), *entry_points(group=METHODS)):

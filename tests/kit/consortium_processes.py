@@ -9,7 +9,6 @@ from pathlib import Path
 from dsml_flower.engines.consortium.register import Register
 from kit.supernodes import (
     HOSPITALS,
-    KIT,
     REPOSITORY,
     Process,
     commands,
@@ -20,7 +19,7 @@ from kit.supernodes import (
     wait_until,
 )
 
-COORDINATOR, OPERATOR = REPOSITORY / "docs" / "consortium.md", KIT / "README.md"
+COORDINATOR, OPERATOR = REPOSITORY / "docs" / "consortium.md", REPOSITORY / "clients" / "README.md"
 
 
 class Processes(ExitStack):

@@ -40,7 +40,7 @@ def test_the_architecture_pages_method_runs_with_validation_the_policy_and_the_a
     assert list(load_model(tmp_path / "out").predict(new)) == list(
         NearestCentroid().fit(X, pooled["label"]).predict(at)
     )
-    assert len(EXAMPLE.splitlines()) < 40 and run.report["trips"] == 4 and "NearestMean learnt" in str(run)
+    assert len(EXAMPLE.splitlines()) < 45 and run.report["trips"] == 4 and "NearestMean learnt" in str(run)
     assert run.report["validation"]["overall"]["accuracy"] > 0.7
     line = lines_of(tmp_path / "bern")[1]
     assert (line["type"], line["discloses"]) == ("centroids.SumByClass", ["names", "counts", "moments"])

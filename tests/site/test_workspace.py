@@ -22,7 +22,9 @@ def calls_of(monkeypatch, owner, name):
 
 
 @pytest.mark.parametrize(
-    "strategy", [DSVM(), CascadeSVM(), LandmarkSVM(rounds=2), OneShotSGD(), NewtonLogistic()], ids=lambda s: s._name
+    "strategy",
+    [DSVM(), CascadeSVM(), LandmarkSVM(rounds=2), OneShotSGD(), NewtonLogistic()],
+    ids=lambda s: s.strategy_name(),
 )
 def test_a_site_that_loses_it_sends_the_same_bytes(strategy):
     def replies(forgetful):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.site.handlers import load_all
 from dsml_flower.support.errors import RunError
+from dsml_flower.support.installed import load_installed
 
 _OUR_MODULES = "dsml_flower."
 
@@ -25,9 +26,13 @@ def installed_replies() -> dict[str, type[Reply]]:
 
 def replies_named(names: Iterable[str]) -> list[type[Reply]]:
     """Return the types of reply with these names. A name is looked up among those installed, and never imported."""
+    wanted = [without_our_module(name) for name in names]
     installed = installed_replies()
+    if not set(wanted) <= set(installed):
+        load_installed()
+        installed = installed_replies()
     try:
-        return [installed[without_our_module(name)] for name in names]
+        return [installed[name] for name in wanted]
     except KeyError:
         raise RunError(
             "it does not have the study's method. Install the same release of dsml-flower everywhere."

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from kit.consortium import done
 from kit.consortium_processes import Processes, status_of
-from kit.supernodes import HOSPITALS, KIT, SCRIPTS, succeeded, wait_until
+from kit.paths import KIT_POLICY, ROOT
+from kit.supernodes import HOSPITALS, SCRIPTS, succeeded, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -123,15 +124,14 @@ def test_a_killed_coordinator_loses_only_its_study_and_a_lost_site_is_named(hear
 def test_join_writes_the_kits_policy():
     template = files("dsml_flower.engines.consortium").joinpath("site.toml.template").read_text()
     assert (
-        tomllib.loads(template.format(name="", tables=""))["policy"]
-        == tomllib.loads((KIT / "site.toml").read_text())["policy"]
+        tomllib.loads(template.format(name="", tables=""))["policy"] == tomllib.loads(KIT_POLICY.read_text())["policy"]
     )
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 @pytest.mark.parametrize("side", ["site", "coordinator"])
 def test_systemd_accepts_the_service_file(side, tmp_path):
-    text = (KIT / f"consortium-{side}.service").read_text()
+    text = (ROOT / "clients" / f"consortium-{side}.service").read_text()
     (unit := tmp_path / "one.service").write_text(text.replace("%h/dsml-flower/bin", SCRIPTS))
     checked = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert (checked.returncode, "one.service" in checked.stderr) == (0, False), checked.stderr
