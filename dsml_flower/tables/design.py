@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, product
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field, FiniteFloat
@@ -12,68 +12,38 @@ from pydantic import Field, FiniteFloat
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.text import counted, listed, quoted
-from dsml_flower.tables.formula.expressions import Expression
+from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL, Feature, Positive
+from dsml_flower.tables.filling import filled_in
 from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.splines import basis
-from dsml_flower.tables.limits import MAX_COLUMNS, MAX_LEVELS
+from dsml_flower.tables.limits import MAX_COLUMNS
 from dsml_flower.tables.names import column_key, folded_key, without_leading_zeros
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
 
-MISSING_LEVEL = "(missing)"
-OTHER_LEVEL = "(other)"
+__all__ = [
+    "MISSING_LEVEL",
+    "OTHER_LEVEL",
+    "ROUNDING_NOISE",
+    "Design",
+    "Feature",
+    "Positive",
+    "filled_in",
+    "level_indices",
+]
+
+_NARROW_CATEGORY = 20  # levels, which are too few to blame for a large matrix
+_MIN_BLOCK_ROWS = 256
+_CELLS_IN_CACHE = 2**18
+
+
 ROUNDING_NOISE = 2.0**-22  # relative; what 32-bit storage can do to a number, with room to spare
-Positive = Annotated[FiniteFloat, Field(gt=0)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Feature:
-    """A number, standardised; or, where there are `levels`, a category, one-hot and not scaled."""
-
-    name: str
-    mean: FiniteFloat = 0.0
-    scale: Positive = 1.0
-    levels: Annotated[tuple[str, ...], Field(max_length=MAX_LEVELS)] | None = None
-    other_level: bool = False  # for the categories that no site's policy would name
-    missing_level: bool = False
-    stand_in: str | None = None  # the level that a value or a gap counts as, if it has no column of its own
-    constant: bool = False  # in the training rows, but for rounding noise
-    codes: tuple[int, ...] = ()  # all the values of a number that had only a few small whole ones
-    source: Expression | None = None  # how it is computed, unless it is the column of its name
-
-    @property
-    def columns(self) -> list[str]:
-        return [self.name] if self.source is None else self.source.columns()
-
-    @property
-    def slots(self) -> list[str]:
-        """The name of each one-hot column."""
-        return [*(self.levels or ()), *[OTHER_LEVEL] * self.other_level, *[MISSING_LEVEL] * self.missing_level]
-
-    @property
-    def unknown_slot(self) -> int:
-        """Of a value that is none of the levels. -1 is no column at all."""
-        return len(self.levels or ()) if self.other_level else self._stand_in_slot
-
-    @property
-    def gap_slot(self) -> int:
-        return self.width - 1 if self.missing_level else self._stand_in_slot
-
-    @property
-    def _stand_in_slot(self) -> int:
-        return -1 if self.stand_in is None else self.slots.index(self.stand_in)
-
-    def __post_init__(self) -> None:
-        if self.stand_in is not None and self.stand_in not in (self.levels or ()):
-            raise ValueError("a feature's stand-in is none of its levels")
-
-    @property
-    def width(self) -> int:
-        return 1 if self.levels is None else len(self.slots)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
+    """The features that the sites have agreed, and the terms that make a matrix of them."""
+
     features: Annotated[tuple[Feature, ...], Field(min_length=1, max_length=MAX_COLUMNS)]
     order: tuple[str, ...]  # of an array's columns; empty where the sites' files differed
     variance: Positive  # of all cells of the pooled matrix, for gamma="scale"
@@ -104,7 +74,7 @@ class Design:
         return self._by_key[column_key(name)]
 
     def level_meant(self, column: str, given: str | None) -> str | None:
-        """A user may name a level by its code, or one that counts as another in this design."""
+        """Return the level that a user means by a code, or by a level that counts as another in this design."""
         level = self.level_codes.get(column, {}).get(given or "", given)
         feature = self._by_key.get(column_key(column))
         if level is None or feature is None or feature.stand_in is None:
@@ -113,23 +83,26 @@ class Design:
 
     @cached_property
     def model_terms(self) -> tuple[Term, ...]:
+        """The formula's terms or, without one, a main effect for each feature."""
         return tuple((Factor(feature.name),) for feature in self.features) if self.terms is None else self.terms
 
     @property
     def predictors(self) -> list[Feature]:
+        """The features that some term uses."""
         return list(dict.fromkeys(self.feature(factor.feature) for term in self.model_terms for factor in term))
 
     @property
     def columns(self) -> list[str]:
-        """Of a file, which its features are made of."""
+        """The file's columns that the features are made of."""
         return list({column_key(name): name for feature in self.features for name in feature.columns}.values())
 
     def shape_of(self, term: Term) -> tuple[int, ...]:
-        """A term has a column for each combination of its factors' own, and the last factor varies fastest."""
+        """Return each factor's width. A term has a column for each combination, the last factor varying fastest."""
         return tuple(factor.df or self.feature(factor.feature).width for factor in term)
 
     @cached_property
     def widths(self) -> list[int]:
+        """The number of columns of each term."""
         return [math.prod(self.shape_of(term)) for term in self.model_terms]
 
     @property
@@ -138,18 +111,25 @@ class Design:
 
     @property
     def names(self) -> list[str]:
-        """Of the matrix's columns."""
+        """The name of each column of the matrix."""
+        names = []
+        for term in self.model_terms:
+            by_factor = [self._column_names(factor) for factor in term]
+            names += [":".join(parts) for parts in product(*by_factor)]
+        return names
 
-        def of(factor: Factor) -> list[str]:
-            if factor.df:
-                return [f"{factor.name}={knot:.10g}" for knot in self.knots[factor.name][1:]]
-            feature = self.feature(factor.feature)
-            return [feature.name] if feature.levels is None else [f"{feature.name}={slot}" for slot in feature.slots]
-
-        return [":".join(parts) for term in self.model_terms for parts in product(*map(of, term))]
+    def _column_names(self, factor: Factor) -> list[str]:
+        if factor.df:
+            return [f"{factor.name}={knot:.10g}" for knot in self.knots[factor.name][1:]]
+        feature = self.feature(factor.feature)
+        if feature.levels is None:
+            return [feature.name]
+        return [f"{feature.name}={slot}" for slot in feature.slots]
 
     def numbers_in(self, term: Term) -> list[Feature]:
-        return [one for factor in term if not factor.df and (one := self.feature(factor.feature)).levels is None]
+        """Return the numeric features that a term uses as they are, and not as splines."""
+        features = [self.feature(factor.feature) for factor in term if not factor.df]
+        return [feature for feature in features if feature.levels is None]
 
     def scaling_of(self, term: Term) -> tuple[float, float]:
         """The centre and scale of a term's columns. They come from the features', so that they cost no trip.
@@ -161,26 +141,31 @@ class Design:
         numbers = self.numbers_in(term)
         if self.intercept and len(term) == len(numbers) == 1:
             return numbers[0].mean, numbers[0].scale
-        centre = math.prod(one.mean for one in numbers) * (self.intercept and len(term) == len(numbers))
-        size = math.prod(math.hypot(one.mean, one.scale) for one in numbers)
-        return centre, size * math.sqrt(max(1 - (centre / size) ** 2, 1e-12))
+        centre = 0.0
+        if self.intercept and len(term) == len(numbers):
+            centre = math.prod(number.mean for number in numbers)
+        root_mean_square = math.prod(math.hypot(number.mean, number.scale) for number in numbers)
+        return centre, root_mean_square * math.sqrt(max(1 - (centre / root_mean_square) ** 2, 1e-12))
 
     def scalings(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and the scale of each column of the matrix."""
-        both = np.repeat(np.reshape([self.scaling_of(term) for term in self.model_terms], (-1, 2)), self.widths, axis=0)
-        return both[:, 0], both[:, 1]
+        by_term = np.reshape([self.scaling_of(term) for term in self.model_terms], (-1, 2))
+        by_column = np.repeat(by_term, self.widths, axis=0)
+        return by_column[:, 0], by_column[:, 1]
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of each column of the matrix. A level's are those of equally common levels."""
-        means, variances = [], []
+        means = []
+        variances = []
         for term, width in zip(self.model_terms, self.widths, strict=True):
-            if numbers := self.numbers_in(term):
-                mean, spread = (0.0, 1.0) if self.scaled else replace(self, scaled=True).scaling_of(term)
-                means.append(mean)
-                variances.append(spread**2 * (not any(one.constant for one in numbers)))
-            else:
+            numbers = self.numbers_in(term)
+            if not numbers:
                 means.append(1 / width)
                 variances.append(1 / width - 1 / width**2)
+                continue
+            mean, spread = (0.0, 1.0) if self.scaled else replace(self, scaled=True).scaling_of(term)
+            means.append(mean)
+            variances.append(0.0 if any(number.constant for number in numbers) else spread**2)
         return np.repeat(means, self.widths), np.repeat(variances, self.widths)
 
     def encode(self, table: Table, dtype: type = np.float64) -> tuple[np.ndarray, dict[str, int]]:
@@ -189,23 +174,26 @@ class Design:
             matrix: np.ndarray = np.zeros((table.rows, self.width), dtype)
         except MemoryError:
             raise RunError(f"it ran out of memory. {self.size_in_words(table.rows)}") from None
-        cells = {one.name: self.cells_of(one, column) for one, column in self.paired_with(table, self.predictors)}
-        numeric: list[tuple[int, Feature, np.ndarray]] = []
-        for term, at, width in zip(self.model_terms, accumulate(self.widths, initial=0), self.widths, strict=False):
-            first = self.feature(term[0].feature)
+        cells = {
+            feature.name: self.cells_of(feature, column) for feature, column in self.paired_with(table, self.predictors)
+        }
+        numeric: list[_NumericColumn] = []
+        for term, offset, width in zip(self.model_terms, accumulate(self.widths, initial=0), self.widths, strict=False):
+            feature = self.feature(term[0].feature)
             if len(term) == 1 and self.numbers_in(term) and self.intercept and self.scaled:
-                numeric.append((at, first, cells[first.name]))
-            elif len(term) == 1 and first.levels is not None:
-                known = np.flatnonzero(cells[first.name] >= 0)
-                matrix[known, at + cells[first.name][known]] = 1
+                numeric.append(_NumericColumn(offset, feature, cells[feature.name]))
+            elif len(term) == 1 and feature.levels is not None:
+                known_rows = np.flatnonzero(cells[feature.name] >= 0)
+                matrix[known_rows, offset + cells[feature.name][known_rows]] = 1
             else:
-                matrix[:, at : at + width] = self.block_of(term, cells)
+                matrix[:, offset : offset + width] = self.block_of(term, cells)
         _standardise_into(matrix, numeric)
-        unseen = {one.name: int(np.sum(cells[one.name] < 0)) for one in self.predictors if one.levels is not None}
+        categories = [feature.name for feature in self.predictors if feature.levels is not None]
+        unseen = {name: int(np.sum(cells[name] < 0)) for name in categories}
         return matrix, {name: count for name, count in unseen.items() if count}
 
     def cells_of(self, feature: Feature, column: Column) -> np.ndarray:
-        """A category's slots, or numbers with NaN for a gap."""
+        """Return each row's slot for a category, or else its number, with NaN for a gap."""
         if feature.levels is not None:
             return self.slots_of(feature, column)
         if column.levels is not None:
@@ -217,19 +205,22 @@ class Design:
         )
 
     def block_of(self, term: Term, cells: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return a term's scaled columns: the products of one column of each of its factors."""
         block = np.ones((1, 1))
         for factor in term:
             feature = self.feature(factor.feature)
             if feature.levels is None:
                 values = np.nan_to_num(cells[feature.name], nan=feature.mean)
-                own = basis(values, self.knots[factor.name]) if factor.df else values[:, None]
+                factor_columns = basis(values, self.knots[factor.name]) if factor.df else values[:, None]
             else:
-                own = cells[feature.name][:, None] == np.arange(feature.width)
-            block = (block[:, :, None] * own[:, None, :]).reshape(len(own), block.shape[1] * own.shape[1])
+                factor_columns = cells[feature.name][:, None] == np.arange(feature.width)
+            products = block[:, :, None] * factor_columns[:, None, :]
+            block = products.reshape(len(factor_columns), block.shape[1] * factor_columns.shape[1])
         centre, scale = self.scaling_of(term)
         return (block - centre) / scale
 
     def paired_with(self, table: Table, features: Iterable[Feature] | None = None) -> Iterator[tuple[Feature, Column]]:
+        """Yield each feature with the table's column for it. Refuse a column that is absent or of the other kind."""
         names = self.order if table.origin.positional else table.columns
         by_key = dict(zip(map(column_key, names), table.columns.values(), strict=True))
         for feature in self.features if features is None else features:
@@ -239,9 +230,12 @@ class Design:
             yield feature, column
 
     def size_in_words(self, rows: int) -> str:
+        """Say how much memory the matrix takes, and how to make it smaller."""
         size = f"{counted(rows, 'row')} in {self.width:,} columns take {8 * rows * self.width / 1e9:.2g} GB"
         widest = sorted(self.features, key=lambda feature: -feature.width)
-        if not (wide := [feature.name for feature in widest if feature.width > max(20, widest[0].width / 4)]):
+        too_wide = max(_NARROW_CATEGORY, widest[0].width / 4)
+        wide = [feature.name for feature in widest if feature.width > too_wide]
+        if not wide:
             return f"{size}, and training needs several times that. Use fewer columns (⟦drop⟧) or fewer ⟦jobs⟧."
         return f"{size}, as each level of a category is a column. Group the levels of {listed(wide, 4)}, or use ⟦drop⟧."
 
@@ -254,55 +248,52 @@ class Design:
         return np.array([*slots, feature.gap_slot])[column.values]
 
     def unseen_in(self, feature: Feature, column: Column) -> np.ndarray:
-        """The rows whose value has no column of its own, nor that of `(other)`."""
+        """Flag the rows whose value has no column of its own, nor that of `(other)`."""
         return (self.slots_of(replace(feature, stand_in=None), column) < 0) & ~column.missing()
 
 
 def level_indices(
     options: ColumnOptions, column: str, names: tuple[str, ...], agreed: tuple[str, ...], unknown: int
 ) -> list[int]:
+    """Return the index among the `agreed` levels of each of `names`, or `unknown`. The closest spelling wins."""
     key = options.level_key(column)
-    index = {key(name): at for at, name in enumerate(agreed)}
-    exact = {name: at for at, name in enumerate(agreed)}
-    merging = agreed if options.lists("merge_levels", column) else ()
-    bare = {without_leading_zeros(name): at for at, name in enumerate(merging)}
-    return [
-        exact[name] if name in exact else index.get(key(name), bare.get(without_leading_zeros(name), unknown))
-        for name in names
-    ]
+    by_name = {name: index for index, name in enumerate(agreed)}
+    by_key = {key(name): index for index, name in enumerate(agreed)}
+    by_bare_code = {}
+    if options.lists("merge_levels", column):
+        by_bare_code = {without_leading_zeros(name): index for index, name in enumerate(agreed)}
+    indices = []
+    for name in names:
+        if name in by_name:
+            indices.append(by_name[name])
+        elif key(name) in by_key:
+            indices.append(by_key[key(name)])
+        else:
+            indices.append(by_bare_code.get(without_leading_zeros(name), unknown))
+    return indices
 
 
-def _standardise_into(matrix: np.ndarray, numeric: list[tuple[int, Feature, np.ndarray]]) -> None:
+class _NumericColumn(NamedTuple):
+    position: int  # in the matrix
+    feature: Feature
+    values: np.ndarray
+
+
+def _standardise_into(matrix: np.ndarray, numeric: list[_NumericColumn]) -> None:
+    """Write the standardised columns into the matrix, with 0 (the mean) for a gap."""
     if not numeric:
         return
-    places = [at for at, _, _ in numeric]
-    target = slice(places[0], places[-1] + 1) if places[-1] - places[0] == len(places) - 1 else places
-    means, scales = np.array([[feature.mean, feature.scale] for _, feature, _ in numeric]).T[:, :, None]
-    step = max(256, 2**18 // len(numeric))  # blocks that stay in cache while columns become rows
+    positions = [column.position for column in numeric]
+    are_adjacent = positions[-1] - positions[0] == len(positions) - 1
+    target = slice(positions[0], positions[-1] + 1) if are_adjacent else positions
+    means = np.array([[column.feature.mean] for column in numeric])
+    scales = np.array([[column.feature.scale] for column in numeric])
+    # A block of this many rows stays in the cache while its columns become rows.
+    step = max(_MIN_BLOCK_ROWS, _CELLS_IN_CACHE // len(numeric))
     for start in range(0, len(matrix), step):
-        block = np.array([values[start : start + step] for _, _, values in numeric])
+        block = np.array([column.values[start : start + step] for column in numeric])
         block -= means
         block /= scales
         if np.isnan(block.min()):
             block[np.isnan(block)] = 0
         matrix[start : start + step, target] = block.astype(matrix.dtype, copy=False).T
-
-
-def filled_in(design: Design, table: Table) -> list[str]:
-    """What `Design.encode` does about cells that are missing or unknown, in words."""
-    unseen, imputed = [], []
-    for feature, column in design.paired_with(table, design.predictors):
-        name, gaps = quoted(feature.name), column.missing()
-        stand_in = None if feature.stand_in is None else f"the level {quoted(feature.stand_in)}"
-        cells = 0 if feature.levels is None else int(design.unseen_in(feature, column).sum())
-        if cells:
-            taken = stand_in or "none of the known ones"
-            unseen.append(f"{counted(cells, 'cell')} of {name} held an unseen category, taken as {taken}.")
-        if gaps.any():
-            level = stand_in or "none of the known categories"
-            if feature.missing_level:
-                level = f"the level {quoted(MISSING_LEVEL)}"
-            taken = level if feature.levels is not None else f"the training mean, {feature.mean:.4g}"
-            imputed.append(f"{gaps.sum():,} of {name} as {taken}")
-    more = f"; and in {counted(len(imputed) - 12, 'more column')}" * (len(imputed) > 12)
-    return unseen + [f"Imputed missing values: {'; '.join(imputed[:12])}{more}."] * bool(imputed)

@@ -16,7 +16,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 
 
 def tidy(text: str) -> str:
-    """One Unicode form, single spaces, and none of the invisible marks that come with pasted text."""
+    """Return text in one Unicode form, with single spaces, and without the invisible marks of pasted text."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
     return " ".join(text.split())
@@ -24,17 +24,18 @@ def tidy(text: str) -> str:
 
 @lru_cache(maxsize=1 << 15)
 def column_key(name: str) -> str:
-    """Letter case, Unicode form, and spaces (which R and SQL exports turn into underscores) do not count."""
+    """Return a name's key, which ignores case, Unicode form, and spaces (R and SQL make underscores of them)."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "_".join("".join(char for char in folded if unicodedata.category(char) != "Cf").split())
 
 
 def level_key(name: str) -> str:
-    """`1`, `1.0` and `+1` are one level, and so are `0.3` and `0.30000000000000004`."""
+    """Return a level's key: `1`, `1.0` and `+1` share one, and so do `0.3` and `0.30000000000000004`."""
     if len(name) > 100 or not _PLAIN_NUMBER.fullmatch(name):
         return name
     digits = format(Decimal(_without_noise(name)), "f")
-    digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+    if "." in digits:
+        digits = digits.rstrip("0").rstrip(".")
     return "0" if digits == "-0" else digits
 
 
@@ -47,10 +48,12 @@ def _without_noise(number: str) -> str:
         return "0"
     if len(number.strip("+-0.")) < 14 or not 1e-30 < abs(value) < 1e12:
         return number
-    if abs(float(short := f"{value:.10g}") - value) < 1e-15 * abs(value):
-        return short
-    single = struct.unpack("f", struct.pack("f", float(short := f"{value:.6g}")))[0]
-    return short if abs(single - value) < 1e-14 * abs(value) else number
+    ten_digits = f"{value:.10g}"
+    if abs(float(ten_digits) - value) < 1e-15 * abs(value):
+        return ten_digits
+    six_digits = f"{value:.6g}"
+    as_float32 = struct.unpack("f", struct.pack("f", float(six_digits)))[0]
+    return six_digits if abs(as_float32 - value) < 1e-14 * abs(value) else number
 
 
 def without_leading_zeros(name: str) -> str:
@@ -61,8 +64,10 @@ def without_leading_zeros(name: str) -> str:
 def site_among(name: str, sites: Iterable[str]) -> str | None:
     """The site that a user or a cell means: the one spelled so, or else the only one that differs in spelling alone."""
     sites = list(sites)
+    if name in sites:
+        return name
     alike = [site for site in sites if folded_key(tidy(site)) == folded_key(tidy(name))]
-    return name if name in sites else alike[0] if len(alike) == 1 else None
+    return alike[0] if len(alike) == 1 else None
 
 
 def folded_key(name: str) -> str:
@@ -77,7 +82,7 @@ def shortest(spellings: Iterable[str]) -> str:
 
 
 def without_zero_fraction(name: str) -> str:
-    """`1.0` is called `1`, so that the names in a model do not depend on the program that wrote the file."""
+    """Return `1` for `1.0`, so that a model's names do not depend on the program that wrote the file."""
     noisy = len(name) <= 100 and _PLAIN_NUMBER.fullmatch(name) and _without_noise(name) != name
     return level_key(name) if noisy or (name.endswith("0") and name.rstrip("0").endswith(".")) else name
 

@@ -81,7 +81,8 @@ class ColumnOptions:
     class_weight: str | None = None
     scaling: str | None = None
     columns: tuple[str, ...] = ()  # a saved model's, where it is scored: a file's others are not read
-    describing: bool = False  # no model is fitted, so the label is a column like any other
+    # No model is fitted. Approvals and model files store this; readers ask the properties below instead.
+    describing: bool = False
     by: str | None = None
     # A site adds these for its own file.
     site: str | None = None
@@ -95,14 +96,16 @@ class ColumnOptions:
         if self.negative and not self.positive:
             raise InputError("⟦negative⟧ lists the controls, so it needs ⟦positive⟧ to list the cases.")
         key = self.level_key(self.label or "")
-        if both := [value for value in self.negative if key(tidy(value)) in map(key, map(tidy, self.positive))]:
-            raise InputError(f"{listed(both)} cannot be both ⟦positive⟧ and ⟦negative⟧.")
+        positive_keys = {key(tidy(value)) for value in self.positive}
+        in_both = [value for value in self.negative if key(tidy(value)) in positive_keys]
+        if in_both:
+            raise InputError(f"{listed(in_both)} cannot be both ⟦positive⟧ and ⟦negative⟧.")
         if any(self.is_group(name) for name in (self.label, self.site_column) if name is not None):
             raise InputError("⟦group⟧ names the patient, so it cannot be the label or the ⟦site_column⟧.")
         for setting, name in self.used_columns():
             if self.is_group(name):
                 raise InputError(f"⟦group⟧ names the patient, and its values go nowhere, so {setting} cannot use it.")
-        if not self.describing:
+        if self.has_outcome:
             self._check_roles()
 
     def _check_levels(self) -> None:
@@ -116,24 +119,72 @@ class ColumnOptions:
                 )
 
     def _check_roles(self) -> None:
+        """Refuse a column that has two parts in the model, and a computed outcome that should hold classes."""
         formulas = self.formulas()
         predictors = {
-            column_key(name) for one in formulas.factors() for name in formulas.variables[one.feature][0].columns()
+            column_key(name)
+            for factor in formulas.factors()
+            for name in formulas.variables[factor.feature][0].columns()
         }
         for name in filter(None, (self.label, self.time)):
             if column_key(name) in predictors:
                 raise InputError(f"{quoted(name)} is part of the outcome, so it cannot be a predictor too.")
-        named = ({"label": self.label} if self.label else {}) | self.roles()
-        for (role, name), (other, same) in combinations(named.items(), 2):
-            if column_key(name) == column_key(same):
-                raise InputError(f"{quoted(name)} cannot be both the ⟦{role}⟧ and the ⟦{other}⟧.")
+        named = self.roles()
+        if self.label:
+            named = {"label": self.label} | named
+        for (role, name), (other_role, other_name) in combinations(named.items(), 2):
+            if column_key(name) == column_key(other_name):
+                raise InputError(f"{quoted(name)} cannot be both the ⟦{role}⟧ and the ⟦{other_role}⟧.")
         if self.has_classes and formulas.outcome and formulas.variables[formulas.outcome].source.op != "column":
             raise InputError(f"The outcome {quoted(formulas.outcome)} is a number, so it needs ⟦family=gaussian⟧.")
 
     @property
+    def has_outcome(self) -> bool:
+        """Whether the label is taken out as the outcome, which every row needs. If not, it is an ordinary column."""
+        return not self.describing
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the formula makes a model's terms. If not, it only names the columns to read."""
+        return not self.describing
+
+    @property
+    def imputes_gaps(self) -> bool:
+        """Whether a gap in a row that is kept is filled in, so that a column which is empty at a site needs a note."""
+        return not self.describing
+
+    @property
+    def keeps_empty_levels(self) -> bool:
+        """Whether a declared level that no row has is kept. A table shows it with a count of 0."""
+        return self.describing
+
+    @property
+    def counts_ones(self) -> bool:
+        """Whether a column of zeros and ones is reported by its count of ones, so that a site must flag it."""
+        return self.describing
+
+    @property
+    def shows_survival_curves(self) -> bool:
+        """Whether times and statuses are shown as curves of risk, and not modelled by their hazard."""
+        return self.describing
+
+    @property
+    def takes_every_row(self) -> bool:
+        """Whether neither a condition, nor a gap, nor a missing outcome leaves a row out."""
+        return not self.has_outcome and self.where is None and not self.complete_cases
+
+    @property
     def has_classes(self) -> bool:
         """Whether the label holds classes, of which an event is one."""
-        return not self.describing and not family_named(self.family).outcome_is_number
+        return self.has_outcome and not family_named(self.family).outcome_is_number
+
+    def label_among_columns(self) -> str | None:
+        """Return the label if it stays among the table's ordinary columns, and otherwise None."""
+        return None if self.has_outcome else self.label
+
+    def required_roles(self) -> list[str]:
+        """Return those of the time, the exposure and the weights that a row must have to be kept."""
+        return list(self.roles().values()) if self.has_outcome else []
 
     @property
     def has_status(self) -> bool:
@@ -151,42 +202,48 @@ class ColumnOptions:
         return [] if condition is None else condition.columns()
 
     def roles(self) -> dict[str, str]:
-        """The numeric columns that have a part of their own in the model, by setting."""
-        return {role: name for role in ("time", "exposure", "weights") if (name := getattr(self, role)) is not None}
+        """Return the numeric columns that have a part of their own in the model, by setting."""
+        columns = {"time": self.time, "exposure": self.exposure, "weights": self.weights}
+        return {role: name for role, name in columns.items() if name is not None}
 
     def is_duration(self, column: str) -> bool:
         return column_key(column) in (column_key(name) for name in (self.time, self.exposure) if name is not None)
 
     def variables(self) -> dict[str, Variable]:
-        """The formulas'. A table of characteristics shows the columns themselves."""
-        if not self.describing:
-            return self.formulas().variables
-        coded = {str(one.source.value) for one in self.formulas().variables.values() if one.categorical}
-        return {name: Variable(Expression("column", name), name in coded) for name in self.formulas().columns()}
+        """Return the formulas' variables or, for a table of characteristics, the columns that they are made of."""
+        formulas = self.formulas()
+        if self.has_terms:
+            return formulas.variables
+        categories = {str(variable.source.value) for variable in formulas.variables.values() if variable.categorical}
+        return {name: Variable(Expression("column", name), name in categories) for name in formulas.columns()}
 
     def used_columns(self) -> list[tuple[str, str]]:
-        """The columns that settings name for use, each after the words that say where."""
-        terms = self.formulas().variables.items()
-        used = [(f"the term {quoted(term)} of ⟦formula⟧", name) for term, one in terms for name in one.source.columns()]
-        if self.columns:  # a saved model's formula cannot be corrected
-            used = [("the file, since the model needs it", name) for _, name in used]
-        if condition := self.condition():
-            used += [("⟦where⟧", name) for name in condition.columns()]
-        used += [("the file, since the model needs it", name) for name in self.columns]
-        named = self.roles() | {"by": self.by, "label": self.label if self.describing else None}
+        """Return a pair for each use of a column: the words for the setting that uses it, and the column's name."""
+        by_the_model = "the file, since the model needs it"
+        used = []
+        for term, variable in self.formulas().variables.items():
+            # A saved model's formula cannot be corrected.
+            setting = by_the_model if self.columns else f"the term {quoted(term)} of ⟦formula⟧"
+            used += [(setting, name) for name in variable.source.columns()]
+        used += [("⟦where⟧", name) for name in self.condition_columns()]
+        used += [(by_the_model, name) for name in self.columns]
+        named = self.roles() | {"by": self.by, "label": self.label_among_columns()}
         return used + [(f"⟦{role}⟧", name) for role, name in named.items() if name is not None]
 
     def names_as_variable(self, column: str) -> bool:
-        outcome = self.describing or not (self.has_classes or self.formulas().outcome)
-        named = [*self.roles().values(), self.by, self.label if outcome else None, *self.variables()]
-        return column_key(column) in map(column_key, filter(None, named))
+        """Return whether a setting names this column as one of the table's, so that `drop` cannot remove it."""
+        named = [*self.roles().values(), self.by, *self.variables()]
+        is_plain_number = not self.has_classes and not self.formulas().outcome
+        if is_plain_number or not self.has_outcome:
+            named.append(self.label)
+        return any(column_key(name) == column_key(column) for name in named if name)
 
     def is_variable(self, column: str) -> bool:
         """Whether a file's column goes into the table as it is."""
-        splits = column_key(column) == column_key(self.site_column or "")
+        is_site_column = column_key(column) == column_key(self.site_column or "")
         takes_the_rest = self.formula is None or self.formulas().dot_takes(column)
         wanted = takes_the_rest and (not self.columns or self.lists("columns", column))
-        return self.names_as_variable(column) or ((splits or wanted) and not self.lists("drop", column))
+        return self.names_as_variable(column) or ((is_site_column or wanted) and not self.lists("drop", column))
 
     def recodes(self) -> tuple[Recode, ...]:
         return *parse_recodes(self.site_recode), *parse_recodes(self.recode)
@@ -195,28 +252,30 @@ class ColumnOptions:
         return self.group is not None and column_key(column) == column_key(self.group)
 
     def lists(self, option: str, column: str) -> bool:
+        """Return whether the setting called `option` lists this column."""
         return column_key(column) in map(column_key, getattr(self, option))
 
     def levels_of(self, column: str) -> tuple[str, ...]:
-        """Those that the study declares, in order. Empty if it declares none."""
+        """Return the levels that the study declares for a column, in order, or none."""
         for name, levels in parse_levels(self.levels).items():
             if column_key(name) == column_key(column):
                 return levels
         return ()
 
     def is_categorical(self, column: str) -> bool:
-        """By the study's word, whatever its cells look like."""
+        """Return whether the study declares the column a category, whatever its cells look like."""
         return self.lists("categorical", column) or bool(self.levels_of(column))
 
     def level_key(self, column: str) -> Callable[[str], str]:
-        """What two values of this column must share to be one level."""
+        """Return the function whose result two values of this column must share to be one level."""
         return str if self.lists("distinct_levels", column) else folded_key
 
     def missing_in(self, column: str) -> frozenset[str]:
         """The spellings that stand for a missing value in this column."""
         named_only = self.is_group(column)  # or `--missing 999` would take patient 999's number away
-        study, own = (_values_for(column, entries, named_only) for entries in (self.missing, self.site_missing))
-        return ((USUAL_MISSING | study) - self.real_in(column)) | own
+        by_study = _values_for(column, self.missing, named_only)
+        by_site = _values_for(column, self.site_missing, named_only)
+        return ((USUAL_MISSING | by_study) - self.real_in(column)) | by_site
 
     def real_in(self, column: str) -> set[str]:
         """The spellings that are values in this column, however much they look like missing."""
@@ -226,11 +285,13 @@ class ColumnOptions:
         """The settings that look for a value, and the column that each looks in (empty for all)."""
         given = {"missing": self.missing, "not_missing": self.not_missing}
         scopes = {f"⟦{name}={entry}⟧": split_scope(entry)[0] for name, entries in given.items() for entry in entries}
-        if condition := self.condition():
+        condition = self.condition()
+        if condition is not None:
             scopes |= {where_setting(column, text): column for column, text in texts_in(condition)}
         return scopes | {recode.setting: recode.column for recode in parse_recodes(self.recode)}
 
     def named_columns(self) -> list[str]:
+        """Return the columns that settings name without using them, such as those to drop or recode."""
         scoped = [split_scope(entry)[0] for entry in (*self.missing, *self.not_missing)]
         scoped += [recode.column for recode in parse_recodes(self.recode)]
         plain = (*self.drop, *self.categorical, *self.numeric, *self.merge_levels, *self.distinct_levels)
@@ -254,10 +315,16 @@ def where_setting(column: str, text: str) -> str:
 
 
 def split_scope(entry: str) -> tuple[str, str]:
+    """Split `COL=VALUE` into the column and the value. The column is empty if the entry is for all columns."""
     column, equals, value = entry.partition("=")
     return (column, value) if equals and column.strip("<>!") else ("", entry)  # `<=5` is a value
 
 
 def _values_for(column: str, entries: tuple[str, ...], named_only: bool = False) -> set[str]:
-    scoped = map(split_scope, entries)
-    return {tidy(v) for scope, v in scoped if (column_key(scope) == column_key(column) if scope else not named_only)}
+    """Return the entries' values that apply to a column. With `named_only`, an entry must name it to apply."""
+    values = set()
+    for scope, value in map(split_scope, entries):
+        applies = column_key(scope) == column_key(column) if scope else not named_only
+        if applies:
+            values.add(tidy(value))
+    return values

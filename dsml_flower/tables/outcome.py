@@ -15,16 +15,19 @@ from dsml_flower.tables.names import folded_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
 
-EVENT, CENSORED, NO_STATUS = 1, 0, -1
+EVENT = 1
+CENSORED = 0
+NO_STATUS = -1
 _EVENTS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
 
 
 def plain_event(level: str) -> int | None:
+    """Return 1 for a value such as `yes`, 0 for one such as `no`, and None for any other."""
     return _EVENTS.get(folded_key(level))
 
 
 def status_of(level: str, options: ColumnOptions) -> int:
-    """Of one value of a survival study's label."""
+    """Return the status that one value of a survival study's label stands for."""
     if not options.positive:
         return EVENT if plain_event(level) else CENSORED
     label = options.label or ""
@@ -44,7 +47,7 @@ def events_in(column: Column, options: ColumnOptions) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class Classes:
-    """Under `survival` there are two, censored and the event, and the study's `time` says when."""
+    """An outcome that holds classes. Under `survival` they are censored and the event, and `time` says when."""
 
     kind: Literal["classes", "survival"] = "classes"
     column: str
@@ -58,11 +61,11 @@ class Classes:
 
     @property
     def functions(self) -> int:
-        """The linear functions that predict it. Two classes share one, which is positive for the second."""
+        """The number of linear predictors. Two classes share one, which is positive for the second."""
         return 1 if self.count == 2 else self.count
 
     def encode(self, table: Table, options: ColumnOptions) -> np.ndarray:
-        """Class indices; -1 for a class that the study does not know."""
+        """Return each row's class index, or -1 for a class that the study does not know."""
         labels = table.label_column()
         if options.positive:
             indices = [int(is_positive(name, options, self.column)) for name in labels.levels or ()]
@@ -74,9 +77,11 @@ class Classes:
         return y
 
     def usable(self, y: np.ndarray) -> np.ndarray:
+        """Flag the rows whose class the study knows."""
         return y >= 0
 
     def in_words(self, options: ColumnOptions) -> str:
+        """Say what a model of this outcome predicts."""
         if self.kind == "survival":
             event = f"{quoted(self.column)} = {' or '.join(map(printable, options.positive)) or 1}"
             modelled = family_named(options.family).modelled
@@ -88,6 +93,7 @@ class Classes:
         )
 
     def described(self, y: np.ndarray) -> dict[str, Any]:
+        """Return the report's facts about the encoded outcome `y`."""
         return {"class_counts": dict(zip(self.names, np.bincount(y, minlength=self.count).tolist(), strict=True))}
 
     def require_known(self, y: np.ndarray) -> None:
@@ -110,6 +116,7 @@ class Numbers:
         return np.zeros(table.rows) if self.kind == "none" else table.column(self.column).values
 
     def classes_of(self, y: np.ndarray) -> np.ndarray:
+        """Return -1 for every row, since none has a class."""
         return np.full(len(y), -1)
 
     def usable(self, y: np.ndarray) -> np.ndarray:
@@ -123,7 +130,7 @@ class Numbers:
         return {}
 
     def require_known(self, y: np.ndarray) -> None:
-        """It has no class to name."""
+        """Accept any values, since there is no class to name."""
 
 
 Outcome = Classes | Numbers

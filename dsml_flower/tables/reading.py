@@ -1,19 +1,16 @@
-"""A source to a typed table, for training or for a model that already has its columns."""
+"""A source to a typed table, for a study."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, quoted
-from dsml_flower.tables.checks.audit import audit, unmatched
-from dsml_flower.tables.checks.drift import departures
+from dsml_flower.tables.checks.audit import audit
 from dsml_flower.tables.checks.findings import Finding
 from dsml_flower.tables.checks.study_settings import (
     findings_of_the_file,
@@ -23,25 +20,25 @@ from dsml_flower.tables.checks.study_settings import (
 )
 from dsml_flower.tables.checks.survival import check_follow_up
 from dsml_flower.tables.checks.survival_status import as_events
-from dsml_flower.tables.formula.parsing import Variable
-from dsml_flower.tables.formula.variables import made_of
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
+from dsml_flower.tables.new_rows import keeping_levels, read_like
+from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.outcome import plain_event
 from dsml_flower.tables.patients.grouping import Patients, patients_in, without_patient_column
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, kinds_in_file
-from dsml_flower.tables.read.sheet import Sheet, numbered
+from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.chosen_rows import ForASite, RowChoice
 from dsml_flower.tables.rows.cohort_rows import as_of_a_cohort, find_cohort
-from dsml_flower.tables.rows.selection import select
+from dsml_flower.tables.rows.selection import Selection, select
 from dsml_flower.tables.rows.usable_rows import for_the_model
-from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Origin, Table
-from dsml_flower.tables.typing.columns import Cells, Marks, spelling
+from dsml_flower.tables.typing.columns import Cells, Marks
 from dsml_flower.tables.typing.declared_levels import parse_levels
 from dsml_flower.tables.typing.level_order import by_declared_codes
 from dsml_flower.tables.typing.screening import looks_unfit, type_feature, type_label
+
+__all__ = ["inspect_table", "keeping_levels", "read_like", "read_table"]
 
 
 def read_table(
@@ -52,6 +49,7 @@ def read_table(
     patient_settings: PatientSettings | None = None,
     for_a_site: ForASite | None = None,
 ) -> Table:
+    """Return a source's typed table, or raise the problems of all its columns as one error."""
     table, problems = inspect_table(
         source,
         options,
@@ -86,21 +84,23 @@ def inspect_table(
         source,
         options,
         file_format,
-        as_text=_typing(options).categorical,
+        as_text=_with_implied_types(options).categorical,
         guard=guard,
         for_training=not options.columns,
         may_be_emptied=for_a_site is not None,
     )
     if guard is not None:
         _require_own_columns(sheet, guard)
-    labelled &= not options.describing
+    labelled = labelled and options.has_outcome
     read = sheet.admit(labelled)
     for setting, name in options.used_columns():
         sheet.find(name, setting)
     if not any(len(cells.series) for cells in sheet.cells.values()):
         raise InputError("the table has no rows. Export it again, or leave it out.")
     patients = patients_in(sheet, patient_settings)
-    choice = None if for_a_site is None or for_a_site.are_few is None else _choice(sheet, patients, for_a_site.are_few)
+    choice = None
+    if for_a_site is not None and for_a_site.are_few is not None:
+        choice = _row_choice(sheet, patients, for_a_site.are_few)
     if options.cohort is not None:
         read_again = partial(_read_again, source, file_format, for_a_site)
         in_cohort, read = find_cohort(sheet, patients.identities, patient_settings, guard, read, read_again)
@@ -112,18 +112,21 @@ def inspect_table(
         table, problems = _typed(sheet, read, labelled, guard, patients, patient_settings, within is not None)
     except InputError as error:
         raise error if choice is None else without_places(error, options) from None
-    return table, problems if choice is None else [without_places(problem, options) for problem in problems]
+    if choice is not None:
+        problems = [without_places(problem, options) for problem in problems]
+    return table, problems
 
 
 def _keep_only(positions: np.ndarray, sheet: Sheet, choice: RowChoice | None) -> None:
-    """The rows of a few patients, or of none, would show in the columns' types. So the whole file is then typed."""
+    """Keep these rows. If they are of a few patients or none, type the whole file, lest the types show them."""
     if choice is not None and choice.are_few(positions):
         choice.pass_over(np.setdiff1d(sheet.positions, positions))
     else:
         sheet.keep_only(positions)
 
 
-def _choice(sheet: Sheet, patients: Patients, are_few: Callable[[int], bool]) -> RowChoice:
+def _row_choice(sheet: Sheet, patients: Patients, are_few: Callable[[int], bool]) -> RowChoice:
+    """Return what tells, under a policy, whether some of the file's rows are those of only a few patients."""
     numbers = patients.numbers
     if numbers is None and sheet.options.group is not None:
         numbers = sheet.find(sheet.options.group, "⟦group⟧").text.values
@@ -140,8 +143,56 @@ def _typed(
     patient_settings: PatientSettings,
     with_positions: bool,
 ) -> tuple[Table, list[InputError]]:
-    options, typing, choice = sheet.options, _typing(sheet.options), sheet.choice
+    """Choose the sheet's rows, type its columns and audit them. Return the table, and the problems of its columns."""
+    options = sheet.options
+    typing = _with_implied_types(options)
+    selection, seldom = _select_rows(sheet, typing)
+    labels = None
+    origin = Origin(form=sheet.raw.form)
+    if labelled:
+        labels, origin = _take_outcome(sheet)
+    groups = sheet.take_groups()
+    features = _feature_cells(sheet)
+    marks = sheet.marks(cells for cells in features.values() if not typing.lists("categorical", cells.name))
+    columns, problems = _type_features(features, sheet, typing, marks)
+
+    rows_left_out: dict[str, Any] = sheet.rows_left_out
+    origin = replace(
+        origin,
+        absent_columns=tuple(name for name in options.named_columns() if column_key(name) not in sheet.keys),
+        group=options.group,
+        condition=selection.columns,
+        declared_levels=_declared_levels([*features.values(), sheet.label]),
+        recodes_by_label=sheet.recodes_by_label,
+        seldom_matched=seldom,
+        **rows_left_out,
+    )
+    n_rows = len(next(iter(columns.values())).values)
+    table = Table(n_rows, columns, labels, origin, groups, left_out=sheet.left_out)
+    table = patients.added_to(table, sheet.positions)
+    table = replace(table, positions=sheet.positions if with_positions else None)
+
+    try:
+        table = audit(table, sheet, marks, guard, patient_settings.column)
+        table = replace(table, findings=_each_once([*patients.findings, *selection.findings, *table.findings]))
+        if sheet.choice is not None:
+            origin = replace(table.origin, kinds_in_file=kinds_in_file(table, options))
+            table = replace(table, origin=origin, findings=findings_of_the_file(table.findings, sheet))
+        if not problems:
+            table = _analysed_rows(table, sheet, marks)
+    except InputError as problem:
+        problems.append(problem)
+
+    origin = replace(table.origin, emptied=sheet.emptied)
+    if options.used_columns() or not options.has_classes or options.cohort is not None:
+        origin = replace(origin, read=tuple(read), unmatched=origin.unmatched + selection.unmatched)
+    return replace(table, origin=origin), problems
+
+
+def _select_rows(sheet: Sheet, typing: ColumnOptions) -> tuple[Selection, tuple[str, ...]]:
+    """Apply the study's condition. Return its result, and the settings that match only a few patients."""
     unselected = dict(sheet.cells)
+    choice = sheet.choice
     if choice is not None:
         refuse_unfit_recodes(sheet, typing)
     selection = select(sheet)
@@ -149,60 +200,65 @@ def _typed(
     if choice is not None:
         seldom += seldom_matched(sheet, choice, unselected.values())
         blank_text_among_numbers(sheet, choice, typing)
-    if options.time is not None:
+    if sheet.options.time is not None:
         check_follow_up(sheet.of_chosen_rows(), unselected)
-    labels, origin = _take_outcome(sheet) if labelled else (None, Origin(form=sheet.raw.form))
-    groups = sheet.take_groups()
+    return selection, seldom
+
+
+def _feature_cells(sheet: Sheet) -> dict[str, Cells]:
+    """Return the cells of the columns that are to be typed, by key."""
     features = {key: cells for key, cells in sheet.cells.items() if _is_typed(cells, sheet)}
-    if sheet.raw.positional and not sheet.raw.in_memory:  # separators at the end of each line make no columns
-        for key in takewhile(lambda key: key in features and not features[key].spellings, reversed(sheet.raw.names)):
+    if sheet.raw.positional and not sheet.raw.in_memory:
+        for key in reversed(sheet.raw.names):  # Separators at the end of each line make no columns.
+            if key not in features or features[key].spellings:
+                break
             del features[key]
-    marks = sheet.marks(cells for cells in features.values() if not typing.lists("categorical", cells.name))
-    columns, problems = {}, []
+    return features
+
+
+def _type_features(
+    features: dict[str, Cells], sheet: Sheet, typing: ColumnOptions, marks: Marks
+) -> tuple[dict[str, Column], list[InputError]]:
+    """Return the typed columns, and the problem of each that could not be typed and is left empty."""
+    columns = {}
+    problems = []
     for key, cells in features.items():
         try:
             if key in sheet.faults:
                 raise sheet.faults[key]
             column = type_feature(cells, typing, marks, named=not sheet.raw.positional)
-            columns[cells.name] = by_declared_codes(column, cells, options)
+            columns[cells.name] = by_declared_codes(column, cells, sheet.options)
         except InputError as problem:
             problems.append(problem)
             columns[cells.name] = Column(np.full(len(cells.series), np.nan))
     if not columns:
         raise InputError("the table has no column but its label. Check ⟦drop⟧ and ⟦separator⟧.")
-    absent = tuple(name for name in options.named_columns() if column_key(name) not in sheet.keys)
-    counts: dict[str, Any] = sheet.rows_left_out
-    origin = replace(origin, absent_columns=absent, group=options.group, condition=selection.columns, **counts)
-    declared = _declared_levels([*features.values(), *filter(None, [sheet.label])])
-    origin = replace(origin, declared_levels=declared, recodes_by_label=sheet.recodes_by_label, seldom_matched=seldom)
-    table = Table(len(next(iter(columns.values())).values), columns, labels, origin, groups, left_out=sheet.left_out)
-    table = replace(patients.added_to(table, sheet.positions), positions=sheet.positions if with_positions else None)
-    try:
-        table = audit(table, sheet, marks, guard, patient_settings.column)
-        table = replace(table, findings=_each_once([*patients.findings, *selection.findings, *table.findings]))
-        if choice is not None:
-            origin = replace(table.origin, kinds_in_file=kinds_in_file(table, options))
-            table = replace(table, origin=origin, findings=findings_of_the_file(table.findings, sheet))
-        if not problems:
-            analysed = for_the_model(table, sheet, marks)
-            table = analysed if options.cohort is None else as_of_a_cohort(table, analysed, options)
-            if choice is not None and options.where is not None and _has_one_row_each(table, choice):
-                table = replace(table, findings=tuple(found for found in table.findings if found.kind != "visits"))
-    except InputError as problem:
-        problems.append(problem)
-    if options.used_columns() or not options.has_classes or options.cohort is not None:
-        idle = table.origin.unmatched + selection.unmatched
-        table = replace(table, origin=replace(table.origin, read=tuple(read), unmatched=idle))
-    return replace(table, origin=replace(table.origin, emptied=sheet.emptied)), problems
+    return columns, problems
+
+
+def _analysed_rows(table: Table, sheet: Sheet, marks: Marks) -> Table:
+    """Return the table with the variables and the rows that the study analyses."""
+    options = sheet.options
+    analysed = for_the_model(table, sheet, marks)
+    if options.cohort is not None:
+        analysed = as_of_a_cohort(table, analysed, options)
+    if sheet.choice is not None and options.where is not None and _has_one_row_each(analysed, sheet.choice):
+        findings = tuple(finding for finding in analysed.findings if finding.kind != "visits")
+        return replace(analysed, findings=findings)
+    return analysed
 
 
 def _has_one_row_each(table: Table, choice: RowChoice) -> bool:
-    """But for a few patients, who must look like none. If the others are few as well, it is left in doubt."""
+    """Return whether each patient has one row, but for a few, who must look like none.
+
+    If the patients with one row are few as well, it is left in doubt, and the answer is no.
+    """
     if table.patient_numbers is None:
         return False
-    rows_of_each = np.bincount(table.patient_numbers)
-    with_one, with_several = int(np.sum(rows_of_each == 1)), int(np.sum(rows_of_each > 1))
-    return choice.are_few_patients(with_several) and not choice.are_few_patients(with_one)
+    rows_per_patient = np.bincount(table.patient_numbers)
+    n_with_one = int(np.sum(rows_per_patient == 1))
+    n_with_several = int(np.sum(rows_per_patient > 1))
+    return choice.are_few_patients(n_with_several) and not choice.are_few_patients(n_with_one)
 
 
 def _read_again(
@@ -214,6 +270,7 @@ def _read_again(
     settings: PatientSettings,
     within: np.ndarray,
 ) -> Table:
+    """Read the rows `within` the same source by an earlier study's options, to find its cohort."""
     table, problems = inspect_table(
         source, options, file_format, guard=guard, patient_settings=settings, within=within, for_a_site=for_a_site
     )
@@ -222,40 +279,46 @@ def _read_again(
     return table
 
 
-def _declared_levels(columns: Iterable[Cells]) -> dict[str, dict[str, str | None]]:
+def _declared_levels(columns: Iterable[Cells | None]) -> dict[str, dict[str, str | None]]:
     return {
         cells.name: {level: cells.codes.get(level) for level in cells.declared_order}
         for cells in columns
-        if cells.declared_order
+        if cells is not None and cells.declared_order
     }
 
 
 def _each_once(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """A column of the condition is looked at before the rows are chosen, and after."""
+    """Drop repeated findings: a column of the condition is audited before the rows are chosen, and after."""
     first: dict[Finding, Finding] = {}
     for finding in findings:
         first.setdefault(finding.public() if finding.column else finding, finding)
     return tuple(first.values())
 
 
-def _typing(options: ColumnOptions) -> ColumnOptions:
-    """With the type that a column's use implies."""
-    variables = options.variables()
-    categorical = [name for name, one in variables.items() if one.categorical and name == one.source.value]
-    categorical += filter(
-        None, [options.by, options.label if options.describing and (options.time or options.positive) else None]
-    )
+def _with_implied_types(options: ColumnOptions) -> ColumnOptions:
+    """Return the options with each column listed as categorical or numeric where its use implies that."""
+    categorical = list(options.categorical)
+    for name, variable in options.variables().items():
+        if variable.categorical and name == variable.source.value:
+            categorical.append(name)
+    if options.by:
+        categorical.append(options.by)
+    label = options.label_among_columns()
+    if label and (options.time or options.positive):
+        categorical.append(label)
     categorical += parse_levels(options.levels)
+
     numeric = list(options.roles().values())
     if family_named(options.family).outcome_is_number:
         numeric.append(options.label or "label")
-    for name in filter(options.is_categorical, numeric):
-        raise InputError(f"{quoted(name)} must be a number here, so it cannot be ⟦categorical⟧ or have ⟦levels⟧.")
-    return replace(options, categorical=(*options.categorical, *categorical), numeric=(*options.numeric, *numeric))
+    for name in numeric:
+        if options.is_categorical(name):
+            raise InputError(f"{quoted(name)} must be a number here, so it cannot be ⟦categorical⟧ or have ⟦levels⟧.")
+    return replace(options, categorical=tuple(categorical), numeric=(*options.numeric, *numeric))
 
 
 def _is_typed(cells: Cells, sheet: Sheet) -> bool:
-    """A column that only a computed term or the condition needs is typed if it is plain numbers, for the audit."""
+    """Return whether to type a column. One that only the condition needs is typed, for the audit, if numeric."""
     options = sheet.options
     if options.is_variable(cells.name) or (sheet.label is not None and cells.name == sheet.label.name):
         return True
@@ -265,121 +328,48 @@ def _is_typed(cells: Cells, sheet: Sheet) -> bool:
 
 
 def _take_outcome(sheet: Sheet) -> tuple[Column | None, Origin]:
-    options = sheet.options
-    if options.has_classes:
-        typing = _typing(options) if options.levels else options
-        labels, origin = sheet.take_labels(
-            lambda cells, marks: by_declared_codes(type_label(cells, typing, marks), cells, options)
-        )
-        if not options.has_status:
-            return labels, origin
-        events = as_events(origin.label, labels, options)
-        spellings = {} if options.positive else {str(plain_event(value)): value for value in sorted(labels.counts())}
-        return events, replace(origin, status_spellings=spellings)
+    """Return the classes, or None for a numeric outcome, which stays among the columns; and how it was read."""
+    if sheet.options.has_classes:
+        return _take_classes(sheet)
+    return None, _take_numeric_outcome(sheet)
 
-    def typed(cells: Cells, marks: Marks) -> Column:
+
+def _take_classes(sheet: Sheet) -> tuple[Column, Origin]:
+    options = sheet.options
+    typing = _with_implied_types(options) if options.levels else options
+
+    def as_classes(cells: Cells, marks: Marks) -> Column:
+        return by_declared_codes(type_label(cells, typing, marks), cells, options)
+
+    labels, origin = sheet.take_labels(as_classes)
+    if not options.has_status:
+        return labels, origin
+    events = as_events(origin.label, labels, options)
+    spellings = {} if options.positive else {str(plain_event(value)): value for value in sorted(labels.counts())}
+    return events, replace(origin, status_spellings=spellings)
+
+
+def _take_numeric_outcome(sheet: Sheet) -> Origin:
+    options = sheet.options
+
+    def as_numbers(cells: Cells, marks: Marks) -> Column:
         try:
             return cells.as_numbers(marks)
         except InputError as error:
             raise error.at(f"the outcome of ⟦family={options.family}⟧ must be a number") from None
 
-    origin, outcome = sheet.take_labels(typed)[1], options.formulas().outcome
-    computed = outcome is not None and options.variables()[outcome].source.op != "column"
-    return None, replace(origin, label=str(outcome)) if computed else origin
+    _, origin = sheet.take_labels(as_numbers)
+    outcome = options.formulas().outcome
+    if outcome is not None and options.variables()[outcome].source.op != "column":
+        return replace(origin, label=outcome)  # It is computed, as in log(cost).
+    return origin
 
 
 def _require_own_columns(sheet: Sheet, guard: Guard) -> None:
-    """A misspelt `drop` would let the real column leave."""
-    if absent := [name for name in guard.own_columns if column_key(name) not in sheet.keys]:
+    """Refuse a file that lacks a column of the site's settings: a misspelt `drop` would let the real one leave."""
+    absent = [name for name in guard.own_columns if column_key(name) not in sheet.keys]
+    if absent:
         raise InputError(
             "its site.toml names a column that its file lacks. Its operator should correct that setting.",
             f"There is no {listed(absent)}.{nearest(absent[0], sheet.raw.names)}",
-        )
-
-
-def read_like(
-    source: Any, schema: Schema, file_format: FileFormat, *, labelled: bool = False, keep: tuple[str, ...] = ()
-) -> tuple[Table, dict[str, list[str]]]:
-    """Read the columns that `schema` needs, as the types that it gave them, and the `keep` columns as text."""
-    schema = schema.for_prediction()
-    features, needed = schema.design.features, schema.design.columns
-    categories = [feature.name for feature in features if feature.levels is not None]
-    numbering = partial(_names_by_position, schema)
-    # New rows need none of the columns that only the training did, and a test file only those of the condition.
-    options = replace(keeping_levels(schema), formula=None, against=None, time=None, exposure=None, weights=None)
-    options = options if labelled else replace(options, where=None)
-    sheet = Sheet(source, options, file_format, expected=needed, as_text=[*categories, *keep], numbering=numbering)
-    if lacking := [name for name in needed if column_key(name) not in sheet.cells]:
-        raise InputError(f"the model needs {listed(lacking, 30)}, which the table lacks. Add or rename these columns.")
-    if sheet.raw.positional and not labelled:
-        _refuse_shifted(sheet, schema)
-    shown = {name: sheet.as_written[column_key(sheet.find(name, "⟦keep⟧").name)] for name in keep}
-    selection = select(sheet)
-
-    def as_levels(cells: Cells, marks: Marks) -> Column:
-        return by_declared_codes(cells.as_levels(marks), cells, options)
-
-    labels, origin = sheet.take_labels(as_levels) if labelled else (None, Origin(form=sheet.raw.form))
-    wanted = {name: sheet.find(name, "the model") for name in needed}
-    marks = sheet.marks(cells for name, cells in wanted.items() if name not in categories)
-    columns, problems = {}, []
-    for feature in features:
-        try:
-            if feature.source is not None:
-                variable = Variable(feature.source, feature.levels is not None)
-                columns[feature.name] = made_of(feature.name, variable, sheet.cells, marks)
-            elif feature.levels is None:
-                columns[feature.name] = wanted[feature.name].as_numbers(marks)
-            else:
-                columns[feature.name] = as_levels(wanted[feature.name], marks)
-        except InputError as problem:
-            problems.append(problem)
-    if problems:
-        raise InputError.joined(problems)
-    rows = wanted[needed[0]].series.index
-    kept = {name: list(map(_as_written, series.loc[rows])) for name, series in shown.items()}
-    idle = unmatched(sheet, wanted) + unmatched(sheet, wanted, own=True)
-    counts: dict[str, Any] = sheet.rows_left_out
-    origin = replace(origin, positional=False, unmatched=idle, by_site=sheet.site_cells is not None, **counts)
-    table = Table(len(rows), columns, labels, replace(origin, condition=selection.columns))
-    places = {one.name: sheet.find(one.columns[0], "the model") for one in features}
-    return replace(table, findings=departures(schema, table, places, marks)), kept
-
-
-def keeping_levels(schema: Schema) -> ColumnOptions:
-    """A spelling that was a level when the model was trained stays one, though a later release takes it for missing."""
-    levels = {feature.name: feature.levels or () for feature in schema.design.features} | {
-        schema.outcome.column: schema.outcome.names
-    }
-    real = [f"{name}={level}" for name, own in levels.items() for level in USUAL_MISSING.intersection(own)]
-    return replace(schema.model_options(), not_missing=(*schema.options.not_missing, *real))
-
-
-def _as_written(cell: Any) -> str:
-    return cell if isinstance(cell, str) else "" if pd.isna(cell) is True else spelling(cell)
-
-
-def _names_by_position(schema: Schema, count: int) -> list[str]:
-    """Columns without names are the model's own, or those of the training files with or without the label."""
-    if count == len(schema.design.order):
-        return list(schema.design.order)
-    known = {*schema.design.order, *schema.options.drop, *[schema.outcome.column] * schema.outcome.column.isdecimal()}
-    known |= set(filter(None, [schema.options.group]))
-    if known == set(numbered(len(known))):
-        if count == len(known) or (count > len(known) and schema.outcome.column == str(len(known))):
-            return numbered(count)
-        if count == len(known) - 1 and schema.outcome.column in known:
-            return [name for name in numbered(len(known)) if name != schema.outcome.column]
-    if not schema.design.order:
-        raise InputError("the sites ordered their columns differently, so the model needs a table with column names.")
-    raise InputError(f"the table has {count} columns without names, but the model takes {len(schema.design.order)}.")
-
-
-def _refuse_shifted(sheet: Sheet, schema: Schema) -> None:
-    """A separator at the end of each line makes a file without the label as wide as one with it."""
-    names = sheet.raw.names
-    if schema.outcome.column in names[:-1] and sheet.raw.last_is_blank:
-        raise InputError(
-            "the last column is empty, so it is unclear whether the file holds the label. Remove the separator at "
-            "the end of each line, or write NA after it."
         )

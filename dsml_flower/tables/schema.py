@@ -29,30 +29,33 @@ class Schema:
         return family_named(self.options.family)
 
     def model_options(self) -> ColumnOptions:
-        """How a model reads new rows, whose file need not have the codes."""
+        """Return the options by which a model reads new rows, whose file need not have the value labels' codes."""
         recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))
         return replace(self.options, recode=recodes, cohort=None)
 
     def has_role(self, column: str) -> bool:
-        """Whether it is the outcome, the time, the exposure or the weights."""
+        """Return whether the column is the outcome, the time, the exposure or the weights."""
         return column_key(column) in map(column_key, [self.outcome.column, *self.options.roles().values()])
 
     def encode_outcome(self, table: Table) -> np.ndarray:
         return self.outcome.encode(table, self.options)
 
     def contributing(self, table: Table) -> np.ndarray:
-        """The rows that add to a model's sums. One that is censored before its site's first event adds nothing."""
+        """Flag the rows that add to a model's sums. One censored before its site's first event adds nothing."""
         if self.outcome.kind != "survival":
             return np.ones(table.rows, bool)
         times = table.column(self.options.time or "").values
-        return times >= times[self.encode_outcome(table) == 1].min(initial=np.inf)
+        first_event = times[self.encode_outcome(table) == 1].min(initial=np.inf)
+        return times >= first_event
 
     def for_prediction(self) -> "Schema":
-        """Without the features that only the training needed."""
+        """Return the schema without the features that only the training needed."""
         if self.design.terms is None:
             return self
-        exposure = [self.design.feature(name) for name in filter(None, [self.options.exposure])]
-        design = replace(self.design, features=tuple(dict.fromkeys([*self.design.predictors, *exposure])))
+        features = self.design.predictors
+        if self.options.exposure:
+            features.append(self.design.feature(self.options.exposure))
+        design = replace(self.design, features=tuple(dict.fromkeys(features)))
         needed = {column_key(name): name for name in design.columns}
         in_order = [needed[key] for key in map(column_key, design.order) if key in needed]
         order = in_order if len(in_order) == len(needed) else needed.values()

@@ -36,16 +36,17 @@ class Column:
     def ends(self) -> tuple[float, float]:
         """The least and the greatest value, without the gaps."""
         if self.complete and len(self.values):
-            return self._least, float(self.values.max())
+            return self._minimum, float(self.values.max())
         return float(np.fmin.reduce(self.values, initial=np.nan)), float(np.fmax.reduce(self.values, initial=np.nan))
 
     @cached_property
-    def _least(self) -> float:
+    def _minimum(self) -> float:
+        """The smallest value, which is NaN or -1 if any is missing."""
         return float(self.values.min()) if len(self.values) else 0.0
 
     @property
     def complete(self) -> bool:
-        return not np.isnan(self._least) if self.levels is None else self._least >= 0
+        return not np.isnan(self._minimum) if self.levels is None else self._minimum >= 0
 
     def missing(self) -> np.ndarray:
         if self.complete:
@@ -100,15 +101,18 @@ class Origin:
     fewer_than: int = 0
 
     def patients_at(self, step: str) -> int:
+        """Return the number of patients that one step of `LEFT_OUT` left out."""
         return self.patients_left_out.get(step, getattr(self, step))
 
     def uncounted(self) -> "Origin":
+        """Return a copy that counts no rows as left out."""
         nothing: dict[str, Any] = dict.fromkeys(LEFT_OUT, 0)
         return replace(self, patients_left_out={}, withheld_steps=(), **nothing)
 
     def left_out(self) -> list[str]:
-        rows = {why: getattr(self, name) for name, why in LEFT_OUT.items()}
-        return [f"left out {counted(count, 'row')} {why}." for why, count in rows.items() if count]
+        """Return a clause for each reason for which rows were left out."""
+        n_rows_by_reason = {reason: getattr(self, name) for name, reason in LEFT_OUT.items()}
+        return [f"left out {counted(count, 'row')} {reason}." for reason, count in n_rows_by_reason.items() if count]
 
 
 @dataclass(frozen=True)
@@ -134,21 +138,22 @@ class Table:
         return self.groups if self.declared_patients is None else self.declared_patients
 
     def patients(self, rows: np.ndarray | slice = slice(None)) -> int:
-        """Among these rows."""
+        """Return the number of patients among these rows."""
         if self.patient_numbers is None:
             return len(np.empty(self.rows, bool)[rows])
         return int(np.count_nonzero(np.bincount(self.patient_numbers[rows])))
 
     def patients_by(self, cells: np.ndarray, count: int) -> np.ndarray:
-        """The patients in each of `count` cells. `cells` has each row's, or -1."""
+        """Return the number of patients in each of `count` cells. `cells` has each row's cell, or -1."""
         in_a_cell = cells >= 0
         cells = cells[in_a_cell]
         if self.patient_numbers is not None:
-            cells = np.unique(self.patient_numbers[in_a_cell].astype(np.int64) * count + cells) % count
+            patient_cell_pairs = self.patient_numbers[in_a_cell].astype(np.int64) * count + cells
+            cells = np.unique(patient_cell_pairs) % count
         return np.bincount(cells, minlength=count)
 
     def take(self, rows: np.ndarray) -> "Table":
-        """The rows at these indices."""
+        """Return the table of the rows at these indices."""
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return Table(
             rows=len(rows),
@@ -164,10 +169,10 @@ class Table:
         )
 
     def column(self, name: str) -> Column:
-        return next(column for own, column in self.columns.items() if column_key(own) == column_key(name))
+        return next(column for spelling, column in self.columns.items() if column_key(spelling) == column_key(name))
 
     def columns_read(self) -> list[str]:
-        """Of the file. A policy and an approval are about these."""
+        """Return the file's columns that were read. A policy and an approval are about these."""
         return list(self.origin.read) or [*self.columns, *filter(None, [self.origin.group]), self.origin.label]
 
     def label_column(self) -> Column:
@@ -175,7 +180,10 @@ class Table:
         return self.labels
 
     def to_arrays(self) -> Arrays:
-        columns = [*filter(None, [self.labels]), *self.columns.values()]
+        """Return the table as named arrays, with all that is not a row's value as JSON in `about`."""
+        columns = list(self.columns.values())
+        if self.labels is not None:
+            columns.insert(0, self.labels)
         levels = [column.levels for column in columns]
         about = _About(
             self.origin, list(self.columns), levels, self.findings, self.repeating_identifier, self.cohort_gaps
@@ -218,6 +226,8 @@ class Table:
 
 @dataclass(frozen=True)
 class _About:
+    """What a stored table holds beside its arrays."""
+
     origin: Origin
     names: list[str]
     levels: list[tuple[str, ...] | None]

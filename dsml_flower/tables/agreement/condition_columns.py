@@ -10,7 +10,7 @@ from dsml_flower.tables.limits import MAX_LEVELS
 
 
 def are_answer_codes(values: Iterable[str]) -> bool:
-    """Answers are numbered from 0 or 1. Other small whole numbers, such as 4, 6 and 8, are a measurement's."""
+    """Return whether the values number answers, from 0 or 1. Others, such as 4, 6 and 8, are a measurement's."""
     return any(value in ("0", "1") for value in values)
 
 

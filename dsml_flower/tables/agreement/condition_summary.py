@@ -34,7 +34,9 @@ class _Typed(NamedTuple):
 def summarise_condition(
     sheet: Sheet, marks: Marks, numbers: Mapping[str, np.ndarray], matches: Mapping[tuple[str, str], np.ndarray]
 ) -> tuple[ConditionColumn, ...]:
-    """`numbers` are the columns that the condition compared as such, and `matches` the rows that hold its texts.
+    """Return what the site says of its condition's columns.
+
+    `numbers` are the columns that the condition compared as such, and `matches` the rows that hold its texts.
 
     A file that names its sites is compared at once, since a site whose every row is left out sends nothing later.
     """
@@ -44,10 +46,11 @@ def summarise_condition(
         return _summaries(typed, slice(None), sheet)
     if len(sites.spellings) <= MAX_SITES:  # more are refused when the file is split
         by_site = {
-            without_zero_fraction(site): _summaries(typed, np.flatnonzero(sites.text.values == at), sheet)
-            for at, site in enumerate(sites.spellings)
+            without_zero_fraction(site): _summaries(typed, np.flatnonzero(sites.text.values == site_code), sheet)
+            for site_code, site in enumerate(sites.spellings)
         }
-        if problems := condition_problems(by_site, sheet.options):
+        problems = condition_problems(by_site, sheet.options)
+        if problems:
             raise InputError(" ".join(problems))
     return ()
 
@@ -55,7 +58,9 @@ def summarise_condition(
 def _typed_columns(
     sheet: Sheet, marks: Marks, numbers: Mapping[str, np.ndarray], matches: Mapping[tuple[str, str], np.ndarray]
 ) -> list[_Typed]:
-    options, condition = sheet.options, sheet.options.condition()
+    """Type the columns that the condition compares, but for those that need not or may not be described."""
+    options = sheet.options
+    condition = options.condition()
     assert condition is not None
     typed = []
     for name in _compared_columns(condition):
@@ -69,13 +74,13 @@ def _typed_columns(
         if name in numbers:
             typed.append(_Typed(cells.name, Column(numbers[name]), _codebook(sheet, cells), []))
         else:
-            own = [matches[pair] for pair in texts_in(condition) if pair[0] == name]
-            typed.append(_Typed(cells.name, column, {}, own))
+            text_matches = [matches[pair] for pair in texts_in(condition) if pair[0] == name]
+            typed.append(_Typed(cells.name, column, {}, text_matches))
     return typed
 
 
 def _compared_columns(condition: Expression) -> list[str]:
-    """Whether a cell is missing does not depend on how the others are coded."""
+    """Return the columns whose values are compared. Whether a cell is missing does not depend on any coding."""
     if condition.op == "missing":
         return []
     if condition.op == "column":
@@ -88,12 +93,12 @@ def _codebook(sheet: Sheet, cells: Cells) -> dict[str, str]:
 
 
 def _summaries(typed: list[_Typed], rows: np.ndarray | slice, sheet: Sheet) -> tuple[ConditionColumn, ...]:
-    summaries = (_summary(one, rows, sheet) for one in typed)
+    summaries = (_summary(column, rows, sheet) for column in typed)
     return tuple(summary for summary in summaries if summary is not None)
 
 
 def _summary(typed: _Typed, rows: np.ndarray | slice, sheet: Sheet) -> ConditionColumn | None:
-    """Under a policy its counts are of patients, and a text that only a few have counts as lacking."""
+    """Summarise a column's rows. Under a policy it counts patients, and a text that few have counts as lacking."""
     column = Column(typed.column.values[rows], typed.column.levels)
     present = column.values[~column.missing()]
     is_here = np.zeros(len(typed.column.values), bool)
@@ -101,9 +106,9 @@ def _summary(typed: _Typed, rows: np.ndarray | slice, sheet: Sheet) -> Condition
     lacks_a_text = any(sheet.are_few(match & is_here) for match in typed.matches)
     if sheet.are_few(is_here & ~typed.column.missing()):
         return None
-    patients = (
-        None if sheet.choice is None or sheet.choice.patients is None else sheet.choice.patients[sheet.positions[rows]]
-    )
+    patients = None
+    if sheet.choice is not None and sheet.choice.patients is not None:
+        patients = sheet.choice.patients[sheet.positions[rows]]
     if column.levels is not None:
         counts = _once_for_each_patient(column, patients).counts()
         values: dict[str, int | None] = {level: counts[level] for level in sorted(counts, key=natural_order)}
@@ -115,7 +120,10 @@ def _summary(typed: _Typed, rows: np.ndarray | slice, sheet: Sheet) -> Condition
         distinct = _once_for_each_patient(column, patients)
         codes = small_codes(distinct.values[~distinct.missing()]) or {}
     # Codes have no unit: one site's patients may nearly all say yes, and another's no.
-    mean, spread = (None, 0.0) if are_answer_codes(codes) or len(present) < FEWEST_VALUES else _rough_moments(present)
+    mean = None
+    spread = 0.0
+    if not are_answer_codes(codes) and len(present) >= FEWEST_VALUES:
+        mean, spread = _rough_moments(present)
     return ConditionColumn(
         name=typed.name,
         rows=len(present),
@@ -134,7 +142,7 @@ def _once_for_each_patient(column: Column, patients: np.ndarray | None) -> Colum
 
 
 def _rough_moments(values: np.ndarray) -> tuple[float | None, float]:
-    """To two figures of the spread."""
+    """Return the winsorised mean and standard deviation, both rounded to two figures of the latter."""
     winsorised = np.clip(values, *np.quantile(values, [_TAIL, 1 - _TAIL], method="nearest"))
     spread = float(winsorised.std())
     if np.ptp(winsorised) == 0:

@@ -24,6 +24,7 @@ _CONSEQUENCE = "⟦where⟧ may choose other rows at one site than at another."
 
 
 def condition_problems(by_site: Mapping[str, Iterable[ConditionColumn]], options: ColumnOptions) -> list[str]:
+    """Return a problem for each column of the condition that the sites may code or measure differently."""
     by_column: dict[str, dict[str, ConditionColumn]] = {}
     for site, columns in in_natural_order(by_site).items():
         for column in columns:
@@ -33,6 +34,7 @@ def condition_problems(by_site: Mapping[str, Iterable[ConditionColumn]], options
 
 
 def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str | None:
+    """Return the first doubt about one column: over its texts, its codes, or its unit."""
     name = next(iter(by_site.values())).name
     codings = {
         site: Coding(column.values, column.rows, column.rare_values or _has_a_lone_code(column, by_site.values()))
@@ -48,7 +50,7 @@ def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str |
     if doubts:
         return doubts[0]
     difference = unit_difference(
-        {site: (one.mean, one.spread) for site, one in by_site.items() if one.mean is not None}
+        {site: (column.mean, column.spread) for site, column in by_site.items() if column.mean is not None}
     )
     if difference is None:
         return None
@@ -56,14 +58,18 @@ def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str |
 
 
 def _has_a_lone_code(column: ConditionColumn, columns: Iterable[ConditionColumn]) -> bool:
-    """As 2 where the others have 0 and 1. A policy does not tell whether a few patients have a second code."""
+    """Return whether a site names just one code, which no other has, as 2 where the others have 0 and 1.
+
+    A policy does not tell whether a few patients have a second code."""
     usual = {code for other in columns if len(other.values) > 1 for code in other.values}
     names_one_code = not column.is_text and list(column.values.values()) == [None]
     return names_one_code and bool(usual) and usual.isdisjoint(column.values)
 
 
 def _doubt_about_texts(name: str, by_site: dict[str, ConditionColumn], codings: dict[str, Coding]) -> str | None:
-    """Where every site has the texts that the condition names, its other values may be spelled as they like."""
+    """Return a doubt about a site that lacks a text of the condition.
+
+    Where every site has the texts that the condition names, its other values may be spelled as they like."""
     lacking = [site for site, column in by_site.items() if column.lacks_a_text]
     having = [site for site in by_site if site not in lacking]
     if not lacking:
@@ -74,12 +80,12 @@ def _doubt_about_texts(name: str, by_site: dict[str, ConditionColumn], codings: 
         return overlap
     usual = {folded_key(value): value for site in having for value in by_site[site].values}
     for site in lacking:
-        own = by_site[site]
+        column = by_site[site]
         # A single value may well be the site's own, as its region is.
-        varies = len(own.values) > 1 or not (own.is_text or own.values)
-        if usual and varies and not any(folded_key(value) in usual for value in own.values):
+        varies = len(column.values) > 1 or not (column.is_text or column.values)
+        if usual and varies and not any(folded_key(value) in usual for value in column.values):
             return (
-                f"Column {quoted(name)} holds {listed(own.values, 4) or 'numbers'} at {sites_named([site])} but "
+                f"Column {quoted(name)} holds {listed(column.values, 4) or 'numbers'} at {sites_named([site])} but "
                 f"{listed(usual.values(), 4)} at {sites_named(having)}. If they mean the same, mend each with "
                 f"⟦recode={printable(site)}:{printable(name)}:OLD=NEW⟧. If not, say so with "
                 f"⟦distinct_levels={printable(name)}⟧."

@@ -12,7 +12,7 @@ from dsml_flower.tables.table import Column, Table
 
 
 def in_patients(summary: Summary, table: Table, options: ColumnOptions) -> Summary:
-    """`summary` is that of `table`."""
+    """Return the summary of `table` with patients counted in the place of rows."""
     if table.patients() == table.rows:
         return summary
     columns = tuple(_of_column(column, table, options) for column in summary.columns)
@@ -43,9 +43,9 @@ def _key_of(column: str, options: ColumnOptions) -> Callable[[str], str]:
     return str if options.lists("distinct_levels", column) else level_key
 
 
-def _by_level(rows: Counts, column: Column, table: Table, key: Callable[[str], str]) -> Counts:
-    """A level of a summary stands for all its spellings."""
-    places = {key(name): place for place, name in enumerate(rows)}
+def _by_level(row_counts: Counts, column: Column, table: Table, key: Callable[[str], str]) -> Counts:
+    """Return the number of patients of each level of a summary, which stands for all its spellings."""
+    places = {key(name): place for place, name in enumerate(row_counts)}
     place_of_spelling = np.array([*(places.get(key(name), -1) for name in column.levels or ()), -1])
     patients = table.patients_by(place_of_spelling[column.values], len(places))
-    return dict(zip(rows, patients.tolist(), strict=True))
+    return dict(zip(row_counts, patients.tolist(), strict=True))

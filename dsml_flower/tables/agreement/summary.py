@@ -12,6 +12,9 @@ from dsml_flower.tables.names import level_key, natural_order, shortest
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, KindInFile, Origin, Table
 
+_SAMPLE_FOR_MEDIAN = 61
+_SAMPLE_FOR_CODES = 60  # Most measurements show in so many rows that they are no codes.
+
 Counts = dict[str, NonNegativeInt | None]  # None: the site's policy withheld the count
 Fact = TypeVar("Fact")
 MAX_CODES = 12
@@ -48,7 +51,7 @@ class Summary:
         """What a file declares of a value goes only with its name, so a policy that withholds one withholds both."""
         if not (self.origin.codebooks or self.origin.declared_levels or self.origin.status_spellings):
             return
-        named = {one.name: one.codes or one.levels or {} for one in self.columns}
+        named = {column.name: column.codes or column.levels or {} for column in self.columns}
         if self.labels:
             named[self.origin.label] = self.labels
         origin = replace(
@@ -61,6 +64,7 @@ class Summary:
 
 
 def _of_named_values(by_column: dict[str, dict[str, Fact]], named: dict[str, Counts]) -> dict[str, dict[str, Fact]]:
+    """Return each column's facts about only those values that the summary names."""
     return {
         column: {value: fact for value, fact in facts.items() if value in named.get(column, ())}
         for column, facts in by_column.items()
@@ -68,11 +72,10 @@ def _of_named_values(by_column: dict[str, dict[str, Fact]], named: dict[str, Cou
 
 
 def summarise(table: Table, options: ColumnOptions) -> Summary:
-    labels = (
-        {}
-        if table.labels is None
-        else _level_counts(table.labels, options.lists("distinct_levels", table.origin.label))
-    )
+    """Return the summary of a table, before any policy has been applied to it."""
+    labels = {}
+    if table.labels is not None:
+        labels = _level_counts(table.labels, options.lists("distinct_levels", table.origin.label))
     outcomes: Counts | None = None
     if options.positive and options.has_classes:
         positives = sum(count for name, count in labels.items() if is_positive(name, options, table.origin.label))
@@ -94,6 +97,7 @@ def summarise(table: Table, options: ColumnOptions) -> Summary:
 
 
 def is_positive(name: str, options: ColumnOptions, label: str) -> bool:
+    """Return whether `positive` lists this value of the label."""
     key = options.level_key(label)
     return key(name) in {key(value.strip()) for value in options.positive}
 
@@ -108,13 +112,17 @@ def _summarise(
         levels = _level_counts(column, options.lists("distinct_levels", name))
         return ColumnSummary(name=name, kind="category", present=len(values), levels=dict(levels))
     # Measured from one of the values, a constant column has no spread at all, and a large offset costs no digits.
-    shifted = values - (middle := np.sort(values[:61])[min(len(values), 61) // 2])
+    sample = np.sort(values[:_SAMPLE_FOR_MEDIAN])
+    middle = sample[len(sample) // 2]
+    shifted = values - middle
     offset = shifted.mean()
-    if (squares := float(shifted @ shifted - len(values) * offset**2)) < len(values) * offset**2:  # as in sorted rows
+    squares = float(shifted @ shifted - len(values) * offset**2)
+    if squares < len(values) * offset**2:  # The sample was far from the mean, as in sorted rows, so digits were lost.
         squares = float(np.square(shifted - offset).sum())
-    mean, codes = float(middle + offset), None if suspect or in_file == "other" else small_codes(values)
+    mean = float(middle + offset)
+    codes = None if suspect or in_file == "other" else small_codes(values)
     zero_or_one = (
-        options.describing and in_file in (None, "zero or one") and bool(np.all((values == 0) | (values == 1)))
+        options.counts_ones and in_file in (None, "zero or one") and bool(np.all((values == 0) | (values == 1)))
     )
     return ColumnSummary(
         name=name, kind="number", present=len(values), mean=mean, squares=squares, codes=codes, zero_or_one=zero_or_one
@@ -122,17 +130,22 @@ def _summarise(
 
 
 def small_codes(values: np.ndarray) -> Counts | None:
-    """The rows of each value, if the values are a few small whole numbers."""
-    if len(first := set(values[:60].tolist())) > MAX_CODES or not first.issubset(_CODES):
+    """Return the number of rows of each value, or None unless the values are a few small whole numbers."""
+    sample = set(values[:_SAMPLE_FOR_CODES].tolist())
+    if len(sample) > MAX_CODES or not sample.issubset(_CODES):
         return None
-    if values.min() < _CODES[0] or values.max() > _CODES[-1] or np.any((whole := values.astype(np.int8)) != values):
+    if values.min() < _CODES[0] or values.max() > _CODES[-1]:
+        return None
+    whole = values.astype(np.int8)
+    if np.any(whole != values):
         return None
     counts = np.bincount(whole - _CODES[0])
-    codes: Counts = {str(_CODES[at]): int(counts[at]) for at in np.flatnonzero(counts)}
+    codes: Counts = {str(_CODES[index]): int(counts[index]) for index in np.flatnonzero(counts)}
     return codes if len(codes) <= MAX_CODES else None
 
 
 def _level_counts(column: Column, distinct: bool) -> dict[str, int]:
+    """Return the number of rows of each level. Unless they are `distinct`, spellings of one number are added up."""
     groups: dict[str, dict[str, int]] = {}
     for name, count in column.counts().items():
         groups.setdefault(name if distinct else level_key(name), {})[name] = count
@@ -141,26 +154,31 @@ def _level_counts(column: Column, distinct: bool) -> dict[str, int]:
 
 
 def names_only(summary: Summary, contributes_all: bool = False) -> Summary:
-    """With every count unknown, and every number a column of zeros: enough to agree a draft of the schema."""
-
-    def bare(column: ColumnSummary) -> ColumnSummary:
-        return replace(
-            column,
-            present=column.present and summary.rows - (column.levels is not None and column.present < summary.rows),
-            mean=None if column.mean is None else 0.0,
-            squares=0.0,
-            levels=column.levels and dict.fromkeys(column.levels),
-            codes=column.codes and dict.fromkeys(column.codes),
-        )
-
+    """Return the summary with every count unknown and every number zero, which is enough to draft the schema."""
     condition = tuple(column.names_only() for column in summary.origin.condition)
+    openings = ("rare",) if contributes_all else ("rare", "the few")
     return replace(
         summary,
-        columns=tuple(map(bare, summary.columns)),
+        columns=tuple(_column_names_only(column, summary.rows) for column in summary.columns),
         labels=dict.fromkeys(summary.labels),
-        outcomes=summary.outcomes and dict.fromkeys("01"),
+        outcomes=summary.outcomes and dict.fromkeys(("0", "1")),
         origin=replace(summary.origin.uncounted(), condition=condition),
-        withheld=tuple(
-            told for told in summary.withheld if told.startswith(("rare", *["the few"] * (not contributes_all)))
-        ),
+        withheld=tuple(clause for clause in summary.withheld if clause.startswith(openings)),
+    )
+
+
+def _column_names_only(column: ColumnSummary, n_rows: int) -> ColumnSummary:
+    if not column.present:
+        present = 0
+    elif column.levels is not None and column.present < n_rows:
+        present = n_rows - 1  # This says that the category has gaps, and not how many.
+    else:
+        present = n_rows
+    return replace(
+        column,
+        present=present,
+        mean=None if column.mean is None else 0.0,
+        squares=0.0,
+        levels=column.levels and dict.fromkeys(column.levels),
+        codes=column.codes and dict.fromkeys(column.codes),
     )

@@ -334,7 +334,7 @@ class Sheet:
         if label is not None:
             names.append(label.name)
         names = list(dict.fromkeys(names))
-        if self._guard is not None and (labelled or self.options.describing):
+        if self._guard is not None and (labelled or not self.options.has_outcome):
             self._guard.admit(names)
         return names
 

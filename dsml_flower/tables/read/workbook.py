@@ -57,13 +57,32 @@ def read_workbook(file: BinaryIO, file_format: FileFormat, request: ReadRequest)
     )
 
 
-def _excel_merges(sheet: Any) -> list[Merge]:
-    """Return the merged ranges that calamine knows. For OpenDocument and .xlsb it has none."""
-    from python_calamine import CalamineError
+def _no_merges_in_format() -> tuple[type[Exception], ...]:
+    """Return the error by which calamine says that it knows no merged cells in a format. Older releases have none."""
+    import python_calamine
 
+    error = getattr(python_calamine, "MergedCellsNotSupported", None)
+    return () if error is None else (error,)
+
+
+def _load_sheet(book: Any, name: str) -> Any:
+    """Return a sheet with its merged ranges, which newer releases of calamine will load only when asked."""
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except TypeError:  # Older releases lack the argument, and always load them.
+        return book.get_sheet_by_name(name)
+    except _no_merges_in_format():  # It is an OpenDocument file, whose merged cells the survey finds.
+        return book.get_sheet_by_name(name, load_merged_cells=False)
+
+
+def _excel_merges(sheet: Any) -> list[Merge]:
+    """Return the merged ranges that calamine knows. It has none for OpenDocument, nor in older releases for .xlsb.
+
+    Any other error must surface, since merged cells that are not filled in would be read as missing values.
+    """
     try:  # For those formats its older releases give None, and the newer ones raise.
         ranges = sheet.merged_cell_ranges or ()
-    except CalamineError:
+    except _no_merges_in_format():
         return []
     return [Merge(top, left, bottom, right) for (top, left), (bottom, right) in ranges]
 
@@ -112,7 +131,7 @@ def _open_sheets(file: BinaryIO, wanted: str | None) -> tuple[dict[str, Any], di
             book = _open_book(file)
             names = _sheet_names(book, wanted)
             surveys = {}
-        return {name: book.get_sheet_by_name(name) for name in names}, surveys
+        return {name: _load_sheet(book, name) for name in names}, surveys
     except InputError:
         raise
     except (CalamineError, *_DAMAGE):

@@ -17,7 +17,7 @@ _NOT_REPLAYED = ("class_weight", "scaling", "group", "site_column", "cohort", *O
 
 def choice_of(options: ColumnOptions) -> dict[str, Any] | None:
     """Return the settings by which a study chose its rows, or None if it took them all."""
-    if options.describing and options.where is None and not options.complete_cases:
+    if options.takes_every_row:
         return None
     if options.group is not None:
         options = replace(options, drop=(*options.drop, options.group))

@@ -56,9 +56,9 @@ def _required_columns(used: Mapping[str, Column], options: ColumnOptions) -> lis
     """Return the columns of the file in which a gap leaves its row out."""
     if options.complete_cases:
         return list(used)
-    if options.describing:
+    if not options.has_outcome:
         return [name for name in used if _is_site_column(name, options.site_column)]
-    return list(options.roles().values())
+    return options.required_roles()
 
 
 def _is_site_column(name: str, site_column: str | None) -> bool:
@@ -83,7 +83,7 @@ def _check_survival_outcome(
         return
     chosen = table if is_chosen.all() else table.take(np.flatnonzero(is_chosen))
     check_rows_kept(chosen, options, is_complete[is_chosen])
-    if options.describing and options.time and options.label:
+    if options.time and options.label and not options.has_outcome:
         as_events(options.label, table.column(options.label), options)  # It refuses a status that it cannot read.
 
 
@@ -101,10 +101,8 @@ def _needed_in_every_row(table: Table, options: ColumnOptions) -> list[str]:
     """Return the columns that may have no gap, once the formula's variables have been computed."""
     if options.complete_cases:
         return list(table.columns)
-    if options.describing:
-        return []
-    names = list(options.roles().values())
-    if table.labels is None:  # A numeric outcome is among the columns.
+    names = options.required_roles()
+    if options.has_outcome and table.labels is None:  # A numeric outcome is among the columns.
         names.append(table.origin.label)
     return names
 

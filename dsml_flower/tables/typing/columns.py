@@ -36,10 +36,12 @@ class Marks:
 
     @property
     def given(self) -> bool:
+        """Whether the user named the decimal mark."""
         return bool(self.shown) and not self.witnesses
 
 
 def spelling(value: object) -> str:
+    """Return a cell as tidy text. A whole number has no fraction, however it is stored."""
     if isinstance(value, str):
         return tidy(value)
     if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 1e16:
@@ -55,12 +57,15 @@ def _readings(spellings: Iterable[str]) -> list[float]:
 
 
 def _with_true_zeros(values: np.ndarray) -> np.ndarray:
+    """Return the values with 0 for what pandas makes of a zero in a SAS transport file."""
     blurred = (values > 0.999 * SAS_ZERO) & (values < 1.001 * SAS_ZERO)
     return np.where(blurred, 0.0, values) if blurred.any() else values
 
 
 @dataclass
 class Cells:
+    """One column of a file as it was read, before it has a type."""
+
     name: str
     series: pd.Series
     missing: frozenset[str]  # the spellings of a missing value
@@ -95,41 +100,45 @@ class Cells:
     def factorised(self) -> tuple[np.ndarray, list[object]]:
         """Each row's index (-1 is empty) into the different values."""
         try:
-            codes, found = pd.factorize(self.series)
+            codes, values = pd.factorize(self.series)
         except (TypeError, NotImplementedError):
             raise self.refusal("holds lists or records, not single values. Leave it out with ⟦drop⟧.") from None
-        return codes, list(np.asarray(found, dtype=None if self.stored_as_numbers else object))
+        return codes, list(np.asarray(values, dtype=None if self.stored_as_numbers else object))
 
     @cached_property
     def text(self) -> Column:
         """The cells as they are spelled."""
         codes, values = self.factorised
-        del self.factorised  # it takes twice the memory of the result
+        del self.factorised  # It takes twice the memory of the result.
         spellings = list(map(spelling, values))
         pairs = zip(values, spellings, strict=True)
         self._stored = {cell for value, cell in pairs if isinstance(value, float | np.floating | Decimal)}
-        codes_missing = {level_key(value) for value in self.missing if numbers.is_number(value)}
+        missing_numbers = {level_key(value) for value in self.missing if numbers.is_number(value)}
+        self._absent = set()
         levels: dict[str, int] = {}
-        recode = [
-            -1
-            if cell in self.missing or (codes_missing and level_key(cell.replace(",", ".")) in codes_missing)
-            else levels.setdefault(cell, len(levels))
-            for cell in spellings
-        ]
-        self._absent = {cell for cell, code in zip(spellings, recode, strict=True) if code < 0}
-        return Column(np.array([*recode, -1], np.int32)[codes], tuple(levels))
+        level_of_value = []
+        for cell in spellings:
+            if cell in self.missing or (missing_numbers and level_key(cell.replace(",", ".")) in missing_numbers):
+                self._absent.add(cell)
+                level_of_value.append(-1)
+            else:
+                level_of_value.append(levels.setdefault(cell, len(levels)))
+        return Column(np.array([*level_of_value, -1], np.int32)[codes], tuple(levels))
 
     def holds(self, value: str) -> bool:
         """Whether some cell is what an option spells so."""
         if self.stored_as_numbers:
             return bool(self.rows_with_number(value).any())
         cells = {*self.spellings, *self._absent}
-        if value in cells or not (wanted := set(_readings([value]))):
-            return value in cells
+        if value in cells:
+            return True
+        wanted = set(_readings([value]))
+        if not wanted:
+            return False
         return any(numbers.parse(cell, mark) in wanted for cell in cells for mark in ".,")
 
     def rows_with_number(self, value: str) -> np.ndarray:
-        """In a column that is stored as numbers."""
+        """Flag the rows that hold the number that `value` spells, in a column that is stored as numbers."""
         return np.isin(self._as_floats(), _readings([value]))
 
     @property
@@ -138,7 +147,7 @@ class Cells:
 
     @cached_property
     def _counts(self) -> dict[str, int]:
-        """Of all cells; or, where there are very many spellings, of cells spread evenly over the column."""
+        """The number of cells of each spelling. With very many spellings, only an evenly spread sample counts."""
         if len(self.spellings) <= _JUDGED_CELLS:
             return self.text.counts()
         present = self.text.values[self.text.values >= 0]
@@ -157,12 +166,13 @@ class Cells:
 
     @cached_property
     def marks_shown(self) -> set[str]:
+        """The decimal marks that this column's own cells prove."""
         if self.stored_as_numbers or self.share(numbers.is_number) < 0.5 or self.holds_lists:
             return set()
         return numbers.marks_shown(cell for cell in self.spellings if cell not in self._stored)
 
     def as_levels(self, marks: Marks) -> Column:
-        """With decimal commas, `1,0` is the level that other sites call `1`."""
+        """Return the cells as a category. With decimal commas, `1,0` is the level that other sites call `1`."""
         if (marks.shown or self.marks_shown) != {","} or not all(map(numbers.is_number, self.spellings)):
             return self.text
         levels: dict[str, int] = {}
@@ -173,26 +183,30 @@ class Cells:
         return _with_true_zeros(self.series.to_numpy(np.float64, na_value=np.nan))
 
     def as_numbers(self, marks: Marks) -> Column:
+        """Return the cells as numbers, or refuse the column if one is no number or is too large."""
         if self.stored_as_numbers:
             values = self._as_floats()
         else:
-            values = _with_true_zeros(np.array([*self._parse(self._decimal_mark(marks)), np.nan]))[self.text.values]
+            parsed = self._parse(self._decimal_mark(marks))
+            values = _with_true_zeros(np.array([*parsed, np.nan]))[self.text.values]
         if are_blurred(values):
             values = as_decimals(values)
-        if codes := _readings(self.missing - USUAL_MISSING):
-            values = np.where(np.isin(values, codes), np.nan, values)
-        low, high = (column := Column(values)).ends
-        if low < high and level_key(repr(low)) == level_key(repr(high)):  # one value, and rounding noise
+        missing_codes = _readings(self.missing - USUAL_MISSING)
+        if missing_codes:
+            values = np.where(np.isin(values, missing_codes), np.nan, values)
+        column = Column(values)
+        low, high = column.ends
+        if low < high and level_key(repr(low)) == level_key(repr(high)):  # It is one value, with rounding noise.
             column = Column(np.where(np.isnan(values), np.nan, float(level_key(repr(low)))))
         if max(high, -low) > LARGEST_NUMBER:
             raise self.refusal(
                 f"has an infinite or absurdly large value on {self.where(np.abs(values) > LARGEST_NUMBER)}. Correct "
-                "it, "
-                "or declare it with ⟦missing⟧ (as in ⟦missing=inf⟧)."
+                "it, or declare it with ⟦missing⟧ (as in ⟦missing=inf⟧)."
             )
         return column
 
     def _decimal_mark(self, marks: Marks) -> str:
+        """Return the decimal mark to read this column with, or refuse a number that could be read both ways."""
         # `1.5` is one thing only, but among such numbers `1,5` may be a list of two answers.
         if self.marks_shown == {"."}:
             return "."
@@ -200,7 +214,8 @@ class Cells:
             return ","
         if len(marks.shown) == 1:
             return next(iter(marks.shown))
-        for mark in ",." if marks.shown or marks.point_in_doubt else ",":
+        doubtful_marks = ",." if marks.shown or marks.point_in_doubt else ","
+        for mark in doubtful_marks:
             for cell in self.spellings:
                 if mark in cell.rstrip(".") and cell not in self._stored and numbers.is_number(cell):
                     raise self.refusal_of(
@@ -211,6 +226,7 @@ class Cells:
         return "."
 
     def _parse(self, mark: str) -> list[float | None]:
+        """Return the number of each spelling, or refuse the first that is none."""
         values = [numbers.parse(cell, "." if cell in self._stored else mark) for cell in self.spellings]
         if None in values:
             cell = self.spellings[values.index(None)]
@@ -236,11 +252,13 @@ class Cells:
         return f"To take {'half the limit' if halved else 'the limit'}, use {setting}."
 
     def where(self, flags: np.ndarray) -> str:
+        """Return the place in the file, such as a line, of the first flagged row."""
         return self.place(int(self.series.index[np.argmax(flags)]))
 
     def refusal(self, predicate: str, private: str = "") -> InputError:
         return InputError(f"column {quoted(self.name)} {predicate}", private)
 
     def refusal_of(self, cell: str, predicate: str, private: str = "") -> InputError:
+        """Return an error about one cell, whose place fills `{place}`. Only the owner is shown its value."""
         place = self.where(self.text.values == self.spellings.index(cell))
         return self.refusal(predicate.format(place=place), f"The cell is {quoted(cell)}. {private}")

@@ -28,6 +28,7 @@ def parse_levels(entries: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
 
 
 def _parse(entry: str) -> tuple[str, tuple[str, ...]]:
+    """Return the column and the levels of one entry."""
     malformed = InputError(
         f"⟦levels⟧ takes COL=V,V, not {quoted(entry)}. Put double quotes around a level that holds a comma, and "
         "around a column whose name holds an equals sign."
@@ -39,7 +40,8 @@ def _parse(entry: str) -> tuple[str, tuple[str, ...]]:
         cells = next(csv.reader([tidy(match["levels"])], skipinitialspace=True, strict=True))
     except csv.Error:
         raise malformed from None
-    column, levels = tidy(match["quoted"] or match["bare"]), tuple(map(tidy, cells))
+    column = tidy(match["quoted"] or match["bare"])
+    levels = tuple(map(tidy, cells))
     if not (column and levels and all(levels)):
         raise malformed
     if len(levels) > MAX_LEVELS:
@@ -48,7 +50,7 @@ def _parse(entry: str) -> tuple[str, tuple[str, ...]]:
 
 
 def as_entries(declared: Mapping[Any, Any]) -> list[str]:
-    """From a mapping in Python, or a table in a study.toml. One text stands for the levels as the flag takes them."""
+    """Return the entries for a mapping in Python or a table in a study.toml. A text is taken as the flag takes it."""
     entries = []
     for column, levels in declared.items():
         name = f'"{column}"' if "=" in str(column) else str(column)

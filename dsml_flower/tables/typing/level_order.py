@@ -15,7 +15,7 @@ Declared = Mapping[str, str | None]  # a site's levels in its file's order, each
 
 
 def by_declared_codes(column: Column, cells: "Cells", options: ColumnOptions) -> Column:
-    """A labelled value goes by its code, where the study's `levels` list the code and not the label."""
+    """Rename each labelled value to its code, where the study's `levels` list the code and not the label."""
     key = options.level_key(cells.name)
     declared = set(map(key, options.levels_of(cells.name)))
     if not (declared and cells.codes and column.levels):
@@ -31,14 +31,14 @@ def by_declared_codes(column: Column, cells: "Cells", options: ColumnOptions) ->
 def in_declared_order(
     levels: Sequence[str], by_site: Iterable[Declared], key: Callable[[str], str]
 ) -> list[str] | None:
-    """Levels that no file declares come last, as they were. None if the files contradict one another."""
-    place = {key(level): at for at, level in enumerate(levels)}
+    """Return the levels in an order that suits every file, the undeclared last; or None if there is none."""
+    index_of = {key(level): index for index, level in enumerate(levels)}
     sorter = TopologicalSorter[int]()
     for declared in by_site:
-        own = list(dict.fromkeys(place[key(level)] for level in declared if key(level) in place))
-        for at in own:
-            sorter.add(at)
-        for earlier, later in pairwise(own):
+        site_order = list(dict.fromkeys(index_of[key(level)] for level in declared if key(level) in index_of))
+        for index in site_order:
+            sorter.add(index)
+        for earlier, later in pairwise(site_order):
             sorter.add(later, earlier)
     try:
         sorter.prepare()
@@ -50,11 +50,11 @@ def in_declared_order(
         order += ready
         sorter.done(*ready)
     undeclared = sorted(set(range(len(levels))) - set(order))
-    return [levels[at] for at in (*order, *undeclared)]
+    return [levels[index] for index in (*order, *undeclared)]
 
 
 def levels_by_code(levels: Sequence[str], by_site: Iterable[Declared], key: Callable[[str], str]) -> dict[str, str]:
-    """A code that means two things at two sites, or that is also a level's name, stands for nothing."""
+    """Return the level that each code stands for, unless it has two meanings or is also a level's name."""
     agreed = {key(level): level for level in levels}
     meanings: dict[str, set[str]] = {}
     for declared in by_site:

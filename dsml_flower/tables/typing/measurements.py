@@ -36,7 +36,9 @@ _NUMBERING = ("no", "nr", "num", "number")
 _COUNTING = ("n", *_NUMBERING, "count", "total", "mean")
 _LONGEST_SCALE = 11  # from 0 to 10
 _LONGEST_SCALE_IN_A_FORMULA = 7  # whoever writes a formula seldom wants a table of estimates for each of more values
-_MOST_NAMED, _MOST_NAMED_IN_A_FORMULA = 7, 5  # where a policy withholds rare values, which hides a count's tail
+# The longest scales where a policy withholds rare values, which hides a count's tail.
+_MOST_NAMED = 7
+_MOST_NAMED_IN_A_FORMULA = 5
 _LEAST_NUMERIC = 0.8  # of the values; the rest may be such as `>20` or `unknown`
 _FEWEST_ROWS_PER_CLASS = 5  # on average
 # The coefficient of variation of the classes' sizes, beyond chance. That of a count or a score is near 1 or above.
@@ -49,14 +51,14 @@ class LabelInDoubt(InputError):
 
 
 def said_to_be_classes(column: str, options: ColumnOptions) -> bool:
-    """By the study, or by the saved model that it scores."""
+    """Return whether the study, or the saved model that it scores, says how the label is to be read."""
     return bool(options.family or options.positive or options.columns or options.is_categorical(column))
 
 
 def refuse_doubtful_label(
     column: str, rows_by_value: Mapping[str, float], options: ColumnOptions, withheld: bool = False
 ) -> None:
-    """`rows_by_value` are over all sites. A site's policy may have `withheld` further values."""
+    """Refuse a label that may be amounts, by its rows over all sites. Policies may have `withheld` more values."""
     if not options.has_classes or said_to_be_classes(column, options):
         return
     if is_in_doubt(column, rows_by_value, in_a_formula=options.formula is not None, withheld=withheld):
@@ -98,7 +100,7 @@ def _are_far_apart(values: list[float]) -> bool:
 
 
 def _names_a_kind(column: str) -> bool:
-    """As `species`, `tumourType`, `cause_of_death` and `cluster_no` do, but not `n_species` or `group_size`."""
+    """Return whether a name is like `species`, `cause_of_death` or `cluster_no`, and unlike `n_species`."""
     words = [word.lower() for word in _WORD.findall(column)]
     if not words or words[0] in _COUNTING:
         return False
@@ -110,7 +112,7 @@ def _names_a_kind(column: str) -> bool:
 
 
 def refuse_measurement(column: str, rows_by_value: Mapping[str, int], options: ColumnOptions) -> None:
-    """The site's own figures stay with its owner: no policy has been applied to them yet."""
+    """Refuse a label that is a measurement. Its figures stay with the owner, as no policy has seen them yet."""
     if said_to_be_classes(column, options):
         return
     if is_measurement(column, rows_by_value):
@@ -123,11 +125,14 @@ def refuse_measurement(column: str, rows_by_value: Mapping[str, int], options: C
 
 
 def is_measurement(column: str, rows_by_value: Mapping[str, int]) -> bool:
-    """One site's word decides for the study, so what could be a skewed site's share of numbered classes is none."""
+    """Return whether a label is plainly a measurement.
+
+    One site's word decides for the study, so what could be a skewed site's share of numbered classes is none."""
     if len(rows_by_value) < _FEWEST_VALUES or _NAME_OF_CODES.search(column) or _names_a_kind(column):
         return False
     parsed = [None if _LEADING_ZERO.match(cell) else numbers.parse(cell, ".") for cell in rows_by_value]
-    if None in parsed or not np.isfinite(cells := np.array(parsed, float)).all():
+    cells = np.array(parsed, float)  # What is no number becomes NaN.
+    if not np.isfinite(cells).all():
         return False
     values, places = np.unique(cells, return_inverse=True)
     counts = np.bincount(places, list(rows_by_value.values()))
@@ -147,13 +152,14 @@ def is_measurement(column: str, rows_by_value: Mapping[str, int]) -> bool:
 
 
 def _may_number_classes(values: np.ndarray) -> bool:
+    """Return whether these sorted whole numbers could be the numbers of classes."""
     if not 0 <= values[0] < _FIRST_CLASS_NUMBERS or values[-1] > MAX_CLASSES:
         return False
     return bool(values[-1] <= _USUAL_LAST_CLASS or _fills_its_scale(values))
 
 
 def _fills_its_scale(values: np.ndarray) -> bool:
-    """Ages take nearly every step between their ends, where a list of codes leaves gaps."""
+    """Return whether the values take most steps between their ends, as ages do and a list of codes does not."""
     steps = (values[-1] - values[0]) / np.diff(values).min()
     return bool(len(values) >= _LEAST_FILLED * (steps + 1))
 

@@ -7,7 +7,9 @@ _GROUPING = " '\u2019"
 
 
 def _pattern(decimal: str) -> str:
-    mark, other = re.escape(decimal), "," if decimal == "." else r"\."
+    """Return the regular expression of a number with this decimal mark, and perhaps with grouped thousands."""
+    mark = re.escape(decimal)
+    other = "," if decimal == "." else r"\."
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{other}{_GROUPING}][0-9]{{3}})+)"
     return rf"[+\-\u2212]?(?:(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
 
@@ -34,7 +36,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_decorated(cell: str) -> bool:
-    """A number with a bound, a currency or a unit, such as `<5`, `12 kg` or `120/80`."""
+    """Return whether a cell is a number with a bound, a currency or a unit, such as `<5`, `12 kg` or `120/80`."""
     return len(cell) < 40 and bool(_DECORATED.fullmatch(cell))
 
 
@@ -43,17 +45,20 @@ def are_lists(cells: Collection[str]) -> bool:
     if not all(map(_ANSWERS.fullmatch, cells)):
         return False
     answers = [cell.split(",") for cell in cells]
-    leading, later = {one[0] for one in answers}, {answer for one in answers for answer in one[1:]}
-    plausible = all(len(set(one)) == len(one) for one in answers) and "0" not in later
+    leading = {ticked[0] for ticked in answers}
+    later = {answer for ticked in answers for answer in ticked[1:]}
+    plausible = all(len(set(ticked)) == len(ticked) for ticked in answers) and "0" not in later
     return plausible and len(later & leading) >= max(1, len(later) - 1)
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
     """The decimal marks that some cell proves: `1,5` and `1.234,5` prove the comma, and `1,234` proves nothing."""
     marked = [cell for cell in cells if ("," in cell or "." in cell) and not cell.endswith((".", ","))]
-    point, comma = _NUMBER["."].fullmatch, _NUMBER[","].fullmatch
-    return {
-        mark
-        for mark, fits, other_fits in ((".", point, comma), (",", comma, point))
-        if any(fits(cell) and not other_fits(cell) for cell in marked)
-    }
+    point = _NUMBER["."].fullmatch
+    comma = _NUMBER[","].fullmatch
+    shown = set()
+    if any(point(cell) and not comma(cell) for cell in marked):
+        shown.add(".")
+    if any(comma(cell) and not point(cell) for cell in marked):
+        shown.add(",")
+    return shown

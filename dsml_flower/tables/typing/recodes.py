@@ -36,6 +36,7 @@ class Recode(NamedTuple):
 
 @lru_cache(maxsize=64)
 def parse_recodes(entries: tuple[str, ...]) -> tuple[Recode, ...]:
+    """Return the entries' recodes, each once. Refuse two that give one value different meanings."""
     recodes: dict[tuple[str | None, str, str], Recode] = {}
     for recode in (recode for entry in entries for recode in _parse(entry)):
         first = recodes.setdefault((recode.site, column_key(recode.column), recode.old), recode)
@@ -50,13 +51,16 @@ def recode_key(cell: str) -> str:
 
 
 def sites_in(entries: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(one.site for one in parse_recodes(tuple(entries)) if one.site is not None))
+    """Return the sites that the entries name."""
+    return list(dict.fromkeys(recode.site for recode in parse_recodes(tuple(entries)) if recode.site is not None))
 
 
 def _parse(entry: str) -> list[Recode]:
+    """Return the recodes of one entry, which may list several pairs of OLD=NEW."""
     scope = _SCOPE.match(entry)
     rest = entry[scope.end() :] if scope else ""
-    pairs = [one] if (one := _ONE_PAIR.fullmatch(rest)) else list(_LISTED_PAIR.finditer(rest))
+    only_pair = _ONE_PAIR.fullmatch(rest)
+    pairs = [only_pair] if only_pair else list(_LISTED_PAIR.finditer(rest))
     if not (scope and _bare(scope[2]) and pairs and "".join(pair[0] for pair in pairs) == rest):
         raise InputError(
             f"⟦recode⟧ takes COL:OLD=NEW or SITE:COL:OLD=NEW, not {quoted(entry)}. Put double quotes around a part "

@@ -13,7 +13,7 @@ from dsml_flower.tables.typing.recodes import Recode
 
 
 def by_label(recodes: Sequence[Recode], codes: Mapping[str, str]) -> dict[Recode, Recode]:
-    """Of one column's recodes, those that name a value by its code, with its label in that place.
+    """Map each of a column's recodes that names a value by its code to one that names it by its label.
 
     The new code takes its label too, unless it is itself recoded: under `1=0,2=1`, the label of 1 no longer holds.
     """

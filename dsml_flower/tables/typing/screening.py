@@ -12,6 +12,10 @@ from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.columns import Cells, Marks
 from dsml_flower.tables.typing.measurements import is_measurement, refuse_measurement, said_to_be_classes
 
+_SAMPLE_ROWS = 1000  # that are looked at to tell an identifier or a date
+_FEWEST_ROW_NUMBERS = 20
+_LONGEST_LEVEL = 200  # characters
+
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DAY = r"\d\d?(?:\.|st|nd|rd|th)?"
 _DATE = re.compile(
@@ -39,6 +43,7 @@ _AS_NUMBER = "or turn it into a number such as an age"
 
 
 def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool) -> Column:
+    """Return the cells as numbers or as a category. Only a `named` column of numbers is screened."""
     if options.lists("categorical", cells.name):
         return _within_limit(cells, cells.as_levels(marks))
     if options.lists("numeric", cells.name):
@@ -58,30 +63,32 @@ def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool
 
 
 def type_label(cells: Cells, options: ColumnOptions, marks: Marks) -> Column:
+    """Return the cells as classes, or refuse a label that is a measurement or has too many values."""
     labels = cells.as_levels(marks)
     try:
         refuse_measurement(cells.name, labels.counts(), options)
     except LabelIsMeasurement:
         _refuse_unfit_label(cells, marks)
         raise
-    values, rows = len(labels.levels or ()), int(np.sum(labels.values >= 0))
-    measured = values > 20 and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
-    sparse = (measured or values > max(30, rows / 2)) and not options.lists("categorical", cells.name)
-    too_many = values > MAX_CLASSES or sparse
+    n_values = len(labels.levels or ())
+    n_rows = int(np.sum(labels.values >= 0))
+    is_fractional = n_values > 20 and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
+    is_sparse = (is_fractional or n_values > max(30, n_rows / 2)) and not options.lists("categorical", cells.name)
+    too_many = n_values > MAX_CLASSES or is_sparse
     if not said_to_be_classes(cells.name, options):
         _refuse_text_among_amounts(cells, labels, marks, too_many)
     if too_many:
         amounts = "For a measurement use ⟦family=gaussian⟧, and for a count ⟦family=poisson⟧; or group its values."
-        if values > MAX_CLASSES:
+        if n_values > MAX_CLASSES:
             cause = f"has too many different values, so it is not a class (the limit is {MAX_CLASSES} classes)."
         else:
             cause = "has so many different values that it is not a class, unless you name it in ⟦categorical⟧."
-        raise cells.refusal(f"{cause} {amounts}", f"It has {values:,} different values in {rows:,} rows.")
+        raise cells.refusal(f"{cause} {amounts}", f"It has {n_values:,} different values in {n_rows:,} rows.")
     return labels
 
 
 def _refuse_text_among_amounts(cells: Cells, labels: Column, marks: Marks, too_many: bool) -> None:
-    """A few cells such as `<0.5` are then the fault, and not the number of values."""
+    """Refuse a few cells such as `<0.5` among amounts: they are the fault, and not the number of values."""
     counts = labels.counts()
     amounts = {cell.replace(",", "."): rows for cell, rows in counts.items() if numbers.is_number(cell)}
     if not len(counts) / 2 < len(amounts) < len(counts):
@@ -89,7 +96,8 @@ def _refuse_text_among_amounts(cells: Cells, labels: Column, marks: Marks, too_m
     if not (too_many or is_measurement(cells.name, amounts)):
         return
     for cell in cells.spellings:
-        if advice := cells.advice_on_bound(cell):  # to call it missing would leave out just the extreme outcomes
+        advice = cells.advice_on_bound(cell)
+        if advice:  # To call it missing would leave out just the extreme outcomes.
             raise cells.refusal_of(
                 cell,
                 "holds numbers, but the cell on {place} is a bound, such as a limit of detection, and not a plain "
@@ -100,7 +108,7 @@ def _refuse_text_among_amounts(cells: Cells, labels: Column, marks: Marks, too_m
 
 
 def _refuse_unfit_label(cells: Cells, marks: Marks) -> None:
-    """An identifier or a date has many values too, and must not get a linear regression unasked."""
+    """Refuse an identifier or a date, which has many values too and must not get a linear regression unasked."""
     try:
         _refuse_unfit_numbers(cells, cells.as_numbers(marks).values)
     except InputError:
@@ -121,17 +129,18 @@ def looks_unfit(cells: Cells) -> bool:
 
 def identifies(cells: Cells) -> bool:
     """Whether a value may be one patient's number or name."""
-    kinds, rows = len(cells.spellings), len(cells.series)
+    n_values = len(cells.spellings)
+    n_rows = len(cells.series)
     if IDENTIFIER_NAME.search(cells.name):
-        return kinds > min(50, max(4, rows / 4))
+        return n_values > min(50, max(4, n_rows / 4))
     if cells.stored_as_numbers:
-        return kinds == rows >= 20 and counts_up(cells.as_numbers(Marks()).values)
-    return kinds > max(50, 0.3 * rows) and cells.share(numbers.is_number) < 0.5
+        return n_values == n_rows >= _FEWEST_ROW_NUMBERS and counts_up(cells.as_numbers(Marks()).values)
+    return n_values > max(50, 0.3 * n_rows) and cells.share(numbers.is_number) < 0.5
 
 
 def counts_up(values: np.ndarray) -> bool:
     """Whether these are row numbers, of which a few may have been taken out."""
-    return bool(np.mean(np.diff(values[:1000]) == 1) >= 0.8) if len(values) > 1 else True
+    return bool(np.mean(np.diff(values[:_SAMPLE_ROWS]) == 1) >= 0.8) if len(values) > 1 else True
 
 
 def _onwards(cells: Cells) -> str:
@@ -140,15 +149,16 @@ def _onwards(cells: Cells) -> str:
 
 def _holds_numbers(cells: Cells) -> bool:
     """Whether the column is meant to be numeric, even if some cells are not numbers."""
-    plain, kinds = cells.share(numbers.is_number), len(cells.spellings)
-    if not kinds or plain >= 0.5 or cells.share_of_spellings(numbers.is_number) >= 0.5:
+    plain_share = cells.share(numbers.is_number)
+    n_values = len(cells.spellings)
+    if not n_values or plain_share >= 0.5 or cells.share_of_spellings(numbers.is_number) >= 0.5:
         return True
-    dressed = cells.share(lambda cell: numbers.is_number(cell) or numbers.is_decorated(cell))
-    return dressed >= 0.9 and (plain > 0 or kinds > 6) and cells.share(_DATE.fullmatch) <= 0.5
+    decorated_share = cells.share(lambda cell: numbers.is_number(cell) or numbers.is_decorated(cell))
+    return decorated_share >= 0.9 and (plain_share > 0 or n_values > 6) and cells.share(_DATE.fullmatch) <= 0.5
 
 
 def _refuse_lists(cells: Cells, marks: Marks) -> None:
-    """Where nothing else in the file speaks for a decimal comma, and something against it."""
+    """Refuse cells such as `1,2` where nothing else in the file speaks for a decimal comma, and something against."""
     if cells.holds_lists and marks.shown != {","} and (marks.shown or marks.commas_separate):
         raise cells.refusal_of(
             next(cell for cell in cells.spellings if "," in cell),
@@ -158,49 +168,55 @@ def _refuse_lists(cells: Cells, marks: Marks) -> None:
 
 
 def _refuse_unfit_numbers(cells: Cells, values: np.ndarray) -> None:
-    first = values[:1000][~np.isnan(values[:1000])]
-    if not len(first):
+    """Refuse numbers that are dates or identifiers."""
+    sample = values[:_SAMPLE_ROWS][~np.isnan(values[:_SAMPLE_ROWS])]
+    if not len(sample):
         return
     override = f"{_DROP}, or keep it with ⟦numeric⟧ if it is a measurement."
-    if _are_dates(first) or (_DATE_NAME.search(cells.name) and first.min() > 3000):  # days or seconds since an epoch
+    if _are_dates(sample) or (_DATE_NAME.search(cells.name) and sample.min() > 3000):  # days or seconds since an epoch
         raise cells.refusal(f"holds dates written as numbers, {_onwards(cells)}. {override}")
-    if np.any(first % 1):
+    if np.any(sample % 1):
         return
-    kinds = len(np.unique(first))
-    by_name = IDENTIFIER_NAME.search(cells.name) and kinds > min(50, max(4, len(first) / 4))
-    if by_name or (kinds == len(first) >= 20 and counts_up(first)):
-        raise cells.refusal(
-            f"looks like an identifier, {_onwards(cells)}. {override}{_OR_GROUP * (kinds < len(first))}"
-        )
+    n_values = len(np.unique(sample))
+    by_name = IDENTIFIER_NAME.search(cells.name) and n_values > min(50, max(4, len(sample) / 4))
+    if by_name or (n_values == len(sample) >= _FEWEST_ROW_NUMBERS and counts_up(sample)):
+        if n_values < len(sample):
+            override += _OR_GROUP
+        raise cells.refusal(f"looks like an identifier, {_onwards(cells)}. {override}")
 
 
 def _are_dates(values: np.ndarray) -> bool:
-    """As in 20240131."""
+    """Return whether all the values are dates such as 20240131."""
     if len(values) < 5 or values.min() < 19_000_000 or values.max() > 21_000_000:
         return False
-    month, day = values // 100 % 100, values % 100
+    month = values // 100 % 100
+    day = values % 100
     return bool(np.all((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)))
 
 
 def _refuse_unfit_text(cells: Cells) -> None:
-    kinds, rows = len(cells.spellings), int(np.sum(cells.text.values >= 0))
-    if not kinds:
+    """Refuse text that is dates, free text or identifiers."""
+    n_values = len(cells.spellings)
+    n_rows = int(np.sum(cells.text.values >= 0))
+    if not n_values:
         return
     if cells.share(_DATE.fullmatch) > 0.5:
         date = next(filter(_DATE.fullmatch, cells.spellings))
         raise cells.refusal_of(date, f"holds dates or times, as on {{place}}. {_DROP}, {_AS_NUMBER}.")
     override = f"{_DROP}, or keep it with ⟦categorical⟧ if these are categories."
     longest = max(cells.spellings, key=len)
-    if not cells.declared and (
-        len(longest) > 200 or (kinds > rows / 4 and cells.share(lambda c: c.count(" ") > 4) > 0.5)
-    ):
-        raise cells.refusal_of(longest, f"holds free text, as on {{place}}. {override}")
-    nearly_unique = kinds >= max(8, 0.9 * rows) or kinds > max(50, 0.3 * rows)
-    if nearly_unique or (IDENTIFIER_NAME.search(cells.name) and kinds > max(2, rows / 4)):
+    if not cells.declared:
+        are_sentences = n_values > n_rows / 4 and cells.share(lambda cell: cell.count(" ") > 4) > 0.5
+        if len(longest) > _LONGEST_LEVEL or are_sentences:
+            raise cells.refusal_of(longest, f"holds free text, as on {{place}}. {override}")
+    nearly_unique = n_values >= max(8, 0.9 * n_rows) or n_values > max(50, 0.3 * n_rows)
+    if nearly_unique or (IDENTIFIER_NAME.search(cells.name) and n_values > max(2, n_rows / 4)):
+        if n_values < n_rows:
+            override += _OR_GROUP
         raise cells.refusal_of(
             cells.spellings[0],
-            "looks like an identifier or free text, from {place} on. " + override + _OR_GROUP * (kinds < rows),
-            f"It has {kinds:,} different values in {rows:,} rows.",
+            "looks like an identifier or free text, from {place} on. " + override,
+            f"It has {n_values:,} different values in {n_rows:,} rows.",
         )
 
 

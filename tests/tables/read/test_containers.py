@@ -2,13 +2,18 @@
 
 import zipfile
 from decimal import Decimal
+from functools import partial
+from types import SimpleNamespace
 
 import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+import python_calamine
 from kit.tables import assert_same, learnt, peak_bytes_in_reading, read, refusal
+
+from dsml_flower.tables.read import workbook as workbook_reader
 
 pytestmark = pytest.mark.usefixtures("as_on_the_command_line")
 
@@ -149,3 +154,45 @@ def test_decimals(tmp_path):
     pyarrow.parquet.write_table(pa.Table.from_pandas(frame).replace_schema_metadata(), tmp_path / "table.parquet")
     for source in (frame, tmp_path / "table.parquet"):
         assert_same(learnt(source), learnt(FRAME))
+
+
+def calamine_with(get_sheet, monkeypatch):
+    """Stand in for another release of calamine, whose `get_sheet_by_name` is `get_sheet(book, ...)`."""
+    open_book = workbook_reader._open_book
+
+    def open_other_release(file):
+        book = open_book(file)
+        return SimpleNamespace(
+            sheets_metadata=book.sheets_metadata,
+            sheet_names=book.sheet_names,
+            get_sheet_by_name=partial(get_sheet, book),
+        )
+
+    monkeypatch.setattr(workbook_reader, "_open_book", open_other_release)
+
+
+def loading_merges_when_asked(book, name, *, load_merged_cells=False):
+    return book.get_sheet_by_name(name, load_merged_cells=load_merged_cells)
+
+
+def always_loading_merges(book, name):
+    return book.get_sheet_by_name(name, load_merged_cells=True)
+
+
+can_skip_merges = pytest.mark.skipif(
+    not hasattr(python_calamine, "MergedCellsNotLoaded"), reason="this calamine always loads merged cells"
+)
+
+
+@can_skip_merges
+@pytest.mark.parametrize("get_sheet", [loading_merges_when_asked, always_loading_merges], ids=["future", "oldest"])
+def test_merged_cells_are_filled_under_any_release_of_calamine(get_sheet, workbook, monkeypatch):
+    calamine_with(get_sheet, monkeypatch)
+    assert_same(learnt(workbook(merged=["B2:B4", "B5:B6"])), learnt(FRAME))
+
+
+@can_skip_merges
+def test_merged_cells_that_were_not_loaded_stop_the_reading(workbook, monkeypatch):
+    calamine_with(lambda book, name, **_: book.get_sheet_by_name(name, load_merged_cells=False), monkeypatch)
+    with pytest.raises(python_calamine.MergedCellsNotLoaded):
+        read(workbook(merged=["B2:B4"]))
