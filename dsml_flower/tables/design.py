@@ -132,7 +132,7 @@ class Design:
         return [feature for feature in features if feature.levels is None]
 
     def scaling_of(self, term: Term) -> tuple[float, float]:
-        """The centre and scale of a term's columns. They come from the features', so that they cost no trip.
+        """Return the centre and scale of a term's columns. They come from the features', so that they cost no trip.
 
         Only an intercept can take up a centre, and only one that is the same in every row.
         """
@@ -148,7 +148,7 @@ class Design:
         return centre, root_mean_square * math.sqrt(max(1 - (centre / root_mean_square) ** 2, 1e-12))
 
     def scalings(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and the scale of each column of the matrix."""
+        """Return the centre and the scale of each column of the matrix."""
         by_term = np.reshape([self.scaling_of(term) for term in self.model_terms], (-1, 2))
         by_column = np.repeat(by_term, self.widths, axis=0)
         return by_column[:, 0], by_column[:, 1]
@@ -223,7 +223,9 @@ class Design:
         """Yield each feature with the table's column for it. Refuse a column that is absent or of the other kind."""
         names = self.order if table.origin.positional else table.columns
         by_key = dict(zip(map(column_key, names), table.columns.values(), strict=True))
-        for feature in self.features if features is None else features:
+        if features is None:
+            features = self.features
+        for feature in features:
             column = by_key.get(column_key(feature.name))
             if column is None or ((column.levels is None) != (feature.levels is None) and not column.missing().all()):
                 raise InputError(f"column {quoted(feature.name)} is not what the study agreed. Run the study again.")
@@ -240,7 +242,7 @@ class Design:
         return f"{size}, as each level of a category is a column. Group the levels of {listed(wide, 4)}, or use ⟦drop⟧."
 
     def slots_of(self, feature: Feature, column: Column) -> np.ndarray:
-        """Each row's place among the feature's one-hot columns, or -1."""
+        """Return each row's place among the feature's one-hot columns, or -1."""
         if column.levels is None:
             return np.full(len(column.values), feature.gap_slot)
         options = ColumnOptions(distinct_levels=self.distinct_levels, merge_levels=self.merge_levels)

@@ -40,7 +40,7 @@ def level_key(name: str) -> str:
 
 
 def _without_noise(number: str) -> str:
-    """The short number that a long one was, before arithmetic or 32-bit storage blurred its last digits."""
+    """Return the short number that a long one was, before arithmetic or 32-bit storage blurred its last digits."""
     if "." not in number or (len(number) < 10 and "e" not in number.lower()):
         return number
     value = float(number)
@@ -57,7 +57,7 @@ def _without_noise(number: str) -> str:
 
 
 def without_leading_zeros(name: str) -> str:
-    """What a spreadsheet makes of the code `038`."""
+    """Return the key of what a spreadsheet makes of a code, which is `38` for `038`."""
     return folded_key(re.sub(r"^0+(?=[0-9]+(?:\.[0-9]*)?$)", "", name))
 
 
@@ -71,7 +71,7 @@ def site_among(name: str, sites: Iterable[str]) -> str | None:
 
 
 def folded_key(name: str) -> str:
-    """As `level_key`, and neither letter case, nor a letter's width, nor a trailing dot counts."""
+    """Return a key like `level_key`, which also ignores letter case, a letter's width and a trailing dot."""
     if not name.isascii():
         name = unicodedata.normalize("NFKC", name)
     return level_key((name.removesuffix(".") or name).casefold())

@@ -29,7 +29,8 @@ def read_like(
 ) -> tuple[Table, dict[str, list[str]]]:
     """Read the columns that `schema` needs, as the types that it gave them, and the `keep` columns as text."""
     schema = schema.for_prediction()
-    features, needed = schema.design.features, schema.design.columns
+    features = schema.design.features
+    needed = schema.design.columns
     categories = [feature.name for feature in features if feature.levels is not None]
     numbering = partial(_names_by_position, schema)
     # New rows need none of the columns that only the training did, and a test file only those of the condition.

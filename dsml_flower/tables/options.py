@@ -8,8 +8,9 @@ from string import ascii_letters
 from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.formula.expressions import Expression, parse_condition, texts_in
+from dsml_flower.tables.formula.expressions import Expression, texts_in
 from dsml_flower.tables.formula.parsing import Formulas, Variable, parse_formulas
+from dsml_flower.tables.formula.source import parse_condition
 from dsml_flower.tables.names import column_key, folded_key, tidy
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
 from dsml_flower.tables.typing.declared_levels import parse_levels
@@ -239,7 +240,7 @@ class ColumnOptions:
         return any(column_key(name) == column_key(column) for name in named if name)
 
     def is_variable(self, column: str) -> bool:
-        """Whether a file's column goes into the table as it is."""
+        """Return whether a file's column goes into the table as it is."""
         is_site_column = column_key(column) == column_key(self.site_column or "")
         takes_the_rest = self.formula is None or self.formulas().dot_takes(column)
         wanted = takes_the_rest and (not self.columns or self.lists("columns", column))
@@ -271,18 +272,18 @@ class ColumnOptions:
         return str if self.lists("distinct_levels", column) else folded_key
 
     def missing_in(self, column: str) -> frozenset[str]:
-        """The spellings that stand for a missing value in this column."""
+        """Return the spellings that stand for a missing value in this column."""
         named_only = self.is_group(column)  # or `--missing 999` would take patient 999's number away
         by_study = _values_for(column, self.missing, named_only)
         by_site = _values_for(column, self.site_missing, named_only)
         return ((USUAL_MISSING | by_study) - self.real_in(column)) | by_site
 
     def real_in(self, column: str) -> set[str]:
-        """The spellings that are values in this column, however much they look like missing."""
+        """Return the spellings that are values in this column, however much they look like missing."""
         return _values_for(column, self.not_missing) - {""}
 
     def valued_settings(self) -> dict[str, str]:
-        """The settings that look for a value, and the column that each looks in (empty for all)."""
+        """Return the settings that look for a value, and the column that each looks in (empty for all)."""
         given = {"missing": self.missing, "not_missing": self.not_missing}
         scopes = {f"⟦{name}={entry}⟧": split_scope(entry)[0] for name, entries in given.items() for entry in entries}
         condition = self.condition()

@@ -40,7 +40,7 @@ def status_of(level: str, options: ColumnOptions) -> int:
 
 
 def events_in(column: Column, options: ColumnOptions) -> np.ndarray:
-    """Each row's status."""
+    """Return each row's status."""
     statuses = [status_of(level, options) for level in column.levels or ()]
     return np.array([*statuses, NO_STATUS], np.int32)[column.values]
 

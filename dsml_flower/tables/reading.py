@@ -74,7 +74,7 @@ def inspect_table(
     within: np.ndarray | None = None,
     for_a_site: ForASite | None = None,
 ) -> tuple[Table, list[InputError]]:
-    """The table, and the problem of each column that could not be typed (it is then left empty).
+    """Return the table, and the problem of each column that could not be typed (it is then left empty).
 
     `within` are the positions in the file of the only rows to consider. The table then has its own rows' positions.
     """

@@ -54,7 +54,7 @@ class Column:
         return np.isnan(self.values) if self.levels is None else self.values < 0
 
     def counts(self) -> dict[str, int]:
-        """The rows behind each level that occurs."""
+        """Return the rows behind each level that occurs."""
         levels = self.levels or ()
         counts = np.bincount(self.values + 1, minlength=len(levels) + 1)[1:]
         return {level: int(count) for level, count in zip(levels, counts, strict=True) if count}
@@ -197,6 +197,7 @@ class Table:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Table":
+        """Rebuild a table from the result of `to_arrays`."""
         about: _About = from_json(_About, arrays["about"].tobytes().decode())
         columns = [Column(arrays[str(index)], levels) for index, levels in enumerate(about.levels)]
         labels = columns.pop(0) if len(columns) > len(about.names) else None

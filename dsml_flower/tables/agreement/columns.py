@@ -65,6 +65,7 @@ class _Merge:
         self.levels = LevelMerge(self.summaries, self.options, self.result)
 
     def conclude(self) -> Agreement:
+        """Make every comparison, in the order in which the user is told of them, and then the schema."""
         result = self.result
         order = self._name_array_columns()
         by_key = self._columns_by_key()
@@ -154,6 +155,7 @@ class _Merge:
         return tuple(feature for feature in features if feature is not None)
 
     def _outcome(self) -> Outcome:
+        """Return the agreed outcome, and record each site's counts of its classes."""
         label = next(iter(self.summaries.values())).origin.label
         if self.options.has_classes:
             merge = ClassMerge(

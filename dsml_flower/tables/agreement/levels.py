@@ -92,7 +92,7 @@ class LevelMerge:
         return tuple(ordered)
 
     def agreed(self, column: str, codings: dict[str, Coding], limit: int, most_codes: int) -> tuple[str, ...]:
-        """The levels that the sites named, or those that the study declares."""
+        """Return the levels that the sites named, or those that the study declares."""
         named = self._union(column, codings, limit, most_codes)
         declared = self.options.levels_of(column)
         is_status = self.options.has_status and column_key(column) == column_key(self.options.label or "")

@@ -105,6 +105,7 @@ def is_positive(name: str, options: ColumnOptions, label: str) -> bool:
 def _summarise(
     name: str, column: Column, options: ColumnOptions, suspect: bool, in_file: KindInFile | None
 ) -> ColumnSummary:
+    """Return one column's summary. A `suspect` column names no codes, and `in_file` is its kind over all rows."""
     values = column.values if column.complete else column.values[~column.missing()]
     if not len(values):
         return ColumnSummary(name=name, kind="empty", present=0)

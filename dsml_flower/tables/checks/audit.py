@@ -10,7 +10,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, listed, printable, quoted
 from dsml_flower.tables.checks.copies import doubled_row
 from dsml_flower.tables.checks.extremes import is_signed_scale, stray_code, suspects, written
-from dsml_flower.tables.checks.findings import Finding
+from dsml_flower.tables.checks.findings import MAX_VALUES_SHOWN, Finding
 from dsml_flower.tables.names import column_key, level_key, tidy
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, Guard, split_scope
 from dsml_flower.tables.patients.settings import PatientColumn
@@ -29,12 +29,33 @@ _PATIENT_NAME = re.compile(
     re.IGNORECASE,
 )
 _FEWEST_PATIENTS = 8
+_FEWEST_VISITS = 1.05  # on average
 _MOST_VISITS = 100
 
 
 def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None, patient: PatientColumn) -> Table:
-    """The table with its findings. A row that is beyond doubt the total of the others is refused."""
-    options, used = sheet.options, {name: sheet.cells[column_key(name)] for name in table.columns}
+    """Return the table with its findings. A row that is beyond doubt the total of the others is refused."""
+    options = sheet.options
+    used = {name: sheet.cells[column_key(name)] for name in table.columns}
+    findings = _with_totals(table, used, _column_findings(table, used, marks, options))
+    if options.group is None and patient is None:
+        findings += _repeated_identifiers(sheet, guard)
+    elif options.group is None and isinstance(patient, str) and table.patients() < table.rows:
+        findings.append(_repeated_patients(patient, table, sheet))
+    copy = doubled_row(table)
+    if copy is not None:
+        findings.append(Finding("", "copied", f"{_place(used, copy)} is one of the copies"))
+    idle_settings = unmatched(sheet, used, own=True)
+    if idle_settings:
+        findings.append(Finding("", "idle", printable(", ".join(idle_settings))))
+    codebooks = {name: sheet.codebook(name) for name in (*used, table.origin.label)}
+    codebooks = {name: codebook for name, codebook in codebooks.items() if codebook}
+    origin = replace(table.origin, unmatched=unmatched(sheet, used), codebooks=codebooks)
+    return replace(table, findings=tuple(findings), origin=origin)
+
+
+def _column_findings(table: Table, used: Mapping[str, Cells], marks: Marks, options: ColumnOptions) -> list[Finding]:
+    """Return what is doubtful in each column by itself."""
     findings: list[Finding] = []
     signed = any(column.levels is None and is_signed_scale(column.values) for column in table.columns.values())
     for name, column in table.columns.items():
@@ -42,37 +63,27 @@ def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None, patient
             odd = list(odd_values(used[name], column.values, options, column.ends))
             findings += odd or _stray(used[name], column.values, options, signed)
             findings += doubtful_marks(used[name], column, marks, options)
-        elif not any(options.lists(option, name) for option in ("merge_levels", "distinct_levels")):
+        elif not (options.lists("merge_levels", name) or options.lists("distinct_levels", name)):
             findings += _merged_codes(name, column)
-    findings = _with_totals(table, used, findings)
-    if options.group is None and patient is None:
-        findings += _repeated_identifiers(sheet, guard)
-    elif options.group is None and isinstance(patient, str) and table.patients() < table.rows:
-        findings.append(_repeated_patients(patient, table, sheet))
-    if (row := doubled_row(table)) is not None:
-        findings.append(Finding("", "copied", f"{_place(used, row)} is one of the copies"))
-    if idle := unmatched(sheet, used, own=True):
-        findings.append(Finding("", "idle", printable(", ".join(idle))))
-    codebooks = {name: book for name in (*used, table.origin.label) if (book := sheet.codebook(name))}
-    origin = replace(table.origin, unmatched=unmatched(sheet, used), codebooks=codebooks)
-    return replace(table, findings=tuple(findings), origin=origin)
+    return findings
 
 
 def odd_values(
     cells: Cells, values: np.ndarray, options: ColumnOptions, ends: Sequence[float] = ()
 ) -> Iterator[Finding]:
+    """Yield a finding for each kind of suspect value in a numeric column."""
     for kind, odd in suspects(values, real_numbers(cells.name, options), ends):
-        yield Finding(cells.name, kind, cells_holding(cells, values, odd), tuple(map(written, odd[:6])))
+        yield Finding(cells.name, kind, cells_holding(cells, values, odd), tuple(map(written, odd[:MAX_VALUES_SHOWN])))
 
 
 def odd_values_among(chosen: np.ndarray, cells: Cells, values: np.ndarray, options: ColumnOptions) -> list[Finding]:
-    """Those in the `chosen` rows. They are judged against all rows, where a code stands out more clearly."""
+    """Return the odd values in the `chosen` rows. They are judged against all rows, where a code stands out more."""
     findings = list(odd_values(cells, values, options)) or _stray(cells, values, options, is_signed_scale(values))
-    return [one for one in findings if np.isin(values[chosen], list(map(float, one.values))).any()]
+    return [finding for finding in findings if np.isin(values[chosen], list(map(float, finding.values))).any()]
 
 
 def _stray(cells: Cells, values: np.ndarray, options: ColumnOptions, signed: bool) -> list[Finding]:
-    """If one of a table's questions is answered from -1 to 1, a rare -1 in another is an answer too."""
+    """Find a stray code beside a yes or no. If some column is `signed`, from -1 to 1, a rare -1 is an answer too."""
     code = None if options.lists("distinct_levels", cells.name) else stray_code(values)
     if code is None or (signed and code == -1) or code in real_numbers(cells.name, options):
         return []
@@ -80,19 +91,24 @@ def _stray(cells: Cells, values: np.ndarray, options: ColumnOptions, signed: boo
 
 
 def real_numbers(column: str, options: ColumnOptions) -> list[float]:
+    """Return the numbers that `not_missing` declares to be real values of a column."""
     parsed = (numbers.parse(value.replace(",", "."), ".") for value in options.real_in(column))
     return [number for number in parsed if number is not None]
 
 
 def cells_holding(cells: Cells, values: np.ndarray, odd: list[float]) -> str:
+    """Say which rows hold the `odd` values, for the file's owner."""
     rows = np.isin(values, odd)
-    shown = ", ".join(map(written, odd[:6])) + ", ..." * (len(odd) > 6)
+    shown = ", ".join(map(written, odd[:MAX_VALUES_SHOWN]))
+    if len(odd) > MAX_VALUES_SHOWN:
+        shown += ", ..."
     if rows.sum() == 1:
         return f"{shown} on {cells.where(rows)}"
     return f"{shown} in {counted(int(rows.sum()), 'row')}, first on {cells.where(rows)}"
 
 
 def doubtful_marks(cells: Cells, column: Column, marks: Marks, options: ColumnOptions) -> Iterator[Finding]:
+    """Yield a finding if a comma or a point in the column's numbers may have been misread."""
     if cells.stored_as_numbers or marks.given or column.missing().all():
         return
 
@@ -110,7 +126,7 @@ def doubtful_marks(cells: Cells, column: Column, marks: Marks, options: ColumnOp
 
 
 def _merged_codes(name: str, column: Column) -> Iterator[Finding]:
-    """`250.1` and `250.10` are two diagnoses, where `1` and `1.0` are one answer."""
+    """Find codes that differ only in trailing zeros: `250.1` and `250.10` are two diagnoses, unlike `1` and `1.0`."""
     spellings: dict[str, list[str]] = {}
     for level in column.levels or ():
         spellings.setdefault(level_key(level), []).append(level)
@@ -122,18 +138,20 @@ def _merged_codes(name: str, column: Column) -> Iterator[Finding]:
 
 
 def _with_totals(table: Table, used: Mapping[str, Cells], findings: list[Finding]) -> list[Finding]:
-    odd = {one.column: one for one in findings if one.kind in ("code", "wild")}
-    if (found := summary_row(table, list(odd))) is None:
+    """Add a finding for a row that may be the total of the others, or refuse one that surely is."""
+    odd = {finding.column: finding for finding in findings if finding.kind in ("code", "wild")}
+    total = summary_row(table, list(odd))
+    if total is None:
         return findings
-    place = _place(used, found.row)
-    if not found.certain:
-        return [*findings, Finding(found.columns[0], "totals", place)]
+    place = _place(used, total.row)
+    if not total.certain:
+        return [*findings, Finding(total.columns[0], "totals", place)]
     remedy = ""
-    if table.labels is not None and np.sum(table.labels.values == table.labels.values[found.row]) == 1:
-        label = (table.labels.levels or ())[table.labels.values[found.row]]
+    if table.labels is not None and np.sum(table.labels.values == table.labels.values[total.row]) == 1:
+        label = (table.labels.levels or ())[table.labels.values[total.row]]
         remedy = f" This leaves it out: ⟦missing={printable(f'{table.origin.label}={label}')}⟧"
     raise InputError(
-        f"one row holds the totals of the others in {listed(found.columns, 4)}. Remove that row.",
+        f"one row holds the totals of the others in {listed(total.columns, 4)}. Remove that row.",
         f"It is {place}.{remedy}",
     )
 
@@ -144,7 +162,7 @@ def _place(used: Mapping[str, Cells], row: int) -> str:
 
 
 def _repeated_patients(column: str, table: Table, sheet: Sheet) -> Finding:
-    """The rules count by the site's patient column, but standard errors still need ⟦group⟧."""
+    """Return the finding that patients repeat. The rules count by them, but standard errors still need ⟦group⟧."""
     sizes = f"{counted(table.patients(), 'value')} in {counted(table.rows, 'row')}"
     if sheet.is_dropped_by_site(column):
         return Finding("", "visits", f"{quoted(column)} has {sizes}")
@@ -152,44 +170,60 @@ def _repeated_patients(column: str, table: Table, sheet: Sheet) -> Finding:
 
 
 def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding]:
-    """Dropped columns count too: dropping a patient's number does not make the visits independent."""
-    options, private = sheet.options, set(map(column_key, guard.own_columns if guard else ()))
+    """Yield a finding for each column that seems to name patients who have several rows.
+
+    Dropped columns count too: dropping a patient's number does not make the visits independent.
+    """
     for key, cells in sheet.cells.items():
-        if cells is sheet.site_cells or any(options.lists(option, cells.name) for option in ("numeric", "categorical")):
-            continue
-        if _names_no_patient(cells.name, options):
-            continue
-        named = IDENTIFIER_NAME.search(cells.name) or _PATIENT_NAME.fullmatch(cells.name)
-        if key in sheet.faults or not (named or _numbers_visits(cells)):
+        if key in sheet.faults or not _may_name_patients(cells, sheet):
             continue
         try:
             values = cells.text.values
-        except InputError:  # it holds lists, and was dropped or refused
+        except InputError:  # It holds lists, and was dropped or refused.
             continue
-        sites = 0 if sheet.site_cells is None else sheet.site_cells.text.values.astype(np.int64)  # they reuse numbers
-        rows = np.unique((values + sites * len(values))[values >= 0], return_counts=True)[1]
-        site_count = 1 if sheet.site_cells is None else len(sheet.site_cells.spellings)
+        n_sites = 1
+        patient_numbers = values
+        if sheet.site_cells is not None:  # Sites reuse each other's numbers.
+            n_sites = len(sheet.site_cells.spellings)
+            patient_numbers = values + sheet.site_cells.text.values.astype(np.int64) * len(values)
+        _, rows_per_patient = np.unique(patient_numbers[values >= 0], return_counts=True)
         # A study's or a ward's code is shared by a site's patients, and so has few values in all or at each site.
-        varied = len(cells.spellings) >= _FEWEST_PATIENTS and len(rows) >= 2 * site_count
-        if varied and 1.05 <= rows.mean() <= _MOST_VISITS:
-            told = f"{counted(len(rows), 'value')} in {counted(int(rows.sum()), 'row')}"
-            hidden = (key in private and options.lists("drop", cells.name)) or bool(
-                guard and options.formula and not sheet.is_read(cells.name)
-            )
-            yield Finding(
-                "" if hidden else cells.name, "patient", f"{quoted(cells.name)} has {told}" if hidden else told
-            )
+        is_varied = len(cells.spellings) >= _FEWEST_PATIENTS and len(rows_per_patient) >= 2 * n_sites
+        if not (is_varied and _FEWEST_VISITS <= rows_per_patient.mean() <= _MOST_VISITS):
+            continue
+        sizes = f"{counted(len(rows_per_patient), 'value')} in {counted(int(rows_per_patient.sum()), 'row')}"
+        if _name_stays_at_site(key, cells.name, sheet, guard):
+            yield Finding("", "patient", f"{quoted(cells.name)} has {sizes}")
+        else:
+            yield Finding(cells.name, "patient", sizes)
+
+
+def _may_name_patients(cells: Cells, sheet: Sheet) -> bool:
+    options = sheet.options
+    is_declared = options.lists("numeric", cells.name) or options.lists("categorical", cells.name)
+    if cells is sheet.site_cells or is_declared or _names_no_patient(cells.name, options):
+        return False
+    return bool(IDENTIFIER_NAME.search(cells.name) or _PATIENT_NAME.fullmatch(cells.name) or _numbers_visits(cells))
+
+
+def _name_stays_at_site(key: str, name: str, sheet: Sheet, guard: Guard | None) -> bool:
+    """Return whether the site itself drops the column, or the study's formula does not read it."""
+    if guard is None:
+        return False
+    if key in map(column_key, guard.own_columns) and sheet.options.lists("drop", name):
+        return True
+    return bool(sheet.options.formula) and not sheet.is_read(name)
 
 
 def _names_no_patient(name: str, options: ColumnOptions) -> bool:
-    """By its name, or because the study takes it for a category."""
-    categories = [one.source.value for one in options.formulas().variables.values() if one.categorical]
+    """Return whether a column is a category, by its name or by the study's use of it."""
+    categories = [variable.source.value for variable in options.formulas().variables.values() if variable.categorical]
     as_category = column_key(name) in (column_key(str(column)) for column in (*categories, options.by or ""))
     return as_category or bool(CODE_NAME.search(name))
 
 
 def _numbers_visits(cells: Cells) -> bool:
-    """As in 1, 1, 1, 2, 2, 3, whatever the column is called."""
+    """Return whether a column runs as 1, 1, 1, 2, 2, 3 does, whatever it is called."""
     if not cells.stored_as_numbers or len(cells.series) < 40 or str(cells.series.iloc[0]) not in ("1", "1.0"):
         return False
     steps = np.diff(cells.series.iloc[:2000].to_numpy(np.float64, na_value=np.nan))
@@ -198,25 +232,37 @@ def _numbers_visits(cells: Cells) -> bool:
 
 
 def unmatched(sheet: Sheet, used: Mapping[str, Cells], *, own: bool = False) -> tuple[str, ...]:
-    """The study's settings, or the site's `own`, whose value is in no cell. No other column is searched."""
-    options, columns = sheet.options, [*used.values(), *filter(None, [sheet.label])]
-
-    def idle(entry: str) -> bool:
-        scope, value = split_scope(entry)
-        searched = [cells for cells in columns if not scope or column_key(cells.name) == column_key(scope)]
-        if not searched or tidy(value) in USUAL_MISSING:
-            return False
-        return not any(_holds(cells, tidy(value), sheet.raw.swallowed) for cells in searched)
-
-    entries = {"missing": options.missing, "not_missing": options.not_missing}
-    entries = {"missing": options.site_missing} if own else entries
+    """Return the study's settings, or the site's `own`, whose value is in no cell of the label or a `used` column."""
+    options = sheet.options
+    columns = list(used.values())
+    if sheet.label is not None:
+        columns.append(sheet.label)
+    if own:
+        entries_by_setting = {"missing": options.site_missing}
+        recodes = parse_recodes(options.site_recode)
+    else:
+        entries_by_setting = {"missing": options.missing, "not_missing": options.not_missing}
+        recodes = parse_recodes(options.recode)
+    settings = []
+    for setting, entries in entries_by_setting.items():
+        settings += [f"⟦{setting}={entry}⟧" for entry in entries if _matches_no_cell(entry, columns, sheet)]
     keys = {column_key(cells.name) for cells in columns}
-    recodes = [one for one in parse_recodes(options.site_recode if own else options.recode) if one not in sheet.matched]
-    unmet = [f"⟦{name}={entry}⟧" for name, given in entries.items() for entry in given if idle(entry)]
-    return *unmet, *(one.setting for one in recodes if column_key(one.column) in keys)
+    for recode in recodes:
+        if recode not in sheet.matched and column_key(recode.column) in keys:
+            settings.append(recode.setting)
+    return tuple(settings)
+
+
+def _matches_no_cell(entry: str, columns: list[Cells], sheet: Sheet) -> bool:
+    scope, value = split_scope(entry)
+    searched = [cells for cells in columns if not scope or column_key(cells.name) == column_key(scope)]
+    if not searched or tidy(value) in USUAL_MISSING:
+        return False
+    return not any(_holds(cells, tidy(value), sheet.raw.swallowed) for cells in searched)
 
 
 def _holds(cells: Cells, value: str, swallowed: frozenset[str]) -> bool:
+    """Return whether a column holds a value, or may have held it before the reader `swallowed` it as a gap."""
     try:
         return cells.holds(value) or (value in swallowed and cells.stored_as_numbers and cells.series.hasnans)
     except InputError:  # the column is refused for that

@@ -10,18 +10,24 @@ from pandas.util import hash_array
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.table import Column, Table
 
+_FEWEST_SHARED = 3
+_SHARE_THAT_MATTERS = 0.02  # of the smaller table's rows
+_MOST_PAIRS = 20  # that are reported
+
 _FIRST_LOOK = 4  # of the most varied columns; rows that differ in these need no further look
 _CHANCE_OF_FALSE_ALARM = 0.002  # in a whole study
 
 
 class Shared(NamedTuple):
-    one: str
-    other: str
+    """Two tables by name, and the number of rows of the second that the first has too."""
+
+    first: str
+    second: str
     rows: int
 
 
 def doubled_row(table: Table) -> int | None:
-    """One of the copies, if many rows are there exactly twice.
+    """Return the index of one of the copies, if many rows are there exactly twice.
 
     Rows that agree by chance, however unevenly they are spread, also agree in threes: for any mixture of Poisson
     counts, twice^2 <= 1.5 * once * thrice.
@@ -34,56 +40,81 @@ def doubled_row(table: Table) -> int | None:
         ordered = np.sort(keys)
         if np.sum(ordered[1:] == ordered[:-1]) < max(10, 0.05 * table.rows):
             return None
-    once, twice, thrice = np.bincount(np.minimum(np.unique(keys, return_counts=True)[1], 4), minlength=4)[1:4].tolist()
+    _, n_copies = np.unique(keys, return_counts=True)
+    once, twice, thrice = (int(np.sum(n_copies == times)) for times in (1, 2, 3))
     if twice < 10 or twice**2 <= 1.5 * (once + 3) * (3 * thrice + 5):
         return None
     return int(np.argmax(pd.Series(keys).duplicated()))
 
 
 def shared_rows(tables: Mapping[str, Table]) -> list[Shared]:
-    """The pairs of tables with rows in common. `rows` counts those of the later table."""
-    by_key = [{column_key(name): column for name, column in table.columns.items()} for table in tables.values()]
-    common = [key for key in by_key[0] if all(key in columns for columns in by_key)]
-    if len(tables) < 2 or not common:
+    """Return the pairs of tables that have more rows in common than chance explains."""
+    keys = _keys_if_shared(list(tables.values()))
+    if keys is None:
         return []
-    labels = [[*filter(None, [table.labels])] for table in tables.values()]
-    varied = sorted(common, key=lambda key: -len(np.unique(by_key[0][key].values[:100])))
-    for looked_at in (varied[:_FIRST_LOOK], common):
-        keys = [
-            _row_keys([*own, *map(columns.__getitem__, looked_at)]) for own, columns in zip(labels, by_key, strict=True)
-        ]
-        if np.count_nonzero(np.diff(np.sort(np.concatenate(keys))) == 0) < 3:
-            return []
-        distinct, counts = zip(*(np.unique(one, return_counts=True) for one in keys), strict=True)
-        every, index = np.unique(np.concatenate(distinct), return_inverse=True)
-        if len(every) > len(index) - 3:
-            return []
-    from scipy.sparse import csr_array
-
-    holds = csr_array((np.ones(len(index)), (np.repeat(range(len(tables)), list(map(len, distinct))), index)))
-    shared, rows = np.triu((holds @ holds.T).toarray(), 1), np.array(list(map(len, keys)), float)
-    beyond = _beyond_chance(shared, rows, counts) & (shared >= 0.02 * np.minimum.outer(rows, rows))
-    whole = np.array([[len(a) >= 10 and np.array_equal(a, b) for b in keys] for a in keys]) & (shared > 0)
+    distinct, counts = zip(*(np.unique(table_keys, return_counts=True) for table_keys in keys), strict=True)
+    n_shared = _count_shared(distinct)
+    n_rows = np.array(list(map(len, keys)), float)
+    are_many = (n_shared >= _FEWEST_SHARED) & (n_shared >= _SHARE_THAT_MATTERS * np.minimum.outer(n_rows, n_rows))
+    are_equal = np.array([[len(first) >= 10 and np.array_equal(first, second) for second in keys] for first in keys])
+    is_suspect = (_beyond_chance(n_shared, n_rows, counts) & are_many) | (are_equal & (n_shared > 0))
     names = list(tables)
     return [
-        Shared(names[one], names[other], int(np.isin(keys[other], distinct[one]).sum()))
-        for one, other in np.argwhere((beyond & (shared >= 3)) | whole)[:20]
+        Shared(names[first], names[second], int(np.isin(keys[second], distinct[first]).sum()))
+        for first, second in np.argwhere(is_suspect)[:_MOST_PAIRS]
     ]
 
 
-def _beyond_chance(shared: np.ndarray, rows: np.ndarray, counts: Sequence[np.ndarray]) -> np.ndarray:
-    """The chance that two rows of one table agree says how many would agree between two tables."""
+def _keys_if_shared(tables: list[Table]) -> list[np.ndarray] | None:
+    """Return each table's row keys over the columns that all have, or None if hardly any row is in two tables."""
+    by_key = [{column_key(name): column for name, column in table.columns.items()} for table in tables]
+    common = [key for key in by_key[0] if all(key in columns for columns in by_key)]
+    if len(tables) < 2 or not common:
+        return None
+    varied = sorted(common, key=lambda key: -len(np.unique(by_key[0][key].values[:100])))
+    for looked_at in (varied[:_FIRST_LOOK], common):
+        keys = []
+        for table, columns in zip(tables, by_key, strict=True):
+            labels = [] if table.labels is None else [table.labels]
+            keys.append(_row_keys(labels + [columns[key] for key in looked_at]))
+        if _count_repeats(keys) < _FEWEST_SHARED:  # This counts repeats within a table too, but is quicker.
+            return None
+        if _count_repeats([np.unique(table_keys) for table_keys in keys]) < _FEWEST_SHARED:
+            return None
+    return keys
+
+
+def _count_repeats(keys: list[np.ndarray]) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(np.concatenate(keys))) == 0))
+
+
+def _count_shared(distinct: Sequence[np.ndarray]) -> np.ndarray:
+    """Return an upper triangular matrix of the number of distinct keys that each two tables share."""
+    from scipy.sparse import csr_array
+
+    _, key_indices = np.unique(np.concatenate(distinct), return_inverse=True)
+    table_indices = np.repeat(range(len(distinct)), list(map(len, distinct)))
+    holds = csr_array((np.ones(len(key_indices)), (table_indices, key_indices)))
+    return np.triu((holds @ holds.T).toarray(), 1)
+
+
+def _beyond_chance(n_shared: np.ndarray, n_rows: np.ndarray, counts: Sequence[np.ndarray]) -> np.ndarray:
+    """Flag the pairs of tables that share more rows than a Poisson count would.
+
+    The chance that two rows of one table agree says how many would agree between two tables."""
     from scipy.special import pdtrc
 
-    agreeing, pairs = np.array([np.sum(one * (one - 1.0)) for one in counts]), rows**2 - rows
+    agreeing = np.array([np.sum(n_copies * (n_copies - 1.0)) for n_copies in counts])
+    pairs = n_rows**2 - n_rows
     in_the_two = np.add.outer(agreeing, agreeing) / np.maximum(np.add.outer(pairs, pairs), 1)
     in_all = (agreeing.sum() + 1) / max(pairs.sum(), 1)  # two small tables may show none by luck
-    expected = 1.5 * np.outer(rows, rows) * np.maximum(in_the_two, in_all)
-    comparisons = len(rows) * (len(rows) - 1) / 2
-    return pdtrc(np.maximum(shared - 1, 0), expected) < _CHANCE_OF_FALSE_ALARM / comparisons
+    expected = 1.5 * np.outer(n_rows, n_rows) * np.maximum(in_the_two, in_all)
+    comparisons = len(n_rows) * (len(n_rows) - 1) / 2
+    return pdtrc(np.maximum(n_shared - 1, 0), expected) < _CHANCE_OF_FALSE_ALARM / comparisons
 
 
 def _row_keys(columns: Sequence[Column]) -> np.ndarray:
+    """Return a 64-bit hash of each row, which does not depend on how its levels are numbered or spelled."""
     keys = np.zeros(len(columns[0].values), np.uint64)
     for column in columns:
         if column.levels is None:

@@ -6,6 +6,8 @@ from typing import Literal
 
 from dsml_flower.support.text import printable, quoted, sites_named
 
+MAX_VALUES_SHOWN = 6
+
 Kind = Literal[
     "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "visits", "copied", "idle", "gaps",
     "unmatched", "blank", "unit", "far", "other codes",
@@ -69,40 +71,57 @@ class Finding:
     values: tuple[str, ...] = ()  # likewise
 
     def public(self) -> "Finding":
+        """Return the finding without its cells and values, as it may leave the site."""
         return Finding(self.column, self.kind)
 
 
 def leaving(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """What a site sends of them."""
+    """Return what a site sends of its findings."""
     return tuple(dict.fromkeys(finding.public() for finding in findings if finding.kind not in FOR_THE_OPERATOR))
 
 
 def site_warnings(by_site: Mapping[str, Iterable[Finding]]) -> list[str]:
-    """One for each column and kind, however many sites have it."""
+    """Return one warning for each column and kind, however many sites have it."""
     alike: dict[Finding, dict[str, Finding]] = {}
     for site, findings in by_site.items():
         for finding in findings:
             alike.setdefault(finding.public(), {})[site] = finding
-    return [_warning(list(found.values()), list(found)) for found in alike.values()]
+    return [_warning(list(findings_by_site.values()), list(findings_by_site)) for findings_by_site in alike.values()]
 
 
 def file_warnings(findings: Iterable[Finding]) -> list[str]:
     return [_warning([finding], []) for finding in findings]
 
 
+def _subject(column: str, kind: Kind) -> str:
+    if column:
+        return f"Column {quoted(column)}"
+    return "A dropped column" if kind in REPEATS else "The table"
+
+
+def _settings_for(setting: str, column: str, values: list[str]) -> str:
+    shown = values[:MAX_VALUES_SHOWN] or ["VALUE"]
+    return " ".join(f"⟦{setting}={printable(column)}={value}⟧" for value in shown)
+
+
 def _warning(findings: list[Finding], sites: list[str]) -> str:
-    column, kind = findings[0].column, findings[0].kind
-    subject = f"Column {quoted(column)}" if column else "A dropped column" if kind in REPEATS else "The table"
+    """Return the warning for findings of one column and kind. `sites` is empty for a lone file."""
+    column = findings[0].column
+    kind = findings[0].kind
     what, remedy = _WORDS[kind]
     cells = [finding.cells for finding in findings if finding.cells][:_SITES_IN_FULL]
     if len(sites) > 1:
-        cells = [f"at {quoted(site)}, {told}" for site, told in zip(sites, cells, strict=False)]
-    values = list(dict.fromkeys(value for finding in findings for value in finding.values))[:6] or ["VALUE"]
-    missing, real = (
-        " ".join(f"⟦{name}={printable(column)}={value}⟧" for value in values) for name in ("missing", "not_missing")
+        cells = [f"at {quoted(site)}, {place}" for site, place in zip(sites, cells, strict=False)]
+    values = list(dict.fromkeys(value for finding in findings for value in finding.values))
+    remedy = remedy.format(
+        column=printable(column or "COL"),
+        missing=_settings_for("missing", column, values),
+        real=_settings_for("not_missing", column, values),
     )
-    remedy = remedy.format(column=printable(column or "COL"), missing=missing, real=real)
     where = f" at {sites_named(sites)}" if sites else ""
+    statement = f"{_subject(column, kind)}{where} {what}"
     if cells:
-        return f"{subject}{where} {what}: {'; '.join(cells)}. {remedy}"
-    return f"{subject}{where} {what}. {remedy}" + " The file's owner sees more with dsml-flower check." * bool(sites)
+        return f"{statement}: {'; '.join(cells)}. {remedy}"
+    if sites:
+        return f"{statement}. {remedy} The file's owner sees more with dsml-flower check."
+    return f"{statement}. {remedy}"

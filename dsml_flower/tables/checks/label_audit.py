@@ -11,6 +11,8 @@ from dsml_flower.tables.names import folded_key, tidy, without_zero_fraction
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.typing import numbers
 
+_MOST_CONTROLS = 8  # that are listed for a site
+
 _UNKNOWN = re.compile(
     r"-+|\?+|n\.?/?[ad]\.?|unk(?:nown|\.)?|unbekannt|missing|fehlend|refused|pending|lost(?: to follow.?up)?"
     r"|(?:not|un) ?(?:known|available|recorded|reported|done|assessed|stated|applicable)"
@@ -22,39 +24,52 @@ _FEWEST_AMOUNTS = 8
 
 
 def controls_of(summary: Summary, options: ColumnOptions) -> Counts:
-    """The values that --positive made controls, as far as the site named them, and their rows."""
+    """Return the values that --positive made controls, as far as the site named them, and their rows."""
     label = summary.origin.label
-    counts = {without_zero_fraction(n): c for n, c in summary.labels.items() if not is_positive(n, options, label)}
+    counts = {
+        without_zero_fraction(name): count
+        for name, count in summary.labels.items()
+        if not is_positive(name, options, label)
+    }
     if len(counts) == 1 and not summary.unnamed_labels and summary.outcomes:  # a policy tells only their total
         return dict.fromkeys(counts, summary.outcomes.get("0"))
     return counts
 
 
 def controls_note(summaries: Mapping[str, Summary], options: ColumnOptions) -> str:
-    def told(summary: Summary) -> str:
-        controls = controls_of(summary, options)
-        parts = [
-            quoted(name) + ("" if rows is None else f" ({counted(rows, 'row')})")
-            for name, rows in list(controls.items())[:8]
-        ]
-        parts += [f"{len(controls) - 8} more"] * (len(controls) > 8) + ["any rare value"] * summary.unnamed_labels
-        return ", ".join(parts) or "none"
-
+    """Say which values of the label are the controls at each site."""
     named = {tuple(controls_of(summary, options)) for summary in summaries.values()}
-    if len(named) == 1 and len(values := named.pop()) == 1 and not any(s.unnamed_labels for s in summaries.values()):
-        return f"The controls are {quoted(values[0])} at every site."
-    sites = [f"at {quoted(site)} {told(summary)}" for site, summary in list(summaries.items())[:_SITES_IN_FULL]]
-    more = "; report.json has the other sites" * (len(summaries) > _SITES_IN_FULL)
-    return f"The controls are: {'; '.join(sites)}{more}."
+    if len(named) == 1 and not any(summary.unnamed_labels for summary in summaries.values()):
+        values = named.pop()
+        if len(values) == 1:
+            return f"The controls are {quoted(values[0])} at every site."
+    shown = list(summaries.items())[:_SITES_IN_FULL]
+    clauses = [f"at {quoted(site)} {_controls_in_words(summary, options)}" for site, summary in shown]
+    if len(summaries) > _SITES_IN_FULL:
+        clauses.append("report.json has the other sites")
+    return f"The controls are: {'; '.join(clauses)}."
+
+
+def _controls_in_words(summary: Summary, options: ColumnOptions) -> str:
+    controls = controls_of(summary, options)
+    parts = []
+    for name, n_rows in list(controls.items())[:_MOST_CONTROLS]:
+        parts.append(quoted(name) if n_rows is None else f"{quoted(name)} ({counted(n_rows, 'row')})")
+    if len(controls) > _MOST_CONTROLS:
+        parts.append(f"{len(controls) - _MOST_CONTROLS} more")
+    if summary.unnamed_labels:
+        parts.append("any rare value")
+    return ", ".join(parts) or "none"
 
 
 def label_warnings(summaries: Mapping[str, Summary], values: tuple[str, ...], options: ColumnOptions) -> Iterator[str]:
+    """Yield a warning for each doubt about what the label's `values` were made into."""
     label = next(iter(summaries.values())).origin.label
     meant = set(map(folded_key, map(tidy, (*options.positive, *options.negative, *options.real_in(label)))))
-    if odd := [
-        name for name in values if len(values) > 2 and folded_key(name) not in meant and _no_outcome(name, values)
-    ]:
-        made, remedy = ("a control", "⟦negative⟧ or ⟦missing⟧") if options.positive else ("a class", "⟦missing⟧")
+    odd = [name for name in values if folded_key(name) not in meant and _no_outcome(name, values)]
+    if odd and len(values) > 2:
+        made = "a control" if options.positive else "a class"
+        remedy = "⟦negative⟧ or ⟦missing⟧" if options.positive else "⟦missing⟧"
         yield (
             f"In {quoted(label)}, {listed(odd)} looks like an unknown outcome, but was made {made}. Leave those rows "
             f"out with {remedy}, or keep them with ⟦not_missing⟧."
@@ -65,15 +80,15 @@ def label_warnings(summaries: Mapping[str, Summary], values: tuple[str, ...], op
             f"{quoted(label)} looks like a count or a measurement, but each of its {len(values)} values was made a "
             "class. Use ⟦family=poisson⟧ or ⟦family=gaussian⟧; or, if they are classes, name it in ⟦categorical⟧."
         )
-    if absent := [value for value in options.negative if folded_key(tidy(value)) not in map(folded_key, values)]:
-        yield (
-            f"⟦negative⟧ {listed(absent)} matched no cell of {quoted(label)}"
-            + ", or too few to be named" * withheld
-            + "."
-        )
+    absent = [value for value in options.negative if folded_key(tidy(value)) not in map(folded_key, values)]
+    if absent:
+        or_too_few = ", or too few to be named" if withheld else ""
+        yield f"⟦negative⟧ {listed(absent)} matched no cell of {quoted(label)}{or_too_few}."
     for outcome, what in (("0", "control"), ("1", "case")):
         emptied = [
-            s for s, one in summaries.items() if one.origin.unlisted_rows and outcome not in (one.outcomes or ())
+            site
+            for site, summary in summaries.items()
+            if summary.origin.unlisted_rows and outcome not in (summary.outcomes or ())
         ]
         if emptied:
             yield (
@@ -83,7 +98,7 @@ def label_warnings(summaries: Mapping[str, Summary], values: tuple[str, ...], op
 
 
 def _are_amounts(values: tuple[str, ...], summaries: Mapping[str, Summary], withheld: bool) -> bool:
-    """Amounts thin out towards the largest, where numbered classes such as digits do not."""
+    """Return whether the values are numbers that thin out towards the largest, as numbered classes do not."""
     if len(values) < _FEWEST_AMOUNTS or None in (numbers.parse(name, ".") for name in values):
         return False
     rows = Counter[str]()
@@ -93,9 +108,12 @@ def _are_amounts(values: tuple[str, ...], summaries: Mapping[str, Summary], with
 
 
 def _no_outcome(name: str, values: tuple[str, ...]) -> bool:
-    if (number := numbers.parse(name, ".")) is None:
+    """Return whether one of the label's values looks like a word or a code for an unknown outcome."""
+    number = numbers.parse(name, ".")
+    if number is None:
         return bool(_UNKNOWN.fullmatch(name))
-    others = [other for value in values if value != name and (other := numbers.parse(value, ".")) is not None]
+    parsed = [numbers.parse(value, ".") for value in values if value != name]
+    others = [other for other in parsed if other is not None]
     if len(values) == 3 and sorted(others) == [0, 1] and number >= 3:
         return True
     real = sorted(other for other in others if not is_code(other))

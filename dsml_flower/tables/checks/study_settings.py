@@ -29,13 +29,14 @@ _PLACE = re.compile(r"\b(line|row) \d[\d,]*\b")
 
 
 def changes_cells(options: ColumnOptions, column: str) -> bool:
+    """Return whether the study's `missing`, `not_missing` or `recode` applies to this column."""
     scopes = [split_scope(entry)[0] for entry in (*options.missing, *options.not_missing)]
     scopes += [recode.column for recode in parse_recodes(options.recode)]
     return any(not scope or column_key(scope) == column_key(column) for scope in scopes)
 
 
 def holds_numbers(cells: Cells, typing: ColumnOptions) -> bool:
-    """Whether the column will be read as numbers, so that any other cell is a fault."""
+    """Return whether the column will be read as numbers, so that any other cell is a fault."""
     if typing.lists("categorical", cells.name) or cells.declared:
         return False
     if typing.has_classes and column_key(cells.name) == column_key(typing.label or ""):
@@ -44,7 +45,7 @@ def holds_numbers(cells: Cells, typing: ColumnOptions) -> bool:
 
 
 def refuse_unfit_recodes(sheet: Sheet, typing: ColumnOptions) -> None:
-    """A new value that the column cannot take is refused whether or not any cell has the old one."""
+    """Refuse a new value that its column cannot take, whether or not any cell has the old one."""
     for recode in parse_recodes(sheet.options.recode):
         cells = sheet.cells.get(column_key(recode.column))
         if cells is None or not sheet.is_read(cells.name) or tidy(recode.new) in cells.missing:
@@ -57,6 +58,7 @@ def refuse_unfit_recodes(sheet: Sheet, typing: ColumnOptions) -> None:
 
 
 def _fault_of(recode: Recode, cells: Cells, typing: ColumnOptions) -> str | None:
+    """Say what is wrong with a recode's new value for this column, or return None."""
     if len(recode.new) > _LONGEST_LEVEL:
         return "a text that is too long for a category."
     if not holds_numbers(cells, typing):
@@ -71,7 +73,7 @@ def _fault_of(recode: Recode, cells: Cells, typing: ColumnOptions) -> str | None
 
 
 def seldom_matched(sheet: Sheet, choice: RowChoice, as_read: Iterable[Cells]) -> tuple[str, ...]:
-    """The settings whose value only a few patients have, or none. `as_read` are the columns of all rows."""
+    """Return the settings whose value only a few patients have, or none. `as_read` are the columns of all rows."""
     options = sheet.options
     columns = [cells for cells in as_read if sheet.is_read(cells.name)]
     settings = [
@@ -92,19 +94,20 @@ def seldom_matched(sheet: Sheet, choice: RowChoice, as_read: Iterable[Cells]) ->
 
 
 def _rows_holding(cells: Cells, value: str, sheet: Sheet) -> np.ndarray:
+    """Flag the rows whose cell is what a setting spells as `value`."""
     if cells.stored_as_numbers and value in sheet.raw.swallowed and not numbers.is_number(value):
         return cells.series.isna().to_numpy()  # the reader has made gaps of them
     if cells.stored_as_numbers:
         return cells.rows_with_number(value)
     try:
-        codes, found = cells.factorised
+        codes, distinct_values = cells.factorised
     except InputError:  # the column is refused for that
         return np.zeros(len(cells.series), bool)
-    return np.array([*(recode_key(tidy(str(cell))) == recode_key(value) for cell in found), False])[codes]
+    return np.array([*(recode_key(tidy(str(cell))) == recode_key(value) for cell in distinct_values), False])[codes]
 
 
 def findings_of_the_file(findings: Iterable[Finding], sheet: Sheet) -> tuple[Finding, ...]:
-    """Without the odd values that are odd only by the study's doing, as after `recode=age:97=1000000`."""
+    """Drop the findings of values that are odd only by the study's doing, as after `recode=age:97=1000000`."""
     kept = []
     for finding in findings:
         is_of_a_value = finding.kind in ("code", "zero", "wild") and changes_cells(sheet.options, finding.column)
@@ -116,14 +119,15 @@ def findings_of_the_file(findings: Iterable[Finding], sheet: Sheet) -> tuple[Fin
 
 
 def _odd_as_written(series: pd.Series) -> set[str]:
-    """It looks twice, since a code such as 999 can hide a lesser one."""
+    """Return the odd values of a column as its file has it. It looks twice, since 999 can hide a lesser code."""
     if series.dtype.kind not in "iuf":
         series = pd.to_numeric(series.astype(str).str.replace(",", "."), errors="coerce")
     values = series.to_numpy(np.float64, na_value=np.nan)
     odd: list[float] = []
     for _ in range(2):
         values = np.where(np.isin(values, odd) | np.isinf(values), np.nan, values)
-        odd += [value for _, found in suspects(values, [], ()) for value in found]
+        for suspect in suspects(values):
+            odd += suspect.values
         stray = stray_code(values)
         if stray is not None:
             odd.append(stray)
@@ -131,7 +135,9 @@ def _odd_as_written(series: pd.Series) -> set[str]:
 
 
 def without_places(error: InputError, options: ColumnOptions) -> InputError:
-    """By declaring some of a column's values, a study could have the line of any other one's first patient named."""
+    """Return the error with its line numbers moved to the part that only the owner sees.
+
+    By declaring some of a column's values, a study could have the line of any other one's first patient named."""
     public = error.unspelled_public
     places = [match[0] for match in _PLACE.finditer(public)]
     if not (places and (options.recode or options.missing or options.not_missing)):

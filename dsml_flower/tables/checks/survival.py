@@ -33,27 +33,33 @@ class _Outcome(NamedTuple):
 
 
 def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
-    """`sheet` has the rows that meet the study's condition, and `unselected` has the cells of all rows."""
+    """Refuse times and statuses that would mislead. `sheet` has the chosen rows, and `unselected` has all."""
     options = sheet.options
-    if options.time is None or (outcome := _outcome_in(sheet.cells, sheet.label, sheet)) is None:
+    if options.time is None:
         return
-    if (
-        not sheet.guarded and sheet.choice is None
-    ):  # the coordinator judges a real site's values, so that it can name them
+    outcome = _outcome_in(sheet.cells, sheet.label, sheet)
+    if outcome is None:
+        return
+    # The coordinator judges a real site's values, so that it can name them.
+    if not sheet.guarded and sheet.choice is None:
         refuse_third_status(outcome.name, outcome.values.counts(), options)
     require_censored_rows(outcome.cohort, outcome.name, outcome.values.missing(), options)
     condition = options.condition()
     gaps_are_meant = condition is not None and _asks_if_missing(condition, options.time)
     require_times(outcome.cohort, options.time, outcome.times, gaps_are_meant)
-    if condition is not None and (whole := _outcome_in(unselected, None, sheet)) is not None:
-        _check_condition(condition, whole, unselected, options)
-    rows = np.flatnonzero((outcome.cohort.status != NO_STATUS) & ~np.isnan(outcome.times))
-    if len(rows):
-        refuse_episodes(sheet, Followed(rows, outcome.times[rows], outcome.cohort.status[rows] == EVENT))
+    if condition is not None:
+        whole = _outcome_in(unselected, None, sheet)
+        if whole is not None:
+            _check_condition(condition, whole, unselected, options)
+    row_indices = np.flatnonzero((outcome.cohort.status != NO_STATUS) & ~np.isnan(outcome.times))
+    if len(row_indices):
+        refuse_episodes(
+            sheet, Followed(row_indices, outcome.times[row_indices], outcome.cohort.status[row_indices] == EVENT)
+        )
 
 
 def _outcome_in(cells: Mapping[str, Cells], label: Cells | None, sheet: Sheet) -> _Outcome | None:
-    """None if it cannot be read. The reason is given when the columns are typed."""
+    """Return the statuses and times, or None if they cannot be read. Typing the columns later says why."""
     options = sheet.options
     label = label or cells.get(column_key(options.label or ""))
     if label is None:
@@ -70,6 +76,7 @@ def _outcome_in(cells: Mapping[str, Cells], label: Cells | None, sheet: Sheet) -
 
 
 def _rows_by_site(sites: Column) -> dict[str, np.ndarray]:
+    """Return the indices of each site's rows."""
     order = np.argsort(sites.values, kind="stable")
     names = sites.levels or ()
     _, *parts = np.split(order, np.searchsorted(sites.values[order], np.arange(len(names))))
@@ -77,6 +84,7 @@ def _rows_by_site(sites: Column) -> dict[str, np.ndarray]:
 
 
 def _asks_if_missing(condition: Expression, name: str) -> bool:
+    """Return whether the condition has an is.na() of this column."""
     if condition.op == "missing":
         return column_key(name) in map(column_key, condition.columns())
     return any(_asks_if_missing(part, name) for part in condition.of)
@@ -85,7 +93,7 @@ def _asks_if_missing(condition: Expression, name: str) -> bool:
 def _check_condition(
     condition: Expression, whole: _Outcome, unselected: Mapping[str, Cells], options: ColumnOptions
 ) -> None:
-    """A condition such as `time > 0` also leaves out the rows that have no value to compare."""
+    """Refuse a condition whose gaps fall on one status: `time > 0` also leaves out the rows without a time."""
     if _has_alternatives(condition):  # another part of it may keep them
         return
     for name in condition.columns():
@@ -99,7 +107,7 @@ def _check_condition(
 
 
 def _has_alternatives(condition: Expression) -> bool:
-    """`stage in [1, 2]` has none, since all its parts are about one column."""
+    """Return whether the condition has an `or` between different columns, which `stage in [1, 2]` has not."""
     if condition.op == "or" and len(condition.columns()) > 1:
         return True
     return any(map(_has_alternatives, condition.of))
@@ -109,7 +117,7 @@ def check_rows_kept(table: Table, options: ColumnOptions, complete: np.ndarray) 
     """Refuse a gap or a weight of 0 that would leave out nearly all rows of one status."""
     if options.time is None or options.label is None or (complete.all() and options.weights is None):
         return
-    labels = table.column(options.label) if options.describing else table.labels
+    labels = table.labels if options.has_outcome else table.column(options.label)
     if labels is None or not is_settled(options.label, labels, options):
         return
     site_key = column_key(options.site_column or "")

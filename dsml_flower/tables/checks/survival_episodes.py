@@ -48,19 +48,23 @@ class _Patients:
     """The followed rows of the patients who have several, as pairs of a row and that patient's next one."""
 
     def __init__(self, cells: Cells, owners: np.ndarray, times: np.ndarray) -> None:
-        self.cells, self.owners = cells, owners
+        self.cells = cells
+        self.owners = owners  # a number for each followed row's patient, or -1
         self.by_time = self._pairs(np.lexsort((times, owners)))
         self.in_file = self._pairs(np.argsort(owners, kind="stable"))
 
     def _pairs(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the earlier and the later row of each two neighbours in `order` that are one patient's."""
         same = (np.diff(self.owners[order]) == 0) & (self.owners[order][1:] >= 0)
         return order[:-1][same], order[1:][same]
 
     def among(self, rows: np.ndarray) -> int:
+        """Return the number of patients among these rows."""
         return len(np.unique(self.owners[rows]))
 
 
 def refuse_episodes(sheet: Sheet, followed: Followed) -> None:
+    """Refuse a table that has entry times, or several episodes, visits or endpoints for a patient."""
     repeated = list(_repeated_patients(sheet, followed))
     for cells, starts in _possible_starts(sheet, followed):
         _refuse_start(sheet, followed, repeated, cells, starts)
@@ -78,7 +82,7 @@ def refuse_episodes(sheet: Sheet, followed: Followed) -> None:
 
 
 def _name_of(sheet: Sheet, cells: Cells) -> str:
-    """A site does not name a column that the study does not read."""
+    """Return the words for a column. A site does not name one that the study does not read."""
     may_leave = not sheet.guarded or sheet.is_read(cells.name) or sheet.options.is_group(cells.name)
     return f"column {quoted(cells.name)}" if may_leave else "a column that the study does not read"
 
@@ -88,12 +92,14 @@ def _several_rows(sheet: Sheet, patients: _Patients) -> str:
 
 
 def _other_columns(sheet: Sheet) -> Iterator[Cells]:
+    """Return the readable columns other than the status, the time and the site."""
     options = sheet.options
-    own = {column_key(name or "") for name in (options.label, options.time, options.site_column)}
-    return (cells for key, cells in sheet.cells.items() if key not in own and key not in sheet.faults)
+    excluded = {column_key(name or "") for name in (options.label, options.time, options.site_column)}
+    return (cells for key, cells in sheet.cells.items() if key not in excluded and key not in sheet.faults)
 
 
 def _codes_of(cells: Cells, followed: Followed) -> np.ndarray:
+    """Return a number for the value of each followed row, or -1 for a gap."""
     try:
         return pd.factorize(cells.series)[0][followed.rows]
     except (TypeError, NotImplementedError):  # it holds lists
@@ -101,7 +107,7 @@ def _codes_of(cells: Cells, followed: Followed) -> np.ndarray:
 
 
 def _repeated_patients(sheet: Sheet, followed: Followed) -> Iterator[_Patients]:
-    """Dropped columns count too. Each site may number its patients from 1."""
+    """Yield each identifier that repeats, even if it is dropped. Each site may number its patients from 1."""
     options = sheet.options
     sites = 0 if sheet.site_cells is None else sheet.site_cells.text.values[followed.rows].astype(np.int64) + 1
     for cells in _other_columns(sheet):
@@ -116,7 +122,7 @@ def _repeated_patients(sheet: Sheet, followed: Followed) -> Iterator[_Patients]:
 
 
 def _possible_starts(sheet: Sheet, followed: Followed) -> Iterator[tuple[Cells, np.ndarray]]:
-    """The numeric columns that are hardly ever after the time, and not the same throughout."""
+    """Yield the numeric columns that are hardly ever after the time, and not the same throughout."""
     for cells in _other_columns(sheet):
         if _could_be_probed(sheet, cells):
             continue
@@ -138,12 +144,12 @@ def _possible_starts(sheet: Sheet, followed: Followed) -> Iterator[tuple[Cells, 
 
 
 def _lie_before(starts: np.ndarray, times: np.ndarray) -> bool:
-    """No single row may decide, or a refusal would tell of that patient."""
+    """Return whether nearly no start is after its time. No one row may decide, or a refusal would tell of it."""
     return bool(np.mean(starts > times) <= 1 - _NEARLY_ALL and np.mean(starts < times) > 0.5)
 
 
 def _could_be_probed(sheet: Sheet, cells: Cells) -> bool:
-    """A study that rewrites the times could find the cells of a column that it may not read, by trial."""
+    """Return whether a study that rewrites the times could find, by trial, cells that it may not read."""
     time = column_key(sheet.options.time or "")
     rewrites_times = any(column_key(recode.column) == time for recode in parse_recodes(sheet.options.recode))
     return sheet.guarded and rewrites_times and not sheet.is_read(cells.name)
@@ -152,7 +158,9 @@ def _could_be_probed(sheet: Sheet, cells: Cells) -> bool:
 def _refuse_start(
     sheet: Sheet, followed: Followed, repeated: list[_Patients], cells: Cells, starts: np.ndarray
 ) -> None:
-    options, time = sheet.options, quoted(sheet.options.time or "")
+    """Refuse a column of `starts` that chains episodes together, or that is named as an entry time."""
+    options = sheet.options
+    time = quoted(options.time or "")
     links = _links(followed, repeated, starts)
     if links is not None:
         remedy = _ONE_ROW_EACH
@@ -180,7 +188,7 @@ def _refuse_start(
 
 
 def _links(followed: Followed, repeated: list[_Patients], starts: np.ndarray) -> np.ndarray | None:
-    """The rows that a later episode follows, if `starts` are where episodes begin."""
+    """Return the rows that a later episode follows, if `starts` are where episodes begin."""
     ends = followed.times * (1 - ROUNDING_NOISE)
     for patients in repeated:
         earlier, later = patients.by_time
@@ -196,19 +204,20 @@ def _links(followed: Followed, repeated: list[_Patients], starts: np.ndarray) ->
 
 
 def _is_start_name(name: str, time: str) -> bool:
-    """As `tstart`; or as `age_at_entry` beside `age_at_exit` or `age`."""
+    """Return whether a name is like `tstart`, or like `age_at_entry` beside a time `age_at_exit` or `age`."""
 
     def stem(words: str, word: re.Pattern[str]) -> str:
         return word.sub("", words.replace("_at_", "_")).replace("_", "")
 
-    name, time = words_of(name), words_of(time)
+    name = words_of(name)
+    time = words_of(time)
     if _START.fullmatch(name):
         return True
     return bool(_START_WORD.search(name)) and stem(name, _START_WORD) == stem(time, _STOP_WORD)
 
 
 def _refuse_endpoints(sheet: Sheet, followed: Followed, patients: _Patients) -> None:
-    """CDISC's ADTTE has a row for each patient and endpoint. A study that tells the endpoints apart may keep them."""
+    """Refuse a row for each patient and endpoint, as in CDISC's ADTTE, unless the study tells them apart."""
     options = sheet.options
     columns = [cells for cells in _other_columns(sheet) if _ENDPOINT.fullmatch(words_of(cells.name))]
     told_apart = {column_key(name) for name in (*options.formulas().columns(), options.by or "")}
@@ -227,17 +236,23 @@ def _refuse_endpoints(sheet: Sheet, followed: Followed, patients: _Patients) -> 
 
 
 def _are_visits(followed: Followed, patients: _Patients) -> bool:
-    """Each visit repeats the outcome. Two eyes share a time when both are censored, but seldom when they fail."""
+    """Return whether a patient's rows are visits.
+
+    Each visit repeats the outcome. Two eyes share a time when both are censored, but seldom when they fail."""
     earlier, later = patients.by_time
-    times, events = followed.times, followed.events
+    times = followed.times
+    events = followed.events
     with_event = events[earlier] | events[later]
     repeats = (times[earlier] == times[later]) & events[earlier] & events[later]
     return patients.among(earlier[repeats]) >= _FEWEST_LINKS and repeats.sum() >= _NEARLY_ALL * with_event.sum()
 
 
 def _end_at_the_event(followed: Followed, patients: _Patients) -> bool:
-    """An event comes only in a patient's last row. Of two eyes, the one that fails tends to have the shorter time."""
-    times, events = followed.times, followed.events
+    """Return whether an event comes only in a patient's last row.
+
+    Of two eyes, the one that fails tends to have the shorter time."""
+    times = followed.times
+    events = followed.events
     for earlier, later in (patients.by_time, patients.in_file):
         # In a matched pair, the second row may be the one that fails. Its time is then the shorter.
         as_if_matched = times[later] <= times[earlier]
@@ -252,7 +267,7 @@ def _end_at_the_event(followed: Followed, patients: _Patients) -> bool:
 
 
 def _are_recurrences(followed: Followed, patients: _Patients) -> bool:
-    """Each event has a row, at its time since the start, and one censored row ends the patient's follow-up."""
+    """Return whether each event has a row, at its time since the start, and a censored row ends the follow-up."""
     earlier, later = patients.by_time
     last_rows = np.setdiff1d(later, earlier)
     if len(last_rows) < _FEWEST_PATIENTS or not followed.events[earlier].all():

@@ -30,7 +30,7 @@ class Cohort(NamedTuple):
     sites: Mapping[str, np.ndarray]
 
     def parts(self) -> Iterator[tuple[str, np.ndarray | slice]]:
-        """The whole file and then each site, with the words that say which."""
+        """Yield the rows of the whole file and then of each site, with the words that say which."""
         yield "", slice(None)
         for site, rows in self.sites.items():
             yield f" at site {quoted(site)}", rows
@@ -41,48 +41,56 @@ class _Loss(NamedTuple):
 
     status: int
     place: str
-    lost: int
-    rows: int
-    others_lost: int
-    others: int
+    n_lost: int
+    n_rows: int
+    n_others_lost: int
+    n_others: int
 
     @property
     def takes_nearly_all(self) -> bool:
-        most_others_stay = self.others_lost <= self.others / 2
-        return self.lost >= _NEARLY_ALL * self.rows and most_others_stay and self._chance() < _CHANCE_IF_NEARLY_ALL
+        """Whether nearly all rows of this status are lost, and most of the others are not."""
+        most_others_stay = self.n_others_lost <= self.n_others / 2
+        return self.n_lost >= _NEARLY_ALL * self.n_rows and most_others_stay and self._chance() < _CHANCE_IF_NEARLY_ALL
 
     @property
     def is_lopsided(self) -> bool:
-        share, share_of_others = self.lost / self.rows, self.others_lost / self.others
+        """Whether this status loses a share of its rows that matters, and a far larger one than the other."""
+        share = self.n_lost / self.n_rows
+        share_of_others = self.n_others_lost / self.n_others
         return share >= max(_SHARE_THAT_MATTERS, _TIMES_AS_OFTEN * share_of_others) and self._chance() < _CHANCE
 
     def _chance(self) -> float:
-        """Fisher's one-sided p-value."""
+        """Return the one-sided p-value of Fisher's exact test."""
         from scipy.stats import hypergeom  # SciPy is slow to import
 
-        return float(hypergeom.sf(self.lost - 1, self.rows + self.others, self.rows, self.lost + self.others_lost))
+        return float(
+            hypergeom.sf(self.n_lost - 1, self.n_rows + self.n_others, self.n_rows, self.n_lost + self.n_others_lost)
+        )
 
     def in_figures(self) -> str:
         others = _ROWS[EVENT if self.status == CENSORED else CENSORED]
         return (
-            f"That is {self.lost:,} of the {self.rows:,} {_ROWS[self.status]}, against {self.others_lost:,} of the "
-            f"{self.others:,} {others}."
+            f"That is {self.n_lost:,} of the {self.n_rows:,} {_ROWS[self.status]}, against "
+            f"{self.n_others_lost:,} of the {self.n_others:,} {others}."
         )
 
 
 def _losses(cohort: Cohort, lost: np.ndarray) -> Iterator[_Loss]:
+    """Yield each status that would lose more than a few rows, in the whole file and at each site."""
     if np.count_nonzero(lost) < _FEWEST_LOST:
         return
     for place, rows in cohort.parts():
-        statuses, own_lost = cohort.status[rows], lost[rows]
+        statuses = cohort.status[rows]
+        is_lost = lost[rows]
         for status, other_status in ((CENSORED, EVENT), (EVENT, CENSORED)):
-            own, others = own_lost[statuses == status], own_lost[statuses == other_status]
-            if own.sum() >= _FEWEST_LOST and len(others):
-                yield _Loss(status, place, int(own.sum()), len(own), int(others.sum()), len(others))
+            of_status = is_lost[statuses == status]
+            of_other = is_lost[statuses == other_status]
+            if of_status.sum() >= _FEWEST_LOST and len(of_other):
+                yield _Loss(status, place, int(of_status.sum()), len(of_status), int(of_other.sum()), len(of_other))
 
 
 def require_times(cohort: Cohort, name: str, times: np.ndarray, gaps_are_meant: bool) -> None:
-    """With `gaps_are_meant`, the user has asked to leave out the rows without a time."""
+    """Refuse times that are missing by status. If `gaps_are_meant`, the user asked to leave such rows out."""
     for loss in _losses(cohort, np.isnan(times) | (times == 0)):
         if loss.takes_nearly_all and loss.status == CENSORED:
             raise InputError(
@@ -108,7 +116,7 @@ def require_times(cohort: Cohort, name: str, times: np.ndarray, gaps_are_meant: 
 
 
 def require_both_statuses(cohort: Cohort, lost: np.ndarray, cause: str, remedy: str) -> None:
-    """`cause` says what the `lost` rows have in common."""
+    """Refuse to lose nearly all rows of one status. `cause` says what the `lost` rows have in common."""
     for loss in _losses(cohort, lost):
         if loss.takes_nearly_all:
             raise InputError(
@@ -118,7 +126,7 @@ def require_both_statuses(cohort: Cohort, lost: np.ndarray, cause: str, remedy: 
 
 
 def require_censored_rows(cohort: Cohort, name: str, is_empty: np.ndarray, options: ColumnOptions) -> None:
-    """Rows without a usable status may be the censored ones, if there are no others."""
+    """Refuse a site with events and no censored row, whose rows without a usable status may be those."""
     is_unlisted = ~is_empty & (cohort.status == NO_STATUS)
     censored = next((value for value in (*options.negative, "0", "1") if status_of(value, options) == CENSORED), "none")
     recode = printable(f"{name}:={censored}")
@@ -136,7 +144,8 @@ def require_censored_rows(cohort: Cohort, name: str, is_empty: np.ndarray, optio
         if np.any(statuses == CENSORED) or np.count_nonzero(statuses == EVENT) < _FEWEST_LOST:
             continue
         for lost, remedy in remedies:
-            if (count := int(lost[rows].sum())) >= _FEWEST_LOST:
+            count = int(lost[rows].sum())
+            if count >= _FEWEST_LOST:
                 raise InputError(
                     f"no censored row is left{place}: column {quoted(name)} has the event in some rows, and {remedy}",
                     f"That is {counted(count, 'row')}.",

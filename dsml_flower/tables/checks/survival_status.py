@@ -29,13 +29,13 @@ class Doubts(NamedTuple):
 
 
 def words_of(name: str) -> str:
-    """`isCensored`, `OS.CNSR` and `alive5y`, as words in lower case between underscores."""
+    """Return a name such as `isCensored`, `OS.CNSR` or `alive5y` as lower-case words between underscores."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name)
     return "_".join(re.findall(r"[^\W\d_]+|\d+", spaced.casefold()))
 
 
 def is_settled(name: str, column: Column, options: ColumnOptions) -> bool:
-    """Whether it is beyond doubt which value is the event."""
+    """Return whether it is beyond doubt which value is the event."""
     if options.positive:
         return True
     is_plain = all(plain_event(level) is not None for level in column.counts())
@@ -43,7 +43,9 @@ def is_settled(name: str, column: Column, options: ColumnOptions) -> bool:
 
 
 def as_events(name: str, column: Column, options: ColumnOptions) -> Column:
-    """An event is 0 or 1, no or yes, or what the user says. In R 1/2 means alive/dead, and elsewhere often not."""
+    """Return a status column as 0 and 1, or as it is under `positive`. Refuse one whose event is in doubt.
+
+    An event is 0 or 1, no or yes, or what the user says. In R 1/2 means alive/dead, and elsewhere often not."""
     if not is_settled(name, column, options):
         raise _unsettled(name, sorted(column.counts(), key=natural_order))
     if options.positive:
@@ -52,7 +54,9 @@ def as_events(name: str, column: Column, options: ColumnOptions) -> Column:
 
 
 def _unsettled(name: str, values: list[str]) -> InputError:
-    about, holds = f"column {quoted(name)}, the event,", f"It holds {listed(values)}."
+    """Return the error that says why it is not clear which value is the event."""
+    about = f"column {quoted(name)}, the event,"
+    holds = f"It holds {listed(values)}."
     if _is_cdisc_flag(name):
         return InputError(
             f"column {quoted(name)} is named as CDISC's flag for censoring, in which 0 is the event. Say which value "
@@ -83,24 +87,25 @@ def _is_cdisc_flag(name: str) -> bool:
 
 
 def values_meaning(status: int, values: Iterable[str], options: ColumnOptions) -> list[str]:
-    """The values of that status, each in one spelling."""
+    """Return the values of that status, each in one spelling."""
     key = options.level_key(options.label or "")
     by_key = {key(value): without_zero_fraction(value) for value in values if status_of(value, options) == status}
     return sorted(by_key.values(), key=natural_order)
 
 
 def are_reasons_for_censoring(options: ColumnOptions) -> bool:
-    """CDISC gives each reason for censoring a positive code of its own, so none of them is another event."""
+    """Return whether the label is CDISC's flag, whose positive codes are all reasons for censoring."""
     return _is_cdisc_flag(options.label or "") and [folded_key(value.strip()) for value in options.positive] == ["0"]
 
 
 def leaves_other_values_open(options: ColumnOptions) -> bool:
-    """Whether nobody has said what the values mean that are not the event."""
+    """Return whether nobody has said what the values mean that are not the event."""
     return bool(options.positive) and not options.negative and not are_reasons_for_censoring(options)
 
 
 def third_status_advice(options: ColumnOptions) -> str:
-    if options.describing:
+    """Say what the user can do about a status that is neither the event nor plainly censoring."""
+    if options.shows_survival_curves:
         competing = (
             "If one is another event, such as death, censoring it would make the curve overstate the risk: add it to "
             "⟦positive⟧, for the time to whichever comes first. If they all only end the follow-up, list them all in "
@@ -118,7 +123,7 @@ def third_status_advice(options: ColumnOptions) -> str:
 
 
 def refuse_third_status(name: str, values: Collection[str], options: ColumnOptions) -> None:
-    """For a file's owner, who may see a rare value too."""
+    """Refuse a status with several unexplained values. This is for a file's owner, who may see rare ones."""
     others = values_meaning(CENSORED, values, options)
     has_event = bool(values_meaning(EVENT, values, options))  # if not, the fault is in `positive`
     if leaves_other_values_open(options) and len(others) > 1 and has_event:
@@ -137,8 +142,8 @@ class _Statuses(NamedTuple):
 
 
 def named_statuses(summary: Summary, options: ColumnOptions) -> tuple[list[str], bool]:
-    """The values that a site named, and whether its policy withheld others."""
-    if not options.describing:
+    """Return the values that a site named, and whether its policy withheld others."""
+    if options.has_outcome:
         spellings = summary.origin.status_spellings
         return [spellings.get(value, value) for value in summary.labels], summary.unnamed_labels
     for column in summary.columns:
@@ -148,21 +153,23 @@ def named_statuses(summary: Summary, options: ColumnOptions) -> tuple[list[str],
 
 
 def status_doubts(summaries: Mapping[str, Summary], options: ColumnOptions) -> Doubts:
-    """What shows only over all sites. It goes by the names of the values, which a masked study has too."""
+    """Return the doubts that show only over all sites. It goes by the values' names, which a masked study has too."""
     doubts = Doubts([], [], [])
     if options.time is None:
         return doubts
     by_site = {}
     for site, summary in summaries.items():
         values, has_unnamed = named_statuses(summary, options)
-        events, censored = values_meaning(EVENT, values, options), values_meaning(CENSORED, values, options)
+        events = values_meaning(EVENT, values, options)
+        censored = values_meaning(CENSORED, values, options)
         by_site[site] = _Statuses(events, censored, has_unnamed)
     if not any(statuses.events or statuses.has_unnamed for statuses in by_site.values()):
         return doubts  # the lack of any event is reported by itself
     if leaves_other_values_open(options):
         doubts.problems.extend(_third_status(by_site, options))
     _judge_censoring(by_site, summaries, options, doubts)
-    if mistaken := [value for value in options.positive if _MEANS_NO_EVENT.fullmatch(value.strip())]:
+    mistaken = [value for value in options.positive if _MEANS_NO_EVENT.fullmatch(value.strip())]
+    if mistaken:
         doubts.warnings.append(
             f"⟦positive⟧ makes {listed(mistaken)} the event, so this is the time to censoring. For survival, name the "
             "other value."
@@ -171,6 +178,7 @@ def status_doubts(summaries: Mapping[str, Summary], options: ColumnOptions) -> D
 
 
 def _third_status(by_site: Mapping[str, _Statuses], options: ColumnOptions) -> list[str]:
+    """Return a problem if the sites hold more than one value beside the event, named or withheld."""
     about = f"Column {quoted(options.label or 'label')} has a third status"
     others = values_meaning(CENSORED, (value for site in by_site.values() for value in site.censored), options)
     if len(others) > 1:
@@ -191,6 +199,7 @@ def _third_status(by_site: Mapping[str, _Statuses], options: ColumnOptions) -> l
 def _judge_censoring(
     by_site: Mapping[str, _Statuses], summaries: Mapping[str, Summary], options: ColumnOptions, doubts: Doubts
 ) -> None:
+    """Add to `doubts` if some sites, or all, have no censored row."""
     label = quoted(options.label or "label")
     only_events = [site for site, statuses in by_site.items() if not (statuses.censored or statuses.has_unnamed)]
     biased = "If the patients without the event are missing from the file, the results are biased."
@@ -212,5 +221,5 @@ def _judge_censoring(
 
 
 def in_a_condition(name: str) -> str:
-    """A column's name as `where` takes it."""
+    """Return a column's name as `where` takes it."""
     return printable(name if re.fullmatch(r"[A-Za-z][\w.]*", name) else f"`{name}`")

@@ -23,6 +23,7 @@ class Moments(NamedTuple):
 
 
 def unit_warnings(name: str, by_site: dict[str, ColumnSummary], is_duration: bool) -> list[str]:
+    """Warn if some site's mean and spread of a column suggest another unit."""
     measured = {
         site: (column.mean, (column.squares / column.present) ** 0.5)
         for site, column in by_site.items()
@@ -38,18 +39,20 @@ def unit_warnings(name: str, by_site: dict[str, ColumnSummary], is_duration: boo
 
 
 def unit_difference(by_site: dict[str, tuple[float, float]], is_duration: bool = False) -> str | None:
-    """From each site's mean and spread, the words for those that are far from the typical site's."""
+    """Say which sites are far from the typical one, from each site's mean and spread; or return None."""
     if len(by_site) < 2:
         return None
     sites = list(by_site)
     means, spreads = np.array(list(by_site.values())).T
     typical = np.argsort(means, kind="stable")[len(sites) // 2]
-    odd = [at for at in range(len(sites)) if apart(means[[at, typical]], spreads[[at, typical]], is_duration)]
+    odd = [
+        index for index in range(len(sites)) if apart(means[[index, typical]], spreads[[index, typical]], is_duration)
+    ]
     if not odd:
         return None
     return (
-        f"averages {means[odd[0]]:.4g} at {sites_named(sites[at] for at in odd)} but {means[typical]:.4g} at site "
-        f"{quoted(sites[typical])}"
+        f"averages {means[odd[0]]:.4g} at {sites_named(sites[index] for index in odd)} but {means[typical]:.4g} "
+        f"at site {quoted(sites[typical])}"
     )
 
 
@@ -60,32 +63,36 @@ def advice_on_units(column: str) -> str:
     )
 
 
-def apart_from_the_rest(own: Moments, whole: Moments, is_duration: bool = False) -> bool:
-    """`whole` includes `own`."""
-    others = whole.weight - own.weight
-    shift = own.mean - whole.mean
-    other_mean = whole.mean - shift * own.weight / others
-    other_squares = whole.weight * whole.variance - own.weight * (own.variance + shift**2 * whole.weight / others)
-    other_variance = max(other_squares, 0) / others
+def apart_from_the_rest(site: Moments, whole: Moments, is_duration: bool = False) -> bool:
+    """Return whether one site's moments suggest another unit than the rest's. `whole` includes that site."""
+    other_weight = whole.weight - site.weight
+    shift = site.mean - whole.mean
+    other_mean = whole.mean - shift * site.weight / other_weight
+    other_squares = whole.weight * whole.variance - site.weight * (
+        site.variance + shift**2 * whole.weight / other_weight
+    )
+    other_variance = max(other_squares, 0) / other_weight
     # Another site's unit widens the rest, where a unit of its own leaves the relative spread as it is.
-    if other_variance * own.mean**2 > 4 * own.variance * other_mean**2 and other_variance > shift**2:
+    if other_variance * site.mean**2 > 4 * site.variance * other_mean**2 and other_variance > shift**2:
         return False
-    return apart(np.array([own.mean, other_mean]), np.sqrt([own.variance, other_variance]), is_duration)
+    return apart(np.array([site.mean, other_mean]), np.sqrt([site.variance, other_variance]), is_duration)
 
 
 def apart(means: np.ndarray, spreads: np.ndarray, is_duration: bool = False) -> bool:
-    """A change of unit moves the mean and the spread together; different patients seldom do."""
+    """Return whether two means and their spreads suggest two units.
+
+    A change of unit moves the mean and the spread together; different patients seldom do."""
     if not spreads.max():
         return False
     small, large = np.argsort(np.abs(means))
     distance = abs(means[0] - means[1]) / spreads.max()
 
-    def scaled(by: float) -> bool:
-        return bool(abs(means[large]) > by * abs(means[small]) and spreads[large] > 0.8 * by * spreads[small])
+    def is_scaled_up(factor: float) -> bool:
+        return bool(abs(means[large]) > factor * abs(means[small]) and spreads[large] > 0.8 * factor * spreads[small])
 
-    if distance > 6 or (distance > 3 and scaled(1.5)) or (distance > 2.3 and scaled(1.9)):
+    if distance > 6 or (distance > 3 and is_scaled_up(1.5)) or (distance > 2.3 and is_scaled_up(1.9)):
         return True
-    if is_duration and scaled(5):
+    if is_duration and is_scaled_up(5):
         return True
     # Skewed columns, as most laboratory values are, lie within a spread or two of zero in any unit.
-    return bool(spreads.min() > 0 and ((distance > 1 and scaled(8)) or (distance > 0.5 and scaled(30))))
+    return bool(spreads.min() > 0 and ((distance > 1 and is_scaled_up(8)) or (distance > 0.5 and is_scaled_up(30))))

@@ -25,7 +25,7 @@ Numbers = Callable[[str], np.ndarray]
 
 
 def computed(expression: Expression, numbers: Numbers, fault: Callable[[str, np.ndarray], None]) -> np.ndarray:
-    """NaN where a cell is missing. `fault` is told of the rows that have no value for another reason."""
+    """Return the values, with NaN for a missing cell. `fault` is told of the rows that have none for another reason."""
     if expression.op == "column":
         return numbers(str(expression.value))
     if expression.op == "number":
@@ -34,27 +34,31 @@ def computed(expression: Expression, numbers: Numbers, fault: Callable[[str, np.
     with np.errstate(all="ignore"):
         values = _ARITHMETIC[expression.op](*parts)
     gaps = reduce(np.logical_or, map(np.isnan, parts))
-    if (undefined := ~(np.abs(values) <= LARGEST_NUMBER) & ~gaps).any():
+    undefined = ~(np.abs(values) <= LARGEST_NUMBER) & ~gaps
+    if undefined.any():
         fault(_FAULTS.get(expression.op, "has no finite value"), undefined)
     return np.where(gaps | undefined, np.nan, values)
 
 
 def truth(condition: Expression, numbers: Numbers, special: Callable[[Expression], np.ndarray | None]) -> np.ndarray:
-    """0, 1 or `UNKNOWN` for each row. `special` answers where a column need not hold numbers."""
-    if (found := special(condition)) is not None:
-        return found
-    if condition.op in ("and", "or", "not"):
-        parts = (truth(part, numbers, special) for part in condition.of)
-        return (
-            1 - next(parts) if condition.op == "not" else reduce(np.fmin if condition.op == "and" else np.fmax, parts)
-        )
+    """Return 0, 1 or `UNKNOWN` for each row. `special` answers where a column need not hold numbers."""
+    answer = special(condition)
+    if answer is not None:
+        return answer
+    if condition.op == "not":
+        return 1 - truth(condition.of[0], numbers, special)
+    if condition.op in ("and", "or"):
+        combine = np.fmin if condition.op == "and" else np.fmax
+        return reduce(combine, (truth(part, numbers, special) for part in condition.of))
     sides = [_with_infinities(part, numbers) for part in condition.of]
     gaps = reduce(np.logical_or, map(np.isnan, sides))
-    return 1.0 * gaps if condition.op == "missing" else np.where(gaps, UNKNOWN, _COMPARISONS[condition.op](*sides))
+    if condition.op == "missing":
+        return gaps.astype(float)
+    return np.where(gaps, UNKNOWN, _COMPARISONS[condition.op](*sides))
 
 
 def _with_infinities(expression: Expression, numbers: Numbers) -> np.ndarray:
-    """As in R, `log(0)` and `1/0` are infinite, and so can be compared. Only NaN is missing."""
+    """Return the values as R has them: `log(0)` and `1/0` are infinite and can be compared. Only NaN is missing."""
     if expression.op == "column":
         return numbers(str(expression.value))
     if expression.op == "number":

@@ -17,7 +17,9 @@ _FIRST_ROWS = (200, 10_000)  # most columns show in these that enough patients d
 
 
 class Line(NamedTuple):
-    """`other` is a category's unnamed values taken as one level. The values that are `unlisted` have no place."""
+    """A group of rows that one of a model's sums can single out.
+
+    `other` is a category's unnamed values taken as one level. The values that are `unlisted` have no place."""
 
     kind: Literal["level", "other", "gaps", "class", "unlisted", "number", "term"]
     name: str  # of the column, or of the interaction or spline
@@ -25,8 +27,9 @@ class Line(NamedTuple):
 
 
 def summed_features(schema: Schema) -> list[Feature]:
-    """The predictors, and whatever else multiplies a row in the sums. A time only puts the rows in order."""
-    options, design = schema.options, schema.design
+    """Return the predictors, and whatever else multiplies a row in the sums. A time only puts the rows in order."""
+    options = schema.options
+    design = schema.design
     roles = [options.exposure, options.weights, None if options.has_classes else schema.outcome.column]
     wanted = {column_key(name) for name in (*(feature.name for feature in design.predictors), *roles) if name}
     if options.time is not None:
@@ -35,7 +38,7 @@ def summed_features(schema: Schema) -> list[Feature]:
 
 
 def lines_of_feature(feature: Feature, exact: bool) -> list[Line]:
-    """One for each of its columns in the matrix."""
+    """Return a line for each of a feature's columns in the matrix."""
     if feature.levels is None:
         return [Line("number", feature.name)]
     lines = [Line("level", feature.name, level) for level in feature.levels]
@@ -62,8 +65,9 @@ def column_lines(schema: Schema) -> list[Line]:
 
 
 def patients_behind_columns(schema: Schema, table: Table, chosen: Sequence[np.ndarray], enough: int) -> np.ndarray:
-    """For each mask of `chosen` rows, a count for each of `column_lines`. Past `enough`, it may fall short."""
-    design, outcome = schema.design, schema.outcome
+    """Count the patients behind each of `column_lines`, in each mask of rows. Past `enough`, it may fall short."""
+    design = schema.design
+    outcome = schema.outcome
     indices = [np.flatnonzero(mask) for mask in chosen]
     blocks = [np.zeros((len(chosen), 0), int)]
     for feature, column in design.paired_with(table, summed_features(schema)):
@@ -81,25 +85,27 @@ def patients_behind_columns(schema: Schema, table: Table, chosen: Sequence[np.nd
 
 
 def patients_by_slot(table: Table, slots: np.ndarray, width: int, chosen: Sequence[np.ndarray]) -> np.ndarray:
-    """For each mask of `chosen` rows. A row whose slot is -1 counts nowhere."""
+    """Count the patients in each slot, for each mask of `chosen` rows. A row whose slot is -1 counts nowhere."""
     return np.array([table.patients_by(np.where(mask, slots, -1), width) for mask in chosen])
 
 
-def patients_apart(values: np.ndarray, patients: np.ndarray | None, rows: np.ndarray, enough: int) -> int:
-    """Those off the commonest value: the column less that value times the intercept's line leaves just their rows."""
-    for first_rows in (*_FIRST_ROWS, len(rows)):
-        present = rows[:first_rows][~np.isnan(values[rows[:first_rows]])]
-        apart = _off_one_value(values[present], None if patients is None else patients[present])
-        if apart >= enough or first_rows >= len(rows):
+def patients_apart(values: np.ndarray, patients: np.ndarray | None, row_indices: np.ndarray, enough: int) -> int:
+    """Count the patients among `rows` who are off the commonest value. Past `enough`, it may fall short.
+
+    The column less that value times the intercept's line leaves just their rows."""
+    for n_looked_at in (*_FIRST_ROWS, len(row_indices)):
+        present = row_indices[:n_looked_at][~np.isnan(values[row_indices[:n_looked_at]])]
+        n_apart = _off_one_value(values[present], None if patients is None else patients[present])
+        if n_apart >= enough or n_looked_at >= len(row_indices):
             break
-    if apart or len(present) == len(rows):
-        return apart
+    if n_apart or len(present) == len(row_indices):
+        return n_apart
     # Beside a single value, the mean that fills the gaps is a second one.
-    return _off_one_value(np.isnan(values[rows]), None if patients is None else patients[rows])
+    return _off_one_value(np.isnan(values[row_indices]), None if patients is None else patients[row_indices])
 
 
 def _off_one_value(cells: np.ndarray, patients: np.ndarray | None) -> int:
-    """The fewest patients who have a row off one value, whichever value that is."""
+    """Return the fewest patients who have a row off one value, whichever value that is."""
     if patients is None:
         return len(cells) - int(np.unique(cells, return_counts=True)[1].max(initial=0))
     _, first_row, patient = np.unique(patients, return_index=True, return_inverse=True)

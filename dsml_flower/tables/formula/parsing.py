@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
-from dsml_flower.tables.formula.expressions import TERM_OPERATORS, Expression, Source
+from dsml_flower.tables.formula.expressions import Expression
+from dsml_flower.tables.formula.source import TERM_OPERATORS, Source
 from dsml_flower.tables.names import column_key
 
-MAX_TERMS, MAX_ORDER, MAX_DF = 1_000, 4, 12
+MAX_TERMS = 1_000
+MAX_ORDER = 4
+MAX_DF = 12
 _FUNCTIONS = ("C", "I", "log", "sqrt", "spline", "c")
 # They stand for a table's columns until those are known. Two are enough to show whether `.` is crossed with itself.
 _STAND_INS = (" first column ", " second column ")
@@ -28,8 +31,12 @@ class Factor:
 
     @property
     def name(self) -> str:
-        size = f"knots=[{', '.join(f'{knot:.10g}' for knot in self.knots)}]" if self.knots else self.df
-        return f"spline({self.feature}, {size})" if self.df else self.feature
+        if not self.df:
+            return self.feature
+        if self.knots:
+            knots = ", ".join(f"{knot:.10g}" for knot in self.knots)
+            return f"spline({self.feature}, knots=[{knots}])"
+        return f"spline({self.feature}, {self.df})"
 
 
 Term = tuple[Factor, ...]
@@ -60,17 +67,18 @@ class Formulas:
     subtracted: tuple[str, ...] = ()  # the columns taken out of the dot, as in `. - id`
 
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for one in self.variables.values() for name in one.source.columns()))
+        return list(dict.fromkeys(name for variable in self.variables.values() for name in variable.source.columns()))
 
     def terms(self) -> list[Term]:
         return [term for formula in (self.model, self.against) if formula for term in formula.terms]
 
     def factors(self) -> list[Factor]:
-        """Those that the text names."""
+        """Return the factors that the text names, which leaves out those that only a dot stands for."""
         factors = (factor for term in self.terms() for factor in term)
         return list(dict.fromkeys(factor for factor in factors if factor.feature in self.variables))
 
     def dot_takes(self, column: str) -> bool:
+        """Return whether the formula's dot stands for this column."""
         return self.has_dot and column_key(column) not in map(column_key, [*self.subtracted, *self.outcome_columns()])
 
     def outcome_columns(self) -> list[str]:
@@ -83,7 +91,7 @@ def name_of(term: Term) -> str:
 
 @lru_cache(maxsize=32)
 def parse_formulas(formula: str | None, against: str | None = None, dot: tuple[str, ...] | None = None) -> Formulas:
-    """`dot` has the columns that a `.` stands for.
+    """Parse a study's two formulas. `dot` has the columns that a `.` stands for.
 
     `C(x)` is called `x`, as under the setting `categorical`, unless `x` is also used as a number.
     """
@@ -94,7 +102,12 @@ def parse_formulas(formula: str | None, against: str | None = None, dot: tuple[s
     if draft.has_dot:
         parsed = _with_dot(draft, formula, against, dot)
     else:
-        as_numbers = {name for one in draft.variables.values() if not one.categorical for name in one.source.columns()}
+        as_numbers = {
+            name
+            for variable in draft.variables.values()
+            if not variable.categorical
+            for name in variable.source.columns()
+        }
         parsed = _Parser(as_numbers, ()).parse(formula, against)
     if parsed.model is not None and not parsed.model.terms:
         raise InputError("⟦formula⟧ names no predictor.")
@@ -102,15 +115,19 @@ def parse_formulas(formula: str | None, against: str | None = None, dot: tuple[s
 
 
 def _with_dot(draft: Formulas, formula: str | None, against: str | None, dot: tuple[str, ...] | None) -> Formulas:
-    """A column that is only subtracted is no variable, so that `. - id` never reads the identifier."""
-    named = [name for name, one in draft.variables.items() if one.source.op == "column" and not one.categorical]
+    """Parse again with the dot's columns. One that is only subtracted is no variable, so `. - id` never reads it."""
+    named = [
+        name
+        for name, variable in draft.variables.items()
+        if variable.source.op == "column" and not variable.categorical
+    ]
     named = [name for name in named if name not in draft.outcome_columns()]
     if dot is None:
         dot = (*named, *_STAND_INS)
     spellings = {column_key(name): name for name in draft.columns()}
     parsed = _Parser(None, tuple(spellings.get(column_key(name), name) for name in dot)).parse(formula, against)
     used = {parsed.outcome, *(factor.feature for factor in parsed.factors())}
-    parsed.variables = {name: one for name, one in parsed.variables.items() if name in used}
+    parsed.variables = {name: variable for name, variable in parsed.variables.items() if name in used}
     parsed.subtracted = tuple(name for name in named if name not in used)
     return parsed
 
@@ -120,35 +137,41 @@ def outcome_as_written(formula: str) -> str:
 
 
 def _crossed(left: Iterable[Term], right: list[Term]) -> Iterable[Term]:
+    """Return the interaction of each left term with each right term."""
     return (_merged([first, second]) for first in left for second in right)
 
 
 def _merged(terms: Iterable[Term]) -> Term:
+    """Return the one term that has all the factors of these."""
     return tuple(dict.fromkeys(chain.from_iterable(terms)))
 
 
 class _Parser:
+    """Expands formulas into terms, and collects the variables that they name."""
+
     def __init__(self, as_numbers: set[str] | None, dot: tuple[str, ...]) -> None:
         self.as_numbers = as_numbers  # None if any column may be one
         self.dot = dot
-        self.found = Formulas()
+        self.formulas = Formulas()
         self.spellings: dict[str, str] = {}
 
     def parse(self, formula: str | None, against: str | None) -> Formulas:
-        found = self.found
+        formulas = self.formulas
         if formula is not None:
-            found.outcome, found.model = self._formula(Source(formula, "formula", _FUNCTIONS, self.spellings))
+            formulas.outcome, formulas.model = self._formula(Source(formula, "formula", _FUNCTIONS, self.spellings))
         if against is not None:
-            outcome, found.against = self._formula(Source(against, "against", _FUNCTIONS, self.spellings))
-            if outcome not in (None, found.outcome):
+            outcome, formulas.against = self._formula(Source(against, "against", _FUNCTIONS, self.spellings))
+            if outcome not in (None, formulas.outcome):
                 raise InputError(f"⟦against⟧ has the outcome {quoted(outcome or '')}, and ⟦formula⟧ another.")
-        return found
+        return formulas
 
     def _formula(self, source: Source) -> tuple[str | None, Formula]:
+        """Return one formula's outcome, if it has one, and its terms."""
         self.source = source
         self.intercept = True
         self.wrappings: dict[Factor, int] = {}
-        right, outcome = source.tree, None
+        right = source.tree
+        outcome = None
         if isinstance(right, ast.BoolOp):
             if len(right.values) > 2:
                 raise InputError(f"⟦{source.setting}⟧ has more than one ~.")
@@ -164,7 +187,9 @@ class _Parser:
         return self.source.word(node.id) if isinstance(node, ast.Name) else ""
 
     def _terms(self, node: ast.expr, adding: bool) -> list[Term]:
-        """As in R, a 0 or a 1 settles the whole model's intercept wherever it stands, and the last one counts."""
+        """Return the terms that a node stands for. `adding` is false where they are being subtracted.
+
+        As in R, a 0 or a 1 settles the whole model's intercept wherever it stands, and the last one counts."""
         match node:
             case ast.Compare():
                 return self._sum(node, adding)
@@ -213,7 +238,7 @@ class _Parser:
         return self._distinct(node, _crossed(left, [_merged(right)]))  # %in%
 
     def _power(self, node: ast.BinOp, adding: bool) -> list[Term]:
-        """`(a + b + c)^2` has every interaction of up to two of the terms."""
+        """Expand a power: `(a + b + c)^2` has every interaction of up to two of the terms."""
         base = self._terms(node.left, adding)
         if len(base) < 2:
             raise self.source.refusal(
@@ -228,54 +253,62 @@ class _Parser:
         return terms
 
     def _all_other_columns(self, node: ast.expr) -> list[Term]:
-        if self.source.setting == "against" and not self.found.has_dot:
+        if self.source.setting == "against" and not self.formulas.has_dot:
             raise self.source.refusal(node, "can hold a dot, for all other columns, only if ⟦formula⟧ does.")
-        self.found.has_dot = True
+        self.formulas.has_dot = True
         return self._distinct(node, ((self._written_one_way(node, Factor(name)),) for name in self.dot))
 
     def _distinct(self, node: ast.expr, terms: Iterable[Term]) -> list[Term]:
-        found: dict[frozenset[Factor], Term] = {}
+        """Return the terms without repeats, and refuse too many or too long ones."""
+        by_factors: dict[frozenset[Factor], Term] = {}
         for term in terms:
-            found.setdefault(frozenset(term), term)
+            by_factors.setdefault(frozenset(term), term)
             if len(term) > MAX_ORDER:
                 raise self.source.refusal(node, f"crosses more than {MAX_ORDER} variables, which is the limit.")
-            if len(found) > MAX_TERMS:
+            if len(by_factors) > MAX_TERMS:
                 raise self.source.refusal(node, f"takes the formula past its limit of {MAX_TERMS:,} terms.")
-        return list(found.values())
+        return list(by_factors.values())
 
     def _written_one_way(self, node: ast.expr, factor: Factor) -> Factor:
-        """To R, `x` and `I(x)` are two variables, so that `x:I(x)` is a square. Here they are one."""
+        """Refuse `x` beside `I(x)`. To R they are two variables, so that `x:I(x)` is a square, and here one."""
         wrappings = sum(self.source.function(part) == "I" for part in ast.walk(node) if isinstance(part, ast.Call))
         if self.wrappings.setdefault(factor, wrappings) != wrappings:
             raise self.source.refusal(node, f"is {quoted(factor.name)} again, written another way. Write it one way.")
         return factor
 
     def _factor(self, node: ast.expr) -> Factor:
+        """Return the factor that a node stands for: a category, a spline or a plain variable."""
         source = self.source
         if source.function(node) == "C":
             return Factor(self._variable(source.argument(node), categorical=True))
         if not isinstance(node, ast.Call) or source.function(node) != "spline":
             return Factor(self._variable(node))
-        named = {source.word(one.arg or ""): one.value for one in node.keywords if one.arg}
+        named = {source.word(keyword.arg or ""): keyword.value for keyword in node.keywords if keyword.arg}
         if len(node.args) + len(node.keywords) != 2 or not set(named) <= {"df", "knots"} or not node.args:
             raise source.refusal(node, "must be spline(column, df), or spline(column, knots=[...]).")
-        knots = tuple(map(source.number, source.items(named["knots"]))) if "knots" in named else ()
-        df = len(knots) - 1 if "knots" in named else source.number(named.get("df", node.args[-1]))
+        knots: tuple[float, ...] = ()
+        df: float
+        if "knots" in named:
+            knots = tuple(map(source.number, source.items(named["knots"])))
+            df = len(knots) - 1
+        else:
+            df = source.number(named.get("df", node.args[-1]))
         if df not in range(2, MAX_DF + 1) or any(low >= high for low, high in pairwise(knots)):
             raise source.refusal(node, f"needs 2 to {MAX_DF} degrees of freedom, or 3 to {MAX_DF + 1} rising knots.")
         return Factor(self._variable(node.args[0]), int(df), knots)
 
     def _variable(self, node: ast.expr, categorical: bool = False) -> str:
-        found = self.source.arithmetic(node)
-        if not found.columns():
+        """Record the variable that a node stands for, and return its name."""
+        expression = self.source.arithmetic(node)
+        if not expression.columns():
             raise self.source.refusal(node, "names no column. Put backticks around a name that is a number.")
-        if found.op == "column":
-            twice = categorical and (self.as_numbers is None or found.value in self.as_numbers)
-            name = f"C({found})" if twice else str(found.value)
+        if expression.op == "column":
+            is_also_a_number = categorical and (self.as_numbers is None or expression.value in self.as_numbers)
+            name = f"C({expression})" if is_also_a_number else str(expression.value)
         elif categorical:
             raise self.source.refusal(node, "must give C() a column.")
         else:
-            name = str(found) if found.op in ("log", "sqrt") else f"I({found})"
-        if self.found.variables.setdefault(name, Variable(found, categorical)) != (found, categorical):
+            name = str(expression) if expression.op in ("log", "sqrt") else f"I({expression})"
+        if self.formulas.variables.setdefault(name, Variable(expression, categorical)) != (expression, categorical):
             raise self.source.refusal(node, "is also the name of a column. Rename that column.")
         return name

@@ -10,7 +10,7 @@ from dsml_flower.tables.formula.parsing import Factor, Term, name_of
 
 
 def merged(feature: Feature, thin: Collection[Line], sizes: Mapping[Line, float]) -> Feature | None:
-    """The category without its `thin` lines, or None if that leaves nothing to tell apart.
+    """Return the category without its `thin` lines, or None if that leaves nothing to tell apart.
 
     Their rows count as the largest level that remains; or as `(other)`, where a value can go there.
     """
@@ -28,17 +28,9 @@ def merged(feature: Feature, thin: Collection[Line], sizes: Mapping[Line, float]
 
 
 def simplified(design: Design, whole: Design, thin: Collection[Line], sizes: Mapping[Line, float]) -> Design:
-    """A fold's `design`, without the `thin` lines of the `whole` one. It may have no term left."""
-    thin_columns = {line.name for line in thin if line.kind != "term"}
-    features, left_out = [], set()
-    for feature in design.features:
-        if feature.name not in thin_columns:
-            features.append(feature)
-            continue
-        simpler = None if feature.levels is None else merged(whole.feature(feature.name), thin, sizes)
-        features.append(simpler or feature)
-        if simpler is None:
-            left_out.add(feature.name)
+    """Return a fold's `design` without the `thin` lines of the `whole` one. It may have no term left."""
+
+    features, left_out = _simplified_features(design, whole, thin, sizes)
     thin_terms = [set(term) for term in whole.model_terms if Line("term", name_of(term)) in thin]
     terms: list[Term] = []
     intercept = design.intercept
@@ -55,8 +47,26 @@ def simplified(design: Design, whole: Design, thin: Collection[Line], sizes: Map
     return replace(design, features=tuple(features), terms=tuple(dict.fromkeys(terms)), intercept=intercept)
 
 
+def _simplified_features(
+    design: Design, whole: Design, thin: Collection[Line], sizes: Mapping[Line, float]
+) -> tuple[list[Feature], set[str]]:
+    """Return the features with their thin levels merged, and the names of those that no term may use."""
+    thin_columns = {line.name for line in thin if line.kind != "term"}
+    features = []
+    left_out = set()
+    for feature in design.features:
+        if feature.name not in thin_columns:
+            features.append(feature)
+            continue
+        simpler = None if feature.levels is None else merged(whole.feature(feature.name), thin, sizes)
+        features.append(simpler or feature)
+        if simpler is None:
+            left_out.add(feature.name)
+    return features, left_out
+
+
 def differences(whole: Design, simpler: Design) -> list[str]:
-    """What a simplified design does otherwise, each as a clause."""
+    """Return a clause for each thing that a simplified design does otherwise than the whole one."""
     clauses = []
     for feature in simpler.predictors:
         lost = [slot for slot in whole.feature(feature.name).slots if slot not in feature.slots]
@@ -67,9 +77,10 @@ def differences(whole: Design, simpler: Design) -> list[str]:
             target = " or ".join(map(quoted, taken_as))
             clauses.append(f"counted {listed(lost)} of {quoted(feature.name)} as {target}")
     lost_terms = [term for term in whole.model_terms if term not in simpler.model_terms]
-    lines = [term for term in lost_terms if len(term) == 1 and (Factor(term[0].feature),) in simpler.model_terms]
-    if lines:
-        clauses.append(f"took a straight line for {listed(map(name_of, lines))}")
-    if absent := [name_of(term) for term in lost_terms if term not in lines]:
+    straightened = [term for term in lost_terms if len(term) == 1 and (Factor(term[0].feature),) in simpler.model_terms]
+    if straightened:
+        clauses.append(f"took a straight line for {listed(map(name_of, straightened))}")
+    absent = [name_of(term) for term in lost_terms if term not in straightened]
+    if absent:
         clauses.append(f"went without {listed(absent)}")
     return clauses

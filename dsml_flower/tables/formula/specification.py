@@ -6,6 +6,7 @@ from dataclasses import replace
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.parsing import Factor, Formula, Formulas, Term, name_of, parse_formulas
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import column_key
@@ -13,17 +14,20 @@ from dsml_flower.tables.schema import Schema
 
 
 def splines_of(agreed: Schema) -> list[Factor]:
-    factors = [] if agreed.options.describing else agreed.options.formulas().factors()
-    return [_as_agreed(one, agreed.design) for one in factors if one.df]
+    """Return the splines that the study's formulas ask for."""
+    if not agreed.options.has_terms:
+        return []
+    factors = agreed.options.formulas().factors()
+    return [_as_agreed(factor, agreed.design) for factor in factors if factor.df]
 
 
 def formulas_of(agreed: Schema) -> Formulas:
-    """The study's, with a dot standing for the agreed columns that have no other part in the model."""
+    """Return the study's formulas, with a dot standing for the agreed columns that have no other part in the model."""
     options = agreed.options
     named = options.formulas()
     if not named.has_dot:
         return named
-    computed = [name for name, one in named.variables.items() if name != one.source.value]
+    computed = [name for name, variable in named.variables.items() if name != variable.source.value]
     taken = [*options.roles().values(), options.label, options.site_column, agreed.outcome.column, *computed]
     taken_keys = {column_key(name) for name in taken if name is not None}
     others = [feature.name for feature in agreed.design.features if column_key(feature.name) not in taken_keys]
@@ -36,43 +40,63 @@ def formulas_of(agreed: Schema) -> Formulas:
 
 
 def specified(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None = None) -> Schema:
-    """`agreed` has a feature for each variable. Without `knots`, the result serves only to read a file."""
+    """Return the schema with its model's terms. Without `knots`, the result serves only to read a file."""
     schema = _with_model(agreed, knots)
     if agreed.options.scaling != "none":
         return schema
-    means, variances = (design := replace(schema.design, scaled=False)).moments()
+    design = replace(schema.design, scaled=False)
+    means, variances = design.moments()
     variance = float(variances.mean() + means.var()) if design.width else 1.0
     return replace(schema, design=replace(design, variance=variance or 1.0))
 
 
 def _with_model(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None) -> Schema:
-    options, design = agreed.options, agreed.design
-    roles = [*options.roles().values(), *[agreed.outcome.column] * (not options.has_classes)]
-    if options.describing or not (roles or options.formula):
+    """Return the schema with the formula's terms or, without one, a term for each column that has no other role."""
+    options = agreed.options
+    roles = list(options.roles().values())
+    if not options.has_classes:
+        roles.append(agreed.outcome.column)
+    if not options.has_terms or not (roles or options.formula):
         return agreed
     for name in roles:
-        _as_agreed(Factor(name), design)
-    sources = {column_key(name): one.source for name, one in options.variables().items() if name != one.source.value}
-    features = tuple(replace(one, source=sources.get(column_key(one.name))) for one in design.features)
-    placed = {
-        one.name: one.knots or (tuple(map(float, range(one.df + 1))) if knots is None else knots[one.name])
-        for one in splines_of(agreed)
-    }
-    rest = [(Factor(one.name),) for one in features if column_key(one.name) not in map(column_key, roles)]
-    if not (rest or options.formula):
+        _as_agreed(Factor(name), agreed.design)  # It refuses a column that has no feature.
+    features = _features_with_sources(agreed)
+    knots_by_spline = {spline.name: _knots_of(spline, knots) for spline in splines_of(agreed)}
+    role_keys = set(map(column_key, roles))
+    main_effects = [(Factor(feature.name),) for feature in features if column_key(feature.name) not in role_keys]
+    if not (main_effects or options.formula):
         raise InputError("No column is left to be a predictor. Check ⟦drop⟧.")
-    agreed = replace(agreed, design=replace(design, features=features, knots=placed))
+    agreed = replace(agreed, design=replace(agreed.design, features=features, knots=knots_by_spline))
     formulas = formulas_of(agreed)
     if formulas.against is not None:
         _refuse_missing_margins(with_terms(agreed, formulas.against).design, "⟦against⟧")
-    schema = with_terms(agreed, formulas.model or Formula(tuple(rest), True))
+    schema = with_terms(agreed, formulas.model or Formula(tuple(main_effects), intercept=True))
     _refuse_missing_margins(schema.design, "⟦formula⟧")
     return schema
 
 
-def _refuse_missing_margins(design: Design, setting: str) -> None:
-    """R leaves a category's first level out of an interaction if the rest of the term is part of any earlier term.
+def _features_with_sources(agreed: Schema) -> tuple[Feature, ...]:
+    """Return the features, each computed one with the expression that makes it."""
+    variables = agreed.options.variables()
+    sources = {
+        column_key(name): variable.source for name, variable in variables.items() if name != variable.source.value
+    }
+    return tuple(replace(feature, source=sources.get(column_key(feature.name))) for feature in agreed.design.features)
 
+
+def _knots_of(spline: Factor, placed: Mapping[str, tuple[float, ...]] | None) -> tuple[float, ...]:
+    """Return the knots that the formula gives, or else those `placed` by the data, or else stand-ins."""
+    if spline.knots:
+        return spline.knots
+    if placed is None:
+        return tuple(map(float, range(spline.df + 1)))
+    return placed[spline.name]
+
+
+def _refuse_missing_margins(design: Design, setting: str) -> None:
+    """Refuse an interaction whose meaning in R depends on the order of a category's levels.
+
+    R leaves a category's first level out of an interaction if the rest of the term is part of any earlier term.
     In `x:z + x:arm` that forces the first arm's slope to 0. Fitting every slope would silently be another model.
     """
     for position, term in enumerate(design.model_terms):
@@ -90,7 +114,7 @@ def _refuse_missing_margins(design: Design, setting: str) -> None:
 
 
 def with_terms(schema: Schema, formula: Formula) -> Schema:
-    """Another model of the same rows. A Cox model's baseline hazard stands for an intercept, as in R."""
+    """Return the schema with another formula's terms. A Cox model's baseline hazard stands for an intercept."""
     terms = tuple(tuple(_as_agreed(factor, schema.design) for factor in term) for term in formula.terms)
     design = replace(schema.design, terms=terms, intercept=formula.intercept or not schema.family.has_intercept)
     if design.width > MAX_ENCODED_COLUMNS:
@@ -100,13 +124,15 @@ def with_terms(schema: Schema, formula: Formula) -> Schema:
             f"{quoted(widest)}."
         )
     # Exact for main effects. A product or a spline is taken to vary as much as one of those.
-    ones, width = sum(not design.numbers_in(term) for term in terms), max(design.width, 1)
-    varying = sum(not any(one.constant for one in design.numbers_in(term)) for term in terms)
-    variance = varying / width - (ones / width) ** 2
+    n_one_hot = sum(not design.numbers_in(term) for term in terms)
+    width = max(design.width, 1)
+    n_varying = sum(not any(number.constant for number in design.numbers_in(term)) for term in terms)
+    variance = n_varying / width - (n_one_hot / width) ** 2
     return replace(schema, design=replace(design, variance=variance if variance > 1e-12 else 1.0))
 
 
 def _as_agreed(factor: Factor, design: Design) -> Factor:
+    """Return the factor under its feature's agreed name. Refuse one without a feature, or a spline of a category."""
     try:
         feature = design.feature(factor.feature)
     except KeyError:
@@ -117,36 +143,44 @@ def _as_agreed(factor: Factor, design: Design) -> Factor:
 
 
 def with_margins(term: Term, terms: Iterable[Term]) -> tuple[Term, ...]:
-    """The term, after those of the model that are part of it."""
+    """Return the term, after those of the model that are part of it."""
     return tuple(other for other in terms if set(other) <= set(term))
 
 
 def is_spanned(term: Term, by: Sequence[Term], design: Design, intercept: bool) -> bool:
-    """Whether other terms' columns add up to this one's, as a category's levels add up to a constant."""
+    """Return whether other terms' columns add up to this one's, as a category's levels add up to a constant."""
+    if intercept and not term:
+        return True
+    return any(_covers(other, term, by, design, intercept) for other in by)
 
-    def covers(other: Term) -> bool:
-        rest = list(other)
-        for factor in term:
-            if (wider := next((one for one in rest if _within(factor, one, design)), None)) is None:
+
+def _covers(other: Term, term: Term, by: Sequence[Term], design: Design, intercept: bool) -> bool:
+    """Return whether `other` has a factor as wide as each of `term`'s, and otherwise only categories."""
+    unused = list(other)
+    for factor in term:
+        wider = next((candidate for candidate in unused if _within(factor, candidate, design)), None)
+        if wider is None:
+            return False
+        if wider.df and not factor.df:  # A spline is 0 at its first knot, so a line takes a constant too.
+            without_line = tuple(kept for kept in term if kept != factor)
+            if not is_spanned(without_line, by, design, intercept):
                 return False
-            if wider.df and not factor.df:  # a spline is 0 at its first knot, so a line takes a constant too
-                without_line = tuple(one for one in term if one != factor)
-                if not is_spanned(without_line, by, design, intercept):
-                    return False
-            rest.remove(wider)
-        return all(design.feature(one.feature).levels is not None for one in rest)
-
-    return (intercept and not term) or any(map(covers, by))
+        unused.remove(wider)
+    return all(design.feature(factor.feature).levels is not None for factor in unused)
 
 
 def _within(factor: Factor, other: Factor, design: Design) -> bool:
-    """A line is a spline, and any function of a column is one of its categories."""
+    """Return whether `other` spans `factor`, as a spline does a line, and a column's categories any function of it."""
     if factor.feature == other.feature:
         return not factor.df or set(design.knots[factor.name]) <= set(design.knots.get(other.name, ()))
-    own, wider = design.feature(factor.feature), design.feature(other.feature)
-    return wider.levels is not None and list(map(column_key, own.columns)) == list(map(column_key, wider.columns))
+    feature = design.feature(factor.feature)
+    wider = design.feature(other.feature)
+    return wider.levels is not None and list(map(column_key, feature.columns)) == list(map(column_key, wider.columns))
 
 
 def is_nested(inner: Design, outer: Design) -> bool:
-    terms = [*inner.model_terms, *[()] * inner.intercept]
+    """Return whether the outer model can fit whatever the inner one can."""
+    terms = list(inner.model_terms)
+    if inner.intercept:
+        terms.append(())  # The term with no factor is the constant.
     return all(is_spanned(term, outer.model_terms, outer, outer.intercept) for term in terms)

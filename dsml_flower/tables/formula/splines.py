@@ -7,8 +7,13 @@ import numpy as np
 
 
 def knot_quantiles(df: int) -> np.ndarray:
-    """Harrell's (Regression Modeling Strategies, section 2.4.6). No knot is a minimum or a maximum."""
-    outer = 0.1 if df == 2 else 0.05 if df < 6 else 0.025
+    """Return Harrell's quantiles for knots (Regression Modeling Strategies, section 2.4.6). None is 0 or 1."""
+    if df == 2:
+        outer = 0.1
+    elif df < 6:
+        outer = 0.05
+    else:
+        outer = 0.025
     return np.linspace(outer, 1 - outer, df + 1)
 
 
@@ -20,7 +25,7 @@ class Tie(NamedTuple):
 
 
 def quantiles_counting_once(ties: Iterable[Tie], n_rows: float, df: int) -> np.ndarray | None:
-    """Where among all rows the knots lie if each tied value counts as one row. None if too few rows are then left."""
+    """Return the knots' quantiles among all rows if each tied value counts once, or None if too few are left."""
     ties = sorted(ties)
     n_counted = n_rows - sum(tie.rows - 1 for tie in ties)
     if n_counted <= df:
@@ -32,7 +37,7 @@ def quantiles_counting_once(ties: Iterable[Tie], n_rows: float, df: int) -> np.n
 
 
 def basis(values: np.ndarray, knots: Sequence[float]) -> np.ndarray:
-    """A column for each knot but the first, which is 1 at that knot and 0 at the others.
+    """Return a column for each knot but the first, which is 1 at that knot and 0 at the others.
 
     So a coefficient is the curve at its knot, less the curve at the first. Beyond the outer knots it is a line.
     """
@@ -40,12 +45,17 @@ def basis(values: np.ndarray, knots: Sequence[float]) -> np.ndarray:
 
 
 def from_powers(knots: Sequence[float]) -> np.ndarray:
+    """Return the matrix that turns the truncated powers into the columns of `basis`."""
     return np.linalg.inv(_truncated_powers(np.array(knots[1:]), knots))
 
 
 def _truncated_powers(values: np.ndarray, knots: Sequence[float]) -> np.ndarray:
-    at, places = ((one - knots[0]) / (knots[-1] - knots[0]) for one in (values, np.array(knots[:-1])))
-    inside, beyond = np.minimum(at, 1)[:, None], np.maximum(at - 1, 0)[:, None]
-    past = np.maximum(inside - places, 0)
-    cubes = (past**3 + 3 * past**2 * beyond) / (1 - places)
-    return np.column_stack([at, cubes[:, :-1] - cubes[:, -1:]])
+    """Return the natural spline's truncated power basis, on a scale from 0 at the first knot to 1 at the last."""
+    span = knots[-1] - knots[0]
+    x = (values - knots[0]) / span
+    scaled_knots = (np.array(knots[:-1]) - knots[0]) / span
+    inside = np.minimum(x, 1)[:, None]
+    beyond = np.maximum(x - 1, 0)[:, None]
+    past_knot = np.maximum(inside - scaled_knots, 0)
+    cubes = (past_knot**3 + 3 * past_knot**2 * beyond) / (1 - scaled_knots)
+    return np.column_stack([x, cubes[:, :-1] - cubes[:, -1:]])

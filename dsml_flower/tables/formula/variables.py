@@ -29,7 +29,7 @@ def made_of(
     checked: np.ndarray | bool = True,
     are_few: Callable[[np.ndarray], bool] = lambda rows: False,
 ) -> Column:
-    """`cells` are by their keys. A row that is not `checked` will be left out anyway.
+    """Return a variable's column, from `cells` by key. A row that is not `checked` will be left out anyway.
 
     As in R, a term is missing where it cannot be computed; but unless those rows `are_few`, the study is stopped.
     """
@@ -47,7 +47,8 @@ def made_of(
         rows = np.broadcast_to(rows & checked, len(first.series))
         if not rows.any():
             return
-        remedy, place = f"Change the term. {_SCOPED}", first.where(rows)
+        remedy = f"Change the term. {_SCOPED}"
+        place = first.where(rows)
         if are_few(rows):
             site_log.info("On %s, the term %s %s. That counts as a missing value.", place, quoted(name), why)
             return
@@ -71,28 +72,32 @@ class Bound(NamedTuple):
 
 
 def bounds_of_roles(options: ColumnOptions, label: str) -> list[Bound]:
+    """Return the values that the study's time, weights, exposure and outcome cannot have."""
+    bounds = []
+    if options.time is not None:
+        bounds.append(Bound(options.time, "the time", "a negative value", lambda values: values < 0))
+    if options.weights is not None:
+        bounds.append(Bound(options.weights, "the weights", "a negative value", lambda values: values < 0))
+    if options.exposure is not None:
+        bounds.append(Bound(options.exposure, "the exposure", "zero or less", lambda values: values <= 0))
     family = family_named(options.family)
-    bounds = [
-        (options.time, "the time", "a negative value", lambda values: values < 0),
-        (options.weights, "the weights", "a negative value", lambda values: values < 0),
-        (options.exposure, "the exposure", "zero or less", lambda values: values <= 0),
-        *((label, family.outcome_role, *bound) for bound in family.outcome_bounds),
-    ]
-    return [Bound(column, *rest) for column, *rest in bounds if column is not None]  # type: ignore[arg-type]
+    for what, is_broken in family.outcome_bounds:
+        bounds.append(Bound(label, family.outcome_role, what, is_broken))
+    return bounds
 
 
 def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray) -> Table:
-    """With the formula's computed terms, and without the columns that only those or the condition needed.
+    """Return the table with the computed terms, and without the columns that only they or the condition needed.
 
     Under a policy, a value that a few of the `checked` rows cannot have counts as missing.
     """
-    options, cells = sheet.options, sheet.cells
-    made = {
-        name: made_of(name, variable, cells, marks, checked, sheet.are_few)
-        for name, variable in options.variables().items()
-        if column_key(name) not in cells or variable.source.op != "column"
-        if column_key(variable.source.columns()[0]) in cells
-    }
+    options = sheet.options
+    cells = sheet.cells
+    made = {}
+    for name, variable in options.variables().items():
+        is_plain_column = column_key(name) in cells and variable.source.op == "column"
+        if not is_plain_column and column_key(variable.source.columns()[0]) in cells:
+            made[name] = made_of(name, variable, cells, marks, checked, sheet.are_few)
     columns = {name: column for name, column in table.columns.items() if options.is_variable(name)} | made
     for bound in bounds_of_roles(options, table.origin.label):
         name = next(name for name in columns if column_key(name) == column_key(bound.column))
@@ -101,6 +106,7 @@ def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray
 
 
 def _within(bound: Bound, column: Column, sheet: Sheet, checked: np.ndarray, is_computed: bool) -> Column:
+    """Refuse a column that breaks its bound. Under a policy, a few such values become missing instead."""
     broken = bound.is_broken(column.values)
     refused = broken & checked
     if sheet.choice is not None and broken.any():

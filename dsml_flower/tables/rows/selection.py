@@ -12,7 +12,8 @@ from dsml_flower.tables.agreement.condition_summary import summarise_condition
 from dsml_flower.tables.checks.audit import odd_values_among
 from dsml_flower.tables.checks.findings import Finding
 from dsml_flower.tables.formula.computing import UNKNOWN, truth
-from dsml_flower.tables.formula.expressions import Expression, require_clear_condition, texts_in
+from dsml_flower.tables.formula.expressions import Expression, texts_in
+from dsml_flower.tables.formula.source import require_clear_condition
 from dsml_flower.tables.options import where_setting
 from dsml_flower.tables.read.precision import as_decimals
 from dsml_flower.tables.read.sheet import Sheet

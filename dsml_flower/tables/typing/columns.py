@@ -50,7 +50,7 @@ def spelling(value: object) -> str:
 
 
 def _readings(spellings: Iterable[str]) -> list[float]:
-    """The numbers that an option's values stand for, also as a 32-bit column stores a fraction."""
+    """Return the numbers that an option's values stand for, also as a 32-bit column stores a fraction."""
     parsed = (numbers.parse(cell, "," if "," in cell else ".") for cell in spellings)
     codes = [code for code in parsed if code is not None]
     return codes + [float(np.float32(code)) for code in codes if abs(code) < 1e5 and code % 1]
@@ -85,12 +85,12 @@ class Cells:
 
     @property
     def declared_order(self) -> list[str]:
-        """Its levels, if its owner gave them an order."""
+        """The column's levels, if its owner gave them an order."""
         kind = self.series.dtype
         return list(map(spelling, kind.categories)) if isinstance(kind, pd.CategoricalDtype) and kind.ordered else []
 
     def as_codes(self) -> np.ndarray | None:
-        """The numbers behind its value labels, if it has them."""
+        """Return the numbers behind its value labels, if it has them."""
         if not self.codes or self.stored_as_numbers:
             return None
         codes = [numbers.parse(self.codes.get(cell, cell), ".") for cell in self.spellings]
@@ -126,7 +126,7 @@ class Cells:
         return Column(np.array([*level_of_value, -1], np.int32)[codes], tuple(levels))
 
     def holds(self, value: str) -> bool:
-        """Whether some cell is what an option spells so."""
+        """Return whether some cell is what an option spells so."""
         if self.stored_as_numbers:
             return bool(self.rows_with_number(value).any())
         cells = {*self.spellings, *self._absent}
@@ -154,7 +154,7 @@ class Cells:
         return Counter(self.spellings[code] for code in present[:: len(present) // _JUDGED_CELLS])
 
     def share(self, test: Callable[[str], object]) -> float:
-        """The share of the present cells that pass."""
+        """Return the share of the present cells that pass."""
         return sum(count for cell, count in self._counts.items() if test(cell)) / max(sum(self._counts.values()), 1)
 
     def share_of_spellings(self, test: Callable[[str], object]) -> float:
@@ -240,7 +240,7 @@ class Cells:
         return values
 
     def advice_on_bound(self, cell: str) -> str:
-        """For the owner alone: the setting that makes a number of a cell such as `<0.5`. Empty for any other cell."""
+        """Say, for the owner alone, which setting makes a number of a cell such as `<0.5`; or return nothing."""
         bound = _BOUND.fullmatch(cell)
         mark = "," if self.marks_shown == {","} else "."
         limit = numbers.parse(bound["limit"], mark) if bound else None

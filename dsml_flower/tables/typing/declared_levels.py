@@ -17,7 +17,7 @@ _ENTRY = re.compile(r'\s*(?:"(?P<quoted>[^"]+)"\s*|(?P<bare>[^"=]+))=(?P<levels>
 
 @lru_cache(maxsize=64)
 def parse_levels(entries: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    """The levels of each column, in order."""
+    """Return the levels of each column, in order."""
     declared: dict[str, tuple[str, ...]] = {}
     for entry in entries:
         column, levels = _parse(entry)

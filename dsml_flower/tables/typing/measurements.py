@@ -71,7 +71,7 @@ def refuse_doubtful_label(
 
 
 def is_in_doubt(column: str, rows_by_value: Mapping[str, float], in_a_formula: bool, withheld: bool = False) -> bool:
-    """Whether there are more numbers than a usual scale has, and they are not plainly numbered classes."""
+    """Return whether there are more numbers than a usual scale has, and they are not plainly numbered classes."""
     if any(map(_LEADING_ZERO.match, rows_by_value)):
         return False
     parsed = ((numbers.parse(cell, "."), rows) for cell, rows in rows_by_value.items())
@@ -165,7 +165,7 @@ def _fills_its_scale(values: np.ndarray) -> bool:
 
 
 def _thins_out(counts: np.ndarray) -> bool:
-    """Whether values get rarer with their distance from the median, by Spearman's correlation."""
+    """Return whether values get rarer with their distance from the median, by Spearman's correlation."""
     if counts.min() == counts.max():
         return False
     median = np.searchsorted(np.cumsum(counts), counts.sum() / 2)
@@ -175,6 +175,6 @@ def _thins_out(counts: np.ndarray) -> bool:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Ties share their mean rank. SciPy has this too, but takes longer to import than a site takes to answer."""
+    """Return ranks, with the mean one for ties. SciPy's takes longer to import than a site takes to answer."""
     _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
     return (np.cumsum(ties) - ties / 2)[places]

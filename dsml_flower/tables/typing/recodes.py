@@ -46,7 +46,7 @@ def parse_recodes(entries: tuple[str, ...]) -> tuple[Recode, ...]:
 
 
 def recode_key(cell: str) -> str:
-    """What a cell must share with a recode's old value."""
+    """Return the key that a cell must share with a recode's old value."""
     return level_key(cell.replace(",", ".") if numbers.is_number(cell) else cell)
 
 

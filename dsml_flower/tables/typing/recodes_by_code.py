@@ -29,7 +29,8 @@ def by_label(recodes: Sequence[Recode], codes: Mapping[str, str]) -> dict[Recode
 
 def agreed_by_label(recodes: Sequence[Recode], origins: Mapping[str, Origin]) -> tuple[list[str], list[str]]:
     """The recodes of labels that the sites made of the study's, and a problem for each that they read differently."""
-    agreed, problems = [], []
+    agreed = []
+    problems = []
     for recode in recodes:
         as_read = {
             site: origin.recodes_by_label.get(str(recode))

@@ -17,7 +17,7 @@ def recoded(
     distinct: bool,
     by_label: Mapping[Recode, Recode],
 ) -> tuple[pd.Series, dict[Recode, np.ndarray]]:
-    """The new cells, and the rows that each recode matched. All apply at once, so two codes can be swapped."""
+    """Return the new cells, and the rows that each recode matched. All apply at once, so two codes can be swapped."""
     key = str if distinct else recode_key
     old_indices, distinct_values = cells.factorised
     keys = np.array([*(key(spelling(value)) for value in distinct_values), ""], object)  # -1 is an empty cell

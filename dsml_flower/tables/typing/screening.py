@@ -119,7 +119,7 @@ def _refuse_unfit_label(cells: Cells, marks: Marks) -> None:
 
 
 def looks_unfit(cells: Cells) -> bool:
-    """Whether a column of numbers is no measurement."""
+    """Return whether a column of numbers is no measurement."""
     try:
         _refuse_unfit_numbers(cells, cells.as_numbers(Marks()).values)
     except InputError:
@@ -128,7 +128,7 @@ def looks_unfit(cells: Cells) -> bool:
 
 
 def identifies(cells: Cells) -> bool:
-    """Whether a value may be one patient's number or name."""
+    """Return whether a value may be one patient's number or name."""
     n_values = len(cells.spellings)
     n_rows = len(cells.series)
     if IDENTIFIER_NAME.search(cells.name):
@@ -139,7 +139,7 @@ def identifies(cells: Cells) -> bool:
 
 
 def counts_up(values: np.ndarray) -> bool:
-    """Whether these are row numbers, of which a few may have been taken out."""
+    """Return whether these are row numbers, of which a few may have been taken out."""
     return bool(np.mean(np.diff(values[:_SAMPLE_ROWS]) == 1) >= 0.8) if len(values) > 1 else True
 
 
@@ -148,7 +148,7 @@ def _onwards(cells: Cells) -> str:
 
 
 def _holds_numbers(cells: Cells) -> bool:
-    """Whether the column is meant to be numeric, even if some cells are not numbers."""
+    """Return whether the column is meant to be numeric, even if some cells are not numbers."""
     plain_share = cells.share(numbers.is_number)
     n_values = len(cells.spellings)
     if not n_values or plain_share >= 0.5 or cells.share_of_spellings(numbers.is_number) >= 0.5:
