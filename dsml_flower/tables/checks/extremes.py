@@ -24,7 +24,10 @@ _CHANCE_OF_LONG = 0.02
 _CHANCE_OF_SHORT = 3e-4
 _CHANCE_OF_WILD = 1e-4
 _WILD_REACH = 3.5  # times as far from the median as the farthest of the rest
-_MOST_WILD = 0.1
+_MOST_WILD = 0.1  # as a share of the rows
+_LONGEST_SCALE = 7  # answers
+_HEAPED_CODES = (99.0, 999.0, 9999.0, 99999.0, -99.0, -999.0, -9999.0)
+_NEIGHBOURS = 10  # the values on each side that a heap is compared with
 
 
 class Suspect(NamedTuple):
@@ -166,39 +169,48 @@ def _stands_apart(side: _Counted, count: int, code: float) -> bool:
     reach = _reach(rest, nearest)
     chance = _chance(rest, nearest, n_rows)
     gap = nearest - rest.values[-1]
-    if code < 0 <= -rest.values[-1]:  # the only values below 0
+    are_only_negatives = code < 0 and rest.values[-1] <= 0  # The side is mirrored, so the rest are truly 0 or more.
+    if are_only_negatives:
         is_measurement = len(rest.values) >= 15 and (gap >= 4 or np.mean(rest.values % 1 > 0) > 0.5)
-        if chance < 0.02 or code <= -9 or (is_measurement and rest.counts.sum() >= 25):
+        if chance < _CHANCE_OF_LONG or code <= -9 or (is_measurement and rest.counts.sum() >= 25):
             return True
-    if len(rest.values) <= 7 and gap >= 3 and np.all(np.diff(rest.values) == 1) and abs(code) >= 9:
-        return bool(rest.counts[-1] >= (3 if len(rest.values) == 2 else 8) or abs(code) > 90)  # a scale of answers
+    rest_is_a_scale = len(rest.values) <= _LONGEST_SCALE and np.all(np.diff(rest.values) == 1)
+    if rest_is_a_scale and gap >= 3 and abs(code) >= 9:
+        # If the scale's last answer is common, the scale really ends there.
+        min_rows_at_end = 3 if len(rest.values) == 2 else 8
+        return bool(rest.counts[-1] >= min_rows_at_end or abs(code) > 90)
     is_all_nines = set(written(abs(code))) <= set("9.")
     if is_long_code(code) and abs(code) > 100:
         return reach > 1.2 and chance < (_CHANCE_OF_NINES if is_all_nines else _CHANCE_OF_LONG)
     if is_all_nines and abs(code) > 90 and reach > 2.5:
         return chance < _CHANCE_OF_LONG
-    return reach > (1.1 if n_rows >= 5 else 1.8) and chance < _CHANCE_OF_SHORT
+    min_reach = 1.1 if n_rows >= 5 else 1.8
+    return reach > min_reach and chance < _CHANCE_OF_SHORT
 
 
 def _below_counts(column: _Counted) -> Iterator[float]:
     """Yield -1 where it lies right beside a count, which starts abruptly at 0, or a score from 0 to 100."""
     values, counts = column
-    if (
-        len(values) >= 6
-        and values[:2].tolist() == [-1, 0]
-        and (counts[1] >= max(12, 1.3 * counts[2]) or values[-1] == 100)
-    ):
+    if len(values) < 6 or values[:2].tolist() != [-1, 0]:
+        return
+    starts_abruptly = counts[1] >= max(12, 1.3 * counts[2])
+    if starts_abruptly or values[-1] == 100:
         yield -1.0
 
 
 def _heaps(column: _Counted) -> Iterator[float]:
     """Yield the codes that lie among the real values, and show by being far commoner than their neighbours."""
-    for code in (99.0, 999.0, 9999.0, 99999.0, -99.0, -999.0, -9999.0):
+    for code in _HEAPED_CODES:
         index = int(np.searchsorted(column.values, code))
-        if index < len(column.values) and column.values[index] == code and (code != 99 or column.values[-1] > 100):
-            neighbours = np.delete(column.counts[max(index - 10, 0) : index + 11], min(index, 10))
-            if len(neighbours) >= 10 and column.counts[index] >= max(8, 4 * neighbours.max()):
-                yield code
+        if index == len(column.values) or column.values[index] != code:
+            continue
+        if code == 99 and column.values[-1] <= 100:  # A percentage may really heap just below its limit.
+            continue
+        below = column.counts[max(index - _NEIGHBOURS, 0) : index]
+        above = column.counts[index + 1 : index + 1 + _NEIGHBOURS]
+        neighbours = np.concatenate([below, above])
+        if len(neighbours) >= _NEIGHBOURS and column.counts[index] >= max(_FEWEST_ROWS, 4 * neighbours.max()):
+            yield code
 
 
 def _zero(column: _Counted) -> Iterator[float]:

@@ -7,6 +7,8 @@ import numpy as np
 from dsml_flower.support.text import printable, quoted, sites_named
 from dsml_flower.tables.agreement.summary import ColumnSummary
 
+_SURELY_APART = 6  # standard deviations between two means
+_DURATION_FACTOR = 5  # somewhat less than the seven days of a week
 FEWEST_VALUES = 5  # that show a site's unit
 FEWEST_DURATIONS = 20  # that tell weeks from days, although times of follow-up vary so widely
 
@@ -90,9 +92,12 @@ def apart(means: np.ndarray, spreads: np.ndarray, is_duration: bool = False) -> 
     def is_scaled_up(factor: float) -> bool:
         return bool(abs(means[large]) > factor * abs(means[small]) and spreads[large] > 0.8 * factor * spreads[small])
 
-    if distance > 6 or (distance > 3 and is_scaled_up(1.5)) or (distance > 2.3 and is_scaled_up(1.9)):
+    if distance > _SURELY_APART:
         return True
-    if is_duration and is_scaled_up(5):
+    # The closer the means, the larger the change of scale must be.
+    if (distance > 3 and is_scaled_up(1.5)) or (distance > 2.3 and is_scaled_up(1.9)):
+        return True
+    if is_duration and is_scaled_up(_DURATION_FACTOR):
         return True
     # Skewed columns, as most laboratory values are, lie within a spread or two of zero in any unit.
     return bool(spreads.min() > 0 and ((distance > 1 and is_scaled_up(8)) or (distance > 0.5 and is_scaled_up(30))))

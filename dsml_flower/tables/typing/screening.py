@@ -14,6 +14,7 @@ from dsml_flower.tables.typing.measurements import is_measurement, refuse_measur
 
 _SAMPLE_ROWS = 1000  # that are looked at to tell an identifier or a date
 _FEWEST_ROW_NUMBERS = 20
+_MOST_USUAL_LEVELS = 50
 _LONGEST_LEVEL = 200  # characters
 
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
@@ -132,10 +133,20 @@ def identifies(cells: Cells) -> bool:
     n_values = len(cells.spellings)
     n_rows = len(cells.series)
     if IDENTIFIER_NAME.search(cells.name):
-        return n_values > min(50, max(4, n_rows / 4))
+        return _too_many_for_codes(n_values, n_rows)
     if cells.stored_as_numbers:
         return n_values == n_rows >= _FEWEST_ROW_NUMBERS and counts_up(cells.as_numbers(Marks()).values)
-    return n_values > max(50, 0.3 * n_rows) and cells.share(numbers.is_number) < 0.5
+    return _too_many_for_levels(n_values, n_rows) and cells.share(numbers.is_number) < 0.5
+
+
+def _too_many_for_codes(n_values: int, n_rows: int) -> bool:
+    """Return whether a column that is named as an identifier has enough values to be one."""
+    return n_values > min(_MOST_USUAL_LEVELS, max(4, n_rows / 4))
+
+
+def _too_many_for_levels(n_values: int, n_rows: int) -> bool:
+    """Return whether text has too many values to be a category, whatever its name."""
+    return n_values > max(_MOST_USUAL_LEVELS, 0.3 * n_rows)
 
 
 def counts_up(values: np.ndarray) -> bool:
@@ -178,7 +189,7 @@ def _refuse_unfit_numbers(cells: Cells, values: np.ndarray) -> None:
     if np.any(sample % 1):
         return
     n_values = len(np.unique(sample))
-    by_name = IDENTIFIER_NAME.search(cells.name) and n_values > min(50, max(4, len(sample) / 4))
+    by_name = IDENTIFIER_NAME.search(cells.name) and _too_many_for_codes(n_values, len(sample))
     if by_name or (n_values == len(sample) >= _FEWEST_ROW_NUMBERS and counts_up(sample)):
         if n_values < len(sample):
             override += _OR_GROUP
@@ -209,7 +220,7 @@ def _refuse_unfit_text(cells: Cells) -> None:
         are_sentences = n_values > n_rows / 4 and cells.share(lambda cell: cell.count(" ") > 4) > 0.5
         if len(longest) > _LONGEST_LEVEL or are_sentences:
             raise cells.refusal_of(longest, f"holds free text, as on {{place}}. {override}")
-    nearly_unique = n_values >= max(8, 0.9 * n_rows) or n_values > max(50, 0.3 * n_rows)
+    nearly_unique = n_values >= max(8, 0.9 * n_rows) or _too_many_for_levels(n_values, n_rows)
     if nearly_unique or (IDENTIFIER_NAME.search(cells.name) and n_values > max(2, n_rows / 4)):
         if n_values < n_rows:
             override += _OR_GROUP
