@@ -4,19 +4,20 @@ import ast
 import re
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import dsml_flower
-from dsml_flower.study.settings import Study
+from dsml_flower.methods.catalogue import STRATEGIES
+from dsml_flower.study.setting_list import all_settings
 
 PACKAGE = Path(dsml_flower.__file__).parent
-_TABLE = (PACKAGE.parent / "docs" / "architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
+PAGE = (PACKAGE.parent / "docs" / "architecture.md").read_text()
+_TABLE = PAGE.split("## Layers")[1].split("\n## ")[0]
 LAYERS = [re.findall(r"`(\w+)`", row.split("|")[1]) for row in _TABLE.splitlines() if row.startswith("| `")]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
-WITH_FLOWER = ("flower/", "federation/wire.py", "deployment/server_app.py")
+WITH_FLOWER = ("flower_adapters/", "engines/", "protocol/wire.py")
 NON_PUBLIC = ("flwr.supercore", "flwr.compat", "flwr.superlink", "flwr.proto", "flwr.server.workflow.constant")
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent != PACKAGE]
 
@@ -51,13 +52,36 @@ def test_a_package_imports_only_from_below(own):
 
 
 def test_a_methods_halves_and_mathematics_keep_apart():
-    for path in (PACKAGE / "methods").glob("*/*.py"):
+    for path in (PACKAGE / "methods").glob("*/**/*.py"):
         names = " ".join(imports_of(path))
         if path.stem == "site":
-            assert not re.search(r"methods\.(\w+\.\w*server|base)", names), path
+            assert not re.search(r"methods\.([\w.]+server|base)\b", names), path
         else:
-            assert not re.search(r"dsml_flower\.(methods\.\w+\.)?site\.", names), path
-        assert "federation.wire" not in names, path
+            assert not re.search(r"dsml_flower\.(methods\.[\w.]+\.)?site\.", names), path
+        assert "protocol.wire" not in names, path
+
+
+def test_only_the_catalogue_names_a_method():
+    """The layers do not forbid these imports to the files above and beside the methods' folders."""
+    folders = "|".join(path.name for path in (PACKAGE / "methods").iterdir() if (path / "__init__.py").exists())
+    general = [*(PACKAGE / "methods").glob("*.py"), *(PACKAGE / "study").rglob("*.py")]
+    general += [path for kind in ("fit", "describe", "validate") for path in (PACKAGE / "analyses" / kind).glob("*.py")]
+    for path in general:
+        if path.name == "catalogue.py":
+            continue
+        assert not re.search(rf"dsml_flower\.methods\.({folders})\b", " ".join(imports_of(path))), path
+        values = {node.value for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.Constant)}
+        assert not values & set(STRATEGIES), path
+
+
+def test_the_page_names_only_files_and_classes_that_exist():
+    source = "\n".join(path.read_text("utf-8") for path in MODULES)
+    prose = re.sub(r"```.*?```", "", PAGE, flags=re.DOTALL)
+    for name in re.findall(r"`([A-Z][a-z]+(?:[A-Z][a-z]+)*)[`.(]", prose):
+        assert re.search(rf"\bclass {name}\b|^{name} = |import .*\b{name}\b", source, re.MULTILINE), name
+    files = [path.as_posix() for path in (*MODULES, *(PACKAGE.parent / "tests").glob("*.py"))]
+    for name in re.findall(r"`([\w/]+\.py)`", prose):
+        assert any(file.endswith(f"/{name}") for file in files), name
 
 
 def test_a_sites_process_imports_no_server_half():
@@ -71,11 +95,13 @@ print(*sys.modules)
 """
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "dsml_flower.methods.svm.landmark.site" in loaded
-    assert [name for name in loaded if re.match(r"dsml_flower\.(methods\.(base|.*server)|study)", name)] == []
+    assert [
+        name for name in loaded if re.match(r"dsml_flower\.(methods\.(base|.*server)|study|flower_adapters)", name)
+    ] == []
 
 
 def test_no_sentence_below_the_command_line_names_a_flag():
-    flags = re.compile(rf"--({'|'.join(setting.name.replace('_', '-') for setting in fields(Study))})\b")
+    flags = re.compile(rf"--({'|'.join(setting.name.replace('_', '-') for setting in all_settings())})\b")
     for path in MODULES:
         if path.parent.name != "cli":
             nodes = [node for node in ast.walk(ast.parse(path.read_text("utf-8"))) if not isinstance(node, ast.Expr)]
@@ -86,11 +112,10 @@ def test_no_sentence_below_the_command_line_names_a_flag():
 
 
 POLICY_NUMBERS = {"min_rows", "min_group_rows", "max_leverage", "max_hessian_columns_per_row"}
-NAMES_FOR_THEM = {"least", "least_held_back", "min_cell", "min_patients"}
+NAMES_FOR_THEM = {"least", "held_back_min_cell", "min_cell", "min_patients"}
 MAY_COMPARE = {
-    # Their `least` is no number of a policy.
-    *("federation/roster.py", "flower/nodes.py", "methods/base.py"),
-    *("tables/delimited.py", "tables/records.py", "tables/splitting.py"),
+    "engines/consortium/request_view.py",  # it words a small number for the site's own operator
+    "tables/rows/splitting.py",  # its `min_patients` is no number of a policy
     "study/rare_lines.py",  # it advises a number of folds after a rule has refused
     "trainers/clusters.py",  # it builds clusters of the size that `MeansOfPatients` asks for, and the gate checks them
 }
