@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 from kit.common import command
 from kit.paths import STORED
+from models.test_export import run_onnx
 
-from dsml_flower import load_model, simulate
+from dsml_flower import load_model
 from dsml_flower.clients import Policy
 from dsml_flower.engines.consortium.joining import read_invitation
 from dsml_flower.engines.consortium.protocol import digest_of_token
 from dsml_flower.engines.consortium.register import Register
+from dsml_flower.models.storage import FORMAT_VERSION
 from dsml_flower.protocol.masking import SiteKey
 from dsml_flower.site.keys import secret_in
 from dsml_flower.site.site_file import read_site_file
@@ -105,15 +107,26 @@ def test_a_model_of_version_5_keeps_the_terms_of_its_dot():
     np.testing.assert_allclose(load_model(fifth / "dot.npz").predict(FIRST / "rows.csv")[:10], expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("settings", "version"),
-    [
-        ({"formula": "age ~ I(dose^2/3) + ward", "where": "ward != 'x'"}, 3),
-        ({"formula": "age ~ (dose + ward)^2"}, 5),
-        ({"formula": "age ~ ."}, 5),
-        ({"formula": "age ~ dose", "where": "ward not in ['x']"}, 5),
-    ],
-)
-def test_a_model_has_the_lowest_version_that_reads_it_rightly(settings, version, tmp_path):
-    simulate(FIRST / "rows.csv", sites=2, family="gaussian", missing=["dose=-999"], **settings).save(tmp_path)
-    assert json.loads(np.load(tmp_path / "model.npz")["about"].tobytes())["format_version"] == version
+@pytest.mark.parametrize("sample", ["1/logistic", "1/one-versus-rest", "2/recoded", "3/count", "4/adjusted"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_old_model_is_saved_in_the_newest_format_and_predicts_alike(sample, tmp_path):
+    old = load_model(STORED / f"{sample}.npz")
+    old.save(tmp_path / "model.npz")
+    assert json.loads(np.load(tmp_path / "model.npz")["about"].tobytes())["format_version"] == FORMAT_VERSION
+    rows = FIRST / "rows.csv"
+    np.testing.assert_array_equal(load_model(tmp_path).decision_function(rows), old.decision_function(rows))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_one_versus_rest_model_is_still_exported(tmp_path):
+    pytest.importorskip("onnx")
+    model = load_model(FIRST / "one-versus-rest.npz")
+    rows = pd.read_csv(FIRST / "rows.csv")[:10]
+    expected = pd.read_csv(FIRST / "scores.csv").filter(like="one-versus-rest ")
+    np.testing.assert_allclose(model.to_sklearn().decision_function(rows), expected, atol=2e-3)
+    model.to_onnx(tmp_path / "m.onnx")
+    np.testing.assert_allclose(run_onnx(tmp_path, rows)["scores"], expected, atol=2e-3)
+
+
+def test_a_model_with_a_threshold_says_what_it_is():
+    assert repr(load_model(STORED / "4" / "adjusted.npz")).startswith("<Model: pairwise, ")

@@ -7,11 +7,14 @@ from dsml_flower.families.links import IdentityLink, Link, LogLink
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.wrapper import Wrapper
-from dsml_flower.models.predictors import Logistic
+from dsml_flower.models.export.forms import OnnxForm, SklearnForm
+from dsml_flower.models.predictors import Linear, Logistic, Predictor, register_predictor
+from dsml_flower.models.register import unregister_predictor
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Reply, Request, Sums, SumsRequest
 from dsml_flower.site.handlers import handles
 from dsml_flower.support.declared_settings import setting
+from dsml_flower.support.serialisation.arrays import checked
 
 __all__ = [
     "Discloses",
@@ -20,22 +23,29 @@ __all__ = [
     "FitTotals",
     "IdentityLink",
     "Likelihood",
+    "Linear",
     "Link",
     "LogLink",
     "Logistic",
     "Method",
     "Needs",
+    "OnnxForm",
     "OutcomeBound",
+    "Predictor",
     "Reply",
     "Request",
     "SiteRows",
     "SiteRule",
+    "SklearnForm",
     "Sums",
     "SumsRequest",
     "Wrapper",
     "add_rule",
+    "checked",
     "handles",
     "register_family",
+    "register_predictor",
     "setting",
     "unregister_family",
+    "unregister_predictor",
 ]

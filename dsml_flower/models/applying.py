@@ -5,33 +5,50 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsml_flower.models.predictors import Linear, Predictor
+from dsml_flower.models.predictors import Predictor
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted
 from dsml_flower.tables.checks.findings import file_warnings
 from dsml_flower.tables.design import filled_in
 from dsml_flower.tables.names import column_key, site_among
 from dsml_flower.tables.options import ColumnOptions, FileFormat
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.recodes import sites_in
 
-MEDIAN = "The sites' median baseline was used. Choose one site's with ⟦site⟧."
+MEDIAN_BASELINE_NOTE = "The sites' median baseline was used. Choose one site's with ⟦site⟧."
 
 
 class Prepared(NamedTuple):
-    predictor: Predictor  # with the site's baseline
+    """New rows that are ready to be predicted."""
+
+    predictor: Predictor  # It has the chosen site's baseline.
     X: np.ndarray
-    kept: dict[str, list[str]]
+    kept: dict[str, list[str]]  # The cells of the columns that are copied to the output.
     notes: list[str]
     warnings: list[str]
     exposure: np.ndarray | None
 
 
+class Remarks:
+    """The notes and warnings that are gathered for the user of a model."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+
 def baselines_of(predictor: Predictor) -> list[str]:
-    return list(plain.site_intercepts) if isinstance(plain := predictor.plain, Linear) else []
+    """Return the sites for which the predictor has a baseline."""
+    return predictor.plain.baseline_sites
+
+
+def sites_with_recodes(options: ColumnOptions) -> list[str]:
+    """Return the sites that have recodes of their own. The study's test file is no site."""
+    return [name for name in sites_in(options.recode) if name != "test"]
 
 
 def amounts(schema: Schema, rows: Prepared) -> dict[str, np.ndarray]:
-    """The `prediction` of a model without classes, and what it is made of."""
+    """Return the `prediction` of a model without classes, and what it is made of."""
     return schema.family.predictions(rows.predictor.decision(rows.X), rows.exposure)
 
 
@@ -45,56 +62,110 @@ def prepare(
     keep: tuple[str, ...] = (),
     own: ColumnOptions | None = None,
 ) -> Prepared:
-    """`own` has this file's `missing`, `not_missing` and `recode`."""
-    from dsml_flower.tables.reading import read_like  # a site that only stores the model needs no pandas
+    """Read and encode new rows as the training rows were.
 
-    options, own = schema.options, own or ColumnOptions()
+    `own` has the `missing`, `not_missing` and `recode` that were given for this file alone.
+    """
+    from dsml_flower.tables.reading import read_like  # A site that only stores the model needs no pandas.
+
+    file_options = own or ColumnOptions()
+    options = schema.options
     baselines = baselines_of(predictor)
-    recoded = [name for name in sites_in(options.recode) if name != "test"] if options.site is None else []
-    notes = [MEDIAN] * bool(baselines and site is None)
     if site is not None and (baselines or sites_in(options.recode)):
         site = site_among(site, baselines) or site
         options = replace(options, site=site, site_column=None)
     predictor = predictor.at_site(site)
-    both = replace(
+    reading_schema = replace(schema, options=_with_file_options(options, file_options))
+    table, kept = read_like(source, reading_schema, file_format, keep=keep)
+
+    remarks = Remarks()
+    remarks.warnings += file_warnings(table.findings)
+    remarks.warnings += _unused_setting_warnings(file_options, schema, table)
+    _remark_on_site(remarks, schema.options, table, site, has_baselines=bool(baselines))
+    _remark_on_baseline(remarks, predictor.plain)
+    exposure = _usable_exposure(remarks, options, table)
+    _remark_on_rows(remarks, schema, predictor.plain, table)
+    X = schema.design.encode(table)[0]
+    return Prepared(predictor, X, kept, remarks.notes, remarks.warnings, exposure)
+
+
+def _with_file_options(options: ColumnOptions, file_options: ColumnOptions) -> ColumnOptions:
+    return replace(
         options,
-        missing=options.missing + own.missing,
-        not_missing=options.not_missing + own.not_missing,
-        site_recode=options.site_recode + own.recode,
+        missing=options.missing + file_options.missing,
+        not_missing=options.not_missing + file_options.not_missing,
+        site_recode=options.site_recode + file_options.recode,
     )
-    table, kept = read_like(source, replace(schema, options=both), file_format, keep=keep)
-    if site is None and recoded and not table.origin.by_site:
-        notes.append(f"The recodes of {listed(recoded)} were not applied. For the file of such a site, use ⟦site⟧.")
-    asked = own.valued_settings()
-    needed = {column_key(name) for name in ("", *schema.for_prediction().design.columns)}
-    idle = [
-        flag for flag, column in asked.items() if flag in table.origin.unmatched or column_key(column) not in needed
-    ]
-    warnings = file_warnings(table.findings) + [f"{printable(flag)} matched no cell." for flag in idle]
-    if site is not None and recoded and not baselines and site_among(site, recoded) is None:
-        meant = nearest(site, recoded)
-        (warnings if meant else notes).append(
-            f"The model has recodes for {listed(recoded)}, and none for {quoted(site)}.{meant}"
-        )
-    if isinstance(plain := predictor.plain, Linear) and plain.guessed and not plain.site_intercepts:
-        warnings.append(
-            f"Site {quoted(plain.guessed[0])} lacked an outcome in training, so its baseline is not estimable, and "
+
+
+def _unused_setting_warnings(file_options: ColumnOptions, schema: Schema, table: Table) -> list[str]:
+    """Return a warning for each setting of this file that changed no cell that the model reads."""
+    every_column = ""  # A setting that names no column holds for all.
+    needed = {column_key(name) for name in (every_column, *schema.for_prediction().design.columns)}
+    warnings = []
+    for setting, column in file_options.valued_settings().items():
+        if setting in table.origin.unmatched or column_key(column) not in needed:
+            warnings.append(f"{printable(setting)} matched no cell.")
+    return warnings
+
+
+def _remark_on_site(
+    remarks: Remarks, options: ColumnOptions, table: Table, site: str | None, *, has_baselines: bool
+) -> None:
+    """Say what follows from naming no site, or one for which the model has no recodes."""
+    recoded = sites_with_recodes(options) if options.site is None else []
+    if site is None:
+        if has_baselines:
+            remarks.notes.append(MEDIAN_BASELINE_NOTE)
+        if recoded and not table.origin.by_site:
+            remarks.notes.append(
+                f"The recodes of {listed(recoded)} were not applied. For the file of such a site, use ⟦site⟧."
+            )
+    elif recoded and not has_baselines and site_among(site, recoded) is None:
+        suggestion = nearest(site, recoded)
+        text = f"The model has recodes for {listed(recoded)}, and none for {quoted(site)}.{suggestion}"
+        if suggestion:  # The name is probably misspelt.
+            remarks.warnings.append(text)
+        else:
+            remarks.notes.append(text)
+
+
+def _remark_on_baseline(remarks: Remarks, plain: Predictor) -> None:
+    """Say if the chosen site's baseline is not an estimate from that site's rows."""
+    if plain.guessed_site is not None:
+        remarks.warnings.append(
+            f"Site {quoted(plain.guessed_site)} lacked an outcome in training, so its baseline is not estimable, and "
             "these risks rest on a guess."
         )
-    if isinstance(plain, Linear) and plain.withheld and not plain.site_intercepts:
-        notes.append(
-            f"Site {quoted(plain.withheld[0])} withheld its baseline, so a new site's was used. The site's own copy of "
-            "the model has its own."
+    if plain.withholding_site is not None:
+        remarks.notes.append(
+            f"Site {quoted(plain.withholding_site)} withheld its baseline, so a new site's was used. The site's own "
+            "copy of the model has its own."
         )
-    exposure = None if options.exposure is None else table.column(options.exposure).values
-    if exposure is not None and (unusable := int(np.sum(~(exposure >= 0)))):
-        warnings.append(f"{counted(unusable, 'row')} got no expected count: the exposure is missing or negative.")
-        exposure = np.where(exposure >= 0, exposure, np.nan)
-    if options.where is not None:
-        notes.append(f"The model was fitted to the rows where {printable(options.where)}. Every row here is predicted.")
-    notes += (filled := filled_in(schema.design, table))
-    if isinstance(plain, Linear) and schema.design.terms and any("none of the known" in one for one in filled):
-        notes.append(
+
+
+def _usable_exposure(remarks: Remarks, options: ColumnOptions, table: Table) -> np.ndarray | None:
+    """Return each row's exposure, with NaN and a warning where it is missing or negative."""
+    if options.exposure is None:
+        return None
+    exposure = table.column(options.exposure).values
+    is_usable = exposure >= 0
+    n_unusable = int(np.sum(~is_usable))
+    if n_unusable == 0:
+        return exposure
+    remarks.warnings.append(f"{counted(n_unusable, 'row')} got no expected count: the exposure is missing or negative.")
+    return np.where(is_usable, exposure, np.nan)
+
+
+def _remark_on_rows(remarks: Remarks, schema: Schema, plain: Predictor, table: Table) -> None:
+    """Say how these rows differ from the training rows, and what was filled in."""
+    where = schema.options.where
+    if where is not None:
+        remarks.notes.append(f"The model was fitted to the rows where {printable(where)}. Every row here is predicted.")
+    filling_notes = filled_in(schema.design, table)
+    remarks.notes += filling_notes
+    has_unknown_levels = any("none of the known" in note for note in filling_notes)
+    if plain.is_regression and schema.design.terms and has_unknown_levels:
+        remarks.notes.append(
             "To a regression without a penalty, none of the known categories is the same as the reference level."
         )
-    return Prepared(predictor, schema.design.encode(table)[0], kept, notes, warnings, exposure)

@@ -1,5 +1,6 @@
-"""A design's matrix that is never made whole. Numbers stay in the table's columns, and factors stay as codes."""
+"""A design's matrix that is never made whole. Numbers stay in the table's columns, and categories stay as codes."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, combinations
@@ -7,195 +8,283 @@ from typing import Any, Self
 
 import numpy as np
 
-from dsml_flower.families.likelihoods.matrix import ByRow, Derivatives
+from dsml_flower.families.likelihoods.matrix import ByRow, Derivatives, RowTerms
 from dsml_flower.support.cores import checkpoint
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.table import Table
 
-_BLOCK_VALUES = 400_000  # a block stays in the cache for its loss, its gradient and its Hessian
-_LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 512, 4_000  # at a power of two, its lines would evict each other
-_WIDE_BLOCK = 64
-_FIRST_ROWS = 100  # most columns show in these that they vary
-_WORTH_COMPILING = 2_000_000  # cells of a one-hot matrix
+_BLOCK_VALUES = 400_000  # A block stays in the cache for its loss, its gradient and its Hessian.
+_FEWEST_BLOCK_ROWS = 512
+_MOST_BLOCK_ROWS = 4_000  # At a power of two, a block's lines would evict each other from the cache.
+_WIDE_BLOCK = 64  # From so many columns, BLAS gains by taking the Hessian one pair of functions at a time.
+_FIRST_ROWS = 100  # Most columns show in these that they vary.
+_WORTH_COMPILING = 2_000_000  # Cells of a one-hot matrix.
+_SCRATCH_ROWS = 64  # The working space that `add_curvatures` needs.
 
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """The column of ones comes last, after the design's `width`."""
+    """One site's encoded rows. The column of ones comes last, after the design's `width`."""
 
     rows: int
     width: int
-    numbers: list[np.ndarray]
-    places: np.ndarray  # of the numbers, among the columns
-    centres: np.ndarray  # of the numbers
-    scales: np.ndarray  # of every column, and of the ones
-    codes: np.ndarray  # (factors, rows): the column that holds a 1, or `width + 1` for none
-    reaches: np.ndarray  # no value of a scaled column is further from 0
-    large: bool  # enough to repay loading compiled loops, which a sample of it then uses too
+    numbers: list[np.ndarray]  # The numeric columns, neither centred nor scaled.
+    places: np.ndarray  # The index of each numeric column among all columns.
+    centres: np.ndarray  # Of the numeric columns.
+    scales: np.ndarray  # Of every column, and of the ones.
+    codes: np.ndarray  # (categories, rows): the index of the column that holds a 1, or `width + 1` for none.
+    reaches: np.ndarray  # No value of a scaled column is further from 0 than its reach.
+    large: bool  # It repays loading the compiled loops, which a sample of its rows then uses too.
 
     @classmethod
     def of(cls, design: Design, table: Table) -> Self:
+        """Return the matrix of a table, sharing the table's arrays where it can."""
         paired = list(design.paired_with(table, design.predictors))
-        cells = {one.name: design.cells_of(one, column) for one, column in paired}
-        own_columns = {one.name: column for one, column in paired}
-        reaches = np.ones(design.width + 1)
+        cells = {feature.name: design.cells_of(feature, column) for feature, column in paired}
+        columns = {feature.name: column for feature, column in paired}
+        no_column = design.width + 1
+        numbers: list[np.ndarray] = []
         places: list[int] = []
-        numbers, centres, scales, codes = [], [], np.ones(design.width + 1), []
-        for term, at in zip(design.model_terms, accumulate(design.widths, initial=0), strict=False):
-            own = cells[(first := design.feature(term[0].feature)).name]
-            if len(term) == 1 and first.levels is not None:
-                codes.append(np.where(own < 0, design.width + 1, at + own).astype(np.uint32))
-                continue
-            if len(term) == 1 and not term[0].df:
-                centre, scales[at] = design.scaling_of(term)
-                column = own_columns[first.name]
-                columns = [own if column.complete else np.nan_to_num(own, nan=first.mean)]
-                reaches[at] = np.fmax.reduce(np.abs(np.append(column.ends, first.mean) - centre)) / scales[at]
-            else:
-                centre, columns = 0.0, list(design.block_of(term, cells).T.copy())
-                reaches[at : at + len(columns)] = [np.abs(one).max(initial=0) for one in columns]
-            numbers += columns
-            places += range(at, at + len(columns))
-            centres += [centre] * len(columns)
-        factors = np.array(codes, np.uint32).reshape(len(codes), table.rows)
-        large = table.rows * design.width > _WORTH_COMPILING
+        centres: list[float] = []
+        codes = []
+        scales = np.ones(design.width + 1)
+        reaches = np.ones(design.width + 1)
+        for term, start in zip(design.model_terms, accumulate(design.widths, initial=0), strict=False):
+            feature = design.feature(term[0].feature)
+            values = cells[feature.name]
+            if len(term) == 1 and feature.levels is not None:  # A category, whose values are its levels' slots.
+                codes.append(np.where(values < 0, no_column, start + values).astype(np.uint32))
+            elif len(term) == 1 and not term[0].df:  # A plain number.
+                centre, scale = design.scaling_of(term)
+                column = columns[feature.name]
+                numbers.append(values if column.complete else np.nan_to_num(values, nan=feature.mean))
+                places.append(start)
+                centres.append(centre)
+                scales[start] = scale
+                extremes = np.append(column.ends, feature.mean)
+                reaches[start] = np.fmax.reduce(np.abs(extremes - centre)) / scale
+            else:  # A spline or an interaction, which the design has centred and scaled.
+                for place, computed in enumerate(design.block_of(term, cells).T.copy(), start):
+                    numbers.append(computed)
+                    places.append(place)
+                    centres.append(0.0)
+                    reaches[place] = np.abs(computed).max(initial=0)
         return cls(
-            table.rows, design.width, numbers, np.array(places, int), np.array(centres), scales, factors, reaches, large
+            rows=table.rows,
+            width=design.width,
+            numbers=numbers,
+            places=np.array(places, int),
+            centres=np.array(centres),
+            scales=scales,
+            codes=np.array(codes, np.uint32).reshape(len(codes), table.rows),
+            reaches=reaches,
+            large=table.rows * design.width > _WORTH_COMPILING,
         )
 
     @classmethod
     def of_array(cls, X: np.ndarray) -> Self:
-        rows, width = X.shape
+        """Return the matrix of rows that are encoded already."""
+        n_rows, width = X.shape
         return cls(
-            rows,
-            width,
-            list(X.T.copy()),
-            np.arange(width),
-            np.zeros(width),
-            np.ones(width + 1),
-            np.empty((0, rows), np.uint32),
-            np.append(np.abs(X).max(axis=0, initial=0), 1),
+            rows=n_rows,
+            width=width,
+            numbers=list(X.T.copy()),
+            places=np.arange(width),
+            centres=np.zeros(width),
+            scales=np.ones(width + 1),
+            codes=np.empty((0, n_rows), np.uint32),
+            reaches=np.append(np.abs(X).max(axis=0, initial=0), 1),
             large=False,
         )
 
     def take(self, rows: Any) -> Self:
+        """Return the matrix of some rows, which are given as indices, a mask or a slice."""
         codes = np.ascontiguousarray(self.codes[:, rows])
-        return replace(
-            self, rows=codes.shape[1], numbers=[np.ascontiguousarray(one[rows]) for one in self.numbers], codes=codes
-        )
+        numbers = [np.ascontiguousarray(column[rows]) for column in self.numbers]
+        return replace(self, rows=codes.shape[1], numbers=numbers, codes=codes)
 
-    def _blocks(self, one_hot: bool, functions: int = 1) -> Iterator[tuple[slice, np.ndarray]]:
-        """(columns, rows), centred and not scaled. Without `one_hot` they hold only the numbers and the ones."""
-        height, places = (self.width + 1, self.places) if one_hot else (len(self.numbers) + 1, range(len(self.numbers)))
-        step = min(max(_BLOCK_VALUES // (height * functions), _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
-        buffer = np.empty((height + 1) * min(step, self.rows))
-        for start in range(0, self.rows, step):
+    @property
+    def _dense_places(self) -> np.ndarray:
+        """The indices of the numeric columns and of the ones."""
+        return np.append(self.places, self.width)
+
+    def _blocks(self, *, one_hot: bool, n_functions: int = 1) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield each slice of rows with its block, which is shaped (columns, rows), centred and not scaled.
+
+        Without `one_hot`, a block holds only the numbers and the ones. Each block overwrites the one before it.
+        """
+        n_columns = self.width + 1 if one_hot else len(self.numbers) + 1
+        places = self.places if one_hot else range(len(self.numbers))
+        block_rows = min(max(_BLOCK_VALUES // (n_columns * n_functions), _FEWEST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
+        n_lines = n_columns + 1  # A spare line takes the 1 of a code that stands for no column.
+        buffer = np.empty(n_lines * min(block_rows, self.rows))
+        for start in range(0, self.rows, block_rows):
             checkpoint()
-            part = slice(start, min(start + step, self.rows))
-            block = buffer[: (height + 1) * (part.stop - start)].reshape(height + 1, -1)
+            n_rows = min(block_rows, self.rows - start)
+            row_slice = slice(start, start + n_rows)
+            block = buffer[: n_lines * n_rows].reshape(n_lines, n_rows)
             if one_hot and len(self.codes):
                 block[:] = 0
-                block[self.codes[:, part], np.arange(part.stop - start)] = 1
-            for at, values, centre in zip(places, self.numbers, self.centres.tolist(), strict=True):
-                np.subtract(values[part], centre, out=block[at])
-            block[height - 1] = 1
-            yield part, block[:height]
+                block[self.codes[:, row_slice], np.arange(n_rows)] = 1
+            for place, values, centre in zip(places, self.numbers, self.centres.tolist(), strict=True):
+                np.subtract(values[row_slice], centre, out=block[place])
+            block[n_columns - 1] = 1
+            yield row_slice, block[:n_columns]
 
     def dense(self) -> np.ndarray:
-        """(rows, width + 1)."""
-        return np.vstack([np.empty((0, self.width + 1)), *(block.T / self.scales for _, block in self._blocks(True))])
+        """Return the whole matrix, shaped (rows, width + 1)."""
+        blocks = [block.T / self.scales for _, block in self._blocks(one_hot=True)]
+        return np.vstack([np.empty((0, self.width + 1)), *blocks])
 
     def times(self, coef: np.ndarray) -> np.ndarray:
-        """(functions, rows). Without a last column for the ones, `coef` has no intercept."""
-        coef = np.pad(coef, ((0, 0), (0, self.width + 2 - coef.shape[1]))) / np.append(self.scales, 1)
-        linear = np.empty((len(coef), self.rows))
-        for part, block in self._blocks(False):
-            linear[:, part] = coef[:, np.append(self.places, self.width)] @ block
+        """Return the linear predictors, shaped (functions, rows). `coef` may lack the last column, the intercept."""
+        # The padding gives a coefficient of 0 to the code that stands for no column, and to an absent intercept.
+        padded = np.pad(coef, ((0, 0), (0, self.width + 2 - coef.shape[1])))
+        unscaled = padded / np.append(self.scales, 1)
+        dense_coef = unscaled[:, self._dense_places]
+        linear_predictor = np.empty((len(coef), self.rows))
+        for row_slice, block in self._blocks(one_hot=False):
+            linear_predictor[:, row_slice] = dense_coef @ block
         for codes in self.codes:
-            linear += coef.take(codes, axis=1)
-        return linear
+            linear_predictor += unscaled.take(codes, axis=1)
+        return linear_predictor
 
     def varies(self) -> np.ndarray:
-        counts = np.bincount(self.codes.ravel(), minlength=self.width)[: self.width]
-        varies = (counts > 0) & (counts < self.rows)
+        """Return whether each column holds more than one value."""
+        n_ones = np.bincount(self.codes.ravel(), minlength=self.width)[: self.width]
+        varies = (n_ones > 0) & (n_ones < self.rows)
         varies[self.places] = [np.ptp(values[:_FIRST_ROWS]) > 0 or np.ptp(values) > 0 for values in self.numbers]
         return varies
 
-    def by_group(self, groups: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-        """(count, width): each group's weighted sum of rows."""
-        sums = np.zeros((self.width + 2, count))
-        for at, values, centre in zip(self.places, self.numbers, self.centres, strict=True):
-            sums[at] = np.bincount(groups, (values - centre) * weights, count) / self.scales[at]
+    def by_group(self, groups: np.ndarray, weights: np.ndarray, n_groups: int) -> np.ndarray:
+        """Return the weighted sum of each group's rows, shaped (groups, width)."""
+        sums = np.zeros((self.width + 2, n_groups))
+        for place, values, centre in zip(self.places, self.numbers, self.centres, strict=True):
+            sums[place] = np.bincount(groups, (values - centre) * weights, n_groups) / self.scales[place]
         for codes in self.codes:
-            np.add.at(sums.ravel(), codes * np.int64(count) + groups, weights)
+            np.add.at(sums.ravel(), codes * np.int64(n_groups) + groups, weights)
         return sums[: self.width].T
 
     def products(self, weights: np.ndarray) -> np.ndarray:
-        """X'WX, with the column of ones."""
+        """Return X'WX, with the column of ones. It is the Hessian of a loss whose curvatures are the weights."""
 
-        def by_row(linear: np.ndarray, rows: slice) -> tuple[float, np.ndarray, Any]:
-            return 0.0, linear, weights[rows]
+        def by_row(zeros: np.ndarray, row_slice: slice) -> RowTerms:
+            return 0.0, zeros, weights[row_slice]
 
         return self.derivatives(np.zeros((1, self.width + 1)), by_row).hessian
 
     def derivatives(self, coef: np.ndarray, by_row: ByRow, curved: bool = True, rough: bool = False) -> Derivatives:
-        """In one pass. Unless `curved`, the Hessian is left empty. A `rough` one may have only 32-bit precision."""
+        """Return the loss that `by_row` defines, with its gradient and its Hessian, in one pass over the rows.
+
+        Unless `curved`, the Hessian is left empty. A `rough` one may have only 32-bit precision.
+        """
+        # The blocks are not scaled, so the scales go into the coefficients and then into the sums.
+        unscaled = coef / self.scales
         if len(coef) == 1 and len(self.codes) and self.large:
-            sums = self._by_codes(coef / self.scales, by_row, curved)
+            sums = self._derivatives_by_codes(unscaled, by_row, curved)
         else:
-            sums = self._one_hot(coef / self.scales, by_row, curved, np.float32 if rough else np.float64)
+            sums = self._derivatives_one_hot(unscaled, by_row, curved, np.float32 if rough else np.float64)
         if curved:
-            blocks = sums.hessian.reshape(coef.shape * 2)  # a view, since it only splits axes
-            blocks *= np.outer(1 / self.scales, 1 / self.scales)[:, None]
+            by_function = sums.hessian.reshape(*coef.shape, *coef.shape)  # It is a view, since it only splits axes.
+            by_function *= np.outer(1 / self.scales, 1 / self.scales)[:, None]
         return sums._replace(gradient=sums.gradient / np.tile(self.scales, len(coef)))
 
-    def _one_hot(self, coef: np.ndarray, by_row: ByRow, curved: bool, precision: type) -> Derivatives:
-        functions, width = coef.shape
-        loss, gradient, hessian = 0.0, np.zeros(coef.shape), np.zeros((coef.size * curved,) * 2)
-        lines = [slice(at * width, (at + 1) * width) for at in range(functions * curved)]
-        # Two functions' block of the Hessian is symmetric itself. That halves the work, if it is wide enough for BLAS.
-        by_pairs, own = width >= _WIDE_BLOCK, np.zeros((len(lines), width, width))
-        for part, block in self._blocks(True, functions if curved and not by_pairs else 1):
-            part_loss, slopes, curvatures = by_row(coef @ block, part)
-            loss, gradient = loss + part_loss, gradient + slopes @ block.T
-            if curved and functions == 1:
-                weighted: np.ndarray = block.astype(precision, copy=False)
-                weighted *= np.sqrt(curvatures).astype(precision)
-                own[0] += weighted @ weighted.T  # NumPy computes only half of a symmetric product
-            elif curved:
-                diagonals, vector = curvatures
-                for total, diagonal in zip(own, diagonals, strict=True):
-                    total += (weighted := block * np.sqrt(diagonal)) @ weighted.T
-                if not by_pairs:
-                    hessian -= (spread := (vector[:, None] * block).reshape(coef.size, -1)) @ spread.T
-                for first, second in combinations(range(functions * by_pairs), 2):
-                    weighted = block * np.sqrt(vector[first] * vector[second])
-                    total = (hessian[lines[first], lines[second]] if part.start else 0) - weighted @ weighted.T
-                    hessian[lines[first], lines[second]] = hessian[lines[second], lines[first]] = total
-        for line, total in zip(lines, own, strict=True):
-            hessian[line, line] = total
-        return Derivatives(float(loss), gradient.ravel(), hessian)
+    def _derivatives_one_hot(self, coef: np.ndarray, by_row: ByRow, curved: bool, precision: type) -> Derivatives:
+        """Return the derivatives for unscaled columns, by BLAS on blocks in which the categories are one-hot."""
+        n_functions, n_columns = coef.shape
+        loss = 0.0
+        gradient = np.zeros(coef.shape)
+        hessian = _HessianSum(n_functions, n_columns, precision) if curved else None
+        copies_of_block = 1 if hessian is None else hessian.copies_of_block
+        for row_slice, block in self._blocks(one_hot=True, n_functions=copies_of_block):
+            block_loss, slopes, curvatures = by_row(coef @ block, row_slice)
+            loss = loss + block_loss
+            gradient = gradient + slopes @ block.T
+            if hessian is not None:
+                hessian.add(block, curvatures)
+        return Derivatives(float(loss), gradient.ravel(), np.zeros((0, 0)) if hessian is None else hessian.total())
 
-    def _by_codes(self, coef: np.ndarray, by_row: ByRow, curved: bool) -> Derivatives:
-        from dsml_flower.trainers.factor_loops import LANES, add_curvatures, add_effects, add_slopes  # numba is slow
+    def _derivatives_by_codes(self, coef: np.ndarray, by_row: ByRow, curved: bool) -> Derivatives:
+        """Return one function's derivatives for unscaled columns, by compiled loops over the categories' codes."""
+        # Numba is slow to import.
+        from dsml_flower.trainers.factor_loops import LANES, add_curvatures, add_effects, add_slopes
         from dsml_flower.trainers.points import aligned_zeros
 
-        dense, size = np.append(self.places, self.width), self.width + 2
-        loss, gradient, coef = 0.0, np.zeros(size), np.pad(coef, ((0, 0), (0, 1)))
-        among, hessian = np.zeros((len(dense),) * 2), np.zeros((size, size))
-        across, room = (aligned_zeros((rows, -(-len(dense) // LANES) * LANES), np.float64) for rows in (size, 64))
-        for part, block in self._blocks(False):
-            add_effects(self.codes, part.start, coef[0], linear := coef[0, dense] @ block)
-            part_loss, (slopes,), curvatures = by_row(linear[None], part)
-            loss, gradient[dense] = loss + part_loss, gradient[dense] + block @ slopes
-            add_slopes(self.codes, part.start, slopes, gradient)
+        dense = self._dense_places
+        size = self.width + 2  # The last entry is for the code that stands for no column.
+        beta = np.pad(coef[0], (0, 1))
+        loss = 0.0
+        gradient = np.zeros(size)
+        dense_by_dense = np.zeros((len(dense), len(dense)))
+        padded_width = math.ceil(len(dense) / LANES) * LANES
+        level_by_dense = aligned_zeros((size, padded_width), np.float64)
+        scratch = aligned_zeros((_SCRATCH_ROWS, padded_width), np.float64)
+        half = np.zeros((size, size))  # The Hessian is this plus its transpose. The loops fill in the pairs of levels.
+        for row_slice, block in self._blocks(one_hot=False):
+            linear_predictor = beta[dense] @ block
+            add_effects(self.codes, row_slice.start, beta, linear_predictor)
+            block_loss, (slopes,), curvatures = by_row(linear_predictor[None], row_slice)
+            loss = loss + block_loss
+            gradient[dense] += block @ slopes
+            add_slopes(self.codes, row_slice.start, slopes, gradient)
             if curved:
-                add_curvatures(self.codes, part.start, block, curvatures, room, across, hessian)
+                add_curvatures(self.codes, row_slice.start, block, curvatures, scratch, level_by_dense, half)
                 block *= np.sqrt(curvatures)
-                among += block @ block.T
-        np.fill_diagonal(hessian, across[:, len(dense) - 1] / 2)
-        hessian[:, dense] = across[:, : len(dense)]
-        hessian[np.ix_(dense, dense)] = among / 2
-        return Derivatives(
-            float(loss), gradient[:-1], (hessian + hessian.T)[: (size - 1) * curved, : (size - 1) * curved]
-        )
+                dense_by_dense += block @ block.T
+        if not curved:
+            return Derivatives(float(loss), gradient[:-1], np.zeros((0, 0)))
+        # A level's indicator is its own square, so its diagonal entry is its product with the ones.
+        np.fill_diagonal(half, level_by_dense[:, len(dense) - 1] / 2)
+        half[:, dense] = level_by_dense[:, : len(dense)]
+        half[np.ix_(dense, dense)] = dense_by_dense / 2
+        return Derivatives(float(loss), gradient[:-1], (half + half.T)[:-1, :-1])
+
+
+class _HessianSum:
+    """The Hessian of one or several linear functions, added up over blocks of rows.
+
+    Each product is of an array with its own transpose, of which NumPy computes only half.
+    """
+
+    def __init__(self, n_functions: int, n_columns: int, precision: type) -> None:
+        self._precision = precision
+        self._spans = [slice(index * n_columns, (index + 1) * n_columns) for index in range(n_functions)]
+        self._within = np.zeros((n_functions, n_columns, n_columns))  # Each function with itself.
+        self._hessian = np.zeros((n_functions * n_columns, n_functions * n_columns))
+        # Two functions' part of the Hessian is symmetric itself. That halves the work, if it is wide enough for BLAS.
+        self._by_pairs = n_columns >= _WIDE_BLOCK
+        self._is_first_block = True
+        self.copies_of_block = 1 if self._by_pairs else n_functions  # How many `add` holds at once.
+
+    def add(self, block: np.ndarray, curvatures: Any) -> None:
+        """Add a block of rows, which may be overwritten. `RowTerms` describes the curvatures."""
+        if len(self._spans) == 1:
+            weighted: np.ndarray = block.astype(self._precision, copy=False)
+            weighted *= np.sqrt(curvatures).astype(self._precision)
+            self._within[0] += weighted @ weighted.T
+            return
+        diagonals, vector = curvatures
+        for within, diagonal in zip(self._within, diagonals, strict=True):
+            weighted = block * np.sqrt(diagonal)
+            within += weighted @ weighted.T
+        if self._by_pairs:
+            self._subtract_by_pairs(block, vector)
+        else:
+            stacked = (vector[:, None] * block).reshape(len(self._hessian), -1)
+            self._hessian -= stacked @ stacked.T
+        self._is_first_block = False
+
+    def _subtract_by_pairs(self, block: np.ndarray, vector: np.ndarray) -> None:
+        for first, second in combinations(range(len(self._spans)), 2):
+            weighted = block * np.sqrt(vector[first] * vector[second])
+            upper = (self._spans[first], self._spans[second])
+            lower = (self._spans[second], self._spans[first])
+            so_far = 0 if self._is_first_block else self._hessian[upper]  # This spares reading fresh memory.
+            between = so_far - weighted @ weighted.T
+            self._hessian[upper] = between
+            self._hessian[lower] = between
+
+    def total(self) -> np.ndarray:
+        for span, within in zip(self._spans, self._within, strict=True):
+            self._hessian[span, span] = within
+        return self._hessian

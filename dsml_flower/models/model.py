@@ -1,6 +1,7 @@
 """A predictor with its preprocessing and its labels' names."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsml_flower.models.applying import amounts, prepare
-from dsml_flower.models.predictors import Linear, Predictor, as_linear
+from dsml_flower.models.applying import Prepared, amounts, prepare
+from dsml_flower.models.predictors import Linear, Predictor
 from dsml_flower.models.storage import model_path, read_model_file, to_model_file
 from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.errors import InputError
@@ -42,7 +43,7 @@ class Model:
     def classes(self) -> np.ndarray:
         """The labels, as numbers or truth values if all were written so. The columns of scores follow this order."""
         outcome = self._schema.outcome
-        return _typed(outcome.names, isinstance(outcome, Classes) and outcome.as_text)
+        return _typed_labels(outcome.names, as_text=isinstance(outcome, Classes) and outcome.as_text)
 
     @property
     def columns(self) -> list[str]:
@@ -52,59 +53,69 @@ class Model:
 
     @property
     def coef_(self) -> np.ndarray:
-        """Of a linear model, in scikit-learn's shape and in the columns' own units. `coef_names` names them."""
-        coef = self._linear().coef[:, :-1]
-        return coef if self._schema.outcome.kind == "classes" else coef[0]
+        """A linear model's slopes, in scikit-learn's shape and the columns' own units. `coef_names` names them."""
+        slopes = self._linear().slopes
+        return slopes if self._has_classes else slopes[0]
 
     @property
     def intercept_(self) -> np.ndarray | float:
-        """With site intercepts, it is their median."""
-        intercept = self._linear().coef[:, -1]
-        return intercept if self._schema.outcome.kind == "classes" else float(intercept[0])
+        """A linear model's intercept. With site intercepts, it is their median."""
+        intercepts = self._linear().intercepts
+        return intercepts if self._has_classes else float(intercepts[0])
 
     @property
     def coef_names(self) -> list[str]:
-        """A category has an entry for every level."""
+        """The name of each entry of `coef_`. A category has an entry for every level."""
         return self._schema.design.names
 
+    @property
+    def _has_classes(self) -> bool:
+        return self._schema.outcome.kind == "classes"
+
     def _linear(self) -> Linear:
-        if (linear := as_linear(self._predictor.plain)) is None:
+        """Return the model as linear functions of the unscaled columns."""
+        linear = self._predictor.plain.as_linear()
+        if linear is None:
             raise AttributeError("Only a linear model has coef_ and intercept_: a regression, SGD or a linear kernel.")
         return linear.unscaled(self._schema.design)
 
-    def to_sklearn(self, *, site: str | None = None) -> "Pipeline":
-        """A fitted pipeline of scikit-learn's own parts, from raw columns to predictions."""
-        from dsml_flower.models.export.pipeline import to_pipeline
-        from dsml_flower.models.export.portable import portable
-
-        model = portable(self._schema, self._predictor, site)
-        pipeline, exposure = to_pipeline(model, self.classes), self._schema.options.exposure
-        rate = [f"The pipeline predicts the rate. Multiply it by {quoted(exposure)} for a count."] if exposure else []
-        for line in [*model.warnings, *model.notes, *rate]:
-            warnings.warn(spelled(line), stacklevel=2)
-        return pipeline
-
     def predict(self, data: Any, *, site: str | None = None) -> np.ndarray:
-        """A class, a mean, an expected count, or a hazard against that at the means and reference levels."""
-        if self._schema.outcome.kind != "classes":
-            return self._apply("amount", data, site)
-        return self.classes[self._apply("predict", data, site)]
+        """Return a class, a mean, an expected count, or a hazard against that at the means and reference levels."""
+        rows = self._prepare(data, site)
+        with single_threaded_blas():
+            if self._has_classes:
+                return self.classes[rows.predictor.predict(rows.X)]
+            return amounts(self._schema, rows)["prediction"]
 
     def scores(self, data: Any, *, site: str | None = None) -> np.ndarray:
-        """(rows, classes); higher is likelier. They are probabilities if the model has any."""
-        return self._apply("scores", data, site)
+        """Return a score for each row and class. Higher is likelier. They are probabilities if the model has any."""
+        rows = self._prepare(data, site)
+        with single_threaded_blas():
+            return rows.predictor.scores(rows.X)
 
     def decision_function(self, data: Any, *, site: str | None = None) -> np.ndarray:
-        """As in scikit-learn: with two classes, the margin or the log odds of the second; else one column a class.
+        """Return, as scikit-learn does, the margin or log odds of the second of two classes, or one column a class.
 
         Without classes it is the linear function: a mean, a log rate or a log hazard ratio.
         """
-        return self._apply("decision", data, site)
+        rows = self._prepare(data, site)
+        with single_threaded_blas():
+            return rows.predictor.decision(rows.X)
 
     def predict_proba(self, data: Any, *, site: str | None = None) -> np.ndarray:
-        if self._schema.outcome.kind == "classes" and not self._predictor.gives_probabilities:
-            raise InputError("This SVM gives no probabilities. Use scores(), or fit it with probability=True.")
-        return self._apply("scores", data, site)
+        """Return the probability of each class for each row."""
+        if self._has_classes and not self._predictor.gives_probabilities:
+            noun = self._predictor.plain.noun
+            raise InputError(f"This {noun} gives no probabilities. Use scores(), or fit it with probability=True.")
+        rows = self._prepare(data, site)
+        with single_threaded_blas():
+            return rows.predictor.scores(rows.X)
+
+    def _prepare(self, data: Any, site: str | None) -> Prepared:
+        """Read and encode the rows, and warn the caller of the public method of what was done to them."""
+        rows = prepare(self._schema, self._predictor, data, FileFormat(), site=site)
+        _warn([*rows.warnings, *rows.notes], stacklevel=3)
+        return rows
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the file that `load_model` opens; or ONNX, if the name ends in `.onnx`."""
@@ -120,30 +131,32 @@ class Model:
             write_atomically({Path(path): to_model_file(self._schema, self._predictor)})
 
     def to_onnx(self, path: str | PathLike[str], *, site: str | None = None) -> None:
-        """Write it as ONNX, from raw columns to predictions, so that it runs without this package."""
+        """Write the model as ONNX, from raw columns to predictions, so that it runs without this package."""
         self._write_onnx(Path(path), site)
 
     def _write_onnx(self, path: Path, site: str | None) -> None:
         from dsml_flower.models.export.onnx_file import write_onnx
 
         exported = write_onnx(self._schema, self._predictor, path, site)
-        for line in [*exported.warnings, *exported.notes]:
-            warnings.warn(spelled(line), stacklevel=3)
+        _warn([*exported.warnings, *exported.notes], stacklevel=3)
 
-    def _apply(self, method: str, data: Any, site: str | None) -> np.ndarray:
-        rows = prepare(self._schema, self._predictor, data, FileFormat(), site=site)
-        for line in [*rows.warnings, *rows.notes]:
-            warnings.warn(spelled(line), stacklevel=3)
-        with single_threaded_blas():
-            return (
-                amounts(self._schema, rows)["prediction"]
-                if method == "amount"
-                else getattr(rows.predictor, method)(rows.X)
-            )
+    def to_sklearn(self, *, site: str | None = None) -> "Pipeline":
+        """Return a fitted pipeline of scikit-learn's own parts, from raw columns to predictions."""
+        from dsml_flower.models.export.pipeline import to_pipeline
+        from dsml_flower.models.export.portable import portable
+
+        model = portable(self._schema, self._predictor, site)
+        pipeline = to_pipeline(model, self.classes)
+        remarks = [*model.warnings, *model.notes]
+        exposure = self._schema.options.exposure
+        if exposure:
+            remarks.append(f"The pipeline predicts the rate. Multiply it by {quoted(exposure)} for a count.")
+        _warn(remarks, stacklevel=2)
+        return pipeline
 
     def __repr__(self) -> str:
-        outcome = f"{len(self.classes)} classes" if (kind := self._schema.outcome.kind) == "classes" else kind
-        return f"<Model: {self._predictor.kind}, {len(self.columns)} columns, {outcome}>"
+        outcome = f"{len(self.classes)} classes" if self._has_classes else self._schema.outcome.kind
+        return f"<Model: {self._predictor.plain.kind}, {len(self.columns)} columns, {outcome}>"
 
 
 def load_model(path: str | PathLike[str]) -> Model:
@@ -151,16 +164,26 @@ def load_model(path: str | PathLike[str]) -> Model:
     return Model(*read_model_file(model_path(Path(path))))
 
 
-def _typed(names: tuple[str, ...], as_text: bool) -> np.ndarray:
-    if not as_text:
-        if set(names) == {"False", "True"}:
-            return np.array([name == "True" for name in names])
-        for kind in (int, float):
-            try:
-                values = np.array([kind(level_key(name)) for name in names])
-            except ValueError:
-                continue
-            # A code such as 007 is text, although Python reads it as a number.
-            if values.dtype.kind in "if" and [level_key(str(v)) for v in values] == list(map(level_key, names)):
-                return values
+def _warn(remarks: Iterable[str], *, stacklevel: int) -> None:
+    """Issue each remark as a warning. `stacklevel` counts from the caller of this function."""
+    for remark in remarks:
+        warnings.warn(spelled(remark), stacklevel=stacklevel + 1)
+
+
+def _typed_labels(names: tuple[str, ...], *, as_text: bool) -> np.ndarray:
+    """Return the classes' names as truth values or numbers if they all spell such, and otherwise as text."""
+    if as_text:
+        return np.array(names, object)
+    if set(names) == {"False", "True"}:
+        return np.array([name == "True" for name in names])
+    keys = [level_key(name) for name in names]
+    for number_type in (int, float):
+        try:
+            numbers = np.array([number_type(key) for key in keys])
+        except ValueError:
+            continue
+        # A code such as 007 is text, although Python reads it as a number.
+        is_spelled_alike = [level_key(str(number)) for number in numbers] == keys
+        if numbers.dtype.kind in "if" and is_spelled_alike:
+            return numbers
     return np.array(names, object)

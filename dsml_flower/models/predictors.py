@@ -1,108 +1,281 @@
-"""The kinds of fitted function. Each takes the encoded matrix, and is stored as plain arrays."""
+"""Fitted functions of the design matrix: what every one provides, the linear ones, and a threshold or sigmoids on any.
+
+The SVMs' predictors are with their methods. docs/model-file.md shows how to write another.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from dsml_flower.models.probabilities import coupled, expit
+from dsml_flower.families.base import OutcomeKind
+from dsml_flower.models import register
+from dsml_flower.models.export.forms import OnnxForm, SklearnForm
+from dsml_flower.models.probabilities import coupled, expit, logit
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.serialisation.arrays import Arrays, checked, stack, unstack
+from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
-from dsml_flower.trainers.kernel import Kernel
-from dsml_flower.trainers.pairwise import PairwiseMachine
-from dsml_flower.trainers.panel import Panel
+
+if TYPE_CHECKING:
+    from dsml_flower.models.export.onnx_graph import Value
 
 _VALUES_PER_BLOCK = 4_000_000
+_MIN_PROBABILITY = 1e-15  # It keeps a logarithm finite.
+# The model file has the first four for itself, and `numpy.savez` would take the last two for its own arguments.
+_RESERVED_NAMES = ("about", "kind", "sigmoids", "threshold", "file", "allow_pickle")
+_STORABLE_DTYPE_KINDS = "fiuU"
+
+
+class Adjustment(NamedTuple):
+    """What was fitted on top of a predictor of classes. `Adjusted` describes the two parts."""
+
+    sigmoids: np.ndarray | None = None
+    threshold: float | None = None
 
 
 class Predictor(ABC):
-    kind: ClassVar[str]
+    """A fitted function of the design matrix `X`, which is stored and sent as plain arrays.
+
+    A subclass needs a `kind`, `arrays` and `from_arrays`, with `scores` for classes or `decision` for other outcomes.
+    """
+
+    kind: ClassVar[str]  # Its name in the register and in a model file.
+    outcomes: ClassVar[tuple[OutcomeKind, ...]] = ("classes",)  # The kinds of outcome that it suits.
+    noun: ClassVar[str] = "model"  # What a message calls it.
+    is_regression: ClassVar[bool] = False  # An unknown level then predicts as the reference level does.
+
+    # Storing it.
+
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """Return the arrays from which `from_arrays` makes it again."""
+
+    @classmethod
+    @abstractmethod
+    def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
+        """Make it from arrays that a file or another machine gave. Raise ValueError if they do not fit the schema."""
+
+    def to_arrays(self) -> Arrays:
+        """Return its arrays and its kind, as they are stored and sent."""
+        arrays = self.arrays()
+        title = type(self).__name__
+        for name, array in arrays.items():
+            if name in _RESERVED_NAMES:
+                raise TypeError(f"{title} cannot call an array {name!r}, which the model file reserves. Rename it.")
+            if not isinstance(array, np.ndarray) or array.dtype.kind not in _STORABLE_DTYPE_KINDS:
+                raise TypeError(f"{name!r} of {title} must be a NumPy array of floats, integers or text.")
+        return {"kind": np.array(self.kind), **arrays}
+
+    # Predicting.
 
     @property
     def gives_probabilities(self) -> bool:
+        """Whether its scores are the classes' probabilities."""
         return False
 
-    @property
-    def machines(self) -> list[PairwiseMachine]:
-        return []
-
-    @property
-    def holds_rows(self) -> bool:
-        return any(machine.over_support_vectors for machine in self.machines)
-
-    @property
-    def plain(self) -> "Predictor":
-        """Without a threshold or sigmoids."""
-        return self
-
-    @abstractmethod
     def scores(self, X: np.ndarray) -> np.ndarray:
-        """(rows, classes); higher is likelier."""
+        """Return a score for each row and class. Higher is likelier.
 
-    def answers(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The scores, and each row's class."""
-        return (scores := self.scores(X)), self.choose(scores)
+        With two classes and no probabilities, the columns are minus and plus the margin of the second class.
+        """
+        raise InputError("This model has no classes to score. Use predict() or decision_function().")
+
+    def decision(self, X: np.ndarray) -> np.ndarray:
+        """Return the decision function: with more than two classes a column for each, and else one number a row.
+
+        With two classes that number is positive for the second. Without classes it is the linear predictor.
+        Probabilities are given as log odds, or as logarithms.
+        """
+        scores = self.scores(X)
+        if scores.shape[1] == 2:
+            return logit(scores[:, 1]) if self.gives_probabilities else scores[:, 1]
+        return np.log(np.maximum(scores, _MIN_PROBABILITY)) if self.gives_probabilities else scores
 
     def margins(self, X: np.ndarray) -> np.ndarray:
-        """(rows, pairs of classes), positive for a pair's second class."""
+        """Return a margin for each row and pair of classes, which is positive for the pair's second class."""
         decisions = self.decision(X)
         if decisions.ndim == 1:
             return decisions[:, None]
         first, second = np.triu_indices(decisions.shape[1], 1)
         return decisions[:, second] - decisions[:, first]
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.answers(X)[1]
-
     def choose(self, scores: np.ndarray) -> np.ndarray:
+        """Return the index of the class that each row's scores predict."""
         return scores.argmax(axis=1)
 
-    def decision(self, X: np.ndarray) -> np.ndarray:
-        """With two classes, one number that is positive for the second."""
+    def answers(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores, and the index of each row's predicted class."""
         scores = self.scores(X)
-        return scores[:, 1] if scores.shape[1] == 2 else scores
+        return scores, self.choose(scores)
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """Return the index of each row's predicted class."""
+        _, classes = self.answers(X)
+        return classes
+
+    # What it is made of.
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether its arrays include training rows."""
+        return False
+
+    @property
+    def plain(self) -> "Predictor":
+        """The predictor without a threshold or sigmoids."""
+        return self
+
+    @property
+    def adjustment(self) -> Adjustment:
+        """Its threshold and sigmoids, if it has any."""
+        return Adjustment()
+
+    def as_linear(self) -> "Linear | None":
+        """Return the linear functions that scikit-learn's `coef_` would hold, or None if it is not linear."""
+        return None
+
+    # The sites' baselines.
+
+    @property
+    def baseline_sites(self) -> list[str]:
+        """The sites for which it has a baseline to choose with `at_site`."""
+        return []
+
+    @property
+    def guessed_site(self) -> str | None:
+        """The site whose baseline it uses, if that baseline was not estimable."""
+        return None
+
+    @property
+    def withholding_site(self) -> str | None:
+        """The site that it was chosen for, if that site withheld its baseline."""
+        return None
 
     def at_site(self, site: str | None) -> "Predictor":
-        """The function for one site's rows."""
+        """Return the predictor for one site's rows."""
         return self
 
     def near(self, site: str) -> "Predictor":
-        """The same, for a site that may have taken no part in the training."""
-        plain = self.plain
-        return self.at_site(site if isinstance(plain, Linear) and site in plain.site_intercepts else None)
+        """Return the predictor for the rows of a site that may have taken no part in the training."""
+        return self.at_site(site if site in self.plain.baseline_sites else None)
 
-    def to_arrays(self) -> Arrays:
-        return {"kind": np.array(self.kind), **self._arrays()}
+    # Exporting it.
 
-    @abstractmethod
-    def _arrays(self) -> Arrays: ...
+    @property
+    def in_words(self) -> str:
+        """What an export that refuses it calls it."""
+        return f"the predictor {quoted(self.kind)}"
+
+    def onnx_form(self, X: "Value") -> OnnxForm | None:
+        """Return `decision` as operations on the graph's design matrix, or None if it has no such form."""
+        return None
+
+    def sklearn_form(self) -> SklearnForm | None:
+        """Return `decision` as scikit-learn's parts, or None if it has no such form."""
+        return None
 
     @classmethod
-    @abstractmethod
-    def _from_arrays(cls, arrays: Arrays, schema: Schema) -> Self: ...
+    def overrides(cls, method: str) -> bool:
+        """Return whether the class replaces the default of this method."""
+        return getattr(cls, method) is not getattr(Predictor, method)
 
 
+PredictorType = TypeVar("PredictorType", bound=type[Predictor])
+
+
+def register_predictor(predictor_type: PredictorType) -> PredictorType:
+    """Let files and messages name this predictor by its `kind`. Use it as a decorator."""
+    title = predictor_type.__name__
+    outcomes = set(predictor_type.outcomes)
+    if not getattr(predictor_type, "kind", None):
+        raise TypeError(f"{title} needs a kind.")
+    if predictor_type.__abstractmethods__:
+        raise TypeError(f"{title} must define {' and '.join(sorted(predictor_type.__abstractmethods__))}.")
+    if not outcomes or not outcomes <= set(register.OUTCOME_KINDS):
+        raise TypeError(f"The outcomes of {title} must be a tuple of some of: {', '.join(register.OUTCOME_KINDS)}.")
+    if "classes" in outcomes and not predictor_type.overrides("scores"):
+        raise TypeError(f"{title} suits classes, so it must define scores.")
+    if outcomes != {"classes"} and not predictor_type.overrides("decision"):
+        raise TypeError(f"{title} suits an outcome without classes, so it must define decision.")
+    register.add(predictor_type)
+    return predictor_type
+
+
+@register_predictor
 @dataclass(frozen=True, eq=False)
 class Linear(Predictor):
     """The linear function of a measurement, a log rate or a log hazard."""
 
     kind = "linear"
+    outcomes = ("measurement", "count", "survival")
+    is_regression = True
 
-    coef: np.ndarray  # (functions, width + 1), the intercept last
+    coef: np.ndarray  # (functions, width + 1), with the intercept last.
     site_intercepts: Arrays = field(default_factory=dict)
-    guessed: tuple[str, ...] = ()  # the sites whose intercept was not estimable
-    withheld: tuple[str, ...] = ()  # the sites that kept theirs. Each has a new site's in its place
+    guessed: tuple[str, ...] = ()  # The sites whose intercept was not estimable.
+    withheld: tuple[str, ...] = ()  # The sites that kept their intercept. Each has a new site's in its place.
+
+    @property
+    def slopes(self) -> np.ndarray:
+        return self.coef[:, :-1]
+
+    @property
+    def intercepts(self) -> np.ndarray:
+        return self.coef[:, -1]
+
+    def arrays(self) -> Arrays:
+        arrays = {"coef": self.coef}
+        if self.guessed:
+            arrays["guessed"] = np.array(self.guessed)
+        if self.site_intercepts:
+            if self.withheld:
+                arrays["withheld"] = np.array(self.withheld)
+            arrays["sites"] = np.array(list(self.site_intercepts))
+            arrays["site_intercepts"] = np.array(list(self.site_intercepts.values()))
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
+        coef = checked(arrays, "coef", (schema.outcome.functions, schema.design.width + 1))
+        guessed = _site_names(arrays, "guessed")
+        if "sites" not in arrays:
+            return cls(coef, guessed=guessed)
+        sites = _site_names(arrays, "sites")
+        intercepts = checked(arrays, "site_intercepts", (len(sites), len(coef)))
+        return cls(coef, dict(zip(sites, intercepts, strict=True)), guessed, _site_names(arrays, "withheld"))
 
     def decision(self, X: np.ndarray) -> np.ndarray:
-        values = X @ self.coef[:, :-1].T + self.coef[:, -1]
+        values = X @ self.slopes.T + self.intercepts
         return values[:, 0] if len(self.coef) == 1 else values
 
-    def scores(self, X: np.ndarray) -> np.ndarray:
-        raise InputError("This model has no classes to score. Use predict() or decision_function().")
+    def as_linear(self) -> "Linear":
+        if len(self.coef) == 1:
+            return self
+        # Only the differences between classes count, and scikit-learn's coefficients sum to zero.
+        return Linear(self.coef - self.coef.mean(axis=0))
+
+    def unscaled(self, design: Design) -> Self:
+        """Return the same function, of columns that `design` has not centred and scaled."""
+        centres, scales = design.scalings()
+        slopes = self.slopes / scales
+        shift = slopes @ centres
+        site_intercepts = {site: intercept - shift for site, intercept in self.site_intercepts.items()}
+        return replace(self, coef=np.column_stack([slopes, self.intercepts - shift]), site_intercepts=site_intercepts)
+
+    @property
+    def baseline_sites(self) -> list[str]:
+        return list(self.site_intercepts)
+
+    @property
+    def guessed_site(self) -> str | None:
+        return self.guessed[0] if self.guessed and not self.site_intercepts else None
+
+    @property
+    def withholding_site(self) -> str | None:
+        return self.withheld[0] if self.withheld and not self.site_intercepts else None
 
     def at_site(self, site: str | None) -> Self:
         if site is None or not self.site_intercepts:
@@ -111,275 +284,141 @@ class Linear(Predictor):
             raise InputError(
                 f"The model has no baseline for site {quoted(site)}, only for {listed(self.site_intercepts)}."
             )
-        coef = np.column_stack([self.coef[:, :-1], self.site_intercepts[site]])
-        return type(self)(coef, guessed=(site,) * (site in self.guessed), withheld=(site,) * (site in self.withheld))
+        return type(self)(
+            np.column_stack([self.slopes, self.site_intercepts[site]]),
+            guessed=(site,) if site in self.guessed else (),
+            withheld=(site,) if site in self.withheld else (),
+        )
 
-    def unscaled(self, design: Design) -> Self:
-        """The same function of columns that `design` has not centred and scaled."""
-        centres, scales = design.scalings()
-        slopes = self.coef[:, :-1] / scales
-        intercepts = {site: own - slopes @ centres for site, own in self.site_intercepts.items()}
-        coef = np.column_stack([slopes, self.coef[:, -1] - slopes @ centres])
-        return replace(self, coef=coef, site_intercepts=intercepts)
+    def onnx_form(self, X: "Value") -> OnnxForm:
+        return OnnxForm(X @ self.slopes.T + self.intercepts)
 
-    def _arrays(self) -> Arrays:
-        arrays = {"coef": self.coef} | ({"guessed": np.array(self.guessed)} if self.guessed else {})
-        if not self.site_intercepts:
-            return arrays
-        if self.withheld:
-            arrays["withheld"] = np.array(self.withheld)
-        names, intercepts = zip(*self.site_intercepts.items(), strict=True)
-        return arrays | {"sites": np.array(names), "site_intercepts": np.array(intercepts)}
-
-    @classmethod
-    def _from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        coef = checked(arrays, "coef", (schema.outcome.functions, schema.design.width + 1))
-        guessed = tuple(checked(arrays, "guessed", (None,), "U").tolist()) if "guessed" in arrays else ()
-        if "sites" not in arrays:
-            return cls(coef, guessed=guessed)
-        sites = checked(arrays, "sites", (None,), "U").tolist()
-        intercepts = checked(arrays, "site_intercepts", (len(sites), len(coef)))
-        withheld = tuple(checked(arrays, "withheld", (None,), "U").tolist()) if "withheld" in arrays else ()
-        return cls(coef, dict(zip(sites, intercepts, strict=True)), guessed, withheld)
+    def sklearn_form(self) -> SklearnForm:
+        return SklearnForm([], self.slopes.copy(), self.intercepts.copy())
 
 
+def _site_names(arrays: Arrays, name: str) -> tuple[str, ...]:
+    """Return the sites that an optional array lists."""
+    if name not in arrays:
+        return ()
+    return tuple(checked(arrays, name, (None,), "U").tolist())
+
+
+@register_predictor
 @dataclass(frozen=True, eq=False)
 class Logistic(Linear):
-    """Its functions are log odds."""
+    """Linear functions that are log odds: one for two classes, and otherwise one for each class."""
 
     kind = "logistic"
+    outcomes = ("classes",)
 
     @property
     def gives_probabilities(self) -> bool:
         return True
 
     def scores(self, X: np.ndarray) -> np.ndarray:
-        scores = self.decision(X)
-        scores = np.column_stack([np.zeros(len(X)), scores]) if len(self.coef) == 1 else scores
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        log_odds = self.decision(X)
+        if len(self.coef) == 1:
+            log_odds = np.column_stack([np.zeros(len(X)), log_odds])
+        odds = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
-
-
-def checked_machine(arrays: Arrays, schema: Schema) -> PairwiseMachine:
-    machine, width, classes = PairwiseMachine.from_arrays(arrays), schema.design.width, schema.outcome.count
-    if machine.n_features != width or machine.classes[-1] >= classes:
-        raise ValueError(f"the SVM does not have the shape of the study's {width} columns and {classes} classes")
-    return machine
-
-
-def _margin(machine: PairwiseMachine, X: np.ndarray) -> np.ndarray:
-    """Of the second of two classes. A machine that knows only one is sure of it."""
-    if len(machine.classes) == 1:
-        return np.full(len(X), 2.0 * machine.classes[0] - 1)
-    return -machine.decision(X)[:, 0]
-
-
-def _both_sides(margin: np.ndarray) -> np.ndarray:
-    return np.column_stack([-margin, margin])
-
-
-@dataclass(frozen=True, eq=False)
-class Pairwise(Predictor):
-    kind = "pairwise"
-
-    machine: PairwiseMachine
-    classes: int
-
-    def scores(self, X: np.ndarray) -> np.ndarray:
-        if self.classes == 2:
-            return _both_sides(_margin(self.machine, X))
-        scores = np.full((len(X), self.classes), -1.0)  # below any class that the machine knows
-        scores[:, self.machine.classes] = self.machine.scores(X)
-        return scores
-
-    @property
-    def machines(self) -> list[PairwiseMachine]:
-        return [self.machine]
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.machine.predict(X)
-
-    def margins(self, X: np.ndarray) -> np.ndarray:
-        known, (first, second) = (
-            np.isin(np.arange(self.classes), self.machine.classes),
-            np.triu_indices(self.classes, 1),
-        )
-        margins = np.tile(1.0 * known[second] - known[first], (len(X), 1))
-        margins[:, known[first] & known[second]] = -self.machine.decision(X)
-        return margins
-
-    def choose(self, scores: np.ndarray) -> np.ndarray:
-        """By votes alone, as LIBSVM does."""
-        return (scores[:, 1] >= 0).astype(np.int64) if self.classes == 2 else np.rint(scores).argmax(axis=1)
-
-    def _arrays(self) -> Arrays:
-        return self.machine.to_arrays()
-
-    @classmethod
-    def _from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        return cls(checked_machine(arrays, schema), schema.outcome.count)
-
-
-@dataclass(frozen=True, eq=False)
-class Ensemble(Predictor):
-    """A majority vote. The members' own confidence breaks ties."""
-
-    kind = "ensemble"
-
-    members: list[PairwiseMachine]
-    classes: int
-
-    @property
-    def machines(self) -> list[PairwiseMachine]:
-        return self.members
-
-    def scores(self, X: np.ndarray) -> np.ndarray:
-        if self.classes == 2:
-            return _both_sides(self._median_margin(X))
-        votes, confidence = np.zeros((2, len(X), self.classes))
-        for places, first, rows, decisions in Panel(self.machines).decisions(X):
-            scores = first.scores_of(decisions).reshape(-1, len(places), len(first.classes))
-            chosen = np.rint(scores).argmax(axis=2)[:, :, None] == np.arange(len(first.classes))
-            votes[rows, first.classes] += chosen.sum(axis=1)
-            confidence[rows, first.classes] += scores.sum(axis=1)
-        return votes + confidence / (2 * self.classes * len(self.machines))
-
-    def _median_margin(self, X: np.ndarray) -> np.ndarray:
-        """It has the sign of the vote, and in a tie is given that of the members' confidence."""
-        margins = np.empty((len(self.machines), len(X)))
-        for places, first, rows, decisions in Panel(self.machines).decisions(X):
-            both = len(first.classes) == 2
-            margins[places, rows] = -decisions.reshape(-1, len(places)).T if both else _margin(first, X[rows])
-        paired = margins[[len(machine.classes) == 2 for machine in self.machines]]
-        lead = np.where(margins >= 0, 1, -1).sum(axis=0)
-        confidence = np.sum(np.where(paired >= 0, 1, -1) + 2 * paired / (3 * (np.abs(paired) + 1)), axis=0)
-        second = np.where(lead == 0, confidence > 0, lead > 0)
-        return np.where(second, 1, -1) * np.maximum(np.abs(np.median(margins, axis=0)), 1e-300)
-
-    def _arrays(self) -> Arrays:
-        return stack([machine.to_arrays() for machine in self.machines])
-
-    @classmethod
-    def _from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        machines = [checked_machine(member, schema) for member in unstack(arrays)]
-        if not machines:
-            raise ValueError("the ensemble has no member")
-        return cls(machines, schema.outcome.count)
-
-
-@dataclass(frozen=True, eq=False)
-class OneVersusRest(Predictor):
-    kind = "one-versus-rest"
-
-    kernel: Kernel
-    landmarks: np.ndarray
-    coef: np.ndarray  # (landmarks + 1, functions), the constant last
-
-    def scores(self, X: np.ndarray) -> np.ndarray:
-        from dsml_flower.trainers.products import kernel_product  # numba is slow to import
-
-        scores = kernel_product(self.kernel, X, self.landmarks, self.coef[:-1]) + self.coef[-1]
-        return _both_sides(scores[:, 0]) if scores.shape[1] == 1 else scores
-
-    def _arrays(self) -> Arrays:
-        return {**self.kernel.to_arrays(), "landmarks": self.landmarks, "coef": self.coef}
-
-    @classmethod
-    def _from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        landmarks = checked(arrays, "landmarks", (None, schema.design.width))
-        coef = checked(arrays, "coef", (len(landmarks) + 1, schema.outcome.functions))
-        return cls(Kernel.from_arrays(arrays), landmarks, coef)
 
 
 @dataclass(frozen=True, eq=False)
 class Adjusted(Predictor):
-    """A model of classes with Platt's sigmoids, a threshold, or both. The sigmoids alone change no prediction."""
+    """A predictor of classes with Platt's sigmoids, a threshold, or both. The sigmoids alone change no prediction.
+
+    It has no kind of its own: its arrays are stored beside those of the inner predictor.
+    """
 
     inner: Predictor
     classes: int
-    sigmoids: np.ndarray | None = None  # (pairs, 2): each margin's slope, and an intercept
-    threshold: float | None = None  # of two classes, the second is predicted from this score on
+    sigmoids: np.ndarray | None = None  # (pairs, 2): a slope for each pair's margin, and an intercept.
+    threshold: float | None = None  # Of two classes, the second is predicted from this score on.
+
+    def arrays(self) -> Arrays:
+        arrays = {}
+        if self.sigmoids is not None:
+            arrays["sigmoids"] = np.asarray(self.sigmoids, float)
+        if self.threshold is not None:
+            arrays["threshold"] = np.asarray(self.threshold, float)
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
+        n_classes = schema.outcome.count
+        if schema.outcome.kind != "classes" or ("threshold" in arrays and n_classes != 2):
+            raise ValueError("its threshold or sigmoids do not suit its outcome")
+        n_pairs = n_classes * (n_classes - 1) // 2
+        sigmoids = checked(arrays, "sigmoids", (n_pairs, 2)) if "sigmoids" in arrays else None
+        threshold = float(checked(arrays, "threshold", ())) if "threshold" in arrays else None
+        return cls(_plain_from(arrays, schema), n_classes, sigmoids, threshold)
+
+    def to_arrays(self) -> Arrays:
+        return self.inner.to_arrays() | self.arrays()
 
     @property
     def gives_probabilities(self) -> bool:
         return self.sigmoids is not None or self.inner.gives_probabilities
 
+    def scores(self, X: np.ndarray) -> np.ndarray:
+        if self.sigmoids is None:
+            return self.inner.scores(X)
+        slopes, intercepts = self.sigmoids.T
+        # Coupling solves a square system for each row, so the rows are taken in blocks to bound the memory.
+        n_blocks = len(X) * self.classes**2 // _VALUES_PER_BLOCK + 1
+        probabilities = []
+        for block in np.array_split(X, n_blocks):
+            log_odds = self.inner.margins(block) * slopes + intercepts
+            probabilities.append(coupled(log_odds, self.classes))
+        return np.vstack(probabilities)
+
+    def decision(self, X: np.ndarray) -> np.ndarray:
+        return self.inner.decision(X)
+
+    def answers(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = self.scores(X)
+        if self.threshold is None:
+            return scores, self.inner.predict(X)
+        return scores, (scores[:, 1] >= self.threshold).astype(np.int64)
+
     @property
-    def machines(self) -> list[PairwiseMachine]:
-        return self.inner.machines
+    def holds_rows(self) -> bool:
+        return self.inner.holds_rows
 
     @property
     def plain(self) -> Predictor:
         return self.inner
 
-    def scores(self, X: np.ndarray) -> np.ndarray:
-        return self.inner.scores(X) if self.sigmoids is None else self._probabilities(X, self.sigmoids)
-
-    def _probabilities(self, X: np.ndarray, sigmoids: np.ndarray) -> np.ndarray:
-        blocks = np.array_split(X, len(X) * self.classes**2 // _VALUES_PER_BLOCK + 1)
-        odds = (self.inner.margins(block) * sigmoids[:, 0] + sigmoids[:, 1] for block in blocks)
-        return np.vstack([coupled(one, self.classes) for one in odds])
-
-    def answers(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores = self.scores(X)
-        return scores, self.inner.predict(X) if self.threshold is None else 1 * (scores[:, 1] >= self.threshold)
-
-    def decision(self, X: np.ndarray) -> np.ndarray:
-        return self.inner.decision(X)
+    @property
+    def adjustment(self) -> Adjustment:
+        return Adjustment(self.sigmoids, self.threshold)
 
     def at_site(self, site: str | None) -> Self:
         return replace(self, inner=self.inner.at_site(site))
 
-    def to_arrays(self) -> Arrays:
-        return self.inner.to_arrays() | self._arrays()
-
-    def _arrays(self) -> Arrays:
-        own = {"sigmoids": self.sigmoids, "threshold": self.threshold}
-        return {name: np.asarray(value, float) for name, value in own.items() if value is not None}
-
-    @classmethod
-    def _from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        count = schema.outcome.count
-        if schema.outcome.kind != "classes" or ("threshold" in arrays and count != 2):
-            raise ValueError("its threshold or sigmoids do not suit its outcome")
-        sigmoids = checked(arrays, "sigmoids", (count * (count - 1) // 2, 2)) if "sigmoids" in arrays else None
-        threshold = float(checked(arrays, "threshold", ())) if "threshold" in arrays else None
-        return cls(_plain_from(arrays, schema), count, sigmoids, threshold)
-
-
-def as_linear(plain: Predictor) -> Linear | None:
-    """With several classes, a one-versus-one SVM has a function for each pair, as `SVC` has."""
-    if isinstance(plain, OneVersusRest) and plain.kernel.name == "linear":
-        return Linear(np.column_stack([plain.coef[:-1].T @ plain.landmarks, plain.coef[-1]]))
-    if isinstance(plain, Pairwise) and plain.machine.kernel.name == "linear" and len(plain.machine.classes) > 1:
-        coef = np.column_stack([plain.machine.coef.to_dense().T, plain.machine.intercept])
-        return Linear(-coef if plain.classes == 2 else coef)
-    if isinstance(plain, Linear) and len(plain.coef) > 1:  # only differences count, and scikit-learn's sum to zero
-        return Linear(plain.coef - plain.coef.mean(axis=0))
-    return plain if isinstance(plain, Linear) else None
-
 
 def cut_of(predictor: Predictor) -> float | None:
-    """The score of the second of two classes from which it is predicted."""
+    """Return the score from which the second of two classes is predicted, or None if there is no such score."""
     if not isinstance(predictor, Adjusted):
-        return 0.5 * predictor.gives_probabilities
+        return 0.5 if predictor.gives_probabilities else 0.0
     if predictor.threshold is not None or predictor.sigmoids is None:
         return predictor.threshold
-    return float(expit(predictor.sigmoids[0, 1])) if predictor.sigmoids[0, 0] > 0 else None
+    slope, intercept = predictor.sigmoids[0]
+    return float(expit(intercept)) if slope > 0 else None  # It is the probability at a margin of 0.
 
 
 def predictor_from(arrays: Arrays, schema: Schema) -> Predictor:
-    """Check and load what came from a file or another machine. Bare coefficients, as SGD averages, are logistic."""
-    adjusted = "sigmoids" in arrays or "threshold" in arrays
-    return Adjusted._from_arrays(arrays, schema) if adjusted else _plain_from(arrays, schema)
+    """Check and load the arrays that came from a file or another machine. Raise ValueError if they do not fit."""
+    if "sigmoids" in arrays or "threshold" in arrays:
+        return Adjusted.from_arrays(arrays, schema)
+    return _plain_from(arrays, schema)
 
 
 def _plain_from(arrays: Arrays, schema: Schema) -> Predictor:
+    # Bare coefficients, as SGD averages them, are logistic.
     kind = str(checked(arrays, "kind", (), "U")) if "kind" in arrays else Logistic.kind
-    kinds: list[type[Predictor]] = (
-        [Logistic, Pairwise, Ensemble, OneVersusRest] if schema.outcome.kind == "classes" else [Linear]
-    )
-    known = {cls.kind: cls for cls in kinds}
-    if kind not in known:
-        raise ValueError("its kind of model is unknown")
-    return known[kind]._from_arrays(arrays, schema)
+    predictor_type = register.predictor_named(kind)
+    if schema.outcome.kind not in predictor_type.outcomes:
+        raise ValueError(f"its kind of model, {quoted(kind)}, does not suit its outcome")
+    return predictor_type.from_arrays(arrays, schema)

@@ -2,34 +2,44 @@
 
 import numpy as np
 
-LEAST_IN_PAIR = 1e-7  # as in LIBSVM
+MIN_PAIR_PROBABILITY = 1e-7  # As in LIBSVM.
+_MIN_RISK = 1e-15  # It keeps the log odds finite.
 
 
 def expit(odds: np.ndarray) -> np.ndarray:
+    """Return the probabilities that these log odds stand for."""
     return np.exp(-np.logaddexp(0, -odds))
 
 
 def logit(risks: np.ndarray) -> np.ndarray:
-    risks = np.clip(risks, 1e-15, 1 - 1e-15)
+    """Return the log odds of these probabilities."""
+    risks = np.clip(risks, _MIN_RISK, 1 - _MIN_RISK)
     return np.log(risks) - np.log1p(-risks)
 
 
-def second_less_first(classes: int) -> np.ndarray:
-    """(classes, pairs): 1 for a pair's second class, and -1 for its first."""
-    first, second = np.triu_indices(classes, 1)
-    return np.eye(classes)[:, second] - np.eye(classes)[:, first]
+def second_less_first(n_classes: int) -> np.ndarray:
+    """Return a (classes, pairs) matrix that has 1 for each pair's second class, and -1 for its first."""
+    first, second = np.triu_indices(n_classes, 1)
+    identity = np.eye(n_classes)
+    return identity[:, second] - identity[:, first]
 
 
-def coupled(odds: np.ndarray, classes: int) -> np.ndarray:
-    """Each class's probability, from the log odds of each pair's second class.
+def coupled(log_odds: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return each class's probability, from the log odds of each pair's second class.
 
     It is LIBSVM's rule, the second method of Wu, Lin and Weng (2004), solved directly and not by iteration.
+    With r[i, j] the probability that class i beats class j, it minimises p'Qp over the p that sum to 1, where
+    Q[i, i] is the sum over j of r[j, i]^2, and Q[i, j] is -r[i, j] r[j, i]. That p is proportional to (Q + 1)^-1 1.
     """
-    if classes == 2:
-        return expit(np.hstack([-odds, odds]))
-    (first, second), wins = np.triu_indices(classes, 1), np.clip(expit(odds), LEAST_IN_PAIR, 1 - LEAST_IN_PAIR)
-    beats = np.zeros((len(odds), classes, classes))
-    beats[:, second, first], beats[:, first, second] = wins, 1 - wins
-    system = np.eye(classes) * np.square(beats).sum(axis=1)[:, None] - beats * beats.swapaxes(1, 2) + 1
-    shares = np.maximum(np.linalg.solve(system, np.ones((len(odds), classes, 1)))[..., 0], 0)
+    if n_classes == 2:
+        return expit(np.hstack([-log_odds, log_odds]))
+    n_rows = len(log_odds)
+    first, second = np.triu_indices(n_classes, 1)
+    second_wins = np.clip(expit(log_odds), MIN_PAIR_PROBABILITY, 1 - MIN_PAIR_PROBABILITY)
+    r = np.zeros((n_rows, n_classes, n_classes))
+    r[:, second, first] = second_wins
+    r[:, first, second] = 1 - second_wins
+    Q = np.eye(n_classes) * np.square(r).sum(axis=1)[:, None] - r * r.swapaxes(1, 2)
+    solution = np.linalg.solve(Q + 1, np.ones((n_rows, n_classes, 1)))[..., 0]
+    shares = np.maximum(solution, 0)
     return shares / shares.sum(axis=1, keepdims=True)

@@ -14,159 +14,213 @@ from dsml_flower.models.export.onnx_graph import Graph, Value
 from dsml_flower.models.export.portable import Portable, RawColumn, numbers_among
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.formula.expressions import Expression
-from dsml_flower.tables.formula.parsing import Term
+from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.splines import from_powers
 from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.typing.recodes import recode_key
 
 _OPERATORS = {
-    "+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "^": "Pow", "negative": "Neg", "log": "Log", "sqrt": "Sqrt",
-}  # fmt: skip
-_SURE_DIGITS = 6  # every decimal of so many digits comes through 32 bits
+    "+": "Add",
+    "-": "Sub",
+    "*": "Mul",
+    "/": "Div",
+    "^": "Pow",
+    "negative": "Neg",
+    "log": "Log",
+    "sqrt": "Sqrt",
+}
+_SURE_DIGITS = 6  # Every decimal of so many digits comes through 32 bits.
+_NO_SLOT = -1  # For a cell that matches no level.
 
 
 class Encoder:
+    """Adds to a graph the nodes that do what `Design.encode` does."""
+
     def __init__(self, graph: Graph, model: Portable) -> None:
-        self.graph, self.design, self.columns = graph, model.schema.design, model.columns
-        self.doubts: list[Value] = []  # each is true in the rows that get no number
-        self.texts = {key: self._recoded(one) for key, one in model.columns.items() if one.as_text}
-        self.blocks = {one.name: self._feature(one) for one in self.design.predictors}
+        self.graph = graph
+        self.design = model.schema.design
+        self.columns = model.columns
+        self._doubts: list[Value] = []  # Each is true in some rows that must get no number.
+        self._texts = {key: self._recoded_text(column) for key, column in model.columns.items() if column.as_text}
+        self._features = {feature.name: self._feature(feature) for feature in self.design.predictors}
         exposure = model.schema.options.exposure
         self.exposure = None if exposure is None else self._numbers(exposure)
 
     def matrix(self) -> Value:
+        """Return the centred and scaled design matrix, with NaN throughout each doubtful row."""
         centres, scales = self.design.scalings()
-        matrix = (self.graph.joined([self._term(term) for term in self.design.model_terms]) - centres) / scales
-        return reduce(or_, self.doubts).choose(np.nan, matrix)
+        unscaled = self.graph.joined([self._term(term) for term in self.design.model_terms])
+        scaled = (unscaled - centres) / scales
+        return _any_of(self._doubts).choose(np.nan, scaled)
 
     def _term(self, term: Term) -> Value:
-        parts = []
-        for factor in term:
-            own = self.blocks[self.design.feature(factor.feature).name]
-            parts.append(_spline(own, self.design.knots[factor.name]) if factor.df else own)
-        block, (width, *widths) = parts[0], self.design.shape_of(term)
-        for part, own_width in zip(parts[1:], widths, strict=True):
-            block = (block.shaped(width, 1) * part.shaped(1, own_width)).shaped(width := width * own_width)
-        return block
+        """Return the products of one column of each factor, with the last factor varying fastest."""
+        products, *other_factors = [self._factor(factor) for factor in term]
+        width, *other_widths = self.design.shape_of(term)
+        for factor, factor_width in zip(other_factors, other_widths, strict=True):
+            outer = products.shaped(width, 1) * factor.shaped(1, factor_width)
+            width *= factor_width
+            products = outer.shaped(width)
+        return products
+
+    def _factor(self, factor: Factor) -> Value:
+        values = self._features[self.design.feature(factor.feature).name]
+        return _spline(values, self.design.knots[factor.name]) if factor.df else values
 
     def _feature(self, feature: Feature) -> Value:
+        """Return a category's one-hot columns, or a number with the training mean in its gaps."""
         if feature.levels is not None:
             return self._one_hot(feature, feature.levels)
         if feature.source is None:
             values = self._numbers(feature.name)
         else:
-            given = {name: self._numbers(name, exact=True) for name in feature.columns}
-            values = self._computed(feature.source, given)
+            inputs = {name: self._numbers(name, exact=True) for name in feature.columns}
+            values = self._computed(feature.source, inputs)
         return values.op("IsNaN").choose(feature.mean, values)
 
-    def _computed(self, expression: Expression, given: dict[str, Value]) -> Value:
-        """As `tables.computing.computed`."""
+    def _computed(self, expression: Expression, inputs: dict[str, Value]) -> Value:
+        """Return an expression's value. A missing operand makes it missing, and an undefined result is doubtful."""
         if expression.op == "column":
-            return given[str(expression.value)]
+            return inputs[str(expression.value)]
         if expression.op == "number":
             return self.graph.constant(float(expression.value))
-        parts = [self._computed(part, given) for part in expression.of]
-        values = self.graph.op(_OPERATORS[expression.op], *parts)
-        gaps = reduce(or_, (part.op("IsNaN") for part in parts))
-        self.doubts.append(~gaps & (values.op("IsNaN") | (abs(values) > LARGEST_NUMBER)))
-        return gaps.choose(np.nan, values)
+        operands = [self._computed(operand, inputs) for operand in expression.of]
+        values = self.graph.op(_OPERATORS[expression.op], *operands)
+        is_missing = _any_of(operand.op("IsNaN") for operand in operands)
+        self._doubts.append(~is_missing & (values.op("IsNaN") | (abs(values) > LARGEST_NUMBER)))
+        return is_missing.choose(np.nan, values)
 
     def _numbers(self, name: str, exact: bool = False) -> Value:
-        """NaN where a cell is missing. With `exact` the last digit matters, as it does in `log(x - 0.1)`."""
+        """Return a column's numbers, with NaN where a cell is missing.
+
+        With `exact` the last digit matters, as it does in `log(x - 0.1)`.
+        """
         column = self.columns[column_key(name)]
         values = self._parsed(column) if column.as_text else Value(self.graph, column.name)
         if exact or column.replaced_numbers():
             values = _as_short_decimal(values)
-        if not column.as_text:
-            values = self._replaced(values, column.replaced_numbers())
-        else:
+        if column.as_text:  # Its recodes were applied to the text.
             values = self._replaced(values, dict.fromkeys(column.missing_numbers(), np.nan))
-        self.doubts.append(abs(values) > LARGEST_NUMBER)
+        else:
+            values = self._replaced(values, column.replaced_numbers())
+        self._doubts.append(abs(values) > LARGEST_NUMBER)
         return values
 
     def _parsed(self, column: RawColumn) -> Value:
-        cells = self.texts[column_key(column.name)]
-        missing = self._is_missing(column)
+        """Return the numbers in a column of text. A cell that is neither a number nor missing is doubtful."""
+        cells = self._texts[column_key(column.name)]
+        is_missing = self._is_missing(column)
         is_number = cells.op("RegexFullMatch", pattern=patterns.PLAIN_NUMBER)
-        self.doubts.append(~(missing | is_number))
-        return (is_number & ~missing).choose(cells, "NaN").as_double()
+        self._doubts.append(~(is_missing | is_number))
+        return (is_number & ~is_missing).choose(cells, "NaN").as_double()
 
-    def _replaced(self, raw: Value, replacements: dict[float, float]) -> Value:
-        values = raw
+    def _replaced(self, original: Value, replacements: dict[float, float]) -> Value:
+        """Return the numbers with all the replacements made at once."""
+        values = original
         for old, new in replacements.items():
-            values = (raw.op("IsNaN") if np.isnan(old) else raw.op("Equal", old)).choose(new, values)
-        # Whether `predict` takes a value so near a code for that code depends on the rest of its column.
-        if codes := [code for code in replacements if not np.isnan(code)]:
-            self.doubts.append(_is_near(raw, codes) & ~reduce(or_, (raw.op("Equal", code) for code in codes)))
+            is_old = original.op("IsNaN") if np.isnan(old) else original.op("Equal", old)
+            values = is_old.choose(new, values)
+        codes = [code for code in replacements if not np.isnan(code)]
+        if codes:
+            # Whether `predict` takes a value so near a code for that code depends on the rest of its column.
+            is_near = _is_near(original, codes)
+            is_code = _any_of(original.op("Equal", code) for code in codes)
+            self._doubts.append(is_near & ~is_code)
         return values
 
-    def _recoded(self, column: RawColumn) -> Value:
+    def _recoded_text(self, column: RawColumn) -> Value:
         cells = Value(self.graph, column.name)
-        for step in column.recodes:
-            before, matches = cells, []
-            for old, new in step.items():
-                pattern = patterns.exactly(old) if column.distinct else patterns.by_value(recode_key(old))
-                matches.append(_matches(before, [pattern]))
-                cells = matches[-1].choose(new, cells)
-            if codes := numbers_among(step):  # `predict` also knows 100 as 1e+2, and 0.3 as 0.30000000000000004
-                values = before.op("RegexFullMatch", pattern=patterns.PLAIN_NUMBER).choose(before, "NaN").as_double()
-                is_short = _matches(before, [patterns.SHORT_NUMBER])
-                self.doubts.append(_is_near(values, codes) & ~is_short & ~reduce(or_, matches))
+        for recodes in column.recodes:
+            cells = self._after_recodes(cells, recodes, column.distinct)
+        return cells
+
+    def _after_recodes(self, original: Value, recodes: dict[str, str], distinct: bool) -> Value:
+        """Return the cells with all these recodes made at once."""
+        cells = original
+        matches = []
+        for old, new in recodes.items():
+            pattern = patterns.exactly(old) if distinct else patterns.by_value(recode_key(old))
+            is_old = _matches(original, [pattern])
+            matches.append(is_old)
+            cells = is_old.choose(new, cells)
+        codes = numbers_among(recodes)
+        if codes:
+            # `predict` also knows 100 as 1e+2, and 0.3 as 0.30000000000000004.
+            is_number = original.op("RegexFullMatch", pattern=patterns.PLAIN_NUMBER)
+            values = is_number.choose(original, "NaN").as_double()
+            is_short = _matches(original, [patterns.SHORT_NUMBER])
+            self._doubts.append(_is_near(values, codes) & ~is_short & ~_any_of(matches))
         return cells
 
     def _is_missing(self, column: RawColumn) -> Value:
-        return _matches(self.texts[column_key(column.name)], map(patterns.by_value, sorted(column.missing)))
+        return _matches(self._texts[column_key(column.name)], map(patterns.by_value, sorted(column.missing)))
 
     def _one_hot(self, feature: Feature, levels: Sequence[str]) -> Value:
         key = column_key(feature.columns[0])
-        cells, column = self.texts[key], self.columns[key]
-        merged = key in map(column_key, self.design.merge_levels)
-        unseen = -1
-        slots = self.graph.constant(unseen)
-        for at, level in enumerate(levels):
-            pattern = patterns.exactly(level) if column.distinct else patterns.as_level(level, merged)
-            slots = _matches(cells, [pattern]).choose(at, slots)
-        if len(set(map(folded_key, levels))) < len(levels):  # an earlier release told such levels apart
-            for at, level in enumerate(levels):
-                slots = _matches(cells, [patterns.exactly(level)]).choose(at, slots)
-        missing = self._is_missing(column)
-        self.doubts.append(slots.op("Equal", unseen) & ~missing & _may_be_a_level(cells))
-        slots = missing.choose(feature.gap_slot, slots.op("Equal", unseen).choose(feature.unknown_slot, slots))
+        slots = self._level_slots(key, levels)
+        is_missing = self._is_missing(self.columns[key])
+        self._doubts.append(slots.op("Equal", _NO_SLOT) & ~is_missing & _may_be_a_level(self._texts[key]))
+        slots = slots.op("Equal", _NO_SLOT).choose(feature.unknown_slot, slots)
+        slots = is_missing.choose(feature.gap_slot, slots)
         return slots.op("Equal", np.arange(feature.width, dtype=float)).as_double()
+
+    def _level_slots(self, key: str, levels: Sequence[str]) -> Value:
+        """Return the index of the level that each cell of a column matches, or _NO_SLOT."""
+        cells = self._texts[key]
+        distinct = self.columns[key].distinct
+        is_merged = key in map(column_key, self.design.merge_levels)
+        slots = self.graph.constant(_NO_SLOT)
+        for slot, level in enumerate(levels):
+            pattern = patterns.exactly(level) if distinct else patterns.as_level(level, is_merged)
+            slots = _matches(cells, [pattern]).choose(slot, slots)
+        # A model of an earlier release may have levels that differ only in case. An exact match then decides.
+        if len(set(map(folded_key, levels))) < len(levels):
+            for slot, level in enumerate(levels):
+                slots = _matches(cells, [patterns.exactly(level)]).choose(slot, slots)
+        return slots
+
+
+def _any_of(conditions: Iterable[Value]) -> Value:
+    return reduce(or_, conditions)
 
 
 def _matches(cells: Value, alternatives: Iterable[str]) -> Value:
+    """Return whether each cell, without the space around it, matches one of these patterns."""
     return cells.op("RegexFullMatch", pattern=f"{patterns.SPACE}*(?:{'|'.join(alternatives)}){patterns.SPACE}*")
 
 
 def _may_be_a_level(cells: Value) -> Value:
-    """Whether `predict` may find a level for a cell that matches no pattern, by Unicode's rules or by its value."""
-    odd_number = _matches(cells, [patterns.NUMBER_LIKE]) & ~_matches(cells, [patterns.SHORT_NUMBER])
-    return odd_number | ~_matches(cells, [patterns.PLAIN_TEXT])
+    """Return whether `predict` may find a level for a cell that matches no pattern, by Unicode's rules or by value."""
+    is_odd_number = _matches(cells, [patterns.NUMBER_LIKE]) & ~_matches(cells, [patterns.SHORT_NUMBER])
+    return is_odd_number | ~_matches(cells, [patterns.PLAIN_TEXT])
 
 
 def _is_near(values: Value, codes: Sequence[float]) -> Value:
-    """Whether 32 bits cannot tell a value from one of the codes."""
-    narrow = values.through_32_bits()
+    """Return whether 32 bits cannot tell each value from one of the codes."""
+    rounded = values.through_32_bits()
     with np.errstate(over="ignore"):
-        return reduce(or_, (narrow.op("Equal", float(np.float32(code))) for code in codes))
+        return _any_of(rounded.op("Equal", float(np.float32(code))) for code in codes)
 
 
 def _as_short_decimal(values: Value) -> Value:
-    """A 32-bit 99.9 arrives as 99.9000015, and is 99.9 again. It is `tables.precision.as_decimals`."""
-    shift = values.graph.op("Pow", 10, _SURE_DIGITS - 1 - (abs(values).op("Log") / np.log(10)).op("Floor"))
+    """Restore decimals that went through 32 bits, as reading a table does: 99.9000015 becomes 99.9 again."""
+    exponent = (abs(values).op("Log") / np.log(10)).op("Floor")
+    shift = values.graph.op("Pow", 10, _SURE_DIGITS - 1 - exponent)
     short = (values * shift).op("Round") / shift
-    return ((shift >= 1) & short.through_32_bits().op("Equal", values)).choose(short, values)
+    was_short = (shift >= 1) & short.through_32_bits().op("Equal", values)
+    return was_short.choose(short, values)
 
 
 def _spline(values: Value, knots: Sequence[float]) -> Value:
-    """As `tables.splines.basis`."""
-    at, places = (
-        (values - knots[0]) / (knots[-1] - knots[0]),
-        (np.array(knots[:-1]) - knots[0]) / (knots[-1] - knots[0]),
-    )
-    past, beyond = (at.op("Min", 1) - places).op("Max", 0), (at - 1).op("Max", 0)
-    cubes = past * past * (past + 3 * beyond) / (1 - places)
-    inner = cubes.take(range(len(places) - 1)) - cubes.take([len(places) - 1])
-    return values.graph.joined([at, inner]) @ from_powers(knots)
+    """Return the natural cubic spline basis of `tables.formula.splines`, from truncated powers on the knots' range."""
+    span = knots[-1] - knots[0]
+    position = (values - knots[0]) / span
+    knot_positions = (np.array(knots[:-1]) - knots[0]) / span
+    past_knot = (position.op("Min", 1) - knot_positions).op("Max", 0)
+    past_end = (position - 1).op("Max", 0)
+    # Beyond the last knot, each cube goes on along its tangent.
+    cubes = past_knot * past_knot * (past_knot + 3 * past_end) / (1 - knot_positions)
+    last = len(knot_positions) - 1
+    curved = cubes.take(range(last)) - cubes.take([last])
+    return values.graph.joined([position, curved]) @ from_powers(knots)

@@ -12,6 +12,8 @@ from dsml_flower.tables.schema import Schema
 
 
 class Exported(NamedTuple):
+    """The names in the file that was written, and what its user should know."""
+
     inputs: list[str]
     outputs: list[str]
     warnings: list[str]
@@ -19,6 +21,7 @@ class Exported(NamedTuple):
 
 
 def write_onnx(schema: Schema, predictor: Predictor, path: Path, site: str | None) -> Exported:
+    """Write the model with the baseline and the recodes of `site`."""
     if path.suffix.lower() != ".onnx":
         raise InputError("An ONNX file needs a name that ends in .onnx.")
     if find_spec("onnx") is None:

@@ -1,45 +1,41 @@
-"""A model as ONNX. Each kind of predictor is written here as `predictors` computes it."""
+"""A whole model as ONNX: the encoded columns, the predictor's own form, and then its link, sigmoids or threshold."""
 
 import json
-from functools import reduce
 from importlib.metadata import version
-from operator import add
+from typing import NamedTuple
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, helper
 
+from dsml_flower.models.export.forms import OnnxForm
 from dsml_flower.models.export.onnx_columns import Encoder
 from dsml_flower.models.export.onnx_graph import DOUBLE, OPSET, STRING, Graph, Value
 from dsml_flower.models.export.portable import Portable
-from dsml_flower.models.predictors import Adjusted, Ensemble, Linear, OneVersusRest, Pairwise, Predictor
-from dsml_flower.models.probabilities import LEAST_IN_PAIR, second_less_first
+from dsml_flower.models.predictors import Predictor
+from dsml_flower.models.probabilities import MIN_PAIR_PROBABILITY
 from dsml_flower.support.errors import InputError
-from dsml_flower.trainers.kernel import Kernel
-from dsml_flower.trainers.pairwise import PairwiseMachine
 
-_IR_VERSION = 9  # that of the opset, so that older runtimes open the file
+_IR_VERSION = 9  # That of the opset, so that older runtimes open the file.
+
+
+class Output(NamedTuple):
+    name: str
+    value: Value
+    element_type: int = DOUBLE
+    row_shape: tuple[int, ...] = ()
 
 
 def to_onnx(model: Portable) -> ModelProto:
-    schema, taken = model.schema, [one.name for one in model.columns.values()]
-    graph = Graph("/" * (1 + max(len(name) - len(name.lstrip("/")) for name in taken)))
+    """Return the model as ONNX, with an input for each raw column."""
+    schema = model.schema
+    most_slashes = max(len(column.name) - len(column.name.lstrip("/")) for column in model.columns.values())
+    graph = Graph(prefix="/" * (most_slashes + 1))
     encoder = Encoder(graph, model)
     X = encoder.matrix()
-    outputs = []
-    for name, (value, kind, shape) in (_classes if schema.outcome.kind == "classes" else _amounts)(
-        model, encoder, X
-    ).items():
-        while name in taken:
-            name += "_"
-        graph.nodes.append(helper.make_node("Identity", [value.shaped(*shape).name], [name]))
-        outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
-    inputs = [
-        helper.make_tensor_value_info(one.name, STRING if one.as_text else DOUBLE, ["rows", 1])
-        for one in model.columns.values()
-    ]
-    used = {name for node in graph.nodes for name in node.input}
+    has_classes = schema.outcome.kind == "classes"
+    outputs = _class_outputs(model, X) if has_classes else _amount_outputs(model, X, encoder.exposure)
     exported = helper.make_model(
-        helper.make_graph(graph.nodes, "model", inputs, outputs, [one for one in graph.constants if one.name in used]),
+        _finished_graph(graph, model, outputs),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="dsml-flower",
@@ -51,142 +47,122 @@ def to_onnx(model: Portable) -> ModelProto:
     return exported
 
 
-Outputs = dict[str, tuple[Value, int, tuple[int, ...]]]  # each with its type, and the shape of one row
+def _finished_graph(graph: Graph, model: Portable, outputs: list[Output]) -> GraphProto:
+    """Declare the inputs and the outputs, and leave out the constants that no node reads."""
+    declared_inputs = [
+        helper.make_tensor_value_info(column.name, STRING if column.as_text else DOUBLE, ["rows", 1])
+        for column in model.columns.values()
+    ]
+    input_names = {column.name for column in model.columns.values()}
+    declared_outputs = []
+    for output in outputs:
+        name = output.name
+        while name in input_names:
+            name += "_"
+        shaped = output.value.shaped(*output.row_shape)
+        graph.nodes.append(helper.make_node("Identity", [shaped.name], [name]))
+        declared_outputs.append(helper.make_tensor_value_info(name, output.element_type, ["rows", *output.row_shape]))
+    names_read = {name for node in graph.nodes for name in node.input}
+    constants = [constant for constant in graph.constants if constant.name in names_read]
+    return helper.make_graph(graph.nodes, "model", declared_inputs, declared_outputs, constants)
 
 
-def _amounts(model: Portable, encoder: Encoder, X: Value) -> Outputs:
+def _form_of(predictor: Predictor, X: Value) -> OnnxForm:
+    plain = predictor.plain
+    form = plain.onnx_form(X)
+    if form is None:
+        raise InputError(f"ONNX cannot be written for {plain.in_words}, which has no ONNX form. Save it as .npz.")
+    return form
+
+
+def _amount_outputs(model: Portable, X: Value, exposure: Value | None) -> list[Output]:
+    """Return the outputs of a model without classes."""
     family = model.schema.family
     if family.link.onnx_inverse is None:
         raise InputError(f"A {family.short_name} model cannot be written as ONNX. Save it as .npz.")
-    linear = _decision(model.predictor, X)
-    mean = linear
+    linear_predictor = _form_of(model.predictor, X).decision
+    if not model.predictor.is_regression:
+        # A comparison would make a number of a row that has none. In a linear function the NaN carries through.
+        linear_predictor = _is_unreadable(X).choose(np.nan, linear_predictor)
+    mean = linear_predictor
     for operator in family.link.onnx_inverse:
         mean = mean.op(operator)
-    amounts = {"prediction": mean, "scores": linear}
-    if encoder.exposure is not None:
-        rate, over = amounts["prediction"], encoder.exposure
-        amounts |= {"prediction": rate * (over >= 0).choose(over, np.nan), "rate": rate}
-    return {name: (value, DOUBLE, ()) for name, value in amounts.items()}
+    if exposure is None:
+        return [Output("prediction", mean), Output("scores", linear_predictor)]
+    expected_count = mean * (exposure >= 0).choose(exposure, np.nan)
+    return [Output("prediction", expected_count), Output("scores", linear_predictor), Output("rate", mean)]
 
 
-def _classes(model: Portable, encoder: Encoder, X: Value) -> Outputs:
-    predictor, names = model.predictor, model.schema.outcome.names
-    plain, count, risks = predictor.plain, len(names), None
-    pairs = _pair_decisions(plain.machine, X) if isinstance(plain, Pairwise) else None
-    decisions = _decision(plain, X, pairs)
-    if isinstance(predictor, Adjusted) and predictor.sigmoids is not None:
-        margins = _margins(plain, decisions, pairs, count)
-        risks = _coupled(margins * predictor.sigmoids[:, 0] + predictor.sigmoids[:, 1], count)
-    elif plain.gives_probabilities:
-        risks = (decisions @ np.array([[0.0, 1.0]]) if count == 2 else decisions).op("Softmax", axis=1)
-    if isinstance(predictor, Adjusted) and predictor.threshold is not None:
-        chosen = ((decisions if risks is None else risks.take([1])) >= predictor.threshold).op(
-            "Cast", to=TensorProto.INT64
-        )
-    elif count == 2:
-        chosen = (decisions >= 0 if isinstance(plain, Pairwise) else decisions > 0).op("Cast", to=TensorProto.INT64)
+def _class_outputs(model: Portable, X: Value) -> list[Output]:
+    """Return the outputs of a model of classes."""
+    names = model.schema.outcome.names
+    n_classes = len(names)
+    form = _form_of(model.predictor, X)
+    probabilities = _probabilities(model.predictor, form, n_classes)
+    threshold = model.predictor.adjustment.threshold
+    if threshold is None:
+        chosen = form.choice(n_classes)
     else:
-        chosen = (decisions.op("Round") if isinstance(plain, Pairwise) else decisions).op("ArgMax", axis=1)
+        second_score = form.decision if probabilities is None else probabilities.take([1])
+        chosen = (second_score >= threshold).as_index()
+
     # A vote or a bound would make a number of a row that has none.
-    unreadable = X.total().op("IsNaN")
-    labels = unreadable.choose("", X.graph.op("Gather", np.array(names), chosen))
-    outputs: Outputs = {"prediction": (labels, STRING, ())}
-    outputs |= {} if risks is None else {"probabilities": (unreadable.choose(np.nan, risks), DOUBLE, (count,))}
-    return outputs | {"scores": (unreadable.choose(np.nan, decisions), DOUBLE, (count,) * (count > 2))}
+    is_unreadable = _is_unreadable(X)
+    labels = X.graph.op("Gather", np.array(names), chosen)
+    outputs = [Output("prediction", is_unreadable.choose("", labels), STRING)]
+    if probabilities is not None:
+        outputs.append(Output("probabilities", is_unreadable.choose(np.nan, probabilities), DOUBLE, (n_classes,)))
+    scores_shape = (n_classes,) if n_classes > 2 else ()
+    outputs.append(Output("scores", is_unreadable.choose(np.nan, form.decision), DOUBLE, scores_shape))
+    return outputs
 
 
-def _decision(predictor: Predictor, X: Value, pairs: Value | None = None) -> Value:
-    """(rows, 1) for two classes or none, and else (rows, classes)."""
-    match predictor:
-        case Linear(coef=coef):
-            return X @ coef[:, :-1].T + coef[:, -1]
-        case OneVersusRest(kernel=kernel, landmarks=landmarks, coef=coef):
-            return _kernel_values(kernel, X, landmarks) @ coef[:-1] + coef[-1]
-        case Pairwise(machine=machine, classes=2):
-            return _margin(machine, X, pairs)
-        case Pairwise(machine=machine, classes=count):
-            return (_votes(machine, X, pairs) + 1) @ np.eye(count)[machine.classes] - 1
-        case Ensemble(members=members, classes=2):
-            return _median_margin(members, X)
-        case Ensemble(members=members, classes=count):
-            return reduce(add, (_ballot(machine, X, count, len(members)) for machine in members))
-    raise TypeError(f"no ONNX is written for {type(predictor).__name__}")
+def _is_unreadable(X: Value) -> Value:
+    return X.total().op("IsNaN")
 
 
-def _kernel_values(kernel: Kernel, X: Value, vectors: np.ndarray) -> Value:
-    if kernel.name == "rbf":  # about the vectors' centre, so that large unscaled numbers keep their digits
-        X, vectors = X - (centre := vectors.mean(axis=0)), vectors - centre
-        distances = (X * X).total() + np.square(vectors).sum(axis=1) - X @ (2 * vectors.T)
-        return (distances * -kernel.gamma).op("Exp")
-    if kernel.name == "linear":
-        return X @ vectors.T
-    inner = X @ (kernel.gamma * vectors.T) + float(kernel.coef0)
-    return inner.op("Pow", kernel.degree) if kernel.name == "poly" else inner.op("Tanh")
-
-
-def _pair_decisions(machine: PairwiseMachine, X: Value) -> Value | None:
-    """None for a machine that knows one class."""
-    if len(machine.classes) == 1:
+def _probabilities(predictor: Predictor, form: OnnxForm, n_classes: int) -> Value | None:
+    """Return each class's probability, or None if the predictor gives none."""
+    sigmoids = predictor.adjustment.sigmoids
+    if sigmoids is not None:
+        log_odds = form.margins(n_classes) * sigmoids[:, 0] + sigmoids[:, 1]
+        return _two_probabilities(log_odds) if n_classes == 2 else _coupled(log_odds, n_classes)
+    if not predictor.gives_probabilities:
         return None
-    X.graph.require_room(8 * len(machine.vectors) * len(machine.intercept))
-    if machine.kernel.name != "linear" and not len(machine.vectors):
-        return 0 * X.total() + machine.intercept
-    values = X if machine.kernel.name == "linear" else _kernel_values(machine.kernel, X, machine.vectors)
-    return values @ machine.coef.to_dense() + machine.intercept
+    return _two_probabilities(form.decision) if n_classes == 2 else form.decision.op("Softmax", axis=1)
 
 
-def _margin(machine: PairwiseMachine, X: Value, pairs: Value | None) -> Value:
-    return 0 * X.total() + (2.0 * machine.classes[0] - 1) if pairs is None else -pairs
+def _two_probabilities(log_odds: Value) -> Value:
+    """Return the probabilities of two classes, from the log odds of the second."""
+    return (log_odds @ np.array([[0.0, 1.0]])).op("Softmax", axis=1)
 
 
-def _votes(machine: PairwiseMachine, X: Value, pairs: Value | None) -> Value:
-    if pairs is None:
-        return 0 * X.total()
-    net = -second_less_first(count := len(machine.classes)).T
-    confidence = pairs @ net
-    return (pairs > 0).as_double() @ net + np.arange(count, dtype=float) + confidence / (3 * (abs(confidence) + 1))
-
-
-def _ballot(machine: PairwiseMachine, X: Value, count: int, members: int) -> Value:
-    scores, places = _votes(machine, X, _pair_decisions(machine, X)), np.eye(count)[machine.classes]
-    vote = scores.op("Round").op("ArgMax", axis=1).op("Equal", np.arange(len(places))).as_double()
-    return (vote + scores / (2 * count * members)) @ places
-
-
-def _median_margin(members: list[PairwiseMachine], X: Value) -> Value:
-    margins = X.graph.joined([_margin(machine, X, _pair_decisions(machine, X)) for machine in members])
-    signs, paired = (margins >= 0).choose(1, -1), np.array([len(machine.classes) - 1.0 for machine in members])
-    lead, confidence = signs.total(), ((signs + 2 * margins / (3 * (abs(margins) + 1))) * paired).total()
-    ordered, count = margins.op("TopK", np.array([len(members)]), outputs=2, axis=1), len(members)
-    median = ordered.take([(count - 1) // 2, count // 2]).total() / 2
-    return (lead.op("Equal", 0).choose(confidence, lead) > 0).choose(1, -1) * abs(median).op("Max", 1e-300)
-
-
-def _margins(plain: Predictor, decisions: Value, pairs: Value | None, count: int) -> Value:
-    if count == 2:
-        return decisions
-    if not isinstance(plain, Pairwise):
-        return decisions @ second_less_first(count)
-    known, (first, second) = np.isin(np.arange(count), plain.machine.classes), np.triu_indices(count, 1)
-    otherwise = 0 * decisions.total() + (1.0 * known[second] - known[first])
-    if pairs is None:
-        return otherwise
-    both = known[first] & known[second]
-    return otherwise - pairs.take(np.maximum(both.cumsum() - 1, 0)) * (1.0 * both)
-
-
-def _coupled(odds: Value, count: int) -> Value:
-    """ONNX has no solver. The system is positive definite, so Gauss and Jordan's elimination needs no pivoting."""
-    if count == 2:
-        return (odds @ np.array([[0.0, 1.0]])).op("Softmax", axis=1)
-    wins = (1 / (1 + (-odds).op("Exp"))).op("Max", LEAST_IN_PAIR).op("Min", 1 - LEAST_IN_PAIR)
-    (first, second), places = np.triu_indices(count, 1), np.zeros((count, count), int)
-    places[second, first], places[first, second] = np.arange(len(first)), len(first) + np.arange(len(first))
-    beats = odds.graph.joined([wins, 1 - wins]).take(places) * (1 - np.eye(count))
-    system = (beats * beats).total() * np.eye(count) - beats * beats.op("Transpose", perm=[0, 2, 1]) + 1
-    system = odds.graph.joined([system, 0 * system.take([0], axis=2) + 1], axis=2)
-    for at, unit in enumerate(np.eye(count)[:, :, None]):
-        row = system.take([at]) / system.take([at]).take([at], axis=2)
-        system = system - (system.take([at], axis=2) - unit) * row
-    shares = system.take(count, axis=2).op("Max", 0)
+def _coupled(log_odds: Value, n_classes: int) -> Value:
+    """Return the probabilities of more than two classes, as `probabilities.coupled` does and in its symbols."""
+    second_wins = 1 / (1 + (-log_odds).op("Exp"))
+    second_wins = second_wins.op("Max", MIN_PAIR_PROBABILITY).op("Min", 1 - MIN_PAIR_PROBABILITY)
+    # r is gathered from the columns of [second wins, first wins], and its diagonal is then cleared.
+    first, second = np.triu_indices(n_classes, 1)
+    n_pairs = len(first)
+    source_columns = np.zeros((n_classes, n_classes), int)
+    source_columns[second, first] = np.arange(n_pairs)
+    source_columns[first, second] = n_pairs + np.arange(n_pairs)
+    identity = np.eye(n_classes)
+    r = log_odds.graph.joined([second_wins, 1 - second_wins]).take(source_columns) * (1 - identity)
+    Q = (r * r).total() * identity - r * r.op("Transpose", perm=[0, 2, 1])
+    shares = _solved_for_ones(Q + 1, n_classes).op("Max", 0)
     return shares / shares.total()
+
+
+def _solved_for_ones(A: Value, size: int) -> Value:
+    """Return the x with A x = 1, for each row's matrix A.
+
+    ONNX has no solver. A is positive definite, so Gauss and Jordan's elimination needs no pivoting.
+    """
+    ones = 0 * A.take([0], axis=2) + 1
+    augmented = A.graph.joined([A, ones], axis=2)
+    for pivot, unit_column in enumerate(np.eye(size)[:, :, None]):
+        pivot_row = augmented.take([pivot]) / augmented.take([pivot]).take([pivot], axis=2)
+        # Less the unit column, the same step clears the other rows and leaves `pivot_row` in its own.
+        augmented = augmented - (augmented.take([pivot], axis=2) - unit_column) * pivot_row
+    return augmented.take(size, axis=2)

@@ -1,43 +1,49 @@
 """A model as another program needs it: one baseline, and for each raw column all that is done to its cells."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from dsml_flower.models.applying import MEDIAN, baselines_of
-from dsml_flower.models.predictors import Linear, Predictor
+from dsml_flower.models.applying import MEDIAN_BASELINE_NOTE, baselines_of, sites_with_recodes
+from dsml_flower.models.predictors import Predictor
 from dsml_flower.support.text import listed, nearest, printable, quoted
 from dsml_flower.tables.names import column_key, level_key, site_among
 from dsml_flower.tables.options import USUAL_MISSING
 from dsml_flower.tables.reading import keeping_levels
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.typing import numbers
-from dsml_flower.tables.typing.recodes import parse_recodes, recode_key, sites_in
+from dsml_flower.tables.typing.recodes import parse_recodes, recode_key
 
 
 class RawColumn(NamedTuple):
+    """A column of the user's table, and how its cells are read."""
+
     name: str
-    as_text: bool  # it holds categories, or a recode makes a number of some text
-    distinct: bool  # letter case and a final dot count
-    recodes: list[dict[str, str]]  # each step applies at once; an empty text is an empty cell
+    as_text: bool  # It holds categories, or a recode makes a number of some text.
+    distinct: bool  # Letter case and a final dot count.
+    recodes: list[dict[str, str]]  # Steps, each of which is applied all at once. An empty text is an empty cell.
     missing: frozenset[str]
 
     def read(self, cell: str) -> str | None:
-        """What a cell that is spelled so comes to. None is missing."""
+        """Return a cell after its recodes, or None if it is then missing."""
         key = str if self.distinct else recode_key
         for step in self.recodes:
-            cell = {key(old): new for old, new in step.items()}.get(key(cell), cell)
-        return None if level_key(cell) in map(level_key, self.missing) else cell
+            new_by_key = {key(old): new for old, new in step.items()}
+            cell = new_by_key.get(key(cell), cell)
+        is_missing = level_key(cell) in map(level_key, self.missing)
+        return None if is_missing else cell
 
     def named_cells(self) -> list[str]:
-        """Those that the study's settings name."""
-        return sorted({*(old for step in self.recodes for old in step), *(self.missing - USUAL_MISSING)})
+        """Return the cells that the study's settings recode or declare missing."""
+        recoded = {old for step in self.recodes for old in step}
+        return sorted(recoded | (self.missing - USUAL_MISSING))
 
     def replaced_numbers(self) -> dict[float, float]:
-        """NaN is an empty cell."""
+        """Return what each named number becomes. NaN stands for an empty cell."""
         cells = [cell for cell in self.named_cells() if not cell or numbers.is_number(cell)]
         return {as_number(cell): as_number(self.read(cell)) for cell in cells}
 
     def missing_numbers(self) -> list[float]:
+        """Return the numbers that stand for a missing value."""
         return numbers_among(sorted(self.missing))
 
 
@@ -46,54 +52,102 @@ def numbers_among(cells: Iterable[str]) -> list[float]:
 
 
 def as_number(cell: str | None) -> float:
-    number = numbers.parse(cell, "," if "," in cell else ".") if cell else None
+    """Return a cell's number, written with either decimal mark, or NaN if it holds none."""
+    if not cell:
+        return float("nan")
+    decimal_mark = "," if "," in cell else "."
+    number = numbers.parse(cell, decimal_mark)
     return float("nan") if number is None else number
 
 
 class Portable(NamedTuple):
+    """A model that is ready for export, and what its user should know."""
+
     schema: Schema
     predictor: Predictor
-    columns: dict[str, RawColumn]  # by their keys, in the order of `Model.columns`
+    columns: dict[str, RawColumn]  # By their keys, in the order of `Model.columns`.
     warnings: list[str]
     notes: list[str]
 
 
 def portable(schema: Schema, predictor: Predictor, site: str | None) -> Portable:
-    schema, baselines = schema.for_prediction(), baselines_of(predictor)
+    """Fix the model to the baseline and the recodes of `site`, or of the site whose own copy it is."""
+    schema = schema.for_prediction()
     options = schema.options
-    recoded = [name for name in sites_in(options.recode) if name != "test"]
-    known = list(dict.fromkeys([*baselines, *recoded]))
-    meant = nearest(site, known) if site is not None and not site_among(site, known) else ""
-    own = options.site if site is None else site_among(site, known) or site
-    predictor = predictor.at_site(site and own)
-    guessed = isinstance(plain := predictor.plain, Linear) and plain.guessed and not plain.site_intercepts
-    warnings = {
-        "The model holds training rows, as support vectors, and so does what is exported. Share it only as you would "
-        "those rows. ⟦strategy=landmark-svm⟧ and ⟦row_free=True⟧ hold none.": predictor.holds_rows,
-        f"Site {quoted(own or '')} lacked an outcome in training, so its baseline rests on a guess.": guessed,
-        f"The model has no recodes for {quoted(site or '')}.{meant}": meant,
-    }
-    notes = {
-        MEDIAN: baselines and site is None,
-        f"The recodes of {listed(recoded)} are left out. For such a site's files, use ⟦site⟧.": recoded and not own,
-        "⟦site⟧ had no effect: the model has one baseline.": site is not None and own not in known,
-        f"The model was fitted to the rows where {printable(options.where or '')}. It predicts any row.": options.where,
-    }
-    columns = {column_key(one.name): one for one in _raw_columns(schema, own)}
-    told = ([text for text, applies in kind.items() if applies] for kind in (warnings, notes))
-    return Portable(schema, predictor, columns, *told)
+    baselines = baselines_of(predictor)
+    recoded = sites_with_recodes(options)
+    known_sites = list(dict.fromkeys([*baselines, *recoded]))
+    chosen_site = options.site
+    if site is not None:
+        chosen_site = site_among(site, known_sites) or site
+        predictor = predictor.at_site(chosen_site)
+
+    notes = []
+    if baselines and site is None:
+        notes.append(MEDIAN_BASELINE_NOTE)
+    if recoded and not chosen_site:
+        notes.append(f"The recodes of {listed(recoded)} are left out. For such a site's files, use ⟦site⟧.")
+    if site is not None and chosen_site not in known_sites:
+        notes.append("⟦site⟧ had no effect: the model has one baseline.")
+    if options.where:
+        notes.append(f"The model was fitted to the rows where {printable(options.where)}. It predicts any row.")
+    warnings = _warnings(predictor, chosen_site) + _misspelt_site_warnings(site, known_sites)
+    return Portable(schema, predictor, _raw_columns(schema, chosen_site), warnings, notes)
 
 
-def _raw_columns(schema: Schema, site: str | None) -> Iterator[RawColumn]:
-    design, options = schema.design, keeping_levels(schema)
-    categories = {column_key(one.columns[0]) for one in design.features if one.levels is not None}
+def _warnings(predictor: Predictor, site: str | None) -> list[str]:
+    warnings = []
+    if predictor.holds_rows:
+        warnings.append(
+            "The model holds training rows, as support vectors, and so does what is exported. Share it only as you "
+            "would those rows. ⟦strategy=landmark-svm⟧ and ⟦row_free=True⟧ hold none."
+        )
+    if predictor.plain.guessed_site is not None:
+        warnings.append(f"Site {quoted(site or '')} lacked an outcome in training, so its baseline rests on a guess.")
+    return warnings
+
+
+def _misspelt_site_warnings(site: str | None, known_sites: list[str]) -> list[str]:
+    if site is None or site_among(site, known_sites):
+        return []
+    suggestion = nearest(site, known_sites)
+    return [f"The model has no recodes for {quoted(site)}.{suggestion}"] if suggestion else []
+
+
+def _raw_columns(schema: Schema, site: str | None) -> dict[str, RawColumn]:
+    design = schema.design
+    options = keeping_levels(schema)
+    categories = {column_key(feature.columns[0]) for feature in design.features if feature.levels is not None}
+    columns = {}
     for name in design.order or design.columns:
-        steps = []
-        for entries in (options.site_recode, options.recode):
-            own = [one for one in parse_recodes(entries) if column_key(one.column) == column_key(name)]
-            own = [one for one in own if one.site is None or (site and site_among(one.site, [site]))]
-            if own:  # a site's own has the last word
-                steps.append({one.old: one.new for one in sorted(own, key=lambda one: one.site is not None)})
-        column = RawColumn(name, False, options.lists("distinct_levels", name), steps, options.missing_in(name))
-        worded = any(cell and not numbers.is_number(cell) and column.read(cell) for cell in column.named_cells())
-        yield column._replace(as_text=worded or column_key(name) in categories)
+        steps = [_recodes_of(name, entries, site) for entries in (options.site_recode, options.recode)]
+        column = RawColumn(
+            name=name,
+            as_text=False,
+            distinct=options.lists("distinct_levels", name),
+            recodes=[step for step in steps if step],
+            missing=options.missing_in(name),
+        )
+        key = column_key(name)
+        columns[key] = column._replace(as_text=key in categories or _gives_text_a_value(column))
+    return columns
+
+
+def _recodes_of(column: str, entries: tuple[str, ...], site: str | None) -> dict[str, str]:
+    """Return those of these recodes that hold for one column at one site. The site's own have the last word."""
+    for_all = {}
+    for_site = {}
+    for recode in parse_recodes(entries):
+        if column_key(recode.column) != column_key(column):
+            continue
+        if recode.site is None:
+            for_all[recode.old] = recode.new
+        elif site and site_among(recode.site, [site]):
+            for_site[recode.old] = recode.new
+    return for_all | for_site
+
+
+def _gives_text_a_value(column: RawColumn) -> bool:
+    """Return whether a recode turns some text that is no number into a cell that is not missing."""
+    words = [cell for cell in column.named_cells() if cell and not numbers.is_number(cell)]
+    return any(column.read(word) for word in words)
