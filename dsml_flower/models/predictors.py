@@ -130,7 +130,7 @@ class Predictor(ABC):
 
     @property
     def adjustment(self) -> Adjustment:
-        """Its threshold and sigmoids, if it has any."""
+        """The threshold and the sigmoids, if it has any."""
         return Adjustment()
 
     def as_linear(self) -> "Linear | None":
@@ -166,7 +166,7 @@ class Predictor(ABC):
 
     @property
     def in_words(self) -> str:
-        """What an export that refuses it calls it."""
+        """The predictor's name in the message of an export that refuses it."""
         return f"the predictor {quoted(self.kind)}"
 
     def onnx_form(self, X: "Value") -> OnnxForm | None:

@@ -65,6 +65,7 @@ class _StoredSchema:
 
     @classmethod
     def of(cls, schema: Schema) -> "_StoredSchema":
+        """Return what a file keeps of a study's schema."""
         design = schema.for_prediction().design
         outcome = schema.outcome
         assert outcome.kind != "none"

@@ -148,7 +148,7 @@ def with_stay(frame):
     return frame.assign(stay=5 + 3 * (frame.age > 60) + noise)
 
 
-SITES = {name: with_stay(frame) for name, frame in hospitals().items()}
+SITES = {name: with_stay(frame.dropna()) for name, frame in hospitals().items()}
 POOLED = pd.concat(SITES.values(), ignore_index=True)
 NEW = with_stay(patients(200, seed=9))
 
@@ -265,7 +265,7 @@ def test_its_arrays_are_checked_on_arrival(tmp_path):
 def test_a_file_chooses_only_among_what_is_installed(tmp_path, monkeypatch):
     fit(stump=Stump).model.save(tmp_path / "model.npz")
     unregister_predictor("stump")
-    with pytest.raises(InputError, match="'stump', is unknown. Install the package that made it"):
+    with pytest.raises(InputError, match=r"'stump', is unknown\. Install the package that made it"):
         load_model(tmp_path)
     monkeypatch.setattr(register, "load_installed", lambda: register_predictor(Stump))
     assert len(load_model(tmp_path).predict(NEW)) == len(NEW)

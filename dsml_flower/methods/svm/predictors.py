@@ -86,7 +86,7 @@ class Pairwise(Predictor):
         return margins
 
     def as_linear(self) -> Linear | None:
-        """With a linear kernel there is a function for each pair of classes, signed as in `sklearn.svm.SVC`."""
+        """Return a linear kernel's function for each pair of classes, signed as in `sklearn.svm.SVC`."""
         if self.machine.kernel.name != "linear" or len(self.machine.classes) == 1:
             return None
         coef = np.column_stack([self.machine.coef.to_dense().T, self.machine.intercept])

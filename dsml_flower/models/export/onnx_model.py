@@ -159,8 +159,8 @@ def _solved_for_ones(A: Value, size: int) -> Value:
 
     ONNX has no solver. A is positive definite, so Gauss and Jordan's elimination needs no pivoting.
     """
-    ones = 0 * A.take([0], axis=2) + 1
-    augmented = A.graph.joined([A, ones], axis=2)
+    right_side = 0 * A.take([0], axis=2) + 1
+    augmented = A.graph.joined([A, right_side], axis=2)
     for pivot, unit_column in enumerate(np.eye(size)[:, :, None]):
         pivot_row = augmented.take([pivot]) / augmented.take([pivot]).take([pivot], axis=2)
         # Less the unit column, the same step clears the other rows and leaves `pivot_row` in its own.

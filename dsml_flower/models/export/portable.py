@@ -115,6 +115,7 @@ def _misspelt_site_warnings(site: str | None, known_sites: list[str]) -> list[st
 
 
 def _raw_columns(schema: Schema, site: str | None) -> dict[str, RawColumn]:
+    """Return how each column that the model needs is read at this site, by the column's key."""
     design = schema.design
     options = keeping_levels(schema)
     categories = {column_key(feature.columns[0]) for feature in design.features if feature.levels is not None}
