@@ -210,7 +210,7 @@ class Linear(Predictor):
     """The linear function of a measurement, a log rate or a log hazard."""
 
     kind = "linear"
-    outcomes = ("measurement", "count", "survival")
+    outcomes: ClassVar[tuple[OutcomeKind, ...]] = ("measurement", "count", "survival")
     is_regression = True
 
     coef: np.ndarray  # (functions, width + 1), with the intercept last.

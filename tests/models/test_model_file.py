@@ -12,7 +12,7 @@ from dsml_flower.strategies import DSVM, EnsembleSVM, LandmarkSVM, NewtonLogisti
 KINDS = [DSVM(), EnsembleSVM(), LandmarkSVM(), NewtonLogistic(site_intercepts=True)]
 
 
-@pytest.fixture(scope="module", params=KINDS, ids=lambda strategy: strategy._name)
+@pytest.fixture(scope="module", params=KINDS, ids=lambda strategy: strategy.strategy_name())
 def saved(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.npz"
     simulate(request.param, hospitals(), label="label").model.save(path)
