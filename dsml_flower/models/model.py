@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from dsml_flower.models.applying import Prepared, amounts, prepare
+from dsml_flower.models.applying import amounts, prepare
 from dsml_flower.models.predictors import Linear, Predictor
 from dsml_flower.models.storage import model_path, read_model_file, to_model_file
 from dsml_flower.support.cores import single_threaded_blas
@@ -81,41 +81,41 @@ class Model:
 
     def predict(self, data: Any, *, site: str | None = None) -> np.ndarray:
         """Return a class, a mean, an expected count, or a hazard against that at the means and reference levels."""
-        rows = self._prepare(data, site)
-        with single_threaded_blas():
-            if self._has_classes:
-                return self.classes[rows.predictor.predict(rows.X)]
-            return amounts(self._schema, rows)["prediction"]
+        if self._has_classes:
+            return self.classes[self._apply("predict", data, site)]
+        return self._apply("amount", data, site)
 
     def scores(self, data: Any, *, site: str | None = None) -> np.ndarray:
         """Return a score for each row and class. Higher is likelier. They are probabilities if the model has any."""
-        rows = self._prepare(data, site)
-        with single_threaded_blas():
-            return rows.predictor.scores(rows.X)
+        return self._apply("scores", data, site)
 
     def decision_function(self, data: Any, *, site: str | None = None) -> np.ndarray:
         """Return, as scikit-learn does, the margin or log odds of the second of two classes, or one column a class.
 
         Without classes it is the linear function: a mean, a log rate or a log hazard ratio.
         """
-        rows = self._prepare(data, site)
-        with single_threaded_blas():
-            return rows.predictor.decision(rows.X)
+        return self._apply("decision", data, site)
 
     def predict_proba(self, data: Any, *, site: str | None = None) -> np.ndarray:
         """Return the probability of each class for each row."""
         if self._has_classes and not self._predictor.gives_probabilities:
             noun = self._predictor.plain.noun
             raise InputError(f"This {noun} gives no probabilities. Use scores(), or fit it with probability=True.")
-        rows = self._prepare(data, site)
-        with single_threaded_blas():
-            return rows.predictor.scores(rows.X)
+        return self._apply("scores", data, site)
 
-    def _prepare(self, data: Any, site: str | None) -> Prepared:
-        """Read and encode the rows, and warn the caller of the public method of what was done to them."""
+    def _apply(
+        self, method: Literal["predict", "scores", "decision", "amount"], data: Any, site: str | None
+    ) -> np.ndarray:
+        """Read the rows, warn of what was done to them, and return what this method of the predictor gives.
+
+        "amount" stands for the prediction of a model without classes.
+        """
         rows = prepare(self._schema, self._predictor, data, FileFormat(), site=site)
         _warn([*rows.warnings, *rows.notes], stacklevel=3)
-        return rows
+        with single_threaded_blas():
+            if method == "amount":
+                return amounts(self._schema, rows)["prediction"]
+            return getattr(rows.predictor, method)(rows.X)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the file that `load_model` opens; or ONNX, if the name ends in `.onnx`."""
