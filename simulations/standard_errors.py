@@ -19,10 +19,11 @@ from output import markdown, positive
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.engines.local.local_sites import agreement_of, read_sites, split_sites
 from dsml_flower.methods.regression import site as _handlers  # noqa: F401
+from dsml_flower.methods.regression.report.contents import Coefficient
+from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.protocol.messages import QUERY, Header
 from dsml_flower.protocol.shared_trips import Exchange, Trip
 from dsml_flower.protocol.sites import Federation, Member
-from dsml_flower.report.contents import Coefficient
 from dsml_flower.site.handlers import handler_for
 from dsml_flower.site.site import Rows, Site
 from dsml_flower.strategies import Regression
@@ -139,7 +140,7 @@ def run(scenario: Scenario, seed: int) -> list[Coefficient]:
     members = {name: Member(rows=table.rows, fingerprint="", class_counts={}) for name, table in tables.items()}
     sites = DirectSites(lambda trip: {}, Header(options=schema.options, schema=schema), members, {})
     sites.tables = tables
-    return [line for line in method.train(sites).estimates.coefficients if line.term in TRUTH]
+    return [line for line in method.train(sites).section(EstimatesSection).estimates.coefficients if line.term in TRUTH]
 
 
 def covers(line: Coefficient) -> bool:

@@ -1,6 +1,9 @@
 """The kinds of study."""
 
 from dsml_flower.methods import catalogue
+from dsml_flower.report.register import declare_section
 
 # By the start of a message's name, the module with the handlers for it.
 SITE_HALVES = catalogue.SITE_HALVES | {"describe": f"{__name__}.describe.site"}
+
+declare_section("describe.TableOne", f"{__name__}.describe.report.section")

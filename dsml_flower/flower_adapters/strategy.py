@@ -14,6 +14,7 @@ from flwr.serverapp.strategy import Result, Strategy
 from dsml_flower.engines.grid.trip_grid import TripGrid, with_ids
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.catalogue import STRATEGIES
+from dsml_flower.methods.svm.dsvm.report import Vote
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.protocol.messages import Answer, Request
 from dsml_flower.protocol.shared_trips import Trip
@@ -50,7 +51,7 @@ class DSVMResult(SitesResult):
 
 def result_of(predictor: Predictor, findings: Findings, sites: list[str]) -> SitesResult:
     arrays = to_record(predictor.to_arrays())
-    vote = findings.vote
+    vote = findings.section(Vote)
     if vote is None:
         return SitesResult(arrays=arrays, sites=sites)
     matrix = np.array(vote.accuracy_matrix, float)

@@ -27,7 +27,7 @@ MAX_CANDIDATES = 100
 
 @dataclass
 class Fit(Findings):
-    """What `train` returns: the fitted function, and what the method has to say of it."""
+    """What `train` returns: the fitted function, and its `sections`, `figures`, `notes` and `warnings`."""
 
     predictor: Predictor
     flower_result: Any = field(default=None, kw_only=True)  # If Flower's own loop made the fit.
@@ -105,6 +105,10 @@ class Method:
 
     def unused_settings(self) -> list[str]:
         """Return a warning for each setting that was given and will change nothing."""
+        return []
+
+    def notes_under_own_rules(self, sites: Federation) -> list[str]:
+        """Return what the report must say if some site applies the disclosure rules to its own rows alone."""
         return []
 
     def review(self, fit: Fit) -> None:

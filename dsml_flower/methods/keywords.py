@@ -27,11 +27,13 @@ _OF_START = ("initial_arrays", "num_rounds", "timeout", "train_config", "evaluat
 
 
 class UnknownKeyword(InputError, TypeError):
-    """Also a TypeError, as for any other call."""
+    """An unknown keyword. It is also a TypeError, as in any other call."""
 
 
 def require_known(taker: str, given: Iterable[str], known: Collection[str]) -> None:
-    if unknown := [name for name in given if name not in known]:
+    """Refuse any keyword that `taker` does not take, and say what to write in its place."""
+    unknown = [name for name in given if name not in known]
+    if unknown:
         raise UnknownKeyword("\n".join(f"{taker} does not take {name}{_remedy(name, known)}" for name in unknown))
 
 

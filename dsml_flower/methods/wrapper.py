@@ -34,6 +34,9 @@ class Wrapper(Method):
     def unused_settings(self) -> list[str]:
         return self.inner.unused_settings()
 
+    def notes_under_own_rules(self, sites: Federation) -> list[str]:
+        return self.inner.notes_under_own_rules(sites)
+
     def review(self, fit: Fit) -> None:
         self.inner.review(fit)
 

@@ -1,1 +1,4 @@
-"""What people see. It renders a report's plain dictionary, and knows nothing of how that came about."""
+"""What people see of a study: its contents, and their views as JSON, in a terminal and on a page.
+
+It knows no method. A method or an analysis adds its own results as a `Section`.
+"""

@@ -5,7 +5,7 @@ from typing import Any
 
 from dsml_flower.report import words
 from dsml_flower.report.contents import Learnt
-from dsml_flower.report.words import Grid, size
+from dsml_flower.report.formats import Grid, size
 from dsml_flower.support.text import counted, listed, quoted
 
 _STUDY = {

@@ -6,8 +6,8 @@ from typing import Any
 from rich.console import RenderableType
 
 from dsml_flower.report import audit_words, words
+from dsml_flower.report.formats import Grid
 from dsml_flower.report.terminal import line, remark, table
-from dsml_flower.report.words import Grid
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, listed, quoted
 

@@ -1,7 +1,7 @@
 """The tables and sentences of a comparison."""
 
 from dsml_flower.report.contents import LOSSES, Compared, Comparison, Contender, Failed
-from dsml_flower.report.words import Grid, figure, measure_name, setting, size
+from dsml_flower.report.formats import Grid, figure, measure_name, setting, size
 from dsml_flower.support.text import quoted
 
 _HEADERS = {"balanced_accuracy": "balanced", "observed_over_expected": "obs/exp", "calibration_slope": "slope"}

@@ -1,6 +1,9 @@
 """Which rows and sites a study left out, for the summary and for the methods paragraph."""
 
-from dsml_flower.report.contents import Report, RowsFlow
+from collections.abc import Collection
+
+from dsml_flower.report.contents import Report
+from dsml_flower.report.participation import RowsFlow
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, sites_named
 from dsml_flower.tables.rows.earlier_rows import result_in
@@ -9,6 +12,7 @@ _UNCOUNTED_CLASS = "of a class too rare for any site to name"
 
 
 def _amount(flow: RowsFlow, step: str) -> str:
+    """Return the number of rows at a step, or what may be said of a withheld one."""
     count = getattr(flow, step)
     if flow.withheld is None or count is not None:
         return f"{count:,}"
@@ -20,7 +24,8 @@ def _amount(flow: RowsFlow, step: str) -> str:
     return f"{few} at each site" if flow.withheld.at_each_site else few
 
 
-def _left_out(flow: RowsFlow, reasons: dict[str, str], shown_if_zero: set[str]) -> list[str]:
+def _left_out(flow: RowsFlow, reasons: dict[str, str], shown_if_zero: Collection[str]) -> list[str]:
+    """Return a phrase such as `12 incomplete` for each of these steps that left out rows."""
     return [
         f"{_amount(flow, step)} {reason}"
         for step, reason in reasons.items()
@@ -29,6 +34,7 @@ def _left_out(flow: RowsFlow, reasons: dict[str, str], shown_if_zero: set[str]) 
 
 
 def _is_small(flow: RowsFlow, step: str) -> bool:
+    """Return whether all that is known of a step is that it left out a few patients or none."""
     return flow.withheld is not None and getattr(flow, step) is None and not flow.withheld.at_least[step]
 
 
@@ -49,33 +55,12 @@ def _small_sites(flow: RowsFlow) -> list[str]:
     return [f"Of the sites, {flow.small_sites:,} had {few} usable patients, or none."]
 
 
-def summary(report: Report) -> list[str]:
-    flow = report.rows_flow
-    if flow is None:
+def summary(report: Report, shown_if_zero: Collection[str]) -> list[str]:
+    """Return the sentences on the rows and the sites. A step that left out none is named if `shown_if_zero`."""
+    if report.rows_flow is None:
         sentences = [f"Rows: {report.rows:,} analysed. The sites masked how many they left out."]
     else:
-        reasons = {
-            "outside_where": spelled("outside ⟦where⟧"),
-            "without_outcome": "without an outcome",
-            "incomplete": "incomplete",
-            "zero_weight": "with a weight of 0",
-            "unnamed_class": _UNCOUNTED_CLASS,
-        }
-        shown_if_zero = set() if report.table1 else {"without_outcome", "incomplete"}
-        if "where" in report.settings:
-            shown_if_zero.add("outside_where")
-        source = f"of {result_in(report.settings)}" if "cohort" in report.settings else "read"
-        small_steps = [reason for step, reason in reasons.items() if _is_small(flow, step)]
-        counted_steps = {step: reason for step, reason in reasons.items() if not _is_small(flow, step)}
-        steps = [
-            f"{_amount(flow, 'read')} {source}",
-            *_left_out(flow, counted_steps, shown_if_zero),
-            f"{flow.analysed:,} analysed",
-        ]
-        sentences = [" ".join([f"Rows: {', '.join(steps)}.", *_on_small_steps(flow, small_steps)])]
-        if flow.includes_unnamed_class:
-            sentences.append(f"That includes any rows {_UNCOUNTED_CLASS}, which were left out of the fit.")
-        sentences += _small_sites(flow)
+        sentences = _rows(report, report.rows_flow, shown_if_zero)
     if report.absent:
         sentences.append(
             f"Sites: {len(report.sites) + len(report.absent):,} asked, {len(report.absent):,} left out with all "
@@ -84,17 +69,41 @@ def summary(report: Report) -> list[str]:
     return sentences
 
 
+def _rows(report: Report, flow: RowsFlow, shown_if_zero: Collection[str]) -> list[str]:
+    reasons = {
+        "outside_where": spelled("outside ⟦where⟧"),
+        "without_outcome": "without an outcome",
+        "incomplete": "incomplete",
+        "zero_weight": "with a weight of 0",
+        "unnamed_class": _UNCOUNTED_CLASS,
+    }
+    if "where" in report.settings:
+        shown_if_zero = {*shown_if_zero, "outside_where"}
+    source = f"of {result_in(report.settings)}" if "cohort" in report.settings else "read"
+    small_steps = [reason for step, reason in reasons.items() if _is_small(flow, step)]
+    counted_steps = {step: reason for step, reason in reasons.items() if not _is_small(flow, step)}
+    steps = [
+        f"{_amount(flow, 'read')} {source}",
+        *_left_out(flow, counted_steps, shown_if_zero),
+        f"{flow.analysed:,} analysed",
+    ]
+    sentences = [" ".join([f"Rows: {', '.join(steps)}.", *_on_small_steps(flow, small_steps)])]
+    if flow.includes_unnamed_class:
+        sentences.append(f"That includes any rows {_UNCOUNTED_CLASS}, which were left out of the fit.")
+    return sentences + _small_sites(flow)
+
+
 def methods(report: Report) -> list[str]:
-    """The rows outside the condition and the incomplete ones have sentences of their own."""
+    """Return a methods paragraph's sentences on left-out sites and classes. Other left-out rows have their own."""
     sentences = []
     without_rows = [site for site in report.absent if site.had_no_rows]
-    lost = len(report.absent) - len(without_rows)
+    n_lost = len(report.absent) - len(without_rows)
     if without_rows:
         which = "no" if all(site.rows == 0 for site in without_rows) else "no or too few"
         sentences.append(f"We left out {counted(len(without_rows), 'further site')} with {which} usable records.")
-    if lost:
+    if n_lost:
         sentences.append(
-            f"We left out all records of {counted(lost, 'further site')} that declined or did not answer; their "
+            f"We left out all records of {counted(n_lost, 'further site')} that declined or did not answer; their "
             "number is not known."
         )
     flow = report.rows_flow
@@ -108,6 +117,7 @@ def methods(report: Report) -> list[str]:
 
 
 def complete_cases(flow: RowsFlow | None) -> str:
+    """Return a methods paragraph's sentence on the incomplete rows."""
     if flow is None or flow.incomplete == flow.without_outcome == 0:
         return "We analysed complete cases."
     if flow.incomplete is not None and flow.without_outcome is not None:

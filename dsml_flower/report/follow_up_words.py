@@ -1,6 +1,6 @@
 """What a survival study took for the event, and its numbers of patients and events."""
 
-from dsml_flower.report.contents import FollowUp
+from dsml_flower.report.participation import FollowUp
 from dsml_flower.support.text import counted, printable, quoted
 
 _MOST_VALUES = 6
@@ -12,7 +12,7 @@ def _either(values: list[str]) -> str:
 
 
 def event(follow_up: FollowUp) -> str:
-    """As in `'status' = 2`."""
+    """Return the event as in `'status' = 2`."""
     return f"{quoted(follow_up.status)} = {_either(follow_up.event)}"
 
 
@@ -27,6 +27,7 @@ def _recoded(follow_up: FollowUp) -> str:
 
 
 def _size(follow_up: FollowUp, row: str) -> str:
+    """Return the number of patients, or of rows, or of both. `row` is the word for a row."""
     if follow_up.rows is None:
         return "a withheld number of patients"
     if follow_up.patients is None:
@@ -48,7 +49,7 @@ def summary(follow_up: FollowUp) -> str:
 
 
 def methods(follow_up: FollowUp) -> str:
-    """For the methods paragraph of a Cox model."""
+    """Return the sentences for the methods paragraph of a survival model."""
     sentences = [
         f"The event was {follow_up.status} = {_either(follow_up.event)}, and {_censored(follow_up)} counted as "
         f"censored{_recoded(follow_up)}.",

@@ -3,21 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from dsml_flower.report import coefficient_tables, description_words, words
-from dsml_flower.report.contents import Measured, Report, Scores, Validation
-from dsml_flower.report.prediction_words import bound_of, is_evaluation, scale_of, scores_whole_sites, with_interval
-from dsml_flower.report.words import capitalised, figure, fixed, measure_name, percent, settings_of
+from dsml_flower.report import flow_words, follow_up_words
+from dsml_flower.report.contents import Report
+from dsml_flower.report.formats import capitalised, figure, fixed, measure_name, percent, settings_of
+from dsml_flower.report.framing import framing_of, is_evaluation
+from dsml_flower.report.prediction_words import bound_of, scale_of, scores_whole_sites, with_interval
+from dsml_flower.report.scores import Measured, Scores, Validation
 from dsml_flower.support.setting_names import spelled
-from dsml_flower.support.text import counted, listed, quoted
+from dsml_flower.support.text import counted, quoted
 
 _CALIBRATION = {"observed_over_expected": "observed / expected", "calibration_slope": "slope"}
-_MOST_NAMED_CLASSES = 5
 _UNDECIDED = {"too few rows to tell", "too few of a class to tell"}
 _NOTABLE_AUC_GAP = 0.03  # between the AUC over all sites and that within them
 
 
 def results(report: Report) -> list[str]:
-    """What a reader wants first. A table of estimates, or Table 1, may need no such sentence."""
+    """Return what a reader wants first. A study whose result is a table may need no such sentence."""
     lines: list[str] = []
     if report.test:
         lines += _tested(report, report.test)
@@ -26,47 +27,35 @@ def results(report: Report) -> list[str]:
     if report.threshold is not None:
         event = quoted(report.event or "")
         lines.append(f"It predicts {event} from a {scale_of(report)} of {report.threshold:.4g} on.")
-    if tuning := report.tuning:
+    tuning = report.tuning
+    if tuning:
         among = counted(len(tuning.candidates), "setting")
         lines.append(f"Chosen by {measure_name(tuning.metric)} among {among}: {settings_of(tuning.chosen)}.")
-    if vote := report.vote:
-        votes = f"{vote.votes.count(vote.winner)} of {len(report.sites)} votes"
-        lines.append(f"The winner is the model of site {quoted(vote.winner)}, with {votes}.")
-    if report.estimates:
-        lines += coefficient_tables.within_sites_headline(report.estimates, len(report.classes) > 2)
-    if not (report.scored or report.estimates or report.table1):
+    for section in report.sections:
+        lines += section.headlines(report)
+    if not report.scored and not report.has_result_besides_scores:
         lines.append(spelled("The model was not scored on unseen rows: use ⟦cv=5⟧ or ⟦holdout=0.2⟧."))
     return lines
 
 
 def account(report: Report) -> list[str]:
-    """Which rows were used, and for what."""
-    if report.table1:
-        return [*words.flow(report), *description_words.headline(report)]
-    label, rows = _label_with_classes(report), counted(report.rows, "row")
-    done = f"The model of {label} was scored on" if is_evaluation(report) else f"{report.strategy} learnt {label} from"
+    """Return the sentences on which rows were used, and for what."""
+    framing = framing_of(report)
+    sentences = flow_words.summary(report, framing.steps_shown_if_zero)
+    if report.follow_up is not None:
+        sentences.append(follow_up_words.summary(report.follow_up))
     masked = ", with every sum masked" if report.masked else ""
     where = f"at {counted(len(report.sites), 'site')}, in {counted(report.trips, 'trip')}{masked}"
-    return [*words.flow(report), f"{done} {rows} {where}."]
-
-
-def _label_with_classes(report: Report) -> str:
-    """So that a reader sees at once if a measurement, or a code for missing, was taken for classes."""
-    label = quoted(report.label)
-    if not report.classes or report.follow_up is not None:
-        return label
-    if cases := report.settings.get("positive"):
-        return f"{label} (2 classes; the cases are {listed(cases, _MOST_NAMED_CLASSES)})"
-    return f"{label} ({counted(len(report.classes), 'class')}: {listed(report.classes, _MOST_NAMED_CLASSES)})"
+    return [*sentences, f"{framing.action} {counted(report.rows, 'row')} {where}."]
 
 
 def _tested(report: Report, scores: Measured) -> Iterator[str]:
     measure, value = _leading(scores)
-    rows = counted(scores.rows, "row")
+    n_rows = counted(scores.rows, "row")
     if report.trained_on_test:
-        yield f"Training {measure} (the test file is a site's own): {value} on {rows}."
+        yield f"Training {measure} (the test file is a site's own): {value} on {n_rows}."
     else:
-        yield f"Test {measure}: {value} on {rows}."
+        yield f"Test {measure}: {value} on {n_rows}."
     yield from _beside(report, scores, "Training accuracy" if report.trained_on_test else "Test accuracy")
 
 
@@ -83,11 +72,12 @@ def _validated(report: Report, validation: Validation) -> Iterator[str]:
         yield from _miscalibrated(validation)
     verdicts = Counter(site.verdict.words for site in validation.sites if site.verdict)
     if set(verdicts) - _UNDECIDED:
-        found = (f"{verdict} at {counted(verdicts[verdict], 'site')}" for verdict in sorted(verdicts, key=len))
-        yield f"The shared model against each site's own: {', '.join(found)}."
+        tallies = [f"{verdict} at {counted(verdicts[verdict], 'site')}" for verdict in sorted(verdicts, key=len)]
+        yield f"The shared model against each site's own: {', '.join(tallies)}."
 
 
 def _leading(scores: Measured) -> tuple[str, str]:
+    """Return the name and the value of the measure that comes first."""
     if not isinstance(scores, Scores):
         name, estimate = next(iter(scores.figures.items()))
         return measure_name(name), with_interval(name, estimate, named=True)
@@ -96,22 +86,25 @@ def _leading(scores: Measured) -> tuple[str, str]:
     return measure_name(scores.measure), bound_of(scores, scores.measure) + percent(scores.score, 2)
 
 
-def _beside(report: Report, scores: Measured, accuracy: str | None) -> Iterator[str]:
-    """What the leading figure must be read with. `accuracy` is the name of that figure, if it is wanted."""
-    known = [name for name in _CALIBRATION if scores.of(name) is not None]
-    if calibration := [f"{_CALIBRATION[name]} {with_interval(name, scores.figures[name])}" for name in known]:
+def _beside(report: Report, scores: Measured, accuracy_name: str | None) -> Iterator[str]:
+    """Yield what the leading figure must be read with. The accuracy is wanted only if it is given a name."""
+
+    def shown(measure: str) -> str:
+        return with_interval(measure, scores.figures[measure])
+
+    calibration = [f"{title} {shown(name)}" for name, title in _CALIBRATION.items() if scores.of(name) is not None]
+    if calibration:
         yield f"Calibration: {', '.join(calibration)}."
     if not isinstance(scores, Scores):
         return
     if report.threshold is not None and scores.of("sensitivity") is not None:
-        sensitivity, specificity = (with_interval(one, scores.figures[one]) for one in ("sensitivity", "specificity"))
-        yield f"Sensitivity {sensitivity}, specificity {specificity}."
+        yield f"Sensitivity {shown('sensitivity')}, specificity {shown('specificity')}."
     if scores.leads_with_auc:
-        yield from _beside_auc(report, scores, accuracy)
+        yield from _beside_auc(report, scores, accuracy_name)
     else:
         yield _against_guessing(scores)
         if scores.auc is not None and scores_whole_sites(report):
-            yield f"AUC: {with_interval('auc', scores.figures['auc'])}."
+            yield f"AUC: {shown('auc')}."
     within = scores.auc_within_sites
     if within is not None and (scores.auc or 0) - within >= _NOTABLE_AUC_GAP:
         yield (
@@ -120,7 +113,7 @@ def _beside(report: Report, scores: Measured, accuracy: str | None) -> Iterator[
         )
 
 
-def _beside_auc(report: Report, scores: Scores, accuracy: str | None) -> Iterator[str]:
+def _beside_auc(report: Report, scores: Scores, accuracy_name: str | None) -> Iterator[str]:
     if len(report.classes) > 2:
         brier = bound_of(scores, "brier") + figure("brier", scores.of("brier"))
         losses = f"Brier score {brier}, log loss {bound_of(scores, 'log_loss')}{fixed(scores.log_loss)}"
@@ -129,22 +122,24 @@ def _beside_auc(report: Report, scores: Scores, accuracy: str | None) -> Iterato
         yield "These figures are without the classes that sites withheld."
     # A risk of a rare event seldom reaches one half, so the accuracy at that threshold says nothing of the model.
     is_risk = len(report.classes) == 2 and scores.measure != "accuracy"
-    if accuracy and not is_risk and report.threshold is None:
+    if accuracy_name and not is_risk and report.threshold is None:
         guess = ""
         if not scores.partly_withheld:
             guess = f" Always guessing the commonest class gives {percent(scores.baseline_accuracy, 2)}."
         value = bound_of(scores, "accuracy") + percent(scores.accuracy, 2)
-        yield f"{accuracy}: {value} on {counted(scores.rows, 'row')}.{guess}"
+        yield f"{accuracy_name}: {value} on {counted(scores.rows, 'row')}.{guess}"
 
 
 def _against_guessing(scores: Scores) -> str:
-    guess, baseline = "Always guessing the commonest class", scores.baseline_accuracy
+    guess = "Always guessing the commonest class"
+    baseline = scores.baseline_accuracy
     if baseline is None:
         return f"{guess} cannot be scored: the sites withheld their class counts."
-    if told := scores.unwithheld:
+    unwithheld = scores.unwithheld
+    if unwithheld:
         return (
-            f"On the {counted(told.rows, 'row')} whose classes were not withheld, the accuracy is "
-            f"{percent(told.accuracy, 2)}. {guess} gives {percent(baseline, 2)} there."
+            f"On the {counted(unwithheld.rows, 'row')} whose classes were not withheld, the accuracy is "
+            f"{percent(unwithheld.accuracy, 2)}. {guess} gives {percent(baseline, 2)} there."
         )
     if scores.measure == "accuracy":
         return f"{guess} gives {percent(baseline, 2)}."
@@ -155,7 +150,7 @@ def _against_guessing(scores: Scores) -> str:
 
 
 def _miscalibrated(validation: Validation) -> Iterator[str]:
-    """The site that is furthest from its expected events, among those whose interval leaves out 1."""
+    """Name the site that is furthest from its expected events, among those whose interval leaves out 1."""
     ratios = {}
     for site in validation.sites:
         if site.scores is None or "observed_over_expected" not in site.scores.figures:

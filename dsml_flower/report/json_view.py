@@ -1,118 +1,182 @@
 """report.json and comparison.json, whose keys are released and do not follow the code's names."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import is_dataclass
 from importlib.metadata import version
 from typing import Any
 
-from dsml_flower.families import family_named
-from dsml_flower.report.contents import (
-    Candidate,
-    Coefficient,
-    Comparison,
-    Contender,
-    Curve,
-    Estimates,
-    Heterogeneity,
-    Measured,
-    Report,
-    RowsFlow,
-    SiteCoefficient,
-    Validation,
-    Verdict,
-)
+from dsml_flower.report.comparison import Comparison, Contender, Failed
+from dsml_flower.report.contents import Report
+from dsml_flower.report.participation import Absentee, RowsFlow
+from dsml_flower.report.scores import Candidate, Measured, Validated, Validation, Verdict
 from dsml_flower.support.setting_names import spelled
 
-_NO_INTERVAL = ("balanced_accuracy", "average_precision", "log_loss", "r_squared")
-_IF_ASKED = ("likelihood_ratio", "by_site", "heterogeneity")
+Keys = dict[str, Any]
+
+_WITHOUT_INTERVAL = ("balanced_accuracy", "average_precision", "log_loss", "r_squared")
+_NOT_IN_A_COMPARISON = (
+    "calibration",
+    "partly_withheld",
+    "merged",
+    "auc_within_sites",
+    "calibration_curve",
+    "decision_curve",
+)
+# The fields of a report that are no keys of their own. `learnt` says in full what `sent` does.
+_NOT_KEYS = ("sections", "figures", "reference_class", "row_free_setting", "sent", "rows_flow", "trained_on_test")
 
 
-def as_json(report: Report | Comparison) -> dict[str, Any]:
-    return {"version": version("dsml-flower"), **plain(report)}
+def as_json(report: Report | Comparison) -> Keys:
+    keys = _of_report(report) if isinstance(report, Report) else _fields_of(report)
+    keys["notes"] = [spelled(note) for note in report.notes]
+    keys["warnings"] = [spelled(warning) for warning in report.warnings]
+    return {"version": version("dsml-flower")} | keys
 
 
 def plain(value: Any) -> Any:
+    """Return a part of a report as the lists and dictionaries that JSON holds."""
     if isinstance(value, Measured):
-        own = {name: plain(part) for name, part in vars(value).items() if name != "figures"}
-        for name, estimate in value.figures.items():
-            own |= estimate.as_stored(name)
-            if name in _NO_INTERVAL:
-                del own[f"{name}_low"], own[f"{name}_high"]
-        return own
-    if isinstance(value, list) or type(value) is tuple:
-        return list(map(plain, value))
-    if not (is_dataclass(value) or isinstance(value, tuple)):
+        return _of_measures(value)
+    if type(value) in _SPECIAL_FORMS:
+        return _SPECIAL_FORMS[type(value)](value)
+    if _is_record(value):
+        return _fields_of(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def _is_record(value: Any) -> bool:
+    return is_dataclass(value) or hasattr(value, "_asdict")
+
+
+def _attributes(record: Any) -> Keys:
+    return record._asdict() if isinstance(record, tuple) else vars(record)  # type: ignore[attr-defined]
+
+
+def _fields_of(record: Any, but_for: tuple[str, ...] = ()) -> Keys:
+    """Return the fields of a named tuple or a dataclass, each made plain."""
+    return {name: plain(value) for name, value in _attributes(record).items() if name not in but_for}
+
+
+def _of_report(report: Report) -> Keys:
+    """Return the flow of rows, the method's figures, the study's keys, and last those of most sections."""
+    flow = plain(report.rows_flow)
+    if flow and report.absent:
+        flow["sites_left_out"] = [site.name for site in report.absent]
+    study_keys = _fields_of(report, but_for=_NOT_KEYS)
+    if report.test:
+        study_keys["test"]["trained_on"] = report.trained_on_test
+
+    first_keys = {"rows_flow": flow} | report.figures
+    last_keys: Keys = {}
+    for section in report.sections:
+        for name, value in _plain_data(section.json()).items():
+            if name in section.replaces_keys:
+                study_keys[name] = value
+            elif name not in study_keys and name not in first_keys and name != "version":
+                keys = first_keys if section.keys_come_first else last_keys
+                keys.setdefault(name, value)
+    return first_keys | {name: value for name, value in study_keys.items() if value is not None} | last_keys
+
+
+def _plain_data(value: Any) -> Any:
+    """Return a section's value as JSON holds it. A number that is not finite becomes None."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
         return value
-    keys = {name: plain(part) for name, part in (value._asdict() if isinstance(value, tuple) else vars(value)).items()}  # type: ignore[attr-defined]
-    for name in {"notes", "warnings"} & set(keys):
-        keys[name] = list(map(spelled, keys[name]))
-    for name in {"cause", "failure"} & set(keys):
-        keys[name] = spelled(keys[name])
-    match value:
-        case Report():
-            del keys["sent"]  # `learnt` says it in full
-            trained_on = keys.pop("trained_on_test")
-            keys["test"] = keys["test"] and keys["test"] | {"trained_on": trained_on}
-            keys |= keys.pop("table1") or {}
-            flow = {"rows_flow": keys.pop("rows_flow")}
-            if flow["rows_flow"] and value.absent:
-                flow["rows_flow"]["sites_left_out"] = [site.name for site in value.absent]
-            keys = flow | keys.pop("figures") | {name: part for name, part in keys.items() if part is not None}
-        case RowsFlow():
-            for name, usual in RowsFlow._field_defaults.items():
-                if keys[name] == usual:
-                    del keys[name]
-        case Validation():
-            overall = keys.pop("scores")
-            for site in keys["sites"]:
-                site.pop("scores", None)
-                site.update({name: site.get(name) for name in overall})
-                site.pop("auc_within_sites", None)
-            keys["overall"] = overall | (keys.pop("verdict") or {"verdict": None})
-        case Candidate():
-            if bound := keys.pop("bound"):
-                keys |= {"score": None, f"score_{bound}": value.score}
-        case Verdict():
-            keys = {"measure": value.measure, "verdict": value.words}
-            for measure, gain in value.gains.items():
-                stem = "brier_difference" if measure == "brier" else measure.replace("accuracy", "difference")
-                keys |= zip((f"own_{measure}", stem, f"{stem}_low", f"{stem}_high"), gain or [None] * 4, strict=True)
-        case Coefficient() | SiteCoefficient() | Heterogeneity() | Curve():
-            keys |= keys.pop("figures", {})
-            keys.pop("units", None)  # here every figure is for one unit
-            keys = {"class" if name == "outcome" else name: part for name, part in keys.items()}
-            if keys.get("unadjusted", True) is None:
-                del keys["unadjusted"]
-            if isinstance(value, Coefficient) and not value.withheld:
-                del keys["withheld"]
-        case Estimates():
-            del keys["sampling_weights"], keys["conditional_sites"]  # the notes and the methods say it
-            rows = [*keys["coefficients"], *(keys["by_site"] or ())]
-            beside = [row[fit] for row in rows for fit in ("unadjusted", "within_sites") if row.get(fit)]
-            ratio_name = family_named(value.family).ratio_name
-            for row in [*rows, *beside]:
-                for name in list(row):  # in their order
-                    figure = row.pop(name)
-                    if name != "ratio":
-                        row[name] = figure
-                    elif ratio_name is not None:
-                        row[ratio_name.replace(" ", "_")] = figure
-            keys = {name: part for name, part in keys.items() if part is not None or name not in _IF_ASKED}
-        case Contender():
-            keys["scores"] = first = keys.pop("by_seed")[0]
-            for name in (
-                "calibration",
-                "partly_withheld",
-                "merged",
-                "auc_within_sites",
-                "calibration_curve",
-                "decision_curve",
-            ):
-                del first[name]
-            for name in value.scores.figures if len(value.by_seed) > 1 else ():  # an interval is of one seed
-                first |= {end: None for end in (f"{name}_low", f"{name}_high") if end in first}
-                first |= {name: value.mean(name), f"{name}_sd": value.spread(name)}
-                first.setdefault("by_seed", {})[name] = [one.estimate_of(name) for one in value.by_seed]
-    for name in ("vote", "estimates", "scores", "costs", "verdict"):  # these have no level of their own
-        if isinstance(keys.get(name), dict):
-            keys |= keys.pop(name)
+    if isinstance(value, Mapping):
+        return {str(name): _plain_data(item) for name, item in value.items()}
+    if _is_record(value):
+        return _plain_data(_attributes(value))
+    if hasattr(value, "tolist"):  # It is one of NumPy's arrays or numbers.
+        return _plain_data(value.tolist())
+    return [_plain_data(item) for item in value]
+
+
+def _of_measures(measures: Measured) -> Keys:
+    keys = _fields_of(measures, but_for=("figures",))
+    for name, estimate in measures.figures.items():
+        keys |= estimate.as_stored(name)
+        if name in _WITHOUT_INTERVAL:
+            del keys[f"{name}_low"], keys[f"{name}_high"]
     return keys
+
+
+def _of_flow(flow: RowsFlow) -> Keys:
+    """Leave out the optional fields that have their usual value."""
+    keys = _fields_of(flow)
+    for name, usual in RowsFlow._field_defaults.items():
+        if keys[name] == usual:
+            del keys[name]
+    return keys
+
+
+def _of_validated_site(site: Validated) -> Keys:
+    keys: Keys = {"name": site.name}
+    if site.verdict is None:
+        keys["verdict"] = None
+    return keys | (plain(site.scores) or {}) | (plain(site.verdict) or {})
+
+
+def _of_validation(validation: Validation) -> Keys:
+    """Give every site the keys that the overall scores have."""
+    keys = _fields_of(validation, but_for=("scores", "verdict"))
+    overall = plain(validation.scores)
+    for site in keys["sites"]:
+        for name in overall:
+            site.setdefault(name, None)
+        site.pop("auc_within_sites", None)
+    keys["overall"] = overall | (plain(validation.verdict) or {"verdict": None})
+    return keys
+
+
+def _of_verdict(verdict: Verdict) -> Keys:
+    keys: Keys = {"measure": verdict.measure, "verdict": verdict.words}
+    for measure, gain in verdict.gains.items():
+        stem = "brier_difference" if measure == "brier" else measure.replace("accuracy", "difference")
+        names = (f"own_{measure}", stem, f"{stem}_low", f"{stem}_high")
+        keys |= dict.fromkeys(names) if gain is None else dict(zip(names, gain, strict=True))
+    return keys
+
+
+def _of_candidate(candidate: Candidate) -> Keys:
+    if candidate.bound:
+        return {"settings": candidate.settings, "score": None, f"score_{candidate.bound}": candidate.score}
+    return {"settings": candidate.settings, "score": candidate.score}
+
+
+def _of_contender(contender: Contender) -> Keys:
+    """Give the first seed's scores. With several seeds, each measure is their mean, and has their spread."""
+    scores = plain(contender.scores)
+    for name in _NOT_IN_A_COMPARISON:
+        del scores[name]
+    if len(contender.by_seed) > 1:
+        for name in contender.scores.figures:
+            # An interval is of one seed, and does not belong to the mean.
+            scores |= {end: None for end in (f"{name}_low", f"{name}_high") if end in scores}
+            scores |= {name: contender.mean(name), f"{name}_sd": contender.spread(name)}
+            scores.setdefault("by_seed", {})[name] = [seed.estimate_of(name) for seed in contender.by_seed]
+    return _fields_of(contender, but_for=("by_seed", "costs")) | scores | plain(contender.costs)
+
+
+def _of_absentee(site: Absentee) -> Keys:
+    return _fields_of(site) | {"cause": spelled(site.cause)}
+
+
+def _of_failed(method: Failed) -> Keys:
+    return _fields_of(method) | {"failure": spelled(method.failure)}
+
+
+_SPECIAL_FORMS: dict[type, Any] = {
+    RowsFlow: _of_flow,
+    Validated: _of_validated_site,
+    Validation: _of_validation,
+    Verdict: _of_verdict,
+    Candidate: _of_candidate,
+    Contender: _of_contender,
+    Absentee: _of_absentee,
+    Failed: _of_failed,
+}

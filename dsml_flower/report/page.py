@@ -1,37 +1,41 @@
 """report.html: one file with no script and nothing to fetch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from dsml_flower.report import (
     audit_words,
     charts,
-    coefficient_tables,
     comparison_words,
-    description_words,
+    formats,
     headlines,
     prediction_charts,
     prediction_words,
-    regression_words,
     summary,
     words,
 )
-from dsml_flower.report.contents import Comparison, Report
+from dsml_flower.report.blocks import Block, Chart
+from dsml_flower.report.comparison import Comparison
+from dsml_flower.report.contents import Report
+from dsml_flower.report.framing import framing_of
+from dsml_flower.report.section import Place
 from dsml_flower.support.text import printable
 
 
 def run_page(report: Report, settings: str) -> str:
-    return _templates().get_template("run.html.jinja").render(report=report, settings=settings)
+    parts = {place.name: [section.html(report, place) for section in report.sections] for place in Place}
+    return str(render("run.html.jinja", report=report, framing=framing_of(report), sections=parts, settings=settings))
 
 
 def failed_page(report: Report, error: Exception) -> str:
-    return _templates().get_template("failed.html.jinja").render(report=report, cause=type(error).__name__)
+    return str(render("failed.html.jinja", report=report, cause=type(error).__name__))
 
 
 def is_comparison(page: Path) -> bool:
@@ -39,37 +43,60 @@ def is_comparison(page: Path) -> bool:
 
 
 def comparison_page(report: Comparison, command: str) -> str:
-    return _templates().get_template("comparison.html.jinja").render(report=report, command=command)
+    return str(render("comparison.html.jinja", report=report, command=command))
 
 
 def audit_page(lines: Sequence[Any], approvals: Sequence[Any], faults: Sequence[str]) -> str:
-    facts = {"lines": lines, "approvals": approvals, "faults": faults, "audit": audit_words}
-    return _templates().get_template("audit.html.jinja").render(facts)
+    return str(render("audit.html.jinja", lines=lines, approvals=approvals, faults=faults, audit=audit_words))
 
 
 def run_fragment(report: Report) -> str:
-    """For a notebook, which brings its own styles."""
-    return _templates().get_template("notebook.html.jinja").render(blocks=summary.of_run(report))
+    """Return the summary for a notebook, which brings its own styles."""
+    return str(render("notebook.html.jinja", blocks=summary.of_run(report)))
+
+
+def render_blocks(blocks: Iterable[Block]) -> Markup:
+    """Return a section's blocks as a part of the page."""
+    drawn = [block.plot if isinstance(block, Chart) else block for block in blocks]
+    return render("blocks.html.jinja", blocks=[(type(block).__name__, block) for block in drawn])
+
+
+def render(template: str, package: str = "", **context: Any) -> Markup:
+    """Fill a template from the folder `templates` of a package, or else of this one. Every value is escaped."""
+    name = f"{package}:{template}" if package else template
+    return Markup(_environment().get_template(name).render(context))
 
 
 @cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("dsml_flower.report"),
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FunctionLoader(_source_of),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_visible,
     )
-    templates.globals |= {"words": words, "charts": charts, "version": version("dsml-flower")}
-    templates.globals |= {"regression": regression_words, "description": description_words, "enumerate": enumerate}
-    templates.globals |= {"prediction": prediction_words, "curves": prediction_charts, "compared": comparison_words}
-    templates.globals |= {"coefficients": coefficient_tables, "headlines": headlines}
-    return templates
+    environment.globals |= {
+        "version": version("dsml-flower"),
+        "formats": formats,
+        "words": words,
+        "charts": charts,
+        "headlines": headlines,
+        "prediction": prediction_words,
+        "curves": prediction_charts,
+        "compared": comparison_words,
+    }
+    return environment
+
+
+def _source_of(name: str) -> str:
+    package, _, template = name.rpartition(":")
+    return (files(package or "dsml_flower.report") / "templates" / template).read_text("utf-8")
 
 
 def _visible(value: Any) -> Any:
+    """Spell out the control characters in a text, which could otherwise hide or reorder what is around them."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return "\n".join(map(printable, value.split("\n")))
     return value

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from dsml_flower.report import comparison_words, prediction_words, words
+from dsml_flower.report import comparison_words, formats, prediction_words
 from dsml_flower.report.charts import COLOURS, DASHES, INK, PALE, Axis, Plot, Series, axis, square, styled
 from dsml_flower.report.contents import Compared, Comparison, Estimate, Report, Scores, Validation
 from dsml_flower.support.text import quoted
@@ -102,7 +102,7 @@ def forests(report: Report) -> Iterator[dict[str, Any]]:
             bar = None if one.value is None else [place(ends[0]), place(one.value), place(ends[1])]
             rows.append((site, bar, prediction_words.with_interval(name, one)))
         ticks = [scale.ticks[0][1], scale.ticks[-1][1]]
-        yield {"title": words.measure_name(name), "ticks": ticks, "mark": place(mark) or 0, "rows": rows}
+        yield {"title": formats.measure_name(name), "ticks": ticks, "mark": place(mark) or 0, "rows": rows}
 
 
 def _forest_axis(estimates: list[Estimate], mark: float | None, name: str) -> Axis:
@@ -113,7 +113,7 @@ def _forest_axis(estimates: list[Estimate], mark: float | None, name: str) -> Ax
     ends = [
         min(max(end, min(values) - spare), max(values) + spare) for one in estimates for end in one if end is not None
     ]
-    return axis("", [*values, *ends], "{:.0%}".format if name in words.SHARES else "{:,.6g}".format)
+    return axis("", [*values, *ends], "{:.0%}".format if name in formats.SHARES else "{:,.6g}".format)
 
 
 def gain_bars(validation: Validation) -> list[list[float]]:
@@ -140,7 +140,7 @@ def against_skew(report: Comparison) -> list[Plot]:
     """One chart for the kernel methods and one for the linear, from even mixing to the strongest skew."""
     splits = sorted(report.splits, key=lambda split: -(split.skew or math.inf))
     lines: dict[bool, dict[str, list[tuple[float, float]]]] = {True: {}, False: {}}
-    share = report.metric in words.SHARES
+    share = report.metric in formats.SHARES
     for at, split in enumerate(splits):
         for one in split.done:
             if one.kind in ("strategy", "baseline") and (value := one.mean(report.metric)) is not None:
@@ -152,7 +152,8 @@ def against_skew(report: Comparison) -> list[Plot]:
             "SVMs" if kernel else "Logistic regression",
             x,
             axis(
-                words.measure_name(report.metric) + ", %" * share, [value for own in named.values() for _, value in own]
+                formats.measure_name(report.metric) + ", %" * share,
+                [value for own in named.values() for _, value in own],
             ),
             [
                 Series(name, points, *((INK, "2 3") if name.startswith("pooled") else styled(at)), marks=True)

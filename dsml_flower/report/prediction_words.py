@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from dsml_flower.report.contents import Estimate, Measured, Report, Scores, Tuning, Validation
-from dsml_flower.report.words import Grid, capitalised, figure, fixed, measure_name, percent, setting
+from dsml_flower.report.formats import Grid, capitalised, figure, fixed, measure_name, percent, setting
+from dsml_flower.report.framing import is_evaluation
 from dsml_flower.support.text import quoted
 
 TUNING_FOOTNOTE = "These scores chose the settings, so they flatter the best. The other scores chose nothing."
@@ -15,10 +16,6 @@ _IN_SCORES = ("balanced_accuracy", "log_loss")  # they have no interval, and the
 _LEADING = ("auc", "concordance", "rmse", "mean_deviance", "observed_over_expected", "calibration_slope")
 _SHORT = {"positive_predictive_value": "PPV", "negative_predictive_value": "NPV"}
 _MOST_CONFUSED_CLASSES = 30
-
-
-def is_evaluation(report: Report) -> bool:
-    return report.strategy == "evaluate"
 
 
 def scores_whole_sites(report: Report) -> bool:

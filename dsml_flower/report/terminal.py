@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from rich import box
 from rich.console import Console, RenderableType
 from rich.measure import Measurement
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
 from dsml_flower.report import summary
-from dsml_flower.report.blocks import Block, Remark, Sentences, Titled, with_wrapped_names
+from dsml_flower.report.blocks import Remark, Sentences, Table, TextBlock, with_wrapped_names
 from dsml_flower.report.contents import Comparison, Report
-from dsml_flower.report.words import Grid
+from dsml_flower.report.formats import Grid
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import printable
 
@@ -27,22 +27,24 @@ def remark(kind: str, text: str) -> Text:
     return Text.assemble((f"{kind}: ", f"bold {_COLOURS.get(kind, '')}"), line(spelled(text)))
 
 
-def table(grid: Grid, left: Iterable[int] = ()) -> Table:
-    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for at, name in enumerate(grid.header):
-        shown.add_column(Text(printable(name)), justify="left" if at in (0, *left) else "right", overflow="fold")
+def table(grid: Grid, left: Iterable[int] = ()) -> RichTable:
+    """Return a table whose first column, and those in `left`, are aligned left."""
+    shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    left_columns = {0, *left}
+    for column, name in enumerate(grid.header):
+        shown.add_column(Text(printable(name)), justify="left" if column in left_columns else "right", overflow="fold")
     for row in grid.rows:
         shown.add_row(*(Text(printable(cell)) for cell in row))
     return shown
 
 
 def show(parts: Iterable[RenderableType], console: Console | None = None) -> None:
-    """Neither a sentence nor a table is broken in a file or a pipe, where there is no width to keep to."""
+    """Print the parts. No sentence or table is broken in a file or a pipe, where there is no width to keep to."""
     console = console or Console(highlight=False)
     for part in parts:
-        if isinstance(part, Table) and not console.is_terminal:
+        if isinstance(part, RichTable) and not console.is_terminal:
             console.width = Measurement.get(console, console.options.update_width(10_000), part).maximum
-        console.print(part, soft_wrap=not console.is_terminal and not isinstance(part, Table))
+        console.print(part, soft_wrap=not console.is_terminal and not isinstance(part, RichTable))
 
 
 def as_text(parts: Iterable[RenderableType]) -> str:
@@ -59,12 +61,12 @@ def comparison_summary(report: Comparison, verbose: bool = False) -> Iterator[Re
     return _rendered(summary.of_comparison(report, verbose))
 
 
-def _rendered(blocks: Iterable[Block]) -> Iterator[RenderableType]:
-    """A blank line sets off each table, and the result from what follows it."""
-    previous: Block | None = None
+def _rendered(blocks: Iterable[TextBlock]) -> Iterator[RenderableType]:
+    """Yield what to print. A blank line sets off each table, and the result from what follows it."""
+    previous: TextBlock | None = None
     for block in blocks:
         after_result = isinstance(previous, Sentences) and previous.bold
-        beside_table = isinstance(previous, Titled) or isinstance(block, Titled)
+        beside_table = isinstance(previous, Table) or isinstance(block, Table)
         if previous is not None and (after_result or beside_table):
             yield line("")
         previous = block
@@ -73,9 +75,9 @@ def _rendered(blocks: Iterable[Block]) -> Iterator[RenderableType]:
                 yield from (line(sentence, "bold" if bold else "") for sentence in lines)
             case Remark(kind, text):
                 yield remark(kind, text)
-            case Titled(title, grid, footnote, left):
+            case Table(title=title, footnote=footnote):
                 if title:
                     yield line(title, "bold")
-                yield table(with_wrapped_names(grid), left)
+                yield table(with_wrapped_names(block.grid), block.text_columns)
                 if footnote:
                     yield line(footnote)

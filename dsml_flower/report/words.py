@@ -1,35 +1,19 @@
-"""Figures and sentences that the terminal and the page share."""
+"""What left the sites, and the remarks on a study, for the terminal and the page."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterable
 
-from rich.cells import cell_len
-
-from dsml_flower.report import flow_words, follow_up_words
-from dsml_flower.report.contents import (
-    Comparison,
-    Failed,
-    Holding,
-    Learnt,
-    Report,
-    Routine,
-    Traffic,
-)
+from dsml_flower.report.blocks import Remark
+from dsml_flower.report.comparison import Comparison, Failed
+from dsml_flower.report.contents import Report, Routine
+from dsml_flower.report.formats import Grid, joined, measure_name, size
+from dsml_flower.report.participation import Holding, Learnt, Traffic
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, quoted
 
-UNDEFINED = "undefined"
+__all__ = ["Grid", "measure_name", "size"]
+
 NOT_ANONYMITY = "Sending no rows is not anonymity: sums and means can still reveal facts about a person."
 
-_MEASURE_NAMES = {
-    "auc": "AUC",
-    "brier": "Brier score",
-    "observed_over_expected": "observed / expected",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r_squared": "R squared",
-}
 _KINDS_IN_WORDS = {  # of disclosure
     "names": "column and level names",
     "counts": "counts",
@@ -41,96 +25,15 @@ _KINDS_IN_WORDS = {  # of disclosure
     "rows": "sites' own results",  # a reply that may hold rows and held none, such as a linear model
 }
 _MOST_NOTES = 6  # in a summary that is not verbose
-SHARES = (  # these are shown in percent
-    *("accuracy", "balanced_accuracy", "sensitivity", "specificity"),
-    *("positive_predictive_value", "negative_predictive_value"),
-)
-
-
-class Grid(NamedTuple):
-    """A table of finished text. The first column names the row."""
-
-    header: list[str]
-    rows: list[list[str]]
-
-    @property
-    def width(self) -> int:
-        """In a terminal, with two spaces between columns."""
-        columns = zip(self.header, *self.rows, strict=True)
-        return sum(max(map(cell_len, column)) + 2 for column in columns) - 2
-
-    def with_columns(self, columns: Sequence[int]) -> "Grid":
-        return Grid([self.header[at] for at in columns], [[row[at] for at in columns] for row in self.rows])
-
-
-def percent(value: float | None, digits: int = 1) -> str:
-    return UNDEFINED if value is None else f"{100 * value:.{digits}f}%"
-
-
-def fixed(value: float | None) -> str:
-    return UNDEFINED if value is None else f"{value:.3f}"
-
-
-def significant(value: float | None) -> str:
-    return "too large" if value is None else f"{value:#.4g}".rstrip(".")
-
-
-def p_value(value: float | None) -> str:
-    if value is None:
-        return ""
-    return "<0.001" if value < 0.001 else f"{value:.3f}"
-
-
-def size(count: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} GB"
-
-
-def flow(report: Report) -> list[str]:
-    """Which rows were analysed and, in a survival study, how many of them had which event."""
-    if report.follow_up is None:
-        return flow_words.summary(report)
-    return [*flow_words.summary(report), follow_up_words.summary(report.follow_up)]
-
-
-def figure(measure: str, value: float | None) -> str:
-    if value is None or measure in SHARES:
-        return percent(value)
-    if measure in ("rmse", "mae", "mean_error", "mean_deviance"):  # in the outcome's unit
-        return significant(value)
-    if measure in ("observed_over_expected", "calibration_slope"):
-        return f"{value:.2f}"
-    return f"{value:.4f}" if measure in ("brier", "net_benefit") else fixed(value)
-
-
-def unbroken_parts(name: str) -> list[str]:
-    """A long name may go on in a new line after any of these."""
-    return re.split(r"(?<=[ =:_])", name)
-
-
-def joined(parts: Sequence[str]) -> str:
-    """As in `a, b and c`."""
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-def measure_name(measure: str) -> str:
-    return _MEASURE_NAMES.get(measure, measure.replace("_", " "))
+_MOST_NAMED_AS_WITHHELD = 4
 
 
 def disclosure(report: Report) -> str:
-    """One line on what left the sites."""
+    """Return one line on what left the sites."""
     if report.rows_disclosed:
-        remedy = "⟦strategy=landmark-svm⟧" if report.strategy == "cascade-svm" else "⟦row_free=True⟧"
         return spelled(
             f"{counted(report.rows_disclosed, 'training row')} left the sites, as support vectors; the model holds "
-            f"such rows too. {remedy} would send none."
+            f"such rows too. {report.row_free_setting} would send none."
         )
     kinds = _in_words(report.sent.in_the_clear)
     if report.sent.masked:
@@ -143,77 +46,74 @@ def _in_words(kinds: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for kind, name in _KINDS_IN_WORDS.items() if kind in sent))
 
 
-def learnt(found: Learnt, whose: str = "each site") -> list[str]:
-    lists = {"only as a total over these sites": found.only_as_totals, f"about {whose} alone": found.about_each_site}
-    return [f"Learnt {how}: {'; '.join(items) or 'nothing'}." for how, items in lists.items()]
+def learnt(facts: Learnt, whose: str = "each site") -> list[str]:
+    """Return a sentence on what the coordinator learnt as totals, and one on what it learnt about a site."""
+    return [
+        f"Learnt only as a total over these sites: {'; '.join(facts.only_as_totals) or 'nothing'}.",
+        f"Learnt about {whose} alone: {'; '.join(facts.about_each_site) or 'nothing'}.",
+    ]
 
 
 def class_mix(report: Report) -> list[Holding]:
-    return (
-        [Holding(name="all sites", rows=report.rows, class_counts=report.class_counts)]
-        if report.masked
-        else [*report.sites]
-    )
+    """Return each site's rows by class. A masked study knows only their total."""
+    if report.masked:
+        return [Holding(name="all sites", rows=report.rows, class_counts=report.class_counts)]
+    return list(report.sites)
 
 
 def traffic(report: Report) -> Grid:
-    rows = {
-        site.name: ("withheld" if site.rows is None else f"{site.rows:,}", cast(Traffic, site)) for site in report.sites
-    }
-    rows |= {
-        f"{site.name} (absent)": ("0" if site.rows == 0 else "", site)
-        for site in report.absent
-        if site.name not in rows
-    }
-    return Grid(
-        ["site", "rows", "bytes sent", "received", "rows disclosed"],
-        [
-            [name, held, size(one.bytes_sent), size(one.bytes_received), f"{one.rows_disclosed:,}"]
-            for name, (held, one) in rows.items()
-        ],
-    )
+    """Return the table of what each site sent and received."""
+    rows = {}
+    for site in report.sites:
+        rows[site.name] = _traffic_cells("withheld" if site.rows is None else f"{site.rows:,}", site)
+    participants = set(rows)
+    for absentee in report.absent:
+        if absentee.name not in participants:
+            rows[f"{absentee.name} (absent)"] = _traffic_cells("0" if absentee.rows == 0 else "", absentee)
+    header = ["site", "rows", "bytes sent", "received", "rows disclosed"]
+    return Grid(header, [[name, *cells] for name, cells in rows.items()])
 
 
-def settings_of(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name.replace('_', '-')} {setting(value)}" for name, value in settings.items())
+def _traffic_cells(rows_held: str, site: Traffic) -> list[str]:
+    return [rows_held, size(site.bytes_sent), size(site.bytes_received), f"{site.rows_disclosed:,}"]
 
 
-def setting(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def vote_baselines(report: Report) -> list[float | None]:
-    """The accuracy of always guessing each site's commonest class."""
-    counts: list[Any] = [list(site.class_counts.values()) for site in report.sites]
-    return [None if None in own else max(own) / sum(own) for own in counts]
-
-
-def remarks(report: Report | Comparison, verbose: bool = True) -> list[tuple[str, str]]:
-    """Each warning, each site or method that dropped out, and the notes: all of them only if `verbose`."""
-    if isinstance(report, Report):
-        mishaps = [
-            ("Absent", f"site {quoted(site.name)}: {site.cause}") for site in report.absent if not site.had_no_rows
-        ]
-    else:
-        failed = (one for split in report.splits for one in split.results if isinstance(one, Failed))
-        mishaps = list(dict.fromkeys(("Failed", f"{one.name}: {one.failure}") for one in failed))
+def remarks(report: Report | Comparison, verbose: bool = True) -> list[Remark]:
+    """Return each warning, each site or method that dropped out, and the notes: all of them only if `verbose`."""
     notes = report.notes if verbose else _pressing_notes(report)
-    told = [*(("Warning", text) for text in report.warnings), *mishaps, *(("Note", text) for text in notes)]
-    return list(dict.fromkeys((kind, spelled(text)) for kind, text in told))
+    all_remarks = [Remark("Warning", text) for text in report.warnings]
+    all_remarks += _dropouts(report)
+    all_remarks += [Remark("Note", text) for text in notes]
+    return list(dict.fromkeys(Remark(kind, spelled(text)) for kind, text in all_remarks))
+
+
+def _dropouts(report: Report | Comparison) -> list[Remark]:
+    if isinstance(report, Report):
+        lost_sites = [site for site in report.absent if not site.had_no_rows]
+        return [Remark("Absent", f"site {quoted(site.name)}: {site.cause}") for site in lost_sites]
+    results = [result for split in report.splits for result in split.results]
+    return [Remark("Failed", f"{result.name}: {result.failure}") for result in results if isinstance(result, Failed)]
 
 
 def _pressing_notes(report: Report | Comparison) -> list[str]:
+    """Return the notes for a summary that is not verbose."""
     notes = [note for note in report.notes if not isinstance(note, Routine)]
-    if isinstance(report, Comparison):  # it may have no page
+    if isinstance(report, Comparison):  # It may have no page to hold the rest.
         return notes
     if len(notes) > _MOST_NOTES + 1:
         notes[_MOST_NOTES:] = [f"report.html has {len(notes) - _MOST_NOTES} more notes."]
-    if withholding := [site for site in report.sites if site.withheld]:
-        withheld = list(dict.fromkeys(what for site in withholding for what in site.withheld))
-        more = f" and {len(withheld) - 4} more" if len(withheld) > 4 else ""
-        what = f"{', '.join(withheld[:4])}{more} (too few rows)"
-        if len(withholding) == 1:
-            notes.append(f"Site {quoted(withholding[0].name)}: its policy withheld {what}.")
-        else:
-            notes.append(f"The policies of {len(withholding)} sites withheld {what}.")
-    return notes
+    return notes + _notes_on_withholding(report)
+
+
+def _notes_on_withholding(report: Report) -> list[str]:
+    """Return one note on all that the sites' policies withheld, if they withheld anything."""
+    sites = [site for site in report.sites if site.withheld]
+    if not sites:
+        return []
+    withheld = list(dict.fromkeys(item for site in sites for item in site.withheld))
+    items = ", ".join(withheld[:_MOST_NAMED_AS_WITHHELD])
+    if len(withheld) > _MOST_NAMED_AS_WITHHELD:
+        items += f" and {len(withheld) - _MOST_NAMED_AS_WITHHELD} more"
+    if len(sites) == 1:
+        return [f"Site {quoted(sites[0].name)}: its policy withheld {items} (too few rows)."]
+    return [f"The policies of {len(sites)} sites withheld {items} (too few rows)."]

@@ -3,19 +3,33 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from dsml_flower.methods.needs import Needs
 from dsml_flower.models.model import Model
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.study_messages import Introduction
-from dsml_flower.report.contents import Report
+from dsml_flower.report.contents import Findings, Report
+from dsml_flower.report.participation import FollowUp
+from dsml_flower.report.scores import Tuning, Validation
+from dsml_flower.study.follow_up import Followed, followed_in_a_model
 from dsml_flower.study.jobs import CompareJob, Job
-from dsml_flower.study.reporting import Outcomes
 from dsml_flower.study.results import Results
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.log import log_reported
+
+
+class Outcomes(NamedTuple):
+    """What an analysis's work at the sites has given."""
+
+    findings: Findings
+    warnings: list[str]
+    validation: Validation | None = None
+    tuning: Tuning | None = None
+    model: Model | None = None
+    event: int = 1  # the index of the event among two classes
+    only_class: int | None = None  # the class that the model gives to every row, if it does
 
 
 class Warnings:
@@ -42,6 +56,8 @@ class Analysis(ABC):
     """A kind of study, with its settings. The course of a study agrees the columns, and then calls `run`."""
 
     study: Study
+
+    has_an_outcome: ClassVar[bool] = True  # Its label is what a model predicts, so it may have cases and controls.
 
     def having(self, **settings: Any) -> Self:
         return self.with_study(self.study.having(**settings))
@@ -92,6 +108,22 @@ class Analysis(ABC):
     def deliver(self, session: Session, outcomes: Outcomes) -> Outcomes:
         """Give the sites what they are to keep."""
         return outcomes
+
+    def notes_on_values(self, session: Session) -> list[str]:
+        """Return the report's notes on any values that were filled in or replaced."""
+        return []
+
+    def followed(self, report: Report, session: Session) -> Followed:
+        """Return the numbers of rows and events in a study with a time."""
+        totals = session.sites().totals
+        return followed_in_a_model(report, min_cell=totals.least if totals else 1)
+
+    def warnings_on_censoring(self, follow_up: FollowUp) -> list[str]:
+        """Return the warnings on how the choice of the event bears on its results."""
+        return []
+
+    def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:  # noqa: B027
+        """Add what only this kind of study has to say, once the report has all that is common."""
 
     @abstractmethod
     def results(self, report: Report, outcomes: Outcomes) -> Results:

@@ -9,13 +9,13 @@ from dsml_flower.protocol.messages import Header, Proposal
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.stop_messages import Stop, StopAtMeasurement
 from dsml_flower.protocol.study_messages import Introduction
-from dsml_flower.study.analysis import Analysis, Warnings
+from dsml_flower.study.analysis import Analysis, Outcomes, Warnings
 from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
 from dsml_flower.study.idle_sites import warnings_of
 from dsml_flower.study.link import Link
 from dsml_flower.study.replies import opening
-from dsml_flower.study.reporting import Outcomes, build_report
+from dsml_flower.study.reporting import build_report
 from dsml_flower.study.results import Results
 from dsml_flower.study.session import Session, is_masked
 from dsml_flower.study.settings import Study
@@ -44,7 +44,7 @@ def run_analysis(analysis: Analysis, link: Link, proposal: Proposal | None, bega
         # 4. The sites get what they are to keep.
         outcomes = analysis.deliver(session, outcomes)
 
-    report = build_report(study, session, outcomes, time.monotonic() - began)
+    report = build_report(analysis, session, outcomes, time.monotonic() - began)
     if any(introduction.memory for introduction in session.first.values()):
         report.cohort_id = header.cohort_id
     return analysis.results(report, outcomes)

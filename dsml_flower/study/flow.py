@@ -10,11 +10,11 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.strictest import strictest
 from dsml_flower.protocol.study_messages import Offer
 from dsml_flower.protocol.total_messages import ColumnTotals
-from dsml_flower.report.contents import RowsFlow, WithheldSteps
+from dsml_flower.report.participation import RowsFlow, WithheldSteps
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import LEFT_OUT, Origin
 
-_STEPS = {  # of the report, and those of a table that each is made of
+_STEPS = {  # each step of the report, with the steps of a table that it is made of
     "outside_where": ("outside_rows",),
     "without_outcome": ("unlabelled_rows", "unlisted_rows"),
     "incomplete": ("incomplete_rows",),
@@ -25,14 +25,14 @@ _STEPS = {  # of the report, and those of a table that each is made of
 def left_out_in_total(
     total: ColumnTotals, offers: Mapping[str, Offer], options: ColumnOptions, policy: Policy
 ) -> Origin:
-    """As if all sites of a masked study had one table."""
-    rows: dict[str, Any] = dict(zip(LEFT_OUT, map(int, total.left_out[0]), strict=True))
+    """Return the rows that a masked study left out, as if all its sites had one table."""
+    n_rows: dict[str, Any] = dict(zip(LEFT_OUT, map(int, total.left_out[0]), strict=True))
     partly_withheld = tuple(step for step, sites in zip(LEFT_OUT, total.sites_withholding, strict=True) if sites)
     origin = Origin(
         patients_left_out=dict(zip(LEFT_OUT, map(int, total.left_out[1]), strict=True)),
         withheld_steps=partly_withheld,
         fewer_than=max(offer.least for offer in offers.values()) if partly_withheld else 0,
-        **rows,
+        **n_rows,
     )
     return NO_SMALL_STEPS.withheld(origin, options, policy)
 
@@ -49,7 +49,10 @@ def flow_of(
     at_each_site: bool = False,
     of_patients: bool = False,
 ) -> RowsFlow:
-    """The rule has been applied to `origins`. `unnamed_class` is None if nobody has counted those rows."""
+    """Return the flow over these tables, whose small steps are withheld already.
+
+    `unnamed_class` is None if nobody has counted those rows.
+    """
     counts = {name: step_over(origins, *steps) for name, steps in _STEPS.items()}
     counts["unnamed_class"] = unnamed_class or Count(0)
     counts["read"] = added([Count(analysed), *counts.values()])
@@ -65,10 +68,10 @@ def flow_of(
 
 
 def with_steps_of(origins: Sequence[Origin], flow: RowsFlow) -> RowsFlow:
-    """For a file that was split only after its rows had been chosen."""
-    unnamed_class = (
-        None if flow.includes_unnamed_class else Count(flow.unnamed_class or 0, flow.unnamed_class is not None)
-    )
+    """Return the flow with the steps of whole files, which were split only after their rows had been chosen."""
+    unnamed_class = None
+    if not flow.includes_unnamed_class:
+        unnamed_class = Count(flow.unnamed_class or 0, is_exact=flow.unnamed_class is not None)
     of_patients = any(origin.has_patients for origin in origins)
     whole = flow_of(origins, flow.analysed, unnamed_class=unnamed_class, of_patients=of_patients)
     return whole._replace(small_sites=flow.small_sites)

@@ -1,9 +1,11 @@
 """What the report of a survival study says of its event: the values, and the numbers of patients and events."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
-from dsml_flower.report.contents import FollowUp, Report, TableOne
+from dsml_flower.report.contents import Report
+from dsml_flower.report.participation import FollowUp
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.checks.findings import REPEATS, Finding
@@ -15,29 +17,36 @@ from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.recodes import Recode, parse_recodes
 
 
+class Followed(NamedTuple):
+    """The numbers of rows that were followed and of their events. None is withheld."""
+
+    rows: int | None
+    events: int | None
+
+
+def followed_in_a_model(report: Report, min_cell: int) -> Followed:
+    """Return the analysed rows and their events, unless fewer than `min_cell` rows had an event or had none."""
+    n_events = report.class_counts[report.classes[1]]
+    if n_events is None or not NO_SMALL_COUNTS.allows_share(n_events, report.rows, min_cell):
+        return Followed(report.rows, None)
+    return Followed(report.rows, n_events)
+
+
 def follow_up_of(
-    report: Report, options: ColumnOptions, summaries: Mapping[str, Summary], min_cell: int
-) -> FollowUp | None:
-    """`min_cell` is the fewest rows that a count in a masked total may stand for."""
-    if options.time is None:
-        return None
-    all_rows = report.rows
-    rows: int | None = all_rows
-    if report.table1 is None:
-        events = _events_in_model(report, all_rows, min_cell)
-    else:
-        rows, events = _counts_in_curves(report.table1)
-    patients = rows
-    if options.group is not None:  # the sites counted the patients of all rows, and a curve may lack some of those
-        patients = report.groups if rows == all_rows else None
+    report: Report, options: ColumnOptions, summaries: Mapping[str, Summary], followed: Followed
+) -> FollowUp:
+    """Return what a study with a time says of its event."""
+    patients = followed.rows
+    if options.group is not None:  # The sites counted the patients of all rows, and a curve may lack some of those.
+        patients = report.groups if followed.rows == report.rows else None
     elif repeats_an_identifier(finding for summary in summaries.values() for finding in summary.findings):
         patients = None
-    meaning = _meaning(report.label, _values(summaries, options), options)
-    return meaning._replace(rows=rows, patients=patients, events=events)
+    meaning = _meaning(report.label, _status_values(summaries, options), options)
+    return meaning._replace(rows=followed.rows, patients=patients, events=followed.events)
 
 
 def follow_up_in(table: Table, options: ColumnOptions) -> FollowUp | None:
-    """Of one file, for its owner. None if the study has no time, or the status could not be read."""
+    """Return one file's follow-up, for its owner. It is None without a time, or if the status could not be read."""
     if options.time is None or options.label is None:
         return None
     status = table.column(options.label) if options.describing else table.labels
@@ -54,10 +63,10 @@ def follow_up_in(table: Table, options: ColumnOptions) -> FollowUp | None:
 
 
 def _meaning(status: str, values: list[str], options: ColumnOptions) -> FollowUp:
-    """Without the counts."""
+    """Return which values are the event and which are censored, without any counts."""
     event = [value.strip() for value in options.positive] or values_meaning(EVENT, values, options) or ["1"]
     censored = [value.strip() for value in options.negative] or values_meaning(CENSORED, values, options)
-    recodes = [one for one in parse_recodes(options.recode) if column_key(one.column) == column_key(status)]
+    recodes = [recode for recode in parse_recodes(options.recode) if column_key(recode.column) == column_key(status)]
     has_several_reasons = len(censored) > 1 and bool(options.positive) and not are_reasons_for_censoring(options)
     return FollowUp(
         status=status,
@@ -73,25 +82,12 @@ def _meaning(status: str, values: list[str], options: ColumnOptions) -> FollowUp
 
 
 def repeats_an_identifier(findings: Iterable[Finding]) -> bool:
-    """Then the rows may not be so many patients."""
+    """Return whether an identifier repeats, so that there may be fewer patients than rows."""
     return any(finding.kind in REPEATS for finding in findings)
 
 
-def _values(summaries: Mapping[str, Summary], options: ColumnOptions) -> list[str]:
+def _status_values(summaries: Mapping[str, Summary], options: ColumnOptions) -> list[str]:
     return [value for summary in summaries.values() for value in named_statuses(summary, options)[0]]
-
-
-def _events_in_model(report: Report, rows: int, min_cell: int) -> int | None:
-    events = report.class_counts[report.classes[1]]
-    if events is None or not NO_SMALL_COUNTS.allows_share(events, rows, min_cell):
-        return None
-    return events
-
-
-def _counts_in_curves(table: TableOne) -> tuple[int | None, int | None]:
-    overall = {line.statistic: line.values[0] for line in table.table1 if line.statistic in ("followed", "events")}
-    rows, events = overall.get("followed"), overall.get("events")
-    return None if rows is None else int(rows), None if events is None else int(events)
 
 
 def _in_words(recode: Recode) -> str:
@@ -100,30 +96,25 @@ def _in_words(recode: Recode) -> str:
 
 
 def _merges_into_censored(recodes: list[Recode], options: ColumnOptions) -> bool:
-    """As `2=0` may, and `1=0,2=1`, which only renames the two values, does not."""
-    everywhere = [one for one in recodes if one.site is None and one.old not in USUAL_MISSING and one.new]
-    censored = [one for one in everywhere if status_of(one.new, options) == CENSORED]
-    renames_the_event = any(status_of(one.new, options) == EVENT for one in everywhere)
-    return len({folded_key(one.old) for one in censored}) > (1 if renames_the_event else 0)
+    """Return whether the recodes make a further value censored. `2=0` does, and `1=0,2=1` only renames the two."""
+    everywhere = [
+        recode for recode in recodes if recode.site is None and recode.old not in USUAL_MISSING and recode.new
+    ]
+    censored = [recode for recode in everywhere if status_of(recode.new, options) == CENSORED]
+    renames_the_event = any(status_of(recode.new, options) == EVENT for recode in everywhere)
+    return len({folded_key(recode.old) for recode in censored}) > (1 if renames_the_event else 0)
 
 
 def follow_up_warnings(
     follow_up: FollowUp, options: ColumnOptions, summaries: Mapping[str, Summary], unlisted_rows: int
 ) -> list[str]:
-    """Of what the user has chosen for a third status."""
-    warnings, status = [], quoted(follow_up.status)
-    if options.describing and follow_up.may_censor_other_events:
-        warnings.append(
-            f"If a value of {status} that counts as censored is another event, such as death, then one minus the "
-            "survival overstates the risk. With both events in ⟦positive⟧, the curve is right for whichever "
-            "comes first."
-        )
-    unlisted = values_meaning(NO_STATUS, _values(summaries, options), options)
-    if unlisted or unlisted_rows:
-        which = f"The rows with {listed(unlisted)}" if unlisted else f"{counted(unlisted_rows, 'row')} with a value"
-        warnings.append(
-            f"{which} in {status}, which neither ⟦positive⟧ nor ⟦negative⟧ lists, were left out. Those patients were "
-            "at risk too, so the results are biased unless their status is simply unknown. List the value in one of "
-            "the two."
-        )
-    return warnings
+    """Return a warning if rows were left out for a status that is neither the event nor censored."""
+    unlisted = values_meaning(NO_STATUS, _status_values(summaries, options), options)
+    if not unlisted and not unlisted_rows:
+        return []
+    which = f"The rows with {listed(unlisted)}" if unlisted else f"{counted(unlisted_rows, 'row')} with a value"
+    return [
+        f"{which} in {quoted(follow_up.status)}, which neither ⟦positive⟧ nor ⟦negative⟧ lists, were left out. Those "
+        "patients were at risk too, so the results are biased unless their status is simply unknown. List the value "
+        "in one of the two."
+    ]

@@ -5,18 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
 from dsml_flower.support.log import log
 
-if TYPE_CHECKING:
-    pass
+_OUR_FILES = ("model.npz", "report.json", "report.html", "study.toml")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
+    """A study's report, with its views. Each analysis adds what else it gives, and how that is saved."""
+
     _contents: Report
     # Warnings with their cells, which no saved file holds.
     _in_full: dict[str, str] = field(default_factory=dict, kw_only=True)
@@ -26,25 +27,38 @@ class Results:
         return as_json(self._contents)
 
     def _save(self, folder: Path) -> list[str]:
-        """Return the files' names."""
+        """Write its files, and return their names."""
         raise NotImplementedError
 
     def _reports(self, stem: str, settings: str) -> dict[str, bytes]:
+        """Return the report as JSON and as a page, by their files' names."""
         return {
             f"{stem}.json": json.dumps(self.report, indent=1, allow_nan=False).encode() + b"\n",
             f"{stem}.html": self._page(settings).encode(errors="replace"),
         }
+
+    def _files_of_sections(self) -> dict[str, bytes]:
+        """Return the sections' own files. None may replace another file of the result, or lie outside its folder."""
+        files = {}
+        for section in self._contents.sections:
+            for name, content in section.files(self._contents).items():
+                if name in ("", "..", *_OUR_FILES, *files) or Path(name).name != name:
+                    log.warning("A section's file %r was not saved: it needs a plain name of its own.", name)
+                else:
+                    files[name] = content
+        return files
 
     def _page(self, settings: str) -> str:
         from dsml_flower.report.page import failed_page, run_page
 
         try:
             return run_page(self._contents, settings)
-        except Exception as error:  # a fault in the page must not cost the model
+        except Exception as error:  # A fault in the page must not cost the model.
             log.warning("report.html could not be drawn (%r). The model and report.json are whole.", error)
             return failed_page(self._contents, error)
 
     def _for_owner(self) -> Report:
+        """Return the report with its warnings in full, for whoever holds the tables."""
         return replace(self._contents, warnings=[self._in_full.get(text, text) for text in self._contents.warnings])
 
     def __str__(self) -> str:
@@ -63,7 +77,9 @@ class Results:
 
 
 def earlier_report(folder: Path) -> dict[str, Any]:
+    """Return the report.json that is in this folder, or nothing if there is none that can be read."""
+    path = folder / "report.json"
     with suppress(OSError, ValueError, TypeError):
-        if (path := folder / "report.json").is_file():
+        if path.is_file():
             return dict(json.loads(path.read_bytes()))
     return {}

@@ -5,16 +5,24 @@ The large sites' figures tell their rows and events. A count over all sites woul
 
 from dataclasses import fields
 
-from dsml_flower.report.contents import Absentee, Report, Traffic, Validation
+from dsml_flower.report.contents import Report
+from dsml_flower.report.participation import Absentee, Traffic
+from dsml_flower.report.scores import Validation
 
 _WHY_LEFT_OUT = "the total, less the other sites' figures, would have shown its patients."
 
 
-def keep_to_the_scored_rows(report: Report, validation: Validation, is_evaluation: bool) -> None:
-    scored = {site.name: site.scores.rows for site in validation.sites if site.scores is not None}
+def keep_to_the_scored_rows(report: Report, validation: Validation) -> None:
+    """Give no site's size but what its own scores tell."""
+    rows_by_site = {site.name: site.scores.rows for site in validation.sites if site.scores is not None}
     for site in report.sites:
-        site.rows, site.groups = scored.get(site.name), None
-    if not (is_evaluation and validation.left_out):
+        site.rows = rows_by_site.get(site.name)
+        site.groups = None
+
+
+def make_unscored_sites_absent(report: Report, validation: Validation) -> None:
+    """List the sites that are in no figure as absent, and withhold every count that includes their rows."""
+    if not validation.left_out:
         return
     for site in report.sites:
         if site.name in validation.left_out:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS, Count
-from dsml_flower.report.contents import Absentee, RowsFlow, Traffic
+from dsml_flower.report.participation import Absentee, RowsFlow, Traffic
 from dsml_flower.study.flow import flow_of
 from dsml_flower.study.idle_sites import cause_of
 from dsml_flower.study.session import Session
@@ -12,7 +12,7 @@ from dsml_flower.tables.table import Origin
 
 
 def size_of(site: str, session: Session) -> dict[str, Any]:
-    """A `Participant`'s rows and groups. After a census they are known only if the site was asked, and told them."""
+    """Return a site's rows and groups. After a census they are known only if the site was asked, and told them."""
     if session.counted is None or session.pool is None:
         return {"rows": session.summaries[site].rows, "groups": session.summaries[site].groups}
     size = session.pool.totals.sizes.get(site)
@@ -20,7 +20,10 @@ def size_of(site: str, session: Session) -> dict[str, Any]:
 
 
 def withheld_by_site(session: Session) -> dict[str, list[str]]:
-    """What a site with rules for the total did not name has been counted since. To name the site would place it."""
+    """Return what each site withheld.
+
+    What a site under rules for the total did not name has been counted since, and to name the site would place it.
+    """
     return {
         site: [] if session.tells_roughly(site) else list(summary.withheld)
         for site, summary in session.summaries.items()
@@ -28,10 +31,12 @@ def withheld_by_site(session: Session) -> dict[str, list[str]]:
 
 
 def told_step(origin: Origin, step: str) -> int | None:
+    """Return the number of rows that a site left out at this step, or None if it withheld that."""
     return None if step in origin.withheld_steps else getattr(origin, step)
 
 
 def absentees(session: Session, traffic: Mapping[str, Traffic]) -> list[Absentee]:
+    """Return the sites that failed or refused, and those that had no usable rows."""
     absent = [Absentee(name=site, cause=why, **vars(traffic[site])) for site, why in session.link.roster.absent.items()]
     for site, summary in session.idle.items():
         rows = None if summary.origin.fewer_than else 0
@@ -40,25 +45,27 @@ def absentees(session: Session, traffic: Mapping[str, Traffic]) -> list[Absentee
 
 
 def origins_of(session: Session) -> list[Origin]:
-    """An idle site with a policy has told nothing of the rows that it left out."""
+    """Return the accounts of left-out rows: the total's, or each site's. An idle site with a policy gives none."""
     if session.pool is not None:
         return [session.pool.left_out]
     idle = [summary for summary in session.idle.values() if not summary.origin.fewer_than]
     return [summary.origin for summary in (*session.summaries.values(), *idle)]
 
 
-def rows_flow_of(session: Session, origins: list[Origin], is_regression: bool) -> RowsFlow:
+def rows_flow_of(session: Session, stops_at_an_unnamed_class: bool) -> RowsFlow:
+    """Return the flow of rows. A fit leaves out the rows of a class that no site would name, unless it stops there."""
     sites = session.sites()
-    analysed, unnamed_class = sites.rows, None
-    # A regression stops at a class that it cannot name.
-    may_lack_a_class = sites.outcome.kind == "classes" and not (sites.schema.options.positive or is_regression)
+    analysed = sites.rows
+    unnamed_class = None  # Nobody has counted those rows.
+    keeps_every_class = sites.schema.options.positive or stops_at_an_unnamed_class
+    may_lack_a_class = sites.outcome.kind == "classes" and not keeps_every_class
     if not (may_lack_a_class and any(summary.unnamed_labels for summary in session.summaries.values())):
         unnamed_class = Count(0)
     elif session.pool is not None and None not in session.pool.class_counts.values():
         analysed = sum(count or 0 for count in session.pool.class_counts.values())
         unnamed_class = NO_SMALL_STEPS.count(sites.rows - analysed, session.policy)
     flow = flow_of(
-        origins,
+        origins_of(session),
         analysed,
         unnamed_class=unnamed_class,
         at_each_site=len(session.summaries) > 1 and not session.policy.on_totals,
@@ -68,7 +75,7 @@ def rows_flow_of(session: Session, origins: list[Origin], is_regression: bool) -
 
 
 def gaps_of(session: Session) -> Count:
-    """The missing values. A site with a policy tells a few as none."""
+    """Return the number of missing values. A site with a policy tells a few as none."""
     if session.pool is not None:
         return session.pool.gaps
     if session.masked:

@@ -17,7 +17,8 @@ from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE, Bounds
 from dsml_flower.disclosure.summaries import withheld_summary
-from dsml_flower.report import headlines, regression_words
+from dsml_flower.methods.regression.report.methods_paragraph import methods
+from dsml_flower.report import headlines
 from dsml_flower.strategies import DSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 from dsml_flower.tables.agreement.summary import names_only, summarise
 from dsml_flower.tables.options import ColumnOptions
@@ -96,7 +97,7 @@ def test_a_site_without_a_matching_row_gives_the_other_sites_result(way, as_one_
             ("d", None if way in WITH_POLICY else 0)
         ]
         assert run.report["rows_flow"]["sites_left_out"] == ["d"]
-        assert "We left out 1 further site with no" in regression_words.methods(run._contents)
+        assert "We left out 1 further site with no" in methods(run._contents, run._contents.sections[0].estimates)
 
 
 STUDIES = {

@@ -13,8 +13,10 @@ from kit.common import hospitals, patients
 
 from dsml_flower import describe, simulate
 from dsml_flower.cli.progress import progress
-from dsml_flower.report import page, ratios
-from dsml_flower.report.contents import Figures
+from dsml_flower.methods.regression.report import ratios
+from dsml_flower.methods.regression.report.contents import Figures
+from dsml_flower.methods.regression.report.section import EstimatesSection
+from dsml_flower.report import page
 from dsml_flower.report.terminal import as_text, run_summary
 from dsml_flower.strategies import Regression
 from dsml_flower.support.log import flower_lines, log
@@ -57,9 +59,14 @@ def test_the_tables_of_many_classes_keep_to_a_screen(six_classes):
 
 def test_the_ratios_of_all_classes_have_one_format(six_classes):
     report = six_classes._contents
-    terms = [term._replace(ratio=1.5, ci_low=0.5, ci_high=2.5, units=1) for term in report.estimates.coefficients]
+    terms = [
+        term._replace(ratio=1.5, ci_low=0.5, ci_high=2.5, units=1)
+        for term in report.section(EstimatesSection).estimates.coefficients
+    ]
     terms[-1] = terms[-1]._replace(ci_low=0.002)
-    report = replace(report, estimates=report.estimates._replace(coefficients=terms))
+    report = replace(
+        report, sections=[EstimatesSection(report.section(EstimatesSection).estimates._replace(coefficients=terms))]
+    )
     for shown in (summary(report), summary(report, verbose=True), page.run_page(report, "")):
         assert "0.500 to 2.50" in shown
         assert "0.50 to 2.50" not in shown
@@ -96,7 +103,7 @@ def test_a_long_model_keeps_what_was_asked_for():
     assert len(shown.splitlines()) <= SCREEN
     assert f"{45 - len(cells_of(shown, 'x'))} more terms" in shown
     assert "likelihood ratio" in shown
-    differing = sum(term.p_value < 0.05 for term in run._contents.estimates.heterogeneity)
+    differing = sum(term.p_value < 0.05 for term in run._contents.section(EstimatesSection).estimates.heterogeneity)
     assert f"differ (p < 0.05) for {differing} of 45 terms: x0 (I² 100%)" in shown
     assert "learnt 'y' from" in shown
 

@@ -14,8 +14,9 @@ from kit.common import command, hospitals, rare_patients, write_sites
 
 from dsml_flower import simulate
 from dsml_flower.cli.progress import progress
-from dsml_flower.report import ratios
-from dsml_flower.report.contents import Figures
+from dsml_flower.methods.regression.report import ratios
+from dsml_flower.methods.regression.report.contents import Figures
+from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.report.terminal import as_text, run_summary
 from dsml_flower.strategies import Regression
 from dsml_flower.support.log import log
@@ -153,9 +154,16 @@ def test_three_fits_of_long_terms_fit_a_screen():
     )._contents
     terms = [
         term._replace(within_sites=term.figures, differs_within_sites=term.reference is not None)
-        for term in report.estimates.coefficients
+        for term in report.section(EstimatesSection).estimates.coefficients
     ]
-    shown = as_text(run_summary(replace(report, estimates=report.estimates._replace(coefficients=terms))))
+    shown = as_text(
+        run_summary(
+            replace(
+                report,
+                sections=[EstimatesSection(report.section(EstimatesSection).estimates._replace(coefficients=terms))],
+            )
+        )
+    )
     headers = [line.split()[1] for line in shown.splitlines() if line.startswith("term ")]
     assert headers[:2] == ["pooled", "unadjusted"]
     assert max(map(len, table_lines(shown))) <= 80

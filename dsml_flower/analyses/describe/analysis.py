@@ -5,19 +5,22 @@ from functools import partial
 from typing import Self
 
 from dsml_flower.analyses.describe.messages import CellCounts, Inputs, Moments, Outliers, PartlyMeasured, TimeCounts
+from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.results import Characteristics
 from dsml_flower.analyses.describe.table_one import describe
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.quantile_messages import Bins
 from dsml_flower.report.contents import Report
-from dsml_flower.study.analysis import Analysis, Warnings, jobs_for_the_first_trip
+from dsml_flower.report.participation import FollowUp
+from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_the_first_trip
+from dsml_flower.study.follow_up import Followed
 from dsml_flower.study.jobs import SitesJob
 from dsml_flower.study.replies import replies_for_agreeing
-from dsml_flower.study.reporting import Outcomes
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class Describing(Analysis):
     """Makes Table 1 and, with a time, survival curves."""
 
     times: list[float]  # Where the curves are given. Without any, round times are chosen.
+
+    has_an_outcome = False
 
     @classmethod
     def of(cls, study: Study) -> Self:
@@ -50,6 +55,21 @@ class Describing(Analysis):
         describing = SitesJob(partial(describe, times=self.times))
         *_, findings = session.run([*jobs_for_the_first_trip(session, warnings), describing])
         return Outcomes(findings, warnings.sentences)
+
+    def followed(self, report: Report, session: Session) -> Followed:
+        """Return the counts of the curves, which lack any row without a time or a status."""
+        table_one = report.section(TableOne)
+        assert table_one is not None
+        return Followed(table_one.overall_count("followed"), table_one.overall_count("events"))
+
+    def warnings_on_censoring(self, follow_up: FollowUp) -> list[str]:
+        if not follow_up.may_censor_other_events:
+            return []
+        return [
+            f"If a value of {quoted(follow_up.status)} that counts as censored is another event, such as death, then "
+            "one minus the survival overstates the risk. With both events in ⟦positive⟧, the curve is right for "
+            "whichever comes first."
+        ]
 
     def results(self, report: Report, outcomes: Outcomes) -> Characteristics:
         return Characteristics(report)

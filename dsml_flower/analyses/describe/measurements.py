@@ -8,6 +8,7 @@ import numpy as np
 from dsml_flower.analyses.describe.counts import Counts
 from dsml_flower.analyses.describe.layout import GAP, OVERALL, columns_in_file_order, have_means, numbers_of
 from dsml_flower.analyses.describe.messages import CountPartlyMeasured, FindInputs, FindOutliers, SumMoments
+from dsml_flower.analyses.describe.report.contents import StatisticName
 from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS, Relation
 from dsml_flower.disclosure.table_numbers import (
     ENOUGH_BEHIND_A_MEAN,
@@ -18,7 +19,6 @@ from dsml_flower.disclosure.table_numbers import (
 )
 from dsml_flower.protocol.quantile_messages import Series
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import StatisticName
 from dsml_flower.study.quantiles import Query, quantiles
 from dsml_flower.tables.design import Feature
 

@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsml_flower.report.spreadsheets import csv_bytes, table1_rows
+from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.study.results import Results, earlier_report
 from dsml_flower.study.study_file import to_toml
 from dsml_flower.support.files import write_atomically
@@ -20,8 +20,9 @@ class Characteristics(Results):
     def table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        assert self._contents.table1 is not None
-        header, *rows = table1_rows(self._contents.table1, withheld=None)
+        table_one = self._contents.section(TableOne)
+        assert table_one is not None
+        header, *rows = table_one.spreadsheet(as_numbers=True)
         return pd.DataFrame(rows, columns=header).set_index(header[:2]).astype(float)
 
     def save(self, folder: str | PathLike[str]) -> None:
@@ -29,9 +30,8 @@ class Characteristics(Results):
         self._save(Path(folder))
 
     def _save(self, folder: Path) -> list[str]:
-        assert self._contents.table1 is not None
-        taken = (folder / "report.html").exists() and "table1" not in earlier_report(folder)
-        contents = {"table1.csv": csv_bytes(table1_rows(self._contents.table1))}
-        contents |= self._reports("table1" if taken else "report", to_toml(self.report["settings"]))
+        is_taken = (folder / "report.html").exists() and "table1" not in earlier_report(folder)
+        contents = self._files_of_sections()
+        contents |= self._reports("table1" if is_taken else "report", to_toml(self.report["settings"]))
         write_atomically({folder / name: content for name, content in contents.items()})
         return list(contents)

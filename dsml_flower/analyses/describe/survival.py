@@ -10,11 +10,11 @@ from dsml_flower.analyses.describe.kaplan_meier import USUAL_INTERVALS, CoarseGr
 from dsml_flower.analyses.describe.layout import OVERALL, stated_follow_up, states_follow_up_of_all
 from dsml_flower.analyses.describe.measurements import Figures
 from dsml_flower.analyses.describe.messages import CountTimes
+from dsml_flower.analyses.describe.report.contents import Statistic, Survival
 from dsml_flower.analyses.describe.table import statistic_line
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Statistic, Survival
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.checks.survival_status import values_meaning

@@ -8,9 +8,9 @@ from dsml_flower.analyses.describe import differences
 from dsml_flower.analyses.describe.counts import Counts
 from dsml_flower.analyses.describe.layout import GAP, is_indicator, lines_of
 from dsml_flower.analyses.describe.measurements import Figures, Numbers
+from dsml_flower.analyses.describe.report.contents import CountRange, Statistic, StatisticName
 from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
-from dsml_flower.report.contents import CountRange, Statistic, StatisticName
 from dsml_flower.tables.design import Feature
 from dsml_flower.tables.names import column_key
 

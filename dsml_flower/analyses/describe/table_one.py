@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from dsml_flower.analyses.describe.counts import Counts
 from dsml_flower.analyses.describe.measurements import Numbers
+from dsml_flower.analyses.describe.report.contents import Statistic
+from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.survival import Curves
 from dsml_flower.analyses.describe.table import statistics
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Findings, Statistic, TableOne
+from dsml_flower.report.contents import Findings
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import OTHER_LEVEL
 
@@ -18,7 +20,7 @@ def describe(sites: Federation, times: Sequence[float]) -> Findings:
     numbers = Numbers(sites, counts)
     names = [counts.name(group) for group in counts.shown]
     table = TableOne(sites.schema.options.by, names, list(statistics(counts, numbers)), [])
-    findings = Findings(table1=table)
+    findings = Findings(sections=[table])
     if sites.schema.options.time is not None:
         curves = Curves(sites, counts, times)
         table.survival.extend(curves.curves)

@@ -8,21 +8,28 @@ from dsml_flower.analyses.fit import delivery, protection
 from dsml_flower.analyses.fit.choosing import Chosen, choose
 from dsml_flower.analyses.fit.replies import replies_of_a_fit
 from dsml_flower.analyses.fit.run import Run
+from dsml_flower.evaluation.measures import RARE
 from dsml_flower.methods import catalogue
 from dsml_flower.methods.advice import class_rows
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.needs import Needs
+from dsml_flower.models.model import Model
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.study_messages import Introduction
-from dsml_flower.report.contents import Report, Validation
-from dsml_flower.study.analysis import Analysis, Warnings, jobs_for_the_first_trip
-from dsml_flower.study.reporting import Outcomes, event_of
+from dsml_flower.report.contents import Report, Routine, Validation
+from dsml_flower.report.formats import settings_of
+from dsml_flower.study import model_notes
+from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_the_first_trip
+from dsml_flower.study.reporting import event_of, warn
+from dsml_flower.study.scored_rows import keep_to_the_scored_rows
 from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.session import Session, is_masked
 from dsml_flower.study.settings import Study
 from dsml_flower.study.turns import notes_on
-from dsml_flower.support.text import quoted
+from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.typing.measurements import refuse_doubtful_label
+
+_MOST_NAMED_FAILURES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +116,43 @@ class Fitting(Analysis):
         is_tried = delivery.tries_the_model(self.study, needs, session.masked) and not needs.is_protected_by_flower
         return outcomes._replace(only_class=delivery.deliver(session, outcomes.model, is_tried))
 
+    def notes_on_values(self, session: Session) -> list[str]:
+        notes = model_notes.notes_on_missing_values(self.study, session, "the mean over all sites")
+        # No site tells whether a rule changed any of its rows, so this goes by the sites' policies alone.
+        if any(_has_own_rules(introduction, session) for introduction in session.first.values()):
+            notes += self.method.notes_under_own_rules(session.sites())
+        return notes
+
+    def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:
+        model = outcomes.model
+        assert model is not None
+        model_notes.add_event_and_threshold(report, model, outcomes.event)
+        event_matters = self.study.cv == "sites" or self.study.threshold is not None
+        has_its_own_note = self.needs().gives_estimates  # A table of odds ratios says which class they are of.
+        if event_matters and not has_its_own_note and model_notes.has_a_doubtful_event(report, self.study):
+            remedy = f"use ⟦positive={printable(report.classes[0])}⟧"
+            report.notes.append(model_notes.note_on_a_doubtful_event(report, remedy))
+        report.notes += model_notes.notes_on_prediction_settings(report, self.study, model)
+        warn(report, _warnings_on_tuning(report))
+        model_notes.judge_the_validation(report, model, "the held-back rows")
+        if report.validation and session.counted is not None and session.turns:
+            keep_to_the_scored_rows(report, report.validation)
+        if outcomes.only_class is not None:
+            self._report_an_only_class(report, model, report.classes[outcomes.only_class])
+
+    def _report_an_only_class(self, report: Report, model: Model, name: str) -> None:
+        """Say that the model predicts one class. A risk of a rare event may never reach one half, and yet be sound."""
+        fact = f"The model predicts {quoted(name)} for all, or nearly all, of the sites' own rows"
+        n_rows = sum(count or 0 for count in report.class_counts.values())
+        is_common = (report.class_counts[name] or 0) >= RARE * n_rows
+        if report.threshold is not None:
+            warn(report, [f"{fact}. Is the ⟦threshold⟧ as you meant it?"])
+        elif self.needs().gives_estimates or (is_common and model._predictor.gives_probabilities):
+            report.notes.append(Routine(f"{fact}, as the likeliest class. Judge it by its probabilities."))
+        else:
+            fact += ", so it is no better than always guessing that class."
+            warn(report, [f"{fact} With ⟦cv=5⟧, the AUC tells whether its scores rank the rows."])
+
     def results(self, report: Report, outcomes: Outcomes) -> Run:
         assert outcomes.model is not None
         flower_result = outcomes.findings.flower_result if isinstance(outcomes.findings, Fit) else None
@@ -125,6 +169,23 @@ class Fitting(Analysis):
     def for_a_quick_rehearsal(self) -> Self:
         method = self.method.for_a_quick_rehearsal()
         return replace(self, study=self.study.resolved(method), method=method)
+
+
+def _has_own_rules(introduction: Introduction, session: Session) -> bool:
+    """Return whether a site applies the disclosure rules to its own rows, and not to the total."""
+    offer = introduction.offer
+    if offer is None:
+        return introduction.summary.origin.fewer_than > 1
+    is_for_the_total = offer.on_totals and not session.header.own_rules
+    return offer.least > 1 and not is_for_the_total
+
+
+def _warnings_on_tuning(report: Report) -> list[str]:
+    candidates = report.tuning.candidates if report.tuning else []
+    failed = [settings_of(candidate.settings) for candidate in candidates if candidate.score is None]
+    if not failed:
+        return []
+    return [f"No fit or no score came of {'; '.join(failed[:_MOST_NAMED_FAILURES])}."]
 
 
 def _require_plain_classes(session: Session) -> None:

@@ -10,15 +10,16 @@ from dsml_flower.support.log import log_reported
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.typing.measurements import LabelInDoubt
 
-Outcome = TypeVar("Outcome", bound=Results)
+SomeResults = TypeVar("SomeResults", bound=Results)
 
 
-def run_as_the_label_suits(study: Study, run: Callable[[Study], Outcome]) -> Outcome:
-    """A gaussian fit is a new study from its first step on, so a consortium's sites are asked to approve it."""
+def run_as_the_label_suits(study: Study, run: Callable[[Study], SomeResults]) -> SomeResults:
+    """Run the study, or another if its label is refused. That is a new study, which a consortium must approve."""
     try:
         return run(study)
     except (LabelIsMeasurement, LabelInDoubt) as refusal:
-        if (replacement := replacement_for(study, refusal)) is None:
+        replacement = replacement_for(study, refusal)
+        if replacement is None:
             raise
     other, notice = replacement
     log_reported(notice)
@@ -28,16 +29,18 @@ def run_as_the_label_suits(study: Study, run: Callable[[Study], Outcome]) -> Out
 
 
 def replacement_for(study: Study, refusal: InputError) -> tuple[Study, str] | None:
-    """The study that runs in the place of one whose label was refused, and the warning that says so."""
+    """Return the study that runs in the place of one whose label was refused, and the warning that says so."""
     if not isinstance(refusal, LabelIsMeasurement | LabelInDoubt):
         return None
     label = quoted(study.label or "")
-    if classes := study.as_repeated_classes():
-        return classes, (
+    as_classes = study.as_repeated_classes()
+    if as_classes:
+        return as_classes, (
             f"{label} may be a count or a measurement, but the run that saved this study made each value a class, and "
             "so does this one. For a regression use ⟦family=gaussian⟧ or ⟦family=poisson⟧, with ⟦strategy=newton⟧."
         )
-    if isinstance(refusal, LabelIsMeasurement) and (gaussian := study.as_measurement()):
+    gaussian = study.as_measurement() if isinstance(refusal, LabelIsMeasurement) else None
+    if gaussian:
         notice = (
             f"{label} was taken for a measurement, so the model is a linear regression, as with ⟦family=gaussian⟧. For "
             "a count use ⟦family=poisson⟧; if its values are classes, name it in ⟦categorical⟧."

@@ -1,20 +1,21 @@
 """What a fit gives back."""
 
 from dataclasses import dataclass
-from itertools import count
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dsml_flower.models.model import Model
 from dsml_flower.models.storage import to_model_file
-from dsml_flower.report.spreadsheets import coefficient_rows, csv_bytes
 from dsml_flower.study.results import Results, earlier_report
 from dsml_flower.study.study_file import signed, to_toml
 from dsml_flower.support.files import write_atomically
 
 if TYPE_CHECKING:
     from flwr.serverapp.strategy import Result
+
+# By a key of an earlier report.json, a file that belongs to that report's model.
+_FILES_OF_A_MODEL = {"log_likelihood": "coefficients.csv"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,32 +26,55 @@ class Run(Results):
     result: "Result | None"  # The Python functions fill it in. A command has no use for it.
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Replace model.npz, report.json, report.html, study.toml and any coefficients.csv: all of them, or none."""
+        """Replace model.npz, report.json, report.html, study.toml and the sections' files: all of them, or none."""
         self._save(Path(folder))
 
     def _save(self, folder: Path) -> list[str]:
-        from dsml_flower.report.page import is_comparison
+        earlier = earlier_report(folder)
+        settings = to_toml(self.report["settings"] | {"out": "."})
+        files = {"model.npz": to_model_file(self.model._schema, self.model._predictor)}
+        files |= self._reports("report", settings)
+        files |= self._files_of_sections()
+        files["study.toml"] = signed(settings.encode(errors="replace"))
 
-        settings, earlier = to_toml(self.report["settings"] | {"out": "."}), earlier_report(folder)
-        contents = {"model.npz": to_model_file(self.model._schema, self.model._predictor)}
-        contents |= self._reports("report", settings)
-        if self._contents.estimates:
-            contents["coefficients.csv"] = csv_bytes(coefficient_rows(self.report))
-        contents["study.toml"] = signed(settings.encode(errors="replace"))
-        names, study, page = list(contents), folder / "study.toml", folder / "report.html"
-        if study.is_file() and (text := study.read_bytes()) != signed(text.partition(b"\n")[2]):
-            contents[_kept_as(folder, text)] = text  # somebody wrote or edited it
-        if is_comparison(page):
-            contents["comparison.html"] = page.read_bytes()
-        elif ("table1" in earlier or earlier.get("strategy") == "evaluate") and page.is_file():
-            stem = "table1" if "table1" in earlier else "validation"
-            contents |= {f"{stem}.{end}": (folder / f"report.{end}").read_bytes() for end in ("json", "html")}
-        write_atomically({folder / name: content for name, content in contents.items()})
-        if "log_likelihood" in earlier and not self._contents.estimates:  # they are the replaced model's
-            (folder / "coefficients.csv").unlink(missing_ok=True)
-        return names
+        rescued = _edited_study_file(folder) | _report_of_another_kind(folder, earlier)
+        write_atomically({folder / name: content for name, content in (files | rescued).items()})
+        for key, name in _FILES_OF_A_MODEL.items():
+            if key in earlier and name not in files:
+                (folder / name).unlink(missing_ok=True)
+        return list(files)
 
 
-def _kept_as(folder: Path, text: bytes) -> str:
-    names = (f"study.previous{f'-{number}' * (number > 1)}.toml" for number in count(1))
-    return next(name for name in names if not (folder / name).exists() or (folder / name).read_bytes() == text)
+def _edited_study_file(folder: Path) -> dict[str, bytes]:
+    """Return the folder's study.toml under a name to keep it by, if somebody wrote or edited it."""
+    path = folder / "study.toml"
+    if not path.is_file():
+        return {}
+    text = path.read_bytes()
+    _, _, below_the_signature = text.partition(b"\n")
+    if text == signed(below_the_signature):
+        return {}
+    name = "study.previous.toml"
+    number = 1
+    while (folder / name).exists() and (folder / name).read_bytes() != text:
+        number += 1
+        name = f"study.previous-{number}.toml"
+    return {name: text}
+
+
+def _report_of_another_kind(folder: Path, earlier: dict[str, Any]) -> dict[str, bytes]:
+    """Return the folder's report under names to keep it by, if it is not a fit's."""
+    from dsml_flower.report.page import is_comparison
+
+    page = folder / "report.html"
+    if not page.is_file():
+        return {}
+    if is_comparison(page):
+        return {"comparison.html": page.read_bytes()}
+    if "table1" in earlier:
+        stem = "table1"
+    elif earlier.get("strategy") == "evaluate":
+        stem = "validation"
+    else:
+        return {}
+    return {f"{stem}.json": (folder / "report.json").read_bytes(), f"{stem}.html": page.read_bytes()}

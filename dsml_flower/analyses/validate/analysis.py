@@ -14,10 +14,11 @@ from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.score_messages import OwnFigures, model_digest
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings, Report, Validation
-from dsml_flower.study.analysis import Analysis, Warnings, jobs_for_the_first_trip
+from dsml_flower.study import model_notes
+from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_the_first_trip
 from dsml_flower.study.jobs import SitesJob
 from dsml_flower.study.replies import replies_for_agreeing, replies_for_scoring
-from dsml_flower.study.reporting import Outcomes
+from dsml_flower.study.scored_rows import keep_to_the_scored_rows, make_unscored_sites_absent
 from dsml_flower.study.scoring import Scorer, stacked
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
@@ -119,6 +120,24 @@ class Evaluating(Analysis):
         if self.model._predictor.holds_rows:
             notes.append("The model holds training rows, as support vectors, and each site was sent them.")
         return notes
+
+    def notes_on_values(self, session: Session) -> list[str]:
+        return model_notes.notes_on_missing_values(self.study, session, "the model's training mean")
+
+    def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:
+        model_notes.add_event_and_threshold(report, self.model, outcomes.event)
+        if model_notes.has_a_doubtful_event(report, self.study):
+            other_class = printable(report.classes[0])
+            if report.threshold is None:
+                remedy = f"use ⟦event={other_class}⟧"
+            else:  # The threshold belongs to the model's own event.
+                remedy = f"fit the model again with ⟦positive={other_class}⟧"
+            report.notes.append(model_notes.note_on_a_doubtful_event(report, remedy))
+        report.notes += model_notes.notes_on_prediction_settings(report, self.study, self.model)
+        model_notes.judge_the_validation(report, self.model, "these rows")
+        if report.validation and session.counted is not None:
+            keep_to_the_scored_rows(report, report.validation)
+            make_unscored_sites_absent(report, report.validation)
 
     def results(self, report: Report, outcomes: Outcomes) -> Evaluated:
         return Evaluated(report)

@@ -28,8 +28,9 @@ class Evaluated(Results):
         self._save(Path(folder))
 
     def _save(self, folder: Path) -> list[str]:
-        taken = (folder / "report.html").exists() and earlier_report(folder).get("strategy") != self._contents.strategy
+        is_an_evaluation = earlier_report(folder).get("strategy") == self._contents.strategy
+        is_taken = (folder / "report.html").exists() and not is_an_evaluation
         contents = {"validation.csv": csv_bytes(validation_rows(self._contents))}
-        contents |= self._reports("validation" if taken else "report", to_toml(self.report["settings"]))
+        contents |= self._reports("validation" if is_taken else "report", to_toml(self.report["settings"]))
         write_atomically({folder / name: content for name, content in contents.items()})
         return list(contents)

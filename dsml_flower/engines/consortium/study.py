@@ -17,7 +17,7 @@ from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import QUERY, Header
 from dsml_flower.protocol.study_messages import Close
-from dsml_flower.report.contents import Absentee, Estimates, Figures, Heterogeneity, Participant, Report
+from dsml_flower.report.contents import Absentee, Participant, Report
 from dsml_flower.site.approvals.store import account
 from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.course import as_one_error, first_header
@@ -123,6 +123,7 @@ def shared_with(report: Report, site: str, names: Sequence[str]) -> Report:
     def without_other_sites(sentences: list[str]) -> list[str]:
         return [sentence for sentence in sentences if not any(name in sentence for name in other_names)]
 
+    sections = [section.shared_with(site) for section in report.sections]
     validation = report.validation
     if validation:
         validation = validation._replace(sites=[scores for scores in validation.sites if scores.name == site])
@@ -131,8 +132,7 @@ def shared_with(report: Report, site: str, names: Sequence[str]) -> Report:
         sites=[entry if entry.name == site else _without_counts(entry) for entry in report.sites],
         absent=[replace(absentee, cause="it did not take part.") for absentee in report.absent],
         validation=validation,
-        vote=None,
-        estimates=_estimates_shared_with(report.estimates, site) if report.estimates else None,
+        sections=[section for section in sections if section is not None],
         notes=without_other_sites(report.notes),
         warnings=without_other_sites(report.warnings),
     )
@@ -149,17 +149,3 @@ def _without_counts(entry: Participant) -> Participant:
         controls=None,
         incomplete_rows=None,
     )
-
-
-def _estimates_shared_with(estimates: Estimates, site: str) -> Estimates:
-    """Return the estimates without any figure that shows another site's own fit."""
-    by_site = estimates.by_site
-    if by_site:
-        by_site = [entry if entry.site == site else entry._replace(figures=Figures()) for entry in by_site]
-    heterogeneity = estimates.heterogeneity
-    if heterogeneity:
-        # Between two sites, Q would give the other's estimate away.
-        heterogeneity = [
-            test if test.sites > 2 else Heterogeneity(test.term, test.outcome, test.sites) for test in heterogeneity
-        ]
-    return estimates._replace(by_site=by_site, heterogeneity=heterogeneity)

@@ -2,6 +2,7 @@
 
 from dsml_flower.methods.entry import Entry
 from dsml_flower.methods.regression.settings import RegressionSettings
+from dsml_flower.report.register import declare_section
 
 NEWTON = Entry(
     name="newton",
@@ -11,3 +12,5 @@ NEWTON = Entry(
     site_module=f"{__name__}.site",
     message_prefixes=("newton", "logistic", "intercept"),
 )
+
+declare_section("regression.Estimates", f"{__name__}.report.section")

@@ -4,7 +4,7 @@ import math
 
 from scipy import special
 
-from dsml_flower.report.contents import Figures
+from dsml_flower.methods.regression.report.contents import Figures
 
 _SIGNIFICANT = 0.05
 _BY_CHANCE = 0.01  # how often any line of a table may pass the first test where the sites are alike

@@ -8,8 +8,8 @@ from scipy import special
 
 from dsml_flower.methods.regression.estimates import Estimated
 from dsml_flower.methods.regression.fitting import Solution
+from dsml_flower.methods.regression.report.contents import Curve, Figures, Heterogeneity, LikelihoodRatio, WaldTest
 from dsml_flower.methods.regression.terms import outcome_scaling
-from dsml_flower.report.contents import Curve, Figures, Heterogeneity, LikelihoodRatio, WaldTest
 from dsml_flower.tables.formula.parsing import Factor, name_of
 from dsml_flower.tables.formula.splines import basis
 

@@ -26,6 +26,7 @@ from dsml_flower.models.predictors import Logistic
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import sites_named
+from dsml_flower.tables.formula.support import compound_terms
 
 WHEN_REPEATED = "one-shot SGD is FedAvg: each round starts from the last average."
 _COST_OF_A_COLUMN = 15  # in a matrix product's multiply-adds: each update waits for the one before
@@ -111,6 +112,14 @@ class OneShotSGD(OneShotSettings, StandardMethod):
         return SGDSettings(
             learning_rate=float(self.learning_rate), epochs=int(self.epochs), l2=float(self.l2), seed=int(self.seed)
         )
+
+    def notes_under_own_rules(self, sites: Federation) -> list[str]:
+        if self.merge != "average":
+            return []
+        note = "Under its own rules, a site trains as if any value that few of its patients have were its commonest"
+        if compound_terms(sites.design):
+            note += ", and without the rows in any cell of an interaction or stretch of a spline that has few"
+        return [f"{note} (min-group-rows)."]
 
     def advice(self, sites: Federation) -> list[str]:
         updates = float(sites.rows) * self.epochs * self.rounds * sites.outcome.functions * advice.times_fitted(sites)

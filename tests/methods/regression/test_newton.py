@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_wine, make_classification
 from sklearn.linear_model import LogisticRegression
 
-from dsml_flower.report import coefficient_tables
+from dsml_flower.methods.regression.report import coefficient_tables
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.support.errors import InputError, RunError
 
@@ -121,7 +121,7 @@ def test_a_reference_level_with_one_outcome_is_named():
 def test_an_odds_ratio_near_one_is_printed_with_its_digits():
     table = patients(0).assign(dose=lambda table: 10_000 * table["dose"])
     fit = logit(design(table), table["label"])
-    lines = coefficient_tables.lines_of(run(NewtonLogistic(), table)._contents.estimates.coefficients)
+    lines = coefficient_tables.lines_of(run(NewtonLogistic(), table)._contents.sections[0].estimates.coefficients)
     fits = [coefficient_tables.POOLED]
     rows = coefficient_tables.table(
         lines, "binomial", fits, coefficient_tables.format_for(lines, "binomial", fits)

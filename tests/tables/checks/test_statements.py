@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from dsml_flower import FederatedClassifier, InputError, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.flower_adapters.stock_dsvm import MeasuredDSVM
-from dsml_flower.report import charts
+from dsml_flower.methods.regression.report import charts
 from dsml_flower.strategies import DSVM, CascadeSVM, NewtonLogistic, OneShotSGD
 
 NEW = cohort(7)

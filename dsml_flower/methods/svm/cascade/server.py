@@ -13,7 +13,7 @@ from dsml_flower.methods.svm.cascade.settings import CascadeSettings
 from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Convergence
+from dsml_flower.report.convergence import Convergence
 from dsml_flower.trainers.ovo import fit_pairwise
 
 _UNSETTLED = 0.6  # A last trip that collects more than this share of the pool earns a warning.
@@ -61,7 +61,7 @@ class CascadeSVM(CascadeSettings, KernelMethod):
                 "may be far from the pooled SVM. Raise ⟦rounds⟧: the cascade stops by itself once it has settled."
             )
         predictor = Pairwise(machine, sites.outcome.count)
-        return Fit(predictor, convergence=convergence, warnings=warnings)
+        return Fit(predictor, sections=[convergence], warnings=warnings, row_free_setting="⟦strategy=landmark-svm⟧")
 
     def needs(self) -> Needs:
         return replace(super().needs(), replies=(TrainingRows,))

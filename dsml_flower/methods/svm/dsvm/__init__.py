@@ -2,6 +2,7 @@
 
 from dsml_flower.methods.entry import Entry
 from dsml_flower.methods.svm.dsvm.settings import DSVMSettings, EnsembleSettings
+from dsml_flower.report.register import declare_section
 
 DSVM = Entry(
     name="dsvm",
@@ -18,3 +19,5 @@ ENSEMBLE = DSVM._replace(
     server_module=f"{__name__}.ensemble_server",
     class_name="EnsembleSVM",
 )
+
+declare_section("dsvm.Vote", f"{__name__}.report")

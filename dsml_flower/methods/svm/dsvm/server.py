@@ -13,13 +13,13 @@ from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.svm.dsvm.coarse_means import few_means_warning, has_few_means
 from dsml_flower.methods.svm.dsvm.guessing import Elected, fault_of, standing_of, weight_of_classes
 from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans, published_as
+from dsml_flower.methods.svm.dsvm.report import Vote
 from dsml_flower.methods.svm.dsvm.settings import DSVMSettings
 from dsml_flower.methods.svm.dsvm.voting import Ballot, count_votes, over_all_rows, scoring_plan
 from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Vote
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.serialisation.arrays import Arrays, stack
 from dsml_flower.support.text import listed, quoted
@@ -77,7 +77,7 @@ class DSVM(DSVMSettings, KernelMethod):
             class_weights=sites.outcome.weights,
         )
         vote = _vote_for_report(names, accuracies, ballot)
-        return Elected(Pairwise(machine, sites.outcome.count), vote=vote, warnings=warnings, standing=standing)
+        return Elected(Pairwise(machine, sites.outcome.count), sections=[vote], warnings=warnings, standing=standing)
 
     def _cross_scores(self, sites: Federation, models: list[Arrays]) -> tuple[np.ndarray, np.ndarray]:
         """Return the accuracy [i, j] of site i's model at site j, and apart from those, each model's at its own site.

@@ -23,7 +23,7 @@ from dsml_flower.methods.svm.landmark.synthetic_rows import SyntheticRows, synth
 from dsml_flower.methods.svm.landmark.warm_start import Geometry, kept_or_remade
 from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Convergence
+from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, listed
@@ -106,7 +106,7 @@ class LandmarkSVM(LandmarkSettings, KernelMethod):
         return Fit(
             Pairwise(machine, sites.outcome.count),
             figures={"landmarks": len(clusters.means)},
-            convergence=Convergence("loss", solution.losses, settled=not solution.is_still_falling),
+            sections=[Convergence("loss", solution.losses, settled=not solution.is_still_falling)],
             warnings=self._warnings(sites, clusters, solution),
         )
 

@@ -1,13 +1,17 @@
 """Odds, rate and hazard ratios as a paper prints them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from dsml_flower.report.contents import Figures
+from dsml_flower.methods.regression.report.contents import Estimates, Figures
+from dsml_flower.tables.design import Design
 
 Format = Callable[[float | None], str]
 
-_TWO_DECIMALS_FROM, _TWO_DECIMALS_BELOW = 0.05, 100  # outside, two decimals show too little or too much
+# Outside this range, two decimals show too little or too much.
+_TWO_DECIMALS_FROM = 0.05
+_TWO_DECIMALS_BELOW = 100
 _LEAST_VISIBLE_LOG = 0.05  # of a ratio whose size two decimals show well enough
 _LEAST_VISIBLE_WIDTH = 0.05  # of an interval whose ends two decimals tell well from its ratio
 
@@ -26,7 +30,7 @@ def three_figures(value: float | None) -> str:
 
 
 def format_for(lines: Iterable[Figures]) -> Format:
-    """One format for all the ratios of a table, and for their intervals."""
+    """Return one format for all the ratios of a table, and for their intervals."""
     values = [value for line in lines for value in (line.ratio, line.ci_low, line.ci_high) if value is not None]
     if all(_TWO_DECIMALS_FROM <= value < _TWO_DECIMALS_BELOW for value in values):
         return two_decimals
@@ -34,21 +38,33 @@ def format_for(lines: Iterable[Figures]) -> Format:
 
 
 def units_to_show(line: Figures) -> int:
-    """For one unit of a large quantity, such as an income, a ratio would read 1.00 (1.00 to 1.00).
+    """Return the power of ten for which the ratio, or the width of its interval, shows at two decimals.
 
-    This is the power of ten for which the ratio, or the width of its interval, shows at two decimals.
+    For one unit of a large quantity, such as an income, a ratio would read 1.00 (1.00 to 1.00).
     """
     if line.estimate is None or not line.ci_low or not line.ci_high:
         return 1
     width = math.log(line.ci_high / line.ci_low)
-    shortfall = max(abs(line.estimate) / _LEAST_VISIBLE_LOG, width / _LEAST_VISIBLE_WIDTH)
-    if not 0 < shortfall < 1:
+    visibility = max(abs(line.estimate) / _LEAST_VISIBLE_LOG, width / _LEAST_VISIBLE_WIDTH)
+    if not 0 < visibility < 1:
         return 1
-    return 10 ** math.ceil(-math.log10(shortfall))
+    return 10 ** math.ceil(-math.log10(visibility))
+
+
+def with_units(estimates: Estimates, design: Design) -> Estimates:
+    """Return the estimates with the number of units for which each term's ratio is shown."""
+    # Ten units have no meaning for a level, or for a column that varies as little as one of 0 and 1.
+    wide_columns = {feature.name for feature in design.features if feature.levels is None and feature.scale >= 1}
+    units: dict[str, int] = defaultdict(lambda: 1)  # These are the same for every class, so that their tables compare.
+    for term in estimates.coefficients:
+        if wide_columns & {term.term, *term.term.split(":")}:
+            units[term.term] = max(units[term.term], units_to_show(term.figures))
+    terms = [term._replace(units=units[term.term]) for term in estimates.coefficients]
+    return estimates._replace(coefficients=terms)
 
 
 def for_units(line: Figures, units: int) -> Figures:
-    """The figures for a difference of so many units."""
+    """Return the figures for a difference of so many units."""
     if units == 1 or line.estimate is None:
         return line
 

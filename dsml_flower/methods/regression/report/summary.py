@@ -2,66 +2,70 @@
 
 from collections.abc import Iterator, Sequence
 
-from dsml_flower.report import coefficient_tables, ratios, regression_words
-from dsml_flower.report.blocks import SCREEN_WIDTH, Block, Sentences, Titled, height
-from dsml_flower.report.coefficient_tables import UNADJUSTED, Line
-from dsml_flower.report.contents import Estimates, Report
-from dsml_flower.report.words import Grid, joined
+from dsml_flower.methods.regression.report import coefficient_tables, ratios, words
+from dsml_flower.methods.regression.report.coefficient_tables import UNADJUSTED, Line
+from dsml_flower.methods.regression.report.contents import Estimates
+from dsml_flower.report.blocks import SCREEN_WIDTH, Block, Sentences, Table, height
+from dsml_flower.report.contents import Report
+from dsml_flower.report.formats import Grid, joined
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted
 
 _FEWEST_TERMS = 15  # that are shown, however many warnings take the screen
 _MOST_TERMS_IF_VERBOSE = 150
 _TESTS = "Tests of whole terms"
-_SPREAD = "Differences among the sites' own estimates, which are in report.html"
+_HETEROGENEITY = "Differences among the sites' own estimates, which are in report.html"
 
 
 def in_full(report: Report, estimates: Estimates) -> Iterator[Block]:
+    """Yield every table, for a verbose summary."""
     tables = _Tables(estimates)
-    room, unshown = _MOST_TERMS_IF_VERBOSE, 0
+    room = _MOST_TERMS_IF_VERBOSE
+    n_unshown = 0
     for title, terms in coefficient_tables.groups(estimates, report.label, report.follow_up).items():
         lines = coefficient_tables.lines_of(terms)
         shown = lines[:room]
         room -= len(shown)
-        unshown += len(lines) - len(shown)
+        n_unshown += len(lines) - len(shown)
         if not shown:
             continue
         yield from tables.of(title, shown)
         intercepts = coefficient_tables.intercepts(terms, estimates.family)
         if intercepts.rows:
-            yield Titled("", intercepts)
-    if unshown:
-        yield Sentences([f"coefficients.csv and report.html have {counted(unshown, 'more term')}."])
-    footnote = regression_words.coefficients_footnote(estimates)
-    yield Sentences([text for text in (footnote, regression_words.fit(estimates)) if text])
-    tests, spread = regression_words.tests(estimates), regression_words.heterogeneity(report)
+            yield Table.of(intercepts)
+    if n_unshown:
+        yield Sentences([f"coefficients.csv and report.html have {counted(n_unshown, 'more term')}."])
+    footnote = words.coefficients_footnote(estimates)
+    yield Sentences([text for text in (footnote, words.fit(estimates)) if text])
+    tests = Table.of(words.tests(estimates), _TESTS, text_columns=(1,))
     if tests.rows:
-        yield Titled(_TESTS, tests, left=(1,))
-    if spread.rows:
-        yield Titled(_SPREAD, spread)
+        yield tests
+    heterogeneity = Table.of(words.heterogeneity(report, estimates), _HETEROGENEITY)
+    if heterogeneity.rows:
+        yield heterogeneity
 
 
 def within(room: int, report: Report, estimates: Estimates) -> list[Block]:
-    """The first table of estimates, the other tables that fit `room` lines, and a sentence that names the rest."""
-    tests, spread = regression_words.tests(estimates, single_lines=False), regression_words.heterogeneity(report)
+    """Return the first table of estimates, the others that fit `room` lines, and a sentence that names the rest."""
+    tests = Table.of(words.tests(estimates, single_lines=False), _TESTS, text_columns=(1,))
+    heterogeneity = Table.of(words.heterogeneity(report, estimates), _HETEROGENEITY)
     # A test against another model was asked for, so its line stays even if the other tests must go.
     asked_for: list[Block] = []
     if estimates.likelihood_ratio:
-        asked_for.append(Titled(_TESTS, Grid(tests.header, tests.rows[-1:]), left=(1,)))
-    sentences = regression_words.heterogeneity_in_short(report)
+        asked_for.append(tests._replace(rows=tests.rows[-1:]))
+    sentences = words.heterogeneity_in_short(report, estimates)
     room -= len(sentences) + 2  # for the sentence on the rest, and a blank line
 
     blocks, left_out = _estimates_within(room - height(asked_for), report, estimates)
     if tests.rows:
-        all_tests = Titled(_TESTS, tests, left=(1,))
-        if height([*blocks, all_tests]) <= room or asked_for == [all_tests]:
-            blocks.append(all_tests)
+        if height([*blocks, tests]) <= room or asked_for == [tests]:
+            blocks.append(tests)
         else:
             blocks += asked_for
             left_out.append("the tests of whole terms")
-    if spread.rows:
-        if height([*blocks, Titled(_SPREAD, spread)]) <= room + len(sentences):
-            blocks.append(Titled(_SPREAD, spread))
+    if heterogeneity.rows:
+        if height([*blocks, heterogeneity]) <= room + len(sentences):
+            blocks.append(heterogeneity)
             sentences = []
         else:
             left_out.append("the differences among sites")
@@ -73,8 +77,9 @@ def within(room: int, report: Report, estimates: Estimates) -> list[Block]:
 
 
 def _estimates_within(room: int, report: Report, estimates: Estimates) -> tuple[list[Block], list[str]]:
-    """With the names of what was left out. The table of a further class is shown whole, or not at all."""
-    tables, by_title = _Tables(estimates), {}
+    """Return the tables that fit, and the names of what does not. A further class is shown whole or not at all."""
+    tables = _Tables(estimates)
+    by_title = {}
     for title, terms in coefficient_tables.groups(estimates, report.label, report.follow_up).items():
         lines = coefficient_tables.lines_of(terms)
         if lines:
@@ -104,20 +109,23 @@ class _Tables:
         self.family = estimates.family
         self.show: ratios.Format = coefficient_tables.shared_format(estimates)
         fits = coefficient_tables.fits_shown(estimates)
-        self.fits, self.has_third_fit = fits[:2], len(fits) > 2  # three are too wide side by side
+        self.fits = fits[:2]  # Three are too wide side by side.
+        self.has_third_fit = len(fits) > 2
         widths = [grid.width for grid in self._layouts(coefficient_tables.lines_of(estimates.coefficients))]
-        self.layout = next((at for at, width in enumerate(widths) if width <= SCREEN_WIDTH), len(widths) - 1)
+        fitting = [layout for layout, width in enumerate(widths) if width <= SCREEN_WIDTH]
+        self.layout = fitting[0] if fitting else len(widths) - 1
 
-    def of(self, title: str, lines: Sequence[Line]) -> list[Titled]:
-        tables = [Titled(title, self._layouts(lines)[self.layout])]
+    def of(self, title: str, lines: Sequence[Line]) -> list[Table]:
+        """Return the table of these lines, and a second one if the unadjusted estimates do not fit beside them."""
+        tables = [Table.of(self._layouts(lines)[self.layout], title)]
         if self.has_third_fit:
             crude = [line for line in coefficient_tables.effects_only(lines, self.family) if UNADJUSTED in line.fits]
             grid = coefficient_tables.table(crude, self.family, [UNADJUSTED], self.show, errors=False)
-            tables.append(Titled("", grid))
+            tables.append(Table.of(grid))
         return tables
 
     def _layouts(self, lines: Sequence[Line]) -> list[Grid]:
-        """From the fullest to the narrowest."""
+        """Return the ways to lay out these lines, from the fullest to the narrowest."""
         effects = coefficient_tables.effects_only(lines, self.family)
         lean = coefficient_tables.table(effects, self.family, self.fits, self.show, errors=False, all_p=False)
         return [
@@ -129,11 +137,11 @@ class _Tables:
 
 
 def _with_intervals_in_brackets(grid: Grid) -> Grid:
-    """Each interval shares a column with its figure, which is narrower than a column of its own."""
+    """Put each interval in the column of its figure, which is narrower than a column of its own."""
     header: list[str] = []
     columns: list[list[str]] = []
-    for at, name in enumerate(grid.header):
-        cells = [row[at] for row in grid.rows]
+    for column, name in enumerate(grid.header):
+        cells = [row[column] for row in grid.rows]
         if name != "95% CI":
             header.append(name)
             columns.append(cells)

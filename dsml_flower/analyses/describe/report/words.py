@@ -1,0 +1,153 @@
+"""Table 1 as a paper prints it."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from dsml_flower.analyses.describe.report.contents import Statistic, StatisticName
+from dsml_flower.report.blocks import SCREEN_WIDTH
+from dsml_flower.report.formats import Grid
+
+WITHHELD = "withheld"
+FOOTNOTE = (
+    "A percentage is of the rows with a value. SMD is the standardised difference between the groups; with more than "
+    "two, its mean over all pairs. Quartiles come from counts, and are within a hundredth of an SD unless a note says "
+    "otherwise."
+)
+_MOST_LINES = 30  # of Table 1 in a summary
+_QUARTILES: tuple[StatisticName, ...] = ("median", "q1", "q3")
+_MEDIAN = "  median (quartiles)"
+_COUNT_AND_PERCENT = "{:,} ({:.1f}%)"
+_GROUPED_FROM = 10_000  # Commas in smaller numbers would only be confused with those between the quartiles.
+_OF_CURVES = ("followed", "events")
+
+ColumnLines = dict[tuple[str | None, StatisticName], Statistic]  # one column's, by level and statistic
+
+
+def table(statistics: list[Statistic], groups: list[str]) -> Grid:
+    """Return the whole table. With groups to compare, a column's first row has their standardised difference."""
+    compares_groups = len(groups) > 2
+    header = ["", *groups]
+    if compares_groups:
+        header.append("SMD")
+    rows = []
+    characteristics = [line for line in statistics if line.statistic not in _OF_CURVES]
+    for column, column_lines in groupby(characteristics, lambda line: line.column):
+        lines = {(line.level, line.statistic): line for line in column_lines}
+        smd = next((f"{line.smd:.3f}" for line in lines.values() if line.smd is not None), "")
+        for position, row in enumerate(_rows_of_column(column, lines)):
+            if compares_groups:
+                row.append(smd if position == 0 else "")
+            rows.append(row)
+    return Grid(header, rows)
+
+
+def narrowed(grid: Grid) -> Grid:
+    """Give the quartiles, which make the widest cells, a line of their own in a table too wide for a screen."""
+    if grid.width <= SCREEN_WIDTH:
+        return grid
+    rows = []
+    for name, *cells in grid.rows:
+        if name != _MEDIAN:
+            rows.append([name, *cells])
+            continue
+        parts = [cell.partition(" ") for cell in cells]
+        rows.append(["  median", *(median for median, _, _ in parts)])
+        rows.append(["  quartiles", *(quartiles.strip("()") for _, _, quartiles in parts)])
+    return Grid(grid.header, rows)
+
+
+def shortened(grid: Grid) -> tuple[Grid, str]:
+    """Return the first lines of a long Table 1, and a sentence that says where the others are."""
+    if len(grid.rows) <= _MOST_LINES + 2:
+        return grid, ""
+    # The cut falls between two columns, unless that would leave little. A column's further lines are indented.
+    last_start = max(index for index, row in enumerate(grid.rows[: _MOST_LINES + 1]) if not row[0].startswith(" "))
+    end = last_start if last_start > _MOST_LINES // 2 else _MOST_LINES
+    rest = f"The other {len(grid.rows) - end:,} lines are in table1.csv and on the page."
+    return Grid(grid.header, grid.rows[:end]), rest
+
+
+def _rows_of_column(column: str, lines: ColumnLines) -> Iterator[list[str]]:
+    def cells(pattern: str, level: str | None, *names: StatisticName) -> list[str]:
+        parts = [lines[level, name] for name in names]
+        return [_cell(pattern, parts, group) for group in range(len(parts[0].values))]
+
+    if (None, "rows") in lines:  # These are the sizes of the groups, and of no column.
+        yield from ([name, *cells("{:,}", None, name)] for _, name in lines)
+        return
+    missing = lines[None, "missing"]
+    levels = [level for level, name in lines if name == "count"]
+    if (None, "mean") in lines:
+        mean, median = _number_patterns(lines)
+        yield [f"{column}, mean (SD)", *_means(mean, lines)]
+        yield [_MEDIAN, *cells(f"{median} ({median}, {median})", None, *_QUARTILES)]
+    elif len(levels) == 1:  # such as the ones of a column of 0 and 1
+        yield [f"{column} = {levels[0]}, n (%)", *cells(_COUNT_AND_PERCENT, levels[0], "count", "percent")]
+    else:
+        yield [f"{column}, n (%)", *[""] * len(missing.values)]
+        for level in levels:
+            yield [f"  {level}", *cells(_COUNT_AND_PERCENT, level, "count", "percent")]
+    if any(missing.values) or missing.withheld[0]:
+        yield ["  missing", *cells("{:,}", None, "missing")]
+
+
+def _means(pattern: str, lines: ColumnLines) -> Iterator[str]:
+    """Yield each group's mean and SD.
+
+    Where the number of missing values is withheld, the figures were rounded, and further zeros would not hold.
+    """
+    parts = [lines[None, "mean"], lines[None, "sd"]]
+    for group, is_rounded in enumerate(lines[None, "missing"].withheld):
+        shown = pattern
+        if is_rounded:
+            shown = _without_idle_decimals(pattern, [part.values[group] or 0 for part in parts])
+        yield _cell(f"{shown} ({shown})", parts, group)
+
+
+def _without_idle_decimals(pattern: str, figures: list[float]) -> str:
+    """Return a pattern such as `{:.2f}` without the decimals that are 0 in all these figures."""
+    fixed_point = re.fullmatch(r"(.*\.)(\d+)f}", pattern)
+    if fixed_point is None:
+        return pattern
+    decimals = int(fixed_point[2])
+    while decimals and all(round(figure, decimals - 1) == figure for figure in figures):
+        decimals -= 1
+    return f"{fixed_point[1]}{decimals}f}}"
+
+
+def _number_patterns(lines: ColumnLines) -> tuple[str, str]:
+    """Return the formats of the mean, to three figures of the SD, and of the quartiles, without needless decimals."""
+    interquartile_ranges = [
+        q3 - q1
+        for q1, q3 in zip(lines[None, "q1"].values, lines[None, "q3"].values, strict=True)
+        if q1 is not None and q3 is not None
+    ]
+    spread = next(filter(None, [*lines[None, "sd"].values, *interquartile_ranges]), 10)
+    if not 1e-6 < spread < 1e12:
+        return "{:.4g}", "{:.4g}"
+    decimals = max(0, 2 - math.floor(math.log10(spread)))
+    quartiles = [value for name in _QUARTILES for value in lines[None, name].values if value is not None]
+    needed = decimals
+    while needed and all(round(value, needed - 1) == round(value, decimals) for value in quartiles):
+        needed -= 1
+    largest = max(abs(value or 0) for value in [spread, *quartiles, *lines[None, "mean"].values])
+    comma = "," if largest >= _GROUPED_FROM else ""
+    return f"{{:{comma}.{decimals}f}}", f"{{:{comma}.{needed}f}}"
+
+
+def _cell(pattern: str, parts: list[Statistic], group: int) -> str:
+    """Return one group's values of these statistics in the pattern. The first stands alone if another is unknown."""
+    first = parts[0]
+    ends = first.ranges[group] if first.ranges else None
+    if ends is not None:
+        return f"{ends.low:,} to {ends.high:,}"
+    if first.withheld[group]:
+        return WITHHELD
+    values = [part.values[group] for part in parts]
+    if values[0] is None:
+        return ""
+    if None in values:
+        return pattern.partition(" ")[0].format(values[0])
+    return pattern.format(*values)

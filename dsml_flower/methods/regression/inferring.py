@@ -1,0 +1,63 @@
+"""From a solved regression to its estimates and tests, with the notes and warnings that go with them."""
+
+from typing import NamedTuple
+
+from dsml_flower.methods.regression import cautions, site_intercepts
+from dsml_flower.methods.regression.inference import likelihood_ratio
+from dsml_flower.methods.regression.nested import design_effect
+from dsml_flower.methods.regression.report.contents import Estimates
+from dsml_flower.methods.regression.report.ratios import with_units
+from dsml_flower.methods.regression.solving import Solved
+from dsml_flower.methods.regression.table import Table
+from dsml_flower.protocol.sites import Federation
+
+
+class Inferred(NamedTuple):
+    estimates: Estimates
+    notes: list[str]
+    warnings: list[str]
+
+
+def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
+    """Return what the solutions tell. It asks the sites nothing. `se` is the kind of errors that the user chose."""
+    table = Table(solved.solution, solved.settings)
+    estimates = table.estimates(solved.intercepts, solved.unadjusted)
+    if sites.delivered:
+        estimates = table.with_adjustment(estimates, solved.adjusted, len(sites.names))
+    notes = _notes(solved, table, estimates, se)
+
+    if solved.nested is not None and solved.against is not None:
+        inflation = 1.0
+        if solved.joined is not None:
+            inflation = design_effect(solved.joined, solved.nested.smaller)
+            notes.append(
+                f"To agree with the robust standard errors, the likelihood ratio was divided by its design effect, "
+                f"{inflation:.3g} (Rao and Scott)."
+            )
+        test = likelihood_ratio(solved.solution, solved.against, sites.schema.options.against or "", inflation)
+        estimates = estimates._replace(likelihood_ratio=test)
+    if solved.by_site is not None:
+        estimates = table.with_sites(estimates, solved.by_site)
+    if sites.delivered and sites.schema.family.has_ratios:
+        estimates = with_units(estimates, sites.design)
+    return Inferred(estimates, notes, _warnings(solved, sites, se))
+
+
+def _notes(solved: Solved, table: Table, estimates: Estimates, se: str | None) -> list[str]:
+    notes = [*table.notes(estimates), *cautions.notes(solved.solution, solved.settings, se, solved.n_clusters)]
+    if solved.adjusted is not None:
+        notes += table.notes_on_adjustment(estimates, solved.adjusted)
+    if solved.intercepts is not None:
+        notes += site_intercepts.notes(solved.intercepts, solved.solution, solved.settings)
+    return notes
+
+
+def _warnings(solved: Solved, sites: Federation, se: str | None) -> list[str]:
+    shown_intercepts = solved.intercepts.shown if solved.intercepts else {}
+    warnings = site_intercepts.guess_warnings(shown_intercepts, sites.outcome.names)
+    if solved.adjusted is not None:
+        warnings += cautions.on_adjustment(solved.adjusted)
+    if sites.delivered:
+        warnings += cautions.warnings(solved.solution, solved.settings, se, solved.n_clusters)
+        warnings += cautions.on_whole_weights(solved.solution, solved.settings, sites.rows, len(sites.names))
+    return warnings

@@ -1,0 +1,1 @@
+"""The regression's section of the report: its contents, tables, words and charts."""

@@ -1,0 +1,125 @@
+"""What a regression reports. A figure of None could not be estimated."""
+
+from typing import Literal, NamedTuple
+
+
+class Figures(NamedTuple):
+    """The figures of one coefficient in one fit.
+
+    The interval is that of the ratio of odds, rates or hazards. For a measurement it is that of the estimate.
+    """
+
+    estimate: float | None = None
+    std_error: float | None = None
+    ratio: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p_value: float | None = None
+
+
+class Coefficient(NamedTuple):
+    """A line of the table of estimates."""
+
+    term: str
+    outcome: str | None  # the class
+    reference: str | None
+    estimate: float | None = None  # from here, as in `Figures`
+    std_error: float | None = None
+    ratio: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p_value: float | None = None
+    unadjusted: Figures | None = None
+    within_sites: Figures | None = None  # adjusted for site as well
+    differs_within_sites: bool = False  # by enough to change a conclusion
+    units: int = 1  # The terminal and the page give the ratio for so many units of the column.
+    withheld: bool = False  # It is a site's intercept, which that site's policy withholds.
+
+    @property
+    def figures(self) -> Figures:
+        return Figures(self.estimate, self.std_error, self.ratio, self.ci_low, self.ci_high, self.p_value)
+
+
+class Covariance(NamedTuple):
+    terms: list[str]
+    matrix: list[list[float | None]]
+
+
+class WaldTest(NamedTuple):
+    """The test that all coefficients of a term are 0."""
+
+    term: str
+    statistic: float | None
+    df: int
+    p_value: float | None
+
+
+class LikelihoodRatio(NamedTuple):
+    """The test of the model against another, nested one."""
+
+    against: str
+    statistic: float
+    df: int
+    p_value: float | None
+    log_likelihood: float  # of that other model
+    aic: float
+
+
+class Curve(NamedTuple):
+    """A spline's part of the linear function, less that at `reference`, with its 95% band."""
+
+    term: str
+    column: str
+    outcome: str | None
+    knots: list[float]
+    reference: float
+    values: list[float]
+    estimates: list[float]
+    low: list[float]
+    high: list[float]
+
+
+class SiteCoefficient(NamedTuple):
+    """A coefficient as one site estimates it alone."""
+
+    site: str
+    term: str
+    outcome: str | None
+    withheld: bool
+    figures: Figures
+
+
+class Heterogeneity(NamedTuple):
+    """How far the sites' own estimates of a coefficient differ."""
+
+    term: str
+    outcome: str | None
+    sites: int
+    q: float | None = None
+    p_value: float | None = None
+    i_squared: float | None = None
+    tau_squared: float | None = None
+
+
+class Estimates(NamedTuple):
+    """All that is inferred from a fitted regression."""
+
+    coefficients: list[Coefficient]
+    reference_class: str | None
+    collinear: list[str]
+    not_estimable: list[str]
+    family: str
+    errors: Literal["model", "robust", "clustered"]
+    log_likelihood: float
+    deviance: float
+    aic: float | None
+    parameters: int
+    dispersion: float | None
+    covariance: Covariance | None
+    wald_tests: list[WaldTest]
+    splines: list[Curve]
+    likelihood_ratio: LikelihoodRatio | None = None
+    by_site: list[SiteCoefficient] | None = None
+    heterogeneity: list[Heterogeneity] | None = None
+    sampling_weights: bool = False  # or else any weights are frequencies
+    conditional_sites: int = 0  # the sites with a conditional likelihood, in the model or its adjustment for site

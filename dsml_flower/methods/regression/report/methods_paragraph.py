@@ -1,0 +1,148 @@
+"""The paragraph that a paper's methods section needs on a regression."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from dsml_flower.families import family_named
+from dsml_flower.methods.regression.report.coefficient_tables import differing, measure
+from dsml_flower.methods.regression.report.contents import Estimates
+from dsml_flower.methods.regression.report.words import is_adjusted_for_site, not_adjustable
+from dsml_flower.report import flow_words, follow_up_words
+from dsml_flower.report.contents import Report
+from dsml_flower.support.text import counted
+from dsml_flower.tables.rows.earlier_rows import result_in
+
+
+def methods(report: Report, estimates: Estimates) -> str:
+    parts = (_model, _design, _records, _splines, _errors, _tests, _adjustment_for_site, _sites_alone, _software)
+    return " ".join(sentence for part in parts for sentence in part(report, estimates))
+
+
+def _model(report: Report, estimates: Estimates) -> Iterator[str]:
+    settings = report.settings
+    family = family_named(estimates.family)
+    columns = [name for name in report.columns if name != settings.get("exposure")]
+    formula = settings.get("formula") or f"{report.label} ~ {' + '.join(columns)}"
+    records = counted(report.rows, "record")
+    if report.groups:
+        records += f" of {counted(report.groups, 'patient')}"
+    yield (
+        f"We fitted a {family.model_name(len(report.classes))} ({formula}) to {records} at "
+        f"{counted(len(report.sites), 'site')}, by {_fitted_by(report, estimates)}."
+    )
+    if report.follow_up is not None:
+        yield follow_up_words.methods(report.follow_up)
+    elif settings.get("positive"):
+        yield f"The event was {report.label} = {' or '.join(settings['positive'])}."
+    yield from family.methods_sentences
+
+
+def _fitted_by(report: Report, estimates: Estimates) -> str:
+    settings = report.settings
+    criterion = "Firth's penalised likelihood" if settings.get("firth") else family_named(estimates.family).fitted_by
+    tuned = report.tuning.chosen if report.tuning else {}
+    C = tuned.get("C", settings.get("C"))
+    if not C:
+        return criterion
+    terms = "terms" if settings.get("scaling") == "none" else "standardised terms"
+    return f"{criterion} with an L2 penalty on the {terms} (C = {C:g})"
+
+
+def _design(report: Report, estimates: Estimates) -> Iterator[str]:
+    settings = report.settings
+    if settings.get("exposure"):
+        yield f"The logarithm of {settings['exposure']} was the offset."
+    if settings.get("weights"):
+        kind = "sampling weights" if estimates.sampling_weights else "frequencies"
+        yield f"Records were weighted by the {kind} in {settings['weights']}."
+    if settings.get("class-weight"):
+        yield "Each class was weighted by the inverse of its frequency over all sites."
+    if settings.get("site-intercepts"):
+        yield "Each site had its own intercept."
+
+
+def _records(report: Report, estimates: Estimates) -> Iterator[str]:
+    settings = report.settings
+    if settings.get("cohort"):
+        yield f"The records were exactly those of {result_in(settings)}."
+    if settings.get("where"):
+        yield f"Records were eligible if {settings['where']}."
+    complete_by_default = bool(settings.get("formula") or settings.get("family"))
+    if settings.get("complete-cases", complete_by_default):
+        yield flow_words.complete_cases(report.rows_flow)
+    else:
+        yield "A missing number, if any, was replaced by the mean, and a missing category formed a level of its own."
+    yield from flow_words.methods(report)
+
+
+def _splines(report: Report, estimates: Estimates) -> Iterator[str]:
+    by_term = {curve.term: curve for curve in estimates.splines}  # Every class has a curve, with the same knots.
+    for curve in by_term.values():
+        knots = ", ".join(f"{knot:.10g}" for knot in curve.knots)
+        yield f"We modelled {curve.column} by a natural cubic spline with knots at {knots}."
+
+
+def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
+    family = family_named(estimates.family)
+    errors = {
+        "model": "model-based",
+        "robust": "robust (sandwich)",
+        "clustered": f"robust (sandwich), clustered by {report.settings.get('group')}",
+    }
+    kind = "t-based" if family.estimates_dispersion and estimates.errors == "model" else "Wald"
+    yield (
+        f"Standard errors were {errors[estimates.errors]}, and we give {measure(family.name)}s "
+        f"with 95% {kind} intervals."
+    )
+
+
+def _tests(report: Report, estimates: Estimates) -> Iterator[str]:
+    if any(test.df > 1 for test in estimates.wald_tests):
+        yield "Each term of several coefficients was tested as a whole by a Wald test."
+    if estimates.likelihood_ratio:
+        yield (
+            f"The model was compared with {estimates.likelihood_ratio.against} by a likelihood-ratio test on the same "
+            "records."
+        )
+        if estimates.errors != "model":
+            yield "Its statistic was divided by the mean design effect of the terms tested (Rao and Scott)."
+    if report.settings.get("unadjusted"):
+        has_interaction = any(":" in test.term for test in estimates.wald_tests)
+        interactions = " (an interaction with its main effects)" if has_interaction else ""
+        yield f"Unadjusted estimates came from a model of each term alone{interactions}, on the same records."
+
+
+def _adjustment_for_site(report: Report, estimates: Estimates) -> Iterator[str]:
+    changed_terms = dict.fromkeys(term.term for term in differing(estimates))
+    if changed_terms:
+        yield (
+            f"We also adjusted the model for site. That changed the conclusion for {', '.join(changed_terms)}, so we "
+            "give the estimates both pooled and within sites."
+        )
+    elif is_adjusted_for_site(report, estimates):
+        yield f"We also adjusted the model for site, which changed no conclusion{not_adjustable(estimates)}."
+    if estimates.conditional_sites:
+        yield (
+            f"To adjust for site without the bias of small ones, we used the exact conditional likelihood at "
+            f"{counted(estimates.conditional_sites, 'site')}, and the profile likelihood at any larger one."
+        )
+    withheld = {term.term for term in estimates.coefficients if term.withheld}
+    if withheld:
+        yield f"The intercepts of {counted(len(withheld), 'site')} were withheld, and all their records were analysed."
+
+
+def _sites_alone(report: Report, estimates: Estimates) -> Iterator[str]:
+    if estimates.heterogeneity is not None:
+        sites = {term.site for term in estimates.by_site or () if not term.withheld}
+        yield (
+            f"Heterogeneity among the estimates of the {counted(len(sites), 'site')} large enough to give their own "
+            "was measured by Cochran's Q, I² and DerSimonian and Laird's τ²."
+        )
+
+
+def _software(report: Report, estimates: Estimates) -> Iterator[str]:
+    masked = ", masked so that only their totals were seen" if report.masked else ""
+    yield (
+        f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from sums over each "
+        f"site's records{masked}, which gives the estimates of a pooled analysis."
+    )

@@ -1,0 +1,84 @@
+"""A regression's estimates, as a section of the report."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from dsml_flower.families import family_named
+from dsml_flower.methods.regression.report import charts, coefficient_tables, methods_paragraph, stored, summary, words
+from dsml_flower.methods.regression.report.contents import Estimates, Figures, Heterogeneity
+from dsml_flower.report.blocks import Block
+from dsml_flower.report.contents import Report
+from dsml_flower.report.framing import Framing
+from dsml_flower.report.section import Place, Section
+from dsml_flower.report.spreadsheets import csv_bytes
+
+_TEMPLATES = {Place.RESULT: "estimates.html.jinja", Place.DETAILS: "regression.html.jinja"}
+
+
+class EstimatesSection(Section, name="regression.Estimates"):
+    """The table of estimates, with its tests, its splines, the sites' own estimates and a methods paragraph."""
+
+    estimates: Estimates
+
+    is_the_result = True
+
+    def headlines(self, report: Report) -> list[str]:
+        return coefficient_tables.within_sites_headline(self.estimates, len(report.classes) > 2)
+
+    def json(self) -> dict[str, Any]:
+        return stored.as_keys(self.estimates)
+
+    def files(self, report: Report) -> dict[str, bytes]:
+        return {"coefficients.csv": csv_bytes(stored.coefficient_rows(report, self.estimates))}
+
+    def summary(self, report: Report, verbose: bool, room: int) -> Iterable[Block]:
+        if verbose:
+            return summary.in_full(report, self.estimates)
+        return summary.within(room, report, self.estimates)
+
+    def html(self, report: Report, place: Place) -> str:
+        from dsml_flower.report.page import render
+
+        if place not in _TEMPLATES:
+            return ""
+        return render(
+            _TEMPLATES[place],
+            __package__,
+            report=report,
+            estimates=self.estimates,
+            coefficients=coefficient_tables,
+            regression=words,
+            drawn=charts,
+            methods=methods_paragraph.methods,
+        )
+
+    def shared_with(self, site: str) -> Section:
+        """Return the estimates without any figure that shows another site's own fit."""
+        by_site = self.estimates.by_site
+        if by_site:
+            by_site = [entry if entry.site == site else entry._replace(figures=Figures()) for entry in by_site]
+        tests = self.estimates.heterogeneity
+        if tests:
+            # Between two sites, Q would give the other's estimate away.
+            tests = [test if test.sites > 2 else Heterogeneity(test.term, test.outcome, test.sites) for test in tests]
+        return replace(self, estimates=self.estimates._replace(by_site=by_site, heterogeneity=tests))
+
+    def reframe(self, report: Report, framing: Framing) -> Framing:
+        model_name = family_named(self.estimates.family).model_name(len(report.classes))
+        return framing._replace(title=f"A {model_name} of “{report.label}”")
+
+    def learnt_despite_masking(self, report: Report) -> list[str]:
+        if words.is_adjusted_for_site(report, self.estimates):
+            return ["its means, if the sites are few, from the adjustment for site"]
+        return []
+
+    def notes_on_validation(self, report: Report) -> list[str]:
+        """Suggest site intercepts if some site did better alone."""
+        sites = report.validation.sites if report.validation else []
+        is_worse_somewhere = any(site.verdict and site.verdict.words == "worse" for site in sites)
+        # Firth's fit takes none, and in a masked study a site that is too small to stand alone would refuse one.
+        takes_intercepts = not report.settings.get("firth") and not report.masked
+        if is_worse_somewhere and takes_intercepts and report.settings.get("site-intercepts") is False:
+            return ["A site with its own mix of classes often does better with ⟦site_intercepts=True⟧."]
+        return []

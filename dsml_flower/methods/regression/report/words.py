@@ -1,0 +1,119 @@
+"""A regression's tests and footnotes, for the terminal and the page."""
+
+from dsml_flower.families import family_named
+from dsml_flower.methods.regression.report.coefficient_tables import (
+    NOT_ESTIMABLE,
+    is_intercept,
+    is_site_intercept,
+    measure,
+    shared_line,
+)
+from dsml_flower.methods.regression.report.contents import Curve, Estimates, Heterogeneity
+from dsml_flower.report.contents import Report
+from dsml_flower.report.formats import Grid, joined, p_value, significant
+from dsml_flower.support.text import counted, listed, quoted
+
+_SIGNIFICANT = 0.05
+_MOST_NAMED_TERMS = 4
+
+
+def coefficients_footnote(estimates: Estimates) -> str:
+    """Return the sentences on how to read an intercept and a spline's lines."""
+    sentences = []
+    intercepts = [term for term in estimates.coefficients if is_intercept(term)]
+    if intercepts:
+        whose = "that site's" if len(intercepts) > 1 and is_site_intercept(intercepts[0]) else "the"
+        baseline = family_named(estimates.family).modelled
+        splines = "each spline at its first knot, " if estimates.splines else ""
+        sentences.append(
+            f"An intercept gives no {measure(estimates.family)}, but {whose} baseline {baseline}: with every number "
+            f"at 0, {splines}at the reference levels."
+        )
+    if estimates.splines:
+        sentences.append("A spline's line sets one of its knots against the first.")
+    return " ".join(sentences)
+
+
+def tests(estimates: Estimates, single_lines: bool = True) -> Grid:
+    """Return the tests of whole terms. Those of `single_lines` only repeat the p-value of that line."""
+    rows = []
+    for test in estimates.wald_tests:
+        if single_lines or test.df > 1:
+            statistic = NOT_ESTIMABLE if test.statistic is None else significant(test.statistic)
+            rows.append([test.term, "Wald", statistic, str(test.df), p_value(test.p_value)])
+    ratio = estimates.likelihood_ratio
+    if ratio:
+        name = f"against {ratio.against}"
+        rows.append([name, "likelihood ratio", significant(ratio.statistic), str(ratio.df), p_value(ratio.p_value)])
+    return Grid(["term", "test", "chi-squared", "df", "p"], rows)
+
+
+def fit(estimates: Estimates) -> str:
+    """Return the sentence on the goodness of fit."""
+    family = family_named(estimates.family)
+    figures = {family.likelihood_name: estimates.log_likelihood, "deviance": estimates.deviance, "AIC": estimates.aic}
+    parts = [f"{title} {value:,.7g}" for title, value in figures.items() if value is not None]
+    if family.fixed_dispersion is None and estimates.dispersion is not None:
+        parts.append(f"dispersion {estimates.dispersion:,.4g}")
+    return f"{', '.join(parts)}; {counted(estimates.parameters, 'parameter')}."
+
+
+def term_title(result: Heterogeneity | Curve, report: Report) -> str:
+    """Return the name of the result's term, with its class if there are more than two."""
+    if len(report.classes) > 2:
+        return f"{result.term}, for {quoted(result.outcome or '')}"
+    return result.term
+
+
+def by_site_title(test: Heterogeneity, report: Report, estimates: Estimates) -> str:
+    units = shared_line(estimates, test).units
+    title = term_title(test, report)
+    return f"{title} (per {units:,})" if units > 1 else title
+
+
+def heterogeneity(report: Report, estimates: Estimates) -> Grid:
+    """Return the table of how far the sites' own estimates differ."""
+    rows = []
+    for test in estimates.heterogeneity or ():
+        cells = ["", "", "", ""]
+        if test.q is not None:
+            i_squared = f"{test.i_squared or 0:.0%}"
+            cells = [significant(test.q), p_value(test.p_value), i_squared, f"{test.tau_squared:.4g}"]
+        rows.append([term_title(test, report), str(test.sites), *cells])
+    return Grid(["term", "sites", "Q", "p", "I²", "τ²"], rows)
+
+
+def heterogeneity_in_short(report: Report, estimates: Estimates) -> list[str]:
+    """Return a sentence to stand for the table of heterogeneity, if any term could be tested."""
+    tested = [test for test in estimates.heterogeneity or () if test.p_value is not None]
+    if not tested:
+        return []
+    tested.sort(key=lambda test: test.p_value or 0)
+    differing = [test for test in tested if (test.p_value or 0) < _SIGNIFICANT]
+    share = f"{len(differing) or 'none'} of {counted(len(tested), 'term')}"
+    names = [f"{term_title(test, report)} (I² {test.i_squared or 0:.0%})" for test in differing]
+    if len(names) > _MOST_NAMED_TERMS:
+        names[_MOST_NAMED_TERMS:] = [f"{len(names) - _MOST_NAMED_TERMS} more"]
+    which = f": {joined(names)}" if names else ""
+    return [f"The sites' own estimates differ (p < {_SIGNIFICANT}) for {share}{which}."]
+
+
+def not_adjustable(estimates: Estimates) -> str:
+    """Return a clause on the terms that have a pooled estimate, and none within sites."""
+    names = [
+        term.term
+        for term in estimates.coefficients
+        if term.estimate is not None and term.within_sites is not None and term.within_sites.estimate is None
+    ]
+    return f", though {listed(dict.fromkeys(names))} could not be estimated within sites" if names else ""
+
+
+def is_adjusted_for_site(report: Report, estimates: Estimates) -> bool:
+    """Return whether a second set of estimates is adjusted for site.
+
+    A Cox model, or one with sites' intercepts, is within sites already.
+    """
+    is_within_sites = not family_named(estimates.family).has_intercept or report.settings.get("site-intercepts")
+    if is_within_sites or len(report.sites) < 2:
+        return False
+    return any(term.within_sites and term.within_sites.estimate is not None for term in estimates.coefficients)

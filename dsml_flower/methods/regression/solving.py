@@ -1,0 +1,176 @@
+"""Solving a regression, and every further model that its tests need, in shared trips."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsml_flower.methods.regression import site_intercepts
+from dsml_flower.methods.regression.fitting import Solution, Summed, solve
+from dsml_flower.methods.regression.logistic import for_every_class
+from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteEstimates
+from dsml_flower.methods.regression.nested import Nested, nested_models
+from dsml_flower.methods.regression.site_intercepts import Intercepts
+from dsml_flower.methods.regression.terms import outcome_scaling
+from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
+from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.tables.formula.parsing import Formula, Term
+from dsml_flower.tables.formula.specification import with_margins, with_terms
+from dsml_flower.tables.schema import Schema
+
+_MOST_UNADJUSTED_TERMS = 200
+
+
+class FurtherModels(NamedTuple):
+    """What is fitted beside the model, only to be set against it."""
+
+    nested: Nested | None  # for a likelihood-ratio test
+    unadjusted: dict[Term, Schema]
+    by_site: bool
+
+
+class Solved(NamedTuple):
+    """The solutions of a regression and of its further models."""
+
+    settings: FitSettings
+    n_clusters: int  # 0 unless the standard errors are clustered by patient
+    solution: Solution
+    adjusted: Adjusted | None  # the same model, adjusted for site
+    intercepts: Intercepts | None  # each site's own
+    nested: Nested | None
+    against: Solution | None  # of `nested.other`
+    joined: Solution | None  # of `nested.joined`, which only robust errors need
+    unadjusted: dict[Term, Solution | None]  # None if that term has no fit alone
+    by_site: dict[str, SiteEstimates] | None
+
+
+def further_models(sites: Federation, *, unadjusted: bool, by_site: bool) -> FurtherModels:
+    """Return the further models that were asked for. A fold needs none."""
+    if not sites.delivered:
+        return FurtherModels(None, {}, by_site=False)
+    schema = _standardised(sites)
+    return FurtherModels(nested_models(schema), _each_term_alone(schema) if unadjusted else {}, by_site)
+
+
+def _standardised(sites: Federation) -> Schema:
+    """Return the schema with scaled columns, on which the solver works whatever the study's scaling is."""
+    return replace(sites.schema, design=replace(sites.design, scaled=True))
+
+
+def _each_term_alone(schema: Schema) -> dict[Term, Schema]:
+    """Return a model for each term. An interaction comes with its own main effects."""
+    terms = schema.design.model_terms
+    if len(terms) > _MOST_UNADJUSTED_TERMS:
+        raise InputError(
+            f"⟦unadjusted=True⟧ takes at most {_MOST_UNADJUSTED_TERMS} terms, and the model has {len(terms):,}."
+        )
+    return {term: with_terms(schema, Formula(with_margins(term, terms), schema.design.intercept)) for term in terms}
+
+
+def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) -> Solved:
+    """Solve the model and the further ones side by side, and then find any sites' own intercepts."""
+    schema = _standardised(sites)
+    n_clusters = sum(member.groups or 0 for member in sites.members.values()) if settings.robust else 0
+    solver = _Solver(settings, n_clusters)
+
+    jobs: dict[str | Term, tuple[Schema, Callable[[Federation], Any]]] = {}
+    if settings.site_intercepts:
+        jobs["withheld"] = (schema, site_intercepts.sites_that_withhold)
+    jobs["model"] = (schema, partial(solver.pooled_and_adjusted, adjusts=_adjusts_for_site(sites, settings)))
+    if further.nested is not None:
+        jobs["against"] = (further.nested.other, _Solver(replace(settings, robust=False), n_clusters).pooled)
+        if settings.robust:
+            jobs["joined"] = (further.nested.joined, solver.pooled)
+    for term, term_schema in further.unadjusted.items():
+        jobs[term] = (term_schema, solver.pooled_or_none)
+    if further.by_site:
+        jobs["sites"] = (schema, solver.at_each_site)
+    results = dict(zip(jobs, sites.together(list(jobs.values())), strict=True))
+
+    solution, adjusted = results["model"]
+    intercepts = None
+    if settings.site_intercepts:
+        intercepts = site_intercepts.fit(sites.under(schema), solution, settings.weight_unit, results["withheld"])
+    return Solved(
+        settings=settings,
+        n_clusters=n_clusters,
+        solution=solution,
+        adjusted=adjusted,
+        intercepts=intercepts,
+        nested=further.nested,
+        against=results.get("against"),
+        joined=results.get("joined"),
+        unadjusted={term: results[term] for term in further.unadjusted},
+        by_site=results.get("sites"),
+    )
+
+
+def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:
+    """Return whether the model is fitted a second time, adjusted for site."""
+    is_within_sites = settings.site_intercepts or not sites.schema.family.has_intercept or len(sites.names) == 1
+    return sites.delivered and sites.design.width > 0 and not is_within_sites
+
+
+class _Solver(NamedTuple):
+    """The ways to solve one model. Each takes the sites under that model's schema."""
+
+    settings: FitSettings
+    n_clusters: int
+
+    def totals(self, sites: Federation) -> Summed:
+        return Summed(sites.total, len(sites.names), self.n_clusters)
+
+    def pooled(self, sites: Federation) -> Solution:
+        return solve(self.totals(sites), sites.schema, self.settings)
+
+    def pooled_and_adjusted(self, sites: Federation, adjusts: bool) -> tuple[Solution, Adjusted | None]:
+        if adjusts:
+            return fit_both(sites, self.totals, self.settings)
+        return self.pooled(sites), None
+
+    def pooled_or_none(self, sites: Federation) -> Solution | None:
+        try:
+            return self.pooled(sites)
+        except RunError as error:
+            if type(error) is not RunError:  # A site has failed, and not just this model.
+                raise
+            return None
+
+    def at_each_site(self, sites: Federation) -> dict[str, SiteEstimates]:
+        return sites.ask(FitAlone(settings=self.settings, clustered=self.n_clusters > 0))
+
+
+def predictor_of(solved: Solved, sites: Federation) -> Linear:
+    """Return the fitted function of the columns as the study scales them."""
+    predictor = _standardised_predictor(solved.solution, solved.intercepts)
+    return predictor if sites.design.scaled else predictor.unscaled(_standardised(sites).design)
+
+
+def _standardised_predictor(solution: Solution, intercepts: Intercepts | None) -> Linear:
+    schema = solution.terms.schema
+    coef = solution.coef
+    if not schema.family.has_intercept:  # Such a model scores 0 at the means and the reference levels.
+        return Linear(np.column_stack([coef, -coef @ solution.terms.row_of({})]))
+
+    by_site: dict[str, np.ndarray] = {}
+    guessed: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+    if intercepts is not None:
+        coef = np.column_stack([coef, intercepts.typical[1:]])
+        by_site = dict.fromkeys(intercepts.sites, intercepts.typical)
+        by_site |= {site: reply.intercepts for site, reply in intercepts.shown.items()}
+        guessed = tuple(site for site, reply in intercepts.shown.items() if reply.lacking)
+        withheld = intercepts.withheld
+
+    if schema.family.predicts_classes:
+        first = 1 if len(coef) == 1 else 0  # Two classes share one function.
+        baselines = {site: values[first:] for site, values in by_site.items()}
+        return Logistic(for_every_class(coef), baselines, guessed, withheld)
+    centre, scale = outcome_scaling(schema)
+    only_the_intercept = np.eye(1, coef.size, coef.size - 1)
+    baselines = {site: centre + scale * values[1:] for site, values in by_site.items()}
+    return Linear(scale * coef + centre * only_the_intercept, baselines, guessed, withheld)

@@ -1,0 +1,85 @@
+"""What a comparison of methods holds."""
+
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any, Literal, NamedTuple
+
+from dsml_flower.report.participation import Holding
+from dsml_flower.report.scores import Scores
+
+Kind = Literal["strategy", "baseline", "alone", "guess"]  # of a method in a comparison
+
+
+class Costs(NamedTuple):
+    """The costs of one fit. Pooled training has no trips and sends no bytes."""
+
+    trips: float | None
+    bytes_sent: float | None
+    rows_disclosed: float
+    seconds: float
+
+
+class Contender(NamedTuple):
+    """A method's scores and costs in a comparison."""
+
+    name: str
+    kind: Kind
+    by_seed: list[Scores]
+    costs: Costs
+    settings: dict[str, Any]
+
+    @property
+    def scores(self) -> Scores:
+        """The scores of the first seed, which give the curves."""
+        return self.by_seed[0]
+
+    def mean(self, measure: str) -> float | None:
+        """Return the mean of a measure over the seeds."""
+        values = self._known(measure)
+        return fmean(values) if values else None
+
+    def spread(self, measure: str) -> float | None:
+        """Return the standard deviation of a measure over the seeds."""
+        values = self._known(measure)
+        return stdev(values) if len(values) > 1 else None
+
+    def _known(self, measure: str) -> list[float]:
+        values = [scores.estimate_of(measure) for scores in self.by_seed]
+        return [value for value in values if value is not None]
+
+
+class Failed(NamedTuple):
+    """A method of a comparison that gave no model."""
+
+    name: str
+    kind: Kind
+    failure: str
+    bad_input: bool
+
+
+class Compared(NamedTuple):
+    """The results of all methods at one skew. The `sites` are those of the first seed."""
+
+    skew: float | None
+    sites: list[Holding]
+    results: list[Contender | Failed]
+
+    @property
+    def done(self) -> list[Contender]:
+        return [result for result in self.results if isinstance(result, Contender)]
+
+
+@dataclass(kw_only=True)
+class Comparison:
+    """What comparison.json, its summary and its page are views of."""
+
+    label: str
+    classes: list[str]
+    method: str
+    metric: str
+    seeds: list[int]
+    skew_by: str
+    searched: dict[str, list[Any]]
+    splits: list[Compared]
+    notes: list[str]
+    warnings: list[str]

@@ -1,0 +1,54 @@
+"""The words of a report that say what kind of study it was."""
+
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from dsml_flower.report.contents import Report
+from dsml_flower.support.text import counted, listed, quoted
+
+_MOST_NAMED_CLASSES = 5
+_HOW_TO_FIT_AGAIN = Markup(
+    '<p class="aside">These settings are in study.toml, beside this page: '
+    "<code>dsml-flower fit --study study.toml</code></p>"
+)
+_HOW_TO_EVALUATE_AGAIN = Markup(
+    '<p class="aside"><code>dsml-flower evaluate MODEL FILE... --out DIR</code> had these settings, '
+    "most of them the model's own:</p>\n"
+)
+
+
+class Framing(NamedTuple):
+    title: str  # of the page
+    action: str  # the start of a sentence that goes on "... 500 rows at 3 sites"
+    how_to_repeat: Markup  # the paragraph above the settings
+    steps_shown_if_zero: tuple[str, ...] = ("without_outcome", "incomplete")  # of the flow of rows
+
+
+def is_evaluation(report: Report) -> bool:
+    return report.strategy == "evaluate"
+
+
+def framing_of(report: Report) -> Framing:
+    """Return the words for a study of a model, with any changes that its sections make."""
+    label = _label_with_classes(report)
+    if is_evaluation(report):
+        title = f"A model of “{report.label}”, validated"
+        framing = Framing(title, f"The model of {label} was scored on", _HOW_TO_EVALUATE_AGAIN)
+    else:
+        title = f"A shared model of “{report.label}”"
+        framing = Framing(title, f"{report.strategy} learnt {label} from", _HOW_TO_FIT_AGAIN)
+    for section in report.sections:
+        framing = section.reframe(report, framing)
+    return framing
+
+
+def _label_with_classes(report: Report) -> str:
+    """Name the classes too, so that a reader sees at once if a measurement or a code for missing was taken for one."""
+    label = quoted(report.label)
+    if not report.classes or report.follow_up is not None:
+        return label
+    cases = report.settings.get("positive")
+    if cases:
+        return f"{label} (2 classes; the cases are {listed(cases, _MOST_NAMED_CLASSES)})"
+    return f"{label} ({counted(len(report.classes), 'class')}: {listed(report.classes, _MOST_NAMED_CLASSES)})"
