@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dsml_flower.report import words
-from dsml_flower.report.contents import Learnt
 from dsml_flower.report.formats import Grid, size
+from dsml_flower.report.participation import Learnt
 from dsml_flower.support.text import counted, listed, quoted
 
 _STUDY = {
@@ -15,6 +15,8 @@ _STUDY = {
     "table": "Table",
     "data_digest": "SHA-256 of its file",
 }
+_LONGEST_FACT = 500  # characters
+_MOST_SHAPES = 8
 _STATES = {
     "finished": "The study finished.",
     "refused": "The study did not finish here: this site refused a request.",
@@ -38,27 +40,30 @@ def _by_run(lines: Sequence[Any]) -> dict[str, list[Any]]:
 
 
 def runs(lines: Sequence[Any]) -> Grid:
-    by_run = _by_run(lines)
-    named = [name for name in ("study", "asked_by", "approval") if any(getattr(one, name) for one in lines)]
+    """Return a table with a row for each run. What no line states of its study has no column."""
+    stated = [name for name in ("study", "asked_by", "approval") if _values(lines, name)]
     header = ["run", "began", "state", "methods", "sent", "refused", "failed", "bytes", "rows disclosed"]
-    rows = [[*_run(run, own), *(", ".join(_values(own, name)) for name in named)] for run, own in by_run.items()]
-    return Grid([*header, *(_STUDY[name].lower() for name in named)], rows)
-
-
-def _run(run: str, messages: list[Any]) -> list[str]:
-    topics = _topics(messages)
-    counts = [str(sum(one.outcome == outcome for one in messages)) for outcome in ("sent", "refused", "failed")]
-    totals = (f"{sum(getattr(one, name) for one in messages):,}" for name in ("bytes", "rows_disclosed"))
-    return [run, messages[0].time, state_of(messages), ", ".join(topics), *counts, *totals]
+    header += [_STUDY[name].lower() for name in stated]
+    rows = []
+    for run, messages in _by_run(lines).items():
+        outcomes = [message.outcome for message in messages]
+        row = [run, messages[0].time, state_of(messages), ", ".join(_topics(messages))]
+        row += [str(outcomes.count(outcome)) for outcome in ("sent", "refused", "failed")]
+        row.append(f"{sum(message.bytes for message in messages):,}")
+        row.append(f"{sum(message.rows_disclosed for message in messages):,}")
+        row += [", ".join(_values(messages, name)) for name in stated]
+        rows.append(row)
+    return Grid(header, rows)
 
 
 def _topics(messages: Sequence[Any]) -> list[str]:
+    """Return the prefixes of the messages' types, but for those that any study sends. A bundle joins types by +."""
     kinds = (kind for message in messages for kind in message.type.split("+"))
     return list(dict.fromkeys(kind.partition(".")[0] for kind in kinds if not kind.startswith(("study.", "totals."))))
 
 
 def state_of(messages: Sequence[Any]) -> str:
-    """How far a run got at this site: one of `_STATES`."""
+    """Return how far a run got at this site: one of `_STATES`."""
     answered = {message.type for message in messages if message.outcome == "sent"}
     outcomes = {message.outcome for message in messages}
     in_consortium = any(message.approval for message in messages)
@@ -91,7 +96,7 @@ def ending(messages: Sequence[Any]) -> str:
 
 
 def unfinished(lines: Sequence[Any]) -> str | None:
-    """For a list of runs."""
+    """Return the sentence on unfinished runs that goes under a list of runs, if there are any."""
     count = sum(state_of(messages) == "unfinished" for messages in _by_run(lines).values())
     if not count:
         return None
@@ -99,12 +104,18 @@ def unfinished(lines: Sequence[Any]) -> str | None:
 
 
 def _values(lines: Sequence[Any], name: str) -> list[str]:
-    return list(dict.fromkeys(filter(None, (getattr(one, name) for one in lines))))
+    """Return the distinct values that the lines have in this field."""
+    return list(dict.fromkeys(filter(None, (getattr(line, name) for line in lines))))
 
 
 def study(lines: Sequence[Any]) -> list[str]:
-    found = {title: _values(lines, name) for name, title in _STUDY.items()}
-    return [f"{title}: {', '.join(quoted(one, 500) for one in own)}" for title, own in found.items() if own]
+    """Return a line for each thing that the log states of the study, such as its purpose."""
+    sentences = []
+    for name, title in _STUDY.items():
+        values = [quoted(value, _LONGEST_FACT) for value in _values(lines, name)]
+        if values:
+            sentences.append(f"{title}: {', '.join(values)}")
+    return sentences
 
 
 def yeses_to_near_studies(lines: Sequence[Any]) -> list[str]:
@@ -112,39 +123,50 @@ def yeses_to_near_studies(lines: Sequence[Any]) -> list[str]:
 
 
 def messages(lines: Sequence[Any]) -> Grid:
-    rows = [[o.time, o.type, o.outcome, f"{o.bytes:,}", f"{o.rows_disclosed:,}", _shapes(o)] for o in lines]
+    """Return a table with a row for each message."""
+    rows = []
+    for line in lines:
+        sizes = [f"{line.bytes:,}", f"{line.rows_disclosed:,}"]
+        rows.append([line.time, line.type, line.outcome, *sizes, line.rule or _shapes(line)])
     return Grid(["time", "type", "outcome", "bytes", "rows disclosed", "shapes or rule"], rows)
 
 
-def _shapes(one: Any) -> str:
-    return one.rule or ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in list(one.shapes.items())[:8])
+def _shapes(line: Any) -> str:
+    shapes = list(line.shapes.items())[:_MOST_SHAPES]
+    return ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in shapes)
 
 
 def details(lines: Sequence[Any]) -> Iterator[str]:
-    for one in lines:
-        if one.columns:
-            yield f"Columns described, with the label last: {listed(one.columns, len(one.columns))}."
-        if one.withheld:
-            yield f"Withheld: {', '.join(one.withheld)}."
-        if one.findings:
-            yield f"Findings sent, by column and kind: {listed(one.findings, len(one.findings))}."
-        if one.masked_with:
-            yield f"Masked among: {listed(one.masked_with, len(one.masked_with))}."
-        if one.sentence:
-            yield f"Sent in {'answer to' if one.outcome == 'sent' else 'place of'} {one.type}: {one.sentence}"
-    if copies := _values(lines, "copy"):
+    """Yield a sentence on each thing in a line that the table of messages has no room for."""
+    for line in lines:
+        if line.columns:
+            yield f"Columns described, with the label last: {listed(line.columns, len(line.columns))}."
+        if line.withheld:
+            yield f"Withheld: {', '.join(line.withheld)}."
+        if line.findings:
+            yield f"Findings sent, by column and kind: {listed(line.findings, len(line.findings))}."
+        if line.masked_with:
+            yield f"Masked among: {listed(line.masked_with, len(line.masked_with))}."
+        if line.sentence:
+            yield f"Sent in {'answer to' if line.outcome == 'sent' else 'place of'} {line.type}: {line.sentence}"
+    copies = _values(lines, "copy")
+    if copies:
         folder = copies[0].rpartition("/")[0]
         yield f"Copies of what left are in {folder}. They also show the sums under the masks, so keep them at the site."
 
 
 def learnt(lines: Sequence[Any]) -> list[str]:
-    lists = [list(dict.fromkeys(what for one in lines for what in getattr(one, name))) for name in Learnt._fields]
-    return words.learnt(Learnt(*lists), "this site") if any(lists) else []
+    """Return the sentences on what the coordinator learnt from these messages."""
+    as_totals = list(dict.fromkeys(fact for line in lines for fact in line.only_as_totals))
+    about_the_site = list(dict.fromkeys(fact for line in lines for fact in line.about_each_site))
+    if not as_totals and not about_the_site:
+        return []
+    return words.learnt(Learnt(as_totals, about_the_site), "this site")
 
 
 def in_all(lines: Sequence[Any]) -> str:
-    outcomes = [one.outcome for one in lines]
+    outcomes = [line.outcome for line in lines]
     return (
-        f"In all: {counted(outcomes.count('sent'), 'message')} sent ({size(sum(one.bytes for one in lines))}), "
-        f"{outcomes.count('refused')} refused, {counted(sum(one.rows_disclosed for one in lines), 'row')} disclosed."
+        f"In all: {counted(outcomes.count('sent'), 'message')} sent ({size(sum(line.bytes for line in lines))}), "
+        f"{outcomes.count('refused')} refused, {counted(sum(line.rows_disclosed for line in lines), 'row')} disclosed."
     )

@@ -14,31 +14,36 @@ from dsml_flower.support.text import counted, listed, quoted
 _MOST_COLUMNS = 60
 
 
-def findings_summary(found: dict[str, Any]) -> Iterator[RenderableType]:
-    for file in found["files"]:
+def findings_summary(inspection: dict[str, Any]) -> Iterator[RenderableType]:
+    """Yield what `check` shows: each file, what the policy allows, and the remarks."""
+    for file in inspection["files"]:
         yield from _file(file)
-    yield from _permissions(found)
-    if "learnt" in found:
-        yield line("\n".join(["In this study, by the coordinator", *words.learnt(found["learnt"], "this site"), ""]))
-    yield from (remark("Note", note) for note in found["notes"])
-    yield from (remark("Warning", warning) for warning in found["warnings"])
-    yield from (remark("Problem", problem) for problem in found["problems"])
+    yield from _permissions(inspection)
+    if "learnt" in inspection:
+        yield line(
+            "\n".join(["In this study, by the coordinator", *words.learnt(inspection["learnt"], "this site"), ""])
+        )
+    yield from (remark("Note", note) for note in inspection["notes"])
+    yield from (remark("Warning", warning) for warning in inspection["warnings"])
+    yield from (remark("Problem", problem) for problem in inspection["problems"])
 
 
 def _file(file: dict[str, Any]) -> Iterator[RenderableType]:
     yield line(f"Site {quoted(file['name'])}: {file['path']} ({file['form']})", "bold")
-    size_of = f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
-    size_of += f", {counted(file['groups'], 'patient')}" if file["groups"] else ""
-    yield line("; ".join([size_of, *(told.removesuffix(".") for told in file["left_out"])]))
+    size = f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
+    if file["groups"]:
+        size += f", {counted(file['groups'], 'patient')}"
+    yield line("; ".join([size, *(note.removesuffix(".") for note in file["left_out"])]))
     if file["classes"]:
         counts = ", ".join(f"{quoted(name)}: {rows:,}" for name, rows in file["classes"].items())
         yield line(f"Classes of {quoted(file['label'])}: {counts}")
     # In a wide table, the complete numeric columns say least.
-    plain = [column["kind"] == "number" and not column["missing"] for column in file["columns"]]
-    shown = [c for at, c in enumerate(file["columns"]) if at < _MOST_COLUMNS or not plain[at]]
+    shown = file["columns"][:_MOST_COLUMNS]
+    shown += [column for column in file["columns"][_MOST_COLUMNS:] if column["kind"] != "number" or column["missing"]]
     yield table(Grid(["column", "type", "missing", "values"], [_column(column) for column in shown]), [1, 3])
-    if hidden := len(plain) - len(shown):
-        yield line(f"... and {counted(hidden, 'more numeric column')} with no missing value")
+    n_hidden = len(file["columns"]) - len(shown)
+    if n_hidden:
+        yield line(f"... and {counted(n_hidden, 'more numeric column')} with no missing value")
     if file.get("masking"):
         yield line(file["masking"])
     yield line("")
@@ -47,17 +52,17 @@ def _file(file: dict[str, Any]) -> Iterator[RenderableType]:
 def _column(column: dict[str, Any]) -> list[str]:
     if column["kind"] == "refused":
         return [column["name"], "refused", "", "see below"]
-    values = (
-        listed(column["levels"], 4)
-        if column["mean"] is None
-        else f"mean {column['mean']:.4g}, sd {column['spread']:.3g}"
-    )
+    if column["mean"] is None:
+        values = listed(column["levels"], 4)
+    else:
+        values = f"mean {column['mean']:.4g}, sd {column['spread']:.3g}"
     return [column["name"], column["kind"], f"{column['missing']:,}", values]
 
 
-def _permissions(found: dict[str, Any]) -> Iterator[RenderableType]:
-    this_study = found.get("verdict")
-    verdicts = ({"this study": this_study} if this_study else {}) | found.get("strategies", {})
+def _permissions(inspection: dict[str, Any]) -> Iterator[RenderableType]:
+    """Yield whether the policy allows this study and each strategy, and why not."""
+    this_study = inspection.get("verdict")
+    verdicts = ({"this study": this_study} if this_study else {}) | inspection.get("strategies", {})
     if not verdicts:
         return
     yield line("What the policy allows", "bold")
@@ -71,7 +76,8 @@ def _permissions(found: dict[str, Any]) -> Iterator[RenderableType]:
             titles_by_reason.setdefault(alone + verdict.why, []).append(title)
     for reason, titles in titles_by_reason.items():
         yield line(f"For {', '.join(titles)}: {spelled(reason)}")
-    if withheld := next(iter(verdicts.values())).withheld:
+    withheld = next(iter(verdicts.values())).withheld
+    if withheld:
         yield line(f"Withheld, as too few patients stand behind them: {', '.join(withheld)}.")
     yield line("")
 
@@ -82,7 +88,7 @@ def _allowed(verdict: Any) -> str:
 
 
 def audit_summary(lines: Sequence[Any], *, each: bool) -> Iterator[RenderableType]:
-    """A row for each run, or for `each` message."""
+    """Yield what `audit` shows: a row for each run, or for `each` message."""
     if each:
         yield from map(line, audit_words.study(lines))
         yield line(audit_words.ending(lines))
@@ -90,9 +96,11 @@ def audit_summary(lines: Sequence[Any], *, each: bool) -> Iterator[RenderableTyp
         yield from map(line, audit_words.details(lines))
     else:
         yield table(audit_words.runs(lines), [1, 2, 3, 9, 10, 11])
-        if unfinished := audit_words.unfinished(lines):
+        unfinished = audit_words.unfinished(lines)
+        if unfinished:
             yield line(unfinished)
     yield from map(line, audit_words.yeses_to_near_studies(lines))
-    if learnt := audit_words.learnt(lines):
+    learnt = audit_words.learnt(lines)
+    if learnt:
         yield line("\n".join(["", *learnt]))
     yield line(f"\n{audit_words.in_all(lines)}", "bold")

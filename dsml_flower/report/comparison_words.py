@@ -1,7 +1,8 @@
 """The tables and sentences of a comparison."""
 
-from dsml_flower.report.contents import LOSSES, Compared, Comparison, Contender, Failed
+from dsml_flower.report.comparison import Compared, Comparison, Contender, Failed
 from dsml_flower.report.formats import Grid, figure, measure_name, setting, size
+from dsml_flower.report.scores import LOSSES
 from dsml_flower.support.text import quoted
 
 _HEADERS = {"balanced_accuracy": "balanced", "observed_over_expected": "obs/exp", "calibration_slope": "slope"}
@@ -13,8 +14,10 @@ def skew_name(skew: float | None) -> str:
     return "even" if skew is None else f"{skew:g}"
 
 
-def score(one: Contender, measure: str) -> str:
-    mean, spread = one.mean(measure), one.spread(measure)
+def score(result: Contender, measure: str) -> str:
+    """Return a measure's mean over the seeds, with their spread."""
+    mean = result.mean(measure)
+    spread = result.spread(measure)
     if mean is None:
         return "-"
     if spread is None or measure in _CALIBRATION:  # comparison.csv has their spreads; a screen has no room
@@ -23,9 +26,10 @@ def score(one: Contender, measure: str) -> str:
 
 
 def account(report: Comparison) -> list[str]:
+    """Return the sentences on how the methods were compared."""
     lines = [f"Each method learnt {quoted(report.label)} from the same rows, and was scored by {report.method}."]
-    if (count := len(report.seeds)) > 1:
-        lines.append(f"Each figure is the mean over {count} seeds ± their standard deviation.")
+    if len(report.seeds) > 1:
+        lines.append(f"Each figure is the mean over {len(report.seeds)} seeds ± their standard deviation.")
     if report.searched:
         lines.append(
             f"{' and '.join(report.searched).replace('_', '-')}: chosen by {measure_name(report.metric)} on a quarter "
@@ -35,43 +39,48 @@ def account(report: Comparison) -> list[str]:
 
 
 def results(report: Comparison) -> list[str]:
-    """A sentence a line or, with several skews, a line for each."""
-    lines = []
-    for split in report.splits:
-        done = [one for one in split.done if one.mean(report.metric) is not None]
-        strategies = [one for one in done if one.kind == "strategy"]
-        discloses = bool(strategies and _best(strategies, report.metric).costs.rows_disclosed)
-        ranked = {
-            "By {measure}, the best strategy is {name} ({score}).": strategies,
-            "The best that sends no row is {name} ({score}).": [
-                one for one in strategies if discloses and not one.costs.rows_disclosed
-            ],
-            "Pooling the rows gives {score}.": [one for one in done if one.costs.trips is None],
-            "The best site alone gets {score}.": [one for one in done if one.kind == "alone"],
-            "Always guessing the commonest class gets {score}.": [one for one in done if one.kind == "guess"],
-        }
-        said = [f"Skew {skew_name(split.skew)}:"] * (len(report.splits) > 1)
-        for sentence, results in ranked.items():
-            if results:
-                best = _best(results, report.metric)
-                figures = {"measure": measure_name(report.metric), "score": score(best, report.metric)}
-                said.append(sentence.format(name=best.name, **figures))
-        lines += said if len(report.splits) == 1 else [" ".join(said)]
-    return lines
+    """Return the headlines: a line for each sentence or, with several skews, a line for each skew."""
+    if len(report.splits) == 1:
+        return _best_of_each_kind(report.splits[0], report.metric)
+    return [
+        " ".join([f"Skew {skew_name(split.skew)}:", *_best_of_each_kind(split, report.metric)])
+        for split in report.splits
+    ]
+
+
+def _best_of_each_kind(split: Compared, metric: str) -> list[str]:
+    scored = [result for result in split.done if result.mean(metric) is not None]
+    sentences = []
+
+    def name_the_best(sentence: str, contenders: list[Contender]) -> None:
+        if contenders:
+            best = _best(contenders, metric)
+            sentences.append(sentence.format(name=best.name, measure=measure_name(metric), score=score(best, metric)))
+
+    strategies = [result for result in scored if result.kind == "strategy"]
+    name_the_best("By {measure}, the best strategy is {name} ({score}).", strategies)
+    if strategies and _best(strategies, metric).costs.rows_disclosed:
+        row_free = [result for result in strategies if not result.costs.rows_disclosed]
+        name_the_best("The best that sends no row is {name} ({score}).", row_free)
+    name_the_best("Pooling the rows gives {score}.", [result for result in scored if result.costs.trips is None])
+    name_the_best("The best site alone gets {score}.", [result for result in scored if result.kind == "alone"])
+    guesses = [result for result in scored if result.kind == "guess"]
+    name_the_best("Always guessing the commonest class gets {score}.", guesses)
+    return sentences
 
 
 def with_best_sites(report: Comparison, split: Compared) -> Compared:
-    """Of many sites' own models, only the two best."""
-    alone = [one for one in split.done if one.kind == "alone" and one.mean(report.metric) is not None]
-    if sum(one.kind == "alone" for one in split.results) <= _MOST_SITES_ALONE:
+    """Return the results with only the two best of the sites' own models, if those are many."""
+    alone = [result for result in split.done if result.kind == "alone" and result.mean(report.metric) is not None]
+    if sum(result.kind == "alone" for result in split.results) <= _MOST_SITES_ALONE:
         return split
-    alone.sort(key=lambda one: one.mean(report.metric) or 0, reverse=report.metric not in LOSSES)
-    best = [one.name for one in alone[:2]]
-    return split._replace(results=[one for one in split.results if one.kind != "alone" or one.name in best])
+    alone.sort(key=lambda result: result.mean(report.metric) or 0, reverse=report.metric not in LOSSES)
+    best = [result.name for result in alone[:2]]
+    return split._replace(results=[result for result in split.results if result.kind != "alone" or result.name in best])
 
 
 def least_needed(report: Comparison) -> list[str]:
-    """The table's columns, in the order in which a narrow screen does without them."""
+    """Return the table's columns, in the order in which a narrow screen does without them."""
     if report.metric in ("accuracy", "balanced_accuracy"):
         measures = ["average_precision", *_CALIBRATION[::-1], "accuracy", "auc"]
     else:
@@ -81,38 +90,44 @@ def least_needed(report: Comparison) -> list[str]:
 
 
 def _best(results: list[Contender], metric: str) -> Contender:
+    """Return the best by the metric. A tie goes to the one that discloses fewer rows."""
     sign = -1 if metric in LOSSES else 1
-    return max(results, key=lambda one: (sign * (one.mean(metric) or 0), -one.costs.rows_disclosed))
+    return max(results, key=lambda result: (sign * (result.mean(metric) or 0), -result.costs.rows_disclosed))
 
 
-def bar(one: Contender, metric: str) -> float:
-    """In percent of the width. A loss has no top, so its bar is the accuracy's."""
-    return round(100 * (one.mean("accuracy" if metric in LOSSES else metric) or 0), 1)
+def bar(result: Contender, metric: str) -> float:
+    """Return the length of a method's bar, in percent. A loss has no top, so its bar is the accuracy's."""
+    return round(100 * (result.mean("accuracy" if metric in LOSSES else metric) or 0), 1)
 
 
 def table(report: Comparison, split: Compared) -> Grid:
-    rare = any(one.scores.measure != "accuracy" for one in split.done)
+    """Return each method's scores, costs and chosen settings."""
+    has_a_rare_class = any(result.scores.measure != "accuracy" for result in split.done)
     shown = [report.metric, "auc"]
-    shown += [name for name in _CALIBRATION if any(one.mean(name) is not None for one in split.done)]
-    shown += ["accuracy", "balanced_accuracy", "average_precision"] if rare else ["accuracy"]
-    measures, rows = list(dict.fromkeys(shown)), []
+    shown += [name for name in _CALIBRATION if any(result.mean(name) is not None for result in split.done)]
+    shown += ["accuracy", "balanced_accuracy", "average_precision"] if has_a_rare_class else ["accuracy"]
+    measures = list(dict.fromkeys(shown))
     header = ["method", *(_HEADERS.get(name, measure_name(name)) for name in measures)]
     header += ["trips", "bytes", "rows disclosed", "time", *(name.replace("_", "-") for name in report.searched)]
-    for one in split.results:
-        if isinstance(one, Failed):
-            rows.append([one.name, "failed", *[""] * (len(header) - 2)])
+    rows = []
+    for result in split.results:
+        if isinstance(result, Failed):
+            rows.append([result.name, "failed", *[""] * (len(header) - 2)])
             continue
-        trips, sent, disclosed, seconds = one.costs
+        trips, sent, disclosed, seconds = result.costs
         travel = ["", ""] if trips is None or sent is None else [f"{trips:.0f}", size(sent)]
-        chosen = [setting(one.settings.get(name, "")) for name in report.searched]
-        figures = [score(one, name) for name in measures]
-        rows.append([one.name, *figures, *travel, f"{disclosed:,.0f}", f"{seconds:.2f} s", *chosen])
+        chosen = [setting(result.settings.get(name, "")) for name in report.searched]
+        figures = [score(result, name) for name in measures]
+        rows.append([result.name, *figures, *travel, f"{disclosed:,.0f}", f"{seconds:.2f} s", *chosen])
     return Grid(header, rows)
 
 
 def by_skew(report: Comparison) -> Grid:
+    """Return a table of the metric, with a row for each method and a column for each skew."""
     rows: dict[str, list[str]] = {}
-    for one in (one for split in report.splits for one in split.results):
-        rows.setdefault(one.name, []).append("failed" if isinstance(one, Failed) else score(one, report.metric))
+    for split in report.splits:
+        for result in split.results:
+            cell = "failed" if isinstance(result, Failed) else score(result, report.metric)
+            rows.setdefault(result.name, []).append(cell)
     header = [f"{measure_name(report.metric)} at skew", *(skew_name(split.skew) for split in report.splits)]
     return Grid(header, [[name, *cells] for name, cells in rows.items()])

@@ -1,21 +1,45 @@
 """The charts of how well a model, or each method of a comparison, predicts."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from dsml_flower.report import comparison_words, formats, prediction_words
-from dsml_flower.report.charts import COLOURS, DASHES, INK, PALE, Axis, Plot, Series, axis, square, styled
-from dsml_flower.report.contents import Compared, Comparison, Estimate, Report, Scores, Validation
+from dsml_flower.report.charts import (
+    COLOURS,
+    DASHES,
+    INK,
+    PALE,
+    Axis,
+    Plot,
+    Series,
+    around_the_middle,
+    axis,
+    square,
+    styled,
+)
+from dsml_flower.report.comparison import Compared, Comparison, Contender
+from dsml_flower.report.contents import Report
+from dsml_flower.report.scores import Estimate, Validation
 from dsml_flower.support.text import quoted
 
 _MOST_NAMED_CURVES = 8
-_CURVES = {
+_CURVES = {  # the titles of the plot and of its axes, by the field of `Scores`
     "roc": ("ROC curves", "false positive rate", "true positive rate"),
     "precision_recall": ("Precision and recall", "recall (sensitivity)", "precision (positive predictive value)"),
 }
 _IDEALS = {"observed_over_expected": 1.0, "calibration_slope": 1.0, "mean_error": 0.0}
 _NOT_IN_FORESTS = ("accuracy", "balanced_accuracy", "log_loss")
+_USEFUL_SHARE = 1 / 50  # of the greatest net benefit
+
+
+class Forest(NamedTuple):
+    """One measure at each site. Places are in percent of the width."""
+
+    title: str
+    ticks: list[str]
+    mark: float  # the place of the ideal value, or else of that over all sites
+    rows: list[tuple[str, list[float] | None, str]]  # a name, the places of its interval and value, and those as text
 
 
 def plots(report: Report) -> list[Plot]:
@@ -24,142 +48,177 @@ def plots(report: Report) -> list[Plot]:
 
 
 def _curves(report: Report, kind: str) -> Plot | None:
-    scored = report.validation.sites if report.validation else ()
-    sites = [(one.name, curve) for one in scored if (curve := getattr(one.scores, kind, None))]
-    if len(sites) > _MOST_NAMED_CURVES:
-        series = [Series("" if at else "each site", curve, PALE) for at, (_, curve) in enumerate(sites)]
-    else:
-        series = [Series(name, curve, *styled(at)) for at, (name, curve) in enumerate(sites)]
-    overall = [(name, getattr(one, kind)) for name, one in report.classified.items()]
-    series += [Series(name, curve, INK, DASHES[at]) for at, (name, curve) in enumerate(overall) if curve]
+    """Return each site's curve of this kind, under those over all sites."""
+    sites = report.validation.sites if report.validation else []
+    by_site = {site.name: getattr(site.scores, kind) for site in sites if getattr(site.scores, kind, None)}
+    series = []
+    for index, (name, curve) in enumerate(by_site.items()):
+        if len(by_site) <= _MOST_NAMED_CURVES:
+            series.append(Series(name, curve, *styled(index)))
+        else:
+            series.append(Series("each site" if index == 0 else "", curve, PALE))
+    for index, (name, scores) in enumerate(report.classified.items()):
+        if getattr(scores, kind):
+            series.append(Series(name, getattr(scores, kind), INK, DASHES[index]))
     return _square(kind, len(report.classes), series)
 
 
-def _square(kind: str, classes: int, series: list[Series]) -> Plot | None:
-    title, across, up = _CURVES[kind]
-    return square(title + ", each class against the rest, averaged" * (classes > 2), across, up, series, kind == "roc")
+def _square(kind: str, n_classes: int, series: list[Series]) -> Plot | None:
+    title, x_title, y_title = _CURVES[kind]
+    if n_classes > 2:
+        title += ", each class against the rest, averaged"
+    return square(title, x_title, y_title, series, diagonal=kind == "roc")
 
 
 def _calibration(report: Report) -> Plot | None:
-    """Of two classes, tenths of the rows by their risk, on axes that end where the risks do."""
-    title, across, up = "Calibration", "predicted probability", "observed share"
-    curves, bins = [], []
-    for at, (name, one) in enumerate(report.classified.items()):
-        groups, style = one.calibration_curve or [], (COLOURS[at], DASHES[at], True)
-        curves += [Series(name, [group[:2] for group in groups], *style)] * bool(groups)
-        curves += [Series("", [(risk, low), (risk, high)], style[0]) for risk, _, low, high, _ in groups]
-        bins += [Series(name, [place[:2] for place in one.calibration], *style)] if one.calibration else []
-    if not curves:
-        return square(title, across, up, bins)
-    reach = (0, max(value for one in curves for point in one.points for value in point))
-    title += f" of {quoted(report.event or '')}, with 95% intervals"
-    return Plot(title, axis(across, reach), axis(up, reach), curves, True)
+    """Return the calibration plot. With two classes it shows tenths of the rows, and ends where the risks do."""
+    x_title = "predicted probability"
+    y_title = "observed share"
+    of_risk_groups = []
+    of_bins = []
+    for index, (name, scores) in enumerate(report.classified.items()):
+        colour = COLOURS[index]
+        groups = scores.calibration_curve
+        if groups:
+            points = [(group.predicted, group.observed) for group in groups]
+            of_risk_groups.append(Series(name, points, colour, DASHES[index], marks=True))
+            for group in groups:
+                of_risk_groups.append(Series("", [(group.predicted, group.low), (group.predicted, group.high)], colour))
+        if scores.calibration:
+            points = [(cell.predicted, cell.observed) for cell in scores.calibration]
+            of_bins.append(Series(name, points, colour, DASHES[index], marks=True))
+    if not of_risk_groups:
+        return square("Calibration", x_title, y_title, of_bins)
+    reach = (0, max(max(point) for line in of_risk_groups for point in line.points))
+    title = f"Calibration of {quoted(report.event or '')}, with 95% intervals"
+    return Plot(title, axis(x_title, reach), axis(y_title, reach), of_risk_groups, diagonal=True)
 
 
 def _decision_curve(report: Report) -> Plot | None:
-    """It ends where no model is of use any more, and a line leaves it at the bottom."""
-    curves = [(name, one.decision_curve) for name, one in report.classified.items() if one.decision_curve]
-    top = max((max(point[1:]) for _, curve in curves for point in curve), default=0)
+    """Return the net benefit by threshold, up to where no choice is of use. A line may leave it at the bottom."""
+    curves = {name: scores.decision_curve for name, scores in report.classified.items() if scores.decision_curve}
+    benefits = [(point.threshold, max(point.model, point.treat_all)) for curve in curves.values() for point in curve]
+    top = max((benefit for _, benefit in benefits), default=0)
     if top <= 0:
         return None
-    useful = max(point.threshold for _, curve in curves for point in curve if max(point[1:]) > top / 50)
-    x, y = axis("threshold probability", (0, min(useful + 0.05, 1))), axis("net benefit", (-top / 8, top))
+    last_useful = max(threshold for threshold, benefit in benefits if benefit > top * _USEFUL_SHARE)
+    x_axis = axis("threshold probability", (0, min(last_useful + 0.05, 1)))
+    y_axis = axis("net benefit", (-top / 8, top))
 
-    def inside(points: Any) -> list[tuple[float, float]]:
-        return [(at, max(value, y.low)) for at, value in points if at <= x.high]
+    def inside(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+        return [(threshold, max(benefit, y_axis.low)) for threshold, benefit in points if threshold <= x_axis.high]
 
+    first_curve = next(iter(curves.values()))
+    treat_all = [(point.threshold, point.treat_all) for point in first_curve if point.treat_all >= y_axis.low]
     series = [
-        Series("treat nobody", [(0, 0), (x.high, 0)], PALE),
-        Series("treat all", inside((one[0], one[2]) for one in curves[0][1] if one[2] >= y.low), INK, DASHES[2]),
-        *(
-            Series(name, inside(one[:2] for one in own), COLOURS[at], DASHES[at])
-            for at, (name, own) in enumerate(curves)
-        ),
+        Series("treat nobody", [(0, 0), (x_axis.high, 0)], PALE),
+        Series("treat all", inside(treat_all), INK, DASHES[2]),
     ]
-    return Plot("Decision curve", x, y, series)
+    for index, (name, curve) in enumerate(curves.items()):
+        points = inside((point.threshold, point.model) for point in curve)
+        series.append(Series(name, points, COLOURS[index], DASHES[index]))
+    return Plot("Decision curve", x_axis, y_axis, series)
 
 
-def forests(report: Report) -> Iterator[dict[str, Any]]:
-    """For each measure, every site's interval in percent of the width. The line marks the ideal, or all sites'."""
+def forests(report: Report) -> Iterator[Forest]:
+    """Yield a forest plot of each measure that is known at any site."""
     scored = prediction_words.by_site(report)
-    if len(scored) <= len(report.scored) + 1 or not (
-        report.event or prediction_words.scores_whole_sites(report) or not report.classified
-    ):
+    n_overall = len(report.scored)  # These come after the sites.
+    has_intervals = report.event or prediction_words.scores_whole_sites(report) or not report.classified
+    if len(scored) - n_overall < 2 or not has_intervals:
         return
-    for name in (one for one in prediction_words.known_measures(report) if one not in _NOT_IN_FORESTS):
-        estimates = [one.figures.get(name, Estimate()) for _, one in scored]
-        if sum(one.value is not None for one in estimates) <= len(report.scored):
-            continue
-        mark = _IDEALS.get(name, scored[-len(report.scored)][1].of(name))
-        scale = _forest_axis(estimates, mark, name)
-
-        def place(value: float | None, scale: Axis = scale) -> float | None:
-            return None if value is None else round(4 + 92 * min(max(scale.share(value), 0), 1), 1)
-
-        rows = []
-        for (site, _), one in zip(scored, estimates, strict=True):
-            ends = (one.value, one.value) if one.low is None else (one.low, one.high)
-            bar = None if one.value is None else [place(ends[0]), place(one.value), place(ends[1])]
-            rows.append((site, bar, prediction_words.with_interval(name, one)))
-        ticks = [scale.ticks[0][1], scale.ticks[-1][1]]
-        yield {"title": formats.measure_name(name), "ticks": ticks, "mark": place(mark) or 0, "rows": rows}
+    _, overall = scored[-n_overall]
+    for measure in prediction_words.known_measures(report):
+        estimates = [(name, scores.figures.get(measure, Estimate())) for name, scores in scored]
+        n_known = sum(estimate.value is not None for _, estimate in estimates)
+        if measure not in _NOT_IN_FORESTS and n_known > n_overall:
+            yield _forest(measure, estimates, _IDEALS.get(measure, overall.of(measure)))
 
 
-def _forest_axis(estimates: list[Estimate], mark: float | None, name: str) -> Axis:
-    """One small site's huge interval is cut, so that it does not squeeze the others'."""
-    values = [one for one in (mark, *(estimate.value for estimate in estimates)) if one is not None]
-    widths = sorted(one.high - one.low for one in estimates if one.low is not None and one.high is not None)
-    spare = 2 * widths[len(widths) // 2] if widths else 0
-    ends = [
-        min(max(end, min(values) - spare), max(values) + spare) for one in estimates for end in one if end is not None
-    ]
-    return axis("", [*values, *ends], "{:.0%}".format if name in formats.SHARES else "{:,.6g}".format)
+def _forest(measure: str, estimates: list[tuple[str, Estimate]], mark: float | None) -> Forest:
+    scale = _forest_axis(measure, [estimate for _, estimate in estimates], mark)
+
+    def place(value: float) -> float:
+        return round(4 + 92 * min(max(scale.share(value), 0), 1), 1)
+
+    rows = []
+    for name, estimate in estimates:
+        value, low, high = estimate
+        if value is None:
+            bar = None
+        elif low is None or high is None:
+            bar = [place(value)] * 3
+        else:
+            bar = [place(low), place(value), place(high)]
+        rows.append((name, bar, prediction_words.with_interval(measure, estimate)))
+    end_labels = [label for _, label in (scale.ticks[0], scale.ticks[-1])]
+    return Forest(formats.measure_name(measure), end_labels, 0 if mark is None else place(mark), rows)
+
+
+def _forest_axis(measure: str, estimates: list[Estimate], mark: float | None) -> Axis:
+    """Return an axis that cuts a small site's huge interval, so that it does not squeeze the others."""
+    values = [value for value in (mark, *(estimate.value for estimate in estimates)) if value is not None]
+    widths = sorted(high - low for _, low, high in estimates if low is not None and high is not None)
+    margin = 2 * widths[len(widths) // 2] if widths else 0
+    lowest = min(values) - margin
+    highest = max(values) + margin
+    ends = [min(max(end, lowest), highest) for estimate in estimates for end in estimate if end is not None]
+    return axis("", [*values, *ends], "{:.0%}".format if measure in formats.SHARES else "{:,.6g}".format)
 
 
 def gain_bars(validation: Validation) -> list[list[float]]:
-    """Each site's gain and its interval, in percent of the width."""
-    gains = [((site.verdict and site.verdict.gain) or ())[1:] for site in validation.sites]
-    reach = max((abs(value) for gain in gains for value in gain), default=0) or 1
+    """Return the places of each site's gain and of its interval's ends, in percent of the width."""
+    intervals = []
+    for site in validation.sites:
+        gain = site.verdict.gain if site.verdict else None
+        intervals.append([] if gain is None else [gain.difference, gain.low, gain.high])
+    reach = max((abs(value) for interval in intervals for value in interval), default=0) or 1
     if validation.verdict and validation.verdict.measure == "brier":
-        reach = -reach  # better is to the right
-    return [[round(50 + 46 * value / reach, 1) for value in gain] for gain in gains]
+        reach = -reach  # Better is always to the right.
+    return [[around_the_middle(value / reach) for value in interval] for interval in intervals]
+
+
+def _of_all_rows(split: Compared) -> list[Contender]:
+    """Return the methods that learnt from every site's rows."""
+    return [contender for contender in split.done if contender.kind in ("strategy", "baseline")]
 
 
 def compared_curves(report: Comparison, split: Compared) -> list[Plot]:
-    scored: list[tuple[str, Scores]] = [
-        (one.name, one.scores) for one in split.done if one.kind in ("strategy", "baseline")
-    ]
     drawn = []
     for kind in _CURVES:
-        curves = [(name, curve) for name, scores in scored if (curve := getattr(scores, kind))]
-        drawn.append(_square(kind, len(report.classes), [Series(*one, *styled(at)) for at, one in enumerate(curves)]))
+        series: list[Series] = []
+        for contender in _of_all_rows(split):
+            curve = getattr(contender.scores, kind)
+            if curve:
+                series.append(Series(contender.name, curve, *styled(len(series))))
+        drawn.append(_square(kind, len(report.classes), series))
     return [plot for plot in drawn if plot]
 
 
 def against_skew(report: Comparison) -> list[Plot]:
-    """One chart for the kernel methods and one for the linear, from even mixing to the strongest skew."""
+    """Return one chart for the kernel methods and one for the linear, from even mixing to the strongest skew."""
+    if len(report.splits) < 2:
+        return []
     splits = sorted(report.splits, key=lambda split: -(split.skew or math.inf))
-    lines: dict[bool, dict[str, list[tuple[float, float]]]] = {True: {}, False: {}}
-    share = report.metric in formats.SHARES
-    for at, split in enumerate(splits):
-        for one in split.done:
-            if one.kind in ("strategy", "baseline") and (value := one.mean(report.metric)) is not None:
-                lines["gamma" in one.settings].setdefault(one.name, []).append((at, value * (100 if share else 1)))
-    ticks = [(float(at), comparison_words.skew_name(split.skew)) for at, split in enumerate(splits)]
-    x = Axis(f"Dirichlet skew by {report.skew_by} (smaller is stronger)", -0.2, len(splits) - 0.8, ticks)
-    return [
-        Plot(
-            "SVMs" if kernel else "Logistic regression",
-            x,
-            axis(
-                formats.measure_name(report.metric) + ", %" * share,
-                [value for own in named.values() for _, value in own],
-            ),
-            [
-                Series(name, points, *((INK, "2 3") if name.startswith("pooled") else styled(at)), marks=True)
-                for at, (name, points) in enumerate(named.items())
-            ],
-        )
-        for kernel, named in lines.items()
-        if named and len(splits) > 1
-    ]
+    is_share = report.metric in formats.SHARES
+    points_by_chart: dict[str, dict[str, list[tuple[float, float]]]] = {"SVMs": {}, "Logistic regression": {}}
+    for position, split in enumerate(splits):
+        for contender in _of_all_rows(split):
+            value = contender.mean(report.metric)
+            if value is not None:
+                chart = points_by_chart["SVMs" if "gamma" in contender.settings else "Logistic regression"]
+                chart.setdefault(contender.name, []).append((position, 100 * value if is_share else value))
+
+    ticks = [(float(position), comparison_words.skew_name(split.skew)) for position, split in enumerate(splits)]
+    x_axis = Axis(f"Dirichlet skew by {report.skew_by} (smaller is stronger)", -0.2, len(splits) - 0.8, ticks)
+    y_title = formats.measure_name(report.metric) + (", %" if is_share else "")
+    return [_skew_plot(title, x_axis, y_title, chart) for title, chart in points_by_chart.items() if chart]
+
+
+def _skew_plot(title: str, x_axis: Axis, y_title: str, by_method: dict[str, list[tuple[float, float]]]) -> Plot:
+    series = []
+    for index, (name, points) in enumerate(by_method.items()):
+        colour, dash = (INK, DASHES[2]) if name.startswith("pooled") else styled(index)
+        series.append(Series(name, points, colour, dash, marks=True))
+    values = [value for points in by_method.values() for _, value in points]
+    return Plot(title, x_axis, axis(y_title, values), series)

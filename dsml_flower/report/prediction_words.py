@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from dsml_flower.report.contents import Estimate, Measured, Report, Scores, Tuning, Validation
+from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import Grid, capitalised, figure, fixed, measure_name, percent, setting
 from dsml_flower.report.framing import is_evaluation
+from dsml_flower.report.scores import Estimate, Gain, Measured, Scores, Tuning, Validation
 from dsml_flower.support.text import quoted
 
 TUNING_FOOTNOTE = "These scores chose the settings, so they flatter the best. The other scores chose nothing."
@@ -16,20 +17,24 @@ _IN_SCORES = ("balanced_accuracy", "log_loss")  # they have no interval, and the
 _LEADING = ("auc", "concordance", "rmse", "mean_deviance", "observed_over_expected", "calibration_slope")
 _SHORT = {"positive_predictive_value": "PPV", "negative_predictive_value": "NPV"}
 _MOST_CONFUSED_CLASSES = 30
+_VISIBLE_GAP = 0.0005  # between two figures that are shown to three decimals
 
 
 def scores_whole_sites(report: Report) -> bool:
+    """Return whether each site's scores are of all its rows, by a model that was not trained there."""
     return is_evaluation(report) or report.settings.get("cv") == "sites"
 
 
 def scale_of(report: Report) -> str:
-    """Of the threshold."""
-    fitted = report.settings.get("probability") or not ("kernel" in report.settings or is_evaluation(report))
-    return "probability" if fitted or any(one.log_loss is not None for one in report.classified.values()) else "margin"
+    """Return the scale that the model's threshold is on."""
+    is_linear_fit = "kernel" not in report.settings and not is_evaluation(report)
+    has_log_loss = any(scores.log_loss is not None for scores in report.classified.values())
+    return "probability" if report.settings.get("probability") or is_linear_fit or has_log_loss else "margin"
 
 
 def with_interval(measure: str, estimate: Estimate, named: bool = False) -> str:
-    value, low, high = (figure(measure, one) for one in estimate)
+    """Return a figure as in `0.750 (0.700 to 0.800)`. `named` says "95% CI" before the interval."""
+    value, low, high = (figure(measure, number) for number in estimate)
     if estimate.value is None:
         return "-"
     if estimate.bound:
@@ -40,22 +45,23 @@ def with_interval(measure: str, estimate: Estimate, named: bool = False) -> str:
 
 
 def bound_of(scores: Measured, measure: str) -> str:
-    """The word that goes before a figure which is only a bound."""
+    """Return the word that goes before a figure which is only a bound."""
     bound = scores.figures.get(measure, Estimate()).bound
     return f"{bound} " if bound else ""
 
 
 def by_site(report: Report) -> list[tuple[str, Measured]]:
+    """Return each site's scores with its name, and then those over all sites."""
     sites = report.validation.sites if report.validation else ()
     return [*((site.name, site.scores) for site in sites if site.scores), *report.scored.items()]
 
 
 def leads_with_accuracy(report: Report) -> bool:
-    return any(not one.leads_with_auc for one in report.classified.values())
+    return any(not scores.leads_with_auc for scores in report.classified.values())
 
 
 def leading_scores(report: Report) -> Grid:
-    """The headline's measures, at each site and overall."""
+    """Return the headline's measures, at each site and overall."""
     if leads_with_accuracy(report):
         return scores(report)
     known = known_measures(report)
@@ -66,140 +72,171 @@ def leading_scores(report: Report) -> Grid:
 
 
 def scores(report: Report) -> Grid:
+    """Return the table of scores, at each site and overall."""
     if not report.classified:
         return _wide(by_site(report), known_measures(report))
-    scored = [(name, one) for name, one in by_site(report) if isinstance(one, Scores)]
-    columns: dict[str, Callable[[Scores], str]] = {
-        "rows": lambda one: f"{one.rows:,}",
-        "accuracy": lambda one: bound_of(one, "accuracy") + percent(one.accuracy),
-        "baseline": lambda one: _or_withheld(one, one.baseline_accuracy, percent),
-        "balanced": lambda one: bound_of(one, "balanced_accuracy") + _or_withheld(one, one.balanced_accuracy, percent),
-        "AUC": lambda one: _or_withheld(one, one.auc, fixed),
-    }
-    if any(one.log_loss is not None for _, one in scored):
-        columns["log loss"] = lambda one: bound_of(one, "log_loss") + fixed(one.log_loss)
-    return Grid(["scored on", *columns], [[name, *(cell(one) for cell in columns.values())] for name, one in scored])
+    scored = [(name, result) for name, result in by_site(report) if isinstance(result, Scores)]
+    has_log_loss = any(result.log_loss is not None for _, result in scored)
+    header = ["scored on", "rows", "accuracy", "baseline", "balanced", "AUC"]
+    if has_log_loss:
+        header.append("log loss")
+    rows = []
+    for name, result in scored:
+        row = [
+            name,
+            f"{result.rows:,}",
+            bound_of(result, "accuracy") + percent(result.accuracy),
+            _or_withheld(result, result.baseline_accuracy, percent),
+            bound_of(result, "balanced_accuracy") + _or_withheld(result, result.balanced_accuracy, percent),
+            _or_withheld(result, result.auc, fixed),
+        ]
+        if has_log_loss:
+            row.append(bound_of(result, "log_loss") + fixed(result.log_loss))
+        rows.append(row)
+    return Grid(header, rows)
 
 
-def _or_withheld(one: Scores, value: float | None, show: Callable[[float | None], str]) -> str:
-    return show(value) if not one.partly_withheld else "withheld" if value is None else f"{show(value)}*"
+def _or_withheld(result: Scores, value: float | None, show: Callable[[float | None], str]) -> str:
+    """Return a figure that needs the counts of the classes, with a star if some of those were withheld."""
+    if not result.partly_withheld:
+        return show(value)
+    return "withheld" if value is None else f"{show(value)}*"
 
 
 def scores_footnote(report: Report) -> str:
     if not report.classified:
-        within = " Concordance is over the pairs of rows at one site." * ("concordance" in known_measures(report))
-        return f"In brackets are 95% intervals.{within}"
-    held_back, test = report.classified.get("all sites"), report.test if isinstance(report.test, Scores) else None
+        note = "In brackets are 95% intervals."
+        if "concordance" in known_measures(report):
+            note += " Concordance is over the pairs of rows at one site."
+        return note
+    held_back = report.classified.get("all sites")
+    scored = {"sites' rows" if is_evaluation(report) else "held-back rows": held_back, "test file": report.test}
     note = "The baseline is the accuracy of always guessing the commonest class."
-    for scored, one in (("sites' rows" if is_evaluation(report) else "held-back rows", held_back), ("test file", test)):
-        if one and len(report.sites) > 1 and one.auc_within_sites is not None:
-            note += f" AUC within sites, on the {scored}: {fixed(one.auc_within_sites)}."
+    for name, result in scored.items():
+        if isinstance(result, Scores) and len(report.sites) > 1 and result.auc_within_sites is not None:
+            note += f" AUC within sites, on the {name}: {fixed(result.auc_within_sites)}."
     if held_back and held_back.merged:
         note += f" {MERGED_FOOTNOTE}"
-    partial = bool(held_back and held_back.partly_withheld)
-    return f"{note}\n{WITHHELD_FOOTNOTE}" if partial else note
+    if held_back and held_back.partly_withheld:
+        note += f"\n{WITHHELD_FOOTNOTE}"
+    return note
 
 
 def known_measures(report: Report) -> list[str]:
-    scored = [one for _, one in by_site(report)]
-    names = dict.fromkeys(name for one in scored for name in one.figures)
-    return [name for name in names if any(one.of(name) is not None for one in scored)]
+    """Return the measures that have a value at any site, or overall."""
+    results = [result for _, result in by_site(report)]
+    names = dict.fromkeys(name for result in results for name in result.figures)
+    return [name for name in names if any(result.of(name) is not None for result in results)]
 
 
-def _partial(scores: Measured) -> bool:
-    return isinstance(scores, Scores) and scores.partly_withheld
+def _starred(name: str, result: Measured) -> str:
+    """Return the name of what was scored, with a star if its scores are without some withheld classes."""
+    return f"{name}*" if isinstance(result, Scores) and result.partly_withheld else name
 
 
-def _wide(scored: Iterable[tuple[str, Measured]], names: list[str]) -> Grid:
-    rows = [
-        [
-            site + "*" * _partial(one),
-            f"{one.rows:,}",
-            *(with_interval(name, one.figures.get(name, Estimate())) for name in names),
-        ]
-        for site, one in scored
-    ]
-    return Grid(["scored on", "rows", *(_SHORT.get(name, measure_name(name)) for name in names)], rows)
+def _wide(scored: Iterable[tuple[str, Measured]], measures: list[str]) -> Grid:
+    """Return a table with a row for each thing that was scored, and a column for each measure."""
+    rows = []
+    for name, result in scored:
+        cells = [with_interval(measure, result.figures.get(measure, Estimate())) for measure in measures]
+        rows.append([_starred(name, result), f"{result.rows:,}", *cells])
+    return Grid(["scored on", "rows", *(_SHORT.get(measure, measure_name(measure)) for measure in measures)], rows)
+
+
+def _tall(scored: dict[str, Measured], measures: list[str]) -> Grid:
+    """Return a table with a row for each measure, and a column for each thing that was scored."""
+    rows = []
+    for measure in measures:
+        cells = [with_interval(measure, result.figures[measure]) for result in scored.values()]
+        rows.append([measure_name(measure), *cells])
+    return Grid(["measure", *(_starred(name, result) for name, result in scored.items())], rows)
 
 
 def clinical(report: Report) -> dict[str, Grid]:
-    """By title: what a paper on a model of classes reports. Where whole sites were scored, each has its line."""
-    names = [name for name in known_measures(report) if name not in _IN_SCORES] if report.classified else []
+    """Return, by title, the tables that a paper on a model of classes reports."""
+    if not report.classified:
+        return {}
+    measures = [name for name in known_measures(report) if name not in _IN_SCORES]
     if not leads_with_accuracy(report):
-        names.sort(key=lambda name: (name not in _LEADING, name == "accuracy"))
-    of = f" of {quoted(report.event)}" if report.event else ", each class against the rest, averaged"
+        measures.sort(key=lambda name: (name not in _LEADING, name == "accuracy"))
+    of_what = f" of {quoted(report.event)}" if report.event else ", each class against the rest, averaged"
     if not scores_whole_sites(report):
-        scored = report.scored
-        rows = [
-            [measure_name(name), *(with_interval(name, one.figures[name]) for one in scored.values())] for name in names
-        ]
-        return (
-            {
-                f"Predictions{of} (95% CI)": Grid(
-                    ["measure", *(name + "*" * _partial(one) for name, one in scored.items())], rows
-                )
-            }
-            if rows and report.event
-            else {}
-        )
+        if not measures or not report.event:
+            return {}
+        return {f"Predictions{of_what} (95% CI)": _tall(report.scored, measures)}
+
     groups = {
-        f"Discrimination{of} (95% CI)": ("auc", "average_precision", "brier"),
-        f"Calibration{of} (95% CI)": ("observed_over_expected", "calibration_slope"),
+        f"Discrimination{of_what} (95% CI)": ("auc", "average_precision", "brier"),
+        f"Calibration{of_what} (95% CI)": ("observed_over_expected", "calibration_slope"),
         "At the threshold (95% CI)": ("sensitivity", "specificity", "net_benefit"),
         "Predictive values (95% CI)": ("positive_predictive_value", "negative_predictive_value"),
     }
-    grids = {title: [name for name in group if name in names] for title, group in groups.items()}
-    return {title: _wide(by_site(report), own) for title, own in grids.items() if own}
+    grids = {}
+    for title, group in groups.items():
+        known = [name for name in group if name in measures]
+        if known:
+            grids[title] = _wide(by_site(report), known)
+    return grids
 
 
 def clinical_footnote(report: Report) -> str:
-    told = []
-    for name, one in report.classified.items():
-        of = f" ({name})" * (len(report.classified) > 1)
-        if one.threshold is not None:
-            told.append(f"The threshold{of} is a {scale_of(report)} of {one.threshold:.4g}.")
-        elif report.threshold is not None:
-            told.append(f"Each fold found its own threshold{of}, without the rows that it was scored on.")
-        if one.merged:
-            told.append(MERGED_FOOTNOTE)
-        if one.partly_withheld:
-            told.append("* But for the accuracy and the Brier score, a site that withheld a class is left out.")
-        if one.average_precision_bounds is None and one.of("average_precision") is not None:
-            told.append(f"Sites merged their scores before masking them, so the average precision{of} is approximate.")
-        low, high = one.average_precision_bounds or (0, 0)
-        if high - low >= 0.0005:
-            told.append(f"The scores came in bins, so the average precision{of} lies from {low:.3f} to {high:.3f}.")
-    if any(one.of(name) is None for _, one in by_site(report) for name in known_measures(report)):
-        told.append("A dash is undefined there, or withheld.")
-    return " ".join(dict.fromkeys(told))
+    sentences = []
+    for name, result in report.classified.items():
+        which = f" ({name})" if len(report.classified) > 1 else ""
+        sentences += _cautions(report, result, which)
+    if any(result.of(name) is None for _, result in by_site(report) for name in known_measures(report)):
+        sentences.append("A dash is undefined there, or withheld.")
+    return " ".join(dict.fromkeys(sentences))
+
+
+def _cautions(report: Report, result: Scores, which: str) -> list[str]:
+    """Return the sentences on how to read one set of scores. `which` names it, if there are several."""
+    sentences = []
+    if result.threshold is not None:
+        sentences.append(f"The threshold{which} is a {scale_of(report)} of {result.threshold:.4g}.")
+    elif report.threshold is not None:
+        sentences.append(f"Each fold found its own threshold{which}, without the rows that it was scored on.")
+    if result.merged:
+        sentences.append(MERGED_FOOTNOTE)
+    if result.partly_withheld:
+        sentences.append("* But for the accuracy and the Brier score, a site that withheld a class is left out.")
+    precision = f"the average precision{which}"
+    if result.average_precision_bounds is None and result.of("average_precision") is not None:
+        sentences.append(f"Sites merged their scores before masking them, so {precision} is approximate.")
+    low, high = result.average_precision_bounds or (0, 0)
+    if high - low >= _VISIBLE_GAP:
+        sentences.append(f"The scores came in bins, so {precision} lies from {low:.3f} to {high:.3f}.")
+    return sentences
 
 
 def confusions(report: Report) -> dict[str, Grid]:
-    return {
-        f"Confusion matrix, {name}": Grid(
-            ["observed \\ predicted", *report.classes],
-            [
-                [label, *("?" if count is None else f"{count:,}" for count in row)]
-                for label, row in zip(report.classes, one.confusion, strict=True)
-            ],
-        )
-        for name, one in report.classified.items()
-        if len(report.classes) <= _MOST_CONFUSED_CLASSES
-    }
+    """Return the confusion matrices by title, unless the classes are too many."""
+    if len(report.classes) > _MOST_CONFUSED_CLASSES:
+        return {}
+    grids = {}
+    for name, result in report.classified.items():
+        rows = []
+        for observed, counts in zip(report.classes, result.confusion, strict=True):
+            rows.append([observed, *("?" if count is None else f"{count:,}" for count in counts)])
+        grids[f"Confusion matrix, {name}"] = Grid(["observed \\ predicted", *report.classes], rows)
+    return grids
 
 
-def tuning(found: Tuning) -> Grid:
-    rows = [
-        [
-            *map(setting, settings.values()),
-            "failed" if score is None else f"{bound or ''} {figure(found.metric, score)}".lstrip(),
-            *[str(found.by_fold.count(settings) or "")] * bool(found.by_fold),
-            "chosen" * (settings == found.chosen),
-        ]
-        for settings, score, bound in found.candidates
-    ]
-    names = [name.replace("_", "-") for name in found.chosen]
-    return Grid([*names, measure_name(found.metric), *["folds that chose it"] * bool(found.by_fold), ""], rows)
+def tuning(search: Tuning) -> Grid:
+    """Return the table of the settings that were tried, with their scores."""
+    header = [name.replace("_", "-") for name in search.chosen]
+    header.append(measure_name(search.metric))
+    if search.by_fold:
+        header.append("folds that chose it")
+    rows = []
+    for settings, score, bound in search.candidates:
+        row = [setting(value) for value in settings.values()]
+        row.append("failed" if score is None else f"{bound or ''} {figure(search.metric, score)}".lstrip())
+        if search.by_fold:
+            row.append(str(search.by_fold.count(settings) or ""))
+        row.append("chosen" if settings == search.chosen else "")
+        rows.append(row)
+    return Grid([*header, ""], rows)
 
 
 def verdicts_title(validation: Validation) -> str:
@@ -209,17 +246,22 @@ def verdicts_title(validation: Validation) -> str:
 
 
 def verdicts(validation: Validation) -> Grid:
+    """Return the table that sets the shared model against each site's own."""
     assert validation.verdict is not None
-    measure, rows = validation.verdict.measure, []
-    for name, _, verdict in validation.sites:
-        assert verdict is not None
-        figures = ["-"] * 3
-        if gain := verdict.gain:
-            if measure == "brier":
-                change = "{:+.4f} ({:+.4f} to {:+.4f})".format(*gain[1:])
-            else:
-                change = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain[1:]))
-            figures = [figure(measure, gain.own), figure(measure, gain.own + gain.difference), change]
-        rows.append([name, *figures, verdict.words])
+    measure = validation.verdict.measure
+    rows = []
+    for site in validation.sites:
+        assert site.verdict is not None
+        rows.append([site.name, *_gain_cells(measure, site.verdict.gain), site.verdict.words])
     change = "change (95% CI)" if measure == "brier" else "points gained (95% CI)"
     return Grid(["site", "own", "shared", change, "shared model is"], rows)
+
+
+def _gain_cells(measure: str, gain: Gain | None) -> list[str]:
+    if gain is None:
+        return ["-", "-", "-"]
+    if measure == "brier":
+        change = f"{gain.difference:+.4f} ({gain.low:+.4f} to {gain.high:+.4f})"
+    else:
+        change = f"{100 * gain.difference:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+    return [figure(measure, gain.own), figure(measure, gain.own + gain.difference), change]

@@ -11,7 +11,8 @@ from rich.text import Text
 
 from dsml_flower.report import summary
 from dsml_flower.report.blocks import Remark, Sentences, Table, TextBlock, with_wrapped_names
-from dsml_flower.report.contents import Comparison, Report
+from dsml_flower.report.comparison import Comparison
+from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import Grid
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import printable

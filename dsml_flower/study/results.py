@@ -39,7 +39,7 @@ class Results:
 
     def _files_of_sections(self) -> dict[str, bytes]:
         """Return the sections' own files. None may replace another file of the result, or lie outside its folder."""
-        files = {}
+        files: dict[str, bytes] = {}
         for section in self._contents.sections:
             for name, content in section.files(self._contents).items():
                 if name in ("", "..", *_OUR_FILES, *files) or Path(name).name != name:

@@ -67,7 +67,7 @@ def estimates(run):
 
 def words_of(run):
     report = run._contents
-    return [*headlines.account(report), *report.notes, *report.warnings, regression_words.methods(report)]
+    return [*headlines.account(report), *report.notes, *report.warnings, methods(report, report.sections[0].estimates)]
 
 
 def without_figures(sentences):
