@@ -149,9 +149,9 @@ def details(lines: Sequence[Any]) -> Iterator[str]:
             yield f"Masked among: {listed(line.masked_with, len(line.masked_with))}."
         if line.sentence:
             yield f"Sent in {'answer to' if line.outcome == 'sent' else 'place of'} {line.type}: {line.sentence}"
-    copies = _values(lines, "copy")
-    if copies:
-        folder = copies[0].rpartition("/")[0]
+    copy_paths = _values(lines, "copy")
+    if copy_paths:
+        folder = copy_paths[0].rpartition("/")[0]
         yield f"Copies of what left are in {folder}. They also show the sums under the masks, so keep them at the site."
 
 

@@ -29,6 +29,7 @@ def findings_summary(inspection: dict[str, Any]) -> Iterator[RenderableType]:
 
 
 def _file(file: dict[str, Any]) -> Iterator[RenderableType]:
+    """Yield one file's size, classes and columns."""
     yield line(f"Site {quoted(file['name'])}: {file['path']} ({file['form']})", "bold")
     size = f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
     if file["groups"]:

@@ -49,6 +49,7 @@ def results(report: Comparison) -> list[str]:
 
 
 def _best_of_each_kind(split: Compared, metric: str) -> list[str]:
+    """Return a sentence each on the best strategy, pooled baseline, site alone and guess."""
     scored = [result for result in split.done if result.mean(metric) is not None]
     sentences = []
 

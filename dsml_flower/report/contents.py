@@ -137,7 +137,7 @@ class Report(Findings):
 
     @property
     def classified(self) -> dict[str, Scores]:
-        """Those of `scored` that are a classifier's."""
+        """The entries of `scored` that are a classifier's."""
         return {name: scores for name, scores in self.scored.items() if isinstance(scores, Scores)}
 
     @property

@@ -70,6 +70,7 @@ def summary(report: Report, shown_if_zero: Collection[str]) -> list[str]:
 
 
 def _rows(report: Report, flow: RowsFlow, shown_if_zero: Collection[str]) -> list[str]:
+    """Return the sentences that lead from the rows that were read to those that were analysed."""
     reasons = {
         "outside_where": spelled("outside ⟦where⟧"),
         "without_outcome": "without an outcome",

@@ -35,7 +35,7 @@ class Grid(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Its width in a terminal."""
+        """The table's width in a terminal."""
         columns = zip(self.header, *self.rows, strict=True)
         return sum(max(map(cell_len, column)) + COLUMN_GAP for column in columns) - COLUMN_GAP
 

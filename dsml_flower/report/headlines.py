@@ -131,6 +131,7 @@ def _beside_auc(report: Report, scores: Scores, accuracy_name: str | None) -> It
 
 
 def _against_guessing(scores: Scores) -> str:
+    """Return the sentence that sets the accuracy against always guessing the commonest class."""
     guess = "Always guessing the commonest class"
     baseline = scores.baseline_accuracy
     if baseline is None:

@@ -69,6 +69,7 @@ def render(template: str, package: str = "", **context: Any) -> Markup:
 
 @cache
 def _environment() -> Environment:
+    """Return Jinja's environment, with the modules that every template may call."""
     environment = Environment(
         loader=FunctionLoader(_source_of),
         autoescape=True,

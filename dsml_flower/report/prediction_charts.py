@@ -136,6 +136,7 @@ def forests(report: Report) -> Iterator[Forest]:
 
 
 def _forest(measure: str, estimates: list[tuple[str, Estimate]], mark: float | None) -> Forest:
+    """Return the forest plot of one measure, from its estimates with their sites' names."""
     scale = _forest_axis(measure, [estimate for _, estimate in estimates], mark)
 
     def place(value: float) -> float:

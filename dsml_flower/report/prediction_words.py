@@ -104,6 +104,7 @@ def _or_withheld(result: Scores, value: float | None, show: Callable[[float | No
 
 
 def scores_footnote(report: Report) -> str:
+    """Return the sentences under the table of scores."""
     if not report.classified:
         note = "In brackets are 95% intervals."
         if "concordance" in known_measures(report):

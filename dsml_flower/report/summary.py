@@ -99,6 +99,7 @@ def _scores_by_site(report: Report) -> Table:
 
 
 def _all_scores(report: Report) -> Iterator[TextBlock]:
+    """Yield every table of tuning and scores, for a verbose summary."""
     if report.tuning:
         yield Table.of(prediction_words.tuning(report.tuning), "Tuning", prediction_words.TUNING_FOOTNOTE)
     scores = prediction_words.scores(report)

@@ -52,6 +52,7 @@ def build_report(analysis: Analysis, session: Session, outcomes: Outcomes, secon
 
 
 def _bare_report(analysis: Analysis, session: Session, outcomes: Outcomes, seconds: float) -> Report:
+    """Return the study's figures and the analysis's findings, before the study adds notes and warnings."""
     link = session.link
     sites = session.sites()
     traffic = defaultdict(Traffic, {name: link.traffic[node] for node, name in link.names_seen.items()})
@@ -84,6 +85,7 @@ def _bare_report(analysis: Analysis, session: Session, outcomes: Outcomes, secon
 
 
 def _participants(analysis: Analysis, session: Session, traffic: Mapping[str, Traffic]) -> list[Participant]:
+    """Return each site's entry in the report. A masked study does not learn what a site left out."""
     sites = session.sites()
     withheld = withheld_by_site(session)
     fingerprints = {peer.name: key_fingerprint(peer.key) for peer in session.header.peers}

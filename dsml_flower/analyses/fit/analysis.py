@@ -124,6 +124,7 @@ class Fitting(Analysis):
         return notes
 
     def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:
+        """Add the event and the threshold, and what the settings, the tuning and the scores call for."""
         model = outcomes.model
         assert model is not None
         model_notes.add_event_and_threshold(report, model, outcomes.event)

@@ -167,6 +167,7 @@ class Regression(RegressionSettings, StandardMethod):
         return _Weights(unit=None, n_patients=total_weight)
 
     def _wants_robust_errors(self, sites: Federation, weights: _Weights, reference: dict[str, str]) -> bool:
+        """Return whether the settings, the weights or the family's default call for sandwich errors."""
         is_asked_for = self._reason_for_a_sandwich(sites.schema.options) is not None
         if self.se is not None:
             return is_asked_for

@@ -151,6 +151,7 @@ def predictor_of(solved: Solved, sites: Federation) -> Linear:
 
 
 def _standardised_predictor(solution: Solution, intercepts: Intercepts | None) -> Linear:
+    """Return the fitted function of the scaled columns, in the outcome's own units, with any sites' baselines."""
     schema = solution.terms.schema
     coef = solution.coef
     if not schema.family.has_intercept:  # Such a model scores 0 at the means and the reference levels.

@@ -70,6 +70,8 @@ def shortened(grid: Grid) -> tuple[Grid, str]:
 
 
 def _rows_of_column(column: str, lines: ColumnLines) -> Iterator[list[str]]:
+    """Yield the printed rows of one column of the data: its mean and median, or its levels, and any gaps."""
+
     def cells(pattern: str, level: str | None, *names: StatisticName) -> list[str]:
         parts = [lines[level, name] for name in names]
         return [_cell(pattern, parts, group) for group in range(len(parts[0].values))]

@@ -19,6 +19,7 @@ def methods(report: Report, estimates: Estimates) -> str:
 
 
 def _model(report: Report, estimates: Estimates) -> Iterator[str]:
+    """Yield the sentences on what was fitted, to whom, and how."""
     settings = report.settings
     family = family_named(estimates.family)
     columns = [name for name in report.columns if name != settings.get("exposure")]
@@ -113,6 +114,7 @@ def _tests(report: Report, estimates: Estimates) -> Iterator[str]:
 
 
 def _adjustment_for_site(report: Report, estimates: Estimates) -> Iterator[str]:
+    """Yield the sentences on the estimates within sites, and on how small sites were treated."""
     changed_terms = dict.fromkeys(term.term for term in differing(estimates))
     if changed_terms:
         yield (
