@@ -10,7 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from dsml_flower.evaluation.ranking import Ranked
-from dsml_flower.evaluation.sigmoids import fit_lines, sigmoid_sums
+from dsml_flower.evaluation.sigmoids import LineSums, fit_lines, sigmoid_sums
 from dsml_flower.models.probabilities import logit
 from dsml_flower.report.contents import Benefit, Estimate, RiskGroup
 
@@ -118,8 +118,9 @@ def calibration_line(bins: Ranked) -> tuple[np.ndarray, float]:
     log_odds = logit(bins.score)
     sizes = bins.cases + bins.controls
 
-    def sums_at(lines: np.ndarray) -> np.ndarray:
-        return sigmoid_sums(log_odds, bins.cases / sizes, lines[0], sizes)[None]
+    def sums_at(lines: np.ndarray) -> LineSums:
+        sums = sigmoid_sums(log_odds, bins.cases / sizes, lines[0], sizes)
+        return LineSums(sums.loss[None], sums.gradient[None], sums.hessian[None])
 
     start = np.array([[0, math.log(bins.cases.sum() / bins.controls.sum())]])
     lines, variances = fit_lines(sums_at, start, tolerance=1e-7)

@@ -1,26 +1,23 @@
 """How well a measurement, a count or a time is predicted, from sums that add up over sites.
 
-Most measures are a ratio of two sums. Five sums over the patients give such a ratio and its variance, and a message
-holds four lines of those. The family's `measures` say what the lines are:
-
-    concordance                 the concordant pairs, and three lines of zeros
-    mean_deviance               squared errors, absolute errors, deviances, observed over expected
-    otherwise                   squared errors, absolute errors, errors, and the moments of observed and predicted
+Most measures are a ratio of two totals, which `RatioSums` give with its variance. The family's `measures` say which
+of the `RATIOS` are needed, and the sums of the others are zeros.
 """
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from dsml_flower.evaluation.clinical import normal, on_log_scale
 from dsml_flower.evaluation.concordance import concordant_pairs
 from dsml_flower.families import Family
+from dsml_flower.protocol.score_messages import RATIOS, RatioSums
 from dsml_flower.report.contents import Estimate, Measured
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
-SHAPE = (4, 5)
 _MAX_PREDICTION = 1e30  # In units of the outcome's scale.
 _ROUNDING = 1e-12  # A centred sum of squares below this share of the raw one is rounding error.
 
@@ -49,25 +46,27 @@ def unit_of(schema: Schema, n_rows: int) -> Unit:
     return centre, outcome.scale
 
 
-def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: Unit) -> np.ndarray:
-    """Return the sums over some tables, each of which comes with its rows' linear predictor."""
-    sums = np.zeros(SHAPE)
+def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: Unit) -> dict[str, RatioSums]:
+    """Return the sums of each ratio over some tables, each of which comes with its rows' linear predictor."""
+    totals = {ratio: np.zeros(len(RatioSums._fields)) for ratio in RATIOS}
     for table, linear_predictor in held:
         if _is_judged_by_ranks(schema.family):
-            sums[0] += _concordance_sums(schema, table, linear_predictor, unit[1])
+            by_ratio = {"concordance": _concordance_sums(schema, table, linear_predictor, unit[1])}
         else:
-            sums += _residual_sums(schema, table, linear_predictor, unit)
-    return sums
+            by_ratio = _residual_sums(schema, table, linear_predictor, unit)
+        for ratio, sums in by_ratio.items():
+            totals[ratio] += sums
+    return {ratio: RatioSums(*total) for ratio, total in totals.items()}
 
 
-def _concordance_sums(schema: Schema, table: Table, risks: np.ndarray, scale: float) -> np.ndarray:
+def _concordance_sums(schema: Schema, table: Table, risks: np.ndarray, scale: float) -> RatioSums:
     times = table.column(schema.options.time or "").values
     concordant, comparable = concordant_pairs(times, schema.encode_outcome(table) == 1, risks)
     return _ratio_sums(concordant / scale, comparable / scale, table.groups)
 
 
-def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, unit: Unit) -> np.ndarray:
-    """Return one table's four lines of sums, for a model that predicts a mean."""
+def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, unit: Unit) -> dict[str, RatioSums]:
+    """Return one table's sums, for a model that predicts a mean."""
     family = schema.family
     centre, scale = unit
     if schema.options.exposure:
@@ -80,17 +79,18 @@ def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, u
     predicted = (means - centre) / scale
     residuals = observed - predicted
 
-    def sums_for_mean(values: np.ndarray) -> np.ndarray:
+    def sums_for_mean(values: np.ndarray) -> RatioSums:
         return _ratio_sums(values, np.ones(table.rows), table.groups)
 
-    lines = [sums_for_mean(np.square(residuals)), sums_for_mean(np.abs(residuals))]
+    sums = {"squared_error": sums_for_mean(np.square(residuals)), "absolute_error": sums_for_mean(np.abs(residuals))}
     if _is_judged_by_deviance(family):
-        lines.append(sums_for_mean(family.row_deviances(y, linear_predictor) / scale))
-        lines.append(_ratio_sums(observed, predicted, table.groups))
+        sums["deviance"] = sums_for_mean(family.row_deviances(y, linear_predictor) / scale)
+        sums["observed_over_predicted"] = _ratio_sums(observed, predicted, table.groups)
     else:
-        lines.append(sums_for_mean(residuals))
-        lines.append(_ratio_sums(observed, predicted, groups=None))
-    return np.array(lines)
+        sums["error"] = sums_for_mean(residuals)
+        # Taken row by row, these are the moments for the regression of the one on the other.
+        sums["observed_over_predicted"] = _ratio_sums(observed, predicted, groups=None)
+    return sums
 
 
 def squared_errors(schema: Schema, table: Table, linear_predictor: np.ndarray, scale: float) -> np.ndarray:
@@ -104,41 +104,44 @@ def squared_errors(schema: Schema, table: Table, linear_predictor: np.ndarray, s
         return np.square((schema.encode_outcome(table) - predicted) / scale)
 
 
-def error_measures(family: Family, sums: np.ndarray, n_rows: int, unit: Unit, grouped: bool) -> Measured:
+def error_measures(family: Family, sums: Mapping[str, RatioSums], n_rows: int, unit: Unit, grouped: bool) -> Measured:
     """Return the family's measures, from `error_sums` or their total. If `grouped`, patients have several rows."""
     if not n_rows:
         return Measured(rows=0, figures=dict.fromkeys(family.measures, Estimate()))
     scale = unit[1]
     if _is_judged_by_ranks(family):
-        figures = {"concordance": _concordance(sums[0])}
+        figures = {"concordance": _concordance(sums["concordance"])}
     else:
-        figures = {"rmse": _rmse(sums[0], scale), "mae": normal(*_ratio(sums[1], scale), 0)}
+        figures = {
+            "rmse": _rmse(sums["squared_error"], scale),
+            "mae": normal(*_ratio(sums["absolute_error"], scale), 0),
+        }
         if _is_judged_by_deviance(family):
-            figures["mean_deviance"] = normal(*_ratio(sums[2], scale), 0)
-            figures["observed_over_expected"] = _observed_over_expected(sums[3])
+            figures["mean_deviance"] = normal(*_ratio(sums["deviance"], scale), 0)
+            figures["observed_over_expected"] = _observed_over_expected(sums["observed_over_predicted"])
         else:
-            figures["mean_error"] = normal(*_ratio(sums[2], scale))
-            figures |= _calibration(sums[3], sums[0, 0], n_rows, grouped)
+            figures["mean_error"] = normal(*_ratio(sums["error"], scale))
+            figures |= _calibration(sums["observed_over_predicted"], sums["squared_error"].numerator, n_rows, grouped)
     return Measured(rows=n_rows, figures={name: figures[name] for name in family.measures})
 
 
-def _concordance(sums: np.ndarray) -> Estimate:
+def _concordance(sums: RatioSums) -> Estimate:
     """Harrell's C."""
-    if not sums[1] > 0:
+    if not sums.denominator > 0:
         return Estimate()
     share, variance = _ratio(sums)
     return normal(share, 4 * variance, 0, 1)  # Each pair stands in the sums of both its rows.
 
 
-def _rmse(sums: np.ndarray, scale: float) -> Estimate:
+def _rmse(sums: RatioSums, scale: float) -> Estimate:
     mean_square, variance = _ratio(sums)
     if not mean_square > 0:
         return Estimate(0.0)
     return on_log_scale(scale * math.sqrt(mean_square), variance / (2 * mean_square) ** 2)
 
 
-def _observed_over_expected(sums: np.ndarray) -> Estimate:
-    if not sums[1] > 0:
+def _observed_over_expected(sums: RatioSums) -> Estimate:
+    if not sums.denominator > 0:
         return Estimate(0.0)
     ratio, variance = _ratio(sums)
     if not ratio > 0:
@@ -146,7 +149,7 @@ def _observed_over_expected(sums: np.ndarray) -> Estimate:
     return on_log_scale(ratio, variance / ratio**2)
 
 
-def _calibration(moments: np.ndarray, squared_residuals: float, n_rows: int, grouped: bool) -> dict[str, Estimate]:
+def _calibration(moments: RatioSums, squared_residuals: float, n_rows: int, grouped: bool) -> dict[str, Estimate]:
     """Return R², and the slope of the regression of the observed values y on the predicted values x."""
     sum_y, sum_x, sum_yy, sum_xy, sum_xx = moments
     syy = sum_yy - sum_y**2 / n_rows
@@ -162,15 +165,15 @@ def _calibration(moments: np.ndarray, squared_residuals: float, n_rows: int, gro
     return {"r_squared": r_squared, "calibration_slope": slope}
 
 
-def _ratio_sums(above: np.ndarray, below: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+def _ratio_sums(above: np.ndarray, below: np.ndarray, groups: np.ndarray | None) -> RatioSums:
     """Return the five sums for the ratio of two totals. The rows of a group are added first."""
     if groups is not None:
         above = np.bincount(groups, above)
         below = np.bincount(groups, below)
-    return np.array([above.sum(), below.sum(), above @ above, above @ below, below @ below])
+    return RatioSums(above.sum(), below.sum(), above @ above, above @ below, below @ below)
 
 
-def _ratio(sums: np.ndarray, scale: float = 1.0) -> tuple[float, float]:
+def _ratio(sums: RatioSums, scale: float = 1.0) -> tuple[float, float]:
     """Return the ratio that `_ratio_sums` stand for, and its variance by the delta method."""
     above, below, above_squared, product, below_squared = sums
     ratio = above / below

@@ -1,34 +1,40 @@
 """Logistic fits of one score, from sums: Platt's sigmoids (Platt, 1999), and the calibration slope (Cox, 1958)."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.models.probabilities import expit
 
-SUMS = 6  # a loss, its gradient, and the upper triangle of its Hessian
 _MAX_STEPS = 40
 _ROUNDING = 1e-10  # A relative difference below this is rounding error.
 _SEPARATED_LOSS = 1e-6  # A smaller loss means that the scores separate the classes.
 _MAX_LAST_STEP = 0.01  # A slope that still moves by this share of itself is growing without bound.
 
 
-def sigmoid_sums(
-    scores: np.ndarray, targets: np.ndarray, line: np.ndarray, rows: np.ndarray | float = 1.0
-) -> np.ndarray:
-    """Return the loss, gradient and Hessian at `line`, a slope and an intercept. `rows` counts each score's rows."""
+class LineSums(NamedTuple):
+    """The logistic loss, and its derivatives by the slope and the intercept. Several lines make a first axis."""
+
+    loss: np.ndarray
+    gradient: np.ndarray
+    hessian: np.ndarray
+
+
+def sigmoid_sums(scores: np.ndarray, targets: np.ndarray, line: np.ndarray, rows: np.ndarray | float = 1.0) -> LineSums:
+    """Return the sums at `line`, a slope and an intercept. `rows` counts each score's rows."""
     log_odds = line[0] * scores + line[1]
     risks = expit(log_odds)
     residuals = rows * (risks - targets)
     curvatures = rows * risks * expit(-log_odds)
     loss = np.sum(rows * (np.logaddexp(0, log_odds) - targets * log_odds))
-    gradient = [residuals @ scores, residuals.sum()]
-    hessian = [curvatures @ scores**power for power in (2, 1, 0)]
-    return np.array([loss, *gradient, *hessian])
+    gradient = np.array([residuals @ scores, residuals.sum()])
+    by_slope, mixed, by_intercept = (curvatures @ scores**power for power in (2, 1, 0))
+    return LineSums(np.asarray(loss), gradient, np.array([[by_slope, mixed], [mixed, by_intercept]]))
 
 
 def fit_lines(
-    sums_at: Callable[[np.ndarray], np.ndarray], start: np.ndarray, tolerance: float
+    sums_at: Callable[[np.ndarray], LineSums], start: np.ndarray, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit several lines at once by Newton's method, to `tolerance` standard errors.
 
@@ -37,25 +43,28 @@ def fit_lines(
     """
     lines = start
     steps = np.zeros_like(start)
-    best_sums = np.full((len(start), SUMS), np.inf)
+    # These are the sums at each line's best point so far.
+    losses = np.full(len(start), np.inf)
+    gradients = np.full((len(start), 2), np.inf)
+    hessians = np.full((len(start), 2, 2), np.inf)
     for _ in range(_MAX_STEPS):
         sums = sums_at(lines + steps)
-        best_losses = best_sums[:, 0]
-        improved = (sums[:, 0] <= best_losses + _ROUNDING * (1 + np.abs(best_losses)))[:, None]
-        lines = np.where(improved, lines + steps, lines)
-        best_sums = np.where(improved, sums, best_sums)
+        improved = sums.loss <= losses + _ROUNDING * (1 + np.abs(losses))
+        lines = np.where(improved[:, None], lines + steps, lines)
+        losses = np.where(improved, sums.loss, losses)
+        gradients = np.where(improved[:, None], sums.gradient, gradients)
+        hessians = np.where(improved[:, None, None], sums.hessian, hessians)
 
-        gradients = best_sums[:, 1:3]
-        hessians = best_sums[:, [3, 4, 4, 5]].reshape(-1, 2, 2)
         covariances = np.linalg.pinv(hessians, 1e-12, hermitian=True)
         newton_steps = -np.einsum("pij,pj->pi", covariances, gradients)
         converged = -np.einsum("pi,pi->p", newton_steps, gradients) < tolerance**2
         if converged.all():
             break
-        steps = np.where(improved, newton_steps, steps / 3)  # A step that raised the loss is tried again, shorter.
+        # A step that raised the loss is tried again, shorter.
+        steps = np.where(improved[:, None], newton_steps, steps / 3)
 
     has_full_rank = np.linalg.det(hessians) > _ROUNDING * hessians[:, 0, 0] * hessians[:, 1, 1]
     slope_is_steady = np.abs(newton_steps[:, 0]) < _MAX_LAST_STEP * (1 + np.abs(lines[:, 0]))
-    classes_overlap = best_sums[:, 0] > _SEPARATED_LOSS
+    classes_overlap = losses > _SEPARATED_LOSS
     has_estimate = converged & has_full_rank & slope_is_steady & classes_overlap
     return lines + newton_steps * converged[:, None], np.where(has_estimate, covariances[:, 0, 0], np.inf)

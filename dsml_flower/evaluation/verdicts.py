@@ -25,20 +25,25 @@ def verdict(evaluations: Sequence[Evaluation], measure: Measure) -> Verdict:
     counts = [
         [evaluation.rows, evaluation.correct, evaluation.only_shared, evaluation.only_own] for evaluation in evaluations
     ]
-    by_class = sum(
-        np.maximum(np.hstack([evaluation.by_class, evaluation.only_by_class]), 0) for evaluation in evaluations
-    )
-    present_classes = np.array([row for row in np.asarray(by_class) if row[0]])
+    by_class = np.sum([_counts_by_class(evaluation) for evaluation in evaluations], axis=0)
+    present_classes = np.array([row for row in by_class if row[0]])
     gains: dict[VerdictMeasure, Gain | None] = {
         "accuracy": _paired_shares(np.sum(counts, axis=0, keepdims=True) / effect),
         "balanced_accuracy": _paired_shares(present_classes / effect) if len(present_classes) > 1 else None,
     }
     deciding: VerdictMeasure = measure
-    if measure == "balanced_accuracy" and all(evaluation.brier_difference for evaluation in evaluations):
+    has_briers = all(evaluation.brier_difference is not None for evaluation in evaluations)
+    if measure == "balanced_accuracy" and has_briers:
         deciding = "brier"
         # Without a row of the rare class, whichever model gives the lower risks would win.
         gains["brier"] = _paired_briers(evaluations) if len(present_classes) > 1 else None
     return Verdict(gains, deciding, _in_words(gains[deciding], deciding))
+
+
+def _counts_by_class(evaluation: Evaluation) -> np.ndarray:
+    """Return a stratum of `_paired_shares` for each class. A withheld count is 0."""
+    counts = [evaluation.class_rows, evaluation.class_correct, evaluation.class_only_shared, evaluation.class_only_own]
+    return np.maximum(np.column_stack(counts), 0)
 
 
 def _in_words(gain: Gain | None, measure: VerdictMeasure) -> VerdictWords:
@@ -71,8 +76,8 @@ def _paired_shares(strata: np.ndarray) -> Gain:
 def _paired_briers(evaluations: Sequence[Evaluation]) -> Gain:
     """Return the mean of the rows' differences in Brier score, with its normal interval."""
     n_rows = sum(evaluation.rows for evaluation in evaluations)
-    shared_brier = sum(evaluation.brier[0] for evaluation in evaluations if evaluation.brier) / n_rows
-    sums = [evaluation.brier_difference for evaluation in evaluations if evaluation.brier_difference]
+    shared_brier = sum(evaluation.brier or 0 for evaluation in evaluations) / n_rows
+    sums = [(evaluation.brier_difference or 0, evaluation.brier_difference_variance) for evaluation in evaluations]
     total, variance = np.sum(sums, axis=0).tolist()
     difference = total / n_rows
     margin = Z * math.sqrt(max(variance, 0)) / n_rows

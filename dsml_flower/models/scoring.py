@@ -14,21 +14,25 @@ from dsml_flower.tables.table import Table
 class Scored(NamedTuple):
     y: np.ndarray  # -1 for a class that the study does not know
     predicted: np.ndarray
-    scores: np.ndarray
+    scores: np.ndarray  # (rows, classes)
 
 
 def places_in(classes: tuple[str, ...], schema: Schema) -> np.ndarray:
-    """Of a fold's classes among the study's. It lacks any whose rows were all held back."""
+    """Return the position of each of a fold's classes among the study's. A fold lacks any that it held back whole."""
     if schema.options.positive:
         return np.arange(2)
-    key = schema.options.level_key(schema.outcome.column)
-    known = [key(name) for name in classes]
-    return np.array([known.index(key(name)) for name in schema.outcome.names])
+    key_of = schema.options.level_key(schema.outcome.column)
+    study_keys = [key_of(name) for name in classes]
+    return np.array([study_keys.index(key_of(name)) for name in schema.outcome.names])
 
 
 def score(predictor: Predictor, schema: Schema, table: Table, classes: tuple[str, ...]) -> Scored:
+    """Score a table's rows. A class that the model lacks gets a probability of 0, or a score below all others."""
     assert isinstance(schema.outcome, Classes)
-    places, (own, predicted) = places_in(classes, schema), predictor.answers(schema.design.encode(table)[0])
-    scores = np.full((table.rows, len(classes)), 0.0 if predictor.gives_probabilities else own.min(initial=0) - 1)
-    scores[:, places] = own
-    return Scored(replace(schema.outcome, names=classes).encode(table, schema.options), places[predicted], scores)
+    positions = places_in(classes, schema)
+    model_scores, predicted = predictor.answers(schema.design.encode(table)[0])
+    lowest_score = 0.0 if predictor.gives_probabilities else model_scores.min(initial=0) - 1
+    scores = np.full((table.rows, len(classes)), lowest_score)
+    scores[:, positions] = model_scores
+    y = replace(schema.outcome, names=classes).encode(table, schema.options)
+    return Scored(y, positions[predicted], scores)

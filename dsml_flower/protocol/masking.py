@@ -55,10 +55,10 @@ class SiteKey:
         key = HKDF(SHA256(), _KEY_BYTES, None, b"dsml-flower nonce").derive(self._secret)
         return hmac.digest(key, circumstances.encode(errors="backslashreplace"), "sha256").hex()
 
-    def pair_keys(self, site_name: str, peers: Sequence[Peer]) -> list[tuple[bool, bytes]]:
-        """Return the `PairKey` that this site shares with each other one. Every key depends on the whole roster."""
+    def pair_keys(self, site_name: str, peers: Sequence[Peer]) -> list[PairKey]:
+        """Return the key that this site shares with each other one. Every key depends on the whole roster."""
         roster_digest = hashlib.sha256(to_json(tuple[Peer, ...], tuple(peers)).encode()).digest()
-        keys: list[tuple[bool, bytes]] = []
+        keys = []
         for peer in peers:
             if peer.name == site_name:
                 continue

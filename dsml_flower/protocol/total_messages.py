@@ -1,6 +1,5 @@
 """The messages by which a masked study learns as totals what another learns from each site."""
 
-from dataclasses import field
 from typing import Annotated
 
 import numpy as np
@@ -14,14 +13,24 @@ from dsml_flower.tables.formula.support import term_lines
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import LEFT_OUT
 
+_MOMENTS = Discloses("moments", "each numeric column's mean and variance, in all and by fold")
+_CONDITION = Discloses("moments", "the rough size of each measurement that chooses rows")
+_WEIGHTED_MOMENTS = Discloses("moments", "each numeric column's weighted mean and spread")
+
 
 class ColumnTotals(Sums):
-    """The first axis is all rows, and then each fold's training rows; `varying` goes on to their held-back rows.
+    """What agreeing the columns needs to know of all sites together.
 
+    The first axis is all rows, and then each fold's training rows; `varying` goes on to their held-back rows.
     A site adds no more than is `enough` to a count of patients, but for the levels of all rows.
     """
 
-    moments: Annotated[np.ndarray, Discloses("moments", "each numeric column's mean and variance, in all and by fold")]
+    # For each numeric column, as exact fractions.
+    value_counts: Annotated[np.ndarray, _MOMENTS]
+    value_sums: Annotated[np.ndarray, _MOMENTS]
+    value_squares: Annotated[np.ndarray, _MOMENTS]
+    squares_within_sites: Annotated[np.ndarray, _MOMENTS]  # about each site's own mean
+    # For each column, class or line.
     present: Annotated[np.ndarray, Discloses("counts", "the missing values of each column")]
     class_rows: Annotated[np.ndarray, Discloses("counts", "the rows of each class")]
     behind: Annotated[
@@ -36,11 +45,14 @@ class ColumnTotals(Sums):
     sites_withholding: Annotated[
         np.ndarray, Discloses("counts", "how many sites withheld a small number of those", of_sites=True)
     ]
-    condition: Annotated[np.ndarray, Discloses("moments", "the rough size of each measurement that chooses rows")]
+    # For each column that ⟦where⟧ names, as exact fractions. Each site counts as one.
+    condition_sites: Annotated[np.ndarray, _CONDITION]  # at which it is a measurement
+    condition_means: Annotated[np.ndarray, _CONDITION]
+    condition_mean_squares: Annotated[np.ndarray, _CONDITION]
 
 
 class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
-    """Its schema is a draft, which has every level that any site named, and no scaling."""
+    """Asks for the `ColumnTotals`. Its schema is a draft, which has every level that any site named, and no scaling."""
 
     doing = "adding up the columns"
     counts_sites = True
@@ -56,8 +68,10 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
         n_jobs = 1 + self.folds
         features = schema.design.features
         n_lines = len(column_lines(schema))
+        moments = ("value_counts", "value_sums", "value_squares", "squares_within_sites")
+        condition = ("condition_sites", "condition_means", "condition_mean_squares")
         return {
-            "moments": (n_jobs, _count_numeric(schema), 4),  # rows, sum, squares, squares within
+            **dict.fromkeys(moments, (n_jobs, _count_numeric(schema))),
             "present": (n_jobs, len(features)),
             "class_rows": (n_jobs, schema.outcome.count),
             "behind": (n_jobs, n_lines),
@@ -66,12 +80,12 @@ class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
             "sparse_sites": (n_jobs + self.folds, n_lines),
             "left_out": (2, len(LEFT_OUT)),  # rows, and patients
             "sites_withholding": (len(LEFT_OUT),),
-            "condition": (len(schema.options.condition_columns()), 3),  # sites, and the sums of their two moments
+            **dict.fromkeys(condition, (len(schema.options.condition_columns()),)),
         }
 
 
 class TermTotals(Sums):
-    """The first axis is as that of `ColumnTotals.varying`."""
+    """The patients behind interactions and splines. The first axis is as that of `ColumnTotals.varying`."""
 
     behind: Annotated[
         np.ndarray, Discloses("counts", "the rows in each cell of an interaction and stretch of a spline")
@@ -112,6 +126,8 @@ class NameThinLines(Request[ThinLines], name="totals.NameThinLines"):
 
 
 class Unlikeness(Sums):
+    """How a site differs from all sites together."""
+
     excess: Annotated[np.ndarray, Discloses("moments", "how far the sites' mixes of classes differ")]
     unlike: Annotated[tuple[str, ...], Discloses("names", "the columns in which it seems to have another unit")]
     size: Annotated[OwnSize | None, Discloses("names", "its numbers of rows and patients, if no site is too small")] = (
@@ -125,9 +141,13 @@ class Compare(SumsRequest[Unlikeness], name="totals.Compare"):
     message_type = ANY
     counts_sites = True
 
-    moments: np.ndarray  # for each numeric column: its values, their mean and their variance
+    value_counts: np.ndarray  # for each numeric column, as are the next two
+    means: np.ndarray
+    variances: np.ndarray
     class_rows: np.ndarray
-    condition: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # as in `ColumnTotals`
+    condition_sites: np.ndarray  # as in `ColumnTotals`, as are the next two
+    condition_means: np.ndarray
+    condition_mean_squares: np.ndarray
     to_count: tuple[str, ...] = ()  # the sites that are asked for their exact numbers
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
@@ -135,27 +155,32 @@ class Compare(SumsRequest[Unlikeness], name="totals.Compare"):
 
 
 class ClassWeights(Sums):
-    copies: Annotated[np.ndarray, Discloses("moments", "the sum of each class's weights")]
+    weights: Annotated[np.ndarray, Discloses("moments", "the sum of each class's weights")]
 
 
 class SumWeights(SumsRequest[ClassWeights], name="totals.SumWeights"):
     doing = "adding up the weights"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"copies": (schema.outcome.count,)}
+        return {"weights": (schema.outcome.count,)}
 
 
 class WeightedMoments(Sums):
-    moments: Annotated[np.ndarray, Discloses("moments", "each numeric column's weighted mean and spread")]
+    """Weighted sums for each numeric feature, which is standardised first."""
+
+    all_weights: Annotated[np.ndarray, _WEIGHTED_MOMENTS]
+    present_weights: Annotated[np.ndarray, _WEIGHTED_MOMENTS]  # of the rows that have a value
+    value_sums: Annotated[np.ndarray, _WEIGHTED_MOMENTS]
+    value_squares: Annotated[np.ndarray, _WEIGHTED_MOMENTS]
 
 
 class SumWeightedMoments(SumsRequest[WeightedMoments], name="totals.SumWeightedMoments"):
-    """For each numeric feature, standardised, the weighted sums of: rows, values present, values and squares."""
-
     doing = "weighting the columns' means"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"moments": (_count_numeric(schema), 4)}
+        return dict.fromkeys(
+            ("all_weights", "present_weights", "value_sums", "value_squares"), (_count_numeric(schema),)
+        )
 
 
 def _count_numeric(schema: Schema) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dsml_flower.protocol import wire
-from dsml_flower.protocol.masking import mask
+from dsml_flower.protocol.masking import PairKey, mask
 from dsml_flower.protocol.messages import Request, Sums
 from dsml_flower.site import workspace
 from dsml_flower.site.keys import key_of, own_line
@@ -13,7 +13,7 @@ from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 
 
-def pair_keys(rows: Rows) -> list[tuple[bool, bytes]]:
+def pair_keys(rows: Rows) -> list[PairKey]:
     """Return the key that the site shares with each other site, and the sign of that pair's pad.
 
     The roster must have the site's present line, so that no pad covers two different values.
@@ -39,11 +39,12 @@ def as_sent(reply: Sums, request: Request, rows: Rows) -> Sums:
 
 
 def _count_training_rows(rows: Rows) -> int:
-    """Count them with those of a class that no site has named, or that number would be told by difference."""
+    """Count the training rows. Those of a class that no site has named are in it, or a difference would tell them."""
     return int(np.count_nonzero(rows.header.trains_on(rows.parts)))
 
 
 def masked(reply: Sums, request: Request, rows: Rows) -> Sums:
+    """Return the sums under the pads for this very request."""
     n_training_rows = _count_training_rows(rows)
     reply = replace(reply, rows=0 if rows.on_totals else n_training_rows)  # the census has their total
     digest = wire.digest_of_request(request, rows.header)

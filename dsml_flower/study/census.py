@@ -1,21 +1,28 @@
 """Counting the patients of all sites, before any of their values is asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, Census
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
+from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.census_messages import CountPatients
+from dsml_flower.protocol.cohort_messages import Remember
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, states_of_memories
+from dsml_flower.study.earlier_result import columns_with_gaps, require_no_gaps
+from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.tables.agreement.summary import Summary
 
 
 class Counted(NamedTuple):
-    """Over all sites."""
+    """What the census has counted over all sites."""
 
     census: Census
     groups: int  # under --group
@@ -23,7 +30,7 @@ class Counted(NamedTuple):
 
 
 def with_a_row(summary: Summary) -> Summary:
-    """For the draft of the schema, a small site counts as one row. Its columns may be any other site's too."""
+    """Return the summary for the draft, in which a small site counts as one row. Its columns may be others' too."""
     if summary.rows:
         return summary
     columns = tuple(replace(column, present=int(column.kind != "empty")) for column in summary.columns)
@@ -31,35 +38,66 @@ def with_a_row(summary: Summary) -> Summary:
 
 
 def require_some_names(summaries: Mapping[str, Summary], policy: Policy) -> None:
-    """If the columns cannot be agreed and every site is small, that is the cause."""
+    """Raise if every site is small, which is then why the columns cannot be agreed."""
     if not any(summary.rows for summary in summaries.values()):
         raise FEW_LOOK_LIKE_NONE.all_are_small(policy.min_group_rows)
 
 
-def count_patients(sites: Federation, states: dict[str, str]) -> Counted:
+def take_census(
+    sites: Federation,
+    introductions: Mapping[str, Introduction],
+    needs: Needs,
+    policy: Policy,
+    leverage: LeverageCheck | None,
+) -> tuple[Counted, Remember | None]:
+    """Make one trip under the draft schema, for all that must be judged before a value is asked for.
+
+    Return the counts, and the request that takes the overlaps with earlier studies back to the sites.
+    """
+    options = sites.header.options
+    jobs: dict[str, Callable[[Federation], Any]] = {  # Each asks one `CensusRequest`.
+        "overlaps": partial(count_overlaps, plan_overlaps(introductions, sites, needs, policy), introductions),
+        # This follows the overlaps, so that a site places its rows in its memory only once.
+        "patients": partial(_count_patients, states=states_of_memories(introductions)),
+    }
+    if leverage is not None:
+        jobs["leverage"] = leverage.census_job
+    if options.cohort is not None:
+        jobs["gaps"] = columns_with_gaps
+    results = dict(zip(jobs, sites.together([(sites.schema, job) for job in jobs.values()]), strict=True))
+    counted = results["patients"]
+    _require_enough_patients(counted.census, sites, policy)
+    require_no_gaps(results.get("gaps", []), options, policy)
+    return counted, results["overlaps"]
+
+
+def _count_patients(sites: Federation, states: dict[str, str]) -> Counted:
     total = sites.evidence(CountPatients(parts=sites.header.split.part_count, states=states))
     census = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients)))
     return Counted(census, int(total.groups[0]), int(total.objecting_sites[0]))
 
 
-def require_enough_patients(census: Census, sites: Federation, policy: Policy) -> None:
-    """For the fit to all rows, and for each fold's."""
+def _require_enough_patients(census: Census, sites: Federation, policy: Policy) -> None:
+    """Require enough patients for the fit to all rows, and for each fold's."""
     split = sites.header.split
-    for held_back in ((), *((fold,) for fold in split.folds)):
-        ENOUGH_PATIENTS.require_of_total(census.sizes(split, held_back), policy)
+    ENOUGH_PATIENTS.require_of_total(census.sizes(split, ()), policy)
+    for fold in split.folds:
+        ENOUGH_PATIENTS.require_of_total(census.sizes(split, (fold,)), policy)
 
 
 def sites_to_count(counted: Counted, sites: Federation, policy: Policy) -> tuple[str, ...]:
-    """Those that are asked for their exact numbers."""
-    roster = {peer.name: peer.patients for peer in sites.header.peers}
-    return tuple(FEW_LOOK_LIKE_NONE.sites_that_may_tell(roster, counted.objecting_sites, policy))
+    """Return the sites that are asked for their exact numbers of rows and patients."""
+    patients_by_site = {peer.name: peer.patients for peer in sites.header.peers}
+    return tuple(FEW_LOOK_LIKE_NONE.sites_that_may_tell(patients_by_site, counted.objecting_sites, policy))
 
 
 def shared_out(total: int, exact: Mapping[str, int], rough: Mapping[str, int]) -> dict[str, int]:
-    """An estimate for each site that has told only a `rough` number, such that all sites' add up to the `total`."""
+    """Return each site's number, with estimates in place of the `rough` ones such that all add up to the `total`."""
     if not rough:
         return dict(exact)
-    weights = np.array(list(rough.values())) + 1.0  # a small site has told 0
-    rest = max(total - sum(exact.values()), 0)
-    ends = np.rint(rest * np.cumsum(weights) / weights.sum()).astype(int)
-    return dict(exact) | dict(zip(rough, np.diff(ends, prepend=0).tolist(), strict=True))
+    weights = np.array(list(rough.values())) + 1.0  # A small site has told 0.
+    remainder = max(total - sum(exact.values()), 0)
+    # Rounding the running sum, and not each share, keeps the total exact.
+    running_sums = np.rint(remainder * np.cumsum(weights) / weights.sum()).astype(int)
+    estimates = np.diff(running_sums, prepend=0).tolist()
+    return dict(exact) | dict(zip(rough, estimates, strict=True))

@@ -21,77 +21,92 @@ from dsml_flower.tables.schema import Schema
 
 Value = TypeVar("Value")
 _ID_LETTERS = 12
-_MOST_GATHERED = 500  # sets. Their overlaps then take 4 MB from each site
+_MAX_GATHERED_SETS = 500  # Their overlaps then take 4 MB from each site.
 
 
 def new_cohort_id() -> str:
     return "".join(secrets.choice(string.ascii_lowercase) for _ in range(_ID_LETTERS))
 
 
-def _memories_in(first: Mapping[str, Introduction]) -> dict[str, Recollection]:
-    return {site: reply.memory for site, reply in first.items() if reply.memory and reply.memory.state}
+def _memories_in(introductions: Mapping[str, Introduction]) -> dict[str, Recollection]:
+    """Return what each site that keeps a memory says of its earlier studies."""
+    return {site: reply.memory for site, reply in introductions.items() if reply.memory and reply.memory.state}
 
 
-def states_of_memories(first: Mapping[str, Introduction]) -> dict[str, str]:
-    return {site: memory.state for site, memory in _memories_in(first).items()}
+def states_of_memories(introductions: Mapping[str, Introduction]) -> dict[str, str]:
+    return {site: memory.state for site, memory in _memories_in(introductions).items()}
 
 
 def plan_overlaps(
-    first: Mapping[str, Introduction], sites: Federation, needs: Needs, policy: Policy
+    introductions: Mapping[str, Introduction], sites: Federation, needs: Needs, policy: Policy
 ) -> OverlapPlan | None:
-    """None if too few sites keep a memory for their overlaps to hide in a total. Each then judges its own rows."""
-    memories = _memories_in(first)
+    """Return which sets of patients the sites are to compare with those of earlier studies.
+
+    Return None if too few sites keep a memory for their overlaps to hide in a total. Each then judges its own rows.
+    """
+    memories = list(_memories_in(introductions).values())
     if len(memories) < policy.min_sites_in_total:
         return None
-    earlier: dict[str, set[int]] = {}
-    for memory in memories.values():
-        for study, places in memory.sets.items():
-            earlier.setdefault(study, set()).update(places)
-    all_sets = {study: tuple(sorted(places)) for study, places in earlier.items()}
-    thresholds = {reply.offer.least for reply in first.values() if reply.offer}
-    has_all = [memory.sets == all_sets for memory in memories.values()]
-    are_few = len(first) < sites_to_hide_among(sites.schema.design)
+    earlier_sets = _all_earlier_sets(memories)
+    remembers_all = [memory.sets == earlier_sets for memory in memories]
+    n_to_gather = 0
+    if not any(remembers_all):
+        n_to_gather = min(sum(map(len, earlier_sets.values())), _MAX_GATHERED_SETS)
+    min_cells = {reply.offer.least for reply in introductions.values() if reply.offer}
+    has_few_sites = len(introductions) < sites_to_hide_among(sites.schema.design)
     return OverlapPlan(
-        earlier=all_sets,
-        unsettled=tuple(sorted({study for memory in memories.values() for study in memory.unsettled})),
-        states=states_of_memories(first),
+        earlier=earlier_sets,
+        unsettled=tuple(sorted({study for memory in memories for study in memory.unsettled})),
+        states=states_of_memories(introductions),
         split=sites.header.split,
         detail=Detail(
             by_term="hessians" in needs.kinds,
             unadjusted=sites.header.unadjusted,
             scores_sites=bool(sites.header.options.columns),
-            within_few_sites=are_few and needs.fits_site_intercepts,
-            two_valued=_two_valued(sites.schema, [reply.summary for reply in first.values()]),
+            within_few_sites=has_few_sites and needs.fits_site_intercepts,
+            two_valued=_two_valued(sites.schema, [reply.summary for reply in introductions.values()]),
         ),
         checksums=checksums_needed(policy.min_group_rows),
-        memories_differ=len(thresholds) > 1 or not all(has_all),
-        gathered=0 if any(has_all) else min(sum(map(len, all_sets.values())), _MOST_GATHERED),
+        memories_differ=len(min_cells) > 1 or not all(remembers_all),
+        gathered=n_to_gather,
     )
 
 
+def _all_earlier_sets(memories: Iterable[Recollection]) -> dict[str, tuple[int, ...]]:
+    """Return, by earlier study, the positions of its sets that any site remembers."""
+    by_study: dict[str, set[int]] = {}
+    for memory in memories:
+        for study, positions in memory.sets.items():
+            by_study.setdefault(study, set()).update(positions)
+    return {study: tuple(sorted(positions)) for study, positions in by_study.items()}
+
+
 def _two_valued(schema: Schema, summaries: Iterable[Summary]) -> dict[str, float]:
-    """By the codes that the sites named. Either value divides the rows, so it does no harm if one is too rare.
+    """Return the higher value of each numeric column that has only two, going by the codes that the sites named.
 
-    A site with only a few values of a column names no code, and that must not outvote the sites that do.
+    Either value divides the rows, so it does no harm if one is too rare to be named. A site with only a few values
+    of a column names no code, and that must not outvote the sites that do.
     """
-    by_name: dict[str, list[ColumnSummary]] = {}
+    by_key: dict[str, list[ColumnSummary]] = {}
     for summary in summaries:
-        keys = schema.design.order if summary.origin.positional else [column.name for column in summary.columns]
-        for key, column in zip(keys, summary.columns, strict=False):
-            by_name.setdefault(column_key(key), []).append(column)
-    found = {}
+        names = schema.design.order if summary.origin.positional else [column.name for column in summary.columns]
+        for name, column in zip(names, summary.columns, strict=False):
+            by_key.setdefault(column_key(name), []).append(column)
+    higher_values = {}
     for feature in schema.design.features:
-        columns = [column for column in by_name.get(column_key(feature.name), ()) if column.mean is not None]
+        columns = [column for column in by_key.get(column_key(feature.name), ()) if column.mean is not None]
         codes = {float(code) for column in columns for code in column.codes or ()}
-        has_just_two = any(len(column.codes or ()) == 2 and not column.rare_codes for column in columns)
-        is_coded = all(column.codes is not None or column.zero_or_one for column in columns)
-        if feature.levels is None and (has_just_two or is_coded) and len(codes) <= 2:
-            found[feature.name] = max(codes, default=1.0)
-    return found
+        some_site_has_two = any(len(column.codes or ()) == 2 and not column.rare_codes for column in columns)
+        every_site_has_codes = all(column.codes is not None or column.zero_or_one for column in columns)
+        if feature.levels is None and (some_site_has_two or every_site_has_codes) and len(codes) <= 2:
+            higher_values[feature.name] = max(codes, default=1.0)
+    return higher_values
 
 
-def count_overlaps(plan: OverlapPlan | None, first: Mapping[str, Introduction], sites: Federation) -> Remember | None:
-    """A job of the census. It gives the request that takes the total back to the sites."""
+def count_overlaps(
+    plan: OverlapPlan | None, introductions: Mapping[str, Introduction], sites: Federation
+) -> Remember | None:
+    """Total the overlaps, as a job of the census. Return the request that takes the total back to the sites."""
     if plan is None:
         return None
     total = sites.evidence(CountOverlaps(plan=plan))
@@ -99,21 +114,27 @@ def count_overlaps(plan: OverlapPlan | None, first: Mapping[str, Introduction], 
         plan=plan,
         overlaps=total.overlaps.astype(np.int64),
         checksums=total.checksums.astype(np.int64),
-        gathered=total.gathered.astype(np.int64) // _copies_gathered(plan, first),
+        gathered=total.gathered.astype(np.int64) // _copies_gathered(plan, introductions),
         sites_holding_back=total.sites_holding_back.astype(np.int64),
     )
 
 
-def _copies_gathered(plan: OverlapPlan, first: Mapping[str, Introduction]) -> np.ndarray:
-    """Every site that knows an earlier total has added it."""
-    memories = [reply.memory.sets for reply in first.values() if reply.memory]
-    knows = np.array([[place in sets.get(study, ()) for study, place in plan.gathered_sets] for sets in memories], int)
+def _copies_gathered(plan: OverlapPlan, introductions: Mapping[str, Introduction]) -> np.ndarray:
+    """Return how often each earlier total was added, which is once by every site that knows it, or else 1."""
+    knows_set = []
+    for reply in introductions.values():
+        if reply.memory:
+            sets = reply.memory.sets
+            knows_set.append([position in sets.get(study, ()) for study, position in plan.gathered_sets])
+    knows = np.array(knows_set, int)  # (sites, sets)
+    of_overlaps = knows.T @ knows  # A site knows an overlap if it knows both sets.
     of_checksums = np.repeat(knows.sum(axis=0)[:, None], plan.checksums, axis=1)
-    return np.hstack([knows.T @ knows, of_checksums]).clip(min=1)
+    return np.hstack([of_overlaps, of_checksums]).clip(min=1)
 
 
 def with_remembering(request: Remember | None, sites: Federation, job: Callable[[Federation], Value]) -> Value:
-    """Run `job`, whose first message the total goes ahead of."""
+    """Run `job`, and send the `request` ahead of its first message, in the same trip."""
     if request is None:
         return job(sites)
-    return sites.together([(sites.schema, lambda own: own.ask(request)), (sites.schema, job)])[1]
+    _, result = sites.together([(sites.schema, lambda same_sites: same_sites.ask(request)), (sites.schema, job)])
+    return result

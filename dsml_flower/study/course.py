@@ -14,6 +14,7 @@ from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
 from dsml_flower.study.idle_sites import warnings_of
 from dsml_flower.study.link import Link
+from dsml_flower.study.preparation import FOR_A_DESCRIPTION, FOR_A_FIT, Preparation, for_a_saved_model
 from dsml_flower.study.replies import opening
 from dsml_flower.study.reporting import build_report
 from dsml_flower.study.results import Results
@@ -73,8 +74,7 @@ def _agree_and_run(
 ) -> tuple[Session, Outcomes]:
     study = analysis.study
     require_same_sites(study, [site for site in introductions if site not in link.roster.absent])
-    known_outcome = None if analysis.given_model is None else analysis.given_model._schema.outcome
-    session = Session(link, header, introductions, analysis.needs(), study.chooses, known_outcome)
+    session = Session(link, header, introductions, analysis.needs(), study.chooses, _preparation_for(analysis, header))
     require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
 
     warnings = Warnings(study)
@@ -83,6 +83,12 @@ def _agree_and_run(
     warnings.add(session.agreements[None].advice)
     warnings.add(session.warnings)
     return session, analysis.run(session, warnings)
+
+
+def _preparation_for(analysis: Analysis, header: Header) -> Preparation:
+    if analysis.given_model is not None:
+        return for_a_saved_model(analysis.given_model._schema.outcome)
+    return FOR_A_DESCRIPTION if header.options.describing else FOR_A_FIT
 
 
 @contextmanager

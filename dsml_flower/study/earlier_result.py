@@ -14,7 +14,7 @@ from dsml_flower.disclosure.whole_cohort import WHOLE_COHORT
 from dsml_flower.protocol.gap_messages import FindGaps
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.study.keywords import study_from_settings
-from dsml_flower.study.settings import Study
+from dsml_flower.study.settings import DESCRIBE, Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import sites_named
 from dsml_flower.tables.names import column_key
@@ -27,8 +27,9 @@ _COHORT_ID = re.compile("[a-z]{12}")
 
 
 def earlier_rows(result: Any, folder: Path = Path()) -> EarlierRows:
-    """`result` is a result's folder or report.json, starting from `folder`; or what a study in Python returned.
+    """Return the rows of an earlier result.
 
+    `result` is a result's folder or report.json, starting from `folder`; or what a study in Python returned.
     A study that was stopped has no folder, and goes by the ID that a refusal gives for it.
     """
     if isinstance(result, EarlierRows):
@@ -52,26 +53,33 @@ def earlier_rows(result: Any, folder: Path = Path()) -> EarlierRows:
 
 
 def _from_report(report: Mapping[str, Any], name: str, place: str) -> EarlierRows:
+    """Return the rows that a report is of. `name` is its folder's, and `place` stands for it in an error."""
     study = study_from_settings(report["settings"], place)
-    options = study.column_options()
-    choices = [*(options.cohort.choices if options.cohort else ()), choice_of(options)]
     flow = report.get("rows_flow")
     if flow:
-        rows = flow["analysed"] + (flow.get("unnamed_class") or 0)  # those are chosen, and left out only of the fit
+        # The rows of an unnamed class were chosen, and are left out only of the fit.
+        n_rows = flow["analysed"] + (flow.get("unnamed_class") or 0)
     else:
-        rows = sum(site["rows"] or 0 for site in report["sites"])
+        n_rows = sum(site["rows"] or 0 for site in report["sites"])
     return EarlierRows(
         id=str(report.get("cohort_id") or ""),
-        choices=tuple(choice for choice in choices if choice is not None),
+        choices=_choices_of(study.column_options()),
         name=name,
         sites=tuple(str(site["name"]) for site in report["sites"]),
         idle_sites=tuple(str(site["name"]) for site in report["absent"] if site.get("had_no_rows")),
-        rows=int(rows),
+        rows=int(n_rows),
     )
 
 
+def _choices_of(options: ColumnOptions) -> tuple[Any, ...]:
+    """Return the steps by which a study chooses its rows: those of its cohort, and then its own."""
+    choices = [] if options.cohort is None else list(options.cohort.choices)
+    choices_and_own = [*choices, choice_of(options)]
+    return tuple(choice for choice in choices_and_own if choice is not None)
+
+
 def rows_of_its_fit(study: Study, folder: Path, consortium: str | None) -> EarlierRows | None:
-    """Those of the result in this folder, if it is of these settings and no rehearsal for the `consortium`."""
+    """Return the rows of the result in this folder, if it is of these settings and no rehearsal for a `consortium`."""
     path = folder / "report.json"
     if not path.is_file():
         return None
@@ -85,7 +93,7 @@ def rows_of_its_fit(study: Study, folder: Path, consortium: str | None) -> Earli
 
 
 def rows_of_a_model(study: Study) -> EarlierRows:
-    """Those that its settings choose, whether or not it has been fitted, and to whichever export."""
+    """Return the rows that a model's settings choose, whether or not it has been fitted, and from whichever export."""
     options = study.column_options()
     if isinstance(study.cohort, EarlierRows) and (study.cohort.by_id_alone or not options.negative):
         return study.cohort  # a model leaves out no row of its cohort for a gap
@@ -93,13 +101,16 @@ def rows_of_a_model(study: Study) -> EarlierRows:
         has_label = f"!is.na(`{study.label}`)"
         where = has_label if study.where is None else f"({study.where}) and {has_label}"
         options = replace(study.as_description(), where=where, complete_cases=options.complete_cases).column_options()
-    choices = [*(options.cohort.choices if options.cohort else ()), choice_of(options)]
-    return EarlierRows(choices=tuple(choice for choice in choices if choice is not None))
+    return EarlierRows(choices=_choices_of(options))
 
 
 def at_the_earlier_sites(study: Study) -> Study:
-    """In a consortium, so that a newer site is not asked, nor any operator for a study that must fail."""
-    cohort, expected = _described_cohort(study), study.expected()
+    """Return the study for the sites of its cohort alone.
+
+    A consortium then asks no newer site, nor any operator for a study that must fail.
+    """
+    cohort = _described_cohort(study)
+    expected = study.expected()
     if isinstance(expected, tuple):
         require_same_sites(study, expected)
     if cohort is None or expected is not None:
@@ -108,15 +119,17 @@ def at_the_earlier_sites(study: Study) -> Study:
 
 
 def _described_cohort(study: Study) -> EarlierRows | None:
-    """A site's copy of a study lacks the earlier result's sites and rows."""
+    """Return the study's cohort if its sites and rows are known. A site's copy of a study lacks them."""
     return study.cohort if isinstance(study.cohort, EarlierRows) and study.cohort.sites else None
 
 
 def require_same_sites(study: Study, sites: Collection[str]) -> None:
+    """Raise InputError unless these are the sites of the study's cohort."""
     cohort = _described_cohort(study)
     if cohort is None:
         return
-    earlier, result = cohort.sites, result_named(cohort.name)
+    earlier = cohort.sites
+    result = result_named(cohort.name)
     further = [site for site in sites if site not in (*earlier, *cohort.idle_sites)]
     if further:
         raise InputError(
@@ -133,7 +146,7 @@ def require_same_sites(study: Study, sites: Collection[str]) -> None:
 
 
 def require_same_rows(study: Study, rows: int, *, is_subgroup: bool) -> None:
-    """By how much the numbers differ is not said, since it may be one patient."""
+    """Raise InputError unless the cohort has as many rows as it had. The difference is not said: it may be one."""
     cohort = _described_cohort(study)
     if cohort is None:
         return
@@ -145,17 +158,19 @@ def require_same_rows(study: Study, rows: int, *, is_subgroup: bool) -> None:
 
 
 def _about_a_fits_file(study: Study) -> str:
-    if not study.describing:
+    """Return a hint for a description, which may have got its cohort from a fit's study.toml without saying so."""
+    if study.analysis != DESCRIBE:
         return ""
     return " A fit's study.toml takes the result beside it as ⟦cohort⟧. A copy in another folder chooses the rows anew."
 
 
 def chooses_a_subgroup(study: Study) -> bool:
+    """Return whether the study's own settings may leave out some of its cohort's rows."""
     return study.where is not None or bool(study.negative) or study.weights is not None
 
 
 def columns_with_gaps(sites: Federation) -> list[str]:
-    """At any site, within the cohort. It is a job of the census."""
+    """Return the columns that lack a value within the cohort, at any site. This is a job of the census."""
     options = sites.schema.options
     named = [
         options.label or sites.outcome.column,

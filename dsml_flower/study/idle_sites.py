@@ -12,12 +12,12 @@ from dsml_flower.tables.options import ColumnOptions
 
 
 def is_idle(reply: Introduction) -> bool:
-    """A site with rules for the total tells 0 rows for a few too, and takes part."""
+    """Return whether the site has no usable row. Under rules for the total, 0 may be a few, which take part."""
     return reply.summary.rows == 0 and (reply.offer is None or reply.offer.peer.stands_aside)
 
 
 def require_same_condition(summaries: Mapping[str, Summary], options: ColumnOptions) -> None:
-    """Another coding of the condition's column may be just why a site has no row."""
+    """Raise if the sites code a column of ⟦where⟧ differently, which may be just why one of them has no row."""
     if all(summary.origin.dealt for summary in summaries.values()):
         return
     conditions = {site: summary.origin.condition for site, summary in summaries.items()}
@@ -27,10 +27,12 @@ def require_same_condition(summaries: Mapping[str, Summary], options: ColumnOpti
 
 
 def cause_of(summary: Summary) -> str:
+    """Return why the site has no usable row, as far as it has said."""
     return summary.origin.emptied or FEW_LOOK_LIKE_NONE.why_aside(max(summary.origin.fewer_than, 1))
 
 
 def no_site_has_rows(idle: Mapping[str, Summary]) -> InputError:
+    """Return the error for a study at which every site is idle."""
     by_cause: dict[str, list[str]] = {}
     for site, summary in idle.items():
         by_cause.setdefault(cause_of(summary), []).append(site)
@@ -44,6 +46,7 @@ def no_site_has_rows(idle: Mapping[str, Summary]) -> InputError:
 
 
 def warnings_of(idle: Mapping[str, Summary]) -> list[str]:
+    """Return the warnings that the study goes on without these sites."""
     if not idle:
         return []
     if all(summary.origin.fewer_than for summary in idle.values()):

@@ -40,20 +40,28 @@ from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
 
 Result = TypeVar("Result")
+_NOTHING_HELD_BACK: HeldBack = ()  # the fit to all rows
 # How far a rough scaling may be off, in true scales, before the products lose digits or outgrow a masked number.
-_MOST_OFFSET, _MOST_SCALE = 16, 2**12
+_MAX_OFFSET = 16
+_MAX_SCALE = 2**12
 
 
 class _Summed(NamedTuple):
+    """A model's total X'WX for each fit that is in doubt."""
+
     model: Schema
     products: dict[HeldBack, np.ndarray]
 
 
 class LeverageCheck:
+    """Takes one study through the three steps above."""
+
     def __init__(self, needs: Needs, split: Split, chooses: bool, policy: Policy) -> None:
         """A study that `chooses` settings from held-back scores has folds within its folds."""
         kinds = needs.kinds
-        self.policy, self._split, self._fits = policy, split, _fits_of(split, chooses)
+        self.policy = policy
+        self._split = split
+        self._fits = _fits_of(split, chooses)
         self._chooses = chooses
         # Beside cluster means, a gradient is of kernel values. A method that declares nothing may send any sums.
         self._is_linear = "hessians" in kinds or not kinds or ("gradients" in kinds and "means" not in kinds)
@@ -67,26 +75,27 @@ class LeverageCheck:
         self.doubts = LeverageDoubts()
 
     def census_job(self, sites: Federation) -> None:
-        """`sites` has the draft schema."""
+        """Find the fits that some site's own rows leave in doubt. `sites` has the draft schema."""
         if not self._is_linear:
             return
-        features = tuple(replace(one, mean=0.0, scale=1.0, constant=False) for one in sites.design.features)
-        model = _spanning(specified(replace(sites.schema, design=replace(sites.design, features=features))))
         lacks_knots = any(not spline.knots for spline in splines_of(sites.schema))
-        if lacks_knots:
-            lines = (tuple(replace(factor, df=0, knots=()) for factor in term) for term in model.design.model_terms)
-            model = with_terms(model, Formula(tuple(dict.fromkeys(lines)), True))
-        if model.design.width > 2 * MAX_PARAMETERS:  # a draft has more columns than the model
+        model = _unscaled_model(sites.schema, lacks_knots)
+        if model.design.width > 2 * MAX_PARAMETERS:  # A draft has more columns than the model.
             return
-        least = self.policy.min_group_rows
-        total = sites.under(model).evidence(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=least))
-        *in_doubt, contributing, exposed = total.sites
-        self._in_doubt = tuple(fit for fit, count in zip(self._fits, in_doubt, strict=True) if count or lacks_knots)
+        min_cell = self.policy.min_group_rows
+        total = sites.under(model).evidence(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=min_cell))
+        *doubting_sites, contributing_sites, exposed_sites = total.sites
+        self._in_doubt = tuple(
+            fit for fit, n_sites in zip(self._fits, doubting_sites, strict=True) if n_sites or lacks_knots
+        )
         # A thin column's line of products is a few patients' rows, so it waits for the rule on rare values.
-        self._has_thin_column = bool(is_few(total.apart, least).any())
-        is_safe = contributing >= self.policy.min_sites_in_total and not exposed
-        self.doubts = LeverageDoubts(() in self._in_doubt, is_safe and not is_few(total.apart[0], least).any())
-        if not (lacks_knots or compound_terms(model.design)):
+        self._has_thin_column = bool(is_few(total.apart, min_cell).any())
+        sites_hide_each_other = contributing_sites >= self.policy.min_sites_in_total and not exposed_sites
+        self.doubts = LeverageDoubts(
+            in_doubt=_NOTHING_HELD_BACK in self._in_doubt,
+            is_safe_within_sites=sites_hide_each_other and not is_few(total.apart[0], min_cell).any(),
+        )
+        if not lacks_knots and not compound_terms(model.design):
             self._rough = _roughly_scaled(model, total.sizes)
 
     def beside_the_columns(self, sites: Federation, job: Callable[[Federation], Result]) -> Result:
@@ -99,18 +108,21 @@ class LeverageCheck:
         return self._beside(sites, job, model if compound_terms(model.design) else None)
 
     def note_scaling(self, agreed: Schema) -> None:
-        """The unweighted means and scales of all rows."""
+        """Keep the unweighted means and scales of all rows."""
         self._agreed = agreed
 
     def take_folds(self, joins: int) -> None:
-        """Other folds than the census judged. Fewer training rows can raise a leverage, so all are in doubt."""
-        whole, *in_folds = _fits_of(self._split, self._chooses, joins)
+        """Change to other folds than the census judged. Fewer rows can raise a leverage, so all are in doubt."""
         if self._is_linear:
-            self._in_doubt = (whole, *in_folds) if whole in self._in_doubt else tuple(in_folds)
+            fits = _fits_of(self._split, self._chooses, joins)
+            self._in_doubt = tuple(fit for fit in fits if fit != _NOTHING_HELD_BACK or fit in self._in_doubt)
         self._summed = []
 
     def settle(self, sites: Federation, by_fold: Mapping[int, Schema] | None = None) -> None:
-        """A trip of its own, in the rare case that the products could not ride, or that a fold has a simpler model."""
+        """Get the products that are still lacking.
+
+        This takes a trip only if they could not go with other totals, or if a fold has a simpler model.
+        """
         assert self._agreed is not None
         if _is_too_wide(sites.design.width, sites, self.policy):
             self._in_doubt = ()  # the gate refuses such a Hessian. Without one, only each column is judged
@@ -129,7 +141,7 @@ class LeverageCheck:
         sites.together([(model, partial(self._sum_products, fits)) for model, fits in fits_by_model if fits])
 
     def verdict(self, sites: Federation) -> None:
-        """It shares the method's first trip, and must go first in it."""
+        """Have the sites judge their patients, and raise at an objection. It goes ahead of the method's first trip."""
         assert self._agreed is not None
         jobs: list[tuple[Schema, Callable[[Federation], Any]]] = []
         if not self._holds_rows and judged_columns(self._agreed):
@@ -138,6 +150,7 @@ class LeverageCheck:
         sites.together(jobs)
 
     def _beside(self, sites: Federation, job: Callable[[Federation], Result], model: Schema | None) -> Result:
+        """Run the job and, if they are needed and may be asked for yet, total the model's products in its trip."""
         if model is None or not self._in_doubt or self._has_thin_column:
             return job(sites)
         if _is_too_wide(model.design.width + 1, sites, self.policy):
@@ -145,6 +158,7 @@ class LeverageCheck:
         return sites.together([(sites.schema, job), (model, partial(self._sum_products, self._in_doubt))])[0]
 
     def _still_serves(self, summed: _Summed, sites: Federation) -> bool:
+        """Return whether products that were asked for before the columns were agreed are good for the final model."""
         assert self._agreed is not None
         if summed.model is not self._rough:
             return True
@@ -163,13 +177,14 @@ class LeverageCheck:
     def _judge_terms(self, products: Mapping[HeldBack, np.ndarray], sites: Federation) -> None:
         roots = np.array([root_of(matrix) for matrix in products.values()])
         request = JudgeTerms(fits=tuple(products), within_sites=self._within_sites(sites.schema), roots=roots)
-        for held_back, flags in zip(products, sites.total(request).sites, strict=True):
-            names = [name for name, count in zip(possible_causes(sites.schema), flags, strict=False) if count]
+        for held_back, objections in zip(products, sites.total(request).sites, strict=True):
+            causes = zip(possible_causes(sites.schema), objections, strict=False)
+            names = [name for name, n_sites in causes if n_sites]
             self._require(LOW_LEVERAGE, Carried(names, in_fold=bool(held_back)))
 
     def _judge_columns(self, sites: Federation) -> None:
-        flags = sites.total(JudgeColumns()).sites
-        names = [feature.name for feature, count in zip(judged_columns(sites.schema), flags, strict=True) if count]
+        objections = zip(judged_columns(sites.schema), sites.total(JudgeColumns()).sites, strict=True)
+        names = [feature.name for feature, n_sites in objections if n_sites]
         self._require(NO_DOMINANT_VALUE, Carried(names))
 
     def _require(self, rule: Limit[Carried], evidence: Carried) -> None:
@@ -179,48 +194,65 @@ class LeverageCheck:
             raise RunError(f"The sites' policy refuses this ({refusal.rule}): {refusal.why}") from None
 
 
-def _is_too_wide(columns: int, sites: Federation, policy: Policy) -> bool:
-    """The products could then be solved for the rows, as a Hessian could. They are not asked for."""
+def _is_too_wide(n_columns: int, sites: Federation, policy: Policy) -> bool:
+    """Return whether the products could be solved for the rows, as a Hessian could. They are then not asked for."""
     assert sites.header.census is not None
     sizes = sites.header.census.sizes(sites.header.split)
-    return columns > MAX_PARAMETERS or not NARROW_HESSIAN.allows(Hessian(columns, sizes), policy)
+    return n_columns > MAX_PARAMETERS or not NARROW_HESSIAN.allows(Hessian(n_columns, sizes), policy)
 
 
 def _fits_of(split: Split, chooses: bool, joins: int = 0) -> tuple[HeldBack, ...]:
-    """What each fit of a study holds back, as `choosing.py` has them."""
+    """Return the parts that each fit of a study holds back, as `choosing.py` has them."""
     folds = split.joined(joins)
     validated = [fold for fold in folds if fold[0] in split.validated]
-    nested = {tuple(sorted(outer + inner)) for outer in validated for inner in folds if inner != outer}
-    return (), *(validated if split.holdout else folds), *(sorted(nested) if chooses else ())
+    fits = [_NOTHING_HELD_BACK]
+    fits += validated if split.holdout else folds
+    if chooses:
+        nested = {tuple(sorted(outer + inner)) for outer in validated for inner in folds if inner != outer}
+        fits += sorted(nested)
+    return tuple(fits)
+
+
+def _unscaled_model(draft: Schema, lacks_knots: bool) -> Schema:
+    """Return the model that the census judges. If the knots are not known yet, each spline is a straight line."""
+    features = tuple(replace(feature, mean=0.0, scale=1.0, constant=False) for feature in draft.design.features)
+    model = _spanning(specified(replace(draft, design=replace(draft.design, features=features))))
+    if not lacks_knots:
+        return model
+    terms = [tuple(replace(factor, df=0, knots=()) for factor in term) for term in model.design.model_terms]
+    return with_terms(model, Formula(tuple(dict.fromkeys(terms)), True))
 
 
 def _spanning(schema: Schema) -> Schema:
-    """One model that has every column of the study's further models, none of which gives a patient more leverage."""
+    """Return one model with every column of the study's further models. None of those gives a patient more leverage."""
     if schema.options.against is not None:
         schema = with_terms(schema, Formula(tuple(dict.fromkeys(formulas_of(schema).terms())), True))
     return as_published(schema)
 
 
 def _roughly_scaled(model: Schema, sizes: np.ndarray) -> Schema:
-    by_number = iter(sizes)
+    """Return the model with means and scales from the census's rough `sizes`, which has a line for each number."""
+    sizes_by_number = iter(sizes)
 
     def scaled(feature: Feature) -> Feature:
         if feature.levels is not None:
             return feature
-        sites, centres, squares = next(by_number)
-        if not sites:
+        n_sites, summed_centres, summed_squares = next(sizes_by_number)
+        if not n_sites:
             return feature
-        centre = centres / sites
-        spread = math.sqrt(squares / sites - centre**2)
+        centre = summed_centres / n_sites
+        spread = math.sqrt(summed_squares / n_sites - centre**2)
         return replace(feature, mean=float(centre), scale=spread or abs(float(centre)) or 1.0)
 
     return replace(model, design=replace(model.design, features=tuple(map(scaled, model.design.features))))
 
 
-def _is_near(rough: Schema, agreed: Schema, rows: int) -> bool:
+def _is_near(rough: Schema, agreed: Schema, n_rows: int) -> bool:
+    """Return whether the rough scaling was near enough to the agreed one for the products to keep their digits."""
     for feature in judged_columns(agreed):
         guess = rough.design.feature(feature.name)
-        is_centred = abs(guess.mean - feature.mean) <= _MOST_OFFSET * feature.scale
-        if not (is_centred and rows**-0.5 <= feature.scale / guess.scale <= _MOST_SCALE):
+        is_centred = abs(guess.mean - feature.mean) <= _MAX_OFFSET * feature.scale
+        is_scaled = n_rows**-0.5 <= feature.scale / guess.scale <= _MAX_SCALE
+        if not (is_centred and is_scaled):
             return False
     return True

@@ -1,29 +1,31 @@
-"""Agreeing the columns in a masked study: a draft from the sites' names, and its figures from one trip of totals."""
+"""Filling in a masked study's draft of the columns, from one trip of totals.
+
+In the totals, job 0 is the fit to all rows, and the folds' fits follow it.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
+from fractions import Fraction
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.disclosure.flow_of_rows import Count
-from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import Support
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.sites import Federation, Totals
-from dsml_flower.protocol.study_messages import Offer
 from dsml_flower.protocol.total_messages import ColumnTotals, Compare, CountTerms, SumColumns
 from dsml_flower.study.flow import gaps_in_total, left_out_in_total
+from dsml_flower.study.participants import Participants
+from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.rare_lines import Thin, judge_total, merged_for_prediction, require_declared, without_rare_levels
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.agreement.columns import Agreement
 from dsml_flower.tables.agreement.levels import left_out_as_empty
-from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, ROUNDING_NOISE, Design, Feature
 from dsml_flower.tables.formula.lines import Line, column_lines, lines_of_feature
 from dsml_flower.tables.formula.parsing import Formula
@@ -35,12 +37,16 @@ from dsml_flower.tables.table import Origin
 from dsml_flower.tables.typing.measurements import refuse_doubtful_label
 
 FEW_HOLDERS = 3
+_ALL_ROWS = 0  # the first job
+_MIN_VARIANCE = 1e-12  # A design with less has none.
 
 
 class Pool(NamedTuple):
+    """What a masked study learns from the totals of its columns."""
+
     agreements: dict[int | None, Agreement]  # by fold
     totals: Totals
-    compare: Compare
+    compare: Compare  # the request by which each site compares itself with the total
     left_out: Origin
     gaps: Count
     class_counts: dict[str, int | None]
@@ -48,123 +54,269 @@ class Pool(NamedTuple):
     thin: Thin
 
 
-def pool(
-    draft: Agreement,
-    sites: Federation,
-    offers: Mapping[str, Offer],
-    summaries: Mapping[str, Summary],
-    needs: Needs,
-    policy: Policy,
+class _Moments(NamedTuple):
+    """Of a numeric column's values at all sites."""
+
+    n_values: Fraction
+    total: Fraction
+    squares: Fraction
+    squares_within_sites: Fraction
+
+    @property
+    def mean(self) -> Fraction:
+        return self.total / self.n_values
+
+    @property
+    def squares_about_mean(self) -> Fraction:
+        return self.squares - self.total**2 / self.n_values
+
+
+def pool_columns(
+    sites: Federation, draft: Agreement, participants: Participants, needs: Needs, preparation: Preparation
 ) -> Pool:
-    """`sites` has the draft's schema."""
-    features, folds, within = (
-        sites.design.features,
-        sites.header.split.folds,
-        needs.fits_site_intercepts or not sites.schema.family.has_intercept,
-    )
-    on_totals = {site for site, offer in offers.items() if offer.on_totals and not sites.header.own_rules}
-    wary = [site for site, offer in offers.items() if site not in on_totals and offer.least > 1]
-    least, whole = policy.min_group_rows, not wary
+    """Total the columns, judge the totals, and return each fold's agreement. `sites` has the draft's schema."""
+    return _Pooling(sites, participants, needs, preparation).fill_in(draft)
 
-    def steady(site: str) -> set[str]:
-        names = (
-            sites.design.order if summaries[site].origin.positional else [one.name for one in summaries[site].columns]
-        )
-        return {column_key(name) for at, name in enumerate(names) if at in offers[site].in_every_part}
 
-    enough = set().union(*(steady(site) for site, offer in offers.items() if offer.least >= least))
-    # A site that went into the moments of all rows and not into the folds' would stand out by difference.
-    safe = ({column_key(one.name) for one in features} if least == 1 else enough).intersection(*map(steady, wary))
-    by_fold = tuple(column_key(feature.name) in safe for feature in features)
-    total = sites.evidence(
-        SumColumns(folds=len(folds), by_fold=by_fold, classes_by_fold=whole, within_sites=within, enough=least)
-    )
-    schema, lines = sites.schema, column_lines(sites.schema)
-    behind = [dict(zip(lines, of_job, strict=True)) for of_job in total.behind]
-    require_declared(schema, behind[0], policy)
-    censuses = [sites.header.census] if sites.header.census else [offer.census for offer in offers.values()]
-    held_back = np.sum([census.rows for census in censuses if census], axis=0).tolist()
-    rows = [sites.rows, *(sites.rows - held_back[fold] for fold in folds)]
-    designs = [_design(schema, total, at, behind[at], rows[at], whole, policy) for at in range(len(rows))]
-    final = {feature.name: feature for feature in designs[0].features}
-    varying = {name for name, feature in final.items() if feature.levels is None and not feature.constant}
-    thin, notes = Thin(sizes=Counter(behind[0])), _notes_on_empty_levels(schema, behind[0], designs[0])
-    if least > 1 and _sums_by_column(needs):
-        _require_plain_classes(schema, total.class_rows[0], summaries)
-        support = _support(schema, total, varying, within, whole)
-        rare = merged_for_prediction(support, policy)
-        if rare:
-            designs = [without_rare_levels(design, designs[0], rare, thin.sizes) for design in designs]
-            notes = []  # or they would tell a level that nobody has from a rare one
-        support = support.only(lambda line: line not in rare)
-        judge_total(support, policy, sites, total.class_rows[0])
-        thin.add_total(support, sites.header.split, policy)
-    if whole and not schema.options.columns:
-        _require_classes(schema, total.class_rows[0])
-        schema, total = _without_empty_classes(schema, total)
-    agreements = {
-        fold: replace(
-            draft, schema=replace(schema, design=design), warnings=_still_true(draft, total), notes=draft.notes + notes
+class _Pooling:
+    """The totals of the columns, which it asks for as it is made, and what follows from them."""
+
+    def __init__(self, sites: Federation, participants: Participants, needs: Needs, preparation: Preparation) -> None:
+        self.sites = sites
+        self.schema = sites.schema
+        self.needs = needs
+        self.preparation = preparation
+        self.policy = participants.policy
+        self.summaries = participants.summaries
+        self.offers = {site: participants.offers[site] for site in participants.active}
+        self.within_sites = needs.fits_site_intercepts or not self.schema.family.has_intercept
+        # These sites apply their rules to their own part, and so leave their small counts out of the totals.
+        self.suppressing_sites = [
+            site
+            for site, offer in self.offers.items()
+            if offer.least > 1 and (sites.header.own_rules or not offer.on_totals)
+        ]
+        self.counts_every_row = not self.suppressing_sites
+
+        request = SumColumns(
+            folds=len(sites.header.split.folds),
+            by_fold=self._may_be_summed_by_fold(),
+            classes_by_fold=self.counts_every_row,
+            within_sites=self.within_sites,
+            enough=self.policy.min_group_rows,
         )
-        for fold, design in zip((None, *folds), designs, strict=True)
-    }
-    numeric = zip((one for one in features if one.levels is None), total.moments[0], strict=True)
-    moments = [[n, s / n, (q - s * s / n) / n] for feature, (n, s, q, _) in numeric if feature.name in final]
-    counts = total.class_rows[0].astype(int).tolist()
-    return Pool(
-        agreements,
-        Totals(
-            dict(zip(agreements, total.class_rows, strict=True)),
-            policy,
-            max(one.sites_needed for one in offers.values()),
-        ),
-        Compare(
-            moments=np.array(moments, float).reshape(-1, 3),
-            class_rows=total.class_rows[0],
-            condition=total.condition.astype(float),
-        ),
-        left_out_in_total(total, offers, sites.schema.options, policy),
-        gaps_in_total(sites.rows - total.present[0], offers),
-        dict(
-            zip(
-                schema.outcome.names,
-                counts if sum(counts) == sites.rows or whole else [None] * len(counts),
-                strict=True,
+        self.total: ColumnTotals = sites.evidence(request)
+        self.lines = column_lines(self.schema)
+        self.patients_by_job = [dict(zip(self.lines, counts, strict=True)) for counts in self.total.behind]
+        numeric = [feature.name for feature in sites.design.features if feature.levels is None]
+        self.numeric_index = {name: index for index, name in enumerate(numeric)}
+
+    def _may_be_summed_by_fold(self) -> tuple[bool, ...]:
+        """Return, for each column, whether enough values stand behind the difference of two folds' moments."""
+        min_cell = self.policy.min_group_rows
+        keys = [column_key(feature.name) for feature in self.sites.design.features]
+        safe_keys = set(keys) if min_cell == 1 else set()
+        for site, offer in self.offers.items():
+            if offer.least >= min_cell:
+                safe_keys |= self._filled_in_every_part(site)
+        # A site that went into the moments of all rows and not into the folds' would stand out by difference.
+        for site in self.suppressing_sites:
+            safe_keys &= self._filled_in_every_part(site)
+        return tuple(key in safe_keys for key in keys)
+
+    def _filled_in_every_part(self, site: str) -> set[str]:
+        """Return the keys of the columns that enough of the site's patients have in each held-back part."""
+        summary = self.summaries[site]
+        names = self.sites.design.order if summary.origin.positional else [column.name for column in summary.columns]
+        return {column_key(name) for index, name in enumerate(names) if index in self.offers[site].in_every_part}
+
+    def fill_in(self, draft: Agreement) -> Pool:
+        """Return the agreements that the totals give. Stop the study if the policy refuses the totals."""
+        patients = self.patients_by_job[_ALL_ROWS]
+        require_declared(self.schema, patients, self.policy)
+        designs = [self._design(job, n_rows) for job, n_rows in enumerate(self._rows_by_job())]
+        features = designs[_ALL_ROWS].features  # Merging levels changes none of their numbers.
+        varying = {feature.name for feature in features if feature.levels is None and not feature.constant}
+        thin = Thin(sizes=Counter(patients))
+        notes = self._notes_on_empty_levels(designs[_ALL_ROWS])
+
+        if self.policy.min_group_rows > 1 and _sums_by_column(self.needs):
+            rare = self._judge_lines(varying, thin)
+            if rare:
+                designs = [without_rare_levels(design, designs[_ALL_ROWS], rare, thin.sizes) for design in designs]
+                notes = []  # They would tell a level that nobody has from a rare one.
+
+        schema, class_rows = self._with_counted_classes()
+        agreements = {}
+        for fold, design in zip((None, *self.sites.header.split.folds), designs, strict=True):
+            agreements[fold] = replace(
+                draft,
+                schema=replace(schema, design=design),
+                warnings=_warnings_that_remain(draft, class_rows[_ALL_ROWS], self.total.rows),
+                notes=draft.notes + notes,
             )
-        ),
-        _held_by_few(lines, total, set() if within else varying, policy),
-        thin,
-    )
+        sites_needed = max(offer.sites_needed for offer in self.offers.values())
+        return Pool(
+            agreements=agreements,
+            totals=Totals(dict(zip(agreements, class_rows, strict=True)), self.policy, sites_needed),
+            compare=self._request_to_compare(features, class_rows[_ALL_ROWS]),
+            left_out=left_out_in_total(self.total, self.offers, self.schema.options, self.policy),
+            gaps=gaps_in_total(self.sites.rows - self.total.present[_ALL_ROWS], self.offers),
+            class_counts=self._class_counts(schema, class_rows[_ALL_ROWS]),
+            few_hold=self._held_by_few(set() if self.within_sites else varying),
+            thin=thin,
+        )
 
+    def _rows_by_job(self) -> list[int]:
+        header = self.sites.header
+        censuses = [header.census] if header.census else [offer.census for offer in self.offers.values()]
+        rows_by_part = np.sum([census.rows for census in censuses if census], axis=0).tolist()
+        return [self.sites.rows, *(self.sites.rows - rows_by_part[fold] for fold in header.split.folds)]
 
-def _held_by_few(lines: list[Line], total: ColumnTotals, varying: set[str], policy: Policy) -> list[str]:
-    """A rare level is in no figure, and to name it here would tell that somebody has it."""
-    is_rare = is_few(total.varying[0], policy.min_group_rows)
-    names = []
-    for line, holders, rare in zip(lines, total.holders, is_rare, strict=True):
-        if not rare and (holders or line.name in varying) and holders < FEW_HOLDERS:
-            slot = {"other": OTHER_LEVEL, "gaps": MISSING_LEVEL}.get(line.kind, line.value)
-            names.append(line.name if slot is None else f"{line.name}={slot}")
-    return names
+    def _design(self, job: int, n_rows: int) -> Design:
+        """Return a job's design, as `agree` makes it from the sites' summaries. Columns without values are dropped."""
+        features = []
+        for draft, n_present in zip(self.schema.design.features, self.total.present[job], strict=True):
+            if draft.levels is None:
+                feature = self._number(draft, job, n_rows)
+            else:
+                feature = self._category(draft, job, has_gaps=bool(n_present < n_rows))
+            if feature is not None:
+                features.append(feature)
+        if not features:
+            raise InputError("No column has values that the sites can use. Check ⟦missing⟧ and ⟦drop⟧.")
+        # In a row of the matrix, each feature that varies has a mean square of 1, and each category a sum of 1.
+        width = sum(feature.width for feature in features)
+        mean_square = sum(not feature.constant for feature in features) / width
+        mean = sum(feature.levels is not None for feature in features) / width
+        variance = mean_square - mean**2
+        return replace(
+            self.schema.design, features=tuple(features), variance=variance if variance > _MIN_VARIANCE else 1.0
+        )
 
+    def _moments(self, feature: Feature, job: int) -> _Moments:
+        total = self.total
+        cell = job, self.numeric_index[feature.name]
+        return _Moments(
+            total.value_counts[cell],
+            total.value_sums[cell],
+            total.value_squares[cell],
+            total.squares_within_sites[cell],
+        )
 
-def _support(draft: Schema, total: ColumnTotals, varying: set[str], within: bool, whole: bool) -> Support:
-    """Without the numbers that are the same everywhere, whose lines are the intercept's."""
-    lines, patients = column_lines(draft), total.varying
-    if not within:  # a number that no site's rows differ in may yet mark one site's few patients
-        patients = np.where(patients == 0, total.sparse_sites > 0, patients)
-    support = Support(draft, lines, patients, is_total=True, within_sites=within)
-    if not whole:  # a site that applies its own rules has left its few out of the counts
-        support = support.only(lambda line: line.kind != "class" or patients[0, lines.index(line)] > 0)
-    return support.only(lambda line: line.kind != "number" or line.name in varying)
+    def _number(self, feature: Feature, job: int, n_rows: int) -> Feature | None:
+        """Return the feature with its mean and scale, or None if it has no value."""
+        moments = self._moments(feature, job)
+        if not moments.n_values:
+            # A fold takes the scaling of all rows where too few values would have stood behind the difference.
+            moments = self._moments(feature, _ALL_ROWS)
+            n_rows = self.total.rows
+        if not moments.n_values:
+            return None
+        mean = float(moments.mean)
+        variance = moments.squares_about_mean / n_rows
+        is_constant = not moments.squares_within_sites and variance <= (ROUNDING_NOISE / 2 * mean) ** 2
+        return replace(feature, mean=mean, scale=1.0 if is_constant else math.sqrt(variance), constant=is_constant)
 
+    def _category(self, feature: Feature, job: int, has_gaps: bool) -> Feature | None:
+        """Return the feature with the levels that some patient has, or None if there is none."""
+        lines = [line for line in lines_of_feature(feature, self.schema.exact) if line.kind != "gaps"]
+        patients = np.array([self.patients_by_job[job][line] for line in lines])
+        is_declared = bool(self.schema.options.levels_of(feature.name))
+        levels = feature.levels or ()
+        has_other_level = feature.other_level and bool(patients[-1] or not self.counts_every_row)
+        if is_declared and self.preparation.keeps_declared_levels:
+            # Which rows a table has must not tell whether a rare value is among those that were declared.
+            has_rare_level = bool(is_few(patients, self.policy.min_group_rows).any())
+            has_other_level = has_other_level or (feature.other_level and has_rare_level)
+        elif self.counts_every_row or not is_declared:
+            levels = tuple(level for level, n_patients in zip(levels, patients, strict=False) if n_patients)
+        if not levels:
+            return None
+        return replace(feature, levels=levels, other_level=has_other_level, missing_level=has_gaps)
 
-def _require_plain_classes(schema: Schema, class_rows: np.ndarray, summaries: Mapping[str, Summary]) -> None:
-    """The tail of a count that is taken for classes is rare, and the fault then lies in the family."""
-    if schema.outcome.kind == "classes":
-        rows_by_class = dict(zip(schema.outcome.names, class_rows.tolist(), strict=True))
-        has_unnamed = any(summary.unnamed_labels for summary in summaries.values())
-        refuse_doubtful_label(schema.outcome.column, rows_by_class, schema.options, has_unnamed)
+    def _notes_on_empty_levels(self, design: Design) -> list[str]:
+        """Return a note for each column in which a declared level was dropped, since no patient has it."""
+        options = self.schema.options
+        if self.preparation.keeps_declared_levels or options.columns:
+            return []
+        empty_levels: dict[str, list[str]] = {}
+        for line, n_patients in self.patients_by_job[_ALL_ROWS].items():
+            if line.value is not None and not n_patients and line.value in options.levels_of(line.name):
+                empty_levels.setdefault(line.name, []).append(line.value)
+        with_other = {feature.name for feature in design.features if feature.other_level}
+        return [left_out_as_empty(name, levels) for name, levels in empty_levels.items() if name not in with_other]
+
+    def _judge_lines(self, varying: set[str], thin: Thin) -> set[Line]:
+        """Apply the rule on rare values. Return the levels that are to be merged, and note the `thin` lines."""
+        self._require_plain_classes()
+        support = self._support(varying)
+        rare = merged_for_prediction(support, self.policy)
+        support = support.only(lambda line: line not in rare)
+        judge_total(support, self.policy, self.sites, self.total.class_rows[_ALL_ROWS])
+        thin.add_total(support, self.sites.header.split, self.policy)
+        return rare
+
+    def _require_plain_classes(self) -> None:
+        """Refuse a count that is taken for classes. Its tail is rare, but the fault then lies in the family."""
+        outcome = self.schema.outcome
+        if outcome.kind == "classes":
+            rows_by_class = dict(zip(outcome.names, self.total.class_rows[_ALL_ROWS].tolist(), strict=True))
+            has_unnamed = any(summary.unnamed_labels for summary in self.summaries.values())
+            refuse_doubtful_label(outcome.column, rows_by_class, self.schema.options, has_unnamed)
+
+    def _support(self, varying: set[str]) -> Support:
+        """Return the patients behind each line. A number that is not `varying` is left out: it is the intercept."""
+        patients = self.total.varying
+        if not self.within_sites:  # A number that no site's rows differ in may yet mark one site's few patients.
+            patients = np.where(patients == 0, self.total.sparse_sites > 0, patients)
+        support = Support(self.schema, self.lines, patients, is_total=True, within_sites=self.within_sites)
+        if not self.counts_every_row:  # A class may seem empty because a site has left its few out of the counts.
+            support = support.only(lambda line: line.kind != "class" or patients[_ALL_ROWS, self.lines.index(line)] > 0)
+        return support.only(lambda line: line.kind != "number" or line.name in varying)
+
+    def _with_counted_classes(self) -> tuple[Schema, np.ndarray]:
+        """Return the schema, and each job's rows by class, without any declared class that no row has."""
+        schema = self.schema
+        class_rows = self.total.class_rows
+        if not self.counts_every_row or schema.options.columns:
+            return schema, class_rows
+        _require_classes(schema, class_rows[_ALL_ROWS])
+        has_rows = class_rows[_ALL_ROWS] > 0
+        if schema.outcome.kind != "classes" or has_rows.all():
+            return schema, class_rows
+        outcome = replace(schema.outcome, names=tuple(compress(schema.outcome.names, has_rows)))
+        return replace(schema, outcome=outcome), class_rows[:, has_rows]
+
+    def _class_counts(self, schema: Schema, class_rows: np.ndarray) -> dict[str, int | None]:
+        """Return the rows of each class for the report, or None for each if some were left out of the counts."""
+        counts = class_rows.astype(int).tolist()
+        if self.counts_every_row or sum(counts) == self.sites.rows:
+            return dict(zip(schema.outcome.names, counts, strict=True))
+        return dict.fromkeys(schema.outcome.names)
+
+    def _request_to_compare(self, features: tuple[Feature, ...], class_rows: np.ndarray) -> Compare:
+        numbers = [self._moments(feature, _ALL_ROWS) for feature in features if feature.levels is None]
+        return Compare(
+            value_counts=np.array([moments.n_values for moments in numbers], float),
+            means=np.array([moments.mean for moments in numbers], float),
+            variances=np.array([moments.squares_about_mean / moments.n_values for moments in numbers], float),
+            class_rows=class_rows,
+            condition_sites=self.total.condition_sites.astype(float),
+            condition_means=self.total.condition_means.astype(float),
+            condition_mean_squares=self.total.condition_mean_squares.astype(float),
+        )
+
+    def _held_by_few(self, varying: set[str]) -> list[str]:
+        """Name the lines that few sites hold. A rare one is in no figure, and to name it would tell that it occurs."""
+        rare_flags = is_few(self.total.varying[_ALL_ROWS], self.policy.min_group_rows)
+        names = []
+        for line, n_holders, is_rare in zip(self.lines, self.total.holders, rare_flags, strict=True):
+            is_in_the_sums = n_holders > 0 or line.name in varying
+            if is_in_the_sums and n_holders < FEW_HOLDERS and not is_rare:
+                level = {"other": OTHER_LEVEL, "gaps": MISSING_LEVEL}.get(line.kind, line.value)
+                names.append(line.name if level is None else f"{line.name}={level}")
+        return names
 
 
 def _require_classes(schema: Schema, class_rows: np.ndarray) -> None:
@@ -175,87 +327,29 @@ def _require_classes(schema: Schema, class_rows: np.ndarray) -> None:
         raise InputError(f"Column {column} has fewer than two classes over all sites. Check ⟦label⟧ and ⟦positive⟧.")
 
 
-def _without_empty_classes(schema: Schema, total: ColumnTotals) -> tuple[Schema, ColumnTotals]:
-    """The study may have declared some that no row has."""
-    outcome, held = schema.outcome, total.class_rows[0] > 0
-    if outcome.kind != "classes" or held.all():
-        return schema, total
-    outcome = replace(outcome, names=tuple(compress(outcome.names, held)))
-    return replace(schema, outcome=outcome), replace(total, class_rows=total.class_rows[:, held])
-
-
-def _notes_on_empty_levels(draft: Schema, behind: Mapping[Line, float], design: Design) -> list[str]:
-    if draft.options.describing or draft.options.columns:
-        return []
-    empty: dict[str, list[str]] = {}
-    for line, patients in behind.items():
-        if line.value is not None and not patients and line.value in draft.options.levels_of(line.name):
-            empty.setdefault(line.name, []).append(line.value)
-    has_other = {feature.name for feature in design.features if feature.other_level}
-    return [left_out_as_empty(column, levels) for column, levels in empty.items() if column not in has_other]
-
-
-def _category(draft: Schema, feature: Feature, behind: Mapping[Line, float], whole: bool, policy: Policy) -> Feature:
-    """With the levels that some patient has."""
-    lines = [line for line in lines_of_feature(feature, draft.exact) if line.kind != "gaps"]
-    patients = np.array([behind[line] for line in lines])
-    has_unnamed = feature.other_level and bool(patients[-1] or not whole)
-    if draft.options.describing and draft.options.levels_of(feature.name):
-        # Which rows a table has must not tell whether a rare value is among those that were declared.
-        has_rare = bool(is_few(patients, policy.min_group_rows).any())
-        return replace(feature, other_level=feature.other_level and (has_unnamed or has_rare))
-    keeps_all = not whole and bool(draft.options.levels_of(feature.name))
-    levels = [level for level, count in zip(feature.levels or (), patients, strict=False) if count or keeps_all]
-    return replace(feature, levels=tuple(levels), other_level=has_unnamed)
-
-
-def _design(
-    schema: Schema, total: ColumnTotals, job: int, behind: Mapping[Line, float], rows: int, whole: bool, policy: Policy
-) -> Design:
-    """As `agree` makes it from the sites' summaries."""
-    draft, moments = schema.design, iter(total.moments.swapaxes(0, 1))
-    features = []
-    for feature, present in zip(draft.features, total.present[job], strict=True):
-        if feature.levels is not None:
-            category = _category(schema, feature, behind, whole, policy)
-            if category.levels:
-                features.append(replace(category, missing_level=bool(present < rows)))
-            continue
-        own = next(moments)
-        # A fold takes the scaling of all rows where too few values would have stood behind the difference.
-        count, summed, squares, within = own[job] if own[job][0] else own[0]
-        if count:
-            mean, spread = float(summed / count), (squares - summed**2 / count) / (rows if own[job][0] else total.rows)
-            constant = not within and spread <= (ROUNDING_NOISE / 2 * mean) ** 2
-            features.append(
-                replace(feature, mean=mean, scale=1.0 if constant else math.sqrt(spread), constant=constant)
-            )
-    if not features:
-        raise InputError("No column has values that the sites can use. Check ⟦missing⟧ and ⟦drop⟧.")
-    width, categories = sum(one.width for one in features), sum(one.levels is not None for one in features)
-    variance = sum(not one.constant for one in features) / width - (categories / width) ** 2
-    return replace(draft, features=tuple(features), variance=variance if variance > 1e-12 else 1.0)
-
-
-def _still_true(draft: Agreement, total: ColumnTotals) -> list[str]:
-    """A class that is too rare for any site to name is in doubt only until it has been counted."""
-    counted = total.class_rows[0].all() and total.class_rows[0].sum() == total.rows
-    return [warning for warning in draft.warnings if not (counted and warning in draft.uncounted)]
+def _warnings_that_remain(draft: Agreement, class_rows: np.ndarray, n_rows: int) -> list[str]:
+    """Return the draft's warnings. A class that is too rare for any site to name is in doubt only until counted."""
+    if class_rows.all() and class_rows.sum() == n_rows:
+        return [warning for warning in draft.warnings if warning not in draft.uncounted]
+    return list(draft.warnings)
 
 
 def _sums_by_column(needs: Needs) -> bool:
+    """Return whether the method sends a sum for each column. One that declares no reply may."""
     return not needs.replies or bool({"gradients", "hessians"} & needs.kinds)
 
 
 def count_terms(sites: Federation, needs: Needs, pool: Pool) -> None:
-    """The same for interactions and splines, in one more trip. What it finds is added to the `pool`."""
-    both = formulas_of(sites.schema).terms()
-    schema = with_terms(sites.schema, Formula(tuple(dict.fromkeys(both)), True))
-    lines, policy = term_lines(schema.design), pool.totals.policy
-    if not (lines and _sums_by_column(needs)):
+    """Apply the rule on rare values to interactions and splines, in one more trip. Add what it finds to the `pool`."""
+    terms = dict.fromkeys(formulas_of(sites.schema).terms())  # of the model, and of the one that it is tested against
+    schema = with_terms(sites.schema, Formula(tuple(terms), True))
+    lines = term_lines(schema.design)
+    if not lines or not _sums_by_column(needs):
         return
+    policy = pool.totals.policy
     total = sites.under(schema).evidence(CountTerms(folds=len(sites.header.split.folds), enough=policy.min_group_rows))
     support = Support(schema, lines, total.behind, is_total=True)
     judge_total(support, policy, sites, pool.totals.class_rows[None])
     pool.thin.add_total(support, sites.header.split, policy)
-    pool.few_hold.extend(line.name for line in support.where((total.holders > 0) & (total.holders < FEW_HOLDERS)))
+    is_held_by_few = (total.holders > 0) & (total.holders < FEW_HOLDERS)
+    pool.few_hold.extend(line.name for line in support.where(is_held_by_few))

@@ -1,7 +1,6 @@
 """What `--metric` and `--threshold` can say. `--help` imports this, so it stays light."""
 
 import math
-from contextlib import suppress
 from typing import NamedTuple
 
 from dsml_flower.families import family_named
@@ -14,13 +13,14 @@ _OTHER_NAMES = {"roc_auc": "auc", "deviance": "mean_deviance", "brier_score": "b
 
 
 class Target(NamedTuple):
-    """A threshold that is to be found."""
+    """A threshold that is to be found: the one at which the sensitivity or the specificity reaches a share."""
 
     measure: str
     share: float
 
 
 def metric_named(name: str, family: str | None) -> str:
+    """Return the family's metric that the user means by this name."""
     known = family_named(family).metrics
     key = name.lower().replace("-", "_")
     key = _OTHER_NAMES.get(key, key)
@@ -30,16 +30,29 @@ def metric_named(name: str, family: str | None) -> str:
 
 
 def threshold_of(given: float | str) -> float | Target:
-    measure, equals, number = str(given).rpartition("=")
-    with suppress(ValueError):
-        if not equals and math.isfinite(value := float(number)):
-            return value
-        if measure.strip() in ("sensitivity", "specificity") and 0 < (value := float(number)) <= 1:
-            return Target(measure.strip(), value)
+    """Read a threshold, which is a number or a target such as "sensitivity=0.9"."""
+    measure, equals_sign, number = str(given).rpartition("=")
+    measure = measure.strip()
+    try:
+        value = float(number)
+    except ValueError:
+        value = math.nan
+    if not equals_sign and math.isfinite(value):
+        return value
+    if measure in ("sensitivity", "specificity") and 0 < value <= 1:
+        return Target(measure, value)
     raise InputError("⟦threshold⟧ takes a number, or a share to reach, as in sensitivity=0.9 or specificity=0.9.")
 
 
 def merit(scores: Measured, metric: str) -> tuple[float, float]:
-    """Higher is better. The AUC breaks a tie, as among models that all never predict a rare class."""
+    """Return a key by which a better model sorts higher.
+
+    The AUC breaks a tie, as among models that all never predict a rare class.
+    """
     value = scores.of(metric)
-    return -math.inf if value is None else -value if metric in LOSSES else value, scores.of("auc") or 0
+    tie_breaker = scores.of("auc") or 0
+    if value is None:
+        return -math.inf, tie_breaker
+    if metric in LOSSES:
+        return -value, tie_breaker
+    return value, tie_breaker

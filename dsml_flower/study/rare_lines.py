@@ -26,7 +26,7 @@ from dsml_flower.tables.formula.support import term_lines
 from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
 
-_OF_A_CATEGORY = ("level", "other", "gaps")
+_CATEGORY_KINDS = ("level", "other", "gaps")
 _FEWEST_NESTED_FOLDS = 3  # a fold chooses from two folds within its own training rows
 _SHARE_WORTH_A_JOIN = 0.01  # of the rows, in a model that only predicts
 
@@ -40,17 +40,19 @@ class Thin:
     patients: Counter[Line] = field(default_factory=Counter)  # at least so many, where totals tell
 
     def add_total(self, total: Support, split: Split, policy: Policy) -> None:
+        """Note the lines of a total that are thin, for each number of joins."""
         if not split.folds:
             return
         total = total.only(lambda line: can_be_spared(line, total.schema))
         self.lines[0].update(NO_RARE_VALUES.thin(total, policy))
         for joins, folds in islice(enumerate(split.joinings()), 1, None):
             self.lines[joins].update(NO_RARE_VALUES.thin_when_joined(total, folds, policy))
-        for line, patients in zip(total.lines, total.patients[-len(split.folds) :].sum(axis=0), strict=True):
-            self.patients[line] = max(self.patients[line], int(patients))
+        in_held_back_parts = total.patients[-len(split.folds) :].sum(axis=0)
+        for line, n_patients in zip(total.lines, in_held_back_parts, strict=True):
+            self.patients[line] = max(self.patients[line], int(n_patients))
 
     def best_joins(self, sites: Federation, chooses: bool) -> int:
-        """The fewest joins that leave the fewest lines thin."""
+        """Return the fewest joins that leave the fewest lines thin."""
         split = sites.header.split
         if split.by_site:  # the sites' turns are judged part by part, and its parts only choose
             return 0
@@ -60,12 +62,12 @@ class Thin:
         if sites.schema.exact:
             return joins
         # Such a model merges rare levels anyway, and would lose more by training on fewer rows.
-        spared = sum(self.patients[line] for line in self.lines[0] - self.lines[joins])
-        return joins if spared >= _SHARE_WORTH_A_JOIN * sites.rows else 0
+        n_spared = sum(self.patients[line] for line in self.lines[0] - self.lines[joins])
+        return joins if n_spared >= _SHARE_WORTH_A_JOIN * sites.rows else 0
 
 
 def can_be_spared(line: Line, schema: Schema) -> bool:
-    """Whether a fit can go without it. None can without its outcome, its weights or its exposure."""
+    """Return whether a fit can go without the line. None can without its outcome, its weights or its exposure."""
     return line.kind != "unlisted" and not schema.has_role(line.name)
 
 
@@ -83,16 +85,21 @@ def judge_total(total: Support, policy: Policy, sites: Federation, class_rows: n
 
 
 def _fewer_folds(class_rows: np.ndarray, sites: Federation, policy: Policy) -> str:
-    """Advice only where it is sure to work: a site deals each class out in turn, so a part falls short by under one."""
+    """Return the advice to use fewer folds, but only where it is sure to work.
+
+    A site deals each class out in turn, so its share of a part falls short by less than one row.
+    """
     split = sites.header.split
+    census = sites.header.census
     counts = class_rows[1:] if sites.outcome.kind == "survival" else class_rows
-    is_dealt_by_row = sites.header.census is None or sites.header.census.rows == sites.header.census.patients
-    if split.inner or split.holdout or not counts.any() or not is_dealt_by_row or sites.schema.options.group:
+    is_dealt_by_row = (census is None or census.rows == census.patients) and not sites.schema.options.group
+    if split.inner or split.holdout or not counts.any() or not is_dealt_by_row:
         return ""
-    rarest = counts[counts > 0].min()
-    for folds in range(split.count - 1, 1, -1):
-        if (rarest - len(sites.names) * (folds - 1)) / folds > policy.min_group_rows - 1:
-            return f" Or use ⟦cv={folds}⟧."
+    n_rarest = counts[counts > 0].min()
+    for n_folds in range(split.count - 1, 1, -1):
+        fewest_in_a_part = (n_rarest - len(sites.names) * (n_folds - 1)) / n_folds
+        if fewest_in_a_part > policy.min_group_rows - 1:
+            return f" Or use ⟦cv={n_folds}⟧."
     return ""
 
 
@@ -113,15 +120,18 @@ def require_declared(draft: Schema, behind: Mapping[Line, float], policy: Policy
 
 
 def merged_for_prediction(total: Support, policy: Policy) -> set[Line]:
-    """The rare levels, which a model that need not be exact counts as another."""
+    """Return the rare levels, which a model that need not be exact counts as another."""
     if total.schema.exact:
         return set()
     rare = NO_RARE_VALUES.rare(total, policy)
-    return {line for line in rare if line.kind in _OF_A_CATEGORY}
+    return {line for line in rare if line.kind in _CATEGORY_KINDS}
 
 
 def without_rare_levels(design: Design, whole: Design, rare: Collection[Line], sizes: Mapping[Line, float]) -> Design:
-    """For a fold's design or the `whole` one. A category that has only one level left stays, as a constant."""
+    """Return a fold's design, or the `whole` one, with the rare levels merged into others.
+
+    A category that has only one level left stays, as a constant.
+    """
     names = {line.name for line in rare}
     features = []
     for feature in design.features:
@@ -139,8 +149,9 @@ def without_rare_levels(design: Design, whole: Design, rare: Collection[Line], s
 
 
 def notes_on_merging(schema: Schema) -> list[str]:
-    """On the model of all rows."""
-    design, notes = schema.design, []
+    """Return the notes on the levels that the model of all rows has merged."""
+    design = schema.design
+    notes = []
     with_other = [feature.name for feature in design.predictors if feature.other_level]
     declared = [name for name in with_other if schema.options.levels_of(name)]
     unnamed = [name for name in with_other if name not in declared]
@@ -160,20 +171,20 @@ def notes_on_merging(schema: Schema) -> list[str]:
     return notes
 
 
-def ask_for_thin_lines(sites: Federation, guarded: Collection[str], thin: Thin) -> None:
-    """One trip, to the sites whose rules are for their own rows and which have said that they need it."""
+def ask_for_thin_lines(sites: Federation, sites_to_ask: Collection[str], thin: Thin) -> None:
+    """Add to `thin` what these sites name, in one trip. Their rules are for their own rows, so no total tells it."""
     lines = [*column_lines(sites.schema), *term_lines(sites.design)]
-    by_site = sites.ask(dict.fromkeys(guarded, NameThinLines()))
+    by_site = sites.ask(dict.fromkeys(sites_to_ask, NameThinLines()))
     knows_sizes = bool(thin.sizes)
     for site, reply in by_site.items():
         for joins, positions in enumerate(reply.thin):
-            thin.lines[joins].update(lines[at] for at in positions)
+            thin.lines[joins].update(lines[position] for position in positions)
         if not knows_sizes:
-            thin.sizes.update({lines[at]: sites.members[site].rows for at in reply.commonest})
+            thin.sizes.update({lines[position]: sites.members[site].rows for position in reply.commonest})
 
 
 def for_validation(fold: Schema, whole: Schema, thin: Thin, joins: int) -> Schema:
-    """A fold's schema without the thin lines."""
+    """Return a fold's schema without the thin lines."""
     if not simplifications(whole, thin, joins):
         return fold
     design = simplified(fold.design, whole.design, thin.lines[joins], thin.sizes)
@@ -186,13 +197,14 @@ def for_validation(fold: Schema, whole: Schema, thin: Thin, joins: int) -> Schem
 
 
 def simplifications(whole: Schema, thin: Thin, joins: int) -> list[str]:
-    """What validation's fits do otherwise than the reported one, each as a clause."""
+    """Return what validation's fits do otherwise than the reported one, each as a clause."""
     if not thin.lines[joins]:
         return []
     return differences(whole.design, simplified(whole.design, whole.design, thin.lines[joins], thin.sizes))
 
 
 def notes_on_folds(whole: Schema, thin: Thin, split: Split, joins: int, chooses: bool) -> list[str]:
+    """Return the report's notes on folds that were joined, and on fits that were made simpler."""
     notes = []
     if joins:
         spared = sorted({line.name for line in thin.lines[0] - thin.lines[joins]})

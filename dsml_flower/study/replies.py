@@ -23,6 +23,7 @@ def opening(needs: Needs, masked: bool) -> Describe:
 
 
 def replies_for_agreeing(study: Study, masked: bool, *, judges_leverage: bool = False) -> list[type[Reply]]:
+    """Return the replies from the first trip until the columns are agreed."""
     if not masked:
         return [Description]
     replies: list[type[Reply]] = [Introduction, Headcount, Overlaps, ColumnTotals, Unlikeness]

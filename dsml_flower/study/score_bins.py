@@ -1,83 +1,115 @@
-"""The bins in which a masked study adds up the sites' scores, and the total as a tally."""
+"""The bins in which a masked study adds up the sites' scores, and the total as if one site had counted it."""
 
 import numpy as np
 
 from dsml_flower.evaluation.clinical import THRESHOLDS
 from dsml_flower.models.probabilities import expit, logit
-from dsml_flower.models.tally import WITHHELD, Behind, Tally
+from dsml_flower.models.tally import WITHHELD, Behind, Comparison, Tally, scored_classes
 from dsml_flower.protocol.score_messages import ScoreTotals
 
 _BINS = 1024
 _COARSE_BINS = 128  # under a policy, unless they turn out too crowded
-_REACH, _FARTHEST = 16.0, 64.0  # of the first bins, and of the two outer ones, in log odds or 4 asinh(score)
+# Bins are laid out on a scale where scores lie about evenly: the log odds of a probability, or 4 asinh(margin).
+_MARGIN_STRETCH = 4
+_FIRST_REACH = 16.0  # The first bins lie within this of 0 on that scale.
+_OUTER_REACH = 64.0  # The two outer bins are taken to end here, if they must be divided.
 
 
-def _spread(scores: np.ndarray, probabilities: bool) -> np.ndarray:
-    """On a scale where scores lie about evenly."""
-    return logit(scores) if probabilities else 4 * np.arcsinh(scores)
+def _to_even_scale(scores: np.ndarray, probabilities: bool) -> np.ndarray:
+    return logit(scores) if probabilities else _MARGIN_STRETCH * np.arcsinh(scores)
 
 
-def _scores(places: np.ndarray, probabilities: bool) -> np.ndarray:
-    return expit(places) if probabilities else np.sinh(places / 4)
+def _from_even_scale(positions: np.ndarray, probabilities: bool) -> np.ndarray:
+    return expit(positions) if probabilities else np.sinh(positions / _MARGIN_STRETCH)
 
 
-def _edges(places: np.ndarray, probabilities: bool) -> np.ndarray:
-    """The decision curve's thresholds are always among them, and so is a margin of 0."""
-    return np.unique(np.append(_scores(places, probabilities), THRESHOLDS if probabilities else 0))
+def _edges_at(positions: np.ndarray, probabilities: bool) -> np.ndarray:
+    """Return edges at these positions on the even scale, and at the decision curve's thresholds or a margin of 0."""
+    thresholds = THRESHOLDS if probabilities else 0
+    return np.unique(np.append(_from_even_scale(positions, probabilities), thresholds))
 
 
 def first_edges(probabilities: bool, coarse: bool) -> np.ndarray:
-    bins = _COARSE_BINS if coarse else _BINS
-    return _edges(np.linspace(-_REACH, _REACH, bins + 1), probabilities)
+    """Return the edges to begin with, before anything is known of the scores."""
+    n_bins = _COARSE_BINS if coarse else _BINS
+    return _edges_at(np.linspace(-_FIRST_REACH, _FIRST_REACH, n_bins + 1), probabilities)
 
 
-def refined(edges: np.ndarray, bins: np.ndarray, probabilities: bool) -> np.ndarray:
-    """About as many bins, each old one cut into parts by its share of the cases and of the controls."""
-    cases, controls = bins[..., 0], bins[..., 1] - bins[..., 0]
-    shares = sum(one / np.maximum(one.sum(axis=1, keepdims=True), 1) for one in (cases, controls)).mean(axis=0) / 2  # type: ignore[union-attr]
-    places = np.concatenate([[-_FARTHEST], _spread(edges, probabilities), [_FARTHEST]])
-    parts = [np.linspace(places[at], places[at + 1], int(_BINS * shares[at]) + 2) for at in np.flatnonzero(shares)]
-    return _edges(np.concatenate(parts), probabilities)
+def refined_edges(edges: np.ndarray, total: ScoreTotals, probabilities: bool) -> np.ndarray:
+    """Return the edges of about as many bins, with each old one cut up by its share of the cases and the controls."""
+    case_shares = _shares_of_bins(total.bin_cases)
+    control_shares = _shares_of_bins(total.bin_rows - total.bin_cases)
+    shares = (case_shares + control_shares).mean(axis=0) / 2
+    bounds = np.concatenate([[-_OUTER_REACH], _to_even_scale(edges, probabilities), [_OUTER_REACH]])
+    positions = []
+    for old_bin in np.flatnonzero(shares):
+        n_edges = int(_BINS * shares[old_bin]) + 2
+        positions.append(np.linspace(bounds[old_bin], bounds[old_bin + 1], n_edges))
+    return _edges_at(np.concatenate(positions), probabilities)
+
+
+def _shares_of_bins(counts: np.ndarray) -> np.ndarray:
+    return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
 
 def tally_of(total: ScoreTotals, edges: np.ndarray, probabilities: bool) -> Tally:
-    """The total as if one site had sent it."""
-    rows, correct = total.overall[:2].astype(int).tolist()
-    log_loss, brier, squares, _, expected, design_effect, outcome_effect = total.sums.tolist()
-    withheld_rows, max_log_loss, max_brier = total.withheld_losses.tolist()
-    scored, place = np.nonzero(total.bins[..., 1])
-    classes, was_merged = len(total.by_class), bool(total.merging_sites[0])
-    places = _spread(edges, probabilities)
-    middles = np.concatenate([[places[0] - 1], (places[1:] + places[:-1]) / 2, [places[-1] + 1]])
-    within = np.column_stack([np.append(-np.inf, edges), np.nextafter(np.append(edges, np.inf), -np.inf)])[place]
-    members, sizes = total.bins[scored, place].T
-    scores = np.clip(_scores(middles[place], probabilities), *within.T)
+    """Return the total as a tally, in which each bin that has rows stands at its middle score."""
+    n_rows = int(total.scored_rows.item())
+    n_classes = len(total.class_rows)
+    occupied = np.nonzero(total.bin_rows)
+    class_indices, bin_indices = occupied
+    lowest = np.append(-np.inf, edges)[bin_indices]
+    highest = np.nextafter(np.append(edges, np.inf), -np.inf)[bin_indices]
+    scores = np.clip(_middle_scores(edges, probabilities)[bin_indices], lowest, highest)
+    bin_classes = class_indices + scored_classes(n_classes).start
+
+    unsure = None
+    lost = None
+    if total.merging_sites.item():
+        unsure = np.column_stack([total.unsure_right, total.unsure_wrong]).astype(int)
+        lost = np.column_stack([total.lost_area, total.lost_variance, total.lost_precision])
     return Tally(
-        rows=rows,
-        correct=correct,
-        log_loss=log_loss if probabilities else None,
-        by_class=total.by_class[:, :2].astype(int),
-        bins=np.column_stack([scored + (classes == 2), members, scores, sizes]),
+        rows=n_rows,
+        correct=int(total.correct.item()),
+        log_loss=total.log_loss.item() if probabilities else None,
+        by_class=np.column_stack([total.class_rows, total.class_correct]).astype(int),
+        bins=np.column_stack([bin_classes, total.bin_cases[occupied], scores, total.bin_rows[occupied]]),
         confusion=total.confusion.astype(int),
-        brier=(brier, squares) if probabilities else None,
-        expected=expected if probabilities and classes == 2 else None,
-        design_effect=max(design_effect / rows, 1),
-        outcome_effect=max(outcome_effect / rows, 1),
-        edges=within,
-        unsure=total.unsure.astype(int) if was_merged else None,
-        lost=total.lost if was_merged else None,
-        withheld_losses=(withheld_rows, max_log_loss, max_brier),
+        brier=(total.brier.item(), total.brier_squares.item()) if probabilities else None,
+        expected=total.expected.item() if probabilities and n_classes == 2 else None,
+        design_effect=max(total.rows_times_design_effect.item() / n_rows, 1),
+        outcome_effect=max(total.rows_times_outcome_effect.item() / n_rows, 1),
+        edges=np.column_stack([lowest, highest]),
+        unsure=unsure,
+        lost=lost,
+        withheld_losses=(
+            total.withheld_rows.item(),
+            total.max_withheld_log_loss.item(),
+            total.max_withheld_brier.item(),
+        ),
     )
 
 
+def _middle_scores(edges: np.ndarray, probabilities: bool) -> np.ndarray:
+    """Return each bin's middle on the even scale. The two outer bins stand one unit beyond their edge."""
+    positions = _to_even_scale(edges, probabilities)
+    middles = np.concatenate([[positions[0] - 1], (positions[1:] + positions[:-1]) / 2, [positions[-1] + 1]])
+    return _from_even_scale(middles, probabilities)
+
+
 def behind_of(total: ScoreTotals) -> Behind:
-    bins = total.bin_patients[np.nonzero(total.bins[..., 1])]
-    return Behind(total.class_patients, total.confusion_patients, bins, float(total.sums[3]))
+    """Return the patients behind the figures of `tally_of`."""
+    occupied = np.nonzero(total.bin_rows)
+    return Behind(
+        classes=total.class_patients,
+        confusion=total.confusion_patients,
+        bins=np.column_stack([total.bin_control_patients[occupied], total.bin_case_patients[occupied]]),
+        brier_squares=total.brier_squares_by_patient.item(),
+    )
 
 
-def marks_of(total: ScoreTotals) -> Tally:
-    """A tally of no rows, which marks the classes that some site withheld."""
-    classes = len(total.by_class)
+def withheld_classes_of(total: ScoreTotals) -> Tally:
+    """Return a tally of no rows, which marks the classes that some site withheld."""
     marks = np.where(total.withholding_sites > 0, WITHHELD, 0)[:, None]
     return Tally(
         rows=0,
@@ -85,12 +117,23 @@ def marks_of(total: ScoreTotals) -> Tally:
         log_loss=None,
         by_class=np.tile(marks, 2),
         bins=np.empty((0, 4)),
-        confusion=np.tile(marks, classes),
+        confusion=np.tile(marks, len(marks)),
     )
 
 
-def comparison_of(total: ScoreTotals) -> tuple[np.ndarray, tuple[float, float] | None]:
-    """With the sites' own models, as `Evaluation.of` takes it."""
-    only = np.vstack([total.by_class[:, 2:], total.overall[2:]]).astype(int)
-    difference, variance, compared_rows = total.brier_difference.tolist()
-    return only, (difference, variance) if round(compared_rows) == total.overall[0] else None
+def comparison_of(total: ScoreTotals) -> Comparison:
+    """Return the comparison with the sites' own models. It has Brier scores only if every site gave its part."""
+    only_shared = np.append(total.class_only_shared, total.only_shared)
+    only_own = np.append(total.class_only_own, total.only_own)
+    only_right = np.column_stack([only_shared, only_own]).astype(int)
+    if round(total.brier_difference_rows.item()) != total.scored_rows.item():
+        return Comparison(only_right)
+    return Comparison(only_right, total.brier_difference.item(), total.brier_difference_variance.item())
+
+
+def auc_within_sites(total: ScoreTotals) -> float | None:
+    """Return the AUC over pairs of rows at the same site, as a mean over the classes that have any."""
+    has_pairs = total.pairs != 0
+    if not has_pairs.any():
+        return None
+    return float(np.mean(total.concordant_pairs[has_pairs] / total.pairs[has_pairs]))

@@ -4,7 +4,7 @@ The total over all sites, less the total without one, is that site's own sum. So
 rows meet every rule. The total less all those sites' sums is the sum of the rest, which must then meet them too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.policy import Policy
@@ -25,7 +25,10 @@ from dsml_flower.tables.schema import Schema
 def sites_in_turn(
     sites: Federation, agreed: Schema, needs: Needs, chooses: bool, policy: Policy
 ) -> dict[str, tuple[int, ...]]:
-    """Each with its rows in every part of the split. `agreed` is the schema before it has the model's terms."""
+    """Return the sites that may be left out, each with its rows in every part of the split.
+
+    `agreed` is the schema before it has the model's terms. The smallest sites join the rest until those are enough.
+    """
     has_hessians = "hessians" in needs.kinds
     offers = sites.ask(OfferTurn(has_hessians=has_hessians))
     turns = {site: offer.rows for site, offer in offers.items() if offer.rows is not None}
@@ -33,28 +36,30 @@ def sites_in_turn(
         return turns
     smallest_first = sorted(turns, key=lambda site: sum(turns[site]))
     if turns and not ENOUGH_SITES.allows(len(sites.names) - len(turns), policy):
-        del turns[smallest_first.pop(0)]  # or even the counts of the rest would be one or two sites' own
-
-    def new_check() -> LeverageCheck:
-        return LeverageCheck(needs, sites.header.split, chooses, policy)
-
-    while turns and not _is_enough(sites.without(list(turns)), agreed, new_check, has_hessians, policy):
+        del turns[smallest_first.pop(0)]  # Otherwise even the counts of the rest would be one or two sites' own.
+    while turns:
+        rest = sites.without(list(turns))
+        leverage = LeverageCheck(needs, sites.header.split, chooses, policy)
+        if _has_enough_patients(rest, has_hessians, policy) and _has_low_leverage(rest, agreed, leverage):
+            break
         del turns[smallest_first.pop(0)]
     if not turns:
         raise NO_SITE_BY_DIFFERENCE.no_site_can_be_left_out(policy)
     return turns
 
 
-def _is_enough(
-    rest: Federation, agreed: Schema, new_check: Callable[[], LeverageCheck], has_hessians: bool, policy: Policy
-) -> bool:
+def _has_enough_patients(rest: Federation, has_hessians: bool, policy: Policy) -> bool:
+    """Return whether the sites that stay have enough patients together, in all and behind each line."""
     split = rest.header.split
     total = rest.evidence(CountTheRest(parts=split.part_count, folds=len(split.folds)))
-    sizes = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients))).sizes(split)
+    census = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients)))
     support = Support(rest.schema, [*column_lines(rest.schema), *term_lines(rest.design)], total.behind)
-    if not NO_SITE_BY_DIFFERENCE.hides_the_rest(sizes, support, int(total.at_tiny_sites[0]), has_hessians, policy):
-        return False
-    leverage = new_check()
+    n_at_tiny_sites = int(total.at_tiny_sites[0])
+    return NO_SITE_BY_DIFFERENCE.hides_the_rest(census.sizes(split), support, n_at_tiny_sites, has_hessians, policy)
+
+
+def _has_low_leverage(rest: Federation, agreed: Schema, leverage: LeverageCheck) -> bool:
+    """Return whether no patient stands out among the sites that stay."""
     leverage.census_job(rest.under(agreed))
     leverage.note_scaling(agreed)
     leverage.settle(rest, {})
@@ -68,6 +73,7 @@ def _is_enough(
 
 
 def notes_on(turns: Sequence[str], all_sites: Sequence[str]) -> list[str]:
+    """Return the report's note on which sites were left out in turn, and what that tells of them."""
     staying = [site for site in all_sites if site not in turns]
     if not staying:
         return ["Every site was left out in turn, so the masked totals give each one's own sums by difference."]

@@ -116,7 +116,7 @@ def test_the_headline_says_when_only_a_simpler_model_can_be_scored(icu, strategy
 
 
 def test_a_site_under_its_own_rules_refuses_folds_that_are_not_joined_enough(monkeypatch):
-    monkeypatch.setattr("dsml_flower.study.session.for_validation", lambda fold, *others: fold)
+    monkeypatch.setattr("dsml_flower.study.folds.for_validation", lambda fold, *others: fold)
     monkeypatch.setattr(Thin, "best_joins", lambda *arguments: 1)
     with pytest.raises(RunError, match=r"site 'a'.*min-group-rows.*'ward'"):
         fit(cohort((3, 3, 3, 3, 5)), **OWN)

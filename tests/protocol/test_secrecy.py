@@ -41,7 +41,7 @@ def test_no_sum_of_a_site_or_of_some_sites_reaches_the_coordinator(tmp_path):
             top = ring.carried(np.sum(parts, axis=0, dtype=np.int64))[:, -1]
             assert np.all(np.minimum(top, ~top) < 2**9)
             summed.add(name)
-    assert summed >= {"moments", "class_rows", "loss", "gradient", "hessian", "bins"}
+    assert summed >= {"value_sums", "class_rows", "loss", "gradient", "hessian", "bin_rows"}
 
 
 def pooled_part(message):
@@ -212,7 +212,7 @@ def test_one_sites_policy_masks_the_study_and_is_in_no_total_with_known_parts(tm
 def test_a_line_of_the_folds_comes_from_every_site_or_from_none(tmp_path):
     sites = SITES | {"bern": SITES["bern"].assign(dose=SITES["bern"]["dose"].dropna()[:11])}
     report, totals = mixed(sites, ["leeds", "oslo", "pisa"], tmp_path, Policy(min_sites_in_total=2), cv=3)
-    counts = totals["moments"].reshape(4, 2, 4)[..., 0]  # of age and dose, in all and by fold
+    counts = totals["value_counts"].reshape(4, 2)  # of age and dose, in all and by fold
     assert report["masked"] and counts[:, 0].all() and not counts[1:, 1].any() and not totals["class_rows"][2:].any()
     with pytest.raises(RunError, match=r"'bern'.*min-group-rows"):
         mixed(

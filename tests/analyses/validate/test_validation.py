@@ -14,6 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from dsml_flower import InputError, simulate
 from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.evaluation.verdicts import verdict
+from dsml_flower.models.tally import Comparison, Tally
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.score_messages import Evaluation
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
@@ -165,9 +166,11 @@ def test_the_verdict_finds_who_gains_and_who_loses():
 def scored(*classes):
     """From each class's rows, correct rows, and rows where only the shared or only the own model is right."""
     counts = np.array(classes)
-    totals = dict(zip(("rows", "correct", "only_shared", "only_own"), counts.sum(axis=0), strict=True))
-    unused = dict.fromkeys(("log_loss", "bin_counts", "bin_scores", "confusion"))
-    return Evaluation(**totals, **unused, by_class=counts[:, :2], only_by_class=counts[:, 2:])
+    rows, correct, *only_right = counts.sum(axis=0)
+    tally = Tally(
+        rows=rows, correct=correct, log_loss=None, by_class=counts[:, :2], bins=np.empty((0, 4)), confusion=None
+    )
+    return Evaluation.of(tally, Comparison(np.vstack([counts[:, 2:], only_right])))
 
 
 @pytest.mark.parametrize("rows", [20, 100, 1000])
