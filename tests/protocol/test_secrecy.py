@@ -185,7 +185,7 @@ def mixed(sites, requiring, out, others=None, **settings):
     def route(message, context):
         reply = apps[context.node_config["site"]](message, context)
         for part in wire.unbundle(reply.content) if reply.has_content() else ():
-            if "class_rows" in part["arrays"]:
+            if "value_counts" in part["arrays"]:
                 for name, array in part["arrays"].items():
                     totals[name] = totals.get(name, 0) + array.numpy().astype(np.int64)
         return reply

@@ -36,7 +36,7 @@ def both(strategy, sites, **settings):
         (EnsembleSVM(row_free=True), 1e-3),
         (CascadeSVM(), 1e-2),
     ],
-    ids=lambda one: getattr(one, "_name", ""),
+    ids=lambda one: getattr(one, "strategy_name", str)(),
 )
 def test_the_same_model_and_measures_for_one_more_trip(strategy, within):
     plain, masked = both(strategy, hospitals(classes=("a", "b", "c")), cv=2)
@@ -96,14 +96,16 @@ def test_the_order_of_the_replies_changes_nothing(tmp_path):
     assert (tmp_path / "bern" / "site-key.json").stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("strategy", [NewtonLogistic(), OneShotSGD(), LandmarkSVM(rounds=2)], ids=lambda one: one._name)
+@pytest.mark.parametrize(
+    "strategy", [NewtonLogistic(), OneShotSGD(), LandmarkSVM(rounds=2)], ids=lambda one: one.strategy_name()
+)
 def test_a_tiny_site_takes_part_only_by_its_own_policy(strategy):
     sites = LARGE | {"pisa": patients(3, 5)}
     run = simulate(strategy, sites, label="label", policy=KIT, cv=5)
     assert run.report["masked"] and [site["rows"] for site in run.report["sites"]] == [None, None, 250, None]
     assert run.report["validation"]["overall"]["rows"] == 753
     assert not run.report["warnings"][1:]
-    if strategy._name == "newton":
+    if isinstance(strategy, NewtonLogistic):
         assert "not adjusted for site" in run.report["warnings"][0]
     if "coefficients" in run.report:
         np.testing.assert_allclose(table_of(run), table_of(simulate(strategy, sites, label="label")), atol=1e-9)
