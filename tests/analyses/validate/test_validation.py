@@ -24,7 +24,7 @@ from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.rows.splitting import Split
 
 EVERY = [DSVM(), DSVM(row_free=True), EnsembleSVM(), CascadeSVM(), LandmarkSVM(), OneShotSGD(), NewtonLogistic()]
-every_strategy = pytest.mark.parametrize("strategy", EVERY, ids=lambda strategy: strategy._name)
+every_strategy = pytest.mark.parametrize("strategy", EVERY, ids=lambda strategy: strategy.strategy_name())
 
 
 def parts_of(frame, **split):
