@@ -2,26 +2,16 @@
 
 from typing import NamedTuple
 
-from markupsafe import Markup
-
 from dsml_flower.report.contents import Report
 from dsml_flower.support.text import counted, listed, quoted
 
 _MOST_NAMED_CLASSES = 5
-_HOW_TO_FIT_AGAIN = Markup(
-    '<p class="aside">These settings are in study.toml, beside this page: '
-    "<code>dsml-flower fit --study study.toml</code></p>"
-)
-_HOW_TO_EVALUATE_AGAIN = Markup(
-    '<p class="aside"><code>dsml-flower evaluate MODEL FILE... --out DIR</code> had these settings, '
-    "most of them the model's own:</p>\n"
-)
 
 
 class Framing(NamedTuple):
     title: str  # of the page
     action: str  # the start of a sentence that goes on "... 500 rows at 3 sites"
-    how_to_repeat: Markup  # the paragraph above the settings
+    how_to_repeat: str  # the template of the paragraph above the settings; `package:name` if it is another package's
     steps_shown_if_zero: tuple[str, ...] = ("without_outcome", "incomplete")  # of the flow of rows
 
 
@@ -34,10 +24,10 @@ def framing_of(report: Report) -> Framing:
     label = _label_with_classes(report)
     if is_evaluation(report):
         title = f"A model of “{report.label}”, validated"
-        framing = Framing(title, f"The model of {label} was scored on", _HOW_TO_EVALUATE_AGAIN)
+        framing = Framing(title, f"The model of {label} was scored on", "repeat_evaluation.html.jinja")
     else:
         title = f"A shared model of “{report.label}”"
-        framing = Framing(title, f"{report.strategy} learnt {label} from", _HOW_TO_FIT_AGAIN)
+        framing = Framing(title, f"{report.strategy} learnt {label} from", "repeat_fit.html.jinja")
     for section in report.sections:
         framing = section.reframe(report, framing)
     return framing

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from markupsafe import Markup
-
 from dsml_flower.analyses.describe.report import curves, words
 from dsml_flower.analyses.describe.report.contents import Statistic, Survival
 from dsml_flower.report.blocks import Block, in_parts
@@ -12,11 +10,6 @@ from dsml_flower.report.contents import Report
 from dsml_flower.report.framing import Framing
 from dsml_flower.report.section import Place, Section
 from dsml_flower.report.spreadsheets import csv_bytes
-
-_HOW_TO_REPEAT = Markup(
-    '<p class="aside">Save these settings as study.toml: '
-    "<code>dsml-flower describe --study study.toml --out DIR</code></p>\n"
-)
 
 
 class TableOne(Section, name="describe.TableOne"):
@@ -58,7 +51,7 @@ class TableOne(Section, name="describe.TableOne"):
         return self
 
     def reframe(self, report: Report, framing: Framing) -> Framing:
-        return Framing("Table 1", "Described", _HOW_TO_REPEAT, steps_shown_if_zero=())
+        return Framing("Table 1", "Described", f"{__package__}:repeat.html.jinja", steps_shown_if_zero=())
 
     def overall_count(self, statistic: str) -> int | None:
         """Return the rows that were `followed`, or their `events`. None is withheld."""
