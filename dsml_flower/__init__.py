@@ -6,7 +6,7 @@ from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .analyses.compare.comparison import compare
+    from .api.comparison import compare
     from .api.estimator import FederatedClassifier
     from .api.studies import describe, evaluate, run_study, simulate
     from .engines.supernodes.server_app import server_app_for
@@ -28,7 +28,7 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "FederatedClassifier": ".api.estimator",
-        "compare": ".analyses.compare.comparison",
+        "compare": ".api.comparison",
         "describe": ".api.studies",
         "evaluate": ".api.studies",
         "load_model": ".models.model",

@@ -72,7 +72,7 @@ def simulate(
         strategy = None
 
     def fit(chosen: Any, keywords: dict[str, Any]) -> Run:
-        study = study_of(innermost(chosen), _without_objects(keywords), _GROUPS_IN_A_SIMULATION)
+        study = study_of(innermost(chosen), without_objects(keywords), _GROUPS_IN_A_SIMULATION)
         is_validated = keywords.get("cv") is not None or keywords.get("holdout") is not None
         if keywords.get("test") is not None and not is_validated:
             study = study.without("cv")  # Tuning takes it only for want of any other validation.
@@ -91,7 +91,7 @@ def describe(data: Any, /, *, by: str | None = None, verbose: bool = False, **se
         if name in settings:
             raise InputError(f"describe fits no model, so it does not take {name}.")
     require_among(settings, _GROUPS_IN_A_SIMULATION)
-    study = study_with(_without_objects(settings) | {"by": by, "strategy": DESCRIBE})
+    study = study_with(without_objects(settings) | {"by": by, "strategy": DESCRIBE})
     return cast(Characteristics, _simulate(Describing.of(study), data, settings, verbose))
 
 
@@ -113,7 +113,7 @@ def evaluate(model: Model | str | PathLike[str], data: Any, /, *, verbose: bool 
     if not isinstance(model, Model):
         raise InputError(f"evaluate takes a model, such as run.model, or its path; not {type(model).__name__}.")
     sources = {site: with_names(source, model) for site, source in named_sources(data).items()}
-    study = study_with(_without_objects(settings) | {"model": path, "strategy": EVALUATE})
+    study = study_with(without_objects(settings) | {"model": path, "strategy": EVALUATE})
     return cast(Evaluated, _simulate(Evaluating.of_model(study, model), sources, settings, verbose))
 
 
@@ -127,7 +127,7 @@ def _with_a_strategy(strategy: Any, keywords: dict[str, Any], fit: Callable[[Any
     )
 
 
-def _without_objects(keywords: Mapping[str, Any]) -> dict[str, Any]:
+def without_objects(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keywords that a study.toml could hold: not a test table or a policy that is given as an object."""
     if not isinstance(keywords.get("policy"), Policy | str | PathLike | None):
         raise InputError("policy takes a dsml_flower.clients.Policy, or the path of a site.toml.")

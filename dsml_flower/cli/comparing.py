@@ -5,20 +5,24 @@ import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dsml_flower.analyses.compare.settings import NOT_COMPARED, varied_settings
 from dsml_flower.cli import flags
 from dsml_flower.cli.training import FIT_FLAGS
+from dsml_flower.support.declared_settings import values_of
 from dsml_flower.support.files import require_writable, write_atomically
 from dsml_flower.support.setting_names import flag_of
 from dsml_flower.support.text import printable
 
+if TYPE_CHECKING:
+    from dsml_flower.report.contents import Comparison
 
-def _list_flag(name: str, value: str, help: str) -> Any:
-    return click.option(flag_of(name), name, multiple=True, metavar=value, callback=flags.split_at_commas, help=help)
+
+def _list_flag(name: str, metavar: str, help: str) -> Any:
+    return click.option(flag_of(name), name, multiple=True, metavar=metavar, callback=flags.split_at_commas, help=help)
 
 
 @click.command(cls=flags.GroupedCommand)
@@ -38,36 +42,54 @@ def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) ->
     dsml-flower compare leeds.csv bern.csv oslo.csv --label disease --C 1,10 --metric auc --seeds 5 --out results
     dsml-flower compare all.csv --sites 4 --skew even,1,0.1 --label digit --out results
     """
-    varied = {
-        name: one if isinstance(one, tuple) else [one]
-        for name in varied_settings()
-        if (one := given.pop(name)) is not None
-    }
-    varied["skew"] = [flags.number_or_word(text) for text in varied["skew"]]
+    varied = _take_the_varied(given)
     study = flags.study_from(study_file, given, any_strategy=True).having(engine="embedded", rounds=None)
-    study = replace(study, out=given["out"])  # a study's own folder holds its fit's report
+    study = replace(study, out=given["out"])  # The folder that a study.toml names holds its fit's report.
     flags.require(study, "files", "label")
     if study.out:
         require_writable(Path(study.out))
 
-    from dsml_flower.analyses.compare.comparison import choices_of, compare_study
+    from dsml_flower.analyses.compare.choices import choices_of
+    from dsml_flower.api.comparison import FlowersFedAvg
     from dsml_flower.cli.progress import progress
+    from dsml_flower.engines.local.comparison import compare_study
     from dsml_flower.engines.local.local_sites import named_sources
-    from dsml_flower.report.json_view import as_json
-    from dsml_flower.report.page import comparison_page, is_comparison
-    from dsml_flower.report.spreadsheets import comparison_rows, csv_bytes
     from dsml_flower.report.terminal import comparison_summary, show
 
     choices = choices_of(study, varied, seeds)
     with progress(verbose, warnings=False):
-        report, in_full = compare_study(study, named_sources(list(study.files)), choices)
-    show(comparison_summary(replace(report, warnings=in_full), verbose))
+        results = compare_study(study, named_sources(list(study.files)), choices, FlowersFedAvg)
+    show(comparison_summary(replace(results.report, warnings=results.owner_warnings), verbose))
     if study.out:
-        page = comparison_page(report, shlex.join(["dsml-flower", *sys.argv[1:]]))
-        out = Path(study.out)
-        taken = (out / "report.html").exists() and not is_comparison(out / "report.html")  # by a fit
-        page_name = "comparison.html" if taken else "report.html"
-        texts = {"comparison.json": json.dumps(as_json(report), indent=1) + "\n", page_name: page}
-        contents = {out / name: text.encode(errors="replace") for name, text in texts.items()}
-        write_atomically(contents | {out / "comparison.csv": csv_bytes(comparison_rows(report))})
+        page_name = _save(results.report, Path(study.out))
         click.echo(printable(f"Saved comparison.csv, comparison.json and {page_name} in {study.out}"))
+
+
+def _take_the_varied(given: dict[str, Any]) -> dict[str, list[Any]]:
+    """Remove from `given` the flags that take lists, and return the values of each."""
+    varied = {}
+    for name in varied_settings():
+        value = given.pop(name)
+        if value is not None:
+            varied[name] = values_of(value)
+    varied["skew"] = [flags.number_or_word(text) for text in varied["skew"]]
+    return varied
+
+
+def _save(report: "Comparison", out: Path) -> str:
+    """Write the comparison's three files, and return the name of its page, which never replaces a fit's."""
+    from dsml_flower.report.json_view import as_json
+    from dsml_flower.report.page import comparison_page, is_comparison
+    from dsml_flower.report.spreadsheets import comparison_rows, csv_bytes
+
+    holds_another_report = (out / "report.html").exists() and not is_comparison(out / "report.html")
+    page_name = "comparison.html" if holds_another_report else "report.html"
+    page = comparison_page(report, shlex.join(["dsml-flower", *sys.argv[1:]]))
+    json_text = json.dumps(as_json(report), indent=1) + "\n"
+    contents = {
+        out / "comparison.json": json_text.encode(errors="replace"),
+        out / page_name: page.encode(errors="replace"),
+        out / "comparison.csv": csv_bytes(comparison_rows(report)),
+    }
+    write_atomically(contents)
+    return page_name

@@ -1,11 +1,12 @@
-"""Fitting a study's model and its folds', and choosing their settings, sigmoids and thresholds.
+"""Fitting a study's model and its folds' models, and choosing their settings, sigmoids and thresholds.
 
-Whatever is chosen for a fold comes from folds within its own training rows, so its held-back rows choose nothing.
+An *outer* fit is the model of all rows, or that of one validated fold. Whatever is chosen for it comes from *inner*
+fits, which hold back a further fold of its own training rows. So its held-back rows choose nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.families import family_named
@@ -16,7 +17,7 @@ from dsml_flower.models.predictors import Adjusted
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Candidate, Estimate, Tuning
-from dsml_flower.study.jobs import FitJob, Fitted, Held, Job, SitesJob
+from dsml_flower.study.jobs import ALL_ROWS, FitJob, Fitted, Held, Job, SitesJob
 from dsml_flower.study.prediction_settings import OF_PROBABILITIES, Target, merit, threshold_of
 from dsml_flower.study.scoring import Models, Overall, Scorer
 from dsml_flower.study.session import Session
@@ -24,171 +25,277 @@ from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.text import listed
 
+Result = TypeVar("Result")
+_METRICS_OF_RANKS = ("auc", "average_precision")
+
 
 class Chosen(NamedTuple):
     fitted: Fitted
     in_folds: dict[Held, Model]
-    method: Method  # with the settings that were chosen
+    method: Method  # It has the settings that were chosen.
     tuning: Tuning | None
 
 
+class _Trial(NamedTuple):
+    """One candidate, trained without some rows."""
+
+    candidate: int  # Its index among the method's candidates.
+    held: Held
+
+
+class _InnerFold(NamedTuple):
+    held: Held  # What its fit does not train on.
+    scored_parts: tuple[int, ...]
+
+
+class _Ranking(NamedTuple):
+    metric: str
+    scores: dict[_Trial, Overall]  # By candidate and outer fit. A candidate that failed in any fold has none.
+    best: dict[Held, int]  # The best candidate for each outer fit.
+
+
 def choose(session: Session, method: Method, study: Study, besides: Sequence[Job]) -> Chosen:
-    """Joined folds train on fewer rows, and may have no fit. A simpler model in the folds as dealt is then left."""
+    """Fit the study's model and its folds' models. The jobs `besides` share the first trip."""
+    return with_joins_undone_on_failure(session, lambda: Chooser(session, method, study).run(besides))
+
+
+def with_joins_undone_on_failure(session: Session, fit: Callable[[], Result]) -> Result:
+    """Call `fit`, and if it fails in joined folds, call it again in the folds as they were dealt.
+
+    Joined folds train on fewer rows, and may have no fit. Without the joins, a simpler model is validated.
+    """
     try:
-        return Chooser(session, method, study).run(besides)
+        return fit()
     except RunError as error:
         if not session.header.joins or isinstance(error, SitesFailed):
             raise
     session.undo_joins()
-    return Chooser(session, method, study).run(besides)
+    return fit()
 
 
 class Chooser:
-    def __init__(self, session: Session, method: Method, study: Study) -> None:
-        self.session, self.study, split = session, study, session.header.split
-        candidates = method.candidates()
-        self.settings = [candidate.settings for candidate in candidates]
-        self.strategies = [candidate.method for candidate in candidates]
-        self.folds = [Held(fold[:1]) for fold in session.folds if fold[0] in split.validated]
-        self.folds += [Held(site=site) for site in session.turns or session.first if split.by_site]
-        self.threshold = None if study.threshold is None else threshold_of(study.threshold)
-        self.natural = study.has_own_probabilities
-        self.calibrates = study.calibrates
-        self.fits: dict[tuple[int, Held], Fitted | RunError] = {}
-        self._require_suited(session.sites())
+    """Runs the outer and inner fits of one method, each of them once, in as few trips as it can."""
 
-    def _require_suited(self, sites: Federation) -> None:
-        if self.study.metric in OF_PROBABILITIES and self.study.tunes and (self.calibrates or not self.natural):
+    def __init__(self, session: Session, method: Method, study: Study) -> None:
+        self.session = session
+        self.study = study
+        self.candidates = method.candidates()
+        self.validated_folds = _validated_folds(session)
+        self.outer_fits = [ALL_ROWS, *self.validated_folds]
+        self.threshold = None if study.threshold is None else threshold_of(study.threshold)
+        self._fits: dict[_Trial, Fitted | RunError] = {}
+        self._require_suited_metric()
+        self._require_suited_threshold()
+
+    def run(self, besides: Sequence[Job]) -> Chosen:
+        """Choose the settings, fit with them, and add any sigmoids and threshold."""
+        tuning = None
+        if len(self.candidates) > 1:
+            ranking = self._rank(besides)
+            tuning = self._tuning_of(ranking)
+            trials = [_Trial(ranking.best[outer], outer) for outer in self.outer_fits]
+            self._fit(trials)
+        else:
+            trials = [_Trial(0, outer) for outer in self.outer_fits]
+            self._fit([*trials, *self._inner_trials()], besides)
+
+        models = [self._fitted(trial).model for trial in trials]
+        if self.study.calibrates or self.threshold is not None:
+            jobs = [SitesJob(partial(self._adjusted, trial), Held(site=trial.held.site)) for trial in trials]
+            models = self.session.run(jobs)
+        return Chosen(
+            fitted=self._fitted(trials[0])._replace(model=models[0]),
+            in_folds=dict(zip(self.validated_folds, models[1:], strict=True)),
+            method=self.candidates[trials[0].candidate].method,
+            tuning=tuning,
+        )
+
+    def best_candidates(self) -> dict[Held, int]:
+        """Return the index of the candidate that `run` would choose for each outer fit, without making those fits."""
+        if len(self.candidates) == 1:
+            return dict.fromkeys(self.outer_fits, 0)
+        return self._rank(besides=()).best
+
+    def fit_job(self, method: Method, held: Held, on_trial: bool = False) -> Job:
+        """Return the job that trains a candidate. A subclass may train it on other rows than all sites'."""
+        return FitJob(method, held, on_trial)
+
+    def scorer(self, sites: Federation, models: Models) -> Scorer:
+        """Return what scores a candidate's inner fits. A subclass may score them at fewer than all sites."""
+        return Scorer(sites, models)
+
+    # What is refused before any fit.
+
+    def _require_suited_metric(self) -> None:
+        gets_probabilities_late = self.study.calibrates or not self.study.has_own_probabilities
+        if self.study.metric in OF_PROBABILITIES and self.study.tunes and gets_probabilities_late:
             raise InputError(
                 f"This model's settings are chosen before it has probabilities, so not by {self.study.metric}. "
                 "Use ⟦metric=auc⟧."
             )
+
+    def _require_suited_threshold(self) -> None:
         if self.threshold is None:
             return
-        if sites.outcome.count != 2:
+        outcome = self.session.sites().outcome
+        if outcome.count != 2:
             raise InputError("⟦threshold⟧ is for two classes. Name the cases with ⟦positive⟧.")
-        if self.strategies[0].sets_the_reference_class(sites.outcome.column):
+        if self.candidates[0].method.sets_the_reference_class(outcome.column):
             raise InputError(
                 "A ⟦threshold⟧ is for the cases, which ⟦reference⟧ does not name. Leave out the label's ⟦reference⟧, "
                 "and name the cases with ⟦positive⟧."
             )
-        if isinstance(self.threshold, float) and (self.natural or self.calibrates) and not 0 < self.threshold < 1:
+        has_probabilities = self.study.has_own_probabilities or self.study.calibrates
+        if isinstance(self.threshold, float) and has_probabilities and not 0 < self.threshold < 1:
             raise InputError("This model has probabilities, so ⟦threshold⟧ must lie between 0 and 1.")
 
-    def run(self, besides: Sequence[Job]) -> Chosen:
-        """The jobs `besides` share the first trip."""
-        contexts, several = [Held(), *self.folds], len(self.strategies) > 1
-        picks, tuning = dict.fromkeys(contexts, 0), None
-        inner = [held for context in contexts for held, _ in self._inner(context)] if self._needs_inner() else []
-        wanted = [(at, held) for at in range(len(self.strategies)) for held in inner]
-        self._fit([*[(0, context) for context in contexts] * (not several), *wanted], besides, on_trial=several)
-        if several:
-            picks, tuning = self._pick(contexts)
-            self._fit([(picks[context], context) for context in contexts], (), on_trial=False)
-        fitted = [self._fitted(picks[context], context) for context in contexts]
-        models = [one.model for one in fitted]
-        if self.calibrates or self.threshold is not None:
-            jobs = [SitesJob(partial(self._adjusted, picks[one], one), one._replace(parts=())) for one in contexts]
-            models = self.session.run(jobs)
-        method = self.strategies[picks[Held()]]
-        return Chosen(
-            fitted[0]._replace(model=models[0]), dict(zip(self.folds, models[1:], strict=True)), method, tuning
-        )
+    # The fits.
 
-    def _needs_inner(self) -> bool:
-        return len(self.strategies) > 1 or self.calibrates or isinstance(self.threshold, Target)
+    def _needs_inner_fits(self) -> bool:
+        return len(self.candidates) > 1 or self.study.calibrates or isinstance(self.threshold, Target)
 
-    def _inner(self, context: Held) -> list[tuple[Held, tuple[int, ...]]]:
-        """The fits that choose for it, each with the parts that it is scored on. Two folds share such a fit."""
-        split = self.session.header.split
-        outer = (0,) if split.holdout else context.parts  # so the choice that a holdout validates is the delivered one
-        inner = [fold for fold in self.session.folds if fold[0] not in outer]
-        return [(Held(tuple(sorted((*outer, fold[0]))), context.site), fold) for fold in inner]
+    def _inner_folds(self, outer: Held) -> list[_InnerFold]:
+        """Return the folds that choose for an outer fit. Two outer folds share the fit that holds both back."""
+        # A holdout is kept from every inner fit, so that the choice that it validates is the delivered one.
+        outer_parts = (0,) if self.session.header.split.holdout else outer.parts
+        inner_folds = []
+        for fold in self.session.folds:
+            if fold[0] not in outer_parts:
+                held_parts = tuple(sorted((*outer_parts, fold[0])))
+                inner_folds.append(_InnerFold(Held(held_parts, outer.site), fold))
+        return inner_folds
 
-    def _fit(self, wanted: list[tuple[int, Held]], besides: Sequence[Job], on_trial: bool) -> None:
-        new = [key for key in dict.fromkeys(wanted) if key not in self.fits]
-        jobs = [FitJob(self.strategies[at], held, on_trial) for at, held in new]
-        done = self.session.run([*besides, *jobs], all_classes=self._needs_inner())
-        self.fits.update(zip(new, done[len(besides) :], strict=True))
+    def _inner_trials(self) -> list[_Trial]:
+        if not self._needs_inner_fits():
+            return []
+        inner_folds = [inner for outer in self.outer_fits for inner in self._inner_folds(outer)]
+        return [_Trial(candidate, inner.held) for candidate in range(len(self.candidates)) for inner in inner_folds]
 
-    def _fitted(self, at: int, held: Held) -> Fitted:
-        if isinstance(found := self.fits[at, held], RunError):
-            raise found
-        return found
+    def _fit(self, trials: list[_Trial], besides: Sequence[Job] = (), on_trial: bool = False) -> None:
+        """Make those of these fits that have not been made. With `on_trial`, a failure is kept as the result."""
+        new_trials = [trial for trial in dict.fromkeys(trials) if trial not in self._fits]
+        jobs = [self.fit_job(self.candidates[trial.candidate].method, trial.held, on_trial) for trial in new_trials]
+        results = self.session.run([*besides, *jobs], all_classes=self._needs_inner_fits())
+        self._fits.update(zip(new_trials, results[len(besides) :], strict=True))
 
-    def _held_back(self, at: int, context: Held) -> Models:
-        return [(self._fitted(at, held).model, part) for held, parts in self._inner(context) for part in parts]
+    def _fitted(self, trial: _Trial) -> Fitted:
+        result = self._fits[trial]
+        if isinstance(result, RunError):
+            raise result
+        return result
 
-    def _pick(self, contexts: list[Held]) -> tuple[dict[Held, int], Tuning]:
-        failed = {at: found for (at, _), found in self.fits.items() if isinstance(found, RunError)}
-        if not (usable := [at for at in range(len(self.strategies)) if at not in failed]):
-            raise RunError(f"None of the settings could be fitted in every fold. {failed[0].text}")
+    def _inner_models(self, outer: _Trial) -> Models:
+        """Return each part of an outer fit's training rows, with the candidate's model that was trained without it."""
+        models = []
+        for inner in self._inner_folds(outer.held):
+            model = self._fitted(_Trial(outer.candidate, inner.held)).model
+            models += [(model, part) for part in inner.scored_parts]
+        return models
+
+    # Choosing among the candidates.
+
+    def _rank(self, besides: Sequence[Job]) -> _Ranking:
+        """Make every candidate's inner fits, and score them for each outer fit."""
+        self._fit(self._inner_trials(), besides, on_trial=True)
+        failures = {trial.candidate: fit for trial, fit in self._fits.items() if isinstance(fit, RunError)}
+        usable = [candidate for candidate in range(len(self.candidates)) if candidate not in failures]
+        if not usable:
+            raise RunError(f"None of the settings could be fitted in every fold. {failures[0].text}")
 
         metric = self._metric()
+        trials = [_Trial(candidate, outer) for outer in self.outer_fits for candidate in usable]
+        jobs = [SitesJob(partial(self._score, trial, metric), Held(site=trial.held.site)) for trial in trials]
+        scores = dict(zip(trials, self.session.run(jobs), strict=True))
+        best = {}
+        for outer in self.outer_fits:
+            merits = [merit(scores[_Trial(candidate, outer)].exact, metric) for candidate in usable]
+            best[outer] = usable[merits.index(max(merits))]
+        return _Ranking(metric, scores, best)
 
-        def scored(at: int, context: Held, sites: Federation) -> Overall:
-            cut = self.threshold if isinstance(self.threshold, float) and not self.calibrates else None
-            return Scorer(sites, [(_with(one, None, cut), part) for one, part in self._held_back(at, context)]).overall(
-                metric in ("auc", "average_precision")
-            )
-
-        keys = [(context, at) for context in contexts for at in usable]
-        jobs = [SitesJob(partial(scored, at, context), context._replace(parts=())) for context, at in keys]
-        scores = dict(zip(keys, self.session.run(jobs), strict=True))
-        picks = {one: max(usable, key=lambda at: merit(scores[one, at].exact, metric)) for one in contexts}
-        if scores[Held(), picks[Held()]].shown.of(metric) is None:
-            remedy = "Use ⟦metric=accuracy⟧, which needs no class's count."
-            if not self.study.predicts_classes:
-                remedy = "Give each setting one value."
-            raise RunError(f"The sites hold or told too little for {metric} to choose a setting. {remedy}")
-        candidates = []
-        for at, settings in enumerate(self.settings):
-            score = Estimate() if at in failed else scores[Held(), at].shown.figures.get(metric, Estimate())
-            candidates.append(Candidate(settings, score.value, score.bound))
-        chosen, *by_fold = (self.settings[picks[context]] for context in contexts)
-        return picks, Tuning(metric, candidates, chosen, by_fold)
+    def _score(self, outer: _Trial, metric: str, sites: Federation) -> Overall:
+        """Score a candidate's inner fits, at the study's threshold if that already applies to their scores."""
+        threshold = self.threshold if isinstance(self.threshold, float) and not self.study.calibrates else None
+        models = [(_adjust(model, None, threshold), part) for model, part in self._inner_models(outer)]
+        return self.scorer(sites, models).overall(metric in _METRICS_OF_RANKS)
 
     def _metric(self) -> str:
-        if self.study.metric or not self.study.predicts_classes:
-            return self.study.metric or family_named(self.study.family).metrics[0]
-        if self.natural:
+        """Return the metric that was asked for, or else the one that suits the model and the mix of classes."""
+        study = self.study
+        if study.metric:
+            return study.metric
+        if not study.predicts_classes:
+            return family_named(study.family).metrics[0]
+        if study.has_own_probabilities:
             # The log loss rewards calibration as well as ranking. Class weights spoil calibration on purpose.
-            return "auc" if self.study.class_weight else "log_loss"
+            return "auc" if study.class_weight else "log_loss"
         counts = class_rows(self.session.sites())
-        rare = counts.max() >= RARE * counts.sum()
+        is_rare = counts.max() >= RARE * counts.sum()
         # Without weights a model seldom predicts a rare class, so how often it does so rightly is mostly chance.
-        if self.threshold is not None or self.study.probability or (rare and not self.study.class_weight):
+        if self.threshold is not None or study.probability or (is_rare and not study.class_weight):
             return "auc"
-        return "balanced_accuracy" if rare else "accuracy"
+        return "balanced_accuracy" if is_rare else "accuracy"
 
-    def _adjusted(self, at: int, context: Held, sites: Federation) -> Model:
-        sigmoids, threshold = None, self.threshold
-        if self.calibrates:
-            sigmoids, counts = Scorer(sites, self._held_back(at, context)).sigmoids()
-            if lacking := [name for name, rows in zip(sites.outcome.names, counts, strict=True) if not rows]:
-                raise RunError(_too_few("probability=True", listed(lacking), sites))
+    def _tuning_of(self, ranking: _Ranking) -> Tuning:
+        """Return what the report says of the choice. Refuse a choice that no score stands behind."""
+        metric = ranking.metric
+        winner = _Trial(ranking.best[ALL_ROWS], ALL_ROWS)
+        if ranking.scores[winner].shown.of(metric) is None:
+            if self.study.predicts_classes:
+                remedy = "Use ⟦metric=accuracy⟧, which needs no class's count."
+            else:
+                remedy = "Give each setting one value."
+            raise RunError(f"The sites hold or told too little for {metric} to choose a setting. {remedy}")
+        scored_candidates = []
+        for index, candidate in enumerate(self.candidates):
+            scores = ranking.scores.get(_Trial(index, ALL_ROWS))
+            estimate = Estimate() if scores is None else scores.shown.figures.get(metric, Estimate())
+            scored_candidates.append(Candidate(candidate.settings, estimate.value, estimate.bound))
+        by_fold = [self.candidates[ranking.best[fold]].settings for fold in self.validated_folds]
+        return Tuning(metric, scored_candidates, self.candidates[winner.candidate].settings, by_fold)
+
+    # Sigmoids and thresholds.
+
+    def _adjusted(self, outer: _Trial, sites: Federation) -> Model:
+        """Return an outer fit's model, with the sigmoids and the threshold that its inner fits give."""
+        sigmoids = None
+        if self.study.calibrates:
+            sigmoids, counts = self.scorer(sites, self._inner_models(outer)).sigmoids()
+            lacking = [name for name, n_rows in zip(sites.outcome.names, counts, strict=True) if not n_rows]
+            if lacking:
+                raise _too_few_scores("probability=True", listed(lacking), sites)
+        threshold = self.threshold
         if isinstance(threshold, Target):
-            models = [(_with(one, sigmoids, None), part) for one, part in self._held_back(at, context)]
-            threshold = Scorer(sites, models).threshold_for(*threshold)
+            models = [(_adjust(model, sigmoids, None), part) for model, part in self._inner_models(outer)]
+            threshold = self.scorer(sites, models).threshold_for(threshold.measure, threshold.share)
             if threshold is None:
-                raise RunError(_too_few("threshold", "a class", sites))
-        return _with(self._fitted(at, context).model, sigmoids, threshold)
+                raise _too_few_scores("threshold", "a class", sites)
+        return _adjust(self._fitted(outer).model, sigmoids, threshold)
 
 
-def _too_few(setting: str, classes: str, sites: Federation) -> str:
+def _validated_folds(session: Session) -> list[Held]:
+    """Return what is held back for each model whose scores are reported."""
+    split = session.header.split
+    folds = [Held(fold[:1]) for fold in session.folds if fold[0] in split.validated]
+    if split.by_site:
+        folds += [Held(site=site) for site in session.turns or session.first]
+    return folds
+
+
+def _too_few_scores(setting: str, classes: str, sites: Federation) -> RunError:
+    """Return the error for a setting that needs held-back scores of classes that have none."""
     if sites.outcome.count > 2:
         remedy = "Merge rare classes with ⟦positive⟧ or ⟦recode⟧."
     elif setting == "threshold":
         remedy = "Give the ⟦threshold⟧ as a number, or go without it."
     else:
         remedy = "Go without it."
-    return (
+    return RunError(
         f"⟦{setting}⟧ needs held-back scores of each class, and the sites hold or told none of {classes} "
         f"(min-group-rows). {remedy}"
     )
 
 
-def _with(model: Model, sigmoids: Any, threshold: float | None) -> Model:
+def _adjust(model: Model, sigmoids: Any, threshold: float | None) -> Model:
     if sigmoids is None and threshold is None:
         return model
     return Model(model._schema, Adjusted(model._predictor, model._schema.outcome.count, sigmoids, threshold))

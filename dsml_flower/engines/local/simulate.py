@@ -1,25 +1,22 @@
 """A whole study on one machine."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dsml_flower.analyses.fit.run import Run
-from dsml_flower.analyses.validate.external_validation import is_a_site, matched_in_test, measured_on, read_test_rows
+from dsml_flower.analyses.validate.external_validation import measured_on
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.engines.local.embedded import embedded
+from dsml_flower.engines.local.external_table import ExternalRows, is_a_site, matched_in_test, read_test_rows
 from dsml_flower.engines.local.local_cohort import require_cohort
-from dsml_flower.engines.local.local_sites import (
-    TEST,
-    agreement_of,
-    read_sites,
-    simulated_sites,
-    split_sites,
-)
-from dsml_flower.engines.local.owner_warnings import owner_warnings
+from dsml_flower.engines.local.local_sites import TEST, agreement_of, read_sites, simulated_sites, split_sites
+from dsml_flower.engines.local.owner_warnings import OwnerWarnings, owner_warnings
 from dsml_flower.evaluation.measures import guessing_warnings
+from dsml_flower.report.contents import Report
 from dsml_flower.site.site_file import read_policy
 from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.flow import with_steps_of
@@ -33,8 +30,30 @@ from dsml_flower.support.files import require_writable
 from dsml_flower.support.log import log, log_reported
 from dsml_flower.support.text import counted, listed
 from dsml_flower.tables.formula.specification import specified
+from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
+
+Route = Callable[[Any], Any]  # It wraps the Grid, under SecAgg+.
+
+
+@dataclass(frozen=True)
+class _TestFile:
+    """The table on which the owner scores the delivered model."""
+
+    source: Any
+    study: Study
+    site_sources: Mapping[str, Any]
+    site_tables: Mapping[str, Table]
+
+    @property
+    def was_trained_on(self) -> bool:
+        return is_a_site(self.source, self.site_sources)
+
+    def read(self, schema: Schema, sites: list[str]) -> ExternalRows:
+        # A site's own file needs no warning of shared rows: the headline calls its score training accuracy.
+        training = {} if self.was_trained_on else self.site_tables
+        return read_test_rows(self.source, schema, self.study, sites, training, self.site_sources)
 
 
 def policy_of(study: Study) -> Policy:
@@ -46,77 +65,110 @@ def simulate_analysis(
     sources: Mapping[str, Any],
     test: Any = None,
     policy: Policy | None = None,
-    route: Callable[[Any], Any] | None = None,
+    route: Route | None = None,
 ) -> Results:
-    """`route` wraps the Grid, under SecAgg+."""
+    """Read the sites' tables and run the analysis. A `test` or `policy` takes the place of the study's file."""
     study = analysis.study
     require_device(study.device)
     if study.audit:
         require_writable(Path(study.audit))
     policy = policy or policy_of(study)
-    test = study.test if test is None else test
+    if test is None:
+        test = study.test
+
     log.info("Reading %s", counted(len(sources), "table"))
-    whole = read_sites(sources, study, policy, as_sites=True)
-    tables = split_sites(whole, study, with_emptied=True)
-    _check_sites(study, tables)
-    require_cohort(study, whole, tables, policy)
-    study.check_recode_sites([*whole, *tables, TEST])
-    doubts, trained_on = owner_warnings(whole, tables, study.column_options()), is_a_site(test, sources)
-    training = {} if trained_on else whole  # the headline then calls it training accuracy
-    # A fault in the test file should show before the training.
-    has_rows = any(table.rows for table in tables.values())
-    if (
-        has_rows
-        and (test is not None or (study.strict and not study.evaluating))
-        and (agreement := agreement_of(tables, study)).schema
-    ):
-        in_test: Collection[str] = ()
-        if test is not None:
-            rows = read_test_rows(test, specified(agreement.schema), study, list(tables), training, sources)
-            tables, in_test = matched_in_test(tables, rows), rows.warnings.values()
-        warnings = [*doubts.before(agreement_of(tables, study).warnings), *in_test] if study.strict else []
-        study.refuse_if_strict(doubts.for_owner(warnings))
+    given = read_sites(sources, study, policy, as_sites=True)
+    tables = split_sites(given, study, with_emptied=True)
+    _require_expected_sites(study, tables)
+    require_cohort(study, given, tables, policy)
+    study.check_recode_sites([*given, *tables, TEST])
+    doubts = owner_warnings(given, tables, study.column_options())
+    test_file = None if test is None else _TestFile(test, study, sources, given)
+    tables = _checked_before_training(analysis, tables, test_file, doubts)
     study.refuse_if_strict(doubts.for_owner(doubts.beyond_sites))
+
     jobs = study.jobs or cores.available_cores()
     with cores.using(jobs, study.device), cores.single_threaded_blas(), doubts.logged_in_full():
         for warning in doubts.beyond_sites:
             log_reported(warning)
-        if study.engine == "ray":
-            from dsml_flower.engines.local.ray_engine import run_on_ray
-
-            run: Results = run_on_ray(analysis, tables, policy)
-        else:
-            with embedded(simulated_sites(tables, policy, study.audit), route is not None) as (grid, names):
-                run = run_on_grid(route(grid) if route else grid, analysis, names)
-        report = run._contents
-        report.warnings = doubts.before(report.warnings)
-        run._in_full.update(doubts.in_full)
-        findings = [finding for table in whole.values() for finding in table.findings]  # a split loses them
-        if report.follow_up is not None and repeats_an_identifier(findings):
-            report.follow_up = report.follow_up._replace(patients=None)
-        options = study.column_options()
-        origins = {name: NO_SMALL_STEPS.withheld(table.origin, options, policy) for name, table in whole.items()}
-        if study.sites is not None:
-            report.notes[:0] = left_out_notes(origins, "Table")
-        if report.rows_flow and (study.sites is not None or (tables is not whole and policy is UNRESTRICTED)):
-            report.rows_flow = with_steps_of(list(origins.values()), report.rows_flow)  # of rows that went to no site
-        if test is not None and isinstance(run, Run):
-            log.info("Scoring the test rows")
-            schema = run.model._schema
-            rows = read_test_rows(test, schema, study, [site.name for site in report.sites], training, sources)
-            report.test = measured_on(run.model, rows.held, event_of(report, report.classes))
-            report.trained_on_test = trained_on
-            report.notes += rows.notes
-            run._in_full.update(rows.warnings)
-            for warning in [*rows.warnings, *guessing_warnings(report.test, "the test file", is_weighted(run.model))]:
-                report.warnings.append(warning)
-                log_reported(run._in_full.get(warning, warning))
-    return run
+        results = _run_on_the_engine(analysis, tables, policy, route)
+        results._contents.warnings = doubts.before(results._contents.warnings)
+        results._in_full.update(doubts.in_full)
+        _add_what_no_site_saw(results._contents, study, policy, given, tables)
+        if test_file is not None and isinstance(results, Run):
+            _add_test_scores(results, test_file)
+    return results
 
 
-def _check_sites(study: Study, tables: Mapping[str, Table]) -> None:
+def _require_expected_sites(study: Study, tables: Mapping[str, Table]) -> None:
     expected = study.expected()
-    if isinstance(expected, tuple) and (strangers := [site for site in tables if site not in expected]):
-        raise InputError(f"The study expects the sites {listed(expected)}, not {listed(strangers)}. Use NAME=FILE.")
+    if isinstance(expected, tuple):
+        strangers = [site for site in tables if site not in expected]
+        if strangers:
+            raise InputError(f"The study expects the sites {listed(expected)}, not {listed(strangers)}. Use NAME=FILE.")
     if study.min_sites is not None and study.min_sites > len(tables):
         raise InputError(f"⟦min_sites⟧ is {study.min_sites}, but the study has {counted(len(tables), 'site')}.")
+
+
+def _checked_before_training(
+    analysis: Analysis, tables: dict[str, Table], test_file: _TestFile | None, doubts: OwnerWarnings
+) -> dict[str, Table]:
+    """Stop now at a fault in the test file and, in a strict study, at any warning. Return the tables to train on."""
+    study = analysis.study
+    # An analysis that is given a model has its own idea of which warnings about the columns count.
+    stops_at_warnings = study.strict and analysis.given_model is None
+    has_rows = any(table.rows for table in tables.values())
+    if not has_rows or (test_file is None and not stops_at_warnings):
+        return tables
+    schema = agreement_of(tables, study).schema
+    if not schema:
+        return tables  # The study itself will say why the sites do not agree.
+    test_warnings = []
+    if test_file is not None:
+        test_rows = test_file.read(specified(schema), list(tables))
+        tables = matched_in_test(tables, test_rows)
+        test_warnings = list(test_rows.warnings.values())
+    if study.strict:
+        warnings = [*doubts.before(agreement_of(tables, study).warnings), *test_warnings]
+        study.refuse_if_strict(doubts.for_owner(warnings))
+    return tables
+
+
+def _run_on_the_engine(analysis: Analysis, tables: Mapping[str, Table], policy: Policy, route: Route | None) -> Results:
+    if analysis.study.engine == "ray":
+        from dsml_flower.engines.local.ray_engine import run_on_ray
+
+        return run_on_ray(analysis, tables, policy)
+    sites = simulated_sites(tables, policy, analysis.study.audit)
+    with embedded(sites, secagg=route is not None) as (grid, names):
+        return run_on_grid(route(grid) if route else grid, analysis, names)
+
+
+def _add_what_no_site_saw(
+    report: Report, study: Study, policy: Policy, given: Mapping[str, Table], tables: Mapping[str, Table]
+) -> None:
+    """Add what was found in a file before it was split into sites, such as the rows that went to no site."""
+    findings = [finding for table in given.values() for finding in table.findings]
+    if report.follow_up is not None and repeats_an_identifier(findings):
+        report.follow_up = report.follow_up._replace(patients=None)
+    options = study.column_options()
+    origins = {name: NO_SMALL_STEPS.withheld(table.origin, options, policy) for name, table in given.items()}
+    was_dealt_at_random = study.sites is not None
+    if was_dealt_at_random:
+        report.notes[:0] = left_out_notes(origins, "Table")
+    if report.rows_flow and (was_dealt_at_random or (tables is not given and policy is UNRESTRICTED)):
+        report.rows_flow = with_steps_of(list(origins.values()), report.rows_flow)
+
+
+def _add_test_scores(run: Run, test_file: _TestFile) -> None:
+    """Score the delivered model on the test file, and add the scores, notes and warnings to the report."""
+    log.info("Scoring the test rows")
+    report = run._contents
+    rows = test_file.read(run.model._schema, [site.name for site in report.sites])
+    report.test = measured_on(run.model, rows.by_site, event_of(report, report.classes))
+    report.trained_on_test = test_file.was_trained_on
+    report.notes += rows.notes
+    run._in_full.update(rows.warnings)
+    for warning in [*rows.warnings, *guessing_warnings(report.test, "the test file", is_weighted(run.model))]:
+        report.warnings.append(warning)
+        log_reported(run._in_full.get(warning, warning))

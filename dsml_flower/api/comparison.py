@@ -1,0 +1,78 @@
+"""`compare`: the strategies and their baselines side by side, from Python."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dsml_flower.analyses.compare.baselines import Baseline, BaselineFit
+from dsml_flower.analyses.compare.choices import choices_of
+from dsml_flower.analyses.compare.settings import NOT_COMPARED, varied_settings
+from dsml_flower.api.studies import without_objects
+from dsml_flower.engines.local.comparison import compare_study
+from dsml_flower.engines.local.local_sites import named_sources
+from dsml_flower.flower_adapters.fedavg import ROUNDS, fedavg
+from dsml_flower.flower_adapters.in_a_study import as_method
+from dsml_flower.methods.base import Fit, Method
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.report.contents import Comparison, Costs
+from dsml_flower.report.spreadsheets import comparison_rows
+from dsml_flower.study.keywords import study_with
+from dsml_flower.study.setting_list import names_in
+from dsml_flower.support.declared_settings import values_of
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.log import flower_lines, log
+from dsml_flower.support.text import nearest
+
+_GROUPS = ("columns", "format", "method", "prediction", "validation", "simulation")
+
+
+class FlowersFedAvg(Baseline):
+    """Flower's own FedAvg, on our SGD."""
+
+    def train(self, sites: Federation) -> Fit:
+        predictor, bytes_sent = fedavg(self.at_hand.rows(sites), self.own_model())
+        n_trips = ROUNDS + 2  # It too would need a trip to agree the columns and one to deliver the model.
+        return BaselineFit(predictor, Costs(trips=n_trips, bytes_sent=bytes_sent, rows_disclosed=0, seconds=0))
+
+
+def compare(
+    data: Any, /, *, label: str | None = None, seeds: int = 1, verbose: bool = False, **settings: Any
+) -> pd.DataFrame:
+    """Set the strategies against each site alone, Flower's FedAvg, pooled training and always guessing one class.
+
+    `data` and `settings` are as for `simulate`, with the strategies' own settings. `strategy`, `skew` and every setting
+    that can be tuned, such as `C`, take lists. A strategy is a name, or an object with its own settings and lists.
+    The result is comparison.csv, by method or by skew and method.
+    """
+    allowed = set(names_in(*_GROUPS)) - set(NOT_COMPARED)
+    for name in sorted(settings):
+        if name not in allowed:
+            raise InputError(f"compare does not take {name}.{nearest(name, allowed)}")
+    varied = {name: values_of(settings.pop(name)) for name in varied_settings() if settings.get(name) is not None}
+    varied["strategy"] = [_name_or_method(strategy) for strategy in varied.get("strategy", [])]
+    of_the_study = without_objects(settings)
+    objects = {name: value for name, value in settings.items() if name not in of_the_study}
+    study = study_with(of_the_study | {"label": label})
+
+    with flower_lines(logging.INFO if verbose else logging.ERROR):
+        sources = named_sources(data)
+        results = compare_study(study, sources, choices_of(study, varied, seeds), FlowersFedAvg, **objects)
+    for warning in results.owner_warnings:
+        log.warning("%s", warning)
+    return _as_frame(results.report)
+
+
+def _name_or_method(strategy: Any) -> Any:
+    """Return an object as the method that a study would train. Anything else is to be checked as a name."""
+    is_object = isinstance(strategy, Method | type) or hasattr(strategy, "configure_train")
+    return as_method(strategy) if is_object else strategy
+
+
+def _as_frame(report: Comparison) -> pd.DataFrame:
+    header, *rows = comparison_rows(report)
+    table = pd.DataFrame([[np.nan if cell is None else cell for cell in row] for row in rows], columns=header)
+    if len(report.splits) == 1:
+        return table.drop(columns="skew").set_index("method")
+    return table.assign(skew=[skew or "even" for skew, *_ in rows]).set_index(["skew", "method"])

@@ -1,0 +1,239 @@
+"""The methods side by side, at each skew and over several seeds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dsml_flower.analyses.compare.baselines import Baseline
+from dsml_flower.analyses.compare.choices import Choices
+from dsml_flower.analyses.compare.results import Departures, over_seeds
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.engines.local.contest import Contest
+from dsml_flower.engines.local.external_table import ExternalRows, is_a_site, matched_in_test, read_test_rows
+from dsml_flower.engines.local.local_cohort import require_cohort
+from dsml_flower.engines.local.local_sites import TEST, agreement_of, class_totals, read_sites, split_sites
+from dsml_flower.engines.local.owner_warnings import owner_warnings
+from dsml_flower.engines.local.simulate import policy_of
+from dsml_flower.evaluation.measures import RARE
+from dsml_flower.families import family_named
+from dsml_flower.methods.base import Method
+from dsml_flower.report.contents import Compared, Comparison, Contender, Failed, Holding
+from dsml_flower.report.words import measure_name
+from dsml_flower.study.prediction_settings import OF_PROBABILITIES
+from dsml_flower.study.reporting import left_out_notes
+from dsml_flower.study.setting_list import tunable_names
+from dsml_flower.study.settings import Study
+from dsml_flower.support import cores
+from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.support.text import quoted
+from dsml_flower.tables.agreement.columns import Agreement
+from dsml_flower.tables.formula.specification import specified
+from dsml_flower.tables.table import Table
+from dsml_flower.tables.typing.measurements import LabelInDoubt, refuse_doubtful_label
+from dsml_flower.trainers.devices import require_device
+
+_DEFAULT_HOLDOUT = 0.2
+
+
+class ComparisonResults(NamedTuple):
+    report: Comparison
+    owner_warnings: list[str]  # The report's warnings as the files' owner sees them. They may quote cells.
+
+
+class _Deal(NamedTuple):
+    """One split into sites, and what was found in its tables before any training."""
+
+    study: Study  # It has the deal's skew and seed, and the metric that ranks the methods.
+    tables: Mapping[str, Table]
+    test: ExternalRows
+    agreement: Agreement
+    warnings: list[str]
+    owner_warnings: list[str]
+
+    def holdings(self) -> list[Holding]:
+        counts = self.agreement.class_counts
+        tables = self.tables
+        return [Holding(name=site, rows=tables[site].rows, class_counts=counts[site]) for site in sorted(tables)]
+
+
+def compare_study(
+    study: Study,
+    sources: Mapping[str, Any],
+    choices: Choices,
+    fedavg: type[Baseline],
+    test: Any = None,
+    policy: Policy | None = None,
+) -> ComparisonResults:
+    """Run a comparison. A `test` table or a `policy` from Python takes the place of the study's file."""
+    try:
+        return _compare_classes(study, sources, choices, fedavg, test, policy)
+    except (LabelIsMeasurement, LabelInDoubt):
+        of_classes = study.as_repeated_classes()
+        if of_classes is not None:
+            return _compare_classes(of_classes, sources, choices, fedavg, test, policy)
+        raise InputError(
+            f"compare is for classes, and {quoted(study.label or '')} looks like a measurement or a count. Use fit, "
+            "which has linear and Poisson regression. If its values are classes, name it in ⟦categorical⟧."
+        ) from None
+
+
+def _compare_classes(
+    study: Study, sources: Mapping[str, Any], choices: Choices, fedavg: type[Baseline], test: Any, policy: Policy | None
+) -> ComparisonResults:
+    """Read the tables, and compare the methods on them."""
+    if test is None:
+        test = study.test
+    comparable = _comparable(study.without(*tunable_names(), "probability", "threshold"), sources, test)
+    policy = policy or policy_of(comparable)
+    comparer = _Comparer(
+        study=comparable,
+        choices=choices,
+        fedavg=fedavg,
+        sources=sources,
+        given=read_sites(sources, comparable, policy),
+        test=test,
+        policy=policy,
+        has_idle_settings=_has_idle_settings(study, choices),
+    )
+    with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
+        return comparer.run()
+
+
+def _comparable(study: Study, sources: Mapping[str, Any], test: Any) -> Study:
+    """Refuse what a comparison cannot do, and return the study with a holdout if it has nothing to score on."""
+    require_device(study.device)
+    holds_rows_back = bool(study.split().folds)
+    if study.cv == "sites":
+        raise InputError("compare scores each site alone too, so it cannot take ⟦cv=sites⟧. Use fit.")
+    if test is not None and (holds_rows_back or is_a_site(test, sources)):
+        raise InputError(
+            "compare scores on ⟦test⟧, which must not be a site's file, or on ⟦holdout⟧ or ⟦cv⟧; not both."
+        )
+    if not family_named(study.family).suits_classifiers or study.against:
+        raise InputError("compare scores classes, so it cannot take ⟦family⟧ or ⟦against⟧. Use fit.")
+    if test is None and not holds_rows_back:
+        return study.having(holdout=_DEFAULT_HOLDOUT)
+    return study
+
+
+def _has_idle_settings(study: Study, choices: Choices) -> bool:
+    """Return whether the study, or a strategy that was given as an object, asks for sigmoids or a threshold."""
+    askers = [vars(study), *(method.settings_for_the_study() for method in choices.objects)]
+    return any(settings.get("probability") or settings.get("threshold") is not None for settings in askers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Comparer:
+    """Deals the tables out to sites for each skew and seed, and holds a contest on each deal."""
+
+    study: Study
+    choices: Choices
+    fedavg: type[Baseline]
+    sources: Mapping[str, Any]
+    given: dict[str, Table]  # The tables as they were read, before any split.
+    test: Any
+    policy: Policy
+    has_idle_settings: bool
+    departures: Departures = field(default_factory=Departures)
+
+    def run(self) -> ComparisonResults:
+        splits = []
+        for skew in self.choices.skews:
+            results_by_seed = []
+            first_holdings: list[Holding] = []
+            for seed in self.choices.seeds:
+                deal = self._deal(skew, seed)
+                first_holdings = first_holdings or deal.holdings()
+                results_by_seed.append(self._contest(deal))
+            results = [over_seeds(of_one_method) for of_one_method in zip(*results_by_seed, strict=True)]
+            splits.append(Compared(skew, first_holdings, results))
+        _require_a_strategy_ran(splits)
+        return self._results(splits, last_deal=deal)
+
+    def _deal(self, skew: float | None, seed: int) -> _Deal:
+        """Split the tables into sites, check them as `fit` would, and read the test file."""
+        study = self.study
+        dealt_study = study.having(skew=skew, skew_by=study.skew_by if skew else None, seed=seed)
+        tables = split_sites(self.given, dealt_study)
+        require_cohort(study, self.given, tables, self.policy)
+        study.check_recode_sites([*self.given, *tables, TEST])
+        doubts = owner_warnings(self.given, tables, study.column_options())
+        test = ExternalRows([], [], {})
+        if self.test is not None:
+            schema = specified(agreement_of(tables, study).settled())
+            test = read_test_rows(self.test, schema, study, list(tables), self.given, self.sources)
+            tables = matched_in_test(tables, test)
+
+        agreement = agreement_of(tables, study)
+        label = agreement.settled().outcome.column
+        rows_by_class = class_totals(agreement)
+        refuse_doubtful_label(label, rows_by_class, study.column_options())
+        warnings = doubts.before(agreement.warnings)
+        for_owner = [*doubts.for_owner(warnings), *test.warnings.values()]
+        study.refuse_if_strict(for_owner)
+        metric = study.metric or self._default_metric(rows_by_class)
+        return _Deal(dealt_study.having(metric=metric), tables, test, agreement, [*warnings, *test.warnings], for_owner)
+
+    def _default_metric(self, rows_by_class: Mapping[str, int]) -> str:
+        """Models with probabilities, and any unweighted model of a rare outcome, are judged at no threshold."""
+        is_rare = max(rows_by_class.values()) >= RARE * sum(rows_by_class.values())
+        if is_rare:
+            return "balanced_accuracy" if self.study.class_weight else "auc"
+        return "auc" if all(map(self._gives_probabilities, self.choices.strategies)) else "accuracy"
+
+    def _gives_probabilities(self, strategy: str | Method) -> bool:
+        if isinstance(strategy, str):
+            first_values = {name: values[0] for name, values in self.choices.lists.items()}
+            strategy = self.study.having(strategy=strategy, **first_values).make_method()
+        return strategy.needs().gives_probabilities
+
+    def _contest(self, deal: _Deal) -> list[Contender | Failed]:
+        contest = Contest(
+            study=deal.study,
+            choices=self.choices,
+            tables=deal.tables,
+            test=deal.test.by_site,
+            policy=self.policy,
+            departures=self.departures,
+        )
+        return contest.run(self.fedavg, class_totals(deal.agreement))
+
+    def _results(self, splits: list[Compared], last_deal: _Deal) -> ComparisonResults:
+        """Return the report, whose notes and warnings about the tables are those of the last deal."""
+        outcome = last_deal.agreement.settled().outcome
+        metric = last_deal.study.metric
+        assert metric is not None
+        report = Comparison(
+            label=outcome.column,
+            classes=list(outcome.names),
+            method=self.study.validation_method() if self.test is None else "the test file",
+            metric=metric,
+            seeds=list(self.choices.seeds),
+            skew_by=self.study.skew_by or "label",
+            searched=self.choices.searched(),
+            splits=splits,
+            notes=[*last_deal.agreement.notes, *last_deal.test.notes, *self._notes(metric)],
+            warnings=[*last_deal.warnings, *self.departures.warnings()],
+        )
+        return ComparisonResults(report, [*last_deal.owner_warnings, *self.departures.warnings()])
+
+    def _notes(self, metric: str) -> list[str]:
+        notes = self.departures.notes()
+        notes += left_out_notes({site: table.origin for site, table in self.given.items()}, "Table")
+        if self.has_idle_settings:
+            notes.append("⟦probability=True⟧ and ⟦threshold⟧ had no effect: they are for fit.")
+        if metric in OF_PROBABILITIES:
+            notes.append(f"An SVM has no {measure_name(metric)}, so the AUC chose its settings.")
+        if self.study.weights:
+            notes.append("The scores count each row once, whatever its ⟦weights⟧.")
+        return notes
+
+
+def _require_a_strategy_ran(splits: list[Compared]) -> None:
+    """If every strategy failed at every skew, raise the first one's error."""
+    if any(result.kind == "strategy" for split in splits for result in split.done):
+        return
+    first = splits[0].results[0]
+    if isinstance(first, Failed):
+        error_class = InputError if first.bad_input else RunError
+        raise error_class(f"No strategy could be run. {first.failure}")
