@@ -142,6 +142,7 @@ def _simulate(
     verbose: bool,
     route: Callable[["Grid"], "Grid"] | None = None,
 ) -> Results:
+    """Run an analysis on this machine, with a study that records where its files and its policy came from."""
     from dsml_flower.engines.local.local_sites import POLICY_FROM_PYTHON, named_sources  # A ServerApp needs no pandas.
     from dsml_flower.engines.local.simulate import simulate_analysis
 

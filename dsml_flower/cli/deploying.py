@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,11 @@ from dsml_flower.study.setting_list import names_in
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.text import printable
+
+if TYPE_CHECKING:
+    from dsml_flower.site.audit import Line
+
+_MAX_FAULTS_SHOWN = 20
 
 
 @click.command(cls=flags.GroupedCommand)
@@ -26,11 +31,8 @@ def new(folder: Path, study_file: Path | None, **given: Any) -> None:
     """
     from dsml_flower.engines.supernodes.scaffold import write_app
 
-    def sends_rows(study: Study) -> bool:
-        return "rows" in study.make_method().needs().kinds
-
     study = flags.study_from(study_file, given).without("files", "out", "consortium", *names_in("format", "simulation"))
-    if sends_rows(study) and given["row_free"] is None:
+    if _sends_rows(study) and given["row_free"] is None:
         study = study.having(row_free=True)
     study = study.resolved(study.make_method())
     write_app(folder, study)
@@ -39,9 +41,13 @@ def new(folder: Path, study_file: Path | None, **given: Any) -> None:
         lines.append("Set label in study.toml to the column that holds the class.")
     if not study.expected_sites:
         lines.append("Set expected-sites in study.toml, or the study starts with whichever sites are connected.")
-    if sends_rows(study):
+    if _sends_rows(study):
         lines.append("This study asks for training rows, which a site refuses unless its operator sets allow-rows.")
     click.echo("\n".join(map(printable, lines)))
+
+
+def _sends_rows(study: Study) -> bool:
+    return "rows" in study.make_method().needs().kinds
 
 
 @click.command()
@@ -76,48 +82,63 @@ def audit(path: Path, run: str | None, as_json: bool, out: Path | None, verbose:
     dsml-flower audit my-site
     dsml-flower audit my-site/studies/2027-03-01-risk-factors --out what-left.html
     """
-    from dsml_flower.cli.audit_view import summary_of
-    from dsml_flower.report.terminal import show
     from dsml_flower.site import audit as log
 
     path, run = _log_and_run(path, run)
-    read = list(log.read(path))
-    lines = [line for line in read if isinstance(line, log.Line)]
-    if run is not None:
-        run = next((line.run for line in lines if line.cohort == run), run)
-        lines = [line for line in lines if line.run == run]
+    entries = list(log.read(path))  # A line that is damaged is there as its number.
+    all_lines = [entry for entry in entries if isinstance(entry, log.Line)]
+    damaged = [entry for entry in entries if isinstance(entry, int)]
+    lines = all_lines if run is None else _lines_of_run(all_lines, run)
     faults = log.faults_in(path)
-    damaged = [number for number in read if isinstance(number, int)]
-    damage = f"Warning: {log.about_damage(path, damaged, chain_is_whole=not faults)}"
-    if not (lines or faults):
-        if damaged:
-            click.echo(damage, err=True)
-        raise InputError(f"{path} holds no message{'' if run is None else ' of that run'}.")
-    if as_json:
+
+    if as_json and (lines or faults):
         click.echo(json.dumps([asdict(line) for line in lines], indent=1))
     elif lines:
-        show(summary_of(lines, each=run is not None, verbose=verbose))
+        _show_summary(lines, run is not None, verbose)
     if out is not None and lines:
-        from dsml_flower.site.audit_page import write_page
-
-        if out.suffix != ".html":
-            raise InputError("--out takes the name of a page, which ends in .html.")
-        write_page(path, lines[-1].run, out)
-        click.echo(printable(f"Wrote the page of run {lines[-1].run} to {out}"), err=True)
+        _write_page(path, lines[-1].run, out)
     if damaged:
-        click.echo(damage, err=True)
+        click.echo(f"Warning: {log.about_damage(path, damaged, chain_is_whole=not faults)}", err=True)
     if faults:
-        raise RunError(
-            "\n".join([f"The chain of lines in {path} is broken.", *faults[:20], log.remedy_for_faults(path)])
-        )
-    if not as_json and (last := [line for line in read if isinstance(line, log.Line)][-1]).seal:
-        found = "No line is changed or missing."
-        if not log.has_head(path):
-            found = f"No line is changed. Without {log.HEAD_NAME} beside it, lines missing at the end would not show."
-        click.echo(printable(f"{found} The last has the seal {last.seal}."))
+        heading = f"The chain of lines in {path} is broken."
+        raise RunError("\n".join([heading, *faults[:_MAX_FAULTS_SHOWN], log.remedy_for_faults(path)]))
+    if not lines:
+        raise InputError(f"{path} holds no message{'' if run is None else ' of that run'}.")
+    if not as_json and all_lines[-1].seal:
+        click.echo(printable(f"{_words_on_a_whole_chain(path)} The last has the seal {all_lines[-1].seal}."))
+
+
+def _lines_of_run(lines: list["Line"], run_or_cohort: str) -> list["Line"]:
+    run = next((line.run for line in lines if line.cohort == run_or_cohort), run_or_cohort)
+    return [line for line in lines if line.run == run]
+
+
+def _show_summary(lines: list["Line"], shows_each_message: bool, verbose: bool) -> None:
+    from dsml_flower.cli.audit_view import summary_of
+    from dsml_flower.report.terminal import show
+
+    show(summary_of(lines, each=shows_each_message, verbose=verbose))
+
+
+def _write_page(log_path: Path, run: str, out: Path) -> None:
+    from dsml_flower.site.audit_page import write_page
+
+    if out.suffix != ".html":
+        raise InputError("--out takes the name of a page, which ends in .html.")
+    write_page(log_path, run, out)
+    click.echo(printable(f"Wrote the page of run {run} to {out}"), err=True)
+
+
+def _words_on_a_whole_chain(path: Path) -> str:
+    from dsml_flower.site.audit import HEAD_NAME, has_head
+
+    if has_head(path):
+        return "No line is changed or missing."
+    return f"No line is changed. Without {HEAD_NAME} beside it, lines missing at the end would not show."
 
 
 def _log_and_run(path: Path, run: str | None) -> tuple[Path, str | None]:
+    """Return the audit log that `path` stands for, and the run to show. A study's folder names its own run."""
     from dsml_flower.site.audit import FILE_NAME
 
     if (path / "run.json").is_file():
@@ -130,4 +151,6 @@ def _log_and_run(path: Path, run: str | None) -> tuple[Path, str | None]:
         from dsml_flower.site.site_file import read_site_file
 
         path = Path(read_site_file(path).out) / FILE_NAME
-    return path / FILE_NAME if path.is_dir() else path, run
+    if path.is_dir():
+        path /= FILE_NAME
+    return path, run

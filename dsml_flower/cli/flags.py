@@ -31,6 +31,9 @@ _TITLES = {
     "sites": "Sites",
 }
 _GROUPS = {setting.name: setting.group for setting in all_settings()}
+_FLAG_COLUMN_WIDTH = 34
+_OF_CELLS = ("missing", "not_missing", "recode")  # In a description of a model's rows, these flags add to the model's.
+# The settings of a study.toml that each of these flags unsets.
 _EXCLUDES = {
     "holdout": ["cv"],
     "cv": ["holdout"],
@@ -41,12 +44,16 @@ _EXCLUDES = {
 
 
 class GroupedCommand(click.Command):
+    """A command whose help lists the flags under the titles of their groups."""
+
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         for group, title in _TITLES.items():
-            options = [p for p in self.get_params(context) if _GROUPS.get(p.name or "", "run") == group]
-            if records := [record for option in options if (record := option.get_help_record(context))]:
+            options = [option for option in self.get_params(context) if _GROUPS.get(option.name or "", "run") == group]
+            records = [option.get_help_record(context) for option in options]
+            shown = [record for record in records if record]
+            if shown:
                 with formatter.section(title):
-                    formatter.write_dl(records, col_max=34)
+                    formatter.write_dl(shown, col_max=_FLAG_COLUMN_WIDTH)
 
 
 def study_flags(names: Collection[str]) -> Callable[[Any], Any]:
@@ -62,7 +69,7 @@ def study_flags(names: Collection[str]) -> Callable[[Any], Any]:
 
 
 def _option_for(setting: Setting) -> Callable[[Any], Any]:
-    """A flag that is not given is None or empty, so that it leaves a study.toml's value alone."""
+    """Return a setting's flag. If it is not given it is None or empty, and leaves a study.toml's value alone."""
     flag = flag_of(setting.name)
     option = partial(click.option, default=None, help=setting.help)
     if bool in setting.types:
@@ -94,7 +101,7 @@ verbose_option = click.option(
 
 
 def split_at_commas(context: Any, parameter: Any, values: tuple[str, ...]) -> tuple[str, ...]:
-    """Double quotes keep a comma inside a name."""
+    """Return the items of a flag's comma-separated values. Double quotes keep a comma inside an item."""
     rows = csv.reader((value.replace("\n", " ").replace("\r", " ") for value in values or ()), skipinitialspace=True)
     return tuple(part for row in rows for part in row if part)
 
@@ -128,10 +135,8 @@ def number_or_word(text: str) -> float | str:
         return text
 
 
-_OF_CELLS = ("missing", "not_missing", "recode")  # in a description of a model's rows, these flags add to the model's
-
-
 def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags that were given, with the rows of any cohort in place of its folder."""
     chosen = {name: value for name, value in flags.items() if value not in (None, ())}
     if "cohort" in chosen:
         from dsml_flower.study.earlier_result import earlier_rows
@@ -143,6 +148,10 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 def study_from(
     study_file: Path | None, flags: dict[str, Any], *, any_strategy: bool = False, describing: bool = False
 ) -> Study:
+    """Return the study of a study.toml, if there is one, with the flags in the place of its values.
+
+    With `any_strategy` it is for several strategies, and with `describing` it is the description of its rows.
+    """
     from dsml_flower.study.study_file import overridden, read_study
 
     chosen = _with_the_excluded_unset(given(flags))
@@ -172,7 +181,7 @@ def _with_the_excluded_unset(chosen: dict[str, Any]) -> dict[str, Any]:
 
 
 def _for_a_models_rows(model: Study, folder: Path, chosen: dict[str, Any]) -> dict[str, Any]:
-    """The flags, and the settings by which a description takes a model's rows and reads their cells as it did."""
+    """Return the flags, and the settings by which a description takes a model's rows and reads them as it did."""
     from dsml_flower.study.earlier_result import rows_of_a_model, rows_of_its_fit
 
     settings: dict[str, Any] = {"weights": None, "drop": _still_dropped(model, chosen)}
@@ -180,13 +189,16 @@ def _for_a_models_rows(model: Study, folder: Path, chosen: dict[str, Any]) -> di
         cohort = rows_of_its_fit(model, folder, chosen.get("consortium")) or rows_of_a_model(model)
         settings["cohort"] = cohort
         if cohort is not model.cohort:
-            settings["where"] = None  # the cohort has the condition
-    added = {name: tuple(dict.fromkeys((*getattr(model, name), *chosen[name]))) for name in _OF_CELLS if name in chosen}
-    return settings | chosen | added
+            settings["where"] = None  # The cohort has the condition.
+    settings |= chosen
+    for name in _OF_CELLS:
+        if name in chosen:
+            settings[name] = tuple(dict.fromkeys((*getattr(model, name), *chosen[name])))
+    return settings
 
 
 def _still_dropped(model: Study, chosen: dict[str, Any]) -> tuple[str, ...]:
-    """A flag may ask for a column that the model left out."""
+    """Return the columns that the model dropped, but for those that a flag asks for."""
     named = [chosen[name] for name in ("by", "label", "time") if chosen.get(name)]
     named += parse_formulas(chosen.get("formula"), None).columns()
     wanted = set(map(column_key, named))
@@ -194,9 +206,11 @@ def _still_dropped(model: Study, chosen: dict[str, Any]) -> tuple[str, ...]:
 
 
 def require(study: Study, *names: str) -> None:
+    """Refuse a study that lacks its "files" or its "label", as far as they are named here."""
     wanted = {
         "files": "one FILE for each site",
         "label": "--label, the column that holds the outcome, or --formula",
     }
-    if missing := [wanted[name] for name in names if not getattr(study, name)]:
+    missing = [wanted[name] for name in names if not getattr(study, name)]
+    if missing:
         raise InputError(f"Give {' and '.join(missing)}.")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dsml_flower.site.approvals.approval import Approval
     from dsml_flower.site.approvals.store import Approvals
 
-_OWN = ("drop", "missing", "recode")
+_COLUMN_SETTINGS = ("drop", "missing", "recode")  # A site.toml has these for each table, beside the file's format.
 _reason_option = click.option("--reason", default="", metavar="TEXT", help="The coordinator is told it.")
 
 
@@ -43,7 +43,7 @@ def site() -> None:
 @folder_argument
 @click.option("--data", multiple=True, metavar="[TABLE=]FILE", help="The site's table. Repeat it for several.")
 @click.option("--patient", metavar="COL", help="The column that names the patient, or false if none does.")
-@flags.study_flags({*names_in("format"), *_OWN})
+@flags.study_flags({*names_in("format"), *_COLUMN_SETTINGS})
 def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None, **given: Any) -> None:
     """Make the site's keys and site.toml, and test its file and the connection. Nothing of the file is sent.
 
@@ -59,11 +59,11 @@ def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None,
             raise InputError(f"{folder} has a site.toml already. Write patient there, beside the table's file.")
         for settings in tables.values():
             settings["patient"] = False if patient == "false" else patient
-    for name, found in joining.prepare(invitation, folder, tables).items():
-        (file,) = found["files"]
+    for name, findings in joining.prepare(invitation, folder, tables).items():
+        (file,) = findings["files"]
         size = f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
         say(f"Table {quoted(name)}: {size} in {file['path']} ({file['form']})")
-        show(remark("Warning", told) for told in _warnings(found, name, folder))
+        show(remark("Warning", warning) for warning in _warnings(findings, name, folder))
     fingerprint = joining.join(invitation, folder)
     say(
         f"Joined {quoted(invitation.consortium)} at {invitation.address} as {quoted(invitation.site)}.",
@@ -73,12 +73,12 @@ def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None,
     )
 
 
-def _warnings(found: dict[str, Any], table: str, folder: Path) -> list[str]:
-    """Those of `check`, for an operator who has no study."""
+def _warnings(findings: dict[str, Any], table: str, folder: Path) -> list[str]:
+    """Return the problems and warnings of `check`, reworded for an operator who has no study."""
     from dsml_flower.site.site_file import heading_of
 
-    warnings = [*found["problems"], *found["warnings"]]
-    column = found["files"][0].get("may_name_the_patient")
+    warnings = [*findings["problems"], *findings["warnings"]]
+    column = findings["files"][0].get("may_name_the_patient")
     if column is not None:
         warnings = [warning for warning in warnings if not re.search(f"[Cc]olumn {re.escape(quoted(column))}", warning)]
         warnings.append(
@@ -87,12 +87,13 @@ def _warnings(found: dict[str, Any], table: str, folder: Path) -> list[str]:
             f"{heading_of(table)} in {folder / 'site.toml'}, which is what --patient does at a first join. If no "
             "column names the patient, write patient = false."
         )
-    own_flags = "|".join([*names_in("format"), *_OWN])
-    return [re.sub(rf"(?<!⟧ )⟦(?!({own_flags})[=⟧])", "a study's ⟦", warning) for warning in warnings]
+    # A remedy may name a setting that this command lacks, and that only a study can give.
+    flags_of_join = "|".join([*names_in("format"), *_COLUMN_SETTINGS])
+    return [re.sub(rf"(?<!⟧ )⟦(?!({flags_of_join})[=⟧])", "a study's ⟦", warning) for warning in warnings]
 
 
 def _tables(data: tuple[str, ...], study: Study) -> dict[str, dict[str, Any]]:
-    """Their settings in site.toml."""
+    """Return the settings that site.toml is to have for each table of --data."""
     from dsml_flower.engines.consortium.protocol import require_name
     from dsml_flower.site.site_file import DEFAULT_TABLE
     from dsml_flower.study.study_file import named_file
@@ -100,12 +101,15 @@ def _tables(data: tuple[str, ...], study: Study) -> dict[str, dict[str, Any]]:
     tables: dict[str, dict[str, Any]] = {}
     for entry in data:
         name, path = named_file(entry)
-        name = name if entry.startswith(f"{name}=") and str(path) != entry else DEFAULT_TABLE
+        is_named = entry.startswith(f"{name}=") and str(path) != entry
+        if not is_named:
+            name = DEFAULT_TABLE
         require_name(name, "table")
         if name in tables:
             raise InputError(f"Two tables have the name {quoted(name)}. Give each its own, as in --data TABLE=FILE.")
-        own = vars(study.file_format(name)) | {key: list(getattr(study, key)) for key in _OWN}
-        tables[name] = {"file": str(path.absolute())} | {k.replace("_", "-"): v for k, v in own.items() if v}
+        settings = vars(study.file_format(name)) | {key: list(getattr(study, key)) for key in _COLUMN_SETTINGS}
+        given = {key.replace("_", "-"): value for key, value in settings.items() if value}
+        tables[name] = {"file": str(path.absolute())} | given
     study.check_format_sites(list(tables))
     return tables
 
@@ -118,7 +122,8 @@ def serve(folder: Path) -> None:
     from dsml_flower.engines.consortium.site_loop import SiteLoop
     from dsml_flower.support.log import site_log
 
-    showing, context = threading.Lock(), copy_context()
+    showing = threading.Lock()
+    context = copy_context()
 
     def show_in_turn(request: "Approval") -> None:
         with showing:
@@ -128,7 +133,7 @@ def serve(folder: Path) -> None:
                 site_log.error("Request %s cannot be shown: %s", request.id, error)
 
     def announce(request: "Approval") -> None:
-        """A request is rehearsed on the table first, and meanwhile the site must keep in touch."""
+        """Show a request from another thread, since the site must keep in touch while that is rehearsed."""
         threading.Thread(target=context.copy().run, args=(show_in_turn, request), daemon=True).start()
 
     with journal():
@@ -149,13 +154,13 @@ def status(folder: Path, id: str | None, as_json: bool, verbose: bool) -> None:
     from dsml_flower.engines.consortium.status import of_request, of_site, site_summary
     from dsml_flower.report.terminal import show
 
-    found = of_site(folder) if id is None else of_request(folder, id)
+    state = of_site(folder) if id is None else of_request(folder, id)
     if as_json:
-        click.echo(json.dumps(found, indent=1, default=str))
+        click.echo(json.dumps(state, indent=1, default=str))
     elif id is None:
-        show(site_summary(found, _typed(folder), verbose))
+        show(site_summary(state, _typed(folder), verbose))
     else:
-        show(request_summary(found, _typed(folder), verbose))
+        show(request_summary(state, _typed(folder), verbose))
 
 
 @site.command()
@@ -165,7 +170,7 @@ def status(folder: Path, id: str | None, as_json: bool, verbose: bool) -> None:
 @click.option("--until", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="The last day (in 180 days).")
 def approve(folder: Path, id: str, once: bool, until: datetime | None) -> None:
     """Say yes to a request."""
-    _show(folder, _approvals(folder).approve(id, once, until and until.date()))
+    _show(folder, _approvals(folder).approve(id, once, None if until is None else until.date()))
 
 
 @site.command()
@@ -184,13 +189,15 @@ def reject(folder: Path, id: str, reason: str) -> None:
 @_reason_option
 def revoke(folder: Path, id: str, reason: str) -> None:
     """Withdraw an approval. A study that is running under it gets no further answer."""
-    (approvals := _approvals(folder)).revoke(id, reason)
-    gone = approvals.named(id)
-    live = [one for one in approvals.all() if approvals.state_of(one) == "approved" and not one.automatic]
-    say(
-        f"Approval {id} is revoked.",
-        *(f"Approval {one.id} still covers that study." for one in live if one.covers(gone)),
-    )
+    approvals = _approvals(folder)
+    approvals.revoke(id, reason)
+    revoked = approvals.named(id)
+    lines = [f"Approval {id} is revoked."]
+    for approval in approvals.all():
+        is_in_force = approvals.state_of(approval) == "approved" and not approval.automatic
+        if is_in_force and approval.covers(revoked):
+            lines.append(f"Approval {approval.id} still covers that study.")
+    say(*lines)
 
 
 def _approvals(folder: Path) -> "Approvals":
@@ -211,4 +218,5 @@ def _show(folder: Path, request: "Approval") -> None:
 
 
 def _typed(folder: Path) -> str:
+    """Return the folder as it must be typed in a shell."""
     return shlex.quote(str(folder))

@@ -25,14 +25,13 @@ _OF_MODELS = {*names_in("method"), *settings_of_models(), "weights", "device"}
 
 
 def digits() -> tuple[Any, Any]:
-    """From scikit-learn's file, since importing that library takes longer than the demo."""
+    """Return the digits as `(X, y)`. They come from scikit-learn's file, since importing it outlasts the demo."""
     from importlib.metadata import distribution
 
     import numpy as np
 
-    table = np.loadtxt(
-        str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
-    )
+    path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(path), delimiter=",")
     return table[:, :-1], table[:, -1].astype(int)
 
 
@@ -46,7 +45,8 @@ def demo(verbose: bool) -> None:
     from dsml_flower.strategies import DSVM, OneShotSGD
 
     X, y = digits()
-    training, test = (X[::2], y[::2]), (X[1::2], y[1::2])
+    training = (X[::2], y[::2])
+    test = (X[1::2], y[1::2])
     for title, strategy in (("DSVM", DSVM(C=10)), ("One-shot SGD", OneShotSGD())):
         with progress(verbose):
             run = simulate(strategy, training, label="digit", sites=3, test=test, verbose=True)
@@ -119,11 +119,12 @@ def evaluate(verbose: bool, **given: Any) -> None:
 
 
 def _sources_needed(study: Study) -> list[str]:
-    """A consortium's sites have their own files."""
+    """Return the settings that must name the sites' data. A consortium's sites have their own files."""
     return [] if study.consortium else ["files"]
 
 
 def _run_and_save(study: Study, verbose: bool) -> None:
+    """Run the study, save its results, and show their summary."""
     from dsml_flower.analyses.fit.defaults import run_as_the_label_suits
     from dsml_flower.cli.progress import progress
     from dsml_flower.report.terminal import remark, run_summary, show
@@ -139,6 +140,7 @@ def _run_and_save(study: Study, verbose: bool) -> None:
 
 
 def _run(study: Study) -> "Results":
+    """Run the study in its consortium, or else on this machine."""
     from dsml_flower.analyses.catalogue import analysis_of
     from dsml_flower.study.study_file import with_paths_from
 

@@ -10,7 +10,7 @@ import pytest
 from kit.common import command, patients
 
 from dsml_flower.engines.local import rehearsal
-from dsml_flower.engines.local.check import inspect
+from dsml_flower.engines.local.check import check_files
 from dsml_flower.engines.local.permissions import Rehearsal
 from dsml_flower.study.settings import Study
 
@@ -98,8 +98,8 @@ def test_a_large_table_is_not_trained_on(monkeypatch, caplog):
     study = Study(files=(write_site("bern", patients(), TOTAL_RULES),), label="label")
     with caplog.at_level(logging.INFO):
         for method in ({"strategy": "landmark-svm"}, {"strategy": "newton"}, {"strategy": "dsvm", "row_free": True}):
-            found = inspect(study.having(**method), with_study=True, each_strategy=False)
-            assert found["verdict"].answer == "yes"
+            found = check_files(study.having(**method), with_study=True, each_strategy=False)
+            assert found.verdict.answer == "yes"
     assert not [name for name in types if name in ("landmark.HingeGradient", "svm.FitSVM", "study.Deliver")]
     assert any(name.startswith("newton.") for name in types) and not caplog.records
 

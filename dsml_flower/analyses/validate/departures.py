@@ -11,36 +11,60 @@ from dsml_flower.tables.checks.units import apart
 from dsml_flower.tables.design import Design, Feature, level_indices
 from dsml_flower.tables.names import column_key
 
+_MIN_VALUES = 5  # With fewer, a site's mean says too little.
+
 
 def departures(model: Model, agreed: Design, summaries: Mapping[str, Summary]) -> Iterator[str]:
-    """Warnings of columns that are unlike the training rows'. A masked study knows only all sites' together."""
-    held, design = {column_key(one.name): one for one in agreed.features}, model._schema.design
-    for feature in design.predictors:
-        name, found = quoted(feature.name), held.get(column_key(feature.name))
-        if found is None:
-            yield f"No site has values of {name}, so every row is scored as if it were missing."
-        elif feature.levels is None:
-            yield from _other_unit(feature, found, summaries)
-        elif not feature.other_level:
-            places = level_indices(model._schema.options, feature.name, found.levels or (), feature.levels, -1)
-            if unseen := [level for level, at in zip(found.levels or (), places, strict=True) if at < 0]:
-                taken = f"none of {listed(feature.levels)}" if feature.stand_in is None else quoted(feature.stand_in)
-                yield (
-                    f"Column {name} holds {listed(unseen)}, which the model has never seen and takes as "
-                    f"{taken}. If they mean the same, use ⟦recode=COL:OLD=NEW⟧."
-                )
+    """Yield a warning for each column that is unlike the training rows'.
+
+    A masked study has no `summaries`, and knows only the `agreed` columns of all sites together.
+    """
+    agreed_by_key = {column_key(feature.name): feature for feature in agreed.features}
+    for trained in model._schema.design.predictors:
+        at_sites = agreed_by_key.get(column_key(trained.name))
+        if at_sites is None:
+            yield f"No site has values of {quoted(trained.name)}, so every row is scored as if it were missing."
+        elif trained.levels is None:
+            yield from _other_unit(trained, at_sites, summaries)
+        elif not trained.other_level:
+            yield from _unseen_levels(model, trained, at_sites)
 
 
-def _other_unit(feature: Feature, found: Feature, summaries: Mapping[str, Summary]) -> Iterator[str]:
-    own = {
-        f"site {quoted(site)}": (column.mean, np.sqrt(column.squares / column.present))
-        for site, summary in summaries.items()
-        for column in summary.columns
-        if column_key(column.name) == column_key(feature.name) and column.mean is not None and column.present >= 5
-    }
-    for where, (mean, spread) in (own or {"the sites": (found.mean, found.scale * (not found.constant))}).items():
-        if not feature.constant and apart(np.array([mean, feature.mean]), np.array([spread, feature.scale])):
+def _unseen_levels(model: Model, trained: Feature, at_sites: Feature) -> Iterator[str]:
+    """Yield a warning if the sites have levels of a category that the training rows did not."""
+    known = trained.levels or ()
+    levels = at_sites.levels or ()
+    indices = level_indices(model._schema.options, trained.name, levels, known, -1)
+    unseen = [level for level, index in zip(levels, indices, strict=True) if index < 0]
+    if unseen:
+        taken_as = f"none of {listed(known)}" if trained.stand_in is None else quoted(trained.stand_in)
+        yield (
+            f"Column {quoted(trained.name)} holds {listed(unseen)}, which the model has never seen and takes as "
+            f"{taken_as}. If they mean the same, use ⟦recode=COL:OLD=NEW⟧."
+        )
+
+
+def _other_unit(trained: Feature, at_sites: Feature, summaries: Mapping[str, Summary]) -> Iterator[str]:
+    """Yield a warning for each site at which a number's mean is far from the training rows'."""
+    if trained.constant:
+        return
+    moments = _moments_by_site(trained.name, summaries)
+    if not moments:
+        moments = {"the sites": (at_sites.mean, 0.0 if at_sites.constant else at_sites.scale)}
+    for place, (mean, spread) in moments.items():
+        if apart(np.array([mean, trained.mean]), np.array([spread, trained.scale])):
             yield (
-                f"Column {quoted(feature.name)} averages {mean:.4g} at {where}, and {feature.mean:.4g} in the model's "
+                f"Column {quoted(trained.name)} averages {mean:.4g} at {place}, and {trained.mean:.4g} in the model's "
                 "training rows. Is the unit different, or does a code stand for missing (⟦missing⟧)?"
             )
+
+
+def _moments_by_site(name: str, summaries: Mapping[str, Summary]) -> dict[str, tuple[float, float]]:
+    """Return a column's mean and standard deviation at each site that has enough values of it."""
+    moments = {}
+    for site, summary in summaries.items():
+        for column in summary.columns:
+            is_wanted = column_key(column.name) == column_key(name)
+            if is_wanted and column.mean is not None and column.present >= _MIN_VALUES:
+                moments[f"site {quoted(site)}"] = (column.mean, np.sqrt(column.squares / column.present))
+    return moments

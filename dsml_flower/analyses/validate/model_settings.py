@@ -8,54 +8,33 @@ from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.names import column_key, folded_key
-from dsml_flower.tables.options import split_scope
+from dsml_flower.tables.options import ColumnOptions, split_scope
+from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.typing.declared_levels import as_entries, parse_levels
 from dsml_flower.tables.typing.recodes import parse_recodes
 
+_TAKEN_OVER = ("label", "positive", "negative", "where", "time", "exposure")  # The study's own value replaces these.
+
 
 def for_model(study: Study, model: Model) -> Study:
-    """The study, with the settings by which the model's own files were read, wherever it has none of its own."""
-    from dsml_flower.tables.reading import keeping_levels  # pandas is slow to import
+    """Return the study with the settings by which the model's own files were read, wherever it has none of its own."""
+    from dsml_flower.tables.reading import keeping_levels  # pandas is slow to import.
 
     schema = model._schema.for_prediction()
-    stored, features = keeping_levels(schema), schema.design.features
+    stored = keeping_levels(schema)
     if stored.formula and study.label and column_key(study.label) != column_key(stored.label or ""):
         raise InputError(
             f"The model's formula names its outcome, so the column must be called {quoted(stored.label or '')}."
         )
-    needed = {column_key(name) for name in (*schema.design.columns, stored.label or "", *stored.roles().values())}
-    needed |= {column_key(name) for _, name in stored.used_columns()}
-    plain = [one for one in features if one.source is None]
-    recodes = [one for one in parse_recodes(stored.recode) if column_key(one.column) in needed]
-    declared = {name: levels for name, levels in parse_levels(stored.levels).items() if column_key(name) in needed}
-    lists: dict[str, Any] = {
-        "categorical": [one.name for one in plain if one.levels is not None],
-        "numeric": [one.name for one in plain if one.levels is None],
-        "missing": [one for one in stored.missing if _looks_in(one, needed)],
-        "not_missing": [one for one in stored.not_missing if _looks_in(one, needed)],
-        "recode": map(str, recodes),
-        "levels": [] if study.levels else as_entries(declared),
-        **{name: [one for one in getattr(stored, name) if column_key(one) in needed] for name in _OF_LEVELS},
-    }
-    settings: dict[str, Any] = {
-        name: tuple(dict.fromkeys([*own, *getattr(study, name)])) for name, own in lists.items()
-    }
-    settings |= {name: getattr(study, name) or getattr(stored, name) for name in _TAKEN_OVER}
-    if study.positive and (schema.outcome.count != 2 or not study.negative):
-        settings["negative"] = ()
-    if study.positive and schema.outcome.count != 2:
-        raise InputError("⟦positive⟧ makes two classes, and the model does not have two.")
-    names_first_class = folded_key("".join(schema.outcome.names[:1])) in map(folded_key, study.positive)
-    if schema.outcome.kind == "classes" and names_first_class and not stored.positive:
-        first = schema.outcome.names[0]
-        remedy = f"Use ⟦event={first}⟧ in its place."
-        if getattr(model._predictor, "threshold", None) is not None:
-            remedy = f"Its threshold is for the second: leave ⟦positive⟧ out, or fit again with ⟦positive={first}⟧."
-        raise InputError(
-            f"⟦positive⟧ lists what the model's second class is called in these files, and {quoted(first)} is its "
-            f"first. {remedy}"
-        )
-    event_index(model, study.event)
+    settings: dict[str, Any] = {}
+    for name, entries in _stored_lists(schema, stored, study).items():
+        settings[name] = tuple(dict.fromkeys([*entries, *getattr(study, name)]))
+    for name in _TAKEN_OVER:
+        settings[name] = getattr(study, name) or getattr(stored, name)
+    if study.positive:
+        _require_suited_positive(study, model, stored)
+        settings["negative"] = study.negative  # The model's own controls went with its own cases.
+    event_index(model, study.event)  # It refuses an event that the model does not have.
     settings["label"] = settings["label"] or schema.outcome.column
     settings["complete_cases"] = stored.complete_cases if study.complete_cases is None else study.complete_cases
     return replace(
@@ -63,12 +42,48 @@ def for_model(study: Study, model: Model) -> Study:
     )
 
 
-_OF_LEVELS = ("merge_levels", "distinct_levels")
-_TAKEN_OVER = ("label", "positive", "negative", "where", "time", "exposure")
+def _stored_lists(schema: Schema, stored: ColumnOptions, study: Study) -> dict[str, list[str]]:
+    """Return the model's entries of each setting that the study adds to, for just the columns that the model needs."""
+    needed = {column_key(name) for name in (*schema.design.columns, stored.label or "", *stored.roles().values())}
+    needed |= {column_key(name) for _, name in stored.used_columns()}
+    features = [feature for feature in schema.design.features if feature.source is None]
+    levels = {name: levels for name, levels in parse_levels(stored.levels).items() if column_key(name) in needed}
+    return {
+        "categorical": [feature.name for feature in features if feature.levels is not None],
+        "numeric": [feature.name for feature in features if feature.levels is None],
+        "missing": [entry for entry in stored.missing if _applies_to_any(entry, needed)],
+        "not_missing": [entry for entry in stored.not_missing if _applies_to_any(entry, needed)],
+        "recode": [str(recode) for recode in parse_recodes(stored.recode) if column_key(recode.column) in needed],
+        "levels": [] if study.levels else list(as_entries(levels)),
+        "merge_levels": [name for name in stored.merge_levels if column_key(name) in needed],
+        "distinct_levels": [name for name in stored.distinct_levels if column_key(name) in needed],
+    }
 
 
-def _looks_in(entry: str, columns: set[str]) -> bool:
-    return not (column := split_scope(entry)[0]) or column_key(column) in columns
+def _applies_to_any(entry: str, column_keys: set[str]) -> bool:
+    """Return whether an entry of the form [COL=]VALUE is for every column, or for one of these."""
+    column = split_scope(entry)[0]
+    return not column or column_key(column) in column_keys
+
+
+def _require_suited_positive(study: Study, model: Model, stored: ColumnOptions) -> None:
+    """Refuse a ⟦positive⟧ that cannot stand for the model's second class."""
+    outcome = model._schema.outcome
+    if outcome.count != 2:
+        raise InputError("⟦positive⟧ makes two classes, and the model does not have two.")
+    if outcome.kind != "classes" or stored.positive:
+        return
+    first = outcome.names[0]
+    if folded_key(first) not in map(folded_key, study.positive):
+        return
+    if getattr(model._predictor, "threshold", None) is None:
+        remedy = f"Use ⟦event={first}⟧ in its place."
+    else:
+        remedy = f"Its threshold is for the second: leave ⟦positive⟧ out, or fit again with ⟦positive={first}⟧."
+    raise InputError(
+        f"⟦positive⟧ lists what the model's second class is called in these files, and {quoted(first)} is its "
+        f"first. {remedy}"
+    )
 
 
 def event_index(model: Model, name: str | None) -> int:

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from dsml_flower.disclosure.fellows import KNOWN_KEYS
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.engines.consortium.site_loop import SETTINGS
-from dsml_flower.engines.local.check import inspect
+from dsml_flower.engines.local.check import check_files
 from dsml_flower.report.terminal import line, table
 from dsml_flower.report.words import Grid
 from dsml_flower.site.approvals.approval import Approval
@@ -76,13 +76,13 @@ def assessed_entry_of(
 def _assess(request: Approval, site_file: Path, out: Path) -> Assessment:
     """Rehearse the request on the site's own table with `check`, which runs the gate."""
     try:
-        findings = inspect(_study_of(request, site_file), with_study=True, each_strategy=False)
+        findings = check_files(_study_of(request, site_file), with_study=True, each_strategy=False)
         site = read_site_file(site_file)
     except InputError as error:
         return Assessment(problems=(str(error),))
 
-    verdict = findings.get("verdict_if_accepted") or findings.get("verdict")  # nearness is for the operator to judge
-    problems = findings["problems"]
+    verdict = findings.verdict_if_accepted or findings.verdict  # Nearness is for the operator to judge.
+    problems = findings.problems
     reason = ""
     if verdict is not None:
         reason = verdict.why if verdict.refusal is None else verdict.refusal.why
@@ -92,20 +92,21 @@ def _assess(request: Approval, site_file: Path, out: Path) -> Assessment:
         refusal = KNOWN_KEYS.judge(fellows, site.policy)
         if refusal:
             problems.append(refusal.why)
-    file = findings["files"][0] if findings["files"] else {}
+    patients = findings.files[0].patients if findings.files else None
+    identities = findings.files[0].identities if findings.files else None
     try:
-        near = near_studies(out, request.near or findings.get("near", ()), file.get("identities"))
+        near = near_studies(out, request.near or findings.near, identities)
     except InputError as error:  # the memory is damaged
         near = []
         problems.append(str(error))
     return Assessment(
-        patients=file.get("patients"),
-        fewer_than=_bound_on_a_small_number(file.get("patients"), site.policy),
+        patients=patients,
+        fewer_than=_bound_on_a_small_number(patients, site.policy),
         near=tuple(near),
-        unmatched=any(file["unmatched"] for file in findings["files"]),
+        unmatched=any(file.unmatched for file in findings.files),
         problems=tuple(map(spelled, problems)),
         doubt=spelled(reason) if verdict and verdict.answer == "depends" else "",
-        warnings=tuple(map(spelled, findings["warnings"])),
+        warnings=tuple(map(spelled, findings.warnings)),
     )
 
 

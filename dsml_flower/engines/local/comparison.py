@@ -230,7 +230,7 @@ class _Comparer:
 
 
 def _require_a_strategy_ran(splits: list[Compared]) -> None:
-    """If every strategy failed at every skew, raise the first one's error."""
+    """Raise the error of the first strategy, if every strategy failed at every skew."""
     if any(result.kind == "strategy" for split in splits for result in split.done):
         return
     first = splits[0].results[0]

@@ -1,4 +1,4 @@
-"""⟦cohort⟧ where all tables are at hand."""
+"""Taking the rows of an earlier study (⟦cohort⟧), where all tables are at hand."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -15,7 +15,7 @@ from dsml_flower.tables.table import LEFT_OUT, Table
 
 
 def recall_in_rehearsal(study: Study, site: str | None) -> Recall | None:
-    """For one site's file, or without a `site` for the file that holds them all."""
+    """Return what recalls the cohort's patients for one site's file or, without a `site`, for a file of all sites."""
     if not study.audit or not isinstance(study.cohort, EarlierRows):
         return None
     if site is not None:
@@ -25,7 +25,7 @@ def recall_in_rehearsal(study: Study, site: str | None) -> Recall | None:
 
 
 def require_cohort(study: Study, given: Mapping[str, Table], sites: Mapping[str, Table], policy: Policy) -> None:
-    """`sites` is `given`, unless one table was split."""
+    """Refuse tables that are not those of the study's cohort. `sites` is `given`, unless one table was split."""
     if not isinstance(study.cohort, EarlierRows):
         return
     require_same_sites(study, sites)
@@ -36,4 +36,5 @@ def require_cohort(study: Study, given: Mapping[str, Table], sites: Mapping[str,
 
 
 def _rows_read(tables: Iterable[Table]) -> int:
+    """Count the rows that were read, whether they were kept or left out."""
     return sum(table.rows + sum(getattr(table.origin, step) for step in LEFT_OUT) for table in tables)

@@ -1,7 +1,7 @@
 """Reading the simulated sites' tables. One person owns them all, so errors here may quote cells."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
@@ -33,26 +33,17 @@ from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.rows.splitting import MAX_SITES, dealt_to_the_first, split_at_random, split_by_column
 from dsml_flower.tables.table import Table
 
-TEST = "test"  # the test file's name in SITE=VALUE
-POLICY_FROM_PYTHON = "(a Policy was given in Python)"  # in the place of a file's name
+TEST = "test"  # The test file's name in SITE=VALUE.
+POLICY_FROM_PYTHON = "(a Policy was given in Python)"  # It stands in the place of a file's name.
+_SECRET_BYTES = 32
 
 
 def named_sources(sites: Any) -> dict[str, Any]:
-    """From a mapping, a list of files or tables, or one table that is to be split."""
-    pairs: Iterable[tuple[Any, Any]]
-    if isinstance(sites, Mapping):
-        pairs = sites.items()
-    else:
-        sources = sites if isinstance(sites, list) else [sites]
-        pairs = [
-            named_file(fspath(source))
-            if isinstance(source, str | PathLike)
-            else (f"site-{at + 1:0{len(str(len(sources)))}}", source)
-            for at, source in enumerate(sources)
-        ]
+    """Return each site's file or table by name, from a mapping, a list, or one table that is to be split."""
     named: dict[str, Any] = {}
-    for name, source in pairs:
-        check_site_name(name := str(name))
+    for key, source in _with_site_names(sites):
+        name = str(key)
+        check_site_name(name)
         if name in named:
             raise InputError(f"Two sites have the name {quoted(name)}. Give each its own, as in NAME=FILE.")
         named[name] = source
@@ -61,29 +52,56 @@ def named_sources(sites: Any) -> dict[str, Any]:
     return named
 
 
+def _with_site_names(sites: Any) -> Iterable[tuple[Any, Any]]:
+    """Pair each source with a name. In a list, a file is named as on the command line, and a table is numbered."""
+    if isinstance(sites, Mapping):
+        return sites.items()
+    sources = sites if isinstance(sites, list) else [sites]
+    n_digits = len(str(len(sources)))
+    pairs: list[tuple[Any, Any]] = []
+    for number, source in enumerate(sources, 1):
+        if _is_a_file(source):
+            pairs.append(named_file(fspath(source)))
+        else:
+            pairs.append((f"site-{number:0{n_digits}}", source))
+    return pairs
+
+
+def _is_a_file(source: Any) -> bool:
+    return isinstance(source, str | PathLike)
+
+
 def with_names(source: Any, model: Model) -> Any:
-    """The columns of a bare `(X, y)` are the model's, in their order."""
-    if not (isinstance(source, tuple) and len(source) == 2 and np.ndim(source[0]) == 2) or hasattr(
-        source[0], "columns"
-    ):
+    """Return the source, with the model's names for the columns of a bare `(X, y)`."""
+    is_pair = isinstance(source, tuple) and len(source) == 2 and np.ndim(source[0]) == 2
+    if not is_pair or hasattr(source[0], "columns"):
         return source
-    if (count := np.shape(source[0])[1]) != len(model._schema.design.order):
+    X, y = source
+    n_columns = np.shape(X)[1]
+    if n_columns != len(model._schema.design.order):
         raise InputError(
-            f"The array has {count} columns without names. Give a data frame with {listed(model.columns)}."
+            f"The array has {n_columns} columns without names. Give a data frame with {listed(model.columns)}."
         )
-    return pd.DataFrame(source[0], columns=model.columns).infer_objects(), source[1]
+    return pd.DataFrame(X, columns=model.columns).infer_objects(), y
 
 
 def place_of(site: str, source: Any) -> str:
-    return f"Site {quoted(site)}" + (f" ({fspath(source)})" if isinstance(source, str | PathLike) else "")
+    """Return how an error names a site and its file."""
+    if _is_a_file(source):
+        return f"Site {quoted(site)} ({fspath(source)})"
+    return f"Site {quoted(site)}"
 
 
-def _place_of_whole(source: Any) -> str:
-    return f"The file {fspath(source)}" if isinstance(source, str | PathLike) else "The table"
+def _place_of_unsplit(source: Any) -> str:
+    return f"The file {fspath(source)}" if _is_a_file(source) else "The table"
+
+
+def _splits_one_table(study: Study) -> bool:
+    return study.sites is not None or study.site_column is not None
 
 
 def options_for_reading(study: Study) -> ColumnOptions:
-    """The site column is read as a category, and is taken out when the table is split."""
+    """Return the study's options, with the site column read as a category. Splitting the table takes it out."""
     options = study.column_options()
     if study.site_column is None:
         return options
@@ -95,7 +113,7 @@ def rehearsed_patients(study: Study, policy: Policy, site: str) -> PatientSettin
     """A rehearsal takes the patient column from the file that has its policy, and remembers under ⟦audit⟧."""
     if policy is UNRESTRICTED:
         return PatientSettings()
-    is_split = study.sites is not None or study.site_column is not None
+    is_split = _splits_one_table(study)
     has_file = study.policy is not None and study.policy != POLICY_FROM_PYTHON
     return PatientSettings(
         column=read_patient_column(Path(study.policy or "")) if has_file else None,
@@ -109,8 +127,11 @@ def rehearsed_patients(study: Study, policy: Policy, site: str) -> PatientSettin
 def read_sites(
     sources: Mapping[str, Any], study: Study, policy: Policy = UNRESTRICTED, *, as_sites: bool = False
 ) -> dict[str, Table]:
-    """The tables as they were given, before any split. `as_sites`, each is read as a site with the policy reads it."""
-    to_split = study.sites is not None or study.site_column is not None
+    """Return the tables as they were given, before any split. Raise one error with all files' problems.
+
+    With `as_sites`, each is read as a site with the policy would read it.
+    """
+    to_split = _splits_one_table(study)
     if to_split and len(sources) > 1:
         raise InputError(f"⟦sites⟧ and ⟦site_column⟧ split one file, and there are {len(sources)}: {listed(sources)}.")
     study.check_format_sites([*sources, TEST])
@@ -123,79 +144,102 @@ def read_sites(
     for_a_site = FAULTS_OF_THE_FILE.reading(policy) if is_for_a_site else None
 
     def read(site: str) -> Table | InputError:
-        source, settings = sources[site], patients[site]
+        source = sources[site]
+        if isinstance(source, Table):
+            return source
         try:
-            return (
-                source
-                if isinstance(source, Table)
-                else read_table(
-                    source, replace(options, site=site), study.file_format(site), None, settings, for_a_site
-                )
-            )
+            site_options = replace(options, site=site)
+            return read_table(source, site_options, study.file_format(site), None, patients[site], for_a_site)
         except InputError as problem:
-            return problem.at(_place_of_whole(source) if to_split else place_of(site, source))
+            return problem.at(_place_of_unsplit(source) if to_split else place_of(site, source))
 
     with cores.using(study.jobs or cores.available_cores()):
-        # A file's reader has threads of its own.
-        in_memory = not any(isinstance(source, str | PathLike) for source in sources.values())
-        found = dict(
-            zip(sorted(sources), (cores.parallel_map if in_memory else map)(read, sorted(sources)), strict=True)
-        )
-    if problems := [one for one in found.values() if isinstance(one, InputError)]:
-        measured = any(isinstance(problem, LabelIsMeasurement) for problem in problems)
-        raise (LabelIsMeasurement if measured else InputError).joined(problems)
-    return {site: one for site, one in found.items() if isinstance(one, Table)}
+        return _read_all(sources, read)
+
+
+def _read_all(sources: Mapping[str, Any], read: Callable[[str], Table | InputError]) -> dict[str, Table]:
+    """Read each site's table, in the order of their names, and raise their problems together."""
+    sites = sorted(sources)
+    if any(map(_is_a_file, sources.values())):  # A file's reader has threads of its own.
+        results = [read(site) for site in sites]
+    else:
+        results = list(cores.parallel_map(read, sites))
+    problems = [result for result in results if isinstance(result, InputError)]
+    if any(isinstance(problem, LabelIsMeasurement) for problem in problems):
+        raise LabelIsMeasurement.joined(problems)
+    if problems:
+        raise InputError.joined(problems)
+    return {site: result for site, result in zip(sites, results, strict=True) if isinstance(result, Table)}
 
 
 def split_sites(tables: dict[str, Table], study: Study, *, with_emptied: bool = False) -> dict[str, Table]:
-    if study.sites is None and study.site_column is None:
+    """Split the one table into sites if the study asks for that, and otherwise return `tables` itself.
+
+    With `with_emptied`, a site that the site column names stays even if all its rows were left out.
+    """
+    if not _splits_one_table(study):
         return tables
     (table,) = tables.values()
     if study.sites is None:
-        column, options = _column(table, study.site_column or "", "site_column"), study.column_options()
+        column = _column_named(table, study.site_column or "", "site_column")
+        options = study.column_options()
         return split_by_column(table, column, options, _emptied_sites(table, options) if with_emptied else ())
-    if table.origin.kinds_in_file and table.patients() < study.sites <= MAX_SITES:  # none must look like a few
+    # Under a policy, a table with no patient must behave as one with a few does.
+    if table.origin.kinds_in_file and table.patients() < study.sites <= MAX_SITES:
         return dealt_to_the_first(table, study.sites)
+    return split_at_random(table, study.sites, study.skew_used, study.seed, _strata(table, study))
+
+
+def _strata(table: Table, study: Study) -> Any:
+    """Return what a random split shares out: "label", "quantity", or the column that ⟦skew_by⟧ names."""
     by = study.skew_by or "label"
-    if by != "quantity" and column_key(by) == column_key(study.label or "") and table.labels is not None:
-        by = "label"
-    strata = by if by in ("label", "quantity") else table.columns[_column(table, by, "skew_by")]
-    return split_at_random(table, study.sites, study.skew_used, study.seed, strata)
+    if by in ("label", "quantity"):
+        return by
+    if column_key(by) == column_key(study.label or "") and table.labels is not None:
+        return "label"
+    return table.columns[_column_named(table, by, "skew_by")]
 
 
 def _emptied_sites(table: Table, options: ColumnOptions) -> list[str]:
-    """The sites of which rows were left out. A condition on the site's name means to do without the others.
+    """Return the sites of which rows were left out.
 
-    Under a policy every site stays, as it would in a consortium.
+    A condition on the site's name means to do without the others. But under a policy every site stays, as it would in
+    a consortium.
     """
     chosen_by_name = column_key(options.site_column or "") in map(column_key, options.condition_columns())
-    is_meant = chosen_by_name and not table.origin.kinds_in_file
-    return [site for why, sites in table.left_out.items() if not (is_meant and why == "outside_rows") for site in sites]
+    drops_sites_on_purpose = chosen_by_name and not table.origin.kinds_in_file
+    emptied: list[str] = []
+    for reason, sites in table.left_out.items():
+        if not (drops_sites_on_purpose and reason == "outside_rows"):
+            emptied += sites
+    return emptied
 
 
-def _column(table: Table, name: str, setting: str) -> str:
-    names = {column_key(one): one for one in table.columns}
-    if (key := column_key(name)) not in names:
+def _column_named(table: Table, name: str, setting: str) -> str:
+    """Return the table's own spelling of a column that a setting names."""
+    spellings = {column_key(column): column for column in table.columns}
+    key = column_key(name)
+    if key not in spellings:
         raise InputError(f"There is no column {quoted(name)} for ⟦{setting}⟧.{nearest(key, table.columns)}")
-    return names[key]
+    return spellings[key]
 
 
 def agreement_of(tables: Mapping[str, Table], study: Study) -> Agreement:
-    """What the first trip would find, where all tables are at hand."""
+    """Return what the first trip would find, where all tables are at hand."""
     options = study.column_options()
     return agree({site: summarise(table, options) for site, table in tables.items() if table.rows}, options)
 
 
 def class_totals(agreement: Agreement) -> dict[str, int]:
-    """The rows of each class over all sites."""
+    """Return the number of rows of each class over all sites."""
     by_site = agreement.class_counts.values()
     return {name: sum(counts[name] or 0 for counts in by_site) for name in next(iter(by_site))}
 
 
 def simulated_sites(tables: Mapping[str, Table], policy: Policy, audit: str | None = None) -> list[Site]:
-    """The largest first, so that no core ends up waiting for it."""
+    """Return a site for each table. The largest comes first, so that no core ends up waiting for it."""
     names = sorted(tables, key=lambda name: -tables[name].rows)
     return [
-        simulated_site(name, partial(tables.__getitem__, name), policy, audit, secrets.token_bytes(32))
+        simulated_site(name, partial(tables.__getitem__, name), policy, audit, secrets.token_bytes(_SECRET_BYTES))
         for name in names
     ]

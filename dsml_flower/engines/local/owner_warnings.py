@@ -18,29 +18,34 @@ from dsml_flower.tables.table import Table
 
 @dataclass(frozen=True)
 class OwnerWarnings:
-    beyond_sites: list[str]  # what the first trip cannot find
-    in_full: dict[str, str]  # the owner's wording of each warning that a report gives without its cells
+    """What the owner of all tables can be told, beyond the warnings of the study itself."""
 
-    def before(self, agreed: list[str]) -> list[str]:
-        """With the first trip's warnings, none of them twice."""
-        return list(dict.fromkeys([*self.beyond_sites, *agreed]))
+    beyond_sites: list[str]  # The warnings that the first trip cannot find.
+    in_full: dict[str, str]  # The owner's wording of each warning that a report gives without its cells.
+
+    def before(self, study_warnings: list[str]) -> list[str]:
+        """Return these warnings and then the study's, none of them twice."""
+        return list(dict.fromkeys([*self.beyond_sites, *study_warnings]))
 
     def for_owner(self, warnings: list[str]) -> list[str]:
         return [self.in_full.get(warning, warning) for warning in warnings]
 
     @contextmanager
     def logged_in_full(self) -> Iterator[None]:
-        """Each warning is logged once, in the owner's wording."""
-        told: set[str] = set()
-        in_full = {spelled(public): spelled(whole) for public, whole in self.in_full.items()}
+        """Have each warning logged only once, and in the owner's wording."""
+        logged: set[str] = set()
+        in_full = {spelled(public): spelled(private) for public, private in self.in_full.items()}
 
         def reword(record: logging.LogRecord) -> bool:
             if record.levelno != logging.WARNING:
                 return True
             text = record.getMessage()
-            record.msg, record.args, new = "%s", (in_full.get(text, text),), text not in told
-            told.add(text)
-            return new
+            if text in logged:
+                return False
+            logged.add(text)
+            record.msg = "%s"
+            record.args = (in_full.get(text, text),)
+            return True
 
         log.addFilter(reword)
         try:
@@ -50,59 +55,69 @@ class OwnerWarnings:
 
 
 def owner_warnings(given: Mapping[str, Table], sites: Mapping[str, Table], options: ColumnOptions) -> OwnerWarnings:
-    """`sites` is `given`, unless one table was split."""
+    """Return the warnings about the tables as they were `given`. `sites` is `given`, unless one table was split."""
     if sites is given:
-        public = site_warnings({site: leaving(table.findings) for site, table in sorted(sites.items())})
-        owners = site_warnings(
-            {
-                site: [f for f in table.findings if f.kind not in FOR_THE_OPERATOR]
-                for site, table in sorted(sites.items())
-            }
-        )
-        return OwnerWarnings(copied_sites(sites), dict(zip(public, owners, strict=True)))
+        return OwnerWarnings(copied_sites(sites), _site_warnings_in_full(sites))
     findings = [finding for table in given.values() for finding in table.findings]
     public = file_warnings(finding.public() for finding in findings)
-    beyond_sites = [*public, *_emptied_sites(given, sites, options), *copied_sites(sites)]
+    beyond_sites = [*public, *_warnings_of_emptied_sites(given, sites, options), *copied_sites(sites)]
     return OwnerWarnings(beyond_sites, dict(zip(public, file_warnings(findings), strict=True)))
 
 
-def _emptied_sites(given: Mapping[str, Table], sites: Mapping[str, Table], options: ColumnOptions) -> list[str]:
-    """The sites that a file names, and of which no row is analysed. A condition on the site's name means to do that."""
+def _site_warnings_in_full(sites: Mapping[str, Table]) -> dict[str, str]:
+    """Return the owner's wording of each warning that the sites will send."""
+    public = {}
+    private = {}
+    for site in sorted(sites):
+        findings = sites[site].findings
+        public[site] = leaving(findings)
+        private[site] = [finding for finding in findings if finding.kind not in FOR_THE_OPERATOR]
+    return dict(zip(site_warnings(public), site_warnings(private), strict=True))
+
+
+def _warnings_of_emptied_sites(
+    given: Mapping[str, Table], sites: Mapping[str, Table], options: ColumnOptions
+) -> list[str]:
+    """Warn of sites that a file names and of which no row is analysed, unless a condition on their names meant that."""
     column = options.site_column or ""
-    key = options.level_key(column)
     chosen_by_name = column_key(column) in map(column_key, options.condition_columns())
-    named = {
-        without_zero_fraction(site)
-        for table in given.values()
-        for why, counts in table.left_out.items()
-        if not (chosen_by_name and why == "outside_rows")
-        for site in counts
-    }
+    with_rows_left_out: set[str] = set()
+    for table in given.values():
+        for reason, rows_by_site in table.left_out.items():
+            if not (chosen_by_name and reason == "outside_rows"):
+                with_rows_left_out.update(map(without_zero_fraction, rows_by_site))
+    key = options.level_key(column)
     staying = set(map(key, sites))
-    emptied = sorted((site for site in named if key(site) not in staying), key=natural_order)
+    emptied = sorted((site for site in with_rows_left_out if key(site) not in staying), key=natural_order)
     if not emptied:
         return []
     return [f"No row is left of {sites_named(emptied)}: each lacks its label or a value, or is outside ⟦where⟧."]
 
 
 def copied_sites(sites: Mapping[str, Table]) -> list[str]:
+    """Warn of each set of sites that hold the same rows, and of each pair that has some rows in common."""
     sites = {site: table for site, table in sites.items() if table.rows}
     if not sites or any(table.origin.dealt for table in sites.values()):
         return []
-    twins: dict[str, list[str]] = {}  # each site's list is shared with its twins
-    partly = []
-    for one, other, rows in shared_rows(sites):
-        if rows == sites[one].rows == sites[other].rows:
-            twins[other] = twins.setdefault(one, [one])
-            twins[one].append(other)
+    twins: dict[str, list[str]] = {}  # Sites with the same rows share one list.
+    of_overlaps = []
+    for first, second, n_shared in shared_rows(sites):
+        if n_shared == sites[first].rows == sites[second].rows:
+            twins[second] = twins.setdefault(first, [first])
+            twins[first].append(second)
         else:
-            partly.append(same_rows(sorted([one, other]), f"{counted(rows, 'row')} in common"))
-    return [*dict.fromkeys(same_rows(sorted(set(alike)), "the same rows") for alike in twins.values()), *partly]
+            of_overlaps.append(same_rows(sorted([first, second]), f"{counted(n_shared, 'row')} in common"))
+    of_twins = [same_rows(sorted(set(alike)), "the same rows") for alike in twins.values()]
+    return [*dict.fromkeys(of_twins), *of_overlaps]
 
 
 def copied_test_rows(test: Table, given: Mapping[str, Table]) -> list[str]:
-    rows = sum(
-        shared.rows for table in given.values() if table.rows for shared in shared_rows({"site": table, "test": test})
-    )
-    told = f"{min(rows, test.rows):,} of its {test.rows:,} rows are training rows too, so its scores are too good."
-    return [told] * bool(rows)
+    """Warn of rows that are both in the test file and in a training table."""
+    n_shared = 0
+    for table in given.values():
+        if table.rows:
+            n_shared += sum(shared.rows for shared in shared_rows({"site": table, "test": test}))
+    if not n_shared:
+        return []
+    n_shared = min(n_shared, test.rows)
+    return [f"{n_shared:,} of its {test.rows:,} rows are training rows too, so its scores are too good."]

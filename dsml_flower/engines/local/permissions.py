@@ -20,9 +20,11 @@ from dsml_flower.tables.table import Table
 
 @dataclass(frozen=True)
 class Rehearsal:
+    """Sites on which a study can be tried, to learn whether their rules allow it."""
+
     sites: Sequence[Site]
-    tables: Mapping[str, Table]  # by site
-    others_are_absent: bool  # one operator's file is not the whole study
+    tables: Mapping[str, Table]  # By site.
+    others_are_absent: bool  # One operator's file is not the whole study.
 
     def verdict(self, study: Study, *, quickly: bool = False) -> Verdict:
         patients = [self.tables[site.name].patients() for site in self.sites]
@@ -31,26 +33,26 @@ class Rehearsal:
         return verdict_of_all(study, self.sites, patients, quickly=quickly)
 
     def runs_near(self, study: Study, verdict: Verdict) -> tuple[str, ...]:
-        """The earlier runs that the study is near by a site's own rows, even if another rule stopped it first."""
+        """Return the earlier runs that the study is near at any site, even if another rule stopped it first."""
         if isinstance(verdict.refusal, NearEarlierStudy):
             return verdict.refusal.earlier
         if verdict.answer == "yes":
             return ()
         header = first_header(analysis_of(study).study, Proposal(table=study.table))
-        rows = [Rows(replace(site, out=None), 0, header, self.tables[site.name]) for site in self.sites]
-        return tuple(earlier.run for own_rows in rows for earlier in near_studies_here(own_rows))
+        rows_of_sites = [Rows(replace(site, out=None), 0, header, self.tables[site.name]) for site in self.sites]
+        return tuple(earlier.run for rows in rows_of_sites for earlier in near_studies_here(rows))
 
     def without_memories(self) -> "Rehearsal":
-        """As if there had been no earlier study, so that the rules after that one can speak."""
+        """Return the sites as if they had served no earlier study, so that the other rules can be heard."""
         return replace(self, sites=[replace(site, memory=None) for site in self.sites])
 
     def verdicts_by_strategy(self, study: Study) -> dict[str, Verdict]:
-        """For the same rows, columns and validation."""
+        """Return each strategy's verdict, for the same rows, columns and validation."""
         return {title: self.verdict(other, quickly=True) for title, other in _with_each_strategy(study)}
 
 
 def _with_each_strategy(study: Study) -> Iterator[tuple[str, Study]]:
-    """Those that can fit its model."""
+    """Yield a title and a study for each strategy that can fit this study's model."""
     if study.analysis != FIT:
         return
     bare = study.without(*names_in("method"))

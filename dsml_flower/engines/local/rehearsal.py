@@ -36,10 +36,12 @@ Answer = Literal["yes", "no", "depends"]
 
 @dataclass(frozen=True)
 class Verdict:
-    answer: Answer  # "depends" is on what the other sites hold
-    refusal: Refusal | None = None  # if a rule stops the study
-    why: str = ""  # the error with which it would end
-    withheld: tuple[str, ...] = ()  # by the sites, as they describe their columns
+    """Whether the rules allow a study."""
+
+    answer: Answer  # "depends" means that it depends on what the other sites hold.
+    refusal: Refusal | None = None  # It is set if a rule stops the study.
+    why: str = ""  # The error with which the study would end.
+    withheld: tuple[str, ...] = ()  # What the sites would keep back as they describe their columns.
 
     @property
     def rule(self) -> str | None:
@@ -51,26 +53,33 @@ class _RulesHaveSpoken(RunError):
 
 
 class _Watch(Witness):
+    """Sees what each site's gate does and, unless it runs `to_the_end`, stops the study once no rule is left."""
+
     def __init__(self, needs: Needs, to_the_end: bool, is_large: bool) -> None:
-        self.needs, self.to_the_end, self.is_large = needs, to_the_end, is_large
-        self.errors: dict[str, Exception] = {}  # by site
-        self.answered_types: dict[str, set[str]] = {}  # by site
+        self.needs = needs
+        self.to_the_end = to_the_end
+        self.is_large = is_large
+        self.errors: dict[str, Exception] = {}  # By site.
+        self.answered_types: dict[str, set[str]] = {}  # The names of the requests that each site has answered.
         self.withheld: list[str] = []
         self.stopped = False
-        self._methods_types: set[str] = set()  # of the requests that the method itself has made
+        self._training_types: set[str] = set()  # The names of the requests that the method itself has made.
 
     def admitted(self, site: str, request: Request) -> None:
+        """Stop before a site does work that can meet no new rule."""
         if self.to_the_end:
             return
         answered = self.answered_types.get(site, set())
-        if self.needs.is_slow and answered & self._methods_types:
-            raise _RulesHaveSpoken  # an SVM's later trips are costly, and meet no new rule
-        if any(issubclass(reply, request.answer) for reply in self.needs.replies):
-            self._methods_types.add(request.wire_name)
-            # A site's own SVM of many rows can take hours. Once rows are allowed, no rule is left in any case.
-            is_costly = request.asks_for_rows or (self.is_large and issubclass(request.answer, self.needs.slow_replies))
-            if is_costly or request.wire_name in answered:
-                raise _RulesHaveSpoken
+        if self.needs.is_slow and answered & self._training_types:
+            raise _RulesHaveSpoken  # An SVM's later trips are costly, and meet no new rule.
+        is_for_training = any(issubclass(reply, request.answer) for reply in self.needs.replies)
+        if not is_for_training:
+            return
+        self._training_types.add(request.wire_name)
+        # A site's own SVM of many rows can take hours. Once rows are allowed, no rule is left in any case.
+        is_costly = request.asks_for_rows or (self.is_large and issubclass(request.answer, self.needs.slow_replies))
+        if is_costly or request.wire_name in answered:
+            raise _RulesHaveSpoken
 
     def answered(self, site: str, types: Sequence[str], withheld: Sequence[str]) -> None:
         self.answered_types.setdefault(site, set()).update(types)
@@ -84,13 +93,13 @@ class _Watch(Witness):
 
 
 def verdict_of_all(study: Study, sites: Sequence[Site], patients: Sequence[int], *, quickly: bool = False) -> Verdict:
-    """With every site at hand. `patients` are each site's."""
+    """Rehearse a study with every site at hand. `patients` has the number of each site's patients."""
     watch, failure = _rehearse(study, [replace(site, out=None) for site in sites], patients, quickly)
     if any(isinstance(error, NearEarlierStudy) for error in watch.errors.values()):
         # A memory that is only read judges by the site's own rows. The total may hide what those do not.
         with TemporaryDirectory() as scratch:
-            copies = [_with_copied_memory(site, Path(scratch, str(number))) for number, site in enumerate(sites)]
-            watch, failure = _rehearse(study, copies, patients, quickly)
+            with_copies = [_with_copied_memory(site, Path(scratch, str(number))) for number, site in enumerate(sites)]
+            watch, failure = _rehearse(study, with_copies, patients, quickly)
     withheld = tuple(dict.fromkeys(watch.withheld))
     if failure is None:
         return Verdict("yes", withheld=withheld)
@@ -98,29 +107,31 @@ def verdict_of_all(study: Study, sites: Sequence[Site], patients: Sequence[int],
 
 
 def _with_copied_memory(site: Site, folder: Path) -> Site:
+    """Return the site with a copy of its memory in `folder`, to which a rehearsal may write."""
     if site.memory is None:
         return replace(site, out=None)
     folder.mkdir()
     copy = Memory(folder)
     if site.memory.path.exists():
-        with replace(site.memory, read_only=True).opened():  # no study can write to it meanwhile
+        with replace(site.memory, read_only=True).opened():  # No study can write to it meanwhile.
             shutil.copy(site.memory.path, copy.path)
     return replace(site, out=folder, memory=copy)
 
 
 def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = False) -> Verdict:
-    """Among stand-ins for the other sites, which give it no cover."""
+    """Rehearse a study at one site, among stand-ins for the other sites, which give it no cover."""
     site = replace(site, out=None, policy=replace(site.policy, mask_with=()))
     gives_own_results = opening(analysis_of(study).needs(), study.masked).results_wanted
     is_empty = site.policy.on_totals and not gives_own_results
-    stand_ins = [_stand_in(site, number, is_empty) for number in range(1, max(site.policy.min_sites_in_total, 2))]
+    n_sites = max(site.policy.min_sites_in_total, 2)
+    stand_ins = [_stand_in(site, number, is_empty) for number in range(1, n_sites)]
     watch, failure = _rehearse(study, [site, *stand_ins], [patients], quickly)
     withheld = tuple(dict.fromkeys(watch.withheld))
     if failure is None:
         return Verdict("yes", withheld=withheld)
 
     error = watch.errors.get(site.name)
-    if error is None:  # the coordinator stopped at what all sites hold together
+    if error is None:  # The coordinator stopped at what all sites hold together.
         return Verdict("depends", _refusal_among([failure]), failure.text, withheld)
     # In the first trip, a site has heard nothing of the others.
     is_about_a_total = isinstance(error, Refusal) and not isinstance(error, RefusalOfOwnRows)
@@ -130,7 +141,10 @@ def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = F
 
 
 def _stand_in(site: Site, number: int, is_empty: bool) -> Site:
-    """An empty one makes each total the site's own part. Where the site is judged by its own rows, a twin will do."""
+    """Return a site that stands for another one.
+
+    An empty one makes each total the real site's own part. Where that is judged by its own rows, a twin will do.
+    """
     name = f"(another site {number})"
 
     def load(reading: Reading) -> Loaded:
@@ -146,7 +160,10 @@ def _rehearse(
     """Return what was seen, and the error with which the study would end."""
     analysis = analysis_of(study.without("strict", "min_sites", "expected_sites", "timeout"))
     is_large = sum(patients) >= MANY_PATIENTS
-    to_the_end = not (is_large or quickly) if analysis.needs().is_slow else min(patients) < MANY_PATIENTS
+    if analysis.needs().is_slow:
+        to_the_end = not (is_large or quickly)
+    else:
+        to_the_end = min(patients) < MANY_PATIENTS
     if not to_the_end:
         analysis = analysis.for_a_quick_rehearsal()
     watch = _Watch(analysis.needs(), to_the_end, is_large)
@@ -169,7 +186,7 @@ def _rehearse(
 
 
 def _refusal_among(errors: Sequence[BaseException | None]) -> Refusal | None:
-    """The coordinator may have worded a refusal anew, as when it names the fold."""
+    """Return the first refusal among the errors or their causes, since the coordinator may have reworded one."""
     for error in errors:
         while error is not None:
             if isinstance(error, Refusal):

@@ -33,13 +33,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:Imputed")
 )
 def test_a_grid_shares_its_trips_and_delivers_the_fit_of_the_good_setting(kind, grid, how):
     rows = make_circles(450, noise=0.15, factor=0.5, random_state=0)
-    run = simulate(kind(**grid), rows, sites=3, cv=5 if grid is GRID else 3, metric="auc", **how)
+    folds = 5 if grid is GRID else 3
+    run = simulate(kind(**grid), rows, sites=3, cv=folds, metric="auc", **how)
     chosen = run.report["tuning"]["chosen"]
     alone = simulate(kind(**chosen), rows, sites=3, **how)
     assert chosen["gamma"] in (0.1, 1) and run.report["validation"]["overall"]["auc"] > 0.95
-    assert how or run.model.scores(rows[0]) == pytest.approx(
-        alone.model.scores(rows[0])
-    )  # a policy's means keep to folds
+    # Under a policy, cluster means keep to the folds, so the single setting must be fitted with the same folds.
+    same_fit = simulate(kind(**chosen), rows, sites=3, cv=folds, **how) if how else alone
+    assert run.model.scores(rows[0]) == pytest.approx(same_fit.model.scores(rows[0]))
     slowest = max(simulate(kind(**chosen), rows, sites=3, cv=5, **how).report["trips"] - 1, alone.report["trips"])
     assert run.report["trips"] <= 2 * slowest + 2
 
