@@ -40,6 +40,7 @@ BASELINE_DEFAULTS = {"C": 1.0}
 
 NO_COSTS = Costs(trips=0, bytes_sent=0, rows_disclosed=0, seconds=0)
 _ALMOST_NO_ROWS = 1e-9  # It keeps the logarithm of an absent class's count finite.
+_PARTS_HELD_BY_AN_INNER_FIT = 2
 
 
 class EquivalentSetting(NamedTuple):
@@ -152,6 +153,13 @@ class LoneSiteChooser(Chooser):
         super().__init__(session, method, study)
         self._site = site
         self._at_hand = at_hand
+
+    def best_candidates(self) -> dict[Held, int]:
+        """Return the first candidate for a site so small that an inner fit would hold back all its rows."""
+        parts = self.session.header.split.parts(self._at_hand.tables[self._site])
+        if len(np.unique(parts)) <= _PARTS_HELD_BY_AN_INNER_FIT:
+            return dict.fromkeys(self.outer_fits, 0)
+        return super().best_candidates()
 
     def fit_job(self, method: Method, held: Held, on_trial: bool = False) -> Job:
         return SitesJob(partial(self._train, method, on_trial), held)

@@ -74,7 +74,6 @@ class Contest:
         split = entrant.study.split()
         at_hand = _at_hand(self.tables, self.policy if entrant.is_federated else UNRESTRICTED)
         try:
-            _require_rows(self.tables, split)
             with _agreed_sites(entrant, at_hand, split) as (session, link):
                 fits = _choose_and_fit(entrant, session, link)
                 self._note_departures(entrant, session)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from kit.common import patients
 
-from dsml_flower import InputError, simulate
+from dsml_flower import InputError, evaluate, simulate
 from dsml_flower.strategies import Regression
 
 
@@ -24,3 +24,14 @@ def test_other_codes_in_a_conditions_column_stop_the_run(model):
 def test_a_table_that_is_to_be_split_is_not_called_a_site():
     with pytest.raises(InputError, match=r"^The table: "):
         simulate(Regression(), table(0), label="nothing", sites=2)
+
+
+@pytest.mark.parametrize(
+    ("model", "measure"),
+    [({"formula": "label ~ age"}, "log_loss"), ({"formula": "dose ~ age", "family": "gaussian"}, "rmse")],
+)
+def test_its_scores_are_those_of_evaluate_at_one_site_and_cost_no_trip(model, measure):
+    sites = {"bern": table(0), "oslo": table(1)}
+    run = simulate(Regression(), sites, test=table(2), **model)
+    assert run.report["test"][measure] == pytest.approx(evaluate(run.model, {"test": table(2)}).table[measure].iloc[0])
+    assert run.report["trips"] == simulate(Regression(), sites, **model).report["trips"]
