@@ -71,11 +71,11 @@ def test_a_site_alone_chooses_without_the_other_sites():
     assert choices[0]["bern alone, logistic"] == choices[1]["bern alone, logistic"] > PENALTIES[0]
 
 
-@pytest.mark.parametrize(("n_rows", "scored_on"), [(1, {}), (2, {"cv": 3})])
-def test_a_tiny_site_fails_no_method(n_rows, scored_on):
-    sites = SITES | {"tiny": noisy_rows(n_rows, 3)}
-    table = compare(sites, label="label", strategy="newton", C=[0.1, 1], **scored_on)
-    assert table["accuracy"].notna().all(), table.get("failure")
+def test_a_tiny_site_needs_a_row_to_train_on_in_every_inner_fit():
+    settings = {"label": "label", "strategy": "newton", "C": [0.1, 1], "cv": 3}
+    assert compare(SITES | {"tiny": noisy_rows(3, 3)}, **settings)["accuracy"].notna().all()
+    with pytest.raises(InputError, match="'tiny': it has too few rows"):
+        compare(SITES | {"tiny": noisy_rows(2, 3)}, **settings)
 
 
 def test_two_folds_leave_none_to_choose_in():
