@@ -8,11 +8,22 @@ import pandas as pd
 import pytest
 from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping
 from kit.common import patients
+from models.test_own_predictor import BestSplit, Stump
 
 from dsml_flower import InputError, compare, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.engines.local.local_sites import read_sites
-from dsml_flower.extending import Discloses, Fit, Logistic, Method, Sums, SumsRequest, handles
+from dsml_flower.extending import (
+    Discloses,
+    Fit,
+    Logistic,
+    Method,
+    Sums,
+    SumsRequest,
+    handles,
+    register_predictor,
+    unregister_predictor,
+)
 from dsml_flower.strategies import LandmarkSVM, OneShotSGD, Regression
 from dsml_flower.study.settings import Study
 
@@ -122,6 +133,18 @@ def test_an_object_is_compared_with_its_own_settings_and_lists(rules):
     assert table.loc["NearestMean (2)", "auc"] == 0.5 and table.loc["NearestMean", "trips"] == 3
     fitted = simulate(NearestMean(shrink=[1, 0]), rows, **settings).report["validation"]["overall"]
     assert table.loc["NearestMean", "auc"] == pytest.approx(fitted["auc"], abs=0.01 if rules else 1e-9)
+
+
+@pytest.mark.parametrize("scored_on", [{"cv": 3}, {"test": noisy_rows(40, 2)}], ids=["cv", "test"])
+def test_a_method_may_have_its_own_predictor(scored_on):
+    register_predictor(Stump)
+    try:
+        table = compare(SITES, label="label", strategy=BestSplit(stump=Stump), **scored_on)
+        report = simulate(BestSplit(stump=Stump), SITES, label="label", **scored_on).report
+    finally:
+        unregister_predictor(Stump.kind)
+    scores = report["test"] if "test" in scored_on else report["validation"]["overall"]
+    assert table.loc["BestSplit", "accuracy"] == scores["accuracy"]
 
 
 def test_a_class_or_a_privacy_wrapper_is_refused():
