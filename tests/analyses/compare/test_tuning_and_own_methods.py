@@ -40,7 +40,7 @@ def noisy_rows(n_rows, seed):
 SITES = {"bern": noisy_rows(50, 0), "oslo": noisy_rows(60, 1)}
 
 
-@pytest.mark.parametrize("scored_on", [{"holdout": 0.3}, {"cv": 3}, {"test": noisy_rows(40, 2)}], ids=lambda s: [*s][0])
+@pytest.mark.parametrize("scored_on", [{"holdout": 0.3}, {"cv": 3}, {"test": noisy_rows(40, 2)}], ids="".join)
 def test_compare_and_fit_choose_alike(scored_on):
     choices = set()
     for seed in range(1 if "cv" in scored_on else 2):
