@@ -27,7 +27,6 @@ from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.methods.needs import Needs
-from dsml_flower.methods.regression.messages import MAX_PARAMETERS
 from dsml_flower.protocol.leverage_messages import FindDoubts, HeldBack, JudgeColumns, JudgeTerms, SumProducts
 from dsml_flower.protocol.ring import LARGEST
 from dsml_flower.protocol.sites import Federation, LeverageDoubts
@@ -41,6 +40,7 @@ from dsml_flower.tables.schema import Schema
 
 Result = TypeVar("Result")
 _NOTHING_HELD_BACK: HeldBack = ()  # the fit to all rows
+MAX_COLUMNS = 4_000  # The products then take 128 MB. No method may ask for a wider Hessian, or it would go unjudged.
 # How far a rough scaling may be off, in true scales, before the products lose digits or outgrow a masked number.
 _MAX_OFFSET = 16
 _MAX_SCALE = 2**12
@@ -80,7 +80,7 @@ class LeverageCheck:
             return
         lacks_knots = any(not spline.knots for spline in splines_of(sites.schema))
         model = _unscaled_model(sites.schema, lacks_knots)
-        if model.design.width > 2 * MAX_PARAMETERS:  # A draft has more columns than the model.
+        if model.design.width > 2 * MAX_COLUMNS:  # A draft has more columns than the model.
             return
         min_cell = self.policy.min_group_rows
         total = sites.under(model).evidence(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=min_cell))
@@ -198,7 +198,7 @@ def _is_too_wide(n_columns: int, sites: Federation, policy: Policy) -> bool:
     """Return whether the products could be solved for the rows, as a Hessian could. They are then not asked for."""
     assert sites.header.census is not None
     sizes = sites.header.census.sizes(sites.header.split)
-    return n_columns > MAX_PARAMETERS or not NARROW_HESSIAN.allows(Hessian(n_columns, sizes), policy)
+    return n_columns > MAX_COLUMNS or not NARROW_HESSIAN.allows(Hessian(n_columns, sizes), policy)
 
 
 def _fits_of(split: Split, chooses: bool, joins: int = 0) -> tuple[HeldBack, ...]:
