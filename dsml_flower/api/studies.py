@@ -15,6 +15,7 @@ from dsml_flower.analyses.validate.analysis import Evaluating
 from dsml_flower.analyses.validate.results import Evaluated
 from dsml_flower.analyses.validate.settings import evaluation_settings
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.engines.grid.route import DIRECT, Route
 from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.flower_adapters.in_a_study import as_method, innermost, route_of, with_result
 from dsml_flower.methods.base import Method
@@ -46,8 +47,7 @@ def run_study(grid: "Grid", strategy: Any = None, *, label: str | None = None, *
 
     def fit(chosen: Any, keywords: dict[str, Any]) -> Run:
         study = study_of(innermost(chosen), keywords, _GROUPS_ON_A_GRID)
-        route = route_of(chosen)
-        run = run_on_grid(route(grid) if route else grid, Fitting(study, as_method(chosen)))
+        run = run_on_grid(route_of(chosen).wrap(grid), Fitting(study, as_method(chosen)))
         return with_result(cast(Run, run), chosen)
 
     return _with_a_strategy(strategy, {"label": label, **settings}, fit)
@@ -140,7 +140,7 @@ def _simulate(
     data: Any,
     keywords: Mapping[str, Any],
     verbose: bool,
-    route: Callable[["Grid"], "Grid"] | None = None,
+    route: Route = DIRECT,
 ) -> Results:
     """Run an analysis on this machine, with a study that records where its files and its policy came from."""
     from dsml_flower.engines.local.local_sites import POLICY_FROM_PYTHON, named_sources  # A ServerApp needs no pandas.

@@ -19,6 +19,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, quoted
 
 if TYPE_CHECKING:
+    from dsml_flower.engines.local.check_findings import CheckFindings
     from dsml_flower.site.approvals.approval import Approval
     from dsml_flower.site.approvals.store import Approvals
 
@@ -60,9 +61,9 @@ def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None,
         for settings in tables.values():
             settings["patient"] = False if patient == "false" else patient
     for name, findings in joining.prepare(invitation, folder, tables).items():
-        (file,) = findings["files"]
-        size = f"{counted(file['rows'], 'row')}, {counted(len(file['columns']), 'column')}"
-        say(f"Table {quoted(name)}: {size} in {file['path']} ({file['form']})")
+        (file,) = findings.files
+        size = f"{counted(file.rows, 'row')}, {counted(len(file.columns), 'column')}"
+        say(f"Table {quoted(name)}: {size} in {file.path} ({file.form})")
         show(remark("Warning", warning) for warning in _warnings(findings, name, folder))
     fingerprint = joining.join(invitation, folder)
     say(
@@ -73,12 +74,12 @@ def join(invite: Path, folder: Path, data: tuple[str, ...], patient: str | None,
     )
 
 
-def _warnings(findings: dict[str, Any], table: str, folder: Path) -> list[str]:
+def _warnings(findings: "CheckFindings", table: str, folder: Path) -> list[str]:
     """Return the problems and warnings of `check`, reworded for an operator who has no study."""
     from dsml_flower.site.site_file import heading_of
 
-    warnings = [*findings["problems"], *findings["warnings"]]
-    column = findings["files"][0].get("may_name_the_patient")
+    warnings = [*findings.problems, *findings.warnings]
+    column = findings.files[0].may_name_the_patient
     if column is not None:
         warnings = [warning for warning in warnings if not re.search(f"[Cc]olumn {re.escape(quoted(column))}", warning)]
         warnings.append(

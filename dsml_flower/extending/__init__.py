@@ -1,4 +1,4 @@
-"""What a method, a predictor, a family or a rule of your own is written with."""
+"""What a method, a predictor, a section, a family or a rule of your own is written with."""
 
 from dsml_flower.disclosure.added_rules import SiteRule, add_rule
 from dsml_flower.families import Family, FitTotals, OutcomeBound, register_family, unregister_family
@@ -12,15 +12,19 @@ from dsml_flower.models.predictors import Linear, Logistic, Predictor, register_
 from dsml_flower.models.register import unregister_predictor
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Reply, Request, Sums, SumsRequest
+from dsml_flower.report.blocks import Chart, Heading, Paragraph, Table
+from dsml_flower.report.section import Section
 from dsml_flower.site.handlers import handles
 from dsml_flower.support.declared_settings import setting
 from dsml_flower.support.serialisation.arrays import checked
 
 __all__ = [
+    "Chart",
     "Discloses",
     "Family",
     "Fit",
     "FitTotals",
+    "Heading",
     "IdentityLink",
     "Likelihood",
     "Linear",
@@ -31,14 +35,17 @@ __all__ = [
     "Needs",
     "OnnxForm",
     "OutcomeBound",
+    "Paragraph",
     "Predictor",
     "Reply",
     "Request",
+    "Section",
     "SiteRows",
     "SiteRule",
     "SklearnForm",
     "Sums",
     "SumsRequest",
+    "Table",
     "Wrapper",
     "add_rule",
     "checked",

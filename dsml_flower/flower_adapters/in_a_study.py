@@ -1,13 +1,11 @@
 """From what a user calls a strategy to the method that a study trains, and from its fit to Flower's `Result`."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from flwr.serverapp import Grid
-
 from dsml_flower.analyses.fit.run import Run
+from dsml_flower.engines.grid.route import DIRECT, Route
 from dsml_flower.flower_adapters.strategy import FlowerStrategy, StudyGrid, refuse_wrapper, result_of, zero_start
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.needs import Needs
@@ -48,10 +46,9 @@ def _has_own_hooks(strategy: FlowerStrategy) -> bool:
     return not all(module.startswith("dsml_flower.") for module in modules)
 
 
-def route_of(strategy: Any) -> Callable[[Grid], Grid] | None:
-    """Return what the study's Grid must be wrapped in, if the strategy uses SecAgg+."""
+def route_of(strategy: Any) -> Route:
     method = innermost(strategy)
-    return method.route() if isinstance(method, FlowerStrategy) else None
+    return method.route() if isinstance(method, FlowerStrategy) else DIRECT
 
 
 def with_result(run: Run, strategy: Any) -> Run:

@@ -1,6 +1,6 @@
 """A `train` trip under Flower's SecAgg+, which speaks only the legacy records and only plain `train`.
 
-The server's half is a Grid that turns one trip into the workflow's four. The sites' half is in grid/secagg_site.py.
+The server's half is a Grid that turns one trip into the workflow's four. The sites' half is in secagg_site.py.
 """
 
 import copy

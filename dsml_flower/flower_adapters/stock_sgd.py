@@ -1,15 +1,17 @@
 """One-shot SGD in Flower's hooks: for stock clients, and for Flower's wrappers, which call nothing else."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 
+from dsml_flower.engines.grid.route import DIRECT, Route
 from dsml_flower.flower_adapters import privacy_wrappers, stock
 from dsml_flower.flower_adapters.averaging import average, misfits
 from dsml_flower.flower_adapters.secagg_server import MaskedGrid
+from dsml_flower.flower_adapters.secagg_site import secure_average_mod
 from dsml_flower.flower_adapters.stock_strategy import StockStrategy
 from dsml_flower.flower_adapters.strategy import EvaluateFn, SitesResult, StudyGrid, refuse_wrapper, zero_start
 from dsml_flower.methods.needs import Needs
@@ -61,8 +63,7 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
         """Train over stock clients or in a study. A study uses the hooks only if a subclass has changed them."""
         arguments = (num_rounds, timeout, train_config, evaluate_config, evaluate_fn)
         if not isinstance(grid, StudyGrid):
-            route = self.route()
-            return self._result(self._run_hooks(route(grid) if route else grid, initial_arrays, *arguments))
+            return self._result(self._run_hooks(self.route().wrap(grid), initial_arrays, *arguments))
         if all(getattr(type(self), hook) is getattr(OneShotSGD, hook) for hook in _HOOKS):
             return super().start(grid, initial_arrays, *arguments)
         if grid.sites.header.peers:
@@ -144,10 +145,10 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
     def needs(self) -> Needs:
         return replace(super().needs(), is_protected_by_flower=self.secagg is not None)
 
-    def route(self) -> Callable[[Grid], Grid] | None:
+    def route(self) -> Route:
         if self.secagg is None:
-            return None
-        return lambda grid: MaskedGrid(grid, self.secagg, self.weighted)
+            return DIRECT
+        return Route(lambda grid: MaskedGrid(grid, self.secagg, self.weighted), (secure_average_mod,))
 
     def result_of(self, predictor: Predictor, findings: Findings, sites: list[str]) -> SitesResult:
         result = super().result_of(predictor, findings, sites)

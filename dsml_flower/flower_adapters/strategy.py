@@ -11,6 +11,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from dsml_flower.engines.grid.route import DIRECT, Route
 from dsml_flower.engines.grid.trip_grid import TripGrid, with_ids
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.catalogue import STRATEGIES
@@ -125,9 +126,8 @@ class FlowerStrategy(Method, Strategy):
             raise InputError(f"num_rounds must be 1 or more, not {num_rounds}.")
         return num_rounds or getattr(self, "rounds", 1)
 
-    def route(self) -> Callable[[Grid], Grid] | None:
-        """Return what a Grid must be wrapped in for this strategy's messages, if anything."""
-        return None
+    def route(self) -> Route:
+        return DIRECT
 
     def summary(self) -> None:
         log.info("\t└──> %r", self)

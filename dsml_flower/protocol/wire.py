@@ -18,7 +18,7 @@ from dsml_flower.support.parsing import PARSER_LOCK
 from dsml_flower.support.serialisation.arrays import Arrays, require_finite
 from dsml_flower.support.serialisation.json import from_json, to_json
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 Content = RecordDict  # opaque to all but this module
 Outgoing = RecordDict | Error
 Decoded = TypeVar("Decoded", bound=Body)

@@ -16,8 +16,7 @@ from kit.paths import KIT_POLICY, ROOT
 from sklearn.linear_model import Ridge
 
 from dsml_flower import InputError, load_model, simulate
-from dsml_flower.extending import Discloses, Fit, Method, Needs, Sums, SumsRequest, Wrapper, handles
-from dsml_flower.models.predictors import Linear
+from dsml_flower.extending import Discloses, Fit, Linear, Method, Needs, Sums, SumsRequest, Wrapper, handles
 from dsml_flower.strategies import Regression
 
 (EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / "architecture.md").read_text(), re.M | re.S)

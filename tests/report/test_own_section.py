@@ -11,14 +11,11 @@ from kit.common import hospitals
 
 from dsml_flower import simulate
 from dsml_flower.engines.consortium.study import shared_with
-from dsml_flower.methods.base import Fit, Method
-from dsml_flower.models.predictors import Logistic
+from dsml_flower.extending import Chart, Fit, Heading, Logistic, Method, Paragraph, Section, Table
 from dsml_flower.report import register
-from dsml_flower.report.blocks import Chart, Heading, Paragraph, Table
 from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
 from dsml_flower.report.page import run_page
-from dsml_flower.report.section import Section
 from dsml_flower.report.spreadsheets import csv_bytes
 from dsml_flower.strategies import DSVM, Regression
 from dsml_flower.support.serialisation.json import from_json, to_json

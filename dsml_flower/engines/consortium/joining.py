@@ -18,7 +18,8 @@ from dsml_flower.engines.consortium.connection import Connection, Membership, No
 from dsml_flower.engines.consortium.contact import Contact
 from dsml_flower.engines.consortium.protocol import Invitation, Presence
 from dsml_flower.engines.consortium.site_loop import LOCK, SETTINGS, presence_of, settings_of
-from dsml_flower.engines.local.check import inspect
+from dsml_flower.engines.local.check import check_files
+from dsml_flower.engines.local.check_findings import CheckFindings
 from dsml_flower.protocol.masking import SiteKey, key_fingerprint
 from dsml_flower.site import keys
 from dsml_flower.site.approvals.store import Approvals
@@ -32,7 +33,7 @@ from dsml_flower.support.serialisation.json import to_json
 from dsml_flower.support.serialisation.records import read_record
 from dsml_flower.support.text import quoted
 
-Findings = dict[str, dict[str, Any]]  # of `check`, by table
+Findings = dict[str, CheckFindings]  # By table.
 
 
 def read_invitation(path: Path) -> Invitation:
@@ -94,11 +95,11 @@ def _check_tables(path: Path) -> Findings:
     findings = {}
     with flower_lines(logging.NOTSET):
         for name in read_site_file(path).all_tables:
-            findings[name] = inspect(Study(files=(str(path),), table=name), with_study=False)
+            findings[name] = check_files(Study(files=(str(path),), table=name), with_study=False)
     problems = []
     for finding in findings.values():
-        if not finding["files"]:
-            problems += finding["problems"]
+        if not finding.files:
+            problems += finding.problems
     if problems:
         raise InputError("\n".join(problems))
     return findings

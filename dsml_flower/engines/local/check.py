@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from dsml_flower.analyses.catalogue import analysis_of
 from dsml_flower.analyses.fit.defaults import replacement_for
@@ -89,11 +88,6 @@ def check_files(study: Study, *, with_study: bool, each_strategy: bool = True) -
         findings = check_files(replacement.study, with_study=with_study, each_strategy=each_strategy)
         findings.notes.insert(0, replacement.notice)
         return findings
-
-
-def inspect(study: Study, *, with_study: bool) -> dict[str, Any]:
-    """Return the findings of `check_files` by name, as a site that joins a consortium passes them on."""
-    return check_files(study, with_study=with_study).as_dict()
 
 
 class _Check:

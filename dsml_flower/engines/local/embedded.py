@@ -13,7 +13,6 @@ from flwr.clientapp import ClientApp
 
 from dsml_flower.engines.grid.client_app import serve
 from dsml_flower.engines.grid.internals import Failure, task_identity
-from dsml_flower.engines.grid.secagg_site import secure_average_mod
 from dsml_flower.engines.grid.trip_grid import TripGrid, with_ids
 from dsml_flower.site import workspace
 from dsml_flower.site.site import Site
@@ -91,9 +90,8 @@ class EmbeddedGrid(TripGrid):
 
 
 @contextmanager
-def embedded(sites: Sequence[Site], secagg: bool = False) -> Iterator[tuple[EmbeddedGrid, dict[int, str]]]:
-    """Yield a grid of these sites with our handlers, and their names by node."""
-    mods = [secure_average_mod] if secagg else []
+def embedded(sites: Sequence[Site], mods: Sequence[Any] = ()) -> Iterator[tuple[EmbeddedGrid, dict[int, str]]]:
+    """Yield a grid of these sites with our handlers, and their names by node. `mods` apply to training."""
     app = serve(ClientApp(), lambda context: sites[int(context.node_config["index"])], mods)
     grid = EmbeddedGrid(app, [{"index": index} for index in range(len(sites))])
     try:

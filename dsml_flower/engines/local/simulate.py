@@ -1,6 +1,6 @@
 """A whole study on one machine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from dsml_flower.analyses.fit.run import Run
 from dsml_flower.analyses.validate.external_validation import measured_on
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
+from dsml_flower.engines.grid.route import DIRECT, Route
 from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.engines.local.embedded import embedded
 from dsml_flower.engines.local.external_table import ExternalRows, is_a_site, matched_in_test, read_test_rows
@@ -33,8 +34,6 @@ from dsml_flower.tables.formula.specification import specified
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 from dsml_flower.trainers.devices import require_device
-
-Route = Callable[[Any], Any]  # It wraps the Grid, under SecAgg+.
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def simulate_analysis(
     sources: Mapping[str, Any],
     test: Any = None,
     policy: Policy | None = None,
-    route: Route | None = None,
+    route: Route = DIRECT,
 ) -> Results:
     """Read the sites' tables and run the analysis. A `test` or `policy` takes the place of the study's file."""
     study = analysis.study
@@ -134,14 +133,14 @@ def _checked_before_training(
     return tables
 
 
-def _run_on_the_engine(analysis: Analysis, tables: Mapping[str, Table], policy: Policy, route: Route | None) -> Results:
+def _run_on_the_engine(analysis: Analysis, tables: Mapping[str, Table], policy: Policy, route: Route) -> Results:
     if analysis.study.engine == "ray":
         from dsml_flower.engines.local.ray_engine import run_on_ray
 
         return run_on_ray(analysis, tables, policy)
     sites = simulated_sites(tables, policy, analysis.study.audit)
-    with embedded(sites, secagg=route is not None) as (grid, names):
-        return run_on_grid(route(grid) if route else grid, analysis, names)
+    with embedded(sites, route.site_mods) as (grid, names):
+        return run_on_grid(route.wrap(grid), analysis, names)
 
 
 def _add_what_no_site_saw(
