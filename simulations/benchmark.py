@@ -44,7 +44,7 @@ PUBLIC_TABLES: dict[str, tuple[int | None, float]] = {  # Training rows, and C.
     "Letter": (None, 10),
     "Mfeat": (None, 10),
 }
-RUNS, LEAST_SECONDS, MOST_SECONDS = 5, 0.25, 4.0
+RUNS, MIN_SECONDS, MAX_SECONDS = 5, 0.25, 4.0
 FIRST_RUN = """
 import numpy as np
 from dsml_flower.trainers import kernel, ovo, products, sgd
@@ -63,7 +63,7 @@ def medians(*works: Callable[[], Any], clock: Callable[[], float] = time.process
     times: list[list[float]] = [[] for _ in works]
 
     def is_due(seconds: list[float]) -> bool:
-        return sum(seconds) < (MOST_SECONDS if len(seconds) < RUNS else LEAST_SECONDS)
+        return sum(seconds) < (MAX_SECONDS if len(seconds) < RUNS else MIN_SECONDS)
 
     while due := [(work, seconds) for work, seconds in zip(works, times, strict=True) if is_due(seconds)]:
         for work, seconds in due:

@@ -25,7 +25,7 @@ from dsml_flower.tables.reading import inspect_table
 from dsml_flower.tables.table import Table
 
 CODES = (-9999, -999, -99, -9, -1, 99, 999, 9999, 99999)
-MOST_COLUMNS = 6  # of one table, to plant in
+MAX_COLUMNS = 6  # of one table, to plant in
 
 
 def tables(count: int, seed: int) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -55,7 +55,7 @@ def plant(frame: pd.DataFrame, table: Table, random: np.random.Generator) -> Ite
     flagged = {finding.column for finding in table.findings}
     numeric = [name for name, column in table.columns.items() if column.levels is None and name not in flagged]
     usable = [name for name in numeric if name in frame and not table.columns[name].missing().all()]
-    for name in random.permutation(usable)[:MOST_COLUMNS]:
+    for name in random.permutation(usable)[:MAX_COLUMNS]:
         values = table.columns[name].values
         for code in (code for code in CODES if not np.nanmin(values) <= code <= np.nanmax(values)):
             for share, rows in (("one row", 1), ("5% of rows", len(values) // 20)):

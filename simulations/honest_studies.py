@@ -28,8 +28,8 @@ from dsml_flower.support.errors import InputError, RunError
 
 KIT = Path(__file__).parents[1] / "clients" / "site.toml"
 MIN_GROUP_ROWS = 5  # the kit's
-MOST_ROWS = 3_000
-MOST_LEVELS = 10
+MAX_ROWS = 3_000
+MAX_LEVELS = 10
 STUDIES = ("Table 1", "regression", "subgroup", "cross-validation")
 
 
@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
 
 def paper_on(frame: pd.DataFrame, number: int) -> Paper | None:
     """A two-valued outcome for every other table that has one; otherwise the first measurement or count."""
-    frame = frame.head(MOST_ROWS)
+    frame = frame.head(MAX_ROWS)
     filled = [name for name in frame if frame[name].notna().mean() > 0.8]
     numbers = [
         name
@@ -59,7 +59,7 @@ def paper_on(frame: pd.DataFrame, number: int) -> Paper | None:
         if frame[name].dtype.kind in "if" and frame[name].nunique() > 12
         if not (frame[name].dtype.kind == "i" and frame[name].is_unique) and not name.lower().endswith("id")
     ]
-    categories = [name for name in filled if 2 <= frame[name].nunique() <= MOST_LEVELS]
+    categories = [name for name in filled if 2 <= frame[name].nunique() <= MAX_LEVELS]
     two_valued = [name for name in categories if frame[name].nunique() == 2]
     if two_valued and numbers and (number % 2 == 0 or len(numbers) == 1):
         outcome, family = two_valued[0], "binomial"

@@ -43,7 +43,7 @@ from dsml_flower.trainers.products import kernel_matrix
 
 ROWS = (30, 200, 2_000)
 FALSE_POSITIVES = 0.01
-LEAST_MEMBERS = 700  # behind a figure; small studies are repeated, since a threshold at 1% needs hundreds of others
+MIN_MEMBERS = 700  # behind a figure; small studies are repeated, since a threshold at 1% needs hundreds of others
 SAMPLE = 20_000  # further records, from which the coordinator learns the population
 WORK = 1_600_000  # steps of least squares times records, so that the longest list does not take most of the run
 FAINTEST = 1e-6  # fainter directions are left out, so that no figure rests on the last digits of a sum
@@ -208,7 +208,7 @@ def trial(
     for terms, sent in zip(coordinator.plain(X[0, 0], y[0, 0]), sums[0], strict=True):
         np.testing.assert_allclose(terms.total(np.ones(rows)), sent, atol=1e-8 * rows)
     if sites == 4:
-        for site in range(sites if rows < LEAST_MEMBERS else 1):
+        for site in range(sites if rows < MIN_MEMBERS else 1):
             yield 1, coordinator.scores(sums[site], X[:, site].reshape(-1, columns), y[:, site].ravel(), effort)
     total = [sum(part) for part in zip(*sums, strict=True)]
     yield sites, coordinator.scores(total, X.reshape(-1, columns), y.ravel(), effort)
@@ -235,7 +235,7 @@ def main() -> None:
         for rows in ROWS:
             random, lists = np.random.default_rng([arguments.seed, rows]), defaultdict(list)
             for sites in (4, 16):
-                for _ in range(-(-LEAST_MEMBERS // (sites * rows))):
+                for _ in range(-(-MIN_MEMBERS // (sites * rows))):
                     with single_threaded_blas():
                         for summed, scores in trial(method, sites, rows, arguments.columns, arguments.effort, random):
                             lists[summed].append(scores)

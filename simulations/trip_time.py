@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from kit.supernodes import HOSPITALS, MISSING_TOOLS, Consortium
 
-MOST_RATIO = 1.5
+MAX_RATIO = 1.5
 TIMER = """
 import time
 from flwr.superlink.grid import HttpGrid
@@ -82,8 +82,8 @@ def main() -> None:
         empty_server = EMPTY_SERVER.format(trips=len(newton), sites=len(tables))
         empty = trip_times(consortium, "empty app", EMPTY_CLIENT, empty_server)
     ratio = statistics.median(newton) / statistics.median(empty)
-    print(f"ratio {ratio:.2f} (at most {MOST_RATIO})")
-    sys.exit(ratio > MOST_RATIO)
+    print(f"ratio {ratio:.2f} (at most {MAX_RATIO})")
+    sys.exit(ratio > MAX_RATIO)
 
 
 if __name__ == "__main__":

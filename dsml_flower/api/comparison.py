@@ -16,7 +16,7 @@ from dsml_flower.flower_adapters.fedavg import ROUNDS, fedavg
 from dsml_flower.flower_adapters.in_a_study import as_method
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Comparison, Costs
+from dsml_flower.report.comparison import Comparison, Costs
 from dsml_flower.report.spreadsheets import comparison_rows
 from dsml_flower.study.keywords import study_with
 from dsml_flower.study.setting_list import names_in

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 
 from dsml_flower.protocol.declarations import MASKABLE
 from dsml_flower.report.check_and_audit import audit_summary
-from dsml_flower.report.contents import Sent
+from dsml_flower.report.participation import Sent
 from dsml_flower.report.terminal import line
 from dsml_flower.site.approvals.plain_kinds import FOR_EVERY_FIGURE, in_plain_words
 from dsml_flower.site.audit import Line

@@ -18,7 +18,7 @@ from dsml_flower.support.setting_names import flag_of
 from dsml_flower.support.text import printable
 
 if TYPE_CHECKING:
-    from dsml_flower.report.contents import Comparison
+    from dsml_flower.report.comparison import Comparison
 
 
 def _list_flag(name: str, metavar: str, help: str) -> Any:

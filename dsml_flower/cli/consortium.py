@@ -91,10 +91,10 @@ def serve(folder: Path) -> None:
 def status(folder: Path, as_json: bool) -> None:
     """Show each site, its approvals, the open requests, and the studies that are waiting or running."""
     from dsml_flower.engines.consortium.register import Register
-    from dsml_flower.engines.consortium.status import consortium_summary, of_consortium
+    from dsml_flower.engines.consortium.status import consortium_status, consortium_summary
     from dsml_flower.report.terminal import show
 
-    state = of_consortium(Register(folder))
+    state = consortium_status(Register(folder))
     if as_json:
         click.echo(json.dumps(state, indent=1, default=str))
     else:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsml_flower.cli import flags
-from dsml_flower.study.settings import Study, names_in
+from dsml_flower.study.setting_list import names_in
+from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable_file, write_atomically
 from dsml_flower.support.setting_names import spelled

@@ -15,7 +15,7 @@ from dsml_flower.support.log import flower_lines, is_reported, log
 from dsml_flower.support.text import printable
 
 _QUIET_SECONDS = 3
-_MOST_LIVE_WARNINGS = 4  # what scrolls off the screen cannot be erased
+_MAX_LIVE_WARNINGS = 4  # what scrolls off the screen cannot be erased
 
 
 class _Spinner(Progress):
@@ -27,7 +27,7 @@ class _Spinner(Progress):
         super().__init__(*columns, console=console, transient=True)
 
     def get_renderables(self) -> Iterable[RenderableType]:
-        for warning in self.warnings[-_MOST_LIVE_WARNINGS:]:
+        for warning in self.warnings[-_MAX_LIVE_WARNINGS:]:
             yield remark("Warning", warning)
         yield from super().get_renderables()
 

@@ -152,10 +152,10 @@ def status(folder: Path, id: str | None, as_json: bool, verbose: bool) -> None:
     With an ID, show that request.
     """
     from dsml_flower.engines.consortium.request_view import request_summary
-    from dsml_flower.engines.consortium.status import of_request, of_site, site_summary
+    from dsml_flower.engines.consortium.status import of_site, request_status, site_summary
     from dsml_flower.report.terminal import show
 
-    state = of_site(folder) if id is None else of_request(folder, id)
+    state = of_site(folder) if id is None else request_status(folder, id)
     if as_json:
         click.echo(json.dumps(state, indent=1, default=str))
     elif id is None:

@@ -13,7 +13,7 @@ import numpy as np
 
 PRIME = 2_097_143  # below 2^21
 WEIGHT_BITS = 16
-MOST_PATIENTS = 16  # that checksums are made to count. A policy that asks for more has rows counted beyond these
+MAX_PATIENTS = 16  # that checksums are made to count. A policy that asks for more has rows counted beyond these
 _BLOCK_ROWS = 2**15  # so that a block's sum stays below 2^53, and is exact
 
 
@@ -26,7 +26,7 @@ class RowSecrets(NamedTuple):
 
 def checksums_needed(min_patients: int) -> int:
     """Return how many checksums it takes to tell whether a set has fewer than `min_patients`."""
-    return 2 * min(min_patients, MOST_PATIENTS) - 1
+    return 2 * min(min_patients, MAX_PATIENTS) - 1
 
 
 def checksums_of(weights_in: Callable[[slice], np.ndarray], secrets: RowSecrets, length: int) -> np.ndarray:

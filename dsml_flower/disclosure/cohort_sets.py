@@ -21,7 +21,7 @@ import numpy as np
 
 from dsml_flower.disclosure.checksums import WEIGHT_BITS
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.tables.design import MISSING_LEVEL, Feature
+from dsml_flower.tables.feature import MISSING_LEVEL, Feature
 from dsml_flower.tables.formula.specification import formulas_of
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import column_key

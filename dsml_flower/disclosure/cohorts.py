@@ -14,8 +14,8 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.support.text import listed, quoted
 
-_MOST_NAMED = 4
-_MOST_CHARACTERS = 200
+_MAX_NAMED = 4
+_MAX_CHARACTERS = 200
 
 
 @dataclass(frozen=True, kw_only=True, order=True)
@@ -26,7 +26,7 @@ class EarlierStudy:
     about: str  # its purpose, or the settings that tell it from others
 
     def in_words(self) -> str:
-        return f"{quoted(self.about, _MOST_CHARACTERS)} of {self.time[:10]} (cohort {self.id})"
+        return f"{quoted(self.about, _MAX_CHARACTERS)} of {self.time[:10]} (cohort {self.id})"
 
 
 class Asked(NamedTuple):
@@ -76,8 +76,8 @@ class NoNearStudies(Limit[Nearness]):
         if not evidence.studies:
             return None
         named = [study.in_words() for study in sorted(evidence.named or evidence.studies)]
-        if len(named) > _MOST_NAMED:
-            named[_MOST_NAMED:] = ["others"]
+        if len(named) > _MAX_NAMED:
+            named[_MAX_NAMED:] = ["others"]
         earlier = f"the earlier {'study' if len(named) == 1 else 'studies'} {' and '.join(named)}"
         why = f"together with {earlier}, it would single out fewer patients than that. {_way_out(evidence)}"
         if evidence.asked.in_rehearsal:

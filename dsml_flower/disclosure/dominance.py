@@ -8,7 +8,7 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.text import listed
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.schema import Schema
 
 # A patient's share of a sum is told only by the power of two that it lies below.

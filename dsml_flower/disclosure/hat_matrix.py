@@ -15,7 +15,7 @@ from dsml_flower.models.matrix import Matrix
 # Added to G's diagonal, as a share of it. No direction is cut off: a collinear one then has no leverage, since no row
 # reaches into it. The share is a thousandth of that at which a regression drops a column as collinear.
 _RIDGE = 1e-13
-_MOST_RIDGE = 1e-6
+_MAX_RIDGE = 1e-6
 _WIDE = 200  # columns, from which SciPy's triangular inverse repays its import
 _SAMPLE_ROWS_FOR_A_COLUMN = 400
 # Random directions, and the factor by which their mean square can fall short of a leverage once in ten million times.
@@ -116,7 +116,7 @@ def _cholesky(matrix: np.ndarray, ridge: float) -> np.ndarray:
     try:
         return np.linalg.cholesky(matrix + ridge * np.eye(len(matrix)))
     except np.linalg.LinAlgError:
-        if ridge > _MOST_RIDGE:
+        if ridge > _MAX_RIDGE:
             raise
         return _cholesky(matrix, 10 * ridge)  # rounding has taken a collinear direction further below 0
 

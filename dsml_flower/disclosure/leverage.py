@@ -17,7 +17,7 @@ from dsml_flower.disclosure.hat_matrix import ModelRows, Patient
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.support.text import listed
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.parsing import name_of
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema

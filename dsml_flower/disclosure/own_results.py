@@ -7,7 +7,7 @@ import numpy as np
 from dsml_flower.disclosure.hat_matrix import ModelRows
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.rare_values import telling_in
+from dsml_flower.disclosure.rare_values import disclosive_terms
 from dsml_flower.disclosure.rule import Limit, Refusal, Rule
 from dsml_flower.disclosure.sizes import ENOUGH_PATIENTS, NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_counts import is_few
@@ -27,14 +27,14 @@ class OwnEstimates(Rule):
         if schema.outcome.kind == "survival":
             by_class = by_class[1:]  # a censored time is in no estimate by itself
         if schema.outcome.kind == "count":
-            by_class = by_class[:0]  # `telling_in` judges a count as it does a measurement
+            by_class = by_class[:0]  # `disclosive_terms` judges a count as it does a measurement
         of_all_rows = sizes._replace(held_back=None)
         return (
             ENOUGH_PATIENTS.allows(sizes, policy)
             and parameters < sizes.rows
             and NARROW_HESSIAN.allows(Hessian(parameters, of_all_rows), policy)
             and not is_few(by_class, policy.min_group_rows).any()
-            and not telling_in(table, policy.min_group_rows, schema)
+            and not disclosive_terms(table, policy.min_group_rows, schema)
             and not LOW_LEVERAGE.in_own_rows(rows, schema, policy)
             and not NO_DOMINANT_VALUE.in_own_outcome(table, schema, policy)
         )

@@ -161,7 +161,7 @@ class NoRareValues(LimitOnRows[Support]):
 NO_RARE_VALUES = NoRareValues()
 
 
-def telling_in(table: Table, min_cell: int, schema: Schema) -> list[str]:
+def disclosive_terms(table: Table, min_cell: int, schema: Schema) -> list[str]:
     """Return the columns and terms that have a line of fewer than `min_cell` of the table's patients."""
     if min_cell == 1:
         return []

@@ -13,7 +13,7 @@ import numpy as np
 
 from dsml_flower.disclosure.checksums import few_apart, patients_counted
 
-_MOST_PAIRED = 48  # earlier readings of a column, since the pairs grow with their square
+_MAX_PAIRED = 48  # earlier readings of a column, since the pairs grow with their square
 
 
 class Reading(NamedTuple):
@@ -74,7 +74,7 @@ def compare_readings(
         alike = places_by_kind.get(reading.kind, [])
         near = few_apart(checksums, earlier_checksums[alike], min_patients)
         if not near and not reading.is_by_group:
-            alike = sorted(alike, key=lambda line: not earlier[line].within_group)[-_MOST_PAIRED:]
+            alike = sorted(alike, key=lambda line: not earlier[line].within_group)[-_MAX_PAIRED:]
             near = _near_two(checksums, earlier_checksums[alike], min_patients)
         if near:
             comparison.near[place] = [alike[line] for line in near]

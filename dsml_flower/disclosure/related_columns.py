@@ -17,8 +17,8 @@ _UNEXPLAINED = 1e-3  # of a column's variance; a derived column is often rounded
 _NOISE = 1e-8  # of a column's variance, from 32-bit storage
 _NEEDED = 4  # a column is needed if without it the residual sum of squares grows by so many times itself
 _SPARE_ROWS = 5  # beyond the number of coefficients, so that no relation holds by chance
-_MOST_ROWS = 300
-_MOST_INPUTS = 50
+_MAX_ROWS = 300
+_MAX_INPUTS = 50
 
 # For a site with too few rows to try all columns at once.
 _TRIED = {1: 30, 2: 30, 3: 12}  # for each number of inputs, the columns among which they are sought
@@ -111,7 +111,7 @@ def _with_indicators(values: np.ndarray, is_category: np.ndarray) -> tuple[np.nd
         block = cells[:, None]
         if is_category[column]:
             levels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-            levels = levels[np.argsort(-counts, kind="stable")][:_MOST_INPUTS]
+            levels = levels[np.argsort(-counts, kind="stable")][:_MAX_INPUTS]
             if len(levels) <= 2:
                 levels = levels[1:]  # the first one's column would say nothing more
             block = np.where(np.isnan(block), np.nan, block == levels)
@@ -129,8 +129,8 @@ def _exact_inputs_among_a_few(values: np.ndarray, present: np.ndarray, column: i
     """Return one, two or three columns that give this one exactly, where rows are too few to try all at once."""
     others = _likeliest_first(present, column)
     nothing = others[:0]
-    complete_rows = np.count_nonzero(present[:, column] & present[:, others[:_MOST_INPUTS]].all(axis=1))
-    rows_needed = min(len(others), _MOST_INPUTS) + 1 + _SPARE_ROWS
+    complete_rows = np.count_nonzero(present[:, column] & present[:, others[:_MAX_INPUTS]].all(axis=1))
+    rows_needed = min(len(others), _MAX_INPUTS) + 1 + _SPARE_ROWS
     if complete_rows >= rows_needed or np.count_nonzero(present[:, column]) > 2 * rows_needed:
         return nothing
 
@@ -180,12 +180,12 @@ def _alike_in_gaps(present: np.ndarray, column: int) -> tuple[np.ndarray, np.nda
     candidates: list[int] = []
     for other in _likeliest_first(present, column).tolist():
         shared = rows[present[rows, other]]
-        if len(shared) >= len(candidates) + 2 + _SPARE_ROWS and 2 * len(shared) >= min(len(rows), _MOST_ROWS):
+        if len(shared) >= len(candidates) + 2 + _SPARE_ROWS and 2 * len(shared) >= min(len(rows), _MAX_ROWS):
             rows = shared
             candidates.append(other)
-        if len(candidates) == _MOST_INPUTS:
+        if len(candidates) == _MAX_INPUTS:
             break
-    return rows[:: max(len(rows) // _MOST_ROWS, 1)], np.array(candidates, int)
+    return rows[:: max(len(rows) // _MAX_ROWS, 1)], np.array(candidates, int)
 
 
 def _needed_for(target: np.ndarray, candidates: np.ndarray) -> list[int]:

@@ -12,7 +12,7 @@ import numpy as np
 ROUNDING = 1e-4  # a squared distance below this is none
 _MULTIPLES = (1, 2, 3, 4)  # A + B - C can be twice a set
 _SEARCH_WIDTH = 64
-_MOST_TIMES_LEFT = 2  # the search covers differences in which each patient who is left counts up to so many times
+_MAX_TIMES_LEFT = 2  # the search covers differences in which each patient who is left counts up to so many times
 _MANY_SETS = 256  # from here on, the time to factor their overlaps counts
 
 
@@ -160,7 +160,7 @@ class Projection(NamedTuple):
                 yield self._less(whole)
         if len(self.span.basis) >= _MANY_SETS:  # the wider search below would take too long
             return
-        longest = most_rows * _MOST_TIMES_LEFT**2
+        longest = most_rows * _MAX_TIMES_LEFT**2
         for multiple in _MULTIPLES:
             reach = longest - multiple**2 * self.squared_distance
             if reach > 0:

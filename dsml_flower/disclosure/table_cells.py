@@ -12,7 +12,7 @@ from dsml_flower.disclosure.covering import Cells, Ranges, covering_rank, first_
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_counts import is_few
-from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL
+from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL
 
 
 class Lines(NamedTuple):

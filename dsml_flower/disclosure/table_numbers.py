@@ -11,10 +11,10 @@ from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_counts import is_few
 
 _DIGITS_OF_SD = 3
-_MOST_DECIMALS = 6  # in which a measurement is looked for to have been recorded
+_MAX_DECIMALS = 6  # in which a measurement is looked for to have been recorded
 # In units of min-group-rows. Among so many patients, nobody can tell whose value lies at a given rank.
 _CROWD = 20
-_LEAST_SCATTER = 0.001  # of the variance
+_MIN_SCATTER = 0.001  # of the variance
 
 
 class Spread(NamedTuple):
@@ -95,7 +95,7 @@ class EnoughBehindAMean(Rule):
 
 def _unit_of(total: float) -> float:
     """The largest of 1, 0.1, 0.01 and so on of which the total is a multiple, or 0."""
-    for decimals in range(_MOST_DECIMALS + 1):
+    for decimals in range(_MAX_DECIMALS + 1):
         if abs(total - round(total, decimals)) < 1e-3 * 10.0**-decimals:
             return 10.0**-decimals
     return 0.0
@@ -136,7 +136,7 @@ class NoDominatedMean(Rule):
         is_far = (share > 1 - policy.max_leverage) & self.applies(policy)
         scatter = Spread.of(column[~is_far[patients]]).squares
         has_dominant = self.applies(policy) and leverages.max() > policy.max_leverage
-        return Outlying(has_dominant, is_far.sum(), scatter > _LEAST_SCATTER)
+        return Outlying(has_dominant, is_far.sum(), scatter > _MIN_SCATTER)
 
     def is_dominated(self, outlying: Outlying, policy: Policy) -> np.ndarray:
         dominant, far_patients, scatter = map(np.asarray, outlying)

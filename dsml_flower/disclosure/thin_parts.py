@@ -35,7 +35,7 @@ class NoThinParts(Rule):
             return False
         return not NO_RARE_VALUES.is_thin_in_a_part(column, table, held_back, min_cell)
 
-    def is_steady(self, column: Column, table: Table, parts: Sequence[np.ndarray], min_cell: int) -> bool:
+    def varies_in_every_part(self, column: Column, table: Table, parts: Sequence[np.ndarray], min_cell: int) -> bool:
         """Whether enough patients stand off a number's commonest value in every part, each given by its positions."""
         return all(patients_apart(column.values, table.patient_numbers, part, min_cell) >= min_cell for part in parts)
 

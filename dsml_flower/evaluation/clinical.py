@@ -12,7 +12,7 @@ import numpy as np
 from dsml_flower.evaluation.ranking import Ranked
 from dsml_flower.evaluation.sigmoids import LineSums, fit_lines, sigmoid_sums
 from dsml_flower.models.probabilities import logit
-from dsml_flower.report.contents import Benefit, Estimate, RiskGroup
+from dsml_flower.report.scores import Benefit, Estimate, RiskGroup
 
 Z = NormalDist().inv_cdf(0.975)
 THRESHOLDS = np.arange(1, 100) / 100  # of the decision curve

@@ -13,7 +13,7 @@ from dsml_flower.evaluation.clinical import normal, on_log_scale
 from dsml_flower.evaluation.concordance import concordant_pairs
 from dsml_flower.families import Family
 from dsml_flower.protocol.score_messages import RATIOS, RatioSums
-from dsml_flower.report.contents import Estimate, Measured
+from dsml_flower.report.scores import Estimate, Measured
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table

@@ -8,7 +8,7 @@ import numpy as np
 from dsml_flower.evaluation import clinical, ranking
 from dsml_flower.evaluation.ranking import Ranked
 from dsml_flower.models.tally import WITHHELD, Tally
-from dsml_flower.report.contents import CalibrationBin, Estimate, Measured, Scores, Unwithheld
+from dsml_flower.report.scores import CalibrationBin, Estimate, Measured, Scores, Unwithheld
 
 MEASURES = (
     *("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier", "observed_over_expected"),
@@ -20,7 +20,7 @@ _RECALLS = np.arange(1, 101) / 100
 _NOTABLE_SHARE = 0.05  # of a class, for rows that are too few to count
 _CALIBRATION_BINS = 10
 RARE = 0.8  # with so many rows in one class, accuracy says little
-_LEAST_BALANCED_GAIN = 0.03
+_MIN_BALANCED_GAIN = 0.03
 _USEFUL_AUC = 0.6
 
 
@@ -262,7 +262,7 @@ def _beats_guessing(totals: np.ndarray, correct: np.ndarray, balanced_gain: floa
     commonest = totals.argmax()
     gained = correct.sum() - correct[commonest]
     lost = totals[commonest] - correct[commonest]
-    return bool(gained - lost > math.sqrt(gained + lost) and balanced_gain >= _LEAST_BALANCED_GAIN)
+    return bool(gained - lost > math.sqrt(gained + lost) and balanced_gain >= _MIN_BALANCED_GAIN)
 
 
 def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> list[str]:
@@ -280,7 +280,7 @@ def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> l
     if weighted:
         gain = (scores.balanced_accuracy or 0) - (scores.baseline_balanced_accuracy or 0)
         warning = f"the model is hardly better than chance: its balanced accuracy is {balanced}."
-        return [f"On {where}, {warning}"] if gain < _LEAST_BALANCED_GAIN else []
+        return [f"On {where}, {warning}"] if gain < _MIN_BALANCED_GAIN else []
     accuracy = (scores.unwithheld or scores).accuracy
     baseline = scores.baseline_accuracy or 0
     accuracy_in_words = f"{accuracy:.1%}" if scores.unwithheld else _share_in_words(scores, "accuracy")

@@ -7,7 +7,7 @@ import numpy as np
 
 from dsml_flower.evaluation.clinical import Z
 from dsml_flower.protocol.score_messages import Evaluation
-from dsml_flower.report.contents import Gain, Measure, Verdict, VerdictMeasure, VerdictWords
+from dsml_flower.report.scores import Gain, Measure, Verdict, VerdictMeasure, VerdictWords
 
 # An interval this narrow that includes 0 shows that the models are alike, and not that rows are lacking.
 _NARROW_SHARE = 0.05  # in accuracy, plain or balanced

@@ -24,7 +24,7 @@ from dsml_flower.support.serialisation.json import from_json, to_json
 
 RECORD = "dsml-masking"
 Layout = list[tuple[str, list[int], str]]  # each array's name, shape and type
-_LEAST_SITES = 3
+_MIN_SITES = 3
 # The mod answers the first stage itself, so a handler's error there shows that the mod is missing.
 _HANDLER_ERRORS = (internals.Failure.RAISED, *wire.ErrorCode)
 _NO_MOD = "it did not take up SecAgg+. Give its ClientApp the mod dsml_flower.clients.secure_average_mod."
@@ -68,12 +68,12 @@ class MaskedGrid(TripGrid):
         messages = list(messages)
         if not messages or not messages[0].metadata.message_type.startswith("train"):
             return list(self._grid.send_and_receive(messages, timeout=timeout))
-        if len(messages) < _LEAST_SITES:
+        if len(messages) < _MIN_SITES:
             raise RunError("SecAgg+ needs three sites or more: with two, each could work out the other's model.")
         make_shares_odd(self._workflow, len(messages))
         errors: list[Message] = []
         self.extra_trips -= 1  # the caller counts one
-        while len(messages) >= _LEAST_SITES:
+        while len(messages) >= _MIN_SITES:
             stages = _Stages(self._grid, messages, self._weighted, timeout)
             with suppress(_Abandoned):
                 internals.run_secagg(self._workflow, stages, stages)
@@ -141,7 +141,7 @@ class _Stages:
                 usable[node] = reply
         if is_training:
             self._keep_usual({node: reply.content for node, reply in usable.items()})
-            if len(self._masked) < _LEAST_SITES:
+            if len(self._masked) < _MIN_SITES:
                 raise _Abandoned
         elif self.failed and stage != "unmask":
             raise _Abandoned  # Flower can do without a site only once that site has shared its keys

@@ -13,8 +13,8 @@ from dsml_flower.protocol import wire
 from dsml_flower.support.log import site_log
 from dsml_flower.support.text import listed
 
-_LEAST_LEVELS = 100  # a site's weight is rounded to whole levels, so this keeps it within 0.5%
-_LEAST_MODEL_LEVELS = 20  # for a typical value, which keeps the rounding within about 2% of it
+_MIN_LEVELS = 100  # a site's weight is rounded to whole levels, so this keeps it within 0.5%
+_MIN_MODEL_LEVELS = 20  # for a typical value, which keeps the rounding within about 2% of it
 
 
 class _Withheld(Exception):
@@ -112,7 +112,7 @@ def _require_unclipped(arrays: dict[str, np.ndarray], n_examples: int, limits: i
         if any(arrays[name].dtype.kind in "iu" for name in clipped):
             cause += " A count, such as BatchNorm's, grows with every batch: allow for it, or leave it out."
         raise _Withheld(cause)
-    if n_examples and share * limits.target_range < _LEAST_LEVELS:
+    if n_examples and share * limits.target_range < _MIN_LEVELS:
         raise _Withheld(
             "SecAgg+ would round its weight and its model away. Lower the workflow's max_weight to the largest site's "
             "rows, or raise its quantization_range."
@@ -120,7 +120,7 @@ def _require_unclipped(arrays: dict[str, np.ndarray], n_examples: int, limits: i
     float_sizes = [size.ravel() for name, size in sizes.items() if arrays[name].dtype.kind == "f"]
     weights = np.concatenate([np.empty(0), *float_sizes])
     quantisation_step = 2 * limits.clipping_range / limits.target_range
-    if weights.any() and np.sqrt(np.mean(weights**2)) < _LEAST_MODEL_LEVELS * quantisation_step:
+    if weights.any() and np.sqrt(np.mean(weights**2)) < _MIN_MODEL_LEVELS * quantisation_step:
         raise _Withheld(
             "SecAgg+ would round its model away. Lower the workflow's clipping_range or max_weight, or raise its "
             "quantization_range."

@@ -15,7 +15,7 @@ from dsml_flower.flower_adapters.stock_strategy import StockStrategy, cannot_eva
 from dsml_flower.flower_adapters.strategy import DSVMResult, EvaluateFn, StudyGrid, refuse_wrapper
 from dsml_flower.methods.checks import require_count
 from dsml_flower.methods.svm.dsvm import server
-from dsml_flower.methods.svm.dsvm.voting import count_votes, over_all_rows, scoring_plan
+from dsml_flower.methods.svm.dsvm.voting import count_votes, mean_score, scoring_plan
 from dsml_flower.protocol.roster import SitesFailed, unusable
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log
@@ -191,8 +191,8 @@ class DSVM(StockStrategy, server.DSVM):
         def below_guessing(model: int, at_home: float = np.nan) -> bool:
             compared = ~np.isnan(scores[model]) & np.isfinite(guesses)
             guess_at_home = np.nan if np.isnan(at_home) else guesses[model]
-            model_score = over_all_rows(np.where(compared, scores[model], np.nan), model, at_home, n_rows)
-            guess_score = over_all_rows(np.where(compared, guesses, np.nan), model, guess_at_home, n_rows)
+            model_score = mean_score(np.where(compared, scores[model], np.nan), model, at_home, n_rows)
+            guess_score = mean_score(np.where(compared, guesses, np.nan), model, guess_at_home, n_rows)
             return model_score < guess_score
 
         if len(ballot.leaders) == 1 and not below_guessing(ballot.winner):
@@ -201,7 +201,7 @@ class DSVM(StockStrategy, server.DSVM):
         home_scores = dict(zip(ballot.leaders, sign * self._scores_at_home(leaders, server_round), strict=True))
 
         def score_then_size(model: int) -> tuple[float, float]:
-            return over_all_rows(scores[model], model, home_scores[model], n_rows), n_rows[model]
+            return mean_score(scores[model], model, home_scores[model], n_rows), n_rows[model]
 
         winner = max(ballot.leaders, key=score_then_size)
         if below_guessing(winner) and below_guessing(winner, home_scores[winner]):

@@ -8,7 +8,7 @@ import numpy as np
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted
 from dsml_flower.tables.checks.findings import file_warnings
-from dsml_flower.tables.design import filled_in
+from dsml_flower.tables.filling import filled_in
 from dsml_flower.tables.names import column_key, site_among
 from dsml_flower.tables.options import ColumnOptions, FileFormat
 from dsml_flower.tables.schema import Schema
@@ -66,7 +66,7 @@ def prepare(
 
     `own` has the `missing`, `not_missing` and `recode` that were given for this file alone.
     """
-    from dsml_flower.tables.reading import read_like  # A site that only stores the model needs no pandas.
+    from dsml_flower.tables.new_rows import read_like  # A site that only stores the model needs no pandas.
 
     file_options = own or ColumnOptions()
     options = schema.options

@@ -15,7 +15,7 @@ from dsml_flower.tables.table import Table
 
 _BLOCK_VALUES = 400_000  # A block stays in the cache for its loss, its gradient and its Hessian.
 _FEWEST_BLOCK_ROWS = 512
-_MOST_BLOCK_ROWS = 4_000  # At a power of two, a block's lines would evict each other from the cache.
+_MAX_BLOCK_ROWS = 4_000  # At a power of two, a block's lines would evict each other from the cache.
 _WIDE_BLOCK = 64  # From so many columns, BLAS gains by taking the Hessian one pair of functions at a time.
 _FIRST_ROWS = 100  # Most columns show in these that they vary.
 _WORTH_COMPILING = 2_000_000  # Cells of a one-hot matrix.
@@ -115,7 +115,7 @@ class Matrix:
         """
         n_columns = self.width + 1 if one_hot else len(self.numbers) + 1
         places = self.places if one_hot else range(len(self.numbers))
-        block_rows = min(max(_BLOCK_VALUES // (n_columns * n_functions), _FEWEST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
+        block_rows = min(max(_BLOCK_VALUES // (n_columns * n_functions), _FEWEST_BLOCK_ROWS), _MAX_BLOCK_ROWS)
         n_lines = n_columns + 1  # A spare line takes the 1 of a code that stands for no column.
         buffer = np.empty(n_lines * min(block_rows, self.rows))
         for start in range(0, self.rows, block_rows):

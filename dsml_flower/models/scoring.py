@@ -17,7 +17,7 @@ class Scored(NamedTuple):
     scores: np.ndarray  # (rows, classes)
 
 
-def places_in(classes: tuple[str, ...], schema: Schema) -> np.ndarray:
+def class_positions(classes: tuple[str, ...], schema: Schema) -> np.ndarray:
     """Return the position of each of a fold's classes among the study's. A fold lacks any that it held back whole."""
     if schema.options.positive:
         return np.arange(2)
@@ -29,7 +29,7 @@ def places_in(classes: tuple[str, ...], schema: Schema) -> np.ndarray:
 def score(predictor: Predictor, schema: Schema, table: Table, classes: tuple[str, ...]) -> Scored:
     """Score a table's rows. A class that the model lacks gets a probability of 0, or a score below all others."""
     assert isinstance(schema.outcome, Classes)
-    positions = places_in(classes, schema)
+    positions = class_positions(classes, schema)
     model_scores, predicted = predictor.answers(schema.design.encode(table)[0])
     lowest_score = 0.0 if predictor.gives_probabilities else model_scores.min(initial=0) - 1
     scores = np.full((table.rows, len(classes)), lowest_score)

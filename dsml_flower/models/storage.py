@@ -19,7 +19,8 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.arrays import checked, text_array, to_npz
 from dsml_flower.support.serialisation.json import from_json, to_json
 from dsml_flower.support.text import printable, quoted
-from dsml_flower.tables.design import Design, Feature, Positive
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import Feature, Positive
 from dsml_flower.tables.formula.parsing import MAX_ORDER, Term
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS
 from dsml_flower.tables.options import ColumnOptions

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt
 from dsml_flower.disclosure.sizes import Census
 from dsml_flower.disclosure.small_sites import Bounds
 from dsml_flower.protocol.declarations import Discloses, Kind, declarations, kinds_of, summed_fields
-from dsml_flower.report.contents import Learnt, Sent
+from dsml_flower.report.participation import Learnt, Sent
 from dsml_flower.support.serialisation.arrays import checked
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.rows.splitting import Split
@@ -22,7 +22,7 @@ ACTION = "dsml"
 TRAIN = f"train.{ACTION}"
 QUERY = f"query.{ACTION}"
 ANY = ""  # of a request that only ever shares the trip of a later job
-MOST_PURPOSE = 500
+MAX_PURPOSE = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Fellow(NamedTuple):
 class Proposal:
     """What the coordinator says of a study. A site logs it, and holds each message to what it has approved of it."""
 
-    purpose: Annotated[str, Field(max_length=MOST_PURPOSE)] = ""
+    purpose: Annotated[str, Field(max_length=MAX_PURPOSE)] = ""
     asker: Annotated[str, Field(max_length=200)] = ""
     table: Annotated[str, Field(max_length=100)] | None = None
     fellows: tuple[Fellow, ...] = ()  # in a consortium: every site of the study, by name

@@ -8,8 +8,8 @@ from dsml_flower.support.log import log_reported
 from dsml_flower.support.text import counted, listed, printable, quoted, sites_named
 from dsml_flower.tables.names import in_natural_order
 
-_MOST_CAUSES = 8
-_MOST_CAUSE_CHARACTERS = 500
+_MAX_CAUSES = 8
+_MAX_CAUSE_CHARACTERS = 500
 _DEFAULT_MIN_SITES = 2
 
 
@@ -24,8 +24,8 @@ class SitesFailed(RunError):
         for cause, sites in by_cause.items():
             opening = "At each of the" if len(sites) > 1 else "At"
             lines.append(f"{opening} {sites_named(sites)}: {cause}")
-        if len(lines) > _MOST_CAUSES:
-            lines = [*lines[:_MOST_CAUSES], f"... and {len(lines) - _MOST_CAUSES} more."]
+        if len(lines) > _MAX_CAUSES:
+            lines = [*lines[:_MAX_CAUSES], f"... and {len(lines) - _MAX_CAUSES} more."]
         super().__init__("\n".join(lines))
         self.causes = causes
         self.bad_input = bad_input
@@ -36,7 +36,7 @@ class SitesFailed(RunError):
 
 def unusable(error: Exception) -> str:
     """Return the cause to give for a site whose reply failed a check."""
-    reason = printable(str(error))[:_MOST_CAUSE_CHARACTERS].rstrip(".")
+    reason = printable(str(error))[:_MAX_CAUSE_CHARACTERS].rstrip(".")
     return f"its reply cannot be used: {reason}."
 
 

@@ -15,7 +15,7 @@ from dsml_flower.disclosure.dominance import MAGNITUDES, quantities_of
 from dsml_flower.models.tally import WITHHELD, Comparison, Tally, scored_classes
 from dsml_flower.protocol.declarations import Discloses, summed_fields
 from dsml_flower.protocol.messages import Body, Reply, Request, Sums, SumsRequest
-from dsml_flower.report.contents import Measure, VerdictWords
+from dsml_flower.report.scores import Measure, VerdictWords
 from dsml_flower.support.serialisation.arrays import Arrays, checked, digest_of
 from dsml_flower.support.serialisation.json import to_json
 from dsml_flower.tables.design import Design

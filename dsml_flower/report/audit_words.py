@@ -16,7 +16,7 @@ _STUDY = {
     "data_digest": "SHA-256 of its file",
 }
 _LONGEST_FACT = 500  # characters
-_MOST_SHAPES = 8
+_MAX_SHAPES = 8
 _STATES = {
     "finished": "The study finished.",
     "refused": "The study did not finish here: this site refused a request.",
@@ -132,7 +132,7 @@ def messages(lines: Sequence[Any]) -> Grid:
 
 
 def _shapes(line: Any) -> str:
-    shapes = list(line.shapes.items())[:_MOST_SHAPES]
+    shapes = list(line.shapes.items())[:_MAX_SHAPES]
     return ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in shapes)
 
 

@@ -20,7 +20,7 @@ RIGHT = 366
 TOP = 12
 BOTTOM = 256
 
-_MOST_STEPS = 5  # between the least and the greatest value on an axis
+_MAX_STEPS = 5  # between the least and the greatest value on an axis
 _ROUNDING = 1e-9
 
 
@@ -75,7 +75,7 @@ def axis(
     if high - low <= 1e-5 * abs(high):  # The values are all but equal, so they get some room on either side.
         low -= abs(low) / 20 or 1
         high += abs(high) / 20 or 1
-    rough_step = (high - low) / _MOST_STEPS
+    rough_step = (high - low) / _MAX_STEPS
     step = _round_step(max(rough_step, 1) if whole else rough_step)
     first = math.floor(low / step + _ROUNDING)
     last = math.ceil(high / step - _ROUNDING)

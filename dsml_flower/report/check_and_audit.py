@@ -11,7 +11,7 @@ from dsml_flower.report.terminal import line, remark, table
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, listed, quoted
 
-_MOST_COLUMNS = 60
+_MAX_COLUMNS = 60
 
 
 def findings_summary(inspection: dict[str, Any]) -> Iterator[RenderableType]:
@@ -39,8 +39,8 @@ def _file(file: dict[str, Any]) -> Iterator[RenderableType]:
         counts = ", ".join(f"{quoted(name)}: {rows:,}" for name, rows in file["classes"].items())
         yield line(f"Classes of {quoted(file['label'])}: {counts}")
     # In a wide table, the complete numeric columns say least.
-    shown = file["columns"][:_MOST_COLUMNS]
-    shown += [column for column in file["columns"][_MOST_COLUMNS:] if column["kind"] != "number" or column["missing"]]
+    shown = file["columns"][:_MAX_COLUMNS]
+    shown += [column for column in file["columns"][_MAX_COLUMNS:] if column["kind"] != "number" or column["missing"]]
     yield table(Grid(["column", "type", "missing", "values"], [_column(column) for column in shown]), [1, 3])
     n_hidden = len(file["columns"]) - len(shown)
     if n_hidden:

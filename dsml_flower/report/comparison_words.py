@@ -7,7 +7,7 @@ from dsml_flower.support.text import quoted
 
 _HEADERS = {"balanced_accuracy": "balanced", "observed_over_expected": "obs/exp", "calibration_slope": "slope"}
 _CALIBRATION = ("observed_over_expected", "calibration_slope")
-_MOST_SITES_ALONE = 8  # lines of a summary
+_MAX_SITES_ALONE = 8  # lines of a summary
 
 
 def skew_name(skew: float | None) -> str:
@@ -32,7 +32,7 @@ def account(report: Comparison) -> list[str]:
         lines.append(f"Each figure is the mean over {len(report.seeds)} seeds ± their standard deviation.")
     if report.searched:
         lines.append(
-            f"{' and '.join(report.searched).replace('_', '-')}: chosen by {measure_name(report.metric)} on a quarter "
+            f"{' and '.join(report.searched).replace('_', '-')}: chosen by {measure_name(report.metric)} in folds "
             "of the training rows. Costs omit that search."
         )
     return lines
@@ -73,7 +73,7 @@ def _best_of_each_kind(split: Compared, metric: str) -> list[str]:
 def with_best_sites(report: Comparison, split: Compared) -> Compared:
     """Return the results with only the two best of the sites' own models, if those are many."""
     alone = [result for result in split.done if result.kind == "alone" and result.mean(report.metric) is not None]
-    if sum(result.kind == "alone" for result in split.results) <= _MOST_SITES_ALONE:
+    if sum(result.kind == "alone" for result in split.results) <= _MAX_SITES_ALONE:
         return split
     alone.sort(key=lambda result: result.mean(report.metric) or 0, reverse=report.metric not in LOSSES)
     best = [result.name for result in alone[:2]]

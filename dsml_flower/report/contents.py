@@ -3,66 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
-from dsml_flower.report.comparison import Compared, Comparison, Contender, Costs, Failed, Kind
-from dsml_flower.report.participation import Absentee, FollowUp, Holding, Learnt, Participant, RowsFlow, Sent, Traffic
+from dsml_flower.report.participation import Absentee, FollowUp, Learnt, Participant, RowsFlow, Sent
 from dsml_flower.report.register import TravelsByName
 from dsml_flower.report.scores import (
-    LOSSES,
-    Benefit,
-    CalibrationBin,
-    Candidate,
-    Estimate,
-    Gain,
-    Measure,
     Measured,
-    RiskGroup,
     Scores,
     Tuning,
-    Unwithheld,
-    Validated,
     Validation,
-    Verdict,
-    VerdictMeasure,
-    VerdictWords,
 )
 from dsml_flower.report.section import Section
-
-__all__ = [
-    "LOSSES",
-    "Absentee",
-    "Benefit",
-    "CalibrationBin",
-    "Candidate",
-    "Compared",
-    "Comparison",
-    "Contender",
-    "Costs",
-    "Estimate",
-    "Failed",
-    "Findings",
-    "FollowUp",
-    "Gain",
-    "Holding",
-    "Kind",
-    "Learnt",
-    "Measure",
-    "Measured",
-    "Participant",
-    "Report",
-    "RiskGroup",
-    "Routine",
-    "RowsFlow",
-    "Scores",
-    "Sent",
-    "Traffic",
-    "Tuning",
-    "Unwithheld",
-    "Validated",
-    "Validation",
-    "Verdict",
-    "VerdictMeasure",
-    "VerdictWords",
-]
 
 SomeSection = TypeVar("SomeSection", bound=Section)
 

@@ -3,12 +3,12 @@
 from dsml_flower.report.participation import FollowUp
 from dsml_flower.support.text import counted, printable, quoted
 
-_MOST_VALUES = 6
+_MAX_VALUES = 6
 
 
 def _either(values: list[str]) -> str:
-    more = ["another value"] if len(values) > _MOST_VALUES else []
-    return " or ".join([*map(printable, values[:_MOST_VALUES]), *more])
+    more = ["another value"] if len(values) > _MAX_VALUES else []
+    return " or ".join([*map(printable, values[:_MAX_VALUES]), *more])
 
 
 def event(follow_up: FollowUp) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from dsml_flower.report.contents import Report
 from dsml_flower.support.text import counted, listed, quoted
 
-_MOST_NAMED_CLASSES = 5
+_MAX_NAMED_CLASSES = 5
 
 
 class Framing(NamedTuple):
@@ -40,5 +40,5 @@ def _label_with_classes(report: Report) -> str:
         return label
     cases = report.settings.get("positive")
     if cases:
-        return f"{label} (2 classes; the cases are {listed(cases, _MOST_NAMED_CLASSES)})"
-    return f"{label} ({counted(len(report.classes), 'class')}: {listed(report.classes, _MOST_NAMED_CLASSES)})"
+        return f"{label} (2 classes; the cases are {listed(cases, _MAX_NAMED_CLASSES)})"
+    return f"{label} ({counted(len(report.classes), 'class')}: {listed(report.classes, _MAX_NAMED_CLASSES)})"

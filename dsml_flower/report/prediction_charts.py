@@ -23,7 +23,7 @@ from dsml_flower.report.contents import Report
 from dsml_flower.report.scores import Estimate, Validation
 from dsml_flower.support.text import quoted
 
-_MOST_NAMED_CURVES = 8
+_MAX_NAMED_CURVES = 8
 _CURVES = {  # the titles of the plot and of its axes, by the field of `Scores`
     "roc": ("ROC curves", "false positive rate", "true positive rate"),
     "precision_recall": ("Precision and recall", "recall (sensitivity)", "precision (positive predictive value)"),
@@ -53,7 +53,7 @@ def _curves(report: Report, kind: str) -> Plot | None:
     by_site = {site.name: getattr(site.scores, kind) for site in sites if getattr(site.scores, kind, None)}
     series = []
     for index, (name, curve) in enumerate(by_site.items()):
-        if len(by_site) <= _MOST_NAMED_CURVES:
+        if len(by_site) <= _MAX_NAMED_CURVES:
             series.append(Series(name, curve, *styled(index)))
         else:
             series.append(Series("each site" if index == 0 else "", curve, PALE))

@@ -16,7 +16,7 @@ MERGED_FOOTNOTE = (
 _IN_SCORES = ("balanced_accuracy", "log_loss")  # they have no interval, and the table of scores has them
 _LEADING = ("auc", "concordance", "rmse", "mean_deviance", "observed_over_expected", "calibration_slope")
 _SHORT = {"positive_predictive_value": "PPV", "negative_predictive_value": "NPV"}
-_MOST_CONFUSED_CLASSES = 30
+_MAX_CONFUSED_CLASSES = 30
 _VISIBLE_GAP = 0.0005  # between two figures that are shown to three decimals
 
 
@@ -212,7 +212,7 @@ def _cautions(report: Report, result: Scores, which: str) -> list[str]:
 
 def confusions(report: Report) -> dict[str, Grid]:
     """Return the confusion matrices by title, unless the classes are too many."""
-    if len(report.classes) > _MOST_CONFUSED_CLASSES:
+    if len(report.classes) > _MAX_CONFUSED_CLASSES:
         return {}
     grids = {}
     for name, result in report.classified.items():

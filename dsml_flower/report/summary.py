@@ -21,7 +21,7 @@ from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import Grid
 from dsml_flower.support.setting_names import spelled
 
-MOST_SITES = 12  # in a table with a line for each
+MAX_SITES = 12  # in a table with a line for each
 
 
 def of_run(report: Report, verbose: bool = False) -> list[TextBlock]:
@@ -83,7 +83,7 @@ def _shows_scores_by_site(report: Report) -> bool:
         return False
     by_site = [site.scores for site in report.validation.sites if site.scores]
     n_sites = sum(any(scores.of(name) is not None for name in scores.figures) for scores in by_site)
-    return 1 < n_sites <= MOST_SITES
+    return 1 < n_sites <= MAX_SITES
 
 
 def _scores_by_site(report: Report) -> Table:

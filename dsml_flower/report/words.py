@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from dsml_flower.report.blocks import Remark
 from dsml_flower.report.comparison import Comparison, Failed
 from dsml_flower.report.contents import Report, Routine
-from dsml_flower.report.formats import Grid, joined, measure_name, size
+from dsml_flower.report.formats import Grid, joined, size
 from dsml_flower.report.participation import Holding, Learnt, Traffic
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, quoted
-
-__all__ = ["Grid", "measure_name", "size"]
 
 NOT_ANONYMITY = "Sending no rows is not anonymity: sums and means can still reveal facts about a person."
 
@@ -24,8 +22,8 @@ _KINDS_IN_WORDS = {  # of disclosure
     "results": "sites' own results",
     "rows": "sites' own results",  # a reply that may hold rows and held none, such as a linear model
 }
-_MOST_NOTES = 6  # in a summary that is not verbose
-_MOST_NAMED_AS_WITHHELD = 4
+_MAX_NOTES = 6  # in a summary that is not verbose
+_MAX_NAMED_AS_WITHHELD = 4
 
 
 def disclosure(report: Report) -> str:
@@ -100,8 +98,8 @@ def _pressing_notes(report: Report | Comparison) -> list[str]:
     notes = [note for note in report.notes if not isinstance(note, Routine)]
     if isinstance(report, Comparison):  # It may have no page to hold the rest.
         return notes
-    if len(notes) > _MOST_NOTES + 1:
-        notes[_MOST_NOTES:] = [f"report.html has {len(notes) - _MOST_NOTES} more notes."]
+    if len(notes) > _MAX_NOTES + 1:
+        notes[_MAX_NOTES:] = [f"report.html has {len(notes) - _MAX_NOTES} more notes."]
     return notes + _notes_on_withholding(report)
 
 
@@ -111,9 +109,9 @@ def _notes_on_withholding(report: Report) -> list[str]:
     if not sites:
         return []
     withheld = list(dict.fromkeys(item for site in sites for item in site.withheld))
-    items = ", ".join(withheld[:_MOST_NAMED_AS_WITHHELD])
-    if len(withheld) > _MOST_NAMED_AS_WITHHELD:
-        items += f" and {len(withheld) - _MOST_NAMED_AS_WITHHELD} more"
+    items = ", ".join(withheld[:_MAX_NAMED_AS_WITHHELD])
+    if len(withheld) > _MAX_NAMED_AS_WITHHELD:
+        items += f" and {len(withheld) - _MAX_NAMED_AS_WITHHELD} more"
     if len(sites) == 1:
         return [f"Site {quoted(sites[0].name)}: its policy withheld {items} (too few rows)."]
     return [f"The policies of {len(sites)} sites withheld {items} (too few rows)."]

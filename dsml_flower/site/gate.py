@@ -17,7 +17,7 @@ from dsml_flower.protocol.messages import ANY, Header, Reply, Request, Sums, kin
 from dsml_flower.protocol.study_messages import Close, Deliver, Describe, Introduction, Standing
 from dsml_flower.protocol.total_messages import ColumnTotals
 from dsml_flower.protocol.wire import ErrorCode
-from dsml_flower.report.words import size as size_in_words
+from dsml_flower.report.formats import size as size_in_words
 from dsml_flower.site import audit, copies, workspace
 from dsml_flower.site.admission import admit
 from dsml_flower.site.answers.turns import as_zeros, require_may_be_left_out

@@ -49,7 +49,7 @@ def key_of(rows: Rows) -> SiteKey:
     return SiteKey(rows.site.secret or secret_in(rows.site.out or Path()))
 
 
-def own_line(rows: Rows, key: SiteKey) -> Peer:
+def roster_line(rows: Rows, key: SiteKey) -> Peer:
     """Return the site's line in the roster. Its nonce, and so every pad, changes with whatever could change a reply."""
     site = rows.site
     n_patients = rows.table.patients()

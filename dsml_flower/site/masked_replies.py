@@ -8,7 +8,7 @@ from dsml_flower.protocol import wire
 from dsml_flower.protocol.masking import PairKey, mask
 from dsml_flower.protocol.messages import Request, Sums
 from dsml_flower.site import workspace
-from dsml_flower.site.keys import key_of, own_line
+from dsml_flower.site.keys import key_of, roster_line
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 
@@ -23,7 +23,7 @@ def pair_keys(rows: Rows) -> list[PairKey]:
     names_differ = len({peer.name for peer in peers}) == len(peers)
     if len(peers) < 2 or not names_differ:
         raise RunError("the list of sites to mask among is not valid.")
-    if rows.keep(("line", key.public), lambda: own_line(rows, key)) not in peers:
+    if rows.keep(("line", key.public), lambda: roster_line(rows, key)) not in peers:
         raise RunError("its key, site.toml, software or machine changed during the run, so it cannot mask. Run again.")
     return workspace.remember(rows.run, rows.site.name, peers, lambda: key.pair_keys(rows.site.name, peers))
 

@@ -15,10 +15,10 @@ from dsml_flower.protocol.declarations import kinds_of
 from dsml_flower.protocol.leverage_messages import Products
 from dsml_flower.protocol.messages import Reply, Sums, numbers_disclosed
 from dsml_flower.site.site import Rows
-from dsml_flower.trainers.row_keys import found_among
+from dsml_flower.trainers.row_keys import is_row_of
 
 _PROBES = 16  # the values of a column that are looked for
-_MOST_MISSES = 4  # of those, in an array that still counts as holding it
+_MAX_MISSES = 4  # of those, in an array that still counts as holding it
 _SAMPLE_ROWS = 200
 _FEWEST_COARSE_ROWS = 10
 _CACHED_CELLS = 2**15
@@ -51,7 +51,7 @@ def rows_in(reply: Reply, rows: Rows) -> np.ndarray:
     arrays = _arrays_to_search(reply, rows)
     points = [array for kind, array in arrays if kind in ("rows", "means") and array.shape[1:] == (width,)]
     if points:
-        is_held = found_among(rows.X, np.vstack(points))
+        is_held = is_row_of(rows.X, np.vstack(points))
         if "rows" in kinds_of(type(reply)):
             return is_held
     for kind, array in arrays:
@@ -63,7 +63,7 @@ def rows_in(reply: Reply, rows: Rows) -> np.ndarray:
             return np.ones(n_rows, bool)
         for candidates in _candidate_rows(array, kind, key_column, width):
             X = rows.X.astype(array.dtype).astype(float)  # rounded as the array is
-            is_held |= found_among(X, candidates.astype(float))
+            is_held |= is_row_of(X, candidates.astype(float))
     return is_held
 
 
@@ -129,7 +129,7 @@ def _probe_for(column: np.ndarray) -> _Probe | None:
     if len(distinct) < _PROBES:
         return None
     values = distinct[np.linspace(0, len(distinct) - 1, _PROBES).astype(int)]
-    if np.count_nonzero(~_is_round(values)) >= 2 * _MOST_MISSES:
+    if np.count_nonzero(~_is_round(values)) >= 2 * _MAX_MISSES:
         return _Probe(values, None)
     # As many rows as show that many distinct values, so that the run is not one of zeros.
     first_places = np.sort(np.unique(column, return_index=True)[1])
@@ -170,7 +170,7 @@ def _holds(array: np.ndarray, probes: np.ndarray) -> bool:
         return int(np.count_nonzero(~is_present))
 
     # The first few probes settle nearly every array, at a third of the cost.
-    return misses(probes[: _MOST_MISSES + 1]) <= _MOST_MISSES and misses(probes) <= _MOST_MISSES
+    return misses(probes[: _MAX_MISSES + 1]) <= _MAX_MISSES and misses(probes) <= _MAX_MISSES
 
 
 def _layouts(array: np.ndarray, width: int) -> Iterator[np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 
 Value = TypeVar("Value")
 Remember = Callable[[Hashable, Callable[[], Any]], Any]
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 IDLE_SECONDS = 3600.0
 
 
@@ -39,7 +39,7 @@ def remember(run: int, site: str, key: Hashable, compute: Callable[[], Value]) -
     value = compute()
     size = sum(map(_frozen_bytes, _leaves(value, set())))
     with _lock:
-        if space is not None and held_bytes() + size <= MOST_BYTES:
+        if space is not None and held_bytes() + size <= MAX_BYTES:
             space.values[key] = value
             space.size += size
     return value

@@ -21,7 +21,8 @@ from dsml_flower.study.pooling import pool_columns
 from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.state import HeldKey, StudyState
 from dsml_flower.support.errors import InputError
-from dsml_flower.tables.agreement.columns import Agreement, agree
+from dsml_flower.tables.agreement.columns import agree
+from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import Summary, names_only
 from dsml_flower.tables.schema import Schema
 

@@ -14,6 +14,7 @@ from dsml_flower.report.participation import FollowUp
 from dsml_flower.report.scores import Tuning, Validation
 from dsml_flower.study.follow_up import Followed, followed_in_a_model
 from dsml_flower.study.jobs import CompareJob, Job
+from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.results import Results
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
@@ -78,6 +79,10 @@ class Analysis(ABC):
         """Return every type of reply that a site may send in the study, from the first trip to the last."""
 
     @abstractmethod
+    def preparation(self) -> Preparation:
+        """Say what is to be prepared at the sites before it runs."""
+
+    @abstractmethod
     def usual_purpose(self) -> str:
         """Return what the sites' operators are told, if the study states no purpose."""
 
@@ -87,7 +92,7 @@ class Analysis(ABC):
 
     @property
     def given_model(self) -> Model | None:
-        """The model that it starts from, if any. Its outcome is then not agreed from the sites' tables."""
+        """The model that it starts from, if any."""
         return None
 
     def follows_from_its_settings(self) -> bool:

@@ -12,13 +12,13 @@ from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.study.analysis import Analysis, Outcomes, Warnings
 from dsml_flower.study.cohorts import new_cohort_id
 from dsml_flower.study.earlier_result import chooses_a_subgroup, require_same_rows, require_same_sites
-from dsml_flower.study.idle_sites import warnings_of
+from dsml_flower.study.idle_sites import warnings_about_idle_sites
 from dsml_flower.study.link import Link
-from dsml_flower.study.preparation import FOR_A_DESCRIPTION, FOR_A_FIT, Preparation, for_a_saved_model
+from dsml_flower.study.participants import is_masked
 from dsml_flower.study.replies import opening
 from dsml_flower.study.reporting import build_report
 from dsml_flower.study.results import Results
-from dsml_flower.study.session import Session, is_masked
+from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
 
@@ -74,21 +74,15 @@ def _agree_and_run(
 ) -> tuple[Session, Outcomes]:
     study = analysis.study
     require_same_sites(study, [site for site in introductions if site not in link.roster.absent])
-    session = Session(link, header, introductions, analysis.needs(), study.chooses, _preparation_for(analysis, header))
+    session = Session(link, header, introductions, analysis.needs(), study.chooses, analysis.preparation())
     require_same_rows(study, session.sites().rows, is_subgroup=chooses_a_subgroup(study))
 
     warnings = Warnings(study)
     warnings.add_about_the_data(analysis.warnings_about_the_data(session))
-    warnings.add(warnings_of(session.idle))
+    warnings.add(warnings_about_idle_sites(session.idle))
     warnings.add(session.agreements[None].advice)
     warnings.add(session.warnings)
     return session, analysis.run(session, warnings)
-
-
-def _preparation_for(analysis: Analysis, header: Header) -> Preparation:
-    if analysis.given_model is not None:
-        return for_a_saved_model(analysis.given_model._schema.outcome)
-    return FOR_A_DESCRIPTION if header.options.describing else FOR_A_FIT
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def no_site_has_rows(idle: Mapping[str, Summary]) -> InputError:
     return InputError.joined([InputError("No site has a usable row."), *causes])
 
 
-def warnings_of(idle: Mapping[str, Summary]) -> list[str]:
+def warnings_about_idle_sites(idle: Mapping[str, Summary]) -> list[str]:
     """Return the warnings that the study goes on without these sites."""
     if not idle:
         return []

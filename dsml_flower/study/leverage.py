@@ -31,7 +31,7 @@ from dsml_flower.protocol.leverage_messages import FindDoubts, HeldBack, JudgeCo
 from dsml_flower.protocol.ring import LARGEST
 from dsml_flower.protocol.sites import Federation, LeverageDoubts
 from dsml_flower.support.errors import RunError
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.parsing import Formula
 from dsml_flower.tables.formula.specification import formulas_of, specified, splines_of, with_terms
 from dsml_flower.tables.formula.support import compound_terms

@@ -8,7 +8,7 @@ from dsml_flower.protocol.messages import Header, Request
 from dsml_flower.protocol.roster import Roster
 from dsml_flower.protocol.shared_trips import Trip
 from dsml_flower.protocol.study_messages import Describe, Introduction
-from dsml_flower.report.contents import Traffic
+from dsml_flower.report.participation import Traffic
 
 
 class Link(Protocol):

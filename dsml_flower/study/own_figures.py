@@ -8,7 +8,7 @@ from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT, spreads_of
 from dsml_flower.disclosure.scores import MERGED_SCORES
 from dsml_flower.disclosure.site_figures import SITE_FIGURES, ScoredPatients
 from dsml_flower.protocol.score_messages import CountSmallSites, OwnFigures, SmallSites
-from dsml_flower.report.contents import Estimate, Measured, Scores, Validated, Validation
+from dsml_flower.report.scores import Estimate, Measured, Scores, Validated, Validation
 from dsml_flower.study.score_requests import ScoreRequests
 
 AnyMeasured = TypeVar("AnyMeasured", bound=Measured)

@@ -24,9 +24,10 @@ from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.rare_lines import Thin, judge_total, merged_for_prediction, require_declared, without_rare_levels
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
-from dsml_flower.tables.agreement.columns import Agreement
 from dsml_flower.tables.agreement.levels import left_out_as_empty
-from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, ROUNDING_NOISE, Design, Feature
+from dsml_flower.tables.agreement.result import Agreement
+from dsml_flower.tables.design import ROUNDING_NOISE, Design
+from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL, Feature
 from dsml_flower.tables.formula.lines import Line, column_lines, lines_of_feature
 from dsml_flower.tables.formula.parsing import Formula
 from dsml_flower.tables.formula.specification import formulas_of, with_terms
@@ -50,7 +51,7 @@ class Pool(NamedTuple):
     left_out: Origin
     gaps: Count
     class_counts: dict[str, int | None]
-    few_hold: list[str]  # the lines of a total that are the sums of fewer than three sites
+    held_by_few_sites: list[str]  # the lines of a total that are the sums of fewer than three sites
     thin: Thin
 
 
@@ -163,7 +164,7 @@ class _Pooling:
             left_out=left_out_in_total(self.total, self.offers, self.schema.options, self.policy),
             gaps=gaps_in_total(self.sites.rows - self.total.present[_ALL_ROWS], self.offers),
             class_counts=self._class_counts(schema, class_rows[_ALL_ROWS]),
-            few_hold=self._held_by_few(set() if self.within_sites else varying),
+            held_by_few_sites=self._held_by_few(set() if self.within_sites else varying),
             thin=thin,
         )
 
@@ -352,4 +353,4 @@ def count_terms(sites: Federation, needs: Needs, pool: Pool) -> None:
     judge_total(support, policy, sites, pool.totals.class_rows[None])
     pool.thin.add_total(support, sites.header.split, policy)
     is_held_by_few = (total.holders > 0) & (total.holders < FEW_HOLDERS)
-    pool.few_hold.extend(line.name for line in support.where(is_held_by_few))
+    pool.held_by_few_sites.extend(line.name for line in support.where(is_held_by_few))

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dsml_flower.families import family_named
-from dsml_flower.report.contents import LOSSES, Measured
+from dsml_flower.report.scores import LOSSES, Measured
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import nearest
 

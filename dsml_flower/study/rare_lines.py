@@ -19,7 +19,8 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.total_messages import NameThinLines
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.design import OTHER_LEVEL, Design
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import OTHER_LEVEL
 from dsml_flower.tables.formula.lines import Line, column_lines, lines_of_feature
 from dsml_flower.tables.formula.simplifying import differences, merged, simplified
 from dsml_flower.tables.formula.support import term_lines

@@ -23,10 +23,8 @@ from dsml_flower.support.text import quoted, sites_named
 from dsml_flower.tables.checks.label_audit import controls_of
 from dsml_flower.tables.table import Origin
 
-__all__ = ["Outcomes", "build_report", "event_of", "is_weighted", "left_out_notes", "warn"]
-
-_MOST_NAMED_SUMS = 12
-_MOST_NAMED_AS_WITHHELD = 8
+_MAX_NAMED_SUMS = 12
+_MAX_NAMED_AS_WITHHELD = 8
 _TWO_SITES = "With two sites, masking hides nothing from either: each can work out the other's sums from a total."
 _NOT_POOLED = (
     "The sites that require masking added nothing to the columns' means and scaling, since the others' were known and "
@@ -132,7 +130,7 @@ def _notes_on_rows(session: Session) -> list[str]:
         notes = [Routine(note) for note in notes]
     for site, withheld in withheld_by_site(session).items():
         if withheld:
-            items = ", ".join(withheld[:_MOST_NAMED_AS_WITHHELD])
+            items = ", ".join(withheld[:_MAX_NAMED_AS_WITHHELD])
             notes.append(Routine(f"Site {quoted(site)}: its policy withheld {items} (too few rows)."))
     return notes
 
@@ -152,7 +150,7 @@ def _add_follow_up(report: Report, analysis: Analysis, session: Session) -> None
 def _add_limits_of_masking(report: Report, session: Session) -> None:
     """Say what the masking did not hide."""
     n_peers = len(session.header.peers)
-    exposed_sums = _sums_of_few_holders(session)[:_MOST_NAMED_SUMS] if n_peers > 2 else []
+    exposed_sums = _sums_of_few_holders(session)[:_MAX_NAMED_SUMS] if n_peers > 2 else []
     for section in report.sections:
         report.learnt.about_each_site.extend(section.learnt_despite_masking(report))
     report.learnt.about_each_site.extend(f"the sums behind {name}, of its few holders" for name in exposed_sums)
@@ -188,7 +186,7 @@ def _sums_of_few_holders(session: Session) -> list[str]:
         census = introduction.offer.census if introduction.offer else None
         holders_by_part += np.array(census.rows if census else introduction.summary.rows) > 0
     parts = [f"held-back part {fold + 1}" for fold in split.folds if holders_by_part[fold] < FEW_HOLDERS]
-    columns = session.pool.few_hold if session.pool else ()
+    columns = session.pool.held_by_few_sites if session.pool else ()
     return [*map(quoted, columns), *parts]
 
 

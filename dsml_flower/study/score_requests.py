@@ -16,7 +16,7 @@ from dsml_flower.models.model import Model
 from dsml_flower.models.tally import Tally
 from dsml_flower.protocol.score_messages import BINNED_FIELDS, Among, Evaluate, Evaluation, ScoreTotals, SumScores
 from dsml_flower.protocol.sites import Federation, added
-from dsml_flower.report.contents import Measure, VerdictWords
+from dsml_flower.report.scores import Measure, VerdictWords
 from dsml_flower.study import score_bins
 from dsml_flower.support.serialisation.arrays import stack
 

@@ -25,12 +25,10 @@ from dsml_flower.protocol.score_messages import (
     SumSigmoids,
 )
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Estimate, Measured, Scores, Validated, Validation, Verdict, VerdictWords
+from dsml_flower.report.scores import Estimate, Measured, Scores, Validated, Validation, Verdict, VerdictWords
 from dsml_flower.study import score_bins
 from dsml_flower.study.own_figures import survey_small_sites, with_figures, with_own_figures
-from dsml_flower.study.score_requests import ALL_SITES, Contributors, Models, ScoreRequests, stacked
-
-__all__ = ["Models", "Overall", "Scorer", "stacked"]
+from dsml_flower.study.score_requests import ALL_SITES, Contributors, Models, ScoreRequests
 
 _PLATT_TOLERANCE = 0.05  # in standard errors
 _SLOPE_TOLERANCE = 1e-6

@@ -13,7 +13,7 @@ from dsml_flower.study.agreeing import ColumnAgreement
 from dsml_flower.study.folds import find_thin_lines, settle_folds
 from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held, Job, SitesJob, in_fold
 from dsml_flower.study.link import Link
-from dsml_flower.study.participants import enrol, is_masked
+from dsml_flower.study.participants import enrol
 from dsml_flower.study.pooling import count_terms
 from dsml_flower.study.preparation import FOR_A_FIT, Preparation
 from dsml_flower.study.quantiles import knots_of
@@ -24,8 +24,6 @@ from dsml_flower.study.weights import scaling_needs_weights, with_weighted_momen
 from dsml_flower.tables.formula.specification import specified, splines_of
 from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
-
-__all__ = ["Session", "is_masked"]
 
 
 class Session:

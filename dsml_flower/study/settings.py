@@ -135,14 +135,6 @@ class Study(
         return catalogue.DEFAULT_FOR_FORMULAS if self.formula or self.family else catalogue.DEFAULT_FOR_CLASSES
 
     @property
-    def describing(self) -> bool:
-        return self.analysis == DESCRIBE
-
-    @property
-    def evaluating(self) -> bool:
-        return self.analysis == EVALUATE
-
-    @property
     def predicts_classes(self) -> bool:
         return family_named(self.family).predicts_classes
 

@@ -12,7 +12,7 @@ from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.study.link import Link
 from dsml_flower.study.participants import Participants
 from dsml_flower.study.pooling import Pool
-from dsml_flower.tables.agreement.columns import Agreement
+from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.schema import Schema
 
 HeldKey = int | str | None  # the part or the site that is held back; None is nothing

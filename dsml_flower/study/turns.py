@@ -72,7 +72,7 @@ def _has_low_leverage(rest: Federation, agreed: Schema, leverage: LeverageCheck)
     return True
 
 
-def notes_on(turns: Sequence[str], all_sites: Sequence[str]) -> list[str]:
+def notes_on_turns(turns: Sequence[str], all_sites: Sequence[str]) -> list[str]:
     """Return the report's note on which sites were left out in turn, and what that tells of them."""
     staying = [site for site in all_sites if site not in turns]
     if not staying:

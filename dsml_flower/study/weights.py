@@ -9,7 +9,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.total_messages import SumWeightedMoments, WeightedMoments
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes
 from dsml_flower.tables.schema import Schema

@@ -12,25 +12,13 @@ from pydantic import Field, FiniteFloat
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.text import counted, listed, quoted
-from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL, Feature, Positive
-from dsml_flower.tables.filling import filled_in
+from dsml_flower.tables.feature import Feature, Positive
 from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.splines import basis
 from dsml_flower.tables.limits import MAX_COLUMNS
 from dsml_flower.tables.names import column_key, folded_key, without_leading_zeros
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
-
-__all__ = [
-    "MISSING_LEVEL",
-    "OTHER_LEVEL",
-    "ROUNDING_NOISE",
-    "Design",
-    "Feature",
-    "Positive",
-    "filled_in",
-    "level_indices",
-]
 
 _NARROW_CATEGORY = 20  # levels, which are too few to blame for a large matrix
 _MIN_BLOCK_ROWS = 256

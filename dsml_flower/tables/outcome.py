@@ -9,7 +9,8 @@ from pydantic import Field
 from dsml_flower.families import family_named
 from dsml_flower.support.text import listed, printable, quoted
 from dsml_flower.tables.agreement.summary import is_positive
-from dsml_flower.tables.design import Positive, level_indices
+from dsml_flower.tables.design import level_indices
+from dsml_flower.tables.feature import Positive
 from dsml_flower.tables.limits import MAX_CLASSES
 from dsml_flower.tables.names import folded_key
 from dsml_flower.tables.options import ColumnOptions

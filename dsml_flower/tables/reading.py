@@ -21,7 +21,6 @@ from dsml_flower.tables.checks.study_settings import (
 from dsml_flower.tables.checks.survival import check_follow_up
 from dsml_flower.tables.checks.survival_status import as_events
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.new_rows import keeping_levels, read_like
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.outcome import plain_event
 from dsml_flower.tables.patients.grouping import Patients, patients_in, without_patient_column
@@ -29,16 +28,14 @@ from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, kinds_in_file
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.chosen_rows import ForASite, RowChoice
-from dsml_flower.tables.rows.cohort_rows import as_of_a_cohort, find_cohort
+from dsml_flower.tables.rows.cohort_rows import find_cohort, mark_as_cohort
 from dsml_flower.tables.rows.selection import Selection, select
-from dsml_flower.tables.rows.usable_rows import for_the_model
+from dsml_flower.tables.rows.usable_rows import keep_usable_rows
 from dsml_flower.tables.table import Column, Origin, Table
 from dsml_flower.tables.typing.columns import Cells, Marks
 from dsml_flower.tables.typing.declared_levels import parse_levels
 from dsml_flower.tables.typing.level_order import by_declared_codes
 from dsml_flower.tables.typing.screening import looks_unfit, type_feature, type_label
-
-__all__ = ["inspect_table", "keeping_levels", "read_like", "read_table"]
 
 
 def read_table(
@@ -239,9 +236,9 @@ def _type_features(
 def _analysed_rows(table: Table, sheet: Sheet, marks: Marks) -> Table:
     """Return the table with the variables and the rows that the study analyses."""
     options = sheet.options
-    analysed = for_the_model(table, sheet, marks)
+    analysed = keep_usable_rows(table, sheet, marks)
     if options.cohort is not None:
-        analysed = as_of_a_cohort(table, analysed, options)
+        analysed = mark_as_cohort(table, analysed, options)
     if sheet.choice is not None and options.where is not None and _has_one_row_each(analysed, sheet.choice):
         findings = tuple(finding for finding in analysed.findings if finding.kind != "visits")
         return replace(analysed, findings=findings)

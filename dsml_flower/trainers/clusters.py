@@ -9,7 +9,7 @@ from dsml_flower.support.cores import checkpoint
 from dsml_flower.trainers.jit import compiled
 from dsml_flower.trainers.row_keys import row_keys
 
-LEAST_ROWS = 5
+MIN_CLUSTER_ROWS = 5
 _POWER_ITERATIONS = 4
 _LLOYD_ITERATIONS = 6
 
@@ -29,7 +29,7 @@ def cluster_means(
     are clustered are the patients' own means.
     """
     keys = row_keys(X)
-    min_cell = max(min_cell, LEAST_ROWS)
+    min_cell = max(min_cell, MIN_CLUSTER_ROWS)
     means = []
     labels = []
     counts = []

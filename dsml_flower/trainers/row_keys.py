@@ -19,7 +19,7 @@ def row_keys(X: np.ndarray) -> np.ndarray:
     return keys
 
 
-def found_among(X: np.ndarray, others: np.ndarray) -> np.ndarray:
+def is_row_of(X: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return whether each row of X is also a row of `others`."""
     if not len(X) or not len(others):
         return np.zeros(len(X), bool)

@@ -27,7 +27,7 @@ from dsml_flower.trainers.sgd_loops import binary_steps, shuffle_passes, softmax
 _ROWS_PER_SHUFFLE = 65_536  # Short passes are shuffled and run several to a call.
 _WORK_PER_CALL = 50_000_000
 _EXP_WORK = 20  # About what an exponential costs, in multiply-adds.
-_MOST_MEAN_WEIGHT = 32  # Larger weights are scaled down together, so that time is bounded by the rows.
+_MAX_MEAN_WEIGHT = 32  # Larger weights are scaled down together, so that time is bounded by the rows.
 
 
 def row_order(n_rows: int, epochs: int, seed: int | Sequence[int]) -> Iterator[np.ndarray]:
@@ -93,7 +93,7 @@ def _visits(weights: np.ndarray) -> _Visits:
     """Spread each row's weight over as many visits as keep it at 1 or less in each."""
     if not len(weights) or 0 < weights.min() <= weights.max() <= 1:
         return _Visits(None, weights, 1.0)
-    weights = weights / max(1, weights.mean() / _MOST_MEAN_WEIGHT)
+    weights = weights / max(1, weights.mean() / _MAX_MEAN_WEIGHT)
     n_visits = np.ceil(weights).astype(np.int64)
     row_indices = np.repeat(np.arange(len(weights), dtype=np.uint32), n_visits)
     l2_share = max(weights.sum(), np.count_nonzero(n_visits)) / len(row_indices)

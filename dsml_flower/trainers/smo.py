@@ -21,7 +21,7 @@ _WORKING_SET = 512
 _MAX_SMALL_ROWS = 512  # A problem up to this size gets one round of SMO before anything else is tried.
 _BLOCK_PROGRESS = 0.2  # A working set is left when its gap has shrunk by this factor: the other rows have moved too.
 _FEWEST_STEPS_PER_ROUND = 2000
-_MOST_STEPS_PER_ROUND = 50_000
+_MAX_STEPS_PER_ROUND = 50_000
 _SHRINK_FROM = 128
 _SHRINK_TO = 0.75  # Setting rows aside costs a copy and a later update, so wait until it leaves at most this share,
 _SHRINK_CACHED_TO = 0.5  # or this one where the rest would also have to compute their kernel rows again.
@@ -104,7 +104,7 @@ class _Solver:
         solves_whole = n_rows <= _MAX_WHOLE_ROWS
         may_cache = n_rows * n_rows * self.points.values.itemsize <= _CACHE_BYTES
         # Shrinking computes kernel rows again, so a round lasts until its steps have cost about as much as that.
-        steps = min(max(n_rows * (1 + self.points.features // 20), _FEWEST_STEPS_PER_ROUND), _MOST_STEPS_PER_ROUND)
+        steps = min(max(n_rows * (1 + self.points.features // 20), _FEWEST_STEPS_PER_ROUND), _MAX_STEPS_PER_ROUND)
         recent = np.empty(0, np.intp)
         n_computed_rows = 0
         while True:

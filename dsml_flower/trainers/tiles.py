@@ -17,7 +17,7 @@ from dsml_flower.trainers.strips import WIDTH
 
 _TILE_VALUES = 100_000  # It stays in the second-level cache while it is used.
 _CARD_TILE_VALUES = 1 << 26
-_LEAST_TILE_ROWS = 192
+_MIN_TILE_ROWS = 192
 _FEW_PRODUCTS = 6
 
 
@@ -71,7 +71,7 @@ class KernelTiles:
 
     def of(self, X: np.ndarray, rows: np.ndarray, keep: Keep) -> Iterator[tuple[np.ndarray, Any]]:
         """Parts of `rows`, with their values. `keep(start, compute)` may hold a tile for the next trip."""
-        step = max(_LEAST_TILE_ROWS, (_CARD_TILE_VALUES if self.card else _TILE_VALUES) // len(self.Z))
+        step = max(_MIN_TILE_ROWS, (_CARD_TILE_VALUES if self.card else _TILE_VALUES) // len(self.Z))
         for start in range(0, len(rows), step):
             checkpoint()
             part = rows[start : start + step]

@@ -17,7 +17,7 @@ from dsml_flower.engines.local.local_sites import read_sites, split_sites
 from dsml_flower.evaluation.clinical import under
 from dsml_flower.evaluation.measures import guessing_warnings, measures
 from dsml_flower.models.tally import tally
-from dsml_flower.report.contents import Contender, Costs
+from dsml_flower.report.comparison import Contender, Costs
 from dsml_flower.strategies import DSVM
 from dsml_flower.study.settings import Study
 

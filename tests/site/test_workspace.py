@@ -58,7 +58,7 @@ def test_a_failed_simulation_leaves_nothing():
 
 
 def test_it_is_bounded_read_only_and_expires(monkeypatch):
-    monkeypatch.setattr(workspace, "MOST_BYTES", 2_000)
+    monkeypatch.setattr(workspace, "MAX_BYTES", 2_000)
     workspace.keep_open(7, "bern")
     kept = [workspace.remember(7, "bern", key, lambda: np.zeros(100)) for key in "abcac"]
     assert kept[0] is kept[3] and kept[2] is not kept[4] and workspace.held_bytes() == 1_600

@@ -18,11 +18,12 @@ from dsml_flower.models.matrix import Matrix
 from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Costs
+from dsml_flower.report.comparison import Costs
 from dsml_flower.site.answers.own_model import train_alone
 from dsml_flower.site.site import Rows, Site
 from dsml_flower.study.jobs import Fitted, Held, Job, SitesJob
-from dsml_flower.study.scoring import Models, Scorer
+from dsml_flower.study.score_requests import Models
+from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import RunError

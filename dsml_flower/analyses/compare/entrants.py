@@ -12,7 +12,7 @@ from dsml_flower.analyses.compare.settings import NOT_COMPARED
 from dsml_flower.analyses.fit.choosing import Chooser
 from dsml_flower.methods.base import Candidate, Method
 from dsml_flower.methods.catalogue import entry_named, variants
-from dsml_flower.report.contents import Kind
+from dsml_flower.report.comparison import Kind
 from dsml_flower.study.prediction_settings import OF_PROBABILITIES
 from dsml_flower.study.session import Session
 from dsml_flower.study.setting_list import tunable_names

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsml_flower.report.contents import Contender, Costs, Failed
+from dsml_flower.report.comparison import Contender, Costs, Failed
 from dsml_flower.support.text import listed
 
 

@@ -16,6 +16,7 @@ from dsml_flower.report.participation import FollowUp
 from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_the_first_trip
 from dsml_flower.study.follow_up import Followed
 from dsml_flower.study.jobs import SitesJob
+from dsml_flower.study.preparation import FOR_A_DESCRIPTION, Preparation
 from dsml_flower.study.replies import replies_for_agreeing
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
@@ -47,6 +48,9 @@ class Describing(Analysis):
 
     def replies(self, masked: bool) -> list[type[Reply]]:
         return [*replies_for_agreeing(self.study, masked), *self.needs().replies]
+
+    def preparation(self) -> Preparation:
+        return FOR_A_DESCRIPTION
 
     def usual_purpose(self) -> str:
         return "A description of the patients"

@@ -17,7 +17,7 @@ from dsml_flower.disclosure.policy import UNRESTRICTED
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.schema import Schema
 
 MAX_GROUPS = 50

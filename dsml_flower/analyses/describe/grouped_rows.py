@@ -23,7 +23,7 @@ from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS, Re
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import ENOUGH_BEHIND_A_MEAN, NO_DOMINATED_MEAN, Spread
 from dsml_flower.support.lazy import cached_property
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 

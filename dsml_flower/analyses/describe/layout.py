@@ -8,7 +8,7 @@ import numpy as np
 from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.curve_steps import Stated
 from dsml_flower.disclosure.table_cells import Lines
-from dsml_flower.tables.design import MISSING_LEVEL, OTHER_LEVEL, Feature
+from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL, Feature
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.outcome import EVENT, NO_STATUS, status_of
 from dsml_flower.tables.schema import Schema

@@ -20,7 +20,7 @@ from dsml_flower.disclosure.table_numbers import (
 from dsml_flower.protocol.quantile_messages import Series
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.study.quantiles import Query, quantiles
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 
 QUARTILES: dict[float, StatisticName] = {0.5: "median", 0.25: "q1", 0.75: "q3"}
 _MIN_VALUES_FOR_QUARTILES = 5  # so that none is a minimum or a maximum

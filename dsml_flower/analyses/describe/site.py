@@ -36,7 +36,7 @@ from dsml_flower.disclosure.table_numbers import NO_DOMINATED_MEAN, NO_QUARTILE_
 from dsml_flower.protocol.quantile_messages import Bins, CountBins, Series
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.outcome import CENSORED, EVENT, events_in
 
 

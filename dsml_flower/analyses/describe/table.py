@@ -11,7 +11,7 @@ from dsml_flower.analyses.describe.measurements import Figures, Numbers
 from dsml_flower.analyses.describe.report.contents import CountRange, Statistic, StatisticName
 from dsml_flower.disclosure.covering import Ranges
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.names import column_key
 
 _WHOLE_NUMBERS = ("rows", "patients", "count", "missing", "followed", "events")

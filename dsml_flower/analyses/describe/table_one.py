@@ -11,7 +11,7 @@ from dsml_flower.analyses.describe.table import statistics
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.design import OTHER_LEVEL
+from dsml_flower.tables.feature import OTHER_LEVEL
 
 
 def describe(sites: Federation, times: Sequence[float]) -> Findings:

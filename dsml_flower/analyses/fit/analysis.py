@@ -16,20 +16,23 @@ from dsml_flower.methods.needs import Needs
 from dsml_flower.models.model import Model
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.study_messages import Introduction
-from dsml_flower.report.contents import Report, Routine, Validation
+from dsml_flower.report.contents import Report, Routine
 from dsml_flower.report.formats import settings_of
+from dsml_flower.report.scores import Validation
 from dsml_flower.study import model_notes
 from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_the_first_trip
+from dsml_flower.study.participants import is_masked
+from dsml_flower.study.preparation import FOR_A_FIT, Preparation
 from dsml_flower.study.reporting import event_of, warn
 from dsml_flower.study.scored_rows import keep_to_the_scored_rows
 from dsml_flower.study.scoring import Scorer
-from dsml_flower.study.session import Session, is_masked
+from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
-from dsml_flower.study.turns import notes_on
+from dsml_flower.study.turns import notes_on_turns
 from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.typing.measurements import refuse_doubtful_label
 
-_MOST_NAMED_FAILURES = 6
+_MAX_NAMED_FAILURES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,9 @@ class Fitting(Analysis):
 
     def replies(self, masked: bool) -> list[type[Reply]]:
         return replies_of_a_fit(self.study, self.needs(), masked)
+
+    def preparation(self) -> Preparation:
+        return FOR_A_FIT
 
     def usual_purpose(self) -> str:
         return f"A model of {quoted(self.study.label or '')}"
@@ -94,7 +100,7 @@ class Fitting(Analysis):
         """Score each fold's model on the rows that it was trained without."""
         notes = chosen.fitted.fit.notes
         if session.turns:
-            notes += notes_on(list(session.turns), list(session.first))
+            notes += notes_on_turns(list(session.turns), list(session.first))
         how = self.study.validation_method(session.header.joins)
         if session.validates_a_simpler_model:
             how += ", and of a simpler model than the reported one"
@@ -186,7 +192,7 @@ def _warnings_on_tuning(report: Report) -> list[str]:
     failed = [settings_of(candidate.settings) for candidate in candidates if candidate.score is None]
     if not failed:
         return []
-    return [f"No fit or no score came of {'; '.join(failed[:_MOST_NAMED_FAILURES])}."]
+    return [f"No fit or no score came of {'; '.join(failed[:_MAX_NAMED_FAILURES])}."]
 
 
 def _require_plain_classes(session: Session) -> None:

@@ -16,10 +16,11 @@ from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import Adjusted
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Candidate, Estimate, Tuning
+from dsml_flower.report.scores import Candidate, Estimate, Tuning
 from dsml_flower.study.jobs import ALL_ROWS, FitJob, Fitted, Held, Job, SitesJob
 from dsml_flower.study.prediction_settings import OF_PROBABILITIES, Target, merit, threshold_of
-from dsml_flower.study.scoring import Models, Overall, Scorer
+from dsml_flower.study.score_requests import Models
+from dsml_flower.study.scoring import Overall, Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError

@@ -13,13 +13,16 @@ from dsml_flower.models.model import Model, load_model
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.score_messages import OwnFigures, model_digest
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.report.contents import Findings, Report, Validation
+from dsml_flower.report.contents import Findings, Report
+from dsml_flower.report.scores import Validation
 from dsml_flower.study import model_notes
 from dsml_flower.study.analysis import Analysis, Outcomes, Warnings, jobs_for_the_first_trip
 from dsml_flower.study.jobs import SitesJob
+from dsml_flower.study.preparation import FOR_A_FIT, Preparation, for_a_saved_model
 from dsml_flower.study.replies import replies_for_agreeing, replies_for_scoring
+from dsml_flower.study.score_requests import stacked
 from dsml_flower.study.scored_rows import keep_to_the_scored_rows, make_unscored_sites_absent
-from dsml_flower.study.scoring import Scorer, stacked
+from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import RunError
@@ -60,6 +63,11 @@ class Evaluating(Analysis):
         agreeing = replies_for_agreeing(self.study, masked)
         scoring = replies_for_scoring(self.study, masked, whole_sites=True)
         return list(dict.fromkeys([*agreeing, OwnFigures, *scoring]))
+
+    def preparation(self) -> Preparation:
+        if self.saved_model is None:  # Without its outcome and terms, a rehearsal has to agree them as a fit does.
+            return FOR_A_FIT
+        return for_a_saved_model(self.saved_model._schema.outcome)
 
     def usual_purpose(self) -> str:
         return f"Validating a model of {quoted(self.study.label or '')}"

@@ -8,7 +8,8 @@ from dsml_flower.models.model import Model
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.checks.units import apart
-from dsml_flower.tables.design import Design, Feature, level_indices
+from dsml_flower.tables.design import Design, level_indices
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.names import column_key
 
 _MIN_VALUES = 5  # With fewer, a site's mean says too little.

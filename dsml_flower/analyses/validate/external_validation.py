@@ -13,7 +13,7 @@ from dsml_flower.models.model import Model
 from dsml_flower.models.predictors import cut_of
 from dsml_flower.models.scoring import score
 from dsml_flower.models.tally import Tally, tally
-from dsml_flower.report.contents import Measured
+from dsml_flower.report.scores import Measured
 from dsml_flower.tables.table import Table
 
 

@@ -18,7 +18,7 @@ _TAKEN_OVER = ("label", "positive", "negative", "where", "time", "exposure")  # 
 
 def for_model(study: Study, model: Model) -> Study:
     """Return the study with the settings by which the model's own files were read, wherever it has none of its own."""
-    from dsml_flower.tables.reading import keeping_levels  # pandas is slow to import.
+    from dsml_flower.tables.new_rows import keeping_levels  # pandas is slow to import.
 
     schema = model._schema.for_prediction()
     stored = keeping_levels(schema)

@@ -109,7 +109,7 @@ class Connection:
         """
         address = self.membership.address
         headers = protocol.signed(self._key, self.membership.site, route, message)
-        max_bytes = protocol.MOST_BYTES[protocol.PUSH] if route == PULL else _MAX_SMALL_ANSWER_BYTES
+        max_bytes = protocol.MAX_BYTES[protocol.PUSH] if route == PULL else _MAX_SMALL_ANSWER_BYTES
         pieces = []
         n_bytes = 0
         try:

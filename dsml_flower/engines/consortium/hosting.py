@@ -29,9 +29,9 @@ SOCKET = "studies.sock"
 # A frame on that socket has the lengths of a JSON list and of a body, and then those two.
 SIZES = struct.Struct("!IQ")
 # Limits on connections. A stranger is a connection that has shown no signature.
-MOST_STRANGERS = 200
+MAX_STRANGERS = 200
 STRANGER_SECONDS = 10.0
-MOST_OF_A_SITE = 8
+MAX_OF_A_SITE = 8
 _DAY_SECONDS = 86_400
 _READ_BUFFER_BYTES = 1 << 24
 
@@ -72,7 +72,7 @@ class _LimitedConnection(H11Protocol):
         self.hub.hang_up[self.client] = transport.abort
         self.began = time.monotonic()
         self._timer = self.loop.call_later(STRANGER_SECONDS, self._require_signature)
-        self._close_surplus(None, MOST_STRANGERS)
+        self._close_surplus(None, MAX_STRANGERS)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
@@ -85,7 +85,7 @@ class _LimitedConnection(H11Protocol):
         if site is None:
             self.transport.abort()
         else:
-            self._close_surplus(site, MOST_OF_A_SITE)
+            self._close_surplus(site, MAX_OF_A_SITE)
 
     def _close_surplus(self, site: str | None, limit: int) -> None:
         """Keep `limit` connections of the site, or of strangers: first those that are transferring, then the newest."""

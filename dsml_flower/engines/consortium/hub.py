@@ -36,8 +36,8 @@ from dsml_flower.support.log import log
 from dsml_flower.support.serialisation.json import from_json, to_json
 from dsml_flower.support.text import quoted
 
-MOST_DELIVERIES = 5
-MOST_FAILED_JOINS = 10  # from one address, in a minute
+MAX_DELIVERIES = 5
+MAX_FAILED_JOINS = 10  # from one address, in a minute
 _REMINDER_SECONDS = 600  # between two lines about a folder that cannot be used
 _STATUS: dict[Refusal, int] = {
     "size": 413,
@@ -145,9 +145,9 @@ class Hub:
         request = exchange.request
         route = request.scope["raw_path"].decode("latin-1")
         headers = dict(request.headers)
-        if request.method != "POST" or route not in protocol.MOST_BYTES or request.scope["query_string"]:
+        if request.method != "POST" or route not in protocol.MAX_BYTES or request.scope["query_string"]:
             raise _Refuse("route")
-        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > protocol.MOST_BYTES[route]:
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > protocol.MAX_BYTES[route]:
             raise _Refuse("size")
         site = unquote(headers.get(protocol.SITE, ""))
         if route == JOIN:
@@ -179,7 +179,7 @@ class Hub:
         if minute != self._minute:
             self._failed_joins = Counter()
             self._minute = minute
-        if self._failed_joins[address] >= MOST_FAILED_JOINS:
+        if self._failed_joins[address] >= MAX_FAILED_JOINS:
             raise _Refuse("attempts")
         try:
             joining = _parsed(Joining, await request.body())
@@ -214,12 +214,12 @@ class Hub:
         """Answer with the oldest request of a running study, or else with a proposal from the site's outbox."""
         for id, request in list(self.waiting[site].items()):
             request.deliveries += 1
-            if request.deliveries <= MOST_DELIVERIES:
+            if request.deliveries <= MAX_DELIVERIES:
                 exchange.on_progress = partial(self._note_progress, exchange, site, id, "request")
                 return _Answer(request.body, headers={MESSAGE: id})
             del self.waiting[site][id]
             request.answer(
-                f"it took the request {MOST_DELIVERIES} times and never answered. It may be running out of memory, or "
+                f"it took the request {MAX_DELIVERIES} times and never answered. It may be running out of memory, or "
                 "its uploads may be breaking off. See its log."
             )
         for id in self._outbox_ids(site):

@@ -11,7 +11,7 @@ from dsml_flower.engines.consortium.hosting import SIZES, Host, frame_head, sock
 from dsml_flower.engines.consortium.hub import Progress
 from dsml_flower.engines.consortium.register import Register
 from dsml_flower.engines.consortium.relay import Parcel
-from dsml_flower.report.words import size
+from dsml_flower.report.formats import size
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.log import log
 from dsml_flower.support.text import quoted
@@ -94,7 +94,7 @@ class Line:
         A site has `timeout` seconds to work, and the time that its messages travel does not count.
         """
         for parcel in parcels:
-            if len(parcel.body) > protocol.MOST_BYTES[protocol.PUSH]:
+            if len(parcel.body) > protocol.MAX_BYTES[protocol.PUSH]:
                 raise RunError(f"The request for site {quoted(parcel.site)} is over 1 GB. Use fewer columns or folds.")
         began = time.monotonic()
         for parcel in parcels:

@@ -26,7 +26,7 @@ JOIN = "/dsml/join"
 PRESENCE = "/dsml/presence"
 PULL = "/dsml/pull"  # A site fetches a request.
 PUSH = "/dsml/push"  # A site delivers its reply.
-MOST_BYTES = {JOIN: 4_096, PRESENCE: 262_144, PULL: 0, PUSH: 1 << 30}
+MAX_BYTES = {JOIN: 4_096, PRESENCE: 262_144, PULL: 0, PUSH: 1 << 30}
 
 # The headers of a call.
 SITE = "dsml-site"

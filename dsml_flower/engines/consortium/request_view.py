@@ -11,8 +11,8 @@ from dsml_flower.disclosure.fellows import KNOWN_KEYS
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.engines.consortium.site_loop import SETTINGS
 from dsml_flower.engines.local.check import check_files
+from dsml_flower.report.formats import Grid
 from dsml_flower.report.terminal import line, table
-from dsml_flower.report.words import Grid
 from dsml_flower.site.approvals.approval import Approval
 from dsml_flower.site.approvals.earlier_studies import near_studies
 from dsml_flower.site.approvals.request_details import in_full

@@ -38,7 +38,7 @@ SETTINGS = "site.toml"
 LOCK = "serve.lock"
 _RETRY_SECONDS = 1.0
 _MAX_REQUESTS_IN_PRESENCE = 100
-_MOST_REPLY_BYTES = 10**9  # of its content. With Flower's wrapping, it is within what the coordinator takes.
+_MAX_REPLY_BYTES = 10**9  # of its content. With Flower's wrapping, it is within what the coordinator takes.
 _WRITTEN = ("approvals", "approvals/runs", "studies", audit.FILE_NAME, audit.HEAD_NAME)  # in the site's `out`
 
 
@@ -167,7 +167,7 @@ class SiteLoop:
 
     def _answer(self, content: wire.Content, action: str, run: int) -> wire.Outgoing:
         self._runs[run] = float("inf")  # The other thread must not tidy a run away while it is being answered.
-        outgoing = gate.answer(content, action, run, self._open_site, _MOST_REPLY_BYTES)
+        outgoing = gate.answer(content, action, run, self._open_site, _MAX_REPLY_BYTES)
         self._runs[run] = time.monotonic()
         return outgoing
 

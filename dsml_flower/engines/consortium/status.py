@@ -17,20 +17,20 @@ from dsml_flower.engines.consortium.request_view import assessed_entry_of, entry
 from dsml_flower.engines.consortium.site_loop import LOCK, settings_of
 from dsml_flower.engines.consortium.tickets import tickets
 from dsml_flower.protocol.masking import SiteKey, key_fingerprint
+from dsml_flower.report.formats import Grid
 from dsml_flower.report.terminal import line, remark, table
-from dsml_flower.report.words import Grid
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.keys import secret_in
 from dsml_flower.support import locks
 from dsml_flower.support.text import counted, listed, quoted, quoted_phrase
 
 # A summary lists only the latest of each kind.
-_MOST_CLOSED = 20
-_MOST_OPEN = 20
-_MOST_APPROVALS_OF_A_SITE = 10
+_MAX_CLOSED = 20
+_MAX_OPEN = 20
+_MAX_APPROVALS_OF_A_SITE = 10
 
 
-def of_consortium(register: Register) -> dict[str, Any]:
+def consortium_status(register: Register) -> dict[str, Any]:
     """Return the consortium's status, as `consortium status --json` prints it."""
     members = register.members()
     invited = register.invited()
@@ -91,7 +91,7 @@ def _consortium_warnings(register: Register, sites: list[dict[str, Any]]) -> lis
 
 
 def consortium_summary(status: dict[str, Any]) -> Iterator[RenderableType]:
-    """Yield the terminal's view of what `of_consortium` returns."""
+    """Yield the terminal's view of what `consortium_status` returns."""
     serving = "serving" if status["serving"] else "not serving"
     yield line(f"Consortium {quoted(status['name'])} at {status['address']}: {serving}", "bold")
     yield line(f"Its fingerprint is {status['fingerprint']}. Its certificate ends on {status['certificate_ends']}.\n")
@@ -116,7 +116,7 @@ def _site_row(site: dict[str, Any]) -> list[str]:
 def _approvals_table(sites: list[dict[str, Any]]) -> Iterator[RenderableType]:
     rows = []
     for site in sites:
-        for approval in site["approvals"][-_MOST_APPROVALS_OF_A_SITE:]:
+        for approval in site["approvals"][-_MAX_APPROVALS_OF_A_SITE:]:
             last_day = str(approval["last_day"]) if approval["state"] == "approved" else ""
             rows.append([site["name"], approval["id"], approval["state"], last_day, approval["purpose"]])
     if rows:
@@ -125,7 +125,7 @@ def _approvals_table(sites: list[dict[str, Any]]) -> Iterator[RenderableType]:
 
 
 def _open_requests_table(requests: list[dict[str, Any]]) -> Iterator[RenderableType]:
-    latest = requests[-_MOST_OPEN:]
+    latest = requests[-_MAX_OPEN:]
     rows = [[request["id"], f"{request['asked']:%F}", request["asker"], request["purpose"]] for request in latest]
     if rows:
         yield line("")
@@ -166,7 +166,7 @@ def of_site(folder: Path) -> dict[str, Any]:
     }
 
 
-def of_request(folder: Path, id: str) -> dict[str, Any]:
+def request_status(folder: Path, id: str) -> dict[str, Any]:
     """Return the entry of one request at a site, with what a rehearsal finds."""
     site = settings_of(folder, Membership.read(folder))
     approvals = Approvals(Path(site.out), site.auto_approve)
@@ -205,7 +205,7 @@ def site_summary(status: dict[str, Any], folder: str, verbose: bool = False) -> 
 
 def _answered(status: dict[str, Any]) -> Iterator[RenderableType]:
     """Yield a table of the requests that are closed or approved."""
-    answered = status["closed"][-_MOST_CLOSED:] + status["approved"]
+    answered = status["closed"][-_MAX_CLOSED:] + status["approved"]
     if answered:
         rows = [[entry["id"], _standing(entry), entry["purpose"], entry["history"][-1]["reason"]] for entry in answered]
         yield line("")

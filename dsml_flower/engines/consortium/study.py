@@ -17,7 +17,8 @@ from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import QUERY, Header
 from dsml_flower.protocol.study_messages import Close
-from dsml_flower.report.contents import Absentee, Participant, Report
+from dsml_flower.report.contents import Report
+from dsml_flower.report.participation import Absentee, Participant
 from dsml_flower.site.approvals.store import account
 from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.course import as_one_error, first_header

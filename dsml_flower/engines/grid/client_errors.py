@@ -12,7 +12,7 @@ _CHAINED = re.compile(r"\n\n(?:The above exception was the direct cause|During h
 _FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?: (?! File ").*\n)*', re.M)
 _RAISED = re.compile(r"([\w.<>]+)(?::(.*))?", re.S)
 _LIBRARY = re.compile(r"[\\/](?:site-packages|dist-packages|[Ll]ib[\\/]python[\d.]+)[\\/]|^<")
-_MOST_CHARACTERS = 400
+_MAX_CHARACTERS = 400
 
 
 class _Raised(NamedTuple):
@@ -28,8 +28,8 @@ def in_one_line(reason: str) -> str:
     short_type = raised.type_name.rpartition(".")[2]
     text = " ".join(raised.text.split())
     summary = ": ".join(part for part in (short_type, text) if part)
-    if len(summary) > _MOST_CHARACTERS:
-        summary = summary[:_MOST_CHARACTERS] + "..."
+    if len(summary) > _MAX_CHARACTERS:
+        summary = summary[:_MAX_CHARACTERS] + "..."
     return printable(summary + raised.place)
 
 

@@ -11,7 +11,7 @@ from dsml_flower.protocol import wire
 from dsml_flower.protocol.messages import QUERY
 from dsml_flower.protocol.roster import Roster, SitesFailed
 from dsml_flower.protocol.shared_trips import Trip
-from dsml_flower.report.contents import Traffic
+from dsml_flower.report.participation import Traffic
 from dsml_flower.support.log import log
 
 _GRACE_SECONDS = 30  # A request outlives the timeout by so much.

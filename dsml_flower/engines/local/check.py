@@ -36,7 +36,8 @@ from dsml_flower.study.study_file import named_file
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.agreement.columns import Agreement, agree
+from dsml_flower.tables.agreement.columns import agree
+from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import summarise
 from dsml_flower.tables.checks.findings import FOR_THE_OPERATOR, site_warnings
 from dsml_flower.tables.formula.specification import specified

@@ -17,8 +17,9 @@ from dsml_flower.engines.local.simulate import policy_of
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.families import family_named
 from dsml_flower.methods.base import Method
-from dsml_flower.report.contents import Compared, Comparison, Contender, Failed, Holding
-from dsml_flower.report.words import measure_name
+from dsml_flower.report.comparison import Compared, Comparison, Contender, Failed
+from dsml_flower.report.formats import measure_name
+from dsml_flower.report.participation import Holding
 from dsml_flower.study.prediction_settings import OF_PROBABILITIES
 from dsml_flower.study.reporting import left_out_notes
 from dsml_flower.study.setting_list import tunable_names
@@ -26,7 +27,7 @@ from dsml_flower.study.settings import Study
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
 from dsml_flower.support.text import quoted
-from dsml_flower.tables.agreement.columns import Agreement
+from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.formula.specification import specified
 from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.measurements import LabelInDoubt, refuse_doubtful_label

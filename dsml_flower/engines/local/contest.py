@@ -25,12 +25,12 @@ from dsml_flower.models.model import Model
 from dsml_flower.models.tally import Tally
 from dsml_flower.protocol.messages import Header
 from dsml_flower.protocol.score_messages import Evaluate
-from dsml_flower.report.contents import Contender, Costs, Failed
+from dsml_flower.report.comparison import Contender, Costs, Failed
 from dsml_flower.site.answers.scoring import evaluate
 from dsml_flower.study.course import as_one_error
 from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held
 from dsml_flower.study.replies import opening
-from dsml_flower.study.scoring import stacked
+from dsml_flower.study.score_requests import stacked
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError

@@ -17,10 +17,11 @@ from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.agreement.conditions import condition_problems
 from dsml_flower.tables.agreement.summary import is_positive
 from dsml_flower.tables.checks.findings import file_warnings
-from dsml_flower.tables.design import filled_in
+from dsml_flower.tables.filling import filled_in
 from dsml_flower.tables.names import column_key, level_key, site_among
+from dsml_flower.tables.new_rows import read_like
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.reading import read_like, read_table
+from dsml_flower.tables.reading import read_table
 from dsml_flower.tables.rows.splitting import split_by_column
 from dsml_flower.tables.rows.usable_rows import complete_cases, complete_rows
 from dsml_flower.tables.schema import Schema

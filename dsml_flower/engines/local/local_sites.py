@@ -24,13 +24,14 @@ from dsml_flower.study.study_file import named_file
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, LabelIsMeasurement
 from dsml_flower.support.text import check_site_name, listed, nearest, quoted
-from dsml_flower.tables.agreement.columns import Agreement, agree
+from dsml_flower.tables.agreement.columns import agree
+from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import summarise
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.reading import read_table
-from dsml_flower.tables.rows.splitting import MAX_SITES, dealt_to_the_first, split_at_random, split_by_column
+from dsml_flower.tables.rows.splitting import MAX_SITES, deal_all_to_first_site, split_at_random, split_by_column
 from dsml_flower.tables.table import Table
 
 TEST = "test"  # The test file's name in SITE=VALUE.
@@ -186,7 +187,7 @@ def split_sites(tables: dict[str, Table], study: Study, *, with_emptied: bool = 
         return split_by_column(table, column, options, _emptied_sites(table, options) if with_emptied else ())
     # Under a policy, a table with no patient must behave as one with a few does.
     if table.origin.kinds_in_file and table.patients() < study.sites <= MAX_SITES:
-        return dealt_to_the_first(table, study.sites)
+        return deal_all_to_first_site(table, study.sites)
     return split_at_random(table, study.sites, study.skew_used, study.seed, _strata(table, study))
 
 

@@ -29,8 +29,7 @@ from dsml_flower.engines.local.ray import (
 from dsml_flower.models.model import load_model
 from dsml_flower.report.contents import Report
 from dsml_flower.site.site import Site, simulated_site
-from dsml_flower.study.analysis import Analysis
-from dsml_flower.study.reporting import Outcomes
+from dsml_flower.study.analysis import Analysis, Outcomes
 from dsml_flower.study.results import Results
 from dsml_flower.study.study_file import read_study, to_toml
 from dsml_flower.support import cores

@@ -15,7 +15,7 @@ from dsml_flower.engines.grid.trip_grid import IDLE, TripGrid, answered, repeate
 from dsml_flower.support.log import log
 from dsml_flower.support.text import quoted
 
-_MOST_ASKS = 3
+_MAX_ASKS = 3
 
 
 @dataclass
@@ -102,7 +102,7 @@ class PatientGrid(TripGrid):
                 self._nudge(request)
             return now < request.deadline
         request.outcome = answered(request.message, reply)
-        if not reply.has_error() or request.n_asks == _MOST_ASKS:
+        if not reply.has_error() or request.n_asks == _MAX_ASKS:
             return False
         return self._recover(request, reply.error, now, seconds)
 

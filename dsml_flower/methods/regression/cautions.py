@@ -9,7 +9,7 @@ from dsml_flower.methods.regression.sandwich import is_zero_or_one
 from dsml_flower.methods.regression.within_sites import Adjusted
 from dsml_flower.report.contents import Routine
 from dsml_flower.support.text import counted, listed, quoted
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 
 _FEW_PATIENTS = 30
 _FEW_ROWS = 100

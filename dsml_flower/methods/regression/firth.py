@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression.newton import Minimum, no_directions, unconverged, within_rounding_of
-from dsml_flower.models.matrix import Derivatives
 
 _SETTLED = 1e-8  # The last step, in standard errors.
 _LONGEST_STEP = 5.0

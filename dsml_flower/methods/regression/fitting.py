@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from dsml_flower.families import FitTotals
+from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression import sandwich
 from dsml_flower.methods.regression.firth import minimise_firth
 from dsml_flower.methods.regression.messages import (
@@ -23,7 +24,6 @@ from dsml_flower.methods.regression.messages import (
 )
 from dsml_flower.methods.regression.newton import Minimum, Penalty, independent_columns, minimise
 from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
-from dsml_flower.models.matrix import Derivatives
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.text import counted
@@ -31,11 +31,11 @@ from dsml_flower.tables.schema import Schema
 
 Asked = TypeVar("Asked")
 LOCAL_C = 1.0
-LEAST_FOR_A_SANDWICH = 10  # independent rows beyond the parameters. With none, a sandwich is 0
+MIN_FOR_A_SANDWICH = 10  # independent rows beyond the parameters. With none, a sandwich is 0
 _ROWS_FOR_A_PARAMETER = 500  # With more, the sites' own fits give a start that is near the pooled one.
 _WORTH_SPARING = 1e9  # multiplications in a Hessian
 _SEPARATED_LOSS = 0.69  # Below log 2, every row's own class is the likeliest, and a steeper model would do better.
-_MOST_TRUSTED_STEP = 0.5  # beyond this, the start's Hessian is too far off to use
+_MAX_TRUSTED_STEP = 0.5  # beyond this, the start's Hessian is too far off to use
 _STEP_OF_ALIKE_SITES = 0.05
 _VANISHED_LOSS = 1e-3  # Only separated classes let the loss end below this, whatever their weights.
 _EXACT_FIT = 1e-22  # A smaller loss for each residual df is rounding error.
@@ -299,7 +299,7 @@ def refined_start(
         loss, gradient, _ = problem.penalty.applied(start, flat)
         losses.append(loss)
         step = np.linalg.solve(problem.metric, gradient)
-        if np.linalg.norm(step) < _MOST_TRUSTED_STEP:
+        if np.linalg.norm(step) < _MAX_TRUSTED_STEP:
             start = start - step
         if np.linalg.norm(step) > most_step:
             break

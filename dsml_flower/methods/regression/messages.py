@@ -11,7 +11,7 @@ from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import ANY, Body, Reply, Request, Sums, SumsRequest
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.arrays import checked
-from dsml_flower.tables.design import Positive
+from dsml_flower.tables.feature import Positive
 from dsml_flower.tables.schema import Schema
 
 MAX_PARAMETERS = 4_000  # a Hessian of 128 MB

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsml_flower.models.matrix import Derivatives
+from dsml_flower.families.likelihoods.matrix import Derivatives
 
 _COLLINEAR = 1e-10  # The share of a column's weighted variance that the earlier columns leave unexplained.
 _FLAT = 1e-9  # The curvature, relative to the start's, at which a direction's rows are fitted perfectly.

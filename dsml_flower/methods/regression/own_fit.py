@@ -10,8 +10,8 @@ from dsml_flower.families.likelihoods.matrix import Derivatives, DesignMatrix
 from dsml_flower.methods.regression.logistic import FLOOR
 from dsml_flower.methods.regression.newton import Penalty, descend_alone, is_positive_definite, minimise_alone
 
-_MOST_FOR_HESSIANS = 300  # Beyond so many parameters, many gradients cost less than a few Hessians.
-_LEAST_SAMPLE = 4_000  # Rows.
+_MAX_FOR_HESSIANS = 300  # Beyond so many parameters, many gradients cost less than a few Hessians.
+_MIN_SAMPLE = 4_000  # Rows.
 _ROWS_FOR_A_PARAMETER = 30
 _FAR_FROM_COLLINEAR = 1e-4  # The least eigenvalue of the columns' correlations.
 # How far one coefficient's Newton step may move a row's linear predictor. Far too high a log mean moves by 1.
@@ -38,7 +38,7 @@ def fit_for_a_start(likelihood: Likelihood, C: float) -> tuple[np.ndarray, Deriv
     rough = _rough_fit(likelihood, penalty)
     if rough is not None:
         derivatives = _quick_derivatives(likelihood, rough)
-        if rough.size > _MOST_FOR_HESSIANS:
+        if rough.size > _MAX_FOR_HESSIANS:
             return rough, derivatives
         is_sound = _sound_coefficients(likelihood, rough, derivatives, penalty)
         if is_sound.all():
@@ -59,9 +59,9 @@ def _rough_fit(likelihood: Likelihood, penalty: Penalty) -> np.ndarray | None:
     """Fit many or wide rows without a Hessian of them all. Return None if they are few enough not to need that."""
     coef = likelihood.start()
     gradient_only = partial(likelihood.derivatives, curved=False)
-    if coef.size > _MOST_FOR_HESSIANS:
+    if coef.size > _MAX_FOR_HESSIANS:
         return descend_alone(gradient_only, coef, penalty, lambda vector: vector, 1e-3)
-    step = len(likelihood.y) // max(_LEAST_SAMPLE, _ROWS_FOR_A_PARAMETER * coef.size)
+    step = len(likelihood.y) // max(_MIN_SAMPLE, _ROWS_FOR_A_PARAMETER * coef.size)
     if step <= 2:
         return None
     # A sample of the rows gives a start and its curvature.

@@ -12,7 +12,8 @@ import numpy as np
 
 from dsml_flower.methods.regression.messages import ScoreProducts, SumPatients
 from dsml_flower.methods.regression.terms import Line, functions_of
-from dsml_flower.tables.design import Design, Feature
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import Feature
 
 if TYPE_CHECKING:
     from dsml_flower.methods.regression.fitting import Problem, Solution

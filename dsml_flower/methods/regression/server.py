@@ -9,7 +9,7 @@ from dsml_flower.methods.base import Fit, StandardMethod
 from dsml_flower.methods.checks import require_choice, require_count, require_number
 from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.regression import site_intercepts
-from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, LOCAL_C
+from dsml_flower.methods.regression.fitting import LOCAL_C, MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.messages import (
     ExamineWeights,
     FitSettings,
@@ -183,7 +183,7 @@ class Regression(RegressionSettings, StandardMethod):
         n_parameters = len(Terms(sites.schema, self.site_intercepts, reference).lines)
         if self.site_intercepts:
             n_parameters += len(sites.names)
-        return is_asked_for or weights.n_patients - n_parameters >= LEAST_FOR_A_SANDWICH
+        return is_asked_for or weights.n_patients - n_parameters >= MIN_FOR_A_SANDWICH
 
     def needs(self) -> Needs:
         replies: list[type[Reply]] = [Start, SummedGradient, SummedDerivatives, ScoreProducts]

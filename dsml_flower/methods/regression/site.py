@@ -10,10 +10,11 @@ import numpy as np
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.firth import penalty_sums
-from dsml_flower.methods.regression.fitting import LEAST_FOR_A_SANDWICH, Solution, Summed, solve
+from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH, Solution, Summed, solve
 from dsml_flower.methods.regression.intercept_errors import intercept_variances
 from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
 from dsml_flower.methods.regression.messages import (
@@ -49,7 +50,6 @@ from dsml_flower.methods.regression.messages import (
 from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalised
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
-from dsml_flower.models.matrix import Derivatives
 from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.site.answers.leverage import (
     among_others,
@@ -66,7 +66,7 @@ from dsml_flower.site.workspace import Value
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.schema import Schema
 
-_MOST_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
+_MAX_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
 _WHOLE = 1e-9  # what rounding may add to a whole weight
 
 
@@ -102,9 +102,6 @@ def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
         remember=lambda name, compute: rows.remember((name, weight_unit), compute),
     )
     return schema.family.likelihood(site_rows)
-
-
-family_of = likelihood_of  # The name by which methods/sgd/site.py imports it.
 
 
 @trains_alone(LogisticSettings)
@@ -342,7 +339,7 @@ def _solve_alone(rows: Rows, settings: FitSettings, clustered: bool) -> Solution
     groups = rows.training.groups
     patients = len(np.unique(groups)) if clustered and groups is not None else 0
     solution = solve(Summed(answer, 1, patients), rows.schema, settings)
-    if solution.correction and solution.spare_units < LEAST_FOR_A_SANDWICH:
+    if solution.correction and solution.spare_units < MIN_FOR_A_SANDWICH:
         raise RunError("A sandwich of so few rows would give this site far too much weight.")
     return solution
 
@@ -376,7 +373,7 @@ def _shared(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
 
 def _derivatives(request: OfSlopes, rows: Rows, likelihood: Likelihood, coef: np.ndarray) -> tuple[Derivatives, float]:
     """Return the derivatives and Pearson's statistic. They are kept for reuse unless the Hessian is large."""
-    if coef.size > _MOST_TO_KEEP:
+    if coef.size > _MAX_TO_KEEP:
         return likelihood.with_pearson(coef)
     return _shared(
         rows,

@@ -22,7 +22,7 @@ from dsml_flower.tables.formula.parsing import Formula, Term
 from dsml_flower.tables.formula.specification import with_margins, with_terms
 from dsml_flower.tables.schema import Schema
 
-_MOST_UNADJUSTED_TERMS = 200
+_MAX_UNADJUSTED_TERMS = 200
 
 
 class FurtherModels(NamedTuple):
@@ -64,9 +64,9 @@ def _standardised(sites: Federation) -> Schema:
 def _each_term_alone(schema: Schema) -> dict[Term, Schema]:
     """Return a model for each term. An interaction comes with its own main effects."""
     terms = schema.design.model_terms
-    if len(terms) > _MOST_UNADJUSTED_TERMS:
+    if len(terms) > _MAX_UNADJUSTED_TERMS:
         raise InputError(
-            f"⟦unadjusted=True⟧ takes at most {_MOST_UNADJUSTED_TERMS} terms, and the model has {len(terms):,}."
+            f"⟦unadjusted=True⟧ takes at most {_MAX_UNADJUSTED_TERMS} terms, and the model has {len(terms):,}."
         )
     return {term: with_terms(schema, Formula(with_margins(term, terms), schema.design.intercept)) for term in terms}
 

@@ -20,9 +20,9 @@ from dsml_flower.tables.formula.parsing import Term, name_of
 from dsml_flower.tables.formula.specification import is_spanned, with_margins
 from dsml_flower.tables.names import folded_key
 
-MOST_IN_COVARIANCE = 500
+MAX_IN_COVARIANCE = 500
 # Of a log ratio, per SD or per level. Its interval would span eight powers of ten, which a Wald interval cannot mean.
-_MOST_SITE_ERROR = 5.0
+_MAX_SITE_ERROR = 5.0
 _PLAIN_OUTCOMES = {("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"), ("false", "true"), ("negative", "positive")}
 
 
@@ -126,7 +126,7 @@ class Table:
 
     def _covariance(self) -> Covariance | None:
         estimates = self.estimated
-        if len(estimates.values) > MOST_IN_COVARIANCE:
+        if len(estimates.values) > MAX_IN_COVARIANCE:
             return None
         matrix = estimates.contrasts @ self.solution.minimum.covariance @ estimates.contrasts.T
         known = np.outer(estimates.errors > 0, estimates.errors > 0)
@@ -171,7 +171,7 @@ class Table:
     def _site_figures(self, line: Line, reply: SiteEstimates, index: int) -> Figures:
         error = reply.errors[index]
         per_unit = abs(line.contrast[line.column])
-        if error is None or (self.family.has_ratios and error > _MOST_SITE_ERROR * per_unit):
+        if error is None or (self.family.has_ratios and error > _MAX_SITE_ERROR * per_unit):
             return Figures()
         return inference.figures(reply.estimates[index], error, self.family.has_ratios, reply.freedom)
 

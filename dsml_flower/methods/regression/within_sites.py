@@ -37,7 +37,7 @@ from dsml_flower.support.errors import RunError
 _FEWEST_ROWS_A_SITE = 5  # on average, for a logistic fit. In pairs, the sites' intercepts double a log odds ratio
 _SETTLED = 1e-3  # the last step, in standard errors
 _SETTLED_IF_COSTLY = 0.01  # its length. It is still taken, and leaves an error of about its square
-_LEAST_UNEXPLAINED = 1e-6  # share of a sum of squares. Below it, a difference of two loses too many digits
+_MIN_UNEXPLAINED = 1e-6  # share of a sum of squares. Below it, a difference of two loses too many digits
 _LONG_FIRST_STEP = 0.5
 _LONGEST_STEP = 5.0  # per SD or per level, unless a coefficient is larger already
 _FAR = 3.0  # standard errors
@@ -144,7 +144,7 @@ def _least_squares(rows: Summed, problem: Problem) -> _Fit | None:
     gradient = merged.hessian @ coef.ravel() - merged.moment
     loss_at_zero = problem.constants.loss_at_zero - problem.constants.intercept_gain / 2
     loss = float(loss_at_zero + (gradient - merged.moment) @ coef.ravel() / 2)
-    if loss < _LEAST_UNEXPLAINED * problem.constants.loss_at_zero:
+    if loss < _MIN_UNEXPLAINED * problem.constants.loss_at_zero:
         return None
     sums = SummedDerivatives(
         rows=merged.rows, loss=np.array([loss]), pearson=np.zeros(1), gradient=gradient, hessian=merged.hessian

@@ -11,7 +11,7 @@ from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.methods.regression.logistic import FLOOR, against_first_class, log_loss
 from dsml_flower.methods.regression.messages import MAX_PARAMETERS, Quadratic
-from dsml_flower.methods.regression.site import family_of, quadratic_model
+from dsml_flower.methods.regression.site import likelihood_of, quadratic_model
 from dsml_flower.methods.sgd.messages import (
     Coefficients,
     RunSGD,
@@ -154,5 +154,5 @@ def run_sgd_with_curvature(request: RunSGDWithCurvature, rows: Rows) -> Quadrati
     """Send a quadratic model of the site's loss, about the coefficients that SGD reaches."""
     coef = descend(request.settings, rows, _all_examples(rows), request.coef, request.round)
     coef = against_first_class(coef)
-    hessian, moment = quadratic_model(coef, family_of(rows).derivatives(coef, FLOOR))
+    hessian, moment = quadratic_model(coef, likelihood_of(rows).derivatives(coef, FLOOR))
     return Quadratic(rows=len(rows.y), hessian=hessian, moment=moment)

@@ -12,7 +12,7 @@ import numpy as np
 from dsml_flower.models.export import onnx_patterns as patterns
 from dsml_flower.models.export.onnx_graph import Graph, Value
 from dsml_flower.models.export.portable import Portable, RawColumn, numbers_among
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.expressions import Expression
 from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.splines import from_powers

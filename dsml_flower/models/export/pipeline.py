@@ -20,7 +20,8 @@ from dsml_flower.models.export.portable import Portable, RawColumn, as_number
 from dsml_flower.models.predictors import Predictor, cut_of
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
-from dsml_flower.tables.design import Design, Feature
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.parsing import Term
 from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import column_key

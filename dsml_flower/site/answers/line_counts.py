@@ -125,7 +125,7 @@ def has_thin_parts(rows: Rows) -> bool:
     return any(NO_RARE_VALUES.is_thin_in_a_part(column, rows.table, sets, min_cell) for column in columns)
 
 
-def steady_numbers(rows: Rows) -> tuple[int, ...]:
+def numbers_filled_in_every_part(rows: Rows) -> tuple[int, ...]:
     """The positions of the numeric columns that enough patients stand behind in every part of the split."""
     table = rows.table
     min_cell = rows.site.policy.min_group_rows
@@ -135,7 +135,7 @@ def steady_numbers(rows: Rows) -> tuple[int, ...]:
     return tuple(
         index
         for index, column in enumerate(table.columns.values())
-        if column.levels is None and NO_THIN_PARTS.is_steady(column, table, parts, min_cell)
+        if column.levels is None and NO_THIN_PARTS.varies_in_every_part(column, table, parts, min_cell)
     )
 
 

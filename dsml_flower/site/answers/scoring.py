@@ -29,8 +29,8 @@ from dsml_flower.protocol.score_messages import (
     SumScores,
     SumSigmoids,
 )
-from dsml_flower.report.contents import Measured
 from dsml_flower.report.json_view import plain
+from dsml_flower.report.scores import Measured
 from dsml_flower.site.answers.evaluation import as_told, count_exactly, patients_behind_scores
 from dsml_flower.site.answers.held_rows import HeldRows
 from dsml_flower.site.approvals.study_folder import add_own_results

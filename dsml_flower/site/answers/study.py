@@ -30,13 +30,13 @@ from dsml_flower.protocol.study_messages import (
     Tried,
 )
 from dsml_flower.report.json_view import as_json
-from dsml_flower.site.answers.line_counts import has_thin_parts, steady_numbers, with_moments_of_all_rows
+from dsml_flower.site.answers.line_counts import has_thin_parts, numbers_filled_in_every_part, with_moments_of_all_rows
 from dsml_flower.site.answers.own_intercept import at_own_site
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.approvals.study_folder import MODEL, add_own_results, folder_of
 from dsml_flower.site.cohorts.guard import recollection
 from dsml_flower.site.handlers import handles
-from dsml_flower.site.keys import key_of, own_line
+from dsml_flower.site.keys import key_of, roster_line
 from dsml_flower.site.site import Call, Rows
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.files import write_atomically
@@ -112,7 +112,7 @@ def _summary_of(table: Table, rows: Rows) -> Summary:
 def _offer(rows: Rows) -> Offer:
     """Return the site's key and terms for a masked study."""
     policy = rows.site.policy
-    peer = own_line(rows, key_of(rows))
+    peer = roster_line(rows, key_of(rows))
     return Offer(
         peer=peer,
         census=None if rows.tells_roughly else Census.of(rows.table, rows.parts, rows.split),
@@ -120,7 +120,7 @@ def _offer(rows: Rows) -> Offer:
         least=policy.min_group_rows,
         limits=limits_of(policy),
         on_totals=policy.on_totals,
-        in_every_part=steady_numbers(rows),
+        in_every_part=numbers_filled_in_every_part(rows),
     )
 
 

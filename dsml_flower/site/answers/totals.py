@@ -39,7 +39,7 @@ from dsml_flower.tables.checks.units import (
     advice_on_units,
     apart_from_the_rest,
 )
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.table import LEFT_OUT, Column
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from dsml_flower.protocol.messages import Proposal
-from dsml_flower.report.contents import Learnt
+from dsml_flower.report.participation import Learnt
 from dsml_flower.site.approvals.reply_names import without_our_module
 from dsml_flower.site.approvals.scope import EACH_SITE_IN_TURN, Scope, is_set
 from dsml_flower.support.serialisation.records import read_record

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from dsml_flower.report.contents import Learnt, Sent
+from dsml_flower.report.participation import Learnt, Sent
 
 _PLAIN_WORDS = {
     "names": "its name, its size or rough size, the names of its columns and categories, and which columns seem faulty",

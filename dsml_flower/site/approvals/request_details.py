@@ -16,7 +16,7 @@ from dsml_flower.site.approvals.request_phrases import (
 )
 from dsml_flower.support.setting_names import flag_of
 from dsml_flower.support.text import listed, printable, quoted, quoted_phrase
-from dsml_flower.tables.rows.earlier_rows import for_an_operator
+from dsml_flower.tables.rows.earlier_rows import describe_cohort
 
 _KINDS: dict[Kind, str] = {
     "names": "names of columns and categories, and numbers of rows",
@@ -41,7 +41,7 @@ def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str
             row_flags += [printable(flag_of(name, item)) for item in as_texts(value)]
     rows = "all" if "describing" in scope.rows else "all that have an outcome"
     if "cohort" in scope.rows:
-        rows = for_an_operator(scope.rows["cohort"])
+        rows = describe_cohort(scope.rows["cohort"])
     model_flags = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
     limits = _items(list(_limits(request)))
     words = {

@@ -7,7 +7,7 @@ from dsml_flower.site.approvals.approval import Approval
 from dsml_flower.site.approvals.scope import EACH_SITE_IN_TURN
 from dsml_flower.site.approvals.store import DAYS
 from dsml_flower.support.text import printable, quoted, quoted_phrase
-from dsml_flower.tables.rows.earlier_rows import for_an_operator
+from dsml_flower.tables.rows.earlier_rows import describe_cohort
 
 OWN_RESULT_WORDS = {
     "SiteEstimates": "its OWN ESTIMATES of the model",
@@ -57,7 +57,7 @@ def outcome_in_words(settings: dict[str, Any]) -> str:
 def settings_in_words(settings: dict[str, Any]) -> Iterator[str]:
     for name, value in settings.items():
         if name == "cohort":
-            yield for_an_operator(value)
+            yield describe_cohort(value)
         elif name not in OUTCOME_SETTINGS:
             values = quoted_in_full(as_texts(value))
             yield _SETTINGS[name].format(values) if name in _SETTINGS else f"{quoted(name)} set to {values}"

@@ -27,9 +27,9 @@ _VALIDATION = {
     "ScoreTotals": "whether the shared model beats one of its own",
     "Tried": "whether the model gives one class to nearly all its patients",
 }
-_MOST_COLUMNS = 20
-_MOST_CHARACTERS = 200  # of what an earlier study was
-_MOST_COHORTS = 3
+_MAX_COLUMNS = 20
+_MAX_CHARACTERS = 200  # of what an earlier study was
+_MAX_COHORTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +61,7 @@ def in_brief(request: Approval, assessment: Assessment, others: Sequence[Approva
         "Purpose": f"{quoted_phrase(scope.purpose, 500)}, asked by {quoted(request.proposal.asker)} on "
         f"{request.history[0].time[:10]}",
         "Study": "; ".join([title_of(request), *settings_in_words(scope.rows)]) + ".",
-        "Columns": f"{listed(scope.columns, _MOST_COLUMNS) or 'none'}, of the table {quoted(scope.table or 'data')}",
+        "Columns": f"{listed(scope.columns, _MAX_COLUMNS) or 'none'}, of the table {quoted(scope.table or 'data')}",
         "Sites": _sites(request, others),
         "A yes covers": " ".join([f"{what_a_yes_covers(request)}.", *_also_covered(request)]),
     }
@@ -89,7 +89,7 @@ def _nearness(request: Approval, assessment: Assessment) -> dict[str, str]:
         nearest, *others = assessment.near
         study = nearest.study
         opening = "It comes NEAR" if request.is_near else "Among your patients, it is within a few of"
-        words = f"{opening} cohort {study.id} of {study.time[:10]}: {quoted_phrase(study.about, _MOST_CHARACTERS)}."
+        words = f"{opening} cohort {study.id} of {study.time[:10]}: {quoted_phrase(study.about, _MAX_CHARACTERS)}."
         if others:
             words += f" Also {_cohorts(others)}."
         return {"Earlier studies": words, "What differs": " ".join(_differences(request, nearest))}
@@ -105,8 +105,8 @@ def _nearness(request: Approval, assessment: Assessment) -> dict[str, str]:
 
 
 def _cohorts(studies: Sequence[NearStudy]) -> str:
-    names = ", ".join(f"cohort {near.study.id}" for near in studies[:_MOST_COHORTS])
-    return names if len(studies) <= _MOST_COHORTS else f"{names} and {len(studies) - _MOST_COHORTS} more"
+    names = ", ".join(f"cohort {near.study.id}" for near in studies[:_MAX_COHORTS])
+    return names if len(studies) <= _MAX_COHORTS else f"{names} and {len(studies) - _MAX_COHORTS} more"
 
 
 def _differences(request: Approval, earlier: NearStudy) -> Iterator[str]:

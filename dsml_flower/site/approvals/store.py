@@ -24,8 +24,8 @@ from dsml_flower.tables.names import column_key
 
 DAYS = 180
 ID_DIGITS = 8
-MOST_PENDING = 100
-MOST_REQUEST_BYTES = 100_000
+MAX_PENDING = 100
+MAX_REQUEST_BYTES = 100_000
 WAITING = "waiting for approval."
 _DESPITE_NEARNESS = "although it comes near an earlier study."
 
@@ -116,14 +116,14 @@ class Approvals:
 
     def _add(self, asked: Approval, id: str | None) -> Approval:
         """Store a new request, and void those that still wait for the same study."""
-        if len(to_json(Proposal, asked.proposal)) + len(str(asked.scope.rows)) > MOST_REQUEST_BYTES:
-            raise RunError(f"it takes no request of more than {MOST_REQUEST_BYTES:,} bytes.")
+        if len(to_json(Proposal, asked.proposal)) + len(str(asked.scope.rows)) > MAX_REQUEST_BYTES:
+            raise RunError(f"it takes no request of more than {MAX_REQUEST_BYTES:,} bytes.")
         for stale in self.all():
             if stale.latest.decision == "pending" and stale.is_same_study(asked):
                 change = "the table's columns have" if stale.scope.columns != asked.scope.columns else "its terms have"
                 self._decide(stale, "void", "dsml-flower", f"{change} changed since.")
-        if len(self.pending()) >= MOST_PENDING:
-            raise RunError(f"{MOST_PENDING} requests are waiting there already. Its operator should answer them.")
+        if len(self.pending()) >= MAX_PENDING:
+            raise RunError(f"{MAX_PENDING} requests are waiting there already. Its operator should answer them.")
         return self._decide(replace(asked, id=self._unused_id(id)), "pending", asked.proposal.asker)
 
     def _unused_id(self, proposed: str | None) -> str:

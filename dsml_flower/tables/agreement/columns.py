@@ -15,7 +15,8 @@ from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
 from dsml_flower.tables.checks.codings import twin_warnings
 from dsml_flower.tables.checks.findings import site_warnings
 from dsml_flower.tables.checks.survival_status import status_doubts
-from dsml_flower.tables.design import Design, Feature
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import (
     column_key,
@@ -27,8 +28,6 @@ from dsml_flower.tables.outcome import Classes, Numbers, Outcome
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.typing.recodes import parse_recodes
 from dsml_flower.tables.typing.recodes_by_code import agreed_by_label
-
-__all__ = ["Agreement", "agree"]
 
 _LARGE_MATRIX = 2**27  # cells, which take a gigabyte
 

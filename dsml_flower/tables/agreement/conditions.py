@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dsml_flower.support.text import listed, printable, quoted, sites_named
 from dsml_flower.tables.agreement.condition_columns import ConditionColumn, are_answer_codes
 from dsml_flower.tables.checks.codings import (
-    MOST_WITH_STRAYS,
+    MAX_WITH_STRAYS,
     Coding,
     codebook_warnings,
     overlap_warnings,
@@ -19,7 +19,7 @@ from dsml_flower.tables.checks.units import advice_on_units, unit_difference
 from dsml_flower.tables.names import column_key, folded_key, in_natural_order
 from dsml_flower.tables.options import ColumnOptions
 
-_MOST_TEXTS = 4  # of more categories, it is usual for each site to lack some
+_MAX_TEXTS = 4  # of more categories, it is usual for each site to lack some
 _CONSEQUENCE = "⟦where⟧ may choose other rows at one site than at another."
 
 
@@ -46,7 +46,7 @@ def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str |
     doubts = list(codebook_warnings(name, {site: column.codebook for site, column in by_site.items()}))
     if any(are_answer_codes(column.values) for column in by_site.values()):
         doubts += overlap_warnings(name, codings)
-        doubts += stray_warnings(name, codings, options.real_in(name), MOST_WITH_STRAYS)
+        doubts += stray_warnings(name, codings, options.real_in(name), MAX_WITH_STRAYS)
     if doubts:
         return doubts[0]
     difference = unit_difference(
@@ -74,7 +74,7 @@ def _doubt_about_texts(name: str, by_site: dict[str, ConditionColumn], codings: 
     having = [site for site in by_site if site not in lacking]
     if not lacking:
         return None
-    has_few_texts = all(len(column.values) <= _MOST_TEXTS for column in by_site.values())
+    has_few_texts = all(len(column.values) <= _MAX_TEXTS for column in by_site.values())
     overlap = next(overlap_warnings(name, codings), None) if has_few_texts else None
     if overlap is not None or not having:
         return overlap

@@ -11,7 +11,8 @@ from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import MAX_CODES, ColumnSummary, Summary
 from dsml_flower.tables.checks.codings import Coding
 from dsml_flower.tables.checks.units import unit_warnings
-from dsml_flower.tables.design import ROUNDING_NOISE, Feature
+from dsml_flower.tables.design import ROUNDING_NOISE
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.limits import MAX_LEVELS
 from dsml_flower.tables.options import ColumnOptions
 

@@ -7,7 +7,7 @@ from dsml_flower.support.text import listed, quoted, sites_named
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import MAX_CODES, Counts, Summary
 from dsml_flower.tables.checks.codings import (
-    MOST_WITH_STRAYS,
+    MAX_WITH_STRAYS,
     Coding,
     codebook_warnings,
     overlap_warnings,
@@ -217,5 +217,5 @@ class LevelMerge:
         return (
             list(codebook_warnings(column, books))
             or list(overlap_warnings(column, codings, most))
-            or list(stray_warnings(column, codings, meant, min(most, MOST_WITH_STRAYS)))
+            or list(stray_warnings(column, codings, meant, min(most, MAX_WITH_STRAYS)))
         )

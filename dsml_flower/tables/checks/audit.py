@@ -15,7 +15,7 @@ from dsml_flower.tables.names import column_key, level_key, tidy
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, Guard, split_scope
 from dsml_flower.tables.patients.settings import PatientColumn
 from dsml_flower.tables.read.sheet import Sheet
-from dsml_flower.tables.read.total_row import summary_row
+from dsml_flower.tables.read.total_row import find_summary_row
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.columns import Cells, Marks
@@ -30,7 +30,7 @@ _PATIENT_NAME = re.compile(
 )
 _FEWEST_PATIENTS = 8
 _FEWEST_VISITS = 1.05  # on average
-_MOST_VISITS = 100
+_MAX_VISITS = 100
 
 
 def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None, patient: PatientColumn) -> Table:
@@ -140,7 +140,7 @@ def _merged_codes(name: str, column: Column) -> Iterator[Finding]:
 def _with_totals(table: Table, used: Mapping[str, Cells], findings: list[Finding]) -> list[Finding]:
     """Add a finding for a row that may be the total of the others, or refuse one that surely is."""
     odd = {finding.column: finding for finding in findings if finding.kind in ("code", "wild")}
-    total = summary_row(table, list(odd))
+    total = find_summary_row(table, list(odd))
     if total is None:
         return findings
     place = _place(used, total.row)
@@ -189,7 +189,7 @@ def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding
         _, rows_per_patient = np.unique(patient_numbers[values >= 0], return_counts=True)
         # A study's or a ward's code is shared by a site's patients, and so has few values in all or at each site.
         is_varied = len(cells.spellings) >= _FEWEST_PATIENTS and len(rows_per_patient) >= 2 * n_sites
-        if not (is_varied and _FEWEST_VISITS <= rows_per_patient.mean() <= _MOST_VISITS):
+        if not (is_varied and _FEWEST_VISITS <= rows_per_patient.mean() <= _MAX_VISITS):
             continue
         sizes = f"{counted(len(rows_per_patient), 'value')} in {counted(int(rows_per_patient.sum()), 'row')}"
         if _name_stays_at_site(key, cells.name, sheet, guard):

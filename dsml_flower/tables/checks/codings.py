@@ -9,10 +9,10 @@ from dsml_flower.tables.agreement.summary import MAX_CODES, Counts, Summary
 from dsml_flower.tables.names import column_key, folded_key, natural_order, without_leading_zeros
 from dsml_flower.tables.typing.recodes import Recode
 
-MOST_WITH_STRAYS = 4  # values; more are a scale, of which the other sites use a part
-_MOST_CODINGS = 30
-_MOST_VALUES = 6  # that a warning lists for a site
-_MOST_SETTINGS = 4  # that a warning spells out in full
+MAX_WITH_STRAYS = 4  # values; more are a scale, of which the other sites use a part
+_MAX_CODINGS = 30
+_MAX_VALUES = 6  # that a warning lists for a site
+_MAX_SETTINGS = 4  # that a warning spells out in full
 _FIRST_SETTINGS = 2  # that it spells out of a longer list
 # Rows that a site would have had of a value, at the other's rate.
 _SURELY_SEEN = 5
@@ -36,7 +36,7 @@ def overlap_warnings(column: str, by_site: Mapping[str, Coding], most: int = MAX
     for site, coding in by_site.items():
         if 1 < len(coding.counts) + coding.incomplete <= most:
             sites_by_values.setdefault(frozenset(map(folded_key, coding.counts)), []).append(site)
-    commonest_first = sorted(sites_by_values.values(), key=len, reverse=True)[:_MOST_CODINGS]
+    commonest_first = sorted(sites_by_values.values(), key=len, reverse=True)[:_MAX_CODINGS]
     for sites, others in combinations(commonest_first, 2):
         first = _largest(by_site, sites)
         second = _largest(by_site, others)
@@ -101,7 +101,7 @@ def codebook_warnings(column: str, books: Mapping[str, Mapping[str, str]]) -> It
     for site, book in books.items():
         if book:
             first_site_by_book.setdefault(frozenset(book.items()), site)
-    for first, second in combinations(sorted(first_site_by_book.values())[:_MOST_CODINGS], 2):
+    for first, second in combinations(sorted(first_site_by_book.values())[:_MAX_CODINGS], 2):
         clashes = _clashing_codes(books[second], books[first])
         if clashes:
             mends = [Recode(second, column, old, new).setting for old, new in clashes.items()]
@@ -153,11 +153,11 @@ def split_classes(label: str, summaries: Mapping[str, Summary]) -> Iterator[str]
 
 
 def _values(coding: Coding) -> str:
-    return listed(sorted(coding.counts, key=natural_order), _MOST_VALUES)
+    return listed(sorted(coding.counts, key=natural_order), _MAX_VALUES)
 
 
 def _examples(settings: Sequence[str]) -> str:
-    if len(settings) <= _MOST_SETTINGS:
+    if len(settings) <= _MAX_SETTINGS:
         return printable(" ".join(settings))
     return f"{printable(' '.join(settings[:_FIRST_SETTINGS]))} and likewise for {len(settings) - _FIRST_SETTINGS} more"
 

@@ -12,7 +12,7 @@ from dsml_flower.tables.table import Column, Table
 
 _FEWEST_SHARED = 3
 _SHARE_THAT_MATTERS = 0.02  # of the smaller table's rows
-_MOST_PAIRS = 20  # that are reported
+_MAX_PAIRS = 20  # that are reported
 
 _FIRST_LOOK = 4  # of the most varied columns; rows that differ in these need no further look
 _CHANCE_OF_FALSE_ALARM = 0.002  # in a whole study
@@ -61,7 +61,7 @@ def shared_rows(tables: Mapping[str, Table]) -> list[Shared]:
     names = list(tables)
     return [
         Shared(names[first], names[second], int(np.isin(keys[second], distinct[first]).sum()))
-        for first, second in np.argwhere(is_suspect)[:_MOST_PAIRS]
+        for first, second in np.argwhere(is_suspect)[:_MAX_PAIRS]
     ]
 
 

@@ -9,7 +9,7 @@ from dsml_flower.tables.checks.audit import cells_holding, doubtful_marks, odd_v
 from dsml_flower.tables.checks.extremes import written
 from dsml_flower.tables.checks.findings import MAX_VALUES_SHOWN, Finding
 from dsml_flower.tables.checks.units import FEWEST_VALUES, apart
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table

@@ -24,7 +24,7 @@ _CHANCE_OF_LONG = 0.02
 _CHANCE_OF_SHORT = 3e-4
 _CHANCE_OF_WILD = 1e-4
 _WILD_REACH = 3.5  # times as far from the median as the farthest of the rest
-_MOST_WILD = 0.1  # as a share of the rows
+_MAX_WILD = 0.1  # as a share of the rows
 _LONGEST_SCALE = 7  # answers
 _HEAPED_CODES = (99.0, 999.0, 9999.0, 99999.0, -99.0, -999.0, -9999.0)
 _NEIGHBOURS = 10  # the values on each side that a heap is compared with
@@ -78,7 +78,7 @@ def _is_smooth(sample: np.ndarray) -> bool:
     high = float(values[-1])
     if np.isnan(high) or not low or is_code(low) or is_code(high) or np.any(values[7:] == values[:-7]):
         return False
-    n_tail = int(_MOST_WILD * len(values)) + 9
+    n_tail = int(_MAX_WILD * len(values)) + 9
     median = values[len(values) // 2]
     distances = np.array([values[-n_tail:] - median, median - values[n_tail - 1 :: -1]])
     return not np.any(distances[:, 1:] > 0.9 * _WILD_REACH * distances[:, :-1])
@@ -239,7 +239,7 @@ def _wild_above(column: _Counted) -> np.ndarray:
     cumulative = np.cumsum(column.counts)
     n_rows = cumulative[-1]
     # Only a jump with few rows or a single value beyond it is looked at.
-    max_wild_rows = int(max(1, _MOST_WILD * n_rows))
+    max_wild_rows = int(max(1, _MAX_WILD * n_rows))
     tail_start = int(np.searchsorted(cumulative, n_rows - max_wild_rows))
     tail_start = max(0, min(tail_start, len(cumulative) - 2))
     median = column.values[np.searchsorted(cumulative, 0.5 * n_rows)]

@@ -11,7 +11,7 @@ from dsml_flower.tables.names import folded_key, tidy, without_zero_fraction
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.typing import numbers
 
-_MOST_CONTROLS = 8  # that are listed for a site
+_MAX_CONTROLS = 8  # that are listed for a site
 
 _UNKNOWN = re.compile(
     r"-+|\?+|n\.?/?[ad]\.?|unk(?:nown|\.)?|unbekannt|missing|fehlend|refused|pending|lost(?: to follow.?up)?"
@@ -53,10 +53,10 @@ def controls_note(summaries: Mapping[str, Summary], options: ColumnOptions) -> s
 def _controls_in_words(summary: Summary, options: ColumnOptions) -> str:
     controls = controls_of(summary, options)
     parts = []
-    for name, n_rows in list(controls.items())[:_MOST_CONTROLS]:
+    for name, n_rows in list(controls.items())[:_MAX_CONTROLS]:
         parts.append(quoted(name) if n_rows is None else f"{quoted(name)} ({counted(n_rows, 'row')})")
-    if len(controls) > _MOST_CONTROLS:
-        parts.append(f"{len(controls) - _MOST_CONTROLS} more")
+    if len(controls) > _MAX_CONTROLS:
+        parts.append(f"{len(controls) - _MAX_CONTROLS} more")
     if summary.unnamed_labels:
         parts.append("any rare value")
     return ", ".join(parts) or "none"

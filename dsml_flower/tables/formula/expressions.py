@@ -5,10 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from dsml_flower.tables.formula.tokens import NAME, has_notation_of_version_5
-
-__all__ = ["Expression", "Operator", "has_notation_of_version_5", "texts_in"]
-
+from dsml_flower.tables.formula.tokens import NAME
 
 Operator = Literal[
     "column", "number", "text", "negative", "log", "sqrt", "+", "-", "*", "/", "^",

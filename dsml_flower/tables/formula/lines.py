@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dsml_flower.tables.design import Feature
+from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from dsml_flower.support.text import listed, quoted
-from dsml_flower.tables.design import OTHER_LEVEL, Design, Feature
+from dsml_flower.tables.design import Design
+from dsml_flower.tables.feature import OTHER_LEVEL, Feature
 from dsml_flower.tables.formula.lines import Line, lines_of_feature
 from dsml_flower.tables.formula.parsing import Factor, Term, name_of
 

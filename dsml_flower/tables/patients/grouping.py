@@ -54,7 +54,7 @@ def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
     """Work out each row's patient, as far as the owner's settings need it. Sets `sheet.declared_patients`."""
     if settings.name is None and not settings.protected and settings.memory is None:
         return Patients()
-    cells = CellHashes(sheet.as_for_any_study())
+    cells = CellHashes(sheet.raw_without_study_settings())
     site_key = None if sheet.site_cells is None else column_key(sheet.site_cells.name)
     patient_key = None
     numbers = None

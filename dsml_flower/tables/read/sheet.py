@@ -227,7 +227,7 @@ class Sheet:
         """Whether the sheet is read for somebody else's study."""
         return self._guard is not None
 
-    def as_for_any_study(self) -> RawTable:
+    def raw_without_study_settings(self) -> RawTable:
         """Return the file's cells. They are read again if the study's settings have had a say in them."""
         words_taken_for_gaps = bool(self.options.missing) and bool(self.raw.swallowed - USUAL_MISSING)
         if not (words_taken_for_gaps or self.raw.codes or self.raw.codebooks):

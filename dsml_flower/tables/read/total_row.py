@@ -26,7 +26,7 @@ class SummaryRow(NamedTuple):
     certain: bool
 
 
-def summary_row(table: Table, wild: Sequence[str]) -> SummaryRow | None:
+def find_summary_row(table: Table, wild: Sequence[str]) -> SummaryRow | None:
     """Return a row that seems to hold totals or means, if there is one.
 
     `wild` names the columns with an outlier, which is where a total lies once the rows have been sorted.

@@ -73,7 +73,7 @@ def _also_admitting(read: list[str], guard: Guard | None) -> Guard | None:
     return replace(guard, admit=admit)
 
 
-def as_of_a_cohort(typed: Table, analysed: Table, options: ColumnOptions) -> Table:
+def mark_as_cohort(typed: Table, analysed: Table, options: ColumnOptions) -> Table:
     """Mark `analysed` as a cohort's table, and name the columns whose gaps have cost it rows.
 
     `typed` is the same table while it still had its incomplete rows.

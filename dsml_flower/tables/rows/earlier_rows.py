@@ -45,7 +45,7 @@ def result_in(settings: Mapping[str, Any]) -> str:
     return result_named(name)
 
 
-def for_an_operator(cohort: Mapping[str, Any]) -> str:
+def describe_cohort(cohort: Mapping[str, Any]) -> str:
     """Describe a cohort to a site's operator.
 
     Rows that a site does not remember are chosen by settings. Those are a question like any other, so they are shown.

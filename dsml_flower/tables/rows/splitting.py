@@ -186,7 +186,7 @@ def split_at_random(
     return _dealt(table, owners, sites)
 
 
-def dealt_to_the_first(table: Table, sites: int) -> dict[str, Table]:
+def deal_all_to_first_site(table: Table, sites: int) -> dict[str, Table]:
     """Give all rows to the first of the sites, and an empty table to each of the others."""
     return _dealt(table, np.zeros(table.rows, int), sites)
 

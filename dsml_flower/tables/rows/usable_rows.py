@@ -21,7 +21,7 @@ from dsml_flower.tables.typing.columns import Marks
 _MAX_BLAMED_COLUMNS = 3
 
 
-def for_the_model(table: Table, sheet: Sheet, marks: Marks) -> Table:
+def keep_usable_rows(table: Table, sheet: Sheet, marks: Marks) -> Table:
     """Compute the formula's variables, and leave out the rows that are incomplete or have a weight of 0."""
     options = sheet.options
     used = _used_columns(table, options)

@@ -18,13 +18,13 @@ from dsml_flower.tables.typing import numbers
 
 _FEWEST_VALUES = 10
 _MANY_VALUES = 20  # above any usual scale of grades or stages
-_MOST_CODES = 50  # a longer list of numbers is far more often a measurement
+_MAX_CODES = 50  # a longer list of numbers is far more often a measurement
 _USUAL_LAST_CLASS = 100
 _FIRST_CLASS_NUMBERS = 10  # classes are numbered from 0 or 1, but a site may lack the first few
 _NEARLY_ALL_DIFFERENT = 0.9
-_LEAST_FRACTIONAL = 1 / 3  # of the values; a scale in halves has one in two
-_LEAST_FILLED = 2 / 3  # of the steps between the smallest value and the largest
-_LEAST_THINNING = 3.3  # standard errors, which unordered classes reach at about one site in a thousand
+_MIN_FRACTIONAL = 1 / 3  # of the values; a scale in halves has one in two
+_MIN_FILLED = 2 / 3  # of the steps between the smallest value and the largest
+_MIN_THINNING = 3.3  # standard errors, which unordered classes reach at about one site in a thousand
 _NAME_OF_CODES = re.compile(r"(?i)(?:^|[\W_])(?:id|icd\d*|dx|diagnosis|class|category|zip|\w*code)(?:$|[\W_])")
 _LEADING_ZERO = re.compile(r"0\d")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -37,13 +37,13 @@ _COUNTING = ("n", *_NUMBERING, "count", "total", "mean")
 _LONGEST_SCALE = 11  # from 0 to 10
 _LONGEST_SCALE_IN_A_FORMULA = 7  # whoever writes a formula seldom wants a table of estimates for each of more values
 # The longest scales where a policy withholds rare values, which hides a count's tail.
-_MOST_NAMED = 7
-_MOST_NAMED_IN_A_FORMULA = 5
-_LEAST_NUMERIC = 0.8  # of the values; the rest may be such as `>20` or `unknown`
+_MAX_NAMED = 7
+_MAX_NAMED_IN_A_FORMULA = 5
+_MIN_NUMERIC = 0.8  # of the values; the rest may be such as `>20` or `unknown`
 _FEWEST_ROWS_PER_CLASS = 5  # on average
 # The coefficient of variation of the classes' sizes, beyond chance. That of a count or a score is near 1 or above.
-_MOST_UNEVEN = 0.5
-_MOST_UNEVEN_IN_A_FORMULA = 0.15
+_MAX_UNEVEN = 0.5
+_MAX_UNEVEN_IN_A_FORMULA = 0.15
 
 
 class LabelInDoubt(InputError):
@@ -78,10 +78,10 @@ def is_in_doubt(column: str, rows_by_value: Mapping[str, float], in_a_formula: b
     numeric = sorted((value, rows) for value, rows in parsed if value is not None and np.isfinite(value))
     longest_scale = _LONGEST_SCALE_IN_A_FORMULA if in_a_formula else _LONGEST_SCALE
     if withheld:
-        longest_scale = _MOST_NAMED_IN_A_FORMULA if in_a_formula else _MOST_NAMED
+        longest_scale = _MAX_NAMED_IN_A_FORMULA if in_a_formula else _MAX_NAMED
         if _are_far_apart([value for value, _ in numeric if not is_code(value)]):
             longest_scale = 1  # the named values may be the few common ones of a long scale
-    if len(numeric) <= longest_scale or len(numeric) < _LEAST_NUMERIC * len(rows_by_value):
+    if len(numeric) <= longest_scale or len(numeric) < _MIN_NUMERIC * len(rows_by_value):
         return False
     values, counts = np.array(numeric, float).T
     if counts.mean() < _FEWEST_ROWS_PER_CLASS:
@@ -92,7 +92,7 @@ def is_in_doubt(column: str, rows_by_value: Mapping[str, float], in_a_formula: b
     if not numbered or _thins_out(counts):
         return True
     unevenness = np.sqrt(max(counts.var() - counts.mean(), 0)) / counts.mean()
-    return bool(unevenness > (_MOST_UNEVEN_IN_A_FORMULA if in_a_formula else _MOST_UNEVEN))
+    return bool(unevenness > (_MAX_UNEVEN_IN_A_FORMULA if in_a_formula else _MAX_UNEVEN))
 
 
 def _are_far_apart(values: list[float]) -> bool:
@@ -140,14 +140,14 @@ def is_measurement(column: str, rows_by_value: Mapping[str, int]) -> bool:
         return False
 
     many = len(values) > _MANY_VALUES
-    fractional = np.mean(values % 1 != 0) > _LEAST_FRACTIONAL
+    fractional = np.mean(values % 1 != 0) > _MIN_FRACTIONAL
     if not fractional and _may_number_classes(values):
         return many and _thins_out(counts)
     if len(values) >= _NEARLY_ALL_DIFFERENT * counts.sum():
         return True
     if fractional:
         return many or _fills_its_scale(values)
-    too_many_for_codes = len(values) > min(_MOST_CODES, float(counts.sum()) / 2)
+    too_many_for_codes = len(values) > min(_MAX_CODES, float(counts.sum()) / 2)
     return many and (too_many_for_codes or _fills_its_scale(values) or _thins_out(counts))
 
 
@@ -161,7 +161,7 @@ def _may_number_classes(values: np.ndarray) -> bool:
 def _fills_its_scale(values: np.ndarray) -> bool:
     """Return whether the values take most steps between their ends, as ages do and a list of codes does not."""
     steps = (values[-1] - values[0]) / np.diff(values).min()
-    return bool(len(values) >= _LEAST_FILLED * (steps + 1))
+    return bool(len(values) >= _MIN_FILLED * (steps + 1))
 
 
 def _thins_out(counts: np.ndarray) -> bool:
@@ -171,7 +171,7 @@ def _thins_out(counts: np.ndarray) -> bool:
     median = np.searchsorted(np.cumsum(counts), counts.sum() / 2)
     distances = np.abs(np.arange(len(counts)) - median)
     correlation = np.corrcoef(_ranks(distances), _ranks(counts))[0, 1]
-    return bool(-correlation * np.sqrt(len(counts) - 1) > _LEAST_THINNING)
+    return bool(-correlation * np.sqrt(len(counts) - 1) > _MIN_THINNING)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

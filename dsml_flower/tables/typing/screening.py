@@ -14,7 +14,7 @@ from dsml_flower.tables.typing.measurements import is_measurement, refuse_measur
 
 _SAMPLE_ROWS = 1000  # that are looked at to tell an identifier or a date
 _FEWEST_ROW_NUMBERS = 20
-_MOST_USUAL_LEVELS = 50
+_MAX_USUAL_LEVELS = 50
 _LONGEST_LEVEL = 200  # characters
 
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
@@ -141,12 +141,12 @@ def identifies(cells: Cells) -> bool:
 
 def _too_many_for_codes(n_values: int, n_rows: int) -> bool:
     """Return whether a column that is named as an identifier has enough values to be one."""
-    return n_values > min(_MOST_USUAL_LEVELS, max(4, n_rows / 4))
+    return n_values > min(_MAX_USUAL_LEVELS, max(4, n_rows / 4))
 
 
 def _too_many_for_levels(n_values: int, n_rows: int) -> bool:
     """Return whether text has too many values to be a category, whatever its name."""
-    return n_values > max(_MOST_USUAL_LEVELS, 0.3 * n_rows)
+    return n_values > max(_MAX_USUAL_LEVELS, 0.3 * n_rows)
 
 
 def counts_up(values: np.ndarray) -> bool:

@@ -102,7 +102,7 @@ def test_a_broken_upload_is_asked_for_again_but_not_for_ever(quiet):
 
 
 def test_strangers_cannot_hold_the_port(quiet, monkeypatch):
-    monkeypatch.setattr(hosting, "MOST_STRANGERS", 3)
+    monkeypatch.setattr(hosting, "MAX_STRANGERS", 3)
     monkeypatch.setattr(hosting, "STRANGER_SECONDS", 1.0)
     tls, address = tls_of(quiet), ("127.0.0.1", quiet.port)
     for _ in range(8):

@@ -142,7 +142,7 @@ def test_audit_tells_an_interrupted_study_from_a_finished_one(members, monkeypat
 
 def test_a_reply_that_is_too_large_is_not_counted_as_sent(members, monkeypatch):
     approve(members, ask(members, "too large"))
-    monkeypatch.setattr(site_loop, "_MOST_REPLY_BYTES", 500)
+    monkeypatch.setattr(site_loop, "_MAX_REPLY_BYTES", 500)
     assert "its reply would be over 500 B" in members.fit(*NEWTON, "--purpose", "too large", wait=20).err
     last = members.audit("bern")[-1]
     assert (last["outcome"], last["shapes"], last["bytes"] < 500) == ("failed", {}, True)

@@ -11,7 +11,7 @@ from kit.consortium import NEWTON, Members, done
 from kit.supernodes import wait_until
 
 from dsml_flower import load_model
-from dsml_flower.engines.consortium.status import of_consortium, of_site
+from dsml_flower.engines.consortium.status import consortium_status, of_site
 from dsml_flower.engines.consortium.tickets import Ticket, place_in
 from dsml_flower.site import workspace
 from dsml_flower.site.approvals.store import Approvals
@@ -108,7 +108,7 @@ def test_once_is_one_run_of_one_study(shared):
 
 def test_a_waiting_study_says_for_whom_and_goes_on_at_the_yes(shared):
     def waits(words):
-        wait_until(lambda: words in str(of_consortium(shared.register)["studies"]), words, 20)
+        wait_until(lambda: words in str(consortium_status(shared.register)["studies"]), words, 20)
 
     def operators():
         for name, others in (

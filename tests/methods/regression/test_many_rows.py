@@ -24,8 +24,8 @@ from dsml_flower.tables.checks import extremes
 @pytest.fixture
 def as_if_large(monkeypatch):
     monkeypatch.setattr(matrix, "_WORTH_COMPILING", 0)
-    monkeypatch.setattr(matrix, "_MOST_BLOCK_ROWS", 700)
-    monkeypatch.setattr(own_fit, "_LEAST_SAMPLE", 0)
+    monkeypatch.setattr(matrix, "_MAX_BLOCK_ROWS", 700)
+    monkeypatch.setattr(own_fit, "_MIN_SAMPLE", 0)
     monkeypatch.setattr(fitting, "_WORTH_SPARING", 0)
     monkeypatch.setattr(fitting, "_ROWS_FOR_A_PARAMETER", 0)
 
@@ -60,7 +60,7 @@ def test_what_a_sites_sample_misses_costs_no_trips(family, odd, monkeypatch):
     frame["time"], sites = random.exponential(np.exp(-risk)), (slice(80_000), slice(80_000, None))
     how = {"formula": "y ~ x + arm", "family": family, **({"time": "time"} if family == "cox" else {})}
     sampled = simulate(Regression(), [frame[own] for own in sites], **how).report
-    monkeypatch.setattr(own_fit, "_LEAST_SAMPLE", rows)
+    monkeypatch.setattr(own_fit, "_MIN_SAMPLE", rows)
     whole = simulate(Regression(), [frame[own] for own in sites], **how).report
     assert sampled["trips"] <= whole["trips"] + 1
     assert sampled["log_likelihood"] == pytest.approx(whole["log_likelihood"], abs=1e-6)
@@ -104,7 +104,7 @@ def test_wide_blocks_and_factored_steps_give_the_same_errors(C, monkeypatch):
     X, y = make_classification(1_500, 8, n_informative=5, n_redundant=0, n_classes=4, flip_y=0.2, random_state=0)
     plain = simulate(NewtonLogistic(C=C), (X, y), sites=2).report["coefficients"]
     monkeypatch.setattr(matrix, "_WIDE_BLOCK", 0)
-    monkeypatch.setattr(matrix, "_MOST_BLOCK_ROWS", 300)
+    monkeypatch.setattr(matrix, "_MAX_BLOCK_ROWS", 300)
     monkeypatch.setattr(newton, "_WIDE", 0)
     wide = simulate(NewtonLogistic(C=C), (X, y), sites=2).report["coefficients"]
     for name in ("estimate", "std_error"):

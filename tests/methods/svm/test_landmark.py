@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from dsml_flower.disclosure.policy import UNRESTRICTED, Policy
 from dsml_flower.methods.svm.landmark import server, warm_start
-from dsml_flower.methods.svm.landmark.hinge import LENGTHS
+from dsml_flower.methods.svm.landmark.hinge import STEP_FRACTIONS
 from dsml_flower.methods.svm.landmark.lbfgs import Descent
 from dsml_flower.methods.svm.landmark.messages import HingeGradient
 from dsml_flower.methods.svm.landmark.pairs import Pairs
@@ -222,7 +222,7 @@ def test_a_sites_sums_are_the_loss_and_its_gradient(sizes, device):
         sums = hinge_gradient(
             HingeGradient(kernel=Kernel("rbf", 0.4), landmarks=Z, sizes=sizes, coef=coef, knee=0.7), rows
         )
-    np.testing.assert_allclose(sums.loss, [list(losses(coef[0] + at * (coef[1] - coef[0]))) for at in LENGTHS])
+    np.testing.assert_allclose(sums.loss, [list(losses(coef[0] + at * (coef[1] - coef[0]))) for at in STEP_FRACTIONS])
     np.testing.assert_allclose(sums.gradient, approx_fprime(coef[1], lambda at: sum(losses(at))), atol=1e-4)
 
 
@@ -242,7 +242,8 @@ def test_descent_recovers_from_a_preconditioner_of_the_wrong_size():
     descent = Descent(np.zeros(12), np.array([0, 6, 12]))
     for _ in range(30):
         errors = [
-            (descent.point + at * (descent.trial - descent.point)).reshape(2, 6) @ root.T - targets for at in LENGTHS
+            (descent.point + at * (descent.trial - descent.point)).reshape(2, 6) @ root.T - targets
+            for at in STEP_FRACTIONS
         ]
         descent.advance(np.square(errors).sum(axis=2) / 2, (errors[-1] @ root).ravel(), lambda vector: 1000 * vector)
     ridge = np.linalg.solve(root.T @ root + np.eye(6), root.T @ targets.T)

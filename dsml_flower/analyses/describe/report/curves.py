@@ -10,8 +10,8 @@ from dsml_flower.report.formats import Grid
 from dsml_flower.support.text import counted
 
 _FEWEST_TIMES = 5
-_MOST_TIMES = 8
-_MOST_BANDS = 4  # More would hide one another.
+_MAX_TIMES = 8
+_MAX_BANDS = 4  # More would hide one another.
 
 
 def plot(curves: list[Survival], time_column: str) -> Plot:
@@ -20,7 +20,7 @@ def plot(curves: list[Survival], time_column: str) -> Plot:
     for index, curve in enumerate(curves):
         colour, dash = styled(index)
         lines.append(Series(curve.group, _steps(curve.times, curve.survival), colour, dash))
-        if len(curves) <= _MOST_BANDS:
+        if len(curves) <= _MAX_BANDS:
             outline = _steps(curve.times, curve.low) + _steps(curve.times, curve.high)[::-1]
             bands.append(Series("", outline, colour))
     time_axis = axis(time_column, [0, *(curve.times[-1] for curve in curves)], short_number)
@@ -38,9 +38,9 @@ def _steps(times: Sequence[float], heights: Sequence[float]) -> list[tuple[float
 def table(curves: list[Survival]) -> Grid:
     """Return the survival and the numbers at risk: at every time if they are few, or at as many as fit a screen."""
     times = _all_times(curves)
-    step = math.ceil(len(times) / _MOST_TIMES)
+    step = math.ceil(len(times) / _MAX_TIMES)
     grid = _table_at(curves, times[::step])
-    while len(times) > _MOST_TIMES and grid.width > SCREEN_WIDTH and len(times[:: step + 1]) >= _FEWEST_TIMES:
+    while len(times) > _MAX_TIMES and grid.width > SCREEN_WIDTH and len(times[:: step + 1]) >= _FEWEST_TIMES:
         step += 1
         grid = _table_at(curves, times[::step])
     return grid

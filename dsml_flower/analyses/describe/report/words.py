@@ -15,7 +15,7 @@ FOOTNOTE = (
     "two, its mean over all pairs. Quartiles come from counts, and are within a hundredth of an SD unless a note says "
     "otherwise."
 )
-_MOST_LINES = 30  # of Table 1 in a summary
+_MAX_LINES = 30  # of Table 1 in a summary
 _QUARTILES: tuple[StatisticName, ...] = ("median", "q1", "q3")
 _MEDIAN = "  median (quartiles)"
 _COUNT_AND_PERCENT = "{:,} ({:.1f}%)"
@@ -60,11 +60,11 @@ def narrowed(grid: Grid) -> Grid:
 
 def shortened(grid: Grid) -> tuple[Grid, str]:
     """Return the first lines of a long Table 1, and a sentence that says where the others are."""
-    if len(grid.rows) <= _MOST_LINES + 2:
+    if len(grid.rows) <= _MAX_LINES + 2:
         return grid, ""
     # The cut falls between two columns, unless that would leave little. A column's further lines are indented.
-    last_start = max(index for index, row in enumerate(grid.rows[: _MOST_LINES + 1]) if not row[0].startswith(" "))
-    end = last_start if last_start > _MOST_LINES // 2 else _MOST_LINES
+    last_start = max(index for index, row in enumerate(grid.rows[: _MAX_LINES + 1]) if not row[0].startswith(" "))
+    end = last_start if last_start > _MAX_LINES // 2 else _MAX_LINES
     rest = f"The other {len(grid.rows) - end:,} lines are in table1.csv and on the page."
     return Grid(grid.header, grid.rows[:end]), rest
 

@@ -16,7 +16,7 @@ _EDGES = (1.25, 2, 4, 10, 25)  # the ratios at which a forest plot may end
 _WIDEST_EDGE = 100
 _TICK_RATIOS = (1.02, 1.05, 1.1, 1.25, 1.5, 2, 4, 10)  # from one tick of a spline's plot to the next
 _WIDEST_TICK_RATIO = 1e5
-_MOST_STEPS = 6
+_MAX_STEPS = 6
 _LARGEST_LOG_RATIO = 30
 
 
@@ -81,7 +81,7 @@ def _ratio_axis(title: str, log_ratios: Sequence[float]) -> Axis:
     """Return an axis on which the logarithms are drawn, and whose ticks name the ratios."""
     low = max(min(log_ratios), -_LARGEST_LOG_RATIO)
     high = min(max(log_ratios), _LARGEST_LOG_RATIO)
-    base = next((base for base in _TICK_RATIOS if high - low < _MOST_STEPS * math.log(base)), _WIDEST_TICK_RATIO)
+    base = next((base for base in _TICK_RATIOS if high - low < _MAX_STEPS * math.log(base)), _WIDEST_TICK_RATIO)
     powers = range(math.floor(low / math.log(base)), math.ceil(high / math.log(base)) + 1)
     ticks = [(power * math.log(base), f"{base**power:.3g}") for power in powers]
     return Axis(title, ticks[0][0], ticks[-1][0], ticks)

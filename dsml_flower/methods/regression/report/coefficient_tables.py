@@ -16,7 +16,7 @@ WITHIN_SITES = "within sites"
 UNADJUSTED = "unadjusted"
 NOT_ESTIMABLE = "not estimable"
 _INTERCEPT = "(intercept)"
-_MOST_TERMS_IN_HEADLINE = 3
+_MAX_TERMS_IN_HEADLINE = 3
 
 
 class Line(NamedTuple):
@@ -220,7 +220,7 @@ def within_sites_headline(estimates: Estimates, many_classes: bool) -> list[str]
     terms = differing(estimates)
     family = estimates.family
     sentences = []
-    for term in terms[:_MOST_TERMS_IN_HEADLINE]:
+    for term in terms[:_MAX_TERMS_IN_HEADLINE]:
         line = line_of(term)
         show = format_for([line], family, (POOLED, WITHIN_SITES))
         pooled = effect(line.fits[POOLED], family, show)[0]

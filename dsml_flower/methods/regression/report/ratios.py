@@ -12,8 +12,8 @@ Format = Callable[[float | None], str]
 # Outside this range, two decimals show too little or too much.
 _TWO_DECIMALS_FROM = 0.05
 _TWO_DECIMALS_BELOW = 100
-_LEAST_VISIBLE_LOG = 0.05  # of a ratio whose size two decimals show well enough
-_LEAST_VISIBLE_WIDTH = 0.05  # of an interval whose ends two decimals tell well from its ratio
+_MIN_VISIBLE_LOG = 0.05  # of a ratio whose size two decimals show well enough
+_MIN_VISIBLE_WIDTH = 0.05  # of an interval whose ends two decimals tell well from its ratio
 
 
 def two_decimals(value: float | None) -> str:
@@ -45,7 +45,7 @@ def units_to_show(line: Figures) -> int:
     if line.estimate is None or not line.ci_low or not line.ci_high:
         return 1
     width = math.log(line.ci_high / line.ci_low)
-    visibility = max(abs(line.estimate) / _LEAST_VISIBLE_LOG, width / _LEAST_VISIBLE_WIDTH)
+    visibility = max(abs(line.estimate) / _MIN_VISIBLE_LOG, width / _MIN_VISIBLE_WIDTH)
     if not 0 < visibility < 1:
         return 1
     return 10 ** math.ceil(-math.log10(visibility))

@@ -12,7 +12,7 @@ from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted
 
 _FEWEST_TERMS = 15  # that are shown, however many warnings take the screen
-_MOST_TERMS_IF_VERBOSE = 150
+_MAX_TERMS_IF_VERBOSE = 150
 _TESTS = "Tests of whole terms"
 _HETEROGENEITY = "Differences among the sites' own estimates, which are in report.html"
 
@@ -20,7 +20,7 @@ _HETEROGENEITY = "Differences among the sites' own estimates, which are in repor
 def in_full(report: Report, estimates: Estimates) -> Iterator[Block]:
     """Yield every table, for a verbose summary."""
     tables = _Tables(estimates)
-    room = _MOST_TERMS_IF_VERBOSE
+    room = _MAX_TERMS_IF_VERBOSE
     n_unshown = 0
     for title, terms in coefficient_tables.groups(estimates, report.label, report.follow_up).items():
         lines = coefficient_tables.lines_of(terms)

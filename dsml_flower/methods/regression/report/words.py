@@ -14,7 +14,7 @@ from dsml_flower.report.formats import Grid, joined, p_value, significant
 from dsml_flower.support.text import counted, listed, quoted
 
 _SIGNIFICANT = 0.05
-_MOST_NAMED_TERMS = 4
+_MAX_NAMED_TERMS = 4
 
 
 def coefficients_footnote(estimates: Estimates) -> str:
@@ -92,8 +92,8 @@ def heterogeneity_in_short(report: Report, estimates: Estimates) -> list[str]:
     differing = [test for test in tested if (test.p_value or 0) < _SIGNIFICANT]
     share = f"{len(differing) or 'none'} of {counted(len(tested), 'term')}"
     names = [f"{term_title(test, report)} (I² {test.i_squared or 0:.0%})" for test in differing]
-    if len(names) > _MOST_NAMED_TERMS:
-        names[_MOST_NAMED_TERMS:] = [f"{len(names) - _MOST_NAMED_TERMS} more"]
+    if len(names) > _MAX_NAMED_TERMS:
+        names[_MAX_NAMED_TERMS:] = [f"{len(names) - _MAX_NAMED_TERMS} more"]
     which = f": {joined(names)}" if names else ""
     return [f"The sites' own estimates differ (p < {_SIGNIFICANT}) for {share}{which}."]
 

@@ -7,7 +7,7 @@ from dsml_flower.methods.svm.dsvm.site import fit_local_svm
 from dsml_flower.methods.svm.predictors import checked_machine
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.trainers.row_keys import found_among
+from dsml_flower.trainers.row_keys import is_row_of
 
 _TOLERANCE = 2e-3  # twice the solver's: a row that is this near the margin would not move it
 _ONE_CLASS_ROWS = 20
@@ -44,7 +44,7 @@ def send_violators(request: SendViolators, rows: Rows) -> TrainingRows:
 
 def _with_duplicates(rows: Rows, positions: np.ndarray) -> TrainingRows:
     """Return these rows and their duplicates, which they disclose too. Sent later, those would count twice."""
-    positions = np.flatnonzero(found_among(rows.X, rows.X[positions]))
+    positions = np.flatnonzero(is_row_of(rows.X, rows.X[positions]))
     return TrainingRows(
         vectors=rows.X[positions], labels=rows.y[positions], weights=rows.weights[positions], positions=positions
     )

@@ -11,10 +11,10 @@ from dsml_flower.report.formats import Grid, percent
 from dsml_flower.report.section import Place, Section
 from dsml_flower.support.text import quoted
 
-_MOST_SITES_IN_A_MATRIX = 12  # of a summary
-_MOST_LEADERS = 5
-_MOST_SITES_WITH_ALL_EDGES = 6  # Beyond it, only the votes are drawn.
-_MOST_SITES_WITH_ALL_VOTES_HEAVY = 12  # Beyond it, only those for the winner are heavy.
+_MAX_SITES_IN_A_MATRIX = 12  # of a summary
+_MAX_LEADERS = 5
+_MAX_SITES_WITH_ALL_EDGES = 6  # Beyond it, only the votes are drawn.
+_MAX_SITES_WITH_ALL_VOTES_HEAVY = 12  # Beyond it, only those for the winner are heavy.
 _CENTRE = complex(190, 170)  # Points of the graph are complex numbers, x + iy.
 _RING_RADIUS = 135
 
@@ -51,12 +51,12 @@ class Vote(Section, name="dsvm.Vote"):
         return [f"The winner is the model of site {quoted(self.winner)}, with {votes}."]
 
     def summary(self, report: Report, verbose: bool, room: int) -> Iterator[Block]:
-        if len(report.sites) <= _MOST_SITES_IN_A_MATRIX:
+        if len(report.sites) <= _MAX_SITES_IN_A_MATRIX:
             matrix = self._matrix(report)
             if verbose or matrix.width <= SCREEN_WIDTH:
                 yield Table.of(matrix, "Accuracy of each site's model (row) at each other site (column)")
                 return
-        leaders = Counter(filter(None, self.votes)).most_common(_MOST_LEADERS)
+        leaders = Counter(filter(None, self.votes)).most_common(_MAX_LEADERS)
         rows = [[name, str(n_votes)] for name, n_votes in leaders]
         yield Table(["model", "votes"], rows, "Most votes (report.json has the accuracy matrix)")
 
@@ -82,9 +82,9 @@ class Vote(Section, name="dsvm.Vote"):
         for model, accuracies in enumerate(self.accuracy_matrix):
             for site, accuracy in enumerate(accuracies):
                 voted = self.votes[site] == names[model]
-                if accuracy is None or (not voted and len(names) > _MOST_SITES_WITH_ALL_EDGES):
+                if accuracy is None or (not voted and len(names) > _MAX_SITES_WITH_ALL_EDGES):
                     continue
-                is_heavy = voted and (len(names) <= _MOST_SITES_WITH_ALL_VOTES_HEAVY or names[model] == self.winner)
+                is_heavy = voted and (len(names) <= _MAX_SITES_WITH_ALL_VOTES_HEAVY or names[model] == self.winner)
                 edges.append(_edge(points[model], points[site], radius, is_heavy, percent(accuracy)))
         edges.sort(key=lambda edge: edge.voted)  # The heavy ones are drawn on top.
         nodes = [

@@ -15,7 +15,7 @@ from dsml_flower.methods.svm.dsvm.guessing import Elected, fault_of, standing_of
 from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans, published_as
 from dsml_flower.methods.svm.dsvm.report import Vote
 from dsml_flower.methods.svm.dsvm.settings import DSVMSettings
-from dsml_flower.methods.svm.dsvm.voting import Ballot, count_votes, over_all_rows, scoring_plan
+from dsml_flower.methods.svm.dsvm.voting import Ballot, count_votes, mean_score, scoring_plan
 from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.messages import Reply
@@ -72,7 +72,7 @@ class DSVM(DSVMSettings, KernelMethod):
             winner=names[winner],
             one_class=len(machine.classes) < 2,
             scores=accuracies[winner],
-            overall=over_all_rows(accuracies[winner], winner, at_home[winner], site_weights),
+            overall=mean_score(accuracies[winner], winner, at_home[winner], site_weights),
             weight_by_site=weight_by_site,
             class_weights=sites.outcome.weights,
         )

@@ -43,7 +43,7 @@ def count_votes(
         raise InputError("The vote needs a score of one site's model at another site.")
     n_sites = len(scores)
     home_scores = np.full(n_sites, np.nan) if at_home is None else sign * np.array(at_home, np.float64)
-    overall = [over_all_rows(scores[model], model, home_scores[model], rows) for model in range(n_sites)]
+    overall = [mean_score(scores[model], model, home_scores[model], rows) for model in range(n_sites)]
 
     def tie_break(model: int) -> tuple[float, float, int]:
         n_training_rows = 0 if rows is None else rows[model]
@@ -60,7 +60,7 @@ def count_votes(
     return Ballot(max(leaders, key=tie_break), choices, leaders)
 
 
-def over_all_rows(scores: np.ndarray, home: int, at_home: float, rows: Sequence[float] | None) -> float:
+def mean_score(scores: np.ndarray, home: int, at_home: float, rows: Sequence[float] | None) -> float:
     """Return one model's mean score, from its `scores` by site and that `at_home`, at the site `home`.
 
     Where only a sample of the other sites scored it, they stand for all the others.

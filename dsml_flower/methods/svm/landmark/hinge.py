@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # The fractions of a step at which the loss is evaluated. Its curvature changes on the way, so the whole step often
 # overshoots.
-LENGTHS = np.array([0.03, 0.1, 0.3, 0.6, 1.0])
+STEP_FRACTIONS = np.array([0.03, 0.1, 0.3, 0.6, 1.0])
 
 
 def row_terms(slack: Any, knees: Any, safe_side: float) -> tuple[Any, Any]:
@@ -37,13 +37,13 @@ def row_terms(slack: Any, knees: Any, safe_side: float) -> tuple[Any, Any]:
 
 
 def along_step(before: Any, after: Any, factors: Any, knees: Any, safe_side: float = 0.0) -> tuple[list[Any], Any]:
-    """Return the summed loss at each of `LENGTHS` along a step, and each row's pull at its end.
+    """Return the summed loss at each of `STEP_FRACTIONS` along a step, and each row's pull at its end.
 
     `before` and `after` are the rows' margins, y f, at the two ends.
     """
     change = after - before
     losses = []
-    for length in LENGTHS.tolist():
+    for length in STEP_FRACTIONS.tolist():
         row_losses, pulls = row_terms(1 - before - length * change, knees, safe_side)
         losses.append(factors @ row_losses)
     return losses, pulls
@@ -106,7 +106,7 @@ def class_sums(
     tiles: kernel values (rows, landmarks), with those rows' weights. Both are on `device`.
     """
     signs = device.send(view.signs)
-    losses = [0 * signs for _ in LENGTHS]
+    losses = [0 * signs for _ in STEP_FRACTIONS]
     for tile, weights in tiles:
         decisions = view.decisions(tile)
         margins_before = signs * decisions[:, ::2]
@@ -115,4 +115,4 @@ def class_sums(
         tile_losses, pulls = along_step(margins_before, margins_after, factors, knees[:, None])
         losses = [total + part for total, part in zip(losses, tile_losses, strict=True)]
         view.add_to_gradient(pulls * -factors[:, None] * signs, tile)
-    return device.fetch(losses).reshape(len(LENGTHS), -1), view.gradient()
+    return device.fetch(losses).reshape(len(STEP_FRACTIONS), -1), view.gradient()

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.methods.svm.landmark.hinge import LENGTHS
+from dsml_flower.methods.svm.landmark.hinge import STEP_FRACTIONS
 
 _MAX_STEP_SIZE = 1.3  # It is above 1 because the loss flattens along a step, as rows leave the margin.
 _SUFFICIENT_GAIN = 0.3  # The whole step is taken if it gains this share of what the best length does.
 _UNCHECKED_STEP = 0.5  # The share of a further step that is taken at the end.
 _MIN_CURVATURE = 1e-100
 _SCALE_BOUNDS = (1e-4, 4)
-_WHOLE_STEP = -1  # Its index in `LENGTHS`.
+_WHOLE_STEP = -1  # Its index in `STEP_FRACTIONS`.
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -31,7 +31,7 @@ class _Correction(NamedTuple):
 class Descent:
     """The state of the search. A vector holds all problems' parameters, each from its entry of `starts`.
 
-    Evaluate the losses at `LENGTHS` of the way from `point` to `trial`, and the gradient at `trial`; then `advance`.
+    Evaluate the losses at `STEP_FRACTIONS` of the way from `point` to `trial`, and the gradient at `trial`; then `advance`.
     """
 
     def __init__(self, start: np.ndarray, starts: np.ndarray) -> None:
@@ -65,7 +65,7 @@ class Descent:
         If the loss was `redefined` since the last step, that of the shortest length stands for the start's.
         """
         s = self.trial - self.point
-        candidates = self.point + np.outer(LENGTHS, s)
+        candidates = self.point + np.outer(STEP_FRACTIONS, s)
         losses = losses + self.dot(candidates, candidates) / 2
         gradient = gradient + self.trial
         y = gradient - self._gradient
@@ -103,11 +103,11 @@ class Descent:
         self._took_whole_step = self.loss - losses[_WHOLE_STEP] >= _SUFFICIENT_GAIN * best_gain
         chosen = np.where(self._took_whole_step, _WHOLE_STEP, losses.argmin(axis=0))
         chosen_losses = losses[chosen, np.arange(len(self.loss))]
-        lengths = np.where(chosen_losses <= self.loss, LENGTHS[chosen], 0)
+        lengths = np.where(chosen_losses <= self.loss, STEP_FRACTIONS[chosen], 0)
         self.loss = np.minimum(self.loss, chosen_losses)
 
         grown = np.minimum(_MAX_STEP_SIZE, 2 * self._step_size)
-        shrunk = self._step_size * np.sqrt(np.maximum(lengths, LENGTHS[0]))
+        shrunk = self._step_size * np.sqrt(np.maximum(lengths, STEP_FRACTIONS[0]))
         self._step_size = np.where(self._took_whole_step, grown, shrunk)
         return lengths
 

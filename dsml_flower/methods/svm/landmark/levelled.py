@@ -7,7 +7,7 @@ import numpy as np
 
 from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW, SAFE_SIDE_WEIGHT
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.methods.svm.landmark.hinge import LENGTHS, ClassView, row_terms, weighted
+from dsml_flower.methods.svm.landmark.hinge import STEP_FRACTIONS, ClassView, row_terms, weighted
 
 if TYPE_CHECKING:
     from dsml_flower.trainers.tiles import KernelTiles
@@ -32,7 +32,7 @@ def levelled_sums(
     allowed = hidden_pulls[view.pair_indices]
 
     losses = []
-    for length in LENGTHS:
+    for length in STEP_FRACTIONS:
         row_losses, pulls = row_terms(1 - before - length * (after - before), knees, SAFE_SIDE_WEIGHT)
         levelled = NO_DOMINANT_ROW.levelled_losses(factors * row_losses, members.patient_numbers, policy, allowed)
         losses.append(levelled.sum(axis=0))

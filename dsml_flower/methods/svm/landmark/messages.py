@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from dsml_flower.methods.svm.landmark.hinge import LENGTHS
+from dsml_flower.methods.svm.landmark.hinge import STEP_FRACTIONS
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Reply, Request, Sums, SumsRequest
 from dsml_flower.support.serialisation.arrays import checked
@@ -51,4 +51,4 @@ class HingeGradient(SumsRequest[HingeSums], name="landmark.HingeGradient"):
     hidden_pulls: tuple[Annotated[FiniteFloat, Field(ge=0)], ...] = ()  # for each pair; see `NoDominantRow`
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"loss": (len(LENGTHS), math.comb(schema.outcome.count, 2)), "gradient": self.coef.shape[1:]}
+        return {"loss": (len(STEP_FRACTIONS), math.comb(schema.outcome.count, 2)), "gradient": self.coef.shape[1:]}
