@@ -82,7 +82,7 @@ def main() -> None:
             columns += len(table.columns)
             kinds.update(finding.kind for finding in table.findings)
             for warning in file_warnings(table.findings):
-                print(f"{name} ({table.rows} rows): {warning.partition('. ')[0]}")
+                print(f"{name} ({table.n_rows} rows): {warning.partition('. ')[0]}")
             for code, share, seen in plant(frame, table, random):
                 planted[code, share] += 1
                 found[code, share] += seen

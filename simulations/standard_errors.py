@@ -137,7 +137,7 @@ def run(scenario: Scenario, seed: int) -> list[Coefficient]:
     frame["site"] = np.arange(len(frame)) % scenario.sites
     tables = split_sites(read_sites({"all": frame}, study), study)
     schema = specified(agreement_of(tables, study).settled())
-    members = {name: Member(rows=table.rows, fingerprint="", class_counts={}) for name, table in tables.items()}
+    members = {name: Member(n_rows=table.n_rows, fingerprint="", class_counts={}) for name, table in tables.items()}
     sites = DirectSites(lambda trip: {}, Header(options=schema.options, schema=schema), members, {})
     sites.tables = tables
     return [line for line in method.train(sites).section(EstimatesSection).estimates.coefficients if line.term in TRUTH]

@@ -137,13 +137,13 @@ def sets_in(
 ) -> Iterator[tuple[Division, np.ndarray]]:
     """Yield each division, with the number of each row's set in it, or -1 for a row that is in none."""
     whole, *others = divisions_of(schema, split, detail)
-    yield whole, np.zeros(table.rows, np.int64)
+    yield whole, np.zeros(table.n_rows, np.int64)
     for division in others:
         if schema is None or not division.name:
             yield division, parts
         elif division.name == LARGE_SITES:
             is_large = table.patients() >= max(policy.min_rows, policy.min_group_rows)
-            yield division, np.full(table.rows, 0 if is_large else -1)
+            yield division, np.full(table.n_rows, 0 if is_large else -1)
         elif not division.features:
             yield division, schema.encode_outcome(table)
         else:
@@ -154,8 +154,8 @@ def _cells_of(
     table: Table, schema: Schema, features: tuple[Feature, ...], two_valued: Mapping[str, float]
 ) -> np.ndarray:
     """Return each row's cell in the crossing of these features, or -1 if it lacks a value."""
-    cells = np.zeros(table.rows, np.int64)
-    known = np.ones(table.rows, bool)
+    cells = np.zeros(table.n_rows, np.int64)
+    known = np.ones(table.n_rows, bool)
     for feature, column in schema.design.paired_with(table, features):
         values = schema.design.cells_of(feature, column)
         if feature.levels is None:
@@ -230,8 +230,8 @@ def behind_slopes(table: Table, detail: Detail, policy: Policy) -> np.ndarray:
     sites can be solved for a tiny one's. So the two are to be near, and each tiny site leaves out one patient here.
     """
     if not (detail.within_few_sites and 0 < table.patients() < policy.min_group_rows):
-        return np.ones(table.rows, bool)
-    patients = np.arange(table.rows) if table.patient_numbers is None else table.patient_numbers
+        return np.ones(table.n_rows, bool)
+    patients = np.arange(table.n_rows) if table.patient_numbers is None else table.patient_numbers
     return patients != patients[0]
 
 

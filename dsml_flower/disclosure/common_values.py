@@ -48,8 +48,8 @@ class CommonValuesOnly(Limit[CommonRows]):
         Leaving rows out can make another value rare, so this is repeated until none is.
         """
         common = table
-        positions = np.arange(table.rows)
-        is_relabelled: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(table.rows, bool))
+        positions = np.arange(table.n_rows)
+        is_relabelled: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(table.n_rows, bool))
         terms: list[str] = []
         while min_cell > 1:
             if common.patients() < min_cell:
@@ -129,7 +129,7 @@ def _common_number(column: Column, values: np.ndarray, table: Table, min_cell: i
     """Return the column as it is, or made constant if only a few patients differ from its commonest value."""
 
     def few_stand_apart(cells: np.ndarray) -> bool:
-        return 0 < patients_apart(cells, table.patient_numbers, np.arange(table.rows), min_cell) < min_cell
+        return 0 < patients_apart(cells, table.patient_numbers, np.arange(table.n_rows), min_cell) < min_cell
 
     if not few_stand_apart(values):
         return column
@@ -137,18 +137,18 @@ def _common_number(column: Column, values: np.ndarray, table: Table, min_cell: i
     distinct, groups = np.unique(values, return_inverse=True)
     patients = table.patients_by(np.where(gaps, -1, groups), len(distinct))
     if patients.max() < min_cell:  # even the commonest value is that of a few
-        return Column(np.full(table.rows, np.nan))
+        return Column(np.full(table.n_rows, np.nan))
     commonest = distinct[patients.argmax()]
     with_gaps = np.where(gaps, np.nan, commonest)
     # A gap counts as the mean, which is then the only other value.
-    return Column(np.full(table.rows, commonest) if few_stand_apart(with_gaps) else with_gaps)
+    return Column(np.full(table.n_rows, commonest) if few_stand_apart(with_gaps) else with_gaps)
 
 
 def _in_rare_parts(table: Table, design: Design, min_cell: int) -> dict[str, np.ndarray]:
     """Return, by term, a mask of the rows in an interaction's cell or a spline's stretch that has few patients."""
     by_term = {}
     for term in compound_terms(design):
-        is_in_rare_part = np.zeros(table.rows, bool)
+        is_in_rare_part = np.zeros(table.n_rows, bool)
         for cells in parts_of_term(design, term, table):
             patients = table.patients_by(cells, cells.max() + 1)
             is_in_rare_part |= np.isin(cells, np.flatnonzero(is_few(patients, min_cell)))

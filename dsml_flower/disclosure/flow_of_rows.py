@@ -13,7 +13,7 @@ from dsml_flower.tables.table import LEFT_OUT, Origin
 class Count(NamedTuple):
     """A number of rows or cells. If a part of it was withheld, it is the sum of the other parts."""
 
-    told: int
+    known: int
     is_exact: bool = True
 
 
@@ -53,7 +53,7 @@ class NoSmallSteps(Rule):
 
 def added(counts: Sequence[Count]) -> Count:
     """Add the counts. A total is exact only if all its parts are, or it would give the others back by subtraction."""
-    return Count(sum(count.told for count in counts), all(count.is_exact for count in counts))
+    return Count(sum(count.known for count in counts), all(count.is_exact for count in counts))
 
 
 def step_over(origins: Iterable[Origin], *steps: str) -> Count:

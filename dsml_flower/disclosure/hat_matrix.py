@@ -37,7 +37,7 @@ class ModelRows:
 
     def sums(self) -> np.ndarray:
         """Return the weighted sum of each column, and last the total weight."""
-        slopes = self.X.by_group(np.zeros(self.X.rows, np.int64), self.weights, 1)[0]
+        slopes = self.X.by_group(np.zeros(self.X.n_rows, np.int64), self.weights, 1)[0]
         return np.append(slopes, self.weights.sum())
 
     def between_products(self) -> np.ndarray:
@@ -83,7 +83,7 @@ def is_plainly_below(rows: ModelRows, limit: float) -> bool:
 
     More rows only lower a leverage, so the G of a sample of many rows gives an upper bound.
     """
-    step = rows.X.rows // (_SAMPLE_ROWS_FOR_A_COLUMN * (rows.X.width + 1))
+    step = rows.X.n_rows // (_SAMPLE_ROWS_FOR_A_COLUMN * (rows.X.width + 1))
     if step < 2:
         return False
     root = root_of(rows.every(step).products())
@@ -123,7 +123,7 @@ def _cholesky(matrix: np.ndarray, ridge: float) -> np.ndarray:
 
 def _owners(rows: ModelRows) -> np.ndarray:
     """Return each row's patient."""
-    return np.arange(rows.X.rows) if rows.patients is None else rows.patients
+    return np.arange(rows.X.n_rows) if rows.patients is None else rows.patients
 
 
 def _means(rows: ModelRows) -> np.ndarray:
@@ -170,7 +170,7 @@ def _traces(rows: ModelRows, root: np.ndarray, chosen: np.ndarray) -> np.ndarray
     step = max(_VALUES_AT_ONCE // root.shape[1], _FEWEST_ROWS_AT_ONCE)
     for start in range(0, len(chosen), step):
         part = slice(start, start + step)
-        projected = rows.X.take(part if len(chosen) == rows.X.rows else chosen[part]).times(root.T)
+        projected = rows.X.take(part if len(chosen) == rows.X.n_rows else chosen[part]).times(root.T)
         projected -= at_means
         squares[part] = np.einsum("ij,ij->j", projected, projected)
 

@@ -97,9 +97,9 @@ class NoDominantValue(Limit[Carried]):
 
     def in_total(self, table: Table, schema: Schema, rows_in_all: int, policy: Policy) -> list[str]:
         """Return the columns that a patient of this site dominates. The schema's moments are of `rows_in_all` rows."""
-        if not LOW_LEVERAGE.applies(policy) or not table.rows:
+        if not LOW_LEVERAGE.applies(policy) or not table.n_rows:
             return []
-        n_rows = max(rows_in_all, table.rows)
+        n_rows = max(rows_in_all, table.n_rows)
         patients = table.patient_numbers
         max_rows_of_a_patient = 1 if patients is None else int(np.bincount(patients).max())
         dominated = []
@@ -127,7 +127,7 @@ class NoDominantValue(Limit[Carried]):
         squares = np.square(outcome - outcome.mean())
         if not squares.any():
             return False
-        return _largest_share(1 / table.rows + squares / squares.sum(), table) > policy.max_leverage
+        return _largest_share(1 / table.n_rows + squares / squares.sum(), table) > policy.max_leverage
 
     def in_computed_outcome(self, rows: ModelRows, table: Table, schema: Schema, policy: Policy) -> bool:
         """Return whether arithmetic makes one patient all of the outcome's sum over a level: `I(cd4 * hiv) ~ art`.

@@ -14,7 +14,7 @@ from dsml_flower.tables.table import Table
 class Repeats(NamedTuple):
     """Whether a column of the whole file seems to name patients who have several rows, and nothing counts by it."""
 
-    found: bool
+    has_repeats: bool
     column: str | None = None  # its name, which only the file's owner is told
 
     @classmethod
@@ -30,7 +30,7 @@ class PatientIsKnown(Limit[Repeats]):
 
     def judge(self, evidence: Repeats, policy: Policy) -> Refusal | None:
         counts_nothing = policy.min_rows == 1 and policy.min_group_rows == 1
-        if not evidence.found or counts_nothing:
+        if not evidence.has_repeats or counts_nothing:
             return None
         subject = "one of its columns" if evidence.column is None else f"column {quoted(evidence.column)}"
         column = printable(evidence.column or "COL")

@@ -59,13 +59,13 @@ class NoRareValues(LimitOnRows[Support]):
 
     def measure(self, rows: StudyRows) -> Support:
         """Count the patients behind each line of one job, in the site's own rows."""
-        return self.measure_in(rows.table, rows.schema, rows.least, rows.parts_laid_bare)
+        return self.measure_in(rows.table, rows.schema, rows.min_cell, rows.parts_laid_bare)
 
     def measure_in(self, table: Table, schema: Schema, min_cell: int, parts: Sequence[np.ndarray] = ()) -> Support:
         """Count the patients behind each line, up to `min_cell`: in all rows, and in each mask of `parts`."""
         if not schema.exact:  # such a model takes a column with too few values for missing
             table = without_thin_columns(table, min_cell)
-        chosen = [np.ones(table.rows, bool), *parts]
+        chosen = [np.ones(table.n_rows, bool), *parts]
         counts = [
             self.measure_columns(schema, table, chosen, min_cell),
             self.measure_terms(schema, table, chosen, min_cell),
@@ -87,7 +87,7 @@ class NoRareValues(LimitOnRows[Support]):
             counts = _differing_within_the_site(schema, lines, counts, list(map(table.patients, summed)))
         is_unlisted = np.array([line.kind == "unlisted" for line in lines], bool)
         if is_unlisted.any():  # whether or not they would add to a sum
-            everyone = patients_behind_columns(schema, table, [np.ones(table.rows, bool)], enough)[0]
+            everyone = patients_behind_columns(schema, table, [np.ones(table.n_rows, bool)], enough)[0]
             counts[0, is_unlisted] = everyone[is_unlisted]
         return np.minimum(counts, enough)
 

@@ -30,7 +30,7 @@ class NoFewGaps(Rule):
             elif table.patients(~gaps) < policy.min_group_rows:
                 columns.append(_as_in_the_file(column.name, table))
             elif table.patients(gaps) < policy.min_group_rows:
-                columns.append(replace(column, present=table.rows))
+                columns.append(replace(column, present=table.n_rows))
             else:
                 columns.append(column)
         return replace(summary, columns=tuple(columns))
@@ -48,7 +48,7 @@ class NoFewGaps(Rule):
         one that a few have.
         """
         is_small = FEW_LOOK_LIKE_NONE.is_small(table, policy)
-        rows = 0 if is_small else FEW_LOOK_LIKE_NONE.rough(table.rows, policy)
+        rows = 0 if is_small else FEW_LOOK_LIKE_NONE.rough(table.n_rows, policy)
         columns = []
         for column, cells in zip(named.columns, table.columns.values(), strict=True):
             if table.patients(~cells.missing()) < policy.min_group_rows:

@@ -66,7 +66,7 @@ class StudyRows(Protocol):
         """The part of the split that each row of the table is in."""
 
     @property
-    def kept(self) -> np.ndarray:
+    def training_indices(self) -> np.ndarray:
         """The positions of the job's training rows."""
 
     @property
@@ -74,7 +74,7 @@ class StudyRows(Protocol):
         """Masks of the rows whose sums follow from this job's and the others'. None for the fit to all rows."""
 
     @property
-    def least(self) -> int:
+    def min_cell(self) -> int:
         """The fewest of the site's own patients that may stand behind its part of a sum."""
 
     @property

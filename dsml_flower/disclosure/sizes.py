@@ -24,7 +24,7 @@ class Sizes(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, split: Split, kept: np.ndarray | None = None) -> "Sizes":
-        n_rows = table.rows if kept is None else len(kept)
+        n_rows = table.n_rows if kept is None else len(kept)
         n_patients = table.patients() if kept is None else table.patients(kept)
         held_patients = None if table.patient_numbers is None else split.smallest_part(table, patients=True)
         return cls(n_rows, n_patients, split.smallest_part(table), held_patients)

@@ -47,7 +47,7 @@ class FewLookLikeNone(Rule):
 
         A site whose whole file is too small refuses, which is the same for every study.
         """
-        rows_in_file = table.rows + sum(getattr(table.origin, step) for step in LEFT_OUT)
+        rows_in_file = table.n_rows + sum(getattr(table.origin, step) for step in LEFT_OUT)
         too_few = table.patients() < min(policy.min_group_rows, policy.min_rows)
         return too_few and (rows_in_file >= policy.min_rows or policy.min_rows == 1 or table.origin.of_a_cohort)
 

@@ -101,4 +101,4 @@ def without_thin_columns(table: Table, min_cell: int) -> Table:
     if table.patient_numbers is not None and table.patients() >= min_cell:
         numeric = {name: column for name, column in numeric.items() if not column.complete}
     thin = [name for name, column in numeric.items() if 0 < table.patients(~column.missing()) < min_cell]
-    return replace(table, columns=table.columns | {name: Column(np.full(table.rows, np.nan)) for name in thin})
+    return replace(table, columns=table.columns | {name: Column(np.full(table.n_rows, np.nan)) for name in thin})

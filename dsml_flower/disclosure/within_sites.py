@@ -89,7 +89,7 @@ class NoThinLines(Rule):
         """
         n_slots = X.width + 2  # A code of `width + 1` stands for no level.
         counts = np.zeros(n_slots, int)
-        if not X.rows:
+        if not X.n_rows:
             return counts[: X.width]
         for column, values in zip(X.places, X.numbers, strict=True):
             counts[column] = _apart_in_number(values[:_FIRST_ROWS], groups)
@@ -99,7 +99,7 @@ class NoThinLines(Rule):
             level_rows = np.bincount(codes, minlength=n_slots)
             present = np.flatnonzero(level_rows)
             if groups is None:
-                counts[present] = np.minimum(level_rows, X.rows - level_rows)[present]
+                counts[present] = np.minimum(level_rows, X.n_rows - level_rows)[present]
             else:
                 counts[present] = _apart_in_levels(codes, groups, len(level_rows))[present]
         return np.minimum(counts[: X.width], enough)

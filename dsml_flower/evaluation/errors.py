@@ -80,7 +80,7 @@ def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, u
     residuals = observed - predicted
 
     def sums_for_mean(values: np.ndarray) -> RatioSums:
-        return _ratio_sums(values, np.ones(table.rows), table.groups)
+        return _ratio_sums(values, np.ones(table.n_rows), table.groups)
 
     sums = {"squared_error": sums_for_mean(np.square(residuals)), "absolute_error": sums_for_mean(np.abs(residuals))}
     if _is_judged_by_deviance(family):
@@ -96,7 +96,7 @@ def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, u
 def squared_errors(schema: Schema, table: Table, linear_predictor: np.ndarray, scale: float) -> np.ndarray:
     """Return each row's squared error, in units of `scale`. A model that only ranks the rows has none."""
     if _is_judged_by_ranks(schema.family):
-        return np.zeros(table.rows)
+        return np.zeros(table.n_rows)
     predicted = schema.family.link.finite_inverse(linear_predictor)
     if schema.options.exposure:
         predicted = table.column(schema.options.exposure).values * predicted

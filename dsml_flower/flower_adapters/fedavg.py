@@ -39,7 +39,7 @@ def fedavg(sites: Mapping[str, Rows], settings: SGDSettings) -> tuple[Logistic, 
             weights=rows.weights,
             seed=(settings.seed, int(str(config["server-round"])), context.node_id),
         )
-        content = stock.answer({stock.EXAMPLES: float(rows.copies.sum())}, wire.to_record({"coef": coef}))
+        content = stock.answer({stock.EXAMPLES: float(rows.frequency_weights.sum())}, wire.to_record({"coef": coef}))
         reply_sizes.append(wire.size_of(content))
         return Message(content, reply_to=message)
 

@@ -92,7 +92,7 @@ class OneShotSGD(StockStrategy, server.OneShotSGD):
         if self.merge == "curvature" and self._wrapped:
             refuse_wrapper(self)
         sites = self._study.sites
-        coef = checked(from_record(arrays), "coef", (sites.outcome.functions, sites.design.width + 1))
+        coef = checked(from_record(arrays), "coef", (sites.outcome.n_linear_predictors, sites.design.width + 1))
         self._request = self.request(sites, coef, server_round)
         return self._study.messages(self._request, config)
 

@@ -171,4 +171,4 @@ def strategy_class(name: str) -> Any:
 
 
 def zero_start(schema: Schema) -> ArrayRecord:
-    return to_record({"coef": np.zeros((schema.outcome.functions, schema.design.width + 1))})
+    return to_record({"coef": np.zeros((schema.outcome.n_linear_predictors, schema.design.width + 1))})

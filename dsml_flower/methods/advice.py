@@ -32,7 +32,7 @@ def _class_counts(sites: Federation) -> np.ndarray:
 
 def svm_fitting_work(sites: Federation) -> float:
     """Return the number of kernel values that the sites compute to fit an SVM each."""
-    return sum(float(member.rows) ** 2 for member in sites.members.values())
+    return sum(float(member.n_rows) ** 2 for member in sites.members.values())
 
 
 def long_kernel_job(sites: Federation, kernel_values: float) -> list[str]:

@@ -26,7 +26,7 @@ _SCRATCH_ROWS = 64  # The working space that `add_curvatures` needs.
 class Matrix:
     """One site's encoded rows. The column of ones comes last, after the design's `width`."""
 
-    rows: int
+    n_rows: int
     width: int
     numbers: list[np.ndarray]  # The numeric columns, neither centred nor scaled.
     places: np.ndarray  # The index of each numeric column among all columns.
@@ -70,15 +70,15 @@ class Matrix:
                     centres.append(0.0)
                     reaches[place] = np.abs(computed).max(initial=0)
         return cls(
-            rows=table.rows,
+            n_rows=table.n_rows,
             width=design.width,
             numbers=numbers,
             places=np.array(places, int),
             centres=np.array(centres),
             scales=scales,
-            codes=np.array(codes, np.uint32).reshape(len(codes), table.rows),
+            codes=np.array(codes, np.uint32).reshape(len(codes), table.n_rows),
             reaches=reaches,
-            large=table.rows * design.width > _WORTH_COMPILING,
+            large=table.n_rows * design.width > _WORTH_COMPILING,
         )
 
     @classmethod
@@ -86,7 +86,7 @@ class Matrix:
         """Return the matrix of rows that are encoded already."""
         n_rows, width = X.shape
         return cls(
-            rows=n_rows,
+            n_rows=n_rows,
             width=width,
             numbers=list(X.T.copy()),
             places=np.arange(width),
@@ -101,7 +101,7 @@ class Matrix:
         """Return the matrix of some rows, which are given as indices, a mask or a slice."""
         codes = np.ascontiguousarray(self.codes[:, rows])
         numbers = [np.ascontiguousarray(column[rows]) for column in self.numbers]
-        return replace(self, rows=codes.shape[1], numbers=numbers, codes=codes)
+        return replace(self, n_rows=codes.shape[1], numbers=numbers, codes=codes)
 
     @property
     def _dense_places(self) -> np.ndarray:
@@ -117,10 +117,10 @@ class Matrix:
         places = self.places if one_hot else range(len(self.numbers))
         block_rows = min(max(_BLOCK_VALUES // (n_columns * n_functions), _FEWEST_BLOCK_ROWS), _MAX_BLOCK_ROWS)
         n_lines = n_columns + 1  # A spare line takes the 1 of a code that stands for no column.
-        buffer = np.empty(n_lines * min(block_rows, self.rows))
-        for start in range(0, self.rows, block_rows):
+        buffer = np.empty(n_lines * min(block_rows, self.n_rows))
+        for start in range(0, self.n_rows, block_rows):
             checkpoint()
-            n_rows = min(block_rows, self.rows - start)
+            n_rows = min(block_rows, self.n_rows - start)
             row_slice = slice(start, start + n_rows)
             block = buffer[: n_lines * n_rows].reshape(n_lines, n_rows)
             if one_hot and len(self.codes):
@@ -142,7 +142,7 @@ class Matrix:
         padded = np.pad(coef, ((0, 0), (0, self.width + 2 - coef.shape[1])))
         unscaled = padded / np.append(self.scales, 1)
         dense_coef = unscaled[:, self._dense_places]
-        linear_predictor = np.empty((len(coef), self.rows))
+        linear_predictor = np.empty((len(coef), self.n_rows))
         for row_slice, block in self._blocks(one_hot=False):
             linear_predictor[:, row_slice] = dense_coef @ block
         for codes in self.codes:
@@ -152,7 +152,7 @@ class Matrix:
     def varies(self) -> np.ndarray:
         """Return whether each column holds more than one value."""
         n_ones = np.bincount(self.codes.ravel(), minlength=self.width)[: self.width]
-        varies = (n_ones > 0) & (n_ones < self.rows)
+        varies = (n_ones > 0) & (n_ones < self.n_rows)
         varies[self.places] = [np.ptp(values[:_FIRST_ROWS]) > 0 or np.ptp(values) > 0 for values in self.numbers]
         return varies
 

@@ -239,7 +239,7 @@ class Linear(Predictor):
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        coef = checked(arrays, "coef", (schema.outcome.functions, schema.design.width + 1))
+        coef = checked(arrays, "coef", (schema.outcome.n_linear_predictors, schema.design.width + 1))
         guessed = _site_names(arrays, "guessed")
         if "sites" not in arrays:
             return cls(coef, guessed=guessed)

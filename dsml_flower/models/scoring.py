@@ -32,7 +32,7 @@ def score(predictor: Predictor, schema: Schema, table: Table, classes: tuple[str
     positions = class_positions(classes, schema)
     model_scores, predicted = predictor.answers(schema.design.encode(table)[0])
     lowest_score = 0.0 if predictor.gives_probabilities else model_scores.min(initial=0) - 1
-    scores = np.full((table.rows, len(classes)), lowest_score)
+    scores = np.full((table.n_rows, len(classes)), lowest_score)
     scores[:, positions] = model_scores
     y = replace(schema.outcome, names=classes).encode(table, schema.options)
     return Scored(y, positions[predicted], scores)

@@ -28,7 +28,7 @@ class Member:
     The numbers of a site with rules for the total are estimates. Their sum over the sites is exact.
     """
 
-    rows: int
+    n_rows: int
     fingerprint: str
     class_counts: dict[str, int | None]  # None is withheld
     groups: int | None = None  # its patients, under --group
@@ -55,7 +55,7 @@ class Totals:
     leverage: LeverageDoubts = LeverageDoubts()
 
     @property
-    def least(self) -> int:
+    def min_cell(self) -> int:
         """The fewest patients that may stand behind a figure of the total."""
         return self.policy.min_group_rows
 
@@ -89,7 +89,7 @@ class Federation:
         self.names = list(self.members)
         self.delivered = delivered
         self.idle = dict(idle or {})
-        self.rows = sum(member.rows for member in members.values())
+        self.rows = sum(member.n_rows for member in members.values())
 
     def ask(self, requests: Request[Answer] | Mapping[str, Request[Answer]]) -> dict[str, Answer]:
         """One trip: the same request to every site, or one each. The replies are in the order of the names."""

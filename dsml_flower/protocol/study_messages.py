@@ -36,7 +36,7 @@ class Offer:
     peer: Peer
     census: Census | None  # its own. With rules for the total, it tells none
     sites_needed: PositiveInt
-    least: PositiveInt  # its min-group-rows
+    min_cell: PositiveInt  # its min-group-rows
     limits: Limits  # all the numbers of its policy, by which the coordinator is to judge a total
     on_totals: bool  # its rules on small numbers are for the total, and not for its own part
     in_every_part: tuple[int, ...]  # its numeric columns that `least` patients stand behind in each held-back part

@@ -37,7 +37,7 @@ def admit(request: Request, rows: Rows) -> None:
 def _require_added_rules(rows: Rows) -> None:
     """Apply the rules from outside the package, once the columns are agreed, if the site has any rows."""
     rules = added_rules()  # A rule that cannot be loaded stops even the first reply.
-    if rows.header.schema is None or rows.table.rows == 0:
+    if rows.header.schema is None or rows.table.n_rows == 0:
         return
     for rule in rules:
         evidence = rows.keep(("added rule", rule.name), partial(rule.measure, rows))

@@ -200,7 +200,7 @@ class _Visit:
             note_refusal_as_near(call, refusal.earlier)
             raise
         except MemoryError:
-            size = "" if call.header.schema is None else f" {rows.design.size_in_words(rows.table.rows)}"
+            size = "" if call.header.schema is None else f" {rows.design.size_in_words(rows.table.n_rows)}"
             raise RunError(f"it ran out of memory.{size}") from None
         except Undeclared as error:
             raise Refusal("undeclared", str(error)) from None
@@ -291,8 +291,8 @@ class _Visit:
         """Mark these rows as disclosed, and return how many no earlier reply of this message held."""
         if not row_indices.size:
             return 0
-        if len(self.row_is_disclosed) != rows.table.rows:
-            self.row_is_disclosed = np.zeros(rows.table.rows, bool)
+        if len(self.row_is_disclosed) != rows.table.n_rows:
+            self.row_is_disclosed = np.zeros(rows.table.n_rows, bool)
         n_new = int(np.sum(~self.row_is_disclosed[row_indices]))
         self.row_is_disclosed[row_indices] = True
         return n_new

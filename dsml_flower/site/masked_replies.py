@@ -33,7 +33,7 @@ def as_sent(reply: Sums, request: Request, rows: Rows) -> Sums:
     if rows.header.peers:
         return masked(reply, request, rows)
     n_training_rows = _count_training_rows(rows)
-    if rows.header.schema is None or len(rows.kept) == n_training_rows:
+    if rows.header.schema is None or len(rows.training_indices) == n_training_rows:
         return reply
     return replace(reply, rows=n_training_rows)
 

@@ -40,9 +40,9 @@ def release(reply: Reply, rows: Rows) -> np.ndarray:
     if not rows.on_totals:
         require_no_patient_stands_out(kinds_of(type(reply)), rows)
 
-    if isinstance(reply, Introduction | ColumnTotals) or not len(rows.kept):
+    if isinstance(reply, Introduction | ColumnTotals) or not len(rows.training_indices):
         return np.empty(0, int)
-    row_indices = rows.kept[rows_in(reply, rows)]
+    row_indices = rows.training_indices[rows_in(reply, rows)]
     if row_indices.size:
         NO_WHOLE_ROWS.require(RowsInReply(declared=declares_rows, found=True), rows.site.policy)
     return row_indices
@@ -79,5 +79,5 @@ def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_tot
             n_columns = len(matrix)  # the same at every site, or a refusal would tell which of them have rows
         sizes = sizes_in_total(rows.header) if for_the_total else rows.sizes
         NARROW_HESSIAN.require(Hessian(int(n_columns), sizes), policy)
-        if rows.least > 1:  # under rules for the total, the coordinator has judged that
+        if rows.min_cell > 1:  # under rules for the total, the coordinator has judged that
             NO_RARE_VALUES.require(rows.support, policy)

@@ -100,8 +100,8 @@ def _candidate_rows(array: np.ndarray, kind: str, key_column: _KeyColumn, width:
 def _key_column(rows: Rows) -> _KeyColumn:
     """Choose the encoded column with the most distinct values in the first rows."""
     design = rows.design
-    table = without_thin_columns(rows.training, rows.least)
-    sample = design.encode(table.take(np.arange(min(table.rows, _SAMPLE_ROWS))))[0]
+    table = without_thin_columns(rows.training, rows.min_cell)
+    sample = design.encode(table.take(np.arange(min(table.n_rows, _SAMPLE_ROWS))))[0]
     steps = np.diff(np.sort(sample, axis=0), axis=0)
     position = int(np.count_nonzero(steps, axis=0).argmax())
 
@@ -115,7 +115,7 @@ def _key_column(rows: Rows) -> _KeyColumn:
         return _KeyColumn(position, distinct, [])
 
     _, column = next(design.paired_with(rows.table, [design.feature(term[0].feature)]))
-    probes = [_probe_for(encoded), _probe_for(column.values[rows.kept])]
+    probes = [_probe_for(encoded), _probe_for(column.values[rows.training_indices])]
     return _KeyColumn(position, distinct, [probe for probe in probes if probe is not None])
 
 

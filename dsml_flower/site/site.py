@@ -164,7 +164,7 @@ class Rows:
         return self.site.policy.on_totals and not (self.header.own_rules or self.stands_aside)
 
     @property
-    def least(self) -> int:
+    def min_cell(self) -> int:
         """The fewest of the site's own rows that may stand behind its part of a sum."""
         return 1 if self.on_totals else self.site.policy.min_group_rows
 
@@ -174,7 +174,7 @@ class Rows:
 
         def measure() -> Sizes:
             split = Split() if self.site.lends_held_back else self.header.split
-            return Sizes.of(self.table, split, None if self.header.schema is None else self.kept)
+            return Sizes.of(self.table, split, None if self.header.schema is None else self.training_indices)
 
         return self.keep("sizes", measure)
 
@@ -230,7 +230,7 @@ class Rows:
         return self.keep("y", choose)
 
     @property
-    def kept(self) -> np.ndarray:
+    def training_indices(self) -> np.ndarray:
         """The indices in `table` of the training rows.
 
         A class that no site's policy would name is unknown, and its rows are left out.
@@ -243,29 +243,29 @@ class Rows:
         return self._training_outcomes.y
 
     @property
-    def copies(self) -> np.ndarray:
+    def frequency_weights(self) -> np.ndarray:
         """The frequency weights: how many rows each training row stands for."""
         name = self.schema.options.weights
-        return np.ones(len(self.y)) if name is None else self.table.column(name).values[self.kept]
+        return np.ones(len(self.y)) if name is None else self.table.column(name).values[self.training_indices]
 
     @cached_property
     def weights(self) -> np.ndarray:
         """Each training row's frequency weight, times the weight of its class."""
         if not self.outcome.weights:
-            return self.copies
-        return self.copies * np.array(self.outcome.weights)[self.y]
+            return self.frequency_weights
+        return self.frequency_weights * np.array(self.outcome.weights)[self.y]
 
     @property
     def training(self) -> Table:
         """The training rows, as a table."""
-        return self.table if len(self.kept) == self.table.rows else self.table.take(self.kept)
+        return self.table if len(self.training_indices) == self.table.n_rows else self.table.take(self.training_indices)
 
     @cached_property
     def X(self) -> np.ndarray:
         """The design matrix of the training rows. A column that too few patients have counts as missing."""
 
         def encode() -> np.ndarray:
-            table = without_thin_columns(self.training, self.least)
+            table = without_thin_columns(self.training, self.min_cell)
             return self.design.encode(table)[0]
 
         return self.keep("X", encode)
@@ -276,7 +276,7 @@ class Rows:
 
         Two folds' means of nearly the same rows would reveal the rest, so a policy keeps clusters within parts.
         """
-        parts = self.parts[self.kept]
+        parts = self.parts[self.training_indices]
         if self.site.held_back_policy.min_group_rows > 1:
             return parts
         return np.zeros_like(parts)

@@ -44,7 +44,7 @@ def adds_only_zeros(request: Request, rows: Rows) -> bool:
         return False
     if rows.site.name in rows.header.left_out:
         return True
-    return rows.table.rows == 0 or (rows.on_totals and len(rows.kept) == 0)
+    return rows.table.n_rows == 0 or (rows.on_totals and len(rows.training_indices) == 0)
 
 
 def zeros_for(request: SumsRequest, rows: Rows) -> Sums:

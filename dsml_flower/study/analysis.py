@@ -121,7 +121,7 @@ class Analysis(ABC):
     def followed(self, report: Report, session: Session) -> Followed:
         """Return the numbers of rows and events in a study with a time."""
         totals = session.sites().totals
-        return followed_in_a_model(report, min_cell=totals.least if totals else 1)
+        return followed_in_a_model(report, min_cell=totals.min_cell if totals else 1)
 
     def warnings_on_censoring(self, follow_up: FollowUp) -> list[str]:
         """Return the warnings on how the choice of the event bears on its results."""

@@ -52,7 +52,7 @@ def plan_overlaps(
     n_to_gather = 0
     if not any(remembers_all):
         n_to_gather = min(sum(map(len, earlier_sets.values())), _MAX_GATHERED_SETS)
-    min_cells = {reply.offer.least for reply in introductions.values() if reply.offer}
+    min_cells = {reply.offer.min_cell for reply in introductions.values() if reply.offer}
     has_few_sites = len(introductions) < sites_to_hide_among(sites.schema.design)
     return OverlapPlan(
         earlier=earlier_sets,

@@ -46,7 +46,7 @@ def run_analysis(analysis: Analysis, link: Link, proposal: Proposal | None, bega
         outcomes = analysis.deliver(session, outcomes)
 
     report = build_report(analysis, session, outcomes, time.monotonic() - began)
-    if any(introduction.memory for introduction in session.first.values()):
+    if any(introduction.memory for introduction in session.active.values()):
         report.cohort_id = header.cohort_id
     return analysis.results(report, outcomes)
 

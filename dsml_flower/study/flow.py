@@ -31,7 +31,7 @@ def left_out_in_total(
     origin = Origin(
         patients_left_out=dict(zip(LEFT_OUT, map(int, total.left_out[1]), strict=True)),
         withheld_steps=partly_withheld,
-        fewer_than=max(offer.least for offer in offers.values()) if partly_withheld else 0,
+        fewer_than=max(offer.min_cell for offer in offers.values()) if partly_withheld else 0,
         **n_rows,
     )
     return NO_SMALL_STEPS.withheld(origin, options, policy)
@@ -56,8 +56,8 @@ def flow_of(
     counts = {name: step_over(origins, *steps) for name, steps in _STEPS.items()}
     counts["unnamed_class"] = unnamed_class or Count(0)
     counts["read"] = added([Count(analysed), *counts.values()])
-    at_least = {name: count.told for name, count in counts.items() if not count.is_exact}
-    exact: dict[str, Any] = {name: count.told if count.is_exact else None for name, count in counts.items()}
+    at_least = {name: count.known for name, count in counts.items() if not count.is_exact}
+    exact: dict[str, Any] = {name: count.known if count.is_exact else None for name, count in counts.items()}
     withheld = WithheldSteps(max(origin.fewer_than for origin in origins), at_least, at_each_site, of_patients)
     return RowsFlow(
         **exact,

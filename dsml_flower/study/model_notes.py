@@ -19,8 +19,8 @@ def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[s
     if any(feature.stand_in is not None and not feature.missing_level for feature in session.sites().design.features):
         filling += " or, if few patients lack it, one of its own levels"
     gaps = gaps_of(session)
-    if gaps.told:
-        amount = counted(gaps.told, "missing value")
+    if gaps.known:
+        amount = counted(gaps.known, "missing value")
         if not gaps.is_exact:
             amount = f"at least {amount}"
         return [f"Imputed {amount}: {filling}. ⟦complete_cases=True⟧ would leave out those rows."]

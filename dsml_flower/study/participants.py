@@ -82,7 +82,7 @@ def is_masked(introductions: Mapping[str, Introduction]) -> bool:
 
 def adds_all_its_rows(offer: Offer) -> bool:
     """Return whether a site adds even its small counts to a total, where another would leave them out."""
-    return offer.on_totals or offer.least == 1
+    return offer.on_totals or offer.min_cell == 1
 
 
 def enrol(

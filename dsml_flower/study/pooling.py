@@ -95,7 +95,7 @@ class _Pooling:
         self.suppressing_sites = [
             site
             for site, offer in self.offers.items()
-            if offer.least > 1 and (sites.header.own_rules or not offer.on_totals)
+            if offer.min_cell > 1 and (sites.header.own_rules or not offer.on_totals)
         ]
         self.counts_every_row = not self.suppressing_sites
 
@@ -118,7 +118,7 @@ class _Pooling:
         keys = [column_key(feature.name) for feature in self.sites.design.features]
         safe_keys = set(keys) if min_cell == 1 else set()
         for site, offer in self.offers.items():
-            if offer.least >= min_cell:
+            if offer.min_cell >= min_cell:
                 safe_keys |= self._filled_in_every_part(site)
         # A site that went into the moments of all rows and not into the folds' would stand out by difference.
         for site in self.suppressing_sites:

@@ -162,7 +162,7 @@ def knots_of(sites: Federation, splines: Sequence[Factor]) -> Mapping[str, tuple
     for spline in splines:
         feature = sites.design.feature(spline.feature)
         queries.append(Query(Series(feature.name), feature.mean, feature.scale, knot_quantiles(spline.df).tolist()))
-    min_cell = sites.totals.least if sites.totals else 1
+    min_cell = sites.totals.min_cell if sites.totals else 1
     margin = max(_MIN_MARGIN, min_cell)
     knots = {}
     for spline, query, answer in zip(splines, queries, quantiles(sites, queries, margin), strict=True):

@@ -181,7 +181,7 @@ def ask_for_thin_lines(sites: Federation, sites_to_ask: Collection[str], thin: T
         for joins, positions in enumerate(reply.thin):
             thin.lines[joins].update(lines[position] for position in positions)
         if not knows_sizes:
-            thin.sizes.update({lines[position]: sites.members[site].rows for position in reply.commonest})
+            thin.sizes.update({lines[position]: sites.members[site].n_rows for position in reply.commonest})
 
 
 def for_validation(fold: Schema, whole: Schema, thin: Thin, joins: int) -> Schema:

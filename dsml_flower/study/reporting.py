@@ -158,7 +158,7 @@ def _add_limits_of_masking(report: Report, session: Session) -> None:
     lacks_sites = bool(report.validation and report.validation.left_out)
     if session.pool and not lacks_sites:
         report.notes += [Routine(f"All sites together {note}") for note in session.pool.left_out.left_out()]
-    unmasked_sites = [site for site, introduction in session.first.items() if isinstance(introduction, Description)]
+    unmasked_sites = [site for site, introduction in session.active.items() if isinstance(introduction, Description)]
     if unmasked_sites:
         report.notes.append(
             f"The study was masked because a site requires it, after {sites_named(unmasked_sites)} had sent means and "
@@ -182,7 +182,7 @@ def _sums_of_few_holders(session: Session) -> list[str]:
     """
     split = session.header.split
     holders_by_part = np.zeros(split.part_count, int)
-    for introduction in session.first.values():
+    for introduction in session.active.values():
         census = introduction.offer.census if introduction.offer else None
         holders_by_part += np.array(census.rows if census else introduction.summary.rows) > 0
     parts = [f"held-back part {fold + 1}" for fold in split.folds if holders_by_part[fold] < FEW_HOLDERS]

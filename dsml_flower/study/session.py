@@ -63,7 +63,7 @@ class Session:
         self.heard = heard
         self.masked = participants.masked
         self.policy = participants.policy
-        self.first = participants.active
+        self.active = participants.active
         self.idle = participants.idle
         self.summaries = participants.summaries
         self.warnings = participants.warnings

@@ -52,7 +52,7 @@ class StudyState:
         inner_fold = held.parts[1] if len(held.parts) > 1 else None
         header = replace(self.header, fold=fold, also=inner_fold)
         members = self._members(held, header.parts_held_back())
-        n_rows = sum(member.rows for member in members.values())
+        n_rows = sum(member.n_rows for member in members.values())
         sites = Federation(
             exchange or self.link.exchange,
             replace(header, schema=self._schema(held, all_classes), rows_in_all=n_rows),
@@ -82,7 +82,7 @@ class StudyState:
             if site == held.site and not self.participants.masked:
                 continue
             members[site] = Member(
-                rows=rows[site],
+                n_rows=rows[site],
                 fingerprint=reply.fingerprint,
                 class_counts=class_counts[site],
                 groups=None if held.parts else groups[site],

@@ -159,9 +159,9 @@ class Design:
     def encode(self, table: Table, dtype: type = np.float64) -> tuple[np.ndarray, dict[str, int]]:
         """The matrix, and for each column the number of cells whose category is unknown (all zeros in the matrix)."""
         try:
-            matrix: np.ndarray = np.zeros((table.rows, self.width), dtype)
+            matrix: np.ndarray = np.zeros((table.n_rows, self.width), dtype)
         except MemoryError:
-            raise RunError(f"it ran out of memory. {self.size_in_words(table.rows)}") from None
+            raise RunError(f"it ran out of memory. {self.size_in_words(table.n_rows)}") from None
         cells = {
             feature.name: self.cells_of(feature, column) for feature, column in self.paired_with(table, self.predictors)
         }

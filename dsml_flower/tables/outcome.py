@@ -61,7 +61,7 @@ class Classes:
         return len(self.names)
 
     @property
-    def functions(self) -> int:
+    def n_linear_predictors(self) -> int:
         """The number of linear predictors. Two classes share one, which is positive for the second."""
         return 1 if self.count == 2 else self.count
 
@@ -111,10 +111,10 @@ class Numbers:
     names: ClassVar[tuple[str, ...]] = ()
     weights: ClassVar[tuple[float, ...]] = ()
     count: ClassVar[int] = 0
-    functions: ClassVar[int] = 1
+    n_linear_predictors: ClassVar[int] = 1
 
     def encode(self, table: Table, options: ColumnOptions) -> np.ndarray:
-        return np.zeros(table.rows) if self.kind == "none" else table.column(self.column).values
+        return np.zeros(table.n_rows) if self.kind == "none" else table.column(self.column).values
 
     def classes_of(self, y: np.ndarray) -> np.ndarray:
         """Return -1 for every row, since none has a class."""

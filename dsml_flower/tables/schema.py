@@ -43,7 +43,7 @@ class Schema:
     def contributing(self, table: Table) -> np.ndarray:
         """Flag the rows that add to a model's sums. One censored before its site's first event adds nothing."""
         if self.outcome.kind != "survival":
-            return np.ones(table.rows, bool)
+            return np.ones(table.n_rows, bool)
         times = table.column(self.options.time or "").values
         first_event = times[self.encode_outcome(table) == 1].min(initial=np.inf)
         return times >= first_event

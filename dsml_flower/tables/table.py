@@ -117,7 +117,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Table:
-    rows: int
+    n_rows: int
     columns: dict[str, Column]
     labels: Column | None  # classes; an outcome that is a number is among the columns
     origin: Origin = field(default_factory=Origin)
@@ -140,7 +140,7 @@ class Table:
     def patients(self, rows: np.ndarray | slice = slice(None)) -> int:
         """Return the number of patients among these rows."""
         if self.patient_numbers is None:
-            return len(np.empty(self.rows, bool)[rows])
+            return len(np.empty(self.n_rows, bool)[rows])
         return int(np.count_nonzero(np.bincount(self.patient_numbers[rows])))
 
     def patients_by(self, cells: np.ndarray, count: int) -> np.ndarray:
@@ -156,7 +156,7 @@ class Table:
         """Return the table of the rows at these indices."""
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return Table(
-            rows=len(rows),
+            n_rows=len(rows),
             columns=columns,
             labels=self.labels and self.labels.take(rows),
             origin=self.origin.uncounted(),
@@ -206,7 +206,7 @@ class Table:
         if "row_identities" in arrays:
             identities = Identities(arrays["row_identities"], arrays["patient_identities"])
         return cls(
-            rows=len(columns[0].values),
+            n_rows=len(columns[0].values),
             columns=named,
             labels=labels,
             origin=about.origin,

@@ -114,7 +114,7 @@ def _scatter(X: np.ndarray, members: np.ndarray, mean: np.ndarray) -> tuple[floa
 
 
 @compiled
-def _two_means(X: np.ndarray, members: np.ndarray, work: np.ndarray, side: np.ndarray) -> None:
+def _two_means(X: np.ndarray, members: np.ndarray, work: np.ndarray, side: np.ndarray) -> None:  # noqa: C901
     """Fill `side` with each member's signed distance from the plane between two means."""
     mean = work[0]
     axis = work[1]

@@ -34,7 +34,7 @@ def _position_of_largest(best: Any, starts: Any) -> int:
 
 
 @compiled
-def solve_block(
+def solve_block(  # noqa: C901
     points: Points,
     rows: np.ndarray,
     panels: np.ndarray,

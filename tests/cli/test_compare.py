@@ -91,8 +91,10 @@ def test_sites_can_differ_in_size_or_in_a_column(by, tmp_path):
     study = Study(label="label", sites=3, skew=0.3, skew_by=by)
     sites = split_sites(read_sites({"all": tmp_path / "all.csv"}, study), study).values()
     spread = {name: np.ptp([one.columns[name].values.mean() for one in sites]) for name in ("ward", "age")}
-    assert sum(one.rows for one in sites) == 3000
-    assert np.ptp([one.rows for one in sites]) > 1000 if by == "quantity" else spread[by] > {"ward": 0.5, "age": 4}[by]
+    assert sum(one.n_rows for one in sites) == 3000
+    assert (
+        np.ptp([one.n_rows for one in sites]) > 1000 if by == "quantity" else spread[by] > {"ward": 0.5, "age": 4}[by]
+    )
 
 
 @pytest.mark.parametrize("how", [{"policy": Policy(min_sites_in_total=3)}, {"policy": Policy()}, {"masked": True}])

@@ -58,7 +58,7 @@ def trained_on(monkeypatch):
 
     def watch(reply, rows, *others):
         if "hessians" in kinds_of(type(reply)) and "icu" in rows.design.feature("ward").levels:
-            seen.add(frozenset(rows.parts[rows.kept].tolist()))
+            seen.add(frozenset(rows.parts[rows.training_indices].tolist()))
         return usual(reply, rows, *others)
 
     monkeypatch.setattr(release, "_require_safe_hessians", watch)

@@ -56,7 +56,7 @@ class Counting(Method):
     sections: list = field(default_factory=list)
 
     def train(self, sites):
-        predictor = Logistic(np.zeros((sites.outcome.functions, sites.design.width + 1)))
+        predictor = Logistic(np.zeros((sites.outcome.n_linear_predictors, sites.design.width + 1)))
         return Fit(predictor, sections=self.sections, notes=["A note."], warnings=["A warning."], figures={"steps": 7})
 
 

@@ -176,7 +176,7 @@ def test_a_label_that_is_not_a_class(write):
 def test_every_column_is_reported_at_once(write):
     rows = with_column(with_column(with_column(ROWS, "seen", lambda at: "2024-01-31"), "id", str), "age", str)
     table, problems = inspect_table(write(as_text(rows)), *settings())
-    assert (table.rows, len(problems)) == (40, 3)
+    assert (table.n_rows, len(problems)) == (40, 3)
 
 
 def test_a_path_stays_at_the_site(tmp_path):

@@ -93,7 +93,7 @@ class Lineup:
         lists = self._lists_for(study.strategy_name)
         equivalent = None
         if study.strategy_name == baselines.SGD:
-            n_rows = sum(table.rows for table in self.at_hand.tables.values())
+            n_rows = sum(table.n_rows for table in self.at_hand.tables.values())
             equivalent = baselines.sgd_penalties(self.choices.lists, n_rows)
         if equivalent is not None:
             lists[equivalent.name] = equivalent.values

@@ -57,7 +57,7 @@ class GroupedRows:
         return self.remember(("groups", self.gaps_join), self._find_members)
 
     def _find_members(self) -> list[np.ndarray]:
-        everyone = np.arange(self.table.rows)
+        everyone = np.arange(self.table.n_rows)
         if self.schema.options.by is None:
             return [everyone]
         n_groups = len(groups_of(self.schema))
@@ -177,7 +177,7 @@ class GroupedRows:
         def search() -> np.ndarray:
             features = columns_in_file_order(self.schema)
             # At random, since every nth row may be the same visit of each patient.
-            row_indices = np.random.default_rng(0).permutation(self.table.rows)[:_ROWS_SEARCHED]
+            row_indices = np.random.default_rng(0).permutation(self.table.n_rows)[:_ROWS_SEARCHED]
             values = np.empty((len(row_indices), len(columns)))
             for index, column in enumerate(columns):
                 values[:, index] = self._values_or_nan(features[column])[row_indices]

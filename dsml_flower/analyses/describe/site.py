@@ -45,7 +45,7 @@ def _grouped(rows: Rows, gaps_join: int | None) -> GroupedRows:
         table=rows.table,
         schema=rows.schema,
         gaps_join=gaps_join,
-        policy=replace(rows.site.policy, min_group_rows=rows.least),
+        policy=replace(rows.site.policy, min_group_rows=rows.min_cell),
         on_totals=rows.on_totals,
         remember=rows.remember,
     )
@@ -76,7 +76,7 @@ def count_cells(request: CountCells, rows: Rows) -> CellCounts:
     if not rows.on_totals:
         repeats[:] = False
     return CellCounts(
-        rows=rows.table.rows,
+        rows=rows.table.n_rows,
         counts=counts.low,
         most=counts.high,
         patients=patients.astype(float),
@@ -128,14 +128,14 @@ def sum_moments(request: SumMoments, rows: Rows) -> Moments:
         inputs = grouped.inputs(range(len(related)))
         related[inputs.any(axis=0) | inputs.any(axis=1)] = 1
     return Moments(
-        rows=rows.table.rows, sums=sums, withheld=withheld, in_doubt=np.array([in_doubt], float), related=related
+        rows=rows.table.n_rows, sums=sums, withheld=withheld, in_doubt=np.array([in_doubt], float), related=related
     )
 
 
 @handles(FindInputs)
 def find_inputs(request: FindInputs, rows: Rows) -> Inputs:
     """Say which of these columns follow from which others in the site's rows."""
-    return Inputs(rows=rows.table.rows, sites=_grouped(rows, None).inputs(request.columns).astype(float))
+    return Inputs(rows=rows.table.n_rows, sites=_grouped(rows, None).inputs(request.columns).astype(float))
 
 
 @handles(CountPartlyMeasured)
@@ -146,7 +146,7 @@ def count_partly_measured(request: CountPartlyMeasured, rows: Rows) -> PartlyMea
     withheld = NO_FEW_BY_RELATED_COLUMNS.are_few_left(patients, grouped.policy)
     if grouped.has_own_rules:
         patients[:] = 0
-    return PartlyMeasured(rows=rows.table.rows, patients=patients, withheld=withheld.astype(float))
+    return PartlyMeasured(rows=rows.table.n_rows, patients=patients, withheld=withheld.astype(float))
 
 
 @handles(FindOutliers)
@@ -163,7 +163,7 @@ def find_outliers(request: FindOutliers, rows: Rows) -> Outliers:
     dominant, far_patients, scatter = outlying
     if not rows.on_totals:
         far_patients[:] = 0  # The site has judged them among its own rows.
-    return Outliers(rows=rows.table.rows, dominant=dominant, far_patients=far_patients, scatter=scatter)
+    return Outliers(rows=rows.table.n_rows, dominant=dominant, far_patients=far_patients, scatter=scatter)
 
 
 @handles(CountBins)
@@ -177,7 +177,7 @@ def count_bins(request: CountBins, rows: Rows) -> Bins:
         ordered = _ordered_values(grouped, series)
         withheld.append(ordered is None)
         counts.append(_in_bins(np.empty(0) if ordered is None else ordered, edges))
-    return Bins(rows=rows.table.rows, counts=np.concatenate(counts), withheld=np.array(withheld, float))
+    return Bins(rows=rows.table.n_rows, counts=np.concatenate(counts), withheld=np.array(withheld, float))
 
 
 def _ordered_values(grouped: GroupedRows, series: Series) -> np.ndarray | None:
@@ -225,7 +225,7 @@ def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
             censored[index] = curves[group].censored
         else:
             withheld[index] = grouped.sizes.rows[group] > 0
-    return TimeCounts(rows=rows.table.rows, events=events, censored=censored, withheld=withheld)
+    return TimeCounts(rows=rows.table.n_rows, events=events, censored=censored, withheld=withheld)
 
 
 def _coarsened(grouped: GroupedRows, curves: dict[int, Times]) -> dict[int, Times]:

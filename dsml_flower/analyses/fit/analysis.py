@@ -100,7 +100,7 @@ class Fitting(Analysis):
         """Score each fold's model on the rows that it was trained without."""
         notes = chosen.fitted.fit.notes
         if session.turns:
-            notes += notes_on_turns(list(session.turns), list(session.first))
+            notes += notes_on_turns(list(session.turns), list(session.active))
         how = self.study.validation_method(session.header.joins)
         if session.validates_a_simpler_model:
             how += ", and of a simpler model than the reported one"
@@ -125,7 +125,7 @@ class Fitting(Analysis):
     def notes_on_values(self, session: Session) -> list[str]:
         notes = model_notes.notes_on_missing_values(self.study, session, "the mean over all sites")
         # No site tells whether a rule changed any of its rows, so this goes by the sites' policies alone.
-        if any(_has_own_rules(introduction, session) for introduction in session.first.values()):
+        if any(_has_own_rules(introduction, session) for introduction in session.active.values()):
             notes += self.method.notes_under_own_rules(session.sites())
         return notes
 
@@ -184,7 +184,7 @@ def _has_own_rules(introduction: Introduction, session: Session) -> bool:
     if offer is None:
         return introduction.summary.origin.fewer_than > 1
     is_for_the_total = offer.on_totals and not session.header.own_rules
-    return offer.least > 1 and not is_for_the_total
+    return offer.min_cell > 1 and not is_for_the_total
 
 
 def _warnings_on_tuning(report: Report) -> list[str]:

@@ -278,7 +278,7 @@ def _validated_folds(session: Session) -> list[Held]:
     split = session.header.split
     folds = [Held(fold[:1]) for fold in session.folds if fold[0] in split.validated]
     if split.by_site:
-        folds += [Held(site=site) for site in session.turns or session.first]
+        folds += [Held(site=site) for site in session.turns or session.active]
     return folds
 
 

@@ -97,7 +97,7 @@ class Evaluating(Analysis):
         ]
 
     def run(self, session: Session, warnings: Warnings) -> Outcomes:
-        findings = Findings(notes=self._notes(list(session.first)))
+        findings = Findings(notes=self._notes(list(session.active)))
         event = event_index(self.model, self.study.event)
 
         def score(sites: Federation) -> Validation:

@@ -50,7 +50,7 @@ def _errors_on(model: Model, by_site: Sequence[SiteTable]) -> Measured:
     for site, table in by_site:
         X = schema.design.encode(table)[0]
         with_linear_predictors.append((table, model._predictor.at_site(site).decision(X)))
-    n_rows = sum(table.rows for _, table in by_site)
+    n_rows = sum(table.n_rows for _, table in by_site)
     centre = float(schema.encode_outcome(by_site[0].table).mean()) if is_centred(schema.family) else 0.0
     unit = (centre, 1.0)
     return error_measures(schema.family, error_sums(schema, with_linear_predictors, unit), n_rows, unit, False)

@@ -182,8 +182,8 @@ class _Check:
 
     def _compare_sites(self, tables: dict[str, Table]) -> None:
         """Agree the columns as a study's first trip would, and note each disagreement."""
-        if not all(table.rows for table in tables.values()):
-            tables = {site: table for site, table in tables.items() if table.rows}
+        if not all(table.n_rows for table in tables.values()):
+            tables = {site: table for site, table in tables.items() if table.n_rows}
         if not tables:
             return
         options = self.study.column_options()

@@ -54,7 +54,7 @@ class _Deal(NamedTuple):
     def holdings(self) -> list[Holding]:
         counts = self.agreement.class_counts
         tables = self.tables
-        return [Holding(name=site, rows=tables[site].rows, class_counts=counts[site]) for site in sorted(tables)]
+        return [Holding(name=site, rows=tables[site].n_rows, class_counts=counts[site]) for site in sorted(tables)]
 
 
 def compare_study(

@@ -88,7 +88,7 @@ class Contest:
         """Train on a few rows, so that loading or compiling code is not in the time of whichever method comes first."""
         samples = {}
         for site, table in list(self.tables.items())[:_WARM_UP_SITES]:
-            samples[site] = table.take(np.arange(0, table.rows, table.rows // _WARM_UP_ROWS + 1))
+            samples[site] = table.take(np.arange(0, table.n_rows, table.n_rows // _WARM_UP_ROWS + 1))
         method = copy.deepcopy(entrant.method.candidates()[0].method).for_a_quick_rehearsal()
         # A method may fail in any way on so few rows. A real fault will show again in the fit that counts.
         with suppress(Exception), _agreed_sites(entrant, _at_hand(samples, self.policy), Split()) as (session, _):
@@ -121,7 +121,7 @@ def _require_rows(tables: Mapping[str, Table], split: Split) -> None:
     for fold in split.folds:
         largest_share = max(np.mean(split.parts(table) == fold) for table in tables.values())
         if largest_share in (0, 1):
-            smallest = min(tables, key=lambda site: tables[site].rows)
+            smallest = min(tables, key=lambda site: tables[site].n_rows)
             raise InputError(
                 f"Site {quoted(smallest)} has too few rows for this split. Use fewer folds or another share."
             )

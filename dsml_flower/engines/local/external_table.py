@@ -63,7 +63,7 @@ def read_test_rows(
     warnings = dict(zip(map(_about_test, for_a_report), map(_about_test, for_the_owner), strict=True))
 
     by_site = reader.split(table)
-    n_unplaced = sum(rows.table.rows for rows in by_site if rows.site is None)
+    n_unplaced = sum(rows.table.n_rows for rows in by_site if rows.site is None)
     if reader.has_baselines and n_unplaced:
         notes.append(reader.note_on_unplaced(n_unplaced))
     return ExternalRows(by_site, list(map(_about_test, notes)), warnings)

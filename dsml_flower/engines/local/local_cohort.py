@@ -37,4 +37,4 @@ def require_cohort(study: Study, given: Mapping[str, Table], sites: Mapping[str,
 
 def _rows_read(tables: Iterable[Table]) -> int:
     """Count the rows that were read, whether they were kept or left out."""
-    return sum(table.rows + sum(getattr(table.origin, step) for step in LEFT_OUT) for table in tables)
+    return sum(table.n_rows + sum(getattr(table.origin, step) for step in LEFT_OUT) for table in tables)

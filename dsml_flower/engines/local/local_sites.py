@@ -228,7 +228,7 @@ def _column_named(table: Table, name: str, setting: str) -> str:
 def agreement_of(tables: Mapping[str, Table], study: Study) -> Agreement:
     """Return what the first trip would find, where all tables are at hand."""
     options = study.column_options()
-    return agree({site: summarise(table, options) for site, table in tables.items() if table.rows}, options)
+    return agree({site: summarise(table, options) for site, table in tables.items() if table.n_rows}, options)
 
 
 def class_totals(agreement: Agreement) -> dict[str, int]:
@@ -239,7 +239,7 @@ def class_totals(agreement: Agreement) -> dict[str, int]:
 
 def simulated_sites(tables: Mapping[str, Table], policy: Policy, audit: str | None = None) -> list[Site]:
     """Return a site for each table. The largest comes first, so that no core ends up waiting for it."""
-    names = sorted(tables, key=lambda name: -tables[name].rows)
+    names = sorted(tables, key=lambda name: -tables[name].n_rows)
     return [
         simulated_site(name, partial(tables.__getitem__, name), policy, audit, secrets.token_bytes(_SECRET_BYTES))
         for name in names

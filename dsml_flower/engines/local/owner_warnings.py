@@ -96,13 +96,13 @@ def _warnings_of_emptied_sites(
 
 def copied_sites(sites: Mapping[str, Table]) -> list[str]:
     """Warn of each set of sites that hold the same rows, and of each pair that has some rows in common."""
-    sites = {site: table for site, table in sites.items() if table.rows}
+    sites = {site: table for site, table in sites.items() if table.n_rows}
     if not sites or any(table.origin.dealt for table in sites.values()):
         return []
     twins: dict[str, list[str]] = {}  # Sites with the same rows share one list.
     of_overlaps = []
     for first, second, n_shared in shared_rows(sites):
-        if n_shared == sites[first].rows == sites[second].rows:
+        if n_shared == sites[first].n_rows == sites[second].n_rows:
             twins[second] = twins.setdefault(first, [first])
             twins[first].append(second)
         else:
@@ -115,9 +115,9 @@ def copied_test_rows(test: Table, given: Mapping[str, Table]) -> list[str]:
     """Warn of rows that are both in the test file and in a training table."""
     n_shared = 0
     for table in given.values():
-        if table.rows:
+        if table.n_rows:
             n_shared += sum(shared.rows for shared in shared_rows({"site": table, "test": test}))
     if not n_shared:
         return []
-    n_shared = min(n_shared, test.rows)
-    return [f"{n_shared:,} of its {test.rows:,} rows are training rows too, so its scores are too good."]
+    n_shared = min(n_shared, test.n_rows)
+    return [f"{n_shared:,} of its {test.n_rows:,} rows are training rows too, so its scores are too good."]

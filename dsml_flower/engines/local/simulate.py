@@ -116,7 +116,7 @@ def _checked_before_training(
     study = analysis.study
     # An analysis that is given a model has its own idea of which warnings about the columns count.
     stops_at_warnings = study.strict and analysis.given_model is None
-    has_rows = any(table.rows for table in tables.values())
+    has_rows = any(table.n_rows for table in tables.values())
     if not has_rows or (test_file is None and not stops_at_warnings):
         return tables
     schema = agreement_of(tables, study).schema

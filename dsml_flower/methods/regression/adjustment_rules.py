@@ -61,7 +61,7 @@ def pose_if_allowed(
 
 def _thin(sites: Federation, settings: FitSettings, totals: Totals) -> Thin:
     """Return the columns in which too few patients differ from the others at their site."""
-    total = sites.evidence(CountWithinSites(enough=totals.least))
+    total = sites.evidence(CountWithinSites(enough=totals.min_cell))
     counts = PatientsApart(total.columns, total.outcomes, *map(int, total.sites))
     references = Terms(sites.schema, True, settings.reference).bases
     return NO_THIN_LINES.left_out(counts, sites.schema, references, totals.policy, totals.sites_needed)

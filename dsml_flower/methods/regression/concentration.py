@@ -32,7 +32,7 @@ def concentration_of(
     max_moves = np.abs(directions) @ X.reaches[: directions.shape[1]]
     max_shares = curvatures.max() * max_rows_of_a_patient * np.square(max_moves)
     lines = np.flatnonzero(max_shares > _NEGLIGIBLE_SHARE)
-    lines_per_block = max(_VALUES_AT_ONCE // X.rows, 1)
+    lines_per_block = max(_VALUES_AT_ONCE // X.n_rows, 1)
     for start in range(0, len(lines), lines_per_block):
         block = lines[start : start + lines_per_block]
         moves = X.times(directions[block])

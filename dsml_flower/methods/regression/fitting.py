@@ -256,7 +256,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
     def firth_gradient(point: np.ndarray, root: np.ndarray) -> np.ndarray:
         among_all = np.eye(problem.terms.width)[:, problem.free] @ root
         request = SumLeverages(coef=problem.coef(point), root=among_all, weight_unit=settings.weight_unit)
-        return rows.total(request).pull[problem.free]
+        return rows.total(request).penalty_gradient[problem.free]
 
     if settings.firth:
         minimum = minimise_firth(evaluate, firth_gradient, problem.start, settings.rounds)

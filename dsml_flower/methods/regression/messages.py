@@ -90,7 +90,7 @@ class Start(Sums):
 
 
 class Leverages(Sums):
-    pull: Annotated[np.ndarray, Discloses("gradients", "the gradient of Firth's penalty")]
+    penalty_gradient: Annotated[np.ndarray, Discloses("gradients", "the gradient of Firth's penalty")]
 
 
 class SummedDerivatives(Sums):
@@ -202,7 +202,7 @@ class SumLeverages(Weighted, SumsRequest[Leverages], name="newton.SumLeverages")
     root: np.ndarray  # of the inverse of the information over all sites
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"pull": (self.coef.size,)}
+        return {"penalty_gradient": (self.coef.size,)}
 
 
 class SumPatients(OfSlopes, SumsRequest[ScoreProducts], name="newton.SumPatients"):
@@ -273,7 +273,7 @@ class SiteEstimates(Reply, name="newton.SiteEstimates"):
 
     estimates: Annotated[tuple[FiniteFloat | None, ...], Discloses("results", "the site's own estimates")]
     errors: Annotated[tuple[Positive | None, ...], Discloses("results", "their standard errors")]
-    freedom: Annotated[Positive | None, Discloses("results", "their standard errors")]
+    df: Annotated[Positive | None, Discloses("results", "their standard errors")]
 
 
 class FitAlone(Request[SiteEstimates], name="newton.FitAlone"):

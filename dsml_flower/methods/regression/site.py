@@ -83,7 +83,7 @@ def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
         name = schema.options.roles().get(role)
         if name is None:
             return np.ones(len(rows.y))
-        return rows.table.column(name).values[rows.kept]
+        return rows.table.column(name).values[rows.training_indices]
 
     y = rows.y
     if schema.family.is_least_squares:
@@ -120,7 +120,7 @@ def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
     name = rows.schema.options.weights or ""
     weights = rows.table.column(name).values
     fractional = np.any(np.abs(weights - np.rint(weights)) > _WHOLE * np.minimum(weights, 1))
-    total = rows.copies.sum() / rows.design.feature(name).mean  # a masked sum has a fixed number of decimals
+    total = rows.frequency_weights.sum() / rows.design.feature(name).mean  # a masked sum has a fixed number of decimals
     return WeightKind(rows=len(rows.y), total=np.array([total]), fractional=np.array([float(fractional)]))
 
 
@@ -132,8 +132,8 @@ def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCount
     if outcome_varies(rows.y, rows.schema):
         columns = NO_THIN_LINES.measure(matrix_of(rows), rows.training.patient_numbers, request.enough)
         for index in range(rows.outcome.count):
-            outcomes[index] = min(rows.table.patients(rows.kept[rows.y == index]), request.enough)
-    min_cell = min(rows.least, request.enough)
+            outcomes[index] = min(rows.table.patients(rows.training_indices[rows.y == index]), request.enough)
+    min_cell = min(rows.min_cell, request.enough)
     return WithinSiteCounts(
         rows=len(rows.y),
         columns=NO_THIN_LINES.without_few(columns, min_cell),
@@ -165,7 +165,7 @@ def _is_conditional(request: OfSlopes, rows: Rows) -> bool:
     if not (request.profiled and rows.schema.family.has_conditional_likelihood(rows.outcome.count)):
         return False
     weights = rows.schema.options.weights
-    copies = rows.table.rows if weights is None else rows.table.column(weights).values.sum()
+    copies = rows.table.n_rows if weights is None else rows.table.column(weights).values.sum()
     return bool(copies <= request.conditional_up_to)
 
 
@@ -230,7 +230,8 @@ def sum_leverages(request: SumLeverages, rows: Rows) -> Leverages:
         raise RunError("it was asked for Firth's penalty in a family that has none.")
     likelihood = likelihood_of(rows, request.weight_unit)
     return Leverages(
-        rows=len(rows.y), pull=penalty_sums(likelihood.X.dense(), *likelihood.skews(request.coef), request.root)
+        rows=len(rows.y),
+        penalty_gradient=penalty_sums(likelihood.X.dense(), *likelihood.skews(request.coef), request.root),
     )
 
 
@@ -246,8 +247,8 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
         products = _elimination(request, likelihood, derivatives.hessian).both(products)
     concentration = np.zeros((2, len(request.directions)))
     if request.directions.size:
-        frequency_weights = rows.copies if request.weight_unit is None else np.ones(len(rows.y))
-        groups = None if rows.table.groups is None else rows.table.groups[rows.kept]
+        frequency_weights = rows.frequency_weights if request.weight_unit is None else np.ones(len(rows.y))
+        groups = None if rows.table.groups is None else rows.table.groups[rows.training_indices]
         directions = request.directions.copy()
         directions[:, _hidden(request, likelihood)] = 0
         concentration = concentration_of(
@@ -317,7 +318,7 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
         rows.training, model_rows(rows), schema, rows.sizes, n_parameters, rows.site.policy
     )
     if not (may_leave and may_give_own_figures(rows)):
-        return SiteEstimates(estimates=(), errors=(), freedom=None)
+        return SiteEstimates(estimates=(), errors=(), df=None)
     try:
         solution = _solve_alone(rows, settings, request.clustered)
         figures = _trustworthy_figures(solution)
@@ -327,7 +328,7 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
         df = None
     places = _places(schema, [line for line in terms.lines if line.term])
     estimates, errors = zip(*(figures.get(place, (None, None)) for place in places), strict=True)
-    return SiteEstimates(estimates=estimates, errors=errors, freedom=df)
+    return SiteEstimates(estimates=estimates, errors=errors, df=df)
 
 
 def _solve_alone(rows: Rows, settings: FitSettings, clustered: bool) -> Solution:
@@ -400,7 +401,7 @@ def _by_patient(rows: Rows, likelihood: Likelihood, coef: np.ndarray, weight_uni
     A sampling weight, or a class's weight, makes no copies: it multiplies a patient's score.
     """
     if rows.table.groups is not None:
-        return likelihood.group_products(coef, likelihood.weights, rows.table.groups[rows.kept])
+        return likelihood.group_products(coef, likelihood.weights, rows.table.groups[rows.training_indices])
     if weight_unit is None:
-        return likelihood.row_products(coef, likelihood.weights / np.sqrt(rows.copies))
+        return likelihood.row_products(coef, likelihood.weights / np.sqrt(rows.frequency_weights))
     return likelihood.row_products(coef, likelihood.weights)

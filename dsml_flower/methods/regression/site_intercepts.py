@@ -50,7 +50,7 @@ def sites_that_withhold(sites: Federation) -> set[str]:
     It shares the fit's first trip, so that a site which is withheld to hide another is never asked for its own.
     """
     asking = {site for site, reply in sites.ask(AskAboutIntercept()).items() if reply.withheld}
-    rows = {site: member.rows for site, member in sites.members.items()}
+    rows = {site: member.n_rows for site, member in sites.members.items()}
     return OWN_INTERCEPT.withheld(asking, rows, sites.schema, sites.totals.policy if sites.totals else UNRESTRICTED)
 
 

@@ -173,7 +173,7 @@ class Table:
         per_unit = abs(line.contrast[line.column])
         if error is None or (self.family.has_ratios and error > _MAX_SITE_ERROR * per_unit):
             return Figures()
-        return inference.figures(reply.estimates[index], error, self.family.has_ratios, reply.freedom)
+        return inference.figures(reply.estimates[index], error, self.family.has_ratios, reply.df)
 
     def with_sites(self, estimates: Estimates, replies: Mapping[str, SiteEstimates]) -> Estimates:
         places = [(outcome, line) for outcome in self.outcomes for line in self.terms.lines if line.term]

@@ -25,8 +25,10 @@ class Coefficients(Sums):
 
 
 class WeightedCoefficients(Sums):
-    coef: Annotated[np.ndarray, Discloses("gradients", "the site's coefficients, to be averaged")]  # times `copies`
-    copies: Annotated[np.ndarray, Discloses("moments", "the mean of the weights")]
+    coef: Annotated[
+        np.ndarray, Discloses("gradients", "the site's coefficients, to be averaged")
+    ]  # times `mean_weight`
+    mean_weight: Annotated[np.ndarray, Discloses("moments", "the mean of the weights")]
 
 
 class SGDRequest(SumsRequest[Total]):
@@ -50,7 +52,7 @@ class RunWeightedSGD(SGDRequest[WeightedCoefficients], name="sgd.RunWeightedSGD"
     """For an average in which a site counts by the weights of its rows."""
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"coef": self.coef.shape, "copies": (1,)}
+        return {"coef": self.coef.shape, "mean_weight": (1,)}
 
 
 class RunSGDWithCurvature(SGDRequest[Quadratic], name="sgd.RunSGDWithCurvature"):

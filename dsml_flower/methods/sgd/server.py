@@ -56,7 +56,7 @@ class OneShotSGD(OneShotSettings, StandardMethod):
     def train(self, sites: Federation) -> Fit:
         by_rows = self.weighted and self.merge == "average"
         # 1. All sites start from one point.
-        coef = np.zeros((sites.outcome.functions, sites.design.width + 1))
+        coef = np.zeros((sites.outcome.n_linear_predictors, sites.design.width + 1))
         for server_round in range(1, self.rounds + 1):
             # 2. Each runs SGD on its own rows.
             total = sites.total(self.request(sites, coef, server_round), by_rows)
@@ -88,7 +88,7 @@ class OneShotSGD(OneShotSettings, StandardMethod):
     def merged(self, sites: Federation, total: Any) -> np.ndarray:
         """Return the coefficients that the total of the sites' replies gives."""
         if isinstance(total, WeightedCoefficients):
-            return total.coef / total.copies
+            return total.coef / total.mean_weight
         if self.merge == "curvature":
             return self._minimise_quadratic(sites, total)
         if self.weighted:
@@ -122,7 +122,13 @@ class OneShotSGD(OneShotSettings, StandardMethod):
         return [f"{note} (min-group-rows)."]
 
     def advice(self, sites: Federation) -> list[str]:
-        updates = float(sites.rows) * self.epochs * self.rounds * sites.outcome.functions * advice.times_fitted(sites)
+        updates = (
+            float(sites.rows)
+            * self.epochs
+            * self.rounds
+            * sites.outcome.n_linear_predictors
+            * advice.times_fitted(sites)
+        )
         work = updates * _COST_OF_A_COLUMN * (sites.design.width + _OVERHEAD_OF_AN_UPDATE)
         warnings = advice.long_job(work, "Lower ⟦epochs⟧.")
         if self.merge == "curvature" or not advice.mixes_differ(sites):

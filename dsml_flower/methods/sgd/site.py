@@ -50,7 +50,7 @@ def _precision(rows: Rows) -> type:
 
 def _all_examples(rows: Rows) -> Examples:
     def in_32_bits() -> np.ndarray:
-        return rows.design.encode(without_thin_columns(rows.training, rows.least), np.float32)[0]
+        return rows.design.encode(without_thin_columns(rows.training, rows.min_cell), np.float32)[0]
 
     X = rows.X if _precision(rows) is np.float64 else rows.keep("X in 32 bits", in_32_bits)
     return Examples(X, rows.y, rows.weights)
@@ -63,13 +63,13 @@ def _examples_for_the_average(rows: Rows) -> Examples:
     """
 
     def under_own_rules() -> Examples:
-        common = COMMON_VALUES_ONLY.applied_to(rows.training, rows.design, rows.least)
+        common = COMMON_VALUES_ONLY.applied_to(rows.training, rows.design, rows.min_cell)
         COMMON_VALUES_ONLY.require(common, rows.site.policy)
         _require_low_leverage(rows, common.table)
         X = rows.design.encode(common.table, _precision(rows))[0]
         return Examples(X, rows.y[common.positions], rows.weights[common.positions])
 
-    if rows.least > 1:
+    if rows.min_cell > 1:
         return rows.keep("examples with common values", under_own_rules)
     _require_low_leverage(rows)
     return _all_examples(rows)
@@ -115,7 +115,7 @@ def _has_diverged(examples: Examples, start: np.ndarray, coef: np.ndarray, n_cla
 
 @trains_alone(SGDSettings)
 def fit_alone(settings: SGDSettings, rows: Rows) -> Logistic:
-    start = np.zeros((rows.outcome.functions, rows.design.width + 1))
+    start = np.zeros((rows.outcome.n_linear_predictors, rows.design.width + 1))
     return Logistic(descend(settings, rows, _all_examples(rows), start, server_round=1))
 
 
@@ -125,7 +125,7 @@ def _require_low_leverage(rows: Rows, trained_on: Table | None = None) -> None:
     The coefficients are a weighted sum of the rows, so their signs can give such a patient's class.
     Plain SGD stays the way for a site with too few rows for a Hessian, so such a site is not judged.
     """
-    if rows.on_totals or rows.site.average_only or (trained_on is not None and not trained_on.rows):
+    if rows.on_totals or rows.site.average_only or (trained_on is not None and not trained_on.n_rows):
         return
     columns = rows.design.width + 1
     if columns <= MAX_PARAMETERS and NARROW_HESSIAN.allows(Hessian(columns, rows.sizes), rows.site.policy):
@@ -145,8 +145,8 @@ def run_sgd(request: RunSGD, rows: Rows) -> Coefficients:
 def run_weighted_sgd(request: RunWeightedSGD, rows: Rows) -> WeightedCoefficients:
     """Send the coefficients times the mean frequency weight, so that the site counts by its total weight."""
     coef = descend(request.settings, rows, _examples_for_the_average(rows), request.coef, request.round)
-    mean_weight = rows.copies.mean(keepdims=True)
-    return WeightedCoefficients(rows=len(rows.y), coef=mean_weight * coef, copies=mean_weight)
+    mean_weight = rows.frequency_weights.mean(keepdims=True)
+    return WeightedCoefficients(rows=len(rows.y), coef=mean_weight * coef, mean_weight=mean_weight)
 
 
 @handles(RunSGDWithCurvature)

@@ -41,7 +41,7 @@ class OneVersusRest(Predictor):
     @classmethod
     def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
         landmarks = checked(arrays, "landmarks", (None, schema.design.width))
-        coef = checked(arrays, "coef", (len(landmarks) + 1, schema.outcome.functions))
+        coef = checked(arrays, "coef", (len(landmarks) + 1, schema.outcome.n_linear_predictors))
         return cls(Kernel.from_arrays(arrays), landmarks, coef[:-1], coef[-1])
 
     def scores(self, X: np.ndarray) -> np.ndarray:

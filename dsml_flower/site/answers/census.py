@@ -16,7 +16,7 @@ def count_patients(request: CountPatients, rows: Rows) -> Headcount:
     objects = objects_to_telling(rows)
     require_state(request.states, rows)  # afterwards, so that no change can come between the two
     return Headcount(
-        rows=rows.table.rows,
+        rows=rows.table.n_rows,
         part_rows=np.array(census.rows),
         part_patients=np.array(census.patients),
         groups=np.array([_groups_in(rows) or 0]),
@@ -41,9 +41,9 @@ def own_size(rows: Rows) -> OwnSize | None:
     """Return the site's number of training rows and of groups, unless it objects to telling them."""
     if objects_to_telling(rows):
         return None
-    return OwnSize(len(rows.kept), _groups_in(rows))
+    return OwnSize(len(rows.training_indices), _groups_in(rows))
 
 
 def _groups_in(rows: Rows) -> int | None:
     groups = rows.table.groups
-    return None if groups is None else len(np.unique(groups[rows.kept]))
+    return None if groups is None else len(np.unique(groups[rows.training_indices]))

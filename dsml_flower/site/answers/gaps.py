@@ -12,4 +12,4 @@ from dsml_flower.tables.names import column_key
 def find_gaps(request: FindGaps, rows: Rows) -> SitesWithGaps:
     with_gaps = set(map(column_key, rows.table.cohort_gaps))
     flags = [int(column_key(name) in with_gaps) for name in request.columns]
-    return SitesWithGaps(rows=rows.table.rows, sites=np.array(flags))
+    return SitesWithGaps(rows=rows.table.n_rows, sites=np.array(flags))

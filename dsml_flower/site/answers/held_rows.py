@@ -62,7 +62,7 @@ class HeldRows:
             if meant_for != site:
                 continue
             table = rows.table if part is None else rows.table.take(np.flatnonzero(rows.parts == part))
-            if not table.rows:
+            if not table.n_rows:
                 continue
             model = predictor_from(arrays, schema)
             if part is not None:  # the site may have kept its intercept, which it then fits to the fold's other rows
@@ -77,7 +77,7 @@ class HeldRows:
 
     @property
     def count(self) -> int:
-        return sum(held.table.rows for held in self.parts)
+        return sum(held.table.n_rows for held in self.parts)
 
     @cached_property
     def patient_numbers(self) -> np.ndarray | None:

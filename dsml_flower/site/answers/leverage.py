@@ -43,13 +43,13 @@ from dsml_flower.tables.table import Table
 
 def matrix_of(rows: Rows) -> Matrix:
     """Return the training rows' model matrix, in which a column with too few values counts as missing."""
-    return rows.keep("matrix", lambda: Matrix.of(rows.design, without_thin_columns(rows.training, rows.least)))
+    return rows.keep("matrix", lambda: Matrix.of(rows.design, without_thin_columns(rows.training, rows.min_cell)))
 
 
 def model_rows(rows: Rows, schema: Schema | None = None) -> ModelRows:
     """Return the training rows in the header's model, or in another."""
     schema = as_published(schema or rows.schema)
-    table = without_thin_columns(rows.training, rows.least)
+    table = without_thin_columns(rows.training, rows.min_cell)
     return _model_rows_of(table, schema, matrix_of(rows) if schema == rows.schema else None)
 
 
@@ -95,7 +95,7 @@ def dominated_columns(rows: Rows) -> list[str]:
         return []
 
     def measure() -> list[str]:
-        table = without_thin_columns(rows.training, rows.least)
+        table = without_thin_columns(rows.training, rows.min_cell)
         rows_in_all = sizes_in_total(rows.header).rows if rows.on_totals else rows.header.rows_in_all
         dominated = NO_DOMINANT_VALUE.in_total(table, schema, rows_in_all, policy)
         is_computed = has_computed_outcome(schema)
@@ -129,14 +129,14 @@ def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
 
     apart = [NO_THIN_LINES.measure(everyone.X, everyone.patients, request.enough)]
     for fold in range(request.folds):
-        row_indices = np.flatnonzero(rows.parts[rows.kept] == fold)
+        row_indices = np.flatnonzero(rows.parts[rows.training_indices] == fold)
         patients = None if everyone.patients is None else everyone.patients[row_indices]
         apart.append(NO_THIN_LINES.measure(everyone.X.take(row_indices), patients, request.enough))
     doubts = [_is_in_doubt(everyone, rows, schema, held_back) for held_back in request.fits]
     return Doubts(
         rows=len(rows.y),
         sites=np.array([*doubts, may_add_within_sites(rows), would_stand_out(rows)], int),
-        apart=NO_THIN_LINES.without_few(np.array(apart), min(rows.least, request.enough)),
+        apart=NO_THIN_LINES.without_few(np.array(apart), min(rows.min_cell, request.enough)),
         sizes=sizes,
     )
 
@@ -241,7 +241,7 @@ def _in_fit(everyone: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack
     """Return the model's rows, with a weight of 0 for those that the fit holds back."""
     if not held_back:
         return everyone
-    is_trained_on = ~np.isin(rows.parts[rows.kept], held_back)
+    is_trained_on = ~np.isin(rows.parts[rows.training_indices], held_back)
     if schema.outcome.kind == "survival":  # fewer events leave fewer rows at risk
         is_trained_on[is_trained_on] = schema.contributing(rows.training.take(np.flatnonzero(is_trained_on)))
     return replace(everyone, weights=everyone.weights * is_trained_on)

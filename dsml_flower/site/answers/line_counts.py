@@ -33,12 +33,12 @@ def _held_back(rows: Rows) -> list[np.ndarray]:
 def _sets_of_rows(rows: Rows) -> list[np.ndarray]:
     """Masks of all rows, of each fold's training rows, and of each fold's held-back rows."""
     held_back = _held_back(rows)
-    return [np.ones(rows.table.rows, bool), *(~part for part in held_back), *held_back]
+    return [np.ones(rows.table.n_rows, bool), *(~part for part in held_back), *held_back]
 
 
 def _as_added(counts: np.ndarray, rows: Rows) -> np.ndarray:
     """Return the counts as the site adds them to a total: under rules for its own rows, only enough or none."""
-    return NO_SMALL_COUNTS.enough_or_none(counts, rows.least)
+    return NO_SMALL_COUNTS.enough_or_none(counts, rows.min_cell)
 
 
 def holders_of(patients: np.ndarray, rows: Rows) -> np.ndarray:
@@ -55,12 +55,12 @@ def count_columns(rows: Rows, enough: int, within_sites: bool) -> ColumnCounts:
     schema = rows.schema
     masks = _sets_of_rows(rows)
     training_masks = masks[: 1 + len(rows.split.folds)]
-    enough = max(enough, rows.least)
+    enough = max(enough, rows.min_cell)
     is_number = np.array([line.kind == "number" for line in column_lines(schema)], bool)
 
     exact = patients_behind_columns(schema, rows.table, training_masks, enough)
     # Of a fold it is asked only whether it has a level. Of all rows, also which level is the commonest.
-    behind = np.minimum(exact, rows.least)
+    behind = np.minimum(exact, rows.min_cell)
     behind[0] = np.where(is_number, 0, exact[0])
     varying = NO_RARE_VALUES.measure_columns(schema, rows.table, masks, enough, within_sites)
 
@@ -77,16 +77,16 @@ def count_columns(rows: Rows, enough: int, within_sites: bool) -> ColumnCounts:
 
 @handles(CountTerms)
 def count_terms(request: CountTerms, rows: Rows) -> TermTotals:
-    enough = max(request.enough, rows.least)
+    enough = max(request.enough, rows.min_cell)
     behind = _as_added(NO_RARE_VALUES.measure_terms(rows.schema, rows.table, _sets_of_rows(rows), enough), rows)
-    return TermTotals(rows=rows.table.rows, behind=behind, holders=holders_of(behind[0], rows))
+    return TermTotals(rows=rows.table.n_rows, behind=behind, holders=holders_of(behind[0], rows))
 
 
 @handles(NameThinLines)
 def name_thin_lines(request: NameThinLines, rows: Rows) -> ThinLines:
     """Name the lines that are thin under each way of joining the parts into folds, and the commonest levels."""
     schema = rows.schema
-    min_cell = rows.least
+    min_cell = rows.min_cell
     masks = _sets_of_rows(rows)
     support = NO_RARE_VALUES.measure_in(rows.table, schema, min_cell, _held_back(rows))
     lines = support.lines

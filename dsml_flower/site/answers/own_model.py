@@ -18,8 +18,8 @@ from dsml_flower.tables.schema import Schema
 def train_alone(settings: Mapping[str, Any], rows: Rows) -> tuple[Schema, Predictor]:
     """Train a model on this site's rows only. It standardises and imputes with the site's own figures too."""
     settings_type, train = own_trainer_for(str(settings.get("method")))
-    if not len(rows.kept):  # a tiny site's rows can all be held back, and it then knows nothing
-        return rows.schema, Logistic(np.zeros((rows.outcome.functions, rows.design.width + 1)))
+    if not len(rows.training_indices):  # a tiny site's rows can all be held back, and it then knows nothing
+        return rows.schema, Logistic(np.zeros((rows.outcome.n_linear_predictors, rows.design.width + 1)))
     rows = replace(rows, header=replace(rows.header, schema=_on_own_scale(rows)), fingerprint="")
     return rows.schema, train(adapter_for(settings_type).validate_python(settings), rows)
 
@@ -27,14 +27,14 @@ def train_alone(settings: Mapping[str, Any], rows: Rows) -> tuple[Schema, Predic
 def _on_own_scale(rows: Rows) -> Schema:
     """Return the schema with the means, scales and variance of this site's training rows."""
     schema = rows.schema
-    table = rows.table.take(rows.kept)
+    table = rows.table.take(rows.training_indices)
     names = schema.design.order if table.origin.positional else table.columns
     summaries = dict(zip(map(column_key, names), summarise(table, schema.options).columns, strict=True))
     features = []
     for feature in schema.design.features:
         summary = summaries[column_key(feature.name)]
         if feature.levels is None and summary.mean is not None:
-            scale = float(np.sqrt(summary.squares / table.rows)) or feature.scale
+            scale = float(np.sqrt(summary.squares / table.n_rows)) or feature.scale
             feature = replace(feature, mean=summary.mean, scale=scale)
         features.append(feature)
     design = replace(schema.design, features=tuple(features))

@@ -50,7 +50,7 @@ def _sums(request: SumsRequest, rows: Rows, **values: Any) -> Fields:
     arrays = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
     for name, value in values.items():
         arrays[name][:] = value
-    return {"rows": rows.table.rows, **arrays}
+    return {"rows": rows.table.n_rows, **arrays}
 
 
 @handles(Evaluate)
@@ -276,7 +276,7 @@ def judge(request: Judge, rows: Rows) -> OwnFigures:
     if rows.outcome.kind != "classes":
         if not has_enough_outcomes:
             return no_figures
-        unit = errors.unit_of(rows.schema, rows.table.rows)
+        unit = errors.unit_of(rows.schema, rows.table.n_rows)
         figures = _error_measures(held, _ratio_sums(held, unit), unit).figures
         return OwnFigures(figures=dict(figures), rows=held.count)
 

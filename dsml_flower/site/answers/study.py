@@ -117,7 +117,7 @@ def _offer(rows: Rows) -> Offer:
         peer=peer,
         census=None if rows.tells_roughly else Census.of(rows.table, rows.parts, rows.split),
         sites_needed=policy.min_sites_in_total,
-        least=policy.min_group_rows,
+        min_cell=policy.min_group_rows,
         limits=limits_of(policy),
         on_totals=policy.on_totals,
         in_every_part=numbers_filled_in_every_part(rows),
@@ -129,7 +129,7 @@ def _only_class(predictor: Predictor, rows: Rows) -> int | None:
     sample_size = max(_MIN_TRIED_ROWS_OF_A_CLASS, _TRIED_ROWS // rows.outcome.count)
     samples = []
     for outcome in np.unique(rows.y):
-        row_indices = rows.kept[rows.y == outcome]
+        row_indices = rows.training_indices[rows.y == outcome]
         stride = math.ceil(len(row_indices) / sample_size)
         samples.append(row_indices[::stride])
     tried = np.concatenate(samples)

@@ -81,8 +81,8 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
         patients = [int(n_rows) for n_rows in present[-1]]
         if table.patient_numbers is not None:
             patients = [table.patients(has_value), *(table.patients(has_value & mask) for mask in training)]
-        by_fold &= NO_THIN_PARTS.allows_moments_by_fold(column, table, held_back, patients, rows.least)
-        moments.append(_moments_by_job(column, training, patients, by_fold, rows.least))
+        by_fold &= NO_THIN_PARTS.allows_moments_by_fold(column, table, held_back, patients, rows.min_cell)
+        moments.append(_moments_by_job(column, training, patients, by_fold, rows.min_cell))
     # The axes are turned from (column, job, moment) to (moment, job, column).
     counts, sums, squares, squares_within = np.array(moments, object).reshape(-1, 1 + len(training), 4).T
 
@@ -96,13 +96,13 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
         origin = NO_SMALL_STEPS.withheld(origin, rows.schema.options, rows.site.policy)
     condition = _condition_sizes(rows)
     return ColumnTotals(
-        rows=table.rows,
+        rows=table.n_rows,
         value_counts=counts,
         value_sums=sums,
         value_squares=squares,
         squares_within_sites=squares_within,
-        present=NO_SMALL_COUNTS.without_few(np.array(present), rows.least).T,
-        class_rows=CLASSES_OF_ENOUGH_PATIENTS.told(class_rows, table, y, rows.least),
+        present=NO_SMALL_COUNTS.without_few(np.array(present), rows.min_cell).T,
+        class_rows=CLASSES_OF_ENOUGH_PATIENTS.told(class_rows, table, y, rows.min_cell),
         behind=lines.behind,
         varying=lines.varying,
         holders=holders_of(lines.varying[0], rows),
@@ -201,10 +201,10 @@ def _seems_in_another_unit(feature: Feature, column: Column, total: Moments, row
 
 def _hidden_classes(rows: Rows) -> list[int]:
     """Return the classes of which the site has too few patients to add anything to a total."""
-    if rows.least == 1:
+    if rows.min_cell == 1:
         return []
     classes = rows.outcome.classes_of(rows.y)
-    return CLASSES_OF_ENOUGH_PATIENTS.hidden(rows.training, classes, rows.outcome.count, rows.least)
+    return CLASSES_OF_ENOUGH_PATIENTS.hidden(rows.training, classes, rows.outcome.count, rows.min_cell)
 
 
 def _require_condition_alike(request: Compare, rows: Rows) -> None:
@@ -226,7 +226,7 @@ def _require_condition_alike(request: Compare, rows: Rows) -> None:
 
 @handles(SumWeights)
 def sum_weights(request: SumWeights, rows: Rows) -> ClassWeights:
-    weights = np.bincount(rows.y, rows.copies, rows.outcome.count)
+    weights = np.bincount(rows.y, rows.frequency_weights, rows.outcome.count)
     weights[_hidden_classes(rows)] = 0
     return ClassWeights(rows=len(rows.y), weights=weights)
 
@@ -234,14 +234,14 @@ def sum_weights(request: SumWeights, rows: Rows) -> ClassWeights:
 @handles(SumWeightedMoments)
 def sum_weighted_moments(request: SumWeightedMoments, rows: Rows) -> WeightedMoments:
     """Return the weighted sums of the standardised numeric columns, in which a missing value counts as the mean."""
-    training = without_thin_columns(rows.training, rows.least)
+    training = without_thin_columns(rows.training, rows.min_cell)
     numeric = [feature for feature in rows.design.features if feature.levels is None]
     by_feature = []
     for feature, column in rows.design.paired_with(training, numeric):
         values = (rows.design.cells_of(feature, column) - feature.mean) / feature.scale
-        is_present = NO_FEW_GAPS.counts_as_present(np.isnan(values), training, rows.least)
+        is_present = NO_FEW_GAPS.counts_as_present(np.isnan(values), training, rows.min_cell)
         values = np.nan_to_num(values)
-        by_feature.append(np.array([np.ones(len(values)), is_present, values, values**2]) @ rows.copies)
+        by_feature.append(np.array([np.ones(len(values)), is_present, values, values**2]) @ rows.frequency_weights)
     all_weights, present_weights, sums, squares = np.reshape(by_feature, (-1, 4)).T
     return WeightedMoments(
         rows=len(rows.y),

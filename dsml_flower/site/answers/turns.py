@@ -73,7 +73,7 @@ def _support(rows: Rows) -> Support:
 @handles(OfferTurn)
 def offer_turn(request: OfferTurn, rows: Rows) -> Turn:
     """Agree to be left out by sending the number of rows in each part, or decline with None."""
-    if not rows.table.rows or not _meets_its_own_rules(rows, request.has_hessians):
+    if not rows.table.n_rows or not _meets_its_own_rules(rows, request.has_hessians):
         return Turn(rows=None)
     return Turn(rows=Census.of(rows.table, rows.parts, rows.split).rows)
 
@@ -84,9 +84,9 @@ def count_the_rest(request: CountTheRest, rows: Rows) -> Rest:
     census = Census.of(rows.table, rows.parts, rows.split)
     at_tiny_site = NO_SITE_BY_DIFFERENCE.patients_if_tiny(rows.table.patients(), rows.site.policy)
     return Rest(
-        rows=rows.table.rows,
+        rows=rows.table.n_rows,
         part_rows=np.array(census.rows),
         part_patients=np.array(census.patients),
-        behind=NO_THIN_LINES.without_few(_support(rows).patients, rows.least),
+        behind=NO_THIN_LINES.without_few(_support(rows).patients, rows.min_cell),
         at_tiny_sites=np.array([at_tiny_site]),
     )

@@ -36,7 +36,7 @@ def count_overlaps(request: CountOverlaps, rows: Rows) -> Overlaps:
             for place, study in enumerate(plan.unsettled):
                 held_back[place] = study in hearing.studies and hearing.studies[study].progress == "columns"
     return Overlaps(
-        rows=rows.table.rows, overlaps=overlaps, checksums=checksums, gathered=gathered, sites_holding_back=held_back
+        rows=rows.table.n_rows, overlaps=overlaps, checksums=checksums, gathered=gathered, sites_holding_back=held_back
     )
 
 

@@ -13,7 +13,7 @@ from dsml_flower.tables.table import Column, Table
 
 def in_patients(summary: Summary, table: Table, options: ColumnOptions) -> Summary:
     """Return the summary of `table` with patients counted in the place of rows."""
-    if table.patients() == table.rows:
+    if table.patients() == table.n_rows:
         return summary
     columns = tuple(_of_column(column, table, options) for column in summary.columns)
     if table.labels is None:

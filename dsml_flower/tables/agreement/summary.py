@@ -79,11 +79,11 @@ def summarise(table: Table, options: ColumnOptions) -> Summary:
     outcomes: Counts | None = None
     if options.positive and options.has_classes:
         positives = sum(count for name, count in labels.items() if is_positive(name, options, table.origin.label))
-        outcomes = {name: count for name, count in (("0", table.rows - positives), ("1", positives)) if count}
+        outcomes = {name: count for name, count in (("0", table.n_rows - positives), ("1", positives)) if count}
     suspect = {finding.column for finding in table.findings}  # a suspect value must not leave as a code
     kinds = table.origin.kinds_in_file
     return Summary(
-        rows=table.rows,
+        rows=table.n_rows,
         columns=tuple(
             _summarise(name, column, options, name in suspect, kinds.get(name))
             for name, column in table.columns.items()

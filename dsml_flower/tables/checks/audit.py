@@ -40,7 +40,7 @@ def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None, patient
     findings = _with_totals(table, used, _column_findings(table, used, marks, options))
     if options.group is None and patient is None:
         findings += _repeated_identifiers(sheet, guard)
-    elif options.group is None and isinstance(patient, str) and table.patients() < table.rows:
+    elif options.group is None and isinstance(patient, str) and table.patients() < table.n_rows:
         findings.append(_repeated_patients(patient, table, sheet))
     copy = doubled_row(table)
     if copy is not None:
@@ -163,7 +163,7 @@ def _place(used: Mapping[str, Cells], row: int) -> str:
 
 def _repeated_patients(column: str, table: Table, sheet: Sheet) -> Finding:
     """Return the finding that patients repeat. The rules count by them, but standard errors still need ⟦group⟧."""
-    sizes = f"{counted(table.patients(), 'value')} in {counted(table.rows, 'row')}"
+    sizes = f"{counted(table.patients(), 'value')} in {counted(table.n_rows, 'row')}"
     if sheet.is_dropped_by_site(column):
         return Finding("", "visits", f"{quoted(column)} has {sizes}")
     return Finding(column, "visits", sizes)

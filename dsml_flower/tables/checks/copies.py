@@ -38,7 +38,7 @@ def doubled_row(table: Table) -> int | None:
     for looked_at in (varied[:_FIRST_LOOK], columns):
         keys = _row_keys(looked_at)
         ordered = np.sort(keys)
-        if np.sum(ordered[1:] == ordered[:-1]) < max(10, 0.05 * table.rows):
+        if np.sum(ordered[1:] == ordered[:-1]) < max(10, 0.05 * table.n_rows):
             return None
     _, n_copies = np.unique(keys, return_counts=True)
     once, twice, thrice = (int(np.sum(n_copies == times)) for times in (1, 2, 3))

@@ -23,7 +23,7 @@ _FAR = 1_000
 
 def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: Marks) -> tuple[Finding, ...]:
     """Return a finding for each way in which the table's columns are unlike those that the model was trained on."""
-    if not table.rows:
+    if not table.n_rows:
         return ()
     findings: list[Finding] = []
     for feature in schema.design.features:
@@ -37,7 +37,7 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
             findings += _numbers(feature, cells[feature.name], column.values, schema.options)
         elif not feature.other_level:
             unseen = column.take(schema.design.unseen_in(feature, column)).counts()
-            if sum(unseen.values()) >= max(5, table.rows / 4):
+            if sum(unseen.values()) >= max(5, table.n_rows / 4):
                 words = f"it holds {listed(unseen, 4)}, where those rows had {listed(feature.levels, 6)}"
                 findings.append(Finding(feature.name, "other codes", words))
     return tuple(findings)

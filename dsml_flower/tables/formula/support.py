@@ -52,8 +52,8 @@ def parts_of_term(design: Design, term: Term, table: Table) -> Iterator[np.ndarr
     """Yield, for each of `_parts`, each row's combination of the term's levels, or -1 outside the part."""
     features = [design.feature(factor.feature) for factor in term]
     values = [design.cells_of(*pair) for pair in design.paired_with(table, features)]
-    cells = np.zeros(table.rows, np.int64)
-    known = np.ones(table.rows, bool)
+    cells = np.zeros(table.n_rows, np.int64)
+    known = np.ones(table.n_rows, bool)
     for feature, column in zip(features, values, strict=True):
         if feature.levels is not None:
             cells = cells * feature.width + column

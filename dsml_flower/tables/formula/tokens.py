@@ -1,7 +1,6 @@
 """The tokens of a formula or a condition in R's notation, and the words by which Python's parser is given them."""
 
 import re
-from itertools import pairwise
 from typing import NamedTuple
 
 NAME = r"\.?[^\W\d][\w.]*"  # R's names may hold dots.
@@ -65,19 +64,3 @@ def in_python(tokens: list[Token], is_condition: bool) -> Translation:
         if not open_brackets and word in separators:
             breaks.append(index)
     return Translation(words, breaks)
-
-
-def has_notation_of_version_5(text: str, setting: str) -> bool:
-    """Whether a reader of earlier model files would refuse this formula, or choose other rows by this condition."""
-    tokens = [token.text for token in tokenise(text)]
-    if setting == "where":
-        return bool({"in", "%in%"} & set(tokens) and {"not", "!"} & set(tokens))
-    in_call: list[bool] = []
-    for before, token in pairwise(["", *tokens]):
-        if token == "(":
-            in_call.append(bool(re.fullmatch(NAME, before)))
-        elif token == ")":
-            in_call.pop()
-        elif token in (".", "^", "**", "/", "%in%") and not any(in_call):
-            return True
-    return False

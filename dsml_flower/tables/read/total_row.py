@@ -31,12 +31,12 @@ def find_summary_row(table: Table, wild: Sequence[str]) -> SummaryRow | None:
 
     `wild` names the columns with an outlier, which is where a total lies once the rows have been sorted.
     """
-    if table.rows < _MIN_ROWS or (table.rows > _MAX_ROWS and not wild):
+    if table.n_rows < _MIN_ROWS or (table.n_rows > _MAX_ROWS and not wild):
         return None
     numeric = [name for name, column in table.columns.items() if column.levels is None]
     names = list(dict.fromkeys([*wild, *numeric]))[:_MAX_CHECKED_COLUMNS]
     columns = {name: table.columns[name].values for name in names}
-    footer = range(table.rows - _FOOTER_ROWS, table.rows)
+    footer = range(table.n_rows - _FOOTER_ROWS, table.n_rows)
     outlying_rows = [int(np.nanargmax(np.abs(columns[name]))) for name in wild[:_MAX_CHECKED_OUTLIERS]]
     for row in dict.fromkeys([*footer, 0, *outlying_rows]):
         summed = [name for name, values in columns.items() if _is_total(values, row)]

@@ -82,7 +82,7 @@ class Split:
         """Return the number of rows, or of patients, in the smallest part. Return None if nothing is held back."""
         if not self.folds:
             return None
-        if len(self.folds) > table.rows:
+        if len(self.folds) > table.n_rows:
             return 0
         parts = self.parts(table)
         if patients and table.patient_numbers is not None:
@@ -94,8 +94,8 @@ class Split:
 
         The shuffled patients are dealt out class by class, so that every part has the site's mix of classes.
         """
-        if not self.folds or not table.rows:
-            return np.zeros(table.rows, np.int64)
+        if not self.folds or not table.n_rows:
+            return np.zeros(table.n_rows, np.int64)
         classes, patient_of_row = _patient_classes(table)
         n_patients = len(classes)
         order = np.random.default_rng(self.seed).permutation(n_patients)
@@ -117,7 +117,7 @@ def _first_rows(numbers: np.ndarray) -> np.ndarray:
 
 def _patient_classes(table: Table) -> tuple[np.ndarray, np.ndarray | slice]:
     """Return each patient's class, which is the rarest among their rows, and an index of each row's patient."""
-    classes = np.zeros(table.rows, int) if table.labels is None else class_indices(table.labels)
+    classes = np.zeros(table.n_rows, int) if table.labels is None else class_indices(table.labels)
     units = _undivided_units(table)
     if units is None:
         return classes, slice(None)  # Each row is a patient.
@@ -132,7 +132,7 @@ def _undivided_units(table: Table) -> np.ndarray | None:
     """Number the rows so that neither a patient nor a cluster of ⟦group⟧ is divided. None means each row is a unit."""
     patients = table.declared_patients
     groups = table.groups
-    if patients is None or groups is None or not table.rows:
+    if patients is None or groups is None or not table.n_rows:
         return table.patient_numbers
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -140,7 +140,7 @@ def _undivided_units(table: Table) -> np.ndarray | None:
     # The graph has a node for each patient and then for each group. Every row links its patient with its group.
     first_group_node = int(patients.max()) + 1
     n_nodes = first_group_node + int(groups.max()) + 1
-    links = coo_array((np.ones(table.rows, bool), (patients, first_group_node + groups)), shape=(n_nodes, n_nodes))
+    links = coo_array((np.ones(table.n_rows, bool), (patients, first_group_node + groups)), shape=(n_nodes, n_nodes))
     _, component_of_node = connected_components(links, directed=False)
     return component_of_node[patients]
 
@@ -162,7 +162,7 @@ def split_at_random(
     must get the same patients in every study, so their rows are dealt by identity, and their parts are less even.
     """
     units = _undivided_units(table)
-    n_patients = table.rows if units is None else len(np.unique(units))
+    n_patients = table.n_rows if units is None else len(np.unique(units))
     max_sites = min(MAX_SITES, n_patients)
     if not 1 <= sites <= max_sites:
         noun = "rows" if units is None else "patients"
@@ -188,7 +188,7 @@ def split_at_random(
 
 def deal_all_to_first_site(table: Table, sites: int) -> dict[str, Table]:
     """Give all rows to the first of the sites, and an empty table to each of the others."""
-    return _dealt(table, np.zeros(table.rows, int), sites)
+    return _dealt(table, np.zeros(table.n_rows, int), sites)
 
 
 def _dealt(table: Table, owners: np.ndarray, n_sites: int) -> dict[str, Table]:
@@ -205,7 +205,7 @@ def _lasting_strata(table: Table, by: str | Column) -> np.ndarray:
     """
     column = table.labels if isinstance(by, str) and by == "label" else by
     if not isinstance(column, Column):
-        return np.zeros(table.rows, int)
+        return np.zeros(table.n_rows, int)
     if column.levels is None:
         return _strata(column) + 1
     checksums = [crc32(folded_key(level).encode(errors="replace")) for level in column.levels]

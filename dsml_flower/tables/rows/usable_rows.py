@@ -26,8 +26,8 @@ def keep_usable_rows(table: Table, sheet: Sheet, marks: Marks) -> Table:
     options = sheet.options
     used = _used_columns(table, options)
     is_complete = _rows_with_values(table, _required_columns(used, options))
-    is_chosen = np.ones(table.rows, bool) if sheet.choice is None else sheet.choice.is_chosen(sheet.positions)
-    if table.rows and not is_complete.any():
+    is_chosen = np.ones(table.n_rows, bool) if sheet.choice is None else sheet.choice.is_chosen(sheet.positions)
+    if table.n_rows and not is_complete.any():
         sheet.note_no_row_is_left(_none_complete(replace(table, columns=used)))
     if options.complete_cases:
         table = replace(table, findings=(*table.findings, *_costly_gaps(used, is_complete, is_chosen, sheet)))
@@ -67,7 +67,7 @@ def _is_site_column(name: str, site_column: str | None) -> bool:
 
 def _rows_with_values(table: Table, names: list[str]) -> np.ndarray:
     """Flag the rows that have a value in each of these columns."""
-    has_gap = np.zeros(table.rows, bool)
+    has_gap = np.zeros(table.n_rows, bool)
     for name in names:
         column = table.column(name)
         if not column.complete:

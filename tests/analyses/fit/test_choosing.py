@@ -59,7 +59,7 @@ def test_on_a_random_outcome_tuning_reports_chance():
 def test_held_back_rows_choose_nothing(monkeypatch):
     from dsml_flower.tables.rows.splitting import Split
 
-    monkeypatch.setattr(Split, "parts", lambda split, table: np.arange(table.rows) % split.part_count)
+    monkeypatch.setattr(Split, "parts", lambda split, table: np.arange(table.n_rows) % split.part_count)
     sites = hospitals()
     spoilt = {name: rows.assign(label=rows["label"].where(rows.index % 6 > 0, "no")) for name, rows in sites.items()}
     first, second = (

@@ -96,7 +96,7 @@ def test_the_brier_score_decides_whether_a_risk_model_helps_a_site(masked):
 
 
 def test_the_difference_in_brier_scores_is_scikit_learns(monkeypatch):
-    monkeypatch.setattr(Split, "parts", lambda split, table: np.arange(table.rows) % 2)
+    monkeypatch.setattr(Split, "parts", lambda split, table: np.arange(table.n_rows) % 2)
     sites = cohorts(400)
     found = simulate(NewtonLogistic(C=1, scaling="none"), sites, label="died", cv=2).report["validation"]["sites"][0]
     differences = []

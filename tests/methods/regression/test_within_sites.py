@@ -9,7 +9,7 @@ from kit.regression import KIT, assert_same, cohort, fit, pooled, sites_of, tabl
 
 from dsml_flower import RunError
 from dsml_flower.disclosure.within_sites import Thin
-from dsml_flower.methods.regression import adjustment_rules, fitting, server
+from dsml_flower.methods.regression import adjustment_rules, fitting, solving
 from dsml_flower.methods.regression.conclusions import differs
 from dsml_flower.methods.regression.inference import figures
 from dsml_flower.methods.regression.messages import FitLocally
@@ -65,7 +65,7 @@ def test_the_estimates_are_those_with_an_intercept_for_each_site(family, strengt
     def pooled_only(sites, rows_of, settings):
         return fitting.solve(rows_of(sites), sites.schema, settings), None
 
-    monkeypatch.setattr(server, "fit_both", pooled_only)
+    monkeypatch.setattr(solving, "fit_both", pooled_only)
     alone = fit(frame, "x + arm", family, **how).report
     assert report["trips"] <= alone["trips"] + 1
     assert table_of(report).estimate.equals(table_of(alone).estimate)

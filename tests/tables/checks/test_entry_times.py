@@ -25,13 +25,13 @@ def read(frame, own_columns=(), **settings):
 def test_one_patients_entry_decides_nothing(time):
     frame = cohort()
     frame.loc[0, ["entry", "t"]] = 137, 412
-    assert read(frame, recode=(f"t:412={time}",)).rows == 80
+    assert read(frame, recode=(f"t:412={time}",)).n_rows == 80
     frame.loc[0, "t"] = time
     with pytest.raises(InputError, match="a column that the study does not read looks like the time"):
         read(frame)
 
 
 def test_the_operator_settles_it_and_the_study_does_not():
-    assert read(cohort(), ["entry"], drop=("entry",)).rows == 80
+    assert read(cohort(), ["entry"], drop=("entry",)).n_rows == 80
     with pytest.raises(InputError, match="operator can list it under drop"):
         read(cohort(), drop=("entry",))

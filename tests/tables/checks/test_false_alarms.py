@@ -67,7 +67,7 @@ def test_a_header_alone_has_no_rows(tmp_path):
 def test_a_label_may_hold_its_own_name(tmp_path):
     frame = cohort(1).assign(married=["married", "single", "divorced"] * 50)
     frame.to_csv(tmp_path / "a.csv", index=False)
-    assert read_table(tmp_path / "a.csv", ColumnOptions(label="married")).rows == 150
+    assert read_table(tmp_path / "a.csv", ColumnOptions(label="married")).n_rows == 150
 
 
 def test_check_spells_the_setting_that_left_rows_out(tmp_path):

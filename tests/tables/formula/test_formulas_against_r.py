@@ -26,7 +26,7 @@ def linear_model(formula):
     options = ColumnOptions(label="y", formula=formula, family="gaussian")
     table = read_table(CELLS, options)
     schema = specified(agree({"only": summarise(table, options)}, options).settled())
-    X = np.column_stack([schema.design.encode(table)[0], np.ones(table.rows)])
+    X = np.column_stack([schema.design.encode(table)[0], np.ones(table.n_rows)])
     X = X[:, Terms(schema, False, {}).order]
     estimates, _, rank, _ = np.linalg.lstsq(X, CELLS.y, rcond=1e-9)
     terms = [{factor.name for factor in term} for term in schema.design.terms]

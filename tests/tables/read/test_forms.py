@@ -142,7 +142,7 @@ def test_no_header_numbers_the_columns(rows, write):
 
 
 def test_a_nearly_empty_first_row_is_no_title(write):
-    assert read(write(as_text([["50", "", "", "", "", "1"], *ROWS[1:]])), no_header=True, label="6").rows == 41
+    assert read(write(as_text([["50", "", "", "", "", "1"], *ROWS[1:]])), no_header=True, label="6").n_rows == 41
 
 
 def test_none_na_and_codes_can_be_kept(write):
@@ -161,7 +161,7 @@ def test_rows_without_a_label_are_counted(write, clean):
 
 def test_complete_cases(write):
     table = read(write(CLEAN), complete_cases=True)
-    assert (table.rows, table.origin.incomplete_rows) == (37, 3)
+    assert (table.n_rows, table.origin.incomplete_rows) == (37, 3)
 
 
 def test_numbers_may_name_columns(write):
@@ -190,7 +190,7 @@ def test_inch_marks_are_no_quotes(write):
 def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True).start()
-    assert read(pipe).rows == 40
+    assert read(pipe).n_rows == 40
 
 
 def test_a_text_column_may_turn_to_codes(write):

@@ -23,8 +23,8 @@ def test_raw_files_equal_their_twins(name, data_dir):
     twin = read(data_dir / TWINS[name], label="label")
     assert "--no-header" in refusal(data_dir / name, label="label").public
     raw = read(data_dir / name, no_header=True, label=str(len(twin.columns) + 1))
-    assert raw.rows == (2000 if "adult" in name else twin.rows)
-    twin = twin.take(np.arange(raw.rows))
+    assert raw.n_rows == (2000 if "adult" in name else twin.n_rows)
+    twin = twin.take(np.arange(raw.n_rows))
     for got, wanted in zip([raw.labels, *raw.columns.values()], [twin.labels, *twin.columns.values()], strict=True):
         np.testing.assert_array_equal(cells(got), cells(wanted))
 
@@ -37,7 +37,7 @@ def cells(column):
 
 def test_the_skyserver_reply(data_dir):
     table = read(data_dir / "sdss/raw/skyserver_table1_xid_sp.csv", label="instrument")
-    assert (table.rows, len(table.columns), table.columns["ra"].values[0]) == (1, 13, 2.02344596303)
+    assert (table.n_rows, len(table.columns), table.columns["ra"].values[0]) == (1, 13, 2.02344596303)
 
 
 def test_the_raw_heart_files_agree(data_dir):

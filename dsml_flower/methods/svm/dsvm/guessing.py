@@ -49,7 +49,7 @@ def weight_of_classes(sites: Federation) -> np.ndarray:
     for site, member in enumerate(sites.members.values()):
         site_counts = np.array([member.class_counts.get(name) for name in sites.outcome.names], float)
         withheld = np.isnan(site_counts)
-        n_withheld = max(member.rows - site_counts[~withheld].sum(), 0)
+        n_withheld = max(member.n_rows - site_counts[~withheld].sum(), 0)
         site_counts[withheld] = n_withheld * pooled[withheld] / pooled[withheld].sum()
         counts[site] = site_counts
     if sites.schema.options.weights is not None:

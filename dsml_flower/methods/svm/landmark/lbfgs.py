@@ -31,7 +31,8 @@ class _Correction(NamedTuple):
 class Descent:
     """The state of the search. A vector holds all problems' parameters, each from its entry of `starts`.
 
-    Evaluate the losses at `STEP_FRACTIONS` of the way from `point` to `trial`, and the gradient at `trial`; then `advance`.
+    Evaluate the losses at `STEP_FRACTIONS` of the way from `point` to `trial`, and the gradient at `trial`;
+    then `advance`.
     """
 
     def __init__(self, start: np.ndarray, starts: np.ndarray) -> None:

@@ -120,7 +120,7 @@ class LandmarkSVM(LandmarkSettings, KernelMethod):
         """Return all sites' clusters, and the mean weight that their policies give to a row on the safe side."""
         requests = {}
         for site, member in sites.members.items():
-            share = round(self.landmarks * member.rows / sites.rows)
+            share = round(self.landmarks * member.n_rows / sites.rows)
             requests[site] = Cluster(wanted=max(1, share))
         replies = sites.ask(requests)
         clusters = Clusters(
@@ -128,7 +128,7 @@ class LandmarkSVM(LandmarkSettings, KernelMethod):
             labels=np.concatenate([reply.labels for reply in replies.values()]),
             counts=np.concatenate([reply.counts for reply in replies.values()]),
         )
-        n_levelled_rows = sum(sites.members[site].rows for site, reply in replies.items() if reply.levels_shares)
+        n_levelled_rows = sum(sites.members[site].n_rows for site, reply in replies.items() if reply.levels_shares)
         return clusters, SAFE_SIDE_WEIGHT * n_levelled_rows / sites.rows
 
     def _warm_start(self, sites: Federation, kernel: Kernel, clusters: Clusters, safe_side: float) -> _WarmStart:

@@ -61,7 +61,7 @@ def hinge_gradient(request: HingeGradient, rows: Rows) -> HingeSums:
         if not NO_DOMINANT_ROW.applies(policy):
             weighted_tiles = ((tile, device.send(rows.weights[indices])) for indices, tile in tiles())
             return _ClassSums(view, *class_sums(view, weighted_tiles, request.knee, device))
-        patients = None if patient_numbers is None else patient_numbers[rows.kept[row_indices]]
+        patients = None if patient_numbers is None else patient_numbers[rows.training_indices[row_indices]]
         members = Members(lambda: (tile for _, tile in tiles()), rows.weights[row_indices], patients)
         return _ClassSums(view, *levelled_sums(view, members, request.knee, policy, hidden_pulls, device))
 
