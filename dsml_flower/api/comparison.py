@@ -23,6 +23,7 @@ from dsml_flower.study.setting_list import names_in
 from dsml_flower.support.declared_settings import values_of
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import flower_lines, log
+from dsml_flower.support.notices import for_owner
 from dsml_flower.support.text import nearest
 
 _GROUPS = ("columns", "format", "method", "prediction", "validation", "simulation")
@@ -58,10 +59,10 @@ def compare(
 
     with flower_lines(logging.INFO if verbose else logging.ERROR):
         sources = named_sources(data)
-        results = compare_study(study, sources, choices_of(study, varied, seeds), FlowersFedAvg, **objects)
-    for warning in results.owner_warnings:
-        log.warning("%s", warning)
-    return _as_frame(results.report)
+        report = compare_study(study, sources, choices_of(study, varied, seeds), FlowersFedAvg, **objects)
+    for warning in for_owner(report.warnings):
+        log.warning("%s", warning.text)
+    return _as_frame(report)
 
 
 def _name_or_method(strategy: Any) -> Any:

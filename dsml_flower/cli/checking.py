@@ -11,6 +11,7 @@ from dsml_flower.cli import flags
 from dsml_flower.study.setting_list import names_in
 from dsml_flower.study.settings import DESCRIBE
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def check(study_file: Path | None, verbose: bool, **given: Any) -> None:
         findings = check_files(study, with_study=study_file is not None or bool(names & _OF_A_STUDY))
     if findings.learnt is not None and not verbose:
         findings.learnt = in_plain_words(findings.kinds)
-        findings.notes.insert(0, FOR_EVERY_FIGURE)
+        findings.notes.insert(0, Notice.general(FOR_EVERY_FIGURE))
     show(findings_summary(findings.as_dict()))
     click.echo(_conclusion(findings, study.strict))
 

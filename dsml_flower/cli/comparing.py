@@ -14,6 +14,7 @@ from dsml_flower.cli import flags
 from dsml_flower.cli.training import FIT_FLAGS
 from dsml_flower.support.declared_settings import values_of
 from dsml_flower.support.files import require_writable, write_atomically
+from dsml_flower.support.notices import for_owner
 from dsml_flower.support.setting_names import flag_of
 from dsml_flower.support.text import printable
 
@@ -58,10 +59,10 @@ def compare(study_file: Path | None, seeds: int, verbose: bool, **given: Any) ->
 
     choices = choices_of(study, varied, seeds)
     with progress(verbose, warnings=False):
-        results = compare_study(study, named_sources(list(study.files)), choices, FlowersFedAvg)
-    show(comparison_summary(replace(results.report, warnings=results.owner_warnings), verbose))
+        report = compare_study(study, named_sources(list(study.files)), choices, FlowersFedAvg)
+    show(comparison_summary(replace(report, warnings=for_owner(report.warnings)), verbose))
     if study.out:
-        page_name = _save(results.report, Path(study.out))
+        page_name = _save(report, Path(study.out))
         click.echo(printable(f"Saved comparison.csv, comparison.json and {page_name} in {study.out}"))
 
 

@@ -78,10 +78,9 @@ def _warnings(findings: "CheckFindings", table: str, folder: Path) -> list[str]:
     """Return the problems and warnings of `check`, reworded for an operator who has no study."""
     from dsml_flower.site.site_file import heading_of
 
-    warnings = [*findings.problems, *findings.warnings]
     column = findings.files[0].may_name_the_patient
-    if column is not None:
-        warnings = [warning for warning in warnings if not re.search(f"[Cc]olumn {re.escape(quoted(column))}", warning)]
+    warnings = [notice.text for notice in [*findings.problems, *findings.warnings] if column not in notice.columns]
+    if column is not None:  # This one warning stands for all that were about that column.
         warnings.append(
             f"Column {quoted(column)} seems to name patients who have several rows, and the site answers no study "
             f"until that is settled. If it does, write patient = {json.dumps(column, ensure_ascii=False)} under "

@@ -11,7 +11,7 @@ from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_counts import hidden_counts
 from dsml_flower.disclosure.steps import ROUNDING_NOISE, even_steps, nearest_step, steps_of
 from dsml_flower.models.probabilities import expit, logit
-from dsml_flower.models.tally import WITHHELD, Behind, Tally
+from dsml_flower.models.tally import WITHHELD, Behind, BrierSums, Tally, WithheldLosses
 
 MAX_LOG_ODDS = math.log(1e6)  # no row adds more to a log loss
 _MAX_BINS = 200  # for the cases, and as many for the controls
@@ -53,7 +53,7 @@ class MergedScores(Rule):
         else:
             confusion = _at_nearest_steps(tally, steps, step_size)
         correct = _correct_in_all(tally, confusion, step_size, bool(hidden))
-        by_class = np.column_stack([tally.by_class[:, 0], confusion.diagonal()])
+        by_class = np.column_stack([tally.class_rows, confusion.diagonal()])
         merged = replace(tally, bins=bins, confusion=confusion, by_class=by_class, correct=correct)
         merged = replace(merged, unsure=_unsure(merged, tally, step_size, hidden), exact=False, edges=None)
 
@@ -81,8 +81,8 @@ class MergedScores(Rule):
         )
         if merged.log_loss is None:
             return blank
-        worst_case = merged.rows, MAX_LOG_ODDS * merged.rows, 2.0 * merged.rows
-        return replace(blank, log_loss=0.0, brier=(0.0, 0.0), withheld_losses=worst_case)
+        worst_case = WithheldLosses(merged.rows, MAX_LOG_ODDS * merged.rows, 2.0 * merged.rows)
+        return replace(blank, log_loss=0.0, brier=BrierSums(0.0, 0.0), withheld_losses=worst_case)
 
     def behind_merged(self, merged: Tally, exact: Behind) -> Behind:
         """Return the patients behind merged scores that a site adds to a total.
@@ -90,8 +90,9 @@ class MergedScores(Rule):
         It tells only how many rows a patient has on average.
         """
         patients_per_row = exact.classes.sum() / merged.rows
-        by_class = np.append(np.maximum(merged.by_class[:, 0], 0), 0)
-        _, cases, _, sizes = merged.bins.T
+        by_class = np.append(np.maximum(merged.class_rows, 0), 0)
+        cases = merged.bin_cases
+        sizes = merged.bin_rows
         return Behind(
             classes=patients_per_row * by_class,
             confusion=patients_per_row * np.maximum(merged.confusion, 0),
@@ -122,7 +123,7 @@ MERGED_SCORES = MergedScores()
 
 def _rows_of(patients: int, tally: Tally, behind: Behind) -> int:
     """Return how many rows so many patients have on average, rounded up."""
-    rows = np.maximum(tally.by_class[:, 0], 0).sum() or tally.rows
+    rows = np.maximum(tally.class_rows, 0).sum() or tally.rows
     return patients * max(math.ceil(rows / max(behind.classes.sum(), 1) - ROUNDING_NOISE), 1)
 
 
@@ -135,13 +136,13 @@ def _merged_bins(
     """
     bins = [np.empty((0, 4))]
     all_steps = []
-    for scored_class in np.unique(tally.bins[:, 0]).astype(int).tolist():
+    for scored_class in np.unique(tally.bin_classes).astype(int).tolist():
         if scored_class in hidden:
             continue
-        chosen = tally.bins[:, 0] == scored_class
+        chosen = tally.bin_classes == scored_class
         _, cases, scores, sizes = tally.bins[chosen].T
         preferred = np.searchsorted(scores, thresholds).tolist()
-        sides = [(sizes - cases, behind.bins[chosen, 0]), (cases, behind.bins[chosen, 1])]
+        sides = [(sizes - cases, behind.bin_controls[chosen]), (cases, behind.bin_cases[chosen])]
         for is_case, (rows, patients) in enumerate(sides):
             steps = steps_of(rows, patients, preferred, min_patients)
             all_steps.append(steps)
@@ -253,10 +254,10 @@ def _with_losses_bounded(merged: Tally, min_patients: int) -> Tally:
 
     _, log_loss, brier = merged.withheld_losses
     log_loss += rounded_up(merged.log_loss, min_patients * MAX_LOG_ODDS)
-    brier += rounded_up(merged.brier[0], min_patients * (1 if len(merged.by_class) == 2 else 2))
+    brier += rounded_up(merged.brier.total, min_patients * (1 if len(merged.by_class) == 2 else 2))
     expected = merged.expected
     if expected is not None:
-        events = int(merged.by_class[1, 0])
+        events = int(merged.class_rows[1])
         expected = float(events + min_patients * round((expected - events) / min_patients))
-    withheld_losses = merged.rows, log_loss, brier
-    return replace(merged, log_loss=0.0, brier=(0.0, 0.0), expected=expected, withheld_losses=withheld_losses)
+    withheld_losses = WithheldLosses(merged.rows, log_loss, brier)
+    return replace(merged, log_loss=0.0, brier=BrierSums(0.0, 0.0), expected=expected, withheld_losses=withheld_losses)

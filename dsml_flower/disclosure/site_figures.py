@@ -13,6 +13,7 @@ from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT, Spread
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import sites_named
 
 
@@ -66,15 +67,16 @@ ERRORS_WITHHELD = (
 _WHY_SMALL = "too few patients or events, or a patient who stands far from the others"
 
 
-def withheld_by(sites: Sequence[str]) -> str:
-    return f"The measures are without {sites_named(sites)}, for {_WHY_SMALL} (min-group-rows)."
+def withheld_by(sites: Sequence[str]) -> Notice:
+    return Notice.about(sites, f"The measures are without {sites_named(sites)}, for {_WHY_SMALL} (min-group-rows).")
 
 
-def small_sites_note(sites: Sequence[str], are_left_out: bool) -> str:
+def small_sites_note(sites: Sequence[str], are_left_out: bool) -> Notice:
     why = "too few patients or events, one who stands far from the others, or nearly an earlier study's patients"
     if are_left_out:
-        return (
+        return Notice.about(
+            sites,
             f"The measures over all sites are without {sites_named(sites)}, for {why}. The total, less the "
-            "other sites' figures, would have shown them."
+            "other sites' figures, would have shown them.",
         )
-    return f"The measures of {sites_named(sites)} are only in the total, for {why}."
+    return Notice.about(sites, f"The measures of {sites_named(sites)} are only in the total, for {why}.")

@@ -8,7 +8,7 @@ import numpy as np
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS, hidden_counts
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.agreement.condition_columns import ConditionColumn
-from dsml_flower.tables.agreement.summary import ColumnSummary, Counts, Summary
+from dsml_flower.tables.agreement.summary import CLASS_COUNTS, ColumnSummary, Counts, Summary, withheld_of
 from dsml_flower.tables.table import Column, Table
 
 
@@ -24,11 +24,7 @@ def withheld_summary(
         _column(column, column_patients, min_cell, column.name in thin)
         for column, column_patients in zip(summary.columns, patients.columns, strict=True)
     )
-    withheld = [
-        f"{'the few values' if column.kind == 'number' else 'rare categories'} of {quoted(column.name)}"
-        for column in columns
-        if column.withheld
-    ]
+    withheld = [withheld_of(column) for column in columns if column.withheld]
     labels = _named(patients.labels, min_cell)
     summary = with_condition_withheld(summary, min_cell)
     summary = replace(summary, unnamed_labels=len(labels) < len(summary.labels))
@@ -39,7 +35,7 @@ def withheld_summary(
     hidden = hidden_counts({name: count or 0 for name, count in patients_by_class.items()}, min_cell)
     counts = {name: None if name in hidden else count for name, count in classes.items()}
     if hidden:
-        withheld.append("class counts")
+        withheld.append(CLASS_COUNTS)
     if summary.outcomes is None:
         return replace(
             summary, columns=columns, labels={name: counts[name] for name in labels}, withheld=tuple(withheld)

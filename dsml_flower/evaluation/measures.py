@@ -9,6 +9,7 @@ from dsml_flower.evaluation import clinical, ranking
 from dsml_flower.evaluation.ranking import Ranked
 from dsml_flower.models.tally import WITHHELD, Tally
 from dsml_flower.report.scores import CalibrationBin, Estimate, Measured, Scores, Unwithheld
+from dsml_flower.support.notices import Notice
 
 MEASURES = (
     *("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier", "observed_over_expected"),
@@ -129,7 +130,7 @@ def _balanced_accuracy(tallies: Sequence[Tally], totals: np.ndarray, correct: np
     balanced = float(np.mean(n_correct / class_sizes))
     # Of several classes, a few mistakes in each are counted only in all.
     complete = [tally for tally in tallies if tally.is_merged and not tally.withheld]
-    unassigned_mistakes = sum(int(tally.by_class[:, 1].sum()) - tally.correct for tally in complete)
+    unassigned_mistakes = sum(int(tally.class_correct.sum()) - tally.correct for tally in complete)
     balanced -= unassigned_mistakes / totals.sum()
 
     more_right, more_wrong = _unsure(tallies)[:-1][present].T
@@ -238,7 +239,7 @@ def areas_of(tally: Tally) -> dict[int, tuple[float, float]]:
     areas = {}
     for scored, bins in ranking.ranked([ranking.spread_out(tally)]).items():
         if bins.pairs:
-            lost_pairs = 0 if tally.lost is None else tally.lost[scored, 0] * bins.controls.sum()
+            lost_pairs = tally.lost_area[scored] * bins.controls.sum()
             areas[scored] = bins.pairs * ranking.auc(bins)[0] + lost_pairs, bins.pairs
     return areas
 
@@ -265,7 +266,7 @@ def _beats_guessing(totals: np.ndarray, correct: np.ndarray, balanced_gain: floa
     return bool(gained - lost > math.sqrt(gained + lost) and balanced_gain >= _MIN_BALANCED_GAIN)
 
 
-def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> list[str]:
+def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> list[Notice]:
     """Warn if the model is hardly better than guessing.
 
     Class weights and thresholds give up accuracy on purpose, so a `weighted` model is judged by balanced accuracy.
@@ -280,7 +281,7 @@ def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> l
     if weighted:
         gain = (scores.balanced_accuracy or 0) - (scores.baseline_balanced_accuracy or 0)
         warning = f"the model is hardly better than chance: its balanced accuracy is {balanced}."
-        return [f"On {where}, {warning}"] if gain < _MIN_BALANCED_GAIN else []
+        return [Notice.general(f"On {where}, {warning}")] if gain < _MIN_BALANCED_GAIN else []
     accuracy = (scores.unwithheld or scores).accuracy
     baseline = scores.baseline_accuracy or 0
     accuracy_in_words = f"{accuracy:.1%}" if scores.unwithheld else _share_in_words(scores, "accuracy")
@@ -294,7 +295,7 @@ def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> l
     if scores.auc is not None and scores.auc >= _USEFUL_AUC:
         warning += f" Its scores do rank the rows (AUC {scores.auc:.2f}), so fit it with ⟦probability=True⟧ for risks"
         warning += ", or with a ⟦threshold⟧." if len(scores.confusion) == 2 else "."
-    return [warning]
+    return [Notice.general(warning)]
 
 
 def _share_in_words(scores: Scores, name: str) -> str:
@@ -303,11 +304,15 @@ def _share_in_words(scores: Scores, name: str) -> str:
     return f"{bound} {share}" if bound else share
 
 
-def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[str]:
+def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[Notice]:
     """Guessing gives every row the classes' overall shares. That has an AUC of one half, and a known Brier score."""
     auc, low, _ = scores.figures["auc"]
     if auc is not None and auc < _USEFUL_AUC and (low is None or low <= 0.5):
-        return [f"On {where}, the model ranks the rows hardly better than chance, if at all: its AUC is {auc:.3f}."]
+        return [
+            Notice.general(
+                f"On {where}, the model ranks the rows hardly better than chance, if at all: its AUC is {auc:.3f}."
+            )
+        ]
     least_brier = scores.figures["brier"].low
     if weighted or scores.partly_withheld or least_brier is None:
         return []
@@ -316,8 +321,10 @@ def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[st
     if least_brier <= guess:
         return []
     return [
-        f"On {where}, the model's probabilities are worse than always guessing the classes' shares: its Brier score "
-        f"is {scores.of('brier'):.4f} against {guess:.4f}."
+        Notice.general(
+            f"On {where}, the model's probabilities are worse than always guessing the classes' shares: its Brier "
+            f"score is {scores.of('brier'):.4f} against {guess:.4f}."
+        )
     ]
 
 

@@ -41,8 +41,8 @@ def ranked(tallies: Sequence[Tally]) -> dict[int, Ranked]:
     """Return all the tallies' bins, by the class that is scored."""
     by_class: dict[int, list[np.ndarray]] = {}
     for tally in tallies:
-        for scored in np.unique(tally.bins[:, 0]).astype(int).tolist():
-            of_class = tally.bins[:, 0] == scored
+        for scored in np.unique(tally.bin_classes).astype(int).tolist():
+            of_class = tally.bin_classes == scored
             _, cases, scores, sizes = tally.bins[of_class].T
             if tally.edges is None:
                 low, high = _edges_from_neighbours(tally, cases, scores, sizes)
@@ -97,8 +97,8 @@ def spread_out(merged: Tally) -> Tally:
         return merged
     are_probabilities = merged.log_loss is not None
     pieces = []
-    for scored in np.unique(merged.bins[:, 0]):
-        of_class = merged.bins[merged.bins[:, 0] == scored]
+    for scored in np.unique(merged.bin_classes):
+        of_class = merged.bins[merged.bin_classes == scored]
         controls = of_class[of_class[:, 1] == 0]
         cases = of_class[of_class[:, 1] > 0]
         pieces += _split_bins(controls, cases[:, 2], are_probabilities)

@@ -16,6 +16,7 @@ from dsml_flower.report.blocks import Chart, Heading, Paragraph, Table
 from dsml_flower.report.section import Section
 from dsml_flower.site.handlers import handles
 from dsml_flower.support.declared_settings import setting
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.serialisation.arrays import checked
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "Logistic",
     "Method",
     "Needs",
+    "Notice",
     "OnnxForm",
     "OutcomeBound",
     "Paragraph",

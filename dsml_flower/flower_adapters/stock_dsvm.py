@@ -19,6 +19,7 @@ from dsml_flower.methods.svm.dsvm.voting import count_votes, mean_score, scoring
 from dsml_flower.protocol.roster import SitesFailed, unusable
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.options import ColumnOptions
 
@@ -68,12 +69,14 @@ class DSVM(StockStrategy, server.DSVM):
         if self.metric != "accuracy" or self.higher_is_better is False:
             raise InputError("In a study DSVM votes on accuracy; metric= is for stock clients. Leave it out.")
 
-    def unused_settings(self) -> list[str]:
+    def unused_settings(self) -> list[Notice]:
         warnings = []
         if self.rounds != 1:
             warnings.append(
-                f"In a study DSVM has one round, so rounds={self.rounds} has no effect: an SVM cannot start from the "
-                "winner. Leave it out; cascade-svm and landmark-svm do gain from rounds."
+                Notice.general(
+                    f"In a study DSVM has one round, so rounds={self.rounds} has no effect: an SVM cannot start from "
+                    "the winner. Leave it out; cascade-svm and landmark-svm do gain from rounds."
+                )
             )
         return warnings + super().unused_settings()
 

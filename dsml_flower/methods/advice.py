@@ -4,6 +4,7 @@ import numpy as np
 
 from dsml_flower.evaluation.class_mix import excess, is_uneven
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.notices import Notice
 
 _LONG_SECONDS = 300
 _MULTIPLY_ADDS_PER_SECOND = 3e10  # of one core; only the order of magnitude matters
@@ -35,7 +36,7 @@ def svm_fitting_work(sites: Federation) -> float:
     return sum(float(member.n_rows) ** 2 for member in sites.members.values())
 
 
-def long_kernel_job(sites: Federation, kernel_values: float) -> list[str]:
+def long_kernel_job(sites: Federation, kernel_values: float) -> list[Notice]:
     """Return a warning if fits of so many kernel values each may take very long."""
     one_fit = kernel_values * _COST_OF_A_KERNEL_COLUMN * (sites.design.width + _OVERHEAD_OF_A_KERNEL_VALUE)
     return long_job(one_fit * times_fitted(sites), "⟦strategy=landmark-svm⟧ would not.")
@@ -47,10 +48,10 @@ def times_fitted(sites: Federation) -> int:
     return 1 + len(split.folds) + (len(sites.names) if split.by_site else 0)
 
 
-def long_job(multiply_adds: float, remedy: str) -> list[str]:
+def long_job(multiply_adds: float, remedy: str) -> list[Notice]:
     """Return a warning if so much arithmetic may take very long."""
     seconds = multiply_adds / _MULTIPLY_ADDS_PER_SECOND
     if seconds < _LONG_SECONDS:
         return []
     span = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
-    return [f"This may take very long: in the order of {span} of one core. {remedy}"]
+    return [Notice.general(f"This may take very long: in the order of {span} of one core. {remedy}")]

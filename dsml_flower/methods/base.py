@@ -20,6 +20,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
 from dsml_flower.support.declared_settings import is_list, values_of
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.tables.options import ColumnOptions
 
 MAX_CANDIDATES = 100
@@ -99,15 +100,15 @@ class Method:
         """Return the settings with which a site would train alone, for validation to set against the shared model."""
         return catalogue.usual_own_model()
 
-    def advice(self, sites: Federation) -> list[str]:
+    def advice(self, sites: Federation) -> Sequence[Notice | str]:
         """Return the warnings that the sites' sizes and class counts justify before any training."""
         return []
 
-    def unused_settings(self) -> list[str]:
+    def unused_settings(self) -> Sequence[Notice | str]:
         """Return a warning for each setting that was given and will change nothing."""
         return []
 
-    def notes_under_own_rules(self, sites: Federation) -> list[str]:
+    def notes_under_own_rules(self, sites: Federation) -> Sequence[Notice | str]:
         """Return what the report must say if some site applies the disclosure rules to its own rows alone."""
         return []
 

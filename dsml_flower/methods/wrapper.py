@@ -1,11 +1,13 @@
 """A method that is built around another, as one that fits the other to each of several imputations would be."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.notices import Notice
 from dsml_flower.tables.options import ColumnOptions
 
 
@@ -28,13 +30,13 @@ class Wrapper(Method):
     def own_model(self) -> Any:
         return self.inner.own_model()
 
-    def advice(self, sites: Federation) -> list[str]:
+    def advice(self, sites: Federation) -> Sequence[Notice | str]:
         return self.inner.advice(sites)
 
-    def unused_settings(self) -> list[str]:
+    def unused_settings(self) -> Sequence[Notice | str]:
         return self.inner.unused_settings()
 
-    def notes_under_own_rules(self, sites: Federation) -> list[str]:
+    def notes_under_own_rules(self, sites: Federation) -> Sequence[Notice | str]:
         return self.inner.notes_under_own_rules(sites)
 
     def review(self, fit: Fit) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.models.predictors import Predictor
+from dsml_flower.support.notices import UNKNOWN_LEVEL
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted
 from dsml_flower.tables.checks.findings import file_warnings
 from dsml_flower.tables.filling import filled_in
@@ -163,8 +164,8 @@ def _remark_on_rows(remarks: Remarks, schema: Schema, plain: Predictor, table: T
     if where is not None:
         remarks.notes.append(f"The model was fitted to the rows where {printable(where)}. Every row here is predicted.")
     filling_notes = filled_in(schema.design, table)
-    remarks.notes += filling_notes
-    has_unknown_levels = any("none of the known" in note for note in filling_notes)
+    remarks.notes += [note.text for note in filling_notes]
+    has_unknown_levels = any(note.code == UNKNOWN_LEVEL for note in filling_notes)
     if plain.is_regression and schema.design.terms and has_unknown_levels:
         remarks.notes.append(
             "To a regression without a penalty, none of the known categories is the same as the reference level."

@@ -10,9 +10,25 @@ WITHHELD = -1
 UNBINNED = 10**9  # So many bins that each distinct score has its own.
 
 
+class BrierSums(NamedTuple):
+    total: float  # of each row's squared error
+    squares: float  # of the square of each row's squared error
+
+
+class WithheldLosses(NamedTuple):
+    """The rows that are in no summed loss, and the most that they could add to each."""
+
+    n_rows: float = 0
+    max_log_loss: float = 0
+    max_brier: float = 0
+
+
+NO_WITHHELD_LOSSES = WithheldLosses()
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tally:
-    """How a classifier did on some rows."""
+    """How a classifier did on some rows. Properties name the columns of its arrays."""
 
     rows: int
     correct: int
@@ -20,7 +36,7 @@ class Tally:
     by_class: np.ndarray  # (classes, 2): rows and correct rows, or WITHHELD
     bins: np.ndarray  # (bins, 4): the scored class, the rows that are of it, the mean score, all rows
     confusion: np.ndarray  # (true class, predicted class), or WITHHELD
-    brier: tuple[float, float] | None = None  # the sums of each row's squared error, and of its square
+    brier: BrierSums | None = None
     expected: float | None = None  # the summed probabilities of the second of two classes
     exact: bool = False  # each bin holds one score only
     design_effect: float = 1.0  # by which the rows of one patient, being alike, raise the variance of a share
@@ -29,7 +45,42 @@ class Tally:
     # The rest is for scores that a policy has merged. Each adds up over sites.
     unsure: np.ndarray | None = None  # (classes and then all, 2): right and wrong rows that a count of 0 may hide
     lost: np.ndarray | None = None  # (classes, 3): what merging took from the measures of ranks; see `ranking.lost`
-    withheld_losses: tuple[float, float, float] = (0, 0, 0)  # the rows that are in no loss, and bounds on their two
+    withheld_losses: WithheldLosses = NO_WITHHELD_LOSSES
+
+    @property
+    def class_rows(self) -> np.ndarray:
+        """The number of rows of each class, or WITHHELD."""
+        return self.by_class[:, 0]
+
+    @property
+    def class_correct(self) -> np.ndarray:
+        """The number of those that were predicted rightly, or WITHHELD."""
+        return self.by_class[:, 1]
+
+    @property
+    def bin_classes(self) -> np.ndarray:
+        """The class whose scores each bin holds."""
+        return self.bins[:, 0]
+
+    @property
+    def bin_cases(self) -> np.ndarray:
+        """The number of each bin's rows that are of that class."""
+        return self.bins[:, 1]
+
+    @property
+    def bin_scores(self) -> np.ndarray:
+        """The mean score in each bin."""
+        return self.bins[:, 2]
+
+    @property
+    def bin_rows(self) -> np.ndarray:
+        """The number of rows in each bin."""
+        return self.bins[:, 3]
+
+    @property
+    def lost_area(self) -> np.ndarray:
+        """What merging took from each class's AUC, times its cases."""
+        return np.zeros(len(self.by_class)) if self.lost is None else self.lost[:, 0]
 
     @property
     def is_merged(self) -> bool:
@@ -60,6 +111,14 @@ class Behind(NamedTuple):
     confusion: np.ndarray
     bins: np.ndarray  # (bins, 2): the controls and the cases
     brier_squares: float  # the sum of the squares of each patient's part of the Brier score
+
+    @property
+    def bin_controls(self) -> np.ndarray:
+        return self.bins[:, 0]
+
+    @property
+    def bin_cases(self) -> np.ndarray:
+        return self.bins[:, 1]
 
 
 def scored_classes(n_classes: int) -> range:
@@ -97,7 +156,7 @@ def tally(
     if probabilities:
         log_loss = _summed_log_loss(y, scores, max_loss)
         errors = squared_errors(y, scores)
-        brier = float(errors.sum()), float(errors @ errors)
+        brier = BrierSums(float(errors.sum()), float(errors @ errors))
         if n_classes == 2:
             expected = float(scores[is_known, 1].sum())
     return Tally(

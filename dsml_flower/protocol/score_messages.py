@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from dsml_flower.disclosure.dominance import MAGNITUDES, quantities_of
-from dsml_flower.models.tally import WITHHELD, Comparison, Tally, scored_classes
+from dsml_flower.models.tally import WITHHELD, BrierSums, Comparison, Tally, WithheldLosses, scored_classes
 from dsml_flower.protocol.declarations import Discloses, summed_fields
 from dsml_flower.protocol.messages import Body, Reply, Request, Sums, SumsRequest
 from dsml_flower.report.scores import Measure, VerdictWords
@@ -163,14 +163,14 @@ class Evaluation(Reply, name="study.Evaluation"):
             by_class=np.column_stack([self.class_rows, self.class_correct]),
             bins=np.column_stack([self.bin_classes, self.bin_cases, self.bin_scores, self.bin_rows]),
             confusion=self.confusion,
-            brier=None if self.brier is None else (self.brier, self.brier_squares),
+            brier=None if self.brier is None else BrierSums(self.brier, self.brier_squares),
             expected=self.expected,
             exact=self.exact,
             design_effect=self.design_effect,
             outcome_effect=self.outcome_effect,
             unsure=unsure,
             lost=lost,
-            withheld_losses=(self.withheld_rows, self.max_withheld_log_loss, self.max_withheld_brier),
+            withheld_losses=WithheldLosses(self.withheld_rows, self.max_withheld_log_loss, self.max_withheld_brier),
         )
 
 

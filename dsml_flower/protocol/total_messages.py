@@ -50,6 +50,16 @@ class ColumnTotals(Sums):
     condition_means: Annotated[np.ndarray, _CONDITION]
     condition_mean_squares: Annotated[np.ndarray, _CONDITION]
 
+    @property
+    def rows_left_out(self) -> np.ndarray:
+        """The number of rows that each step of `LEFT_OUT` took."""
+        return self.left_out[0]
+
+    @property
+    def patients_left_out(self) -> np.ndarray:
+        """The number of patients behind those rows."""
+        return self.left_out[1]
+
 
 class SumColumns(SumsRequest[ColumnTotals], name="totals.SumColumns"):
     """Asks for the `ColumnTotals`. Its schema is a draft, which has every level that any site named, and no scaling."""

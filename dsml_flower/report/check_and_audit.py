@@ -23,9 +23,9 @@ def findings_summary(inspection: dict[str, Any]) -> Iterator[RenderableType]:
         yield line(
             "\n".join(["In this study, by the coordinator", *words.learnt(inspection["learnt"], "this site"), ""])
         )
-    yield from (remark("Note", note) for note in inspection["notes"])
-    yield from (remark("Warning", warning) for warning in inspection["warnings"])
-    yield from (remark("Problem", problem) for problem in inspection["problems"])
+    yield from (remark("Note", note.text) for note in inspection["notes"])
+    yield from (remark("Warning", warning.text) for warning in inspection["warnings"])
+    yield from (remark("Problem", problem.text) for problem in inspection["problems"])
 
 
 def _file(file: dict[str, Any]) -> Iterator[RenderableType]:

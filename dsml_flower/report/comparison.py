@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from dsml_flower.report.participation import Holding
 from dsml_flower.report.scores import Scores
+from dsml_flower.support.notices import Notice
 
 Kind = Literal["strategy", "baseline", "alone", "guess"]  # of a method in a comparison
 
@@ -81,5 +82,5 @@ class Comparison:
     skew_by: str
     searched: dict[str, list[Any]]
     splits: list[Compared]
-    notes: list[str]
-    warnings: list[str]
+    notes: list[Notice]
+    warnings: list[Notice]

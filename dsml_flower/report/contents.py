@@ -12,12 +12,9 @@ from dsml_flower.report.scores import (
     Validation,
 )
 from dsml_flower.report.section import Section
+from dsml_flower.support.notices import Notice
 
 SomeSection = TypeVar("SomeSection", bound=Section)
-
-
-class Routine(str):
-    """A note that changes no reading of the result. The page has it, and a summary only if it is verbose."""
 
 
 @dataclass(kw_only=True)
@@ -26,10 +23,11 @@ class Findings:
 
     sections: Annotated[list[Section], TravelsByName()] = field(default_factory=list)
     figures: dict[str, int | float] = field(default_factory=dict)  # further numbers, each a key of report.json
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    # A plain sentence will do, but a consortium's sites are sent only the notices that say which sites they are about.
+    notes: list[Notice | str] = field(default_factory=list)
+    warnings: list[Notice | str] = field(default_factory=list)
     reference_class: str | None = None  # the class that the model's odds are against, if it names one
-    row_free_setting: str = "⟦row_free=True⟧"  # what to use instead, if training rows left the sites
+    row_free_setting: str = ""  # what to use instead, if training rows left the sites
 
     def section(self, kind: type[SomeSection]) -> SomeSection | None:
         """Return the first section of this class, if there is one."""
@@ -40,6 +38,8 @@ class Findings:
 class Report(Findings):
     """The findings of a study, with who took part, what left the sites, and how well any model predicts."""
 
+    notes: list[Notice] = field(default_factory=list)  # type: ignore[assignment]
+    warnings: list[Notice] = field(default_factory=list)  # type: ignore[assignment]
     strategy: str
     label: str
     classes: list[str]
@@ -61,9 +61,11 @@ class Report(Findings):
     validation: Validation | None = None
     tuning: Tuning | None = None
     threshold: float | None = None  # of the delivered model, if one was asked for
+    gives_probabilities: bool = False  # The model's scores, and so its threshold, are probabilities and not margins.
     event: str | None = None  # the one of two classes that sensitivity and the like refer to
     test: Scores | Measured | None = None
     trained_on_test: bool = False
+    is_evaluation: bool = False  # A saved model was scored, and none was trained.
     run: str | None = None  # Flower's id, in a deployment
     cohort_id: str | None = None  # by which the sites remember its rows, if any keeps a memory
 

@@ -15,14 +15,10 @@ class Framing(NamedTuple):
     steps_shown_if_zero: tuple[str, ...] = ("without_outcome", "incomplete")  # of the flow of rows
 
 
-def is_evaluation(report: Report) -> bool:
-    return report.strategy == "evaluate"
-
-
 def framing_of(report: Report) -> Framing:
     """Return the words for a study of a model, with any changes that its sections make."""
     label = _label_with_classes(report)
-    if is_evaluation(report):
+    if report.is_evaluation:
         title = f"A model of “{report.label}”, validated"
         framing = Framing(title, f"The model of {label} was scored on", "repeat_evaluation.html.jinja")
     else:

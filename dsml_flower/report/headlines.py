@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dsml_flower.report import flow_words, follow_up_words
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import capitalised, figure, fixed, measure_name, percent, settings_of
-from dsml_flower.report.framing import framing_of, is_evaluation
+from dsml_flower.report.framing import framing_of
 from dsml_flower.report.prediction_words import bound_of, scale_of, scores_whole_sites, with_interval
 from dsml_flower.report.scores import Measured, Scores, Validation
 from dsml_flower.support.setting_names import spelled
@@ -62,7 +62,7 @@ def _tested(report: Report, scores: Measured) -> Iterator[str]:
 def _validated(report: Report, validation: Validation) -> Iterator[str]:
     overall = validation.scores
     measure, value = _leading(overall)
-    if is_evaluation(report):
+    if report.is_evaluation:
         yield f"{capitalised(measure)}: {value}."
     else:
         yield f"{capitalised(measure)} on {counted(overall.rows, 'held-back row')}: {value}, by {validation.method}."

@@ -24,13 +24,23 @@ _NOT_IN_A_COMPARISON = (
     "decision_curve",
 )
 # The fields of a report that are no keys of their own. `learnt` says in full what `sent` does.
-_NOT_KEYS = ("sections", "figures", "reference_class", "row_free_setting", "sent", "rows_flow", "trained_on_test")
+_NOT_KEYS = (
+    "sections",
+    "figures",
+    "reference_class",
+    "row_free_setting",
+    "sent",
+    "rows_flow",
+    "trained_on_test",
+    "is_evaluation",
+    "gives_probabilities",
+)
 
 
 def as_json(report: Report | Comparison) -> Keys:
     keys = _of_report(report) if isinstance(report, Report) else _fields_of(report)
-    keys["notes"] = [spelled(note) for note in report.notes]
-    keys["warnings"] = [spelled(warning) for warning in report.warnings]
+    keys["notes"] = [spelled(note.text) for note in report.notes]
+    keys["warnings"] = [spelled(warning.text) for warning in report.warnings]
     return {"version": version("dsml-flower")} | keys
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import Grid, capitalised, figure, fixed, measure_name, percent, setting
-from dsml_flower.report.framing import is_evaluation
 from dsml_flower.report.scores import Estimate, Gain, Measured, Scores, Tuning, Validation
 from dsml_flower.support.text import quoted
 
@@ -22,14 +21,12 @@ _VISIBLE_GAP = 0.0005  # between two figures that are shown to three decimals
 
 def scores_whole_sites(report: Report) -> bool:
     """Return whether each site's scores are of all its rows, by a model that was not trained there."""
-    return is_evaluation(report) or report.settings.get("cv") == "sites"
+    return report.is_evaluation or report.settings.get("cv") == "sites"
 
 
 def scale_of(report: Report) -> str:
     """Return the scale that the model's threshold is on."""
-    is_linear_fit = "kernel" not in report.settings and not is_evaluation(report)
-    has_log_loss = any(scores.log_loss is not None for scores in report.classified.values())
-    return "probability" if report.settings.get("probability") or is_linear_fit or has_log_loss else "margin"
+    return "probability" if report.gives_probabilities else "margin"
 
 
 def with_interval(measure: str, estimate: Estimate, named: bool = False) -> str:
@@ -62,13 +59,45 @@ def leads_with_accuracy(report: Report) -> bool:
 
 def leading_scores(report: Report) -> Grid:
     """Return the headline's measures, at each site and overall."""
-    if leads_with_accuracy(report):
+    if _leads_with_the_table_of_accuracy(report):
         return scores(report)
+    return _wide(by_site(report), _leading_measures(report))
+
+
+def leading_footnotes(report: Report) -> list[str]:
+    """Return the lines that explain any brackets and stars in the table of `leading_scores`."""
+    results = [result for _, result in by_site(report)]
+    partly_withheld = [result for result in results if isinstance(result, Scores) and result.partly_withheld]
+    if _leads_with_the_table_of_accuracy(report):  # It has no intervals, and its stars are on the figures.
+        for result in partly_withheld:
+            if any(value is not None for value in (result.baseline_accuracy, result.balanced_accuracy, result.auc)):
+                return [WITHHELD_FOOTNOTE]
+        return []
+    footnotes = []
+    measures = _leading_measures(report)
+    if any(_shows_an_interval(result.figures.get(name, Estimate())) for result in results for name in measures):
+        footnotes.append("In brackets are 95% intervals.")
+    if partly_withheld:
+        footnotes.append(WITHHELD_FOOTNOTE)
+    return footnotes
+
+
+def _leads_with_the_table_of_accuracy(report: Report) -> bool:
+    return leads_with_accuracy(report) and bool(report.classified)
+
+
+def _leading_measures(report: Report) -> list[str]:
     known = known_measures(report)
+    if leads_with_accuracy(report):
+        return known
     names = [name for name in _LEADING if name in known]
     if len(report.classes) > 2:
         names += ["brier", "accuracy"]
-    return _wide(by_site(report), names)
+    return names
+
+
+def _shows_an_interval(estimate: Estimate) -> bool:
+    return estimate.value is not None and not estimate.bound and estimate.low is not None
 
 
 def scores(report: Report) -> Grid:
@@ -111,7 +140,7 @@ def scores_footnote(report: Report) -> str:
             note += " Concordance is over the pairs of rows at one site."
         return note
     held_back = report.classified.get("all sites")
-    scored = {"sites' rows" if is_evaluation(report) else "held-back rows": held_back, "test file": report.test}
+    scored = {"sites' rows" if report.is_evaluation else "held-back rows": held_back, "test file": report.test}
     note = "The baseline is the accuracy of always guessing the commonest class."
     for name, result in scored.items():
         if isinstance(result, Scores) and len(report.sites) > 1 and result.auc_within_sites is not None:

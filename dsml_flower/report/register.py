@@ -3,16 +3,28 @@
 A name from a message is only ever a key into these tables. It is never imported.
 """
 
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 _classes: dict[str, type] = {}
 _modules: dict[str, str] = {}
+_files_by_key: dict[str, str] = {}
 
 
 def declare_section(name: str, module: str) -> None:
     """Say which module defines a section, so that it is imported only when a report has that section."""
     _modules[name] = module
+
+
+def declare_file(name: str, *, key: str) -> None:
+    """Say that a report.json with this key was saved with a section's file, which is stale beside any other model."""
+    _files_by_key[key] = name
+
+
+def files_saved_with(report: Mapping[str, Any]) -> list[str]:
+    """Return the names of the sections' files that belong to the contents of a report.json."""
+    return [name for key, name in _files_by_key.items() if key in report]
 
 
 def register_section(name: str, kind: type) -> None:

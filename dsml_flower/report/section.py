@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from dsml_flower.report.register import register_section
+from dsml_flower.support.notices import Notice
 
 if TYPE_CHECKING:
     from dsml_flower.report.blocks import Block
@@ -96,6 +97,6 @@ class Section:
         """Return what the coordinator of a masked study learnt about each site alone, to make this section."""
         return []
 
-    def notes_on_validation(self, report: Report) -> list[str]:
+    def notes_on_validation(self, report: Report) -> Sequence[Notice | str]:
         """Return the notes that only the held-back scores can justify."""
         return []

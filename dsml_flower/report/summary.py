@@ -88,12 +88,7 @@ def _shows_scores_by_site(report: Report) -> bool:
 
 def _scores_by_site(report: Report) -> Table:
     grid = prediction_words.leading_scores(report)
-    cells = [cell for row in grid.rows for cell in row]
-    footnotes = []
-    if any(" to " in cell for cell in cells):
-        footnotes.append("In brackets are 95% intervals.")
-    if any(cell.endswith("*") for cell in cells):
-        footnotes.append(prediction_words.WITHHELD_FOOTNOTE)
+    footnotes = prediction_words.leading_footnotes(report)
     spare_columns = ["rows", *reversed(grid.header[3:])]
     return Table.of(_narrowed(grid, spare_columns), footnote="\n".join(footnotes))
 

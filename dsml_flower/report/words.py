@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dsml_flower.report.blocks import Remark
 from dsml_flower.report.comparison import Comparison, Failed
-from dsml_flower.report.contents import Report, Routine
+from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import Grid, joined, size
 from dsml_flower.report.participation import Holding, Learnt, Traffic
 from dsml_flower.support.setting_names import spelled
@@ -29,10 +29,11 @@ _MAX_NAMED_AS_WITHHELD = 4
 def disclosure(report: Report) -> str:
     """Return one line on what left the sites."""
     if report.rows_disclosed:
-        return spelled(
-            f"{counted(report.rows_disclosed, 'training row')} left the sites, as support vectors; the model holds "
-            f"such rows too. {report.row_free_setting} would send none."
-        )
+        rows = counted(report.rows_disclosed, "training row")
+        sentence = f"{rows} left the sites, as support vectors; the model holds such rows too."
+        if report.row_free_setting:
+            sentence += f" {report.row_free_setting} would send none."
+        return spelled(sentence)
     kinds = _in_words(report.sent.in_the_clear)
     if report.sent.masked:
         kinds.append("masked sums")
@@ -78,8 +79,8 @@ def _traffic_cells(rows_held: str, site: Traffic) -> list[str]:
 
 def remarks(report: Report | Comparison, verbose: bool = True) -> list[Remark]:
     """Return each warning, each site or method that dropped out, and the notes: all of them only if `verbose`."""
-    notes = report.notes if verbose else _pressing_notes(report)
-    all_remarks = [Remark("Warning", text) for text in report.warnings]
+    notes = [note.text for note in report.notes] if verbose else _pressing_notes(report)
+    all_remarks = [Remark("Warning", warning.text) for warning in report.warnings]
     all_remarks += _dropouts(report)
     all_remarks += [Remark("Note", text) for text in notes]
     return list(dict.fromkeys(Remark(kind, spelled(text)) for kind, text in all_remarks))
@@ -95,7 +96,7 @@ def _dropouts(report: Report | Comparison) -> list[Remark]:
 
 def _pressing_notes(report: Report | Comparison) -> list[str]:
     """Return the notes for a summary that is not verbose."""
-    notes = [note for note in report.notes if not isinstance(note, Routine)]
+    notes = [note.text for note in report.notes if not note.is_routine]
     if isinstance(report, Comparison):  # It may have no page to hold the rest.
         return notes
     if len(notes) > _MAX_NOTES + 1:

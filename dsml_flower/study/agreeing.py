@@ -120,7 +120,7 @@ class ColumnAgreement:
         if LOW_LEVERAGE.applies(policy) and self._preparation.fits_a_model:
             state.leverage = LeverageCheck(self._needs, state.header.split, self._chooses, policy)
         state.counted, overlaps = take_census(
-            state.sites(), self._participants.active, self._needs, policy, state.leverage
+            state.sites(), self._participants.active, self._needs, policy, state.leverage, self._preparation
         )
         state.header = replace(state.header, census=state.counted.census)
         return overlaps

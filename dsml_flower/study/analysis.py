@@ -19,13 +19,14 @@ from dsml_flower.study.results import Results
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.log import log_reported
+from dsml_flower.support.notices import Notice, as_notices
 
 
 class Outcomes(NamedTuple):
     """What an analysis's work at the sites has given."""
 
     findings: Findings
-    warnings: list[str]
+    warnings: list[Notice]
     validation: Validation | None = None
     tuning: Tuning | None = None
     model: Model | None = None
@@ -38,15 +39,15 @@ class Warnings:
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self.sentences: list[str] = []
+        self.notices: list[Notice] = []
 
-    def add(self, warnings: Iterable[str]) -> None:
-        for warning in warnings:
-            if warning not in self.sentences:
+    def add(self, warnings: Iterable[Notice | str]) -> None:
+        for warning in as_notices(warnings):
+            if warning not in self.notices:
                 log_reported(warning)
-                self.sentences.append(warning)
+                self.notices.append(warning)
 
-    def add_about_the_data(self, warnings: list[str]) -> None:
+    def add_about_the_data(self, warnings: list[Notice]) -> None:
         """Add warnings at which a strict study stops."""
         self._study.refuse_if_strict(warnings)
         self.add(warnings)
@@ -102,7 +103,7 @@ class Analysis(ABC):
     def require_suited_sites(self, introductions: Mapping[str, Introduction]) -> None:  # noqa: B027
         """Refuse to go on with sites that have answered the first trip in this way."""
 
-    def warnings_about_the_data(self, session: Session) -> list[str]:
+    def warnings_about_the_data(self, session: Session) -> list[Notice]:
         """Return what is doubtful in the agreed columns. Raise if they rule the analysis out."""
         return session.agreements[None].warnings
 
@@ -114,7 +115,7 @@ class Analysis(ABC):
         """Give the sites what they are to keep."""
         return outcomes
 
-    def notes_on_values(self, session: Session) -> list[str]:
+    def notes_on_values(self, session: Session) -> list[Notice]:
         """Return the report's notes on any values that were filled in or replaced."""
         return []
 
@@ -123,7 +124,7 @@ class Analysis(ABC):
         totals = session.sites().totals
         return followed_in_a_model(report, min_cell=totals.min_cell if totals else 1)
 
-    def warnings_on_censoring(self, follow_up: FollowUp) -> list[str]:
+    def warnings_on_censoring(self, follow_up: FollowUp) -> list[Notice]:
         """Return the warnings on how the choice of the event bears on its results."""
         return []
 

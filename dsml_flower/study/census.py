@@ -18,6 +18,7 @@ from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.study.cohorts import count_overlaps, plan_overlaps, states_of_memories
 from dsml_flower.study.earlier_result import columns_with_gaps, require_no_gaps
 from dsml_flower.study.leverage import LeverageCheck
+from dsml_flower.study.preparation import Preparation
 from dsml_flower.tables.agreement.summary import Summary
 
 
@@ -49,14 +50,16 @@ def take_census(
     needs: Needs,
     policy: Policy,
     leverage: LeverageCheck | None,
+    preparation: Preparation,
 ) -> tuple[Counted, Remember | None]:
     """Make one trip under the draft schema, for all that must be judged before a value is asked for.
 
     Return the counts, and the request that takes the overlaps with earlier studies back to the sites.
     """
     options = sites.header.options
+    plan = plan_overlaps(introductions, sites, needs, policy, preparation)
     jobs: dict[str, Callable[[Federation], Any]] = {  # Each asks one `CensusRequest`.
-        "overlaps": partial(count_overlaps, plan_overlaps(introductions, sites, needs, policy), introductions),
+        "overlaps": partial(count_overlaps, plan, introductions),
         # This follows the overlaps, so that a site places its rows in its memory only once.
         "patients": partial(_count_patients, states=states_of_memories(introductions)),
     }

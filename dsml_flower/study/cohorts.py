@@ -15,6 +15,7 @@ from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.cohort_messages import CountOverlaps, OverlapPlan, Recollection, Remember
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.study_messages import Introduction
+from dsml_flower.study.preparation import Preparation
 from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
@@ -38,7 +39,7 @@ def states_of_memories(introductions: Mapping[str, Introduction]) -> dict[str, s
 
 
 def plan_overlaps(
-    introductions: Mapping[str, Introduction], sites: Federation, needs: Needs, policy: Policy
+    introductions: Mapping[str, Introduction], sites: Federation, needs: Needs, policy: Policy, preparation: Preparation
 ) -> OverlapPlan | None:
     """Return which sets of patients the sites are to compare with those of earlier studies.
 
@@ -62,7 +63,7 @@ def plan_overlaps(
         detail=Detail(
             by_term="hessians" in needs.kinds,
             unadjusted=sites.header.unadjusted,
-            scores_sites=bool(sites.header.options.columns),
+            scores_sites=preparation.is_for_a_saved_model,
             within_few_sites=has_few_sites and needs.fits_site_intercepts,
             two_valued=_two_valued(sites.schema, [reply.summary for reply in introductions.values()]),
         ),

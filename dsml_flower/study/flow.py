@@ -26,10 +26,10 @@ def left_out_in_total(
     total: ColumnTotals, offers: Mapping[str, Offer], options: ColumnOptions, policy: Policy
 ) -> Origin:
     """Return the rows that a masked study left out, as if all its sites had one table."""
-    n_rows: dict[str, Any] = dict(zip(LEFT_OUT, map(int, total.left_out[0]), strict=True))
+    n_rows: dict[str, Any] = dict(zip(LEFT_OUT, map(int, total.rows_left_out), strict=True))
     partly_withheld = tuple(step for step, sites in zip(LEFT_OUT, total.sites_withholding, strict=True) if sites)
     origin = Origin(
-        patients_left_out=dict(zip(LEFT_OUT, map(int, total.left_out[1]), strict=True)),
+        patients_left_out=dict(zip(LEFT_OUT, map(int, total.patients_left_out), strict=True)),
         withheld_steps=partly_withheld,
         fewer_than=max(offer.min_cell for offer in offers.values()) if partly_withheld else 0,
         **n_rows,

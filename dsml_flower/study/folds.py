@@ -12,6 +12,7 @@ from dsml_flower.study.jobs import in_fold
 from dsml_flower.study.rare_lines import Thin, ask_for_thin_lines, for_validation
 from dsml_flower.study.state import HeldKey, StudyState, held_of
 from dsml_flower.study.weights import PARTLY_COUNTED, balanced
+from dsml_flower.support.notices import Notice
 from dsml_flower.tables.schema import Schema
 
 
@@ -54,7 +55,7 @@ def _balance_classes(state: StudyState) -> None:
     """Give each schema class weights that make its classes count equally."""
     sites = state.sites()
     if sum(_class_counts(sites).values()) < sites.rows:
-        state.participants.warnings.append(PARTLY_COUNTED)
+        state.participants.warnings.append(Notice.general(PARTLY_COUNTED))
     class_sizes = _weighted_class_sizes(state) if state.header.options.weights else _counted_class_sizes(state)
     for key, schema in state.schemas.items():
         state.schemas[key] = in_fold(key, partial(balanced, schema, class_sizes[key]))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.report.contents import Report
 from dsml_flower.report.participation import FollowUp
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.checks.findings import REPEATS, Finding
@@ -107,14 +108,16 @@ def _merges_into_censored(recodes: list[Recode], options: ColumnOptions) -> bool
 
 def follow_up_warnings(
     follow_up: FollowUp, options: ColumnOptions, summaries: Mapping[str, Summary], unlisted_rows: int
-) -> list[str]:
+) -> list[Notice]:
     """Return a warning if rows were left out for a status that is neither the event nor censored."""
     unlisted = values_meaning(NO_STATUS, _status_values(summaries, options), options)
     if not unlisted and not unlisted_rows:
         return []
     which = f"The rows with {listed(unlisted)}" if unlisted else f"{counted(unlisted_rows, 'row')} with a value"
     return [
-        f"{which} in {quoted(follow_up.status)}, which neither ⟦positive⟧ nor ⟦negative⟧ lists, were left out. Those "
-        "patients were at risk too, so the results are biased unless their status is simply unknown. List the value "
-        "in one of the two."
+        Notice.general(
+            f"{which} in {quoted(follow_up.status)}, which neither ⟦positive⟧ nor ⟦negative⟧ lists, were left out. "
+            "Those patients were at risk too, so the results are biased unless their status is simply unknown. List "
+            "the value in one of the two."
+        )
     ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import quoted, sites_named
 from dsml_flower.tables.agreement.conditions import condition_problems
 from dsml_flower.tables.agreement.summary import Summary
@@ -45,10 +46,17 @@ def no_site_has_rows(idle: Mapping[str, Summary]) -> InputError:
     return InputError.joined([InputError("No site has a usable row."), *causes])
 
 
-def warnings_about_idle_sites(idle: Mapping[str, Summary]) -> list[str]:
+def warnings_about_idle_sites(idle: Mapping[str, Summary]) -> list[Notice]:
     """Return the warnings that the study goes on without these sites."""
     if not idle:
         return []
     if all(summary.origin.fewer_than for summary in idle.values()):
-        return [f"Going on without site {quoted(site)}: {cause_of(summary)}" for site, summary in idle.items()]
-    return [f"No row is left of {sites_named(idle)}: each lacks its label or a value, or is outside ⟦where⟧."]
+        return [
+            Notice.about([site], f"Going on without site {quoted(site)}: {cause_of(summary)}")
+            for site, summary in idle.items()
+        ]
+    return [
+        Notice.about(
+            idle, f"No row is left of {sites_named(idle)}: each lacks its label or a value, or is outside ⟦where⟧."
+        )
+    ]

@@ -11,6 +11,7 @@ from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.total_messages import Compare
 from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import quoted, sites_named
 
 
@@ -74,7 +75,7 @@ class CompareJob(NamedTuple):
     """In a masked study, have each site compare its columns and classes with the total."""
 
     request: Compare
-    warn: Callable[[list[str]], None]  # It gets the warnings at once, so that it can stop the other jobs.
+    warn: Callable[[list[Notice]], None]  # It gets the warnings at once, so that it can stop the other jobs.
     held: Held = ALL_ROWS
 
     def run(self, sites: Federation) -> None:
@@ -87,8 +88,11 @@ class CompareJob(NamedTuple):
             unlike_sites = [site for site, reply in replies.items() if feature.name in reply.unlike]
             if unlike_sites:
                 warnings.append(
-                    f"Column {quoted(feature.name)} at {sites_named(unlike_sites)} is unlike the other sites' taken "
-                    "together. Is the unit different, or does a code stand for missing (⟦missing⟧)?"
+                    Notice.about(
+                        unlike_sites,
+                        f"Column {quoted(feature.name)} at {sites_named(unlike_sites)} is unlike the other sites' "
+                        "taken together. Is the unit different, or does a code stand for missing (⟦missing⟧)?",
+                    )
                 )
         self.warn(warnings)
 

@@ -3,18 +3,24 @@
 from dsml_flower.evaluation.measures import guessing_warnings
 from dsml_flower.models.applying import baselines_of
 from dsml_flower.models.model import Model
-from dsml_flower.report.contents import Report, Routine
+from dsml_flower.report.contents import Report
 from dsml_flower.study.reporting import is_weighted, warn
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.study.taking_part import gaps_of
+from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import counted, quoted
 
 
-def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[str]:
+def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[Notice]:
     """Return the note on what became of missing values. `mean` names what a missing number takes."""
     if study.column_options().complete_cases:
-        return [Routine("Complete cases only: rows with a missing value were left out, and nothing was imputed.")]
+        return [
+            Notice.general(
+                "Complete cases only: rows with a missing value were left out, and nothing was imputed.",
+                is_routine=True,
+            )
+        ]
     filling = f"a number takes {mean}, and a category the level '(missing)'"
     if any(feature.stand_in is not None and not feature.missing_level for feature in session.sites().design.features):
         filling += " or, if few patients lack it, one of its own levels"
@@ -23,14 +29,19 @@ def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[s
         amount = counted(gaps.known, "missing value")
         if not gaps.is_exact:
             amount = f"at least {amount}"
-        return [f"Imputed {amount}: {filling}. ⟦complete_cases=True⟧ would leave out those rows."]
+        return [Notice.general(f"Imputed {amount}: {filling}. ⟦complete_cases=True⟧ would leave out those rows.")]
     if not gaps.is_exact:
-        return [Routine(f"No column lacks more than a few values. In the place of any gap, {filling}.")]
+        return [
+            Notice.general(
+                f"No column lacks more than a few values. In the place of any gap, {filling}.", is_routine=True
+            )
+        ]
     return []
 
 
 def add_event_and_threshold(report: Report, model: Model, event: int) -> None:
     report.threshold = getattr(model._predictor, "threshold", None)
+    report.gives_probabilities = model._predictor.gives_probabilities
     if len(report.classes) == 2 and model._schema.outcome.kind == "classes":
         report.event = report.classes[event]
 
@@ -43,30 +54,34 @@ def has_a_doubtful_event(report: Report, study: Study) -> bool:
     return n_events > 2 * n_others > 0
 
 
-def note_on_a_doubtful_event(report: Report, remedy: str) -> str:
-    return (
+def note_on_a_doubtful_event(report: Report, remedy: str) -> Notice:
+    return Notice.general(
         f"The event is {quoted(report.event or '')}, because it sorts last, though it is the commoner class. If "
         f"{quoted(report.classes[0])} marks the cases, {remedy}."
     )
 
 
-def notes_on_prediction_settings(report: Report, study: Study, model: Model) -> list[str]:
+def notes_on_prediction_settings(report: Report, study: Study, model: Model) -> list[Notice]:
     """Return a note on each setting that did less, or other, than a user may think."""
     notes = []
     if model._predictor.plain.gives_probabilities:
         if study.probability and not study.class_weight:
-            notes.append("⟦probability=True⟧ had no effect: a logistic model has probabilities already.")
+            notes.append(
+                Notice.general("⟦probability=True⟧ had no effect: a logistic model has probabilities already.")
+            )
         if study.class_weight and not study.probability:
             notes.append(
-                "With balanced weights, the probabilities are those of equally common classes, and too high for a "
-                "rare one. ⟦probability=True⟧ would recalibrate them."
+                Notice.general(
+                    "With balanced weights, the probabilities are those of equally common classes, and too high for a "
+                    "rare one. ⟦probability=True⟧ would recalibrate them."
+                )
             )
     if study.metric and not study.tunes:
-        notes.append("⟦metric⟧ had no effect: no setting has a list to choose from.")
+        notes.append(Notice.general("⟦metric⟧ had no effect: no setting has a list to choose from."))
     if (report.validation or study.test) and model._schema.options.weights:
-        notes.append("The scores count each row once, whatever its ⟦weights⟧.")
+        notes.append(Notice.general("The scores count each row once, whatever its ⟦weights⟧."))
     if study.cv == "sites" and baselines_of(model._predictor):
-        notes.append("A site that was left out took the median of the others' baselines.")
+        notes.append(Notice.general("A site that was left out took the median of the others' baselines."))
     return notes
 
 
@@ -75,5 +90,5 @@ def judge_the_validation(report: Report, model: Model, scored_rows: str) -> None
     if report.validation is None:
         return
     for section in report.sections:
-        report.notes += section.notes_on_validation(report)
+        report.notes += as_notices(section.notes_on_validation(report))
     warn(report, guessing_warnings(report.validation.scores, scored_rows, is_weighted(model)))

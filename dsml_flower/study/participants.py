@@ -16,6 +16,7 @@ from dsml_flower.study.link import Link
 from dsml_flower.study.replies import opening
 from dsml_flower.study.unmatched import seldom_matched_warnings, with_unmatched_everywhere
 from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import sites_named
 from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.options import ColumnOptions
@@ -29,7 +30,7 @@ class Participants:
     active: dict[str, Introduction]
     idle: dict[str, Summary]
     summaries: dict[str, Summary]  # of the active sites
-    warnings: list[str]
+    warnings: list[Notice]
     # The rest is for a masked study.
     offers: dict[str, Offer] = field(default_factory=dict)  # of all sites
     policy: Policy = UNRESTRICTED  # for the totals. A site whose rules are for its own rows has applied them

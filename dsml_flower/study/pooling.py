@@ -23,6 +23,7 @@ from dsml_flower.study.participants import Participants
 from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.rare_lines import Thin, judge_total, merged_for_prediction, require_declared, without_rare_levels
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import UNCOUNTED_CLASS, Notice
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.agreement.levels import left_out_as_empty
 from dsml_flower.tables.agreement.result import Agreement
@@ -134,7 +135,8 @@ class _Pooling:
     def fill_in(self, draft: Agreement) -> Pool:
         """Return the agreements that the totals give. Stop the study if the policy refuses the totals."""
         patients = self.patients_by_job[_ALL_ROWS]
-        require_declared(self.schema, patients, self.policy)
+        if not self.preparation.is_for_a_saved_model:  # A saved model says for itself what it has never seen.
+            require_declared(self.schema, patients, self.policy)
         designs = [self._design(job, n_rows) for job, n_rows in enumerate(self._rows_by_job())]
         features = designs[_ALL_ROWS].features  # Merging levels changes none of their numbers.
         varying = {feature.name for feature in features if feature.levels is None and not feature.constant}
@@ -236,10 +238,10 @@ class _Pooling:
             return None
         return replace(feature, levels=levels, other_level=has_other_level, missing_level=has_gaps)
 
-    def _notes_on_empty_levels(self, design: Design) -> list[str]:
+    def _notes_on_empty_levels(self, design: Design) -> list[Notice]:
         """Return a note for each column in which a declared level was dropped, since no patient has it."""
         options = self.schema.options
-        if self.preparation.keeps_declared_levels or options.columns:
+        if self.preparation.keeps_declared_levels or self.preparation.is_for_a_saved_model:
             return []
         empty_levels: dict[str, list[str]] = {}
         for line, n_patients in self.patients_by_job[_ALL_ROWS].items():
@@ -280,7 +282,7 @@ class _Pooling:
         """Return the schema, and each job's rows by class, without any declared class that no row has."""
         schema = self.schema
         class_rows = self.total.class_rows
-        if not self.counts_every_row or schema.options.columns:
+        if not self.counts_every_row or self.preparation.is_for_a_saved_model:
             return schema, class_rows
         _require_classes(schema, class_rows[_ALL_ROWS])
         has_rows = class_rows[_ALL_ROWS] > 0
@@ -328,10 +330,10 @@ def _require_classes(schema: Schema, class_rows: np.ndarray) -> None:
         raise InputError(f"Column {column} has fewer than two classes over all sites. Check ⟦label⟧ and ⟦positive⟧.")
 
 
-def _warnings_that_remain(draft: Agreement, class_rows: np.ndarray, n_rows: int) -> list[str]:
+def _warnings_that_remain(draft: Agreement, class_rows: np.ndarray, n_rows: int) -> list[Notice]:
     """Return the draft's warnings. A class that is too rare for any site to name is in doubt only until counted."""
     if class_rows.all() and class_rows.sum() == n_rows:
-        return [warning for warning in draft.warnings if warning not in draft.uncounted]
+        return [warning for warning in draft.warnings if warning.code != UNCOUNTED_CLASS]
     return list(draft.warnings)
 
 

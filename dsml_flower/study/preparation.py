@@ -15,6 +15,11 @@ class Preparation:
     keeps_declared_levels: bool = False  # A level that ⟦levels⟧ lists stays, even if no patient has it.
     scores_whole_sites: bool = False  # The sites tell their numbers of rows only with their own figures.
 
+    @property
+    def is_for_a_saved_model(self) -> bool:
+        """Whether a saved model is scored. It says for itself which classes and levels it knows."""
+        return self.known_outcome is not None
+
 
 FOR_A_FIT = Preparation()
 FOR_A_DESCRIPTION = Preparation(fits_a_model=False, keeps_declared_levels=True)

@@ -18,6 +18,7 @@ from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.total_messages import NameThinLines
 from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import OTHER_LEVEL
@@ -109,8 +110,6 @@ def require_declared(draft: Schema, behind: Mapping[Line, float], policy: Policy
 
     To stop at fewer would let a list of levels ask whether one patient has some value.
     """
-    if draft.options.columns:  # a saved model says for itself what it has never seen
-        return
     for line, patients in behind.items():
         is_declared = line.kind == "other" and bool(draft.options.levels_of(line.name))
         if is_declared and NO_RARE_VALUES.is_enough(patients, policy):
@@ -149,7 +148,7 @@ def without_rare_levels(design: Design, whole: Design, rare: Collection[Line], s
     return replace(design, features=tuple(features))
 
 
-def notes_on_merging(schema: Schema) -> list[str]:
+def notes_on_merging(schema: Schema) -> list[Notice]:
     """Return the notes on the levels that the model of all rows has merged."""
     design = schema.design
     notes = []
@@ -157,17 +156,25 @@ def notes_on_merging(schema: Schema) -> list[str]:
     declared = [name for name in with_other if schema.options.levels_of(name)]
     unnamed = [name for name in with_other if name not in declared]
     if declared:
-        notes.append(f"In {listed(declared)}, any rare value that ⟦levels⟧ lacks counts as {quoted(OTHER_LEVEL)}.")
+        notes.append(
+            Notice.general(
+                f"In {listed(declared)}, any rare value that ⟦levels⟧ lacks counts as {quoted(OTHER_LEVEL)}."
+            )
+        )
     if unnamed:
         notes.append(
-            f"In {listed(unnamed)}, the values that no site has enough patients to name were merged as "
-            f"{quoted(OTHER_LEVEL)}. ⟦levels=COL=V,V⟧ keeps them apart."
+            Notice.general(
+                f"In {listed(unnamed)}, the values that no site has enough patients to name were merged as "
+                f"{quoted(OTHER_LEVEL)}. ⟦levels=COL=V,V⟧ keeps them apart."
+            )
         )
     for feature in design.predictors:
         if feature.stand_in is not None:
             notes.append(
-                f"In {quoted(feature.name)}, too few patients (min-group-rows) have some value, or lack one. The model "
-                f"counts them with a level that has enough, the commonest being {quoted(feature.stand_in)}."
+                Notice.general(
+                    f"In {quoted(feature.name)}, too few patients (min-group-rows) have some value, or lack one. The "
+                    f"model counts them with a level that has enough, the commonest being {quoted(feature.stand_in)}."
+                )
             )
     return notes
 
@@ -204,15 +211,18 @@ def simplifications(whole: Schema, thin: Thin, joins: int) -> list[str]:
     return differences(whole.design, simplified(whole.design, whole.design, thin.lines[joins], thin.sizes))
 
 
-def notes_on_folds(whole: Schema, thin: Thin, split: Split, joins: int, chooses: bool) -> list[str]:
+def notes_on_folds(whole: Schema, thin: Thin, split: Split, joins: int, chooses: bool) -> list[Notice]:
     """Return the report's notes on folds that were joined, and on fits that were made simpler."""
     notes = []
     if joins:
         spared = sorted({line.name for line in thin.lines[0] - thin.lines[joins]})
         purpose = " that choose settings" if split.inner else ""
         notes.append(
-            f"The {split.count} folds{purpose} were joined into {split.count - joins}, so that each holds back enough "
-            f"patients (min-group-rows) of the rarer values of {listed(spared)}. Each fit thus has fewer rows."
+            Notice.general(
+                f"The {split.count} folds{purpose} were joined into {split.count - joins}, so that each holds back "
+                f"enough patients (min-group-rows) of the rarer values of {listed(spared)}. Each fit thus has fewer "
+                "rows."
+            )
         )
     changes = simplifications(whole, thin, joins)
     if changes:
@@ -222,7 +232,9 @@ def notes_on_folds(whole: Schema, thin: Thin, split: Split, joins: int, chooses:
         elif chooses and not split.inner and split.count > _FEWEST_NESTED_FOLDS:  # joined folds are uneven
             remedy = f" Fewer and even folds (⟦cv={_FEWEST_NESTED_FOLDS}⟧) may score the model itself."
         notes.append(
-            f"Validation's fits {'; '.join(changes)}, since a held-back part has too few such patients "
-            f"(min-group-rows). So it scores a simpler model than the reported one, which is unchanged.{remedy}"
+            Notice.general(
+                f"Validation's fits {'; '.join(changes)}, since a held-back part has too few such patients "
+                f"(min-group-rows). So it scores a simpler model than the reported one, which is unchanged.{remedy}"
+            )
         )
     return notes

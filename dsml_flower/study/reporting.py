@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from dsml_flower.models.model import Model
 from dsml_flower.protocol.masking import key_fingerprint
 from dsml_flower.protocol.messages import kinds_sent, learnt_from
 from dsml_flower.protocol.study_messages import Description
-from dsml_flower.report.contents import Findings, Report, Routine
+from dsml_flower.report.contents import Findings, Report
 from dsml_flower.report.participation import Participant, Traffic
 from dsml_flower.study.analysis import Analysis, Outcomes
 from dsml_flower.study.follow_up import follow_up_of, follow_up_warnings
@@ -19,6 +19,7 @@ from dsml_flower.study.pooling import FEW_HOLDERS
 from dsml_flower.study.session import Session
 from dsml_flower.study.taking_part import absentees, origins_of, rows_flow_of, size_of, told_step, withheld_by_site
 from dsml_flower.support.log import log_reported
+from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import quoted, sites_named
 from dsml_flower.tables.checks.label_audit import controls_of
 from dsml_flower.tables.table import Origin
@@ -58,6 +59,8 @@ def _bare_report(analysis: Analysis, session: Session, outcomes: Outcomes, secon
     if session.pool or not session.masked:
         rows_flow = rows_flow_of(session, analysis.needs().gives_estimates)
     findings = {member.name: copy.copy(getattr(outcomes.findings, member.name)) for member in fields(Findings)}
+    findings["notes"] = as_notices(outcomes.findings.notes)
+    findings["warnings"] = as_notices(outcomes.findings.warnings)
     return Report(
         strategy=analysis.study.strategy_name,
         label=sites.outcome.column,
@@ -119,7 +122,7 @@ def _class_counts(session: Session) -> dict[str, int | None]:
     return dict(zip(sites.outcome.names, totals, strict=True))
 
 
-def _notes_on_rows(session: Session) -> list[str]:
+def _notes_on_rows(session: Session) -> list[Notice]:
     """Return the notes on what each site left out and withheld.
 
     A summary has one line on all rows that were left out and one on all that was withheld, so these are routine,
@@ -127,16 +130,24 @@ def _notes_on_rows(session: Session) -> list[str]:
     """
     notes = left_out_notes({site: summary.origin for site, summary in session.summaries.items()})
     if len(notes) > 1:
-        notes = [Routine(note) for note in notes]
+        notes = [replace(note, is_routine=True) for note in notes]
     for site, withheld in withheld_by_site(session).items():
         if withheld:
             items = ", ".join(withheld[:_MAX_NAMED_AS_WITHHELD])
-            notes.append(Routine(f"Site {quoted(site)}: its policy withheld {items} (too few rows)."))
+            notes.append(
+                Notice.about(
+                    [site], f"Site {quoted(site)}: its policy withheld {items} (too few rows).", is_routine=True
+                )
+            )
     return notes
 
 
-def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[str]:
-    return [f"{kind} {quoted(name)}: {note}" for name, origin in origins.items() for note in origin.left_out()]
+def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[Notice]:
+    return [
+        Notice.about([name], f"{kind} {quoted(name)}: {note}")
+        for name, origin in origins.items()
+        for note in origin.left_out()
+    ]
 
 
 def _add_follow_up(report: Report, analysis: Analysis, session: Session) -> None:
@@ -157,22 +168,29 @@ def _add_limits_of_masking(report: Report, session: Session) -> None:
 
     lacks_sites = bool(report.validation and report.validation.left_out)
     if session.pool and not lacks_sites:
-        report.notes += [Routine(f"All sites together {note}") for note in session.pool.left_out.left_out()]
+        report.notes += [
+            Notice.general(f"All sites together {note}", is_routine=True) for note in session.pool.left_out.left_out()
+        ]
     unmasked_sites = [site for site, introduction in session.active.items() if isinstance(introduction, Description)]
     if unmasked_sites:
         report.notes.append(
-            f"The study was masked because a site requires it, after {sites_named(unmasked_sites)} had sent means and "
-            "counts in the clear. ⟦masked=True⟧ would mask those too."
+            Notice.about(
+                unmasked_sites,
+                f"The study was masked because a site requires it, after {sites_named(unmasked_sites)} had sent means "
+                "and counts in the clear. ⟦masked=True⟧ would mask those too.",
+            )
         )
     if exposed_sums:
         report.notes.append(
-            f"Fewer than 3 sites add anything to the sums for {', '.join(exposed_sums)}, so those totals are of one or "
-            "two sites alone."
+            Notice.general(
+                f"Fewer than 3 sites add anything to the sums for {', '.join(exposed_sums)}, so those totals are of "
+                "one or two sites alone."
+            )
         )
     if n_peers == 2:
-        warn(report, [_TWO_SITES])
+        warn(report, [Notice.general(_TWO_SITES)])
     if session.pool is None:
-        warn(report, [_NOT_POOLED])
+        warn(report, [Notice.general(_NOT_POOLED)])
 
 
 def _sums_of_few_holders(session: Session) -> list[str]:
@@ -190,7 +208,7 @@ def _sums_of_few_holders(session: Session) -> list[str]:
     return [*map(quoted, columns), *parts]
 
 
-def warn(report: Report, warnings: Iterable[str]) -> None:
+def warn(report: Report, warnings: Iterable[Notice]) -> None:
     """Log these warnings, and add them to the report."""
     for warning in warnings:
         log_reported(warning)

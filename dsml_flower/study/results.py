@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
 from dsml_flower.support.log import log
+from dsml_flower.support.notices import for_owner
 
 _OUR_FILES = ("model.npz", "report.json", "report.html", "study.toml")
 
@@ -19,8 +20,6 @@ class Results:
     """A study's report, with its views. Each analysis adds what else it gives, and how that is saved."""
 
     _contents: Report
-    # Warnings with their cells, which no saved file holds.
-    _in_full: dict[str, str] = field(default_factory=dict, kw_only=True)
 
     @cached_property
     def report(self) -> dict[str, Any]:
@@ -59,7 +58,7 @@ class Results:
 
     def _for_owner(self) -> Report:
         """Return the report with its warnings in full, for whoever holds the tables."""
-        return replace(self._contents, warnings=[self._in_full.get(text, text) for text in self._contents.warnings])
+        return replace(self._contents, warnings=for_owner(self._contents.warnings))
 
     def __str__(self) -> str:
         from dsml_flower.report.terminal import as_text, run_summary

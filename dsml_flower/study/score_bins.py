@@ -4,7 +4,7 @@ import numpy as np
 
 from dsml_flower.evaluation.clinical import THRESHOLDS
 from dsml_flower.models.probabilities import expit, logit
-from dsml_flower.models.tally import WITHHELD, Behind, Comparison, Tally, scored_classes
+from dsml_flower.models.tally import WITHHELD, Behind, BrierSums, Comparison, Tally, WithheldLosses, scored_classes
 from dsml_flower.protocol.score_messages import ScoreTotals
 
 _BINS = 1024
@@ -75,14 +75,14 @@ def tally_of(total: ScoreTotals, edges: np.ndarray, probabilities: bool) -> Tall
         by_class=np.column_stack([total.class_rows, total.class_correct]).astype(int),
         bins=np.column_stack([bin_classes, total.bin_cases[occupied], scores, total.bin_rows[occupied]]),
         confusion=total.confusion.astype(int),
-        brier=(total.brier.item(), total.brier_squares.item()) if probabilities else None,
+        brier=BrierSums(total.brier.item(), total.brier_squares.item()) if probabilities else None,
         expected=total.expected.item() if probabilities and n_classes == 2 else None,
         design_effect=max(total.rows_times_design_effect.item() / n_rows, 1),
         outcome_effect=max(total.rows_times_outcome_effect.item() / n_rows, 1),
         edges=np.column_stack([lowest, highest]),
         unsure=unsure,
         lost=lost,
-        withheld_losses=(
+        withheld_losses=WithheldLosses(
             total.withheld_rows.item(),
             total.max_withheld_log_loss.item(),
             total.max_withheld_brier.item(),

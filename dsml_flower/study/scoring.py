@@ -29,6 +29,7 @@ from dsml_flower.report.scores import Estimate, Measured, Scores, Validated, Val
 from dsml_flower.study import score_bins
 from dsml_flower.study.own_figures import survey_small_sites, with_figures, with_own_figures
 from dsml_flower.study.score_requests import ALL_SITES, Contributors, Models, ScoreRequests
+from dsml_flower.support.notices import Notice
 
 _PLATT_TOLERANCE = 0.05  # in standard errors
 _SLOPE_TOLERANCE = 1e-6
@@ -52,7 +53,7 @@ class Scorer:
         contributors: Contributors = ALL_SITES,
     ) -> None:
         self.sites = sites
-        self.notes: list[str] = []
+        self.notes: list[Notice] = []
         self._requests = ScoreRequests(sites, models, reported, contributors)
 
     def overall(self, ranks: bool) -> Overall:
@@ -178,7 +179,7 @@ class Scorer:
 
         overall = measure(total)
         if not SITE_FIGURES.errors_may_be_shown(total.with_events, total.dominance, self._requests.policy):
-            self.notes.append(ERRORS_WITHHELD)
+            self.notes.append(Notice.general(ERRORS_WITHHELD))
             overall = replace(overall, figures=dict.fromkeys(overall.figures, Estimate()))
         if self._requests.masked:
             return overall, {}

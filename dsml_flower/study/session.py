@@ -21,6 +21,7 @@ from dsml_flower.study.rare_lines import Thin, notes_on_folds, notes_on_merging,
 from dsml_flower.study.state import HeldKey, StudyState, held_of
 from dsml_flower.study.turns import sites_in_turn
 from dsml_flower.study.weights import scaling_needs_weights, with_weighted_moments
+from dsml_flower.support.notices import Notice
 from dsml_flower.tables.formula.specification import specified, splines_of
 from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
@@ -130,7 +131,7 @@ class Session:
         is_simpler = bool(simplifications(self._as_specified[None], self._thin, self.header.joins))
         return is_simpler and not self.header.split.by_site
 
-    def notes_on_folds(self) -> list[str]:
+    def notes_on_folds(self) -> list[Notice]:
         return notes_on_folds(self._as_specified[None], self._thin, self.header.split, self.header.joins, self._chooses)
 
     def tells_roughly(self, site: str) -> bool:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from dsml_flower.methods.catalogue import DEFAULT_FOR_CLASSES, DEFAULT_FOR_FORMULAS, STRATEGIES
 from dsml_flower.support.declared_settings import declared_settings, setting
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, nearest, quoted
 from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.names import column_key
@@ -193,10 +194,10 @@ class ValidationSettings:
     masked: bool = setting(False, "", "Mask every sum, so that only totals over the sites are seen.", varies=True)
     strict: bool = setting(False, "", "Stop with status 2 at a warning about the data.")
 
-    def refuse_if_strict(self, warnings: Collection[str]) -> None:
+    def refuse_if_strict(self, warnings: Collection[Notice | str]) -> None:
         if self.strict and warnings:
             count = counted(len(warnings), "warning")
-            raise InputError("\n".join([f"⟦strict=True⟧ stops at {count} about the data:", *warnings]))
+            raise InputError("\n".join([f"⟦strict=True⟧ stops at {count} about the data:", *map(str, warnings)]))
 
     def _check_validation(self) -> None:
         if self.holdout is not None and self.cv is not None:

@@ -16,6 +16,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.turn_messages import CountTheRest, OfferTurn
 from dsml_flower.study.leverage import LeverageCheck
 from dsml_flower.support.errors import RunError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import sites_named
 from dsml_flower.tables.formula.lines import column_lines
 from dsml_flower.tables.formula.support import term_lines
@@ -72,12 +73,20 @@ def _has_low_leverage(rest: Federation, agreed: Schema, leverage: LeverageCheck)
     return True
 
 
-def notes_on_turns(turns: Sequence[str], all_sites: Sequence[str]) -> list[str]:
+def notes_on_turns(turns: Sequence[str], all_sites: Sequence[str]) -> list[Notice]:
     """Return the report's note on which sites were left out in turn, and what that tells of them."""
     staying = [site for site in all_sites if site not in turns]
     if not staying:
-        return ["Every site was left out in turn, so the masked totals give each one's own sums by difference."]
+        return [
+            Notice.general(
+                "Every site was left out in turn, so the masked totals give each one's own sums by difference."
+            )
+        ]
     return [
-        f"Left out in turn: {sites_named(turns)}, whose own sums the masked totals give by difference. The rows of "
-        f"{sites_named(staying)} were always trained on and never scored: their sums must stay hidden among each other."
+        Notice.about(
+            [*turns, *staying],
+            f"Left out in turn: {sites_named(turns)}, whose own sums the masked totals give by difference. The rows of "
+            f"{sites_named(staying)} were always trained on and never scored: their sums must stay hidden among each "
+            "other.",
+        )
     ]

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import printable
 from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.typing.recodes import sites_of_setting
 
 
 def with_unmatched_everywhere(summary: Summary, summaries: Mapping[str, Summary], options: ColumnOptions) -> Summary:
@@ -22,7 +24,7 @@ def with_unmatched_everywhere(summary: Summary, summaries: Mapping[str, Summary]
     return replace(summary, origin=replace(summary.origin, unmatched=unmatched))
 
 
-def seldom_matched_warnings(summaries: Mapping[str, Summary], options: ColumnOptions) -> list[str]:
+def seldom_matched_warnings(summaries: Mapping[str, Summary], options: ColumnOptions) -> list[Notice]:
     """Warn of each setting that matched at most a few cells at every site.
 
     These warnings do not stop a strict study, since a code for missing may well be in just one cell.
@@ -37,7 +39,10 @@ def seldom_matched_warnings(summaries: Mapping[str, Summary], options: ColumnOpt
         with_column = [origin for origin in origins if column not in origin.absent_columns]
         if fewer_than and with_column and all(flag in origin.unmatched for origin in with_column):
             warnings.append(
-                f"{printable(flag)} matched no cell, or fewer than {fewer_than} at each site. Check its spelling."
+                Notice.about(
+                    sites_of_setting(flag, options.recode),
+                    f"{printable(flag)} matched no cell, or fewer than {fewer_than} at each site. Check its spelling.",
+                )
             )
     return warnings
 

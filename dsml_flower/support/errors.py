@@ -5,6 +5,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.setting_names import spelled
 
 
@@ -23,11 +24,13 @@ class InputError(_Spelled, ValueError):
     """A file or an option must be corrected (exit status 2).
 
     `private` may quote cells. It is shown to the person who owns the file, and only `public` may leave a site.
+    `columns` are those of a table that are at fault.
     """
 
-    def __init__(self, public: str, private: str = "") -> None:
+    def __init__(self, public: str, private: str = "", *, columns: Sequence[str] = ()) -> None:
         super().__init__(f"{public} {private}".strip())
         self.unspelled_public = public
+        self.columns = tuple(columns)
 
     @property
     def public(self) -> str:
@@ -35,7 +38,13 @@ class InputError(_Spelled, ValueError):
 
     def at(self, place: str) -> "InputError":
         """The same error, opened by the name of the site or file it belongs to."""
-        return self._worded(f"{place}: {self.unspelled_public}", f"{place}: {self.text}")
+        error = self._worded(f"{place}: {self.unspelled_public}", f"{place}: {self.text}")
+        error.columns = self.columns
+        return error
+
+    def as_notice(self) -> Notice:
+        """Return the error as an entry in a list of problems."""
+        return Notice(self.unspelled_public, columns=self.columns, owner_text=self.text)
 
     @classmethod
     def joined(cls, errors: Sequence["InputError"], most: int = 12) -> "InputError":

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.setting_names import spelled
 
 log = logging.getLogger("flwr.dsml")
@@ -38,9 +39,15 @@ log.addFilter(_spell)
 site_log.addFilter(_spell)
 
 
-def log_reported(warning: str) -> None:
+def log_reported(warning: Notice | str) -> None:
     """Log a warning that the study's report has too. A command, which shows that report, then prints it only once."""
-    log.warning("%s", warning, extra={"reported": True})
+    notice = warning if isinstance(warning, Notice) else None
+    log.warning("%s", str(warning), extra={"reported": True, "notice": notice})
+
+
+def notice_of(record: logging.LogRecord) -> Notice | None:
+    """Return the notice that a record was logged for, if any."""
+    return getattr(record, "notice", None)
 
 
 def is_reported(record: logging.LogRecord) -> bool:

@@ -34,6 +34,11 @@ def spelled(text: str) -> str:
     return _REPEATED.sub(_spell, text)
 
 
+def settings_marked_in(text: str) -> set[str]:
+    """Return the names of the settings that `text` marks as ⟦name⟧ or ⟦name=value⟧."""
+    return {match[1] for match in _REPEATED.finditer(text)}
+
+
 def flag_of(name: str, value: str | None = None) -> str:
     """Return a setting as it is typed on the command line."""
     dashed = name.replace("_", "-")

@@ -226,6 +226,7 @@ def _type_features(
             column = type_feature(cells, typing, marks, named=not sheet.raw.positional)
             columns[cells.name] = by_declared_codes(column, cells, sheet.options)
         except InputError as problem:
+            problem.columns = (cells.name,)
             problems.append(problem)
             columns[cells.name] = Column(np.full(len(cells.series), np.nan))
     if not columns:

@@ -111,7 +111,7 @@ def test_a_bound_is_neither_ranked_nor_worded_as_an_estimate():
     exact = measures([tally(y, np.zeros(100, int), np.zeros((100, 2)), probabilities=False)])
     bounded = replace(exact, figures=exact.figures | {"balanced_accuracy": under(0.5)})
     assert Contender("newton", "strategy", [bounded], Costs(0, 0, 0, 0), {}).mean("balanced_accuracy") is None
-    assert "balanced accuracy under 50.0%" in guessing_warnings(bounded, "these rows")[0]
+    assert "balanced accuracy under 50.0%" in guessing_warnings(bounded, "these rows")[0].text
 
 
 def test_a_refused_strategy_is_shown_as_such(rings):

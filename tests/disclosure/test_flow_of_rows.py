@@ -67,7 +67,8 @@ def estimates(run):
 
 def words_of(run):
     report = run._contents
-    return [*headlines.account(report), *report.notes, *report.warnings, methods(report, report.sections[0].estimates)]
+    remarks = [notice.text for notice in report.notes + report.warnings]
+    return [*headlines.account(report), *remarks, methods(report, report.sections[0].estimates)]
 
 
 def without_figures(sentences):

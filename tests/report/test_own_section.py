@@ -104,11 +104,11 @@ def test_it_may_have_a_headline_and_files_but_replaces_none_of_ours(tmp_path):
 
 
 def test_it_shares_nothing_with_the_sites_unless_it_says_so():
-    private = shared_with(run_with(sizes(Sizes))._contents, NAMES[0], NAMES)
+    private = shared_with(run_with(sizes(Sizes))._contents, NAMES[0])
     assert private.sections == []
     assert "rows_by_site" not in to_json(Report, private)
 
-    shared = shared_with(run_with(sizes(SharedSizes))._contents, NAMES[0], NAMES)
+    shared = shared_with(run_with(sizes(SharedSizes))._contents, NAMES[0])
     received = from_json(Report, to_json(Report, shared))
     assert as_json(received)["rows_by_site"] == {NAMES[0]: 1000}
     assert "<h2>Sizes</h2>" in run_page(received, "")

@@ -138,14 +138,14 @@ def test_a_warning_spells_out_only_a_few_settings():
         return Coding({str(code): 20 for code in codes}, 20 * len(codes), incomplete=False)
 
     (many,) = overlap_warnings("ward", {"a": coding(range(10)), "b": coding(range(10, 20))})
-    assert many.count("⟦recode=") == 2
-    assert "and likewise for 8 more" in many
+    assert many.text.count("⟦recode=") == 2
+    assert "and likewise for 8 more" in many.text
     (few,) = overlap_warnings("sex", {"a": coding([0, 1]), "b": coding([1, 2])})
-    assert few.count("⟦recode=") == 2
-    assert "likewise" not in few
+    assert few.text.count("⟦recode=") == 2
+    assert "likewise" not in few.text
     books = {site: {str(code): f"{site}{code}" for code in range(20)} for site in "ab"}
     (labelled,) = codebook_warnings("ward", books)
-    assert "and likewise for 18 more" in labelled
+    assert "and likewise for 18 more" in labelled.text
 
 
 def test_quartiles_have_only_the_decimals_that_they_need():

@@ -83,9 +83,9 @@ def test_categories_and_classes_at_one_site():
 def test_categories_and_classes_over_all_sites():
     sites = {name: pd.DataFrame({"x": levels(1500, name), "outcome": levels(150, name, 10)}) for name in "ab"}
     categories, classes = agreement(sites, categorical=("x",)).problems
-    assert "3,000 values" in categories and "300 values" in classes
+    assert "3,000 values" in categories.text and "300 values" in classes.text
 
 
 def test_the_width_of_the_matrix():
     frame = pd.DataFrame({name: levels(2000) for name in "abcdefghijk"}).assign(outcome=[0, 1] * 1000)
-    assert "22,000 columns" in agreement({"a": frame}, categorical=tuple("abcdefghijk")).problems[0]
+    assert "22,000 columns" in agreement({"a": frame}, categorical=tuple("abcdefghijk")).problems[0].text

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.report.comparison import Contender, Costs, Failed
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed
 
 
@@ -17,20 +18,25 @@ class Departures:
     joined: set[str] = field(default_factory=set)  # Their folds were joined.
     simpler: set[str] = field(default_factory=set)  # Their folds have a simpler model.
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Notice]:
         if not self.joined:
             return []
         return [
-            f"For {listed(sorted(self.joined))}, folds were joined so that each holds back enough patients "
-            "(min-group-rows) of a rare value. Those fits have fewer rows than the others."
+            Notice.general(
+                f"For {listed(sorted(self.joined))}, folds were joined so that each holds back enough patients "
+                "(min-group-rows) of a rare value. Those fits have fewer rows than the others."
+            )
         ]
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Notice]:
         if not self.simpler:
             return []
         return [
-            f"The scores of {listed(sorted(self.simpler))} are of a simpler model than the others', since a held-back "
-            "part has too few patients (min-group-rows) of a rare value. Compare without ⟦policy⟧ for the same model."
+            Notice.general(
+                f"The scores of {listed(sorted(self.simpler))} are of a simpler model than the others', since a "
+                "held-back part has too few patients (min-group-rows) of a rare value. Compare without ⟦policy⟧ for "
+                "the same model."
+            )
         ]
 
 

@@ -21,6 +21,7 @@ from dsml_flower.study.replies import replies_for_agreeing
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import quoted
 
 
@@ -58,7 +59,7 @@ class Describing(Analysis):
     def run(self, session: Session, warnings: Warnings) -> Outcomes:
         describing = SitesJob(partial(describe, times=self.times))
         *_, findings = session.run([*jobs_for_the_first_trip(session, warnings), describing])
-        return Outcomes(findings, warnings.sentences)
+        return Outcomes(findings, warnings.notices)
 
     def followed(self, report: Report, session: Session) -> Followed:
         """Return the counts of the curves, which lack any row without a time or a status."""
@@ -66,13 +67,15 @@ class Describing(Analysis):
         assert table_one is not None
         return Followed(table_one.overall_count("followed"), table_one.overall_count("events"))
 
-    def warnings_on_censoring(self, follow_up: FollowUp) -> list[str]:
+    def warnings_on_censoring(self, follow_up: FollowUp) -> list[Notice]:
         if not follow_up.may_censor_other_events:
             return []
         return [
-            f"If a value of {quoted(follow_up.status)} that counts as censored is another event, such as death, then "
-            "one minus the survival overstates the risk. With both events in ⟦positive⟧, the curve is right for "
-            "whichever comes first."
+            Notice.general(
+                f"If a value of {quoted(follow_up.status)} that counts as censored is another event, such as death, "
+                "then one minus the survival overstates the risk. With both events in ⟦positive⟧, the curve is right "
+                "for whichever comes first."
+            )
         ]
 
     def results(self, report: Report, outcomes: Outcomes) -> Characteristics:

@@ -16,6 +16,7 @@ from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.checks.survival_status import values_meaning
 from dsml_flower.tables.outcome import EVENT
@@ -32,7 +33,7 @@ class Curves:
 
     def __init__(self, sites: Federation, counts: Counts, times: Sequence[float]) -> None:
         """Ask the sites for their counts by time, round the totals as the policy requires, and draw the curves."""
-        self.notes: list[str] = []
+        self.notes: list[Notice] = []
         self._counts = counts
         self._options = sites.schema.options
         self._groups = counts.compared if counts.groups else [counts.overall]
@@ -54,10 +55,15 @@ class Curves:
             self._add_curve(group, shown, counted[group])
         if self._too_rough:
             self.notes.append(
-                f"A curve ends where so few are at risk that this rounding could move it by over {_MAX_SHIFT_IN_WORDS}."
+                Notice.general(
+                    "A curve ends where so few are at risk that this rounding could move it by over "
+                    f"{_MAX_SHIFT_IN_WORDS}."
+                )
             )
         if self.curves and counts.has_repeats:
-            self.notes.append("The curves count rows, and have no intervals: a patient's rows are not independent.")
+            self.notes.append(
+                Notice.general("The curves count rows, and have no intervals: a patient's rows are not independent.")
+            )
 
     def _choose_grid(self, times: Sequence[float]) -> FineGrid | CoarseGrid:
         """Return the grid of times. The longest time is not known, so it reaches to where few can be left."""
@@ -82,7 +88,7 @@ class Curves:
         self.notes.append(self._note_on_the_grid(points, moved_times))
         return CoarseGrid(points, shown, time.mean)
 
-    def _note_on_the_grid(self, points: np.ndarray, moved_times: bool) -> str:
+    def _note_on_the_grid(self, points: np.ndarray, moved_times: bool) -> Notice:
         note = f"Under the sites' policy, the curves are known only at multiples of {points[1]:,.10g}"
         if moved_times:
             note += f" up to {points[-1]:,.10g}. Each of ⟦times⟧ was moved to the nearest, and the figures hold there"
@@ -90,7 +96,7 @@ class Curves:
             rounding = "Each site rounds its events and censored times so far to whole steps of min-group-rows patients"
         else:
             rounding = f"The events and censored times so far are rounded to steps of at least {self._step}"
-        return f"{note}. {rounding}. The number at risk is that after a time's events."
+        return Notice.general(f"{note}. {rounding}. The number at risk is that after a time's events.")
 
     def _count(self, sites: Federation) -> dict[int, Times]:
         """Return the events and censored times over all sites, for the groups that may have a curve."""
@@ -187,21 +193,27 @@ class Curves:
         drop_per_event = estimates.survival / np.maximum(estimates.at_risk, 1)
         return np.round(miscount * drop_per_event, 12)
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[Notice]:
         """Yield warnings of groups without a curve, and of curves without an event."""
         drawn = [curve.group for curve in self.curves]
         lacking = [group for group in self._groups if self._counts.name(group) not in drawn]
         disclosive = [self._counts.name(group) for group in lacking if group not in self._too_rough]
         rough = [self._counts.name(group) for group in lacking if group in self._too_rough]
         if disclosive:
-            yield f"There is no survival curve for {listed(disclosive)}: it could give a small count away."
+            yield Notice.general(
+                f"There is no survival curve for {listed(disclosive)}: it could give a small count away."
+            )
         if rough:
             yield (
-                f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the counts "
-                f"(min-group-rows) could move it by over {_MAX_SHIFT_IN_WORDS}."
+                Notice.general(
+                    f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the "
+                    f"counts (min-group-rows) could move it by over {_MAX_SHIFT_IN_WORDS}."
+                )
             )
         if self.curves and not any(curve.events[-1] or curve.all_events for curve in self.curves):
-            yield f"The curves show no event. Check ⟦positive⟧ against {quoted(self._options.label or '')}."
+            yield Notice.general(
+                f"The curves show no event. Check ⟦positive⟧ against {quoted(self._options.label or '')}."
+            )
 
     def statistics(self) -> Iterator[Statistic]:
         """Yield the table's lines of the rows and the events behind each curve, and behind all of them."""

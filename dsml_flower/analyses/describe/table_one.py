@@ -10,6 +10,7 @@ from dsml_flower.analyses.describe.survival import Curves
 from dsml_flower.analyses.describe.table import statistics
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.feature import OTHER_LEVEL
 
@@ -34,40 +35,52 @@ def describe(sites: Federation, times: Sequence[float]) -> Findings:
     return findings
 
 
-def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) -> Iterator[str]:
+def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) -> Iterator[Notice]:
     """Yield a note for each way in which the disclosure rules have changed the table."""
     if any(any(line.withheld) for line in lines):
         yield (
-            "A figure is withheld if too few patients stand behind it (min-group-rows), or if it would give such "
-            "a figure away. Quartiles also need 5 values."
+            Notice.general(
+                "A figure is withheld if too few patients stand behind it (min-group-rows), or if it would give such "
+                "a figure away. Quartiles also need 5 values."
+            )
         )
     if any(line.ranges for line in lines):
         yield (
-            "A count is given as a range where it would give a small one away. Where the missing values are few, a "
-            "percentage is of the whole group."
+            Notice.general(
+                "A count is given as a range where it would give a small one away. Where the missing values are few, a "
+                "percentage is of the whole group."
+            )
         )
     if numbers.has_outliers:
         yield (
-            "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a "
-            "value is a code or a slip, use ⟦missing=COL=V⟧."
+            Notice.general(
+                "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a "
+                "value is a code or a slip, use ⟦missing=COL=V⟧."
+            )
         )
     if numbers.derived:
         yield (
-            f"The mean and SD of {listed([feature.name for feature in numbers.derived])} are withheld. With the "
-            "columns from which they follow, they would give the values of a few patients who lack one of these "
-            "(min-group-rows). So would a second table without those patients."
+            Notice.general(
+                f"The mean and SD of {listed([feature.name for feature in numbers.derived])} are withheld. With the "
+                "columns from which they follow, they would give the values of a few patients who lack one of these "
+                "(min-group-rows). So would a second table without those patients."
+            )
         )
     if numbers.has_smoothed_quartiles:
-        yield "In a small group, a quartile is the mean of the values nearest to it, unless enough patients share it."
+        yield Notice.general(
+            "In a small group, a quartile is the mean of the values nearest to it, unless enough patients share it."
+        )
     if counts.sites_have_own_rules:
         yield (
-            "Some sites hold their own counts to their policy. A figure that is small, or one patient's, at one of "
-            "them is withheld for all, and since they merge neighbouring values, the quartiles, curves and numbers at "
-            "risk are approximate. With min-sites-in-total = 3, the rules are for the total alone."
+            Notice.general(
+                "Some sites hold their own counts to their policy. A figure that is small, or one patient's, at one of "
+                "them is withheld for all, and since they merge neighbouring values, the quartiles, curves and "
+                "numbers at risk are approximate. With min-sites-in-total = 3, the rules are for the total alone."
+            )
         )
 
 
-def _notes_on_other_levels(counts: Counts, lines: list[Statistic]) -> Iterator[str]:
+def _notes_on_other_levels(counts: Counts, lines: list[Statistic]) -> Iterator[Notice]:
     """Yield notes that say what the line of other levels holds, in the columns that have one."""
     options = counts.schema.options
     columns = [line.column for line in lines if line.level == OTHER_LEVEL]
@@ -79,29 +92,37 @@ def _notes_on_other_levels(counts: Counts, lines: list[Statistic]) -> Iterator[s
     unnamed = [name for name in columns if not options.levels_of(name)]
     if declared:
         yield (
-            f"In {listed(declared)}, {OTHER_LEVEL} is empty if ⟦levels⟧ lists every level. The line stays beside a "
-            "rare level, or the table would confirm a guess at a few patients' value."
+            Notice.general(
+                f"In {listed(declared)}, {OTHER_LEVEL} is empty if ⟦levels⟧ lists every level. The line stays beside a "
+                "rare level, or the table would confirm a guess at a few patients' value."
+            )
         )
     if unnamed:
         yield (
-            f"In {listed(unnamed)}, {OTHER_LEVEL} holds the levels that are too rare for any one site to name. To have "
-            "them counted over all sites, list every level in ⟦levels=COL=V,V⟧."
+            Notice.general(
+                f"In {listed(unnamed)}, {OTHER_LEVEL} holds the levels that are too rare for any one site to name. To "
+                "have them counted over all sites, list every level in ⟦levels=COL=V,V⟧."
+            )
         )
 
 
-def _notes_on_rows(counts: Counts) -> Iterator[str]:
+def _notes_on_rows(counts: Counts) -> Iterator[Notice]:
     """Yield notes on which rows have no column, and on how the rows are counted."""
     options = counts.schema.options
     if counts.omits_a_group:
         yield (
-            f"A group of {quoted(options.by or '')} with too few patients has no column, and another group's figures "
-            "cover for it. To have those, merge the small group with another (⟦recode=COL:OLD=NEW⟧)."
+            Notice.general(
+                f"A group of {quoted(options.by or '')} with too few patients has no column, and another group's "
+                "figures cover for it. To have those, merge the small group with another (⟦recode=COL:OLD=NEW⟧)."
+            )
         )
     if options.cohort and any(choice.get("weights") for choice in options.cohort.choices):
-        yield "These are the rows of a weighted fit. The table is unweighted: each row counts once."
+        yield Notice.general("These are the rows of a weighted fit. The table is unweighted: each row counts once.")
     if options.group is not None or counts.has_repeats:
         patient = "a patient" if options.group is None else f"a patient ({quoted(options.group)})"
         yield (
-            f"Each row counts, so {patient} with more rows counts for more. For a table of patients, choose one row "
-            "of each with ⟦where⟧."
+            Notice.general(
+                f"Each row counts, so {patient} with more rows counts for more. For a table of patients, choose one "
+                "row of each with ⟦where⟧."
+            )
         )

@@ -16,7 +16,7 @@ from dsml_flower.methods.needs import Needs
 from dsml_flower.models.model import Model
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.study_messages import Introduction
-from dsml_flower.report.contents import Report, Routine
+from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import settings_of
 from dsml_flower.report.scores import Validation
 from dsml_flower.study import model_notes
@@ -29,6 +29,7 @@ from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.study.turns import notes_on_turns
+from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.typing.measurements import refuse_doubtful_label
 
@@ -66,7 +67,7 @@ class Fitting(Analysis):
         if self.needs().is_protected_by_flower and is_masked(introductions):
             raise protection.a_site_requires_masking()
 
-    def warnings_about_the_data(self, session: Session) -> list[str]:
+    def warnings_about_the_data(self, session: Session) -> list[Notice]:
         _require_plain_classes(session)
         return super().warnings_about_the_data(session)
 
@@ -89,7 +90,7 @@ class Fitting(Analysis):
         event = event_of(fit, session.sites().outcome.names)
         return Outcomes(
             findings=fit,
-            warnings=warnings.sentences,
+            warnings=warnings.notices,
             validation=self._validate(session, chosen, event) if chosen.in_folds else None,
             tuning=chosen.tuning,
             model=chosen.fitted.model,
@@ -122,11 +123,11 @@ class Fitting(Analysis):
         is_tried = delivery.tries_the_model(self.study, needs, session.masked) and not needs.is_protected_by_flower
         return outcomes._replace(only_class=delivery.deliver(session, outcomes.model, is_tried))
 
-    def notes_on_values(self, session: Session) -> list[str]:
+    def notes_on_values(self, session: Session) -> list[Notice]:
         notes = model_notes.notes_on_missing_values(self.study, session, "the mean over all sites")
         # No site tells whether a rule changed any of its rows, so this goes by the sites' policies alone.
         if any(_has_own_rules(introduction, session) for introduction in session.active.values()):
-            notes += self.method.notes_under_own_rules(session.sites())
+            notes += as_notices(self.method.notes_under_own_rules(session.sites()))
         return notes
 
     def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:
@@ -153,12 +154,14 @@ class Fitting(Analysis):
         n_rows = sum(count or 0 for count in report.class_counts.values())
         is_common = (report.class_counts[name] or 0) >= RARE * n_rows
         if report.threshold is not None:
-            warn(report, [f"{fact}. Is the ⟦threshold⟧ as you meant it?"])
+            warn(report, [Notice.general(f"{fact}. Is the ⟦threshold⟧ as you meant it?")])
         elif self.needs().gives_estimates or (is_common and model._predictor.gives_probabilities):
-            report.notes.append(Routine(f"{fact}, as the likeliest class. Judge it by its probabilities."))
+            report.notes.append(
+                Notice.general(f"{fact}, as the likeliest class. Judge it by its probabilities.", is_routine=True)
+            )
         else:
             fact += ", so it is no better than always guessing that class."
-            warn(report, [f"{fact} With ⟦cv=5⟧, the AUC tells whether its scores rank the rows."])
+            warn(report, [Notice.general(f"{fact} With ⟦cv=5⟧, the AUC tells whether its scores rank the rows.")])
 
     def results(self, report: Report, outcomes: Outcomes) -> Run:
         assert outcomes.model is not None
@@ -187,12 +190,12 @@ def _has_own_rules(introduction: Introduction, session: Session) -> bool:
     return offer.min_cell > 1 and not is_for_the_total
 
 
-def _warnings_on_tuning(report: Report) -> list[str]:
+def _warnings_on_tuning(report: Report) -> list[Notice]:
     candidates = report.tuning.candidates if report.tuning else []
     failed = [settings_of(candidate.settings) for candidate in candidates if candidate.score is None]
     if not failed:
         return []
-    return [f"No fit or no score came of {'; '.join(failed[:_MAX_NAMED_FAILURES])}."]
+    return [Notice.general(f"No fit or no score came of {'; '.join(failed[:_MAX_NAMED_FAILURES])}.")]
 
 
 def _require_plain_classes(session: Session) -> None:
@@ -215,7 +218,10 @@ def _models_to_score(session: Session, chosen: Chosen) -> Any:
 
 
 def _notes_on_an_unlisted(method: Method) -> list[str]:
-    """A study.toml cannot repeat a method that is not installed under a name, so the report keeps its settings."""
+    """A study.toml cannot repeat a method that is not installed under a name, so the report keeps its settings.
+
+    The note is a plain sentence, which no site is sent, since those settings could name one.
+    """
     name = method.strategy_name()
     common = Method().get_params()
     settings = {key: value for key, value in method.get_params().items() if key not in common}

@@ -7,6 +7,7 @@ from dsml_flower.study.results import Results
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, LabelIsMeasurement
 from dsml_flower.support.log import log_reported
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.typing.measurements import LabelInDoubt
 
@@ -28,24 +29,24 @@ def run_as_the_label_suits(study: Study, run: Callable[[Study], SomeResults]) ->
     return results
 
 
-def replacement_for(study: Study, refusal: InputError) -> tuple[Study, str] | None:
+def replacement_for(study: Study, refusal: InputError) -> tuple[Study, Notice] | None:
     """Return the study that runs in the place of one whose label was refused, and the warning that says so."""
     if not isinstance(refusal, LabelIsMeasurement | LabelInDoubt):
         return None
     label = quoted(study.label or "")
     as_classes = study.as_repeated_classes()
     if as_classes:
-        return as_classes, (
+        return as_classes, Notice.general(
             f"{label} may be a count or a measurement, but the run that saved this study made each value a class, and "
             "so does this one. For a regression use ⟦family=gaussian⟧ or ⟦family=poisson⟧, with ⟦strategy=newton⟧."
         )
     gaussian = study.as_measurement() if isinstance(refusal, LabelIsMeasurement) else None
     if gaussian:
-        notice = (
+        sentence = (
             f"{label} was taken for a measurement, so the model is a linear regression, as with ⟦family=gaussian⟧. For "
             "a count use ⟦family=poisson⟧; if its values are classes, name it in ⟦categorical⟧."
         )
         if study.consortium:
-            notice += " With the family named, the sites get one study and not two."
-        return gaussian, notice
+            sentence += " With the family named, the sites get one study and not two."
+        return gaussian, Notice.general(sentence)
     return None

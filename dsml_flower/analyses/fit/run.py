@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from dsml_flower.models.model import Model
 from dsml_flower.models.storage import to_model_file
+from dsml_flower.report.register import files_saved_with
 from dsml_flower.study.results import Results, earlier_report
 from dsml_flower.study.study_file import signed, to_toml
 from dsml_flower.support.files import write_atomically
 
 if TYPE_CHECKING:
     from flwr.serverapp.strategy import Result
-
-# By a key of an earlier report.json, a file that belongs to that report's model.
-_FILES_OF_A_MODEL = {"log_likelihood": "coefficients.csv"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,8 +37,8 @@ class Run(Results):
 
         rescued = _edited_study_file(folder) | _report_of_another_kind(folder, earlier)
         write_atomically({folder / name: content for name, content in (files | rescued).items()})
-        for key, name in _FILES_OF_A_MODEL.items():
-            if key in earlier and name not in files:
+        for name in files_saved_with(earlier):
+            if name not in files:
                 (folder / name).unlink(missing_ok=True)
         return list(files)
 

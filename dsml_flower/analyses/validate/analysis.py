@@ -26,6 +26,7 @@ from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import RunError
+from dsml_flower.support.notices import MATCHED_NO_CELL, Notice
 from dsml_flower.support.text import printable, quoted, sites_named
 from dsml_flower.tables.outcome import Classes
 
@@ -83,21 +84,24 @@ class Evaluating(Analysis):
     def given_model(self) -> Model | None:
         return self.saved_model
 
-    def warnings_about_the_data(self, session: Session) -> list[str]:
+    def warnings_about_the_data(self, session: Session) -> list[Notice]:
         """The model's own settings need match no cell at these sites, but its columns should look like theirs."""
         agreement = session.agreements[None]
         if self.saved_model is None:
             return agreement.warnings
-        of_the_model = tuple(printable(flag) for flag in self.model._schema.options.valued_settings())
-        idle = [warning for warning in agreement.unmatched if warning.startswith(of_the_model)]
+        of_the_model = self.model._schema.options.valued_settings()
+
+        def is_idle(warning: Notice) -> bool:
+            return warning.code == MATCHED_NO_CELL and warning.setting in of_the_model
+
         summaries = {} if session.masked else session.summaries
         return [
-            *(warning for warning in agreement.warnings if warning not in idle),
+            *(warning for warning in agreement.warnings if not is_idle(warning)),
             *departures(self.model, agreement.settled().design, summaries),
         ]
 
     def run(self, session: Session, warnings: Warnings) -> Outcomes:
-        findings = Findings(notes=self._notes(list(session.active)))
+        findings = Findings(notes=[*self._notes(list(session.active))])
         event = event_index(self.model, self.study.event)
 
         def score(sites: Federation) -> Validation:
@@ -107,7 +111,7 @@ class Evaluating(Analysis):
             return validation
 
         *_, validation = session.run([*jobs_for_the_first_trip(session, warnings), SitesJob(score)])
-        return Outcomes(findings, warnings.sentences, validation, model=self.model, event=event)
+        return Outcomes(findings, warnings.notices, validation, model=self.model, event=event)
 
     def _model_for(self, sites: Federation) -> Model:
         """Return the model with this study's label and options, since a site takes no model that has others."""
@@ -117,22 +121,28 @@ class Evaluating(Analysis):
             outcome = replace(outcome, weights=())
         return Model(replace(schema, outcome=outcome, options=sites.schema.options), self.model._predictor)
 
-    def _notes(self, sites: list[str]) -> list[str]:
+    def _notes(self, sites: list[str]) -> list[Notice]:
         notes = []
         baselines = baselines_of(self.model._predictor)
         new_sites = [site for site in sites if site not in baselines]
         if baselines and new_sites:
             notes.append(
-                f"The model has no baseline for {sites_named(new_sites)}, which took the median of its own sites'."
+                Notice.about(
+                    new_sites,
+                    f"The model has no baseline for {sites_named(new_sites)}, which took the median of its own sites'.",
+                )
             )
         if self.model._predictor.holds_rows:
-            notes.append("The model holds training rows, as support vectors, and each site was sent them.")
+            notes.append(
+                Notice.general("The model holds training rows, as support vectors, and each site was sent them.")
+            )
         return notes
 
-    def notes_on_values(self, session: Session) -> list[str]:
+    def notes_on_values(self, session: Session) -> list[Notice]:
         return model_notes.notes_on_missing_values(self.study, session, "the model's training mean")
 
     def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:
+        report.is_evaluation = True
         model_notes.add_event_and_threshold(report, self.model, outcomes.event)
         if model_notes.has_a_doubtful_event(report, self.study):
             other_class = printable(report.classes[0])

@@ -99,7 +99,7 @@ def _check_tables(path: Path) -> Findings:
     problems = []
     for finding in findings.values():
         if not finding.files:
-            problems += finding.problems
+            problems += [problem.text for problem in finding.problems]
     if problems:
         raise InputError("\n".join(problems))
     return findings

@@ -25,6 +25,7 @@ from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.course import first_header
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log, log_reported
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted, sites_named
 
 # These settings are no concern of the sites, so a proposal leaves them out.
@@ -57,7 +58,7 @@ class _Wait(Enum):
 class Approved(NamedTuple):
     proposal: Proposal
     absent: dict[str, str]  # the cause, by name
-    notes: list[str]
+    notes: list[Notice]
 
 
 class _Asked(NamedTuple):
@@ -81,7 +82,7 @@ class Proposer:
         self._asked: dict[str, _Asked] = {}
         self._answers: dict[str, Standing | str] = {}  # by site, to its latest asking
         self._absent: dict[str, str] = {}
-        self._notes: list[str] = []
+        self._notes: list[Notice] = []
         self._requests = OpenRequests(self.register)
         self._proposed: Proposal | None = None
         self._id = ""  # of the request for what was last proposed
@@ -210,7 +211,10 @@ class Proposer:
         for name, presence in presences.items():
             if table not in presence.tables:
                 left_out[name] = f"it has no table {quoted(table)}"
-        self._notes = [f"Site {quoted(name)} was not asked: {cause}." for name, cause in sorted(left_out.items())]
+        self._notes = [
+            Notice.about([name], f"Site {quoted(name)} was not asked: {cause}.")
+            for name, cause in sorted(left_out.items())
+        ]
         names = [name for name in known if name not in left_out]
         if not names:
             problem = f"No site has the table {quoted(table)}" if presences else "The consortium has no site yet"

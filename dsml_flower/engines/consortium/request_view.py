@@ -82,7 +82,7 @@ def _assess(request: Approval, site_file: Path, out: Path) -> Assessment:
         return Assessment(problems=(str(error),))
 
     verdict = findings.verdict_if_accepted or findings.verdict  # Nearness is for the operator to judge.
-    problems = findings.problems
+    problems = [problem.text for problem in findings.problems]
     reason = ""
     if verdict is not None:
         reason = verdict.why if verdict.refusal is None else verdict.refusal.why
@@ -106,7 +106,7 @@ def _assess(request: Approval, site_file: Path, out: Path) -> Assessment:
         unmatched=any(file.unmatched for file in findings.files),
         problems=tuple(map(spelled, problems)),
         doubt=spelled(reason) if verdict and verdict.answer == "depends" else "",
-        warnings=tuple(map(spelled, findings.warnings)),
+        warnings=tuple(spelled(warning.text) for warning in findings.warnings),
     )
 
 

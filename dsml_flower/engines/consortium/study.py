@@ -1,7 +1,6 @@
 """`fit` at a consortium's sites: propose, wait for a turn, run the study as anywhere else, and share the report."""
 
 import secrets
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +27,8 @@ from dsml_flower.study.settings import FIT
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.log import log
-from dsml_flower.support.text import quoted, sites_named
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import sites_named
 
 _TRIP_SECONDS = 3600
 _SHARING_SECONDS = 30
@@ -95,10 +95,9 @@ def _propose_and_run(analysis: Analysis, register: Register, purpose: str, nearn
 def _share(report: Report, line: Line, header: Header, has_model: bool) -> None:
     """Send each site its copy of the report. The study stands even if this fails, and the report notes it."""
     participants = [site.name for site in report.sites]
-    all_names = [*participants, *(absentee.name for absentee in report.absent)]
     parcels = []
     for site in participants:
-        shared = replace(shared_with(report, site, all_names), settings=header.proposal.settings)
+        shared = replace(shared_with(report, site), settings=header.proposal.settings)
         content = wire.encode_requests({site: (Close(report=shared), header)})[site]
         parcels.append(parcel_of(content, QUERY, site, line.run))
     replies = line.carry(parcels, _SHARING_SECONDS)
@@ -111,19 +110,14 @@ def _share(report: Report, line: Line, header: Header, has_model: bool) -> None:
         note = f"The report did not reach {sites_named(missed)}."
         if has_model:
             note += " The model did."
-        report.notes.append(note)
+        report.notes.append(Notice.about(missed, note))
 
 
-def shared_with(report: Report, site: str, names: Sequence[str]) -> Report:
-    """Return the report as `site` may see it. `names` are all the study's sites, the absent ones too.
+def shared_with(report: Report, site: str) -> Report:
+    """Return the report as `site` may see it.
 
     What was learnt about another site alone is not passed on, but for its rows and what the model holds.
     """
-    other_names = [quoted(name) for name in names if name != site]
-
-    def without_other_sites(sentences: list[str]) -> list[str]:
-        return [sentence for sentence in sentences if not any(name in sentence for name in other_names)]
-
     sections = [section.shared_with(site) for section in report.sections]
     validation = report.validation
     if validation:
@@ -134,8 +128,8 @@ def shared_with(report: Report, site: str, names: Sequence[str]) -> Report:
         absent=[replace(absentee, cause="it did not take part.") for absentee in report.absent],
         validation=validation,
         sections=[section for section in sections if section is not None],
-        notes=without_other_sites(report.notes),
-        warnings=without_other_sites(report.warnings),
+        notes=[note for note in report.notes if note.may_reach(site)],
+        warnings=[warning for warning in report.warnings if warning.may_reach(site)],
     )
 
 

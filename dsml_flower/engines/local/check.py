@@ -35,6 +35,8 @@ from dsml_flower.study.settings import DESCRIBE, Study
 from dsml_flower.study.study_file import named_file
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable
+from dsml_flower.support.notices import MATCHED_NO_CELL, TOO_FEW_CLASSES, Notice, for_owner
+from dsml_flower.support.setting_names import settings_marked_in
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.agreement.columns import agree
 from dsml_flower.tables.agreement.result import Agreement
@@ -71,7 +73,7 @@ class _Source:
 class _OtherStudySuits(Exception):
     """A file's label was refused, and `fit` would run this study in its place."""
 
-    def __init__(self, study: Study, notice: str) -> None:
+    def __init__(self, study: Study, notice: Notice) -> None:
         super().__init__(notice)
         self.study = study
         self.notice = notice
@@ -122,7 +124,9 @@ class _Check:
         if self.study.policy:
             policies.append(policy_of(self.study))
         if policies and not self.is_specified:
-            self.findings.notes.append("With a ⟦label⟧ or a ⟦formula⟧, this also says what the policy allows.")
+            self.findings.notes.append(
+                Notice.general("With a ⟦label⟧ or a ⟦formula⟧, this also says what the policy allows.")
+            )
         elif policies and not self.findings.problems:
             self._rehearse(tables)
         self._note_what_is_learnt(policies)
@@ -146,24 +150,28 @@ class _Check:
             replacement = replacement_for(self.study, problem)
             if replacement is not None:
                 raise _OtherStudySuits(*replacement) from None
-            self.findings.problems.append(problem.at(place).text)
+            self.findings.problems.append(_as_problem(problem.at(place)))
             return
         self.given[source.name] = table
-        self.findings.problems += [problem.at(place).text for problem in problems]
-        refused = {name for name in table.columns if any(quoted(name) in problem.public for problem in problems)}
+        self.findings.problems += [_as_problem(problem.at(place)) for problem in problems]
+        refused = {name for problem in problems for name in problem.columns if name in table.columns}
         self.refused_columns.update(map(column_key, refused))
 
         file = describe_file(source.name, source.path, table, summarise(table, source.options), refused)
         self.findings.files.append(file)
         follow_up = None if problems else follow_up_in(table, source.options)
         if follow_up is not None:
-            self.findings.notes.append(f"Site {quoted(source.name)}: {follow_up_words.summary(follow_up)}")
+            self.findings.notes.append(
+                Notice.about([source.name], f"Site {quoted(source.name)}: {follow_up_words.summary(follow_up)}")
+            )
         if source.policy is None:
             return
         file.masking = _words_on_masking(source.policy, source.out or Path())
         unknown_patient = PATIENT_IS_KNOWN.judge(Repeats.of(table, for_owner=True), source.policy)
         if unknown_patient is not None:  # The gate's own refusal does not name the column.
-            self.findings.warnings.append(f"{place} will answer nothing: {unknown_patient.why}")
+            columns = (table.repeating_identifier,) if table.repeating_identifier else ()
+            warning = f"{place} will answer nothing: {unknown_patient.why}"
+            self.findings.warnings.append(Notice.about([source.name], warning, columns=columns))
             self.findings.answers_nothing = True
             file.may_name_the_patient = table.repeating_identifier
 
@@ -193,13 +201,13 @@ class _Check:
         self._add_warnings(agreement, tables)
         has_columns = any(summary.columns for summary in summaries.values())
         for problem in agreement.problems:
-            if self.others_are_absent and problem in agreement.too_few_classes:
+            if self.others_are_absent and problem.code == TOO_FEW_CLASSES:
                 self._add_problem_of_all_sites(problem)
             elif has_columns:
                 self.findings.problems.append(problem)
         self._check_the_model(agreement)
         if not self.is_specified:
-            self.findings.notes.append("No ⟦label⟧ was given, so the classes were not checked.")
+            self.findings.notes.append(Notice.general("No ⟦label⟧ was given, so the classes were not checked."))
 
     def _without_refused(self, table: Table) -> Table:
         kept = {name: column for name, column in table.columns.items() if column_key(name) not in self.refused_columns}
@@ -208,20 +216,22 @@ class _Check:
     def _add_warnings(self, agreement: Agreement, tables: dict[str, Table]) -> None:
         """Add the warnings of a study, and those that only a site's operator gets."""
         doubts = owner_warnings(self.given, tables, self.study.column_options())
-        # A setting that matches nothing here may be meant for another site, so it gets only a note.
-        for_other_sites = agreement.unmatched if self.is_deployed and self.others_are_absent else []
-        self.findings.notes += [f"At this site, {sentence}" for sentence in for_other_sites]
-        warnings = [warning for warning in doubts.before(agreement.warnings) if warning not in for_other_sites]
-        self.findings.warnings += [*doubts.for_owner(warnings), *agreement.advice]
+        for warning in for_owner(doubts.before(agreement.warnings)):
+            # A setting that matches nothing here may be meant for another site, so it gets only a note.
+            if warning.code == MATCHED_NO_CELL and self.is_deployed and self.others_are_absent:
+                self.findings.notes.append(warning.opened_by("At this site, "))
+            else:
+                self.findings.warnings.append(warning)
+        self.findings.warnings += agreement.advice
         for_the_operator = {}
         for site, table in self.given.items():
             for_the_operator[site] = [finding for finding in table.findings if finding.kind in FOR_THE_OPERATOR]
-        self.findings.warnings += site_warnings(for_the_operator)
+        self.findings.warnings += for_owner(site_warnings(for_the_operator))
 
-    def _add_problem_of_all_sites(self, problem: str) -> None:
+    def _add_problem_of_all_sites(self, problem: Notice) -> None:
         """Add a problem that further sites' rows could cure. It is only a note if those sites are not at hand."""
         if self.others_are_absent:
-            self.findings.notes.append(f"If this were the only site: {problem}")
+            self.findings.notes.append(problem.opened_by("If this were the only site: "))
         else:
             self.findings.problems.append(problem)
 
@@ -234,12 +244,12 @@ class _Check:
             try:
                 refuse_doubtful_label(schema.outcome.column, class_totals(agreement), self.study.column_options())
             except LabelInDoubt as doubt:
-                self._add_problem_of_all_sites(doubt.text)
+                self._add_problem_of_all_sites(_as_problem(doubt))
         if not self.refused_columns:
             try:
                 specified(schema)
             except InputError as problem:
-                self.findings.problems.append(problem.text)
+                self.findings.problems.append(_as_problem(problem))
 
     def _rehearse(self, tables: dict[str, Table]) -> None:
         """Find whether the rules allow this study, and which strategies they allow."""
@@ -249,7 +259,7 @@ class _Check:
             verdict = rehearsal.verdict(self.study)
             findings.verdict = verdict
             if verdict.answer == "no":
-                findings.problems.append(verdict.why)
+                findings.problems.append(Notice(verdict.why))
             findings.near = rehearsal.runs_near(self.study, verdict)
             if isinstance(verdict.refusal, NearEarlierStudy):
                 findings.verdict_if_accepted = rehearsal.without_memories().verdict(self.study)
@@ -279,15 +289,22 @@ class _Check:
 
     def _note_where_formats_go(self) -> None:
         """Tell an operator where to write a setting of the file's format, if a problem recommends one."""
-        problems = " ".join(self.findings.problems)
-        if self.has_site_files and any(f"⟦{name}" in problems for name in names_in("format")):
+        recommended = {name for problem in self.findings.problems for name in settings_marked_in(problem.text)}
+        if self.has_site_files and recommended.intersection(names_in("format")):
             heading = heading_of(self.study.table)
             self.findings.notes.append(
-                f'In a site.toml, a setting such as ⟦encoding=E⟧ is a key under {heading}: encoding = "E".'
+                Notice.general(
+                    f'In a site.toml, a setting such as ⟦encoding=E⟧ is a key under {heading}: encoding = "E".'
+                )
             )
 
 
-def _sources(study: Study, problems: list[str]) -> list[_Source]:
+def _as_problem(error: InputError) -> Notice:
+    """Return an error as a check shows it, with the cells that it quotes."""
+    return error.as_notice().for_owner()
+
+
+def _sources(study: Study, problems: list[Notice]) -> list[_Source]:
     """Return a source for each of the study's files, and add to `problems` what is wrong with any site.toml."""
     sources: dict[str, _Source] = {}
     for name, path in map(named_file, study.files):
@@ -298,7 +315,9 @@ def _sources(study: Study, problems: list[str]) -> list[_Source]:
         if source is None:
             continue
         if source.name in sources:
-            problems.append(f"Two sites have the name {quoted(source.name)}. Give each its own, as in NAME=FILE.")
+            problems.append(
+                Notice(f"Two sites have the name {quoted(source.name)}. Give each its own, as in NAME=FILE.")
+            )
         else:
             sources[source.name] = source
     if all(source.policy is None for source in sources.values()):
@@ -306,7 +325,7 @@ def _sources(study: Study, problems: list[str]) -> list[_Source]:
     return list(sources.values())
 
 
-def _source_in_site_file(path: Path, study: Study, problems: list[str]) -> _Source | None:
+def _source_in_site_file(path: Path, study: Study, problems: list[Notice]) -> _Source | None:
     """Return the study's table in a site.toml, or None if that cannot be read. Add to `problems` what is wrong."""
     source = None
     try:
@@ -326,11 +345,11 @@ def _source_in_site_file(path: Path, study: Study, problems: list[str]) -> _Sour
         expected = study.expected()
         if isinstance(expected, tuple) and site.name not in expected:
             names = listed(expected, _MAX_SITES_LISTED)
-            problems.append(f"{path}: the study expects {names}, not {quoted(site.name)}.")
+            problems.append(Notice(f"{path}: the study expects {names}, not {quoted(site.name)}."))
         require_writable(Path(site.out))
         require_device(site.device)
     except InputError as problem:
-        problems.append(str(problem))
+        problems.append(Notice(str(problem)))
     return source
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dsml_flower.engines.local.rehearsal import Verdict
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.tables.agreement.summary import ColumnSummary, Summary
 from dsml_flower.tables.table import Table
@@ -43,9 +44,10 @@ class FileFindings:
 @dataclass(kw_only=True)
 class CheckFindings:
     files: list[FileFindings] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    # Only the files' owner sees these, so they are in the owner's wording.
+    problems: list[Notice] = field(default_factory=list)
+    notes: list[Notice] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
     answers_nothing: bool = False  # Some site does not know which column names the patient.
 
     # What a rehearsal under the sites' policies found.

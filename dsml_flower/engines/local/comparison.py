@@ -26,6 +26,7 @@ from dsml_flower.study.setting_list import tunable_names
 from dsml_flower.study.settings import Study
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, LabelIsMeasurement, RunError
+from dsml_flower.support.notices import Notice, for_owner
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.formula.specification import specified
@@ -36,11 +37,6 @@ from dsml_flower.trainers.devices import require_device
 _DEFAULT_HOLDOUT = 0.2
 
 
-class ComparisonResults(NamedTuple):
-    report: Comparison
-    owner_warnings: list[str]  # The report's warnings as the files' owner sees them. They may quote cells.
-
-
 class _Deal(NamedTuple):
     """One split into sites, and what was found in its tables before any training."""
 
@@ -48,8 +44,7 @@ class _Deal(NamedTuple):
     tables: Mapping[str, Table]
     test: ExternalRows
     agreement: Agreement
-    warnings: list[str]
-    owner_warnings: list[str]
+    warnings: list[Notice]
 
     def holdings(self) -> list[Holding]:
         counts = self.agreement.class_counts
@@ -64,7 +59,7 @@ def compare_study(
     fedavg: type[Baseline],
     test: Any = None,
     policy: Policy | None = None,
-) -> ComparisonResults:
+) -> Comparison:
     """Run a comparison. A `test` table or a `policy` from Python takes the place of the study's file."""
     try:
         return _compare_classes(study, sources, choices, fedavg, test, policy)
@@ -80,7 +75,7 @@ def compare_study(
 
 def _compare_classes(
     study: Study, sources: Mapping[str, Any], choices: Choices, fedavg: type[Baseline], test: Any, policy: Policy | None
-) -> ComparisonResults:
+) -> Comparison:
     """Read the tables, and compare the methods on them."""
     if test is None:
         test = study.test
@@ -137,7 +132,7 @@ class _Comparer:
     has_idle_settings: bool
     departures: Departures = field(default_factory=Departures)
 
-    def run(self) -> ComparisonResults:
+    def run(self) -> Comparison:
         splits = []
         for skew in self.choices.skews:
             results_by_seed = []
@@ -159,7 +154,7 @@ class _Comparer:
         require_cohort(study, self.given, tables, self.policy)
         study.check_recode_sites([*self.given, *tables, TEST])
         doubts = owner_warnings(self.given, tables, study.column_options())
-        test = ExternalRows([], [], {})
+        test = ExternalRows([], [], [])
         if self.test is not None:
             schema = specified(agreement_of(tables, study).settled())
             test = read_test_rows(self.test, schema, study, list(tables), self.given, self.sources)
@@ -169,11 +164,10 @@ class _Comparer:
         label = agreement.settled().outcome.column
         rows_by_class = class_totals(agreement)
         refuse_doubtful_label(label, rows_by_class, study.column_options())
-        warnings = doubts.before(agreement.warnings)
-        for_owner = [*doubts.for_owner(warnings), *test.warnings.values()]
-        study.refuse_if_strict(for_owner)
+        warnings = [*doubts.before(agreement.warnings), *test.warnings]
+        study.refuse_if_strict(for_owner(warnings))
         metric = study.metric or self._default_metric(rows_by_class)
-        return _Deal(dealt_study.having(metric=metric), tables, test, agreement, [*warnings, *test.warnings], for_owner)
+        return _Deal(dealt_study.having(metric=metric), tables, test, agreement, warnings)
 
     def _default_metric(self, rows_by_class: Mapping[str, int]) -> str:
         """Models with probabilities, and any unweighted model of a rare outcome, are judged at no threshold."""
@@ -199,12 +193,12 @@ class _Comparer:
         )
         return contest.run(self.fedavg, class_totals(deal.agreement))
 
-    def _results(self, splits: list[Compared], last_deal: _Deal) -> ComparisonResults:
+    def _results(self, splits: list[Compared], last_deal: _Deal) -> Comparison:
         """Return the report, whose notes and warnings about the tables are those of the last deal."""
         outcome = last_deal.agreement.settled().outcome
         metric = last_deal.study.metric
         assert metric is not None
-        report = Comparison(
+        return Comparison(
             label=outcome.column,
             classes=list(outcome.names),
             method=self.study.validation_method() if self.test is None else "the test file",
@@ -216,17 +210,16 @@ class _Comparer:
             notes=[*last_deal.agreement.notes, *last_deal.test.notes, *self._notes(metric)],
             warnings=[*last_deal.warnings, *self.departures.warnings()],
         )
-        return ComparisonResults(report, [*last_deal.owner_warnings, *self.departures.warnings()])
 
-    def _notes(self, metric: str) -> list[str]:
+    def _notes(self, metric: str) -> list[Notice]:
         notes = self.departures.notes()
         notes += left_out_notes({site: table.origin for site, table in self.given.items()}, "Table")
         if self.has_idle_settings:
-            notes.append("⟦probability=True⟧ and ⟦threshold⟧ had no effect: they are for fit.")
+            notes.append(Notice.general("⟦probability=True⟧ and ⟦threshold⟧ had no effect: they are for fit."))
         if metric in OF_PROBABILITIES:
-            notes.append(f"An SVM has no {measure_name(metric)}, so the AUC chose its settings.")
+            notes.append(Notice.general(f"An SVM has no {measure_name(metric)}, so the AUC chose its settings."))
         if self.study.weights:
-            notes.append("The scores count each row once, whatever its ⟦weights⟧.")
+            notes.append(Notice.general("The scores count each row once, whatever its ⟦weights⟧."))
         return notes
 
 

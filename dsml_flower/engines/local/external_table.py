@@ -13,10 +13,11 @@ from dsml_flower.engines.local.local_sites import TEST, options_for_reading
 from dsml_flower.engines.local.owner_warnings import copied_test_rows
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.agreement.conditions import condition_problems
 from dsml_flower.tables.agreement.summary import is_positive
-from dsml_flower.tables.checks.findings import file_warnings
+from dsml_flower.tables.checks.findings import file_notices
 from dsml_flower.tables.filling import filled_in
 from dsml_flower.tables.names import column_key, level_key, site_among
 from dsml_flower.tables.new_rows import read_like
@@ -32,8 +33,8 @@ class ExternalRows(NamedTuple):
     """A test file, ready to be scored."""
 
     by_site: list[SiteTable]
-    notes: list[str]
-    warnings: dict[str, str]  # From the words of a report to those for the file's owner, which may quote cells.
+    notes: list[Notice]
+    warnings: list[Notice]
 
 
 def is_a_site(test: Any, sources: Mapping[str, Any]) -> bool:
@@ -52,21 +53,19 @@ def read_test_rows(
     reader = reader_class(test, _for_site(schema, TEST), study, sites, training, sources)
     try:
         table = reader.read()
-        notes = filled_in(schema.design, table) + table.origin.left_out()
+        notes = filled_in(schema.design, table) + as_notices(table.origin.left_out())
     except InputError as error:
         place = f"The test file ({fspath(test)})" if isinstance(test, str | PathLike) else "The test file"
         raise error.at(place) from None
 
     doubts = copied_test_rows(table, training) + reader.warnings(table)
-    for_a_report = [*file_warnings(finding.public() for finding in table.findings), *doubts]
-    for_the_owner = [*file_warnings(table.findings), *doubts]
-    warnings = dict(zip(map(_about_test, for_a_report), map(_about_test, for_the_owner), strict=True))
+    warnings = dict.fromkeys([*file_notices(table.findings), *as_notices(doubts)])
 
     by_site = reader.split(table)
     n_unplaced = sum(rows.table.n_rows for rows in by_site if rows.site is None)
     if reader.has_baselines and n_unplaced:
-        notes.append(reader.note_on_unplaced(n_unplaced))
-    return ExternalRows(by_site, list(map(_about_test, notes)), warnings)
+        notes.append(Notice(reader.note_on_unplaced(n_unplaced)))
+    return ExternalRows(by_site, list(map(_about_test, notes)), list(map(_about_test, warnings)))
 
 
 def matched_in_test(tables: Mapping[str, Table], test: ExternalRows) -> dict[str, Table]:
@@ -79,8 +78,8 @@ def matched_in_test(tables: Mapping[str, Table], test: ExternalRows) -> dict[str
     return matched
 
 
-def _about_test(sentence: str) -> str:
-    return f"The test file: {sentence}"
+def _about_test(notice: Notice) -> Notice:
+    return notice.opened_by("The test file: ")
 
 
 def _for_site(schema: Schema, site: str) -> Schema:

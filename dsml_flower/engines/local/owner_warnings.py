@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from dsml_flower.support.log import log
+from dsml_flower.support.log import log, notice_of
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, sites_named
 from dsml_flower.tables.checks.codings import same_rows
 from dsml_flower.tables.checks.copies import shared_rows
-from dsml_flower.tables.checks.findings import FOR_THE_OPERATOR, file_warnings, leaving, site_warnings
+from dsml_flower.tables.checks.findings import FOR_THE_OPERATOR, file_notices, site_warnings
 from dsml_flower.tables.names import column_key, natural_order, without_zero_fraction
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Table
@@ -20,31 +21,33 @@ from dsml_flower.tables.table import Table
 class OwnerWarnings:
     """What the owner of all tables can be told, beyond the warnings of the study itself."""
 
-    beyond_sites: list[str]  # The warnings that the first trip cannot find.
-    in_full: dict[str, str]  # The owner's wording of each warning that a report gives without its cells.
+    beyond_sites: list[Notice]  # The warnings that the first trip cannot find.
+    from_sites: list[Notice]  # Those that it will find, here with the owner's wording, which no site sends.
 
-    def before(self, study_warnings: list[str]) -> list[str]:
-        """Return these warnings and then the study's, none of them twice."""
-        return list(dict.fromkeys([*self.beyond_sites, *study_warnings]))
+    def before(self, study_warnings: list[Notice]) -> list[Notice]:
+        """Return these warnings and then the study's, none of them twice, and each with the owner's wording."""
+        return list(dict.fromkeys([*self.beyond_sites, *map(self._with_owner_text, study_warnings)]))
 
-    def for_owner(self, warnings: list[str]) -> list[str]:
-        return [self.in_full.get(warning, warning) for warning in warnings]
+    def _with_owner_text(self, warning: Notice) -> Notice:
+        """Return the owner's twin of a study's warning, if it has one. Twins differ only in the owner's wording."""
+        return next((twin for twin in self.from_sites if twin == warning), warning)
 
     @contextmanager
     def logged_in_full(self) -> Iterator[None]:
         """Have each warning logged only once, and in the owner's wording."""
-        logged: set[str] = set()
-        in_full = {spelled(public): spelled(private) for public, private in self.in_full.items()}
+        logged: set[Notice | str] = set()
 
         def reword(record: logging.LogRecord) -> bool:
             if record.levelno != logging.WARNING:
                 return True
-            text = record.getMessage()
-            if text in logged:
+            notice = notice_of(record)
+            warning = notice or record.getMessage()
+            if warning in logged:
                 return False
-            logged.add(text)
-            record.msg = "%s"
-            record.args = (in_full.get(text, text),)
+            logged.add(warning)
+            if notice is not None:
+                record.msg = "%s"
+                record.args = (spelled(self._with_owner_text(notice).for_owner().text),)
             return True
 
         log.addFilter(reword)
@@ -57,27 +60,22 @@ class OwnerWarnings:
 def owner_warnings(given: Mapping[str, Table], sites: Mapping[str, Table], options: ColumnOptions) -> OwnerWarnings:
     """Return the warnings about the tables as they were `given`. `sites` is `given`, unless one table was split."""
     if sites is given:
-        return OwnerWarnings(copied_sites(sites), _site_warnings_in_full(sites))
-    findings = [finding for table in given.values() for finding in table.findings]
-    public = file_warnings(finding.public() for finding in findings)
-    beyond_sites = [*public, *_warnings_of_emptied_sites(given, sites, options), *copied_sites(sites)]
-    return OwnerWarnings(beyond_sites, dict(zip(public, file_warnings(findings), strict=True)))
+        return OwnerWarnings(copied_sites(sites), _warnings_from_sites(sites))
+    of_the_file = file_notices(finding for table in given.values() for finding in table.findings)
+    return OwnerWarnings([*of_the_file, *_warnings_of_emptied_sites(given, sites, options), *copied_sites(sites)], [])
 
 
-def _site_warnings_in_full(sites: Mapping[str, Table]) -> dict[str, str]:
-    """Return the owner's wording of each warning that the sites will send."""
-    public = {}
-    private = {}
-    for site in sorted(sites):
-        findings = sites[site].findings
-        public[site] = leaving(findings)
-        private[site] = [finding for finding in findings if finding.kind not in FOR_THE_OPERATOR]
-    return dict(zip(site_warnings(public), site_warnings(private), strict=True))
+def _warnings_from_sites(sites: Mapping[str, Table]) -> list[Notice]:
+    """Return the warnings that the sites' findings will give, with the sites in the order that a study has them."""
+    findings = {}
+    for site in sorted(sites, key=natural_order):
+        findings[site] = [finding for finding in sites[site].findings if finding.kind not in FOR_THE_OPERATOR]
+    return site_warnings(findings)
 
 
 def _warnings_of_emptied_sites(
     given: Mapping[str, Table], sites: Mapping[str, Table], options: ColumnOptions
-) -> list[str]:
+) -> list[Notice]:
     """Warn of sites that a file names and of which no row is analysed, unless a condition on their names meant that."""
     column = options.site_column or ""
     chosen_by_name = column_key(column) in map(column_key, options.condition_columns())
@@ -91,10 +89,15 @@ def _warnings_of_emptied_sites(
     emptied = sorted((site for site in with_rows_left_out if key(site) not in staying), key=natural_order)
     if not emptied:
         return []
-    return [f"No row is left of {sites_named(emptied)}: each lacks its label or a value, or is outside ⟦where⟧."]
+    return [
+        Notice.about(
+            emptied,
+            f"No row is left of {sites_named(emptied)}: each lacks its label or a value, or is outside ⟦where⟧.",
+        )
+    ]
 
 
-def copied_sites(sites: Mapping[str, Table]) -> list[str]:
+def copied_sites(sites: Mapping[str, Table]) -> list[Notice]:
     """Warn of each set of sites that hold the same rows, and of each pair that has some rows in common."""
     sites = {site: table for site, table in sites.items() if table.n_rows}
     if not sites or any(table.origin.dealt for table in sites.values()):

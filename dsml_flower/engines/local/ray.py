@@ -17,7 +17,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
@@ -25,13 +25,23 @@ from flwr.serverapp import Grid, ServerApp
 from dsml_flower.engines.grid.client_app import serve
 from dsml_flower.site.site import Site
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.log import log
+from dsml_flower.support.log import log, notice_of
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.serialisation.json import adapter_for, from_json
 from dsml_flower.support.text import printable, quoted
 
 LOG_MARK = "dsml-log "
 CLUSTER = "DSML_RAY_CLUSTER"
 _LAST_LINES = 8
 _ending = threading.RLock()  # so that the main thread cannot end the process with the rows half removed
+
+
+class _LogLine(NamedTuple):
+    """A record of the child's log, on its way to the parent."""
+
+    level: int
+    text: str
+    notice: Notice | None
 
 
 def cluster_address() -> str | None:
@@ -85,8 +95,8 @@ def run_child(module: str, folder: Path) -> str:
         try:
             for line in child.stdout or ():
                 if line.startswith(LOG_MARK):
-                    level, text = json.loads(line.removeprefix(LOG_MARK))
-                    log.log(level, "%s", text)
+                    level, text, notice = from_json(_LogLine, line.removeprefix(LOG_MARK))
+                    log.log(level, "%s", text, extra={"notice": notice})
                 else:
                     printed_lines.append(printable(line.rstrip()))
                     logging.getLogger("flwr").info("%s", printed_lines[-1])
@@ -110,8 +120,10 @@ class _ToParent(logging.Handler):
     """Prints each log record as a marked line, which `run_child` logs again in the parent."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        line = _LogLine(record.levelno, record.getMessage(), notice_of(record))
+        as_ascii = json.dumps(adapter_for(_LogLine).dump_python(line, mode="json"))  # The pipe's encoding may be any.
         # One write, so that another thread's output cannot land inside the line.
-        print(f"\n{LOG_MARK}{json.dumps([record.levelno, record.getMessage()])}\n", end="", flush=True)
+        print(f"\n{LOG_MARK}{as_ascii}\n", end="", flush=True)
 
 
 def as_child(work: Callable[[Path], None], folder: Path) -> NoReturn:

@@ -22,13 +22,14 @@ from dsml_flower.site.site_file import read_policy
 from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.flow import with_steps_of
 from dsml_flower.study.follow_up import repeats_an_identifier
-from dsml_flower.study.reporting import event_of, is_weighted, left_out_notes
+from dsml_flower.study.reporting import event_of, is_weighted, left_out_notes, warn
 from dsml_flower.study.results import Results
 from dsml_flower.study.settings import Study
 from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable
 from dsml_flower.support.log import log, log_reported
+from dsml_flower.support.notices import for_owner
 from dsml_flower.support.text import counted, listed
 from dsml_flower.tables.formula.specification import specified
 from dsml_flower.tables.schema import Schema
@@ -84,7 +85,7 @@ def simulate_analysis(
     doubts = owner_warnings(given, tables, study.column_options())
     test_file = None if test is None else _TestFile(test, study, sources, given)
     tables = _checked_before_training(analysis, tables, test_file, doubts)
-    study.refuse_if_strict(doubts.for_owner(doubts.beyond_sites))
+    study.refuse_if_strict(for_owner(doubts.beyond_sites))
 
     jobs = study.jobs or cores.available_cores()
     with cores.using(jobs, study.device), cores.single_threaded_blas(), doubts.logged_in_full():
@@ -92,7 +93,6 @@ def simulate_analysis(
             log_reported(warning)
         results = _run_on_the_engine(analysis, tables, policy, route)
         results._contents.warnings = doubts.before(results._contents.warnings)
-        results._in_full.update(doubts.in_full)
         _add_what_no_site_saw(results._contents, study, policy, given, tables)
         if test_file is not None and isinstance(results, Run):
             _add_test_scores(results, test_file)
@@ -126,10 +126,10 @@ def _checked_before_training(
     if test_file is not None:
         test_rows = test_file.read(specified(schema), list(tables))
         tables = matched_in_test(tables, test_rows)
-        test_warnings = list(test_rows.warnings.values())
+        test_warnings = test_rows.warnings
     if study.strict:
         warnings = [*doubts.before(agreement_of(tables, study).warnings), *test_warnings]
-        study.refuse_if_strict(doubts.for_owner(warnings))
+        study.refuse_if_strict(for_owner(warnings))
     return tables
 
 
@@ -167,7 +167,5 @@ def _add_test_scores(run: Run, test_file: _TestFile) -> None:
     report.test = measured_on(run.model, rows.by_site, event_of(report, report.classes))
     report.trained_on_test = test_file.was_trained_on
     report.notes += rows.notes
-    run._in_full.update(rows.warnings)
-    for warning in [*rows.warnings, *guessing_warnings(report.test, "the test file", is_weighted(run.model))]:
-        report.warnings.append(warning)
-        log_reported(run._in_full.get(warning, warning))
+    warn(report, rows.warnings)
+    warn(report, guessing_warnings(report.test, "the test file", is_weighted(run.model)))

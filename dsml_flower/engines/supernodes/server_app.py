@@ -21,6 +21,7 @@ from dsml_flower.support import cores
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.files import require_writable
 from dsml_flower.support.log import log
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.setting_names import settings_as
 
 _TRIP_SECONDS = 3600
@@ -54,10 +55,11 @@ def _run(grid: Grid, study: Study) -> Results:
     """Run the study on the deployed sites, and warn of each setting that its method ignores."""
     analysis = analysis_of(study).having(timeout=study.timeout or _TRIP_SECONDS)
     warnings = [
-        f"⟦{name}⟧ in study.toml has no effect: {why}" for name, why in study.ignored_by(study.strategy_name).items()
+        Notice.general(f"⟦{name}⟧ in study.toml has no effect: {why}")
+        for name, why in study.ignored_by(study.strategy_name).items()
     ]
     for warning in warnings:
-        log.warning("%s", warning)
+        log.warning("%s", warning.text)
     with cores.using(cores.available_cores()), cores.single_threaded_blas():
         proposal = Proposal(purpose=study.purpose or "", asker=account(), table=study.table)
         run = run_on_grid(PatientGrid(grid, study.wait), analysis, proposal=proposal)

@@ -2,7 +2,7 @@
 
 from dsml_flower.methods.entry import Entry
 from dsml_flower.methods.regression.settings import RegressionSettings
-from dsml_flower.report.register import declare_section
+from dsml_flower.report.register import declare_file, declare_section
 
 NEWTON = Entry(
     name="newton",
@@ -14,3 +14,4 @@ NEWTON = Entry(
 )
 
 declare_section("regression.Estimates", f"{__name__}.report.section")
+declare_file("coefficients.csv", key="log_likelihood")

@@ -7,7 +7,7 @@ from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.sandwich import is_zero_or_one
 from dsml_flower.methods.regression.within_sites import Adjusted
-from dsml_flower.report.contents import Routine
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.feature import Feature
 
@@ -18,58 +18,73 @@ _MANY_COPIES = 5  # of a row, on average
 _ROWS_FOR_A_CELL = 10  # in a table of counts whose outcome is a number
 
 
-def notes(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[str]:
+def notes(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[Notice]:
     """`se` is what the user asked for, and `patients` is 0 unless the errors are clustered."""
     schema = solution.terms.schema
     options = schema.options
     if patients:
-        yield Routine(f"The errors are clustered by {quoted(options.group or '')}: {counted(patients, 'patient')}.")
+        yield Notice.general(
+            f"The errors are clustered by {quoted(options.group or '')}: {counted(patients, 'patient')}.",
+            is_routine=True,
+        )
     elif options.group is not None:
-        yield "⟦se=model⟧ takes a patient's rows as independent, so the standard errors may be far too small."
+        yield Notice.general(
+            "⟦se=model⟧ takes a patient's rows as independent, so the standard errors may be far too small."
+        )
     elif schema.family.robust_by_default and settings.robust and se is None:
-        yield Routine(schema.family.robust_note)
+        yield Notice.general(schema.family.robust_note, is_routine=True)
     if options.weights is not None:
         yield _note_on_weights(options.weights, solution, settings, se)
     if solution.of_few_patients:
         yield (
-            f"Too few patients stand behind {listed(solution.of_few_patients, 10)} for a sandwich, so there the "
-            "standard error is the larger one that the model expects."
+            Notice.general(
+                f"Too few patients stand behind {listed(solution.of_few_patients, 10)} for a sandwich, so there the "
+                "standard error is the larger one that the model expects."
+            )
         )
     if options.class_weight is not None:
-        yield "The classes were weighted, so the intercept is that of equally common classes."
+        yield Notice.general("The classes were weighted, so the intercept is that of equally common classes.")
         if se == "model":
-            yield "⟦se=model⟧ takes the classes' weights for copies, so the standard errors are far too small."
+            yield Notice.general(
+                "⟦se=model⟧ takes the classes' weights for copies, so the standard errors are far too small."
+            )
     if settings.C is not None:
-        yield f"The fit is penalised (C = {settings.C:g}): estimates are shrunk, and intervals are approximate."
+        yield Notice.general(
+            f"The fit is penalised (C = {settings.C:g}): estimates are shrunk, and intervals are approximate."
+        )
     if settings.firth:
-        yield "The estimates are Firth's. Their intervals are Wald's, which are rough for a term that separates."
+        yield Notice.general(
+            "The estimates are Firth's. Their intervals are Wald's, which are rough for a term that separates."
+        )
 
 
-def _note_on_weights(column: str, solution: Solution, settings: FitSettings, se: str | None) -> str:
+def _note_on_weights(column: str, solution: Solution, settings: FitSettings, se: str | None) -> Notice:
     if settings.weight_unit is None:
-        return (
+        return Notice.general(
             f"{quoted(column)} is all whole numbers, so each row counts as so many patients, "
             f"{solution.n_rows:,.10g} in all. For sampling weights, use ⟦se=sampling⟧."
         )
     kind = ", with robust (sandwich) standard errors" if settings.robust else ""
     reason = "" if se == "sampling" else " is not all whole numbers, so it"
-    return f"{quoted(column)}{reason} is taken for sampling weights{kind}."
+    return Notice.general(f"{quoted(column)}{reason} is taken for sampling weights{kind}.")
 
 
-def warnings(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[str]:
+def warnings(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[Notice]:
     """Warn where the standard errors are likely to be too small."""
     if settings.robust:
         yield from _on_a_sandwich(solution, patients)
         return
     if settings.weight_unit is not None:
         yield (
-            "⟦se=model⟧ takes the weights for the rows' precisions. For sampling or propensity weights, its standard "
-            "errors and tests are wrong."
+            Notice.general(
+                "⟦se=model⟧ takes the weights for the rows' precisions. For sampling or propensity weights, its "
+                "standard errors and tests are wrong."
+            )
         )
     yield from _on_the_assumed_variance(solution, settings, se)
 
 
-def on_whole_weights(solution: Solution, settings: FitSettings, n_rows: int, n_sites: int) -> Iterator[str]:
+def on_whole_weights(solution: Solution, settings: FitSettings, n_rows: int, n_sites: int) -> Iterator[Notice]:
     """Warn of large frequency weights, which may be a survey's rounded ones.
 
     A table of counts has large weights too, but no more rows than it has cells.
@@ -80,8 +95,10 @@ def on_whole_weights(solution: Solution, settings: FitSettings, n_rows: int, n_s
     n_cells = math.prod(_n_values(feature) for feature in schema.design.predictors) * n_sites
     if n_rows > n_cells * (schema.outcome.count or _ROWS_FOR_A_CELL):
         yield (
-            f"As frequencies, the weights make {counted(n_rows, 'row')} stand for {solution.n_rows:,.0f} patients. If "
-            "they are a survey's, these standard errors are far too small: use ⟦se=sampling⟧."
+            Notice.general(
+                f"As frequencies, the weights make {counted(n_rows, 'row')} stand for {solution.n_rows:,.0f} "
+                "patients. If they are a survey's, these standard errors are far too small: use ⟦se=sampling⟧."
+            )
         )
 
 
@@ -94,41 +111,51 @@ def _n_values(feature: Feature) -> int:
     return 2 if is_zero_or_one(feature) else 0
 
 
-def on_adjustment(adjusted: Adjusted) -> Iterator[str]:
+def on_adjustment(adjusted: Adjusted) -> Iterator[Notice]:
     if adjusted.obstacle is not None:
-        yield f"The estimates are not adjusted for site, and may reflect how the sites differ: {adjusted.obstacle}."
+        yield Notice.general(
+            f"The estimates are not adjusted for site, and may reflect how the sites differ: {adjusted.obstacle}."
+        )
     if adjusted.unsettled:
         yield (
-            f"Adjusted for site, {listed(adjusted.unsettled, 10)} moved far from the pooled estimate and did not "
-            "settle, as under separation within sites. Do not rely on the pooled estimate before you have tried "
-            "⟦site_intercepts=True⟧."
+            Notice.general(
+                f"Adjusted for site, {listed(adjusted.unsettled, 10)} moved far from the pooled estimate and did not "
+                "settle, as under separation within sites. Do not rely on the pooled estimate before you have tried "
+                "⟦site_intercepts=True⟧."
+            )
         )
 
 
-def _on_a_sandwich(solution: Solution, patients: int) -> Iterator[str]:
+def _on_a_sandwich(solution: Solution, patients: int) -> Iterator[Notice]:
     fitted = len(solution.free)
     if patients:
         if patients < max(_FEW_PATIENTS, 2 * fitted):
             yield (
-                f"With {counted(patients, 'patient')} for {counted(fitted, 'parameter')}, clustered errors come out "
-                "too small, and so do the p-values."
+                Notice.general(
+                    f"With {counted(patients, 'patient')} for {counted(fitted, 'parameter')}, clustered errors come "
+                    "out too small, and so do the p-values."
+                )
             )
         return
     if solution.units < max(_FEW_ROWS, _FEW_ROWS_FOR_A_PARAMETER * solution.parameters):
         yield (
-            f"With {counted(round(solution.units), 'row')} for {counted(solution.parameters, 'parameter')}, robust "
-            "standard errors come out too small, and so do the p-values."
+            Notice.general(
+                f"With {counted(round(solution.units), 'row')} for {counted(solution.parameters, 'parameter')}, robust "
+                "standard errors come out too small, and so do the p-values."
+            )
         )
 
 
-def _on_the_assumed_variance(solution: Solution, settings: FitSettings, se: str | None) -> Iterator[str]:
+def _on_the_assumed_variance(solution: Solution, settings: FitSettings, se: str | None) -> Iterator[Notice]:
     """Warn where the model's own standard errors rest on a variance that the outcome may well exceed."""
     family = solution.terms.schema.family
     if family.robust_by_default and se is None and not settings.firth:
         yield (
-            f"{counted(round(solution.n_rows), 'row')} are too few for robust standard errors of "
-            f"{counted(solution.parameters, 'parameter')}, so these are the model's. "
-            f"{family.too_few_rows_for_robust_errors()}"
+            Notice.general(
+                f"{counted(round(solution.n_rows), 'row')} are too few for robust standard errors of "
+                f"{counted(solution.parameters, 'parameter')}, so these are the model's. "
+                f"{family.too_few_rows_for_robust_errors()}"
+            )
         )
     remedy = ""
     if settings.firth:
@@ -137,4 +164,4 @@ def _on_the_assumed_variance(solution: Solution, settings: FitSettings, se: str 
         remedy = " Leave out ⟦se=model⟧."
     residual_df = max(solution.n_rows - solution.parameters, 1)
     for warning in family.dispersion_warnings(solution.dispersion or 0, solution.deviance, residual_df):
-        yield warning + remedy
+        yield Notice.general(warning + remedy)

@@ -10,12 +10,13 @@ from dsml_flower.methods.regression.report.ratios import with_units
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.table import Table
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.notices import Notice
 
 
 class Inferred(NamedTuple):
     estimates: Estimates
-    notes: list[str]
-    warnings: list[str]
+    notes: list[Notice]
+    warnings: list[Notice]
 
 
 def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
@@ -31,8 +32,10 @@ def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
         if solved.joined is not None:
             inflation = design_effect(solved.joined, solved.nested.smaller)
             notes.append(
-                f"To agree with the robust standard errors, the likelihood ratio was divided by its design effect, "
-                f"{inflation:.3g} (Rao and Scott)."
+                Notice.general(
+                    f"To agree with the robust standard errors, the likelihood ratio was divided by its design effect, "
+                    f"{inflation:.3g} (Rao and Scott)."
+                )
             )
         test = likelihood_ratio(solved.solution, solved.against, sites.schema.options.against or "", inflation)
         estimates = estimates._replace(likelihood_ratio=test)
@@ -43,8 +46,11 @@ def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
     return Inferred(estimates, notes, _warnings(solved, sites, se))
 
 
-def _notes(solved: Solved, table: Table, estimates: Estimates, se: str | None) -> list[str]:
-    notes = [*table.notes(estimates), *cautions.notes(solved.solution, solved.settings, se, solved.n_clusters)]
+def _notes(solved: Solved, table: Table, estimates: Estimates, se: str | None) -> list[Notice]:
+    notes = [
+        *table.notes(estimates, solved.intercepts),
+        *cautions.notes(solved.solution, solved.settings, se, solved.n_clusters),
+    ]
     if solved.adjusted is not None:
         notes += table.notes_on_adjustment(estimates, solved.adjusted)
     if solved.intercepts is not None:
@@ -52,7 +58,7 @@ def _notes(solved: Solved, table: Table, estimates: Estimates, se: str | None) -
     return notes
 
 
-def _warnings(solved: Solved, sites: Federation, se: str | None) -> list[str]:
+def _warnings(solved: Solved, sites: Federation, se: str | None) -> list[Notice]:
     shown_intercepts = solved.intercepts.shown if solved.intercepts else {}
     warnings = site_intercepts.guess_warnings(shown_intercepts, sites.outcome.names)
     if solved.adjusted is not None:

@@ -36,6 +36,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 
@@ -132,8 +133,8 @@ class Regression(RegressionSettings, StandardMethod):
                 Convergence("loss", solved.solution.minimum.losses, settled=True),
             ],
             reference_class=inferred.estimates.reference_class,
-            notes=inferred.notes,
-            warnings=inferred.warnings,
+            notes=list(inferred.notes),
+            warnings=list(inferred.warnings),
         )
 
     def _fit_settings(self, sites: Federation) -> FitSettings:
@@ -212,7 +213,7 @@ class Regression(RegressionSettings, StandardMethod):
     def own_model(self) -> LogisticSettings:
         return LogisticSettings(C=float(self.C or LOCAL_C))
 
-    def advice(self, sites: Federation) -> list[str]:
+    def advice(self, sites: Federation) -> list[Notice]:
         n_fits = advice.times_fitted(sites)
         if sites.schema.options.against is not None:
             n_fits += 1

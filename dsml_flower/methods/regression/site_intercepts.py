@@ -18,6 +18,7 @@ from dsml_flower.methods.regression.messages import (
 )
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted, sites_named
 from dsml_flower.tables.schema import Schema
 
@@ -116,18 +117,23 @@ def own_estimates(solution: Solution, reply: SiteIntercept) -> list[tuple[float,
     return list(zip(estimates, standard_errors, strict=True))
 
 
-def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> Iterator[str]:
+def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> Iterator[Notice]:
     """Say which intercepts are withheld, and what small sites do to the estimates."""
     if intercepts.withheld:
         yield (
-            f"The intercept is withheld at {sites_named(intercepts.withheld)}: it would show a few patients, alone or "
-            "by difference from other figures. All their patients are in the other estimates, and each site keeps its "
-            "own intercept in its copy of the model."
+            Notice.about(
+                intercepts.withheld,
+                f"The intercept is withheld at {sites_named(intercepts.withheld)}: it would show a few patients, "
+                "alone or by difference from other figures. All their patients are in the other estimates, and each "
+                "site keeps its own intercept in its copy of the model.",
+            )
         )
     if solution.conditional_sites:
         yield (
-            f"At {counted(solution.conditional_sites, 'small site')} the likelihood is conditional on the number of "
-            "events, since free intercepts would inflate the odds ratios."
+            Notice.general(
+                f"At {counted(solution.conditional_sites, 'small site')} the likelihood is conditional on the number "
+                "of events, since free intercepts would inflate the odds ratios."
+            )
         )
     rows_to_a_site = solution.n_rows / len(intercepts.sites)
     if (
@@ -136,12 +142,15 @@ def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> 
         and rows_to_a_site < SMALL_SITE
     ):
         yield (
-            f"With sites this small, their intercepts inflate each log odds ratio by about {1 / rows_to_a_site:.0%}. "
-            "The conditional likelihood, which does not, is for two classes without sampling or class weights."
+            Notice.general(
+                "With sites this small, their intercepts inflate each log odds ratio by about "
+                f"{1 / rows_to_a_site:.0%}. The conditional likelihood, which does not, is for two classes without "
+                "sampling or class weights."
+            )
         )
 
 
-def guess_warnings(shown: Mapping[str, SiteIntercept], classes: tuple[str, ...]) -> list[str]:
+def guess_warnings(shown: Mapping[str, SiteIntercept], classes: tuple[str, ...]) -> list[Notice]:
     """Warn of each site that lacks a class, or has no event."""
     warnings = []
     for site, reply in shown.items():
@@ -153,7 +162,10 @@ def guess_warnings(shown: Mapping[str, SiteIntercept], classes: tuple[str, ...])
             lacks = f"row of {listed(classes[index] for index in reply.lacking)}"
             half_of = "a row of that class"
         warnings.append(
-            f"Site {quoted(site)} has no {lacks}, so its intercept is not estimable. The model predicts there as if "
-            f"it had half {half_of}, which is a guess."
+            Notice.about(
+                [site],
+                f"Site {quoted(site)} has no {lacks}, so its intercept is not estimable. The model predicts there as "
+                f"if it had half {half_of}, which is a guess.",
+            )
         )
     return warnings

@@ -14,7 +14,7 @@ from dsml_flower.methods.regression.report.contents import Coefficient, Covarian
 from dsml_flower.methods.regression.site_intercepts import Intercepts, own_estimates
 from dsml_flower.methods.regression.terms import INTERCEPT, Line
 from dsml_flower.methods.regression.within_sites import Adjusted
-from dsml_flower.report.contents import Routine
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, printable, quoted
 from dsml_flower.tables.formula.parsing import Term, name_of
 from dsml_flower.tables.formula.specification import is_spanned, with_margins
@@ -115,7 +115,7 @@ class Table:
 
     def _site_intercepts(self, intercepts: Intercepts, index: int) -> Iterator[Coefficient]:
         for site in intercepts.sites:
-            name = f"{INTERCEPT} site={site}"
+            name = _intercept_of(site)
             outcome = self.outcomes[index]
             if site in intercepts.shown:
                 estimate, error = own_estimates(self.solution, intercepts.shown[site])[index]
@@ -189,51 +189,56 @@ class Table:
             heterogeneity.append(inference.heterogeneity(line.name, outcome, shown))
         return estimates._replace(by_site=rows, heterogeneity=heterogeneity)
 
-    def notes(self, estimates: Estimates) -> Iterator[str]:
+    def notes(self, estimates: Estimates, intercepts: Intercepts | None) -> Iterator[Notice]:
         """Say what was dropped, which class is the event, what is not estimable, and how to read interactions."""
         yield from self._notes_on_dropped(estimates.collinear)
         classes = self.schema.outcome.names
         event_is_clear = self.terms.base_chosen or tuple(map(folded_key, classes)) in _PLAIN_OUTCOMES
         if self.family.predicts_classes and len(classes) == 2 and not event_is_clear:
             yield (
-                f"The odds are of {quoted(classes[1])}, only because it sorts after {quoted(classes[0])}. For the "
-                f"odds of {quoted(classes[0])}, use ⟦positive={printable(classes[0])}⟧."
+                Notice.general(
+                    f"The odds are of {quoted(classes[1])}, only because it sorts after {quoted(classes[0])}. For the "
+                    f"odds of {quoted(classes[0])}, use ⟦positive={printable(classes[0])}⟧."
+                )
             )
         if estimates.not_estimable:
-            yield self._note_on_separation(estimates.not_estimable)
+            yield self._note_on_separation(estimates.not_estimable, intercepts)
         terms = self.schema.design.model_terms
         with_main_effects = [name_of(term) for term in terms if len(term) > 1 and len(with_margins(term, terms)) > 1]
         if with_main_effects:
-            yield Routine(
+            yield Notice.general(
                 f"A variable that is part of {listed(with_main_effects, 3)} has its own line for where the others in "
-                "that term are 0, or at their reference levels."
+                "that term are 0, or at their reference levels.",
+                is_routine=True,
             )
 
-    def _notes_on_dropped(self, dropped: Sequence[str]) -> Iterator[str]:
+    def _notes_on_dropped(self, dropped: Sequence[str]) -> Iterator[Notice]:
         features = self.schema.design.features
         constant = [feature.name for feature in features if feature.constant and feature.name in dropped]
         if constant:
-            yield f"Dropped as constant: {listed(constant, 30)}."
+            yield Notice.general(f"Dropped as constant: {listed(constant, 30)}.")
         collinear = [name for name in dropped if name not in constant]
         if collinear:
             others = "the other columns" if self.family.has_intercept else "the other columns or the sites"
-            yield f"Dropped as collinear with {others}: {listed(collinear, 30)}."
+            yield Notice.general(f"Dropped as collinear with {others}: {listed(collinear, 30)}.")
         mixed_columns = entangled(self.solution) - set(references(self.solution))
         mixed = [line.name for line in self.estimated.lines if line.term and line.column in mixed_columns]
         if mixed:
-            yield f"The estimate of {listed(mixed, 10)} includes the effect of what was dropped."
+            yield Notice.general(f"The estimate of {listed(mixed, 10)} includes the effect of what was dropped.")
 
-    def _note_on_separation(self, unbounded: Sequence[str]) -> str:
+    def _note_on_separation(self, unbounded: Sequence[str], intercepts: Intercepts | None) -> Notice:
         suits_firth = self.family.takes_firth and self.schema.outcome.count <= 2
         excludes_firth = self.settings.site_intercepts or self.settings.robust
         penalties = "⟦C⟧ or ⟦firth=True⟧" if suits_firth and not excludes_firth else "⟦C⟧"
-        return (
+        sites = intercepts.sites if intercepts is not None else []
+        return Notice.about(
+            [site for site in sites if _intercept_of(site) in unbounded],
             f"Not estimable, because they can fit some rows perfectly (separation): {listed(unbounded, 30)}. "
             f"{self._causes(unbounded)}The other terms come from the remaining rows. A penalty ({penalties}) gives "
-            "finite estimates."
+            "finite estimates.",
         )
 
-    def notes_on_adjustment(self, estimates: Estimates, adjusted: Adjusted) -> Iterator[str]:
+    def notes_on_adjustment(self, estimates: Estimates, adjusted: Adjusted) -> Iterator[Notice]:
         """Name the lines that have a pooled estimate but none within sites, and say why."""
         unknown = [
             row.term
@@ -249,8 +254,10 @@ class Table:
                 f"In {listed(adjusted.withheld)}, too few patients differ from others at their site (min-group-rows)"
             )
         yield (
-            f"Not estimable within sites: {listed(dict.fromkeys(unknown), 10)}. {cause}, so the pooled estimate may "
-            "reflect other differences between the sites."
+            Notice.general(
+                f"Not estimable within sites: {listed(dict.fromkeys(unknown), 10)}. {cause}, so the pooled estimate "
+                "may reflect other differences between the sites."
+            )
         )
 
     def _causes(self, unbounded: Sequence[str]) -> str:
@@ -272,3 +279,8 @@ class Table:
                     "choose another with ⟦reference⟧. "
                 )
         return "".join(causes[:3])
+
+
+def _intercept_of(site: str) -> str:
+    """Return the name of the line for a site's own intercept."""
+    return f"{INTERCEPT} site={site}"

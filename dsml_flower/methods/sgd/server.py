@@ -25,6 +25,7 @@ from dsml_flower.methods.sgd.settings import OneShotSettings
 from dsml_flower.models.predictors import Logistic
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import sites_named
 from dsml_flower.tables.formula.support import compound_terms
 
@@ -62,17 +63,21 @@ class OneShotSGD(OneShotSettings, StandardMethod):
             total = sites.total(self.request(sites, coef, server_round), by_rows)
             # 3. The results are averaged.
             coef = self.merged(sites, total)
-        return Fit(Logistic(coef), notes=self._notes_on_averaging(sites))
+        return Fit(Logistic(coef), notes=list(self._notes_on_averaging(sites)))
 
-    def _notes_on_averaging(self, sites: Federation) -> list[str]:
+    def _notes_on_averaging(self, sites: Federation) -> list[Notice]:
         notes = []
         if self.rounds > 1 and self.merge == "average":
-            notes.append(f"With {self.rounds} rounds, {WHEN_REPEATED}")
+            notes.append(Notice.general(f"With {self.rounds} rounds, {WHEN_REPEATED}"))
         if not self.weighted:
             included = _sites_in_a_plain_mean(sites)
             left_out = [site for site in sites.names if site not in included]
             if left_out:
-                notes.append(f"The plain mean is without {sites_named(left_out)}, of a few patients or none.")
+                notes.append(
+                    Notice.about(
+                        left_out, f"The plain mean is without {sites_named(left_out)}, of a few patients or none."
+                    )
+                )
         return notes
 
     def request(self, sites: Federation, coef: np.ndarray, server_round: int) -> SGDRequest:
@@ -113,15 +118,15 @@ class OneShotSGD(OneShotSettings, StandardMethod):
             learning_rate=float(self.learning_rate), epochs=int(self.epochs), l2=float(self.l2), seed=int(self.seed)
         )
 
-    def notes_under_own_rules(self, sites: Federation) -> list[str]:
+    def notes_under_own_rules(self, sites: Federation) -> list[Notice]:
         if self.merge != "average":
             return []
         note = "Under its own rules, a site trains as if any value that few of its patients have were its commonest"
         if compound_terms(sites.design):
             note += ", and without the rows in any cell of an interaction or stretch of a spline that has few"
-        return [f"{note} (min-group-rows)."]
+        return [Notice.general(f"{note} (min-group-rows).")]
 
-    def advice(self, sites: Federation) -> list[str]:
+    def advice(self, sites: Federation) -> list[Notice]:
         updates = (
             float(sites.rows)
             * self.epochs
@@ -135,8 +140,10 @@ class OneShotSGD(OneShotSettings, StandardMethod):
             return warnings
         return [
             *warnings,
-            "The sites' class mixes differ widely, and an average of their models will do badly. Use "
-            "⟦strategy=newton⟧ for the pooled fit, or ⟦merge=curvature⟧ to keep to one training trip.",
+            Notice.general(
+                "The sites' class mixes differ widely, and an average of their models will do badly. Use "
+                "⟦strategy=newton⟧ for the pooled fit, or ⟦merge=curvature⟧ to keep to one training trip."
+            ),
         ]
 
 

@@ -11,6 +11,7 @@ from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.svm.dsvm.messages import SVMSettings
 from dsml_flower.methods.svm.settings import KernelSettings
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.trainers.kernel import KERNEL_NAMES
 
 _KERNELS_THAT_USE = {"gamma": ("rbf", "poly", "sigmoid"), "degree": ("poly",), "coef0": ("poly", "sigmoid")}
@@ -32,14 +33,16 @@ class KernelMethod(KernelSettings, StandardMethod):
     def needs(self) -> Needs:
         return Needs(takes_weights=True, gives_probabilities=False, is_slow=True)
 
-    def unused_settings(self) -> list[str]:
+    def unused_settings(self) -> list[Notice]:
         warnings = []
         for name in self._changed(_KERNELS_THAT_USE):
             kernels = _KERNELS_THAT_USE[name]
             if self.kernel not in kernels:
                 warnings.append(
-                    f"The {self.kernel} kernel has no {name}, so that setting has no effect. Leave it out, or choose "
-                    f"a kernel that has one: {', '.join(kernels)}."
+                    Notice.general(
+                        f"The {self.kernel} kernel has no {name}, so that setting has no effect. Leave it out, or "
+                        f"choose a kernel that has one: {', '.join(kernels)}."
+                    )
                 )
         return warnings
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from dsml_flower.support.notices import TOO_FEW_CLASSES, UNCOUNTED_CLASS, Notice, as_notices
 from dsml_flower.support.text import listed, quoted, sites_named
 from dsml_flower.tables.agreement.levels import LevelMerge, with_the_other_answer
 from dsml_flower.tables.agreement.result import Agreement
@@ -66,7 +67,7 @@ class ClassMerge:
         }
         values = self.levels.agreed(label, codings, MAX_CLASSES, _MAX_COMPARED_CLASSES)
         if not self.options.lists("distinct_levels", label):
-            self.result.problems += split_classes(label, self.summaries)
+            self.result.problems += as_notices(split_classes(label, self.summaries))
         self.result.warnings += label_warnings(self.summaries, values, self.options)
         if self.to_be_counted and self.known is None and len(values) < 2:
             values = self.options.levels_of(label) or with_the_other_answer(values or ("0",))
@@ -109,12 +110,14 @@ class ClassMerge:
             )
         elif hiding and not (self.options.positive or self.exact):
             warning = f"{withheld} If no site named one, its rows were left out, and it is never predicted."
-            result.warnings.append(warning)
-            result.uncounted.append(warning)
+            named_sites = [] if self.to_be_counted else hiding
+            result.warnings.append(Notice.about(named_sites, warning, code=UNCOUNTED_CLASS))
         lone = [name for name, total in totals.items() if total == 1]
         n_rows = sum(summary.rows for summary in self.summaries.values())
         if lone and n_rows >= _ROWS_PER_CLASS_TO_DOUBT_ONE * len(classes):
-            result.warnings.append(f"Only one row in all has the class {listed(lone)}. Is it a slip of the pen?")
+            result.warnings.append(
+                Notice.general(f"Only one row in all has the class {listed(lone)}. Is it a slip of the pen?")
+            )
 
     def _remedy_for_one_class(self, some_are_withheld: bool, withheld: str) -> str:
         if self.to_be_counted:  # The words must be the same for no row of another class as for a few.
@@ -130,7 +133,7 @@ class ClassMerge:
         key = self.options.level_key(self.label)
         unknown = [name for name in values if key(name) not in map(key, known)]
         if unknown:
-            self.result.problems.append(
+            self.result.add_problem(
                 f"Column {quoted(self.label)} holds {listed(unknown)}, and the model knows only {listed(known)}. "
                 "Code them as the model does (⟦recode=COL:OLD=NEW⟧), or leave those rows out (⟦missing=COL=V⟧)."
             )
@@ -138,8 +141,7 @@ class ClassMerge:
     def _lacks_class(self, problem: str) -> None:
         """Report an absent class, unless a saved model is being scored, which needs none in particular."""
         if self.known is None:
-            self.result.problems.append(problem)
-            self.result.too_few_classes.append(problem)
+            self.result.add_problem(problem, code=TOO_FEW_CLASSES)
 
     def _two_classes(self, values: tuple[str, ...]) -> tuple[str, str]:
         """Return the names of the controls' class and the cases', under `positive`."""
@@ -156,7 +158,7 @@ class ClassMerge:
             rest = listed(options.negative) or "the rest"
             note = f"Class 1 stands for {cases} in {quoted(self.label)}, and 0 for {rest}."
         if not options.has_status:  # A survival report names the event and the censored values itself.
-            self.result.notes.append(f"{note} {self._controls_note(negative)}")
+            self.result.notes.append(self._controls_note(negative).opened_by(f"{note} "))
         return classes
 
     def _check_positive(self, values: tuple[str, ...], has_cases: bool) -> None:
@@ -169,24 +171,23 @@ class ClassMerge:
         is_in_doubt = self.to_be_counted and self.known is None and not has_cases
         if is_in_doubt or any(summary.unnamed_labels for summary in self.summaries.values()):
             warning = f"{mismatch}, and values that the sites' policies withheld. Check its spelling."
-            self.result.warnings.append(warning)
-            if len(self.options.positive) == 1:
-                self.result.uncounted.append(warning)
+            code = UNCOUNTED_CLASS if len(self.options.positive) == 1 else ""
+            self.result.warnings.append(Notice.general(warning, code=code))
         elif self.known is not None and not has_cases:
             self.result.warnings.append(
-                f"{mismatch}, so no row is a case. If they are coded differently here, give ⟦positive⟧."
+                Notice.general(f"{mismatch}, so no row is a case. If they are coded differently here, give ⟦positive⟧.")
             )
         else:
             self._lacks_class(f"{mismatch}.")
 
-    def _controls_note(self, negative: list[str]) -> str:
+    def _controls_note(self, negative: list[str]) -> Notice:
         if not self.to_be_counted:
             return controls_note(self.summaries, self.options)
         # It must not say which site has a few of some value.
         controls = [listed(negative)] if negative else []
         if not self.options.negative:
             controls.append("any value too rare for a site to name")
-        return f"The controls are {', and '.join(controls) or listed(self.options.negative)}."
+        return Notice.general(f"The controls are {', and '.join(controls) or listed(self.options.negative)}.")
 
 
 def _total(counts: list[int | None]) -> int | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import MATCHED_NO_CELL, TOO_FEW_CLASSES, Notice, as_notices
 from dsml_flower.support.text import nearest, printable, quoted
 from dsml_flower.tables.agreement.classes import ClassMerge
 from dsml_flower.tables.agreement.conditions import condition_problems
@@ -26,7 +27,7 @@ from dsml_flower.tables.names import (
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Classes, Numbers, Outcome
 from dsml_flower.tables.schema import Schema
-from dsml_flower.tables.typing.recodes import parse_recodes
+from dsml_flower.tables.typing.recodes import parse_recodes, sites_of_setting
 from dsml_flower.tables.typing.recodes_by_code import agreed_by_label
 
 _LARGE_MATRIX = 2**27  # cells, which take a gigabyte
@@ -73,7 +74,7 @@ class _Merge:
         self._compare_sites()
         origins = {site: summary.origin for site, summary in self.summaries.items()}
         recodes_by_label, problems = agreed_by_label(parse_recodes(self.options.recode), origins)
-        result.problems += problems
+        result.problems += as_notices(problems)
         features = self._features(by_key)
         has_labels = any(summary.labels or summary.unnamed_labels for summary in self.summaries.values())
         if self.options.has_classes and not has_labels:
@@ -124,7 +125,7 @@ class _Merge:
         """Report the columns that a setting names and no site has."""
         for name in self.options.named_columns():
             if all(name in summary.origin.absent_columns for summary in self.summaries.values()):
-                self.result.problems.append(
+                self.result.add_problem(
                     f"An option names the column {quoted(name)}, which no site has.{nearest(column_key(name), by_key)}"
                 )
 
@@ -137,8 +138,8 @@ class _Merge:
                 warning = f"{printable(setting)} matched no cell."
                 if "," in setting and setting.startswith(("⟦missing", "⟦not_missing")):
                     warning += " Commas do not make a list here: give each value by itself."
-                self.result.unmatched.append(warning)
-                self.result.warnings.append(warning)
+                sites = sites_of_setting(setting, self.options.recode)
+                self.result.warnings.append(Notice.about(sites, warning, code=MATCHED_NO_CELL, setting=setting))
 
     def _compare_sites(self) -> None:
         """Report the sites' own findings, sites with the same rows, and a condition that they read differently."""
@@ -146,7 +147,7 @@ class _Merge:
         if not self.levels.one_file:
             self.result.warnings += twin_warnings(self.summaries)
             conditions = {site: summary.origin.condition for site, summary in self.summaries.items()}
-            self.result.problems += condition_problems(conditions, self.options)
+            self.result.problems += as_notices(condition_problems(conditions, self.options))
 
     def _features(self, by_key: dict[str, dict[str, ColumnSummary]]) -> tuple[Feature, ...]:
         merge = FeatureMerge(self.summaries, self.options, self.levels, self.result, self.exact, self.to_be_counted)
@@ -179,22 +180,22 @@ class _Merge:
 
     def _check_follow_up(self) -> None:
         doubts = status_doubts(self.summaries, self.options)
-        self.result.problems += [*doubts.problems, *doubts.none_censored]
-        self.result.too_few_classes += doubts.none_censored
+        self.result.problems += as_notices(doubts.problems)
+        for problem in doubts.none_censored:
+            self.result.add_problem(problem, code=TOO_FEW_CLASSES)
         self.result.warnings += doubts.warnings
 
     def _check_width(self, features: tuple[Feature, ...]) -> None:
         """Report a matrix that would have too many columns, or none."""
-        problems = self.result.problems
         width = sum(feature.width for feature in features)
         if width > MAX_ENCODED_COLUMNS:
             widest = max(features, key=lambda feature: feature.width).name
-            problems.append(
+            self.result.add_problem(
                 f"The categories make {width:,} columns, and the limit is {MAX_ENCODED_COLUMNS:,}. "
                 f"Leave out the widest, {quoted(widest)}, with ⟦drop⟧."
             )
-        if not features and not problems:
-            problems.append("No column has values that the sites can use. Check ⟦missing⟧ and ⟦drop⟧.")
+        if not features and not self.result.problems:
+            self.result.add_problem("No column has values that the sites can use. Check ⟦missing⟧ and ⟦drop⟧.")
 
     def _design(self, features: tuple[Feature, ...], order: tuple[str, ...]) -> Design:
         # Over the pooled matrix, a category has a single 1 in each row, and a number has mean 0 and variance 1.
@@ -215,4 +216,6 @@ class _Merge:
         """Warn of a matrix that is large because its categories have many levels."""
         if self.n_rows * design.width > _LARGE_MATRIX and design.width > 10 * len(design.features):
             largest_site = max(summary.rows for summary in self.summaries.values())
-            self.result.advice.append(f"This may run out of memory: {design.size_in_words(largest_site)}")
+            self.result.advice.append(
+                Notice.general(f"This may run out of memory: {design.size_in_words(largest_site)}")
+            )

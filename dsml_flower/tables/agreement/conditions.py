@@ -48,13 +48,13 @@ def _doubt(by_site: dict[str, ConditionColumn], options: ColumnOptions) -> str |
         doubts += overlap_warnings(name, codings)
         doubts += stray_warnings(name, codings, options.real_in(name), MAX_WITH_STRAYS)
     if doubts:
-        return doubts[0]
+        return doubts[0].text
     difference = unit_difference(
         {site: (column.mean, column.spread) for site, column in by_site.items() if column.mean is not None}
     )
     if difference is None:
         return None
-    return f"Column {quoted(name)} {difference}. {advice_on_units(name)}"
+    return f"Column {quoted(name)} {difference.words}. {advice_on_units(name)}"
 
 
 def _has_a_lone_code(column: ConditionColumn, columns: Iterable[ConditionColumn]) -> bool:
@@ -76,8 +76,10 @@ def _doubt_about_texts(name: str, by_site: dict[str, ConditionColumn], codings: 
         return None
     has_few_texts = all(len(column.values) <= _MAX_TEXTS for column in by_site.values())
     overlap = next(overlap_warnings(name, codings), None) if has_few_texts else None
-    if overlap is not None or not having:
-        return overlap
+    if overlap is not None:
+        return overlap.text
+    if not having:
+        return None
     usual = {folded_key(value): value for site in having for value in by_site[site].values}
     for site in lacking:
         column = by_site[site]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import printable, quoted, sites_named
 from dsml_flower.tables.agreement.levels import LevelMerge, with_the_other_answer
 from dsml_flower.tables.agreement.result import Agreement
@@ -46,12 +47,12 @@ class FeatureMerge:
         empty = _of_kind(by_site, "empty")
         lacking = [site for site in self.summaries if site not in by_site]
         if lacking:
-            self.result.problems.append(
+            self.result.add_problem(
                 f"{about} is at {sites_named(by_site)} but not at {sites_named(lacking)}. Give it one name "
                 "everywhere, or leave it out with ⟦drop⟧."
             )
         if numeric and text:
-            self.result.problems.append(
+            self.result.add_problem(
                 f"{about} is numeric at {sites_named(numeric)} but text at {sites_named(text)}. Code it the same "
                 "way everywhere (⟦recode⟧), declare the text with ⟦missing⟧, or use ⟦categorical⟧."
             )
@@ -61,15 +62,17 @@ class FeatureMerge:
             remedy = "Leave it out"
             if not numeric:
                 remedy = f"List its values, as in ⟦levels={printable(name)}=V,V⟧, or leave it out"
-            self.result.problems.append(
+            self.result.add_problem(
                 f"{about} has too few values at each site for its policy (min-group-rows) to tell any. {remedy} "
                 "(⟦drop⟧, ⟦formula⟧)."
             )
         elif feature is None:
-            self.result.notes.append(f"{about} was left out: no site has enough values of it.")
+            self.result.notes.append(Notice.general(f"{about} was left out: no site has enough values of it."))
         elif empty and self.options.imputes_gaps:
             taken = "take the other sites' mean" if numeric else "count as the level '(missing)'"
-            self.result.notes.append(f"{about} is wholly missing at {sites_named(empty)}, whose rows {taken}.")
+            self.result.notes.append(
+                Notice.about(empty, f"{about} is wholly missing at {sites_named(empty)}, whose rows {taken}.")
+            )
         return feature
 
     def _number(self, name: str, by_site: dict[str, ColumnSummary]) -> Feature | None:
@@ -98,7 +101,7 @@ class FeatureMerge:
         codes = _all_codes(by_site, codings)
         return Feature(name=name, mean=base + offset, scale=scale or 1.0, constant=not scale, codes=codes)
 
-    def _unit_warnings(self, name: str, by_site: dict[str, ColumnSummary], codings: dict[str, Coding]) -> list[str]:
+    def _unit_warnings(self, name: str, by_site: dict[str, ColumnSummary], codings: dict[str, Coding]) -> list[Notice]:
         has_codes_everywhere = len(codings) == len(by_site)
         if has_codes_everywhere and all(set(coding.counts) <= {"0", "1"} for coding in codings.values()):
             return []  # A yes or no has no unit.

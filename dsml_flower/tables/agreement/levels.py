@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, quoted, sites_named
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import MAX_CODES, Counts, Summary
@@ -53,8 +54,15 @@ def _spellings_in_words(group: SitesBySpelling) -> str:
     return " and ".join(f"{quoted(spelling)} at {sites_named(sites)}" for spelling, sites in group.items())
 
 
-def left_out_as_empty(column: str, levels: Sequence[str]) -> str:
-    return f"No row has {listed(levels)} in {quoted(column)}, so the model is without that part of ⟦levels⟧."
+def _holders(groups: Sequence[SitesBySpelling]) -> list[str]:
+    """Return the sites that have any of these spellings."""
+    return [site for group in groups for sites in group.values() for site in sites]
+
+
+def left_out_as_empty(column: str, levels: Sequence[str]) -> Notice:
+    return Notice.general(
+        f"No row has {listed(levels)} in {quoted(column)}, so the model is without that part of ⟦levels⟧."
+    )
 
 
 class LevelMerge:
@@ -85,8 +93,11 @@ class LevelMerge:
         ordered = in_declared_order(levels, by_site.values(), key)
         if ordered is None:
             self.result.notes.append(
-                f"The files of {sites_named(by_site)} order the levels of {quoted(column)} differently, so they are "
-                "in the order of their names."
+                Notice.about(
+                    by_site,
+                    f"The files of {sites_named(by_site)} order the levels of {quoted(column)} differently, so they "
+                    "are in the order of their names.",
+                )
             )
             return levels
         return tuple(ordered)
@@ -103,9 +114,10 @@ class LevelMerge:
         if undeclared and self.options.columns:  # a saved model says for itself what it has never seen
             return *declared, *undeclared
         if undeclared:
-            self.result.problems.append(
+            self.result.add_problem(
                 f"Column {quoted(column)} holds {listed(undeclared)}, which ⟦levels⟧ does not list. Add each value "
-                "there, merge it with a level (⟦recode=COL:OLD=NEW⟧), or declare it with ⟦missing⟧."
+                "there, merge it with a level (⟦recode=COL:OLD=NEW⟧), or declare it with ⟦missing⟧.",
+                column=column,
             )
         # A level that no site named may be among those that their policies withheld.
         if self.options.keeps_empty_levels or any(coding.incomplete for coding in codings.values()):
@@ -134,9 +146,10 @@ class LevelMerge:
             codings = {site: coding._replace(counts=by_site[site]) for site, coding in codings.items()}
             self.result.warnings += self.overlaps(column, codings, most_codes)
         if len(groups) > limit:
-            self.result.problems.append(
+            self.result.add_problem(
                 f"Column {quoted(column)} has {len(groups):,} values over all sites, and the limit is {limit:,}. "
-                "Group them first."
+                "Group them first.",
+                column=column,
             )
         names = [shortest(groups[group_key]) for group_key in sorted(groups, key=natural_order)]
         # Strings given as labels in Python come back as they were given.
@@ -157,16 +170,22 @@ class LevelMerge:
             if len(set(sites)) < len(sites) and not self.options.lists("merge_levels", column):
                 undecided.append(_spellings_in_words(group))
             else:
-                merged.append(_spellings_in_words(group))
+                merged.append(group)
         about = f"Column {quoted(column)} has values that differ only in case, width or a trailing dot"
         if undecided:
-            self.result.problems.append(
+            self.result.add_problem(
                 f"{about}: {'; '.join(undecided[:_MAX_EXAMPLES])}. Use ⟦merge_levels⟧ if they mean the same, or "
-                "⟦distinct_levels⟧ if not."
+                "⟦distinct_levels⟧ if not.",
+                column=column,
             )
         elif merged:
-            spellings = "; ".join(merged[:_MAX_EXAMPLES])
-            self.result.notes.append(f"{about}: {spellings}. They were merged; ⟦distinct_levels⟧ keeps them apart.")
+            examples = merged[:_MAX_EXAMPLES]
+            spellings = "; ".join(map(_spellings_in_words, examples))
+            self.result.notes.append(
+                Notice.about(
+                    _holders(examples), f"{about}: {spellings}. They were merged; ⟦distinct_levels⟧ keeps them apart."
+                )
+            )
 
     def _with_leading_zeros(self, column: str, by_site: dict[str, Counts]) -> dict[str, Counts]:
         """Warn where a site's spreadsheet has made `38` of `038`; or, under `merge_levels`, restore the zeros."""
@@ -174,13 +193,18 @@ class LevelMerge:
         if not groups:
             return by_site
         examples = "; ".join(map(_spellings_in_words, groups[:_MAX_EXAMPLES]))
+        sites = _holders(groups[:_MAX_EXAMPLES])
         about = f"Column {quoted(column)} has codes that differ only in leading zeros: {examples}."
         if not self.options.lists("merge_levels", column):
             self.result.warnings.append(
-                f"{about} Use ⟦merge_levels⟧ if they mean the same, or ⟦distinct_levels⟧ if not."
+                Notice.about(
+                    sites,
+                    f"{about} Use ⟦merge_levels⟧ if they mean the same, or ⟦distinct_levels⟧ if not.",
+                    columns=(column,),
+                )
             )
             return by_site
-        self.result.notes.append(f"{about} They were merged.")
+        self.result.notes.append(Notice.about(sites, f"{about} They were merged."))
         with_zeros = {name: max(group, key=len) for group in groups for name in group}
         return {
             site: {with_zeros.get(name, name): n_rows for name, n_rows in counts.items()}
@@ -196,12 +220,16 @@ class LevelMerge:
         if apart and sum(count > 1 for count in n_levels_by_site.values()) > 1:
             unshared = [level for level, sites in holders.items() if apart[-1] in sites]
             self.result.warnings.append(
-                f"Column {quoted(column)} has no value at {sites_named(apart)} that another site has: "
-                f"{listed(unshared, 3)} against {listed((level for level in holders if level not in unshared), 3)}. "
-                "If they mean the same, code them the same way, as ⟦recode=SITE:COL:OLD=NEW⟧ can."
+                Notice.about(
+                    apart,
+                    f"Column {quoted(column)} has no value at {sites_named(apart)} that another site has: "
+                    f"{listed(unshared, 3)} against "
+                    f"{listed((level for level in holders if level not in unshared), 3)}. If they mean the same, code "
+                    "them the same way, as ⟦recode=SITE:COL:OLD=NEW⟧ can.",
+                )
             )
 
-    def overlaps(self, column: str, codings: dict[str, Coding], most: int = MAX_CODES) -> list[str]:
+    def overlaps(self, column: str, codings: dict[str, Coding], most: int = MAX_CODES) -> list[Notice]:
         """Return at most one warning that the sites code a column differently, by the strongest evidence."""
         if self.one_file or self.options.lists("distinct_levels", column):
             return []

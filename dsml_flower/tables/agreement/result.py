@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.tables.schema import Schema
 
 
@@ -11,17 +12,18 @@ class Agreement:
     """The agreed schema, and all that the user should be told about the sites' columns."""
 
     schema: Schema | None = None  # only where there is no problem
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    unmatched: list[str] = field(default_factory=list)  # the warnings that one more site could settle
-    uncounted: list[str] = field(default_factory=list)  # the warnings that a total of the classes could settle
-    advice: list[str] = field(default_factory=list)  # warnings that are not about the data
-    too_few_classes: list[str] = field(default_factory=list)  # the problems that one more site could settle
+    problems: list[Notice] = field(default_factory=list)
+    notes: list[Notice] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    advice: list[Notice] = field(default_factory=list)  # warnings that are not about the data
     class_counts: dict[str, dict[str, int | None]] = field(default_factory=dict)  # by site; None is withheld
+
+    def add_problem(self, text: str, *, column: str | None = None, code: str = "") -> None:
+        """Add a problem. It ends the study, so no site is sent it, and its sites need not be known."""
+        self.problems.append(Notice(text, code=code, columns=() if column is None else (column,)))
 
     def settled(self) -> Schema:
         """Return the schema, or raise all the problems as one error."""
         if self.schema is None:
-            raise InputError.joined([InputError(problem) for problem in self.problems])
+            raise InputError.joined([InputError(problem.text) for problem in self.problems])
         return self.schema

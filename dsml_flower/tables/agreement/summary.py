@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeVar
 import numpy as np
 from pydantic import Field, FiniteFloat, NonNegativeInt
 
+from dsml_flower.support.text import quoted
 from dsml_flower.tables.checks.findings import Finding, leaving
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
 from dsml_flower.tables.names import level_key, natural_order, shortest
@@ -154,17 +155,28 @@ def _level_counts(column: Column, distinct: bool) -> dict[str, int]:
     return {name: counts[name] for name in sorted(counts, key=natural_order)}
 
 
+CLASS_COUNTS = "class counts"  # as `Summary.withheld` lists them
+
+
+def withheld_of(column: ColumnSummary) -> str:
+    """Return the entry of `Summary.withheld` for a column of which a policy withheld something."""
+    what = "the few values" if column.kind == "number" else "rare categories"
+    return f"{what} of {quoted(column.name)}"
+
+
 def names_only(summary: Summary, contributes_all: bool = False) -> Summary:
     """Return the summary with every count unknown and every number zero, which is enough to draft the schema."""
     condition = tuple(column.names_only() for column in summary.origin.condition)
-    openings = ("rare",) if contributes_all else ("rare", "the few")
+    now_in_a_total = {CLASS_COUNTS}
+    if contributes_all:
+        now_in_a_total.update(withheld_of(column) for column in summary.columns if column.kind == "number")
     return replace(
         summary,
         columns=tuple(_column_names_only(column, summary.rows) for column in summary.columns),
         labels=dict.fromkeys(summary.labels),
         outcomes=summary.outcomes and dict.fromkeys(("0", "1")),
         origin=replace(summary.origin.uncounted(), condition=condition),
-        withheld=tuple(clause for clause in summary.withheld if clause.startswith(openings)),
+        withheld=tuple(clause for clause in summary.withheld if clause not in now_in_a_total),
     )
 
 

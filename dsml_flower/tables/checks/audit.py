@@ -31,6 +31,7 @@ _PATIENT_NAME = re.compile(
 _FEWEST_PATIENTS = 8
 _FEWEST_VISITS = 1.05  # on average
 _MAX_VISITS = 100
+_MAX_TOTALS_NAMED = 4  # columns, in the refusal of a row of totals
 
 
 def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None, patient: PatientColumn) -> Table:
@@ -151,8 +152,9 @@ def _with_totals(table: Table, used: Mapping[str, Cells], findings: list[Finding
         label = (table.labels.levels or ())[table.labels.values[total.row]]
         remedy = f" This leaves it out: ⟦missing={printable(f'{table.origin.label}={label}')}⟧"
     raise InputError(
-        f"one row holds the totals of the others in {listed(total.columns, 4)}. Remove that row.",
+        f"one row holds the totals of the others in {listed(total.columns, _MAX_TOTALS_NAMED)}. Remove that row.",
         f"It is {place}.{remedy}",
+        columns=total.columns[:_MAX_TOTALS_NAMED],
     )
 
 

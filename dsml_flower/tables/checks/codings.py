@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, printable, quoted, sites_named
 from dsml_flower.tables.agreement.summary import MAX_CODES, Counts, Summary
 from dsml_flower.tables.names import column_key, folded_key, natural_order, without_leading_zeros
@@ -30,7 +31,7 @@ class Coding(NamedTuple):
     incomplete: bool  # its policy withheld rare values
 
 
-def overlap_warnings(column: str, by_site: Mapping[str, Coding], most: int = MAX_CODES) -> Iterator[str]:
+def overlap_warnings(column: str, by_site: Mapping[str, Coding], most: int = MAX_CODES) -> Iterator[Notice]:
     """Warn once if each of two sites lacks a value that the other has in plenty, as with 0/1 against 1/2."""
     sites_by_values: dict[frozenset[str], list[str]] = {}
     for site, coding in by_site.items():
@@ -46,9 +47,12 @@ def overlap_warnings(column: str, by_site: Mapping[str, Coding], most: int = MAX
             codes = sorted(second.counts if len(second.counts) <= 4 else lacked[1], key=natural_order)
             example = _examples([Recode(others[0], column, code, "NEW").setting for code in codes])
             yield (
-                f"Column {quoted(column)} holds {_values(first)} at {sites_named(sites)} but {_values(second)} at "
-                f"{sites_named(others)}. If the sites code it differently, mend each code that differs, as in "
-                f"{example}. If not, say so with ⟦distinct_levels⟧."
+                Notice.about(
+                    [*sites, *others],
+                    f"Column {quoted(column)} holds {_values(first)} at {sites_named(sites)} but {_values(second)} at "
+                    f"{sites_named(others)}. If the sites code it differently, mend each code that differs, as in "
+                    f"{example}. If not, say so with ⟦distinct_levels⟧.",
+                )
             )
             return
 
@@ -70,7 +74,7 @@ def _lacked(holder: Coding, other: Coding) -> dict[str, float]:
     return {name: max(count * other.rows / holder.rows - unnamed, 0) for name, count in lacked_counts.items()}
 
 
-def stray_warnings(column: str, by_site: Mapping[str, Coding], meant: Collection[str], most: int) -> Iterator[str]:
+def stray_warnings(column: str, by_site: Mapping[str, Coding], meant: Collection[str], most: int) -> Iterator[Notice]:
     """Warn if one site has a further code, not `meant` as a value, in a column that is two-valued elsewhere."""
     holders = [site for site, coding in by_site.items() if len(coding.counts) > 2]
     if len(holders) != 1:
@@ -89,13 +93,16 @@ def stray_warnings(column: str, by_site: Mapping[str, Coding], meant: Collection
         missing = _examples([f"⟦missing={column}={name}⟧" for name in strays])
         real = _examples([f"⟦not_missing={column}={name}⟧" for name in strays])
         yield (
-            f"Column {quoted(column)} has two values at {sites_named(others)}, but also {listed(strays)} at "
-            f"{sites_named(holders)}. If that means missing, use {missing}; if it stands for one of the two, "
-            f"⟦recode⟧; if it is real, {real}."
+            Notice.about(
+                [*others, *holders],
+                f"Column {quoted(column)} has two values at {sites_named(others)}, but also {listed(strays)} at "
+                f"{sites_named(holders)}. If that means missing, use {missing}; if it stands for one of the two, "
+                f"⟦recode⟧; if it is real, {real}.",
+            )
         )
 
 
-def codebook_warnings(column: str, books: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
+def codebook_warnings(column: str, books: Mapping[str, Mapping[str, str]]) -> Iterator[Notice]:
     """Warn once if two sites' value labels give one code two meanings, or one meaning two codes."""
     first_site_by_book: dict[frozenset[tuple[str, str]], str] = {}
     for site, book in books.items():
@@ -106,10 +113,13 @@ def codebook_warnings(column: str, books: Mapping[str, Mapping[str, str]]) -> It
         if clashes:
             mends = [Recode(second, column, old, new).setting for old, new in clashes.items()]
             yield (
-                f"Column {quoted(column)} is read by its codes, but their value labels differ between "
-                f"{sites_named([first, second])}. Compare the codebooks, and mend each code that differs, as in "
-                f"{_examples(mends)}. If only the wording differs, say so with "
-                f"⟦distinct_levels={printable(column)}⟧."
+                Notice.about(
+                    [first, second],
+                    f"Column {quoted(column)} is read by its codes, but their value labels differ between "
+                    f"{sites_named([first, second])}. Compare the codebooks, and mend each code that differs, as in "
+                    f"{_examples(mends)}. If only the wording differs, say so with "
+                    f"⟦distinct_levels={printable(column)}⟧.",
+                )
             )
             return
 
@@ -176,7 +186,7 @@ def stripped_zeros(by_site: Mapping[str, Counts]) -> list[dict[str, list[str]]]:
     return groups
 
 
-def twin_warnings(summaries: Mapping[str, Summary]) -> list[str]:
+def twin_warnings(summaries: Mapping[str, Summary]) -> list[Notice]:
     """Warn of sites that give the same figures for every measurement, and so hold the same rows."""
     alike: dict[object, list[str]] = {}
     for site, summary in summaries.items():
@@ -189,8 +199,9 @@ def twin_warnings(summaries: Mapping[str, Summary]) -> list[str]:
     return [same_rows(sites, "the same rows") for sites in alike.values() if len(sites) > 1]
 
 
-def same_rows(sites: list[str], which: str) -> str:
-    return (
+def same_rows(sites: list[str], which: str) -> Notice:
+    return Notice.about(
+        sites,
         f"The {sites_named(sites)} hold {which}. Rows that count twice make scores and p-values too good. Was one "
-        "export given twice?"
+        "export given twice?",
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import printable, quoted, sites_named
 
 MAX_VALUES_SHOWN = 6
@@ -80,17 +81,31 @@ def leaving(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(dict.fromkeys(finding.public() for finding in findings if finding.kind not in FOR_THE_OPERATOR))
 
 
-def site_warnings(by_site: Mapping[str, Iterable[Finding]]) -> list[str]:
+def site_warnings(by_site: Mapping[str, Iterable[Finding]]) -> list[Notice]:
     """Return one warning for each column and kind, however many sites have it."""
     alike: dict[Finding, dict[str, Finding]] = {}
     for site, findings in by_site.items():
         for finding in findings:
             alike.setdefault(finding.public(), {})[site] = finding
-    return [_warning(list(findings_by_site.values()), list(findings_by_site)) for findings_by_site in alike.values()]
+    return [_notice(list(findings_by_site.values()), list(findings_by_site)) for findings_by_site in alike.values()]
+
+
+def file_notices(findings: Iterable[Finding]) -> list[Notice]:
+    """Return a report's warning for each finding in a file that is no site's."""
+    return [_notice([finding], []) for finding in findings]
 
 
 def file_warnings(findings: Iterable[Finding]) -> list[str]:
+    """Return a sentence for each finding, with its cells. They are for the file's owner alone."""
     return [_warning([finding], []) for finding in findings]
+
+
+def _notice(findings: list[Finding], sites: list[str]) -> Notice:
+    """Return the warning for findings of one column and kind. Only the owner's wording has their cells."""
+    public = findings[0].public()
+    columns = (public.column,) if public.column else ()
+    text = _warning([public], sites)
+    return Notice.about(sites, text, code=public.kind, columns=columns, owner_text=_warning(findings, sites))
 
 
 def _subject(column: str, kind: Kind) -> str:

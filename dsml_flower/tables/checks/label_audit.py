@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted, sites_named
 from dsml_flower.tables.agreement.summary import Counts, Summary, is_positive
 from dsml_flower.tables.checks.extremes import is_code, is_long_code
@@ -36,18 +37,18 @@ def controls_of(summary: Summary, options: ColumnOptions) -> Counts:
     return counts
 
 
-def controls_note(summaries: Mapping[str, Summary], options: ColumnOptions) -> str:
+def controls_note(summaries: Mapping[str, Summary], options: ColumnOptions) -> Notice:
     """Say which values of the label are the controls at each site."""
     named = {tuple(controls_of(summary, options)) for summary in summaries.values()}
     if len(named) == 1 and not any(summary.unnamed_labels for summary in summaries.values()):
         values = named.pop()
         if len(values) == 1:
-            return f"The controls are {quoted(values[0])} at every site."
+            return Notice.general(f"The controls are {quoted(values[0])} at every site.")
     shown = list(summaries.items())[:_SITES_IN_FULL]
     clauses = [f"at {quoted(site)} {_controls_in_words(summary, options)}" for site, summary in shown]
     if len(summaries) > _SITES_IN_FULL:
         clauses.append("report.json has the other sites")
-    return f"The controls are: {'; '.join(clauses)}."
+    return Notice.about([site for site, _ in shown], f"The controls are: {'; '.join(clauses)}.")
 
 
 def _controls_in_words(summary: Summary, options: ColumnOptions) -> str:
@@ -62,7 +63,9 @@ def _controls_in_words(summary: Summary, options: ColumnOptions) -> str:
     return ", ".join(parts) or "none"
 
 
-def label_warnings(summaries: Mapping[str, Summary], values: tuple[str, ...], options: ColumnOptions) -> Iterator[str]:
+def label_warnings(
+    summaries: Mapping[str, Summary], values: tuple[str, ...], options: ColumnOptions
+) -> Iterator[Notice]:
     """Yield a warning for each doubt about what the label's `values` were made into."""
     label = next(iter(summaries.values())).origin.label
     meant = set(map(folded_key, map(tidy, (*options.positive, *options.negative, *options.real_in(label)))))
@@ -71,19 +74,23 @@ def label_warnings(summaries: Mapping[str, Summary], values: tuple[str, ...], op
         made = "a control" if options.positive else "a class"
         remedy = "⟦negative⟧ or ⟦missing⟧" if options.positive else "⟦missing⟧"
         yield (
-            f"In {quoted(label)}, {listed(odd)} looks like an unknown outcome, but was made {made}. Leave those rows "
-            f"out with {remedy}, or keep them with ⟦not_missing⟧."
+            Notice.general(
+                f"In {quoted(label)}, {listed(odd)} looks like an unknown outcome, but was made {made}. Leave those "
+                f"rows out with {remedy}, or keep them with ⟦not_missing⟧."
+            )
         )
     withheld = any(summary.unnamed_labels for summary in summaries.values())
     if not (options.positive or options.is_categorical(label)) and _are_amounts(values, summaries, withheld):
         yield (
-            f"{quoted(label)} looks like a count or a measurement, but each of its {len(values)} values was made a "
-            "class. Use ⟦family=poisson⟧ or ⟦family=gaussian⟧; or, if they are classes, name it in ⟦categorical⟧."
+            Notice.general(
+                f"{quoted(label)} looks like a count or a measurement, but each of its {len(values)} values was made a "
+                "class. Use ⟦family=poisson⟧ or ⟦family=gaussian⟧; or, if they are classes, name it in ⟦categorical⟧."
+            )
         )
     absent = [value for value in options.negative if folded_key(tidy(value)) not in map(folded_key, values)]
     if absent:
         or_too_few = ", or too few to be named" if withheld else ""
-        yield f"⟦negative⟧ {listed(absent)} matched no cell of {quoted(label)}{or_too_few}."
+        yield Notice.general(f"⟦negative⟧ {listed(absent)} matched no cell of {quoted(label)}{or_too_few}.")
     for outcome, what in (("0", "control"), ("1", "case")):
         emptied = [
             site
@@ -92,8 +99,11 @@ def label_warnings(summaries: Mapping[str, Summary], values: tuple[str, ...], op
         ]
         if emptied:
             yield (
-                f"No {what} is left at {sites_named(emptied)}, where some values of {quoted(label)} are in neither "
-                "⟦positive⟧ nor ⟦negative⟧. If the outcome is coded differently there, use ⟦recode⟧."
+                Notice.about(
+                    emptied,
+                    f"No {what} is left at {sites_named(emptied)}, where some values of {quoted(label)} are in neither "
+                    "⟦positive⟧ nor ⟦negative⟧. If the outcome is coded differently there, use ⟦recode⟧.",
+                )
             )
 
 

@@ -103,7 +103,9 @@ def _check_condition(
         elif not _asks_if_missing(condition, name):
             is_empty = cells.as_numbers(Marks()).missing() if cells.stored_as_numbers else cells.text.missing()
             remedy = f"To keep them, write the condition as is.na(...) or ..., or take {quoted(name)} out of ⟦where⟧."
-            require_both_statuses(whole.cohort, is_empty, f"column {quoted(name)} of ⟦where⟧ is empty", remedy)
+            require_both_statuses(
+                whole.cohort, is_empty, f"column {quoted(name)} of ⟦where⟧ is empty", remedy, columns=[name]
+            )
 
 
 def _has_alternatives(condition: Expression) -> bool:
@@ -126,7 +128,9 @@ def check_rows_kept(table: Table, options: ColumnOptions, complete: np.ndarray) 
     for name, column in table.columns.items():
         if not (column.complete or column_key(name) == site_key):
             remedy = "If it is recorded only for one status, leave it out of the ⟦formula⟧, or use ⟦drop⟧."
-            require_both_statuses(cohort, column.missing() & ~complete, f"column {quoted(name)} is empty", remedy)
+            require_both_statuses(
+                cohort, column.missing() & ~complete, f"column {quoted(name)} is empty", remedy, columns=[name]
+            )
     if options.weights is not None:
         weightless = table.column(options.weights).values == 0
         require_both_statuses(cohort, weightless, "⟦weights⟧ are 0", "Give each of them its weight.")

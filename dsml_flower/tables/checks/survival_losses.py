@@ -3,7 +3,7 @@
 An export often has a time, a cause or even a status only for the dead. Without the living, every estimate is wrong.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -115,13 +115,16 @@ def require_times(cohort: Cohort, name: str, times: np.ndarray, gaps_are_meant: 
             )
 
 
-def require_both_statuses(cohort: Cohort, lost: np.ndarray, cause: str, remedy: str) -> None:
+def require_both_statuses(
+    cohort: Cohort, lost: np.ndarray, cause: str, remedy: str, columns: Sequence[str] = ()
+) -> None:
     """Refuse to lose nearly all rows of one status. `cause` says what the `lost` rows have in common."""
     for loss in _losses(cohort, lost):
         if loss.takes_nearly_all:
             raise InputError(
                 f"{cause} in nearly all {_ROWS[loss.status]}{loss.place}, which would be left out. {remedy}",
                 loss.in_figures(),
+                columns=columns,
             )
 
 

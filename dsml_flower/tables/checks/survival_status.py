@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, printable, quoted, sites_named
 from dsml_flower.tables.agreement.summary import Summary
 from dsml_flower.tables.names import column_key, folded_key, natural_order, without_zero_fraction
@@ -24,7 +25,7 @@ _FEWEST_AT_A_SITE = 20  # at a smaller site, every patient may well have had the
 
 class Doubts(NamedTuple):
     problems: list[str]
-    warnings: list[str]
+    warnings: list[Notice]
     none_censored: list[str]  # problems that one more site could settle
 
 
@@ -171,8 +172,10 @@ def status_doubts(summaries: Mapping[str, Summary], options: ColumnOptions) -> D
     mistaken = [value for value in options.positive if _MEANS_NO_EVENT.fullmatch(value.strip())]
     if mistaken:
         doubts.warnings.append(
-            f"⟦positive⟧ makes {listed(mistaken)} the event, so this is the time to censoring. For survival, name the "
-            "other value."
+            Notice.general(
+                f"⟦positive⟧ makes {listed(mistaken)} the event, so this is the time to censoring. For survival, name "
+                "the other value."
+            )
         )
     return doubts
 
@@ -206,7 +209,9 @@ def _judge_censoring(
     if len(only_events) < len(by_site):
         large = [site for site in only_events if by_site[site].events and summaries[site].rows >= _FEWEST_AT_A_SITE]
         if large and not all(summary.origin.dealt for summary in summaries.values()):
-            doubts.warnings.append(f"No row is censored at {sites_named(large)}: {label} holds only events. {biased}")
+            doubts.warnings.append(
+                Notice.about(large, f"No row is censored at {sites_named(large)}: {label} holds only events. {biased}")
+            )
         return
     rows_were_left_out = options.where is not None or any(summary.origin.left_out() for summary in summaries.values())
     if rows_were_left_out and not options.negative:
@@ -217,7 +222,7 @@ def _judge_censoring(
             "value in ⟦negative⟧."
         )
     else:
-        doubts.warnings.append(f"No row is censored: {label} holds only events. {biased}")
+        doubts.warnings.append(Notice.general(f"No row is censored: {label} holds only events. {biased}"))
 
 
 def in_a_condition(name: str) -> str:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import printable, quoted, sites_named
 from dsml_flower.tables.agreement.summary import ColumnSummary
 
@@ -24,7 +25,12 @@ class Moments(NamedTuple):
         return cls(float(count), float(mean), max(float(squares / count - mean**2), 0.0))
 
 
-def unit_warnings(name: str, by_site: dict[str, ColumnSummary], is_duration: bool) -> list[str]:
+class UnitDifference(NamedTuple):
+    words: str  # They follow the name of a column.
+    sites: list[str]  # Those that the words name.
+
+
+def unit_warnings(name: str, by_site: dict[str, ColumnSummary], is_duration: bool) -> list[Notice]:
     """Warn if some site's mean and spread of a column suggest another unit."""
     measured = {
         site: (column.mean, (column.squares / column.present) ** 0.5)
@@ -37,10 +43,11 @@ def unit_warnings(name: str, by_site: dict[str, ColumnSummary], is_duration: boo
         difference = unit_difference(ample, is_duration=True)
     if difference is None:
         return []
-    return [f"Column {quoted(name)} {difference}. Is the unit different, or does a code stand for missing (⟦missing⟧)?"]
+    question = "Is the unit different, or does a code stand for missing (⟦missing⟧)?"
+    return [Notice.about(difference.sites, f"Column {quoted(name)} {difference.words}. {question}")]
 
 
-def unit_difference(by_site: dict[str, tuple[float, float]], is_duration: bool = False) -> str | None:
+def unit_difference(by_site: dict[str, tuple[float, float]], is_duration: bool = False) -> UnitDifference | None:
     """Say which sites are far from the typical one, from each site's mean and spread; or return None."""
     if len(by_site) < 2:
         return None
@@ -52,10 +59,12 @@ def unit_difference(by_site: dict[str, tuple[float, float]], is_duration: bool =
     ]
     if not odd:
         return None
-    return (
-        f"averages {means[odd[0]]:.4g} at {sites_named(sites[index] for index in odd)} but {means[typical]:.4g} "
+    odd_sites = [sites[index] for index in odd]
+    words = (
+        f"averages {means[odd[0]]:.4g} at {sites_named(odd_sites)} but {means[typical]:.4g} "
         f"at site {quoted(sites[typical])}"
     )
+    return UnitDifference(words, [*odd_sites, sites[typical]])
 
 
 def advice_on_units(column: str) -> str:

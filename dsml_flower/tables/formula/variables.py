@@ -122,5 +122,6 @@ def _within(bound: Bound, column: Column, sheet: Sheet, checked: np.ndarray, is_
         raise InputError(
             f"column {quoted(bound.column)}, {bound.role}, holds {bound.what}. {remedy}",
             f"It is {column.values[refused][0]:g} on {place}.",
+            columns=[bound.column],
         )
     return column

@@ -143,7 +143,8 @@ def _none_complete(table: Table) -> InputError:
     worst = max(table.columns, key=lambda name: table.columns[name].missing().sum())
     return InputError(
         f"no row is complete; column {quoted(worst)} lacks the most. Impute with ⟦complete_cases=False⟧ or, in a "
-        "fit, leave it out with ⟦drop⟧ or from the ⟦formula⟧."
+        "fit, leave it out with ⟦drop⟧ or from the ⟦formula⟧.",
+        columns=[worst],
     )
 
 

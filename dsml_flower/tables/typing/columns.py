@@ -256,7 +256,7 @@ class Cells:
         return self.place(int(self.series.index[np.argmax(flags)]))
 
     def refusal(self, predicate: str, private: str = "") -> InputError:
-        return InputError(f"column {quoted(self.name)} {predicate}", private)
+        return InputError(f"column {quoted(self.name)} {predicate}", private, columns=[self.name])
 
     def refusal_of(self, cell: str, predicate: str, private: str = "") -> InputError:
         """Return an error about one cell, whose place fills `{place}`. Only the owner is shown its value."""

@@ -72,3 +72,8 @@ def _parse(entry: str) -> list[Recode]:
 
 def _bare(part: str) -> str:
     return tidy(part.strip('"'))
+
+
+def sites_of_setting(setting: str, entries: tuple[str, ...]) -> list[str]:
+    """Return the site that a setting names, if it is one of these recodes and is for one site alone."""
+    return [recode.site for recode in parse_recodes(entries) if recode.site and recode.setting == setting]

@@ -74,7 +74,7 @@ def test_probabilities_that_rank_well_but_are_far_off_are_warned_of():
 
     assert warnings(-3) == []
     (warning,) = warnings(0)
-    assert f"against {brier_score_loss(y, np.full(len(y), y.mean())):.4f}" in warning
+    assert f"against {brier_score_loss(y, np.full(len(y), y.mean())):.4f}" in warning.text
 
 
 def test_tuning_keeps_a_risk_model_calibrated():

@@ -37,7 +37,7 @@ def minutes(features, classes="01", folds=1, mean_time=None):
         totals=SimpleNamespace(class_rows={None: np.full(2, ROWS / 2)}),
     )
     warnings = Regression().advice(sites)
-    return int(warnings[0].partition(" minutes")[0].split()[-1]) if warnings else 0
+    return int(warnings[0].text.partition(" minutes")[0].split()[-1]) if warnings else 0
 
 
 def test_a_category_costs_little_however_many_levels_it_has():

@@ -18,7 +18,7 @@ def site(outcome=("no", "yes"), rows=60, **columns):
 
 def assert_one_names(messages, *parts):
     assert len(messages) == 1
-    assert [part for part in parts if part not in spelled(messages[0])] == []
+    assert [part for part in parts if part not in spelled(messages[0].text)] == []
 
 
 def test_columns_match_by_name_and_levels_are_the_union():
@@ -102,7 +102,7 @@ def test_another_unit_is_a_warning(mean, spread, convert, warned):
     first, second = mean * np.random.default_rng(0).lognormal(0, spread, (2, 200))
     result = agreement({"leeds": site(rows=200, x=first), "bern": site(rows=200, x=convert(second))})
     assert result.schema is not None
-    assert [all(part in note for part in ("'x'", "'leeds'", "'bern'", "unit")) for note in result.warnings] == [
+    assert [all(part in note.text for part in ("'x'", "'leeds'", "'bern'", "unit")) for note in result.warnings] == [
         True
     ] * warned
 

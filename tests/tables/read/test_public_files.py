@@ -42,14 +42,14 @@ def test_the_skyserver_reply(data_dir):
 
 def test_the_raw_heart_files_agree(data_dir):
     files = {name: data_dir / f"heart/raw/processed.{name}.data" for name in HOSPITALS}
-    pressure, chol, unit = agreement(files, no_header=True, label="14").warnings
+    pressure, chol, unit = map(str, agreement(files, no_header=True, label="14").warnings)
     assert pressure.startswith("Column '4' at site 'va' holds zeros") and chol.startswith("Column '5' at site 'va'")
     assert "'5' averages 0 at site 'switzerland'" in unit
     given = {"categorical": ("3", "7", "11", "13"), "missing": ("5=0",), "positive": ("1", "2", "3", "4")}
     result = agreement(files, no_header=True, label="14", **given)
     assert result.schema.design.features[2].levels == ("1", "2", "3", "4")
     assert result.class_counts["cleveland"] == {"0": 164, "1": 139}
-    assert "'5' is wholly missing at site 'switzerland'" in result.notes[0]
+    assert "'5' is wholly missing at site 'switzerland'" in result.notes[0].text
 
 
 def test_the_raw_adult_files_agree(data_dir):
@@ -66,7 +66,7 @@ def test_clean_tables_raise_no_alarm(folder, data_dir):
     result = agreement(files, label="label")
     assert (result.problems, result.notes) == ([], [])
     if folder == "adult":
-        assert [warning.split()[1] for warning in result.warnings] == ["'capital_gain'"]
+        assert [warning.text.split()[1] for warning in result.warnings] == ["'capital_gain'"]
     else:
         assert result.warnings == []
 

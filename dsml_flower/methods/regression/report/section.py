@@ -12,6 +12,7 @@ from dsml_flower.report.contents import Report
 from dsml_flower.report.framing import Framing
 from dsml_flower.report.section import Place, Section
 from dsml_flower.report.spreadsheets import csv_bytes
+from dsml_flower.support.notices import Notice
 
 _TEMPLATES = {Place.RESULT: "estimates.html.jinja", Place.DETAILS: "regression.html.jinja"}
 
@@ -73,12 +74,12 @@ class EstimatesSection(Section, name="regression.Estimates"):
             return ["its means, if the sites are few, from the adjustment for site"]
         return []
 
-    def notes_on_validation(self, report: Report) -> list[str]:
+    def notes_on_validation(self, report: Report) -> list[Notice]:
         """Suggest site intercepts if some site did better alone."""
         sites = report.validation.sites if report.validation else []
         is_worse_somewhere = any(site.verdict and site.verdict.words == "worse" for site in sites)
         # Firth's fit takes none, and in a masked study a site that is too small to stand alone would refuse one.
         takes_intercepts = not report.settings.get("firth") and not report.masked
         if is_worse_somewhere and takes_intercepts and report.settings.get("site-intercepts") is False:
-            return ["A site with its own mix of classes often does better with ⟦site_intercepts=True⟧."]
+            return [Notice.general("A site with its own mix of classes often does better with ⟦site_intercepts=True⟧.")]
         return []

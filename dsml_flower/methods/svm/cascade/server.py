@@ -14,6 +14,7 @@ from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.convergence import Convergence
+from dsml_flower.support.notices import Notice
 from dsml_flower.trainers.ovo import fit_pairwise
 
 _UNSETTLED = 0.6  # A last trip that collects more than this share of the pool earns a warning.
@@ -54,11 +55,14 @@ class CascadeSVM(CascadeSettings, KernelMethod):
                 pool[site].append(reply)
             collected.append(sum(len(reply.labels) for reply in replies.values()))
         convergence = Convergence("rows collected", collected, settled=not collected[-1])
-        warnings = []
+        warnings: list[Notice | str] = []
         if len(collected) > 1 and collected[-1] > _UNSETTLED * sum(collected):
             warnings.append(
-                f"The last trip still collected {collected[-1] / sum(collected):.0%} of the rows used, so the model "
-                "may be far from the pooled SVM. Raise ⟦rounds⟧: the cascade stops by itself once it has settled."
+                Notice.general(
+                    f"The last trip still collected {collected[-1] / sum(collected):.0%} of the rows used, so the "
+                    "model may be far from the pooled SVM. Raise ⟦rounds⟧: the cascade stops by itself once it has "
+                    "settled."
+                )
             )
         predictor = Pairwise(machine, sites.outcome.count)
         return Fit(predictor, sections=[convergence], warnings=warnings, row_free_setting="⟦strategy=landmark-svm⟧")
@@ -66,5 +70,5 @@ class CascadeSVM(CascadeSettings, KernelMethod):
     def needs(self) -> Needs:
         return replace(super().needs(), replies=(TrainingRows,))
 
-    def advice(self, sites: Federation) -> list[str]:
+    def advice(self, sites: Federation) -> list[Notice]:
         return advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + self.rounds * (0.5 * sites.rows) ** 2)

@@ -1,6 +1,7 @@
 """Warning of a row-free SVM that has too little to stand on."""
 
 from dsml_flower.methods.svm.dsvm.messages import LocalSVM
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import sites_named
 from dsml_flower.trainers.pairwise import PairwiseMachine
 
@@ -16,8 +17,9 @@ def has_few_means(model: LocalSVM) -> bool:
     return len(model.counts) < _MIN_MEANS_PER_CLASS * n_classes
 
 
-def few_means_warning(sites: list[str]) -> str:
-    return (
+def few_means_warning(sites: list[str]) -> Notice:
+    return Notice.about(
+        sites,
         f"There are too few cluster means at {sites_named(sites)}, so the row-free model may be as poor as chance. "
-        "⟦strategy=landmark-svm⟧ sends no rows either, and needs no means."
+        "⟦strategy=landmark-svm⟧ sends no rows either, and needs no means.",
     )

@@ -14,13 +14,14 @@ from dsml_flower.methods.svm.dsvm.coarse_means import few_means_warning, has_few
 from dsml_flower.methods.svm.dsvm.guessing import Elected, fault_of, standing_of, weight_of_classes
 from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans, published_as
 from dsml_flower.methods.svm.dsvm.report import Vote
-from dsml_flower.methods.svm.dsvm.settings import DSVMSettings
+from dsml_flower.methods.svm.dsvm.settings import ROW_FREE, DSVMSettings
 from dsml_flower.methods.svm.dsvm.voting import Ballot, count_votes, mean_score, scoring_plan
 from dsml_flower.methods.svm.kernel_method import KernelMethod
 from dsml_flower.methods.svm.predictors import Pairwise
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.serialisation.arrays import Arrays, stack
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.trainers.pairwise import PairwiseMachine
@@ -77,7 +78,13 @@ class DSVM(DSVMSettings, KernelMethod):
             class_weights=sites.outcome.weights,
         )
         vote = _vote_for_report(names, accuracies, ballot)
-        return Elected(Pairwise(machine, sites.outcome.count), sections=[vote], warnings=warnings, standing=standing)
+        return Elected(
+            Pairwise(machine, sites.outcome.count),
+            sections=[vote],
+            warnings=list(warnings),
+            standing=standing,
+            row_free_setting=ROW_FREE,
+        )
 
     def _cross_scores(self, sites: Federation, models: list[Arrays]) -> tuple[np.ndarray, np.ndarray]:
         """Return the accuracy [i, j] of site i's model at site j, and apart from those, each model's at its own site.
@@ -114,20 +121,24 @@ class DSVM(DSVMSettings, KernelMethod):
             return
         if self._refuses_a_guess:
             raise RunError(f"No model was delivered. {fault}")
-        fit.warnings.append(fault)
+        fit.warnings.append(Notice.about([fit.standing.winner], fault))
 
     def needs(self) -> Needs:
         return with_site_models(super().needs(), published_as(self.kernel, self.row_free), Accuracies)
 
-    def advice(self, sites: Federation) -> list[str]:
+    def advice(self, sites: Federation) -> list[Notice]:
         others = len(sites.names) - 1
         scored = min(self.score_sites or others, others)
         scoring = _SUPPORT_SHARE * sites.rows**2 * (scored + 1) / len(sites.names)
         warnings = advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + scoring)
         if scored >= _MANY_SITES:
-            warnings.append(f"Every site will download {scored:,} models. ⟦score_sites=8⟧ would send each site 8.")
+            warnings.append(
+                Notice.general(f"Every site will download {scored:,} models. ⟦score_sites=8⟧ would send each site 8.")
+            )
         if scored < min(others, _MIN_SCORES):
-            warnings.append(f"With ⟦score_sites={scored}⟧, a poor model can win by luck. Use {_MIN_SCORES} or more.")
+            warnings.append(
+                Notice.general(f"With ⟦score_sites={scored}⟧, a poor model can win by luck. Use {_MIN_SCORES} or more.")
+            )
         return warnings
 
 
@@ -137,17 +148,24 @@ def _vote_for_report(names: Sequence[str], accuracies: np.ndarray, ballot: Ballo
     return Vote(matrix, choices, names[ballot.winner])
 
 
-def _warnings_on_classes(sites: Federation, winner: str, winner_labels: list[int]) -> list[str]:
+def _warnings_on_classes(sites: Federation, winner: str, winner_labels: list[int]) -> list[Notice]:
     """Warn if the winner's rows are a poor sample of the classes."""
     remedy = "⟦strategy=landmark-svm⟧ learns from all sites' rows."
     lacking = [name for label, name in enumerate(sites.outcome.names) if label not in winner_labels]
     if lacking:
         return [
-            f"The winner, site {quoted(winner)}, lacks the classes {listed(lacking)}, so the model never "
-            f"predicts them. {remedy}"
+            Notice.about(
+                [winner],
+                f"The winner, site {quoted(winner)}, lacks the classes {listed(lacking)}, so the model never "
+                f"predicts them. {remedy}",
+            )
         ]
     if advice.mixes_differ(sites):
-        return [f"The sites' class mixes differ widely, and the winner learnt from one site's rows only. {remedy}"]
+        return [
+            Notice.general(
+                f"The sites' class mixes differ widely, and the winner learnt from one site's rows only. {remedy}"
+            )
+        ]
     return []
 
 

@@ -19,3 +19,6 @@ class DSVMSettings(_OwnModelSettings):
 @dataclass(kw_only=True, eq=False)
 class EnsembleSettings(_OwnModelSettings):
     pass
+
+
+ROW_FREE = "⟦row_free=True⟧"  # What a report recommends if support vectors left the sites.

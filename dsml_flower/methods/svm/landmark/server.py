@@ -26,6 +26,7 @@ from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed
 from dsml_flower.tables.design import Design
 from dsml_flower.trainers.clusters import Clusters
@@ -107,7 +108,7 @@ class LandmarkSVM(LandmarkSettings, KernelMethod):
             Pairwise(machine, sites.outcome.count),
             figures={"landmarks": len(clusters.means)},
             sections=[Convergence("loss", solution.losses, settled=not solution.is_still_falling)],
-            warnings=self._warnings(sites, clusters, solution),
+            warnings=list(self._warnings(sites, clusters, solution)),
         )
 
     def needs(self) -> Needs:
@@ -181,24 +182,30 @@ class LandmarkSVM(LandmarkSettings, KernelMethod):
                 break
         return _Solution(geometry.coefficients(descent.last()), losses, promised_gain)
 
-    def _warnings(self, sites: Federation, clusters: Clusters, solution: _Solution) -> list[str]:
+    def _warnings(self, sites: Federation, clusters: Clusters, solution: _Solution) -> list[Notice]:
         """Warn of a loss that has not settled, and of classes without a landmark."""
         warnings = []
         has_heavy_class = max(sites.outcome.weights or [1]) > _HEAVY_CLASS_WEIGHT
         if solution.is_still_falling:
             warnings.append(
-                f"The loss was still falling after {counted(self.rounds, 'gradient trip')}. "
-                "Raise ⟦rounds⟧, or lower ⟦C⟧."
+                Notice.general(
+                    f"The loss was still falling after {counted(self.rounds, 'gradient trip')}. "
+                    "Raise ⟦rounds⟧, or lower ⟦C⟧."
+                )
             )
         elif solution.promised_gain >= _SETTLED and self.rounds < _HEAVY_ROUNDS and has_heavy_class:
             warnings.append(
-                f"Classes this rare are learnt slowly, and the fit has not settled. Try ⟦rounds={_HEAVY_ROUNDS}⟧."
+                Notice.general(
+                    f"Classes this rare are learnt slowly, and the fit has not settled. Try ⟦rounds={_HEAVY_ROUNDS}⟧."
+                )
             )
         lacking = [name for label, name in enumerate(sites.outcome.names) if label not in clusters.labels]
         if lacking:
             warnings.append(
-                f"No site has enough distinct rows of {listed(lacking)} for a landmark, "
-                "so they may be learnt less well."
+                Notice.general(
+                    f"No site has enough distinct rows of {listed(lacking)} for a landmark, "
+                    "so they may be learnt less well."
+                )
             )
         return warnings
 
