@@ -59,7 +59,7 @@ def leads_with_accuracy(report: Report) -> bool:
 
 def leading_scores(report: Report) -> Grid:
     """Return the headline's measures, at each site and overall."""
-    if _leads_with_the_table_of_accuracy(report):
+    if leads_with_accuracy(report):
         return scores(report)
     return _wide(by_site(report), _leading_measures(report))
 
@@ -68,7 +68,7 @@ def leading_footnotes(report: Report) -> list[str]:
     """Return the lines that explain any brackets and stars in the table of `leading_scores`."""
     results = [result for _, result in by_site(report)]
     partly_withheld = [result for result in results if isinstance(result, Scores) and result.partly_withheld]
-    if _leads_with_the_table_of_accuracy(report):  # It has no intervals, and its stars are on the figures.
+    if leads_with_accuracy(report):  # It has no intervals, and its stars are on the figures.
         for result in partly_withheld:
             if any(value is not None for value in (result.baseline_accuracy, result.balanced_accuracy, result.auc)):
                 return [WITHHELD_FOOTNOTE]
@@ -82,14 +82,8 @@ def leading_footnotes(report: Report) -> list[str]:
     return footnotes
 
 
-def _leads_with_the_table_of_accuracy(report: Report) -> bool:
-    return leads_with_accuracy(report) and bool(report.classified)
-
-
 def _leading_measures(report: Report) -> list[str]:
     known = known_measures(report)
-    if leads_with_accuracy(report):
-        return known
     names = [name for name in _LEADING if name in known]
     if len(report.classes) > 2:
         names += ["brier", "accuracy"]

@@ -20,6 +20,7 @@ from dsml_flower.report import page
 from dsml_flower.report.terminal import as_text, run_summary
 from dsml_flower.strategies import Regression
 from dsml_flower.support.log import flower_lines, log
+from dsml_flower.support.notices import Notice
 from dsml_flower.tables.checks.codings import Coding, codebook_warnings, overlap_warnings
 
 SCREEN = 39  # a command adds a line on the files that it saved
@@ -110,7 +111,7 @@ def test_a_long_model_keeps_what_was_asked_for():
 
 def test_no_warning_is_cut_and_the_estimates_outlast_them():
     report = simulate(Regression(family="gaussian"), many_columns(20), site_column="site", label="y")._contents
-    shown = summary(replace(report, warnings=[f"Number {at}." for at in range(50)]))
+    shown = summary(replace(report, warnings=[Notice(f"Number {at}.") for at in range(50)]))
     assert shown.count("Warning: ") == 50
     assert len(cells_of(shown, "x")) >= 14
 
