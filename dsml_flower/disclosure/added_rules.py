@@ -48,6 +48,9 @@ def added_rules() -> list[SiteRule[Any]]:
 
 @cache
 def _add_installed_rules() -> None:
-    """A failure is not cached, so a site whose rule cannot be loaded goes on failing, and never answers without it."""
+    """Add the rules that installed packages declare, once.
+
+    A failure is not cached, so a site whose rule cannot be loaded goes on failing, and never answers without it.
+    """
     for entry_point in entry_points(group=ENTRY_POINTS):
         add_rule(entry_point.load())

@@ -4,6 +4,9 @@ The number of rows will not do, since twelve rows may be one patient's visits. S
 each patient a secret number x. Checksum j of a set is the sum of r * x**j over its rows, modulo a prime. Checksums can
 be added over sites, and those of a difference of sets are the difference of theirs. The rank of their Hankel matrix is
 the number of patients who are left in it, as in Prony's method; it errs about once in 100,000, and then too low.
+
+A Hankel matrix has checksum i + j in row i and column j. So 2n - 1 checksums make one of size n, which can count up to
+n - 1 patients.
 """
 
 from collections.abc import Callable
@@ -12,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 PRIME = 2_097_143  # below 2^21
-WEIGHT_BITS = 16
+WEIGHT_BITS = 16  # of a row's weight, where the checksums are of a column's hashed values and not of a set
 MAX_PATIENTS = 16  # that checksums are made to count. A policy that asks for more has rows counted beyond these
 _BLOCK_ROWS = 2**15  # so that a block's sum stays below 2^53, and is exact
 
 
 class RowSecrets(NamedTuple):
-    """Salted digests, as uint64."""
+    """For each row, a salted digest of the row and one of its patient, as uint64. They give its r and its x."""
 
     rows: np.ndarray
     patients: np.ndarray
@@ -50,11 +53,12 @@ def checksums_of(weights_in: Callable[[slice], np.ndarray], secrets: RowSecrets,
 
 
 def _not_zero(digests: np.ndarray) -> np.ndarray:
+    """Map digests to 1 to PRIME - 1. A secret of 0 would drop its row from the checksums."""
     return digests % np.uint64(PRIME - 1) + np.uint64(1)
 
 
 def patients_counted(checksums: np.ndarray) -> int | None:
-    """The patients behind these checksums, or None if there are more than they can count."""
+    """Return the number of patients behind these checksums, or None if there are more than they can count."""
     size = (len(checksums) + 1) // 2
     values = [int(value) % PRIME for value in checksums]
     rank = _rank([values[start : start + size] for start in range(size)])
@@ -62,7 +66,7 @@ def patients_counted(checksums: np.ndarray) -> int | None:
 
 
 def few_apart(checksums: np.ndarray, others: np.ndarray, min_patients: int) -> list[int]:
-    """Which lines of `others` differ from these checksums by some patients, but fewer than `min_patients`."""
+    """Return the lines of `others` that differ from these checksums by 1 to `min_patients` - 1 patients."""
     differences = (others - checksums) % PRIME
     doubtful = np.flatnonzero(_may_be_singular(differences)).tolist()
     return [line for line in doubtful if 0 < (patients_counted(differences[line]) or 0) < min_patients]

@@ -9,6 +9,9 @@ would refuse about one ordinary study in five, for some level with a few missing
 outcome's classes, are compared only with other groups of the same rows.
 
 The scoring of a model may leave the smallest sites out of its total, so the rows of the other sites are a set too.
+
+A *division* is one way to put the rows into sets, such as by the levels of a term. Two studies are *near* if sums and
+differences of their sets leave a few patients. A gap is a missing value.
 """
 
 import hashlib
@@ -44,7 +47,7 @@ class Detail:
     unadjusted: bool = False  # it also fits each term by itself
     scores_sites: bool = False  # it gives a model's measures at each site, and their total
     within_few_sites: bool = False  # each site has an intercept, and they are too few for a tiny one to hide among
-    two_valued: dict[str, float] = field(default_factory=dict)  # the numbers that have two values, each with one
+    two_valued: dict[str, float] = field(default_factory=dict)  # by two-valued numeric column, its greater value
 
 
 class Division(NamedTuple):
@@ -52,8 +55,8 @@ class Division(NamedTuple):
 
     name: str
     size: int
-    shows_sums: bool = True
-    features: tuple[Feature, ...] = ()
+    shows_sums: bool = True  # the result gives each set's sums away. If not, it is compared only within the same rows
+    features: tuple[Feature, ...] = ()  # the variables whose levels are crossed to make the sets
     is_adjusted: bool = False  # its sums follow from the result, which shows no mean of it
 
 
@@ -102,6 +105,7 @@ def _divisions_by_term(schema: Schema, detail: Detail) -> list[Division]:
     }
     terms = _terms_of(schema, detail)
     variables = {key for term in terms for key in term}
+    # A saturated model has a term that crosses all its variables, so it fits each cell's own mean.
     is_saturated = variables <= set(dividing) and any(set(term) == variables for term in terms)
     # A hazard ratio is no mean of its level.
     estimates_are_means = schema.options.describing or schema.outcome.kind != "survival"
@@ -220,6 +224,7 @@ def summed_columns(table: Table, schema: Schema | None, options: ColumnOptions) 
 
 
 def has_slopes(schema: Schema | None, detail: Detail) -> bool:
+    """Return whether the study fits a linear model from sums of products."""
     return schema is not None and detail.by_term and schema.outcome.kind == "measurement"
 
 
@@ -227,7 +232,8 @@ def behind_slopes(table: Table, detail: Detail, policy: Policy) -> np.ndarray:
     """Return a mask of the rows that are recorded as standing behind a linear model's slopes.
 
     A pooled linear model less one with an intercept for each site is the scatter of the sites' means, which of a few
-    sites can be solved for a tiny one's. So the two are to be near, and each tiny site leaves out one patient here.
+    sites can be solved for a tiny one's. A tiny site therefore leaves one patient out of this mask in the second model.
+    The two studies then differ by a few patients, and the rule on near studies refuses whichever comes later.
     """
     if not (detail.within_few_sites and 0 < table.patients() < policy.min_group_rows):
         return np.ones(table.n_rows, bool)

@@ -3,6 +3,9 @@
 `cohort_sets.py` says which sets of rows a study has, and `differences.py` compares them with those that the site
 remembers. `readings.py` compares the values that it sums. `stopped_studies.py` says what stays of a study that was
 stopped.
+
+A study that would is *near* those earlier ones. This file holds that verdict and words the refusal. In a message,
+`⟦name⟧` marks a setting.
 """
 
 from collections.abc import Collection, Iterable
@@ -14,8 +17,8 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Limit, Refusal
 from dsml_flower.support.text import listed, quoted
 
-_MAX_NAMED = 4
-_MAX_CHARACTERS = 200
+_MAX_NAMED = 4  # earlier studies in one refusal
+_MAX_CHARACTERS = 200  # of each one's description
 
 
 @dataclass(frozen=True, kw_only=True, order=True)
@@ -35,22 +38,23 @@ class Asked(NamedTuple):
     has_cohort: bool = False
     drops_gaps: bool = True
     unadjusted: bool = False
-    in_rehearsal: bool = False
+    in_rehearsal: bool = False  # it is a simulation under a policy, with the sites' memories in an audit folder
 
 
 class Nearness(NamedTuple):
     """The earlier studies that a study is near, and in what."""
 
     studies: frozenset[EarlierStudy] = frozenset()
-    in_rows: bool = False
+    in_rows: bool = False  # the study's rows themselves are near
     terms: frozenset[str] = frozenset()  # whose levels or classes are near
     columns: frozenset[str] = frozenset()  # whose values are near
     # The rest is only for the words of the refusal.
-    named: frozenset[EarlierStudy] = frozenset()  # with a result in place of a stopped study of the same rows
+    named: frozenset[EarlierStudy] = frozenset()  # `studies`, but a stopped one yields to a result of the same rows
     stopped: frozenset[EarlierStudy] = frozenset()  # those of the named ones that gave no result
     asked: Asked = Asked()
 
     def joined(self, other: "Nearness") -> "Nearness":
+        """Return the union of two findings, without the fields that only word the refusal."""
         return Nearness(
             self.studies | other.studies,
             self.in_rows or other.in_rows,
@@ -137,6 +141,7 @@ def _way_out(nearness: Nearness) -> str:
 
 
 def _advice(cause: str, ways: list[str]) -> str:
+    """Return the cause, followed by the ways to go on as one sentence."""
     if len(ways) == 1:
         return f"{cause} To go on, {ways[0]}."
     return f"{cause} What may help: {'; '.join(ways[:-1])}; or {ways[-1]}."

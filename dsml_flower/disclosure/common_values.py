@@ -4,6 +4,9 @@ Its coefficients are a weighted sum of the rows, and the sign of a row's weight 
 level that one patient has would give that patient's class. It would not help to zero that coefficient, since it is
 also the intercept less those of the other levels. The patient must have another value, or be in no sum at all.
 A site refuses where that would befall so many patients that its model would be of other data.
+
+Such a site sends its coefficients unmasked, so no other site's patients hide its own. A compound term is an interaction
+or a spline, and its *parts* are its cells, or its stretches between knots.
 """
 
 from collections import defaultdict
@@ -24,8 +27,9 @@ from dsml_flower.tables.formula.parsing import name_of
 from dsml_flower.tables.formula.support import compound_terms, parts_of_term
 from dsml_flower.tables.table import Column, Table
 
-_MAX_SHARE_LEFT_OUT = 0.25  # the site keeps its whole weight in the average, since its count of the rest would tell
-_MAX_SHARE_RELABELLED = 0.5
+# A site that leaves patients out keeps its whole weight in the average, since a lower count would tell how many.
+_MAX_SHARE_LEFT_OUT = 0.25
+_MAX_SHARE_RELABELLED = 0.5  # of its patients, in any one category
 
 
 class CommonRows(NamedTuple):
@@ -43,8 +47,9 @@ class CommonValuesOnly(Limit[CommonRows]):
     promise = "No coefficient that a site sends rests on a value that fewer of its patients than this have."
 
     def applied_to(self, table: Table, design: Design, min_cell: int) -> CommonRows:
-        """A rare value becomes its column's commonest, and the rows in a rare part of a compound term are left out.
+        """Return the rows to train on, in which no value is that of only a few patients.
 
+        A rare value becomes its column's commonest, and the rows in a rare part of a compound term are left out.
         Leaving rows out can make another value rare, so this is repeated until none is.
         """
         common = table
@@ -70,7 +75,7 @@ class CommonValuesOnly(Limit[CommonRows]):
         return CommonRows(common, positions, table.patients(), relabelled, terms)
 
     def judge(self, evidence: CommonRows, policy: Policy) -> Refusal | None:
-        """Coefficients from what is left must still be those of the site. A few patients never cause a refusal."""
+        """Refuse if so much was changed that the model would not be the site's. A few patients never cause that."""
 
         def is_too_many(patients: int, share: float) -> bool:
             return patients >= policy.min_group_rows and patients > share * evidence.patients
@@ -114,7 +119,8 @@ def _with_common_values(table: Table, design: Design, min_cell: int) -> tuple[Ta
 
 def _common_category(column: Column, slots: np.ndarray, table: Table, min_cell: int) -> Column:
     """Return the column with its commonest level in place of each rare one, or all missing if all are rare."""
-    groups = slots + 1  # the rows that have no column in the matrix are a group too
+    # A slot is the row's one-hot column in the matrix. The rows with none have -1, and are a group too.
+    groups = slots + 1
     patients = table.patients_by(groups, groups.max() + 1)
     is_rare = is_few(patients, min_cell)[groups]
     if not is_rare.any():

@@ -1,6 +1,10 @@
-"""How other counts cover for a small one, so that it does not follow from a table's totals.
+"""Complementary suppression: other counts are hidden with a small one, so that it does not follow from the totals.
 
-Wherever one count has to cover for another, it is the first that can.
+Such a count *covers* for the small one. A hidden count is shown as a range. Wherever one count has to cover for
+another, it is the first that can, so callers pass them sorted by `covering_rank`.
+
+A table has a line for each level of a variable, and a column for each group of patients that Table 1 compares. Levels
+or groups that have to be counted as one form a *block*.
 """
 
 from typing import NamedTuple
@@ -18,6 +22,7 @@ class Cells(NamedTuple):
     rows_of_a_patient: int = 1  # at most
 
     def at(self, place: object) -> "Cells":
+        """Return the cells at this NumPy index."""
         return self._replace(rows=self.rows[place], patients=self.patients[place])  # type: ignore[call-overload]
 
 
@@ -33,6 +38,7 @@ class Ranges(NamedTuple):
         return cls(counts.astype(float), counts.astype(float), np.zeros(counts.shape, bool))
 
     def at(self, place: object) -> "Ranges":
+        """Return the ranges at this NumPy index."""
         return Ranges(self.low[place], self.high[place], self.hidden[place])  # type: ignore[call-overload]
 
 
@@ -46,14 +52,20 @@ def covering_rank(rows: int, name: str, is_gap: bool) -> tuple[int, bool, str]:
 
 
 def one_way(cells: Cells, is_declared: np.ndarray, min_cell: int) -> Ranges:
-    """Return what may be told of counts whose total is known.
+    """Return what may be told of counts whose total is known. `is_declared` flags the levels that the study listed.
 
-    The small ones are pooled with others, until the pool can be divided many ways.
+    The hidden counts form a pool, whose sum follows from the total. Its *slack* is the patients that it has beyond the
+    fewest that each member could have. Large counts join the pool until the slack would let a small count take every
+    value below `min_cell`. The ranges are then the same whichever of those values it has.
+
+    With a `min_cell` of 5, a small count is 1 to 4, which takes a slack of 3. Of the counts 6, 30 and 2, the 2 has a
+    slack of 1, and the 6 adds only 1. So the 30 joins too, and they are told as 5 to 7, 27 to 32, and 1 to 4.
     """
     counts = Ranges.exactly(cells.rows)
     fewest = np.ones(len(cells.rows), int)
     if np.any(is_few(cells.patients, min_cell) & is_declared):
-        fewest[is_declared] = 0  # or a list of guesses would find the name of the rare level
+        # An empty level is then hidden like a rare one, or a list of guesses would find the rare level's name.
+        fewest[is_declared] = 0
     small = (cells.patients >= fewest) & (cells.patients < min_cell)
     if not small.any():
         return counts
@@ -61,27 +73,29 @@ def one_way(cells: Cells, is_declared: np.ndarray, min_cell: int) -> Ranges:
     counts.hidden[small] = True
     counts.low[small] = fewest[small]
     counts.high[small] = (min_cell - 1) * cells.rows_of_a_patient
-    room_needed = min_cell - 1 - fewest[small].min()  # for a small count to run through all its values
-    room = (cells.patients - fewest)[small].sum()
-    cover = None
+    slack_needed = min_cell - 1 - fewest[small].min()  # for a small count to run through all its values
+    slack = (cells.patients - fewest)[small].sum()
+    last_to_join = None
     for level in np.flatnonzero(cells.patients >= min_cell):
         counts.hidden[level] = True
-        room += cells.patients[level] - min_cell
-        if room >= room_needed:
-            cover = level
+        slack += cells.patients[level] - min_cell
+        if slack >= slack_needed:
+            last_to_join = level
             break
+        # This count was too small to give the slack, and that is all that its range tells.
         counts.low[level] = min_cell
-        counts.high[level] = (min_cell + room_needed - 1) * cells.rows_of_a_patient
+        counts.high[level] = (min_cell + slack_needed - 1) * cells.rows_of_a_patient
 
     pool = counts.hidden
     pooled_rows = cells.rows[pool].sum()
-    if cover is None:
+    if last_to_join is None:  # All counts together have too little slack, so only their sum is told.
         counts.low[pool] = 0
         counts.high[pool] = pooled_rows
         return counts
-    others = pool & (np.arange(len(pool)) != cover)
-    counts.low[cover] = max(pooled_rows - counts.high[others].sum(), min_cell)
-    counts.high[cover] = pooled_rows - counts.low[others].sum()
+    # The last to join has whatever the others leave of the pool.
+    others = pool & (np.arange(len(pool)) != last_to_join)
+    counts.low[last_to_join] = max(pooled_rows - counts.high[others].sum(), min_cell)
+    counts.high[last_to_join] = pooled_rows - counts.low[others].sum()
     return counts
 
 
@@ -128,6 +142,7 @@ def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[in
     the same. Each corner gets the range through which it moves as the small cell runs through all small counts.
     """
     counts = Ranges.exactly(table.rows)
+    # A cell that equals its line's or its column's total is told or hidden with that total.
     is_a_total = (table.rows == table.rows.sum(axis=0)) | (table.rows == table.rows.sum(axis=1, keepdims=True))
     is_small = is_few(table.patients, min_cell) & ~is_a_total
     small_cells = [(level, group) for level, group in np.argwhere(is_small).tolist()]
@@ -138,6 +153,7 @@ def _with_rectangles(table: Cells, min_cell: int) -> tuple[Ranges, list[tuple[in
     for level, group in small_cells:
         gain = min_cell - 1 - table.rows[level, group]
         loss = table.rows[level, group] - 1
+        # The other three corners must stay large throughout.
         levels = np.flatnonzero(counts.low[:, group] - gain >= min_cell)
         groups = np.flatnonzero(counts.low[level] - gain >= min_cell)
         opposites = np.argwhere(counts.low[np.ix_(levels, groups)] - loss >= min_cell)
@@ -183,7 +199,11 @@ def _join(blocks: np.ndarray, place: int, neighbours: np.ndarray) -> set[int]:
 def _taken_apart(
     merged: Ranges, level_blocks: np.ndarray, group_blocks: np.ndarray, level_totals: Ranges, group_sizes: Ranges
 ) -> Ranges:
-    """What anyone could work out about each cell from its block's count and the table's totals."""
+    """Return what anyone could work out about each cell from its block's count and the table's totals.
+
+    A cell holds at least its block's count, less all that the block's other levels and groups could hold. It holds at
+    most its block's count, its level's total and its group's size.
+    """
     block = merged.at(np.ix_(level_blocks, group_blocks))
     in_other_levels = np.bincount(level_blocks, level_totals.high)[level_blocks] - level_totals.high
     in_other_groups = np.bincount(group_blocks, group_sizes.high)[group_blocks] - group_sizes.high

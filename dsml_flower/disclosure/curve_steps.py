@@ -2,6 +2,10 @@
 
 The rule coarsens the counts of events and of censored times. Every figure of a curve is then worked out from those
 counts alone, so none can show more than they do.
+
+A *step* is a number of rows that is sure to hold min-group-rows patients. A curve is drawn beside Table 1, which may
+state a group's rows and events only as ranges. The curve's totals are then the low ends of those ranges, so that it
+tells no more than the table.
 """
 
 from collections.abc import Sequence
@@ -14,7 +18,7 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 
 _FEWEST_INTERVALS = 4
-_LOOSEST_SHARE = 0.1  # of a count, by which a curve may fall short of it
+_LOOSEST_SHARE = 0.1  # A stated range may be this share of its low end wide, or two steps if that is more.
 
 
 class Times(NamedTuple):
@@ -54,7 +58,10 @@ class WholeSteps(Rule):
         return allowed & (stated.rows.low >= step)
 
     def has_all_events(self, stated: Stated, step: int) -> np.ndarray:
-        """Return whether each curve has all its events, to within a step. It has the fewest that the table allows."""
+        """Return whether each curve has all its group's events, to within a step.
+
+        A curve ends at the low end of the range that Table 1 states, so it can lack as many as that range is wide.
+        """
         return stated.events.high - stated.events.low < step
 
     def coarsened(self, groups: Sequence[Times], stated: Stated, step: int) -> list[Times]:
@@ -73,7 +80,10 @@ class WholeSteps(Rule):
         ]
 
     def miscount(self, events_so_far: np.ndarray, all_events: float, step: int) -> np.ndarray:
-        """Return by how much each of a curve's running counts can be off: half a step, the last being longest."""
+        """Return by how much each of a curve's running counts of events can be off, which is half its step.
+
+        The last step is longer than the others, since it also takes the remainder.
+        """
         if step == 1:
             return np.zeros(len(events_so_far))
         last_step = step + all_events % step
@@ -84,15 +94,20 @@ WHOLE_STEPS = WholeSteps()
 
 
 def _as_stated(counted: np.ndarray, stated: np.ndarray, step: int) -> np.ndarray:
-    """Return each curve's total, which is the table's unless a whole step of rows is left out of the curve."""
+    """Return each curve's total: the one that Table 1 states, unless the `counted` one is a step or more below it.
+
+    A curve lacks the rows without a time or a status, and the table does not say whose times are missing. If the two
+    totals differed by less than a step, the difference would count a few patients. A larger difference may show.
+    """
     return np.where(counted > stated - step, stated, counted)
 
 
 def _in_steps(counts: np.ndarray, total: float, step: int) -> np.ndarray:
-    """The running count goes to the nearest multiple of the step, and what is left over joins the last step.
+    """Return the counts by bin, changed so that each is 0 or whole steps, and so that they add up to `total`.
 
-    No count on the way is exact. Otherwise two curves of nearly the same patients, such as all and the complete cases,
-    or all and one group, would show between which times a few of the others had their events.
+    The running count goes to the nearest multiple of the step, and what is left over joins the last step. No count on
+    the way is exact. Otherwise two curves of nearly the same patients, such as all and the complete cases, or all and
+    one group, would show between which times a few of the others had their events.
     """
     if total < step:
         return np.zeros(len(counts))

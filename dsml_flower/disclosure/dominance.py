@@ -1,4 +1,9 @@
-"""A model that is scored is a question: one whose score picks a patient out makes every sum nearly that patient's."""
+"""No model is scored whose score picks a patient out, since every sum would then be nearly that patient's.
+
+For each quantity, such as the score, a patient's *share* is their part of its sum of squares. A site tells only a
+histogram of the shares' *magnitudes*, which are powers of two. Histograms can be added over the sites, and are enough
+to see whether the largest shares make nearly all of the sum.
+"""
 
 from typing import NamedTuple
 
@@ -15,7 +20,7 @@ from dsml_flower.tables.schema import Schema
 _MIN_POWER = -100
 _MAX_POWER = 40
 MAGNITUDES = _MAX_POWER - _MIN_POWER + 1
-_MAX_SHARE_OF_FEW = 0.999
+_MAX_SHARE_OF_FEW = 0.999  # of a sum of squares, for the min-group-rows - 1 largest shares together
 _MIN_EFFECTIVE_PATIENTS = 1.25  # one patient with nine tenths of a sum leaves fewer
 _FEWEST_FOR_A_MEDIAN = 3
 _ERROR = "error"
@@ -64,14 +69,19 @@ class NoDominantPatient(Limit[list[Spread]]):
         patients_above = counts[::-1].cumsum()[::-1] - counts
 
         def share_of_largest(patients: int) -> float:
-            return float(np.clip(patients - patients_above, 0, counts) @ sizes / (counts @ sizes))
+            """Return the part of the sum that so many patients with the largest shares make."""
+            taken_at_each_magnitude = np.clip(patients - patients_above, 0, counts)
+            return float(taken_at_each_magnitude @ sizes / (counts @ sizes))
 
         if share_of_largest(policy.min_group_rows - 1) > _MAX_SHARE_OF_FEW:
             return True
         return not spread.is_bounded and share_of_largest(1) > policy.max_leverage
 
     def rests_on_one(self, total: float, squares_by_patient: float) -> bool:
-        """Return whether a sum of non-negative terms is nearly one patient's, by Kish's effective sample size."""
+        """Return whether a sum of non-negative terms is nearly one patient's, by Kish's effective sample size.
+
+        That size is the square of the `total` over the sum of the squares of each patient's part in it.
+        """
         return total**2 < _MIN_EFFECTIVE_PATIENTS * squares_by_patient
 
 
@@ -79,7 +89,10 @@ NO_DOMINANT_PATIENT = NoDominantPatient()
 
 
 def computed_terms(schema: Schema) -> list[Feature]:
-    """Return the terms whose arithmetic could pick a row out. However small a coefficient, exact sums show it."""
+    """Return the terms whose arithmetic could pick a row out. However small a coefficient, exact sums show it.
+
+    Mild arithmetic, such as a plain logarithm, root or cubic, cannot, and is passed over.
+    """
     computed = [feature for feature in schema.design.predictors if feature.source and feature.levels is None]
     return [feature for feature in computed if feature.source and not feature.source.is_mild]
 
@@ -94,6 +107,7 @@ def quantities_of(schema: Schema) -> list[str]:
 
 
 def spreads_of(schema: Schema, magnitudes: np.ndarray) -> list[Spread]:
+    """Return a spread for each of `quantities_of`, from its line of `magnitudes`."""
     spreads = [Spread(name, counts) for name, counts in zip(quantities_of(schema), magnitudes, strict=True)]
     spreads[1] = spreads[1]._replace(is_bounded=schema.outcome.kind == "classes")
     return spreads

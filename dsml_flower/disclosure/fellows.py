@@ -1,4 +1,9 @@
-"""Among which other sites a site's sums must hide."""
+"""Among which other sites a site's sums must hide.
+
+Validation by site leaves sites out of the total in turn, so two totals differ by one site's sums. *The rest* are the
+sites that are never left out, whose joint sums then follow too. A *line* is a group of rows that a model's sums single
+out, such as a level, and a `Support` counts the patients behind each.
+"""
 
 from collections.abc import Mapping
 
@@ -67,12 +72,16 @@ class NoSiteByDifference(Limit[bool]):
         return bool(is_few(support.patients, policy.min_group_rows).any())
 
     def patients_if_tiny(self, patients: int, policy: Policy) -> int:
+        """Return the site's part of `at_tiny_sites`: its patients if they are only a few, and otherwise 0."""
         return patients if patients < policy.min_group_rows else 0
 
     def hides_the_rest(
         self, sizes: Sizes, support: Support, at_tiny_sites: int, has_hessians: bool, policy: Policy
     ) -> bool:
-        """Whether the sites that are never left out meet every rule together."""
+        """Whether the sites that are never left out meet every rule together.
+
+        `at_tiny_sites` is the number of their patients who are at sites of only a few.
+        """
         if not ENOUGH_PATIENTS.allows(sizes, policy) or self.has_rare_lines(support, has_hessians, policy):
             return False
         if not has_hessians:

@@ -16,13 +16,19 @@ class FaultsOfTheFile(Rule):
     )
 
     def reading(self, policy: Policy) -> ForASite:
-        """How a site reads its file; `tables/chosen_rows.py` has the steps."""
+        """Return how a site reads its file: which counts of patients are too few for a fault to be reported.
+
+        `tables/rows/chosen_rows.py` has the steps.
+        """
         if policy.min_group_rows == 1:
             return ForASite()
         return ForASite(are_few=lambda patients: patients < policy.min_group_rows)
 
     def with_few_matches_as_none(self, origin: Origin) -> Origin:
-        """Count the settings that matched a few cells as unmatched. They are sorted, or the order would tell which."""
+        """Count the settings that matched a few cells as unmatched. They are sorted, or the order would tell which.
+
+        Those are settings such as `missing` and `recode`. `origin` is the record of how the table was read.
+        """
         unmatched = tuple(sorted({*origin.unmatched, *origin.seldom_matched}))
         return replace(origin, unmatched=unmatched, seldom_matched=())
 

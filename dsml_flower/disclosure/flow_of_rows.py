@@ -1,4 +1,8 @@
-"""The flow of rows: no step of it, and no count of missing values, stands for a few patients or for none."""
+"""The flow of rows: no step of it, and no count of missing values, stands for a few patients or for none.
+
+The flow is the account of how a file's rows became the study's, as in a CONSORT diagram. A *step* is one reason to
+leave rows out. `LEFT_OUT` names the steps, and an `Origin` has a count of rows under each name.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -3,6 +3,9 @@
 The hinge loss has a gradient only for the rows on or past the margin, which can be one. So under a policy the rows on
 the safe side are drawn towards the margin too, weakly. Every row then adds to every gradient, and to the difference
 of any two. A tiny share would hide nothing, so the largest shares are also cut down to near the next ones.
+
+A row's *pull* is the gradient of its loss in its score. A patient's *share* is the sum of their rows' absolute pulls.
+To *level* is to cut the largest shares down. A pull is *hidden* if other sites' patients cover it in a total.
 """
 
 import numpy as np

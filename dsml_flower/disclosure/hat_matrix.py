@@ -15,14 +15,14 @@ from dsml_flower.models.matrix import Matrix
 # Added to G's diagonal, as a share of it. No direction is cut off: a collinear one then has no leverage, since no row
 # reaches into it. The share is a thousandth of that at which a regression drops a column as collinear.
 _RIDGE = 1e-13
-_MAX_RIDGE = 1e-6
+_MAX_RIDGE = 1e-6  # The ridge is raised tenfold while the factoring fails, until it is past this.
 _WIDE = 200  # columns, from which SciPy's triangular inverse repays its import
-_SAMPLE_ROWS_FOR_A_COLUMN = 400
+_SAMPLE_ROWS_FOR_A_COLUMN = 400  # in the sample of the quick test. It affects only the speed
 # Random directions, and the factor by which their mean square can fall short of a leverage once in ten million times.
 _SKETCHES = ((8, 100.0), (128, 3.0))
 _VALUES_AT_ONCE = 128_000  # which stay in the cache
 _FEWEST_ROWS_AT_ONCE = 1_000
-_WHOLE_SITE = 1 - 1e-9  # a patient's share of a site's weight
+_WHOLE_SITE = 1 - 1e-9  # A patient with this share of a site's weight is its only one.
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,15 @@ class ModelRows:
         return np.append(slopes, self.weights.sum())
 
     def between_products(self) -> np.ndarray:
-        """The part of X'WX that the site's means make."""
+        """Return the part of X'WX that the site's means make."""
         sums = self.sums()
         return np.outer(sums, sums) / sums[-1] if sums[-1] else np.zeros((len(sums), len(sums)))
 
     def products(self) -> np.ndarray:
-        """The site's part of G. Its last entry is the total weight, also within the site."""
+        """Return the site's part of G, centred on its own means if it has its own intercept.
+
+        The last entry is the total weight in either case.
+        """
         products = self.X.products(self.weights)
         total_weight = products[-1, -1]
         if self.within_site and total_weight:
@@ -55,6 +58,7 @@ class ModelRows:
         return products
 
     def every(self, step: int) -> "ModelRows":
+        """Return a sample of every `step`-th row."""
         return replace(self, X=self.X.take(slice(None, None, step)), weights=self.weights[::step], patients=None)
 
 
@@ -103,6 +107,7 @@ def patients_above(rows: ModelRows, root: np.ndarray, limit: float) -> Iterator[
 
 
 def leverage_of(rows: ModelRows, root: np.ndarray, row_indices: np.ndarray) -> float:
+    """Return the leverage of the patient who has these rows."""
     return float(np.linalg.norm(_block(rows, root, row_indices), 2) ** 2)
 
 
@@ -113,6 +118,7 @@ def leverage_without(patient: Patient, root: np.ndarray, columns: slice) -> floa
 
 
 def _cholesky(matrix: np.ndarray, ridge: float) -> np.ndarray:
+    """Return the Cholesky factor of the matrix plus a ridge, which is raised until the factor exists."""
     try:
         return np.linalg.cholesky(matrix + ridge * np.eye(len(matrix)))
     except np.linalg.LinAlgError:
@@ -151,7 +157,11 @@ def _block(rows: ModelRows, root: np.ndarray, row_indices: np.ndarray) -> np.nda
 
 
 def _suspects(rows: ModelRows, root: np.ndarray, limit: float) -> np.ndarray:
-    """The rows of the patients whose block has a trace above the limit. The trace bounds its largest eigenvalue."""
+    """Return the rows of the patients whose block has a trace above the limit, which bounds its eigenvalues.
+
+    In a large model, most patients are first cleared cheaply, by projecting on a few random directions. Those estimates
+    are scaled up by the most that they may fall short, so that they err on the high side.
+    """
     suspects = np.flatnonzero(rows.weights)
     random = np.random.default_rng(0)
     for count, shortfall in _SKETCHES:
@@ -182,6 +192,7 @@ def _traces(rows: ModelRows, root: np.ndarray, chosen: np.ndarray) -> np.ndarray
     traces = by_patient(rows.weights[chosen] * squares)
     if not rows.within_site:
         return traces
+    # These corrections are the traces of the column or the line that `_block` adds.
     shares = by_patient(rows.weights[chosen]) / rows.weights.sum()
     if rows.shows_intercept:
         return traces + shares

@@ -2,6 +2,9 @@
 
 A patient's leverage is the weight of their own outcome in their own fitted value. Near 1, the table of estimates gives
 that outcome, whatever made it so: a rare combination, knots, arithmetic, a recode, a weight or an exposure.
+
+A patient *carries* a term if their leverage is above max-leverage because of it. A `root` is a matrix R with RR' =
+(X'WX)⁻¹, from which any row's leverage follows.
 """
 
 import math
@@ -25,9 +28,9 @@ from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.typing.recodes import parse_recodes
 
 _MAX_EXAMINED = 20  # patients, for the names of the terms
-_AMONG_FELLOWS = 0.25  # the leverage of one among four
+_ORDINARY_LEVERAGE = 0.25  # that of one among four patients with the same predictors
 _HEAVY = 10  # times the usual weight
-_SAMPLE_ROWS = 2_000
+_SAMPLE_ROWS = 2_000  # from which a column's rough size is taken
 
 
 class Carried(NamedTuple):
@@ -108,6 +111,7 @@ class NoDominantValue(Limit[Carried]):
                 continue  # The column is empty at this site.
             max_z_score = np.abs(np.subtract(column.ends, feature.mean)).max() / feature.scale
             if feature.name == _feature_name(schema, schema.options.weights):
+                # A weight is judged by its share of all the weights, and not by its spread.
                 shares = column.values / max(n_rows * feature.mean, column.values.sum())
             elif max_rows_of_a_patient * (1 + max_z_score**2) / n_rows > policy.max_leverage:
                 # These are the leverages in a regression on this column alone.
@@ -130,10 +134,14 @@ class NoDominantValue(Limit[Carried]):
         return _largest_share(1 / table.n_rows + squares / squares.sum(), table) > policy.max_leverage
 
     def in_computed_outcome(self, rows: ModelRows, table: Table, schema: Schema, policy: Policy) -> bool:
-        """Return whether arithmetic makes one patient all of the outcome's sum over a level: `I(cd4 * hiv) ~ art`.
+        """Return whether arithmetic makes one patient all of the outcome's sum over a level.
 
-        That shows in the leverage where each row counts by how far its outcome lies from the usual one. No total can
-        be taken of that, so a site judges it alone, for a patient who has enough fellows in the model's own terms.
+        In `I(cd4 * hiv) ~ art`, the outcome is 0 without HIV. If one patient on ART has HIV, that level's sum is their
+        cd4. This shows as a high leverage once each row is weighted by its outcome's distance from the median.
+
+        No total can be taken of that, so a site judges it on its own rows. There a patient may stand out merely because
+        the site has few with the same predictors, which is for `LowLeverage` to judge. So only a patient whose
+        unweighted leverage is ordinary counts here.
         """
         outcome = schema.encode_outcome(table)
         distances = np.abs(outcome - np.median(outcome))
@@ -144,7 +152,7 @@ class NoDominantValue(Limit[Carried]):
             return False
         root = hat_matrix.root_of(rows.products())
         patients = hat_matrix.patients_above(weighted, hat_matrix.root_of(weighted.products()), policy.max_leverage)
-        return any(hat_matrix.leverage_of(rows, root, patient.rows) <= _AMONG_FELLOWS for patient in patients)
+        return any(hat_matrix.leverage_of(rows, root, patient.rows) <= _ORDINARY_LEVERAGE for patient in patients)
 
 
 LOW_LEVERAGE = LowLeverage()
@@ -168,15 +176,19 @@ def possible_causes(schema: Schema) -> list[str]:
 
 def row_weights(table: Table, schema: Schema) -> np.ndarray:
     """Return each row's weight times its exposure, both in units of their usual size."""
-    weights = schema.contributing(table).astype(float)
+    weights = schema.contributing(table).astype(float)  # 0 for a row that adds to no sum
     for name in _multipliers(schema):
         feature = schema.design.feature(name)
-        weights *= table.column(name).values / math.hypot(feature.mean, feature.scale)
+        weights *= table.column(name).values / math.hypot(feature.mean, feature.scale)  # its root mean square
     return weights
 
 
 def as_published(schema: Schema) -> Schema:
-    """Return the schema with scaling and an intercept. Every model's sums come with those of a column of ones."""
+    """Return the model in which leverage is judged: this one, with scaled columns and an intercept.
+
+    Every model's sums come with those of a column of ones. So even a model without an intercept reveals as much as one
+    that has it, and must be judged as that one.
+    """
     return replace(schema, design=replace(schema.design, scaled=True, intercept=True))
 
 
@@ -191,6 +203,8 @@ def has_computed_outcome(schema: Schema) -> bool:
 
 
 class RoughSize(NamedTuple):
+    """A coarse centre and spread of a numeric column, by which it can be scaled before its moments are known."""
+
     centre: float
     spread: float  # a power of two, or 0
 
@@ -200,7 +214,11 @@ class RoughSize(NamedTuple):
 
 
 def rough_size(column: Column, patients: np.ndarray | None, policy: Policy) -> RoughSize | None:
-    """Return a number's centre and spread, so coarse that they are no patient's value and no few patients move them."""
+    """Return a number's centre and spread, so coarse that they are no patient's value and no few patients move them.
+
+    The spread is the range of the values without the few most extreme at each end, rounded up to a power of two. The
+    centre is a multiple of it. The result is None for a category, or if too few patients have a value.
+    """
     values = column.values
     if patients is not None:
         first_rows = np.unique(patients, return_index=True)[1]
@@ -227,10 +245,12 @@ def _largest_share(shares: np.ndarray, table: Table) -> float:
 
 
 def _multipliers(schema: Schema) -> list[str]:
+    """Return the names of the model's weight and exposure, which multiply a row's part in the sums."""
     return [name for name in (schema.options.weights, schema.options.exposure) if name is not None]
 
 
 def _feature_name(schema: Schema, column: str | None) -> str | None:
+    """Return the design's spelling of a column that an option names."""
     return None if column is None else schema.design.feature(column).name
 
 

@@ -23,7 +23,7 @@ class OwnEstimates(Rule):
         self, table: Table, rows: ModelRows, schema: Schema, sizes: Sizes, parameters: int, policy: Policy
     ) -> bool:
         """Return whether estimates from these rows alone, of so many `parameters`, meet every rule."""
-        by_class = _patients_by_outcome(table, schema)
+        by_class = _patients_by_outcome(table, schema)  # For survival, the censored come first.
         if schema.outcome.kind == "survival":
             by_class = by_class[1:]  # a censored time is in no estimate by itself
         if schema.outcome.kind == "count":
@@ -65,10 +65,11 @@ class OwnIntercept(Limit[bool]):
         )
 
     def withheld(self, asking: set[str], rows: Mapping[str, int], schema: Schema, policy: Policy) -> set[str]:
-        """Return the sites `asking` to withhold theirs, and the smallest others if those are too few to hide among.
+        """Return the sites whose intercepts are withheld: those `asking`, and enough of the smallest others.
 
-        The totals, less the shown intercepts, give a sum over the withheld sites. For a measurement, the standard
-        errors also give the sum of their means' squares, so it takes one site more.
+        The totals, less the shown intercepts, give a sum over the withheld sites, so those must be two or more, with
+        min-rows together. For a measurement, the standard errors also give the sum of their means' squares, so it takes
+        three. `rows` has each site's number of rows.
         """
         withheld = set(asking)
         min_sites = 3 if schema.outcome.kind == "measurement" else 2

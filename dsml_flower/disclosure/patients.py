@@ -48,7 +48,7 @@ class ClassesOfEnoughPatients(Rule):
     promise = "A site gives no count of a class that it has in fewer patients than this, however many rows they have."
 
     def hidden(self, table: Table, classes: np.ndarray, count: int, min_group_rows: int) -> list[int]:
-        """Return the classes whose counts are hidden. `classes` has each row's class, or -1.
+        """Return the classes whose counts are hidden. `classes` has each row's class, of `count` classes, or -1.
 
         The next smallest class is hidden too, if the total would give a few away.
         """
@@ -74,7 +74,7 @@ class MeansOfPatients(Rule):
     promise = "A cluster mean stands for at least this many patients, and each has the same weight in it."
 
     def patients_to_weigh_alike(self, table: Table, policy: Policy) -> np.ndarray | None:
-        """Each row's patient, whose rows are averaged before they are clustered. None where rows stand as they are."""
+        """Return each row's patient, whose rows are averaged before they are clustered, or None to cluster rows."""
         return table.patient_numbers if policy.min_group_rows > 1 else None
 
 

@@ -23,7 +23,8 @@ class Policy:
         a class count or a line of a Hessian.
     max_hessian_columns_per_row: the most columns for each patient, since a wide Hessian can be solved for its rows.
     max_leverage: the most weight that a patient's own outcome may have in their own fitted value. 1 is no limit.
-    min_sites_in_total: above 1, a sum leaves only masked among so many sites. From 3, those rules are for the total.
+    min_sites_in_total: above 1, a sum leaves only masked among so many sites. From 3, the rules on small numbers
+        judge the total over the sites, and not the site's own part of it.
     mask_with: the fingerprints of the keys that it will mask with. Without any, it takes the coordinator's word.
     """
 
@@ -54,7 +55,10 @@ class Policy:
 
     @property
     def on_totals(self) -> bool:
-        """Whether the rules on small numbers are for the total. Of two sites, each could work out the other's part."""
+        """Whether the rules on small numbers judge the masked total, and not the site's own rows.
+
+        That takes three sites, since each of two could work out the other's part.
+        """
         return self.min_sites_in_total >= 3
 
     def stated(self, key: str) -> str:

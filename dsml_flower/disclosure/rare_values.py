@@ -3,6 +3,10 @@
 A line belongs to a level, a class, the rows off a number's commonest value, a cell of an interaction or a stretch of
 a spline. Two folds' sums differ by the rows that one holds back, so each such part is counted too.
 Where parts have too few, they can be joined into fewer folds.
+
+So a *line* here is a group of rows that a model's sums single out. It is *rare* if only a few of all the study's
+patients stand behind it, and *thin* if only a few do in some held-back part. An *unlisted* line holds a category's
+values that have no column in the model, because no site could name them or `levels` lacks them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +31,7 @@ from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Table
 
+_MAX_LEVELS_NAMED = 12  # in one refusal
 ON_THE_TOTAL = "With min-sites-in-total = 3 at three sites or more, only the total over the sites would count."
 _WITHIN_SITES = (
     "As this model compares patients within each site, a patient counts only beside another at the same site who "
@@ -39,7 +44,7 @@ class Support(NamedTuple):
 
     schema: Schema
     lines: list[Line]
-    patients: np.ndarray  # a row for all the study's rows, then one for each part of them that validation lays bare
+    patients: np.ndarray  # by line: in all the study's rows, then in each part whose sums follow from the folds'
     is_total: bool = False
     within_sites: bool = False  # each site has an intercept or a baseline hazard of its own
 
@@ -63,7 +68,7 @@ class NoRareValues(LimitOnRows[Support]):
 
     def measure_in(self, table: Table, schema: Schema, min_cell: int, parts: Sequence[np.ndarray] = ()) -> Support:
         """Count the patients behind each line, up to `min_cell`: in all rows, and in each mask of `parts`."""
-        if not schema.exact:  # such a model takes a column with too few values for missing
+        if not schema.exact:  # A model that is no regression takes a column with too few values for missing.
             table = without_thin_columns(table, min_cell)
         chosen = [np.ones(table.n_rows, bool), *parts]
         counts = [
@@ -86,7 +91,7 @@ class NoRareValues(LimitOnRows[Support]):
         if within_sites:
             counts = _differing_within_the_site(schema, lines, counts, list(map(table.patients, summed)))
         is_unlisted = np.array([line.kind == "unlisted" for line in lines], bool)
-        if is_unlisted.any():  # whether or not they would add to a sum
+        if is_unlisted.any():  # An unlisted value counts even in a row that adds to no sum.
             everyone = patients_behind_columns(schema, table, [np.ones(table.n_rows, bool)], enough)[0]
             counts[0, is_unlisted] = everyone[is_unlisted]
         return np.minimum(counts, enough)
@@ -113,7 +118,10 @@ class NoRareValues(LimitOnRows[Support]):
         return np.add.reduceat(by_part, [fold[0] for fold in folds])
 
     def thin_when_joined(self, evidence: Support, folds: Folds, policy: Policy) -> list[Line]:
-        """Return the thin lines that some fold still has too few of, and those that one fold holds back entirely."""
+        """Return the thin lines that some fold still has too few of, and those that one fold holds back entirely.
+
+        `folds` lists the parts that each joined fold holds back.
+        """
         min_cell = policy.min_group_rows
         n_parts = sum(map(len, folds))
         by_part = evidence.patients[-n_parts:]
@@ -184,7 +192,7 @@ def _differing_within_the_site(
     counts = counts.copy()
     is_class = np.array([line.kind == "class" for line in lines], bool)
     if schema.outcome.kind == "classes" and np.count_nonzero(counts[0, is_class]) < 2:
-        counts[:, ~is_class] = 0  # the intercept takes up all its rows
+        counts[:, ~is_class] = 0  # With one class at the site, its intercept fits every row, and none adds to a slope.
         return counts
     for index, line in enumerate(lines):
         if line.kind not in ("level", "other", "gaps"):
@@ -247,7 +255,7 @@ def _on_rare_value(evidence: Support, name: str, min_cell: int) -> str:
         return f"Fewer patients than that, or none, have the event in {quoted(name)}. Check ⟦positive⟧, or add rows."
     unlisted = ", or is not in ⟦levels⟧" if is_declared else ""
     common = [line.value for line in ample if line.value is not None]
-    enough = f" Enough have {listed(common, 12)}." if common else ""
+    enough = f" Enough have {listed(common, _MAX_LEVELS_NAMED)}." if common else ""
     if name == schema.outcome.column:
         return (
             f"A class of {quoted(name)} has fewer patients than that, or none{unlisted}.{enough} Check ⟦positive⟧ and "
@@ -261,6 +269,7 @@ def _on_rare_value(evidence: Support, name: str, min_cell: int) -> str:
 
 
 def _on_thin_lines(thin: list[Line]) -> Iterator[str]:
+    """Yield the refusal's sentences on thin lines, if there are any."""
     if thin:
         yield (
             f"In a part that validation holds back, fewer patients than that stand behind a value of "

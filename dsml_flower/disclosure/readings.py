@@ -3,6 +3,10 @@
 A recode of one value changes a mean by that value. So does moving one patient from one level to another, or leaving
 out twenty patients of whom only one has a value. Values are also set against the sum and the difference of any two
 earlier ones, as those of all patients are against the older and the younger ones'.
+
+A *reading* is what a study sums of one column, or the members of one of its groups. It is kept only as checksums, from
+which the patients who differ between two readings can be counted (`checksums.py`). Two readings are *near* if those are
+only a few.
 """
 
 from collections.abc import Collection, Sequence
@@ -30,7 +34,7 @@ class Reading(NamedTuple):
 
     @property
     def kind(self) -> str | None:
-        """Values are compared with those of the same column, and a group with any other of the same rows."""
+        """The key of the readings that it is compared with: its column's name, or None, which all groups share."""
         return None if self.is_group else self.name
 
 
@@ -45,7 +49,8 @@ def compare_readings(
 ) -> ReadingComparison:
     """Return which of a study's readings are new, and which are a few patients from earlier ones.
 
-    An earlier reading may be had again, unless its study was stopped: a later one may then have been let near it.
+    A reading that equals an earlier one passes, unless that one's study was stopped. A later study may have been
+    allowed near the stopped one, so its readings are judged afresh. `of_stopped_studies` has their places in `earlier`.
     """
     length = min((len(reading.checksums) for reading in (*readings, *earlier)), default=0)
     places_by_kind: dict[str | None, list[int]] = {}
@@ -63,7 +68,8 @@ def compare_readings(
         checksums = np.array(reading.checksums[:length])
         if (reading.kind, reading.checksums[:length]) in known or not checksums.any():
             continue
-        # What one study isolates is for the rules on one study, and it may then be mended either way.
+        # Where the study by itself leaves a few patients, the rules on one study refuse or withhold. Such a reading
+        # is not remembered, so that the mended study is not near it.
         if (reading.name, reading.is_group) in with_too_few:
             continue
         if reading.is_group and few_apart(checksums, groups, min_patients):
@@ -74,6 +80,7 @@ def compare_readings(
         alike = places_by_kind.get(reading.kind, [])
         near = few_apart(checksums, earlier_checksums[alike], min_patients)
         if not near and not reading.is_by_group:
+            # The readings of all rows go last, so they are the ones that are kept for pairing.
             alike = sorted(alike, key=lambda line: not earlier[line].within_group)[-_MAX_PAIRED:]
             near = _near_two(checksums, earlier_checksums[alike], min_patients)
         if near:
@@ -82,7 +89,7 @@ def compare_readings(
 
 
 def _near_two(checksums: np.ndarray, others: np.ndarray, min_patients: int) -> list[int]:
-    """Two lines of `others` whose sum or difference is a few patients from these checksums, if there are any."""
+    """Return two lines of `others` whose sum or difference is a few patients from these checksums, or none."""
     first, second = np.triu_indices(len(others), k=1)
     sums = others[first] + others[second]
     differences = others[first] - others[second]

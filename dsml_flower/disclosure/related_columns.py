@@ -2,6 +2,10 @@
 
 In each row that has them all, the values cancel. So the columns' sums, put together in the same way, leave the values
 of those who have only some of them.
+
+A column's *inputs* are the columns of which it is a linear function, and with them it forms a *relation*. Each site
+searches its own rows for relations by regression. A *measurement* is a column whose mean is shown, and a gap is a
+missing value.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,14 +21,14 @@ _UNEXPLAINED = 1e-3  # of a column's variance; a derived column is often rounded
 _NOISE = 1e-8  # of a column's variance, from 32-bit storage
 _NEEDED = 4  # a column is needed if without it the residual sum of squares grows by so many times itself
 _SPARE_ROWS = 5  # beyond the number of coefficients, so that no relation holds by chance
-_MAX_ROWS = 300
-_MAX_INPUTS = 50
+_MAX_ROWS = 300  # about so many are sampled for one regression
+_MAX_INPUTS = 50  # candidates in one regression
 
 # For a site with too few rows to try all columns at once.
 _TRIED = {1: 30, 2: 30, 3: 12}  # for each number of inputs, the columns among which they are sought
 _EXACT_SPARE_ROWS = 2  # an exact relation holds by chance far less often than a rounded one
 _FEWEST_VALUES = 5  # so that a site of a few patients answers as an empty one does
-_EXACT_ROWS = 16
+_EXACT_ROWS = 16  # the most on which an exact relation is tested
 
 Relation = tuple[int, ...]  # the places of its columns, in order
 
@@ -56,10 +60,13 @@ class NoFewByRelatedColumns(Rule):
         return inputs
 
     def relations(self, columns: Sequence[int], sites_with_input: np.ndarray, has_mean: np.ndarray) -> list[Relation]:
-        """Return the relations in the sum of the sites' `inputs`. Where sites differ for a column, each pair is one.
+        """Return the relations that the sites have found. `sites_with_input` is the sum of their masks of `inputs`.
 
-        A relation's measurements also count as one by themselves. Patients who have only its categories add just
-        a few known amounts to the sums, which may not hide a measurement.
+        If all of a column's inputs were found by equally many sites, it forms one relation with them. Otherwise the
+        sites disagree, and it forms one with each input.
+
+        A relation's measurements also count as one by themselves. Patients who have only its categories add just a few
+        known amounts to the sums, which may not hide a measurement.
         """
         relations = set()
         for column, sites in zip(columns, sites_with_input, strict=True):
@@ -131,6 +138,7 @@ def _exact_inputs_among_a_few(values: np.ndarray, present: np.ndarray, column: i
     nothing = others[:0]
     complete_rows = np.count_nonzero(present[:, column] & present[:, others[:_MAX_INPUTS]].all(axis=1))
     rows_needed = min(len(others), _MAX_INPUTS) + 1 + _SPARE_ROWS
+    # With so many rows, the search is left to the regression on all columns.
     if complete_rows >= rows_needed or np.count_nonzero(present[:, column]) > 2 * rows_needed:
         return nothing
 
@@ -180,7 +188,9 @@ def _alike_in_gaps(present: np.ndarray, column: int) -> tuple[np.ndarray, np.nda
     candidates: list[int] = []
     for other in _likeliest_first(present, column).tolist():
         shared = rows[present[rows, other]]
-        if len(shared) >= len(candidates) + 2 + _SPARE_ROWS and 2 * len(shared) >= min(len(rows), _MAX_ROWS):
+        n_coefficients = len(candidates) + 2  # with this column and the intercept
+        keeps_half_the_rows = 2 * len(shared) >= min(len(rows), _MAX_ROWS)
+        if len(shared) >= n_coefficients + _SPARE_ROWS and keeps_half_the_rows:
             rows = shared
             candidates.append(other)
         if len(candidates) == _MAX_INPUTS:
@@ -189,7 +199,7 @@ def _alike_in_gaps(present: np.ndarray, column: int) -> tuple[np.ndarray, np.nda
 
 
 def _needed_for(target: np.ndarray, candidates: np.ndarray) -> list[int]:
-    """The places of the earliest candidates of which the target is a linear function. Empty if it is none."""
+    """Return the places of the earliest candidates of which the target is a linear function, or none."""
     if candidates.size == 0 or len(target) - np.unique(target, return_counts=True)[1].max() < _SPARE_ROWS:
         return []  # columns that are nearly constant agree by chance
     columns = np.column_stack([candidates, target])
@@ -207,6 +217,7 @@ def _needed_for(target: np.ndarray, candidates: np.ndarray) -> list[int]:
     if unexplained[-1, -1] > _UNEXPLAINED:
         return []
     inverse = np.linalg.inv(correlations[np.ix_(taken, taken)])
+    # Each loss is the rise in the residual sum of squares if that one candidate is dropped.
     losses = (inverse @ correlations[taken, -1]) ** 2 / np.diag(inverse)
     return [
         place for place, loss in zip(taken, losses, strict=True) if loss > max(_NEEDED * unexplained[-1, -1], _NOISE)

@@ -1,4 +1,9 @@
-"""A site's first reply is the same whether none or a few of the study's patients have a value, or lack one."""
+"""A site's first reply is the same whether none or a few of the study's patients have a value, or lack one.
+
+That reply summarises its columns, and a gap is a missing value. A site with *its own rules* tells counts and means in
+the clear. A site with *rules for the total* tells only names and a rough size, and adds its figures to masked totals
+later.
+"""
 
 from dataclasses import replace
 
@@ -66,6 +71,8 @@ def _may_lack_levels(name: str, cells: Column, options: ColumnOptions) -> bool:
     """Whether the file has levels of this column that no chosen row has.
 
     A status is left alone, since a withheld value of it counts as a third status and stops the study.
+
+    The status is the outcome's column, which in survival tells an event from a censored time.
     """
     is_status = column_key(name) == column_key(options.label or "")
     return not is_status and len(cells.counts()) < len(cells.levels or ())

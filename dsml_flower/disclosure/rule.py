@@ -15,7 +15,10 @@ Evidence = TypeVar("Evidence")
 
 
 class Refusal(RunError):
-    """`rule` names the setting for the audit log. Neither it nor `why` may hold a cell's value or a small count."""
+    """A site's refusal to answer.
+
+    `rule` names the setting for the audit log. Neither it nor `why` may hold a cell's value or a small count.
+    """
 
     def __init__(self, rule: str, why: str) -> None:
         super().__init__(f"its policy refuses this ({rule}): {why}")
@@ -31,7 +34,10 @@ class Rule:
 
 
 class Limit(Rule, ABC, Generic[Evidence]):
-    """The gate, the coordinator's check of a total, `check` and a request all call the same `judge`."""
+    """A rule that stops a study, on some evidence such as a count.
+
+    The gate, the coordinator's check of a total, `check` and a request all call the same `judge`.
+    """
 
     @abstractmethod
     def judge(self, evidence: Evidence, policy: Policy) -> Refusal | None:
@@ -71,7 +77,7 @@ class StudyRows(Protocol):
 
     @property
     def parts_laid_bare(self) -> list[np.ndarray]:
-        """Masks of the rows whose sums follow from this job's and the others'. None for the fit to all rows."""
+        """Masks of the rows whose sums follow from this job's and the others'. The fit to all rows has none."""
 
     @property
     def min_cell(self) -> int:

@@ -49,6 +49,8 @@ class SiteFigures(Rule):
         """Return whether the measures of a model that predicts no class may be shown.
 
         `squared_errors` has the sum of the squared errors, and the sum of the squares of each patient's part in it.
+
+        `with_events` counts the patients who had an event.
         """
         if policy.min_group_rows == 1:
             return True
@@ -68,10 +70,12 @@ _WHY_SMALL = "too few patients or events, or a patient who stands far from the o
 
 
 def withheld_by(sites: Sequence[str]) -> Notice:
+    """Return the notice that these sites have withheld their measures."""
     return Notice.about(sites, f"The measures are without {sites_named(sites)}, for {_WHY_SMALL} (min-group-rows).")
 
 
 def small_sites_note(sites: Sequence[str], are_left_out: bool) -> Notice:
+    """Return the notice that these sites' measures are only in the total, or are left out of it too."""
     why = "too few patients or events, one who stands far from the others, or nearly an earlier study's patients"
     if are_left_out:
         return Notice.about(

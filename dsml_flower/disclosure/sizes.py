@@ -19,11 +19,12 @@ class Sizes(NamedTuple):
 
     rows: int
     patients: int
-    held_back: int | None
-    held_back_patients: int | None
+    held_back: int | None  # in rows; None if nothing is held back
+    held_back_patients: int | None  # None also if each row is a patient
 
     @classmethod
     def of(cls, table: Table, split: Split, kept: np.ndarray | None = None) -> "Sizes":
+        """Return the sizes in one site's table. `kept` has the positions of the training rows, if they are not all."""
         n_rows = table.n_rows if kept is None else len(kept)
         n_patients = table.patients() if kept is None else table.patients(kept)
         held_patients = None if table.patient_numbers is None else split.smallest_part(table, patients=True)
@@ -44,7 +45,7 @@ class Census(NamedTuple):
         return cls(tuple(rows), tuple(table.patients(parts == part) for part in range(split.part_count)))
 
     def fits(self, roster: Collection[Bounds], split: Split) -> bool:
-        """Whether it can be the total of sites that have told these bounds."""
+        """Return whether this can be the total of the sites in `roster`, which has each one's range of patients."""
         if not len(self.rows) == len(self.patients) == split.part_count or min(*self.rows, *self.patients) < 0:
             return False
         fewest = sum(site.fewest for site in roster)
@@ -66,6 +67,7 @@ class EnoughPatients(Limit[Sizes]):
     promise = "Every result rests on at least this many patients."
 
     def judge(self, evidence: Sizes, policy: Policy) -> Refusal | None:
+        """Refuse too few patients to train on, or too few rows or patients in a held-back part."""
         if evidence.patients < policy.min_rows:
             return self.refusal(
                 policy,

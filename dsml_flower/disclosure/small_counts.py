@@ -1,4 +1,8 @@
-"""No count or mean stands for only a few patients."""
+"""No count or mean stands for only a few patients.
+
+Throughout this package, *a few* patients are at least 1 and fewer than the policy's `min_group_rows`. As an argument,
+that limit is called `min_cell`.
+"""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -24,6 +28,7 @@ class NoSmallCounts(Limit[np.ndarray]):
         return self.refusal(policy, "a mean or a count stands for fewer patients. Ask the operator.")
 
     def require_of_total(self, evidence: np.ndarray, policy: Policy) -> None:
+        """Raise at the coordinator if a count over all sites is a few."""
         if not self.allows(evidence, policy):
             raise RunError(f"A count over all sites is below their {policy.stated(self.setting)}.")
 
@@ -40,12 +45,14 @@ class NoSmallCounts(Limit[np.ndarray]):
         return patients < min_cell
 
     def without_few(self, counts: np.ndarray, min_cell: int) -> np.ndarray:
+        """Return the counts with 0 in place of each that is a few."""
         return np.where(is_few(counts, min_cell), 0, counts)
 
     def enough_or_none(self, counts: np.ndarray, min_cell: int) -> np.ndarray:
-        """Return `min_cell` for each count that reaches it, and 0 for the others.
+        """Return the counts that a site may add to a total: `min_cell` for each that reaches it, and otherwise 0.
 
-        A site whose rules are for its own rows adds no count of a few to a total, and no exact one.
+        The total then tells only how many sites have enough patients. A `min_cell` of 1 means that no rule binds the
+        site's own part, as when only the masked total is judged. The counts are then returned as they are.
         """
         if min_cell == 1:
             return counts

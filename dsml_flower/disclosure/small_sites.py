@@ -1,4 +1,8 @@
-"""A site with no patient in a study looks like a site with a few, and no subtraction tells them apart."""
+"""A site with no patient in a study looks like a site with a few, and no subtraction tells them apart.
+
+Such a site is *small*. In a masked study each site first tells only a range for its patients, and the *roster* lists
+those ranges. The *companions* are larger sites whose exact numbers are withheld with a small one's.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,7 +13,7 @@ from dsml_flower.support.errors import RunError
 from dsml_flower.tables.table import LEFT_OUT, Table
 
 _FEWEST_COMPANIONS = 2
-_DOUBT = 10  # times min-group-rows: how far the companions' patients must be open, for all that the roster tells
+_DOUBT = 10  # times min-group-rows: the least width of the range that the roster leaves for the companions' patients
 
 
 class Bounds(NamedTuple):
@@ -45,13 +49,15 @@ class FewLookLikeNone(Rule):
     def stands_aside(self, table: Table, policy: Policy) -> bool:
         """Whether a site that no total hides acts as if it had no patients, since the study leaves it only a few.
 
-        A site whose whole file is too small refuses, which is the same for every study.
+        That is to *stand aside*. A site whose whole file is too small refuses instead, which is the same for every
+        study, and so tells nothing about this one's rows.
         """
         rows_in_file = table.n_rows + sum(getattr(table.origin, step) for step in LEFT_OUT)
         too_few = table.patients() < min(policy.min_group_rows, policy.min_rows)
         return too_few and (rows_in_file >= policy.min_rows or policy.min_rows == 1 or table.origin.of_a_cohort)
 
     def why_aside(self, min_group_rows: int) -> str:
+        """Return the report's reason for a site that stood aside."""
         if min_group_rows == 1:
             return "no row of it is usable."
         return f"it has fewer than {min_group_rows} usable patients, or none (min-group-rows)."
@@ -70,7 +76,8 @@ class FewLookLikeNone(Rule):
         doubt = 0
         while small and others and (companions < _FEWEST_COMPANIONS or doubt < _DOUBT * policy.min_group_rows):
             companions += 1
-            doubt += roster[others.pop(0)].fewest  # a rough number may be up to twice as large
+            companion = others.pop(0)
+            doubt += roster[companion].fewest  # A range ends at twice its start, so this is also its width.
         return others
 
     def all_are_small(self, min_group_rows: int) -> RunError:

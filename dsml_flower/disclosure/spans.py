@@ -11,7 +11,7 @@ import numpy as np
 
 ROUNDING = 1e-4  # a squared distance below this is none
 _MULTIPLES = (1, 2, 3, 4)  # A + B - C can be twice a set
-_SEARCH_WIDTH = 64
+_SEARCH_WIDTH = 64  # the choices that the search for whole coefficients keeps at each step
 _MAX_TIMES_LEFT = 2  # the search covers differences in which each patient who is left counts up to so many times
 _MANY_SETS = 256  # from here on, the time to factor their overlaps counts
 
@@ -46,6 +46,7 @@ class Span:
         """Add these sets to the basis, passing over those that the span holds already."""
         if not len(sets):
             return
+        # A block step of Cholesky's method: `across` is the new sets' projections, `beyond` their residuals' overlaps.
         across = self._solve(self._between(self.basis, sets))
         beyond = self._between(sets, sets)
         if self.basis:
@@ -61,19 +62,22 @@ class Span:
         self.basis += [sets[place] for place in chosen]
 
     def holds(self, combination: Combination) -> bool:
+        """Return whether the combination lies in the span."""
         products = self._between(self.basis, combination.sets.tolist()) @ combination.times
         projection = self._solve(products)
         return bool(combination.squared_length(self.overlaps) - projection @ projection <= ROUNDING)
 
     def project(self, target: int) -> "Projection":
+        """Return the projection of the set at `target`. Its coordinates are in an orthonormal basis of the span."""
         coordinates = self._solve(self.overlaps[self.basis, target])
         return Projection(self, target, coordinates, float(self.overlaps[target, target] - coordinates @ coordinates))
 
     def coefficients_of(self, coordinates: np.ndarray) -> np.ndarray:
+        """Return how many times each set of the basis is taken to reach these orthonormal coordinates."""
         return self._solve(coordinates, transposed=True)
 
     def whole_coefficients_near(self, coordinates: np.ndarray, reach: float) -> np.ndarray:
-        """Lines of whole numbers that come within a squared distance of `reach`, the nearest first.
+        """Return lines of whole coefficients within a squared distance `reach` of the point, the nearest first.
 
         It is Babai's nearest-plane method, with the best few choices kept at each step.
         """
@@ -97,6 +101,7 @@ class Span:
         return chosen
 
     def _between(self, first: Sequence[int], second: Sequence[int]) -> np.ndarray:
+        """Return the overlaps of the `first` sets with the `second`."""
         return self.overlaps.take(np.array(first, int), axis=0).take(np.array(second, int), axis=1)
 
     def _solve(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
@@ -115,12 +120,12 @@ def _cholesky(overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the Cholesky factor of a linearly independent choice of the sets, and their places."""
     from scipy.linalg import lapack
 
-    if len(overlaps) >= _MANY_SETS:  # a memory's sets are mostly all of that kind, and pivoting takes twice as long
+    if len(overlaps) >= _MANY_SETS:  # Remembered sets are mostly independent, and pivoting takes twice as long.
         factor, failure = lapack.dpotrf(overlaps.T, lower=True, clean=False)
         if not failure and factor.diagonal().min() ** 2 > ROUNDING:
             return factor, np.arange(len(overlaps))
     factor, pivots, rank, _ = lapack.dpstrf(overlaps.T, tol=ROUNDING, lower=True, overwrite_a=True)
-    return factor, pivots[:rank] - 1
+    return factor, pivots[:rank] - 1  # LAPACK counts from 1.
 
 
 def made_of(overlaps: np.ndarray, known: Sequence[int]) -> np.ndarray | None:
@@ -146,7 +151,11 @@ class Projection(NamedTuple):
         return self.squared_distance <= ROUNDING
 
     def differences(self, most_rows: int) -> Iterator[Combination]:
-        """Yield the set less each sum that may be nearest to it. The search is thorough up to `most_rows` left."""
+        """Yield candidates for a small difference: a multiple of the set, less a whole combination of the basis.
+
+        The cheap guesses come first: the rounded least-squares coefficients, and the one nearest set. Then comes a
+        search that is thorough up to `most_rows` rows left, and last a wider one in which a row may count twice.
+        """
         coefficients = self.span.coefficients_of(self.coordinates)
         for multiple in _MULTIPLES:
             yield self._less(np.rint(multiple * coefficients), multiple)

@@ -10,11 +10,11 @@ from itertools import pairwise
 
 import numpy as np
 
-ROUNDING_NOISE = 1e-6  # of a sum of patients' shares
+ROUNDING_NOISE = 1e-6  # of a count of patients, which is a sum of fractions where a patient's rows are in many bins
 
 
 def steps_of(rows: np.ndarray, patients: np.ndarray, preferred: Iterable[int], min_patients: int) -> np.ndarray:
-    """The numbers of rows below each step, from 0 to all.
+    """Return the number of rows below each step, from 0 to all.
 
     rows, patients: in each bin, by rising score.
     preferred: the bins at which a step should begin if it can, the most wanted first.

@@ -1,8 +1,9 @@
 """What is remembered of a study that was stopped before its result could be read.
 
-What has left stays remembered. The totals of its columns have left, so its rows, its held-back parts and its columns'
-values stay for good. Its levels and classes lapse if no sum over them was sent, or merging a rare level would be near
-the very study that was stopped for it.
+Whatever the site has sent stays remembered. It has sent the totals of the columns, so the study's rows, its held-back
+parts and its columns' values stay for good. Its levels and classes are forgotten if no sum over them was sent.
+Otherwise a study that merges a rare level would differ by a few patients from the one that was stopped for that level,
+and would be refused too.
 
 No message says that a study was stopped. Each site knows how far it has answered, and a masked total can be read only
 if every site has sent its true part.
@@ -15,6 +16,7 @@ from typing import Literal, NamedTuple
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 
+# How far a site has answered a study:
 # columns:  the site has sent no true part of any total for the result
 # in doubt: it has, but only behind the verdict on leverage, at which another site may have sent noise
 # answered: the result may have been read
@@ -24,7 +26,10 @@ UNSETTLED = ("columns", "in doubt")
 
 
 def settled(progress: Progress, some_site_held_back: bool) -> Progress:
-    """Return a study's final progress, which is decided when the next study is remembered."""
+    """Return a study's final progress, which is decided when the next study is remembered.
+
+    `some_site_held_back` says that a site did not send its true part, so that no total can have been read.
+    """
     if progress not in UNSETTLED:
         return progress
     return "stopped" if some_site_held_back or progress == "columns" else "answered"

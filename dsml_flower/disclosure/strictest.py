@@ -14,7 +14,7 @@ _CEILINGS = [setting.name for setting in fields(Policy) if setting.name.startswi
 
 
 def limits_of(policy: Policy) -> Limits:
-    """What a site tells the coordinator of its policy. An infinite limit is none."""
+    """Return what a site tells the coordinator of its policy. An infinite limit is left out."""
     limits: Limits = {name: int(getattr(policy, name)) for name in _FLOORS}
     for name in _CEILINGS:
         if math.isfinite(getattr(policy, name)):
@@ -23,6 +23,7 @@ def limits_of(policy: Policy) -> Limits:
 
 
 def strictest(limits_by_site: Iterable[Mapping[str, int | float]]) -> Policy:
+    """Return the policy with the highest of the sites' minimums and the lowest of their maximums."""
     settings = {name: getattr(UNRESTRICTED, name) for name in (*_FLOORS, *_CEILINGS)}
     for limits in limits_by_site:
         for name in limits.keys() & _FLOORS:

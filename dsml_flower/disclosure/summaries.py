@@ -1,4 +1,7 @@
-"""What a site leaves out when it describes its columns: rare names, small counts, and the means of few values."""
+"""What a site leaves out when it describes its columns: rare names, small counts, and the means of few values.
+
+A numeric column is *thin* if only a few patients, fewer than `min_cell`, have a value in it.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -18,6 +21,9 @@ def withheld_summary(
     """Return the summary without what fewer than `min_cell` patients stand behind, or the means of `thin` columns.
 
     `patients` is the same summary with counts of patients, where a patient can have several rows.
+
+    A summary's `labels` are the values of the outcome's column, and as a rule those are the classes. If the study maps
+    them to 0 and 1 with `positive`, the classes are in `outcomes`, and the labels are only named, without counts.
     """
     patients = patients or summary
     columns = tuple(
@@ -25,26 +31,32 @@ def withheld_summary(
         for column, column_patients in zip(summary.columns, patients.columns, strict=True)
     )
     withheld = [withheld_of(column) for column in columns if column.withheld]
-    labels = _named(patients.labels, min_cell)
     summary = with_condition_withheld(summary, min_cell)
-    summary = replace(summary, unnamed_labels=len(labels) < len(summary.labels))
-    if summary.unnamed_labels:
+
+    common_labels = _named(patients.labels, min_cell)
+    has_rare_labels = len(common_labels) < len(summary.labels)
+    if has_rare_labels:
         withheld.append(f"rare values of {quoted(summary.origin.label)}")
-    classes = summary.labels if summary.outcomes is None else summary.outcomes
-    patients_by_class = patients.labels if patients.outcomes is None else patients.outcomes
-    hidden = hidden_counts({name: count or 0 for name, count in patients_by_class.items()}, min_cell)
-    counts = {name: None if name in hidden else count for name, count in classes.items()}
-    if hidden:
+
+    patients_by_class = {name: count or 0 for name, count in _class_counts(patients).items()}
+    hidden_classes = hidden_counts(patients_by_class, min_cell)
+    rows_by_class = {name: None if name in hidden_classes else count for name, count in _class_counts(summary).items()}
+    if hidden_classes:
         withheld.append(CLASS_COUNTS)
+
+    summary = replace(summary, unnamed_labels=has_rare_labels)
     if summary.outcomes is None:
-        return replace(
-            summary, columns=columns, labels={name: counts[name] for name in labels}, withheld=tuple(withheld)
-        )
-    return replace(summary, columns=columns, labels=labels, outcomes=counts, withheld=tuple(withheld))
+        labels = {name: rows_by_class[name] for name in common_labels}
+        return replace(summary, columns=columns, labels=labels, withheld=tuple(withheld))
+    return replace(summary, columns=columns, labels=common_labels, outcomes=rows_by_class, withheld=tuple(withheld))
+
+
+def _class_counts(summary: Summary) -> Counts:
+    return summary.labels if summary.outcomes is None else summary.outcomes
 
 
 def with_condition_withheld(summary: Summary, min_cell: int) -> Summary:
-    """Return the summary with the columns of the study's condition described only roughly."""
+    """Return the summary with the columns that the study's `where` condition reads described only roughly."""
     condition = tuple(_condition_column(column, min_cell) for column in summary.origin.condition)
     return replace(summary, origin=replace(summary.origin, condition=condition))
 
@@ -60,7 +72,7 @@ def _condition_column(column: ConditionColumn, min_cell: int) -> ConditionColumn
         column,
         rows=2 ** (column.rows.bit_length() - 1) if measured else 0,
         values=dict.fromkeys(named),
-        # Beside one named value, it would tell whether any patient has the other answer.
+        # Beside just one named value, this flag would tell whether any patient has the other answer.
         rare_values=len(named) > 1 and (column.rare_values or len(named) < len(column.values)),
         codebook={code: digest for code, digest in column.codebook.items() if code in named},
         mean=column.mean if measured else None,
@@ -82,7 +94,7 @@ def _column(column: ColumnSummary, patients: ColumnSummary, min_cell: int, thin:
 
 
 def _named(counts: Counts, min_cell: int) -> Counts:
-    """The names that may be told. Agreeing on categories needs no counts."""
+    """Return the names that enough patients have, without their counts. Agreeing on categories needs none."""
     return {name: None for name, count in counts.items() if (count or 0) >= min_cell}
 
 

@@ -1,6 +1,9 @@
 """The counts of Table 1: which are withheld, and how closely the others may then be given.
 
 A table has a line for each level of a column. Its columns are the groups, and the last of them is all patients.
+
+A withheld count is given as a range. A large count *covers* for a small one by being withheld with it, so that the
+small one does not follow from a total (`covering.py`). A gap is a missing value.
 """
 
 from collections.abc import Sequence
@@ -63,6 +66,8 @@ class NoSmallCells(Rule):
 
         Without the declaration these would share one line. So that the two tables together show no more than one,
         that line is judged first, and is then divided as a table of its own.
+
+        `unnamed` flags the levels that no site could name.
         """
         rare = np.flatnonzero(unnamed[:-1])
         if not levels.are_declared or len(rare) == 0 or not self.applies(policy):
@@ -75,7 +80,7 @@ class NoSmallCells(Rule):
             return counts
 
         together = counts.at(rare[0])
-        if together.hidden[-1]:
+        if together.hidden[-1]:  # Even their sum over all patients is hidden, so each may be anything up to it.
             parts = Ranges(np.zeros(1), together.high, np.ones(1, bool))
         else:
             # A last line of no rows stands for the gaps.
@@ -88,7 +93,10 @@ class NoSmallCells(Rule):
         return counts
 
     def printable(self, counts: Ranges, policy: Policy) -> Ranges:
-        """A range that reaches down among the small counts begins at 0, and one that lies among them ends above."""
+        """Return the ranges widened for print, so that neither end is a small count.
+
+        With a min-group-rows of 5, the range 1 to 4 becomes 0 to 5, and 3 to 12 becomes 0 to 12.
+        """
         min_cell = policy.min_group_rows
         low = np.where(counts.hidden & (counts.low < min_cell), 0, counts.low)
         high = np.where(counts.hidden, np.maximum(counts.high, min_cell), counts.high)
@@ -121,6 +129,7 @@ NO_SMALL_CELLS = NoSmallCells()
 
 
 def _joined(left: Ranges, right: Ranges) -> Ranges:
+    """Return two tables of ranges side by side."""
     return Ranges(*(np.concatenate(pair, axis=-1) for pair in zip(left, right, strict=True)))
 
 

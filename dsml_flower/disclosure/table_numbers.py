@@ -10,11 +10,12 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 from dsml_flower.disclosure.small_counts import is_few
 
-_DIGITS_OF_SD = 3
+_DIGITS_OF_SD = 3  # significant digits, at most, where a count is hidden
 _MAX_DECIMALS = 6  # in which a measurement is looked for to have been recorded
 # In units of min-group-rows. Among so many patients, nobody can tell whose value lies at a given rank.
 _CROWD = 20
-_MIN_SCATTER = 0.001  # of the variance
+_MIN_SCATTER = 0.001  # of the variance: the other patients must make this much to blur a few far values
+_UNIT_TOLERANCE = 1e-3  # of a unit, by which a floating-point sum may miss a multiple of it
 
 
 class Spread(NamedTuple):
@@ -39,10 +40,10 @@ class EnoughBehindAMean(Rule):
     def count_behind(self, values: np.ndarray, patients: np.ndarray | None) -> list[int]:
         """Count the patients with a value, those without the commonest value, and those without the commonest two.
 
-        A mean would give the number of the second away, and an SD that of the third.
+        In a column of 0 and 1, the mean gives the second count away. With three values, the SD gives the third.
         """
-        _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
-        ranks = np.argsort(np.argsort(-counts, kind="stable"))[kinds]
+        _, value_of_row, counts = np.unique(values, return_inverse=True, return_counts=True)
+        ranks = np.argsort(np.argsort(-counts, kind="stable"))[value_of_row]
         if patients is None:
             return [int(np.sum(ranks >= commonest)) for commonest in range(3)]
         return [len(np.unique(patients[ranks >= commonest])) for commonest in range(3)]
@@ -61,6 +62,7 @@ class EnoughBehindAMean(Rule):
             pooled = behind[:, :-1][:, groups]
             # With repeats, two groups may hold the same patients.
             patients = pooled.max(axis=1) if has_repeats else pooled.sum(axis=1)
+            # A group helps if it adds to a count that is still too small, or if the pool is one group alone.
             would_help = behind[patients < min_cell, :-1].any(axis=0)
             if np.count_nonzero(sizes[groups]) < 2:
                 would_help |= sizes > 0
@@ -71,7 +73,10 @@ class EnoughBehindAMean(Rule):
         return hidden
 
     def differ_only_by_site(self, apart: np.ndarray, sds: np.ndarray, policy: Policy) -> np.ndarray:
-        """Flag the groups whose values vary, though within no site. Each is then a whole site's, which may be tiny."""
+        """Flag the groups whose values vary, though within no site. Each is then a whole site's, which may be tiny.
+
+        `apart` counts each group's patients who differ from the commonest value at their own site.
+        """
         return (apart == 0) & (sds > 0) & (policy.min_group_rows > 1)
 
     def decimals(self, group: Spread, overall: Spread) -> int | None:
@@ -83,20 +88,20 @@ class EnoughBehindAMean(Rule):
         if group.rows < 2 or group.squares == 0:
             return None
         sd = math.sqrt(group.squares / (group.rows - 1))
-        steps = [_unit_of(group.rows * group.mean) / group.rows]
+        shifts_by_one_value = [_unit_of(group.rows * group.mean) / group.rows]
         if overall.rows > 1:
             overall_sd = math.sqrt(overall.squares / (overall.rows - 1))
-            steps.append(max(abs(group.mean - overall.mean), abs(sd - overall_sd)) / overall.rows)
+            shifts_by_one_value.append(max(abs(group.mean - overall.mean), abs(sd - overall_sd)) / overall.rows)
         decimals = _DIGITS_OF_SD - 1 - math.floor(math.log10(sd))
-        if max(steps) > 0:
-            decimals = min(decimals, -math.ceil(math.log10(max(steps))))
+        if max(shifts_by_one_value) > 0:
+            decimals = min(decimals, -math.ceil(math.log10(max(shifts_by_one_value))))
         return decimals
 
 
 def _unit_of(total: float) -> float:
-    """The largest of 1, 0.1, 0.01 and so on of which the total is a multiple, or 0."""
+    """Return the largest of 1, 0.1, 0.01 and so on of which the total is a multiple, or 0."""
     for decimals in range(_MAX_DECIMALS + 1):
-        if abs(total - round(total, decimals)) < 1e-3 * 10.0**-decimals:
+        if abs(total - round(total, decimals)) < _UNIT_TOLERANCE * 10.0**-decimals:
             return 10.0**-decimals
     return 0.0
 
@@ -139,6 +144,7 @@ class NoDominatedMean(Rule):
         return Outlying(has_dominant, is_far.sum(), scatter > _MIN_SCATTER)
 
     def is_dominated(self, outlying: Outlying, policy: Policy) -> np.ndarray:
+        """Flag the groups in which one patient dominates, or a few lie far out and the others are all but equal."""
         dominant, far_patients, scatter = map(np.asarray, outlying)
         return (dominant > 0) | (is_few(far_patients, policy.min_group_rows) & (scatter == 0))
 
@@ -166,6 +172,7 @@ class NoDominatedMean(Rule):
             return hidden | dominated[:-1]
         shown = np.flatnonzero(~hidden[:-1] & (sizes[:-1] > 0))
         hidden = hidden.copy()
+        # If the hidden groups are dominated together, the smallest shown group joins them.
         if dominated[-1] and not hidden[-1] and len(shown) > 0:
             hidden[shown[sizes[shown].argmin()]] = True
         return hidden
@@ -183,7 +190,8 @@ class NoQuartileOfOnePatient(Rule):
     def allowed(self, rows: int, patients: int, rows_of_a_patient: int, policy: Policy) -> Quartiles:
         """Return the quartiles that a total may give, and how many values each is the mean of.
 
-        The windows leave as many values outside, or the mean and the SD would give the rest.
+        A window's worth of values must lie outside all the windows, or the mean and the SD would give those values.
+        So three quartiles take four windows, and a median takes two.
         """
         window = policy.min_group_rows * rows_of_a_patient
         if policy.min_group_rows == 1 or patients >= _CROWD * policy.min_group_rows:
@@ -195,9 +203,10 @@ class NoQuartileOfOnePatient(Rule):
         return Quartiles((), window)
 
     def in_lumps(self, values: np.ndarray, patients: np.ndarray | None, policy: Policy) -> np.ndarray | None:
-        """A site's own values, in order, with neighbours replaced by their mean, so that no bin can hold a few.
+        """Return a site's sorted values, with each run of neighbours (a lump) replaced by its mean.
 
-        None if they are too few for one lump.
+        A lump has enough patients, so no bin of a histogram can hold a few. The result is None if the patients are
+        too few for one lump.
         """
         ordered = np.sort(values)
         if policy.min_group_rows == 1 or len(values) == 0:

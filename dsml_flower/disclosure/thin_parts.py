@@ -1,6 +1,9 @@
 """Two folds' figures differ by the rows that one holds back, so a few patients in such a part would show.
 
 `min_cell` is the min-group-rows that binds the site's own part of a sum. It is 1 where only the total is judged.
+
+A *line* is a group of rows that a model's sums single out, such as a level. It is *thin* if a held-back part has only a
+few of its patients.
 """
 
 from collections.abc import Sequence
@@ -40,7 +43,7 @@ class NoThinParts(Rule):
         return all(patients_apart(column.values, table.patient_numbers, part, min_cell) >= min_cell for part in parts)
 
     def thin_lines(self, in_all: np.ndarray, by_part: np.ndarray, folds: Folds, min_cell: int) -> np.ndarray:
-        """Flags the lines that a site may name as too thin for these folds, from the patients behind each.
+        """Flag the lines that a site may name as too thin for these folds, from the patients behind each.
 
         A fold without any such patient counts like one with a few. A line that is rare in all rows is never named.
         """

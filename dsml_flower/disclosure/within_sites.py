@@ -5,6 +5,10 @@ the others at their site, however many rows stand behind it in the pooled fit. T
 
 The pooled Hessian less that one is the scatter of the sites' means. Of a few sites it can be solved for those means,
 and a tiny site's are nearly its rows. That site cannot stay out alone, since its sums would follow by subtraction.
+
+Here a line is *thin* if only a few patients differ in its column from the others at their site, and a site is *tiny* if
+it has fewer than min-rows patients. The *adjustment for site* is a second fit, with those intercepts, that is reported
+beside a pooled one.
 """
 
 from collections.abc import Mapping
@@ -55,7 +59,11 @@ class HiddenMeans(Limit[SiteAmongOthers]):
         )
 
     def stands_out(self, rows: ModelRows, root_between_sites: np.ndarray, policy: Policy) -> bool:
-        """Return whether this site is nearly alone in some direction of the sites' means, even among many."""
+        """Return whether this site is nearly alone in some direction of the sites' means, even among many.
+
+        That is its leverage among the sites. `root_between_sites` is R, where RR' is the inverse of the part of X'WX
+        that all the sites' means make.
+        """
         sums = rows.sums()
         return bool(np.square(sums @ root_between_sites).sum() > policy.max_leverage * sums[-1])
 
@@ -111,7 +119,10 @@ class NoThinLines(Rule):
     def left_out(
         self, counts: PatientsApart, schema: Schema, references: Mapping[str, int], policy: Policy, sites_needed: int
     ) -> Thin:
-        """Return what the adjustment leaves out. `references` has each category's reference level, by position."""
+        """Return what the adjustment leaves out. `references` has each category's reference level, by position.
+
+        `sites_needed` is the fewest sites that must add to the adjustment's sums.
+        """
         min_cell = policy.min_group_rows
         obstacle = _obstacle_of_sites(counts, schema, sites_needed)
         if obstacle is not None:
@@ -126,7 +137,10 @@ NO_THIN_LINES = NoThinLines()
 
 
 def _apart_in_number(values: np.ndarray, groups: np.ndarray | None) -> int:
-    """Count the patients off the commonest of the first rows' `values`. Of two values, count the rarer one's."""
+    """Count the patients whose value is not the commonest. Of just two values, count the rarer one's patients.
+
+    `values` may be only the first rows of a column. `groups` has the patient of every row.
+    """
 
     def count_patients(mask: np.ndarray) -> int:
         if groups is None:
@@ -143,6 +157,7 @@ def _apart_in_number(values: np.ndarray, groups: np.ndarray | None) -> int:
 
 def _apart_in_levels(codes: np.ndarray, groups: np.ndarray, n_levels: int) -> np.ndarray:
     """Count, for each level, the patients who have it or those who have another, whichever are fewer."""
+    # Each distinct pair of a patient and a level is coded as one number.
     pairs = np.unique(groups.astype(np.int64) * n_levels + codes)
     patients, levels = np.divmod(pairs, n_levels)
     has_one_level = np.bincount(patients)[patients] == 1
@@ -210,7 +225,8 @@ def obstacle_of_leverage(terms: list[str]) -> str:
 def sites_to_hide_among(design: Design) -> int:
     """Return how many sites hide a tiny one's means.
 
-    So many have over twice as many means, of the columns and the outcome, as their scatter has entries.
+    With p columns, the outcome among them, each site has p unknown means, and their scatter gives about p * p / 2
+    equations. Over 2p sites make the unknowns far more than the equations.
     """
     return max(2 * (design.width + 1) + 1, _FEWEST_TO_HIDE_AMONG)
 
