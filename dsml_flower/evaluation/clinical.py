@@ -1,6 +1,9 @@
 """The measures that a prediction model's paper reports, with their 95% intervals (Steyerberg and others, 2010).
 
 `effect` is the design effect of a patient's several rows, by which each variance is multiplied.
+
+Under a policy, a site's scores are *merged*: pooled into bins of several patients, with small counts rounded or
+withheld. *Unsure* rows are those that a count rounded to 0 may hide.
 """
 
 import math
@@ -18,6 +21,7 @@ Z = NormalDist().inv_cdf(0.975)
 THRESHOLDS = np.arange(1, 100) / 100  # of the decision curve
 _RISK_GROUPS = 10
 _MIN_GROUP_ROWS = 10
+_ROUNDING = 1e-9  # A cumulative count that falls short of its target by less than this has reached it.
 _MAX_EXPONENT = 700  # The exponential of much more would overflow.
 
 
@@ -52,6 +56,8 @@ def rounded_share(hits: float, n_rows: float, effect: float, unsure: Sequence[fl
     """Return a proportion whose counts are rounded. `unsure` are the hits and the misses too few to count.
 
     Where those outweigh the counted ones, the result is only a bound. Otherwise the interval allows for them.
+
+    For example, 100 hits in 100 rows with up to 4 uncounted misses give "over 96%".
     """
     more_hits, more_misses = unsure
     if not n_rows or (more_hits > hits and more_misses > n_rows - hits):
@@ -83,7 +89,7 @@ def mean_of(total: float, squares: float, n_rows: int, effect: float) -> Estimat
 
 def observed_over_expected(events: float, expected: float, n_rows: float, effect: float) -> Estimate:
     """Return the ratio, with the interval of Debray and others (2017), which takes the expected events as given."""
-    if expected > 0 and not events:  # Poisson's exact limit
+    if expected > 0 and not events:  # The exact upper limit is the Poisson mean at which no event has a chance of 2.5%.
         return Estimate(0.0, 0.0, float(-math.log(0.025) * effect / expected))
     if not (expected > 0 and 0 < events < n_rows):
         return Estimate(float(events / expected) if expected > 0 else None)
@@ -128,6 +134,7 @@ def calibration_line(bins: Ranked) -> tuple[np.ndarray, float]:
 
 
 def slope_of(line: np.ndarray, variance: float, effect: float) -> Estimate:
+    """Return the slope of a `calibration_line` with its interval, or nothing if it has no finite estimate."""
     return normal(line[0], variance * effect) if math.isfinite(variance) else Estimate()
 
 
@@ -155,7 +162,7 @@ def _group_starts(sizes: np.ndarray) -> list[int]:
         n_before = cumulative[starts[-1]] - sizes[starts[-1]]
         next_tenth = (n_before // group_size + 1) * group_size
         target = max(next_tenth, n_before + _MIN_GROUP_ROWS)
-        end = int(np.searchsorted(cumulative, target - 1e-9)) + 1
+        end = int(np.searchsorted(cumulative, target - _ROUNDING)) + 1
         if end >= len(sizes) or cumulative[-1] - cumulative[end - 1] < _MIN_GROUP_ROWS:
             return starts
         starts.append(end)
@@ -183,6 +190,7 @@ def decision_curve(bins: Ranked) -> list[Benefit]:
     n_rows = (cases + controls).sum()
     true_positives = np.append(0, cases.cumsum()) / n_rows
     false_positives = np.append(0, controls.cumsum()) / n_rows
+    # The risks fall, so this counts those at or above each threshold.
     treated = np.searchsorted(-risks, -THRESHOLDS, "right")
     odds = THRESHOLDS / (1 - THRESHOLDS)
     by_model = true_positives[treated] - false_positives[treated] * odds

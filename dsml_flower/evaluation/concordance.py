@@ -10,6 +10,8 @@ def concordant_pairs(times: np.ndarray, is_event: np.ndarray, risks: np.ndarray)
     """
     time_order = 2 * np.unique(times, return_inverse=True)[1] + ~is_event  # A censored time outlasts its ties.
     risk_ranks = np.unique(risks, return_inverse=True)[1]
+    # A row is in a concordant pair as an event with a later row of lower risk, or with an earlier event of higher risk.
+    # `_count_pairs` looks only for lower keys and ranks, so the times are reversed for one and the risks for the other.
     with_later_rows = _count_pairs(-time_order, risk_ranks, partners=slice(None))
     with_earlier_events = _count_pairs(time_order, risk_ranks.max() - risk_ranks, partners=is_event)
     concordant, comparable = is_event * with_later_rows + with_earlier_events

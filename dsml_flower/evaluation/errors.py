@@ -38,7 +38,10 @@ def is_centred(family: Family) -> bool:
 
 
 def unit_of(schema: Schema, n_rows: int) -> Unit:
-    """`n_rows` counts the rows of all sites."""
+    """Return the centre and the scale in which a site sums its errors. `n_rows` counts the rows of all sites.
+
+    Pairs of rows grow with the square of the rows, so a concordance's counts are divided by `n_rows`.
+    """
     if _is_judged_by_ranks(schema.family):
         return 0.0, float(n_rows)
     outcome = schema.design.feature(schema.outcome.column)
@@ -60,6 +63,7 @@ def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: Unit)
 
 
 def _concordance_sums(schema: Schema, table: Table, risks: np.ndarray, scale: float) -> RatioSums:
+    """Return one table's sums for Harrell's C: each row's concordant pairs over its comparable ones."""
     times = table.column(schema.options.time or "").values
     concordant, comparable = concordant_pairs(times, schema.encode_outcome(table) == 1, risks)
     return _ratio_sums(concordant / scale, comparable / scale, table.groups)
@@ -126,14 +130,16 @@ def error_measures(family: Family, sums: Mapping[str, RatioSums], n_rows: int, u
 
 
 def _concordance(sums: RatioSums) -> Estimate:
-    """Harrell's C."""
+    """Return Harrell's C with its interval, or nothing if no pair is comparable."""
     if not sums.denominator > 0:
         return Estimate()
     share, variance = _ratio(sums)
-    return normal(share, 4 * variance, 0, 1)  # Each pair stands in the sums of both its rows.
+    # Each pair stands in the sums of both its rows. As for any U-statistic of pairs, that doubles the standard error.
+    return normal(share, 4 * variance, 0, 1)
 
 
 def _rmse(sums: RatioSums, scale: float) -> Estimate:
+    """Return the root mean squared error. Its logarithm has a quarter of the variance of log MSE."""
     mean_square, variance = _ratio(sums)
     if not mean_square > 0:
         return Estimate(0.0)
@@ -141,6 +147,7 @@ def _rmse(sums: RatioSums, scale: float) -> Estimate:
 
 
 def _observed_over_expected(sums: RatioSums) -> Estimate:
+    """Return the observed total over the predicted one, with an interval on the log scale."""
     if not sums.denominator > 0:
         return Estimate(0.0)
     ratio, variance = _ratio(sums)

@@ -1,4 +1,9 @@
-"""The measures of a model of classes, from tallies. A measure that is undefined is None."""
+"""The measures of a model of classes, from tallies. A measure that is undefined is None.
+
+A *tally* has one site's counts and binned scores, or a masked total's. Under a policy, a site's scores are *merged*:
+pooled into bins of several patients, with small counts rounded or withheld. *Unsure* rows are those that a count
+rounded to 0 may hide. `effect` is a design effect: the factor by which a patient's several rows raise a variance.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +26,8 @@ _RECALLS = np.arange(1, 101) / 100
 _NOTABLE_SHARE = 0.05  # of a class, for rows that are too few to count
 _CALIBRATION_BINS = 10
 RARE = 0.8  # with so many rows in one class, accuracy says little
-_MIN_BALANCED_GAIN = 0.03
+# These two only decide when a model is warned of as no better than guessing. They are rules of thumb.
+_MIN_BALANCED_GAIN = 0.03  # in balanced accuracy, over chance
 _USEFUL_AUC = 0.6
 
 
@@ -54,6 +60,7 @@ def measures(
 
     by_class = list(_ranked_for(tallies, event).values())
     with_pairs = [bins for bins in by_class if bins.pairs]
+    # Of two classes only one is scored, and its bins are risks if the scores are probabilities.
     risks = by_class[0] if has_probabilities and by_class and n_classes == 2 else None
     # The summary measures take the finest bins that there are, and the curves take those that may be shown.
     finest = unmerged if unmerged and with_pairs else tallies
@@ -128,12 +135,14 @@ def _balanced_accuracy(tallies: Sequence[Tally], totals: np.ndarray, correct: np
     class_sizes = totals[present]
     n_correct = correct[present]
     balanced = float(np.mean(n_correct / class_sizes))
-    # Of several classes, a few mistakes in each are counted only in all.
+    # With several classes, each one's few mistakes may be rounded to none while the count over all classes has them.
     complete = [tally for tally in tallies if tally.is_merged and not tally.withheld]
     unassigned_mistakes = sum(int(tally.class_correct.sum()) - tally.correct for tally in complete)
     balanced -= unassigned_mistakes / totals.sum()
 
     more_right, more_wrong = _unsure(tallies)[:-1][present].T
+    # A class's recall may be too high if its uncounted mistakes could outnumber the counted ones, and too low if its
+    # uncounted right rows could. These are the most by which it may be so.
     shortfalls = np.where(more_wrong > class_sizes - n_correct, np.minimum(more_wrong / class_sizes, 1), 0)
     excesses = np.where(more_right > n_correct, np.minimum(more_right / class_sizes, 1), 0)
     if balanced == 1 or shortfalls.max() >= max(_NOTABLE_SHARE, excesses.max()):
@@ -175,6 +184,7 @@ def _of_ranks(by_class: dict[int, Ranked], tallies: Sequence[Tally], event: int,
     variances = []
     precisions = []
     for scored, bins in by_class.items():
+        # What was lost is scaled by the rows of the scored class, which are the controls if the bins were mirrored.
         members = bins.cases.sum() if event else bins.controls.sum()
         lost_area, lost_variance, lost_precision = lost[scored] / [members, members**2, members]
         area, variance = ranking.auc(bins)
@@ -214,9 +224,9 @@ def _confusion(tallies: Sequence[Tally], merged: bool) -> list[list[int | None]]
 
     With more, a cell that any site withheld is None. So is an empty cell of merged scores, which may hold a few rows.
     """
-    matrices = [tally.confusion for tally in tallies if len(tally.confusion) > 2 or not tally.withheld] or [
-        tallies[0].confusion
-    ]
+    matrices = [tally.confusion for tally in tallies if len(tally.confusion) > 2 or not tally.withheld]
+    if not matrices:
+        matrices = [tallies[0].confusion]
     total = np.sum(matrices, axis=0)
     unknown = (np.array(matrices) == WITHHELD).any(axis=0)
     if merged:
@@ -231,6 +241,7 @@ def _precisions(bins: Ranked) -> np.ndarray:
 
 
 def _mean_curve(grid: np.ndarray, heights: list[np.ndarray]) -> list[list[float]]:
+    """Return the points of the mean of the classes' curves, each of which is given as its heights on `grid`."""
     return np.column_stack([grid, np.mean(heights, axis=0)]).round(4).tolist()
 
 
@@ -299,13 +310,17 @@ def guessing_warnings(scores: Measured, where: str, weighted: bool = False) -> l
 
 
 def _share_in_words(scores: Scores, name: str) -> str:
+    """Return a measure as a percentage, with "over" or "under" before it if it is only a bound."""
     share = f"{getattr(scores, name):.1%}"
     bound = scores.figures[name].bound
     return f"{bound} {share}" if bound else share
 
 
 def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[Notice]:
-    """Guessing gives every row the classes' overall shares. That has an AUC of one half, and a known Brier score."""
+    """Warn if the AUC or the Brier score is hardly better than guessing.
+
+    Guessing gives every row the classes' overall shares. That has an AUC of one half, and a known Brier score.
+    """
     auc, low, _ = scores.figures["auc"]
     if auc is not None and auc < _USEFUL_AUC and (low is None or low <= 0.5):
         return [
@@ -317,6 +332,7 @@ def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[No
     if weighted or scores.partly_withheld or least_brier is None:
         return []
     shares = np.array([sum(count or 0 for count in line) for line in scores.confusion]) / scores.rows
+    # The Brier score of two classes counts only one class's squared error, which is half the sum over both.
     guess = (1 - shares @ shares) / (2 if len(shares) == 2 else 1)
     if least_brier <= guess:
         return []

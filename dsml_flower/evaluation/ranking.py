@@ -1,4 +1,9 @@
-"""What the order of the scores tells: AUC, average precision, and the score that reaches a sensitivity."""
+"""What the order of the scores tells: AUC, average precision, and the score that reaches a sensitivity.
+
+The scores come in bins. For the class that is *scored*, a bin's *cases* are its rows of that class, and its *controls*
+the others. Under a policy, a site's scores are *merged*: its cases and its controls are each pooled into bins of
+several patients, of which only the mean score is told.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +16,11 @@ from dsml_flower.models.probabilities import expit, logit
 from dsml_flower.models.tally import Tally
 
 _OFFSETS = np.array([-0.4, -0.2, 0.0, 0.2, 0.4])  # of the parts of a merged bin, in its widths
-_TIED_BIN = 3  # times the smallest bin of its class
+_TIED_BIN = 3  # A merged bin of over so many times the rows of the smallest is taken to hold equal scores.
+_ROUNDING = 1e-9  # It keeps a product that should be whole, such as 0.07 * 100, from being rounded up.
+_MIN_MARGIN = 1e-6  # by which a threshold clears the outermost score
+_MIN_MAGNITUDE = 1e-3  # A margin that is relative to a score takes the score to be at least this large.
+_CASES, _SCORE, _ROWS = 1, 2, 3  # columns of `Tally.bins`, after the scored class
 
 
 class Ranked(NamedTuple):
@@ -34,6 +43,7 @@ class Ranked(NamedTuple):
 
     @property
     def pairs(self) -> float:
+        """The number of pairs of a case and a control. Without any, no measure of ranking is defined."""
         return float(self.cases.sum() * self.controls.sum())
 
 
@@ -99,18 +109,19 @@ def spread_out(merged: Tally) -> Tally:
     pieces = []
     for scored in np.unique(merged.bin_classes):
         of_class = merged.bins[merged.bin_classes == scored]
-        controls = of_class[of_class[:, 1] == 0]
-        cases = of_class[of_class[:, 1] > 0]
-        pieces += _split_bins(controls, cases[:, 2], are_probabilities)
-        pieces += _split_bins(cases, controls[:, 2], are_probabilities)
+        controls = of_class[of_class[:, _CASES] == 0]
+        cases = of_class[of_class[:, _CASES] > 0]
+        pieces += _split_bins(controls, cases[:, _SCORE], are_probabilities)
+        pieces += _split_bins(cases, controls[:, _SCORE], are_probabilities)
     return replace(merged, bins=np.vstack(pieces))
 
 
 def _split_bins(bins: np.ndarray, opposite_scores: np.ndarray, are_probabilities: bool) -> list[np.ndarray]:
     """Split the bins of the cases, or of the controls, into equal pieces: one for each of `_OFFSETS`."""
-    scores = bins[:, 2]
-    sizes = bins[:, 3]
+    scores = bins[:, _SCORE]
+    sizes = bins[:, _ROWS]
     positions = logit(scores) if are_probabilities else scores
+    # The slope is the rise in score for each row, from the neighbouring bins. Times a bin's rows, it is its width.
     slopes = np.gradient(positions, sizes.cumsum() - sizes / 2) if len(bins) > 1 else np.zeros(len(bins))
     is_oversized = sizes > _TIED_BIN * sizes.min(initial=np.inf)
     is_tied = np.isin(scores, opposite_scores) | is_oversized | (slopes == 0)
@@ -118,7 +129,7 @@ def _split_bins(bins: np.ndarray, opposite_scores: np.ndarray, are_probabilities
     for offset in _OFFSETS:
         moved = positions + offset * slopes * sizes
         piece = bins / [1, len(_OFFSETS), 1, len(_OFFSETS)]  # Only the two counts are divided.
-        piece[:, 2] = np.where(is_tied, scores, expit(moved) if are_probabilities else moved)
+        piece[:, _SCORE] = np.where(is_tied, scores, expit(moved) if are_probabilities else moved)
         pieces.append(piece)
     return pieces
 
@@ -156,6 +167,7 @@ def precision_recall(bins: Ranked) -> tuple[np.ndarray, np.ndarray]:
 
 
 def average_precision(bins: Ranked) -> float:
+    """Return the area under the precision-recall curve, taken as a step function."""
     recall, precision = precision_recall(bins)
     return float(np.diff(recall, prepend=0) @ precision)
 
@@ -175,6 +187,7 @@ def average_precision_bounds(bins: Ranked) -> tuple[float, float]:
         n_bins = np.searchsorted(-edges[order], -scores, "right")
         return np.append(0, counts[order].cumsum())[n_bins]
 
+    # The precision at each case is worst with the fewest cases and the most controls that can score as high.
     fewest_cases = np.maximum(np.arange(1, len(low) + 1), count_reaching(bins.low, bins.cases, high))
     most_cases = count_reaching(bins.high, bins.cases, low)
     worst = fewest_cases / (fewest_cases + count_reaching(bins.high, bins.controls, low))
@@ -195,14 +208,15 @@ def cut_for(bins: Ranked, measure: str, share: float) -> float:
     scores = sign * bins.score
     edges = bins.low if sign == 1 else -bins.high
     order = np.argsort(-edges)
-    n_needed = math.ceil(share * counts.sum() - 1e-9)
+    n_needed = math.ceil(share * counts.sum() - _ROUNDING)
+    # The threshold must clear the far edge of the last bin that is needed. The outermost bin may have no such edge.
     edge = edges[order[np.searchsorted(counts[order].cumsum(), n_needed)]]
     if not np.isfinite(edge):
-        edge = scores.min() - max(np.ptp(scores), 1e-6)
+        edge = scores.min() - max(np.ptp(scores), _MIN_MARGIN)
     below = scores[scores < edge]
     if len(below):
         return float(sign * (edge + below.max()) / 2)
-    return float(sign * (edge - 1e-6 * max(abs(edge), 1e-3)))
+    return float(sign * (edge - _MIN_MARGIN * max(abs(edge), _MIN_MAGNITUDE)))
 
 
 def cut_between_means(bins: Ranked, measure: str, share: float, probabilities: bool) -> float:
@@ -212,9 +226,9 @@ def cut_between_means(bins: Ranked, measure: str, share: float, probabilities: b
     negated, group_of = np.unique(-positions[counts > 0], return_inverse=True)
     means = -negated
     cumulative = np.bincount(group_of, counts[counts > 0]).cumsum()
-    last = int(np.searchsorted(cumulative, math.ceil(share * counts.sum() - 1e-9)))
+    last = int(np.searchsorted(cumulative, math.ceil(share * counts.sum() - _ROUNDING)))
     if last + 1 < len(means):
         cut = (means[last] + means[last + 1]) / 2
     else:  # The outermost group is spread about as widely as the means are.
-        cut = means[last] - max(np.std(means if len(means) > 1 else positions), 1e-6)
+        cut = means[last] - max(np.std(means if len(means) > 1 else positions), _MIN_MARGIN)
     return float(expit(sign * cut) if probabilities else sign * cut)

@@ -1,4 +1,7 @@
-"""Logistic fits of one score, from sums: Platt's sigmoids (Platt, 1999), and the calibration slope (Cox, 1958)."""
+"""Logistic fits of one score, from sums: Platt's sigmoids (Platt, 1999), and the calibration slope (Cox, 1958).
+
+A *line* is a slope and an intercept, which turn a score into log odds.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +14,8 @@ _MAX_STEPS = 40
 _ROUNDING = 1e-10  # A relative difference below this is rounding error.
 _SEPARATED_LOSS = 1e-6  # A smaller loss means that the scores separate the classes.
 _MAX_LAST_STEP = 0.01  # A slope that still moves by this share of itself is growing without bound.
+_SINGULAR = 1e-12  # An eigenvalue of a Hessian below this share of the largest counts as 0.
+_BACKTRACKING = 3  # A step that raised the loss is divided by this.
 
 
 class LineSums(NamedTuple):
@@ -55,13 +60,14 @@ def fit_lines(
         gradients = np.where(improved[:, None], sums.gradient, gradients)
         hessians = np.where(improved[:, None, None], sums.hessian, hessians)
 
-        covariances = np.linalg.pinv(hessians, 1e-12, hermitian=True)
+        covariances = np.linalg.pinv(hessians, _SINGULAR, hermitian=True)
         newton_steps = -np.einsum("pij,pj->pi", covariances, gradients)
+        # This is the squared Newton decrement: the step's squared length in standard errors.
         converged = -np.einsum("pi,pi->p", newton_steps, gradients) < tolerance**2
         if converged.all():
             break
         # A step that raised the loss is tried again, shorter.
-        steps = np.where(improved[:, None], newton_steps, steps / 3)
+        steps = np.where(improved[:, None], newton_steps, steps / _BACKTRACKING)
 
     has_full_rank = np.linalg.det(hessians) > _ROUNDING * hessians[:, 0, 0] * hessians[:, 1, 1]
     slope_is_steady = np.abs(newton_steps[:, 0]) < _MAX_LAST_STEP * (1 + np.abs(lines[:, 0]))

@@ -26,7 +26,7 @@ def verdict(evaluations: Sequence[Evaluation], measure: Measure) -> Verdict:
         [evaluation.rows, evaluation.correct, evaluation.only_shared, evaluation.only_own] for evaluation in evaluations
     ]
     by_class = np.sum([_counts_by_class(evaluation) for evaluation in evaluations], axis=0)
-    present_classes = np.array([row for row in by_class if row[0]])
+    present_classes = np.array([stratum for stratum in by_class if stratum[0]])  # Its first count is its rows.
     gains: dict[VerdictMeasure, Gain | None] = {
         "accuracy": _paired_shares(np.sum(counts, axis=0, keepdims=True) / effect),
         "balanced_accuracy": _paired_shares(present_classes / effect) if len(present_classes) > 1 else None,
@@ -47,7 +47,10 @@ def _counts_by_class(evaluation: Evaluation) -> np.ndarray:
 
 
 def _in_words(gain: Gain | None, measure: VerdictMeasure) -> VerdictWords:
-    """A site that lacks a class has the same words as one with few of it: a masked study must not learn which."""
+    """Return the verdict that the gain's interval supports. For the Brier score, lower is better.
+
+    A site that lacks a class has the same words as one with few of it: a masked study must not learn which.
+    """
     if gain is None:
         return "too few of a class to tell"
     if gain.low > 0:
@@ -61,7 +64,11 @@ def _in_words(gain: Gain | None, measure: VerdictMeasure) -> VerdictWords:
 
 
 def _paired_shares(strata: np.ndarray) -> Gain:
-    """Return the gain in the share of correct rows, averaged over strata, with Bonett and Price's 95% interval."""
+    """Return the gain in the share of correct rows, averaged over strata, with Bonett and Price's 95% interval.
+
+    Each stratum is four counts: its rows, those that the shared model gets right, those that only it gets right, and
+    those that only the site's own does. The interval adds one row to each of the last two.
+    """
     n_rows, correct, only_shared, only_own = strata.T
     better = (only_shared + 1) / (n_rows + 2)
     worse = (only_own + 1) / (n_rows + 2)

@@ -1,4 +1,8 @@
-"""The census: the trip in which sites with rules for the total first learn how many patients they are among."""
+"""The census: the trip in which sites with rules for the total first learn how many patients they are among.
+
+A site has *rules for the total* if its policy lets the rules on small numbers be judged on a masked total over all
+sites, and not on its own rows.
+"""
 
 from typing import Annotated, NamedTuple
 
@@ -39,7 +43,7 @@ class CountPatients(CensusRequest[Headcount], name="census.CountPatients"):
     """Asks for the counts from which the census is made."""
 
     parts: PositiveInt  # of the split
-    states: dict[str, str]  # of the sites' memories, by site, since those have a say in who objects
+    states: dict[str, str]  # by site, a digest of its memory of earlier studies, which has a say in whether it objects
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"part_rows": (self.parts,), "part_patients": (self.parts,), "groups": (1,), "objecting_sites": (1,)}

@@ -1,4 +1,13 @@
-"""The messages by which sites with rules for the total compare a study's sets of patients with earlier ones."""
+"""The messages by which sites with rules for the total compare a study's sets of patients with earlier ones.
+
+A study's *sets* are the groups of rows whose sums it shows. It is *near* earlier studies if sums and differences of its
+sets and theirs leave only a few patients. That follows from their *overlaps*, the rows that each two sets share, and
+from *checksums* that count the patients in a difference. Both are added under masks, and each site judges the totals
+against its *memory* of earlier studies.
+
+If no one site remembers all the earlier sets, the totals that each kept of them are *gathered* in the same trip. A
+study is *unsettled* while it is not known whether its result was read.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -56,9 +65,11 @@ class OverlapPlan:
         return self.earlier_sets[-self.gathered :] if self.gathered else []
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        """Return the shapes of the `Overlaps`. A *division* cuts the rows into sets, as a category into its levels."""
         divisions = divisions_of(schema, self.split, self.detail)
         n_sets = sum(division.size for division in divisions if division.shows_sums)
         n_groups = sum(division.size for division in divisions if division.name)
+        # Checksums are also taken of each summed column, of the rows behind the slopes, and of each mean in a group.
         n_columns = len(summed_features(schema))
         if has_slopes(schema, self.detail):
             n_columns += 1

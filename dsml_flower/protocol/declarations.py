@@ -46,6 +46,7 @@ def _read_declarations(reply: Any) -> dict[str, tuple[Discloses, ...]]:
         raise Undeclared(
             f"{reply.__name__} does not declare what {listed(undeclared)} discloses. Annotate it with Discloses."
         )
+    # An array inside a tuple or a dict could be neither masked nor sent as one. Only the field `arrays` holds several.
     nested = [name for name in by_field if name != "arrays" and np.ndarray in get_args(hints[name].__origin__)]
     if nested:
         raise Undeclared(f"In {reply.__name__}, {listed(nested)} holds several arrays. Give each a field of its own.")
@@ -56,6 +57,7 @@ def _read_declarations(reply: Any) -> dict[str, tuple[Discloses, ...]]:
 
 
 def _kinds_in(by_field: dict[str, tuple[Discloses, ...]]) -> set[Kind]:
+    """Return every kind of disclosure that any of the fields declares."""
     return {declaration.kind for declared in by_field.values() for declaration in declared}
 
 

@@ -1,4 +1,7 @@
-"""Under ⟦cohort⟧ and rules for the total: which columns have gaps, without a word of where or how many."""
+"""The masked count of the sites at which a column has missing values (*gaps*), without a word of where or how many.
+
+It is asked under ⟦cohort⟧, which must keep all the rows of an earlier study, of sites whose rules judge the total.
+"""
 
 from typing import Annotated
 
@@ -11,12 +14,16 @@ from dsml_flower.tables.schema import Schema
 
 
 class SitesWithGaps(Sums, name="gaps.SitesWithGaps"):
+    """For each column, 1 if the site has a gap in it within the cohort."""
+
     sites: Annotated[
         np.ndarray, Discloses("counts", "how many sites lack a value of each column within a cohort", of_sites=True)
     ]
 
 
 class FindGaps(CensusRequest[SitesWithGaps], name="gaps.FindGaps"):
+    """Asks which of these columns have gaps within the cohort."""
+
     columns: tuple[str, ...]
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:

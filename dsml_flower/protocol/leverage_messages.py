@@ -1,6 +1,11 @@
 """The messages by which sites with rules for the total learn whether a patient of theirs has too much leverage.
 
 Each is masked, so a flag reaches the coordinator only as a number of sites.
+
+A patient of high leverage *carries* a term: its coefficient nearly gives their outcome away. A fit is in *doubt* if a
+site's own rows cannot rule that out. X'X is then added over the sites, and each judges its patients against it. The
+*adjustment* for site is an extra fit with an intercept for each site, and a *tiny* site has too few patients to tell
+their means.
 """
 
 from typing import Annotated
@@ -60,6 +65,8 @@ class OfFits(Body):
 
 
 class Products(Sums):
+    """A site's X'X for each fit."""
+
     products: Annotated[np.ndarray, Discloses("moments", "sums of products of the predictors, if leverage is in doubt")]
 
 
@@ -77,6 +84,8 @@ class SumProducts(OfFits, SumsRequest[Products], name="leverage.SumProducts"):
 
 
 class Objections(Sums):
+    """A site's flags, each 1 if it objects for that cause. Their total counts the sites that do."""
+
     sites: Annotated[np.ndarray, Discloses("counts", "how many sites hold a patient who carries a term", of_sites=True)]
 
 
@@ -87,12 +96,13 @@ class Verdict(SumsRequest[Objections]):
 
 
 class JudgeTerms(OfFits, Verdict, name="leverage.JudgeTerms"):
-    """Each fit has a flag for each possible cause, and a last one for a tiny site that stands out.
+    """Asks for a site's objections, given all sites' X'X.
 
-    An objection to an `adjustment` spoils only the next reply.
+    Each fit has a flag for each of the schema's `possible_causes`, and a last one for a tiny site whose means stand
+    out. An objection to an `adjustment` spoils only the next reply.
     """
 
-    roots: np.ndarray
+    roots: np.ndarray  # for each matrix X'X, an R with RR' its inverse, so that a row x has the leverage |xR|²
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"sites": (len(self.fits), len(possible_causes(schema)) + 1)}

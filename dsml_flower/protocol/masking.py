@@ -39,6 +39,7 @@ class PairKey(NamedTuple):
 
 
 def key_fingerprint(public_key: str) -> str:
+    """Return a short digest of a public key, by which an operator lists the sites that it will mask with."""
     return hashlib.sha256(bytes.fromhex(public_key)).hexdigest()[:32]
 
 
@@ -56,7 +57,7 @@ class SiteKey:
         return hmac.digest(key, circumstances.encode(errors="backslashreplace"), "sha256").hex()
 
     def pair_keys(self, site_name: str, peers: Sequence[Peer]) -> list[PairKey]:
-        """Return the key that this site shares with each other one. Every key depends on the whole roster."""
+        """Return the key that this site shares with each other one. Each depends on the whole list of `peers`."""
         roster_digest = hashlib.sha256(to_json(tuple[Peer, ...], tuple(peers)).encode()).digest()
         keys = []
         for peer in peers:
@@ -84,6 +85,7 @@ def mask(reply: Total, pair_keys: Sequence[tuple[bool, bytes]], request: bytes, 
         values = getattr(reply, name)
         if not isinstance(values, np.ndarray):
             raise ValueError(f"{quoted(name)} is no array")
+        # Each value becomes a wide integer, as a row of 32-bit words (limbs), so that the pads cancel exactly.
         limbs = ring.limbs_of(np.append(values * weight, np.zeros(_CHECK_ZEROS, values.dtype)))
         zero_bytes = bytes(ring.LIMB_BYTES * limbs.size)  # Encrypting zeros gives the key stream itself.
         for adds, stream in streams:

@@ -1,4 +1,9 @@
-"""What every request and reply has in common."""
+"""What every request and reply has in common.
+
+In a masked study the *roster* lists the sites with their keys, and each pair of them derives from it the one-time masks
+(*pads*) that cancel in a total. A site has *rules for the total* (`on_totals`) if its policy lets the rules on small
+numbers be judged on a masked total over all sites. Otherwise it has *own rules*, which judge its own rows.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -21,8 +26,8 @@ from dsml_flower.tables.schema import Schema
 ACTION = "dsml"
 TRAIN = f"train.{ACTION}"
 QUERY = f"query.{ACTION}"
-ANY = ""  # of a request that only ever shares the trip of a later job
-MAX_PURPOSE = 500
+ANY = ""  # The type of a request that never travels alone. It joins the trip of a later job, whatever its type.
+MAX_PURPOSE = 500  # characters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,14 +73,15 @@ class Header:
     split: Split = field(default_factory=Split)
     fold: int | None = None  # the part of the rows that is held back
     also: int | None = None  # a second one, while settings are chosen for a fold
-    joins: NonNegativeInt = 0  # of the split's parts into fewer folds. A part is held back with those joined to it
+    # How many times two folds were merged into one. A part is held back with those that were joined to it.
+    joins: NonNegativeInt = 0
     schema: Schema | None = None  # None until the columns are agreed
     fingerprint: str = ""  # of the site's data, as the site gave it in the first trip
     peers: tuple[Peer, ...] = ()  # among whom sums are masked; empty if they are not
     own_rules: bool = False  # too few sites hide in the totals, so each is to hold its own part to its rules
     census: Census | None = None  # of all sites, once it has been taken
     cohort_id: Annotated[str, Field(pattern="^[a-z]{0,12}$")] = ""  # by which every site remembers this study's rows
-    rows_in_all: NonNegativeInt = 0  # of which the schema has the means and scales
+    rows_in_all: NonNegativeInt = 0  # the rows, over all sites, from which the schema's means and scales come
     unadjusted: bool = False  # each term of the model is also fitted by itself, which shows its levels' means
     left_out: tuple[str, ...] = ()  # the sites that add zeros to a masked total, in their turn under cv=sites
     weighted: bool = False  # a masked sum is to be multiplied by the site's rows
@@ -157,6 +163,7 @@ def _numbers_in(value: Any) -> Iterator[np.ndarray]:
 
 
 def _as_numeric_array(value: Any) -> np.ndarray | None:
+    """Return the value as an array of at least one axis, or None if it is not all numbers of one shape."""
     try:
         array = np.asarray(value)
     except ValueError:  # The list is ragged.
@@ -185,6 +192,7 @@ class Request(Body, ABC, Generic[Answer]):
 
     @property
     def asks_for_rows(self) -> bool:
+        """Whether the reply would hold whole rows, as a support vector does."""
         return "rows" in kinds_of(self.answer)
 
     def check(self, reply: Answer, schema: Schema) -> None:
@@ -206,7 +214,8 @@ Total = TypeVar("Total", bound=Sums)
 class SumsRequest(Request[Total]):
     """A request whose replies are only added up, and so can be masked."""
 
-    # A site without a row sends masked zeros, and no handler is run; unless the reply tells of the site itself.
+    # Whether the reply tells of the site itself, so that its handler must run even at a site without a row. Otherwise
+    # such a site sends masked zeros.
     counts_sites: ClassVar[bool] = False
 
     @abstractmethod
@@ -249,5 +258,5 @@ def kinds_sent(replies: Iterable[type[Reply]], masked: bool) -> Sent:
 
 
 def kinds_needed(replies: Iterable[type[Reply]]) -> list[Kind]:
-    """What a site must allow in order to take part."""
+    """Return the kinds of disclosure that a site must allow to take part. It may withhold the other replies."""
     return kinds_of(*(reply for reply in replies if not reply.may_be_withheld))

@@ -20,19 +20,21 @@ class Series(NamedTuple):
 
 
 class Bins(Sums):
+    """The counts of all the series' bins, one series after another, and a flag for each series that is withheld."""
+
     counts: Annotated[np.ndarray, Discloses("counts", "a number's values in each of some ranges, for its quantiles")]
     withheld: Annotated[np.ndarray, SITES_WITHHOLDING]
 
 
 class CountBins(SumsRequest[Bins], name="describe.CountBins"):
-    """A series has a bin up to each of its edges, that edge included, and one beyond the last."""
+    """Asks for a histogram of each series. It has a bin up to and including each edge, and one beyond the last."""
 
     doing = "counting values by range"
 
     series: tuple[Series, ...]
     sizes: tuple[NonNegativeInt, ...]  # the number of edges of each series
-    edges: np.ndarray
-    gaps_join: NonNegativeInt | None = None
+    edges: np.ndarray  # of all the series, one after another
+    gaps_join: NonNegativeInt | None = None  # the group that takes in the rows whose group is missing, if any does
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"counts": (len(self.edges) + len(self.series),), "withheld": (len(self.series),)}

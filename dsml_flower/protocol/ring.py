@@ -1,6 +1,7 @@
-"""Numbers as integers modulo a power of two, in which pads cancel exactly and a total is the same in any order.
+"""Numbers as integers modulo a power of two, in which masks cancel exactly and a total is the same in any order.
 
-An element is a row of 32-bit limbs, the lowest first. Rows are added as 64-bit integers, and `carried` at the end.
+An element is a row of 32-bit words, or *limbs*, the lowest first. Rows are added as 64-bit integers, and `carried` at
+the end. A float is held in fixed point: 1.5 is the integer 1.5 * 2^52.
 """
 
 from fractions import Fraction
@@ -28,6 +29,7 @@ def limbs_of(values: np.ndarray) -> np.ndarray:
 
 
 def _limbs_of_fractions(values: np.ndarray) -> np.ndarray:
+    """Return each fraction as a whole number of the exact unit, in two's complement."""
     integers = [int(value * _EXACT_UNIT) for value in values]
     max_bits = _LIMB_BITS * EXACT_LIMBS - _EXACT_SPARE_BITS
     if any(abs(integer).bit_length() > max_bits for integer in integers):
@@ -37,6 +39,7 @@ def _limbs_of_fractions(values: np.ndarray) -> np.ndarray:
 
 
 def _limbs_of_floats(values: np.ndarray) -> np.ndarray:
+    """Return each float as a whole number of 2^-52. A negative one has negative limbs, until they are `carried`."""
     if not np.abs(values).max(initial=0) < LARGEST:
         raise ValueError("a value is not finite, or is 2^53 or more")
     limbs = np.empty((len(values), FLOAT_LIMBS), np.int64)

@@ -31,7 +31,8 @@ class SitesFailed(RunError):
         self.bad_input = bad_input
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
-        return RunError, (str(self),)  # scikit-learn's worker processes hand errors back
+        """Pickle as a plain `RunError`, since scikit-learn's worker processes hand their errors back so."""
+        return RunError, (str(self),)
 
 
 def unusable(error: Exception) -> str:
@@ -45,7 +46,7 @@ class Roster:
     """The sites that are still in a study, and those that it goes on without."""
 
     names: dict[int, str]  # by node id
-    min_sites: int | None = None
+    min_sites: int | None = None  # with which the study may go on. If None, it may lose no site
     absent: dict[str, str] = field(default_factory=dict)  # the cause, by name
 
     @property
@@ -64,7 +65,11 @@ class Roster:
             raise SitesFailed(dict.fromkeys(strangers, cause))
 
     def require_present(self, expected: int | Sequence[str] | None, waited: float) -> None:
-        """Count each expected site that has not been heard of as lost."""
+        """Count each expected site that has not been heard of as lost.
+
+        `expected` has their names, or only their number. If it is None, two are needed, or `min_sites` if that is more.
+        `waited` is in seconds.
+        """
         heard = [*self.names.values(), *self.absent]
         cause = f"it did not connect within {waited:g} s. Start its SuperNode, or go on without it by min-sites."
         if expected is None or isinstance(expected, int):

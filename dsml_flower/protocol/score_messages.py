@@ -2,6 +2,11 @@
 
 A site makes one `Evaluation` of a classifier. In the clear it sends that. In a masked study it sends the same figures,
 under the same names, as its part of the `ScoreTotals`. A single number that is to be masked is an array of length 1.
+
+The *shared* model is the study's, and a site's *own* is the one that it would have trained alone. Under a policy,
+scores are *merged*: pooled into bins of several patients, with small counts rounded or withheld. *Unsure* rows are
+those that a count rounded to 0 may hide, and *lost* is what merging took from a measure, to be added back. A *small*
+site may add to a masked total, but its own rows fall short of a rule on figures.
 """
 
 import hashlib
@@ -147,6 +152,7 @@ class Evaluation(Reply, name="study.Evaluation"):
 
     @property
     def is_merged(self) -> bool:
+        """Whether a policy merged the scores. Only then are the bounds on unsure rows filled in."""
         return bool(self.unsure_right.size)
 
     def tally(self) -> Tally:
@@ -194,6 +200,7 @@ class Evaluate(Scoring, Request[Evaluation], name="study.Evaluate"):
 
 
 def _check_shapes(reply: Evaluation, n_classes: int) -> None:
+    """Raise ValueError unless each array has its shape, and each count by class is an integer."""
     arrays = vars(reply)
     for name in _CLASS_FIELDS:
         checked(arrays, name, (n_classes,), "i")
@@ -209,6 +216,7 @@ def _check_shapes(reply: Evaluation, n_classes: int) -> None:
 
 
 def _counts_add_up(reply: Evaluation) -> bool:
+    """Whether no count exceeds one that it is part of. A count that is `WITHHELD` is -1."""
     smallest_count = min(getattr(reply, name).min() for name in (*_CLASS_FIELDS, "confusion"))
     right_by_one_model = np.maximum(reply.class_only_shared, 0) + np.maximum(reply.class_only_own, 0)
     return bool(
@@ -291,7 +299,7 @@ class SumScores(Scoring, SumsRequest[ScoreTotals], name="totals.SumScores"):
 
 
 class SigmoidSums(Sums):
-    """For each line, the logistic loss and its derivatives by the slope and the intercept."""
+    """For each pair of classes, the logistic loss at its line, and its derivatives by the slope and the intercept."""
 
     loss: Annotated[np.ndarray, _SIGMOID]
     gradient: Annotated[np.ndarray, _SIGMOID]
@@ -392,7 +400,7 @@ class Judge(Scoring, Request[OwnFigures], name="scores.Judge"):
     """Asks a site that is scored whole for its own measures."""
 
     doing = Evaluate.doing
-    event: Annotated[int, Field(ge=0, le=1)] = 1
+    event: Annotated[int, Field(ge=0, le=1)] = 1  # which of two classes the measures are of
     beside_small_sites: bool = False  # those are in the total, so its figures less these must not give theirs exactly
 
 

@@ -33,7 +33,7 @@ def run_together(jobs: Sequence[Callable[[Exchange], Value]], exchange: Exchange
     """
     if len(jobs) == 1:
         return [jobs[0](exchange)]
-    stop = threading.Event()
+    stop = threading.Event()  # It tells a job that is still computing to give up.
     with cores.using(stop=stop):
         threads = [_JobThread(job) for job in jobs]
     try:
@@ -51,7 +51,8 @@ def run_together(jobs: Sequence[Callable[[Exchange], Value]], exchange: Exchange
 def _serve_waiting_jobs(threads: list["_JobThread"], exchange: Exchange) -> None:
     """Make one trip for all the waiting jobs that can share it, and run each of them until it needs another."""
     waiting = {thread: thread.trip for thread in threads if thread.trip is not None}
-    # A Flower message has only one type, so a job that needs another waits for a later trip.
+    # A Flower message has only one type, so a job that needs another waits for a later trip. The last job's type is
+    # taken. A request of the type ANY, which is the empty string, can travel under either.
     last_trip = list(waiting.values())[-1]
     message_type = last_trip.message_type or QUERY
     sharing = {thread: trip for thread, trip in waiting.items() if trip.message_type in (message_type, ANY)}
@@ -101,10 +102,12 @@ class _JobThread:
         self._thread = threading.Thread(target=copy_context().run, args=(self._run, job), daemon=True)
 
     def begin(self) -> None:
+        """Run the job until it first needs a trip, or ends."""
         self._thread.start()
         self._wait()
 
     def resume(self, replies: dict[str, wire.Content]) -> None:
+        """Give the job its replies, and run it until it needs another trip, or ends."""
         self._replies.put(replies)
         self._wait()
 
@@ -119,6 +122,7 @@ class _JobThread:
             self.result.result()  # one job's failure ends them all
 
     def _run(self, job: Callable[[Exchange], Any]) -> None:
+        """Run the job in its own thread, keep its result or its error, and tell the main thread that it has ended."""
         try:
             self.result.set_result(job(self._exchange))
         except BaseException as error:

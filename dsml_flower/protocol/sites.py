@@ -1,4 +1,8 @@
-"""The sites as a method sees them once the columns are agreed: a trip is one call."""
+"""The sites as a method sees them once the columns are agreed: a trip is one call.
+
+A site has *rules for the total* if its policy lets the rules on small numbers be judged on a masked total over all
+sites. The *census* is the masked trip that first counts their patients.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,7 +55,9 @@ class Totals:
     policy: Policy  # the strictest of those that are for the total. It allows everything if there is none
     sites_needed: int = 1  # the fewest among whom some site's policy lets its sum hide
     sizes: dict[str, OwnSize] = field(default_factory=dict)  # of the sites that tell theirs after the census
-    excess: float = 0.0  # of `class_mix.excess` over the sites, once they have compared themselves with the total
+    # The rows that would have to change class, beyond chance, to give every site the same mix of classes. It is known
+    # once the sites have compared themselves with the total.
+    excess: float = 0.0
     leverage: LeverageDoubts = LeverageDoubts()
 
     @property
@@ -73,9 +79,11 @@ class Federation:
         delivered: bool = True,
         idle: Mapping[str, str] | None = None,
     ) -> None:
-        """The types of the replies are noted in `heard`. A model that is not `delivered` will only be scored.
+        """`heard` is an ordered set, to which the type of each reply is added for the report of what was disclosed.
 
-        `idle` has the fingerprint of each site without a usable row. It is no member, and is asked only for its pads.
+        `delivered` is true of the final fit, which the sites are given, and false of a fold's, which is only scored.
+        `idle` has the fingerprint of each site without a usable row. Such a site is no member, but must still send
+        masked zeros, or the others' masks would not cancel.
         """
         assert header.schema is not None
         self.exchange = exchange
@@ -99,7 +107,10 @@ class Federation:
         return self._trip(by_site, self.header)
 
     def total(self, request: SumsRequest[Total], weighted: bool = False) -> Total:
-        """One trip, whose replies are added field by field; if `weighted`, each times its site's rows."""
+        """Make one trip, and add the replies field by field; if `weighted`, each times its site's rows.
+
+        It raises if a count in a masked total is of too few patients.
+        """
         total, _ = self.total_and_own(request, weighted)
         if self.totals is not None:
             counts = patient_counts(total, len(self.names) + len(self.idle))
@@ -149,6 +160,7 @@ class Federation:
         return run_together([partial(run, schema, job) for schema, job in jobs], self.exchange)
 
     def _trip(self, requests: Mapping[str, Request[Answer]], header: Header) -> dict[str, Answer]:
+        """Send each site its request, and return the checked replies."""
         first = next(iter(requests.values()))
         contents = self.encode(requests, None, header)
         replies = self.exchange(Trip(contents, first.message_type, first.doing))
@@ -182,6 +194,7 @@ class Federation:
 
 
 def _clear_total(replies: Collection[Sums], name: str, weighted: bool) -> Any:
+    """Add one field over replies that are not masked; if `weighted`, each times its site's rows."""
     total = 0.0
     for reply in replies:
         values = getattr(reply, name)

@@ -39,7 +39,7 @@ class Offer:
     min_cell: PositiveInt  # its min-group-rows
     limits: Limits  # all the numbers of its policy, by which the coordinator is to judge a total
     on_totals: bool  # its rules on small numbers are for the total, and not for its own part
-    in_every_part: tuple[int, ...]  # its numeric columns that `least` patients stand behind in each held-back part
+    in_every_part: tuple[int, ...]  # its numeric columns that `min_cell` patients stand behind in each held-back part
 
 
 class Introduction(Reply, name="study.Introduction"):
@@ -79,7 +79,9 @@ class Describe(Request[Introduction], name="study.Describe"):
     doing = "agreeing the columns"
 
     rows_wanted: bool = False  # said at once, so that no site discloses rows for a study that another will refuse
-    results_wanted: bool = False  # likewise, so that a site too small for them is not lost after a total
+    # Whether each site will be asked for results of its own. That too is said at once, so that a site too small for
+    # them is not lost after it has added to a total.
+    results_wanted: bool = False
     masked: bool = False  # a site that requires it answers so anyway
     among: tuple[str, ...] = ()  # the study's sites, if it names them. Any other tells only its name
 
@@ -141,7 +143,9 @@ class Propose(Request[Standing], name="study.Propose"):
     reads_table = False
 
     id: Annotated[str, Field(pattern="^[0-9a-f]{8}$")] | None = None  # the coordinator's, so that all sites share it
-    near: bool = False  # some site refused it as near an earlier study. This can ask for a yes, and is never one
+    # Some site refused the study as a few patients from an earlier one. This makes each site ask its operator whether
+    # to allow that. It never allows anything by itself.
+    near: bool = False
 
 
 class Closed(Reply, name="study.Closed"):

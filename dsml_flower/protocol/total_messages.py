@@ -1,4 +1,9 @@
-"""The messages by which a masked study learns as totals what another learns from each site."""
+"""The messages by which a masked study learns as totals what another learns from each site.
+
+A *line* is a group of rows that one of a model's sums can single out: a level, a class, a cell of an interaction, or
+the rows off a number's commonest value. The patients *behind* it are those in that group, and it is *thin* if they are
+few. The *jobs* are the fit to all rows, and then each fold's.
+"""
 
 from typing import Annotated
 
@@ -104,6 +109,8 @@ class TermTotals(Sums):
 
 
 class CountTerms(SumsRequest[TermTotals], name="totals.CountTerms"):
+    """Asks for the `TermTotals`. A site may stop counting at `enough`, the most that any policy asks."""
+
     doing = "counting the rows behind each term"
 
     folds: NonNegativeInt
@@ -118,7 +125,7 @@ class ThinLines(Reply, name="totals.ThinLines"):
     """Positions among the model's `column_lines` and then its `term_lines`."""
 
     thin: Annotated[
-        tuple[tuple[NonNegativeInt, ...], ...],  # for each of the split's joinings
+        tuple[tuple[NonNegativeInt, ...], ...],  # for each way of merging the parts into fewer folds
         Discloses("names", "the levels and terms that validation's fits must go without"),
     ]
     commonest: Annotated[tuple[NonNegativeInt, ...], Discloses("names", "the commonest level of each category")]
@@ -165,10 +172,14 @@ class Compare(SumsRequest[Unlikeness], name="totals.Compare"):
 
 
 class ClassWeights(Sums):
+    """Each class's sum of frequency weights."""
+
     weights: Annotated[np.ndarray, Discloses("moments", "the sum of each class's weights")]
 
 
 class SumWeights(SumsRequest[ClassWeights], name="totals.SumWeights"):
+    """Asks for the `ClassWeights`."""
+
     doing = "adding up the weights"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
@@ -185,6 +196,8 @@ class WeightedMoments(Sums):
 
 
 class SumWeightedMoments(SumsRequest[WeightedMoments], name="totals.SumWeightedMoments"):
+    """Asks for the `WeightedMoments`."""
+
     doing = "weighting the columns' means"
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
@@ -194,4 +207,5 @@ class SumWeightedMoments(SumsRequest[WeightedMoments], name="totals.SumWeightedM
 
 
 def _count_numeric(schema: Schema) -> int:
+    """Count the features that are numbers, and not categories."""
     return sum(feature.levels is None for feature in schema.design.features)

@@ -1,4 +1,8 @@
-"""The messages by which a masked study finds the sites that it may leave out in turn."""
+"""The messages by which a masked study finds the sites that it may leave out in turn.
+
+In its *turn* a site adds zeros, so the total with it less the total without it is its own sums. *The rest* are the
+sites that may take no turn. Their joint sums follow by subtraction too.
+"""
 
 from typing import Annotated
 

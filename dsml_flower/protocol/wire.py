@@ -43,6 +43,7 @@ class Stamp(NamedTuple):
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
+    """Return the arrays as a Flower record."""
     return ArrayRecord({name: _packed(np.asarray(array)) for name, array in arrays.items()})
 
 
@@ -56,6 +57,7 @@ def _packed(array: np.ndarray) -> Array:
 
 
 def from_record(record: ArrayRecord) -> Arrays:
+    """Undo `to_record`. Raise ValueError if an array is damaged."""
     try:
         with PARSER_LOCK:
             return {name: array.numpy() for name, array in record.items()}
@@ -92,6 +94,7 @@ def digest_of_request(request: Request, header: Header) -> bytes:
 
 
 def encode_reply(reply: Reply, stamp: Stamp) -> RecordDict:
+    """Return a site's reply as Flower's records. A sum also has its rows, under Flower's usual name."""
     declarations(type(reply))  # which raises for an undeclared field
     config = ConfigRecord({**_fields_of(reply), "dsml-stamp": to_json(Stamp, stamp)})
     content = RecordDict({"arrays": to_record(_arrays_of(reply)), "config": config})
@@ -120,7 +123,7 @@ def decode(kind: type[Decoded], content: RecordDict) -> Decoded:
     require_finite(arrays)
     values: dict[str, Any] = {}
     for name, hint in _hints(kind).items():
-        if name == "arrays":
+        if name == "arrays":  # A field of this name takes every array that no other field has.
             values[name] = arrays
         elif not _is_array(hint):
             values[name] = from_json(hint, _text(content, f"dsml.{name}"))
@@ -139,6 +142,7 @@ def _is_array(hint: Any) -> bool:
 
 
 def _read_hints(kind: Any) -> dict[str, Any]:
+    """Return the type of each field of a message, with its annotations."""
     hints = get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in fields(kind)}
 

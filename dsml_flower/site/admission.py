@@ -1,4 +1,9 @@
-"""The rules that the gate applies to a request before any work is done for it."""
+"""The rules that the gate applies to a request before any work is done for it.
+
+A site has *rules for the total* (`on_totals`) if its policy lets the rules on small numbers be judged on a masked total
+over all sites. Otherwise it has *own rules*, which judge its own rows. The *census* is the masked trip that counts the
+patients of all sites, and the *roster* (`header.peers`) lists a masked study's sites with their keys.
+"""
 
 from functools import partial
 
@@ -24,8 +29,10 @@ def admit(request: Request, rows: Rows) -> None:
     policy = rows.site.policy
     _require_protected_by_mods(request, rows)
     PATIENT_IS_KNOWN.require(Repeats.of(rows.table, for_owner=rows.site.simulated), policy)
-    _require_fellows(request, rows)
+    _require_sites_to_mask_among(request, rows)
     _require_enough_patients(request, rows)
+    # A study of an earlier cohort may not lose rows to missing values. Under rules for the total, the census asks
+    # about those under masks, so that no refusal points at a site.
     census_judges_cohort = rows.on_totals or (policy.on_totals and isinstance(request, Describe))
     if not census_judges_cohort:
         WHOLE_COHORT.require((rows.table.cohort_gaps, rows.header.options), policy)
@@ -53,28 +60,28 @@ def _require_protected_by_mods(request: Request, rows: Rows) -> None:
         raise Refusal("mods", "its mods protect one-shot SGD's average only. Use that, with no validation or masking.")
 
 
-def _require_fellows(request: Request, rows: Rows) -> None:
+def _require_sites_to_mask_among(request: Request, rows: Rows) -> None:
     """Require enough other sites to mask among, with keys that the policy accepts."""
     policy = rows.site.policy
     peers = rows.header.peers
     if not peers:
         if isinstance(request, SumsRequest):
-            ENOUGH_SITES.require(1, policy)
+            ENOUGH_SITES.require(1, policy)  # A sum in the clear is a total over one site.
         return
     ENOUGH_SITES.require(len({peer.key for peer in peers if not peer.stands_aside}), policy)
     KNOWN_KEYS.require({peer.name: key_fingerprint(peer.key) for peer in peers if peer.name != rows.site.name}, policy)
-    pair_keys(rows)  # it refuses a roster without the site's present line
+    pair_keys(rows)  # This raises unless the roster holds the site's own entry, as it would be made now.
 
 
 def _require_enough_patients(request: Request, rows: Rows) -> None:
     """Require enough patients: over all the sites if the rules are for the total, and otherwise here."""
     policy = rows.site.policy
     if rows.stands_aside and isinstance(request, Describe | SumsRequest | Deliver):
-        return  # it has nothing to tell
+        return  # It acts as if it had no rows, so it has nothing to tell.
     if rows.tells_roughly and isinstance(request, Describe) and not request.results_wanted:
-        return  # the total is not known yet
+        return  # It tells only names and a rough size, and the total is not known yet.
     if rows.on_totals and isinstance(request, CensusRequest):
-        return
+        return  # This is the trip that finds the total.
     sizes = sizes_in_total(rows.header) if rows.on_totals else rows.sizes
     if sizes.held_back == 0 or not sizes.rows:
         raise InputError("it has too few rows for this split. Use fewer folds or another share.")

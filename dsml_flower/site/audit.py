@@ -1,6 +1,7 @@
 """A site's audit log: a JSON line for each message, written before it goes and chained to the line before.
 
-No line holds a cell's value.
+Each line ends in its *seal*, a SHA-256 of the rest of it, which includes the seal of the line before. So a line that is
+changed or removed breaks the chain. The *head* is a second file with the last seal. No line holds a cell's value.
 """
 
 import codecs
@@ -45,13 +46,13 @@ class Line:
     sentence: str | None = None  # what went in place of a reply
     columns: tuple[str, ...] = ()  # that a study's first reply describes, with the label last
     withheld: tuple[str, ...] = ()
-    findings: tuple[str, ...] = ()  # of its audit of values, each as `column: kind`
+    findings: tuple[str, ...] = ()  # of the checks on its values, each as `column: kind`
     discloses: tuple[str, ...] = ()  # the kinds that the reply declares
     masked: tuple[str, ...] = ()  # those of them that were masked
     in_the_clear: tuple[str, ...] = ()  # and those that were not
-    only_as_totals: tuple[str, ...] = ()  # what they are, where they were masked
-    about_each_site: tuple[str, ...] = ()  # and where they were not
-    masked_with: tuple[str, ...] = ()  # in a study's first masked reply, each fellow site as `name: fingerprint`
+    only_as_totals: tuple[str, ...] = ()  # in words, what the masked fields hold
+    about_each_site: tuple[str, ...] = ()  # and what the others hold
+    masked_with: tuple[str, ...] = ()  # in a study's first masked reply, each of its sites as `name: fingerprint`
     shapes: dict[str, list[int]]
     bytes: int
     rows_disclosed: int
@@ -61,9 +62,9 @@ class Line:
     asked_by: str | None = None
     table: str | None = None
     approval: str | None = None
-    yes_to_near: str | None = None  # who allowed the study although it comes near an earlier one, and when
+    yes_to_near: str | None = None  # who allowed the study though it is a few patients from another, and when
     data_digest: str | None = None
-    copy: str | None = None
+    copy: str | None = None  # the path of the site's readable copy of the reply
     previous: str | None = None  # the seal of the line before, or a digest of all that came before the first seal
     seal: str | None = None  # a digest of the rest of this line
 
@@ -146,6 +147,7 @@ def append(folder: Path, site: str, run: int, types: list[str], facts: dict[str,
 
 
 def _ends_within_a_line(file: BinaryIO) -> bool:
+    """Whether the file has text after its last newline."""
     size = file.seek(0, os.SEEK_END)
     file.seek(max(size - 1, 0))
     return file.read() not in (b"", b"\n")
@@ -159,6 +161,7 @@ def _write_head(folder: Path, head: _Head) -> None:
 
 
 def _read_head(folder: Path) -> _Head | None:
+    """Return the head, or None if its file is missing or damaged."""
     with suppress(OSError, ValueError):
         seal, offset = (folder / HEAD_NAME).read_text().split()
         return _Head(seal, int(offset))

@@ -8,5 +8,6 @@ from dsml_flower.trainers.clusters import Clusters, cluster_means
 def cluster_means_of(rows: Rows, wanted: int) -> Clusters:
     """Return up to `wanted` clusters of the training rows, each of as many patients as the policy asks."""
     policy = rows.site.policy
+    # Where patients have several rows, this gives each row's patient, whose rows are averaged before clustering.
     patients = MEANS_OF_PATIENTS.patients_to_weigh_alike(rows.training, policy)
     return cluster_means(rows.X, rows.y, rows.cluster_parts, wanted, policy.min_group_rows, patients)

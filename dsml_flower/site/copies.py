@@ -16,6 +16,8 @@ _PLACEHOLDERS = "This reply holds names only: each column's `present`, `mean` an
 
 
 class Sent(NamedTuple):
+    """One reply, with the type of the request that it answers. `reply` is as it left, and `unmasked` as computed."""
+
     request: str
     fold: int | None
     reply: Reply
@@ -31,6 +33,7 @@ def keep(out: Path, run: int, digest: str, replies: list[Sent]) -> str:
 
 
 def _readable(sent: Sent) -> dict[str, Any]:
+    """Return one reply's entry in the copy."""
     readable: dict[str, Any] = {"in_reply_to": sent.request, "fold": sent.fold}
     if type(sent.reply) is Introduction:
         readable["note"] = _PLACEHOLDERS

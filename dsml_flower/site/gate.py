@@ -1,4 +1,8 @@
-"""The one way out of a site: every message is decoded, handled, held to the policy and logged here."""
+"""The one way out of a site: every message is decoded, handled, held to the policy and logged here.
+
+In a consortium, a study also needs its operator's approval. A study is *near* an earlier one if their sets of patients
+differ by so few that subtracting the results would reveal those. It is refused unless the operator accepts that.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -85,9 +89,9 @@ class _NotNamed(Refusal):
 class _Grant(NamedTuple):
     """What an operator has approved for a run. Outside a consortium it is empty, and only the policy binds."""
 
-    scope: Scope | None = None
+    scope: Scope | None = None  # the columns and the types of reply that are allowed
     study_folder: Path | None = None
-    accepted_near: frozenset[str] = frozenset()
+    accepted_near: frozenset[str] = frozenset()  # the earlier runs that this study may be near
 
 
 class _Visit:
@@ -162,11 +166,13 @@ class _Visit:
         return self._serve_without_table(request, call, handler)
 
     def _decode(self, content: wire.Content) -> tuple[Request, Header, Callable[..., Reply]]:
+        """Return the request, its header, and the function that handles its type."""
         try:
             request_type, handler = handler_for(wire.type_of(content))
             request = wire.decode(request_type, content)
             header = wire.header_of(content)
-            # Under another action, a request could pass by the mods that guard its own.
+            # Flower's mods (its middleware) are chosen by the message's type, which is called its action. Under
+            # another action, a request could pass by the mods that guard its own.
             if request_type.message_type not in (self.message_type, ANY):
                 raise ValueError("it came under the wrong action")
         except ValueError as error:
@@ -174,8 +180,9 @@ class _Visit:
         return request, header, handler
 
     def _serve_without_table(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:
+        """Answer a request that reads no data, such as one that proposes or closes a study."""
         reply = handler(request, call)
-        if isinstance(reply, Standing):
+        if isinstance(reply, Standing):  # It holds the operator's decision on a proposed study.
             self.study_facts["approval"] = reply.id
             self.reply_facts = {"sentence": f"{reply.state}. {reply.reason}".strip()}
             if reply.state != "approved":
@@ -206,6 +213,8 @@ class _Visit:
             raise Refusal("undeclared", str(error)) from None
         self._note_reply(reply, call.header)
 
+        # Sums are masked here, if the study is masked. A site that has objected to the model sends noise instead, and
+        # only a true reply is noted in its memory of how far the study has been answered.
         true_reply = as_sent(reply, request, rows) if isinstance(reply, Sums) else reply
         sent = self._objector.to_send(true_reply, reply, request, rows)
         if sent is true_reply:
@@ -306,6 +315,7 @@ def _as_error(error: Exception, site_name: str) -> Any:
 
 
 def _log(error: Exception) -> None:
+    """Write the error to the site's own log, at a level that says whether its operator need act."""
     if isinstance(error, _NotNamed):
         return
     if isinstance(error, LabelIsMeasurement):  # It is no fault of the site's, and its operator has nothing to do.

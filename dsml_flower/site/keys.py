@@ -1,4 +1,9 @@
-"""A site's lasting key, and its line in a masked study's roster."""
+"""A site's lasting key, and its entry in the roster: the list of a masked study's sites that each is sent.
+
+Each pair of sites derives its one-time masks (*pads*) from their keys, the whole roster and the request. If one pad
+covered two different replies, their difference could be read. So each entry has a nonce that changes with whatever
+could change the site's reply to the same request.
+"""
 
 import json
 import platform
@@ -39,18 +44,20 @@ def secret_in(folder: Path) -> bytes:
 
 
 def keep(folder: Path, secret: bytes) -> None:
+    """Write the secret to the site's folder, where only its own account can read it."""
     text = json.dumps({"format_version": FORMAT_VERSION, "x25519": secret.hex()})
     write_atomically({folder / FILE_NAME: text.encode()}, 0o600)
 
 
 def key_of(rows: Rows) -> SiteKey:
+    """Return the site's key: from the secret that it was given, or else from the one in its folder."""
     if rows.site.secret is None and rows.site.out is None:
         raise InputError("it has no folder to keep a key for masking in. Give add_handlers one, with out=.")
     return SiteKey(rows.site.secret or secret_in(rows.site.out or Path()))
 
 
 def roster_line(rows: Rows, key: SiteKey) -> Peer:
-    """Return the site's line in the roster. Its nonce, and so every pad, changes with whatever could change a reply."""
+    """Return the site's entry in the roster: its name, public key, nonce, and bounds on its number of patients."""
     site = rows.site
     n_patients = rows.table.patients()
     state = (rows.fingerprint, site.policy, site.device, site.settings, name_of_memory(rows), _machine())
@@ -67,6 +74,7 @@ def _machine() -> tuple[str, ...]:
 
 
 def _processor() -> list[str]:
+    """Return the processor's model and instruction sets, without what varies from one moment to the next."""
     cpuinfo = Path("/proc/cpuinfo")
     if not cpuinfo.exists():
         return [platform.processor()]

@@ -1,4 +1,8 @@
-"""The rules that the gate applies to a reply, by what its fields declare."""
+"""The rules that the gate applies to a reply, by what its fields declare.
+
+A site has *rules for the total* (`on_totals`) if its policy lets the rules on small numbers be judged on a masked total
+over all sites. Otherwise it has *own rules*, which judge its own rows.
+"""
 
 import math
 
@@ -31,7 +35,7 @@ def release(reply: Reply, rows: Rows) -> np.ndarray:
 
     NO_WHOLE_ROWS.require(RowsInReply(declared=declares_rows), policy)
     if _holds_clear_sums(reply, in_the_clear):
-        ENOUGH_SITES.require(1, policy)
+        ENOUGH_SITES.require(1, policy)  # A sum in the clear is a total over one site.
     if in_the_clear & {"results", "rows"}:
         ENOUGH_PATIENTS.require(rows.sizes, policy)
     if not for_the_total:
@@ -40,6 +44,7 @@ def release(reply: Reply, rows: Rows) -> np.ndarray:
     if not rows.on_totals:
         require_no_patient_stands_out(kinds_of(type(reply)), rows)
 
+    # A declaration can be wrong, so the reply is searched for rows too, but for those sent while columns are agreed.
     if isinstance(reply, Introduction | ColumnTotals) or not len(rows.training_indices):
         return np.empty(0, int)
     row_indices = rows.training_indices[rows_in(reply, rows)]
@@ -69,11 +74,12 @@ def _holds_clear_sums(reply: Reply, in_the_clear: set[Kind]) -> bool:
 
 
 def _require_safe_hessians(reply: Reply, rows: Rows, policy: Policy, for_the_total: bool) -> None:
-    """Refuse a Hessian that is too wide for its patients, or has a line that only a few stand behind."""
+    """Refuse a Hessian that has too many columns for its patients, or a level or term that only a few have."""
     for declared, matrix in numbers_disclosed(reply):
         if declared.kind != "hessians":
             continue
         is_square = matrix.ndim == 2 and len(matrix) == matrix.shape[1]
+        # A column whose diagonal entry is 0 holds nothing. Any other shape counts as the square of as many entries.
         n_columns = np.count_nonzero(matrix.diagonal()) if is_square else math.isqrt(matrix.size)
         if for_the_total and is_square:
             n_columns = len(matrix)  # the same at every site, or a refusal would tell which of them have rows

@@ -1,7 +1,12 @@
 """Searching a reply for the site's training rows, since a declaration can be wrong.
 
 It finds encoded rows in the usual layouts, and a whole column, encoded or raw, in any. It finds no transformed row.
-Counts and sums take round values by chance, so a column of round values is found only in the order of its rows.
+
+To be fast it looks at one *key column*, the one that best tells rows apart. Only the lines of an array that match in
+that column are compared in full, and a few of its values (a *probe*) stand for the whole column.
+
+A *round* value is a multiple of 1/64, such as 3 or 2.5. Counts and sums take those by chance, so a column of round
+values is found only by a *run*: its first cells, in the order of their rows.
 """
 
 from collections.abc import Iterator
@@ -19,11 +24,12 @@ from dsml_flower.trainers.row_keys import is_row_of
 
 _PROBES = 16  # the values of a column that are looked for
 _MAX_MISSES = 4  # of those, in an array that still counts as holding it
-_SAMPLE_ROWS = 200
-_FEWEST_COARSE_ROWS = 10
-_CACHED_CELLS = 2**15
+_SAMPLE_ROWS = 200  # from which the key column is chosen
+_FEWEST_COARSE_ROWS = 10  # lines that must all match, where the values are too coarse for one match to prove anything
+_CACHED_CELLS = 2**15  # compared at a time, so that they stay in the processor's cache
 _FINEST_ROUND_STEP = 2.0**-6  # halves and quarters are round too
-_ROWS_IN_A_RUN = 64
+_ROWS_IN_A_RUN = 64  # at least
+_MAX_EXTRA_COLUMNS = 2  # beside a row: an intercept and a label
 
 
 class _Probe(NamedTuple):
@@ -49,15 +55,20 @@ def rows_in(reply: Reply, rows: Rows) -> np.ndarray:
     if not width:
         return is_held
     arrays = _arrays_to_search(reply, rows)
+
+    # Arrays that are declared as rows or as means are compared whole. A mean of one row is that row.
     points = [array for kind, array in arrays if kind in ("rows", "means") and array.shape[1:] == (width,)]
     if points:
         is_held = is_row_of(rows.X, np.vstack(points))
         if "rows" in kinds_of(type(reply)):
             return is_held
+
+    # The other arrays are searched for the whole key column, and then for single rows.
     for kind, array in arrays:
         if array.dtype.kind != "f" or array.size < width or any(array is searched for searched in points):
             continue
         key_column = rows.keep("search", lambda: _key_column(rows))
+        # Counts are searched only for the column as it is encoded, which is the first probe.
         probes = key_column.probes[:1] if kind == "counts" else key_column.probes
         if kind != "means" and any(_holds_column(array, probe, n_rows) for probe in probes):
             return np.ones(n_rows, bool)
@@ -72,7 +83,8 @@ def _arrays_to_search(reply: Reply, rows: Rows) -> list[tuple[str, np.ndarray]]:
     arrays: list[tuple[str, np.ndarray]] = [(declared.kind, array) for declared, array in numbers_disclosed(reply)]
     if not (rows.on_totals and isinstance(reply, Sums)):
         return arrays
-    # The line of a level that one patient has here is that row. The total, whose lines are counted, hides it.
+    # In X'X or a Hessian, the line for a level that only one patient has here is that patient's row. But this reply is
+    # seen only in a masked total, in which the patients with each level have been counted and found enough.
     if isinstance(reply, Products):
         return []
     return [(kind, array) for kind, array in arrays if kind != "hessians"]
@@ -129,7 +141,7 @@ def _probe_for(column: np.ndarray) -> _Probe | None:
     if len(distinct) < _PROBES:
         return None
     values = distinct[np.linspace(0, len(distinct) - 1, _PROBES).astype(int)]
-    if np.count_nonzero(~_is_round(values)) >= 2 * _MAX_MISSES:
+    if np.count_nonzero(~_is_round(values)) >= 2 * _MAX_MISSES:  # Despite misses, some unround ones must match.
         return _Probe(values, None)
     # As many rows as show that many distinct values, so that the run is not one of zeros.
     first_places = np.sort(np.unique(column, return_index=True)[1])
@@ -138,6 +150,7 @@ def _probe_for(column: np.ndarray) -> _Probe | None:
 
 
 def _holds_column(array: np.ndarray, probe: _Probe, n_rows: int) -> bool:
+    """Whether the array holds the probe's values and, if the probe has a run, that too."""
     if not _holds(array, probe.values):
         return False
     if probe.run is None:
@@ -150,7 +163,7 @@ def _holds_column(array: np.ndarray, probe: _Probe, n_rows: int) -> bool:
 
 
 def _holds_run(cells: np.ndarray, run: np.ndarray) -> bool:
-    """Whether `run` occurs in `cells`, in order. A gap in the run stands for any value."""
+    """Whether `run` occurs in `cells`, in order. A missing value in the run stands for any value."""
     starts = np.arange(len(cells) - len(run) + 1)
     for offset in np.flatnonzero(~np.isnan(run)):
         starts = starts[cells[starts + offset] == run[offset]]
@@ -184,6 +197,6 @@ def _layouts(array: np.ndarray, width: int) -> Iterator[np.ndarray]:
         return
     for matrix in (array, array.T):
         n_extra_columns = matrix.shape[1] - width
-        if 0 <= n_extra_columns <= 2:
+        if 0 <= n_extra_columns <= _MAX_EXTRA_COLUMNS:
             for start in range(n_extra_columns + 1):
                 yield matrix[:, start : start + width]

@@ -1,4 +1,8 @@
-"""A site, and its rows as one request sees them."""
+"""A site, and its rows as one request sees them.
+
+A site has *rules for the total* (`on_totals`) if its policy lets the rules on small numbers be judged on a masked total
+over all sites. Otherwise it has *own rules*, which judge its own rows.
+"""
 
 import hashlib
 import re
@@ -44,7 +48,7 @@ class Reading(NamedTuple):
 
     options: ColumnOptions
     table: str | None  # its name, at a site that has several
-    remember: Remember
+    remember: Remember  # caches a value under a key, for the later trips of the run
     admit: Callable[[Sequence[str]], None]  # is given the columns before their cells are examined
 
 
@@ -59,18 +63,19 @@ class Site:
     policy: Policy
     out: Path | None = None  # for its models and its audit log
     memory: Memory | None = None  # of the sets of patients that it has answered for
-    jobs: int | None = None
+    jobs: int | None = None  # the cores that it may use
     device: str | None = None
     secret: bytes | None = field(default=None, repr=False)  # of its key, if that is not kept in `out`
     settings: str = ""  # a digest of its site.toml
     needs_approval: bool = False  # it is in a consortium, and answers only within what its operator has approved
     auto_approve: bool = False
     settings_that_vary: frozenset[str] = frozenset()  # a study's settings that one approval leaves free
-    keep_copies: bool = False
+    keep_copies: bool = False  # a readable one of each reply that leaves
     simulated: bool = False
-    lends_held_back: bool = False  # its owner is comparing methods, so the policy binds each fit and not the scoring
-    average_only: bool = False  # mods protect its SGD coefficients, so no other method may be run
-    witness: Witness = field(default_factory=Witness)
+    # In a simulation that compares methods, the user holds all the data. The policy binds the fits, not the scoring.
+    lends_held_back: bool = False
+    average_only: bool = False  # Flower's privacy mods protect its SGD coefficients, so no other method may be run
+    witness: Witness = field(default_factory=Witness)  # by which a dry run watches the gate
 
     @property
     def held_back_policy(self) -> Policy:
@@ -130,9 +135,10 @@ class Rows:
     run: int
     header: Header
     table: Table
-    fingerprint: str = ""  # without one, nothing is remembered
+    fingerprint: str = ""  # a digest of the run and the data. Without one, nothing is cached
     study_folder: Path | None = None  # in a consortium
-    accepted_near: frozenset[str] = frozenset()  # the earlier runs that its operator has let this very study be near
+    # The earlier runs from which its operator has let this very study differ by only a few patients.
+    accepted_near: frozenset[str] = frozenset()
     stands_aside: bool = False  # the study leaves it too few patients, so `table` has no rows
 
     @property
@@ -160,7 +166,11 @@ class Rows:
 
     @property
     def tells_roughly(self) -> bool:
-        """Whether its first reply and its line in the roster have only the rough size of its table."""
+        """Whether the site tells only the rough size of its table, in its first reply and in the list of sites.
+
+        Under rules for the total it may take part with very few patients, and does not yet know if their number is safe
+        to tell.
+        """
         return self.site.policy.on_totals and not (self.header.own_rules or self.stands_aside)
 
     @property
@@ -185,12 +195,15 @@ class Rows:
 
     @property
     def support(self) -> Support:
-        """The site's own patients behind each line of this job's model."""
+        """The number of the site's own patients with each level, class and term of this job's model."""
         return self.keep("support", lambda: NO_RARE_VALUES.measure(self))
 
     @property
     def parts_laid_bare(self) -> list[np.ndarray]:
-        """Masks of the rows whose sums a fold reveals: its training rows, and each part by which two fits differ."""
+        """Masks of the rows whose sums a fold reveals: its training rows, and each fold's held-back rows.
+
+        The latter follow by subtraction, as the sums over all rows less those over a fold's training rows.
+        """
         if self.header.fold is None:
             return []
         masks = [self.header.trains_on(self.parts)]

@@ -50,6 +50,7 @@ class DataFile(FileFormat):
             raise InputError("recode in a site.toml is the site's own, so it takes COL:OLD=NEW, with no site.")
 
     def file_format(self) -> FileFormat:
+        """Return just the settings that say how the file is parsed."""
         return FileFormat(**{field.name: getattr(self, field.name) for field in fields(FileFormat)})
 
     def options_for(self, study: ColumnOptions) -> ColumnOptions:
@@ -83,6 +84,7 @@ class SiteFile:
 
     @property
     def all_tables(self) -> dict[str, DataFile]:
+        """Every table's settings by its name, with `[data]` under `DEFAULT_TABLE`."""
         if self.data is None:
             return dict(self.tables)
         return {DEFAULT_TABLE: self.data} | self.tables
@@ -129,8 +131,10 @@ class SiteFile:
 
 
 def _read_data_file(data: DataFile, patients: PatientSettings, policy: Policy, reading: Reading) -> Table:
+    """Read and type the table, with the study's options and the site's own."""
     from dsml_flower.tables.reading import read_table
 
+    # The guard checks the columns' names before any cell is examined.
     guard = Guard(data.named_columns(), reading.admit, data.drop)
     options = data.options_for(reading.options)
     for_a_site = FAULTS_OF_THE_FILE.reading(policy)
@@ -148,6 +152,7 @@ def _read_cache(cache: Path | None, digest: str) -> Table | None:
 
 
 def _write_cache(cache: Path | None, digest: str, table: Table) -> None:
+    """Store the typed table with the digest of its inputs, where only the site's own account can read it."""
     if cache is None:
         return
     with suppress(InputError):  # The audit log will report a folder that cannot be written.
@@ -205,6 +210,8 @@ def read_patient_column(path: Path) -> PatientColumn:
 
 @dataclass(frozen=True)
 class _PolicyOnly:
+    """A site.toml without its other settings. Reading into it still reports a key that is unknown."""
+
     policy: Policy = Policy()
 
 

@@ -26,6 +26,7 @@ def _description(reply: Description, rows: Rows) -> Description:
     held_back_min_cell = rows.site.held_back_policy.min_group_rows
     table = rows.table
     options = rows.header.options
+    # The rules count patients, so each summary is judged by a twin whose counts are of patients and not of rows.
     patients = in_patients(reply.summary, table, options)
     patients_by_fold = list(reply.folds)
     if table.patient_numbers is not None:
@@ -44,7 +45,7 @@ def _description(reply: Description, rows: Rows) -> Description:
         withheld_summary(fold, min_cell, thin_columns, fold_patients)
         for fold, fold_patients in zip(reply.folds, patients_by_fold, strict=True)
     )
-    if held_back_min_cell > 1:
+    if held_back_min_cell > 1:  # The whole's counts less a fold's would be those of its held-back rows.
         folds = tuple(map(_uncounted, folds))
     return replace(reply, summary=withheld_summary(reply.summary, min_cell, patients=patients), folds=folds)
 

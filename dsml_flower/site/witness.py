@@ -1,4 +1,4 @@
-"""What a rehearsal sees of the gate."""
+"""What a rehearsal, which is a dry run of a study on one's own machine, sees of the gate."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,10 @@ from dsml_flower.protocol.messages import Request
 
 
 class Witness:
-    """It can stop a site's work, and can allow nothing. A real site has this one, which does neither."""
+    """The hooks that the gate calls. A subclass can stop a site's work by raising, and can allow nothing.
+
+    A real site has this class itself, whose hooks do nothing.
+    """
 
     def admitted(self, site: str, request: Request) -> None:
         """The request has passed the rules that come before any work."""

@@ -13,18 +13,19 @@ Value = TypeVar("Value")
 Remember = Callable[[Hashable, Callable[[], Any]], Any]
 MAX_BYTES = 1 << 30
 IDLE_SECONDS = 3600.0
+_SWEEP_SECONDS = 60
 
 
 @dataclass
 class _Workspace:
     values: dict[Hashable, Any] = field(default_factory=dict)
-    size: int = 0
-    used: float = 0.0
+    size: int = 0  # in bytes
+    used: float = 0.0  # when it last was, by `time.monotonic`
 
 
 _workspaces: dict[tuple[int, str], _Workspace] = {}  # by run and site
 _lock = threading.RLock()
-_sweeping = threading.Event()
+_sweeping = threading.Event()  # set once the thread that drops idle workspaces has been started
 
 
 def remember(run: int, site: str, key: Hashable, compute: Callable[[], Value]) -> Value:
@@ -55,11 +56,13 @@ def keep_open(run: int, site: str) -> None:
 
 
 def release(run: int, site: str) -> None:
+    """Drop all that the site has kept for this run."""
     with _lock:
         _workspaces.pop((run, site), None)
 
 
 def release_idle() -> None:
+    """Drop each workspace that no message has used for `IDLE_SECONDS`."""
     with _lock:
         idle = [key for key, space in _workspaces.items() if time.monotonic() - space.used >= IDLE_SECONDS]
         for key in idle:
@@ -68,11 +71,12 @@ def release_idle() -> None:
 
 def _sweep() -> None:
     while True:
-        time.sleep(60)
+        time.sleep(_SWEEP_SECONDS)
         release_idle()
 
 
 def held_bytes() -> int:
+    """Return the size of all the workspaces of this process."""
     with _lock:
         return sum(space.size for space in _workspaces.values())
 

@@ -1,4 +1,9 @@
-"""A site's part of the census, and whether it will tell its own numbers afterwards."""
+"""A site's part of the census, and whether it will tell its own numbers afterwards.
+
+The census is the masked trip that counts the patients of all sites. A site has *rules for the total* (`on_totals`) if
+its policy lets the rules on small numbers be judged on a masked total over all sites. Otherwise it has *own rules*,
+which judge its own rows.
+"""
 
 import numpy as np
 
@@ -12,9 +17,12 @@ from dsml_flower.site.site import Rows
 
 @handles(CountPatients)
 def count_patients(request: CountPatients, rows: Rows) -> Headcount:
+    """Return the site's rows and patients in each part, and whether it objects to telling its own number of rows."""
     census = Census.of(rows.table, rows.parts, rows.split)
     objects = objects_to_telling(rows)
-    require_state(request.states, rows)  # afterwards, so that no change can come between the two
+    # Whether it objects depends on its memory of earlier studies, which must still be as the request says. That is
+    # checked afterwards, so that no change can come between the check and the answer.
+    require_state(request.states, rows)
     return Headcount(
         rows=rows.table.n_rows,
         part_rows=np.array(census.rows),
@@ -45,5 +53,6 @@ def own_size(rows: Rows) -> OwnSize | None:
 
 
 def _groups_in(rows: Rows) -> int | None:
+    """Count the clusters of ⟦group⟧ among the training rows, or return None if the study has none."""
     groups = rows.table.groups
     return None if groups is None else len(np.unique(groups[rows.training_indices]))

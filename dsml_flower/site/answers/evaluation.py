@@ -1,4 +1,8 @@
-"""A site's evaluation of a classifier on held-back rows. It is the same whether it leaves masked or in the clear."""
+"""A site's evaluation of a classifier on held-back rows. It is the same whether it leaves masked or in the clear.
+
+The *shared* model is the study's. A site's *own* model is the one that it would have trained alone. Under a policy,
+scores are *merged*: pooled into bins of several patients, with small counts rounded or withheld.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -56,6 +60,8 @@ def count_exactly(held: HeldRows, own_settings: dict | None, max_bins: int = UNB
     max_loss = MERGED_SCORES.max_log_odds(held.rows.site.held_back_policy)
     counts = tally(y, predicted, scores, probabilities=has_probabilities, most=max_bins, max_loss=max_loss)
     if held.groups is not None:
+        # Rows of one patient are alike, which widens every interval by a design effect (Kish's). The classes are
+        # shifted by 1 for counting, since one that the study does not know is -1.
         commonest_class = np.bincount(y + 1).argmax() - 1
         counts = replace(
             counts,
@@ -68,19 +74,24 @@ def count_exactly(held: HeldRows, own_settings: dict | None, max_bins: int = UNB
 
 
 def as_told(held: HeldRows, exact: ExactCounts, policy: Policy, round_thresholds: bool = True) -> Evaluation:
-    """Return the evaluation as the policy lets it be told. `round_thresholds` is as in `MERGED_SCORES.merged`."""
+    """Return the evaluation as the policy lets it be told: with merged scores and rounded counts, if it asks so.
+
+    `round_thresholds` is passed on to `MERGED_SCORES.merged`.
+    """
     if not MERGED_SCORES.applies(policy):
         return exact.evaluation()
     behind = patients_behind_scores(held)
     merged = MERGED_SCORES.merged(exact.tally, behind, policy, round_thresholds)
     if held.picks_out_a_patient(policy):
         merged = MERGED_SCORES.blank(merged, policy)
+    # What merging took from the AUC goes with it, so that the coordinator can add that back.
     merged = replace(merged, lost=ranking.lost(exact.tally, merged))
     only_right = MERGED_SCORES.rounded_comparison(exact.comparison.only_right, merged, behind, policy)
     return Evaluation.of(merged, exact.comparison._replace(only_right=only_right))
 
 
 def patients_behind_scores(held: HeldRows) -> Behind:
+    """Return the number of patients whose rows are in each count and each bin of the exact tally."""
     return patients_behind(*held.scored, held.patient_numbers)
 
 
@@ -107,7 +118,7 @@ def _compare(
     only_shared = np.bincount(y[shared_is_right & ~own_is_right], minlength=n_classes)
     only_own = np.bincount(y[own_is_right & ~shared_is_right], minlength=n_classes)
     by_class = np.column_stack([only_shared, only_own])
-    only_right = np.vstack([by_class, by_class.sum(axis=0)])
+    only_right = np.vstack([by_class, by_class.sum(axis=0)])  # the discordant rows of McNemar's test, last in all
     if own_probabilities is None:
         return Comparison(only_right)
     differences = squared_errors(y, held.scored.scores) - squared_errors(y, own_probabilities)

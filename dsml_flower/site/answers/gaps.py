@@ -1,4 +1,4 @@
-"""A site's word on whether a study would lose rows of its cohort."""
+"""A site's word on whether a study of an earlier cohort would lose some of its rows to missing values (*gaps*)."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from dsml_flower.tables.names import column_key
 
 @handles(FindGaps)
 def find_gaps(request: FindGaps, rows: Rows) -> SitesWithGaps:
+    """Return 1 for each column that has a missing value within the cohort here, to be added under masks."""
     with_gaps = set(map(column_key, rows.table.cohort_gaps))
     flags = [int(column_key(name) in with_gaps) for name in request.columns]
     return SitesWithGaps(rows=rows.table.n_rows, sites=np.array(flags))

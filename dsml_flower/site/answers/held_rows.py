@@ -1,4 +1,9 @@
-"""The rows that a site is asked to score, and whether they may stand by themselves."""
+"""The held-back rows that a site is asked to score, and whether figures of those alone may be told.
+
+A site has *rules for the total* (`on_totals`) if its policy lets the rules on small numbers be judged on a masked total
+over all sites. Otherwise it has *own rules*, which judge its own rows. A *small* site is one with rules for the total
+that may add to a total, but its own rows fall short of a rule on figures.
+"""
 
 import hashlib
 from dataclasses import replace
@@ -33,6 +38,8 @@ from dsml_flower.tables.table import Table
 
 
 class HeldPart(NamedTuple):
+    """The rows of one part, with the model that scores them. `part` is None if the site is scored whole."""
+
     part: int | None
     table: Table
     schema: Schema
@@ -49,6 +56,7 @@ class HeldRows:
     """
 
     def __init__(self, request: Scoring, rows: Rows) -> None:
+        # Where a saved model is evaluated, the approved setting starts with that model's digest.
         proposed = rows.header.proposal.settings.get("model")
         if proposed is not None and str(proposed).split()[:1] != [model_digest(request.arrays, request.schemas[0])]:
             raise RunError("it was sent another model than the one in the request for approval.")
@@ -67,25 +75,30 @@ class HeldRows:
             model = predictor_from(arrays, schema)
             if part is not None:  # the site may have kept its intercept, which it then fits to the fold's other rows
                 model = at_own_site(model, replace(rows, header=replace(rows.header, fold=part, schema=schema)))
+            # `near` gives a model that differs by site in its form for this one.
             self.parts.append(HeldPart(part, table, schema, model.near(site)))
 
     @cached_property
     def digest(self) -> bytes:
+        """A digest of the models and of the rows that they score, under which results are cached."""
         request = self.request
         about = f"{request.parts} {request.scored_at} {to_json(tuple[Schema, ...], request.schemas)}"
         return hashlib.sha256(about.encode() + digest_of(request.arrays)).digest()
 
     @property
     def count(self) -> int:
+        """The number of held-back rows."""
         return sum(held.table.n_rows for held in self.parts)
 
     @cached_property
     def patient_numbers(self) -> np.ndarray | None:
+        """Each held row's patient, or None if each row is a patient."""
         numbers = [held.table.patient_numbers for held in self.parts if held.table.patient_numbers is not None]
         return np.concatenate(numbers) if numbers else None
 
     @cached_property
     def groups(self) -> np.ndarray | None:
+        """Each held row's cluster under ⟦group⟧, or None if the study has none."""
         groups = [held.table.groups for held in self.parts if held.table.groups is not None]
         return np.concatenate(groups) if groups else None
 
@@ -101,6 +114,8 @@ class HeldRows:
 
     @cached_property
     def scored(self) -> Scored:
+        """Each held row's class, predicted class and scores. They are cached only for a model that is reported."""
+
         def compute() -> Scored:
             by_part = [score(held.model, held.schema, held.table, self.rows.outcome.names) for held in self.parts]
             return Scored(*(np.concatenate(field) for field in zip(*by_part, strict=True)))
@@ -109,15 +124,17 @@ class HeldRows:
 
     @cached_property
     def decisions(self) -> list[np.ndarray]:
+        """Each part's linear predictor, or its decision values."""
         return [held.model.decision(held.matrix()) for held in self.parts]
 
     def squared_errors(self, scale: float) -> np.ndarray:
+        """Return each held row's squared error, in units of `scale`."""
         pairs = zip(self.parts, self.decisions, strict=True)
         return np.concatenate([errors.squared_errors(held.schema, held.table, linear, scale) for held, linear in pairs])
 
     @property
     def policy_for_own_part(self) -> Policy:
-        """What the site's part of a sum is held to."""
+        """The policy that the site applies to what it adds to a sum. Where the total is judged instead, it is none."""
         if self.rows.on_totals and not self.request.merged_first:
             return UNRESTRICTED
         return self.rows.site.held_back_policy
@@ -131,7 +148,8 @@ class HeldRows:
         """Count the held patients, in all and by outcome, and how far each stands from the others."""
         outcome = self.rows.outcome
         schema = self.request.schemas[0]
-        by_outcome = np.zeros(2, int)
+        by_outcome = np.zeros(2, int)  # without the event, and with it. Only two classes fill in the first
+        # For each quantity, this counts the patients by the power of two of their part in its spread.
         magnitudes = np.zeros((len(quantities_of(schema)), MAGNITUDES), int)
         if not self.parts:
             return ScoredPatients(0, by_outcome, spreads_of(schema, magnitudes))
@@ -147,14 +165,19 @@ class HeldRows:
         return ScoredPatients(self.patients(np.ones(self.count, bool)), by_outcome, spreads_of(schema, magnitudes))
 
     def _squares(self) -> list[np.ndarray]:
-        """Return each row's part in the spread of each of `quantities_of`."""
+        """Return each row's part in the spread of each quantity that one patient must not dominate.
+
+        They are in the order of `quantities_of`: the linear predictor, then the scores or the errors, and then each
+        term that is computed from columns.
+        """
         held = self.parts[0]
         outcome = self.rows.outcome
+        # The design is centred, so a row of zeros has each number at its mean.
         at_the_means = held.model.decision(np.zeros((1, held.schema.design.width)))
         if outcome.kind == "classes":
             squares = [squared_distances(self.decisions[0], at_the_means), squared_distances(self.scored.scores)]
         else:
-            scale = errors.unit_of(self.rows.schema, 1)[1]
+            _, scale = errors.unit_of(self.rows.schema, n_rows=1)
             unit = scale if self.rows.schema.family.link.keeps_unit else 1.0
             squares = [squared_distances(self.decisions[0] / unit, at_the_means / unit), self.squared_errors(scale)]
         design = held.schema.design
@@ -163,6 +186,7 @@ class HeldRows:
         return squares
 
     def picks_out_a_patient(self, policy: Policy) -> bool:
+        """Whether one patient so dominates the scores or the errors that their sums would be nearly that patient's."""
         return NO_DOMINANT_PATIENT.applies(policy) and not NO_DOMINANT_PATIENT.allows(self.standing.spreads, policy)
 
     @property
@@ -175,10 +199,14 @@ class HeldRows:
 
     @property
     def is_near_an_earlier_study(self) -> bool:
-        """Whether an earlier study forbids own figures. The site remembers what this lets out, so ask it last."""
+        """Whether its own figures, less those that it gave in an earlier study, would be those of a few patients.
+
+        If not, the site's memory records that it has given them. So ask this after every other test has passed.
+        """
         return self.rows.on_totals and not may_give_own_figures(self.rows)
 
     @property
     def adds_to_the_total(self) -> bool:
+        """Whether the site has rows to score and is of the kind that the request asks: any, small, or not small."""
         among = self.request.among
         return bool(self.parts) and (among == "all" or self.is_small == (among == "small"))

@@ -1,4 +1,19 @@
-"""A site's part in the rules on leverage: its own rows judged alone, or against the total."""
+"""A site's part in the rules on leverage: its own rows judged alone, or against the total.
+
+A patient of high leverage (the diagonal of the hat matrix) *carries* a term: its coefficient nearly gives their outcome
+away. A site has *rules for the total* (`on_totals`) if its policy lets the rules on small numbers be judged on a masked
+total over all sites. Otherwise it has *own rules*, which judge its own rows.
+
+Under rules for the total it takes up to three steps:
+
+- `find_doubts`: other sites' rows can only lower a leverage, so a fit is in *doubt* only if the site's own rows leave
+  one high.
+- `sum_products`: for those fits, X'X is added over the sites.
+- `judge_terms`: the site is sent a root of its inverse, and computes its patients' true leverages.
+
+The *adjustment* for site is an extra fit with an intercept for each site. A *tiny* site has fewer patients than the
+policy asks of a site by itself.
+"""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -47,13 +62,14 @@ def matrix_of(rows: Rows) -> Matrix:
 
 
 def model_rows(rows: Rows, schema: Schema | None = None) -> ModelRows:
-    """Return the training rows in the header's model, or in another."""
+    """Return the training rows' matrix, weights and patients, for the header's schema or for another."""
     schema = as_published(schema or rows.schema)
     table = without_thin_columns(rows.training, rows.min_cell)
     return _model_rows_of(table, schema, matrix_of(rows) if schema == rows.schema else None)
 
 
 def _model_rows_of(table: Table, schema: Schema, X: Matrix | None = None) -> ModelRows:
+    """Return what leverage is computed from. `X` is the table's matrix, if that is already made."""
     X = Matrix.of(schema.design, table) if X is None else X
     return ModelRows(X, row_weights(table, schema), table.patient_numbers)
 
@@ -63,6 +79,7 @@ def require_no_patient_stands_out(kinds: list[Kind], rows: Rows) -> None:
     policy = rows.site.policy
     trains_a_model = bool({"gradients", "hessians", "means"}.intersection(kinds))
     model_may_hold_rows = "rows" in kinds and policy.allow_rows
+    # The columns are judged for the fit to all rows only, and not where the policy lets whole rows leave anyway.
     if trains_a_model and not model_may_hold_rows and rows.header.fold is None:
         NO_DOMINANT_VALUE.require(Carried(dominated_columns(rows)), policy)
     if "hessians" in kinds:
@@ -107,6 +124,7 @@ def dominated_columns(rows: Rows) -> list[str]:
 
 
 def among_others(rows: Rows) -> SiteAmongOthers:
+    """Return what decides whether the site's means hide among the others': its patients, the sites, the design."""
     return SiteAmongOthers(rows.sizes.patients, len(rows.header.peers), rows.design)
 
 
@@ -116,7 +134,10 @@ def would_stand_out(rows: Rows) -> bool:
 
 
 def may_add_within_sites(rows: Rows) -> bool:
-    """Return whether the site may add to a fit within sites. One with few patients or none always says so."""
+    """Return whether the site's rows may add to a fit that has an intercept for each site.
+
+    One with few patients or none always says so, or the count of such sites would tell those two cases apart.
+    """
     return FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy) or outcome_varies(rows.y, rows.schema)
 
 
@@ -125,14 +146,15 @@ def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
     """Say in which fits the site's own rows cannot rule out high leverage, so that the total must decide."""
     # The columns have no agreed scaling yet, and leverage needs none, so the site takes its own.
     schema, sizes = _roughly_scaled(rows)
-    everyone = model_rows(rows, schema)
+    all_rows = model_rows(rows, schema)
 
-    apart = [NO_THIN_LINES.measure(everyone.X, everyone.patients, request.enough)]
+    # For each column, count the patients who differ from its commonest value here: in all rows, then in each part.
+    apart = [NO_THIN_LINES.measure(all_rows.X, all_rows.patients, request.enough)]
     for fold in range(request.folds):
         row_indices = np.flatnonzero(rows.parts[rows.training_indices] == fold)
-        patients = None if everyone.patients is None else everyone.patients[row_indices]
-        apart.append(NO_THIN_LINES.measure(everyone.X.take(row_indices), patients, request.enough))
-    doubts = [_is_in_doubt(everyone, rows, schema, held_back) for held_back in request.fits]
+        patients = None if all_rows.patients is None else all_rows.patients[row_indices]
+        apart.append(NO_THIN_LINES.measure(all_rows.X.take(row_indices), patients, request.enough))
+    doubts = [_is_in_doubt(all_rows, rows, schema, held_back) for held_back in request.fits]
     return Doubts(
         rows=len(rows.y),
         sites=np.array([*doubts, may_add_within_sites(rows), would_stand_out(rows)], int),
@@ -165,7 +187,7 @@ def _roughly_scaled(rows: Rows) -> tuple[Schema, np.ndarray]:
     return schema, np.array(moments, object).reshape(-1, 3)
 
 
-def _is_in_doubt(everyone: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack) -> bool:
+def _is_in_doubt(all_rows: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack) -> bool:
     """Return whether a patient could have high leverage in the fit that holds these parts back."""
     policy = rows.site.policy
     if not (rows.on_totals and LOW_LEVERAGE.applies(policy)):
@@ -173,7 +195,7 @@ def _is_in_doubt(everyone: ModelRows, rows: Rows, schema: Schema, held_back: Hel
     if _is_tiny(rows):
         return True
     with np.errstate(all="ignore"):  # A value can be too far from the rough size to be squared.
-        return bool(LOW_LEVERAGE.in_own_rows(_in_fit(everyone, rows, schema, held_back), schema, policy))
+        return bool(LOW_LEVERAGE.in_own_rows(_in_fit(all_rows, rows, schema, held_back), schema, policy))
 
 
 @handles(SumProducts)
@@ -237,22 +259,22 @@ def outcome_varies(y: np.ndarray, schema: Schema) -> bool:
     return schema.outcome.kind == "measurement" or bool(y.any())
 
 
-def _in_fit(everyone: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack) -> ModelRows:
+def _in_fit(all_rows: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack) -> ModelRows:
     """Return the model's rows, with a weight of 0 for those that the fit holds back."""
     if not held_back:
-        return everyone
+        return all_rows
     is_trained_on = ~np.isin(rows.parts[rows.training_indices], held_back)
     if schema.outcome.kind == "survival":  # fewer events leave fewer rows at risk
         is_trained_on[is_trained_on] = schema.contributing(rows.training.take(np.flatnonzero(is_trained_on)))
-    return replace(everyone, weights=everyone.weights * is_trained_on)
+    return replace(all_rows, weights=all_rows.weights * is_trained_on)
 
 
 def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
     """Return the model's rows as each of the request's fits weighs them."""
-    everyone = model_rows(rows)
+    all_rows = model_rows(rows)
     fits = []
     for held_back in request.fits:
-        fit = _in_fit(everyone, rows, rows.schema, held_back)
+        fit = _in_fit(all_rows, rows, rows.schema, held_back)
         if request.within_sites:
             weights = fit.weights
             if not outcome_varies(rows.y[weights > 0], rows.schema):

@@ -1,4 +1,12 @@
-"""What a site tells of the patients behind the lines of a model, so that the rule on rare values can be met."""
+"""What a site tells of the patients behind the lines of a model, so that the rule on rare values can be met.
+
+A *line* is a group of rows that one of a model's sums can single out: a level, a class, a cell of an interaction, or
+the rows off a number's commonest value. The patients *behind* it are those in that group, and it is *thin* if they are
+few.
+
+A site has *rules for the total* (`on_totals`) if its policy lets the rules on small numbers be judged on a masked total
+over all sites. Otherwise it has *own rules*, which judge its own rows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,11 +26,11 @@ from dsml_flower.tables.formula.lines import column_lines, patients_behind_colum
 
 
 class ColumnCounts(NamedTuple):
-    """One site's counts for each line of the columns. `ColumnTotals` describes the fields."""
+    """One site's counts. Each array has a column for each line, and a row for each set of the site's rows."""
 
-    behind: np.ndarray
-    varying: np.ndarray
-    is_sparse: np.ndarray
+    behind: np.ndarray  # the patients behind the line: in all rows, and in each fold's training rows
+    varying: np.ndarray  # those in whom its column differs within the site: likewise, and then in the held-back rows
+    is_sparse: np.ndarray  # as `varying`: whether it is a number that only a few patients have here, all alike
 
 
 def _held_back(rows: Rows) -> list[np.ndarray]:
@@ -37,7 +45,7 @@ def _sets_of_rows(rows: Rows) -> list[np.ndarray]:
 
 
 def _as_added(counts: np.ndarray, rows: Rows) -> np.ndarray:
-    """Return the counts as the site adds them to a total: under rules for its own rows, only enough or none."""
+    """Return the counts as the site adds them to a total. Own rules with a limit make each `min_cell` or 0."""
     return NO_SMALL_COUNTS.enough_or_none(counts, rows.min_cell)
 
 
@@ -51,7 +59,11 @@ def holders_of(patients: np.ndarray, rows: Rows) -> np.ndarray:
 
 
 def count_columns(rows: Rows, enough: int, within_sites: bool) -> ColumnCounts:
-    """Count the patients behind each line of the columns, in all rows and in each fold."""
+    """Count the patients behind each line of the columns, in all rows and in each fold.
+
+    Counting may stop at `enough`, the most that any site's policy asks. `within_sites` says that the model has an
+    intercept for each site.
+    """
     schema = rows.schema
     masks = _sets_of_rows(rows)
     training_masks = masks[: 1 + len(rows.split.folds)]
@@ -77,6 +89,7 @@ def count_columns(rows: Rows, enough: int, within_sites: bool) -> ColumnCounts:
 
 @handles(CountTerms)
 def count_terms(request: CountTerms, rows: Rows) -> TermTotals:
+    """Count the patients in each cell of an interaction, and in each stretch between a spline's knots."""
     enough = max(request.enough, rows.min_cell)
     behind = _as_added(NO_RARE_VALUES.measure_terms(rows.schema, rows.table, _sets_of_rows(rows), enough), rows)
     return TermTotals(rows=rows.table.n_rows, behind=behind, holders=holders_of(behind[0], rows))
@@ -93,11 +106,14 @@ def name_thin_lines(request: NameThinLines, rows: Rows) -> ThinLines:
     in_all_rows = support.patients[0]
     by_part = support.patients[1:]
     if rows.split.holdout and not rows.split.inner:  # The rows that are trained on are no fold's held-back part.
-        trained_on = NO_RARE_VALUES.measure_in(rows.table, schema, min_cell, masks[1:2]).patients[1]
+        training_mask = masks[1]
+        trained_on = NO_RARE_VALUES.measure_in(rows.table, schema, min_cell, [training_mask]).patients[1]
         by_part = np.minimum(by_part, trained_on)
 
-    # Which cell or stretch it is need not be told, since the whole term goes.
+    # All cells of an interaction, and all stretches of a spline, are equal as `Line`s. The first is named for any of
+    # them: which is thin need not be told, since the folds go without the whole term.
     first_index = {line: index for index, line in reversed(list(enumerate(lines)))}
+    # A column with a role, such as the outcome, is needed by every fit.
     can_be_dropped = ~np.array([schema.has_role(line.name) for line in lines], bool)
     thin = []
     for folds in rows.split.joinings():
@@ -118,7 +134,8 @@ def has_thin_parts(rows: Rows) -> bool:
     held_back = _held_back(rows)
     if min_cell == 1 or not held_back or rows.header.options.describing:
         return False
-    if any(len(term) > 1 or term[0].df for term in rows.header.options.formulas().terms()):
+    terms = rows.header.options.formulas().terms()
+    if any(len(term) > 1 or term[0].df for term in terms):  # A term is a tuple of factors, and a spline has `df`.
         return True
     sets = [*held_back, *(~part for part in held_back)]
     columns = rows.table.columns.values()

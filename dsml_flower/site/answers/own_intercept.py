@@ -9,10 +9,11 @@ from dsml_flower.site.site import Rows
 
 def at_own_site(predictor: Predictor, rows: Rows) -> Predictor:
     """Return the predictor for this site's patients. `rows` are those that the model was trained on here."""
-    plain = predictor.plain
+    plain = predictor.plain  # without the calibration or threshold that an `Adjusted` one puts around it
     site = rows.site.name
     if not (isinstance(plain, Linear) and site in plain.withheld and len(rows.y)):
-        return predictor.near(site)
+        return predictor.near(site)  # The model already holds whatever it has for this site.
     settings_type, fit = own_trainer_for("intercept")
-    refitted = fit(settings_type(slopes=plain.coef[:, :-1].tolist()), rows)
+    slopes = plain.coef[:, :-1]  # The last column is the intercept.
+    refitted = fit(settings_type(slopes=slopes.tolist()), rows)
     return replace(predictor, inner=refitted) if isinstance(predictor, Adjusted) else refitted

@@ -20,6 +20,7 @@ def train_alone(settings: Mapping[str, Any], rows: Rows) -> tuple[Schema, Predic
     settings_type, train = own_trainer_for(str(settings.get("method")))
     if not len(rows.training_indices):  # a tiny site's rows can all be held back, and it then knows nothing
         return rows.schema, Logistic(np.zeros((rows.outcome.n_linear_predictors, rows.design.width + 1)))
+    # Without a fingerprint, nothing of this private fit is cached.
     rows = replace(rows, header=replace(rows.header, schema=_on_own_scale(rows)), fingerprint="")
     return rows.schema, train(adapter_for(settings_type).validate_python(settings), rows)
 
@@ -28,6 +29,7 @@ def _on_own_scale(rows: Rows) -> Schema:
     """Return the schema with the means, scales and variance of this site's training rows."""
     schema = rows.schema
     table = rows.table.take(rows.training_indices)
+    # A file without a header has its columns matched by position, so they go by the study's names.
     names = schema.design.order if table.origin.positional else table.columns
     summaries = dict(zip(map(column_key, names), summarise(table, schema.options).columns, strict=True))
     features = []

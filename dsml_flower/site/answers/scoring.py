@@ -1,4 +1,9 @@
-"""A site scores models on rows that they were not trained on."""
+"""A site scores models on rows that they were not trained on.
+
+Under a policy, scores are *merged*: pooled into bins of several patients, with small counts rounded or withheld. A
+`Behind` has the patients whose rows are in each count. A *small* site may add to a masked total, but its own rows fall
+short of a rule on figures. A model is `reported` if its scores go into the report, and do not merely choose a setting.
+"""
 
 from typing import Any
 
@@ -111,6 +116,7 @@ def _counts_to_add(evaluation: Evaluation, behind: Behind) -> Fields:
 
 
 def _losses_to_add(evaluation: Evaluation, behind: Behind) -> Fields:
+    """Return the summed losses. A design effect is multiplied by the rows, so that the total gives its mean."""
     losses = {
         "log_loss": evaluation.log_loss or 0,
         "brier": evaluation.brier or 0,
@@ -177,7 +183,10 @@ def _merging_to_add(evaluation: Evaluation) -> Fields:
 
 @handles(SumSigmoids)
 def sum_sigmoids(request: SumSigmoids, rows: Rows) -> SigmoidSums:
-    """Return the sums for each pair of classes. A class of which the site has too few patients takes no part."""
+    """Return the sums for one Newton step of a logistic curve through the scores, for each pair of classes.
+
+    A class of which the site has too few patients takes no part.
+    """
     held = HeldRows(request, rows)
     policy = held.policy_for_own_part
     reply = SigmoidSums(**_sums(request, rows))
@@ -186,19 +195,20 @@ def sum_sigmoids(request: SumSigmoids, rows: Rows) -> SigmoidSums:
     y, margins = rows.keep(("margins", request.reported, held.digest), lambda: _classes_and_margins(held))
     n_classes = rows.outcome.count
     class_patients = [held.patients(y == label) for label in range(n_classes)]
-    hidden_classes = MERGED_SCORES.hidden_classes(np.array([*class_patients, 0]), policy)
+    n_of_unknown_class = 0  # The rule expects this count last.
+    hidden_classes = MERGED_SCORES.hidden_classes(np.array([*class_patients, n_of_unknown_class]), policy)
     reply.class_rows[:] = rows_by_class(y, n_classes)
     reply.class_rows[hidden_classes] = 0
 
-    for line, (first, second) in enumerate(zip(*np.triu_indices(n_classes, 1), strict=True)):
+    for pair, (first, second) in enumerate(zip(*np.triu_indices(n_classes, 1), strict=True)):
         if first in hidden_classes or second in hidden_classes:
             continue
         row_indices = np.flatnonzero((y == first) | (y == second))
-        targets = request.targets[line, (y[row_indices] == second).astype(int)]
-        sums = sigmoid_sums(margins[row_indices, line], targets, request.lines[line])
-        reply.loss[line] = sums.loss
-        reply.gradient[line] = sums.gradient
-        reply.hessian[line] = sums.hessian
+        targets = request.targets[pair, (y[row_indices] == second).astype(int)]
+        sums = sigmoid_sums(margins[row_indices, pair], targets, request.lines[pair])
+        reply.loss[pair] = sums.loss
+        reply.gradient[pair] = sums.gradient
+        reply.hessian[pair] = sums.hessian
     return reply
 
 
@@ -240,17 +250,22 @@ def sum_errors(request: SumErrors, rows: Rows) -> ErrorSums:
 
 
 def _ratio_sums(held: HeldRows, unit: errors.Unit) -> dict[str, RatioSums]:
+    """Return, for each measure of error, the sums over the held rows from which it is computed."""
     tables = [part.table for part in held.parts]
     return errors.error_sums(held.rows.schema, list(zip(tables, held.decisions, strict=True)), unit)
 
 
 def _error_measures(held: HeldRows, by_ratio: dict[str, RatioSums], unit: errors.Unit) -> Measured:
+    """Return the site's own measures of error, from its `_ratio_sums`."""
     return errors.error_measures(held.rows.schema.family, by_ratio, held.count, unit, held.groups is not None)
 
 
 @handles(CountSmallSites)
 def count_small_sites(request: CountSmallSites, rows: Rows) -> SmallSites:
-    """Say whether the site is small. One that holds its own part to its rules adds nothing."""
+    """Count the site and its patients if it is small, and add how far its patients' scores stand out.
+
+    A site whose rules judge its own rows adds nothing, since it applies them itself.
+    """
     held = HeldRows(request, rows)
     values: Fields = {}
     if held.is_small:
@@ -270,6 +285,7 @@ def judge(request: Judge, rows: Rows) -> OwnFigures:
     no_figures = OwnFigures(figures=None, is_small=held.is_small)
     if not SITE_FIGURES.has_enough_patients(held.standing, policy) or held.picks_out_a_patient(policy):
         return no_figures
+    # A small site may still give the measures that need no class's count, but for these two cases.
     if held.is_small and (request.beside_small_sites or held.is_near_an_earlier_study):
         return no_figures
     has_enough_outcomes = SITE_FIGURES.has_enough_outcomes(held.standing, policy)

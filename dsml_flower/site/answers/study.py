@@ -1,4 +1,8 @@
-"""What a site does in any study: answer the proposal, describe the table, keep the results."""
+"""What a site does in any study: answer the proposal, describe the table, keep the results.
+
+A *gap* is a missing value. A site's *offer* is its key and its terms for a masked study. A model is *tried* on a site's
+training rows when there is no validation, to see whether it gives everyone the same class.
+"""
 
 import json
 import math
@@ -140,8 +144,10 @@ def _only_class(predictor: Predictor, rows: Rows) -> int | None:
 
 
 def _tried(predictor: Predictor, rows: Rows) -> Tried:
+    """Return what the site says of trying the model. One that is too small for a result of its own abstains."""
     if not rows.has_enough_patients:
         return Tried(abstains=True)
+    # A site that relies on Flower's privacy mods sends no result that those would not cover.
     if rows.outcome.kind != "classes" or rows.site.average_only:
         return Tried()
     return Tried(only_class=_only_class(predictor, rows))
@@ -178,7 +184,7 @@ def propose(request: Propose, call: Call) -> Standing:
     if call.site.out is None or not call.site.needs_approval:
         raise RunError("it is not in a consortium, and keeps no approvals.")
     approvals = Approvals(call.site.out, call.site.auto_approve)
-    if request.near:
+    if request.near:  # Another site found the study a few patients from an earlier one, so it needs a special yes.
         approvals.note_nearness(call.header, earlier_runs=())
     approval = approvals.standing(call, ask=True, id=request.id)
     assert approval is not None and approval.latest.decision != "void"

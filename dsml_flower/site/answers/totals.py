@@ -1,6 +1,10 @@
 """A site's part of a masked study's totals.
 
-A site whose rules are not for the total applies them to its own part, as if that went in the clear.
+A site whose rules are not for the total applies them to its own part, as if that went in the clear. `rows.min_cell` is
+then its policy's limit, and is otherwise 1.
+
+The *jobs* here are the fit to all rows, and then each fold's. The *condition* is ⟦where⟧, the setting that chooses the
+study's rows.
 """
 
 from fractions import Fraction
@@ -71,27 +75,17 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
     held_back = [rows.parts == fold for fold in rows.header.split.folds]
     training = [~is_held_back for is_held_back in held_back]
 
-    present = []
-    moments = []
-    for (feature, column), by_fold in zip(rows.design.paired_with(table), request.by_fold, strict=True):
-        has_value = ~column.missing()
-        present.append([np.count_nonzero(has_value), *(np.count_nonzero(has_value & mask) for mask in training)])
-        if feature.levels is not None:
-            continue
-        patients = [int(n_rows) for n_rows in present[-1]]
-        if table.patient_numbers is not None:
-            patients = [table.patients(has_value), *(table.patients(has_value & mask) for mask in training)]
-        by_fold &= NO_THIN_PARTS.allows_moments_by_fold(column, table, held_back, patients, rows.min_cell)
-        moments.append(_moments_by_job(column, training, patients, by_fold, rows.min_cell))
+    present, moments = _measure_columns(request, rows, held_back, training)
     # The axes are turned from (column, job, moment) to (moment, job, column).
-    counts, sums, squares, squares_within = np.array(moments, object).reshape(-1, 1 + len(training), 4).T
+    shape = (-1, 1 + len(training), len(_ExactMoments._fields))
+    counts, sums, squares, squares_within = np.array(moments, object).reshape(shape).T
 
     n_classes = rows.outcome.count
     class_rows = np.array([rows_by_class(y, n_classes), *(rows_by_class(y[mask], n_classes) for mask in training)])
     if not request.classes_by_fold:
         class_rows[1:] = 0
     lines = count_columns(rows, request.enough, request.within_sites)
-    origin = table.origin
+    origin = table.origin  # It counts the rows that each step of `LEFT_OUT` took from the file.
     if not rows.on_totals:
         origin = NO_SMALL_STEPS.withheld(origin, rows.schema.options, rows.site.policy)
     condition = _condition_sizes(rows)
@@ -115,6 +109,26 @@ def sum_columns(request: SumColumns, rows: Rows) -> ColumnTotals:
     )
 
 
+def _measure_columns(
+    request: SumColumns, rows: Rows, held_back: list[np.ndarray], training: list[np.ndarray]
+) -> tuple[list[list[np.intp]], list[list[_ExactMoments]]]:
+    """Return, by column and then by job, every column's rows with a value, and every numeric column's moments."""
+    table = rows.table
+    present = []
+    moments = []
+    for (feature, column), by_fold in zip(rows.design.paired_with(table), request.by_fold, strict=True):
+        has_value = ~column.missing()
+        present.append([np.count_nonzero(has_value), *(np.count_nonzero(has_value & mask) for mask in training)])
+        if feature.levels is not None:
+            continue
+        patients = [int(n_rows) for n_rows in present[-1]]
+        if table.patient_numbers is not None:
+            patients = [table.patients(has_value), *(table.patients(has_value & mask) for mask in training)]
+        by_fold &= NO_THIN_PARTS.allows_moments_by_fold(column, table, held_back, patients, rows.min_cell)
+        moments.append(_moments_by_job(column, training, patients, by_fold, rows.min_cell))
+    return present, moments
+
+
 def _moments_by_job(
     column: Column, training: list[np.ndarray], patients: list[int], by_fold: bool, min_cell: int
 ) -> list[_ExactMoments]:
@@ -134,6 +148,7 @@ def _moments_by_job(
 
 
 def _exact_moments(values: np.ndarray) -> _ExactMoments:
+    """Return the moments of the values that are not missing."""
     is_missing = np.isnan(values)
     if is_missing.any():
         values = values[~is_missing]
@@ -185,6 +200,7 @@ def compare(request: Compare, rows: Rows) -> Unlikeness:
 
 
 def _seems_in_another_unit(feature: Feature, column: Column, total: Moments, rows: Rows) -> bool:
+    """Whether the column's values here are far from the other sites', given enough on both sides to compare."""
     if feature.constant or feature.codes == (0, 1):  # These have no unit.
         return False
     has_value = ~column.missing()
@@ -226,6 +242,7 @@ def _require_condition_alike(request: Compare, rows: Rows) -> None:
 
 @handles(SumWeights)
 def sum_weights(request: SumWeights, rows: Rows) -> ClassWeights:
+    """Return each class's sum of frequency weights, or 0 for a class of too few patients."""
     weights = np.bincount(rows.y, rows.frequency_weights, rows.outcome.count)
     weights[_hidden_classes(rows)] = 0
     return ClassWeights(rows=len(rows.y), weights=weights)

@@ -1,4 +1,13 @@
-"""A site's part in a masked study that leaves sites out in turn."""
+"""A site's part in a masked study that leaves sites out in turn (⟦cv=sites⟧).
+
+In its *turn* a site adds zeros, so the total with it less the total without it is its own sums. It therefore takes a
+turn only if it *stands alone*: its rows meet every rule without the other sites'. *The rest* are the sites that take
+none. The whole total less every turn's site is their joint sums, so together they must meet every rule too.
+
+A *line* is a group of rows that one of a model's sums can single out: a level, a class, a cell of an interaction, or
+the rows off a number's commonest value. The patients *behind* it are those in that group, and it is *thin* if they are
+few.
+"""
 
 from dataclasses import replace
 
@@ -56,8 +65,9 @@ def _stands_alone(rows: Rows, has_hessians: bool) -> bool:
         return False
     if not has_hessians:
         return True
-    n_columns = int(np.count_nonzero(model_rows(rows).X.varies())) + 1
-    n_parameters = n_columns * max(schema.outcome.count - 1, 1)
+    n_columns = int(np.count_nonzero(model_rows(rows).X.varies())) + 1  # with the intercept
+    n_linear_predictors = max(schema.outcome.count - 1, 1)  # one for each class but the reference
+    n_parameters = n_columns * n_linear_predictors
     if not NARROW_HESSIAN.allows(Hessian(n_parameters, rows.sizes), policy):
         return False
     fits = [replace(rows, header=replace(rows.header, fold=fold)) for fold in (None, *rows.split.folds)]
@@ -80,7 +90,12 @@ def offer_turn(request: OfferTurn, rows: Rows) -> Turn:
 
 @handles(CountTheRest)
 def count_the_rest(request: CountTheRest, rows: Rows) -> Rest:
-    """Send this site's counts for the total of the sites that are never left out."""
+    """Send this site's counts for the total of the rest, by which the coordinator judges whether they hide together.
+
+    `behind` counts the patients behind each line, for the rule on rare values. `at_tiny_sites` counts the site's
+    patients if they are fewer than the policy's limit, since a number that is constant within each site would set those
+    few apart.
+    """
     census = Census.of(rows.table, rows.parts, rows.split)
     at_tiny_site = NO_SITE_BY_DIFFERENCE.patients_if_tiny(rows.table.patients(), rows.site.policy)
     return Rest(

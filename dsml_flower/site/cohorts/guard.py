@@ -1,4 +1,14 @@
-"""The gate's use of a site's memory: no figure leaves before the sets of rows behind it are judged and remembered."""
+"""The gate's use of a site's memory: no figure leaves before the sets of rows behind it are judged and remembered.
+
+The *memory* is the site's lasting record of earlier studies, and a *ledger* is that record while it is open. A study's
+*sets* are the groups of rows whose sums it shows: all its rows, its held-back parts, and its classes and levels. It is
+*near* earlier studies if sums and differences of its sets and theirs leave only a few patients. A *hearing* is the test
+of that, and its *verdict* names those studies.
+
+A study is judged in *stages*, as its requests come to need finer sets. A site has *rules for the total* (`on_totals`)
+if its policy lets the rules on small numbers be judged on a masked total over all sites. Otherwise it has *own rules*,
+which judge its own rows.
+"""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -68,13 +78,17 @@ def _stages_needed(request: Request, rows: "Rows") -> list[str]:
     if rows.header.schema is None:
         tells_only_names = rows.site.policy.on_totals
         return [] if tells_only_names else [ROWS]
-    if rows.on_totals and isinstance(request, CensusRequest | Remember):
+    if rows.on_totals and isinstance(request, CensusRequest | Remember):  # By these it is judged on the total.
         return []
+    # A Hessian holds the sums of each level and cell.
     return [ROWS, GROUPS, TERMS] if "hessians" in kinds_of(request.answer) else [ROWS, GROUPS]
 
 
 def _hearing(rows: "Rows", ledger: Ledger, stage: str, held_back: Collection[str] | None = None) -> Hearing:
-    """Return a hearing of the study's sets, in as much detail as this stage needs."""
+    """Return a hearing of the study's sets, in as much detail as this stage needs.
+
+    With `held_back`, even if empty, the hearing also decides whether unfinished earlier studies were stopped.
+    """
     detail = None
     if stage != ROWS:
         two_valued = two_valued_in(rows.table, rows.schema)
@@ -83,6 +97,7 @@ def _hearing(rows: "Rows", ledger: Ledger, stage: str, held_back: Collection[str
 
 
 def _workspace_key(rows: "Rows", stage: str) -> tuple[object, ...]:
+    """Return the key under which the run caches that this stage is judged, to spare later trips the memory."""
     return "remembered", stage, id_of_study(rows), digest_of_study(rows), rows.site.policy.min_group_rows
 
 
@@ -148,7 +163,7 @@ def _memory_for_totals(rows: "Rows") -> Memory | None:
 def name_of_memory(rows: "Rows") -> int | None:
     """Return a number that identifies the memory, for the site's nonce.
 
-    A memory that is started afresh during a study may answer it otherwise.
+    A memory that is started afresh during a study may answer it otherwise, and the masks must then change too.
     """
     memory = _memory_for_totals(rows)
     if memory is None:
@@ -167,6 +182,7 @@ def recollection(rows: "Rows") -> Recollection | None:
         for record in ledger.sets():
             if record.standing_in_total:
                 sets[record.study] = (*sets.get(record.study, ()), record.place)
+        # Of these studies the site cannot tell by itself whether their results were ever read.
         unsettled = tuple(study for study, record in ledger.studies().items() if record.progress in UNSETTLED)
         return Recollection(sets=sets, unsettled=unsettled, state=_state_of(ledger))
 
@@ -174,7 +190,8 @@ def recollection(rows: "Rows") -> Recollection | None:
 def require_state(states: Mapping[str, str], rows: "Rows") -> None:
     """Raise unless the memory is in the state that a request of the census names.
 
-    Otherwise that request's pad could cover two different replies.
+    The reply depends on the memory, and its mask on the request. One mask over two different replies would reveal their
+    difference.
     """
     memory = _memory_for_totals(rows)
     if memory is not None and rows.on_totals:
@@ -183,6 +200,7 @@ def require_state(states: Mapping[str, str], rows: "Rows") -> None:
 
 
 def require_state_in(ledger: Ledger, states: Mapping[str, str], rows: "Rows") -> None:
+    """Do as `require_state` does, in a memory that is already open."""
     if states.get(rows.site.name) != _state_of(ledger):
         raise RunError("it answered another study meanwhile, with which this one was not compared. Run it again.")
 

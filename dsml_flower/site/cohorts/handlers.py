@@ -1,4 +1,14 @@
-"""A site's part in comparing a study with earlier ones over all the sites."""
+"""A site's part in comparing a study with earlier ones over all the sites.
+
+A study's *sets* are the groups of rows whose sums it shows: all its rows, its held-back parts, and its classes and
+levels. It is *near* earlier studies if sums and differences of its sets and theirs leave only a few patients. That
+follows from their *overlaps*, the rows that each two sets share, and from *checksums* that count the patients in a
+difference. Both add up over sites.
+
+So each site sends its part of them under masks (`count_overlaps`), is sent the totals, and judges those for itself
+(`remember`). If no one site remembers all the earlier studies, the totals that each kept of them are *gathered* in the
+same way. A study is *unsettled* while it is not known whether its result was read.
+"""
 
 from collections.abc import Collection
 
@@ -24,15 +34,18 @@ def count_overlaps(request: CountOverlaps, rows: Rows) -> Overlaps:
     """Return the site's part of the overlaps and checksums. A site without a memory adds zeros."""
     plan = request.plan
     memory = _memory_in_the_total(plan, rows)
-    overlaps, checksums, gathered, held_back = (
-        np.zeros(shape, np.int64) for shape in plan.shapes(rows.schema).values()
-    )
+    shapes = plan.shapes(rows.schema)
+    overlaps = np.zeros(shapes["overlaps"], np.int64)
+    checksums = np.zeros(shapes["checksums"], np.int64)
+    gathered = np.zeros(shapes["gathered"], np.int64)
+    held_back = np.zeros(shapes["sites_holding_back"], np.int64)
     if memory is not None:
         with memory.opened() as ledger:
             hearing = _hearing(plan, rows, ledger)
             overlaps = np.hstack([_overlaps_with_earlier(hearing, plan), hearing.site_figures.within])
             checksums = np.vstack([hearing.site_figures.checksums, hearing.site_figures.reading_checksums])
             _fill_in_totals(gathered, hearing, plan)
+            # A study that got no further than its columns here has had no sum from this site for its result.
             for place, study in enumerate(plan.unsettled):
                 held_back[place] = study in hearing.studies and hearing.studies[study].progress == "columns"
     return Overlaps(
@@ -41,13 +54,17 @@ def count_overlaps(request: CountOverlaps, rows: Rows) -> Overlaps:
 
 
 def _fill_in_totals(gathered: np.ndarray, hearing: Hearing, plan: OverlapPlan) -> None:
-    """Copy into `gathered` the totals that the site was sent in earlier studies. They are nothing of its own."""
+    """Copy into `gathered` the totals that the site was sent in earlier studies. They are nothing of its own.
+
+    `gathered` has a line for each gathered set: its overlaps with them all, and then its checksums. A set's *number* is
+    its position in this site's memory.
+    """
     lines = {earlier: line for line, earlier in enumerate(plan.gathered_sets)}
     known = {number: record for number, record in enumerate(hearing.earlier_sets) if record.standing_in_total}
-    places = {number: lines[record.key] for number, record in known.items() if record.key in lines}
-    in_order = np.array(list(places.values()), np.int64)
-    gathered[np.ix_(in_order, in_order)] = hearing.ledger.overlaps(list(places), in_total=True, room=0)
-    for number, line in places.items():
+    line_by_number = {number: lines[record.key] for number, record in known.items() if record.key in lines}
+    in_order = np.array(list(line_by_number.values()), np.int64)
+    gathered[np.ix_(in_order, in_order)] = hearing.ledger.overlaps(list(line_by_number), in_total=True, room=0)
+    for number, line in line_by_number.items():
         checksums = known[number].checksums_in_total[: plan.checksums]
         gathered[line, plan.gathered : plan.gathered + len(checksums)] = checksums
 
@@ -57,6 +74,7 @@ def _overlaps_with_earlier(hearing: Hearing, plan: OverlapPlan) -> np.ndarray:
 
     The column is zero if the site took no part in that study.
     """
+    # A set's `members` is the digest of its rows. One that is not among the memory's own sets is counted from its bits.
     overlaps_by_members = {
         record.members: hearing.site_figures.across[:, number] for number, record in enumerate(hearing.earlier_sets)
     }
@@ -90,6 +108,7 @@ def remember(request: Remember, rows: Rows) -> Remembered:
             nearness = nearness.joined(_beside_gathered_sets(request, total, hearing))
         hearing.require_not_near(nearness)
         stages = [ROWS, GROUPS, TERMS] if plan.detail.by_term else [ROWS, GROUPS]
+        # The total may be safe though the site's own number of rows is near an earlier one. That is then never told.
         own_size = hearing.on_own_size()
         if own_size.nearness.studies:
             own_size = Verdict()
@@ -100,6 +119,7 @@ def remember(request: Remember, rows: Rows) -> Remembered:
 
 
 def _require_shapes(request: Remember, rows: Rows) -> None:
+    """Raise unless the totals in the request are integers of the shapes that its plan gives."""
     try:
         for name, shape in request.plan.shapes(rows.schema).items():
             checked(vars(request), name, shape, "i")
@@ -142,6 +162,7 @@ def _memory_in_the_total(plan: OverlapPlan, rows: Rows) -> Memory | None:
 
 
 def _hearing(plan: OverlapPlan, rows: Rows, ledger: Ledger, held_back: Collection[str] | None = None) -> Hearing:
+    """Return the study measured against the memory, after checking that the plan fits both."""
     require_state_in(ledger, plan.states, rows)
     if plan.split != rows.split:
         raise RunError("it was asked to compare other held-back parts than the study's.")

@@ -1,7 +1,20 @@
 """Judging whether a study is a few patients from those that a site remembers.
 
-It is judged by the total over the sites, or by the site's own rows. A set of this study is known by its *place* among
-the study's sets, and a set of the memory by its *number*. Nothing is written here: `remembering.py` does that.
+A study's *sets* are the groups of rows whose sums it shows: all its rows, its held-back parts, and its classes and
+levels. It is *near* earlier studies if sums and differences of its sets and theirs leave only a few patients. If one
+study had 200 patients and the next has 199 of them, the difference of their sums is one patient's values.
+
+It is judged by the total over the sites, or by the site's own rows. Nothing is written here: `remembering.py` does
+that.
+
+- A set of this study is known by its *place* among the study's sets, and a set of the memory by its *number*.
+- The *overlap* of two sets is the rows that they share. *Checksums* count the patients in a difference of sets.
+- A *reading* is a column's values, or the members of one group. A recode can change one for a few patients though the
+  rows stay the same.
+- A set's *standing* is how it was judged: "safe"; "inner", if near only its own study's sets; "near", if an operator
+  let it pass; or "adjusted", if it passed the laxer test for a level of an adjusted model.
+- A study is *unsettled* until the next one shows whether it was *answered* or *stopped* before any result. The groups
+  of a stopped one *lapse*, and no longer count, if no sum over them was sent.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -61,7 +74,7 @@ class Hearing:
     """One study, measured and set against the site's memory.
 
     Without `detail` the columns are not agreed yet, and the sets are all the rows and the held-back parts.
-    With `held_back`, the unsettled studies are settled. It names those for whose result some site sent no sum.
+    With `held_back`, the unsettled studies are settled. It has the IDs of those for whose result some site sent no sum.
     With `first_set_only`, only the set of all the rows is needed, so any earlier measurement of the study will do.
     """
 
@@ -109,7 +122,7 @@ class Hearing:
         if first_set_only:
             return remember(key_for_any_detail, measure)
         measured = remember((key_for_any_detail, repr((detail, schema)), n_checksums), measure)
-        remember(key_for_any_detail, lambda: measured)
+        remember(key_for_any_detail, lambda: measured)  # for a later hearing that needs only the first set
         return measured
 
     def _settle(self, held_back: Collection[str]) -> None:
@@ -213,6 +226,7 @@ class Hearing:
         standings = [self._standing_of(record, in_total) for record in earlier]
         if self._has_nothing_new(figures, set(zip(checksums, standings, strict=True))):
             return Verdict()  # This is the usual case, and the earlier sets' overlaps need not be read.
+        # The matrix of overlaps has the earlier sets first, and then the study's.
         first_new = len(numbers)
         overlaps = self.ledger.overlaps(numbers, in_total, room=len(figures.within))
         overlaps[first_new:, :first_new] = figures.across[:, list(numbers)]
@@ -222,7 +236,11 @@ class Hearing:
         return self.verdict_on(sets, earlier, in_total)
 
     def _has_nothing_new(self, figures: Figures, earlier: Collection[tuple[tuple[int, ...], Standing]]) -> bool:
-        """Whether the study's sets can be made of earlier ones that passed as strict a test as theirs would be."""
+        """Whether the study's sets are sums and differences of earlier ones that passed as strict a test as theirs.
+
+        `earlier` has each earlier set's checksums, by which it is known again, and its standing. The levels of an
+        adjusted model may be made of "safe" and "adjusted" sets, and all other sets of "safe" ones only.
+        """
         checksums = [tuple(line) for line in figures.checksums.tolist()]
         was_safe = np.array([(set_checksums, "safe") in earlier for set_checksums in checksums])
         was_adjusted = np.array([(set_checksums, "adjusted") in earlier for set_checksums in checksums])
@@ -249,7 +267,7 @@ class Hearing:
         for index, near_indices in comparison.near.items():
             studies = self._other_studies_of([earlier[near_index] for near_index in near_indices])
             term = roles[index].term
-            if not studies:
+            if not studies:  # It is near only its own study's sets, which the rules on a single study judge.
                 comparison.standings[index] = "inner"
             elif term:
                 nearness = nearness.joined(Nearness(studies, in_rows=False, terms=frozenset([term])))
@@ -338,6 +356,7 @@ def _without_groups(record: StudyRecord) -> StudyRecord:
 
 
 def _kind_of(header: Header) -> StudyKind:
+    """Return the kind of the study. Only one that scores a saved model is given its `columns` in advance."""
     if header.options.describing:
         return "description"
     return "scoring" if header.options.columns else "model"

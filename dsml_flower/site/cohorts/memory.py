@@ -2,6 +2,13 @@
 
 It holds salted digests of rows and patients, a bit for each row of each set, the sets' overlaps, and checksums. It
 holds no cell. One memory serves all the site's tables, since two of them may hold the same patients.
+
+A *set* is a group of rows whose sums a study showed, and the *overlap* of two is the rows that they share. Each row
+keeps one position among all that the site has seen, and the new rows of one study are a *batch*. A set's *members* are
+its bits at those positions, and are stored under their digest.
+
+Figures are kept twice: *at the site*, of its own rows, and *in total*, over all the sites of a masked study.
+`hearing.py` says how they are judged, and what a standing and a reading are.
 """
 
 import hashlib
@@ -56,11 +63,11 @@ class StudyRecord:
     columns: tuple[str, ...]  # that it read
     cohort: str  # the digest of the set of all its rows
     total_cohort: tuple[int, ...] = ()  # that set's checksums over all sites, if it was judged on the total
-    judged: tuple[str, ...] = ()  # what of it has been judged and remembered
+    judged: tuple[str, ...] = ()  # the stages of it, as guard.py names them, that are judged and remembered
     members: dict[int, str]  # by place among its sets, the digests of those that another site may ask about
     readings_at_site: tuple[Reading, ...] = ()  # those that were new
     readings_in_total: tuple[Reading, ...] = ()
-    progress: Progress = "answered"
+    progress: Progress = "answered"  # how far the site has answered it
     # These matter only if it turns out to have been stopped.
     sent_products: bool = False  # of its columns, which hold sums over its levels
     sets_of_rows: int = 1  # so many of its first sets are all its rows and the held-back parts
@@ -69,11 +76,11 @@ class StudyRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class SetRecord:
-    """A set that the earlier ones could not make. It has a standing wherever figures of it were given."""
+    """A set that is no sum or difference of earlier ones. Its standing is None where no figure of it was given."""
 
-    study: str
-    place: int
-    members: str
+    study: str  # its ID
+    place: int  # among that study's sets
+    members: str  # the digest of its bits
     standing_at_site: Standing | None
     standing_in_total: Standing | None
     checksums_at_site: tuple[int, ...]
@@ -85,6 +92,7 @@ class SetRecord:
 
     @property
     def has_lapsed(self) -> bool:
+        """Whether the set no longer counts, since its study was stopped before any sum over it was sent."""
         return self.standing_at_site is None and self.standing_in_total is None
 
 
@@ -105,6 +113,8 @@ class Held(NamedTuple):
 
 @dataclass(frozen=True)
 class Memory:
+    """Where a site's memory is. It is read and written through `opened`."""
+
     folder: Path
     read_only: bool = False
 
@@ -145,6 +155,7 @@ class Memory:
         return Held(members[placement.positions], int(members.sum()))
 
     def _connect(self) -> sqlite3.Connection:
+        """Connect to the file, creating it if need be. A read-only memory that has no file is an empty one."""
         if not self.path.exists():
             if self.read_only:
                 return _blank()
@@ -168,6 +179,7 @@ def memory_in(folder: Path | None, policy: Policy) -> Memory | None:
 
 
 def _blank() -> sqlite3.Connection:
+    """Return an empty memory with a new secret key, held in RAM."""
     database = sqlite3.connect(":memory:", isolation_level=None)
     database.executescript(_TABLES)
     database.execute("INSERT INTO secret VALUES (?)", [_sealed(secrets.token_bytes(32))])
@@ -175,7 +187,7 @@ def _blank() -> sqlite3.Connection:
 
 
 class _Damaged(Exception):
-    pass
+    """The file is not as this release would have written it. `Memory.opened` tells the operator."""
 
 
 class Ledger:
@@ -208,7 +220,7 @@ class Ledger:
         digests = self.salted(identities.rows)
         order = np.argsort(digests)
         digests = digests[order]
-        sorted_positions = np.full(len(digests), -1)
+        sorted_positions = np.full(len(digests), -1)  # in the order of the digests; -1 until the row is found
         known_rows = [np.empty(0, "<u8")]
         known_patients = [np.empty(0, "<u8")]
         n_known = 0
@@ -216,7 +228,7 @@ class Ledger:
             "SELECT row_digests, patient_digests FROM batches ORDER BY number"
         ):
             batch = _array(rows, "<u8")
-            if np.array_equal(batch, digests):
+            if np.array_equal(batch, digests):  # The same rows again need no search.
                 sorted_positions = n_known + np.arange(len(batch))
             elif len(digests):
                 places = np.searchsorted(digests, batch).clip(max=len(digests) - 1)
@@ -236,10 +248,12 @@ class Ledger:
         return Placement(positions, RowSecrets(np.concatenate(known_rows), np.concatenate(known_patients)), n_known)
 
     def add_rows(self, batch: RowSecrets) -> None:
+        """Store the digests of rows that are new to the site, as one batch."""
         if len(batch.rows):
             self._write("INSERT INTO batches VALUES (NULL, ?, ?)", *(_sealed(digests.tobytes()) for digests in batch))
 
     def batches(self) -> int:
+        """Return the number of batches."""
         return self._database.execute("SELECT count(*) FROM batches").fetchone()[0]
 
     def members(self, digest: str) -> np.ndarray:
@@ -257,6 +271,7 @@ class Ledger:
         return None if line is None else _record(StudyRecord, line[0])
 
     def studies(self) -> dict[str, StudyRecord]:
+        """Return every study's record by its ID, in a dict that the caller may change."""
         if self._studies is None:
             records = (_record(StudyRecord, line[0]) for line in self._database.execute("SELECT record FROM studies"))
             self._studies = {record.study.id: record for record in records}
@@ -276,6 +291,7 @@ class Ledger:
         return list(self._sets)
 
     def keep_set(self, number: int, record: SetRecord) -> None:
+        """Store a set's record, in place of any that has this number."""
         self._write("INSERT OR REPLACE INTO sets VALUES (?, ?)", number, _sealed(to_json(SetRecord, record).encode()))
 
     def add_set(self, number: int, record: SetRecord, at_site: np.ndarray, in_total: np.ndarray) -> None:
@@ -312,6 +328,7 @@ class Ledger:
         return matrix
 
     def _select_blob(self, query: str, *values: Any) -> bytes:
+        """Return the one value that the query finds, which must be there."""
         line = self._database.execute(query, values).fetchone()
         if line is None or not isinstance(line[0], bytes):
             raise _Damaged("a part of it is missing")
@@ -330,6 +347,7 @@ def digest_of_members(bits: np.ndarray) -> str:
 
 
 def _trimmed(bits: np.ndarray) -> bytes:
+    """Return the bits without the words of zeros at their end."""
     used = np.flatnonzero(bits)
     return bits[: used[-1] + 1].tobytes() if len(used) else b""
 
@@ -341,6 +359,7 @@ def _sealed(data: bytes) -> bytes:
 
 @lru_cache(maxsize=_RECORDS_IN_CACHE)
 def _record(kind: type, sealed: bytes) -> Any:
+    """Return the `StudyRecord` or `SetRecord` that these stored bytes hold."""
     try:
         return from_json(kind, zlib.decompress(sealed))
     except (TypeError, ValueError):
@@ -348,4 +367,5 @@ def _record(kind: type, sealed: bytes) -> Any:
 
 
 def _array(sealed: bytes, dtype: str) -> np.ndarray:
+    """Return the array that these stored bytes hold."""
     return np.frombuffer(zlib.decompress(sealed), dtype)

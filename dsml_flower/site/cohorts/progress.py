@@ -1,4 +1,9 @@
-"""A site notes in its memory how far it has answered a study, before the reply leaves."""
+"""A site notes in its memory how far it has answered a study, before the reply leaves.
+
+A study that is stopped before its result can be read need not stand in the way of a corrected one. So each has a
+progress: "columns" until the site sends a sum for its result, and then "answered", or "in doubt" if another site may
+have spoilt that total. The first and the last are *unsettled*, until the next study shows whether it was "stopped".
+"""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -23,11 +28,13 @@ if TYPE_CHECKING:
 def note_sent(request: Request, rows: "Rows", behind_a_verdict: bool) -> None:
     """Note that a true reply is leaving. The noise that a site sends when it objects is not noted.
 
-    `behind_a_verdict` means that any site may have spoilt the total, so it is in doubt whether the study has a result.
+    `behind_a_verdict` means that this message asked the sites whether they object to a patient's leverage. Any of them
+    may then have sent noise, so it is in doubt whether the study has a result.
     """
     memory = memory_of(rows)
     if memory is None or rows.header.schema is None or _precedes_the_result(request, rows):
         return
+    # X'X is no result, but it holds sums over each level. So the levels stay remembered even if the study is stopped.
     are_products = isinstance(request, SumProducts)
     progress: Progress = "in doubt" if behind_a_verdict else "answered"
 
@@ -54,6 +61,7 @@ def _precedes_the_result(request: Request, rows: "Rows") -> bool:
     if isinstance(request, CensusRequest | Remember | SumColumns | Verdict | Compare):
         return True
     options = rows.header.options
-    if options.describing or options.columns or isinstance(request, Deliver):
+    scores_a_saved_model = bool(options.columns)
+    if options.describing or scores_a_saved_model or isinstance(request, Deliver):
         return False
     return set(kinds_of(request.answer)) <= {"names", "counts"}

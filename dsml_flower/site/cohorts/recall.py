@@ -1,4 +1,9 @@
-"""Under ⟦cohort⟧, finding an earlier study's rows in a site's memory, whichever export the file now is."""
+"""Under ⟦cohort⟧, finding an earlier study's rows in a site's memory, whichever export the file now is.
+
+⟦cohort⟧ is the setting that asks for just the rows of an earlier result. The *memory* is the site's lasting record of
+its studies, which knows a row by a digest (`Identities`). A *rehearsal* simulates the sites on one machine, each with a
+folder of its own.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -42,6 +47,7 @@ def recall_at_sites(
         raise _not_remembered()
     in_cohort = np.zeros(len(identities.rows), bool)
     size = 0
+    # The site column has its distinct texts, and for each row the index of its text. Several may mean one site.
     spellings, site_codes = site_column or ((), np.empty(0, int))
     sites_meant = [site_among(spelling, folders) for spelling in spellings]
     for site, folder in folders.items():
@@ -67,6 +73,7 @@ def sites_remembering(audit: Path, cohort_id: str) -> tuple[str, ...]:
 
 
 def _held(folder: Path, cohort_id: str, identities: Identities) -> Held:
+    """Return which of these rows the cohort had. Raise if the memory in this folder does not know it."""
     held = Memory(folder, read_only=True).holds(cohort_id, identities)
     if held is None:
         raise _not_remembered()

@@ -1,4 +1,9 @@
-"""Writing a study into a site's memory, once its hearing has let it go on."""
+"""Writing a study into a site's memory, once its hearing has let it go on.
+
+The *hearing* has compared the study's *sets* (the groups of rows whose sums it shows) and its *readings* (each column's
+values) with earlier ones. Its *verdict* has those that are new: each set by its *place* in the study, with a *standing*
+that says how it passed. Only those are stored. `at_site` is of the site's own rows, and `in_total` of all sites'.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,7 +42,9 @@ def remember_by_total(
         members={place: hearing.ledger.add_members(hearing.sets.bits[place]) for place in places},
         readings_in_total=tuple(in_total.readings),
     )
-    if in_total.standings or in_total.readings:  # Otherwise it has nothing that could lapse.
+    # If the study turns out to have been stopped, its new groups are forgotten. So one that has anything new starts
+    # with the progress "columns": no sum for its result has been sent yet.
+    if in_total.standings or in_total.readings:
         sets_of_rows = sum(not role.term for role in hearing.sets.roles)
         record = replace(record, progress="columns", sets_of_rows=sets_of_rows, codings=hearing.codings())
     # A later study without totals is compared with the site's own readings.
@@ -45,7 +52,7 @@ def remember_by_total(
 
 
 def _keep_settlements(hearing: Hearing) -> None:
-    """Write down what the hearing settled about earlier studies."""
+    """Write down which unfinished earlier studies the hearing found answered or stopped, and the sets that lapsed."""
     for study_id in hearing.settled_studies:
         hearing.ledger.keep_study(hearing.studies[study_id])
     for number in hearing.lapsed_sets:
@@ -83,6 +90,7 @@ def _overlaps_of(figures: Figures, place: int, new_places: list[int]) -> np.ndar
 
 
 def _new_record(hearing: Hearing) -> StudyRecord:
+    """Return the record of a study that the memory does not have yet, and store the set of all its rows."""
     rows = hearing.rows
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
     return StudyRecord(
@@ -95,6 +103,7 @@ def _new_record(hearing: Hearing) -> StudyRecord:
 
 
 def _keep_study(hearing: Hearing, record: StudyRecord, stages: Sequence[str], at_site: Verdict) -> None:
+    """Store the record, with these stages and the verdict's new readings added to it."""
     judged = (*record.judged, *stages)
     readings = (*record.readings_at_site, *at_site.readings)
     hearing.ledger.keep_study(replace(record, judged=judged, readings_at_site=readings))

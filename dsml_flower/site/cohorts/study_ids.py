@@ -19,6 +19,7 @@ def digest_of_study(rows: "Rows") -> str:
 
 
 def id_of_study(rows: "Rows") -> str:
+    """Return the ID that the coordinator gave the study for all sites, or else this site's digest of it."""
     return rows.header.cohort_id or digest_of_study(rows)
 
 
@@ -35,7 +36,7 @@ def study_in_words(header: Header) -> str:
     options = header.options
     if options.describing:
         words = f"a description by {options.by}" if options.by else "a description"
-    elif options.columns:
+    elif options.columns:  # Only a saved model fixes the columns in advance.
         words = "the scoring of a model"
     else:
         words = options.formula or f"a model of {options.label or 'the label'}"

@@ -1,4 +1,10 @@
-"""A study's sets of rows at one site, as bits over all the rows that the site has seen."""
+"""A study's sets of rows at one site, as bits over all the rows that the site has seen.
+
+A *division* cuts the rows into sets, as a category does into its levels. A set is *shown* if the study's result gives
+sums over it, and its *role* says what it is a level of. A *reading* is a column's values, or the members of one group,
+shown or not. *Checksums* of a set or a reading tell by how many patients it differs from another. The *ledger* is the
+site's open memory of earlier studies.
+"""
 
 import math
 from collections.abc import Iterable
@@ -83,13 +89,14 @@ def measure_sets(
     # A column is checksummed like a set, with a weight for each row that is a digest of its value.
     salt = ledger.salt("values")
     columns = [(name, weights_of(column, salt)) for name, column in summed_columns(rows.table, schema, options)]
-    if has_slopes(schema, detail):
+    if has_slopes(schema, detail):  # Which rows stand behind the slopes is a reading too.
         columns.append((SLOPES, behind_slopes(rows.table, detail, policy)))
     weights = np.zeros((len(columns), len(placement.secrets.rows)), np.uint16)
     for line, (_, row_weights) in zip(weights, columns, strict=True):
         line[placement.positions] = row_weights
 
     def weights_in(block: slice) -> np.ndarray:
+        """Return the weights of a block of rows: 0 or 1 for each set, and then those of each column."""
         members = np.unpackbits(set_bytes[:, block.start // 8 :], axis=1, count=block.stop - block.start)
         return np.vstack([members, weights[:, block]])
 
@@ -150,13 +157,15 @@ def _checksums_within(
 
 
 def overlaps_with_memory(sets: StudySets, within: np.ndarray, ledger: Ledger) -> np.ndarray:
-    """Return the overlaps of the study's sets with the memory's. `within` has their overlaps with each other.
+    """Return the rows that the study's sets share with each of the memory's. `within` has those among themselves.
 
-    If they are made of sets that the memory has, it has their overlaps too, and no earlier set's bits are read.
+    If they are sums and differences of sets that the memory has, their overlaps are the same sums and differences of
+    stored ones, and no earlier set's bits are read.
     """
-    members = [earlier.members for earlier in ledger.sets()]
+    members = [earlier.members for earlier in ledger.sets()]  # the digest of each earlier set's bits
     numbers = {digest: number for number, digest in enumerate(members)}
     digests = map(digest_of_members, sets.bits) if members else ()
+    # For each set that the study repeats, this maps its number in the memory to its place in the study.
     places = {numbers[digest]: place for place, digest in enumerate(digests) if digest in numbers}
     repeated = sorted(places)
     coefficients = made_of(within, [places[number] for number in repeated])
