@@ -20,7 +20,10 @@ _TIED_BIN = 3  # A merged bin of over so many times the rows of the smallest is 
 _ROUNDING = 1e-9  # It keeps a product that should be whole, such as 0.07 * 100, from being rounded up.
 _MIN_MARGIN = 1e-6  # by which a threshold clears the outermost score
 _MIN_MAGNITUDE = 1e-3  # A margin that is relative to a score takes the score to be at least this large.
-_CASES, _SCORE, _ROWS = 1, 2, 3  # columns of `Tally.bins`, after the scored class
+# These are the columns of `Tally.bins`, after the scored class.
+_CASES = 1
+_SCORE = 2
+_ROWS = 3
 
 
 class Ranked(NamedTuple):
