@@ -1,4 +1,8 @@
-"""What an audit log's lines come to, for the terminal and the page."""
+"""What an audit log's lines come to, for the terminal and the page.
+
+A *line* of the log records one reply: its type, whether it was sent, refused or failed, and what it held. A *run* is
+all the lines of one study.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,7 +12,7 @@ from dsml_flower.report.formats import Grid, size
 from dsml_flower.report.participation import Learnt
 from dsml_flower.support.text import counted, listed, quoted
 
-_STUDY = {
+_STUDY = {  # the fields of a line that describe its study, with their titles
     "study": "Purpose",
     "asked_by": "Asked by",
     "approval": "Request",
@@ -57,7 +61,10 @@ def runs(lines: Sequence[Any]) -> Grid:
 
 
 def _topics(messages: Sequence[Any]) -> list[str]:
-    """Return the prefixes of the messages' types, but for those that any study sends. A bundle joins types by +."""
+    """Return the prefixes of the messages' types, which name the methods, but for those that any study sends.
+
+    Several replies that travelled together have one line, whose type joins theirs with +.
+    """
     kinds = (kind for message in messages for kind in message.type.split("+"))
     return list(dict.fromkeys(kind.partition(".")[0] for kind in kinds if not kind.startswith(("study.", "totals."))))
 
@@ -86,12 +93,14 @@ def state_of(messages: Sequence[Any]) -> str:
 
 
 def _makes_no_model(messages: Sequence[Any]) -> bool:
+    """Return whether the run only described the patients or scored a saved model."""
     topics = set(_topics(messages))
     scored = any("study.Evaluate" in message.type or "totals.SumScores" in message.type for message in messages)
     return topics <= {"describe", "scores"} and (bool(topics) or scored)
 
 
 def ending(messages: Sequence[Any]) -> str:
+    """Return the sentence on how a run ended at this site."""
     return _STATES[state_of(messages)]
 
 
@@ -118,7 +127,11 @@ def study(lines: Sequence[Any]) -> list[str]:
     return sentences
 
 
-def yeses_to_near_studies(lines: Sequence[Any]) -> list[str]:
+def approvals_despite_overlap(lines: Sequence[Any]) -> list[str]:
+    """Return the log's sentences on who allowed a study although it came *near* an earlier one.
+
+    Two studies are near if their patients differ by so few that subtracting the results could show those few.
+    """
     return _values(lines, "yes_to_near")
 
 
@@ -132,6 +145,7 @@ def messages(lines: Sequence[Any]) -> Grid:
 
 
 def _shapes(line: Any) -> str:
+    """Return the sizes of a reply's arrays, as in `gradient 12, hessian 12x12`."""
     shapes = list(line.shapes.items())[:_MAX_SHAPES]
     return ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in shapes)
 
@@ -165,6 +179,7 @@ def learnt(lines: Sequence[Any]) -> list[str]:
 
 
 def in_all(lines: Sequence[Any]) -> str:
+    """Return the closing sentence, with the messages, bytes and rows that left the site."""
     outcomes = [line.outcome for line in lines]
     return (
         f"In all: {counted(outcomes.count('sent'), 'message')} sent ({size(sum(line.bytes for line in lines))}), "

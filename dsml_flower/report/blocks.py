@@ -18,7 +18,7 @@ SCREEN_WIDTH = 80
 SCREEN_HEIGHT = 40
 _WIDEST_TABLE = 120  # A terminal can wrap the cells of such a table to its width. A wider one is cut into several.
 _NARROWEST_NAMES = 20  # of a first column that is wrapped
-_USUAL_NAMES = 40
+_USUAL_NAMES = 40  # its width in a table that cannot fit the screen anyway
 _TABLE_FRAME = 3  # lines: the header, its rule, and a blank one
 _INDENT = "  "
 
@@ -112,6 +112,7 @@ def as_text_block(block: Block) -> TextBlock:
 
 
 def _ranges_of(plot: Plot) -> Table:
+    """Return a table of the range of x and of y on each line of a plot."""
     rows = []
     for line in plot.series:
         if line.points:
@@ -141,7 +142,8 @@ def in_parts(grid: Grid, title: str = "", footnote: str = "") -> Iterator[Table]
     """Cut a table of many columns into several, each with the names of the rows."""
     parts = [[0]]
     for column in range(1, len(grid.header)):
-        if len(parts[-1]) > 2 and grid.with_columns([*parts[-1], column]).width > _WIDEST_TABLE:
+        has_two_of_figures = len(parts[-1]) > 2  # Column 0, the names, starts every part.
+        if has_two_of_figures and grid.with_columns([*parts[-1], column]).width > _WIDEST_TABLE:
             parts.append([0])
         parts[-1].append(column)
     for part in parts:
@@ -165,6 +167,7 @@ def with_wrapped_names(grid: Grid) -> Grid:
 
 
 def _wrapped(name: str, room: int) -> list[str]:
+    """Break a name into lines of at most `room` cells, of which all but the first are indented."""
     if cell_len(name) <= room:
         return [name]
     lines = [""]

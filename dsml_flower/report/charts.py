@@ -20,8 +20,9 @@ RIGHT = 366
 TOP = 12
 BOTTOM = 256
 
+_HALF_WIDTH = 46  # percent of a drawn cell, which leaves a margin of 4 on each side
 _MAX_STEPS = 5  # between the least and the greatest value on an axis
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # of a step. A value so near to a tick counts as on it.
 
 
 class Series(NamedTuple):
@@ -120,4 +121,4 @@ def shade(value: float, low: float, high: float) -> str:
 
 def around_the_middle(value: float) -> float:
     """Return the place of a value from -1 to 1 in a table's drawn cell, in percent of its width."""
-    return round(50 + 46 * value, 1)
+    return round(50 + _HALF_WIDTH * value, 1)

@@ -1,4 +1,8 @@
-"""What `check` and `audit` show."""
+"""What `check` and `audit` show.
+
+An *inspection* is what `check` has found. Its *verdicts* come from dry runs through the gate: one of this study, and
+one of each strategy. Each answers yes, no, or that it depends on the other sites.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +15,15 @@ from dsml_flower.report.terminal import line, remark, table
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, listed, quoted
 
-_MAX_COLUMNS = 60
+_MAX_COLUMNS = 60  # After so many, a numeric column is listed only if it has missing values.
+_MAX_LEVELS = 4  # that are listed for a column
+_FIGURES = ("missing", "sent", "refused", "failed", "bytes", "rows disclosed")  # the headings of numeric columns
+
+
+def _table(grid: Grid) -> RenderableType:
+    """Return the table with its figures aligned right, and its text left."""
+    text_columns = [column for column, heading in enumerate(grid.header) if heading not in _FIGURES]
+    return table(grid, left=text_columns)
 
 
 def findings_summary(inspection: dict[str, Any]) -> Iterator[RenderableType]:
@@ -41,7 +53,7 @@ def _file(file: dict[str, Any]) -> Iterator[RenderableType]:
     # In a wide table, the complete numeric columns say least.
     shown = file["columns"][:_MAX_COLUMNS]
     shown += [column for column in file["columns"][_MAX_COLUMNS:] if column["kind"] != "number" or column["missing"]]
-    yield table(Grid(["column", "type", "missing", "values"], [_column(column) for column in shown]), [1, 3])
+    yield _table(Grid(["column", "type", "missing", "values"], [_column(column) for column in shown]))
     n_hidden = len(file["columns"]) - len(shown)
     if n_hidden:
         yield line(f"... and {counted(n_hidden, 'more numeric column')} with no missing value")
@@ -51,10 +63,11 @@ def _file(file: dict[str, Any]) -> Iterator[RenderableType]:
 
 
 def _column(column: dict[str, Any]) -> list[str]:
+    """Return a column's row: its name, its type, its missing values, and its mean or its first levels."""
     if column["kind"] == "refused":
         return [column["name"], "refused", "", "see below"]
     if column["mean"] is None:
-        values = listed(column["levels"], 4)
+        values = listed(column["levels"], _MAX_LEVELS)
     else:
         values = f"mean {column['mean']:.4g}, sd {column['spread']:.3g}"
     return [column["name"], column["kind"], f"{column['missing']:,}", values]
@@ -67,16 +80,18 @@ def _permissions(inspection: dict[str, Any]) -> Iterator[RenderableType]:
     if not verdicts:
         return
     yield line("What the policy allows", "bold")
-    yield table(Grid(["strategy", "allowed"], [[title, _allowed(verdict)] for title, verdict in verdicts.items()]), [1])
+    yield _table(Grid(["strategy", "allowed"], [[title, _allowed(verdict)] for title, verdict in verdicts.items()]))
 
     titles_by_reason: dict[str, list[str]] = {}
     for title, verdict in verdicts.items():
-        is_a_problem = this_study and this_study.answer == "no" and verdict.why == this_study.why
-        if verdict.why and not is_a_problem:
+        # The reason for refusing this study is printed below as a Problem, so it is not repeated here.
+        is_shown_as_problem = this_study and this_study.answer == "no" and verdict.why == this_study.why
+        if verdict.why and not is_shown_as_problem:
             alone = "on this site's rows alone: " if verdict.answer == "depends" else ""
             titles_by_reason.setdefault(alone + verdict.why, []).append(title)
     for reason, titles in titles_by_reason.items():
         yield line(f"For {', '.join(titles)}: {spelled(reason)}")
+    # Only the first verdict's list is shown, which is this study's if there is one.
     withheld = next(iter(verdicts.values())).withheld
     if withheld:
         yield line(f"Withheld, as too few patients stand behind them: {', '.join(withheld)}.")
@@ -93,14 +108,14 @@ def audit_summary(lines: Sequence[Any], *, each: bool) -> Iterator[RenderableTyp
     if each:
         yield from map(line, audit_words.study(lines))
         yield line(audit_words.ending(lines))
-        yield table(audit_words.messages(lines), [1, 2, 5])
+        yield _table(audit_words.messages(lines))
         yield from map(line, audit_words.details(lines))
     else:
-        yield table(audit_words.runs(lines), [1, 2, 3, 9, 10, 11])
+        yield _table(audit_words.runs(lines))
         unfinished = audit_words.unfinished(lines)
         if unfinished:
             yield line(unfinished)
-    yield from map(line, audit_words.yeses_to_near_studies(lines))
+    yield from map(line, audit_words.approvals_despite_overlap(lines))
     learnt = audit_words.learnt(lines)
     if learnt:
         yield line("\n".join(["", *learnt]))

@@ -1,4 +1,7 @@
-"""What a comparison of methods holds."""
+"""What a comparison of methods holds.
+
+A *skew* is the Dirichlet parameter by which one file's rows were dealt unevenly among simulated sites. None is even.
+"""
 
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -8,7 +11,8 @@ from dsml_flower.report.participation import Holding
 from dsml_flower.report.scores import Scores
 from dsml_flower.support.notices import Notice
 
-Kind = Literal["strategy", "baseline", "alone", "guess"]  # of a method in a comparison
+# A method is a federated strategy, a baseline on all sites' rows, one site's model alone, or the commonest class.
+Kind = Literal["strategy", "baseline", "alone", "guess"]
 
 
 class Costs(NamedTuple):
@@ -67,6 +71,7 @@ class Compared(NamedTuple):
 
     @property
     def done(self) -> list[Contender]:
+        """The methods that gave a model."""
         return [result for result in self.results if isinstance(result, Contender)]
 
 

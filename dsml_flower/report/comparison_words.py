@@ -1,4 +1,8 @@
-"""The tables and sentences of a comparison."""
+"""The tables and sentences of a comparison.
+
+A *split* is the results at one *skew*, which is how unevenly the rows were dealt among the sites. A method's kind is a
+federated *strategy*, a *baseline* on all rows, one site's model *alone*, or the *guess* of the commonest class.
+"""
 
 from dsml_flower.report.comparison import Compared, Comparison, Contender, Failed
 from dsml_flower.report.formats import Grid, figure, measure_name, setting, size
@@ -63,7 +67,8 @@ def _best_of_each_kind(split: Compared, metric: str) -> list[str]:
     if strategies and _best(strategies, metric).costs.rows_disclosed:
         row_free = [result for result in strategies if not result.costs.rows_disclosed]
         name_the_best("The best that sends no row is {name} ({score}).", row_free)
-    name_the_best("Pooling the rows gives {score}.", [result for result in scored if result.costs.trips is None])
+    pooled = [result for result in scored if result.costs.trips is None]  # Only pooled training has no trips.
+    name_the_best("Pooling the rows gives {score}.", pooled)
     name_the_best("The best site alone gets {score}.", [result for result in scored if result.kind == "alone"])
     guesses = [result for result in scored if result.kind == "guess"]
     name_the_best("Always guessing the commonest class gets {score}.", guesses)
@@ -87,6 +92,7 @@ def least_needed(report: Comparison) -> list[str]:
     else:
         measures = ["average_precision", "balanced_accuracy", "accuracy", *_CALIBRATION[::-1]]
     spare = [_HEADERS.get(name, measure_name(name)) for name in measures if name != report.metric]
+    # The costs and the measures are given up in turn. The metric itself always stays.
     return ["bytes", spare[0], "time", spare[1], "trips", *spare[2:]]
 
 
@@ -103,7 +109,7 @@ def bar(result: Contender, metric: str) -> float:
 
 def table(report: Comparison, split: Compared) -> Grid:
     """Return each method's scores, costs and chosen settings."""
-    has_a_rare_class = any(result.scores.measure != "accuracy" for result in split.done)
+    has_a_rare_class = any(result.scores.measure == "balanced_accuracy" for result in split.done)
     shown = [report.metric, "auc"]
     shown += [name for name in _CALIBRATION if any(result.mean(name) is not None for result in split.done)]
     shown += ["accuracy", "balanced_accuracy", "average_precision"] if has_a_rare_class else ["accuracy"]

@@ -56,7 +56,7 @@ class Report(Findings):
     sent: Sent
     class_counts: dict[str, int | None]  # over all sites
     rows_flow: RowsFlow | None = None  # unknown if some sites mask their counts and too few do for a total
-    groups: int | None = None  # over all sites, under --group
+    groups: int | None = None  # the patients of all sites, if a column (⟦group⟧) names them
     follow_up: FollowUp | None = None
     validation: Validation | None = None
     tuning: Tuning | None = None
@@ -67,7 +67,7 @@ class Report(Findings):
     trained_on_test: bool = False
     is_evaluation: bool = False  # A saved model was scored, and none was trained.
     run: str | None = None  # Flower's id, in a deployment
-    cohort_id: str | None = None  # by which the sites remember its rows, if any keeps a memory
+    cohort_id: str | None = None  # the ID under which sites that record their studies' patients know this one
 
     @property
     def rows(self) -> int:
@@ -93,4 +93,5 @@ class Report(Findings):
 
     @property
     def has_result_besides_scores(self) -> bool:
+        """Whether a section, such as a table of coefficients, makes the study of use without any scores."""
         return any(section.is_the_result for section in self.sections)

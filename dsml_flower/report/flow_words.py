@@ -1,4 +1,8 @@
-"""Which rows and sites a study left out, for the summary and for the methods paragraph."""
+"""Which rows and sites a study left out, for the summary and for the methods paragraph.
+
+A *step* is one reason for leaving rows out, and is named by its field of `RowsFlow`. Its count is None if a policy
+withheld it. The *methods paragraph* is the text that the report offers for a paper's Methods section.
+"""
 
 from collections.abc import Collection
 
@@ -39,6 +43,7 @@ def _is_small(flow: RowsFlow, step: str) -> bool:
 
 
 def _on_small_steps(flow: RowsFlow, reasons: list[str]) -> list[str]:
+    """Return the one sentence, if any, on all the steps that left out a few patients or none."""
     if flow.withheld is None or not reasons:
         return []
     where = " at each site" if flow.withheld.at_each_site else ""
@@ -49,6 +54,7 @@ def _on_small_steps(flow: RowsFlow, reasons: list[str]) -> list[str]:
 
 
 def _small_sites(flow: RowsFlow) -> list[str]:
+    """Return the sentence, if any, on how many sites took part with a few patients or none."""
     if not flow.small_sites:
         return []
     few = "a few" if flow.withheld is None else f"fewer than {flow.withheld.fewer_than}"

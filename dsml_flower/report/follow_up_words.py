@@ -7,6 +7,7 @@ _MAX_VALUES = 6
 
 
 def _either(values: list[str]) -> str:
+    """Join the values as in `1 or 2`. Those beyond the first few are `another value`."""
     more = ["another value"] if len(values) > _MAX_VALUES else []
     return " or ".join([*map(printable, values[:_MAX_VALUES]), *more])
 
@@ -42,6 +43,7 @@ def _events(follow_up: FollowUp) -> str:
 
 
 def summary(follow_up: FollowUp) -> str:
+    """Return the summary's sentence on the event, the censored values and any counts that may be given."""
     meaning = f"The event is {event(follow_up)}, and {_censored(follow_up)} is censored{_recoded(follow_up)}"
     if follow_up.rows is None and follow_up.events is None:
         return f"{meaning}."

@@ -67,7 +67,7 @@ def size(n_bytes: float) -> str:
     """Return a number of bytes to three figures, as in `1.25 MB`."""
     amount = n_bytes
     for unit in ("B", "kB", "MB"):
-        if amount < 999.5:
+        if amount < 999.5:  # More would be rounded to 1e+03.
             return f"{amount:.3g} {unit}"
         amount /= 1000
     return f"{amount:.3g} GB"

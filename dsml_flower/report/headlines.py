@@ -14,6 +14,7 @@ from dsml_flower.support.text import counted, quoted
 
 _CALIBRATION = {"observed_over_expected": "observed / expected", "calibration_slope": "slope"}
 _UNDECIDED = {"too few rows to tell", "too few of a class to tell"}
+_SMALLEST_RATIO = 1e-9  # It stands in for 0 at a site without events.
 _NOTABLE_AUC_GAP = 0.03  # between the AUC over all sites and that within them
 
 
@@ -50,6 +51,7 @@ def account(report: Report) -> list[str]:
 
 
 def _tested(report: Report, scores: Measured) -> Iterator[str]:
+    """Yield the sentences on the scores of a test file."""
     measure, value = _leading(scores)
     n_rows = counted(scores.rows, "row")
     if report.trained_on_test:
@@ -60,6 +62,7 @@ def _tested(report: Report, scores: Measured) -> Iterator[str]:
 
 
 def _validated(report: Report, validation: Validation) -> Iterator[str]:
+    """Yield the sentences on the held-back scores, and on whether the shared model beats each site's own."""
     overall = validation.scores
     measure, value = _leading(overall)
     if report.is_evaluation:
@@ -114,6 +117,7 @@ def _beside(report: Report, scores: Measured, accuracy_name: str | None) -> Iter
 
 
 def _beside_auc(report: Report, scores: Scores, accuracy_name: str | None) -> Iterator[str]:
+    """Yield what goes with a leading AUC: the losses of several classes, and the accuracy if it says anything."""
     if len(report.classes) > 2:
         brier = bound_of(scores, "brier") + figure("brier", scores.of("brier"))
         losses = f"Brier score {brier}, log loss {bound_of(scores, 'log_loss')}{fixed(scores.log_loss)}"
@@ -121,7 +125,7 @@ def _beside_auc(report: Report, scores: Scores, accuracy_name: str | None) -> It
     if scores.partly_withheld:
         yield "These figures are without the classes that sites withheld."
     # A risk of a rare event seldom reaches one half, so the accuracy at that threshold says nothing of the model.
-    is_risk = len(report.classes) == 2 and scores.measure != "accuracy"
+    is_risk = len(report.classes) == 2 and scores.measure == "balanced_accuracy"  # That measure marks a rare class.
     if accuracy_name and not is_risk and report.threshold is None:
         guess = ""
         if not scores.partly_withheld:
@@ -160,8 +164,13 @@ def _miscalibrated(validation: Validation) -> Iterator[str]:
         if value is not None and low is not None and high is not None and not low <= 1 <= high:
             ratios[site.name] = value
     if ratios and len(validation.sites) > 1:
-        worst = max(ratios, key=lambda site: max(ratios[site], 1 / max(ratios[site], 1e-9)))
+        worst = max(ratios, key=lambda site: _factor_from_one(ratios[site]))
         yield (
             f"The events differ from those expected at {len(ratios)} of {len(validation.sites)} sites: site "
             f"{quoted(worst)} has {ratios[worst]:.2f} times as many."
         )
+
+
+def _factor_from_one(ratio: float) -> float:
+    """Return how far a ratio is from 1 in either direction, so that both 0.5 and 2 give 2."""
+    return max(ratio, 1 / max(ratio, _SMALLEST_RATIO))

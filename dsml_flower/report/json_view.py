@@ -38,6 +38,7 @@ _NOT_KEYS = (
 
 
 def as_json(report: Report | Comparison) -> Keys:
+    """Return the contents of report.json or comparison.json."""
     keys = _of_report(report) if isinstance(report, Report) else _fields_of(report)
     keys["notes"] = [spelled(note.text) for note in report.notes]
     keys["warnings"] = [spelled(warning.text) for warning in report.warnings]
@@ -81,7 +82,7 @@ def _of_report(report: Report) -> Keys:
 
     first_keys = {"rows_flow": flow} | report.figures
     last_keys: Keys = {}
-    for section in report.sections:
+    for section in report.sections:  # A section overwrites only the keys that it says it replaces.
         for name, value in _plain_data(section.json()).items():
             if name in section.replaces_keys:
                 study_keys[name] = value
@@ -107,6 +108,7 @@ def _plain_data(value: Any) -> Any:
 
 
 def _of_measures(measures: Measured) -> Keys:
+    """Give each figure and the ends of its interval as keys of their own, such as `auc` and `auc_low`."""
     keys = _fields_of(measures, but_for=("figures",))
     for name, estimate in measures.figures.items():
         keys |= estimate.as_stored(name)
@@ -125,6 +127,7 @@ def _of_flow(flow: RowsFlow) -> Keys:
 
 
 def _of_validated_site(site: Validated) -> Keys:
+    """Give a site's name, its scores and its verdict in one flat dictionary."""
     keys: Keys = {"name": site.name}
     if site.verdict is None:
         keys["verdict"] = None
@@ -144,6 +147,10 @@ def _of_validation(validation: Validation) -> Keys:
 
 
 def _of_verdict(verdict: Verdict) -> Keys:
+    """Give each measure of the site's own model, and the shared model's gain on it.
+
+    The gains' keys are `difference` for the accuracy, `balanced_difference` and `brier_difference`.
+    """
     keys: Keys = {"measure": verdict.measure, "verdict": verdict.words}
     for measure, gain in verdict.gains.items():
         stem = "brier_difference" if measure == "brier" else measure.replace("accuracy", "difference")
@@ -153,6 +160,7 @@ def _of_verdict(verdict: Verdict) -> Keys:
 
 
 def _of_candidate(candidate: Candidate) -> Keys:
+    """Give a score that is only a bound its own key, so that nobody takes it for an estimate."""
     if candidate.bound:
         return {"settings": candidate.settings, "score": None, f"score_{candidate.bound}": candidate.score}
     return {"settings": candidate.settings, "score": candidate.score}

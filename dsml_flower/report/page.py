@@ -30,15 +30,18 @@ from dsml_flower.support.text import printable
 
 
 def run_page(report: Report, settings: str) -> str:
+    """Return a study's report.html. `settings` is the text of its study.toml."""
     parts = {place.name: [section.html(report, place) for section in report.sections] for place in Place}
     return str(render("run.html.jinja", report=report, framing=framing_of(report), sections=parts, settings=settings))
 
 
 def failed_page(report: Report, error: Exception) -> str:
+    """Return the page that stands in for report.html if drawing it raised this error."""
     return str(render("failed.html.jinja", report=report, cause=type(error).__name__))
 
 
 def is_comparison(page: Path) -> bool:
+    """Return whether this file is the page of a comparison, going by its title."""
     return page.is_file() and b"<title>Methods compared: " in page.read_bytes()
 
 
@@ -92,6 +95,7 @@ def _environment() -> Environment:
 
 
 def _source_of(name: str) -> str:
+    """Return the text of a template, whose name is `file` or `package:file`."""
     package, _, template = name.rpartition(":")
     return (files(package or "dsml_flower.report") / "templates" / template).read_text("utf-8")
 

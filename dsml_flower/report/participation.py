@@ -7,8 +7,8 @@ from typing import NamedTuple
 class FollowUp(NamedTuple):
     """What a survival study took for the event. A count of None is withheld or unknown."""
 
-    status: str
-    event: list[str]
+    status: str  # the column's name
+    event: list[str]  # its values that mean the event
     censored: list[str]
     recoded: list[str]
     may_censor_other_events: bool
@@ -79,12 +79,12 @@ class Participant(Traffic, Holding):
     """A site that took part in a study."""
 
     unlabelled_rows: int | None  # a masked study learns only totals
-    unlisted_rows: int | None
-    controls: dict[str, int | None] | None
-    groups: int | None
+    unlisted_rows: int | None  # whose label is in neither ⟦positive⟧ nor ⟦negative⟧
+    controls: dict[str, int | None] | None  # the rows of each label that counts as a control
+    groups: int | None  # the patients, if a column (⟦group⟧) names them
     incomplete_rows: int | None
     withheld: list[str]
-    key_fingerprint: str | None
+    key_fingerprint: str | None  # of its public key for masking
 
 
 @dataclass(kw_only=True)

@@ -28,9 +28,13 @@ _CURVES = {  # the titles of the plot and of its axes, by the field of `Scores`
     "roc": ("ROC curves", "false positive rate", "true positive rate"),
     "precision_recall": ("Precision and recall", "recall (sensitivity)", "precision (positive predictive value)"),
 }
+# The value that a perfect model would have, for the measures that can err to either side.
 _IDEALS = {"observed_over_expected": 1.0, "calibration_slope": 1.0, "mean_error": 0.0}
 _NOT_IN_FORESTS = ("accuracy", "balanced_accuracy", "log_loss")
 _USEFUL_SHARE = 1 / 50  # of the greatest net benefit
+_THRESHOLD_MARGIN = 0.05  # A decision curve goes on so far beyond the last useful threshold.
+_FOREST_MARGIN = 4  # percent of the width, on each side
+_FOREST_WIDTH = 100 - 2 * _FOREST_MARGIN
 
 
 class Forest(NamedTuple):
@@ -43,6 +47,7 @@ class Forest(NamedTuple):
 
 
 def plots(report: Report) -> list[Plot]:
+    """Return those of the ROC, precision-recall, calibration and decision curves that the scores allow."""
     drawn = [*(_curves(report, kind) for kind in _CURVES), _calibration(report), _decision_curve(report)]
     return [plot for plot in drawn if plot]
 
@@ -64,6 +69,7 @@ def _curves(report: Report, kind: str) -> Plot | None:
 
 
 def _square(kind: str, n_classes: int, series: list[Series]) -> Plot | None:
+    """Return the plot of one kind of `_CURVES`, or None if it has no line."""
     title, x_title, y_title = _CURVES[kind]
     if n_classes > 2:
         title += ", each class against the rest, averaged"
@@ -82,7 +88,7 @@ def _calibration(report: Report) -> Plot | None:
         if groups:
             points = [(group.predicted, group.observed) for group in groups]
             of_risk_groups.append(Series(name, points, colour, DASHES[index], marks=True))
-            for group in groups:
+            for group in groups:  # Each interval is a vertical line without a name.
                 of_risk_groups.append(Series("", [(group.predicted, group.low), (group.predicted, group.high)], colour))
         if scores.calibration:
             points = [(cell.predicted, cell.observed) for cell in scores.calibration]
@@ -102,7 +108,7 @@ def _decision_curve(report: Report) -> Plot | None:
     if top <= 0:
         return None
     last_useful = max(threshold for threshold, benefit in benefits if benefit > top * _USEFUL_SHARE)
-    x_axis = axis("threshold probability", (0, min(last_useful + 0.05, 1)))
+    x_axis = axis("threshold probability", (0, min(last_useful + _THRESHOLD_MARGIN, 1)))
     y_axis = axis("net benefit", (-top / 8, top))
 
     def inside(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -140,7 +146,8 @@ def _forest(measure: str, estimates: list[tuple[str, Estimate]], mark: float | N
     scale = _forest_axis(measure, [estimate for _, estimate in estimates], mark)
 
     def place(value: float) -> float:
-        return round(4 + 92 * min(max(scale.share(value), 0), 1), 1)
+        share = min(max(scale.share(value), 0), 1)
+        return round(_FOREST_MARGIN + _FOREST_WIDTH * share, 1)
 
     rows = []
     for name, estimate in estimates:
@@ -160,7 +167,7 @@ def _forest_axis(measure: str, estimates: list[Estimate], mark: float | None) ->
     """Return an axis that cuts a small site's huge interval, so that it does not squeeze the others."""
     values = [value for value in (mark, *(estimate.value for estimate in estimates)) if value is not None]
     widths = sorted(high - low for _, low, high in estimates if low is not None and high is not None)
-    margin = 2 * widths[len(widths) // 2] if widths else 0
+    margin = 2 * widths[len(widths) // 2] if widths else 0  # twice the median interval
     lowest = min(values) - margin
     highest = max(values) + margin
     ends = [min(max(end, lowest), highest) for estimate in estimates for end in estimate if end is not None]
@@ -185,6 +192,7 @@ def _of_all_rows(split: Compared) -> list[Contender]:
 
 
 def compared_curves(report: Comparison, split: Compared) -> list[Plot]:
+    """Return the ROC and the precision-recall plot, with a line for each method that learnt from all rows."""
     drawn = []
     for kind in _CURVES:
         series: list[Series] = []
@@ -207,7 +215,8 @@ def against_skew(report: Comparison) -> list[Plot]:
         for contender in _of_all_rows(split):
             value = contender.mean(report.metric)
             if value is not None:
-                chart = points_by_chart["SVMs" if "gamma" in contender.settings else "Logistic regression"]
+                has_a_kernel = "gamma" in contender.settings
+                chart = points_by_chart["SVMs" if has_a_kernel else "Logistic regression"]
                 chart.setdefault(contender.name, []).append((position, 100 * value if is_share else value))
 
     ticks = [(float(position), comparison_words.skew_name(split.skew)) for position, split in enumerate(splits)]
@@ -217,6 +226,7 @@ def against_skew(report: Comparison) -> list[Plot]:
 
 
 def _skew_plot(title: str, x_axis: Axis, y_title: str, by_method: dict[str, list[tuple[float, float]]]) -> Plot:
+    """Return one chart of the metric against the skew, in which the pooled baselines are dotted."""
     series = []
     for index, (name, points) in enumerate(by_method.items()):
         colour, dash = (INK, DASHES[2]) if name.startswith("pooled") else styled(index)

@@ -1,4 +1,8 @@
-"""How well a model predicts, and how its settings were chosen, for the terminal and the page."""
+"""How well a model predicts, and how its settings were chosen, for the terminal and the page.
+
+A policy may *merge* scores, so that no bin shows a few patients. A figure is then approximate, or only a *bound* such
+as "over 0.95". Scores are *partly withheld* if a site kept back a class of which it had too few.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -13,6 +17,7 @@ MERGED_FOOTNOTE = (
     "The policy merged the scores, so a count may be off by a few patients, and one too small to show leaves a bound."
 )
 _IN_SCORES = ("balanced_accuracy", "log_loss")  # they have no interval, and the table of scores has them
+# The measures of the summary's table, in their order.
 _LEADING = ("auc", "concordance", "rmse", "mean_deviance", "observed_over_expected", "calibration_slope")
 _SHORT = {"positive_predictive_value": "PPV", "negative_predictive_value": "NPV"}
 _MAX_CONFUSED_CLASSES = 30
@@ -54,6 +59,7 @@ def by_site(report: Report) -> list[tuple[str, Measured]]:
 
 
 def leads_with_accuracy(report: Report) -> bool:
+    """Return whether the headline is an accuracy, as it is for a classifier without probabilities."""
     return any(not scores.leads_with_auc for scores in report.classified.values())
 
 
@@ -83,6 +89,7 @@ def leading_footnotes(report: Report) -> list[str]:
 
 
 def _leading_measures(report: Report) -> list[str]:
+    """Return the known measures of the summary's table. More than two classes add the Brier score and the accuracy."""
     known = known_measures(report)
     names = [name for name in _LEADING if name in known]
     if len(report.classes) > 2:
@@ -182,6 +189,7 @@ def clinical(report: Report) -> dict[str, Grid]:
         return {}
     measures = [name for name in known_measures(report) if name not in _IN_SCORES]
     if not leads_with_accuracy(report):
+        # The leading measures come first, and the accuracy last.
         measures.sort(key=lambda name: (name not in _LEADING, name == "accuracy"))
     of_what = f" of {quoted(report.event)}" if report.event else ", each class against the rest, averaged"
     if not scores_whole_sites(report):
@@ -204,6 +212,7 @@ def clinical(report: Report) -> dict[str, Grid]:
 
 
 def clinical_footnote(report: Report) -> str:
+    """Return the sentences under the tables of `clinical`, each of them once."""
     sentences = []
     for name, result in report.classified.items():
         which = f" ({name})" if len(report.classified) > 1 else ""
@@ -282,6 +291,7 @@ def verdicts(validation: Validation) -> Grid:
 
 
 def _gain_cells(measure: str, gain: Gain | None) -> list[str]:
+    """Return the site's own score, the shared model's, and their difference with its interval."""
     if gain is None:
         return ["-", "-", "-"]
     if measure == "brier":

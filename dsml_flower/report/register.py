@@ -36,7 +36,7 @@ def register_section(name: str, kind: type) -> None:
 
 
 def section_named(name: str) -> type | None:
-    """Return the class of a section, from this package or from an installed extension."""
+    """Return the class of a section, from this package or from an installed extension. Return None if unknown."""
     if name not in _classes and name in _modules:
         import_module(_modules[name])
     if name not in _classes:

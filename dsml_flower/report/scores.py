@@ -57,12 +57,13 @@ class Estimate(NamedTuple):
         """The word "over" or "under", if the value is only a bound because a few patients would show.
 
         Such a value is stored as one end of the interval, whose other end is 1 or 0.
+        So (0.95, 0.95, 1) is "over 0.95".
         """
         if self.value is None:
             return None
-        if self.value == self.low and self.value < 1 == self.high:
+        if self.value == self.low and self.high == 1 and self.value < 1:
             return "over"
-        if self.value == self.high and self.value > 0 == self.low:
+        if self.value == self.high and self.low == 0 and self.value > 0:
             return "under"
         return None
 
@@ -94,12 +95,13 @@ class Benefit(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Measured:
-    """A model's measures on some rows. Only classes have more (`Scores`), and not at a site of a masked study."""
+    """A model's measures on some rows. A classifier has `Scores`, except at a single site of a masked study."""
 
     rows: int
     figures: dict[str, Estimate]  # by their keys in report.json
 
     def of(self, name: str) -> float | None:
+        """Return the value of a measure, which may be only a bound, or None if it is unknown."""
         return self.figures.get(name, Estimate()).value
 
     def estimate_of(self, name: str) -> float | None:
@@ -113,7 +115,7 @@ class Scores(Measured):
     """A classifier's measures, curves and confusion matrix."""
 
     accuracy: float
-    baseline_accuracy: float | None
+    baseline_accuracy: float | None  # of always guessing the commonest class
     balanced_accuracy: float | None
     baseline_balanced_accuracy: float | None
     measure: Measure  # the headline measure of a model without probabilities
@@ -122,7 +124,7 @@ class Scores(Measured):
     log_loss: float | None
     calibration: list[CalibrationBin] | None
     roc: list[list[float]] | None
-    partly_withheld: bool
+    partly_withheld: bool  # A site kept back a class of which it had too few, so some figures are without it.
     merged: bool = False  # A policy merged the scores, so the counts and curves are rounded.
     unwithheld: Unwithheld | None
     auc_within_sites: float | None
@@ -135,6 +137,7 @@ class Scores(Measured):
 
     @property
     def score(self) -> float:
+        """The value of the headline `measure`."""
         return getattr(self, self.measure)
 
     @property

@@ -56,7 +56,8 @@ def validation_rows(report: Report) -> list[list[Any]]:
 def _columns_of_measure(name: str, scored: list[Measured]) -> dict[str, list[Any]]:
     """Return the columns of a measure's value, interval and bounds that are not empty."""
     stored = [scores.figures[name].as_stored(name) for scores in scored]
-    is_known = any(scores.of(name) is not None for scores in scored)  # If only as bounds, its own column is empty.
+    # A measure that is known only as bounds keeps its own column, though that is empty.
+    is_known = any(scores.of(name) is not None for scores in scored)
     columns = {}
     for ending in ("", "_low", "_high", "_over", "_under"):
         values = [figures.get(name + ending) for figures in stored]

@@ -25,6 +25,7 @@ MAX_SITES = 12  # in a table with a line for each
 
 
 def of_run(report: Report, verbose: bool = False) -> list[TextBlock]:
+    """Return the summary of a study: its headlines, its sections, and then what every study says."""
     results = headlines.results(report)
     opening: list[TextBlock] = [Sentences(results, bold=True)] if results else []
     blocks = list(_after_the_sections(report, verbose))
@@ -36,6 +37,7 @@ def of_run(report: Report, verbose: bool = False) -> list[TextBlock]:
 
 
 def _after_the_sections(report: Report, verbose: bool) -> Iterator[TextBlock]:
+    """Yield the tables of scores, the account of the rows, the remarks, and what left the sites."""
     if verbose:
         yield from _all_scores(report)
         yield Table.of(words.traffic(report), "What left each site", "\n".join(words.learnt(report.learnt)))
@@ -47,6 +49,7 @@ def _after_the_sections(report: Report, verbose: bool) -> Iterator[TextBlock]:
 
 
 def of_comparison(report: Comparison, verbose: bool = False) -> Iterator[TextBlock]:
+    """Yield the summary of a comparison. Unless `verbose`, the table of one skew is cut to fit a screen."""
     yield Sentences(comparison_words.results(report), bold=True)
     if len(report.splits) > 1:
         yield from in_parts(comparison_words.by_skew(report))
@@ -87,9 +90,11 @@ def _shows_scores_by_site(report: Report) -> bool:
 
 
 def _scores_by_site(report: Report) -> Table:
+    """Return the table of the leading measures at each site, with as many columns as fit a screen."""
     grid = prediction_words.leading_scores(report)
     footnotes = prediction_words.leading_footnotes(report)
-    spare_columns = ["rows", *reversed(grid.header[3:])]
+    further_measures = grid.header[3:]  # These follow the site, its rows and the first measure.
+    spare_columns = ["rows", *reversed(further_measures)]
     return Table.of(_narrowed(grid, spare_columns), footnote="\n".join(footnotes))
 
 
@@ -111,4 +116,6 @@ def _all_scores(report: Report) -> Iterator[TextBlock]:
     validation = report.validation
     if validation and validation.verdict:
         title = f"Did joining help? {prediction_words.verdicts_title(validation)}"
-        yield Table.of(prediction_words.verdicts(validation), title, text_columns=(4,))
+        verdicts = prediction_words.verdicts(validation)
+        column_of_words = len(verdicts.header) - 1
+        yield Table.of(verdicts, title, text_columns=(column_of_words,))

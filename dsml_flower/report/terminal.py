@@ -17,14 +17,17 @@ from dsml_flower.report.formats import Grid
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import printable
 
+_UNLIMITED_WIDTH = 10_000
 _COLOURS = {"Warning": "yellow", "Absent": "yellow", "Failed": "red", "Problem": "red"}
 
 
 def line(text: str, style: str = "") -> Text:
+    """Return the text with its control characters spelled out, but for its line breaks."""
     return Text("\n".join(map(printable, text.split("\n"))), style=style)
 
 
 def remark(kind: str, text: str) -> Text:
+    """Return a line such as `Warning: ...`, with its settings spelled for this reader."""
     return Text.assemble((f"{kind}: ", f"bold {_COLOURS.get(kind, '')}"), line(spelled(text)))
 
 
@@ -44,7 +47,7 @@ def show(parts: Iterable[RenderableType], console: Console | None = None) -> Non
     console = console or Console(highlight=False)
     for part in parts:
         if isinstance(part, RichTable) and not console.is_terminal:
-            console.width = Measurement.get(console, console.options.update_width(10_000), part).maximum
+            console.width = Measurement.get(console, console.options.update_width(_UNLIMITED_WIDTH), part).maximum
         console.print(part, soft_wrap=not console.is_terminal and not isinstance(part, RichTable))
 
 

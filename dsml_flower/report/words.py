@@ -41,6 +41,7 @@ def disclosure(report: Report) -> str:
 
 
 def _in_words(kinds: Iterable[str]) -> list[str]:
+    """Return the plain names of these kinds of disclosure, each once, in the order of `_KINDS_IN_WORDS`."""
     sent = set(kinds)
     return list(dict.fromkeys(name for kind, name in _KINDS_IN_WORDS.items() if kind in sent))
 
@@ -87,6 +88,7 @@ def remarks(report: Report | Comparison, verbose: bool = True) -> list[Remark]:
 
 
 def _dropouts(report: Report | Comparison) -> list[Remark]:
+    """Return a remark on each site that a study lost, or on each method that failed in a comparison."""
     if isinstance(report, Report):
         lost_sites = [site for site in report.absent if not site.had_no_rows]
         return [Remark("Absent", f"site {quoted(site.name)}: {site.cause}") for site in lost_sites]
@@ -99,7 +101,7 @@ def _pressing_notes(report: Report | Comparison) -> list[str]:
     notes = [note.text for note in report.notes if not note.is_routine]
     if isinstance(report, Comparison):  # It may have no page to hold the rest.
         return notes
-    if len(notes) > _MAX_NOTES + 1:
+    if len(notes) > _MAX_NOTES + 1:  # The line that says so would take the room of a single further note.
         notes[_MAX_NOTES:] = [f"report.html has {len(notes) - _MAX_NOTES} more notes."]
     return notes + _notes_on_withholding(report)
 

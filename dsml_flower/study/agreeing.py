@@ -1,7 +1,10 @@
 """Agreeing the columns, for all rows and for each fold.
 
-The names, kinds and levels always come from the sites' summaries, through `agree`. In the clear, the summaries have
-the counts and moments too. In a masked study they lack them, so `agree` gives a draft, which totals then fill in.
+The names, kinds and levels always come from the sites' summaries, through `agree`. In the clear, the summaries have the
+counts and moments too. In a masked study they lack them, so `agree` gives a draft, which totals then fill in.
+
+An *agreement* holds the resulting schema, with any problems, warnings and notes. The *pool* is all that the totals of
+the columns have told.
 """
 
 from collections.abc import Mapping
@@ -44,6 +47,7 @@ class ColumnAgreement:
             self._from_summaries()
 
     def _agree(self, summaries: Mapping[str, Summary], to_be_counted: bool = False) -> Agreement:
+        """Merge the summaries. `to_be_counted` says that totals will later count every row."""
         return agree(
             summaries,
             self._state.header.options,
@@ -93,7 +97,8 @@ class ColumnAgreement:
             pooling = partial(state.leverage.beside_the_columns, job=pooling)
         state.pool = with_remembering(overlaps, state.sites(), pooling)
 
-        # Where whole sites are scored, those that give figures tell their rows with them, and no other may.
+        # The sites that may are asked for their exact sizes. But where whole sites are scored, those that give figures
+        # tell their rows with them, and no other may.
         scores_whole_sites = self._preparation.scores_whole_sites or state.header.split.by_site
         if state.counted is not None and not scores_whole_sites:
             to_count = sites_to_count(state.counted, state.sites(), policy)

@@ -62,13 +62,14 @@ class Analysis(ABC):
     has_an_outcome: ClassVar[bool] = True  # Its label is what a model predicts, so it may have cases and controls.
 
     def having(self, **settings: Any) -> Self:
+        """Return the same analysis with these settings changed."""
         return self.with_study(self.study.having(**settings))
 
     def with_study(self, study: Study) -> Self:
         return replace(self, study=study)
 
     def for_a_quick_rehearsal(self) -> Self:
-        """Return an analysis that meets the same disclosure rules with less work."""
+        """Return an analysis that meets the same disclosure rules with less work, for a dry run through the gate."""
         return self
 
     @abstractmethod
@@ -137,7 +138,10 @@ class Analysis(ABC):
 
 
 def jobs_for_the_first_trip(session: Session, warnings: Warnings) -> list[Job]:
-    """Return the jobs that go with an analysis's first. In a masked study, each site compares itself with the total."""
+    """Return the jobs that share the first trip of an analysis's own work.
+
+    In a masked study, each site compares its columns and classes with the total, which the coordinator cannot do.
+    """
     if session.pool is None:
         return []
     return [CompareJob(session.pool.compare, warnings.add_about_the_data)]

@@ -1,4 +1,9 @@
-"""Counting the patients of all sites, before any of their values is asked for."""
+"""Counting the patients of all sites, before any of their values is asked for.
+
+A masked study takes this census if the rules on small numbers are for the total. A *small* site has fewer than min_cell
+patients and reports 0 rows, so that it looks like an empty one. The *draft* is the schema as agreed from the names of
+the columns alone.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -26,12 +31,15 @@ class Counted(NamedTuple):
     """What the census has counted over all sites."""
 
     census: Census
-    groups: int  # under --group
+    groups: int  # the patients, if a column (⟦group⟧) names them
     objecting_sites: int  # those that will not tell their own numbers
 
 
 def with_a_row(summary: Summary) -> Summary:
-    """Return the summary for the draft, in which a small site counts as one row. Its columns may be others' too."""
+    """Return the summary for the draft, in which a small site counts as one row.
+
+    Its columns may be other sites' too, so they must not seem empty.
+    """
     if summary.rows:
         return summary
     columns = tuple(replace(column, present=int(column.kind != "empty")) for column in summary.columns)
@@ -75,6 +83,7 @@ def take_census(
 
 
 def _count_patients(sites: Federation, states: dict[str, str]) -> Counted:
+    """Total the rows and the patients of each part. `states` are those of the sites' memories of earlier studies."""
     total = sites.evidence(CountPatients(parts=sites.header.split.part_count, states=states))
     census = Census(tuple(map(int, total.part_rows)), tuple(map(int, total.part_patients)))
     return Counted(census, int(total.groups[0]), int(total.objecting_sites[0]))
@@ -95,7 +104,10 @@ def sites_to_count(counted: Counted, sites: Federation, policy: Policy) -> tuple
 
 
 def shared_out(total: int, exact: Mapping[str, int], rough: Mapping[str, int]) -> dict[str, int]:
-    """Return each site's number, with estimates in place of the `rough` ones such that all add up to the `total`."""
+    """Return each site's number, with estimates in place of the `rough` ones such that all add up to the `total`.
+
+    For a total of 100, with 40 exact at one site and rough sizes of 9 and 19 at two others, those get 20 and 40.
+    """
     if not rough:
         return dict(exact)
     weights = np.array(list(rough.values())) + 1.0  # A small site has told 0.

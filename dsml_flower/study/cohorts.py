@@ -1,4 +1,12 @@
-"""The coordinator's part in comparing a study with earlier ones. It adds up the overlaps, and the sites judge them."""
+"""The coordinator's part in comparing a study with earlier ones. It adds up the overlaps, and the sites judge them.
+
+Two studies whose patients differ by only a few would give those few away by subtraction. So a site may keep a *memory*
+of the *sets* of patients whose sums each earlier study showed, such as all rows, a fold or a level. An *overlap* is the
+number of rows that two sets share.
+
+If no one site remembers every earlier set, the totals of the latest are *gathered* from the sites that do know them. An
+*unsettled* study may have been stopped before its result was read.
+"""
 
 import secrets
 import string
@@ -35,6 +43,7 @@ def _memories_in(introductions: Mapping[str, Introduction]) -> dict[str, Recolle
 
 
 def states_of_memories(introductions: Mapping[str, Introduction]) -> dict[str, str]:
+    """Return each site's token for the state of its memory, which changes whenever its part of a census could."""
     return {site: memory.state for site, memory in _memories_in(introductions).items()}
 
 
@@ -121,7 +130,10 @@ def count_overlaps(
 
 
 def _copies_gathered(plan: OverlapPlan, introductions: Mapping[str, Introduction]) -> np.ndarray:
-    """Return how often each earlier total was added, which is once by every site that knows it, or else 1."""
+    """Return the number by which to divide each gathered total. Every site that knows it has added it once.
+
+    The number is 1 for a total that no site knows.
+    """
     knows_set = []
     for reply in introductions.values():
         if reply.memory:

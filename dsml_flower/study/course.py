@@ -52,6 +52,7 @@ def run_analysis(analysis: Analysis, link: Link, proposal: Proposal | None, bega
 
 
 def first_header(study: Study, proposal: Proposal) -> Header:
+    """Return the header of the first trip, before any columns are agreed."""
     return Header(options=study.column_options(), split=study.split(), proposal=proposal)
 
 
@@ -72,6 +73,7 @@ def _run_at_the_sites_that_stay(
 def _agree_and_run(
     analysis: Analysis, link: Link, header: Header, introductions: Mapping[str, Introduction]
 ) -> tuple[Session, Outcomes]:
+    """Agree the columns at the sites that are still there, collect the warnings on them, and run the analysis."""
     study = analysis.study
     require_same_sites(study, [site for site in introductions if site not in link.roster.absent])
     session = Session(link, header, introductions, analysis.needs(), study.chooses, analysis.preparation())
@@ -103,8 +105,8 @@ def _one_error(failure: SitesFailed, remark: str = "") -> InputError | RunError:
 def _closed_on_failure(link: Link, header: Header) -> Iterator[None]:
     """Tell the sites that the study has failed.
 
-    A stock site keeps its table on disk, and has no process that would notice the end of the run. And no site's
-    audit log could otherwise tell a study that was stopped from one that was killed.
+    A plain Flower client keeps its table on disk, and has no process that would notice the end of the run. And no
+    site's audit log could otherwise tell a study that was stopped from one that was killed.
     """
     try:
         yield

@@ -1,4 +1,8 @@
-"""⟦cohort⟧ at the coordinator: reading the earlier result, and holding the study to its sites and its rows."""
+"""⟦cohort⟧ at the coordinator: reading the earlier result, and holding the study to its sites and its rows.
+
+The setting names an earlier result, and the new study then uses exactly its rows. No list of rows travels. Each site
+finds them again from the earlier study's *choices*: the settings by which it chose its rows.
+"""
 
 import json
 import re
@@ -79,7 +83,10 @@ def _choices_of(options: ColumnOptions) -> tuple[Any, ...]:
 
 
 def rows_of_its_fit(study: Study, folder: Path, consortium: str | None) -> EarlierRows | None:
-    """Return the rows of the result in this folder, if it is of these settings and no rehearsal for a `consortium`."""
+    """Return the rows of the result in this folder, or None if it does not stand for this study.
+
+    It does not if it chose its rows by other settings, or if it was a local trial and the study is for a `consortium`.
+    """
     path = folder / "report.json"
     if not path.is_file():
         return None
@@ -96,8 +103,9 @@ def rows_of_a_model(study: Study) -> EarlierRows:
     """Return the rows that a model's settings choose, whether or not it has been fitted, and from whichever export."""
     options = study.column_options()
     if isinstance(study.cohort, EarlierRows) and (study.cohort.by_id_alone or not options.negative):
-        return study.cohort  # a model leaves out no row of its cohort for a gap
-    if study.as_measurement() is not None:  # only a fit settles whether the label holds classes
+        return study.cohort  # A model leaves out no row of its cohort for a missing value.
+    if study.as_measurement() is not None:
+        # Only a fit settles whether the label holds classes, so the rows are simply those that have a label.
         has_label = f"!is.na(`{study.label}`)"
         where = has_label if study.where is None else f"({study.where}) and {has_label}"
         options = replace(study.as_description(), where=where, complete_cases=options.complete_cases).column_options()
@@ -183,6 +191,7 @@ def columns_with_gaps(sites: Federation) -> list[str]:
 
 
 def require_no_gaps(columns: list[str], options: ColumnOptions, policy: Policy) -> None:
+    """Raise InputError if the policy refuses a cohort in which these columns have missing values."""
     refusal = WHOLE_COHORT.judge((columns, options), policy)
     if refusal is not None:
         raise InputError(refusal.why)

@@ -1,4 +1,8 @@
-"""The flow of rows, from those that were read to those that were analysed."""
+"""The flow of rows, from those that were read to those that were analysed.
+
+A *step* is one reason for leaving rows out. An `Origin` is a table's account of how it was read, with the rows lost at
+each step. An *unnamed class* is too rare for any site to name, so a fit leaves its rows out.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -38,6 +42,7 @@ def left_out_in_total(
 
 
 def gaps_in_total(by_column: np.ndarray, offers: Mapping[str, Offer]) -> Count:
+    """Return what the strictest policy lets the report say of the number of missing values."""
     return NO_SMALL_STEPS.gaps(map(int, by_column), strictest(offer.limits for offer in offers.values()))
 
 

@@ -1,4 +1,8 @@
-"""Settling the folds: how many there are, and what model each of them fits."""
+"""Settling the folds: how many there are, and what model each of them fits.
+
+A *line* is one thing that a model sums over, such as a level or a class. It is *thin* if a held-back part has some
+patients behind it, but fewer than min_cell. Each *join* merges two folds into one, so that fewer lines are thin.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +26,7 @@ def find_thin_lines(state: StudyState, needs: Needs) -> Thin:
     sites_to_ask = []
     for site, reply in state.participants.active.items():
         is_judged_in_total = state.participants.policy.on_totals and reply.offer is not None and reply.offer.on_totals
-        if reply.has_thin_parts and not is_judged_in_total:
+        if reply.has_thin_parts and not is_judged_in_total:  # No total shows these lines, so the site names them.
             sites_to_ask.append(site)
     if sites_to_ask and "hessians" in kinds_needed(needs.replies):
         ask_for_thin_lines(state.sites(), sites_to_ask, thin)
@@ -30,7 +34,10 @@ def find_thin_lines(state: StudyState, needs: Needs) -> Thin:
 
 
 def settle_folds(state: StudyState, as_specified: dict[HeldKey, Schema], thin: Thin, joins: int) -> None:
-    """Join the parts so many times, and give each fold its model, without the lines that are still thin."""
+    """Join the parts so many times, and give each fold its model, without the lines that are still thin.
+
+    `as_specified` has each fit's schema as the user's formula gives it, before any line is dropped.
+    """
     if state.leverage is not None and joins != state.header.joins:
         state.leverage.take_folds(joins)
     state.header = replace(state.header, joins=joins)

@@ -37,7 +37,7 @@ def follow_up_of(
     report: Report, options: ColumnOptions, summaries: Mapping[str, Summary], followed: Followed
 ) -> FollowUp:
     """Return what a study with a time says of its event."""
-    patients = followed.rows
+    patients = followed.rows  # None is unknown.
     if options.group is not None:  # The sites counted the patients of all rows, and a curve may lack some of those.
         patients = report.groups if followed.rows == report.rows else None
     elif repeats_an_identifier(finding for summary in summaries.values() for finding in summary.findings):
@@ -88,6 +88,7 @@ def repeats_an_identifier(findings: Iterable[Finding]) -> bool:
 
 
 def _status_values(summaries: Mapping[str, Summary], options: ColumnOptions) -> list[str]:
+    """Return the values of the status column that the sites have named, with repeats."""
     return [value for summary in summaries.values() for value in named_statuses(summary, options)[0]]
 
 

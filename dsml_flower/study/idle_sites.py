@@ -1,4 +1,7 @@
-"""The sites that a study leaves no usable row, and that it goes on without."""
+"""The *idle* sites: those at which a study leaves no usable row, and that it goes on without.
+
+A site whose `origin.fewer_than` is set has a policy, and does not tell no patients from a few.
+"""
 
 from collections.abc import Mapping
 
@@ -13,14 +16,18 @@ from dsml_flower.tables.options import ColumnOptions
 
 
 def is_idle(reply: Introduction) -> bool:
-    """Return whether the site has no usable row. Under rules for the total, 0 may be a few, which take part."""
+    """Return whether the site takes no part for want of rows.
+
+    If its rules are for the masked total, a site with a few patients also reports 0 rows, but does take part. It is
+    idle only if its offer says that it stands aside.
+    """
     return reply.summary.rows == 0 and (reply.offer is None or reply.offer.peer.stands_aside)
 
 
 def require_same_condition(summaries: Mapping[str, Summary], options: ColumnOptions) -> None:
     """Raise if the sites code a column of ⟦where⟧ differently, which may be just why one of them has no row."""
     if all(summary.origin.dealt for summary in summaries.values()):
-        return
+        return  # The sites are random parts of one file, so they cannot differ in coding.
     conditions = {site: summary.origin.condition for site, summary in summaries.items()}
     problems = condition_problems(conditions, options)
     if problems:

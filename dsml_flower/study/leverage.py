@@ -3,6 +3,10 @@
 1. In the census, each site flags whether its own rows leave a fit in doubt. More rows only lower a leverage.
 2. If any does, X'WX is totalled beside the columns' totals, or beside the counts of a formula's terms.
 3. In the method's first trip, each site judges its patients against that total.
+
+A patient with a leverage near 1 all but determines a coefficient, which then shows that patient's outcome. Here a
+*fit* is named by the parts that it holds back, and its *products* are its X'WX. The *draft* schema comes from the
+columns' names alone. A *rough* scaling comes from the census, so that step 2 need not wait for the exact one.
 """
 
 import math
@@ -44,6 +48,7 @@ MAX_COLUMNS = 4_000  # The products then take 128 MB. No method may ask for a wi
 # How far a rough scaling may be off, in true scales, before the products lose digits or outgrow a masked number.
 _MAX_OFFSET = 16
 _MAX_SCALE = 2**12
+_MAX_PRODUCT = LARGEST / 4  # A total so near to the largest masked number may have been clipped.
 
 
 class _Summed(NamedTuple):
@@ -65,10 +70,10 @@ class LeverageCheck:
         self._chooses = chooses
         # Beside cluster means, a gradient is of kernel values. A method that declares nothing may send any sums.
         self._is_linear = "hessians" in kinds or not kinds or ("gradients" in kinds and "means" not in kinds)
-        self._holds_rows = "rows" in kinds  # which a site has allowed in so many words
+        self._holds_rows = "rows" in kinds  # The method sends whole rows, which a site has expressly allowed.
         self._site_intercepts = needs.fits_site_intercepts
         self._in_doubt: tuple[HeldBack, ...] = ()
-        self._rough: Schema | None = None  # in which the products can be asked for with the columns' totals
+        self._rough: Schema | None = None  # The roughly scaled model, if step 2 can use it.
         self._has_thin_column = False
         self._summed: list[_Summed] = []
         self._agreed: Schema | None = None
@@ -84,11 +89,13 @@ class LeverageCheck:
             return
         min_cell = self.policy.min_group_rows
         total = sites.under(model).evidence(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=min_cell))
+        # The last two count the sites that would add to an adjustment for site, and those that would stand out in it.
         *doubting_sites, contributing_sites, exposed_sites = total.sites
         self._in_doubt = tuple(
             fit for fit, n_sites in zip(self._fits, doubting_sites, strict=True) if n_sites or lacks_knots
         )
-        # A thin column's line of products is a few patients' rows, so it waits for the rule on rare values.
+        # `apart` counts the rows in which each column differs within a site: in all rows, and then in each part.
+        # If they are few, the column's products are a few patients' rows, so they wait for the rule on rare values.
         self._has_thin_column = bool(is_few(total.apart, min_cell).any())
         sites_hide_each_other = contributing_sites >= self.policy.min_sites_in_total and not exposed_sites
         self.doubts = LeverageDoubts(
@@ -125,7 +132,8 @@ class LeverageCheck:
         """
         assert self._agreed is not None
         if _is_too_wide(sites.design.width, sites, self.policy):
-            self._in_doubt = ()  # the gate refuses such a Hessian. Without one, only each column is judged
+            self._in_doubt = ()  # The gate refuses such a Hessian. Without one, only each column is judged.
+        # A fold with a simpler model needs products of its own. The other fits share the model of all rows.
         fits_by_model: list[tuple[Schema, list[HeldBack]]] = []
         for fold, schema in (by_fold or {}).items():
             if schema.design.names != sites.design.names:
@@ -163,18 +171,21 @@ class LeverageCheck:
         if summed.model is not self._rough:
             return True
         if any(feature.stand_in is not None for feature in sites.design.predictors):
-            return False  # levels have been merged since
-        was_clipped = any(np.abs(matrix).max() >= LARGEST / 4 for matrix in summed.products.values())
+            return False  # Rare levels have been merged since.
+        was_clipped = any(np.abs(matrix).max() >= _MAX_PRODUCT for matrix in summed.products.values())
         return not was_clipped and _is_near(summed.model, self._agreed, sites.rows)
 
     def _within_sites(self, model: Schema) -> bool:
+        """Return whether the model compares patients only within sites, as a Cox model stratified by site does."""
         return self._site_intercepts or not model.family.has_intercept
 
     def _sum_products(self, fits: Sequence[HeldBack], sites: Federation) -> None:
+        """Total X'WX of the sites' schema for each of these fits, and keep it."""
         total = sites.total(SumProducts(fits=tuple(fits), within_sites=self._within_sites(sites.schema)))
         self._summed.append(_Summed(sites.schema, dict(zip(fits, total.products, strict=True))))
 
     def _judge_terms(self, products: Mapping[HeldBack, np.ndarray], sites: Federation) -> None:
+        """Send the sites a root of each total, from which they work out their leverages. Raise if any objects."""
         roots = np.array([root_of(matrix) for matrix in products.values()])
         request = JudgeTerms(fits=tuple(products), within_sites=self._within_sites(sites.schema), roots=roots)
         for held_back, objections in zip(products, sites.total(request).sites, strict=True):
@@ -183,6 +194,7 @@ class LeverageCheck:
             self._require(LOW_LEVERAGE, Carried(names, in_fold=bool(held_back)))
 
     def _judge_columns(self, sites: Federation) -> None:
+        """Ask whether one patient's value dominates any single column. Raise if a site says so."""
         objections = zip(judged_columns(sites.schema), sites.total(JudgeColumns()).sites, strict=True)
         names = [feature.name for feature, n_sites in objections if n_sites]
         self._require(NO_DOMINANT_VALUE, Carried(names))
@@ -202,7 +214,10 @@ def _is_too_wide(n_columns: int, sites: Federation, policy: Policy) -> bool:
 
 
 def _fits_of(split: Split, chooses: bool, joins: int = 0) -> tuple[HeldBack, ...]:
-    """Return the parts that each fit of a study holds back, as `choosing.py` has them."""
+    """Return the parts that each fit of a study holds back, as `choosing.py` has them.
+
+    For three folds these are (), (0,), (1,) and (2,). A study that `chooses` settings adds (0, 1), (0, 2) and (1, 2).
+    """
     folds = split.joined(joins)
     validated = [fold for fold in folds if fold[0] in split.validated]
     fits = [_NOTHING_HELD_BACK]
@@ -224,7 +239,10 @@ def _unscaled_model(draft: Schema, lacks_knots: bool) -> Schema:
 
 
 def _spanning(schema: Schema) -> Schema:
-    """Return one model with every column of the study's further models. None of those gives a patient more leverage."""
+    """Return one model with the terms of both the study's model and the one that it is tested against.
+
+    Dropping columns never raises a leverage, so to judge this model is to judge both.
+    """
     if schema.options.against is not None:
         schema = with_terms(schema, Formula(tuple(dict.fromkeys(formulas_of(schema).terms())), True))
     return as_published(schema)

@@ -11,6 +11,8 @@ from dsml_flower.study.taking_part import gaps_of
 from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import counted, quoted
 
+_FAR_COMMONER = 2  # times as many rows as the other class
+
 
 def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[Notice]:
     """Return the note on what became of missing values. `mean` names what a missing number takes."""
@@ -40,6 +42,7 @@ def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[N
 
 
 def add_event_and_threshold(report: Report, model: Model, event: int) -> None:
+    """Record the model's threshold and, of two classes, the name of the one whose index is `event`."""
     report.threshold = getattr(model._predictor, "threshold", None)
     report.gives_probabilities = model._predictor.gives_probabilities
     if len(report.classes) == 2 and model._schema.outcome.kind == "classes":
@@ -51,7 +54,7 @@ def has_a_doubtful_event(report: Report, study: Study) -> bool:
     if report.event is None or report.event == report.classes[0] or study.positive or study.event:
         return False
     n_others, n_events = (report.class_counts[name] or 0 for name in report.classes)
-    return n_events > 2 * n_others > 0
+    return n_others > 0 and n_events > _FAR_COMMONER * n_others
 
 
 def note_on_a_doubtful_event(report: Report, remedy: str) -> Notice:

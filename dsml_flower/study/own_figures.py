@@ -1,4 +1,8 @@
-"""Where whole sites are scored: which of them are too small for figures of their own, and the figures of the rest."""
+"""Where whole sites are scored: which of them are too small for figures of their own, and the figures of the rest.
+
+Whole sites are scored when a saved model is validated, or when each site is left out in turn. A large site then works
+out its *own figures*, such as its AUC, from its exact scores, and sends only those.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -31,11 +35,11 @@ def survey_small_sites(requests: ScoreRequests) -> SmallSiteSurvey:
     if not requests.sites.header.split.by_site:
         NO_DOMINANT_PATIENT.require_of_model(spreads_of(model._schema, total.magnitudes), policy)
     n_small_sites = round(total.sites.item())
-    if n_small_sites in (0, len(requests.models_by_site)):
+    if n_small_sites in (0, len(requests.models_by_site)):  # Either way, no subtraction leaves the small sites.
         return SmallSiteSurvey(n_small_sites, are_left_out=False)
 
     together = ScoredPatients(round(total.patients.item()), total.patients_by_outcome, [])
-    if SITE_FIGURES.may_be_shown(together, policy):
+    if SITE_FIGURES.may_be_shown(together, policy):  # They are enough, but one patient may still dominate them.
         magnitudes = requests.total(CountSmallSites, among="small").magnitudes
         together = together._replace(spreads=spreads_of(model._schema, magnitudes))
     return SmallSiteSurvey(n_small_sites, are_left_out=not SITE_FIGURES.may_be_shown(together, policy))
@@ -43,10 +47,10 @@ def survey_small_sites(requests: ScoreRequests) -> SmallSiteSurvey:
 
 def with_own_figures(validation: Validation, replies: Mapping[str, OwnFigures]) -> Validation:
     """Return the validation with each site's measures as the site itself has given them."""
-    from_sums = {site.name: site.scores for site in validation.sites}
+    scores_from_sums = {site.name: site.scores for site in validation.sites}
     sites = []
     for site, reply in replies.items():
-        scores = from_sums.get(site)
+        scores = scores_from_sums.get(site)
         if scores is None and reply.rows is not None:
             scores = Measured(rows=reply.rows, figures={})
         if scores is not None:

@@ -1,4 +1,10 @@
-"""The first step of a study: who takes part, and whether their sums are masked."""
+"""The first step of a study: who takes part, and whether their sums are masked.
+
+In a masked study each site makes an *offer*: its key, and the terms on which it will mask. A site's rules on small
+numbers are either *for the total*, which the coordinator then judges, or its *own rules*, which it applies to its part
+before sending it. With rules for the total it tells only its rough size. That needs enough other sites to hide among,
+or else the header tells all sites to use their own rules.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,7 +30,7 @@ from dsml_flower.tables.options import ColumnOptions
 
 @dataclass(kw_only=True)
 class Participants:
-    """The sites that answered the first trip. The active ones are those with usable rows."""
+    """The sites that answered the first trip. The active ones have usable rows, and the idle ones have none."""
 
     introductions: dict[str, Introduction]  # of all sites
     active: dict[str, Introduction]
@@ -51,7 +57,10 @@ class Participants:
 
     @property
     def can_pool_columns(self) -> bool:
-        """Whether the columns can be agreed from masked totals. A part that is known already hides nobody's."""
+        """Whether the columns can be agreed from masked totals.
+
+        A site that has sent its sums in the clear can be subtracted, so it does not help to hide the others.
+        """
         return self.masked and len(self.undescribed) >= self.sites_needed
 
     @property
@@ -74,6 +83,10 @@ class Participants:
         if reply.offer is not None and reply.offer.census is not None:
             return reply.summary.rows - reply.offer.census.rows[fold]
         return reply.summary.rows
+
+    def rows_in_part(self, site: str, part: int) -> int:
+        """Return a site's rows in one part, or 0 if it has told only its rough size."""
+        return self.rows_without(site, None) - self.rows_without(site, part)
 
 
 def is_masked(introductions: Mapping[str, Introduction]) -> bool:
@@ -128,6 +141,7 @@ def _sort_out(introductions: dict[str, Introduction], options: ColumnOptions) ->
 
 
 def _introduce_again(link: Link, header: Header, sites: list[str], needs: Needs) -> dict[str, Introduction]:
+    """Repeat the first trip at these sites under the new header, and return their new replies."""
     request = opening(needs, masked=True)
     contents = wire.encode_requests(dict.fromkeys(sites, (request, header)))
     introductions = {}

@@ -1,12 +1,14 @@
-"""Filling in a masked study's draft of the columns, from one trip of totals.
+"""Filling in a masked study's draft of the columns from one trip of totals, and judging those totals.
 
-In the totals, job 0 is the fit to all rows, and the folds' fits follow it.
+The *draft* is the schema as agreed from names alone, with every level that any site named and no scaling. In the
+totals, job 0 is the fit to all rows, and the folds' fits follow it.
+
+A *line* is one thing that a model sums over, such as a level or a class. It is *rare* if some patients but fewer than
+min_cell stand behind it, and *thin* if that is so in a held-back part. Its *holders* are the sites that have any.
 """
 
-import math
 from collections import Counter
 from dataclasses import replace
-from fractions import Fraction
 from itertools import compress
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ from dsml_flower.protocol.sites import Federation, Totals
 from dsml_flower.protocol.total_messages import ColumnTotals, Compare, CountTerms, SumColumns
 from dsml_flower.study.flow import gaps_in_total, left_out_in_total
 from dsml_flower.study.participants import Participants
+from dsml_flower.study.pooled_columns import FULL_FIT, PooledColumns
 from dsml_flower.study.preparation import Preparation
 from dsml_flower.study.rare_lines import Thin, judge_total, merged_for_prediction, require_declared, without_rare_levels
 from dsml_flower.support.errors import InputError
@@ -27,9 +30,9 @@ from dsml_flower.support.notices import UNCOUNTED_CLASS, Notice
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.agreement.levels import left_out_as_empty
 from dsml_flower.tables.agreement.result import Agreement
-from dsml_flower.tables.design import ROUNDING_NOISE, Design
+from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL, Feature
-from dsml_flower.tables.formula.lines import Line, column_lines, lines_of_feature
+from dsml_flower.tables.formula.lines import Line, column_lines
 from dsml_flower.tables.formula.parsing import Formula
 from dsml_flower.tables.formula.specification import formulas_of, with_terms
 from dsml_flower.tables.formula.support import term_lines
@@ -38,9 +41,7 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Origin
 from dsml_flower.tables.typing.measurements import refuse_doubtful_label
 
-FEW_HOLDERS = 3
-_ALL_ROWS = 0  # the first job
-_MIN_VARIANCE = 1e-12  # A design with less has none.
+FEW_HOLDERS = 3  # A total of fewer sites' sums does not hide them, since each of two can subtract its own.
 
 
 class Pool(NamedTuple):
@@ -49,28 +50,11 @@ class Pool(NamedTuple):
     agreements: dict[int | None, Agreement]  # by fold
     totals: Totals
     compare: Compare  # the request by which each site compares itself with the total
-    left_out: Origin
-    gaps: Count
+    left_out: Origin  # the rows that all sites together left out, by reason
+    gaps: Count  # the missing values
     class_counts: dict[str, int | None]
     held_by_few_sites: list[str]  # the lines of a total that are the sums of fewer than three sites
     thin: Thin
-
-
-class _Moments(NamedTuple):
-    """Of a numeric column's values at all sites."""
-
-    n_values: Fraction
-    total: Fraction
-    squares: Fraction
-    squares_within_sites: Fraction
-
-    @property
-    def mean(self) -> Fraction:
-        return self.total / self.n_values
-
-    @property
-    def squares_about_mean(self) -> Fraction:
-        return self.squares - self.total**2 / self.n_values
 
 
 def pool_columns(
@@ -110,11 +94,21 @@ class _Pooling:
         self.total: ColumnTotals = sites.evidence(request)
         self.lines = column_lines(self.schema)
         self.patients_by_job = [dict(zip(self.lines, counts, strict=True)) for counts in self.total.behind]
-        numeric = [feature.name for feature in sites.design.features if feature.levels is None]
-        self.numeric_index = {name: index for index, name in enumerate(numeric)}
+        self.columns = PooledColumns(
+            schema=self.schema,
+            total=self.total,
+            patients_by_job=self.patients_by_job,
+            policy=self.policy,
+            counts_every_row=self.counts_every_row,
+            keeps_declared_levels=preparation.keeps_declared_levels,
+        )
 
     def _may_be_summed_by_fold(self) -> tuple[bool, ...]:
-        """Return, for each column, whether enough values stand behind the difference of two folds' moments."""
+        """Return, for each column, whether its moments may be totalled for each fold.
+
+        The moments of all rows less a fold's are those of the held-back part, so enough patients must have a value
+        there. One site that has enough in every part makes sure of it.
+        """
         min_cell = self.policy.min_group_rows
         keys = [column_key(feature.name) for feature in self.sites.design.features]
         safe_keys = set(keys) if min_cell == 1 else set()
@@ -134,19 +128,19 @@ class _Pooling:
 
     def fill_in(self, draft: Agreement) -> Pool:
         """Return the agreements that the totals give. Stop the study if the policy refuses the totals."""
-        patients = self.patients_by_job[_ALL_ROWS]
+        patients = self.patients_by_job[FULL_FIT]
         if not self.preparation.is_for_a_saved_model:  # A saved model says for itself what it has never seen.
             require_declared(self.schema, patients, self.policy)
-        designs = [self._design(job, n_rows) for job, n_rows in enumerate(self._rows_by_job())]
-        features = designs[_ALL_ROWS].features  # Merging levels changes none of their numbers.
+        designs = [self.columns.design(job, n_rows) for job, n_rows in enumerate(self._rows_by_job())]
+        features = designs[FULL_FIT].features  # Merging levels changes none of their numbers.
         varying = {feature.name for feature in features if feature.levels is None and not feature.constant}
         thin = Thin(sizes=Counter(patients))
-        notes = self._notes_on_empty_levels(designs[_ALL_ROWS])
+        notes = self._notes_on_empty_levels(designs[FULL_FIT])
 
         if self.policy.min_group_rows > 1 and _sums_by_column(self.needs):
             rare = self._judge_lines(varying, thin)
             if rare:
-                designs = [without_rare_levels(design, designs[_ALL_ROWS], rare, thin.sizes) for design in designs]
+                designs = [without_rare_levels(design, designs[FULL_FIT], rare, thin.sizes) for design in designs]
                 notes = []  # They would tell a level that nobody has from a rare one.
 
         schema, class_rows = self._with_counted_classes()
@@ -155,88 +149,27 @@ class _Pooling:
             agreements[fold] = replace(
                 draft,
                 schema=replace(schema, design=design),
-                warnings=_warnings_that_remain(draft, class_rows[_ALL_ROWS], self.total.rows),
+                warnings=_warnings_that_remain(draft, class_rows[FULL_FIT], self.total.rows),
                 notes=draft.notes + notes,
             )
         sites_needed = max(offer.sites_needed for offer in self.offers.values())
         return Pool(
             agreements=agreements,
             totals=Totals(dict(zip(agreements, class_rows, strict=True)), self.policy, sites_needed),
-            compare=self._request_to_compare(features, class_rows[_ALL_ROWS]),
+            compare=self._request_to_compare(features, class_rows[FULL_FIT]),
             left_out=left_out_in_total(self.total, self.offers, self.schema.options, self.policy),
-            gaps=gaps_in_total(self.sites.rows - self.total.present[_ALL_ROWS], self.offers),
-            class_counts=self._class_counts(schema, class_rows[_ALL_ROWS]),
+            gaps=gaps_in_total(self.sites.rows - self.total.present[FULL_FIT], self.offers),
+            class_counts=self._class_counts(schema, class_rows[FULL_FIT]),
             held_by_few_sites=self._held_by_few(set() if self.within_sites else varying),
             thin=thin,
         )
 
     def _rows_by_job(self) -> list[int]:
+        """Return the number of training rows of each job: all rows, and then all but each held-back part."""
         header = self.sites.header
         censuses = [header.census] if header.census else [offer.census for offer in self.offers.values()]
         rows_by_part = np.sum([census.rows for census in censuses if census], axis=0).tolist()
         return [self.sites.rows, *(self.sites.rows - rows_by_part[fold] for fold in header.split.folds)]
-
-    def _design(self, job: int, n_rows: int) -> Design:
-        """Return a job's design, as `agree` makes it from the sites' summaries. Columns without values are dropped."""
-        features = []
-        for draft, n_present in zip(self.schema.design.features, self.total.present[job], strict=True):
-            if draft.levels is None:
-                feature = self._number(draft, job, n_rows)
-            else:
-                feature = self._category(draft, job, has_gaps=bool(n_present < n_rows))
-            if feature is not None:
-                features.append(feature)
-        if not features:
-            raise InputError("No column has values that the sites can use. Check ⟦missing⟧ and ⟦drop⟧.")
-        # In a row of the matrix, each feature that varies has a mean square of 1, and each category a sum of 1.
-        width = sum(feature.width for feature in features)
-        mean_square = sum(not feature.constant for feature in features) / width
-        mean = sum(feature.levels is not None for feature in features) / width
-        variance = mean_square - mean**2
-        return replace(
-            self.schema.design, features=tuple(features), variance=variance if variance > _MIN_VARIANCE else 1.0
-        )
-
-    def _moments(self, feature: Feature, job: int) -> _Moments:
-        total = self.total
-        cell = job, self.numeric_index[feature.name]
-        return _Moments(
-            total.value_counts[cell],
-            total.value_sums[cell],
-            total.value_squares[cell],
-            total.squares_within_sites[cell],
-        )
-
-    def _number(self, feature: Feature, job: int, n_rows: int) -> Feature | None:
-        """Return the feature with its mean and scale, or None if it has no value."""
-        moments = self._moments(feature, job)
-        if not moments.n_values:
-            # A fold takes the scaling of all rows where too few values would have stood behind the difference.
-            moments = self._moments(feature, _ALL_ROWS)
-            n_rows = self.total.rows
-        if not moments.n_values:
-            return None
-        mean = float(moments.mean)
-        variance = moments.squares_about_mean / n_rows
-        is_constant = not moments.squares_within_sites and variance <= (ROUNDING_NOISE / 2 * mean) ** 2
-        return replace(feature, mean=mean, scale=1.0 if is_constant else math.sqrt(variance), constant=is_constant)
-
-    def _category(self, feature: Feature, job: int, has_gaps: bool) -> Feature | None:
-        """Return the feature with the levels that some patient has, or None if there is none."""
-        lines = [line for line in lines_of_feature(feature, self.schema.exact) if line.kind != "gaps"]
-        patients = np.array([self.patients_by_job[job][line] for line in lines])
-        is_declared = bool(self.schema.options.levels_of(feature.name))
-        levels = feature.levels or ()
-        has_other_level = feature.other_level and bool(patients[-1] or not self.counts_every_row)
-        if is_declared and self.preparation.keeps_declared_levels:
-            # Which rows a table has must not tell whether a rare value is among those that were declared.
-            has_rare_level = bool(is_few(patients, self.policy.min_group_rows).any())
-            has_other_level = has_other_level or (feature.other_level and has_rare_level)
-        elif self.counts_every_row or not is_declared:
-            levels = tuple(level for level, n_patients in zip(levels, patients, strict=False) if n_patients)
-        if not levels:
-            return None
-        return replace(feature, levels=levels, other_level=has_other_level, missing_level=has_gaps)
 
     def _notes_on_empty_levels(self, design: Design) -> list[Notice]:
         """Return a note for each column in which a declared level was dropped, since no patient has it."""
@@ -244,7 +177,7 @@ class _Pooling:
         if self.preparation.keeps_declared_levels or self.preparation.is_for_a_saved_model:
             return []
         empty_levels: dict[str, list[str]] = {}
-        for line, n_patients in self.patients_by_job[_ALL_ROWS].items():
+        for line, n_patients in self.patients_by_job[FULL_FIT].items():
             if line.value is not None and not n_patients and line.value in options.levels_of(line.name):
                 empty_levels.setdefault(line.name, []).append(line.value)
         with_other = {feature.name for feature in design.features if feature.other_level}
@@ -256,7 +189,7 @@ class _Pooling:
         support = self._support(varying)
         rare = merged_for_prediction(support, self.policy)
         support = support.only(lambda line: line not in rare)
-        judge_total(support, self.policy, self.sites, self.total.class_rows[_ALL_ROWS])
+        judge_total(support, self.policy, self.sites, self.total.class_rows[FULL_FIT])
         thin.add_total(support, self.sites.header.split, self.policy)
         return rare
 
@@ -264,18 +197,18 @@ class _Pooling:
         """Refuse a count that is taken for classes. Its tail is rare, but the fault then lies in the family."""
         outcome = self.schema.outcome
         if outcome.kind == "classes":
-            rows_by_class = dict(zip(outcome.names, self.total.class_rows[_ALL_ROWS].tolist(), strict=True))
+            rows_by_class = dict(zip(outcome.names, self.total.class_rows[FULL_FIT].tolist(), strict=True))
             has_unnamed = any(summary.unnamed_labels for summary in self.summaries.values())
             refuse_doubtful_label(outcome.column, rows_by_class, self.schema.options, has_unnamed)
 
     def _support(self, varying: set[str]) -> Support:
         """Return the patients behind each line. A number that is not `varying` is left out: it is the intercept."""
-        patients = self.total.varying
+        patients = self.total.varying  # by job and line: the rows in which the column differs within a site
         if not self.within_sites:  # A number that no site's rows differ in may yet mark one site's few patients.
             patients = np.where(patients == 0, self.total.sparse_sites > 0, patients)
         support = Support(self.schema, self.lines, patients, is_total=True, within_sites=self.within_sites)
         if not self.counts_every_row:  # A class may seem empty because a site has left its few out of the counts.
-            support = support.only(lambda line: line.kind != "class" or patients[_ALL_ROWS, self.lines.index(line)] > 0)
+            support = support.only(lambda line: line.kind != "class" or patients[FULL_FIT, self.lines.index(line)] > 0)
         return support.only(lambda line: line.kind != "number" or line.name in varying)
 
     def _with_counted_classes(self) -> tuple[Schema, np.ndarray]:
@@ -284,8 +217,8 @@ class _Pooling:
         class_rows = self.total.class_rows
         if not self.counts_every_row or self.preparation.is_for_a_saved_model:
             return schema, class_rows
-        _require_classes(schema, class_rows[_ALL_ROWS])
-        has_rows = class_rows[_ALL_ROWS] > 0
+        _require_classes(schema, class_rows[FULL_FIT])
+        has_rows = class_rows[FULL_FIT] > 0
         if schema.outcome.kind != "classes" or has_rows.all():
             return schema, class_rows
         outcome = replace(schema.outcome, names=tuple(compress(schema.outcome.names, has_rows)))
@@ -299,7 +232,8 @@ class _Pooling:
         return dict.fromkeys(schema.outcome.names)
 
     def _request_to_compare(self, features: tuple[Feature, ...], class_rows: np.ndarray) -> Compare:
-        numbers = [self._moments(feature, _ALL_ROWS) for feature in features if feature.levels is None]
+        """Return the request that gives each site the pooled moments and class counts, to compare its own with."""
+        numbers = [self.columns.moments(feature, FULL_FIT) for feature in features if feature.levels is None]
         return Compare(
             value_counts=np.array([moments.n_values for moments in numbers], float),
             means=np.array([moments.mean for moments in numbers], float),
@@ -312,7 +246,7 @@ class _Pooling:
 
     def _held_by_few(self, varying: set[str]) -> list[str]:
         """Name the lines that few sites hold. A rare one is in no figure, and to name it would tell that it occurs."""
-        rare_flags = is_few(self.total.varying[_ALL_ROWS], self.policy.min_group_rows)
+        rare_flags = is_few(self.total.varying[FULL_FIT], self.policy.min_group_rows)
         names = []
         for line, n_holders, is_rare in zip(self.lines, self.total.holders, rare_flags, strict=True):
             is_in_the_sums = n_holders > 0 or line.name in varying

@@ -10,7 +10,7 @@ class Preparation:
     """The defaults are those of a study that fits a model."""
 
     known_outcome: Outcome | None = None  # It is then not agreed from the sites' tables.
-    builds_terms: bool = True  # The columns are given the formula's terms, and the folds their own schemas.
+    builds_terms: bool = True  # The agreed columns are given the formula's terms, and the folds their own schemas.
     fits_a_model: bool = True  # The rules on leverage, on rare terms and on thin folds then apply.
     keeps_declared_levels: bool = False  # A level that ⟦levels⟧ lists stays, even if no patient has it.
     scores_whole_sites: bool = False  # The sites tell their numbers of rows only with their own figures.

@@ -5,24 +5,22 @@ Where a long tail makes that too coarse to tell the quantiles apart, a further t
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dsml_flower.protocol.quantile_messages import CountBins, Series
 from dsml_flower.protocol.sites import Federation
-from dsml_flower.support.errors import InputError
-from dsml_flower.support.text import quoted
-from dsml_flower.tables.formula.parsing import Factor
-from dsml_flower.tables.formula.splines import Tie, knot_quantiles, quantiles_counting_once
 
-_STEPS_IN_A_BIN = 50
+_STEPS_IN_A_BIN = 50  # in the first trip
+_FINER_DECIMALS = 2  # that each further trip adds
+_FINER = 10**_FINER_DECIMALS
 _MAX_TRIPS = 4
 _MAX_STEPS = 1e11  # Beyond this, a hundredth of a step is lost to rounding.
-_MIN_STEPS_APART = 10
-_MAX_TIED_VALUES = 30
-_MIN_MARGIN = 2  # The second value from an end is the nearest to it that is given, so no minimum or maximum is.
+_MIN_STEPS_APART = 10  # between two neighbouring quantiles
+_MIN_STEPS_IN_ALL = 3 * _MIN_STEPS_APART  # from the lowest quantile to the highest
+MIN_MARGIN = 2  # The second value from an end is the nearest to it that is given, so no minimum or maximum is.
 
 
 class Query(NamedTuple):
@@ -53,11 +51,12 @@ class Histogram(NamedTuple):
 
 
 def quantiles(
-    sites: Federation, queries: Sequence[Query], margin: int = _MIN_MARGIN, gaps_join: int | None = None
+    sites: Federation, queries: Sequence[Query], margin: int = MIN_MARGIN, gaps_join: int | None = None
 ) -> list[Quantiles | None]:
     """Return each query's quantiles over all sites, or None if it has too few values.
 
     They are NumPy's and R's default, but come from no value nearer than the `margin`-th to either end.
+    `gaps_join` is the group of Table 1 that takes in the rows without a group, if any does.
     """
     searches = [_Search(query, margin) for query in queries]
     unfinished = searches
@@ -108,21 +107,23 @@ class _Search:
         ranks = 1 + (n_values - 1) * np.array(self._query.shares)
         ranks = np.clip(ranks, self._margin, n_values + 1 - self._margin)
         bins = self._bins_holding(ranks, cumulative)
-        if self._trips == 1:
+        if self._trips == 1:  # Each coarse bin that holds a rank is cut into bins of one step.
             bin_tops = self._grid[np.maximum(bins, 1)]
             self._grid = np.unique(bin_tops[..., None] - np.arange(_STEPS_IN_A_BIN + 1))
             return
 
         low, high, *neighbours = self._grid[bins]
         interpolated = low + (high - low) * (ranks % 1)
+        # A value that a whole window of rows share is nobody's own, so it needs no smoothing.
         is_shared = np.all(counts[bins[:2]] >= self._query.window, axis=0)
         estimates = np.where(is_shared, interpolated, np.mean(neighbours, axis=0))
         if n_values <= 2 * self._margin:
             self.is_finished = True
         elif self._needs_finer_steps(estimates, neighbours):
             # The new bins cover half of a step on each side of each value.
-            self._grid = np.unique(100 * self._grid[bins][..., None] + np.arange(-51, 51))
-            self._decimals += 2
+            offsets = np.arange(-_FINER // 2 - 1, _FINER // 2 + 1)
+            self._grid = np.unique(_FINER * self._grid[bins][..., None] + offsets)
+            self._decimals += _FINER_DECIMALS
         else:
             values = np.round(estimates / 10.0**self._decimals, self._decimals + 2)
             self.result = Quantiles(values, self._decimals)
@@ -139,8 +140,8 @@ class _Search:
         if self._trips >= _MAX_TRIPS or np.abs(estimates).max() > _MAX_STEPS:
             return False
         # A lone quantile is judged by the two ends of its window.
-        gaps = np.diff(estimates) if len(estimates) > 1 else neighbours[-1] - neighbours[0]
-        return bool(gaps.sum() < 3 * _MIN_STEPS_APART or gaps.min() < _MIN_STEPS_APART)
+        distances = np.diff(estimates) if len(estimates) > 1 else neighbours[-1] - neighbours[0]
+        return bool(distances.sum() < _MIN_STEPS_IN_ALL or distances.min() < _MIN_STEPS_APART)
 
 
 def _coarse_grid(query: Query) -> np.ndarray:
@@ -153,52 +154,3 @@ def _coarse_grid(query: Query) -> np.ndarray:
     first = math.floor((query.mean - reach) * bins_in_a_unit)
     last = math.ceil((query.mean + reach) * bins_in_a_unit)
     return _STEPS_IN_A_BIN * np.arange(first, last + 1.0)
-
-
-def knots_of(sites: Federation, splines: Sequence[Factor]) -> Mapping[str, tuple[float, ...]]:
-    """Return knots at quantiles over all sites, for each spline whose formula gives none."""
-    splines = [spline for spline in splines if not spline.knots]
-    queries = []
-    for spline in splines:
-        feature = sites.design.feature(spline.feature)
-        queries.append(Query(Series(feature.name), feature.mean, feature.scale, knot_quantiles(spline.df).tolist()))
-    min_cell = sites.totals.min_cell if sites.totals else 1
-    margin = max(_MIN_MARGIN, min_cell)
-    knots = {}
-    for spline, query, answer in zip(splines, queries, quantiles(sites, queries, margin), strict=True):
-        knots[spline.name] = _distinct_knots(sites, spline, query, answer, margin)
-    return knots
-
-
-def _distinct_knots(
-    sites: Federation, spline: Factor, query: Query, answer: Quantiles | None, margin: int
-) -> tuple[float, ...]:
-    """Return knots that all differ.
-
-    A value on which two knots fall is counted as one row, and the quantiles are taken again until they differ.
-    """
-    ties: dict[float, Tie] = {}
-    while answer is not None and len(ties) <= _MAX_TIED_VALUES:
-        knots = np.round(answer.values, answer.decimals)
-        if np.all(np.diff(knots) > 0):
-            return tuple(knots.tolist())
-
-        tied_values = sorted(set(knots[1:][np.diff(knots) <= 0].tolist()))
-        half_step = 0.5 / 10.0**answer.decimals
-        around = [Histogram(query.series, np.array([value - half_step, value + half_step])) for value in tied_values]
-        counts = bin_counts(sites, around)
-        # A tie is known by its rank, since a further search may give its value to other decimals.
-        new_ties = {}
-        for n_below, n_equal, _ in counts:
-            if n_equal > 1 and n_below not in ties:
-                new_ties[n_below] = Tie(n_below, n_equal)
-        ties |= new_ties
-
-        shares = quantiles_counting_once(ties.values(), counts[0].sum(), spline.df)
-        if not new_ties or shares is None:
-            break
-        answer = quantiles(sites, [query._replace(shares=shares.tolist())], margin)[0]
-    raise InputError(
-        f"The term {quoted(spline.name)} needs {spline.df + 1} different knots, and {quoted(spline.feature)} has too "
-        "few different values, or too few rows that differ. Use it without a spline."
-    )

@@ -3,6 +3,11 @@
 The reported model of a regression is exact, or is refused. A model that only predicts counts a rare level as the
 commonest. Where a held-back part has too few, validation joins the parts into fewer folds. If that is not enough, its
 fits merge the level too, or go without the number or the term.
+
+A *line* is one thing that a model sums over: a level, a class, a number's uncommon values or a cell of an interaction.
+It is *rare* if all rows have some patients behind it but fewer than min_cell, and *thin* if a held-back part has.
+A `Support` holds those counts: for all rows, then for each fold's training rows, then for each held-back part.
+Each *join* merges two folds into one. A schema is `exact` if it is a regression's, whose levels may not be merged.
 """
 
 from collections import Counter, defaultdict
@@ -38,7 +43,7 @@ class Thin:
     """The lines that validation's fits must go without, and how common each level is."""
 
     lines: defaultdict[int, set[Line]] = field(default_factory=lambda: defaultdict(set))  # by the number of joins
-    sizes: Counter[Line] = field(default_factory=Counter)
+    sizes: Counter[Line] = field(default_factory=Counter)  # These only say which level is the commonest.
     patients: Counter[Line] = field(default_factory=Counter)  # at least so many, where totals tell
 
     def add_total(self, total: Support, split: Split, policy: Policy) -> None:
@@ -56,14 +61,14 @@ class Thin:
     def best_joins(self, sites: Federation, chooses: bool) -> int:
         """Return the fewest joins that leave the fewest lines thin."""
         split = sites.header.split
-        if split.by_site:  # the sites' turns are judged part by part, and its parts only choose
+        if split.by_site:  # Leaving out a site is judged part by part, and the parts only choose settings.
             return 0
         fewest_folds = _FEWEST_NESTED_FOLDS if chooses and not split.inner else 2
-        possible = range(max(split.count - fewest_folds, 0) + 1)
-        joins = min(possible, key=lambda joins: len(self.lines[joins]))
+        max_joins = max(split.count - fewest_folds, 0)
+        joins = min(range(max_joins + 1), key=lambda joins: len(self.lines[joins]))
         if sites.schema.exact:
             return joins
-        # Such a model merges rare levels anyway, and would lose more by training on fewer rows.
+        # A model that only predicts merges rare levels anyway, and would lose more by training on fewer rows.
         n_spared = sum(self.patients[line] for line in self.lines[0] - self.lines[joins])
         return joins if n_spared >= _SHARE_WORTH_A_JOIN * sites.rows else 0
 
@@ -77,7 +82,8 @@ def judge_total(total: Support, policy: Policy, sites: Federation, class_rows: n
     """Stop the study at a rare line, or at a thin one that no fit can go without."""
     advice = ""
     try:
-        NO_RARE_VALUES.require(total._replace(patients=total.patients[:1]), policy)
+        in_all_rows = total._replace(patients=total.patients[:1])
+        NO_RARE_VALUES.require(in_all_rows, policy)
         needed = total.only(lambda line: not can_be_spared(line, total.schema))
         if all(line.kind == "class" for line in NO_RARE_VALUES.thin(needed, policy)):
             advice = _fewer_folds(class_rows, sites, policy)
@@ -93,6 +99,7 @@ def _fewer_folds(class_rows: np.ndarray, sites: Federation, policy: Policy) -> s
     """
     split = sites.header.split
     census = sites.header.census
+    # A censored time is in no sum by itself, so of a survival outcome only the events count.
     counts = class_rows[1:] if sites.outcome.kind == "survival" else class_rows
     is_dealt_by_row = (census is None or census.rows == census.patients) and not sites.schema.options.group
     if split.inner or split.holdout or not counts.any() or not is_dealt_by_row:
@@ -187,12 +194,12 @@ def ask_for_thin_lines(sites: Federation, sites_to_ask: Collection[str], thin: T
     for site, reply in by_site.items():
         for joins, positions in enumerate(reply.thin):
             thin.lines[joins].update(lines[position] for position in positions)
-        if not knows_sizes:
+        if not knows_sizes:  # Each site votes for its commonest levels, with the weight of its rows.
             thin.sizes.update({lines[position]: sites.members[site].n_rows for position in reply.commonest})
 
 
 def for_validation(fold: Schema, whole: Schema, thin: Thin, joins: int) -> Schema:
-    """Return a fold's schema without the thin lines."""
+    """Return a fold's schema without the thin lines. `whole` is the schema of all rows."""
     if not simplifications(whole, thin, joins):
         return fold
     design = simplified(fold.design, whole.design, thin.lines[joins], thin.sizes)

@@ -143,6 +143,7 @@ def _notes_on_rows(session: Session) -> list[Notice]:
 
 
 def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[Notice]:
+    """Return a note for each reason for which a table left out rows. `kind` is what the note calls the table."""
     return [
         Notice.about([name], f"{kind} {quoted(name)}: {note}")
         for name, origin in origins.items()
@@ -151,6 +152,7 @@ def left_out_notes(origins: Mapping[str, Origin], kind: str = "Site") -> list[No
 
 
 def _add_follow_up(report: Report, analysis: Analysis, session: Session) -> None:
+    """Add what a survival study took for the event, its counts, and any warnings on them."""
     options = session.sites().schema.options
     report.follow_up = follow_up_of(report, options, session.summaries, analysis.followed(report, session))
     n_unlisted = sum(origin.unlisted_rows for origin in origins_of(session))
@@ -159,9 +161,10 @@ def _add_follow_up(report: Report, analysis: Analysis, session: Session) -> None
 
 
 def _add_limits_of_masking(report: Report, session: Session) -> None:
-    """Say what the masking did not hide."""
-    n_peers = len(session.header.peers)
-    exposed_sums = _sums_of_few_holders(session)[:_MAX_NAMED_SUMS] if n_peers > 2 else []
+    """Say what the masking did not hide. A sum's *holders* are the sites that add anything but 0 to it."""
+    n_masking_sites = len(session.header.peers)
+    # Of two sites, every sum has few holders, and one warning below says so.
+    exposed_sums = _sums_of_few_holders(session)[:_MAX_NAMED_SUMS] if n_masking_sites > 2 else []
     for section in report.sections:
         report.learnt.about_each_site.extend(section.learnt_despite_masking(report))
     report.learnt.about_each_site.extend(f"the sums behind {name}, of its few holders" for name in exposed_sums)
@@ -187,7 +190,7 @@ def _add_limits_of_masking(report: Report, session: Session) -> None:
                 "one or two sites alone."
             )
         )
-    if n_peers == 2:
+    if n_masking_sites == 2:
         warn(report, [Notice.general(_TWO_SITES)])
     if session.pool is None:
         warn(report, [Notice.general(_NOT_POOLED)])

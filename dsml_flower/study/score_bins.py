@@ -1,4 +1,8 @@
-"""The bins in which a masked study adds up the sites' scores, and the total as if one site had counted it."""
+"""The bins in which a masked study adds up the sites' scores, and the total as if one site had counted it.
+
+A *tally* is the counts and sums from which a classifier's measures follow. Under a policy, a site may *merge* its
+scores so that no bin shows a few patients; the tally then also bounds what that has hidden.
+"""
 
 import numpy as np
 
@@ -43,7 +47,7 @@ def refined_edges(edges: np.ndarray, total: ScoreTotals, probabilities: bool) ->
     bounds = np.concatenate([[-_OUTER_REACH], _to_even_scale(edges, probabilities), [_OUTER_REACH]])
     positions = []
     for old_bin in np.flatnonzero(shares):
-        n_edges = int(_BINS * shares[old_bin]) + 2
+        n_edges = int(_BINS * shares[old_bin]) + 2  # The old bin's own two edges always stay.
         positions.append(np.linspace(bounds[old_bin], bounds[old_bin + 1], n_edges))
     return _edges_at(np.concatenate(positions), probabilities)
 
@@ -61,8 +65,9 @@ def tally_of(total: ScoreTotals, edges: np.ndarray, probabilities: bool) -> Tall
     lowest = np.append(-np.inf, edges)[bin_indices]
     highest = np.nextafter(np.append(edges, np.inf), -np.inf)[bin_indices]
     scores = np.clip(_middle_scores(edges, probabilities)[bin_indices], lowest, highest)
-    bin_classes = class_indices + scored_classes(n_classes).start
+    bin_classes = class_indices + scored_classes(n_classes).start  # Of two classes, only the second has bins.
 
+    # If sites merged their scores: bounds on the rows that they hid, and what the ranking measures have lost.
     unsure = None
     lost = None
     if total.merging_sites.item():
@@ -123,6 +128,7 @@ def withheld_classes_of(total: ScoreTotals) -> Tally:
 
 def comparison_of(total: ScoreTotals) -> Comparison:
     """Return the comparison with the sites' own models. It has Brier scores only if every site gave its part."""
+    # As in McNemar's test, these count the rows that only one of the two models got right: by class, then in all.
     only_shared = np.append(total.class_only_shared, total.only_shared)
     only_own = np.append(total.class_only_own, total.only_own)
     only_right = np.column_stack([only_shared, only_own]).astype(int)

@@ -1,4 +1,8 @@
-"""Sending models to the sites to be scored, and adding up what comes back, masked or not."""
+"""Sending models to the sites to be scored, and adding up what comes back, masked or not.
+
+A *tally* is the counts and sums from which a classifier's measures follow. A policy *merges* scores until no bin or
+count shows a few patients. That is done to the masked total or, if too few sites add to it, by each site first.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -30,8 +34,8 @@ _MAX_REFINEMENTS = 3
 class Contributors(NamedTuple):
     """Which sites add to a total of scores, and how. The fields are those of a `Scoring` request."""
 
-    among: Among = "all"
-    merged_first: bool = False
+    among: Among = "all"  # or only the large sites, or only the small ones
+    merged_first: bool = False  # Each site merges its own scores before it masks them.
 
 
 ALL_SITES = Contributors()
@@ -54,6 +58,7 @@ def stacked(models: Models) -> dict[str, Any]:
     """Return the fields of a `Scoring` request that hold these models."""
     arrays = []
     for model, _ in models:
+        # `guessed` names the sites whose intercept was not estimable, which does not change any score.
         arrays.append({name: array for name, array in model._predictor.to_arrays().items() if name != "guessed"})
     return {
         "arrays": stack(arrays),
@@ -68,24 +73,26 @@ class ScoreRequests:
     def __init__(
         self, sites: Federation, models: Models | Mapping[str, Models], reported: bool, contributors: Contributors
     ) -> None:
+        """`reported` says that the scores go into the report, and do not only choose settings."""
         self.sites = sites
         self.masked = bool(sites.header.peers)
         self.policy = sites.totals.policy if sites.totals else UNRESTRICTED
         self.models_by_site = models if isinstance(models, Mapping) else dict.fromkeys(sites.names, models)
-        self.predictors = [model._predictor for listed in self.models_by_site.values() for model, _ in listed]
+        self.predictors = [model._predictor for site_models in self.models_by_site.values() for model, _ in site_models]
         if self.masked and not ENOUGH_SITES.allows(len(sites.names), self.policy):  # This is so if one is left out.
             contributors = contributors._replace(merged_first=True)
         self._contributors = contributors
         self._scope = {"reported": reported, **contributors._asdict()}
 
         # Sites with the same models share one stack, so that its arrays are held once.
-        distinct = {id(listed): listed for listed in self.models_by_site.values()}
-        stacks = {key: stacked(listed) for key, listed in distinct.items()}
-        self._stack_by_site = {site: stacks[id(listed)] for site, listed in self.models_by_site.items()}
+        distinct = {id(site_models): site_models for site_models in self.models_by_site.values()}
+        stacks = {key: stacked(site_models) for key, site_models in distinct.items()}
+        self._stack_by_site = {site: stacks[id(site_models)] for site, site_models in self.models_by_site.items()}
         self._stack_for_all = next(iter(stacks.values()))
         if self.masked and isinstance(models, Mapping) and sites.header.split.by_site:
             # Masks cancel only if all sites get the same request, so each gets every site's model.
-            self._stack_for_all = stacked([listed[0] for listed in models.values()]) | {"scored_at": tuple(models)}
+            first_models = [site_models[0] for site_models in models.values()]
+            self._stack_for_all = stacked(first_models) | {"scored_at": tuple(models)}
 
     @property
     def first_model(self) -> tuple[Model, int | None]:

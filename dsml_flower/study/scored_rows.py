@@ -1,4 +1,4 @@
-"""The numbers of rows in a report on whole sites, under rules for the total.
+"""The numbers of rows in a report that scores whole sites, where the rules on small numbers are for the total.
 
 The large sites' figures tell their rows and events. A count over all sites would then tell the others' by difference.
 """

@@ -1,4 +1,8 @@
-"""From the sites' scores of a model to its measures, its threshold and its probabilities."""
+"""From the sites' scores of a model to its measures, its threshold and its probabilities.
+
+A *tally* is the counts and sums from which a classifier's measures follow. A policy may *merge* its scores, so that no
+bin shows a few patients. A *verdict* says whether the shared model beats one that a site trained alone.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -33,6 +37,7 @@ from dsml_flower.support.notices import Notice
 
 _PLATT_TOLERANCE = 0.05  # in standard errors
 _SLOPE_TOLERANCE = 1e-6
+_CASES = 1  # the index of the second of two classes
 
 
 class Overall(NamedTuple):
@@ -57,7 +62,11 @@ class Scorer:
         self._requests = ScoreRequests(sites, models, reported, contributors)
 
     def overall(self, ranks: bool) -> Overall:
-        """Return the measures by which settings are chosen. Unless `ranks` decide, this takes one trip."""
+        """Return the measures by which settings are chosen.
+
+        This takes one trip. But if the metric `ranks` the rows, as the AUC does, crowded bins are refined in further
+        trips.
+        """
         if self.sites.outcome.kind != "classes":
             measured, _ = self._error_measures()
             return Overall(measured, measured)
@@ -70,7 +79,7 @@ class Scorer:
     def threshold_for(self, measure: str, share: float) -> float | None:
         """Return the threshold that reaches this sensitivity or specificity, or None without scores of both classes."""
         tallies = self._requests.tally().shown
-        bins = ranking.ranked(tallies).get(1)
+        bins = ranking.ranked(tallies).get(_CASES)
         if bins is None or not bins.pairs:
             return None
         if any(tally.is_merged for tally in tallies):
@@ -80,7 +89,8 @@ class Scorer:
     def sigmoids(self) -> tuple[np.ndarray, np.ndarray]:
         """Return Platt's sigmoid for each pair of classes, and the rows of each class that stood behind them.
 
-        Platt's targets keep a slope finite where the margins separate two classes.
+        A sigmoid is a slope and an intercept on the margin. It is fitted to Platt's targets, 1 / (n + 2) for the first
+        class and (n + 1) / (n + 2) for the second, which keep the slope finite where the margins separate the two.
         """
         first, second = np.triu_indices(self.sites.outcome.count, 1)
         counts = class_rows(self.sites) + 1.0
@@ -190,14 +200,18 @@ class Scorer:
 
     def _exact_slope(self, tallies: Sequence[Tally]) -> Estimate:
         """Fit the calibration slope to the rows themselves. The bins give a start so near that two trips do."""
-        start, _ = clinical.calibration_line(ranking.ranked(tallies)[1])
+        start, _ = clinical.calibration_line(ranking.ranked(tallies)[_CASES])
         lines, variances, _ = self._fit_lines(start[None], np.array([[0.0, 1.0]]), _SLOPE_TOLERANCE)
         return clinical.slope_of(lines[0], float(variances[0]), widest_effect(tallies))
 
     def _fit_lines(
         self, start: np.ndarray, targets: np.ndarray, tolerance: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Fit logistic lines, one trip a step. Return them, their slopes' variances, and the rows of each class."""
+        """Fit logistic regressions on the score, each a slope and an intercept, by Newton's method at one trip a step.
+
+        Return them, their slopes' variances, and the rows of each class. `targets` has, for each regression, the
+        outcomes that stand for its two classes.
+        """
         totals: list[SigmoidSums] = []
 
         def sums_at(lines: np.ndarray) -> LineSums:

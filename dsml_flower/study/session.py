@@ -1,4 +1,9 @@
-"""The sites of one study, from their first replies to the agreed columns, and the jobs that then run on them."""
+"""The sites of one study, from their first replies to the agreed columns, and the jobs that then run on them.
+
+An *agreement* is the result of merging the sites' accounts of their columns, and there is one for each fit. A line of
+the model, such as a level, is *thin* if a held-back part has too few patients behind it. Folds are then *joined*, two
+into one. A masked study's *turns* are the sites that ⟦cv=sites⟧ may leave out.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,11 +17,11 @@ from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.study.agreeing import ColumnAgreement
 from dsml_flower.study.folds import find_thin_lines, settle_folds
 from dsml_flower.study.jobs import ALL_ROWS, FitJob, Held, Job, SitesJob, in_fold
+from dsml_flower.study.knots import knots_of
 from dsml_flower.study.link import Link
 from dsml_flower.study.participants import enrol
 from dsml_flower.study.pooling import count_terms
 from dsml_flower.study.preparation import FOR_A_FIT, Preparation
-from dsml_flower.study.quantiles import knots_of
 from dsml_flower.study.rare_lines import Thin, notes_on_folds, notes_on_merging, simplifications
 from dsml_flower.study.state import HeldKey, StudyState, held_of
 from dsml_flower.study.turns import sites_in_turn
@@ -145,7 +150,7 @@ class Session:
     def run(self, jobs: Sequence[Job], all_classes: bool = False) -> list[Any]:
         """Run the jobs in shared trips, and return their results. `all_classes` is as in `StudyState.sites`.
 
-        The sites' verdict on leverage goes ahead of the first fit, in the same trip.
+        The sites' judgement of their patients' leverage goes ahead of the first fit, in the same trip.
         """
 
         def run_job(job: Job, exchange: Exchange) -> Any:

@@ -1,4 +1,8 @@
-"""What the coordinator has settled with the sites so far, and the `Federation` that any job gets from it."""
+"""What the coordinator has settled with the sites so far, and the `Federation` that any job gets from it.
+
+An *agreement* is the result of merging the sites' accounts of their columns. A *rough* size is the rounded one that a
+site tells when its rules are for the masked total; the census then gives the exact total over all sites.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +23,7 @@ HeldKey = int | str | None  # the part or the site that is held back; None is no
 
 
 def held_of(key: HeldKey) -> Held:
-    """Undo `Held.agreed`."""
+    """Return what a fit holds back, from the key under which its agreement and its schema are stored."""
     if key is None:
         return ALL_ROWS
     if isinstance(key, str):
@@ -67,16 +71,17 @@ class StudyState:
         return sites
 
     def _schema(self, held: Held, all_classes: bool) -> Schema:
+        """Return the fit's schema or, until the model has its terms, that of the agreed columns."""
         schema = self.schemas.get(held.agreed) or self.agreements[held.agreed].settled()
         if all_classes and schema.outcome.names != self.schemas[None].outcome.names:
             return replace(schema, outcome=self.schemas[None].outcome)
         return schema
 
     def _members(self, held: Held, held_parts: Sequence[int]) -> dict[str, Member]:
-        """Return the job's sites. A site that a masked study leaves out is still among them, to add its pads."""
+        """Return the job's sites. A site that a masked study leaves out stays among them, so the masks cancel."""
         class_counts = self.agreements[held.agreed].class_counts
         rows = self._training_rows(held_parts)
-        groups = self._groups()
+        patients = self._patients_by_site()
         members = {}
         for site, reply in self.participants.active.items():
             if site == held.site and not self.participants.masked:
@@ -85,34 +90,42 @@ class StudyState:
                 n_rows=rows[site],
                 fingerprint=reply.fingerprint,
                 class_counts=class_counts[site],
-                groups=None if held.parts else groups[site],
+                groups=None if held.parts else patients[site],
                 is_small=reply.summary.rows == 0,
                 node=self.link.roster.nodes.get(site, 0),
             )
         return members
 
     def _training_rows(self, held_parts: Sequence[int]) -> dict[str, int]:
-        """Return each site's rows without those parts. After a census, the rough numbers add up to the exact total."""
+        """Return each site's number of rows outside the held-back parts.
+
+        After a census, the sites that told only a rough size share what is left of the exact total, in proportion to
+        those sizes.
+        """
         participants = self.participants
         rows = {}
         for site in participants.active:
-            n_rows = participants.rows_without(site, None)
-            rows[site] = n_rows - sum(n_rows - participants.rows_without(site, part) for part in held_parts)
+            n_held_back = sum(participants.rows_in_part(site, part) for part in held_parts)
+            rows[site] = participants.rows_without(site, None) - n_held_back
         if self.counted is None:
             return rows
 
         exact = {site: n_rows for site, n_rows in rows.items() if not participants.tells_roughly(site)}
-        for site, rows_by_part in self.turns.items():
+        for site, rows_by_part in self.turns.items():  # A site that may be left out has told its exact rows.
             exact[site] = sum(n_rows for part, n_rows in enumerate(rows_by_part) if part not in held_parts)
         rough = {site: n_rows for site, n_rows in rows.items() if site not in exact}
         return shared_out(self.counted.census.sizes(self.header.split, held_parts).rows, exact, rough)
 
-    def _groups(self) -> Mapping[str, int | None]:
-        """Return each site's number of groups in all its rows, estimated likewise."""
+    def _patients_by_site(self) -> Mapping[str, int | None]:
+        """Return each site's number of patients in all its rows, or None if no column (⟦group⟧) names the patient.
+
+        After a census, the sites that told only a rough size share what is left of the exact total of patients, in
+        proportion to their rough numbers of rows.
+        """
         participants = self.participants
-        groups = {site: summary.groups for site, summary in participants.summaries.items()}
+        patients = {site: summary.groups for site, summary in participants.summaries.items()}
         if self.counted is None or self.header.options.group is None:
-            return groups
-        exact = {site: n_groups for site, n_groups in groups.items() if n_groups is not None}
-        rough = {site: participants.rows_without(site, None) for site in groups if participants.tells_roughly(site)}
+            return patients
+        exact = {site: n_patients for site, n_patients in patients.items() if n_patients is not None}
+        rough = {site: participants.rows_without(site, None) for site in patients if participants.tells_roughly(site)}
         return shared_out(self.counted.groups, exact, rough)

@@ -1,4 +1,8 @@
-"""Reading and writing study.toml."""
+"""Reading and writing study.toml.
+
+A run saves its settings under a checksum. From it a later run learns the study's `Provenance`: given by a person, saved
+by a run and edited since, or repeated just as it was saved.
+"""
 
 import re
 import zlib
@@ -16,6 +20,7 @@ from dsml_flower.support.serialisation.toml import read_settings
 
 FORMAT_VERSION = 1
 _SIGNATURE = re.compile(rb"# Written by a run \(([0-9a-f]{8})\)[^\n]*\n")
+# With one of these flags, the label may have other values than in the run that saved the study.
 _CHANGE_THE_LABELS_VALUES = {"files", "consortium", "table", "label", "formula", "where", "cohort", "recode"}
 _PATHS = ("out", "test", "policy", "audit", "consortium", "model")
 
@@ -37,6 +42,7 @@ def signed(settings: bytes) -> bytes:
 
 
 def _provenance_of(text: bytes) -> Provenance:
+    """Return whether a run wrote this file and, if so, whether it has been edited since."""
     text = text.replace(b"\r\n", b"\n")
     signature = _SIGNATURE.search(text)
     if signature is None:
@@ -82,6 +88,7 @@ def with_paths_from(study: Study, folder: Path) -> Study:
 
 
 def _absolute_entry(entry: str, folder: Path) -> str:
+    """Return an entry of `files` as `NAME=FILE`, with an absolute path."""
     name, path = named_file(entry, folder)
     if "=" in name or "/" in name:  # NAME=FILE could not be read back, and the file's stem gives that name again.
         return str(path.absolute())

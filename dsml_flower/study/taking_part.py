@@ -1,4 +1,9 @@
-"""Who took part in a study and with how many rows, as far as the report may tell."""
+"""Who took part in a study and with how many rows, as far as the report may tell.
+
+An `Origin` is a table's account of the rows that it left out at each step; its `fewer_than` is set if a policy hides
+small counts. An *idle* site had no usable rows. The *pool* is what a masked study learnt from the totals of its
+columns.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +17,7 @@ from dsml_flower.tables.table import Origin
 
 
 def size_of(site: str, session: Session) -> dict[str, Any]:
-    """Return a site's rows and groups. After a census they are known only if the site was asked, and told them."""
+    """Return a site's rows and patients. After a census they are known only if the site was asked, and told them."""
     if session.counted is None or session.pool is None:
         return {"rows": session.summaries[site].rows, "groups": session.summaries[site].groups}
     size = session.pool.totals.sizes.get(site)
@@ -22,7 +27,8 @@ def size_of(site: str, session: Session) -> dict[str, Any]:
 def withheld_by_site(session: Session) -> dict[str, list[str]]:
     """Return what each site withheld.
 
-    What a site under rules for the total did not name has been counted since, and to name the site would place it.
+    Nothing is listed for a site whose rules are for the total. The levels that it did not name have since been counted
+    in the totals, and the list would tell at which site those few patients are.
     """
     return {
         site: [] if session.tells_roughly(site) else list(summary.withheld)
@@ -56,14 +62,17 @@ def rows_flow_of(session: Session, stops_at_an_unnamed_class: bool) -> RowsFlow:
     """Return the flow of rows. A fit leaves out the rows of a class that no site would name, unless it stops there."""
     sites = session.sites()
     analysed = sites.rows
-    unnamed_class = None  # Nobody has counted those rows.
     keeps_every_class = sites.schema.options.positive or stops_at_an_unnamed_class
     may_lack_a_class = sites.outcome.kind == "classes" and not keeps_every_class
-    if not (may_lack_a_class and any(summary.unnamed_labels for summary in session.summaries.values())):
+    has_unnamed_labels = any(summary.unnamed_labels for summary in session.summaries.values())
+    unnamed_class: Count | None
+    if not (may_lack_a_class and has_unnamed_labels):
         unnamed_class = Count(0)
     elif session.pool is not None and None not in session.pool.class_counts.values():
         analysed = sum(count or 0 for count in session.pool.class_counts.values())
         unnamed_class = NO_SMALL_STEPS.count(sites.rows - analysed, session.policy)
+    else:
+        unnamed_class = None  # Nobody has counted those rows.
     flow = flow_of(
         origins_of(session),
         analysed,

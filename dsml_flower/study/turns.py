@@ -1,7 +1,9 @@
 """Which sites a masked study may leave out in turn.
 
-The total over all sites, less the total without one, is that site's own sum. So a site is left out only if its own
-rows meet every rule. The total less all those sites' sums is the sum of the rest, which must then meet them too.
+The total over all sites, less the total without one, is that site's own sum. So a site is left out only if its own rows
+meet every rule. The total less all those sites' sums is the sum of the rest, which must then meet them too.
+
+The *rest* are the sites that are never left out, and a site's *turn* is the fit without it.
 """
 
 from collections.abc import Sequence
@@ -28,7 +30,8 @@ def sites_in_turn(
 ) -> dict[str, tuple[int, ...]]:
     """Return the sites that may be left out, each with its rows in every part of the split.
 
-    `agreed` is the schema before it has the model's terms. The smallest sites join the rest until those are enough.
+    `agreed` is the schema before it has the model's terms. The smallest sites give up their turns and join the
+    rest, until the rest meet the rules together.
     """
     has_hessians = "hessians" in needs.kinds
     offers = sites.ask(OfferTurn(has_hessians=has_hessians))

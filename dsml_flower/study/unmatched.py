@@ -1,4 +1,9 @@
-"""The settings of a study that matched no cell at any site, or too few for the sites to tell."""
+"""The settings of a study that matched no cell at any site, or too few for the sites to tell.
+
+These are the settings that name a value, such as a code for missing or a recode. One that matches nothing is probably
+misspelt. Each is known by its *flag*, such as ⟦missing=-99⟧. A site whose `origin.fewer_than` is set has a policy, and
+reports a few matching cells as none.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -31,6 +31,7 @@ def balanced(schema: Schema, class_sizes: dict[str, float]) -> Schema:
             f"⟦class_weight⟧ needs the rows of each class, and the sites withheld those of {listed(withheld)} "
             "(min-group-rows). Sites whose min-sites-in-total is 3 or more can give them as a masked total."
         )
+    # This is scikit-learn's "balanced": n_rows / (n_classes * rows of the class).
     weights = np.divide(sizes.sum() / n_present, sizes, out=np.ones(len(sizes)), where=sizes > 0)
     return replace(schema, outcome=replace(schema.outcome, weights=tuple(weights.tolist())))
 
@@ -58,6 +59,7 @@ def _rescaled(feature: Feature, total: WeightedMoments, index: int) -> Feature:
     present_weight = float(total.present_weights[index])
     if present_weight <= 0 or feature.constant:
         return feature
+    # The sums are of values that were standardised without weights, so the results are converted back at the end.
     value_sum = float(total.value_sums[index])
     squares_about_mean = float(total.value_squares[index]) - value_sum**2 / present_weight
     variance = squares_about_mean / float(total.all_weights[index])

@@ -1,4 +1,7 @@
-"""What a comparison varies, and what it refuses before any work."""
+"""What a comparison varies, and what it refuses before any work.
+
+A *skew* is the Dirichlet parameter by which one file's rows are dealt unevenly among simulated sites.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -70,6 +73,7 @@ def _check_lists(study: Study, lists: Mapping[str, Sequence[Any]]) -> None:
 
 
 def _checked_skews(study: Study, given: Sequence[Any]) -> list[Any]:
+    """Return the skews without repeats, with None for the word even. Refuse any other word."""
     skews = _distinct([None if skew == "even" else skew for skew in given])
     for skew in skews:
         if not isinstance(skew, Real | None):
@@ -84,6 +88,7 @@ def _usual_strategies(study: Study) -> list[str]:
 
 
 def _can_fit(strategy: str, study: Study) -> bool:
+    """Return whether the strategy can be made from the study's settings, and suits its model."""
     try:
         study.having(strategy=strategy).make_method().require_suited(study.column_options())
     except (InputError, TypeError):  # The second comes of a setting that has no default and was not given.

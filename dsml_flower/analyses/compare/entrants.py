@@ -21,13 +21,14 @@ from dsml_flower.study.settings import Study
 
 @dataclass(frozen=True, eq=False)
 class Entrant:
-    """One line of a comparison."""
+    """One method of a comparison, which gets one row of its table."""
 
     name: str
     kind: Kind
-    study: Study  # It has been resolved for the method.
+    study: Study  # The defaults that depend on the method are filled in.
     method: Method  # It has all its lists of settings.
-    equivalent: EquivalentSetting | None = None  # One of those lists, if it stands for another setting's.
+    # One of those lists, if it was converted from another setting's, as SGD's penalties are from the values of C.
+    equivalent: EquivalentSetting | None = None
     make_chooser: Callable[[Session, Method, Study], Chooser] = Chooser
 
     @property
@@ -57,7 +58,7 @@ class Lineup:
 
     study: Study  # Its `metric` is the one that ranks the methods.
     choices: Choices
-    at_hand: TablesAtHand
+    at_hand: TablesAtHand  # The sites' rows themselves, which only the baselines may read.
 
     def entrants(self, fedavg: type[Baseline], rows_by_class: Mapping[str, int]) -> list[Entrant]:
         """Return the strategies, and then the baselines. `fedavg` is handed in, since Flower's own loop trains it."""
@@ -72,6 +73,7 @@ class Lineup:
         ]
 
     def _strategies(self) -> Iterator[Entrant]:
+        """Yield an entrant for each strategy object, and one for each variant of a strategy that was given by name."""
         for strategy in self.choices.strategies:
             if isinstance(strategy, Method):
                 yield self._given_as_an_object(strategy)
@@ -84,8 +86,8 @@ class Lineup:
 
     def _given_as_an_object(self, method: Method) -> Entrant:
         """Return an entrant that keeps the settings of the object, but has the seed of the comparison."""
-        held = {name: value for name, value in method.settings_for_the_study().items() if name not in NOT_COMPARED}
-        study = self.study.having(**held).having(seed=self.study.seed)
+        settings = {name: value for name, value in method.settings_for_the_study().items() if name not in NOT_COMPARED}
+        study = self.study.having(**settings).having(seed=self.study.seed)
         return Entrant(method.strategy_name(), "strategy", _resolved(study, method), method.with_seed(study.seed))
 
     def _given_by_name(self, title: str, kind: Kind, study: Study) -> Entrant:
@@ -114,15 +116,18 @@ class Lineup:
         return lists
 
     def _baseline(self, title: str, strategy: str, baseline_class: type[Baseline]) -> Entrant:
+        """Return an entrant that has a strategy's settings, but is trained by `baseline_class`."""
         entrant = self._given_by_name(title, "baseline", self.study.having(strategy=strategy))
         return replace(entrant, method=baseline_class(inner=entrant.method, at_hand=self.at_hand))
 
     def _each_site_alone(self, model_name: str, strategy: str) -> Iterator[Entrant]:
+        """Yield an entrant for each site, which trains and tunes the strategy on that site's rows only."""
         for site in sorted(self.at_hand.tables):
             entrant = self._given_by_name(f"{site} alone, {model_name}", "alone", self.study.having(strategy=strategy))
             yield replace(entrant, make_chooser=partial(LoneSiteChooser, site=site, at_hand=self.at_hand))
 
     def _guess(self, rows_by_class: Mapping[str, int]) -> Entrant:
+        """Return the entrant that always predicts the commonest class."""
         study = self.study.having(strategy=baselines.LOGISTIC)
         logistic = study.make_method()
         method = baselines.CommonestClass(inner=logistic, at_hand=self.at_hand, rows_by_class=rows_by_class)

@@ -35,6 +35,7 @@ class Describing(Analysis):
 
     @classmethod
     def of(cls, study: Study) -> Self:
+        """Check the settings of a description, and return it without those that only a method reads."""
         times = study.times_as_numbers()
         if study.weights is not None:
             raise InputError("A description counts rows, so it cannot take ⟦weights⟧. Take them out of the study.")

@@ -1,4 +1,11 @@
-"""The counts of Table 1, as the server has them: what was counted, and what may be said of it."""
+"""The counts of Table 1, as the coordinator has them: what was counted, and what may be said of it.
+
+A *group* is a value of the column ⟦by⟧, and so a column of the printed table. A *gap* is a missing value. The last
+group is the rows with a gap in ⟦by⟧. Each column of the data has a *line* for each level, and a last one for its gaps.
+
+A site's rules on small numbers are either *for the total*, which the coordinator then judges, or its *own rules*, which
+it applies to its part before sending it. A count that a rule hides is known only as a range.
+"""
 
 import numpy as np
 
@@ -38,6 +45,7 @@ class Counts:
         total = sites.evidence(CountCells())
         self.sites_with_own_rules = int(total.own_rules[0])
         self.sites_have_own_rules = self.sites_with_own_rules > 0
+        # If the rows without a group are too few to show, they join another group, and all is counted again.
         self.gaps_join = self._group_for_few_gaps(total)
         if self.gaps_join is not None:
             total = sites.evidence(CountCells(gaps_join=self.gaps_join))
@@ -45,8 +53,9 @@ class Counts:
 
         self.rows = total.counts[_SIZES]
         self.patients = total.patients[_SIZES]
-        self.has_repeats = bool(self.patients[OVERALL] < self.rows[OVERALL])
-        self.rows_of_a_patient = 2 ** np.count_nonzero(total.repeats, axis=0)  # This is an upper bound.
+        self.has_repeats = bool(self.patients[OVERALL] < self.rows[OVERALL])  # Some patient has several rows.
+        # `repeats` says whether any patient has over 1, 2, 4... rows. So this is an upper bound, such as 4 for 3 rows.
+        self.rows_of_a_patient = 2 ** np.count_nonzero(total.repeats, axis=0)
         cells = Cells(total.counts, total.patients, self.rows_of_a_patient[OVERALL])
         sizes = NO_SMALL_CELLS.sizes(cells.at(_SIZES), groups_for_rules(self.schema), self.policy)
         self.sizes = _with_sites_ranges(sizes, total, _SIZES)
@@ -73,7 +82,7 @@ class Counts:
         """Return what may be said of one column's counts."""
         levels = levels_for_rules(feature, self.schema)
         groups = groups_for_rules(self.schema)
-        unnamed = total.naming_sites[lines] == 0
+        unnamed = total.naming_sites[lines] == 0  # No site has enough patients of the level to name it.
         ranges = NO_SMALL_CELLS.total_cells(cells.at(lines), levels, unnamed, self.sizes, groups, self.policy)
         return _with_sites_ranges(ranges, total, lines)
 
@@ -90,7 +99,7 @@ class Counts:
 
     @property
     def compared(self) -> list[int]:
-        """Return the groups that are compared with each other: those shown, but for the gaps."""
+        """Return the groups that are compared with each other: those shown, but for the rows without a group."""
         return [group for group in self.shown[1:] if group < len(self.groups) - 1]
 
     @property
@@ -99,6 +108,7 @@ class Counts:
         return bool(np.delete(self.sizes.hidden, self.shown).any())
 
     def name(self, group: int) -> str:
+        """Return the heading of a group's column, as in `sex=F`."""
         return "overall" if group == self.overall else f"{self.schema.options.by}={self.groups[group]}"
 
 

@@ -1,4 +1,13 @@
-"""A site's rows in the groups of a description, and what its own rules make of them."""
+"""A site's rows in the groups of a description, and what its own rules make of them.
+
+A *group* is a value of the column ⟦by⟧, and so a column of the printed table. A *gap* is a missing value. Each column
+of the data has a *line* for each level, and a last one for its gaps. A *number* is a column that is described by a
+mean. A *relation* is a set of columns of which one follows from the others, its *inputs*, as a change does from a first
+and a last value.
+
+A site's rules on small numbers are either *for the total*, which the coordinator then judges, or its *own rules*, which
+it applies to its part before sending it.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -38,8 +47,8 @@ class GroupedRows:
     schema: Schema
     gaps_join: int | None  # the group of the rows without a value of `by`, if that is not one of their own
     policy: Policy  # for the site's own part of a total
-    on_totals: bool
-    remember: Callable[[Hashable, Callable[[], Any]], Any]
+    on_totals: bool  # The rules are for the total.
+    remember: Callable[[Hashable, Callable[[], Any]], Any]  # It keeps a result under a key, for later requests.
     _columns: dict[Feature, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -67,7 +76,10 @@ class GroupedRows:
         return [np.flatnonzero(groups == group) for group in range(n_groups)] + [everyone]
 
     def members_and_rest(self, hidden: np.ndarray) -> list[np.ndarray]:
-        """Return `members` with the hidden groups emptied, and one further entry for all those groups' rows."""
+        """Return `members` with the hidden groups emptied, and one further entry for all those groups' rows.
+
+        That entry must meet the rules too, since the overall figures less the shown groups' give it away.
+        """
         nobody = np.empty(0, int)
         shown = [nobody if is_hidden else members for members, is_hidden in zip(self.members, hidden, strict=True)]
         rest = [self.members[group] for group in np.flatnonzero(hidden[:OVERALL])]
@@ -83,6 +95,7 @@ class GroupedRows:
 
     @property
     def has_repeats(self) -> bool:
+        """Return whether any patient has several rows."""
         return bool(self.rows_of_a_patient[OVERALL] > 1)
 
     @cached_property
@@ -123,6 +136,7 @@ class GroupedRows:
         return self._columns[feature]
 
     def _values_or_nan(self, feature: Feature) -> np.ndarray:
+        """Return a column's numbers, or the indices of its levels, with NaN for a gap."""
         if feature.levels is None:
             return self._values(feature)
         lines = self._line_indices(feature)
@@ -151,7 +165,11 @@ class GroupedRows:
         return (values - feature.mean) / feature.scale, patients
 
     def behind(self, feature: Feature) -> np.ndarray:
-        """Count, by group, the patients with a value of this number, and those off its commonest one or two."""
+        """Count the patients behind a number's figures, with a column for each group.
+
+        The three rows are the patients with a value, those without the commonest value, and those without the commonest
+        two. If nearly all share one value, the mean gives the others away. If they share two, the SD does.
+        """
 
         def count() -> np.ndarray:
             groups = (self.present(feature, members) for members in self.members)
@@ -217,7 +235,7 @@ class GroupedRows:
             hidden = ENOUGH_BEHIND_A_MEAN.withheld(behind, self.size_ranges.hidden, self.has_repeats, self.policy)
             if self.schema.options.describing and feature in self._derived:
                 return np.ones(len(self.members), bool)
-        # A spline's knots are asked for in the same way, and its model has a rule on leverage of its own.
+        # A fit comes here too, for the quantiles that place a spline's knots. It has its own rule on leverage.
         if self.on_totals or not self.schema.options.describing or not NO_DOMINATED_MEAN.applies(self.policy):
             return hidden
         return self._hide_dominated(feature, hidden)

@@ -12,10 +12,10 @@ from dsml_flower.disclosure.curve_steps import Times
 from dsml_flower.tables.design import ROUNDING_NOISE
 
 USUAL_INTERVALS = 20
-_FINER = 20
+_FINER = 20  # The exact curves' grid has so many intervals in each usual one.
 _TIED = math.sqrt(np.finfo(float).eps)  # of the mean time, as in the survival package of R
 _Z_95 = 1.959963984540054
-_TINY = 1e-300
+_TINY = 1e-300  # It stands in for a divisor of 0.
 
 
 class Estimates(NamedTuple):
@@ -37,7 +37,10 @@ class Estimates(NamedTuple):
 
 
 def round_times(end: float, intervals: float = USUAL_INTERVALS) -> np.ndarray:
-    """Return times from 0 to the end, in at least so many intervals of 1, 2 or 5 times a power of ten."""
+    """Return times from 0 to the end, in at least so many intervals of 1, 2 or 5 times a power of ten.
+
+    An end of 1,000 gives 0, 50, 100 and so on.
+    """
     longest_step = end / intervals or 1.0
     decimals = -math.floor(math.log10(longest_step))
     mantissa = longest_step * 10.0**decimals * 1.001  # The excess allows for rounding.
@@ -65,6 +68,7 @@ class FineGrid:
         """Return the curve at `times`. Between two points, the censored count as at risk for half the way."""
         at_risk = np.cumsum((counts.events + counts.censored)[::-1])[::-1]
         exposed = at_risk.astype(float)
+        # The even bins lie between two points, and the odd ones at a point.
         exposed[::2] -= counts.censored[::2] / 2
         at_points = 2 * np.searchsorted(self._points, self.times) + 1
         return _product_limit(counts.events, exposed, at_risk).at(at_points)
@@ -95,6 +99,7 @@ class CoarseGrid:
         events = np.append(0, counts.events[:-1])
         censored = np.cumsum(counts.censored[:-1])
         without_event = n_rows - np.cumsum(events)
+        # `censored` is a running count. Its even places are the middles of the intervals, and its odd places the ends.
         exposed = without_event + events - np.append(0, censored[::2])
         at_risk = without_event - np.append(0, censored[1::2])
         return _product_limit(events, exposed, at_risk).at(np.searchsorted(self._points, self.times))
@@ -103,8 +108,8 @@ class CoarseGrid:
 def _margins(points: np.ndarray, mean_time: float) -> np.ndarray:
     """Return how near to each point a time counts as on it. Subtraction and 32-bit storage blur its last digits."""
     margins = np.maximum(ROUNDING_NOISE * points, _TIED * (mean_time or 1.0))
-    gaps = np.diff(points, prepend=-np.inf, append=np.inf)
-    return np.minimum(margins, np.minimum(gaps[:-1], gaps[1:]) / 3)
+    spacings = np.diff(points, prepend=-np.inf, append=np.inf)
+    return np.minimum(margins, np.minimum(spacings[:-1], spacings[1:]) / 3)  # No two margins may meet.
 
 
 def _product_limit(events: np.ndarray, exposed: np.ndarray, at_risk: np.ndarray) -> Estimates:

@@ -1,4 +1,9 @@
-"""The lines and the groups of Table 1, as both the sites and the server work them out from the schema."""
+"""The lines and the groups of Table 1, as both the sites and the coordinator work them out from the schema.
+
+A *group* is a value of the column ⟦by⟧, and so a column of the printed table. A *gap* is a missing value. Each column
+of the data has a *line* for each level, and a last one for its gaps. Its counts are an array of lines by groups, whose
+last place is all rows. They are `Ranges`, whose two ends are equal unless a rule hides the count.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,7 +18,8 @@ from dsml_flower.tables.names import column_key
 from dsml_flower.tables.outcome import EVENT, NO_STATUS, status_of
 from dsml_flower.tables.schema import Schema
 
-GAP = -1  # The index, among a column's lines, of the rows without a value.
+GAP = -1  # The index of a column's last line, which is the rows without a value.
+LEVELS = slice(None, GAP)  # All its other lines.
 OVERALL = -1  # The index, after the groups, of all rows together.
 
 
@@ -95,7 +101,7 @@ def _follow_up_tables(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ra
     return _FollowUpTables(
         statuses=_table_of(status, sizes, tables),
         times=_table_of(time, sizes, tables),
-        status_levels=lines_of(status, schema)[:-1],
+        status_levels=lines_of(status, schema)[LEVELS],
     )
 
 
@@ -107,6 +113,7 @@ def stated_follow_up(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ran
         sizes.high - np.maximum(statuses.low[GAP], times.low[GAP]),
         sizes.hidden | statuses.hidden[GAP] | times.hidden[GAP],
     )
+    # A status that is too rare to be named may be an event or not, so it adds only to the upper end.
     event_lines = []
     unnamed_lines = []
     for line, level in enumerate(status_levels):
@@ -139,4 +146,10 @@ def _table_of(feature: Feature, sizes: Ranges, tables: Mapping[Feature, Ranges])
     """Return a column's counts. `by` has no table of its own, since each of its lines is one whole group."""
     if feature in tables:
         return tables[feature]
-    return Ranges(*(np.column_stack([np.diag(part[:-1]), part[:-1]]) for part in sizes))
+    return Ranges(_on_the_diagonal(sizes.low), _on_the_diagonal(sizes.high), _on_the_diagonal(sizes.hidden))
+
+
+def _on_the_diagonal(sizes: np.ndarray) -> np.ndarray:
+    """Return the table of the groups against themselves. Sizes [3, 5, 8] give [[3, 0, 3], [0, 5, 5]]."""
+    by_group = sizes[:OVERALL]
+    return np.column_stack([np.diag(by_group), by_group])

@@ -1,4 +1,9 @@
-"""The means, standard deviations and quartiles of Table 1, asked for only where enough patients have a value."""
+"""The means, standard deviations and quartiles of Table 1, asked for only where enough patients have a value.
+
+A *group* is a value of the column ⟦by⟧, and so a column of the printed table. A *gap* is a missing value. A *relation*
+is a set of columns of which one is *derived* from the others, as a change is from a first and a last value. Their means
+together give away the values of the patients who have only some of them.
+"""
 
 from itertools import compress
 from typing import NamedTuple
@@ -50,6 +55,7 @@ class Numbers:
             return
 
         policy = counts.policy
+        # For each column and group: the patients with a value, and those off its one or two commonest values.
         behind = np.array(counts.behind)
         too_few = np.array(
             [
@@ -60,9 +66,11 @@ class Numbers:
         total = sites.total(SumMoments(wanted=np.where(too_few, 0, 1), gaps_join=counts.gaps_join))
         self._set_moments(total.sums)
         too_few |= total.withheld > 0
-        too_few |= ENOUGH_BEHIND_A_MEAN.differ_only_by_site(behind[:, 1], self._sds, policy)
+        off_the_commonest = behind[:, 1]
+        too_few |= ENOUGH_BEHIND_A_MEAN.differ_only_by_site(off_the_commonest, self._sds, policy)
 
-        hidden = self._hide_dominated(too_few) if total.in_doubt[0] else too_few
+        may_have_outliers = total.in_doubt[0] > 0
+        hidden = self._hide_dominated(too_few) if may_have_outliers else too_few
         self.has_outliers = bool(np.any(hidden & ~too_few))
         self.derived = self._find_derived(np.flatnonzero(total.related).tolist())
         for number, feature in enumerate(self._features):
@@ -106,6 +114,7 @@ class Numbers:
         """
         while True:
             shown = np.where(hidden, 0, self._sums)
+            # Anyone can work out the sums of the hidden groups together, unless the overall sums are hidden too.
             rest = shown[..., OVERALL] - shown[..., :OVERALL].sum(axis=-1)
             rest = np.where(hidden[:, OVERALL], 0, rest)
             spreads = _spreads(np.concatenate([shown, rest[..., None]], axis=-1))
@@ -139,7 +148,7 @@ class Numbers:
         for number, feature in enumerate(self._features):
             n_values = self._n_values[number]
             for name in QUARTILES.values():
-                hidden = too_few[number] | (n_values > 0)
+                hidden = too_few[number] | (n_values > 0)  # A quartile is withheld until it is filled in below.
                 self.figures[feature][name] = Figures(np.full(len(n_values), np.nan), hidden)
             has_enough = ~too_few[number] & (n_values >= _MIN_VALUES_FOR_QUARTILES)
             for group in np.flatnonzero(has_enough).tolist():

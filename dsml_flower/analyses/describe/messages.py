@@ -1,4 +1,9 @@
-"""The messages of a description. An array's last axis is the groups of `by`, and then all rows."""
+"""The messages of a description. An array's last axis is the groups of `by`, and then all rows.
+
+A *line* is one level of a column, or its missing values, which are its *gaps*. A request's `gaps_join` is the group
+that takes in the rows without a value of `by`, if those are too few for a group of their own. A *relation* is a set of
+columns of which one follows from the others, its *inputs*.
+"""
 
 from typing import Annotated
 
@@ -87,6 +92,8 @@ class SumMoments(SumsRequest[Moments], name="describe.SumMoments"):
 
 
 class Inputs(Sums):
+    """A square matrix of the number of sites at which one column follows from another."""
+
     sites: Annotated[np.ndarray, _RELATED]  # for each column, and each of those from which it may follow
 
 

@@ -30,6 +30,7 @@ class Characteristics(Results):
         self._save(Path(folder))
 
     def _save(self, folder: Path) -> list[str]:
+        """Write the files without replacing another kind of study's report, and return their names."""
         is_taken = (folder / "report.html").exists() and "table1" not in earlier_report(folder)
         contents = self._files_of_sections()
         contents |= self._reports("table1" if is_taken else "report", to_toml(self.report["settings"]))

@@ -1,4 +1,11 @@
-"""A site's half of a description. Unless its rules are for the total, it applies them to its own part."""
+"""A site's half of a description.
+
+A *group* is a value of the column ⟦by⟧, and so a column of the printed table. A *gap* is a missing value. A *line* is
+one level of a column, or its gaps. A *relation* is a set of columns of which one follows from the others.
+
+A site's rules on small numbers are either *for the total*, which the coordinator then judges, or its *own rules*, which
+it applies to its part before sending it. `on_totals` means the first.
+"""
 
 from dataclasses import replace
 
@@ -41,6 +48,7 @@ from dsml_flower.tables.outcome import CENSORED, EVENT, events_in
 
 
 def _grouped(rows: Rows, gaps_join: int | None) -> GroupedRows:
+    """Return the rows by group. If the rules are for the total, the site's min_cell for its own part is 1."""
     return GroupedRows(
         table=rows.table,
         schema=rows.schema,
@@ -61,10 +69,12 @@ def count_cells(request: CountCells, rows: Rows) -> CellCounts:
     ranges += [grouped.ranges(feature, cells) for feature, cells in tables.items()]
     counts = NO_SMALL_CELLS.printable(_stacked(ranges), policy)
     patients = np.vstack([grouped.sizes.patients, *(cells.patients for cells in tables.values())])
+    # For each number, these are the patients off its commonest value, and those off its commonest two.
     apart = np.array([grouped.behind(feature)[1:] for feature in numbers_of(rows.schema)])
 
     patients_withheld = NO_SMALL_CELLS.few_are_in_two_groups(grouped.sizes.patients, policy)
     if grouped.has_own_rules:
+        # Of a vague cell, the site tells only whether it has min_cell patients.
         is_vague = counts.hidden.copy()
         if grouped.has_repeats:  # The server prints only the groups' numbers of patients, which are the first line.
             is_vague[1:] = True
@@ -72,9 +82,10 @@ def count_cells(request: CountCells, rows: Rows) -> CellCounts:
         patients = np.where(is_vague, NO_SMALL_CELLS.enough_or_none(patients, policy), patients)
         apart = NO_SMALL_CELLS.enough_or_none(apart, policy)
 
+    # Flags for over 1, 2, 4... rows can be added up under masks, where a maximum cannot be taken.
     repeats = grouped.rows_of_a_patient > 2 ** np.arange(DOUBLINGS)[:, None]
     if not rows.on_totals:
-        repeats[:] = False
+        repeats[:] = False  # Only rules for the total need them.
     return CellCounts(
         rows=rows.table.n_rows,
         counts=counts.low,
@@ -112,6 +123,7 @@ def sum_moments(request: SumMoments, rows: Rows) -> Moments:
     grouped = _grouped(rows, request.gaps_join)
     sums = np.zeros((3, *request.wanted.shape))
     withheld = np.zeros(request.wanted.shape)
+    # The site is in doubt if its own rows cannot show that no outlier dominates a mean over all sites.
     in_doubt = rows.on_totals and NO_DOMINATED_MEAN.are_too_few_to_tell(rows.table.patients(), rows.site.policy)
     for number, feature in enumerate(numbers_of(rows.schema)):
         withheld[number] = grouped.withheld_numbers(feature)
@@ -145,7 +157,7 @@ def count_partly_measured(request: CountPartlyMeasured, rows: Rows) -> PartlyMea
     patients = grouped.partly_measured(request.relations)
     withheld = NO_FEW_BY_RELATED_COLUMNS.are_few_left(patients, grouped.policy)
     if grouped.has_own_rules:
-        patients[:] = 0
+        patients[:] = 0  # It tells only whether they are few.
     return PartlyMeasured(rows=rows.table.n_rows, patients=patients, withheld=withheld.astype(float))
 
 

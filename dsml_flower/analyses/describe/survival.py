@@ -1,4 +1,9 @@
-"""The survival curves of a description, in one trip. Under `by` there is none of all rows."""
+"""The survival curves of a description, in one trip. Under `by` there is none of all rows.
+
+A *group* is a value of the column `by`. Under a policy, the running counts of events and of censored times are rounded
+to whole *steps* of min_cell patients, so that no drop of a curve is one patient's. What is *stated* is what Table 1
+says of each group's rows and events, as ranges. A curve must not tell more than that.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -24,6 +29,7 @@ from dsml_flower.tables.outcome import EVENT
 # A study with events enough to fill it has a grid that is so many times finer and longer than the usual one.
 _FINER = 10
 _LONGER = 2
+_REACH_IN_SDS = 3  # The usual grid ends so far above the mean time.
 _MAX_SHIFT = 0.05  # An estimate of survival is not given if the rounding of its events could move it further.
 _MAX_SHIFT_IN_WORDS = f"{100 * _MAX_SHIFT:g} percentage points"
 
@@ -69,14 +75,15 @@ class Curves:
         """Return the grid of times. The longest time is not known, so it reaches to where few can be left."""
         counts = self._counts
         time = counts.schema.design.feature(self._options.time or "")
-        end = time.mean if time.constant else time.mean + 3 * time.scale
+        end = time.mean if time.constant else time.mean + _REACH_IN_SDS * time.scale
         usual = round_times(end)
         if not WHOLE_STEPS.applies(counts.policy) and not counts.sites_have_own_rules:
             return FineGrid(np.union1d(0.0, times) if times else usual, usual, time.mean)
 
         # Sites with rules of their own make their steps themselves, whatever the grid, so the default will do.
         policy = counts.policy if WHOLE_STEPS.applies(counts.policy) else Policy()
-        intervals = WHOLE_STEPS.intervals(self._stated.events.low[-1], policy)
+        intervals = WHOLE_STEPS.intervals(self._stated.events.low[OVERALL], policy)
+        # The events are counted between the `points`, and the curve is given at those that are `shown`.
         shown = round_times(end, min(intervals, USUAL_INTERVALS))
         points = shown
         if intervals >= _FINER * _LONGER * len(usual):
@@ -89,6 +96,7 @@ class Curves:
         return CoarseGrid(points, shown, time.mean)
 
     def _note_on_the_grid(self, points: np.ndarray, moved_times: bool) -> Notice:
+        """Return the note on how a policy coarsens the curves. `moved_times` says that some of ⟦times⟧ were off it."""
         note = f"Under the sites' policy, the curves are known only at multiples of {points[1]:,.10g}"
         if moved_times:
             note += f" up to {points[-1]:,.10g}. Each of ⟦times⟧ was moved to the nearest, and the figures hold there"
@@ -143,7 +151,8 @@ class Curves:
         estimates = self._grid.estimates(shown)
         is_followed = estimates.at_risk > 0
         if WHOLE_STEPS.applies(self._counts.policy) and not WHOLE_STEPS.has_all_events(self._stated, self._step)[group]:
-            is_followed &= estimates.events < shown.events.sum()  # From there on, the curve would be too flat.
+            # The curve may lack some of the group's events, so it would be too flat after the last that it has.
+            is_followed &= estimates.events < shown.events.sum()
         shifts_too_far = self._shift_by_rounding(estimates, shown) > _MAX_SHIFT
         is_rough = np.logical_or.accumulate(shifts_too_far) & is_followed
         time_indices = np.flatnonzero(is_followed & ~is_rough)
@@ -185,7 +194,8 @@ class Curves:
     def _shift_by_rounding(self, estimates: Estimates, shown: Times) -> np.ndarray:
         """Return how far the rounding of the counts could have moved the estimate at each time.
 
-        It comes from the rounded counts alone, so that a curve's end tells nothing more. Each site's error is its own.
+        It comes from the rounded counts alone, so that a curve's end tells nothing more. Sites with rules of their
+        own round independently, so their errors add as squares.
         """
         miscount = WHOLE_STEPS.miscount(estimates.events, shown.events.sum(), self._step)
         at_each_site = Policy().min_group_rows - 1  # half of the longest step, as it may be any site's last
@@ -204,11 +214,9 @@ class Curves:
                 f"There is no survival curve for {listed(disclosive)}: it could give a small count away."
             )
         if rough:
-            yield (
-                Notice.general(
-                    f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the "
-                    f"counts (min-group-rows) could move it by over {_MAX_SHIFT_IN_WORDS}."
-                )
+            yield Notice.general(
+                f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the "
+                f"counts (min-group-rows) could move it by over {_MAX_SHIFT_IN_WORDS}."
             )
         if self.curves and not any(curve.events[-1] or curve.all_events for curve in self.curves):
             yield Notice.general(

@@ -1,4 +1,9 @@
-"""The lines of Table 1. Percentages and standardised differences are worked out from what is shown, and no more."""
+"""The lines of Table 1. Percentages and standardised differences are worked out from what is shown, and no more.
+
+A *group* is a value of the column ⟦by⟧, and so a column of the printed table. A *gap* is a missing value. A column's
+counts are `Ranges` of lines by groups, with a line for each level and a last one, `GAP`, for the gaps. The two ends of
+a range are equal unless a rule hides the count.
+"""
 
 from collections.abc import Iterator
 
@@ -6,7 +11,7 @@ import numpy as np
 
 from dsml_flower.analyses.describe import differences
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.layout import GAP, is_indicator, lines_of
+from dsml_flower.analyses.describe.layout import GAP, LEVELS, is_indicator, lines_of
 from dsml_flower.analyses.describe.measurements import Figures, Numbers
 from dsml_flower.analyses.describe.report.contents import CountRange, Statistic, StatisticName
 from dsml_flower.disclosure.covering import Ranges
@@ -42,6 +47,7 @@ def _columns_in_order(counts: Counts) -> list[Feature]:
 
 
 def _lines_of_a_number(counts: Counts, feature: Feature, figures: dict[StatisticName, Figures]) -> Iterator[Statistic]:
+    """Yield a line for the mean, the SD and each quartile. The mean's has the standardised difference."""
     means_and_sds = np.column_stack([_visible_values(figures["mean"]), _visible_values(figures["sd"])])
     smd = differences.averaged(differences.of_numbers, list(means_and_sds[counts.compared]))
     for name, values in figures.items():
@@ -51,16 +57,18 @@ def _lines_of_a_number(counts: Counts, feature: Feature, figures: dict[Statistic
 def _lines_of_a_category(counts: Counts, feature: Feature) -> Iterator[Statistic]:
     """Yield a line of counts and a line of percentages for each level."""
     table = counts.tables[feature]
+    # This differs from `table` only in hidden counts: a range that reaches down among the small ones begins at 0.
     shown = NO_SMALL_CELLS.printable(table, counts.policy)
-    # A few gaps are not taken off, or the percentage would tell how many they are.
+    # So a few gaps are not taken off, or the percentage would tell how many they are.
     with_a_value = counts.sizes.low - shown.low[GAP]
     max_range_of_gaps = np.maximum(_LOOSEST_SHARE * with_a_value, counts.policy.min_group_rows)
+    # A group has no percentages if their denominator is too uncertain.
     is_vague = counts.sizes.hidden | (table.high[GAP] - table.low[GAP] > max_range_of_gaps)
     with np.errstate(all="ignore"):
-        percentages = 100 * table.low[:GAP] / with_a_value
+        percentages = 100 * shown.low[LEVELS] / with_a_value
 
-    smd = _difference_of_shares(counts, shown.at(np.s_[:GAP]))
-    for index, level in enumerate(lines_of(feature, counts.schema)[:GAP]):
+    smd = _difference_of_shares(counts, shown.at(LEVELS))
+    for index, level in enumerate(lines_of(feature, counts.schema)[LEVELS]):
         if not _has_a_line(counts, feature, index, level):
             continue
         yield _count_line(counts, feature.name, level, "count", table.at(index), smd)

@@ -38,45 +38,35 @@ def describe(sites: Federation, times: Sequence[float]) -> Findings:
 def _notes_on_rules(counts: Counts, numbers: Numbers, lines: list[Statistic]) -> Iterator[Notice]:
     """Yield a note for each way in which the disclosure rules have changed the table."""
     if any(any(line.withheld) for line in lines):
-        yield (
-            Notice.general(
-                "A figure is withheld if too few patients stand behind it (min-group-rows), or if it would give such "
-                "a figure away. Quartiles also need 5 values."
-            )
+        yield Notice.general(
+            "A figure is withheld if too few patients stand behind it (min-group-rows), or if it would give such "
+            "a figure away. Quartiles also need 5 values."
         )
     if any(line.ranges for line in lines):
-        yield (
-            Notice.general(
-                "A count is given as a range where it would give a small one away. Where the missing values are few, a "
-                "percentage is of the whole group."
-            )
+        yield Notice.general(
+            "A count is given as a range where it would give a small one away. Where the missing values are few, a "
+            "percentage is of the whole group."
         )
     if numbers.has_outliers:
-        yield (
-            Notice.general(
-                "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a "
-                "value is a code or a slip, use ⟦missing=COL=V⟧."
-            )
+        yield Notice.general(
+            "A mean and its SD are withheld where a few patients' values dominate them (max-leverage). If such a "
+            "value is a code or a slip, use ⟦missing=COL=V⟧."
         )
     if numbers.derived:
-        yield (
-            Notice.general(
-                f"The mean and SD of {listed([feature.name for feature in numbers.derived])} are withheld. With the "
-                "columns from which they follow, they would give the values of a few patients who lack one of these "
-                "(min-group-rows). So would a second table without those patients."
-            )
+        yield Notice.general(
+            f"The mean and SD of {listed([feature.name for feature in numbers.derived])} are withheld. With the "
+            "columns from which they follow, they would give the values of a few patients who lack one of these "
+            "(min-group-rows). So would a second table without those patients."
         )
     if numbers.has_smoothed_quartiles:
         yield Notice.general(
             "In a small group, a quartile is the mean of the values nearest to it, unless enough patients share it."
         )
     if counts.sites_have_own_rules:
-        yield (
-            Notice.general(
-                "Some sites hold their own counts to their policy. A figure that is small, or one patient's, at one of "
-                "them is withheld for all, and since they merge neighbouring values, the quartiles, curves and "
-                "numbers at risk are approximate. With min-sites-in-total = 3, the rules are for the total alone."
-            )
+        yield Notice.general(
+            "Some sites hold their own counts to their policy. A figure that is small, or one patient's, at one of "
+            "them is withheld for all, and since they merge neighbouring values, the quartiles, curves and "
+            "numbers at risk are approximate. With min-sites-in-total = 3, the rules are for the total alone."
         )
 
 
@@ -91,18 +81,14 @@ def _notes_on_other_levels(counts: Counts, lines: list[Statistic]) -> Iterator[N
     declared = [name for name in columns if options.levels_of(name)]
     unnamed = [name for name in columns if not options.levels_of(name)]
     if declared:
-        yield (
-            Notice.general(
-                f"In {listed(declared)}, {OTHER_LEVEL} is empty if ⟦levels⟧ lists every level. The line stays beside a "
-                "rare level, or the table would confirm a guess at a few patients' value."
-            )
+        yield Notice.general(
+            f"In {listed(declared)}, {OTHER_LEVEL} is empty if ⟦levels⟧ lists every level. The line stays beside a "
+            "rare level, or the table would confirm a guess at a few patients' value."
         )
     if unnamed:
-        yield (
-            Notice.general(
-                f"In {listed(unnamed)}, {OTHER_LEVEL} holds the levels that are too rare for any one site to name. To "
-                "have them counted over all sites, list every level in ⟦levels=COL=V,V⟧."
-            )
+        yield Notice.general(
+            f"In {listed(unnamed)}, {OTHER_LEVEL} holds the levels that are too rare for any one site to name. To "
+            "have them counted over all sites, list every level in ⟦levels=COL=V,V⟧."
         )
 
 
@@ -110,19 +96,15 @@ def _notes_on_rows(counts: Counts) -> Iterator[Notice]:
     """Yield notes on which rows have no column, and on how the rows are counted."""
     options = counts.schema.options
     if counts.omits_a_group:
-        yield (
-            Notice.general(
-                f"A group of {quoted(options.by or '')} with too few patients has no column, and another group's "
-                "figures cover for it. To have those, merge the small group with another (⟦recode=COL:OLD=NEW⟧)."
-            )
+        yield Notice.general(
+            f"A group of {quoted(options.by or '')} with too few patients has no column, and another group's "
+            "figures cover for it. To have those, merge the small group with another (⟦recode=COL:OLD=NEW⟧)."
         )
     if options.cohort and any(choice.get("weights") for choice in options.cohort.choices):
         yield Notice.general("These are the rows of a weighted fit. The table is unweighted: each row counts once.")
     if options.group is not None or counts.has_repeats:
         patient = "a patient" if options.group is None else f"a patient ({quoted(options.group)})"
-        yield (
-            Notice.general(
-                f"Each row counts, so {patient} with more rows counts for more. For a table of patients, choose one "
-                "row of each with ⟦where⟧."
-            )
+        yield Notice.general(
+            f"Each row counts, so {patient} with more rows counts for more. For a table of patients, choose one "
+            "row of each with ⟦where⟧."
         )

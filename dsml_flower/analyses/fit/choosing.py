@@ -2,6 +2,10 @@
 
 An *outer* fit is the model of all rows, or that of one validated fold. Whatever is chosen for it comes from *inner*
 fits, which hold back a further fold of its own training rows. So its held-back rows choose nothing.
+
+A *candidate* is one combination of the settings' values. *Sigmoids* are Platt's, which turn margins into probabilities.
+Folds are *joined*, two into one, where a policy finds too few patients of a rare value in a held-back part.
+A fold is named by its first part, and a holdout is part 0.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,6 +35,8 @@ _METRICS_OF_RANKS = ("auc", "average_precision")
 
 
 class Chosen(NamedTuple):
+    """The model of all rows, and that of each validated fold, with how their settings were chosen."""
+
     fitted: Fitted
     in_folds: dict[Held, Model]
     method: Method  # It has the settings that were chosen.
@@ -104,7 +110,7 @@ class Chooser:
         if self.study.calibrates or self.threshold is not None:
             jobs = [SitesJob(partial(self._adjusted, trial), Held(site=trial.held.site)) for trial in trials]
             models = self.session.run(jobs)
-        return Chosen(
+        return Chosen(  # The first trial is that of all rows.
             fitted=self._fitted(trials[0])._replace(model=models[0]),
             in_folds=dict(zip(self.validated_folds, models[1:], strict=True)),
             method=self.candidates[trials[0].candidate].method,
@@ -153,6 +159,7 @@ class Chooser:
     # The fits.
 
     def _needs_inner_fits(self) -> bool:
+        """Return whether anything is chosen from held-back scores: settings, sigmoids or a threshold."""
         return len(self.candidates) > 1 or self.study.calibrates or isinstance(self.threshold, Target)
 
     def _inner_folds(self, outer: Held) -> list[_InnerFold]:
@@ -167,6 +174,7 @@ class Chooser:
         return inner_folds
 
     def _inner_trials(self) -> list[_Trial]:
+        """Return every candidate's inner fits for every outer fit, or none if nothing is to be chosen."""
         if not self._needs_inner_fits():
             return []
         inner_folds = [inner for outer in self.outer_fits for inner in self._inner_folds(outer)]
@@ -180,6 +188,7 @@ class Chooser:
         self._fits.update(zip(new_trials, results[len(besides) :], strict=True))
 
     def _fitted(self, trial: _Trial) -> Fitted:
+        """Return a fit that has been made, or raise the error at which it failed."""
         result = self._fits[trial]
         if isinstance(result, RunError):
             raise result
@@ -230,7 +239,7 @@ class Chooser:
             # The log loss rewards calibration as well as ranking. Class weights spoil calibration on purpose.
             return "auc" if study.class_weight else "log_loss"
         counts = class_rows(self.session.sites())
-        is_rare = counts.max() >= RARE * counts.sum()
+        is_rare = counts.max() >= RARE * counts.sum()  # One class has so many rows that the others are rare.
         # Without weights a model seldom predicts a rare class, so how often it does so rightly is mostly chance.
         if self.threshold is not None or study.probability or (is_rare and not study.class_weight):
             return "auc"
@@ -297,6 +306,7 @@ def _too_few_scores(setting: str, classes: str, sites: Federation) -> RunError:
 
 
 def _adjust(model: Model, sigmoids: Any, threshold: float | None) -> Model:
+    """Return the model with these sigmoids and this threshold, of which either may be None."""
     if sigmoids is None and threshold is None:
         return model
     return Model(model._schema, Adjusted(model._predictor, model._schema.outcome.count, sigmoids, threshold))

@@ -11,7 +11,8 @@ from dsml_flower.study.settings import Study
 def tries_the_model(study: Study, needs: Needs, masked: bool) -> bool:
     """Return whether each site is asked if the model gives one class to nearly all its rows.
 
-    Validation shows that anyway. For a regression it is no fault, and not worth a result of one site beside the totals.
+    Validation shows that fault anyway. A regression without a threshold is judged by its estimates, so there it is no
+    fault, and a masked study does not ask for a result of one site just to learn it.
     """
     if not study.predicts_classes or study.cv or study.holdout:
         return False

@@ -10,6 +10,7 @@ _NOT_WITH_MASKING = (
 
 
 def require_protectable(study: Study) -> None:
+    """Raise InputError if the study asks for anything that would leave a site unprotected."""
     if study.masked:
         raise InputError(_NOT_WITH_MASKING)
     if study.split().folds or study.cv:

@@ -13,6 +13,7 @@ from dsml_flower.study.weights import scaling_needs_weights
 
 
 def replies_of_a_fit(study: Study, needs: Needs, masked: bool) -> list[type[Reply]]:
+    """Return every type of reply that the study may ask for, in the order of its steps."""
     replies = replies_for_agreeing(study, masked, judges_leverage=True)
     replies += _for_the_terms(study, needs, masked)
     replies += _for_training(study, needs, masked)
@@ -44,6 +45,7 @@ def _for_the_terms(study: Study, needs: Needs, masked: bool) -> list[type[Reply]
 
 
 def _for_training(study: Study, needs: Needs, masked: bool) -> list[type[Reply]]:
+    """Return the method's own replies, and those that weights on the rows or the classes need."""
     replies = list(needs.replies)
     if study.weights is not None:
         replies += needs.replies_if_weighted

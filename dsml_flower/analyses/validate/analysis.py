@@ -1,4 +1,7 @@
-"""The study that scores a saved model, at sites that need never have seen it."""
+"""The study that scores a saved model, at sites that need never have seen it.
+
+A site *rehearses* a request by a dry run through its own gate, before its operator answers. It has no model then.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,18 +88,21 @@ class Evaluating(Analysis):
         return self.saved_model
 
     def warnings_about_the_data(self, session: Session) -> list[Notice]:
-        """The model's own settings need match no cell at these sites, but its columns should look like theirs."""
+        """Return the warnings on the agreed columns, and on how they depart from the model's training rows.
+
+        A setting that came with the model, such as a code for missing, need match no cell at these sites.
+        """
         agreement = session.agreements[None]
         if self.saved_model is None:
             return agreement.warnings
         of_the_model = self.model._schema.options.valued_settings()
 
-        def is_idle(warning: Notice) -> bool:
+        def is_unmatched_model_setting(warning: Notice) -> bool:
             return warning.code == MATCHED_NO_CELL and warning.setting in of_the_model
 
         summaries = {} if session.masked else session.summaries
         return [
-            *(warning for warning in agreement.warnings if not is_idle(warning)),
+            *(warning for warning in agreement.warnings if not is_unmatched_model_setting(warning)),
             *departures(self.model, agreement.settled().design, summaries),
         ]
 
@@ -122,6 +128,7 @@ class Evaluating(Analysis):
         return Model(replace(schema, outcome=outcome, options=sites.schema.options), self.model._predictor)
 
     def _notes(self, sites: list[str]) -> list[Notice]:
+        """Return the notes on sites that the model has no intercept for, and on any training rows that it holds."""
         notes = []
         baselines = baselines_of(self.model._predictor)
         new_sites = [site for site in sites if site not in baselines]
@@ -142,6 +149,7 @@ class Evaluating(Analysis):
         return model_notes.notes_on_missing_values(self.study, session, "the model's training mean")
 
     def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:
+        """Add the event, the threshold and the notes on the scores, and remove any count that they would expose."""
         report.is_evaluation = True
         model_notes.add_event_and_threshold(report, self.model, outcomes.event)
         if model_notes.has_a_doubtful_event(report, self.study):

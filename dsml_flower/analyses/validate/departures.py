@@ -42,11 +42,9 @@ def _unseen_levels(model: Model, trained: Feature, at_sites: Feature) -> Iterato
     unseen = [level for level, index in zip(levels, indices, strict=True) if index < 0]
     if unseen:
         taken_as = f"none of {listed(known)}" if trained.stand_in is None else quoted(trained.stand_in)
-        yield (
-            Notice.general(
-                f"Column {quoted(trained.name)} holds {listed(unseen)}, which the model has never seen and takes as "
-                f"{taken_as}. If they mean the same, use ⟦recode=COL:OLD=NEW⟧."
-            )
+        yield Notice.general(
+            f"Column {quoted(trained.name)} holds {listed(unseen)}, which the model has never seen and takes as "
+            f"{taken_as}. If they mean the same, use ⟦recode=COL:OLD=NEW⟧."
         )
 
 
@@ -56,17 +54,16 @@ def _other_unit(trained: Feature, at_sites: Feature, summaries: Mapping[str, Sum
         return
     moments: dict[str | None, tuple[float, float]] = dict(_moments_by_site(trained.name, summaries).items())
     if not moments:
+        # No site's own mean is known, so the mean over all sites is compared. Its key is None.
         moments = {None: (at_sites.mean, 0.0 if at_sites.constant else at_sites.scale)}
     for site, (mean, spread) in moments.items():
         if apart(np.array([mean, trained.mean]), np.array([spread, trained.scale])):
             sites = [] if site is None else [site]
             place = sites_named(sites) if sites else "the sites"
-            yield (
-                Notice.about(
-                    sites,
-                    f"Column {quoted(trained.name)} averages {mean:.4g} at {place}, and {trained.mean:.4g} in the "
-                    "model's training rows. Is the unit different, or does a code stand for missing (⟦missing⟧)?",
-                )
+            yield Notice.about(
+                sites,
+                f"Column {quoted(trained.name)} averages {mean:.4g} at {place}, and {trained.mean:.4g} in the "
+                "model's training rows. Is the unit different, or does a code stand for missing (⟦missing⟧)?",
             )
 
 

@@ -30,6 +30,7 @@ def measured_on(model: Model, by_site: Sequence[SiteTable], event: int) -> Measu
     if outcome.kind != "classes":
         return _errors_on(model, by_site)
     scores = measures(tallies_of(model, by_site, outcome.names), cut_of(model._predictor), event)
+    # Of one site, the AUC within sites would only repeat the AUC.
     return scores if len(by_site) > 1 else replace(scores, auc_within_sites=None)
 
 
@@ -52,5 +53,6 @@ def _errors_on(model: Model, by_site: Sequence[SiteTable]) -> Measured:
         with_linear_predictors.append((table, model._predictor.at_site(site).decision(X)))
     n_rows = sum(table.n_rows for _, table in by_site)
     centre = float(schema.encode_outcome(by_site[0].table).mean()) if is_centred(schema.family) else 0.0
-    unit = (centre, 1.0)
-    return error_measures(schema.family, error_sums(schema, with_linear_predictors, unit), n_rows, unit, False)
+    unit = (centre, 1.0)  # the centre and the scale in which the errors are summed
+    sums = error_sums(schema, with_linear_predictors, unit)
+    return error_measures(schema.family, sums, n_rows, unit, grouped=False)

@@ -46,7 +46,7 @@ def _stored_lists(schema: Schema, stored: ColumnOptions, study: Study) -> dict[s
     """Return the model's entries of each setting that the study adds to, for just the columns that the model needs."""
     needed = {column_key(name) for name in (*schema.design.columns, stored.label or "", *stored.roles().values())}
     needed |= {column_key(name) for _, name in stored.used_columns()}
-    features = [feature for feature in schema.design.features if feature.source is None]
+    features = [feature for feature in schema.design.features if feature.source is None]  # not computed by a formula
     levels = {name: levels for name, levels in parse_levels(stored.levels).items() if column_key(name) in needed}
     return {
         "categorical": [feature.name for feature in features if feature.levels is not None],

@@ -28,6 +28,7 @@ class Evaluated(Results):
         self._save(Path(folder))
 
     def _save(self, folder: Path) -> list[str]:
+        """Write the files without replacing another kind of study's report, and return their names."""
         is_an_evaluation = earlier_report(folder).get("strategy") == self._contents.strategy
         is_taken = (folder / "report.html").exists() and not is_an_evaluation
         contents = {"validation.csv": csv_bytes(validation_rows(self._contents))}

@@ -9,12 +9,14 @@ from dsml_flower.report.charts import Plot, Series, axis, short_number, styled
 from dsml_flower.report.formats import Grid
 from dsml_flower.support.text import counted
 
+# The number of times that the table under the plot has columns for.
 _FEWEST_TIMES = 5
 _MAX_TIMES = 8
 _MAX_BANDS = 4  # More would hide one another.
 
 
 def plot(curves: list[Survival], time_column: str) -> Plot:
+    """Return the curves as steps and, if they are few, their confidence bands."""
     lines = []
     bands = []
     for index, curve in enumerate(curves):
@@ -51,6 +53,7 @@ def _all_times(curves: list[Survival]) -> list[float]:
 
 
 def _table_at(curves: list[Survival], times: list[float]) -> Grid:
+    """Return two rows for each curve, its survival and its number at risk, with a column for each time."""
     rows = []
     for curve in curves:
         at_risk = "  at risk" if curve.all_events is None else f"  at risk ({counted(curve.all_events, 'event')})"
@@ -66,6 +69,7 @@ def _cells(curve: Survival, values: Sequence[float | None], pattern: str, times:
 
 
 def footnote(curves: list[Survival]) -> str:
+    """Return the sentence that says at which times the curves are known. Many even times are given as a range."""
     times = _all_times(curves)
     if len(times) > _FEWEST_TIMES and all(math.isclose(time, step * times[1]) for step, time in enumerate(times)):
         which = f"0 to {times[-1]:.10g}, in steps of {times[1]:.10g}"

@@ -61,7 +61,7 @@ class TableOne(Section, name="describe.TableOne"):
 
     def spreadsheet(self, as_numbers: bool = False) -> list[list[Any]]:
         """Return the header and the rows of table1.csv. `as_numbers` leaves a withheld cell empty."""
-        compares_groups = len(self.groups) > 2
+        compares_groups = len(self.groups) > 2  # All rows, and two groups or more.
         header = ["characteristic", "statistic", *self.groups]
         if compares_groups:
             header.append("smd")
@@ -79,6 +79,7 @@ class TableOne(Section, name="describe.TableOne"):
 
 
 def _spreadsheet_cell(line: Statistic, group: int, as_numbers: bool) -> str | float | None:
+    """Return a group's value or, if it is withheld, its range or the word for that."""
     ends = line.ranges[group] if line.ranges else None
     if ends is not None and not as_numbers:
         return f"{ends.low} to {ends.high}"

@@ -20,14 +20,18 @@ _QUARTILES: tuple[StatisticName, ...] = ("median", "q1", "q3")
 _MEDIAN = "  median (quartiles)"
 _COUNT_AND_PERCENT = "{:,} ({:.1f}%)"
 _GROUPED_FROM = 10_000  # Commas in smaller numbers would only be confused with those between the quartiles.
-_OF_CURVES = ("followed", "events")
+_OF_CURVES = ("followed", "events")  # These statistics are printed with the survival curves.
+# A column whose spread is outside these limits is printed to four significant figures.
+_MIN_SPREAD = 1e-6
+_MAX_SPREAD = 1e12
+_USUAL_SPREAD = 10  # It stands in for an unknown one, and gives one decimal.
 
 ColumnLines = dict[tuple[str | None, StatisticName], Statistic]  # one column's, by level and statistic
 
 
 def table(statistics: list[Statistic], groups: list[str]) -> Grid:
     """Return the whole table. With groups to compare, a column's first row has their standardised difference."""
-    compares_groups = len(groups) > 2
+    compares_groups = len(groups) > 2  # All rows, and two groups or more.
     header = ["", *groups]
     if compares_groups:
         header.append("SMD")
@@ -60,7 +64,7 @@ def narrowed(grid: Grid) -> Grid:
 
 def shortened(grid: Grid) -> tuple[Grid, str]:
     """Return the first lines of a long Table 1, and a sentence that says where the others are."""
-    if len(grid.rows) <= _MAX_LINES + 2:
+    if len(grid.rows) <= _MAX_LINES + 2:  # To cut off a line or two would save nothing.
         return grid, ""
     # The cut falls between two columns, unless that would leave little. A column's further lines are indented.
     last_start = max(index for index, row in enumerate(grid.rows[: _MAX_LINES + 1]) if not row[0].startswith(" "))
@@ -120,23 +124,32 @@ def _without_idle_decimals(pattern: str, figures: list[float]) -> str:
 
 
 def _number_patterns(lines: ColumnLines) -> tuple[str, str]:
-    """Return the formats of the mean, to three figures of the SD, and of the quartiles, without needless decimals."""
+    """Return the formats of the mean, to three figures of the SD, and of the quartiles, without needless decimals.
+
+    An SD of 12.34 with quartiles of 40, 52 and 61 gives `{:.1f}` and `{:.0f}`.
+    """
     interquartile_ranges = [
         q3 - q1
         for q1, q3 in zip(lines[None, "q1"].values, lines[None, "q3"].values, strict=True)
         if q1 is not None and q3 is not None
     ]
-    spread = next(filter(None, [*lines[None, "sd"].values, *interquartile_ranges]), 10)
-    if not 1e-6 < spread < 1e12:
+    spread = next(filter(None, [*lines[None, "sd"].values, *interquartile_ranges]), _USUAL_SPREAD)
+    if not _MIN_SPREAD < spread < _MAX_SPREAD:
         return "{:.4g}", "{:.4g}"
     decimals = max(0, 2 - math.floor(math.log10(spread)))
     quartiles = [value for name in _QUARTILES for value in lines[None, name].values if value is not None]
-    needed = decimals
-    while needed and all(round(value, needed - 1) == round(value, decimals) for value in quartiles):
-        needed -= 1
+    quartile_decimals = _decimals_needed(quartiles, decimals)
     largest = max(abs(value or 0) for value in [spread, *quartiles, *lines[None, "mean"].values])
     comma = "," if largest >= _GROUPED_FROM else ""
-    return f"{{:{comma}.{decimals}f}}", f"{{:{comma}.{needed}f}}"
+    return f"{{:{comma}.{decimals}f}}", f"{{:{comma}.{quartile_decimals}f}}"
+
+
+def _decimals_needed(values: list[float], decimals: int) -> int:
+    """Return the fewest decimals that show all these values as so many `decimals` would."""
+    needed = decimals
+    while needed and all(round(value, needed - 1) == round(value, decimals) for value in values):
+        needed -= 1
+    return needed
 
 
 def _cell(pattern: str, parts: list[Statistic], group: int) -> str:
