@@ -1,4 +1,7 @@
-"""Which devices can compute kernel products. Importing this loads neither torch nor numba."""
+"""Which devices can compute kernel products. Importing this loads neither torch nor numba.
+
+The card is the GPU. In messages, ⟦name⟧ marks a setting, which is later spelled as the user would give it.
+"""
 
 from dsml_flower.support.errors import InputError, import_extra
 

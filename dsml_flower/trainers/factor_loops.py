@@ -1,4 +1,8 @@
-"""The parts of a linear function, a gradient and a Hessian that factors make, from their codes (factors, rows)."""
+"""The parts of a linear function, a gradient and a Hessian that factors make, from their codes (factors, rows).
+
+A factor is a category, and a row's code is the one-hot column of its level. A row's slope and curvature are the first
+and second derivatives of its loss by its linear predictor. `load_part` and `store` move `LANES` floats at once.
+"""
 
 import numpy as np
 

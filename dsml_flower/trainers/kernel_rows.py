@@ -1,4 +1,8 @@
-"""The kernel between the rows of one problem, for the solver."""
+"""The kernel between the rows of one problem, for the solver.
+
+A kernel row is the values of one point against all of the problem's. The points are held as "panels": transposed, WIDTH
+at a time, so that vector instructions can work on them. `length` is the number of rows, rounded up to whole panels.
+"""
 
 import sys
 
@@ -39,7 +43,7 @@ class KernelRows:
         self.slots = np.arange(len(self.rows)) * self.length
 
     def affordable_rows(self) -> int:
-        """How many rows one compiled call may ask for."""
+        """Return how many kernel rows one compiled call may compute, so that it ends soon enough to hear Ctrl-C."""
         all_affordable = (
             len(self.slots) <= self._rows_per_call or np.count_nonzero(self.slots < 0) <= self._rows_per_call
         )
@@ -53,6 +57,7 @@ class KernelRows:
         if self.points.kind == LINEAR:  # One weight vector stands for all the others.
             normal = np.zeros(self.points.features + 1)
             add_points(self.points, others, coef, normal)
+            # The subscripts are panel, feature and lane. A lane is one point of a panel.
             by_panel = np.einsum("pfl,f->pl", self.panels, normal.astype(self.panels.dtype))
             return by_panel.ravel()[: len(self.rows)]
         coef = coef.astype(self.panels.dtype)

@@ -96,6 +96,7 @@ def _fit_pairs(
         )
     points_as = cache(partial(to_points, kernel, X, origin))
 
+    # `errors` has float32's typical error in each row's kernel values, and beta is a signed dual coefficient.
     # The most that each class can add to float32's squared error, which is when every beta is at its bound.
     if errors.max() < 1 and FLOAT32_MIN_COEF < costs.min() <= costs.max() < FLOAT32_MAX_COEF:
         squared_errors = [float(np.square(errors[indices] * costs[indices]).sum()) for indices in members]

@@ -5,7 +5,7 @@ import numpy as np
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.kernel_loops import FAR
 
-_ROUNDING = 2.0**-23
+_ROUNDING = 2.0**-23  # float32's machine epsilon.
 # Coefficients beyond these come too near the ends of float32's range.
 FLOAT32_MIN_COEF = 1e-12
 FLOAT32_MAX_COEF = 1e12
@@ -20,9 +20,10 @@ def float32_errors(kernel: Kernel, X: np.ndarray, origin: np.ndarray) -> np.ndar
     with np.errstate(over="ignore", invalid="ignore"):
         squares = np.einsum("ij,ij->i", shifted, shifted)
         if kernel.name == "rbf":
+            # The error of the exponent grows with its size, until the loops compute a FAR point's distances directly.
             size = kernel.gamma * squares
             return _ROUNDING * (1 + np.minimum(size, FAR) + np.sqrt(size))
-        dots = np.sqrt(squares * squares.max())
+        dots = np.sqrt(squares * squares.max())  # By Cauchy and Schwarz, no dot product of the row is larger.
         if kernel.name == "linear":
             return _ROUNDING * dots
         argument = kernel.gamma * dots + abs(kernel.coef0)

@@ -3,6 +3,9 @@
 A row's result depends neither on the other rows of X nor on the number of threads (bar BLAS's last digit, for the
 linear kernel). Under `cores.using(device="cuda")` they run on the card, all but a linear kernel's product, which is
 cheaper than sending the rows there.
+
+The card is the GPU. On the CPU, one side of a product is held as sparse "points", and the other as "panels" of WIDTH
+transposed rows, which suit vector instructions.
 """
 
 from functools import cache

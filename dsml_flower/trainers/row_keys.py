@@ -14,6 +14,7 @@ def row_keys(X: np.ndarray) -> np.ndarray:
     step = max(1, _VALUES_PER_BLOCK // max(X.shape[1], 1))
     for start in range(0, len(X), step):
         bits = (np.rint(X[start : start + step] * _SEVEN_DECIMALS) + 0.0).view(np.uint64)  # adding 0 makes -0 into 0
+        # Each shift brings high bits down, and each product carries them up again, so that all bits are mixed.
         bits = (bits ^ (bits >> np.uint64(32))) * weights
         keys[start : start + step] = ((bits ^ (bits >> np.uint64(29))) * weights).sum(axis=1)
     return keys

@@ -96,5 +96,6 @@ def _visits(weights: np.ndarray) -> _Visits:
     weights = weights / max(1, weights.mean() / _MAX_MEAN_WEIGHT)
     n_visits = np.ceil(weights).astype(np.int64)
     row_indices = np.repeat(np.arange(len(weights), dtype=np.uint32), n_visits)
+    # A pass applies the penalty once for each unit of weight, but no less than once for each row that is visited.
     l2_share = max(weights.sum(), np.count_nonzero(n_visits)) / len(row_indices)
     return _Visits(row_indices, weights / np.maximum(n_visits, 1), l2_share)

@@ -22,10 +22,10 @@ _MAX_SMALL_ROWS = 512  # A problem up to this size gets one round of SMO before 
 _BLOCK_PROGRESS = 0.2  # A working set is left when its gap has shrunk by this factor: the other rows have moved too.
 _FEWEST_STEPS_PER_ROUND = 2000
 _MAX_STEPS_PER_ROUND = 50_000
-_SHRINK_FROM = 128
+_SHRINK_FROM = 128  # A problem up to this size is never shrunk.
 _SHRINK_TO = 0.75  # Setting rows aside costs a copy and a later update, so wait until it leaves at most this share,
 _SHRINK_CACHED_TO = 0.5  # or this one where the rest would also have to compute their kernel rows again.
-_SHRINK_MARGIN = 0.1
+_SHRINK_MARGIN = 0.1  # A variable stays active if it is within this share of the gap of being a violator.
 _SHRUNK_PROGRESS = 0.03  # The rows set aside are looked at again when the gap has shrunk by this factor.
 _MIN_STEPS = 10_000_000  # As in LIBSVM, give up after this many steps, or 100 for each row if that is more.
 
@@ -99,7 +99,13 @@ class _Solver:
         self.steps_left = steps_left
 
     def improve(self, variables: _Variables, kernel: KernelRows, tol: float) -> bool:
-        """Bring the gap below `tol`, in place. Return False if the steps, or the digits, run out first."""
+        """Bring the gap below `tol`, in place. Return False if the steps, or the digits, run out first.
+
+        Each turn does one of four things. It sets aside the variables that are stuck at a bound, and solves the rest.
+        Or it runs SMO on all, if their kernel rows may be cached. Or it fills that cache, once working sets have proved
+        as costly. Or it solves a working set of the worst violators. After a subproblem, all residuals are brought up
+        to date.
+        """
         n_rows = len(variables.rows)
         solves_whole = n_rows <= _MAX_WHOLE_ROWS
         may_cache = n_rows * n_rows * self.points.values.itemsize <= _CACHE_BYTES

@@ -1,4 +1,9 @@
-"""Compiled SMO on a working set, with the second-order choice of Fan, Chen and Lin (2005). Symbols are in `smo`."""
+"""Compiled SMO on a working set, with the second-order choice of Fan, Chen and Lin (2005).
+
+It maximises y.beta - beta.K.beta / 2, with sum(beta) = 0 and lower <= beta <= upper. The residual is y - K beta, and
+the gap is the largest residual of a variable that can rise, less the smallest of one that can fall. A strip is WIDTH
+floats in vector registers, and a lane is one of them.
+"""
 
 from typing import Any
 

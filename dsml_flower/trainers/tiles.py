@@ -1,4 +1,8 @@
-"""Kernel values against fixed landmarks, a tile at a time, for work that needs them in every trip."""
+"""Kernel values against fixed landmarks, a tile at a time, for work that needs them in every trip.
+
+A tile is the kernel values of some rows at all the landmarks Z, and a group is a range of landmarks. The card is the
+GPU.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager

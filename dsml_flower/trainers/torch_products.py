@@ -1,4 +1,7 @@
-"""Kernel products through torch, a tile at a time, in float64. `products` imports this only for a device."""
+"""Kernel products through torch, a tile at a time, in float64. `products` imports this only for a device.
+
+A tile is a block of the kernel matrix that fits in the memory of the card, which is the GPU.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

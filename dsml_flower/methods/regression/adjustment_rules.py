@@ -1,6 +1,10 @@
 """The trips in which the rules for the total allow the adjustment for site, or leave it out.
 
 Nobody has asked for that adjustment, so what the rules find in it never stops the pooled fit.
+
+The adjustment is a second fit, with an intercept for each site. Two rules bear on it. One hides the "thin" columns, in
+which too few patients differ from the others at their site. The other forbids the whole fit if one patient has so much
+leverage that the estimates would show their outcome.
 """
 
 from collections.abc import Callable
@@ -17,7 +21,7 @@ from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.protocol.leverage_messages import JudgeTerms, SumProducts
 from dsml_flower.protocol.sites import Federation, Totals
 
-_ALL_ROWS = ((),)
+_ALL_ROWS = ((),)  # One fit, which holds no part back.
 
 
 class _Objection(Exception):
@@ -35,10 +39,11 @@ def pose_if_allowed(
     totals = sites.totals
     if totals is None or not totals.policy.on_totals:
         return Thin(), pose(sites, ())
-    model = as_published(sites.schema)
+    model = as_published(sites.schema)  # Leverage is judged on scaled columns with an intercept.
     products = None
     counting = partial(_thin, settings=settings, totals=totals)
     if totals.leverage.in_doubt and totals.leverage.is_safe_within_sites:
+        # The products share the trip of the counts. They are asked for again only if a column turns out to be thin.
         thin, products = sites.together([(sites.schema, counting), (model, partial(_products, hidden=()))])
     else:
         thin = counting(sites)
@@ -63,7 +68,7 @@ def _thin(sites: Federation, settings: FitSettings, totals: Totals) -> Thin:
     """Return the columns in which too few patients differ from the others at their site."""
     total = sites.evidence(CountWithinSites(enough=totals.min_cell))
     counts = PatientsApart(total.columns, total.outcomes, *map(int, total.sites))
-    references = Terms(sites.schema, True, settings.reference).bases
+    references = Terms(sites.schema, profiled=True, references=settings.reference).bases
     return NO_THIN_LINES.left_out(counts, sites.schema, references, totals.policy, totals.sites_needed)
 
 
@@ -78,5 +83,5 @@ def _judge(sites: Federation, products: np.ndarray, hidden: tuple[int, ...]) -> 
     request = JudgeTerms(fits=_ALL_ROWS, within_sites=True, adjustment=True, hidden=hidden, roots=roots)
     (flags,) = sites.total(request).sites
     if flags.any():
-        carried = [name for name, count in zip(possible_causes(sites.schema), flags, strict=False) if count]
-        raise _Objection(obstacle_of_leverage(carried))
+        causes = [name for name, count in zip(possible_causes(sites.schema), flags, strict=False) if count]
+        raise _Objection(obstacle_of_leverage(causes))

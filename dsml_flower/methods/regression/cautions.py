@@ -1,4 +1,8 @@
-"""What a reader must know about a regression's weights and standard errors."""
+"""What a reader must know about a regression's weights and standard errors.
+
+A `weight_unit` in the settings means that the weights are sampling weights, and not frequencies. In messages, ⟦name⟧
+marks a setting, which is later spelled as the user would give it.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,15 +15,20 @@ from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.feature import Feature
 
+# A sandwich comes out too small with fewer patients or rows than these.
 _FEW_PATIENTS = 30
+_FEW_PATIENTS_FOR_A_PARAMETER = 2
 _FEW_ROWS = 100
 _FEW_ROWS_FOR_A_PARAMETER = 5
-_MANY_COPIES = 5  # of a row, on average
+_MANY_COPIES = 5  # a mean frequency weight from which the weights may be a survey's
 _ROWS_FOR_A_CELL = 10  # in a table of counts whose outcome is a number
 
 
 def notes(solution: Solution, settings: FitSettings, se: str | None, patients: int) -> Iterator[Notice]:
-    """`se` is what the user asked for, and `patients` is 0 unless the errors are clustered."""
+    """Yield the notes on how the weights, the penalty and the standard errors were taken.
+
+    `se` is what the user asked for, and `patients` is 0 unless the errors are clustered.
+    """
     schema = solution.terms.schema
     options = schema.options
     if patients:
@@ -112,6 +121,7 @@ def _n_values(feature: Feature) -> int:
 
 
 def on_adjustment(adjusted: Adjusted) -> Iterator[Notice]:
+    """Warn if the fit with an intercept for each site could not be made, or did not settle."""
     if adjusted.obstacle is not None:
         yield Notice.general(
             f"The estimates are not adjusted for site, and may reflect how the sites differ: {adjusted.obstacle}."
@@ -127,12 +137,13 @@ def on_adjustment(adjusted: Adjusted) -> Iterator[Notice]:
 
 
 def _on_a_sandwich(solution: Solution, patients: int) -> Iterator[Notice]:
-    fitted = len(solution.free)
+    """Warn of a sandwich that rests on too few patients or rows for its parameters."""
+    n_fitted = len(solution.free)
     if patients:
-        if patients < max(_FEW_PATIENTS, 2 * fitted):
+        if patients < max(_FEW_PATIENTS, _FEW_PATIENTS_FOR_A_PARAMETER * n_fitted):
             yield (
                 Notice.general(
-                    f"With {counted(patients, 'patient')} for {counted(fitted, 'parameter')}, clustered errors come "
+                    f"With {counted(patients, 'patient')} for {counted(n_fitted, 'parameter')}, clustered errors come "
                     "out too small, and so do the p-values."
                 )
             )

@@ -2,6 +2,9 @@
 
 A row's share of a line is its part of that line's variance by the model, and the shares of all sites add up to 1.
 The sum of the patients' squared shares is one over their effective number.
+
+A line is one estimate of the table of coefficients, such as `age` or `sex=male`. If 4 patients have a quarter of it
+each, the sum is 1/4. With 1,000 equal shares it is 1/1,000.
 """
 
 import numpy as np
@@ -20,15 +23,22 @@ def concentration_of(
     frequency_weights: np.ndarray,
     groups: np.ndarray | None,
 ) -> np.ndarray:
-    """Return two sums for each line: of its squared shares, and of what weights that are no copies add to its variance.
+    """Return two sums over this site's patients, each with an entry for every line.
 
-    `directions` without a column for the intercept are of a model in which the site has its own.
+    The first is of the squared shares. The second is the share by which sampling weights and class weights raise the
+    line's variance above the model's. Frequency weights are copies of a row, and add nothing to it.
+
+    directions: for each line, how a row's score moves its estimate, in standard errors. Without a column for the
+        intercept, they are of a model in which the site has its own.
+    weights: each row's whole weight, of which `frequency_weights` is one factor.
+    groups: each row's patient, if a patient can have several rows.
     """
     sums = np.zeros((2, len(directions)))
     if not curvatures.any():
         return sums
     has_own_intercept = directions.shape[1] == X.width
     max_rows_of_a_patient = 1 if groups is None else np.bincount(groups).max()
+    # A column's reach is its largest absolute value, which bounds every row's share without a pass.
     max_moves = np.abs(directions) @ X.reaches[: directions.shape[1]]
     max_shares = curvatures.max() * max_rows_of_a_patient * np.square(max_moves)
     lines = np.flatnonzero(max_shares > _NEGLIGIBLE_SHARE)
@@ -36,7 +46,7 @@ def concentration_of(
     for start in range(0, len(lines), lines_per_block):
         block = lines[start : start + lines_per_block]
         moves = X.times(directions[block])
-        if has_own_intercept:
+        if has_own_intercept:  # That intercept takes up the site's mean.
             moves -= np.average(moves, axis=1, weights=curvatures)[:, None]
         shares = curvatures * np.square(moves)
         if groups is None:

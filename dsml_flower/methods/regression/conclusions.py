@@ -15,7 +15,9 @@ _SMALL_SITE_BIAS = 2.0  # with m rows to a site, the sites' intercepts inflate a
 def differs(pooled: Figures, within: Figures, n_lines: int, sites_per_row: float, is_inflated: bool) -> bool:
     """Return whether the shift is more than chance, at least a standard error, and either large or across p = 0.05.
 
-    `n_lines` of the table are compared. A logistic fit with free intercepts `is_inflated` by small sites.
+    `n_lines` of the table are compared. The shift is from the `pooled` estimate to that `within` sites.
+    A logistic fit with free intercepts `is_inflated` by small sites, so its estimate is taken as a range, from the one
+    without that bias to the one fitted. The shift is then the distance to that range.
     """
     if pooled.estimate is None or within.estimate is None or not pooled.std_error or not within.std_error:
         return False

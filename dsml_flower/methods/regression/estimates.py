@@ -1,4 +1,8 @@
-"""A solution's estimates and their covariance, line by line, in the columns' and the outcome's own units."""
+"""A solution's estimates and their covariance, line by line, in the columns' and the outcome's own units.
+
+A line is one estimate of the table of coefficients, such as `age` or `sex=male`. A column that is collinear with
+earlier ones is dropped, and those then take over its effect.
+"""
 
 import math
 from collections import Counter
@@ -9,16 +13,16 @@ import numpy as np
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.terms import INTERCEPT, Line, outcome_scaling
 
-_NO_SHARE = 1e-7
+_NO_SHARE = 1e-7  # A smaller multiple of a column is rounding noise.
 
 
 class Estimated(NamedTuple):
-    """The arrays go through the `lines` once for each class but the reference."""
+    """A fit's estimates. The arrays go through the `lines` once for each class but the reference."""
 
     lines: list[Line]  # without those that were dropped as collinear
-    contrasts: np.ndarray
+    contrasts: np.ndarray  # a row for each estimate, over the fitted parameters
     values: np.ndarray
-    errors: np.ndarray  # 0 where not estimable
+    errors: np.ndarray  # the standard errors; 0 where not estimable
 
 
 def estimated(solution: Solution) -> Estimated:
@@ -28,6 +32,7 @@ def estimated(solution: Solution) -> Estimated:
     centre, scale = outcome_scaling(terms.schema)
     lines, line_contrasts = solution.fitted_lines()
     contrasts = scale * np.kron(terms.contrasts, line_contrasts)
+    # Only the intercept takes the outcome's centre. A column could have its name, but would have a term.
     shifts = [centre if line.name == INTERCEPT and not line.term else 0.0 for line in lines]
     values = contrasts @ minimum.point + np.tile(shifts, len(terms.contrasts))
     # Each class's covariance comes first, which costs far less than the covariance of all lines of all classes.
@@ -60,6 +65,9 @@ def references(solution: Solution) -> dict[int, str | None]:
 
     A level that is dropped as collinear has a coefficient of 0, so it becomes the reference of the levels that took
     over its part. If a level took over fractions of several, it has no one reference.
+
+    For example, take the levels a, b and c, of which the reference a has no rows. Then c = 1 - b, so c is dropped, and
+    the line of b is set against c.
     """
     dropped = _dropped(solution)
     if not dropped:

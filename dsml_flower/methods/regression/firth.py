@@ -11,13 +11,15 @@ from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression.newton import Minimum, no_directions, unconverged, within_rounding_of
 
 _SETTLED = 1e-8  # The last step, in standard errors.
-_LONGEST_STEP = 5.0
+_LONGEST_STEP = 5.0  # Of any one coefficient.
+_CURVATURE_BOUNDS = (0.1, 10)  # Relative to the information.
 
 
 def penalty_sums(X: np.ndarray, curvatures: np.ndarray, skews: np.ndarray, root: np.ndarray) -> np.ndarray:
     """Return one site's part of the gradient of half the information's log determinant.
 
-    root @ root.T is the inverse of the information over all sites.
+    root @ root.T is the inverse of the information over all sites. A row's skew is the slope of the logarithm of its
+    curvature, by its linear predictor.
     """
     leverages = curvatures * np.square(X @ root).sum(axis=1)
     return leverages * skews @ X / 2
@@ -54,7 +56,7 @@ def minimise_firth(
         # In the basis `root` the information is the identity. The curvature is kept within a factor of ten of that.
         curvatures, rotation = np.linalg.eigh(np.eye(len(start)) + root.T @ penalty_curvature @ root)
         rotated_gradient = rotation.T @ root.T @ (trial.gradient - penalty_gradient)
-        step_in_errors = -rotation @ (rotated_gradient / np.clip(curvatures, 0.1, 10))
+        step_in_errors = -rotation @ (rotated_gradient / np.clip(curvatures, *_CURVATURE_BOUNDS))
         step = root @ step_in_errors
         if np.linalg.norm(step_in_errors) < _SETTLED:
             return Minimum(point + step, root @ root.T, no_directions(point), losses, converged=True)

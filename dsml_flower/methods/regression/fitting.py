@@ -1,4 +1,10 @@
-"""One model's maximum-likelihood fit from sums (GLORE: Wu and others, 2012): over all sites, or at one site alone."""
+"""One model's maximum-likelihood fit from sums (GLORE: Wu and others, 2012): over all sites, or at one site alone.
+
+`pose` takes the first trip and gives a `Problem`. `solve_posed` takes Newton's steps from there, and gives a
+`Solution`. A "function" is a linear predictor, and `coef` has a row for each. A "point" is the flat vector of the
+parameters that are fitted, or "free": the others are reference levels or collinear, and stay 0. A line is one estimate
+of the table of coefficients, such as `age` or `sex=male`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -30,13 +36,14 @@ from dsml_flower.support.text import counted
 from dsml_flower.tables.schema import Schema
 
 Asked = TypeVar("Asked")
-LOCAL_C = 1.0
+LOCAL_C = 1.0  # The inverse penalty of a site's own fit, unless the user gave a C.
 MIN_FOR_A_SANDWICH = 10  # independent rows beyond the parameters. With none, a sandwich is 0
 _ROWS_FOR_A_PARAMETER = 500  # With more, the sites' own fits give a start that is near the pooled one.
 _WORTH_SPARING = 1e9  # multiplications in a Hessian
 _SEPARATED_LOSS = 0.69  # Below log 2, every row's own class is the likeliest, and a steeper model would do better.
 _MAX_TRUSTED_STEP = 0.5  # beyond this, the start's Hessian is too far off to use
-_STEP_OF_ALIKE_SITES = 0.05
+_STEP_OF_ALIKE_SITES = 0.05  # A longer first step from the start is taken to show that the sites differ.
+_FEW_ROUNDS = 10  # With no more trips than this, none is spent on a gradient alone.
 _VANISHED_LOSS = 1e-3  # Only separated classes let the loss end below this, whatever their weights.
 _EXACT_FIT = 1e-22  # A smaller loss for each residual df is rounding error.
 
@@ -54,7 +61,7 @@ class Trial(NamedTuple):
 
     coef: np.ndarray
     loss: float
-    pearson: float
+    pearson: float  # Pearson's chi-squared
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,12 @@ class Solution:
         return lines, np.reshape(contrasts, (len(lines), len(fitted)))
 
     @property
+    def has_sandwich(self) -> bool:
+        return bool(self.correction)
+
+    @property
     def spare_units(self) -> float:
+        """The independent patients or rows beyond the number of parameters."""
         return self.units - self.parameters
 
     @property
@@ -111,7 +123,7 @@ class Solution:
     @property
     def df(self) -> float | None:
         """The df of Student's t, where the standard errors rest on an estimated dispersion."""
-        by_variance = self.terms.schema.family.estimates_dispersion and not self.correction
+        by_variance = self.terms.schema.family.estimates_dispersion and not self.has_sandwich
         return self.n_rows - self.parameters if by_variance else None
 
 
@@ -180,9 +192,9 @@ class Problem:
 
     @property
     def starts_near(self) -> bool:
-        """Whether the start is worth refining by gradients alone. A measurement's is exact."""
+        """Whether the start is worth refining by gradients alone. That of least squares is exact already."""
         large = self.costly and self.merged.rows > _ROWS_FOR_A_PARAMETER * len(self.free)
-        return large and not self.terms.schema.family.is_least_squares and self.settings.rounds > 10
+        return large and not self.terms.schema.family.is_least_squares and self.settings.rounds > _FEW_ROUNDS
 
     @property
     def n_rows(self) -> float:
@@ -203,7 +215,8 @@ class Problem:
         return _coef(self.terms, self.columns, point)
 
     def request(self, kind: Callable[..., Asked], coef: np.ndarray) -> Asked:
-        return kind(coef=coef, **_of_slopes(self.settings, self.profiled))
+        """Return a request of this kind for sums at `coef`, with the fit's settings."""
+        return kind(coef=coef, **_shared_fields(self.settings, self.profiled))
 
     def derivatives(self, point: np.ndarray, sums: SummedDerivatives) -> Derivatives:
         """Return the derivatives in the fitted parameters. The penalty is added once, here."""
@@ -211,8 +224,8 @@ class Problem:
         return self.penalty.applied(point, fitted)
 
 
-def _of_slopes(settings: FitSettings, profiled: bool) -> dict[str, Any]:
-    """The fields that all requests of one fit share."""
+def _shared_fields(settings: FitSettings, profiled: bool) -> dict[str, Any]:
+    """Return the fields that all requests of one fit share."""
     return {
         "profiled": profiled,
         "weight_unit": settings.weight_unit,
@@ -228,13 +241,15 @@ def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
     functions = functions_of(schema)
     terms = Terms(schema, profiled, settings.reference, penalised=settings.C is not None)
     own_fit = LogisticSettings(C=settings.C or LOCAL_C)
-    merged = rows.total(FitLocally(settings=own_fit, **_of_slopes(settings, profiled)))
+    merged = rows.total(FitLocally(settings=own_fit, **_shared_fields(settings, profiled)))
+    # Each function's own block of the Hessian is columns by columns. Their sum shows which columns are collinear.
     gram = np.einsum("kikj->ij", merged.hessian.reshape(functions, terms.width, functions, terms.width))
-    columns = independent_columns(gram, terms.order) if settings.C is None else terms.penalised_columns()
+    columns = independent_columns(gram, terms.order) if settings.C is None else terms.columns_to_fit_if_penalised()
     return Problem(terms, settings, profiled, merged, gram, columns)
 
 
 def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
+    """Fit one model from start to finish."""
     return solve_posed(rows, pose(rows, schema, settings))
 
 
@@ -254,6 +269,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         return problem.derivatives(point, sums)
 
     def firth_gradient(point: np.ndarray, root: np.ndarray) -> np.ndarray:
+        """Return the gradient of Firth's penalty, in one trip. root @ root.T is the inverse information."""
         among_all = np.eye(problem.terms.width)[:, problem.free] @ root
         request = SumLeverages(coef=problem.coef(point), root=among_all, weight_unit=settings.weight_unit)
         return rows.total(request).penalty_gradient[problem.free]
@@ -270,7 +286,8 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
     solution = solution_at(rows, problem, minimum, trials[-1])
     if not settings.robust:
         return solution
-    # The last step is too short to change a sum, and at the last trial the adjustment for site can use these again.
+    # A costly sandwich is taken at the last trial, one step before the estimate. That step is too short to change a
+    # sum, and the fit that adjusts for site asks for the same sums there, which the sites have then kept.
     coef = solution.last_trial if problem.costly else solution.coef
     return robust(rows, problem, solution, coef)
 
@@ -282,12 +299,12 @@ def robust(rows: Summed, problem: Problem, solution: Solution, coef: np.ndarray)
 
 
 def refined_start(
-    rows: Summed, problem: Problem, most_step: float = _STEP_OF_ALIKE_SITES
+    rows: Summed, problem: Problem, max_first_step: float = _STEP_OF_ALIKE_SITES
 ) -> tuple[np.ndarray, list[float]]:
     """Return the start after up to two steps with its own Hessian, and the losses on the way.
 
     Many rows put the start so near that this Hessian serves, and the sites are spared computing theirs.
-    After a first step that is longer than `most_step`, there is no second.
+    After a first step that is longer than `max_first_step`, there is no second.
     """
     start = problem.start
     losses: list[float] = []
@@ -301,7 +318,7 @@ def refined_start(
         step = np.linalg.solve(problem.metric, gradient)
         if np.linalg.norm(step) < _MAX_TRUSTED_STEP:
             start = start - step
-        if np.linalg.norm(step) > most_step:
+        if np.linalg.norm(step) > max_first_step:
             break
     return start, losses
 
@@ -361,6 +378,7 @@ def _require_rows(problem: Problem) -> None:
 
 
 def _refuse_separation(schema: Schema, settings: FitSettings) -> None:
+    """Refuse a model of classes whose loss has shown complete separation, unless a penalty keeps it finite."""
     if schema.family.predicts_classes and not (settings.C or settings.firth):
         firth = " or ⟦firth=True⟧" if schema.family.takes_firth and schema.outcome.count == 2 else ""
         raise RunError(

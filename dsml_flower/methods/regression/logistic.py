@@ -16,8 +16,10 @@ def against_first_class(coef: np.ndarray) -> np.ndarray:
 
 
 def for_every_class(coef: np.ndarray) -> np.ndarray:
+    """Return SGD's form of the coefficients, which with more than two classes has a row of zeros for the first."""
     return coef if len(coef) == 1 else np.vstack([np.zeros(coef.shape[1]), coef])
 
 
 def log_loss(X: np.ndarray, y: np.ndarray, coef: np.ndarray, weights: np.ndarray) -> float:
+    """Return the weighted sum of the rows' negative log-likelihoods."""
     return float(-weights @ log_probabilities(coef[:, :-1] @ X.T + coef[:, -1:])[y, np.arange(len(y))])

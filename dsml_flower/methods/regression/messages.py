@@ -1,4 +1,8 @@
-"""The messages of Newton's method. Under `profiled`, each site has its own intercept, and eliminates it."""
+"""The messages of Newton's method. Under `profiled`, each site has its own intercept, and eliminates it.
+
+Each field of a reply declares, in `Discloses`, the kind of figure that it gives away. A "function" is a linear
+predictor. A line is one estimate of the table of coefficients, such as `age` or `sex=male`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
@@ -19,6 +23,8 @@ MAX_PARAMETERS = 4_000  # a Hessian of 128 MB
 
 @dataclass(frozen=True, kw_only=True)
 class LogisticSettings:
+    """For a site that fits a penalised model of its own rows. C is the inverse penalty."""
+
     method: Literal["logistic"] = "logistic"
     C: float
 
@@ -33,19 +39,22 @@ class InterceptSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class FitSettings:
+    """A regression's settings, as the solver and the sites take them."""
+
     C: float | None
     site_intercepts: bool
     reference: dict[str, str]
     robust: bool
     firth: bool
     rounds: int
-    weight_unit: Positive | None = None  # as in `Weighted`
-    hidden: tuple[NonNegativeInt, ...] | None = None  # as in `OfSlopes`
-    conditional_up_to: NonNegativeInt = 0  # likewise
-    guard_few_patients: bool = False  # see sandwich.py
+    weight_unit: Positive | None = None  # the mean of sampling weights; None for frequency weights
+    hidden: tuple[NonNegativeInt, ...] | None = None  # given only in the adjustment for site, as in `OfSlopes`
+    conditional_up_to: NonNegativeInt = 0  # the rows up to which a site uses the conditional likelihood
+    guard_few_patients: bool = False  # whether a line of few patients has at least the model's variance
 
 
 def parameter_count(schema: Schema, profiled: bool = False) -> int:
+    """Return the length of the gradient. A `profiled` model has no intercept among its parameters."""
     width = schema.design.width if profiled else schema.design.width + 1
     return functions_of(schema) * width
 
@@ -77,7 +86,10 @@ class StartConstants(NamedTuple):
 
 
 class Start(Sums):
-    """No subclass of `Quadratic`, whose requests would then seem to disclose the constants too."""
+    """The quadratic model of a site's loss at its own fit, with some constants of its likelihood.
+
+    It is no subclass of `Quadratic`, whose requests would then seem to disclose the constants too.
+    """
 
     hessian: _Hessian
     moment: _Moment
@@ -146,7 +158,10 @@ class OfSlopes(Weighted):
 
 
 class WithinSiteCounts(Sums):
-    """It comes before every adjustment for site whose rules are for the total, so it declares what that adds."""
+    """The counts by which the rules for the total judge an adjustment for site.
+
+    They are asked for before every such adjustment, so they also declare what the adjustment itself gives away.
+    """
 
     columns: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
     outcomes: Annotated[np.ndarray, Discloses("counts", "the rows in which a column differs within a site")]
@@ -253,11 +268,11 @@ class FitIntercept(Weighted, Request[SiteIntercept], name="newton.FitIntercept")
 
     coef: np.ndarray
     contrasts: np.ndarray  # a row for each intercept of the table, over the classes but the first
-    centre: np.ndarray  # the encoded row at which it is taken
+    centre: np.ndarray  # the table's intercept is the fitted one less centre @ slopes
     covariance: np.ndarray  # of `coef`, by the model
-    unbounded: np.ndarray
-    clustered: np.ndarray  # the covariance by patients, or empty
-    correction: float
+    unbounded: np.ndarray  # the directions of `coef` that separation leaves without an estimate
+    clustered: np.ndarray  # the sandwich covariance of `coef`, or empty if the errors are the model's
+    correction: float  # the sandwich's factor for small samples
 
     def check(self, reply: SiteIntercept, schema: Schema) -> None:
         checked(vars(reply), "intercepts", (functions_of(schema) + 1,))
@@ -290,6 +305,7 @@ class FitAlone(Request[SiteEstimates], name="newton.FitAlone"):
 
 
 def require_narrow(schema: Schema) -> None:
+    """Refuse a model that has too many parameters for its Hessian to be sent."""
     size = parameter_count(schema)
     if size > MAX_PARAMETERS:
         raise InputError(

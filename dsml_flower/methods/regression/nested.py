@@ -15,6 +15,8 @@ from dsml_flower.tables.schema import Schema
 
 
 class Nested(NamedTuple):
+    """The models of one test. ⟦against⟧ is the setting whose formula the study's model is tested against."""
+
     other: Schema  # of ⟦against⟧
     smaller: Design
     joined: Schema  # the larger model, with the smaller one's terms first, so that the rest are what is tested
@@ -29,6 +31,8 @@ def nested_models(schema: Schema) -> Nested | None:
     smaller, larger = _smaller_and_larger(schema.design, other.design)
     terms = tuple(dict.fromkeys((*smaller.model_terms, *larger.model_terms)))
     smaller_has_constant = is_spanned((), smaller.model_terms, smaller, smaller.intercept)
+    # The joined model codes its constant as the smaller one does, if that has one: an intercept, or all of a
+    # category's levels.
     intercept = smaller.intercept if smaller_has_constant else larger.intercept
     return Nested(other, smaller, with_terms(schema, Formula(terms, intercept)))
 
@@ -56,7 +60,7 @@ def design_effect(joined: Solution, smaller: Design) -> float:
     estimates = estimated(joined)
     shared = set(smaller.model_terms)
     if smaller.intercept:
-        shared.add(())
+        shared.add(())  # The empty term is the intercept.
     is_tested = np.tile([line.term not in shared for line in estimates.lines], len(joined.terms.contrasts))
     tested = estimates.contrasts[is_tested & (estimates.errors > 0)]
     if not len(tested):

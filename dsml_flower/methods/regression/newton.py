@@ -1,6 +1,10 @@
-"""Newton's method on summed derivatives, where each evaluation costs a trip and a finite minimum may not exist."""
+"""Newton's method on summed derivatives, where each evaluation costs a trip and a finite minimum may not exist.
 
-from collections import deque
+Under separation the loss falls for ever along some direction. Its curvature there shrinks at every step ("fading")
+until none is left ("flat"). The part of a step that lies in fading directions is multiplied ("stretched"), which gets
+there in fewer trips. The flat directions are reported as unbounded, and the rest of the model is still estimated.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -16,11 +20,15 @@ _FADING = 0.5  # Separated rows lose a factor e of their curvature at every Newt
 _STRETCH = 25.0  # What the fading part of a step is multiplied by.
 _PAUSE_AFTER_A_BAD_STRETCH = 3  # Accepted steps.
 _UNMOVED = 3e-6  # About the change of a row's linear predictor. A standard error moves by far less than half of it.
-_WIDE = 200  # Parameters.
+_WIDE = 200  # Beyond so many parameters, a fit avoids eigenvectors where it can.
 _SETTLED = 1e-7  # The last step, in standard errors.
-_MAX_LOCAL_NEWTON_STEPS = 100
-_MAX_LBFGS_STEPS = 300
-_LBFGS_MEMORY = 20
+_NEARLY_SETTLED = 1e-3  # The same, where Hessians are costly and the step is also below `_UNMOVED`.
+_MAX_LAST_MOVE = 1e-3  # Of any coefficient. Under separation a long step is still tiny in standard errors.
+_FLAT_SLOPE = 1e-6  # A direction without curvature counts as flat only if the loss has no more slope along it.
+_MAX_UNBOUNDED_SHARE = 1e-4  # Of an estimable contrast's length.
+_MIN_SHORTENING = 0.05  # A step that overshot is cut to a share between this and the next.
+_MAX_SHORTENING = 0.5
+_SETTLED_REST = 0.3  # A step is stretched once the rest of it is below this share of its fading part.
 
 Evaluate = Callable[[np.ndarray], Derivatives]
 
@@ -35,7 +43,8 @@ class Minimum:
 
     def estimable(self, contrasts: np.ndarray) -> np.ndarray:
         """Return whether each contrast is free of the unbounded directions."""
-        return np.linalg.norm(contrasts @ self.unbounded, axis=1) <= 1e-4 * np.linalg.norm(contrasts, axis=1)
+        limits = _MAX_UNBOUNDED_SHARE * np.linalg.norm(contrasts, axis=1)
+        return np.linalg.norm(contrasts @ self.unbounded, axis=1) <= limits
 
 
 def no_directions(point: np.ndarray) -> np.ndarray:
@@ -97,80 +106,6 @@ class Penalty(NamedTuple):
         loss = sums.loss + float(point.ravel() @ penalty_gradient) / 2
         hessian = self.add_to(sums.hessian) if sums.hessian.size else sums.hessian
         return Derivatives(loss, sums.gradient + penalty_gradient, hessian)
-
-
-def _step_downhill(
-    evaluate: Evaluate, penalty: Penalty, coef: np.ndarray, loss: float, step: np.ndarray
-) -> tuple[np.ndarray, Derivatives]:
-    """Halve the step until the loss does not rise. Return the new point and its derivatives."""
-    while True:
-        trial = penalty.applied(coef + step, evaluate(coef + step))
-        if trial.loss <= loss or not np.abs(step).max() > 1e-12:
-            return coef + step, trial
-        step = step / 2
-
-
-def minimise_alone(
-    evaluate: Evaluate, coef: np.ndarray, penalty: Penalty, tolerance: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the minimum and the last Hessian at one site, where evaluating is cheap and a penalty bounds the fit."""
-    current = penalty.applied(coef, evaluate(coef))
-    for _ in range(_MAX_LOCAL_NEWTON_STEPS):
-        step = -np.linalg.solve(current.hessian, current.gradient).reshape(coef.shape)
-        decrement = -current.gradient @ step.ravel()
-        if decrement < 1e-6:
-            return coef + step, current.hessian
-        coef, current = _step_downhill(evaluate, penalty, coef, current.loss, step)
-        if decrement < tolerance:
-            break
-    return coef, current.hessian
-
-
-def descend_alone(
-    evaluate: Evaluate,
-    coef: np.ndarray,
-    penalty: Penalty,
-    precondition: Callable[[np.ndarray], np.ndarray],
-    tolerance: float,
-) -> np.ndarray:
-    """Return the minimum at one site without Hessians, by L-BFGS. `precondition` applies a rough inverse Hessian."""
-    current = penalty.applied(coef, evaluate(coef))
-    history = deque[tuple[np.ndarray, np.ndarray]](maxlen=_LBFGS_MEMORY)
-    for _ in range(_MAX_LBFGS_STEPS):
-        step = _lbfgs_step(current.gradient, history, precondition)
-        if -current.gradient @ step < tolerance:
-            return coef + step.reshape(coef.shape)
-        previous_coef = coef
-        previous_gradient = current.gradient
-        coef, current = _step_downhill(evaluate, penalty, coef, current.loss, step.reshape(coef.shape))
-        s = (coef - previous_coef).ravel()
-        y = current.gradient - previous_gradient
-        if s @ y <= 0:
-            break
-        history.append((s, y))
-    return coef
-
-
-def _lbfgs_step(
-    gradient: np.ndarray,
-    history: deque[tuple[np.ndarray, np.ndarray]],
-    precondition: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    """The two-loop recursion. `history` holds each earlier step s, with the change y that it made in the gradient."""
-    step = -gradient
-    alphas = []
-    for s, y in reversed(history):
-        alpha = s @ step / (s @ y)
-        alphas.append(alpha)
-        step = step - alpha * y
-    step = precondition(step)
-    if history:
-        s, y = history[-1]
-        step = step * (s @ y / (y @ precondition(y)))
-    for (s, y), alpha in zip(history, reversed(alphas), strict=True):
-        beta = y @ step / (s @ y)
-        step = step + (alpha - beta) * s
-    return step
 
 
 def minimise(
@@ -252,6 +187,7 @@ def _step_by_factor(trial: Derivatives, metric: np.ndarray, earlier_hessian: np.
 
 
 def _inverse(hessian: np.ndarray) -> np.ndarray:
+    """Return the inverse of a positive definite Hessian, from its Cholesky factor."""
     from scipy.linalg import lapack
 
     lower_half = lapack.dpotri(_factor(hessian, 0, hessian), lower=True, overwrite_c=True)[0]
@@ -274,7 +210,7 @@ def _relative_curvatures(hessian: np.ndarray, unwhitening: np.ndarray) -> tuple[
 def _split_by_curvature(trial: Derivatives, unwhitening: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a basis of the curved directions, in which the Hessian is the identity, and the flat directions."""
     curvatures, axes = _relative_curvatures(trial.hessian, unwhitening)
-    is_flat = (curvatures < _FLAT) & (np.abs(axes.T @ trial.gradient) < 1e-6)
+    is_flat = (curvatures < _FLAT) & (np.abs(axes.T @ trial.gradient) < _FLAT_SLOPE)
     basis = axes[:, ~is_flat] / np.sqrt(np.maximum(curvatures[~is_flat], _FLAT))
     return basis, axes[:, is_flat]
 
@@ -314,11 +250,12 @@ def is_positive_definite(matrix: np.ndarray) -> bool:
 def _is_last(step: np.ndarray, length_in_errors: Any, costly: bool) -> bool:
     """Return whether the fit ends with this step, which is still taken.
 
-    With many rows, a step of more standard errors leaves the Hessian as it is too.
+    A `costly` fit has many rows and so tiny standard errors. A step can then be longer in standard errors and still
+    leave the Hessian as it is, so that another trip would change nothing.
     """
     if length_in_errors < _SETTLED:
-        return bool(np.abs(step).max(initial=0) < 1e-3)
-    return bool(costly and length_in_errors < 1e-3 and np.linalg.norm(step) < _UNMOVED)
+        return bool(np.abs(step).max(initial=0) < _MAX_LAST_MOVE)
+    return bool(costly and length_in_errors < _NEARLY_SETTLED and np.linalg.norm(step) < _UNMOVED)
 
 
 def _factor(hessian: np.ndarray, share: float, other: np.ndarray) -> np.ndarray | None:
@@ -335,8 +272,8 @@ def _shortening(loss_before: float, loss_after: float, slope_after: float) -> fl
     """Return the share of a step that overshot at which the parabola through both of its ends is lowest."""
     curvature = loss_before - loss_after + slope_after
     if not curvature > 0:
-        return 0.05
-    return float(np.clip(1 - slope_after / (2 * curvature), 0.05, 0.5))
+        return _MIN_SHORTENING
+    return float(np.clip(1 - slope_after / (2 * curvature), _MIN_SHORTENING, _MAX_SHORTENING))
 
 
 def _fading_part(step: np.ndarray, earlier_hessian: np.ndarray) -> np.ndarray:
@@ -348,5 +285,5 @@ def _fading_part(step: np.ndarray, earlier_hessian: np.ndarray) -> np.ndarray:
     earlier_curvatures, axes = np.linalg.eigh(earlier_hessian)
     fading_axes = axes[:, earlier_curvatures > 1 / _FADING]
     part = fading_axes @ (fading_axes.T @ step)
-    rest_has_settled = np.linalg.norm(step - part) < 0.3 * np.linalg.norm(part)
+    rest_has_settled = np.linalg.norm(step - part) < _SETTLED_REST * np.linalg.norm(part)
     return part if rest_has_settled else np.zeros_like(part)

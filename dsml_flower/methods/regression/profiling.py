@@ -1,6 +1,6 @@
 """A site's own intercepts, eliminated from its sums: the profile likelihood of the slopes.
 
-Left in, each would make a line of the summed Hessian that is one site's alone.
+Left in, each would make a row of the summed Hessian that is one site's alone.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,10 @@ import numpy as np
 class Elimination:
     """Takes sums over all of a site's parameters to sums over the slopes, with the intercepts following them.
 
-    The lines of the `hidden` columns come out as 0.
+    The entries of the `hidden` columns come out as 0.
+
+    This is the Schur complement: with s for slopes and i for intercepts, a gradient becomes g_s - H_si inv(H_ii) g_i.
+    The parameters are `width` slopes and then an intercept, for each linear predictor in turn.
     """
 
     def __init__(self, hessian: np.ndarray, width: int, hidden: Sequence[int] = ()) -> None:

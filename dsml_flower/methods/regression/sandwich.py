@@ -2,6 +2,8 @@
 
 A sandwich takes a line's variance from its rows' residuals. A few rows fit themselves, so theirs are far too small.
 By default, a line that rests on a few patients therefore has no less than the variance that the model expects of it.
+
+A line is one estimate of the table of coefficients, such as `age` or `sex=male`.
 """
 
 import math
@@ -30,7 +32,7 @@ def request_for(problem: "Problem", solution: "Solution", coef: np.ndarray) -> S
     if not problem.settings.guard_few_patients or functions_of(solution.terms.schema) > 1:
         return request
     lines, contrasts = solution.fitted_lines()
-    responses = contrasts @ solution.by_model
+    responses = contrasts @ solution.by_model  # A row's score, times these, is how far it moves each line.
     standard_errors = np.sqrt(np.maximum(np.einsum("ij,ij->i", responses, contrasts), 1e-300))
     directions = np.zeros((len(lines), solution.terms.width))
     directions[:, solution.columns] = responses / standard_errors[:, None]
@@ -50,6 +52,7 @@ def with_sandwich(solution: "Solution", sums: ScoreProducts, patients: int, site
 
 
 def _small_sample_correction(solution: "Solution", patients: int, sites_with_intercepts: int) -> float:
+    """Return the factor that makes up for the residuals that the fitted parameters have taken up."""
     n_rows = solution.n_rows
     if patients and solution.terms.schema.family.corrects_clustered_errors:  # Liang and Zeger's, as in statsmodels.
         return patients / max(patients - 1, 1) * (n_rows - 1) / max(n_rows - solution.parameters, 1)
@@ -61,7 +64,11 @@ def _small_sample_correction(solution: "Solution", patients: int, sites_with_int
 def _guard_few_patients(
     solution: "Solution", covariance: np.ndarray, sums: ScoreProducts, clustered: bool
 ) -> tuple[np.ndarray, list[str]]:
-    """Raise the variances of the lines that rest on few patients, and no others. Also return those lines' names."""
+    """Raise the variances of the lines that rest on few patients, and no others. Also return those lines' names.
+
+    A line's summed squared shares are one over its effective number of patients. The variance that is expected of it is
+    the model's, raised for sampling or class weights, and then for overdispersion or clustering.
+    """
     schema = solution.terms.schema
     lines, contrasts = solution.fitted_lines()
     squared_shares, extra_weight = sums.concentration

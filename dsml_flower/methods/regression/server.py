@@ -1,4 +1,7 @@
-"""The regression that pooled rows would give, with its tests. Every further model shares the main one's trips."""
+"""The regression that pooled rows would give, with its tests. Every further model shares the main one's trips.
+
+In messages, ⟦name⟧ marks a setting, which is later spelled as the user would give it.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -81,6 +84,7 @@ class Regression(RegressionSettings, StandardMethod):
             require_choice(self, "se", ("model", "robust", "sampling"))
 
     def require_suited(self, options: ColumnOptions) -> None:
+        """Refuse settings that clash with each other, or with the study's columns and family."""
         if self.se == "sampling" and options.weights is None:
             raise InputError("⟦se=sampling⟧ says what the ⟦weights⟧ are, and there are none. Use ⟦se=robust⟧.")
         if self.firth:
@@ -153,7 +157,7 @@ class Regression(RegressionSettings, StandardMethod):
             rounds=int(self.rounds),
             weight_unit=weights.unit,
             conditional_up_to=site_intercepts.conditional_up_to(sites, weights.unit),
-            guard_few_patients=self.se != "robust",
+            guard_few_patients=self.se != "robust",  # Whoever asks for a sandwich by name gets the plain one.
         )
 
     def _examine_weights(self, sites: Federation) -> _Weights:
@@ -162,6 +166,7 @@ class Regression(RegressionSettings, StandardMethod):
         if column is None:
             return _Weights(unit=None, n_patients=float(sites.rows))
         kind = sites.total(ExamineWeights())
+        # The sites send their totals in units of the column's mean.
         total_weight = float(kind.total[0]) * sites.design.feature(column).mean
         if kind.fractional[0] or self.se == "sampling":
             return _Weights(unit=total_weight / kind.rows, n_patients=float(sites.rows))
@@ -187,6 +192,7 @@ class Regression(RegressionSettings, StandardMethod):
         return is_asked_for or weights.n_patients - n_parameters >= MIN_FOR_A_SANDWICH
 
     def needs(self) -> Needs:
+        """Return the replies that the sites will be asked for, and what the method can take and give."""
         replies: list[type[Reply]] = [Start, SummedGradient, SummedDerivatives, ScoreProducts]
         if self.site_intercepts:
             replies += [InterceptTerms, SiteIntercept, InterceptSums]
@@ -211,9 +217,11 @@ class Regression(RegressionSettings, StandardMethod):
         return column_key(label) in map(column_key, self.reference or {})
 
     def own_model(self) -> LogisticSettings:
+        """Return the settings with which a site fits a model of its own rows, to compare with the shared one."""
         return LogisticSettings(C=float(self.C or LOCAL_C))
 
     def advice(self, sites: Federation) -> list[Notice]:
+        """Warn before the fit if it will take long."""
         n_fits = advice.times_fitted(sites)
         if sites.schema.options.against is not None:
             n_fits += 1

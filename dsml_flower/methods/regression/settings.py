@@ -1,4 +1,7 @@
-"""The settings of a regression."""
+"""The settings of a regression.
+
+`setting` takes the default, the placeholder for the value in `--help`, and the help text.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

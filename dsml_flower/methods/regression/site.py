@@ -1,43 +1,35 @@
-"""A site's half of a regression. It needs NumPy only, so each deployed trip starts quickly."""
+"""A site's half of a regression. It needs NumPy only, so each deployed trip starts quickly.
 
-import math
+This file answers the requests for sums. `site_results` answers those for the site's own intercept and estimates.
+
+In a `profiled` request, the site has its own intercept, and eliminates it from its sums. A request with `hidden`
+belongs to the adjustment for site: the second fit, with such intercepts, that is made beside a pooled one. Its `hidden`
+columns are left out of the sums. `rows.on_totals` means that the disclosure rules judge the masked total, and not this
+site's rows alone.
+"""
+
 from collections.abc import Callable, Hashable
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
-from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+from dsml_flower.families.likelihoods.base import Likelihood
 from dsml_flower.families.likelihoods.matrix import Derivatives
+from dsml_flower.methods.regression import site_results  # noqa: F401  # It registers the other handlers.
 from dsml_flower.methods.regression.concentration import concentration_of
-from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.firth import penalty_sums
-from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH, Solution, Summed, solve
-from dsml_flower.methods.regression.intercept_errors import intercept_variances
-from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
+from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import (
-    AskAboutIntercept,
     CountWithinSites,
     Differentiate,
     ExamineWeights,
-    FitAlone,
-    FitIntercept,
     FitLocally,
-    FitSettings,
-    InterceptSettings,
-    InterceptSums,
-    InterceptTerms,
     Leverages,
     LogisticSettings,
     OfSlopes,
     ScoreProducts,
-    SiteEstimates,
-    SiteIntercept,
     Start,
     StartConstants,
-    SumForIntercept,
     SumGradients,
     SumLeverages,
     SummedDerivatives,
@@ -45,63 +37,25 @@ from dsml_flower.methods.regression.messages import (
     SumPatients,
     WeightKind,
     WithinSiteCounts,
-    require_narrow,
 )
 from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalised
 from dsml_flower.methods.regression.profiling import Elimination
-from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
-from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.methods.regression.site_likelihood import likelihood_of, quadratic_model, score_products_by_patient
+from dsml_flower.models.predictors import Logistic
 from dsml_flower.site.answers.leverage import (
     among_others,
     matrix_of,
     may_add_within_sites,
-    model_rows,
     outcome_varies,
     would_stand_out,
 )
-from dsml_flower.site.cohorts.guard import may_give_own_figures
-from dsml_flower.site.handlers import handler_for, handles, trains_alone
+from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
 from dsml_flower.site.workspace import Value
 from dsml_flower.support.errors import RunError
-from dsml_flower.tables.schema import Schema
 
 _MAX_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
 _WHOLE = 1e-9  # what rounding may add to a whole weight
-
-
-def quadratic_model(coef: np.ndarray, derivatives: Derivatives) -> tuple[np.ndarray, np.ndarray]:
-    """Return H and m of the loss near `coef`, as t'Ht / 2 - m't. These add up over sites, wherever each was taken."""
-    return derivatives.hessian, derivatives.hessian @ coef.ravel() - derivatives.gradient
-
-
-def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
-    """Return the likelihood of the training rows. `weight_unit` is the mean of sampling weights, if they are such."""
-    schema = rows.schema
-
-    def column(role: str) -> np.ndarray:
-        name = schema.options.roles().get(role)
-        if name is None:
-            return np.ones(len(rows.y))
-        return rows.table.column(name).values[rows.training_indices]
-
-    y = rows.y
-    if schema.family.is_least_squares:
-        centre, scale = outcome_scaling(schema)
-        y = (y - centre) / scale
-    outcome = rows.design.feature(rows.outcome.column) if schema.family.outcome_is_number else None
-    site_rows = SiteRows(
-        X=matrix_of(rows),
-        y=y,
-        weights=rows.weights if weight_unit is None else rows.weights / weight_unit,
-        has_sampling_weights=weight_unit is not None,
-        n_classes=rows.outcome.count,
-        outcome_mean=math.nan if outcome is None else outcome.mean,
-        outcome_sd=math.nan if outcome is None else outcome.scale,
-        column=column,
-        remember=lambda name, compute: rows.remember((name, weight_unit), compute),
-    )
-    return schema.family.likelihood(site_rows)
 
 
 @trains_alone(LogisticSettings)
@@ -126,9 +80,14 @@ def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
 
 @handles(CountWithinSites)
 def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCounts:
-    """Count the patients who differ from the site's others in each column, and the patients of each class."""
+    """Count the patients who differ from the site's others in each column, and the patients of each class.
+
+    No count goes beyond `enough`. The reply also says whether this site would add to the adjustment's sums, and whether
+    it is too small to hide in them.
+    """
     columns = np.zeros(rows.design.width, int)
     outcomes = np.zeros(max(rows.outcome.count, 1), int)
+    # With one outcome, the site's intercept fits every row, so none of them counts.
     if outcome_varies(rows.y, rows.schema):
         columns = NO_THIN_LINES.measure(matrix_of(rows), rows.training.patient_numbers, request.enough)
         for index in range(rows.outcome.count):
@@ -143,7 +102,7 @@ def count_within_sites(request: CountWithinSites, rows: Rows) -> WithinSiteCount
 
 
 def _unconditional_for(request: OfSlopes, rows: Rows) -> Likelihood:
-    """Return the ordinary likelihood, unless it is for an adjustment that would reveal this site's means."""
+    """Return the ordinary likelihood. Refuse an adjustment for site that would reveal this site's means."""
     is_adjustment = request.hidden is not None
     if is_adjustment and rows.on_totals:
         HIDDEN_MEANS.require(among_others(rows), rows.site.policy)
@@ -151,6 +110,7 @@ def _unconditional_for(request: OfSlopes, rows: Rows) -> Likelihood:
 
 
 def _likelihood_for(request: OfSlopes, rows: Rows) -> Likelihood:
+    """Return the likelihood for a request: at a small site, that conditional on its number of events."""
     likelihood = _unconditional_for(request, rows)
     if _is_conditional(request, rows):
         return likelihood.conditional()
@@ -165,8 +125,8 @@ def _is_conditional(request: OfSlopes, rows: Rows) -> bool:
     if not (request.profiled and rows.schema.family.has_conditional_likelihood(rows.outcome.count)):
         return False
     weights = rows.schema.options.weights
-    copies = rows.table.n_rows if weights is None else rows.table.column(weights).values.sum()
-    return bool(copies <= request.conditional_up_to)
+    n_weighted_rows = rows.table.n_rows if weights is None else rows.table.column(weights).values.sum()
+    return bool(n_weighted_rows <= request.conditional_up_to)
 
 
 @handles(FitLocally)
@@ -175,14 +135,17 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
     likelihood = _unconditional_for(request, rows)
     C = request.settings.C
     is_adjustment = request.hidden is not None
-    coef, derivatives = _shared(rows, ("own fit", C, request.weight_unit), lambda: fit_for_a_start(likelihood, C))
+    coef, derivatives = _kept_for_adjustment(
+        rows, ("own fit", C, request.weight_unit), lambda: fit_for_a_start(likelihood, C)
+    )
     hessian, moment = quadratic_model(coef, derivatives)
     intercept_gain = 0.0
     if request.profiled:
         eliminate = _elimination(request, likelihood, hessian)
         if is_adjustment:
             intercept_gain = 2 * eliminate.gain(moment)
-        varies = np.tile(likelihood.X.varies(), len(coef))  # The other columns would be left as rounding noise.
+        # The intercept absorbs a column that is constant at this site, which would be left as rounding noise.
+        varies = np.tile(likelihood.X.varies(), len(coef))
         hessian = eliminate.both(hessian) * np.outer(varies, varies)
         moment = eliminate.left(moment) * varies
     constants = StartConstants(
@@ -199,9 +162,9 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
 def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
     """Send the loss, gradient and Hessian. If `profiled`, the site's own intercepts are eliminated from them."""
     likelihood = _likelihood_for(request, rows)
-    (loss, gradient, hessian), pearson = _derivatives(
-        request, rows, likelihood, _with_intercepts(request.coef, likelihood)
-    )
+    coef = _with_intercepts(request.coef, likelihood)
+    derivatives, pearson = _derivatives(request, rows, likelihood, coef)
+    loss, gradient, hessian = derivatives
     if request.profiled:
         eliminate = _elimination(request, likelihood, hessian)
         loss -= eliminate.gain(gradient)
@@ -219,7 +182,7 @@ def sum_gradients(request: SumGradients, rows: Rows) -> SummedGradient:
     coef = _with_intercepts(request.coef, likelihood)
     loss, gradient, _ = likelihood.derivatives(coef, curved=False)
     gradient = gradient.reshape(coef.shape)[:, : request.coef.shape[1]]
-    gradient[:, _hidden(request, likelihood)] = 0
+    gradient[:, _hidden_columns(request, likelihood)] = 0
     return SummedGradient(rows=len(rows.y), loss=np.array([loss]), gradient=gradient.ravel())
 
 
@@ -241,7 +204,9 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
     likelihood = _likelihood_for(request, rows)
     coef = _with_intercepts(request.coef, likelihood)
     key = "score products", type(likelihood), coef.tobytes(), request.weight_unit
-    products = _shared(rows, key, lambda: _by_patient(rows, likelihood, coef, request.weight_unit))
+    products = _kept_for_adjustment(
+        rows, key, lambda: score_products_by_patient(rows, likelihood, coef, request.weight_unit)
+    )
     if request.profiled:
         derivatives, _ = _derivatives(request, rows, likelihood, coef)
         products = _elimination(request, likelihood, derivatives.hessian).both(products)
@@ -250,116 +215,11 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
         frequency_weights = rows.frequency_weights if request.weight_unit is None else np.ones(len(rows.y))
         groups = None if rows.table.groups is None else rows.table.groups[rows.training_indices]
         directions = request.directions.copy()
-        directions[:, _hidden(request, likelihood)] = 0
+        directions[:, _hidden_columns(request, likelihood)] = 0
         concentration = concentration_of(
             likelihood.X, likelihood.curvatures(coef), directions, likelihood.weights, frequency_weights, groups
         )
     return ScoreProducts(rows=len(rows.y), score_products=products, concentration=concentration)
-
-
-@handles(AskAboutIntercept)
-def tell_about_intercept(request: AskAboutIntercept, rows: Rows) -> InterceptTerms:
-    return InterceptTerms(withheld=_withholds_intercept(rows))
-
-
-def _withholds_intercept(rows: Rows) -> bool:
-    is_allowed = OWN_INTERCEPT.allows_own(rows.training, rows.schema, rows.sizes, rows.site.policy)
-    return not (is_allowed and may_give_own_figures(rows))
-
-
-@handles(SumForIntercept)
-def sum_for_intercept(request: SumForIntercept, rows: Rows) -> InterceptSums:
-    if not rows.schema.family.has_intercept:
-        raise RunError("it was asked for an intercept in a family that has none.")
-    return InterceptSums(
-        rows=len(rows.y), sums=likelihood_of(rows, request.weight_unit).sums_for_intercepts(request.coef)
-    )
-
-
-@trains_alone(InterceptSettings)
-def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
-    """Return a predictor with the given slopes, and the intercepts that fit this site's rows best."""
-    likelihood = likelihood_of(rows)
-    slopes = np.array(settings.slopes)
-    guessed = (rows.site.name,) if likelihood.lacking().any() else ()
-    if rows.schema.family.predicts_classes:
-        coef = likelihood.with_intercepts(against_first_class(slopes), guess=True)
-        return Logistic(for_every_class(coef), guessed=guessed)
-    centre, scale = outcome_scaling(rows.schema)
-    intercept = centre + scale * likelihood.intercepts(slopes / scale, guess=True)
-    return Linear(np.column_stack([slopes, intercept]), guessed=guessed)
-
-
-@handles(FitIntercept)
-def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
-    """Send the site's best intercepts for the given slopes, and their variances."""
-    OWN_INTERCEPT.require(_withholds_intercept(rows), rows.site.policy)
-    likelihood = likelihood_of(rows, request.weight_unit)
-    coef = likelihood.with_intercepts(request.coef)
-    lacking = likelihood.lacking()
-    hessian = likelihood.derivatives(coef).hessian
-    products = _by_patient(rows, likelihood, coef, request.weight_unit) if request.clustered.size else None
-    return SiteIntercept(
-        intercepts=np.append(0, likelihood.intercepts(request.coef, guess=True)),
-        variances=intercept_variances(request, hessian, products, lacking),
-        lacking=tuple(np.flatnonzero(lacking).tolist()),
-    )
-
-
-@handles(FitAlone)
-def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
-    """Fit the model to this site's rows alone, if the policy lets such estimates leave."""
-    settings = replace(request.settings, site_intercepts=False)
-    schema = rows.schema
-    require_narrow(schema)
-    terms = Terms(schema, not schema.family.has_intercept, settings.reference)
-    n_parameters = len(terms.lines) * functions_of(schema)
-    may_leave = OWN_ESTIMATES.may_leave(
-        rows.training, model_rows(rows), schema, rows.sizes, n_parameters, rows.site.policy
-    )
-    if not (may_leave and may_give_own_figures(rows)):
-        return SiteEstimates(estimates=(), errors=(), df=None)
-    try:
-        solution = _solve_alone(rows, settings, request.clustered)
-        figures = _trustworthy_figures(solution)
-        df = solution.df
-    except (RunError, np.linalg.LinAlgError):  # Nothing is estimable here.
-        figures = {}
-        df = None
-    places = _places(schema, [line for line in terms.lines if line.term])
-    estimates, errors = zip(*(figures.get(place, (None, None)) for place in places), strict=True)
-    return SiteEstimates(estimates=estimates, errors=errors, df=df)
-
-
-def _solve_alone(rows: Rows, settings: FitSettings, clustered: bool) -> Solution:
-    """Run the coordinator's fit, with this site's handlers in the place of the total."""
-
-    def answer(request: Any) -> Any:
-        return handler_for(request.wire_name)[1](request, rows)
-
-    groups = rows.training.groups
-    patients = len(np.unique(groups)) if clustered and groups is not None else 0
-    solution = solve(Summed(answer, 1, patients), rows.schema, settings)
-    if solution.correction and solution.spare_units < MIN_FOR_A_SANDWICH:
-        raise RunError("A sandwich of so few rows would give this site far too much weight.")
-    return solution
-
-
-def _places(schema: Schema, lines: list[Line]) -> list[tuple[int, int]]:
-    """Return the function and the column of each line, in the order of the table."""
-    return [(function, line.column) for function in range(functions_of(schema)) for line in lines]
-
-
-def _trustworthy_figures(solution: Solution) -> dict[tuple[int, int], tuple[float, float]]:
-    """Return the estimate and standard error of each place that is estimable and means what its name says."""
-    estimates = estimated(solution)
-    entangled_columns = entangled(solution)
-    places = _places(solution.terms.schema, estimates.lines)
-    figures = {}
-    for (function, column), value, error in zip(places, estimates.values, estimates.errors, strict=True):
-        if error and column not in entangled_columns:
-            figures[function, column] = float(value), float(error)
-    return figures
 
 
 def _with_intercepts(coef: np.ndarray, likelihood: Likelihood) -> np.ndarray:
@@ -367,7 +227,7 @@ def _with_intercepts(coef: np.ndarray, likelihood: Likelihood) -> np.ndarray:
     return likelihood.with_intercepts(coef) if coef.shape[1] == likelihood.X.width else coef
 
 
-def _shared(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
+def _kept_for_adjustment(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
     """Compute a value, and keep it for the fit that adjusts for site. A fold has no such fit."""
     return rows.remember(key, compute) if rows.header.fold is None else compute()
 
@@ -376,32 +236,23 @@ def _derivatives(request: OfSlopes, rows: Rows, likelihood: Likelihood, coef: np
     """Return the derivatives and Pearson's statistic. They are kept for reuse unless the Hessian is large."""
     if coef.size > _MAX_TO_KEEP:
         return likelihood.with_pearson(coef)
-    return _shared(
+    return _kept_for_adjustment(
         rows,
         ("derivatives", type(likelihood), coef.tobytes(), request.weight_unit),
         lambda: likelihood.with_pearson(coef),
     )
 
 
-def _hidden(request: OfSlopes, likelihood: Likelihood) -> list[int]:
-    """Return the columns that this site leaves out of its sums."""
+def _hidden_columns(request: OfSlopes, likelihood: Likelihood) -> list[int]:
+    """Return the columns that this site leaves out of its sums.
+
+    In an adjustment for site, a site whose rows all have one outcome leaves out every column. Its own intercept fits
+    those rows, so they say nothing of the slopes.
+    """
     if request.hidden is not None and likelihood.has_one_outcome():
         return list(range(likelihood.X.width))
     return list(request.hidden or ())
 
 
 def _elimination(request: OfSlopes, likelihood: Likelihood, hessian: np.ndarray) -> Elimination:
-    return Elimination(hessian, likelihood.X.width, _hidden(request, likelihood))
-
-
-def _by_patient(rows: Rows, likelihood: Likelihood, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:
-    """Return the summed outer products of each patient's score.
-
-    A row's copies are one patient's. Without groups each row is a patient, and so is each copy.
-    A sampling weight, or a class's weight, makes no copies: it multiplies a patient's score.
-    """
-    if rows.table.groups is not None:
-        return likelihood.group_products(coef, likelihood.weights, rows.table.groups[rows.training_indices])
-    if weight_unit is None:
-        return likelihood.row_products(coef, likelihood.weights / np.sqrt(rows.frequency_weights))
-    return likelihood.row_products(coef, likelihood.weights)
+    return Elimination(hessian, likelihood.X.width, _hidden_columns(request, likelihood))

@@ -1,4 +1,9 @@
-"""A model with an intercept for each site: their lines of its table, and the intercepts that it predicts with."""
+"""A model with an intercept for each site: their lines of its table, and the intercepts that it predicts with.
+
+A site may withhold its intercept under the disclosure rules. The model then predicts there, as at a new site, with a
+typical one. Every array of intercepts starts with a fixed 0, which is the first class's if there are classes, and the
+fitted intercepts follow it.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -24,7 +29,7 @@ from dsml_flower.tables.schema import Schema
 
 # Free intercepts inflate a log odds ratio by about sites / rows of itself, and its standard error is about 2 / √rows.
 SMALL_SITE = 80  # rows
-_SMALL_AMONG_MANY = 500
+_SMALL_AMONG_MANY = 500  # rows: the limit where there are `_MANY_SITES`
 _MANY_SITES = 0.3  # times √rows. A log odds ratio of 1 is then off by 0.15 standard errors
 
 
@@ -39,8 +44,14 @@ class Intercepts(NamedTuple):
 
 
 def conditional_up_to(sites: Federation, weight_unit: float | None) -> int:
-    """Return the most rows of a site that gives the conditional likelihood, which takes only frequency weights."""
-    if not sites.schema.family.has_conditional_likelihood(sites.outcome.count) or weight_unit or sites.outcome.weights:
+    """Return the size in rows up to which a site uses the conditional likelihood. 0 means that none does.
+
+    That likelihood takes frequency weights, but neither sampling weights nor class weights.
+    """
+    if not sites.schema.family.has_conditional_likelihood(sites.outcome.count):
+        return 0
+    has_sampling_weights = bool(weight_unit)
+    if has_sampling_weights or sites.outcome.weights:
         return 0
     return _SMALL_AMONG_MANY if len(sites.names) > _MANY_SITES * math.sqrt(sites.rows) else SMALL_SITE
 
@@ -56,7 +67,12 @@ def sites_that_withhold(sites: Federation) -> set[str]:
 
 
 def fit(sites: Federation, solution: Solution, weight_unit: float | None, withheld: set[str]) -> Intercepts:
-    """Have each site fit its own intercept to the slopes, in one trip."""
+    """Have each site fit its own intercept to the slopes, in one trip.
+
+    The typical intercept is the median of those shown. Where some are withheld, that would be too high, because the
+    sites that may show theirs have many events. One common intercept is then fitted to all sites' rows instead, if the
+    sums are masked or if no site shows its own.
+    """
     request = _request_for(solution, weight_unit)
     asked = {site: request for site in sites.names if site not in withheld}
 
@@ -67,8 +83,8 @@ def fit(sites: Federation, solution: Solution, weight_unit: float | None, withhe
         total = job.total(SumForIntercept(coef=solution.coef, weight_unit=weight_unit))
         return _common(total.sums, sites.schema)
 
-    # The sites that may show theirs have many events, so their median would be too high. Unmasked, it has to serve.
-    needs_common = withheld and (sites.header.peers or not asked)
+    is_masked = bool(sites.header.peers)
+    needs_common = withheld and (is_masked or not asked)
     if needs_common and asked:
         shown, typical = sites.together([(sites.schema, ask_each), (sites.schema, fit_common)])
     elif needs_common:
@@ -81,15 +97,20 @@ def fit(sites: Federation, solution: Solution, weight_unit: float | None, withhe
 
 
 def _request_for(solution: Solution, weight_unit: float | None) -> FitIntercept:
+    """Return the request for a site's intercepts, with what it needs of the slopes to find their variances."""
     minimum = solution.minimum
     among_all = np.eye(solution.coef.size)[:, solution.free]  # It takes the fitted parameters to all parameters.
+    model_covariance = among_all @ solution.by_model @ among_all.T
+    sandwich_covariance = np.empty(0)
+    if solution.has_sandwich:
+        sandwich_covariance = among_all @ minimum.covariance @ among_all.T
     return FitIntercept(
         coef=solution.coef,
         contrasts=solution.terms.contrasts,
         centre=solution.terms.centre,
-        covariance=among_all @ solution.by_model @ among_all.T,
-        unbounded=among_all @ minimum.unbounded,
-        clustered=among_all @ minimum.covariance @ among_all.T if solution.correction else np.empty(0),
+        covariance=model_covariance,
+        unbounded=among_all @ minimum.unbounded,  # Separation leaves these directions without an estimate.
+        clustered=sandwich_covariance,
         correction=solution.correction,
         weight_unit=weight_unit,
     )
@@ -110,9 +131,14 @@ def own_estimates(solution: Solution, reply: SiteIntercept) -> list[tuple[float,
     """Return a site's intercepts with their standard errors, by class. A standard error of 0 is not estimable."""
     terms = solution.terms
     centre, scale = outcome_scaling(terms.schema)
-    estimates = centre + scale * terms.contrasts @ (reply.intercepts[1:] - solution.coef @ terms.centre)
+    # The site's intercepts are those of standardised columns. The table's are at zeros and reference levels.
+    at_zeros = reply.intercepts[1:] - solution.coef @ terms.centre
+    scaled_class_contrasts = scale * terms.contrasts  # They give the outcome's units, against the reference class.
+    estimates = centre + scaled_class_contrasts @ at_zeros
+
     # A variance by the model lacks the estimated dispersion, which a sandwich has in it.
-    variance_unit = scale**2 if solution.df is None else solution.dispersion or 0
+    needs_dispersion = terms.schema.family.estimates_dispersion and not solution.has_sandwich
+    variance_unit = (solution.dispersion or 0) if needs_dispersion else scale**2
     standard_errors = [np.sqrt(variance_unit * max(variance or 0, 0)) for variance in reply.variances]
     return list(zip(estimates, standard_errors, strict=True))
 

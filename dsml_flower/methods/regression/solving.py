@@ -1,4 +1,8 @@
-"""Solving a regression, and every further model that its tests need, in shared trips."""
+"""Solving a regression, and every further model that its tests need, in shared trips.
+
+The further models are those of ⟦against⟧, ⟦unadjusted⟧ and ⟦by_site⟧. Only the final fit needs them. That is the one
+whose sites are `delivered`, whereas the model of a fold is only scored.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -79,22 +83,26 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
 
     jobs: dict[str | Term, tuple[Schema, Callable[[Federation], Any]]] = {}
     if settings.site_intercepts:
-        jobs["withheld"] = (schema, site_intercepts.sites_that_withhold)
+        jobs["withholding sites"] = (schema, site_intercepts.sites_that_withhold)
     jobs["model"] = (schema, partial(solver.pooled_and_adjusted, adjusts=_adjusts_for_site(sites, settings)))
     if further.nested is not None:
-        jobs["against"] = (further.nested.other, _Solver(replace(settings, robust=False), n_clusters).pooled)
+        # The test takes only this model's likelihood, so a trip for its sandwich would be wasted.
+        without_sandwich = _Solver(replace(settings, robust=False), n_clusters)
+        jobs["comparison model"] = (further.nested.other, without_sandwich.pooled)
         if settings.robust:
-            jobs["joined"] = (further.nested.joined, solver.pooled)
+            # The sandwich of the terms that only the larger model has gives the test's design effect.
+            jobs["larger model reordered"] = (further.nested.joined, solver.pooled)
     for term, term_schema in further.unadjusted.items():
         jobs[term] = (term_schema, solver.pooled_or_none)
     if further.by_site:
-        jobs["sites"] = (schema, solver.at_each_site)
+        jobs["each site alone"] = (schema, solver.at_each_site)
     results = dict(zip(jobs, sites.together(list(jobs.values())), strict=True))
 
     solution, adjusted = results["model"]
     intercepts = None
     if settings.site_intercepts:
-        intercepts = site_intercepts.fit(sites.under(schema), solution, settings.weight_unit, results["withheld"])
+        withheld = results["withholding sites"]
+        intercepts = site_intercepts.fit(sites.under(schema), solution, settings.weight_unit, withheld)
     return Solved(
         settings=settings,
         n_clusters=n_clusters,
@@ -102,17 +110,20 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
         adjusted=adjusted,
         intercepts=intercepts,
         nested=further.nested,
-        against=results.get("against"),
-        joined=results.get("joined"),
+        against=results.get("comparison model"),
+        joined=results.get("larger model reordered"),
         unadjusted={term: results[term] for term in further.unadjusted},
-        by_site=results.get("sites"),
+        by_site=results.get("each site alone"),
     )
 
 
 def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:
     """Return whether the model is fitted a second time, adjusted for site."""
-    is_within_sites = settings.site_intercepts or not sites.schema.family.has_intercept or len(sites.names) == 1
-    return sites.delivered and sites.design.width > 0 and not is_within_sites
+    is_stratified = not sites.schema.family.has_intercept  # As in Cox's model, each site has its own baseline.
+    if settings.site_intercepts or is_stratified or len(sites.names) == 1:
+        return False  # The model compares patients only within a site already.
+    is_final_fit = sites.delivered
+    return is_final_fit and sites.design.width > 0
 
 
 class _Solver(NamedTuple):
@@ -133,10 +144,11 @@ class _Solver(NamedTuple):
         return self.pooled(sites), None
 
     def pooled_or_none(self, sites: Federation) -> Solution | None:
+        """Return the pooled fit, or None if this model cannot be fitted, as under separation."""
         try:
             return self.pooled(sites)
         except RunError as error:
-            if type(error) is not RunError:  # A site has failed, and not just this model.
+            if type(error) is not RunError:  # A subclass means that a site has failed, and not just this model.
                 raise
             return None
 
@@ -151,27 +163,42 @@ def predictor_of(solved: Solved, sites: Federation) -> Linear:
 
 
 def _standardised_predictor(solution: Solution, intercepts: Intercepts | None) -> Linear:
-    """Return the fitted function of the scaled columns, in the outcome's own units, with any sites' baselines."""
+    """Return the fitted function of the scaled columns, in the outcome's own units."""
     schema = solution.terms.schema
     coef = solution.coef
     if not schema.family.has_intercept:  # Such a model scores 0 at the means and the reference levels.
         return Linear(np.column_stack([coef, -coef @ solution.terms.row_of({})]))
-
-    by_site: dict[str, np.ndarray] = {}
-    guessed: tuple[str, ...] = ()
-    withheld: tuple[str, ...] = ()
     if intercepts is not None:
-        coef = np.column_stack([coef, intercepts.typical[1:]])
-        by_site = dict.fromkeys(intercepts.sites, intercepts.typical)
-        by_site |= {site: reply.intercepts for site, reply in intercepts.shown.items()}
-        guessed = tuple(site for site, reply in intercepts.shown.items() if reply.lacking)
-        withheld = intercepts.withheld
+        return _with_site_baselines(coef, intercepts, schema)
+    if schema.family.predicts_classes:
+        return Logistic(for_every_class(coef))
+    return Linear(_in_outcome_units(coef, schema))
+
+
+def _with_site_baselines(slopes: np.ndarray, intercepts: Intercepts, schema: Schema) -> Linear:
+    """Return the predictor of a model in which each site has its own intercept.
+
+    In every family, an array of intercepts starts with a fixed 0, which is the first class's if there are classes.
+    The fitted intercepts follow it.
+    """
+    coef = np.column_stack([slopes, intercepts.typical[1:]])
+    by_site = dict.fromkeys(intercepts.sites, intercepts.typical)
+    by_site |= {site: reply.intercepts for site, reply in intercepts.shown.items()}
+    # A site that lacks a class, or has no event, has no finite intercept, so it has sent a guess.
+    guessed = tuple(site for site, reply in intercepts.shown.items() if reply.lacking)
 
     if schema.family.predicts_classes:
-        first = 1 if len(coef) == 1 else 0  # Two classes share one function.
-        baselines = {site: values[first:] for site, values in by_site.items()}
-        return Logistic(for_every_class(coef), baselines, guessed, withheld)
+        has_two_classes = len(coef) == 1
+        if has_two_classes:  # Their predictor has one linear function. With more, it has one for every class.
+            by_site = {site: values[1:] for site, values in by_site.items()}
+        return Logistic(for_every_class(coef), by_site, guessed, intercepts.withheld)
+    centre, scale = outcome_scaling(schema)
+    baselines = {site: centre + scale * values[1:] for site, values in by_site.items()}
+    return Linear(_in_outcome_units(coef, schema), baselines, guessed, intercepts.withheld)
+
+
+def _in_outcome_units(coef: np.ndarray, schema: Schema) -> np.ndarray:
+    """Undo the outcome's standardisation in one linear function, whose last coefficient is the intercept."""
     centre, scale = outcome_scaling(schema)
     only_the_intercept = np.eye(1, coef.size, coef.size - 1)
-    baselines = {site: centre + scale * values[1:] for site, values in by_site.items()}
-    return Linear(scale * coef + centre * only_the_intercept, baselines, guessed, withheld)
+    return scale * coef + centre * only_the_intercept

@@ -1,4 +1,9 @@
-"""The lines of a regression's table: each in its column's own units, against a named reference level, as in R."""
+"""The lines of a regression's table: each in its column's own units, against a named reference level, as in R.
+
+A line is one estimate of the table of coefficients, such as `age` or `sex=male`. A term of the formula has one or more
+lines. A factor is one column in a term, and a slot is one of the one-hot columns of a category. A "function" is a
+linear predictor: a model has one for each class but the first, and otherwise just one.
+"""
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, product
@@ -31,17 +36,29 @@ def outcome_scaling(schema: Schema) -> tuple[float, float]:
 
 
 class Line(NamedTuple):
+    """One estimate of the table, and how to get it from the fitted parameters."""
+
     name: str
-    reference: str | None
-    column: int
+    reference: str | None  # the level, or the spline's knot, that it is set against
+    column: int  # of the matrix
     contrast: np.ndarray  # its estimate is contrast @ one function's parameters
-    term: Term = ()
+    term: Term = ()  # empty for the intercept
 
 
 class Terms:
-    """One function's parameters are the encoded columns, then the intercept unless each site has its own.
+    """The lines of a model's table, and how they follow from its parameters.
 
-    The matrix has a column for every level. Those that the others make redundant are not fitted, and stay 0.
+    One function's parameters are the encoded columns, and then the intercept. In a `profiled` model each site keeps its
+    own baseline, so there is no intercept among them. The matrix has a column for every level. Those that the others
+    make redundant are not fitted, and stay 0.
+
+    width: the number of one function's parameters.
+    bases: the position of each category's reference level among its levels. "Base" means reference throughout.
+    base_class: the position of the reference class.
+    base_chosen: whether the user named the reference class or the positive one.
+    starts: the first column of each term.
+    centre: what the intercept is corrected by, so that the table's is `intercept - centre @ slopes`.
+    contrasts: a row for each class but the reference, which sets it against the reference, over the functions.
     """
 
     def __init__(self, schema: Schema, profiled: bool, references: Mapping[str, str], penalised: bool = False) -> None:
@@ -62,17 +79,28 @@ class Terms:
         self.lines: list[Line] = []
         for position, term in enumerate(design.model_terms):
             self.lines += self._lines(term, position)
-        self.centre = -self.row_of({}, at_means=False)
+        self.centre = self._centre()
+        if design.intercept and not profiled:
+            self.lines.insert(0, Line(INTERCEPT, None, design.width, self._unit(design.width) - self.centre))
+        self.contrasts = self._class_contrasts()
+
+    def _centre(self) -> np.ndarray:
+        """Return the negative of the encoded row that the table's intercept describes.
+
+        In that row each number is 0 in its own units, which is -mean / scale once it is standardised, and each
+        category is at its reference level.
+        """
+        centre = -self.row_of({}, at_means=False)
         for line in self.lines:
             # Where the reference cell has a line of its own, as in `y ~ a:b`, the intercept must leave it out.
             if line.term and self.is_categorical(line.term):
-                self.centre[line.column] = 0
-        if design.intercept and not profiled:
-            self.lines.insert(0, Line(INTERCEPT, None, design.width, self._unit(design.width) - self.centre))
+                centre[line.column] = 0
+        return centre
 
-        # Each row sets one class against the reference class. The first class has no parameters.
-        of_class = np.eye(functions_of(schema) + 1)[:, 1:]
-        self.contrasts = np.delete(of_class - of_class[self.base_class], self.base_class, axis=0)
+    def _class_contrasts(self) -> np.ndarray:
+        """Return the rows that turn log odds against the first class into log odds against the reference class."""
+        of_class = np.eye(functions_of(self.schema) + 1)[:, 1:]  # The first class has no parameters.
+        return np.delete(of_class - of_class[self.base_class], self.base_class, axis=0)
 
     def is_categorical(self, term: Term) -> bool:
         return all(factor.feature in self.bases for factor in term)
@@ -100,7 +128,11 @@ class Terms:
             yield Line(":".join(names), reference, column, contrast, term)
 
     def _skipped_slot(self, factor: Factor, term: Term, position: int) -> int | None:
-        """Return a category's reference level if, as in R, earlier terms span the term without that category."""
+        """Return a category's reference level if, as in R, earlier terms span the term without that category.
+
+        In `y ~ a + a:b`, the term `a:b` skips the reference level of b, because `a` is there. It keeps every level of
+        a, because `b` is not.
+        """
         design = self.schema.design
         if factor.feature not in self.bases:
             return None
@@ -110,7 +142,10 @@ class Terms:
         return self.bases[factor.feature]
 
     def _labels(self, factor: Factor) -> tuple[list[str], str | None]:
-        """Return the labels of a factor's columns, and of what they are set against."""
+        """Return the labels of a factor's columns, and of what they are set against.
+
+        A factor with `df` is a spline. Its columns are labelled by its knots, and are set against the first.
+        """
         if factor.df:
             first, *others = (f"{knot:.10g}" for knot in self.schema.design.knots[factor.name])
             return [f"{factor.name}={knot}" for knot in others], first
@@ -143,10 +178,16 @@ class Terms:
         """The columns to fit. Of several that are collinear, the last is dropped."""
         return [line.column for line in self.lines]
 
-    def penalised_columns(self) -> list[int]:
+    def columns_to_fit_if_penalised(self) -> list[int]:
+        """Return the columns that a fit with a ridge penalty estimates, the unpenalised intercept among them.
+
+        The penalty makes collinear columns estimable, so none is dropped. A model of main effects with an intercept
+        even fits its reference levels, as scikit-learn does.
+        """
         return list(range(self.width)) if self._all_levels else sorted(self.order)
 
     def _unit(self, column: int) -> np.ndarray:
+        """Return the contrast that picks out one column's parameter."""
         return np.eye(1, self.width, column)[0]
 
 

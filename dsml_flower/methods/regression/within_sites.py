@@ -3,6 +3,14 @@
 Where sites differ both in a term and in the outcome, the pooled estimate mixes that difference with the term's effect.
 Each site eliminates its own intercept from its sums, so none leaves. The fit takes at most one trip more than the
 pooled one, and a line that has not settled by then is given no estimate.
+
+A line is one estimate of the table of coefficients, such as `age` or `sex=male`. The disclosure rules may hide the
+"thin" ones, in which too few patients differ from the others at their site. A fit is "costly" if its Hessians take long
+to sum.
+
+There are three ways to the adjusted fit. Least squares can be read off the first trip (`_least_squares`). A costly fit
+over like sites is one step from the pooled one (`_step_from_pooled`). Any other takes its own Newton steps
+(`_newton_beside_pooled`).
 """
 
 import math
@@ -38,23 +46,26 @@ _FEWEST_ROWS_A_SITE = 5  # on average, for a logistic fit. In pairs, the sites' 
 _SETTLED = 1e-3  # the last step, in standard errors
 _SETTLED_IF_COSTLY = 0.01  # its length. It is still taken, and leaves an error of about its square
 _MIN_UNEXPLAINED = 1e-6  # share of a sum of squares. Below it, a difference of two loses too many digits
-_LONG_FIRST_STEP = 0.5
+_LONG_FIRST_STEP = 0.5  # After a longer one, the start is refined no further by gradients alone.
 _LONGEST_STEP = 5.0  # per SD or per level, unless a coefficient is larger already
 _FAR = 3.0  # standard errors
 _STRETCH = 2.0  # what a logistic fit's step is multiplied by from that far
+_GROWING = 0.25  # A step that lengthens the coefficients by this share shows that they started too flat.
+_CLEAR_OF_LAST_STEP = 10  # An estimate is clear if it is this many times its last step,
+_CLEAR_OF_ZERO = 3  # and this many standard errors from 0.
 _DRIFTING = 0.2  # a line's last step, per SD or per level. Separation moves it by about 1 in every step
 _ALIKE = 0.5  # of `_sites_are_alike`: one step from the pooled fit then errs by about 0.1 standard errors or less
 
 
 class Adjusted(NamedTuple):
-    """`lines` is None if no line has an estimate."""
+    """The estimates adjusted for site, and why any are missing. `lines` is None if no line has an estimate."""
 
     lines: Estimated | None
     df: float | None = None
     withheld: tuple[str, ...] = ()  # the terms in which too few patients differ from their site's others
     obstacle: str | None = None  # why the adjustment was not made at all
     unsettled: tuple[str, ...] = ()  # the lines that were still moving at the last trip
-    conditional_sites: int = 0
+    conditional_sites: int = 0  # how many sites gave the conditional likelihood
 
 
 @dataclass
@@ -84,7 +95,7 @@ def fit_both(
         return pooled.solution
 
     def fit_within(job: Federation) -> Callable[[], Adjusted]:
-        """Return what remains to be done once the pooled fit is known."""
+        """Take the adjusted fit's trips. Return a function that finishes it once the pooled fit is known."""
 
         def pose_within(posing: Federation, hidden: tuple[int, ...]) -> Problem:
             own_intercepts = replace(settings, site_intercepts=True, firth=False, hidden=hidden)
@@ -95,13 +106,14 @@ def fit_both(
             return lambda: Adjusted(None, obstacle=thin.obstacle)
         if not problem.columns:
             return lambda: Adjusted(None, withheld=thin.names)
+        # Under rules for the total, `pose_if_allowed` has first spent a trip on counting patients.
         is_a_trip_behind = job.totals is not None and job.totals.policy.on_totals
         exact = _least_squares(rows_of(job), problem) if is_a_trip_behind else None
         if exact is not None:
             return lambda: _lines(exact, thin, pooled)
         if _sites_are_alike(problem, pooled):
             return lambda: _lines(_step_from_pooled(sites, rows_of, problem, pooled), thin, pooled)
-        fit = _follow(rows_of(job), problem, pooled)
+        fit = _newton_beside_pooled(rows_of(job), problem, pooled)
         return lambda: _lines(fit, thin, pooled)
 
     solution, finish = sites.together([(sites.schema, fit_pooled), (sites.schema, fit_within)])
@@ -124,10 +136,13 @@ def _sites_are_alike(within: Problem, pooled: _Progress) -> bool:
     assert pooled_problem is not None
     if not within.costly or pooled_problem.settings.firth or not pooled_problem.terms.schema.design.intercept:
         return False
+    # At a quadratic model's minimum, moment @ point is twice the fall of its loss from zero coefficients. So the
+    # gain is twice the loss of the pooled fit less that of the adjusted one.
     gain_of_intercepts = within.constants.intercept_gain
     gain = gain_of_intercepts + within.merged.moment[within.free] @ within.start
     gain -= pooled_problem.merged.moment[pooled_problem.free] @ pooled_problem.start
-    return bool(gain < _ALIKE * math.sqrt(pooled_problem.gram[-1, -1]))
+    information = pooled_problem.gram[-1, -1]  # That of the intercept is the sum of the rows' curvatures.
+    return bool(gain < _ALIKE * math.sqrt(information))
 
 
 class _Fit(NamedTuple):
@@ -136,7 +151,10 @@ class _Fit(NamedTuple):
 
 
 def _least_squares(rows: Summed, problem: Problem) -> _Fit | None:
-    """Return a least-squares fit from the first trip, since its loss is its quadratic model; unless nearly exact."""
+    """Return a least-squares fit from the first trip alone, since its loss is its quadratic model.
+
+    Return None for another family, or if the fit is so nearly exact that its loss would be lost in rounding.
+    """
     if not problem.terms.schema.family.is_least_squares:
         return None
     merged = problem.merged
@@ -156,14 +174,19 @@ def _least_squares(rows: Summed, problem: Problem) -> _Fit | None:
     return None if solution is None else _Fit(solution, step.step)
 
 
-def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
-    """Newton's method on the profile likelihood: each site finds its best intercept for the slopes on trial."""
+def _newton_beside_pooled(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
+    """Newton's method on the profile likelihood: each site finds its best intercept for the slopes on trial.
+
+    The steps end when they settle, or one trip after the pooled fit has finished.
+    """
     assert pooled.problem is not None
     point = problem.start
     best = None
     last = None
-    if pooled.problem.starts_near:  # it then takes enough trips for these two. Unlike sites do not spoil this Hessian
-        point, _ = refined_start(rows, problem, most_step=_LONG_FIRST_STEP)
+    if pooled.problem.starts_near:
+        # The pooled fit then takes enough trips to leave two for gradients alone. Differences between the sites do
+        # not spoil this fit's starting Hessian, so it may go on after a longer first step.
+        point, _ = refined_start(rows, problem, max_first_step=_LONG_FIRST_STEP)
     while True:
         is_extra_trip = pooled.solution is not None
         if is_extra_trip and problem.settings.robust and best is not None:
@@ -178,7 +201,7 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
             length = float(np.linalg.norm(best.step))
             if best.in_errors < _SETTLED or (problem.costly and length < _SETTLED_IF_COSTLY):
                 break
-            point = point + best.step * _stretch(best, problem)
+            point = point + best.step * _step_multiplier(best, problem)
         if is_extra_trip:
             break
     assert best is not None and last is not None
@@ -188,14 +211,14 @@ def _follow(rows: Summed, problem: Problem, pooled: _Progress) -> _Fit | None:
     return None if solution is None else _Fit(solution, best.step)
 
 
-def _stretch(step: NewtonStep, problem: Problem) -> float:
+def _step_multiplier(step: NewtonStep, problem: Problem) -> float:
     """Return what the step is multiplied by.
 
     A logistic fit that starts too flat only grows by about half in each Newton step, which would take many trips.
     """
     if isinstance(problem.terms.schema.family.link, LogitLink) and step.in_errors > _FAR:
-        # The step lengthens the coefficients by over a quarter, in the metric of the starting Hessian.
-        grows = step.origin @ problem.metric @ step.step > 0.25 * step.origin @ problem.metric @ step.origin
+        # Lengths are in the metric of the starting Hessian.
+        grows = step.origin @ problem.metric @ step.step > _GROWING * step.origin @ problem.metric @ step.origin
         if grows:
             return _STRETCH
     longest = max(_LONGEST_STEP, float(np.abs(step.origin).max()))
@@ -262,16 +285,21 @@ def _lines(fit: _Fit | None, thin: Thin, pooled: _Progress) -> Adjusted:
 
 def _is_settled(estimates: Estimated, last_step: np.ndarray) -> np.ndarray:
     """Return whether each line's last step was short, either in itself or beside a clear estimate."""
+    # A line's unit is how far it moves when its standardised coefficient moves by 1.
     units = np.abs(estimates.contrasts).max(axis=1, initial=0)
     moves = np.abs(estimates.contrasts @ last_step)
     sizes = np.abs(estimates.values)
     # Under separation an estimate is far smaller than its standard error, and so it never passes this test.
-    is_clear = (moves < estimates.errors) & (sizes > 10 * moves) & (sizes > 3 * estimates.errors)
+    is_far_from_zero = (sizes > _CLEAR_OF_LAST_STEP * moves) & (sizes > _CLEAR_OF_ZERO * estimates.errors)
+    is_clear = (moves < estimates.errors) & is_far_from_zero
     return (moves <= _DRIFTING * units) | is_clear
 
 
 def _no_less_than_pooled(standard_errors: np.ndarray, names: np.ndarray, pooled: Solution) -> np.ndarray:
-    """Raise the standard errors of lines that rest on few patients. One step from the pooled fit does not seek them."""
+    """Raise the standard errors of lines that rest on few patients to at least the pooled fit's.
+
+    The pooled sandwich has found those lines, and `_step_from_pooled` does not look for them itself.
+    """
     if not pooled.of_few_patients:
         return standard_errors
     estimates = estimated(pooled)

@@ -5,7 +5,7 @@ from dsml_flower.methods.regression.messages import parameter_count
 from dsml_flower.methods.regression.terms import functions_of
 from dsml_flower.protocol.sites import Federation
 
-# Each is for all trips of one fit.
+# Each is for all trips of one fit. A pair is a pair of parameters: one entry of the Hessian.
 _PER_ROW_AND_PAIR = 12  # of dense columns, in a Hessian
 _PER_ROW_AND_PAIR_IF_LINEAR = 5  # a gaussian fit needs no iteration
 _PER_ROW_AND_CODE = 300  # a category's code adds to scattered cells
@@ -47,4 +47,5 @@ def _event_times(sites: Federation) -> float:
     total = time.mean * sites.rows
     if abs(total - round(total)) > 1e-3:
         return events
-    return min(events, len(sites.names) * (time.mean + 3 * time.scale))
+    longest_time = time.mean + 3 * time.scale  # A site has at most one event time for each whole number up to it.
+    return min(events, len(sites.names) * longest_time)

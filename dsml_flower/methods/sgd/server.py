@@ -96,7 +96,7 @@ class OneShotSGD(OneShotSettings, StandardMethod):
             return total.coef / total.mean_weight
         if self.merge == "curvature":
             return self._minimise_quadratic(sites, total)
-        if self.weighted:
+        if self.weighted:  # Each site's coefficients were multiplied by its rows before they were added.
             return total.coef / total.rows
         return total.coef / len(_sites_in_a_plain_mean(sites))
 
@@ -114,11 +114,13 @@ class OneShotSGD(OneShotSettings, StandardMethod):
         return Needs(replies=(reply,), takes_weights=True)
 
     def own_model(self) -> SGDSettings:
+        """Return the settings with which a site runs SGD."""
         return SGDSettings(
             learning_rate=float(self.learning_rate), epochs=int(self.epochs), l2=float(self.l2), seed=int(self.seed)
         )
 
     def notes_under_own_rules(self, sites: Federation) -> list[Notice]:
+        """Say how a site's training changes where the disclosure rules judge its own rows, and not a total."""
         if self.merge != "average":
             return []
         note = "Under its own rules, a site trains as if any value that few of its patients have were its commonest"
@@ -127,6 +129,7 @@ class OneShotSGD(OneShotSettings, StandardMethod):
         return [Notice.general(f"{note} (min-group-rows).")]
 
     def advice(self, sites: Federation) -> list[Notice]:
+        """Warn before the fit if it will take long, or if the sites differ too much for an average."""
         updates = (
             float(sites.rows)
             * self.epochs

@@ -1,4 +1,9 @@
-"""A site's half of one-shot SGD."""
+"""A site's half of one-shot SGD.
+
+A site's coefficients are a weighted sum of its rows, so they can give a patient away. Where the disclosure rules judge
+the masked total (`on_totals`), the coordinator checks that. Under its own rules, which is where `min_cell` is above 1,
+the site trains only on values that several of its patients have.
+"""
 
 import zlib
 from typing import NamedTuple
@@ -11,7 +16,7 @@ from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.methods.regression.logistic import FLOOR, against_first_class, log_loss
 from dsml_flower.methods.regression.messages import MAX_PARAMETERS, Quadratic
-from dsml_flower.methods.regression.site import likelihood_of, quadratic_model
+from dsml_flower.methods.regression.site_likelihood import likelihood_of, quadratic_model
 from dsml_flower.methods.sgd.messages import (
     Coefficients,
     RunSGD,
@@ -27,10 +32,10 @@ from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.table import Table
 
-_SAMPLE_ROWS = 5_000
-_LARGE = 8_000_000  # cells
+_SAMPLE_ROWS = 5_000  # About so many rows are enough to see divergence.
+_LARGE = 8_000_000  # A matrix of so many cells does not fit in the processor's cache.
 _MAX_LOSS_RATIO = 10  # A run has diverged if its loss grows by more than this factor.
-_MAX_COEFFICIENT = 1e5
+_MAX_COEFFICIENT = 1e5  # It has also diverged if a coefficient reaches this.
 
 
 class Examples(NamedTuple):
@@ -49,6 +54,8 @@ def _precision(rows: Rows) -> type:
 
 
 def _all_examples(rows: Rows) -> Examples:
+    """Return all training rows, in the precision in which SGD is to read them."""
+
     def in_32_bits() -> np.ndarray:
         return rows.design.encode(without_thin_columns(rows.training, rows.min_cell), np.float32)[0]
 
@@ -135,8 +142,10 @@ def _require_low_leverage(rows: Rows, trained_on: Table | None = None) -> None:
 @handles(RunSGD)
 def run_sgd(request: RunSGD, rows: Rows) -> Coefficients:
     """Send the coefficients that SGD reaches."""
-    if rows.on_totals and not rows.header.weighted and FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy):
-        return Coefficients(rows=len(rows.y), coef=np.zeros(request.coef.shape))  # as a site of no rows sends
+    is_plain_mean = not rows.header.weighted
+    if rows.on_totals and is_plain_mean and FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy):
+        # A site of a few patients must look like one of none, which sends zeros.
+        return Coefficients(rows=len(rows.y), coef=np.zeros(request.coef.shape))
     coef = descend(request.settings, rows, _examples_for_the_average(rows), request.coef, request.round)
     return Coefficients(rows=len(rows.y), coef=coef)
 

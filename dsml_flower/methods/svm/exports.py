@@ -1,6 +1,10 @@
 """The SVMs in ONNX and in scikit-learn's parts, each written as `predictors` computes it.
 
 Neither library is imported until a model is exported.
+
+A machine is a fitted one-versus-one SVM. It may know only some of the study's classes, because a site can lack some.
+Its score for a class is the class's votes, plus its summed decision values squeezed to within 1/3, as in scikit-learn.
+So rounding a score gives the votes. Here `Value` is a node of an ONNX graph, and arithmetic on it adds further nodes.
 """
 
 from __future__ import annotations
@@ -31,6 +35,7 @@ class StudyPairs(NamedTuple):
 
 
 def study_pairs(machine: PairwiseMachine, n_classes: int) -> StudyPairs:
+    """Return which pairs of the study's classes the machine was fitted to, and its margins for the others."""
     is_known = np.isin(np.arange(n_classes), machine.classes)
     first, second = np.triu_indices(n_classes, 1)
     return StudyPairs(is_known[first] & is_known[second], is_known[second].astype(float) - is_known[first])
@@ -73,6 +78,7 @@ class _MachineInOnnx:
         self.pair_decisions = self._pair_decisions() if len(machine.classes) > 1 else None
 
     def _pair_decisions(self) -> Value:
+        """Return each pair's decision value, which is positive for the pair's first class."""
         machine = self.machine
         # The sparse coefficients become dense here, so the size is checked before the memory is taken.
         self.X.graph.require_room(_BYTES_PER_DOUBLE * len(machine.vectors) * len(machine.intercept))
@@ -115,11 +121,13 @@ class PairwiseOnnx(OnnxForm):
         super().__init__(decision)
 
     def choice(self, n_classes: int) -> Value:
+        """Return the index of the predicted class."""
         if n_classes == 2:
             return (self.decision >= 0).as_index()
         return self.decision.op("Round").op("ArgMax", axis=1)
 
     def margins(self, n_classes: int) -> Value:
+        """Return the margin of the second class over the first, for each pair of the study's classes."""
         if n_classes == 2:
             return self.decision
         is_fitted, fixed_margins = study_pairs(self._in_graph.machine, n_classes)
@@ -155,6 +163,7 @@ def _median_margin(members: list[PairwiseMachine], X: Value) -> Value:
     lead = signs.total()
     knows_both = np.array([len(member.classes) == 2 for member in members], float)
     confidence = ((signs + 2 * margins / (3 * (abs(margins) + 1))) * knows_both).total()
+    # ONNX has no median, so the margins are sorted and the middle two are averaged.
     ordered = margins.op("TopK", np.array([n_members]), outputs=2, axis=1)
     median = ordered.take([(n_members - 1) // 2, n_members // 2]).total() / 2
     second_wins = lead.op("Equal", 0).choose(confidence, lead) > 0

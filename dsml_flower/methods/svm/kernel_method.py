@@ -8,7 +8,7 @@ from typing import Any
 from dsml_flower.methods.base import StandardMethod
 from dsml_flower.methods.checks import require_choice, require_count, require_number
 from dsml_flower.methods.needs import Needs
-from dsml_flower.methods.svm.dsvm.messages import SVMSettings
+from dsml_flower.methods.svm.messages import SVMSettings
 from dsml_flower.methods.svm.settings import KernelSettings
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
@@ -34,6 +34,7 @@ class KernelMethod(KernelSettings, StandardMethod):
         return Needs(takes_weights=True, gives_probabilities=False, is_slow=True)
 
     def unused_settings(self) -> list[Notice]:
+        """Warn of each setting that the user changed, but that the chosen kernel does not have."""
         warnings = []
         for name in self._changed(_KERNELS_THAT_USE):
             kernels = _KERNELS_THAT_USE[name]
@@ -47,6 +48,7 @@ class KernelMethod(KernelSettings, StandardMethod):
         return warnings
 
     def own_model(self) -> SVMSettings:
+        """Return the settings with which a site fits an SVM of its own rows."""
         gamma: Any = self.gamma if isinstance(self.gamma, str) else float(self.gamma)
         return SVMSettings(
             C=float(self.C), kernel=self.kernel, gamma=gamma, degree=int(self.degree), coef0=float(self.coef0)

@@ -1,4 +1,9 @@
-"""What the SVM methods fit: one machine for the pairs of classes, or a vote among several machines."""
+"""What the SVM methods fit: one machine for the pairs of classes, or a vote among several machines.
+
+A machine is a fitted one-versus-one SVM. It may know only some of the study's classes, because a site can lack some.
+Its score for a class is the class's votes, plus its summed decision values squeezed to within 1/3, as in scikit-learn.
+So rounding a score gives the votes.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -80,6 +85,7 @@ class Pairwise(Predictor):
         return np.rint(scores).argmax(axis=1)
 
     def margins(self, X: np.ndarray) -> np.ndarray:
+        """Return the margin of the second class over the first, for each pair of the study's classes."""
         is_fitted, fixed_margins = exports.study_pairs(self.machine, self.classes)
         margins = np.tile(fixed_margins, (len(X), 1))
         margins[:, is_fitted] = -self.machine.decision(X)
@@ -125,6 +131,7 @@ class Ensemble(Predictor):
         return any(member.over_support_vectors for member in self.members)
 
     def scores(self, X: np.ndarray) -> np.ndarray:
+        """Return each class's votes among the members, plus a fraction of a vote that breaks ties."""
         if self.classes == 2:
             return two_class_scores(self._median_margin(X))
         votes = np.zeros((len(X), self.classes))

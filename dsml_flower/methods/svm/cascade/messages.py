@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from dsml_flower.methods.svm.dsvm.messages import SVMSettings
+from dsml_flower.methods.svm.messages import SVMSettings
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Reply, Request
 from dsml_flower.support.serialisation.arrays import Arrays, checked

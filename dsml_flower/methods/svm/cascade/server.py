@@ -71,4 +71,6 @@ class CascadeSVM(CascadeSettings, KernelMethod):
         return replace(super().needs(), replies=(TrainingRows,))
 
     def advice(self, sites: Federation) -> list[Notice]:
-        return advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + self.rounds * (0.5 * sites.rows) ** 2)
+        """Warn before the fit if it will take long. The pool is taken to hold half of the rows."""
+        pool_rows = 0.5 * sites.rows
+        return advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + self.rounds * pool_rows**2)

@@ -10,7 +10,7 @@ from dsml_flower.site.site import Rows
 from dsml_flower.trainers.row_keys import is_row_of
 
 _TOLERANCE = 2e-3  # twice the solver's: a row that is this near the margin would not move it
-_ONE_CLASS_ROWS = 20
+_ONE_CLASS_ROWS = 20  # A site with a single class sends so many, evenly spaced.
 _DECISIONS_PER_BLOCK = 2_000_000
 
 

@@ -1,4 +1,7 @@
-"""Warning of a row-free SVM that has too little to stand on."""
+"""Warning of a row-free SVM that has too little to stand on.
+
+A row-free SVM is a site's own, rewritten over cluster means in place of its support vectors.
+"""
 
 from dsml_flower.methods.svm.dsvm.messages import LocalSVM
 from dsml_flower.support.notices import Notice

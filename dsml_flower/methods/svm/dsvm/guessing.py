@@ -13,7 +13,7 @@ from dsml_flower.methods.base import Fit
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.text import quoted
 
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # A smaller gain is rounding error. Added to counts, it also keeps divisors above 0.
 _BEYOND_LUCK = 2  # standard errors
 _CLEAR_GAIN = 0.1  # of the errors that guessing makes
 
@@ -22,13 +22,13 @@ class Standing(NamedTuple):
     """The winner's accuracy and a guess's, each weighted as the vote's accuracies are."""
 
     winner: str
-    one_class: bool  # it saw no other
+    one_class: bool  # whether it was trained on a single class
     elsewhere: float  # at the other sites that scored it
     guess_elsewhere: float  # there, of the class that is commonest over all sites
     best_guess_elsewhere: float  # there, of the class that is commonest there
-    overall: float
-    guess_overall: float
-    luck: float  # the gain on a guess that chance could give there
+    overall: float  # over all sites' rows
+    guess_overall: float  # over those, of the commonest class
+    luck: float  # the gain on a guess that chance could give at the other sites
 
 
 @dataclass(kw_only=True)

@@ -1,33 +1,18 @@
-"""The messages of DSVM and the ensemble."""
+"""The messages of DSVM and the ensemble.
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+A row-free SVM has been rewritten over cluster means, so that it holds no training row.
+"""
+
+from typing import Annotated
 
 import numpy as np
 
+from dsml_flower.methods.svm.messages import SVMSettings
 from dsml_flower.methods.svm.predictors import checked_machine
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import Reply, Request
 from dsml_flower.support.serialisation.arrays import Arrays, checked
-from dsml_flower.tables.design import Design
 from dsml_flower.tables.schema import Schema
-from dsml_flower.trainers.kernel import Kernel
-
-
-@dataclass(frozen=True, kw_only=True)
-class SVMSettings:
-    method: Literal["svm"] = "svm"
-    C: float
-    kernel: str
-    gamma: float | Literal["scale", "auto"]
-    degree: int
-    coef0: float
-
-    def kernel_for(self, design: Design) -> Kernel:
-        """Return the kernel. A named gamma comes from the pooled figures, so all sites have the same."""
-        named = {"scale": 1 / (design.width * design.variance), "auto": 1 / design.width}
-        gamma = named[self.gamma] if isinstance(self.gamma, str) else self.gamma
-        return Kernel(self.kernel, gamma, self.degree, self.coef0)
 
 
 class LocalSVM(Reply, name="svm.LocalSVM"):

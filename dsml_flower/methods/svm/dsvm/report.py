@@ -26,7 +26,7 @@ class Node(NamedTuple):
 
 
 class Edge(NamedTuple):
-    voted: bool
+    voted: bool  # whether it is drawn heavy, as a vote
     label: str
     path: str  # in SVG
     x: float  # of the label
@@ -51,6 +51,7 @@ class Vote(Section, name="dsvm.Vote"):
         return [f"The winner is the model of site {quoted(self.winner)}, with {votes}."]
 
     def summary(self, report: Report, verbose: bool, room: int) -> Iterator[Block]:
+        """Yield the accuracy matrix for the terminal, or only the leading models if it is too large."""
         if len(report.sites) <= _MAX_SITES_IN_A_MATRIX:
             matrix = self._matrix(report)
             if verbose or matrix.width <= SCREEN_WIDTH:
@@ -76,7 +77,7 @@ class Vote(Section, name="dsvm.Vote"):
 
     def graph(self, names: list[str]) -> Graph:
         """Return the paper's graph, in which an edge leads from a model to a site that scored it."""
-        radius = max(5, min(17, 330 / len(names)))
+        radius = max(5, min(17, 330 / len(names)))  # In pixels. Nodes shrink so that many still fit on the ring.
         points = _on_a_ring(len(names))
         edges = []
         for model, accuracies in enumerate(self.accuracy_matrix):

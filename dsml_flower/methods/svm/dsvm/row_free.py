@@ -12,7 +12,7 @@ from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.trainers.products import kernel_matrix
 
 _MAX_ROWS = 20_000  # The decisions are matched at about this many rows, at most.
-_RIDGE = 0.05
+_RIDGE = 0.05  # The penalty's strength, relative to the mean of K(mean, mean).
 _RELATIVE_JITTER = 1e-11  # This and the next keep a Gram matrix invertible.
 _ABSOLUTE_JITTER = 1e-100
 
@@ -48,6 +48,7 @@ def refit_over_means(machine: PairwiseMachine, X: np.ndarray, y: np.ndarray, mea
         decisions = machine.decision(class_X) - machine.intercept
         return _NormalEquations(gram, features.T @ decisions + strength * ridge_targets)
 
+    # A pair's equations are the sum of its two classes', so each class's are computed once.
     pairs = list(combinations(parallel_map(equations_of, machine.classes), 2))
 
     def solve_pair(pair: int) -> np.ndarray:

@@ -26,8 +26,8 @@ from dsml_flower.support.serialisation.arrays import Arrays, stack
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.trainers.pairwise import PairwiseMachine
 
-_MANY_SITES = 64
-_MIN_SCORES = 4
+_MANY_SITES = 64  # A site that is to score so many models earns a warning about the traffic.
+_MIN_SCORES = 4  # With fewer scores for each model, a poor one can win by luck.
 _SUPPORT_SHARE = 0.3  # About a third of the rows are support vectors.
 
 
@@ -39,7 +39,7 @@ class DSVM(DSVMSettings, KernelMethod):
     score_sites: score each model at a seeded sample of so many sites; traffic otherwise grows with sites squared.
     """
 
-    _refuses_a_guess: ClassVar[bool] = True
+    _refuses_a_guess: ClassVar[bool] = True  # A subclass may only warn of a winner that is no better than guessing.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,8 +127,10 @@ class DSVM(DSVMSettings, KernelMethod):
         return with_site_models(super().needs(), published_as(self.kernel, self.row_free), Accuracies)
 
     def advice(self, sites: Federation) -> list[Notice]:
+        """Warn before the fit if it will take long, or if each model is scored at too many or too few sites."""
         others = len(sites.names) - 1
         scored = min(self.score_sites or others, others)
+        # This counts kernel values: each row meets the support vectors of its own site's model and of those scored.
         scoring = _SUPPORT_SHARE * sites.rows**2 * (scored + 1) / len(sites.names)
         warnings = advice.long_kernel_job(sites, advice.svm_fitting_work(sites) + scoring)
         if scored >= _MANY_SITES:

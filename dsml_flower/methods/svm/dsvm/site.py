@@ -1,11 +1,16 @@
-"""A site's half of DSVM and the ensemble."""
+"""A site's half of DSVM and the ensemble.
+
+A row-free SVM is rewritten over cluster means, so that it holds no training row. A `Panel` joins several SVMs, so that
+one kernel product scores them all.
+"""
 
 from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans, SVMSettings
+from dsml_flower.methods.svm.dsvm.messages import Accuracies, FitSVM, LocalSVM, ScoreSVMs, SVMOverMeans
+from dsml_flower.methods.svm.messages import SVMSettings
 from dsml_flower.methods.svm.predictors import Pairwise, checked_machine
 from dsml_flower.site.handlers import handles, trains_alone
 from dsml_flower.site.site import Rows
@@ -15,7 +20,7 @@ from dsml_flower.trainers.pairwise import PairwiseMachine
 from dsml_flower.trainers.panel import Panel
 
 _MAX_MEANS = 1_000
-_MANY_MODELS = 16
+_MANY_MODELS = 16  # From so many, a site scores all the request's models, with a panel that sites can share.
 _panels: WeakValueDictionary[object, Panel] = WeakValueDictionary()  # while a site's workspace holds them
 
 
@@ -71,6 +76,6 @@ def _shared_panel(request: ScoreSVMs, rows: Rows) -> Panel:
     key = (digest_of(request.arrays), rows.design.width, rows.outcome.count)
     panel = _panels.get(key)
     if panel is None:
-        n_models = len(request.arrays["shapes/kernel"])
+        n_models = len(request.arrays["shapes/kernel"])  # The stack records the shape of each model's arrays.
         panel = _panels.setdefault(key, _panel_of(request, range(n_models), rows))
-    return rows.remember(key, lambda: panel)
+    return rows.remember(key, lambda: panel)  # This reference keeps it in `_panels`.

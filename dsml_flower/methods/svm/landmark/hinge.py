@@ -2,6 +2,9 @@
 
 With the slack s = max(0, 1 - y f), a row's loss is s^2 up to s = `knee`, and goes straight on from there.
 Under a policy, a row on the safe side of the margin has such a loss too, but a smaller one.
+
+A landmark is a point at which the kernel is evaluated, in place of a support vector. Each pair of classes has its own
+SVM, over a basis of landmarks. Each trip evaluates the loss at several fractions of one step of the coefficients.
 """
 
 from collections.abc import Iterable
@@ -50,7 +53,11 @@ def along_step(before: Any, after: Any, factors: Any, knees: Any, safe_side: flo
 
 
 def weighted(weights: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the factor of each row's loss, and its knee. A weight multiplies C, on which `knee` depends."""
+    """Return the factor of each row's loss, and its knee.
+
+    A weight multiplies C, on which both depend. A weight of 1 gives the factor 1 and `knee`, and any weight multiplies
+    the row's largest pull, 2 * factor * knee, by itself.
+    """
     knees = 1 + weights * (knee - 1)
     return weights * knee / knees, knees
 
@@ -68,7 +75,7 @@ class ClassView:
         intercept_entries = pairs.starts[self.pair_indices + 1] - 1
         block_entries = [block.entries.T.ravel() for block in self._blocks]
         self.entries = np.concatenate([*block_entries, intercept_entries])
-        # The first class of a pair is its positive one.
+        # The first class of a pair is its positive one, and this class comes second in its first `label` pairs.
         self.signs = np.where(np.arange(len(self.pair_indices)) < label, -1.0, 1.0)
 
         self._block_coefs = []  # Each has two rows for a pair: the start of the step, and its end.

@@ -15,7 +15,7 @@ _MAX_STEP_SIZE = 1.3  # It is above 1 because the loss flattens along a step, as
 _SUFFICIENT_GAIN = 0.3  # The whole step is taken if it gains this share of what the best length does.
 _UNCHECKED_STEP = 0.5  # The share of a further step that is taken at the end.
 _MIN_CURVATURE = 1e-100
-_SCALE_BOUNDS = (1e-4, 4)
+_SCALE_BOUNDS = (1e-4, 4)  # Of the factor by which H is fitted to the curvature.
 _WHOLE_STEP = -1  # Its index in `STEP_FRACTIONS`.
 
 Operator = Callable[[np.ndarray], np.ndarray]
@@ -108,6 +108,7 @@ class Descent:
         self.loss = np.minimum(self.loss, chosen_losses)
 
         grown = np.minimum(_MAX_STEP_SIZE, 2 * self._step_size)
+        # After a step that overshot, the next size is the geometric mean of the one tried and the one taken.
         shrunk = self._step_size * np.sqrt(np.maximum(lengths, STEP_FRACTIONS[0]))
         self._step_size = np.where(self._took_whole_step, grown, shrunk)
         return lengths

@@ -1,4 +1,8 @@
-"""One class's sums under a policy. They take two passes, since no row's share is known before all rows' margins are."""
+"""One class's sums under a policy. They take two passes, since no row's share is known before all rows' margins are.
+
+To "level" is to cap each patient's share of a sum, so that no sum is a few patients'. A row's pull is the derivative of
+its loss by its decision value.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,7 +28,11 @@ class Members(NamedTuple):
 def levelled_sums(
     view: ClassView, members: Members, knee: float, policy: Policy, hidden_pulls: np.ndarray, device: "KernelTiles"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return what `class_sums` does, but with each patient's share of the sums capped by `NoDominantRow`."""
+    """Return the losses (step fractions, pairs) and the gradient of one class's rows, with each share capped.
+
+    knee: the slack at which the loss turns from square to straight.
+    hidden_pulls: for each pair of classes, a pull that the other sites' patients hide, which is therefore not cut.
+    """
     decisions = device.fetch([view.decisions(tile) for tile in members.tiles()])
     before = view.signs * decisions[:, ::2]  # The margins at the start of the step.
     after = view.signs * decisions[:, 1::2]
@@ -36,6 +44,7 @@ def levelled_sums(
         row_losses, pulls = row_terms(1 - before - length * (after - before), knees, SAFE_SIDE_WEIGHT)
         levelled = NO_DOMINANT_ROW.levelled_losses(factors * row_losses, members.patient_numbers, policy, allowed)
         losses.append(levelled.sum(axis=0))
+    # The last fraction is the whole step, so these are the pulls at its end.
     pulls = NO_DOMINANT_ROW.levelled_pulls(factors * pulls, members.patient_numbers, policy, allowed)
 
     start = 0

@@ -48,7 +48,8 @@ class HingeGradient(SumsRequest[HingeSums], name="landmark.HingeGradient"):
     sizes: tuple[NonNegativeInt, ...]  # of the landmarks' groups, as `Pairs` takes them
     coef: np.ndarray  # (2, all pairs' coefficients): where a step starts, and where it ends
     knee: PositiveFloat  # the slack at which the loss turns from square to straight
-    hidden_pulls: tuple[Annotated[FiniteFloat, Field(ge=0)], ...] = ()  # for each pair; see `NoDominantRow`
+    # For each pair, the derivative of one patient's loss that the total would hide. A site need not cap below it.
+    hidden_pulls: tuple[Annotated[FiniteFloat, Field(ge=0)], ...] = ()
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return {"loss": (len(STEP_FRACTIONS), math.comb(schema.outcome.count, 2)), "gradient": self.coef.shape[1:]}

@@ -1,4 +1,8 @@
-"""The feature space of a pair of classes, and the choice of its basis."""
+"""The feature space of a pair of classes, and the choice of its basis.
+
+A landmark is a point at which the kernel is evaluated, in place of a support vector. Each pair of classes has its own
+SVM, over a basis of landmarks.
+"""
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -33,6 +37,7 @@ def chosen_basis(
 
     Each pair takes its own classes' points, unless all are `shared` or the kernel tells fewer than those apart.
     """
+    # A pair's own points are about 2 / classes of all. A common basis that is no larger costs nothing more.
     max_shared = len(points) if shared else 2 * len(points) // n_classes
     # If a sample already spans too many directions, the other points need no look.
     stride = max(1, len(points) // (2 * max_shared + 1))
@@ -56,7 +61,7 @@ def _spanning(kernel: Kernel, points: np.ndarray) -> np.ndarray:
         raise OverflowError
     tolerance = _RANK_TOLERANCE * np.median(gram.diagonal())
     _, pivots, rank, _ = lapack.dpstrf(gram.T, tol=tolerance, lower=True, overwrite_a=True)
-    return points[pivots[: max(rank, 1)] - 1]
+    return points[pivots[: max(rank, 1)] - 1]  # LAPACK counts from 1.
 
 
 def cholesky_factor(gram: np.ndarray, ridge: float | np.ndarray, rounding: float) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""Which landmarks each pair of classes has as its basis, and where its coefficients lie among all pairs'."""
+"""Which landmarks each pair of classes has as its basis, and where its coefficients lie among all pairs'.
+
+A landmark is a point at which the kernel is evaluated, in place of a support vector. Each pair of classes has its own
+SVM, over a basis of landmarks.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +25,9 @@ class Pairs:
     """The landmarks lie in groups: those common to all pairs, and then each class's own.
 
     A pair's basis is the common ones and those of its two classes. Its intercept follows their coefficients.
+
+    With `sizes` of (0, 2, 3, 1), the pair of classes 0 and 1 has 2 + 3 coefficients and an intercept. The next pair, of
+    classes 0 and 2, therefore starts at 6.
     """
 
     sizes: tuple[int, ...]  # The number of landmarks in each group.
@@ -60,6 +67,7 @@ class Pairs:
         others = np.delete(np.arange(self.n_classes), label)
         first = np.minimum(label, others)
         second = np.maximum(label, others)
+        # This is the position of (first, second) in the order (0, 1), (0, 2), ..., (1, 2), ...
         pair_indices = first * (2 * self.n_classes - first - 3) // 2 + second - 1
 
         # A pair's coefficients are the common landmarks', then its first class's, then its second's.

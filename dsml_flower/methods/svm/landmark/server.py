@@ -1,4 +1,10 @@
-"""The landmark SVM: the Nystrom approximation (Williams and Seeger, 2001), minimised by L-BFGS on summed gradients."""
+"""The landmark SVM: the Nystrom approximation (Williams and Seeger, 2001), minimised by L-BFGS on summed gradients.
+
+A landmark is a point at which the kernel is evaluated, in place of a support vector. Each pair of classes has its own
+SVM, over a basis of landmarks. A row's "pull" is the derivative of its loss by its decision value. Under a policy,
+sites "level" the pulls: they cap each patient's, and give a weak one to the rows on the safe side of the margin, so
+that no gradient is a few rows'.
+"""
 
 import math
 from collections.abc import Callable
@@ -36,14 +42,14 @@ from dsml_flower.trainers.sparse import SparseRows
 
 _FEW_LANDMARKS = 20  # They meet the same disclosure rules as thousands, which take long to find.
 _SETTLED = 1e-3  # the gain that one more step promises, as a share of the loss
-_UNSETTLED = 0.1
+_UNSETTLED = 0.1  # Beyond this share, the loss is still falling.
 _HEAVY_CLASS_WEIGHT = 100  # A class's weight multiplies C, and the loss then falls a little at a time.
-_HEAVY_ROUNDS = 25
+_HEAVY_ROUNDS = 25  # What is then recommended.
 _MAX_BYTES = 1e9
-_MIN_BASIS = 200
+_MIN_BASIS = 200  # However few the rows are, the basis may have so many points.
 _WIDE_COLUMNS = 50  # From this width, a basis of one point for each row is too small.
 _MAX_CLASSES_SHARING = 12  # The server's work on a shared basis grows with the square of the classes.
-_FEW_CLASSES = 6
+_FEW_CLASSES = 6  # Up to so many classes, the basis is never aimed below `landmarks` points.
 _BASIS_PER_CLASS = 0.08  # This and the next are multiples of `landmarks`.
 _MAX_BASIS = 4
 
@@ -64,7 +70,7 @@ class _Solution(NamedTuple):
 
     @property
     def is_still_falling(self) -> bool:
-        """Return whether the loss is far from settled. The promise can be far too low, so the last fall counts too."""
+        """Return whether the loss is far from settled. `promised_gain` can be far too low, so the last fall counts."""
         if self.promised_gain > _UNSETTLED:
             return True
         fell_steeply = len(self.losses) > 1 and self.losses[-2] > (1 + _UNSETTLED) * self.losses[-1]
@@ -115,6 +121,7 @@ class LandmarkSVM(LandmarkSettings, KernelMethod):
         return replace(super().needs(), replies=(Means, HingeSums))
 
     def for_a_quick_rehearsal(self) -> "LandmarkSVM":
+        """Return the method with few landmarks, for a dry run that only asks whether the rules allow it."""
         return self.having(landmarks=_FEW_LANDMARKS)
 
     def _gather_means(self, sites: Federation) -> tuple[Clusters, float]:
@@ -151,7 +158,12 @@ class LandmarkSVM(LandmarkSettings, KernelMethod):
         return synthetic.thinned(max_points_per_class(points_by_class, self._max_bytes))
 
     def _descend(self, sites: Federation, kernel: Kernel, start: _WarmStart) -> _Solution:
-        """Minimise the loss on the sites' rows, until it settles or the rounds run out."""
+        """Minimise the loss on the sites' rows, until it settles or the rounds run out.
+
+        The geometry converts between the weights that L-BFGS works on and the kernel's coefficients that the sites use.
+        Each trip's cap on the pulls comes from the last trip's loss, so under a cap the loss is redefined at every
+        step.
+        """
         descent = Descent(start.weights, start.pairs.starts)
         geometry = start.geometry()
         hidden_pulls = _hidden_pulls(sites, None)
@@ -219,7 +231,8 @@ class LandmarkSVM(LandmarkSettings, KernelMethod):
         n_classes = sites.outcome.count
         if n_classes == 2:
             return True
-        fits_in_memory = 8 * math.comb(n_classes, 2) * self.landmarks**2 < 2 * self._max_bytes
+        hessian_bytes = 8 * math.comb(n_classes, 2) * self.landmarks**2  # Each pair has one, in float64.
+        fits_in_memory = hessian_bytes < 2 * self._max_bytes
         return sites.design.width >= _WIDE_COLUMNS and n_classes <= _MAX_CLASSES_SHARING and fits_in_memory
 
     def _basis_size(self, sites: Federation, shared: bool) -> int:

@@ -1,4 +1,10 @@
-"""A site's half of the landmark SVM."""
+"""A site's half of the landmark SVM.
+
+A landmark is a point at which the kernel is evaluated, in place of a support vector. Each pair of classes has its own
+SVM, over a basis of landmarks. A tile is the kernel values of some rows at all landmarks. Where `NO_DOMINANT_ROW`
+applies, each patient's share of the sums is capped. The cap is no lower than the `hidden_pulls`, which the other sites'
+patients hide, if the rules judge the masked total.
+"""
 
 import hashlib
 from collections.abc import Iterator

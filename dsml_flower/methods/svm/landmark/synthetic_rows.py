@@ -2,6 +2,8 @@
 
 Means alone are a poor picture of the rows: in many columns, averaging removes most of the variance. The scatter is
 inferred from what the server already has, so the sites send nothing for it.
+
+A "stray" stands for real rows that are in no cluster, such as those of a class too small at its site to give a mean.
 """
 
 from typing import NamedTuple
@@ -99,6 +101,7 @@ def _column_moments(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and variance. Those of a one-hot column are estimated from the clusters."""
     means, _, counts = clusters
+    # One imaginary row, spread evenly over the levels, keeps each level's share above 0.
     grand_mean = np.where(level_shares > 0, (counts @ means + level_shares) / (counts.sum() + 1), mean)
     return grand_mean, np.where(level_shares > 0, grand_mean * (1 - grand_mean), variance)
 
@@ -122,6 +125,7 @@ class _Scatter:
         within_variance = np.maximum(0, variance - shares @ np.square(self._means - grand_mean))
         # The floor gives some scatter to a class with one mean, and to a column where neighbours agree.
         floor = _MIN_SCATTER * within_variance + 1e-30
+        # The stretch scales each column's offsets to the variance that lies within the clusters.
         self._stretch = np.sqrt(within_variance / (shares @ squares + floor))
         self._sizes = np.sqrt(squares + floor)
 

@@ -1,4 +1,13 @@
-"""The landmark SVM's problem on synthetic rows. It gives a start and a preconditioner, and costs no trip."""
+"""The landmark SVM's problem on synthetic rows. It gives a start and a preconditioner, and costs no trip.
+
+A landmark is a point at which the kernel is evaluated, in place of a support vector. Each pair of classes has its own
+SVM, over a basis of landmarks.
+
+A row's loss is its squared slack up to the "knee", and straight from there. Its "pull" is the derivative of that loss.
+Its "activity" is the share of the loss's full curvature that it is taken to have, which is highest between the margin
+and the knee. `safe_side` is the weight of the loss that a policy gives to rows on the safe side of the margin. The
+synthetic problem is "damped": its costs are divided by a number above 1, and so is each preconditioned step.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,11 +26,11 @@ from dsml_flower.support.cores import checkpoint, parallel_map
 from dsml_flower.trainers.kernel import Kernel
 from dsml_flower.trainers.products import kernel_matrix
 
-_MAX_BYTES = 1 << 30
+_MAX_BYTES = 1 << 30  # of all geometries that are kept between trips
 _MAX_TRACE_FOR_WOODBURY = 1e4
-_BLOCK_ROWS = 64
-# These were measured on public and made-up tables.
-_STEPS = 20
+_BLOCK_ROWS = 64  # The kernel's diagonal is read from blocks of about this size.
+# These were tuned on public and made-up tables, and are not derived.
+_STEPS = 20  # of L-BFGS on the synthetic rows
 _MAX_PULL = 2.0  # of one row, in units of C; unbounded, as in the squared hinge, outliers move the boundary
 _OWN_SLACK = 0.8  # 2 would mimic the full SVM if rows shared nothing outside the space
 _DAMPING = 10  # a smoother start and steps find a thin margin in fewer trips
@@ -85,6 +94,7 @@ class _Problem(NamedTuple):
         if weights is None:
             activity = np.full(len(self.costs), _INITIAL_ACTIVITY)
         else:
+            # The difference of two tanh is a soft form of the test 0 < slack < knee.
             slack = (1 - self.margins(weights)) / (2 * _SOFTNESS)
             activity = np.maximum(np.tanh(slack) - np.tanh(slack - self.knees / (2 * _SOFTNESS)), 0) / 2
             activity += _BACKGROUND_ACTIVITY * (activity @ self.costs) / self.costs.sum()
@@ -170,6 +180,7 @@ class Geometry:
         # slack. Without that allowance, wide noisy tables are overfitted.
         residual = _median_residual(kernel, synthetic.rows, pair_rows, squared_norms)
         self.cost = 1 / (1 / C + _OWN_SLACK * residual)
+        # A row's pull stops growing at the knee, where it is 2 * cost * knee.
         self.knee = _MAX_PULL * C / (2 * self.cost)
 
         factors, knees = weighted(class_weights[synthetic.labels], self.knee)
