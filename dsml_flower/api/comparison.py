@@ -26,6 +26,7 @@ from dsml_flower.support.log import flower_lines, log
 from dsml_flower.support.notices import for_owner
 from dsml_flower.support.text import nearest
 
+# The groups of study.toml's settings that may be given as keywords.
 _GROUPS = ("columns", "format", "method", "prediction", "validation", "simulation")
 
 
@@ -72,6 +73,7 @@ def _name_or_method(strategy: Any) -> Any:
 
 
 def _as_frame(report: Comparison) -> pd.DataFrame:
+    """Return the rows of comparison.csv, indexed by method and, if there are several skews, by skew first."""
     header, *rows = comparison_rows(report)
     table = pd.DataFrame([[np.nan if cell is None else cell for cell in row] for row in rows], columns=header)
     if len(report.splits) == 1:

@@ -81,7 +81,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         strategy = clone(self._strategy, safe=False)
         if type(strategy) is DSVM:  # scikit-learn's searches expect a poor setting to give a poor model, not an error.
             strategy = MeasuredDSVM(**strategy.get_params())
-        # A class is whatever y says.
+        # Each value of y is a class: none is merged with a similar spelling, or taken for a measurement.
         settings: dict[str, Any] = {"label": _LABEL, "distinct_levels": [_LABEL], "categorical": [_LABEL]}
         sites = np.asarray(self.sites if sites is None else sites)
         if sites.ndim:
@@ -101,7 +101,8 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         decisions = self.run_.model.decision_function(self._validated(X))
         if len(self.classes_) == 2:
-            return -decisions if self._class_positions[0] else decisions
+            is_reversed = self._class_positions[0] == 1  # scikit-learn's positive side is that of `classes_[1]`.
+            return -decisions if is_reversed else decisions
         return decisions[:, np.argsort(self._class_positions)]
 
     def _has_probabilities(self) -> bool:
@@ -124,6 +125,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         return np.array([names.index(name) for name in self.run_.model._schema.outcome.names])
 
     def _validated(self, X: Any, reset: bool = False) -> Any:
+        """Return X as a dense array or a frame. Check its columns against the fit's, or with `reset` record them."""
         X = X.toarray() if sparse.issparse(X) else X
         if hasattr(X, "columns"):  # Text columns and missing values are the study's business.
             return validate_data(self, X, reset=reset, skip_check_array=True)

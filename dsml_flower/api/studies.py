@@ -33,6 +33,7 @@ from dsml_flower.support.text import nearest
 if TYPE_CHECKING:
     from flwr.serverapp import Grid
 
+# The groups of study.toml's settings that may be given as keywords.
 _GROUPS_ON_A_GRID = ("columns", "prediction", "validation", "sites")
 _GROUPS_IN_A_SIMULATION = ("columns", "format", "prediction", "validation", "simulation", "sites", "description")
 
@@ -75,7 +76,8 @@ def simulate(
         study = study_of(innermost(chosen), without_objects(keywords), _GROUPS_IN_A_SIMULATION)
         is_validated = keywords.get("cv") is not None or keywords.get("holdout") is not None
         if keywords.get("test") is not None and not is_validated:
-            study = study.without("cv")  # Tuning takes it only for want of any other validation.
+            # A list of settings has brought cross-validation with it, only for want of any other validation.
+            study = study.without("cv")
         run = _simulate(Fitting(study, as_method(chosen)), data, keywords, verbose, route_of(chosen))
         return with_result(cast(Run, run), chosen)
 

@@ -49,7 +49,7 @@ def add_handlers(
     """
     require_patient_column(patient)
     site_policy = policy or Policy()
-    average_only = bool(mods)
+    average_only = bool(mods)  # The site then serves only one-shot SGD's average, which is all that a mod protects.
     if app_mods(app) or mods:
         _check_mods(app_mods(app), mods)
         average_only |= secure_average_mod in map(inspect.unwrap, app_mods(app))

@@ -1,4 +1,4 @@
-"""The average of opaque models."""
+"""The average of models that are known only as named arrays. A *layout* is their names, shapes and kinds."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from flwr.app import Array, ArrayRecord
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.text import quoted
 
-_NUMERIC_KINDS = "biufc"
+_NUMERIC_KINDS = "biufc"  # NumPy's codes for boolean, integer, unsigned, floating and complex.
 
 
 class _ArrayForm(NamedTuple):
@@ -62,9 +62,8 @@ def average(models: Sequence[ArrayRecord], weights: Sequence[float]) -> ArrayRec
             mean[name] = first
             continue
         wide_dtype = np.result_type(dtype, np.float64)
-        values = sum(weight * array.astype(wide_dtype) for weight, array in zip(weights, arrays, strict=True)) / sum(
-            weights
-        )
+        weighted_sum = sum(weight * array.astype(wide_dtype) for weight, array in zip(weights, arrays, strict=True))
+        values = weighted_sum / sum(weights)
         mean[name] = Array(np.asarray(values if dtype.kind in "fc" else np.rint(values), dtype))
     return mean
 

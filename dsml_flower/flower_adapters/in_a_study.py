@@ -1,4 +1,11 @@
-"""From what a user calls a strategy to the method that a study trains, and from its fit to Flower's `Result`."""
+"""From what a user calls a strategy to the method that a study trains, and from its fit to Flower's `Result`.
+
+A study trains a `Method`. What the user gave is one of three things:
+
+- A method, or one of our strategies as it is. The study calls its `train`.
+- A subclass with its own `start` or hooks (`configure_train`, `aggregate_train`). The study calls its `start`.
+- One of Flower's wrappers, which holds ours as `.strategy`. The study calls the wrapper's `start`.
+"""
 
 import copy
 from dataclasses import dataclass, replace
@@ -42,11 +49,18 @@ def as_method(strategy: Any) -> Method:
 
 
 def _has_own_hooks(strategy: FlowerStrategy) -> bool:
-    modules = [getattr(type(strategy), hook).__module__ for hook in _HOOKS]
-    return not all(module.startswith("dsml_flower.") for module in modules)
+    """Return whether `start` or a training hook comes from outside this package."""
+    for hook in _HOOKS:
+        defining_class = next(cls for cls in type(strategy).__mro__ if hook in vars(cls))
+        # The function's module alone would not tell: `functools.wraps` gives an override that of the original.
+        modules = (defining_class.__module__, getattr(defining_class, hook).__module__)
+        if not all(module.startswith("dsml_flower.") for module in modules):
+            return True
+    return False
 
 
 def route_of(strategy: Any) -> Route:
+    """Return the way that the strategy's messages must take: through SecAgg+ if it has `secagg=`, or else direct."""
     method = innermost(strategy)
     return method.route() if isinstance(method, FlowerStrategy) else DIRECT
 
@@ -58,7 +72,8 @@ def with_result(run: Run, strategy: Any) -> Run:
     method = innermost(strategy)
     make_result = method.result_of if isinstance(method, FlowerStrategy) else result_of
     sites = [site.name for site in run._contents.sites]
-    return replace(run, result=make_result(run.model._predictor.plain, run._contents, sites))
+    as_trained = run.model._predictor.plain  # A threshold or a calibration is the study's, and no part of the result.
+    return replace(run, result=make_result(as_trained, run._contents, sites))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -69,13 +84,14 @@ class StartedByFlower(Wrapper):
         return self.inner.strategy_name()
 
     def train(self, sites: Federation) -> Fit:
+        """Return the fit of the arrays that `start` gives, which may differ from those that the method trained."""
         result = self._start(StudyGrid(sites))
         if not result.arrays:
             raise RunError(
                 "Flower's wrapper dropped the round, so there is no model. Its log line above gives the reason."
             )
         predictor = predictor_from(from_record(result.arrays), sites.schema)
-        fit = getattr(result, "_fit", None) or Fit(predictor)
+        fit = getattr(result, "_fit", None) or Fit(predictor)  # Flower's own loop over the hooks leaves no findings.
         return replace(fit, predictor=predictor, flower_result=result)
 
     def _start(self, grid: StudyGrid) -> Any:
@@ -93,6 +109,7 @@ class UnderFlowerWrapper(StartedByFlower):
         return replace(self.inner.needs(), is_protected_by_flower=True)
 
     def with_seed(self, seed: int) -> Self:
+        """Return it with the strategy's seed set. If that is no change, the user's own wrapper runs, and no copy."""
         return self if seed == self.inner.seed else self.having(seed=seed)
 
     def having(self, **settings: Any) -> Self:

@@ -1,4 +1,8 @@
-"""Our two strategies for plain clients as strategies of Flower's legacy API. It only translates."""
+"""Our two strategies for plain clients as strategies of Flower's legacy API. It only translates.
+
+Each legacy hook turns its `Parameters` into an `ArrayRecord`, calls our strategy's hook, and turns the messages back.
+A *proxy* is the legacy API's handle on one client.
+"""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -29,7 +33,7 @@ _CLIENT_RAISED = Failure.RAISED.value
 _TRIP_SECONDS = 3600
 _MAX_THREADS = 64
 _KEYWORDS = ("initial_parameters", "on_fit_config_fn", "on_evaluate_config_fn", "evaluate_fn")
-_SILENCE = "Expected one Message but got: 0"
+_SILENCE = "Expected one Message but got: 0"  # What a proxy raises when its client does not reply.
 _WRAPPERS = tuple(getattr(legacy, name) for name in legacy.__all__ if name.startswith(("DifferentialPrivacy", "DP")))
 
 

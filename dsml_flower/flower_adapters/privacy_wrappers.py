@@ -9,7 +9,7 @@ from dsml_flower.protocol.wire import from_record
 from dsml_flower.support.text import listed
 
 CLIPPING_NORM = "clipping_norm"  # in the config, from a wrapper that leaves the clipping to the sites
-_ROUNDING = 1.01  # of float32 weights, and of SecAgg+
+_ROUNDING = 1.01  # A clipped update may exceed its norm by this factor, as float32 and SecAgg+ round it.
 
 
 def doubts(start: ArrayRecord, weighted: bool) -> list[str]:

@@ -1,6 +1,7 @@
 """A `train` trip under Flower's SecAgg+, which speaks only the legacy records and only plain `train`.
 
-The server's half is a Grid that turns one trip into the workflow's four. The sites' half is in secagg_site.py.
+The server's half is a Grid that turns one trip into the workflow's four *stages*: setup, share_keys,
+collect_masked_vectors (in which the sites train) and unmask. The sites' half is in secagg_site.py.
 """
 
 import copy
@@ -24,7 +25,7 @@ from dsml_flower.support.serialisation.json import from_json, to_json
 
 RECORD = "dsml-masking"
 Layout = list[tuple[str, list[int], str]]  # each array's name, shape and type
-_MIN_SITES = 3
+_MIN_SITES = 3  # Of two sites, each could work out the other's model from the average.
 # The mod answers the first stage itself, so a handler's error there shows that the mod is missing.
 _HANDLER_ERRORS = (internals.Failure.RAISED, *wire.ErrorCode)
 _NO_MOD = "it did not take up SecAgg+. Give its ClientApp the mod dsml_flower.clients.secure_average_mod."
@@ -107,11 +108,13 @@ class _Stages:
         self.trips = 0
 
     def configure_fit(self, *_: Any, **__: Any) -> list[tuple[Any, Any]]:
+        """Name the nodes for the workflow. The instruction is empty, since `_stage_message` puts the real one in."""
         from flwr.common import FitIns, Parameters
 
         return [(SimpleNamespace(node_id=node), FitIns(Parameters([], ""), {})) for node in self._asked]
 
     def aggregate_fit(self, _: int, results: list[tuple[Any, Any]], failures: Any) -> tuple[None, dict[str, Any]]:
+        """Keep the average that the workflow has unmasked."""
         from flwr.common import parameters_to_ndarrays
 
         _, result = results[0]  # Flower puts the same average in every result.
@@ -140,7 +143,7 @@ class _Stages:
             else:
                 usable[node] = reply
         if is_training:
-            self._keep_usual({node: reply.content for node, reply in usable.items()})
+            self._admit_commonest_layout({node: reply.content for node, reply in usable.items()})
             if len(self._masked) < _MIN_SITES:
                 raise _Abandoned
         elif self.failed and stage != "unmask":
@@ -155,7 +158,7 @@ class _Stages:
         content[RECORD] = ConfigRecord({"weighted": self._weighted})
         return repeated(asked, content)
 
-    def _keep_usual(self, contents: dict[int, RecordDict]) -> None:
+    def _admit_commonest_layout(self, contents: dict[int, RecordDict]) -> None:
         """Admit to the sum the replies that have the commonest layout, and count the others as failed."""
         records = {node: content.config_records.get(RECORD, ConfigRecord()) for node, content in contents.items()}
         layouts = {node: str(record.get("layout", "")) for node, record in records.items()}

@@ -1,4 +1,9 @@
-"""Flower's SecAgg+ mod, with its two silent failures made loud."""
+"""Flower's SecAgg+ mod, with its two silent failures made loud.
+
+Flower's mod lets any message but a plain `train` pass unmasked, and clips large values without a word.
+SecAgg+ multiplies a model by the site's `share` (its examples / `max_weight`), clips it at `clipping_range`, and rounds
+it to one of `target_range` whole *levels*. The sum over `sample_num` sites is taken modulo `mod_range`.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +42,7 @@ def secure_average_mod(message: Message, context: Context, call_next: Callable[[
         return call_next(message, context)
 
     def train(message: Message, context: Context) -> Message:
+        """Call the site's handler with the message as it was before SecAgg+, and check what is to be masked."""
         metadata.message_type = message_type
         masking = message.content.config_records.pop(RECORD, ConfigRecord())
         del message.content[internals.SECAGG_RECORD]

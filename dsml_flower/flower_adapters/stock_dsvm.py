@@ -1,4 +1,7 @@
-"""DSVM for clients that answer only plain `train` and `evaluate`."""
+"""DSVM for clients that answer only plain `train` and `evaluate`.
+
+These are the *stock clients*. Each trains a model, scores the other sites' models, and votes for the best of them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +27,7 @@ from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.options import ColumnOptions
 
 _LOWER_IS_BETTER = ("loss", "error", "mse", "mae", "perplexity", "entropy", "nll")
-_TRIAL_SECONDS = 120.0
+_TRIAL_SECONDS = 120.0  # The longest wait for the sites' evaluation of the start.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -81,7 +84,11 @@ class DSVM(StockStrategy, server.DSVM):
         return warnings + super().unused_settings()
 
     def _unused_by_stock_clients(self) -> list[str]:
-        return super()._unused_by_stock_clients() + self._changed(["seed"] if self.score_sites is None else [])
+        """Add the seed, unless there is a sample of scoring sites to draw. Over stock clients it has no other use."""
+        unused = super()._unused_by_stock_clients()
+        if self.score_sites is None:
+            unused += self._changed(["seed"])
+        return unused
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -99,7 +106,7 @@ class DSVM(StockStrategy, server.DSVM):
             self._guesses: dict[str, float] = {}  # by site, the score of a start that has learnt nothing
         messages = super().configure_train(server_round, arrays, config, grid)
         self._require_two()
-        # Most clients fail on an empty model, and the default is too often right to be worth their traceback.
+        # Most clients fail on an empty model. The default metric is too often right to be worth their traceback.
         if server_round == 1 and (arrays or self._changed(["metric"])):
             self._try_metric(arrays)
             self._require_two()
@@ -192,6 +199,7 @@ class DSVM(StockStrategy, server.DSVM):
         guesses = sign * np.array([self._guesses.get(name, np.nan) for name in names])
 
         def below_guessing(model: int, at_home: float = np.nan) -> bool:
+            """Return whether the model scores below the start of all zeros, at the sites that scored both."""
             compared = ~np.isnan(scores[model]) & np.isfinite(guesses)
             guess_at_home = np.nan if np.isnan(at_home) else guesses[model]
             model_score = mean_score(np.where(compared, scores[model], np.nan), model, at_home, n_rows)

@@ -1,4 +1,8 @@
-"""One-shot SGD in Flower's hooks: for stock clients, and for Flower's wrappers, which call nothing else."""
+"""One-shot SGD in Flower's hooks: for stock clients, and for Flower's wrappers, which call nothing else.
+
+A *stock client* is a plain Flower client, with none of our handlers.
+The hooks serve two cases: `_study` is the study's grid if they run in a study, and None over stock clients.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

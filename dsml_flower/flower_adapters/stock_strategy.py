@@ -1,4 +1,9 @@
-"""Flower's hooks for clients that answer only plain `train` and `evaluate`, and whose models are opaque arrays."""
+"""Flower's hooks for clients that answer only plain `train` and `evaluate`, and whose models are opaque arrays.
+
+A *stock client* is a plain Flower client, with none of our handlers.
+A strategy is *wrapped* if something other than our own `start` or `as_legacy` calls its hooks, as Flower's
+differential-privacy wrappers do. To *lose* a site is to go on without it, which `min_sites` must allow.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -73,7 +78,8 @@ class StockStrategy(FlowerStrategy):
     ) -> list[Message]:
         if server_round == 1 or not hasattr(self, "_roster"):
             self._roster = self._gather(grid)
-        if server_round == 2 and not getattr(self, "_knows_rounds", False):  # a wrapper or the legacy server counts
+        # A wrapper or the legacy server counts the rounds itself, so only a second round shows that there are several.
+        if server_round == 2 and not getattr(self, "_knows_rounds", False):
             self._say_repeated("more than one round", meant=self.rounds > 1)
         self._start_arrays = arrays
         self._combined_round = 0  # This stays 0 until the round has given a model.
@@ -122,6 +128,7 @@ class StockStrategy(FlowerStrategy):
             log.warning("%s For the published method, set num_rounds=1.", said)
 
     def _unused_by_stock_clients(self) -> list[str]:
+        """Return the names of the settings that were given, and that only our own handlers would heed."""
         return self._changed([*self._for_our_clients, "class_weight", "scaling", "probability", "threshold"])
 
     def _gather(self, grid: Grid) -> Roster:

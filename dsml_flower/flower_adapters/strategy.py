@@ -1,4 +1,7 @@
-"""A method as a Flower `Strategy`, and a job's sites as the `Grid` that it is started on."""
+"""A method as a Flower `Strategy`, and a job's sites as the `Grid` that it is started on.
+
+A *stock client* is a plain Flower client, which has its own `train` and `evaluate` and none of our handlers.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -51,6 +54,7 @@ class DSVMResult(SitesResult):
 
 
 def result_of(predictor: Predictor, findings: Findings, sites: list[str]) -> SitesResult:
+    """Return a fit as a Flower result, with DSVM's vote if the findings hold one."""
     arrays = to_record(predictor.to_arrays())
     vote = findings.section(Vote)
     if vote is None:
@@ -76,10 +80,12 @@ class StudyGrid(TripGrid):
         return [Message(contents[site], node, request.message_type) for node, site in self._names.items()]
 
     def answers(self, request: Request[Answer], replies: Iterable[Message]) -> dict[str, Answer]:
+        """The second half of `sites.ask`: return each site's decoded answer, by its name."""
         contents = {self._names[reply.metadata.src_node_id]: reply.content for reply in replies}
         return self.sites.decode(dict.fromkeys(self.sites.names, request), contents)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        """Make one of the study's trips. It has the study's timeout, and raises if a site fails."""
         sent = {self._names[message.metadata.dst_node_id]: message for message in with_ids(messages)}
         if not sent:
             return []
@@ -127,6 +133,7 @@ class FlowerStrategy(Method, Strategy):
         return num_rounds or getattr(self, "rounds", 1)
 
     def route(self) -> Route:
+        """Return the way that its messages must take to the sites."""
         return DIRECT
 
     def summary(self) -> None:
@@ -135,6 +142,7 @@ class FlowerStrategy(Method, Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        """Refuse. Only a wrapper calls this hook, and a method that can run under one overrides it."""
         refuse_wrapper(self)
 
     def aggregate_train(
@@ -171,4 +179,5 @@ def strategy_class(name: str) -> Any:
 
 
 def zero_start(schema: Schema) -> ArrayRecord:
+    """Return a linear model of all zeros, with a coefficient for each column of the design and an intercept."""
     return to_record({"coef": np.zeros((schema.outcome.n_linear_predictors, schema.design.width + 1))})

@@ -10,7 +10,10 @@ from dsml_flower.support.setting_names import spelled
 
 
 class _Spelled(Exception):
-    """An error that names settings. `text` has them as ⟦name⟧, so that whoever shows it can spell them."""
+    """An error that names settings. `text` has them as ⟦name⟧, so that whoever shows it can spell them.
+
+    To *spell* ⟦min_sites⟧ is to write it as its reader would type it: as a flag, a key of study.toml or a keyword.
+    """
 
     def __init__(self, text: object = "", *others: object) -> None:
         self.text = str(text)

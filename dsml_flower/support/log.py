@@ -28,7 +28,7 @@ def silenced() -> Iterator[None]:
 
 
 def _spell(record: logging.LogRecord) -> bool:
-    """Spell the settings that a record names, and return whether it is to be logged."""
+    """Write each ⟦setting⟧ in a record as its reader would type it. Return whether the record is to be logged."""
     message = spelled(record.getMessage())
     record.msg = "%s"
     record.args = (message,)

@@ -1,4 +1,7 @@
-"""A setting inside a sentence, written ⟦name⟧ or ⟦name=value⟧, and spelled for its reader only when it is shown."""
+"""A setting inside a sentence, written ⟦name⟧ or ⟦name=value⟧, and spelled for its reader only when it is shown.
+
+For example, ⟦min_sites=3⟧ becomes `--min-sites 3` in a command, `min-sites = 3` in TOML and `min_sites=3` in Python.
+"""
 
 import json
 import re
@@ -9,7 +12,8 @@ from contextvars import ContextVar
 from typing import Literal
 
 Style = Literal["flag", "toml", "keyword"]
-STRATEGY_CLASSES: dict[str, str] = {}  # in Python a strategy is no keyword
+# Each strategy's class by its name, since in Python ⟦strategy=dsvm⟧ is `DSVM()`. The methods' catalogue fills it in.
+STRATEGY_CLASSES: dict[str, str] = {}
 
 _style = ContextVar[Style]("style", default="keyword")
 # One setting, or several values of one setting in a row, such as ⟦drop=age⟧ ⟦drop=sex⟧.
@@ -82,7 +86,7 @@ def _as_keyword(name: str, values: list[str]) -> str:
         return f"{STRATEGY_CLASSES.get(values[0], values[0])}()"
     if _is_boolean(values):
         return f"{name}={values[0]}"
-    if name == "reference":
+    if name == "reference":  # In Python it is a dict, and elsewhere a list of COLUMN=LEVEL.
         level_by_column = dict(value.split("=", 1) for value in values)
         return f"{name}={json.dumps(level_by_column, ensure_ascii=False)}"
     return f"{name}={_literal(values)}"

@@ -13,7 +13,7 @@ from dsml_flower.support.files import write_atomically
 # Each of these files holds a private key and its certificate.
 AUTHORITY = "authority.pem"
 SERVER = "server.pem"
-AUTHORITY_DAYS = 7305
+AUTHORITY_DAYS = 7305  # Twenty years.
 SERVER_DAYS = 365
 WARNING_DAYS = 30
 _BACKDATED_DAYS = 2  # A site whose clock is hours wrong is then told so, and not that the certificate is wrong.

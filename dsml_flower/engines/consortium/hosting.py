@@ -1,4 +1,8 @@
-"""Holding the consortium's port. Studies reach the hub by a socket in the folder, which only its owner can open."""
+"""Holding the consortium's port. Studies reach the hub by a socket in the folder, which only its owner can open.
+
+The *hub* is the web app that relays requests to the sites. The *host* is the one process that runs it: `consortium
+serve`, or else a study. The *register* is the coordinator's folder.
+"""
 
 import asyncio
 import json
@@ -72,7 +76,7 @@ class _LimitedConnection(H11Protocol):
         self.hub.hang_up[self.client] = transport.abort
         self.began = time.monotonic()
         self._timer = self.loop.call_later(STRANGER_SECONDS, self._require_signature)
-        self._close_surplus(None, MAX_STRANGERS)
+        self._close_surplus(site=None, limit=MAX_STRANGERS)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
@@ -184,7 +188,7 @@ class Host:
         """Pass a study's requests to the hub, and the replies back. The requests last as long as the connection."""
 
         def answer(id: str, reply: bytes | str) -> None:
-            if isinstance(reply, str):  # the cause of a failure
+            if isinstance(reply, str):  # Text in place of a reply is the cause of a failure.
                 writer.writelines([frame_head([id, reply], b"")])
             else:
                 writer.writelines([frame_head([id, None], reply), reply])

@@ -1,6 +1,10 @@
 """The four routes that sites call, and the requests that wait for them.
 
 A request stays until it is answered. So a site that was killed, or whose upload broke off, just gets it again.
+
+The *hub* relays between the studies, which post requests, and the sites, which *pull* each and *push* their reply.
+A *presence* is what a site says of itself every few seconds: its tables, its limits and its decisions.
+The *register* is the coordinator's folder. A site's *outbox* in it holds proposals that outlast their study's process.
 """
 
 import asyncio
@@ -39,6 +43,7 @@ from dsml_flower.support.text import quoted
 MAX_DELIVERIES = 5
 MAX_FAILED_JOINS = 10  # from one address, in a minute
 _REMINDER_SECONDS = 600  # between two lines about a folder that cannot be used
+# The HTTP status of each refusal. Any other has 403.
 _STATUS: dict[Refusal, int] = {
     "size": 413,
     "attempts": 429,
@@ -198,7 +203,7 @@ class Hub:
 
     async def _pull(self, site: str, exchange: Exchange, is_member: Callable[[], bool]) -> _Answer:
         """Hold the call open until there is a request for the site. A site's newer call ends its older one."""
-        self._wake[site].set()
+        self._wake[site].set()  # The older call wakes, and finds below that its event has been replaced.
         wake = asyncio.Event()
         self._wake[site] = wake
         if not (self.waiting[site] or self._outbox_ids(site)):

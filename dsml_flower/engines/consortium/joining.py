@@ -1,4 +1,8 @@
-"""`site join`: from an invitation and a file to a folder that can serve."""
+"""`site join`: from an invitation and a file to a folder that can serve.
+
+A site has two keys: one signs its calls and is kept in its membership, and one masks its sums and is kept in `out`.
+`NoContact.why` is the coordinator's refusal, and is empty if the coordinator was not reached at all.
+"""
 
 import logging
 import secrets

@@ -1,4 +1,8 @@
-"""A study's line to the sites, through whichever process holds the port. If none does, this one will."""
+"""A study's line to the sites, through whichever process holds the port. If none does, this one will.
+
+That process is the *host*, and runs the *hub*, which relays requests to the sites. The line is a Unix socket to it.
+A *parcel* is one request as bytes, and the *register* is the coordinator's folder.
+"""
 
 import json
 import select
@@ -28,6 +32,7 @@ class Line:
     """
 
     def __init__(self, register: Register, run: int, wait: float) -> None:
+        """`run` is the study's ID, and `wait` the seconds that a site has to come back after going offline."""
         self.register = register
         self.run = run
         self.wait = wait
@@ -44,6 +49,7 @@ class Line:
             self._host.stop()
 
     def send(self, parcel: Parcel) -> None:
+        """Send a request. If the line breaks, the request stays open and goes out with the next connection."""
         line = self._connected()  # It comes first, since connecting sends every open request.
         self._open[parcel.id] = parcel
         try:

@@ -1,4 +1,9 @@
-"""The coordinator's side of a request: the ID that every site knows it by, and taking it back."""
+"""The coordinator's side of a request: the ID that every site knows it by, and taking it back.
+
+A *request* asks the sites' operators to approve a study, and a *void* one can no longer be approved or used.
+A study is *near* an earlier one if their patients differ by so few that subtracting the results could reveal those.
+Its *nearness* is the text with which the sites refused it for that reason.
+"""
 
 import secrets
 import time

@@ -1,47 +1,36 @@
-"""Choosing a study's sites, and waiting until each has said yes."""
+"""Proposing a study to its sites, and waiting until each has said yes.
+
+A *presence* is what a site says of itself every few seconds: its tables, its limits and its decisions.
+Its *revision* changes when the operator decides or edits site.toml, so a site that said "pending" is then asked again.
+A study is *near* an earlier one if their patients differ by so few that subtracting the results could reveal those.
+The `line` carries messages to the sites, and the `place` is the study's entry in the queue, which shows its progress.
+"""
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
-from datetime import UTC, datetime
 from enum import Enum
 from typing import NamedTuple
 
 from dsml_flower.engines.consortium import protocol
+from dsml_flower.engines.consortium.drafting import Drafter
 from dsml_flower.engines.consortium.line import Line
 from dsml_flower.engines.consortium.open_requests import OpenRequests
 from dsml_flower.engines.consortium.protocol import Presence
-from dsml_flower.engines.consortium.register import Invited
 from dsml_flower.engines.consortium.relay import opened, parcel_of
 from dsml_flower.engines.consortium.tickets import Place
 from dsml_flower.engines.grid.nodes import cause_of
 from dsml_flower.protocol import wire
-from dsml_flower.protocol.messages import QUERY, Fellow, Proposal
+from dsml_flower.protocol.messages import QUERY, Proposal
 from dsml_flower.protocol.roster import SitesFailed, unusable
 from dsml_flower.protocol.study_messages import Propose, Standing
-from dsml_flower.site.approvals.reply_names import name_of
-from dsml_flower.site.site_file import DEFAULT_TABLE
 from dsml_flower.study.analysis import Analysis
 from dsml_flower.study.course import first_header
-from dsml_flower.support.errors import InputError, RunError
+from dsml_flower.support.errors import RunError
 from dsml_flower.support.log import log, log_reported
 from dsml_flower.support.notices import Notice
-from dsml_flower.support.text import counted, listed, nearest, printable, quoted, sites_named
+from dsml_flower.support.text import printable, quoted, sites_named
 
-# These settings are no concern of the sites, so a proposal leaves them out.
-_COORDINATOR_SETTINGS = (
-    "out",
-    "consortium",
-    "wait",
-    "timeout",
-    "strict",
-    "jobs",
-    "min_sites",
-    "expected_sites",
-    "model",
-    "columns",
-)
-_GATHER_FAILURES_SECONDS = 1
+_GATHER_FAILURES_SECONDS = 1  # A first failure waits so long for the sites that have not yet answered.
 _MAX_REASON_CHARACTERS = 1000
 
 
@@ -74,15 +63,13 @@ class Proposer:
 
     def __init__(self, analysis: Analysis, line: Line, place: Place, nearness: str = "") -> None:
         """`nearness` is the sites' refusal of a run of this study, for coming near an earlier one."""
-        self.analysis = analysis
         self.study = analysis.study
         self.line = line
         self.place = place
         self.register = line.register
         self._asked: dict[str, _Asked] = {}
-        self._answers: dict[str, Standing | str] = {}  # by site, to its latest asking
-        self._absent: dict[str, str] = {}
-        self._notes: list[Notice] = []
+        self._answers: dict[str, Standing | str] = {}  # By site: how the request stands, or why that is unknown.
+        self._drafter = Drafter(analysis, self.register, place.ticket)
         self._requests = OpenRequests(self.register)
         self._proposed: Proposal | None = None
         self._id = ""  # of the request for what was last proposed
@@ -97,12 +84,12 @@ class Proposer:
         self.line.receive(0)  # This opens the port, if no process holds it.
         began = time.monotonic()
         while True:
-            names, presences = self._sites()
+            names, presences = self._drafter.sites()
             proposal = self._current_proposal(names, presences)
             waits = self._pursue_all(names, proposal, presences)
             if proposal and not waits:
                 self._requests.close(self._id)
-                return Approved(proposal, self._absent, self._notes)
+                return Approved(proposal, self._drafter.absent, self._drafter.notes)
 
             some_unheard = any(name not in self._answers for name in waits)
             allowed_seconds = self.study.wait
@@ -124,7 +111,7 @@ class Proposer:
         """Return the proposal for these sites, and keep a request open for it. Return None until all have joined."""
         proposal = None
         if all(name in presences for name in names):
-            proposal = self._proposal(names, presences)
+            proposal = self._drafter.proposal(names, presences)
             if proposal != self._proposed:
                 self._open_request(proposal)
         if self._requests.is_withdrawn(self._id):
@@ -138,7 +125,7 @@ class Proposer:
             raise self._error(causes)
         for name, cause in causes.items():
             log_reported(f"Going on without site {quoted(name)}: {cause}")
-        self._absent |= causes
+        self._drafter.absent |= causes
 
     def _progress_line(self, waits: Mapping[str, _Wait], proposal: Proposal | None) -> str:
         sites_by_wait: dict[_Wait, list[str]] = {}
@@ -150,6 +137,7 @@ class Proposer:
         return text[0].upper() + text[1:]
 
     def _open_request(self, proposal: Proposal) -> None:
+        """Find or make the proposal's request. One from an earlier command keeps its ID and its nearness."""
         request = self._requests.request_for(first_header(self.study, proposal), self._nearness)
         self._proposed = proposal
         self._id = request.id
@@ -169,111 +157,13 @@ class Proposer:
         )
 
     def _error(self, causes: dict[str, str]) -> RunError:
+        """Return the error that ends the wait. It says so if the study was near an earlier one."""
         failure = SitesFailed(causes)
         if not self._nearness:
             return failure
         if self._has_told_nearness:
             return RunError(f"The study comes near an earlier one, as the warning says.\n{failure.text}")
         return RunError(f"{self._why_asked_again()}\n{failure.text}")
-
-    def _sites(self) -> tuple[list[str], dict[str, Presence]]:
-        """Return the names of the study's sites, and the latest presence of each that has called."""
-        members = self.register.members()
-        invited = {name: invitation for name, invitation in self.register.invited().items() if name not in members}
-        presences = {name: seen.presence for name, seen in self.register.seen_of(members).items()}
-        known = sorted([*members, *invited])
-        expected = self.study.expected()
-        if isinstance(expected, tuple):
-            for name in expected:
-                if name not in known:
-                    raise InputError(f"The consortium has no site {quoted(name)}.{nearest(name, known)}")
-            names = sorted(expected)
-            self._notes = []
-        else:
-            names = self._eligible_sites(known, invited, presences)
-            if expected not in (None, len(names)):
-                raise InputError(f"The study would have {sites_named(names)}. Name its sites in ⟦expected_sites⟧.")
-        if (self.study.min_sites or 0) > len(names):
-            raise InputError(f"⟦min_sites⟧ is {self.study.min_sites}, but the study has {counted(len(names), 'site')}.")
-        names = [name for name in names if name not in self._absent]
-        return names, {name: presences[name] for name in names if name in presences}
-
-    def _eligible_sites(
-        self, known: list[str], invited: Mapping[str, Invited], presences: Mapping[str, Presence]
-    ) -> list[str]:
-        """Return the sites to ask when the study names none, and note why each other one is left out."""
-        table = self._table(presences)
-        now = datetime.now(UTC)
-        left_out = {}
-        for name, invitation in invited.items():
-            if invitation.expires < now:
-                left_out[name] = "its invitation expired unused"
-        for name, presence in presences.items():
-            if table not in presence.tables:
-                left_out[name] = f"it has no table {quoted(table)}"
-        self._notes = [
-            Notice.about([name], f"Site {quoted(name)} was not asked: {cause}.")
-            for name, cause in sorted(left_out.items())
-        ]
-        names = [name for name in known if name not in left_out]
-        if not names:
-            problem = f"No site has the table {quoted(table)}" if presences else "The consortium has no site yet"
-            raise InputError(f"{problem}. See: dsml-flower consortium status {self.register.folder}")
-        return names
-
-    def _table(self, presences: Mapping[str, Presence]) -> str:
-        """Return the name of the study's table: the one that it names, the only one, or the default."""
-        tables = sorted({table for presence in presences.values() for table in presence.tables})
-        if self.study.table is None and len(tables) > 1 and DEFAULT_TABLE not in tables:
-            raise InputError(f"The sites have the tables {listed(tables)}. Choose one with ⟦table⟧.")
-        return self.study.table or (tables[0] if len(tables) == 1 else DEFAULT_TABLE)
-
-    def _proposal(self, names: list[str], presences: Mapping[str, Presence]) -> Proposal:
-        """Return what the operators of these sites are asked to approve."""
-        study = self.study
-        table = self._table(presences)
-        members = self.register.members()
-        self._require_feasible(names, presences, table)
-        masked = study.masked or any(presence.min_sites_in_total > 1 for presence in presences.values())
-        replies = tuple(map(name_of, self.analysis.replies(masked)))
-        settings = replace(study.without(*_COORDINATOR_SETTINGS), masked=masked, table=table).to_settings()
-        settings |= self.analysis.stated_settings()
-        return Proposal(
-            purpose=self.place.ticket.purpose,
-            asker=self.place.ticket.asker,
-            table=table,
-            fellows=tuple(Fellow(name, members[name].fingerprint) for name in names),
-            masked=masked,
-            replies=replies,
-            settings=settings,
-        )
-
-    def _require_feasible(self, names: list[str], presences: Mapping[str, Presence], table: str) -> None:
-        """Refuse what no approval could mend, before any operator is troubled."""
-        without_table = [name for name in names if table not in presences[name].tables]
-        if without_table:
-            raise InputError(f"There is no table {quoted(table)} at {sites_named(without_table)}. Check ⟦table⟧.")
-        need_more_sites = [name for name in names if presences[name].min_sites_in_total > len(names)]
-        if need_more_sites:
-            n_needed = presences[need_more_sites[0]].min_sites_in_total
-            raise RunError(
-                f"The policy of {sites_named(need_more_sites)} (min-sites-in-total) lets a sum leave only masked among "
-                f"{n_needed} sites, and the study has {len(names)}. Add sites, or ask the operators."
-            )
-        refuse_rows = [name for name in names if not presences[name].allow_rows]
-        needs = self.analysis.needs()
-        if not needs.replies:
-            raise InputError(
-                f"{self.study.strategy_name} does not say which replies it asks for, so no site could approve it. "
-                "List them in its needs()."
-            )
-        if "rows" in needs.kinds and refuse_rows:
-            raise RunError(
-                f"{self.study.strategy_name} sends training rows, which the policy of {sites_named(refuse_rows)} "
-                "refuses (allow-rows = false). Use ⟦strategy=newton⟧, ⟦strategy=landmark-svm⟧, or ⟦row_free=True⟧ "
-                "with dsvm or ensemble-svm."
-            )
-        self.study.check_recode_sites([*names, *self._absent])
 
     def _pursue_all(
         self, names: list[str], proposal: Proposal | None, presences: Mapping[str, Presence]

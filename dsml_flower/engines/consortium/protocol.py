@@ -1,4 +1,8 @@
-"""What a site and its coordinator say to each other. Each call is a POST over TLS, signed with the site's key."""
+"""What a site and its coordinator say to each other. Each call is a POST over TLS, signed with the site's key.
+
+Only the site ever calls, so it needs no open port. It joins once. It then sends its *presence* (what it says of itself)
+at every *beat*, and gets *news* in return. Meanwhile it *pulls* each of a study's messages, and *pushes* its reply.
+"""
 
 import hashlib
 import ipaddress
@@ -18,8 +22,8 @@ from pydantic import Field
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
 
-PROTOCOL = 2
-FLOWER = "1.42"
+PROTOCOL = 2  # The version of these calls.
+FLOWER = "1.42"  # The release of Flower that a consortium needs.
 
 # The routes, and the largest body that a call to each may have.
 JOIN = "/dsml/join"
@@ -39,8 +43,9 @@ OFFLINE_SECONDS = 15.0  # A site that is silent for so long is offline.
 PULL_SECONDS = 20.0  # The coordinator holds a pull open for so long.
 CLOCK_SECONDS = 300  # The two clocks may differ by so much.
 STALL_SECONDS = 30.0  # A site gives up a call in which nothing moves for so long. It must outlast a held pull.
-PIECE_BYTES = 65_536
+PIECE_BYTES = 65_536  # A body is written in pieces of this size.
 
+# Why the coordinator refuses a call. connection.py has the sentences for the site's operator.
 Refusal = Literal[
     "route",
     "size",

@@ -1,6 +1,9 @@
 """The coordinator's folder: who is invited, who has joined with which keys, and when each was last heard.
 
 These files are all the lasting state, and each is read when it is needed, so a command takes effect at once.
+
+For each site it has invited/NAME.json, then sites/NAME.json (its keys) and seen/NAME.json (its latest presence).
+A *presence* is what a site says of itself every few seconds: its tables, its limits and its decisions.
 """
 
 import os

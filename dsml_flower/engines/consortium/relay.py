@@ -35,7 +35,7 @@ class RelayGrid(TripGrid):
         self.names = dict(enumerate(names, _FIRST_NODE))
         self._carry = carry
         self.set_run(run)
-        self.last_errors: set[int] = set()  # their codes, in the last trip that had any
+        self.last_errors: set[int] = set()  # The error codes of the latest trip that had any.
 
     def get_node_ids(self) -> list[int]:
         return list(self.names)

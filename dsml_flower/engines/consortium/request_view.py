@@ -1,4 +1,9 @@
-"""A request as its site's operator sees it, with what a rehearsal on the site's own table finds."""
+"""A request as its site's operator sees it, with what a rehearsal on the site's own table finds.
+
+A *request* asks the operator to approve a study, and its *scope* is what that would allow. Its *fellows* are the sites.
+A *rehearsal* runs the study through the site's gate without sending anything.
+A study is *near* an earlier one if their patients differ by so few that subtracting the results could reveal those.
+"""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -29,6 +34,8 @@ from dsml_flower.support.text import printable, quoted
 
 _WIDTH = 100
 _TITLE_WIDTH = 20
+_PURPOSE_WIDTH = 24  # These two are for the list of requests.
+_STUDY_WIDTH = 42
 
 
 def entry_of(request: Approval, approvals: Approvals, known: Sequence[Approval]) -> dict[str, Any]:
@@ -119,8 +126,14 @@ def _study_of(request: Approval, site_file: Path) -> Study:
 
 
 def _bound_on_a_small_number(patients: int | None, policy: Policy) -> int | None:
-    """Return the N of "fewer than N", or None if the site has enough patients to tell their number."""
-    min_cell = policy.min_group_rows if policy.on_totals else min(policy.min_group_rows, policy.min_rows)
+    """Return the N of "fewer than N", or None if the site has enough patients to tell their number.
+
+    The limits are those of the rule `FewLookLikeNone`, which keeps a few patients from being told apart from none.
+    """
+    if policy.on_totals:  # The site hides in the masked total, and tells only a rough size.
+        min_cell = policy.min_group_rows
+    else:  # No total hides it, so it acts as if it had no patients, but only when it is below both limits.
+        min_cell = min(policy.min_group_rows, policy.min_rows)
     if patients is not None and patients < min_cell and min_cell > 1:
         return min_cell
     return None
@@ -128,13 +141,18 @@ def _bound_on_a_small_number(patients: int | None, policy: Policy) -> int | None
 
 def request_list(entries: Sequence[dict[str, Any]], folder: str) -> Iterator[RenderableType]:
     """Yield a table with a line for each request, for when several are waiting."""
-    rows = [
-        [entry["id"], entry["to_note"], _cut(printable(entry["purpose"]), 24), _cut(entry["study"], 42)]
-        for entry in entries
-    ]
+    rows = []
+    for entry in entries:
+        purpose = _cut(printable(entry["purpose"]), _PURPOSE_WIDTH)
+        rows.append([entry["id"], entry["to_note"], purpose, _cut(entry["study"], _STUDY_WIDTH)])
     yield line(f"\n{len(entries)} requests are waiting for approval", "bold")
-    yield table(Grid(["request", "take note", "purpose", "study"], rows), range(4))
+    yield table_of_text(["request", "take note", "purpose", "study"], rows)
     yield line(f"Read each before you answer it: dsml-flower site status {folder} ID")
+
+
+def table_of_text(header: list[str], rows: list[list[str]]) -> RenderableType:
+    """Return a table in which every column is aligned to the left."""
+    return table(Grid(header, rows), range(len(header)))
 
 
 def _cut(text: str, width: int) -> str:

@@ -1,4 +1,8 @@
-"""A site at work: it calls its coordinator, and gives each request to the gate. It fetches no code."""
+"""A site at work: it calls its coordinator, and gives each request to the gate. It fetches no code.
+
+A *presence* is what a site says of itself every few seconds: its tables, its limits and its decisions.
+Each such call is a *beat*. The answer is the *news*: which runs go on, and which keys and requests were withdrawn.
+"""
 
 import re
 import threading
@@ -61,7 +65,8 @@ def presence_of(folder: Path, site: SiteFile, leaving: bool = False) -> Presence
         for request in approvals.all()
     ]
     decided = [request for request in requests if request.state != "pending"]
-    # The revision is salted, or the coordinator could test guesses at the file.
+    # The revision changes with site.toml and with each decision, which tells a waiting study to ask again.
+    # It is salted, or the coordinator could test guesses at the file.
     revision = SiteKey(secret_in(Path(site.out))).nonce(repr((digest_of(folder / SETTINGS), decided)))
     waiting_ids = {request.id for request in approvals.pending()}
     reported = [request for request in requests if request.state != "pending" or request.id in waiting_ids]
@@ -156,10 +161,10 @@ class SiteLoop:
                 raise ValueError("it has no id")
             self.connection.call(PUSH, reply_to(request, self._answer), id)
         except NoContact as failure:
-            if failure.why == "twice":
+            if failure.why == "twice":  # Another process is serving as this site.
                 site_log.warning("%s", failure)
                 self._stopped.wait(protocol.PULL_SECONDS)
-            elif failure.why != "unasked":
+            elif failure.why != "unasked":  # That one only means that the study no longer waits for the reply.
                 self._in_touch.clear()  # the other thread says why, once, and tries again
         except ValueError as error:
             site_log.error("A request from the coordinator was ignored: %s.", error)
@@ -239,7 +244,7 @@ class SiteLoop:
             if not failure.why and self.connection.is_transferring():
                 return tuple(self._runs)  # The line is full, and not dead.
             trouble = str(failure)
-            removed = failure.why == "key"
+            removed = failure.why == "key"  # The coordinator no longer accepts this site's key.
         except (InputError, OSError) as error:
             trouble = f"This site cannot use its folder. {cause_in_words(error)}."
         except ValueError:

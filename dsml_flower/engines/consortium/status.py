@@ -1,4 +1,8 @@
-"""What `consortium status` and `site status` show."""
+"""What `consortium status` and `site status` show.
+
+A *request* asks a site's operator to approve a study, and a *ticket* is a study's entry in the coordinator's queue.
+A *presence* is what a site says of itself every few seconds: its tables, its limits and its decisions.
+"""
 
 import time
 from collections.abc import Iterator
@@ -13,12 +17,17 @@ from dsml_flower.engines.consortium.connection import Membership
 from dsml_flower.engines.consortium.contact import Contact
 from dsml_flower.engines.consortium.open_requests import OpenRequests
 from dsml_flower.engines.consortium.register import Invited, Member, Register, Seen
-from dsml_flower.engines.consortium.request_view import assessed_entry_of, entry_of, request_list, request_summary
+from dsml_flower.engines.consortium.request_view import (
+    assessed_entry_of,
+    entry_of,
+    request_list,
+    request_summary,
+    table_of_text,
+)
 from dsml_flower.engines.consortium.site_loop import LOCK, settings_of
 from dsml_flower.engines.consortium.tickets import tickets
 from dsml_flower.protocol.masking import SiteKey, key_fingerprint
-from dsml_flower.report.formats import Grid
-from dsml_flower.report.terminal import line, remark, table
+from dsml_flower.report.terminal import line, remark
 from dsml_flower.site.approvals.store import Approvals
 from dsml_flower.site.keys import secret_in
 from dsml_flower.support import locks
@@ -97,7 +106,7 @@ def consortium_summary(status: dict[str, Any]) -> Iterator[RenderableType]:
     yield line(f"Its fingerprint is {status['fingerprint']}. Its certificate ends on {status['certificate_ends']}.\n")
     if status["sites"]:
         rows = [_site_row(site) for site in status["sites"]]
-        yield table(Grid(["site", "state", "version", "fingerprint", "tables"], rows), range(5))
+        yield table_of_text(["site", "state", "version", "fingerprint", "tables"], rows)
     else:
         yield line("No site is invited.")
     yield from _approvals_table(status["sites"])
@@ -121,7 +130,7 @@ def _approvals_table(sites: list[dict[str, Any]]) -> Iterator[RenderableType]:
             rows.append([site["name"], approval["id"], approval["state"], last_day, approval["purpose"]])
     if rows:
         yield line("")
-        yield table(Grid(["site", "request", "state", "last day", "purpose"], rows), range(5))
+        yield table_of_text(["site", "request", "state", "last day", "purpose"], rows)
 
 
 def _open_requests_table(requests: list[dict[str, Any]]) -> Iterator[RenderableType]:
@@ -129,7 +138,7 @@ def _open_requests_table(requests: list[dict[str, Any]]) -> Iterator[RenderableT
     rows = [[request["id"], f"{request['asked']:%F}", request["asker"], request["purpose"]] for request in latest]
     if rows:
         yield line("")
-        yield table(Grid(["open request", "asked on", "by", "purpose"], rows), range(4))
+        yield table_of_text(["open request", "asked on", "by", "purpose"], rows)
 
 
 def _state_in_consortium(site: dict[str, Any]) -> str:
@@ -209,7 +218,7 @@ def _answered(status: dict[str, Any]) -> Iterator[RenderableType]:
     if answered:
         rows = [[entry["id"], _standing(entry), entry["purpose"], entry["history"][-1]["reason"]] for entry in answered]
         yield line("")
-        yield table(Grid(["request", "state", "purpose", "reason"], rows), range(4))
+        yield table_of_text(["request", "state", "purpose", "reason"], rows)
 
 
 def _standing(entry: dict[str, Any]) -> str:

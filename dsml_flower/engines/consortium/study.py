@@ -1,4 +1,8 @@
-"""`fit` at a consortium's sites: propose, wait for a turn, run the study as anywhere else, and share the report."""
+"""`fit` at a consortium's sites: propose, wait for a turn, run the study as anywhere else, and share the report.
+
+A study is *near* an earlier one if their patients differ by so few that subtracting the results could reveal those.
+`nearness` is the text with which the sites refused it for that reason, or empty.
+"""
 
 import secrets
 from contextlib import closing

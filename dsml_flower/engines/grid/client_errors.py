@@ -6,11 +6,17 @@ from typing import NamedTuple
 from dsml_flower.support.text import printable
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# The legacy API's proxy quotes the client's reason.
 _LEGACY = re.compile(r"Message contains an Error \(reason: (.*)\)\. It originated during client-side .*", re.S)
+# Flower writes an exception as <class 'KeyError'>:<'weights'>.
 _TYPED = re.compile(r"<class '([^']+)'>:<'(.*)'>", re.S)
+# Python's line between two tracebacks of a chain.
 _CHAINED = re.compile(r"\n\n(?:The above exception was the direct cause|During handling of the above exception).*\n\n")
+# A traceback's entry: its path, line and function, and the source that is quoted below them.
 _FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?: (?! File ").*\n)*', re.M)
+# A traceback's end, such as KeyError: 'weights'.
 _RAISED = re.compile(r"([\w.<>]+)(?::(.*))?", re.S)
+# A path that is not the user's own code.
 _LIBRARY = re.compile(r"[\\/](?:site-packages|dist-packages|[Ll]ib[\\/]python[\d.]+)[\\/]|^<")
 _MAX_CHARACTERS = 400
 

@@ -1,4 +1,8 @@
-"""The first trip: find the sites, learn their names, and take their summaries."""
+"""The first trip: find the sites, learn their names, and take their summaries.
+
+The *roster* lists the study's nodes. A node has a *provisional* name, its registered one or `node-<id>`, until its
+reply *states* the site's own.
+"""
 
 import time
 from collections import Counter

@@ -31,11 +31,13 @@ class Failure(IntEnum):
 
 
 class SecAggLimits(NamedTuple):
-    sample_num: int
-    clipping_range: float
-    target_range: int
-    mod_range: int
-    max_weight: float
+    """The parameters of a SecAgg+ round, under the names that Flower stores them by."""
+
+    sample_num: int  # The number of sites.
+    clipping_range: float  # A weighted value is clipped at plus or minus this,
+    target_range: int  # and then rounded to one of so many levels.
+    mod_range: int  # The masked sum is taken modulo this.
+    max_weight: float  # A site's weight is its number of examples over this.
 
 
 def empty_run(run_id: int) -> Any:
@@ -150,6 +152,7 @@ def secagg_lacks_shares(content: RecordDict, context: Context) -> bool:
 
 
 def fit_result_records(arrays: list[np.ndarray], examples: int) -> RecordDict:
+    """Return the arrays and the number of examples as a legacy client's reply would hold them."""
     from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
 
     result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters(arrays), examples, {})

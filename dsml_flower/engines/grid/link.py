@@ -1,4 +1,7 @@
-"""A study's trips over a real Grid, and the count of what travelled."""
+"""A study's trips over a real Grid, and the count of what travelled.
+
+The *roster* lists the nodes that are still in the study, with their sites' names.
+"""
 
 from collections import defaultdict
 

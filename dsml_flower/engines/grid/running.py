@@ -20,7 +20,7 @@ from dsml_flower.study.results import Results
 from dsml_flower.study.settings import Study
 from dsml_flower.support.errors import InputError, RunError
 
-_CLOSING_SECONDS = 30
+_CLOSING_SECONDS = 30  # The wait for the sites to hear that a study has stopped.
 
 
 def run_on_grid(
@@ -47,6 +47,7 @@ class StudyLink(Link):
         return self.trips + getattr(self.grid, "extra_trips", 0)  # SecAgg+ makes several trips of one.
 
     def introduce(self, request: Describe, header: Header) -> dict[str, Introduction]:
+        """Make the first trip. Then refuse a recode for a site that the study does not have, if that can be known."""
         introductions = gather(self, request, header, self._expected, self._study.wait, self.began)
         if self._knows_the_sites:  # The engine has then checked the recodes against them.
             return introductions
@@ -57,6 +58,7 @@ class StudyLink(Link):
         return introductions
 
     def notify(self, request: Request, header: Header, but_for: Collection[str]) -> None:
+        """Tell the sites that are still online, but for those named. A failure to reach them is ignored."""
         online = set(self.grid.get_node_ids()) & set(self.roster.names)
         sites = [site for node, site in self.names_seen.items() if node in online and site not in but_for]
         if not sites:

@@ -1,7 +1,12 @@
-"""What `check` finds: how each file is read, where the files disagree, and what a site's policy would allow."""
+"""What `check` finds: how each file is read, where the files disagree, and what a site's policy would allow.
+
+A *rehearsal* runs a study through the sites' gates to see what they allow, and sends nothing.
+The *agreement* is what comes of merging the sites' summaries of their columns, as a study's first trip does.
+The *owner* is the one person who holds all the tables, and so may be shown their cells.
+"""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dsml_flower.analyses.catalogue import analysis_of
@@ -11,12 +16,11 @@ from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.patients import PATIENT_IS_KNOWN, Repeats
 from dsml_flower.disclosure.policy import Policy
 from dsml_flower.engines.local.check_findings import CheckFindings, describe_file
+from dsml_flower.engines.local.check_sources import Source, sources_of
 from dsml_flower.engines.local.local_sites import (
     TEST,
     class_totals,
-    options_for_reading,
     place_of,
-    rehearsed_patients,
     simulated_sites,
     split_sites,
 )
@@ -28,46 +32,24 @@ from dsml_flower.protocol.messages import kinds_sent, learnt_from
 from dsml_flower.report import follow_up_words
 from dsml_flower.site import keys
 from dsml_flower.site.site import Site
-from dsml_flower.site.site_file import heading_of, read_site_file, site_from
+from dsml_flower.site.site_file import heading_of, site_from
 from dsml_flower.study.follow_up import follow_up_in
 from dsml_flower.study.setting_list import names_in
 from dsml_flower.study.settings import DESCRIBE, Study
-from dsml_flower.study.study_file import named_file
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.files import require_writable
 from dsml_flower.support.notices import MATCHED_NO_CELL, TOO_FEW_CLASSES, Notice, for_owner
 from dsml_flower.support.setting_names import settings_marked_in
-from dsml_flower.support.text import listed, quoted
+from dsml_flower.support.text import quoted
 from dsml_flower.tables.agreement.columns import agree
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import summarise
 from dsml_flower.tables.checks.findings import FOR_THE_OPERATOR, site_warnings
 from dsml_flower.tables.formula.specification import specified
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
-from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.reading import inspect_table
 from dsml_flower.tables.rows.chosen_rows import ForASite
 from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.measurements import LabelInDoubt, refuse_doubtful_label
-from dsml_flower.trainers.devices import require_device
-
-_MAX_SITES_LISTED = 30
-
-
-@dataclass(frozen=True)
-class _Source:
-    """A file to check, and how it is to be read. Only one that a site.toml names has the last four fields."""
-
-    name: str
-    path: Path
-    options: ColumnOptions
-    file_format: FileFormat
-    patients: PatientSettings
-    policy: Policy | None = None
-    guard: Guard | None = None
-    out: Path | None = None
-    site_file: Path | None = None
 
 
 class _OtherStudySuits(Exception):
@@ -101,7 +83,7 @@ class _Check:
         self.with_study = with_study
         self.each_strategy = each_strategy
         self.findings = CheckFindings()
-        self.sources = _sources(study, self.findings.problems)
+        self.sources = sources_of(study, self.findings.problems)
         self.given: dict[str, Table] = {}  # The tables that could be read, before any split.
         self.refused_columns: set[str] = set()  # The keys of those that could not be typed, so none is reported twice.
         # A fit needs a label before anything can be said of its classes or its rules. A description needs none.
@@ -109,6 +91,7 @@ class _Check:
         self.has_site_files = any(source.guard for source in self.sources)
         # One operator's file is not the whole study: other sites may hold the class, column or value that it lacks.
         self.others_are_absent = len(study.files) == 1 and study.site_column is None and study.sites is None
+        # The files are a real site's, so a setting may name a site or a value that is not here.
         self.is_deployed = self.has_site_files or (with_study and self.others_are_absent)
 
     def run(self) -> CheckFindings:
@@ -133,7 +116,7 @@ class _Check:
         self._note_where_formats_go()
         return self.findings
 
-    def _read(self, source: _Source) -> None:
+    def _read(self, source: Source) -> None:
         """Read one file, and describe it or say why it cannot be read."""
         place = place_of(source.name, source.path)
         try:
@@ -175,7 +158,7 @@ class _Check:
             self.findings.answers_nothing = True
             file.may_name_the_patient = table.repeating_identifier
 
-    def _reading_at_a_site(self, source: _Source) -> ForASite | None:
+    def _reading_at_a_site(self, source: Source) -> ForASite | None:
         """Return how a site would hide its file's faults. Without a study or a policy, the owner is told them all."""
         if not self.is_specified or not (source.policy or self.study.policy):
             return None
@@ -280,6 +263,7 @@ class _Check:
         return list(by_name.values())
 
     def _note_what_is_learnt(self, policies: list[Policy]) -> None:
+        """Record what the coordinator would learn from this study's replies."""
         if not (self.with_study or self.study.masked) or not self.findings.files:
             return
         masked = self.study.masked or any(policy.min_sites_in_total > 1 for policy in policies)
@@ -302,55 +286,6 @@ class _Check:
 def _as_problem(error: InputError) -> Notice:
     """Return an error as a check shows it, with the cells that it quotes."""
     return error.as_notice().for_owner()
-
-
-def _sources(study: Study, problems: list[Notice]) -> list[_Source]:
-    """Return a source for each of the study's files, and add to `problems` what is wrong with any site.toml."""
-    sources: dict[str, _Source] = {}
-    for name, path in map(named_file, study.files):
-        patients = replace(rehearsed_patients(study, policy_of(study), name), read_only=True)
-        source: _Source | None = _Source(name, path, options_for_reading(study), study.file_format(name), patients)
-        if path.suffix == ".toml":
-            source = _source_in_site_file(path, study, problems)
-        if source is None:
-            continue
-        if source.name in sources:
-            problems.append(
-                Notice(f"Two sites have the name {quoted(source.name)}. Give each its own, as in NAME=FILE.")
-            )
-        else:
-            sources[source.name] = source
-    if all(source.policy is None for source in sources.values()):
-        study.check_format_sites([*sources, TEST])
-    return list(sources.values())
-
-
-def _source_in_site_file(path: Path, study: Study, problems: list[Notice]) -> _Source | None:
-    """Return the study's table in a site.toml, or None if that cannot be read. Add to `problems` what is wrong."""
-    source = None
-    try:
-        site = read_site_file(path)
-        data = site.table_named(study.table)
-        source = _Source(
-            name=site.name,
-            path=Path(data.file),
-            options=data.options_for(options_for_reading(study)),
-            file_format=data.file_format(),
-            patients=site.patient_settings(study.table, read_only=True),
-            policy=site.policy,
-            guard=Guard(data.named_columns(), dropped=data.drop),
-            out=Path(site.out),
-            site_file=path,
-        )
-        expected = study.expected()
-        if isinstance(expected, tuple) and site.name not in expected:
-            names = listed(expected, _MAX_SITES_LISTED)
-            problems.append(Notice(f"{path}: the study expects {names}, not {quoted(site.name)}."))
-        require_writable(Path(site.out))
-        require_device(site.device)
-    except InputError as problem:
-        problems.append(Notice(str(problem)))
-    return source
 
 
 def _words_on_masking(policy: Policy, out: Path) -> str:

@@ -1,4 +1,8 @@
-"""What `check` finds, and how it describes one file."""
+"""What `check` finds, and how it describes one file.
+
+A *rehearsal* runs a study through the sites' gates to see what they allow, and sends nothing.
+A study is *near* an earlier one if their patients differ by so few that subtracting the results could reveal those.
+"""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path

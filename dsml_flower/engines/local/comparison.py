@@ -1,4 +1,8 @@
-"""The methods side by side, at each skew and over several seeds."""
+"""The methods side by side, at each skew and over several seeds.
+
+The *skew* says how unlike the sites are when one table is dealt out to them at random. A *deal* is one such split, and
+a *contest* trains and scores every method on it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

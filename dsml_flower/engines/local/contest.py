@@ -1,4 +1,8 @@
-"""Training and scoring a comparison's entrants, on one split into embedded sites."""
+"""Training and scoring a comparison's entrants, on one split into embedded sites.
+
+An *entrant* is a strategy, which is federated, or a baseline, such as pooled training or a site alone. *Embedded* sites
+are threads of this process. A *departure* is a way in which a policy made a strategy's folds unlike the baselines'.
+"""
 
 import copy
 import time
@@ -95,6 +99,7 @@ class Contest:
             session.run([FitJob(method)])
 
     def _note_departures(self, entrant: Entrant, session: Session) -> None:
+        """Record whether the rule on rare values joined the entrant's folds, or gave them a simpler model."""
         split = session.header.split
         if session.header.joins and not split.inner:
             self.departures.joined.add(entrant.name)
@@ -148,7 +153,8 @@ def _choose_and_fit(entrant: Entrant, session: Session, link: StudyLink) -> list
     """Choose each fold's settings as `fit` does, and then fit the folds one at a time, so that each is timed."""
     # Besides training, a single fit would agree the columns once, and deliver its model in one further trip.
     n_trips, n_bytes, _ = link.totals()
-    overhead = np.array([n_trips + 1, n_bytes * (1 / len(session.agreements)), 0])
+    bytes_for_one_agreement = n_bytes * (1 / len(session.agreements))  # The first trip described every fold.
+    overhead = np.array([n_trips + 1, bytes_for_one_agreement, 0])  # Trips, bytes and disclosed rows.
 
     def choose() -> tuple[Chooser, dict[Held, int]]:
         chooser = entrant.make_chooser(session, entrant.method, entrant.study)

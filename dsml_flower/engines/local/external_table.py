@@ -1,4 +1,8 @@
-"""Reading a test file for a model, and saying what is doubtful in it. `fit` and `compare` both read theirs here."""
+"""Reading a test file for a model, and saying what is doubtful in it. `fit` and `compare` both read theirs here.
+
+A site's *baseline* is its own intercept, in a model that has one for each site. The study's *condition* is its `where`,
+and its *group* is the column that names the patient.
+"""
 
 import os
 from collections.abc import Mapping
@@ -204,6 +208,7 @@ class _ClassesReader(_Reader):
         return read_like(source, schema, self.study.file_format(site), labelled=True, keep=columns)[1]
 
     def _unknown_classes(self, y: np.ndarray) -> list[str]:
+        """Warn of the rows whose class the model lacks, for which `y` is negative."""
         n_unknown = int(np.sum(y < 0))
         if not n_unknown:
             return []

@@ -1,4 +1,7 @@
-"""Taking the rows of an earlier study (⟦cohort⟧), where all tables are at hand."""
+"""Taking the rows of an earlier study (⟦cohort⟧), where all tables are at hand.
+
+To *recall* them is to look them up in a site's record of earlier studies. An *idle* site gave that study no rows.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import partial

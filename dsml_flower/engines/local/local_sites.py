@@ -1,4 +1,7 @@
-"""Reading the simulated sites' tables. One person owns them all, so errors here may quote cells."""
+"""Reading the simulated sites' tables. One person owns them all, so errors here may quote cells.
+
+A table's `origin.kinds_in_file` is filled in only if it was read under a policy, which is how that is told below.
+"""
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping

@@ -1,4 +1,7 @@
-"""The warnings about tables that one person holds, which may therefore quote cells and compare rows."""
+"""The warnings about tables that one person holds, which may therefore quote cells and compare rows.
+
+That person is the *owner*. A *finding* is a doubt about a table that arose as it was read.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,9 @@
-"""The part of `check` that is about the rules: this study's verdict, and each strategy's."""
+"""The part of `check` that is about the rules: this study's verdict, and each strategy's.
+
+A *rehearsal* runs a study through the sites' gates to see what they allow, and sends nothing.
+A site's *memory* is its record of the patients of earlier studies.
+A study is *near* an earlier one if their patients differ by so few that subtracting the results could reveal those.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress

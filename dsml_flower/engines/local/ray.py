@@ -32,6 +32,7 @@ from dsml_flower.support.text import printable, quoted
 
 LOG_MARK = "dsml-log "
 CLUSTER = "DSML_RAY_CLUSTER"
+_CONNECT_SECONDS = 10
 _LAST_LINES = 8
 _ending = threading.RLock()  # so that the main thread cannot end the process with the rows half removed
 
@@ -56,7 +57,7 @@ def require_reachable(address: str) -> None:
     """Refuse an address at which nothing answers. Ray itself would go on trying for many minutes."""
     host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), 10).close()
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
     except (OSError, ValueError, OverflowError):
         raise InputError(
             f"{CLUSTER} takes the HOST:PORT of a running Ray head, and none answers at {quoted(address)}."
@@ -160,9 +161,9 @@ def readable_by_workers(files: Sequence[Path]) -> Callable[[int], bytes]:
 
 
 def simulate_on_ray(
-    run: Callable[[Grid], None], open_site: Callable[[int], Site], sites: int, jobs: int, card: bool
+    run: Callable[[Grid], None], open_site: Callable[[int], Site], n_sites: int, jobs: int, use_gpu: bool
 ) -> None:
-    """Call `run` with the Grid of a Flower simulation that has `sites` nodes. With `card`, the workers get a GPU."""
+    """Call `run` with the Grid of a Flower simulation that has a node for each site."""
     from flwr.simulation import run_simulation  # Older releases import Ray with it.
 
     server = ServerApp()
@@ -172,8 +173,8 @@ def simulate_on_ray(
         run(grid)
 
     app = serve(ClientApp(), lambda context: open_site(int(context.node_config["partition-id"])))
-    backend = _cluster_backend(card) if cluster_address() else _local_backend(min(jobs, sites), card)
-    run_simulation(server, app, sites, backend_config=backend)
+    backend = _cluster_backend(use_gpu) if cluster_address() else _local_backend(min(jobs, n_sites), use_gpu)
+    run_simulation(server, app, n_sites, backend_config=backend)
 
 
 def _local_backend(n_workers: int, use_gpu: bool) -> dict[str, Any]:

@@ -1,4 +1,9 @@
-"""Whether the rules allow a study, found by running it through the real gate. Nothing is logged, kept or sent."""
+"""Whether the rules allow a study, found by running it through the real gate. Nothing is logged, kept or sent.
+
+A policy `on_totals` applies its rules on small numbers to the masked total, and any other to the site's own rows.
+A site's *memory* is its record of the patients of earlier studies.
+A study is *near* an earlier one if their patients differ by so few that subtracting the results could reveal those.
+"""
 
 import secrets
 import shutil
@@ -119,9 +124,10 @@ def _with_copied_memory(site: Site, folder: Path) -> Site:
 
 
 def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = False) -> Verdict:
-    """Rehearse a study at one site, among stand-ins for the other sites, which give it no cover."""
+    """Rehearse a study at one site, among stand-ins for the others, whose rows cannot help it to meet a rule."""
     site = replace(site, out=None, policy=replace(site.policy, mask_with=()))
     gives_own_results = opening(analysis_of(study).needs(), study.masked).results_wanted
+    # Only the total is judged, so stand-ins with rows would make the site seem larger than it is.
     is_empty = site.policy.on_totals and not gives_own_results
     n_sites = max(site.policy.min_sites_in_total, 2)
     stand_ins = [_stand_in(site, number, is_empty) for number in range(1, n_sites)]
@@ -157,7 +163,11 @@ def _stand_in(site: Site, number: int, is_empty: bool) -> Site:
 def _rehearse(
     study: Study, sites: Sequence[Site], patients: Sequence[int], quickly: bool
 ) -> tuple[_Watch, InputError | RunError | None]:
-    """Return what was seen, and the error with which the study would end."""
+    """Return what was seen, and the error with which the study would end.
+
+    A small study runs to its end, since a later reply may yet break a rule. A large one stops early, and so does one
+    with a slow method if the answer is wanted `quickly`.
+    """
     analysis = analysis_of(study.without("strict", "min_sites", "expected_sites", "timeout"))
     is_large = sum(patients) >= MANY_PATIENTS
     if analysis.needs().is_slow:

@@ -1,4 +1,8 @@
-"""A whole study on one machine."""
+"""A whole study on one machine.
+
+The *owner* is the one person who holds all the tables, and so may be shown their cells.
+`given` has the tables as they were read, and `tables` has the sites'. They differ if one file was split into sites.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -155,7 +159,8 @@ def _add_what_no_site_saw(
     was_dealt_at_random = study.sites is not None
     if was_dealt_at_random:
         report.notes[:0] = left_out_notes(origins, "Table")
-    if report.rows_flow and (was_dealt_at_random or (tables is not given and policy is UNRESTRICTED)):
+    was_split_without_policy = tables is not given and policy is UNRESTRICTED
+    if report.rows_flow and (was_dealt_at_random or was_split_without_policy):
         report.rows_flow = with_steps_of(list(origins.values()), report.rows_flow)
 
 

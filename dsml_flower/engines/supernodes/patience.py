@@ -40,8 +40,8 @@ class PatientGrid(TripGrid):
 
     Flower fails a message as soon as its node signs off, even for a restart; the site has `wait` seconds to return.
     A SuperNode that meets a TLS error drops its reply, stays online and tells nobody. So a site that is silent for
-    `quiet` seconds gets an empty message. It takes one message at a time: a slow site answers the request first, and
-    is never asked twice, while an answer to the empty one alone shows that the reply is lost.
+    `quiet` seconds gets a *nudge*, an empty message. It takes one message at a time: a slow site answers the request
+    first, and is never asked twice, while an answer to the nudge alone shows that the reply is lost.
     """
 
     def __init__(self, grid: Grid, wait: float, quiet: float = 60) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
-MAX_STACKED = 10_000
+MAX_STACKED = 10_000  # The most models that `unstack` accepts in one set.
 
 
 def checked(arrays: Arrays, name: str, shape: tuple[int | None, ...], kinds: str = "f") -> np.ndarray:
