@@ -21,7 +21,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from kit.consortium_processes import Processes
-from kit.supernodes import HOSPITALS, Consortium, free_ports, succeeded, wait_until
+from kit.processes import free_ports, wait_until
+from kit.supernodes import HOSPITALS, Consortium, succeeded
 from trip_time import EMPTY_CLIENT, EMPTY_SERVER, trip_times
 
 from dsml_flower.engines.consortium.line import Line

@@ -20,8 +20,8 @@ from flwr.app import ArrayRecord, RecordDict
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from kit.common import patients
 from kit.consortium import Members
+from kit.hospitals import patients
 from kit.slow_line import SlowLine
 
 from dsml_flower.engines.consortium.connection import Membership

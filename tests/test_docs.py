@@ -11,9 +11,12 @@ from pkgutil import iter_modules
 from typing import get_args
 
 import pytest
-from kit.common import command, hospitals, patients, write_sites
+from kit.hospitals import hospitals, patients, write_sites
+from kit.pages import code_blocks
+from kit.paths import ROOT
 from kit.regression import cohort
 from kit.regression import fit as fit_regression
+from kit.running import command
 
 import dsml_flower
 from dsml_flower import clients, disclosure, extending, strategies, trainers
@@ -29,7 +32,6 @@ from dsml_flower.site import handlers
 from dsml_flower.site.audit import Line
 from dsml_flower.site.site_file import DataFile, SiteFile
 
-ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
     ROOT / "CHANGELOG.md",
@@ -44,7 +46,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return code_blocks(page.read_text(), language)
 
 
 COMMANDS = dict(commands.commands) | {

@@ -9,8 +9,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from kit.common import hospitals, write_sites
-from kit.processes import CHECKOUT
+from kit.hospitals import hospitals, write_sites
+from kit.paths import ROOT
 
 UV = shutil.which("uv", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not UV, reason="needs uv, whose cache makes an install quick")]
@@ -27,10 +27,10 @@ def run(*command, cwd, status=0):
 def copy(tmp_path_factory):
     """A repository of the checkout's files as they are now, so that no build writes in the checkout."""
     folder = tmp_path_factory.mktemp("copy")
-    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT).split("\0"):
-        if (CHECKOUT / name).is_file():
+    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, folder / name)
+            shutil.copy(ROOT / name, folder / name)
     author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
     for arguments in (("init", "-q"), ("add", "."), (*author, "commit", "-qm", "Copy")):
         run("git", *arguments, cwd=folder)

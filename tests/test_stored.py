@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command
 from kit.paths import STORED
+from kit.running import command
 from models.test_export import run_onnx
 
 from dsml_flower import load_model

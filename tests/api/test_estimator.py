@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from kit.common import patients
+from kit.hospitals import patients
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA

@@ -1,5 +1,5 @@
 import pytest
-from kit.common import hospitals, write_sites
+from kit.hospitals import hospitals, write_sites
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@ import re
 from pathlib import Path
 
 import pandas as pd
-from kit.common import command, patients
+from kit.hospitals import patients
+from kit.running import command
 
 SITE = 'name = "bern"\nout = "kept"\n[data]\nfile = "bern.csv"\n'
 

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, rare_patients
+from kit.hospitals import rare_patients
+from kit.policies import ON_TOTALS
+from kit.running import command
 from sklearn.datasets import make_circles
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -97,7 +99,7 @@ def test_sites_can_differ_in_size_or_in_a_column(by, tmp_path):
     )
 
 
-@pytest.mark.parametrize("how", [{"policy": Policy(min_sites_in_total=3)}, {"policy": Policy()}, {"masked": True}])
+@pytest.mark.parametrize("how", [{"policy": ON_TOTALS}, {"policy": Policy()}, {"masked": True}])
 def test_neither_a_policy_nor_masking_blurs_the_scores(how):
     x = np.random.default_rng(0).normal(size=300)
     rows = pd.DataFrame({"x": x + np.sign(x), "y": x > 0})

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, patients
+from kit.hospitals import patients
+from kit.running import command
 
 from dsml_flower import InputError, load_model
 

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from kit.common import command
+from kit.running import command
 
 from dsml_flower.cli.out_folder import folder_for
 

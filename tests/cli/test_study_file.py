@@ -3,7 +3,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from kit.common import command
+from kit.running import command
 
 
 def test_the_written_study_repeats_the_run_from_anywhere(files, tmp_path, monkeypatch):

@@ -3,58 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import study_on
 from kit.consortium import Members
+from kit.policies import ON_TOTALS
+from kit.running import study_on
+from kit.series import OLDEST, Series, clinic, refusal
 
-from dsml_flower import describe, simulate
+from dsml_flower import simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
 from dsml_flower.support.errors import RunError
 
-KIT = Policy(min_sites_in_total=3)
-NEAR = "it would single out fewer patients"
-OLDEST = 7  # the row of the one patient aged 97, who alone has HIV and no treatment
 
-
-def clinic(rows=360, seed=0):
-    random = np.random.default_rng(seed)
-    hiv = (random.random(rows) < 0.3).astype(int)
-    frame = pd.DataFrame(
-        {
-            "site": np.resize(["a", "b", "c"], rows),
-            "age": random.uniform(30, 85, rows).round(2),
-            "cd4": random.normal(600, 120, rows).round(1),
-            "bmi": random.normal(27, 4, rows).round(1),
-            "sex": random.choice(["f", "m"], rows),
-            "ward": random.choice(["east", "north", "west"], rows),
-            "hiv": hiv,
-            "art": hiv,
-            "died": (random.random(rows) < 0.35).astype(int),
-        }
-    )
-    frame.loc[OLDEST, ["age", "hiv", "art"]] = 97, 1, 0
-    return frame
-
-
-class Series:
-    """Studies whose sites keep their memories in one folder."""
-
-    def __init__(self, folder, policy=KIT, frame=None):
-        self.folder, self.policy, self.frame = folder, policy, clinic() if frame is None else frame
-
-    def _shared(self, policy):
-        return {"site_column": "site", "audit": self.folder, "policy": policy or self.policy}
-
-    def describe(self, frame=None, policy=None, formula="~ cd4", **settings):
-        frame = self.frame if frame is None else frame
-        return describe(frame, formula=formula, **self._shared(policy), **settings)
-
-    def fit(self, formula, method=None, family="gaussian", **settings):
-        method = method or Regression()
-        return simulate(method, self.frame, formula=formula, family=family, **self._shared(None), **settings)
-
-
-@pytest.fixture(params=[KIT, Policy()], ids=["on the total", "own rules"])
+@pytest.fixture(params=[ON_TOTALS, Policy()], ids=["on the total", "own rules"])
 def either(request, tmp_path):
     return Series(tmp_path, request.param)
 
@@ -62,12 +22,6 @@ def either(request, tmp_path):
 @pytest.fixture
 def series(tmp_path):
     return Series(tmp_path)
-
-
-def refusal(study, *arguments, **settings):
-    with pytest.raises(RunError, match=NEAR) as caught:
-        study(*arguments, **settings)
-    return str(caught.value)
 
 
 def test_one_patient_fewer_is_refused_each_time_and_leaves_no_trace(either):
@@ -179,7 +133,7 @@ def test_visits_count_as_their_patient(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("clear_first", [False, True])
 def test_a_series_may_mix_masked_and_clear_studies(series, clear_first):
-    first, second = (Policy(), KIT) if clear_first else (KIT, Policy())
+    first, second = (Policy(), ON_TOTALS) if clear_first else (ON_TOTALS, Policy())
     series.describe(policy=first)
     series.describe(policy=second, where="age < 60")
     refusal(series.describe, policy=second, where="age >= 60 and age < 97")
@@ -211,7 +165,7 @@ def test_an_ordinary_paper_passes(either):
 def test_a_file_that_is_split_at_random_keeps_each_patient_at_one_site(tmp_path, skew):
     frame = clinic().drop(columns="site")
     frame.loc[20, "bmi"] = np.nan
-    settings = {"sites": 3, "policy": KIT, "audit": tmp_path, "family": "gaussian", **skew}
+    settings = {"sites": 3, "policy": ON_TOTALS, "audit": tmp_path, "family": "gaussian", **skew}
     first = simulate(Regression(), frame, formula="cd4 ~ sex", **settings)
     refusal(simulate, Regression(), frame, formula="cd4 ~ sex", where="age < 97", **settings)
     refusal(simulate, Regression(), frame, formula="age ~ sex + bmi", **settings)
@@ -320,7 +274,7 @@ def test_the_advice_names_no_setting_that_the_study_has(series):
 
 def test_the_memory_costs_no_trip(series):
     forgetful = simulate(
-        Regression(), series.frame, formula="cd4 ~ age", family="gaussian", site_column="site", policy=KIT
+        Regression(), series.frame, formula="cd4 ~ age", family="gaussian", site_column="site", policy=ON_TOTALS
     ).report
     assert "cohort_id" not in forgetful
     assert series.fit("cd4 ~ age").report["trips"] == forgetful["trips"]
@@ -328,7 +282,7 @@ def test_the_memory_costs_no_trip(series):
 
 def test_sites_of_ones_own_app_remember_too(tmp_path):
     sites = {name: frame.drop(columns="site") for name, frame in clinic().groupby("site")}
-    settings = {"policy": KIT, "out": tmp_path, "label": "cd4", "family": "gaussian", "formula": "cd4 ~ sex"}
+    settings = {"policy": ON_TOTALS, "out": tmp_path, "label": "cd4", "family": "gaussian", "formula": "cd4 ~ sex"}
     study_on(sites, Regression(), **settings)
     refusal(study_on, sites, Regression(), where="age < 97", **settings)
 

@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from kit.paths import STORED
+from kit.policies import ON_TOTALS
 
 from dsml_flower import describe
-from dsml_flower.clients import Policy
 from dsml_flower.disclosure.checksums import RowSecrets
 from dsml_flower.site.cohorts.memory import FILE_NAME, Memory
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.tables.patients.settings import Identities
 
 SAMPLES = STORED / "cohorts-1"
-KIT = Policy(min_sites_in_total=3)
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def folder(tmp_path):
 
 
 def described(folder, **settings):
-    return describe(folder / "rows.csv", site_column="site", policy=KIT, audit=folder, **settings)
+    return describe(folder / "rows.csv", site_column="site", policy=ON_TOTALS, audit=folder, **settings)
 
 
 def count_of(path, table):
@@ -65,7 +64,7 @@ def test_the_overlaps_of_a_repeated_set_are_those_of_its_bits(folder):
 
 def test_a_new_memory_is_private_and_holds_no_cell(tmp_path):
     frame = pd.read_csv(SAMPLES / "rows.csv").assign(sex=lambda frame: frame["sex"].map({"f": "female", "m": "other"}))
-    describe(frame, site_column="site", by="sex", policy=KIT, audit=tmp_path)
+    describe(frame, site_column="site", by="sex", policy=ON_TOTALS, audit=tmp_path)
     path = tmp_path / "a" / FILE_NAME
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     cells = [b"female", *(value.tobytes() for value in frame["age"].to_numpy()[:, None] if value % 1)]

@@ -6,8 +6,9 @@ from threading import Lock
 
 import numpy as np
 import pytest
-from disclosure.test_cohorts import KIT, OLDEST, Series, clinic, refusal
-from kit.common import study_on
+from kit.policies import ON_TOTALS
+from kit.running import study_on
+from kit.series import OLDEST, Series, clinic, refusal
 
 from dsml_flower import simulate
 from dsml_flower.strategies import Regression
@@ -89,7 +90,7 @@ def test_levels_for_which_no_sum_was_sent_can_be_declared_and_merged(series, for
 def test_a_study_that_broke_off_behind_a_verdict_without_objection_stays_whole(tmp_path):
     """Its first sums could be read."""
     sites = {name: frame.drop(columns="site") for name, frame in clinic().groupby("site")}
-    settings = {"policy": KIT, "out": tmp_path, "label": "cd4", "family": "gaussian"}
+    settings = {"policy": ON_TOTALS, "out": tmp_path, "label": "cd4", "family": "gaussian"}
 
     def lost_after_the_verdict(message, context, call_next):
         if message.metadata.group_id == "4":
@@ -107,7 +108,7 @@ def test_a_study_that_broke_off_behind_a_verdict_without_objection_stays_whole(t
 @pytest.mark.parametrize(("trip", "error"), [("2", "another study meanwhile"), ("4", "took this one for stopped")])
 def test_a_study_does_not_go_on_past_another_that_came_between(tmp_path, trip, error):
     sites = {name: frame.drop(columns="site") for name, frame in clinic().groupby("site")}
-    settings = {"policy": KIT, "out": tmp_path, "label": "cd4", "family": "gaussian"}
+    settings = {"policy": ON_TOTALS, "out": tmp_path, "label": "cd4", "family": "gaussian"}
     lock, between = Lock(), cache(lambda: study_on(sites, Regression(), formula="cd4 ~ age + art", **settings))
 
     def interrupted(message, context, call_next):

@@ -9,6 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 from kit.consortium import Members
 from kit.masking import numbers_in, recorded
+from kit.policies import MASKED_ON_TOTALS, ON_TOTALS
 
 from dsml_flower import InputError, RunError, describe, evaluate, simulate
 from dsml_flower.clients import Policy
@@ -24,9 +25,12 @@ from dsml_flower.tables.agreement.summary import names_only, summarise
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
 
-KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 OWN_RULES = {"policy": Policy()}
-WITH_POLICY = {"rules for the total": KIT, "own rules": OWN_RULES, "own rules, masked": OWN_RULES | {"masked": True}}
+WITH_POLICY = {
+    "rules for the total": MASKED_ON_TOTALS,
+    "own rules": OWN_RULES,
+    "own rules, masked": OWN_RULES | {"masked": True},
+}
 WAYS = WITH_POLICY | {"no policy": {}, "no policy, masked": {"masked": True}}
 ROWS = {"a": 130, "b": 110, "c": 90, "d": 70}
 
@@ -179,7 +183,7 @@ def test_no_site_tells_its_exact_rows_before_the_census(tmp_path):
 
 
 def test_only_the_smallest_sites_are_withheld_with_a_small_one():
-    policy = KIT["policy"]
+    policy = ON_TOTALS
     roster = {f"site {rows}": FEW_LOOK_LIKE_NONE.bounds(rows, policy) for rows in (3, 12, 25, 45, 300, 900)}
     assert roster["site 3"] == Bounds(0, 4) and roster["site 45"] == Bounds(40, 79)
     assert FEW_LOOK_LIKE_NONE.sites_that_may_tell(roster, 1, policy) == ["site 300", "site 900"]
@@ -258,7 +262,7 @@ def test_a_fault_of_the_file_does_not_tell_whether_its_patient_was_chosen(column
     sites = clinics()
     sites["a"][column] = sites["a"][column].astype(object)
     sites["a"].loc[0, column] = cell
-    study = {"formula": "died ~ cd4", "family": "cox", "time": "days", **KIT}
+    study = {"formula": "died ~ cd4", "family": "cox", "time": "days", **MASKED_ON_TOTALS}
     assert failure(simulate, sites, where="hiv == 1", **study) == failure(simulate, sites, where="hiv == 0", **study)
     way_out = {"cd4": "cd4 != '<50'", "days": "days >= 0"}[column]
     assert simulate(sites, where=way_out, **study).report["rows_flow"]["analysed"] == 399
@@ -267,7 +271,9 @@ def test_a_fault_of_the_file_does_not_tell_whether_its_patient_was_chosen(column
 def test_a_finding_does_not_tell_whether_its_patient_was_chosen():
     sites = clinics()
     sites["a"].loc[0, "cd4"] = 99_999
-    with_them, without = (describe(sites, formula="~ cd4", where=f"hiv == {hiv}", **KIT).report for hiv in (1, 0))
+    with_them, without = (
+        describe(sites, formula="~ cd4", where=f"hiv == {hiv}", **MASKED_ON_TOTALS).report for hiv in (1, 0)
+    )
     assert with_them["warnings"] == without["warnings"] != []
 
 
@@ -276,7 +282,9 @@ def test_a_setting_does_not_tell_whether_one_patient_has_a_value(setting):
     name, entry = setting.split(":", 1)
 
     def warnings(age):
-        return describe(clinics(), formula="~ age", **{name: [entry.format(age)]}, **KIT).report["warnings"]
+        return describe(clinics(), formula="~ age", **{name: [entry.format(age)]}, **MASKED_ON_TOTALS).report[
+            "warnings"
+        ]
 
     assert [warning.replace("97", "98") for warning in warnings(97)] == warnings(98)
     assert "matched no cell, or fewer than 5" in warnings(98)[0]
@@ -287,7 +295,7 @@ def test_a_recode_that_would_spoil_a_cell_is_refused_whether_or_not_it_matches(r
     sites = clinics()
     sites["a"].loc[0, "days"] = 97_000
     present = 97 if recode.startswith("age") else 97_000
-    study = {"formula": "died ~ age", "family": "cox", "time": "days", **KIT}
+    study = {"formula": "died ~ age", "family": "cox", "time": "days", **MASKED_ON_TOTALS}
     matches, does_not = (failure(simulate, sites, recode=[recode.format(old)], **study) for old in (present, 98_000))
     assert matches[1].replace(str(present), "98000") == does_not[1]
 
@@ -296,7 +304,7 @@ def test_a_study_cannot_have_the_line_of_a_value_named():
     sites = clinics()
     sites["a"].loc[17, "ward"] = "hospice"
     with pytest.raises(InputError, match="row 18") as caught:
-        linear(sites, "cd4 ~ ward", recode=["ward:east=0,west=1"], **KIT)
+        linear(sites, "cd4 ~ ward", recode=["ward:east=0,west=1"], **MASKED_ON_TOTALS)
     assert "18" not in caught.value.public
 
 
@@ -312,7 +320,7 @@ def test_rows_of_a_class_that_no_site_names_are_in_the_flow():
     sites = clinics()
     for frame in sites.values():
         frame["state"] = np.where(np.arange(len(frame)) < 2, "rare", frame["ward"])
-    run = simulate(OneShotSGD(), sites, label="state", drop=["ward"], **KIT)
+    run = simulate(OneShotSGD(), sites, label="state", drop=["ward"], **MASKED_ON_TOTALS)
     assert (run.report["rows_flow"]["unnamed_class"], run.report["rows_flow"]["analysed"]) == (8, 392)
     assert sum(site["rows"] for site in run.report["sites"]) == 392
     clear = simulate(OneShotSGD(), sites, label="state", drop=["ward"], **OWN_RULES)
@@ -324,14 +332,14 @@ def test_a_category_that_one_chosen_patient_has_is_not_placed_at_a_site():
     sites["a"].loc[0, "ward"] = "hospice"
 
     def ward_at_a(hiv):
-        options, policy = ColumnOptions(label="died", where=f"hiv == {hiv}"), KIT["policy"]
+        options, policy = ColumnOptions(label="died", where=f"hiv == {hiv}"), ON_TOTALS
         table = read_table(sites["a"], options, for_a_site=FAULTS_OF_THE_FILE.reading(policy))
         named = names_only(withheld_summary(summarise(table, options), policy.min_group_rows))
         told = NO_FEW_GAPS.for_the_total(named, table, options, policy)
         return next((column.withheld, list(column.levels)) for column in told.columns if column.name == "ward")
 
     assert ward_at_a(0) == ward_at_a(1) == (True, ["east", "west"])
-    assert not any("Site 'a'" in note for note in describe(sites, formula="~ ward", **KIT).report["notes"])
+    assert not any("Site 'a'" in note for note in describe(sites, formula="~ ward", **MASKED_ON_TOTALS).report["notes"])
 
 
 def test_a_hessian_is_too_wide_for_a_few_patients_with_many_rows():
@@ -361,20 +369,20 @@ def test_in_a_consortium_a_site_without_a_row_takes_part_and_one_patient_looks_l
 def test_a_site_with_one_common_code_of_its_own_still_stops_a_condition():
     sites = clinics()
     sites["d"]["hiv"] = np.where(np.arange(ROWS["d"]) < 3, 1, 2)
-    assert "may choose other rows" in failure(linear, sites, "cd4 ~ age", where="hiv == 1", **KIT)[1]
+    assert "may choose other rows" in failure(linear, sites, "cd4 ~ age", where="hiv == 1", **MASKED_ON_TOTALS)[1]
 
 
 def test_a_regression_does_not_go_on_without_the_rows_of_an_unnamed_class():
     sites = clinics()
     for frame in sites.values():
         frame.loc[:1, "ward"] = "rare"
-    assert "levels" in failure(simulate, sites, formula="ward ~ age", **KIT)[1]
+    assert "levels" in failure(simulate, sites, formula="ward ~ age", **MASKED_ON_TOTALS)[1]
     assert "'ward'" in failure(simulate, sites, formula="ward ~ age", **OWN_RULES)[1]
 
 
 @pytest.mark.parametrize("strategy", [OneShotSGD(), LandmarkSVM(rounds=1, landmarks=20)], ids=["sgd", "landmarks"])
 def test_a_site_whose_only_patient_is_held_back_does_not_stop_a_validation(strategy):
-    run = simulate(strategy, clinics(1), label="died", where="trial == 1", cv=2, **KIT)
+    run = simulate(strategy, clinics(1), label="died", where="trial == 1", cv=2, **MASKED_ON_TOTALS)
     assert run.report["validation"]["overall"]["rows"] == 331
 
 
@@ -383,7 +391,7 @@ def test_an_ensemble_goes_without_a_site_that_has_no_patient_or_a_few(chosen):
     sites = clinics(chosen)
     others = {name: frame for name, frame in sites.items() if name != "d"}
     models = [
-        simulate(EnsembleSVM(row_free=True), data, label="hiv", where="trial == 1", **KIT).model
+        simulate(EnsembleSVM(row_free=True), data, label="hiv", where="trial == 1", **MASKED_ON_TOTALS).model
         for data in (sites, others)
     ]
     np.testing.assert_allclose(models[0].decision_function(sites["a"]), models[1].decision_function(sites["a"]))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from kit.paths import KIT_POLICY
+from kit.policies import MASKED_ON_TOTALS
 
 from dsml_flower import RunError, simulate
 from dsml_flower.cli import main
@@ -18,7 +19,6 @@ from dsml_flower.strategies import OneShotSGD, Regression
 from dsml_flower.study.rare_lines import Thin
 from dsml_flower.tables.rows.splitting import Split
 
-KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 OWN = {"policy": Policy()}
 ROWS = 150  # at each of three sites
 SIMPLER = "of a simpler model than the reported one"
@@ -78,8 +78,8 @@ def test_each_joining_is_made_of_the_one_before_and_leaves_a_holdout_alone(split
 @pytest.mark.parametrize(
     ("icu", "rules", "folds"),
     [
-        ((3, 3, 3, 3, 5), KIT, [(0, 1), (2, 3), (4,)]),
-        ((3, 3, 3, 3, 0), KIT, [(0, 1), (2, 3, 4)]),
+        ((3, 3, 3, 3, 5), MASKED_ON_TOTALS, [(0, 1), (2, 3), (4,)]),
+        ((3, 3, 3, 3, 0), MASKED_ON_TOTALS, [(0, 1), (2, 3, 4)]),
         ((3, 3, 5, 5, 5), OWN, [(0, 1), (2,), (3,), (4,)]),
     ],
     ids=["three folds", "two folds", "own rules"],
@@ -95,7 +95,7 @@ def test_the_reported_model_is_scored_in_as_many_folds_as_its_patients_allow(icu
 
 def test_settings_are_chosen_within_the_joined_folds(trained_on):
     icu = (3, 3, 3, 3, 5)
-    run = fit(cohort(icu), Regression(C=[10, 1000]), **KIT)
+    run = fit(cohort(icu), Regression(C=[10, 1000]), **MASKED_ON_TOTALS)
     assert "by nested 3-fold cross-validation." in str(run) and run.report["validation"]["overall"]["rmse"] < 6
     assert len(trained_on) == 7
     assert all(sum(icu[part] for part in first ^ second) >= 5 for first, second in combinations(trained_on, 2))
@@ -110,7 +110,7 @@ def test_settings_are_chosen_within_the_joined_folds(trained_on):
     ],
 )
 def test_the_headline_says_when_only_a_simpler_model_can_be_scored(icu, strategy, trained_on):
-    run = fit(cohort(icu), strategy, **KIT)
+    run = fit(cohort(icu), strategy, **MASKED_ON_TOTALS)
     assert f"5-fold cross-validation, and {SIMPLER}." in str(run).splitlines()[0]
     assert trained_on == {frozenset(range(5))}
 
@@ -126,14 +126,14 @@ def test_leverage_is_judged_in_the_joined_folds_and_the_study_then_goes_on_witho
     frame = cohort((3, 3, 3, 3, 0))
     for part in (0, 2, 3):  # each hides among the others, until one fold holds back two of them
         frame.loc[frame.index[(frame["site"] == "b") & (frame["part"] == part)][0], "age"] = 900
-    assert SIMPLER in fit(frame, **KIT).report["validation"]["method"]
+    assert SIMPLER in fit(frame, **MASKED_ON_TOTALS).report["validation"]["method"]
 
 
 @pytest.mark.slow
 def test_a_model_that_only_predicts_has_its_folds_joined_too():
     frame = cohort((3, 3, 3, 3, 5))
     frame = frame.assign(high=1 * (frame["sbp"] > 132)).drop(columns=["sbp", "part"])
-    run = simulate(OneShotSGD(), frame, site_column="site", label="high", cv=10, **KIT)
+    run = simulate(OneShotSGD(), frame, site_column="site", label="high", cv=10, **MASKED_ON_TOTALS)
     assert SIMPLER not in str(run) and any("10 folds were joined" in note for note in run.report["notes"])
 
 

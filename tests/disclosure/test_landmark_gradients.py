@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from kit.policies import ON_TOTALS
 from sklearn import datasets
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -15,7 +16,6 @@ from dsml_flower.methods.svm.landmark.site import hinge_gradient
 from dsml_flower.strategies import LandmarkSVM
 from dsml_flower.trainers.kernel import Kernel
 
-KIT = Policy(min_sites_in_total=3)
 GAMMA = 0.05
 RANDOM = np.random.default_rng(0)
 Y = np.repeat([0, 1], 30)
@@ -58,7 +58,7 @@ def test_the_only_row_on_the_margin_is_worked_out_without_a_policy():
     assert distance_to_a_row(sums(UNRESTRICTED, 1).gradient) < 1e-6
 
 
-@pytest.mark.parametrize("policy", [Policy(), KIT])
+@pytest.mark.parametrize("policy", [Policy(), ON_TOTALS])
 def test_neither_a_gradient_nor_a_difference_of_two_gives_a_row(policy):
     gradients = [sums(policy, on_the_margin).gradient for on_the_margin in range(1, 8)]
     for gradient in [*gradients, *np.diff(gradients, axis=0)]:
@@ -84,7 +84,7 @@ def accuracy(train, test, policy):
     return np.mean(model.predict(test) == test["label"])
 
 
-@pytest.mark.parametrize("policy", [Policy(), KIT])
+@pytest.mark.parametrize("policy", [Policy(), ON_TOTALS])
 def test_a_small_sample_of_separate_classes_is_learnt_as_well(policy):
     features, labels = datasets.make_blobs(1090, 4, centers=3, cluster_std=2, random_state=1)
     table = pd.DataFrame(features).add_prefix("x").assign(label=labels)
@@ -92,7 +92,7 @@ def test_a_small_sample_of_separate_classes_is_learnt_as_well(policy):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("policy", [Policy(), KIT])
+@pytest.mark.parametrize("policy", [Policy(), ON_TOTALS])
 def test_pendigits_loses_less_than_a_point(data_dir, policy):
     train, test = (pd.read_csv(data_dir / "pendigits" / f"{name}.csv") for name in ("train", "test"))
     train = train.sample(1000, random_state=0)

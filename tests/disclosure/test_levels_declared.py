@@ -7,16 +7,15 @@ import pandas as pd
 import pyreadstat
 import pytest
 import statsmodels.formula.api as smf
-from kit.common import command
 from kit.paths import STORED
+from kit.policies import MASKED_ON_TOTALS
+from kit.running import command
 
 from dsml_flower import describe, evaluate, load_model, simulate
-from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.typing.declared_levels import as_entries, parse_levels
 
-KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 STAGES = ["mild", "severe", "grave", "fatal"]
 
 
@@ -39,7 +38,7 @@ def estimates(run):
     return {line["term"]: line["estimate"] for line in run.report["coefficients"]}
 
 
-@pytest.mark.parametrize("rules", [{}, KIT], ids=["no policy", "kit"])
+@pytest.mark.parametrize("rules", [{}, MASKED_ON_TOTALS], ids=["no policy", "kit"])
 def test_declared_levels_give_the_pooled_fit_in_their_order(rules):
     frame = staged()
     run = fit(frame, levels={"stage": ["mild", "never", "SEVERE", "grave", "fatal"]}, **rules)
@@ -104,7 +103,9 @@ def test_the_saved_study_repeats_numeric_codes_as_levels(tmp_path):
 
 
 def test_a_description_has_the_declared_groups():
-    table = describe(staged(), site_column="site", formula="~ age", by="stage", levels={"stage": STAGES}, **KIT)
+    table = describe(
+        staged(), site_column="site", formula="~ age", by="stage", levels={"stage": STAGES}, **MASKED_ON_TOTALS
+    )
     text = str(table)
     assert text.index("mild") < text.index("severe") < text.index("grave") < text.index("fatal")
     assert "(other)" not in text

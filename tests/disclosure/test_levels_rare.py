@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from kit.consortium import Members
+from kit.policies import MASKED_ON_TOTALS
 from statsmodels.duration.hazard_regression import PHReg
 
 from dsml_flower import describe, load_model, simulate
@@ -15,7 +16,6 @@ from dsml_flower.strategies import OneShotSGD, Regression
 from dsml_flower.study.rare_lines import Thin
 from dsml_flower.support.errors import InputError, RunError
 
-KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 OWN = {"policy": Policy()}
 ROWS = 200  # at each of three sites
 WARDS = ["east", "west", "icu", "burns"]
@@ -61,15 +61,15 @@ def refusal(*arguments, **settings):
 
 def test_a_regression_stops_at_levels_that_no_site_can_name_until_they_are_declared():
     frame = with_wards((4, 4, 4), (3, 3, 3))
-    assert 'levels="ward=V,V"' in refusal(frame, "sbp ~ ward + age", **KIT)
-    run = fit(frame, "sbp ~ ward + age", levels={"ward": WARDS}, **KIT)
+    assert 'levels="ward=V,V"' in refusal(frame, "sbp ~ ward + age", **MASKED_ON_TOTALS)
+    run = fit(frame, "sbp ~ ward + age", levels={"ward": WARDS}, **MASKED_ON_TOTALS)
     assert estimates(run) == pytest.approx(smf.ols("sbp ~ C(ward, levels=WARDS) + age", frame).fit().params.tolist())
 
 
 def test_a_level_that_one_site_names_needs_no_declaring():
     frame = with_wards((5, 1, 2))
     pooled = smf.ols("sbp ~ ward + age", frame).fit()
-    assert estimates(fit(frame, "sbp ~ ward + age", **KIT)) == pytest.approx(pooled.params.tolist())
+    assert estimates(fit(frame, "sbp ~ ward + age", **MASKED_ON_TOTALS)) == pytest.approx(pooled.params.tolist())
 
 
 def test_under_its_own_rules_a_site_lets_no_regression_merge_levels_or_lose_values():
@@ -78,7 +78,7 @@ def test_under_its_own_rules_a_site_lets_no_regression_merge_levels_or_lose_valu
     assert "In 'dose', fewer patients" in refusal(frame, "sbp ~ dose + age", complete_cases=False, **OWN)
 
 
-@pytest.mark.parametrize("rules", [KIT, OWN], ids=["kit", "own rules"])
+@pytest.mark.parametrize("rules", [MASKED_ON_TOTALS, OWN], ids=["kit", "own rules"])
 def test_a_regression_leaves_out_no_rows_of_a_class_without_a_name(rules):
     frame = cohort()
     frame.loc[marked(3, 3, 3), "died"] = 2
@@ -88,12 +88,12 @@ def test_a_regression_leaves_out_no_rows_of_a_class_without_a_name(rules):
 def test_declared_classes_count_over_all_sites_and_an_empty_one_is_left_out():
     frame = cohort()
     frame.loc[marked(3, 3, 3), "died"] = 2
-    run = fit(frame, "died ~ age", levels={"died": [0, 1, 7, 2]}, **KIT)
+    run = fit(frame, "died ~ age", levels={"died": [0, 1, 7, 2]}, **MASKED_ON_TOTALS)
     pooled = smf.mnlogit("died ~ age", frame).fit(disp=0)
     assert estimates(run) == pytest.approx(pooled.params.to_numpy().T.ravel().tolist(), abs=1e-5)
 
 
-@pytest.mark.parametrize("rules", [KIT, OWN], ids=["kit", "own rules"])
+@pytest.mark.parametrize("rules", [MASKED_ON_TOTALS, OWN], ids=["kit", "own rules"])
 def test_a_list_of_levels_cannot_ask_whether_a_patient_has_a_value(rules):
     frame = with_wards((1, 0, 0))
     right, wrong = (
@@ -108,14 +108,14 @@ def test_nor_can_it_in_a_model_that_predicts():
     frame, seen = with_wards((1, 0, 0)), []
     for guess in WARDS[2:]:
         levels = {"ward": ["east", "west", guess]}
-        run = fit(frame, "died ~ ward + age", OneShotSGD(), levels=levels, **KIT)
+        run = fit(frame, "died ~ ward + age", OneShotSGD(), levels=levels, **MASKED_ON_TOTALS)
         seen.append([run.report["notes"], run.model.coef_names, run.model.scores(cohort()).tolist()])
     assert seen[0] == seen[1]
 
 
 def test_a_description_stops_at_many_undeclared_values_without_naming_them():
     with pytest.raises(InputError, match="holds values that `levels` does not list") as stopped:
-        describe(with_wards((3, 3, 3)), site_column="site", levels={"ward": WARDS[:2]}, **KIT)
+        describe(with_wards((3, 3, 3)), site_column="site", levels={"ward": WARDS[:2]}, **MASKED_ON_TOTALS)
     assert "icu" not in str(stopped.value)
 
 
@@ -125,13 +125,18 @@ def test_a_description_stops_at_many_undeclared_values_without_naming_them():
 )
 def test_three_events_at_each_site_are_fitted(no, yes, settings):
     frame = cohort().assign(event=1 * marked(3, 3, 3))
-    run = fit(frame.assign(event=np.where(frame["event"], yes, no)), "event ~ age", **settings, **KIT)
+    run = fit(frame.assign(event=np.where(frame["event"], yes, no)), "event ~ age", **settings, **MASKED_ON_TOTALS)
     assert estimates(run) == pytest.approx(smf.logit("event ~ age", frame).fit(disp=0).params.tolist(), abs=1e-5)
 
 
 def test_a_report_does_not_tell_a_site_with_a_few_events_from_one_with_none():
     runs = [
-        fit(cohort().assign(event=np.where(marked(*events), "dead", "alive")), "event ~ age", positive="dead", **KIT)
+        fit(
+            cohort().assign(event=np.where(marked(*events), "dead", "alive")),
+            "event ~ age",
+            positive="dead",
+            **MASKED_ON_TOTALS,
+        )
         for events in [(3, 3, 0), (0, 3, 3)]
     ]
     first, second = ([run.report["notes"], [site.get("withheld") for site in run.report["sites"]]] for run in runs)
@@ -141,14 +146,16 @@ def test_a_report_does_not_tell_a_site_with_a_few_events_from_one_with_none():
 @pytest.mark.slow
 def test_so_are_a_rare_status_and_rare_answers_among_the_predictors():
     frame = cohort().assign(event=1 * marked(3, 3, 3), flag=1 * marked(3, 3, 3, start=9))
-    cox = fit(frame, "event ~ age", family="cox", time="days", **KIT)
+    cox = fit(frame, "event ~ age", family="cox", time="days", **MASKED_ON_TOTALS)
     in_words = frame.assign(event=np.where(frame["event"], "yes", "no"))
-    declared = fit(in_words, "event ~ age", family="cox", time="days", levels={"event": ["no", "yes"]}, **KIT)
+    declared = fit(
+        in_words, "event ~ age", family="cox", time="days", levels={"event": ["no", "yes"]}, **MASKED_ON_TOTALS
+    )
     assert estimates(declared) == estimates(cox)
     pooled = PHReg(frame["days"], frame[["age"]], frame["event"], strata=frame["site"], ties="efron").fit()
     assert estimates(cox) == pytest.approx(pooled.params.tolist(), abs=1e-5)
     frame["smokes"] = np.where(frame["event"], "yes", "no")
-    linear = fit(frame, "sbp ~ smokes + flag", **KIT)
+    linear = fit(frame, "sbp ~ smokes + flag", **MASKED_ON_TOTALS)
     assert estimates(linear) == pytest.approx(smf.ols("sbp ~ smokes + flag", frame).fit().params.tolist())
 
 
@@ -164,7 +171,9 @@ def test_so_are_a_rare_status_and_rare_answers_among_the_predictors():
 )
 def test_no_event_is_refused_in_the_same_words_as_a_few(no, yes, settings):
     refusals = {
-        refusal(cohort().assign(event=np.where(marked(*events), yes, no)), "event ~ age", **settings, **KIT)
+        refusal(
+            cohort().assign(event=np.where(marked(*events), yes, no)), "event ~ age", **settings, **MASKED_ON_TOTALS
+        )
         for events in [(0, 0, 0), (0, 1, 0), (2, 1, 1)]
     }
     assert len(refusals) == 1
@@ -208,7 +217,7 @@ def fewest_apart(matrix):
 def test_validation_goes_without_what_is_rare_in_a_held_back_part(validation, strategy, fold_matrices):
     frame = with_wards((4, 4, 4), (3, 3, 3)).assign(flag=1 * marked(3, 3, 3, start=90))
     model = {"formula": "died ~ ward + flag + age", "strategy": strategy, "levels": {"ward": WARDS}}
-    run = fit(frame, **model, **validation, **KIT)
+    run = fit(frame, **model, **validation, **MASKED_ON_TOTALS)
     assert any("of 'ward' as 'west'; went without 'flag'" in note for note in run.report["notes"])
     assert run.report["validation"]["overall"]["auc"] > 0.7
     assert len(estimates(run)) == 6
@@ -222,7 +231,7 @@ def test_validation_goes_without_what_is_rare_in_a_held_back_part(validation, st
 @pytest.mark.slow
 def test_validation_scores_just_the_simpler_model():
     frame = with_wards((4, 4, 4))
-    run = fit(frame, "sbp ~ ward + age", cv=5, levels={"ward": WARDS[:3]}, **KIT)
+    run = fit(frame, "sbp ~ ward + age", cv=5, levels={"ward": WARDS[:3]}, **MASKED_ON_TOTALS)
     simpler = fit(frame, "sbp ~ ward + age", cv=5, recode=["ward:icu=west"])
     assert run.report["validation"]["overall"]["rmse"] == pytest.approx(simpler.report["validation"]["overall"]["rmse"])
 
@@ -243,7 +252,7 @@ def test_validation_goes_without_a_thin_interaction_and_straightens_a_thin_splin
     is_rare_cell = (frame["arm"] == "drug") & (frame["ward"] == "east")
     frame.loc[is_rare_cell & ~marked(20, 20, 20), "ward"] = "west"
     formula = "sbp ~ arm * ward + spline(age, knots=[45, 60, 76, 79, 83])"
-    run = fit(frame, formula, cv=5, **KIT)
+    run = fit(frame, formula, cv=5, **MASKED_ON_TOTALS)
     assert estimates(run) == pytest.approx(estimates(fit(frame, formula)))
     simpler = fit(frame, "sbp ~ arm + ward + age", cv=5)
     assert run.report["validation"]["overall"]["rmse"] == pytest.approx(simpler.report["validation"]["overall"]["rmse"])
@@ -252,9 +261,9 @@ def test_validation_goes_without_a_thin_interaction_and_straightens_a_thin_splin
 @pytest.mark.slow
 def test_a_rare_outcome_is_given_advice_on_folds_only_where_it_works():
     frame = cohort().assign(event=1 * marked(7, 7, 7))
-    assert "Or use cv=3." in refusal(frame, "event ~ age", cv=5, **KIT)
-    assert fit(frame, "event ~ age", cv=3, **KIT).report["validation"]["overall"]["rows"] == len(frame)
-    told = refusal(cohort().assign(event=1 * marked(3, 3, 3)), "event ~ age", cv=5, **KIT)
+    assert "Or use cv=3." in refusal(frame, "event ~ age", cv=5, **MASKED_ON_TOTALS)
+    assert fit(frame, "event ~ age", cv=3, **MASKED_ON_TOTALS).report["validation"]["overall"]["rows"] == len(frame)
+    told = refusal(cohort().assign(event=1 * marked(3, 3, 3)), "event ~ age", cv=5, **MASKED_ON_TOTALS)
     assert "go without `cv`" in told
     assert "Or use" not in told
 
@@ -263,7 +272,7 @@ def test_a_rare_outcome_is_given_advice_on_folds_only_where_it_works():
 def test_a_model_that_predicts_counts_a_few_gaps_and_values_with_the_commonest_level(tmp_path):
     frame = with_wards((1, 0, 0))
     frame.loc[marked(0, 2, 0), "ward"] = None
-    run = fit(frame, "died ~ ward + age", OneShotSGD(), complete_cases=False, **KIT)
+    run = fit(frame, "died ~ ward + age", OneShotSGD(), complete_cases=False, **MASKED_ON_TOTALS)
     assert any("the commonest being 'west'" in note for note in run.report["notes"])
     run.model.save(tmp_path / "model.npz")
     model, rows = load_model(tmp_path / "model.npz"), pd.DataFrame({"ward": ["west", "icu", ""], "age": 60.0})
@@ -278,7 +287,7 @@ def test_a_model_that_predicts_counts_a_few_gaps_and_values_with_the_commonest_l
 
 
 def test_a_model_that_predicts_says_that_it_merged_unnamed_levels():
-    run = fit(with_wards((4, 4, 4), (3, 3, 3)), "died ~ ward + age", OneShotSGD(), **KIT)
+    run = fit(with_wards((4, 4, 4), (3, 3, 3)), "died ~ ward + age", OneShotSGD(), **MASKED_ON_TOTALS)
     assert any("were merged as '(other)'" in note for note in run.report["notes"])
 
 

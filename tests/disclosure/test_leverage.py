@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from kit.consortium import Members
 from kit.masking import recorded
-from kit.regression import KIT, table_of
+from kit.policies import ON_TOTALS
+from kit.regression import table_of
 
 from dsml_flower import InputError, RunError, simulate
 from dsml_flower.clients import Policy
@@ -29,13 +30,13 @@ def clinics(untreated=(0,), rows=180):
     return frame
 
 
-def fit(formula, frame=None, strategy=None, policy=KIT, **settings):
+def fit(formula, frame=None, strategy=None, policy=ON_TOTALS, **settings):
     frame = clinics() if frame is None else frame
     strategy = strategy or Regression(family="gaussian")
     return simulate(strategy, frame, site_column="site", formula=formula, policy=policy, **settings)
 
 
-@pytest.mark.parametrize("policy", [KIT, pytest.param(Policy(), marks=pytest.mark.slow)], ids=["total", "own"])
+@pytest.mark.parametrize("policy", [ON_TOTALS, pytest.param(Policy(), marks=pytest.mark.slow)], ids=["total", "own"])
 @pytest.mark.parametrize(
     ("formula", "strategy", "settings", "named"),
     [
@@ -55,7 +56,7 @@ def fit(formula, frame=None, strategy=None, policy=KIT, **settings):
 def test_a_model_that_one_patient_carries_is_refused(formula, strategy, settings, named, policy):
     with pytest.raises(RunError, match=rf"max-leverage = 0.9\).*of {named}") as refused:
         fit(formula, strategy=strategy, policy=policy, **settings)
-    assert ("site 'a'" in str(refused.value)) == (policy is not KIT)
+    assert ("site 'a'" in str(refused.value)) == (policy is not ON_TOTALS)
 
 
 def test_knots_can_set_a_patient_apart_and_fewer_knots_are_a_way_out():
@@ -100,7 +101,7 @@ def test_the_limit_is_that_of_the_pooled_hat_matrix():
 def test_patients_who_are_alone_at_their_sites_hide_among_each_other_at_no_cost_in_trips(formula, settings):
     frame = clinics(untreated=(0, 4, 8))  # one at each site, and in each fold
     judged, unlimited = (
-        fit(f"cd4 ~ {formula}", frame, policy=policy, **settings).report for policy in (KIT, UNLIMITED)
+        fit(f"cd4 ~ {formula}", frame, policy=policy, **settings).report for policy in (ON_TOTALS, UNLIMITED)
     )
     assert judged["trips"] == unlimited["trips"] and judged["coefficients"] == unlimited["coefficients"]
 

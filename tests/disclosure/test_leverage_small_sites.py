@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command
 from kit.masking import recorded
-from kit.regression import KIT, cohort, fit, pooled, table_of
+from kit.policies import ON_TOTALS
+from kit.regression import cohort, fit, pooled, table_of
+from kit.running import command
 
 from dsml_flower import load_model, simulate
 from dsml_flower.clients import Policy
@@ -34,7 +35,7 @@ CLOGIT = [[0.9943616917, 0.1937841196], [-0.6910384955, 0.3817722337], [-0.23759
 CLOGIT_LOG_LIKELIHOOD, CLOGIT_AGAINST_X = -107.0524616587, 3.4505718561
 
 
-@pytest.mark.parametrize("how", [{}, {"policy": KIT}])
+@pytest.mark.parametrize("how", [{}, {"policy": ON_TOTALS}])
 def test_the_estimates_are_those_of_the_exact_conditional_likelihood(how):
     run = fit(centres(), "x + arm", site_intercepts=True, against="~ x", **how)
     np.testing.assert_allclose(slopes_of(run.report), CLOGIT, rtol=1e-6)
@@ -97,7 +98,7 @@ def test_a_small_sites_intercept_is_never_asked_for_and_stays_in_its_own_model(t
 )
 def test_a_tiny_site_among_few_takes_part_and_hides_among_other_withheld_ones(family, withheld):
     frame = cohort((260, 90, 150, 1))
-    run = fit(frame, "age + arm", family, site_intercepts=True, se="model", policy=KIT)
+    run = fit(frame, "age + arm", family, site_intercepts=True, se="model", policy=ON_TOTALS)
     assert withheld_in(run.report) == withheld
     expected = pooled(frame, "age + arm + site", family, "model")
     assert table_of(run.report).estimate["age"] == pytest.approx(expected.params["age"])

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from kit.marked_patient import KIT, MARKS, OTHER_SECRET, SECRET, Study, marked_table, random_series, run_series
+from kit.marked_patient import MARKS, OTHER_SECRET, SECRET, Study, marked_table, random_series, run_series
+from kit.policies import ON_TOTALS
 from kit.reader import best_estimate, linear_figures, sums_that_follow, texts_that_follow
 
 from dsml_flower.clients import Policy
@@ -89,7 +90,7 @@ def test_the_reader_of_texts_finds_a_group_of_one_without_a_policy(tmp_path):
     assert {"study 0: printed", "study 0: table1.csv", "study 0: report.html"} <= set(found)
 
 
-NO_LIMIT_ON_LEVERAGE = {"policy": Policy(min_sites_in_total=KIT.min_sites_in_total, max_leverage=1)}
+NO_LIMIT_ON_LEVERAGE = {"policy": Policy(min_sites_in_total=ON_TOTALS.min_sites_in_total, max_leverage=1)}
 NO_MEMORY = {"remembering": False}
 THREE_CUTS = [Study("describe", "~ cd4", {"where": where}) for where in (None, "age < 60", "age >= 60 and age < 97")]
 
@@ -154,7 +155,7 @@ def test_an_adjusted_models_level_may_lose_two_patients_or_keep_its_rows(tmp_pat
 
 def test_a_tiny_site_does_not_hide_that_a_column_has_two_values(tmp_path):
     table = marked_table("lone combination", 0, tiny_site=True)
-    assert table["site"].value_counts().min() < KIT.min_group_rows
+    assert table["site"].value_counts().min() < ON_TOTALS.min_group_rows
     assert_second_is_refused(table, linear("cd4 ~ hiv"), linear("cd4 ~ art"), tmp_path)
 
 

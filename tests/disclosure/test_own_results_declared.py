@@ -1,16 +1,15 @@
 """The request and the report's last line name a result of one site alone just when one leaves."""
 
 import pytest
-from kit.common import hospitals
+from kit.hospitals import hospitals
+from kit.policies import ON_TOTALS
 
 from dsml_flower import simulate
 from dsml_flower.analyses.fit.analysis import Fitting
-from dsml_flower.clients import Policy
 from dsml_flower.protocol.messages import learnt_from
 from dsml_flower.strategies import OneShotSGD, Regression
 from dsml_flower.study.keywords import study_of
 
-KIT = Policy(min_sites_in_total=3)
 ONE_CLASS = "without validation, the class that the model gives to nearly all rows, if any"
 
 
@@ -24,7 +23,7 @@ ONE_CLASS = "without validation, the class that the model gives to nearly all ro
     ],
 )
 def test_only_a_study_that_asks_for_a_sites_own_result_declares_one(strategy, formula, settings, is_tried):
-    run = simulate(strategy, hospitals(), formula=formula, policy=KIT, **settings)
+    run = simulate(strategy, hospitals(), formula=formula, policy=ON_TOTALS, **settings)
     assert ("own results" in str(run)) == is_tried
     assert (ONE_CLASS in run.report["learnt"]["about_each_site"]) == is_tried
     assert ("Is the" in str(run)) == ("threshold" in settings)

@@ -1,6 +1,5 @@
 """A disclosure rule is added from outside the package, and binds the gate and `check` alike."""
 
-import json
 import re
 from functools import cache
 from importlib.metadata import EntryPoint
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command
+from kit.running import audit_lines, command
 
 from dsml_flower.disclosure import added_rules
 from dsml_flower.engines.local.permissions import Rehearsal
@@ -62,10 +61,6 @@ def verdict_of_check():
     return re.search(r"this study +(.*)", command("check", *STUDY).out)[1]
 
 
-def audit_log(site):
-    return [json.loads(line) for line in Path("logs", site, "audit.jsonl").read_text().splitlines()]
-
-
 def install(monkeypatch, target):
     entry_point = EntryPoint("mine", target, added_rules.ENTRY_POINTS)
     monkeypatch.setattr(added_rules, "entry_points", lambda group: [entry_point] if group == entry_point.group else [])
@@ -80,10 +75,10 @@ def test_the_gate_and_check_refuse_by_the_rules_name(policy):
     fit = command("fit", *STUDY, "--audit", "logs")
     assert fit.status != 0
     assert "(no-dominant-class): over 90% of its patients" in " ".join(fit.err.split())
-    refused = [line for line in audit_log("bern") if line["outcome"] == "refused"]
+    refused = [line for line in audit_lines("logs/bern") if line["outcome"] == "refused"]
     assert [line["rule"] for line in refused] == ["no-dominant-class"]
-    assert not any("hessians" in line.get("discloses", ()) for line in audit_log("bern"))
-    assert all(line["outcome"] == "sent" for line in audit_log("leeds"))
+    assert not any("hessians" in line.get("discloses", ()) for line in audit_lines("logs/bern"))
+    assert all(line["outcome"] == "sent" for line in audit_lines("logs/leeds"))
     assert verdict_of_check().startswith("no (no-dominant-class)")
 
 
@@ -106,7 +101,7 @@ def test_a_site_whose_rule_cannot_be_loaded_answers_nothing(monkeypatch):
     install(monkeypatch, f"{__name__}:MISSPELLED")
     for _ in range(2):
         assert command("fit", *STUDY, "--audit", "logs").status != 0
-    assert not any(line["discloses"] for line in audit_log("bern") if line["outcome"] == "sent")
+    assert not any(line["discloses"] for line in audit_lines("logs/bern") if line["outcome"] == "sent")
 
 
 def test_a_rule_is_an_instance_and_takes_no_other_rules_name():

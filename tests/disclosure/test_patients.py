@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.clientapp import ClientApp
-from kit.common import command
+from kit.running import command
 
 from dsml_flower import describe, run_study, simulate
 from dsml_flower.clients import Policy, add_handlers

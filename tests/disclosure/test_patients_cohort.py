@@ -6,14 +6,15 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, study_on, write_sites
 from kit.consortium import Members
+from kit.hospitals import write_sites
+from kit.policies import ON_TOTALS
+from kit.running import command, study_on
 
 from dsml_flower import describe, evaluate, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.support.errors import InputError, RunError
 
-TOTALS = Policy(min_sites_in_total=3)
 FULL, SHORT = "cd4 ~ age + hiv + bmi", "cd4 ~ age + hiv"
 
 
@@ -127,7 +128,7 @@ def test_the_sites_must_be_the_same(frame, earlier):
 
 
 @pytest.fixture(
-    params=[TOTALS, pytest.param(Policy(), marks=pytest.mark.slow)], ids=["rules for the total", "own rules"]
+    params=[ON_TOTALS, pytest.param(Policy(), marks=pytest.mark.slow)], ids=["rules for the total", "own rules"]
 )
 def remembering(request, tmp_path):
     return {"policy": request.param, "audit": tmp_path / "sites"}
@@ -171,7 +172,7 @@ def test_a_remembered_cohort_is_found_in_a_new_export(frame, remembering):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("policy", [None, TOTALS, Policy()], ids=["no policy", "rules for the total", "own rules"])
+@pytest.mark.parametrize("policy", [None, ON_TOTALS, Policy()], ids=["no policy", "rules for the total", "own rules"])
 @pytest.mark.parametrize("is_split", [True, False])
 @pytest.mark.parametrize("remembers", [True, False])
 @pytest.mark.parametrize("few", [0, 2])
@@ -186,9 +187,9 @@ def test_a_cohort_may_have_no_rows_at_a_site_or_a_few(frame, tmp_path, policy, i
 
 
 def test_a_site_says_that_it_does_not_know_a_cohort(frame, tmp_path):
-    first = fit(frame, FULL, policy=TOTALS, audit=tmp_path / "one")
+    first = fit(frame, FULL, policy=ON_TOTALS, audit=tmp_path / "one")
     with pytest.raises(InputError, match="no memory of the result"):
-        fit(frame, SHORT, cohort=first, policy=TOTALS, audit=tmp_path / "another")
+        fit(frame, SHORT, cohort=first, policy=ON_TOTALS, audit=tmp_path / "another")
 
 
 def test_a_site_admits_the_columns_by_which_rows_are_chosen_again(frame, earlier):
@@ -217,7 +218,7 @@ def test_a_consortium_takes_a_cohort_by_its_memory_or_by_its_settings(frame, tmp
         assert "needs site 'c' too" in refused.err
 
 
-@pytest.mark.parametrize("policy, names_the_site", [(TOTALS, False), (Policy(), True)])
+@pytest.mark.parametrize("policy, names_the_site", [(ON_TOTALS, False), (Policy(), True)])
 def test_real_sites_stop_at_a_gap_and_a_total_does_not_say_whose(frame, tmp_path, policy, names_the_site):
     study = {"label": None, "family": "gaussian", "policy": policy, "out": tmp_path}
     everyone = study_on(by_site(frame), None, formula=SHORT, **study)

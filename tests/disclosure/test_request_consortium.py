@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command
 from kit.consortium import Members, done
-from kit.supernodes import wait_until
+from kit.processes import wait_until
+from kit.running import command
 
 from dsml_flower.site.approvals.store import Approvals
 

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass, replace
 
 import pytest
-from kit.common import patients
+from kit.hospitals import patients
 from kit.paths import STORED
 
 from dsml_flower.analyses import SITE_HALVES

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import hospitals, rare_patients
+from kit.hospitals import hospitals, rare_patients
+from kit.policies import ON_TOTALS
 from sklearn import metrics
 
 from dsml_flower import RunError, evaluate, simulate
@@ -14,9 +15,8 @@ from dsml_flower.evaluation.measures import measures
 from dsml_flower.models.tally import patients_behind, tally
 from dsml_flower.strategies import NewtonLogistic, Regression
 
-KIT = Policy(min_sites_in_total=3)
 FEW = {1, 2, 3, 4}
-both_regimes = pytest.mark.parametrize("policy", [KIT, Policy()], ids=["total", "own"])
+both_regimes = pytest.mark.parametrize("policy", [ON_TOTALS, Policy()], ids=["total", "own"])
 pytestmark = pytest.mark.filterwarnings("ignore:Imputed")
 
 
@@ -95,7 +95,7 @@ def test_no_file_has_a_bound_in_the_place_of_an_estimate(model):
     sites = new_sites(150, 150, 150)
     for rows in sites.values():
         rows["age"] = np.where(rows["label"] == "yes", 200.0, -100.0) + rows["age"] / 100
-    result = evaluate(model, sites, policy=KIT)
+    result = evaluate(model, sites, policy=ON_TOTALS)
     overall, line = result.report["validation"]["overall"], result.table.loc["all sites"]
     cases = sum((rows["label"] == "yes").sum() for rows in sites.values())
     assert overall["sensitivity_over"] == line["sensitivity_over"] == pytest.approx(1 - 5 / cases)
@@ -196,9 +196,9 @@ def test_a_model_that_picks_out_a_patient_is_not_scored(family, outcome, setting
     formula = f"{outcome} ~ ward + I(1/(age - 97.01)^2)"
     question = simulate(Regression(family=family), elsewhere, sites=2, formula=formula, **settings).model
     with pytest.raises(RunError, match="stand so far from all others") as refusal:
-        evaluate(question, sites, policy=KIT)
+        evaluate(question, sites, policy=ON_TOTALS)
     assert "'b'" not in str(refusal.value)
-    assert evaluate(question, sites, policy=KIT, where="age < 90").report["validation"]["overall"]["rows"] == 359
+    assert evaluate(question, sites, policy=ON_TOTALS, where="age < 90").report["validation"]["overall"]["rows"] == 359
 
     with_the_patient = evaluate(question, sites, policy=Policy()).table
     others = evaluate(question, {name: sites[name] for name in "ac"}, policy=Policy()).table
@@ -211,7 +211,7 @@ def test_an_error_that_outweighs_all_others_is_withheld():
     sites = with_one_aged_97(new_sites(150, 90, 120))
     fitted = simulate(Regression(family="gaussian"), sites, formula="y ~ age").model
     sites["b"].loc[0, "y"] = 400
-    found = evaluate(fitted, sites, policy=KIT)
+    found = evaluate(fitted, sites, policy=ON_TOTALS)
     assert found.table["rmse"].dropna().index.tolist() == ["a", "c", "all sites"] and found.table["rmse"].max() < 2
 
 
@@ -219,7 +219,7 @@ def test_an_error_that_outweighs_all_others_is_withheld():
 def test_a_tiny_site_stays_out_and_blanks_nobody(model, large):
     sites = new_sites(*large, 3, 4)
     kept = list(sites)[: len(large)]
-    found = evaluate(model, sites, policy=KIT)
+    found = evaluate(model, sites, policy=ON_TOTALS)
     for name, rows in {**{name: sites[name] for name in kept}, "all sites": pd.concat(map(sites.get, kept))}.items():
         y, risks = rows["label"] == "yes", model.predict_proba(rows)[:, 1]
         assert found.table.loc[name, "rows"] == len(rows)
@@ -236,7 +236,7 @@ def test_a_site_without_patients_looks_like_one_with_a_few(model):
     def shown(patients):
         sites = new_sites(200, 150, 250, 30)
         sites["d"].loc[patients:, "age"] = 200
-        found = evaluate(model, sites, policy=KIT, where="age < 150")
+        found = evaluate(model, sites, policy=ON_TOTALS, where="age < 150")
         return found.report["validation"], found.report["notes"], found.report["absent"][0]["cause"]
 
     assert shown(0) == shown(3)
@@ -244,6 +244,6 @@ def test_a_site_without_patients_looks_like_one_with_a_few(model):
 
 def test_small_sites_that_are_enough_together_stay_in_the_total(model):
     sites = new_sites(200, 150, 9, 9, 9, 9, share=0.4)
-    found = evaluate(model, sites, policy=KIT)
+    found = evaluate(model, sites, policy=ON_TOTALS)
     assert found.table["auc"].dropna().index.tolist() == ["a", "b", "all sites"]
     assert found.table.loc["all sites", "rows"] == 386 and "only in the total" in str(found)

@@ -4,15 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from kit.consortium import Members
+from kit.policies import ON_TOTALS
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from dsml_flower import RunError, simulate
-from dsml_flower.clients import Policy
 from dsml_flower.strategies import LandmarkSVM, OneShotSGD, Regression
 from dsml_flower.study import session
-
-KIT = Policy(min_sites_in_total=3)
 
 
 def hospitals(*sizes):
@@ -28,7 +26,7 @@ def hospitals(*sizes):
 
 def validated(sites, formula="died ~ age + treated", **settings):
     family = "binomial" if formula.startswith("died") else "gaussian"
-    run = simulate(Regression(family=family), sites, formula=formula, cv="sites", policy=KIT, **settings)
+    run = simulate(Regression(family=family), sites, formula=formula, cv="sites", policy=ON_TOTALS, **settings)
     return run, {site["name"]: site for site in run.report["validation"]["sites"]}
 
 
@@ -78,7 +76,9 @@ def test_it_is_refused_only_if_no_site_can_be_left_out():
     sites = hospitals(*[9] * 8)
     with pytest.raises(RunError, match="no site can be left out"):
         validated(sites, "sbp ~ age")
-    assert simulate(Regression(family="gaussian"), sites, formula="sbp ~ age", cv=3, policy=KIT).report["validation"]
+    assert simulate(Regression(family="gaussian"), sites, formula="sbp ~ age", cv=3, policy=ON_TOTALS).report[
+        "validation"
+    ]
 
 
 def test_a_site_refuses_to_be_left_out_against_its_rules(monkeypatch):
@@ -100,7 +100,7 @@ def test_other_methods_come_near_the_result_in_the_clear(strategy, settings):
     sites = {name: rows.drop(columns="sbp") for name, rows in hospitals(250, 200, 300).items()}
     masked, clear = (
         simulate(strategy, sites, label="died", cv="sites", policy=policy, **settings).report["validation"]["overall"]
-        for policy in (KIT, None)
+        for policy in (ON_TOTALS, None)
     )
     assert masked["rows"] == 750 and masked["auc"] == pytest.approx(clear["auc"], abs=0.02)
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import study_on
+from kit.policies import ON_TOTALS
+from kit.running import study_on
 
 from dsml_flower import simulate
 from dsml_flower.clients import Policy
@@ -102,9 +103,7 @@ def test_a_site_refuses_to_give_most_of_its_patients_another_level(of_the_common
         simulate(OneShotSGD(), sites, formula="label ~ age + ward", policy=Policy())
 
 
-@pytest.mark.parametrize(
-    ("policy", "is_noted"), [(None, False), (Policy(min_sites_in_total=3), False), (Policy(), True)]
-)
+@pytest.mark.parametrize(("policy", "is_noted"), [(None, False), (ON_TOTALS, False), (Policy(), True)])
 def test_the_report_says_so_whether_or_not_a_value_is_rare(policy, is_noted):
     sites = {name: clinic(seed) for seed, name in enumerate("abc")}
     run = simulate(OneShotSGD(), sites, formula="label ~ age + ward", policy=policy)

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from kit.regression import KIT, cohort, sites_of
+from kit.policies import ON_TOTALS
+from kit.regression import cohort, cohort_without_ids, sites_of
 from statsmodels.duration.survfunc import SurvfuncRight
 
 from dsml_flower import describe
@@ -13,11 +14,7 @@ from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 FEW = {1, 2, 3, 4}
 
 
-def patients(sizes=(260, 90, 150)):
-    return cohort(sizes).drop(columns="patient")
-
-
-def curves(frame, policy=KIT, **settings):
+def curves(frame, policy=ON_TOTALS, **settings):
     return describe(sites_of(frame), formula="event ~ sex", time="days", policy=policy, **settings).report["survival"]
 
 
@@ -51,35 +48,35 @@ def test_the_overall_curve_less_one_group_does_not_give_the_others_few_events():
 
 
 def test_two_curves_of_nearly_the_same_patients_do_not_time_a_few_of_the_others_events():
-    frame = patients()
+    frame = cohort_without_ids()
     everyone, complete = (curves(rows, by="sex") for rows in (frame, frame[frame.index % 20 > 0]))
     for larger, smaller in zip(everyone, complete, strict=True):
         pairs = zip(larger["events"], smaller["events"], strict=False)
         assert not FEW & {more - fewer for more, fewer in pairs if more < larger["all_events"] - 10}
 
 
-@pytest.mark.parametrize("policy", [KIT, Policy()], ids=["for the total", "own rules"])
+@pytest.mark.parametrize("policy", [ON_TOTALS, Policy()], ids=["for the total", "own rules"])
 def test_a_curve_ends_before_rounding_can_move_it_far(policy):
-    frame = patients()
+    frame = cohort_without_ids()
     frame["arm"] = np.select([frame.index % 20 == 0, frame.index % 4 == 1], ["tiny", "small"], "large")
     drawn = curves(frame, policy, by="arm")
-    assert [curve["group"] for curve in drawn] == (["arm=large", "arm=small"] if policy is KIT else ["arm=large"])
+    assert [curve["group"] for curve in drawn] == (["arm=large", "arm=small"] if policy is ON_TOTALS else ["arm=large"])
     for curve in drawn:
         rows = frame[frame.arm == curve["group"].removeprefix("arm=")]
         np.testing.assert_allclose(curve["survival"], kaplan_meier(rows, curve["times"]), atol=0.05)
 
 
 def test_the_patients_and_events_of_the_table_are_stated_though_a_group_has_no_curve():
-    frame = patients()
+    frame = cohort_without_ids()
     frame["arm"] = np.where(frame.index % 20 == 0, "tiny", "large")
-    result = describe(sites_of(frame), formula="event ~ sex", time="days", by="arm", policy=KIT)
+    result = describe(sites_of(frame), formula="event ~ sex", time="days", by="arm", policy=ON_TOTALS)
     assert f"500 patients, {frame.event.sum()} events" in str(result)
     assert any("'arm=tiny': so few are at risk" in warning for warning in result.report["warnings"])
 
 
-@pytest.mark.parametrize("policy", [KIT, Policy()], ids=["for the total", "own rules"])
+@pytest.mark.parametrize("policy", [ON_TOTALS, Policy()], ids=["for the total", "own rules"])
 def test_no_choice_of_times_shows_more_than_the_usual_curves(policy):
-    frame = patients()
+    frame = cohort_without_ids()
     usual = curves(frame, policy, by="sex")
     for times in ([41, 42, 43, 44], [0.5, 17.2, 90, 4000]):
         for asked, whole in zip(curves(frame, policy, by="sex", times=times), usual, strict=True):
@@ -94,7 +91,7 @@ def test_no_choice_of_times_shows_more_than_the_usual_curves(policy):
 
 
 def test_moving_one_patient_within_an_interval_changes_nothing():
-    frame = patients()
+    frame = cohort_without_ids()
     patient = frame.index[(frame.event == 1) & (frame.days == 42)][0]
     settings = {"by": "sex", "times": [41, 42, 43, 44]}
     assert curves(frame.assign(days=frame.days.mask(frame.index == patient, 44)), **settings) == curves(
@@ -103,7 +100,7 @@ def test_moving_one_patient_within_an_interval_changes_nothing():
 
 
 def test_a_group_with_few_events_does_not_cost_another_its_times():
-    frame = patients()
+    frame = cohort_without_ids()
     frame["arm"] = np.where(frame.index % 6 == 0, "small", "large")
     for curve, (_, rows) in zip(curves(frame, by="arm"), frame.groupby("arm"), strict=True):
         assert curve["times"] == list(range(0, 5 * len(curve["times"]), 5)) and len(curve["times"]) > 10
@@ -111,7 +108,7 @@ def test_a_group_with_few_events_does_not_cost_another_its_times():
 
 
 def test_a_curve_does_not_count_a_few_missing_times_or_say_their_status():
-    frame = patients()
+    frame = cohort_without_ids()
     for status in (0, 1):
         gaps = frame.assign(
             days=frame.days.mask(frame.index.isin(frame.index[frame.event == status][: 1 + 2 * status]))
@@ -121,7 +118,7 @@ def test_a_curve_does_not_count_a_few_missing_times_or_say_their_status():
 
 
 def test_a_curve_does_not_give_away_another_groups_few_events():
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[frame.sex == "M", "event"] = 0
     frame.loc[frame.index[frame.sex == "M"][:3], "event"] = 1
     (women,) = curves(frame, by="sex")
@@ -129,7 +126,7 @@ def test_a_curve_does_not_give_away_another_groups_few_events():
 
 
 def test_a_large_study_has_a_grid_that_is_fine_enough_for_a_year():
-    frame = patients((9000, 4000, 4000)).assign(days=lambda rows: rows.days * 10 - rows.index % 10)
+    frame = cohort_without_ids((9000, 4000, 4000)).assign(days=lambda rows: rows.days * 10 - rows.index % 10)
     (curve,) = curves(frame, times=[365, 730])
     assert curve["times"] == [0, 365, 730]
     np.testing.assert_allclose(curve["survival"], kaplan_meier(frame, curve["times"]), atol=5e-4)

@@ -3,16 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit.regression import KIT, cohort, sites_of
+from kit.policies import ON_TOTALS
+from kit.regression import cohort_without_ids, sites_of
 
 from dsml_flower import describe
 from dsml_flower.clients import Policy
 
-BOTH_REGIMES = pytest.mark.parametrize("policy", [KIT, Policy()], ids=["for the total", "own rules"])
-
-
-def patients(sizes=(260, 90, 150)):
-    return cohort(sizes).drop(columns="patient")
+BOTH_REGIMES = pytest.mark.parametrize("policy", [ON_TOTALS, Policy()], ids=["for the total", "own rules"])
 
 
 def first(frame, condition, count):
@@ -20,9 +17,9 @@ def first(frame, condition, count):
 
 
 def test_one_gap_costs_one_level_its_last_digit(tmp_path):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[0, "arm"] = None
-    result = describe(sites_of(frame), by="sex", formula="~ arm", policy=KIT)
+    result = describe(sites_of(frame), by="sex", formula="~ arm", policy=ON_TOTALS)
     table, counts = result.table.drop(columns="smd"), pd.crosstab(frame.arm, frame.sex, margins=True)
     for arm in "BC":
         expected = counts.loc[arm, ["All", "F", "M"]].to_numpy()
@@ -37,43 +34,43 @@ def test_one_gap_costs_one_level_its_last_digit(tmp_path):
 
 
 def test_a_few_gaps_in_the_grouping_column_cost_no_group_its_figures():
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[:1, "sex"] = None
-    table = describe(sites_of(frame), by="sex", formula="~ age", policy=KIT).table
+    table = describe(sites_of(frame), by="sex", formula="~ age", policy=ON_TOTALS).table
     assert list(table) == ["overall", "sex=F or (missing)", "sex=M", "smd"]
     assert table["sex=F or (missing)"]["age", "mean"] == pytest.approx(frame.age[frame.sex != "M"].mean())
     assert table["sex=F or (missing)"]["age", "median"] == frame.age[frame.sex != "M"].median()
 
 
 def test_the_order_of_the_levels_does_not_choose_the_count_that_covers():
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[0, "arm"], frame.loc[1, "sex"] = None, None
     forwards, backwards = (
-        describe(sites_of(frame), by="sex", formula="~ arm", levels=levels, policy=KIT).table
+        describe(sites_of(frame), by="sex", formula="~ arm", levels=levels, policy=ON_TOTALS).table
         for levels in ({}, {"arm": list("CBA"), "sex": list("MF")})
     )
     pd.testing.assert_frame_equal(forwards.drop(columns="smd"), backwards.drop(columns="smd"), check_like=True)
 
 
 def test_a_level_that_is_rare_at_every_site_is_counted_once_it_is_named():
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[frame.groupby("site").head(4).index, "arm"] = "D"
-    unnamed = describe(sites_of(frame), formula="~ arm", policy=KIT)
+    unnamed = describe(sites_of(frame), formula="~ arm", policy=ON_TOTALS)
     assert any("`levels`" in note or "levels=" in note for note in unnamed.report["notes"])
-    named = describe(sites_of(frame), formula="~ arm", levels={"arm": list("ABCD")}, policy=KIT)
+    named = describe(sites_of(frame), formula="~ arm", levels={"arm": list("ABCD")}, policy=ON_TOTALS)
     assert named.table.overall["arm=D", "count"] == 12
 
 
 @BOTH_REGIMES
 def test_a_mean_that_one_patient_dominates_is_withheld(policy):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[first(frame, frame.arm == "C", 1), "bmi"] = 21.37
     settings = {"by": "arm", "formula": "~ bmi + crp", "recode": ["bmi:21.37=1000000"]}
     table = describe(sites_of(frame), **settings, policy=policy).table.drop(columns="smd")
     assert table.loc["bmi", "mean"].isna().tolist() == table.loc["bmi", "sd"].isna().tolist()
     assert table.loc["bmi", "mean"].isna().tolist() == [True, False, False, True]
     assert table.loc["crp"].notna().all(axis=None)  # skewed, and no more
-    if policy is KIT:
+    if policy is ON_TOTALS:
         assert table["arm=C"]["bmi", "median"] == pytest.approx(
             frame.bmi[frame.arm == "C"].replace(21.37, 1e6).median()
         )
@@ -82,34 +79,34 @@ def test_a_mean_that_one_patient_dominates_is_withheld(policy):
 @BOTH_REGIMES
 @pytest.mark.parametrize("rows", [[0, 1], [0, 1, 300, 301]])
 def test_a_mean_does_not_count_the_few_patients_with_a_recoded_value(policy, rows):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[rows, "age"] = 197
     table = describe(sites_of(frame), formula="~ age", recode=["age:197=1000000"], policy=policy).table
     assert table.overall["age"][["mean", "sd"]].isna().all()
 
 
 def test_an_outlier_does_not_follow_from_the_overall_mean_less_the_other_groups():
-    frame = patients((2000, 1000, 1000))
+    frame = cohort_without_ids((2000, 1000, 1000))
     frame["ward"] = np.select([frame.index < 8, frame.index < 18], ["a", "b"], np.where(frame.index < 900, "c", "d"))
     frame.loc[0, "bmi"] = 150  # it dominates wards a and b together, and neither all rows nor a, b and c
-    table = describe(sites_of(frame), by="ward", formula="~ bmi", policy=KIT).table.drop(columns="smd")
+    table = describe(sites_of(frame), by="ward", formula="~ bmi", policy=ON_TOTALS).table.drop(columns="smd")
     assert table.loc["bmi", "mean"].isna().tolist() == [False, True, True, True, False]
 
 
 def test_one_patients_visits_can_dominate_a_mean_together():
-    frame = patients().assign(patient=lambda rows: rows.index // 5)
+    frame = cohort_without_ids().assign(patient=lambda rows: rows.index // 5)
     frame.loc[frame.patient == 0, "bmi"] = 5000
-    table = describe(sites_of(frame), formula="~ bmi + age", group="patient", policy=KIT).table.overall
+    table = describe(sites_of(frame), formula="~ bmi + age", group="patient", policy=ON_TOTALS).table.overall
     assert np.isnan(table["bmi", "mean"]) and table["age", "mean"] == pytest.approx(frame.age.mean())
 
 
 @pytest.mark.parametrize(("size", "given"), [(9, []), (11, ["median"]), (21, ["median", "q1", "q3"])])
 def test_a_small_groups_quartile_is_nobodys_value(size, given):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[: size - 1, "arm"] = "D"
     frame.loc[: size - 1, "bmi"] = values = 20 + np.arange(size) ** 2 / 10
     frame["score"] = np.where(frame.arm == "D", np.resize([0, 2, 2, 2, 2, 7, 9], len(frame)), frame.age)
-    shown = describe(sites_of(frame), by="arm", formula="~ bmi + score", policy=KIT).table["arm=D"]
+    shown = describe(sites_of(frame), by="arm", formula="~ bmi + score", policy=ON_TOTALS).table["arm=D"]
     quartiles = shown["bmi"][["median", "q1", "q3"]].dropna()
     assert list(quartiles.index) == given
     for name, value in quartiles.items():
@@ -119,11 +116,11 @@ def test_a_small_groups_quartile_is_nobodys_value(size, given):
 
 
 def test_a_small_groups_mean_does_not_show_how_many_values_are_missing():
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[:19, "arm"] = "D"
     frame.loc[:1, "falls"] = np.nan
     frame.loc[2:19, "falls"] = np.resize([0, 1, 2, 3, 5, 4, 1], 18)
-    mean = describe(sites_of(frame), by="arm", formula="~ falls", policy=KIT).table["arm=D"]["falls", "mean"]
+    mean = describe(sites_of(frame), by="arm", formula="~ falls", policy=ON_TOTALS).table["arm=D"]["falls", "mean"]
     assert mean == pytest.approx(frame.falls[:20].mean(), abs=0.05)
     for present in range(16, 20):
         assert round(round(mean * present) / present, 1) == mean
@@ -131,7 +128,7 @@ def test_a_small_groups_mean_does_not_show_how_many_values_are_missing():
 
 @BOTH_REGIMES
 def test_one_patients_visits_make_no_column(policy, tmp_path):
-    frame = patients().assign(patient=lambda rows: np.maximum(rows.index // 2, 5))
+    frame = cohort_without_ids().assign(patient=lambda rows: np.maximum(rows.index // 2, 5))
     frame.loc[:11, "arm"] = "Huntington"
     result = describe(sites_of(frame), by="arm", formula="~ age + died", group="patient", policy=policy)
     result.save(tmp_path)
@@ -143,7 +140,7 @@ def test_one_patients_visits_make_no_column(policy, tmp_path):
 @BOTH_REGIMES
 @pytest.mark.parametrize("settings", [{"formula": "~ arm", "by": "sex"}, {"formula": "~ age + died", "by": "arm"}])
 def test_a_list_of_levels_does_not_ask_for_one_patients_value(policy, settings):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[0, "arm"] = "right"
     right, wrong = (
         describe(sites_of(frame), **settings, levels={"arm": [*"ABC", guess]}, policy=policy).report["table1"]
@@ -153,11 +150,11 @@ def test_a_list_of_levels_does_not_ask_for_one_patients_value(policy, settings):
 
 
 def test_a_site_without_a_matching_row_costs_as_many_trips_as_one_with_a_few():
-    frame = patients((260, 90, 150, 20))
+    frame = cohort_without_ids((260, 90, 150, 20))
     reports = []
     for few in (0, 3):
         frame["chosen"] = np.where(frame.index < 500 + few, "yes", "no")
-        settings = {"formula": "event ~ bmi", "time": "days", "where": "chosen == 'yes'", "policy": KIT}
+        settings = {"formula": "event ~ bmi", "time": "days", "where": "chosen == 'yes'", "policy": ON_TOTALS}
         result = describe(sites_of(frame), **settings)
         assert result.table.overall["bmi", "mean"] == pytest.approx(frame.bmi[: 500 + few].mean())
         reports.append(result.report)
@@ -166,7 +163,7 @@ def test_a_site_without_a_matching_row_costs_as_many_trips_as_one_with_a_few():
 
 def before_and_after(sizes=(150, 120, 100)):
     """Some were never measured, and `change` is the last column."""
-    frame, random = patients(sizes), np.random.default_rng(1)
+    frame, random = cohort_without_ids(sizes), np.random.default_rng(1)
     frame["pre"] = random.normal(500, 80, len(frame)).round()
     frame["post"] = frame.pre + random.normal(20, 40, len(frame)).round()
     frame.loc[frame.index % 10 == 5, ["pre", "post"]] = np.nan
@@ -213,7 +210,7 @@ def test_a_site_that_is_too_small_to_see_a_rounded_relation_is_covered_too(polic
 @pytest.mark.parametrize("by", [None, "arm"])
 @pytest.mark.parametrize("unmeasured", [["age"], ["age", "arm"]])
 def test_a_category_can_be_an_input_of_a_derived_column(policy, by, unmeasured):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[frame.index % 4 == 1, unmeasured] = np.nan
     frame.loc[0, "arm"] = None
     frame["score"] = frame.age + frame.arm.map({"A": 0, "B": 10, "C": 15})
@@ -223,12 +220,12 @@ def test_a_category_can_be_an_input_of_a_derived_column(policy, by, unmeasured):
 
 
 def test_an_exact_relation_is_found_where_every_site_is_small():
-    frame, random = patients((48,)), np.random.default_rng(1)
+    frame, random = cohort_without_ids((48,)), np.random.default_rng(1)
     frame["site"] = [f"site{row // 6}" for row in frame.index]
     frame["pre"], frame["post"] = random.normal(120, 20, (2, len(frame))).round(1)
     frame.loc[0, "pre"] = frame.loc[7, "bmi"] = np.nan
     frame["change"] = frame.post - frame.pre
-    assert without_a_mean(frame, KIT) == {"change"}
+    assert without_a_mean(frame, ON_TOTALS) == {"change"}
 
 
 def test_no_relation_is_left_among_the_means_that_remain():
@@ -236,21 +233,23 @@ def test_no_relation_is_left_among_the_means_that_remain():
     frame.loc[0, "post"] = np.nan
     frame["change"] = frame.post - frame.pre
     frame["third"] = frame.change / 3
-    assert without_a_mean(frame, KIT) == {"change", "third"}
+    assert without_a_mean(frame, ON_TOTALS) == {"change", "third"}
 
 
 def test_a_rounded_mean_is_printed_without_further_zeros():
-    frame = patients()
+    frame = cohort_without_ids()
     frame["platelets"] = np.random.default_rng(0).normal(np.where(frame.sex == "F", 200, 400), 20).round()
     frame.loc[0, "platelets"] = np.nan
-    result = describe(sites_of(frame), by="sex", formula="~ platelets", policy=KIT)
+    result = describe(sites_of(frame), by="sex", formula="~ platelets", policy=ON_TOTALS)
     women = frame.platelets[frame.sex == "F"]
     assert f" {women.mean():.0f} ({women.std():.0f}) " in str(result)
 
 
 @pytest.mark.parametrize(("where", "warns"), [("visit == 0", False), ("visit < 2", True)])
 def test_one_row_of_each_patient_brings_no_warning_about_visits(where, warns, tmp_path):
-    frame = patients((261, 90, 150)).assign(id=lambda rows: rows.index // 3, visit=lambda rows: rows.index % 3)
+    frame = cohort_without_ids((261, 90, 150)).assign(
+        id=lambda rows: rows.index // 3, visit=lambda rows: rows.index % 3
+    )
     policy = tmp_path / "site.toml"
     policy.write_text(
         'format-version = 1\nname = "a"\nout = "out"\n[data]\nfile = "a.csv"\npatient = "id"\n'

@@ -5,7 +5,7 @@ import pytest
 from flwr.clientapp import ClientApp
 from flwr.clientapp.mod import LocalDpMod, adaptiveclipping_mod, fixedclipping_mod
 from flwr.serverapp import strategy as flower
-from kit.common import hospitals
+from kit.hospitals import hospitals
 from kit.stock_clients import STEPS, WireGrid, at, crash, record, stepping_app, zeros
 
 from dsml_flower import InputError, RunError, run_study

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import FedAvg
-from kit.processes import CHECKOUT, offline
+from kit.paths import ROOT
+from kit.processes import offline
 from kit.stock_clients import SITES, WireGrid
 from sklearn.datasets import load_digits, load_iris
 
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_a_run")
 
 
 def grid_of(name):
-    return WireGrid(runpy.run_path(str(CHECKOUT / "clients" / name))["app"], SITES[:3])
+    return WireGrid(runpy.run_path(str(ROOT / "clients" / name))["app"], SITES[:3])
 
 
 def test_the_sgd_client_gives_one_model_under_our_strategy_and_under_fedavg():
@@ -58,7 +59,7 @@ def test_an_svm_survives_as_arrays_with_its_labels(kernel):
 def test_each_client_runs_as_a_script(name, tmp_path):
     pytest.importorskip("ray")
     with offline(tmp_path) as environment:
-        command = [sys.executable, CHECKOUT / "clients" / name]
+        command = [sys.executable, ROOT / "clients" / name]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert "'accuracy': '9." in done.stdout

@@ -6,18 +6,19 @@ import runpy
 import pytest
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
-from kit.common import hospitals
-from kit.processes import CHECKOUT
+from kit.hospitals import hospitals
+from kit.pages import code_blocks
+from kit.paths import ROOT
 from kit.stock_clients import SITES, WireGrid, server_context, voting_app, zeros
 
 from dsml_flower.clients import add_handlers
 
 pytestmark = pytest.mark.usefixtures("in_a_run")
-PAGE = (CHECKOUT / "docs" / "existing-projects.md").read_text("utf-8")
+PAGE = (ROOT / "docs" / "existing-projects.md").read_text("utf-8")
 EXAMPLES = {
     section.partition("\n")[0]: code
     for section in re.split(r"^#{2,} ", PAGE, flags=re.MULTILINE)
-    for code in re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    for code in code_blocks(section, "python")
 }
 TABLES = hospitals()
 PRINTED = {
@@ -55,7 +56,7 @@ def test_example(section, tmp_path, monkeypatch, capsys, request):
     if section == "PyTorch":
         request.getfixturevalue("torch_on_one_thread")
     monkeypatch.chdir(tmp_path)
-    load_arrays = runpy.run_path(str(CHECKOUT / "clients" / "sgd_client.py"))["load_data"]
+    load_arrays = runpy.run_path(str(ROOT / "clients" / "sgd_client.py"))["load_data"]
     names = {"initial_arrays": zeros(), "load_frame": load_frame, "load_arrays": load_arrays}
     names["client"] = {
         "The legacy API": ClientApp(client_fn=lambda context: Legacy(context.node_config["partition-id"]).to_client()),

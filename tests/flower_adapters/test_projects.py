@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from kit.processes import CHECKOUT, offline
+from kit.paths import ROOT
+from kit.processes import offline
 from sklearn.datasets import load_breast_cancer, load_digits
 
 from dsml_flower import load_model
@@ -22,7 +23,7 @@ def flwr_run(tmp_path_factory):
         del environment["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"]  # the README must set it
 
         def run(name, more_config=""):
-            folder = shutil.copytree(CHECKOUT / "strategies" / name, tmp_path_factory.mktemp("project") / name)
+            folder = shutil.copytree(ROOT / "strategies" / name, tmp_path_factory.mktemp("project") / name)
             shutil.rmtree(folder / "out", ignore_errors=True)
             lines = re.findall(r"^(?:export|flwr run) .*", (folder / "README.md").read_text(), re.MULTILINE)
             script = "\n".join(lines).replace('--run-config "', f'--run-config "{more_config} ')
@@ -45,7 +46,7 @@ def flwr_run(tmp_path_factory):
 
 
 def test_every_project_is_tested_here():
-    found = {path.parent.name for path in CHECKOUT.glob("strategies/*/pyproject.toml")}
+    found = {path.parent.name for path in ROOT.glob("strategies/*/pyproject.toml")}
     assert found == {"dsvm-table", "sgd-table", "pytorch", "legacy"}
 
 

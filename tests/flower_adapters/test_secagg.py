@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 from flwr.common import bytes_to_ndarray
 from flwr.server.workflow import SecAggPlusWorkflow
 from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping
-from kit.common import hospitals
+from kit.hospitals import hospitals
 from kit.stock_clients import ROWS, SITES, WireGrid, at, crash, mean_step, record, reply, stepping_app, zeros
 
 from dsml_flower import InputError, RunError, run_study, simulate

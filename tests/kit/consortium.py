@@ -10,8 +10,9 @@ import pytest
 
 from dsml_flower.engines.consortium import protocol
 from dsml_flower.engines.consortium.register import Register
-from kit.common import command, hospitals, write_sites
-from kit.supernodes import free_ports, wait_until
+from kit.hospitals import hospitals, write_sites
+from kit.processes import free_ports, wait_until
+from kit.running import audit_lines, command
 
 # Tests in other folders import this file, and also run on the oldest Flower, which brings no HTTP libraries.
 HAS_EXTRA = version("flwr").startswith(f"{protocol.FLOWER}.")
@@ -89,4 +90,4 @@ class Members(ExitStack):
         return self.report()
 
     def audit(self, name):
-        return [json.loads(line) for line in (self.root / name / "audit.jsonl").read_text().splitlines()]
+        return audit_lines(self.root / name)

@@ -7,19 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dsml_flower.engines.consortium.register import Register
-from kit.supernodes import (
-    HOSPITALS,
-    REPOSITORY,
-    Process,
-    commands,
-    environment,
-    free_ports,
-    replaced,
-    succeeded,
-    wait_until,
-)
+from kit.pages import commands
+from kit.paths import ROOT
+from kit.processes import free_ports, wait_until
+from kit.supernodes import HOSPITALS, Process, environment, replaced, succeeded
 
-COORDINATOR, OPERATOR = REPOSITORY / "docs" / "consortium.md", REPOSITORY / "clients" / "README.md"
+COORDINATOR, OPERATOR = ROOT / "docs" / "consortium.md", ROOT / "clients" / "README.md"
 
 
 class Processes(ExitStack):

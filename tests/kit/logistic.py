@@ -10,6 +10,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 from statsmodels.tools.numdiff import approx_fprime_cs, approx_hess_cs
 
+from kit.regression import table_of
+
 
 def design(table, references=None, sites=None):
     """Text columns become contrasts with their reference level, and a missing number takes the mean."""
@@ -55,10 +57,6 @@ def conditional_logit(X, y, small_sites, start):
         hessian = approx_hess_cs(beta * scales, lambda scaled: loglike(scaled / scales)) * np.outer(scales, scales)
         beta = beta - np.linalg.solve(hessian, approx_fprime_cs(beta, loglike))
     return pd.Series(beta, start.index), pd.Series(np.sqrt(np.diag(np.linalg.inv(-hessian))), start.index)
-
-
-def table_of(report):
-    return pd.DataFrame(report["coefficients"]).set_index("term")
 
 
 def assert_equal_fits(ours, estimates, errors):

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dsml_flower import InputError, RunError, describe, evaluate, simulate
-from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
+from kit.policies import ON_TOTALS
 
-KIT = Policy(min_sites_in_total=3)
 SECRET, OTHER_SECRET = 413.2719, 871.6053  # the marked patient's cd4, and what it might have been
 MARKS = ("oldest", "lone combination", "only gap", "only one of a level", "alone at a site", "visits", "survivor")
 OLDEST_AGE, LONGEST_DAYS = 97, 2417
@@ -142,7 +141,7 @@ def _conditions(table, mark, random):
 def _changed(study, table, mark, random):
     kind, formula, settings = study.kind, study.formula, dict(study.settings)
     changes = ["where", "where", "cohort", "recode", "treatment"]
-    if table["site"].nunique() > KIT.min_sites_in_total:
+    if table["site"].nunique() > ON_TOTALS.min_sites_in_total:
         changes += ["sites"]
     if kind == "describe":
         changes += ["by", "by"]
@@ -194,7 +193,7 @@ class Answer:
         return json.loads((self.folder / "report.json").read_text())
 
 
-def run_series(table, series, folder, policy=KIT, remembering=True):
+def run_series(table, series, folder, policy=ON_TOTALS, remembering=True):
     shared = {"site_column": "site", "policy": policy, "audit": folder / "audit" if remembering else None}
     if "patient" in table:
         shared["group"] = "patient"

@@ -4,15 +4,10 @@ import json
 from collections import defaultdict
 
 import numpy as np
-import pandas as pd
 
-from dsml_flower.clients import Policy
 from dsml_flower.protocol import wire
-from kit.common import study_on
-from kit.paths import KIT_POLICY
-
-KIT = KIT_POLICY
-ON_TOTALS = Policy(min_sites_in_total=3)
+from kit.policies import ON_TOTALS
+from kit.running import study_on
 
 
 def recorded(sites, strategy, out, policy=ON_TOTALS, mods=(), **settings):
@@ -42,9 +37,3 @@ def numbers_in(content):
         if key.startswith("dsml."):
             json.loads(text, parse_float=found.append, parse_int=found.append)
     return np.array(found, float)
-
-
-def table_of(run):
-    return (
-        pd.DataFrame(run.report["coefficients"]).set_index(["class", "term"])[["estimate", "std_error"]].astype(float)
-    )

@@ -5,10 +5,9 @@ import signal
 import socket
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-CHECKOUT = Path(__file__).parents[2]
 MARK = "DSML_TEST_OWNER"
 
 
@@ -16,9 +15,7 @@ MARK = "DSML_TEST_OWNER"
 def offline(home):
     """An environment on top of conftest's. Whatever inherits it is stopped at the end."""
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")  # or Ray looks for a cloud
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    (port,) = free_ports(1)
     environment = os.environ | {
         "HOME": str(home),
         "FLWR_HOME": str(home / "flwr"),
@@ -69,5 +66,15 @@ def listening(pids):
 def eventually(condition, seconds):
     deadline = time.monotonic() + seconds
     while not (holds := condition()) and time.monotonic() < deadline:
-        time.sleep(0.1)
+        time.sleep(0.02)
     return holds
+
+
+def wait_until(condition, what, seconds=120):
+    if not eventually(condition, seconds):
+        raise TimeoutError(f"Waited {seconds:g} s for {what}.")
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -10,10 +10,10 @@ import statsmodels.api as sm
 from statsmodels.duration.hazard_regression import PHRegResults
 
 from dsml_flower import simulate
-from dsml_flower.clients import Policy
 from dsml_flower.strategies import Regression
+from kit.policies import ON_TOTALS
 
-KIT = Policy(min_sites_in_total=3)
+KIT = ON_TOTALS  # The name that tests/families imports.
 OUTCOMES = {"binomial": "died", "gaussian": "weight", "poisson": "falls", "cox": "event"}
 ROLES = {"poisson": {"exposure": "years"}, "cox": {"time": "days"}}
 _METHOD = ("C", "site_intercepts", "reference", "se", "unadjusted", "firth", "by_site")
@@ -44,6 +44,10 @@ def _cohort(sizes, seed):
 
 def cohort(sizes=(260, 90, 150), seed=0):
     return _cohort(sizes, seed).copy()
+
+
+def cohort_without_ids(sizes=(260, 90, 150)):
+    return cohort(sizes).drop(columns="patient")
 
 
 def sites_of(frame):

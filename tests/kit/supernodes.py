@@ -4,7 +4,6 @@ Only paths, addresses and the sites' names are replaced. Installing, making the 
 unit's own command and environment are run directly.
 """
 
-import json
 import os
 import re
 import shlex
@@ -14,14 +13,17 @@ import socket
 import subprocess
 import sysconfig
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-REPOSITORY = Path(__file__).parents[2]
-KIT = REPOSITORY / "deployment"
-GUIDE = REPOSITORY / "docs" / "deployment.md"
+from kit.pages import commands
+from kit.paths import DEPLOYMENT, ROOT
+from kit.processes import free_ports, wait_until
+from kit.running import audit_lines
+
+GUIDE = ROOT / "docs" / "deployment.md"
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 SCRIPTS = sysconfig.get_path("scripts")
 MISSING_TOOLS = [
@@ -35,32 +37,13 @@ class Done(NamedTuple):
     seconds: float
 
 
-def commands(guide: Path, heading: str) -> str:
-    """The first shell block under this heading."""
-    section = re.split(rf"^## (?:\d+\. )?{re.escape(heading)}\n", guide.read_text(), flags=re.M)[1].split("\n## ")[0]
-    return re.findall(r"```sh\n(.*?)```", section, re.S)[0]
-
-
 def unit_settings(key: str) -> list[str]:
-    text = (KIT / "dsml-flower-site.service").read_text().replace("\\\n", " ")
+    text = (DEPLOYMENT / "dsml-flower-site.service").read_text().replace("\\\n", " ")
     return [word for value in re.findall(rf"^{key}=(.*)$", text, re.M) for word in shlex.split(value)]
 
 
 def replaced(text: str, changes: Mapping[str, object]) -> str:
     return re.sub("|".join(map(re.escape, changes)), lambda found: str(changes[found[0]]), text)
-
-
-def wait_until(condition: Callable[[], object], what: str, seconds: float = 120) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Waited {seconds:g} s for {what}.")
-        time.sleep(0.05)
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def accepts(port: int) -> bool:
@@ -164,7 +147,7 @@ class Site:
 
     def follow(self, heading: str) -> str:
         script = replaced(commands(GUIDE, heading), self.changes)
-        return succeeded(self.consortium.spawn(self.name, ["bash", "-ec", script], self.env, REPOSITORY).finish())
+        return succeeded(self.consortium.spawn(self.name, ["bash", "-ec", script], self.env, ROOT).finish())
 
     def start(self, **more: str) -> None:
         unit = dict(replaced(word, self.changes).split("=", 1) for word in unit_settings("Environment"))
@@ -186,8 +169,7 @@ class Site:
             self.settings.write_text(before)
 
     def audit(self, run: str) -> list[dict[str, Any]]:
-        lines = map(json.loads, (self.out / "audit.jsonl").read_text().splitlines())
-        return [line for line in lines if line["run"] == run]
+        return [line for line in audit_lines(self.out) if line["run"] == run]
 
 
 class Consortium:
@@ -222,7 +204,7 @@ class Consortium:
 
     def _start(self) -> None:
         self.folder.mkdir(parents=True)
-        proxy = replaced((KIT / "nginx.conf").read_text(), self.changes)
+        proxy = replaced((DEPLOYMENT / "nginx.conf").read_text(), self.changes)
         assert re.findall(r"^\s*listen (\S+)", proxy, re.M) == [f"127.0.0.1:{self.proxy_port}"]
         (self.folder / "nginx.conf").write_text(proxy)
         self.follow("Make the certificates and name the connection")

@@ -5,7 +5,6 @@ import io
 import subprocess
 import sys
 from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from dsml_flower.tables.agreement.summary import summarise
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions, FileFormat
 from dsml_flower.tables.reading import read_table
+from kit.paths import ROOT
 
 HEADER = ["age", "body mass", "größe", "ward", "grade", "outcome"]
 WARDS = ["Zürich", "day unit", "A, B; C|D", 'the "old" wing']
@@ -102,7 +102,7 @@ print(tracemalloc.get_traced_memory()[1], flush=True)
 
 def peak_bytes_in_reading(path):
     """In a process of its own, since stopping the trace can crash Python while one of Arrow's threads is at work."""
-    arguments = [sys.executable, "-c", _TRACED_READING, str(Path(__file__).parents[1]), str(path)]
+    arguments = [sys.executable, "-c", _TRACED_READING, str(ROOT / "tests"), str(path)]
     return int(subprocess.run(arguments, capture_output=True, text=True).stdout)
 
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from kit.common import hospitals, patients
+from kit.hospitals import hospitals, patients
 from kit.paths import KIT_POLICY
 
 from dsml_flower import InputError, RunError, evaluate, load_model, simulate

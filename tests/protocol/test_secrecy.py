@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 from flwr.app import Message
 from flwr.clientapp import ClientApp
-from kit.common import hospitals, study_on, write_sites
-from kit.masking import KIT, ON_TOTALS, numbers_in, recorded
+from kit.hospitals import hospitals, write_sites
+from kit.masking import numbers_in, recorded
+from kit.paths import KIT_POLICY
+from kit.policies import ON_TOTALS
+from kit.running import audit_lines, study_on
 
 from dsml_flower import InputError, RunError, run_study
 from dsml_flower.clients import Policy, add_handlers, client_app
@@ -53,7 +56,7 @@ def pooled_part(message):
 def deployed(tmp_path):
     """A grid of sites with the kit's site.toml, and the first request for a Hessian that one of them got."""
     for file in write_sites(tmp_path, hospitals()):
-        text = KIT.read_text().replace("cleveland", file.stem).replace("/srv/dsml-flower/data.csv", file.name)
+        text = KIT_POLICY.read_text().replace("cleveland", file.stem).replace("/srv/dsml-flower/data.csv", file.name)
         file.with_suffix(".toml").write_text(text.replace("/var/lib/dsml-flower", file.stem))
     asked = []
 
@@ -158,7 +161,7 @@ def test_no_total_is_taken_again_without_a_site(trip, tmp_path):
         return
     with pytest.raises(RunError, match=r"(?s)'leeds'.*the difference of two totals"):
         study_on(SITES, OneShotSGD(), **settings)
-    lines = (tmp_path / "bern" / "audit.jsonl").read_text().splitlines()
+    lines = audit_lines(tmp_path / "bern")
     assert len(lines) == trip
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from kit.common import command, hospitals, patients, study_on, write_sites
-from kit.masking import KIT, ON_TOTALS, table_of
+from kit.hospitals import hospitals, patients, write_sites
+from kit.paths import KIT_POLICY
+from kit.policies import ON_TOTALS
+from kit.running import command, study_on
 from kit.values import cohort, visits
 
 from dsml_flower import InputError, RunError, simulate
@@ -17,6 +19,12 @@ from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, N
 
 NEW = patients(300, 9).dropna()
 LARGE = hospitals((300, 200, 250))
+
+
+def coefficients_by_class(run):
+    return (
+        pd.DataFrame(run.report["coefficients"]).set_index(["class", "term"])[["estimate", "std_error"]].astype(float)
+    )
 
 
 def both(strategy, sites, **settings):
@@ -57,7 +65,7 @@ def test_the_same_model_and_measures_for_one_more_trip(strategy, within):
         for a, b in zip(ours["sites"], theirs["sites"], strict=True)
     )
     if "coefficients" in plain.report:
-        np.testing.assert_allclose(table_of(masked), table_of(plain), atol=1e-9)
+        np.testing.assert_allclose(coefficients_by_class(masked), coefficients_by_class(plain), atol=1e-9)
 
 
 def test_site_intercepts_and_their_clustered_errors_are_the_pooled_fits():
@@ -69,7 +77,9 @@ def test_site_intercepts_and_their_clustered_errors_are_the_pooled_fits():
     )
     patient = pd.factorize(rows["site"] + rows["record_id"].astype(str))[0]
     pooled = sm.Logit(rows["event"], X).fit(disp=0, cov_type="cluster", cov_kwds={"groups": patient})
-    np.testing.assert_allclose(table_of(run).loc["1"].loc[X.columns].T, [pooled.params, pooled.bse], rtol=1e-6)
+    np.testing.assert_allclose(
+        coefficients_by_class(run).loc["1"].loc[X.columns].T, [pooled.params, pooled.bse], rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1e15, 0), (1, 1e9), (1e-100, 0)])
@@ -101,14 +111,16 @@ def test_the_order_of_the_replies_changes_nothing(tmp_path):
 )
 def test_a_tiny_site_takes_part_only_by_its_own_policy(strategy):
     sites = LARGE | {"pisa": patients(3, 5)}
-    run = simulate(strategy, sites, label="label", policy=KIT, cv=5)
+    run = simulate(strategy, sites, label="label", policy=KIT_POLICY, cv=5)
     assert run.report["masked"] and [site["rows"] for site in run.report["sites"]] == [None, None, 250, None]
     assert run.report["validation"]["overall"]["rows"] == 753
     assert not run.report["warnings"][1:]
     if isinstance(strategy, NewtonLogistic):
         assert "not adjusted for site" in run.report["warnings"][0]
     if "coefficients" in run.report:
-        np.testing.assert_allclose(table_of(run), table_of(simulate(strategy, sites, label="label")), atol=1e-9)
+        np.testing.assert_allclose(
+            coefficients_by_class(run), coefficients_by_class(simulate(strategy, sites, label="label")), atol=1e-9
+        )
     for policy in (Policy(), Policy(min_sites_in_total=2)):
         with pytest.raises(RunError, match=r"'pisa'.*min-rows"):
             simulate(strategy, sites, label="label", policy=policy, masked=True)
@@ -116,7 +128,11 @@ def test_a_tiny_site_takes_part_only_by_its_own_policy(strategy):
 
 def test_a_site_too_small_for_its_own_intercept_takes_part_without_showing_it():
     run = simulate(
-        NewtonLogistic(site_intercepts=True), LARGE | {"pisa": patients(3, 5)}, label="label", policy=KIT, min_sites=3
+        NewtonLogistic(site_intercepts=True),
+        LARGE | {"pisa": patients(3, 5)},
+        label="label",
+        policy=KIT_POLICY,
+        min_sites=3,
     )
     assert not run.report["absent"]
     assert "(intercept) site=pisa" in [row["term"] for row in run.report["coefficients"] if row.get("withheld")]
@@ -124,15 +140,17 @@ def test_a_site_too_small_for_its_own_intercept_takes_part_without_showing_it():
 
 def test_sites_with_two_events_each_give_the_pooled_fit():
     sites = {name: cohort(at).assign(event=[1, 1] + [0] * 148) for at, name in enumerate("abcd")}
-    run = simulate(NewtonLogistic(), sites, label="event", positive="1", policy=KIT, strict=True)
+    run = simulate(NewtonLogistic(), sites, label="event", positive="1", policy=KIT_POLICY, strict=True)
     assert run.report["class_counts"] == {"0": 592, "1": 8}
-    np.testing.assert_allclose(table_of(run), table_of(simulate(NewtonLogistic(), sites, label="event")), atol=1e-9)
+    np.testing.assert_allclose(
+        coefficients_by_class(run), coefficients_by_class(simulate(NewtonLogistic(), sites, label="event")), atol=1e-9
+    )
 
 
 def test_the_readmes_run_passes_under_the_kits_policy(data_dir, tmp_path):
     files = sorted((data_dir / "heart").glob("*.csv"))
     settings = "--positive 1,2,3,4 --missing chol=0 --categorical cp --drop ca,thal,slope,restecg,fbs --cv 5"
-    given = ["--label", "label", "--strategy", "newton", "--site-intercepts", "--policy", KIT, "--out", tmp_path]
+    given = ["--label", "label", "--strategy", "newton", "--site-intercepts", "--policy", KIT_POLICY, "--out", tmp_path]
     shown = command("fit", *files, *settings.split(), *given)
     assert shown.status == 0 and "1.388     0.2573" in shown.out
     assert "AUC on 920 held-back rows: 0.897" in shown.out
@@ -196,7 +214,9 @@ def test_check_compare_and_the_audit_summary_know_of_masking(tmp_path):
             shown.out.split(f"Learnt {how}")[1].splitlines()[0] for how in ("only as a total", "about this site")
         )
         assert "its Hessian" in totals and "mean and variance" in totals and "Hessian" not in alone and "name" in alone
-    assert command("compare", *given, "--strategy", "newton", "--policy", KIT, "--out", tmp_path / "c").status == 0
+    assert (
+        command("compare", *given, "--strategy", "newton", "--policy", KIT_POLICY, "--out", tmp_path / "c").status == 0
+    )
     assert json.loads((tmp_path / "c" / "comparison.json").read_text())["splits"][0]["results"][0]["accuracy"] > 0.75
 
 

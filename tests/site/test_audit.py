@@ -3,23 +3,20 @@ import re
 
 import numpy as np
 import pytest
-from kit.common import command, hospitals, patients, study_on, write_sites
+from kit.hospitals import hospitals, patients, write_sites
 from kit.paths import STORED
+from kit.running import audit_lines, command, study_on
 
 from dsml_flower import RunError, load_model
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD
 
 
-def lines_of(folder):
-    return [json.loads(line) for line in (folder / "audit.jsonl").read_text().splitlines()]
-
-
 @pytest.mark.parametrize(("strategy", "cv"), [(DSVM(), None), (DSVM(), 3), (NewtonLogistic(), None)])
 def test_the_logs_totals_equal_the_reports_and_each_site_keeps_the_model(strategy, cv, tmp_path):
     run, new = study_on(hospitals(), strategy, out=tmp_path, cv=cv), patients(30, 9)
     for site in run.report["sites"]:
-        lines = lines_of(tmp_path / site["name"])
+        lines = audit_lines(tmp_path / site["name"])
         assert len(lines) == run.report["trips"] == len({line["digest"] for line in lines})
         assert sum(line["bytes"] for line in lines) == site["bytes_sent"]
         assert sum(line["rows_disclosed"] for line in lines) == site["rows_disclosed"]
@@ -39,7 +36,7 @@ def test_a_refusal_is_logged_and_leaves_the_earlier_model(tmp_path):
     earlier = (tmp_path / "bern" / "model.npz").read_bytes()
     with pytest.raises(RunError):
         study_on(hospitals(), DSVM(), out=tmp_path, policy=Policy())
-    last = lines_of(tmp_path / "bern")[-1]
+    last = audit_lines(tmp_path / "bern")[-1]
     assert (last["outcome"], last["type"], last["rule"]) == ("refused", "study.Describe", "allow-rows = false")
     assert (tmp_path / "bern" / "model.npz").read_bytes() == earlier
     assert "3 messages sent" in command("audit", tmp_path / "bern").out
@@ -51,7 +48,7 @@ def test_the_log_names_the_columns_what_was_withheld_and_the_sentence_that_left(
     sites["bern"].loc[:2, "ward"] = "leprosy"
     with pytest.raises(RunError) as refusal:
         study_on(sites, NewtonLogistic(), out=tmp_path, policy=Policy(max_hessian_columns_per_row=0))
-    first, last = lines_of(tmp_path / "bern")
+    first, last = audit_lines(tmp_path / "bern")
     assert (first["columns"], first["withheld"]) == (["age", "dose", "ward", "label"], ["rare categories of 'ward'"])
     assert last["sentence"] in str(refusal.value)
     shown = command("audit", tmp_path / "bern", "--run", last["run"]).out

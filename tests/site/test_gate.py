@@ -1,7 +1,5 @@
 """Methods from outside the package, honest and not, at the gate."""
 
-import json
-import re
 import subprocess
 import sys
 from typing import Annotated
@@ -9,8 +7,10 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import hospitals, patients
+from kit.hospitals import hospitals, patients
+from kit.pages import code_blocks
 from kit.paths import ROOT
+from kit.running import audit_lines
 from sklearn.neighbors import NearestCentroid
 
 from dsml_flower import RunError, load_model, simulate
@@ -20,11 +20,7 @@ from dsml_flower.flower_adapters.strategy import strategy_class
 from dsml_flower.methods.catalogue import STRATEGIES, variants
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
-(EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
-
-
-def lines_of(folder):
-    return [json.loads(line) for line in (folder / "audit.jsonl").read_text().splitlines()]
+(EXAMPLE,) = code_blocks(PAGE, "python")
 
 
 def test_the_architecture_pages_method_runs_with_validation_the_policy_and_the_audit_log(tmp_path):
@@ -42,7 +38,7 @@ def test_the_architecture_pages_method_runs_with_validation_the_policy_and_the_a
     )
     assert len(EXAMPLE.splitlines()) < 45 and run.report["trips"] == 4 and "NearestMean learnt" in str(run)
     assert run.report["validation"]["overall"]["accuracy"] > 0.7
-    line = lines_of(tmp_path / "bern")[1]
+    line = audit_lines(tmp_path / "bern")[1]
     assert (line["type"], line["discloses"]) == ("centroids.SumByClass", ["names", "counts", "moments"])
     sites["bern"] = sites["bern"].assign(label=["no"] * 3 + ["yes"] * (len(sites["bern"]) - 3))
     with pytest.raises(RunError, match=r"'bern'.*min-group-rows"):
@@ -121,7 +117,7 @@ def test_rows_in_a_list_or_of_categories_alone_are_refused_and_allowed_ones_are_
 def test_an_undeclared_field_never_leaves(policy, tmp_path):
     with pytest.raises(RunError, match="Trial does not declare what 'value' discloses"):
         trial(np.ndarray, lambda rows: rows.X.sum(axis=0), policy=policy, audit=tmp_path)
-    assert [lines_of(tmp_path / "oslo")[-1][key] for key in ("outcome", "rule")] == ["refused", "undeclared"]
+    assert [audit_lines(tmp_path / "oslo")[-1][key] for key in ("outcome", "rule")] == ["refused", "undeclared"]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +181,7 @@ def test_what_a_method_announces_is_what_its_sites_log(name, tmp_path):
     for title, settings in variants(name):
         strategy = strategy_class(name)(**settings)
         simulate(strategy, hospitals((60, 60)), label="label", audit=tmp_path / title)
-        sent = {kind for line in lines_of(tmp_path / title / "bern")[1:-1] for kind in line["discloses"]}
+        sent = {kind for line in audit_lines(tmp_path / title / "bern")[1:-1] for kind in line["discloses"]}
         assert sent == strategy.needs().kinds
 
 

@@ -2,7 +2,8 @@ import json
 
 import numpy as np
 import pytest
-from kit.common import hospitals, patients, study_on
+from kit.hospitals import hospitals, patients
+from kit.running import study_on
 
 from dsml_flower import InputError, RunError, simulate
 from dsml_flower.clients import Policy

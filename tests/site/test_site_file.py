@@ -1,11 +1,10 @@
 """What a site's own settings promise, whatever a study asks."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, hospitals, patients, write_sites
+from kit.hospitals import hospitals, patients, write_sites
+from kit.running import audit_lines, command
 
 from dsml_flower import InputError, RunError, load_model, run_study
 from dsml_flower.clients import client_app
@@ -64,5 +63,5 @@ def test_a_sites_missing_codes_hold_in_training_and_in_its_copy_of_the_model(stu
 def test_no_row_leaves_a_consenting_site_in_a_study_that_the_others_refuse(study, tmp_path):
     with pytest.raises(RunError, match=r"'leeds', 'oslo'.*allow-rows"):
         study(hospitals(), DSVM(), "[policy]\nallow-rows = true")
-    (line,) = map(json.loads, (tmp_path / "bern" / "audit.jsonl").read_text().splitlines())
+    (line,) = audit_lines(tmp_path / "bern")
     assert (line["type"], line["rows_disclosed"]) == ("study.Describe", 0)

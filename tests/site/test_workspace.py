@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from kit.common import hospitals, study_on, write_sites
+from kit.hospitals import hospitals, write_sites
+from kit.running import study_on
 
 from dsml_flower import RunError, simulate
 from dsml_flower.clients import Policy

@@ -1,13 +1,13 @@
 """Each fault ends with the site's name and the cause, or goes on under min_sites."""
 
-import json
 import threading
 
 import numpy as np
 import pytest
 from flwr.app import Array, ConfigRecord, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
-from kit.common import hospitals, patients, study_on
+from kit.hospitals import hospitals, patients
+from kit.running import audit_lines, study_on
 
 from dsml_flower import InputError, RunError, run_study
 from dsml_flower.clients import add_handlers
@@ -160,7 +160,7 @@ def test_a_site_that_never_connects_is_named_or_noted():
 def test_a_site_that_the_study_does_not_name_tells_only_its_name(tmp_path):
     run = study_on(hospitals(), DSVM(), expected_sites=["bern", "leeds"], out=tmp_path)
     assert [site["name"] for site in run.report["sites"]] == ["bern", "leeds"] and run.report["absent"] == []
-    (line,) = map(json.loads, (tmp_path / "oslo" / "audit.jsonl").read_text().splitlines())
+    (line,) = audit_lines(tmp_path / "oslo")
     assert (line["rule"], line["shapes"], line.get("data_digest")) == ("not named", {}, None)
 
 

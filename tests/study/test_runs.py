@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import hospitals, patients, study_on
+from kit.hospitals import hospitals, patients
+from kit.running import study_on
 from sklearn.svm import SVC
 
 from dsml_flower import InputError, RunError, load_model, simulate

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping
-from kit.common import patients
+from kit.hospitals import patients
 from models.test_own_predictor import BestSplit, Stump
 
 from dsml_flower import InputError, compare, simulate

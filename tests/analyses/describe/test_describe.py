@@ -5,22 +5,22 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, write_sites
+from kit.hospitals import write_sites
 from kit.paths import KIT_POLICY
-from kit.regression import KIT, cohort, sites_of
+from kit.policies import ON_TOTALS
+from kit.regression import cohort, cohort_without_ids, sites_of
+from kit.running import command
 from statsmodels.duration.survfunc import SurvfuncRight
 
 from dsml_flower import InputError, describe
 from dsml_flower.clients import Policy
 
 
-def patients(sizes=(260, 90, 150)):
-    return cohort(sizes).drop(columns="patient")
-
-
-@pytest.mark.parametrize("how", [{}, {"masked": True}, {"policy": KIT}])
+@pytest.mark.parametrize("how", [{}, {"masked": True}, {"policy": ON_TOTALS}])
 def test_the_table_is_that_of_the_pooled_rows(how):
-    frame = patients((260, 90, 150, 3)).assign(tiny=lambda rows: 5 + rows.bmi * 1e-9, huge=lambda rows: rows.crp * 1e12)
+    frame = cohort_without_ids((260, 90, 150, 3)).assign(
+        tiny=lambda rows: 5 + rows.bmi * 1e-9, huge=lambda rows: rows.crp * 1e12
+    )
     frame.loc[::5, "crp"], frame.loc[::8, "arm"] = np.nan, None
     table = describe(sites_of(frame), by="sex", formula="~ age + log(crp) + tiny + huge + arm", **how).table
     groups = {"overall": frame} | {f"sex={sex}": rows for sex, rows in frame.groupby("sex")}
@@ -45,9 +45,9 @@ def test_the_table_is_that_of_the_pooled_rows(how):
     np.testing.assert_allclose(table.smd[[("age", "mean"), ("arm=A", "count")]], expected)
 
 
-@pytest.mark.parametrize("policy", [Policy(), KIT])
+@pytest.mark.parametrize("policy", [Policy(), ON_TOTALS])
 def test_small_cells_are_withheld_with_what_would_give_them_away(policy):
-    frame = patients().assign(stroke=0)
+    frame = cohort_without_ids().assign(stroke=0)
     frame.loc[frame.index[(frame.sex == "F") & (frame.arm == "C")][2:], "arm"] = "B"
     frame.loc[[*frame.index[frame.sex == "F"][:2], *frame.index[frame.sex == "M"][::3]], "stroke"] = 1
     table = describe(sites_of(frame), by="sex", formula="~ arm + stroke + bmi", policy=policy).table.drop(columns="smd")
@@ -63,10 +63,12 @@ def test_small_cells_are_withheld_with_what_would_give_them_away(policy):
 
 
 def test_neither_a_mean_nor_a_curve_gives_a_withheld_count_away():
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[frame.index[frame.sex == "F"][:3], "age"] = np.nan
     frame.loc[frame.sex == "M", "event"] = 1 * (np.arange((frame.sex == "M").sum()) > 3)
-    found = describe(sites_of(frame.astype({"event": int})), by="sex", formula="event ~ age", time="days", policy=KIT)
+    found = describe(
+        sites_of(frame.astype({"event": int})), by="sex", formula="event ~ age", time="days", policy=ON_TOTALS
+    )
     women = found.table["sex=F"]["age"]
     assert np.isnan(women["missing"]) and women["mean"] == round(
         frame.age[frame.sex == "F"].mean(), 1 + (women["sd"] < 10)
@@ -78,7 +80,7 @@ def test_neither_a_mean_nor_a_curve_gives_a_withheld_count_away():
 
 
 def test_a_long_tail_does_not_blur_the_quartiles():
-    frame = patients().assign(load=lambda rows: rows.crp**4)
+    frame = cohort_without_ids().assign(load=lambda rows: rows.crp**4)
     frame.loc[0, "bmi"] = 99999
     table = describe(sites_of(frame), formula="~ load + bmi").table.overall
     for name in ("load", "bmi"):
@@ -87,7 +89,7 @@ def test_a_long_tail_does_not_blur_the_quartiles():
 
 
 def test_a_quartile_is_never_an_extreme():
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[:3, "arm"] = "D"
     own = describe(sites_of(frame), by="arm", formula="~ bmi").table["arm=D"]["bmi"]
     assert own.isna().to_dict() == {
@@ -102,10 +104,10 @@ def test_a_quartile_is_never_an_extreme():
 
 @pytest.mark.parametrize(
     ("how", "tolerance", "miscount"),
-    [({"masked": True}, 1e-9, 0), ({"policy": KIT}, 0.012, 8), ({"policy": Policy()}, 0.04, 16)],
+    [({"masked": True}, 1e-9, 0), ({"policy": ON_TOTALS}, 0.012, 8), ({"policy": Policy()}, 0.04, 16)],
 )
 def test_the_curves_are_kaplan_and_meiers(how, tolerance, miscount):
-    frame = patients().assign(status=lambda rows: rows.event + 1)
+    frame = cohort_without_ids().assign(status=lambda rows: rows.event + 1)
     settings = {"by": "sex", "formula": "status ~ age", "time": "days", "positive": 2, "times": [5, 10, 20, 30, 40, 60]}
     curves = describe(sites_of(frame), **settings, **how).report["survival"]
     for curve, (sex, rows) in zip(curves, frame.groupby("sex"), strict=True):
@@ -134,7 +136,7 @@ def test_the_curves_are_kaplan_and_meiers(how, tolerance, miscount):
     ],
 )
 def test_a_fits_settings_describe_exactly_its_rows(tmp_path, flags, chosen):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[::11, "bmi"] = frame.loc[::13, "died"] = frame.loc[::17, "falls"] = np.nan
     frame["ward"] = np.where(frame.index % 7 == 0, None, np.where(frame.index % 2, "east", "west"))
     assert command("fit", *write_sites(tmp_path, sites_of(frame)), *flags, "--out", tmp_path).status == 0
@@ -156,7 +158,7 @@ def fit_and_describe(folder, frame, *flags):
 
 
 def test_a_fits_settings_describe_no_rows_that_came_later(tmp_path):
-    frame = patients()
+    frame = cohort_without_ids()
     described = fit_and_describe(tmp_path, frame, "--formula", "died ~ age")
     pd.concat([frame, frame[:40].assign(age=50)]).to_csv(tmp_path / "all.csv", index=False)
     assert "the data has changed" in described().err
@@ -165,7 +167,7 @@ def test_a_fits_settings_describe_no_rows_that_came_later(tmp_path):
 
 
 def test_a_code_for_missing_adds_to_the_fits_which_brings_no_warning(tmp_path):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[::20, "age"], frame.loc[::9, "crp"] = -9, 0
     described = fit_and_describe(tmp_path, frame, "--formula", "died ~ age", "--missing", "age=-9")
     assert "matched no cell" not in described("--missing", "crp=0", "--formula", "~ crp + age").out
@@ -176,7 +178,7 @@ def test_a_code_for_missing_adds_to_the_fits_which_brings_no_warning(tmp_path):
 
 
 def test_a_weighted_fits_rows_are_described_unweighted_and_with_columns_that_it_dropped(tmp_path):
-    frame = patients()[["site", "died", "age", "bmi"]].assign(weight=lambda rows: 1.0 + rows.index % 3)
+    frame = cohort_without_ids()[["site", "died", "age", "bmi"]].assign(weight=lambda rows: 1.0 + rows.index % 3)
     frame.loc[::25, "weight"] = np.nan
     flags = ("--label", "died", "--drop", "bmi", "--weights", "weight", "--strategy", "newton", "--complete-cases")
     assert "unweighted" in fit_and_describe(tmp_path, frame, *flags)("--formula", "~ bmi").out
@@ -185,14 +187,14 @@ def test_a_weighted_fits_rows_are_described_unweighted_and_with_columns_that_it_
 
 
 def test_a_fits_condition_may_leave_out_a_whole_site(tmp_path):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[frame.site == frame.site[0], "age"] = 20
     described = fit_and_describe(tmp_path, frame, "--formula", "died ~ bmi", "--where", "age > 20")
     assert f"{(frame.age > 20).sum()} analysed" in described().out
 
 
 def test_a_models_settings_need_not_say_that_the_outcome_is_a_measurement(tmp_path):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[::11, "bmi"] = np.nan
     (tmp_path / "study.toml").write_text('format-version = 1\nformula = "bmi ~ age"\n')
     files = write_sites(tmp_path, sites_of(frame))
@@ -201,7 +203,7 @@ def test_a_models_settings_need_not_say_that_the_outcome_is_a_measurement(tmp_pa
 
 
 def test_a_models_rows_look_the_same_if_they_are_one_patients_or_nobodys(tmp_path):
-    frame = patients()
+    frame = cohort_without_ids()
     frame.loc[0, "age"] = 97
     files = write_sites(tmp_path, sites_of(frame))
     policy = KIT_POLICY
@@ -213,7 +215,7 @@ def test_a_models_rows_look_the_same_if_they_are_one_patients_or_nobodys(tmp_pat
 
 
 def test_the_command_writes_a_spreadsheet_and_a_page_and_replaces_no_fits_report(tmp_path):
-    frame = patients().assign(arm=lambda rows: rows.arm.replace({"A": "1-2", "B": "<b>"}), patient=range(500))
+    frame = cohort_without_ids().assign(arm=lambda rows: rows.arm.replace({"A": "1-2", "B": "<b>"}), patient=range(500))
     files = write_sites(tmp_path, sites_of(frame.rename(columns={"age": "@age"})))
     flags = ("--drop", "seen,patient", "--by", "arm", "--label", "event", "--time", "days", "--out", tmp_path)
     shown = command("describe", *files, *flags)
@@ -239,9 +241,9 @@ def test_the_command_writes_a_spreadsheet_and_a_page_and_replaces_no_fits_report
     }
 
 
-@pytest.mark.parametrize("how", [{}, {"masked": True}, {"policy": KIT}])
+@pytest.mark.parametrize("how", [{}, {"masked": True}, {"policy": ON_TOTALS}])
 def test_a_column_of_zeros_and_ones_is_a_count_and_a_percentage(how):
-    frame = patients((260, 90, 150, 3)).assign(share=lambda rows: rows.copies / 3, never=0)
+    frame = cohort_without_ids((260, 90, 150, 3)).assign(share=lambda rows: rows.copies / 3, never=0)
     frame.loc[::9, "died"] = np.nan
     found = describe(sites_of(frame), by="sex", formula="~ died + share + never + event", numeric=["event"], **how)
     groups = [frame.died, *(rows.died for _, rows in frame.groupby("sex"))]
@@ -259,7 +261,7 @@ def test_a_column_of_zeros_and_ones_is_a_count_and_a_percentage(how):
 
 
 def test_levels_and_groups_are_in_the_files_own_order():
-    frame = patients().assign(
+    frame = cohort_without_ids().assign(
         arm=lambda rows: pd.Categorical(rows.arm, ["C", "A", "B"], ordered=True),
         sex=lambda rows: pd.Categorical(rows.sex, ["M", "F"], ordered=True),
     )
@@ -270,7 +272,7 @@ def test_levels_and_groups_are_in_the_files_own_order():
 
 
 def test_a_long_table_is_cut_to_a_screen_and_saved_whole():
-    frame = patients()[["site", "sex"]].join(
+    frame = cohort_without_ids()[["site", "sex"]].join(
         pd.DataFrame(np.random.default_rng(0).normal(size=(500, 40))).add_prefix("x")
     )
     found = describe(sites_of(frame), by="sex")

@@ -3,7 +3,9 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, hospitals, patients, rare_patients, write_sites
+from kit.hospitals import hospitals, patients, rare_patients, write_sites
+from kit.policies import MASKED_ON_TOTALS
+from kit.running import command
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_circles
 from sklearn.metrics import log_loss, recall_score
@@ -12,12 +14,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from dsml_flower import InputError, RunError, load_model, simulate
-from dsml_flower.clients import Policy
 from dsml_flower.flower_adapters.stock_dsvm import MeasuredDSVM
 from dsml_flower.models.probabilities import coupled
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD, Regression
 
-KIT = {"policy": Policy(min_sites_in_total=3), "masked": True}
 GRID = {"C": [0.001, 1, 10], "gamma": [1e-6, 0.1, 1, 1e4]}
 pytestmark = pytest.mark.filterwarnings("ignore:Imputed")
 
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Imputed")
     [
         (DSVM, {"gamma": [1e-6, 1]}, {}),
         (CascadeSVM, GRID, {}),
-        (LandmarkSVM, {"gamma": [1e-6, 1], "landmarks": [30, 60]}, KIT),
+        (LandmarkSVM, {"gamma": [1e-6, 1], "landmarks": [30, 60]}, MASKED_ON_TOTALS),
         (EnsembleSVM, {"gamma": [1e-6, 1]}, {}),
     ],
 )
@@ -88,7 +88,7 @@ def test_another_family_is_tuned_by_its_own_error():
 
 
 @pytest.mark.parametrize("classes", [("no", "yes"), ("a", "b", "c")])
-@pytest.mark.parametrize(("strategy", "how"), [(CascadeSVM(), {}), (LandmarkSVM(), KIT)])
+@pytest.mark.parametrize(("strategy", "how"), [(CascadeSVM(), {}), (LandmarkSVM(), MASKED_ON_TOTALS)])
 def test_an_svms_probabilities_are_as_good_as_scikit_learns(strategy, how, classes):
     rows, new = (patients(size, size, classes).dropna().drop(columns="ward") for size in (900, 3000))
     model = simulate(strategy, rows, label="label", sites=3, probability=True, **how).model
@@ -108,7 +108,7 @@ def test_pairs_that_agree_are_coupled_to_the_probabilities_behind_them():
 @pytest.mark.parametrize(
     ("strategy", "how"),
     [
-        (NewtonLogistic(site_intercepts=True), KIT),
+        (NewtonLogistic(site_intercepts=True), MASKED_ON_TOTALS),
         (LandmarkSVM(class_weight="balanced"), {}),
         (OneShotSGD(), {"cv": "sites"}),
     ],

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 from flwr.app import Context, RecordDict
 from flwr.clientapp import ClientApp
-from kit.common import command, hospitals, study_on, write_sites
 from kit.consortium import Members
+from kit.hospitals import hospitals, write_sites
 from kit.paths import KIT_POLICY
+from kit.running import command, study_on
 from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -22,7 +23,7 @@ from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.strategies import LandmarkSVM
 from dsml_flower.tables.typing.measurements import is_measurement
 
-KIT = ("--policy", KIT_POLICY, "--masked")
+POLICY_FLAGS = ("--policy", KIT_POLICY, "--masked")
 
 
 def pressures(sizes=(150, 120, 130), decimals=0):
@@ -75,7 +76,7 @@ def test_python_calls_have_the_commands_default():
     ("decimals", "flags"),
     [
         (2, ("--label", "sbp")),
-        (0, ("--label", "sbp", *KIT)),
+        (0, ("--label", "sbp", *POLICY_FLAGS)),
         (0, ("--formula", "sbp ~ age + bmi", "--cv", "3")),
         (1, ("--label", "sbp", "--strategy", "newton")),
     ],

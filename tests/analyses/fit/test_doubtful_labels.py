@@ -7,8 +7,9 @@ import zlib
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, write_sites
+from kit.hospitals import write_sites
 from kit.paths import KIT_POLICY
+from kit.running import command
 
 from dsml_flower import FederatedClassifier, InputError, simulate
 from dsml_flower.strategies import OneShotSGD

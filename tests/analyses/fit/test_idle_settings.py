@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from kit.policies import ON_TOTALS
 
 from dsml_flower import simulate
-from dsml_flower.clients import Policy
 from dsml_flower.strategies import OneShotSGD, Regression
 
 
@@ -15,7 +15,7 @@ def test_probability_changes_nothing_in_a_logistic_model(strategy, validation):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"x": random.normal(size=300), "ward": np.where(np.arange(300) < 18, "burns", "east")})
     rows["y"] = random.random(300) < 1 / (1 + np.exp(-rows["x"]))
-    how = {"formula": "y ~ x + ward", "sites": 3, "policy": Policy(min_sites_in_total=3), **validation}
+    how = {"formula": "y ~ x + ward", "sites": 3, "policy": ON_TOTALS, **validation}
     plain, asked = (simulate(strategy, rows, probability=wanted, **how) for wanted in (False, True))
     assert asked.report.get("validation") == plain.report.get("validation")
     assert np.array_equal(asked.model.predict_proba(rows), plain.model.predict_proba(rows))

@@ -1,7 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import rare_patients
+from kit.hospitals import rare_patients
+from kit.policies import ON_TOTALS
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
@@ -11,16 +12,13 @@ from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
 from dsml_flower import FederatedClassifier, InputError, simulate
-from dsml_flower.clients import Policy
 from dsml_flower.strategies import DSVM, CascadeSVM, EnsembleSVM, LandmarkSVM, NewtonLogistic, OneShotSGD
 
 X = ["age", "dose"]
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize(
-    "how", [{}, {"skew": 0.3}, {"masked": True, "policy": Policy(min_sites_in_total=3)}, {"weights": "w"}]
-)
+@pytest.mark.parametrize("how", [{}, {"skew": 0.3}, {"masked": True, "policy": ON_TOTALS}, {"weights": "w"}])
 def test_a_balanced_newton_is_scikit_learns_pooled_fit(classes, how):
     rows = rare_patients(1500).dropna()[[*X, "label"]]
     if classes == 3:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from kit.common import command, hospitals, rare_patients, write_sites
+from kit.hospitals import hospitals, rare_patients, write_sites
 from kit.paths import KIT_POLICY
+from kit.running import command
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from statsmodels.stats.proportion import proportion_confint
@@ -16,7 +17,6 @@ from dsml_flower import InputError, evaluate, simulate
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import DSVM, LandmarkSVM, NewtonLogistic, Regression
 
-KIT = KIT_POLICY
 pytestmark = pytest.mark.filterwarnings("ignore:Imputed", "ignore:The sites' median")
 
 
@@ -78,7 +78,7 @@ def test_every_measure_is_that_of_the_pooled_predictions(model):
 @pytest.mark.parametrize("masked", [True, False])
 def test_under_a_policy_ranks_are_near_and_sums_exact(model, share, masked):
     sites = new_sites(share)
-    report = evaluate(model, sites, policy=KIT if masked else Policy(), masked=masked).report
+    report = evaluate(model, sites, policy=KIT_POLICY if masked else Policy(), masked=masked).report
     overall, expected = report["validation"]["overall"], peers_on(model, pd.concat(sites.values()))
     low, high = overall["average_precision_bounds"]
     assert low - 1e-12 <= expected["average_precision"] <= high + 1e-12 and report["masked"] == masked
@@ -92,7 +92,7 @@ def test_under_a_policy_ranks_are_near_and_sums_exact(model, share, masked):
 
 def test_a_site_with_very_few_events_gives_no_figure_that_counts_them(model):
     sites = new_sites() | {"d": rare_patients(200, 5, 0.01)}
-    found = evaluate(model, sites, policy=KIT, masked=True)
+    found = evaluate(model, sites, policy=KIT_POLICY, masked=True)
     assert found.table["brier"].dropna().index.tolist() == ["a", "b", "c", "d", "all sites"]
     assert found.table["auc"].dropna().index.tolist() == ["a", "b", "c", "all sites"]
     assert "are without site 'd'" in str(found)

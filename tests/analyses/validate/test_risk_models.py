@@ -6,8 +6,9 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, write_sites
+from kit.hospitals import write_sites
 from kit.paths import KIT_POLICY
+from kit.running import command
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
 
@@ -17,7 +18,7 @@ from dsml_flower.models.tally import tally
 from dsml_flower.strategies import LandmarkSVM, NewtonLogistic, OneShotSGD
 from dsml_flower.tables.rows.splitting import Split
 
-KIT = ("--policy", KIT_POLICY)
+POLICY_FLAGS = ("--policy", KIT_POLICY)
 
 
 def cohort(rows, seed, slope=0.8, baseline=-3.0):
@@ -148,5 +149,5 @@ def test_the_advice_on_naming_the_cases_can_be_followed_under_a_threshold(cases,
 
 
 def test_sites_are_left_out_in_turn_under_the_kits_policy(cases):
-    shown = command("fit", *cases, "--formula", "died ~ x", *KIT, "--cv", "sites", "--out", "out")
+    shown = command("fit", *cases, "--formula", "died ~ x", *POLICY_FLAGS, "--cv", "sites", "--out", "out")
     assert shown.status == 0 and "leaving out one site at a time" in shown.out and "by difference" in shown.out

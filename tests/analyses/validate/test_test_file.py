@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kit.common import patients
+from kit.hospitals import patients
 
 from dsml_flower import InputError, evaluate, simulate
 from dsml_flower.strategies import Regression

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import RecordDict
-from kit.common import hospitals, patients, study_on
+from kit.hospitals import hospitals, patients
+from kit.running import study_on
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.compose import make_column_transformer

@@ -7,9 +7,9 @@ import threading
 from contextlib import ExitStack
 
 import pytest
-from kit.common import patients, write_sites
 from kit.consortium import done
-from kit.supernodes import free_ports
+from kit.hospitals import patients, write_sites
+from kit.processes import free_ports
 
 from dsml_flower import InputError
 from dsml_flower.engines.consortium import network

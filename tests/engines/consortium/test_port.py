@@ -14,9 +14,10 @@ from types import SimpleNamespace
 import httpx
 import pytest
 from flwr.app import RecordDict
-from kit.common import command, patients
 from kit.consortium import Members, done
-from kit.supernodes import free_ports, wait_until
+from kit.hospitals import patients
+from kit.processes import free_ports, wait_until
+from kit.running import command
 
 from dsml_flower.engines.consortium import certificates, hosting, protocol
 from dsml_flower.engines.consortium.connection import NoContact

@@ -13,7 +13,8 @@ import pytest
 from kit.consortium import done
 from kit.consortium_processes import Processes, status_of
 from kit.paths import KIT_POLICY, ROOT
-from kit.supernodes import HOSPITALS, SCRIPTS, succeeded, wait_until
+from kit.processes import wait_until
+from kit.supernodes import HOSPITALS, SCRIPTS, succeeded
 
 pytestmark = pytest.mark.slow
 

@@ -3,9 +3,9 @@
 import re
 import threading
 
-from kit.common import hospitals, write_sites
 from kit.consortium import NEWTON, Members, done
-from kit.supernodes import wait_until
+from kit.hospitals import hospitals, write_sites
+from kit.processes import wait_until
 
 from dsml_flower.engines.consortium import protocol
 

@@ -6,10 +6,10 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from kit.common import command
 from kit.consortium import NEWTON, Members, done
 from kit.paths import STORED
-from kit.supernodes import wait_until
+from kit.processes import wait_until
+from kit.running import command
 
 from dsml_flower.engines.consortium import protocol, site_loop
 from dsml_flower.engines.consortium.connection import Membership

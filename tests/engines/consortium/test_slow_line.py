@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from kit.common import patients
 from kit.consortium import Members
+from kit.hospitals import patients
+from kit.processes import wait_until
 from kit.slow_line import SlowLine
-from kit.supernodes import wait_until
 
 from dsml_flower.engines.consortium import protocol
 from dsml_flower.engines.consortium.connection import NoContact

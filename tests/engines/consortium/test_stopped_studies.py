@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from kit.common import command
 from kit.consortium import Members
+from kit.running import command
 
 
 def workers(seed):

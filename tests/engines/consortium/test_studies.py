@@ -6,9 +6,10 @@ from datetime import date
 
 import numpy as np
 import pytest
-from kit.common import command, patients
 from kit.consortium import NEWTON, Members, done
-from kit.supernodes import wait_until
+from kit.hospitals import patients
+from kit.processes import wait_until
+from kit.running import command
 
 from dsml_flower import load_model
 from dsml_flower.engines.consortium.status import consortium_status, of_site

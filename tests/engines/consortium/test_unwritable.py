@@ -9,9 +9,10 @@ import subprocess
 import sys
 
 import pytest
-from kit.common import command, patients
 from kit.consortium import NEWTON, Members, done
-from kit.supernodes import wait_until
+from kit.hospitals import patients
+from kit.processes import wait_until
+from kit.running import command
 
 from dsml_flower.engines.consortium.connection import NoContact
 from dsml_flower.engines.consortium.protocol import PRESENCE

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow
 import pytest
 from flwr.serverapp.strategy import FedAvg
-from kit.common import hospitals
+from kit.hospitals import hospitals
 from kit.stock_clients import WireGrid, mean_step, stepping_app, zeros
 
 from dsml_flower import RunError, load_model, run_study, simulate

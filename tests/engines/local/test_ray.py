@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flwr.server.workflow import SecAggPlusWorkflow
-from kit.common import command, hospitals, patients, write_sites
-from kit.processes import CHECKOUT, MARK, eventually, listening, offline, started_with
+from kit.hospitals import hospitals, patients, write_sites
+from kit.paths import ROOT
+from kit.processes import MARK, eventually, listening, offline, started_with
+from kit.running import command
 
 from dsml_flower import InputError, load_model, simulate
 from dsml_flower.engines.local.ray import run_child
@@ -162,7 +164,7 @@ def test_an_interrupted_run_leaves_no_process(victim, how, tmp_path, environment
 def test_a_broken_ray_ends_the_run(source, status, words, tmp_path, environment):
     (tmp_path / "broken" / "ray").mkdir(parents=True)
     (tmp_path / "broken" / "ray" / "__init__.py").write_text(source)
-    fit = start_fit(tmp_path, environment | {"PYTHONPATH": f"{tmp_path / 'broken'}{os.pathsep}{CHECKOUT}"})
+    fit = start_fit(tmp_path, environment | {"PYTHONPATH": f"{tmp_path / 'broken'}{os.pathsep}{ROOT}"})
     errors = fit.communicate(timeout=60)[1]
     assert fit.returncode == status
     assert [word for word in words if word not in errors] == [], errors

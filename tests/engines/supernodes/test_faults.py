@@ -11,8 +11,10 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
-from kit.common import hospitals, write_sites
-from kit.supernodes import MISSING_TOOLS, REPOSITORY, Consortium, run_id, succeeded, unit_settings, wait_until
+from kit.hospitals import hospitals, write_sites
+from kit.paths import ROOT
+from kit.processes import wait_until
+from kit.supernodes import MISSING_TOOLS, Consortium, run_id, succeeded, unit_settings
 
 pytestmark = [
     pytest.mark.slow,
@@ -206,7 +208,7 @@ def test_an_unexpected_name(consortium, oslo):
 
 
 def test_another_protocol_version(consortium, oslo, tmp_path):
-    shutil.copytree(REPOSITORY / "dsml_flower", tmp_path / "dsml_flower")
+    shutil.copytree(ROOT / "dsml_flower", tmp_path / "dsml_flower")
     with (tmp_path / "dsml_flower" / "federation" / "wire.py").open("a") as file:
         file.write("PROTOCOL_VERSION += 1\n")
     oslo.node.stop()

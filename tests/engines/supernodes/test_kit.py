@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 from flwr.clientapp import ClientApp
-from kit.common import command, hospitals, write_sites
-from kit.paths import KIT_POLICY
-from kit.supernodes import KIT, SCRIPTS, unit_settings
+from kit.hospitals import hospitals, write_sites
+from kit.paths import DEPLOYMENT, KIT_POLICY
+from kit.running import command
+from kit.supernodes import SCRIPTS, unit_settings
 
 from dsml_flower import run_study
 from dsml_flower.clients import Policy, client_app
@@ -72,7 +73,9 @@ def test_the_unit_outlives_a_handler_that_runs_out_of_memory_and_binds_no_single
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_accepts_the_unit(tmp_path):
     unit = tmp_path / "dsml-flower-site.service"
-    unit.write_text((KIT / unit.name).read_text().replace("/opt/dsml-flower/bin", SCRIPTS).replace("\n#IP", "\nIP"))
+    unit.write_text(
+        (DEPLOYMENT / unit.name).read_text().replace("/opt/dsml-flower/bin", SCRIPTS).replace("\n#IP", "\nIP")
+    )
     done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert (done.returncode, [line for line in done.stderr.splitlines() if unit.name in line]) == (0, [])
 
@@ -81,7 +84,7 @@ def test_the_proxy_lists_the_routes_that_a_supernode_with_a_key_calls():
     if (client := find_spec("flwr.supernode.fleet_http_client")) is None:
         pytest.skip("this Flower's SuperNodes do not speak HTTP")
     called = set(re.findall(r'path="(.*)"', Path(client.origin).read_text()))
-    passed = set(re.findall(r'"~\^POST (.*)\$"', (KIT / "nginx.conf").read_text()))
+    passed = set(re.findall(r'"~\^POST (.*)\$"', (DEPLOYMENT / "nginx.conf").read_text()))
     assert passed == called - {"/v1/fleet/register-node", "/v1/fleet/unregister-node"}
 
 

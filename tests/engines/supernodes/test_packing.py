@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 from flwr.cli.build import build_fab_from_disk
-from kit.common import command
+from kit.running import command
 
 from dsml_flower.engines.supernodes.scaffold import without_bystanders
 

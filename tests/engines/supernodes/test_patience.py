@@ -6,7 +6,7 @@ import time
 import pytest
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
-from kit.common import hospitals
+from kit.hospitals import hospitals
 
 from dsml_flower import server_app_for
 from dsml_flower.clients import add_handlers

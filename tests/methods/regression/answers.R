@@ -1,6 +1,6 @@
 # R's answers for test_standard_errors.py, on the cohort of regressionkit.py. From the repository's root:
 #   PYTHONPATH=tests python -c "from methods.regression.test_standard_errors import surveyed; surveyed().to_csv('cohort.csv')"
-#   Rscript tests/regression/answers.R cohort.csv
+#   Rscript tests/methods/regression/answers.R cohort.csv
 library(survival)
 library(sandwich)
 

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import Array
-from kit.common import hospitals
-from kit.regression import KIT, assert_same, cohort, fit, pooled
+from kit.hospitals import hospitals
+from kit.policies import ON_TOTALS
+from kit.regression import assert_same, cohort, fit, pooled
+from kit.running import audit_lines
 from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import LogisticRegression
 
@@ -30,7 +32,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(fitting, "_ROWS_FOR_A_PARAMETER", 0)
 
 
-@pytest.mark.parametrize("how", [{}, {"policy": KIT, "se": "robust"}], ids=["plain", "masked and robust"])
+@pytest.mark.parametrize("how", [{}, {"policy": ON_TOTALS, "se": "robust"}], ids=["plain", "masked and robust"])
 @pytest.mark.parametrize("family", ["binomial", "gaussian", "poisson", "cox"])
 def test_codes_samples_and_spared_hessians_give_the_pooled_fit(as_if_large, family, how):
     frame, terms = cohort((1_500, 200, 1_100)), "age + sex + arm + log(crp) + sex:bmi"
@@ -122,7 +124,7 @@ def test_plain_separation_stops_the_fit_at_once(tmp_path):
     X = np.random.default_rng(0).normal(size=(600, 5))
     with pytest.raises(RunError, match="separate the classes"):
         simulate(NewtonLogistic(), (X + np.sign(X), X[:, 0] > 0), sites=2, audit=tmp_path)
-    assert len((tmp_path / "site-1" / "audit.jsonl").read_text().splitlines()) <= 6
+    assert len(audit_lines(tmp_path / "site-1")) <= 6
 
 
 def test_sgd_on_values_of_32_bits_gives_the_same_model(monkeypatch):

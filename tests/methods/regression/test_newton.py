@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from kit.logistic import assert_equal_fits, assert_limit_fit, design, logit, separated_rows, table_of
+from kit.logistic import assert_equal_fits, assert_limit_fit, design, logit, separated_rows
 from kit.methods import encoded, frame_of, run
+from kit.regression import table_of
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_wine, make_classification
 from sklearn.linear_model import LogisticRegression

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from kit.regression import KIT, OUTCOMES, assert_same, cohort, fit, pooled, table_of
+from kit.policies import ON_TOTALS
+from kit.regression import OUTCOMES, assert_same, cohort, fit, pooled, table_of
 
 from dsml_flower import InputError, RunError
 
@@ -39,7 +40,7 @@ def assert_as_in_r(report, name, part=None):
 
 
 @each_family
-@pytest.mark.parametrize(("scale", "policy"), [(1, None), (1e-14, KIT), (123_456.7, KIT)])
+@pytest.mark.parametrize(("scale", "policy"), [(1, None), (1e-14, ON_TOTALS), (123_456.7, ON_TOTALS)])
 def test_sampling_weights_give_rs_sandwich_on_any_scale(family, scale, policy):
     frame = surveyed().assign(w=lambda rows: rows.w * scale)
     report = fit(frame, "age + sex", family, weights="w", policy=policy).report

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from kit.masking import recorded
-from kit.regression import KIT, assert_same, cohort, fit, pooled, sites_of, table_of
+from kit.policies import ON_TOTALS
+from kit.regression import assert_same, cohort, fit, pooled, sites_of, table_of
 
 from dsml_flower import RunError
 from dsml_flower.disclosure.within_sites import Thin
@@ -52,7 +53,7 @@ def unknown_within(report):
     [
         (0, "model", {"se": "model"}),
         (2, "clustered", {"group": "patient"}),
-        (4, "robust", {"se": "robust", "policy": KIT}),
+        (4, "robust", {"se": "robust", "policy": ON_TOTALS}),
     ],
 )
 def test_the_estimates_are_those_with_an_intercept_for_each_site(family, strength, errors, how, monkeypatch):
@@ -84,7 +85,7 @@ def test_a_costly_fit_is_close_whether_or_not_one_step_from_the_pooled_fit_serve
 @pytest.mark.parametrize("se", ["model", "robust"])
 def test_a_measurement_is_adjusted_in_the_pooled_fits_trips_under_rules_for_the_total(se):
     frame = confounded(2)
-    report = fit(frame, "x + arm", "gaussian", se=se, policy=KIT).report
+    report = fit(frame, "x + arm", "gaussian", se=se, policy=ON_TOTALS).report
     assert_within(report, pooled(frame, "x + arm + site", "gaussian", se), ["x", "arm=B", "arm=C"], rtol=1e-8)
     assert report["trips"] == fit(frame, "x + arm", "gaussian", se=se).report["trips"] + 2  # the census and the columns
 
@@ -100,7 +101,7 @@ def test_a_small_site_a_site_with_one_outcome_and_a_sites_own_term_stop_nothing(
     frame = confounded(1, (260, 90, 150, 10))
     frame["beds"] = frame.site.map({"bern": 300.5, "leeds": 120.5, "oslo": 80.5, "pisa": 50.5})
     frame.loc[frame.site == "pisa", ["died", "falls"]] = 0
-    report = fit(frame, "x + arm + beds", family, policy=KIT).report
+    report = fit(frame, "x + arm + beds", family, policy=ON_TOTALS).report
     assert_within(report, pooled(frame[frame.site != "pisa"], "x + arm + site", family), ["x", "arm=B"])
     assert unknown_within(report) == ["beds"]
     assert any(note.startswith("Not estimable within sites: 'beds'") for note in report["notes"])
@@ -158,12 +159,14 @@ def test_a_tiny_site_among_few_is_not_adjusted_for_since_its_means_would_follow(
 def test_that_site_refuses_a_coordinator_that_asks_all_the_same(monkeypatch):
     monkeypatch.setattr(adjustment_rules, "_thin", lambda sites, settings, totals: Thin())
     with pytest.raises(RunError, match=r"'oslo'.*min-rows.*reveal their means"):
-        fit(cohort((150, 200, 1)), "age", "gaussian", policy=KIT)
+        fit(cohort((150, 200, 1)), "age", "gaussian", policy=ON_TOTALS)
 
 
 def test_a_tiny_site_hides_among_many():
     frame = cohort().assign(site=lambda rows: np.append(np.arange(len(rows) - 1) % 19, 19).astype(str))
-    assert_within(fit(frame, "age", "gaussian", policy=KIT).report, pooled(frame, "age + site", "gaussian"), ["age"])
+    assert_within(
+        fit(frame, "age", "gaussian", policy=ON_TOTALS).report, pooled(frame, "age + site", "gaussian"), ["age"]
+    )
 
 
 def test_no_total_is_asked_for_to_which_only_two_sites_would_add(tmp_path):

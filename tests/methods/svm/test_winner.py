@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from flwr.clientapp import ClientApp
-from kit.common import command, patients, study_on, write_sites
+from kit.hospitals import patients, write_sites
+from kit.running import command, study_on
 from kit.stock_clients import record, reply
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC

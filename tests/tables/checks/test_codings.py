@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, write_sites
+from kit.hospitals import write_sites
+from kit.running import command
 from kit.values import assert_pooled, cohort, cohorts, fit, warned
 
 from dsml_flower import InputError, load_model, run_study

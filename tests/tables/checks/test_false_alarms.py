@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command
+from kit.running import command
 from kit.values import cohort, warned
 
 from dsml_flower import InputError, simulate

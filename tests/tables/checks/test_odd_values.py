@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, study_on, write_sites
+from kit.hospitals import write_sites
+from kit.running import audit_lines, command, study_on
 from kit.values import assert_pooled, cohort, cohorts, fit, warned
 from sklearn import datasets
 
@@ -84,7 +85,7 @@ def test_only_the_column_and_the_kind_leave_a_site(coded, tmp_path):
         study_on(coded, NewtonLogistic(), label="event", policy=Policy())
     run = study_on(coded, NewtonLogistic(), label="event", policy=Policy(max_leverage=1), out=tmp_path)
     assert "'age' at site 'b' holds what looks like a code" in warned(run) and "999" not in str(run).split("'age'")[-1]
-    first = json.loads((tmp_path / "b" / "audit.jsonl").read_text().splitlines()[0])
+    first = audit_lines(tmp_path / "b")[0]
     assert first["findings"] == ["age: code"]
 
 

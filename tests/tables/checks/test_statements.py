@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, write_sites
+from kit.hospitals import write_sites
+from kit.policies import ON_TOTALS
+from kit.running import command
 from kit.values import cohort, cohorts, fit, warned
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
@@ -83,7 +85,7 @@ def test_a_policys_bins_keep_the_auc_and_few_events_keep_the_report(tmp_path):
     assert bound["auc"] == pytest.approx(free["auc"], abs=0.01)
     sites["b"]["event"] = 1 * (np.arange(250) < 3)
     sites["c"] = cohort(3)
-    fit(sites, NewtonLogistic(site_intercepts=True), policy=Policy(min_sites_in_total=3)).save(tmp_path)
+    fit(sites, NewtonLogistic(site_intercepts=True), policy=ON_TOTALS).save(tmp_path)
     assert "withheld" in (tmp_path / "report.html").read_text()
 
 

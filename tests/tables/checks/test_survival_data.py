@@ -5,15 +5,17 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, study_on, write_sites
 from kit.consortium import Members
-from kit.regression import KIT, cohort, pooled, sites_of, table_of
+from kit.hospitals import write_sites
+from kit.policies import ON_TOTALS
+from kit.regression import cohort, pooled, sites_of, table_of
+from kit.running import command, study_on
 from statsmodels.duration.survfunc import SurvfuncRight
 
 from dsml_flower import InputError, describe, evaluate, simulate
 from dsml_flower.strategies import Regression
 
-WAYS = [{}, {"masked": True}, {"policy": KIT}]
+WAYS = [{}, {"masked": True}, {"policy": ON_TOTALS}]
 
 
 def trial():
@@ -136,7 +138,7 @@ LOSSES = {
 @pytest.mark.parametrize(("frame", "settings", "cause"), LOSSES.values(), ids=LOSSES)
 def test_rows_are_not_left_out_for_their_status(frame, settings, cause):
     with pytest.raises(InputError, match=cause):
-        cox(frame, policy=KIT, **settings)
+        cox(frame, policy=ON_TOTALS, **settings)
     with pytest.raises(InputError, match=cause):
         describe(frame, site_column="site", formula="event ~ age", time="days", **settings)
 
@@ -224,7 +226,7 @@ def test_only_first_episodes_that_are_whole_are_advised():
     assert "where" not in str(refusal.value)
 
 
-@pytest.mark.parametrize(("way", "tolerance"), [({}, 1e-9), ({"policy": KIT}, 0.015)])
+@pytest.mark.parametrize(("way", "tolerance"), [({}, 1e-9), ({"policy": ON_TOTALS}, 0.015)])
 def test_two_eyes_of_a_patient_are_analysed(way, tolerance):
     frame = cohort()
     run = cox(frame, group="patient", **way)
@@ -245,7 +247,7 @@ def test_a_third_status_is_named_and_then_settled():
         with pytest.raises(InputError, match=r"has 3 values.*`positive`.*`negative`"):
             study(COMPETING, "status")
         with pytest.raises(InputError, match=r"third status.*'0', '2'"):
-            study(COMPETING, "status", positive=1, policy=KIT)
+            study(COMPETING, "status", positive=1, policy=ON_TOTALS)
     for settings in ({"positive": 1, "negative": [0, 2]}, {"recode": ["status:2=0"]}):
         run = cox(COMPETING, "status", **settings)
         assert_fit_is_that_of(trial(), run)
@@ -274,7 +276,7 @@ def test_sites_that_code_the_status_differently_show_a_third_one():
 def test_a_real_site_tells_no_rare_status_no_count_and_no_unread_column(tmp_path):
     rare = trial().assign(status=lambda rows: rows.event.mask(rows.index == 7, 77))
     with pytest.raises(InputError, match="third status at site 'bern', too rare") as refusal:
-        at_real_sites(rare, tmp_path, "status", policy=KIT, positive=1)
+        at_real_sites(rare, tmp_path, "status", policy=ON_TOTALS, positive=1)
     assert "77" not in str(refusal.value)
     with pytest.raises(InputError, match="several episodes") as refusal:
         at_real_sites(episodes(), tmp_path)

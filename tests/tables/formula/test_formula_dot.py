@@ -5,8 +5,10 @@ import json
 
 import numpy as np
 import pytest
-from kit.common import command, study_on, write_sites
-from kit.regression import KIT, OUTCOMES, ROLES, assert_same, cohort, fit, pooled, sites_of, table_of
+from kit.hospitals import write_sites
+from kit.policies import ON_TOTALS
+from kit.regression import OUTCOMES, ROLES, assert_same, cohort, fit, pooled, sites_of, table_of
+from kit.running import command, study_on
 
 from dsml_flower import InputError, describe, load_model, simulate
 from dsml_flower.clients import Policy
@@ -25,7 +27,7 @@ def test_a_dot_takes_no_column_that_has_another_part(family):
     assert ours["coefficients"] == fit(frame, "sex + age + bmi", family, **roles).report["coefficients"]
 
 
-@pytest.mark.parametrize("how", [{}, {"masked": True, "policy": KIT, "cv": 3}])
+@pytest.mark.parametrize("how", [{}, {"masked": True, "policy": ON_TOTALS, "cv": 3}])
 @pytest.mark.parametrize(
     ("terms", "written_out"),
     [

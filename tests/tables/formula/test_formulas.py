@@ -6,8 +6,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from kit.common import command, study_on, write_sites
-from kit.regression import KIT, assert_same, cohort, fit, pooled, sites_of, table_of
+from kit.hospitals import write_sites
+from kit.policies import ON_TOTALS
+from kit.regression import assert_same, cohort, fit, pooled, sites_of, table_of
+from kit.running import command, study_on
 
 from dsml_flower import InputError, RunError, load_model, simulate
 from dsml_flower.clients import Policy
@@ -238,7 +240,7 @@ def test_a_column_that_a_site_drops_stays_unread(flags, tmp_path):
     assert "drops the column 'crp'" in command("check", tmp_path / "site.toml", "--label", "died", *flags.split()).out
 
 
-@pytest.mark.parametrize("policy", [Policy(), KIT])
+@pytest.mark.parametrize("policy", [Policy(), ON_TOTALS])
 @pytest.mark.parametrize("terms", ["sex*arm", "male*arm", "male*first", "spline(bmi, knots=[20, 30, 90, 95, 99])"])
 def test_a_cell_of_an_interaction_or_a_stretch_of_a_spline_needs_enough_rows(terms, policy):
     frame = cohort()

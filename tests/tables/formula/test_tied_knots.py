@@ -4,7 +4,8 @@ import numpy as np
 import patsy
 import pytest
 import statsmodels.api as sm
-from kit.regression import KIT, cohort, fit
+from kit.policies import ON_TOTALS
+from kit.regression import cohort, fit
 
 from dsml_flower import InputError
 
@@ -16,7 +17,7 @@ def knots_in(run):
     return np.array(knots)
 
 
-@pytest.mark.parametrize("how", [{}, {"masked": True, "policy": KIT, "cv": 3}])
+@pytest.mark.parametrize("how", [{}, {"masked": True, "policy": ON_TOTALS, "cv": 3}])
 @pytest.mark.parametrize("tied", [[0], [100], [20], [0, 100]])
 def test_a_value_on_which_two_knots_fall_counts_once(tied, how):
     frame, random = cohort(), np.random.default_rng(1)

@@ -1,6 +1,6 @@
 """Draw random formulas and conditions, and keep R's answers to them in formulas.json. It needs Rscript.
 
-python tests/regression/r_answers/make_formulas.py [COUNT [FILE]]
+python tests/tables/formula/r_answers/make_formulas.py [COUNT [FILE]]
 """
 
 import json
