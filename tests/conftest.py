@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -24,6 +25,12 @@ def data_dir():
     if not folder:
         pytest.skip("set DSML_DATA_DIR to the folder of public tables")
     return Path(folder)
+
+
+def pytest_collection_finish():
+    """Save time: the imports have made millions of objects, which each full collection of garbage would visit."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

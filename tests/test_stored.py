@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from kit.onnx_runtime import run_onnx
 from kit.paths import STORED
 from kit.running import command
-from models.test_export import run_onnx
 
 from dsml_flower import load_model
 from dsml_flower.clients import Policy

@@ -76,6 +76,7 @@ def test_several_skews_are_drawn(rings):
     )
 
 
+@pytest.mark.slow
 def test_a_rare_outcome_is_tuned_by_its_metric_over_seeds():
     rows = rare_patients(900, 0, 0.08).dropna().drop(columns="ward")
     how = {"label": "label", "sites": 2, "strategy": "newton", "C": [0.1, 1], "class_weight": "balanced"}

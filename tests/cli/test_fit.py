@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 from kit.hospitals import patients
 from kit.running import command
+from sklearn.datasets import load_digits
 
 from dsml_flower import InputError, load_model
+from dsml_flower.cli.training import digits
 
 FIT = ("--label", "label", "--out", "out")
 DSVM = ("--strategy", "dsvm")
@@ -245,3 +247,7 @@ def test_a_site_column_gives_test_rows_their_own_baseline_and_refuses_two_spelli
     pd.concat([table(0), table(1).assign(centre="Oslo")]).to_csv("all.csv", index=False)
     assert "--merge-levels" in command("fit", *flags).err
     assert command("fit", *flags, "--merge-levels", "centre").status == 0 and len(report()["sites"]) == 2
+
+
+def test_the_demos_digits_are_scikit_learns():
+    assert all(map(np.array_equal, digits(), load_digits(return_X_y=True)))

@@ -98,7 +98,7 @@ def test_a_study_that_broke_off_behind_a_verdict_without_objection_stays_whole(t
             raise OSError("the line is down")
         return call_next(message, context)
 
-    with pytest.raises(RunError):
+    with pytest.raises(RunError, match=r"OSError|the line is down"):
         study_on(sites, Regression(), formula="cd4 ~ age + hiv", mods=[lost_after_the_verdict], **settings)
     assert "leverage.JudgeColumns" in (tmp_path / "a" / "audit.jsonl").read_text().splitlines()[-1]
     refusal(study_on, sites, Regression(), formula="cd4 ~ age + art", **settings)

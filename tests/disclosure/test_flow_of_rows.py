@@ -176,9 +176,13 @@ def test_such_a_site_sends_the_same_in_the_clear_and_gets_the_model(tmp_path):
 
 def test_no_site_tells_its_exact_rows_before_the_census(tmp_path):
     run, trips = recorded(clinics(70), NewtonLogistic(), tmp_path, label="died", formula="~ age + hiv")
-    for (trip, _), replies in trips.items():
-        for site, (_, reply) in replies.items():
-            assert trip == 4 or ROWS[site] not in numbers_in(reply)
+    trips_with_exact_rows = {
+        trip
+        for (trip, _), replies in trips.items()
+        for site, (_, reply) in replies.items()
+        if ROWS[site] in numbers_in(reply)
+    }
+    assert trips_with_exact_rows == {4}
     assert {site["name"]: site["rows"] for site in run.report["sites"]} == ROWS
 
 

@@ -33,7 +33,7 @@ def sums(policy, on_the_margin, kept=slice(None), patient_numbers=None):
     rows = SimpleNamespace(
         X=X[kept],
         y=Y[kept],
-        kept=np.arange(60)[kept],
+        training_indices=np.arange(60)[kept],
         weights=np.ones(60)[kept],
         table=SimpleNamespace(patient_numbers=patient_numbers),
         site=SimpleNamespace(policy=policy),

@@ -221,6 +221,7 @@ def test_validation_goes_without_what_is_rare_in_a_held_back_part(validation, st
     assert any("of 'ward' as 'west'; went without 'flag'" in note for note in run.report["notes"])
     assert run.report["validation"]["overall"]["auc"] > 0.7
     assert len(estimates(run)) == 6
+    assert fold_matrices
     for by_site in fold_matrices.values():
         assert min(fewest_apart(np.vstack(part)) for part in zip(*by_site.values(), strict=True)) >= 5
     if strategy is None:

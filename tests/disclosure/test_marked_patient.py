@@ -51,6 +51,7 @@ def check_random_series(seed, folder, with_twin):
     return answered(answers)
 
 
+@pytest.mark.slow
 def test_a_few_random_series(tmp_path):
     were_answered = [check_random_series(seed, tmp_path / str(seed), with_twin=seed == 0) for seed in (0, 1)]
     assert np.mean(were_answered) >= 0.5

@@ -42,6 +42,7 @@ def test_paper(folders, tmp_path):
     assert scores[1] + 20 < scores[0]
 
 
+@pytest.mark.slow
 def test_skew_goes_on_from_its_kept_runs(folders, tmp_path):
     import skew
 

@@ -15,6 +15,7 @@ from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD
 @pytest.mark.parametrize(("strategy", "cv"), [(DSVM(), None), (DSVM(), 3), (NewtonLogistic(), None)])
 def test_the_logs_totals_equal_the_reports_and_each_site_keeps_the_model(strategy, cv, tmp_path):
     run, new = study_on(hospitals(), strategy, out=tmp_path, cv=cv), patients(30, 9)
+    assert len(run.report["sites"]) == 3
     for site in run.report["sites"]:
         lines = audit_lines(tmp_path / site["name"])
         assert len(lines) == run.report["trips"] == len({line["digest"] for line in lines})
@@ -34,7 +35,7 @@ def test_a_site_keeps_its_own_baseline(tmp_path):
 def test_a_refusal_is_logged_and_leaves_the_earlier_model(tmp_path):
     study_on(hospitals(), OneShotSGD(), out=tmp_path)
     earlier = (tmp_path / "bern" / "model.npz").read_bytes()
-    with pytest.raises(RunError):
+    with pytest.raises(RunError, match="allow-rows = false"):
         study_on(hospitals(), DSVM(), out=tmp_path, policy=Policy())
     last = audit_lines(tmp_path / "bern")[-1]
     assert (last["outcome"], last["type"], last["rule"]) == ("refused", "study.Describe", "allow-rows = false")

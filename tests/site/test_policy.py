@@ -102,7 +102,9 @@ def test_folds_reveal_no_count_and_no_thin_mean_by_difference():
     sites = hospitals()
     sites["bern"].loc[12:, "dose"] = np.nan
     _, parts = watched(sites, OneShotSGD(), Policy(), cv=4)
-    for fold in json.loads(parts[0]["config"]["dsml.folds"]):
+    folds = json.loads(parts[0]["config"]["dsml.folds"])
+    assert len(folds) == 4
+    for fold in folds:
         age, dose, ward = fold["columns"]
         assert age["mean"] is not None and dose["mean"] is None
         assert set(fold["labels"].values()) == set(ward["levels"].values()) == {None}
@@ -119,7 +121,9 @@ def test_the_folds_cluster_means_are_the_same_or_share_no_row():
 def test_validation_sends_only_large_enough_bins_and_stays_close():
     sites = hospitals((400, 400, 400))
     run, parts = watched(sites, OneShotSGD(), Policy(), cv=4)
-    assert not set(parts[-2]["arrays"]["bin_counts"].numpy().ravel()) & {1, 2, 3, 4}
+    bin_cases, bin_rows = (parts[-2]["arrays"][name].numpy() for name in ("bin_cases", "bin_rows"))
+    assert len(bin_rows) > 1
+    assert not {*bin_cases, *bin_rows} & {1, 2, 3, 4}
     exact = simulate(OneShotSGD(), sites, label="label", cv=4).report["validation"]["overall"]
     assert run.report["validation"]["overall"]["auc"] == pytest.approx(exact["auc"], abs=0.002)
     assert run.report["validation"]["overall"]["accuracy"] == exact["accuracy"]
@@ -130,8 +134,9 @@ def test_scores_of_a_class_with_few_held_back_rows_are_withheld():
     bern = sites["bern"]
     sites["bern"] = bern.drop(bern.index[bern["label"] == "no"][9:])
     run, parts = watched(sites, OneShotSGD(), Policy(), holdout=0.3)
-    assert not len(parts[-2]["arrays"]["bin_counts"].numpy())
-    assert (parts[-2]["arrays"]["by_class"].numpy() == -1).all()
+    sent = {name: array.numpy().tolist() for name, array in parts[-2]["arrays"].items()}
+    assert sent["bin_cases"] == sent["bin_rows"] == []
+    assert sent["class_rows"] == sent["class_correct"] == [-1, -1]
     assert run.report["validation"]["sites"][0]["auc"] is None and "withheld" in str(run)
 
 

@@ -40,6 +40,7 @@ def test_a_site_that_loses_it_sends_the_same_bytes(strategy):
             return reply
 
         study_on(hospitals((90, 90)), strategy, mods=[watch], cv=2)
+        assert sent
         return sent
 
     assert replies(forgetful=False) == replies(forgetful=True)

@@ -8,8 +8,8 @@ LEFT_OUT = (
     "check_array_api",  # These only skip, unless scipy is started in a special mode.
 )
 CHECKS = [
-    pytest.param(estimator, check, id=f"{estimator}-{check.func.__name__}")
-    for model in (SGDLogistic(), OvoSVM(), OvoSVM(kernel="linear"))
+    pytest.param(estimator, check, id=f"{estimator}-{check.func.__name__}", marks=marks)
+    for model, marks in ((SGDLogistic(), ()), (OvoSVM(), ()), (OvoSVM(kernel="linear"), pytest.mark.slow))
     for estimator, check in estimator_checks_generator(model)
     if not check.func.__name__.startswith(LEFT_OUT)
 ]

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping
 from kit.hospitals import patients
-from models.test_own_predictor import BestSplit, Stump
 
 from dsml_flower import InputError, compare, simulate
 from dsml_flower.clients import Policy
@@ -18,8 +17,10 @@ from dsml_flower.extending import (
     Fit,
     Logistic,
     Method,
+    Predictor,
     Sums,
     SumsRequest,
+    checked,
     handles,
     register_predictor,
     unregister_predictor,
@@ -40,7 +41,15 @@ def noisy_rows(n_rows, seed):
 SITES = {"bern": noisy_rows(50, 0), "oslo": noisy_rows(60, 1)}
 
 
-@pytest.mark.parametrize("scored_on", [{"holdout": 0.3}, {"cv": 3}, {"test": noisy_rows(40, 2)}], ids="".join)
+@pytest.mark.parametrize(
+    "scored_on",
+    [
+        pytest.param({"holdout": 0.3}, marks=pytest.mark.slow),
+        {"cv": 3},
+        pytest.param({"test": noisy_rows(40, 2)}, marks=pytest.mark.slow),
+    ],
+    ids="".join,
+)
 def test_compare_and_fit_choose_alike(scored_on):
     choices = set()
     for seed in range(1 if "cv" in scored_on else 2):
@@ -55,6 +64,7 @@ def test_compare_and_fit_choose_alike(scored_on):
     assert choices - {PENALTIES[0]}
 
 
+@pytest.mark.slow
 def test_a_masked_svm_chooses_alike_too():
     settings = {"label": "label", "metric": "auc", "holdout": 0.3, "masked": True}
     method = LandmarkSVM(gamma=[100, 0.01, 0.1], landmarks=10)
@@ -62,6 +72,7 @@ def test_a_masked_svm_chooses_alike_too():
     assert compare(SITES, strategy=method, **settings).loc["landmark-svm", "gamma"] == chosen["gamma"] != 100
 
 
+@pytest.mark.slow
 def test_the_held_back_rows_choose_nothing():
     study = Study(label="label", holdout=0.3)
     tables = read_sites(SITES, study)
@@ -75,6 +86,7 @@ def test_the_held_back_rows_choose_nothing():
     assert after.loc["newton", "auc"] < 0.5 < before.loc["newton", "auc"]
 
 
+@pytest.mark.slow
 def test_a_site_alone_chooses_without_the_other_sites():
     settings = {"label": "label", "strategy": "newton", "C": PENALTIES, "metric": "log_loss"}
     reversed_labels = SITES["oslo"].assign(label=1 - SITES["oslo"]["label"])
@@ -82,6 +94,7 @@ def test_a_site_alone_chooses_without_the_other_sites():
     assert choices[0]["bern alone, logistic"] == choices[1]["bern alone, logistic"] > PENALTIES[0]
 
 
+@pytest.mark.slow
 def test_a_tiny_site_needs_a_row_to_train_on_in_every_inner_fit():
     settings = {"label": "label", "strategy": "newton", "C": [0.1, 1], "cv": 3}
     assert compare(SITES | {"tiny": noisy_rows(3, 3)}, **settings)["accuracy"].notna().all()
@@ -135,16 +148,43 @@ def test_an_object_is_compared_with_its_own_settings_and_lists(rules):
     assert table.loc["NearestMean", "auc"] == pytest.approx(fitted["auc"], abs=0.01 if rules else 1e-9)
 
 
+@dataclass(frozen=True, eq=False)
+class Centroids(Predictor):
+    """The class whose mean is nearest."""
+
+    kind = "centroids"
+    outcomes = ("classes",)
+
+    means: np.ndarray
+
+    def arrays(self):
+        return {"means": self.means}
+
+    @classmethod
+    def from_arrays(cls, arrays, schema):
+        return cls(checked(arrays, "means", (2, schema.design.width)))
+
+    def scores(self, X):
+        return X @ self.means.T - np.square(self.means).sum(axis=1) / 2
+
+
+@dataclass(kw_only=True)
+class NearestCentroid(Method):
+    def train(self, sites):
+        total = sites.total(TotalByClass())
+        return Fit(Centroids(total.sums / total.counts[:, None]))
+
+
 @pytest.mark.parametrize("scored_on", [{"cv": 3}, {"test": noisy_rows(40, 2)}], ids=["cv", "test"])
 def test_a_method_may_have_its_own_predictor(scored_on):
-    register_predictor(Stump)
+    register_predictor(Centroids)
     try:
-        table = compare(SITES, label="label", strategy=BestSplit(stump=Stump), **scored_on)
-        report = simulate(BestSplit(stump=Stump), SITES, label="label", **scored_on).report
+        table = compare(SITES, label="label", strategy=NearestCentroid(), **scored_on)
+        report = simulate(NearestCentroid(), SITES, label="label", **scored_on).report
     finally:
-        unregister_predictor(Stump.kind)
+        unregister_predictor(Centroids.kind)
     scores = report["test"] if "test" in scored_on else report["validation"]["overall"]
-    assert table.loc["BestSplit", "accuracy"] == scores["accuracy"]
+    assert table.loc["NearestCentroid", "accuracy"] == scores["accuracy"]
 
 
 def test_a_class_or_a_privacy_wrapper_is_refused():

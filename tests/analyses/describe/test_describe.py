@@ -114,7 +114,10 @@ def test_the_curves_are_kaplan_and_meiers(how, tolerance, miscount):
         reference, times = SurvfuncRight(rows.days, rows.event), curve["times"]
         expected = np.append(1, reference.surv_prob)[np.searchsorted(reference.surv_times, times, "right")]
         assert curve["group"] == f"sex={sex}" and times[:6] == [0, 5, 10, 20, 30, 40]
-        assert times[-1] == 60 or how == {"policy": Policy()}  # where each site rounds, a curve ends earlier
+        if how == {"policy": Policy()}:  # Where each site rounds, a curve may end earlier.
+            assert times[6:] in ([], [60])
+        else:
+            assert times[6:] == [60]
         np.testing.assert_allclose(curve["survival"], expected, atol=tolerance)
         at_risk = [(rows.days >= time).sum() for time in times]
         np.testing.assert_allclose(curve["at_risk"], at_risk, atol=miscount)

@@ -26,8 +26,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Imputed")
     ("kind", "grid", "how"),
     [
         (DSVM, {"gamma": [1e-6, 1]}, {}),
-        (CascadeSVM, GRID, {}),
-        (LandmarkSVM, {"gamma": [1e-6, 1], "landmarks": [30, 60]}, MASKED_ON_TOTALS),
+        pytest.param(CascadeSVM, GRID, {}, marks=pytest.mark.slow),
+        pytest.param(
+            LandmarkSVM, {"gamma": [1e-6, 1], "landmarks": [30, 60]}, MASKED_ON_TOTALS, marks=pytest.mark.slow
+        ),
         (EnsembleSVM, {"gamma": [1e-6, 1]}, {}),
     ],
 )
@@ -45,6 +47,7 @@ def test_a_grid_shares_its_trips_and_delivers_the_fit_of_the_good_setting(kind, 
     assert run.report["trips"] <= 2 * slowest + 2
 
 
+@pytest.mark.slow
 def test_on_a_random_outcome_tuning_reports_chance():
     reported, chose = [], []
     for seed in range(5):
@@ -95,9 +98,9 @@ def test_an_svms_probabilities_are_as_good_as_scikit_learns(strategy, how, class
     peer = make_pipeline(StandardScaler(), CalibratedClassifierCV(SVC())).fit(rows[["age", "dose"]], rows["label"])
     expected = log_loss(new["label"], peer.predict_proba(new[["age", "dose"]]))
     assert log_loss(new["label"], model.predict_proba(new)) < expected + 0.01
-    assert (
-        how or (model.predict(new) == simulate(strategy, rows, label="label", sites=3, **how).model.predict(new)).all()
-    )
+    # Under a policy, cluster means keep to the folds, so the plain fit needs the five that the calibration used.
+    plain = simulate(strategy, rows, label="label", sites=3, cv=5 if how else None, **how).model
+    assert (model.predict(new) == plain.predict(new)).all()
 
 
 def test_pairs_that_agree_are_coupled_to_the_probabilities_behind_them():

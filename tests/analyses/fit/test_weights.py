@@ -72,7 +72,7 @@ def test_the_vote_is_by_the_weighted_accuracy():
         assert at == winner or run.report["accuracy_matrix"][winner][at] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("strategy", [CascadeSVM, LandmarkSVM])
+@pytest.mark.parametrize("strategy", [CascadeSVM, pytest.param(LandmarkSVM, marks=pytest.mark.slow)])
 def test_without_scaling_a_pipelines_own_stands(strategy):
     rows, y = load_digits(return_X_y=True)
     ours, peer = (

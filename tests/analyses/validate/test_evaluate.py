@@ -222,7 +222,7 @@ def test_a_model_with_rows_says_that_the_sites_got_them():
 def test_the_measures_are_of_the_event_that_is_meant():
     sites = {name: rows.replace({"label": {"yes": "died", "no": "lived"}}) for name, rows in new_sites().items()}
     run = simulate(NewtonLogistic(reference={"label": "lived"}), sites, label="label", cv="sites")
-    assert all(one["sensitivity"] < 0.7 for one in run.report["validation"]["sites"])
+    assert max(site["sensitivity"] for site in run.report["validation"]["sites"]) < 0.7
     died, risks = (sites["a"]["label"] == "died").to_numpy(), run.model.predict_proba(sites["a"])[:, 0]
     assert_holds(evaluate(run.model, sites, event="died").table.loc["a"], by_peers(died, risks, 0.5))
     with pytest.raises(InputError, match='event="died"'):

@@ -62,6 +62,7 @@ def check_five_folds(sites, report, classes_of):
     y = classes_of(table["label"])
     scores = out_of_fold(table, y, np.inf)
     assert_equal_to_scikit_learn(report["validation"]["overall"], y, scores)
+    assert [site["name"] for site in report["validation"]["sites"]] == list(sites)
     for site in report["validation"]["sites"]:
         own = (table["site"] == site["name"]).to_numpy()
         assert_equal_to_scikit_learn(site, y[own], scores[own])
@@ -73,6 +74,7 @@ def test_cross_validation_equals_scikit_learn_on_the_same_folds(classes):
     sites = hospitals(classes=classes)
     report = simulate(NewtonLogistic(), sites, label="label", cv=5).report
     table, y = check_five_folds(sites, report, lambda labels: np.searchsorted(classes, labels))
+    assert [site["name"] for site in report["validation"]["sites"]] == list(sites)
     for site in report["validation"]["sites"]:
         own = (table["site"] == site["name"]).to_numpy()
         alone = np.mean(out_of_fold(table[own], y[own], 1.0).argmax(axis=1) == y[own])

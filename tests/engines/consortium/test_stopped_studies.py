@@ -20,7 +20,8 @@ def test_the_audit_tells_why_a_study_was_stopped(tmp_path):
         members.fit("--formula", "wage ~ age")
         members.approve()
         assert "was taken for a measurement" in members.fit("--formula", "wage ~ age").out
-        assert not any("173" in line.get("sentence", "") for line in members.audit("bern"))
+        sentences = " ".join(line.get("sentence", "") for line in members.audit("bern"))
+        assert "measurement" in sentences and "173" not in sentences
         members.fit("--label", "union")
         members.approve()
         assert "'shift' is at site 'oslo' but not" in members.fit("--label", "union").err

@@ -23,11 +23,11 @@ NEW = patients(40, 9)
 @pytest.mark.parametrize(
     "method",
     [
-        "newton --cv 3 --site-intercepts",
+        pytest.param("newton --cv 3 --site-intercepts", marks=pytest.mark.slow),
         "one-shot-sgd --merge curvature",
-        "landmark-svm --holdout 0.3",
+        pytest.param("landmark-svm --holdout 0.3", marks=pytest.mark.slow),
         "dsvm --row-free",
-        "ensemble-svm --kernel linear",
+        pytest.param("ensemble-svm --kernel linear", marks=pytest.mark.slow),
     ],
 )
 def test_the_model_is_that_of_a_masked_fit_on_the_files(shared, method, tmp_path):
@@ -83,6 +83,7 @@ def test_a_request_says_all_that_an_officer_signs(shared):
     shared.approve()
 
 
+@pytest.mark.slow
 def test_a_no_reaches_the_coordinator_and_a_narrower_study_may_ask_again(shared):
     flags, site = (*NEWTON, "--purpose", "no"), shared.root / "bern"
     shared.fit(*flags)
@@ -97,6 +98,7 @@ def test_a_no_reaches_the_coordinator_and_a_narrower_study_may_ask_again(shared)
     assert command("site", "approve", site, "../site-key").status == 2
 
 
+@pytest.mark.slow
 def test_once_is_one_run_of_one_study(shared):
     flags = (*NEWTON, "--purpose", "once")
     shared.fit(*flags)
@@ -142,7 +144,11 @@ def test_a_study_leaves_a_folder_a_page_and_no_table(shared):
     lines = [line for line in shared.audit("oslo") if line["run"] == report["run"] and "data_digest" in line]
     assert len(lines) == report["trips"] and all(line["approval"] and line["asked_by"] for line in lines)
     done("audit", folder, "--out", page := shared.root / "page.html")
-    assert "Folder &lt;b&gt;" in page.read_text() and "<b>'" not in page.read_text()
+    assert (
+        "Folder &lt;b&gt;" in page.read_text()
+        and "Folder <b>" not in page.read_text()
+        and "<b>'" not in page.read_text()
+    )
     assert "predicts 'label'" in command("predict", folder / "model.npz", shared.files["oslo"]).err
     wait_until(lambda: (folder / "audit.html").exists(), "the page", 20)
     assert (int(report["run"]), "oslo") not in workspace._workspaces and not list(shared.root.rglob("table-cache*"))

@@ -3,24 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
-from flwr.app import Array
-from kit.hospitals import hospitals
 from kit.policies import ON_TOTALS
 from kit.regression import assert_same, cohort, fit, pooled
 from kit.running import audit_lines
-from sklearn.datasets import load_digits, make_classification
+from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
 from dsml_flower import RunError, simulate
-from dsml_flower.cli.training import digits
 from dsml_flower.families.likelihoods import cox
 from dsml_flower.methods.regression import fitting, newton, own_fit
-from dsml_flower.methods.sgd import site as sgd_site
-from dsml_flower.methods.svm.dsvm import site as dsvm_site
 from dsml_flower.models import matrix
-from dsml_flower.protocol.wire import to_record
-from dsml_flower.strategies import DSVM, NewtonLogistic, OneShotSGD, Regression
-from dsml_flower.tables.checks import extremes
+from dsml_flower.strategies import NewtonLogistic, Regression
 
 
 @pytest.fixture
@@ -113,51 +106,8 @@ def test_wide_blocks_and_factored_steps_give_the_same_errors(C, monkeypatch):
         assert [one[name] for one in wide] == pytest.approx([one[name] for one in plain], abs=1e-8)
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (5,), (4, 3)])
-def test_a_packed_array_is_flowers_own(shape):
-    values = np.random.default_rng(0).normal(size=shape)
-    for array in map(np.asarray, (values, values.T, values.astype(">f4"), values.astype(int))):
-        assert to_record({"one": array})["one"] == Array(array)
-
-
 def test_plain_separation_stops_the_fit_at_once(tmp_path):
     X = np.random.default_rng(0).normal(size=(600, 5))
     with pytest.raises(RunError, match="separate the classes"):
         simulate(NewtonLogistic(), (X + np.sign(X), X[:, 0] > 0), sites=2, audit=tmp_path)
     assert len(audit_lines(tmp_path / "site-1")) <= 6
-
-
-def test_sgd_on_values_of_32_bits_gives_the_same_model(monkeypatch):
-    exact = simulate(OneShotSGD(), hospitals(classes=("a", "b", "c")), label="label").model
-    monkeypatch.setattr(sgd_site, "_LARGE", 0)
-    model = simulate(OneShotSGD(), hospitals(classes=("a", "b", "c")), label="label").model
-    assert model.coef_ == pytest.approx(exact.coef_, abs=1e-6)
-
-
-@pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_models_that_are_scored_together_score_as_each_does_alone(kernel, monkeypatch):
-    rows = pd.concat(hospitals(classes=("a", "b", "c")).values())
-    how = {"label": "label", "sites": 18, "skew": 0.5}
-    together = simulate(DSVM(kernel=kernel), rows, **how)
-    monkeypatch.setattr(dsvm_site, "_MANY_MODELS", 99)
-    monkeypatch.setattr(dsvm_site, "Panel", Alone)
-    assert simulate(DSVM(kernel=kernel), rows, **how).report["accuracy_matrix"] == together.report["accuracy_matrix"]
-
-
-class Alone(list):
-    def accuracies(self, X, y, weights):
-        return np.array([np.mean(machine.predict(X) == y) for machine in self])
-
-
-def test_a_sample_that_is_smooth_has_no_suspect():
-    random, smooth = np.random.default_rng(0), 0
-    for at in range(300):
-        values = random.standard_t(1 + at % 7, 5_000) * 10.0 ** (at % 5) + at % 3 * 50
-        values[: at % 11] = random.choice([0, -1, 99, -999, 9999, 1e4 * values.std()])
-        smooth += (passed := extremes._is_smooth(values))
-        assert not (passed and extremes._suspects(values))
-    assert 20 < smooth < 280
-
-
-def test_the_demos_digits_are_scikit_learns():
-    assert all(map(np.array_equal, digits(), load_digits(return_X_y=True)))

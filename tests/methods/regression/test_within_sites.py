@@ -63,11 +63,15 @@ def test_the_estimates_are_those_with_an_intercept_for_each_site(family, strengt
     assert table_of(report).differs_within_sites["x"] == (strength > 0)
     assert "the site's own intercept" not in report["learnt"]["about_each_site"]
 
+    pooled_fits = []
+
     def pooled_only(sites, rows_of, settings):
+        pooled_fits.append(settings)
         return fitting.solve(rows_of(sites), sites.schema, settings), None
 
     monkeypatch.setattr(solving, "fit_both", pooled_only)
     alone = fit(frame, "x + arm", family, **how).report
+    assert pooled_fits
     assert report["trips"] <= alone["trips"] + 1
     assert table_of(report).estimate.equals(table_of(alone).estimate)
 

@@ -13,6 +13,7 @@ from sklearn import datasets
 from dsml_flower import InputError, RunError
 from dsml_flower.clients import Policy
 from dsml_flower.strategies import NewtonLogistic
+from dsml_flower.tables.checks import extremes
 from dsml_flower.tables.checks.extremes import suspects
 
 HONEST = {
@@ -136,3 +137,13 @@ def test_lists_of_answers_do_not_set_the_decimal_mark(tmp_path):
     assert shown.status == 2 and "symptoms" in shown.out + shown.err
     shown = command("check", file, "--label", "event", "--categorical", "symptoms")
     assert shown.status == 0 and f"{rows['creat'].mean():.4g}" in shown.out
+
+
+def test_a_sample_that_is_smooth_has_no_suspect():
+    random, smooth = np.random.default_rng(0), 0
+    for at in range(300):
+        values = random.standard_t(1 + at % 7, 5_000) * 10.0 ** (at % 5) + at % 3 * 50
+        values[: at % 11] = random.choice([0, -1, 99, -999, 9999, 1e4 * values.std()])
+        smooth += (passed := extremes._is_smooth(values))
+        assert not (passed and extremes._suspects(values))
+    assert 20 < smooth < 280

@@ -49,7 +49,7 @@ def random_file(draw, columns):
     return gzip.compress(content) if draw.random() < 0.2 else content
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", [*range(50), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(50, 200))])
 def test_round_trip(seed, write, monkeypatch):
     draw = random.Random(seed)
     monkeypatch.setattr(decoding, "_BLOCK_CHARACTERS", draw.choice([50, 1000, 100_000]))

@@ -170,6 +170,7 @@ def random_study(random, with_svms):
 def agreement_in(seeds, with_svms):
     """Whether each study went through, once `check` is found to have said so."""
     outcomes = []
+    verdicts_alone = []
     for seed in seeds:
         random = np.random.default_rng(seed)
         frame, policy = random_table(random), random_policy(random)
@@ -183,10 +184,13 @@ def agreement_in(seeds, with_svms):
 
         own_rows = frame[frame["site"] == "a"].drop(columns="site")
         alone = command("check", write_site("a", own_rows, policy), *study)
-        if re.search(r"this study +no \(", alone.out):
+        verdict = re.search(r"this study +(yes|no \()", alone.out)
+        verdicts_alone.append(verdict and verdict[1])
+        if verdicts_alone[-1] == "no (":
             assert real.status != 0, (seed, alone.out)
-        if re.search(r"this study +yes", alone.out):
+        if verdicts_alone[-1] == "yes":
             assert not re.search(r"At .*'a'.*its policy refuses", real.err), (seed, real.err)
+    assert {"yes", "no ("} <= set(verdicts_alone)
     return outcomes
 
 
