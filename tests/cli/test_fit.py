@@ -37,6 +37,7 @@ def test_help_imports_nothing_heavy():
     assert "--learning-rate" in out and "heavy: set()" in out
 
 
+@pytest.mark.slow
 def test_flowers_lines_appear_only_when_asked_for(files):
     quiet, verbose = (
         in_a_process("fit", *files, *FIT, "--strategy", "one-shot-sgd", *more).communicate()[1]

@@ -51,6 +51,7 @@ print(sorted({"sklearn", "torch"} & set(sys.modules)))
     assert python(code).split() == ["[]", "[]"]
 
 
+@pytest.mark.slow
 def test_a_read_only_install_caches_in_the_home_folder_until_inlined_code_changes(read_only_install):
     def cache_hits():
         home = str(read_only_install / "home")

@@ -133,6 +133,7 @@ def test_a_threshold_reaches_what_was_asked_on_new_rows(strategy, how, measure):
     assert run.report["validation"]["overall"][measure] == pytest.approx(0.9, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_command_keeps_the_threshold_and_its_study_repeats(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = write_sites(tmp_path, hospitals())

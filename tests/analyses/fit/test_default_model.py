@@ -127,6 +127,7 @@ def test_a_deployed_study_without_a_strategy_fits_a_measurement(tmp_path):
     assert_is_least_squares(json.loads((tmp_path / "out" / "report.json").read_text()), sites)
 
 
+@pytest.mark.slow
 def test_a_consortium_fits_a_measurement_only_once_that_fit_is_approved(tmp_path):
     sites = pressures()
     with Members(tmp_path, sites) as members:
