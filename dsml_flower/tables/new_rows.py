@@ -16,6 +16,7 @@ from dsml_flower.tables.formula.parsing import Variable
 from dsml_flower.tables.formula.variables import made_of
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat
+from dsml_flower.tables.read.label_column import take_labels
 from dsml_flower.tables.read.sheet import Sheet, numbered
 from dsml_flower.tables.rows.selection import select
 from dsml_flower.tables.schema import Schema
@@ -49,7 +50,7 @@ def read_like(
     labels = None
     origin = Origin(form=sheet.raw.form)
     if labelled:
-        labels, origin = sheet.take_labels(partial(_as_levels, options=options))
+        labels, origin = take_labels(sheet, partial(_as_levels, options=options))
     wanted = {name: sheet.find(name, "the model") for name in needed}
     marks = sheet.marks(cells for name, cells in wanted.items() if name not in categories)
 

@@ -140,6 +140,11 @@ class ColumnOptions:
             raise InputError(f"The outcome {quoted(formulas.outcome)} is a number, so it needs ⟦family=gaussian⟧.")
 
     @property
+    def applies_saved_model(self) -> bool:
+        """Whether the table is read for a saved model, whose `columns` are then the only ones to read."""
+        return bool(self.columns)
+
+    @property
     def has_outcome(self) -> bool:
         """Whether the label is taken out as the outcome, which every row needs. If not, it is an ordinary column."""
         return not self.describing
@@ -303,8 +308,11 @@ class ColumnOptions:
 
 @dataclass(frozen=True)
 class Guard:
-    """A site reads its file for somebody else's study. That study's label may not help to find the header, or a
-    label that equals a cell would turn its row into column names."""
+    """What a site imposes while it reads its file for somebody else's study.
+
+    That study's label may not help to find the header, or a label that equals a cell would turn its row into column
+    names. `admit` is given the names of the columns that the study reads, and raises if it may not read them.
+    """
 
     own_columns: Sequence[str] = ()  # which the site's settings name, so the file must have them
     admit: Callable[[Sequence[str]], None] = lambda names: None  # before typing, whose errors tell of the cells

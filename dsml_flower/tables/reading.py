@@ -1,4 +1,9 @@
-"""A source to a typed table, for a study."""
+"""A source to a typed table, for a study.
+
+The source is first read into a `Sheet` of untyped columns. Then its rows are chosen, the outcome is taken out, and the
+other columns are typed and audited. There is a `guard` if a site reads the file for somebody else's study, and a
+`choice` if a policy applies: rows are then only marked as left out until the end, so that no error depends on them.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -23,9 +28,10 @@ from dsml_flower.tables.checks.survival_status import as_events
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.outcome import plain_event
-from dsml_flower.tables.patients.grouping import Patients, patients_in, without_patient_column
+from dsml_flower.tables.patients.grouping import Patients, patients_in, take_groups, without_patient_column
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, kinds_in_file
+from dsml_flower.tables.read.label_column import take_labels
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.rows.chosen_rows import ForASite, RowChoice
 from dsml_flower.tables.rows.cohort_rows import find_cohort, mark_as_cohort
@@ -83,13 +89,13 @@ def inspect_table(
         file_format,
         as_text=_with_implied_types(options).categorical,
         guard=guard,
-        for_training=not options.columns,
+        for_training=not options.applies_saved_model,
         may_be_emptied=for_a_site is not None,
     )
     if guard is not None:
         _require_own_columns(sheet, guard)
     labelled = labelled and options.has_outcome
-    read = sheet.admit(labelled)
+    columns_read = sheet.admit(labelled)
     for setting, name in options.used_columns():
         sheet.find(name, setting)
     if not any(len(cells.series) for cells in sheet.cells.values()):
@@ -100,13 +106,15 @@ def inspect_table(
         choice = _row_choice(sheet, patients, for_a_site.are_few)
     if options.cohort is not None:
         read_again = partial(_read_again, source, file_format, for_a_site)
-        in_cohort, read = find_cohort(sheet, patients.identities, patient_settings, guard, read, read_again)
+        in_cohort, columns_read = find_cohort(
+            sheet, patients.identities, patient_settings, guard, columns_read, read_again
+        )
         _keep_only(in_cohort, sheet, choice)
     elif within is not None:
         _keep_only(within, sheet, choice)
     sheet.choice = choice
     try:
-        table, problems = _typed(sheet, read, labelled, guard, patients, patient_settings, within is not None)
+        table, problems = _typed(sheet, columns_read, labelled, guard, patients, patient_settings, within is not None)
     except InputError as error:
         raise error if choice is None else without_places(error, options) from None
     if choice is not None:
@@ -133,7 +141,7 @@ def _row_choice(sheet: Sheet, patients: Patients, are_few: Callable[[int], bool]
 
 def _typed(
     sheet: Sheet,
-    read: list[str],
+    columns_read: list[str],
     labelled: bool,
     guard: Guard | None,
     patients: Patients,
@@ -148,7 +156,7 @@ def _typed(
     origin = Origin(form=sheet.raw.form)
     if labelled:
         labels, origin = _take_outcome(sheet)
-    groups = sheet.take_groups()
+    groups = take_groups(sheet)
     features = _feature_cells(sheet)
     marks = sheet.marks(cells for cells in features.values() if not typing.lists("categorical", cells.name))
     columns, problems = _type_features(features, sheet, typing, marks)
@@ -182,7 +190,7 @@ def _typed(
 
     origin = replace(table.origin, emptied=sheet.emptied)
     if options.used_columns() or not options.has_classes or options.cohort is not None:
-        origin = replace(origin, read=tuple(read), unmatched=origin.unmatched + selection.unmatched)
+        origin = replace(origin, read=tuple(columns_read), unmatched=origin.unmatched + selection.unmatched)
     return replace(table, origin=origin), problems
 
 
@@ -278,6 +286,7 @@ def _read_again(
 
 
 def _declared_levels(columns: Iterable[Cells | None]) -> dict[str, dict[str, str | None]]:
+    """Return, for each column whose file orders its levels, those levels and their codes."""
     return {
         cells.name: {level: cells.codes.get(level) for level in cells.declared_order}
         for cells in columns
@@ -339,7 +348,7 @@ def _take_classes(sheet: Sheet) -> tuple[Column, Origin]:
     def as_classes(cells: Cells, marks: Marks) -> Column:
         return by_declared_codes(type_label(cells, typing, marks), cells, options)
 
-    labels, origin = sheet.take_labels(as_classes)
+    labels, origin = take_labels(sheet, as_classes)
     if not options.has_status:
         return labels, origin
     events = as_events(origin.label, labels, options)
@@ -356,7 +365,7 @@ def _take_numeric_outcome(sheet: Sheet) -> Origin:
         except InputError as error:
             raise error.at(f"the outcome of ⟦family={options.family}⟧ must be a number") from None
 
-    _, origin = sheet.take_labels(as_numbers)
+    _, origin = take_labels(sheet, as_numbers)
     outcome = options.formulas().outcome
     if outcome is not None and options.variables()[outcome].source.op != "column":
         return replace(origin, label=outcome)  # It is computed, as in log(cost).

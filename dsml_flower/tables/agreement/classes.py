@@ -1,4 +1,8 @@
-"""Agreeing the outcome's classes, and counting each site's rows of them."""
+"""Agreeing the outcome's classes, and counting each site's rows of them.
+
+A site names a value by listing it in its summary, and its policy may withhold a rare value or a count. Under the
+setting `positive`, the listed values are the cases, and the others the controls.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,8 +35,8 @@ class ClassMerge:
     levels: LevelMerge
     result: Agreement
     known: Outcome | None  # a saved model's outcome
-    exact: bool
-    to_be_counted: bool
+    exact: bool  # The method gives estimates, as a regression does.
+    to_be_counted: bool  # This is a draft from the names alone, and a masked total will count the rows.
 
     def agreed(self) -> tuple[str, ...]:
         """Return the names of the classes, in the model's order."""
@@ -69,6 +73,7 @@ class ClassMerge:
         if not self.options.lists("distinct_levels", label):
             self.result.problems += as_notices(split_classes(label, self.summaries))
         self.result.warnings += label_warnings(self.summaries, values, self.options)
+        # The second class may be too rare for any one site to name, so the draft makes room for it.
         if self.to_be_counted and self.known is None and len(values) < 2:
             values = self.options.levels_of(label) or with_the_other_answer(values or ("0",))
         # Unless they are declared, a classifier's classes are sorted, as scikit-learn expects.
@@ -120,6 +125,7 @@ class ClassMerge:
             )
 
     def _remedy_for_one_class(self, some_are_withheld: bool, withheld: str) -> str:
+        """Say what to do about an outcome with one class. `withheld` is the sentence on what the policies withheld."""
         if self.to_be_counted:  # The words must be the same for no row of another class as for a few.
             return "No site names a class that few of its patients have. Name it with ⟦positive⟧ or ⟦levels⟧."
         if not some_are_withheld:
@@ -181,6 +187,7 @@ class ClassMerge:
             self._lacks_class(f"{mismatch}.")
 
     def _controls_note(self, negative: list[str]) -> Notice:
+        """Return the note that says which of the label's values are the controls."""
         if not self.to_be_counted:
             return controls_note(self.summaries, self.options)
         # It must not say which site has a few of some value.

@@ -1,4 +1,8 @@
-"""From the sites' summaries to one schema, naming every disagreement on the way."""
+"""From the sites' summaries to one schema, naming every disagreement on the way.
+
+A summary is what a site sends of its table: each column's kind, moments and levels. A site names a value by listing
+it there, and its policy may withhold the rare ones. A problem stops the study, and a warning or a note does not.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -31,6 +35,8 @@ from dsml_flower.tables.typing.recodes import parse_recodes, sites_of_setting
 from dsml_flower.tables.typing.recodes_by_code import agreed_by_label
 
 _LARGE_MATRIX = 2**27  # cells, which take a gigabyte
+_MANY_COLUMNS_PER_FEATURE = 10  # on average; beyond this it is the categories that make the matrix large
+_NO_VARIANCE = 1e-12  # Anything less is rounding noise.
 
 
 def agree(
@@ -44,7 +50,10 @@ def agree(
     """Return the one schema that fits all the sites' summaries, or the problems that stand in its way.
 
     A saved model's outcome is `known`, and the sites that score it need not hold each of its classes.
-    A regression's schema is `exact`. A draft whose levels are `to_be_counted` over all sites may hold some in doubt.
+    The schema is `exact` if the method gives estimates, as a regression does. A column of which the policies withheld
+    every value is then a problem, and is not just left out.
+    With `to_be_counted`, this is a draft from the values' names, whose rows are counted later in a masked total. It may
+    then hold a level that no site has named.
     """
     return _Merge(in_natural_order(summaries), options, known, exact, to_be_counted).conclude()
 
@@ -80,7 +89,7 @@ class _Merge:
         if self.options.has_classes and not has_labels:
             return result  # This is `check` without a label.
         outcome = self._outcome()
-        self._check_follow_up()
+        self._check_statuses()
         self._check_width(features)
         if not result.problems:
             result.schema = Schema(
@@ -150,6 +159,7 @@ class _Merge:
             self.result.problems += as_notices(condition_problems(conditions, self.options))
 
     def _features(self, by_key: dict[str, dict[str, ColumnSummary]]) -> tuple[Feature, ...]:
+        """Return a feature for each column that can be used, in the order of their names."""
         merge = FeatureMerge(self.summaries, self.options, self.levels, self.result, self.exact, self.to_be_counted)
         features = [merge.agreed(by_key[key]) for key in sorted(by_key, key=natural_order)]
         return tuple(feature for feature in features if feature is not None)
@@ -178,9 +188,11 @@ class _Merge:
         assert kind == "measurement" or kind == "count"
         return Numbers(kind=kind, column=label)
 
-    def _check_follow_up(self) -> None:
+    def _check_statuses(self) -> None:
+        """Report what is doubtful about the status column of a study of survival."""
         doubts = status_doubts(self.summaries, self.options)
         self.result.problems += as_notices(doubts.problems)
+        # This code lets `check` pass over a problem that a site which is not present could settle.
         for problem in doubts.none_censored:
             self.result.add_problem(problem, code=TOO_FEW_CLASSES)
         self.result.warnings += doubts.warnings
@@ -197,16 +209,23 @@ class _Merge:
         if not features and not self.result.problems:
             self.result.add_problem("No column has values that the sites can use. Check ⟦missing⟧ and ⟦drop⟧.")
 
-    def _design(self, features: tuple[Feature, ...], order: tuple[str, ...]) -> Design:
+    def _variance_of_all_cells(self, features: tuple[Feature, ...]) -> float:
+        """Return the variance over all cells of the pooled matrix, or 1 if it has none.
+
+        A kernel's `gamma="scale"` divides by it.
+        """
         # Over the pooled matrix, a category has a single 1 in each row, and a number has mean 0 and variance 1.
         n_cells = self.n_rows * sum(feature.width for feature in features)
         total = self.n_rows * sum(feature.levels is not None for feature in features)
         total_squares = self.n_rows * sum(not feature.constant for feature in features)
         variance = total_squares / n_cells - (total / n_cells) ** 2
+        return variance if variance > _NO_VARIANCE else 1.0
+
+    def _design(self, features: tuple[Feature, ...], order: tuple[str, ...]) -> Design:
         return Design(
             features=features,
             order=order,
-            variance=variance if variance > 1e-12 else 1.0,
+            variance=self._variance_of_all_cells(features),
             distinct_levels=self.options.distinct_levels,
             merge_levels=self.options.merge_levels,
             level_codes=self.levels.level_codes,
@@ -214,7 +233,9 @@ class _Merge:
 
     def _advise_on_memory(self, design: Design) -> None:
         """Warn of a matrix that is large because its categories have many levels."""
-        if self.n_rows * design.width > _LARGE_MATRIX and design.width > 10 * len(design.features):
+        if self.n_rows * design.width > _LARGE_MATRIX and design.width > _MANY_COLUMNS_PER_FEATURE * len(
+            design.features
+        ):
             largest_site = max(summary.rows for summary in self.summaries.values())
             self.result.advice.append(
                 Notice.general(f"This may run out of memory: {design.size_in_words(largest_site)}")

@@ -1,4 +1,8 @@
-"""Making one feature of what the sites say of a column."""
+"""Making one feature of what the sites say of a column.
+
+A feature is an agreed column: a number with its pooled mean and scale, or a category with its levels. A site names
+a value by listing it in its summary. A numeric column has codes if its values are a few small whole numbers.
+"""
 
 import math
 from collections.abc import Mapping
@@ -32,8 +36,8 @@ class FeatureMerge:
     options: ColumnOptions
     levels: LevelMerge
     result: Agreement
-    exact: bool
-    to_be_counted: bool
+    exact: bool  # The method gives estimates, so a column whose values were withheld is not just left out.
+    to_be_counted: bool  # This is a draft from the names alone, and a masked total will count the rows.
 
     def __post_init__(self) -> None:
         self.n_rows = sum(summary.rows for summary in self.summaries.values())

@@ -1,4 +1,8 @@
-"""From the values that each site holds of a category or a label to one list of levels."""
+"""From the values that each site holds of a category or a label to one list of levels.
+
+A site names a value by listing it in its summary, and its policy may withhold the rare ones. Levels are declared by
+the study's setting `levels`, or by a file's own categories or value labels. A group is the spellings of one level.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -45,6 +49,7 @@ def with_the_other_answer(levels: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _in_case_of(example: str, word: str) -> str:
+    """Return a lower-case word in the case that `example` has."""
     if example.isupper():
         return word.upper()
     return word.capitalize() if example.istitle() else word
@@ -102,16 +107,20 @@ class LevelMerge:
             return levels
         return tuple(ordered)
 
-    def agreed(self, column: str, codings: dict[str, Coding], limit: int, most_codes: int) -> tuple[str, ...]:
-        """Return the levels that the sites named, or those that the study declares."""
-        named = self._union(column, codings, limit, most_codes)
+    def agreed(self, column: str, codings: dict[str, Coding], max_levels: int, max_compared: int) -> tuple[str, ...]:
+        """Return the levels that the sites named, or those that the study declares.
+
+        More than `max_levels` are a problem. The sites' codings are compared only where they have up to `max_compared`.
+        """
+        named = self._union(column, codings, max_levels, max_compared)
         declared = self.options.levels_of(column)
         is_status = self.options.has_status and column_key(column) == column_key(self.options.label or "")
-        if not declared or (is_status and not self.options.positive):  # the sites have made 0 and 1 of those
+        # Without `positive`, each site has turned a status into 0 and 1, so its declared levels do not apply.
+        if not declared or (is_status and not self.options.positive):
             return named
-        places = level_indices(self.options, column, named, declared, -1)
+        places = level_indices(self.options, column, named, declared, -1)  # An undeclared value gets -1.
         undeclared = [name for name, place in zip(named, places, strict=True) if place < 0]
-        if undeclared and self.options.columns:  # a saved model says for itself what it has never seen
+        if undeclared and self.options.applies_saved_model:  # The model itself reports what it has never seen.
             return *declared, *undeclared
         if undeclared:
             self.result.add_problem(
@@ -123,11 +132,11 @@ class LevelMerge:
         if self.options.keeps_empty_levels or any(coding.incomplete for coding in codings.values()):
             return declared
         empty = [level for place, level in enumerate(declared) if place not in places]
-        if empty and not self.options.columns:
+        if empty and not self.options.applies_saved_model:
             self.result.notes.append(left_out_as_empty(column, empty))
         return tuple(level for level in declared if level not in empty)
 
-    def _union(self, column: str, codings: dict[str, Coding], limit: int, most_codes: int) -> tuple[str, ...]:
+    def _union(self, column: str, codings: dict[str, Coding], max_levels: int, max_compared: int) -> tuple[str, ...]:
         """Return the levels that any site named, each in one spelling, and report how the sites differ."""
         distinct = self.options.lists("distinct_levels", column)
         n_earlier_warnings = len(self.result.warnings)
@@ -141,13 +150,14 @@ class LevelMerge:
                 groups.setdefault(key(level), {}).setdefault(level, []).append(site)
         self._report_spellings(column, groups)
         if not self.one_file and not distinct:
-            self._note_own_coding(column, groups)
+            self._warn_of_unshared_coding(column, groups)
+        # A column gets this warning only if the checks above have given it none.
         if len(self.result.warnings) == n_earlier_warnings:
             codings = {site: coding._replace(counts=by_site[site]) for site, coding in codings.items()}
-            self.result.warnings += self.overlaps(column, codings, most_codes)
-        if len(groups) > limit:
+            self.result.warnings += self.overlaps(column, codings, max_compared)
+        if len(groups) > max_levels:
             self.result.add_problem(
-                f"Column {quoted(column)} has {len(groups):,} values over all sites, and the limit is {limit:,}. "
+                f"Column {quoted(column)} has {len(groups):,} values over all sites, and the limit is {max_levels:,}. "
                 "Group them first.",
                 column=column,
             )
@@ -211,7 +221,7 @@ class LevelMerge:
             for site, counts in by_site.items()
         }
 
-    def _note_own_coding(self, column: str, groups: dict[str, SitesBySpelling]) -> None:
+    def _warn_of_unshared_coding(self, column: str, groups: dict[str, SitesBySpelling]) -> None:
         """Warn of a site that shares no level: `M` and `F` beside `male` and `female` would make four levels."""
         holders = {shortest(group): set().union(*group.values()) for group in groups.values()}
         n_levels_by_site = Counter(site for sites in holders.values() for site in sites)
@@ -229,7 +239,7 @@ class LevelMerge:
                 )
             )
 
-    def overlaps(self, column: str, codings: dict[str, Coding], most: int = MAX_CODES) -> list[Notice]:
+    def overlaps(self, column: str, codings: dict[str, Coding], max_compared: int = MAX_CODES) -> list[Notice]:
         """Return at most one warning that the sites code a column differently, by the strongest evidence."""
         if self.one_file or self.options.lists("distinct_levels", column):
             return []
@@ -239,11 +249,12 @@ class LevelMerge:
             for name, book in summary.origin.codebooks.items()
             if column_key(name) == column_key(column)
         }
+        # The user has said that these values are real, so none of them is a stray code.
         meant = self.options.real_in(column)
         if column_key(column) == column_key(self.options.label or ""):
             meant |= {value.strip() for value in (*self.options.positive, *self.options.negative)}
         return (
             list(codebook_warnings(column, books))
-            or list(overlap_warnings(column, codings, most))
-            or list(stray_warnings(column, codings, meant, min(most, MAX_WITH_STRAYS)))
+            or list(overlap_warnings(column, codings, max_compared))
+            or list(stray_warnings(column, codings, meant, min(max_compared, MAX_WITH_STRAYS)))
         )

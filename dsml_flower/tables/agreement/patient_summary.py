@@ -30,6 +30,7 @@ def in_patients(summary: Summary, table: Table, options: ColumnOptions) -> Summa
 
 
 def _of_column(summary: ColumnSummary, table: Table, options: ColumnOptions) -> ColumnSummary:
+    """Return one column's summary with patients counted in the place of rows."""
     column = table.columns[summary.name]
     summary = replace(summary, present=table.patients(~column.missing()))
     if summary.levels is not None:
@@ -40,6 +41,7 @@ def _of_column(summary: ColumnSummary, table: Table, options: ColumnOptions) -> 
 
 
 def _key_of(column: str, options: ColumnOptions) -> Callable[[str], str]:
+    """Return the function that gives all spellings of one of the column's levels the same key."""
     return str if options.lists("distinct_levels", column) else level_key
 
 

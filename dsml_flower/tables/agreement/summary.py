@@ -1,4 +1,7 @@
-"""What a site says about its table in a study's first trip."""
+"""What a site says about its table in a study's first trip.
+
+A summary names a value by listing it. The site's policy may withhold a rare value, or only its count.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, TypeVar
@@ -13,7 +16,7 @@ from dsml_flower.tables.names import level_key, natural_order, shortest
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, KindInFile, Origin, Table
 
-_SAMPLE_FOR_MEDIAN = 61
+_SAMPLE_FOR_MEDIAN = 61  # first rows, whose median is the origin from which a column is summed
 _SAMPLE_FOR_CODES = 60  # Most measurements show in so many rows that they are no codes.
 
 Counts = dict[str, NonNegativeInt | None]  # None: the site's policy withheld the count
@@ -26,11 +29,11 @@ _CODES = range(-1, 51)  # the whole numbers that may be answers to a question, a
 class ColumnSummary:
     name: str
     kind: Literal["number", "category", "empty"]
-    present: NonNegativeInt
+    present: NonNegativeInt  # the rows that have a value
     mean: FiniteFloat | None = None
     squares: Annotated[FiniteFloat, Field(ge=0)] = 0.0  # the sum of squared distances from the mean
     levels: Annotated[Counts, Field(max_length=MAX_LEVELS)] | None = None
-    withheld: bool = False
+    withheld: bool = False  # its policy withheld rare levels, or the moments of a few numbers
     codes: Annotated[Counts, Field(max_length=MAX_CODES)] | None = None  # of a column of a few small whole numbers
     rare_codes: bool = False  # its policy withheld some of them
     zero_or_one: bool = False  # in a description, which then counts its ones
@@ -40,8 +43,8 @@ class ColumnSummary:
 class Summary:
     rows: NonNegativeInt  # rounded down, at a site with rules for the total
     columns: Annotated[tuple[ColumnSummary, ...], Field(max_length=MAX_COLUMNS)]
-    labels: Annotated[Counts, Field(max_length=MAX_CLASSES)]
-    outcomes: Counts | None  # under --positive, the rows of "0" and "1"
+    labels: Annotated[Counts, Field(max_length=MAX_CLASSES)]  # the rows of each value of the label
+    outcomes: Counts | None  # under --positive, the rows of the controls ("0") and the cases ("1"); else None
     origin: Origin
     withheld: tuple[str, ...] = ()  # in words
     unnamed_labels: bool = False  # its policy withheld some of the label's values
@@ -167,16 +170,16 @@ def withheld_of(column: ColumnSummary) -> str:
 def names_only(summary: Summary, contributes_all: bool = False) -> Summary:
     """Return the summary with every count unknown and every number zero, which is enough to draft the schema."""
     condition = tuple(column.names_only() for column in summary.origin.condition)
-    now_in_a_total = {CLASS_COUNTS}
+    moved_to_totals = {CLASS_COUNTS}
     if contributes_all:
-        now_in_a_total.update(withheld_of(column) for column in summary.columns if column.kind == "number")
+        moved_to_totals.update(withheld_of(column) for column in summary.columns if column.kind == "number")
     return replace(
         summary,
         columns=tuple(_column_names_only(column, summary.rows) for column in summary.columns),
         labels=dict.fromkeys(summary.labels),
         outcomes=summary.outcomes and dict.fromkeys(("0", "1")),
         origin=replace(summary.origin.uncounted(), condition=condition),
-        withheld=tuple(clause for clause in summary.withheld if clause not in now_in_a_total),
+        withheld=tuple(clause for clause in summary.withheld if clause not in moved_to_totals),
     )
 
 

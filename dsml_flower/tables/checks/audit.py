@@ -1,4 +1,8 @@
-"""The audit of a file's values: what may be right, and would spoil the answer if it were not."""
+"""The audit of a file's values: what may be right, and would spoil the answer if it were not.
+
+A finding is one such doubt, and becomes a warning. A gap is a missing value. `marks` are the file's decimal marks.
+There is a `guard` if a site reads the file for somebody else's study. The limits are empirical.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,8 +13,9 @@ import numpy as np
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, listed, printable, quoted
 from dsml_flower.tables.checks.copies import doubled_row
-from dsml_flower.tables.checks.extremes import is_signed_scale, stray_code, suspects, written
+from dsml_flower.tables.checks.extremes import suspects
 from dsml_flower.tables.checks.findings import MAX_VALUES_SHOWN, Finding
+from dsml_flower.tables.checks.missing_codes import is_signed_scale, stray_code, written
 from dsml_flower.tables.names import column_key, level_key, tidy
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, Guard, split_scope
 from dsml_flower.tables.patients.settings import PatientColumn
@@ -28,9 +33,17 @@ _PATIENT_NAME = re.compile(
     r"[\W_]?(?:id|no|nr|num|number)?|(?:patient|participant|subject|person)[\W_]?(?:code|key|name|ref)",
     re.IGNORECASE,
 )
+_MIN_GROUPED_SHARE = 0.8  # of a column's cells that look like `1,234`, for its thousands mark to be doubted
+# What a column of patients who have several rows looks like.
 _FEWEST_PATIENTS = 8
+_FEWEST_PATIENTS_PER_SITE = 2
 _FEWEST_VISITS = 1.05  # on average
-_MAX_VISITS = 100
+_MAX_VISITS = 100  # on average
+# What such a column looks like if only its values tell. A run is the consecutive rows of one number.
+_FEWEST_NUMBERED_ROWS = 40
+_NUMBERED_ROWS_JUDGED = 2000
+_FEWEST_RUNS = 18
+_LONGEST_RUN = 4  # times the median
 _MAX_TOTALS_NAMED = 4  # columns, in the refusal of a row of totals
 
 
@@ -73,7 +86,7 @@ def odd_values(
     cells: Cells, values: np.ndarray, options: ColumnOptions, ends: Sequence[float] = ()
 ) -> Iterator[Finding]:
     """Yield a finding for each kind of suspect value in a numeric column."""
-    for kind, odd in suspects(values, real_numbers(cells.name, options), ends):
+    for kind, odd in suspects(values, numbers_declared_real(cells.name, options), ends):
         yield Finding(cells.name, kind, cells_holding(cells, values, odd), tuple(map(written, odd[:MAX_VALUES_SHOWN])))
 
 
@@ -86,12 +99,12 @@ def odd_values_among(chosen: np.ndarray, cells: Cells, values: np.ndarray, optio
 def _stray(cells: Cells, values: np.ndarray, options: ColumnOptions, signed: bool) -> list[Finding]:
     """Find a stray code beside a yes or no. If some column is `signed`, from -1 to 1, a rare -1 is an answer too."""
     code = None if options.lists("distinct_levels", cells.name) else stray_code(values)
-    if code is None or (signed and code == -1) or code in real_numbers(cells.name, options):
+    if code is None or (signed and code == -1) or code in numbers_declared_real(cells.name, options):
         return []
     return [Finding(cells.name, "code", cells_holding(cells, values, [code]), (written(code),))]
 
 
-def real_numbers(column: str, options: ColumnOptions) -> list[float]:
+def numbers_declared_real(column: str, options: ColumnOptions) -> list[float]:
     """Return the numbers that `not_missing` declares to be real values of a column."""
     parsed = (numbers.parse(value.replace(",", "."), ".") for value in options.real_in(column))
     return [number for number in parsed if number is not None]
@@ -114,6 +127,7 @@ def doubtful_marks(cells: Cells, column: Column, marks: Marks, options: ColumnOp
         return
 
     def example(cell: str) -> str:
+        """Say how one cell was read."""
         rows = cells.text.values == cells.spellings.index(cell)
         return f"{quoted(cell)} on {cells.where(rows)} was read as {written(column.values[np.argmax(rows)])}"
 
@@ -121,8 +135,9 @@ def doubtful_marks(cells: Cells, column: Column, marks: Marks, options: ColumnOp
         if not options.lists("numeric", cells.name):
             yield Finding(cells.name, "lists", example(next(cell for cell in cells.spellings if "," in cell)))
     elif marks.witnesses == 1 and not cells.marks_shown and not (marks.commas_separate and marks.shown == {"."}):
+        # Just one other column shows the decimal mark, and on its word `1,234` was read as more than a thousand.
         grouping = "." if marks.shown == {","} else ","
-        if cells.share(lambda cell: grouping in cell and _THREE_DECIMALS.fullmatch(cell)) > 0.8:
+        if cells.share(lambda cell: grouping in cell and _THREE_DECIMALS.fullmatch(cell)) > _MIN_GROUPED_SHARE:
             yield Finding(cells.name, "thousands", example(next(filter(_THREE_DECIMALS.fullmatch, cells.spellings))))
 
 
@@ -148,6 +163,7 @@ def _with_totals(table: Table, used: Mapping[str, Cells], findings: list[Finding
     if not total.certain:
         return [*findings, Finding(total.columns[0], "totals", place)]
     remedy = ""
+    # If no other row has this row's label, declaring that label missing leaves out just this row.
     if table.labels is not None and np.sum(table.labels.values == table.labels.values[total.row]) == 1:
         label = (table.labels.levels or ())[table.labels.values[total.row]]
         remedy = f" This leaves it out: ⟦missing={printable(f'{table.origin.label}={label}')}⟧"
@@ -159,6 +175,7 @@ def _with_totals(table: Table, used: Mapping[str, Cells], findings: list[Finding
 
 
 def _place(used: Mapping[str, Cells], row: int) -> str:
+    """Return where a row of the table is in the file, such as its line."""
     cells = next(iter(used.values()))
     return cells.place(int(cells.series.index[row]))
 
@@ -190,7 +207,9 @@ def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding
             patient_numbers = values + sheet.site_cells.text.values.astype(np.int64) * len(values)
         _, rows_per_patient = np.unique(patient_numbers[values >= 0], return_counts=True)
         # A study's or a ward's code is shared by a site's patients, and so has few values in all or at each site.
-        is_varied = len(cells.spellings) >= _FEWEST_PATIENTS and len(rows_per_patient) >= 2 * n_sites
+        is_varied = (
+            len(cells.spellings) >= _FEWEST_PATIENTS and len(rows_per_patient) >= _FEWEST_PATIENTS_PER_SITE * n_sites
+        )
         if not (is_varied and _FEWEST_VISITS <= rows_per_patient.mean() <= _MAX_VISITS):
             continue
         sizes = f"{counted(len(rows_per_patient), 'value')} in {counted(int(rows_per_patient.sum()), 'row')}"
@@ -201,6 +220,7 @@ def _repeated_identifiers(sheet: Sheet, guard: Guard | None) -> Iterator[Finding
 
 
 def _may_name_patients(cells: Cells, sheet: Sheet) -> bool:
+    """Return whether a column's name or values suggest a patient's number, and no setting says otherwise."""
     options = sheet.options
     is_declared = options.lists("numeric", cells.name) or options.lists("categorical", cells.name)
     if cells is sheet.site_cells or is_declared or _names_no_patient(cells.name, options):
@@ -226,11 +246,15 @@ def _names_no_patient(name: str, options: ColumnOptions) -> bool:
 
 def _numbers_visits(cells: Cells) -> bool:
     """Return whether a column runs as 1, 1, 1, 2, 2, 3 does, whatever it is called."""
-    if not cells.stored_as_numbers or len(cells.series) < 40 or str(cells.series.iloc[0]) not in ("1", "1.0"):
+    if not cells.stored_as_numbers or len(cells.series) < _FEWEST_NUMBERED_ROWS:
         return False
-    steps = np.diff(cells.series.iloc[:2000].to_numpy(np.float64, na_value=np.nan))
-    runs = np.diff(np.flatnonzero(steps))
-    return bool(len(runs) >= 18 and np.isin(steps, (0, 1)).all() and runs.max() <= 4 * np.median(runs))
+    if str(cells.series.iloc[0]) not in ("1", "1.0"):
+        return False
+    steps = np.diff(cells.series.iloc[:_NUMBERED_ROWS_JUDGED].to_numpy(np.float64, na_value=np.nan))
+    run_lengths = np.diff(np.flatnonzero(steps))
+    if len(run_lengths) < _FEWEST_RUNS or not np.isin(steps, (0, 1)).all():
+        return False
+    return bool(run_lengths.max() <= _LONGEST_RUN * np.median(run_lengths))
 
 
 def unmatched(sheet: Sheet, used: Mapping[str, Cells], *, own: bool = False) -> tuple[str, ...]:
@@ -256,6 +280,7 @@ def unmatched(sheet: Sheet, used: Mapping[str, Cells], *, own: bool = False) -> 
 
 
 def _matches_no_cell(entry: str, columns: list[Cells], sheet: Sheet) -> bool:
+    """Return whether the value of a setting's entry, `VALUE` or `COL=VALUE`, is in none of the columns it is for."""
     scope, value = split_scope(entry)
     searched = [cells for cells in columns if not scope or column_key(cells.name) == column_key(scope)]
     if not searched or tidy(value) in USUAL_MISSING:

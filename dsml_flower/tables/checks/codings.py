@@ -1,4 +1,8 @@
-"""Noticing, from their summaries, sites that code one thing in different ways or that hold the same rows."""
+"""Noticing, from their summaries, sites that code one thing in different ways or that hold the same rows.
+
+A site names a value by sending it in its summary, and its policy may withhold a rare value or a count. A codebook
+maps each code of a column to a digest of its value label. The limits are empirical.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
@@ -11,13 +15,15 @@ from dsml_flower.tables.names import column_key, folded_key, natural_order, with
 from dsml_flower.tables.typing.recodes import Recode
 
 MAX_WITH_STRAYS = 4  # values; more are a scale, of which the other sites use a part
-_MAX_CODINGS = 30
+_MAX_CODINGS = 30  # different ones, that are compared in pairs
+_MAX_CODES_TO_MEND = 4  # If a site has no more, the advice recodes them all, and else only those that differ.
+_FEWEST_TWIN_ROWS = 10  # for two sites with equal figures to be reported
 _MAX_VALUES = 6  # that a warning lists for a site
 _MAX_SETTINGS = 4  # that a warning spells out in full
 _FIRST_SETTINGS = 2  # that it spells out of a longer list
-# Rows that a site would have had of a value, at the other's rate.
-_SURELY_SEEN = 5
-_STRIKING = 20
+# Rows that a site would have had of a value that it lacks, at the other site's rate.
+_SURELY_SEEN = 5  # This is enough if each of the two sites lacks a value so.
+_STRIKING = 20  # This is enough at one, if the other lacks some value too and both have equally many.
 _CHANCE_OF_STRAY = 0.01
 _UNNAMED_ROWS = 4  # that a site may have of a value which the default policy does not name
 _UNTOLD_ROWS = 15  # taken for a value whose count was withheld: three times the least that the default policy names
@@ -35,7 +41,8 @@ def overlap_warnings(column: str, by_site: Mapping[str, Coding], most: int = MAX
     """Warn once if each of two sites lacks a value that the other has in plenty, as with 0/1 against 1/2."""
     sites_by_values: dict[frozenset[str], list[str]] = {}
     for site, coding in by_site.items():
-        if 1 < len(coding.counts) + coding.incomplete <= most:
+        n_values = len(coding.counts) + int(coding.incomplete)  # What was withheld counts as one more value.
+        if 1 < n_values <= most:
             sites_by_values.setdefault(frozenset(map(folded_key, coding.counts)), []).append(site)
     commonest_first = sorted(sites_by_values.values(), key=len, reverse=True)[:_MAX_CODINGS]
     for sites, others in combinations(commonest_first, 2):
@@ -44,7 +51,7 @@ def overlap_warnings(column: str, by_site: Mapping[str, Coding], most: int = MAX
         lacked = [_lacked(first, second), _lacked(second, first)]
         fewer, more = sorted(max(rows.values(), default=0) for rows in lacked)
         if fewer >= _SURELY_SEEN or (fewer and more >= _STRIKING and len(first.counts) == len(second.counts)):
-            codes = sorted(second.counts if len(second.counts) <= 4 else lacked[1], key=natural_order)
+            codes = sorted(second.counts if len(second.counts) <= _MAX_CODES_TO_MEND else lacked[1], key=natural_order)
             example = _examples([Recode(others[0], column, code, "NEW").setting for code in codes])
             yield (
                 Notice.about(
@@ -58,6 +65,7 @@ def overlap_warnings(column: str, by_site: Mapping[str, Coding], most: int = MAX
 
 
 def _largest(by_site: Mapping[str, Coding], sites: list[str]) -> Coding:
+    """Return the coding of the site, among these, that has the most rows."""
     return max((by_site[site] for site in sites), key=lambda coding: coding.rows)
 
 
@@ -167,6 +175,7 @@ def _values(coding: Coding) -> str:
 
 
 def _examples(settings: Sequence[str]) -> str:
+    """Return the settings as advice, and cut a long list short."""
     if len(settings) <= _MAX_SETTINGS:
         return printable(" ".join(settings))
     return f"{printable(' '.join(settings[:_FIRST_SETTINGS]))} and likewise for {len(settings) - _FIRST_SETTINGS} more"
@@ -194,7 +203,7 @@ def twin_warnings(summaries: Mapping[str, Summary]) -> list[Notice]:
         moments = frozenset(
             f"{column_key(column.name)} {column.present} {column.mean:.9g} {column.squares:.9g}" for column in measured
         )
-        if moments and summary.rows >= 10:
+        if moments and summary.rows >= _FEWEST_TWIN_ROWS:
             alike.setdefault((summary.rows, moments, tuple(summary.labels.values())), []).append(site)
     return [same_rows(sites, "the same rows") for sites in alike.values() if len(sites) > 1]
 

@@ -1,13 +1,16 @@
-"""How a file that a model is applied to departs from the rows that it was trained on."""
+"""How a file that a model is applied to departs from the rows that it was trained on.
+
+Distances are in standard deviations of the training rows. The limits are empirical.
+"""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from dsml_flower.support.text import listed
-from dsml_flower.tables.checks.audit import cells_holding, doubtful_marks, odd_values, real_numbers
-from dsml_flower.tables.checks.extremes import written
+from dsml_flower.tables.checks.audit import cells_holding, doubtful_marks, numbers_declared_real, odd_values
 from dsml_flower.tables.checks.findings import MAX_VALUES_SHOWN, Finding
+from dsml_flower.tables.checks.missing_codes import written
 from dsml_flower.tables.checks.units import FEWEST_VALUES, apart
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.options import ColumnOptions
@@ -16,9 +19,17 @@ from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.columns import Cells, Marks
 
 _ENOUGH_ROWS = 20  # for a file to show its own odd values
-# Distances, in standard deviations of the training rows.
-_FAR_IN_FEW = 10
-_FAR = 1_000
+_WORTH_A_SEARCH = 3  # Odd values are searched for only if some value is farther out than this.
+_FAR = 1_000  # for a value that the search for odd ones has let pass
+_FAR_IN_FEW = 10  # for a value in a file with too few rows for that search
+_SHIFTED_MEAN = 3  # for the mean of a computed term
+# A category is coded differently if so many rows, and so large a share, have a level that the model never saw.
+_FEWEST_UNSEEN_ROWS = 5
+_UNSEEN_LEVELS_SHARE = 0.25
+# Likewise for a numeric column whose training rows held only a few whole numbers.
+_MAX_KNOWN_CODES = 6
+_UNSEEN_CODES_SHARE = 0.1
+_MAX_UNSEEN_LISTED = 4
 
 
 def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: Marks) -> tuple[Finding, ...]:
@@ -37,8 +48,9 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
             findings += _numbers(feature, cells[feature.name], column.values, schema.options)
         elif not feature.other_level:
             unseen = column.take(schema.design.unseen_in(feature, column)).counts()
-            if sum(unseen.values()) >= max(5, table.n_rows / 4):
-                words = f"it holds {listed(unseen, 4)}, where those rows had {listed(feature.levels, 6)}"
+            if sum(unseen.values()) >= max(_FEWEST_UNSEEN_ROWS, _UNSEEN_LEVELS_SHARE * table.n_rows):
+                known = listed(feature.levels, MAX_VALUES_SHOWN)
+                words = f"it holds {listed(unseen, _MAX_UNSEEN_LISTED)}, where those rows had {known}"
                 findings.append(Finding(feature.name, "other codes", words))
     return tuple(findings)
 
@@ -46,7 +58,7 @@ def departures(schema: Schema, table: Table, cells: Mapping[str, Cells], marks: 
 def _computed(feature: Feature, values: np.ndarray) -> Iterator[Finding]:
     """Find a shifted mean in a computed term. Its values are no cells, so no code for missing can be named."""
     mean = values.mean()
-    limit = 3 if len(values) >= FEWEST_VALUES else _FAR_IN_FEW
+    limit = _SHIFTED_MEAN if len(values) >= FEWEST_VALUES else _FAR_IN_FEW
     spread = np.maximum(values.std(), feature.scale)
     if abs(mean - feature.mean) > limit * spread and not feature.constant:
         yield _other_unit(feature, mean)
@@ -57,29 +69,41 @@ def _other_unit(feature: Feature, mean: float) -> Finding:
 
 
 def _numbers(feature: Feature, cells: Cells, values: np.ndarray, options: ColumnOptions) -> Iterator[Finding]:
-    """Find odd values in a numeric column, and then another unit, far values or other codes."""
-    judged = values[~np.isnan(values) & ~np.isin(values, real_numbers(feature.name, options))]
+    """Find the odd values of a numeric column, and then compare the others with the training rows."""
+    judged = values[~np.isnan(values) & ~np.isin(values, numbers_declared_real(feature.name, options))]
     if not len(judged) or (feature.codes and np.isin(judged, feature.codes).all()):
         return
-    scale = max(abs(feature.mean), 1) if feature.constant else feature.scale
-    distances = np.abs(judged - feature.mean) / scale
-    if distances.max() > 3 and len(judged) >= _ENOUGH_ROWS:
+    if _distances(feature, judged).max() > _WORTH_A_SEARCH and len(judged) >= _ENOUGH_ROWS:
         for finding in odd_values(cells, values, options):
             yield finding
-            kept = ~np.isin(judged, list(map(float, finding.values)))
-            judged = judged[kept]
-            distances = distances[kept]
-    far = distances > (_FAR if len(judged) >= _ENOUGH_ROWS else _FAR_IN_FEW)
-    usual = judged if far.mean() > 0.5 else judged[~far]
+            judged = judged[~np.isin(judged, list(map(float, finding.values)))]
+    yield from _unlike_training(feature, cells, values, judged)
+
+
+def _training_spread(feature: Feature) -> float:
+    """Return the training rows' standard deviation. For a constant, its size stands in."""
+    return max(abs(feature.mean), 1) if feature.constant else feature.scale
+
+
+def _distances(feature: Feature, values: np.ndarray) -> np.ndarray:
+    return np.abs(values - feature.mean) / _training_spread(feature)
+
+
+def _unlike_training(feature: Feature, cells: Cells, values: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+    """Yield the first that applies of another unit, far values and other codes. `judged` are some of the `values`."""
+    is_far = _distances(feature, judged) > (_FAR if len(judged) >= _ENOUGH_ROWS else _FAR_IN_FEW)
+    usual = judged if is_far.mean() > 0.5 else judged[~is_far]
     means = np.array([usual.mean(), feature.mean])
-    spreads = np.array([usual.std(), scale])
-    if len(usual) >= FEWEST_VALUES and not feature.constant and apart(means, spreads):
-        yield _other_unit(feature, means[0])
-    elif far.any():
-        odd = np.unique(judged[far]).tolist()
+    spreads = np.array([usual.std(), _training_spread(feature)])
+    has_few_codes = 0 < len(feature.codes) <= _MAX_KNOWN_CODES
+    is_in_another_unit = len(usual) >= FEWEST_VALUES and not feature.constant and apart(means, spreads)
+    if is_in_another_unit:
+        yield _other_unit(feature, usual.mean())
+    elif is_far.any():
+        odd = np.unique(judged[is_far]).tolist()
         words = f"{cells_holding(cells, values, odd)}, where the training rows average {feature.mean:.4g}"
         yield Finding(feature.name, "far", words, tuple(map(written, odd[:MAX_VALUES_SHOWN])))
-    elif feature.codes and len(feature.codes) <= 6 and np.mean(~np.isin(judged, feature.codes)) >= 0.1:
+    elif has_few_codes and np.mean(~np.isin(judged, feature.codes)) >= _UNSEEN_CODES_SHARE:
         odd = np.setdiff1d(judged, feature.codes).tolist()
         known = ", ".join(map(str, feature.codes))
         yield Finding(feature.name, "other codes", f"{cells_holding(cells, values, odd)}, where those rows had {known}")

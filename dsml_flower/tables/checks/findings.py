@@ -1,4 +1,7 @@
-"""What the audit of a file found, and the warnings that say so. Only a column's name and the kind leave a site."""
+"""What the audit of a file found, and the warnings that say so. Only a column's name and the kind leave a site.
+
+In a message, `⟦name⟧` or `⟦name=value⟧` is a setting, which is later spelled as a flag, a key or a keyword.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,6 +18,7 @@ Kind = Literal[
 ]  # fmt: skip
 
 _DECLARE = "If it means missing, use {missing}; if it is real, {real}."
+# For each kind, what is said of the column, and then the remedy.
 _WORDS: dict[Kind, tuple[str, str]] = {
     "code": ("holds what looks like a code for a missing value", _DECLARE),
     "zero": ("holds zeros far below its other values", _DECLARE),
@@ -66,6 +70,8 @@ FOR_THE_OPERATOR: tuple[Kind, ...] = ("idle", "unmatched")  # no study is told o
 
 @dataclass(frozen=True)
 class Finding:
+    """One doubt about a file's values."""
+
     column: str  # empty if it is about whole rows, or about a column whose name stays at the site
     kind: Kind
     cells: str = ""  # which values, and where; for the file's owner only
@@ -109,12 +115,14 @@ def _notice(findings: list[Finding], sites: list[str]) -> Notice:
 
 
 def _subject(column: str, kind: Kind) -> str:
+    """Return the words that open a warning."""
     if column:
         return f"Column {quoted(column)}"
     return "A dropped column" if kind in REPEATS else "The table"
 
 
 def _settings_for(setting: str, column: str, values: list[str]) -> str:
+    """Return the setting once for each value, as in `⟦missing=age=999⟧`, or once with a placeholder."""
     shown = values[:MAX_VALUES_SHOWN] or ["VALUE"]
     return " ".join(f"⟦{setting}={printable(column)}={value}⟧" for value in shown)
 

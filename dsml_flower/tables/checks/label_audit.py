@@ -1,4 +1,8 @@
-"""What the label's values were made into, and what is doubtful about that."""
+"""What the label's values were made into, and what is doubtful about that.
+
+Under `positive` the listed values are the cases, and the others the controls. A site names a value by sending it in
+its summary, and its policy may withhold the rare ones.
+"""
 
 import re
 from collections import Counter
@@ -7,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted, sites_named
 from dsml_flower.tables.agreement.summary import Counts, Summary, is_positive
-from dsml_flower.tables.checks.extremes import is_code, is_long_code
+from dsml_flower.tables.checks.missing_codes import is_code, is_long_code
 from dsml_flower.tables.names import folded_key, tidy, without_zero_fraction
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.typing import numbers
@@ -21,7 +25,11 @@ _UNKNOWN = re.compile(
     re.IGNORECASE,
 )
 _SITES_IN_FULL = 8
-_FEWEST_AMOUNTS = 8
+_FEWEST_AMOUNTS = 8  # distinct values, for a label to look like a count or a measurement
+_THINNING = 10  # The commonest amount has over so many times the rows of the largest.
+_LONGEST_SCALE = 5  # answers, beside which a short code such as 9 stands out
+_JUMP_FROM_A_SCALE = 3
+_LOWEST_CODE_BESIDE_0_1 = 3  # A 2 would be the next step of a scale.
 
 
 def controls_of(summary: Summary, options: ColumnOptions) -> Counts:
@@ -52,6 +60,7 @@ def controls_note(summaries: Mapping[str, Summary], options: ColumnOptions) -> N
 
 
 def _controls_in_words(summary: Summary, options: ColumnOptions) -> str:
+    """List a site's control values, each with its number of rows if the site gave it."""
     controls = controls_of(summary, options)
     parts = []
     for name, n_rows in list(controls.items())[:_MAX_CONTROLS]:
@@ -69,7 +78,7 @@ def label_warnings(
     """Yield a warning for each doubt about what the label's `values` were made into."""
     label = next(iter(summaries.values())).origin.label
     meant = set(map(folded_key, map(tidy, (*options.positive, *options.negative, *options.real_in(label)))))
-    odd = [name for name in values if folded_key(name) not in meant and _no_outcome(name, values)]
+    odd = [name for name in values if folded_key(name) not in meant and _means_unknown(name, values)]
     if odd and len(values) > 2:
         made = "a control" if options.positive else "a class"
         remedy = "⟦negative⟧ or ⟦missing⟧" if options.positive else "⟦missing⟧"
@@ -114,19 +123,20 @@ def _are_amounts(values: tuple[str, ...], summaries: Mapping[str, Summary], with
     rows = Counter[str]()
     for summary in summaries.values():
         rows.update({folded_key(name): count for name, count in summary.labels.items() if count})
-    return withheld or 10 * rows[folded_key(values[-1])] < max(rows.values(), default=0)
+    return withheld or _THINNING * rows[folded_key(values[-1])] < max(rows.values(), default=0)
 
 
-def _no_outcome(name: str, values: tuple[str, ...]) -> bool:
+def _means_unknown(name: str, values: tuple[str, ...]) -> bool:
     """Return whether one of the label's values looks like a word or a code for an unknown outcome."""
     number = numbers.parse(name, ".")
     if number is None:
         return bool(_UNKNOWN.fullmatch(name))
     parsed = [numbers.parse(value, ".") for value in values if value != name]
     others = [other for other in parsed if other is not None]
-    if len(values) == 3 and sorted(others) == [0, 1] and number >= 3:
+    if len(values) == 3 and sorted(others) == [0, 1] and number >= _LOWEST_CODE_BESIDE_0_1:
         return True
     real = sorted(other for other in others if not is_code(other))
-    if len(real) > 5 or real not in (list(range(len(real))), list(range(1, len(real) + 1))):
+    is_a_scale = real in (list(range(len(real))), list(range(1, len(real) + 1)))
+    if len(real) > _LONGEST_SCALE or not is_a_scale:
         return is_long_code(number)  # only a short scale from 0 or 1 makes 9 stand out
-    return is_code(number) and (number < 0 or number >= max(real, default=0) + 3)
+    return is_code(number) and (number < 0 or number >= max(real, default=0) + _JUMP_FROM_A_SCALE)

@@ -1,6 +1,9 @@
 """Keeping a study's `missing` and `recode` from asking whether, or where, a file has one patient's value.
 
 Each of these applies only under a policy, and to the whole file.
+
+`typing` are the study's options, with each column listed as numeric or categorical where its use implies that.
+A gap is a missing value, and a word is swallowed if the file's reader has already made gaps of it.
 """
 
 import re
@@ -12,8 +15,9 @@ import pandas as pd
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.log import site_log
 from dsml_flower.support.text import printable, quoted
-from dsml_flower.tables.checks.extremes import stray_code, suspects, written
+from dsml_flower.tables.checks.extremes import suspects
 from dsml_flower.tables.checks.findings import Finding, file_warnings
+from dsml_flower.tables.checks.missing_codes import stray_code, written
 from dsml_flower.tables.formula.variables import bounds_of_roles
 from dsml_flower.tables.limits import LARGEST_NUMBER
 from dsml_flower.tables.names import column_key, tidy

@@ -1,4 +1,7 @@
-"""The checks of a survival table that need its rows, made while a site reads its file."""
+"""The checks of a survival table that need its rows, made while a site reads its file.
+
+A gap is a missing value, and the condition is the setting `where`.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +13,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.checks.survival_episodes import Followed, refuse_episodes
 from dsml_flower.tables.checks.survival_losses import (
-    Cohort,
+    Statuses,
     require_both_statuses,
     require_censored_rows,
     require_times,
@@ -26,10 +29,12 @@ from dsml_flower.tables.typing.columns import Cells, Marks
 
 
 class _Outcome(NamedTuple):
-    name: str
-    values: Column
+    """The status column and the times of some rows."""
+
+    name: str  # of the status column
+    values: Column  # as the file spells them
     times: np.ndarray
-    cohort: Cohort
+    statuses: Statuses
 
 
 def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
@@ -43,18 +48,18 @@ def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
     # The coordinator judges a real site's values, so that it can name them.
     if not sheet.guarded and sheet.choice is None:
         refuse_third_status(outcome.name, outcome.values.counts(), options)
-    require_censored_rows(outcome.cohort, outcome.name, outcome.values.missing(), options)
+    require_censored_rows(outcome.statuses, outcome.name, outcome.values.missing(), options)
     condition = options.condition()
     gaps_are_meant = condition is not None and _asks_if_missing(condition, options.time)
-    require_times(outcome.cohort, options.time, outcome.times, gaps_are_meant)
+    require_times(outcome.statuses, options.time, outcome.times, gaps_are_meant)
     if condition is not None:
         whole = _outcome_in(unselected, None, sheet)
         if whole is not None:
             _check_condition(condition, whole, unselected, options)
-    row_indices = np.flatnonzero((outcome.cohort.status != NO_STATUS) & ~np.isnan(outcome.times))
+    row_indices = np.flatnonzero((outcome.statuses.by_row != NO_STATUS) & ~np.isnan(outcome.times))
     if len(row_indices):
         refuse_episodes(
-            sheet, Followed(row_indices, outcome.times[row_indices], outcome.cohort.status[row_indices] == EVENT)
+            sheet, Followed(row_indices, outcome.times[row_indices], outcome.statuses.by_row[row_indices] == EVENT)
         )
 
 
@@ -70,8 +75,8 @@ def _outcome_in(cells: Mapping[str, Cells], label: Cells | None, sheet: Sheet) -
         if is_settled(label.name, values, options):
             times = cells[column_key(options.time or "")].as_numbers(marks).values
             sites = cells.get(column_key(options.site_column or ""))
-            cohort = Cohort(events_in(values, options), {} if sites is None else _rows_by_site(sites.text))
-            return _Outcome(label.name, values, times, cohort)
+            statuses = Statuses(events_in(values, options), {} if sites is None else _rows_by_site(sites.text))
+            return _Outcome(label.name, values, times, statuses)
     return None
 
 
@@ -79,6 +84,7 @@ def _rows_by_site(sites: Column) -> dict[str, np.ndarray]:
     """Return the indices of each site's rows."""
     order = np.argsort(sites.values, kind="stable")
     names = sites.levels or ()
+    # The first part holds the rows that name no site, whose code is -1.
     _, *parts = np.split(order, np.searchsorted(sites.values[order], np.arange(len(names))))
     return dict(zip(names, parts, strict=True))
 
@@ -99,12 +105,12 @@ def _check_condition(
     for name in condition.columns():
         cells = unselected[column_key(name)]
         if column_key(name) == column_key(options.time or ""):
-            require_times(whole.cohort, name, whole.times, _asks_if_missing(condition, name))
+            require_times(whole.statuses, name, whole.times, _asks_if_missing(condition, name))
         elif not _asks_if_missing(condition, name):
             is_empty = cells.as_numbers(Marks()).missing() if cells.stored_as_numbers else cells.text.missing()
             remedy = f"To keep them, write the condition as is.na(...) or ..., or take {quoted(name)} out of ⟦where⟧."
             require_both_statuses(
-                whole.cohort, is_empty, f"column {quoted(name)} of ⟦where⟧ is empty", remedy, columns=[name]
+                whole.statuses, is_empty, f"column {quoted(name)} of ⟦where⟧ is empty", remedy, columns=[name]
             )
 
 
@@ -124,13 +130,13 @@ def check_rows_kept(table: Table, options: ColumnOptions, complete: np.ndarray) 
         return
     site_key = column_key(options.site_column or "")
     sites = [column for name, column in table.columns.items() if column_key(name) == site_key]
-    cohort = Cohort(events_in(labels, options), _rows_by_site(sites[0]) if sites else {})
+    statuses = Statuses(events_in(labels, options), _rows_by_site(sites[0]) if sites else {})
     for name, column in table.columns.items():
         if not (column.complete or column_key(name) == site_key):
             remedy = "If it is recorded only for one status, leave it out of the ⟦formula⟧, or use ⟦drop⟧."
             require_both_statuses(
-                cohort, column.missing() & ~complete, f"column {quoted(name)} is empty", remedy, columns=[name]
+                statuses, column.missing() & ~complete, f"column {quoted(name)} is empty", remedy, columns=[name]
             )
     if options.weights is not None:
         weightless = table.column(options.weights).values == 0
-        require_both_statuses(cohort, weightless, "⟦weights⟧ are 0", "Give each of them its weight.")
+        require_both_statuses(statuses, weightless, "⟦weights⟧ are 0", "Give each of them its weight.")

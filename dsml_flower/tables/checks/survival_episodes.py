@@ -2,6 +2,9 @@
 
 Rows that only share a patient or a family, such as two eyes or a litter of rats, are sound under `group`. The two
 kinds differ in how a patient's times and events lie, and each test here asks for a pattern that chance does not give.
+
+An episode is a stretch of one patient's follow-up, from a start to a stop. A sheet is `guarded` if a site reads it for
+somebody else's study, whose errors must not tell of the columns that it does not read.
 """
 
 import re
@@ -29,6 +32,7 @@ _STOP_WORD = re.compile(r"stop|exit|end|(?<![a-z])to(?![a-z])")
 _FEWEST_LINKS = 5  # rows that begin where another one ends
 _FEWEST_PATIENTS = 12  # if each has a pattern with a chance of a half, all have it once in 4,000 tables
 _NEARLY_ALL = 0.95
+_MIN_CENSORED_LAST = 0.75  # of the patients with several rows, for those rows to look like recurrences
 _FIRST_ROWS = 200  # most columns show in these that they are no start time
 _ONE_ROW_EACH = (
     "Every row would count as followed from time 0, and entry times are not supported. Give one row for each "
@@ -47,20 +51,20 @@ class Followed(NamedTuple):
 class _Patients:
     """The followed rows of the patients who have several, as pairs of a row and that patient's next one."""
 
-    def __init__(self, cells: Cells, owners: np.ndarray, times: np.ndarray) -> None:
+    def __init__(self, cells: Cells, patient_numbers: np.ndarray, times: np.ndarray) -> None:
         self.cells = cells
-        self.owners = owners  # a number for each followed row's patient, or -1
-        self.by_time = self._pairs(np.lexsort((times, owners)))
-        self.in_file = self._pairs(np.argsort(owners, kind="stable"))
+        self.patient_numbers = patient_numbers  # a number for each followed row's patient, or -1
+        self.by_time = self._pairs(np.lexsort((times, patient_numbers)))
+        self.in_file = self._pairs(np.argsort(patient_numbers, kind="stable"))
 
     def _pairs(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the earlier and the later row of each two neighbours in `order` that are one patient's."""
-        same = (np.diff(self.owners[order]) == 0) & (self.owners[order][1:] >= 0)
+        same = (np.diff(self.patient_numbers[order]) == 0) & (self.patient_numbers[order][1:] >= 0)
         return order[:-1][same], order[1:][same]
 
-    def among(self, rows: np.ndarray) -> int:
+    def count_among(self, rows: np.ndarray) -> int:
         """Return the number of patients among these rows."""
-        return len(np.unique(self.owners[rows]))
+        return len(np.unique(self.patient_numbers[rows]))
 
 
 def refuse_episodes(sheet: Sheet, followed: Followed) -> None:
@@ -116,9 +120,9 @@ def _repeated_patients(sheet: Sheet, followed: Followed) -> Iterator[_Patients]:
         if not (options.is_group(cells.name) or (is_named_so and not is_no_identifier)):
             continue
         codes = _codes_of(cells, followed)
-        owners = np.where(codes < 0, -1, codes + sites * len(cells.series))
-        if len(pd.unique(owners)) < len(owners):
-            yield _Patients(cells, owners, followed.times)
+        patient_numbers = np.where(codes < 0, -1, codes + sites * len(cells.series))
+        if len(pd.unique(patient_numbers)) < len(patient_numbers):
+            yield _Patients(cells, patient_numbers, followed.times)
 
 
 def _possible_starts(sheet: Sheet, followed: Followed) -> Iterator[tuple[Cells, np.ndarray]]:
@@ -171,7 +175,8 @@ def _refuse_start(
             f"patients have several episodes, each from a start in {_name_of(sheet, cells)} to {time}. {remedy}",
             f"Another episode follows {counted(len(links), 'row')}, by {quoted(cells.name)}.",
         )
-    is_scoring = bool(options.columns)  # `evaluate` and a test file could not settle a doubt that only a name raises
+    # `evaluate` and a test file could not settle a doubt that only a name raises.
+    is_scoring = options.applies_saved_model
     is_settled = options.lists("numeric", cells.name) or sheet.is_dropped_by_site(cells.name)
     if is_scoring or is_settled or np.count_nonzero(starts > 0) < _FEWEST_LINKS:
         return
@@ -189,10 +194,11 @@ def _refuse_start(
 
 def _links(followed: Followed, repeated: list[_Patients], starts: np.ndarray) -> np.ndarray | None:
     """Return the rows that a later episode follows, if `starts` are where episodes begin."""
+    # A start that equals the last time but for rounding must count as following it.
     ends = followed.times * (1 - ROUNDING_NOISE)
     for patients in repeated:
         earlier, later = patients.by_time
-        follows = starts[later] >= ends[earlier]  # there may be a gap between two episodes
+        follows = starts[later] >= ends[earlier]  # There may be a pause between two episodes.
         if follows.sum() >= _FEWEST_LINKS and follows.mean() >= _NEARLY_ALL:
             return earlier[follows]
     # Without a column of patients, each episode stands under the one before it.
@@ -207,6 +213,7 @@ def _is_start_name(name: str, time: str) -> bool:
     """Return whether a name is like `tstart`, or like `age_at_entry` beside a time `age_at_exit` or `age`."""
 
     def stem(words: str, word: re.Pattern[str]) -> str:
+        """Return the name without the word for a start or a stop, so that `age_at_entry` becomes `age`."""
         return word.sub("", words.replace("_at_", "_")).replace("_", "")
 
     name = words_of(name)
@@ -244,7 +251,7 @@ def _are_visits(followed: Followed, patients: _Patients) -> bool:
     events = followed.events
     with_event = events[earlier] | events[later]
     repeats = (times[earlier] == times[later]) & events[earlier] & events[later]
-    return patients.among(earlier[repeats]) >= _FEWEST_LINKS and repeats.sum() >= _NEARLY_ALL * with_event.sum()
+    return patients.count_among(earlier[repeats]) >= _FEWEST_LINKS and repeats.sum() >= _NEARLY_ALL * with_event.sum()
 
 
 def _end_at_the_event(followed: Followed, patients: _Patients) -> bool:
@@ -274,4 +281,4 @@ def _are_recurrences(followed: Followed, patients: _Patients) -> bool:
         return False
     # Patients without an event have one row. In pairs and litters, they would have several censored ones.
     has_single_rows = len(earlier) + len(last_rows) < len(followed.rows)
-    return has_single_rows and np.mean(~followed.events[last_rows]) >= 0.75
+    return has_single_rows and np.mean(~followed.events[last_rows]) >= _MIN_CENSORED_LAST

@@ -1,6 +1,8 @@
 """Refusing a survival table whose rows would be left out because of their status.
 
 An export often has a time, a cause or even a status only for the dead. Without the living, every estimate is wrong.
+
+A row is lost if it would be left out, and a gap is a missing value.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,10 +25,10 @@ _CHANCE_IF_NEARLY_ALL = 0.01
 _ROWS = {CENSORED: "censored rows", EVENT: "rows with the event"}
 
 
-class Cohort(NamedTuple):
-    """Some rows of a file: each one's status, and the rows of each site if the file holds several."""
+class Statuses(NamedTuple):
+    """The status of each of some rows of a file, and the rows of each site if the file holds several."""
 
-    status: np.ndarray
+    by_row: np.ndarray  # EVENT, CENSORED or NO_STATUS
     sites: Mapping[str, np.ndarray]
 
     def parts(self) -> Iterator[tuple[str, np.ndarray | slice]]:
@@ -68,6 +70,7 @@ class _Loss(NamedTuple):
         )
 
     def in_figures(self) -> str:
+        """Give the counts in a sentence, which only the file's owner sees."""
         others = _ROWS[EVENT if self.status == CENSORED else CENSORED]
         return (
             f"That is {self.n_lost:,} of the {self.n_rows:,} {_ROWS[self.status]}, against "
@@ -75,30 +78,30 @@ class _Loss(NamedTuple):
         )
 
 
-def _losses(cohort: Cohort, lost: np.ndarray) -> Iterator[_Loss]:
+def _losses(statuses: Statuses, lost: np.ndarray) -> Iterator[_Loss]:
     """Yield each status that would lose more than a few rows, in the whole file and at each site."""
     if np.count_nonzero(lost) < _FEWEST_LOST:
         return
-    for place, rows in cohort.parts():
-        statuses = cohort.status[rows]
+    for place, rows in statuses.parts():
+        in_part = statuses.by_row[rows]
         is_lost = lost[rows]
         for status, other_status in ((CENSORED, EVENT), (EVENT, CENSORED)):
-            of_status = is_lost[statuses == status]
-            of_other = is_lost[statuses == other_status]
+            of_status = is_lost[in_part == status]
+            of_other = is_lost[in_part == other_status]
             if of_status.sum() >= _FEWEST_LOST and len(of_other):
                 yield _Loss(status, place, int(of_status.sum()), len(of_status), int(of_other.sum()), len(of_other))
 
 
-def require_times(cohort: Cohort, name: str, times: np.ndarray, gaps_are_meant: bool) -> None:
+def require_times(statuses: Statuses, name: str, times: np.ndarray, gaps_are_meant: bool) -> None:
     """Refuse times that are missing by status. If `gaps_are_meant`, the user asked to leave such rows out."""
-    for loss in _losses(cohort, np.isnan(times) | (times == 0)):
+    for loss in _losses(statuses, np.isnan(times) | (times == 0)):
         if loss.takes_nearly_all and loss.status == CENSORED:
             raise InputError(
                 f"column {quoted(name)}, the time, is empty or 0 in nearly all censored rows{loss.place}, so only the "
                 "events would count. Give each censored row the time of last contact.",
                 loss.in_figures(),
             )
-    for loss in _losses(cohort, np.isnan(times)):
+    for loss in _losses(statuses, np.isnan(times)):
         if loss.takes_nearly_all:
             raise InputError(
                 f"column {quoted(name)}, the time, is empty in nearly all {_ROWS[loss.status]}{loss.place}. Give each "
@@ -116,10 +119,10 @@ def require_times(cohort: Cohort, name: str, times: np.ndarray, gaps_are_meant: 
 
 
 def require_both_statuses(
-    cohort: Cohort, lost: np.ndarray, cause: str, remedy: str, columns: Sequence[str] = ()
+    statuses: Statuses, lost: np.ndarray, cause: str, remedy: str, columns: Sequence[str] = ()
 ) -> None:
     """Refuse to lose nearly all rows of one status. `cause` says what the `lost` rows have in common."""
-    for loss in _losses(cohort, lost):
+    for loss in _losses(statuses, lost):
         if loss.takes_nearly_all:
             raise InputError(
                 f"{cause} in nearly all {_ROWS[loss.status]}{loss.place}, which would be left out. {remedy}",
@@ -128,9 +131,9 @@ def require_both_statuses(
             )
 
 
-def require_censored_rows(cohort: Cohort, name: str, is_empty: np.ndarray, options: ColumnOptions) -> None:
+def require_censored_rows(statuses: Statuses, name: str, is_empty: np.ndarray, options: ColumnOptions) -> None:
     """Refuse a site with events and no censored row, whose rows without a usable status may be those."""
-    is_unlisted = ~is_empty & (cohort.status == NO_STATUS)
+    is_unlisted = ~is_empty & (statuses.by_row == NO_STATUS)
     censored = next((value for value in (*options.negative, "0", "1") if status_of(value, options) == CENSORED), "none")
     recode = printable(f"{name}:={censored}")
     remedies = (
@@ -142,9 +145,9 @@ def require_censored_rows(cohort: Cohort, name: str, is_empty: np.ndarray, optio
         ),
         (is_unlisted, "has a value in the others that ⟦negative⟧ does not list. List it there, or use ⟦recode⟧."),
     )
-    for place, rows in cohort.parts():
-        statuses = cohort.status[rows]
-        if np.any(statuses == CENSORED) or np.count_nonzero(statuses == EVENT) < _FEWEST_LOST:
+    for place, rows in statuses.parts():
+        in_part = statuses.by_row[rows]
+        if np.any(in_part == CENSORED) or np.count_nonzero(in_part == EVENT) < _FEWEST_LOST:
             continue
         for lost, remedy in remedies:
             count = int(lost[rows].sum())

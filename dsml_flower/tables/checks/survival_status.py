@@ -1,4 +1,8 @@
-"""Which values of a status column are the event, and which only end the follow-up."""
+"""Which values of a status column are the event, and which only end the follow-up.
+
+The setting `positive` lists the event's values, and `negative` the censored ones. A third status is a further value
+that neither explains, such as a competing event. A site names a value by sending it in its summary.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -24,6 +28,8 @@ _FEWEST_AT_A_SITE = 20  # at a smaller site, every patient may well have had the
 
 
 class Doubts(NamedTuple):
+    """What the sites' statuses, taken together, give cause to say."""
+
     problems: list[str]
     warnings: list[Notice]
     none_censored: list[str]  # problems that one more site could settle
@@ -186,6 +192,7 @@ def _third_status(by_site: Mapping[str, _Statuses], options: ColumnOptions) -> l
     others = values_meaning(CENSORED, (value for site in by_site.values() for value in site.censored), options)
     if len(others) > 1:
         return [f"{about}: beside the event it holds {listed(others)}. {third_status_advice(options)}"]
+    # Such a site has named every value of the event and a censored one, so what it withheld is a third.
     with_rare_value = [
         site
         for site, statuses in by_site.items()

@@ -1,4 +1,7 @@
-"""Noticing a site that probably measures a column in another unit."""
+"""Noticing a site that probably measures a column in another unit.
+
+A spread is a standard deviation. The limits are empirical.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,8 +13,23 @@ from dsml_flower.tables.agreement.summary import ColumnSummary
 
 _SURELY_APART = 6  # standard deviations between two means
 _DURATION_FACTOR = 5  # somewhat less than the seven days of a week
+_SPREAD_SLACK = 0.8  # A spread need grow by only this share of the factor by which the mean has grown.
+_WIDENED_VARIANCE = 4  # The rest are widened if their squared coefficient of variation is this many times a site's.
 FEWEST_VALUES = 5  # that show a site's unit
 FEWEST_DURATIONS = 20  # that tell weeks from days, although times of follow-up vary so widely
+
+
+class _Evidence(NamedTuple):
+    """A distance between two means, and the change of scale that together with it suggests two units."""
+
+    distance: float  # in the larger of the two spreads
+    factor: float
+
+
+# The closer the means, the larger the change of scale must be.
+_EVIDENCE = (_Evidence(distance=3, factor=1.5), _Evidence(distance=2.3, factor=1.9))
+# Skewed columns, as most laboratory values are, lie within a spread or two of zero in any unit.
+_EVIDENCE_IF_SKEWED = (_Evidence(distance=1, factor=8), _Evidence(distance=0.5, factor=30))
 
 
 class Moments(NamedTuple):
@@ -76,6 +94,7 @@ def advice_on_units(column: str) -> str:
 
 def apart_from_the_rest(site: Moments, whole: Moments, is_duration: bool = False) -> bool:
     """Return whether one site's moments suggest another unit than the rest's. `whole` includes that site."""
+    # The moments of the rest follow from taking the site out of the pooled mean and sum of squares.
     other_weight = whole.weight - site.weight
     shift = site.mean - whole.mean
     other_mean = whole.mean - shift * site.weight / other_weight
@@ -84,7 +103,8 @@ def apart_from_the_rest(site: Moments, whole: Moments, is_duration: bool = False
     )
     other_variance = max(other_squares, 0) / other_weight
     # Another site's unit widens the rest, where a unit of its own leaves the relative spread as it is.
-    if other_variance * site.mean**2 > 4 * site.variance * other_mean**2 and other_variance > shift**2:
+    rest_is_widened = other_variance * site.mean**2 > _WIDENED_VARIANCE * site.variance * other_mean**2
+    if rest_is_widened and other_variance > shift**2:
         return False
     return apart(np.array([site.mean, other_mean]), np.sqrt([site.variance, other_variance]), is_duration)
 
@@ -99,14 +119,14 @@ def apart(means: np.ndarray, spreads: np.ndarray, is_duration: bool = False) -> 
     distance = abs(means[0] - means[1]) / spreads.max()
 
     def is_scaled_up(factor: float) -> bool:
-        return bool(abs(means[large]) > factor * abs(means[small]) and spreads[large] > 0.8 * factor * spreads[small])
+        mean_has_grown = abs(means[large]) > factor * abs(means[small])
+        return bool(mean_has_grown and spreads[large] > _SPREAD_SLACK * factor * spreads[small])
 
-    if distance > _SURELY_APART:
-        return True
-    # The closer the means, the larger the change of scale must be.
-    if (distance > 3 and is_scaled_up(1.5)) or (distance > 2.3 and is_scaled_up(1.9)):
+    def is_met(evidence: _Evidence) -> bool:
+        return bool(distance > evidence.distance and is_scaled_up(evidence.factor))
+
+    if distance > _SURELY_APART or any(map(is_met, _EVIDENCE)):
         return True
     if is_duration and is_scaled_up(_DURATION_FACTOR):
         return True
-    # Skewed columns, as most laboratory values are, lie within a spread or two of zero in any unit.
-    return bool(spreads.min() > 0 and ((distance > 1 and is_scaled_up(8)) or (distance > 0.5 and is_scaled_up(30))))
+    return bool(spreads.min() > 0 and any(map(is_met, _EVIDENCE_IF_SKEWED)))

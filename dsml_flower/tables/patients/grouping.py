@@ -1,4 +1,8 @@
-"""Whose row each row of a file is. It is settled on the whole file, before a study leaves out any row or column."""
+"""Which patient each row of a file belongs to.
+
+The owner's settings decide that on the whole file, before a study leaves out any row or column. A study's own ⟦group⟧
+is read later, from the rows that are left.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,7 +13,7 @@ import pandas as pd
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import nearest, quoted
 from dsml_flower.tables.checks.findings import Finding
-from dsml_flower.tables.names import column_key
+from dsml_flower.tables.names import column_key, level_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.patients.cell_hashes import MISSING, CellHashes, combined, count_distinct
 from dsml_flower.tables.patients.identifiers import Identifier, find_identifier, within_sites
@@ -51,7 +55,7 @@ def without_patient_column(options: ColumnOptions, settings: PatientSettings) ->
 
 
 def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
-    """Work out each row's patient, as far as the owner's settings need it. Sets `sheet.declared_patients`."""
+    """Work out each row's patient, as far as the owner's settings need it."""
     if settings.name is None and not settings.protected and settings.memory is None:
         return Patients()
     cells = CellHashes(sheet.raw_without_study_settings())
@@ -62,7 +66,6 @@ def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
     if settings.name is not None:
         patient_key = column_key(settings.name)
         numbers = _number_patients(settings.name, cells, sheet, site_key)
-        sheet.declared_patients = numbers
     else:
         identifier = _undeclared_identifier(cells, settings, site_key)
         if identifier is not None:
@@ -112,3 +115,25 @@ def _is_grouped(identifier: Identifier, cells: CellHashes, sheet: Sheet, site_ke
     is_present = cells[identifier.key] != MISSING
     pairs = combined(within_sites(cells[identifier.key], cells, site_key), groups)
     return column_key(group) == identifier.key or count_distinct(pairs[is_present]) == identifier.n_values
+
+
+def take_groups(sheet: Sheet) -> np.ndarray | None:
+    """Remove the column of ⟦group⟧, and return a number for each row's patient. Its own values go no further."""
+    if sheet.options.group is None:
+        return None
+    cells = sheet.pop_column(sheet.options.group, "⟦group⟧")
+    is_unnamed = cells.text.values < 0
+    if is_unnamed.any():
+        raise cells.refusal(
+            f"names no patient on {cells.where(is_unnamed)}, and ⟦group⟧ needs one in every row. Fill it in, also "
+            "where it repeats the row above."
+        )
+    keys = np.array([_patient_key(name) for name in cells.spellings], object)
+    patient_of_spelling, _ = pd.factorize(keys)
+    return patient_of_spelling[cells.text.values]
+
+
+def _patient_key(name: str) -> str:
+    """Spell `12.0` as `12`, and leave any other name of a patient as it is."""
+    has_zero_fraction = "." in name and name.rstrip("0").endswith(".")
+    return level_key(name) if has_zero_fraction else name

@@ -1,4 +1,9 @@
-"""A source's columns by name, without its index and its empty columns, and with its label set apart."""
+"""A source's columns by name, without its index and its empty columns, and with its label set apart.
+
+A column's key is its name in the form in which names are compared, and a gap is a missing value. There is a guard if
+a site reads the file for somebody else's study. Under a policy there is a `choice`, in which rows are only marked as
+left out, so that no error depends on which rows a study has chosen.
+"""
 
 import copy
 import re
@@ -12,13 +17,13 @@ import pandas as pd
 
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, quoted
-from dsml_flower.tables.names import column_key, folded_key, level_key, site_among, tidy
+from dsml_flower.tables.names import column_key, folded_key, site_among
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions, FileFormat, Guard
 from dsml_flower.tables.read.pairs import given_labels, repeats_labels
 from dsml_flower.tables.read.raw import RawTable, ReadRequest
 from dsml_flower.tables.read.sources import read_raw
 from dsml_flower.tables.rows.chosen_rows import RowChoice
-from dsml_flower.tables.table import Column, Origin
+from dsml_flower.tables.table import Column
 from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.columns import Cells, Marks, spelling
 from dsml_flower.tables.typing.recodes import Recode, parse_recodes
@@ -28,7 +33,7 @@ from dsml_flower.tables.typing.screening import counts_up
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")  # As pandas, Arrow and R write it.
 _MEASUREMENT_SHARE = 0.9  # A column of text is a measurement if a larger share of its cells are numbers.
-_MAX_INDEX_REPEATS = 10
+_MAX_INDEX_REPEATS = 10  # the rows for each number, on average, in an index of frames that were joined
 
 
 def numbered(count: int) -> list[str]:
@@ -82,12 +87,6 @@ def _looks_like_row_names(cells: Cells) -> bool:
     return mean_repeats < _MAX_INDEX_REPEATS and values.min() <= 1
 
 
-def _patient_key(name: str) -> str:
-    """Spell `12.0` as `12`, and leave any other name of a patient as it is."""
-    has_zero_fraction = "." in name and name.rstrip("0").endswith(".")
-    return level_key(name) if has_zero_fraction else name
-
-
 class Sheet:
     """A source's recoded but untyped columns, from which the steps of reading take columns and leave out rows."""
 
@@ -104,7 +103,12 @@ class Sheet:
         for_training: bool = False,
         may_be_emptied: bool = False,
     ) -> None:
-        """Read a path, a data frame, an array or a pair `(X, y)`, and apply the site's and the study's recodes."""
+        """Read a path, a data frame, an array or a pair `(X, y)`, and apply the site's and the study's recodes.
+
+        The `expected` names help to find the header, and `numbering` names the columns if there is none. Only
+        `for_training` may a recode name a labelled value by its code. A table that is one of a study's several
+        `may_be_emptied` of all its rows.
+        """
         self.options = options
         self._file_format = file_format
         self._guard = guard
@@ -113,18 +117,17 @@ class Sheet:
         self._given_labels: Any = None
         if isinstance(source, tuple) and len(source) == 2:
             self._source, self._given_labels = source
-        self._used_keys = {column_key(name) for _, name in options.used_columns()}
+        self.used_keys = {column_key(name) for _, name in options.used_columns()}  # Those that settings use.
         label_in_source = options.label if self._given_labels is None else None
         self._request = _read_request(options, label_in_source, expected, as_text, numbering, guard)
         self.raw = read_raw(self._source, file_format, self._request)
 
         n_rows = len(self.raw.cells[0]) if self.raw.cells else 0
         self.positions = np.arange(n_rows)  # Where the remaining rows are in the file.
-        self.declared_patients: np.ndarray | None = None  # As in `Table`, for all rows of the file.
         self.cells: dict[str, Cells] = {}  # By the column's key.
         self.faults: dict[str, InputError] = {}  # A fault matters only if its column is used.
         for index, (name, series) in enumerate(zip(self.raw.names, self.raw.cells, strict=True)):
-            self._add_column(index + 1, self._make_cells(name, series))
+            self._add_column(index + 1, self.make_cells(name, series))
             if index in self.raw.faults:
                 self.faults[column_key(name)] = self.raw.faults[index]
         self.keys = set(self.cells)
@@ -142,7 +145,8 @@ class Sheet:
         self._recode(parse_recodes(options.site_recode), by_code=False)
         self._recode(parse_recodes(options.recode), by_code=for_training)
 
-    def _make_cells(self, name: str, series: pd.Series) -> Cells:
+    def make_cells(self, name: str, series: pd.Series) -> Cells:
+        """Return a series as the column of that name, with its words for missing and its value labels."""
         return Cells(name, series, self.options.missing_in(name), self.raw.place, self.raw.codes.get(name, {}))
 
     def _add_column(self, number: int, cells: Cells) -> None:
@@ -151,7 +155,7 @@ class Sheet:
             name = f"column {number}"
             if not self.options.lists("drop", name) and (not cells.spellings or self._is_index(cells)):
                 return
-            cells = self._make_cells(name, cells.series)
+            cells = self.make_cells(name, cells.series)
             if cells.spellings:
                 self.faults[column_key(name)] = InputError(
                     f"{name} holds values, as on {cells.where(cells.text.values >= 0)}, but has no name. "
@@ -175,7 +179,7 @@ class Sheet:
     def _set_apart_given_labels(self, n_rows: int) -> None:
         """Take y as the label, and remove the column of X that it was made from, if there is one."""
         labels = given_labels(self._source, self._given_labels, n_rows)
-        self.label = self._make_cells(self.options.label or "label", labels)
+        self.label = self.make_cells(self.options.label or "label", labels)
         namesake = None if self.raw.positional else self.cells.get(column_key(self.label.name))
         if namesake is not None and (namesake.name == self.options.label or repeats_labels(namesake, labels)):
             del self.cells[column_key(namesake.name)]
@@ -202,7 +206,7 @@ class Sheet:
         self.matched |= matched
         for recode in sorted(matched.keys() & labelled.keys(), key=str):
             self.recodes_by_label[str(recode)] = (labelled[recode].old, labelled[recode].new)
-        return self._make_cells(cells.name, series)
+        return self.make_cells(cells.name, series)
 
     def codebook(self, name: str) -> dict[str, str]:
         """Return the digest of each code's label, after the recodes. A code that others were merged into has none."""
@@ -217,7 +221,7 @@ class Sheet:
         codes = pd.Series(list(codebook), dtype=object)
         for entries in (self.options.site_recode, self.options.recode):
             recodes = _recodes_of(name, parse_recodes(entries))
-            codes, _ = recoded(self._make_cells(name, codes), recodes, is_whole_table, distinct, {})
+            codes, _ = recoded(self.make_cells(name, codes), recodes, is_whole_table, distinct, {})
         digests = list(codebook.values())
         unmerged = codes.dropna().drop_duplicates(keep=False)
         return {spelling(code): digests[index] for index, code in unmerged.items()}
@@ -246,7 +250,7 @@ class Sheet:
         """Return whether the study uses a column: as its label, as a variable, or in a setting."""
         label = self.options.label if self.label is None else self.label.name
         key = column_key(name)
-        return key in self._used_keys or key == column_key(label or "") or self.options.is_variable(name)
+        return key in self.used_keys or key == column_key(label or "") or self.options.is_variable(name)
 
     def cells_read(self) -> list[Cells]:
         return [cells for cells in self.cells.values() if self.is_read(cells.name)]
@@ -300,7 +304,8 @@ class Sheet:
             f"The columns are {listed(names)}.{nearest(name, names)}",
         )
 
-    def _pop_column(self, name: str, option: str) -> Cells:
+    def pop_column(self, name: str, option: str) -> Cells:
+        """Remove and return the column that the setting `option` names."""
         return self.cells.pop(column_key(self.find(name, option).name))
 
     def marks(self, numeric: Iterable[Cells] = ()) -> Marks:
@@ -339,6 +344,7 @@ class Sheet:
         return names
 
     def _find_label(self) -> Cells:
+        """Return the label's column, or refuse with the setting that would have to be corrected."""
         if self.options.label is None:
             raise InputError("no label column was named. Use ⟦label⟧.")
         to_correct = "⟦label⟧"
@@ -370,7 +376,7 @@ class Sheet:
     def blank(self, key: str, rows: np.ndarray) -> None:
         """Make a column's cells missing in the flagged rows."""
         cells = self.cells[key]
-        self.cells[key] = self._make_cells(cells.name, cells.series.mask(rows))
+        self.cells[key] = self.make_cells(cells.name, cells.series.mask(rows))
 
     def leave_out(self, flags_by_reason: Mapping[str, np.ndarray]) -> None:
         """Count and remove the flagged rows or, under a policy, only mark them. A reason names a count of `Origin`."""
@@ -390,58 +396,11 @@ class Sheet:
     def keep_only(self, kept: np.ndarray) -> None:
         """Remove all other rows, without counting them anywhere."""
         self.positions = self.positions[kept]
-        self.cells = {key: self._make_cells(cells.name, cells.series[kept]) for key, cells in self.cells.items()}
+        self.cells = {key: self.make_cells(cells.name, cells.series[kept]) for key, cells in self.cells.items()}
         if self.label is not None:
-            self.label = self._make_cells(self.label.name, self.label.series[kept])
+            self.label = self.make_cells(self.label.name, self.label.series[kept])
 
-    def take_labels(self, typed: Callable[[Cells, Marks], Column]) -> tuple[Column, Origin]:
-        """Type the label, and remove the rows without one. Classes leave the columns, and a number stays among them."""
-        has_classes = self.options.has_classes
-        cells = self.label or self._pop_column(self.options.label or "", "⟦label⟧")
-        self._refuse_repeated_header(cells)
-        numeric = [] if has_classes else [cells, *self.cells_read()]
-        labels = typed(cells, self.marks(numeric))
-        has_outcome = self._rows_with_outcome(labels)
-        kept = has_outcome
-        if self.options.negative:
-            kept = self._rows_with_listed_class(cells.name, labels) & has_outcome
-        self.label = None
-        if not has_classes:
-            self.cells[column_key(cells.name)] = cells
-        self.leave_out({"unlabelled_rows": ~has_outcome, "unlisted_rows": has_outcome & ~kept})
-        if self.choice is not None:
-            # Rows with a blank label go at once: they are often notes or totals, and no study has had a say in them.
-            kept = ~(labels.missing() & self._is_blank_as_written(cells))
-            if not kept.all():
-                self.keep_only(kept)
-        self.label = cells
-        return labels.take(np.flatnonzero(kept)), self._origin(cells, kept)
-
-    def _rows_with_outcome(self, labels: Column) -> np.ndarray:
-        """Flag the rows that have a label and, in a study of survival, a time."""
-        has_label = ~labels.missing()
-        if not has_label.any():
-            lacking = "rows with a label" if len(has_label) else "rows"
-            self.note_no_row_is_left(InputError(f"the table has no {lacking}. Export it again, or leave it out."))
-        if self.options.time is None:
-            return has_label
-        return has_label & ~self.as_numbers(self.options.time, "⟦time⟧").missing()
-
-    def _rows_with_listed_class(self, label: str, labels: Column) -> np.ndarray:
-        """Flag the rows whose class is in ⟦positive⟧ or ⟦negative⟧, and refuse if these miss nearly all rows."""
-        key = self.options.level_key(label)
-        listed_keys = {key(tidy(value)) for value in (*self.options.positive, *self.options.negative)}
-        level_is_listed = [key(level) in listed_keys for level in labels.levels or ()]
-        is_listed = np.array([*level_is_listed, False])[labels.values]  # A missing label has the code -1.
-        if self.are_few(is_listed) and not self.are_few(~is_listed & ~labels.missing()):
-            hardly = "" if self.choice is None else ", or hardly any"
-            raise InputError(
-                f"no value of {quoted(label)} is in ⟦positive⟧ or ⟦negative⟧{hardly}. Correct them, or use ⟦recode⟧.",
-                f"It holds {listed(labels.counts())}.",
-            )
-        return is_listed
-
-    def _is_blank_as_written(self, cells: Cells) -> np.ndarray:
+    def is_blank_as_written(self, cells: Cells) -> np.ndarray:
         """Flag the cells that were missing in the file, before the study's recodes and words for missing."""
         written = self.as_written.get(column_key(cells.name))
         series = cells.series
@@ -449,46 +408,4 @@ class Sheet:
             series = written.iloc[self.positions]
         if series.dtype.kind in "iuf":
             return series.isna().to_numpy()
-        return replace(self._make_cells(cells.name, series), missing=USUAL_MISSING).text.missing()
-
-    def _origin(self, label: Cells, kept: np.ndarray) -> Origin:
-        """Describe the source, and how it gave the label."""
-        in_memory = self.raw.in_memory
-        return Origin(
-            form=self.raw.form,
-            label=label.name,
-            positional=in_memory and self.raw.positional and not self._used_keys and self.options.has_classes,
-            text_labels=in_memory and bool(kept.any()) and isinstance(label.series.iloc[np.argmax(kept)], str),
-        )
-
-    def _refuse_repeated_header(self, label: Cells) -> None:
-        """Refuse a row that repeats the header, as in exports that were joined or printed page by page."""
-        if self.raw.positional or label.stored_as_numbers or label.name not in label.spellings:
-            return
-        is_repeat = label.text.values == label.spellings.index(label.name)
-        first_repeat = np.argmax(is_repeat)
-        if all(spelling(cells.series.iloc[first_repeat]) == cells.name for cells in self.cells.values()):
-            raise InputError(f"{label.where(is_repeat)} repeats the header. Remove it.")
-
-    def patient_numbers(self) -> np.ndarray | None:
-        """Return a number for each remaining row's patient, as `Table` does. Call it before `take_groups`."""
-        if self.declared_patients is not None:
-            return self.declared_patients[self.positions]
-        if self.options.group is None:
-            return None
-        return self.find(self.options.group, "⟦group⟧").text.values + 1  # A gap becomes 0, and is refused later.
-
-    def take_groups(self) -> np.ndarray | None:
-        """Remove the column of ⟦group⟧, and return a number for each row's patient. Its own values go no further."""
-        if self.options.group is None:
-            return None
-        cells = self._pop_column(self.options.group, "⟦group⟧")
-        is_unnamed = cells.text.values < 0
-        if is_unnamed.any():
-            raise cells.refusal(
-                f"names no patient on {cells.where(is_unnamed)}, and ⟦group⟧ needs one in every row. Fill it in, also "
-                "where it repeats the row above."
-            )
-        keys = np.array([_patient_key(name) for name in cells.spellings], object)
-        patient_of_spelling, _ = pd.factorize(keys)
-        return patient_of_spelling[cells.text.values]
+        return replace(self.make_cells(cells.name, series), missing=USUAL_MISSING).text.missing()

@@ -1,4 +1,9 @@
-"""Under ⟦cohort⟧, a file is read as if it held only the rows of the earlier result."""
+"""Under ⟦cohort⟧, a file is read as if it held only the rows of the earlier result.
+
+A site with a memory, which is its record of earlier studies' patients, looks the rows up by the cohort's ID. Any
+other chooses them again by the earlier study's settings. There is a `guard` if a site reads the file for somebody
+else's study, and its `admit` refuses columns that the study may not read. A gap is a missing value.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,7 +25,7 @@ ReadAgain = Callable[[ColumnOptions, Guard | None, PatientSettings, np.ndarray],
 
 class CohortRows(NamedTuple):
     positions: np.ndarray  # in the file
-    read: list[str]  # the study's columns, and those that it took to find the rows
+    columns_read: list[str]  # the study's columns, and those that it took to find the rows
 
 
 def find_cohort(
@@ -28,14 +33,18 @@ def find_cohort(
     identities: Identities | None,
     settings: PatientSettings,
     guard: Guard | None,
-    read: list[str],
+    columns_read: list[str],
     read_again: ReadAgain,
 ) -> CohortRows:
-    """Find the cohort's rows: from the site's memory if it can, and otherwise by choosing them again."""
+    """Find the cohort's rows: from the site's memory if it can, and otherwise by choosing them again.
+
+    Each of the cohort's `choices` is the settings by which one earlier study chose its rows. There are several if that
+    study had a cohort itself, and each is applied to the rows that the one before it left.
+    """
     cohort = sheet.options.cohort
     assert cohort is not None
     if cohort.id and identities is not None and settings.recall is not None:
-        return CohortRows(np.flatnonzero(_remembered(cohort.id, sheet, identities, settings)), read)
+        return CohortRows(np.flatnonzero(_remembered(cohort.id, sheet, identities, settings)), columns_read)
     if cohort.by_id_alone:
         raise InputError(
             f"⟦cohort={cohort.id}⟧ is no result's folder, and only a memory of earlier studies knows a cohort by its "
@@ -45,13 +54,13 @@ def find_cohort(
     for choice in cohort.choices:
         options = options_of(choice, sheet.options, guard)
         try:
-            table = read_again(options, _also_admitting(read, guard), replace(settings, memory=None), positions)
+            table = read_again(options, _also_admitting(columns_read, guard), replace(settings, memory=None), positions)
         except InputError as error:
             raise error.at("the rows of ⟦cohort⟧ cannot be chosen as they were then") from None
         assert table.positions is not None
         positions = table.positions
-        read = list(dict.fromkeys([*read, *table.columns_read()]))
-    return CohortRows(positions, read)
+        columns_read = list(dict.fromkeys([*columns_read, *table.columns_read()]))
+    return CohortRows(positions, columns_read)
 
 
 def _remembered(cohort_id: str, sheet: Sheet, identities: Identities, settings: PatientSettings) -> np.ndarray:
@@ -62,13 +71,13 @@ def _remembered(cohort_id: str, sheet: Sheet, identities: Identities, settings: 
     return settings.recall(cohort_id, identities, (sheet.site_cells.spellings, sheet.site_cells.text.values))
 
 
-def _also_admitting(read: list[str], guard: Guard | None) -> Guard | None:
+def _also_admitting(columns_read: list[str], guard: Guard | None) -> Guard | None:
     """Return a guard that judges the columns of an earlier study together with those already read."""
     if guard is None:
         return None
 
     def admit(names: Sequence[str]) -> None:
-        guard.admit(list(dict.fromkeys([*read, *names])))
+        guard.admit(list(dict.fromkeys([*columns_read, *names])))
 
     return replace(guard, admit=admit)
 

@@ -1,4 +1,7 @@
-"""One column of cells to one typed column. Text is examined once for each different spelling, not for each cell."""
+"""One column of cells to one typed column. Text is examined once for each different spelling, not for each cell.
+
+A spelling is a cell as tidy text. A mark is a decimal mark, which a cell shows if it can be read in only one way.
+"""
 
 import re
 from collections import Counter
@@ -21,7 +24,9 @@ from dsml_flower.tables.typing import numbers
 from dsml_flower.tables.typing.recodes import Recode
 
 UNDECLARED = "undeclared"  # in the `attrs` of a series that is categorical only to save time and memory
-_JUDGED_CELLS = 5_000
+_JUDGED_CELLS = 5_000  # about as many are sampled from a column that has more spellings than this
+_LARGEST_PLAIN_NUMBER = 1e16  # From here on, Python writes a float with an exponent.
+_LARGEST_FRACTIONAL_CODE = 1e5  # up to which a code such as 99.9 is also sought as 32 bits store it
 _BOUND = re.compile(r"(?:(?P<below>[<\u2264])|[>\u2265])=? ?(?P<limit>.{1,20})")
 
 
@@ -30,9 +35,9 @@ class Marks:
     """What a whole file says about its decimal mark."""
 
     shown: frozenset[str] = frozenset()
-    point_in_doubt: bool = False
+    point_in_doubt: bool = False  # `1.234` may as well be a whole number
     witnesses: int = 0  # the columns that show a mark; none if the user gave it
-    commas_separate: bool = False
+    commas_separate: bool = False  # the file's separator is a comma
 
     @property
     def given(self) -> bool:
@@ -44,7 +49,11 @@ def spelling(value: object) -> str:
     """Return a cell as tidy text. A whole number has no fraction, however it is stored."""
     if isinstance(value, str):
         return tidy(value)
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 1e16:
+    if (
+        isinstance(value, float | np.floating)
+        and float(value).is_integer()
+        and abs(float(value)) < _LARGEST_PLAIN_NUMBER
+    ):
         return str(int(value))
     return tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
 
@@ -53,7 +62,7 @@ def _readings(spellings: Iterable[str]) -> list[float]:
     """Return the numbers that an option's values stand for, also as a 32-bit column stores a fraction."""
     parsed = (numbers.parse(cell, "," if "," in cell else ".") for cell in spellings)
     codes = [code for code in parsed if code is not None]
-    return codes + [float(np.float32(code)) for code in codes if abs(code) < 1e5 and code % 1]
+    return codes + [float(np.float32(code)) for code in codes if abs(code) < _LARGEST_FRACTIONAL_CODE and code % 1]
 
 
 def _with_true_zeros(values: np.ndarray) -> np.ndarray:
@@ -69,8 +78,8 @@ class Cells:
     name: str
     series: pd.Series
     missing: frozenset[str]  # the spellings of a missing value
-    place: Callable[[int], str]
-    codes: Mapping[str, str] = field(default_factory=dict)  # of its value labels
+    place: Callable[[int], str]  # It says where a row is in the file, such as on which line.
+    codes: Mapping[str, str] = field(default_factory=dict)  # the code of each of its value labels
     _stored: set[str] = field(default_factory=set)  # spellings of true numbers among text, which no mark can change
     _absent: set[str] = field(default_factory=set)  # the spellings of missing that it holds
 
@@ -154,14 +163,16 @@ class Cells:
         return Counter(self.spellings[code] for code in present[:: len(present) // _JUDGED_CELLS])
 
     def share(self, test: Callable[[str], object]) -> float:
-        """Return the share of the present cells that pass."""
+        """Return the share of the cells with a value whose spelling passes the test."""
         return sum(count for cell, count in self._counts.items() if test(cell)) / max(sum(self._counts.values()), 1)
 
     def share_of_spellings(self, test: Callable[[str], object]) -> float:
+        """Return the share of the distinct spellings that pass the test."""
         return sum(1 for cell in self._counts if test(cell)) / max(len(self._counts), 1)
 
     @cached_property
     def holds_lists(self) -> bool:
+        """Whether cells such as `1,2` are probably lists of answers."""
         return not self.stored_as_numbers and numbers.are_lists(self.spellings)
 
     @cached_property
@@ -256,6 +267,7 @@ class Cells:
         return self.place(int(self.series.index[np.argmax(flags)]))
 
     def refusal(self, predicate: str, private: str = "") -> InputError:
+        """Return an error that reads `column NAME <predicate>`. Only the file's owner is shown `private`."""
         return InputError(f"column {quoted(self.name)} {predicate}", private, columns=[self.name])
 
     def refusal_of(self, cell: str, predicate: str, private: str = "") -> InputError:

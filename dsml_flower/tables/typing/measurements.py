@@ -2,6 +2,9 @@
 
 A site finds what is plainly a measurement. What is plainly classes shows only in all sites' rows, so the coordinator
 finds that, and stops at what is neither.
+
+An amount is a measurement, a count or a score. A scale is a short run of grades, which may well be classes. Values
+thin out if they get rarer with their distance from the median, as amounts do. The limits are empirical.
 """
 
 import re
@@ -11,7 +14,7 @@ import numpy as np
 
 from dsml_flower.support.errors import InputError, LabelIsMeasurement
 from dsml_flower.support.text import printable, quoted
-from dsml_flower.tables.checks.extremes import is_code
+from dsml_flower.tables.checks.missing_codes import is_code
 from dsml_flower.tables.limits import MAX_CLASSES
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.typing import numbers
@@ -52,7 +55,7 @@ class LabelInDoubt(InputError):
 
 def said_to_be_classes(column: str, options: ColumnOptions) -> bool:
     """Return whether the study, or the saved model that it scores, says how the label is to be read."""
-    return bool(options.family or options.positive or options.columns or options.is_categorical(column))
+    return bool(options.family or options.positive or options.applies_saved_model or options.is_categorical(column))
 
 
 def refuse_doubtful_label(
@@ -91,11 +94,13 @@ def is_in_doubt(column: str, rows_by_value: Mapping[str, float], in_a_formula: b
     numbered = values[0] in (0, 1) and np.all(np.diff(values) == 1)
     if not numbered or _thins_out(counts):
         return True
+    # Chance alone gives the counts a variance equal to their mean, so that much is taken off.
     unevenness = np.sqrt(max(counts.var() - counts.mean(), 0)) / counts.mean()
     return bool(unevenness > (_MAX_UNEVEN_IN_A_FORMULA if in_a_formula else _MAX_UNEVEN))
 
 
 def _are_far_apart(values: list[float]) -> bool:
+    """Return whether the values span more than the longest usual scale."""
     return bool(values) and max(values) - min(values) > _LONGEST_SCALE
 
 
@@ -171,6 +176,7 @@ def _thins_out(counts: np.ndarray) -> bool:
     median = np.searchsorted(np.cumsum(counts), counts.sum() / 2)
     distances = np.abs(np.arange(len(counts)) - median)
     correlation = np.corrcoef(_ranks(distances), _ranks(counts))[0, 1]
+    # Without any trend, the standard error of the correlation is 1 / sqrt(n - 1).
     return bool(-correlation * np.sqrt(len(counts) - 1) > _MIN_THINNING)
 
 

@@ -28,7 +28,7 @@ def by_label(recodes: Sequence[Recode], codes: Mapping[str, str]) -> dict[Recode
 
 
 def agreed_by_label(recodes: Sequence[Recode], origins: Mapping[str, Origin]) -> tuple[list[str], list[str]]:
-    """The recodes of labels that the sites made of the study's, and a problem for each that they read differently."""
+    """Return the study's recodes as the sites read them, by label, and a problem wherever the sites differ."""
     agreed = []
     problems = []
     for recode in recodes:
@@ -40,7 +40,9 @@ def agreed_by_label(recodes: Sequence[Recode], origins: Mapping[str, Origin]) ->
         changed = {site: pair for site, pair in as_read.items() if pair and folded_key(pair[0]) != folded_key(pair[1])}
         if not changed:
             continue
-        if len({pair and tuple(map(folded_key, pair)) for pair in as_read.values()}) == 1:
+        # A pair is the old label and the new one, or None at a site that did not match the recode by a code.
+        readings = {pair and tuple(map(folded_key, pair)) for pair in as_read.values()}
+        if len(readings) == 1:
             old, new = next(iter(changed.values()))
             agreed.append(str(recode._replace(old=old, new=new)))
         else:

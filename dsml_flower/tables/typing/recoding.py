@@ -17,7 +17,11 @@ def recoded(
     distinct: bool,
     by_label: Mapping[Recode, Recode],
 ) -> tuple[pd.Series, dict[Recode, np.ndarray]]:
-    """Return the new cells, and the rows that each recode matched. All apply at once, so two codes can be swapped."""
+    """Return the new cells, and the rows that each recode matched. All apply at once, so two codes can be swapped.
+
+    `rows_of` flags a site's rows, for a recode that names a site. With `distinct`, a cell must be spelled exactly as
+    the old value is. `by_label` has a recode of the value label for each one that names a labelled value by its code.
+    """
     key = str if distinct else recode_key
     old_indices, distinct_values = cells.factorised
     keys = np.array([*(key(spelling(value)) for value in distinct_values), ""], object)  # -1 is an empty cell

@@ -1,4 +1,8 @@
-"""Deciding what a column is, and refusing the kinds that are no feature, before any of their values can be sent."""
+"""Deciding what a column is, and refusing the kinds that are no feature, before any of their values can be sent.
+
+A column is unfit if it holds dates, identifiers or free text. `marks` are the file's decimal marks. The limits are
+empirical, and a setting such as `numeric` or `categorical` overrules them.
+"""
 
 import re
 
@@ -16,6 +20,27 @@ _SAMPLE_ROWS = 1000  # that are looked at to tell an identifier or a date
 _FEWEST_ROW_NUMBERS = 20
 _MAX_USUAL_LEVELS = 50
 _LONGEST_LEVEL = 200  # characters
+_MAX_SPACES_IN_A_LEVEL = 4  # A cell with more is a sentence.
+_MAX_FRACTIONAL_CLASSES = 20
+_MAX_THIN_CLASSES = 30  # that a label may have with fewer than two rows each, on average
+_MIN_STEPS_OF_ONE = 0.8  # as a share of the steps from row to row, in row numbers
+_MIN_DECORATED = 0.9  # the share of cells that are numbers, plain or as in `<5` and `12 kg`, in a numeric column
+_MAX_RANGES = 6  # So few values such as `<5`, with no plain number among them, are a category.
+
+# A column's distinct values, as a share of its rows, beyond which it is no category.
+_VARIED = 0.25  # if its name or its sentences speak against one too
+_TOO_VARIED = 0.3  # if it also has more than _MAX_USUAL_LEVELS
+_NEARLY_UNIQUE = 0.9  # if it has at least _FEWEST_UNIQUE
+_FEWEST_UNIQUE = 8
+# So few values are a category even under an identifier's name.
+_FEW_CODES = 4
+_FEW_TEXTS = 2
+
+# Dates that are written as numbers.
+_FEWEST_DATES = 5
+_EARLIEST_DATE = 1900_00_00
+_LATEST_DATE = 2100_00_00
+_ABOVE_ANY_YEAR = 3000  # Under a date's name, larger numbers are days or seconds since an epoch.
 
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DAY = r"\d\d?(?:\.|st|nd|rd|th)?"
@@ -44,7 +69,10 @@ _AS_NUMBER = "or turn it into a number such as an age"
 
 
 def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool) -> Column:
-    """Return the cells as numbers or as a category. Only a `named` column of numbers is screened."""
+    """Return the cells as numbers or as a category.
+
+    Numbers are checked for being dates or identifiers only if the table's columns are `named`, unlike an array's.
+    """
     if options.lists("categorical", cells.name):
         return _within_limit(cells, cells.as_levels(marks))
     if options.lists("numeric", cells.name):
@@ -73,8 +101,11 @@ def type_label(cells: Cells, options: ColumnOptions, marks: Marks) -> Column:
         raise
     n_values = len(labels.levels or ())
     n_rows = int(np.sum(labels.values >= 0))
-    is_fractional = n_values > 20 and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
-    is_sparse = (is_fractional or n_values > max(30, n_rows / 2)) and not options.lists("categorical", cells.name)
+    is_fractional = (
+        n_values > _MAX_FRACTIONAL_CLASSES and cells.share(lambda cell: (numbers.parse(cell, ".") or 0) % 1) > 0.5
+    )
+    has_thin_classes = n_values > max(_MAX_THIN_CLASSES, n_rows / 2)
+    is_sparse = (is_fractional or has_thin_classes) and not options.lists("categorical", cells.name)
     too_many = n_values > MAX_CLASSES or is_sparse
     if not said_to_be_classes(cells.name, options):
         _refuse_text_among_amounts(cells, labels, marks, too_many)
@@ -120,7 +151,7 @@ def _refuse_unfit_label(cells: Cells, marks: Marks) -> None:
 
 
 def looks_unfit(cells: Cells) -> bool:
-    """Return whether a column of numbers is no measurement."""
+    """Return whether a column of numbers holds dates or identifiers, or cannot be read."""
     try:
         _refuse_unfit_numbers(cells, cells.as_numbers(Marks()).values)
     except InputError:
@@ -141,20 +172,21 @@ def identifies(cells: Cells) -> bool:
 
 def _too_many_for_codes(n_values: int, n_rows: int) -> bool:
     """Return whether a column that is named as an identifier has enough values to be one."""
-    return n_values > min(_MAX_USUAL_LEVELS, max(4, n_rows / 4))
+    return n_values > min(_MAX_USUAL_LEVELS, max(_FEW_CODES, _VARIED * n_rows))
 
 
 def _too_many_for_levels(n_values: int, n_rows: int) -> bool:
     """Return whether text has too many values to be a category, whatever its name."""
-    return n_values > max(_MAX_USUAL_LEVELS, 0.3 * n_rows)
+    return n_values > max(_MAX_USUAL_LEVELS, _TOO_VARIED * n_rows)
 
 
 def counts_up(values: np.ndarray) -> bool:
     """Return whether these are row numbers, of which a few may have been taken out."""
-    return bool(np.mean(np.diff(values[:_SAMPLE_ROWS]) == 1) >= 0.8) if len(values) > 1 else True
+    return bool(np.mean(np.diff(values[:_SAMPLE_ROWS]) == 1) >= _MIN_STEPS_OF_ONE) if len(values) > 1 else True
 
 
 def _onwards(cells: Cells) -> str:
+    """Return words such as `from line 2 on`, which point to the column's first value."""
     return f"from {cells.where(cells.series.notna().to_numpy())} on"
 
 
@@ -165,7 +197,8 @@ def _holds_numbers(cells: Cells) -> bool:
     if not n_values or plain_share >= 0.5 or cells.share_of_spellings(numbers.is_number) >= 0.5:
         return True
     decorated_share = cells.share(lambda cell: numbers.is_number(cell) or numbers.is_decorated(cell))
-    return decorated_share >= 0.9 and (plain_share > 0 or n_values > 6) and cells.share(_DATE.fullmatch) <= 0.5
+    may_be_ranges = plain_share == 0 and n_values <= _MAX_RANGES
+    return decorated_share >= _MIN_DECORATED and not may_be_ranges and cells.share(_DATE.fullmatch) <= 0.5
 
 
 def _refuse_lists(cells: Cells, marks: Marks) -> None:
@@ -184,7 +217,7 @@ def _refuse_unfit_numbers(cells: Cells, values: np.ndarray) -> None:
     if not len(sample):
         return
     override = f"{_DROP}, or keep it with ⟦numeric⟧ if it is a measurement."
-    if _are_dates(sample) or (_DATE_NAME.search(cells.name) and sample.min() > 3000):  # days or seconds since an epoch
+    if _are_dates(sample) or (_DATE_NAME.search(cells.name) and sample.min() > _ABOVE_ANY_YEAR):
         raise cells.refusal(f"holds dates written as numbers, {_onwards(cells)}. {override}")
     if np.any(sample % 1):
         return
@@ -198,7 +231,7 @@ def _refuse_unfit_numbers(cells: Cells, values: np.ndarray) -> None:
 
 def _are_dates(values: np.ndarray) -> bool:
     """Return whether all the values are dates such as 20240131."""
-    if len(values) < 5 or values.min() < 19_000_000 or values.max() > 21_000_000:
+    if len(values) < _FEWEST_DATES or values.min() < _EARLIEST_DATE or values.max() > _LATEST_DATE:
         return False
     month = values // 100 % 100
     day = values % 100
@@ -217,11 +250,11 @@ def _refuse_unfit_text(cells: Cells) -> None:
     override = f"{_DROP}, or keep it with ⟦categorical⟧ if these are categories."
     longest = max(cells.spellings, key=len)
     if not cells.declared:
-        are_sentences = n_values > n_rows / 4 and cells.share(lambda cell: cell.count(" ") > 4) > 0.5
+        are_sentences = n_values > _VARIED * n_rows and cells.share(_is_sentence) > 0.5
         if len(longest) > _LONGEST_LEVEL or are_sentences:
             raise cells.refusal_of(longest, f"holds free text, as on {{place}}. {override}")
-    nearly_unique = n_values >= max(8, 0.9 * n_rows) or _too_many_for_levels(n_values, n_rows)
-    if nearly_unique or (IDENTIFIER_NAME.search(cells.name) and n_values > max(2, n_rows / 4)):
+    nearly_unique = n_values >= max(_FEWEST_UNIQUE, _NEARLY_UNIQUE * n_rows) or _too_many_for_levels(n_values, n_rows)
+    if nearly_unique or (IDENTIFIER_NAME.search(cells.name) and n_values > max(_FEW_TEXTS, _VARIED * n_rows)):
         if n_values < n_rows:
             override += _OR_GROUP
         raise cells.refusal_of(
@@ -231,7 +264,12 @@ def _refuse_unfit_text(cells: Cells) -> None:
         )
 
 
+def _is_sentence(cell: str) -> bool:
+    return cell.count(" ") > _MAX_SPACES_IN_A_LEVEL
+
+
 def _within_limit(cells: Cells, column: Column) -> Column:
+    """Return a category as it is, or refuse it if it has too many levels."""
     if len(column.levels or ()) > MAX_LEVELS:
         raise cells.refusal(
             f"has {len(column.levels or ()):,} categories, and the limit is {MAX_LEVELS:,}. {_DROP}, or group them."

@@ -15,7 +15,7 @@ from dsml_flower.engines.grid.internals import task_identity
 from dsml_flower.engines.local.embedded import EmbeddedGrid
 from dsml_flower.strategies import NewtonLogistic
 from dsml_flower.tables.agreement.summary import summarise
-from dsml_flower.tables.checks.extremes import stray_code
+from dsml_flower.tables.checks.missing_codes import stray_code
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.reading import read_table
 
