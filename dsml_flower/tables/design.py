@@ -1,4 +1,8 @@
-"""The agreed predictors, and the numeric matrix that they make of a table."""
+"""The agreed predictors, and the numeric matrix that they make of a table.
+
+A feature is an agreed column, and a term is a product of factors, as in R's formulas. Here a predictor is a feature
+that some term uses. A category has a slot, which is a one-hot column, for each level. A gap is a missing value.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +27,9 @@ from dsml_flower.tables.table import Column, Table
 _NARROW_CATEGORY = 20  # levels, which are too few to blame for a large matrix
 _MIN_BLOCK_ROWS = 256
 _CELLS_IN_CACHE = 2**18
-
+_BYTES_PER_CELL = 8
+_WIDE_SHARE = 0.25  # of the widest category's levels, beyond which another is blamed too
+_MIN_RELATIVE_VARIANCE = 1e-12  # It keeps the scale of a nearly constant product above 0.
 
 ROUNDING_NOISE = 2.0**-22  # relative; what 32-bit storage can do to a number, with room to spare
 
@@ -133,7 +139,9 @@ class Design:
         if self.intercept and len(term) == len(numbers):
             centre = math.prod(number.mean for number in numbers)
         root_mean_square = math.prod(math.hypot(number.mean, number.scale) for number in numbers)
-        return centre, root_mean_square * math.sqrt(max(1 - (centre / root_mean_square) ** 2, 1e-12))
+        # The variance is the mean square less the squared centre, as if the numbers were independent.
+        relative_variance = max(1 - (centre / root_mean_square) ** 2, _MIN_RELATIVE_VARIANCE)
+        return centre, root_mean_square * math.sqrt(relative_variance)
 
     def scalings(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the centre and the scale of each column of the matrix."""
@@ -142,7 +150,7 @@ class Design:
         return by_column[:, 0], by_column[:, 1]
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the variance of each column of the matrix. A level's are those of equally common levels."""
+        """Return the mean and the variance of each column of the matrix, as if all levels were equally common."""
         means = []
         variances = []
         for term, width in zip(self.model_terms, self.widths, strict=True):
@@ -157,7 +165,7 @@ class Design:
         return np.repeat(means, self.widths), np.repeat(variances, self.widths)
 
     def encode(self, table: Table, dtype: type = np.float64) -> tuple[np.ndarray, dict[str, int]]:
-        """The matrix, and for each column the number of cells whose category is unknown (all zeros in the matrix)."""
+        """Return the matrix and, for each category, the number of its cells that have no slot and so are all zeros."""
         try:
             matrix: np.ndarray = np.zeros((table.n_rows, self.width), dtype)
         except MemoryError:
@@ -188,6 +196,7 @@ class Design:
             return np.full(len(column.values), np.nan)
         if not feature.constant:
             return column.values
+        # A value that differs from the constant only by how it was stored must encode as exactly that constant.
         return np.where(
             np.isclose(column.values, feature.mean, rtol=ROUNDING_NOISE, atol=0), feature.mean, column.values
         )
@@ -221,9 +230,10 @@ class Design:
 
     def size_in_words(self, rows: int) -> str:
         """Say how much memory the matrix takes, and how to make it smaller."""
-        size = f"{counted(rows, 'row')} in {self.width:,} columns take {8 * rows * self.width / 1e9:.2g} GB"
+        gigabytes = _BYTES_PER_CELL * rows * self.width / 1e9
+        size = f"{counted(rows, 'row')} in {self.width:,} columns take {gigabytes:.2g} GB"
         widest = sorted(self.features, key=lambda feature: -feature.width)
-        too_wide = max(_NARROW_CATEGORY, widest[0].width / 4)
+        too_wide = max(_NARROW_CATEGORY, _WIDE_SHARE * widest[0].width)
         wide = [feature.name for feature in widest if feature.width > too_wide]
         if not wide:
             return f"{size}, and training needs several times that. Use fewer columns (⟦drop⟧) or fewer ⟦jobs⟧."

@@ -1,4 +1,7 @@
-"""One agreed predictor: a number with its mean and scale, or a category with its levels."""
+"""One agreed column: a number with its mean and scale, or a category with its levels.
+
+A slot is one of a category's one-hot columns, and a gap is a missing value.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated

@@ -1,4 +1,7 @@
-"""When two spellings mean the same column, category or class."""
+"""When two spellings mean the same column, category or class.
+
+Each kind of name has a key, and two spellings mean the same if their keys are equal.
+"""
 
 import re
 import struct
@@ -12,6 +15,15 @@ Value = TypeVar("Value")
 # A leading zero marks a code (007), and so does a bare exponent (1E5): neither is a number here.
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-][0-9]{1,3})?")
 SAS_ZERO = 16.0**-65  # what pandas makes of a zero in a SAS transport file
+_LONGEST_NUMBER = 100  # characters; a longer name is taken as text
+# Noise is the false last digits of a number such as 0.30000000000000004.
+_SHORTEST_NOISY_TEXT = 10  # characters, unless it has an exponent
+_FEWEST_NOISY_DIGITS = 14  # counting a point among them
+_SMALLEST_CLEANED = 1e-30
+_LARGEST_CLEANED = 1e12
+_ARITHMETIC_NOISE = 1e-15  # relative, in 64 bits
+_PRINTING_NOISE = 1e-14  # relative, in a 32-bit number that was printed in full
+_SAS_ZERO_TOLERANCE = 1e-3  # relative
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 
 
@@ -31,7 +43,7 @@ def column_key(name: str) -> str:
 
 def level_key(name: str) -> str:
     """Return a level's key: `1`, `1.0` and `+1` share one, and so do `0.3` and `0.30000000000000004`."""
-    if len(name) > 100 or not _PLAIN_NUMBER.fullmatch(name):
+    if len(name) > _LONGEST_NUMBER or not _PLAIN_NUMBER.fullmatch(name):
         return name
     digits = format(Decimal(_without_noise(name)), "f")
     if "." in digits:
@@ -41,19 +53,19 @@ def level_key(name: str) -> str:
 
 def _without_noise(number: str) -> str:
     """Return the short number that a long one was, before arithmetic or 32-bit storage blurred its last digits."""
-    if "." not in number or (len(number) < 10 and "e" not in number.lower()):
+    if "." not in number or (len(number) < _SHORTEST_NOISY_TEXT and "e" not in number.lower()):
         return number
     value = float(number)
-    if abs(value - SAS_ZERO) < 1e-3 * SAS_ZERO:
+    if abs(value - SAS_ZERO) < _SAS_ZERO_TOLERANCE * SAS_ZERO:
         return "0"
-    if len(number.strip("+-0.")) < 14 or not 1e-30 < abs(value) < 1e12:
+    if len(number.strip("+-0.")) < _FEWEST_NOISY_DIGITS or not _SMALLEST_CLEANED < abs(value) < _LARGEST_CLEANED:
         return number
     ten_digits = f"{value:.10g}"
-    if abs(float(ten_digits) - value) < 1e-15 * abs(value):
+    if abs(float(ten_digits) - value) < _ARITHMETIC_NOISE * abs(value):
         return ten_digits
     six_digits = f"{value:.6g}"
     as_float32 = struct.unpack("f", struct.pack("f", float(six_digits)))[0]
-    return six_digits if abs(as_float32 - value) < 1e-14 * abs(value) else number
+    return six_digits if abs(as_float32 - value) < _PRINTING_NOISE * abs(value) else number
 
 
 def without_leading_zeros(name: str) -> str:
@@ -62,7 +74,7 @@ def without_leading_zeros(name: str) -> str:
 
 
 def site_among(name: str, sites: Iterable[str]) -> str | None:
-    """The site that a user or a cell means: the one spelled so, or else the only one that differs in spelling alone."""
+    """Return the site that a name means: the one spelled so, or else the only one that is spelled nearly so."""
     sites = list(sites)
     if name in sites:
         return name
@@ -83,7 +95,7 @@ def shortest(spellings: Iterable[str]) -> str:
 
 def without_zero_fraction(name: str) -> str:
     """Return `1` for `1.0`, so that a model's names do not depend on the program that wrote the file."""
-    noisy = len(name) <= 100 and _PLAIN_NUMBER.fullmatch(name) and _without_noise(name) != name
+    noisy = len(name) <= _LONGEST_NUMBER and _PLAIN_NUMBER.fullmatch(name) and _without_noise(name) != name
     return level_key(name) if noisy or (name.endswith("0") and name.rstrip("0").endswith(".")) else name
 
 

@@ -58,7 +58,7 @@ def read_like(
 
     row_index = wanted[needed[0]].series.index
     kept = {name: list(map(_as_written, series.loc[row_index])) for name, series in as_written.items()}
-    unmatched_settings = unmatched(sheet, wanted) + unmatched(sheet, wanted, own=True)
+    unmatched_settings = unmatched(sheet, wanted) + unmatched(sheet, wanted, by_site=True)
     counts: dict[str, Any] = sheet.rows_left_out
     origin = replace(
         origin, positional=False, unmatched=unmatched_settings, by_site=sheet.site_cells is not None, **counts

@@ -229,7 +229,7 @@ class ColumnOptions:
         used = []
         for term, variable in self.formulas().variables.items():
             # A saved model's formula cannot be corrected.
-            setting = by_the_model if self.columns else f"the term {quoted(term)} of ⟦formula⟧"
+            setting = by_the_model if self.applies_saved_model else f"the term {quoted(term)} of ⟦formula⟧"
             used += [(setting, name) for name in variable.source.columns()]
         used += [("⟦where⟧", name) for name in self.condition_columns()]
         used += [(by_the_model, name) for name in self.columns]
@@ -302,7 +302,8 @@ class ColumnOptions:
         scoped += [recode.column for recode in parse_recodes(self.recode)]
         plain = (*self.drop, *self.categorical, *self.numeric, *self.merge_levels, *self.distinct_levels)
         scoped += parse_levels(self.levels)
-        subtracted = () if self.columns else self.formulas().subtracted  # a saved model's test file need not have them
+        # A saved model's test file need not have the columns that its formula subtracts from the dot.
+        subtracted = () if self.applies_saved_model else self.formulas().subtracted
         return list(dict.fromkeys([*plain, *subtracted, *filter(None, scoped)]))
 
 

@@ -140,7 +140,7 @@ class Table:
     def patients(self, rows: np.ndarray | slice = slice(None)) -> int:
         """Return the number of patients among these rows."""
         if self.patient_numbers is None:
-            return len(np.empty(self.n_rows, bool)[rows])
+            return len(np.empty(self.n_rows, bool)[rows])  # This counts a mask, indices and a slice alike.
         return int(np.count_nonzero(np.bincount(self.patient_numbers[rows])))
 
     def patients_by(self, cells: np.ndarray, count: int) -> np.ndarray:

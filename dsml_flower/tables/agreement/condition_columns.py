@@ -30,4 +30,5 @@ class ConditionColumn:
     spread: Annotated[FiniteFloat, Field(ge=0)] = 0.0
 
     def names_only(self) -> "ConditionColumn":
+        """Return the column with the names of its values, but without their counts and its moments."""
         return replace(self, values=dict.fromkeys(self.values), mean=None, spread=0.0)

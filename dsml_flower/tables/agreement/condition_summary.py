@@ -1,4 +1,8 @@
-"""Reading the columns of a study's condition as any other column is read, before a row is left out."""
+"""Reading the columns of a study's condition as any other column is read, before a row is left out.
+
+The condition is the setting `where`, and its texts are the quoted values in it. A codebook maps each code to a digest
+of its value label. A sheet is `guarded` if it is read for somebody else's study, and has a `choice` under a policy.
+"""
 
 import math
 from collections.abc import Mapping
@@ -25,6 +29,8 @@ _TAIL = 0.1  # the share at each end that is winsorised, so that no extreme pati
 
 
 class _Typed(NamedTuple):
+    """A column of the condition, over all rows of the file."""
+
     name: str
     column: Column
     codebook: dict[str, str]
@@ -136,6 +142,7 @@ def _summary(typed: _Typed, rows: np.ndarray | slice, sheet: Sheet) -> Condition
 
 
 def _once_for_each_patient(column: Column, patients: np.ndarray | None) -> Column:
+    """Return the column with one row for each patient and value, so that its counts are of patients."""
     if patients is None:
         return column
     return column.take(np.flatnonzero(~pd.DataFrame({"patient": patients, "value": column.values}).duplicated()))

@@ -61,7 +61,11 @@ def _spellings_in_words(group: SitesBySpelling) -> str:
 
 def _holders(groups: Sequence[SitesBySpelling]) -> list[str]:
     """Return the sites that have any of these spellings."""
-    return [site for group in groups for sites in group.values() for site in sites]
+    holders = []
+    for group in groups:
+        for sites in group.values():
+            holders += sites
+    return holders
 
 
 def left_out_as_empty(column: str, levels: Sequence[str]) -> Notice:

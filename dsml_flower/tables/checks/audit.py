@@ -59,7 +59,7 @@ def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None, patient
     copy = doubled_row(table)
     if copy is not None:
         findings.append(Finding("", "copied", f"{_place(used, copy)} is one of the copies"))
-    idle_settings = unmatched(sheet, used, own=True)
+    idle_settings = unmatched(sheet, used, by_site=True)
     if idle_settings:
         findings.append(Finding("", "idle", printable(", ".join(idle_settings))))
     codebooks = {name: sheet.codebook(name) for name in (*used, table.origin.label)}
@@ -257,13 +257,16 @@ def _numbers_visits(cells: Cells) -> bool:
     return bool(run_lengths.max() <= _LONGEST_RUN * np.median(run_lengths))
 
 
-def unmatched(sheet: Sheet, used: Mapping[str, Cells], *, own: bool = False) -> tuple[str, ...]:
-    """Return the study's settings, or the site's `own`, whose value is in no cell of the label or a `used` column."""
+def unmatched(sheet: Sheet, used: Mapping[str, Cells], *, by_site: bool = False) -> tuple[str, ...]:
+    """Return the settings whose value is in no cell of the label or a `used` column.
+
+    They are the study's settings or, with `by_site`, those that the site has made itself.
+    """
     options = sheet.options
     columns = list(used.values())
     if sheet.label is not None:
         columns.append(sheet.label)
-    if own:
+    if by_site:
         entries_by_setting = {"missing": options.site_missing}
         recodes = parse_recodes(options.site_recode)
     else:

@@ -16,6 +16,12 @@ Operator = Literal[
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "^": 4}
 # The operators that do not take two operands. `and` and `or` take any number.
 _N_OPERANDS = {"column": 0, "number": 0, "text": 0, "negative": 1, "log": 1, "sqrt": 1, "missing": 1, "not": 1}
+# The limits of a mild expression. See `Expression.is_mild`.
+_MAX_SHIFT = 1  # as in log(x + 1)
+_MAX_NUMBERS = 4
+_SMALLEST_NUMBER = 1e-6
+_LARGEST_NUMBER = 1e6
+_MAX_DEGREE = 3
 
 
 @dataclass(frozen=True)
@@ -46,14 +52,19 @@ class Expression:
 
     @property
     def is_mild(self) -> bool:
-        """Whether it can neither pick out a row, nor fail in a way that tells a column's extreme."""
+        """Whether the expression can neither pick out a row, nor fail in a way that tells a column's extreme.
+
+        `log(x + 1)` and a low polynomial of one column are mild. `sqrt(90 - age)` is not, since it fails just if
+        somebody is over 90.
+        """
         if self.op in ("log", "sqrt"):
             inner = self.of[0]
             is_shifted_column = inner.op == "+" and [part.op for part in inner.of] == ["column", "number"]
-            return inner.op == "column" or (is_shifted_column and inner.numbers()[0] <= 1)
+            return inner.op == "column" or (is_shifted_column and inner.numbers()[0] <= _MAX_SHIFT)
         numbers = self.numbers()
-        has_usual_numbers = len(numbers) <= 4 and all(1e-6 <= number <= 1e6 for number in numbers)
-        return has_usual_numbers and len(self.columns()) == 1 and self.degree() <= 3
+        have_usual_sizes = all(_SMALLEST_NUMBER <= number <= _LARGEST_NUMBER for number in numbers)
+        has_usual_numbers = len(numbers) <= _MAX_NUMBERS and have_usual_sizes
+        return has_usual_numbers and len(self.columns()) == 1 and self.degree() <= _MAX_DEGREE
 
     def degree(self) -> float:
         """Return its degree as a polynomial of its columns, or infinity if it is no polynomial."""

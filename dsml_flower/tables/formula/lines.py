@@ -1,6 +1,10 @@
-"""The lines of a model's sums, and the patients behind each: a level, a class, or all but a number's commonest value.
+"""The groups of patients that a model's sums can single out, and how many patients each has.
 
+A site sends sums such as X'X. The line of such a sum that belongs to one level is a sum over just that level's rows,
+so each such group is called a line: a level, a class, or the rows that are off a number's commonest value.
 A reference level has a line too, which is the intercept's less the other levels'.
+
+A slot is a one-hot column, and a gap is a missing value.
 """
 
 from collections.abc import Sequence
@@ -38,7 +42,10 @@ def summed_features(schema: Schema) -> list[Feature]:
 
 
 def lines_of_feature(feature: Feature, exact: bool) -> list[Line]:
-    """Return a line for each of a feature's columns in the matrix."""
+    """Return a line for each of a feature's columns in the matrix.
+
+    An `exact` schema is a regression's, which may not merge the values that no site named into one level.
+    """
     if feature.levels is None:
         return [Line("number", feature.name)]
     lines = [Line("level", feature.name, level) for level in feature.levels]
@@ -50,6 +57,7 @@ def lines_of_feature(feature: Feature, exact: bool) -> list[Line]:
 
 
 def lines_of_outcome(schema: Schema) -> list[Line]:
+    """Return a line for each class that is summed, and one for unlisted values where there can be any."""
     outcome = schema.outcome
     lines = [Line("class", outcome.column, name) for name in outcome.names]
     if outcome.kind == "survival":
@@ -60,6 +68,7 @@ def lines_of_outcome(schema: Schema) -> list[Line]:
 
 
 def column_lines(schema: Schema) -> list[Line]:
+    """Return the lines of the summed features, and then those of the outcome."""
     lines = [line for feature in summed_features(schema) for line in lines_of_feature(feature, schema.exact)]
     return lines + lines_of_outcome(schema)
 
@@ -79,6 +88,7 @@ def patients_behind_columns(schema: Schema, table: Table, chosen: Sequence[np.nd
     if outcome.count:
         classes = schema.encode_outcome(table)
         by_class = patients_by_slot(table, np.where(classes < 0, outcome.count, classes), outcome.count + 1, chosen)
+        # The last slot is for unlisted values, and the first of a status is for the censored, who have no line.
         first = 1 if outcome.kind == "survival" else 0
         blocks.append(by_class[:, first : first + len(lines_of_outcome(schema))])
     return np.hstack(blocks)
@@ -90,7 +100,7 @@ def patients_by_slot(table: Table, slots: np.ndarray, width: int, chosen: Sequen
 
 
 def patients_apart(values: np.ndarray, patients: np.ndarray | None, row_indices: np.ndarray, enough: int) -> int:
-    """Count the patients among `rows` who are off the commonest value. Past `enough`, it may fall short.
+    """Count the patients in these rows who are off the commonest value. Past `enough`, it may fall short.
 
     The column less that value times the intercept's line leaves just their rows."""
     for n_looked_at in (*_FIRST_ROWS, len(row_indices)):

@@ -1,4 +1,8 @@
-"""R's formulas (Wilkinson and Rogers, 1973), as the variables to make of a table and the terms to make of those."""
+"""R's formulas (Wilkinson and Rogers, 1973), as the variables to make of a table and the terms to make of those.
+
+The text is first respelled as Python, so that `ast` can parse it. So `~` arrives as a `BoolOp`, a sum of terms as a
+`Compare`, and R's other operators as the `BinOp`s that `TERM_OPERATORS` lists.
+"""
 
 import ast
 from collections.abc import Iterable
@@ -169,7 +173,7 @@ class _Parser:
         """Return one formula's outcome, if it has one, and its terms."""
         self.source = source
         self.intercept = True
-        self.wrappings: dict[Factor, int] = {}
+        self.wrappings: dict[Factor, int] = {}  # the number of I() with which each factor was first written
         right = source.tree
         outcome = None
         if isinstance(right, ast.BoolOp):
@@ -184,6 +188,7 @@ class _Parser:
         return outcome, Formula(tuple(sorted(terms, key=len)), self.intercept)
 
     def _word(self, node: ast.expr) -> str:
+        """Return the user's text for a name or a number, or nothing for any other node."""
         return self.source.word(node.id) if isinstance(node, ast.Name) else ""
 
     def _terms(self, node: ast.expr, adding: bool) -> list[Term]:
@@ -214,6 +219,7 @@ class _Parser:
         return [(self._written_one_way(node, self._factor(node)),)]
 
     def _sum(self, node: ast.Compare, adding: bool) -> list[Term]:
+        """Expand a chain of `+` and `-`, from left to right."""
         terms = self._terms(node.left, adding)
         for operator, part in zip(node.ops, node.comparators, strict=True):
             if TERM_OPERATORS[type(operator)] == "+":
@@ -224,6 +230,7 @@ class _Parser:
         return terms
 
     def _product(self, node: ast.BinOp, adding: bool) -> list[Term]:
+        """Expand one of R's operators `:`, `*`, `/` and `%in%`."""
         operator = TERM_OPERATORS[type(node.op)]
         left = self._terms(node.left, adding)
         right = self._terms(node.right, adding)
@@ -253,6 +260,7 @@ class _Parser:
         return terms
 
     def _all_other_columns(self, node: ast.expr) -> list[Term]:
+        """Expand a dot into a term for each column that it stands for."""
         if self.source.setting == "against" and not self.formulas.has_dot:
             raise self.source.refusal(node, "can hold a dot, for all other columns, only if ⟦formula⟧ does.")
         self.formulas.has_dot = True

@@ -1,4 +1,8 @@
-"""A simpler design, which has none of some lines: a level counts as another, and a number or a term is left out."""
+"""A simpler design, which has none of some lines: a level counts as another, and a number or a term is left out.
+
+A `Line` is a group of rows that a model's sums can single out, such as a level's. It is thin if it has too few
+patients. `sizes` says how large each line is, and `whole` is the design before it was simplified.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -42,7 +46,7 @@ def simplified(design: Design, whole: Design, thin: Collection[Line], sizes: Map
         elif not is_left_out and len(term) == 1:
             terms.append((Factor(term[0].feature),))  # a straight line in the place of a spline
         elif all(design.feature(factor.feature).levels is not None for factor in term):
-            intercept = True  # its levels stood for one
+            intercept = True  # The lost term's one-hot columns added up to a constant.
     if tuple(terms) == design.model_terms:
         return replace(design, features=tuple(features))
     return replace(design, features=tuple(features), terms=tuple(dict.fromkeys(terms)), intercept=intercept)

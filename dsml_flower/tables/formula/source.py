@@ -53,6 +53,7 @@ class Source:
         self._tokens = tokenise(text)
         if not is_condition and self._tokens and self._tokens[0].text == "~":  # The formula has no outcome.
             del self._tokens[0]
+        # The breaks are the indices of the tokens that separate one term from the next.
         words, self._breaks = in_python(self._tokens, is_condition)
         self._offsets = list(accumulate((len(word) + 1 for word in words), initial=0))
         self._refuse_unknown_functions(words, functions)
@@ -68,6 +69,7 @@ class Source:
 
     def _refuse_unknown_functions(self, words: list[str], functions: tuple[str, ...]) -> None:
         for index, (token, following) in enumerate(pairwise(self._tokens)):
+            # A name is hidden behind a placeholder such as `v3`, and a keyword such as `and` is not.
             is_call = words[index].startswith("v") and token.kind == "name" and following.text == "("
             if is_call and token.text not in functions:
                 remedy = _INSTEAD.get(token.text, f"The functions are {', '.join(functions)}.")

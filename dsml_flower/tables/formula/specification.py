@@ -1,4 +1,7 @@
-"""From the agreed variables to a model's terms, and what one set of terms says of another."""
+"""From the agreed variables to a model's terms, and what one set of terms says of another.
+
+A factor is a variable as a term uses it, and a margin of a term is that term without one of its factors.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +14,8 @@ from dsml_flower.tables.formula.parsing import Factor, Formula, Formulas, Term, 
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
+
+_NO_VARIANCE = 1e-12  # Anything less is rounding noise.
 
 
 def splines_of(agreed: Schema) -> list[Factor]:
@@ -123,12 +128,13 @@ def with_terms(schema: Schema, formula: Formula) -> Schema:
             f"The terms make {design.width:,} columns, and the limit is {MAX_ENCODED_COLUMNS:,}. The widest is "
             f"{quoted(widest)}."
         )
-    # Exact for main effects. A product or a spline is taken to vary as much as one of those.
+    # The variance of all cells of the matrix, for gamma="scale", is exact for main effects.
+    # A product or a spline is taken to vary as much as one of those.
     n_one_hot = sum(not design.numbers_in(term) for term in terms)
     width = max(design.width, 1)
     n_varying = sum(not any(number.constant for number in design.numbers_in(term)) for term in terms)
     variance = n_varying / width - (n_one_hot / width) ** 2
-    return replace(schema, design=replace(design, variance=variance if variance > 1e-12 else 1.0))
+    return replace(schema, design=replace(design, variance=variance if variance > _NO_VARIANCE else 1.0))
 
 
 def _as_agreed(factor: Factor, design: Design) -> Factor:

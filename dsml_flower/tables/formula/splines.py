@@ -57,5 +57,6 @@ def _truncated_powers(values: np.ndarray, knots: Sequence[float]) -> np.ndarray:
     inside = np.minimum(x, 1)[:, None]
     beyond = np.maximum(x - 1, 0)[:, None]
     past_knot = np.maximum(inside - scaled_knots, 0)
+    # Past the last knot each cube goes on as its tangent, which keeps the spline linear there.
     cubes = (past_knot**3 + 3 * past_knot**2 * beyond) / (1 - scaled_knots)
     return np.column_stack([x, cubes[:, :-1] - cubes[:, -1:]])

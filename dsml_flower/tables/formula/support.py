@@ -1,4 +1,8 @@
-"""The patients behind each part of an interaction or a spline: a sum of its columns can single that part out."""
+"""The patients behind each part of an interaction or a spline: a sum of its columns can single that part out.
+
+A part is a set of rows, such as the smokers in `arm:smoker`, or a stretch of a spline between nearby knots. A cell is
+one combination of the levels of the term's categories. Each part in each cell is a `Line`, whose patients are counted.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -32,9 +36,10 @@ def patients_behind_terms(design: Design, table: Table, chosen: Sequence[np.ndar
 
 def _parts_of(design: Design, term: Term) -> int:
     """Return the number of counts that `_patients_behind` gives for a term."""
+    # A spline has df + 1 knots and two infinite ends, and a stretch spans _INTERVALS of the intervals between them.
     n_stretches = sum(factor.df + 3 - _INTERVALS for factor in term if factor.df)
     n_combinations = 2 ** len(design.numbers_in(term))
-    return _cells_in(design, term) * (n_combinations + 1 + n_stretches)
+    return _cells_in(design, term) * (n_combinations + 1 + n_stretches)  # The 1 is for `_off_commonest`.
 
 
 def _cells_in(design: Design, term: Term) -> int:
@@ -79,7 +84,7 @@ def _parts(design: Design, numbers: dict[Factor, np.ndarray], cells: np.ndarray)
             above = values > design.feature(factor.feature).mean
             halves.append((above, ~above))
         else:
-            halves.append((everywhere, everywhere))
+            halves.append((everywhere, everywhere))  # The number of parts must not depend on the data.
     for sides in product(*halves):
         yield np.logical_and.reduce([everywhere, *sides])
     yield _off_commonest(math.prod(numbers.values(), start=np.ones(len(cells))), cells)

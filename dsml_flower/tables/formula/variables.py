@@ -1,4 +1,8 @@
-"""From a file's typed columns to a model's variables: its computed terms, outcome, time, exposure and weights."""
+"""From a file's typed columns to a model's variables: its computed terms, outcome, time, exposure and weights.
+
+`marks` are the file's decimal marks. A sheet has a `choice` if a policy applies, and then no error may show whether
+the study has chosen one of a few patients.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,7 +22,7 @@ from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.typing.columns import Cells, Marks
 
-_SCOPED = "Correct it, declare a code with ⟦missing⟧, or leave such rows out with ⟦where⟧."
+_REMEDY = "Correct it, declare a code with ⟦missing⟧, or leave such rows out with ⟦where⟧."
 
 
 def made_of(
@@ -44,10 +48,11 @@ def made_of(
             raise error.at(f"the term {quoted(name)} needs numbers") from None
 
     def fault(why: str, rows: np.ndarray) -> None:
+        """Refuse the rows in which the term has no value, or only log them if they are few."""
         rows = np.broadcast_to(rows & checked, len(first.series))
         if not rows.any():
             return
-        remedy = f"Change the term. {_SCOPED}"
+        remedy = f"Change the term. {_REMEDY}"
         place = first.where(rows)
         if are_few(rows):
             site_log.info("On %s, the term %s %s. That counts as a missing value.", place, quoted(name), why)
@@ -118,7 +123,7 @@ def _within(bound: Bound, column: Column, sheet: Sheet, checked: np.ndarray, is_
         refused = broken
     if refused.any():
         place = next(iter(sheet.cells.values())).where(refused)
-        remedy = _SCOPED if sheet.choice is None else _SCOPED.removesuffix(".") + ", by a condition on this column."
+        remedy = _REMEDY if sheet.choice is None else _REMEDY.removesuffix(".") + ", by a condition on this column."
         raise InputError(
             f"column {quoted(bound.column)}, {bound.role}, holds {bound.what}. {remedy}",
             f"It is {column.values[refused][0]:g} on {place}.",

@@ -83,6 +83,7 @@ def _known_keys(cells: CellHashes, stored: _Stored, previous: _Known | None, sit
 
 
 def _sorted_digests(patients: np.ndarray, salt: int) -> np.ndarray:
+    """Return a short salted hash of each row's patient, in rising order."""
     return np.sort(hash_array(patients ^ np.uint64(salt)) >> _DROPPED_BITS)
 
 

@@ -1,4 +1,8 @@
-"""What is settled on all rows of a file under a policy, before any row is left out."""
+"""What is settled on all rows of a file under a policy, before any row is left out.
+
+Otherwise a study could choose one patient with its condition, and learn of that patient's cells from an error or
+from a column's type. `typing` are the study's options, with the types that each column's use implies.
+"""
 
 import numpy as np
 
@@ -46,6 +50,10 @@ def kinds_in_file(table: Table, options: ColumnOptions) -> dict[str, KindInFile]
 
 
 def _kind_of(name: str, column: Column, options: ColumnOptions) -> KindInFile:
+    """Return whether a column is empty, holds only zeros and ones, holds a few small codes, or is anything else.
+
+    A column that the study's own settings may have emptied does not count as empty.
+    """
     values = column.values if column.complete else column.values[~column.missing()]
     if not len(values):
         return "other" if changes_cells(options, name) else "empty"

@@ -34,6 +34,7 @@ def from_frame(frame: pd.DataFrame, form: str, request: ReadRequest, *, in_memor
 
 
 def column_fault(name: str, predicate: str) -> InputError:
+    """Return an error that reads `column NAME <predicate>`, to be raised only if the study uses that column."""
     return InputError(f"column {quoted(name)} {predicate}")
 
 
@@ -64,6 +65,7 @@ def settle_types(raw: RawTable, options: ColumnOptions) -> RawTable:
 
 
 def _normalise_decimals(series: pd.Series) -> pd.Series:
+    """Return decimals without the trailing zeros that their fixed scale gives them."""
     codes, distinct = pd.factorize(series)
     normalised = [Decimal(level_key(format(value, "f"))) for value in distinct]
     lookup = np.array([*normalised, None], object)  # A missing cell has the code -1.

@@ -93,7 +93,7 @@ def find_layout(rows: Sequence[Row], file_format: FileFormat, expected: frozense
         )
     name = first.cells[0]
     if name.startswith("# ") or column_key(name.removeprefix("#")) in expected:
-        name = name.removeprefix("#").strip()
+        name = name.removeprefix("#").strip()  # The header was written as a comment, as NumPy does.
     return Layout(Row(first.line, [name, *first.cells[1:]]), index + 1)
 
 

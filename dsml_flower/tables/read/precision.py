@@ -24,7 +24,10 @@ def as_decimals(values: np.ndarray) -> np.ndarray:
 
 
 def are_blurred(values: np.ndarray) -> bool:
-    """Return whether a sample's long values are mostly short decimals in 32 bits, as few truly long ones are."""
+    """Return whether a column seems to have been stored in 32 bits.
+
+    It does if most of a sample's values with many digits, such as 6.0999999, are what 32 bits make of a short decimal.
+    """
     sample = values[:: len(values) // _SAMPLE_ROWS + 1]
     sample = sample[_indices_in_range(sample)]
     short = _rounded(sample, _SURE_DIGITS)

@@ -117,7 +117,7 @@ class Records:
         """Yield the columns of each block of lines, and the line numbers of its rows."""
         # Each column of a block has its cost, so a wide table has larger blocks.
         block_size = min(self.widths.usual // 2 + 1, _MAX_BLOCK_SIZE)
-        try_whole_blocks = True
+        try_whole_blocks = True  # Once a block may have held empty rows, all later ones are read line by line.
         while True:
             first_line = text.next_line
             block = text.block(block_size)

@@ -204,6 +204,7 @@ def _read_catalog(path: Path, encoding: str | None) -> dict[str, Any]:
 
 
 def _as_dates(series: pd.Series, date_format: _DateFormat) -> pd.Series:
+    """Return the dates that a package stores as counts from its epoch. An absurd one is clipped, and does not fail."""
     seconds = series.to_numpy(np.float64) * date_format.seconds_per_unit
     seconds = seconds.round().clip(-_MAX_SECONDS, _MAX_SECONDS)
     return pd.Series(np.datetime64(date_format.epoch, "s") + seconds.astype("timedelta64[s]"))

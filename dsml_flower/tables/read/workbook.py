@@ -1,4 +1,9 @@
-"""Excel and OpenDocument workbooks."""
+"""Excel and OpenDocument workbooks.
+
+The library calamine reads the cells. A `Survey` of a sheet's XML adds what it does not tell: how far the sheet reaches,
+and which formulas have no stored result. A sheet's head is its first rows, and a fault is an error that is raised only
+if its column is used.
+"""
 
 import zipfile
 import zlib
@@ -125,7 +130,7 @@ def _open_sheets(file: BinaryIO, wanted: str | None) -> tuple[dict[str, Any], di
     from python_calamine import CalamineError
 
     try:
-        if file.read(2) == b"PK":
+        if file.read(2) == b"PK":  # It is a zip archive, as .xlsx and .ods files are.
             book, names, surveys = _open_zipped_book(file, wanted)
         else:
             book = _open_book(file)
@@ -186,6 +191,7 @@ def _sheet_names(book: Any, wanted: str | None) -> list[str]:
 
 
 def _are_mostly_empty(surveys: Collection[Survey]) -> bool:
+    """Return whether the sheets reach over far more cells than their values explain."""
     n_cells = sum(survey.n_cells for survey in surveys)
     n_values = sum(survey.n_values for survey in surveys)
     return n_cells > max(FREELY_EMPTY_CELLS, MAX_CELLS_PER_VALUE * n_values)

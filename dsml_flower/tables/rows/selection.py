@@ -1,4 +1,8 @@
-"""The rows of a file that meet a study's condition."""
+"""The rows of a file that meet a study's condition.
+
+The condition is the setting `where`, and its texts are the quoted values in it. A sheet is `guarded` if it is read for
+somebody else's study, and has a `choice` under a policy. A gap is a missing value.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""Dividing rows: one table into simulated sites, and a site's rows into folds."""
+"""Dividing rows: one table into simulated sites, and a site's rows into folds.
+
+A unit is a set of rows that must stay together, such as a patient's. A row's owner is the index of its site.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace

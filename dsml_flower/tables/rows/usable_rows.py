@@ -1,4 +1,8 @@
-"""The rows of a typed table that a model can use: those with every value that it needs, and with a weight."""
+"""The rows of a typed table that a model can use: those with every value that it needs, and with a weight.
+
+A gap is a missing value. A sheet has a `choice` if a policy applies. It then still holds the rows that the study has
+not chosen, and all rows that are to be left out go at once, at the end.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -121,6 +125,7 @@ def _costly_gaps(
         if not sheet.are_few(is_gap):
             n_gaps[name] = int(is_gap.sum())
     worst = sorted(n_gaps, key=lambda name: n_gaps[name], reverse=True)[:_MAX_BLAMED_COLUMNS]
+    # A column is blamed if it has over half as many gaps as the worst.
     blamed = [name for name in worst if 2 * n_gaps[name] > n_gaps[worst[0]]]
     remainder = f"{n_complete:,} of {n_chosen:,} rows are complete"
     return [Finding(name, "gaps", f"it lacks {n_gaps[name]:,} values, and {remainder}") for name in blamed]
@@ -140,6 +145,7 @@ def complete_cases(table: Table) -> Table:
 
 
 def _none_complete(table: Table) -> InputError:
+    """Return the error that no row is complete, which names the column with the most gaps."""
     worst = max(table.columns, key=lambda name: table.columns[name].missing().sum())
     return InputError(
         f"no row is complete; column {quoted(worst)} lacks the most. Impute with ⟦complete_cases=False⟧ or, in a "

@@ -10,6 +10,7 @@ from dsml_flower.support.text import quoted
 from dsml_flower.tables.names import column_key, level_key, tidy
 from dsml_flower.tables.typing import numbers
 
+# Each of these three is a quoted text, or a bare one up to the next sign that would end it.
 _PART = r'"[^"]*"|(?:[^":=]|(?<=[<>!])=)*'  # `<=5` is a value
 _LISTED = r'"[^"]*"|(?:[^":=,]|(?<=[<>!])=)*'
 _NEW = r'"[^"]*"|(?:[^"=]|(?<=[<>!])=)*'
