@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -82,6 +83,13 @@ def test_a_newer_log_asks_for_an_upgrade(tmp_path):
     assert shown.status == 2 and "Upgrade" in shown.err
 
 
+@pytest.fixture(scope="module")
+def logs_of_a_study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logs")
+    study_on(hospitals(), OneShotSGD(), out=folder)
+    return folder
+
+
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
@@ -95,14 +103,14 @@ def test_a_newer_log_asks_for_an_upgrade(tmp_path):
         (lambda lines: [*lines, lines[0].partition(', "previous"')[0] + "}"], "Line 4 has no seal"),
     ],
 )
-def test_an_edit_or_a_gap_is_found_and_later_lines_do_not_hide_it(spoil, words, tmp_path):
-    study_on(hospitals(), OneShotSGD(), out=tmp_path)
+def test_an_edit_or_a_gap_is_found_and_later_lines_do_not_hide_it(spoil, words, logs_of_a_study, tmp_path):
+    shutil.copytree(logs_of_a_study, tmp_path, dirs_exist_ok=True)
     log = tmp_path / "bern" / "audit.jsonl"
     log.write_text("\n".join(spoil(log.read_text().splitlines())) + "\n")
-    for _ in range(2):
-        shown = command("audit", log)
+    at_once = command("audit", log)
+    study_on(hospitals(), OneShotSGD(), out=tmp_path)
+    for shown in (at_once, command("audit", log)):
         assert shown.status == 1 and words in shown.err
-        study_on(hospitals(), OneShotSGD(), out=tmp_path)
 
 
 def test_the_chain_takes_in_an_older_log_and_outlives_a_stale_head(tmp_path):
