@@ -195,7 +195,7 @@ def agreement_in(seeds, with_svms):
 
 
 def test_check_and_the_gate_agree():
-    assert set(agreement_in(range(6), with_svms=False)) == {True, False}
+    assert set(agreement_in(range(8), with_svms=False)) == {True, False}
 
 
 @pytest.mark.slow
