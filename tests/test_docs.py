@@ -222,6 +222,17 @@ def test_the_references_python_runs(tmp_path, monkeypatch, capsys):
     assert float(accuracy) > 0.95 and labels == "[0 0 0]"
 
 
+def test_the_references_wrapper_and_section_run():
+    names = {"__name__": __name__}
+    exec(example_in_the_reference("(Wrapper)") + example_in_the_reference("(Section,"), names)
+    whole = dsml_flower.simulate(strategies.Regression(), hospitals(), label="label")
+    shrunk = dsml_flower.simulate(names["Shrunk"](), hospitals(), label="label")
+    assert shrunk.model.coef_ == pytest.approx(0.9 * whole.model.coef_)
+    assert "coefficients" not in shrunk.report
+    (table,) = names["Spread"]({"age": 9.7}).blocks(None)
+    assert table.title == "Spread"
+
+
 def test_the_references_family_fits():
     example = example_in_the_reference("register_family")
     exec(example, {})

@@ -3,16 +3,19 @@
 import csv
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from dsml_flower.families import BUILT_IN_FAMILIES, family_names
 from dsml_flower.study.setting_list import all_settings
 from dsml_flower.study.settings import DESCRIBE, EVALUATE, FIT, Study
 from dsml_flower.support.declared_settings import Setting
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.installed import entry_points_at_start
 from dsml_flower.support.setting_names import flag_of
 from dsml_flower.tables.formula.parsing import parse_formulas
 from dsml_flower.tables.names import column_key
@@ -49,11 +52,26 @@ class GroupedCommand(click.Command):
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         for group, title in _TITLES.items():
             options = [option for option in self.get_params(context) if _GROUPS.get(option.name or "", "run") == group]
-            records = [option.get_help_record(context) for option in options]
+            records = [_help_record(option, context) for option in options]
             shown = [record for record in records if record]
             if shown:
                 with formatter.section(title):
                     formatter.write_dl(shown, col_max=_FLAG_COLUMN_WIDTH)
+
+
+def _help_record(option: click.Parameter, context: click.Context) -> tuple[str, str] | None:
+    """Return a flag and its help. That of --family also names the families of other packages."""
+    record = option.get_help_record(context)
+    if record is None or option.name != "family":
+        return record
+    for entry_point in entry_points_at_start():
+        with suppress(Exception):  # A broken package is reported to the study that uses it.
+            entry_point.load()
+    installed = [name for name in family_names() if name not in BUILT_IN_FAMILIES]
+    if not installed:
+        return record
+    flag, help = record
+    return flag, f"{help} Also installed: {', '.join(installed)}."
 
 
 def study_flags(names: Collection[str]) -> Callable[[Any], Any]:
@@ -79,7 +97,7 @@ def _option_for(setting: Setting) -> Callable[[Any], Any]:
     if setting.default == ():
         return option(multiple=True, callback=split_at_commas if setting.commas else None)
     if setting.tunable:
-        return option(multiple=True, callback=partial(_one_or_several, _converter_for(setting)))
+        return option(multiple=True, callback=partial(_one_or_several, setting))
     return option(type=_converter_for(setting))
 
 
@@ -106,14 +124,14 @@ def split_at_commas(context: Any, parameter: Any, values: tuple[str, ...]) -> tu
     return tuple(part for row in rows for part in row if part)
 
 
-def _one_or_several(converter: Any, context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
+def _one_or_several(setting: Setting, context: Any, parameter: Any, texts: tuple[str, ...]) -> Any:
     """Return the value of a flag that takes a list, or the tuple of its values. A repeated flag adds to the list."""
     if not texts:
         return None
     parts = split_at_commas(context, parameter, texts)
-    if not parts or _has_decimal_comma(parts):
+    if not parts or (float in setting.types and _has_decimal_comma(parts)):
         raise click.BadParameter("it takes numbers with a decimal point, and commas between them.")
-    convert = click.types.convert_type(converter)
+    convert = click.types.convert_type(_converter_for(setting))
     values = tuple(convert(part, parameter, context) for part in parts)
     return values[0] if len(values) == 1 else values
 

@@ -87,9 +87,18 @@ def _warnings(findings: "CheckFindings", table: str, folder: Path) -> list[str]:
             f"{heading_of(table)} in {folder / 'site.toml'}, which is what --patient does at a first join. If no "
             "column names the patient, write patient = false."
         )
-    # A remedy may name a setting that this command lacks, and that only a study can give.
+    return [_with_a_studys_settings_marked(warning) for warning in warnings]
+
+
+def _with_a_studys_settings_marked(warning: str) -> str:
+    """Say whose the settings are that `site join` lacks: "use ⟦drop=a⟧ ⟦drop=b⟧" becomes "use a study's ⟦drop=a⟧ ...".
+
+    ⟦name⟧ marks a setting in a message, to be spelled as a flag when it is shown.
+    """
     flags_of_join = "|".join([*names_in("format"), *_COLUMN_SETTINGS])
-    return [re.sub(rf"(?<!⟧ )⟦(?!({flags_of_join})[=⟧])", "a study's ⟦", warning) for warning in warnings]
+    not_after_another_setting = "(?<!⟧ )"
+    not_a_flag_of_join = f"(?!({flags_of_join})[=⟧])"
+    return re.sub(f"{not_after_another_setting}⟦{not_a_flag_of_join}", "a study's ⟦", warning)
 
 
 def _tables(data: tuple[str, ...], study: Study) -> dict[str, dict[str, Any]]:

@@ -18,6 +18,7 @@ from dsml_flower.families.register import (
 )
 
 __all__ = [
+    "BUILT_IN_FAMILIES",
     "DEFAULT_FOR_CLASSES",
     "DEFAULT_FOR_MEASUREMENTS",
     "Family",
@@ -35,6 +36,7 @@ register_family(Gaussian)
 register_family(Poisson)
 register_family(Cox)
 
+BUILT_IN_FAMILIES = family_names()
 DEFAULT_FOR_CLASSES = Binomial.name
 DEFAULT_FOR_MEASUREMENTS = Gaussian.name
 

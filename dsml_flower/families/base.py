@@ -107,6 +107,11 @@ class Family:
     def has_ratios(self) -> bool:
         return self.ratio_name is not None
 
+    @property
+    def gives_log_likelihood(self) -> bool:
+        """Whether `log_likelihood` is whole. Otherwise it lacks a constant, and serves only to compare two models."""
+        return self._overrides("saturated") or self._overrides("log_likelihood")
+
     def n_functions(self, n_classes: int) -> int:
         """Return how many linear functions are fitted."""
         return 1
@@ -130,7 +135,7 @@ class Family:
         raise NotImplementedError
 
     def saturated(self, y: np.ndarray) -> np.ndarray:
-        """Return the part of each row's log-likelihood that depends on no parameter."""
+        """Return each row's log-likelihood under a perfect fit. Without it, no log-likelihood or AIC is reported."""
         return 0.0 * y
 
     def row_deviances(self, y: np.ndarray, linear_predictor: np.ndarray) -> np.ndarray:

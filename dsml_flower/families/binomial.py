@@ -18,6 +18,7 @@ class Binomial(Family):
     suits_classifiers = True
 
     link = LogitLink()
+    gives_log_likelihood = True  # That of a perfect fit is 0.
     takes_firth = True
     small_sites_inflate = True
     fixed_dispersion = 1.0

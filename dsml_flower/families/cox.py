@@ -18,6 +18,7 @@ class Cox(Family):
     outcome_kind = "survival"
 
     link = LogLink()
+    gives_log_likelihood = True
     has_intercept = False
     corrects_clustered_errors = False
 

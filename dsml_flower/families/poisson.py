@@ -35,6 +35,7 @@ class Poisson(Family):
     takes_exposure = True
 
     link = LogLink()
+    gives_log_likelihood = True
     takes_firth = True
     robust_by_default = True
     robust_note = "The standard errors are robust (sandwich), so the counts need not vary as Poisson's do."

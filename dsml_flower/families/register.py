@@ -6,6 +6,7 @@ from typing import TypeVar
 from dsml_flower.families.base import Family
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.installed import load_installed
+from dsml_flower.support.text import quoted
 
 FamilyClass = TypeVar("FamilyClass", bound=type[Family])
 
@@ -34,7 +35,10 @@ def registered_family(name: str) -> Family:
     if name not in _FAMILIES:
         load_installed()
     if name not in _FAMILIES:
-        raise InputError(f"⟦family⟧ takes one of: {', '.join(_FAMILIES)}.")
+        raise InputError(
+            f"The family {quoted(str(name))} is not installed: install the package that provides it, or choose "
+            f"another. ⟦family⟧ takes one of: {', '.join(_FAMILIES)}."
+        )
     return _FAMILIES[name]
 
 

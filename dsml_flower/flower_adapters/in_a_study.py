@@ -105,6 +105,10 @@ class UnderFlowerWrapper(StartedByFlower):
 
     wrapper: Any  # It holds `inner`, and calls its hooks.
 
+    def strategy_name(self) -> str:
+        """The inner method's name would let a study.toml repeat it without the wrapper."""
+        return type(self.wrapper).__name__
+
     def needs(self) -> Needs:
         return replace(self.inner.needs(), is_protected_by_flower=True)
 

@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self, cast
@@ -14,10 +14,11 @@ from dsml_flower.methods import catalogue
 from dsml_flower.methods.checks import require_count, require_number
 from dsml_flower.methods.keywords import require_known
 from dsml_flower.methods.needs import Needs
-from dsml_flower.methods.settings import settings_of
+from dsml_flower.methods.settings import require_dataclass, settings_of
 from dsml_flower.models.predictors import Predictor
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
+from dsml_flower.report.section import Section
 from dsml_flower.support.declared_settings import is_list, values_of
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
@@ -32,6 +33,18 @@ class Fit(Findings):
 
     predictor: Predictor
     flower_result: Any = field(default=None, kw_only=True)  # If Flower's own loop made the fit.
+
+    def __post_init__(self) -> None:
+        self.notes = as_list(self.notes)
+        self.warnings = as_list(self.warnings)
+        self.sections = as_list(self.sections)
+
+
+def as_list(items: Any) -> list[Any]:
+    """Return remarks or sections as a list. One of them may stand for a list, and is not taken letter by letter."""
+    if isinstance(items, str | Notice | Section):
+        return [items]
+    return list(items or ())
 
 
 class Candidate(NamedTuple):
@@ -56,11 +69,13 @@ class Method:
     wait: float = 600.0
 
     takes_weights: ClassVar[bool] = False  # Its handlers heed `rows.weights`.
+    wraps_a_method: ClassVar[bool] = False  # It is a `Wrapper`.
     # The fields that are settings of its study, which a caller from Python may give here instead.
     held_for_the_study: ClassVar[tuple[str, ...]] = ()
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         """Refuse an unknown keyword with advice, before Python does so without any."""
+        require_dataclass(cls)
         _, *parameters = inspect.signature(cls.__init__).parameters.values()
         takes_anything = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         if not takes_anything:
@@ -81,15 +96,20 @@ class Method:
             self.expected_sites = int(cast(int, self.expected_sites))  # It may be one of NumPy's integers.
 
     def train(self, sites: Federation) -> Fit:
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} must define train(self, sites), which returns Fit(predictor).")
 
     def needs(self) -> Needs:
         """Say what the sites will send, and which studies the method suits."""
         return Needs(takes_weights=self.takes_weights)
 
+    def needs_in_full(self) -> Needs:
+        """Return `needs()`, with the class's `takes_weights`, which a subclass need not state in both places."""
+        needs = self.needs()
+        return replace(needs, takes_weights=needs.takes_weights or self.takes_weights)
+
     def require_suited(self, options: ColumnOptions) -> None:
         """Refuse, before any site is asked, a study whose model the method would silently not be fitting."""
-        unsuited = _beyond(self.needs(), options)
+        unsuited = _beyond(self.needs_in_full(), options)
         if unsuited is not None:
             raise InputError(
                 f"{unsuited} cannot be combined with {self.strategy_name()}. "
@@ -124,8 +144,8 @@ class Method:
         return self
 
     def strategy_name(self) -> str:
-        """Return what ⟦strategy⟧ calls it, or else the name of its class."""
-        return catalogue.name_of(type(self))
+        """Return what ⟦strategy⟧ calls it, or the name of its class if a study.toml could not make it again."""
+        return catalogue.name_of(self)
 
     def settings(self) -> dict[str, Any]:
         """Return the values of its own settings, by name."""
@@ -184,14 +204,13 @@ class Method:
 
 @dataclass(kw_only=True, eq=False)
 class StandardMethod(Method):
-    """One of the package's methods. It takes weights, and can hold its study's settings for prediction."""
+    """One of the package's methods. It can hold its study's settings for prediction."""
 
     class_weight: str | None = None
     scaling: str | None = None
     probability: bool | None = None
     threshold: float | str | None = None
 
-    takes_weights = True
     held_for_the_study: ClassVar[tuple[str, ...]] = ("class_weight", "scaling", "probability", "threshold")
 
 

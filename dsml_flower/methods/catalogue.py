@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Iterator
 from functools import cache
-from importlib.metadata import entry_points
 from typing import Any
 
 from dsml_flower.methods import regression, sgd
 from dsml_flower.methods.entry import Entry
+from dsml_flower.methods.installed_settings import require_usable
+from dsml_flower.methods.repeating import follows_from_its_settings
 from dsml_flower.methods.svm import cascade, dsvm, landmark
 from dsml_flower.support.errors import InputError
-from dsml_flower.support.installed import METHODS
+from dsml_flower.support.installed import METHODS, entry_points_at_start
 from dsml_flower.support.setting_names import STRATEGY_CLASSES, flag_of
-from dsml_flower.support.text import nearest, printable
+from dsml_flower.support.text import nearest, printable, quoted
 
 # An entry here gives a method to the command line, to `dsml_flower.strategies` and to the sites.
 STRATEGIES = {
@@ -24,46 +25,67 @@ DEFAULT_FOR_FORMULAS = regression.NEWTON.name
 SITE_HALVES = {prefix: entry.site_module for entry in STRATEGIES.values() for prefix in entry.message_prefixes}
 STRATEGY_CLASSES.update({name: entry.class_name for name, entry in STRATEGIES.items()})
 
+_reserved_names: set[str] = set()
+
+
+def reserve_names(names: Collection[str]) -> None:
+    """Keep these names, which a study or a command has for itself, from the settings of installed methods."""
+    _reserved_names.update(names)
+    _installed.cache_clear()
+
 
 def all_strategies() -> dict[str, Entry]:
-    """Return the package's methods, and then the installed ones that could be loaded."""
-    loaded = {name: entry for name, entry in _installed().items() if isinstance(entry, Entry)}
-    return STRATEGIES | loaded
+    """Return the package's methods, and then the installed ones that can be used."""
+    usable = {name: entry for name, entry in _installed().items() if isinstance(entry, Entry)}
+    return STRATEGIES | usable
 
 
 @cache
-def _installed() -> dict[str, Entry | Exception]:
-    """Load the methods of other packages. One that fails must not stop studies that do not use it."""
-    installed: dict[str, Entry | Exception] = {}
-    for point in sorted(entry_points(group=METHODS), key=lambda point: point.name):
+def _installed() -> dict[str, Entry | str]:
+    """Return each method of another package, or why it cannot be used. That must not stop any other method."""
+    installed: dict[str, Entry | str] = {}
+    usable = list(STRATEGIES.values())
+    for point in sorted(entry_points_at_start().select(group=METHODS), key=lambda point: point.name):
         if point.name in STRATEGIES:
             continue
         try:
             method_class = point.load()
             if not (isinstance(method_class, type) and hasattr(method_class, "needs")):
                 raise TypeError(f"{point.value} is not a subclass of Method")
-            installed[point.name] = Entry(point.name, method_class, "", method_class.__name__)
+            entry = Entry(point.name, method_class, "", method_class.__name__)
+            require_usable(entry, _reserved_names, usable)
+        except InputError as error:
+            installed[point.name] = f"cannot be used. {error.text}"
         except Exception as error:
-            installed[point.name] = error
+            installed[point.name] = f"cannot be loaded: {printable(repr(error))}. Install it again."
+        else:
+            installed[point.name] = entry
+            usable.append(entry)
     return installed
 
 
 def entry_named(name: str) -> Entry:
     entry = STRATEGIES.get(name) or _installed().get(name)
-    if isinstance(entry, Exception):
-        raise InputError(f"The installed method {name} cannot be loaded: {printable(repr(entry))}. Install it again.")
+    if isinstance(entry, str):
+        raise InputError(f"The installed method {name} {entry}")
     if entry is None:
         known = all_strategies()
-        raise InputError(f"⟦strategy⟧ takes one of: {', '.join(known)}.{nearest(name, known)}")
+        raise InputError(
+            f"The method {quoted(name)} is not installed: install the package that provides it, or run it from Python "
+            f"if it was made there. ⟦strategy⟧ takes one of: {', '.join(known)}.{nearest(name, known)}"
+        )
     return entry
 
 
-def name_of(method_class: type) -> str:
-    """Return the name of the nearest method that the class is or inherits from, or else the name of the class."""
-    names = {entry.settings_class: name for name, entry in all_strategies().items()}
-    for ancestor in method_class.__mro__:
-        if ancestor in names:
-            return names[ancestor]
+def name_of(method: Any) -> str:
+    """Return the name under which a study.toml would repeat this very method, or else the name of its class."""
+    method_class = type(method)
+    strategies = all_strategies()
+    for name, entry in strategies.items():
+        if entry.is_for(method_class) and follows_from_its_settings(method):
+            return name
+    if method_class.__name__ in strategies:  # The bare name would repeat the installed method.
+        return f"{method_class.__module__}.{method_class.__name__}"
     return method_class.__name__
 
 

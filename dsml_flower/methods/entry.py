@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from dsml_flower.methods.settings import settings_of
+from dsml_flower.methods.settings import default_inner, settings_of, settings_with_values
 from dsml_flower.support.declared_settings import Setting
 
 
@@ -20,7 +20,17 @@ class Entry(NamedTuple):
 
     @property
     def settings(self) -> dict[str, Setting]:
-        return {setting.name: setting for setting in settings_of(self.settings_class)}
+        """Its settings by name. A wrapper also has those of its default inner method."""
+        settings = {setting.name: setting for setting in settings_of(self.settings_class)}
+        for setting, _ in settings_with_values(default_inner(self.settings_class)):
+            settings.setdefault(setting.name, setting)
+        return settings
+
+    def is_for(self, method_class: type) -> bool:
+        """Return whether the class is this method. A user's subclass is not, since it may do something else."""
+        if not self.server_module:
+            return method_class is self.settings_class
+        return issubclass(method_class, self.settings_class) and method_class.__module__.startswith("dsml_flower.")
 
     def method_class(self) -> Any:
         if not self.server_module:  # A method of one's own declares its settings in its own class.

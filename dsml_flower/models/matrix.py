@@ -229,8 +229,7 @@ class Matrix:
             add_slopes(self.codes, row_slice.start, slopes, gradient)
             if curved:
                 add_curvatures(self.codes, row_slice.start, block, curvatures, scratch, level_by_dense, half)
-                block *= np.sqrt(curvatures)
-                dense_by_dense += block @ block.T
+                dense_by_dense += _weighted_products(block, curvatures)
         if not curved:
             return Derivatives(float(loss), gradient[:-1], np.zeros((0, 0)))
         # A level's indicator is its own square, so its diagonal entry is its product with the ones.
@@ -238,6 +237,14 @@ class Matrix:
         half[:, dense] = level_by_dense[:, : len(dense)]
         half[np.ix_(dense, dense)] = dense_by_dense / 2
         return Derivatives(float(loss), gradient[:-1], (half + half.T)[:-1, :-1])
+
+
+def _weighted_products(block: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    """Return the sum of each row's outer product times its curvature. The block may be overwritten."""
+    if curvatures.min() < 0:  # Under a link that is not the canonical one, a row's loss need not be convex.
+        return (block * curvatures.astype(block.dtype)) @ block.T
+    block *= np.sqrt(curvatures).astype(block.dtype, copy=False)
+    return block @ block.T  # NumPy computes only half of an array's product with its own transpose.
 
 
 class _HessianSum:
@@ -259,9 +266,7 @@ class _HessianSum:
     def add(self, block: np.ndarray, curvatures: Any) -> None:
         """Add a block of rows, which may be overwritten. `RowTerms` describes the curvatures."""
         if len(self._spans) == 1:
-            weighted: np.ndarray = block.astype(self._precision, copy=False)
-            weighted *= np.sqrt(curvatures).astype(self._precision)
-            self._within[0] += weighted @ weighted.T
+            self._within[0] += _weighted_products(block.astype(self._precision, copy=False), curvatures)
             return
         diagonals, vector = curvatures
         for within, diagonal in zip(self._within, diagonals, strict=True):

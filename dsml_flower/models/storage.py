@@ -16,6 +16,7 @@ from dsml_flower.models.migrations import restate_formulas
 from dsml_flower.models.predictors import Predictor, predictor_from
 from dsml_flower.models.register import UnknownPredictor
 from dsml_flower.support.errors import InputError
+from dsml_flower.support.installed import load_installed
 from dsml_flower.support.serialisation.arrays import checked, text_array, to_npz
 from dsml_flower.support.serialisation.json import from_json, to_json
 from dsml_flower.support.text import printable, quoted
@@ -172,6 +173,8 @@ def _read_schema(archive: zipfile.ZipFile) -> Schema:
 
 def _require_known_family(options: object) -> None:
     name = options.get("family") if isinstance(options, dict) else None
+    if name is not None and name not in family_names():
+        load_installed()
     if name is not None and name not in family_names():
         raise InputError(
             f"its family, {quoted(str(name))}, is none of: {', '.join(family_names())}. Import the module that "

@@ -68,7 +68,7 @@ def _find(register: dict[str, Any], name: str) -> Any:
         load_installed()
     if name not in register:
         raise ValueError(
-            f"no handler of {quoted(name)} is registered here. Install the same release of dsml-flower everywhere; "
-            "for a method of your own, import its @handles function at the site"
+            f"no handler of {quoted(name)} is registered here. Install the package that provides that method, in the "
+            "coordinator's version; if it is in no package, import its @handles function at the site"
         )
     return register[name]

@@ -6,11 +6,12 @@ import numpy as np
 
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.masking import PairKey, mask
-from dsml_flower.protocol.messages import Request, Sums
+from dsml_flower.protocol.messages import Request, Sums, SumsRequest
 from dsml_flower.site import workspace
 from dsml_flower.site.keys import key_of, roster_line
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
+from dsml_flower.support.text import quoted
 
 
 def pair_keys(rows: Rows) -> list[PairKey]:
@@ -45,6 +46,7 @@ def _count_training_rows(rows: Rows) -> int:
 
 def masked(reply: Sums, request: Request, rows: Rows) -> Sums:
     """Return the sums under the pads for this very request."""
+    _require_shapes(reply, request, rows)
     n_training_rows = _count_training_rows(rows)
     reply = replace(reply, rows=0 if rows.on_totals else n_training_rows)  # the census has their total
     digest = wire.digest_of_request(request, rows.header)
@@ -53,3 +55,16 @@ def masked(reply: Sums, request: Request, rows: Rows) -> Sums:
         return mask(reply, pair_keys(rows), digest, weight)
     except ValueError as error:
         raise RunError(f"a sum cannot be masked: {error}.") from None
+
+
+def _require_shapes(reply: Sums, request: Request, rows: Rows) -> None:
+    """Refuse an array of the wrong shape. Masking flattens it, so the coordinator could not tell what it was."""
+    if not isinstance(request, SumsRequest) or rows.header.schema is None:
+        return
+    for name, due in request.shapes(rows.schema).items():
+        given = np.shape(getattr(reply, name))
+        if given != tuple(due):
+            raise RunError(
+                f"the handler of {request.wire_name} gave {quoted(name)} the shape {given}, where the request's "
+                f"shapes() says {tuple(due)}."
+            )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dsml_flower.methods.base import Fit, Method
 from dsml_flower.models.model import Model
-from dsml_flower.models.predictors import predictor_from
+from dsml_flower.models.predictors import Predictor, predictor_from
 from dsml_flower.protocol.roster import SitesFailed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.protocol.total_messages import Compare
@@ -28,7 +28,10 @@ class Held(NamedTuple):
 
     @property
     def agreed(self) -> int | str | None:
-        """The key of the agreement that gives it its columns and scaling. A fit within a fold has that fold's."""
+        """The key of its schema: the site or the outer fold that is held back, or None for all rows.
+
+        The outer fold is the first of `parts`. A fit within it shares that fold's columns and scaling.
+        """
         if self.site:
             return self.site
         return self.parts[0] if self.parts else None
@@ -58,7 +61,28 @@ class FitJob(NamedTuple):
             raise InputError(f"{method.strategy_name()}.train must return Fit(predictor), not {type(fit).__name__}.")
         # The model is what its arrays give, so that it predicts here as it will from its file and at the sites.
         predictor = predictor_from(fit.predictor.to_arrays(), sites.schema)
+        _require_same_class(fit.predictor.plain, predictor.plain)
+        if sites.outcome.kind == "classes":
+            _require_promised_probabilities(method, predictor)
         return Fitted(Model(sites.schema, predictor), fit)
+
+
+def _require_same_class(fitted: Predictor, reloaded: Predictor) -> None:
+    """Refuse a subclass that has inherited its `kind`, and so would predict as its parent does."""
+    if type(reloaded) is not type(fitted):
+        raise InputError(
+            f"The predictor {type(fitted).__name__} is not registered, so it would be saved and used as "
+            f"{type(reloaded).__name__}. Give it a kind of its own, and decorate it with @register_predictor."
+        )
+
+
+def _require_promised_probabilities(method: Method, predictor: Predictor) -> None:
+    if method.needs().gives_probabilities and not predictor.gives_probabilities:
+        raise InputError(
+            f"{type(method).__name__} promises probabilities, and its predictor {type(predictor.plain).__name__} gives "
+            "none. Have needs() return Needs(gives_probabilities=False, ...), or set gives_probabilities = True on the "
+            "predictor if its scores are probabilities."
+        )
 
 
 class SitesJob(NamedTuple):
@@ -79,6 +103,11 @@ class CompareJob(NamedTuple):
     held: Held = ALL_ROWS
 
     def run(self, sites: Federation) -> None:
+        """Warn of unlike columns, and keep in `sites.totals` what the sites told.
+
+        That is the size of each site that tells it, for the report, and the excess: how much more the sites' mixes of
+        classes differ than they would by chance, for a method's advice.
+        """
         total, replies = sites.total_and_own(self.request)
         assert sites.totals is not None
         sites.totals.excess = float(total.excess[0])

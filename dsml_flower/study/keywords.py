@@ -7,8 +7,9 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dsml_flower.methods.catalogue import entry_named
 from dsml_flower.study.setting_list import all_settings, names_in
-from dsml_flower.study.settings import Study
+from dsml_flower.study.settings import DESCRIBE, EVALUATE, Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.toml import settings_from
 from dsml_flower.support.text import nearest, quoted
@@ -25,9 +26,24 @@ def study_from_settings(settings: Mapping[str, Any], place: Path | str) -> Study
     settings = dict(settings)
     if isinstance(settings.get("levels"), Mapping):
         settings["levels"] = as_entries(settings["levels"])
+    _require_method_of_unknown_keys(settings, place)
     checked = settings_from(_all_keys(), settings, place)
     try:
         return Study().having(**vars(checked))
+    except InputError as error:
+        raise error.at(str(place)) from None
+
+
+def _require_method_of_unknown_keys(settings: Mapping[str, Any], place: Path | str) -> None:
+    """If a key is unknown and so is the strategy, blame the strategy, whose setting that key probably is."""
+    strategy = settings.get("strategy")
+    if not isinstance(strategy, str) or strategy in (DESCRIBE, EVALUATE):
+        return
+    known_keys = {setting.name for setting in all_settings()}
+    if all(key.replace("-", "_") in known_keys for key in settings):
+        return
+    try:
+        entry_named(strategy)
     except InputError as error:
         raise error.at(str(place)) from None
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
+from dsml_flower.report.section import Section
 from dsml_flower.support.log import log
 from dsml_flower.support.notices import for_owner
 
@@ -40,7 +41,7 @@ class Results:
         """Return the sections' own files. None may replace another file of the result, or lie outside its folder."""
         files: dict[str, bytes] = {}
         for section in self._contents.sections:
-            for name, content in section.files(self._contents).items():
+            for name, content in _files_of(section, self._contents).items():
                 if name in ("", "..", *_OUR_FILES, *files) or Path(name).name != name:
                     log.warning("A section's file %r was not saved: it needs a plain name of its own.", name)
                 else:
@@ -73,6 +74,25 @@ class Results:
         from dsml_flower.report.page import run_fragment
 
         return run_fragment(self._for_owner())
+
+
+def _files_of(section: Section, report: Report) -> dict[str, bytes]:
+    """Return a section's files, with any text in UTF-8. A fault in them must not cost the model."""
+    try:
+        return {str(name): _as_bytes(content) for name, content in section.files(report).items()}
+    except Exception as error:
+        log.warning(
+            "The files of the section %s were not saved (%r). Its files() must return bytes or text by file name.",
+            type(section).__name__,
+            error,
+        )
+        return {}
+
+
+def _as_bytes(content: bytes | str) -> bytes:
+    if isinstance(content, str):
+        return content.encode(errors="replace")
+    return bytes(memoryview(content))
 
 
 def earlier_report(folder: Path) -> dict[str, Any]:

@@ -6,12 +6,14 @@ from functools import cache, reduce
 from operator import or_
 from typing import Any
 
-from dsml_flower.methods.catalogue import all_strategies
+from dsml_flower.methods.catalogue import all_strategies, reserve_names
 from dsml_flower.study.setting_groups import GROUPS, Texts
 from dsml_flower.support.declared_settings import Setting, declared_settings
 
 OF_THE_STUDY = frozenset(setting.name for group in GROUPS.values() for setting in declared_settings(group))
-_OF_THE_COMMANDS = ("study", "verbose", "seeds", "help")  # These flags are no settings.
+_OF_THE_COMMANDS = ("study", "study_file", "verbose", "seeds", "help", "format_version")  # These flags are no settings.
+
+reserve_names([*OF_THE_STUDY, *_OF_THE_COMMANDS])
 
 
 @cache
@@ -54,6 +56,8 @@ def _as_one_flag(by_strategy: dict[str, Setting]) -> Setting:
     flag = replace(first, group="method", help=_joint_help(by_strategy))
     if first.is_mapping:
         return replace(flag, type=Texts, default=())
+    if first.is_list_of_texts:
+        return replace(flag, type=Texts, default=(), commas=True)
     value_type: Any = reduce(or_, first.types)
     if not first.tunable:
         return replace(flag, type=value_type | None, default=None)

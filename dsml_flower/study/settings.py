@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsml_flower.families import DEFAULT_FOR_MEASUREMENTS, family_named, settings_of_families
 from dsml_flower.methods import catalogue
-from dsml_flower.methods.settings import settings_of
+from dsml_flower.methods.settings import make_method, required_fields, settings_with_values
 from dsml_flower.study.prediction_settings import Target, metric_named, threshold_of
 from dsml_flower.study.setting_groups import (
     ColumnSettings,
@@ -179,7 +179,11 @@ class Study(
         return replace(self, family=DEFAULT_FOR_MEASUREMENTS)
 
     def as_repeated_classes(self) -> "Study | None":
-        """Return the study with its label declared to be classes, if it repeats a run that took it so."""
+        """Return the study with its label declared to be classes, if it repeats a saved run.
+
+        A label of many numbers, such as 0 to 20, is refused as a possible count. A saved study.toml with no family
+        shows that its run fitted them as classes all the same, and repeating it must give that model again.
+        """
         if self.provenance is not Provenance.REPEATED or self.label is None:
             return None
         return replace(self, categorical=(*self.categorical, self.label))
@@ -201,13 +205,21 @@ class Study(
             for name, setting in entry.settings.items()
             if name in self.method_settings
         }
-        return entry.method_class()(**keywords, seed=self.seed)
+        for name in required_fields(entry.method_class()):
+            if name not in entry.settings:
+                raise InputError(
+                    f"The field {name} of {entry.name} has no default and can have no flag. Give it a default, or "
+                    "run the method from Python."
+                )
+            if name not in keywords:
+                raise InputError(f"{entry.name} needs ⟦{name}⟧, which has no default.")
+        return make_method(entry.method_class(), keywords, seed=self.seed)
 
     def resolved(self, method: "Method") -> "Study":
         """Return the study with that method's settings, defaults included, and with no other method's."""
         method_settings = {}
-        for setting in settings_of(type(method)):
-            value = _for_a_file(setting, getattr(method, setting.name))
+        for setting, given in settings_with_values(method):
+            value = _for_a_file(setting, given)
             if setting.name not in OF_THE_STUDY and value not in (None, ()):
                 method_settings[setting.name] = value
         study = replace(
@@ -235,7 +247,10 @@ class Study(
 
     def without_defaults(self) -> "Study":
         """Drop the settings that only record the strategy's defaults, since another strategy must not inherit them."""
-        default_method = Study(strategy=self.strategy_name).make_method()
+        try:
+            default_method = Study(strategy=self.strategy_name).make_method()
+        except InputError:  # The strategy is not installed or has a required setting, so its defaults are not known.
+            return self
         defaults = self.resolved(default_method).method_settings
         return self.without(*(name for name, value in self.method_settings.items() if value == defaults.get(name)))
 
@@ -271,13 +286,16 @@ class Study(
             by_site=self.cv == "sites",
         )
 
-    def validation_method(self, joins: int = 0) -> str:
-        """Return how a fit is validated, in words. Each of the `joins` has made one fold of two."""
+    def validation_method(self, n_folds_merged: int = 0) -> str:
+        """Return how a fit is validated, in words.
+
+        Folds that would hold too few patients are merged, and each merge leaves one fold fewer than `cv`.
+        """
         if self.cv == "sites":
             return "leaving out one site at a time"
         if not self.cv:
             return f"a holdout of {100 * (self.holdout or 0):g}%"
-        cross_validation = f"{int(self.cv) - joins}-fold cross-validation"
+        cross_validation = f"{int(self.cv) - n_folds_merged}-fold cross-validation"
         return f"nested {cross_validation}" if self.chooses else cross_validation
 
     def check_recode_sites(self, sites: Collection[str]) -> None:
@@ -324,6 +342,9 @@ def settings_of_models() -> list[str]:
 
 def _for_python(setting: Setting, value: Any) -> Any:
     """Return a method's setting as its class takes it. In a file, a mapping is a list of KEY=VALUE."""
+    takes_one_value = not (setting.tunable or setting.is_mapping or setting.is_list_of_texts)
+    if takes_one_value and is_list(value):  # Another method's setting of this name has made the flag take a list.
+        raise InputError(f"With this strategy, ⟦{setting.name}⟧ takes one value.")
     if not setting.is_mapping:
         return value
     if not all("=" in entry for entry in value):

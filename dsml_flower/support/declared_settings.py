@@ -40,6 +40,10 @@ class Setting:
     def is_mapping(self) -> bool:
         return any(get_origin(member) in (Mapping, dict) for member in self.types)
 
+    @property
+    def is_list_of_texts(self) -> bool:
+        return self.types == (tuple[str, ...],)
+
 
 def setting(default: Value, value_name: str = "X", help: str = "", **options: Any) -> Value:
     """Declare a dataclass field as a setting.

@@ -1,11 +1,19 @@
 """The packages that extend this one. Importing their modules registers their handlers, predictors and families."""
 
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 
 from dsml_flower.support.log import site_log
 
 METHODS = "dsml_flower.methods"  # Each entry point names a class, and its own name is the strategy's.
 MODULES = "dsml_flower.handlers"  # Each names a module.
+
+
+@cache
+def entry_points_at_start() -> EntryPoints:
+    """Return the entry points that flags and help are made from. Finding them reads every package's metadata."""
+    every_group = entry_points()
+    return EntryPoints([*every_group.select(group=METHODS), *every_group.select(group=MODULES)])
 
 
 def load_installed() -> None:

@@ -13,6 +13,7 @@ from sklearn.metrics import mean_gamma_deviance
 
 from dsml_flower import InputError, evaluate, load_model, simulate
 from dsml_flower.extending import Family, LogLink, OutcomeBound, register_family, unregister_family
+from dsml_flower.models import matrix
 from dsml_flower.strategies import Regression
 
 FORMULA = "cost ~ age + sex"
@@ -148,3 +149,70 @@ def test_an_incomplete_family_or_a_taken_name_is_refused(gamma):
         register_family(WithoutLikelihood)
     with pytest.raises(ValueError, match="named 'gamma' already"):
         register_family(Gamma)
+
+
+class Exponential(Gamma):
+    name = "exponential"
+    estimates_dispersion = False
+    saturated = Family.saturated
+    log_likelihood = Family.log_likelihood
+
+
+class InverseGaussian(Family):
+    name = "inverse-gaussian"
+    link = LogLink()
+    estimates_dispersion = True
+
+    def row_derivatives(self, y, linear_predictor):
+        mean = np.exp(linear_predictor)
+        return (y - mean) ** 2 / (2 * y * mean**2), (mean - y) / mean**2, (2 * y - mean) / mean**2
+
+    def variance(self, mean):
+        return mean**3
+
+    def log_likelihood(self, fit):
+        return math.nan
+
+
+@pytest.fixture
+def others():
+    register_family(Exponential)
+    register_family(InverseGaussian)
+    yield
+    unregister_family(Exponential.name)
+    unregister_family(InverseGaussian.name)
+
+
+@pytest.mark.parametrize("family", ["exponential", "inverse-gaussian"])
+def test_a_log_likelihood_that_the_family_does_not_supply_is_null(others, frame, family):
+    run = fit(frame, Regression(family=family), against="cost ~ age")
+    report = run.report
+    test = report["likelihood_ratio"]
+    assert [report["log_likelihood"], report["aic"], test["log_likelihood"], test["aic"]] == [None] * 4
+    for view in (str(run), run._repr_html_()):
+        assert "Deviance" in view and "AIC" not in view and "Log-likelihood" not in view
+    smaller = simulate(Regression(family=family), sites_of(frame), formula="cost ~ age").report
+    dispersion = 1 if family == "exponential" else report["dispersion"]
+    assert test["statistic"] == pytest.approx((smaller["deviance"] - report["deviance"]) / dispersion)
+
+
+@pytest.mark.parametrize(
+    ("effect", "how"), [(0.3, "plain"), (3, "plain"), (1, "masked"), (1, "compiled"), (0.3, "sites"), (2, "sites")]
+)
+def test_negative_second_derivatives_are_fitted(others, frame, monkeypatch, effect, how):
+    mean = np.exp(frame.age / 50 + effect * (frame.sex == "M"))
+    frame["cost"] = np.random.default_rng(1).wald(mean, 10)
+    assert (2 * frame.cost < mean).any()
+    if how == "compiled":
+        monkeypatch.setattr(matrix, "_WORTH_COMPILING", 0)
+    strategy = Regression(family="inverse-gaussian", site_intercepts=how == "sites", by_site=how == "sites")
+    report = fit(frame, strategy, masked=how == "masked").report
+    formula = FORMULA + " + site" if how == "sites" else FORMULA
+    model = smf.glm(formula, frame, family=sm.families.InverseGaussian(sm.families.links.Log()))
+    assert_slopes_equal(table_of(report), model.fit(start_params=model.fit(tol=1e-13).params, method="newton"))
+
+
+def test_an_unknown_family_is_named_and_the_help_lists_an_added_one(gamma):
+    with pytest.raises(InputError, match="family 'tweedie' is not installed: install the package"):
+        Regression(family="tweedie")
+    assert "Also installed: gamma." in " ".join(command("fit", "--help").out.split())

@@ -186,3 +186,116 @@ for engine in ("ray", "embedded"):
     with_installed(installed, tmp_path, script)
     on_ray, embedded = (load_model(tmp_path / engine).scores(NEW_ROWS) for engine in ("ray", "embedded"))
     np.testing.assert_array_equal(on_ray, embedded)
+
+
+PACKAGE = """
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+from dsml_flower.extending import *
+from dsml_flower.strategies import Regression
+
+class Own(Reply):
+    mean: Annotated[float, Discloses("results", "its own mean age")]
+
+@dataclass(kw_only=True)
+class Plain(Wrapper):
+    inner: Method = field(default_factory=Regression)
+
+@dataclass(kw_only=True)
+class Good(Plain):
+    ddof: int = 0
+    cap: float | None = 5.0
+    tags: tuple[str, ...] = setting((), "T,T")
+    hidden: list = field(default_factory=list)
+
+    def train(self, sites):
+        return Fit(self.inner.train(sites).predictor, notes=f"Tags {self.tags}.")
+
+def faulty(name, kind, *default):
+    attributes = {"__annotations__": {name: kind}} | {name: setting(value) for value in default}
+    return dataclass(kw_only=True)(type("Faulty", (Plain,), attributes))
+
+Choice = faulty("how", Literal["a"], "a")
+Floats = faulty("priors", list[float] | None, None)
+Reserved = faulty("threshold", float, 0.5)
+Clashing = faulty("degree", float, 0.5)
+Required = faulty("k", int)
+"""
+
+SETTINGS_ON_THE_COMMAND_LINE = """
+import json
+from pathlib import Path
+
+fit = "fit", "bern.csv", "leeds.csv", "oslo.csv", "--label", "label", "--strategy"
+flags = "--C", "0.001", "--site-intercepts", "--tags", "ab,cd", "--ddof", "0,1", "--cv", "3"
+assert command(*fit, "good", *flags, "--out", "first").status == 0
+assert command("fit", "--study", "first/study.toml", "--out", "again").status == 0
+for folder in ("first", "again"):
+    report = json.loads(Path(folder, "report.json").read_text())
+    expected = {"strategy": "good", "C": 0.001, "site-intercepts": True, "tags": ["ab", "cd"], "ddof": [0, 1]}
+    assert expected.items() <= report["settings"].items(), report["settings"]
+    assert "Tags ('ab', 'cd')." in report["notes"]
+
+assert command("fit", "--help").status == 0
+for strategy, words in {
+    "choice": "field how has the type typing.Literal['a']. Give it one of",
+    "floats": "field priors has the type list[float]",
+    "reserved": "field threshold has the name of one of a study's own settings. Rename",
+    "clashing": "field degree has the type float, but in dsvm",
+    "required": "required needs --k",
+}.items():
+    assert words in command(*fit, strategy).err, strategy
+assert command(*fit, "required", "--k", "1").status == 0
+Path("absent.toml").write_text("strategy = 'gnb'\\nsmoothing = 1")
+assert "'gnb' is not installed" in command("fit", "--study", "absent.toml").err
+"""
+
+WHAT_IS_REPEATED = """
+from dsml_flower import simulate
+from dsml_flower.strategies import OneShotSGD, Regression
+from others import Good
+
+class Child(Good):
+    pass
+
+class Retrained(Regression):
+    def train(self, sites):
+        return super().train(sites)
+
+assert Good(inner=Regression(C=[1, 2], family="binomial", seed=3), cap=2).strategy_name() == "good"
+with_other_inner = Good(inner=Retrained()), Good(inner=Good(ddof=1))
+for method in (*with_other_inner, Good(hidden=[1]), Good(cap=None), Child(), Retrained()):
+    assert method.strategy_name() == type(method).__name__, method
+run = simulate(Good(inner=OneShotSGD()), ["bern.csv", "leeds.csv"], label="label")
+assert any(note.startswith("The settings of Good were") for note in run.report["notes"])
+run.save("other")
+assert "'Good' is not installed" in command("fit", "--study", "other/study.toml").err
+"""
+
+AT_AN_OPERATORS_DESK = """
+from dataclasses import replace
+from dsml_flower.site.approvals.request_details import in_full
+from dsml_flower.site.approvals.request_phrases import own_results_in_words, what_a_yes_covers
+from disclosure.test_request_scope import Desk
+
+Path("desk").mkdir()
+desk = Desk(Path("desk").absolute())
+assert "only with" not in what_a_yes_covers(desk.ask(label="label", strategy="newton"))
+request = desk.ask(label="label", strategy="good", ddof=1)
+assert "only with 'ddof' set to '1' and 'cap' set to '5.0'," in what_a_yes_covers(request)
+assert in_full(request)["Method"] == "'good' --ddof 1 --cap 5.0"
+request = replace(request, scope=replace(request.scope, own_results=("others.Own",)))
+assert own_results_in_words(request) == ["its own mean age"]
+"""
+
+
+def test_the_settings_of_installed_methods_are_taken_recorded_and_shown_or_else_refused(tmp_path):
+    write_sites(tmp_path, SITES)
+    (tmp_path / "others.py").write_text(PACKAGE)
+    metadata = tmp_path / "others-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: others")
+    classes = ("Good", "Choice", "Floats", "Reserved", "Clashing", "Required")
+    entry_points = "".join(f"{name.lower()} = others:{name}\n" for name in classes)
+    (metadata / "entry_points.txt").write_text(f"[dsml_flower.methods]\n{entry_points}")
+    with_installed(tmp_path, tmp_path, SETTINGS_ON_THE_COMMAND_LINE + WHAT_IS_REPEATED + AT_AN_OPERATORS_DESK)

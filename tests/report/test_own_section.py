@@ -149,3 +149,23 @@ print(json.dumps([as_json(from_json(Report, text)) for text in json.load(sys.std
     texts = json.dumps([to_json(Report, run._contents) for run in runs])
     done = subprocess.run([sys.executable, "-c", program], input=texts, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout) == [run.report for run in runs]
+
+
+class Filing(Section, name="test.Filing"):
+    fault: str
+
+    def blocks(self, report):
+        yield Heading("Files")
+
+    def files(self, report):
+        return {"text": {"mine.txt": "é"}, "no names": "é", "a number": {"mine.txt": 3}}[self.fault]
+
+
+@pytest.mark.parametrize("fault", ["text", "no names", "a number", "raises"])
+def test_a_fault_in_its_files_does_not_cost_the_fit(fault, tmp_path):
+    run_with(Filing(fault)).save(tmp_path)
+    assert (tmp_path / "model.npz").exists()
+    if fault == "text":
+        assert (tmp_path / "mine.txt").read_text("utf-8") == "é"
+    else:
+        assert not (tmp_path / "mine.txt").exists()

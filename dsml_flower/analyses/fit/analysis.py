@@ -11,7 +11,7 @@ from dsml_flower.analyses.fit.run import Run
 from dsml_flower.evaluation.measures import RARE
 from dsml_flower.methods import catalogue
 from dsml_flower.methods.advice import class_rows
-from dsml_flower.methods.base import Fit, Method
+from dsml_flower.methods.base import Fit, Method, as_list
 from dsml_flower.methods.needs import Needs
 from dsml_flower.models.model import Model
 from dsml_flower.protocol.messages import Reply
@@ -49,10 +49,12 @@ class Fitting(Analysis):
     @classmethod
     def of(cls, study: Study) -> Self:
         method = study.make_method()
+        held = method.settings_for_the_study()  # An installed method may have a default, such as its family.
+        study = study.having(**{name: value for name, value in held.items() if getattr(study, name) is None})
         return cls(study.resolved(method), method)
 
     def needs(self) -> Needs:
-        return self.method.needs()
+        return self.method.needs_in_full()
 
     def replies(self, masked: bool) -> list[type[Reply]]:
         return replies_of_a_fit(self.study, self.needs(), masked)
@@ -75,17 +77,17 @@ class Fitting(Analysis):
         """Fit the model and each fold's in shared trips, and then score the folds' models."""
         method = self.method.with_seed(self.study.seed)  # The saved study.toml has one seed.
         first_candidate = method.candidates()[0].method
-        warnings.add(first_candidate.advice(session.sites()))
-        warnings.add(first_candidate.unused_settings())
+        warnings.add(as_list(first_candidate.advice(session.sites())))
+        warnings.add(as_list(first_candidate.unused_settings()))
 
         other_jobs = jobs_for_the_first_trip(session, warnings)
         chosen = choose(session, method, self.study, other_jobs)
         fit = chosen.fitted.fit
-        fit.notes += _notes_on_an_unlisted(chosen.method)
+        fit.notes += _notes_on_an_unlisted(self.study.strategy_name, chosen.method)
         fit.notes += session.notes_on_folds()
         chosen.method.review(fit)
         if other_jobs:  # A masked study has only now learnt whether the sites' mixes of classes differ.
-            warnings.add(first_candidate.advice(session.sites()))
+            warnings.add(as_list(first_candidate.advice(session.sites())))
 
         event = event_of(fit, session.sites().outcome.names)
         return Outcomes(
@@ -127,7 +129,7 @@ class Fitting(Analysis):
         notes = model_notes.notes_on_missing_values(self.study, session, "the mean over all sites")
         # No site tells whether a rule changed any of its rows, so this goes by the sites' policies alone.
         if any(_has_own_rules(introduction, session) for introduction in session.active.values()):
-            notes += as_notices(self.method.notes_under_own_rules(session.sites()))
+            notes += as_notices(as_list(self.method.notes_under_own_rules(session.sites())))
         return notes
 
     def finish_report(self, report: Report, session: Session, outcomes: Outcomes) -> None:
@@ -169,12 +171,7 @@ class Fitting(Analysis):
         return Run(report, outcomes.model, flower_result)
 
     def follows_from_its_settings(self) -> bool:
-        entry = catalogue.all_strategies().get(self.method.strategy_name())
-        if entry is None or not isinstance(self.method, entry.settings_class) or self.needs().is_protected_by_flower:
-            return False
-        # A user's subclass has the name of the method that it inherits from, and may do something else.
-        method_class = type(self.method)
-        return method_class is entry.method_class() or method_class.__module__.startswith("dsml_flower.")
+        return self.method.strategy_name() in catalogue.all_strategies() and not self.needs().is_protected_by_flower
 
     def for_a_quick_rehearsal(self) -> Self:
         method = self.method.for_a_quick_rehearsal()
@@ -217,12 +214,11 @@ def _models_to_score(session: Session, chosen: Chosen) -> Any:
     return [(model, part) for held, model in chosen.in_folds.items() for part in parts_of_fold[held.parts]]
 
 
-def _notes_on_an_unlisted(method: Method) -> list[str]:
-    """A study.toml cannot repeat a method that is not installed under a name, so the report keeps its settings.
+def _notes_on_an_unlisted(name: str, method: Method) -> list[str]:
+    """A study.toml cannot repeat a method that goes by the name of its class, so the report keeps its settings.
 
     The note is a plain sentence, which no site is sent, since those settings could name one.
     """
-    name = method.strategy_name()
     common = Method().get_params()
     settings = {key: value for key, value in method.get_params().items() if key not in common}
     if name in catalogue.all_strategies() or not settings:

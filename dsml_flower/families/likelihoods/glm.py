@@ -49,7 +49,7 @@ class GlmLikelihood(Likelihood):
         without_intercept = self.X.times(slopes)
         for _ in range(_MAX_STEPS):
             loss, row_slopes, curvatures = self.by_row(without_intercept + intercept, ALL_ROWS)
-            step = -row_slopes.sum() / curvatures.sum()
+            step = -row_slopes.sum() / abs(curvatures.sum())  # It goes downhill even where the loss is concave.
             tolerance = _SETTLED * (1 + abs(intercept))
             loss_with_rounding = loss + _SETTLED * abs(loss)
             while self.by_row(without_intercept + intercept + step, ALL_ROWS)[0] > loss_with_rounding:

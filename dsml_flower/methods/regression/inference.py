@@ -72,16 +72,35 @@ def _wald_test(name: str, solution: Solution, contrasts: np.ndarray, standard_er
     return WaldTest(name, statistic, df, float(special.fdtrc(df, solution.df, statistic / df)))
 
 
-def aic(solution: Solution) -> float:
+def log_likelihood(solution: Solution) -> float | None:
+    """Return the log-likelihood, or None if the family does not supply it."""
+    if solution.terms.schema.family.gives_log_likelihood and math.isfinite(solution.log_likelihood):
+        return solution.log_likelihood
+    return None
+
+
+def aic(solution: Solution) -> float | None:
+    if log_likelihood(solution) is None:
+        return None
     return 2 * (solution.parameters - solution.log_likelihood)
+
+
+def _twice_the_log_ratio(model: Solution, other: Solution) -> float:
+    """Any constant that the two log-likelihoods lack cancels. If they are not numbers, the scaled deviances serve."""
+    difference = 2 * abs(model.log_likelihood - other.log_likelihood)
+    if math.isfinite(difference):
+        return difference
+    larger = model if model.parameters >= other.parameters else other
+    dispersion = larger.dispersion if larger.terms.schema.family.estimates_dispersion else None
+    return abs(model.deviance - other.deviance) / (dispersion or 1.0)
 
 
 def likelihood_ratio(model: Solution, other: Solution, formula: str, design_effect: float) -> LikelihoodRatio:
     """Test the model against the `other`, whose `formula` it is. Either may be the larger."""
-    statistic = 2 * abs(model.log_likelihood - other.log_likelihood) / design_effect
+    statistic = _twice_the_log_ratio(model, other) / design_effect
     df = abs(model.parameters - other.parameters)
     p_value = float(special.chdtrc(df, statistic)) if df else None
-    return LikelihoodRatio(formula, statistic, df, p_value, other.log_likelihood, aic(other))
+    return LikelihoodRatio(formula, statistic, df, p_value, log_likelihood(other), aic(other))
 
 
 def curves(solution: Solution, outcomes: list[str | None]) -> Iterator[Curve]:

@@ -101,7 +101,7 @@ class Table:
             not_estimable=list(dict.fromkeys(row.term for row in rows if row.estimate is None and not row.withheld)),
             family=self.family.name,
             errors=self._kind_of_errors(),
-            log_likelihood=solution.log_likelihood,
+            log_likelihood=inference.log_likelihood(solution),
             deviance=solution.deviance,
             aic=inference.aic(solution) if is_maximum_likelihood else None,
             parameters=solution.parameters,

@@ -6,6 +6,7 @@ from dsml_flower.protocol.messages import Reply
 from dsml_flower.site.handlers import load_all
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.installed import load_installed
+from dsml_flower.support.text import quoted
 
 _OUR_MODULES = "dsml_flower."
 
@@ -24,19 +25,24 @@ def installed_replies() -> dict[str, type[Reply]]:
     return {name_of(reply): reply for reply in _below(Reply)}
 
 
-def replies_named(names: Iterable[str]) -> list[type[Reply]]:
-    """Return the types of reply with these names. A name is looked up among those installed, and never imported."""
+def replies_named(names: Iterable[str], strategy: object = None) -> list[type[Reply]]:
+    """Return the types of reply with these names. A name is looked up among those installed, and never imported.
+
+    `strategy` is the method that asks for them, for the message if any is not installed.
+    """
     wanted = [without_our_module(name) for name in names]
     installed = installed_replies()
     if not set(wanted) <= set(installed):
         load_installed()
         installed = installed_replies()
-    try:
-        return [installed[name] for name in wanted]
-    except KeyError:
+    missing = [name for name in wanted if name not in installed]
+    if missing:
+        method = "the study's method" if strategy is None else f"the method {quoted(str(strategy))}"
         raise RunError(
-            "it does not have the study's method. Install the same release of dsml-flower everywhere."
-        ) from None
+            f"it does not have {method}, whose reply {quoted(missing[0])} is unknown here. Install the package that "
+            "provides it, in the coordinator's version."
+        )
+    return [installed[name] for name in wanted]
 
 
 def _below(kind: type[Reply]) -> Iterator[type[Reply]]:

@@ -1,6 +1,7 @@
 """All that a request holds, in words, for an operator who wants the details and for the audit page."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from dsml_flower.protocol.declarations import Kind
 from dsml_flower.site.approvals.approval import Approval
@@ -9,6 +10,7 @@ from dsml_flower.site.approvals.request_phrases import (
     OUTCOME_SETTINGS,
     as_texts,
     ever_approved,
+    fixed_method_settings,
     outcome_in_words,
     own_results_in_words,
     quoted_in_full,
@@ -35,14 +37,14 @@ def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str
     """Return all that an approval holds, by heading. `others` are the site's other requests."""
     scope = request.scope
     settings = request.proposal.settings
-    row_flags = []
-    for name, value in scope.rows.items():
-        if name not in (*OUTCOME_SETTINGS, "cohort"):
-            row_flags += [printable(flag_of(name, item)) for item in as_texts(value)]
+    of_the_method = fixed_method_settings(request)
+    stated_elsewhere = (*OUTCOME_SETTINGS, "cohort", *of_the_method)
+    row_flags = _as_flags({name: value for name, value in scope.rows.items() if name not in stated_elsewhere})
     rows = "all" if "describing" in scope.rows else "all that have an outcome"
     if "cohort" in scope.rows:
         rows = describe_cohort(scope.rows["cohort"])
     model_flags = [printable(flag_of(name, str(settings[name]))) for name in _MODEL if name in settings]
+    model_flags += _as_flags(of_the_method)
     limits = _items(list(_limits(request)))
     words = {
         "Asked by": f"{quoted(request.proposal.asker)} at the coordinator, on {request.history[0].time[:10]}",
@@ -63,6 +65,10 @@ def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str
     if cautions:
         words["Take note"] = "\n".join(cautions[:10])
     return words
+
+
+def _as_flags(settings: dict[str, Any]) -> list[str]:
+    return [printable(flag_of(name, item)) for name, value in settings.items() for item in as_texts(value)]
 
 
 def _items(items: Sequence[str]) -> str:

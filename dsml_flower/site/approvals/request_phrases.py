@@ -1,12 +1,17 @@
 """Phrases for the parts of a request, which its summary and its details share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from typing import Any
 
+from dsml_flower.protocol.declarations import declarations
 from dsml_flower.site.approvals.approval import Approval
+from dsml_flower.site.approvals.reply_names import replies_named
 from dsml_flower.site.approvals.scope import EACH_SITE_IN_TURN
 from dsml_flower.site.approvals.store import DAYS
+from dsml_flower.support.errors import RunError
 from dsml_flower.support.text import printable, quoted, quoted_phrase
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.rows.earlier_rows import describe_cohort
 
 OWN_RESULT_WORDS = {
@@ -40,10 +45,25 @@ OUTCOME_SETTINGS = ("label", "positive", "negative", "describing")
 
 
 def own_results_in_words(request: Approval) -> list[str]:
-    words = (
-        OWN_RESULT_WORDS.get(name, f"results of its own ({printable(name)})") for name in request.scope.own_results
-    )
+    words = (OWN_RESULT_WORDS.get(name) or _declared_result(name) for name in request.scope.own_results)
     return list(dict.fromkeys(words))
+
+
+def _declared_result(name: str) -> str:
+    """Return what another package's type of reply declares of its results. The words are the site's own copy's."""
+    try:
+        (reply,) = replies_named([name])
+    except RunError:  # The package has been removed since the request came.
+        return f"results of its own ({printable(name)})"
+    disclosures = [disclosure for declared in declarations(reply).values() for disclosure in declared]
+    results = dict.fromkeys(disclosure.what for disclosure in disclosures if disclosure.kind == "results")
+    return printable(" and ".join(results))
+
+
+def fixed_method_settings(request: Approval) -> dict[str, Any]:
+    """Return the settings that an approval fixes and that choose no rows: those of an added method that do not vary."""
+    of_the_rows = {member.name for member in fields(ColumnOptions)}
+    return {name: value for name, value in request.scope.rows.items() if name not in of_the_rows}
 
 
 def outcome_in_words(settings: dict[str, Any]) -> str:
@@ -84,7 +104,11 @@ def what_a_yes_covers(request: Approval) -> str:
     if request.is_near:
         return f"This study, {until}"
     what = "table" if "describing" in request.scope.rows else "model"
-    return f"Any {what} with this purpose, outcome, rows and sites, on these columns or fewer, {until}"
+    covered = f"Any {what} with this purpose, outcome, rows and sites, on these columns or fewer"
+    fixed = fixed_method_settings(request)
+    if fixed:
+        covered += f", only with {' and '.join(settings_in_words(fixed))}"
+    return f"{covered}, {until}"
 
 
 def quoted_in_full(names: Sequence[str]) -> str:

@@ -93,7 +93,7 @@ def scope_of(call: Call) -> Scope:
 
     with suppress(InputError, RunError):  # the request shows the operator why the table cannot serve
         call.load(note)
-    replies = replies_named(proposal.replies)
+    replies = replies_named(proposal.replies, proposal.settings.get("strategy"))
     in_the_clear, masked = _kinds(replies, proposal.masked)
     if Delivered in replies:  # a yes to a model covers its validation too
         in_the_clear = tuple(sorted({*in_the_clear, "results"}))

@@ -61,8 +61,8 @@ class LikelihoodRatio(NamedTuple):
     statistic: float
     df: int
     p_value: float | None
-    log_likelihood: float  # of that other model
-    aic: float
+    log_likelihood: float | None  # of that other model
+    aic: float | None
 
 
 class Curve(NamedTuple):
@@ -110,7 +110,7 @@ class Estimates(NamedTuple):
     not_estimable: list[str]
     family: str
     errors: Literal["model", "robust", "clustered"]
-    log_likelihood: float
+    log_likelihood: float | None  # None if the family does not supply it.
     deviance: float
     aic: float | None
     parameters: int

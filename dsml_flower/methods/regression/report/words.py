@@ -51,7 +51,8 @@ def tests(estimates: Estimates, single_lines: bool = True) -> Grid:
 def fit(estimates: Estimates) -> str:
     """Return the sentence on the goodness of fit."""
     family = family_named(estimates.family)
-    figures = {family.likelihood_name: estimates.log_likelihood, "deviance": estimates.deviance, "AIC": estimates.aic}
+    deviance = "Deviance" if estimates.log_likelihood is None else "deviance"  # It then opens the sentence.
+    figures = {family.likelihood_name: estimates.log_likelihood, deviance: estimates.deviance, "AIC": estimates.aic}
     parts = [f"{title} {value:,.7g}" for title, value in figures.items() if value is not None]
     if family.fixed_dispersion is None and estimates.dispersion is not None:
         parts.append(f"dispersion {estimates.dispersion:,.4g}")
