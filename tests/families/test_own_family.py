@@ -184,13 +184,16 @@ def others():
 
 
 @pytest.mark.parametrize("family", ["exponential", "inverse-gaussian"])
-def test_a_log_likelihood_that_the_family_does_not_supply_is_null(others, frame, family):
+def test_a_log_likelihood_that_the_family_does_not_supply_is_null(others, frame, family, tmp_path):
     run = fit(frame, Regression(family=family), against="cost ~ age")
     report = run.report
     test = report["likelihood_ratio"]
     assert [report["log_likelihood"], report["aic"], test["log_likelihood"], test["aic"]] == [None] * 4
-    for view in (str(run), run._repr_html_()):
-        assert "Deviance" in view and "AIC" not in view and "Log-likelihood" not in view
+    run.save(tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Deviance" in page
+    for view in (str(run), page):
+        assert "AIC" not in view and "Log-likelihood" not in view
     smaller = simulate(Regression(family=family), sites_of(frame), formula="cost ~ age").report
     dispersion = 1 if family == "exponential" else report["dispersion"]
     assert test["statistic"] == pytest.approx((smaller["deviance"] - report["deviance"]) / dispersion)

@@ -276,10 +276,10 @@ AT_AN_OPERATORS_DESK = """
 from dataclasses import replace
 from dsml_flower.site.approvals.request_details import in_full
 from dsml_flower.site.approvals.request_phrases import own_results_in_words, what_a_yes_covers
-from disclosure.test_request_scope import Desk
+from runpy import run_path
 
 Path("desk").mkdir()
-desk = Desk(Path("desk").absolute())
+desk = run_path(SCOPE_TESTS)["Desk"](Path("desk").absolute())
 assert "only with" not in what_a_yes_covers(desk.ask(label="label", strategy="newton"))
 request = desk.ask(label="label", strategy="good", ddof=1)
 assert "only with 'ddof' set to '1' and 'cap' set to '5.0'," in what_a_yes_covers(request)
@@ -298,4 +298,6 @@ def test_the_settings_of_installed_methods_are_taken_recorded_and_shown_or_else_
     classes = ("Good", "Choice", "Floats", "Reserved", "Clashing", "Required")
     entry_points = "".join(f"{name.lower()} = others:{name}\n" for name in classes)
     (metadata / "entry_points.txt").write_text(f"[dsml_flower.methods]\n{entry_points}")
-    with_installed(tmp_path, tmp_path, SETTINGS_ON_THE_COMMAND_LINE + WHAT_IS_REPEATED + AT_AN_OPERATORS_DESK)
+    scope_tests = f"SCOPE_TESTS = {str(ROOT / 'tests' / 'site' / 'approvals' / 'test_scope.py')!r}"
+    script = scope_tests + SETTINGS_ON_THE_COMMAND_LINE + WHAT_IS_REPEATED + AT_AN_OPERATORS_DESK
+    with_installed(tmp_path, tmp_path, script)

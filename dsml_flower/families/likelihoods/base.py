@@ -65,6 +65,10 @@ class Likelihood(ABC):
         """Return the loss, its gradient and, if `curved`, its Hessian."""
         return self.X.derivatives(coef, partial(self.by_row, floor=floor), curved)
 
+    def made_convex(self) -> Self:
+        """Return the same loss and gradient, with no negative curvature. Far from the minimum, Newton needs that."""
+        return self
+
     def with_pearson(self, coef: np.ndarray) -> tuple[Derivatives, float]:
         """Return the derivatives and Pearson's chi-squared, which is 0 where the dispersion does not need it."""
         return self.derivatives(coef), 0.0

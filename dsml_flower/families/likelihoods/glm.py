@@ -19,13 +19,19 @@ _MAX_LOG_LINEAR = 50.0  # A trial step far beyond this must still give finite su
 class GlmLikelihood(Likelihood):
     family: Family
     offset: np.ndarray
+    is_made_convex: bool = False
 
     def by_row(self, linear_predictor: np.ndarray, rows: slice, floor: float = 0.0) -> RowTerms:
         losses, slopes, curvatures = self.family.row_derivatives(
             self.y[rows], self._with_offset(linear_predictor, rows)
         )
+        if self.is_made_convex:
+            curvatures = np.abs(curvatures)
         weights = self.weights[rows]
         return weights @ losses, (weights * slopes)[None], weights * (curvatures + floor)
+
+    def made_convex(self) -> Self:
+        return replace(self, is_made_convex=True)
 
     def _with_offset(self, linear_predictor: np.ndarray, rows: slice) -> np.ndarray:
         whole = linear_predictor[0] + self.offset[rows]
@@ -49,7 +55,9 @@ class GlmLikelihood(Likelihood):
         without_intercept = self.X.times(slopes)
         for _ in range(_MAX_STEPS):
             loss, row_slopes, curvatures = self.by_row(without_intercept + intercept, ALL_ROWS)
-            step = -row_slopes.sum() / abs(curvatures.sum())  # It goes downhill even where the loss is concave.
+            # Where the rows' curvatures nearly cancel, Newton's own step would be far too long, or uphill.
+            curvature = max(curvatures.sum(), np.abs(curvatures).sum() / 2)
+            step = -row_slopes.sum() / curvature
             tolerance = _SETTLED * (1 + abs(intercept))
             loss_with_rounding = loss + _SETTLED * abs(loss)
             while self.by_row(without_intercept + intercept + step, ALL_ROWS)[0] > loss_with_rounding:

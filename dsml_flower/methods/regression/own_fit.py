@@ -42,6 +42,7 @@ def fit_for_a_start(likelihood: Likelihood, C: float) -> tuple[np.ndarray, Deriv
     Many rows are first fitted roughly. If that fit cannot be trusted, Newton's method finishes it on all rows. `FLOOR`
     is the least curvature that a row is given in the quadratic model.
     """
+    likelihood = likelihood.made_convex()  # The sites' Hessians must also show which columns are collinear.
     start = likelihood.start()
     if likelihood.is_quadratic:  # Any point then gives the same model of the loss.
         return start, likelihood.derivatives(start, FLOOR)
