@@ -1,8 +1,6 @@
 """Whether the settings that a study.toml records would make the same method again."""
 
-import pickle
 from collections.abc import Sized
-from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
@@ -43,10 +41,12 @@ def _is_same_method(method: Any, rebuilt: Any) -> bool:
 def _is_same_value(value: Any, other: Any) -> bool:
     if value is other or (_is_unset(value) and _is_unset(other)):
         return True
-    with suppress(ValueError, TypeError):  # Comparing arrays gives no single truth value.
-        if value == other:
-            return True
     try:
-        return pickle.dumps(value) == pickle.dumps(other)
-    except (pickle.PicklingError, AttributeError, TypeError):
+        return bool(_as_plain(value) == _as_plain(other))
+    except (ValueError, TypeError):  # Values that cannot be compared are not known to be the same.
         return False
+
+
+def _as_plain(value: Any) -> Any:
+    """Return an array as a list, since comparing arrays gives no single truth value."""
+    return value.tolist() if hasattr(value, "tolist") else value

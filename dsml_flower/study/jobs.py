@@ -62,8 +62,6 @@ class FitJob(NamedTuple):
         # The model is what its arrays give, so that it predicts here as it will from its file and at the sites.
         predictor = predictor_from(fit.predictor.to_arrays(), sites.schema)
         _require_same_class(fit.predictor.plain, predictor.plain)
-        if sites.outcome.kind == "classes":
-            _require_promised_probabilities(method, predictor)
         return Fitted(Model(sites.schema, predictor), fit)
 
 
@@ -73,15 +71,6 @@ def _require_same_class(fitted: Predictor, reloaded: Predictor) -> None:
         raise InputError(
             f"The predictor {type(fitted).__name__} is not registered, so it would be saved and used as "
             f"{type(reloaded).__name__}. Give it a kind of its own, and decorate it with @register_predictor."
-        )
-
-
-def _require_promised_probabilities(method: Method, predictor: Predictor) -> None:
-    if method.needs().gives_probabilities and not predictor.gives_probabilities:
-        raise InputError(
-            f"{type(method).__name__} promises probabilities, and its predictor {type(predictor.plain).__name__} gives "
-            "none. Have needs() return Needs(gives_probabilities=False, ...), or set gives_probabilities = True on the "
-            "predictor if its scores are probabilities."
         )
 
 

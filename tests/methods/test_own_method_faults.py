@@ -80,7 +80,8 @@ def test_an_incomplete_method_is_told_what_it_lacks():
     with pytest.raises(InputError, match="field shrink, so it needs @dataclass"):
         Undecorated()
     with pytest.raises(InputError, match="Promising promises probabilities"):
-        fit(Promising())
+        fit(Promising(), probability=True)
+    assert any("Promising promises probabilities" in warning for warning in fit(Promising()).report["warnings"])
 
 
 @dataclass(kw_only=True)

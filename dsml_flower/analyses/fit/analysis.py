@@ -29,6 +29,7 @@ from dsml_flower.study.scoring import Scorer
 from dsml_flower.study.session import Session
 from dsml_flower.study.settings import Study
 from dsml_flower.study.turns import notes_on_turns
+from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice, as_notices
 from dsml_flower.support.text import printable, quoted
 from dsml_flower.tables.typing.measurements import refuse_doubtful_label
@@ -85,6 +86,7 @@ class Fitting(Analysis):
         fit = chosen.fitted.fit
         fit.notes += _notes_on_an_unlisted(self.study.strategy_name, chosen.method)
         fit.notes += session.notes_on_folds()
+        fit.warnings += self._warnings_on_promised_probabilities(chosen)
         chosen.method.review(fit)
         if other_jobs:  # A masked study has only now learnt whether the sites' mixes of classes differ.
             warnings.add(as_list(first_candidate.advice(session.sites())))
@@ -98,6 +100,21 @@ class Fitting(Analysis):
             model=chosen.fitted.model,
             event=event,
         )
+
+    def _warnings_on_promised_probabilities(self, chosen: Chosen) -> list[Notice]:
+        """Warn if the method's `Needs` promise probabilities in vain. Refuse if the study has asked for them."""
+        is_promised = self.study.predicts_classes and self.needs().gives_probabilities
+        predictor = chosen.fitted.model._predictor
+        if not is_promised or predictor.gives_probabilities:
+            return []
+        sentence = (
+            f"{type(self.method).__name__} promises probabilities, and its predictor {type(predictor.plain).__name__} "
+            "gives none. Have needs() return Needs(gives_probabilities=False, ...), or set gives_probabilities = True "
+            "on the predictor if its scores are probabilities."
+        )
+        if self.study.probability:
+            raise InputError(sentence)
+        return [Notice.general(sentence)]
 
     def _validate(self, session: Session, chosen: Chosen, event: int) -> Validation:
         """Score each fold's model on the rows that it was trained without."""
