@@ -5,7 +5,7 @@ A name from a message is only ever a key into these tables. It is never imported
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 _classes: dict[str, type] = {}
 _modules: dict[str, str] = {}
@@ -50,13 +50,10 @@ class TravelsByName:
     """Tells pydantic to write a list of sections as pairs of a name and the JSON of the section's fields."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
+        from pydantic import AfterValidator, PlainSerializer  # Not before it is needed, since `--help` imports this.
 
-        return core_schema.no_info_after_validator_function(
-            _from_pairs,
-            handler.generate_schema(list[tuple[str, str]]),
-            serialization=core_schema.plain_serializer_function_ser_schema(_to_pairs),
-        )
+        pairs = Annotated[list[tuple[str, str]], AfterValidator(_from_pairs), PlainSerializer(_to_pairs)]
+        return handler.generate_schema(pairs)
 
 
 def _to_pairs(sections: list[Any]) -> list[tuple[str, str]]:

@@ -176,7 +176,8 @@ class _Visit:
             if request_type.message_type not in (self.message_type, ANY):
                 raise ValueError("it came under the wrong action")
         except ValueError as error:
-            raise RunError(f"it cannot read the coordinator's request: {error}.") from None
+            cause = str(error).removesuffix(".")
+            raise RunError(f"it cannot read the coordinator's request: {cause}.") from None
         return request, header, handler
 
     def _serve_without_table(self, request: Request, call: Call, handler: Callable[..., Reply]) -> wire.Content:

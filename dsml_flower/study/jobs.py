@@ -27,7 +27,7 @@ class Held(NamedTuple):
     site: str | None = None
 
     @property
-    def agreed(self) -> int | str | None:
+    def schema_key(self) -> int | str | None:
         """The key of its schema: the site or the outer fold that is held back, or None for all rows.
 
         The outer fold is the first of `parts`. A fit within it shares that fold's columns and scaling.

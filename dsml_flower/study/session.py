@@ -155,7 +155,7 @@ class Session:
 
         def run_job(job: Job, exchange: Exchange) -> Any:
             sites = self._state.sites(job.held, exchange, all_classes)
-            return in_fold(job.held.agreed, partial(job.run, sites))
+            return in_fold(job.held.schema_key, partial(job.run, sites))
 
         leverage = self._state.leverage
         ahead: list[Job] = []

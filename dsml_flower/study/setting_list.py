@@ -53,7 +53,9 @@ def _settings_of_the_methods() -> list[Setting]:
 def _as_one_flag(by_strategy: dict[str, Setting]) -> Setting:
     """Return the setting as a study has it: unset by default, so that each method keeps its own default."""
     first = next(iter(by_strategy.values()))
-    flag = replace(first, group="method", help=_joint_help(by_strategy))
+    # A site does not know which method a setting is meant for, so it is free only if it is free in all.
+    varies = all(setting.varies for setting in by_strategy.values())
+    flag = replace(first, group="method", help=_joint_help(by_strategy), varies=varies)
     if first.is_mapping:
         return replace(flag, type=Texts, default=())
     if first.is_list_of_texts:

@@ -72,14 +72,14 @@ class StudyState:
 
     def _schema(self, held: Held, all_classes: bool) -> Schema:
         """Return the fit's schema or, until the model has its terms, that of the agreed columns."""
-        schema = self.schemas.get(held.agreed) or self.agreements[held.agreed].settled()
+        schema = self.schemas.get(held.schema_key) or self.agreements[held.schema_key].settled()
         if all_classes and schema.outcome.names != self.schemas[None].outcome.names:
             return replace(schema, outcome=self.schemas[None].outcome)
         return schema
 
     def _members(self, held: Held, held_parts: Sequence[int]) -> dict[str, Member]:
         """Return the job's sites. A site that a masked study leaves out stays among them, so the masks cancel."""
-        class_counts = self.agreements[held.agreed].class_counts
+        class_counts = self.agreements[held.schema_key].class_counts
         rows = self._training_rows(held_parts)
         patients = self._patients_by_site()
         members = {}

@@ -15,14 +15,12 @@ class _NeverWritten:
     """Tells pydantic to write a text as empty, and to read it so. It can then be in no message and no record."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
+        from pydantic import AfterValidator, PlainSerializer  # Not before it is needed, since `--help` imports this.
 
         def blank(text: str) -> str:
             return ""
 
-        return core_schema.no_info_after_validator_function(
-            blank, handler(source), serialization=core_schema.plain_serializer_function_ser_schema(blank)
-        )
+        return handler.generate_schema(Annotated[str, AfterValidator(blank), PlainSerializer(blank)])
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import pytest
 import statsmodels.api as sm
 from kit.common import command
 from kit.paths import KIT_POLICY
-from kit.regression import KIT, OUTCOMES, assert_same, cohort, fit, pooled, sites_of, table_of
+from kit.policies import ON_TOTALS
+from kit.regression import OUTCOMES, assert_same, cohort, fit, pooled, sites_of, table_of
 from scipy import optimize, stats
 from statsmodels.stats.meta_analysis import combine_effects
 
@@ -23,7 +24,9 @@ each_family = pytest.mark.parametrize("family", OUTCOMES)
 
 
 @each_family
-@pytest.mark.parametrize(("errors", "policy"), [("model", None), ("model", KIT), ("robust", KIT), ("clustered", None)])
+@pytest.mark.parametrize(
+    ("errors", "policy"), [("model", None), ("model", ON_TOTALS), ("robust", ON_TOTALS), ("clustered", None)]
+)
 def test_estimates_errors_and_likelihood_are_the_pooled_ones(family, errors, policy):
     frame = cohort()
     report = fit(frame, TERMS, family, policy=policy, **ERRORS[errors]).report
@@ -99,7 +102,7 @@ def test_tests_and_crude_estimates_share_the_trips(family):
 def test_a_site_that_is_too_small_is_withheld_and_one_without_the_reference_has_no_estimate():
     frame = cohort((260, 90, 150, 4))
     frame = frame[(frame.site != "leeds") | (frame.arm != "A")]
-    report = fit(frame, "age + arm", "gaussian", by_site=True, policy=KIT).report
+    report = fit(frame, "age + arm", "gaussian", by_site=True, policy=ON_TOTALS).report
     own = pd.DataFrame(report["by_site"]).set_index(["site", "term"])
     assert own.withheld.groupby("site").all().to_dict() == {"bern": False, "leeds": False, "oslo": False, "pisa": True}
     assert own.estimate.loc["leeds"].notna().tolist() == [True, False, False]
@@ -229,7 +232,7 @@ def test_a_site_with_few_events_sends_no_sum_of_its_own_but_adds_to_a_total(fami
     frame.loc[frame.site == "oslo", column] = change(np.arange(150))
     with pytest.raises(RunError, match=f"At site 'oslo'.*min-group-rows.*'{column}'"):
         fit(frame, "age", family, policy=Policy())
-    assert_same(fit(frame, "age", family, policy=KIT).report, pooled(frame, "age", family))
+    assert_same(fit(frame, "age", family, policy=ON_TOTALS).report, pooled(frame, "age", family))
 
 
 PUBLIC = {
@@ -271,7 +274,7 @@ def test_a_public_multi_centre_table_comes_out_as_it_does_pooled(name, tmp_path)
     assert report["log_likelihood"] == pytest.approx(reference.llf, rel=1e-9) and report["trips"] <= 12
 
 
-@pytest.mark.parametrize("policy", [Policy(), KIT])
+@pytest.mark.parametrize("policy", [Policy(), ON_TOTALS])
 def test_rows_that_are_never_at_risk_do_not_stand_behind_a_column(policy):
     frame = cohort().assign(flag=0)
     frame.loc[:3, ["days", "event", "flag"]], frame.loc[4, "flag"] = (0.5, 0, 1), 1

@@ -11,9 +11,7 @@ from statsmodels.duration.hazard_regression import PHRegResults
 
 from dsml_flower import simulate
 from dsml_flower.strategies import Regression
-from kit.policies import ON_TOTALS
 
-KIT = ON_TOTALS  # The name that tests/families imports.
 OUTCOMES = {"binomial": "died", "gaussian": "weight", "poisson": "falls", "cox": "event"}
 ROLES = {"poisson": {"exposure": "years"}, "cox": {"time": "days"}}
 _METHOD = ("C", "site_intercepts", "reference", "se", "unadjusted", "firth", "by_site")

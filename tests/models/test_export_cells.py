@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from models.test_export import model_of, run_onnx
+from kit.onnx_runtime import run_onnx
+from kit.varied_models import model_of
 
 from dsml_flower import InputError, load_model, simulate
 from dsml_flower.strategies import Regression

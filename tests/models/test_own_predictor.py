@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from kit.common import command, hospitals, patients
-from models.test_export import run_onnx
+from kit.onnx_runtime import run_onnx
 from sklearn.preprocessing import Binarizer, FunctionTransformer
 
 from dsml_flower import InputError, evaluate, load_model, simulate

@@ -22,4 +22,5 @@ def from_json(kind: Any, text: str | bytes) -> Any:
     except ValidationError as error:
         first = error.errors()[0]
         location = ".".join(map(str, first["loc"])) or "a field"
-        raise ValueError(f"{location}: {first['msg']}") from None
+        cause = first["msg"].removeprefix("Value error, ")  # Pydantic puts that before a sentence of ours.
+        raise ValueError(f"{location}: {cause}") from None
