@@ -132,7 +132,11 @@ def _common_category(column: Column, slots: np.ndarray, table: Table, min_cell: 
 
 
 def _common_number(column: Column, values: np.ndarray, table: Table, min_cell: int) -> Column:
-    """Return the column as it is, or made constant if only a few patients differ from its commonest value."""
+    """Return the column as it is, unless only a few patients differ from its commonest value.
+
+    Then every value becomes the commonest, and the gaps do too if they would set a few patients apart. If even the
+    commonest value is that of a few, the whole column becomes missing.
+    """
 
     def few_stand_apart(cells: np.ndarray) -> bool:
         return 0 < patients_apart(cells, table.patient_numbers, np.arange(table.n_rows), min_cell) < min_cell

@@ -88,13 +88,19 @@ class _Adapter(legacy.Strategy):
         return self._initial
 
     def configure_fit(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[tuple[Any, FitIns]]:
+        """Return each client's instruction for this round, as our strategy's `configure_train` makes it.
+
+        The first round also checks any SecAgg+ workflow or privacy wrapper, and makes a grid of the clients.
+        """
         if server_round == 1:
             self._check_privacy_tools(_to_record(parameters))
             self._grid = _ProxyGrid(client_manager)
+        # The legacy loop never calls our strategy's `start`. Without this, it would take itself to be inside a wrapper.
         self._inner._begin(_TRIP_SECONDS, self._evaluate_config(server_round))
         config = ConfigRecord(self._fit_config(server_round))
         messages = self._inner.configure_train(server_round, _to_record(parameters), config, self._grid)
         self._instructions = self._instruct(FitIns, messages)
+        # Flower's SecAgg+ workflow, if it is the caller, crashes the sites on an even number of shares.
         make_shares_odd(called_from(SecAggPlusWorkflow), len(self._instructions))
         return self._instructions
 

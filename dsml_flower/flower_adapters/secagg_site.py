@@ -102,9 +102,11 @@ def _as_fit_result(
 
 
 def _require_unclipped(arrays: dict[str, np.ndarray], n_examples: int, limits: internals.SecAggLimits) -> None:
-    """Refuse a model that SecAgg+ would clip, round away or overflow with.
+    """Refuse a model that SecAgg+ would spoil in silence.
 
-    The causes name no value, since the server must not learn one site's.
+    There are four ways, checked in this order: a value is clipped, the site's weight is rounded away, the model's
+    typical value is rounded away, or the sum over sites overflows. The causes name no value, since the server must not
+    learn one site's.
     """
     share = n_examples / limits.max_weight
     sizes = {name: share * np.abs(array.astype(np.float64)) for name, array in arrays.items()}
@@ -124,14 +126,16 @@ def _require_unclipped(arrays: dict[str, np.ndarray], n_examples: int, limits: i
             "rows, or raise its quantization_range."
         )
     float_sizes = [size.ravel() for name, size in sizes.items() if arrays[name].dtype.kind == "f"]
-    weights = np.concatenate([np.empty(0), *float_sizes])
+    magnitudes = np.concatenate([np.empty(0), *float_sizes])
     quantisation_step = 2 * limits.clipping_range / limits.target_range
-    if weights.any() and np.sqrt(np.mean(weights**2)) < _MIN_MODEL_LEVELS * quantisation_step:
+    if magnitudes.any() and np.sqrt(np.mean(magnitudes**2)) < _MIN_MODEL_LEVELS * quantisation_step:
         raise _Withheld(
             "SecAgg+ would round its model away. Lower the workflow's clipping_range or max_weight, or raise its "
             "quantization_range."
         )
-    if max(share, 1) * limits.sample_num * limits.target_range >= min(limits.mod_range, 2**32):
+    # A site adds up to `target_range` levels for each value, and `share` times as many for its weight.
+    largest_sum = max(share, 1) * limits.sample_num * limits.target_range
+    if largest_sum >= min(limits.mod_range, 2**32):
         raise _Withheld(
             "the masked sum would overflow. Lower the workflow's quantization_range, or raise its max_weight."
         )

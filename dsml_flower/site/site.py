@@ -257,7 +257,7 @@ class Rows:
 
     @property
     def frequency_weights(self) -> np.ndarray:
-        """The frequency weights: how many rows each training row stands for."""
+        """Each training row's value in the column of weights, or else 1. They may also be sampling weights."""
         name = self.schema.options.weights
         return np.ones(len(self.y)) if name is None else self.table.column(name).values[self.training_indices]
 
@@ -285,9 +285,10 @@ class Rows:
 
     @property
     def cluster_parts(self) -> np.ndarray:
-        """A number for each training row, which all the rows of a cluster must share.
+        """For each training row, the part within which it is clustered when rows are replaced by cluster means.
 
-        Two folds' means of nearly the same rows would reveal the rest, so a policy keeps clusters within parts.
+        Two folds' means of nearly the same rows would reveal the rest, so a policy keeps each cluster within one part.
+        Without one, all rows count as part 0. This has nothing to do with clustered standard errors.
         """
         parts = self.parts[self.training_indices]
         if self.site.held_back_policy.min_group_rows > 1:

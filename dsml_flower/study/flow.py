@@ -54,9 +54,11 @@ def flow_of(
     at_each_site: bool = False,
     of_patients: bool = False,
 ) -> RowsFlow:
-    """Return the flow over these tables, whose small steps are withheld already.
+    """Return the flow of rows summed over these tables, whose small steps are withheld already.
 
-    `unnamed_class` is None if nobody has counted those rows.
+    The rows read are the `analysed` ones plus those lost at every step. A number with a withheld part is None, and
+    `withheld` has its lower bound. `unnamed_class` is None if nobody has counted those rows. `at_each_site` and
+    `of_patients` only choose the report's words for what was withheld.
     """
     counts = {name: step_over(origins, *steps) for name, steps in _STEPS.items()}
     counts["unnamed_class"] = unnamed_class or Count(0)
@@ -73,7 +75,11 @@ def flow_of(
 
 
 def with_steps_of(origins: Sequence[Origin], flow: RowsFlow) -> RowsFlow:
-    """Return the flow with the steps of whole files, which were split only after their rows had been chosen."""
+    """Return `flow` with the steps of the files (`origins`) in place of those that the sites reported.
+
+    This is for a simulation that splits a file into sites. Rows were left out before the split, so the file has the
+    whole account of them. The rows analysed, the unnamed class and the small sites stay as in `flow`.
+    """
     unnamed_class = None
     if not flow.includes_unnamed_class:
         unnamed_class = Count(flow.unnamed_class or 0, is_exact=flow.unnamed_class is not None)

@@ -28,14 +28,16 @@ def find_thin_lines(state: StudyState, needs: Needs) -> Thin:
         is_judged_in_total = state.participants.policy.on_totals and reply.offer is not None and reply.offer.on_totals
         if reply.has_thin_parts and not is_judged_in_total:  # No total shows these lines, so the site names them.
             sites_to_ask.append(site)
+    # A site with own rules refuses a thin line when it releases a Hessian, so only such a method needs this trip.
     if sites_to_ask and "hessians" in kinds_needed(needs.replies):
         ask_for_thin_lines(state.sites(), sites_to_ask, thin)
     return thin
 
 
 def settle_folds(state: StudyState, as_specified: dict[HeldKey, Schema], thin: Thin, joins: int) -> None:
-    """Join the parts so many times, and give each fold its model, without the lines that are still thin.
+    """Merge folds `joins` times, and give each fold its model, without the lines that are still thin.
 
+    What depends on the folds is then brought up to date: the sums by which leverage is judged, and the class weights.
     `as_specified` has each fit's schema as the user's formula gives it, before any line is dropped.
     """
     if state.leverage is not None and joins != state.header.joins:
@@ -51,6 +53,7 @@ def settle_folds(state: StudyState, as_specified: dict[HeldKey, Schema], thin: T
         state.schemas[first_part] = fold_schemas[first_part]
         for part in joined_parts:
             del state.schemas[part]
+    # Only a masked study has a pool. Its totals pass on to the method what the census found about leverage.
     if state.pool is not None and state.leverage is not None:
         state.leverage.settle(state.sites(), fold_schemas)
         state.pool.totals.leverage = state.leverage.doubts

@@ -96,7 +96,8 @@ class PooledColumns:
         """Return the feature with its mean and scale, or None if it has no value."""
         moments = self.moments(feature, job)
         if not moments.n_values:
-            # A fold takes the scaling of all rows where too few values would have stood behind the difference.
+            # The moments of all rows less a fold's are those of its held-back part. Where too few patients have a
+            # value in that part, the sites send zeros for the fold, which then takes the scaling of all rows.
             moments = self.moments(feature, FULL_FIT)
             n_rows = self.total.rows
         if not moments.n_values:
@@ -108,19 +109,28 @@ class PooledColumns:
         return replace(feature, mean=mean, scale=1.0 if is_constant else math.sqrt(variance), constant=is_constant)
 
     def _category(self, feature: Feature, job: int, has_gaps: bool) -> Feature | None:
-        """Return the feature with the levels that some patient has, or None if there is none."""
+        """Return the feature with the levels that it keeps, or None if it keeps none.
+
+        A level with a count of 0 is dropped, unless ⟦levels⟧ declares it and either declared levels always stay or the
+        0 may hide a few patients.
+        """
         lines = [line for line in lines_of_feature(feature, self.schema.exact) if line.kind != "gaps"]
         patients = np.array([self.patients_by_job[job][line] for line in lines])
         is_declared = bool(self.schema.options.levels_of(feature.name))
+        keeps_every_level = is_declared and self.keeps_declared_levels
+        zero_may_hide_patients = not self.counts_every_row
+
         levels = feature.levels or ()
-        # If there is a level for the values that no site named, its line is the last.
-        has_other_level = feature.other_level and bool(patients[-1] or not self.counts_every_row)
-        if is_declared and self.keeps_declared_levels:
-            # Which rows a table has must not tell whether a rare value is among those that were declared.
-            has_rare_level = bool(is_few(patients, self.policy.min_group_rows).any())
-            has_other_level = has_other_level or (feature.other_level and has_rare_level)
-        elif self.counts_every_row or not is_declared:
+        keeps_empty_levels = keeps_every_level or (is_declared and zero_may_hide_patients)
+        if not keeps_empty_levels:
             levels = tuple(level for level, n_patients in zip(levels, patients, strict=False) if n_patients)
+
+        # The other level is for the values that no site named. If the draft has it, its line is the last.
+        has_other_level = feature.other_level and bool(patients[-1] or zero_may_hide_patients)
+        if feature.other_level and keeps_every_level and is_few(patients, self.policy.min_group_rows).any():
+            # A table of characteristics prints a line for each level. Were this one printed only when it has patients,
+            # its absence would tell that a rare value is among the declared ones.
+            has_other_level = True
         if not levels:
             return None
         return replace(feature, levels=levels, other_level=has_other_level, missing_level=has_gaps)

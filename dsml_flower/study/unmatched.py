@@ -17,7 +17,11 @@ from dsml_flower.tables.typing.recodes import sites_of_setting
 
 
 def with_unmatched_everywhere(summary: Summary, summaries: Mapping[str, Summary], options: ColumnOptions) -> Summary:
-    """Return the summary with only the settings that surely matched nothing, here and at the idle sites."""
+    """Return one site's summary, calling a setting unmatched only where that is sure.
+
+    The setting must also have matched nothing at each site that reports no rows. If any site has a policy, no
+    setting is sure, and `seldom_matched_warnings` warns instead. `summaries` has those of all sites.
+    """
     unmatched: tuple[str, ...] = ()
     a_few_look_like_none = any(other.origin.fewer_than for other in summaries.values())
     if not a_few_look_like_none:

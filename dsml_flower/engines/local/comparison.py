@@ -68,6 +68,8 @@ def compare_study(
     try:
         return _compare_classes(study, sources, choices, fedavg, test, policy)
     except (LabelIsMeasurement, LabelInDoubt):
+        # The label looks like a number. If this repeats a saved run, that run took it for classes, so it is tried again
+        # as classes. Any other study is refused.
         of_classes = study.as_repeated_classes()
         if of_classes is not None:
             return _compare_classes(of_classes, sources, choices, fedavg, test, policy)
@@ -174,7 +176,11 @@ class _Comparer:
         return _Deal(dealt_study.having(metric=metric), tables, test, agreement, warnings)
 
     def _default_metric(self, rows_by_class: Mapping[str, int]) -> str:
-        """Models with probabilities, and any unweighted model of a rare outcome, are judged at no threshold."""
+        """Return the measure that ranks the methods if the user names none.
+
+        Accuracy says little of a rare outcome, which gets the AUC, or balanced accuracy under class weights. Any other
+        outcome gets the AUC if every strategy gives probabilities, and otherwise accuracy.
+        """
         is_rare = max(rows_by_class.values()) >= RARE * sum(rows_by_class.values())
         if is_rare:
             return "balanced_accuracy" if self.study.class_weight else "auc"

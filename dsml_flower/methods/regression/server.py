@@ -60,7 +60,8 @@ class Regression(RegressionSettings, StandardMethod):
     reference: the reference level of a category, or the reference class, by column name. The default is the first.
     se: model, robust, or sampling, which takes even whole weights for sampling weights.
         The default is robust for poisson, for sampling weights and under `class_weight`; clustered
-        under a study's `group`; and otherwise model.
+        under a study's `group`; and otherwise model. Poisson's own default falls back to model if there are
+        fewer than 10 more patients than parameters.
     against: a formula to test the study's against. The study can name it instead.
     unadjusted: also fit each term alone.
     firth: use Firth's penalty.
@@ -142,7 +143,11 @@ class Regression(RegressionSettings, StandardMethod):
         )
 
     def _fit_settings(self, sites: Federation) -> FitSettings:
-        """Return the settings as the solver and the sites take them. With weights, this costs a trip."""
+        """Return the settings as the solver and the sites take them, with the defaults that depend on the data settled.
+
+        Those are the kind of weights, the kind of standard errors, and which sites use the conditional likelihood. With
+        weights, this costs a trip.
+        """
         if self.firth and sites.outcome.count > 2:
             raise InputError("⟦firth=True⟧ is for two classes. Name the cases with ⟦positive⟧.")
         reference = {name: str(level) for name, level in (self.reference or {}).items()}
@@ -157,7 +162,9 @@ class Regression(RegressionSettings, StandardMethod):
             rounds=int(self.rounds),
             weight_unit=weights.unit,
             conditional_up_to=site_intercepts.conditional_up_to(sites, weights.unit),
-            guard_few_patients=self.se != "robust",  # Whoever asks for a sandwich by name gets the plain one.
+            # The guard gives an estimate that rests on few patients at least the model's variance. Whoever asks for a
+            # sandwich by name gets the plain one.
+            guard_few_patients=self.se != "robust",
         )
 
     def _examine_weights(self, sites: Federation) -> _Weights:

@@ -148,11 +148,13 @@ def ensemble_in_onnx(members: list[PairwiseMachine], n_classes: int, X: Value) -
 
 
 def _ballot(member: PairwiseMachine, X: Value, n_classes: int, n_members: int) -> Value:
-    """Return what one member adds to each class's total: its vote, and its share of the confidence."""
+    """Return what one member adds to each class's total: a vote for its winner, and its scores to break ties."""
     scores = _MachineInOnnx(member, X).scores()
     winner = scores.op("Round").op("ArgMax", axis=1)
     vote = winner.op("Equal", np.arange(len(member.classes))).as_double()
-    return (vote + scores / (2 * n_classes * n_members)) @ _placing_matrix(member, n_classes)
+    # A score is below `n_classes` in size, so all members' tie-breaks together stay within half a vote.
+    tie_break = scores / (2 * n_classes * n_members)
+    return (vote + tie_break) @ _placing_matrix(member, n_classes)
 
 
 def _median_margin(members: list[PairwiseMachine], X: Value) -> Value:
@@ -160,8 +162,10 @@ def _median_margin(members: list[PairwiseMachine], X: Value) -> Value:
     n_members = len(members)
     margins = X.graph.joined([_MachineInOnnx(member, X).margin() for member in members])
     signs = (margins >= 0).choose(1, -1)
-    lead = signs.total()
+    lead = signs.total()  # the votes for the second class, less those for the first
     knows_both = np.array([len(member.classes) == 2 for member in members], float)
+    # Each term is a member's score for the second class less its score for the first. The votes differ by the sign,
+    # and each score has the margin m squeezed to m / (3 (|m| + 1)), one added and one subtracted.
     confidence = ((signs + 2 * margins / (3 * (abs(margins) + 1))) * knows_both).total()
     # ONNX has no median, so the margins are sorted and the middle two are averaged.
     ordered = margins.op("TopK", np.array([n_members]), outputs=2, axis=1)

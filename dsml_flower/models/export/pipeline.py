@@ -194,7 +194,11 @@ def _applying(function: Any, **keywords: Any) -> FunctionTransformer:
 
 
 def _number_steps(column: RawColumn, feature: Feature) -> list[Any]:
-    """Return the steps that replace a numeric column's codes, and then take any logarithm or root."""
+    """Return the steps that replace a numeric column's codes, and then take any logarithm or root.
+
+    A code is a cell that the study recodes or takes for missing. It may arrive as text, such as "-99", or as a number,
+    so text is replaced first and numbers second.
+    """
     steps = []
     cells = column.named_cells()
     if cells:
@@ -202,6 +206,7 @@ def _number_steps(column: RawColumn, feature: Feature) -> list[Any]:
         stand_ins = {cell: LARGEST_NUMBER * multiple for multiple, cell in enumerate(cells, start=2)}
         for_stand_ins = {stand_ins[cell]: as_number(column.read(cell)) for cell in cells}
         for_codes = column.replaced_numbers()
+        # A code such as 99.9 is a slightly different number if it was stored in 32 bits, and `predict` knows both.
         for_32_bits = {float(np.float32(old)): new for old, new in for_codes.items() if abs(old) < _LARGEST_BLURRED}
         steps += _replacing_steps(object, stand_ins)
         steps += _replacing_steps(float, for_stand_ins | for_32_bits | for_codes)

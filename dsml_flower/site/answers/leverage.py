@@ -134,16 +134,24 @@ def would_stand_out(rows: Rows) -> bool:
 
 
 def may_add_within_sites(rows: Rows) -> bool:
-    """Return whether the site's rows may add to a fit that has an intercept for each site.
+    """Return whether the site counts itself among those whose rows add to a fit with an intercept for each site.
 
-    One with few patients or none always says so, or the count of such sites would tell those two cases apart.
+    It does if its outcome varies. A site with few patients or none always answers True, or the count of such sites
+    would tell those two cases apart.
     """
     return FEW_LOOK_LIKE_NONE.is_small(rows.table, rows.site.policy) or outcome_varies(rows.y, rows.schema)
 
 
 @handles(FindDoubts)
 def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
-    """Say in which fits the site's own rows cannot rule out high leverage, so that the total must decide."""
+    """Say in which fits the site's own rows cannot rule out high leverage, so that the total must decide.
+
+    Beside the number of rows, the reply has:
+
+    - `sites`: flags of 0 or 1, whose totals count sites. There is one for each fit, and then two about the adjustment.
+    - `apart`: for each column, the patients who differ from its commonest value.
+    - `sizes`: each number's rough size, from which the columns can be scaled before they are agreed.
+    """
     # The columns have no agreed scaling yet, and leverage needs none, so the site takes its own.
     schema, sizes = _roughly_scaled(rows)
     all_rows = model_rows(rows, schema)
@@ -155,9 +163,10 @@ def find_doubts(request: FindDoubts, rows: Rows) -> Doubts:
         patients = None if all_rows.patients is None else all_rows.patients[row_indices]
         apart.append(NO_THIN_LINES.measure(all_rows.X.take(row_indices), patients, request.enough))
     doubts = [_is_in_doubt(all_rows, rows, schema, held_back) for held_back in request.fits]
+    adjustment_flags = [may_add_within_sites(rows), would_stand_out(rows)]  # The coordinator reads them by position.
     return Doubts(
         rows=len(rows.y),
-        sites=np.array([*doubts, may_add_within_sites(rows), would_stand_out(rows)], int),
+        sites=np.array([*doubts, *adjustment_flags], int),
         apart=NO_THIN_LINES.without_few(np.array(apart), min(rows.min_cell, request.enough)),
         sizes=sizes,
     )
@@ -212,9 +221,12 @@ def sum_products(request: SumProducts, rows: Rows) -> Products:
     if request.adjustment:
         matrices.append(model_rows(rows).between_products())
     products = np.array(matrices)
+    # The adjustment for site leaves out the `hidden` columns: those in which few patients differ within sites, and
+    # any that would give those away.
     products[:, request.hidden, :] = 0
     products[:, :, request.hidden] = 0
-    # The coordinator asks again if a rough scaling was that far off. An error would name this site.
+    # A poor rough scaling can make a product too large to be masked. It is clipped, since an error would name this
+    # site. The coordinator sees a total near the limit, and asks again with the agreed scaling.
     return Products(rows=len(rows.y), products=np.clip(np.nan_to_num(products), -LARGEST / 2, LARGEST / 2))
 
 
@@ -270,7 +282,10 @@ def _in_fit(all_rows: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack
 
 
 def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
-    """Return the model's rows as each of the request's fits weighs them."""
+    """Return the model's rows as each of the request's fits weighs them.
+
+    In a fit within sites, rows whose outcome does not vary add nothing to the slopes, so they all get a weight of 0.
+    """
     all_rows = model_rows(rows)
     fits = []
     for held_back in request.fits:
@@ -279,6 +294,7 @@ def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
             weights = fit.weights
             if not outcome_varies(rows.y[weights > 0], rows.schema):
                 weights = np.zeros(len(weights))
+            # If the site's own intercept may be published, a patient's share of it counts towards their leverage.
             shows_intercept = rows.schema.family.has_intercept and not _is_tiny(rows)
             fit = replace(fit, weights=weights, within_site=True, shows_intercept=shows_intercept)
         fits.append(fit)

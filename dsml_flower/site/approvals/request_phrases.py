@@ -50,7 +50,11 @@ def own_results_in_words(request: Approval) -> list[str]:
 
 
 def _declared_result(name: str) -> str:
-    """Return what another package's type of reply declares of its results. The words are the site's own copy's."""
+    """Return words for the site's own results in a type of reply that another package adds.
+
+    They come from the `Discloses("results", ...)` on the reply's fields, in the copy of that package that is installed
+    at this site, so the coordinator cannot choose them.
+    """
     try:
         (reply,) = replies_named([name])
     except RunError:  # The package has been removed since the request came.
@@ -61,9 +65,13 @@ def _declared_result(name: str) -> str:
 
 
 def fixed_method_settings(request: Approval) -> dict[str, Any]:
-    """Return the settings that an approval fixes and that choose no rows: those of an added method that do not vary."""
-    of_the_rows = {member.name for member in fields(ColumnOptions)}
-    return {name: value for name, value in request.scope.rows.items() if name not in of_the_rows}
+    """Return the settings of an added method that an approval fixes.
+
+    `scope.rows`, which is a name in stored approvals, holds every fixed setting and not only those that choose rows.
+    Those that are not fields of `ColumnOptions` are the method's.
+    """
+    column_settings = {member.name for member in fields(ColumnOptions)}
+    return {name: value for name, value in request.scope.rows.items() if name not in column_settings}
 
 
 def outcome_in_words(settings: dict[str, Any]) -> str:

@@ -70,10 +70,14 @@ def _largest(by_site: Mapping[str, Coding], sites: list[str]) -> Coding:
 
 
 def _lacked(holder: Coding, other: Coding) -> dict[str, float]:
-    """Return the holder's values that the other site lacks, and the rows that it would have had of each."""
+    """Return the holder's values that the other site does not name, each with the rows that it would be expected in.
+
+    That is the value's share of the holder's rows, times the other site's rows, less the few that a policy could hide.
+    """
     if other.incomplete and len(other.counts) > 2:  # it may have a few rows of any of them
         return {}
     known = set(map(folded_key, other.counts))
+    # A value whose count was withheld is given an equal share of the rows. The unnamed values count as one more.
     rows_per_value = holder.rows / max(len(holder.counts) + holder.incomplete, 1)
     lacked_counts = {
         name: count or rows_per_value for name, count in holder.counts.items() if folded_key(name) not in known
@@ -146,11 +150,12 @@ def _clashing_codes(book: Mapping[str, str], reference: Mapping[str, str]) -> di
 
 
 def split_classes(label: str, summaries: Mapping[str, Summary]) -> Iterator[str]:
-    """Yield a problem if one class would count as two.
+    """Yield a problem if the sites give one class different codes, so that it would count as two classes.
 
-    A site puts a class's code before its label to keep the codes' order, so `1 Yes` is another site's `Yes`.
+    A site puts a class's code before its label to keep the codes' order, so `1 Yes` may be another site's `2 Yes` or
+    `Yes`. The problem suggests the recodes that take the codes off.
     """
-    spellings: dict[str, dict[str, set[str]]] = {}
+    spellings: dict[str, dict[str, set[str]]] = {}  # the sites, by bare label and then by full name
     recodes = set()
     for site, summary in summaries.items():
         coded_names = summary.origin.codebooks.get(summary.origin.label, ())
@@ -159,9 +164,11 @@ def split_classes(label: str, summaries: Mapping[str, Summary]) -> Iterator[str]
             spellings.setdefault(folded_key(bare), {}).setdefault(folded_key(name), set()).add(site)
             if bare != name:
                 recodes.add(Recode(None, label, name, bare))
+    # A label is split if it has several full names, and no site has them all. At such a site they are truly distinct.
     split = {key for key, sites in spellings.items() if len(sites) > 1 and not set.intersection(*sites.values())}
     mends = sorted(recode for recode in recodes if folded_key(recode.new) in split)
     if mends:
+        # The example of a case is the class coded 1, or else the last.
         case = next((mend for mend in mends if mend.old.startswith("1 ")), mends[-1]).new
         yield (
             f"The sites' value labels give the classes of {quoted(label)} different codes, so each would count as "

@@ -38,14 +38,20 @@ class _Outcome(NamedTuple):
 
 
 def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
-    """Refuse times and statuses that would mislead. `sheet` has the chosen rows, and `unselected` has all."""
+    """Refuse times and statuses that would mislead a survival analysis.
+
+    These are a third status, censored rows that seem to have been lost, times or a condition whose gaps fall on one
+    status, and rows that are episodes or visits of one patient. `sheet` has the rows that the condition chose, and
+    `unselected` has the columns as they were before it, with all rows.
+    """
     options = sheet.options
     if options.time is None:
         return
     outcome = _outcome_in(sheet.cells, sheet.label, sheet)
     if outcome is None:
         return
-    # The coordinator judges a real site's values, so that it can name them.
+    # This is only for a file that its owner reads without a policy. The coordinator judges a real site's values, so
+    # that it can name them.
     if not sheet.guarded and sheet.choice is None:
         refuse_third_status(outcome.name, outcome.values.counts(), options)
     require_censored_rows(outcome.statuses, outcome.name, outcome.values.missing(), options)
@@ -58,9 +64,8 @@ def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
             _check_condition(condition, whole, unselected, options)
     row_indices = np.flatnonzero((outcome.statuses.by_row != NO_STATUS) & ~np.isnan(outcome.times))
     if len(row_indices):
-        refuse_episodes(
-            sheet, Followed(row_indices, outcome.times[row_indices], outcome.statuses.by_row[row_indices] == EVENT)
-        )
+        is_event = outcome.statuses.by_row[row_indices] == EVENT
+        refuse_episodes(sheet, Followed(row_indices, outcome.times[row_indices], is_event))
 
 
 def _outcome_in(cells: Mapping[str, Cells], label: Cells | None, sheet: Sheet) -> _Outcome | None:

@@ -97,7 +97,8 @@ def name_of(term: Term) -> str:
 def parse_formulas(formula: str | None, against: str | None = None, dot: tuple[str, ...] | None = None) -> Formulas:
     """Parse a study's two formulas. `dot` has the columns that a `.` stands for.
 
-    `C(x)` is called `x`, as under the setting `categorical`, unless `x` is also used as a number.
+    `C(x)` is called `x`, as under the setting `categorical`, unless `x` is also used as a number. A dot may bring in
+    any column as a number, so with a dot it is always called `C(x)`. A first parse, the draft, finds which case holds.
     """
     try:
         draft = _Parser(None, _STAND_INS).parse(formula, against)
@@ -119,24 +120,33 @@ def parse_formulas(formula: str | None, against: str | None = None, dot: tuple[s
 
 
 def _with_dot(draft: Formulas, formula: str | None, against: str | None, dot: tuple[str, ...] | None) -> Formulas:
-    """Parse again with the dot's columns. One that is only subtracted is no variable, so `. - id` never reads it."""
-    named = [
+    """Return the formulas with their dot expanded to the columns in `dot`, or to stand-ins if that is None.
+
+    A column that the text names only to subtract it, as in `. - id`, goes from `variables` to `subtracted`, so that it
+    is never read.
+    """
+    plain_columns = [
         name
         for name, variable in draft.variables.items()
         if variable.source.op == "column" and not variable.categorical
     ]
-    named = [name for name in named if name not in draft.outcome_columns()]
+    named_columns = [name for name in plain_columns if name not in draft.outcome_columns()]
     if dot is None:
-        dot = (*named, *_STAND_INS)
+        # The table's columns are not known yet, but those that the text names must be among them. With these in the
+        # dot, `.^2 - x` keeps the interactions of `x`, so `x` is still read.
+        dot = (*named_columns, *_STAND_INS)
     spellings = {column_key(name): name for name in draft.columns()}
-    parsed = _Parser(None, tuple(spellings.get(column_key(name), name) for name in dot)).parse(formula, against)
+    dot_as_written = tuple(spellings.get(column_key(name), name) for name in dot)  # so that `- Age` removes `age`
+    parser = _Parser(as_numbers=None, dot=dot_as_written)
+    parsed = parser.parse(formula, against)
     used = {parsed.outcome, *(factor.feature for factor in parsed.factors())}
     parsed.variables = {name: variable for name, variable in parsed.variables.items() if name in used}
-    parsed.subtracted = tuple(name for name in named if name not in used)
+    parsed.subtracted = tuple(name for name in named_columns if name not in used)
     return parsed
 
 
 def outcome_as_written(formula: str) -> str:
+    """Return the user's own text before the formula's `~`, which is empty if it has no outcome."""
     return Source(formula, "formula", _FUNCTIONS, {}).left_side()
 
 

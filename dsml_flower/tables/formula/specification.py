@@ -45,37 +45,53 @@ def formulas_of(agreed: Schema) -> Formulas:
 
 
 def specified(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None = None) -> Schema:
-    """Return the schema with its model's terms. Without `knots`, the result serves only to read a file."""
+    """Return the schema with its model's terms, and with its numbers left unscaled if `scaling` is "none".
+
+    Without `knots`, the result serves only to read a file.
+    """
     schema = _with_model(agreed, knots)
     if agreed.options.scaling != "none":
         return schema
     design = replace(schema.design, scaled=False)
+    # A kernel's gamma="scale" divides by the variance of all cells of the matrix, which is different without scaling.
+    # It is the mean variance within the columns plus the variance between their means, and 1 stands in for 0.
     means, variances = design.moments()
     variance = float(variances.mean() + means.var()) if design.width else 1.0
     return replace(schema, design=replace(design, variance=variance or 1.0))
 
 
 def _with_model(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None) -> Schema:
-    """Return the schema with the formula's terms or, without one, a term for each column that has no other role."""
+    """Return the schema with the formula's terms or, without a formula, a term for each column that has no role.
+
+    A column has a *role* if it is the time, the exposure, the weights or a numeric outcome. It is then a feature of the
+    design, but by default no predictor.
+    """
     options = agreed.options
-    roles = list(options.roles().values())
-    if not options.has_classes:
-        roles.append(agreed.outcome.column)
-    if not options.has_terms or not (roles or options.formula):
+    if not options.has_terms:  # A description has no model.
         return agreed
-    for name in roles:
+    role_columns = list(options.roles().values())
+    if not options.has_classes:
+        role_columns.append(agreed.outcome.column)
+    if not (role_columns or options.formula):  # Every feature is a predictor, which is a design's default.
+        return agreed
+    for name in role_columns:
         _as_agreed(Factor(name), agreed.design)  # It refuses a column that has no feature.
     features = _features_with_sources(agreed)
     knots_by_spline = {spline.name: _knots_of(spline, knots) for spline in splines_of(agreed)}
-    role_keys = set(map(column_key, roles))
+    role_keys = set(map(column_key, role_columns))
     main_effects = [(Factor(feature.name),) for feature in features if column_key(feature.name) not in role_keys]
     if not (main_effects or options.formula):
         raise InputError("No column is left to be a predictor. Check ⟦drop⟧.")
     agreed = replace(agreed, design=replace(agreed.design, features=features, knots=knots_by_spline))
+    return _with_checked_terms(agreed, Formula(tuple(main_effects), intercept=True))
+
+
+def _with_checked_terms(agreed: Schema, default: Formula) -> Schema:
+    """Return the schema with the terms of its formula, or else of `default`. Both formulas' margins are checked."""
     formulas = formulas_of(agreed)
     if formulas.against is not None:
         _refuse_missing_margins(with_terms(agreed, formulas.against).design, "⟦against⟧")
-    schema = with_terms(agreed, formulas.model or Formula(tuple(main_effects), intercept=True))
+    schema = with_terms(agreed, formulas.model or default)
     _refuse_missing_margins(schema.design, "⟦formula⟧")
     return schema
 
@@ -149,7 +165,10 @@ def _as_agreed(factor: Factor, design: Design) -> Factor:
 
 
 def with_margins(term: Term, terms: Iterable[Term]) -> tuple[Term, ...]:
-    """Return the term, after those of the model that are part of it."""
+    """Return those of `terms` whose factors are all in `term`, in their order.
+
+    For `a:b:c` these are the term itself and every lower one that the model has, such as `a:b` and `a`.
+    """
     return tuple(other for other in terms if set(other) <= set(term))
 
 
