@@ -196,6 +196,8 @@ class Design:
             return np.full(len(column.values), np.nan)
         if not feature.constant:
             return column.values
+        if feature.mean == 0:  # As in a masked study's draft. Nothing is near 0 by rounding, so no search is needed.
+            return column.values + 0.0  # This turns -0.0 into 0.0.
         # A value that differs from the constant only by how it was stored must encode as exactly that constant.
         return np.where(
             np.isclose(column.values, feature.mean, rtol=ROUNDING_NOISE, atol=0), feature.mean, column.values
