@@ -209,7 +209,7 @@ def test_an_unexpected_name(consortium, oslo):
 
 def test_another_protocol_version(consortium, oslo, tmp_path):
     shutil.copytree(ROOT / "dsml_flower", tmp_path / "dsml_flower")
-    with (tmp_path / "dsml_flower" / "federation" / "wire.py").open("a") as file:
+    with (tmp_path / "dsml_flower" / "protocol" / "wire.py").open("a") as file:
         file.write("PROTOCOL_VERSION += 1\n")
     oslo.node.stop()
     oslo.connect(PYTHONPATH=str(tmp_path))
