@@ -11,10 +11,10 @@ from kit.common import command, hospitals, patients, write_sites
 import dsml_flower
 from dsml_flower import describe, evaluate, simulate
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.engines.consortium.study import shared_with
 from dsml_flower.extending import Fit, Logistic, Method, Notice
 from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
+from dsml_flower.report.sharing import shared_with
 from dsml_flower.strategies import DSVM, OneShotSGD, Regression
 from dsml_flower.support.serialisation.json import from_json, to_json
 

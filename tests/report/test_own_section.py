@@ -10,12 +10,12 @@ import pytest
 from kit.common import hospitals
 
 from dsml_flower import simulate
-from dsml_flower.engines.consortium.study import shared_with
 from dsml_flower.extending import Chart, Fit, Heading, Logistic, Method, Paragraph, Section, Table
 from dsml_flower.report import register
 from dsml_flower.report.contents import Report
 from dsml_flower.report.json_view import as_json
 from dsml_flower.report.page import run_page
+from dsml_flower.report.sharing import shared_with
 from dsml_flower.report.spreadsheets import csv_bytes
 from dsml_flower.strategies import DSVM, Regression
 from dsml_flower.support.serialisation.json import from_json, to_json
