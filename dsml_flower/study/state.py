@@ -79,6 +79,7 @@ class StudyState:
 
     def _members(self, held: Held, held_parts: Sequence[int]) -> dict[str, Member]:
         """Return the job's sites. A site that a masked study leaves out stays among them, so the masks cancel."""
+        nodes = self.link.roster.nodes  # It is sorted afresh at each use.
         class_counts = self.agreements[held.schema_key].class_counts
         rows = self._training_rows(held_parts)
         patients = self._patients_by_site()
@@ -92,7 +93,7 @@ class StudyState:
                 class_counts=class_counts[site],
                 groups=None if held.parts else patients[site],
                 is_small=reply.summary.rows == 0,
-                node=self.link.roster.nodes.get(site, 0),
+                node=nodes.get(site, 0),
             )
         return members
 
