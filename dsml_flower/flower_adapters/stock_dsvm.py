@@ -228,10 +228,11 @@ class DSVM(StockStrategy, server.DSVM):
 
         The vote can do without that score, and the last `evaluate` will find a lost site.
         """
+        nodes = self._roster.nodes
         sent = [
             Message(
                 stock.instruction(model.arrays, self._evaluate_config, server_round),
-                self._roster.nodes[site],
+                nodes[site],
                 "evaluate",
                 group_id=f"{server_round}-home",
             )

@@ -48,6 +48,7 @@ class FitJob(NamedTuple):
     on_trial: bool = False  # If it has no fit, the error is its result, and the study goes on.
 
     def run(self, sites: Federation) -> Fitted | RunError:
+        """Return the fitted model, or the method's error if the job is `on_trial`."""
         # Jobs run side by side, and a method may keep state while it trains.
         method = self.method if self.held == ALL_ROWS else copy.deepcopy(self.method)
         try:

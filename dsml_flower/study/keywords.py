@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsml_flower.methods.catalogue import entry_named
+from dsml_flower.methods.repeating import COMMON_FIELDS
 from dsml_flower.study.setting_list import all_settings, names_in
 from dsml_flower.study.settings import DESCRIBE, EVALUATE, Study
 from dsml_flower.support.errors import InputError
@@ -17,8 +18,6 @@ from dsml_flower.tables.typing.declared_levels import as_entries
 
 if TYPE_CHECKING:
     from dsml_flower.methods.base import Method
-
-_DEFAULTS_FROM_THE_METHOD = ("seed", "min_sites", "wait", "expected_sites")
 
 
 def study_from_settings(settings: Mapping[str, Any], place: Path | str) -> Study:
@@ -75,9 +74,9 @@ def study_with(keywords: Mapping[str, Any]) -> Study:
 def study_of(method: "Method", keywords: Mapping[str, Any], groups: Collection[str]) -> Study:
     """Return the study that a call from Python describes. Only the settings of these `groups` may be given."""
     require_among(keywords, groups)
-    values = {name: getattr(method, name) for name in _DEFAULTS_FROM_THE_METHOD} | dict(keywords)
+    values = {name: getattr(method, name) for name in COMMON_FIELDS} | dict(keywords)
     for name, value in method.settings_for_the_study().items():
-        if name in _DEFAULTS_FROM_THE_METHOD and name in keywords:
+        if name in COMMON_FIELDS and name in keywords:
             continue
         if keywords.get(name) not in (None, value):
             raise InputError(f"The strategy has one {name}, and the study another. Give it once.")

@@ -197,6 +197,7 @@ class Study(
     # Its method.
 
     def make_method(self) -> "Method":
+        """Return the study's method, made with those of the given settings that it has."""
         entry = catalogue.entry_named(self.strategy_name)
         if self.strategy is None:
             catalogue.require_strategy_for(self.method_settings, default=entry.name)
