@@ -58,7 +58,7 @@ def check(study_file: Path | None, verbose: bool, **given: Any) -> None:
 def _is_a_description(flag_names: Collection[str], study_file: Path | None) -> bool:
     from dsml_flower.study.study_file import read_study
 
-    if any(name in flag_names for name in names_in("description")):
+    if "by" in flag_names or ("times" in flag_names and "family" not in flag_names):
         return True
     return study_file is not None and read_study(study_file).analysis == DESCRIBE
 

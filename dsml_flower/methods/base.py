@@ -233,6 +233,8 @@ def _beyond(needs: Needs, options: ColumnOptions) -> str | None:
         return None
     if options.against is not None:
         return "⟦against⟧"
+    if options.effect is not None:
+        return "⟦effect⟧"
     formula = options.formulas().model
     if formula is not None and not formula.intercept:
         return "A ⟦formula⟧ without an intercept"

@@ -22,7 +22,19 @@ _FEDAVG = {
     "inplace": "it would change no result. Leave it out.",
 }
 _REMEDIES = {name: remedy for names, remedy in _FEDAVG.items() for name in names.split()}
-_OF_THE_STUDY = ("formula", "where", "exposure", "time", "weights", "group")
+_OF_THE_STUDY = (
+    "formula",
+    "where",
+    "exposure",
+    "time",
+    "entry",
+    "competing",
+    "baseline",
+    "effect",
+    "times",
+    "weights",
+    "group",
+)
 _OF_START = ("initial_arrays", "num_rounds", "timeout", "train_config", "evaluate_config")
 
 

@@ -97,6 +97,10 @@ class Section:
         """Return what the coordinator of a masked study learnt about each site alone, to make this section."""
         return []
 
+    def methods_sentences(self, report: Report) -> list[str]:
+        """Return what a paper's methods must say of it. A regression's methods paragraph takes these in."""
+        return []
+
     def notes_on_validation(self, report: Report) -> Sequence[Notice | str]:
         """Return the notes that only the held-back scores can justify."""
         return []

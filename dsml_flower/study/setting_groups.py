@@ -42,14 +42,26 @@ class ColumnSettings:
     where: str | None = setting(None, "W", """The rows to use, as in "age >= 18 and arm != 'C'".""")
     cohort: str | EarlierRows | None = setting(None, "DIR", "Use exactly the rows of this earlier result.")
     family: str | None = setting(
-        None, "NAME", "binomial, gaussian, poisson or cox (default: by the label).", varies=True
+        None,
+        "NAME",
+        "binomial, gaussian, poisson, negative-binomial, ordinal, cox or fine-gray (default: by the label).",
+        varies=True,
     )
-    exposure: str | None = setting(None, "COL", "poisson: what each count is over, such as person-years.")
+    exposure: str | None = setting(None, "COL", "What each count is over, such as person-years.")
     time: str | None = setting(None, "COL", "The time to the event or to censoring.")
+    entry: str | None = setting(None, "COL", "The time at which a row comes under observation, if not 0.")
+    competing: Texts = setting((), "V,V", "Label values that are competing events.", commas=True)
+    baseline: str | None = setting(
+        None, "site|shared", "cox: a baseline hazard for each site (default), or one.", varies=True
+    )
     weights: str | None = setting(
         None, "COL", "Copies of each row; in a regression, sampling weights unless all are whole."
     )
     against: str | None = setting(None, "F", "A nested formula, for a likelihood-ratio test.", varies=True)
+    effect: str | None = setting(None, "COL", "Give the risk or mean under each level of this column.", varies=True)
+    times: Texts = setting(
+        (), "T,T", "The times at which to give survival or risks (default: round times).", commas=True, varies=True
+    )
     positive: Texts = setting((), "V,V", "Label values that make class 1; the rest make 0.", commas=True)
     negative: Texts = setting((), "V,V", "Outcome values that count as controls; other rows are left out.", commas=True)
     group: str | None = setting(None, "COL", "The column that names the patient, if one has several rows.")
@@ -68,6 +80,16 @@ class ColumnSettings:
 
     def names_its_label(self, columns: Collection[str]) -> bool:
         return self.label is not None and column_key(self.label) in map(column_key, columns)
+
+    def times_as_numbers(self) -> list[float]:
+        refusal = InputError(f"⟦times⟧ takes up to {_MAX_TIMES} numbers of 0 or more.")
+        try:
+            times = [float(text) for text in self.times]
+        except ValueError:
+            raise refusal from None
+        if len(times) > _MAX_TIMES or not all(0 <= time < math.inf for time in times):
+            raise refusal
+        return times
 
     def _checked_label(self) -> str | None:
         """Check the formulas against the other settings. Return the label, which a formula may be alone in naming."""
@@ -171,19 +193,6 @@ class EvaluationSettings:
 @dataclass(frozen=True, kw_only=True)
 class DescriptionSettings:
     by: str | None = setting(None, "COL", "Also describe each group of this column.", varies=True)
-    times: Texts = setting(
-        (), "T,T", "Where to give the survival curves (default: round times).", commas=True, varies=True
-    )
-
-    def times_as_numbers(self) -> list[float]:
-        refusal = InputError(f"⟦times⟧ takes up to {_MAX_TIMES} numbers of 0 or more.")
-        try:
-            times = [float(text) for text in self.times]
-        except ValueError:
-            raise refusal from None
-        if len(times) > _MAX_TIMES or not all(0 <= time < math.inf for time in times):
-            raise refusal
-        return times
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,8 +81,9 @@ class Study(
         self._check_prediction()
         if self.cv == 2 and self.chooses:
             raise InputError("Choosing within each fold needs ⟦cv=3⟧ or more.")
-        if (self.by or self.times) and self.analysis != DESCRIBE:
-            raise InputError("⟦by⟧ and ⟦times⟧ are for describe.")
+        if self.by and self.analysis != DESCRIBE:
+            raise InputError("⟦by⟧ is for describe.")
+        self._check_survival()
         self._check_validation()
         self._check_simulation()
         if self.label is not None and self.label in (*self.drop, self.site_column):
@@ -114,6 +115,17 @@ class Study(
             raise InputError(f"⟦positive⟧ makes classes, and the outcome of ⟦family={self.family}⟧ is a number.")
         if not family.predicts_classes:
             self._refuse_settings_for_classes()
+
+    def _check_survival(self) -> None:
+        """Refuse a setting of survival analysis in a study that has no time to an event."""
+        if self.baseline not in (None, "site", "shared"):
+            raise InputError("⟦baseline⟧ takes site or shared.")
+        if self.time is not None or self.analysis == EVALUATE:  # A saved model brings its own time.
+            self.times_as_numbers()
+            return
+        for name in ("entry", "competing", "baseline", "times"):
+            if getattr(self, name):
+                raise InputError(f"⟦{name}⟧ is for a time to an event, so it needs ⟦time⟧.")
 
     def _refuse_settings_for_classes(self) -> None:
         for name in ("class_weight", "probability", "threshold"):
@@ -268,6 +280,10 @@ class Study(
             options["cohort"] = self.cohort.for_sites()
         if self.scaling == "none":
             options["scaling"] = "none"
+        if self.baseline == "site":
+            options["baseline"] = None
+        if self.analysis == DESCRIBE:  # Its sites give the same totals, whatever times are shown.
+            options["times"] = ()
         if self.complete_cases is None:  # A mean in place of a gap would make a regression's standard errors too small.
             options["complete_cases"] = bool(self.formula or self.family) and self.analysis != DESCRIBE
         return ColumnOptions(**options, describing=self.analysis == DESCRIBE)
@@ -338,7 +354,18 @@ class Study(
 
 def settings_of_models() -> list[str]:
     """Return the study's own settings that only a study with a model has a use for."""
-    return ["family", "exposure", "against", "cv", "holdout", "test", "engine", *names_in("prediction")]
+    return [
+        "family",
+        "exposure",
+        "against",
+        "baseline",
+        "effect",
+        "cv",
+        "holdout",
+        "test",
+        "engine",
+        *names_in("prediction"),
+    ]
 
 
 def _for_python(setting: Setting, value: Any) -> Any:

@@ -78,6 +78,11 @@ class ColumnOptions:
     family: str | None = None
     exposure: str | None = None
     time: str | None = None
+    entry: str | None = None
+    competing: tuple[str, ...] = ()
+    baseline: str | None = None  # "shared", or None for one at each site
+    effect: str | None = None
+    times: tuple[str, ...] = ()  # at which a model's risks are given, each a number as the study wrote it
     weights: str | None = None
     class_weight: str | None = None
     scaling: str | None = None

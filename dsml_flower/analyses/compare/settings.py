@@ -2,8 +2,8 @@
 
 from dsml_flower.study.setting_list import tunable_names
 
-_OF_OTHER_FAMILIES = ("family", "exposure", "time")
-_OF_INFERENCE = ("against", "se", "unadjusted", "by_site", "firth")
+_OF_OTHER_FAMILIES = ("family", "exposure", "time", "entry", "competing", "baseline", "times")
+_OF_INFERENCE = ("against", "effect", "se", "unadjusted", "by_site", "firth")
 NOT_COMPARED = (*_OF_OTHER_FAMILIES, *_OF_INFERENCE, "probability", "threshold", "audit", "engine", "rounds")
 
 

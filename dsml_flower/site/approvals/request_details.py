@@ -30,7 +30,7 @@ _KINDS: dict[Kind, str] = {
     "results": "whether a model suits this site's rows",
     "rows": "WHOLE ROWS of the table",
 }
-_MODEL = ("model", "formula", "against", "family", "by")
+_MODEL = ("model", "formula", "against", "family", "baseline", "effect", "times", "by")
 
 
 def in_full(request: Approval, others: Sequence[Approval] = ()) -> dict[str, str]:

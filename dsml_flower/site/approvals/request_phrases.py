@@ -27,6 +27,8 @@ _SETTINGS = {
     "group": "rows grouped by {}",
     "weights": "rows weighted by {}",
     "time": "follow-up time from {}",
+    "entry": "entry time from {}",
+    "competing": "{} as competing events",
     "exposure": "exposure from {}",
     "missing": "{} read as missing",
     "not_missing": "{} not read as missing",
