@@ -1,10 +1,12 @@
 """What a study must know of a method before it asks any site."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dsml_flower.families import Family
 from dsml_flower.protocol.declarations import Kind, kinds_of
 from dsml_flower.protocol.messages import Reply
+from dsml_flower.tables.options import ColumnOptions
 
 Replies = tuple[type[Reply], ...]
 
@@ -17,6 +19,7 @@ class Needs:
     replies: Replies = ()
     replies_if_weighted: Replies = ()
     replies_if_masked: Replies = ()
+    replies_by_options: Callable[[ColumnOptions], Replies] | None = None  # Those that only some studies ask for.
 
     # What it can fit.
     families: tuple[str, ...] | None = None  # By name. None stands for those that any classifier suits.

@@ -101,6 +101,10 @@ class Section:
         """Return what a paper's methods must say of it. A regression's methods paragraph takes these in."""
         return []
 
+    def approximations(self, report: Report) -> list[str]:
+        """Return a phrase, such as "the baseline hazard", for each result that only nears a pooled analysis's."""
+        return []
+
     def notes_on_validation(self, report: Report) -> Sequence[Notice | str]:
         """Return the notes that only the held-back scores can justify."""
         return []

@@ -51,6 +51,8 @@ def _for_training(study: Study, needs: Needs, masked: bool) -> list[type[Reply]]
         replies += needs.replies_if_weighted
     if masked:
         replies += needs.replies_if_masked
+    if needs.replies_by_options is not None:
+        replies += needs.replies_by_options(study.column_options())
     if scaling_needs_weights(needs, study.column_options()):
         replies.append(WeightedMoments)
     if study.class_weight and study.weights:

@@ -14,7 +14,18 @@ from dsml_flower.tables.rows.earlier_rows import result_in
 
 
 def methods(report: Report, estimates: Estimates) -> str:
-    parts = (_model, _design, _records, _splines, _errors, _tests, _adjustment_for_site, _sites_alone, _software)
+    parts = (
+        _model,
+        _design,
+        _records,
+        _splines,
+        _errors,
+        _tests,
+        _adjustment_for_site,
+        _sites_alone,
+        _sections,
+        _software,
+    )
     return " ".join(sentence for part in parts for sentence in part(report, estimates))
 
 
@@ -142,9 +153,20 @@ def _sites_alone(report: Report, estimates: Estimates) -> Iterator[str]:
         )
 
 
+def _sections(report: Report, estimates: Estimates) -> Iterator[str]:
+    for section in report.sections:
+        yield from section.methods_sentences(report)
+
+
 def _software(report: Report, estimates: Estimates) -> Iterator[str]:
     masked = ", masked so that only their totals were seen" if report.masked else ""
+    approximate = [phrase for section in report.sections for phrase in section.approximations(report)]
+    agreement = "which gives the estimates of a pooled analysis"
+    if approximate:
+        agreement = (
+            f"which gives the results of a pooled analysis, but only approximately for {' and '.join(approximate)}"
+        )
     yield (
         f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from sums over each "
-        f"site's records{masked}, which gives the estimates of a pooled analysis."
+        f"site's records{masked}, {agreement}."
     )

@@ -1,0 +1,41 @@
+"""A piece of work that follows a regression's solution, and needs trips of its own."""
+
+from dataclasses import dataclass
+
+from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.solving import Solved
+from dsml_flower.models.predictors import Predictor
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.report.contents import Findings
+from dsml_flower.tables.options import ColumnOptions
+
+
+@dataclass(kw_only=True)
+class Addition(Findings):
+    """What a step adds to the fit: its `sections`, `notes` and `warnings`, and perhaps a fuller predictor."""
+
+    predictor: Predictor | None = None  # It takes the place of the solution's.
+
+
+class Step:
+    """`steps.py` lists them. Those that apply to a study run side by side, and share their trips."""
+
+    runs_in_folds = False  # A fold's model is only scored, so most steps are for the final fit alone.
+
+    def applies(self, options: ColumnOptions) -> bool:
+        """Return whether a study with these options has this step. If not, no other method is called."""
+        raise NotImplementedError
+
+    def require_suited(self, options: ColumnOptions) -> None:
+        """Refuse, before any site is asked, options with which the step cannot work."""
+
+    def require_suited_columns(self, sites: Federation) -> None:
+        """Refuse, before any training, agreed columns with which the step cannot work."""
+
+    def replies(self, options: ColumnOptions) -> Replies:
+        """Return every type of reply that `run` may ask for."""
+        raise NotImplementedError
+
+    def run(self, sites: Federation, solved: Solved) -> Addition:
+        """Do the work. `sites` are under the solution's schema, whose columns are always scaled."""
+        raise NotImplementedError

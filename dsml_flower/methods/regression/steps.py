@@ -1,0 +1,40 @@
+"""The steps that may follow a regression's solution, and how they are run."""
+
+from functools import partial
+
+from dsml_flower.methods.base import Fit
+from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.solving import Solved
+from dsml_flower.methods.regression.step import Step
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.tables.options import ColumnOptions
+
+# In the order of their sections in the report.
+STEPS: list[Step] = []
+
+
+def steps_of(options: ColumnOptions) -> list[Step]:
+    return [step for step in STEPS if step.applies(options)]
+
+
+def replies_of_steps(options: ColumnOptions) -> Replies:
+    return tuple(reply for step in steps_of(options) for reply in step.replies(options))
+
+
+def steps_to_run(sites: Federation) -> list[Step]:
+    """Return the steps of this fit, which may be a fold's. Refuse columns that do not suit one of them."""
+    steps = [step for step in steps_of(sites.schema.options) if sites.delivered or step.runs_in_folds]
+    for step in steps:
+        step.require_suited_columns(sites)
+    return steps
+
+
+def run_steps(steps: list[Step], sites: Federation, solved: Solved, fit: Fit) -> None:
+    """Run the steps in shared trips, and add what they find to the fit."""
+    schema = solved.solution.terms.schema
+    for addition in sites.together([(schema, partial(step.run, solved=solved)) for step in steps]):
+        fit.sections += addition.sections
+        fit.notes += addition.notes
+        fit.warnings += addition.warnings
+        if addition.predictor is not None:
+            fit.predictor = addition.predictor
