@@ -32,6 +32,7 @@ from dsml_flower.methods.regression.messages import (
 from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.methods.regression.settings import RegressionSettings
 from dsml_flower.methods.regression.solving import further_models, predictor_of, solve_all
+from dsml_flower.methods.regression.steps import replies_of_steps, run_steps, steps_of, steps_to_run
 from dsml_flower.methods.regression.terms import Terms
 from dsml_flower.methods.regression.work import fitting_work
 from dsml_flower.protocol.messages import Reply
@@ -96,6 +97,8 @@ class Regression(RegressionSettings, StandardMethod):
             )
         if self.site_intercepts:
             _require_an_intercept(options)
+        for step in steps_of(options):
+            step.require_suited(options)
 
     def _require_suited_to_firth(self, options: ColumnOptions) -> None:
         family = family_named(options.family)
@@ -128,10 +131,11 @@ class Regression(RegressionSettings, StandardMethod):
         """Solve the model, infer its estimates, and report them."""
         from dsml_flower.methods.regression.inferring import infer  # SciPy is slow to import.
 
+        steps = steps_to_run(sites)
         further = further_models(sites, unadjusted=bool(self.unadjusted), by_site=bool(self.by_site))
         solved = solve_all(sites, self._fit_settings(sites), further)
         inferred = infer(solved, sites, self.se)
-        return Fit(
+        fit = Fit(
             predictor_of(solved, sites),
             sections=[
                 EstimatesSection(inferred.estimates),
@@ -141,6 +145,8 @@ class Regression(RegressionSettings, StandardMethod):
             notes=list(inferred.notes),
             warnings=list(inferred.warnings),
         )
+        run_steps(steps, sites, solved, fit)
+        return fit
 
     def _fit_settings(self, sites: Federation) -> FitSettings:
         """Return the settings as the solver and the sites take them, with the defaults that depend on the data settled.
@@ -211,6 +217,7 @@ class Regression(RegressionSettings, StandardMethod):
             replies=tuple(replies),
             replies_if_weighted=(WeightKind,),
             replies_if_masked=(WithinSiteCounts,),
+            replies_by_options=replies_of_steps,
             families=family_names(),
             takes_weights=True,
             takes_any_formula=True,
