@@ -14,7 +14,7 @@ from dsml_flower.strategies import Regression
 
 OUTCOMES = {"binomial": "died", "gaussian": "weight", "poisson": "falls", "cox": "event"}
 ROLES = {"poisson": {"exposure": "years"}, "cox": {"time": "days"}}
-_METHOD = ("C", "site_intercepts", "reference", "se", "unadjusted", "firth", "by_site")
+_METHOD = ("C", "l1", "site_intercepts", "reference", "se", "unadjusted", "firth", "by_site")
 
 
 @cache

@@ -15,6 +15,7 @@ landmark.Means landmark.Cluster landmark.HingeGradient
 cascade.TrainingRows cascade.SendSupport cascade.SendViolators
 study.Introduction totals.SumColumns totals.Compare totals.SumScores
 study.Propose study.Standing study.Close study.Closed study.Stop study.StopAtMeasurement
+newton.SumColumns
 newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
 totals.NameThinLines totals.ThinLines
 describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes describe.FindOutliers

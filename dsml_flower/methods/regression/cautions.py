@@ -6,7 +6,10 @@ marks a setting, which is later spelled as the user would give it.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
+from dsml_flower.methods.regression.estimates import estimated
+from dsml_flower.methods.regression.firth_profile import MAX_LINES
 from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.sandwich import is_zero_or_one
@@ -57,14 +60,43 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
             yield Notice.general(
                 "⟦se=model⟧ takes the classes' weights for copies, so the standard errors are far too small."
             )
+    yield from _on_the_penalty(solution, settings)
+
+
+def _on_the_penalty(solution: Solution, settings: FitSettings) -> Iterator[Notice]:
     if settings.C is not None:
         yield Notice.general(
             f"The fit is penalised (C = {settings.C:g}): estimates are shrunk, and intervals are approximate."
         )
-    if settings.firth:
+    if not settings.firth:
+        return
+    if not solution.profiles:
         yield Notice.general(
-            "The estimates are Firth's. Their intervals are Wald's, which are rough for a term that separates."
+            f"The estimates are Firth's. A model of over {MAX_LINES} coefficients has no profile intervals, so these "
+            "are Wald's, which are rough for a term that separates."
         )
+        return
+    yield Notice.general("The estimates are Firth's, with profile intervals and penalised likelihood-ratio tests.")
+    lines = solution.fitted_lines()[0]
+    unsettled = [line.name for line, profile in zip(lines, solution.profiles, strict=True) if None in profile]
+    if unsettled:
+        yield Notice.general(
+            f"The profile of {listed(unsettled, 10)} did not settle within ⟦rounds⟧, so Wald's figures are given."
+        )
+
+
+def on_the_lasso(solution: Solution, settings: FitSettings) -> Iterator[Notice]:
+    """Say what the lasso kept. The notes on standard errors do not apply to it."""
+    estimates = estimated(solution)
+    slopes = [value for line, value in zip(estimates.lines, estimates.values, strict=True) if line.term]
+    n_kept = sum(value != 0 for value in slopes)
+    yield Notice.general(
+        f"The lasso (l1 = {settings.l1:g}) kept {n_kept} of {counted(len(slopes), 'coefficient')}. They are shrunk, "
+        "and were chosen on these rows, so they have no intervals or p-values."
+    )
+    weights = solution.terms.schema.options.weights
+    if weights is not None:
+        yield _note_on_weights(weights, solution, replace(settings, robust=False), None)
 
 
 def _note_on_weights(column: str, solution: Solution, settings: FitSettings, se: str | None) -> Notice:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.methods.regression.fitting import Solution
+from dsml_flower.methods.regression.fitting import Profile, Solution
 from dsml_flower.methods.regression.terms import INTERCEPT, Line, outcome_scaling
 
 _NO_SHARE = 1e-7  # A smaller multiple of a column is rounding noise.
@@ -23,6 +23,7 @@ class Estimated(NamedTuple):
     contrasts: np.ndarray  # a row for each estimate, over the fitted parameters
     values: np.ndarray
     errors: np.ndarray  # the standard errors; 0 where not estimable
+    profiles: tuple[Profile, ...] = ()
 
 
 def estimated(solution: Solution) -> Estimated:
@@ -43,7 +44,7 @@ def estimated(solution: Solution) -> Estimated:
     covariance_by_class = np.einsum("ckl,kilj->cij", class_products, blocks, optimize=True)
     variances = ((line_contrasts @ covariance_by_class) * line_contrasts).sum(axis=2).ravel()
     standard_errors = abs(scale) * np.sqrt(np.maximum(variances, 0))
-    return Estimated(lines, contrasts, values, standard_errors * minimum.estimable(contrasts))
+    return Estimated(lines, contrasts, values, standard_errors * minimum.estimable(contrasts), solution.profiles)
 
 
 def shares_of(gram: np.ndarray, kept: list[int], dropped: list[int]) -> np.ndarray:

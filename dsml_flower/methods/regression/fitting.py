@@ -15,7 +15,8 @@ import numpy as np
 from dsml_flower.families import FitTotals
 from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression import sandwich
-from dsml_flower.methods.regression.firth import minimise_firth
+from dsml_flower.methods.regression.firth import Path, minimise_firth
+from dsml_flower.methods.regression.lasso import minimise_lasso, strengths_of
 from dsml_flower.methods.regression.messages import (
     Differentiate,
     FitLocally,
@@ -23,6 +24,7 @@ from dsml_flower.methods.regression.messages import (
     LogisticSettings,
     Start,
     StartConstants,
+    SumColumns,
     SumGradients,
     SumLeverages,
     SummedDerivatives,
@@ -64,6 +66,14 @@ class Trial(NamedTuple):
     pearson: float  # Pearson's chi-squared
 
 
+class Profile(NamedTuple):
+    """A line's 95% profile interval, and its likelihood-ratio test. None is a search that did not settle."""
+
+    low: float | None
+    high: float | None
+    p_value: float | None
+
+
 @dataclass(frozen=True)
 class Solution:
     """A fitted model, in the encoded columns.
@@ -87,6 +97,7 @@ class Solution:
     dispersion: float | None  # Pearson's, in the outcome's own unit
     last_trial: np.ndarray  # the coefficients at which the sites last gave a Hessian
     of_few_patients: tuple[str, ...] = ()  # the lines whose sandwich gave way to the model's variance
+    profiles: tuple[Profile, ...] = ()  # of each fitted line, if they take the place of Wald's intervals
 
     @property
     def free(self) -> np.ndarray:
@@ -158,6 +169,7 @@ class Problem:
     merged: Start  # the sum of those models
     gram: np.ndarray  # their Hessian over all columns, summed over the functions
     columns: list[int]  # those that are fitted
+    lasso_strengths: np.ndarray | None = None  # of each column of the design
 
     @cached_property
     def constants(self) -> StartConstants:
@@ -244,8 +256,36 @@ def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
     merged = rows.total(FitLocally(settings=own_fit, **_shared_fields(settings, profiled)))
     # Each function's own block of the Hessian is columns by columns. Their sum shows which columns are collinear.
     gram = np.einsum("kikj->ij", merged.hessian.reshape(functions, terms.width, functions, terms.width))
+    if settings.l1 is not None:
+        return _with_lasso(rows, Problem(terms, settings, profiled, merged, gram, sorted(terms.order)))
     columns = independent_columns(gram, terms.order) if settings.C is None else terms.columns_to_fit_if_penalised()
     return Problem(terms, settings, profiled, merged, gram, columns)
+
+
+def _with_lasso(rows: Summed, problem: Problem) -> Problem:
+    """Return the problem with the lasso's penalty, in one trip. It keeps collinear columns, and chooses among them."""
+    assert problem.settings.l1 is not None
+    moments = rows.total(SumColumns(weight_unit=problem.settings.weight_unit))
+    strengths = strengths_of(moments, problem.terms.schema, problem.settings.l1)
+    constant = set(np.flatnonzero(strengths.is_constant).tolist())
+    columns = [column for column in problem.columns if column not in constant]
+    return replace(problem, columns=columns, lasso_strengths=strengths.by_column)
+
+
+def firth_path(total: Callable[[Any], Any], terms: Terms, columns: list[int], settings: FitSettings) -> Path:
+    """Return a walk over Firth's penalised loss, in the fitted `columns`."""
+    free = _free(terms, columns)
+
+    def evaluate(point: np.ndarray) -> Derivatives:
+        sums = total(Differentiate(coef=_coef(terms, columns, point), **_shared_fields(settings, profiled=False)))
+        return Derivatives(float(sums.loss[0]), sums.gradient[free], _among(sums.hessian, free))
+
+    def penalty_gradient_at(point: np.ndarray, root: np.ndarray) -> np.ndarray:
+        among_all = np.eye(terms.width)[:, free] @ root
+        request = SumLeverages(coef=_coef(terms, columns, point), root=among_all, weight_unit=settings.weight_unit)
+        return total(request).penalty_gradient[free]
+
+    return Path(evaluate, penalty_gradient_at)
 
 
 def solve(rows: Summed, schema: Schema, settings: FitSettings) -> Solution:
@@ -261,21 +301,26 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
     trials: list[Trial] = []
     _require_rows(problem)
 
-    def evaluate(point: np.ndarray) -> Derivatives:
-        sums = rows.total(problem.request(Differentiate, problem.coef(point)))
-        trials.append(Trial(problem.coef(point), float(sums.loss[0]), float(sums.pearson[0])))
-        if unweighted and trials[-1].loss < _SEPARATED_LOSS:
-            _refuse_separation(schema, settings)
-        return problem.derivatives(point, sums)
+    def total(request: Any) -> Any:
+        """Take a trip, and note how badly any trial model fits."""
+        sums = rows.total(request)
+        if isinstance(request, Differentiate):
+            trials.append(Trial(request.coef, float(sums.loss[0]), float(sums.pearson[0])))
+            if unweighted and trials[-1].loss < _SEPARATED_LOSS:
+                _refuse_separation(schema, settings)
+        return sums
 
-    def firth_gradient(point: np.ndarray, root: np.ndarray) -> np.ndarray:
-        """Return the gradient of Firth's penalty, in one trip. root @ root.T is the inverse information."""
-        among_all = np.eye(problem.terms.width)[:, problem.free] @ root
-        request = SumLeverages(coef=problem.coef(point), root=among_all, weight_unit=settings.weight_unit)
-        return rows.total(request).penalty_gradient[problem.free]
+    def evaluate(point: np.ndarray) -> Derivatives:
+        return problem.derivatives(point, total(problem.request(Differentiate, problem.coef(point))))
 
     if settings.firth:
-        minimum = minimise_firth(evaluate, firth_gradient, problem.start, settings.rounds)
+        path = firth_path(total, problem.terms, problem.columns, settings)
+        minimum = minimise_firth(path, problem.start, settings.rounds)
+    elif problem.lasso_strengths is not None:
+        strengths = np.zeros(len(problem.merged.moment))  # Whatever follows the design's columns is not penalised.
+        strengths[: schema.design.width] = problem.lasso_strengths
+        near_zero = Derivatives(0.0, -problem.merged.moment[problem.free], problem.metric)
+        minimum = minimise_lasso(evaluate, near_zero, strengths[problem.free], settings.rounds)
     else:
         start, early_losses = refined_start(rows, problem)
         at_zero = schema.family.loss_at_zero(problem.constants.total_weight, functions_of(schema))
@@ -284,7 +329,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         minimum = minimise(evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly)
         minimum = replace(minimum, losses=early_losses + minimum.losses)
     solution = solution_at(rows, problem, minimum, trials[-1])
-    if not settings.robust:
+    if not settings.robust or settings.l1 is not None:
         return solution
     # A costly sandwich is taken at the last trial, one step before the estimate. That step is too short to change a
     # sum, and the fit that adjusts for site asks for the same sums there, which the sites have then kept.
@@ -327,7 +372,10 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
     """Return the solution at a minimum, with the model's own standard errors."""
     schema = problem.terms.schema
     n_rows = problem.n_rows
-    parameters = len(problem.free) + problem.free_intercepts(rows.sites) * functions_of(schema)
+    n_fitted = len(problem.free)
+    if problem.lasso_strengths is not None:  # Its df are the coefficients that are not 0 (Zou and others, 2007).
+        n_fitted = int(np.count_nonzero(minimum.point))
+    parameters = n_fitted + problem.free_intercepts(rows.sites) * functions_of(schema)
     residual_df = n_rows - parameters
     _require_estimates(minimum, schema, problem.settings, last.loss, residual_df)
     totals = FitTotals(
@@ -361,8 +409,11 @@ def _require_rows(problem: Problem) -> None:
     """Refuse as few rows as columns. They are fitted exactly, which leaves no variance, or separates the classes."""
     schema = problem.terms.schema
     settings = problem.settings
-    is_penalised = settings.C is not None or settings.firth
-    needs_spare_rows = schema.family.estimates_dispersion or (schema.family.predicts_classes and not is_penalised)
+    if settings.l1 is not None:  # It chooses no more columns than the rows can bear.
+        return
+    needs_spare_rows = schema.family.estimates_dispersion or (
+        schema.family.predicts_classes and not settings.is_penalised
+    )
     if not needs_spare_rows or problem.n_rows > len(problem.columns):
         return
     remedy = "Use fewer terms (⟦formula⟧, ⟦drop⟧)."
@@ -379,7 +430,7 @@ def _require_rows(problem: Problem) -> None:
 
 def _refuse_separation(schema: Schema, settings: FitSettings) -> None:
     """Refuse a model of classes whose loss has shown complete separation, unless a penalty keeps it finite."""
-    if schema.family.predicts_classes and not (settings.C or settings.firth):
+    if schema.family.predicts_classes and not settings.is_penalised:
         firth = " or ⟦firth=True⟧" if schema.family.takes_firth and schema.outcome.count == 2 else ""
         raise RunError(
             "The columns separate the classes completely, so no finite estimate exists. Add a penalty with "

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from dsml_flower.methods.regression.estimates import Estimated
-from dsml_flower.methods.regression.fitting import Solution
+from dsml_flower.methods.regression.fitting import Profile, Solution
 from dsml_flower.methods.regression.report.contents import Curve, Figures, Heterogeneity, LikelihoodRatio, WaldTest
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.tables.formula.parsing import Factor, name_of
@@ -40,6 +40,21 @@ def figures(estimate: float | None, standard_error: float | None, has_ratios: bo
     if has_ratios:
         return Figures(estimate, standard_error, _ratio(estimate), _ratio(low), _ratio(high), p_value)
     return Figures(estimate, standard_error, None, low, high, p_value)
+
+
+def with_profile(wald: Figures, profile: Profile) -> Figures:
+    """Return a ratio's figures with its profile interval and test. Wald's stay where a search did not settle."""
+    figures = wald
+    if profile.low is not None and profile.high is not None:
+        figures = figures._replace(ci_low=_ratio(profile.low), ci_high=_ratio(profile.high))
+    if profile.p_value is not None:
+        figures = figures._replace(p_value=profile.p_value)
+    return figures
+
+
+def without_interval(estimate: float, has_ratios: bool) -> Figures:
+    estimate = float(estimate) + 0.0  # This turns -0.0 into 0.0.
+    return Figures(estimate, ratio=_ratio(estimate) if has_ratios else None)
 
 
 def wald_tests(solution: Solution, estimates: Estimated) -> Iterator[WaldTest]:

@@ -47,10 +47,11 @@ def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
 
 
 def _notes(solved: Solved, table: Table, estimates: Estimates, se: str | None) -> list[Notice]:
-    notes = [
-        *table.notes(estimates, solved.intercepts),
-        *cautions.notes(solved.solution, solved.settings, se, solved.n_clusters),
-    ]
+    notes = list(table.notes(estimates, solved.intercepts))
+    if table.is_lasso:
+        notes += cautions.on_the_lasso(solved.solution, solved.settings)
+    else:
+        notes += cautions.notes(solved.solution, solved.settings, se, solved.n_clusters)
     if solved.adjusted is not None:
         notes += table.notes_on_adjustment(estimates, solved.adjusted)
     if solved.intercepts is not None:
@@ -63,7 +64,7 @@ def _warnings(solved: Solved, sites: Federation, se: str | None) -> list[Notice]
     warnings = site_intercepts.guess_warnings(shown_intercepts, sites.outcome.names)
     if solved.adjusted is not None:
         warnings += cautions.on_adjustment(solved.adjusted)
-    if sites.delivered:
+    if sites.delivered and solved.settings.l1 is None:
         warnings += cautions.warnings(solved.solution, solved.settings, se, solved.n_clusters)
         warnings += cautions.on_whole_weights(solved.solution, solved.settings, sites.rows, len(sites.names))
     return warnings

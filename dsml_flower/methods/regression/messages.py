@@ -47,10 +47,15 @@ class FitSettings:
     robust: bool
     firth: bool
     rounds: int
+    l1: float | None = None
     weight_unit: Positive | None = None  # the mean of sampling weights; None for frequency weights
     hidden: tuple[NonNegativeInt, ...] | None = None  # given only in the adjustment for site, as in `OfSlopes`
     conditional_up_to: NonNegativeInt = 0  # the rows up to which a site uses the conditional likelihood
     guard_few_patients: bool = False  # whether a line of few patients has at least the model's variance
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.C is not None or self.l1 is not None or self.firth
 
 
 def parameter_count(schema: Schema, profiled: bool = False) -> int:
@@ -141,6 +146,19 @@ class Weighted(Body):
     """Sampling weights are divided by `weight_unit`, their mean over all sites. Frequency weights have none."""
 
     weight_unit: Positive | None = None
+
+
+class ColumnMoments(Sums):
+    weight: Annotated[np.ndarray, Discloses("moments", "the sum of the weights")]
+    sums: Annotated[np.ndarray, Discloses("moments", "each term's sum and sum of squares")]
+    squares: Annotated[np.ndarray, Discloses("moments", "each term's sum and sum of squares")]
+
+
+class SumColumns(Weighted, SumsRequest[ColumnMoments], name="newton.SumColumns"):
+    doing = "standardising the terms, for the lasso"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        return {"weight": (1,), "sums": (schema.design.width,), "squares": (schema.design.width,)}
 
 
 class OfSlopes(Weighted):

@@ -14,6 +14,7 @@ from dsml_flower.methods.needs import Needs
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.fitting import LOCAL_C, MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.messages import (
+    ColumnMoments,
     ExamineWeights,
     FitSettings,
     InterceptSums,
@@ -33,7 +34,7 @@ from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.methods.regression.settings import RegressionSettings
 from dsml_flower.methods.regression.solving import further_models, predictor_of, solve_all
 from dsml_flower.methods.regression.steps import replies_of_steps, run_steps, steps_of, steps_to_run
-from dsml_flower.methods.regression.terms import Terms
+from dsml_flower.methods.regression.terms import Terms, functions_of
 from dsml_flower.methods.regression.work import fitting_work
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.sites import Federation
@@ -57,6 +58,7 @@ class Regression(RegressionSettings, StandardMethod):
     family: binomial (the default), gaussian, poisson, cox, or one that you registered.
         The study can name it instead.
     C: scikit-learn's L2 penalty. None is no penalty.
+    l1: the lasso's penalty, as glmnet's lambda. With C it makes the elastic net.
     site_intercepts: give each site its own baseline.
     reference: the reference level of a category, or the reference class, by column name. The default is the first.
     se: model, robust, or sampling, which takes even whole weights for sampling weights.
@@ -80,6 +82,8 @@ class Regression(RegressionSettings, StandardMethod):
         require_count(self, "rounds")
         if self.C is not None:
             require_number(self, "C")
+        if self.l1 is not None:
+            require_number(self, "l1")
         if self.family is not None:
             family_named(self.family)
         if self.se is not None:
@@ -91,6 +95,8 @@ class Regression(RegressionSettings, StandardMethod):
             raise InputError("⟦se=sampling⟧ says what the ⟦weights⟧ are, and there are none. Use ⟦se=robust⟧.")
         if self.firth:
             self._require_suited_to_firth(options)
+        if self.l1 is not None:
+            self._require_suited_to_the_lasso(options)
         if options.against is not None and (self.firth or self.C is not None):
             raise InputError(
                 "⟦against⟧ compares two maximum likelihoods, so it cannot be combined with ⟦firth=True⟧ or ⟦C⟧."
@@ -115,6 +121,21 @@ class Regression(RegressionSettings, StandardMethod):
         sandwich = self._reason_for_a_sandwich(options)
         if sandwich is not None:
             raise InputError(f"⟦firth=True⟧ cannot be combined with {sandwich}, which vanish under separation.")
+
+    def _require_suited_to_the_lasso(self, options: ColumnOptions) -> None:
+        if self.firth:
+            raise InputError("⟦firth=True⟧ and ⟦l1⟧ are two penalties. Use one.")
+        with_errors = {
+            "⟦against⟧": options.against is not None,
+            "⟦effect⟧": options.effect is not None,
+            "⟦by_site=True⟧": self.by_site,
+            f"⟦se={self.se}⟧": self.se in ("model", "robust"),
+        }
+        for name, is_given in with_errors.items():
+            if is_given:
+                raise InputError(
+                    f"⟦l1⟧ cannot be combined with {name}, since the lasso's estimates have no standard errors."
+                )
 
     def _reason_for_a_sandwich(self, options: ColumnOptions) -> str | None:
         """Return the setting that calls for robust errors, if the settings alone tell that one does."""
@@ -156,11 +177,14 @@ class Regression(RegressionSettings, StandardMethod):
         """
         if self.firth and sites.outcome.count > 2:
             raise InputError("⟦firth=True⟧ is for two classes. Name the cases with ⟦positive⟧.")
+        if self.l1 is not None and functions_of(sites.schema) > 1:
+            raise InputError("⟦l1⟧ is for two classes. Name the cases with ⟦positive⟧, or use ⟦C⟧.")
         reference = {name: str(level) for name, level in (self.reference or {}).items()}
         weights = self._examine_weights(sites)
         robust = self._wants_robust_errors(sites, weights, reference)
         return FitSettings(
             C=self.C and float(self.C),
+            l1=self.l1 and float(self.l1),
             site_intercepts=bool(self.site_intercepts),
             reference=reference,
             robust=robust and sites.delivered,  # A fold needs only the coefficients.
@@ -211,6 +235,8 @@ class Regression(RegressionSettings, StandardMethod):
             replies += [InterceptTerms, SiteIntercept, InterceptSums]
         if self.firth:
             replies.append(Leverages)
+        if self.l1 is not None:
+            replies.append(ColumnMoments)
         if self.by_site:
             replies.append(SiteEstimates)
         return Needs(
@@ -222,7 +248,7 @@ class Regression(RegressionSettings, StandardMethod):
             takes_weights=True,
             takes_any_formula=True,
             gives_estimates=True,
-            is_scale_free=self.C is None,
+            is_scale_free=self.C is None and self.l1 is None,
             fits_site_intercepts=bool(self.site_intercepts),
             fits_each_term_alone=bool(self.unadjusted),
         )

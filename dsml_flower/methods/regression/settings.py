@@ -12,6 +12,7 @@ from dsml_flower.support.declared_settings import setting
 @dataclass(kw_only=True, eq=False)
 class RegressionSettings:
     C: float | None = setting(None, "X", "the same (no penalty)", varies=True, tunable=True)
+    l1: float | None = setting(None, "X", "the lasso's penalty, as glmnet's lambda", varies=True, tunable=True)
     site_intercepts: bool = setting(False, "", "give each site its own baseline", varies=True)
     reference: Mapping[str, str] | None = setting(
         None, "COL=V", "a reference level or class (default: the first)", varies=True, entry_form="COLUMN=LEVEL"

@@ -28,6 +28,7 @@ from dsml_flower.methods.regression.intercept_errors import intercept_variances
 from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
 from dsml_flower.methods.regression.messages import (
     AskAboutIntercept,
+    ColumnMoments,
     CountWithinSites,
     Differentiate,
     ExamineWeights,
@@ -46,6 +47,7 @@ from dsml_flower.methods.regression.messages import (
     SiteIntercept,
     Start,
     StartConstants,
+    SumColumns,
     SumForIntercept,
     SumGradients,
     SumLeverages,
@@ -152,6 +154,16 @@ def examine_weights(request: ExamineWeights, rows: Rows) -> WeightKind:
     fractional = np.any(np.abs(weights - np.rint(weights)) > _WHOLE * np.minimum(weights, 1))
     total = rows.frequency_weights.sum() / rows.design.feature(name).mean  # a masked sum has a fixed number of decimals
     return WeightKind(rows=len(rows.y), total=np.array([total]), fractional=np.array([float(fractional)]))
+
+
+@handles(SumColumns)
+def sum_columns(request: SumColumns, rows: Rows) -> ColumnMoments:
+    """Send the weighted sums by which the lasso standardises each column of the matrix."""
+    weights = rows.weights / (request.weight_unit or 1)
+    products = matrix_of(rows).products(weights)  # Its last column is that of the ones.
+    return ColumnMoments(
+        rows=len(rows.y), weight=products[-1, -1:], sums=products[-1, :-1], squares=products.diagonal()[:-1].copy()
+    )
 
 
 @handles(CountWithinSites)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.methods.regression import site_intercepts
+from dsml_flower.methods.regression.firth_profile import with_profiles
 from dsml_flower.methods.regression.fitting import Solution, Summed, solve
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteEstimates
@@ -92,8 +93,9 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
         if settings.robust:
             # The sandwich of the terms that only the larger model has gives the test's design effect.
             jobs["larger model reordered"] = (further.nested.joined, solver.pooled)
+    without_lasso = _Solver(replace(settings, l1=None), n_clusters)  # Of one term there is nothing to choose.
     for term, term_schema in further.unadjusted.items():
-        jobs[term] = (term_schema, solver.pooled_or_none)
+        jobs[term] = (term_schema, without_lasso.pooled_or_none)
     if further.by_site:
         jobs["each site alone"] = (schema, solver.at_each_site)
     results = dict(zip(jobs, sites.together(list(jobs.values())), strict=True))
@@ -122,6 +124,8 @@ def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:
     is_stratified = not sites.schema.family.has_intercept  # As in Cox's model, each site has its own baseline.
     if settings.site_intercepts or is_stratified or len(sites.names) == 1:
         return False  # The model compares patients only within a site already.
+    if settings.l1 is not None:  # Two fits without standard errors cannot be told apart from chance.
+        return False
     is_final_fit = sites.delivered
     return is_final_fit and sites.design.width > 0
 
@@ -136,11 +140,18 @@ class _Solver(NamedTuple):
         return Summed(sites.total, len(sites.names), self.n_clusters)
 
     def pooled(self, sites: Federation) -> Solution:
-        return solve(self.totals(sites), sites.schema, self.settings)
+        return self._with_intervals(sites, solve(self.totals(sites), sites.schema, self.settings))
+
+    def _with_intervals(self, sites: Federation, solution: Solution) -> Solution:
+        """Give Firth's fit its profile intervals. A fold needs none."""
+        if self.settings.firth and sites.delivered:
+            return with_profiles(sites, solution, self.settings)
+        return solution
 
     def pooled_and_adjusted(self, sites: Federation, adjusts: bool) -> tuple[Solution, Adjusted | None]:
         if adjusts:
-            return fit_both(sites, self.totals, self.settings)
+            solution, adjusted = fit_both(sites, self.totals, self.settings)
+            return self._with_intervals(sites, solution), adjusted
         return self.pooled(sites), None
 
     def pooled_or_none(self, sites: Federation) -> Solution | None:

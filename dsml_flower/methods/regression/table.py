@@ -39,6 +39,7 @@ class Table:
         self.solution = solution
         self.settings = settings
         self.estimated = estimated(solution)
+        self.is_lasso = settings.l1 is not None
         self.terms = solution.terms
         self.schema = solution.terms.schema
         self.family = self.schema.family
@@ -48,10 +49,15 @@ class Table:
 
     def _figures(self, estimates: Estimated, df: float | None) -> dict[Place, Figures]:
         places = [(outcome, line.name) for outcome in self.outcomes for line in estimates.lines]
-        return {
-            place: inference.figures(value, error, self.family.has_ratios, df)
-            for place, value, error in zip(places, estimates.values, estimates.errors, strict=True)
-        }
+        figures = [
+            inference.figures(value, error, self.family.has_ratios, df)
+            for value, error in zip(estimates.values, estimates.errors, strict=True)
+        ]
+        if estimates.profiles:
+            figures = list(map(inference.with_profile, figures, estimates.profiles))
+        if estimates is self.estimated and self.is_lasso:
+            figures = [inference.without_interval(value, self.family.has_ratios) for value in estimates.values]
+        return dict(zip(places, figures, strict=True))
 
     def _crude_figures(self, term: Term, crude: Solution, changed: Mapping[int, str | None]) -> dict[Place, Figures]:
         """Return the figures of a term fitted alone, for the lines that have the same references as the model's."""
@@ -88,12 +94,17 @@ class Table:
             return "model"
         return "clustered" if self.schema.options.group else "robust"
 
+    def _kind_of_intervals(self) -> Literal["wald", "profile", "none"]:
+        if self.is_lasso:
+            return "none"
+        return "profile" if self.solution.profiles else "wald"
+
     def estimates(self, intercepts: Intercepts | None, crude: Mapping[Term, Solution | None]) -> Estimates:
         """Return the table. `crude` has each term's own fit, or None where that failed."""
         solution = self.solution
         rows = self._coefficients(intercepts, crude)
         fitted = set(solution.columns)
-        is_maximum_likelihood = not (self.settings.C or self.settings.firth or self.settings.weight_unit)
+        is_maximum_likelihood = not (self.settings.is_penalised or self.settings.weight_unit)
         return Estimates(
             coefficients=rows,
             reference_class=self.base,
@@ -108,9 +119,10 @@ class Table:
             conditional_sites=solution.conditional_sites,
             sampling_weights=self.settings.weight_unit is not None,
             dispersion=self.family.fixed_dispersion or solution.dispersion,
-            covariance=self._covariance(),
-            wald_tests=list(inference.wald_tests(solution, self.estimated)),
+            covariance=None if self.is_lasso else self._covariance(),
+            wald_tests=[] if self.is_lasso else list(inference.wald_tests(solution, self.estimated)),
             splines=list(inference.curves(solution, self.outcomes)),
+            intervals=self._kind_of_intervals(),
         )
 
     def _site_intercepts(self, intercepts: Intercepts, index: int) -> Iterator[Coefficient]:
@@ -120,6 +132,8 @@ class Table:
             if site in intercepts.shown:
                 estimate, error = own_estimates(self.solution, intercepts.shown[site])[index]
                 figures = inference.figures(estimate, error, self.family.has_ratios, self.solution.df)
+                if self.is_lasso and figures.estimate is not None:
+                    figures = inference.without_interval(figures.estimate, self.family.has_ratios)
                 yield Coefficient(name, outcome, None, *figures)
             else:
                 yield Coefficient(name, outcome, None, withheld=True)
@@ -135,7 +149,7 @@ class Table:
 
     def with_adjustment(self, estimates: Estimates, adjusted: Adjusted | None, sites: int) -> Estimates:
         """Add each slope's figures within sites. Without `adjusted`, the model is within sites already."""
-        if adjusted is not None and adjusted.obstacle is not None:
+        if self.is_lasso or (adjusted is not None and adjusted.obstacle is not None):
             return estimates
         slopes = {line.name for line in self.estimated.lines if not self._is_intercept(line)}
         within = {(row.outcome, row.term): row.figures for row in estimates.coefficients}

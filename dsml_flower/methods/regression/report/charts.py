@@ -11,7 +11,6 @@ from dsml_flower.methods.regression.report.words import term_title
 from dsml_flower.report.charts import COLOURS, DASHES, PALE, Axis, Plot, Series, around_the_middle, axis, short_number
 from dsml_flower.report.contents import Report
 
-_Z_95 = 1.96
 _EDGES = (1.25, 2, 4, 10, 25)  # the ratios at which a forest plot may end
 _WIDEST_EDGE = 100
 _TICK_RATIOS = (1.02, 1.05, 1.1, 1.25, 1.5, 2, 4, 10)  # from one tick of a spline's plot to the next
@@ -44,9 +43,8 @@ def forest(rows: Mapping[Any, Figures], has_ratios: bool) -> Forest:
     intervals = {}
     for row, figures in rows.items():
         if figures.estimate is not None:
-            margin = _Z_95 * (figures.std_error or 0) if has_ratios else (figures.ci_high or 0) - figures.estimate
-            intervals[row] = (figures.estimate, margin)
-    furthest = max((abs(estimate) + margin for estimate, margin in intervals.values()), default=0)
+            intervals[row] = _interval(figures, has_ratios)
+    furthest = max((abs(end) for interval in intervals.values() for end in interval), default=0)
     if has_ratios:
         edge = next((edge for edge in _EDGES if math.log(edge) >= furthest), _WIDEST_EDGE)
         reach = math.log(edge)
@@ -56,10 +54,22 @@ def forest(rows: Mapping[Any, Figures], has_ratios: bool) -> Forest:
         ticks = [f"{-reach:g}", "0", f"{reach:g}"]
 
     bars = {}
-    for row, (estimate, margin) in intervals.items():
-        values = [estimate + side * margin for side in (-1, 0, 1)]
+    for row, values in intervals.items():
         bars[row] = [around_the_middle(max(-1, min(1, value / reach))) for value in values]
     return Forest(bars, ticks)
+
+
+def _interval(figures: Figures, has_ratios: bool) -> tuple[float, float, float]:
+    """Return the low end, the estimate and the high end, on the estimate's scale. They need not be symmetric."""
+    estimate = figures.estimate or 0.0
+    if figures.std_error is None:
+        return estimate, estimate, estimate
+    if not has_ratios:
+        return figures.ci_low or 0.0, estimate, figures.ci_high or 0.0
+    # A ratio beyond the range of floats is stored as 0 or None.
+    low = math.log(figures.ci_low) if figures.ci_low else -_LARGEST_LOG_RATIO
+    high = math.log(figures.ci_high) if figures.ci_high else _LARGEST_LOG_RATIO
+    return min(low, estimate), estimate, max(high, estimate)
 
 
 def spline(curve: Curve, family: str, report: Report) -> Plot:

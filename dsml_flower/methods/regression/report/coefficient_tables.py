@@ -15,6 +15,7 @@ POOLED = "pooled"
 WITHIN_SITES = "within sites"
 UNADJUSTED = "unadjusted"
 NOT_ESTIMABLE = "not estimable"
+LEFT_OUT = "left out"  # by the lasso
 _INTERCEPT = "(intercept)"
 _MAX_TERMS_IN_HEADLINE = 3
 
@@ -111,6 +112,8 @@ def effect(figures: Figures, family: str, show: ratios.Format) -> list[str]:
     """Return two cells: the ratio or the difference, and its interval."""
     if figures.estimate is None:
         return [NOT_ESTIMABLE, ""]
+    if figures.estimate == 0 and figures.std_error is None:
+        return [LEFT_OUT, ""]
     size = figures.ratio if has_ratios(family) else figures.estimate
     if figures.ci_low is None and figures.ci_high is None and size is not None:
         return [show(size), ""]
@@ -155,7 +158,17 @@ def table(
     for line in lines:
         cells_by_fit = [_cells_of_fit(line, fit, family, show) for fit in fits]
         rows.append(row(line.name, cells_by_fit, *_estimate_and_error(line.fits.get(first_fit, Figures()))))
-    return Grid(header, rows)
+    return _without_empty_errors(Grid(header, rows))
+
+
+def _without_empty_errors(grid: Grid) -> Grid:
+    """Leave out the columns of standard errors, intervals and p-values that are empty, as the lasso's are."""
+    kept = [
+        column
+        for column, name in enumerate(grid.header)
+        if name not in ("std error", "95% CI", "p") or any(row[column] for row in grid.rows)
+    ]
+    return Grid([grid.header[column] for column in kept], [[row[column] for column in kept] for row in grid.rows])
 
 
 def _cells_of_fit(line: Line, fit: str, family: str, show: ratios.Format) -> list[str]:
@@ -190,9 +203,10 @@ def intercepts(terms: Sequence[Coefficient], family: str) -> Grid:
             rows.append([term.term, estimate, error, size, interval])
         else:
             rows.append([term.term, size, error, interval])
+    header = ["term", "estimate", "std error", "95% CI"]
     if has_baselines:
-        return Grid(["term", "estimate", "std error", f"baseline {family_named(family).modelled}", "95% CI"], rows)
-    return Grid(["term", "estimate", "std error", "95% CI"], rows)
+        header.insert(-1, f"baseline {family_named(family).modelled}")
+    return _without_empty_errors(Grid(header, rows))
 
 
 def by_site(estimates: Estimates, test: Heterogeneity) -> list[tuple[str, Figures, list[str]]]:

@@ -121,5 +121,6 @@ class Estimates(NamedTuple):
     likelihood_ratio: LikelihoodRatio | None = None
     by_site: list[SiteCoefficient] | None = None
     heterogeneity: list[Heterogeneity] | None = None
+    intervals: Literal["wald", "profile", "none"] = "wald"  # The lasso has none.
     sampling_weights: bool = False  # or else any weights are frequencies
     conditional_sites: int = 0  # the sites with a conditional likelihood, in the model or its adjustment for site

@@ -54,10 +54,16 @@ def _fitted_by(report: Report, estimates: Estimates) -> str:
     criterion = "Firth's penalised likelihood" if settings.get("firth") else family_named(estimates.family).fitted_by
     tuned = report.tuning.chosen if report.tuning else {}
     C = tuned.get("C", settings.get("C"))
-    if not C:
+    l1 = tuned.get("l1", settings.get("l1"))
+    penalties = []
+    if l1:
+        penalties.append(f"a lasso penalty (λ = {l1:g})")
+    if C:
+        penalties.append(f"an L2 penalty (C = {C:g})")
+    if not penalties:
         return criterion
     terms = "terms" if settings.get("scaling") == "none" else "standardised terms"
-    return f"{criterion} with an L2 penalty on the {terms} (C = {C:g})"
+    return f"{criterion} with {' and '.join(penalties)} on the {terms}"
 
 
 def _design(report: Report, estimates: Estimates) -> Iterator[str]:
@@ -96,6 +102,15 @@ def _splines(report: Report, estimates: Estimates) -> Iterator[str]:
 
 def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
     family = family_named(estimates.family)
+    if estimates.intervals == "none":
+        yield f"We give the shrunken {measure(family.name)}s without intervals, since the same records chose the terms."
+        return
+    if estimates.intervals == "profile":
+        yield (
+            f"We give {measure(family.name)}s with 95% profile penalised likelihood intervals, and penalised "
+            "likelihood-ratio tests (Heinze and Schemper)."
+        )
+        return
     errors = {
         "model": "model-based",
         "robust": "robust (sandwich)",

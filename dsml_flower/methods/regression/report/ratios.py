@@ -42,9 +42,13 @@ def units_to_show(line: Figures) -> int:
 
     For one unit of a large quantity, such as an income, a ratio would read 1.00 (1.00 to 1.00).
     """
-    if line.estimate is None or not line.ci_low or not line.ci_high:
+    if line.estimate is None:
         return 1
-    width = math.log(line.ci_high / line.ci_low)
+    width = 0.0  # The lasso gives no interval.
+    if line.std_error is not None:
+        if not line.ci_low or not line.ci_high:
+            return 1
+        width = math.log(line.ci_high / line.ci_low)
     visibility = max(abs(line.estimate) / _MIN_VISIBLE_LOG, width / _MIN_VISIBLE_WIDTH)
     if not 0 < visibility < 1:
         return 1
