@@ -36,7 +36,7 @@ from dsml_flower.tables.table import Column, Table
 SLOPES = "the patients behind a linear model's slopes"  # they are compared as a column's values are
 LARGE_SITES = "the sites that are large enough to be scored"
 # A model's results move with these, so they are compared whichever column they come from, as trimmed weights are.
-PARTS = {part: f"the model's {part}" for part in ("outcome", "time", "exposure", "weights")}
+PARTS = {part: f"the model's {part}" for part in ("outcome", "time", "entry", "exposure", "weights")}
 
 
 @dataclass(frozen=True)

@@ -36,13 +36,15 @@ class Cox(Family):
         return "Cox proportional hazards regression"
 
     def likelihood(self, rows: SiteRows) -> Likelihood:
-        from dsml_flower.families.likelihoods.cox import CoxLikelihood, RiskSets, risk_sets, without_rounding
+        from dsml_flower.families.likelihoods.cox import CoxLikelihood
+        from dsml_flower.families.likelihoods.risk_sets import RiskSets, risk_sets
+
+        spells = rows.remember("spells", rows.spells)
 
         def find_risk_sets() -> RiskSets:
-            times = without_rounding(rows.column("time"))
-            return risk_sets(times, rows.y, rows.weights, rows.has_sampling_weights)
+            return risk_sets(spells, rows.weights, rows.has_sampling_weights, self.keeps_competing_at_risk)
 
-        return CoxLikelihood(rows.X, rows.y, rows.weights, 1, rows.remember("risk sets", find_risk_sets))
+        return CoxLikelihood(rows.X, rows.y, rows.weights, 1, spells, rows.remember("risk sets", find_risk_sets))
 
     def predictions(self, linear_predictor: np.ndarray, exposure: np.ndarray | None) -> dict[str, np.ndarray]:
         return {"prediction": self.link.inverse(linear_predictor), "log_hazard_ratio": linear_predictor}

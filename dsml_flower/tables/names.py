@@ -109,3 +109,10 @@ def natural_order(name: str) -> tuple[object, ...]:
 
 def in_natural_order(by_name: Mapping[str, Value]) -> dict[str, Value]:
     return {name: by_name[name] for name in sorted(by_name, key=natural_order)}
+
+
+def plain_event(level: str) -> int | None:
+    """Return 1 for a value such as `yes`, 0 for one such as `no`, and None for any other."""
+    if folded_key(level) in ("1", "yes", "y", "true"):
+        return 1
+    return 0 if folded_key(level) in ("0", "no", "n", "false") else None

@@ -7,34 +7,24 @@ import numpy as np
 from pydantic import Field
 
 from dsml_flower.families import family_named
+from dsml_flower.families.likelihoods.spells import CENSORED, COMPETING, EVENT, NO_STATUS
 from dsml_flower.support.text import listed, printable, quoted
 from dsml_flower.tables.agreement.summary import is_positive
 from dsml_flower.tables.design import level_indices
 from dsml_flower.tables.feature import Positive
 from dsml_flower.tables.limits import MAX_CLASSES
-from dsml_flower.tables.names import folded_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
-
-EVENT = 1
-CENSORED = 0
-NO_STATUS = -1
-_EVENTS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
-
-
-def plain_event(level: str) -> int | None:
-    """Return 1 for a value such as `yes`, 0 for one such as `no`, and None for any other."""
-    return _EVENTS.get(folded_key(level))
 
 
 def status_of(level: str, options: ColumnOptions) -> int:
     """Return the status that one value of a survival study's label stands for."""
-    if not options.positive:
-        return EVENT if plain_event(level) else CENSORED
     label = options.label or ""
+    key = options.level_key(label)
+    if key(level) in (key(value.strip()) for value in options.competing):
+        return COMPETING
     if is_positive(level, options, label):
         return EVENT
-    key = options.level_key(label)
     if options.negative and key(level) not in (key(value.strip()) for value in options.negative):
         return NO_STATUS
     return CENSORED
@@ -68,7 +58,7 @@ class Classes:
     def encode(self, table: Table, options: ColumnOptions) -> np.ndarray:
         """Return each row's class index, or -1 for a class that the study does not know."""
         labels = table.label_column()
-        if options.positive:
+        if options.merges_labels:
             indices = [int(is_positive(name, options, self.column)) for name in labels.levels or ()]
         else:
             indices = level_indices(options, self.column, labels.levels or (), self.names, -1)
@@ -85,7 +75,9 @@ class Classes:
         """Say what a model of this outcome predicts."""
         if self.kind == "survival":
             event = f"{quoted(self.column)} = {' or '.join(map(printable, options.positive)) or 1}"
-            modelled = family_named(options.family).modelled
+            family = family_named(options.family)
+            is_cause_specific = options.competing and not family.keeps_competing_at_risk
+            modelled = f"cause-specific {family.modelled}" if is_cause_specific else family.modelled
             return f"the {modelled} of {event}, against a patient at the means and reference levels"
         if not options.positive:
             return f"{quoted(self.column)}: {listed(self.names)}"

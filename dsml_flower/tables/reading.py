@@ -25,9 +25,8 @@ from dsml_flower.tables.checks.study_settings import (
 )
 from dsml_flower.tables.checks.survival import check_follow_up
 from dsml_flower.tables.checks.survival_status import as_events
-from dsml_flower.tables.names import column_key
+from dsml_flower.tables.names import column_key, plain_event
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
-from dsml_flower.tables.outcome import plain_event
 from dsml_flower.tables.patients.grouping import Patients, patients_in, take_groups, without_patient_column
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, kinds_in_file
@@ -352,7 +351,9 @@ def _take_classes(sheet: Sheet) -> tuple[Column, Origin]:
     if not options.has_status:
         return labels, origin
     events = as_events(origin.label, labels, options)
-    spellings = {} if options.positive else {str(plain_event(value)): value for value in sorted(labels.counts())}
+    if options.merges_labels:
+        return events, origin
+    spellings = {str(plain_event(value)): value for value in sorted(labels.counts())}
     return events, replace(origin, status_spellings=spellings)
 
 

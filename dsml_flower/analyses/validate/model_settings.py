@@ -13,7 +13,8 @@ from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.typing.declared_levels import as_entries, parse_levels
 from dsml_flower.tables.typing.recodes import parse_recodes
 
-_TAKEN_OVER = ("label", "positive", "negative", "where", "time", "exposure")  # The study's own value replaces these.
+# The study's own value replaces these.
+_TAKEN_OVER = ("label", "positive", "negative", "competing", "where", "time", "entry", "exposure")
 
 
 def for_model(study: Study, model: Model) -> Study:

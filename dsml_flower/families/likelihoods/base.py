@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dsml_flower.families.likelihoods.matrix import Derivatives, DesignMatrix, RowTerms
+from dsml_flower.families.likelihoods.spells import Spells
 from dsml_flower.support.cores import checkpoint
 
 Scores = Callable[[np.ndarray], np.ndarray]  # From the indices of rows to the gradient of one copy of each.
@@ -35,6 +36,7 @@ class SiteRows:
     outcome_mean: float  # Of a number, over all sites.
     outcome_sd: float
     column: Callable[[str], np.ndarray]  # The values of "time" or "exposure"; ones if the study has none.
+    spells: Callable[[], Spells]  # Of a time to an event.
     remember: Callable[[str, Callable[[], Any]], Any]  # Computes a named value once for all trips.
 
     def log_exposure(self) -> np.ndarray:

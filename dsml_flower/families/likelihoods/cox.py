@@ -1,7 +1,7 @@
-"""Cox's partial likelihood in one stratum, which is a site, with Efron's rule for ties (Efron, 1977).
+"""Cox's partial likelihood of one site's strata, with Efron's rule for ties (Efron, 1977).
 
-No risk set spans two sites, so the sums leave without any time. A row of frequency weight w is w tied copies of it.
-Under sampling weights a row is one event, and tied events share their mean weight, as in R's `coxph`.
+No risk set spans two sites, so the sums leave without any time. With Fine and Gray's risk sets, it is their weighted
+likelihood of the subdistribution hazard.
 """
 
 from dataclasses import dataclass, replace
@@ -9,70 +9,43 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dsml_flower.families.likelihoods.base import Likelihood, Scores
+from dsml_flower.families.likelihoods.base import ALL_ROWS, Likelihood, Scores
 from dsml_flower.families.likelihoods.matrix import Derivatives, RowTerms
-from dsml_flower.support.errors import InputError
+from dsml_flower.families.likelihoods.risk_sets import RiskSets, risk_sets
+from dsml_flower.families.likelihoods.spells import Spells
 
-MAX_EVENTS = 20_000_000  # At one site, counting copies.
 _MAX_LOG_RISK_RANGE = 600.0  # No log risk lies further below the largest, so that no risk set's sum is 0.
-_ROUNDING = np.finfo(float).eps ** 0.5  # Relative to the mean time. It is the tolerance of R's `aeqSurv`.
-
-
-class RiskSets(NamedTuple):
-    """Who is at risk at each distinct time of an event. Those times are numbered in order.
-
-    Efron's rule has a term for each event, and takes a share of the event's ties to have left the risk set.
-    """
-
-    last_time: np.ndarray  # For each row, the last time at which it is at risk, or -1.
-    events: np.ndarray  # For each time, the sum of its events' weights.
-    term_time: np.ndarray
-    term_share: np.ndarray
-    term_weight: np.ndarray
-    has_sampling_weights: bool
 
 
 class _Risks(NamedTuple):
     """The risk sets at some coefficients."""
 
+    log_unit: float  # Every risk here is relative to the exponential of this.
     of_rows: np.ndarray  # Each row's relative risk, without its weight.
     at_risk: np.ndarray  # For each time, the weighted sum of the risks in its risk set.
     remaining: np.ndarray  # For each of Efron's terms, the share of that sum which it keeps.
     loss: float
 
 
-def without_rounding(times: np.ndarray) -> np.ndarray:
-    """Give times that differ only by rounding, as 2019.3 - 2019.1 and 2020.3 - 2020.1 do, the smallest one's value."""
-    distinct, positions = np.unique(times, return_inverse=True)
-    begins_a_tie = np.diff(distinct, prepend=-np.inf) > _ROUNDING * np.abs(distinct).mean()
-    tie_numbers = np.cumsum(begins_a_tie) - 1
-    return distinct[begins_a_tie][tie_numbers][positions]
+class _Means(NamedTuple):
+    """A term's mean row, by risk, is (whole - share * of_events) / remaining."""
 
+    whole: np.ndarray  # For each time, its risk set's mean row.
+    tied_times: np.ndarray  # The times of several terms. At any other, the share is 0.
+    of_events: np.ndarray  # For each of those, the part of the mean that its events make.
 
-def risk_sets(time: np.ndarray, y: np.ndarray, weights: np.ndarray, has_sampling_weights: bool) -> RiskSets:
-    """Find who is at risk at each time of an event, and the terms of Efron's rule."""
-    is_event = y == 1
-    event_times = np.unique(time[is_event])
-    last_time = np.searchsorted(event_times, time, "right") - 1
-    events = np.bincount(last_time[is_event], weights[is_event], len(event_times))
-    if has_sampling_weights:
-        n_ties = np.bincount(last_time[is_event], minlength=len(event_times))
-    elif events.sum() > MAX_EVENTS:
-        raise InputError(f"its ⟦weights⟧ make more than {MAX_EVENTS:,} events, which is the limit of a Cox model.")
-    else:
-        n_ties = np.rint(events).astype(np.int64)
-    term_time = np.repeat(np.arange(len(event_times)), n_ties)
-    first_terms = np.cumsum(n_ties) - n_ties
-    n_gone = np.arange(len(term_time)) - first_terms[term_time]
-    term_share = n_gone / n_ties[term_time]
-    term_weight = (events / n_ties)[term_time]
-    return RiskSets(last_time, events, term_time, term_share, term_weight, has_sampling_weights)
+    def combined(self, times_whole: np.ndarray, times_events: np.ndarray) -> np.ndarray:
+        """Return each time's multiple of `whole`, less its multiple of `of_events`."""
+        rows = times_whole[:, None] * self.whole
+        rows[self.tied_times] -= times_events[self.tied_times, None] * self.of_events
+        return rows
 
 
 @dataclass
 class CoxLikelihood(Likelihood):
-    """The intercept in `coef` is ignored, and its line of every sum is 0."""
+    """The intercept in `coef` is ignored, and its line of every sum is 0. A "time" is one of the `sets`."""
 
+    spells: Spells
     sets: RiskSets
 
     is_sum_over_rows = False
@@ -85,14 +58,16 @@ class CoxLikelihood(Likelihood):
 
     def every(self, step: int) -> Self:
         sample = super().every(step)
-        sets = risk_sets(self.sets.last_time[::step], sample.y, sample.weights, self.sets.has_sampling_weights)
-        return replace(sample, sets=sets)
+        spells = self.spells.take(slice(None, None, step))
+        keeps_competing = self.sets.lingering is not None
+        sets = risk_sets(spells, sample.weights, self.sets.has_sampling_weights, keeps_competing)
+        return replace(sample, spells=spells, sets=sets)
 
     def derivatives(self, coef: np.ndarray, floor: float = 0.0, curved: bool = True) -> Derivatives:
         """Return the negative log partial likelihood, its gradient and, if `curved`, its Hessian."""
         risks = self._risks(coef)
         expected = self._expected_events(risks)
-        slopes = expected - self.weights * self.y
+        slopes = expected - self.weights * self.sets.is_event
         curvatures = np.maximum(expected, 0) + floor * self.weights
         _, gradient, hessian = self.X.derivatives(
             coef, lambda _, rows: (0, slopes[None, rows], curvatures[rows]), curved
@@ -101,14 +76,9 @@ class CoxLikelihood(Likelihood):
         if not curved:
             return Derivatives(risks.loss, gradient, hessian)
         # So far the Hessian has each risk set's mean square. Its covariance lacks the square of its mean row.
-        means, tied = self._mean_rows(risks)
-        plain, by_share, by_squared_share = self._share_moments(risks.remaining**2, 3)
-        hessian[:-1, :-1] -= means.T @ (plain * means - by_share * tied) - tied.T @ (
-            by_share * means - by_squared_share * tied
-        )
-        if floor:  # The floor is centred within the site, since the likelihood does not see a site's own level.
-            column_sums = self.X.by_group(np.zeros(len(self.y), int), self.weights, 1)[0]
-            hessian[:-1, :-1] -= floor * np.outer(column_sums, column_sums) / self.weights.sum()
+        hessian[:-1, :-1] -= self._squared_means(risks)
+        if floor:  # The floor is centred within each stratum, since the likelihood does not see a stratum's level.
+            hessian[:-1, :-1] -= floor * self._squared_means_of_strata()
         hessian[-1] = 0
         hessian[:, -1] = 0
         return Derivatives(risks.loss, gradient, (hessian + hessian.T) / 2)
@@ -119,73 +89,111 @@ class CoxLikelihood(Likelihood):
 
     def scores(self, coef: np.ndarray) -> Scores:
         """Lin and Wei's (1989) score residuals, with Efron's rule for ties as in R (Therneau and Grambsch, 2000)."""
+        sets = self.sets
         risks = self._risks(coef)
-        at_risk = risks.at_risk[:, None]
-        means, tied = self._mean_rows(risks)
-        # A term's mean row is (means - share * tied) / remaining, and its hazard is weight / (remaining * at_risk).
+        means = self._means(risks)
+        # A term's hazard is its weight / (remaining * at_risk).
         plain, by_share = self._share_moments(risks.remaining, 2)
-        squared = self._share_moments(risks.remaining**2, 3)
-        event_means = (plain * means - by_share * tied) / self.sets.events[:, None]
-        hazard = np.cumsum(plain / at_risk, axis=0)
-        hazard_times_mean = np.cumsum((squared[0] * means - squared[1] * tied) / at_risk, axis=0)
+        squared = [moment / risks.at_risk for moment in self._share_moments(risks.remaining**2, 3)]
+        event_means = means.combined(plain / sets.events, by_share / sets.events)
+        hazard = sets.while_at_risk(plain / risks.at_risk)
+        hazard_times_mean = sets.while_at_risk(means.combined(squared[0], squared[1]))
         # An event is spared a share of the hazard of its own time.
-        spared = by_share / at_risk
-        spared_times_mean = (squared[1] * means - squared[2] * tied) / at_risk
+        spared = by_share / risks.at_risk
+        spared_times_mean = means.combined(squared[1], squared[2])
 
         def scores_of(row_indices: np.ndarray) -> np.ndarray:
-            is_ever_at_risk = self.sets.last_time[row_indices] >= 0
-            counted = row_indices[is_ever_at_risk]
-            X = self.X.take(counted).dense()[:, :-1]
-            last = self.sets.last_time[counted]
-            event = self.y[counted, None]
-            expected = X * hazard[last] - hazard_times_mean[last] - event * (X * spared[last] - spared_times_mean[last])
-            observed = event * (X - event_means[last])
+            X = self.X.take(row_indices).dense()[:, :-1]
+            is_event = sets.is_event[row_indices]
+            times = sets.spans.end[row_indices[is_event]] - 1
+            expected = X * hazard(row_indices)[:, None] - hazard_times_mean(row_indices)
+            expected[is_event] -= X[is_event] * spared[times, None] - spared_times_mean[times]
             gradients = np.zeros((len(row_indices), self.X.width + 1))
-            gradients[is_ever_at_risk, :-1] = risks.of_rows[counted, None] * expected - observed
+            gradients[:, :-1] = risks.of_rows[row_indices, None] * expected
+            gradients[is_event, :-1] -= X[is_event] - event_means[times]
             return gradients
 
         return scores_of
 
+    def at_risk(self, coef: np.ndarray) -> np.ndarray:
+        """Return each risk set's weighted sum of the exponential of the linear predictor."""
+        risks = self._risks(coef)
+        return risks.at_risk * np.exp(risks.log_unit)
+
+    def hazard_steps(self, coef: np.ndarray) -> np.ndarray:
+        """Return the step of the cumulative hazard at each time, for a linear predictor of 0."""
+        risks = self._risks(coef)
+        return self._by_time(1 / risks.remaining) / risks.at_risk * np.exp(-risks.log_unit)
+
+    def schoenfeld_sums(self, coef: np.ndarray) -> np.ndarray:
+        """Return, for each time, the weighted sum of its events' rows less their risk set's mean row."""
+        risks = self._risks(coef)
+        events = np.flatnonzero(self.sets.is_event)
+        times = self.sets.spans.end[events] - 1
+        observed = self.X.take(events).by_group(times, self.weights[events], len(self.sets.times))
+        return observed - self._means(risks).combined(*self._share_moments(risks.remaining, 2))
+
+    def information_over_time(self, coef: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        """Return the Hessian of the slopes, with each time's part of it multiplied by a number of any sign."""
+        if (multipliers < 0).any():  # A matrix takes the roots of its rows' curvatures.
+            added = self.information_over_time(coef, np.maximum(multipliers, 0))
+            return added - self.information_over_time(coef, np.maximum(-multipliers, 0))
+        term_weight = self.sets.term_weight * multipliers[self.sets.term_time]
+        multiplied = replace(self, sets=self.sets._replace(term_weight=term_weight))
+        return multiplied.derivatives(coef).hessian[:-1, :-1]
+
     def _risks(self, coef: np.ndarray) -> _Risks:
         sets = self.sets
         log_risks = self.X.times(coef)[0]
-        log_risks -= log_risks[sets.last_time >= 0].max(initial=log_risks.min())
+        log_unit = log_risks[sets.is_ever_at_risk()].max(initial=log_risks.min())
+        log_risks -= log_unit
         risks = np.exp(np.clip(log_risks, -_MAX_LOG_RISK_RANGE, 0))
-        groups, n_groups = self._groups()
-        at_risk, of_events = _over_risk_sets_and_events(np.bincount(groups, self.weights * risks, n_groups))
+        event_weights = self.weights * sets.is_event
+        at_risk = sets.total(self.weights * risks)
+        of_events = np.bincount(sets.spans.end, event_weights * risks, len(at_risk) + 1)[1:]
         remaining = 1 - sets.term_share * (of_events / at_risk)[sets.term_time]
-        loss = sets.term_weight @ np.log(remaining * at_risk[sets.term_time]) - self.weights * self.y @ log_risks
-        return _Risks(risks, at_risk, remaining, float(loss))
+        loss = sets.term_weight @ np.log(remaining * at_risk[sets.term_time]) - event_weights @ log_risks
+        return _Risks(float(log_unit), risks, at_risk, remaining, float(loss))
 
-    def _groups(self) -> tuple[np.ndarray, int]:
-        """Number the rows by their last time at risk, and within that by their status. Also count the groups."""
-        return 2 * (self.sets.last_time + 1) + self.y, 2 * (len(self.sets.events) + 1)
+    def _means(self, risks: _Risks) -> _Means:
+        sets = self.sets
+        weighted_risks = risks.of_rows * self.weights
+        whole = sets.total_row(self.X, weighted_risks)
+        whole /= risks.at_risk[:, None]
+        is_tied = np.bincount(sets.term_time, minlength=len(sets.times)) > 1
+        tied_times = np.flatnonzero(is_tied)
+        events = np.flatnonzero(sets.is_event)
+        events = events[is_tied[sets.spans.end[events] - 1]]
+        ties = (np.cumsum(is_tied) - 1)[sets.spans.end[events] - 1]
+        of_events = self.X.take(events).by_group(ties, weighted_risks[events], len(tied_times))
+        return _Means(whole, tied_times, of_events / risks.at_risk[tied_times, None])
 
-    def _mean_rows(self, risks: _Risks) -> tuple[np.ndarray, np.ndarray]:
-        """Return, for each time, its risk set's mean row by risk, and the part of that which its events make."""
-        groups, n_groups = self._groups()
-        by_group = self.X.by_group(groups, risks.of_rows * self.weights, n_groups)
-        of_risk_sets, of_events = _over_risk_sets_and_events(by_group)
-        return of_risk_sets / risks.at_risk[:, None], of_events / risks.at_risk[:, None]
+    def _squared_means(self, risks: _Risks) -> np.ndarray:
+        """Return the weighted sum, over Efron's terms, of the outer product of the term's mean row."""
+        means = self._means(risks)
+        plain, by_share, by_squared_share = self._share_moments(risks.remaining**2, 3)
+        tied = means.tied_times
+        with_events = by_share[tied, None] * means.whole[tied] - by_squared_share[tied, None] * means.of_events
+        return means.whole.T @ means.combined(plain, by_share) - means.of_events.T @ with_events
+
+    def _squared_means_of_strata(self) -> np.ndarray:
+        """Return the sum, over the strata, of the outer product of the stratum's mean row times its weight."""
+        sizes = np.bincount(self.spells.stratum, self.weights)
+        sums = self.X.by_group(self.spells.stratum, self.weights, len(sizes))[sizes > 0]
+        return sums.T @ (sums / sizes[sizes > 0, None])
 
     def _by_time(self, of_terms: np.ndarray) -> np.ndarray:
         """Return, for each time, the weighted sum over its terms of Efron's rule."""
-        return np.bincount(self.sets.term_time, self.sets.term_weight * of_terms, len(self.sets.events))
+        return np.bincount(self.sets.term_time, self.sets.term_weight * of_terms, len(self.sets.times))
 
     def _share_moments(self, divisors: np.ndarray, n_powers: int) -> list[np.ndarray]:
-        """Return each time's sum of share ** power / divisor, as a column for each power from 0."""
-        return [self._by_time(self.sets.term_share**power / divisors)[:, None] for power in range(n_powers)]
+        """Return each time's sum of share ** power / divisor, for each power from 0."""
+        return [self._by_time(self.sets.term_share**power / divisors) for power in range(n_powers)]
 
     def _expected_events(self, risks: _Risks) -> np.ndarray:
         """Return each row's weighted risk times its cumulative hazard."""
-        last_time = self.sets.last_time  # Its -1, for a row that is never at risk, finds the appended 0.
-        hazard = np.append(np.cumsum(self._by_time(1 / risks.remaining) / risks.at_risk), 0)[last_time]
-        spared = np.append(self._by_time(self.sets.term_share / risks.remaining) / risks.at_risk, 0)[last_time]
-        return risks.of_rows * self.weights * (hazard - self.y * spared)
-
-
-def _over_risk_sets_and_events(by_group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each time's sums over those at risk and over its events, from sums over the `_groups`."""
-    of_censored = by_group[2::2]
-    of_events = by_group[3::2]
-    return np.cumsum((of_censored + of_events)[::-1], axis=0)[::-1], of_events
+        sets = self.sets
+        plain, by_share = self._share_moments(risks.remaining, 2)
+        hazard = sets.while_at_risk(plain / risks.at_risk)(ALL_ROWS)
+        spared = np.append(0, by_share / risks.at_risk)[sets.spans.end]
+        return risks.of_rows * self.weights * (hazard - sets.is_event * spared)

@@ -120,7 +120,7 @@ class LevelMerge:
         declared = self.options.levels_of(column)
         is_status = self.options.has_status and column_key(column) == column_key(self.options.label or "")
         # Without `positive`, each site has turned a status into 0 and 1, so its declared levels do not apply.
-        if not declared or (is_status and not self.options.positive):
+        if not declared or (is_status and not self.options.merges_labels):
             return named
         places = level_indices(self.options, column, named, declared, -1)  # An undeclared value gets -1.
         undeclared = [name for name, place in zip(named, places, strict=True) if place < 0]
@@ -256,7 +256,9 @@ class LevelMerge:
         # The user has said that these values are real, so none of them is a stray code.
         meant = self.options.real_in(column)
         if column_key(column) == column_key(self.options.label or ""):
-            meant |= {value.strip() for value in (*self.options.positive, *self.options.negative)}
+            meant |= {
+                value.strip() for value in (*self.options.positive, *self.options.negative, *self.options.competing)
+            }
         return (
             list(codebook_warnings(column, books))
             or list(overlap_warnings(column, codings, max_compared))

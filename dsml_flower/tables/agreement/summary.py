@@ -12,7 +12,7 @@ from pydantic import Field, FiniteFloat, NonNegativeInt
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.checks.findings import Finding, leaving
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
-from dsml_flower.tables.names import level_key, natural_order, shortest
+from dsml_flower.tables.names import level_key, natural_order, plain_event, shortest
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, KindInFile, Origin, Table
 
@@ -81,7 +81,7 @@ def summarise(table: Table, options: ColumnOptions) -> Summary:
     if table.labels is not None:
         labels = _level_counts(table.labels, options.lists("distinct_levels", table.origin.label))
     outcomes: Counts | None = None
-    if options.positive and options.has_classes:
+    if options.merges_labels and options.has_classes:
         positives = sum(count for name, count in labels.items() if is_positive(name, options, table.origin.label))
         outcomes = {name: count for name, count in (("0", table.n_rows - positives), ("1", positives)) if count}
     suspect = {finding.column for finding in table.findings}  # a suspect value must not leave as a code
@@ -101,7 +101,9 @@ def summarise(table: Table, options: ColumnOptions) -> Summary:
 
 
 def is_positive(name: str, options: ColumnOptions, label: str) -> bool:
-    """Return whether `positive` lists this value of the label."""
+    """Return whether `positive` lists this value of the label or, without that list, whether it is 1 or `yes`."""
+    if not options.positive:
+        return plain_event(name) == 1
     key = options.level_key(label)
     return key(name) in {key(value.strip()) for value in options.positive}
 

@@ -77,7 +77,9 @@ def label_warnings(
 ) -> Iterator[Notice]:
     """Yield a warning for each doubt about what the label's `values` were made into."""
     label = next(iter(summaries.values())).origin.label
-    meant = set(map(folded_key, map(tidy, (*options.positive, *options.negative, *options.real_in(label)))))
+    meant = set(
+        map(folded_key, map(tidy, (*options.positive, *options.negative, *options.competing, *options.real_in(label))))
+    )
     odd = [name for name in values if folded_key(name) not in meant and _means_unknown(name, values)]
     if odd and len(values) > 2:
         made = "a control" if options.positive else "a class"
@@ -89,17 +91,18 @@ def label_warnings(
             )
         )
     withheld = any(summary.unnamed_labels for summary in summaries.values())
-    if not (options.positive or options.is_categorical(label)) and _are_amounts(values, summaries, withheld):
+    if not (options.merges_labels or options.is_categorical(label)) and _are_amounts(values, summaries, withheld):
         yield (
             Notice.general(
                 f"{quoted(label)} looks like a count or a measurement, but each of its {len(values)} values was made a "
                 "class. Use ⟦family=poisson⟧ or ⟦family=gaussian⟧; or, if they are classes, name it in ⟦categorical⟧."
             )
         )
-    absent = [value for value in options.negative if folded_key(tidy(value)) not in map(folded_key, values)]
-    if absent:
-        or_too_few = ", or too few to be named" if withheld else ""
-        yield Notice.general(f"⟦negative⟧ {listed(absent)} matched no cell of {quoted(label)}{or_too_few}.")
+    for setting, given in (("negative", options.negative), ("competing", options.competing)):
+        absent = [value for value in given if folded_key(tidy(value)) not in map(folded_key, values)]
+        if absent:
+            or_too_few = ", or too few to be named" if withheld else ""
+            yield Notice.general(f"⟦{setting}⟧ {listed(absent)} matched no cell of {quoted(label)}{or_too_few}.")
     for outcome, what in (("0", "control"), ("1", "case")):
         emptied = [
             site

@@ -70,7 +70,8 @@ class _Patients:
 def refuse_episodes(sheet: Sheet, followed: Followed) -> None:
     """Refuse a table that has entry times, or several episodes, visits or endpoints for a patient."""
     repeated = list(_repeated_patients(sheet, followed))
-    for cells, starts in _possible_starts(sheet, followed):
+    has_entries = sheet.options.entry is not None
+    for cells, starts in () if has_entries else _possible_starts(sheet, followed):
         _refuse_start(sheet, followed, repeated, cells, starts)
     for patients in repeated:
         _refuse_endpoints(sheet, followed, patients)
@@ -79,7 +80,7 @@ def refuse_episodes(sheet: Sheet, followed: Followed) -> None:
                 f"{_several_rows(sheet, patients)} with the same time and status, so each event would count several "
                 "times. Keep each patient's first row, in the file or with ⟦where⟧."
             )
-        if _end_at_the_event(followed, patients) or _are_recurrences(followed, patients):
+        if not has_entries and (_end_at_the_event(followed, patients) or _are_recurrences(followed, patients)):
             raise InputError(
                 f"{_several_rows(sheet, patients)} that look like episodes of one follow-up. {_ONE_ROW_EACH}"
             )

@@ -14,7 +14,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import counted, printable, quoted
 from dsml_flower.tables.checks.survival_status import in_a_condition
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.outcome import CENSORED, EVENT, NO_STATUS, status_of
+from dsml_flower.tables.outcome import CENSORED, COMPETING, EVENT, NO_STATUS, status_of
 
 _FEWEST_LOST = 5  # fewer could be chance, and a refusal would tell of single patients
 _NEARLY_ALL = 0.9
@@ -22,13 +22,13 @@ _SHARE_THAT_MATTERS = 0.05  # of one status' rows, without a time
 _TIMES_AS_OFTEN = 5  # as the rows of the other status lack theirs
 _CHANCE = 0.001  # a study has many sites, and each is judged
 _CHANCE_IF_NEARLY_ALL = 0.01
-_ROWS = {CENSORED: "censored rows", EVENT: "rows with the event"}
+_ROWS = {CENSORED: "censored rows", EVENT: "rows with the event", COMPETING: "rows with a competing event"}
 
 
 class Statuses(NamedTuple):
     """The status of each of some rows of a file, and the rows of each site if the file holds several."""
 
-    by_row: np.ndarray  # EVENT, CENSORED or NO_STATUS
+    by_row: np.ndarray  # EVENT, COMPETING, CENSORED or NO_STATUS
     sites: Mapping[str, np.ndarray]
 
     def parts(self) -> Iterator[tuple[str, np.ndarray | slice]]:
@@ -42,6 +42,7 @@ class _Loss(NamedTuple):
     """The rows of one status that would be left out, and those of the other status."""
 
     status: int
+    other_status: int
     place: str
     n_lost: int
     n_rows: int
@@ -71,10 +72,9 @@ class _Loss(NamedTuple):
 
     def in_figures(self) -> str:
         """Give the counts in a sentence, which only the file's owner sees."""
-        others = _ROWS[EVENT if self.status == CENSORED else CENSORED]
         return (
             f"That is {self.n_lost:,} of the {self.n_rows:,} {_ROWS[self.status]}, against "
-            f"{self.n_others_lost:,} of the {self.n_others:,} {others}."
+            f"{self.n_others_lost:,} of the {self.n_others:,} {_ROWS[self.other_status]}."
         )
 
 
@@ -85,11 +85,19 @@ def _losses(statuses: Statuses, lost: np.ndarray) -> Iterator[_Loss]:
     for place, rows in statuses.parts():
         in_part = statuses.by_row[rows]
         is_lost = lost[rows]
-        for status, other_status in ((CENSORED, EVENT), (EVENT, CENSORED)):
+        for status, other_status in ((CENSORED, EVENT), (EVENT, CENSORED), (COMPETING, CENSORED)):
             of_status = is_lost[in_part == status]
             of_other = is_lost[in_part == other_status]
             if of_status.sum() >= _FEWEST_LOST and len(of_other):
-                yield _Loss(status, place, int(of_status.sum()), len(of_status), int(of_other.sum()), len(of_other))
+                yield _Loss(
+                    status,
+                    other_status,
+                    place,
+                    int(of_status.sum()),
+                    len(of_status),
+                    int(of_other.sum()),
+                    len(of_other),
+                )
 
 
 def require_times(statuses: Statuses, name: str, times: np.ndarray, gaps_are_meant: bool) -> None:

@@ -1,20 +1,21 @@
 """Which values of a status column are the event, and which only end the follow-up.
 
-The setting `positive` lists the event's values, and `negative` the censored ones. A third status is a further value
-that neither explains, such as a competing event. A site names a value by sending it in its summary.
+The setting `positive` lists the event's values, `competing` those of competing events, and `negative` the censored
+ones. A third status is a further value that none of them explains. A site names a value by sending it in its summary.
 """
 
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import listed, printable, quoted, sites_named
 from dsml_flower.tables.agreement.summary import Summary
-from dsml_flower.tables.names import column_key, folded_key, natural_order, without_zero_fraction
+from dsml_flower.tables.names import column_key, folded_key, natural_order, plain_event, without_zero_fraction
 from dsml_flower.tables.options import ColumnOptions
-from dsml_flower.tables.outcome import CENSORED, EVENT, events_in, plain_event, status_of
+from dsml_flower.tables.outcome import CENSORED, COMPETING, EVENT, events_in, status_of
 from dsml_flower.tables.table import Column
 
 # A column of such a name may hold 1 for the patients who did not have the event. `cens` is used both ways.
@@ -45,17 +46,22 @@ def is_settled(name: str, column: Column, options: ColumnOptions) -> bool:
     """Return whether it is beyond doubt which value is the event."""
     if options.positive:
         return True
-    is_plain = all(plain_event(level) is not None for level in column.counts())
+    is_plain = all(plain_event(level) is not None for level in _not_competing(column, options))
     return is_plain and not _FLAGS_CENSORING.search(words_of(name))
 
 
+def _not_competing(column: Column, options: ColumnOptions) -> list[str]:
+    """Return the column's values, in order, but for those of competing events."""
+    return sorted((level for level in column.counts() if status_of(level, options) != COMPETING), key=natural_order)
+
+
 def as_events(name: str, column: Column, options: ColumnOptions) -> Column:
-    """Return a status column as 0 and 1, or as it is under `positive`. Refuse one whose event is in doubt.
+    """Return a status column as 0 and 1, or as it is if values are listed. Refuse one whose event is in doubt.
 
     An event is 0 or 1, no or yes, or what the user says. In R 1/2 means alive/dead, and elsewhere often not."""
     if not is_settled(name, column, options):
-        raise _unsettled(name, sorted(column.counts(), key=natural_order))
-    if options.positive:
+        raise _unsettled(name, _not_competing(column, options))
+    if options.merges_labels:
         return column
     return Column(events_in(column, options), ("0", "1"))
 
@@ -79,7 +85,7 @@ def _unsettled(name: str, values: list[str]) -> InputError:
     if len(values) > 2:
         return InputError(
             f"{about} has {len(values)} values, where an event has two. List those that are the event in ⟦positive⟧, "
-            "and those that count as censored in ⟦negative⟧.",
+            "any competing events in ⟦competing⟧, and those that count as censored in ⟦negative⟧.",
             holds,
         )
     return InputError(
@@ -113,18 +119,15 @@ def leaves_other_values_open(options: ColumnOptions) -> bool:
 def third_status_advice(options: ColumnOptions) -> str:
     """Say what the user can do about a status that is neither the event nor plainly censoring."""
     if options.shows_survival_curves:
-        competing = (
-            "If one is another event, such as death, censoring it would make the curve overstate the risk: add it to "
-            "⟦positive⟧, for the time to whichever comes first. If they all only end the follow-up, list them all in "
-            "⟦negative⟧."
-        )
+        result = "the cumulative incidence, where censoring it would overstate the risk"
+    elif family_named(options.family).keeps_competing_at_risk:
+        result = "the subdistribution hazard"
     else:
-        competing = (
-            "List them all in ⟦negative⟧ to count them as censored, which gives the cause-specific hazard; or add "
-            "one to ⟦positive⟧, for the time to whichever comes first."
-        )
+        result = "the cause-specific hazard"
     return (
-        f"{competing} If one stands for an unknown status, use ⟦missing⟧; if a site codes the status differently, "
+        f"If one is another event, such as death, list it in ⟦competing⟧, which gives {result}; or add it to "
+        "⟦positive⟧, for the time to whichever comes first. If they all only end the follow-up, list them all in "
+        "⟦negative⟧. If one stands for an unknown status, use ⟦missing⟧; if a site codes the status differently, "
         "⟦recode⟧."
     )
 
@@ -136,14 +139,19 @@ def refuse_third_status(name: str, values: Collection[str], options: ColumnOptio
     if leaves_other_values_open(options) and len(others) > 1 and has_event:
         raise InputError(
             f"column {quoted(name)} has a third status. {third_status_advice(options)}",
-            f"Beside the event it holds {listed(others)}.",
+            f"Beside {_explained(options)} it holds {listed(others)}.",
         )
+
+
+def _explained(options: ColumnOptions) -> str:
+    return "the event and ⟦competing⟧" if options.competing else "the event"
 
 
 class _Statuses(NamedTuple):
     """What a site has named of its status column."""
 
     events: list[str]
+    competing: list[str]
     censored: list[str]
     has_unnamed: bool  # its policy withheld a rare value
 
@@ -169,7 +177,7 @@ def status_doubts(summaries: Mapping[str, Summary], options: ColumnOptions) -> D
         values, has_unnamed = named_statuses(summary, options)
         events = values_meaning(EVENT, values, options)
         censored = values_meaning(CENSORED, values, options)
-        by_site[site] = _Statuses(events, censored, has_unnamed)
+        by_site[site] = _Statuses(events, values_meaning(COMPETING, values, options), censored, has_unnamed)
     if not any(statuses.events or statuses.has_unnamed for statuses in by_site.values()):
         return doubts  # the lack of any event is reported by itself
     if leaves_other_values_open(options):
@@ -191,12 +199,13 @@ def _third_status(by_site: Mapping[str, _Statuses], options: ColumnOptions) -> l
     about = f"Column {quoted(options.label or 'label')} has a third status"
     others = values_meaning(CENSORED, (value for site in by_site.values() for value in site.censored), options)
     if len(others) > 1:
-        return [f"{about}: beside the event it holds {listed(others)}. {third_status_advice(options)}"]
-    # Such a site has named every value of the event and a censored one, so what it withheld is a third.
+        return [f"{about}: beside {_explained(options)} it holds {listed(others)}. {third_status_advice(options)}"]
+    # Such a site has named every listed value and a censored one, so what it withheld is a third.
+    n_listed = len({*options.positive, *options.competing})
     with_rare_value = [
         site
         for site, statuses in by_site.items()
-        if statuses.has_unnamed and statuses.censored and len(statuses.events) == len(set(options.positive))
+        if statuses.has_unnamed and statuses.censored and len(statuses.events + statuses.competing) == n_listed
     ]
     if with_rare_value:
         return [

@@ -11,6 +11,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.names import column_key, tidy
 from dsml_flower.tables.read.sheet import Sheet
+from dsml_flower.tables.spells import have_no_length
 from dsml_flower.tables.table import Column, Origin
 from dsml_flower.tables.typing.columns import Cells, Marks, spelling
 
@@ -40,20 +41,24 @@ def take_labels(sheet: Sheet, typed: Callable[[Cells, Marks], Column]) -> tuple[
 
 
 def _rows_with_outcome(sheet: Sheet, labels: Column) -> np.ndarray:
-    """Flag the rows that have a label and, in a study of survival, a time."""
+    """Flag the rows that have a label and, in a study of survival, a time that is not that of their entry."""
     has_label = ~labels.missing()
     if not has_label.any():
         lacking = "rows with a label" if len(has_label) else "rows"
         sheet.note_no_row_is_left(InputError(f"the table has no {lacking}. Export it again, or leave it out."))
     if sheet.options.time is None:
         return has_label
-    return has_label & ~sheet.as_numbers(sheet.options.time, "⟦time⟧").missing()
+    times = sheet.as_numbers(sheet.options.time, "⟦time⟧")
+    if sheet.options.entry is not None:
+        has_label &= ~have_no_length(sheet.as_numbers(sheet.options.entry, "⟦entry⟧").values, times.values)
+    return has_label & ~times.missing()
 
 
 def _rows_with_listed_class(sheet: Sheet, label: str, labels: Column) -> np.ndarray:
     """Flag the rows whose class is in ⟦positive⟧ or ⟦negative⟧, and refuse if these miss nearly all rows."""
-    key = sheet.options.level_key(label)
-    listed_keys = {key(tidy(value)) for value in (*sheet.options.positive, *sheet.options.negative)}
+    options = sheet.options
+    key = options.level_key(label)
+    listed_keys = {key(tidy(value)) for value in (*options.positive, *options.negative, *options.competing)}
     level_is_listed = [key(level) in listed_keys for level in labels.levels or ()]
     is_listed = np.array([*level_is_listed, False])[labels.values]  # A missing label has the code -1.
     if sheet.are_few(is_listed) and not sheet.are_few(~is_listed & ~labels.missing()):

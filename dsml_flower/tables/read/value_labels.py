@@ -129,10 +129,10 @@ def _class_names(labels: dict[Any, str], value_labels: Mapping[Any, str], option
     """
     if options.levels_of(options.label or ""):  # The study gives the order itself.
         return labels
-    if options.positive:
-        positive = {folded_key(tidy(value)) for value in options.positive}
-        names_a_code = not positive.isdisjoint(map(spelling, labels))
-        names_a_label = not positive.isdisjoint(map(folded_key, labels.values()))
+    if options.merges_labels:
+        listed = {folded_key(tidy(value)) for value in (*options.positive, *options.competing)}
+        names_a_code = not listed.isdisjoint(map(spelling, labels))
+        names_a_label = not listed.isdisjoint(map(folded_key, labels.values()))
         return {} if names_a_code and not names_a_label else labels
     if options.time is not None:  # A status has no order, and its error message lists what --positive can name.
         return labels
