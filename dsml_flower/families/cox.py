@@ -30,7 +30,9 @@ class Cox(Family):
     ratio_name = "hazard ratio"
     fitted_by = "maximum partial likelihood"
     likelihood_name = "Log partial likelihood"
-    methods_sentences = ("The baseline hazard was stratified by site, and tied times were handled by Efron's method.",)
+    methods_sentences: tuple[str, ...] = (
+        "The baseline hazard was stratified by site, and tied times were handled by Efron's method.",
+    )
 
     def model_name(self, n_classes: int) -> str:
         return "Cox proportional hazards regression"
