@@ -7,6 +7,7 @@ The descriptions here import neither NumPy nor any table, since `--help` reads t
 from dsml_flower.families.base import Family, FitTotals, OutcomeBound
 from dsml_flower.families.binomial import Binomial
 from dsml_flower.families.cox import Cox
+from dsml_flower.families.fine_gray import FineGray
 from dsml_flower.families.gaussian import Gaussian
 from dsml_flower.families.poisson import Poisson
 from dsml_flower.families.register import (
@@ -35,6 +36,7 @@ register_family(Binomial)
 register_family(Gaussian)
 register_family(Poisson)
 register_family(Cox)
+register_family(FineGray)
 
 BUILT_IN_FAMILIES = family_names()
 DEFAULT_FOR_CLASSES = Binomial.name

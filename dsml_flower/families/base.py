@@ -52,6 +52,7 @@ class Family:
     outcome_role = "the outcome"  # As a message about `outcome_bounds` calls it.
     outcome_bounds: tuple[OutcomeBound, ...] = ()
     takes_exposure = False  # Its logarithm is an offset, so the link must be the logarithm.
+    keeps_competing_at_risk = False  # Otherwise a competing event censors its row, and the hazards are cause-specific.
     suits_classifiers = False  # Whether any classifier, such as an SVM, may be fitted in its place.
 
     # The fit.

@@ -105,6 +105,8 @@ class Study(
             )
         if family.needs_time and self.time is None:
             raise InputError(f"⟦family={self.family}⟧ needs ⟦time⟧.")
+        if family.keeps_competing_at_risk and not self.competing:
+            raise InputError(f"⟦family={self.family}⟧ needs ⟦competing⟧, for the values that are competing events.")
         if self.time is not None and not family.needs_time and self.analysis != DESCRIBE:
             suitable = settings_of_families(lambda other: other.needs_time)
             raise InputError(f"⟦time⟧ needs {' or '.join(suitable)}.")

@@ -11,7 +11,7 @@ from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.formula.expressions import Expression, texts_in
 from dsml_flower.tables.formula.parsing import Formulas, Variable, parse_formulas
 from dsml_flower.tables.formula.source import parse_condition
-from dsml_flower.tables.names import column_key, folded_key, tidy
+from dsml_flower.tables.names import column_key, folded_key, plain_event, tidy
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
 from dsml_flower.tables.typing.declared_levels import parse_levels
 from dsml_flower.tables.typing.recodes import Recode, parse_recodes
@@ -101,11 +101,7 @@ class ColumnOptions:
         self._check_levels()
         if self.negative and not self.positive:
             raise InputError("⟦negative⟧ lists the controls, so it needs ⟦positive⟧ to list the cases.")
-        key = self.level_key(self.label or "")
-        positive_keys = {key(tidy(value)) for value in self.positive}
-        in_both = [value for value in self.negative if key(tidy(value)) in positive_keys]
-        if in_both:
-            raise InputError(f"{listed(in_both)} cannot be both ⟦positive⟧ and ⟦negative⟧.")
+        self._check_label_values()
         if any(self.is_group(name) for name in (self.label, self.site_column) if name is not None):
             raise InputError("⟦group⟧ names the patient, so it cannot be the label or the ⟦site_column⟧.")
         for setting, name in self.used_columns():
@@ -113,6 +109,18 @@ class ColumnOptions:
                 raise InputError(f"⟦group⟧ names the patient, and its values go nowhere, so {setting} cannot use it.")
         if self.has_outcome:
             self._check_roles()
+
+    def _check_label_values(self) -> None:
+        """Refuse a value of the label that is given two meanings."""
+        key = self.level_key(self.label or "")
+        for setting, other in combinations(("positive", "negative", "competing"), 2):
+            keys = {key(tidy(value)) for value in getattr(self, setting)}
+            in_both = [value for value in getattr(self, other) if key(tidy(value)) in keys]
+            if in_both:
+                raise InputError(f"{listed(in_both)} cannot be both ⟦{setting}⟧ and ⟦{other}⟧.")
+        usual_event = [value for value in self.competing if plain_event(tidy(value))]
+        if usual_event and not self.positive:
+            raise InputError(f"⟦competing⟧ lists {listed(usual_event)}, so name the event itself with ⟦positive⟧.")
 
     def _check_levels(self) -> None:
         for column, levels in parse_levels(self.levels).items():
@@ -189,12 +197,17 @@ class ColumnOptions:
         """Whether the label holds classes, of which an event is one."""
         return self.has_outcome and not family_named(self.family).outcome_is_number
 
+    @property
+    def merges_labels(self) -> bool:
+        """Whether the label keeps the file's values, of which some make class 1 and the others class 0."""
+        return bool(self.positive or self.competing)
+
     def label_among_columns(self) -> str | None:
         """Return the label if it stays among the table's ordinary columns, and otherwise None."""
         return None if self.has_outcome else self.label
 
     def required_roles(self) -> list[str]:
-        """Return those of the time, the exposure and the weights that a row must have to be kept."""
+        """Return those of the times, the exposure and the weights that a row must have to be kept."""
         return list(self.roles().values()) if self.has_outcome else []
 
     @property
@@ -214,7 +227,7 @@ class ColumnOptions:
 
     def roles(self) -> dict[str, str]:
         """Return the numeric columns that have a part of their own in the model, by setting."""
-        columns = {"time": self.time, "exposure": self.exposure, "weights": self.weights}
+        columns = {"time": self.time, "entry": self.entry, "exposure": self.exposure, "weights": self.weights}
         return {role: name for role, name in columns.items() if name is not None}
 
     def is_duration(self, column: str) -> bool:

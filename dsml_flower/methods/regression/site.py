@@ -76,6 +76,7 @@ from dsml_flower.site.site import Rows
 from dsml_flower.site.workspace import Value
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.spells import spells_of
 
 _MAX_TO_KEEP = 500  # parameters of the Hessians that stay in memory, one for each trip
 _WHOLE = 1e-9  # what rounding may add to a whole weight
@@ -114,6 +115,7 @@ def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
         outcome_mean=math.nan if outcome is None else outcome.mean,
         outcome_sd=math.nan if outcome is None else outcome.scale,
         column=column,
+        spells=lambda: spells_of(rows.table, schema).take(rows.training_indices),
         remember=lambda name, compute: rows.remember((name, weight_unit), compute),
     )
     return schema.family.likelihood(site_rows)

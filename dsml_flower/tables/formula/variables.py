@@ -19,6 +19,7 @@ from dsml_flower.tables.formula.parsing import Variable
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.read.sheet import Sheet
+from dsml_flower.tables.spells import have_no_length
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.typing.columns import Cells, Marks
 
@@ -74,6 +75,7 @@ class Bound(NamedTuple):
     role: str
     what: str
     is_broken: Callable[[np.ndarray], np.ndarray]
+    shows_value: bool = True  # to the file's owner
 
 
 def bounds_of_roles(options: ColumnOptions, label: str) -> list[Bound]:
@@ -81,6 +83,8 @@ def bounds_of_roles(options: ColumnOptions, label: str) -> list[Bound]:
     bounds = []
     if options.time is not None:
         bounds.append(Bound(options.time, "the time", "a negative value", lambda values: values < 0))
+    if options.entry is not None:
+        bounds.append(Bound(options.entry, "the entry", "a negative value", lambda values: values < 0))
     if options.weights is not None:
         bounds.append(Bound(options.weights, "the weights", "a negative value", lambda values: values < 0))
     if options.exposure is not None:
@@ -89,6 +93,19 @@ def bounds_of_roles(options: ColumnOptions, label: str) -> list[Bound]:
     for what, is_broken in family.outcome_bounds:
         bounds.append(Bound(label, family.outcome_role, what, is_broken))
     return bounds
+
+
+def _bounds_by_time(table: Table, options: ColumnOptions) -> list[Bound]:
+    """Return the bound that each row's time sets on its entry, if the study has one."""
+    if options.entry is None or options.time is None:
+        return []
+    exits = table.column(options.time).values
+
+    def is_after_exit(entries: np.ndarray) -> np.ndarray:
+        return (entries > exits) & ~have_no_length(entries, exits)
+
+    what = f"an entry after the exit in {quoted(options.time)}, which must be counted from the same origin"
+    return [Bound(options.entry, "the entry", what, is_after_exit, shows_value=False)]
 
 
 def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray) -> Table:
@@ -104,7 +121,7 @@ def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray
         if not is_plain_column and column_key(variable.source.columns()[0]) in cells:
             made[name] = made_of(name, variable, cells, marks, checked, sheet.are_few)
     columns = {name: column for name, column in table.columns.items() if options.is_variable(name)} | made
-    for bound in bounds_of_roles(options, table.origin.label):
+    for bound in [*bounds_of_roles(options, table.origin.label), *_bounds_by_time(table, options)]:
         name = next(name for name in columns if column_key(name) == column_key(bound.column))
         columns[name] = _within(bound, columns[name], sheet, checked, is_computed=name in made)
     return replace(table, columns=columns)
@@ -126,7 +143,7 @@ def _within(bound: Bound, column: Column, sheet: Sheet, checked: np.ndarray, is_
         remedy = _REMEDY if sheet.choice is None else _REMEDY.removesuffix(".") + ", by a condition on this column."
         raise InputError(
             f"column {quoted(bound.column)}, {bound.role}, holds {bound.what}. {remedy}",
-            f"It is {column.values[refused][0]:g} on {place}.",
+            f"It is {column.values[refused][0]:g} on {place}." if bound.shows_value else f"See {place}.",
             columns=[bound.column],
         )
     return column
