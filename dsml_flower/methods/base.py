@@ -238,4 +238,8 @@ def _beyond(needs: Needs, options: ColumnOptions) -> str | None:
     formula = options.formulas().model
     if formula is not None and not formula.intercept:
         return "A ⟦formula⟧ without an intercept"
+    if formula is not None and formula.random:
+        return "A ⟦formula⟧ with a random term"
+    if formula is not None and (formula.strata or formula.has_site_strata):
+        return "A ⟦formula⟧ with strata()"
     return None

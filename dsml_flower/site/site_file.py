@@ -58,6 +58,7 @@ class DataFile(FileFormat):
         options = replace(study, drop=(*study.drop, *self.drop), site_missing=self.missing, site_recode=self.recode)
         site_options = ColumnOptions(drop=self.drop)
         needed_columns = [("⟦label⟧", study.label), ("⟦group⟧", study.group), *study.used_columns()]
+        needed_columns.append(("⟦formula⟧", study.grouping_column))
         for flag, column in needed_columns:
             if column is not None and site_options.lists("drop", column):
                 raise InputError(f"its site.toml drops the column {quoted(column)}. Correct {flag}.")

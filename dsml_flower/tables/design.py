@@ -17,6 +17,7 @@ from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.support.lazy import cached_property
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.feature import Feature, Positive
+from dsml_flower.tables.formula.grouping_terms import RandomTerm
 from dsml_flower.tables.formula.parsing import Factor, Term
 from dsml_flower.tables.formula.splines import basis
 from dsml_flower.tables.limits import MAX_COLUMNS
@@ -48,6 +49,7 @@ class Design:
     # Under a formula, the matrix is made of these. A feature that no term uses is an outcome, a weight or the like.
     terms: tuple[Term, ...] | None = None
     intercept: bool = True
+    random: tuple[RandomTerm, ...] = ()  # They add no column to the matrix, and a saved model does not keep them.
     knots: dict[str, tuple[FiniteFloat, ...]] = field(default_factory=dict, hash=False)  # by the spline's name
     # By category, the level that each code of the files' value labels stands for. A model does not keep them.
     level_codes: dict[str, dict[str, str]] = field(default_factory=dict, compare=False)

@@ -127,6 +127,7 @@ class Table:
     # The rest never leaves the site.
     patients_left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # as `left_out`, under a policy
     declared_patients: np.ndarray | None = None  # a number for each row's patient, by the site's own `patient` column
+    random_groups: np.ndarray | None = None  # a number for each row's label in the column of (1 | COL), or -1
     identities: Identities | None = None  # only where the site keeps a memory
     repeating_identifier: str | None = None  # a column that seems to name patients, by which nothing counts them
     cohort_gaps: tuple[str, ...] = ()  # under --cohort, the columns whose gaps have cost it rows
@@ -162,6 +163,7 @@ class Table:
             origin=self.origin.uncounted(),
             groups=None if self.groups is None else self.groups[rows],
             declared_patients=None if self.declared_patients is None else self.declared_patients[rows],
+            random_groups=None if self.random_groups is None else self.random_groups[rows],
             identities=None if self.identities is None else self.identities.take(rows),
             repeating_identifier=self.repeating_identifier,
             cohort_gaps=self.cohort_gaps,
@@ -189,7 +191,11 @@ class Table:
             self.origin, list(self.columns), levels, self.findings, self.repeating_identifier, self.cohort_gaps
         )
         text = np.frombuffer(to_json(_About, about).encode(), np.uint8)
-        optional = {"groups": self.groups, "declared_patients": self.declared_patients}
+        optional = {
+            "groups": self.groups,
+            "declared_patients": self.declared_patients,
+            "random_groups": self.random_groups,
+        }
         if self.identities is not None:
             optional |= {"row_identities": self.identities.rows, "patient_identities": self.identities.patients}
         present = {name: array for name, array in optional.items() if array is not None}
@@ -213,6 +219,7 @@ class Table:
             groups=arrays.get("groups"),
             findings=about.findings,
             declared_patients=arrays.get("declared_patients"),
+            random_groups=arrays.get("random_groups"),
             identities=identities,
             repeating_identifier=about.repeating_identifier,
             cohort_gaps=about.cohort_gaps,

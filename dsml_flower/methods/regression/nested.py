@@ -10,7 +10,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.parsing import Formula, name_of
-from dsml_flower.tables.formula.specification import formulas_of, is_nested, is_spanned, with_terms
+from dsml_flower.tables.formula.specification import formulas_of, is_nested, is_spanned, with_own_terms
 from dsml_flower.tables.schema import Schema
 
 
@@ -27,14 +27,14 @@ def nested_models(schema: Schema) -> Nested | None:
     formula = formulas_of(schema).against
     if formula is None:
         return None
-    other = with_terms(schema, formula)
+    other = with_own_terms(schema, formula)
     smaller, larger = _smaller_and_larger(schema.design, other.design)
     terms = tuple(dict.fromkeys((*smaller.model_terms, *larger.model_terms)))
     smaller_has_constant = is_spanned((), smaller.model_terms, smaller, smaller.intercept)
     # The joined model codes its constant as the smaller one does, if that has one: an intercept, or all of a
     # category's levels.
     intercept = smaller.intercept if smaller_has_constant else larger.intercept
-    return Nested(other, smaller, with_terms(schema, Formula(terms, intercept)))
+    return Nested(other, smaller, with_own_terms(schema, Formula(terms, intercept, larger.random)))
 
 
 def _smaller_and_larger(model: Design, against: Design) -> tuple[Design, Design]:
@@ -49,7 +49,9 @@ def _smaller_and_larger(model: Design, against: Design) -> tuple[Design, Design]
 
 
 def _only_in(design: Design, other: Design) -> str:
-    return listed(name_of(term) for term in design.model_terms if term not in other.model_terms) or "an intercept"
+    names = [name_of(term) for term in design.model_terms if term not in other.model_terms]
+    names += [str(term) for term in design.random if term not in other.random]
+    return listed(names) or "an intercept"
 
 
 def design_effect(joined: Solution, smaller: Design) -> float:

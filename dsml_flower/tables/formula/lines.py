@@ -31,11 +31,12 @@ class Line(NamedTuple):
 
 
 def summed_features(schema: Schema) -> list[Feature]:
-    """Return the predictors, and whatever else multiplies a row in the sums. A time only puts the rows in order."""
+    """Return the predictors, the strata, and whatever else multiplies a row in the sums. A time only orders them."""
     options = schema.options
     design = schema.design
     roles = [options.exposure, options.weights, None if options.has_classes else schema.outcome.column]
-    wanted = {column_key(name) for name in (*(feature.name for feature in design.predictors), *roles) if name}
+    names = [feature.name for feature in design.predictors] + list(options.formulas().strata)
+    wanted = {column_key(name) for name in (*names, *roles) if name}
     if options.time is not None:
         wanted.discard(column_key(options.time))
     return [feature for feature in design.features if column_key(feature.name) in wanted]

@@ -1,7 +1,7 @@
 """R's formulas (Wilkinson and Rogers, 1973), as the variables to make of a table and the terms to make of those.
 
 The text is first respelled as Python, so that `ast` can parse it. So `~` arrives as a `BoolOp`, a sum of terms as a
-`Compare`, and R's other operators as the `BinOp`s that `TERM_OPERATORS` lists.
+`Compare`, a random term as a `Tuple`, and R's other operators as the `BinOp`s that `TERM_OPERATORS` lists.
 """
 
 import ast
@@ -14,13 +14,21 @@ from typing import NamedTuple
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.formula.expressions import Expression
+from dsml_flower.tables.formula.grouping_terms import (
+    RandomTerm,
+    added_parts,
+    groupings_of,
+    in_order,
+    is_site,
+    is_the_word_site,
+)
 from dsml_flower.tables.formula.source import TERM_OPERATORS, Source
 from dsml_flower.tables.names import column_key
 
 MAX_TERMS = 1_000
 MAX_ORDER = 4
 MAX_DF = 12
-_FUNCTIONS = ("C", "I", "log", "sqrt", "spline", "c")
+_FUNCTIONS = ("C", "I", "log", "sqrt", "spline", "strata", "c")
 # They stand for a table's columns until those are known. Two are enough to show whether `.` is crossed with itself.
 _STAND_INS = (" first column ", " second column ")
 
@@ -49,6 +57,9 @@ Term = tuple[Factor, ...]
 class Formula(NamedTuple):
     terms: tuple[Term, ...]  # main effects first
     intercept: bool
+    random: tuple[RandomTerm, ...] = ()  # the site's first
+    strata: tuple[str, ...] = ()  # the names of variables
+    has_site_strata: bool = False  # It says strata(site), which a survival model does unasked.
 
 
 class Variable(NamedTuple):
@@ -69,6 +80,27 @@ class Formulas:
     variables: dict[str, Variable] = field(default_factory=dict)  # those that the text names
     has_dot: bool = False  # which stands for all other columns
     subtracted: tuple[str, ...] = ()  # the columns taken out of the dot, as in `. - id`
+    says_site: bool = False  # The word stands for the site in a random term or in strata(), and for no column.
+
+    @property
+    def random(self) -> tuple[RandomTerm, ...]:
+        return self.model.random if self.model else ()
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        return self.model.strata if self.model else ()
+
+    def all_random(self) -> list[RandomTerm]:
+        """Return the random terms of both formulas."""
+        return [term for formula in (self.model, self.against) if formula for term in formula.random]
+
+    @property
+    def grouping_column(self) -> str | None:
+        """The column whose groups have random effects. It is no variable, since its values stay at the site."""
+        return next((term.column for term in self.all_random() if term.column is not None), None)
+
+    def strata_columns(self) -> list[str]:
+        return [name for variable in self.strata for name in self.variables[variable].source.columns()]
 
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for variable in self.variables.values() for name in variable.source.columns()))
@@ -83,7 +115,10 @@ class Formulas:
 
     def dot_takes(self, column: str) -> bool:
         """Return whether the formula's dot stands for this column."""
-        return self.has_dot and column_key(column) not in map(column_key, [*self.subtracted, *self.outcome_columns()])
+        if not self.has_dot:
+            return False
+        others = [*self.subtracted, *self.outcome_columns(), *self.strata_columns(), self.grouping_column or ""]
+        return column_key(column) not in map(column_key, others)
 
     def outcome_columns(self) -> list[str]:
         return self.variables[self.outcome].source.columns() if self.outcome else []
@@ -94,18 +129,23 @@ def name_of(term: Term) -> str:
 
 
 @lru_cache(maxsize=32)
-def parse_formulas(formula: str | None, against: str | None = None, dot: tuple[str, ...] | None = None) -> Formulas:
-    """Parse a study's two formulas. `dot` has the columns that a `.` stands for.
+def parse_formulas(
+    formula: str | None,
+    against: str | None = None,
+    dot: tuple[str, ...] | None = None,
+    site_column: str | None = None,
+) -> Formulas:
+    """Parse a study's two formulas. `dot` has the columns that a `.` stands for, and `site_column` means `site`.
 
     `C(x)` is called `x`, as under the setting `categorical`, unless `x` is also used as a number. A dot may bring in
     any column as a number, so with a dot it is always called `C(x)`. A first parse, the draft, finds which case holds.
     """
     try:
-        draft = _Parser(None, _STAND_INS).parse(formula, against)
+        draft = _Parser(None, _STAND_INS, site_column).parse(formula, against)
     except RecursionError:
         raise InputError("⟦formula⟧ has too many terms or brackets.") from None
     if draft.has_dot:
-        parsed = _with_dot(draft, formula, against, dot)
+        parsed = _with_dot(draft, formula, against, dot, site_column)
     else:
         as_numbers = {
             name
@@ -113,13 +153,15 @@ def parse_formulas(formula: str | None, against: str | None = None, dot: tuple[s
             if not variable.categorical
             for name in variable.source.columns()
         }
-        parsed = _Parser(as_numbers, ()).parse(formula, against)
+        parsed = _Parser(as_numbers, (), site_column).parse(formula, against)
     if parsed.model is not None and not parsed.model.terms:
         raise InputError("⟦formula⟧ names no predictor.")
     return parsed
 
 
-def _with_dot(draft: Formulas, formula: str | None, against: str | None, dot: tuple[str, ...] | None) -> Formulas:
+def _with_dot(
+    draft: Formulas, formula: str | None, against: str | None, dot: tuple[str, ...] | None, site_column: str | None
+) -> Formulas:
     """Return the formulas with their dot expanded to the columns in `dot`, or to stand-ins if that is None.
 
     A column that the text names only to subtract it, as in `. - id`, goes from `variables` to `subtracted`, so that it
@@ -137,9 +179,10 @@ def _with_dot(draft: Formulas, formula: str | None, against: str | None, dot: tu
         dot = (*named_columns, *_STAND_INS)
     spellings = {column_key(name): name for name in draft.columns()}
     dot_as_written = tuple(spellings.get(column_key(name), name) for name in dot)  # so that `- Age` removes `age`
-    parser = _Parser(as_numbers=None, dot=dot_as_written)
+    parser = _Parser(as_numbers=None, dot=dot_as_written, site_column=site_column)
     parsed = parser.parse(formula, against)
-    used = {parsed.outcome, *(factor.feature for factor in parsed.factors())}
+    used = {parsed.outcome, *parsed.strata, *(factor.feature for factor in parsed.factors())}
+    used.update(slope for term in parsed.all_random() for slope in term.slopes)
     parsed.variables = {name: variable for name, variable in parsed.variables.items() if name in used}
     parsed.subtracted = tuple(name for name in named_columns if name not in used)
     return parsed
@@ -163,9 +206,10 @@ def _merged(terms: Iterable[Term]) -> Term:
 class _Parser:
     """Expands formulas into terms, and collects the variables that they name."""
 
-    def __init__(self, as_numbers: set[str] | None, dot: tuple[str, ...]) -> None:
+    def __init__(self, as_numbers: set[str] | None, dot: tuple[str, ...], site_column: str | None) -> None:
         self.as_numbers = as_numbers  # None if any column may be one
         self.dot = dot
+        self.site_column = site_column
         self.formulas = Formulas()
         self.spellings: dict[str, str] = {}
 
@@ -184,18 +228,23 @@ class _Parser:
         self.source = source
         self.intercept = True
         self.wrappings: dict[Factor, int] = {}  # the number of I() with which each factor was first written
+        self.random: list[RandomTerm] = []
+        self.strata: list[str] = []
+        self.has_site_strata = False
         right = source.tree
         outcome = None
         if isinstance(right, ast.BoolOp):
             if len(right.values) > 2:
                 raise InputError(f"⟦{source.setting}⟧ has more than one ~.")
             left, right = right.values
-            has_operator = isinstance(left, ast.BinOp | ast.Compare)
-            if has_operator or source.function(left) in ("C", "spline") or self._word(left) == ".":
+            has_operator = isinstance(left, ast.BinOp | ast.Compare | ast.Tuple)
+            if has_operator or source.function(left) in ("C", "spline", "strata") or self._word(left) == ".":
                 raise source.refusal(left, "is no outcome. Put one column on the left of the ~.")
             outcome = self._variable(left)
-        terms = self._terms(right, adding=True)
-        return outcome, Formula(tuple(sorted(terms, key=len)), self.intercept)
+        self.added_parts = list(added_parts(right))
+        terms = tuple(sorted(self._terms(right, adding=True), key=len))
+        random = in_order(self.random, source.setting)
+        return outcome, Formula(terms, self.intercept, random, tuple(dict.fromkeys(self.strata)), self.has_site_strata)
 
     def _word(self, node: ast.expr) -> str:
         """Return the user's text for a name or a number, or nothing for any other node."""
@@ -210,6 +259,12 @@ class _Parser:
                 return self._sum(node, adding)
             case ast.BinOp(op=ast.Pow()):
                 return self._power(node, adding)
+            case ast.Tuple():
+                self._add_random_term(node)
+                return []
+            case ast.Call() if self.source.function(node) == "strata":
+                self._add_strata(node)
+                return []
             case ast.BinOp():
                 return self._product(node, adding)
             case ast.UnaryOp(op=ast.UAdd()):
@@ -227,6 +282,55 @@ class _Parser:
         if self._word(node) == ".":
             return self._all_other_columns(node)
         return [(self._written_one_way(node, self._factor(node)),)]
+
+    def _add_random_term(self, node: ast.Tuple) -> None:
+        """Record `(effects | groups)`. As in lme4, the effects have an intercept unless they say otherwise."""
+        source = self.source
+        if node not in self.added_parts or len(node.elts) != 2:
+            raise source.refusal(node, "is no random term. Add one by itself, as in x + (1 + x | site).")
+        effects, groups = node.elts
+        if any(self._word(part) == "." for part in ast.walk(effects) if isinstance(part, ast.Name)):
+            raise source.refusal(node, "has a dot before its bar. Name the columns whose slopes are random.")
+        fixed_intercept = self.intercept
+        self.intercept = True
+        slopes = self._terms(effects, adding=True)
+        has_intercept = self.intercept
+        self.intercept = fixed_intercept
+        if any(len(term) > 1 or term[0].df for term in slopes):
+            raise source.refusal(node, "gives a spline or an interaction a random slope, which only a column can have.")
+        if not (slopes or has_intercept):
+            raise source.refusal(node, "has no effect before its bar.")
+        names = tuple(term[0].feature for term in slopes)
+        for column, labels_are_reused in groupings_of(source, groups, self.site_column):
+            self.random.append(
+                RandomTerm(
+                    column=column, slopes=names, has_intercept=has_intercept, labels_are_reused=labels_are_reused
+                )
+            )
+        self._note_the_word_site(groups)
+
+    def _add_strata(self, node: ast.Call) -> None:
+        """Record the columns of `strata(a, b)`, each as a category."""
+        source = self.source
+        if node not in self.added_parts:
+            raise source.refusal(
+                node, "must add strata() by itself. For a slope in each stratum, write x + x:C(g) + strata(g)."
+            )
+        if node.keywords or not node.args:
+            raise source.refusal(node, "must give strata() one or more columns, and nothing else.")
+        for argument in node.args:
+            part = source.argument(argument) if source.function(argument) == "C" else argument
+            if not isinstance(part, ast.Name):
+                raise source.refusal(node, "must give strata() columns as they are. Make such a group in the file.")
+            if is_site(source, part, self.site_column):
+                self.has_site_strata = True
+                self._note_the_word_site(part)
+            else:
+                self.strata.append(self._variable(part, categorical=True))
+
+    def _note_the_word_site(self, node: ast.expr) -> None:
+        if any(is_the_word_site(self.source, part) for part in ast.walk(node) if isinstance(part, ast.Name)):
+            self.formulas.says_site = True
 
     def _sum(self, node: ast.Compare, adding: bool) -> list[Term]:
         """Expand a chain of `+` and `-`, from left to right."""

@@ -28,12 +28,14 @@ _CONDITION_FUNCTIONS = ("log", "sqrt", "is.na", "c")
 _HINTS = {
     **dict.fromkeys(("<", "<=", ">", ">="), " Make such a group in the file, or choose rows with ⟦where⟧."),
     "=": " Use == to compare.",
+    "|": " A random term needs brackets of its own, as in (1 | site).",
+    "||": " Uncorrelated random effects cannot be fitted. Use one bar, which estimates their correlation.",
 }
 _INSTEAD = {
     "Surv": "Put the event on the left, and name the time with ⟦time⟧.",
     "offset": "Use ⟦exposure⟧.",
     "cluster": "Use ⟦group⟧.",
-    "strata": "A Cox model is stratified by site.",
+    "frailty": "A Cox model is stratified by site, and ⟦group⟧ gives clustered standard errors.",
     **dict.fromkeys(("factor", "as.factor"), "Use C()."),
     **dict.fromkeys(("ns", "bs", "cr", "rcs", "s", "poly"), "Use spline(column, df)."),
 }

@@ -3,6 +3,7 @@
 A factor is a variable as a term uses it, and a margin of a term is that term without one of its factors.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from dsml_flower.support.text import quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.formula.parsing import Factor, Formula, Formulas, Term, name_of, parse_formulas
-from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
+from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS, MAX_LEVELS
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.schema import Schema
 
@@ -34,6 +35,7 @@ def formulas_of(agreed: Schema) -> Formulas:
         return named
     computed = [name for name, variable in named.variables.items() if name != variable.source.value]
     taken = [*options.roles().values(), options.label, options.site_column, agreed.outcome.column, *computed]
+    taken += named.strata_columns()
     taken_keys = {column_key(name) for name in taken if name is not None}
     others = [feature.name for feature in agreed.design.features if column_key(feature.name) not in taken_keys]
     if not others:
@@ -41,7 +43,7 @@ def formulas_of(agreed: Schema) -> Formulas:
     in_the_files = {column_key(name): position for position, name in enumerate(agreed.design.order)}
     others.sort(key=lambda name: in_the_files.get(column_key(name), 0))
     # A subtracted column was never read, but the formula's algebra must find it there to take it out.
-    return parse_formulas(options.formula, options.against, (*others, *named.subtracted))
+    return parse_formulas(options.formula, options.against, (*others, *named.subtracted), options.site_column)
 
 
 def specified(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None = None) -> Schema:
@@ -89,11 +91,27 @@ def _with_model(agreed: Schema, knots: Mapping[str, tuple[float, ...]] | None) -
 def _with_checked_terms(agreed: Schema, default: Formula) -> Schema:
     """Return the schema with the terms of its formula, or else of `default`. Both formulas' margins are checked."""
     formulas = formulas_of(agreed)
+    _check_slopes_and_strata(formulas, agreed.design)
     if formulas.against is not None:
         _refuse_missing_margins(with_terms(agreed, formulas.against).design, "⟦against⟧")
-    schema = with_terms(agreed, formulas.model or default)
+    schema = with_own_terms(agreed, formulas.model or default)
     _refuse_missing_margins(schema.design, "⟦formula⟧")
     return schema
+
+
+def _check_slopes_and_strata(formulas: Formulas, design: Design) -> None:
+    """Refuse a random slope that has no fixed one, and strata that the sites could not agree or that are too many."""
+    fixed = {term[0].feature for term in formulas.terms() if len(term) == 1}
+    for term in formulas.all_random():
+        lacking = [slope for slope in term.slopes if slope not in fixed]
+        if lacking:
+            raise InputError(
+                f"The term {quoted(str(term), 100)} needs {quoted(lacking[0])} as a term of ⟦formula⟧ too, or its "
+                "slopes would be taken to have a mean of 0. Add that term."
+            )
+    n_strata = math.prod(design.feature(_as_agreed(Factor(name), design).feature).width for name in formulas.strata)
+    if n_strata > MAX_LEVELS:
+        raise InputError(f"The columns of strata() make {n_strata:,} strata, and the limit is {MAX_LEVELS:,}.")
 
 
 def _features_with_sources(agreed: Schema) -> tuple[Feature, ...]:
@@ -153,6 +171,16 @@ def with_terms(schema: Schema, formula: Formula) -> Schema:
     return replace(schema, design=replace(design, variance=variance if variance > _NO_VARIANCE else 1.0))
 
 
+def with_own_terms(schema: Schema, formula: Formula) -> Schema:
+    """Return the schema with a formula's random terms too. `with_terms` keeps those that the schema has."""
+    design = schema.design
+    random = tuple(
+        replace(term, slopes=tuple(_as_agreed(Factor(slope), design).feature for slope in term.slopes))
+        for term in formula.random
+    )
+    return with_terms(replace(schema, design=replace(design, random=random)), formula)
+
+
 def _as_agreed(factor: Factor, design: Design) -> Factor:
     """Return the factor under its feature's agreed name. Refuse one without a feature, or a spline of a category."""
     try:
@@ -205,6 +233,8 @@ def _within(factor: Factor, other: Factor, design: Design) -> bool:
 
 def is_nested(inner: Design, outer: Design) -> bool:
     """Return whether the outer model can fit whatever the inner one can."""
+    if not all(any(term.lies_within(other) for other in outer.random) for term in inner.random):
+        return False
     terms = list(inner.model_terms)
     if inner.intercept:
         terms.append(())  # The term with no factor is the constant.

@@ -59,6 +59,8 @@ def in_python(tokens: list[Token], is_condition: bool) -> Translation:
             follows_operand = bool(words) and words[-1].startswith(("v", ")"))
             operators = _BETWEEN_TERMS if follows_operand else _BEFORE_AN_OPERAND
             signs = operators | {".": placeholder}
+            if open_brackets:
+                signs["|"] = ","  # The bar of a random term, which binds less tightly than anything else.
         word = signs.get(token.text, NOT_ALLOWED if token.kind == "sign" else placeholder)
         words.append(word)
         if not open_brackets and word in separators:

@@ -16,11 +16,12 @@ from dsml_flower.tables.checks.findings import Finding
 from dsml_flower.tables.names import column_key, level_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.patients.cell_hashes import MISSING, CellHashes, combined, count_distinct
-from dsml_flower.tables.patients.identifiers import Identifier, find_identifier, within_sites
+from dsml_flower.tables.patients.identifiers import Identifier, find_identifier, may_name_the_patient, within_sites
 from dsml_flower.tables.patients.key_columns import recognise
 from dsml_flower.tables.patients.settings import Identities, PatientSettings
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.table import Table
+from dsml_flower.tables.typing.columns import Cells
 
 
 class Patients(NamedTuple):
@@ -72,6 +73,11 @@ def patients_in(sheet: Sheet, settings: PatientSettings) -> Patients:
             patient_key = identifier.key
             if identifier.repeats and not _is_grouped(identifier, cells, sheet, site_key):
                 repeating = cells.names[identifier.key]
+        if settings.column is None and _random_groups_are_patients(identifier, cells, sheet, site_key):
+            key = column_key(sheet.options.grouping_column or "")
+            numbers = pd.factorize(within_sites(cells[key], cells, site_key))[0]
+            if key == patient_key:
+                repeating = None
     if settings.memory is None:
         return Patients(numbers, None, repeating)
     identities, unmatched_on = recognise(cells, settings, patient_key, site_key)
@@ -85,6 +91,16 @@ def _undeclared_identifier(cells: CellHashes, settings: PatientSettings, site_ke
     if identifier is not None and identifier.repeats and settings.column is False:
         return None
     return identifier
+
+
+def _random_groups_are_patients(
+    identifier: Identifier | None, cells: CellHashes, sheet: Sheet, site_key: str | None
+) -> bool:
+    """Return whether the rules must count the groups of `(1 | COL)` as patients, where no setting names those."""
+    column = sheet.options.grouping_column
+    if column is None or column_key(column) not in cells or sheet.options.group is not None:
+        return False
+    return may_name_the_patient(cells, column_key(column), identifier, site_key)
 
 
 def _number_patients(name: str, cells: CellHashes, sheet: Sheet, site_key: str | None) -> np.ndarray:
@@ -128,9 +144,24 @@ def take_groups(sheet: Sheet) -> np.ndarray | None:
             f"names no patient on {cells.where(is_unnamed)}, and ⟦group⟧ needs one in every row. Fill it in, also "
             "where it repeats the row above."
         )
+    return _numbered(cells)
+
+
+def take_random_groups(sheet: Sheet) -> np.ndarray | None:
+    """Remove the column of `(1 | COL)`, unless ⟦group⟧ is yet to, and return a number for each row's label, or -1."""
+    column = sheet.options.grouping_column
+    if column is None:
+        return None
+    if sheet.options.is_group(column):
+        return _numbered(sheet.find(column, "⟦formula⟧"))
+    return _numbered(sheet.pop_column(column, "⟦formula⟧"))
+
+
+def _numbered(cells: Cells) -> np.ndarray:
+    """Return a number for each cell's label, or -1 for a gap."""
     keys = np.array([_patient_key(name) for name in cells.spellings], object)
-    patient_of_spelling, _ = pd.factorize(keys)
-    return patient_of_spelling[cells.text.values]
+    number_of_spelling, _ = pd.factorize(keys)
+    return np.append(number_of_spelling, -1)[cells.text.values]
 
 
 def _patient_key(name: str) -> str:

@@ -72,6 +72,15 @@ def find_identifier(cells: CellHashes, site_key: str | None) -> Identifier | Non
     return None
 
 
+def may_name_the_patient(cells: CellHashes, key: str, found: Identifier | None, site_key: str | None) -> bool:
+    """Return whether a column that is known to name groups of rows may name patients. `found` is the best guess."""
+    if found is not None and found.key == key:
+        return True
+    if found is not None and _surely_names_patients(cells, found.key):
+        return False
+    return not _names_a_shared_code(cells.names[key]) and _best_plausible(cells, [key], site_key) is not None
+
+
 def _best_plausible(cells: CellHashes, keys: list[str], site_key: str | None) -> Identifier | None:
     """Return the best of some columns whose names leave a doubt, so that their values have to fit too."""
     candidates = _count_values(cells, keys, site_key)

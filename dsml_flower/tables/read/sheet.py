@@ -51,7 +51,7 @@ def _read_request(
 ) -> ReadRequest:
     """Tell the reader which columns to expect and which to keep as text. `label` is None unless the source has it."""
     expected_names = [*expected, *(name for _, name in options.used_columns())]
-    text_names = [*as_text, *(name for name in (options.group, options.site_column) if name)]
+    text_names = [*as_text, *(name for name in (options.group, options.grouping_column, options.site_column) if name)]
     if label:
         expected_names.append(label)
         if options.has_classes:
@@ -198,7 +198,7 @@ class Sheet:
     def _recode_column(self, cells: Cells, recodes: Sequence[Recode], by_code: bool) -> Cells:
         """Return a column after its recodes, and note which cells each of them matched."""
         recodes = _recodes_of(cells.name, recodes)
-        if not recodes or not (self.is_read(cells.name) or self.options.is_group(cells.name)):
+        if not recodes or not (self.is_read(cells.name) or self.options.holds_labels_of_groups(cells.name)):
             return cells
         labelled = by_label(recodes, cells.codes) if by_code else {}
         distinct = self.options.lists("distinct_levels", cells.name)
@@ -334,8 +334,7 @@ class Sheet:
         if labelled and label is None:
             label = self._find_label()
         names = [cells.name for cells in self.cells.values() if cells is not label and self.is_read(cells.name)]
-        if self.options.group:
-            names.append(self.options.group)
+        names += filter(None, (self.options.group, self.options.grouping_column))
         if label is not None:
             names.append(label.name)
         names = list(dict.fromkeys(names))

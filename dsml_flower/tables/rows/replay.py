@@ -29,7 +29,7 @@ def options_of(choice: Mapping[str, Any], present: ColumnOptions, guard: Guard |
     """Return the earlier study's options, with what the site and the `present` study say of the file itself."""
     earlier = _parse_choice(choice)
     dropped = () if guard is None else guard.dropped
-    needed = [earlier.label, *(name for _, name in earlier.used_columns())]
+    needed = [earlier.label, earlier.grouping_column, *(name for _, name in earlier.used_columns())]
     for name in needed:
         if name is not None and column_key(name) in map(column_key, dropped):
             raise InputError(

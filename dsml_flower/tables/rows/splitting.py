@@ -5,6 +5,7 @@ A unit is a set of rows that must stay together, such as a patient's. A row's ow
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice, pairwise
 from typing import Any
 from zlib import crc32
@@ -22,6 +23,7 @@ from dsml_flower.tables.names import (
     without_zero_fraction,
 )
 from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.rows.nesting import require_groups_within_sites
 from dsml_flower.tables.table import Column, Table
 
 MAX_SITES = 1_000
@@ -132,18 +134,23 @@ def _patient_classes(table: Table) -> tuple[np.ndarray, np.ndarray | slice]:
 
 
 def _undivided_units(table: Table) -> np.ndarray | None:
-    """Number the rows so that neither a patient nor a cluster of ⟦group⟧ is divided. None means each row is a unit."""
-    patients = table.declared_patients
-    groups = table.groups
-    if patients is None or groups is None or not table.n_rows:
+    """Number the rows so that no patient, cluster of ⟦group⟧ or random group is divided. None means each is a unit."""
+    random_groups = None if table.random_groups is None else table.random_groups + 1  # A gap's -1 becomes 0.
+    units = [numbers for numbers in (table.declared_patients, table.groups, random_groups) if numbers is not None]
+    if not units or not table.n_rows:
         return table.patient_numbers
+    return reduce(_joined_units, units)
+
+
+def _joined_units(patients: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Number the rows so that neither of two kinds of unit is divided."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     # The graph has a node for each patient and then for each group. Every row links its patient with its group.
     first_group_node = int(patients.max()) + 1
     n_nodes = first_group_node + int(groups.max()) + 1
-    links = coo_array((np.ones(table.n_rows, bool), (patients, first_group_node + groups)), shape=(n_nodes, n_nodes))
+    links = coo_array((np.ones(len(patients), bool), (patients, first_group_node + groups)), shape=(n_nodes, n_nodes))
     _, component_of_node = connected_components(links, directed=False)
     return component_of_node[patients]
 
@@ -263,6 +270,7 @@ def split_by_column(table: Table, name: str, options: ColumnOptions, emptied: It
     rows_by_site = {
         site: row_indices for site, row_indices in in_natural_order(rows_by_site).items() if len(row_indices)
     }
+    require_groups_within_sites(table, rows_by_site, options)
     for site in map(display_name, emptied):
         if key(site) not in map(key, rows_by_site):
             rows_by_site[site] = np.empty(0, int)

@@ -30,6 +30,10 @@ def keep_usable_rows(table: Table, sheet: Sheet, marks: Marks) -> Table:
     options = sheet.options
     used = _used_columns(table, options)
     is_complete = _rows_with_values(table, _required_columns(used, options))
+    if table.random_groups is not None and (options.has_terms or options.complete_cases):
+        is_complete &= table.random_groups >= 0  # A group cannot be imputed.
+        if table.n_rows and np.all(table.random_groups < 0):
+            sheet.note_no_row_is_left(InputError(f"column {quoted(options.grouping_column or '')} names no group."))
     is_chosen = np.ones(table.n_rows, bool) if sheet.choice is None else sheet.choice.is_chosen(sheet.positions)
     if table.n_rows and not is_complete.any():
         sheet.note_no_row_is_left(_none_complete(replace(table, columns=used)))
