@@ -276,6 +276,10 @@ class _Parser:
                         "has a minus with nothing before it. Write a - b to leave b out, or I(-b) for its negative.",
                     )
                 return []
+        return self._single_part(node, adding)
+
+    def _single_part(self, node: ast.expr, adding: bool) -> list[Term]:
+        """Return the terms of a node without an operator: the intercept, the dot, or a factor."""
         if self._word(node) in ("0", "1"):
             self.intercept = adding == (self._word(node) == "1")
             return []
