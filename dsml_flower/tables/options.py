@@ -9,6 +9,7 @@ from dsml_flower.families import family_named
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.formula.expressions import Expression, texts_in
+from dsml_flower.tables.formula.group_checks import check_groups_and_strata
 from dsml_flower.tables.formula.parsing import Formulas, Variable, parse_formulas
 from dsml_flower.tables.formula.source import parse_condition
 from dsml_flower.tables.names import column_key, folded_key, plain_event, tidy
@@ -109,6 +110,7 @@ class ColumnOptions:
                 raise InputError(f"⟦group⟧ names the patient, and its values go nowhere, so {setting} cannot use it.")
         if self.has_outcome:
             self._check_roles()
+            check_groups_and_strata(self.formulas(), self.roles() | {"label": self.label}, self.site_column)
 
     def _check_label_values(self) -> None:
         """Refuse a value of the label that is given two meanings."""
@@ -216,7 +218,7 @@ class ColumnOptions:
         return family_named(self.family).needs_time
 
     def formulas(self) -> Formulas:
-        return parse_formulas(self.formula, self.against)
+        return parse_formulas(self.formula, self.against, site_column=self.site_column)
 
     def condition(self) -> Expression | None:
         return None if self.where is None else parse_condition(self.where)
@@ -275,6 +277,15 @@ class ColumnOptions:
     def is_group(self, column: str) -> bool:
         return self.group is not None and column_key(column) == column_key(self.group)
 
+    @property
+    def grouping_column(self) -> str | None:
+        """The column whose groups have random effects. A saved model does without it."""
+        return None if self.applies_saved_model else self.formulas().grouping_column
+
+    def holds_labels_of_groups(self, column: str) -> bool:
+        """Return whether a column names patients or other groups, so that it is read as text and never typed."""
+        return column_key(column) in map(column_key, filter(None, (self.group, self.grouping_column)))
+
     def lists(self, option: str, column: str) -> bool:
         """Return whether the setting called `option` lists this column."""
         return column_key(column) in map(column_key, getattr(self, option))
@@ -296,7 +307,7 @@ class ColumnOptions:
 
     def missing_in(self, column: str) -> frozenset[str]:
         """Return the spellings that stand for a missing value in this column."""
-        named_only = self.is_group(column)  # or `--missing 999` would take patient 999's number away
+        named_only = self.holds_labels_of_groups(column)  # or `--missing 999` would take patient 999's number away
         by_study = _values_for(column, self.missing, named_only)
         by_site = _values_for(column, self.site_missing, named_only)
         return ((USUAL_MISSING | by_study) - self.real_in(column)) | by_site

@@ -17,6 +17,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, nearest, quoted
 from dsml_flower.tables.checks.audit import audit
 from dsml_flower.tables.checks.findings import Finding
+from dsml_flower.tables.checks.site_word import require_plain_meaning_of_site
 from dsml_flower.tables.checks.study_settings import (
     findings_of_the_file,
     refuse_unfit_recodes,
@@ -27,7 +28,13 @@ from dsml_flower.tables.checks.survival import check_follow_up
 from dsml_flower.tables.checks.survival_status import as_events
 from dsml_flower.tables.names import column_key, plain_event
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
-from dsml_flower.tables.patients.grouping import Patients, patients_in, take_groups, without_patient_column
+from dsml_flower.tables.patients.grouping import (
+    Patients,
+    patients_in,
+    take_groups,
+    take_random_groups,
+    without_patient_column,
+)
 from dsml_flower.tables.patients.settings import PatientSettings
 from dsml_flower.tables.patients.whole_file import blank_text_among_numbers, kinds_in_file
 from dsml_flower.tables.read.label_column import take_labels
@@ -99,6 +106,7 @@ def inspect_table(
         sheet.find(name, setting)
     if not any(len(cells.series) for cells in sheet.cells.values()):
         raise InputError("the table has no rows. Export it again, or leave it out.")
+    require_plain_meaning_of_site(sheet)
     patients = patients_in(sheet, patient_settings)
     choice = None
     if for_a_site is not None and for_a_site.are_few is not None:
@@ -155,6 +163,7 @@ def _typed(
     origin = Origin(form=sheet.raw.form)
     if labelled:
         labels, origin = _take_outcome(sheet)
+    random_groups = take_random_groups(sheet)
     groups = take_groups(sheet)
     features = _feature_cells(sheet)
     marks = sheet.marks(cells for cells in features.values() if not typing.lists("categorical", cells.name))
@@ -172,7 +181,7 @@ def _typed(
         **rows_left_out,
     )
     n_rows = len(next(iter(columns.values())).values)
-    table = Table(n_rows, columns, labels, origin, groups, left_out=sheet.left_out)
+    table = Table(n_rows, columns, labels, origin, groups, left_out=sheet.left_out, random_groups=random_groups)
     table = patients.added_to(table, sheet.positions)
     table = replace(table, positions=sheet.positions if with_positions else None)
 

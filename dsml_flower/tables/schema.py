@@ -6,6 +6,7 @@ import numpy as np
 
 from dsml_flower.families import Family, family_named
 from dsml_flower.tables.design import Design
+from dsml_flower.tables.formula.strata import strata_features
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.outcome import Outcome
@@ -52,7 +53,7 @@ class Schema:
         """Return the schema without the features that only the training needed."""
         if self.design.terms is None:
             return self
-        features = self.design.predictors
+        features = self.design.predictors + strata_features(self)
         if self.options.exposure:
             features.append(self.design.feature(self.options.exposure))
         design = replace(self.design, features=tuple(dict.fromkeys(features)))

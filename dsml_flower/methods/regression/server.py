@@ -42,6 +42,7 @@ from dsml_flower.report.convergence import Convergence
 from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
+from dsml_flower.tables.formula.strata import require_suited_strata
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
 
@@ -105,6 +106,7 @@ class Regression(RegressionSettings, StandardMethod):
             _require_an_intercept(options)
         for step in steps_of(options):
             step.require_suited(options)
+        require_suited_strata(options)
 
     def _require_suited_to_firth(self, options: ColumnOptions) -> None:
         family = family_named(options.family)
