@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dsml_flower.families.likelihoods.spells import NO_STATUS, ROUNDING, Spells, without_rounding
+from dsml_flower.tables.formula.strata import NO_STRATUM, count_strata, strata_of
 from dsml_flower.tables.outcome import events_in
 from dsml_flower.tables.table import Table
 
@@ -26,7 +27,7 @@ def spells_of(table: Table, schema: "Schema") -> Spells:
         is_followed &= ~np.isnan(entries) & ~have_no_length(entries, exits)
         entries, exits = np.split(without_rounding(np.concatenate([entries, exits])), 2)
     statuses = np.where(is_followed, events_in(labels, options), NO_STATUS)
-    return Spells(entries, exits, statuses, _strata_of(table))
+    return Spells(entries, exits, statuses, _strata(table, schema))
 
 
 def have_no_length(entries: np.ndarray, exits: np.ndarray) -> np.ndarray:
@@ -34,5 +35,7 @@ def have_no_length(entries: np.ndarray, exits: np.ndarray) -> np.ndarray:
     return np.abs(exits - entries) <= ROUNDING * np.abs(exits)
 
 
-def _strata_of(table: Table) -> np.ndarray:
-    return np.zeros(table.n_rows, np.int64)
+def _strata(table: Table, schema: "Schema") -> np.ndarray:
+    """Return each row's stratum. New rows with a level that a saved model does not know make one more."""
+    strata = strata_of(table, schema)
+    return np.where(strata == NO_STRATUM, count_strata(schema), strata)
