@@ -13,7 +13,7 @@ from statistics import NormalDist
 import numpy as np
 
 from dsml_flower.evaluation.ranking import Ranked
-from dsml_flower.evaluation.sigmoids import LineSums, fit_lines, sigmoid_sums
+from dsml_flower.evaluation.sigmoids import LineSums, fit_lines, shift_to, sigmoid_sums
 from dsml_flower.models.probabilities import logit
 from dsml_flower.report.scores import Benefit, Estimate, RiskGroup
 
@@ -136,6 +136,22 @@ def calibration_line(bins: Ranked) -> tuple[np.ndarray, float]:
 def slope_of(line: np.ndarray, variance: float, effect: float) -> Estimate:
     """Return the slope of a `calibration_line` with its interval, or nothing if it has no finite estimate."""
     return normal(line[0], variance * effect) if math.isfinite(variance) else Estimate()
+
+
+def calibration_intercept(bins: Ranked, expected: float, effect: float) -> Estimate:
+    """Return the intercept of a logistic regression with the predicted log odds as its offset, with Wald's interval.
+
+    It is the shift of the log odds at which the risks add up to the events. Rows that stand at their bin's score do
+    not quite add up to the `expected` events, so the shift at which they would is taken off.
+    """
+    sizes = bins.cases + bins.controls
+    n_events = bins.cases.sum()
+    if not (0 < n_events < sizes.sum() and 0 < expected < sizes.sum()):
+        return Estimate()
+    log_odds = logit(bins.score)
+    to_observed, information = shift_to(n_events, log_odds, sizes)
+    to_expected, _ = shift_to(expected, log_odds, sizes)
+    return normal(to_observed - to_expected, effect / information)
 
 
 def risk_groups(bins: Ranked, effect: float, merged: bool) -> list[RiskGroup]:

@@ -19,7 +19,7 @@ from dsml_flower.support.notices import Notice
 MEASURES = (
     *("accuracy", "balanced_accuracy", "auc", "average_precision", "log_loss", "brier", "observed_over_expected"),
     *("calibration_slope", "sensitivity", "specificity", "positive_predictive_value", "negative_predictive_value"),
-    "net_benefit",
+    *("net_benefit", "calibration_intercept"),
 )
 _ROC_GRID = np.linspace(0, 1, 101) ** 2  # the curve bends near the origin
 _RECALLS = np.arange(1, 101) / 100
@@ -201,7 +201,7 @@ def _of_ranks(by_class: dict[int, Ranked], tallies: Sequence[Tally], event: int,
 def _of_the_event(
     tallies: Sequence[Tally], risks: Ranked | None, threshold: float | None, event: int, effect: float
 ) -> dict[str, Estimate]:
-    """Return the measures at the threshold, and observed over expected, over the sites that disclosed both classes."""
+    """Return the measures at the threshold, and calibration in the large, over the sites that told both classes."""
     disclosed = [tally for tally in tallies if not tally.withheld]
     confusion = sum((tally.confusion for tally in disclosed), np.zeros((2, 2), int))
     unsure = _unsure(tallies)[:2]
@@ -216,6 +216,10 @@ def _of_the_event(
             expected = n_rows - expected
         n_events = confusion[1].sum()
         figures["observed_over_expected"] = clinical.observed_over_expected(n_events, expected, n_rows, effect)
+        # The bins are those that may be shown, so the intercept tells nothing more of any patient.
+        bins = _ranked_for(disclosed, event).get(1)
+        if bins is not None:
+            figures["calibration_intercept"] = clinical.calibration_intercept(bins, expected, effect)
     return figures
 
 

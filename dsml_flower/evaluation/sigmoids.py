@@ -1,4 +1,4 @@
-"""Logistic fits of one score, from sums: Platt's sigmoids (Platt, 1999), and the calibration slope (Cox, 1958).
+"""Logistic fits of one score, from sums: Platt's sigmoids (Platt, 1999), and the calibration line (Cox, 1958).
 
 A *line* is a slope and an intercept, which turn a score into log odds.
 """
@@ -11,6 +11,7 @@ import numpy as np
 from dsml_flower.models.probabilities import expit
 
 _MAX_STEPS = 40
+_MAX_SHIFTS = 60  # Bisection alone would by then have every digit.
 _ROUNDING = 1e-10  # A relative difference below this is rounding error.
 _SEPARATED_LOSS = 1e-6  # A smaller loss means that the scores separate the classes.
 _MAX_LAST_STEP = 0.01  # A slope that still moves by this share of itself is growing without bound.
@@ -74,3 +75,28 @@ def fit_lines(
     classes_overlap = losses > _SEPARATED_LOSS
     has_estimate = converged & has_full_rank & slope_is_steady & classes_overlap
     return lines + newton_steps * converged[:, None], np.where(has_estimate, covariances[:, 0, 0], np.inf)
+
+
+def shift_to(events: float, log_odds: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    """Return the shift of the log odds at which so many `events` are expected, and the information about it.
+
+    `rows` counts the rows at each value. The events must be more than none, and fewer than all.
+    """
+    overall_log_odds = float(np.log(events / (rows.sum() - events)))
+    low = overall_log_odds - float(log_odds.max())
+    high = overall_log_odds - float(log_odds.min())
+    shift = min(max(0.0, low), high)
+    for _ in range(_MAX_SHIFTS):
+        risks = expit(log_odds + shift)
+        excess = float(rows @ risks - events)
+        information = max(float(rows @ (risks * (1 - risks))), _SINGULAR)
+        if abs(excess) < _ROUNDING * information:
+            break
+        if excess > 0:
+            high = shift
+        else:
+            low = shift
+        shift -= excess / information
+        if not low < shift < high:  # Newton's step has overshot.
+            shift = (low + high) / 2
+    return shift, information

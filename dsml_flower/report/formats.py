@@ -79,8 +79,8 @@ def figure(measure: str, value: float | None) -> str:
         return percent(value)
     if measure in _IN_THE_OUTCOMES_UNIT:
         return significant(value)
-    if measure in ("observed_over_expected", "calibration_slope"):
-        return f"{value:.2f}"
+    if measure in ("observed_over_expected", "calibration_slope", "calibration_intercept"):
+        return f"{value:z.2f}"
     if measure in ("brier", "net_benefit"):
         return f"{value:.4f}"
     return fixed(value)

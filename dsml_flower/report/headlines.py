@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from dsml_flower.report import flow_words, follow_up_words
+from dsml_flower.report import flow_words, follow_up_words, two_stage_words
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import capitalised, figure, fixed, measure_name, percent, settings_of
 from dsml_flower.report.framing import framing_of
@@ -12,7 +12,11 @@ from dsml_flower.report.scores import Measured, Scores, Validation
 from dsml_flower.support.setting_names import spelled
 from dsml_flower.support.text import counted, quoted
 
-_CALIBRATION = {"observed_over_expected": "observed / expected", "calibration_slope": "slope"}
+_CALIBRATION = {
+    "observed_over_expected": "observed / expected",
+    "calibration_slope": "slope",
+    "calibration_intercept": "intercept",
+}
 _UNDECIDED = {"too few rows to tell", "too few of a class to tell"}
 _SMALLEST_RATIO = 1e-9  # It stands in for 0 at a site without events.
 _NOTABLE_AUC_GAP = 0.03  # between the AUC over all sites and that within them
@@ -58,17 +62,18 @@ def _tested(report: Report, scores: Measured) -> Iterator[str]:
         yield f"Training {measure} (the test file is a site's own): {value} on {n_rows}."
     else:
         yield f"Test {measure}: {value} on {n_rows}."
+    yield from _calibration(scores)
     yield from _beside(report, scores, "Training accuracy" if report.trained_on_test else "Test accuracy")
 
 
 def _validated(report: Report, validation: Validation) -> Iterator[str]:
     """Yield the sentences on the held-back scores, and on whether the shared model beats each site's own."""
     overall = validation.scores
-    measure, value = _leading(overall)
-    if report.is_evaluation:
-        yield f"{capitalised(measure)}: {value}."
+    leading = _leading_measure(overall)
+    if two_stage_words.leads(validation, leading):
+        yield from _over_sites(report, validation, leading)
     else:
-        yield f"{capitalised(measure)} on {counted(overall.rows, 'held-back row')}: {value}, by {validation.method}."
+        yield from _over_rows(report, validation)
     # Risks of an event are judged by the AUC and their calibration. Their accuracy is in the table of scores.
     yield from _beside(report, overall, "Accuracy" if len(report.classes) > 2 else None)
     if scores_whole_sites(report):
@@ -79,14 +84,81 @@ def _validated(report: Report, validation: Validation) -> Iterator[str]:
         yield f"The shared model against each site's own: {', '.join(tallies)}."
 
 
+def _over_sites(report: Report, validation: Validation, leading: str) -> Iterator[str]:
+    """Yield the two-stage summaries, whose intervals allow for the differences between sites."""
+    summaries = validation.two_stage
+    sites = two_stage_words.sites_in_words(summaries[leading])
+    mean = two_stage_words.mean_in_words(leading, summaries[leading], named=True)
+    how = "" if report.is_evaluation else f", by {validation.method}"
+    yield f"{capitalised(measure_name(leading))}, random-effects mean of {sites}: {mean}{how}."
+
+    titles = {name: title for name, title in _CALIBRATION.items() if name in summaries}
+    calibration = []
+    for name, title in titles.items():
+        summary = summaries[name]
+        if summary.pooled is not None:
+            other_sites = "" if summary.sites == summaries[leading].sites else f" at {summary.sites} sites"
+            calibration.append(f"{title} {two_stage_words.mean_in_words(name, summary)}{other_sites}")
+    if calibration:
+        yield f"Calibration: {', '.join(calibration)}."
+
+    titles = {leading: measure_name(leading)} | titles
+    predicted = [name for name in titles if two_stage_words.at_a_new_site(summaries[name]).value is not None]
+    if predicted:
+        spans = [f"{titles[name]} {two_stage_words.prediction_in_words(name, summaries[name])}" for name in predicted]
+        yield f"At a new site (95% prediction interval): {', '.join(spans)}."
+    cautions = list(two_stage_words.cautions({title: summaries[name] for name, title in titles.items()}))
+    if cautions:
+        yield " ".join(cautions)
+
+    overall = validation.scores
+    stacked = [f"{titles[name]} {with_interval(name, overall.figures[name])}" for name in list(titles)[:2]]
+    rows = counted(overall.rows, "row" if report.is_evaluation else "held-back row")
+    yield f"For these sites alone, with their {rows} stacked: {', '.join(stacked)}."
+
+
+def _over_rows(report: Report, validation: Validation) -> Iterator[str]:
+    """Yield the measures of all rows together. Where whole sites were scored, say why no summary of them leads."""
+    overall = validation.scores
+    measure, value = _leading(overall)
+    if report.is_evaluation:
+        yield f"{capitalised(measure)}: {value}."
+    else:
+        yield f"{capitalised(measure)} on {counted(overall.rows, 'held-back row')}: {value}, by {validation.method}."
+    yield from _calibration(overall)
+    if not validation.two_stage:
+        return
+    name, summary = next(iter(validation.two_stage.items()))
+    sites = two_stage_words.sites_in_words(summary)
+    if summary.pooled is None:
+        over_sites = f"{measure_name(name)} is known at {sites}. {next(two_stage_words.cautions({name: summary}))}"
+    else:
+        mean = two_stage_words.mean_in_words(name, summary)
+        over_sites = f"random-effects mean of the {measure_name(name)} at {sites} is {mean}."
+    yield f"That stacks the rows, and holds for these sites alone. The {over_sites}"
+
+
+def _leading_measure(scores: Measured) -> str:
+    """Return the key of the measure that comes first."""
+    if not isinstance(scores, Scores):
+        return next(iter(scores.figures))
+    return "auc" if scores.leads_with_auc else scores.measure
+
+
 def _leading(scores: Measured) -> tuple[str, str]:
     """Return the name and the value of the measure that comes first."""
-    if not isinstance(scores, Scores):
-        name, estimate = next(iter(scores.figures.items()))
-        return measure_name(name), with_interval(name, estimate, named=True)
-    if scores.leads_with_auc:
-        return "AUC", with_interval("auc", scores.figures["auc"], named=True)
-    return measure_name(scores.measure), bound_of(scores, scores.measure) + percent(scores.score, 2)
+    name = _leading_measure(scores)
+    if isinstance(scores, Scores) and not scores.leads_with_auc:
+        return measure_name(name), bound_of(scores, name) + percent(scores.score, 2)
+    return measure_name(name), with_interval(name, scores.figures[name], named=True)
+
+
+def _calibration(scores: Measured) -> Iterator[str]:
+    """Yield the sentence on the calibration, if any measure of it is known."""
+    known = [name for name in _CALIBRATION if scores.of(name) is not None]
+    figures = [f"{_CALIBRATION[name]} {with_interval(name, scores.figures[name])}" for name in known]
+    if figures:
+        yield f"Calibration: {', '.join(figures)}."
 
 
 def _beside(report: Report, scores: Measured, accuracy_name: str | None) -> Iterator[str]:
@@ -95,9 +167,6 @@ def _beside(report: Report, scores: Measured, accuracy_name: str | None) -> Iter
     def shown(measure: str) -> str:
         return with_interval(measure, scores.figures[measure])
 
-    calibration = [f"{title} {shown(name)}" for name, title in _CALIBRATION.items() if scores.of(name) is not None]
-    if calibration:
-        yield f"Calibration: {', '.join(calibration)}."
     if not isinstance(scores, Scores):
         return
     if report.threshold is not None and scores.of("sensitivity") is not None:

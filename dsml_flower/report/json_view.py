@@ -136,13 +136,15 @@ def _of_validated_site(site: Validated) -> Keys:
 
 def _of_validation(validation: Validation) -> Keys:
     """Give every site the keys that the overall scores have."""
-    keys = _fields_of(validation, but_for=("scores", "verdict"))
+    keys = _fields_of(validation, but_for=("scores", "verdict", "two_stage"))
     overall = plain(validation.scores)
     for site in keys["sites"]:
         for name in overall:
             site.setdefault(name, None)
         site.pop("auc_within_sites", None)
     keys["overall"] = overall | (plain(validation.verdict) or {"verdict": None})
+    if validation.two_stage:
+        keys["two_stage"] = {measure: summary.as_stored() for measure, summary in validation.two_stage.items()}
     return keys
 
 

@@ -19,6 +19,7 @@ from dsml_flower.report import (
     prediction_charts,
     prediction_words,
     summary,
+    two_stage_words,
     words,
 )
 from dsml_flower.report.blocks import Block, Chart
@@ -88,6 +89,7 @@ def _environment() -> Environment:
         "charts": charts,
         "headlines": headlines,
         "prediction": prediction_words,
+        "two_stage": two_stage_words,
         "curves": prediction_charts,
         "compared": comparison_words,
     }

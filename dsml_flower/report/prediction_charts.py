@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from dsml_flower.report import comparison_words, formats, prediction_words
+from dsml_flower.report import comparison_words, formats, prediction_words, two_stage_words
 from dsml_flower.report.charts import (
     COLOURS,
     DASHES,
@@ -21,6 +21,7 @@ from dsml_flower.report.charts import (
 from dsml_flower.report.comparison import Compared, Comparison, Contender
 from dsml_flower.report.contents import Report
 from dsml_flower.report.scores import Estimate, Validation
+from dsml_flower.report.two_stage import TwoStage
 from dsml_flower.support.text import quoted
 
 _MAX_NAMED_CURVES = 8
@@ -29,7 +30,7 @@ _CURVES = {  # the titles of the plot and of its axes, by the field of `Scores`
     "precision_recall": ("Precision and recall", "recall (sensitivity)", "precision (positive predictive value)"),
 }
 # The value that a perfect model would have, for the measures that can err to either side.
-_IDEALS = {"observed_over_expected": 1.0, "calibration_slope": 1.0, "mean_error": 0.0}
+_IDEALS = {"observed_over_expected": 1.0, "calibration_slope": 1.0, "calibration_intercept": 0.0, "mean_error": 0.0}
 _NOT_IN_FORESTS = ("accuracy", "balanced_accuracy", "log_loss")
 _USEFUL_SHARE = 1 / 50  # of the greatest net benefit
 _THRESHOLD_MARGIN = 0.05  # A decision curve goes on so far beyond the last useful threshold.
@@ -44,6 +45,7 @@ class Forest(NamedTuple):
     ticks: list[str]
     mark: float  # the place of the ideal value, or else of that over all sites
     rows: list[tuple[str, list[float] | None, str]]  # a name, the places of its interval and value, and those as text
+    n_sites: int  # The rows after theirs are of all sites.
 
 
 def plots(report: Report) -> list[Plot]:
@@ -134,33 +136,39 @@ def forests(report: Report) -> Iterator[Forest]:
     if len(scored) - n_overall < 2 or not has_intervals:
         return
     _, overall = scored[-n_overall]
+    summaries = report.validation.two_stage if report.validation else {}
     for measure in prediction_words.known_measures(report):
         estimates = [(name, scores.figures.get(measure, Estimate())) for name, scores in scored]
         n_known = sum(estimate.value is not None for _, estimate in estimates)
         if measure not in _NOT_IN_FORESTS and n_known > n_overall:
-            yield _forest(measure, estimates, _IDEALS.get(measure, overall.of(measure)))
+            mark = _IDEALS.get(measure, overall.of(measure))
+            yield forest_of(measure, estimates, len(scored) - n_overall, mark, summaries.get(measure))
 
 
-def _forest(measure: str, estimates: list[tuple[str, Estimate]], mark: float | None) -> Forest:
-    """Return the forest plot of one measure, from its estimates with their sites' names."""
-    scale = _forest_axis(measure, [estimate for _, estimate in estimates], mark)
+def forest_of(
+    measure: str, estimates: list[tuple[str, Estimate]], n_sites: int, mark: float | None, summary: TwoStage | None
+) -> Forest:
+    """Return the forest plot of one measure, from its estimates with their names. The sites' come first."""
+    labelled = [(name, estimate, prediction_words.with_interval(measure, estimate)) for name, estimate in estimates]
+    if summary is not None:
+        labelled += two_stage_words.forest_rows(measure, summary)
+    scale = _forest_axis(measure, [estimate for _, estimate, _ in labelled], mark)
 
     def place(value: float) -> float:
         share = min(max(scale.share(value), 0), 1)
         return round(_FOREST_MARGIN + _FOREST_WIDTH * share, 1)
 
     rows = []
-    for name, estimate in estimates:
-        value, low, high = estimate
+    for name, (value, low, high), text in labelled:
         if value is None:
             bar = None
         elif low is None or high is None:
             bar = [place(value)] * 3
         else:
             bar = [place(low), place(value), place(high)]
-        rows.append((name, bar, prediction_words.with_interval(measure, estimate)))
+        rows.append((name, bar, text))
     end_labels = [label for _, label in (scale.ticks[0], scale.ticks[-1])]
-    return Forest(formats.measure_name(measure), end_labels, 0 if mark is None else place(mark), rows)
+    return Forest(formats.measure_name(measure), end_labels, 0 if mark is None else place(mark), rows, n_sites)
 
 
 def _forest_axis(measure: str, estimates: list[Estimate], mark: float | None) -> Axis:

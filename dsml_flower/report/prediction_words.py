@@ -18,7 +18,8 @@ MERGED_FOOTNOTE = (
 )
 _IN_SCORES = ("balanced_accuracy", "log_loss")  # they have no interval, and the table of scores has them
 # The measures of the summary's table, in their order.
-_LEADING = ("auc", "concordance", "rmse", "mean_deviance", "observed_over_expected", "calibration_slope")
+_CALIBRATION = ("observed_over_expected", "calibration_slope", "calibration_intercept")
+_LEADING = ("auc", "concordance", "rmse", "mean_deviance", *_CALIBRATION)
 _SHORT = {"positive_predictive_value": "PPV", "negative_predictive_value": "NPV"}
 _MAX_CONFUSED_CLASSES = 30
 _VISIBLE_GAP = 0.0005  # between two figures that are shown to three decimals
@@ -199,7 +200,7 @@ def clinical(report: Report) -> dict[str, Grid]:
 
     groups = {
         f"Discrimination{of_what} (95% CI)": ("auc", "average_precision", "brier"),
-        f"Calibration{of_what} (95% CI)": ("observed_over_expected", "calibration_slope"),
+        f"Calibration{of_what} (95% CI)": _CALIBRATION,
         "At the threshold (95% CI)": ("sensitivity", "specificity", "net_benefit"),
         "Predictive values (95% CI)": ("positive_predictive_value", "negative_predictive_value"),
     }

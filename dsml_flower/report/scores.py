@@ -1,7 +1,10 @@
 """How well a model predicts, and how its settings were chosen. A figure of None is undefined."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+from dsml_flower.report.two_stage import TwoStage
 
 Measure = Literal["accuracy", "balanced_accuracy"]
 VerdictMeasure = Literal[Measure, "brier"]
@@ -162,6 +165,7 @@ class Validation(NamedTuple):
     verdict: Verdict | None
     sites: list[Validated]
     left_out: tuple[str, ...] = ()  # the sites that are in no figure, since the others' would have given theirs away
+    two_stage: Mapping[str, TwoStage] = {}  # by measure, where whole sites were scored
 
 
 class Candidate(NamedTuple):

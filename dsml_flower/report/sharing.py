@@ -14,7 +14,10 @@ def shared_with(report: Report, site: str) -> Report:
     sections = [section.shared_with(site) for section in report.sections]
     validation = report.validation
     if validation:
-        validation = validation._replace(sites=[scores for scores in validation.sites if scores.name == site])
+        validation = validation._replace(
+            sites=[scores for scores in validation.sites if scores.name == site],
+            two_stage={measure: summary.shared_with(site) for measure, summary in validation.two_stage.items()},
+        )
     return replace(
         report,
         sites=[entry if entry.name == site else _without_counts(entry) for entry in report.sites],

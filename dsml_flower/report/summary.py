@@ -5,7 +5,7 @@ The result comes first, then the rows behind it, then each warning, then one lin
 
 from collections.abc import Iterator, Sequence
 
-from dsml_flower.report import comparison_words, headlines, prediction_words, words
+from dsml_flower.report import comparison_words, headlines, prediction_words, two_stage_words, words
 from dsml_flower.report.blocks import (
     SCREEN_HEIGHT,
     SCREEN_WIDTH,
@@ -102,6 +102,9 @@ def _all_scores(report: Report) -> Iterator[TextBlock]:
     """Yield every table of tuning and scores, for a verbose summary."""
     if report.tuning:
         yield Table.of(prediction_words.tuning(report.tuning), "Tuning", prediction_words.TUNING_FOOTNOTE)
+    summaries = report.validation.two_stage if report.validation else {}
+    if summaries:
+        yield Table.of(two_stage_words.table(summaries), two_stage_words.TITLE, two_stage_words.footnote(summaries))
     scores = prediction_words.scores(report)
     if scores.rows:
         yield from in_parts(scores, "Scores", prediction_words.scores_footnote(report))

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT, spreads_of
 from dsml_flower.disclosure.scores import MERGED_SCORES
 from dsml_flower.disclosure.site_figures import SITE_FIGURES, ScoredPatients
+from dsml_flower.evaluation.two_stage import summarise_measures
 from dsml_flower.protocol.score_messages import CountSmallSites, OwnFigures, SmallSites
 from dsml_flower.report.scores import Estimate, Measured, Scores, Validated, Validation
 from dsml_flower.study.score_requests import ScoreRequests
@@ -59,6 +60,15 @@ def with_own_figures(validation: Validation, replies: Mapping[str, OwnFigures]) 
             scores = with_figures(scores, figures)
         sites.append(Validated(site, scores, None))
     return validation._replace(scores=_with_mean_net_benefit(validation.scores, sites), sites=sites)
+
+
+def with_two_stage_summaries(validation: Validation, replies: Mapping[str, OwnFigures], n_sites: int) -> Validation:
+    """Return the validation with a meta-analysis of the figures that some of its `n_sites` have given."""
+    by_site = {}
+    for site, reply in replies.items():
+        figures = {name: Estimate(*figure) for name, figure in (reply.figures or {}).items()}
+        by_site[site] = Measured(rows=reply.rows or 0, figures=figures)
+    return validation._replace(two_stage=summarise_measures(validation.scores, by_site, n_sites))
 
 
 def _with_mean_net_benefit(overall: Measured, sites: list[Validated]) -> Measured:

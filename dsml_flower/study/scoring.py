@@ -31,7 +31,7 @@ from dsml_flower.protocol.score_messages import (
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.scores import Estimate, Measured, Scores, Validated, Validation, Verdict, VerdictWords
 from dsml_flower.study import score_bins
-from dsml_flower.study.own_figures import survey_small_sites, with_figures, with_own_figures
+from dsml_flower.study.own_figures import survey_small_sites, with_figures, with_own_figures, with_two_stage_summaries
 from dsml_flower.study.score_requests import ALL_SITES, Contributors, Models, ScoreRequests
 from dsml_flower.support.notices import Notice
 
@@ -137,7 +137,8 @@ class Scorer:
         if small_names:
             self.notes.append(small_sites_note(small_names, small.are_left_out))
         left_out = tuple(small_names) if small.are_left_out else ()
-        return with_own_figures(validation, own_figures)._replace(left_out=left_out)
+        validation = with_own_figures(validation, own_figures)._replace(left_out=left_out)
+        return with_two_stage_summaries(validation, own_figures, len(self.sites.names))
 
     def _validate(self, method: str, own_model: Any, event: int, fits_exact_slope: bool) -> Validation:
         """Turn the sites' sums into measures. Masking changes only what is known of each site."""

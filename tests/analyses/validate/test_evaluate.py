@@ -34,7 +34,10 @@ def by_peers(y, p, cut):
     line = sm.Logit(y, sm.add_constant(odds)).fit(disp=0, tol=1e-12)
     beats = np.sign(p[y][:, None] - p[~y]) / 2 + 0.5  # DeLong's, pair by pair
     error = np.sqrt(beats.mean(1).var(ddof=1) / y.sum() + beats.mean(0).var(ddof=1) / (~y).sum())
+    offset = sm.GLM(y.astype(float), np.ones(len(y)), sm.families.Binomial(), offset=odds).fit(tol=1e-14)
     return {
+        "calibration_intercept": offset.params[0],
+        "calibration_intercept_low": offset.conf_int()[0, 0],
         "auc": metrics.roc_auc_score(y, p),
         "auc_low": beats.mean() - 1.959963984540054 * error,
         "average_precision": metrics.average_precision_score(y, p),
@@ -85,6 +88,9 @@ def test_under_a_policy_ranks_are_near_and_sums_exact(model, share, masked):
     assert overall["auc"] == pytest.approx(expected["auc"], abs=0.005)
     assert_holds(overall, {name: expected[name] for name in ("brier", "observed_over_expected", "log_loss")})
     assert overall["calibration_slope"] == pytest.approx(expected["calibration_slope"], abs=1e-6)
+    # At a share of 0.015 the intercept is near -3, where the highest step of scores makes most of the expected events.
+    close = {0.1: 0.001, 0.015: 0.01 if masked else 0.07}[share]
+    assert_holds(overall, {name: expected[name] for name in expected if "intercept" in name}, close)
     assert not [warning for warning in report["warnings"] if "unit" in warning]
     assert report["validation"]["sites"][2]["auc"] == pytest.approx(peers_on(model, sites["c"])["auc"])
     assert any("measures on its rows" in told for told in report["learnt"]["about_each_site"])

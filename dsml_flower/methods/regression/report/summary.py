@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dsml_flower.methods.regression.report import coefficient_tables, ratios, words
+from dsml_flower.methods.regression.report import coefficient_tables, ratios, site_estimates, words
 from dsml_flower.methods.regression.report.coefficient_tables import UNADJUSTED, Line
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.report.blocks import SCREEN_WIDTH, Block, Sentences, Table, height
@@ -14,7 +14,7 @@ from dsml_flower.support.text import counted
 _FEWEST_TERMS = 15  # that are shown, however many warnings take the screen
 _MAX_TERMS_IF_VERBOSE = 150
 _TESTS = "Tests of whole terms"
-_HETEROGENEITY = "Differences among the sites' own estimates, which are in report.html"
+_HETEROGENEITY = "Random-effects mean of the sites' own estimates, which are in report.html"
 
 
 def in_full(report: Report, estimates: Estimates) -> Iterator[Block]:
@@ -40,20 +40,25 @@ def in_full(report: Report, estimates: Estimates) -> Iterator[Block]:
     tests = Table.of(words.tests(estimates), _TESTS, text_columns=(1,))
     if tests.rows:
         yield tests
-    heterogeneity = Table.of(words.heterogeneity(report, estimates), _HETEROGENEITY)
+    heterogeneity = _heterogeneity(report, estimates, in_full=True)
     if heterogeneity.rows:
         yield heterogeneity
+
+
+def _heterogeneity(report: Report, estimates: Estimates, in_full: bool) -> Table:
+    footnote = "\n".join(site_estimates.footnotes(report, estimates))
+    return Table.of(site_estimates.table(report, estimates, in_full), _HETEROGENEITY, footnote)
 
 
 def within(room: int, report: Report, estimates: Estimates) -> list[Block]:
     """Return the first table of estimates, the others that fit `room` lines, and a sentence that names the rest."""
     tests = Table.of(words.tests(estimates, single_lines=False), _TESTS, text_columns=(1,))
-    heterogeneity = Table.of(words.heterogeneity(report, estimates), _HETEROGENEITY)
+    heterogeneity = _heterogeneity(report, estimates, in_full=False)
     # A test against another model was asked for, so its line stays even if the other tests must go.
     asked_for: list[Block] = []
     if estimates.likelihood_ratio:
         asked_for.append(tests._replace(rows=tests.rows[-1:]))
-    sentences = words.heterogeneity_in_short(report, estimates)
+    sentences = site_estimates.in_short(report, estimates)
     room -= len(sentences) + 2  # for the sentence on the rest, and a blank line
 
     blocks, left_out = _estimates_within(room - height(asked_for), report, estimates)

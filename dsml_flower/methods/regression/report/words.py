@@ -10,11 +10,8 @@ from dsml_flower.methods.regression.report.coefficient_tables import (
 )
 from dsml_flower.methods.regression.report.contents import Curve, Estimates, Heterogeneity
 from dsml_flower.report.contents import Report
-from dsml_flower.report.formats import Grid, joined, p_value, significant
+from dsml_flower.report.formats import Grid, p_value, significant
 from dsml_flower.support.text import counted, listed, quoted
-
-_SIGNIFICANT = 0.05
-_MAX_NAMED_TERMS = 4
 
 
 def coefficients_footnote(estimates: Estimates) -> str:
@@ -70,33 +67,6 @@ def by_site_title(test: Heterogeneity, report: Report, estimates: Estimates) -> 
     units = shared_line(estimates, test).units
     title = term_title(test, report)
     return f"{title} (per {units:,})" if units > 1 else title
-
-
-def heterogeneity(report: Report, estimates: Estimates) -> Grid:
-    """Return the table of how far the sites' own estimates differ."""
-    rows = []
-    for test in estimates.heterogeneity or ():
-        cells = ["", "", "", ""]
-        if test.q is not None:
-            i_squared = f"{test.i_squared or 0:.0%}"
-            cells = [significant(test.q), p_value(test.p_value), i_squared, f"{test.tau_squared:.4g}"]
-        rows.append([term_title(test, report), str(test.sites), *cells])
-    return Grid(["term", "sites", "Q", "p", "I²", "τ²"], rows)
-
-
-def heterogeneity_in_short(report: Report, estimates: Estimates) -> list[str]:
-    """Return a sentence to stand for the table of heterogeneity, if any term could be tested."""
-    tested = [test for test in estimates.heterogeneity or () if test.p_value is not None]
-    if not tested:
-        return []
-    tested.sort(key=lambda test: test.p_value or 0)
-    differing = [test for test in tested if (test.p_value or 0) < _SIGNIFICANT]
-    share = f"{len(differing) or 'none'} of {counted(len(tested), 'term')}"
-    names = [f"{term_title(test, report)} (I² {test.i_squared or 0:.0%})" for test in differing]
-    if len(names) > _MAX_NAMED_TERMS:
-        names[_MAX_NAMED_TERMS:] = [f"{len(names) - _MAX_NAMED_TERMS} more"]
-    which = f": {joined(names)}" if names else ""
-    return [f"The sites' own estimates differ (p < {_SIGNIFICANT}) for {share}{which}."]
 
 
 def not_adjustable(estimates: Estimates) -> str:
