@@ -1,14 +1,14 @@
 """Intervals and tests, from estimates and their covariance."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
 
 from dsml_flower.methods.regression.estimates import Estimated
 from dsml_flower.methods.regression.fitting import Profile, Solution
-from dsml_flower.methods.regression.report.contents import Curve, Figures, Heterogeneity, LikelihoodRatio, WaldTest
+from dsml_flower.methods.regression.report.contents import Curve, Figures, LikelihoodRatio, WaldTest
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.tables.formula.parsing import Factor, name_of
 from dsml_flower.tables.formula.splines import basis
@@ -149,18 +149,3 @@ def _curves_of(spline: Factor, solution: Solution, outcomes: list[str | None]) -
         heights = contrasts @ minimum.point
         band = heights.tolist(), (heights - margins).tolist(), (heights + margins).tolist()
         yield Curve(spline.name, spline.feature, outcome, list(knots), middle, grid.tolist(), *band)
-
-
-def heterogeneity(term: str, outcome: str | None, sites: Mapping[str, Figures]) -> Heterogeneity:
-    """Return Cochran's Q, Higgins and Thompson's I², and DerSimonian and Laird's τ² of the sites with an estimate."""
-    known = [site for site in sites.values() if site.estimate is not None]
-    if len(known) < 2:
-        return Heterogeneity(term, outcome, len(known))
-    estimates = np.array([site.estimate for site in known], float)
-    weights = np.array([site.std_error for site in known], float) ** -2
-    df = len(known) - 1
-    q = float(weights @ np.square(estimates - np.average(estimates, weights=weights)))
-    excess = max(q - df, 0.0)
-    i_squared = excess / (q or 1)
-    tau_squared = excess / float(weights.sum() - weights @ weights / weights.sum())
-    return Heterogeneity(term, outcome, len(known), q, float(special.chdtrc(df, q)), i_squared, tau_squared)

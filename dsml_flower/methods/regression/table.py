@@ -9,6 +9,7 @@ import numpy as np
 from dsml_flower.methods.regression import conclusions, inference
 from dsml_flower.methods.regression.estimates import Estimated, entangled, estimated, references
 from dsml_flower.methods.regression.fitting import Solution
+from dsml_flower.methods.regression.heterogeneity import heterogeneity_of
 from dsml_flower.methods.regression.messages import FitSettings, SiteEstimates
 from dsml_flower.methods.regression.report.contents import Coefficient, Covariance, Estimates, Figures, SiteCoefficient
 from dsml_flower.methods.regression.site_intercepts import Intercepts, own_estimates
@@ -200,7 +201,7 @@ class Table:
             shown = {site: self._site_figures(line, reply, index) for site, reply in replies.items() if reply.estimates}
             for site in replies:
                 rows.append(SiteCoefficient(site, line.name, outcome, site not in shown, shown.get(site, Figures())))
-            heterogeneity.append(inference.heterogeneity(line.name, outcome, shown))
+            heterogeneity.append(heterogeneity_of(line.name, outcome, shown, len(replies), self.family.has_ratios))
         return estimates._replace(by_site=rows, heterogeneity=heterogeneity)
 
     def notes(self, estimates: Estimates, intercepts: Intercepts | None) -> Iterator[Notice]:

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from dsml_flower.report.two_stage import TwoStage
+
 
 class Figures(NamedTuple):
     """The figures of one coefficient in one fit.
@@ -95,10 +97,18 @@ class Heterogeneity(NamedTuple):
     term: str
     outcome: str | None
     sites: int
+    two_stage: TwoStage
     q: float | None = None
     p_value: float | None = None
-    i_squared: float | None = None
+    i_squared: float | None = None  # These two are from Q, as DerSimonian and Laird's. `two_stage` has those by REML.
     tau_squared: float | None = None
+
+    def shared_with(self, site: str) -> "Heterogeneity":
+        two_stage = self.two_stage.shared_with(site)
+        if self.sites > 2:
+            return self._replace(two_stage=two_stage)
+        # Between two sites, Q would give the other's estimate away.
+        return Heterogeneity(self.term, self.outcome, self.sites, two_stage)
 
 
 class Estimates(NamedTuple):

@@ -5,8 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from dsml_flower.families import family_named
-from dsml_flower.methods.regression.report import charts, coefficient_tables, methods_paragraph, stored, summary, words
-from dsml_flower.methods.regression.report.contents import Estimates, Figures, Heterogeneity
+from dsml_flower.methods.regression.report import (
+    charts,
+    coefficient_tables,
+    methods_paragraph,
+    site_estimates,
+    stored,
+    summary,
+    words,
+)
+from dsml_flower.methods.regression.report.contents import Estimates, Figures
 from dsml_flower.report.blocks import Block
 from dsml_flower.report.contents import Report
 from dsml_flower.report.framing import Framing
@@ -51,6 +59,7 @@ class EstimatesSection(Section, name="regression.Estimates"):
             coefficients=coefficient_tables,
             regression=words,
             drawn=charts,
+            site_estimates=site_estimates,
             methods=methods_paragraph.methods,
         )
 
@@ -61,8 +70,7 @@ class EstimatesSection(Section, name="regression.Estimates"):
             by_site = [entry if entry.site == site else entry._replace(figures=Figures()) for entry in by_site]
         tests = self.estimates.heterogeneity
         if tests:
-            # Between two sites, Q would give the other's estimate away.
-            tests = [test if test.sites > 2 else Heterogeneity(test.term, test.outcome, test.sites) for test in tests]
+            tests = [test.shared_with(site) for test in tests]
         return replace(self, estimates=self.estimates._replace(by_site=by_site, heterogeneity=tests))
 
     def reframe(self, report: Report, framing: Framing) -> Framing:

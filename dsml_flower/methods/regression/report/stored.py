@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dsml_flower.families import family_named
-from dsml_flower.methods.regression.report.contents import Coefficient, Estimates, SiteCoefficient
+from dsml_flower.methods.regression.report.contents import Coefficient, Estimates, Heterogeneity, SiteCoefficient
+from dsml_flower.methods.regression.report.site_estimates import two_stage_keys
 from dsml_flower.report.contents import Report
 
 Keys = dict[str, Any]
@@ -20,7 +21,7 @@ def as_keys(estimates: Estimates) -> Keys:
     keys["coefficients"] = [_coefficient(term, family) for term in estimates.coefficients]
     keys["splines"] = [_renamed(curve._asdict(), family) for curve in estimates.splines]
     keys["by_site"] = [_site_coefficient(term, family) for term in estimates.by_site or ()]
-    keys["heterogeneity"] = [_renamed(test._asdict(), family) for test in estimates.heterogeneity or ()]
+    keys["heterogeneity"] = [_heterogeneity(test, family) for test in estimates.heterogeneity or ()]
     for name in _ONLY_IF_ASKED_FOR:
         if getattr(estimates, name) is None:
             del keys[name]
@@ -44,6 +45,10 @@ def _site_coefficient(term: SiteCoefficient, family: str) -> Keys:
     keys = term._asdict()
     del keys["figures"]
     return _renamed(keys | term.figures._asdict(), family)
+
+
+def _heterogeneity(test: Heterogeneity, family: str) -> Keys:
+    return _renamed(test._asdict() | {"two_stage": _renamed(two_stage_keys(test.two_stage), family)}, family)
 
 
 def _renamed(keys: Keys, family: str) -> Keys:
