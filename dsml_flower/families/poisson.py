@@ -11,7 +11,8 @@ from dsml_flower.families.links import LogLink
 if TYPE_CHECKING:
     import numpy as np
 
-    from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+    from dsml_flower.families.likelihoods.base import SiteRows
+    from dsml_flower.families.likelihoods.poisson import PoissonLikelihood
 
 _ROUNDING = 1e-9  # What arithmetic may add to a whole number.
 _CEILING_OVER_TYPICAL_COUNT = 1e6
@@ -48,7 +49,7 @@ class Poisson(Family):
     modelled = "rate"
     ratio_name = "rate ratio"
 
-    def likelihood(self, rows: SiteRows) -> Likelihood:
+    def likelihood(self, rows: SiteRows) -> PoissonLikelihood:
         from dsml_flower.families.likelihoods.poisson import PoissonLikelihood
 
         ceiling = math.log(_CEILING_OVER_TYPICAL_COUNT * (rows.outcome_mean + rows.outcome_sd + 1))
@@ -70,7 +71,7 @@ class Poisson(Family):
             return []
         return [
             f"The counts vary {dispersion:.3g} times as much as Poisson's do, so these standard errors and p-values "
-            "are too small."
+            "are too small (⟦family=negative-binomial⟧ allows for that)."
         ]
 
     def too_few_rows_for_robust_errors(self) -> str:

@@ -16,6 +16,7 @@ OUTCOME_KINDS: tuple[str, ...] = get_args(OutcomeKind)
 _BUILT_IN = {
     "linear": "dsml_flower.models.predictors",
     "logistic": "dsml_flower.models.predictors",
+    "proportional-odds": "dsml_flower.models.proportional_odds",
     "pairwise": "dsml_flower.methods.svm.predictors",
     "ensemble": "dsml_flower.methods.svm.predictors",
     "one-versus-rest": "dsml_flower.methods.svm.one_versus_rest",

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian, Sizes
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.protocol import wire
 from dsml_flower.protocol.census_messages import OwnSize
@@ -59,6 +60,11 @@ class Totals:
     # once the sites have compared themselves with the total.
     excess: float = 0.0
     leverage: LeverageDoubts = LeverageDoubts()
+    judged_on: tuple[tuple[Sizes, Policy], ...] = ()  # each site's limits, with the sizes that it holds to them
+
+    def allows_hessian(self, columns: int) -> bool:
+        """Return whether every site would add to a Hessian this wide, of all its rows."""
+        return all(NARROW_HESSIAN.allows(Hessian(columns, sizes), policy) for sizes, policy in self.judged_on)
 
     @property
     def min_cell(self) -> int:

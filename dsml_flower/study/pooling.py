@@ -15,8 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.flow_of_rows import Count
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rare_values import Support
+from dsml_flower.disclosure.sizes import Sizes
 from dsml_flower.disclosure.small_counts import is_few
+from dsml_flower.disclosure.strictest import strictest
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.sites import Federation, Totals
 from dsml_flower.protocol.total_messages import ColumnTotals, Compare, CountTerms, SumColumns
@@ -155,7 +158,12 @@ class _Pooling:
         sites_needed = max(offer.sites_needed for offer in self.offers.values())
         return Pool(
             agreements=agreements,
-            totals=Totals(dict(zip(agreements, class_rows, strict=True)), self.policy, sites_needed),
+            totals=Totals(
+                dict(zip(agreements, class_rows, strict=True)),
+                self.policy,
+                sites_needed,
+                judged_on=self._sizes_and_limits(),
+            ),
             compare=self._request_to_compare(features, class_rows[FULL_FIT]),
             left_out=left_out_in_total(self.total, self.offers, self.schema.options, self.policy),
             gaps=gaps_in_total(self.sites.rows - self.total.present[FULL_FIT], self.offers),
@@ -163,6 +171,12 @@ class _Pooling:
             held_by_few_sites=self._held_by_few(set() if self.within_sites else varying),
             thin=thin,
         )
+
+    def _sizes_and_limits(self) -> tuple[tuple[Sizes, Policy], ...]:
+        """Return each site's limits, with its own sizes or, if it tells none, those of the total."""
+        header = self.sites.header
+        censuses = [(offer.census or header.census, offer.limits) for offer in self.offers.values()]
+        return tuple((census.sizes(header.split), strictest([limits])) for census, limits in censuses if census)
 
     def _rows_by_job(self) -> list[int]:
         """Return the number of training rows of each job: all rows, and then all but each held-back part."""

@@ -74,7 +74,7 @@ def test_scikit_learn_predicts_the_same_or_is_refused_by_name(name):
     family = family_named(name)
     model = in_the_clear(name).model
     rows = ROWS.assign(years=1.0)
-    if family.predicts_classes:
+    if family.compares_classes:
         np.testing.assert_allclose(model.to_sklearn().predict_proba(rows), model.predict_proba(rows))
     elif family.sklearn_regressor:
         np.testing.assert_allclose(model.to_sklearn().predict(rows), model.predict(rows))

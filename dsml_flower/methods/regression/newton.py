@@ -22,6 +22,7 @@ _PAUSE_AFTER_A_BAD_STRETCH = 3  # Accepted steps.
 _UNMOVED = 3e-6  # About the change of a row's linear predictor. A standard error moves by far less than half of it.
 _WIDE = 200  # Beyond so many parameters, a fit avoids eigenvectors where it can.
 _SETTLED = 1e-7  # The last step, in standard errors.
+_SETTLED_BY_SCORING = 1e-4  # The same, where a step gains only about one digit.
 _NEARLY_SETTLED = 1e-3  # The same, where Hessians are costly and the step is also below `_UNMOVED`.
 _MAX_LAST_MOVE = 1e-3  # Of any coefficient. Under separation a long step is still tiny in standard errors.
 _FLAT_SLOPE = 1e-6  # A direction without curvature counts as flat only if the loss has no more slope along it.
@@ -116,12 +117,14 @@ def minimise(
     trips: int,
     penalised: bool,
     costly: bool = False,
+    by_scoring: bool = False,
 ) -> Minimum:
     """Minimise the loss in at most `trips` evaluations, and find the directions in which it has no minimum.
 
     `metric` is a positive definite Hessian near `start`, and curvature is judged relative to it. If Hessians are
-    `costly`, none is spent on the standard errors' seventh digit.
+    `costly`, none is spent on the standard errors' seventh digit. A fit `by_scoring` has expected Hessians.
     """
+    settled = _SETTLED_BY_SCORING if by_scoring else _SETTLED
     unwhitening = cache(lambda: _unwhitening(metric))
     point = np.zeros(len(start))
     loss = loss_at_zero
@@ -151,14 +154,14 @@ def minimise(
         factored_step = _step_by_factor(trial, metric, None if penalised else earlier_hessian)
         if factored_step is not None:
             step = factored_step
-            if _is_last(step, abs(trial.gradient @ step) ** 0.5, costly):
+            if _is_last(step, abs(trial.gradient @ step) ** 0.5, settled, costly):
                 return Minimum(point + step, _inverse(trial.hessian), no_directions(point), losses, converged=True)
             continue
 
         basis, flat_axes = _split_by_curvature(trial, unwhitening())
         step_in_basis = -basis.T @ trial.gradient
         step = basis @ step_in_basis
-        if _is_last(step, np.linalg.norm(step_in_basis), costly):
+        if _is_last(step, np.linalg.norm(step_in_basis), settled, costly):
             return Minimum(point + step, basis @ basis.T, np.linalg.qr(flat_axes)[0], losses, converged=True)
         if earlier_hessian is not None:
             fading = _fading_part(step_in_basis, basis.T @ earlier_hessian @ basis)
@@ -247,13 +250,13 @@ def is_positive_definite(matrix: np.ndarray) -> bool:
     return True
 
 
-def _is_last(step: np.ndarray, length_in_errors: Any, costly: bool) -> bool:
+def _is_last(step: np.ndarray, length_in_errors: Any, settled: float, costly: bool) -> bool:
     """Return whether the fit ends with this step, which is still taken.
 
     A `costly` fit has many rows and so tiny standard errors. A step can then be longer in standard errors and still
     leave the Hessian as it is, so that another trip would change nothing.
     """
-    if length_in_errors < _SETTLED:
+    if length_in_errors < settled:
         return bool(np.abs(step).max(initial=0) < _MAX_LAST_MOVE)
     return bool(costly and length_in_errors < _NEARLY_SETTLED and np.linalg.norm(step) < _UNMOVED)
 

@@ -63,7 +63,8 @@ def fit_for_a_start(likelihood: Likelihood, C: float) -> tuple[np.ndarray, Deriv
 
 
 def _penalty(likelihood: Likelihood, C: float) -> Penalty:
-    strengths = np.append(np.full(likelihood.X.width, 1 / C), _INTERCEPT_PENALTY)
+    strengths = np.full(likelihood.width + 1, _INTERCEPT_PENALTY)
+    strengths[: likelihood.X.width] = 1 / C
     return Penalty(likelihood.n_functions + 1, strengths)
 
 
@@ -108,5 +109,6 @@ def _sound_coefficients(
     """
     _, gradient, hessian = penalty.applied(coef, derivatives._replace(hessian=derivatives.hessian.copy()))
     # A column's reach is its largest absolute value, so this is the most that any row's linear predictor moves.
-    moves = np.abs(np.linalg.solve(hessian, gradient)).reshape(coef.shape) * likelihood.X.reaches
+    reaches = np.insert(likelihood.X.reaches, likelihood.X.width, np.ones(likelihood.n_extra))
+    moves = np.abs(np.linalg.solve(hessian, gradient)).reshape(coef.shape) * reaches
     return moves < _TRUSTED_MOVE

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dsml_flower.methods.regression.messages import ScoreProducts, SumPatients
-from dsml_flower.methods.regression.terms import Line, functions_of
+from dsml_flower.methods.regression.terms import Line
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
 
@@ -29,7 +29,7 @@ _SMALL_SITES = 10  # Below this mean of rows, the residuals that the sites' inte
 def request_for(problem: "Problem", solution: "Solution", coef: np.ndarray) -> SumPatients:
     """Return the request for a sandwich's middle, and for how many patients each line rests on if that is guarded."""
     request = problem.request(SumPatients, coef)
-    if not problem.settings.guard_few_patients or functions_of(solution.terms.schema) > 1:
+    if not problem.settings.guard_few_patients or solution.terms.schema.outcome.count > 2:
         return request
     lines, contrasts = solution.fitted_lines()
     responses = contrasts @ solution.by_model  # A row's score, times these, is how far it moves each line.

@@ -176,7 +176,7 @@ def notes(intercepts: Intercepts, solution: Solution, settings: FitSettings) -> 
         )
 
 
-def guess_warnings(shown: Mapping[str, SiteIntercept], classes: tuple[str, ...]) -> list[Notice]:
+def guess_warnings(shown: Mapping[str, SiteIntercept], schema: Schema) -> list[Notice]:
     """Warn of each site that lacks a class, or has no event."""
     warnings = []
     for site, reply in shown.items():
@@ -184,7 +184,10 @@ def guess_warnings(shown: Mapping[str, SiteIntercept], classes: tuple[str, ...])
             continue
         lacks = "event"
         half_of = "one"
-        if classes:
+        classes = schema.outcome.names
+        if schema.family.is_ordered:
+            lacks = f"row below {quoted(classes[-1])}" if reply.lacking == (0,) else f"row above {quoted(classes[0])}"
+        elif classes:
             lacks = f"row of {listed(classes[index] for index in reply.lacking)}"
             half_of = "a row of that class"
         warnings.append(

@@ -6,7 +6,7 @@ linear predictor: a model has one for each class but the first, and otherwise ju
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,11 @@ INTERCEPT = "(intercept)"
 def functions_of(schema: Schema) -> int:
     """Return how many linear functions are fitted."""
     return schema.family.n_functions(schema.outcome.count)
+
+
+def extra_count(schema: Schema) -> int:
+    """Return how many parameters the family has beside the coefficients, such as thresholds."""
+    return schema.family.n_extra(schema.outcome.count)
 
 
 def outcome_scaling(schema: Schema) -> tuple[float, float]:
@@ -48,11 +53,12 @@ class Line(NamedTuple):
 class Terms:
     """The lines of a model's table, and how they follow from its parameters.
 
-    One function's parameters are the encoded columns, and then the intercept. In a `profiled` model each site keeps its
-    own baseline, so there is no intercept among them. The matrix has a column for every level. Those that the others
-    make redundant are not fitted, and stay 0.
+    One function's parameters are the encoded columns, any extra parameters of the family, and then the intercept. In a
+    `profiled` model each site keeps its own baseline, so there is no intercept among them. The matrix has a column for
+    every level. Those that the others make redundant are not fitted, and stay 0.
 
     width: the number of one function's parameters.
+    extra: the positions of the extra parameters. Everywhere they count as columns, though the matrix has none for them.
     bases: the position of each category's reference level among its levels. "Base" means reference throughout.
     base_class: the position of the reference class.
     base_chosen: whether the user named the reference class or the positive one.
@@ -65,12 +71,15 @@ class Terms:
         design = schema.design
         outcome = schema.outcome
         self.schema = schema
-        self.width = design.width if profiled else design.width + 1
+        self.extra = range(design.width, design.width + extra_count(schema))
+        self.width = self.extra.stop if profiled else self.extra.stop + 1
         # scikit-learn's penalty treats all levels alike, which has a meaning only for main effects.
         self._all_levels = penalised and design.intercept and all(len(term) == 1 for term in design.model_terms)
 
         chosen = {column_key(name): str(level) for name, level in references.items()}
         chosen_class = chosen.pop(column_key(outcome.column), None) if outcome.kind == "classes" else None
+        if chosen_class is not None and schema.family.is_ordered:
+            raise InputError("Ordered classes have no ⟦reference⟧. To turn their order round, give it in ⟦levels⟧.")
         self.base_chosen = chosen_class is not None or bool(schema.options.positive)
         self.base_class = _position(design.level_meant(outcome.column, chosen_class), outcome.names, outcome.column)
         self.bases = _reference_positions(design, chosen)
@@ -80,9 +89,25 @@ class Terms:
         for position, term in enumerate(design.model_terms):
             self.lines += self._lines(term, position)
         self.centre = self._centre()
-        if design.intercept and not profiled:
-            self.lines.insert(0, Line(INTERCEPT, None, design.width, self._unit(design.width) - self.centre))
+        if schema.family.is_ordered:
+            self.lines[:0] = self._thresholds(profiled)
+        elif design.intercept and not profiled:
+            self.lines.insert(0, Line(INTERCEPT, None, self.width - 1, self._unit(self.width - 1) - self.centre))
         self.contrasts = self._class_contrasts()
+
+    def _thresholds(self, profiled: bool) -> Iterator[Line]:
+        """Yield the log odds of the classes up to each threshold, at zeros and reference levels, as MASS::polr does.
+
+        Each is the one before it plus a gap. Beside the sites' own intercepts, the first is 0 and has no line.
+        """
+        first, *others = (f"{INTERCEPT} {below}|{above}" for below, above in pairwise(self.schema.outcome.names))
+        contrast = np.zeros(self.width)
+        if not profiled:
+            contrast = self.centre - self._unit(self.width - 1)
+            yield Line(first, None, self.width - 1, contrast)
+        for name, column in zip(others, self.extra, strict=True):
+            contrast = contrast + self._unit(column)
+            yield Line(name, None, column, contrast)
 
     def _centre(self) -> np.ndarray:
         """Return the negative of the encoded row that the table's intercept describes.
@@ -176,7 +201,7 @@ class Terms:
     @property
     def order(self) -> list[int]:
         """The columns to fit. Of several that are collinear, the last is dropped."""
-        return [line.column for line in self.lines]
+        return list(dict.fromkeys([*(line.column for line in self.lines), *self.extra]))
 
     def columns_to_fit_if_penalised(self) -> list[int]:
         """Return the columns that a fit with a ridge penalty estimates, the unpenalised intercept among them.

@@ -266,6 +266,8 @@ def outcome_varies(y: np.ndarray, schema: Schema) -> bool:
     """Return whether the rows add to the slopes. They do not if the site's own intercept fits every one."""
     if not len(y):
         return False
+    if schema.family.is_ordered:  # No intercept fits a middle class perfectly.
+        return bool(y.max() > 0 and y.min() < schema.outcome.count - 1)
     if schema.outcome.kind == "classes":
         return bool(np.ptp(y))
     return schema.outcome.kind == "measurement" or bool(y.any())

@@ -14,6 +14,5 @@ def at_own_site(predictor: Predictor, rows: Rows) -> Predictor:
     if not (isinstance(plain, Linear) and site in plain.withheld and len(rows.y)):
         return predictor.near(site)  # The model already holds whatever it has for this site.
     settings_type, fit = own_trainer_for("intercept")
-    slopes = plain.coef[:, :-1]  # The last column is the intercept.
-    refitted = fit(settings_type(slopes=slopes.tolist()), rows)
+    refitted = fit(settings_type(slopes=plain.shared_parameters.tolist()), rows)
     return replace(predictor, inner=refitted) if isinstance(predictor, Adjusted) else refitted

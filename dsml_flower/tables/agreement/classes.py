@@ -7,8 +7,10 @@ setting `positive`, the listed values are the cases, and the others the controls
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from dsml_flower.families import family_named
 from dsml_flower.support.notices import TOO_FEW_CLASSES, UNCOUNTED_CLASS, Notice, as_notices
 from dsml_flower.support.text import listed, quoted, sites_named
+from dsml_flower.tables.agreement.class_order import ordered_classes
 from dsml_flower.tables.agreement.levels import LevelMerge, with_the_other_answer
 from dsml_flower.tables.agreement.result import Agreement
 from dsml_flower.tables.agreement.summary import Summary, is_positive
@@ -77,7 +79,9 @@ class ClassMerge:
         if self.to_be_counted and self.known is None and len(values) < 2:
             values = self.options.levels_of(label) or with_the_other_answer(values or ("0",))
         # Unless they are declared, a classifier's classes are sorted, as scikit-learn expects.
-        if self.options.formula or self.options.family:
+        if family_named(self.options.family).is_ordered and self.known is None:
+            values = ordered_classes(label, values, self.levels)
+        elif self.options.formula or self.options.family:
             values = self.levels.as_declared(label, values)
         return values
 
