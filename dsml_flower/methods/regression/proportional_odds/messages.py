@@ -17,14 +17,11 @@ class ThresholdSums(Sums):
     information: Annotated[
         np.ndarray, Discloses("hessians", "to test proportional odds, sums of products of columns for each threshold")
     ]
-    declined: Annotated[
-        np.ndarray, Discloses("counts", "how many sites have too few patients for that test", of_sites=True)
-    ]
+    declined: Annotated[np.ndarray, Discloses("moments", "how many sites have too few patients for that test")]
 
 
 class SumByThreshold(Weighted, SumsRequest[ThresholdSums], name="newton.SumByThreshold"):
     doing = "testing proportional odds"
-    counts_sites = True
 
     coef: np.ndarray  # Without an intercept, the site fits its own and eliminates it.
     columns: tuple[int, ...]  # of the design: those that were fitted

@@ -60,7 +60,7 @@ class CheckProportionalOdds(Step):
         too_wide += " for so few patients (max-hessian-columns-per-row)"
         if sites.totals is not None and not sites.totals.allows_hessian(size):
             return _untested(too_wide)
-        sums = sites.evidence(request)
+        sums = sites.total(request)
         if sums.declined[0]:
             return _untested(too_wide)
         tests = list(_tests(sums, solution, lines))
