@@ -22,11 +22,18 @@ from dsml_flower.tables.options import ColumnOptions
 PACKAGE = Path(dsml_flower.__file__).parent
 TERMS = "age + sex"
 ROWS = cohort().drop(columns="patient")
+ROWS["visits"] = ROWS.falls * ROWS.copies
+ROWS["grade"] = np.digitize(ROWS.weight, [2700, 3000, 3400])
+# The outcomes and settings of the families that statsmodels is no reference for.
+OTHER_OUTCOMES = {"negative-binomial": ("visits", {"exposure": "years"}), "ordinal": ("grade", {})}
 each_family = pytest.mark.parametrize("name", family_names())
 
 
 @cache
 def study(name, **settings):
+    if name in OTHER_OUTCOMES:
+        outcome, roles = OTHER_OUTCOMES[name]
+        return fit(ROWS, f"{outcome} ~ {TERMS}", name, **roles, **settings)
     assert name in OUTCOMES, f"Give the family {name} a sample outcome in kit.regression."
     return fit(ROWS, TERMS, name, **settings)
 
