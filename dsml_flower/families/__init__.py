@@ -9,6 +9,8 @@ from dsml_flower.families.binomial import Binomial
 from dsml_flower.families.cox import Cox
 from dsml_flower.families.fine_gray import FineGray
 from dsml_flower.families.gaussian import Gaussian
+from dsml_flower.families.negative_binomial import NegativeBinomial
+from dsml_flower.families.ordinal import Ordinal
 from dsml_flower.families.poisson import Poisson
 from dsml_flower.families.register import (
     family_names,
@@ -35,6 +37,8 @@ __all__ = [
 register_family(Binomial)
 register_family(Gaussian)
 register_family(Poisson)
+register_family(NegativeBinomial)
+register_family(Ordinal)
 register_family(Cox)
 register_family(FineGray)
 

@@ -53,6 +53,7 @@ class Family:
     outcome_bounds: tuple[OutcomeBound, ...] = ()
     takes_exposure = False  # Its logarithm is an offset, so the link must be the logarithm.
     keeps_competing_at_risk = False  # Otherwise a competing event censors its row, and the hazards are cause-specific.
+    is_ordered = False  # Its classes have an order, and share one linear function.
     suits_classifiers = False  # Whether any classifier, such as an SVM, may be fitted in its place.
 
     # The fit.
@@ -61,6 +62,11 @@ class Family:
     is_least_squares = False  # The loss is then quadratic, and the outcome is standardised for the fit.
     takes_firth = False  # Its likelihood then has `skews`.
     small_sites_inflate = False  # Whether an intercept for each of many small sites inflates the estimates.
+    steps_by_scoring = False  # Its Hessian is the expected one, with which the last digits take many trips.
+
+    # The parameters beside the coefficients, of which `n_extra` gives the number. None of them is below 0.
+    extra_at_fresh_start = 0.0  # Where one starts if the sites' own fits point to 0 or below.
+    has_theta = False
 
     # The standard errors.
     estimates_dispersion = False  # The dispersion then multiplies the covariance, and tests use Student's t.
@@ -96,6 +102,11 @@ class Family:
         return self.outcome_kind == "classes"
 
     @property
+    def compares_classes(self) -> bool:
+        """Whether each class has a function of its own, which sets it against a reference class."""
+        return self.predicts_classes and not self.is_ordered
+
+    @property
     def needs_time(self) -> bool:
         return self.outcome_kind == "survival"
 
@@ -116,6 +127,25 @@ class Family:
     def n_functions(self, n_classes: int) -> int:
         """Return how many linear functions are fitted."""
         return 1
+
+    def n_extra(self, n_classes: int) -> int:
+        """Return how many parameters are fitted beside those of one function. See `LikelihoodWithExtra`."""
+        return 0
+
+    def steered(self, extra: float, slope: float, curvature: float, usual_curvature: float) -> tuple[float, float]:
+        """Return the slope and the curvature of the total loss from which Newton steps in one extra parameter."""
+        return slope, curvature
+
+    def theta(self, extra: float, standard_error: float, outcome_mean: float) -> tuple[float, float] | None:
+        """Return theta and its standard error from the extra parameter's, or None if theta is infinite."""
+        raise NotImplementedError
+
+    def mean_terms(self, linear_predictor: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the mean, or each class's probability, shaped (outputs, rows), in a family with extra parameters.
+
+        Its derivatives follow: that in the linear predictor, and those in `extra`, shaped (outputs, rows, extra).
+        """
+        raise NotImplementedError
 
     def likelihood(self, rows: SiteRows) -> Likelihood:
         """Return the likelihood of one site's rows."""

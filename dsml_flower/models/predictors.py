@@ -226,6 +226,11 @@ class Linear(Predictor):
     def intercepts(self) -> np.ndarray:
         return self.coef[:, -1]
 
+    @property
+    def shared_parameters(self) -> np.ndarray:
+        """All that a site needs to fit its own intercept."""
+        return self.slopes
+
     def arrays(self) -> Arrays:
         arrays = {"coef": self.coef}
         if self.guessed:
@@ -239,7 +244,11 @@ class Linear(Predictor):
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        coef = checked(arrays, "coef", (schema.outcome.n_linear_predictors, schema.design.width + 1))
+        return cls.of_functions(arrays, schema.outcome.n_linear_predictors, schema.design.width)
+
+    @classmethod
+    def of_functions(cls, arrays: Arrays, n_functions: int, width: int) -> Self:
+        coef = checked(arrays, "coef", (n_functions, width + 1))
         guessed = _site_names(arrays, "guessed")
         if "sites" not in arrays:
             return cls(coef, guessed=guessed)
@@ -284,8 +293,10 @@ class Linear(Predictor):
             raise InputError(
                 f"The model has no baseline for site {quoted(site)}, only for {listed(self.site_intercepts)}."
             )
-        return type(self)(
-            np.column_stack([self.slopes, self.site_intercepts[site]]),
+        return replace(
+            self,
+            coef=np.column_stack([self.slopes, self.site_intercepts[site]]),
+            site_intercepts={},
             guessed=(site,) if site in self.guessed else (),
             withheld=(site,) if site in self.withheld else (),
         )
@@ -293,7 +304,7 @@ class Linear(Predictor):
     def onnx_form(self, X: "Value") -> OnnxForm:
         return OnnxForm(X @ self.slopes.T + self.intercepts)
 
-    def sklearn_form(self) -> SklearnForm:
+    def sklearn_form(self) -> SklearnForm | None:
         return SklearnForm([], self.slopes.copy(), self.intercepts.copy())
 
 

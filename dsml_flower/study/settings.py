@@ -115,6 +115,11 @@ class Study(
             raise InputError(f"⟦exposure⟧ needs {' or '.join(suitable)}.")
         if self.positive and family.outcome_is_number:
             raise InputError(f"⟦positive⟧ makes classes, and the outcome of ⟦family={self.family}⟧ is a number.")
+        if self.positive and family.is_ordered:
+            raise InputError(
+                f"⟦positive⟧ makes two classes, and ⟦family={self.family}⟧ keeps them all. Leave out one of the two, "
+                "or merge classes with ⟦recode⟧."
+            )
         if not family.predicts_classes:
             self._refuse_settings_for_classes()
 

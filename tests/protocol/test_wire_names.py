@@ -25,6 +25,7 @@ sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
+newton.SumByThreshold
 gaps.FindGaps gaps.SitesWithGaps
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest

@@ -55,6 +55,24 @@ class Likelihood(ABC):
     is_quadratic: ClassVar[bool] = False
     is_sum_over_rows: ClassVar[bool] = True  # Otherwise it has no `by_row`, and overrides what would call that.
 
+    @property
+    def n_extra(self) -> int:
+        """The parameters between the slopes and the intercept, as `LikelihoodWithExtra` has them."""
+        return 0
+
+    @property
+    def width(self) -> int:
+        """The parameters of one function before its intercept."""
+        return self.X.width + self.n_extra
+
+    def idle_parameters(self) -> np.ndarray:
+        """Return the positions of the extra parameters that these rows cannot estimate."""
+        return np.empty(0, int)
+
+    def deviance(self, coef: np.ndarray) -> float:
+        """Return the deviance. Only with extra parameters can it be other than twice the loss."""
+        return 2 * self.derivatives(coef, curved=False).loss
+
     @abstractmethod
     def by_row(self, linear_predictor: np.ndarray, rows: slice, floor: float = 0.0) -> RowTerms:
         """Return the weighted loss, slopes and curvatures of some rows. `floor` is added to each row's curvature."""

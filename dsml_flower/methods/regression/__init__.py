@@ -14,4 +14,6 @@ NEWTON = Entry(
 )
 
 declare_section("regression.Estimates", f"{__name__}.report.section")
+declare_section("regression.Theta", f"{__name__}.report.theta")
+declare_section("regression.ProportionalOdds", f"{__name__}.proportional_odds.section")
 declare_file("coefficients.csv", key="log_likelihood")

@@ -78,7 +78,7 @@ def references(solution: Solution) -> dict[int, str | None]:
     n_lines = Counter(line.term for line in terms.lines)
     changed: dict[int, str | None] = {}
     for column, shares in zip(solution.columns, shares_of(solution.gram, solution.columns, dropped), strict=True):
-        term = by_column[column].term
+        term = () if column in terms.extra else by_column[column].term
         if not term or not terms.is_categorical(term):
             continue
         if len(term) > 1 and n_lines[term] < math.prod(terms.schema.design.shape_of(term)):

@@ -64,6 +64,7 @@ class Trial(NamedTuple):
     coef: np.ndarray
     loss: float
     pearson: float  # Pearson's chi-squared
+    deviance: float | None = None  # if it does not follow from the loss
 
 
 class Profile(NamedTuple):
@@ -184,7 +185,7 @@ class Problem:
         """The ridge penalty. The sums are always of scaled columns, so without scaling it is put in their own units."""
         schema = self.terms.schema
         units = schema.design.scalings()[1] if schema.options.scaling == "none" else np.ones(schema.design.width)
-        strengths = np.append(units**-2, 0)  # The intercept is not penalised.
+        strengths = np.pad(units**-2, (0, len(self.terms.extra) + 1))  # Only the slopes are penalised.
         return Penalty(functions_of(schema) + 1, strengths[self.columns] / (self.settings.C or np.inf))
 
     @cached_property
@@ -195,7 +196,16 @@ class Problem:
     @cached_property
     def start(self) -> np.ndarray:
         """The minimum of those models."""
-        return np.linalg.solve(self.metric, self.merged.moment[self.free])
+        start = np.linalg.solve(self.metric, self.merged.moment[self.free])
+        for place in self.extra_places:
+            if start[place] <= 0:
+                start[place] = self.terms.schema.family.extra_at_fresh_start
+        return start
+
+    @cached_property
+    def extra_places(self) -> list[int]:
+        """The positions of the family's extra parameters in a point."""
+        return [place for place, column in enumerate(self.columns) if column in self.terms.extra]
 
     @property
     def costly(self) -> bool:
@@ -205,6 +215,8 @@ class Problem:
     @property
     def starts_near(self) -> bool:
         """Whether the start is worth refining by gradients alone. That of least squares is exact already."""
+        if self.terms.extra:  # A step without their own Hessian could take them out of bounds.
+            return False
         large = self.costly and self.merged.rows > _ROWS_FOR_A_PARAMETER * len(self.free)
         return large and not self.terms.schema.family.is_least_squares and self.settings.rounds > _FEW_ROUNDS
 
@@ -233,6 +245,10 @@ class Problem:
     def derivatives(self, point: np.ndarray, sums: SummedDerivatives) -> Derivatives:
         """Return the derivatives in the fitted parameters. The penalty is added once, here."""
         fitted = Derivatives(float(sums.loss[0]), sums.gradient[self.free], _among(sums.hessian, self.free))
+        for place in self.extra_places:
+            fitted.gradient[place], fitted.hessian[place, place] = self.terms.schema.family.steered(
+                point[place], fitted.gradient[place], fitted.hessian[place, place], self.metric[place, place]
+            )
         return self.penalty.applied(point, fitted)
 
 
@@ -256,9 +272,13 @@ def pose(rows: Summed, schema: Schema, settings: FitSettings) -> Problem:
     merged = rows.total(FitLocally(settings=own_fit, **_shared_fields(settings, profiled)))
     # Each function's own block of the Hessian is columns by columns. Their sum shows which columns are collinear.
     gram = np.einsum("kikj->ij", merged.hessian.reshape(functions, terms.width, functions, terms.width))
+    idle = {column for column in terms.extra if not gram[column, column]}  # as is the gap of a class without rows
     if settings.l1 is not None:
-        return _with_lasso(rows, Problem(terms, settings, profiled, merged, gram, sorted(terms.order)))
-    columns = independent_columns(gram, terms.order) if settings.C is None else terms.columns_to_fit_if_penalised()
+        return _with_lasso(rows, Problem(terms, settings, profiled, merged, gram, sorted(set(terms.order) - idle)))
+    if settings.C is None:
+        columns = independent_columns(gram, terms.order)
+    else:
+        columns = sorted(set(terms.columns_to_fit_if_penalised()) - idle)
     return Problem(terms, settings, profiled, merged, gram, columns)
 
 
@@ -305,7 +325,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         """Take a trip, and note how badly any trial model fits."""
         sums = rows.total(request)
         if isinstance(request, Differentiate):
-            trials.append(Trial(request.coef, float(sums.loss[0]), float(sums.pearson[0])))
+            trials.append(Trial(request.coef, float(sums.loss[0]), float(sums.pearson[0]), *sums.loss[1:].tolist()))
             if unweighted and trials[-1].loss < _SEPARATED_LOSS:
                 _refuse_separation(schema, settings)
         return sums
@@ -326,7 +346,8 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         at_zero = schema.family.loss_at_zero(problem.constants.total_weight, functions_of(schema))
         trips = settings.rounds - len(early_losses)
         penalised = settings.C is not None
-        minimum = minimise(evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly)
+        by_scoring = schema.family.steps_by_scoring
+        minimum = minimise(evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly, by_scoring)
         minimum = replace(minimum, losses=early_losses + minimum.losses)
     solution = solution_at(rows, problem, minimum, trials[-1])
     if not settings.robust or settings.l1 is not None:
@@ -398,7 +419,7 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
         parameters=parameters,
         conditional_sites=problem.conditional_sites(rows.sites),
         log_likelihood=schema.family.log_likelihood(totals),
-        deviance=schema.family.deviance(totals),
+        deviance=schema.family.deviance(totals) if last.deviance is None else last.deviance,
         dispersion=schema.family.dispersion(totals),
         last_trial=last.coef,
     )

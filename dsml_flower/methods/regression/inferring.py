@@ -61,7 +61,7 @@ def _notes(solved: Solved, table: Table, estimates: Estimates, se: str | None) -
 
 def _warnings(solved: Solved, sites: Federation, se: str | None) -> list[Notice]:
     shown_intercepts = solved.intercepts.shown if solved.intercepts else {}
-    warnings = site_intercepts.guess_warnings(shown_intercepts, sites.outcome.names)
+    warnings = site_intercepts.guess_warnings(shown_intercepts, sites.schema)
     if solved.adjusted is not None:
         warnings += cautions.on_adjustment(solved.adjusted)
     if sites.delivered and solved.settings.l1 is None:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
-from dsml_flower.methods.regression.terms import Terms, functions_of
+from dsml_flower.methods.regression.terms import Terms, extra_count, functions_of
 from dsml_flower.protocol.declarations import Discloses
 from dsml_flower.protocol.messages import ANY, Body, Reply, Request, Sums, SumsRequest
 from dsml_flower.support.errors import InputError
@@ -61,7 +61,7 @@ class FitSettings:
 def parameter_count(schema: Schema, profiled: bool = False) -> int:
     """Return the length of the gradient. A `profiled` model has no intercept among its parameters."""
     width = schema.design.width if profiled else schema.design.width + 1
-    return functions_of(schema) * width
+    return functions_of(schema) * width + extra_count(schema)
 
 
 def quadratic_shapes(schema: Schema, profiled: bool = False) -> dict[str, tuple[int, ...]]:
@@ -212,11 +212,12 @@ class FitLocally(OfSlopes, SumsRequest[Start], name="newton.FitLocally"):
 class Differentiate(OfSlopes, SumsRequest[SummedDerivatives], name="newton.Differentiate"):
     doing = "summing gradients and Hessians"
 
-    coef: np.ndarray  # (classes - 1, width), and then the intercept unless it is profiled
+    coef: np.ndarray  # (functions, width), then any extra parameters, and the intercept unless it is profiled
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         size = parameter_count(schema, self.profiled)
-        return {"loss": (1,), "pearson": (1,), "gradient": (size,), "hessian": (size, size)}
+        n_losses = 2 if schema.family.has_theta else 1  # The deviance then follows the loss.
+        return {"loss": (n_losses,), "pearson": (1,), "gradient": (size,), "hessian": (size, size)}
 
 
 class SumGradients(OfSlopes, SumsRequest[SummedGradient], name="newton.SumGradients"):

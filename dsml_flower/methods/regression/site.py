@@ -17,9 +17,11 @@ from typing import Any
 import numpy as np
 
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
+from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
 from dsml_flower.families.likelihoods.matrix import Derivatives
+from dsml_flower.families.likelihoods.ordinal import OrdinalLikelihood
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.firth import penalty_sums
@@ -60,8 +62,11 @@ from dsml_flower.methods.regression.messages import (
 )
 from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalised
 from dsml_flower.methods.regression.profiling import Elimination
+from dsml_flower.methods.regression.proportional_odds.messages import SumByThreshold, ThresholdSums
+from dsml_flower.methods.regression.proportional_odds.sums import score_and_information, without_own_intercept
 from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
 from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.models.proportional_odds import with_extra_parameters
 from dsml_flower.site.answers.leverage import (
     among_others,
     matrix_of,
@@ -228,14 +233,14 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
     coef, derivatives = _kept_for_adjustment(
         rows, ("own fit", C, request.weight_unit), lambda: fit_for_a_start(likelihood, C)
     )
-    hessian, moment = quadratic_model(coef, derivatives)
+    hessian, moment = quadratic_model(coef, _without(likelihood.idle_parameters(), derivatives))
     intercept_gain = 0.0
     if request.profiled:
         eliminate = _elimination(request, likelihood, hessian)
         if is_adjustment:
             intercept_gain = 2 * eliminate.gain(moment)
         # The intercept absorbs a column that is constant at this site, which would be left as rounding noise.
-        varies = np.tile(likelihood.X.varies(), len(coef))
+        varies = np.tile(np.append(likelihood.X.varies(), np.ones(likelihood.n_extra, bool)), len(coef))
         hessian = eliminate.both(hessian) * np.outer(varies, varies)
         moment = eliminate.left(moment) * varies
     constants = StartConstants(
@@ -246,6 +251,16 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
         loss_at_zero=derivatives.loss if is_adjustment and rows.schema.family.is_least_squares else 0.0,
     )
     return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=np.array(constants))
+
+
+def _without(parameters: np.ndarray, derivatives: Derivatives) -> Derivatives:
+    """Return the derivatives with zeros for these parameters."""
+    if not parameters.size:
+        return derivatives
+    is_kept = ~np.isin(np.arange(len(derivatives.gradient)), parameters)
+    return Derivatives(
+        derivatives.loss, derivatives.gradient * is_kept, derivatives.hessian * np.outer(is_kept, is_kept)
+    )
 
 
 @handles(Differentiate)
@@ -260,8 +275,9 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
         loss -= eliminate.gain(gradient)
         gradient = eliminate.left(gradient)
         hessian = eliminate.both(hessian)
+    losses = [loss, likelihood.deviance(coef)] if rows.schema.family.has_theta else [loss]
     return SummedDerivatives(
-        rows=len(rows.y), loss=np.array([loss]), pearson=np.array([pearson]), gradient=gradient, hessian=hessian
+        rows=len(rows.y), loss=np.array(losses), pearson=np.array([pearson]), gradient=gradient, hessian=hessian
     )
 
 
@@ -304,15 +320,36 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
         groups = None if rows.table.groups is None else rows.table.groups[rows.training_indices]
         directions = request.directions.copy()
         directions[:, _hidden_columns(request, likelihood)] = 0
+        directions = np.delete(directions, range(likelihood.X.width, likelihood.width), axis=1)
         concentration = concentration_of(
             likelihood.X, likelihood.curvatures(coef), directions, likelihood.weights, frequency_weights, groups
         )
     return ScoreProducts(rows=len(rows.y), score_products=products, concentration=concentration)
 
 
+@handles(SumByThreshold)
+def sum_by_threshold(request: SumByThreshold, rows: Rows) -> ThresholdSums:
+    """Send the sums that test proportional odds. Nobody asked for that test, so it is declined rather than refused.
+
+    In a masked study, the coordinator has every site's limit, and does not ask beyond it.
+    """
+    likelihood = likelihood_of(rows, request.weight_unit)
+    if not isinstance(likelihood, OrdinalLikelihood):
+        raise RunError("it was asked to test proportional odds in a family that has none.")
+    size = request.size(rows.schema)
+    if not rows.header.peers and not NARROW_HESSIAN.allows(Hessian(size, rows.sizes), rows.site.policy):
+        zeros = np.zeros((size, size))
+        return ThresholdSums(rows=len(rows.y), score=np.zeros(size), information=zeros, declined=np.ones(1))
+    coef = _with_intercepts(request.coef, likelihood)
+    score, information = score_and_information(likelihood, matrix_of(rows), coef, list(request.columns))
+    if coef.size > request.coef.size:
+        score, information = without_own_intercept(score, information, rows.outcome.count - 1)
+    return ThresholdSums(rows=len(rows.y), score=score, information=information, declined=np.zeros(1))
+
+
 def _with_intercepts(coef: np.ndarray, likelihood: Likelihood) -> np.ndarray:
     """Return the coefficients, with the site's best intercepts if they are slopes alone."""
-    return likelihood.with_intercepts(coef) if coef.shape[1] == likelihood.X.width else coef
+    return likelihood.with_intercepts(coef) if coef.shape[1] == likelihood.width else coef
 
 
 def _kept_for_adjustment(rows: Rows, key: Hashable, compute: Callable[[], Value]) -> Value:
@@ -338,12 +375,12 @@ def _hidden_columns(request: OfSlopes, likelihood: Likelihood) -> list[int]:
     those rows, so they say nothing of the slopes.
     """
     if request.hidden is not None and likelihood.has_one_outcome():
-        return list(range(likelihood.X.width))
+        return list(range(likelihood.width))
     return list(request.hidden or ())
 
 
 def _elimination(request: OfSlopes, likelihood: Likelihood, hessian: np.ndarray) -> Elimination:
-    return Elimination(hessian, likelihood.X.width, _hidden_columns(request, likelihood))
+    return Elimination(hessian, likelihood.width, _hidden_columns(request, likelihood))
 
 
 # The site's own intercept and estimates, which leave only if its policy allows
@@ -377,12 +414,14 @@ def with_own_intercept(settings: InterceptSettings, rows: Rows) -> Linear:
     likelihood = likelihood_of(rows)
     slopes = np.array(settings.slopes)
     guessed = (rows.site.name,) if likelihood.lacking().any() else ()
-    if rows.schema.family.predicts_classes:
+    if rows.schema.family.compares_classes:
         coef = likelihood.with_intercepts(against_first_class(slopes), guess=True)
         return Logistic(for_every_class(coef), guessed=guessed)
+    # A model of counts does not keep its overdispersion. Without it, the predictions add up to the site's counts.
+    slopes = np.pad(slopes, ((0, 0), (0, likelihood.width - slopes.shape[1])))
     centre, scale = outcome_scaling(rows.schema)
     intercept = centre + scale * likelihood.intercepts(slopes / scale, guess=True)
-    return Linear(np.column_stack([slopes, intercept]), guessed=guessed)
+    return with_extra_parameters(Linear(np.column_stack([slopes, intercept]), guessed=guessed), rows.schema)
 
 
 @handles(FitIntercept)

@@ -21,6 +21,7 @@ from dsml_flower.methods.regression.site_intercepts import Intercepts
 from dsml_flower.methods.regression.terms import outcome_scaling
 from dsml_flower.methods.regression.within_sites import Adjusted, fit_both
 from dsml_flower.models.predictors import Linear, Logistic
+from dsml_flower.models.proportional_odds import with_extra_parameters
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError, RunError
 from dsml_flower.tables.formula.parsing import Formula, Term
@@ -181,9 +182,9 @@ def _standardised_predictor(solution: Solution, intercepts: Intercepts | None) -
         return Linear(np.column_stack([coef, -coef @ solution.terms.row_of({})]))
     if intercepts is not None:
         return _with_site_baselines(coef, intercepts, schema)
-    if schema.family.predicts_classes:
+    if schema.family.compares_classes:
         return Logistic(for_every_class(coef))
-    return Linear(_in_outcome_units(coef, schema))
+    return with_extra_parameters(Linear(_in_outcome_units(coef, schema)), schema)
 
 
 def _with_site_baselines(slopes: np.ndarray, intercepts: Intercepts, schema: Schema) -> Linear:
@@ -198,14 +199,16 @@ def _with_site_baselines(slopes: np.ndarray, intercepts: Intercepts, schema: Sch
     # A site that lacks a class, or has no event, has no finite intercept, so it has sent a guess.
     guessed = tuple(site for site, reply in intercepts.shown.items() if reply.lacking)
 
-    if schema.family.predicts_classes:
+    if schema.family.compares_classes:
         has_two_classes = len(coef) == 1
         if has_two_classes:  # Their predictor has one linear function. With more, it has one for every class.
             by_site = {site: values[1:] for site, values in by_site.items()}
         return Logistic(for_every_class(coef), by_site, guessed, intercepts.withheld)
     centre, scale = outcome_scaling(schema)
     baselines = {site: centre + scale * values[1:] for site, values in by_site.items()}
-    return Linear(_in_outcome_units(coef, schema), baselines, guessed, intercepts.withheld)
+    return with_extra_parameters(
+        Linear(_in_outcome_units(coef, schema), baselines, guessed, intercepts.withheld), schema
+    )
 
 
 def _in_outcome_units(coef: np.ndarray, schema: Schema) -> np.ndarray:

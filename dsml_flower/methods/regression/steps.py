@@ -4,13 +4,18 @@ from functools import partial
 
 from dsml_flower.methods.base import Fit
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.proportional_odds.step import CheckProportionalOdds
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Step
+from dsml_flower.methods.regression.theta import ReportTheta
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.tables.options import ColumnOptions
 
 # In the order of their sections in the report.
-STEPS: list[Step] = []
+STEPS: list[Step] = [
+    ReportTheta(),
+    CheckProportionalOdds(),
+]
 
 
 def steps_of(options: ColumnOptions) -> list[Step]:

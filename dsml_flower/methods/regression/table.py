@@ -45,7 +45,7 @@ class Table:
         self.schema = solution.terms.schema
         self.family = self.schema.family
         classes = self.schema.outcome.names
-        self.base = classes[self.terms.base_class] if self.family.predicts_classes else None
+        self.base = classes[self.terms.base_class] if self.family.compares_classes else None
         self.outcomes: list[str | None] = [name for name in classes if name != self.base] if self.base else [None]
 
     def _figures(self, estimates: Estimated, df: float | None) -> dict[Place, Figures]:

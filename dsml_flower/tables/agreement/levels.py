@@ -85,14 +85,18 @@ class LevelMerge:
         # Random parts of one file cannot be coded differently.
         self.one_file = all(summary.origin.dealt for summary in summaries.values())
 
-    def as_declared(self, column: str, levels: tuple[str, ...]) -> tuple[str, ...]:
-        """Return the levels in the study's order, or else in that of the files' value labels or categories."""
-        by_site: dict[str, Declared] = {
+    def declared_by_site(self, column: str) -> dict[str, Declared]:
+        """Return the order that each site's file gives the levels, if it gives one."""
+        return {
             site: declared
             for site, summary in self.summaries.items()
             for name, declared in summary.origin.declared_levels.items()
             if column_key(name) == column_key(column)
         }
+
+    def as_declared(self, column: str, levels: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the levels in the study's order, or else in that of the files' value labels or categories."""
+        by_site = self.declared_by_site(column)
         key = self.options.level_key(column)
         codes = levels_by_code(levels, by_site.values(), key)
         if codes:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from dsml_flower.families import family_named
 from dsml_flower.tables.names import folded_key, level_key, natural_order, tidy
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.read.frames import is_label, wanted_as_text
@@ -128,6 +129,8 @@ def _class_names(labels: dict[Any, str], value_labels: Mapping[Any, str], option
     Only the labels decide, and not the rows, so that sites with one codebook agree.
     """
     if options.levels_of(options.label or ""):  # The study gives the order itself.
+        return labels
+    if family_named(options.family).is_ordered:  # The codes give it, whatever the names.
         return labels
     if options.merges_labels:
         listed = {folded_key(tidy(value)) for value in (*options.positive, *options.competing)}

@@ -192,6 +192,8 @@ def effects_only(lines: Sequence[Line], family: str) -> list[Line]:
 
 def intercepts(terms: Sequence[Coefficient], family: str) -> Grid:
     """Return the table of intercepts. In a family of ratios, each has the baseline that it stands for."""
+    if family_named(family).is_ordered:
+        return _thresholds(terms)
     has_baselines = has_ratios(family) and family_named(family).has_intercept
     rows = []
     for term in filter(is_intercept, terms):
@@ -207,6 +209,15 @@ def intercepts(terms: Sequence[Coefficient], family: str) -> Grid:
     if has_baselines:
         header.insert(-1, f"baseline {family_named(family).modelled}")
     return _without_empty_errors(Grid(header, rows))
+
+
+def _thresholds(terms: Sequence[Coefficient]) -> Grid:
+    """Return the intercepts of ordered classes, which are read as log odds."""
+    rows = []
+    for term in filter(is_intercept, terms):
+        estimate, error = _estimate_and_error(term.figures)
+        rows.append([term.term, "withheld" if term.withheld else estimate or NOT_ESTIMABLE, error])
+    return Grid(["term", "estimate", "std error"], rows)
 
 
 def by_site(estimates: Estimates, test: Heterogeneity) -> list[tuple[str, Figures, list[str]]]:
@@ -239,7 +250,7 @@ def within_sites_headline(estimates: Estimates, many_classes: bool) -> list[str]
         show = format_for([line], family, (POOLED, WITHIN_SITES))
         pooled = effect(line.fits[POOLED], family, show)[0]
         within = effect(line.fits.get(WITHIN_SITES, Figures()), family, show)[0]
-        name = line.name + (f" for {quoted(term.outcome or '')}" if many_classes else "")
+        name = line.name + (f" for {quoted(term.outcome or '')}" if many_classes and term.outcome else "")
         sentences.append(f"The {measure(family)} of {name} is {pooled} pooled, but {within} within sites.")
     n_unnamed = len(terms) - len(sentences)
     if n_unnamed:

@@ -18,7 +18,9 @@ def coefficients_footnote(estimates: Estimates) -> str:
     """Return the sentences on how to read an intercept and a spline's lines."""
     sentences = []
     intercepts = [term for term in estimates.coefficients if is_intercept(term)]
-    if intercepts:
+    if family_named(estimates.family).is_ordered:
+        sentences.append(_on_thresholds(any(map(is_site_intercept, intercepts)), bool(estimates.splines)))
+    elif intercepts:
         whose = "that site's" if len(intercepts) > 1 and is_site_intercept(intercepts[0]) else "the"
         baseline = family_named(estimates.family).modelled
         splines = "each spline at its first knot, " if estimates.splines else ""
@@ -29,6 +31,17 @@ def coefficients_footnote(estimates: Estimates) -> str:
     if estimates.splines:
         sentences.append("A spline's line sets one of its knots against the first.")
     return " ".join(sentences)
+
+
+def _on_thresholds(has_site_intercepts: bool, has_splines: bool) -> str:
+    splines = "each spline at its first knot, " if has_splines else ""
+    sentence = (
+        "An intercept a|b is a threshold: the log odds of the class a or a lower one, with every number at 0, "
+        f"{splines}at the reference levels. The terms' estimates are subtracted from it."
+    )
+    if has_site_intercepts:
+        sentence += " So is a site's intercept, and the first threshold is 0."
+    return sentence
 
 
 def tests(estimates: Estimates, single_lines: bool = True) -> Grid:
@@ -58,8 +71,8 @@ def fit(estimates: Estimates) -> str:
 
 def term_title(result: Heterogeneity | Curve, report: Report) -> str:
     """Return the name of the result's term, with its class if there are more than two."""
-    if len(report.classes) > 2:
-        return f"{result.term}, for {quoted(result.outcome or '')}"
+    if len(report.classes) > 2 and result.outcome is not None:
+        return f"{result.term}, for {quoted(result.outcome)}"
     return result.term
 
 
