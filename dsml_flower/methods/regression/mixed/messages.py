@@ -1,0 +1,98 @@
+"""The messages of a mixed model. A reply holds only sums over a site's groups, and nothing of one group or its effect.
+
+The derivatives in the variances are in the packed entries (see `symmetric`) of each term's `levels.Covariance`.
+"""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from dsml_flower.methods.regression.mixed.symmetric import packed_size
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import Body, Sums, SumsRequest
+from dsml_flower.tables.formula.grouping_terms import RandomTerm
+from dsml_flower.tables.formula.random_design import random_columns
+from dsml_flower.tables.schema import Schema
+
+# A site that cannot compute its sums at a wild trial sends this loss and zeros. An error would name it.
+HOPELESS_LOSS = 2.0**50
+
+_SITES_MEANS = Discloses("moments", "how the sites' means differ, from which each one's follow if the sites are few")
+_GroupCounts = Annotated[np.ndarray, Discloses("moments", "the number of groups that have random effects")]
+_Precisions = Annotated[np.ndarray, Discloses("moments", "sums over the groups of how much each tells of its effects")]
+_Products = Annotated[
+    np.ndarray,
+    Discloses("hessians", "sums of products of columns and outcome at trial variances, and how they change with those"),
+    _SITES_MEANS,
+]
+
+
+class MarginalDerivatives(Sums):
+    loss: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]
+    gradient: Annotated[np.ndarray, Discloses("gradients", "sums that show how to improve it (its gradient)")]
+    hessian: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns at that model (its Hessian)")]
+    precisions: Annotated[_Precisions, _SITES_MEANS]
+    groups: _GroupCounts
+
+
+class MarginalProducts(Sums):
+    """The fields of `products.Products`."""
+
+    log_determinant: _Precisions
+    determinant_gradient: _Precisions
+    determinant_hessian: _Precisions
+    products: _Products
+    first: _Products
+    second: _Products
+    groups: _GroupCounts
+
+
+class AtVariances(Body):
+    terms: tuple[RandomTerm, ...]
+    references: dict[str, NonNegativeInt]  # the position of each category's reference level
+    columns: tuple[NonNegativeInt, ...]  # of the fixed effects that are fitted
+    roots: np.ndarray  # of the terms' covariances, as one block-diagonal matrix
+    bases: np.ndarray  # likewise
+
+    def orders(self, schema: Schema) -> list[int]:
+        """Return each term's number of effects."""
+        return [len(random_columns(term, schema.design, self.references)) for term in self.terms]
+
+    def n_entries(self, schema: Schema) -> int:
+        return sum(map(packed_size, self.orders(schema)))
+
+
+class DifferentiateMarginal(AtVariances, SumsRequest[MarginalDerivatives], name="newton.DifferentiateMarginal"):
+    doing = "summing the mixed model's gradients and Hessians"
+
+    point: np.ndarray  # the fixed effects of `columns`
+    by_quadrature: bool  # which is only for one effect. Otherwise the approximation is Laplace's
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        n_entries = self.n_entries(schema)
+        size = len(self.columns) + n_entries
+        return {
+            "loss": (1,),
+            "gradient": (size,),
+            "hessian": (size, size),
+            "precisions": (n_entries,),
+            "groups": (len(self.terms),),
+        }
+
+
+class SumMarginalProducts(AtVariances, SumsRequest[MarginalProducts], name="newton.SumMarginalProducts"):
+    doing = "summing the mixed model's products"
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        n_entries = self.n_entries(schema)
+        size = len(self.columns) + 1
+        return {
+            "log_determinant": (1,),
+            "determinant_gradient": (n_entries,),
+            "determinant_hessian": (n_entries, n_entries),
+            "products": (size, size),
+            "first": (n_entries, size, size),
+            "second": (packed_size(n_entries), size, size),
+            "groups": (len(self.terms),),
+        }

@@ -1,0 +1,171 @@
+"""A site's half of a mixed model. It needs NumPy only."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.families.likelihoods.matrix import Derivatives
+from dsml_flower.methods.regression.mixed.laplace import NoMode, find_mode, laplace
+from dsml_flower.methods.regression.mixed.levels import Covariance, GroupedRows, Groups, Level, in_order_of_size
+from dsml_flower.methods.regression.mixed.messages import (
+    HOPELESS_LOSS,
+    AtVariances,
+    DifferentiateMarginal,
+    MarginalDerivatives,
+    MarginalProducts,
+    SumMarginalProducts,
+)
+from dsml_flower.methods.regression.mixed.products import condensed, products_at
+from dsml_flower.methods.regression.mixed.quadrature import quadrature
+from dsml_flower.methods.regression.mixed.shrinkage import Shrinkage
+from dsml_flower.methods.regression.mixed.symmetric import root_of, spans
+from dsml_flower.methods.regression.terms import outcome_scaling
+from dsml_flower.site.answers.leverage import matrix_of
+from dsml_flower.site.handlers import handles
+from dsml_flower.site.site import Rows
+from dsml_flower.support.errors import RunError
+from dsml_flower.tables.formula.grouping_terms import RandomTerm
+from dsml_flower.tables.formula.random_design import group_numbers, random_columns, random_matrix, to_own_units
+
+
+class Predicted(NamedTuple):
+    """A site's own effects at their conditional mode, and their conditional covariance, in the columns' own units."""
+
+    effects: np.ndarray
+    covariance: np.ndarray
+
+
+@handles(DifferentiateMarginal)
+def differentiate_marginal(request: DifferentiateMarginal, rows: Rows) -> MarginalDerivatives:
+    """Send the loss with the random effects integrated out, and its derivatives."""
+    covariances = _covariances(request, rows)
+    grouped = rows.remember(_key("grouped", request), lambda: _grouped_for(request, rows))
+    try:
+        with np.errstate(all="ignore"):
+            derivatives, precisions = _marginal(request, rows, grouped, covariances)
+    except NoMode:
+        zeros = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
+        return MarginalDerivatives(rows=len(rows.y), **zeros | {"loss": np.array([HOPELESS_LOSS])})
+    return MarginalDerivatives(
+        rows=len(rows.y),
+        loss=np.array([derivatives.loss]),
+        gradient=derivatives.gradient,
+        hessian=derivatives.hessian,
+        precisions=precisions,
+        groups=_count_groups(grouped.levels),
+    )
+
+
+def _marginal(
+    request: DifferentiateMarginal, rows: Rows, grouped: GroupedRows, covariances: list[Covariance]
+) -> tuple[Derivatives, np.ndarray]:
+    """Return the derivatives and the groups' summed precisions, if all are of a size that can be masked."""
+    law = rows.schema.family.row_loss()
+    mode = find_mode(grouped, law, request.point, covariances)
+    if request.by_quadrature and len(request.roots) == 1:
+        derivatives = quadrature(grouped, law, mode, covariances[0])
+    else:
+        derivatives = laplace(grouped, law, mode)
+    precisions = mode.shrinkage.traces()
+    if not all((np.abs(sums) < HOPELESS_LOSS).all() for sums in (*derivatives, precisions)):
+        raise NoMode
+    return derivatives, precisions
+
+
+@handles(SumMarginalProducts)
+def sum_marginal_products(request: SumMarginalProducts, rows: Rows) -> MarginalProducts:
+    """Send the sums of a linear mixed model. Only the first request reads all the rows."""
+    covariances = _covariances(request, rows)
+    few_rows = rows.remember(_key("condensed", request), lambda: condensed(_grouped_for(request, rows)))
+    sums = products_at(few_rows, covariances)
+    return MarginalProducts(
+        rows=len(rows.y),
+        log_determinant=np.array([sums.log_determinant]),
+        determinant_gradient=sums.determinant_gradient,
+        determinant_hessian=sums.determinant_hessian,
+        products=sums.products,
+        first=sums.first,
+        second=sums.second,
+        groups=_count_groups(few_rows.levels),
+    )
+
+
+def predicted_effects(
+    rows: Rows, references: Mapping[str, int], coef: np.ndarray, covariances: Sequence[np.ndarray], residual_sd: float
+) -> Predicted:
+    """Return the effects of the site's own term, which is the model's first. Nothing is sent.
+
+    `references` is `Terms.bases`, `coef` is the solution's, and `covariances` are its components'. Only a measurement
+    has a `residual_sd`: any other family gives 1.
+    """
+    schema = rows.schema
+    terms = schema.options.formulas().random
+    grouped = _grouped(rows, terms, references, range(schema.design.width + 1))
+    outcome_scale = outcome_scaling(schema)[1]
+    transforms = [to_own_units(random_columns(term, schema.design, references)) for term in terms]
+    relative = []
+    for transform, covariance in zip(transforms, covariances, strict=True):
+        to_scaled = np.linalg.inv(transform) / residual_sd
+        relative.append(Covariance(root_of(to_scaled @ covariance @ to_scaled.T), np.eye(len(covariance))))
+
+    # At the mode, the effects are those of a linear model of these working residuals.
+    if schema.family.is_least_squares:
+        curvatures = grouped.weights
+        weighted_residuals = curvatures * (grouped.y - coef[0] @ grouped.X)
+    else:
+        mode = find_mode(grouped, schema.family.row_loss(), coef[0], relative)
+        curvatures = mode.curvatures
+        weighted_residuals = curvatures * mode.random_part - mode.slopes
+    loadings = relative[0].root.T @ grouped.levels[0].Z
+    beyond_groups = Shrinkage(grouped.levels, relative, curvatures).residuals(loadings, from_level=1)
+    inverse = np.linalg.inv(np.eye(len(loadings)) + (curvatures * beyond_groups) @ loadings.T)
+    to_own = transforms[0] @ relative[0].root
+    effects = outcome_scale * to_own @ inverse @ (beyond_groups @ weighted_residuals)
+    return Predicted(effects, residual_sd**2 * to_own @ inverse @ to_own.T)
+
+
+def _key(name: str, request: AtVariances) -> tuple[object, ...]:
+    return name, request.terms, tuple(request.references.items()), request.columns
+
+
+def _covariances(request: AtVariances, rows: Rows) -> list[Covariance]:
+    """Return each term's covariance. Refuse a request that is not for the study's own model."""
+    schema = rows.schema
+    if not (request.terms and set(request.terms) <= set(schema.options.formulas().all_random())):
+        raise RunError("it was asked for a random term that the study's formulas do not have.")
+    wants_products = isinstance(request, SumMarginalProducts)
+    if not schema.family.takes_random_effects or wants_products != schema.family.is_least_squares:
+        raise RunError("it was asked for the sums of a mixed model that its family does not have.")
+    places = spans(request.orders(schema))
+    return [Covariance(request.roots[place, place], request.bases[place, place]) for place in places]
+
+
+def _grouped_for(request: AtVariances, rows: Rows) -> GroupedRows:
+    return _grouped(rows, request.terms, request.references, request.columns)
+
+
+def _grouped(
+    rows: Rows, terms: Sequence[RandomTerm], references: Mapping[str, int], columns: Sequence[int]
+) -> GroupedRows:
+    """Return the training rows in the order of their groups. Only the last term can have several at a site."""
+    table = rows.training
+    order, finest = in_order_of_size(group_numbers(terms[-1], table))
+    whole_site = Groups.of_sizes(np.array([len(order)]))
+    levels = []
+    for term in terms:
+        Z = random_matrix(random_columns(term, rows.design, references), rows.design, table)
+        levels.append(Level(finest if term == terms[-1] else whole_site, np.ascontiguousarray(Z[order].T)))
+    centre, scale = outcome_scaling(rows.schema)
+    exposure = rows.schema.options.roles().get("exposure")
+    return GroupedRows(
+        levels=levels,
+        X=np.ascontiguousarray(matrix_of(rows).take(order).dense().T[list(columns)]),
+        y=(rows.y[order] - centre) / scale,
+        weights=rows.weights[order],
+        offset=np.zeros(len(order)) if exposure is None else np.log(table.column(exposure).values[order]),
+    )
+
+
+def _count_groups(levels: Sequence[Level]) -> np.ndarray:
+    return np.array([level.groups.n_groups for level in levels], float)
