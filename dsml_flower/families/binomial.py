@@ -10,6 +10,7 @@ from dsml_flower.families.links import LogitLink
 
 if TYPE_CHECKING:
     from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+    from dsml_flower.families.likelihoods.row_losses import RowLoss
 
 
 class Binomial(Family):
@@ -20,6 +21,7 @@ class Binomial(Family):
     link = LogitLink()
     gives_log_likelihood = True  # That of a perfect fit is 0.
     takes_firth = True
+    takes_random_effects = True
     small_sites_inflate = True
     fixed_dispersion = 1.0
 
@@ -41,6 +43,11 @@ class Binomial(Family):
         from dsml_flower.families.likelihoods.binomial import BinomialLikelihood
 
         return BinomialLikelihood(rows.X, rows.y, rows.weights, self.n_functions(rows.n_classes))
+
+    def row_loss(self) -> RowLoss:
+        from dsml_flower.families.likelihoods.row_losses import LogisticLoss
+
+        return LogisticLoss()
 
     def has_conditional_likelihood(self, n_classes: int) -> bool:
         return n_classes == 2

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Gaussian(Family):
     name = "gaussian"
     is_least_squares = True
+    takes_random_effects = True
     estimates_dispersion = True
     sklearn_regressor = "LinearRegression"
     short_name = "linear"

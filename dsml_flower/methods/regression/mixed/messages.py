@@ -8,18 +8,20 @@ from typing import Annotated
 import numpy as np
 from pydantic import NonNegativeInt
 
+from dsml_flower.families import family_named
 from dsml_flower.methods.regression.mixed.symmetric import packed_size
 from dsml_flower.protocol.declarations import Discloses
-from dsml_flower.protocol.messages import Body, Sums, SumsRequest
-from dsml_flower.tables.formula.grouping_terms import RandomTerm
+from dsml_flower.protocol.messages import Body, Reply, Sums, SumsRequest
 from dsml_flower.tables.formula.random_design import random_columns
+from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.schema import Schema
 
 # A site that cannot compute its sums at a wild trial sends this loss and zeros. An error would name it.
 HOPELESS_LOSS = 2.0**50
 
 _SITES_MEANS = Discloses("moments", "how the sites' means differ, from which each one's follow if the sites are few")
-_GroupCounts = Annotated[np.ndarray, Discloses("moments", "the number of groups that have random effects")]
+# It is 0 without a column of groups. A count of the sites would tell one with a few rows from one with none.
+_GroupCounts = Annotated[np.ndarray, Discloses("moments", "the number of groups within the sites")]
 _Precisions = Annotated[np.ndarray, Discloses("moments", "sums over the groups of how much each tells of its effects")]
 _Products = Annotated[
     np.ndarray,
@@ -49,7 +51,8 @@ class MarginalProducts(Sums):
 
 
 class AtVariances(Body):
-    terms: tuple[RandomTerm, ...]
+    """The random terms are those of the schema's design."""
+
     references: dict[str, NonNegativeInt]  # the position of each category's reference level
     columns: tuple[NonNegativeInt, ...]  # of the fixed effects that are fitted
     roots: np.ndarray  # of the terms' covariances, as one block-diagonal matrix
@@ -57,7 +60,7 @@ class AtVariances(Body):
 
     def orders(self, schema: Schema) -> list[int]:
         """Return each term's number of effects."""
-        return [len(random_columns(term, schema.design, self.references)) for term in self.terms]
+        return [len(random_columns(term, schema.design, self.references)) for term in schema.design.random]
 
     def n_entries(self, schema: Schema) -> int:
         return sum(map(packed_size, self.orders(schema)))
@@ -77,7 +80,7 @@ class DifferentiateMarginal(AtVariances, SumsRequest[MarginalDerivatives], name=
             "gradient": (size,),
             "hessian": (size, size),
             "precisions": (n_entries,),
-            "groups": (len(self.terms),),
+            "groups": (1,),
         }
 
 
@@ -94,5 +97,12 @@ class SumMarginalProducts(AtVariances, SumsRequest[MarginalProducts], name="newt
             "products": (size, size),
             "first": (n_entries, size, size),
             "second": (packed_size(n_entries), size, size),
-            "groups": (len(self.terms),),
+            "groups": (1,),
         }
+
+
+def replies_of_mixed_models(options: ColumnOptions) -> tuple[type[Reply], ...]:
+    """Return what a study's random terms add to the replies of a regression."""
+    if not options.formulas().all_random():
+        return ()
+    return (MarginalProducts,) if family_named(options.family).is_least_squares else (MarginalDerivatives,)

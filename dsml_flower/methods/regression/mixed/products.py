@@ -51,7 +51,7 @@ def condensed(rows: GroupedRows) -> Condensed:
         rotated[:, :, effect] = groups.dot(stack, axis)
         stack -= axis * groups.to_rows(rotated[:, :, effect])
 
-    is_kept = rotated.any(axis=0)
+    is_kept = np.count_nonzero(rotated, axis=0) > 0
     is_kept[:, 0] = True  # No group may be empty.
     kept = np.ascontiguousarray(rotated[:, is_kept])
     sizes = is_kept.sum(axis=1)

@@ -1,8 +1,8 @@
-"""A linear mixed model's likelihood from the total of `products`, with the fixed effects and residual variance profiled.
+"""A linear mixed model's likelihood from the total of `products`, as a function of the covariances alone.
 
-The covariances are relative to the residual variance σ². With s = log σ², twice the loss is L + ν s + r / σ² and a
-constant. Here r is the residuals' sum of squares through P. For REML, L is log det(I + VW) + log det X'PX and ν is the
-rows less the fixed effects. For maximum likelihood, L lacks its second term and ν is the rows.
+The covariances are relative to the residual variance σ². With s = log σ², twice the loss is L + df s + r / σ² and a
+constant. Here r is the residuals' sum of squares through P. For REML, L is log det(I + VW) + log det X'PX and df is the
+rows less the fixed effects. For maximum likelihood, L lacks its second term and df is the rows.
 """
 
 import math
@@ -20,7 +20,7 @@ class Profile(NamedTuple):
     point: np.ndarray
     inverse: np.ndarray  # of X'PX: the fixed effects' covariance over σ²
     inverse_gradient: np.ndarray  # (entries, fixed, fixed)
-    df: float  # ν
+    df: float
     determinants: Derivatives  # L
     squares: Derivatives  # r
 

@@ -41,7 +41,7 @@ class _Blocks(NamedTuple):
 
 class Shrinkage:
     def __init__(self, levels: Sequence[Level], covariances: Sequence[Covariance], curvatures: np.ndarray) -> None:
-        """Eliminate one effect after another, the finest level's first. This is the Cholesky factor of their Hessian."""
+        """Eliminate one effect after another, the finest level's first, as a Cholesky factor of their Hessian does."""
         self._levels = levels
         self._covariances = covariances
         self._curvatures = curvatures

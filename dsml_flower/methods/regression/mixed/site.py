@@ -1,6 +1,7 @@
 """A site's half of a mixed model. It needs NumPy only."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,6 @@ from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
-from dsml_flower.tables.formula.grouping_terms import RandomTerm
 from dsml_flower.tables.formula.random_design import group_numbers, random_columns, random_matrix, to_own_units
 
 
@@ -53,7 +53,7 @@ def differentiate_marginal(request: DifferentiateMarginal, rows: Rows) -> Margin
         gradient=derivatives.gradient,
         hessian=derivatives.hessian,
         precisions=precisions,
-        groups=_count_groups(grouped.levels),
+        groups=_count_groups(rows, grouped.levels),
     )
 
 
@@ -87,7 +87,7 @@ def sum_marginal_products(request: SumMarginalProducts, rows: Rows) -> MarginalP
         products=sums.products,
         first=sums.first,
         second=sums.second,
-        groups=_count_groups(few_rows.levels),
+        groups=_count_groups(rows, few_rows.levels),
     )
 
 
@@ -100,10 +100,9 @@ def predicted_effects(
     has a `residual_sd`: any other family gives 1.
     """
     schema = rows.schema
-    terms = schema.options.formulas().random
-    grouped = _grouped(rows, terms, references, range(schema.design.width + 1))
+    grouped = _grouped(rows, references, range(schema.design.width + 1))
     outcome_scale = outcome_scaling(schema)[1]
-    transforms = [to_own_units(random_columns(term, schema.design, references)) for term in terms]
+    transforms = [to_own_units(random_columns(term, schema.design, references)) for term in schema.design.random]
     relative = []
     for transform, covariance in zip(transforms, covariances, strict=True):
         to_scaled = np.linalg.inv(transform) / residual_sd
@@ -125,31 +124,38 @@ def predicted_effects(
     return Predicted(effects, residual_sd**2 * to_own @ inverse @ to_own.T)
 
 
+def without_site_term(rows: Rows) -> Rows:
+    """Return the rows under the model of this site alone, whose fixed effects take in the site's random ones."""
+    within = tuple(term for term in rows.design.random if term.column is not None)
+    if within == rows.design.random:
+        return rows
+    schema = replace(rows.schema, design=replace(rows.design, random=within))
+    return replace(rows, header=replace(rows.header, schema=schema))
+
+
 def _key(name: str, request: AtVariances) -> tuple[object, ...]:
-    return name, request.terms, tuple(request.references.items()), request.columns
+    return name, tuple(request.references.items()), request.columns
 
 
 def _covariances(request: AtVariances, rows: Rows) -> list[Covariance]:
-    """Return each term's covariance. Refuse a request that is not for the study's own model."""
+    """Return each term's covariance."""
     schema = rows.schema
-    if not (request.terms and set(request.terms) <= set(schema.options.formulas().all_random())):
-        raise RunError("it was asked for a random term that the study's formulas do not have.")
     wants_products = isinstance(request, SumMarginalProducts)
-    if not schema.family.takes_random_effects or wants_products != schema.family.is_least_squares:
-        raise RunError("it was asked for the sums of a mixed model that its family does not have.")
+    is_mixed = schema.design.random and schema.family.takes_random_effects
+    if not is_mixed or wants_products != schema.family.is_least_squares:
+        raise RunError("it was asked for the sums of a mixed model that the study does not have.")
     places = spans(request.orders(schema))
     return [Covariance(request.roots[place, place], request.bases[place, place]) for place in places]
 
 
 def _grouped_for(request: AtVariances, rows: Rows) -> GroupedRows:
-    return _grouped(rows, request.terms, request.references, request.columns)
+    return _grouped(rows, request.references, request.columns)
 
 
-def _grouped(
-    rows: Rows, terms: Sequence[RandomTerm], references: Mapping[str, int], columns: Sequence[int]
-) -> GroupedRows:
+def _grouped(rows: Rows, references: Mapping[str, int], columns: Sequence[int]) -> GroupedRows:
     """Return the training rows in the order of their groups. Only the last term can have several at a site."""
     table = rows.training
+    terms = rows.design.random
     order, finest = in_order_of_size(group_numbers(terms[-1], table))
     whole_site = Groups.of_sizes(np.array([len(order)]))
     levels = []
@@ -167,5 +173,7 @@ def _grouped(
     )
 
 
-def _count_groups(levels: Sequence[Level]) -> np.ndarray:
-    return np.array([level.groups.n_groups for level in levels], float)
+def _count_groups(rows: Rows, levels: Sequence[Level]) -> np.ndarray:
+    if rows.design.random[-1].column is None:
+        return np.zeros(1)
+    return np.array([levels[-1].groups.n_groups], float)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsml_flower.families.likelihoods.matrix import Derivatives
-from dsml_flower.methods.regression.fitting import Problem, Solution, Summed, pose
+from dsml_flower.methods.regression.fitting import Problem, Solution, Summed, pose, solve
 from dsml_flower.methods.regression.messages import FitSettings
 from dsml_flower.methods.regression.mixed import descent, symmetric
 from dsml_flower.methods.regression.mixed.descent import Descended, Evaluation, Limits, Position
@@ -27,10 +27,9 @@ from dsml_flower.methods.regression.mixed.uncertainty import (
     variance_covariance,
 )
 from dsml_flower.methods.regression.newton import Minimum, no_directions
-from dsml_flower.methods.regression.terms import outcome_scaling
+from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.text import counted, listed
-from dsml_flower.tables.formula.grouping_terms import RandomTerm
 from dsml_flower.tables.formula.random_design import random_columns, to_own_units
 from dsml_flower.tables.schema import Schema
 
@@ -45,10 +44,9 @@ _EXACT_FIT = 1e-13  # A smaller share of the outcome's variance is rounding erro
 _SEPARATED_LOSS = 0.69  # Below log 2, the fixed effects alone put every row in its own class.
 
 
-class Mixed(NamedTuple):
-    """A model's random terms, and how its likelihood is taken."""
+class Criterion(NamedTuple):
+    """How a mixed model's likelihood is taken."""
 
-    terms: tuple[RandomTerm, ...]
     reml: bool = True  # for a measurement
     by_quadrature: bool = True  # where there is just one effect
 
@@ -59,10 +57,37 @@ class _Fitted(NamedTuple):
     random: RandomEffects
 
 
-def solve_mixed(rows: Summed, schema: Schema, settings: FitSettings, model: Mixed) -> Solution:
-    """Fit one mixed model from start to finish."""
+BEST = Criterion()
+
+
+def comparable(model: Schema, other: Schema, settings: FitSettings) -> Criterion:
+    """Return the criterion by which two models' likelihoods can be compared. It is `BEST` if that serves."""
+    if not (model.design.random or other.design.random):
+        return BEST
+    if model.family.is_least_squares:
+        return Criterion(reml=False)
+    n_effects = [_count_effects(schema, settings) for schema in (model, other)]
+    return Criterion(by_quadrature=False) if 1 in n_effects and max(n_effects) > 1 else BEST
+
+
+def needs_refit(schema: Schema, settings: FitSettings, criterion: Criterion) -> bool:
+    """Return whether the criterion gives this model another fit than `BEST` does."""
+    if not schema.design.random or criterion == BEST:
+        return False
+    return schema.family.is_least_squares or _count_effects(schema, settings) == 1
+
+
+def _count_effects(schema: Schema, settings: FitSettings) -> int:
+    references = Terms(schema, profiled=False, references=settings.reference).bases
+    return sum(len(random_columns(term, schema.design, references)) for term in schema.design.random)
+
+
+def solve_any(rows: Summed, schema: Schema, settings: FitSettings, criterion: Criterion = BEST) -> Solution:
+    """Fit one model from start to finish, with or without random terms."""
+    if not schema.design.random:
+        return solve(rows, schema, settings)
     problem = pose(rows, schema, settings)
-    fit = _Fit(rows, problem, model)
+    fit = _Fit(rows, problem, criterion)
     fitted = fit.linear() if schema.family.is_least_squares else fit.generalised()
     residual_sd = fitted.random.residual_sd
     dispersion = None if residual_sd is None else residual_sd**2
@@ -86,18 +111,19 @@ def solve_mixed(rows: Summed, schema: Schema, settings: FitSettings, model: Mixe
 
 
 class _Fit:
-    def __init__(self, rows: Summed, problem: Problem, model: Mixed) -> None:
+    def __init__(self, rows: Summed, problem: Problem, criterion: Criterion) -> None:
         self._rows = rows
         self._problem = problem
-        self._model = model
+        self._criterion = criterion
         self._schema = problem.terms.schema
-        self._effects = [random_columns(term, self._schema.design, problem.terms.bases) for term in model.terms]
+        self._terms = self._schema.design.random
+        self._effects = [random_columns(term, self._schema.design, problem.terms.bases) for term in self._terms]
         self._orders = [len(effects) for effects in self._effects]
-        self._n_groups = np.zeros(len(model.terms))
+        self._n_groups = [0] * len(self._terms)
 
     def generalised(self) -> _Fitted:
         """Fit two classes or a count. The standard errors allow for the variances' being estimated, as glmer's do."""
-        by_quadrature = self._model.by_quadrature and self._orders == [1]
+        by_quadrature = self._criterion.by_quadrature and self._orders == [1]
         start = self._problem.start
         n_fixed = len(start)
 
@@ -150,7 +176,7 @@ class _Fit:
             sums = self._rows.total(SumMarginalProducts(**self._request_fields(covariances)))
             arrays = (getattr(sums, name) for name in Products._fields[1:])
             totals.append(Products(float(sums.log_determinant[0]), *arrays))
-            best = profile(totals[-1], n_rows, self._model.reml)
+            best = profile(totals[-1], n_rows, self._criterion.reml)
             if n_rows <= len(best.point) or best.squares.loss <= _EXACT_FIT * n_rows:
                 raise RunError(
                     "The terms and the groups fit the outcome exactly, or are as many as the rows, so there are no "
@@ -169,7 +195,7 @@ class _Fit:
         last_step = symmetric.packed(
             [root @ root.T - last @ last.T for root, last in zip(roots, last_roots, strict=True)]
         )
-        best = profile(moved(last_total, last_step), n_rows, self._model.reml)
+        best = profile(moved(last_total, last_step), n_rows, self._criterion.reml)
         scale = outcome_scaling(self._schema)[1]
         residual_sd = scale * math.sqrt(best.residual_variance)
         components = self._components(found, residual_sd)
@@ -189,14 +215,14 @@ class _Fit:
             residual_sd=residual_sd,
             approximation="exact",
             nodes=0,
-            reml=self._model.reml,
+            reml=self._criterion.reml,
             parameters=parameters,
             parameter_covariance=to_parameters @ of_variances @ to_parameters.T,
             cross_covariance=np.zeros((len(covariance), len(parameters))),
             df=Satterthwaite(covariance, gradients, for_df, n_rows - len(covariance)),
         )
         log_likelihood = -best.loss - best.df * math.log(scale)
-        if self._model.reml:  # Its determinant depends on the columns' units.
+        if self._criterion.reml:  # Its determinant depends on the columns' units.
             contrasts = [line.contrast for line in self._problem.terms.lines if line.column in self._problem.columns]
             shape = (len(contrasts), self._problem.terms.width)
             log_likelihood += np.linalg.slogdet(np.reshape(contrasts, shape)[:, self._problem.columns])[1]
@@ -212,7 +238,7 @@ class _Fit:
             variances = [_START_SLOPE_VARIANCE if effect.feature else _START_VARIANCE for effect in effects]
             roots.append(np.diag(np.sqrt(variances)))
         trips = self._problem.settings.rounds
-        terms = listed([str(term) for term in self._model.terms])
+        terms = listed([str(term) for term in self._terms])
         try:
             return descent.descend(evaluate, Position(point, roots), Limits(trips, growth, variance))
         except descent.NotIdentified:
@@ -223,8 +249,8 @@ class _Fit:
             ) from None
         except descent.Diverged:
             raise RunError(
-                f"A variance of {terms} grows without bound, since the outcome hardly varies within the groups. Use one "
-                "row for each group, without that term."
+                f"A variance of {terms} grows without bound, since the outcome hardly varies within the groups. Use "
+                "one row for each group, without that term."
             ) from None
         except descent.NotConverged:
             raise RunError(
@@ -242,27 +268,26 @@ class _Fit:
 
     def _request_fields(self, covariances: Sequence[Covariance]) -> dict[str, Any]:
         return {
-            "terms": self._model.terms,
             "references": self._problem.terms.bases,
             "columns": tuple(self._problem.columns),
             "roots": symmetric.block_diagonal([covariance.root for covariance in covariances]),
             "bases": symmetric.block_diagonal([covariance.basis for covariance in covariances]),
         }
 
-    def _mean_precisions(self, summed: np.ndarray, n_groups: np.ndarray) -> np.ndarray:
+    def _mean_precisions(self, summed: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Return the mean over each term's groups, and keep their number."""
-        self._n_groups = n_groups
-        return summed / np.repeat(n_groups, [symmetric.packed_size(order) for order in self._orders])
+        self._n_groups = [self._rows.sites if term.column is None else round(groups[0]) for term in self._terms]
+        return summed / np.repeat(self._n_groups, [symmetric.packed_size(order) for order in self._orders])
 
     def _components(self, found: Descended, unit: float) -> tuple[Component, ...]:
         """Return each term's result. `unit` is the SD that the covariances are relative to."""
         components = []
-        for index, term in enumerate(self._model.terms):
+        for index, term in enumerate(self._terms):
             effects = self._effects[index]
             root = unit * to_own_units(effects) @ found.position.roots[index]
             names = tuple(effect.name for effect in effects)
             is_singular = symmetric.rank_of(root) < len(effects)
-            components.append(Component(term.name, names, root @ root.T, round(self._n_groups[index]), is_singular))
+            components.append(Component(term.name, names, root @ root.T, self._n_groups[index], is_singular))
         return tuple(components)
 
     def _to_parameters(self, found: Descended, unit: float) -> np.ndarray:
