@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+    from dsml_flower.families.likelihoods.row_losses import RowLoss
 
 OutcomeKind = Literal["classes", "survival", "measurement", "count"]
 
@@ -61,6 +62,7 @@ class Family:
     has_intercept = True  # Without one, each site has a baseline that the likelihood does not see.
     is_least_squares = False  # The loss is then quadratic, and the outcome is standardised for the fit.
     takes_firth = False  # Its likelihood then has `skews`.
+    takes_random_effects = False  # Unless it is least squares, it then has `row_loss`.
     small_sites_inflate = False  # Whether an intercept for each of many small sites inflates the estimates.
     steps_by_scoring = False  # Its Hessian is the expected one, with which the last digits take many trips.
 
@@ -152,6 +154,10 @@ class Family:
         from dsml_flower.families.likelihoods.glm import GlmLikelihood
 
         return GlmLikelihood(rows.X, rows.y, rows.weights, 1, self, rows.log_exposure())
+
+    def row_loss(self) -> RowLoss:
+        """Return what a mixed model integrates over its random effects."""
+        raise NotImplementedError
 
     def has_conditional_likelihood(self, n_classes: int) -> bool:
         """Return whether a small site can condition its intercept out, by `Likelihood.conditional`."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from dsml_flower.families.likelihoods.base import SiteRows
     from dsml_flower.families.likelihoods.poisson import PoissonLikelihood
+    from dsml_flower.families.likelihoods.row_losses import RowLoss
 
 _ROUNDING = 1e-9  # What arithmetic may add to a whole number.
 _CEILING_OVER_TYPICAL_COUNT = 1e6
@@ -38,6 +39,7 @@ class Poisson(Family):
     link = LogLink()
     gives_log_likelihood = True
     takes_firth = True
+    takes_random_effects = True
     robust_by_default = True
     robust_note = "The standard errors are robust (sandwich), so the counts need not vary as Poisson's do."
 
@@ -54,6 +56,11 @@ class Poisson(Family):
 
         ceiling = math.log(_CEILING_OVER_TYPICAL_COUNT * (rows.outcome_mean + rows.outcome_sd + 1))
         return PoissonLikelihood(rows.X, rows.y, rows.weights, 1, rows.log_exposure(), ceiling)
+
+    def row_loss(self) -> RowLoss:
+        from dsml_flower.families.likelihoods.row_losses import PoissonLoss
+
+        return PoissonLoss()
 
     def row_deviances(self, y: np.ndarray, linear_predictor: np.ndarray) -> np.ndarray:
         import numpy as np

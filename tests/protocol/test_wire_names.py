@@ -11,6 +11,7 @@ study.Description study.Describe study.Evaluation study.Evaluate study.Delivered
 svm.LocalSVM svm.FitSVM svm.Accuracies svm.ScoreSVMs
 sgd.RunSGD sgd.RunSGDWithCurvature
 newton.FitLocally newton.Differentiate newton.SumPatients newton.FitIntercept newton.SiteIntercept
+newton.DifferentiateMarginal newton.SumMarginalProducts
 landmark.Means landmark.Cluster landmark.HingeGradient
 cascade.TrainingRows cascade.SendSupport cascade.SendViolators
 study.Introduction totals.SumColumns totals.Compare totals.SumScores

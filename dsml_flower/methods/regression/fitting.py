@@ -30,6 +30,7 @@ from dsml_flower.methods.regression.messages import (
     SummedDerivatives,
     require_narrow,
 )
+from dsml_flower.methods.regression.mixed.results import RandomEffects
 from dsml_flower.methods.regression.newton import Minimum, Penalty, independent_columns, minimise
 from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
 from dsml_flower.support.errors import RunError
@@ -99,6 +100,7 @@ class Solution:
     last_trial: np.ndarray  # the coefficients at which the sites last gave a Hessian
     of_few_patients: tuple[str, ...] = ()  # the lines whose sandwich gave way to the model's variance
     profiles: tuple[Profile, ...] = ()  # of each fitted line, if they take the place of Wald's intervals
+    random: RandomEffects | None = None  # of a mixed model
 
     @property
     def free(self) -> np.ndarray:
@@ -134,9 +136,20 @@ class Solution:
 
     @property
     def df(self) -> float | None:
-        """The df of Student's t, where the standard errors rest on an estimated dispersion."""
+        """The df of Student's t, where the standard errors rest on an estimated dispersion.
+
+        Each line of a linear mixed model has its own, and this is the least of them.
+        """
+        if self.random is not None and self.random.df is not None:
+            return min(map(self.random.df.of, self.fitted_lines()[1]), default=None)
         by_variance = self.terms.schema.family.estimates_dispersion and not self.has_sandwich
         return self.n_rows - self.parameters if by_variance else None
+
+    def df_of(self, contrasts: np.ndarray) -> float | None:
+        """Return the df of one contrast of the fitted parameters, or the denominator's df of several."""
+        if self.random is not None and self.random.df is not None:
+            return self.random.df.of(contrasts)
+        return self.df
 
 
 def _free(terms: Terms, columns: list[int]) -> np.ndarray:

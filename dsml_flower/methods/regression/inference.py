@@ -82,9 +82,10 @@ def _wald_test(name: str, solution: Solution, contrasts: np.ndarray, standard_er
     if variances.min() < 1e-12:  # As with fewer patients than coefficients.
         return WaldTest(name, None, df, None)
     statistic = float(np.sum(np.square(axes.T @ standardised @ solution.minimum.point) / variances))
-    if solution.df is None:
+    denominator_df = solution.df_of(contrasts)
+    if denominator_df is None:
         return WaldTest(name, statistic, df, float(special.chdtrc(df, statistic)))
-    return WaldTest(name, statistic, df, float(special.fdtrc(df, solution.df, statistic / df)))
+    return WaldTest(name, statistic, df, float(special.fdtrc(df, denominator_df, statistic / df)))
 
 
 def log_likelihood(solution: Solution) -> float | None:
@@ -145,7 +146,7 @@ def _curves_of(spline: Factor, solution: Solution, outcomes: list[str | None]) -
         if not minimum.estimable(contrasts).all():
             continue
         variances = np.einsum("ij,ij->i", contrasts @ minimum.covariance, contrasts)
-        margins = np.sqrt(np.maximum(variances, 0)) * _critical_value(solution.df)
+        margins = np.sqrt(np.maximum(variances, 0)) * [_critical_value(solution.df_of(row)) for row in contrasts]
         heights = contrasts @ minimum.point
         band = heights.tolist(), (heights - margins).tolist(), (heights + margins).tolist()
         yield Curve(spline.name, spline.feature, outcome, list(knots), middle, grid.tolist(), *band)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dsml_flower.methods.regression import cautions, site_intercepts
 from dsml_flower.methods.regression.inference import likelihood_ratio
+from dsml_flower.methods.regression.mixed import comparison
 from dsml_flower.methods.regression.nested import design_effect
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.ratios import with_units
@@ -23,7 +24,7 @@ def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
     """Return what the solutions tell. It asks the sites nothing. `se` is the kind of errors that the user chose."""
     table = Table(solved.solution, solved.settings)
     estimates = table.estimates(solved.intercepts, solved.unadjusted)
-    if sites.delivered:
+    if sites.delivered and solved.solution.random is None:
         estimates = table.with_adjustment(estimates, solved.adjusted, len(sites.names))
     notes = _notes(solved, table, estimates, se)
 
@@ -37,7 +38,12 @@ def infer(solved: Solved, sites: Federation, se: str | None) -> Inferred:
                     f"{inflation:.3g} (Rao and Scott)."
                 )
             )
-        test = likelihood_ratio(solved.solution, solved.against, sites.schema.options.against or "", inflation)
+        formula = sites.schema.options.against or ""
+        if solved.tested.random is None and solved.against.random is None:
+            test = likelihood_ratio(solved.tested, solved.against, formula, inflation)
+        else:
+            test = comparison.likelihood_ratio(solved.tested, solved.against, formula)
+            notes += comparison.notes(solved.solution, solved.tested, solved.against)
         estimates = estimates._replace(likelihood_ratio=test)
     if solved.by_site is not None:
         estimates = table.with_sites(estimates, solved.by_site)

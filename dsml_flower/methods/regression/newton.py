@@ -17,7 +17,7 @@ from dsml_flower.families.likelihoods.matrix import Derivatives
 _COLLINEAR = 1e-10  # The share of a column's weighted variance that the earlier columns leave unexplained.
 _FLAT = 1e-9  # The curvature, relative to the start's, at which a direction's rows are fitted perfectly.
 _FADING = 0.5  # Separated rows lose a factor e of their curvature at every Newton step, while other rows settle.
-_STRETCH = 25.0  # What the fading part of a step is multiplied by.
+STRETCH = 25.0  # What the fading part of a step is multiplied by.
 _PAUSE_AFTER_A_BAD_STRETCH = 3  # Accepted steps.
 _UNMOVED = 3e-6  # About the change of a row's linear predictor. A standard error moves by far less than half of it.
 _WIDE = 200  # Beyond so many parameters, a fit avoids eigenvectors where it can.
@@ -164,10 +164,10 @@ def minimise(
         if _is_last(step, np.linalg.norm(step_in_basis), settled, costly):
             return Minimum(point + step, basis @ basis.T, np.linalg.qr(flat_axes)[0], losses, converged=True)
         if earlier_hessian is not None:
-            fading = _fading_part(step_in_basis, basis.T @ earlier_hessian @ basis)
+            fading = fading_part(step_in_basis, basis.T @ earlier_hessian @ basis)
             if fading.any():
                 plain_step = step
-                step = step + _STRETCH * basis @ fading
+                step = step + STRETCH * basis @ fading
     return unconverged(point, losses)
 
 
@@ -212,8 +212,12 @@ def _relative_curvatures(hessian: np.ndarray, unwhitening: np.ndarray) -> tuple[
 
 def _split_by_curvature(trial: Derivatives, unwhitening: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a basis of the curved directions, in which the Hessian is the identity, and the flat directions."""
-    curvatures, axes = _relative_curvatures(trial.hessian, unwhitening)
-    is_flat = (curvatures < _FLAT) & (np.abs(axes.T @ trial.gradient) < _FLAT_SLOPE)
+    return split_axes(*_relative_curvatures(trial.hessian, unwhitening), trial.gradient)
+
+
+def split_axes(curvatures: np.ndarray, axes: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `_split_by_curvature` does, given the Hessian's relative curvatures and their axes."""
+    is_flat = (curvatures < _FLAT) & (np.abs(axes.T @ gradient) < _FLAT_SLOPE)
     basis = axes[:, ~is_flat] / np.sqrt(np.maximum(curvatures[~is_flat], _FLAT))
     return basis, axes[:, is_flat]
 
@@ -279,7 +283,7 @@ def _shortening(loss_before: float, loss_after: float, slope_after: float) -> fl
     return float(np.clip(1 - slope_after / (2 * curvature), _MIN_SHORTENING, _MAX_SHORTENING))
 
 
-def _fading_part(step: np.ndarray, earlier_hessian: np.ndarray) -> np.ndarray:
+def fading_part(step: np.ndarray, earlier_hessian: np.ndarray) -> np.ndarray:
     """Return the part of a step that chases separated rows, or zeros until the rest has nearly settled.
 
     Both arguments are in a basis in which the present Hessian is the identity. Newton's method gains one unit of log

@@ -30,6 +30,7 @@ from dsml_flower.methods.regression.messages import (
     WeightKind,
     WithinSiteCounts,
 )
+from dsml_flower.methods.regression.mixed.messages import replies_of_mixed_models
 from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.methods.regression.settings import RegressionSettings
 from dsml_flower.methods.regression.solving import further_models, predictor_of, solve_all
@@ -245,7 +246,7 @@ class Regression(RegressionSettings, StandardMethod):
             replies=tuple(replies),
             replies_if_weighted=(WeightKind,),
             replies_if_masked=(WithinSiteCounts,),
-            replies_by_options=replies_of_steps,
+            replies_by_options=lambda options: replies_of_mixed_models(options) + replies_of_steps(options),
             families=family_names(),
             takes_weights=True,
             takes_any_formula=True,

@@ -25,7 +25,7 @@ from dsml_flower.families.likelihoods.ordinal import OrdinalLikelihood
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.firth import penalty_sums
-from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH, Solution, Summed, solve
+from dsml_flower.methods.regression.fitting import MIN_FOR_A_SANDWICH, Solution, Summed
 from dsml_flower.methods.regression.intercept_errors import intercept_variances
 from dsml_flower.methods.regression.logistic import against_first_class, for_every_class
 from dsml_flower.methods.regression.messages import (
@@ -60,6 +60,8 @@ from dsml_flower.methods.regression.messages import (
     WithinSiteCounts,
     require_narrow,
 )
+from dsml_flower.methods.regression.mixed.site import without_site_term
+from dsml_flower.methods.regression.mixed.solver import solve_any
 from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalised
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.proportional_odds.messages import SumByThreshold, ThresholdSums
@@ -468,6 +470,7 @@ def estimate_alone(request: FitAlone, rows: Rows) -> SiteEstimates:
 
 def _solve_alone(rows: Rows, settings: FitSettings, clustered: bool) -> Solution:
     """Run the coordinator's fit, with this site's handlers in the place of the total."""
+    rows = without_site_term(rows)
 
     def answer(request: Any) -> Any:
         _, handle = handler_for(request.wire_name)
@@ -475,7 +478,7 @@ def _solve_alone(rows: Rows, settings: FitSettings, clustered: bool) -> Solution
 
     groups = rows.training.groups
     patients = len(np.unique(groups)) if clustered and groups is not None else 0
-    solution = solve(Summed(answer, sites=1, patients=patients), rows.schema, settings)
+    solution = solve_any(Summed(answer, sites=1, patients=patients), rows.schema, settings)
     if solution.has_sandwich and solution.spare_units < MIN_FOR_A_SANDWICH:
         raise RunError("A sandwich of so few rows would give this site far too much weight.")
     return solution

@@ -13,9 +13,10 @@ import numpy as np
 
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.firth_profile import with_profiles
-from dsml_flower.methods.regression.fitting import Solution, Summed, solve
+from dsml_flower.methods.regression.fitting import Solution, Summed
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteEstimates
+from dsml_flower.methods.regression.mixed.solver import BEST, Criterion, comparable, needs_refit, solve_any
 from dsml_flower.methods.regression.nested import Nested, nested_models
 from dsml_flower.methods.regression.site_intercepts import Intercepts
 from dsml_flower.methods.regression.terms import outcome_scaling
@@ -49,6 +50,7 @@ class Solved(NamedTuple):
     intercepts: Intercepts | None  # each site's own
     nested: Nested | None
     against: Solution | None  # of `nested.other`
+    tested: Solution  # what is set against that: the solution, or a mixed model's refit with a comparable likelihood
     joined: Solution | None  # of `nested.joined`, which only robust errors need
     unadjusted: dict[Term, Solution | None]  # None if that term has no fit alone
     by_site: dict[str, SiteEstimates] | None
@@ -89,7 +91,10 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     jobs["model"] = (schema, partial(solver.pooled_and_adjusted, adjusts=_adjusts_for_site(sites, settings)))
     if further.nested is not None:
         # The test takes only this model's likelihood, so a trip for its sandwich would be wasted.
-        without_sandwich = _Solver(replace(settings, robust=False), n_clusters)
+        criterion = comparable(schema, further.nested.other, settings)
+        without_sandwich = _Solver(replace(settings, robust=False), n_clusters, criterion)
+        if needs_refit(schema, settings, criterion):
+            jobs["model refitted"] = (schema, without_sandwich.pooled)
         jobs["comparison model"] = (further.nested.other, without_sandwich.pooled)
         if settings.robust:
             # The sandwich of the terms that only the larger model has gives the test's design effect.
@@ -114,6 +119,7 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
         intercepts=intercepts,
         nested=further.nested,
         against=results.get("comparison model"),
+        tested=results.get("model refitted", solution),
         joined=results.get("larger model reordered"),
         unadjusted={term: results[term] for term in further.unadjusted},
         by_site=results.get("each site alone"),
@@ -127,6 +133,8 @@ def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:
         return False  # The model compares patients only within a site already.
     if settings.l1 is not None:  # Two fits without standard errors cannot be told apart from chance.
         return False
+    if sites.design.random:  # The fit within sites would lack the random terms, and so be of another model.
+        return False
     is_final_fit = sites.delivered
     return is_final_fit and sites.design.width > 0
 
@@ -136,12 +144,14 @@ class _Solver(NamedTuple):
 
     settings: FitSettings
     n_clusters: int
+    criterion: Criterion = BEST
 
     def totals(self, sites: Federation) -> Summed:
         return Summed(sites.total, len(sites.names), self.n_clusters)
 
     def pooled(self, sites: Federation) -> Solution:
-        return self._with_intervals(sites, solve(self.totals(sites), sites.schema, self.settings))
+        solution = solve_any(self.totals(sites), sites.schema, self.settings, self.criterion)
+        return self._with_intervals(sites, solution)
 
     def _with_intervals(self, sites: Federation, solution: Solution) -> Solution:
         """Give Firth's fit its profile intervals. A fold needs none."""

@@ -1,7 +1,7 @@
 """A regression's table, with what else was fitted for it, and the notes that it needs."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -48,11 +48,11 @@ class Table:
         self.base = classes[self.terms.base_class] if self.family.compares_classes else None
         self.outcomes: list[str | None] = [name for name in classes if name != self.base] if self.base else [None]
 
-    def _figures(self, estimates: Estimated, df: float | None) -> dict[Place, Figures]:
+    def _figures(self, estimates: Estimated, df_of: Callable[[np.ndarray], float | None]) -> dict[Place, Figures]:
         places = [(outcome, line.name) for outcome in self.outcomes for line in estimates.lines]
         figures = [
-            inference.figures(value, error, self.family.has_ratios, df)
-            for value, error in zip(estimates.values, estimates.errors, strict=True)
+            inference.figures(value, error, self.family.has_ratios, df_of(contrast))
+            for value, error, contrast in zip(estimates.values, estimates.errors, estimates.contrasts, strict=True)
         ]
         if estimates.profiles:
             figures = list(map(inference.with_profile, figures, estimates.profiles))
@@ -68,13 +68,13 @@ class Table:
         usable = [line for line in estimates.lines if line.term == term and line.column not in mixed]
         comparisons = {_against(line, changed_in_crude) for line in usable}
         names = {line.name for line in self.estimated.lines if _against(line, changed) in comparisons}
-        all_figures = self._figures(estimates, crude.df)
+        all_figures = self._figures(estimates, crude.df_of)
         return {(outcome, name): figures for (outcome, name), figures in all_figures.items() if name in names}
 
     def _coefficients(self, intercepts: Intercepts | None, crude: Mapping[Term, Solution | None]) -> list[Coefficient]:
         """Return the table's rows: for each class, the sites' intercepts and then the lines."""
         changed = references(self.solution)
-        adjusted = self._figures(self.estimated, self.solution.df)
+        adjusted = self._figures(self.estimated, self.solution.df_of)
         unadjusted: dict[Place, Figures] = {}
         for term, crude_solution in crude.items():
             if crude_solution is not None:
@@ -155,7 +155,7 @@ class Table:
         slopes = {line.name for line in self.estimated.lines if not self._is_intercept(line)}
         within = {(row.outcome, row.term): row.figures for row in estimates.coefficients}
         if adjusted is not None:
-            within = {} if adjusted.lines is None else self._figures(adjusted.lines, adjusted.df)
+            within = {} if adjusted.lines is None else self._figures(adjusted.lines, lambda _: adjusted.df)
         design = self.schema.design
         # Without a constant in the pooled model, the sites' intercepts would change it even if they were all the same.
         comparable = adjusted is not None and is_spanned((), design.model_terms, design, design.intercept)
