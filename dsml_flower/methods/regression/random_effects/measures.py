@@ -1,0 +1,122 @@
+"""From a mixed model's covariances to the figures that a paper gives."""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+from scipy import stats
+
+from dsml_flower.families.links import LogitLink
+from dsml_flower.methods.regression.estimates import estimated
+from dsml_flower.methods.regression.fitting import Solution
+from dsml_flower.methods.regression.mixed.results import Component, RandomEffects
+from dsml_flower.methods.regression.random_effects.contents import Correlation, Groups, PredictionInterval, Spread
+from dsml_flower.tables.formula.random_design import RANDOM_INTERCEPT, random_columns
+from dsml_flower.tables.schema import Schema
+
+_TAIL = 0.025
+_LOGISTIC_VARIANCE = math.pi**2 / 3
+_FEWEST_DF = 1.0  # With fewer, a variance is under 1.4 standard errors from 0, and its upper limit is in the thousands.
+_MAX_LOG_RATIO = 700.0
+
+
+def spreads(random: RandomEffects, groups: list[Groups]) -> Iterator[Spread]:
+    """Yield each effect's SD. Its interval takes the variance for a multiple of chi-squared (Satterthwaite, 1946)."""
+    start = 0
+    for component, described in zip(random.components, groups, strict=True):
+        rows, columns = np.tril_indices(len(component.names))
+        positions = start + np.flatnonzero(rows == columns)
+        start += len(rows)
+        for name, sd, position in zip(component.names, component.sds, positions, strict=True):
+            interval = _interval_of_sd(float(sd), float(random.parameter_covariance[position, position]))
+            yield Spread(described.group, name, float(sd), *interval)
+
+
+def _interval_of_sd(sd: float, variance_of_variance: float) -> tuple[float | None, float | None]:
+    if not (sd > 0 and variance_of_variance > 0):
+        return None, None
+    df = 2 * sd**4 / variance_of_variance
+    if df < _FEWEST_DF:
+        return None, None
+    upper, lower = stats.chi2.ppf([1 - _TAIL, _TAIL], df)
+    return sd * math.sqrt(df / upper), sd * math.sqrt(df / lower)
+
+
+def correlations(random: RandomEffects, groups: list[Groups]) -> Iterator[Correlation]:
+    for component, described in zip(random.components, groups, strict=True):
+        for first, second in combinations(range(len(component.names)), 2):
+            value = float(component.correlations[first, second])
+            names = component.names[first], component.names[second]
+            yield Correlation(described.group, names, None if math.isnan(value) else value)
+
+
+def groups_of(solution: Solution, random: RandomEffects, n_sites: int) -> list[Groups]:
+    """Return each term's groups. Two rows of one group share their site too, so its ICC includes the site's part."""
+    schema = solution.terms.schema
+    variances = []
+    for term, component in zip(schema.design.random, random.components, strict=True):
+        columns = random_columns(term, schema.design, solution.terms.bases)
+        typical_row = np.array([_typical_value(column.feature, column.slot, schema) for column in columns])
+        variances.append(max(float(typical_row @ component.covariance @ typical_row), 0.0))
+    total = sum(variances) + residual_variance(schema, random)[1]
+    return [
+        Groups(
+            group=term.name,
+            is_site=term.column is None,
+            groups=n_sites if term.column is None else component.n_groups,
+            is_singular=bool(component.is_singular),
+            icc=float(shared / total),
+        )
+        for term, component, shared in zip(schema.design.random, random.components, np.cumsum(variances), strict=True)
+    ]
+
+
+def _typical_value(feature: str | None, slot: int | None, schema: Schema) -> float:
+    """Return a random column's value for a row at the means and the reference levels."""
+    if feature is None:
+        return 1.0
+    return schema.design.feature(feature).mean if slot is None else 0.0
+
+
+def residual_variance(schema: Schema, random: RandomEffects) -> tuple[str, float]:
+    """Return the scale on which an ICC is taken, and a row's own variance there.
+
+    For a count it is the lognormal approximation at the mean count (Nakagawa, Johnson and Schielzeth, 2017).
+    """
+    if random.residual_sd is not None:
+        return "outcome", random.residual_sd**2
+    if isinstance(schema.family.link, LogitLink):
+        return "latent", _LOGISTIC_VARIANCE
+    return "log", math.log1p(1 / schema.design.feature(schema.outcome.column).mean)
+
+
+def prediction_intervals(
+    solution: Solution, random: RandomEffects, groups: list[Groups]
+) -> Iterator[PredictionInterval]:
+    """Yield each random slope's 95% range in a new group (Higgins, Thompson and Spiegelhalter, 2009).
+
+    A slope has none if its fixed effect is not one estimable line, as that of a spline is not.
+    """
+    estimates = estimated(solution)
+    fixed = {
+        line.name: (float(value), float(error))
+        for line, value, error in zip(estimates.lines, estimates.values, estimates.errors, strict=True)
+        if error > 0 and line.term
+    }
+    for component, described in zip(random.components, groups, strict=True):
+        df = described.groups - 2
+        for name, variance in _slope_variances(component):
+            if name not in fixed:
+                continue
+            centre, error = fixed[name]
+            reach = float(stats.t.ppf(1 - _TAIL, df)) * math.sqrt(variance + error**2)
+            figures = [centre, centre - reach, centre + reach]
+            if solution.terms.schema.family.has_ratios:
+                figures = [math.exp(min(figure, _MAX_LOG_RATIO)) for figure in figures]
+            yield PredictionInterval(described.group, name, figures[0], figures[1], figures[2], df)
+
+
+def _slope_variances(component: Component) -> list[tuple[str, float]]:
+    pairs = zip(component.names, component.covariance.diagonal().tolist(), strict=True)
+    return [(name, variance) for name, variance in pairs if name != RANDOM_INTERCEPT]

@@ -1,0 +1,106 @@
+"""What is done before and after the solution of a mixed model."""
+
+from collections.abc import Iterator
+
+from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.mixed.results import RandomEffects
+from dsml_flower.methods.regression.random_effects.census import require_suited_groups
+from dsml_flower.methods.regression.random_effects.contents import Groups, MixedModel, SiteEffect
+from dsml_flower.methods.regression.random_effects.messages import GroupCounts, SiteEffects
+from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
+from dsml_flower.methods.regression.random_effects.site_effects import with_site_effects
+from dsml_flower.methods.regression.solving import Solved
+from dsml_flower.methods.regression.step import Addition, Step
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import counted, quoted, sites_named
+from dsml_flower.tables.options import ColumnOptions
+
+_FEW_GROUPS = 10
+
+
+class RandomEffectsStep(Step):
+    runs_in_folds = True  # A site scores its held-back rows with the effects that it predicts from its other rows.
+
+    def applies(self, options: ColumnOptions) -> bool:
+        return bool(options.formulas().all_random())
+
+    def require_suited_columns(self, sites: Federation) -> None:
+        require_suited_groups(sites)
+
+    def replies(self, options: ColumnOptions) -> Replies:
+        return (GroupCounts,)  # The method adds those of ⟦by_site⟧, which is its own setting.
+
+    def run(self, sites: Federation, solved: Solved) -> Addition:
+        random = solved.solution.random
+        if random is None:  # Only ⟦against⟧ has random terms.
+            return Addition()
+        addition = Addition()
+        shown = None
+        if sites.design.random[0].column is None:
+            addition.predictor, shown = with_site_effects(sites, solved, random)
+        if sites.delivered:
+            section = _section(sites, solved, random, shown)
+            addition.sections = [section]
+            addition.notes = list(_notes(sites, section.model))
+            addition.warnings = [
+                _on_few_groups(groups) for groups in section.model.groups if groups.groups < _FEW_GROUPS
+            ]
+        return addition
+
+
+def _section(
+    sites: Federation, solved: Solved, random: RandomEffects, shown: dict[str, SiteEffects] | None
+) -> RandomEffectsSection:
+    from dsml_flower.methods.regression.random_effects import measures  # SciPy is slow to import.
+
+    groups = measures.groups_of(solved.solution, random, len(sites.names))
+    model = MixedModel(
+        approximation=random.approximation,
+        nodes=random.nodes,
+        reml=random.reml,
+        residual_sd=random.residual_sd,
+        icc_scale=measures.residual_variance(sites.schema, random)[0],
+        groups=groups,
+        correlations=list(measures.correlations(random, groups)),
+        prediction_intervals=list(measures.prediction_intervals(solved.solution, random, groups)),
+        site_effects=None if shown is None else list(_site_effects(sites.names, random.components[0].names, shown)),
+    )
+    return RandomEffectsSection(sites.schema.family.name, list(measures.spreads(random, groups)), model)
+
+
+def _site_effects(sites: list[str], terms: tuple[str, ...], shown: dict[str, SiteEffects]) -> Iterator[SiteEffect]:
+    for site in sites:
+        for index, term in enumerate(terms):
+            if site in shown:
+                yield SiteEffect(site, term, float(shown[site].effects[index]), float(shown[site].sds[index]))
+            else:
+                yield SiteEffect(site, term)
+
+
+def _notes(sites: Federation, model: MixedModel) -> Iterator[Notice]:
+    if len(sites.names) > 1 and not model.groups[0].is_site:
+        yield Notice.general(
+            "The model has no effect for the sites, and may reflect how they differ. To allow for that, add (1 | site)."
+        )
+    if sites.schema.family.robust_by_default:
+        yield Notice.general(
+            "The standard errors take the counts to vary as the family does, once the random effects are given. For "
+            "more than that, give each row an effect: (1 | COL), with a column that numbers the rows.",
+            is_routine=True,
+        )
+    withheld = list(dict.fromkeys(effect.site for effect in model.site_effects or () if effect.effect is None))
+    if withheld:
+        yield Notice.about(
+            withheld,
+            f"The predicted effects are withheld at {sites_named(withheld)}: they would show a few patients, alone or "
+            "by difference from the others'. Each site keeps its own in its copy of the model.",
+        )
+
+
+def _on_few_groups(groups: Groups) -> Notice:
+    which = counted(groups.groups, "site") if groups.is_site else f"{groups.groups} groups of {quoted(groups.group)}"
+    return Notice.general(
+        f"With {which}, the SD of their effects is poorly known. An interval that depends on it, as that of a random "
+        "slope or of a column that is constant within groups does, may be too narrow."
+    )
