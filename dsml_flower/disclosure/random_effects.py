@@ -54,8 +54,9 @@ class HiddenSiteEffects(Limit[Exposure]):
         return self.refusal(
             policy,
             f"a site has fewer usable patients than that, or fewer than {policy.min_group_rows} in a held-back part or "
-            f"behind a random slope. Among fewer than {needed} sites, their random effects would reveal those patients' "
-            "means. Use ⟦site_intercepts=True⟧ in place of the random term, go on without that site, or use fewer folds.",
+            f"behind a random slope. Among fewer than {needed} sites, their random effects would reveal those "
+            "patients' means. Use ⟦site_intercepts=True⟧ in place of the random term, go on without that site, or use "
+            "fewer folds.",
         )
 
 

@@ -74,7 +74,7 @@ def prepare(
     baselines = baselines_of(predictor)
     if site is not None and (baselines or sites_in(options.recode)):
         site = site_among(site, baselines) or site
-        options = replace(options, site=site, site_column=None)
+        options = replace(options.with_plain_site_terms(), site=site, site_column=None)
     predictor = predictor.at_site(site)
     reading_schema = replace(schema, options=_with_file_options(options, file_options))
     table, kept = read_like(source, reading_schema, file_format, keep=keep)

@@ -1,14 +1,15 @@
 """The predictors of a model whose sites have random effects.
 
 Their `coef` has every random effect at 0, and so predicts for a typical site. A site whose effects were shown has its
-own intercept and slopes. Any other is `withheld`, and can predict its own effects from the variances that are kept here.
+own intercept and slopes. Any other is `withheld`, and can predict its own effects from the variances kept here.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from dsml_flower.families.base import OutcomeKind
 from dsml_flower.models.predictors import Linear, Logistic, register_predictor
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.tables.design import Design
@@ -21,7 +22,7 @@ _COVARIANCES = ("site_covariance", "group_covariance")
 @dataclass(frozen=True, eq=False)
 class MixedLinear(Linear):
     kind = "mixed-linear"
-    outcomes = ("measurement", "count")
+    outcomes: ClassVar[tuple[OutcomeKind, ...]] = ("measurement", "count")
 
     site_slopes: Arrays = field(default_factory=dict)  # of each site that has an intercept, shaped (1, width)
     covariances: tuple[np.ndarray, ...] = ()  # of the sites' effects, and of any groups' within them
@@ -65,10 +66,10 @@ class MixedLinear(Linear):
         model = super().at_site(site)
         if site is None or site not in self.site_slopes:
             return model
-        return replace(model, coef=np.column_stack([self.site_slopes[site], model.intercepts]))
+        return replace(model, coef=np.column_stack([self.site_slopes[site], model.intercepts]), site_slopes={})
 
     def own_fit(self) -> tuple[str, dict[str, Any]]:
-        return "effects", {
+        return "random-effects", {
             "coef": self.coef[0].tolist(),
             "covariances": [matrix.tolist() for matrix in self.covariances],
             "residual_sd": self.residual_sd,

@@ -60,6 +60,7 @@ class OfFits(Body):
 
     fits: tuple[HeldBack, ...]
     within_sites: bool = False
+    within_groups: bool = False  # of the column that has random effects
     adjustment: bool = False
     hidden: tuple[NonNegativeInt, ...] = ()  # the columns that are left out
 

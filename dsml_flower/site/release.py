@@ -20,7 +20,7 @@ from dsml_flower.protocol.score_messages import Evaluation, ScoreTotals
 from dsml_flower.protocol.study_messages import Introduction
 from dsml_flower.protocol.total_messages import ColumnTotals
 from dsml_flower.site.admission import sizes_in_total
-from dsml_flower.site.answers.leverage import require_no_patient_stands_out
+from dsml_flower.site.answers.leverage import require_hidden_site_effects, require_no_patient_stands_out
 from dsml_flower.site.row_search import rows_in
 from dsml_flower.site.site import Rows
 
@@ -41,7 +41,9 @@ def release(reply: Reply, rows: Rows) -> np.ndarray:
     if not for_the_total:
         NO_SMALL_COUNTS.require(patient_counts(reply), policy)
     _require_safe_hessians(reply, rows, policy, for_the_total)
-    if not rows.on_totals:
+    if rows.on_totals:
+        require_hidden_site_effects(kinds_of(type(reply)), rows)
+    else:
         require_no_patient_stands_out(kinds_of(type(reply)), rows)
 
     # A declaration can be wrong, so the reply is searched for rows too, but for those sent while columns are agreed.

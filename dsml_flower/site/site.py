@@ -72,6 +72,7 @@ class Site:
     settings_that_vary: frozenset[str] = frozenset()  # a study's settings that one approval leaves free
     keep_copies: bool = False  # a readable one of each reply that leaves
     simulated: bool = False
+    is_a_stand_in: bool = False  # in one site's rehearsal, for a site of which nothing is known
     # In a simulation that compares methods, the user holds all the data. The policy binds the fits, not the scoring.
     lends_held_back: bool = False
     average_only: bool = False  # Flower's privacy mods protect its SGD coefficients, so no other method may be run

@@ -27,7 +27,8 @@ from dsml_flower.disclosure.leverage import (
     possible_causes,
 )
 from dsml_flower.disclosure.policy import Policy
-from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.disclosure.random_effects import HIDDEN_SITE_EFFECTS, Exposure
+from dsml_flower.disclosure.rule import Evidence, Limit, Refusal
 from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.methods.needs import Needs
@@ -51,11 +52,19 @@ _MAX_SCALE = 2**12
 _MAX_PRODUCT = LARGEST / 4  # A total so near to the largest masked number may have been clipped.
 
 
+class _View(NamedTuple):
+    """Which rows a model compares with each other: all, those of a site, or those of a group with a random effect."""
+
+    within_sites: bool = False
+    within_groups: bool = False
+
+
 class _Summed(NamedTuple):
     """A model's total X'WX for each fit that is in doubt."""
 
     model: Schema
     products: dict[HeldBack, np.ndarray]
+    view: _View
 
 
 class LeverageCheck:
@@ -91,6 +100,8 @@ class LeverageCheck:
         total = sites.under(model).evidence(FindDoubts(fits=self._fits, folds=len(self._split.folds), enough=min_cell))
         # The last two count the sites that would add to an adjustment for site, and those that would stand out in it.
         *doubting_sites, contributing_sites, exposed_sites = total.sites
+        if model.options.formulas().has_random_sites:
+            self._require(HIDDEN_SITE_EFFECTS, Exposure(bool(exposed_sites), len(sites.header.peers), model.design))
         self._in_doubt = tuple(
             fit for fit, n_sites in zip(self._fits, doubting_sites, strict=True) if n_sites or lacks_knots
         )
@@ -141,8 +152,9 @@ class LeverageCheck:
         simpler = {fit for _, fits in fits_by_model for fit in fits}
         others = [fit for fit in self._in_doubt if fit not in simpler]
         if self._summed and self._still_serves(self._summed[0], sites):
-            model, products = self._summed[0]
-            self._summed = [_Summed(model, {fit: products[fit] for fit in others})]
+            self._summed = [
+                summed._replace(products={fit: summed.products[fit] for fit in others}) for summed in self._summed
+            ]
         else:
             self._summed = []
             fits_by_model.insert(0, (_spanning(sites.schema), others))
@@ -154,7 +166,7 @@ class LeverageCheck:
         jobs: list[tuple[Schema, Callable[[Federation], Any]]] = []
         if not self._holds_rows and judged_columns(self._agreed):
             jobs.append((_spanning(specified(self._agreed, sites.design.knots)), self._judge_columns))
-        jobs += [(model, partial(self._judge_terms, products)) for model, products in self._summed if products]
+        jobs += [(summed.model, partial(self._judge_terms, summed)) for summed in self._summed if summed.products]
         sites.together(jobs)
 
     def _beside(self, sites: Federation, job: Callable[[Federation], Result], model: Schema | None) -> Result:
@@ -179,15 +191,32 @@ class LeverageCheck:
         """Return whether the model compares patients only within sites, as a Cox model stratified by site does."""
         return self._site_intercepts or not model.family.has_intercept
 
+    def _views(self, model: Schema) -> list[_View]:
+        """A mixed model lies between a pooled one and one within its groups, so it is judged as each of those."""
+        formulas = model.options.formulas()
+        views = [_View(within_sites=self._within_sites(model))]
+        if formulas.has_random_sites:
+            views.append(_View(within_sites=True))
+        if formulas.grouping_column is not None:
+            views.append(_View(within_groups=True))
+        return views
+
     def _sum_products(self, fits: Sequence[HeldBack], sites: Federation) -> None:
         """Total X'WX of the sites' schema for each of these fits, and keep it."""
-        total = sites.total(SumProducts(fits=tuple(fits), within_sites=self._within_sites(sites.schema)))
-        self._summed.append(_Summed(sites.schema, dict(zip(fits, total.products, strict=True))))
 
-    def _judge_terms(self, products: Mapping[HeldBack, np.ndarray], sites: Federation) -> None:
+        def sum_for(view: _View, job: Federation) -> _Summed:
+            total = job.total(SumProducts(fits=tuple(fits), **view._asdict()))
+            return _Summed(job.schema, dict(zip(fits, total.products, strict=True)), view)
+
+        views = self._views(sites.schema)
+        summed = sites.together([(sites.schema, partial(sum_for, view)) for view in views])
+        self._summed += summed
+
+    def _judge_terms(self, summed: _Summed, sites: Federation) -> None:
         """Send the sites a root of each total, from which they work out their leverages. Raise if any objects."""
+        products = summed.products
         roots = np.array([root_of(matrix) for matrix in products.values()])
-        request = JudgeTerms(fits=tuple(products), within_sites=self._within_sites(sites.schema), roots=roots)
+        request = JudgeTerms(fits=tuple(products), roots=roots, **summed.view._asdict())
         for held_back, objections in zip(products, sites.total(request).sites, strict=True):
             causes = zip(possible_causes(sites.schema), objections, strict=False)
             names = [name for name, n_sites in causes if n_sites]
@@ -199,7 +228,7 @@ class LeverageCheck:
         names = [feature.name for feature, n_sites in objections if n_sites]
         self._require(NO_DOMINANT_VALUE, Carried(names))
 
-    def _require(self, rule: Limit[Carried], evidence: Carried) -> None:
+    def _require(self, rule: Limit[Evidence], evidence: Evidence) -> None:
         try:
             rule.require(evidence, self.policy)
         except Refusal as refusal:

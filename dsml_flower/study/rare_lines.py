@@ -101,7 +101,7 @@ def _fewer_folds(class_rows: np.ndarray, sites: Federation, policy: Policy) -> s
     census = sites.header.census
     # A censored time is in no sum by itself, so of a survival outcome only the events count.
     counts = class_rows[1:] if sites.outcome.kind == "survival" else class_rows
-    is_dealt_by_row = (census is None or census.rows == census.patients) and not sites.schema.options.group
+    is_dealt_by_row = (census is None or census.rows == census.patients) and not sites.schema.options.has_clusters
     if split.inner or split.holdout or not counts.any() or not is_dealt_by_row:
         return ""
     n_rarest = counts[counts > 0].min()

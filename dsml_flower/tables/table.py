@@ -138,6 +138,11 @@ class Table:
         """A number for each row's patient, by which every rule counts. Without any, each row is a patient."""
         return self.groups if self.declared_patients is None else self.declared_patients
 
+    @property
+    def clusters(self) -> np.ndarray | None:
+        """A number for each row's cluster, whose rows the intervals of scores do not take as independent."""
+        return self.random_groups if self.groups is None else self.groups
+
     def patients(self, rows: np.ndarray | slice = slice(None)) -> int:
         """Return the number of patients among these rows."""
         if self.patient_numbers is None:

@@ -105,13 +105,15 @@ class _Reader:
     @property
     def has_baselines(self) -> bool:
         """Whether the model has an intercept for each site."""
-        return bool(self.study.to_settings().get("site-intercepts"))
+        settings = self.study.to_settings()
+        has_random_sites = any(term.column is None for term in self.schema.options.formulas().random)
+        return bool(settings.get("site-intercepts") or (has_random_sites and settings.get("by-site")))
 
     def read(self) -> Table:
         """Return the rows to score."""
         table = read_table(self.source, self._options(), self.study.file_format(TEST))
         self.require_same_condition(table)
-        if self.study.group is None:
+        if not self.schema.options.has_clusters:
             return table
         # The test file was read without the group, so the advice to give one would be idle.
         return replace(table, findings=tuple(finding for finding in table.findings if finding.kind != "patient"))

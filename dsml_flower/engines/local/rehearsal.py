@@ -24,6 +24,7 @@ from dsml_flower.disclosure.rule import Refusal
 from dsml_flower.engines.grid.running import run_on_grid
 from dsml_flower.engines.local.embedded import embedded
 from dsml_flower.methods.needs import Needs
+from dsml_flower.methods.regression.random_effects.census import FEWEST_GROUPS
 from dsml_flower.protocol.messages import Request
 from dsml_flower.site.cohorts.memory import Memory
 from dsml_flower.site.site import Loaded, Reading, Site
@@ -129,7 +130,8 @@ def verdict_of_one(study: Study, site: Site, patients: int, *, quickly: bool = F
     gives_own_results = opening(analysis_of(study).needs(), study.masked).results_wanted
     # Only the total is judged, so stand-ins with rows would make the site seem larger than it is.
     is_empty = site.policy.on_totals and not gives_own_results
-    n_sites = max(site.policy.min_sites_in_total, 2)
+    has_random_terms = bool(study.column_options().formulas().all_random())
+    n_sites = max(site.policy.min_sites_in_total, FEWEST_GROUPS if has_random_terms else 2)
     stand_ins = [_stand_in(site, number, is_empty) for number in range(1, n_sites)]
     watch, failure = _rehearse(study, [site, *stand_ins], [patients], quickly)
     withheld = tuple(dict.fromkeys(watch.withheld))
@@ -157,7 +159,7 @@ def _stand_in(site: Site, number: int, is_empty: bool) -> Site:
         table = site.load(reading).table
         return Loaded(table.take(np.empty(0, int)) if is_empty else table, name)
 
-    return Site(name=name, load=load, policy=site.policy)
+    return Site(name=name, load=load, policy=site.policy, is_a_stand_in=True)
 
 
 def _rehearse(

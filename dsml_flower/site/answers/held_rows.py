@@ -98,8 +98,8 @@ class HeldRows:
 
     @cached_property
     def groups(self) -> np.ndarray | None:
-        """Each held row's cluster under ⟦group⟧, or None if the study has none."""
-        groups = [held.table.groups for held in self.parts if held.table.groups is not None]
+        """Each held row's cluster under ⟦group⟧ or a random term, or None if the study has none."""
+        groups = [held.table.clusters for held in self.parts if held.table.clusters is not None]
         return np.concatenate(groups) if groups else None
 
     def patients(self, chosen: np.ndarray) -> int:

@@ -55,7 +55,9 @@ def audit(table: Table, sheet: Sheet, marks: Marks, guard: Guard | None, patient
     if options.group is None and patient is None:
         findings += _repeated_identifiers(sheet, guard)
     elif options.group is None and isinstance(patient, str) and table.patients() < table.n_rows:
-        findings.append(_repeated_patients(patient, table, sheet))
+        has_random_effect = options.has_terms and options.holds_labels_of_groups(patient)
+        if not has_random_effect:
+            findings.append(_repeated_patients(patient, table, sheet))
     copy = doubled_row(table)
     if copy is not None:
         findings.append(Finding("", "copied", f"{_place(used, copy)} is one of the copies"))

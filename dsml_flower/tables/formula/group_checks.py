@@ -13,8 +13,7 @@ def check_groups_and_strata(formulas: Formulas, roles: Mapping[str, str | None],
     role_of = {column_key(name): role for role, name in roles.items() if name is not None}
     _check_strata(formulas, role_of)
     _check_grouping_column(formulas, role_of)
-    has_site_term = any(term.column is None for term in formulas.all_random())
-    if has_site_term and site_column is not None:
+    if formulas.has_random_sites and site_column is not None:
         main_effects = [term[0].feature for term in formulas.terms() if len(term) == 1]
         columns = [formulas.variables[name].source.value for name in main_effects if name in formulas.variables]
         if column_key(site_column) in (column_key(str(name)) for name in columns):

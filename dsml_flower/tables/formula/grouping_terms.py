@@ -74,6 +74,18 @@ def is_site(source: Source, node: ast.expr, site_column: str | None) -> bool:
     return column_key(source.word(node.id).strip("`")) == column_key(site_column)
 
 
+def with_the_word_site(source: Source, site_column: str) -> str:
+    """Return a formula's text with `site` wherever the name of the sites' column stands for the site."""
+    places: list[ast.expr] = []
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Tuple):
+            places += node.elts[1:]
+        elif isinstance(node, ast.Call) and source.function(node) == "strata":
+            places += node.args
+    names = [node for place in places for node in ast.walk(place) if isinstance(node, ast.Name)]
+    return source.with_replaced((name for name in names if is_site(source, name, site_column)), SITE)
+
+
 def groupings_of(source: Source, node: ast.expr, site_column: str | None) -> list[Grouping]:
     """Return the groupings that stand after a bar."""
     if is_site(source, node, site_column):

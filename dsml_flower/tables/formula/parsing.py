@@ -21,6 +21,7 @@ from dsml_flower.tables.formula.grouping_terms import (
     in_order,
     is_site,
     is_the_word_site,
+    with_the_word_site,
 )
 from dsml_flower.tables.formula.source import TERM_OPERATORS, Source
 from dsml_flower.tables.names import column_key
@@ -93,6 +94,10 @@ class Formulas:
     def all_random(self) -> list[RandomTerm]:
         """Return the random terms of both formulas."""
         return [term for formula in (self.model, self.against) if formula for term in formula.random]
+
+    @property
+    def has_random_sites(self) -> bool:
+        return any(term.column is None for term in self.all_random())
 
     @property
     def grouping_column(self) -> str | None:
@@ -191,6 +196,13 @@ def _with_dot(
 def outcome_as_written(formula: str) -> str:
     """Return the user's own text before the formula's `~`, which is empty if it has no outcome."""
     return Source(formula, "formula", _FUNCTIONS, {}).left_side()
+
+
+def without_site_column(formula: str | None, site_column: str | None) -> str | None:
+    """Return a formula that means the same for files that no column splits into sites."""
+    if formula is None or site_column is None:
+        return formula
+    return with_the_word_site(Source(formula, "formula", _FUNCTIONS, {}), site_column)
 
 
 def _crossed(left: Iterable[Term], right: list[Term]) -> Iterable[Term]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.grouping_terms import RandomTerm
+from dsml_flower.tables.formula.parsing import name_of
 from dsml_flower.tables.table import Table
 
 RANDOM_INTERCEPT = "(intercept)"
@@ -65,6 +66,11 @@ def random_matrix(columns: Sequence[RandomColumn], design: Design, table: Table)
         values = np.nan_to_num(cells, nan=feature.mean) if column.slot is None else cells == column.slot
         matrix[:, position] = (values - column.centre) / column.scale
     return matrix
+
+
+def terms_of_columns(design: Design) -> list[str]:
+    """Return the name of the term that each column of the fixed effects belongs to."""
+    return [name_of(term) for term, width in zip(design.model_terms, design.widths, strict=True) for _ in range(width)]
 
 
 def to_own_units(columns: Sequence[RandomColumn]) -> np.ndarray:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import OTHER_LEVEL, Feature
+from dsml_flower.tables.formula.grouping_terms import RandomTerm
 from dsml_flower.tables.formula.lines import Line, lines_of_feature
 from dsml_flower.tables.formula.parsing import Factor, Term, name_of
 
@@ -49,7 +50,15 @@ def simplified(design: Design, whole: Design, thin: Collection[Line], sizes: Map
             intercept = True  # The lost term's one-hot columns added up to a constant.
     if tuple(terms) == design.model_terms:
         return replace(design, features=tuple(features))
-    return replace(design, features=tuple(features), terms=tuple(dict.fromkeys(terms)), intercept=intercept)
+    random = _without_slopes(design.random, left_out)
+    terms = list(dict.fromkeys(terms))
+    return replace(design, features=tuple(features), terms=tuple(terms), intercept=intercept, random=random)
+
+
+def _without_slopes(random: tuple[RandomTerm, ...], left_out: Collection[str]) -> tuple[RandomTerm, ...]:
+    """Return the random terms without the slopes of these features, and without any term that has no effect left."""
+    terms = [replace(term, slopes=tuple(name for name in term.slopes if name not in left_out)) for term in random]
+    return tuple(term for term in terms if term.has_intercept or term.slopes)
 
 
 def _simplified_features(

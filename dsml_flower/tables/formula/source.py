@@ -3,6 +3,7 @@
 import ast
 import math
 from bisect import bisect_right
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
@@ -107,6 +108,14 @@ class Source:
     def word(self, placeholder: str) -> str:
         """Return the user's text that a placeholder such as `v3` hides."""
         return self._tokens[int(placeholder[1:])].text
+
+    def with_replaced(self, names: Iterable[ast.Name], word: str) -> str:
+        """Return the user's text with another word in the place of each of these names."""
+        text = self.text
+        for index in sorted({int(name.id[1:]) for name in names}, reverse=True):
+            token = self._tokens[index]
+            text = text[: token.start] + word + text[token.start + len(token.text) :]
+        return text
 
     def left_side(self) -> str:
         """Return the text before a formula's `~`, which is empty if it has no outcome."""

@@ -11,6 +11,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.feature import Feature
+from dsml_flower.tables.formula.grouping_terms import RandomTerm
 from dsml_flower.tables.formula.parsing import Factor, Formula, Formulas, Term, name_of, parse_formulas
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS, MAX_LEVELS
 from dsml_flower.tables.names import column_key
@@ -101,8 +102,10 @@ def _with_checked_terms(agreed: Schema, default: Formula) -> Schema:
 
 def _check_slopes_and_strata(formulas: Formulas, design: Design) -> None:
     """Refuse a random slope that has no fixed one, and strata that the sites could not agree or that are too many."""
-    fixed = {term[0].feature for term in formulas.terms() if len(term) == 1}
     for term in formulas.all_random():
+        # A test of the mean slope leaves it out of ⟦against⟧, which keeps the random one.
+        terms = formulas.model.terms if formulas.model and term in formulas.random else formulas.terms()
+        fixed = {fixed_term[0].feature for fixed_term in terms if len(fixed_term) == 1}
         lacking = [slope for slope in term.slopes if slope not in fixed]
         if lacking:
             raise InputError(
@@ -173,12 +176,19 @@ def with_terms(schema: Schema, formula: Formula) -> Schema:
 
 def with_own_terms(schema: Schema, formula: Formula) -> Schema:
     """Return the schema with a formula's random terms too. `with_terms` keeps those that the schema has."""
-    design = schema.design
-    random = tuple(
-        replace(term, slopes=tuple(_as_agreed(Factor(slope), design).feature for slope in term.slopes))
-        for term in formula.random
+    random = tuple(_with_agreed_slopes(term, schema.design) for term in formula.random)
+    return with_terms(replace(schema, design=replace(schema.design, random=random)), formula)
+
+
+def random_terms_of_both(schema: Schema) -> tuple[RandomTerm, ...]:
+    """Return the random terms of the study's formula and of the one that it is tested against."""
+    return tuple(
+        dict.fromkeys(_with_agreed_slopes(term, schema.design) for term in schema.options.formulas().all_random())
     )
-    return with_terms(replace(schema, design=replace(design, random=random)), formula)
+
+
+def _with_agreed_slopes(term: RandomTerm, design: Design) -> RandomTerm:
+    return replace(term, slopes=tuple(_as_agreed(Factor(slope), design).feature for slope in term.slopes))
 
 
 def _as_agreed(factor: Factor, design: Design) -> Factor:

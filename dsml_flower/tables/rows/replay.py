@@ -21,7 +21,7 @@ def choice_of(options: ColumnOptions) -> dict[str, Any] | None:
         return None
     if options.group is not None:
         options = replace(options, drop=(*options.drop, options.group))
-    values = json.loads(to_json(ColumnOptions, options))
+    values = json.loads(to_json(ColumnOptions, options.with_plain_site_terms()))
     return {name: value for name, value in values.items() if value and name not in _NOT_REPLAYED}
 
 

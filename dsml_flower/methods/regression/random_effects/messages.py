@@ -17,12 +17,7 @@ _APART = Discloses("counts", "the patients who differ within a site or a group, 
 
 class GroupCounts(Sums):
     # The groups of the formula's column, and the small ones among them. Three wards are no small count of patients.
-    groups: Annotated[
-        np.ndarray,
-        Discloses("moments", "the number of groups, and of those with few patients"),
-        # Like the counts before an adjustment for site, these declare what the fit itself gives away.
-        Discloses("moments", "how the means of sites or groups differ, which can tell one's if few are of its size"),
-    ]
+    groups: Annotated[np.ndarray, Discloses("moments", "the number of groups, and of those with few patients")]
     columns: Annotated[np.ndarray, _APART]  # (random terms, columns)
     slopes: Annotated[np.ndarray, _APART]  # for the slopes of each random term in turn
 
@@ -42,7 +37,7 @@ class CountGroups(SumsRequest[GroupCounts], name="newton.CountGroups"):
 class EffectSettings:
     """A fitted mixed model, for a site that predicts its own effects. All is in the outcome's own units."""
 
-    method: Literal["effects"] = "effects"
+    method: Literal["random-effects"] = "random-effects"
     coef: list[FiniteFloat]  # of the design's columns as the request's schema scales them, and then the intercept
     covariances: list[list[list[FiniteFloat]]]  # of each random term
     residual_sd: FiniteFloat | None

@@ -24,7 +24,7 @@ from dsml_flower.methods.regression.random_effects.messages import (
     SiteEffects,
 )
 from dsml_flower.methods.regression.random_effects.shifts import shift_of
-from dsml_flower.methods.regression.terms import outcome_scaling
+from dsml_flower.methods.regression.terms import Terms, outcome_scaling
 from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.site.answers.leverage import matrix_of
 from dsml_flower.site.cohorts.guard import may_give_own_figures
@@ -115,4 +115,5 @@ def _own_effects(model: EffectSettings, rows: Rows) -> tuple[np.ndarray, np.ndar
     centre, scale = outcome_scaling(rows.schema)
     coef[-1] -= centre
     covariances = [np.array(matrix) for matrix in model.covariances]
-    return predicted_effects(rows, coef[None] / scale, covariances, model.residual_sd, model.reference)
+    references = Terms(rows.schema, False, model.reference).bases
+    return predicted_effects(rows, references, coef[None] / scale, covariances, model.residual_sd or 1.0)

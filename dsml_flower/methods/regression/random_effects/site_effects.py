@@ -24,7 +24,7 @@ class WithEffects(NamedTuple):
 
 
 def with_site_effects(sites: Federation, solved: Solved, random: RandomEffects) -> WithEffects:
-    """Return the predictor, with the effects of those sites that show them. That takes two trips, if it is asked for."""
+    """Return the predictor, with the effects of those sites that show them. Asking for them takes two trips."""
     typical = predictor_of(solved, sites)
     kind = MixedLogistic if sites.schema.family.predicts_classes else MixedLinear
     predictor = kind(
