@@ -218,7 +218,7 @@ def _for_a_models_rows(model: Study, folder: Path, chosen: dict[str, Any]) -> di
 def _still_dropped(model: Study, chosen: dict[str, Any]) -> tuple[str, ...]:
     """Return the columns that the model dropped, but for those that a flag asks for."""
     named = [chosen[name] for name in ("by", "label", "time", "entry") if chosen.get(name)]
-    named += parse_formulas(chosen.get("formula"), None).columns()
+    named += parse_formulas(chosen.get("formula"), site_column=chosen.get("site_column", model.site_column)).columns()
     wanted = set(map(column_key, named))
     return tuple(name for name in model.drop if column_key(name) not in wanted)
 

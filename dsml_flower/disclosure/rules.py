@@ -12,6 +12,7 @@ from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
+from dsml_flower.disclosure.random_effects import ENOUGH_WITHIN_GROUPS, HIDDEN_GROUPS, HIDDEN_SITE_EFFECTS, OWN_EFFECTS
 from dsml_flower.disclosure.rare_values import NO_RARE_VALUES
 from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS
 from dsml_flower.disclosure.rough_summary import NO_FEW_GAPS
@@ -62,6 +63,10 @@ RULES: tuple[Rule, ...] = (
     LOW_LEVERAGE,
     NO_THIN_LINES,
     HIDDEN_MEANS,
+    HIDDEN_SITE_EFFECTS,
+    HIDDEN_GROUPS,
+    ENOUGH_WITHIN_GROUPS,
     OWN_ESTIMATES,
     OWN_INTERCEPT,
+    OWN_EFFECTS,
 )

@@ -66,7 +66,7 @@ def _concordance_sums(schema: Schema, table: Table, risks: np.ndarray, scale: fl
     """Return one table's sums for Harrell's C: each row's concordant pairs over its comparable ones."""
     times = table.column(schema.options.time or "").values
     concordant, comparable = concordant_pairs(times, schema.encode_outcome(table) == 1, risks)
-    return _ratio_sums(concordant / scale, comparable / scale, table.groups)
+    return _ratio_sums(concordant / scale, comparable / scale, table.clusters)
 
 
 def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, unit: Unit) -> dict[str, RatioSums]:
@@ -84,12 +84,12 @@ def _residual_sums(schema: Schema, table: Table, linear_predictor: np.ndarray, u
     residuals = observed - predicted
 
     def sums_for_mean(values: np.ndarray) -> RatioSums:
-        return _ratio_sums(values, np.ones(table.n_rows), table.groups)
+        return _ratio_sums(values, np.ones(table.n_rows), table.clusters)
 
     sums = {"squared_error": sums_for_mean(np.square(residuals)), "absolute_error": sums_for_mean(np.abs(residuals))}
     if _is_judged_by_deviance(family):
         sums["deviance"] = sums_for_mean(family.row_deviances(y, linear_predictor) / scale)
-        sums["observed_over_predicted"] = _ratio_sums(observed, predicted, table.groups)
+        sums["observed_over_predicted"] = _ratio_sums(observed, predicted, table.clusters)
     else:
         sums["error"] = sums_for_mean(residuals)
         # Taken row by row, these are the moments for the regression of the one on the other.

@@ -5,7 +5,7 @@ The SVMs' predictors are with their methods. docs/model-file.md shows how to wri
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -230,6 +230,10 @@ class Linear(Predictor):
     def shared_parameters(self) -> np.ndarray:
         """All that a site needs to fit its own intercept."""
         return self.slopes
+
+    def own_fit(self) -> tuple[str, dict[str, Any]]:
+        """Return the trainer with which a site that is `withheld` makes its own model, and that trainer's settings."""
+        return "intercept", {"slopes": self.shared_parameters.tolist()}
 
     def arrays(self) -> Arrays:
         arrays = {"coef": self.coef}

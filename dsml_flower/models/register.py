@@ -17,6 +17,8 @@ _BUILT_IN = {
     "linear": "dsml_flower.models.predictors",
     "logistic": "dsml_flower.models.predictors",
     "proportional-odds": "dsml_flower.models.proportional_odds",
+    "mixed-linear": "dsml_flower.models.site_effects",
+    "mixed-logistic": "dsml_flower.models.site_effects",
     "pairwise": "dsml_flower.methods.svm.predictors",
     "ensemble": "dsml_flower.methods.svm.predictors",
     "one-versus-rest": "dsml_flower.methods.svm.one_versus_rest",

@@ -186,7 +186,7 @@ class Scorer:
 
         def measure(sums: ErrorSums) -> Measured:
             n_rows = int(sums.scored_rows.item())
-            return errors.error_measures(schema.family, sums.by_ratio(), n_rows, unit, bool(schema.options.group))
+            return errors.error_measures(schema.family, sums.by_ratio(), n_rows, unit, schema.options.has_clusters)
 
         overall = measure(total)
         if not SITE_FIGURES.errors_may_be_shown(total.with_events, total.dominance, self._requests.policy):

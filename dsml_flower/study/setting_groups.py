@@ -91,11 +91,11 @@ class ColumnSettings:
             raise refusal
         return times
 
-    def _checked_label(self) -> str | None:
+    def _checked_label(self, site_column: str | None) -> str | None:
         """Check the formulas against the other settings. Return the label, which a formula may be alone in naming."""
         if self.against is not None and self.formula is None:
             raise InputError("⟦against⟧ needs a ⟦formula⟧ to test against it.")
-        formulas = parse_formulas(self.formula, self.against)
+        formulas = parse_formulas(self.formula, self.against, site_column=site_column)
         dropped = set(map(column_key, self.drop))
         for name in formulas.columns():
             if column_key(name) in dropped:

@@ -76,7 +76,7 @@ class Study(
     has_own_probabilities: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "label", self._checked_label())
+        object.__setattr__(self, "label", self._checked_label(self.site_column))
         self._check_family()
         self._check_prediction()
         if self.cv == 2 and self.chooses:

@@ -1,7 +1,7 @@
 """What a file cannot say about itself."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from string import ascii_letters
 
@@ -10,7 +10,7 @@ from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.formula.expressions import Expression, texts_in
 from dsml_flower.tables.formula.group_checks import check_groups_and_strata
-from dsml_flower.tables.formula.parsing import Formulas, Variable, parse_formulas
+from dsml_flower.tables.formula.parsing import Formulas, Variable, parse_formulas, without_site_column
 from dsml_flower.tables.formula.source import parse_condition
 from dsml_flower.tables.names import column_key, folded_key, plain_event, tidy
 from dsml_flower.tables.rows.earlier_rows import EarlierRows
@@ -220,6 +220,11 @@ class ColumnOptions:
     def formulas(self) -> Formulas:
         return parse_formulas(self.formula, self.against, site_column=self.site_column)
 
+    def with_plain_site_terms(self) -> "ColumnOptions":
+        """Return options whose formulas say `site` for the site, and so keep their meaning without ⟦site_column⟧."""
+        formula, against = (without_site_column(text, self.site_column) for text in (self.formula, self.against))
+        return replace(self, formula=formula, against=against)
+
     def condition(self) -> Expression | None:
         return None if self.where is None else parse_condition(self.where)
 
@@ -281,6 +286,11 @@ class ColumnOptions:
     def grouping_column(self) -> str | None:
         """The column whose groups have random effects. A saved model does without it."""
         return None if self.applies_saved_model else self.formulas().grouping_column
+
+    @property
+    def has_clusters(self) -> bool:
+        """Whether rows come in groups, by ⟦group⟧ or a random term, which the intervals of scores must allow for."""
+        return self.group is not None or self.grouping_column is not None
 
     def holds_labels_of_groups(self, column: str) -> bool:
         """Return whether a column names patients or other groups, so that it is read as text and never typed."""

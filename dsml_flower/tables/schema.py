@@ -32,7 +32,7 @@ class Schema:
     def model_options(self) -> ColumnOptions:
         """Return the options by which a model reads new rows, whose file need not have the value labels' codes."""
         recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))
-        return replace(self.options, recode=recodes, cohort=None)
+        return replace(self.options.with_plain_site_terms(), recode=recodes, cohort=None)
 
     def has_role(self, column: str) -> bool:
         """Return whether the column is the outcome, the time, the exposure or the weights."""

@@ -10,10 +10,11 @@ NEWTON = Entry(
     server_module=f"{__name__}.server",
     class_name="Regression",
     site_module=f"{__name__}.site",
-    message_prefixes=("newton", "logistic", "intercept"),
+    message_prefixes=("newton", "logistic", "intercept", "random-effects"),
 )
 
 declare_section("regression.Estimates", f"{__name__}.report.section")
 declare_section("regression.Theta", f"{__name__}.report.theta")
 declare_section("regression.ProportionalOdds", f"{__name__}.proportional_odds.section")
+declare_section("regression.RandomEffects", f"{__name__}.random_effects.section")
 declare_file("coefficients.csv", key="log_likelihood")

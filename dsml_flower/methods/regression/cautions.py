@@ -39,7 +39,7 @@ def notes(solution: Solution, settings: FitSettings, se: str | None, patients: i
             f"The errors are clustered by {quoted(options.group or '')}: {counted(patients, 'patient')}.",
             is_routine=True,
         )
-    elif options.group is not None:
+    elif options.group is not None and not options.is_group(options.grouping_column or ""):
         yield Notice.general(
             "⟦se=model⟧ takes a patient's rows as independent, so the standard errors may be far too small."
         )
@@ -115,6 +115,8 @@ def warnings(solution: Solution, settings: FitSettings, se: str | None, patients
     if settings.robust:
         yield from _on_a_sandwich(solution, patients)
         return
+    if solution.terms.schema.options.formulas().all_random():
+        return  # The random effects take up what a sandwich would.
     if settings.weight_unit is not None:
         yield (
             Notice.general(

@@ -10,7 +10,7 @@ from dsml_flower.families import family_named, family_names, settings_of_familie
 from dsml_flower.methods import advice
 from dsml_flower.methods.base import Fit, StandardMethod
 from dsml_flower.methods.checks import require_choice, require_count, require_number
-from dsml_flower.methods.needs import Needs
+from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.fitting import LOCAL_C, MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.messages import (
@@ -31,6 +31,8 @@ from dsml_flower.methods.regression.messages import (
     WithinSiteCounts,
 )
 from dsml_flower.methods.regression.mixed.messages import replies_of_mixed_models
+from dsml_flower.methods.regression.random_effects.messages import EffectTerms, SiteEffects
+from dsml_flower.methods.regression.random_effects.refusals import SAMPLING_WEIGHTS, require_suited_to_random_terms
 from dsml_flower.methods.regression.report.section import EstimatesSection
 from dsml_flower.methods.regression.settings import RegressionSettings
 from dsml_flower.methods.regression.solving import further_models, predictor_of, solve_all
@@ -93,6 +95,7 @@ class Regression(RegressionSettings, StandardMethod):
 
     def require_suited(self, options: ColumnOptions) -> None:
         """Refuse settings that clash with each other, or with the study's columns and family."""
+        require_suited_to_random_terms(self, options)
         if self.se == "sampling" and options.weights is None:
             raise InputError("⟦se=sampling⟧ says what the ⟦weights⟧ are, and there are none. Use ⟦se=robust⟧.")
         if self.firth:
@@ -214,6 +217,10 @@ class Regression(RegressionSettings, StandardMethod):
 
     def _wants_robust_errors(self, sites: Federation, weights: _Weights, reference: dict[str, str]) -> bool:
         """Return whether the settings, the weights or the family's default call for sandwich errors."""
+        if sites.schema.options.formulas().all_random():
+            if weights.unit is not None:
+                raise InputError(SAMPLING_WEIGHTS)
+            return False  # The random effects allow for the groups.
         is_asked_for = self._reason_for_a_sandwich(sites.schema.options) is not None
         if self.se is not None:
             return is_asked_for
@@ -246,7 +253,7 @@ class Regression(RegressionSettings, StandardMethod):
             replies=tuple(replies),
             replies_if_weighted=(WeightKind,),
             replies_if_masked=(WithinSiteCounts,),
-            replies_by_options=lambda options: replies_of_mixed_models(options) + replies_of_steps(options),
+            replies_by_options=self._replies_by_options,
             families=family_names(),
             takes_weights=True,
             takes_any_formula=True,
@@ -255,6 +262,12 @@ class Regression(RegressionSettings, StandardMethod):
             fits_site_intercepts=bool(self.site_intercepts),
             fits_each_term_alone=bool(self.unadjusted),
         )
+
+    def _replies_by_options(self, options: ColumnOptions) -> Replies:
+        replies = replies_of_mixed_models(options) + replies_of_steps(options)
+        if self.by_site and any(term.column is None for term in options.formulas().random):
+            replies += (EffectTerms, SiteEffects)
+        return replies
 
     def sets_the_reference_class(self, label: str) -> bool:
         return column_key(label) in map(column_key, self.reference or {})

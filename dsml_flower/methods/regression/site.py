@@ -66,6 +66,7 @@ from dsml_flower.methods.regression.own_fit import fit_for_a_start, fit_penalise
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.proportional_odds.messages import SumByThreshold, ThresholdSums
 from dsml_flower.methods.regression.proportional_odds.sums import score_and_information, without_own_intercept
+from dsml_flower.methods.regression.random_effects import site as random_effects_site  # noqa: F401 - for its handlers
 from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
 from dsml_flower.models.predictors import Linear, Logistic
 from dsml_flower.models.proportional_odds import with_extra_parameters

@@ -5,6 +5,7 @@ from functools import partial
 from dsml_flower.methods.base import Fit
 from dsml_flower.methods.needs import Replies
 from dsml_flower.methods.regression.proportional_odds.step import CheckProportionalOdds
+from dsml_flower.methods.regression.random_effects.step import RandomEffectsStep
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Step
 from dsml_flower.methods.regression.theta import ReportTheta
@@ -13,6 +14,7 @@ from dsml_flower.tables.options import ColumnOptions
 
 # In the order of their sections in the report.
 STEPS: list[Step] = [
+    RandomEffectsStep(),
     ReportTheta(),
     CheckProportionalOdds(),
 ]

@@ -32,6 +32,7 @@ from dsml_flower.disclosure.leverage import (
     rough_size,
     row_weights,
 )
+from dsml_flower.disclosure.random_effects import HIDDEN_SITE_EFFECTS, Exposure
 from dsml_flower.disclosure.small_sites import FEW_LOOK_LIKE_NONE
 from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES, SiteAmongOthers
@@ -52,6 +53,7 @@ from dsml_flower.protocol.ring import LARGEST
 from dsml_flower.site.admission import sizes_in_total
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
+from dsml_flower.support.errors import RunError
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
@@ -129,8 +131,29 @@ def among_others(rows: Rows) -> SiteAmongOthers:
 
 
 def would_stand_out(rows: Rows) -> bool:
-    """Return whether an adjustment for site would reveal this site's means."""
+    """Return whether an adjustment for site, or the sites' random effects, would reveal this site's means."""
+    if _has_random_sites(rows):
+        return rows.on_totals and not HIDDEN_SITE_EFFECTS.allows(_exposure(rows), rows.site.policy)
     return rows.on_totals and not HIDDEN_MEANS.allows(among_others(rows), rows.site.policy)
+
+
+def require_hidden_site_effects(kinds: list[Kind], rows: Rows) -> None:
+    """Check, for the gate, a reply that is for the total. The coordinator has mostly stopped at the census already."""
+    if "hessians" in kinds and _has_random_sites(rows):
+        HIDDEN_SITE_EFFECTS.require(_exposure(rows), rows.site.policy)
+
+
+def _has_random_sites(rows: Rows) -> bool:
+    return rows.header.schema is not None and rows.schema.options.formulas().has_random_sites
+
+
+def _exposure(rows: Rows) -> Exposure:
+    def measure() -> bool:
+        n_parts = rows.split.part_count
+        return HIDDEN_SITE_EFFECTS.measure(rows.table, rows.parts, n_parts, rows.schema, rows.site.policy)
+
+    is_exposed = not rows.site.is_a_stand_in and rows.keep("exposed", measure)
+    return Exposure(is_exposed, len(rows.header.peers), rows.design)
 
 
 def may_add_within_sites(rows: Rows) -> bool:
@@ -204,7 +227,18 @@ def _is_in_doubt(all_rows: ModelRows, rows: Rows, schema: Schema, held_back: Hel
     if _is_tiny(rows):
         return True
     with np.errstate(all="ignore"):  # A value can be too far from the rough size to be squared.
-        return bool(LOW_LEVERAGE.in_own_rows(_in_fit(all_rows, rows, schema, held_back), schema, policy))
+        fits = [_in_fit(all_rows, rows, schema, held_back)]
+        if rows.table.random_groups is not None:
+            fits.append(_within_groups(fits[0], rows))
+        return any(LOW_LEVERAGE.in_own_rows(fit, schema, policy) for fit in fits)
+
+
+def _within_groups(fit: ModelRows, rows: Rows) -> ModelRows:
+    """Return the rows as a mixed model compares them if its groups differ widely: only with the rest of their group."""
+    labels = rows.training.random_groups
+    if labels is None:
+        raise RunError("it was asked about the groups of a random term that the study does not have.")
+    return fit.within(np.unique(labels, return_inverse=True)[1])
 
 
 @handles(SumProducts)
@@ -299,5 +333,5 @@ def _fits(request: OfFits, rows: Rows) -> list[ModelRows]:
             # If the site's own intercept may be published, a patient's share of it counts towards their leverage.
             shows_intercept = rows.schema.family.has_intercept and not _is_tiny(rows)
             fit = replace(fit, weights=weights, within_site=True, shows_intercept=shows_intercept)
-        fits.append(fit)
+        fits.append(_within_groups(fit, rows) if request.within_groups else fit)
     return fits

@@ -13,6 +13,7 @@ def at_own_site(predictor: Predictor, rows: Rows) -> Predictor:
     site = rows.site.name
     if not (isinstance(plain, Linear) and site in plain.withheld and len(rows.y)):
         return predictor.near(site)  # The model already holds whatever it has for this site.
-    settings_type, fit = own_trainer_for("intercept")
-    refitted = fit(settings_type(slopes=plain.shared_parameters.tolist()), rows)
+    trainer, settings = plain.own_fit()
+    settings_type, fit = own_trainer_for(trainer)
+    refitted = fit(settings_type(**settings), rows)
     return replace(predictor, inner=refitted) if isinstance(predictor, Adjusted) else refitted

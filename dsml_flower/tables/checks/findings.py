@@ -38,12 +38,13 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     ),
     "patient": (
         "looks like an identifier that repeats",
-        "If a patient has several rows, use ⟦group={column}⟧, or scores and p-values will be too good. If it is no "
-        "identifier, say so with ⟦numeric⟧ or ⟦categorical⟧.",
+        "If a patient has several rows, use ⟦group={column}⟧ or the random term (1 | {column}), or scores and "
+        "p-values will be too good. If it is no identifier, say so with ⟦numeric⟧ or ⟦categorical⟧.",
     ),
     "visits": (
         "names patients who have several rows",
-        "The policy counts each patient once, but without ⟦group={column}⟧ intervals and p-values will be too good.",
+        "The policy counts each patient once, but without ⟦group={column}⟧ or the random term (1 | {column}), "
+        "intervals and p-values will be too good.",
     ),
     "copied": ("holds many of its rows exactly twice", "If they were pasted or joined twice, remove the copies."),
     "idle": ("has a setting of the site's own that matched no cell", "Correct it in site.toml."),
