@@ -23,6 +23,7 @@ DEFAULT_FOR_CLASSES = landmark.LANDMARK.name  # It sends no row, and learns from
 DEFAULT_FOR_FORMULAS = regression.NEWTON.name
 
 SITE_HALVES = {prefix: entry.site_module for entry in STRATEGIES.values() for prefix in entry.message_prefixes}
+SITE_HALVES |= regression.SITE_HALVES
 STRATEGY_CLASSES.update({name: entry.class_name for name, entry in STRATEGIES.items()})
 
 _reserved_names: set[str] = set()

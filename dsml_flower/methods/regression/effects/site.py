@@ -1,0 +1,76 @@
+"""A site's sums of the model's predictions, with the column of ⟦effect⟧ set to each of its levels in turn."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dsml_flower.disclosure.summaries import without_thin_columns
+from dsml_flower.families.likelihoods.base import Scores
+from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set, with_level
+from dsml_flower.methods.regression.effects.messages import Standardise, StandardisedSums
+from dsml_flower.methods.regression.effects.predictions import predictions
+from dsml_flower.methods.regression.effects.units import Units, blocks_of_rows, outer_products, with_ones
+from dsml_flower.methods.regression.profiling import Elimination
+from dsml_flower.methods.regression.site import likelihood_of
+from dsml_flower.models.matrix import Matrix
+from dsml_flower.site.handlers import handles
+from dsml_flower.site.site import Rows
+
+
+def matrices_by_level(rows: Rows) -> Iterator[Matrix]:
+    """Yield the training rows' matrix as if everyone had each level in turn."""
+    feature = effect_feature(rows.schema)
+    table = without_thin_columns(rows.training, rows.min_cell)
+    for level in levels_to_set(feature):
+        yield Matrix.of(rows.design, with_level(table, rows.design, feature, level))
+
+
+def units_of(rows: Rows, weights: np.ndarray, weight_unit: float | None) -> Units:
+    return Units.of(weights, rows.training.groups, are_frequencies=weight_unit is None)
+
+
+@handles(Standardise)
+def standardise(request: Standardise, rows: Rows) -> StandardisedSums:
+    """Send the sums. A site with an intercept of its own fits it again, and eliminates it from them."""
+    likelihood = likelihood_of(rows, request.weight_unit)
+    width = likelihood.X.width
+    has_own_intercept = request.coef.shape[1] == width
+    coef = likelihood.with_intercepts(request.coef) if has_own_intercept else request.coef
+    outputs = list(request.outputs)
+
+    by_level = [predictions(X, coef, likelihood.weights, rows.schema.family) for X in matrices_by_level(rows)]
+    by_row = with_ones(np.stack([level.means[outputs] for level in by_level], axis=1) / request.unit)
+    gradients = np.stack([level.gradients[outputs] for level in by_level], axis=1) / request.unit
+    totals = by_row @ likelihood.weights
+
+    own_covariance = np.zeros((len(outputs), len(by_level), len(by_level)))
+    if has_own_intercept:
+        eliminate = Elimination(likelihood.derivatives(coef).hessian, width)
+        by_intercepts = gradients[..., eliminate.is_intercept]
+        responses = by_intercepts @ eliminate.inverse  # A row's score for the intercepts moves the totals so far back.
+        if request.sandwich:
+            by_row[:, 1:] -= responses @ _scores_in(eliminate.is_intercept, likelihood.scores(coef), len(rows.y))
+        else:
+            own_covariance = responses @ by_intercepts.swapaxes(1, 2)
+
+    units = units_of(rows, likelihood.weights, request.weight_unit)
+    parts = units.parts(by_row)
+    with_scores = np.zeros((*totals.shape, coef.size))
+    if request.sandwich:
+        with_scores = units.with_scores(parts, likelihood.scores(coef), coef.size)
+    if has_own_intercept:
+        gradients = np.apply_along_axis(eliminate.left, -1, gradients)
+        with_scores = np.apply_along_axis(eliminate.left, -1, with_scores)
+    return StandardisedSums(
+        rows=len(rows.y),
+        totals=totals,
+        products=outer_products(parts),
+        gradients=gradients,
+        own_covariance=own_covariance,
+        with_scores=with_scores,
+    )
+
+
+def _scores_in(is_wanted: np.ndarray, scores: Scores, n_rows: int) -> np.ndarray:
+    """Return every row's score for some parameters, shaped (parameters, rows)."""
+    return np.vstack([scores(row_indices)[:, is_wanted] for row_indices in blocks_of_rows(n_rows, len(is_wanted))]).T

@@ -1,0 +1,91 @@
+"""⟦effect⟧, as a step after a regression's solution."""
+
+from functools import partial
+
+from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set
+from dsml_flower.methods.regression.effects.contents import Effect
+from dsml_flower.methods.regression.effects.messages import StandardisedSums
+from dsml_flower.methods.regression.effects.section import EffectsSection
+from dsml_flower.methods.regression.levels.counting import levels_of_few
+from dsml_flower.methods.regression.levels.messages import LevelCounts
+from dsml_flower.methods.regression.solving import Solved
+from dsml_flower.methods.regression.step import Addition, Step
+from dsml_flower.methods.regression.terms import Terms
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import listed, quoted
+from dsml_flower.tables.feature import Feature
+from dsml_flower.tables.options import ColumnOptions
+
+
+class Effects(Step):
+    def applies(self, options: ColumnOptions) -> bool:
+        return options.effect is not None
+
+    def require_suited(self, options: ColumnOptions) -> None:
+        if options.class_weight is not None:
+            raise InputError("⟦effect⟧ cannot be combined with ⟦class_weight⟧, under which a model's risks are untrue.")
+        if options.time is not None:
+            raise InputError("⟦effect⟧ cannot be combined with ⟦time⟧.")
+
+    def require_suited_columns(self, sites: Federation) -> None:
+        effect_feature(sites.schema)
+
+    def replies(self, options: ColumnOptions) -> Replies:
+        return StandardisedSums, LevelCounts
+
+    def run(self, sites: Federation, solved: Solved) -> Addition:
+        from dsml_flower.methods.regression.effects import means  # SciPy is slow to import.
+        from dsml_flower.methods.regression.effects.intervals import Comparison
+
+        schema = sites.schema
+        feature = effect_feature(schema)
+        levels = levels_to_set(feature)
+        reference = _reference_of(feature, solved.solution.terms)
+        jobs = [partial(levels_of_few, feature=feature), partial(means.standardise_means, solved=solved)]
+        has_few, results = sites.together([(schema, job) for job in jobs])
+
+        effects: list[Effect] = []
+        for result in results:
+            result = result._replace(is_withheld=result.is_withheld | has_few[: len(levels)])
+            effects += Comparison(result, levels, reference, solved.solution).effects()
+        section = EffectsSection(
+            column=feature.name,
+            reference=levels[reference],
+            quantity=means.quantity_of(schema),
+            effects=effects,
+            has_sandwich=solved.solution.has_sandwich,
+        )
+        return Addition(sections=[section], notes=_notes(section))
+
+
+def _reference_of(feature: Feature, terms: Terms) -> int:
+    """Return the position of the reference level. If the user has chosen the missing values, it is the first."""
+    position = terms.bases.get(feature.name, 0)
+    return position if position < len(levels_to_set(feature)) else 0
+
+
+def _notes(section: EffectsSection) -> list[Notice | str]:
+    """Say why any level has no figure."""
+    lacking = [effect for effect in section.effects if effect.measure == "mean" and effect.estimate is None]
+    withheld = dict.fromkeys(effect.level for effect in lacking if effect.withheld)
+    unknown = dict.fromkeys(effect.level for effect in lacking if not effect.withheld)
+    about = f"The standardised {section.quantity} of {quoted(section.column)}"
+    notes: list[Notice | str] = []
+    if withheld:
+        notes.append(
+            Notice.general(
+                f"{about} is withheld for {listed(withheld)}: it would show a few patients, alone or by difference "
+                "from other figures (min-group-rows)."
+            )
+        )
+    if unknown:
+        notes.append(
+            Notice.general(
+                f"{about} is not estimable for {listed(unknown)}. Such a level has only one outcome, or is never seen "
+                "in some kind of patient that the model tells apart."
+            )
+        )
+    return notes

@@ -1,0 +1,1 @@
+"""The patients and the events at each level of a regression's categories."""

@@ -1,0 +1,39 @@
+"""The request for the counts at each level.
+
+A table of counts has a row for each level of each column in turn. It begins with the level's patients. Then come the
+patients of each class or status, or those with a count above 0. A count's table ends with the sum of the counts.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from dsml_flower.methods.regression.levels.columns import levels_of
+from dsml_flower.protocol.declarations import Discloses
+from dsml_flower.protocol.messages import Sums, SumsRequest
+from dsml_flower.tables.schema import Schema
+
+
+def kinds_of_patients(schema: Schema) -> int:
+    """Return how many of a table's first columns count patients."""
+    return 2 if schema.outcome.kind == "count" else 1 + schema.outcome.count
+
+
+class LevelCounts(Sums):
+    counts: Annotated[np.ndarray, Discloses("counts", "the patients and the events at each level")]
+    # The same by frequency weights, if they were asked for and the site has no policy.
+    copies: Annotated[np.ndarray, Discloses("counts", "the patients and the events at each level")]
+    # For each level, the sites that kept back its outcomes. Last, those that rounded their counts.
+    sites: Annotated[np.ndarray, Discloses("counts", "how many sites withhold the events of a level", of_sites=True)]
+
+
+class CountLevels(SumsRequest[LevelCounts], name="levels.CountLevels"):
+    doing = "counting the patients at each level"
+
+    features: tuple[str, ...]
+    by_frequency: bool
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        n_levels = sum(len(levels_of(schema.design.feature(name))) for name in self.features)
+        width = 3 if schema.outcome.kind == "count" else kinds_of_patients(schema)
+        return {"counts": (n_levels, width), "copies": (n_levels, width), "sites": (n_levels + 1,)}

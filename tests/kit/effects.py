@@ -1,0 +1,25 @@
+"""A trial for the tests of standardised effects, and its figures as a table."""
+
+import numpy as np
+import pandas as pd
+
+from kit.regression import cohort
+
+
+def trial():
+    """Cases are sampled more often than controls, so the weights depend on the outcome."""
+    rows = cohort().drop(columns="seen")
+    random = np.random.default_rng(1)
+    return rows.assign(
+        smokes=1 * (random.random(len(rows)) < 0.2 + 0.2 * rows.died),
+        sampled=random.uniform(0.8, 1.2, len(rows)) * np.where(rows.died == 1, 1, 3),
+        grade=np.digitize(rows.weight, [2800, 3200]) + 1,
+    )
+
+
+def effects_of(run, measure="mean", **chosen):
+    """The rows of one measure, and of one class or time."""
+    effects = pd.DataFrame(run.report["effects"])
+    for key, value in {"measure": measure, **chosen}.items():
+        effects = effects[effects[key] == value]
+    return effects.set_index("level")
