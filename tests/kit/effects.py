@@ -10,10 +10,19 @@ def trial():
     """Cases are sampled more often than controls, so the weights depend on the outcome."""
     rows = cohort().drop(columns="seen")
     random = np.random.default_rng(1)
-    return rows.assign(
+    rows = rows.assign(
         smokes=1 * (random.random(len(rows)) < 0.2 + 0.2 * rows.died),
         sampled=random.uniform(0.8, 1.2, len(rows)) * np.where(rows.died == 1, 1, 3),
         grade=np.digitize(rows.weight, [2800, 3200]) + 1,
+        ward=rows.site + (rows.index % 10).astype(str),
+        bmi_sd=(rows.bmi - 25) / 4,
+    )
+    wards = pd.factorize(rows.ward)[0]
+    by_ward = random.normal(size=(2, wards.max() + 1))[:, wards]
+    shift = 0.5 * (rows.arm == "B") + 0.2 * rows.bmi_sd + by_ward[0]
+    return rows.assign(
+        relapsed=1 * (1.5 * shift + random.logistic(size=len(rows)) > 1),
+        visits=random.poisson(np.exp(0.6 * shift + 0.3 * by_ward[1] * rows.bmi_sd)),
     )
 
 

@@ -95,7 +95,10 @@ class Comparison(NamedTuple):
         if not is_estimable(gradient, self.solution):
             return Figures()
         variance = contrast @ self.result.standardised.covariance @ contrast
-        return inference.figures(estimate, math.sqrt(max(variance, 0)), has_ratios=False, df=self.solution.df)
+        if not variance > 0:
+            return Figures()
+        df = self.solution.df_of(gradient[self.solution.free])
+        return inference.figures(estimate, math.sqrt(variance), has_ratios=False, df=df)
 
 
 def _transformed(figures: Figures, function: Callable[[float], float]) -> Figures:

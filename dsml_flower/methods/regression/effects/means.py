@@ -8,6 +8,7 @@ from dsml_flower.methods.regression.effects.contents import Output, Quantity
 from dsml_flower.methods.regression.effects.intervals import ANY_NUMBER, POSITIVE, RISKS, Range, Result
 from dsml_flower.methods.regression.effects.messages import Standardise
 from dsml_flower.methods.regression.effects.variance import standardised
+from dsml_flower.methods.regression.fitting import Solution
 from dsml_flower.methods.regression.levels.columns import holds_zero_and_one
 from dsml_flower.methods.regression.levels.counting import min_cell_of
 from dsml_flower.methods.regression.solving import Solved
@@ -29,6 +30,8 @@ def standardise_means(sites: Federation, solved: Solved) -> list[Result]:
         outputs=tuple(outputs),
         sandwich=solution.has_sandwich,
         unit=unit,
+        variances=_variances_to_integrate(solution),
+        references=solution.terms.bases,
         weight_unit=solved.settings.weight_unit,
     )
     sums = sites.total(request)
@@ -43,6 +46,13 @@ def standardise_means(sites: Federation, solved: Solved) -> list[Result]:
             rests_on_one = np.array([NO_DOMINANT_PATIENT.rests_on_one(total, squares) for total, squares in pairs])
         results.append(Result(output, by_level, values, rests_on_one))
     return results
+
+
+def _variances_to_integrate(solution: Solution) -> np.ndarray:
+    """Return the random effects' variances and covariances. They do not move a linear model's mean."""
+    if solution.random is None or solution.terms.schema.family.link.keeps_unit:
+        return np.empty(0)
+    return solution.random.parameters
 
 
 def _outputs(terms: Terms) -> dict[int, Output]:

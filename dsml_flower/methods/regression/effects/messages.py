@@ -51,6 +51,9 @@ class Standardise(Weighted, SumsRequest[StandardisedSums], name="effects.Standar
     outputs: tuple[int, ...]  # the classes whose risks are wanted; 0 stands for a mean
     sandwich: bool
     unit: Positive  # A mean is sent in multiples of it, since a masked sum has a fixed number of decimals.
+    # A mixed model's, if its means depend on them. They follow the coefficients among the parameters.
+    variances: np.ndarray
+    references: dict[str, int]  # the position of each category's reference level, which its random slopes leave out
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return shapes_of_sums(schema, len(self.outputs), self.coef.size)
+        return shapes_of_sums(schema, len(self.outputs), self.coef.size + self.variances.size)

@@ -46,6 +46,7 @@ class EffectsSection(Section, name="regression.Effects"):
     quantity: Quantity
     effects: list[Effect]
     has_sandwich: bool
+    has_random_effects: bool
 
     place = Place.RESULT
 
@@ -134,20 +135,24 @@ class EffectsSection(Section, name="regression.Effects"):
         return f"{capitalised(self.quantity)} of {of}, standardised over all patients"
 
     def _footnote(self) -> str:
+        random_effects = ", averaged over the random effects," if self.has_random_effects else ""
         return (
-            f"Each {self.quantity} is the model's mean prediction if every patient had that level of "
+            f"Each {self.quantity} is the model's mean prediction{random_effects} if every patient had that level of "
             f"{printable(self.column)}, and all else were as it is. Differences and ratios are against the reference "
             "level, with 95% intervals."
         )
 
     def methods_sentences(self, report: Report) -> list[str]:
         covariance = "robust" if self.has_sandwich else "model-based"
+        over = "all analysed patients"
+        if self.has_random_effects:
+            over += " and over the distribution of the random effects"
         scales = "the logit scale for risks and the log scale for ratios"
         if self.quantity != "risk":
             scales = "the log scale for rates and ratios" if self.quantity == "rate" else "the log scale for ratios"
         return [
             f"We estimated the {self.quantity} under each level of {self.column} by regression standardisation "
-            "(g-computation) over all analysed patients, with its difference from and its ratio to that under "
+            f"(g-computation) over {over}, with its difference from and its ratio to that under "
             f"{self.column} = {self.reference}.",
             f"Their 95% intervals came from the delta method, with the fit's {covariance} covariance and the sampling "
             f"variance of the covariates, on {scales}.",

@@ -8,37 +8,54 @@ from dsml_flower.disclosure.summaries import without_thin_columns
 from dsml_flower.families.likelihoods.base import Scores
 from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set, with_level
 from dsml_flower.methods.regression.effects.messages import Standardise, StandardisedSums
-from dsml_flower.methods.regression.effects.predictions import predictions
+from dsml_flower.methods.regression.effects.predictions import (
+    Predictions,
+    marginal_predictions,
+    predictions,
+    variance_terms,
+)
 from dsml_flower.methods.regression.effects.units import Units, blocks_of_rows, outer_products, with_ones
 from dsml_flower.methods.regression.profiling import Elimination
 from dsml_flower.methods.regression.site import likelihood_of
 from dsml_flower.models.matrix import Matrix
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
+from dsml_flower.tables.table import Table
 
 
-def matrices_by_level(rows: Rows) -> Iterator[Matrix]:
-    """Yield the training rows' matrix as if everyone had each level in turn."""
+def tables_by_level(rows: Rows) -> Iterator[Table]:
+    """Yield the training rows as if everyone had each level in turn."""
     feature = effect_feature(rows.schema)
     table = without_thin_columns(rows.training, rows.min_cell)
     for level in levels_to_set(feature):
-        yield Matrix.of(rows.design, with_level(table, rows.design, feature, level))
+        yield with_level(table, rows.design, feature, level)
 
 
 def units_of(rows: Rows, weights: np.ndarray, weight_unit: float | None) -> Units:
-    return Units.of(weights, rows.training.groups, are_frequencies=weight_unit is None)
+    """A mixed model's groups are units too, since their rows may be one patient's, or be alike in their covariates."""
+    table = rows.training
+    groups = table.groups if table.random_groups is None else table.random_groups
+    return Units.of(weights, groups, are_frequencies=weight_unit is None)
+
+
+def _predictions(request: Standardise, rows: Rows, table: Table, coef: np.ndarray, weights: np.ndarray) -> Predictions:
+    X = Matrix.of(rows.design, table)
+    if not request.variances.size:
+        return predictions(X, coef, weights, rows.schema.family)
+    terms = variance_terms(table, rows.design, request.references)
+    return marginal_predictions(X, coef, weights, rows.schema.family, terms, request.variances)
 
 
 @handles(Standardise)
 def standardise(request: Standardise, rows: Rows) -> StandardisedSums:
     """Send the sums. A site with an intercept of its own fits it again, and eliminates it from them."""
     likelihood = likelihood_of(rows, request.weight_unit)
-    width = likelihood.X.width
+    width = likelihood.width
     has_own_intercept = request.coef.shape[1] == width
     coef = likelihood.with_intercepts(request.coef) if has_own_intercept else request.coef
     outputs = list(request.outputs)
 
-    by_level = [predictions(X, coef, likelihood.weights, rows.schema.family) for X in matrices_by_level(rows)]
+    by_level = [_predictions(request, rows, table, coef, likelihood.weights) for table in tables_by_level(rows)]
     by_row = with_ones(np.stack([level.means[outputs] for level in by_level], axis=1) / request.unit)
     gradients = np.stack([level.gradients[outputs] for level in by_level], axis=1) / request.unit
     totals = by_row @ likelihood.weights
@@ -55,7 +72,7 @@ def standardise(request: Standardise, rows: Rows) -> StandardisedSums:
 
     units = units_of(rows, likelihood.weights, request.weight_unit)
     parts = units.parts(by_row)
-    with_scores = np.zeros((*totals.shape, coef.size))
+    with_scores = np.zeros((*totals.shape, gradients.shape[-1]))
     if request.sandwich:
         with_scores = units.with_scores(parts, likelihood.scores(coef), coef.size)
     if has_own_intercept:

@@ -57,6 +57,7 @@ class Effects(Step):
             quantity=means.quantity_of(schema),
             effects=effects,
             has_sandwich=solved.solution.has_sandwich,
+            has_random_effects=solved.solution.random is not None,
         )
         return Addition(sections=[section], notes=_notes(section))
 

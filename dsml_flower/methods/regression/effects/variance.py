@@ -36,13 +36,17 @@ def standardised(sums: StandardisedSums, output: int, solution: Solution) -> Sta
     gradients = sums.gradients[output][:, solution.free]
 
     by_parameters = gradients @ solution.minimum.covariance @ gradients.T
+    of_coefficients, of_variances = np.hsplit(sums.gradients[output], [solution.coef.size])
+    if solution.random is not None and of_variances.size:
+        between = gradients @ solution.random.cross_covariance @ of_variances.T
+        by_parameters += between + between.T + of_variances @ solution.random.parameter_covariance @ of_variances.T
     by_patients = centring @ sums.products[output] @ centring.T
     if solution.has_sandwich:
         # A unit moves the parameters by minus the inverse Hessian times its score.
         shared = -centring @ sums.with_scores[output][:, solution.free] @ solution.by_model @ gradients.T
         by_patients = solution.correction * (by_patients + shared + shared.T)
     covariance = by_parameters + by_patients + _dispersion(solution) * sums.own_covariance[output]
-    return Standardised(means, covariance / total_weight**2, sums.gradients[output] / total_weight)
+    return Standardised(means, covariance / total_weight**2, of_coefficients / total_weight)
 
 
 def _dispersion(solution: Solution) -> float:

@@ -2,7 +2,7 @@
 #   PYTHONPATH=tests python -c "from kit.effects import trial; trial().to_csv('trial.csv')"
 #   Rscript tests/methods/regression/effects/answers.R trial.csv > tests/methods/regression/effects/answers.json
 # Every gradient is a numerical one of R's own predictions, and a site's intercept is an ordinary coefficient.
-suppressMessages({library(sandwich); library(jsonlite)})
+suppressMessages({library(sandwich); library(MASS); library(lme4); library(jsonlite)})
 
 trial <- read.csv(commandArgs(TRUE)[1], stringsAsFactors = TRUE)
 trial$one <- 1
@@ -50,6 +50,51 @@ standardised <- function(formula, family, column, weights = "one", cluster = NUL
   figures(means, correction * crossprod(rowsum(influences, rows[[cluster]])))
 }
 
+# The means of any `by_row(parameters)`, by the delta method and the sampling of the covariates.
+by_delta_method <- function(by_row, parameters, covariance, cluster = trial$row) {
+  means <- unname(colMeans(by_row(parameters)))
+  gradient <- jacobian(function(at) colMeans(by_row(at)), parameters)
+  deviations <- sweep(by_row(parameters), 2, means) / length(cluster)
+  figures(means, gradient %*% covariance %*% t(gradient) + crossprod(rowsum(deviations, cluster)))
+}
+
+by_arm <- function(predict_at) function(at) sapply(levels(trial$arm), function(arm) predict_at(at, with_level(trial, "arm", arm)))
+
+middle_grade <- function() {
+  trial$decades <- trial$age / 10 - 6  # polr's Hessian is numerical, and needs columns of a usual size.
+  fit <- polr(factor(grade) ~ decades + arm, trial, Hess = TRUE, control = list(reltol = 1e-14))
+  by_delta_method(by_arm(function(at, rows) {
+    fit$coefficients[] <- at[1:3]
+    fit$zeta[] <- at[4:5]
+    predict(fit, transform(rows, decades = age / 10 - 6), type = "probs")[, 2]
+  }), c(coef(fit), fit$zeta), vcov(fit))
+}
+
+negative_binomial <- function() {
+  fit <- glm.nb(falls ~ age + arm + offset(log(years)), trial)
+  by_delta_method(by_arm(function(at, rows) exp(model.matrix(~ age + arm, rows) %*% at)), coef(fit), vcov(fit))
+}
+
+# The parameters are lme4's Cholesky factor and then the fixed effects. Their covariance is from its own Hessian.
+mixed <- function(formula, family, nodes, random_columns, cluster = trial$row) {
+  fit <- glmer(formula, trial, family, nAGQ = nodes, control = glmerControl("bobyqa", tolPwrss = 1e-13, optCtrl = list(rhoend = 1e-10)))
+  theta <- getME(fit, "theta")
+  z <- seq(-8, 8, 0.1)
+  by_delta_method(by_arm(function(at, rows) {
+    Z <- model.matrix(random_columns, rows)
+    root <- diag(ncol(Z))
+    root[lower.tri(root, diag = TRUE)] <- at[seq_along(theta)]
+    fixed <- c(model.matrix(~ bmi_sd + arm, rows) %*% at[-seq_along(theta)])
+    family()$linkinv(fixed + outer(sqrt(rowSums((Z %*% root)^2)), z)) %*% (0.1 * dnorm(z))
+  }), c(theta, fixef(fit)), solve(fit@optinfo$derivs$Hessian / 2), cluster)
+}
+
+linear_mixed <- function() {
+  fit <- lmer(weight ~ age + arm + (1 | patient), trial)
+  by_row <- by_arm(function(at, rows) model.matrix(~ age + arm, rows) %*% at)
+  by_delta_method(by_row, fixef(fit), as.matrix(vcov(fit)), trial$patient)
+}
+
 n <- nrow(trial)
 clusters <- length(unique(trial$patient))
 falls <- falls ~ age + arm * sex + offset(log(years))
@@ -65,6 +110,11 @@ answers <- list(
   ),
   `binomial by site` = standardised(died ~ age * arm + sex + site, binomial, "arm"),
   `gaussian by site` = standardised(weight ~ age * arm + sex + site, gaussian, "arm"),
-  `poisson by site` = standardised(update(falls, ~ . + site), poisson, "arm", cluster = "row")
+  `poisson by site` = standardised(update(falls, ~ . + site), poisson, "arm", cluster = "row"),
+  ordinal = middle_grade(),
+  `negative binomial` = negative_binomial(),
+  `linear mixed` = linear_mixed(),
+  `random intercept` = mixed(relapsed ~ bmi_sd + arm + (1 | ward), binomial, 25, ~1, trial$ward),
+  `random slope` = mixed(visits ~ bmi_sd + arm + (1 + bmi_sd | ward), poisson, 1, ~bmi_sd, trial$ward)
 )
 cat(toJSON(answers, digits = 10, pretty = TRUE), "\n")

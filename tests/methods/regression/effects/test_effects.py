@@ -57,6 +57,30 @@ def test_effects_equal_those_of_the_pooled_rows(name):
     np.testing.assert_allclose(np.log(effects_of(run, "ratio")[FIGURES]), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "formula", "family", "settings"),
+    [
+        ("ordinal", "grade ~ age + arm", "ordinal", {"levels": {"grade": [1, 2, 3]}}),
+        ("negative binomial", "falls ~ age + arm", "negative-binomial", {"exposure": "years"}),
+        ("linear mixed", "weight ~ age + arm + (1 | patient)", "gaussian", {"group": "patient"}),
+        ("random intercept", "relapsed ~ bmi_sd + arm + (1 | ward)", "binomial", {}),
+        ("random slope", "visits ~ bmi_sd + arm + (1 + bmi_sd | ward)", "poisson", {}),
+    ],
+)
+def test_effects_with_thresholds_or_random_effects_equal_those_of_the_pooled_rows(name, formula, family, settings):
+    run = simulate(Regression(family=family), sites_of(trial()), formula=formula, effect="arm", masked=True, **settings)
+    chosen = {"class": "2"} if family == "ordinal" else {}
+    answer = ANSWERS[name]
+    np.testing.assert_allclose(effects_of(run, **chosen).estimate, answer["mean"], rtol=1e-3)
+    differences = effects_of(run, "difference", **chosen)
+    errors = (differences.ci_high - differences.ci_low) / 2 / stats.norm.ppf(0.975)
+    np.testing.assert_allclose(errors, answer["difference_error"], rtol=0.002)
+    means = effects_of(run, **chosen)
+    scale = {"gaussian": "gaussian", "ordinal": "binomial", "binomial": "binomial"}.get(family, "poisson")
+    errors = (SCALES[scale](means.ci_high) - SCALES[scale](means.ci_low)) / 2 / stats.norm.ppf(0.975)
+    np.testing.assert_allclose(errors / SLOPES[scale](means.estimate), answer["mean_error"], rtol=0.002)
+
+
 def mean_prediction(run, rows, **level):
     return run.model.predict_proba(rows.assign(**level)).mean(axis=0)
 
