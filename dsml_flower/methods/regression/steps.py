@@ -4,10 +4,9 @@ from functools import partial
 
 from dsml_flower.methods.base import Fit
 from dsml_flower.methods.needs import Replies
-from dsml_flower.methods.regression.proportional_odds.step import CheckProportionalOdds
-from dsml_flower.methods.regression.random_effects.step import RandomEffectsStep
 from dsml_flower.methods.regression.effects.step import Effects
 from dsml_flower.methods.regression.proportional_odds.step import CheckProportionalOdds
+from dsml_flower.methods.regression.random_effects.step import RandomEffectsStep
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Step
 from dsml_flower.methods.regression.theta import ReportTheta

@@ -44,8 +44,9 @@ class Effects(Step):
         feature = effect_feature(schema)
         levels = levels_to_set(feature)
         reference = _reference_of(feature, solved.solution.terms)
-        jobs = [partial(levels_of_few, feature=feature), partial(means.standardise_means, solved=solved)]
-        has_few, results = sites.together([(schema, job) for job in jobs])
+        counting = partial(levels_of_few, feature=feature)
+        standardising = partial(means.standardise_means, solved=solved)
+        has_few, results = sites.together([(schema, counting), (schema, standardising)])
 
         effects: list[Effect] = []
         for result in results:

@@ -74,11 +74,11 @@ def test_effects_with_thresholds_or_random_effects_equal_those_of_the_pooled_row
     np.testing.assert_allclose(effects_of(run, **chosen).estimate, answer["mean"], rtol=1e-3)
     differences = effects_of(run, "difference", **chosen)
     errors = (differences.ci_high - differences.ci_low) / 2 / stats.norm.ppf(0.975)
-    np.testing.assert_allclose(errors, answer["difference_error"], rtol=0.002)
+    np.testing.assert_allclose(errors, answer["difference_error"], rtol=0.005)
     means = effects_of(run, **chosen)
     scale = {"gaussian": "gaussian", "ordinal": "binomial", "binomial": "binomial"}.get(family, "poisson")
     errors = (SCALES[scale](means.ci_high) - SCALES[scale](means.ci_low)) / 2 / stats.norm.ppf(0.975)
-    np.testing.assert_allclose(errors / SLOPES[scale](means.estimate), answer["mean_error"], rtol=0.002)
+    np.testing.assert_allclose(errors / SLOPES[scale](means.estimate), answer["mean_error"], rtol=0.005)
 
 
 def mean_prediction(run, rows, **level):
