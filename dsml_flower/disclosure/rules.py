@@ -9,6 +9,7 @@ from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
+from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
@@ -44,6 +45,7 @@ RULES: tuple[Rule, ...] = (
     NO_SMALL_STEPS,
     NO_SMALL_COUNTS,
     NO_SMALL_CELLS,
+    ROUNDED_LEVELS,
     ENOUGH_BEHIND_A_MEAN,
     NO_DOMINATED_MEAN,
     NO_FEW_BY_RELATED_COLUMNS,

@@ -25,6 +25,7 @@ describe.FindInputs describe.CountPartlyMeasured
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments
 sgd.RunWeightedSGD newton.SumGradients scores.CountSmallSites
 newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.InterceptTerms newton.SumForIntercept
+levels.CountLevels effects.Standardise
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 newton.SumByThreshold

@@ -13,6 +13,14 @@ NEWTON = Entry(
     message_prefixes=("newton", "logistic", "intercept", "random-effects"),
 )
 
+# The parts that answer their own requests, by the prefix of those requests' names.
+SITE_HALVES = {
+    "levels": f"{__name__}.levels.site",
+    "effects": f"{__name__}.effects.site",
+}
+
+declare_section("regression.Effects", f"{__name__}.effects.section")
+declare_file("effects.csv", key="effects")
 declare_section("regression.Estimates", f"{__name__}.report.section")
 declare_section("regression.Theta", f"{__name__}.report.theta")
 declare_section("regression.ProportionalOdds", f"{__name__}.proportional_odds.section")

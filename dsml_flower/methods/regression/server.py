@@ -4,6 +4,7 @@ In messages, ⟦name⟧ marks a setting, which is later spelled as the user woul
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from dsml_flower.families import family_named, family_names, settings_of_families
@@ -13,6 +14,8 @@ from dsml_flower.methods.checks import require_choice, require_count, require_nu
 from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.fitting import LOCAL_C, MIN_FOR_A_SANDWICH
+from dsml_flower.methods.regression.levels.counting import count_levels
+from dsml_flower.methods.regression.levels.messages import LevelCounts
 from dsml_flower.methods.regression.messages import (
     ColumnMoments,
     ExamineWeights,
@@ -160,12 +163,15 @@ class Regression(RegressionSettings, StandardMethod):
 
         steps = steps_to_run(sites)
         further = further_models(sites, unadjusted=bool(self.unadjusted), by_site=bool(self.by_site))
-        solved = solve_all(sites, self._fit_settings(sites), further)
+        settings = self._fit_settings(sites)
+        counting = partial(count_levels, settings=settings)
+        solving = partial(solve_all, settings=settings, further=further)
+        level_counts, solved = sites.together([(sites.schema, counting), (sites.schema, solving)])
         inferred = infer(solved, sites, self.se)
         fit = Fit(
             predictor_of(solved, sites),
             sections=[
-                EstimatesSection(inferred.estimates),
+                EstimatesSection(inferred.estimates._replace(level_counts=level_counts)),
                 Convergence("loss", solved.solution.minimum.losses, settled=True),
             ],
             reference_class=inferred.estimates.reference_class,
@@ -240,7 +246,7 @@ class Regression(RegressionSettings, StandardMethod):
 
     def needs(self) -> Needs:
         """Return the replies that the sites will be asked for, and what the method can take and give."""
-        replies: list[type[Reply]] = [Start, SummedGradient, SummedDerivatives, ScoreProducts]
+        replies: list[type[Reply]] = [Start, SummedGradient, SummedDerivatives, ScoreProducts, LevelCounts]
         if self.site_intercepts:
             replies += [InterceptTerms, SiteIntercept, InterceptSums]
         if self.firth:

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from dsml_flower.methods.regression.levels.contents import CountsByLevel
 from dsml_flower.report.two_stage import TwoStage
 
 
@@ -128,6 +129,7 @@ class Estimates(NamedTuple):
     covariance: Covariance | None
     wald_tests: list[WaldTest]
     splines: list[Curve]
+    level_counts: CountsByLevel | None = None
     likelihood_ratio: LikelihoodRatio | None = None
     by_site: list[SiteCoefficient] | None = None
     heterogeneity: list[Heterogeneity] | None = None

@@ -8,6 +8,7 @@ from dsml_flower.families import family_named
 from dsml_flower.methods.regression.report import (
     charts,
     coefficient_tables,
+    level_tables,
     methods_paragraph,
     site_estimates,
     stored,
@@ -58,6 +59,7 @@ class EstimatesSection(Section, name="regression.Estimates"):
             estimates=self.estimates,
             coefficients=coefficient_tables,
             regression=words,
+            levels=level_tables,
             drawn=charts,
             site_estimates=site_estimates,
             methods=methods_paragraph.methods,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dsml_flower.families import family_named
+from dsml_flower.methods.regression.report import level_tables
 from dsml_flower.methods.regression.report.contents import Coefficient, Estimates, Heterogeneity, SiteCoefficient
 from dsml_flower.methods.regression.report.site_estimates import two_stage_keys
 from dsml_flower.report.contents import Report
@@ -25,7 +26,7 @@ def as_keys(estimates: Estimates) -> Keys:
     for name in _ONLY_IF_ASKED_FOR:
         if getattr(estimates, name) is None:
             del keys[name]
-    return keys
+    return keys | level_tables.as_keys(estimates)
 
 
 def _coefficient(term: Coefficient, family: str) -> Keys:
@@ -81,6 +82,9 @@ def coefficient_rows(report: Report, estimates: Estimates) -> list[list[Any]]:
         }
         header += on_every_row
         rows = [row | on_every_row for row in rows]
+    for name, cells in level_tables.csv_columns(estimates).items():
+        header.append(name)
+        rows = [row | {name: cell} for row, cell in zip(rows, cells, strict=True)]
     return [header or ["term"], *([row.get(key) for key in header] for row in rows)]
 
 

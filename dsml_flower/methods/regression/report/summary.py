@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dsml_flower.methods.regression.report import coefficient_tables, ratios, site_estimates, words
+from dsml_flower.methods.regression.report import coefficient_tables, level_tables, ratios, site_estimates, words
 from dsml_flower.methods.regression.report.coefficient_tables import UNADJUSTED, Line
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.report.blocks import SCREEN_WIDTH, Block, Sentences, Table, height
@@ -43,6 +43,14 @@ def in_full(report: Report, estimates: Estimates) -> Iterator[Block]:
     heterogeneity = _heterogeneity(report, estimates, in_full=True)
     if heterogeneity.rows:
         yield heterogeneity
+    counts = _counts(report, estimates)
+    if counts.rows:
+        yield counts
+
+
+def _counts(report: Report, estimates: Estimates) -> Table:
+    footnote = "\n".join(level_tables.footnote(report, estimates))
+    return Table.of(level_tables.counts_table(estimates), footnote=footnote)
 
 
 def _heterogeneity(report: Report, estimates: Estimates, in_full: bool) -> Table:
@@ -74,6 +82,9 @@ def within(room: int, report: Report, estimates: Estimates) -> list[Block]:
             sentences = []
         else:
             left_out.append("the differences among sites")
+    counts = _counts(report, estimates)
+    if counts.rows and counts.grid.width <= SCREEN_WIDTH and height([*blocks, counts]) <= room and not left_out:
+        blocks.append(counts)
     if left_out:
         sentences.append(spelled(f"Left to report.html and ⟦verbose=True⟧: {joined(left_out)}."))
     if sentences:
