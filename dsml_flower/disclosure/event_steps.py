@@ -1,0 +1,111 @@
+"""A survival model's sums over time are taken only in steps that each hold the events of several patients.
+
+Time is first divided into *bins* at round points. A *cut* is the number of bins before a point, and a step is the bins
+between two cuts. Patients are counted in fractions: one with three events adds a third to the bin of each.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+
+import numpy as np
+
+from dsml_flower.disclosure.policy import Policy
+from dsml_flower.disclosure.rule import Limit, Refusal
+from dsml_flower.disclosure.steps import ROUNDING_NOISE
+
+_FEWEST_IN_A_FINE_BIN = 5  # Without a policy too, the search for a grid stops short of single events.
+_MOST_PIECES = 20
+_PIECES_WITHOUT_A_POLICY = 10
+_MAX_SMOOTH_SUMS = 8
+_MAX_SMOOTH_SUMS_WITHOUT_A_POLICY = 32
+_STORED_DIGITS = 3
+
+
+class EnoughEvents(Limit[np.ndarray]):
+    """The evidence is the patients who have an event in each step."""
+
+    setting = "min-group-rows"
+    promise = "A baseline hazard rises only in steps between round times, each with the events of this many patients."
+
+    def judge(self, evidence: np.ndarray, policy: Policy) -> Refusal | None:
+        if not self.is_few(evidence, policy.min_group_rows).any():
+            return None
+        return self.refusal(policy, "a step of the grid of times holds the events of fewer patients.")
+
+    def is_enough(self, patients: np.ndarray, min_cell: int) -> np.ndarray:
+        return patients >= min_cell - ROUNDING_NOISE
+
+    def is_few(self, patients: np.ndarray, min_cell: int) -> np.ndarray:
+        return (patients > ROUNDING_NOISE) & ~self.is_enough(patients, min_cell)
+
+    def cuts(
+        self, events: np.ndarray, preferred: Iterable[int], may_bound_a_gap: np.ndarray, min_cell: int
+    ) -> list[int]:
+        """Return cuts, from the first bin to the last, that leave no step with the events of a few patients.
+
+        events: the patients in each bin, with a row for each set of patients whose sums will be known.
+        preferred: the cuts that may be made, the most wanted first.
+        may_bound_a_gap: for each cut, whether it may part events from a stretch that has none. If every cut could,
+            steps would shrink until they began and ended at one patient's time.
+        """
+        before = np.column_stack([np.zeros(len(events)), np.cumsum(events, axis=1)])
+        cuts = [0, events.shape[1]]
+        for cut in preferred:
+            place = bisect_left(cuts, cut)
+            sides = np.diff(before[:, [cuts[place - 1], cut, cuts[place]]], axis=1)
+            bounds_a_gap = np.count_nonzero(sides[0] > ROUNDING_NOISE) == 1
+            if not self.is_few(sides, min_cell).any() and (may_bound_a_gap[cut] or not bounds_a_gap):
+                cuts.insert(place, cut)
+        return cuts
+
+    def pieces(self, events: np.ndarray, wanted_in_a_bin: float, min_cell: int, is_first_division: bool) -> np.ndarray:
+        """Return into how many pieces each bin may be divided. The next counts are then about a step's each."""
+        if min_cell == 1 and is_first_division:
+            return np.where(events > ROUNDING_NOISE, _PIECES_WITHOUT_A_POLICY, 1)
+        in_a_piece = max(min_cell, _FEWEST_IN_A_FINE_BIN, wanted_in_a_bin)
+        return np.clip(np.floor(events / in_a_piece + ROUNDING_NOISE), 1, _MOST_PIECES)
+
+    def is_crowded(self, events: np.ndarray, min_cell: int) -> np.ndarray:
+        """Return whether each bin has the events of two steps, and so would have been divided if it could be."""
+        return self.is_enough(events, 2 * min_cell) | (min_cell == 1)
+
+    def last_followed(self, leaving: np.ndarray, min_cell: int) -> int:
+        """Return the last bin that enough patients reach, given those whose follow-up ends in each; or -1."""
+        reaching = np.cumsum(leaving[::-1])[::-1]
+        return int(np.count_nonzero(self.is_enough(reaching, min_cell))) - 1
+
+    def in_whole_steps(self, counts: np.ndarray, step: int) -> np.ndarray:
+        """Return counts by bin whose running total is rounded down to whole steps."""
+        running = np.floor(np.cumsum(counts, axis=-1) / step + ROUNDING_NOISE) * step
+        return np.diff(running, prepend=0, axis=-1)
+
+    def steps_to_blur(self, is_tied: np.ndarray, others: np.ndarray, min_cell: int) -> np.ndarray:
+        """Flag the steps of tied events that may have no sum over those whom the events leave at risk.
+
+        Less the next step's sum, it would be that of the `others`, who are censored or enter in between. But a step
+        whose events are not tied has part of them in its sum, and so hides the others.
+        """
+        next_is_tied = np.append(is_tied[1:], True)
+        return is_tied & next_is_tied & ~self.is_enough(others, min_cell) & (min_cell > 1)
+
+    def smooth_sums(self, n_totals: int, min_cell: int) -> int:
+        """Return how many sums of covariates may be asked for, each with its own smooth weights over time.
+
+        With as many as there are totals by step, they could be solved for each step's.
+        """
+        if min_cell == 1:
+            return min(n_totals, _MAX_SMOOTH_SUMS_WITHOUT_A_POLICY)
+        return min((n_totals + 1) // 2, _MAX_SMOOTH_SUMS)
+
+    def require_smooth(self, n_sums: int, policy: Policy) -> None:
+        if policy.min_group_rows > 1 and n_sums > _MAX_SMOOTH_SUMS:
+            raise self.refusal(policy, "so many sums over time could be solved for those of a few patients.")
+
+    def as_stored(self, hazards: np.ndarray, min_cell: int) -> np.ndarray:
+        """Return the steps' hazards for a model file. In full, their digits could be solved for who was at risk."""
+        if min_cell == 1:
+            return hazards
+        return np.array([float(f"{hazard:.{_STORED_DIGITS}g}") for hazard in hazards])
+
+
+ENOUGH_EVENTS = EnoughEvents()

@@ -1,0 +1,179 @@
+"""The baseline hazard that a survival model is saved with: that of all sites' rows together, at its coefficients.
+
+It is Breslow's estimate, with Efron's rule for ties, on the grid of `timeline.py`. It takes one trip after the fit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
+from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.hazards.messages import ExpectedSums, RiskSums, TimeTallies
+from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
+from dsml_flower.methods.regression.hazards.section import BaselineSection
+from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline
+from dsml_flower.methods.regression.solving import Solved, predictor_of
+from dsml_flower.methods.regression.step import Addition, Step
+from dsml_flower.models.baseline_hazard import BaselineHazard
+from dsml_flower.models.risks import CAUSE_SPECIFIC, in_full, is_cause_specific, require_followed
+from dsml_flower.models.time_steps import StratifiedSteps
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import counted, listed
+from dsml_flower.tables.formula.strata import stratum_names
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.schema import Schema
+
+_FEWEST_FINE_STEPS = 5
+
+
+class _NoBaseline(InputError):
+    """Its text says why a model can have none."""
+
+
+class EstimateBaseline(Step):
+    runs_in_folds = True
+
+    def applies(self, options: ColumnOptions) -> bool:
+        return options.has_status
+
+    def require_suited(self, options: ColumnOptions) -> None:
+        if options.times and is_cause_specific(options):
+            raise InputError(CAUSE_SPECIFIC)
+
+    def replies(self, options: ColumnOptions) -> Replies:
+        if options.baseline is not None or options.effect is not None:
+            return (TimeTallies, RiskSums, ExpectedSums)
+        return (TimeTallies,) if is_cause_specific(options) else (TimeTallies, RiskSums)
+
+    def run(self, sites: Federation, solved: Solved) -> Addition:
+        options = sites.schema.options
+        if not (sites.delivered or options.times):
+            return Addition()
+        hazard = None
+        notices: list[Notice] = []
+        if not is_cause_specific(options):
+            try:
+                hazard = _stored(_risk_sets(sites, solved))
+                notices = _on_gaps(hazard, solved, sites.schema)
+            except _NoBaseline as reason:
+                notices = [Notice.general(reason.text)]
+        addition = Addition()
+        if hazard is not None:
+            predictor = replace(predictor_of(solved, sites), hazard=hazard)
+            addition.predictor = predictor.unscaled(sites.design) if options.scaling == "none" else predictor
+        if not sites.delivered:
+            return addition
+        # Whoever names no time may want only the hazard ratios.
+        (addition.warnings if options.times else addition.notes).extend(notices)
+        timeline = solved.timeline
+        if timeline is not None and (hazard is not None or options.baseline is not None):
+            addition.sections.append(BaselineSection.of(timeline, hazard, sites.schema))
+            addition.warnings += _on_a_coarse_grid(timeline, options)
+        return addition
+
+
+def _risk_sets(sites: Federation, solved: Solved) -> RiskSets:
+    """Return the totals at the model's coefficients, against a patient at the means and reference levels."""
+    timeline = solved.timeline
+    opening = "The model has no baseline hazard, and so gives no risks"
+    if timeline is None:
+        raise _NoBaseline(f"{opening}: it has over {MAX_STRATA} strata.")
+    if not len(timeline.steps.ends):
+        where = " at a site with rules of its own" if timeline.has_own_rules else ""
+        raise _NoBaseline(f"{opening}: the events{where} are too few for a step of time (min-group-rows).")
+    solution = solved.solution
+    coef = np.column_stack([solution.coef, -solution.coef @ solution.terms.row_of({})])
+    risk_sets = RiskSets.ask(sites, timeline, coef, solved.settings.weight_unit)
+    if risk_sets.is_out_of_range:
+        raise _NoBaseline(
+            f"{opening}: some hazard ratios are beyond all measure, as when a reference level has no event. Choose "
+            "another ⟦reference⟧, or add a penalty with ⟦C⟧."
+        )
+    return risk_sets
+
+
+def _stored(risk_sets: RiskSets) -> BaselineHazard:
+    """Return the hazard up to each stratum's horizon. What lies beyond would tell of the last few patients."""
+    timeline = risk_sets.timeline
+    steps = timeline.steps
+    horizons = timeline.horizons[steps.strata]
+    shortened = steps._replace(ends=np.minimum(steps.ends, horizons))
+    hazards = risk_sets.hazards
+    for stratum, place, of_stratum in steps.by_stratum():
+        (last_step,), (share,) = of_stratum.locate(timeline.horizons[stratum, None])
+        hazards[place.start + last_step] *= share
+    is_kept = (steps.starts < horizons) | (steps.ends <= horizons)
+    kept = StratifiedSteps(steps.strata[is_kept], steps.starts[is_kept], shortened.ends[is_kept], steps.tick)
+    return BaselineHazard(kept, ENOUGH_EVENTS.as_stored(hazards[is_kept], timeline.min_cell), timeline.horizons)
+
+
+def _on_gaps(hazard: BaselineHazard, solved: Solved, schema: Schema) -> list[Notice]:
+    """Say in which strata, and at which of the study's times, the model gives no risk."""
+    assert solved.timeline is not None
+    notices = []
+    names = stratum_names(schema)
+    lacking = [names[stratum] for stratum in solved.timeline.with_few_events]
+    if lacking:
+        notices.append(
+            Notice.general(
+                f"The model gives no risks in {listed(lacking)}: the events there are too few for a step of time "
+                "(min-group-rows)."
+            )
+        )
+    times = np.array([float(text) for text in schema.options.times])
+    late = times[~hazard.reaches(times)[hazard.horizons >= 0].all(axis=0)]
+    if len(late):
+        where = " in some stratum" if len(names) > 1 else ""
+        notices.append(
+            Notice.general(
+                f"Of ⟦times⟧, there is no risk at {', '.join(map(in_full, late))}{where}, since the follow-up ends at "
+                f"{in_full(hazard.horizon)}."
+            )
+        )
+    return notices
+
+
+def _on_a_coarse_grid(timeline: Timeline, options: ColumnOptions) -> list[Notice]:
+    """Warn where results rest on a grid that a small site's own rules have left with few steps."""
+    n_steps = int(np.bincount(timeline.steps.strata).max())
+    is_relied_on = options.baseline is not None or bool(options.times)
+    if not (is_relied_on and timeline.has_own_rules) or n_steps >= _FEWEST_FINE_STEPS or timeline.is_tied.all():
+        return []
+    return [
+        Notice.general(
+            f"The baseline hazard has only {counted(n_steps, 'step')}, since each must hold enough events of every site "
+            "with rules of its own. It is taken to be even within a step, so results that rest on it are rough. "
+            "Policies with min-sites-in-total = 3 allow a finer grid."
+        )
+    ]
+
+
+class HazardAtTimes(NamedTuple):
+    """A row's cumulative hazard is its stratum's `cumulative`, times exp(its linear predictor + `offset`)."""
+
+    cumulative: np.ndarray  # (strata, times). NaN in a stratum that does not reach the time.
+    variance: np.ndarray  # Likewise, for known coefficients.
+    gradient: np.ndarray  # (strata, times, width): its derivative in the coefficients, with `offset` held fixed.
+    offset: float
+
+
+def hazard_at(sites: Federation, solved: Solved, times: Sequence[float]) -> HazardAtTimes:
+    """Return the cumulative baseline hazard with what its standard errors need, in two trips."""
+    risk_sets = _risk_sets(sites, solved)
+    hazard = _stored(risk_sets)
+    require_followed(hazard, times)
+    means = risk_sets.with_columns(sites).means
+    hazards_by_wave = risk_sets.by_step(risk_sets.waves / risk_sets.terms.at_risk)
+    cumulative = hazard.cumulative(np.array(times))
+    variance = np.zeros(cumulative.shape)
+    gradient = np.zeros((*cumulative.shape, sites.design.width))
+    for stratum, place, steps in risk_sets.timeline.steps.by_stratum():
+        position = steps.locate(np.array(times, float))
+        variance[stratum] = position.running_total(risk_sets.variances[place])
+        gradient[stratum] = -position.running_total(hazards_by_wave[:, place]).T @ means[stratum]
+    return HazardAtTimes(cumulative, variance, gradient, float(risk_sets.coef[0, -1]))

@@ -1,0 +1,151 @@
+"""Cox's model with one baseline hazard for all sites.
+
+Its likelihood is no sum over sites, but given the baseline hazard its gradient is. So each trial takes two trips: the
+totals at risk in each step give the hazard, and each site then sums its rows' expected events under that. Where a step
+is one moment, this is Efron's partial likelihood. In a longer step the hazard is taken to be even, and each row counts
+for its own time in it.
+
+`SharedBaseline` answers the solver's usual requests in this way, so that nothing else need know of it.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dsml_flower.methods.regression.fitting import Summed
+from dsml_flower.methods.regression.hazards.messages import SumResiduals
+from dsml_flower.methods.regression.hazards.risk_sets import ColumnSums, RiskSets
+from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline
+from dsml_flower.methods.regression.messages import (
+    Differentiate,
+    FitLocally,
+    OfSlopes,
+    ScoreProducts,
+    Start,
+    StartConstants,
+    SumGradients,
+    SummedDerivatives,
+    SumPatients,
+)
+from dsml_flower.methods.regression.terms import Terms
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import listed
+from dsml_flower.tables.formula.strata import count_strata, stratum_names
+from dsml_flower.tables.schema import Schema
+
+# The last step, in standard errors. It is still taken, and what it leaves is far below the grid's own error.
+_SETTLED = 0.01
+_CONSTANT = 1e-9  # A column with no more of its mean square as variance within risk sets has none.
+
+
+def require_steps(timeline: Timeline | None, schema: Schema) -> Timeline:
+    """Return the grid of a shared baseline. Refuse one that would leave some events out of the fit."""
+    if timeline is None:
+        raise InputError(f"⟦baseline=shared⟧ takes at most {MAX_STRATA} strata. Use fewer, or ⟦baseline=site⟧.")
+    if len(timeline.steps.ends) and not timeline.with_few_events:
+        return timeline
+    where = "the study has"
+    remedy = "Use ⟦baseline=site⟧."
+    if count_strata(schema) > 1 and timeline.with_few_events:
+        names = stratum_names(schema)
+        where = f"{listed([names[stratum] for stratum in timeline.with_few_events])} has"
+        remedy = "Merge strata with ⟦recode⟧, or use ⟦baseline=site⟧."
+    at_a_site = ", at a site with rules of its own," if timeline.has_own_rules else ""
+    raise InputError(
+        f"⟦baseline=shared⟧ needs steps of time with enough events (min-group-rows), and {where}{at_a_site} too few "
+        f"for one. {remedy}"
+    )
+
+
+class SharedBaseline:
+    """One model's sums. It keeps those of the last trial, which the next request often needs again."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._last: ColumnSums | None = None
+
+    def summed(self, sites: Federation, n_clusters: int) -> Summed:
+        return Summed(partial(self._total, sites), len(sites.names), n_clusters, settled=_SETTLED)
+
+    def _total(self, sites: Federation, request: Any) -> Any:
+        is_within_sites = isinstance(request, OfSlopes) and request.hidden is not None
+        if is_within_sites:  # The adjustment for site is the model stratified by site, which each site sums itself.
+            return sites.total(request)
+        if isinstance(request, FitLocally):
+            return self._start(sites, request)
+        if isinstance(request, Differentiate | SumGradients):
+            return self._derivatives(sites, request.coef, request.weight_unit)
+        if isinstance(request, SumPatients):
+            return self._score_products(sites, request)
+        return sites.total(request)
+
+    def _start(self, sites: Federation, request: FitLocally) -> Start:
+        """Return the loss's quadratic model about 0."""
+        at_zero = self._derivatives(sites, np.zeros((1, sites.design.width)), request.weight_unit)
+        column = sites.schema.options.weights
+        has_frequencies = column is not None and request.weight_unit is None
+        total_weight = sites.rows * sites.design.feature(column or "").mean if has_frequencies else sites.rows
+        constants = StartConstants(
+            total_weight=total_weight, saturated=0.0, intercept_gain=0.0, free_sites=len(sites.names), loss_at_zero=0.0
+        )
+        return Start(rows=sites.rows, hessian=at_zero.hessian, moment=-at_zero.gradient, constants=np.array(constants))
+
+    def _derivatives(self, sites: Federation, slopes: np.ndarray, weight_unit: float | None) -> SummedDerivatives:
+        intercept = np.zeros(1)
+        if self._last is not None:  # The events' mean row then has a risk of 1, however steep the model is.
+            intercept = -slopes @ self._last.sums.observed / self._last.risk_sets.sums.weights.sum()
+        coef = np.column_stack([slopes, intercept])
+        self._last = RiskSets.ask(sites, self._timeline, coef, weight_unit).with_columns(sites)
+        score, information = self._last.derivatives()
+        varies = np.ones(len(score), bool)
+        if not slopes.any():  # The baseline absorbs a constant column, which would be left as rounding noise.
+            varies = information.diagonal() > _CONSTANT * self._last.sums.products.diagonal()
+        return SummedDerivatives(
+            rows=sites.rows,
+            loss=np.array([self._last.loss]),
+            pearson=np.zeros(1),
+            gradient=-score * varies,
+            hessian=information * np.outer(varies, varies),
+        )
+
+    def _score_products(self, sites: Federation, request: SumPatients) -> ScoreProducts:
+        """Return the middle of a sandwich at the last trial, which is one short step from the estimate."""
+        assert self._last is not None
+        risk_sets = self._last.risk_sets
+        total_weight = risk_sets.sums.weights.sum()
+        directions = request.directions
+        if directions.size:  # Each line's moves are about the mean of all sites' rows, and not about a site's own.
+            mean_row = self._last.sums.expected[:, 0].sum(axis=0) / total_weight
+            directions = np.column_stack([directions, -directions @ mean_row])
+        return sites.total(
+            SumResiduals(
+                means=self._last.means,
+                waves_at_events=risk_sets.by_step(risk_sets.waves) / risk_sets.sums.weights,
+                directions=directions,
+                **risk_sets.request_fields(),
+            )
+        )
+
+
+def derivatives_over_time(
+    sites: Federation,
+    timeline: Timeline,
+    slopes: np.ndarray,
+    weight_unit: float | None,
+    transforms: Sequence[Callable[[np.ndarray], np.ndarray]],
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the score and the information in which each event counts by each smooth function of its time.
+
+    It takes two trips. A step's events all count as at its middle.
+    """
+    intercept = -slopes @ Terms(sites.schema, profiled=True, references={}).row_of({})
+    risk_sets = RiskSets.ask(sites, timeline, np.column_stack([slopes, intercept]), weight_unit)
+    steps = timeline.steps
+    middles = np.minimum((steps.starts + steps.tick + steps.ends) / 2, steps.ends)
+    if steps.tick:
+        middles = np.where(timeline.is_tied, steps.ends, middles)
+    jobs = [(sites.schema, partial(risk_sets.with_columns, emphasis=transform(middles))) for transform in transforms]
+    return [sums.derivatives() for sums in sites.together(jobs)]

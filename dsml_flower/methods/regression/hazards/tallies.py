@@ -1,0 +1,72 @@
+"""A site's counts of times between round points, and the cuts that its own rules allow."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
+from dsml_flower.families.likelihoods.spells import COMPETING, EVENT, Spells
+from dsml_flower.methods.regression.hazards.messages import EVENTS
+from dsml_flower.methods.regression.hazards.round_points import UNITS, Points, is_on_multiples
+
+_MIN_SHARE_ON_A_UNIT = 0.99
+_SAMPLE_EVENTS = 10_000  # They tell as well as all whether events lie on a unit.
+
+
+class Times(NamedTuple):
+    """Some rows' times of one kind."""
+
+    rows: np.ndarray
+    times: np.ndarray
+    strata: np.ndarray
+    patient_shares: np.ndarray  # Each patient's add up to 1.
+
+    def by_bin(self, points: Points, n_strata: int, amounts: np.ndarray | None = None) -> np.ndarray:
+        """Return the rows in each stratum and bin, or the sum of their `amounts`."""
+        n_bins = len(points.times)
+        cells = self.strata * n_bins + points.bins_of(self.times)
+        return np.bincount(cells, amounts, n_strata * n_bins).reshape(n_strata, n_bins).astype(float)
+
+
+def times_by_kind(spells: Spells, patients: np.ndarray | None, keeps_competing_at_risk: bool) -> list[Times]:
+    """Return the events, the other exits and the entries. A row that stays at risk counts as no patient who leaves."""
+    leaves = ~(keeps_competing_at_risk & (spells.status == COMPETING))
+
+    def of(is_chosen: np.ndarray, times: np.ndarray, counts: np.ndarray | bool = True) -> Times:
+        rows = np.flatnonzero(is_chosen)
+        shares = (is_chosen & counts)[rows].astype(float)
+        if patients is not None:
+            shares /= np.bincount(patients[rows])[patients[rows]]
+        return Times(rows, times[rows], spells.stratum[rows], shares)
+
+    is_event = spells.status == EVENT
+    return [of(is_event, spells.exit), of(~is_event, spells.exit, leaves), of(np.isfinite(spells.entry), spells.entry)]
+
+
+def lie_on_units(event_times: np.ndarray) -> np.ndarray:
+    """Return whether nearly all of these events lie on multiples of each unit."""
+    sample = event_times[:: len(event_times) // _SAMPLE_EVENTS + 1]
+    return np.array([is_on_multiples(sample, unit).mean() >= _MIN_SHARE_ON_A_UNIT for unit in UNITS])
+
+
+def within_own_rules(
+    row_counts: np.ndarray, patients: np.ndarray, events_of_parts: list[np.ndarray], points: Points, min_cell: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the counts of rows and of patients in whole steps, and the cuts to which the site objects.
+
+    Its events are given exactly, but only at the cuts that it allows. `events_of_parts` has the patients of each part
+    whose sums would follow by subtraction.
+    """
+    shown_rows = ENOUGH_EVENTS.in_whole_steps(row_counts, min_cell)
+    shown_patients = ENOUGH_EVENTS.in_whole_steps(patients, min_cell)
+    shown_rows[EVENTS] = 0
+    shown_patients[EVENTS] = 0
+    objections = np.ones((row_counts.shape[1], len(points.times) + 1))
+    for stratum, events in enumerate(np.stack([patients[EVENTS], *events_of_parts], axis=1)):
+        if ENOUGH_EVENTS.is_few(events.sum(axis=1), min_cell).any():
+            continue
+        cuts = np.array(ENOUGH_EVENTS.cuts(events, points.preferred_cuts, points.is_first, min_cell))
+        objections[stratum, cuts] = 0
+        shown_rows[EVENTS, stratum, cuts[1:] - 1] = np.add.reduceat(row_counts[EVENTS, stratum], cuts[:-1])
+        shown_patients[EVENTS, stratum, cuts[1:] - 1] = np.add.reduceat(events[0], cuts[:-1]).round()
+    return shown_rows, shown_patients, objections

@@ -1,0 +1,112 @@
+"""A survival model's risks at chosen times, and why it may have none."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.families import family_named
+from dsml_flower.models.applying import Prepared
+from dsml_flower.models.baseline_hazard import BaselineHazard
+from dsml_flower.models.predictors import Predictor
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.text import counted, listed
+from dsml_flower.tables.formula.strata import NO_STRATUM, stratum_names
+from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.schema import Schema
+
+CAUSE_SPECIFIC = (
+    "⟦times⟧ needs a model of risk. With ⟦competing⟧, Cox's model is of the cause-specific hazard, and one minus its "
+    "survival overstates the risk. Fit ⟦family=fine-gray⟧."
+)
+
+
+class Risks(NamedTuple):
+    columns: dict[str, np.ndarray]  # `risk_T` for each time, with NaN where a row has none.
+    warnings: list[str]
+
+
+def is_cause_specific(options: ColumnOptions) -> bool:
+    """Return whether competing events are censored, so that one minus the model's survival is no risk."""
+    return bool(options.competing) and not family_named(options.family).keeps_competing_at_risk
+
+
+def in_full(time: float) -> str:
+    return f"{time:,.10g}"
+
+
+def hazard_of(schema: Schema, predictor: Predictor, times: Sequence[float]) -> BaselineHazard:
+    """Return the model's baseline hazard. Refuse times at which it has a risk for no patient."""
+    if schema.outcome.kind != "survival":
+        raise InputError("⟦times⟧ is for a model of a time to an event, such as one of ⟦family=cox⟧.")
+    if is_cause_specific(schema.options):
+        raise InputError(CAUSE_SPECIFIC)
+    hazard = predictor.plain.hazard
+    if hazard is None:
+        raise InputError(
+            "The model has no baseline hazard, so it gives no risk at ⟦times⟧. If its report does not say why, such as "
+            "too few events, it is from an earlier release: fit it again."
+        )
+    require_followed(hazard, times)
+    return hazard
+
+
+def require_followed(hazard: BaselineHazard, times: Sequence[float]) -> None:
+    """Refuse a time that no stratum reaches."""
+    is_reached = hazard.reaches(np.array(times, float)).any(axis=0)
+    if not is_reached.all():
+        late = [in_full(time) for time, reached in zip(times, is_reached, strict=True) if not reached]
+        raise InputError(
+            f"There is no risk at {', '.join(late)}, since the model's follow-up ends at "
+            f"{in_full(hazard.horizons.max())}. Give ⟦times⟧ up to that, in the unit of the study's ⟦time⟧."
+        )
+
+
+def risks_at(schema: Schema, rows: Prepared, asked: Sequence[str]) -> Risks:
+    """Return the rows' risks at the times that were asked for, or else at those that the model was fitted with."""
+    texts = list(asked or schema.options.times)
+    if not texts:
+        return Risks({}, [])
+    warnings = []
+    if not asked:  # A default must not keep the model from giving its hazard ratios.
+        texts, warnings = _usable_defaults(rows.predictor, texts)
+        if not texts:
+            return Risks({}, warnings)
+    times = np.array([float(text) for text in texts])
+    hazard = hazard_of(schema, rows.predictor, times.tolist())
+    risks = hazard.risks(rows.predictor.decision(rows.X), rows.strata, times)
+    columns = {f"risk_{text.strip()}": column for text, column in zip(texts, risks.T, strict=True)}
+    return Risks(columns, warnings + _on_empty_cells(schema, hazard, rows.strata, times))
+
+
+def _usable_defaults(predictor: Predictor, texts: list[str]) -> tuple[list[str], list[str]]:
+    """Return those of the model's own times that it reaches, and a warning of any others."""
+    hazard = predictor.plain.hazard
+    if hazard is None:
+        return [], ["There is no risk at the ⟦times⟧ of the fit, since the model has no baseline hazard."]
+    is_reached = hazard.reaches(np.array([float(text) for text in texts])).any(axis=0)
+    usable = [text for text, reached in zip(texts, is_reached, strict=True) if reached]
+    late = [text for text in texts if text not in usable]
+    if not late:
+        return usable, []
+    end = in_full(hazard.horizons.max())
+    return usable, [f"There is no risk at {', '.join(late)}, since the model's follow-up ends at {end}."]
+
+
+def _on_empty_cells(schema: Schema, hazard: BaselineHazard, strata: np.ndarray, times: np.ndarray) -> list[str]:
+    """Say why some rows have no risk."""
+    warnings = []
+    n_unknown = int(np.sum(strata == NO_STRATUM))
+    if n_unknown:
+        warnings.append(f"{counted(n_unknown, 'row')} got no risk: the stratum is missing, or is none of the model's.")
+    names = stratum_names(schema)
+    falls_short = ~hazard.reaches(times).all(axis=1)
+    present = [stratum for stratum in np.unique(strata[strata != NO_STRATUM]) if falls_short[stratum]]
+    without_baseline = [names[stratum] for stratum in present if hazard.horizons[stratum] < 0]
+    if without_baseline:
+        warnings.append(f"There is no risk in {listed(without_baseline)}, which had too few events for a baseline.")
+    for stratum in present:
+        if hazard.horizons[stratum] >= 0:
+            end = in_full(hazard.horizons[stratum])
+            warnings.append(f"There is no risk in {listed([names[stratum]])} after {end}, where its follow-up ends.")
+    return warnings
