@@ -13,7 +13,7 @@ import click
 
 from dsml_flower.cli import flags
 from dsml_flower.study.setting_list import names_in
-from dsml_flower.study.settings import Study
+from dsml_flower.study.settings import EVALUATE, Study
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.files import require_writable_file, write_atomically
 from dsml_flower.support.setting_names import spelled
@@ -33,24 +33,29 @@ _Column = tuple[str, list[Any]]  # a heading and its cells
 @click.option("--keep", multiple=True, metavar="C,C", callback=flags.split_at_commas, help="Columns to copy through.")
 @click.option("--site", metavar="NAME", help="The site of these rows, for its own baseline and recodes.")
 @click.option("--scores", "scored", is_flag=True, help="Also write the scores, such as an SVM's margins.")
-@flags.study_flags({*names_in("format"), "missing", "not_missing", "recode", "strict", "jobs", "device"})
+@flags.study_flags({*names_in("format"), "missing", "not_missing", "recode", "times", "strict", "jobs", "device"})
 def predict(
     model_file: Path, file: Path, out: Path | None, keep: tuple[str, ...], site: str | None, scored: bool, **given: Any
 ) -> None:
     """Write a CSV with a prediction for each row of FILE, and p_<class> where the model has probabilities.
 
-    A regression's prediction is a mean, an expected count, or a hazard ratio.
+    A regression's prediction is a mean, an expected count, or a hazard ratio. With --times, a survival model also
+    gives risk_T, the risk of the event by each time T. The default is the --times of the fit.
 
     \b
     dsml-flower predict results/model.npz new-patients.csv --keep id --out predictions.csv
     """
     from dsml_flower.models.applying import baselines_of, prepare
+    from dsml_flower.models.risks import risks_at
     from dsml_flower.models.storage import model_path, read_model_file
     from dsml_flower.support import cores
     from dsml_flower.tables.typing.recodes import sites_in
     from dsml_flower.trainers.devices import require_device
 
-    study = Study(**flags.given(given))
+    settings = flags.given(given)
+    times = settings.pop("times", ())  # The model has the time column that a study with these would need.
+    study = Study(**settings)
+    Study(strategy=EVALUATE, times=times).times_as_numbers()
     require_device(study.device)
     study.check_format_sites([file.stem])
     if sites_in(study.recode):
@@ -69,11 +74,14 @@ def predict(
         prepared = prepare(schema, predictor, file, form, site=site, keep=keep, own=study.column_options())
     except InputError as error:
         raise error.at(str(file)) from None
-    study.refuse_if_strict(prepared.warnings)
+    risks = risks_at(schema, prepared, times)
+    warnings = [*prepared.warnings, *risks.warnings]
+    study.refuse_if_strict(warnings)
 
     escape = printable if _is_terminal(out) else str
     with cores.using(study.jobs or cores.available_cores(), study.device), cores.single_threaded_blas():
         columns = _predicted_columns(schema, prepared, scored, escape)
+    columns += _numbers(risks.columns)
     content = _as_csv(prepared.kept, columns, escape)
     if out is None:
         click.echo(content, nl=False)
@@ -81,7 +89,7 @@ def predict(
         write_atomically({out: content})
         click.echo(printable(f"Wrote {counted(len(prepared.X), 'prediction')} to {out}"), err=True)
     click.echo(printable(f"The model predicts {schema.outcome.in_words(schema.options)}."), err=True)
-    _tell(prepared.warnings, [*notes, *prepared.notes])
+    _tell(warnings, [*notes, *prepared.notes])
 
 
 @click.command()
@@ -127,8 +135,7 @@ def _predicted_columns(
         if predictor.gives_probabilities:
             columns += _by_class("p", schema.outcome.names, probabilities.T.tolist())
     else:
-        for name, values in amounts(schema, prepared).items():
-            columns.append((name, ["" if math.isnan(value) else value for value in values.tolist()]))
+        columns += _numbers(amounts(schema, prepared))
     if with_scores:
         scores = predictor.decision(prepared.X)
         if scores.ndim == 1:
@@ -136,6 +143,11 @@ def _predicted_columns(
         else:
             columns += _by_class("score", schema.outcome.names, scores.T.tolist())
     return columns
+
+
+def _numbers(by_name: Mapping[str, Any]) -> list[_Column]:
+    """Return columns of numbers, in which an unknown one is an empty cell."""
+    return [(name, ["" if math.isnan(cell) else cell for cell in cells.tolist()]) for name, cells in by_name.items()]
 
 
 def _by_class(prefix: str, classes: Sequence[str], columns: list[list[float]]) -> list[_Column]:

@@ -35,6 +35,18 @@ def in_full(time: float) -> str:
     return f"{time:,.10g}"
 
 
+def times_as_texts(times: Sequence[float] | float) -> list[str]:
+    """Return the times of a call from Python as the command line would have them."""
+    refusal = InputError("⟦times⟧ takes one or more numbers of 0 or more.")
+    try:
+        numbers = np.atleast_1d(np.asarray(times, float))
+    except (TypeError, ValueError):
+        raise refusal from None
+    if numbers.ndim != 1 or not len(numbers) or not np.all((numbers >= 0) & np.isfinite(numbers)):
+        raise refusal
+    return [f"{number:.15g}" for number in numbers]
+
+
 def hazard_of(schema: Schema, predictor: Predictor, times: Sequence[float]) -> BaselineHazard:
     """Return the model's baseline hazard. Refuse times at which it has a risk for no patient."""
     if schema.outcome.kind != "survival":
@@ -53,9 +65,8 @@ def hazard_of(schema: Schema, predictor: Predictor, times: Sequence[float]) -> B
 
 def require_followed(hazard: BaselineHazard, times: Sequence[float]) -> None:
     """Refuse a time that no stratum reaches."""
-    is_reached = hazard.reaches(np.array(times, float)).any(axis=0)
-    if not is_reached.all():
-        late = [in_full(time) for time, reached in zip(times, is_reached, strict=True) if not reached]
+    late = [in_full(time) for time in times if not hazard.reaches(np.array([time])).any()]
+    if late:
         raise InputError(
             f"There is no risk at {', '.join(late)}, since the model's follow-up ends at "
             f"{in_full(hazard.horizons.max())}. Give ⟦times⟧ up to that, in the unit of the study's ⟦time⟧."
@@ -67,7 +78,7 @@ def risks_at(schema: Schema, rows: Prepared, asked: Sequence[str]) -> Risks:
     texts = list(asked or schema.options.times)
     if not texts:
         return Risks({}, [])
-    warnings = []
+    warnings: list[str] = []
     if not asked:  # A default must not keep the model from giving its hazard ratios.
         texts, warnings = _usable_defaults(rows.predictor, texts)
         if not texts:
@@ -84,8 +95,7 @@ def _usable_defaults(predictor: Predictor, texts: list[str]) -> tuple[list[str],
     hazard = predictor.plain.hazard
     if hazard is None:
         return [], ["There is no risk at the ⟦times⟧ of the fit, since the model has no baseline hazard."]
-    is_reached = hazard.reaches(np.array([float(text) for text in texts])).any(axis=0)
-    usable = [text for text, reached in zip(texts, is_reached, strict=True) if reached]
+    usable = [text for text in texts if hazard.reaches(np.array([float(text)])).any()]
     late = [text for text in texts if text not in usable]
     if not late:
         return usable, []
@@ -100,8 +110,7 @@ def _on_empty_cells(schema: Schema, hazard: BaselineHazard, strata: np.ndarray, 
     if n_unknown:
         warnings.append(f"{counted(n_unknown, 'row')} got no risk: the stratum is missing, or is none of the model's.")
     names = stratum_names(schema)
-    falls_short = ~hazard.reaches(times).all(axis=1)
-    present = [stratum for stratum in np.unique(strata[strata != NO_STRATUM]) if falls_short[stratum]]
+    present = np.intersect1d(strata, np.flatnonzero(~hazard.reaches(times).all(axis=1)))  # Those that fall short.
     without_baseline = [names[stratum] for stratum in present if hazard.horizons[stratum] < 0]
     if without_baseline:
         warnings.append(f"There is no risk in {listed(without_baseline)}, which had too few events for a baseline.")

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
+from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Replies
 from dsml_flower.methods.regression.hazards.messages import ExpectedSums, RiskSums, TimeTallies
 from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
 from dsml_flower.methods.regression.hazards.section import BaselineSection
-from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline
+from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline, needs_timeline
 from dsml_flower.methods.regression.solving import Solved, predictor_of
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.models.baseline_hazard import BaselineHazard
@@ -42,17 +43,22 @@ class EstimateBaseline(Step):
         return options.has_status
 
     def require_suited(self, options: ColumnOptions) -> None:
+        family = family_named(options.family)
+        if not family.has_baseline_hazard and (options.times or options.baseline is not None):
+            raise InputError(f"⟦times⟧ and ⟦baseline⟧ need a baseline hazard, and ⟦family={family.name}⟧ has none.")
         if options.times and is_cause_specific(options):
             raise InputError(CAUSE_SPECIFIC)
 
     def replies(self, options: ColumnOptions) -> Replies:
+        if not family_named(options.family).has_baseline_hazard:
+            return ()
         if options.baseline is not None or options.effect is not None:
             return (TimeTallies, RiskSums, ExpectedSums)
         return (TimeTallies,) if is_cause_specific(options) else (TimeTallies, RiskSums)
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
         options = sites.schema.options
-        if not (sites.delivered or options.times):
+        if not needs_timeline(sites.schema, sites.delivered):
             return Addition()
         hazard = None
         notices: list[Notice] = []
@@ -146,8 +152,8 @@ def _on_a_coarse_grid(timeline: Timeline, options: ColumnOptions) -> list[Notice
         return []
     return [
         Notice.general(
-            f"The baseline hazard has only {counted(n_steps, 'step')}, since each must hold enough events of every site "
-            "with rules of its own. It is taken to be even within a step, so results that rest on it are rough. "
+            f"The baseline hazard has only {counted(n_steps, 'step')}, since each must hold enough events of every "
+            "site with rules of its own. It is taken to be even within a step, so results that rest on it are rough. "
             "Policies with min-sites-in-total = 3 allow a finer grid."
         )
     ]

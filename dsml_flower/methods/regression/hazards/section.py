@@ -13,7 +13,7 @@ from dsml_flower.support.text import counted
 from dsml_flower.tables.schema import Schema
 
 
-class BaselineSection(Section, name="hazards.Baseline"):
+class BaselineSection(Section, name="regression.BaselineHazard"):
     place = Place.METHOD
 
     is_shared: bool  # The coefficients were fitted under it too.

@@ -5,7 +5,7 @@ totals at risk in each step give the hazard, and each site then sums its rows' e
 is one moment, this is Efron's partial likelihood. In a longer step the hazard is taken to be even, and each row counts
 for its own time in it.
 
-`SharedBaseline` answers the solver's usual requests in this way, so that nothing else need know of it.
+`shared_sums` answers the solver's usual requests in this way, so that nothing else need know of it.
 """
 
 from collections.abc import Callable, Sequence
@@ -37,7 +37,7 @@ from dsml_flower.tables.formula.strata import count_strata, stratum_names
 from dsml_flower.tables.schema import Schema
 
 # The last step, in standard errors. It is still taken, and what it leaves is far below the grid's own error.
-_SETTLED = 0.01
+_TOLERANCE = 0.01
 _CONSTANT = 1e-9  # A column with no more of its mean square as variance within risk sets has none.
 
 
@@ -60,17 +60,19 @@ def require_steps(timeline: Timeline | None, schema: Schema) -> Timeline:
     )
 
 
-class SharedBaseline:
+def shared_sums(sites: Federation, timeline: Timeline, n_clusters: int) -> Summed:
+    """Return the rows of one model, as the solver reaches them."""
+    return Summed(partial(_SharedSums(timeline).total, sites), len(sites.names), n_clusters, _TOLERANCE)
+
+
+class _SharedSums:
     """One model's sums. It keeps those of the last trial, which the next request often needs again."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._last: ColumnSums | None = None
 
-    def summed(self, sites: Federation, n_clusters: int) -> Summed:
-        return Summed(partial(self._total, sites), len(sites.names), n_clusters, settled=_SETTLED)
-
-    def _total(self, sites: Federation, request: Any) -> Any:
+    def total(self, sites: Federation, request: Any) -> Any:
         is_within_sites = isinstance(request, OfSlopes) and request.hidden is not None
         if is_within_sites:  # The adjustment for site is the model stratified by site, which each site sums itself.
             return sites.total(request)

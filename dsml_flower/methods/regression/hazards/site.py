@@ -55,7 +55,8 @@ def _spells(rows: Rows) -> Spells:
 
 
 def _times(rows: Rows) -> list[Times]:
-    return times_by_kind(_spells(rows), rows.training.patient_numbers, rows.schema.family.keeps_competing_at_risk)
+    patients = rows.training.patient_numbers if rows.site.policy.min_group_rows > 1 else None  # Else any row is enough.
+    return times_by_kind(_spells(rows), patients, rows.schema.family.keeps_competing_at_risk)
 
 
 def _events_of_parts(rows: Rows) -> list[Times]:

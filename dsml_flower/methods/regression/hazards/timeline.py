@@ -19,7 +19,7 @@ from dsml_flower.models.baseline_hazard import NO_HORIZON
 from dsml_flower.models.time_steps import StratifiedSteps, TimeSteps, elapsed
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.tables.formula.strata import count_strata
-from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.schema import Schema
 
 MAX_STRATA = 100
 _MAX_DIVISIONS = 2
@@ -44,9 +44,9 @@ class Timeline(NamedTuple):
         return self.steps._asdict() | flags
 
 
-def needs_timeline(options: ColumnOptions, is_final_fit: bool) -> bool:
-    """Return whether a fit has a grid. A fold's needs one only to share a baseline, or to be scored at a time."""
-    return options.has_status and (is_final_fit or bool(options.times) or options.baseline is not None)
+def needs_timeline(schema: Schema, is_final_fit: bool) -> bool:
+    """Return whether a fit has a grid. A fold's model needs a baseline only to be scored at a time."""
+    return schema.family.has_baseline_hazard and (is_final_fit or bool(schema.options.times))
 
 
 def find_timeline(sites: Federation) -> Timeline | None:
