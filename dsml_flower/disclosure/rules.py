@@ -5,6 +5,7 @@ from dsml_flower.disclosure.common_values import COMMON_VALUES_ONLY
 from dsml_flower.disclosure.consent import ALLOWED_COLUMNS, NO_WHOLE_ROWS
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS
 from dsml_flower.disclosure.dominance import NO_DOMINANT_PATIENT
+from dsml_flower.disclosure.event_steps import ENOUGH_EVENTS
 from dsml_flower.disclosure.fellows import ENOUGH_SITES, KNOWN_KEYS, NO_SITE_BY_DIFFERENCE
 from dsml_flower.disclosure.file_faults import FAULTS_OF_THE_FILE
 from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
@@ -51,6 +52,7 @@ RULES: tuple[Rule, ...] = (
     NO_FEW_BY_RELATED_COLUMNS,
     NO_QUARTILE_OF_ONE_PATIENT,
     WHOLE_STEPS,
+    ENOUGH_EVENTS,
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,
     NO_RARE_VALUES,

@@ -60,6 +60,7 @@ class Family:
     # The fit.
     link: Link = IdentityLink()
     has_intercept = True  # Without one, each site has a baseline that the likelihood does not see.
+    has_baseline_hazard = False  # It is estimated on a grid of times, and the sites can share one.
     is_least_squares = False  # The loss is then quadratic, and the outcome is standardised for the fit.
     takes_firth = False  # Its likelihood then has `skews`.
     takes_random_effects = False  # Unless it is least squares, it then has `row_loss`.

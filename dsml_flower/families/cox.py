@@ -20,6 +20,7 @@ class Cox(Family):
     link = LogLink()
     gives_log_likelihood = True
     has_intercept = False
+    has_baseline_hazard = True
     corrects_clustered_errors = False
 
     measures = ("concordance",)
@@ -30,9 +31,6 @@ class Cox(Family):
     ratio_name = "hazard ratio"
     fitted_by = "maximum partial likelihood"
     likelihood_name = "Log partial likelihood"
-    methods_sentences: tuple[str, ...] = (
-        "The baseline hazard was stratified by site, and tied times were handled by Efron's method.",
-    )
 
     def model_name(self, n_classes: int) -> str:
         return "Cox proportional hazards regression"

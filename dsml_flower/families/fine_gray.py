@@ -18,7 +18,6 @@ class FineGray(Cox):
     fitted_by = "maximum weighted partial likelihood"
     likelihood_name = "Log pseudo-likelihood"
     methods_sentences = (
-        "The baseline subdistribution hazard was stratified by site, and tied times were handled by Efron's method.",
         "After a competing event, a patient stayed at risk with a weight from the product-limit estimate of remaining "
         "under observation, within the site and any stratum.",
     )

@@ -10,6 +10,7 @@ from dsml_flower.support.notices import UNKNOWN_LEVEL
 from dsml_flower.support.text import counted, listed, nearest, printable, quoted
 from dsml_flower.tables.checks.findings import file_warnings
 from dsml_flower.tables.filling import filled_in
+from dsml_flower.tables.formula.strata import strata_of
 from dsml_flower.tables.names import column_key, site_among
 from dsml_flower.tables.options import ColumnOptions, FileFormat
 from dsml_flower.tables.schema import Schema
@@ -28,6 +29,7 @@ class Prepared(NamedTuple):
     notes: list[str]
     warnings: list[str]
     exposure: np.ndarray | None
+    strata: np.ndarray
 
 
 class Remarks:
@@ -87,7 +89,7 @@ def prepare(
     exposure = _usable_exposure(remarks, options, table)
     _remark_on_rows(remarks, schema, predictor.plain, table)
     X = schema.design.encode(table)[0]
-    return Prepared(predictor, X, kept, remarks.notes, remarks.warnings, exposure)
+    return Prepared(predictor, X, kept, remarks.notes, remarks.warnings, exposure, strata_of(table, schema))
 
 
 def _with_file_options(options: ColumnOptions, file_options: ColumnOptions) -> ColumnOptions:

@@ -1,7 +1,7 @@
 """A predictor with its preprocessing and its labels' names."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 
 from dsml_flower.models.applying import amounts, prepare
 from dsml_flower.models.predictors import Linear, Predictor
+from dsml_flower.models.risks import risks_at, times_as_texts
 from dsml_flower.models.storage import model_path, read_model_file, to_model_file
 from dsml_flower.support.cores import single_threaded_blas
 from dsml_flower.support.errors import InputError
@@ -79,8 +80,13 @@ class Model:
             raise AttributeError("Only a linear model has coef_ and intercept_: a regression, SGD or a linear kernel.")
         return linear.unscaled(self._schema.design)
 
-    def predict(self, data: Any, *, site: str | None = None) -> np.ndarray:
-        """Return a class, a mean, an expected count, or a hazard against that at the means and reference levels."""
+    def predict(self, data: Any, *, site: str | None = None, times: Sequence[float] | float | None = None) -> Any:
+        """Return a class, a mean, an expected count, or a hazard against that at the means and reference levels.
+
+        With `times`, a survival model returns a data frame that has a column `risk_T` for each.
+        """
+        if times is not None:
+            return self._risks(data, site, times)
         if self._has_classes:
             return self.classes[self._apply("predict", data, site)]
         return self._apply("amount", data, site)
@@ -102,6 +108,15 @@ class Model:
             noun = self._predictor.plain.noun
             raise InputError(f"This {noun} gives no probabilities. Use scores(), or fit it with probability=True.")
         return self._apply("scores", data, site)
+
+    def _risks(self, data: Any, site: str | None, times: Sequence[float] | float) -> Any:
+        import pandas as pd  # A site that only stores the model needs none.
+
+        rows = prepare(self._schema, self._predictor, data, FileFormat(), site=site)
+        with single_threaded_blas():
+            risks = risks_at(self._schema, rows, times_as_texts(times))
+        _warn([*rows.warnings, *risks.warnings, *rows.notes], stacklevel=3)
+        return pd.DataFrame(risks.columns, index=data.index if isinstance(data, pd.DataFrame) else None)
 
     def _apply(
         self, method: Literal["predict", "scores", "decision", "amount"], data: Any, site: str | None

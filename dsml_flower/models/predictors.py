@@ -11,12 +11,14 @@ import numpy as np
 
 from dsml_flower.families.base import OutcomeKind
 from dsml_flower.models import register
+from dsml_flower.models.baseline_hazard import BaselineHazard
 from dsml_flower.models.export.forms import OnnxForm, SklearnForm
 from dsml_flower.models.probabilities import coupled, expit, logit
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.serialisation.arrays import Arrays, checked
 from dsml_flower.support.text import listed, quoted
 from dsml_flower.tables.design import Design
+from dsml_flower.tables.formula.strata import count_strata
 from dsml_flower.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -46,6 +48,7 @@ class Predictor(ABC):
     outcomes: ClassVar[tuple[OutcomeKind, ...]] = ("classes",)  # The kinds of outcome that it suits.
     noun: ClassVar[str] = "model"  # What a message calls it.
     is_regression: ClassVar[bool] = False  # An unknown level then predicts as the reference level does.
+    hazard: BaselineHazard | None = None  # With one, a survival model gives risks at a time.
 
     # Storing it.
 
@@ -217,6 +220,7 @@ class Linear(Predictor):
     site_intercepts: Arrays = field(default_factory=dict)
     guessed: tuple[str, ...] = ()  # The sites whose intercept was not estimable.
     withheld: tuple[str, ...] = ()  # The sites that kept their intercept. Each has a new site's in its place.
+    hazard: BaselineHazard | None = field(default=None, kw_only=True)
 
     @property
     def slopes(self) -> np.ndarray:
@@ -237,6 +241,8 @@ class Linear(Predictor):
 
     def arrays(self) -> Arrays:
         arrays = {"coef": self.coef}
+        if self.hazard is not None:
+            arrays |= self.hazard.arrays()
         if self.guessed:
             arrays["guessed"] = np.array(self.guessed)
         if self.site_intercepts:
@@ -248,7 +254,10 @@ class Linear(Predictor):
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        return cls.of_functions(arrays, schema.outcome.n_linear_predictors, schema.design.width)
+        linear = cls.of_functions(arrays, schema.outcome.n_linear_predictors, schema.design.width)
+        if schema.outcome.kind != "survival":
+            return linear
+        return replace(linear, hazard=BaselineHazard.among(arrays, count_strata(schema)))
 
     @classmethod
     def of_functions(cls, arrays: Arrays, n_functions: int, width: int) -> Self:

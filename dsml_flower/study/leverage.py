@@ -189,7 +189,7 @@ class LeverageCheck:
 
     def _within_sites(self, model: Schema) -> bool:
         """Return whether the model compares patients only within sites, as a Cox model stratified by site does."""
-        return self._site_intercepts or not model.family.has_intercept
+        return self._site_intercepts or model.is_stratified_by_site
 
     def _views(self, model: Schema) -> list[_View]:
         """A mixed model lies between a pooled one and one within its groups, so it is judged as each of those."""

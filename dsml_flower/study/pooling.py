@@ -78,7 +78,7 @@ class _Pooling:
         self.policy = participants.policy
         self.summaries = participants.summaries
         self.offers = {site: participants.offers[site] for site in participants.active}
-        self.within_sites = needs.fits_site_intercepts or not self.schema.family.has_intercept
+        self.within_sites = needs.fits_site_intercepts or self.schema.is_stratified_by_site
         # These sites apply their rules to their own part, and so leave their small counts out of the totals.
         self.suppressing_sites = [
             site

@@ -29,6 +29,11 @@ class Schema:
     def family(self) -> Family:
         return family_named(self.options.family)
 
+    @property
+    def is_stratified_by_site(self) -> bool:
+        """Whether each site has a baseline that the likelihood does not see, as by default in Cox's model."""
+        return not self.family.has_intercept and self.options.baseline is None
+
     def model_options(self) -> ColumnOptions:
         """Return the options by which a model reads new rows, whose file need not have the value labels' codes."""
         recodes = tuple(dict.fromkeys([*self.options.recode, *self.recodes_by_label]))
@@ -43,7 +48,7 @@ class Schema:
 
     def contributing(self, table: Table) -> np.ndarray:
         """Flag the rows that add to a model's sums. One censored before its site's first event adds nothing."""
-        if self.outcome.kind != "survival":
+        if self.outcome.kind != "survival" or self.options.baseline is not None:
             return np.ones(table.n_rows, bool)
         times = table.column(self.options.time or "").values
         first_event = times[self.encode_outcome(table) == 1].min(initial=np.inf)

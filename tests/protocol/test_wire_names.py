@@ -30,6 +30,7 @@ cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
 newton.SumByThreshold
 gaps.FindGaps gaps.SitesWithGaps
+hazards.TallyTimes hazards.SumRisks hazards.SumExpected hazards.SumResiduals
 census.CountPatients census.Headcount
 turns.Turn turns.OfferTurn turns.Rest turns.CountTheRest
 messages.Sums messages.Reply

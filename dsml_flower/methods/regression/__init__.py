@@ -16,12 +16,14 @@ NEWTON = Entry(
 # The parts that answer their own requests, by the prefix of those requests' names.
 SITE_HALVES = {
     "levels": f"{__name__}.levels.site",
+    "hazards": f"{__name__}.hazards.site",
     "effects": f"{__name__}.effects.site",
 }
 
 declare_section("regression.Effects", f"{__name__}.effects.section")
 declare_file("effects.csv", key="effects")
 declare_section("regression.Estimates", f"{__name__}.report.section")
+declare_section("regression.BaselineHazard", f"{__name__}.hazards.section")
 declare_section("regression.Theta", f"{__name__}.report.theta")
 declare_section("regression.ProportionalOdds", f"{__name__}.proportional_odds.section")
 declare_section("regression.RandomEffects", f"{__name__}.random_effects.section")

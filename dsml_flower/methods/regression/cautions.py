@@ -154,18 +154,19 @@ def _n_values(feature: Feature) -> int:
     return 2 if is_zero_or_one(feature) else 0
 
 
-def on_adjustment(adjusted: Adjusted) -> Iterator[Notice]:
+def on_adjustment(adjusted: Adjusted, has_intercept: bool) -> Iterator[Notice]:
     """Warn if the fit with an intercept for each site could not be made, or did not settle."""
     if adjusted.obstacle is not None:
         yield Notice.general(
             f"The estimates are not adjusted for site, and may reflect how the sites differ: {adjusted.obstacle}."
         )
     if adjusted.unsettled:
+        within_sites = "⟦site_intercepts=True⟧" if has_intercept else "⟦baseline=site⟧"
         yield (
             Notice.general(
                 f"Adjusted for site, {listed(adjusted.unsettled, 10)} moved far from the pooled estimate and did not "
                 "settle, as under separation within sites. Do not rely on the pooled estimate before you have tried "
-                "⟦site_intercepts=True⟧."
+                f"{within_sites}."
             )
         )
 

@@ -57,6 +57,7 @@ class Summed(NamedTuple):
     total: Callable[[Any], Any]  # a request to the sum of its replies
     sites: int
     patients: int  # 0, unless the errors are to be clustered by them
+    tolerance: float = 0.0  # of the last step, in standard errors, where the sums are only approximate
 
 
 class Trial(NamedTuple):
@@ -360,7 +361,9 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         trips = settings.rounds - len(early_losses)
         penalised = settings.C is not None
         by_scoring = schema.family.steps_by_scoring
-        minimum = minimise(evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly, by_scoring)
+        minimum = minimise(
+            evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly, by_scoring, rows.tolerance
+        )
         minimum = replace(minimum, losses=early_losses + minimum.losses)
     solution = solution_at(rows, problem, minimum, trials[-1])
     if not settings.robust or settings.l1 is not None:

@@ -69,7 +69,7 @@ def _warnings(solved: Solved, sites: Federation, se: str | None) -> list[Notice]
     shown_intercepts = solved.intercepts.shown if solved.intercepts else {}
     warnings = site_intercepts.guess_warnings(shown_intercepts, sites.schema)
     if solved.adjusted is not None:
-        warnings += cautions.on_adjustment(solved.adjusted)
+        warnings += cautions.on_adjustment(solved.adjusted, sites.schema.family.has_intercept)
     if sites.delivered and solved.settings.l1 is None:
         warnings += cautions.warnings(solved.solution, solved.settings, se, solved.n_clusters)
         warnings += cautions.on_whole_weights(solved.solution, solved.settings, sites.rows, len(sites.names))

@@ -118,13 +118,15 @@ def minimise(
     penalised: bool,
     costly: bool = False,
     by_scoring: bool = False,
+    tolerance: float = 0.0,
 ) -> Minimum:
     """Minimise the loss in at most `trips` evaluations, and find the directions in which it has no minimum.
 
     `metric` is a positive definite Hessian near `start`, and curvature is judged relative to it. If Hessians are
-    `costly`, none is spent on the standard errors' seventh digit. A fit `by_scoring` has expected Hessians.
+    `costly`, none is spent on the standard errors' seventh digit. A fit `by_scoring` has expected Hessians. It
+    also ends at a step of under `tolerance` standard errors.
     """
-    settled = _SETTLED_BY_SCORING if by_scoring else _SETTLED
+    settled = max(_SETTLED_BY_SCORING if by_scoring else _SETTLED, tolerance)
     unwhitening = cache(lambda: _unwhitening(metric))
     point = np.zeros(len(start))
     loss = loss_at_zero

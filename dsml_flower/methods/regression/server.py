@@ -295,6 +295,8 @@ class Regression(RegressionSettings, StandardMethod):
 def _require_an_intercept(options: ColumnOptions) -> None:
     """Refuse site intercepts for a model that has no intercept for them to replace."""
     family = family_named(options.family)
+    if options.baseline is not None:
+        raise InputError("⟦baseline=shared⟧ gives all sites one baseline, and ⟦site_intercepts=True⟧ each its own.")
     if not family.has_intercept:
         raise InputError(
             f"⟦family={family.name}⟧ gives each site its own baseline already. Leave out ⟦site_intercepts=True⟧."

@@ -129,7 +129,7 @@ def likelihood_of(rows: Rows, weight_unit: float | None = None) -> Likelihood:
     return schema.family.likelihood(site_rows)
 
 
-def _score_products(rows: Rows, likelihood: Likelihood, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:
+def score_products(rows: Rows, likelihood: Likelihood, coef: np.ndarray, weight_unit: float | None) -> np.ndarray:
     """Return the summed outer products of each patient's score, which are the middle of a sandwich.
 
     A frequency weight w makes w copies of a row. Under `groups` they are all one patient's. Without groups each copy is
@@ -313,7 +313,7 @@ def sum_patients(request: SumPatients, rows: Rows) -> ScoreProducts:
     likelihood = _likelihood_for(request, rows)
     coef = _with_intercepts(request.coef, likelihood)
     key = "score products", type(likelihood), coef.tobytes(), request.weight_unit
-    products = _kept_for_adjustment(rows, key, lambda: _score_products(rows, likelihood, coef, request.weight_unit))
+    products = _kept_for_adjustment(rows, key, lambda: score_products(rows, likelihood, coef, request.weight_unit))
     if request.profiled:
         derivatives, _ = _derivatives(request, rows, likelihood, coef)
         products = _elimination(request, likelihood, derivatives.hessian).both(products)
@@ -435,7 +435,7 @@ def fit_intercept(request: FitIntercept, rows: Rows) -> SiteIntercept:
     coef = likelihood.with_intercepts(request.coef)
     lacking = likelihood.lacking()
     hessian = likelihood.derivatives(coef).hessian
-    products = _score_products(rows, likelihood, coef, request.weight_unit) if request.clustered.size else None
+    products = score_products(rows, likelihood, coef, request.weight_unit) if request.clustered.size else None
     # The first intercept is a fixed 0. Where the site lacks an outcome, the guess counts half a row of it.
     return SiteIntercept(
         intercepts=np.append(0, likelihood.intercepts(request.coef, guess=True)),

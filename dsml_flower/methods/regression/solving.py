@@ -14,6 +14,8 @@ import numpy as np
 from dsml_flower.methods.regression import site_intercepts
 from dsml_flower.methods.regression.firth_profile import with_profiles
 from dsml_flower.methods.regression.fitting import Solution, Summed
+from dsml_flower.methods.regression.hazards.shared import require_steps, shared_sums
+from dsml_flower.methods.regression.hazards.timeline import Timeline, find_timeline, needs_timeline
 from dsml_flower.methods.regression.logistic import for_every_class
 from dsml_flower.methods.regression.messages import FitAlone, FitSettings, SiteEstimates
 from dsml_flower.methods.regression.mixed.solver import BEST, Criterion, comparable, needs_refit, solve_any
@@ -54,6 +56,7 @@ class Solved(NamedTuple):
     joined: Solution | None  # of `nested.joined`, which only robust errors need
     unadjusted: dict[Term, Solution | None]  # None if that term has no fit alone
     by_site: dict[str, SiteEstimates] | None
+    timeline: Timeline | None  # a survival model's grid of times
 
 
 def further_models(sites: Federation, *, unadjusted: bool, by_site: bool) -> FurtherModels:
@@ -83,23 +86,28 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
     """Solve the model and the further ones side by side, and then find any sites' own intercepts."""
     schema = _standardised(sites)
     n_clusters = sum(member.groups or 0 for member in sites.members.values()) if settings.robust else 0
-    solver = _Solver(settings, n_clusters)
+    shared_grid = None
+    if schema.options.baseline is not None:  # The fit then rests on the grid. Otherwise it is found beside the fit.
+        shared_grid = require_steps(find_timeline(sites), schema)
+    solver = _Solver(settings, n_clusters, shared_grid=shared_grid)
 
     jobs: dict[str | Term, tuple[Schema, Callable[[Federation], Any]]] = {}
+    if shared_grid is None and needs_timeline(schema, sites.delivered):
+        jobs["timeline"] = (schema, find_timeline)
     if settings.site_intercepts:
         jobs["withholding sites"] = (schema, site_intercepts.sites_that_withhold)
     jobs["model"] = (schema, partial(solver.pooled_and_adjusted, adjusts=_adjusts_for_site(sites, settings)))
     if further.nested is not None:
         # The test takes only this model's likelihood, so a trip for its sandwich would be wasted.
         criterion = comparable(schema, further.nested.other, settings)
-        without_sandwich = _Solver(replace(settings, robust=False), n_clusters, criterion)
+        without_sandwich = _Solver(replace(settings, robust=False), n_clusters, criterion, shared_grid)
         if needs_refit(schema, settings, criterion):
             jobs["model refitted"] = (schema, without_sandwich.pooled)
         jobs["comparison model"] = (further.nested.other, without_sandwich.pooled)
         if settings.robust:
             # The sandwich of the terms that only the larger model has gives the test's design effect.
             jobs["larger model reordered"] = (further.nested.joined, solver.pooled)
-    without_lasso = _Solver(replace(settings, l1=None), n_clusters)  # Of one term there is nothing to choose.
+    without_lasso = solver._replace(settings=replace(settings, l1=None))  # Of one term there is nothing to choose.
     for term, term_schema in further.unadjusted.items():
         jobs[term] = (term_schema, without_lasso.pooled_or_none)
     if further.by_site:
@@ -123,13 +131,13 @@ def solve_all(sites: Federation, settings: FitSettings, further: FurtherModels) 
         joined=results.get("larger model reordered"),
         unadjusted={term: results[term] for term in further.unadjusted},
         by_site=results.get("each site alone"),
+        timeline=results.get("timeline", shared_grid),
     )
 
 
 def _adjusts_for_site(sites: Federation, settings: FitSettings) -> bool:
     """Return whether the model is fitted a second time, adjusted for site."""
-    is_stratified = not sites.schema.family.has_intercept  # As in Cox's model, each site has its own baseline.
-    if settings.site_intercepts or is_stratified or len(sites.names) == 1:
+    if settings.site_intercepts or sites.schema.is_stratified_by_site or len(sites.names) == 1:
         return False  # The model compares patients only within a site already.
     if settings.l1 is not None:  # Two fits without standard errors cannot be told apart from chance.
         return False
@@ -145,8 +153,11 @@ class _Solver(NamedTuple):
     settings: FitSettings
     n_clusters: int
     criterion: Criterion = BEST
+    shared_grid: Timeline | None = None  # on which the sites share a baseline hazard
 
     def totals(self, sites: Federation) -> Summed:
+        if self.shared_grid is not None:
+            return shared_sums(sites, self.shared_grid, self.n_clusters)
         return Summed(sites.total, len(sites.names), self.n_clusters)
 
     def pooled(self, sites: Federation) -> Solution:

@@ -5,6 +5,7 @@ from functools import partial
 from dsml_flower.methods.base import Fit
 from dsml_flower.methods.needs import Replies
 from dsml_flower.methods.regression.effects.step import Effects
+from dsml_flower.methods.regression.hazards.baseline import EstimateBaseline
 from dsml_flower.methods.regression.proportional_odds.step import CheckProportionalOdds
 from dsml_flower.methods.regression.random_effects.step import RandomEffectsStep
 from dsml_flower.methods.regression.solving import Solved
@@ -16,6 +17,7 @@ from dsml_flower.tables.options import ColumnOptions
 # In the order of their sections in the report.
 STEPS: list[Step] = [
     RandomEffectsStep(),
+    EstimateBaseline(),
     ReportTheta(),
     CheckProportionalOdds(),
     Effects(),

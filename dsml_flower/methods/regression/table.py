@@ -234,12 +234,21 @@ class Table:
             yield Notice.general(f"Dropped as constant: {listed(constant, 30)}.")
         collinear = [name for name in dropped if name not in constant]
         if collinear:
-            others = "the other columns" if self.family.has_intercept else "the other columns or the sites"
-            yield Notice.general(f"Dropped as collinear with {others}: {listed(collinear, 30)}.")
+            others = "the other columns or the sites" if self.schema.is_stratified_by_site else "the other columns"
+            advice = self._advice(collinear)
+            yield Notice.general(f"Dropped as collinear with {others}: {listed(collinear, 30)}.{advice}")
         mixed_columns = entangled(self.solution) - set(references(self.solution))
         mixed = [line.name for line in self.estimated.lines if line.term and line.column in mixed_columns]
         if mixed:
             yield Notice.general(f"The estimate of {listed(mixed, 10)} includes the effect of what was dropped.")
+
+    def _advice(self, collinear: Sequence[str]) -> str:
+        """Name the way to fit a line that a model stratified by site drops only for not varying within a site."""
+        columns = [line.column for line in self.terms.lines if line.name in collinear]
+        is_constant_within_sites = not self.solution.gram.diagonal()[columns].all()
+        if is_constant_within_sites and self.schema.is_stratified_by_site and self.family.has_baseline_hazard:
+            return " To fit a term that is the same for all of a site's patients, use ⟦baseline=shared⟧."
+        return ""
 
     def _note_on_separation(self, unbounded: Sequence[str], intercepts: Intercepts | None) -> Notice:
         suits_firth = self.family.takes_firth and self.schema.outcome.count <= 2

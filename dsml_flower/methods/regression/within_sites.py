@@ -133,7 +133,8 @@ def _sites_are_alike(within: Problem, pooled: _Progress) -> bool:
     the sites' intercepts over the information. A standard error is about the information's inverse root.
     """
     pooled_problem = pooled.problem
-    assert pooled_problem is not None
+    if pooled_problem is None or pooled_problem.profiled:
+        return False  # A shared baseline hazard takes longer to pose, and is no parameter that a site could eliminate.
     if not within.costly or pooled_problem.settings.firth or not pooled_problem.terms.schema.design.intercept:
         return False
     # At a quadratic model's minimum, moment @ point is twice the fall of its loss from zero coefficients. So the
@@ -179,11 +180,10 @@ def _newton_beside_pooled(rows: Summed, problem: Problem, pooled: _Progress) -> 
 
     The steps end when they settle, or one trip after the pooled fit has finished.
     """
-    assert pooled.problem is not None
     point = problem.start
     best = None
     last = None
-    if pooled.problem.starts_near:
+    if pooled.problem is not None and pooled.problem.starts_near:
         # The pooled fit then takes enough trips to leave two for gradients alone. Differences between the sites do
         # not spoil this fit's starting Hessian, so it may go on after a longer first step.
         point, _ = refined_start(rows, problem, max_first_step=_LONG_FIRST_STEP)

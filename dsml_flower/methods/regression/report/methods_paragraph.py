@@ -46,6 +46,9 @@ def _model(report: Report, estimates: Estimates) -> Iterator[str]:
         yield follow_up_words.methods(report.follow_up)
     elif settings.get("positive"):
         yield f"The event was {report.label} = {' or '.join(settings['positive'])}."
+    if family.has_baseline_hazard:
+        whose = "shared by all sites" if settings.get("baseline") == "shared" else "stratified by site"
+        yield f"The baseline {family.modelled} was {whose}, and tied times were handled by Efron's method."
     yield from family.methods_sentences
 
 

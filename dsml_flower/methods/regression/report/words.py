@@ -95,9 +95,10 @@ def not_adjustable(estimates: Estimates) -> str:
 def is_adjusted_for_site(report: Report, estimates: Estimates) -> bool:
     """Return whether a second set of estimates is adjusted for site.
 
-    A Cox model, or one with sites' intercepts, is within sites already.
+    A Cox model that is stratified by site, or one with sites' intercepts, is within sites already.
     """
-    is_within_sites = not family_named(estimates.family).has_intercept or report.settings.get("site-intercepts")
+    is_stratified = not family_named(estimates.family).has_intercept and report.settings.get("baseline") != "shared"
+    is_within_sites = is_stratified or report.settings.get("site-intercepts")
     if is_within_sites or len(report.sites) < 2:
         return False
     return any(term.within_sites and term.within_sites.estimate is not None for term in estimates.coefficients)
