@@ -29,6 +29,7 @@ from dsml_flower.tables.formula.specification import formulas_of
 from dsml_flower.tables.limits import MAX_ENCODED_COLUMNS
 from dsml_flower.tables.names import column_key
 from dsml_flower.tables.options import ColumnOptions
+from dsml_flower.tables.outcome import N_STATUSES, events_in
 from dsml_flower.tables.rows.splitting import Split
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Column, Table
@@ -89,7 +90,8 @@ def divisions_of(schema: Schema | None, split: Split, detail: Detail) -> list[Di
     if schema is None:
         return divisions
     if schema.outcome.count:
-        divisions.append(Division(schema.outcome.column, schema.outcome.count, shows_sums=False))
+        n_classes = N_STATUSES if schema.options.competing else schema.outcome.count
+        divisions.append(Division(schema.outcome.column, n_classes, shows_sums=False))
     divisions += _divisions_by_term(schema, detail)
     if detail.scores_sites:
         divisions.append(Division(LARGE_SITES, 1))
@@ -130,7 +132,9 @@ def _terms_of(schema: Schema, detail: Detail) -> list[list[str]]:
     if not detail.by_term:
         return []
     if options.formula:
-        return [[column_key(factor.feature) for factor in term] for term in formulas_of(schema).terms()]
+        formulas = formulas_of(schema)
+        strata = [[column_key(name)] for name in formulas.strata]
+        return [[column_key(factor.feature) for factor in term] for term in formulas.terms()] + strata
     others = {column_key(name) for name in (schema.outcome.column, *options.roles().values())}
     keys = [column_key(feature.name) for feature in schema.design.features]
     return [[key] for key in keys if key not in others]
@@ -148,6 +152,8 @@ def sets_in(
         elif division.name == LARGE_SITES:
             is_large = table.patients() >= max(policy.min_rows, policy.min_group_rows)
             yield division, np.full(table.n_rows, 0 if is_large else -1)
+        elif not division.features and schema.options.competing:
+            yield division, events_in(table.label_column(), schema.options)
         elif not division.features:
             yield division, schema.encode_outcome(table)
         else:

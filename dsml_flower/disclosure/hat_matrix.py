@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsml_flower.models.matrix import Matrix
+from dsml_flower.support.lazy import cached_property
 
 # Added to G's diagonal, as a share of it. No direction is cut off: a collinear one then has no leverage, since no row
 # reaches into it. The share is a thousandth of that at which a regression drops a column as collinear.
@@ -34,6 +35,26 @@ class ModelRows:
     patients: np.ndarray | None  # a number for each row's patient, unless each row is one
     within_site: bool = False  # the site has an intercept of its own
     shows_intercept: bool = False  # which may be published, so that a patient's share of it counts too
+    sets: np.ndarray | None = None  # With `within_site`, a number for each row's set, if each set has an intercept.
+
+    @cached_property
+    def set_of_rows(self) -> np.ndarray:
+        return np.zeros(self.X.n_rows, np.int64) if self.sets is None else self.sets
+
+    @cached_property
+    def set_weights(self) -> np.ndarray:
+        """The total weight of each set, or 1 for one that is not in the model."""
+        weights = np.bincount(self.set_of_rows, self.weights, 1)
+        return np.where(weights > 0, weights, 1.0)
+
+    @cached_property
+    def set_means(self) -> np.ndarray:
+        """What is subtracted from each set's rows: its means if it has its own intercept, and otherwise zeros."""
+        n_sets = len(self.set_weights)
+        if not self.within_site:
+            return np.zeros((n_sets, self.X.width + 1))
+        slopes = self.X.by_group(self.set_of_rows, self.weights, n_sets)
+        return np.column_stack([slopes, np.bincount(self.set_of_rows, self.weights, 1)]) / self.set_weights[:, None]
 
     def sums(self) -> np.ndarray:
         """Return the weighted sum of each column, and last the total weight."""
@@ -46,14 +67,14 @@ class ModelRows:
         return np.outer(sums, sums) / sums[-1] if sums[-1] else np.zeros((len(sums), len(sums)))
 
     def products(self) -> np.ndarray:
-        """Return the site's part of G, centred on its own means if it has its own intercept.
+        """Return the site's part of G, centred on the means of any set that has its own intercept.
 
         The last entry is the total weight in either case.
         """
         products = self.X.products(self.weights)
         total_weight = products[-1, -1]
         if self.within_site and total_weight:
-            products -= np.outer(products[-1], products[-1]) / total_weight
+            products -= self.set_means.T @ (self.set_weights[:, None] * self.set_means)
             products[-1, -1] = total_weight
         return products
 
@@ -66,7 +87,14 @@ class ModelRows:
 
     def every(self, step: int) -> "ModelRows":
         """Return a sample of every `step`-th row."""
-        return replace(self, X=self.X.take(slice(None, None, step)), weights=self.weights[::step], patients=None)
+        X = self.X.take(slice(None, None, step))
+        return replace(
+            self,
+            X=X,
+            weights=self.weights[::step],
+            patients=None,
+            sets=None if self.sets is None else self.sets[::step],
+        )
 
 
 class Patient(NamedTuple):
@@ -139,28 +167,20 @@ def _owners(rows: ModelRows) -> np.ndarray:
     return np.arange(rows.X.n_rows) if rows.patients is None else rows.patients
 
 
-def _means(rows: ModelRows) -> np.ndarray:
-    """Return what is subtracted from each row: the site's means if it has its own intercept, and otherwise zeros."""
-    if not rows.within_site:
-        return np.zeros(rows.X.width + 1)
-    sums = rows.sums()
-    return sums / sums[-1]
-
-
 def _block(rows: ModelRows, root: np.ndarray, row_indices: np.ndarray) -> np.ndarray:
     """Return a matrix whose squared singular values are the eigenvalues of a patient's block of the hat matrix."""
     weights = rows.weights[row_indices]
-    block = np.sqrt(weights)[:, None] * (rows.X.take(row_indices).dense() - _means(rows)) @ root
+    sets = rows.set_of_rows[row_indices]
+    block = np.sqrt(weights)[:, None] * (rows.X.take(row_indices).dense() - rows.set_means[sets]) @ root
     if not rows.within_site:
         return block
-    in_intercept = np.sqrt(weights / rows.weights.sum())
+    in_intercepts = np.sqrt(weights / rows.set_weights[sets]) * (sets == np.unique(sets)[:, None])  # by set and row
     if rows.shows_intercept:
-        return np.column_stack([block, in_intercept])
-    share = in_intercept @ in_intercept
-    if share > _WHOLE_SITE:
-        return block
-    # Without the patient the site's means move, which takes this much more from the other rows' scatter.
-    return np.vstack([block, in_intercept @ block / np.sqrt(1 - share)])
+        return np.column_stack([block, in_intercepts.T])
+    shares = np.square(in_intercepts).sum(axis=1)
+    has_others = shares <= _WHOLE_SITE
+    # Without the patient a set's means move, which takes this much more from the other rows' scatter.
+    return np.vstack([block, in_intercepts[has_others] @ block / np.sqrt(1 - shares[has_others, None])])
 
 
 def _suspects(rows: ModelRows, root: np.ndarray, limit: float) -> np.ndarray:
@@ -182,13 +202,14 @@ def _traces(rows: ModelRows, root: np.ndarray, chosen: np.ndarray) -> np.ndarray
     """Return, for each chosen row, the trace of its patient's block. All of a patient's rows are chosen, or none."""
     if not len(chosen):
         return np.empty(0)
-    at_means = (_means(rows) @ root)[:, None]
+    at_means = (rows.set_means @ root).T
+    sets = rows.set_of_rows[chosen]
     squares = np.empty(len(chosen))
     step = max(_VALUES_AT_ONCE // root.shape[1], _FEWEST_ROWS_AT_ONCE)
     for start in range(0, len(chosen), step):
         part = slice(start, start + step)
         projected = rows.X.take(part if len(chosen) == rows.X.n_rows else chosen[part]).times(root.T)
-        projected -= at_means
+        projected -= at_means if rows.sets is None else at_means[:, sets[part]]
         squares[part] = np.einsum("ij,ij->j", projected, projected)
 
     def by_patient(values: np.ndarray) -> np.ndarray:
@@ -196,11 +217,14 @@ def _traces(rows: ModelRows, root: np.ndarray, chosen: np.ndarray) -> np.ndarray
             return values
         return np.bincount(rows.patients[chosen], values)[rows.patients[chosen]]
 
-    traces = by_patient(rows.weights[chosen] * squares)
+    squares *= rows.weights[chosen]
     if not rows.within_site:
-        return traces
-    # These corrections are the traces of the column or the line that `_block` adds.
-    shares = by_patient(rows.weights[chosen]) / rows.weights.sum()
+        return by_patient(squares)
+    # These corrections bound the traces of the columns or the lines that `_block` adds.
+    shares = rows.weights[chosen] / rows.set_weights[sets]
     if rows.shows_intercept:
-        return traces + shares
-    return traces / np.where(shares > _WHOLE_SITE, 1, 1 - shares)
+        return by_patient(squares + shares)
+    if rows.patients is not None:
+        _, pairs = np.unique(rows.patients[chosen].astype(np.int64) * len(rows.set_weights) + sets, return_inverse=True)
+        shares = np.bincount(pairs, shares)[pairs]
+    return by_patient(squares / np.where(shares > _WHOLE_SITE, 1, 1 - shares))

@@ -162,11 +162,11 @@ NO_DOMINANT_VALUE = NoDominantValue()
 def judged_columns(schema: Schema) -> list[Feature]:
     """Return the numbers that one patient could dominate.
 
-    A survival time is not among them unless it is a predictor: it counts only by rank, and no model keeps its mean.
+    A time of exit or entry is not among them unless it is a predictor: it counts by rank, and no model keeps its mean.
     """
-    time = _feature_name(schema, schema.options.time)
+    times = [_feature_name(schema, name) for name in (schema.options.time, schema.options.entry)]
     numbers = [feature for feature in schema.design.features if feature.levels is None and not feature.constant]
-    return [feature for feature in numbers if feature.name != time or feature in schema.design.predictors]
+    return [feature for feature in numbers if feature.name not in times or feature in schema.design.predictors]
 
 
 def possible_causes(schema: Schema) -> list[str]:

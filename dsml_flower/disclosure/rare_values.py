@@ -18,14 +18,18 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import LimitOnRows, Refusal, StudyRows
 from dsml_flower.disclosure.small_counts import is_few
 from dsml_flower.disclosure.summaries import without_thin_columns
+from dsml_flower.disclosure.within_sets import behind_lines_within_sets
 from dsml_flower.support.text import listed, printable, quoted
+from dsml_flower.tables.compared_sets import has_compared_sets
 from dsml_flower.tables.formula.lines import (
+    COMPETING_EVENT,
     Line,
     column_lines,
     patients_apart,
     patients_behind_columns,
     patients_by_slot,
 )
+from dsml_flower.tables.formula.strata import advice_on_matched_sets
 from dsml_flower.tables.formula.support import patients_behind_terms, term_lines
 from dsml_flower.tables.rows.splitting import Folds
 from dsml_flower.tables.schema import Schema
@@ -36,6 +40,10 @@ ON_THE_TOTAL = "With min-sites-in-total = 3 at three sites or more, only the tot
 _WITHIN_SITES = (
     "As this model compares patients within each site, a patient counts only beside another at the same site who "
     "has a different value."
+)
+_WITHIN_RISK_SETS = (
+    "As this model compares the patients who are at risk together, a patient counts only beside another with a "
+    "different value, at the same site and in the same stratum."
 )
 
 
@@ -88,7 +96,9 @@ class NoRareValues(LimitOnRows[Support]):
         summed = [mask & in_the_sums for mask in chosen]
         counts = patients_behind_columns(schema, table, summed, enough)
         lines = column_lines(schema)
-        if within_sites:
+        if has_compared_sets(schema):
+            counts = behind_lines_within_sets(schema, table, chosen, counts, enough)
+        elif within_sites:
             counts = _differing_within_the_site(schema, lines, counts, list(map(table.patients, summed)))
         is_unlisted = np.array([line.kind == "unlisted" for line in lines], bool)
         if is_unlisted.any():  # An unlisted value counts even in a row that adds to no sum.
@@ -144,10 +154,13 @@ class NoRareValues(LimitOnRows[Support]):
             sentences = list(_on_thin_lines(self.thin(evidence, policy)))
         if not sentences:
             return None
+        if has_compared_sets(evidence.schema) and any(line.kind != "class" for line in faulty):
+            sentences.append(_WITHIN_RISK_SETS)
         if not evidence.is_total:
             return self.refusal(policy, " ".join(["it counts the site's own patients.", *sentences, ON_THE_TOTAL]))
         explanation = ["it counts the patients of all sites together.", *sentences]
-        if evidence.within_sites and any(line.kind != "class" for line in faulty):
+        is_by_site = evidence.within_sites and not has_compared_sets(evidence.schema)
+        if is_by_site and any(line.kind != "class" for line in faulty):
             explanation.append(_WITHIN_SITES)
         return self.refusal(policy, " ".join(explanation))
 
@@ -211,8 +224,15 @@ def _on_rare_lines(evidence: Support, faulty: list[Line], min_cell: int) -> Iter
     def names(*kinds: str) -> list[str]:
         return list(dict.fromkeys(line.name for line in faulty if line.kind in kinds))
 
+    competing = [line for line in faulty if line.kind == "class" and line.value == COMPETING_EVENT]
+    if competing:
+        faulty = [line for line in faulty if line not in competing]
+        yield (
+            f"Fewer patients than that, or none, have a competing event in {quoted(competing[0].name)}, and this model "
+            "sums them apart. With so few, ⟦family=cox⟧ gives nearly the same ratios."
+        )
     for column in names("level", "other", "class", "unlisted"):
-        yield _on_rare_value(evidence, column, min_cell)
+        yield _on_rare_value(evidence, column, min_cell) + advice_on_matched_sets(column, evidence.schema.options)
     gaps = names("gaps")
     if gaps:
         yield (
@@ -228,6 +248,8 @@ def _on_rare_lines(evidence: Support, faulty: list[Line], min_cell: int) -> Iter
             f"In {listed(numbers)}, fewer patients than that stand off the commonest value, and the sums would reveal "
             f"their rows. {remedy}."
         )
+    for column in names("sets"):
+        yield f"Fewer patients than that stand outside their site's largest set of {quoted(column)}. Leave it out."
     terms = names("term")
     if terms:
         yield (

@@ -1,7 +1,10 @@
 """Which sites and rows took part in a study, and what left the sites."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+COMPETING_EVENTS = "competing_events"  # the figure by which a fit hands that count to its `FollowUp`
 
 
 class FollowUp(NamedTuple):
@@ -16,6 +19,11 @@ class FollowUp(NamedTuple):
     rows: int | None
     patients: int | None
     events: int | None
+    entry: str | None = None
+    competing: Sequence[str] = ()  # the values that mean a competing event
+    competing_events: int | None = None
+    is_cause_specific: bool = False  # A model took the competing events as censored.
+    strata: Sequence[str] = ()  # the columns that divide each site's baseline hazard
 
 
 class WithheldSteps(NamedTuple):

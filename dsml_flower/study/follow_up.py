@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.report.contents import Report
-from dsml_flower.report.participation import FollowUp
+from dsml_flower.report.participation import COMPETING_EVENTS, FollowUp
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted
 from dsml_flower.tables.agreement.summary import Summary
@@ -13,7 +15,8 @@ from dsml_flower.tables.checks.findings import REPEATS, Finding
 from dsml_flower.tables.checks.survival_status import are_reasons_for_censoring, named_statuses, values_meaning
 from dsml_flower.tables.names import column_key, folded_key
 from dsml_flower.tables.options import USUAL_MISSING, ColumnOptions
-from dsml_flower.tables.outcome import CENSORED, EVENT, NO_STATUS, events_in, status_of
+from dsml_flower.tables.outcome import CENSORED, COMPETING, EVENT, NO_STATUS, events_in, status_of
+from dsml_flower.tables.spells import have_no_length
 from dsml_flower.tables.table import Table
 from dsml_flower.tables.typing.recodes import Recode, parse_recodes
 
@@ -28,7 +31,8 @@ class Followed(NamedTuple):
 def followed_in_a_model(report: Report, min_cell: int) -> Followed:
     """Return the analysed rows and their events, unless fewer than `min_cell` rows had an event or had none."""
     n_events = report.class_counts[report.classes[1]]
-    if n_events is None or not NO_SMALL_COUNTS.allows_share(n_events, report.rows, min_cell):
+    sizes = (report.rows, report.groups or report.rows)  # Patients in episodes are fewer than their rows.
+    if n_events is None or not all(NO_SMALL_COUNTS.allows_share(n_events, size, min_cell) for size in sizes):
         return Followed(report.rows, None)
     return Followed(report.rows, n_events)
 
@@ -43,6 +47,9 @@ def follow_up_of(
     elif repeats_an_identifier(finding for summary in summaries.values() for finding in summary.findings):
         patients = None
     meaning = _meaning(report.label, _status_values(summaries, options), options)
+    n_competing = report.figures.pop(COMPETING_EVENTS, None)
+    if n_competing is not None and followed.events is not None:
+        meaning = meaning._replace(competing_events=int(n_competing))
     return meaning._replace(rows=followed.rows, patients=patients, events=followed.events)
 
 
@@ -55,11 +62,15 @@ def follow_up_in(table: Table, options: ColumnOptions) -> FollowUp | None:
         return None
     statuses = events_in(status, options)
     followed = (statuses != NO_STATUS) & ~table.column(options.time).missing()
+    if options.entry is not None:
+        entries = table.column(options.entry).values
+        followed &= ~np.isnan(entries) & ~have_no_length(entries, table.column(options.time).values)
     values = [table.origin.status_spellings.get(value, value) for value in status.counts()]
     return _meaning(options.label, values, options)._replace(
         rows=int(followed.sum()),
         patients=None if repeats_an_identifier(table.findings) else table.patients(followed),
         events=int((statuses[followed] == EVENT).sum()),
+        competing_events=int((statuses[followed] == COMPETING).sum()) if options.competing else None,
     )
 
 
@@ -79,7 +90,16 @@ def _meaning(status: str, values: list[str], options: ColumnOptions) -> FollowUp
         rows=None,
         patients=None,
         events=None,
+        entry=options.entry,
+        competing=[value.strip() for value in options.competing],
+        is_cause_specific=options.has_cause_specific_hazards,
+        strata=_strata(options),
     )
+
+
+def _strata(options: ColumnOptions) -> list[str]:
+    formulas = options.formulas()
+    return [*formulas.strata_columns(), *filter(None, [formulas.matched_sets])] if options.has_terms else []
 
 
 def repeats_an_identifier(findings: Iterable[Finding]) -> bool:
@@ -119,6 +139,6 @@ def follow_up_warnings(
         Notice.general(
             f"{which} in {quoted(follow_up.status)}, which neither ⟦positive⟧ nor ⟦negative⟧ lists, were left out. "
             "Those patients were at risk too, so the results are biased unless their status is simply unknown. List "
-            "the value in one of the two."
+            "the value in one of the two, or in ⟦competing⟧."
         )
     ]

@@ -16,6 +16,8 @@ from dsml_flower.tables.limits import MAX_CLASSES
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column, Table
 
+N_STATUSES = len((CENSORED, EVENT, COMPETING))
+
 
 def status_of(level: str, options: ColumnOptions) -> int:
     """Return the status that one value of a survival study's label stands for."""
@@ -75,9 +77,9 @@ class Classes:
         """Say what a model of this outcome predicts."""
         if self.kind == "survival":
             event = f"{quoted(self.column)} = {' or '.join(map(printable, options.positive)) or 1}"
-            family = family_named(options.family)
-            is_cause_specific = options.competing and not family.keeps_competing_at_risk
-            modelled = f"cause-specific {family.modelled}" if is_cause_specific else family.modelled
+            modelled = family_named(options.family).modelled
+            if options.has_cause_specific_hazards:
+                modelled = f"cause-specific {modelled}"
             return f"the {modelled} of {event}, against a patient at the means and reference levels"
         if not options.positive:
             return f"{quoted(self.column)}: {listed(self.names)}"

@@ -24,7 +24,8 @@ from dsml_flower.tables.checks.study_settings import (
     seldom_matched,
     without_places,
 )
-from dsml_flower.tables.checks.survival import check_follow_up
+from dsml_flower.tables.checks.survival import check_entries, check_follow_up
+from dsml_flower.tables.checks.survival_entries import with_findings_on_entries
 from dsml_flower.tables.checks.survival_status import as_events
 from dsml_flower.tables.names import column_key, plain_event
 from dsml_flower.tables.options import ColumnOptions, FileFormat, Guard
@@ -159,6 +160,7 @@ def _typed(
     options = sheet.options
     typing = _with_implied_types(options)
     selection, seldom = _select_rows(sheet, typing)
+    of_entries = check_entries(sheet)
     labels = None
     origin = Origin(form=sheet.raw.form)
     if labelled:
@@ -178,6 +180,7 @@ def _typed(
         declared_levels=_declared_levels([*features.values(), sheet.label]),
         recodes_by_label=sheet.recodes_by_label,
         seldom_matched=seldom,
+        has_episodes=any(finding.kind == "episodes" for finding in of_entries),
         **rows_left_out,
     )
     n_rows = len(next(iter(columns.values())).values)
@@ -188,6 +191,7 @@ def _typed(
     try:
         table = audit(table, sheet, marks, guard, patient_settings.column)
         table = replace(table, findings=_each_once([*patients.findings, *selection.findings, *table.findings]))
+        table = replace(table, findings=with_findings_on_entries(table.findings, of_entries))
         if sheet.choice is not None:
             origin = replace(table.origin, kinds_in_file=kinds_in_file(table, options))
             table = replace(table, origin=origin, findings=findings_of_the_file(table.findings, sheet))

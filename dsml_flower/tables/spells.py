@@ -38,4 +38,8 @@ def have_no_length(entries: np.ndarray, exits: np.ndarray) -> np.ndarray:
 def _strata(table: Table, schema: "Schema") -> np.ndarray:
     """Return each row's stratum. New rows with a level that a saved model does not know make one more."""
     strata = strata_of(table, schema)
-    return np.where(strata == NO_STRATUM, count_strata(schema), strata)
+    strata = np.where(strata == NO_STRATUM, count_strata(schema), strata)
+    if table.random_groups is None or not schema.options.has_terms:
+        return strata
+    # These are matched sets, since a survival model has no random effects.
+    return np.unique(table.random_groups * (count_strata(schema) + 1) + strata, return_inverse=True)[1]

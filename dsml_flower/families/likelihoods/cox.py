@@ -15,6 +15,7 @@ from dsml_flower.families.likelihoods.risk_sets import RiskSets, risk_sets
 from dsml_flower.families.likelihoods.spells import Spells
 
 _MAX_LOG_RISK_RANGE = 600.0  # No log risk lies further below the largest, so that no risk set's sum is 0.
+_CANCELLED = 1e-12
 
 
 class _Risks(NamedTuple):
@@ -76,11 +77,15 @@ class CoxLikelihood(Likelihood):
         if not curved:
             return Derivatives(risks.loss, gradient, hessian)
         # So far the Hessian has each risk set's mean square. Its covariance lacks the square of its mean row.
+        mean_squares = hessian.diagonal().copy()
         hessian[:-1, :-1] -= self._squared_means(risks)
         if floor:  # The floor is centred within each stratum, since the likelihood does not see a stratum's level.
             hessian[:-1, :-1] -= floor * self._squared_means_of_strata()
-        hessian[-1] = 0
-        hessian[:, -1] = 0
+        # Of a column that is the same throughout each risk set, only rounding is left, which must not pass for a slope's.
+        is_flat = hessian.diagonal() <= _CANCELLED * mean_squares
+        is_flat[-1] = True
+        hessian[is_flat] = 0
+        hessian[:, is_flat] = 0
         return Derivatives(risks.loss, gradient, (hessian + hessian.T) / 2)
 
     def curvatures(self, coef: np.ndarray) -> np.ndarray:

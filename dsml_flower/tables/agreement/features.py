@@ -18,6 +18,7 @@ from dsml_flower.tables.checks.codings import Coding
 from dsml_flower.tables.checks.units import unit_warnings
 from dsml_flower.tables.design import ROUNDING_NOISE
 from dsml_flower.tables.feature import Feature
+from dsml_flower.tables.formula.strata import advice_on_matched_sets
 from dsml_flower.tables.limits import MAX_LEVELS
 from dsml_flower.tables.options import ColumnOptions
 
@@ -68,7 +69,7 @@ class FeatureMerge:
                 remedy = f"List its values, as in ⟦levels={printable(name)}=V,V⟧, or leave it out"
             self.result.add_problem(
                 f"{about} has too few values at each site for its policy (min-group-rows) to tell any. {remedy} "
-                "(⟦drop⟧, ⟦formula⟧)."
+                f"(⟦drop⟧, ⟦formula⟧).{advice_on_matched_sets(name, self.options)}"
             )
         elif feature is None:
             self.result.notes.append(Notice.general(f"{about} was left out: no site has enough values of it."))

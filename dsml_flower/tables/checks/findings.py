@@ -14,7 +14,7 @@ MAX_VALUES_SHOWN = 6
 
 Kind = Literal[
     "code", "zero", "wild", "totals", "lists", "thousands", "zeros", "patient", "visits", "copied", "idle", "gaps",
-    "unmatched", "blank", "unit", "far", "other codes",
+    "unmatched", "blank", "unit", "far", "other codes", "instant", "episodes",
 ]  # fmt: skip
 
 _DECLARE = "If it means missing, use {missing}; if it is real, {real}."
@@ -46,6 +46,15 @@ _WORDS: dict[Kind, tuple[str, str]] = {
         "The policy counts each patient once, but without ⟦group={column}⟧ or the random term (1 | {column}), "
         "intervals and p-values will be too good.",
     ),
+    "episodes": (
+        "starts rows where others end, so patients have several episodes",
+        "Name the patient's column with ⟦group⟧, to count them and to validate. Where a patient can have several "
+        "events, the p-values are too good without it.",
+    ),
+    "instant": (
+        "equals the time in some rows, which are never at risk and so count in no model or curve",
+        "To keep an event on the day of entry, add half a day to its time.",
+    ),
     "copied": ("holds many of its rows exactly twice", "If they were pasted or joined twice, remove the copies."),
     "idle": ("has a setting of the site's own that matched no cell", "Correct it in site.toml."),
     "unmatched": (
@@ -65,7 +74,7 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     "other codes": ("is coded unlike the training data", "If the codes mean the same, use ⟦recode⟧."),
 }
 _SITES_IN_FULL = 3
-REPEATS: tuple[Kind, ...] = ("patient", "visits")  # the rows may not be so many patients
+REPEATS: tuple[Kind, ...] = ("patient", "visits", "episodes")  # the rows may not be so many patients
 FOR_THE_OPERATOR: tuple[Kind, ...] = ("idle", "unmatched")  # no study is told of these
 
 

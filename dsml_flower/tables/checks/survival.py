@@ -11,6 +11,8 @@ import numpy as np
 
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.text import quoted
+from dsml_flower.tables.checks.findings import Finding
+from dsml_flower.tables.checks.survival_entries import check_spells, require_entries
 from dsml_flower.tables.checks.survival_episodes import Followed, refuse_episodes
 from dsml_flower.tables.checks.survival_losses import (
     Statuses,
@@ -66,6 +68,19 @@ def check_follow_up(sheet: Sheet, unselected: Mapping[str, Cells]) -> None:
     if len(row_indices):
         is_event = outcome.statuses.by_row[row_indices] == EVENT
         refuse_episodes(sheet, Followed(row_indices, outcome.times[row_indices], is_event))
+
+
+def check_entries(sheet: Sheet) -> list[Finding]:
+    """Refuse entry times that would mislead, and return the findings on them. Under a policy, `sheet` has all rows."""
+    options = sheet.options
+    outcome = None if options.entry is None else _outcome_in(sheet.cells, sheet.label, sheet)
+    if options.entry is None or outcome is None:
+        return []
+    entries = sheet.as_numbers(options.entry, "⟦entry⟧").values
+    condition = options.condition()
+    if condition is None or not _asks_if_missing(condition, options.entry):
+        require_entries(sheet, entries)
+    return check_spells(sheet, entries, outcome.times, outcome.statuses.by_row)
 
 
 def _outcome_in(cells: Mapping[str, Cells], label: Cells | None, sheet: Sheet) -> _Outcome | None:

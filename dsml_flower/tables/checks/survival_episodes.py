@@ -1,4 +1,4 @@
-"""Refusing rows that are not each followed from time 0: a patient's episodes, visits or endpoints.
+"""Refusing a patient's visits and endpoints, and episodes or late entry in a study that names no entry times.
 
 Rows that only share a patient or a family, such as two eyes or a litter of rats, are sound under `group`. The two
 kinds differ in how a patient's times and events lie, and each test here asks for a pattern that chance does not give.
@@ -29,15 +29,12 @@ _ENDPOINT = re.compile(r"paramcd|param|etype|endpoint|end_point")
 _START = re.compile(r"t_?start|(?:time_)?(?:start|entry)(?:_?time)?|(?:t|time)_0")
 _START_WORD = re.compile(r"start|entry|enter|begin|from")
 _STOP_WORD = re.compile(r"stop|exit|end|(?<![a-z])to(?![a-z])")
-_FEWEST_LINKS = 5  # rows that begin where another one ends
+FEWEST_LINKS = 5  # rows that begin where another one ends
 _FEWEST_PATIENTS = 12  # if each has a pattern with a chance of a half, all have it once in 4,000 tables
 _NEARLY_ALL = 0.95
 _MIN_CENSORED_LAST = 0.75  # of the patients with several rows, for those rows to look like recurrences
 _FIRST_ROWS = 200  # most columns show in these that they are no start time
-_ONE_ROW_EACH = (
-    "Every row would count as followed from time 0, and entry times are not supported. Give one row for each "
-    "patient, with the whole follow-up and the values known at its start."
-)
+_FROM_TIME_ZERO = "Every row would count as followed from time 0."
 
 
 class Followed(NamedTuple):
@@ -48,7 +45,7 @@ class Followed(NamedTuple):
     events: np.ndarray
 
 
-class _Patients:
+class Patients:
     """The followed rows of the patients who have several, as pairs of a row and that patient's next one."""
 
     def __init__(self, cells: Cells, patient_numbers: np.ndarray, times: np.ndarray) -> None:
@@ -68,22 +65,29 @@ class _Patients:
 
 
 def refuse_episodes(sheet: Sheet, followed: Followed) -> None:
-    """Refuse a table that has entry times, or several episodes, visits or endpoints for a patient."""
-    repeated = list(_repeated_patients(sheet, followed))
+    """Refuse several visits or endpoints for a patient and, unless the study names them, entry times or episodes."""
+    repeated = list(repeated_patients(sheet, followed))
     has_entries = sheet.options.entry is not None
-    for cells, starts in () if has_entries else _possible_starts(sheet, followed):
-        _refuse_start(sheet, followed, repeated, cells, starts)
+    if not has_entries:
+        for cells, starts in _possible_starts(sheet, followed):
+            _refuse_start(sheet, followed, repeated, cells, starts)
     for patients in repeated:
         _refuse_endpoints(sheet, followed, patients)
         if _are_visits(followed, patients):
             raise InputError(
-                f"{_several_rows(sheet, patients)} with the same time and status, so each event would count several "
+                f"{several_rows(sheet, patients)} with the same time and status, so each event would count several "
                 "times. Keep each patient's first row, in the file or with ⟦where⟧."
             )
-        if not has_entries and (_end_at_the_event(followed, patients) or _are_recurrences(followed, patients)):
+        if not has_entries and look_like_episodes(followed, patients):
             raise InputError(
-                f"{_several_rows(sheet, patients)} that look like episodes of one follow-up. {_ONE_ROW_EACH}"
+                f"{several_rows(sheet, patients)} that look like episodes of one follow-up. {_FROM_TIME_ZERO} Give a "
+                "column of each episode's start as ⟦entry⟧ and the patient's as ⟦group⟧, or give one row for each patient."
             )
+
+
+def look_like_episodes(followed: Followed, patients: Patients) -> bool:
+    """Return whether the events and the ends of a patient's rows lie as those of episodes do."""
+    return _end_at_the_event(followed, patients) or _are_recurrences(followed, patients)
 
 
 def _name_of(sheet: Sheet, cells: Cells) -> str:
@@ -92,7 +96,12 @@ def _name_of(sheet: Sheet, cells: Cells) -> str:
     return f"column {quoted(cells.name)}" if may_leave else "a column that the study does not read"
 
 
-def _several_rows(sheet: Sheet, patients: _Patients) -> str:
+def _as_entry(sheet: Sheet, cells: Cells) -> str:
+    """Return the setting that makes a column the entry, with its name if that may leave the site."""
+    return f"⟦entry={printable(cells.name)}⟧" if not sheet.guarded or sheet.is_read(cells.name) else "⟦entry⟧"
+
+
+def several_rows(sheet: Sheet, patients: Patients) -> str:
     return f"by {_name_of(sheet, patients.cells)}, patients have several rows"
 
 
@@ -111,7 +120,7 @@ def _codes_of(cells: Cells, followed: Followed) -> np.ndarray:
         return np.full(len(followed.rows), -1)
 
 
-def _repeated_patients(sheet: Sheet, followed: Followed) -> Iterator[_Patients]:
+def repeated_patients(sheet: Sheet, followed: Followed) -> Iterator[Patients]:
     """Yield each identifier that repeats, even if it is dropped. Each site may number its patients from 1."""
     options = sheet.options
     sites = 0 if sheet.site_cells is None else sheet.site_cells.text.values[followed.rows].astype(np.int64) + 1
@@ -123,7 +132,7 @@ def _repeated_patients(sheet: Sheet, followed: Followed) -> Iterator[_Patients]:
         codes = _codes_of(cells, followed)
         patient_numbers = np.where(codes < 0, -1, codes + sites * len(cells.series))
         if len(pd.unique(patient_numbers)) < len(patient_numbers):
-            yield _Patients(cells, patient_numbers, followed.times)
+            yield Patients(cells, patient_numbers, followed.times)
 
 
 def _possible_starts(sheet: Sheet, followed: Followed) -> Iterator[tuple[Cells, np.ndarray]]:
@@ -160,15 +169,14 @@ def _could_be_probed(sheet: Sheet, cells: Cells) -> bool:
     return sheet.guarded and rewrites_times and not sheet.is_read(cells.name)
 
 
-def _refuse_start(
-    sheet: Sheet, followed: Followed, repeated: list[_Patients], cells: Cells, starts: np.ndarray
-) -> None:
+def _refuse_start(sheet: Sheet, followed: Followed, repeated: list[Patients], cells: Cells, starts: np.ndarray) -> None:
     """Refuse a column of `starts` that chains episodes together, or that is named as an entry time."""
     options = sheet.options
     time = quoted(options.time or "")
-    links = _links(followed, repeated, starts)
+    links = episode_links(followed, repeated, starts)
     if links is not None:
-        remedy = _ONE_ROW_EACH
+        with_group = "" if options.group else ", and name the patient's column with ⟦group⟧"
+        remedy = f"{_FROM_TIME_ZERO} Give that start as {_as_entry(sheet, cells)}{with_group}."
         first_rows = links[starts[links] == 0]
         if len(first_rows) and followed.events[first_rows].all() and not sheet.guarded:
             remedy += f" For the time to the first event, add {in_a_condition(cells.name)} == 0 to ⟦where⟧."
@@ -179,35 +187,45 @@ def _refuse_start(
     # `evaluate` and a test file could not settle a doubt that only a name raises.
     is_scoring = options.applies_saved_model
     is_settled = options.lists("numeric", cells.name) or sheet.is_dropped_by_site(cells.name)
-    if is_scoring or is_settled or np.count_nonzero(starts > 0) < _FEWEST_LINKS:
+    if is_scoring or is_settled or np.count_nonzero(starts > 0) < FEWEST_LINKS:
         return
     if _is_start_name(cells.name, options.time or ""):
         is_named = not sheet.guarded or sheet.is_read(cells.name)
         remedy = "name it in ⟦numeric⟧" if is_named else "the site's operator can list it under drop in site.toml"
         raise InputError(
             f"{_name_of(sheet, cells)} looks like the time at which each row entered the follow-up that ends at "
-            f"{time}. Every row would count as followed from time 0, and entry times are not supported. For survival "
-            "from entry on, give ⟦time⟧ a column of the time since entry, with one row for each patient. If the "
-            f"column is no entry time, {remedy}.",
+            f"{time}. {_FROM_TIME_ZERO} Give it as {_as_entry(sheet, cells)}. If the column is no entry time, {remedy}.",
             f"That is ⟦numeric={printable(cells.name)}⟧.",
         )
 
 
-def _links(followed: Followed, repeated: list[_Patients], starts: np.ndarray) -> np.ndarray | None:
+def episode_links(followed: Followed, repeated: list[Patients], starts: np.ndarray) -> np.ndarray | None:
     """Return the rows that a later episode follows, if `starts` are where episodes begin."""
     # A start that equals the last time but for rounding must count as following it.
     ends = followed.times * (1 - ROUNDING_NOISE)
     for patients in repeated:
         earlier, later = patients.by_time
         follows = starts[later] >= ends[earlier]  # There may be a pause between two episodes.
-        if follows.sum() >= _FEWEST_LINKS and follows.mean() >= _NEARLY_ALL:
+        if follows.sum() >= FEWEST_LINKS and follows.mean() >= _NEARLY_ALL:
             return earlier[follows]
     # Without a column of patients, each episode stands under the one before it.
     late = np.flatnonzero(starts[1:] > 0) + 1
     follows = np.isclose(starts[late], followed.times[late - 1], rtol=ROUNDING_NOISE, atol=0)
     if follows.sum() >= _FEWEST_PATIENTS and follows.mean() >= _NEARLY_ALL and np.ptp(starts[late]) > 0:
         return late[follows] - 1
-    return None
+    return _links_in_any_order(followed, starts)
+
+
+def _links_in_any_order(followed: Followed, starts: np.ndarray) -> np.ndarray | None:
+    """Return the rows at whose end another starts, if times are too seldom shared for that to be chance."""
+    late = starts[starts > np.nanmin(starts)]
+    times = np.unique(followed.times)
+    if len(np.unique(late)) < _FEWEST_PATIENTS or 2 * len(times) < len(followed.times):
+        return None
+    by_chance = np.isin(late + np.diff(times).min(), times)  # Where times are dense, a shifted start finds one too.
+    if np.isin(late, times).mean() < _NEARLY_ALL or by_chance.mean() > 1 / 2:
+        return None
+    return np.flatnonzero(np.isin(followed.times, late))
 
 
 def _is_start_name(name: str, time: str) -> bool:
@@ -224,7 +242,7 @@ def _is_start_name(name: str, time: str) -> bool:
     return bool(_START_WORD.search(name)) and stem(name, _START_WORD) == stem(time, _STOP_WORD)
 
 
-def _refuse_endpoints(sheet: Sheet, followed: Followed, patients: _Patients) -> None:
+def _refuse_endpoints(sheet: Sheet, followed: Followed, patients: Patients) -> None:
     """Refuse a row for each patient and endpoint, as in CDISC's ADTTE, unless the study tells them apart."""
     options = sheet.options
     columns = [cells for cells in _other_columns(sheet) if _ENDPOINT.fullmatch(words_of(cells.name))]
@@ -235,15 +253,15 @@ def _refuse_endpoints(sheet: Sheet, followed: Followed, patients: _Patients) -> 
     for cells in columns:
         endpoints = _codes_of(cells, followed)
         differ = endpoints[earlier] != endpoints[later]
-        if differ.sum() >= _FEWEST_LINKS and differ.mean() >= _NEARLY_ALL:
+        if differ.sum() >= FEWEST_LINKS and differ.mean() >= _NEARLY_ALL:
             raise InputError(
-                f"{_several_rows(sheet, patients)}, one for each endpoint in {_name_of(sheet, cells)}. Choose one "
+                f"{several_rows(sheet, patients)}, one for each endpoint in {_name_of(sheet, cells)}. Choose one "
                 "endpoint with ⟦where⟧.",
                 f"{quoted(cells.name)} holds {listed(cells.spellings)}.",
             )
 
 
-def _are_visits(followed: Followed, patients: _Patients) -> bool:
+def _are_visits(followed: Followed, patients: Patients) -> bool:
     """Return whether a patient's rows are visits.
 
     Each visit repeats the outcome. Two eyes share a time when both are censored, but seldom when they fail."""
@@ -252,10 +270,10 @@ def _are_visits(followed: Followed, patients: _Patients) -> bool:
     events = followed.events
     with_event = events[earlier] | events[later]
     repeats = (times[earlier] == times[later]) & events[earlier] & events[later]
-    return patients.count_among(earlier[repeats]) >= _FEWEST_LINKS and repeats.sum() >= _NEARLY_ALL * with_event.sum()
+    return patients.count_among(earlier[repeats]) >= FEWEST_LINKS and repeats.sum() >= _NEARLY_ALL * with_event.sum()
 
 
-def _end_at_the_event(followed: Followed, patients: _Patients) -> bool:
+def _end_at_the_event(followed: Followed, patients: Patients) -> bool:
     """Return whether an event comes only in a patient's last row.
 
     Of two eyes, the one that fails tends to have the shorter time."""
@@ -274,7 +292,7 @@ def _end_at_the_event(followed: Followed, patients: _Patients) -> bool:
     return False
 
 
-def _are_recurrences(followed: Followed, patients: _Patients) -> bool:
+def _are_recurrences(followed: Followed, patients: Patients) -> bool:
     """Return whether each event has a row, at its time since the start, and a censored row ends the follow-up."""
     earlier, later = patients.by_time
     last_rows = np.setdiff1d(later, earlier)

@@ -9,6 +9,7 @@ import re
 import numpy as np
 
 from dsml_flower.support.errors import InputError, LabelIsMeasurement
+from dsml_flower.tables.formula.strata import advice_on_matched_sets
 from dsml_flower.tables.limits import MAX_CLASSES, MAX_LEVELS
 from dsml_flower.tables.options import ColumnOptions
 from dsml_flower.tables.table import Column
@@ -74,7 +75,7 @@ def type_feature(cells: Cells, options: ColumnOptions, marks: Marks, named: bool
     Numbers are checked for being dates or identifiers only if the table's columns are `named`, unlike an array's.
     """
     if options.lists("categorical", cells.name):
-        return _within_limit(cells, cells.as_levels(marks))
+        return _within_limit(cells, cells.as_levels(marks), advice_on_matched_sets(cells.name, options))
     if options.lists("numeric", cells.name):
         return cells.as_numbers(marks)
     if cells.series.dtype.kind in "mM":
@@ -268,10 +269,11 @@ def _is_sentence(cell: str) -> bool:
     return cell.count(" ") > _MAX_SPACES_IN_A_LEVEL
 
 
-def _within_limit(cells: Cells, column: Column) -> Column:
+def _within_limit(cells: Cells, column: Column, advice: str = "") -> Column:
     """Return a category as it is, or refuse it if it has too many levels."""
     if len(column.levels or ()) > MAX_LEVELS:
         raise cells.refusal(
             f"has {len(column.levels or ()):,} categories, and the limit is {MAX_LEVELS:,}. {_DROP}, or group them."
+            + advice
         )
     return column

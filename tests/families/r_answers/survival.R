@@ -43,6 +43,7 @@ answers <- list(
   "cause-specific" = cox(Surv(days, event) ~ age + arm + strata(site), followed),
   "strata" = cox(Surv(days, event) ~ age + arm + strata(site, stage), followed),
   "strata and entry" = cox(stratified, followed, cluster = id),
+  "matched sets" = cox(Surv(days, event) ~ age + arm + strata(site, id %/% 2), followed),
   "fine-gray" = fine_gray("Surv(days, state)", "age + arm", followed),
   "fine-gray, strata" = fine_gray("Surv(days, state)", "age + arm", followed, c("site", "stage")),
   "fine-gray, frequency weights" = fine_gray("Surv(days, state)", "age + arm", copied),

@@ -1,0 +1,1 @@
+"""The number of competing events behind a survival model."""
