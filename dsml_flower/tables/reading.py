@@ -191,7 +191,7 @@ def _typed(
     try:
         table = audit(table, sheet, marks, guard, patient_settings.column)
         table = replace(table, findings=_each_once([*patients.findings, *selection.findings, *table.findings]))
-        table = replace(table, findings=with_findings_on_entries(table.findings, of_entries))
+        table = replace(table, findings=with_findings_on_entries(table.findings, of_entries, options.entry))
         if sheet.choice is not None:
             origin = replace(table.origin, kinds_in_file=kinds_in_file(table, options))
             table = replace(table, origin=origin, findings=findings_of_the_file(table.findings, sheet))

@@ -96,11 +96,11 @@ def test_a_series_of_survival_models_shows_nothing_of_the_marked_patient(tmp_pat
         Study("cox", "status ~ cd4 + age + strata(sex)", usual | {"recode": ["start:2000=0"]}),
     ]
     twins = []
-    for secret in (SECRET, OTHER_SECRET):
+    for folder, secret in (("first", SECRET), ("twin", OTHER_SECRET)):
         table = marked_table("survivor", 0, secret)
         table["status"] = np.where(table.died == 1, 1, 2 * table.hiv)
         table["start"] = np.where(table.marked, 2000, table.days // 3)
-        twins.append(run_series(table, series, tmp_path / str(secret)))
+        twins.append(run_series(table, series, tmp_path / folder))
     assert [answer.folder is not None for answer in twins[0]] == [True, True, False, False]
     assert not sums_that_follow(*twins, SECRET, OTHER_SECRET)
     assert not texts_that_follow(*twins, SECRET, OTHER_SECRET)

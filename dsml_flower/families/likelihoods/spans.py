@@ -40,7 +40,7 @@ class _Pieces(NamedTuple):
             ending = by_cell[runs.cells].reshape(*runs.shape, *by_cell.shape[1:])
             passing = np.empty_like(ending)
             np.cumsum(ending[:, ::-1], axis=1, out=passing[:, ::-1])
-            by_time[runs.times] += passing.reshape(-1, *by_cell.shape[1:])[runs.places]
+            by_time[runs.times] += passing.reshape(by_cell[runs.cells].shape)[runs.places]
 
     def running_sums(self, by_time: np.ndarray) -> np.ndarray:
         """Return, for each cell, the sum over its run's times up to it."""

@@ -20,6 +20,7 @@ from dsml_flower.tables.checks.survival_episodes import (
     several_rows,
 )
 from dsml_flower.tables.checks.survival_status import in_a_condition
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.outcome import CENSORED, EVENT, NO_STATUS
 from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.spells import have_no_length
@@ -27,6 +28,9 @@ from dsml_flower.tables.spells import have_no_length
 _SHARE_OF_GAPS = 0.1  # of the rows, from which empty entries are taken to stand for something
 _LINKS_FOR_AN_OVERLAP = 2  # Two eyes, each in episodes, overlap at least as often as they link up.
 _HARDLY_ANY = 0.05
+_FEWEST_MATCHES = 12  # of an entry with another row's exit, where no column names the patients
+_TIMES_CHANCE = 5
+_DECIMALS = 8
 
 
 def require_entries(sheet: Sheet, entries: np.ndarray) -> None:
@@ -58,7 +62,7 @@ def check_spells(sheet: Sheet, entries: np.ndarray, exits: np.ndarray, statuses:
         _refuse_overlaps(sheet, followed, finest, entries[rows])
         if family_named(sheet.options.family).keeps_competing_at_risk:
             _refuse_episodes_after_an_event(sheet, followed, finest, entries[rows], statuses[rows])
-    if sheet.options.group is None and episode_links(followed, repeated, entries[rows]) is not None:
+    if sheet.options.group is None and _has_episodes(followed, repeated, entries[rows]):
         if sheet.choice is not None and sheet.choice.patients is None:
             raise InputError(
                 "patients have several episodes, and its policy counts patients. Name the patient's column with "
@@ -68,10 +72,38 @@ def check_spells(sheet: Sheet, entries: np.ndarray, exits: np.ndarray, statuses:
     return findings
 
 
-def with_findings_on_entries(findings: tuple[Finding, ...], of_entries: list[Finding]) -> tuple[Finding, ...]:
-    """Add the findings of `check_spells`, but for that of episodes if another says already that patients repeat."""
+def with_findings_on_entries(
+    findings: tuple[Finding, ...], of_entries: list[Finding], entry: str | None
+) -> tuple[Finding, ...]:
+    """Add the findings of `check_spells` to the audit's. That of episodes is spare if patients are said to repeat."""
     is_said = any(finding.kind in REPEATS for finding in findings)
-    return *findings, *(finding for finding in of_entries if not (is_said and finding.kind in REPEATS))
+    # Many entries are 0, and the others lie before their exits, so no such value is odd.
+    kept = [
+        finding
+        for finding in findings
+        if finding.kind not in ("zero", "wild") or column_key(finding.column) != column_key(entry or "")
+    ]
+    return *kept, *(finding for finding in of_entries if not (is_said and finding.kind in REPEATS))
+
+
+def _has_episodes(followed: Followed, repeated: list[Patients], entries: np.ndarray) -> bool:
+    """Return whether patients have rows that follow each other, by an identifier or by the times alone."""
+    if episode_links(followed, repeated, entries) is not None:
+        return True
+    entries = entries.round(_DECIMALS)
+    exits = followed.times.round(_DECIMALS)
+    # Rows may start where the row above them ends. The row above that shows how often it happens by chance.
+    if _is_beyond_chance(entries[1:] == exits[:-1], entries[2:] == exits[:-2]):
+        return True
+    # In any order, a start may equal an exit that no other row shares. Starts moved by one step show the chance of it.
+    times, n_rows = np.unique(exits, return_counts=True)
+    starts = np.unique(entries)
+    moved = np.round(starts + np.diff(times).min(initial=times[-1]), _DECIMALS)
+    return _is_beyond_chance(np.isin(starts, times[n_rows == 1]), np.isin(moved, times))
+
+
+def _is_beyond_chance(matches: np.ndarray, by_chance: np.ndarray) -> bool:
+    return bool(matches.sum() >= max(_FEWEST_MATCHES, _TIMES_CHANCE * by_chance.sum()))
 
 
 def _may_be_told(sheet: Sheet, is_faulty: np.ndarray) -> bool:

@@ -213,19 +213,7 @@ def episode_links(followed: Followed, repeated: list[Patients], starts: np.ndarr
     follows = np.isclose(starts[late], followed.times[late - 1], rtol=ROUNDING_NOISE, atol=0)
     if follows.sum() >= _FEWEST_PATIENTS and follows.mean() >= _NEARLY_ALL and np.ptp(starts[late]) > 0:
         return late[follows] - 1
-    return _links_in_any_order(followed, starts)
-
-
-def _links_in_any_order(followed: Followed, starts: np.ndarray) -> np.ndarray | None:
-    """Return the rows at whose end another starts, if times are too seldom shared for that to be chance."""
-    late = starts[starts > np.nanmin(starts)]
-    times = np.unique(followed.times)
-    if len(np.unique(late)) < _FEWEST_PATIENTS or 2 * len(times) < len(followed.times):
-        return None
-    by_chance = np.isin(late + np.diff(times).min(), times)  # Where times are dense, a shifted start finds one too.
-    if np.isin(late, times).mean() < _NEARLY_ALL or by_chance.mean() > 1 / 2:
-        return None
-    return np.flatnonzero(np.isin(followed.times, late))
+    return None
 
 
 def _is_start_name(name: str, time: str) -> bool:
