@@ -70,8 +70,8 @@ def methods(follow_up: FollowUp) -> str:
     """Return the sentences for the methods paragraph of a survival model."""
     competing = f" {_either(follow_up.competing)} was a competing event," if follow_up.competing else ""
     sentences = [
-        f"The event was {follow_up.status} = {_either(follow_up.event)},{competing} and {_censored(follow_up)} counted as "
-        f"censored{_recoded(follow_up)}.",
+        f"The event was {follow_up.status} = {_either(follow_up.event)},{competing} and {_censored(follow_up)} "
+        f"counted as censored{_recoded(follow_up)}.",
         f"Follow-up was measured by {follow_up.time}, in {_size(follow_up, 'record')} with {_events(follow_up)}.",
     ]
     if follow_up.entry is not None:

@@ -128,5 +128,5 @@ def test_matched_sets_stay_at_their_sites(strata):
     report = fit(table, f"event ~ age + arm + strata({strata})", cv=3, **FROM_ZERO, **MASKED_ON_TOTALS).report
     estimates = [row["estimate"] for row in report["coefficients"]]
     np.testing.assert_allclose(estimates, ANSWERS["matched sets"]["estimate"], rtol=1e-6)
-    with pytest.raises(InputError, match="matched sets of .* have none"):
+    with pytest.raises(InputError, match=r"matched sets of .* have none"):
         fit(table, f"event ~ age + strata({strata})", times=[30], **FROM_ZERO)

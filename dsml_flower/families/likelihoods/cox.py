@@ -81,7 +81,7 @@ class CoxLikelihood(Likelihood):
         hessian[:-1, :-1] -= self._squared_means(risks)
         if floor:  # The floor is centred within each stratum, since the likelihood does not see a stratum's level.
             hessian[:-1, :-1] -= floor * self._squared_means_of_strata()
-        # Of a column that is the same throughout each risk set, only rounding is left, which must not pass for a slope's.
+        # Of a column that is the same throughout each risk set, only rounding is left. It is no curvature.
         is_flat = hessian.diagonal() <= _CANCELLED * mean_squares
         is_flat[-1] = True
         hessian[is_flat] = 0

@@ -138,7 +138,7 @@ def _refuse_overlaps(sheet: Sheet, followed: Followed, patients: Patients, entri
     if mostly_link_up or (never_link_up and look_like_episodes(followed, patients)):
         raise InputError(
             f"{several_rows(sheet, patients)}, and some of these episodes overlap, so a patient would be at risk twice "
-            f"at one time. In {quoted(sheet.options.entry or '')}, start each episode no earlier than the last one's end.",
+            f"at one time. In {quoted(sheet.options.entry or '')}, start none before the last one has ended.",
             f"See {_rows_in_words(sheet, is_overlapping)}.",
         )
 

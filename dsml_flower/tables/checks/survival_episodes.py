@@ -81,7 +81,8 @@ def refuse_episodes(sheet: Sheet, followed: Followed) -> None:
         if not has_entries and look_like_episodes(followed, patients):
             raise InputError(
                 f"{several_rows(sheet, patients)} that look like episodes of one follow-up. {_FROM_TIME_ZERO} Give a "
-                "column of each episode's start as ⟦entry⟧ and the patient's as ⟦group⟧, or give one row for each patient."
+                "column of each episode's start as ⟦entry⟧ and the patient's as ⟦group⟧, or give one row for each "
+                "patient."
             )
 
 
@@ -194,7 +195,8 @@ def _refuse_start(sheet: Sheet, followed: Followed, repeated: list[Patients], ce
         remedy = "name it in ⟦numeric⟧" if is_named else "the site's operator can list it under drop in site.toml"
         raise InputError(
             f"{_name_of(sheet, cells)} looks like the time at which each row entered the follow-up that ends at "
-            f"{time}. {_FROM_TIME_ZERO} Give it as {_as_entry(sheet, cells)}. If the column is no entry time, {remedy}.",
+            f"{time}. {_FROM_TIME_ZERO} Give it as {_as_entry(sheet, cells)}. If the column is no entry time, "
+            f"{remedy}.",
             f"That is ⟦numeric={printable(cells.name)}⟧.",
         )
 

@@ -65,7 +65,7 @@ def test_fine_gray_refuses_an_episode_after_an_event():
 
 
 def test_episodes_without_an_entry_are_advised_to_name_it():
-    with pytest.raises(InputError, match="Give that start as .*entry.*start"):
+    with pytest.raises(InputError, match=r"Give that start as .*entry.*start"):
         read(episodes(), entry=None, group="id")
 
 
