@@ -16,6 +16,7 @@ from dsml_flower.protocol.score_messages import RATIOS, RatioSums
 from dsml_flower.report.scores import Estimate, Measured
 from dsml_flower.support.errors import InputError
 from dsml_flower.tables.schema import Schema
+from dsml_flower.tables.spells import spells_of
 from dsml_flower.tables.table import Table
 
 _MAX_PREDICTION = 1e30  # In units of the outcome's scale.
@@ -64,8 +65,7 @@ def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: Unit)
 
 def _concordance_sums(schema: Schema, table: Table, risks: np.ndarray, scale: float) -> RatioSums:
     """Return one table's sums for Harrell's C: each row's concordant pairs over its comparable ones."""
-    times = table.column(schema.options.time or "").values
-    concordant, comparable = concordant_pairs(times, schema.encode_outcome(table) == 1, risks)
+    concordant, comparable = concordant_pairs(spells_of(table, schema), risks, schema.family.keeps_competing_at_risk)
     return _ratio_sums(concordant / scale, comparable / scale, table.clusters)
 
 

@@ -240,6 +240,6 @@ def _beyond(needs: Needs, options: ColumnOptions) -> str | None:
         return "A ⟦formula⟧ without an intercept"
     if formula is not None and formula.random:
         return "A ⟦formula⟧ with a random term"
-    if formula is not None and (formula.strata or formula.has_site_strata):
+    if formula is not None and (formula.strata or formula.has_site_strata or formula.matched_sets):
         return "A ⟦formula⟧ with strata()"
     return None

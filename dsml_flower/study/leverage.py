@@ -197,7 +197,7 @@ class LeverageCheck:
         views = [_View(within_sites=self._within_sites(model))]
         if formulas.has_random_sites:
             views.append(_View(within_sites=True))
-        if formulas.grouping_column is not None:
+        if any(term.column is not None for term in formulas.all_random()):
             views.append(_View(within_groups=True))
         return views
 

@@ -217,6 +217,11 @@ class ColumnOptions:
         """Whether a model's label says which times ended in the event."""
         return family_named(self.family).needs_time
 
+    @property
+    def has_cause_specific_hazards(self) -> bool:
+        """Whether a model takes the competing events as censored."""
+        return bool(self.competing) and self.has_outcome and not family_named(self.family).keeps_competing_at_risk
+
     def formulas(self) -> Formulas:
         return parse_formulas(self.formula, self.against, site_column=self.site_column)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dsml_flower.families import Family, family_named
+from dsml_flower.tables.compared_sets import NOT_COMPARED, compared_sets, has_compared_sets
 from dsml_flower.tables.design import Design
 from dsml_flower.tables.formula.strata import strata_features
 from dsml_flower.tables.names import column_key
@@ -40,8 +41,9 @@ class Schema:
         return replace(self.options.with_plain_site_terms(), recode=recodes, cohort=None)
 
     def has_role(self, column: str) -> bool:
-        """Return whether the column is the outcome, the time, the exposure or the weights."""
-        return column_key(column) in map(column_key, [self.outcome.column, *self.options.roles().values()])
+        """Return whether the column is the outcome, a time, the exposure, the weights or that of matched sets."""
+        names = [self.outcome.column, *self.options.roles().values(), self.options.formulas().matched_sets]
+        return column_key(column) in map(column_key, filter(None, names))
 
     def encode_outcome(self, table: Table) -> np.ndarray:
         return self.outcome.encode(table, self.options)
@@ -50,6 +52,8 @@ class Schema:
         """Flag the rows that add to a model's sums. One censored before its site's first event adds nothing."""
         if self.outcome.kind != "survival" or self.options.baseline is not None:
             return np.ones(table.n_rows, bool)
+        if has_compared_sets(self):
+            return compared_sets(table, self) != NOT_COMPARED
         times = table.column(self.options.time or "").values
         first_event = times[self.encode_outcome(table) == 1].min(initial=np.inf)
         return times >= first_event

@@ -97,6 +97,7 @@ class Origin:
     emptied: str = ""  # why no row is left, at a site without a policy
     has_patients: bool = False  # a patient can have several rows
     patients_left_out: dict[str, int] = field(default_factory=dict)  # by step, if so. It never leaves in the clear
+    has_episodes: bool = False  # patients have several rows that follow each other, and ⟦group⟧ does not name them
     withheld_steps: tuple[str, ...] = ()  # those that left out `fewer_than` so many patients, and are counted as 0
     fewer_than: int = 0
 

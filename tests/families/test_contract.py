@@ -24,8 +24,13 @@ TERMS = "age + sex"
 ROWS = cohort().drop(columns="patient")
 ROWS["visits"] = ROWS.falls * ROWS.copies
 ROWS["grade"] = np.digitize(ROWS.weight, [2700, 3000, 3400])
+ROWS["status"] = np.where(ROWS.event == 1, 1, 2 * ROWS.died)
 # The outcomes and settings of the families that statsmodels is no reference for.
-OTHER_OUTCOMES = {"negative-binomial": ("visits", {"exposure": "years"}), "ordinal": ("grade", {})}
+OTHER_OUTCOMES = {
+    "fine-gray": ("status", {"time": "days", "competing": "2"}),
+    "negative-binomial": ("visits", {"exposure": "years"}),
+    "ordinal": ("grade", {}),
+}
 each_family = pytest.mark.parametrize("name", family_names())
 
 

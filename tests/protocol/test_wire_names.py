@@ -19,7 +19,7 @@ study.Introduction totals.SumColumns totals.Compare totals.SumScores
 study.Propose study.Standing study.Close study.Closed study.Stop study.StopAtMeasurement
 newton.SumColumns
 newton.SumLeverages newton.FitAlone newton.SiteEstimates totals.CountTerms
-totals.NameThinLines totals.ThinLines
+totals.NameThinLines totals.ThinLines newton.CountCompeting
 describe.CountCells describe.SumMoments describe.CountBins describe.CountTimes describe.FindOutliers
 describe.FindInputs describe.CountPartlyMeasured
 scores.SumSigmoids scores.SumErrors scores.OwnFigures scores.Judge totals.SumWeights totals.SumWeightedMoments

@@ -22,6 +22,7 @@ from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
 from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.families.likelihoods.ordinal import OrdinalLikelihood
+from dsml_flower.methods.regression.competing import site as _competing  # noqa: F401 (it registers a handler)
 from dsml_flower.methods.regression.concentration import concentration_of
 from dsml_flower.methods.regression.estimates import entangled, estimated
 from dsml_flower.methods.regression.firth import penalty_sums

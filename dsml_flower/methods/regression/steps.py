@@ -4,6 +4,7 @@ from functools import partial
 
 from dsml_flower.methods.base import Fit
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.competing.step import CompetingEvents
 from dsml_flower.methods.regression.effects.step import Effects
 from dsml_flower.methods.regression.hazards.baseline import EstimateBaseline
 from dsml_flower.methods.regression.proportional_odds.step import CheckProportionalOdds
@@ -18,6 +19,7 @@ from dsml_flower.tables.options import ColumnOptions
 STEPS: list[Step] = [
     RandomEffectsStep(),
     EstimateBaseline(),
+    CompetingEvents(),
     ReportTheta(),
     CheckProportionalOdds(),
     Effects(),
@@ -45,6 +47,7 @@ def run_steps(steps: list[Step], sites: Federation, solved: Solved, fit: Fit) ->
     schema = solved.solution.terms.schema
     for addition in sites.together([(schema, partial(step.run, solved=solved)) for step in steps]):
         fit.sections += addition.sections
+        fit.figures |= addition.figures
         fit.notes += addition.notes
         fit.warnings += addition.warnings
         if addition.predictor is not None:

@@ -54,6 +54,7 @@ from dsml_flower.site.admission import sizes_in_total
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
+from dsml_flower.tables.compared_sets import NOT_COMPARED, compared_sets, has_compared_sets
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
@@ -73,7 +74,10 @@ def model_rows(rows: Rows, schema: Schema | None = None) -> ModelRows:
 def _model_rows_of(table: Table, schema: Schema, X: Matrix | None = None) -> ModelRows:
     """Return what leverage is computed from. `X` is the table's matrix, if that is already made."""
     X = Matrix.of(schema.design, table) if X is None else X
-    return ModelRows(X, row_weights(table, schema), table.patient_numbers)
+    rows = ModelRows(X, row_weights(table, schema), table.patient_numbers)
+    if not has_compared_sets(schema):
+        return rows
+    return replace(rows, within_site=True, sets=compared_sets(table, schema) - NOT_COMPARED)
 
 
 def require_no_patient_stands_out(kinds: list[Kind], rows: Rows) -> None:
@@ -228,7 +232,7 @@ def _is_in_doubt(all_rows: ModelRows, rows: Rows, schema: Schema, held_back: Hel
         return True
     with np.errstate(all="ignore"):  # A value can be too far from the rough size to be squared.
         fits = [_in_fit(all_rows, rows, schema, held_back)]
-        if rows.table.random_groups is not None:
+        if rows.table.random_groups is not None and all_rows.sets is None:  # Matched sets are centred already.
             fits.append(_within_groups(fits[0], rows))
         return any(LOW_LEVERAGE.in_own_rows(fit, schema, policy) for fit in fits)
 
@@ -312,6 +316,10 @@ def _in_fit(all_rows: ModelRows, rows: Rows, schema: Schema, held_back: HeldBack
     if not held_back:
         return all_rows
     is_trained_on = ~np.isin(rows.parts[rows.training_indices], held_back)
+    if all_rows.sets is not None:  # fewer rows link fewer risk sets
+        sets = np.full(len(is_trained_on), NOT_COMPARED)
+        sets[is_trained_on] = compared_sets(rows.training.take(np.flatnonzero(is_trained_on)), schema)
+        return replace(all_rows, weights=all_rows.weights * (sets != NOT_COMPARED), sets=sets - NOT_COMPARED)
     if schema.outcome.kind == "survival":  # fewer events leave fewer rows at risk
         is_trained_on[is_trained_on] = schema.contributing(rows.training.take(np.flatnonzero(is_trained_on)))
     return replace(all_rows, weights=all_rows.weights * is_trained_on)

@@ -23,9 +23,14 @@ def check_groups_and_strata(formulas: Formulas, roles: Mapping[str, str | None],
 
 
 def _check_strata(formulas: Formulas, role_of: Mapping[str, str]) -> None:
-    if formulas.against is not None and set(formulas.against.strata) != set(formulas.strata):
+    against = formulas.against
+    if against and (set(against.strata) != set(formulas.strata) or against.matched_sets != formulas.matched_sets):
         raise InputError("⟦against⟧ needs the same strata() as ⟦formula⟧, or their likelihoods cannot be compared.")
-    for column in formulas.strata_columns():
+    matched_sets = [] if formulas.matched_sets is None else [formulas.matched_sets]
+    for column in matched_sets:
+        if column_key(column) in map(column_key, formulas.columns()):
+            raise InputError(f"{quoted(column)} names matched sets, and its values go nowhere, so no term can use it.")
+    for column in [*formulas.strata_columns(), *matched_sets]:
         if column_key(column) in role_of:
             raise InputError(f"{quoted(column)} is the ⟦{role_of[column_key(column)]}⟧, so strata() cannot use it.")
 

@@ -4,6 +4,7 @@
 """
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,11 @@ from dsml_flower.tables.names import column_key
 
 SITE = "site"
 _FORMS = "After the bar, put site, a column, site:COL or site/COL."
+_NAMES_MATCHED_SETS = re.compile(
+    r"(?:.*[\W_])?(?:pair|match(?:ed)?(?:[\W_]?(?:set|pair|group))?|subclass|twin|litter|sibship|family)"
+    r"(?:[\W_]?(?:id|no|nr|num|number))?|(?:.*[\W_])?id|set(?:[\W_]?(?:id|no|nr|num|number))?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +107,21 @@ def groupings_of(source: Source, node: ast.expr, site_column: str | None) -> lis
     if operator == "/" and has_site_first and not has_site_second:
         return [Grouping(None), Grouping(_column_of(source, node.right), labels_are_reused=True)]
     raise source.refusal(node, f"has groups that cannot be fitted: they must lie directly within a site. {_FORMS}")
+
+
+def matched_sets_in(source: Source, node: ast.expr, site_column: str | None) -> str | None:
+    """Return the column, if an argument of strata() is `site:COL` or is named as matched sets are.
+
+    The estimates are the same either way, so a name may decide. Such strata are too small for a baseline hazard.
+    """
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult):  # It stands for the colon.
+        for site, other in ((node.left, node.right), (node.right, node.left)):
+            if is_site(source, site, site_column) and isinstance(other, ast.Name):
+                return _column_of(source, other)
+    if not isinstance(node, ast.Name) or is_site(source, node, site_column):
+        return None
+    is_named_so = _NAMES_MATCHED_SETS.fullmatch(source.word(node.id).strip("`"))
+    return _column_of(source, node) if is_named_so else None
 
 
 def _column_of(source: Source, node: ast.expr) -> str:

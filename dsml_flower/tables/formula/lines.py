@@ -14,9 +14,11 @@ import numpy as np
 
 from dsml_flower.tables.feature import Feature
 from dsml_flower.tables.names import column_key
+from dsml_flower.tables.outcome import events_in
 from dsml_flower.tables.schema import Schema
 from dsml_flower.tables.table import Table
 
+COMPETING_EVENT = "(competing event)"
 _FIRST_ROWS = (200, 10_000)  # most columns show in these that enough patients differ
 
 
@@ -25,7 +27,7 @@ class Line(NamedTuple):
 
     `other` is a category's unnamed values taken as one level. The values that are `unlisted` have no place."""
 
-    kind: Literal["level", "other", "gaps", "class", "unlisted", "number", "term"]
+    kind: Literal["level", "other", "gaps", "class", "unlisted", "number", "term", "sets"]
     name: str  # of the column, or of the interaction or spline
     value: str | None = None  # the level or the class
 
@@ -34,7 +36,7 @@ def summed_features(schema: Schema) -> list[Feature]:
     """Return the predictors, the strata, and whatever else multiplies a row in the sums. A time only orders them."""
     options = schema.options
     design = schema.design
-    roles = [options.exposure, options.weights, None if options.has_classes else schema.outcome.column]
+    roles = [options.entry, options.exposure, options.weights, None if options.has_classes else schema.outcome.column]
     names = [feature.name for feature in design.predictors] + list(options.formulas().strata)
     wanted = {column_key(name) for name in (*names, *roles) if name}
     if options.time is not None:
@@ -62,7 +64,9 @@ def lines_of_outcome(schema: Schema) -> list[Line]:
     outcome = schema.outcome
     lines = [Line("class", outcome.column, name) for name in outcome.names]
     if outcome.kind == "survival":
-        return lines[1:]  # a censored time is in no sum by itself
+        # A censored time is in no sum by itself. Set against Cox's sums, Fine and Gray's give the competing events'.
+        competing = [Line("class", outcome.column, COMPETING_EVENT)] if schema.family.keeps_competing_at_risk else []
+        return lines[1:] + competing
     if outcome.kind == "classes" and (schema.exact or schema.options.levels_of(outcome.column)):
         lines.append(Line("unlisted", outcome.column))
     return lines
@@ -71,6 +75,9 @@ def lines_of_outcome(schema: Schema) -> list[Line]:
 def column_lines(schema: Schema) -> list[Line]:
     """Return the lines of the summed features, and then those of the outcome."""
     lines = [line for feature in summed_features(schema) for line in lines_of_feature(feature, schema.exact)]
+    matched_sets = schema.options.formulas().matched_sets if schema.options.has_terms else None
+    if matched_sets is not None and not schema.options.applies_saved_model:
+        lines.append(Line("sets", matched_sets))  # the patients outside their site's largest set
     return lines + lines_of_outcome(schema)
 
 
@@ -86,10 +93,15 @@ def patients_behind_columns(schema: Schema, table: Table, chosen: Sequence[np.nd
             blocks.append(np.array([[patients_apart(cells, table.patient_numbers, rows, enough)] for rows in indices]))
         else:
             blocks.append(patients_by_slot(table, cells, feature.width, chosen))
+    if any(line.kind == "sets" for line in column_lines(schema)):
+        sets = np.zeros(table.n_rows) if table.random_groups is None else table.random_groups.astype(float)
+        blocks.append(np.array([[patients_apart(sets, table.patient_numbers, rows, enough)] for rows in indices]))
     if outcome.count:
         classes = schema.encode_outcome(table)
+        if schema.family.keeps_competing_at_risk:
+            classes = events_in(table.label_column(), schema.options)
         by_class = patients_by_slot(table, np.where(classes < 0, outcome.count, classes), outcome.count + 1, chosen)
-        # The last slot is for unlisted values, and the first of a status is for the censored, who have no line.
+        # The last slot is for unlisted values or competing events. A status's first, the censored, has no line.
         first = 1 if outcome.kind == "survival" else 0
         blocks.append(by_class[:, first : first + len(lines_of_outcome(schema))])
     return np.hstack(blocks)

@@ -21,6 +21,7 @@ from dsml_flower.tables.formula.grouping_terms import (
     in_order,
     is_site,
     is_the_word_site,
+    matched_sets_in,
     with_the_word_site,
 )
 from dsml_flower.tables.formula.source import TERM_OPERATORS, Source
@@ -61,6 +62,7 @@ class Formula(NamedTuple):
     random: tuple[RandomTerm, ...] = ()  # the site's first
     strata: tuple[str, ...] = ()  # the names of variables
     has_site_strata: bool = False  # It says strata(site), which a survival model does unasked.
+    matched_sets: str | None = None  # a column of strata whose values stay at the site
 
 
 class Variable(NamedTuple):
@@ -91,6 +93,15 @@ class Formulas:
     def strata(self) -> tuple[str, ...]:
         return self.model.strata if self.model else ()
 
+    @property
+    def matched_sets(self) -> str | None:
+        return self.model.matched_sets if self.model else None
+
+    @property
+    def has_strata(self) -> bool:
+        """Whether strata() divides a site's rows."""
+        return bool(self.strata or self.matched_sets)
+
     def all_random(self) -> list[RandomTerm]:
         """Return the random terms of both formulas."""
         return [term for formula in (self.model, self.against) if formula for term in formula.random]
@@ -101,8 +112,8 @@ class Formulas:
 
     @property
     def grouping_column(self) -> str | None:
-        """The column whose groups have random effects. It is no variable, since its values stay at the site."""
-        return next((term.column for term in self.all_random() if term.column is not None), None)
+        """The column of random effects or of matched sets. It is no variable, since its values stay at the site."""
+        return next((term.column for term in self.all_random() if term.column is not None), self.matched_sets)
 
     def strata_columns(self) -> list[str]:
         return [name for variable in self.strata for name in self.variables[variable].source.columns()]
@@ -243,6 +254,7 @@ class _Parser:
         self.random: list[RandomTerm] = []
         self.strata: list[str] = []
         self.has_site_strata = False
+        self.matched_sets: str | None = None
         right = source.tree
         outcome = None
         if isinstance(right, ast.BoolOp):
@@ -256,7 +268,8 @@ class _Parser:
         self.added_parts = list(added_parts(right))
         terms = tuple(sorted(self._terms(right, adding=True), key=len))
         random = in_order(self.random, source.setting)
-        return outcome, Formula(terms, self.intercept, random, tuple(dict.fromkeys(self.strata)), self.has_site_strata)
+        strata = tuple(dict.fromkeys(self.strata))
+        return outcome, Formula(terms, self.intercept, random, strata, self.has_site_strata, self.matched_sets)
 
     def _word(self, node: ast.expr) -> str:
         """Return the user's text for a name or a number, or nothing for any other node."""
@@ -335,6 +348,13 @@ class _Parser:
         if node.keywords or not node.args:
             raise source.refusal(node, "must give strata() one or more columns, and nothing else.")
         for argument in node.args:
+            matched_sets = matched_sets_in(source, argument, self.site_column)
+            if matched_sets is not None:
+                if self.matched_sets not in (None, matched_sets):
+                    raise source.refusal(node, "has a second column of matched sets. Join the two in the file.")
+                self.matched_sets = matched_sets
+                self._note_the_word_site(argument)
+                continue
             part = source.argument(argument) if source.function(argument) == "C" else argument
             if not isinstance(part, ast.Name):
                 raise source.refusal(node, "must give strata() columns as they are. Make such a group in the file.")

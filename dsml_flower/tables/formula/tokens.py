@@ -15,6 +15,7 @@ _IN_A_CONDITION = {
     **{sign: sign for sign in (*"+-*/()[],<>", "**", "==", "!=", "<=", ">=", "and", "or", "not", "in")},
 }
 _IN_A_CALL = {"^": "**"} | {sign: sign for sign in (*"+-*/()[],=", "**")}
+_IN_STRATA = _IN_A_CALL | {":": "@"}
 # Between terms, each of R's operators is given to `ast` as one of Python's that has the same rank.
 _BETWEEN_TERMS = {
     "^": "**", "**": "**", ":": "@", "%in%": "+", "*": "<<", "/": ">>", "+": "<", "-": ">", "~": "and",
@@ -38,6 +39,14 @@ def tokenise(text: str) -> list[Token]:
     return [Token(match.lastgroup or "", match[0], match.start()) for match in _TOKEN.finditer(text)]
 
 
+def _is_in_strata(tokens: list[Token], index: int) -> bool:
+    """Return whether a token is a colon, and the last bracket before it is the one that opens strata()."""
+    if tokens[index].text != ":":
+        return False
+    bracket = max(earlier for earlier in range(index) if tokens[earlier].text in ("(", ")", "["))
+    return tokens[bracket].text == "(" and tokens[bracket - 1].text == "strata"
+
+
 def in_python(tokens: list[Token], is_condition: bool) -> Translation:
     """Translate each token into a word of Python, or into `NOT_ALLOWED` if it has no place."""
     words: list[str] = []
@@ -54,7 +63,7 @@ def in_python(tokens: list[Token], is_condition: bool) -> Translation:
         if is_condition:
             signs = _IN_A_CONDITION
         elif any(open_brackets):
-            signs = _IN_A_CALL
+            signs = _IN_STRATA if _is_in_strata(tokens, index) else _IN_A_CALL
         else:
             follows_operand = bool(words) and words[-1].startswith(("v", ")"))
             operators = _BETWEEN_TERMS if follows_operand else _BEFORE_AN_OPERAND

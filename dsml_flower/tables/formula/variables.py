@@ -22,6 +22,7 @@ from dsml_flower.tables.read.sheet import Sheet
 from dsml_flower.tables.spells import have_no_length
 from dsml_flower.tables.table import Column, Table
 from dsml_flower.tables.typing.columns import Cells, Marks
+from dsml_flower.tables.typing.recodes import parse_recodes
 
 _REMEDY = "Correct it, declare a code with ⟦missing⟧, or leave such rows out with ⟦where⟧."
 
@@ -75,7 +76,7 @@ class Bound(NamedTuple):
     role: str
     what: str
     is_broken: Callable[[np.ndarray], np.ndarray]
-    shows_value: bool = True  # to the file's owner
+    other: str | None = None  # the column that it is compared with, if the bound is no fixed number
 
 
 def bounds_of_roles(options: ColumnOptions, label: str) -> list[Bound]:
@@ -105,7 +106,7 @@ def _bounds_by_time(table: Table, options: ColumnOptions) -> list[Bound]:
         return (entries > exits) & ~have_no_length(entries, exits)
 
     what = f"an entry after the exit in {quoted(options.time)}, which must be counted from the same origin"
-    return [Bound(options.entry, "the entry", what, is_after_exit, shows_value=False)]
+    return [Bound(options.entry, "the entry", what, is_after_exit, options.time)]
 
 
 def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray) -> Table:
@@ -127,13 +128,23 @@ def with_variables(table: Table, sheet: Sheet, marks: Marks, checked: np.ndarray
     return replace(table, columns=columns)
 
 
+def _is_left_to_the_study(bound: Bound, options: ColumnOptions) -> bool:
+    """Return whether the study's condition may be meant for the rows that break a bound, or its recodes make them.
+
+    A recode cannot give a value beyond a fixed bound, but it can move a time to before its entry."""
+    columns = options.condition_columns()
+    if bound.other is not None:
+        columns += [recode.column for recode in parse_recodes(options.recode)]
+    return any(column_key(name) in map(column_key, columns) for name in (bound.column, bound.other) if name)
+
+
 def _within(bound: Bound, column: Column, sheet: Sheet, checked: np.ndarray, is_computed: bool) -> Column:
     """Refuse a column that breaks its bound. Under a policy, a few such values become missing instead."""
     broken = bound.is_broken(column.values)
     refused = broken & checked
     if sheet.choice is not None and broken.any():
-        in_condition = column_key(bound.column) in map(column_key, sheet.options.condition_columns())
-        if sheet.choice.tolerates(sheet.positions[broken], sheet.positions[refused], in_condition or is_computed):
+        may_be_meant = is_computed or _is_left_to_the_study(bound, sheet.options)
+        if sheet.choice.tolerates(sheet.positions[broken], sheet.positions[refused], may_be_meant):
             if refused.any():
                 site_log.info("In a few rows, %s is %s. They count as missing.", quoted(bound.column), bound.what)
             return Column(np.where(broken, np.nan, column.values))
@@ -143,7 +154,7 @@ def _within(bound: Bound, column: Column, sheet: Sheet, checked: np.ndarray, is_
         remedy = _REMEDY if sheet.choice is None else _REMEDY.removesuffix(".") + ", by a condition on this column."
         raise InputError(
             f"column {quoted(bound.column)}, {bound.role}, holds {bound.what}. {remedy}",
-            f"It is {column.values[refused][0]:g} on {place}." if bound.shows_value else f"See {place}.",
+            f"See {place}." if bound.other else f"It is {column.values[refused][0]:g} on {place}.",
             columns=[bound.column],
         )
     return column

@@ -135,6 +135,11 @@ def _patient_classes(table: Table) -> tuple[np.ndarray, np.ndarray | slice]:
 
 def _undivided_units(table: Table) -> np.ndarray | None:
     """Number the rows so that no patient, cluster of ⟦group⟧ or random group is divided. None means each is a unit."""
+    if table.origin.has_episodes and table.patient_numbers is None:
+        raise InputError(
+            "patients have several episodes, which a fold or a simulated site would divide. Name the patient's column "
+            "with ⟦group⟧."
+        )
     random_groups = None if table.random_groups is None else table.random_groups + 1  # A gap's -1 becomes 0.
     units = [numbers for numbers in (table.declared_patients, table.groups, random_groups) if numbers is not None]
     if not units or not table.n_rows:

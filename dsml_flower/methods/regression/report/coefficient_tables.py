@@ -57,7 +57,7 @@ def groups(estimates: Estimates, label: str, follow_up: FollowUp | None = None) 
     modelled = family_named(estimates.family).modelled.capitalize()
     for term in estimates.coefficients:
         if follow_up is not None:
-            title = f"{modelled} of {follow_up_words.event(follow_up)}"
+            title = follow_up_words.modelled(follow_up, family_named(estimates.family).modelled)
         elif term.outcome is None:
             title = f"{modelled} of {quoted(label)}"
         else:
