@@ -1,7 +1,7 @@
 """Survival curves move only in steps of several patients, on a grid that no request can shift.
 
-The rule coarsens the counts of events and of censored times. Every figure of a curve is then worked out from those
-counts alone, so none can show more than they do.
+The rule coarsens the counts of events, competing events, censored times and entries. Every figure of a curve is
+then worked out from those counts alone, so none can show more than they do.
 
 A *step* is a number of rows that is sure to hold min-group-rows patients. A curve is drawn beside Table 1, which may
 state a group's rows and events only as ranges. The curve's totals are then the low ends of those ranges, so that it
@@ -26,6 +26,12 @@ class Times(NamedTuple):
 
     events: np.ndarray
     censored: np.ndarray
+    competing: np.ndarray
+    entries: np.ndarray  # Without entry times, all are in the first bin.
+
+    @property
+    def n_rows(self) -> float:
+        return self.events.sum() + self.censored.sum() + self.competing.sum()
 
 
 class Stated(NamedTuple):
@@ -33,6 +39,10 @@ class Stated(NamedTuple):
 
     rows: Ranges
     events: Ranges
+    competing: Ranges
+
+    def at(self, groups: Sequence[int]) -> "Stated":
+        return Stated(*(counts.at(groups) for counts in self))
 
 
 class WholeSteps(Rule):
@@ -64,20 +74,30 @@ class WholeSteps(Rule):
         """
         return stated.events.high - stated.events.low < step
 
+    def may_tell_total(self, counted: float, stated: float, step: int) -> bool:
+        """Return whether a curve's true total may stand beside the one that Table 1 states."""
+        return step == 1 or _as_stated(counted, stated, step) == counted
+
     def coarsened(self, groups: Sequence[Times], stated: Stated, step: int) -> list[Times]:
         """Return each group's counts, moved between bins so that each is 0 or a whole step."""
-        if step == 1 or not groups:
+        if step == 1:
             return list(groups)
-        events = np.array([group.events for group in groups])
-        censored = np.array([group.censored for group in groups])
-        all_events = _as_stated(events.sum(axis=1), stated.events.low, step)
-        all_rows = _as_stated(events.sum(axis=1) + censored.sum(axis=1), stated.rows.low, step)
-        all_censored = np.maximum(all_rows - all_events, 0)
+        coarse = []
+        for index, group in enumerate(groups):
+            all_events = _as_stated(group.events.sum(), stated.events.low[index], step)
+            all_competing = _as_stated(group.competing.sum(), stated.competing.low[index], step)
+            all_rows = _as_stated(group.n_rows, stated.rows.low[index], step)
+            events = _in_steps(group.events, all_events, step)
+            competing = _in_steps(group.competing, all_competing, step)
+            # Competing events that are too few for a step count as censored.
+            censored = _in_steps(group.censored, all_rows - all_events - competing.sum(), step)
+            entries = _in_steps(group.entries, events.sum() + competing.sum() + censored.sum(), step)
+            coarse.append(Times(events, censored, competing, entries))
+        return coarse
 
-        return [
-            Times(_in_steps(group.events, event_total, step), _in_steps(group.censored, censored_total, step))
-            for group, event_total, censored_total in zip(groups, all_events, all_censored, strict=True)
-        ]
+    def whole(self, at_risk: np.ndarray, step: int) -> np.ndarray:
+        """Return numbers at risk in whole steps. With late entry, those in less those out can be any number."""
+        return step * np.round(at_risk / step)
 
     def miscount(self, events_so_far: np.ndarray, all_events: float, step: int) -> np.ndarray:
         """Return by how much each of a curve's running counts of events can be off, which is half its step.
@@ -93,13 +113,13 @@ class WholeSteps(Rule):
 WHOLE_STEPS = WholeSteps()
 
 
-def _as_stated(counted: np.ndarray, stated: np.ndarray, step: int) -> np.ndarray:
-    """Return each curve's total: the one that Table 1 states, unless the `counted` one is a step or more below it.
+def _as_stated(counted: float, stated: float, step: int) -> float:
+    """Return a curve's total: the one that Table 1 states, unless the `counted` one is a step or more below it.
 
     A curve lacks the rows without a time or a status, and the table does not say whose times are missing. If the two
     totals differed by less than a step, the difference would count a few patients. A larger difference may show.
     """
-    return np.where(counted > stated - step, stated, counted)
+    return stated if counted > stated - step else counted
 
 
 def _in_steps(counts: np.ndarray, total: float, step: int) -> np.ndarray:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from dsml_flower.analyses.describe.messages import CellCounts, Inputs, Moments, Outliers, PartlyMeasured, TimeCounts
+from dsml_flower.analyses.describe.curves.messages import Episodes, LogRankSums, MeetingCounts, TimeCounts
+from dsml_flower.analyses.describe.messages import CellCounts, Inputs, Moments, Outliers, PartlyMeasured
 from dsml_flower.analyses.describe.report.section import TableOne
 from dsml_flower.analyses.describe.results import Characteristics
 from dsml_flower.analyses.describe.table_one import describe
@@ -46,7 +47,10 @@ class Describing(Analysis):
         return cls(study.without(*study.method_settings), times)
 
     def needs(self) -> Needs:
-        return Needs(replies=(Bins, CellCounts, Moments, Outliers, Inputs, PartlyMeasured, TimeCounts))
+        replies: list[type[Reply]] = [Bins, CellCounts, Moments, Outliers, Inputs, PartlyMeasured, TimeCounts]
+        if self.study.time is not None:
+            replies += [Episodes, MeetingCounts, LogRankSums]
+        return Needs(replies=tuple(replies))
 
     def replies(self, masked: bool) -> list[type[Reply]]:
         return [*replies_for_agreeing(self.study, masked), *self.needs().replies]
@@ -74,8 +78,8 @@ class Describing(Analysis):
         return [
             Notice.general(
                 f"If a value of {quoted(follow_up.status)} that counts as censored is another event, such as death, "
-                "then one minus the survival overstates the risk. With both events in ⟦positive⟧, the curve is right "
-                "for whichever comes first."
+                "then the curves overstate the risk. List it in ⟦competing⟧ for the cumulative incidence, or in "
+                "⟦positive⟧ for the time to whichever event comes first."
             )
         ]
 

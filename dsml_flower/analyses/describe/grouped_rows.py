@@ -39,6 +39,12 @@ from dsml_flower.tables.table import Table
 _ROWS_SEARCHED = 3000  # for relations among the columns
 
 
+def rounded_up_rows(patients: np.ndarray | None) -> int:
+    """Return the most rows of any patient, rounded up to a power of 2 since the ranges show it."""
+    max_rows = 1 if patients is None else np.bincount(patients).max(initial=1)
+    return int(2 ** np.ceil(np.log2(max_rows)))
+
+
 @dataclass(kw_only=True)
 class GroupedRows:
     """A site's table, split by group. An array's last axis is the groups, and then all rows."""
@@ -87,11 +93,10 @@ class GroupedRows:
 
     @cached_property
     def rows_of_a_patient(self) -> np.ndarray:
-        """Return the most rows of any patient in each group, rounded up to a power of 2 since the ranges show it."""
+        """Return the most rows of any patient in each group, rounded up."""
         if self._patients is None:
             return np.ones(len(self.members), int)
-        max_rows = [np.bincount(self._patients[members]).max(initial=1) for members in self.members]
-        return 2 ** np.ceil(np.log2(max_rows)).astype(int)
+        return np.array([rounded_up_rows(self._patients[members]) for members in self.members])
 
     @property
     def has_repeats(self) -> bool:

@@ -15,7 +15,7 @@ from dsml_flower.disclosure.curve_steps import Stated
 from dsml_flower.disclosure.table_cells import Lines
 from dsml_flower.tables.feature import MISSING_LEVEL, OTHER_LEVEL, Feature
 from dsml_flower.tables.names import column_key
-from dsml_flower.tables.outcome import EVENT, NO_STATUS, status_of
+from dsml_flower.tables.outcome import COMPETING, EVENT, NO_STATUS, status_of
 from dsml_flower.tables.schema import Schema
 
 GAP = -1  # The index of a column's last line, which is the rows without a value.
@@ -23,10 +23,14 @@ LEVELS = slice(None, GAP)  # All its other lines.
 OVERALL = -1  # The index, after the groups, of all rows together.
 
 
+def _time_columns(schema: Schema) -> list[str]:
+    return [name for name in (schema.options.time, schema.options.entry) if name is not None]
+
+
 def is_indicator(feature: Feature, schema: Schema) -> bool:
     """Return whether a column is a number that is 0 or 1, whose ones are counted, and is not declared `numeric`."""
     options = schema.options
-    if options.lists("numeric", feature.name) or column_key(feature.name) == column_key(options.time or ""):
+    if options.lists("numeric", feature.name) or column_key(feature.name) in map(column_key, _time_columns(schema)):
         return False
     return feature.levels is None and feature.codes == (0, 1)
 
@@ -88,55 +92,62 @@ def have_means(schema: Schema) -> np.ndarray:
 
 
 class _FollowUpTables(NamedTuple):
-    """The table's counts for the columns of the status and the time."""
+    """The table's counts for the column of the status, and the gaps of the time and of any entry time."""
 
     statuses: Ranges
-    times: Ranges
+    time_gaps: list[Ranges]
     status_levels: list[str]
 
 
 def _follow_up_tables(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> _FollowUpTables:
     status = schema.design.feature(schema.options.label or "")
-    time = schema.design.feature(schema.options.time or "")
+    times = map(schema.design.feature, _time_columns(schema))
     return _FollowUpTables(
         statuses=_table_of(status, sizes, tables),
-        times=_table_of(time, sizes, tables),
+        time_gaps=[_table_of(time, sizes, tables).at(GAP) for time in times],
         status_levels=lines_of(status, schema)[LEVELS],
     )
 
 
 def stated_follow_up(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> Stated:
     """Return what the table says, by group, of the number of rows with a time and a status, and of their events."""
-    statuses, times, status_levels = _follow_up_tables(schema, sizes, tables)
+    statuses, time_gaps, status_levels = _follow_up_tables(schema, sizes, tables)
+    gaps = [statuses.at(GAP), *time_gaps]
     followed = Ranges(
-        sizes.low - np.maximum(statuses.high[GAP], times.high[GAP]),
-        sizes.high - np.maximum(statuses.low[GAP], times.low[GAP]),
-        sizes.hidden | statuses.hidden[GAP] | times.hidden[GAP],
+        sizes.low - np.max([gap.high for gap in gaps], axis=0),
+        sizes.high - np.max([gap.low for gap in gaps], axis=0),
+        sizes.hidden | np.any([gap.hidden for gap in gaps], axis=0),
     )
-    # A status that is too rare to be named may be an event or not, so it adds only to the upper end.
-    event_lines = []
+    events = _stated_status(EVENT, statuses, status_levels, schema)
+    if not schema.options.competing:
+        return Stated(followed, events, Ranges.exactly(np.zeros(len(sizes.low))))
+    return Stated(followed, events, _stated_status(COMPETING, statuses, status_levels, schema))
+
+
+def _stated_status(status: int, statuses: Ranges, levels: list[str], schema: Schema) -> Ranges:
+    """Return the rows of one status. A value that is too rare to be named may be any, so it adds to the upper end."""
+    sure_lines = []
     unnamed_lines = []
-    for line, level in enumerate(status_levels):
+    for line, level in enumerate(levels):
         if level == OTHER_LEVEL:
             unnamed_lines.append(line)
-        elif status_of(level, schema.options) == EVENT:
-            event_lines.append(line)
-    possible_lines = event_lines + unnamed_lines
-    low = statuses.low[event_lines].sum(axis=0)
+        elif status_of(level, schema.options) == status:
+            sure_lines.append(line)
+    possible_lines = sure_lines + unnamed_lines
+    low = statuses.low[sure_lines].sum(axis=0)
     high = statuses.high[possible_lines].sum(axis=0)
-    hidden = statuses.hidden[possible_lines].any(axis=0) | (low < high)
-    return Stated(followed, Ranges(low, high, hidden))
+    return Ranges(low, high, statuses.hidden[possible_lines].any(axis=0) | (low < high))
 
 
 def states_follow_up_of_all(schema: Schema, sizes: Ranges, tables: Mapping[Feature, Ranges]) -> bool:
     """Return whether `stated_follow_up` is exact for all rows. The table does not say whose times are missing."""
-    statuses, times, status_levels = _follow_up_tables(schema, sizes, tables)
+    statuses, time_gaps, status_levels = _follow_up_tables(schema, sizes, tables)
     unclear_lines = [
         line
         for line, level in enumerate(status_levels)
         if level == OTHER_LEVEL or status_of(level, schema.options) == NO_STATUS
     ]
-    if times.high[GAP, OVERALL] > 0 or statuses.high[unclear_lines, OVERALL].any():
+    if any(gaps.high[OVERALL] > 0 for gaps in time_gaps) or statuses.high[unclear_lines, OVERALL].any():
         return False
     stated = stated_follow_up(schema, sizes, tables)
     return not (stated.rows.hidden[OVERALL] or stated.events.hidden[OVERALL])

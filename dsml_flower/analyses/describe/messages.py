@@ -142,29 +142,3 @@ class FindOutliers(SumsRequest[Outliers], name="describe.FindOutliers"):
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         return dict.fromkeys(("dominant", "far_patients", "scatter"), self.spreads.shape[:2])
-
-
-class TimeCounts(Sums):
-    """Here the first axis is the groups that were asked for."""
-
-    events: Annotated[np.ndarray, Discloses("counts", "each group's events between round times")]
-    censored: Annotated[np.ndarray, Discloses("counts", "its censored times between them")]
-    withheld: Annotated[np.ndarray, SITES_WITHHOLDING]
-
-
-class CountTimes(SumsRequest[TimeCounts], name="describe.CountTimes"):
-    """The bins are as those of `CountBins`."""
-
-    doing = "counting events by time"
-
-    groups: tuple[NonNegativeInt, ...]
-    event_edges: np.ndarray
-    censored_edges: np.ndarray
-    gaps_join: NonNegativeInt | None = None
-
-    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {
-            "events": (len(self.groups), len(self.event_edges) + 1),
-            "censored": (len(self.groups), len(self.censored_edges) + 1),
-            "withheld": (len(self.groups),),
-        }

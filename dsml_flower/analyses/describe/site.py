@@ -18,14 +18,12 @@ from dsml_flower.analyses.describe.layout import (
     described,
     levels_for_rules,
     numbers_of,
-    stated_follow_up,
 )
 from dsml_flower.analyses.describe.messages import (
     DOUBLINGS,
     CellCounts,
     CountCells,
     CountPartlyMeasured,
-    CountTimes,
     FindInputs,
     FindOutliers,
     Inputs,
@@ -33,10 +31,8 @@ from dsml_flower.analyses.describe.messages import (
     Outliers,
     PartlyMeasured,
     SumMoments,
-    TimeCounts,
 )
 from dsml_flower.disclosure.covering import Cells, Ranges
-from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
 from dsml_flower.disclosure.related_columns import NO_FEW_BY_RELATED_COLUMNS
 from dsml_flower.disclosure.table_cells import NO_SMALL_CELLS
 from dsml_flower.disclosure.table_numbers import NO_DOMINATED_MEAN, NO_QUARTILE_OF_ONE_PATIENT, Outlying, Spread
@@ -44,10 +40,9 @@ from dsml_flower.protocol.quantile_messages import Bins, CountBins, Series
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.tables.feature import Feature
-from dsml_flower.tables.outcome import CENSORED, EVENT, events_in
 
 
-def _grouped(rows: Rows, gaps_join: int | None) -> GroupedRows:
+def grouped_rows(rows: Rows, gaps_join: int | None) -> GroupedRows:
     """Return the rows by group. If the rules are for the total, the site's min_cell for its own part is 1."""
     return GroupedRows(
         table=rows.table,
@@ -62,7 +57,7 @@ def _grouped(rows: Rows, gaps_join: int | None) -> GroupedRows:
 @handles(CountCells)
 def count_cells(request: CountCells, rows: Rows) -> CellCounts:
     """Count the rows and the patients in every cell of the table."""
-    grouped = _grouped(rows, request.gaps_join)
+    grouped = grouped_rows(rows, request.gaps_join)
     policy = grouped.policy
     tables = {feature: grouped.cells(feature) for feature in described(rows.schema)}
     ranges = [grouped.size_ranges]
@@ -82,10 +77,6 @@ def count_cells(request: CountCells, rows: Rows) -> CellCounts:
         patients = np.where(is_vague, NO_SMALL_CELLS.enough_or_none(patients, policy), patients)
         apart = NO_SMALL_CELLS.enough_or_none(apart, policy)
 
-    # Flags for over 1, 2, 4... rows can be added up under masks, where a maximum cannot be taken.
-    repeats = grouped.rows_of_a_patient > 2 ** np.arange(DOUBLINGS)[:, None]
-    if not rows.on_totals:
-        repeats[:] = False  # Only rules for the total need them.
     return CellCounts(
         rows=rows.table.n_rows,
         counts=counts.low,
@@ -96,8 +87,17 @@ def count_cells(request: CountCells, rows: Rows) -> CellCounts:
         patients_withheld=np.array([patients_withheld], float),
         naming_sites=_can_name(rows, tables).astype(float),
         own_rules=np.array([grouped.has_own_rules], float),
-        repeats=repeats.astype(float),
+        repeats=as_doublings(grouped.rows_of_a_patient, rows),
     )
+
+
+def as_doublings(rows_of_a_patient: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return flags for over 1, 2, 4... rows, which can be added up under masks, where a maximum cannot be taken.
+
+    Only rules for the total need them.
+    """
+    is_over = rows_of_a_patient > 2 ** np.arange(DOUBLINGS)[:, None]
+    return (is_over & rows.on_totals).astype(float)
 
 
 def _stacked(ranges: list[Ranges]) -> Ranges:
@@ -120,7 +120,7 @@ def _can_name(rows: Rows, tables: dict[Feature, Cells]) -> np.ndarray:
 @handles(SumMoments)
 def sum_moments(request: SumMoments, rows: Rows) -> Moments:
     """Sum each number and its square by group, and flag what the server must look into: outliers and relations."""
-    grouped = _grouped(rows, request.gaps_join)
+    grouped = grouped_rows(rows, request.gaps_join)
     sums = np.zeros((3, *request.wanted.shape))
     withheld = np.zeros(request.wanted.shape)
     # The site is in doubt if its own rows cannot show that no outlier dominates a mean over all sites.
@@ -147,13 +147,13 @@ def sum_moments(request: SumMoments, rows: Rows) -> Moments:
 @handles(FindInputs)
 def find_inputs(request: FindInputs, rows: Rows) -> Inputs:
     """Say which of these columns follow from which others in the site's rows."""
-    return Inputs(rows=rows.table.n_rows, sites=_grouped(rows, None).inputs(request.columns).astype(float))
+    return Inputs(rows=rows.table.n_rows, sites=grouped_rows(rows, None).inputs(request.columns).astype(float))
 
 
 @handles(CountPartlyMeasured)
 def count_partly_measured(request: CountPartlyMeasured, rows: Rows) -> PartlyMeasured:
     """Count the patients who have only some of the columns of each relation."""
-    grouped = _grouped(rows, request.gaps_join)
+    grouped = grouped_rows(rows, request.gaps_join)
     patients = grouped.partly_measured(request.relations)
     withheld = NO_FEW_BY_RELATED_COLUMNS.are_few_left(patients, grouped.policy)
     if grouped.has_own_rules:
@@ -164,7 +164,7 @@ def count_partly_measured(request: CountPartlyMeasured, rows: Rows) -> PartlyMea
 @handles(FindOutliers)
 def find_outliers(request: FindOutliers, rows: Rows) -> Outliers:
     """Judge the site's patients against each number's mean and spread over all sites."""
-    grouped = _grouped(rows, request.gaps_join)
+    grouped = grouped_rows(rows, request.gaps_join)
     outlying = np.zeros((len(Outlying._fields), *request.spreads.shape[:2]))
     for number, feature in enumerate(numbers_of(rows.schema)):
         for index, members in enumerate(grouped.members_and_rest(request.hidden[number] > 0)):
@@ -181,14 +181,14 @@ def find_outliers(request: FindOutliers, rows: Rows) -> Outliers:
 @handles(CountBins)
 def count_bins(request: CountBins, rows: Rows) -> Bins:
     """Count each series' values in its bins. One that is withheld counts as empty."""
-    grouped = _grouped(rows, request.gaps_join)
+    grouped = grouped_rows(rows, request.gaps_join)
     edges_by_series = np.split(request.edges, np.cumsum(request.sizes)[:-1])
     counts = [np.empty(0)]
     withheld = []
     for series, edges in zip(request.series, edges_by_series, strict=True):
         ordered = _ordered_values(grouped, series)
         withheld.append(ordered is None)
-        counts.append(_in_bins(np.empty(0) if ordered is None else ordered, edges))
+        counts.append(in_bins(np.empty(0) if ordered is None else ordered, edges))
     return Bins(rows=rows.table.n_rows, counts=np.concatenate(counts), withheld=np.array(withheld, float))
 
 
@@ -202,53 +202,6 @@ def _ordered_values(grouped: GroupedRows, series: Series) -> np.ndarray | None:
     return NO_QUARTILE_OF_ONE_PATIENT.in_lumps(values, patients, grouped.policy)
 
 
-def _in_bins(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def in_bins(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Count sorted values up to each edge, that edge included, and beyond the last."""
     return np.diff(np.searchsorted(ordered, edges, "right"), prepend=0, append=len(ordered))
-
-
-@handles(CountTimes)
-def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
-    """Count each group's events and censored times in the bins of the request."""
-    grouped = _grouped(rows, request.gaps_join)
-    options = rows.schema.options
-    time = rows.design.feature(options.time or "")
-    statuses = events_in(rows.table.column(options.label or ""), options)
-
-    def count(group: int, status: int, edges: np.ndarray) -> np.ndarray:
-        members = grouped.members[group]
-        times, _ = grouped.present(time, members[statuses[members] == status])
-        return _in_bins(np.sort(times), edges)
-
-    curves = {
-        group: Times(count(group, EVENT, request.event_edges), count(group, CENSORED, request.censored_edges))
-        for group in request.groups
-    }
-    if grouped.has_own_rules:
-        curves = _coarsened(grouped, curves)
-
-    shapes = request.shapes(rows.schema)
-    events = np.zeros(shapes["events"])
-    censored = np.zeros(shapes["censored"])
-    withheld = np.zeros(shapes["withheld"])
-    for index, group in enumerate(request.groups):
-        if group in curves:
-            events[index] = curves[group].events
-            censored[index] = curves[group].censored
-        else:
-            withheld[index] = grouped.sizes.rows[group] > 0
-    return TimeCounts(rows=rows.table.n_rows, events=events, censored=censored, withheld=withheld)
-
-
-def _coarsened(grouped: GroupedRows, curves: dict[int, Times]) -> dict[int, Times]:
-    """Round the counts to whole steps of patients, and drop the groups that may have no curve."""
-    policy = grouped.policy
-    tables = {feature: grouped.ranges(feature, grouped.cells(feature)) for feature in described(grouped.schema)}
-    stated = stated_follow_up(grouped.schema, grouped.size_ranges, tables)
-    step = WHOLE_STEPS.step(grouped.rows_of_a_patient[list(curves)], policy)
-    allowed = WHOLE_STEPS.may_have_curves(stated, step)
-
-    groups = [group for group in curves if allowed[group]]
-    stated = Stated(stated.rows.at(groups), stated.events.at(groups))
-    coarse = WHOLE_STEPS.coarsened([curves[group] for group in groups], stated, step)
-    return dict(zip(groups, coarse, strict=True))

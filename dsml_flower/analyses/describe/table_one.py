@@ -1,12 +1,14 @@
 """Table 1: the counts first, and then only those means, quartiles and curves that enough patients stand behind."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 from dsml_flower.analyses.describe.counts import Counts
+from dsml_flower.analyses.describe.curves.analysis import survival_analysis
 from dsml_flower.analyses.describe.measurements import Numbers
 from dsml_flower.analyses.describe.report.contents import Statistic
 from dsml_flower.analyses.describe.report.section import TableOne
-from dsml_flower.analyses.describe.survival import Curves
 from dsml_flower.analyses.describe.table import statistics
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.contents import Findings
@@ -16,19 +18,24 @@ from dsml_flower.tables.feature import OTHER_LEVEL
 
 
 def describe(sites: Federation, times: Sequence[float]) -> Findings:
-    """Count the cells, then find the numbers' figures, and then any survival curves."""
+    """Count the cells, and then find the numbers' figures and any survival curves, which share their trips."""
     counts = Counts(sites)
-    numbers = Numbers(sites, counts)
+    if sites.schema.options.time is None:
+        numbers = Numbers(sites, counts)
+        survival = None
+    else:
+        jobs = [partial(Numbers, counts=counts), partial(survival_analysis, counts=counts, times=times)]
+        numbers, survival = sites.together([(sites.schema, job) for job in jobs])
+
     names = [counts.name(group) for group in counts.shown]
     table = TableOne(sites.schema.options.by, names, list(statistics(counts, numbers)), [])
-    findings = Findings(sections=[table])
-    if sites.schema.options.time is not None:
-        curves = Curves(sites, counts, times)
-        table.survival.extend(curves.curves)
-        table.table1.extend(curves.statistics())
-        findings.warnings.extend(curves.warnings())
-        if curves.curves:
-            findings.notes.extend(curves.notes)
+    findings = Findings()
+    if survival is not None:
+        lines = [*table.table1, *survival.lines]
+        table = replace(table, table1=lines, survival=survival.curves, comparison=survival.comparison)
+        findings.warnings.extend(survival.warnings)
+        findings.notes.extend(survival.notes)
+    findings.sections.append(table)
     findings.notes.extend(_notes_on_rules(counts, numbers, table.table1))
     findings.notes.extend(_notes_on_other_levels(counts, table.table1))
     findings.notes.extend(_notes_on_rows(counts))
@@ -102,7 +109,12 @@ def _notes_on_rows(counts: Counts) -> Iterator[Notice]:
         )
     if options.cohort and any(choice.get("weights") for choice in options.cohort.choices):
         yield Notice.general("These are the rows of a weighted fit. The table is unweighted: each row counts once.")
-    if options.group is not None or counts.has_repeats:
+    if options.entry is not None and counts.has_repeats:
+        yield Notice.general(
+            "In the table each row counts, so a patient with more episodes counts for more. For a table of patients, "
+            "choose the first row of each with ⟦where⟧."
+        )
+    elif options.group is not None or counts.has_repeats:
         patient = "a patient" if options.group is None else f"a patient ({quoted(options.group)})"
         yield Notice.general(
             f"Each row counts, so {patient} with more rows counts for more. For a table of patients, choose one "

@@ -27,7 +27,10 @@ class Statistic(NamedTuple):
 
 
 class Survival(NamedTuple):
-    """One group's Kaplan-Meier curve, with its pointwise 95% intervals."""
+    """One group's Kaplan-Meier curve, with its pointwise 95% intervals.
+
+    With competing events, `survival` is free of any event, and `incidence` is the risk of the one that is studied.
+    """
 
     group: str
     times: list[float]
@@ -38,3 +41,22 @@ class Survival(NamedTuple):
     events: list[int]  # so far
     rows: int = 0
     all_events: int | None = None  # None is withheld
+    incidence: list[float] | None = None
+    incidence_low: list[float] | None = None
+    incidence_high: list[float] | None = None
+
+
+class LogRank(NamedTuple):
+    statistic: float
+    df: int
+    p_value: float
+
+
+class Comparison(NamedTuple):
+    """The log-rank test of the groups, or why there is none."""
+
+    test: LogRank | None
+    obstacle: str = ""
+    groups: tuple[str, ...] = ()  # those that it compares, if they are not all
+    strata: tuple[str, ...] = ()  # beside the site
+    is_cause_specific: bool = False

@@ -1,18 +1,53 @@
-"""The survival curves of a description: their plot, and the numbers under it."""
+"""The survival curves of a description: their plot, the numbers under it, and the log-rank test."""
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from dsml_flower.analyses.describe.report.contents import Survival
+from dsml_flower.analyses.describe.report.contents import Comparison, Survival
 from dsml_flower.report.blocks import SCREEN_WIDTH
 from dsml_flower.report.charts import Plot, Series, axis, short_number, styled
-from dsml_flower.report.formats import Grid
-from dsml_flower.support.text import counted
+from dsml_flower.report.formats import Grid, joined, p_value
+from dsml_flower.support.setting_names import spelled
+from dsml_flower.support.text import counted, listed, quoted
 
 # The number of times that the table under the plot has columns for.
 _FEWEST_TIMES = 5
 _MAX_TIMES = 8
 _MAX_BANDS = 4  # More would hide one another.
+_LEAST_TOP = 0.01  # of the axis of an incidence
+
+
+class _Shown(NamedTuple):
+    """What is drawn and tabulated of a curve: the cumulative incidence if it has one, and otherwise the survival."""
+
+    name: str
+    start: float
+    estimates: list[float]
+    low: list[float]
+    high: list[float]
+
+
+def _shown(curve: Survival) -> _Shown:
+    if curve.incidence is None:
+        return _Shown("survival", 1.0, curve.survival, curve.low, curve.high)
+    return _Shown("incidence", 0.0, curve.incidence, curve.incidence_low or [], curve.incidence_high or [])
+
+
+def _are_of_incidence(curves: list[Survival]) -> bool:
+    return any(curve.incidence is not None for curve in curves)
+
+
+def title(curves: list[Survival]) -> str:
+    return "Cumulative incidence" if _are_of_incidence(curves) else "Survival"
+
+
+def as_keys(curve: Survival) -> dict[str, Any]:
+    """Return a curve as report.json has it. Only under competing events does it have an incidence."""
+    keys = curve._asdict()
+    if curve.incidence is None:
+        del keys["incidence"], keys["incidence_low"], keys["incidence_high"]
+    return keys
 
 
 def plot(curves: list[Survival], time_column: str) -> Plot:
@@ -21,24 +56,29 @@ def plot(curves: list[Survival], time_column: str) -> Plot:
     bands = []
     for index, curve in enumerate(curves):
         colour, dash = styled(index)
-        lines.append(Series(curve.group, _steps(curve.times, curve.survival), colour, dash))
+        shown = _shown(curve)
+        lines.append(Series(curve.group, _steps(curve.times, shown.estimates, shown.start), colour, dash))
         if len(curves) <= _MAX_BANDS:
-            outline = _steps(curve.times, curve.low) + _steps(curve.times, curve.high)[::-1]
+            outline = _steps(curve.times, shown.low, shown.start) + _steps(curve.times, shown.high, shown.start)[::-1]
             bands.append(Series("", outline, colour))
-    time_axis = axis(time_column, [0, *(curve.times[-1] for curve in curves)], short_number)
-    return Plot("Kaplan-Meier curves", time_axis, axis("survival", (0, 1)), lines, bands=bands)
+    time_axis = axis(time_column, _all_times(curves), short_number)
+    if not _are_of_incidence(curves):
+        return Plot("Kaplan-Meier curves", time_axis, axis("survival", (0, 1)), lines, bands=bands)
+    heights = [height for series in (*lines, *bands) for _, height in series.points]
+    risk_axis = axis("cumulative incidence", [0, _LEAST_TOP, *heights])
+    return Plot("Aalen-Johansen curves", time_axis, risk_axis, lines, bands=bands)
 
 
-def _steps(times: Sequence[float], heights: Sequence[float]) -> list[tuple[float, float]]:
-    """Return the corners of a curve that starts at 1 and drops at each time."""
+def _steps(times: Sequence[float], heights: Sequence[float], start: float) -> list[tuple[float, float]]:
+    """Return the corners of a curve that moves at each time."""
     corners = []
-    for time, before, after in zip(times, [1.0, *heights], heights, strict=False):
+    for time, before, after in zip(times, [start, *heights], heights, strict=False):
         corners += [(time, before), (time, after)]
     return corners
 
 
 def table(curves: list[Survival]) -> Grid:
-    """Return the survival and the numbers at risk: at every time if they are few, or at as many as fit a screen."""
+    """Return the estimates and the numbers at risk: at every time if they are few, or at as many as fit a screen."""
     times = _all_times(curves)
     step = math.ceil(len(times) / _MAX_TIMES)
     grid = _table_at(curves, times[::step])
@@ -53,17 +93,18 @@ def _all_times(curves: list[Survival]) -> list[float]:
 
 
 def _table_at(curves: list[Survival], times: list[float]) -> Grid:
-    """Return two rows for each curve, its survival and its number at risk, with a column for each time."""
+    """Return two rows for each curve, its estimate and its number at risk, with a column for each time."""
     rows = []
     for curve in curves:
         at_risk = "  at risk" if curve.all_events is None else f"  at risk ({counted(curve.all_events, 'event')})"
-        rows.append([f"{curve.group}, survival", *_cells(curve, curve.survival, "{:.1%}", times)])
+        shown = _shown(curve)
+        rows.append([f"{curve.group}, {shown.name}", *_cells(curve, shown.estimates, "{:.1%}", times)])
         rows.append([at_risk, *_cells(curve, curve.at_risk, "{:,}", times)])
     return Grid(["time", *(f"{time:,.10g}" for time in times)], rows)
 
 
 def _cells(curve: Survival, values: Sequence[float | None], pattern: str, times: list[float]) -> list[str]:
-    """Return a curve's values at these times. A cell is empty once the curve has ended."""
+    """Return a curve's values at these times. A cell is empty where the curve has none."""
     by_time = dict(zip(curve.times, values, strict=True))
     return [pattern.format(by_time[time]) if time in by_time else "" for time in times]
 
@@ -76,4 +117,22 @@ def footnote(curves: list[Survival]) -> str:
     else:
         which = ", ".join(f"{time:.10g}" for time in times)
     intervals = ", with pointwise 95% intervals" if curves[0].low else ""
+    if _are_of_incidence(curves):
+        return f"Aalen-Johansen estimates at the times {which}{intervals}. They allow for the competing events."
     return f"Kaplan-Meier estimates at the times {which}{intervals}."
+
+
+def log_rank(comparison: Comparison) -> str:
+    """Return the sentence that gives the test, or says why there is none."""
+    test = comparison.test
+    if test is None:
+        return spelled(f"There is no log-rank test: {comparison.obstacle}")
+    name = "Log-rank test"
+    if comparison.is_cause_specific:
+        name += " of the cause-specific hazard"
+    if comparison.groups:
+        name += f", among {listed(comparison.groups, len(comparison.groups))} only"
+    strata = joined(["site", *map(quoted, comparison.strata)])
+    p = p_value(test.p_value)
+    p = p.replace("<", "< ") if p.startswith("<") else f"= {p}"
+    return f"{name}, stratified by {strata}: chi-squared {test.statistic:,.2f} on {test.df} df, p {p}."

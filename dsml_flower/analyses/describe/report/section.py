@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from dsml_flower.analyses.describe.report import curves, words
-from dsml_flower.analyses.describe.report.contents import Statistic, Survival
-from dsml_flower.report.blocks import Block, in_parts
+from dsml_flower.analyses.describe.report.contents import Comparison, Statistic, Survival
+from dsml_flower.report.blocks import Block, Sentences, in_parts
 from dsml_flower.report.contents import Report
 from dsml_flower.report.framing import Framing
 from dsml_flower.report.section import Place, Section
@@ -19,12 +19,19 @@ class TableOne(Section, name="describe.TableOne"):
     groups: list[str]  # The first is that of all rows.
     table1: list[Statistic]
     survival: list[Survival]
+    comparison: Comparison | None = None
 
     is_the_result = True
     replaces_keys = ("groups",)
 
     def json(self) -> dict[str, Any]:
-        return {name: value for name, value in super().json().items() if value is not None}
+        keys = super().json()
+        keys["survival"] = list(map(curves.as_keys, self.survival))
+        del keys["comparison"]
+        if self.comparison is not None:
+            keys["log_rank"] = self.comparison.test
+            keys["log_rank_note"] = curves.log_rank(self.comparison)
+        return {name: value for name, value in keys.items() if value is not None}
 
     def files(self, report: Report) -> dict[str, bytes]:
         return {"table1.csv": csv_bytes(self.spreadsheet())}
@@ -36,7 +43,9 @@ class TableOne(Section, name="describe.TableOne"):
             grid, footnote = words.shortened(words.narrowed(grid))
         yield from in_parts(grid, footnote=footnote)
         if self.survival:
-            yield from in_parts(curves.table(self.survival), "Survival")
+            yield from in_parts(curves.table(self.survival), curves.title(self.survival))
+        if self.comparison is not None:
+            yield Sentences([curves.log_rank(self.comparison)])
 
     def html(self, report: Report, place: Place) -> str:
         from dsml_flower.report.page import render

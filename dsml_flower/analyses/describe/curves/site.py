@@ -1,0 +1,164 @@
+"""A site's half of a description's curves and of its log-rank test.
+
+A *group* is a value of the column ⟦by⟧. A site's rules on small numbers are either *for the total*, which the
+coordinator then judges, or its *own rules*, which it applies to its part before sending it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dsml_flower.analyses.describe.curves import episodes
+from dsml_flower.analyses.describe.curves.messages import (
+    CountMeetings,
+    CountTimes,
+    Episodes,
+    ExamineEpisodes,
+    LogRankSums,
+    MeetingCounts,
+    SumLogRank,
+    TimeCounts,
+)
+from dsml_flower.analyses.describe.curves.risk_sets import GroupsAtRisk
+from dsml_flower.analyses.describe.grouped_rows import GroupedRows, rounded_up_rows
+from dsml_flower.analyses.describe.layout import described, stated_follow_up
+from dsml_flower.analyses.describe.site import as_doublings, grouped_rows, in_bins
+from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Times
+from dsml_flower.disclosure.log_rank import ENOUGH_MEET
+from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
+from dsml_flower.families.likelihoods.spells import CENSORED, COMPETING, EVENT, NO_STATUS, Spells
+from dsml_flower.site.handlers import handles
+from dsml_flower.site.site import Rows
+from dsml_flower.tables.checks.findings import REPEATS
+from dsml_flower.tables.spells import spells_of
+
+
+def _spells(rows: Rows) -> Spells:
+    return rows.remember("spells", lambda: spells_of(rows.table, rows.schema))
+
+
+def _followed(rows: Rows, members: np.ndarray) -> np.ndarray:
+    """Return those of these rows that have a status and are ever at risk."""
+    return members[_spells(rows).status[members] != NO_STATUS]
+
+
+def _counted_spells(rows: Rows, members: np.ndarray) -> tuple[Spells, np.ndarray | None]:
+    """Return the spells behind the curve of these rows, and the patient of each.
+
+    Rules for the total size their steps by the most spells of a patient, so consecutive episodes are joined for them.
+    """
+    followed = _followed(rows, members)
+    spells = _spells(rows).take(followed)
+    if rows.table.patient_numbers is None:
+        return spells, None
+    patients = rows.table.patient_numbers[followed]
+    return episodes.joined(spells, patients) if rows.on_totals else (spells, patients)
+
+
+@handles(ExamineEpisodes)
+def examine_episodes(request: ExamineEpisodes, rows: Rows) -> Episodes:
+    """Say whether the rows are independent, and roughly how many spells a patient can have in each group."""
+    table = rows.table
+    followed = _followed(rows, np.arange(table.n_rows))
+    dependent = any(
+        episodes.are_dependent(_spells(rows).take(followed), patients[followed])
+        for patients in (table.groups, table.declared_patients)
+        if patients is not None
+    )
+    # With entry times, the rows of an identifier are taken for episodes.
+    repeats_identifier = rows.schema.options.entry is None and any(found.kind in REPEATS for found in table.findings)
+    groups = grouped_rows(rows, request.gaps_join).members
+    spells_of_a_patient = [rounded_up_rows(_counted_spells(rows, members)[1]) for members in groups]
+    return Episodes(
+        rows=table.n_rows,
+        dependent=np.array([dependent], float),
+        ungrouped=np.array([repeats_identifier and table.patient_numbers is None], float),
+        repeats=as_doublings(np.array(spells_of_a_patient), rows),
+    )
+
+
+@handles(CountTimes)
+def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
+    """Count each group's events, censored times and entries in the bins of the request."""
+    grouped = grouped_rows(rows, request.gaps_join)
+    sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
+    curves = {}
+    for index, group in enumerate(request.groups):
+        members = grouped.members[group]
+        spells, _ = _counted_spells(rows, members)
+        curves[group] = _in_bins_of(request, spells)
+        sums["joined"][index] = len(_followed(rows, members)) - len(spells.exit)
+    if grouped.has_own_rules:
+        curves = _coarsened(grouped, curves)
+
+    for index, group in enumerate(request.groups):
+        if group not in curves:
+            sums["withheld"][index] = grouped.sizes.rows[group] > 0
+            continue
+        for name, counts in curves[group]._asdict().items():
+            sums[name][index] = counts
+    return TimeCounts(rows=rows.table.n_rows, **sums)
+
+
+def _in_bins_of(request: CountTimes, spells: Spells) -> Times:
+    def exits(status: int, edges: np.ndarray) -> np.ndarray:
+        return in_bins(np.sort(spells.exit[spells.status == status]), edges)
+
+    return Times(
+        events=exits(EVENT, request.event_edges),
+        censored=exits(CENSORED, request.censored_edges),
+        competing=exits(COMPETING, request.event_edges),
+        entries=in_bins(np.sort(spells.entry), request.entry_edges),
+    )
+
+
+def _coarsened(grouped: GroupedRows, curves: dict[int, Times]) -> dict[int, Times]:
+    """Round the counts to whole steps of patients, and drop the groups that may have no curve."""
+    policy = grouped.policy
+    tables = {feature: grouped.ranges(feature, grouped.cells(feature)) for feature in described(grouped.schema)}
+    stated = stated_follow_up(grouped.schema, grouped.size_ranges, tables)
+    step = WHOLE_STEPS.step(grouped.rows_of_a_patient[list(curves)], policy)
+    allowed = WHOLE_STEPS.may_have_curves(stated, step)
+
+    groups = [group for group in curves if allowed[group]]
+    coarse = WHOLE_STEPS.coarsened([curves[group] for group in groups], stated.at(groups), step)
+    return dict(zip(groups, coarse, strict=True))
+
+
+@handles(CountMeetings)
+def count_meetings(request: CountMeetings, rows: Rows) -> MeetingCounts:
+    """Count the patients by whom the groups meet, and name the groups that the site's own rules keep from a test."""
+    meetings = _groups_at_risk(rows, request.groups).meetings(rows.table)
+    return MeetingCounts(
+        rows=rows.table.n_rows,
+        events=NO_SMALL_COUNTS.enough_or_none(meetings.events, rows.min_cell),
+        at_risk=NO_SMALL_COUNTS.enough_or_none(meetings.at_risk, rows.min_cell),
+        withheld=ENOUGH_MEET.withheld(meetings, grouped_rows(rows, None).policy).astype(float),
+    )
+
+
+@handles(SumLogRank)
+def sum_log_rank(request: SumLogRank, rows: Rows) -> LogRankSums:
+    """Sum the groups' events less those expected, over the site's strata."""
+    grouped = grouped_rows(rows, None)
+    at_risk = _groups_at_risk(rows, request.groups)
+    if grouped.has_own_rules:
+        ENOUGH_MEET.require(at_risk.meetings(rows.table), grouped.policy)
+    excess, covariance = at_risk.log_rank_sums()
+    return LogRankSums(rows=rows.table.n_rows, excess=excess, covariance=covariance)
+
+
+def _groups_at_risk(rows: Rows, groups: Sequence[int]) -> GroupsAtRisk:
+    """Return the risk sets of these groups. A row with a gap in a column of strata() is left out, as in R."""
+    members = grouped_rows(rows, None).members
+    places = np.full(rows.table.n_rows, -1)
+    for place, group in enumerate(groups):
+        places[_followed(rows, members[group])] = place
+
+    strata = np.zeros(rows.table.n_rows, np.int64)
+    for name in rows.schema.options.formulas().strata_columns():
+        column = rows.table.column(name)
+        places[column.missing()] = -1
+        values, codes = np.unique(column.values, return_inverse=True)
+        _, strata = np.unique(strata * len(values) + codes, return_inverse=True)
+    return GroupsAtRisk(_spells(rows)._replace(stratum=strata), places, len(groups))

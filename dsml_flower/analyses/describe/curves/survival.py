@@ -1,0 +1,286 @@
+"""The survival curves of a description, in one trip. Under `by` there is none of all rows.
+
+A *group* is a value of the column `by`. Under a policy, the running counts of events, censored times and entries are
+rounded to whole *steps* of min_cell patients, so that no move of a curve is one patient's. What is *stated* is what
+Table 1 says of each group's rows and events, as ranges. A curve must not tell more than that.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsml_flower.analyses.describe.counts import Counts
+from dsml_flower.analyses.describe.curves.grids import choose_timing
+from dsml_flower.analyses.describe.curves.kaplan_meier import CoarseGrid, Estimates
+from dsml_flower.analyses.describe.curves.messages import CountTimes
+from dsml_flower.analyses.describe.curves.rounding import MAX_ERROR_OF_INCIDENCE, MAX_SHIFT, Rounding
+from dsml_flower.analyses.describe.layout import OVERALL, states_follow_up_of_all
+from dsml_flower.analyses.describe.measurements import Figures
+from dsml_flower.analyses.describe.report.contents import Statistic, Survival
+from dsml_flower.analyses.describe.table import statistic_line
+from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated, Times
+from dsml_flower.protocol.sites import Federation
+from dsml_flower.support.errors import InputError
+from dsml_flower.support.notices import Notice
+from dsml_flower.support.text import listed, quoted
+from dsml_flower.tables.checks.survival_status import values_meaning
+from dsml_flower.tables.outcome import EVENT
+
+_FEW_EXPOSED = 10  # An event among fewer, before most have entered, moves the whole curve by over a tenth.
+
+
+class Plan(NamedTuple):
+    """What is settled before the times are counted."""
+
+    groups: list[int]
+    allowed: list[int]  # those of them that may have a curve
+    stated: Stated
+    step: int
+    rows_are_dependent: bool
+
+
+class Curves:
+    """The curve of each group that may have one, with the notes and lines that go with them."""
+
+    def __init__(self, sites: Federation, counts: Counts, plan: Plan, times: Sequence[float]) -> None:
+        """Ask the sites for their counts by time, round the totals as the policy requires, and draw the curves."""
+        self._counts = counts
+        self._options = sites.schema.options
+        self._groups, self._allowed, self._stated, self._step, self._rows_are_dependent = plan
+        self._grid, self._wanted, self._moved_times = choose_timing(counts, plan.stated, times)
+        self._rounding = Rounding(
+            plan.step, counts.sites_with_own_rules, self._options.entry is not None, bool(self._options.competing)
+        )
+        self._joined = np.zeros(len(counts.rows))  # the rows that continue an earlier one, and are in no bin
+        counted = self._count(sites)
+        self._require_censored(counted)
+        coarse = WHOLE_STEPS.coarsened(list(counted.values()), plan.stated.at(list(counted)), plan.step)
+
+        self.curves: list[Survival] = []
+        self._too_rough: list[int] = []  # the groups whose curves end early for it, or have no estimate at all
+        self._skips_times = False
+        self._begin_with_few: list[str] = []
+        self._followed = np.full(len(counts.rows), np.nan)
+        self._events = np.full(len(counts.rows), np.nan)
+        for group, shown in zip(counted, coarse, strict=True):
+            self._add_curve(group, shown, counted[group])
+
+    def _count(self, sites: Federation) -> dict[int, Times]:
+        """Return the counts by time over all sites, for the groups that may have a curve."""
+        if not self._allowed:
+            return {}
+        request = CountTimes(
+            groups=tuple(self._allowed),
+            event_edges=self._grid.event_edges,
+            censored_edges=self._grid.censored_edges,
+            entry_edges=self._grid.entry_edges,
+            gaps_join=self._counts.gaps_join,
+        )
+        total = sites.evidence(request)
+        self._joined[self._allowed] = total.joined
+        return {
+            group: Times(total.events[index], total.censored[index], total.competing[index], total.entries[index])
+            for index, group in enumerate(self._allowed)
+            if not total.withheld[index]
+        }
+
+    def _require_censored(self, counted: dict[int, Times]) -> None:
+        """Refuse a study in which the gaps seem to have taken away every censored row.
+
+        Each site has looked at its own rows, but a small one cannot tell this from chance.
+        """
+        options = self._options
+        if len(counted) < len(self._groups) or any(times.censored.any() for times in counted.values()):
+            return
+        if options.competing or options.entry is not None:  # A row can then lack the event for other reasons.
+            return
+        if options.negative != () or self._stated.events.hidden[self._groups].any():
+            return
+        followed = sum(times.n_rows for times in counted.values())
+        if followed < self._counts.rows[self._groups].sum():
+            raise InputError(
+                f"No censored row is left once those without {quoted(options.time or '')} or "
+                f"{quoted(options.label or '')} are left out. Give each patient without the event a status and the "
+                "time of last contact. If every patient did have the event, say so by naming its value in ⟦positive⟧ "
+                "and the censored value in ⟦negative⟧."
+            )
+
+    def _add_curve(self, group: int, shown: Times, counted: Times) -> None:
+        """Add a group's curve, if any of it may be given. `shown` is `counted` after rounding."""
+        estimates = self._grid.estimates(shown)
+        if self._rounding.has_entry:
+            estimates = estimates._replace(at_risk=WHOLE_STEPS.whole(estimates.at_risk, self._step))
+        time_indices = self._times_given(group, estimates, shown, counted)
+        if len(time_indices) == 0:
+            return
+        peak = estimates.at_risk.argmax()
+        if self._rounding.has_entry and estimates.fewest_exposed[peak] < min(_FEW_EXPOSED, estimates.at_risk[peak] / 2):
+            self._begin_with_few.append(self._counts.name(group))
+
+        estimates = estimates.at(time_indices)
+        self._record_exact_totals(group, shown, counted)
+        low, high = self._limits(estimates.interval())
+        curve = Survival(
+            group=self._counts.name(group),
+            times=self._grid.times[time_indices].tolist(),
+            survival=_as_list(estimates.survival),
+            low=low,
+            high=high,
+            at_risk=estimates.at_risk.astype(int).tolist(),
+            events=estimates.events.astype(int).tolist(),
+            rows=int(shown.n_rows if np.isnan(self._followed[group]) else self._followed[group]),
+            all_events=None if np.isnan(self._events[group]) else int(self._events[group]),
+        )
+        if self._rounding.has_competing:
+            low, high = self._limits(estimates.incidence_interval())
+            curve = curve._replace(incidence=_as_list(estimates.incidence), incidence_low=low, incidence_high=high)
+        self.curves.append(curve)
+
+    def _limits(self, interval: tuple[np.ndarray, np.ndarray]) -> tuple[list[float], list[float]]:
+        low, high = interval
+        return ([], []) if self._rows_are_dependent else (_as_list(low), _as_list(high))
+
+    def _times_given(self, group: int, estimates: Estimates, shown: Times, counted: Times) -> np.ndarray:
+        """Return the places on the grid at which a curve is given, and note why it lacks any that were wanted."""
+        times = self._grid.times
+        is_followed = (estimates.at_risk > 0) & self._has_its_events(group, estimates, shown)
+        is_rough = is_followed & self._rounding.is_rough(estimates, shown)
+        is_off = is_followed & ~is_rough & self._rounding.is_off(estimates, self._grid.estimates(counted))
+        is_usable = is_followed & ~is_rough & ~is_off
+
+        is_wanted = np.isin(times, self._wanted)
+        is_given = is_wanted & is_usable
+        stand_ins = np.flatnonzero(is_usable & (times > 0))
+        for index in np.flatnonzero(is_wanted & is_off):
+            self._skips_times = True
+            if len(stand_ins):
+                is_given[stand_ins[np.abs(stand_ins - index).argmin()]] = True
+
+        lacks_times = np.any(is_wanted & (is_rough | is_off))
+        if lacks_times and not is_given[times > 0].any():  # The start alone is no curve.
+            self._too_rough.append(group)
+            return np.empty(0, int)
+        if np.any(is_wanted & is_rough):
+            self._too_rough.append(group)
+        return np.flatnonzero(is_given)
+
+    def _has_its_events(self, group: int, estimates: Estimates, shown: Times) -> np.ndarray:
+        """Flag the times before a curve runs out of events, where Table 1 states their number only roughly."""
+        has_events = np.ones(len(estimates.events), bool)
+        if not WHOLE_STEPS.applies(self._counts.policy):
+            return has_events
+        # A curve that lacks some of its events would be too flat after the last that it has. And where its true error
+        # decides what is given, the last step would tell how far the stated number is from the true one.
+        lacks_events = not WHOLE_STEPS.has_all_events(self._stated, self._step)[group]
+        goes_by_error = self._rounding.has_entry or self._rounding.has_competing
+        if lacks_events or (goes_by_error and self._stated.events.hidden[group]):
+            has_events = estimates.events < shown.events.sum()
+        return has_events
+
+    def _record_exact_totals(self, group: int, shown: Times, counted: Times) -> None:
+        """Record a group's rows and events, where the table does not hide them and rounding has not changed them."""
+        stated = self._stated
+        if stated.rows.hidden[group]:
+            return
+        n_rows = counted.n_rows + self._joined[group]
+        is_unchanged = self._joined[group] > 0 or shown.n_rows == n_rows
+        if is_unchanged and WHOLE_STEPS.may_tell_total(n_rows, stated.rows.low[group], self._step):
+            self._followed[group] = n_rows
+        if not stated.events.hidden[group] and shown.events.sum() == counted.events.sum():
+            self._events[group] = shown.events.sum()
+
+    def notes(self) -> Iterator[Notice]:
+        """Yield notes on what the policy and the rows have done to the curves."""
+        if not self.curves:
+            return
+        if isinstance(self._grid, CoarseGrid):
+            yield self._note_on_the_grid()
+        if self._too_rough:
+            what = "leaves out the times at which" if self._rounding.has_entry else "ends where"
+            yield Notice.general(
+                f"A curve {what} so few are at risk that this rounding could move it by over {_in_points(MAX_SHIFT)}."
+            )
+        if self._skips_times:
+            yield Notice.general(
+                f"A time is left out, and the nearest other is given, where this rounding may have moved the estimate "
+                f"by over {_in_points(self._tolerance)}."
+            )
+        if self._rows_are_dependent:
+            yield Notice.general(
+                "The curves count rows, and have no intervals: a patient's rows are not independent if they overlap in "
+                "time, or follow an event."
+            )
+
+    @property
+    def _tolerance(self) -> float:
+        """The largest error of what the curves show."""
+        is_held_closer = self._rounding.has_competing and self._rounding.knows_the_error
+        return MAX_ERROR_OF_INCIDENCE if is_held_closer else MAX_SHIFT
+
+    def _note_on_the_grid(self) -> Notice:
+        """Return the note on how a policy coarsens the curves."""
+        points = self._grid.times
+        note = f"Under the sites' policy, the curves are known only at multiples of {points[1]:,.10g}"
+        if self._moved_times:
+            note += f" up to {points[-1]:,.10g}. Each of ⟦times⟧ was moved to the nearest, and the figures hold there"
+        counted = "entries, events and censored times" if self._rounding.has_entry else "events and censored times"
+        if self._counts.sites_have_own_rules:
+            rounding = f"Each site rounds its {counted} so far to whole steps of min-group-rows patients"
+        else:
+            rounding = f"The {counted} so far are rounded to steps of at least {self._step}"
+        return Notice.general(f"{note}. {rounding}. The number at risk is that after a time's events.")
+
+    def warnings(self) -> Iterator[Notice]:
+        """Yield warnings of groups without a curve, of curves without an event, and of unsteady beginnings."""
+        drawn = [curve.group for curve in self.curves]
+        lacking = [group for group in self._groups if self._counts.name(group) not in drawn]
+        disclosive = [self._counts.name(group) for group in lacking if group not in self._too_rough]
+        rough = [self._counts.name(group) for group in lacking if group in self._too_rough]
+        if disclosive:
+            yield Notice.general(
+                f"There is no survival curve for {listed(disclosive)}: it could give a small count away."
+            )
+        if rough:
+            yield Notice.general(
+                f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the "
+                f"counts (min-group-rows) could move it by over {_in_points(self._tolerance)}."
+            )
+        if self.curves and not any(curve.events[-1] or curve.all_events for curve in self.curves):
+            yield Notice.general(
+                f"The curves show no event. Check ⟦positive⟧ against {quoted(self._options.label or '')}."
+            )
+        if self._begin_with_few:
+            yield Notice.general(
+                f"In {listed(self._begin_with_few)}, events came while few patients had entered, so the whole curve is "
+                f"unsteady. For survival from a later time on, keep the rows whose {quoted(self._options.time or '')} "
+                "is beyond it (⟦where⟧)."
+            )
+
+    def statistics(self) -> Iterator[Statistic]:
+        """Yield the table's lines of the rows and the events behind each curve, and behind all of them."""
+        counts = self._counts
+        followed = self._followed.copy()
+        events = self._events.copy()
+        followed[OVERALL] = followed[self._groups].sum()
+        events[OVERALL] = events[self._groups].sum()
+        if np.isnan(events[OVERALL]) and states_follow_up_of_all(counts.schema, counts.sizes, counts.tables):
+            followed[OVERALL] = self._stated.rows.low[OVERALL]
+            events[OVERALL] = self._stated.events.low[OVERALL]
+
+        status = counts.schema.design.feature(self._options.label or "")
+        event_values = self._options.positive or values_meaning(EVENT, status.levels or (), self._options) or ["1"]
+        level = " or ".join(event_values)
+        is_expected = np.isin(np.arange(len(counts.rows)), [*self._groups, counts.overall])
+        followed_figures = Figures(followed, hidden=np.isnan(followed) & is_expected)
+        event_figures = Figures(events, hidden=np.isnan(events) & is_expected)
+        yield statistic_line(counts, status.name, level, "followed", followed_figures)
+        yield statistic_line(counts, status.name, level, "events", event_figures)
+
+
+def _as_list(estimates: np.ndarray) -> list[float]:
+    return np.round(estimates, 15).tolist()
+
+
+def _in_points(share: float) -> str:
+    return f"{100 * share:g} percentage points"
