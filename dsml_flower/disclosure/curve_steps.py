@@ -1,13 +1,15 @@
 """Survival curves move only in steps of several patients, on a grid that no request can shift.
 
 The rule coarsens the counts of events, competing events, censored times and entries. Every figure of a curve is
-then worked out from those counts alone, so none can show more than they do.
+then worked out from those counts alone, so none can show more than they do. The one exception is a cumulative
+incidence, which `incidence_at_steps` explains.
 
 A *step* is a number of rows that is sure to hold min-group-rows patients. A curve is drawn beside Table 1, which may
 state a group's rows and events only as ranges. The curve's totals are then the low ends of those ranges, so that it
 tells no more than the table.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.rule import Rule
 
 _FEWEST_INTERVALS = 4
+_FEWEST_DECIMALS = 3  # of an incidence
 _LOOSEST_SHARE = 0.1  # A stated range may be this share of its low end wide, or two steps if that is more.
 
 
@@ -78,6 +81,11 @@ class WholeSteps(Rule):
         """Return whether a curve's true total may stand beside the one that Table 1 states."""
         return step == 1 or _as_stated(counted, stated, step) == counted
 
+    def rows_beyond(self, shown: Times, counted: float, stated: float, step: int) -> float:
+        """Return how many of a group's `counted` rows may be said to lie in no bin of its curve."""
+        beyond = _as_stated(counted, stated, step) - shown.n_rows
+        return beyond if beyond >= step else 0
+
     def coarsened(self, groups: Sequence[Times], stated: Stated, step: int) -> list[Times]:
         """Return each group's counts, moved between bins so that each is 0 or a whole step."""
         if step == 1:
@@ -98,6 +106,17 @@ class WholeSteps(Rule):
     def whole(self, at_risk: np.ndarray, step: int) -> np.ndarray:
         """Return numbers at risk in whole steps. With late entry, those in less those out can be any number."""
         return step * np.round(at_risk / step)
+
+    def incidence_at_steps(
+        self, events_shown: np.ndarray, events: np.ndarray, incidence: np.ndarray, n_rows: float
+    ) -> np.ndarray:
+        """Return the incidence that the true curve had when its running `events` reached each of the rounded counts.
+
+        So it too moves only by whole steps of events, but each event has its true weight. A weight depends on how many
+        were censored before it, so the last digits are taken off: those below about one patient's share.
+        """
+        decimals = max(math.ceil(math.log10(max(n_rows, 1))), _FEWEST_DECIMALS)
+        return np.round(np.interp(events_shown, events, incidence), decimals)
 
     def miscount(self, events_so_far: np.ndarray, all_events: float, step: int) -> np.ndarray:
         """Return by how much each of a curve's running counts of events can be off, which is half its step.

@@ -24,8 +24,10 @@ def kaplan_meier(rows, times):
 
 
 def coarsened(events, censored):
-    stated = Stated(Ranges.exactly(events.sum(axis=1) + censored.sum(axis=1)), Ranges.exactly(events.sum(axis=1)))
-    return WHOLE_STEPS.coarsened(list(map(Times, events, censored)), stated, 5)
+    rows = events.sum(axis=1) + censored.sum(axis=1)
+    stated = Stated(*map(Ranges.exactly, (rows, events.sum(axis=1), 0 * rows)))
+    groups = [Times(*counts, 0 * counts[0], np.array([n])) for *counts, n in zip(events, censored, rows, strict=True)]
+    return WHOLE_STEPS.coarsened(groups, stated, 5)
 
 
 def test_every_step_is_whole_and_every_running_count_is_near_the_truth():
@@ -34,7 +36,7 @@ def test_every_step_is_whole_and_every_running_count_is_near_the_truth():
         rates = random.choice([0.3, 1, 8], (random.integers(1, 4), 1))
         events, censored = (random.poisson(rates, (len(rates), bins)) for bins in (21, 41))
         for shown, *counted in zip(coarsened(events, censored), events, censored, strict=True):
-            for steps, true in zip(shown, counted, strict=True):
+            for steps, true in zip((shown.events, shown.censored), counted, strict=True):
                 assert not FEW & set(steps) and steps.min() >= 0
                 assert np.abs(np.cumsum(steps) - np.cumsum(true)).max() < 5
 

@@ -41,7 +41,7 @@ def survival_analysis(sites: Federation, counts: Counts, times: Sequence[float])
     plan = Plan(groups, allowed, stated, step, rows_are_dependent=bool(episodes.dependent[0]))
     jobs: list[Callable[[Federation], Any]] = [partial(Curves, counts=counts, plan=plan, times=times)]
     if len(groups) > 1:
-        jobs.append(partial(compare_groups, counts=counts, groups=allowed, episodes=episodes))
+        jobs.append(partial(compare_groups, counts=counts, groups=allowed, rows_are_dependent=plan.rows_are_dependent))
     curves, *comparisons = sites.together([(sites.schema, job) for job in jobs])
     return SurvivalFindings(
         curves=curves.curves,

@@ -11,10 +11,12 @@ from dsml_flower.analyses.describe.curves.kaplan_meier import USUAL_INTERVALS, C
 from dsml_flower.analyses.describe.layout import OVERALL
 from dsml_flower.disclosure.curve_steps import WHOLE_STEPS, Stated
 from dsml_flower.disclosure.policy import Policy
+from dsml_flower.tables.options import ColumnOptions
 
 # A study with events enough to fill it has a grid that is so many times finer and longer than the usual one.
 _FINER = 10
 _LONGER = 2
+_ROUND_PARTS = (2, 5, _FINER)
 _REACH_IN_SDS = 3  # The usual grid ends so far above the mean time.
 
 
@@ -40,11 +42,23 @@ def choose_timing(counts: Counts, stated: Stated, times: Sequence[float]) -> Tim
     # The events are counted between the `points`.
     wanted = round_times(end, min(intervals, USUAL_INTERVALS))
     points = wanted
-    if intervals >= _FINER * _LONGER * len(usual):
+    n_filled = float(len(usual))
+    if options.entry is not None and not time.constant:  # On a scale of age, the first intervals have no event.
+        n_filled *= min(2 * _REACH_IN_SDS * time.scale / end, 1)
+    finer = _times_finer(intervals / n_filled, options)
+    if finer > 1:
         decimals = 1 - math.floor(math.log10(usual[1]))
-        points = np.round(usual[1] / _FINER * np.arange(_FINER * _LONGER * len(usual)), decimals)
+        points = np.round(usual[1] / finer * np.arange(finer * _LONGER * len(usual)), decimals)
     wanted = _nearest_points(points, np.array(times) if times else wanted)
     return Timing(CoarseGrid(points, time.mean), wanted, moved_times=not np.isin(times, wanted).all())
+
+
+def _times_finer(room: float, options: ColumnOptions) -> int:
+    """Return into how many parts the usual intervals are divided, where the events would fill `room` times as many."""
+    if options.entry is None and not options.competing:
+        return _FINER if room >= _FINER * _LONGER else 1
+    # Entries change a risk set fast, and an incidence is held to a closer limit, so these take what room there is.
+    return max((finer for finer in _ROUND_PARTS if finer <= room), default=1)
 
 
 def _nearest_points(points: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from dsml_flower.tables.design import ROUNDING_NOISE
 USUAL_INTERVALS = 20
 _FINER = 20  # The exact curves' grid has so many intervals in each usual one.
 _FINER_WITH_ENTRY = 100  # The first risk sets are then small, and an error in them stays in the whole curve.
+_LONGEST = 3  # times the usual reach, if later times are asked for
 _TIED = math.sqrt(np.finfo(float).eps)  # of the mean time, as in the survival package of R
 _Z_95 = 1.959963984540054
 _TINY = 1e-300  # It stands in for a divisor of 0.
@@ -73,7 +74,8 @@ class FineGrid:
         finer = _FINER_WITH_ENTRY if has_entry else _FINER
         usual_step = usual[1]
         decimals = 3 - math.floor(math.log10(usual_step))
-        fine = np.round(usual_step / finer * np.arange(finer * len(usual)), decimals)
+        n_intervals = min(math.ceil(times[-1] / usual_step), _LONGEST * len(usual))
+        fine = np.round(usual_step / finer * np.arange(finer * n_intervals), decimals)
         is_shown = np.isclose(fine[:, None], times, rtol=2 * ROUNDING_NOISE, atol=0).any(axis=1)
         self._points = np.union1d(fine[(fine < times[-1]) & ~is_shown], times)
         margins = _margins(self._points, mean_time)

@@ -5,7 +5,7 @@ from itertools import compress
 import numpy as np
 
 from dsml_flower.analyses.describe.counts import Counts
-from dsml_flower.analyses.describe.curves.messages import CountMeetings, Episodes, SumLogRank
+from dsml_flower.analyses.describe.curves.messages import CountMeetings, SumLogRank
 from dsml_flower.analyses.describe.layout import groups_of
 from dsml_flower.analyses.describe.report.contents import Comparison, LogRank
 from dsml_flower.disclosure.log_rank import ENOUGH_MEET, Meetings
@@ -14,13 +14,16 @@ from dsml_flower.protocol.sites import Federation
 _NO_VARIANCE = 1e-10  # An eigenvalue of the groups' correlations that is below this is rounding error.
 
 
-def compare_groups(sites: Federation, counts: Counts, groups: list[int], episodes: Episodes) -> Comparison:
+def compare_groups(sites: Federation, counts: Counts, groups: list[int], rows_are_dependent: bool) -> Comparison:
     """Test whether the `groups`, which are those that may have a curve, have the same hazard."""
     options = sites.schema.options
     strata = tuple(options.formulas().strata_columns())
-    obstacle = _dependence(episodes)
-    if obstacle is not None:
-        return Comparison(None, obstacle)
+    if rows_are_dependent:
+        return Comparison(
+            None,
+            "some patients' rows overlap in time, or follow an event, so they are not independent. A Cox model with "
+            "⟦group⟧ compares the groups, and allows for that.",
+        )
     if len(groups) < 2:
         return Comparison(None, "it could give a small count away (min-group-rows).")
 
@@ -43,16 +46,6 @@ def compare_groups(sites: Federation, counts: Counts, groups: list[int], episode
         strata=strata,
         is_cause_specific=bool(options.competing),
     )
-
-
-def _dependence(episodes: Episodes) -> str | None:
-    """Say why the rows cannot be taken for independent, if they cannot."""
-    remedy = "A Cox model with ⟦group⟧ compares the groups, and allows for that."
-    if episodes.dependent[0]:
-        return f"some patients' rows overlap in time, or follow an event, so they are not independent. {remedy}"
-    if episodes.ungrouped[0]:
-        return f"an identifier repeats, so the rows may not be independent. {remedy}"
-    return None
 
 
 def _that_meet_enough(sites: Federation, counts: Counts, groups: list[int]) -> list[int]:

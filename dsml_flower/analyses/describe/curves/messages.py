@@ -24,7 +24,6 @@ _LOG_RANK = Discloses("moments", "each group's events less those expected, and t
 
 class Episodes(Sums):
     dependent: Annotated[np.ndarray, _DEPENDENT]  # The rows overlap in time, or follow an event.
-    ungrouped: Annotated[np.ndarray, _DEPENDENT]  # An identifier repeats, and no setting says that it is the patient.
     repeats: Annotated[  # by group, and then for all rows, once consecutive episodes are joined
         np.ndarray, Discloses("counts", "how many sites have a patient with over 1, 2, 4... rows", of_sites=True)
     ]
@@ -36,7 +35,7 @@ class ExamineEpisodes(SumsRequest[Episodes], name="curves.ExamineEpisodes"):
     gaps_join: NonNegativeInt | None = None
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        return {"dependent": (1,), "ungrouped": (1,), "repeats": (DOUBLINGS, len(groups_of(schema)) + 1)}
+        return {"dependent": (1,), "repeats": (DOUBLINGS, len(groups_of(schema)) + 1)}
 
 
 class TimeCounts(Sums):

@@ -37,13 +37,25 @@ class Rounding(NamedTuple):
             # An event that was missed while few were at risk stays in the whole curve.
             at_risk = np.minimum.accumulate(np.where(estimates.at_risk > 0, at_risk, np.inf))
         is_rough = np.round(miscount * estimates.survival / at_risk, 12) > MAX_SHIFT
-        return is_rough if self.has_entry else np.logical_or.accumulate(is_rough)
+        if not self.has_entry:
+            return np.logical_or.accumulate(is_rough)
+        # A group that is always small would otherwise have only the tail of a curve, where the survival is low.
+        return is_rough | (round(miscount.min() / max(estimates.at_risk.max(), 1), 12) > MAX_SHIFT)
 
     def _miscount(self, so_far: np.ndarray, by_bin: np.ndarray) -> np.ndarray:
         """Sites with rules of their own round independently, so their errors add as squares."""
         at_each_site = Policy().min_group_rows - 1  # half of the longest step, as it may be any site's last
         of_total = WHOLE_STEPS.miscount(so_far, by_bin.sum(), self.step)
         return np.hypot(of_total, at_each_site * math.sqrt(self.sites_with_own_rules))
+
+    def sharpened(self, estimates: Estimates, unrounded: Estimates, shown: Times) -> Estimates:
+        """Return the estimates without the error that the rounding of other counts gives an incidence."""
+        if not (self.has_competing and self.knows_the_error):
+            return estimates
+        incidence = WHOLE_STEPS.incidence_at_steps(
+            estimates.events, unrounded.events, unrounded.incidence, shown.n_rows
+        )
+        return estimates._replace(incidence=incidence)
 
     def is_off(self, estimates: Estimates, unrounded: Estimates) -> np.ndarray:
         """Flag the times at which the rounding and the grid did move an estimate too far.

@@ -5,6 +5,7 @@ coordinator then judges, or its *own rules*, which it applies to its part before
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,8 +30,12 @@ from dsml_flower.disclosure.small_counts import NO_SMALL_COUNTS
 from dsml_flower.families.likelihoods.spells import CENSORED, COMPETING, EVENT, NO_STATUS, Spells
 from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
-from dsml_flower.tables.checks.findings import REPEATS
 from dsml_flower.tables.spells import spells_of
+
+
+class _Counted(NamedTuple):
+    times: Times
+    joined: float  # the rows that continue an earlier one
 
 
 def _spells(rows: Rows) -> Spells:
@@ -45,14 +50,18 @@ def _followed(rows: Rows, members: np.ndarray) -> np.ndarray:
 def _counted_spells(rows: Rows, members: np.ndarray) -> tuple[Spells, np.ndarray | None]:
     """Return the spells behind the curve of these rows, and the patient of each.
 
-    Rules for the total size their steps by the most spells of a patient, so consecutive episodes are joined for them.
+    A policy's steps grow with the most spells of a patient, so consecutive episodes are joined.
     """
     followed = _followed(rows, members)
     spells = _spells(rows).take(followed)
     if rows.table.patient_numbers is None:
         return spells, None
-    patients = rows.table.patient_numbers[followed]
-    return episodes.joined(spells, patients) if rows.on_totals else (spells, patients)
+    return episodes.joined(spells, rows.table.patient_numbers[followed])
+
+
+def _spells_of_a_patient(rows: Rows, grouped: GroupedRows) -> np.ndarray:
+    """Return the most spells of any patient in each group, rounded up."""
+    return np.array([rounded_up_rows(_counted_spells(rows, members)[1]) for members in grouped.members])
 
 
 @handles(ExamineEpisodes)
@@ -65,15 +74,10 @@ def examine_episodes(request: ExamineEpisodes, rows: Rows) -> Episodes:
         for patients in (table.groups, table.declared_patients)
         if patients is not None
     )
-    # With entry times, the rows of an identifier are taken for episodes.
-    repeats_identifier = rows.schema.options.entry is None and any(found.kind in REPEATS for found in table.findings)
-    groups = grouped_rows(rows, request.gaps_join).members
-    spells_of_a_patient = [rounded_up_rows(_counted_spells(rows, members)[1]) for members in groups]
     return Episodes(
         rows=table.n_rows,
         dependent=np.array([dependent], float),
-        ungrouped=np.array([repeats_identifier and table.patient_numbers is None], float),
-        repeats=as_doublings(np.array(spells_of_a_patient), rows),
+        repeats=as_doublings(_spells_of_a_patient(rows, grouped_rows(rows, request.gaps_join)), rows),
     )
 
 
@@ -81,21 +85,21 @@ def examine_episodes(request: ExamineEpisodes, rows: Rows) -> Episodes:
 def count_times(request: CountTimes, rows: Rows) -> TimeCounts:
     """Count each group's events, censored times and entries in the bins of the request."""
     grouped = grouped_rows(rows, request.gaps_join)
-    sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
     curves = {}
-    for index, group in enumerate(request.groups):
+    for group in request.groups:
         members = grouped.members[group]
         spells, _ = _counted_spells(rows, members)
-        curves[group] = _in_bins_of(request, spells)
-        sums["joined"][index] = len(_followed(rows, members)) - len(spells.exit)
+        curves[group] = _Counted(_in_bins_of(request, spells), len(_followed(rows, members)) - len(spells.exit))
     if grouped.has_own_rules:
-        curves = _coarsened(grouped, curves)
+        curves = _coarsened(rows, grouped, curves)
 
+    sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
     for index, group in enumerate(request.groups):
         if group not in curves:
             sums["withheld"][index] = grouped.sizes.rows[group] > 0
             continue
-        for name, counts in curves[group]._asdict().items():
+        sums["joined"][index] = curves[group].joined
+        for name, counts in curves[group].times._asdict().items():
             sums[name][index] = counts
     return TimeCounts(rows=rows.table.n_rows, **sums)
 
@@ -112,17 +116,23 @@ def _in_bins_of(request: CountTimes, spells: Spells) -> Times:
     )
 
 
-def _coarsened(grouped: GroupedRows, curves: dict[int, Times]) -> dict[int, Times]:
+def _coarsened(rows: Rows, grouped: GroupedRows, curves: dict[int, _Counted]) -> dict[int, _Counted]:
     """Round the counts to whole steps of patients, and drop the groups that may have no curve."""
     policy = grouped.policy
     tables = {feature: grouped.ranges(feature, grouped.cells(feature)) for feature in described(grouped.schema)}
     stated = stated_follow_up(grouped.schema, grouped.size_ranges, tables)
-    step = WHOLE_STEPS.step(grouped.rows_of_a_patient[list(curves)], policy)
+    step = WHOLE_STEPS.step(_spells_of_a_patient(rows, grouped)[list(curves)], policy)
     allowed = WHOLE_STEPS.may_have_curves(stated, step)
 
     groups = [group for group in curves if allowed[group]]
-    coarse = WHOLE_STEPS.coarsened([curves[group] for group in groups], stated.at(groups), step)
-    return dict(zip(groups, coarse, strict=True))
+    coarse = WHOLE_STEPS.coarsened([curves[group].times for group in groups], stated.at(groups), step)
+    shown = {}
+    for group, times in zip(groups, coarse, strict=True):
+        counted, joined = curves[group]
+        if joined:
+            joined = WHOLE_STEPS.rows_beyond(times, counted.n_rows + joined, stated.rows.low[group], step)
+        shown[group] = _Counted(times, joined)
+    return shown
 
 
 @handles(CountMeetings)
@@ -131,8 +141,8 @@ def count_meetings(request: CountMeetings, rows: Rows) -> MeetingCounts:
     meetings = _groups_at_risk(rows, request.groups).meetings(rows.table)
     return MeetingCounts(
         rows=rows.table.n_rows,
-        events=NO_SMALL_COUNTS.enough_or_none(meetings.events, rows.min_cell),
-        at_risk=NO_SMALL_COUNTS.enough_or_none(meetings.at_risk, rows.min_cell),
+        events=NO_SMALL_COUNTS.enough_or_none(meetings.events, rows.min_cell).astype(float),
+        at_risk=NO_SMALL_COUNTS.enough_or_none(meetings.at_risk, rows.min_cell).astype(float),
         withheld=ENOUGH_MEET.withheld(meetings, grouped_rows(rows, None).policy).astype(float),
     )
 

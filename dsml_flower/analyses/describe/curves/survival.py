@@ -108,10 +108,14 @@ class Curves:
 
     def _add_curve(self, group: int, shown: Times, counted: Times) -> None:
         """Add a group's curve, if any of it may be given. `shown` is `counted` after rounding."""
-        estimates = self._grid.estimates(shown)
+        unrounded = self._grid.estimates(counted)
+        estimates = self._rounding.sharpened(self._grid.estimates(shown), unrounded, shown)
         if self._rounding.has_entry:
             estimates = estimates._replace(at_risk=WHOLE_STEPS.whole(estimates.at_risk, self._step))
-        time_indices = self._times_given(group, estimates, shown, counted)
+        is_followed = (estimates.at_risk > 0) & self._has_its_events(group, estimates, shown, counted)
+        is_rough = is_followed & self._rounding.is_rough(estimates, shown)
+        is_off = is_followed & ~is_rough & self._rounding.is_off(estimates, unrounded)
+        time_indices = self._times_given(group, is_followed, is_rough, is_off)
         if len(time_indices) == 0:
             return
         peak = estimates.at_risk.argmax()
@@ -141,14 +145,10 @@ class Curves:
         low, high = interval
         return ([], []) if self._rows_are_dependent else (_as_list(low), _as_list(high))
 
-    def _times_given(self, group: int, estimates: Estimates, shown: Times, counted: Times) -> np.ndarray:
+    def _times_given(self, group: int, is_followed: np.ndarray, is_rough: np.ndarray, is_off: np.ndarray) -> np.ndarray:
         """Return the places on the grid at which a curve is given, and note why it lacks any that were wanted."""
         times = self._grid.times
-        is_followed = (estimates.at_risk > 0) & self._has_its_events(group, estimates, shown)
-        is_rough = is_followed & self._rounding.is_rough(estimates, shown)
-        is_off = is_followed & ~is_rough & self._rounding.is_off(estimates, self._grid.estimates(counted))
         is_usable = is_followed & ~is_rough & ~is_off
-
         is_wanted = np.isin(times, self._wanted)
         is_given = is_wanted & is_usable
         stand_ins = np.flatnonzero(is_usable & (times > 0))
@@ -165,7 +165,7 @@ class Curves:
             self._too_rough.append(group)
         return np.flatnonzero(is_given)
 
-    def _has_its_events(self, group: int, estimates: Estimates, shown: Times) -> np.ndarray:
+    def _has_its_events(self, group: int, estimates: Estimates, shown: Times, counted: Times) -> np.ndarray:
         """Flag the times before a curve runs out of events, where Table 1 states their number only roughly."""
         has_events = np.ones(len(estimates.events), bool)
         if not WHOLE_STEPS.applies(self._counts.policy):
@@ -174,9 +174,13 @@ class Curves:
         # decides what is given, the last step would tell how far the stated number is from the true one.
         lacks_events = not WHOLE_STEPS.has_all_events(self._stated, self._step)[group]
         goes_by_error = self._rounding.has_entry or self._rounding.has_competing
-        if lacks_events or (goes_by_error and self._stated.events.hidden[group]):
+        if lacks_events or (goes_by_error and not self._tells_all_events(group, shown, counted)):
             has_events = estimates.events < shown.events.sum()
         return has_events
+
+    def _tells_all_events(self, group: int, shown: Times, counted: Times) -> bool:
+        is_hidden = self._stated.rows.hidden[group] or self._stated.events.hidden[group]
+        return not is_hidden and shown.events.sum() == counted.events.sum()
 
     def _record_exact_totals(self, group: int, shown: Times, counted: Times) -> None:
         """Record a group's rows and events, where the table does not hide them and rounding has not changed them."""
@@ -187,7 +191,7 @@ class Curves:
         is_unchanged = self._joined[group] > 0 or shown.n_rows == n_rows
         if is_unchanged and WHOLE_STEPS.may_tell_total(n_rows, stated.rows.low[group], self._step):
             self._followed[group] = n_rows
-        if not stated.events.hidden[group] and shown.events.sum() == counted.events.sum():
+        if self._tells_all_events(group, shown, counted):
             self._events[group] = shown.events.sum()
 
     def notes(self) -> Iterator[Notice]:
@@ -203,7 +207,7 @@ class Curves:
             )
         if self._skips_times:
             yield Notice.general(
-                f"A time is left out, and the nearest other is given, where this rounding may have moved the estimate "
+                "A time is left out, and the nearest other is given, where this rounding may have moved the estimate "
                 f"by over {_in_points(self._tolerance)}."
             )
         if self._rows_are_dependent:
@@ -244,7 +248,7 @@ class Curves:
         if rough:
             yield Notice.general(
                 f"There is no survival curve for {listed(rough)}: so few are at risk that the rounding of the "
-                f"counts (min-group-rows) could move it by over {_in_points(self._tolerance)}."
+                f"counts (min-group-rows) could move it by over {_in_points(self._tolerance)}.{self._advice_on_entry()}"
             )
         if self.curves and not any(curve.events[-1] or curve.all_events for curve in self.curves):
             yield Notice.general(
@@ -253,9 +257,14 @@ class Curves:
         if self._begin_with_few:
             yield Notice.general(
                 f"In {listed(self._begin_with_few)}, events came while few patients had entered, so the whole curve is "
-                f"unsteady. For survival from a later time on, keep the rows whose {quoted(self._options.time or '')} "
-                "is beyond it (⟦where⟧)."
+                f"unsteady.{self._advice_on_entry()}"
             )
+
+    def _advice_on_entry(self) -> str:
+        if not self._rounding.has_entry:
+            return ""
+        time = quoted(self._options.time or "")
+        return f" To begin when more have entered, keep the rows whose {time} is beyond that time (⟦where⟧)."
 
     def statistics(self) -> Iterator[Statistic]:
         """Yield the table's lines of the rows and the events behind each curve, and behind all of them."""

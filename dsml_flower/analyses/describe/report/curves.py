@@ -22,7 +22,6 @@ class _Shown(NamedTuple):
     """What is drawn and tabulated of a curve: the cumulative incidence if it has one, and otherwise the survival."""
 
     name: str
-    start: float
     estimates: list[float]
     low: list[float]
     high: list[float]
@@ -30,8 +29,8 @@ class _Shown(NamedTuple):
 
 def _shown(curve: Survival) -> _Shown:
     if curve.incidence is None:
-        return _Shown("survival", 1.0, curve.survival, curve.low, curve.high)
-    return _Shown("incidence", 0.0, curve.incidence, curve.incidence_low or [], curve.incidence_high or [])
+        return _Shown("survival", curve.survival, curve.low, curve.high)
+    return _Shown("incidence", curve.incidence, curve.incidence_low or [], curve.incidence_high or [])
 
 
 def _are_of_incidence(curves: list[Survival]) -> bool:
@@ -51,15 +50,17 @@ def as_keys(curve: Survival) -> dict[str, Any]:
 
 
 def plot(curves: list[Survival], time_column: str) -> Plot:
-    """Return the curves as steps and, if they are few, their confidence bands."""
+    """Return the curves and, if they are few, their confidence bands."""
+    # A policy can leave long stretches of an incidence out, over which a step would seem to say that it stays level.
+    drawn = _points if _are_of_incidence(curves) else _steps
     lines = []
     bands = []
     for index, curve in enumerate(curves):
         colour, dash = styled(index)
         shown = _shown(curve)
-        lines.append(Series(curve.group, _steps(curve.times, shown.estimates, shown.start), colour, dash))
+        lines.append(Series(curve.group, drawn(curve.times, shown.estimates), colour, dash))
         if len(curves) <= _MAX_BANDS:
-            outline = _steps(curve.times, shown.low, shown.start) + _steps(curve.times, shown.high, shown.start)[::-1]
+            outline = drawn(curve.times, shown.low) + drawn(curve.times, shown.high)[::-1]
             bands.append(Series("", outline, colour))
     time_axis = axis(time_column, _all_times(curves), short_number)
     if not _are_of_incidence(curves):
@@ -69,10 +70,14 @@ def plot(curves: list[Survival], time_column: str) -> Plot:
     return Plot("Aalen-Johansen curves", time_axis, risk_axis, lines, bands=bands)
 
 
-def _steps(times: Sequence[float], heights: Sequence[float], start: float) -> list[tuple[float, float]]:
-    """Return the corners of a curve that moves at each time."""
+def _points(times: Sequence[float], heights: Sequence[float]) -> list[tuple[float, float]]:
+    return list(zip(times, heights, strict=False))
+
+
+def _steps(times: Sequence[float], heights: Sequence[float]) -> list[tuple[float, float]]:
+    """Return the corners of a curve that starts at 1 and drops at each time."""
     corners = []
-    for time, before, after in zip(times, [start, *heights], heights, strict=False):
+    for time, before, after in zip(times, [1.0, *heights], heights, strict=False):
         corners += [(time, before), (time, after)]
     return corners
 
