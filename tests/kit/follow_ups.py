@@ -5,7 +5,7 @@ import pandas as pd
 
 
 def follow_ups(sizes=(1300, 400, 700, 3), seed=0):
-    """`status` is 1 for the event and 2 for a competing one. `sex` has an effect that wanes, and the others keep theirs."""
+    """`status` is 1 for the event and 2 for a competing one. Only the effect of `sex` changes with time."""
     random = np.random.default_rng(seed)
     n_rows = sum(sizes)
     site = np.repeat(list("abcdef")[: len(sizes)], sizes)

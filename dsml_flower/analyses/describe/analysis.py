@@ -78,8 +78,8 @@ class Describing(Analysis):
         return [
             Notice.general(
                 f"If a value of {quoted(follow_up.status)} that counts as censored is another event, such as death, "
-                "then the curves overstate the risk. List it in ⟦competing⟧ for the cumulative incidence, or in "
-                "⟦positive⟧ for the time to whichever event comes first."
+                "then one minus the survival overstates the risk. List it in ⟦competing⟧ for the cumulative "
+                "incidence, or in ⟦positive⟧ for the time to whichever event comes first."
             )
         ]
 

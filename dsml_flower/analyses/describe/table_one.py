@@ -24,8 +24,9 @@ def describe(sites: Federation, times: Sequence[float]) -> Findings:
         numbers = Numbers(sites, counts)
         survival = None
     else:
-        jobs = [partial(Numbers, counts=counts), partial(survival_analysis, counts=counts, times=times)]
-        numbers, survival = sites.together([(sites.schema, job) for job in jobs])
+        measure = partial(Numbers, counts=counts)
+        follow = partial(survival_analysis, counts=counts, times=times)
+        numbers, survival = sites.together([(sites.schema, measure), (sites.schema, follow)])
 
     names = [counts.name(group) for group in counts.shown]
     table = TableOne(sites.schema.options.by, names, list(statistics(counts, numbers)), [])
