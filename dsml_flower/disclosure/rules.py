@@ -12,6 +12,7 @@ from dsml_flower.disclosure.flow_of_rows import NO_SMALL_STEPS
 from dsml_flower.disclosure.gradient_shares import NO_DOMINANT_ROW
 from dsml_flower.disclosure.level_counts import ROUNDED_LEVELS
 from dsml_flower.disclosure.leverage import LOW_LEVERAGE, NO_DOMINANT_VALUE
+from dsml_flower.disclosure.log_rank import ENOUGH_MEET
 from dsml_flower.disclosure.own_results import OWN_ESTIMATES, OWN_INTERCEPT
 from dsml_flower.disclosure.patients import CLASSES_OF_ENOUGH_PATIENTS, MEANS_OF_PATIENTS, PATIENT_IS_KNOWN
 from dsml_flower.disclosure.random_effects import ENOUGH_WITHIN_GROUPS, HIDDEN_GROUPS, HIDDEN_SITE_EFFECTS, OWN_EFFECTS
@@ -53,6 +54,7 @@ RULES: tuple[Rule, ...] = (
     NO_QUARTILE_OF_ONE_PATIENT,
     WHOLE_STEPS,
     ENOUGH_EVENTS,
+    ENOUGH_MEET,
     CLASSES_OF_ENOUGH_PATIENTS,
     MEANS_OF_PATIENTS,
     NO_RARE_VALUES,
