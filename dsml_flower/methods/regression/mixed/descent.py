@@ -13,12 +13,11 @@ from dsml_flower.families.likelihoods.matrix import Derivatives
 from dsml_flower.methods.regression import newton
 from dsml_flower.methods.regression.mixed import symmetric
 from dsml_flower.methods.regression.mixed.levels import Covariance
-from dsml_flower.methods.regression.mixed.variance_step import Slope, Whitened, felt, largest
+from dsml_flower.methods.regression.mixed.variance_step import Slope, Whitened
 
 _SETTLED = 1e-3  # The last step, in standard errors. It is still taken, and leaves an error of its square.
 _MAX_LAST_MOVE = 1e-2  # Of a fixed effect, or as a share of T. Under separation a long step is tiny in standard errors.
 _SURE = 1e-2  # A step of fewer standard errors is not judged by the loss, whose rounding may be larger than its gain.
-_SHORTENING = 0.4
 _STEADY = 0.1  # While T changes by a larger share, a fall in curvature is no sign of separation.
 _UNIDENTIFIED = 1e-9  # The whitened curvature of a variance that the data say nothing of.
 
@@ -33,7 +32,8 @@ class Evaluation(NamedTuple):
 
     derivatives: Derivatives
     covariances: list[Covariance]
-    precisions: np.ndarray  # As in `Slope`.
+    information: np.ndarray  # This and the rest are as in `Slope`.
+    precisions: np.ndarray
     residual_gradient: np.ndarray
 
 
@@ -77,27 +77,32 @@ class _Step:
         self._fixed_step = -self.axes.T @ gradient[fixed]
         self._coupling = self.axes.T @ hessian[fixed, variances]
         slope = Slope(
-            gradient=gradient[variances] + self._coupling.T @ self._fixed_step,
+            gradient=gradient[variances],
+            correction=self._coupling.T @ self._fixed_step,
+            fixed_gain=float(self._fixed_step @ self._fixed_step) / 2,
             hessian=hessian[variances, variances] - self._coupling.T @ self._coupling,
+            information=evaluation.information,
             precisions=evaluation.precisions,
             residual_gradient=evaluation.residual_gradient,
         )
         self.whitened = Whitened(evaluation.covariances, slope)
-        self._changes = self.whitened.step()
-        self.variance_move = largest(self._changes)
-        self.share = min(max_growth / self.variance_move, 1) if self.variance_move else 1.0
+        if not self.whitened.is_coupled:
+            self._coupling = np.zeros(self._coupling.shape)
+        self._direction = self.whitened.direction(max_growth)
+        self.variance_move = max(float(np.abs(change).max()) for change in self._direction.changes)
         self.stretch = np.zeros(len(self._fixed_step))
-        change = symmetric.packed(self._changes)
-        self.in_errors = float(self._fixed_step @ self._fixed_step + change @ self.whitened.curvature @ change) ** 0.5
+        change = symmetric.packed(self._direction.changes)
+        self.in_errors = float(self._fixed_step @ self._fixed_step + abs(self.whitened.gradient @ change)) ** 0.5
         self._fixed_share = 1.0
 
     def position(self) -> Position:
-        changes = [self.share * change for change in self._changes]
-        change = self.whitened.to_bases @ symmetric.packed([felt(change) for change in changes])
+        change = self.whitened.to_bases @ self._direction.as_felt()
         fixed_step = self._fixed_share * self._fixed_step - self._coupling @ change + self.stretch
-        return Position(self.origin.point + self.axes @ fixed_step, self.whitened.roots_after(changes))
+        return Position(self.origin.point + self.axes @ fixed_step, self.whitened.roots_after(self._direction))
 
     def is_last(self) -> bool:
+        if not self.whitened.keeps_ranks(self._direction):  # A step that the boundary stopped may be short for that.
+            return False
         fixed_move = np.abs(self.position().point - self.origin.point).max(initial=0)
         return self.in_errors < _SETTLED and max(fixed_move, self.variance_move) < _MAX_LAST_MOVE
 
@@ -114,8 +119,8 @@ class _Step:
         if self.stretch.any():
             self.stretch = np.zeros(len(self.stretch))
         else:
-            self.share *= _SHORTENING
-            self._fixed_share *= _SHORTENING
+            self._direction = self.whitened.shortened(self._direction)
+            self._fixed_share /= 2
 
 
 def descend(evaluate: Callable[[Position], Evaluation | None], start: Position, limits: Limits) -> Descended:
@@ -126,7 +131,7 @@ def descend(evaluate: Callable[[Position], Evaluation | None], start: Position, 
     losses = [evaluation.derivatives.loss]
     n_fixed = len(start.point)
     unwhitening = _unwhitening(evaluation.derivatives.hessian[:n_fixed, :n_fixed])
-    _require_identified(evaluation, n_fixed)
+    _require_identified(evaluation.information)
     step = _Step(start, evaluation, unwhitening, limits.growth)
     trips = 1
     while not step.is_last():
@@ -147,9 +152,9 @@ def descend(evaluate: Callable[[Position], Evaluation | None], start: Position, 
     return Descended(step.position(), step.evaluation, step.axes, np.linalg.qr(step.flat_axes)[0], losses)
 
 
-def _require_identified(evaluation: Evaluation, n_fixed: int) -> None:
+def _require_identified(information: np.ndarray) -> None:
     """At the start's variances, which are of the order of 1, only such a direction has no curvature at all."""
-    curvatures = np.abs(np.linalg.eigvalsh(evaluation.derivatives.hessian[n_fixed:, n_fixed:]))
+    curvatures = np.linalg.eigvalsh(information)
     if curvatures.min() < _UNIDENTIFIED * max(curvatures.max(), 1) ** 0.5:
         raise NotIdentified
 

@@ -35,6 +35,7 @@ class MarginalDerivatives(Sums):
     gradient: Annotated[np.ndarray, Discloses("gradients", "sums that show how to improve it (its gradient)")]
     hessian: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns at that model (its Hessian)")]
     precisions: Annotated[_Precisions, _SITES_MEANS]
+    information: _Precisions  # on the variances, as it would be expected of a linear model with the rows' curvatures
     groups: _GroupCounts
 
 
@@ -80,6 +81,7 @@ class DifferentiateMarginal(AtVariances, SumsRequest[MarginalDerivatives], name=
             "gradient": (size,),
             "hessian": (size, size),
             "precisions": (n_entries,),
+            "information": (n_entries, n_entries),
             "groups": (1,),
         }
 

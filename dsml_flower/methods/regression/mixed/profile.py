@@ -52,10 +52,9 @@ class Profile(NamedTuple):
         """How s follows the covariances in a step of the precisions. At an inner minimum it is the true gradient."""
         return -self.determinants.gradient / self.df
 
-    def for_descent(self) -> Derivatives:
-        """Return the derivatives in the covariances, with s following them by `residual_gradient`."""
-        following = self.df / 2 * np.outer(self.residual_gradient, self.residual_gradient)
-        return Derivatives(self.loss, self.gradient, self.observed_information()[:-1, :-1] - following)
+    def in_covariances(self, information: np.ndarray) -> np.ndarray:
+        """Return either information in the covariances alone, with s following them by `residual_gradient`."""
+        return information[:-1, :-1] - self.df / 2 * np.outer(self.residual_gradient, self.residual_gradient)
 
 
 def profile(total: Products, n_rows: float, reml: bool) -> Profile:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsml_flower.families.likelihoods.matrix import Derivatives
+from dsml_flower.families.likelihoods.row_losses import RowLoss
 from dsml_flower.methods.regression.mixed.laplace import NoMode, find_mode, laplace
 from dsml_flower.methods.regression.mixed.levels import Covariance, GroupedRows, Groups, Level, in_order_of_size
 from dsml_flower.methods.regression.mixed.messages import (
@@ -43,34 +43,33 @@ def differentiate_marginal(request: DifferentiateMarginal, rows: Rows) -> Margin
     grouped = rows.remember(_key("grouped", request), lambda: _grouped_for(request, rows))
     try:
         with np.errstate(all="ignore"):
-            derivatives, precisions = _marginal(request, rows, grouped, covariances)
+            sums = _marginal(request, rows.schema.family.row_loss(), grouped, covariances)
     except NoMode:
-        zeros = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
-        return MarginalDerivatives(rows=len(rows.y), **zeros | {"loss": np.array([HOPELESS_LOSS])})
-    return MarginalDerivatives(
-        rows=len(rows.y),
-        loss=np.array([derivatives.loss]),
-        gradient=derivatives.gradient,
-        hessian=derivatives.hessian,
-        precisions=precisions,
-        groups=_count_groups(rows, grouped.levels),
-    )
+        sums = {name: np.zeros(shape) for name, shape in request.shapes(rows.schema).items()}
+        sums["loss"] += HOPELESS_LOSS
+    sums["groups"] = _count_groups(rows, grouped.levels)
+    return MarginalDerivatives(rows=len(rows.y), **sums)
 
 
 def _marginal(
-    request: DifferentiateMarginal, rows: Rows, grouped: GroupedRows, covariances: list[Covariance]
-) -> tuple[Derivatives, np.ndarray]:
-    """Return the derivatives and the groups' summed precisions, if all are of a size that can be masked."""
-    law = rows.schema.family.row_loss()
+    request: DifferentiateMarginal, law: RowLoss, grouped: GroupedRows, covariances: list[Covariance]
+) -> dict[str, np.ndarray]:
+    """Return the reply's sums by name, if all are of a size that can be masked."""
     mode = find_mode(grouped, law, request.point, covariances)
     if request.by_quadrature and len(request.roots) == 1:
         derivatives = quadrature(grouped, law, mode, covariances[0])
     else:
         derivatives = laplace(grouped, law, mode)
-    precisions = mode.shrinkage.traces()
-    if not all((np.abs(sums) < HOPELESS_LOSS).all() for sums in (*derivatives, precisions)):
+    sums = {
+        "loss": np.array([derivatives.loss]),
+        "gradient": derivatives.gradient,
+        "hessian": derivatives.hessian,
+        "precisions": mode.shrinkage.traces(),
+        "information": mode.shrinkage.traces_of_pairs() / 2,
+    }
+    if not all((np.abs(values) < HOPELESS_LOSS).all() for values in sums.values()):
         raise NoMode
-    return derivatives, precisions
+    return sums
 
 
 @handles(SumMarginalProducts)

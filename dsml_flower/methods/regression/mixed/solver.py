@@ -140,7 +140,7 @@ class _Fit:
                 )
             derivatives = Derivatives(float(sums.loss[0]), sums.gradient, sums.hessian)
             precisions = self._mean_precisions(sums.precisions, sums.groups)
-            return Evaluation(derivatives, covariances, precisions, np.zeros(len(precisions)))
+            return Evaluation(derivatives, covariances, sums.information, precisions, np.zeros(len(precisions)))
 
         found = self._descend(evaluate, start, _MAX_GROWTH, _MAX_VARIANCE)
         loss, gradient, hessian = found.last.derivatives
@@ -183,7 +183,9 @@ class _Fit:
                     "errors to give. Leave out a term that the outcome was computed from, or use fewer."
                 )
             precisions = self._mean_precisions(sums.determinant_gradient, sums.groups)
-            return Evaluation(best.for_descent(), covariances, precisions, best.residual_gradient)
+            derivatives = Derivatives(best.loss, best.gradient, best.in_covariances(best.observed_information()))
+            information = best.in_covariances(best.expected_information())
+            return Evaluation(derivatives, covariances, information, precisions, best.residual_gradient)
 
         found = self._descend(evaluate, np.empty(0), _MAX_LINEAR_GROWTH, _MAX_RELATIVE_VARIANCE)
         return self._linear_result(found, totals[-1])

@@ -57,13 +57,32 @@ def sandwiching(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def root_of(matrix: np.ndarray, negligible: float = 0.0) -> np.ndarray:
-    """Return a square R with RR' the nearest covariance. It has a column of zeros for each direction without any."""
+    """Return a square R with RR' the nearest covariance. Its columns grow in length, and begin with any zeros."""
     variances, axes = np.linalg.eigh(matrix)
     return axes * np.sqrt(np.where(variances > negligible, variances, 0))
 
 
 def rank_of(root: np.ndarray) -> int:
     return int(root.any(axis=0).sum())
+
+
+def along_boundary(roots: Sequence[np.ndarray], gradients: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return as columns the packed changes that keep the covariances' ranks, and what a Hessian gains along them.
+
+    A singular covariance can turn, and then gains variance at second order where it had none. A loss with these
+    `gradients` rises that way.
+    """
+    tangents = []
+    turnings = []
+    for root, gradient in zip(roots, gradients, strict=True):
+        rank = rank_of(root)
+        axes, sds, _ = np.linalg.svd(root)
+        onto_null = axes[:, rank:] @ axes[:, rank:].T
+        inverse = (axes[:, :rank] / np.square(sds[:rank])) @ axes[:, :rank].T
+        keeps_rank = np.tril_indices(len(root))[1] < rank
+        tangents.append(sandwiching(axes, axes)[:, keeps_rank])
+        turnings.append(2 * sandwiching(onto_null @ gradient @ onto_null, inverse))
+    return block_diagonal(tangents), block_diagonal(turnings)
 
 
 def lowest_covariances(gradient: np.ndarray, curvature: np.ndarray, now: Sequence[np.ndarray]) -> list[np.ndarray]:

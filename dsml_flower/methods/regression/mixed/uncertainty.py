@@ -16,25 +16,14 @@ def in_bases(roots: Sequence[np.ndarray], covariances: Sequence[Covariance]) -> 
 def variance_covariance(information: np.ndarray, gradient: np.ndarray, roots: Sequence[np.ndarray]) -> np.ndarray:
     """Return the inverse of the information in the packed covariances, among those of the same ranks as `roots`.
 
-    Any further parameters, which follow those entries in `information`, are free. A singular covariance can turn, and
-    then gains variance at second order where it had none. The loss rises that way, which adds to the information.
-    This is what the Hessian in a Cholesky factor gives.
+    Any further parameters, which follow those entries in `information`, are free. The result is what the Hessian in a
+    Cholesky factor would give.
     """
-    orders = [len(root) for root in roots]
-    tangents = []
-    bends = []
-    for root, slope in zip(roots, symmetric.unpacked(gradient, orders), strict=True):
-        rank = symmetric.rank_of(root)
-        axes, sds, _ = np.linalg.svd(root)
-        onto_null = axes[:, rank:] @ axes[:, rank:].T
-        inverse = (axes[:, :rank] / np.square(sds[:rank])) @ axes[:, :rank].T
-        keeps_rank = np.tril_indices(len(root))[1] < rank
-        tangents.append(symmetric.sandwiching(axes, axes)[:, keeps_rank])
-        bends.append(2 * symmetric.sandwiching(onto_null @ slope @ onto_null, inverse))
+    gradients = symmetric.unpacked(gradient, [len(root) for root in roots])
+    tangent, turning = symmetric.along_boundary(roots, gradients)
     n_free = len(information) - len(gradient)
-    tangent = symmetric.block_diagonal([*tangents, np.eye(n_free)])
-    bend = symmetric.block_diagonal([*bends, np.zeros((n_free, n_free))])
-    return tangent @ inverse_of(tangent.T @ (information + bend) @ tangent) @ tangent.T
+    tangent = symmetric.block_diagonal([tangent, np.eye(n_free)])
+    return tangent @ inverse_of(tangent.T @ (information + np.pad(turning, (0, n_free))) @ tangent) @ tangent.T
 
 
 def inverse_of(information: np.ndarray) -> np.ndarray:

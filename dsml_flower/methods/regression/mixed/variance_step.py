@@ -5,7 +5,8 @@ loss would be that of a sample of normal vectors with covariance T. Its Hessian 
 twice too large, but its Hessian in T⁻¹ is Fisher's information, with which one step from anywhere is exact. So the true
 Hessian is taken in T⁻¹, for the groups' mean precision. Everything here is *whitened*, so that T = I.
 
-The step minimises that quadratic among covariances. It can end on a variance of 0 or a correlation of ±1, or leave one.
+Far from the minimum, a step minimises a convex quadratic among all covariances. It can end on a variance of 0 or a
+correlation of ±1, or leave one. Near the minimum it is Newton's among the covariances of the present ranks.
 """
 
 from collections.abc import Sequence
@@ -16,10 +17,17 @@ import numpy as np
 from dsml_flower.methods.regression.mixed import symmetric
 from dsml_flower.methods.regression.mixed.levels import Covariance
 
-_MAX_SHARE = 0.999  # Of T that is taken for Σ, so that C keeps its digits.
 _MIN_PRECISION = 1e-8  # Relative to a term's largest. Separated rows can leave an effect with none.
-_MIN_CURVATURE = 1e-6  # Relative to the largest.
-_NEAR = 0.3  # A step that changes T by a smaller share follows the boundary's curve.
+_MIN_CURVATURE = 1e-6  # Relative to the expected information.
+_SURE_CURVATURE = 0.2
+_MAX_UNSURE_STEP = 1.0  # In standard errors, along a direction with less curvature than that.
+_MAX_DISAGREEMENT = 3.0  # A Hessian that is further from the expected information is no guide to a long step.
+_MAX_CORRECTION = 0.5  # As a share of T.
+_MAX_FALL = 0.97  # The share of T that one step may take away.
+_NEAR = 0.6  # A step that changes T by a smaller share is near the minimum.
+_MAX_NEAR_FALL = 0.8
+_MAX_NEAR_RISE = 3.0
+_SHORT_OF_BOUNDARY = 0.85  # The share of a step to the boundary that is tried if the whole one fails.
 _MIN_RESIDUAL_SHARE = 1e-4  # Of the residual variance, after one step.
 _NEGLIGIBLE = 1e-9  # A share of T that counts as no variance.
 
@@ -27,103 +35,175 @@ _NEGLIGIBLE = 1e-9  # A share of T that counts as no variance.
 class Slope(NamedTuple):
     """The loss near some covariances, in the packed entries of their bases, with the fixed effects profiled out."""
 
-    gradient: np.ndarray
+    gradient: np.ndarray  # At the present fixed effects.
+    correction: np.ndarray  # What the gradient gains in their own step, to first order.
+    fixed_gain: float  # What the loss falls by in that step, which bounds the second order.
     hessian: np.ndarray
+    information: np.ndarray  # The Hessian's expected value, or an approximation to it.
     precisions: np.ndarray  # The packed mean precision of each term's groups: T⁻¹.
     # For covariances that are relative to a residual variance: the share by which that changes with each entry.
     residual_gradient: np.ndarray
 
 
+class Direction(NamedTuple):
+    """A straight change of each term's covariance, which keeps it to at most a rank.
+
+    A change's leading block of that rank makes T *rise* or *fall*. What lies beside that block turns the covariance.
+    """
+
+    changes: list[np.ndarray]
+    ranks: list[int]
+
+    def extremes(self) -> tuple[float, float]:
+        """Return the largest shares by which T falls and rises."""
+        blocks = [change[:rank, :rank] for change, rank in zip(*self, strict=True)]
+        shares = np.concatenate([np.linalg.eigvalsh(block) for block in blocks])
+        return -float(shares.min(initial=0)), float(shares.max(initial=0))
+
+    def times(self, share: float) -> "Direction":
+        return self._replace(changes=[share * change for change in self.changes])
+
+    def within(self, max_fall: float, max_rise: float) -> "Direction":
+        fall, rise = self.extremes()
+        return self.times(1 / max(fall / max_fall, rise / max_rise, 1))
+
+    def halved(self) -> "Direction":
+        """Return half the step, by the logarithm of T where that changes most."""
+        fall, rise = self.extremes()
+        furthest = 1 + rise if (1 + rise) * (1 - fall) > 1 else 1 - fall
+        return self.times(1 / (1 + furthest**0.5))
+
+    def as_felt(self) -> np.ndarray:
+        """Return the packed change as the fixed effects feel it. They follow weights, which can fall only to 0."""
+        felt = [change.copy() for change in self.changes]
+        for change, rank in zip(felt, self.ranks, strict=True):
+            shares, axes = np.linalg.eigh(change[:rank, :rank])
+            change[:rank, :rank] = (axes * (shares / (1 + np.maximum(shares, 0)))) @ axes.T
+        return symmetric.packed(felt)
+
+
 class Whitened:
-    """Axes for each term in which T is the identity and Σ is diagonal."""
+    """Axes for each term in which T is the identity, and Σ is diagonal with any zeros last."""
 
     def __init__(self, covariances: Sequence[Covariance], slope: Slope) -> None:
-        self.orders = [len(covariance.root) for covariance in covariances]
-        self.shares: list[np.ndarray] = []  # The diagonal of Σ.
+        self._orders = [len(covariance.root) for covariance in covariances]
+        self._ranks = [symmetric.rank_of(covariance.root) for covariance in covariances]
+        self._now: list[np.ndarray] = []
         self._axes: list[np.ndarray] = []
         transforms = []
-        for (root, basis), precision in zip(
-            covariances, symmetric.unpacked(slope.precisions, self.orders), strict=True
-        ):
+        for (root, basis), precision in zip(covariances, self._unpacked(slope.precisions), strict=True):
             precisions, axes = np.linalg.eigh(precision)
             axes = axes / np.sqrt(np.maximum(precisions, _MIN_PRECISION * precisions.max()))
             rotation, sds, _ = np.linalg.svd(np.linalg.solve(basis @ axes, root))
-            widening = np.maximum(np.square(sds) / _MAX_SHARE, 1)
-            axes = axes @ rotation * np.sqrt(widening)
-            self.shares.append(np.square(sds) / widening)
+            sds[symmetric.rank_of(root) :] = 0
+            axes = axes @ rotation
+            self._now.append(np.diag(np.square(sds)))
             self._axes.append(basis @ axes)
             transforms.append(symmetric.sandwiching(axes, axes))
         self.to_bases = symmetric.block_diagonal(transforms)  # It takes a packed change to the entries of `Slope`.
-        self.gradient = self.to_bases.T @ slope.gradient
-        self.hessian = self.to_bases.T @ slope.hessian @ self.to_bases
+        self._hessian = self.to_bases.T @ slope.hessian @ self.to_bases
         self._residual_gradient = self.to_bases.T @ slope.residual_gradient
-        self._now = [np.diag(shares) for shares in self.shares]
-        self.curvature = self._in_precisions()
+        sizes, axes = np.linalg.eigh(self.to_bases.T @ slope.information @ self.to_bases)
+        self._information = (axes * np.maximum(sizes, _MIN_PRECISION * sizes.max())) @ axes.T
+        self.gradient = self.to_bases.T @ slope.gradient
+        # While the fixed effects' step moves the groups by much of their spread, its first-order effect is no guide.
+        correction = self.to_bases.T @ slope.correction
+        is_large = np.abs(np.linalg.solve(self._information, correction)) > _MAX_CORRECTION
+        is_in_doubt = slope.fixed_gain > _MAX_CORRECTION * self._information.diagonal()
+        self.is_coupled = not (is_large & is_in_doubt).any()
+        if self.is_coupled:
+            self.gradient += correction
 
-    def _in_precisions(self) -> np.ndarray:
-        """Return the Hessian in T⁻¹, made positive definite. As T⁻¹ falls by D, T rises by D + D² and so on."""
-        gradients = symmetric.unpacked(self.gradient, self.orders)
-        bending = [2 * symmetric.sandwiching(gradient, np.eye(len(gradient))) for gradient in gradients]
-        hessian = self.hessian + symmetric.block_diagonal(bending)
-        # The terms can differ in size by the number of their groups, so each is judged by its own.
-        scales = np.empty(len(hessian))
-        for part in symmetric.spans([len(block) for block in bending]):
-            scales[part] = np.sqrt(np.abs(hessian[part, part]).max())
-        curvatures, axes = np.linalg.eigh(hessian / np.outer(scales, scales))
-        axes = scales[:, None] * axes
-        return (axes * np.maximum(np.abs(curvatures), _MIN_CURVATURE)) @ axes.T
+    def _unpacked(self, vector: np.ndarray) -> list[np.ndarray]:
+        return symmetric.unpacked(vector, self._orders)
 
-    def step(self) -> list[np.ndarray]:
-        """Return the change of each term's covariance."""
-        changes = self._straight_step()
-        if largest(changes) < _NEAR and self._ends_on_boundary(changes):
-            curved = self._curved_step()
-            if curved is not None:
-                return curved
-        return changes
+    def direction(self, max_rise: float) -> Direction:
+        """Return the step, which multiplies T by no more than 1 + `max_rise`."""
+        far = Direction(self._far_step(), self._orders)
+        if not self.keeps_ranks(far) or max(far._replace(ranks=self._ranks).extremes()) > _NEAR:
+            return far.within(_MAX_FALL, max_rise)
+        near = Direction(self._near_step(), self._ranks).within(_MAX_NEAR_FALL, _MAX_NEAR_RISE)
+        overshoot = 1.0  # The step stops where it would take a variance below 0.
+        for now, change, rank in zip(self._now, *near, strict=True):
+            if rank:
+                sds = np.sqrt(now.diagonal()[:rank])
+                fall = -np.linalg.eigvalsh(change[:rank, :rank] / np.outer(sds, sds)).min()
+                overshoot = max(overshoot, fall)
+        return near.times(1 / overshoot)
 
-    def _straight_step(self) -> list[np.ndarray]:
+    def shortened(self, direction: Direction) -> Direction:
+        """Return what to try after a step that raised the loss."""
+        loses_rank = np.less(self._ranks_after(direction), self._ranks).any()
+        return direction.times(_SHORT_OF_BOUNDARY) if loses_rank else direction.halved()
+
+    def keeps_ranks(self, direction: Direction) -> bool:
+        return self._ranks_after(direction) == self._ranks
+
+    def _ranks_after(self, direction: Direction) -> list[int]:
+        return [symmetric.rank_of(root) for root in self.roots_after(direction)]
+
+    def _far_step(self) -> list[np.ndarray]:
         """Add the step to T itself, as Fisher's scoring does. It is exact where all groups are alike.
 
         Any residual variance takes its step too, and so the step is that of the covariances in the outcome's units.
         """
+        curvature = self._hessian + _bending(self._unpacked(self.gradient), self._orders)
+        ratios = _relative_curvatures(curvature, self._information)[0]
+        if ratios.min() < 1 / _MAX_DISAGREEMENT or ratios.max() > _MAX_DISAGREEMENT:
+            curvature = self._information
         origin = symmetric.packed(self._now)
         to_relative = np.linalg.inv(np.eye(len(origin)) + np.outer(origin, self._residual_gradient))
-        curvature = to_relative.T @ self.curvature @ to_relative
-        roots = symmetric.lowest_covariances(to_relative.T @ self.gradient, curvature, self._now)
-        absolute = symmetric.packed([root @ root.T for root in roots])
-        residual = max(1 + self._residual_gradient @ to_relative @ (absolute - origin), _MIN_RESIDUAL_SHARE)
-        return symmetric.unpacked(absolute / residual - origin, self.orders)
+        gradient = to_relative.T @ self.gradient
+        roots = symmetric.lowest_covariances(gradient, to_relative.T @ curvature @ to_relative, self._now)
+        change = symmetric.packed([root @ root.T for root in roots]) - origin
+        residual = max(1 + self._residual_gradient @ to_relative @ change, _MIN_RESIDUAL_SHARE)
+        return self._unpacked((origin + change) / residual - origin)
 
-    def _curved_step(self) -> list[np.ndarray] | None:
-        """Take the step from T⁻¹, which converges quadratically along the boundary too. Return None if it is long.
+    def _near_step(self) -> list[np.ndarray]:
+        """Take Newton's step among covariances of the present ranks, which converges quadratically on a boundary too.
 
-        Σ is a covariance just if C⁻¹ - T⁻¹ is one, and they have the same rank.
+        The gradient stays above 0 where there is no variance. That part bends the loss only as the covariance turns.
         """
-        now = [np.diag(shares / (1 - shares)) for shares in self.shares]
-        roots = symmetric.lowest_covariances(self.gradient, self.curvature, now)
-        falls = [root @ root.T - before for root, before in zip(roots, now, strict=True)]
-        if largest(falls) > 2 * _NEAR:
-            return None
-        return [np.linalg.solve(np.eye(len(fall)) - fall, fall) for fall in falls]
+        gradients = self._unpacked(self.gradient)
+        tangent, turning = symmetric.along_boundary([np.sqrt(now) for now in self._now], gradients)
+        if not tangent.size:
+            return self._unpacked(np.zeros(len(tangent)))
+        for gradient, rank in zip(gradients, self._ranks, strict=True):
+            gradient[rank:, rank:] = 0
+        curvature = tangent.T @ (self._hessian + _bending(gradients, self._ranks) + turning) @ tangent
+        ratios, axes = _relative_curvatures(curvature, tangent.T @ self._information @ tangent)
+        axes = tangent @ axes
+        slopes = axes.T @ self.gradient
+        # Little curvature is believed only as the slope vanishes. A loss that bends down is taken to bend up.
+        floors = np.clip(np.abs(slopes) / _MAX_UNSURE_STEP, _MIN_CURVATURE, _SURE_CURVATURE)
+        return self._unpacked(-axes @ (slopes / np.maximum(np.abs(ratios), floors)))
 
-    def _ends_on_boundary(self, changes: Sequence[np.ndarray]) -> bool:
-        return [symmetric.rank_of(root) for root in self.roots_after(changes)] != self.orders
-
-    def roots_after(self, changes: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def roots_after(self, direction: Direction) -> list[np.ndarray]:
         """Return the roots of the changed covariances, no longer whitened."""
-        return [
-            axes @ symmetric.root_of(now + change, _NEGLIGIBLE * max(largest([change]), 1))
-            for axes, now, change in zip(self._axes, self._now, changes, strict=True)
-        ]
+        roots = []
+        for axes, now, change, rank in zip(self._axes, self._now, *direction, strict=True):
+            root = np.zeros(now.shape)
+            negligible = _NEGLIGIBLE * max(np.abs(change).max(), 1)
+            root[:rank, :rank] = symmetric.root_of((now + change)[:rank, :rank], negligible)
+            turn = change[rank:, :rank] @ (np.eye(rank) + change[:rank, :rank])  # to second order, as in `_bending`
+            root[rank:, :rank] = np.linalg.lstsq(root[:rank, :rank], turn.T, rcond=None)[0].T
+            roots.append(axes @ root)
+        return roots
 
 
-def largest(changes: Sequence[np.ndarray]) -> float:
-    """Return the largest share by which T changes in any direction."""
-    return max(float(np.abs(np.linalg.eigvalsh(change)).max()) for change in changes)
+def _bending(gradients: Sequence[np.ndarray], ranks: Sequence[int]) -> np.ndarray:
+    """Return what the Hessian gains by being taken in T⁻¹, in the leading axes of these ranks.
+
+    As T⁻¹ falls by D, T rises by D + D² and so on.
+    """
+    blocks = []
+    for gradient, rank in zip(gradients, ranks, strict=True):
+        leading = np.diag(np.arange(len(gradient)) < rank)
+        blocks.append(2 * symmetric.sandwiching(gradient, leading))
+    return symmetric.block_diagonal(blocks)
 
 
-def felt(change: np.ndarray) -> np.ndarray:
-    """Return a change as the fixed effects feel it. They follow the groups' weights, which can fall only to 0."""
-    shares, axes = np.linalg.eigh(change)
-    return (axes * (shares / (1 + np.maximum(shares, 0)))) @ axes.T
+def _relative_curvatures(hessian: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    unwhitening = np.linalg.inv(np.linalg.cholesky(metric)).T
+    curvatures, axes = np.linalg.eigh(unwhitening.T @ hessian @ unwhitening)
+    return curvatures, unwhitening @ axes
