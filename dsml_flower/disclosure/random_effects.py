@@ -8,6 +8,7 @@ A group is *small* if a few patients make all of it, and a site is *exposed* if 
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class HiddenSiteEffects(Limit[Exposure]):
         return _has_thin_slope(table, schema, policy)
 
     def judge(self, evidence: Exposure, policy: Policy) -> Refusal | None:
-        needed = sites_to_hide_among(evidence.design)
+        needed = sites_to_hide_among(_with_named_levels_only(evidence.design))
         if not evidence.is_exposed or evidence.sites >= needed:
             return None
         return self.refusal(
@@ -154,6 +155,12 @@ HIDDEN_SITE_EFFECTS = HiddenSiteEffects()
 HIDDEN_GROUPS = HiddenGroups()
 ENOUGH_WITHIN_GROUPS = EnoughWithinGroups()
 OWN_EFFECTS = OwnEffects()
+
+
+def _with_named_levels_only(design: Design) -> Design:
+    """The census is judged on a draft, in which each category still has room for gaps and for unnamed values."""
+    features = tuple(replace(feature, other_level=False, missing_level=False) for feature in design.features)
+    return replace(design, features=features)
 
 
 def _has_thin_slope(table: Table, schema: Schema, policy: Policy) -> bool:

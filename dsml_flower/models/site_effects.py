@@ -62,11 +62,23 @@ class MixedLinear(Linear):
         site_slopes = {site: model.slopes for site, model in by_site.items()}
         return replace(typical, site_intercepts=site_intercepts, site_slopes=site_slopes)
 
+    @property
+    def baseline_sites(self) -> list[str]:
+        """There is nothing to choose among unless some site has shown its effects."""
+        return [] if set(self.site_intercepts) <= set(self.withheld) else list(self.site_intercepts)
+
     def at_site(self, site: str | None) -> Self:
+        if site not in self.site_intercepts and not self.baseline_sites:
+            return self  # A new site is a typical one.
         model = super().at_site(site)
         if site is None or site not in self.site_slopes:
             return model
         return replace(model, coef=np.column_stack([self.site_slopes[site], model.intercepts]), site_slopes={})
+
+    def for_delivery(self) -> Self:
+        """Return the model without any site's effects. No site may see another's, and each can predict its own."""
+        typical = dict.fromkeys(self.site_intercepts, self.intercepts)
+        return replace(self, site_intercepts=typical, site_slopes={}, withheld=tuple(typical))
 
     def own_fit(self) -> tuple[str, dict[str, Any]]:
         return "random-effects", {

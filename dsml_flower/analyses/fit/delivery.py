@@ -23,7 +23,7 @@ def tries_the_model(study: Study, needs: Needs, masked: bool) -> bool:
 def deliver(session: Session, model: Model, is_tried: bool) -> int | None:
     """Send the model to every site. If it is tried there and gives one class to all sites' rows, return that class."""
     sites = session.sites()
-    request = Deliver(arrays=model._predictor.to_arrays(), tried=is_tried)
+    request = Deliver(arrays=model._predictor.for_delivery().to_arrays(), tried=is_tried)
     try:
         replies = sites.ask(dict.fromkeys([*sites.names, *sites.idle], request))
     except SitesFailed as failure:

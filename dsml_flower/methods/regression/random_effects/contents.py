@@ -23,7 +23,7 @@ class Groups(NamedTuple):
     """One random term's groups."""
 
     group: str
-    is_site: bool
+    column: str | None  # None for the sites
     groups: int
     is_singular: bool  # An SD is 0, or a correlation is 1 or -1.
     icc: float  # the correlation of two rows of one group, with each slope's column at its mean or reference level
@@ -54,6 +54,7 @@ class MixedModel(NamedTuple):
     nodes: int
     reml: bool
     residual_sd: float | None
+    df: dict[str, float] | None  # Satterthwaite's, of each line of a linear model
     icc_scale: str  # "outcome", "latent" or "log"
     groups: list[Groups]
     correlations: list[Correlation]

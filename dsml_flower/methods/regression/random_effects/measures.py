@@ -63,7 +63,7 @@ def groups_of(solution: Solution, random: RandomEffects, n_sites: int) -> list[G
     return [
         Groups(
             group=term.name,
-            is_site=term.column is None,
+            column=term.column,
             groups=n_sites if term.column is None else component.n_groups,
             is_singular=bool(component.is_singular),
             icc=float(shared / total),
@@ -89,6 +89,14 @@ def residual_variance(schema: Schema, random: RandomEffects) -> tuple[str, float
     if isinstance(schema.family.link, LogitLink):
         return "latent", _LOGISTIC_VARIANCE
     return "log", math.log1p(1 / schema.design.feature(schema.outcome.column).mean)
+
+
+def degrees_of_freedom(solution: Solution, random: RandomEffects) -> dict[str, float] | None:
+    if random.df is None:
+        return None
+    estimates = estimated(solution)
+    lines = zip(estimates.lines, estimates.contrasts, estimates.errors, strict=True)
+    return {line.name: random.df.of(contrast) for line, contrast, error in lines if error > 0}
 
 
 def prediction_intervals(

@@ -56,13 +56,13 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
         return replace(self, model=self.model._replace(site_effects=effects))
 
     def learnt_despite_masking(self, report: Report) -> list[str]:
-        if any(groups.is_site for groups in self.model.groups):
+        if any(groups.column is None for groups in self.model.groups):
             return ["its means, if few sites are of its size, from the sums for the random effects"]
         return []
 
     def methods_sentences(self, report: Report) -> list[str]:
         model = self.model
-        parts = [f"{self._effects_of(groups)} for each of {_counted(groups)}" for groups in model.groups]
+        parts = [f"{self._effects_of(groups)} for each of {groups_in_words(groups)}" for groups in model.groups]
         correlated = ", with unstructured covariance" if model.correlations else ""
         sentences = [f"The model had {joined(parts)}, normally distributed{correlated}."]
         if model.approximation == "quadrature":
@@ -71,8 +71,10 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
             )
         elif model.approximation == "laplace":
             sentences.append("The likelihood was integrated by Laplace's approximation.")
+        if model.df is not None:
+            sentences.append("Tests and intervals of the fixed effects had Satterthwaite's degrees of freedom.")
         if any(spread.ci_low is not None for spread in self.spreads):
-            sentences.append("The intervals of the standard deviations were Satterthwaite's approximate ones.")
+            sentences.append("The intervals of the standard deviations were from a chi-squared approximation.")
         if _ICC_SCALES[model.icc_scale]:
             sentences.append(f"The intraclass correlation was taken {_ICC_SCALES[model.icc_scale]}.")
         if model.prediction_intervals:
@@ -119,7 +121,7 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
             yield self._on_correlation_within(groups)
             if groups.is_singular:
                 yield self._on_the_boundary(groups)
-            where = "At a new site" if groups.is_site else f"In a new group of {quoted(groups.group)}"
+            where = "At a new site" if groups.column is None else f"In a new group of {quoted(groups.column)}"
             for interval in self.model.prediction_intervals:
                 if interval.group == groups.group:
                     yield (
@@ -128,13 +130,14 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
                     )
 
     def _on_correlation_within(self, groups: Groups) -> str:
-        scale = "" if self.model.icc_scale == "outcome" else f", {self.model.icc_scale} scale"
-        has_slopes = any(spread.term != RANDOM_INTERCEPT for spread in self.spreads)
-        where = ", at the means and reference levels" if has_slopes else ""
-        return f"The intraclass correlation is {groups.icc:.3f} ({_counted(groups)}{scale}{where})."
+        conditions = [] if self.model.icc_scale == "outcome" else [f"{self.model.icc_scale} scale"]
+        if any(spread.term != RANDOM_INTERCEPT for spread in self.spreads):
+            conditions.append("at the means and reference levels")
+        basis = f" ({', '.join(conditions)})" if conditions else ""
+        return f"The intraclass correlation of the {groups_in_words(groups)} is {groups.icc:.3f}{basis}."
 
     def _on_the_boundary(self, groups: Groups) -> str:
-        noun = "sites" if groups.is_site else f"groups of {quoted(groups.group)}"
+        noun = "sites" if groups.column is None else f"groups of {quoted(groups.column)}"
         at_zero = [spread.term for spread in self.spreads if spread.group == groups.group and not spread.sd]
         if at_zero:
             return f"The {noun} differ no more in {joined(at_zero)} than chance would make them, so that SD is 0."
@@ -142,7 +145,7 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
 
     def _meaning(self) -> str:
         """Say what the estimates and the saved model's predictions are of."""
-        has_sites = self.model.groups[0].is_site
+        has_sites = self.model.groups[0].column is None
         own_copy = " Each site's own copy of it has that site's predicted effects." if has_sites else ""
         if not family_named(self.family).has_ratios:
             return (
@@ -165,10 +168,15 @@ class RandomEffectsSection(Section, name="regression.RandomEffects"):
         yield Table(["site", *terms], rows, "The sites' predicted effects", footnote)
 
 
-def _counted(groups: Groups) -> str:
-    if groups.is_site:
+def section_of(report: Report) -> RandomEffectsSection | None:
+    """Return the report's random effects, if it is of a mixed model."""
+    return next((section for section in report.sections if isinstance(section, RandomEffectsSection)), None)
+
+
+def groups_in_words(groups: Groups) -> str:
+    if groups.column is None:
         return counted(groups.groups, "site")
-    return f"{counted(groups.groups, 'group')} of {groups.group}"
+    return f"{counted(groups.groups, 'group')} of {groups.column}"
 
 
 def _figure(value: float) -> str:

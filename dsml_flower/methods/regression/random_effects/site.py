@@ -63,8 +63,8 @@ def count_groups(request: CountGroups, rows: Rows) -> GroupCounts:
     return GroupCounts(
         rows=len(rows.y),
         groups=sizes,
-        columns=NO_THIN_LINES.without_few(np.array(by_column), rows.min_cell),
-        slopes=NO_THIN_LINES.without_few(np.array(by_slope, int), rows.min_cell),
+        columns=NO_THIN_LINES.without_few(np.array(by_column, float), rows.min_cell),
+        slopes=NO_THIN_LINES.without_few(np.array(by_slope, float), rows.min_cell),
     )
 
 

@@ -7,13 +7,13 @@ from dsml_flower.methods.regression.mixed.results import RandomEffects
 from dsml_flower.methods.regression.random_effects.census import require_suited_groups
 from dsml_flower.methods.regression.random_effects.contents import Groups, MixedModel, SiteEffect
 from dsml_flower.methods.regression.random_effects.messages import GroupCounts, SiteEffects
-from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
+from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection, groups_in_words
 from dsml_flower.methods.regression.random_effects.site_effects import with_site_effects
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.notices import Notice
-from dsml_flower.support.text import counted, quoted, sites_named
+from dsml_flower.support.text import sites_named
 from dsml_flower.tables.options import ColumnOptions
 
 _FEW_GROUPS = 10
@@ -60,6 +60,7 @@ def _section(
         nodes=random.nodes,
         reml=random.reml,
         residual_sd=random.residual_sd,
+        df=measures.degrees_of_freedom(solved.solution, random),
         icc_scale=measures.residual_variance(sites.schema, random)[0],
         groups=groups,
         correlations=list(measures.correlations(random, groups)),
@@ -79,7 +80,7 @@ def _site_effects(sites: list[str], terms: tuple[str, ...], shown: dict[str, Sit
 
 
 def _notes(sites: Federation, model: MixedModel) -> Iterator[Notice]:
-    if len(sites.names) > 1 and not model.groups[0].is_site:
+    if len(sites.names) > 1 and model.groups[0].column is not None:
         yield Notice.general(
             "The model has no effect for the sites, and may reflect how they differ. To allow for that, add (1 | site)."
         )
@@ -99,8 +100,7 @@ def _notes(sites: Federation, model: MixedModel) -> Iterator[Notice]:
 
 
 def _on_few_groups(groups: Groups) -> Notice:
-    which = counted(groups.groups, "site") if groups.is_site else f"{groups.groups} groups of {quoted(groups.group)}"
     return Notice.general(
-        f"With {which}, the SD of their effects is poorly known. An interval that depends on it, as that of a random "
+        f"With {groups_in_words(groups)}, the SD of their effects is poorly known. An interval that depends on it, as that of a random "
         "slope or of a column that is constant within groups does, may be too narrow."
     )
