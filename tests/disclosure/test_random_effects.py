@@ -101,7 +101,7 @@ def test_one_patient_may_not_decide_a_term_within_groups(group):
     rows["level"] = pd.factorize(groups)[0] % 6 * 10 + random.normal(0, 0.001, len(rows))
     rows.loc[0, "level"] += 10
     assert fit(rows, "y ~ level", group="patient_id").report["rows_flow"]["analysed"] == len(rows)
-    with pytest.raises(RunError, match="max-leverage.*'level'"):
+    with pytest.raises(RunError, match=r"max-leverage.*'level'"):
         fit(rows, f"y ~ level + (1 | {group})", group="patient_id", se="model")
 
 

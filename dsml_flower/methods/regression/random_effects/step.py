@@ -101,6 +101,6 @@ def _notes(sites: Federation, model: MixedModel) -> Iterator[Notice]:
 
 def _on_few_groups(groups: Groups) -> Notice:
     return Notice.general(
-        f"With {groups_in_words(groups)}, the SD of their effects is poorly known. An interval that depends on it, as that of a random "
-        "slope or of a column that is constant within groups does, may be too narrow."
+        f"With {groups_in_words(groups)}, the SD of their effects is poorly known. The interval of a random slope, "
+        "or of a column that is constant within them, may be too narrow."
     )
