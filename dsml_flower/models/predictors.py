@@ -165,6 +165,10 @@ class Predictor(ABC):
         """Return the predictor for the rows of a site that may have taken no part in the training."""
         return self.at_site(site if site in self.plain.baseline_sites else None)
 
+    def for_delivery(self) -> "Predictor":
+        """Return what every site is sent of the finished model."""
+        return self
+
     # Exporting it.
 
     @property
@@ -420,6 +424,9 @@ class Adjusted(Predictor):
 
     def at_site(self, site: str | None) -> Self:
         return replace(self, inner=self.inner.at_site(site))
+
+    def for_delivery(self) -> Self:
+        return replace(self, inner=self.inner.for_delivery())
 
 
 def cut_of(predictor: Predictor) -> float | None:

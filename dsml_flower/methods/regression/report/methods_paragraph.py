@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from dsml_flower.families import family_named
+from dsml_flower.methods.regression.random_effects.section import section_of
 from dsml_flower.methods.regression.report.coefficient_tables import differing, measure
 from dsml_flower.methods.regression.report.contents import Estimates
 from dsml_flower.methods.regression.report.words import is_adjusted_for_site, not_adjustable
@@ -55,6 +56,9 @@ def _model(report: Report, estimates: Estimates) -> Iterator[str]:
 def _fitted_by(report: Report, estimates: Estimates) -> str:
     settings = report.settings
     criterion = "Firth's penalised likelihood" if settings.get("firth") else family_named(estimates.family).fitted_by
+    mixed = section_of(report)
+    if mixed is not None and mixed.model.reml:
+        criterion = "restricted maximum likelihood"
     tuned = report.tuning.chosen if report.tuning else {}
     C = tuned.get("C", settings.get("C"))
     l1 = tuned.get("l1", settings.get("l1"))
