@@ -14,6 +14,15 @@ if TYPE_CHECKING:
 
 
 def spells_of(table: Table, schema: "Schema") -> Spells:
+    """Return each row's spell, in the strata of the site's likelihood. Matched sets are among these."""
+    spells = spells_in_agreed_strata(table, schema)
+    if table.random_groups is None or not schema.options.has_terms:  # A survival model's only groups are matched sets.
+        return spells
+    crossed = table.random_groups * (count_strata(schema) + 1) + spells.stratum
+    return spells._replace(stratum=np.unique(crossed, return_inverse=True)[1])
+
+
+def spells_in_agreed_strata(table: Table, schema: "Schema") -> Spells:
     """Return each row's spell. A description's row that lacks a time, or is never at risk, has no status."""
     options = schema.options
     labels = table.label_column() if options.has_outcome else table.column(options.label or "")
@@ -38,8 +47,4 @@ def have_no_length(entries: np.ndarray, exits: np.ndarray) -> np.ndarray:
 def _strata(table: Table, schema: "Schema") -> np.ndarray:
     """Return each row's stratum. New rows with a level that a saved model does not know make one more."""
     strata = strata_of(table, schema)
-    strata = np.where(strata == NO_STRATUM, count_strata(schema), strata)
-    if table.random_groups is None or not schema.options.has_terms:
-        return strata
-    # These are matched sets, since a survival model has no random effects.
-    return np.unique(table.random_groups * (count_strata(schema) + 1) + strata, return_inverse=True)[1]
+    return np.where(strata == NO_STRATUM, count_strata(schema), strata)
