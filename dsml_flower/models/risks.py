@@ -53,6 +53,8 @@ def hazard_of(schema: Schema, predictor: Predictor, times: Sequence[float]) -> B
         raise InputError("⟦times⟧ is for a model of a time to an event, such as one of ⟦family=cox⟧.")
     if is_cause_specific(schema.options):
         raise InputError(CAUSE_SPECIFIC)
+    if schema.options.formulas().matched_sets is not None:
+        raise InputError("A model of matched sets has no baseline hazard, so it gives no risk at ⟦times⟧.")
     hazard = predictor.plain.hazard
     if hazard is None:
         raise InputError(

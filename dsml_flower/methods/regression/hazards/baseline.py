@@ -87,6 +87,8 @@ def _risk_sets(sites: Federation, solved: Solved) -> RiskSets:
     """Return the totals at the model's coefficients, against a patient at the means and reference levels."""
     timeline = solved.timeline
     opening = "The model has no baseline hazard, and so gives no risks"
+    if sites.schema.options.formulas().matched_sets is not None:
+        raise _NoBaseline(f"{opening}: each matched set has its own.")
     if timeline is None:
         raise _NoBaseline(f"{opening}: it has over {MAX_STRATA} strata.")
     if not len(timeline.steps.ends):

@@ -36,7 +36,7 @@ from dsml_flower.site.handlers import handles
 from dsml_flower.site.site import Rows
 from dsml_flower.support.errors import RunError
 from dsml_flower.tables.formula.strata import count_strata
-from dsml_flower.tables.spells import spells_of
+from dsml_flower.tables.spells import spells_in_agreed_strata
 
 _MAX_LOG_RISK = 20.0  # A million such risks still fit in a masked sum.
 
@@ -51,7 +51,7 @@ class _Stratum(NamedTuple):
 def _spells(rows: Rows) -> Spells:
     if rows.outcome.kind != "survival":
         raise RunError("it was asked for a baseline hazard in a model that has no time to an event.")
-    return rows.remember("spells on a grid", lambda: spells_of(rows.training, rows.schema))
+    return rows.remember("spells on a grid", lambda: spells_in_agreed_strata(rows.training, rows.schema))
 
 
 def _times(rows: Rows) -> list[Times]:
@@ -63,7 +63,7 @@ def _events_of_parts(rows: Rows) -> list[Times]:
     """Return the events of each set of rows whose sums follow from a fold's, by subtraction."""
     if not rows.parts_laid_bare:
         return []
-    spells = spells_of(rows.table, rows.schema)
+    spells = spells_in_agreed_strata(rows.table, rows.schema)
     events = times_by_kind(spells, rows.table.patient_numbers, keeps_competing_at_risk=False)[EVENTS]
     return [events._replace(patient_shares=events.patient_shares * part[events.rows]) for part in rows.parts_laid_bare]
 
