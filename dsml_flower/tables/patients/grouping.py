@@ -100,6 +100,8 @@ def _random_groups_are_patients(
     column = sheet.options.grouping_column
     if column is None or column_key(column) not in cells or sheet.options.group is not None:
         return False
+    if sheet.options.formulas().matched_sets is not None:  # A report would give its sets as the number of patients.
+        return False
     return may_name_the_patient(cells, column_key(column), identifier, site_key)
 
 
