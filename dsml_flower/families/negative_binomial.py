@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+    from dsml_flower.families.likelihoods.matrix import Derivatives
 
 _NO_OVERDISPERSION = 1e-8  # What rounding may leave of a step to the bound.
 _LEAST_SHARE_OF_CURVATURE = 1e-3
@@ -28,7 +29,6 @@ class NegativeBinomial(Family):
     link = LogLink()
     gives_log_likelihood = True
     has_theta = True
-    steps_by_scoring = True
     fixed_dispersion = 1.0
 
     measures = Poisson.measures
@@ -49,10 +49,10 @@ class NegativeBinomial(Family):
         poisson = Poisson().likelihood(rows)
         return NegativeBinomialLikelihood(rows.X, rows.y, rows.weights, 1, poisson, rows.outcome_mean or 1.0)
 
-    def steered(self, extra: float, slope: float, curvature: float, usual_curvature: float) -> tuple[float, float]:
-        from dsml_flower.families.likelihoods.negative_binomial import within_bound
+    def steer(self, derivatives: Derivatives, place: int, extra: float, usual_curvature: float) -> None:
+        from dsml_flower.families.likelihoods.negative_binomial import steer
 
-        return within_bound(extra, slope, curvature, _LEAST_SHARE_OF_CURVATURE * usual_curvature)
+        steer(derivatives, place, extra, _LEAST_SHARE_OF_CURVATURE * usual_curvature)
 
     def theta(self, extra: float, standard_error: float, outcome_mean: float) -> tuple[float, float] | None:
         if extra < _NO_OVERDISPERSION:

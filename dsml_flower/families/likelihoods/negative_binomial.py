@@ -5,6 +5,7 @@ and the loss is nearly a parabola in it for counts of any size. Every formula he
 
 A row's loss is half its deviance, less what the log-likelihood of a perfect fit gains over Poisson's. The Hessian is
 that of MASS::glm.nb: the expected information of the coefficients, the observed one of theta, and none between them.
+It gives the standard errors. Newton's steps take the `observed_hessian`, since with few rows they would not settle.
 """
 
 import math
@@ -72,11 +73,29 @@ def _gains_of_a_perfect_fit(y: np.ndarray, alpha: float) -> np.ndarray:
     return gains
 
 
-def within_bound(overdispersion: float, slope: float, curvature: float, least_curvature: float) -> tuple[float, float]:
+def _within_bound(overdispersion: float, slope: float, curvature: float, least_curvature: float) -> tuple[float, float]:
     """Return the slope and curvature from which Newton's step is downhill, short, and ends at 0 or above."""
     curvature = max(curvature, least_curvature, abs(slope) / _LONGEST_STEP)
     end_of_step = max(max(overdispersion, 0) - slope / curvature, 0)
     return curvature * (overdispersion - end_of_step), curvature
+
+
+def steer(derivatives: Derivatives, place: int, overdispersion: float, least_curvature: float) -> None:
+    """Leave the derivatives if Newton's step is sound. Otherwise the overdispersion takes a step of its own."""
+    _, gradient, hessian = derivatives
+    others = np.flatnonzero(np.arange(len(gradient)) != place)
+    between = hessian[place, others]
+    response = np.linalg.lstsq(hessian[np.ix_(others, others)], between, rcond=None)[0]
+    profile_curvature = hessian[place, place] - response @ between
+    if overdispersion >= 0 and profile_curvature > least_curvature:
+        step = (response @ gradient[others] - gradient[place]) / profile_curvature
+        if abs(step) < _LONGEST_STEP and overdispersion + step > 0:
+            return
+    hessian[place, others] = 0
+    hessian[others, place] = 0
+    slope, curvature = _within_bound(overdispersion, gradient[place], hessian[place, place], least_curvature)
+    gradient[place] = slope
+    hessian[place, place] = curvature
 
 
 @dataclass
@@ -119,7 +138,7 @@ class NegativeBinomialLikelihood(LikelihoodWithExtra):
         slope, curvature = np.clip(by_row @ self.weights, -_MAX_SUM, _MAX_SUM)
         if self.is_for_a_start:
             least_curvature = _LEAST_CURVATURE + _LEAST_CURVATURE_OF_A_ROW * self.weights @ (self.y > 0)
-            slope, curvature = within_bound(extra[0], slope, curvature, least_curvature)
+            slope, curvature = _within_bound(extra[0], slope, curvature, least_curvature)
         return ExtraSums(np.array([slope]), np.array([[curvature]]), np.zeros((1, self.X.width + 1)))
 
     def extra_scores(self, linear_predictor: np.ndarray, extra: np.ndarray) -> Scores:
@@ -131,6 +150,21 @@ class NegativeBinomialLikelihood(LikelihoodWithExtra):
         mean = self._means(linear_predictor)
         variance = np.maximum(mean * (1 + self._alpha(extra) * mean), 1e-9 * self.y**2)  # The floor keeps it finite.
         return self.derivatives(coef), float(self.weights @ (np.square(self.y - mean) / variance))
+
+    def observed_hessian(self, coef: np.ndarray, information: np.ndarray) -> np.ndarray:
+        """Return the loss's second derivatives. `information` is the Hessian that `derivatives` gave at `coef`."""
+        linear_predictor, extra = self.predictors_at(coef)
+        alpha = self._alpha(extra)
+        mean = self._means(linear_predictor)
+        shares = self.weights * mean / np.square(1 + alpha * mean)
+        curvatures = shares * (1 + alpha * self.y)
+        mixed = shares * (self.y - mean) * (alpha + 1 / self.mean_count)
+        # With the mixed derivatives in the place of the rows' slopes, one pass sums both.
+        sums = self.X.derivatives(self.split(coef)[0], lambda _, rows: (0.0, mixed[None, rows], curvatures[rows]))
+        place = self.X.width
+        between = np.clip(sums.gradient, -_MAX_SUM, _MAX_SUM)
+        without_its_row = np.insert(sums.hessian, place, between, axis=1)
+        return np.insert(without_its_row, place, np.insert(between, place, information[place, place]), axis=0)
 
     def deviance(self, coef: np.ndarray) -> float:
         linear_predictor, extra = self.predictors_at(coef)

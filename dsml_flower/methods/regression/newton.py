@@ -22,7 +22,6 @@ _PAUSE_AFTER_A_BAD_STRETCH = 3  # Accepted steps.
 _UNMOVED = 3e-6  # About the change of a row's linear predictor. A standard error moves by far less than half of it.
 _WIDE = 200  # Beyond so many parameters, a fit avoids eigenvectors where it can.
 _SETTLED = 1e-7  # The last step, in standard errors.
-_SETTLED_BY_SCORING = 1e-4  # The same, where a step gains only about one digit.
 _NEARLY_SETTLED = 1e-3  # The same, where Hessians are costly and the step is also below `_UNMOVED`.
 _MAX_LAST_MOVE = 1e-3  # Of any coefficient. Under separation a long step is still tiny in standard errors.
 _FLAT_SLOPE = 1e-6  # A direction without curvature counts as flat only if the loss has no more slope along it.
@@ -117,16 +116,15 @@ def minimise(
     trips: int,
     penalised: bool,
     costly: bool = False,
-    by_scoring: bool = False,
     tolerance: float = 0.0,
 ) -> Minimum:
     """Minimise the loss in at most `trips` evaluations, and find the directions in which it has no minimum.
 
     `metric` is a positive definite Hessian near `start`, and curvature is judged relative to it. If Hessians are
-    `costly`, none is spent on the standard errors' seventh digit. A fit `by_scoring` has expected Hessians. It
-    also ends at a step of under `tolerance` standard errors.
+    `costly`, none is spent on the standard errors' seventh digit. It also ends at
+    a step of under `tolerance` standard errors.
     """
-    settled = max(_SETTLED_BY_SCORING if by_scoring else _SETTLED, tolerance)
+    settled = max(_SETTLED, tolerance)
     unwhitening = cache(lambda: _unwhitening(metric))
     point = np.zeros(len(start))
     loss = loss_at_zero

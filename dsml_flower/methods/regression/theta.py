@@ -1,9 +1,10 @@
-"""The theta of a negative binomial fit, which needs no trip."""
+"""The theta of a negative binomial fit, which needs no trip beyond those of the fit."""
 
 import math
 
 from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Replies
+from dsml_flower.methods.regression.messages import DerivativesWithTheta
 from dsml_flower.methods.regression.report.theta import ThetaSection
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Addition, Step
@@ -16,7 +17,7 @@ class ReportTheta(Step):
         return family_named(options.family).has_theta
 
     def replies(self, options: ColumnOptions) -> Replies:
-        return ()
+        return (DerivativesWithTheta,)
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
         solution = solved.solution

@@ -36,7 +36,7 @@ from dsml_flower.methods.regression.fitting import (
     solve,
     solve_posed,
 )
-from dsml_flower.methods.regression.messages import Differentiate, FitSettings, SummedDerivatives, SumPatients
+from dsml_flower.methods.regression.messages import FitSettings, SummedDerivatives, SumPatients
 from dsml_flower.methods.regression.newton import Minimum, NewtonStep, independent_columns, within_rounding_of
 from dsml_flower.methods.regression.sandwich import with_sandwich
 from dsml_flower.protocol.sites import Federation
@@ -191,13 +191,13 @@ def _newton_beside_pooled(rows: Summed, problem: Problem, pooled: _Progress) -> 
         is_extra_trip = pooled.solution is not None
         if is_extra_trip and problem.settings.robust and best is not None:
             break  # the sandwich needs that trip
-        sums = rows.total(problem.request(Differentiate, problem.coef(point)))
+        sums = rows.total(problem.request(problem.differentiate, problem.coef(point)))
         derivatives = problem.derivatives(point, sums)
         if best is not None and derivatives.loss > within_rounding_of(best.loss):
             point = (best.origin + point) / 2  # The loss rose, so the step is halved.
         else:
             best = NewtonStep(point, derivatives, problem.metric)
-            last = Trial(problem.coef(point), float(sums.loss[0]), float(sums.pearson[0]))
+            last = Trial.of(problem.coef(point), sums)
             length = float(np.linalg.norm(best.step))
             if best.in_errors < _SETTLED or (problem.costly and length < _SETTLED_IF_COSTLY):
                 break
@@ -236,7 +236,7 @@ def _step_from_pooled(
     def asking(kind: type) -> Callable[[Federation], object]:
         return lambda job: job.total(problem.request(kind, coef))
 
-    kinds = [Differentiate, SumPatients] if problem.settings.robust else [Differentiate]
+    kinds = [problem.differentiate, SumPatients] if problem.settings.robust else [problem.differentiate]
     sums, *products = sites.together([(sites.schema, asking(kind)) for kind in kinds])
     # The slopes that this fit leaves out are taken back to 0 by the quadratic model.
     slopes = coef[:, :-1].ravel()
@@ -246,7 +246,7 @@ def _step_from_pooled(
     loss = sums.loss - (sums.gradient - gradient_change / 2) @ left_out
     sums = replace(sums, loss=loss, gradient=sums.gradient - gradient_change)
     step = NewtonStep(point, problem.derivatives(point, sums), problem.metric)
-    solution = _solution(rows, problem, step, Trial(problem.coef(point), float(loss[0]), float(sums.pearson[0])))
+    solution = _solution(rows, problem, step, Trial.of(problem.coef(point), sums))
     if solution is not None and products:
         solution = with_sandwich(solution, products[0], rows.patients, problem.free_intercepts(rows.sites))
     return None if solution is None else _Fit(solution, np.zeros(len(point)))
