@@ -25,8 +25,8 @@ class Ordinal(Family):
     small_sites_inflate = True
     fixed_dispersion = 1.0
 
-    measures = Binomial.measures
-    metrics = measures
+    measures = ("concordance", *Binomial.measures)
+    metrics = Binomial.metrics
 
     short_name = "proportional odds"
     modelled = "odds of a higher class"

@@ -1,5 +1,6 @@
 """The replies that the steps of a study ask for, as far as its settings say. An analysis lists those of its steps."""
 
+from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Needs
 from dsml_flower.protocol.census_messages import Headcount
 from dsml_flower.protocol.cohort_messages import Overlaps
@@ -41,6 +42,8 @@ def replies_for_scoring(study: Study, masked: bool, *, whole_sites: bool) -> lis
         replies.append(ErrorSums)
     else:
         replies.append(ScoreTotals if masked else Evaluation)
+        if family_named(study.family).is_ordered:
+            replies.append(ErrorSums)  # for the concordance
         if whole_sites or study.calibrates:
             replies.append(SigmoidSums)
     if whole_sites:

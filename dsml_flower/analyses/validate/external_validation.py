@@ -30,6 +30,8 @@ def measured_on(model: Model, by_site: Sequence[SiteTable], event: int) -> Measu
     if outcome.kind != "classes":
         return _errors_on(model, by_site)
     scores = measures(tallies_of(model, by_site, outcome.names), cut_of(model._predictor), event)
+    if model._schema.family.is_ordered:
+        scores = replace(scores, figures={**scores.figures, **_errors_on(model, by_site).figures})
     # Of one site, the AUC within sites would only repeat the AUC.
     return scores if len(by_site) > 1 else replace(scores, auc_within_sites=None)
 
@@ -45,7 +47,7 @@ def tallies_of(model: Model, by_site: Sequence[SiteTable], classes: tuple[str, .
 
 
 def _errors_on(model: Model, by_site: Sequence[SiteTable]) -> Measured:
-    """Return the measures of an outcome without classes."""
+    """Return the measures of an outcome without classes, or the concordance of ordered ones."""
     schema = model._schema
     with_linear_predictors = []
     for site, table in by_site:

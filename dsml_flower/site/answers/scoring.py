@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dsml_flower.disclosure.policy import Policy
 from dsml_flower.disclosure.scores import MERGED_SCORES
 from dsml_flower.disclosure.site_figures import SITE_FIGURES
 from dsml_flower.evaluation import errors
@@ -226,11 +227,11 @@ def sum_errors(request: SumErrors, rows: Rows) -> ErrorSums:
     held = HeldRows(request, rows)
     policy = held.policy_for_own_part
     zeros = ErrorSums(**_sums(request, rows))
-    if not held.adds_to_the_total or held.picks_out_a_patient(policy):
+    if not held.adds_to_the_total or held.picks_out_a_patient(policy) or _hides_a_class(held, policy):
         return zeros
 
     by_ratio = _ratio_sums(held, request.unit)
-    if rows.study_folder is not None and request.reported:
+    if rows.study_folder is not None and request.reported and rows.outcome.kind != "classes":
         add_own_results(rows.study_folder, {"validation": plain(_error_measures(held, by_ratio, request.unit))})
     _, scale = request.unit
     by_patient = held.squared_errors(scale)
@@ -241,12 +242,21 @@ def sum_errors(request: SumErrors, rows: Rows) -> ErrorSums:
         rows,
         **ErrorSums.fields_for(by_ratio),
         scored_rows=held.count,
-        with_events=0 if rows.outcome.kind == "measurement" else held.patients(held.outcomes > 0),
+        with_events=0 if rows.outcome.kind in ("measurement", "classes") else held.patients(held.outcomes > 0),
         squared_error=by_patient.sum(),
         squares_by_patient=by_patient @ by_patient,
     )
     reply = ErrorSums(**sums)
     return reply if SITE_FIGURES.errors_may_be_shown(reply.with_events, reply.dominance, policy) else zeros
+
+
+def _hides_a_class(held: HeldRows, policy: Policy) -> bool:
+    """Return whether the site withholds the size of one of its ordered classes, which its pairs of rows would tell."""
+    if held.rows.outcome.kind != "classes":
+        return False
+    class_patients = [held.patients(held.outcomes == label) for label in range(held.rows.outcome.count)]
+    n_of_unknown_class = 0  # The rule expects this count last.
+    return bool(MERGED_SCORES.hidden_classes(np.array([*class_patients, n_of_unknown_class]), policy))
 
 
 def _ratio_sums(held: HeldRows, unit: errors.Unit) -> dict[str, RatioSums]:
@@ -299,6 +309,9 @@ def judge(request: Judge, rows: Rows) -> OwnFigures:
     exact = count_exactly(held, None)
     merged = as_told(held, exact, policy, round_thresholds=not request.beside_small_sites).tally()
     figures = measures([merged], cut_of(held.parts[0].model), request.event, [exact.tally]).figures
+    if rows.schema.family.is_ordered and not _hides_a_class(held, policy):
+        unit = errors.unit_of(rows.schema, rows.table.n_rows)
+        figures = {**figures, **_error_measures(held, _ratio_sums(held, unit), unit).figures}
     if not has_enough_outcomes:
         figures = {name: figures[name] for name in _MEASURES_OF_NO_CLASS}
     return OwnFigures(figures=dict(figures), rows=held.count, is_small=held.is_small)
