@@ -55,7 +55,7 @@ class NegativeBinomial(Family):
         steer(derivatives, place, extra, _LEAST_SHARE_OF_CURVATURE * usual_curvature)
 
     def theta(self, extra: float, standard_error: float, outcome_mean: float) -> tuple[float, float] | None:
-        if extra < _NO_OVERDISPERSION:
+        if extra < _NO_OVERDISPERSION or not outcome_mean:
             return None
         theta = outcome_mean / math.expm1(extra)
         return theta, theta * standard_error / -math.expm1(-extra)

@@ -11,6 +11,7 @@ import pytest
 from kit.families import clinic
 from kit.paths import KIT_POLICY
 from kit.regression import sites_of, table_of
+from scipy.stats import nbinom
 
 from dsml_flower import simulate
 from dsml_flower.strategies import Regression
@@ -90,6 +91,7 @@ def test_sandwiches_are_rs(outcome):
     assert_close(table_of(report_of(outcome, se="robust", group="ward")), in_r(outcome, "clustered"), 2e-3)
 
 
+@pytest.mark.slow
 @each_outcome
 def test_whole_weights_are_repeated_rows(outcome):
     report = report_of(outcome, weights="copies")
@@ -97,6 +99,7 @@ def test_whole_weights_are_repeated_rows(outcome):
     assert_same_fit(report, outcome, "repeated")
 
 
+@pytest.mark.slow
 @each_outcome
 def test_further_models_are_rs(outcome):
     report = report_of(outcome, further=True, against=f"{outcome} ~ age")
@@ -117,3 +120,20 @@ def test_counts_without_overdispersion_give_poissons_fit_as_soon():
     assert run.report["log_likelihood"] == pytest.approx(poisson["log_likelihood"])
     assert run.report["warnings"] == poisson["warnings"]
     assert run.report["trips"] <= poisson["trips"]
+
+
+def test_a_few_wildly_overdispersed_counts_reach_the_maximum():
+    """Steps by the expected information swing about such a maximum without end, and glm.nb fails."""
+    random = np.random.default_rng(5)
+    rows = pd.DataFrame({"site": random.integers(3, size=60), "x": random.lognormal(size=60)})
+    rows["y"] = random.poisson(100 * random.gamma(0.1, 10, 60))
+    report = simulate(Regression(family="negative-binomial"), rows, site_column="site", formula="y ~ x").report
+
+    def loss(parameters):
+        intercept, slope, theta = parameters
+        return -nbinom.logpmf(rows.y, theta, theta / (theta + np.exp(intercept + slope * rows.x))).sum()
+
+    found = np.array([*table_of(report).estimate, report["theta"]])
+    assert loss(found) == pytest.approx(-report["log_likelihood"])
+    assert all(loss(found * (1 + move)) > loss(found) for move in 1e-3 * np.vstack([np.eye(3), -np.eye(3)]))
+    assert report["trips"] <= 15

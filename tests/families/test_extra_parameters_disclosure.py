@@ -32,7 +32,7 @@ def test_a_series_of_studies_does_not_give_the_marked_patient_away(family, tmp_p
         Study("evaluate"),
     ]
     answers, other_answers = (
-        run_series(with_outcomes(marked_table("oldest", 0, secret)), series, tmp_path / str(secret))
+        run_series(with_outcomes(marked_table("oldest", 0, secret, tiny_site=False)), series, tmp_path / str(secret))
         for secret in (SECRET, OTHER_SECRET)
     )
     assert [answer.folder is not None for answer in answers] == [True, False, True, True]

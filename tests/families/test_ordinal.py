@@ -172,7 +172,7 @@ def test_the_concordance_is_over_a_sites_pairs_of_different_classes():
     expected = (np.sign(risks[:, None] - risks)[is_pair].mean() + 1) / 2
     scored = evaluate(model, sites_of(rows), policy=KIT_POLICY)
     assert scored.report["validation"]["overall"]["concordance"] == pytest.approx(expected)
-    assert "Concordance of the ordered classes" in str(scored)
+    assert str(scored).startswith("Concordance")
 
 
 def test_two_classes_give_the_logistic_fit():

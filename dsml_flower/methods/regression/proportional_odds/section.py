@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from dsml_flower.report.blocks import Block, Sentences, Table, height
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import p_value, significant
-from dsml_flower.report.section import Section
+from dsml_flower.report.section import Place, Section
 
 ALL_TERMS = "global"
 
@@ -23,6 +23,8 @@ class OddsTest(NamedTuple):
 class ProportionalOddsSection(Section, name="regression.ProportionalOdds"):
     tests: list[OddsTest]  # of each term, and then of all
     is_divided: bool  # by design effects, since the standard errors are robust
+
+    place = Place.RESULT
 
     def json(self) -> dict[str, Any]:
         return {"proportional_odds": self.tests}

@@ -6,12 +6,14 @@ from typing import Self
 from dsml_flower.report.blocks import Block, Sentences
 from dsml_flower.report.contents import Report
 from dsml_flower.report.formats import significant
-from dsml_flower.report.section import Section
+from dsml_flower.report.section import Place, Section
 
 
 class ThetaSection(Section, name="regression.Theta"):
     theta: float | None  # None is infinite.
     theta_std_error: float | None  # None also under the lasso, which gives no standard errors.
+
+    place = Place.RESULT
 
     def blocks(self, report: Report) -> Iterable[Block]:
         if self.theta is None:
