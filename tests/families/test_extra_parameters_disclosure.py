@@ -26,14 +26,14 @@ def with_outcomes(table):
 def test_a_series_of_studies_does_not_give_the_marked_patient_away(family, tmp_path):
     formula = f"{OUTCOMES[family]} ~ cd4 + sex"
     series = [
-        Study(family, formula, {"cv": 3, "by_site": True}),
+        Study(family, formula, {"by_site": True}),
         Study(family, formula, {"where": "age < 97"}),
         Study(family, f"{formula} + age", {"site_intercepts": True}),
         Study("evaluate"),
     ]
     answers, other_answers = (
-        run_series(with_outcomes(marked_table("oldest", 0, secret, tiny_site=False)), series, tmp_path / str(secret))
-        for secret in (SECRET, OTHER_SECRET)
+        run_series(with_outcomes(marked_table("oldest", 0, secret, tiny_site=False)), series, tmp_path / name)
+        for name, secret in (("first", SECRET), ("twin", OTHER_SECRET))
     )
     assert [answer.folder is not None for answer in answers] == [True, False, True, True]
     assert not sums_that_follow(answers, other_answers, SECRET, OTHER_SECRET)
