@@ -47,6 +47,18 @@ def concordant_pairs(spells: Spells, risks: np.ndarray, keeps_competing: bool = 
     return concordant, comparable
 
 
+def pairs_of_ordered_classes(y: np.ndarray, decisions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the same for the pairs of rows of different classes. A class of -1 is unknown, and is in no pair.
+
+    `decisions` has each class's log probability, or the log odds of the second of two.
+    """
+    risks = decisions if decisions.ndim == 1 else decisions[:, -1] - decisions[:, 0]
+    rows = np.flatnonzero(y >= 0)
+    known = _Side(rows, -y[rows], np.zeros(len(rows), int), np.ones(len(rows)))  # A higher class is an earlier event.
+    concordant, comparable = _count_pairs(known, known, np.unique(risks, return_inverse=True)[1])
+    return concordant, comparable
+
+
 def _count_pairs(events: _Side, others: _Side, ranks: np.ndarray) -> np.ndarray:
     """Return each row's concordant pairs and all its pairs, where the other row has a higher key than the event."""
     counts = np.zeros((2, len(ranks)))

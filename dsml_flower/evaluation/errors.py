@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from dsml_flower.evaluation.clinical import normal, on_log_scale
-from dsml_flower.evaluation.concordance import concordant_pairs
+from dsml_flower.evaluation.concordance import concordant_pairs, pairs_of_ordered_classes
 from dsml_flower.families import Family
 from dsml_flower.protocol.score_messages import RATIOS, RatioSums
 from dsml_flower.report.scores import Estimate, Measured
@@ -65,7 +65,11 @@ def error_sums(schema: Schema, held: list[tuple[Table, np.ndarray]], unit: Unit)
 
 def _concordance_sums(schema: Schema, table: Table, risks: np.ndarray, scale: float) -> RatioSums:
     """Return one table's sums for Harrell's C: each row's concordant pairs over its comparable ones."""
-    concordant, comparable = concordant_pairs(spells_of(table, schema), risks, schema.family.keeps_competing_at_risk)
+    if schema.family.is_ordered:
+        concordant, comparable = pairs_of_ordered_classes(schema.encode_outcome(table), risks)
+    else:
+        spells = spells_of(table, schema)
+        concordant, comparable = concordant_pairs(spells, risks, schema.family.keeps_competing_at_risk)
     return _ratio_sums(concordant / scale, comparable / scale, table.clusters)
 
 
@@ -126,7 +130,7 @@ def error_measures(family: Family, sums: Mapping[str, RatioSums], n_rows: int, u
         else:
             figures["mean_error"] = normal(*_ratio(sums["error"], scale))
             figures |= _calibration(sums["observed_over_predicted"], sums["squared_error"].numerator, n_rows, grouped)
-    return Measured(rows=n_rows, figures={name: figures[name] for name in family.measures})
+    return Measured(rows=n_rows, figures={name: figures[name] for name in family.measures if name in figures})
 
 
 def _concordance(sums: RatioSums) -> Estimate:

@@ -326,7 +326,9 @@ def _probability_warnings(scores: Scores, where: str, weighted: bool) -> list[No
     Guessing gives every row the classes' overall shares. That has an AUC of one half, and a known Brier score.
     """
     auc, low, _ = scores.figures["auc"]
-    if auc is not None and auc < _USEFUL_AUC and (low is None or low <= 0.5):
+    # Against the rest, a middle class has a low AUC even where the model ranks the ordered classes well.
+    ranks_ordered_classes = (scores.figures.get("concordance", Estimate()).low or 0) > 0.5
+    if auc is not None and auc < _USEFUL_AUC and (low is None or low <= 0.5) and not ranks_ordered_classes:
         return [
             Notice.general(
                 f"On {where}, the model ranks the rows hardly better than chance, if at all: its AUC is {auc:.3f}."

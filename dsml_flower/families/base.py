@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
+    from dsml_flower.families.likelihoods.matrix import Derivatives
     from dsml_flower.families.likelihoods.row_losses import RowLoss
 
 OutcomeKind = Literal["classes", "survival", "measurement", "count"]
@@ -65,11 +66,10 @@ class Family:
     takes_firth = False  # Its likelihood then has `skews`.
     takes_random_effects = False  # Unless it is least squares, it then has `row_loss`.
     small_sites_inflate = False  # Whether an intercept for each of many small sites inflates the estimates.
-    steps_by_scoring = False  # Its Hessian is the expected one, with which the last digits take many trips.
 
     # The parameters beside the coefficients, of which `n_extra` gives the number. None of them is below 0.
     extra_at_fresh_start = 0.0  # Where one starts if the sites' own fits point to 0 or below.
-    has_theta = False
+    has_theta = False  # Its likelihood then has `observed_hessian` and `deviance`.
 
     # The standard errors.
     estimates_dispersion = False  # The dispersion then multiplies the covariance, and tests use Student's t.
@@ -135,9 +135,8 @@ class Family:
         """Return how many parameters are fitted beside those of one function. See `LikelihoodWithExtra`."""
         return 0
 
-    def steered(self, extra: float, slope: float, curvature: float, usual_curvature: float) -> tuple[float, float]:
-        """Return the slope and the curvature of the total loss from which Newton steps in one extra parameter."""
-        return slope, curvature
+    def steer(self, derivatives: Derivatives, place: int, extra: float, usual_curvature: float) -> None:
+        """Change the total's derivatives in place, if Newton's step would be unsound in one extra parameter."""
 
     def theta(self, extra: float, standard_error: float, outcome_mean: float) -> tuple[float, float] | None:
         """Return theta and its standard error from the extra parameter's, or None if theta is infinite."""

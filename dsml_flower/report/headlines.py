@@ -142,6 +142,8 @@ def _leading_measure(scores: Measured) -> str:
     """Return the key of the measure that comes first."""
     if not isinstance(scores, Scores):
         return next(iter(scores.figures))
+    if scores.of("concordance") is not None:  # The classes are ordered.
+        return "concordance"
     return "auc" if scores.leads_with_auc else scores.measure
 
 
@@ -190,7 +192,10 @@ def _beside_auc(report: Report, scores: Scores, accuracy_name: str | None) -> It
     if len(report.classes) > 2:
         brier = bound_of(scores, "brier") + figure("brier", scores.of("brier"))
         losses = f"Brier score {brier}, log loss {bound_of(scores, 'log_loss')}{fixed(scores.log_loss)}"
-        yield f"That is each class against the rest, averaged. {losses}."
+        if _leading_measure(scores) == "concordance":
+            yield f"The concordance is over the pairs of rows of different classes at one site. {losses}."
+        else:
+            yield f"That is each class against the rest, averaged. {losses}."
     if scores.partly_withheld:
         yield "These figures are without the classes that sites withheld."
     # A risk of a rare event seldom reaches one half, so the accuracy at that threshold says nothing of the model.

@@ -163,7 +163,26 @@ class Scorer:
             sites.append(Validated(site, measures([evaluation.tally()], threshold, event), site_verdict))
         for site, words in tallied.site_verdicts.items():
             sites.append(Validated(site, None, _verdict_in_a_word(words, overall_verdict)))
-        return Validation(method, scores, overall_verdict, sites)
+        validation = Validation(method, scores, overall_verdict, sites)
+        return self._with_concordance(validation) if self.sites.schema.family.is_ordered else validation
+
+    def _with_concordance(self, validation: Validation) -> Validation:
+        """Add the concordance of ordered classes, in one trip. It is unknown if any site withholds its pairs."""
+        notes = list(self.notes)
+        overall, by_site = self._error_measures()
+        self.notes = notes  # Those that it adds would speak of all the measures.
+
+        def with_figure(scores: Measured, measured: Measured) -> Measured:
+            # Without an AUC, no two classes have enough patients for their ranks to be shown.
+            is_known = measured.rows >= scores.rows and scores.of("auc") is not None
+            return with_figures(scores, {"concordance": measured.figures["concordance"] if is_known else Estimate()})
+
+        sites = []
+        for site in validation.sites:
+            if site.scores is not None and site.name in by_site:
+                site = site._replace(scores=with_figure(site.scores, by_site[site.name]))
+            sites.append(site)
+        return validation._replace(scores=with_figure(validation.scores, overall), sites=sites)
 
     def _common_threshold(self) -> float | None:
         """Return the models' threshold, or None if they differ in it."""

@@ -29,7 +29,7 @@ newton.ExamineWeights newton.CountWithinSites newton.AskAboutIntercept newton.In
 levels.CountLevels effects.Standardise
 cohorts.CountOverlaps cohorts.Overlaps cohorts.Remember cohorts.Remembered
 leverage.FindDoubts leverage.SumProducts leverage.JudgeTerms leverage.JudgeColumns
-newton.SumByThreshold
+newton.SumByThreshold newton.DifferentiateWithTheta
 gaps.FindGaps gaps.SitesWithGaps
 hazards.TallyTimes hazards.SumRisks hazards.SumExpected hazards.SumResiduals
 census.CountPatients census.Headcount

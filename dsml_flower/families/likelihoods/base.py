@@ -69,10 +69,6 @@ class Likelihood(ABC):
         """Return the positions of the extra parameters that these rows cannot estimate."""
         return np.empty(0, int)
 
-    def deviance(self, coef: np.ndarray) -> float:
-        """Return the deviance. Only with extra parameters can it be other than twice the loss."""
-        return 2 * self.derivatives(coef, curved=False).loss
-
     @abstractmethod
     def by_row(self, linear_predictor: np.ndarray, rows: slice, floor: float = 0.0) -> RowTerms:
         """Return the weighted loss, slopes and curvatures of some rows. `floor` is added to each row's curvature."""

@@ -18,7 +18,9 @@ from dsml_flower.methods.regression import sandwich
 from dsml_flower.methods.regression.firth import Path, minimise_firth
 from dsml_flower.methods.regression.lasso import minimise_lasso, strengths_of
 from dsml_flower.methods.regression.messages import (
+    DerivativesWithTheta,
     Differentiate,
+    DifferentiateWithTheta,
     FitLocally,
     FitSettings,
     LogisticSettings,
@@ -31,7 +33,7 @@ from dsml_flower.methods.regression.messages import (
     require_narrow,
 )
 from dsml_flower.methods.regression.mixed.results import RandomEffects
-from dsml_flower.methods.regression.newton import Minimum, Penalty, independent_columns, minimise
+from dsml_flower.methods.regression.newton import Minimum, NewtonStep, Penalty, independent_columns, minimise
 from dsml_flower.methods.regression.terms import Line, Terms, functions_of, outcome_scaling
 from dsml_flower.support.errors import RunError
 from dsml_flower.support.lazy import cached_property
@@ -66,7 +68,12 @@ class Trial(NamedTuple):
     coef: np.ndarray
     loss: float
     pearson: float  # Pearson's chi-squared
-    deviance: float | None = None  # if it does not follow from the loss
+    with_theta: DerivativesWithTheta | None = None  # its sums, if they have the deviance and the information
+
+    @classmethod
+    def of(cls, coef: np.ndarray, sums: SummedDerivatives | DerivativesWithTheta) -> "Trial":
+        with_theta = sums if isinstance(sums, DerivativesWithTheta) else None
+        return cls(coef, float(sums.loss[0]), float(sums.pearson[0]), with_theta)
 
 
 class Profile(NamedTuple):
@@ -252,18 +259,27 @@ class Problem:
     def coef(self, point: np.ndarray) -> np.ndarray:
         return _coef(self.terms, self.columns, point)
 
+    @property
+    def differentiate(self) -> type[Differentiate] | type[DifferentiateWithTheta]:
+        """The kind of request for the sums that `derivatives` takes."""
+        return DifferentiateWithTheta if self.terms.schema.family.has_theta else Differentiate
+
     def request(self, kind: Callable[..., Asked], coef: np.ndarray) -> Asked:
         """Return a request of this kind for sums at `coef`, with the fit's settings."""
         return kind(coef=coef, **_shared_fields(self.settings, self.profiled))
 
-    def derivatives(self, point: np.ndarray, sums: SummedDerivatives) -> Derivatives:
+    def derivatives(self, point: np.ndarray, sums: SummedDerivatives | DerivativesWithTheta) -> Derivatives:
         """Return the derivatives in the fitted parameters. The penalty is added once, here."""
         fitted = Derivatives(float(sums.loss[0]), sums.gradient[self.free], _among(sums.hessian, self.free))
+        penalised = self.penalty.applied(point, fitted)
         for place in self.extra_places:
-            fitted.gradient[place], fitted.hessian[place, place] = self.terms.schema.family.steered(
-                point[place], fitted.gradient[place], fitted.hessian[place, place], self.metric[place, place]
-            )
-        return self.penalty.applied(point, fitted)
+            self.terms.schema.family.steer(penalised, place, point[place], self.metric[place, place])
+        return penalised
+
+    def expected_covariance(self, point: np.ndarray, sums: DerivativesWithTheta) -> np.ndarray:
+        """Return the inverse of the expected information, in the directions that have any."""
+        expected = self.derivatives(point, replace(sums, hessian=sums.information))
+        return NewtonStep(point, expected, self.metric).covariance()
 
 
 def _shared_fields(settings: FitSettings, profiled: bool) -> dict[str, Any]:
@@ -338,14 +354,14 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
     def total(request: Any) -> Any:
         """Take a trip, and note how badly any trial model fits."""
         sums = rows.total(request)
-        if isinstance(request, Differentiate):
-            trials.append(Trial(request.coef, float(sums.loss[0]), float(sums.pearson[0]), *sums.loss[1:].tolist()))
+        if isinstance(sums, SummedDerivatives | DerivativesWithTheta):
+            trials.append(Trial.of(request.coef, sums))
             if unweighted and trials[-1].loss < _SEPARATED_LOSS:
                 _refuse_separation(schema, settings)
         return sums
 
     def evaluate(point: np.ndarray) -> Derivatives:
-        return problem.derivatives(point, total(problem.request(Differentiate, problem.coef(point))))
+        return problem.derivatives(point, total(problem.request(problem.differentiate, problem.coef(point))))
 
     if settings.firth:
         path = firth_path(total, problem.terms, problem.columns, settings)
@@ -360,10 +376,7 @@ def solve_posed(rows: Summed, problem: Problem) -> Solution:
         at_zero = schema.family.loss_at_zero(problem.constants.total_weight, functions_of(schema))
         trips = settings.rounds - len(early_losses)
         penalised = settings.C is not None
-        by_scoring = schema.family.steps_by_scoring
-        minimum = minimise(
-            evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly, by_scoring, rows.tolerance
-        )
+        minimum = minimise(evaluate, start, problem.metric, at_zero, trips, penalised, problem.costly, rows.tolerance)
         minimum = replace(minimum, losses=early_losses + minimum.losses)
     solution = solution_at(rows, problem, minimum, trials[-1])
     if not settings.robust or settings.l1 is not None:
@@ -423,6 +436,11 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
         n_parameters=parameters,
         outcome_scale=outcome_scaling(schema)[1],
     )
+    deviance = schema.family.deviance(totals)
+    if last.with_theta is not None:
+        deviance = float(last.with_theta.deviance[0])
+        if problem.lasso_strengths is None:
+            minimum = replace(minimum, covariance=problem.expected_covariance(minimum.point, last.with_theta))
     solution = Solution(
         terms=problem.terms,
         columns=problem.columns,
@@ -435,7 +453,7 @@ def solution_at(rows: Summed, problem: Problem, minimum: Minimum, last: Trial) -
         parameters=parameters,
         conditional_sites=problem.conditional_sites(rows.sites),
         log_likelihood=schema.family.log_likelihood(totals),
-        deviance=schema.family.deviance(totals) if last.deviance is None else last.deviance,
+        deviance=deviance,
         dispersion=schema.family.dispersion(totals),
         last_trial=last.coef,
     )

@@ -117,6 +117,20 @@ class SummedDerivatives(Sums):
     hessian: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns at that model (its Hessian)")]
 
 
+class DerivativesWithTheta(Sums):
+    """The `hessian` gives Newton's step, and the `information` the standard errors.
+
+    It is no subclass of `SummedDerivatives`, whose requests would then seem to disclose the information too.
+    """
+
+    loss: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]
+    pearson: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]
+    gradient: Annotated[np.ndarray, Discloses("gradients", "sums that show how to improve it (its gradient)")]
+    hessian: Annotated[np.ndarray, Discloses("hessians", "sums of products of columns at that model (its Hessian)")]
+    information: Annotated[np.ndarray, Discloses("hessians", "the Hessian that the model expects")]
+    deviance: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]
+
+
 class SummedGradient(Sums):
     loss: Annotated[np.ndarray, Discloses("gradients", "how badly a trial model fits (its loss)")]
     gradient: Annotated[np.ndarray, Discloses("gradients", "sums that show how to improve it (its gradient)")]
@@ -216,8 +230,17 @@ class Differentiate(OfSlopes, SumsRequest[SummedDerivatives], name="newton.Diffe
 
     def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
         size = parameter_count(schema, self.profiled)
-        n_losses = 2 if schema.family.has_theta else 1  # The deviance then follows the loss.
-        return {"loss": (n_losses,), "pearson": (1,), "gradient": (size,), "hessian": (size, size)}
+        return {"loss": (1,), "pearson": (1,), "gradient": (size,), "hessian": (size, size)}
+
+
+class DifferentiateWithTheta(OfSlopes, SumsRequest[DerivativesWithTheta], name="newton.DifferentiateWithTheta"):
+    doing = Differentiate.doing
+
+    coef: np.ndarray
+
+    def shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        shapes = Differentiate(coef=self.coef, profiled=self.profiled).shapes(schema)
+        return shapes | {"information": shapes["hessian"], "deviance": (1,)}
 
 
 class SumGradients(OfSlopes, SumsRequest[SummedGradient], name="newton.SumGradients"):

@@ -60,10 +60,10 @@ class _Weights(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class Regression(RegressionSettings, StandardMethod):
-    """Logistic, linear, Poisson or Cox regression, with the table of estimates that pooled rows would give.
+    """A regression of any family, with the table of estimates that pooled rows would give.
 
-    family: binomial (the default), gaussian, poisson, cox, or one that you registered.
-        The study can name it instead.
+    family: binomial (the default), gaussian, poisson, negative-binomial, ordinal, cox, fine-gray, or one that you
+        registered. The study can name it instead.
     C: scikit-learn's L2 penalty. None is no penalty.
     l1: the lasso's penalty, as glmnet's lambda. With C it makes the elastic net.
     site_intercepts: give each site its own baseline.

@@ -21,6 +21,7 @@ from dsml_flower.disclosure.sizes import NARROW_HESSIAN, Hessian
 from dsml_flower.disclosure.within_sites import HIDDEN_MEANS, NO_THIN_LINES
 from dsml_flower.families.likelihoods.base import Likelihood, SiteRows
 from dsml_flower.families.likelihoods.matrix import Derivatives
+from dsml_flower.families.likelihoods.negative_binomial import NegativeBinomialLikelihood
 from dsml_flower.families.likelihoods.ordinal import OrdinalLikelihood
 from dsml_flower.methods.regression.competing import site as _competing  # noqa: F401 (it registers a handler)
 from dsml_flower.methods.regression.concentration import concentration_of
@@ -33,7 +34,9 @@ from dsml_flower.methods.regression.messages import (
     AskAboutIntercept,
     ColumnMoments,
     CountWithinSites,
+    DerivativesWithTheta,
     Differentiate,
+    DifferentiateWithTheta,
     ExamineWeights,
     FitAlone,
     FitIntercept,
@@ -257,6 +260,32 @@ def fit_locally(request: FitLocally, rows: Rows) -> Start:
     return Start(rows=len(rows.y), hessian=hessian, moment=moment, constants=np.array(constants))
 
 
+@handles(DifferentiateWithTheta)
+def differentiate_with_theta(request: DifferentiateWithTheta, rows: Rows) -> DerivativesWithTheta:
+    """Send what `differentiate` does, with the observed Hessian as well as the expected one."""
+    likelihood = _likelihood_for(request, rows)
+    if not isinstance(likelihood, NegativeBinomialLikelihood):
+        raise RunError("it was asked for theta in a family that has none.")
+    coef = _with_intercepts(request.coef, likelihood)
+    (loss, gradient, information), pearson = _derivatives(request, rows, likelihood, coef)
+    hessian = likelihood.observed_hessian(coef, information)
+    if request.profiled:
+        eliminate = _elimination(request, likelihood, hessian)
+        loss -= eliminate.gain(gradient)
+        gradient = eliminate.left(gradient)
+        hessian = eliminate.both(hessian)
+        information = _elimination(request, likelihood, information).both(information)
+    return DerivativesWithTheta(
+        rows=len(rows.y),
+        loss=np.array([loss]),
+        pearson=np.array([pearson]),
+        gradient=gradient,
+        hessian=hessian,
+        information=information,
+        deviance=np.array([likelihood.deviance(coef)]),
+    )
+
+
 def _without(parameters: np.ndarray, derivatives: Derivatives) -> Derivatives:
     """Return the derivatives with zeros for these parameters."""
     if not parameters.size:
@@ -279,9 +308,8 @@ def differentiate(request: Differentiate, rows: Rows) -> SummedDerivatives:
         loss -= eliminate.gain(gradient)
         gradient = eliminate.left(gradient)
         hessian = eliminate.both(hessian)
-    losses = [loss, likelihood.deviance(coef)] if rows.schema.family.has_theta else [loss]
     return SummedDerivatives(
-        rows=len(rows.y), loss=np.array(losses), pearson=np.array([pearson]), gradient=gradient, hessian=hessian
+        rows=len(rows.y), loss=np.array([loss]), pearson=np.array([pearson]), gradient=gradient, hessian=hessian
     )
 
 

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from dsml_flower.families import family_named
 from dsml_flower.support.notices import Notice
 from dsml_flower.support.text import counted, listed, quoted, sites_named
 from dsml_flower.tables.agreement.summary import Counts, Summary, is_positive
@@ -91,7 +92,8 @@ def label_warnings(
             )
         )
     withheld = any(summary.unnamed_labels for summary in summaries.values())
-    if not (options.merges_labels or options.is_categorical(label)) and _are_amounts(values, summaries, withheld):
+    is_meant = options.merges_labels or options.is_categorical(label) or family_named(options.family).is_ordered
+    if not is_meant and _are_amounts(values, summaries, withheld):
         yield (
             Notice.general(
                 f"{quoted(label)} looks like a count or a measurement, but each of its {len(values)} values was made a "
