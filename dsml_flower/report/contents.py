@@ -61,6 +61,7 @@ class Report(Findings):
     validation: Validation | None = None
     tuning: Tuning | None = None
     threshold: float | None = None  # of the delivered model, if one was asked for
+    sigmoids: list[list[float]] | None = None  # Platt's slope and intercept for each pair of classes, if it has any
     gives_probabilities: bool = False  # The model's scores, and so its threshold, are probabilities and not margins.
     event: str | None = None  # the one of two classes that sensitivity and the like refer to
     test: Scores | Measured | None = None

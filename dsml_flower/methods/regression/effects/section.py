@@ -9,7 +9,7 @@ from dsml_flower.methods.regression.report.coefficient_tables import NOT_ESTIMAB
 from dsml_flower.report import follow_up_words
 from dsml_flower.report.blocks import Block, Heading, Sentences, Table, height
 from dsml_flower.report.contents import Report
-from dsml_flower.report.formats import UNDEFINED, capitalised
+from dsml_flower.report.formats import UNDEFINED, capitalised, joined
 from dsml_flower.report.section import Place, Section
 from dsml_flower.report.spreadsheets import csv_bytes
 from dsml_flower.support.text import counted, printable, quoted
@@ -150,10 +150,14 @@ class EffectsSection(Section, name="regression.Effects"):
         scales = "the logit scale for risks and the log scale for ratios"
         if self.quantity != "risk":
             scales = "the log scale for rates and ratios" if self.quantity == "rate" else "the log scale for ratios"
+        times = dict.fromkeys(f"{effect.output.time:g}" for effect in self.effects if effect.output.time is not None)
+        by_when = f" by {report.settings.get('time')} = {joined(list(times))}" if times else ""
+        sources = [f"the fit's {covariance} covariance", "the sampling variance of the covariates"]
+        if times:
+            sources.append("that of the baseline hazard")
         return [
-            f"We estimated the {self.quantity} under each level of {self.column} by regression standardisation "
+            f"We estimated the {self.quantity}{by_when} under each level of {self.column} by regression standardisation "
             f"(g-computation) over {over}, with its difference from and its ratio to that under "
             f"{self.column} = {self.reference}.",
-            f"Their 95% intervals came from the delta method, with the fit's {covariance} covariance and the sampling "
-            f"variance of the covariates, on {scales}.",
+            f"Their 95% intervals came from the delta method, with {joined(sources)}, on {scales}.",
         ]

@@ -2,16 +2,19 @@
 
 from functools import partial
 
+from dsml_flower.families import family_named
 from dsml_flower.methods.needs import Replies
 from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set
 from dsml_flower.methods.regression.effects.contents import Effect
 from dsml_flower.methods.regression.effects.messages import StandardisedSums
 from dsml_flower.methods.regression.effects.section import EffectsSection
+from dsml_flower.methods.regression.effects.survival.messages import HazardSlopes
 from dsml_flower.methods.regression.levels.counting import levels_of_few
 from dsml_flower.methods.regression.levels.messages import LevelCounts
 from dsml_flower.methods.regression.solving import Solved
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.methods.regression.terms import Terms
+from dsml_flower.models.risks import is_cause_specific
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
 from dsml_flower.support.notices import Notice
@@ -28,24 +31,29 @@ class Effects(Step):
         if options.class_weight is not None:
             raise InputError("⟦effect⟧ cannot be combined with ⟦class_weight⟧, under which a model's risks are untrue.")
         if options.time is not None:
-            raise InputError("⟦effect⟧ cannot be combined with ⟦time⟧.")
+            _require_risks_by_a_time(options)
 
     def require_suited_columns(self, sites: Federation) -> None:
         effect_feature(sites.schema)
 
     def replies(self, options: ColumnOptions) -> Replies:
+        if options.time is not None:  # The step that estimates the baseline hazard lists those for that.
+            return StandardisedSums, LevelCounts, HazardSlopes
         return StandardisedSums, LevelCounts
 
     def run(self, sites: Federation, solved: Solved) -> Addition:
         from dsml_flower.methods.regression.effects import means  # SciPy is slow to import.
         from dsml_flower.methods.regression.effects.intervals import Comparison
+        from dsml_flower.methods.regression.effects.survival.risks import standardise_risks
 
         schema = sites.schema
         feature = effect_feature(schema)
         levels = levels_to_set(feature)
         reference = _reference_of(feature, solved.solution.terms)
         counting = partial(levels_of_few, feature=feature)
-        standardising = partial(means.standardise_means, solved=solved)
+        standardising = partial(
+            standardise_risks if schema.family.needs_time else means.standardise_means, solved=solved
+        )
         has_few, results = sites.together([(schema, counting), (schema, standardising)])
 
         effects: list[Effect] = []
@@ -61,6 +69,23 @@ class Effects(Step):
             has_random_effects=solved.solution.random is not None,
         )
         return Addition(sections=[section], notes=_notes(section))
+
+
+def _require_risks_by_a_time(options: ColumnOptions) -> None:
+    if not family_named(options.family).has_baseline_hazard:
+        raise InputError(f"⟦effect⟧ needs a baseline hazard, and ⟦family={options.family}⟧ has none.")
+    if is_cause_specific(options):
+        raise InputError(
+            "⟦effect⟧ needs a model of risk. With ⟦competing⟧, Cox's model is of the cause-specific hazard, and one "
+            "minus its survival overstates the risk. Fit ⟦family=fine-gray⟧."
+        )
+    if options.entry is not None and options.group is not None:
+        raise InputError(
+            "⟦effect⟧ cannot be combined with start-stop rows (⟦entry⟧ and ⟦group⟧): a risk by some time needs each "
+            "patient's covariates at the start, and one event at most. Choose each patient's first row with ⟦where⟧."
+        )
+    if not options.times:
+        raise InputError("In a survival model, ⟦effect⟧ gives the risks by some times. Name them with ⟦times⟧.")
 
 
 def _reference_of(feature: Feature, terms: Terms) -> int:
@@ -84,10 +109,8 @@ def _notes(section: EffectsSection) -> list[Notice | str]:
             )
         )
     if unknown:
-        notes.append(
-            Notice.general(
-                f"{about} is not estimable for {listed(unknown)}. Such a level has only one outcome, or is never seen "
-                "in some kind of patient that the model tells apart."
-            )
-        )
+        cause = "Such a level has only one outcome, or is never seen in some kind of patient that the model tells apart"
+        if lacking[0].output.time is not None:
+            cause += "; or the time is before the first event, or beyond some patients' baseline hazard"
+        notes.append(Notice.general(f"{about} is not estimable for {listed(unknown)}. {cause}."))
     return notes

@@ -74,6 +74,8 @@ def levels_of_few(sites: Federation, feature: Feature) -> np.ndarray:
     """Flag the levels in which a few patients may have some outcome, and those that cover for them. It takes a trip."""
     total = sites.evidence(CountLevels(features=(feature.name,), by_frequency=False))
     patients = np.rint(total.counts[:, : kinds_of_patients(sites.schema)])
+    if sites.outcome.kind == "survival":  # A risk by some time does not show how few were never seen to have it.
+        patients = patients[:, [0, -1]]
     # What a site has withheld matters only if the other sites have nobody with that outcome.
     is_unknown = (total.sites[:-1] > 0) & (patients == 0).any(axis=1)
     return ROUNDED_LEVELS.withheld(patients, min_cell_of(sites), is_unknown)

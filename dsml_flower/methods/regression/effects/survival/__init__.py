@@ -1,0 +1,1 @@
+"""Standardised risks by a time, from a survival model and its baseline hazard."""

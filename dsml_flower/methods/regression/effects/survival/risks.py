@@ -1,0 +1,82 @@
+"""The coordinator's part in standardising the risks by each of ⟦times⟧: three trips after the solution.
+
+They are the means of what the saved model predicts, so they rest on its one baseline hazard for all sites. A time is
+only ever a share of a step of that baseline's grid, and so can single out no event.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dsml_flower.methods.regression.effects.column import effect_feature, levels_to_set
+from dsml_flower.methods.regression.effects.contents import Output
+from dsml_flower.methods.regression.effects.intervals import RISKS, Result
+from dsml_flower.methods.regression.effects.survival.messages import StandardiseRisks, SumHazardSlopes
+from dsml_flower.methods.regression.effects.variance import Standardised, standardised
+from dsml_flower.methods.regression.hazards.baseline import NoBaseline, risk_sets_of, stored_hazard
+from dsml_flower.methods.regression.hazards.risk_sets import RiskSets
+from dsml_flower.methods.regression.solving import Solved
+from dsml_flower.protocol.sites import Federation
+
+
+def standardise_risks(sites: Federation, solved: Solved) -> list[Result]:
+    """Return the result of each time. One that some patients' baseline does not reach is not estimable."""
+    schema = sites.schema
+    times = np.array(list(dict.fromkeys(map(float, schema.options.times))))
+    n_levels = len(levels_to_set(effect_feature(schema)))
+    unknown = Standardised(np.full(n_levels, np.nan), np.empty(0), np.empty(0))
+    try:
+        known = _standardised_at(times, sites, solved)
+    except NoBaseline:  # The step that estimates it says why.
+        known = {}
+    none_withheld = np.zeros(n_levels, bool)
+    return [Result(Output(time=time), known.get(time, unknown), RISKS, none_withheld) for time in times.tolist()]
+
+
+def _standardised_at(times: np.ndarray, sites: Federation, solved: Solved) -> dict[float, Standardised]:
+    risk_sets = risk_sets_of(sites, solved)
+    reached = stored_hazard(risk_sets).cumulative(times)
+    cumulative = np.nan_to_num(reached)
+    of_slopes = SumHazardSlopes(coef=risk_sets.coef, cumulative=cumulative, weight_unit=risk_sets.weight_unit)
+    jobs = [(sites.schema, risk_sets.with_columns), (sites.schema, lambda job: job.total(of_slopes).slopes)]
+    columns, slopes = sites.together(jobs)
+
+    by_event = _added_by_an_event(risk_sets, times)
+    waves = np.vstack([risk_sets.waves, by_event])
+    request = StandardiseRisks(
+        cumulative=cumulative,
+        slopes=slopes,
+        waves_at_events=risk_sets.by_step(waves) / risk_sets.sums.weights,
+        means=columns.means,
+        sandwich=solved.solution.has_sandwich,
+        **risk_sets.request_fields(waves),
+    )
+    sums = sites.total(request)
+    through_baseline = slopes @ _baseline_gradients(risk_sets, by_event, columns.means)
+    sums = replace(sums, gradients=sums.gradients + through_baseline)
+
+    has_rows = slopes.any(axis=(0, 1))
+    is_reached = ~np.isnan(reached[has_rows]).any(axis=0)
+    return {float(times[time]): standardised(sums, int(time), solved.solution) for time in np.flatnonzero(is_reached)}
+
+
+def _added_by_an_event(risk_sets: RiskSets, times: np.ndarray) -> np.ndarray:
+    """Return what each term's event adds to its stratum's cumulative hazard by each time, shaped (times, terms)."""
+    passed = np.zeros((len(times), len(risk_sets.sums.weights)))  # the share of each step
+    for _, place, steps in risk_sets.timeline.steps.by_stratum():
+        passed[:, place] = steps.locate(times).running_total(np.eye(len(steps.ends))).T
+    return passed[:, risk_sets.terms.step] / risk_sets.terms.at_risk
+
+
+def _baseline_gradients(risk_sets: RiskSets, by_event: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Return the cumulative hazards' gradients in the coefficients, shaped (times, strata, width).
+
+    Each step of hazard falls by the mean row of those at risk, which `means` has as multiples of the smooth waves.
+    """
+    hazards = by_event * risk_sets.terms.weight
+    strata = risk_sets.timeline.steps.strata[risk_sets.terms.step]
+    gradients = np.zeros((len(by_event), len(means), means.shape[-1]))
+    for stratum in np.unique(strata):
+        is_own = strata == stratum
+        gradients[:, stratum] = -hazards[:, is_own] @ risk_sets.waves[:, is_own].T @ means[stratum]
+    return gradients

@@ -1,0 +1,1 @@
+"""A fitted regression written out, so that a reader can compute its predictions."""

@@ -1,0 +1,108 @@
+"""What a methods paragraph says of tuning, thresholds and validation."""
+
+from collections.abc import Iterator
+
+from dsml_flower.report import two_stage_words
+from dsml_flower.report.contents import Report
+from dsml_flower.report.formats import joined, measure_name, setting
+from dsml_flower.report.scores import Measured, Scores, Tuning, Validation
+from dsml_flower.support.text import counted
+
+_SETTINGS = {"l1": "λ"}
+_MEASURES = {
+    "auc": "the area under the ROC curve",
+    "concordance": "Harrell's concordance",
+    "observed_over_expected": "the ratio of observed to expected",
+    "calibration_intercept": "the calibration intercept (with the slope fixed at 1)",
+    "rmse": "the root mean squared error",
+    "mae": "the mean absolute error",
+    "r_squared": "R²",
+}
+_DISCRIMINATION = ("auc", "average_precision", "concordance")
+_CALIBRATION = ("observed_over_expected", "mean_error", "calibration_slope", "calibration_intercept")
+_AT_A_THRESHOLD = (
+    "accuracy",
+    "balanced_accuracy",
+    "sensitivity",
+    "specificity",
+    "positive_predictive_value",
+    "negative_predictive_value",
+    "net_benefit",
+)
+
+
+def sentences(report: Report) -> Iterator[str]:
+    if report.tuning is not None:
+        yield _tuning(report.tuning)
+    if report.sigmoids is not None:
+        yield "Probabilities were recalibrated by Platt's method, on cross-validated predictions."
+    if report.threshold is not None:
+        yield _threshold(report, report.threshold)
+    if report.validation is not None:
+        yield from _validation(report, report.validation)
+    if report.test is not None:
+        which = "of its own training data" if report.trained_on_test else "of a separate test set"
+        yield f"We evaluated the fitted model on {counted(report.test.rows, 'record')} {which}."
+    for scores in list(report.scored.values())[:1]:
+        yield from _measures(scores)
+    if report.validation is not None:
+        yield from two_stage_words.methods_sentences(report.validation)
+
+
+def approximations(report: Report) -> list[str]:
+    """A total has the scores only in bins."""
+    scores = report.validation.scores if report.validation else None
+    if isinstance(scores, Scores) and (scores.merged or report.masked):
+        return ["the validation's curves and the measures that rank or classify"]
+    return []
+
+
+def _in_words(measure: str) -> str:
+    return _MEASURES.get(measure, f"the {measure_name(measure)}")
+
+
+def _tuning(tuning: Tuning) -> str:
+    choices = []
+    for name in tuning.chosen:
+        values = dict.fromkeys(setting(candidate.settings[name]) for candidate in tuning.candidates)
+        choices.append(f"{_SETTINGS.get(name, name)} from among {joined(list(values))}")
+    return f"We chose {', and '.join(choices)}, by {_in_words(tuning.metric)} in cross-validation."
+
+
+def _threshold(report: Report, threshold: float) -> str:
+    sentence = f"A record was classified as an event from a predicted probability of {threshold:.4g}"
+    measure, is_target, share = str(report.settings.get("threshold")).partition("=")
+    if is_target:
+        return f"{sentence}, which was chosen for a {measure} of {share} on cross-validated predictions."
+    return f"{sentence}."
+
+
+def _validation(report: Report, validation: Validation) -> Iterator[str]:
+    settings = report.settings
+    if settings.get("cv") == "sites":
+        yield f"We validated the model by internal-external cross-validation, {validation.method}."
+    else:
+        yield f"We validated the model internally, by {validation.method}."
+    if settings.get("cv") != "sites":
+        yield "The held-back records were drawn at random within each site, and the reported model is of all records."
+    if report.tuning is not None:
+        yield "The choice of settings was repeated without the records that were being scored."
+    if validation.left_out:
+        yield f"The validation's measures lack {counted(len(validation.left_out), 'site')}, to protect a few patients."
+    if validation.verdict is not None:
+        yield "On the same records we compared the model with one that each site fitted alone."
+
+
+def _measures(scores: Measured) -> Iterator[str]:
+    known = [name for name in scores.figures if scores.of(name) is not None]
+    by_purpose: dict[str, list[str]] = {
+        "discrimination": [name for name in known if name in _DISCRIMINATION],
+        "calibration": [name for name in known if name in _CALIBRATION],
+        "overall error": [name for name in known if name not in (*_DISCRIMINATION, *_CALIBRATION, *_AT_A_THRESHOLD)],
+        "classification": [name for name in known if name in _AT_A_THRESHOLD],
+    }
+    clauses = [f"{purpose} by {joined(list(map(_in_words, names)))}" for purpose, names in by_purpose.items() if names]
+    if clauses:
+        yield f"We measured {'; '.join(clauses)}."
+    if isinstance(scores, Scores) and scores.calibration_curve and scores.decision_curve:
+        yield "We drew a calibration curve and a decision curve."
