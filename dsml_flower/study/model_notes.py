@@ -42,8 +42,10 @@ def notes_on_missing_values(study: Study, session: Session, mean: str) -> list[N
 
 
 def add_event_and_threshold(report: Report, model: Model, event: int) -> None:
-    """Record the model's threshold and, of two classes, the name of the one whose index is `event`."""
+    """Record the model's threshold, its sigmoids and, of two classes, the name of the one whose index is `event`."""
     report.threshold = getattr(model._predictor, "threshold", None)
+    sigmoids = model._predictor.adjustment.sigmoids
+    report.sigmoids = None if sigmoids is None else sigmoids.tolist()
     report.gives_probabilities = model._predictor.gives_probabilities
     if len(report.classes) == 2 and model._schema.outcome.kind == "classes":
         report.event = report.classes[event]

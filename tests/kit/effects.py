@@ -20,10 +20,17 @@ def trial():
     wards = pd.factorize(rows.ward)[0]
     by_ward = random.normal(size=(2, wards.max() + 1))[:, wards]
     shift = 0.5 * (rows.arm == "B") + 0.2 * rows.bmi_sd + by_ward[0]
+    died_first = (rows.event == 0) & (random.random(len(rows)) < 0.4)
     return rows.assign(
+        status=rows.event + 2 * died_first,
+        entered=np.floor(rows.days * random.uniform(0, 0.6, len(rows))) * (random.random(len(rows)) < 0.5),
         relapsed=1 * (1.5 * shift + random.logistic(size=len(rows)) > 1),
         visits=random.poisson(np.exp(0.6 * shift + 0.3 * by_ward[1] * rows.bmi_sd)),
     )
+
+
+def trial_without_ids():
+    return trial().drop(columns="patient")
 
 
 def effects_of(run, measure="mean", **chosen):

@@ -18,7 +18,15 @@ from dsml_flower.strategies import DSVM, LandmarkSVM, NewtonLogistic
 HOSTILE = '<img src="x" onerror="console.error(1)">'
 PAGES = {
     "dsvm": ["How well it predicts", "Did joining help?", "Who holds which classes", "The vote", "What left each site"],
-    "newton": ["Odds ratios", "Methods", "How well it predicts", "Did joining help?", "Training", "To repeat the run"],
+    "newton": [
+        "Odds ratios",
+        "Equation",
+        "How well it predicts",
+        "Did joining help?",
+        "Methods",
+        "Training",
+        "To repeat the run",
+    ],
     "landmark": ["Who holds which classes", "Training"],
     "crowd": ["Who holds which classes", "The vote"],
     "compare": ["Accuracy against skew", "Skew even", "Skew 0.5"],

@@ -156,8 +156,8 @@ class EffectsSection(Section, name="regression.Effects"):
         if times:
             sources.append("that of the baseline hazard")
         return [
-            f"We estimated the {self.quantity}{by_when} under each level of {self.column} by regression standardisation "
-            f"(g-computation) over {over}, with its difference from and its ratio to that under "
+            f"We estimated the {self.quantity}{by_when} under each level of {self.column} by regression "
+            f"standardisation (g-computation) over {over}, with its difference from and its ratio to that under "
             f"{self.column} = {self.reference}.",
             f"Their 95% intervals came from the delta method, with {joined(sources)}, on {scales}.",
         ]

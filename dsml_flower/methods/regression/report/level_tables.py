@@ -119,7 +119,9 @@ def table_for_the_page(
         return Counted(lines, grid)
 
     has_events = _has_events(estimates)
-    effect_column = grid.header.index("95% CI") - 1 if coefficient_tables.has_ratios(estimates.family) else 1
+    effect_column = 1
+    if coefficient_tables.has_ratios(estimates.family):  # The log ratio may come first.
+        effect_column += len({"estimate", "std error"}.intersection(grid.header))
     for row, line, count in zip(grid.rows, lines, counts, strict=True):
         if not line.fits:
             row[effect_column] = _REFERENCE

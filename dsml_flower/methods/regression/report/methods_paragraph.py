@@ -5,13 +5,20 @@ from importlib.metadata import version
 
 from dsml_flower.families import family_named
 from dsml_flower.methods.regression.random_effects.section import section_of
+from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
+from dsml_flower.methods.regression.report import site_estimates, validation_sentences
 from dsml_flower.methods.regression.report.coefficient_tables import differing, measure
 from dsml_flower.methods.regression.report.contents import Estimates
+from dsml_flower.methods.regression.report.level_tables import rounding
 from dsml_flower.methods.regression.report.words import is_adjusted_for_site, not_adjustable
 from dsml_flower.report import flow_words, follow_up_words
 from dsml_flower.report.contents import Report
+from dsml_flower.report.formats import joined
 from dsml_flower.support.text import counted
+from dsml_flower.tables.formula.parsing import parse_formulas
+from dsml_flower.tables.names import column_key
 from dsml_flower.tables.rows.earlier_rows import result_in
+from dsml_flower.tables.typing.recodes import parse_recodes
 
 
 def methods(report: Report, estimates: Estimates) -> str:
@@ -19,12 +26,15 @@ def methods(report: Report, estimates: Estimates) -> str:
         _model,
         _design,
         _records,
+        _codings,
         _splines,
         _errors,
         _tests,
         _adjustment_for_site,
         _sites_alone,
-        _sections,
+        _other_sections,
+        _validation,
+        _counts,
         _software,
     )
     return " ".join(sentence for part in parts for sentence in part(report, estimates))
@@ -34,23 +44,33 @@ def _model(report: Report, estimates: Estimates) -> Iterator[str]:
     """Yield the sentences on what was fitted, to whom, and how."""
     settings = report.settings
     family = family_named(estimates.family)
-    columns = [name for name in report.columns if name != settings.get("exposure")]
+    roles = [settings.get(role) for role in ("exposure", "entry")]
+    columns = [name for name in report.columns if name not in roles]
     formula = settings.get("formula") or f"{report.label} ~ {' + '.join(columns)}"
     records = counted(report.rows, "record")
     if report.groups:
         records += f" of {counted(report.groups, 'patient')}"
+    mixed = report.section(RandomEffectsSection)
+    kind = "" if mixed is None else "mixed-effects "
     yield (
-        f"We fitted a {family.model_name(len(report.classes))} ({formula}) to {records} at "
+        f"We fitted a {kind}{family.model_name(len(report.classes))} ({formula}) to {records} at "
         f"{counted(len(report.sites), 'site')}, by {_fitted_by(report, estimates)}."
     )
     if report.follow_up is not None:
         yield follow_up_words.methods(report.follow_up)
     elif settings.get("positive"):
-        yield f"The event was {report.label} = {' or '.join(settings['positive'])}."
+        controls = f", and the controls had {' or '.join(settings['negative'])}" if settings.get("negative") else ""
+        yield f"The event was {report.label} = {' or '.join(settings['positive'])}{controls}."
+    elif family.is_ordered:
+        yield f"The classes were ordered as {' < '.join(report.classes)}."
+    elif estimates.reference_class is not None:
+        yield f"The odds were against those of {report.label} = {estimates.reference_class}."
     if family.has_baseline_hazard:
         whose = "shared by all sites" if settings.get("baseline") == "shared" else "stratified by site"
         yield f"The baseline {family.modelled} was {whose}, and tied times were handled by Efron's method."
     yield from family.methods_sentences
+    if mixed is not None:
+        yield from mixed.methods_sentences(report)
 
 
 def _fitted_by(report: Report, estimates: Estimates) -> str:
@@ -59,6 +79,8 @@ def _fitted_by(report: Report, estimates: Estimates) -> str:
     mixed = section_of(report)
     if mixed is not None and mixed.model.reml:
         criterion = "restricted maximum likelihood"
+    if _is_by_reml(report):
+        criterion = "restricted maximum likelihood (REML)"
     tuned = report.tuning.chosen if report.tuning else {}
     C = tuned.get("C", settings.get("C"))
     l1 = tuned.get("l1", settings.get("l1"))
@@ -71,6 +93,11 @@ def _fitted_by(report: Report, estimates: Estimates) -> str:
         return criterion
     terms = "terms" if settings.get("scaling") == "none" else "standardised terms"
     return f"{criterion} with {' and '.join(penalties)} on the {terms}"
+
+
+def _is_by_reml(report: Report) -> bool:
+    mixed = report.section(RandomEffectsSection)
+    return mixed is not None and mixed.model.reml
 
 
 def _design(report: Report, estimates: Estimates) -> Iterator[str]:
@@ -100,6 +127,23 @@ def _records(report: Report, estimates: Estimates) -> Iterator[str]:
     yield from flow_words.methods(report)
 
 
+def _codings(report: Report, estimates: Estimates) -> Iterator[str]:
+    """Yield the sentences on values that were read as others. Those on a survival model's event have its own."""
+    settings = report.settings
+    by_column: dict[str, list[str]] = {}
+    for recode in parse_recodes(tuple(settings.get("recode", ()))):
+        if report.follow_up is None or column_key(recode.column) != column_key(report.label):
+            place = "" if recode.site is None else " at one site"
+            change = f"{recode.old or 'empty cells'} as {recode.new or 'missing'}{place}"
+            by_column.setdefault(recode.column, []).append(change)
+    for column, changes in by_column.items():
+        yield f"In {column} we recoded {joined(changes)}."
+    if settings.get("missing"):
+        yield f"We took {joined(settings['missing'])} for missing."
+    if estimates.collinear:
+        yield f"We dropped {joined(estimates.collinear)} as constant or collinear."
+
+
 def _splines(report: Report, estimates: Estimates) -> Iterator[str]:
     by_term = {curve.term: curve for curve in estimates.splines}  # Every class has a curve, with the same knots.
     for curve in by_term.values():
@@ -124,10 +168,13 @@ def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
         "clustered": f"robust (sandwich), clustered by {report.settings.get('group')}",
     }
     kind = "t-based" if family.estimates_dispersion and estimates.errors == "model" else "Wald"
+    df = " (Satterthwaite's degrees of freedom)" if _is_by_reml(report) else ""
     yield (
         f"Standard errors were {errors[estimates.errors]}, and we give {measure(family.name)}s "
-        f"with 95% {kind} intervals."
+        f"with 95% {kind} intervals{df}."
     )
+    if report.settings.get("C"):
+        yield "They came from the penalised information, and do not allow for the bias of shrinkage."
 
 
 def _tests(report: Report, estimates: Estimates) -> Iterator[str]:
@@ -140,10 +187,20 @@ def _tests(report: Report, estimates: Estimates) -> Iterator[str]:
         )
         if estimates.errors != "model":
             yield "Its statistic was divided by the mean design effect of the terms tested (Rao and Scott)."
+        yield from _mixed_comparison(report)
     if report.settings.get("unadjusted"):
         has_interaction = any(":" in test.term for test in estimates.wald_tests)
         interactions = " (an interaction with its main effects)" if has_interaction else ""
         yield f"Unadjusted estimates came from a model of each term alone{interactions}, on the same records."
+
+
+def _mixed_comparison(report: Report) -> Iterator[str]:
+    settings = report.settings
+    formulas = parse_formulas(settings.get("formula"), settings.get("against"), site_column=settings.get("site-column"))
+    if _is_by_reml(report):
+        yield "For that test both models were fitted by maximum likelihood."
+    if formulas.model and formulas.against and formulas.model.random != formulas.against.random:
+        yield "As a variance cannot be negative, its p-value came from an equal mixture of chi-squared distributions."
 
 
 def _adjustment_for_site(report: Report, estimates: Estimates) -> Iterator[str]:
@@ -167,27 +224,33 @@ def _adjustment_for_site(report: Report, estimates: Estimates) -> Iterator[str]:
 
 
 def _sites_alone(report: Report, estimates: Estimates) -> Iterator[str]:
-    if estimates.heterogeneity is not None:
-        sites = {term.site for term in estimates.by_site or () if not term.withheld}
-        yield (
-            f"Heterogeneity among the estimates of the {counted(len(sites), 'site')} large enough to give their own "
-            "was measured by Cochran's Q, I² and DerSimonian and Laird's τ²."
-        )
+    yield from site_estimates.methods_sentences(estimates)
 
 
-def _sections(report: Report, estimates: Estimates) -> Iterator[str]:
+def _counts(report: Report, estimates: Estimates) -> Iterator[str]:
+    counts = estimates.level_counts
+    if counts is not None and counts.are_rounded:
+        withheld = ", and small ones were withheld" if any(count.withheld for count in counts.levels) else ""
+        yield f"To protect the patients, the counts at each level were rounded {rounding(estimates)}{withheld}."
+
+
+def _other_sections(report: Report, estimates: Estimates) -> Iterator[str]:
     for section in report.sections:
-        yield from section.methods_sentences(report)
+        if not isinstance(section, RandomEffectsSection):  # Its sentences describe the model, and so came first.
+            yield from section.methods_sentences(report)
+
+
+def _validation(report: Report, estimates: Estimates) -> Iterator[str]:
+    yield from validation_sentences.sentences(report)
 
 
 def _software(report: Report, estimates: Estimates) -> Iterator[str]:
     masked = ", masked so that only their totals were seen" if report.masked else ""
     approximate = [phrase for section in report.sections for phrase in section.approximations(report)]
+    approximate += validation_sentences.approximations(report)
     agreement = "which gives the estimates of a pooled analysis"
     if approximate:
-        agreement = (
-            f"which gives the results of a pooled analysis, but only approximately for {' and '.join(approximate)}"
-        )
+        agreement += f", though only approximately for {joined(list(dict.fromkeys(approximate)))}"
     yield (
         f"No record left a site: the model was fitted with dsml-flower {version('dsml-flower')} from sums over each "
         f"site's records{masked}, {agreement}."

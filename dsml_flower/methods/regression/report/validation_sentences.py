@@ -78,12 +78,10 @@ def _threshold(report: Report, threshold: float) -> str:
 
 
 def _validation(report: Report, validation: Validation) -> Iterator[str]:
-    settings = report.settings
-    if settings.get("cv") == "sites":
+    if report.settings.get("cv") == "sites":
         yield f"We validated the model by internal-external cross-validation, {validation.method}."
     else:
         yield f"We validated the model internally, by {validation.method}."
-    if settings.get("cv") != "sites":
         yield "The held-back records were drawn at random within each site, and the reported model is of all records."
     if report.tuning is not None:
         yield "The choice of settings was repeated without the records that were being scored."
