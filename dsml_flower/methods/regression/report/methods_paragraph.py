@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from dsml_flower.families import family_named
-from dsml_flower.methods.regression.random_effects.section import section_of
 from dsml_flower.methods.regression.random_effects.section import RandomEffectsSection
 from dsml_flower.methods.regression.report import site_estimates, validation_sentences
 from dsml_flower.methods.regression.report.coefficient_tables import differing, measure
@@ -63,8 +62,10 @@ def _model(report: Report, estimates: Estimates) -> Iterator[str]:
         yield f"The event was {report.label} = {' or '.join(settings['positive'])}{controls}."
     elif family.is_ordered:
         yield f"The classes were ordered as {' < '.join(report.classes)}."
+    elif report.event is not None:
+        yield f"The event was {report.label} = {report.event}."
     elif estimates.reference_class is not None:
-        yield f"The odds were against those of {report.label} = {estimates.reference_class}."
+        yield f"The reference class was {report.label} = {estimates.reference_class}."
     if family.has_baseline_hazard:
         whose = "shared by all sites" if settings.get("baseline") == "shared" else "stratified by site"
         yield f"The baseline {family.modelled} was {whose}, and tied times were handled by Efron's method."
@@ -76,9 +77,6 @@ def _model(report: Report, estimates: Estimates) -> Iterator[str]:
 def _fitted_by(report: Report, estimates: Estimates) -> str:
     settings = report.settings
     criterion = "Firth's penalised likelihood" if settings.get("firth") else family_named(estimates.family).fitted_by
-    mixed = section_of(report)
-    if mixed is not None and mixed.model.reml:
-        criterion = "restricted maximum likelihood"
     if _is_by_reml(report):
         criterion = "restricted maximum likelihood (REML)"
     tuned = report.tuning.chosen if report.tuning else {}
@@ -168,13 +166,12 @@ def _errors(report: Report, estimates: Estimates) -> Iterator[str]:
         "clustered": f"robust (sandwich), clustered by {report.settings.get('group')}",
     }
     kind = "t-based" if family.estimates_dispersion and estimates.errors == "model" else "Wald"
-    df = " (Satterthwaite's degrees of freedom)" if _is_by_reml(report) else ""
     yield (
         f"Standard errors were {errors[estimates.errors]}, and we give {measure(family.name)}s "
-        f"with 95% {kind} intervals{df}."
+        f"with 95% {kind} intervals."
     )
     if report.settings.get("C"):
-        yield "They came from the penalised information, and do not allow for the bias of shrinkage."
+        yield "The intervals rest on the penalised information, and do not allow for the bias of shrinkage."
 
 
 def _tests(report: Report, estimates: Estimates) -> Iterator[str]:

@@ -45,16 +45,10 @@ def test_risks_are_within_a_point_of_the_pooled_ones_and_have_their_errors(name)
     assert list(means.time) == [20, 20, 60, 60]
     errors = (logit(means.ci_high) - logit(means.ci_low)) / WIDTH * means.estimate * (1 - means.estimate)
     differences = effects_of(run, "difference")
-    print(
-        name,
-        np.abs(means.estimate - answer["mean"]).max(),
-        (errors / answer["mean_error"]).values,
-        ((differences.ci_high - differences.ci_low) / WIDTH / answer["difference_error"]).values,
-    )
     np.testing.assert_allclose(means.estimate, answer["mean"], atol=0.01)
-    np.testing.assert_allclose(errors, answer["mean_error"], rtol=0.06)
+    np.testing.assert_allclose(errors, answer["mean_error"], rtol=0.02)
     np.testing.assert_allclose(
-        (differences.ci_high - differences.ci_low) / WIDTH, answer["difference_error"], rtol=0.06
+        (differences.ci_high - differences.ci_low) / WIDTH, answer["difference_error"], rtol=0.02
     )
 
 
