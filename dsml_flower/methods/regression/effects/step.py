@@ -74,6 +74,8 @@ class Effects(Step):
 def _require_risks_by_a_time(options: ColumnOptions) -> None:
     if not family_named(options.family).has_baseline_hazard:
         raise InputError(f"⟦effect⟧ needs a baseline hazard, and ⟦family={options.family}⟧ has none.")
+    if options.formulas().matched_sets is not None:
+        raise InputError("⟦effect⟧ needs a baseline hazard, and matched sets each have their own, which is not kept.")
     if is_cause_specific(options):
         raise InputError(
             "⟦effect⟧ needs a model of risk. With ⟦competing⟧, Cox's model is of the cause-specific hazard, and one "
