@@ -18,9 +18,11 @@ SITE_HALVES = {
     "levels": f"{__name__}.levels.site",
     "hazards": f"{__name__}.hazards.site",
     "effects": f"{__name__}.effects.site",
+    "effect_risks": f"{__name__}.effects.survival.site",
 }
 
 declare_section("regression.Effects", f"{__name__}.effects.section")
+declare_section("regression.Equation", f"{__name__}.equation.section")
 declare_file("effects.csv", key="effects")
 declare_section("regression.Estimates", f"{__name__}.report.section")
 declare_section("regression.BaselineHazard", f"{__name__}.hazards.section")

@@ -5,7 +5,7 @@ In messages, ⟦name⟧ marks a setting, which is later spelled as the user woul
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from dsml_flower.families import family_named, family_names, settings_of_families
 from dsml_flower.methods import advice
@@ -13,6 +13,7 @@ from dsml_flower.methods.base import Fit, StandardMethod
 from dsml_flower.methods.checks import require_choice, require_count, require_number
 from dsml_flower.methods.needs import Needs, Replies
 from dsml_flower.methods.regression import site_intercepts
+from dsml_flower.methods.regression.equation.writing import equation_of
 from dsml_flower.methods.regression.fitting import LOCAL_C, MIN_FOR_A_SANDWICH
 from dsml_flower.methods.regression.levels.counting import count_levels
 from dsml_flower.methods.regression.levels.messages import LevelCounts
@@ -42,6 +43,7 @@ from dsml_flower.methods.regression.solving import further_models, predictor_of,
 from dsml_flower.methods.regression.steps import replies_of_steps, run_steps, steps_of, steps_to_run
 from dsml_flower.methods.regression.terms import Terms, functions_of
 from dsml_flower.methods.regression.work import fitting_work
+from dsml_flower.models.predictors import Linear
 from dsml_flower.protocol.messages import Reply
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.report.convergence import Convergence
@@ -179,6 +181,8 @@ class Regression(RegressionSettings, StandardMethod):
             warnings=list(inferred.warnings),
         )
         run_steps(steps, sites, solved, fit)
+        if sites.delivered:
+            fit.sections.append(equation_of(cast(Linear, fit.predictor), sites.schema, solved))
         return fit
 
     def _fit_settings(self, sites: Federation) -> FitSettings:

@@ -3,9 +3,7 @@
 It is Breslow's estimate, with Efron's rule for ties, on the grid of `timeline.py`. It takes one trip after the fit.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +17,7 @@ from dsml_flower.methods.regression.hazards.timeline import MAX_STRATA, Timeline
 from dsml_flower.methods.regression.solving import Solved, predictor_of
 from dsml_flower.methods.regression.step import Addition, Step
 from dsml_flower.models.baseline_hazard import BaselineHazard
-from dsml_flower.models.risks import CAUSE_SPECIFIC, in_full, is_cause_specific, require_followed
+from dsml_flower.models.risks import CAUSE_SPECIFIC, in_full, is_cause_specific
 from dsml_flower.models.time_steps import StratifiedSteps
 from dsml_flower.protocol.sites import Federation
 from dsml_flower.support.errors import InputError
@@ -32,7 +30,7 @@ from dsml_flower.tables.schema import Schema
 _FEWEST_FINE_STEPS = 5
 
 
-class _NoBaseline(InputError):
+class NoBaseline(InputError):
     """Its text says why a model can have none."""
 
 
@@ -64,9 +62,9 @@ class EstimateBaseline(Step):
         notices: list[Notice] = []
         if not is_cause_specific(options):
             try:
-                hazard = _stored(_risk_sets(sites, solved))
+                hazard = stored_hazard(risk_sets_of(sites, solved))
                 notices = _on_gaps(hazard, solved, sites.schema)
-            except _NoBaseline as reason:
+            except NoBaseline as reason:
                 notices = [Notice.general(reason.text)]
         addition = Addition()
         if hazard is not None:
@@ -83,29 +81,29 @@ class EstimateBaseline(Step):
         return addition
 
 
-def _risk_sets(sites: Federation, solved: Solved) -> RiskSets:
+def risk_sets_of(sites: Federation, solved: Solved) -> RiskSets:
     """Return the totals at the model's coefficients, against a patient at the means and reference levels."""
     timeline = solved.timeline
     opening = "The model has no baseline hazard, and so gives no risks"
     if sites.schema.options.formulas().matched_sets is not None:
-        raise _NoBaseline(f"{opening}: each matched set has its own.")
+        raise NoBaseline(f"{opening}: each matched set has its own.")
     if timeline is None:
-        raise _NoBaseline(f"{opening}: it has over {MAX_STRATA} strata.")
+        raise NoBaseline(f"{opening}: it has over {MAX_STRATA} strata.")
     if not len(timeline.steps.ends):
         where = " at a site with rules of its own" if timeline.has_own_rules else ""
-        raise _NoBaseline(f"{opening}: the events{where} are too few for a step of time (min-group-rows).")
+        raise NoBaseline(f"{opening}: the events{where} are too few for a step of time (min-group-rows).")
     solution = solved.solution
     coef = np.column_stack([solution.coef, -solution.coef @ solution.terms.row_of({})])
     risk_sets = RiskSets.ask(sites, timeline, coef, solved.settings.weight_unit)
     if risk_sets.is_out_of_range:
-        raise _NoBaseline(
+        raise NoBaseline(
             f"{opening}: some hazard ratios are beyond all measure, as when a reference level has no event. Choose "
             "another ⟦reference⟧, or add a penalty with ⟦C⟧."
         )
     return risk_sets
 
 
-def _stored(risk_sets: RiskSets) -> BaselineHazard:
+def stored_hazard(risk_sets: RiskSets) -> BaselineHazard:
     """Return the hazard up to each stratum's horizon. What lies beyond would tell of the last few patients."""
     timeline = risk_sets.timeline
     steps = timeline.steps
@@ -159,29 +157,3 @@ def _on_a_coarse_grid(timeline: Timeline, options: ColumnOptions) -> list[Notice
             "Policies with min-sites-in-total = 3 allow a finer grid."
         )
     ]
-
-
-class HazardAtTimes(NamedTuple):
-    """A row's cumulative hazard is its stratum's `cumulative`, times exp(its linear predictor + `offset`)."""
-
-    cumulative: np.ndarray  # (strata, times). NaN in a stratum that does not reach the time.
-    variance: np.ndarray  # Likewise, for known coefficients.
-    gradient: np.ndarray  # (strata, times, width): its derivative in the coefficients, with `offset` held fixed.
-    offset: float
-
-
-def hazard_at(sites: Federation, solved: Solved, times: Sequence[float]) -> HazardAtTimes:
-    """Return the cumulative baseline hazard with what its standard errors need, in two trips."""
-    risk_sets = _risk_sets(sites, solved)
-    hazard = _stored(risk_sets)
-    require_followed(hazard, times)
-    means = risk_sets.with_columns(sites).means
-    hazards_by_wave = risk_sets.by_step(risk_sets.waves / risk_sets.terms.at_risk)
-    cumulative = hazard.cumulative(np.array(times))
-    variance = np.zeros(cumulative.shape)
-    gradient = np.zeros((*cumulative.shape, sites.design.width))
-    for stratum, place, steps in risk_sets.timeline.steps.by_stratum():
-        position = steps.locate(np.array(times, float))
-        variance[stratum] = position.running_total(risk_sets.variances[place])
-        gradient[stratum] = -position.running_total(hazards_by_wave[:, place]).T @ means[stratum]
-    return HazardAtTimes(cumulative, variance, gradient, float(risk_sets.coef[0, -1]))

@@ -93,9 +93,9 @@ class RiskSets:
         most = max(map(len, by_stratum))
         return np.hstack([np.pad(waves, ((0, most - len(waves)), (0, 0))) for waves in by_stratum])
 
-    def request_fields(self) -> Mapping[str, Any]:
-        """Return the fields of a request that is `UnderHazards`."""
-        hazards = self.waves / self.terms.at_risk
+    def request_fields(self, waves: np.ndarray | None = None) -> Mapping[str, Any]:
+        """Return the fields of a request that is `UnderHazards`, with other `waves` if they are given."""
+        hazards = (self.waves if waves is None else waves) / self.terms.at_risk
         return {
             **self.timeline.request_fields(),
             "coef": self.coef,

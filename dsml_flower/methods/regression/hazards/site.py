@@ -213,7 +213,7 @@ def sum_expected(request: SumExpected, rows: Rows) -> ExpectedSums:
 
 
 @dataclass
-class _Residuals(Likelihood):
+class Residuals(Likelihood):
     """Lin and Wei's (1989) score residuals, about a mean row at risk that is known for all sites together."""
 
     strata: np.ndarray
@@ -240,17 +240,24 @@ class _Residuals(Likelihood):
         return scores_of
 
 
+def residuals_by_wave(request: UnderHazards, waves_at_events: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return each row's expected less its observed events, each weighted by a wave at its time."""
+    hazard_ratios = np.exp(_log_risks(request, rows))
+    by_wave = [
+        hazard_ratios * _hazards(request, rows, wave) - _at_events(request, rows, at_events)
+        for wave, at_events in enumerate(waves_at_events)
+    ]
+    return np.array(by_wave)
+
+
 @handles(SumResiduals)
 def sum_residuals(request: SumResiduals, rows: Rows) -> ScoreProducts:
     """Send the middle of a sandwich, and how many patients each line rests on."""
     X = matrix_of(rows)
     weights = _weights(request, rows)
     hazard_ratios = np.exp(_log_risks(request, rows))
-    by_wave = [
-        hazard_ratios * _hazards(request, rows, wave) - _at_events(request, rows, at_events)
-        for wave, at_events in enumerate(request.waves_at_events)
-    ]
-    residuals = _Residuals(X, rows.y, weights, 1, _spells(rows).stratum, np.array(by_wave), request.means)
+    by_wave = residuals_by_wave(request, request.waves_at_events, rows)
+    residuals = Residuals(X, rows.y, weights, 1, _spells(rows).stratum, by_wave, request.means)
     concentration = np.zeros((2, len(request.directions)))
     if request.directions.size:
         copies = rows.frequency_weights if request.weight_unit is None else np.ones(len(rows.y))

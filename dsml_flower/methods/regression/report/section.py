@@ -24,7 +24,11 @@ from dsml_flower.report.section import Place, Section
 from dsml_flower.report.spreadsheets import csv_bytes
 from dsml_flower.support.notices import Notice
 
-_TEMPLATES = {Place.RESULT: "estimates.html.jinja", Place.DETAILS: "regression.html.jinja"}
+_TEMPLATES = {
+    Place.RESULT: "estimates.html.jinja",
+    Place.DETAILS: "regression.html.jinja",
+    Place.METHOD: "methods.html.jinja",
+}
 
 
 class EstimatesSection(Section, name="regression.Estimates"):
